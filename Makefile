@@ -1,0 +1,44 @@
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+BIN := $(CURDIR)/.venv/bin
+MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+export UV_COMPILE_BYTECODE := 1
+
+.PHONY: demo test test-all lint types setup
+
+# The dashboard runs until Ctrl-C, so it opens only at a terminal.
+demo: setup
+	$(BIN)/checkrein demo $$([ -t 0 ] && [ -t 1 ] || echo --no-dashboard)
+
+test: lint
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: lint .tools/model/ready
+	$(BIN)/pytest -n 2
+
+lint: setup types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+
+# mypy cannot follow an editable install's mapping of rooms, so it reads them through links.
+types: setup
+	@mkdir -p .tools/types/checkrein
+	@for marker in */py.typed; do ln -sfn "$(CURDIR)/$${marker%/*}" .tools/types/checkrein/; done
+	cd .tools/types && $(BIN)/mypy --config-file "$(CURDIR)/pyproject.toml"
+
+setup: $(UV)
+	$(UV) sync --locked --quiet --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet "uv>=0.13,<0.14"
+
+# A small chat model behind an OpenAI-compatible server, in an environment of its own.
+.tools/model/ready: | $(UV)
+	$(PYTHON) -m venv .tools/model
+	.tools/model/bin/pip install --quiet torch==2.13.0
+	$(UV) pip install --quiet --python .tools/model/bin/python "transformers[serving]==5.27.1" requests pillow
+	HF_HUB_DISABLE_TELEMETRY=1 .tools/model/bin/hf download $(MODEL) --quiet \
+		--include "*.json" --include "*.safetensors" --include "*.txt"
+	touch $@

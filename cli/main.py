@@ -1,0 +1,23 @@
+"""The `checkrein` command. Each command imports its room when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from ..core.errors import CheckreinError
+
+app = typer.Typer(
+    help="Traces, costs and evaluation verdicts for LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="checkrein")
+    except CheckreinError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,39 @@
+"""What commands share for printing. Results go to stdout; progress and notes go to stderr."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Write one JSON document.")]
+
+
+def print_json(document: Any) -> None:
+    from ..core.jsontext import to_json
+
+    sys.stdout.buffer.write(to_json(document).encode() + b"\n")
+
+
+def show(*renderables: RenderableType) -> None:
+    from ..core.terminal import console
+
+    for renderable in renderables:
+        console().print(renderable, soft_wrap=isinstance(renderable, str))
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[str] = ()) -> None:
+    from ..core.terminal import table
+
+    show(table(headers, rows, numbers))
+
+
+def note(text: str) -> None:
+    from ..core.terminal import console
+
+    console(stderr=True).print(text, soft_wrap=True)

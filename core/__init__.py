@@ -1,0 +1,1 @@
+"""What every room shares: messages, usage, errors, settings, the workspace and the backend."""

@@ -1,0 +1,63 @@
+"""The one way to stored state.
+
+A room keeps its state in a `Service`, whose methods marked `@operation` are all that other code may call.
+Their arguments and results are typed values that can be written as JSON, so a backend is free to run them
+in this process or on a server.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, TypeVar, cast
+
+from .workspace import Workspace, current_workspace
+
+Scope = Literal["ingest", "read", "admin"]
+
+
+class Service:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.catalog = workspace.catalog
+
+
+S = TypeVar("S", bound=Service)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def operation(*scopes: Scope) -> Callable[[F], F]:
+    """Offer a service's method to callers that hold one of `scopes`. The admin scope may call all."""
+
+    def mark(method: F) -> F:
+        method.scopes = frozenset({*scopes, "admin"})  # type: ignore[attr-defined]
+        return method
+
+    return mark
+
+
+class Backend(Protocol):
+    def open(self, service: type[S]) -> S: ...
+
+
+class LocalBackend:
+    """Runs operations in this process, on a workspace."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._services: dict[type[Service], Service] = {}
+
+    def open(self, service: type[S]) -> S:
+        if service not in self._services:
+            self._services[service] = service(self.workspace)
+        return cast(S, self._services[service])
+
+
+def current_backend() -> Backend:
+    return _local(current_workspace())
+
+
+def use(service: type[S]) -> S:
+    """A service on the current backend."""
+    return current_backend().open(service)
+
+
+_local = functools.lru_cache(maxsize=8)(LocalBackend)

@@ -1,0 +1,99 @@
+"""The workspace's SQLite database. Many processes and threads use it at once."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from .errors import CheckreinError, UnavailableError
+
+FORMAT_VERSION = 1
+LOCK_WAIT_SECONDS = 60
+SCHEMA = Path(__file__).with_name("schema.sql")
+
+
+class Catalog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._thread = threading.local()
+
+    @contextmanager
+    def read(self) -> Iterator[sqlite3.Connection]:
+        """One consistent snapshot. A workspace that does not exist reads as empty, and is not made."""
+        if self.path.exists():
+            with self._transaction("BEGIN") as db:
+                yield db
+        else:
+            with closing(_connect(":memory:")) as db:
+                db.executescript(SCHEMA.read_text(encoding="utf-8"))
+                yield db
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """One transaction that holds the write lock, and is on disk when the block ends."""
+        with self._transaction("BEGIN IMMEDIATE") as db:
+            yield db
+
+    def create(self) -> None:
+        """Make the workspace if it is not there. The catalog appears whole or not at all."""
+        if self.path.exists():
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_name("create.lock")):
+            if self.path.exists():
+                return
+            draft = self.path.with_name("catalog.new")
+            draft.unlink(missing_ok=True)
+            with closing(_connect(str(draft))) as db:
+                db.executescript(f"BEGIN; {SCHEMA.read_text(encoding='utf-8')}; COMMIT")
+                db.executescript(f"PRAGMA user_version = {FORMAT_VERSION}; PRAGMA journal_mode = WAL")
+            if self.path.parent.name.startswith("."):
+                self.path.with_name(".gitignore").write_text("*\n", encoding="utf-8")
+            draft.rename(self.path)
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+        try:
+            db = self._connection()
+            db.execute(begin)
+            with db:
+                yield db
+        except (sqlite3.OperationalError, OSError) as error:
+            raise UnavailableError(
+                f"The workspace {self.path.parent} cannot be used: {error}. "
+                "Check its disk and permissions, or set CHECKREIN_HOME to another folder."
+            ) from error
+
+    def _connection(self) -> sqlite3.Connection:
+        self.create()
+        owner = (os.getpid(), self.path.stat().st_ino)  # a connection outlives neither a fork nor its file
+        if getattr(self._thread, "owner", None) != owner:
+            self._thread.db, self._thread.owner = self._open(), owner
+        db: sqlite3.Connection = self._thread.db
+        return db
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            db = _connect(str(self.path))
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise CheckreinError(f"{self.path} is damaged ({error}). Restore it from a backup.") from error
+        if version > FORMAT_VERSION:
+            raise CheckreinError(
+                f"The workspace {self.path.parent} has format {version}, and this checkrein reads up to "
+                f"format {FORMAT_VERSION}. Upgrade checkrein."
+            )
+        return db
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)
+    db.row_factory = sqlite3.Row
+    db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON")
+    return db

@@ -1,0 +1,31 @@
+"""Numbers in words, the same in the terminal and the dashboard. Unknown is never shown as zero."""
+
+
+def dollars(amount: float | None, unpriced_calls: int = 0) -> str:
+    if amount is None:
+        return "unpriced" if unpriced_calls else "-"
+    decimals = 2 if amount == 0 or abs(amount) >= 10 else 4 if abs(amount) >= 0.01 else 6
+    text = "<$0.000001" if 0 < amount < 1e-6 else f"${amount:,.{decimals}f}"
+    return f"{text} + {unpriced_calls:,} unpriced" if unpriced_calls else text
+
+
+def count(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "-"
+    if milliseconds < 10:
+        return f"{milliseconds:.1f} ms"
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def shorten(text: str, width: int) -> str:
+    """One line of at most `width` characters."""
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"

@@ -1,0 +1,35 @@
+"""Errors that a user can mend. The command line prints their message and exits with status 2."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class CheckreinError(Exception):
+    """Bad usage or bad input. The message names the place, the cause and the mend."""
+
+
+class NotFoundError(CheckreinError):
+    """A name or id that the workspace does not hold."""
+
+
+class UnavailableError(CheckreinError):
+    """The workspace or the server cannot be used now; a later try may work."""
+
+
+def explain_invalid(error: ValidationError) -> str:
+    """Pydantic's findings on one line, each as `field: cause`."""
+    findings = []
+    for finding in error.errors(include_url=False):
+        place = ".".join(str(part) for part in finding["loc"])
+        cause = "not a known name" if finding["type"] == "extra_forbidden" else finding["msg"]
+        findings.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(findings)
+
+
+def describe(error: BaseException) -> str:
+    """An exception as `Type: message`."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

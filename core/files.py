@@ -1,0 +1,37 @@
+"""Reading the files that users bring."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+from .errors import CheckreinError
+
+MAX_FILE_BYTES = 1 << 30
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzip."""
+    try:
+        with path.open("rb") as file:
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            too_large = path.stat().st_size > MAX_FILE_BYTES
+            content = b"" if too_large else (gzip.open(file) if packed else file).read(MAX_FILE_BYTES + 1)  # noqa: SIM115
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise CheckreinError(f"{path}: the gzip data is damaged ({error}). Copy or pack the file again.") from error
+    except OSError as error:
+        raise CheckreinError(f"{path}: {error.strerror}. Check the path.") from error
+    if too_large or len(content) > MAX_FILE_BYTES:
+        raise CheckreinError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 30} GiB. Split it.")
+    return content
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise CheckreinError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path), path)

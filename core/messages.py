@@ -1,0 +1,48 @@
+"""Messages are plain dicts in the shape of OpenAI's chat completions, whatever the provider."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .jsontext import to_text
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text as the model wrote it, which may not be valid
+
+
+def assistant_message(text: str | None, calls: Sequence[ToolCall] = ()) -> Message:
+    message: Message = {"role": "assistant", "content": text}
+    if calls:
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in calls
+        ]
+    return message
+
+
+def tool_message(call_id: str, content: str) -> Message:
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def tool_calls(message: Message) -> list[ToolCall]:
+    return [
+        ToolCall(call.get("id") or "", call["function"]["name"], to_text(call["function"].get("arguments") or "{}"))
+        for call in message.get("tool_calls") or ()
+    ]
+
+
+def message_text(message: Message) -> str:
+    """The text of a message, with a note in place of each part that is not text."""
+    content = message.get("content") or ""
+    if not isinstance(content, list):
+        return to_text(content)
+    return "\n".join(
+        to_text(part.get("text", f"[{part.get('type', 'part')}]") if isinstance(part, dict) else part)
+        for part in content
+    )

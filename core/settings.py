@@ -1,0 +1,62 @@
+"""Settings, from checkrein.toml and from CHECKREIN_* variables, which win."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from .errors import CheckreinError, explain_invalid
+from .files import read_text
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ModelPrice(Section):
+    """Dollars for a million tokens. A cache rate that is left out is the input rate."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
+    )
+
+    env: str | None = None
+    prices: dict[str, ModelPrice] = {}
+    tool_prices: dict[str, Dollars] = {}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(path: Path | None) -> Settings:
+    place = f"{path} or a CHECKREIN_* variable" if path else "A CHECKREIN_* variable"
+    try:
+        return Settings(**(tomllib.loads(read_text(path)) if path else {}))
+    except tomllib.TOMLDecodeError as error:
+        raise CheckreinError(f"{path} is not valid TOML: {error}. Mend that line.") from error
+    except ValidationError as error:
+        raise CheckreinError(
+            f"{place} has a bad setting. {explain_invalid(error)}. The settings are: {', '.join(Settings.model_fields)}."
+        ) from error
+    except SettingsError as error:
+        raise CheckreinError(f"A CHECKREIN_* variable has a bad setting: {error}. Write it as JSON.") from error

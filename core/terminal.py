@@ -1,0 +1,60 @@
+"""Drawing in a terminal. Users' text stays text: it is never read as markup or as an escape sequence."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+PIPE_WIDTH = 160
+_CONTROLS = {code: "\ufffd" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"} | {0x0D: ""}
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal and not made.is_jupyter:
+        made.width = PIPE_WIDTH
+    return made
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(text.translate(_CONTROLS), style)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers: Sequence[str] = ()) -> Table:
+    """A table whose columns named in `numbers` are set to the right and never cut."""
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        is_number = header in numbers
+        made.add_column(plain(header), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold")
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return made
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on stderr, or a line for each tenth in a log. Yields the function that advances it by one."""
+    screen = console(stderr=True)
+    animated = screen.is_terminal or screen.is_jupyter
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=screen, transient=True, redirect_stdout=False)
+    task = bar.add_task(title, total=total)
+    logged = 0.0
+
+    def advance() -> None:
+        nonlocal logged
+        bar.advance(task)
+        done, elapsed = int(bar.tasks[0].completed), bar.tasks[0].elapsed or 0
+        if not animated and elapsed - logged >= 2 and done * 10 // total > (done - 1) * 10 // total:
+            logged = elapsed
+            screen.print(f"{title}: {done:,} of {total:,}")
+
+    if animated:
+        with bar:
+            yield advance
+    else:
+        yield advance

@@ -1,0 +1,65 @@
+"""Crossing between sync and async code, with context variables kept."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, also where an event loop is already running, as in a notebook."""
+    if not _loop_is_running():
+        return asyncio.run(coroutine)
+    started: Future[asyncio.Task[Any] | None] = Future()
+
+    async def announced() -> T:
+        started.set_result(asyncio.current_task())
+        return await coroutine
+
+    finished = _start_thread(lambda: asyncio.run(announced()))
+    try:
+        return finished.result()
+    except KeyboardInterrupt:
+        if task := started.result():
+            with contextlib.suppress(RuntimeError):  # its loop has just closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        raise
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function, sync or async, without blocking the event loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await asyncio.wrap_future(_start_thread(lambda: function(*args, **kwargs)))
+    return await result if inspect.isawaitable(result) else result
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _start_thread(work: Callable[[], T]) -> Future[T]:
+    """A daemon thread for each call: a pool would cap concurrency, and a hung call would block the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except StopIteration as error:  # an asyncio future cannot carry it
+                future.set_exception(RuntimeError(f"StopIteration: {error}"))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return future

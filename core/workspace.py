@@ -1,0 +1,50 @@
+"""Where data and settings live, found from the current folder as git finds a repository."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .catalog import Catalog
+
+if TYPE_CHECKING:
+    from .settings import Settings
+
+FOLDER_NAME = ".checkrein"
+SETTINGS_NAME = "checkrein.toml"
+
+
+class Workspace:
+    def __init__(self, start: Path, home: Path | None = None) -> None:
+        """The workspace at `home`, or else the nearest one at or above `start`. Nothing is made until a write."""
+        upward = [start, *start.parents]
+        project = next((f for f in upward if (f / FOLDER_NAME).is_dir() or (f / SETTINGS_NAME).is_file()), start)
+        self.home = start / home.expanduser() if home else project / FOLDER_NAME
+        self.catalog = Catalog(self.home / "catalog.sqlite")
+        self._settings_files = [folder / SETTINGS_NAME for folder in (*upward, self.home, self.home.parent)]
+
+    @property
+    def settings(self) -> Settings:
+        """The settings as they are now, so an edit reaches a running process."""
+        path = next((path for path in self._settings_files if path.is_file()), None)
+        variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith("CHECKREIN_"))
+        status = path.stat() if path else None
+        return _load(path, (variables, status and (status.st_mtime_ns, status.st_size)))
+
+
+def current_workspace() -> Workspace:
+    return _find(os.getcwd(), os.environ.get("CHECKREIN_HOME"))  # noqa: PTH109 (text is a faster cache key)
+
+
+@functools.lru_cache(maxsize=8)
+def _find(folder: str, home: str | None) -> Workspace:
+    return Workspace(Path(folder), Path(home) if home else None)
+
+
+@functools.lru_cache(maxsize=8)
+def _load(path: Path | None, _state: object) -> Settings:
+    from .settings import load_settings
+
+    return load_settings(path)

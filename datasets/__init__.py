@@ -1,0 +1,1 @@
+"""The example agent's cases and prompts."""

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.model_server import ModelServer
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Every test works in an empty folder with a workspace of its own, and with no real key."""
+    for name in list(os.environ):
+        if name.startswith(("CHECKREIN_", "OPENAI_", "ANTHROPIC_", "OTEL_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CHECKREIN_HOME", str(tmp_path / ".checkrein"))
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")  # a download fails here, on loopback
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    """A stand-in for the paid model, which the `openai` package finds through its variables."""
+    with ModelServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "test-key")
+        yield server
