@@ -1,0 +1,38 @@
+"""What a run is made of, as it is stored."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# failed: the agent crashed or hit a limit, which is a result. missing: the fault was not the agent's.
+Outcome = Literal["completed", "failed", "missing"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One attempt at one case."""
+
+    case: str
+    trial: int  # from 0
+    scores: dict[str, float | None]  # None is missing
+    outcome: Outcome = "completed"
+    input: Any = None
+    expected: Any = None
+    output: Any = None
+    error: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    case_hash: str | None = None  # of the case's content; None where the source does not say what the case was
+    trace_id: str | None = None
+    latency_ms: float | None = None
+    cost_usd: float | None = None  # only where no trace can say: a run's cost is derived from its traces when asked
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    name: str
+    scores: list[str]  # the first is the primary one
+    created_ns: int
+    version: str | None = None
+    target: str | None = None
+    dataset: str | None = None
+    dataset_hash: str | None = None
+    source: str | None = None  # the file that an imported run came from
