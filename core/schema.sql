@@ -61,3 +61,18 @@ CREATE TABLE labels (
 );
 
 -- Runs ------------------------------------------------------------------------------------------
+
+-- `info` and `content` are the JSON of a RunInfo and a Trial.
+CREATE TABLE runs (
+    name TEXT PRIMARY KEY,
+    created_ns INTEGER NOT NULL,
+    info TEXT NOT NULL
+);
+
+CREATE TABLE trials (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    case_id TEXT NOT NULL,
+    trial INTEGER NOT NULL,
+    content TEXT NOT NULL,
+    PRIMARY KEY (run, case_id, trial)
+);

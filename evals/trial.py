@@ -1,10 +1,12 @@
 """What a run is made of, as it is stored."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 # failed: the agent crashed or hit a limit, which is a result. missing: the fault was not the agent's.
 Outcome = Literal["completed", "failed", "missing"]
+CostNote = Literal["unpriced", "estimated", "simulated"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class Trial:
     trace_id: str | None = None
     latency_ms: float | None = None
     cost_usd: float | None = None  # only where no trace can say: a run's cost is derived from its traces when asked
+    cost_notes: list[CostNote] = field(default_factory=list)
+
+    def score(self, name: str) -> float | None:
+        """A score as a finite number, or None where it is missing."""
+        value = self.scores.get(name)
+        return float(value) if value is not None and math.isfinite(value) else None
 
 
 @dataclass(frozen=True)
@@ -36,3 +44,4 @@ class RunInfo:
     dataset: str | None = None
     dataset_hash: str | None = None
     source: str | None = None  # the file that an imported run came from
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared

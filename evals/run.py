@@ -1,0 +1,166 @@
+"""A run: one version's results over a dataset, from the workspace or from a file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..core.backend import use
+from ..core.errors import CheckreinError, NotFoundError, explain_invalid
+from ..core.files import read_text
+from ..core.jsontext import to_json
+from .report import Report, Reported
+from .run_log import RunLog
+from .trial import CostNote, RunInfo, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .summary import CostSummary, ScoreSummary
+
+FILE_MARKER = "checkrein_run"
+FILE_FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Reported):
+    info: RunInfo
+    trials: list[Trial]
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @cached_property
+    def cases(self) -> dict[str, list[Trial]]:
+        """The trials of each case, by its id."""
+        cases = defaultdict(list)
+        for trial in self.trials:
+            cases[trial.case].append(trial)
+        return dict(cases)
+
+    @cached_property
+    def scores(self) -> dict[str, ScoreSummary]:
+        """Each score's mean and 95% interval, the primary one first."""
+        from .summary import summarize_score
+
+        return {name: summarize_score(self, name) for name in self.info.scores}
+
+    @cached_property
+    def cost(self) -> CostSummary:
+        from .summary import summarize_cost
+
+        return summarize_cost(self.trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that `checkrein runs NAME --json` prints."""
+        return vars(self.info) | {
+            "cases": len(self.cases),
+            "trials": len(self.trials),
+            "failed": sum(trial.outcome == "failed" for trial in self.trials),
+            "scores": {name: vars(summary) for name, summary in self.scores.items()},
+            "cost": vars(self.cost),
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row a trial, with a column for each score and a `meta.NAME` column for each metadata key."""
+        import pandas as pd
+
+        rows = []
+        for trial in self.trials:
+            fields = {key: value for key, value in vars(trial).items() if key not in ("scores", "metadata")}
+            scores = {f"score.{name}" if name in fields else name: trial.score(name) for name in self.info.scores}
+            metadata = {f"meta.{key}": value for key, value in trial.metadata.items()}
+            rows.append({"case": trial.case, "trial": trial.trial} | scores | fields | metadata)
+        return pd.DataFrame(rows)
+
+    def save(self, path: str | Path) -> None:
+        """Write the run as one file that needs no workspace. Its costs stay as they are now."""
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            document = {FILE_MARKER: FILE_FORMAT, "info": self.info, "trials": self.trials}
+            Path(path).write_text(to_json(document) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
+
+    def report(self) -> Report:
+        from .run_report import run_report
+
+        return run_report(self)
+
+
+def load_run(source: Run | str | Path) -> Run:
+    """The workspace's run of that name, with its cost at today's prices; or else the run saved in that file."""
+    if isinstance(source, Run):
+        return source
+    if isinstance(source, Path):
+        return _read_file(source)
+    try:
+        info, trials = use(RunLog).load(source)
+    except NotFoundError:
+        if os.path.isfile(source) or source.endswith((".json", ".json.gz")):  # noqa: PTH113 (any name is safe here)
+            return _read_file(Path(source))
+        raise
+    return Run(info, _with_costs(info.name, trials))
+
+
+def is_run_file(document: Any) -> bool:
+    """Whether a file's parsed JSON is a saved run."""
+    return isinstance(document, dict) and FILE_MARKER in document
+
+
+def parse_run_file(document: dict[str, Any], path: Path) -> Run:
+    if document[FILE_MARKER] != FILE_FORMAT:
+        raise CheckreinError(
+            f"{path} is a run file of format {document[FILE_MARKER]!r}, and this checkrein reads format "
+            f"{FILE_FORMAT}. Upgrade checkrein."
+        )
+    try:
+        return TypeAdapter(Run).validate_python(document)
+    except ValidationError as error:
+        raise CheckreinError(
+            f"{path}: the run is damaged ({explain_invalid(error)[:300]}). Save it again with `checkrein eval --out`."
+        ) from error
+
+
+def _read_file(path: Path) -> Run:
+    try:
+        document, cause = json.loads(read_text(path)), f"it has no {FILE_MARKER!r} key"
+    except (ValueError, RecursionError) as error:
+        document, cause = None, f"it is not JSON: {error}"
+    if not is_run_file(document):
+        raise CheckreinError(
+            f"{path} is not a run saved by `checkrein eval --out` ({cause}). "
+            "For results from another tool, use `checkrein import FILE --run NAME` first."
+        )
+    return parse_run_file(document, path)
+
+
+def _with_costs(name: str, trials: list[Trial]) -> list[Trial]:
+    if not any(trial.trace_id for trial in trials):
+        return trials
+    from ..tracing.queries import CostQuery, Filter
+    from ..tracing.store import Store
+
+    report = use(Store).cost(CostQuery(by=["trace"], filter=Filter(run=name)))
+    groups = {group.key: group for group in report.groups}
+
+    def priced(trial: Trial) -> Trial:
+        if (group := groups.get(trial.trace_id)) is None:
+            return trial
+        applies: dict[CostNote, bool] = {
+            "unpriced": group.unpriced_calls > 0,
+            "estimated": group.estimated_calls > 0,
+            "simulated": "simulated" in group.sources,
+        }
+        cost = None if applies["unpriced"] else group.cost_usd  # a partial sum would pass for the whole
+        return replace(trial, cost_usd=cost, cost_notes=[note for note in applies if applies[note]])
+
+    return [priced(trial) for trial in trials]
