@@ -5,6 +5,7 @@ import sys
 import typer
 
 from ..core.errors import CheckreinError
+from . import results
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -13,6 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(results.runs)
+app.command()(results.compare)
 
 
 def main() -> None:

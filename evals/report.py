@@ -70,12 +70,12 @@ class Reported(ABC):
 
 def _html(part: Paragraph | Grid) -> str:
     if isinstance(part, Paragraph):
-        return f'<p style="white-space:pre-line;{_PAGE_STYLES[part.tone]}">{escape(part.text)}</p>'
+        return f'<p style="white-space:pre-wrap;{_PAGE_STYLES[part.tone]}">{escape(part.text)}</p>'
     sides = ["right" if header in part.numbers else "left" for header in part.headers]
 
     def row(tag: str, texts: list[str]) -> str:
         cells = (
-            f'<{tag} style="white-space:pre-line;text-align:{side}">{escape(text)}</{tag}>'
+            f'<{tag} style="white-space:pre-wrap;text-align:{side}">{escape(text)}</{tag}>'
             for text, side in zip(texts, sides, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"

@@ -1,0 +1,198 @@
+"""Comparing runs case by case. These are the numbers; comparison_report.py has the words."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+from ..core.errors import CheckreinError
+from .metric import Gate, Metric, Plan
+from .pairing import LeftOut, Pairing
+from .report import Report, Reported
+from .run import Run, load_run
+from .trial import Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .samples import Sample
+    from .statistics.decisions import Verdict
+
+MAX_MISSING = 0.05
+RunRef = Run | str | Path
+
+
+@dataclass(frozen=True)
+class CaseChange:
+    """A case whose primary score moved, with the two trials that show it best."""
+
+    case: str
+    baseline: float
+    candidate: float
+    baseline_trial: Trial
+    candidate_trial: Trial
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Reported):
+    baseline: Run
+    candidate: Run
+    metrics: list[Metric]  # the primary one first
+    changes: list[CaseChange]  # the greatest loss first
+    left_out: LeftOut
+    missing_share: float
+    margin: float | None
+    plan: Plan | None  # only where the verdict or the margin is open
+    _gate: Gate
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.metrics[0].verdict
+
+    @property
+    def cases(self) -> int:
+        return self.metrics[0].cases
+
+    @property
+    def improved(self) -> list[str]:
+        return [change.case for change in self.changes if change.candidate > change.baseline]
+
+    @property
+    def regressed(self) -> list[str]:
+        return [change.case for change in self.changes if change.candidate < change.baseline]
+
+    def gate(self, max_missing: float = MAX_MISSING) -> Gate:
+        """Whether the candidate may ship. With too many results missing it is undecided, whatever the rest show."""
+        return Gate("missing") if self.cases and self.missing_share > max_missing else self._gate
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `checkrein compare --json` prints."""
+        from .comparison_words import headline
+
+        return {
+            "baseline": self.baseline.name,
+            "candidate": self.candidate.name,
+            "summary": headline(self),
+            "verdict": self.verdict,
+            "fragile": self.metrics[0].fragile,
+            "cases": self.cases,
+            "improved": self.improved,
+            "regressed": self.regressed,
+            "metrics": [dict(vars(metric)) for metric in self.metrics],
+            "cost_notes": {"baseline": self.baseline.cost.notes, "candidate": self.candidate.cost.notes},
+            "left_out": dict(vars(self.left_out)),
+            "missing_share": self.missing_share,
+            "margin": self.margin,
+            "plan": dict(vars(self.plan)) if self.plan else None,
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row a metric."""
+        import pandas as pd
+
+        return pd.DataFrame([vars(metric) for metric in self.metrics])
+
+    def report(self) -> Report:
+        from .comparison_report import comparison_report
+
+        return comparison_report(self)
+
+
+@overload
+def compare(
+    baseline: RunRef, candidate: RunRef, /, *, margin: float | None = None, score: str | None = None
+) -> Comparison: ...
+@overload
+def compare(
+    baseline: RunRef,
+    first: RunRef,
+    second: RunRef,
+    /,
+    *more: RunRef,
+    margin: float | None = None,
+    score: str | None = None,
+) -> list[Comparison]: ...
+def compare(
+    baseline: RunRef, /, *candidates: RunRef, margin: float | None = None, score: str | None = None
+) -> Comparison | list[Comparison]:
+    """Compare each candidate with the baseline on the cases that they share. Several candidates give a list.
+
+    Each is a run, its name or its file. `score` decides the verdict, and is by default the baseline's first.
+    `margin` is the largest loss in that score that does not matter, such as 0.05 for five points of a pass rate.
+    """
+    comparisons = compare_each(baseline, list(candidates), margin, score)
+    return comparisons if len(comparisons) > 1 else comparisons[0]
+
+
+def compare_each(
+    baseline: RunRef, candidates: list[RunRef], margin: float | None = None, score: str | None = None
+) -> list[Comparison]:
+    if not candidates:
+        raise CheckreinError("There is no candidate to compare with the baseline. Give at least two runs.")
+    base = load_run(baseline)
+    pairings = [Pairing(base, load_run(candidate)) for candidate in candidates]
+    primary = score or next(iter(base.info.scores), "")
+    others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]
+
+    from .samples import score_sample, spending_samples
+    from .verdicts import judge_family, plan
+
+    samples = [score_sample(pairing, primary) for pairing in pairings]
+    _check_margin(margin, samples[0])
+    secondary = [
+        [*(score_sample(pairing, name) for name in names), *spending_samples(pairing)]
+        for pairing, names in zip(pairings, others, strict=True)
+    ]
+    secondary_metrics = (metric for metric, _ in judge_family([sample for group in secondary for sample in group]))
+    comparisons = []
+    for index, (metric, gate) in enumerate(judge_family(samples, margin)):
+        pairing, sample = pairings[index], samples[index]
+        is_open = metric.verdict == "inconclusive" or gate.reason in ("margin_open", "rare_failures")
+        comparisons.append(
+            Comparison(
+                baseline=base,
+                candidate=pairing.candidate,
+                metrics=[metric, *(next(secondary_metrics) for _ in secondary[index])],
+                changes=_changes(pairing, sample),
+                left_out=pairing.left_out(primary),
+                missing_share=pairing.missing_share(primary),
+                margin=margin,
+                plan=plan(sample, margin, len(candidates)) if is_open else None,
+                _gate=gate,
+            )
+        )
+    return comparisons
+
+
+def _shared_scores(pairing: Pairing, primary: str) -> list[str]:
+    runs = pairing.baseline, pairing.candidate
+    shared = [name for name in runs[0].info.scores if name in runs[1].info.scores]
+    if primary not in shared:
+        held = " and ".join(f"{run.name!r} has {', '.join(map(repr, run.info.scores)) or 'none'}" for run in runs)
+        cause = f"The score {primary!r} is not in both runs" if shared else "The runs have no score in common"
+        mend = "Choose one that both have with --score." if shared else "Run both with the same --scorer."
+        raise CheckreinError(f"{cause}: {held}. {mend}")
+    return shared
+
+
+def _check_margin(margin: float | None, sample: Sample) -> None:
+    width = sample.limits[1] - sample.limits[0] if sample.limits else math.inf
+    if margin is not None and not 1e-6 <= margin < width:
+        allowed = f"between 0 and {width:g}, the range of {sample.name!r}" if sample.limits else "a number above 0"
+        raise CheckreinError(f"The margin {margin:g} must be {allowed}. For five points of a pass rate, give 0.05.")
+
+
+def _changes(pairing: Pairing, sample: Sample) -> list[CaseChange]:
+    def ranked(run: Run, case: str) -> list[Trial]:
+        scored = [trial for trial in run.cases[case] if trial.score(sample.name) is not None]
+        return sorted(scored, key=lambda trial: trial.score(sample.name) or 0)
+
+    changes = []
+    for (case, means), difference in zip(sample.means.items(), sample.differences, strict=True):
+        if difference:
+            before, after = ranked(pairing.baseline, case), ranked(pairing.candidate, case)
+            shown = (before[-1], after[0]) if difference < 0 else (before[0], after[-1])
+            changes.append(CaseChange(case, *means, *shown))
+    return sorted(changes, key=lambda change: change.candidate - change.baseline)

@@ -1,0 +1,160 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from checkrein.core.errors import CheckreinError
+from checkrein.evals import Run, compare
+from support.runs import make_run, pass_fail_runs
+
+
+def sentence(comparison):
+    return comparison.to_dict()["summary"]
+
+
+@pytest.mark.parametrize(
+    ("table", "low", "verdict", "gate"),
+    [
+        ((0, 0, 71), -0.05063, "inconclusive", "undecided"),
+        ((0, 0, 72), -0.04994, "equivalent", "pass"),
+        ((3, 3, 200), -0.0320, "equivalent", "pass"),
+        ((15, 5, 100), 0.0034, "better", "pass"),
+        ((2, 12, 50), -0.3550, "worse", "fail"),
+    ],
+)
+def test_verdict_and_gate_under_a_margin(table, low, verdict, gate):
+    result = compare(*pass_fail_runs(*table), margin=0.05)
+    assert result.metrics[0].low == pytest.approx(low, abs=0.00005)
+    assert (result.verdict, result.gate().outcome) == (verdict, gate)
+    assert (len(result.improved), len(result.regressed), result.cases) == table
+
+
+def test_with_no_margin_nothing_is_equivalent():
+    result = compare(*pass_fail_runs(3, 3, 200))
+    assert (result.verdict, result.gate().outcome) == ("inconclusive", "pass")
+
+
+def test_missing_results_that_could_change_the_verdict_make_it_fragile():
+    old = make_run("old", [0] * 15 + [1] * 89)
+    new = make_run("new", [1] * 15 + [0] * 5 + [1] * 80 + [None] * 4)
+    result = compare(old, new)
+    assert (result.verdict, result.metrics[0].fragile, result.cases) == ("better", True, 100)
+    assert result.left_out.unscored_candidate == ["c100", "c101", "c102", "c103"]
+    assert "missing results could change that" in sentence(result)
+    assert compare(old, new, margin=0.05).gate().outcome == "pass"
+    assert compare(old, new, margin=0.04).gate().reason == "fragile"
+
+
+def test_an_outage_never_passes():
+    old = make_run("old", [0] * 100)
+    assert compare(old, make_run("new", [1] * 95 + [None] * 5)).gate().outcome == "pass"
+    partial = compare(old, make_run("new", [1] * 94))
+    assert (partial.gate().reason, partial.gate(max_missing=0.1).outcome) == ("missing", "pass")
+    nothing = compare(old, make_run("new", [None] * 100))
+    assert (nothing.verdict, nothing.gate(max_missing=1).outcome) == ("inconclusive", "undecided")
+    assert "cannot be compared" in repr(nothing)
+
+
+def test_only_the_same_cases_are_paired():
+    old = make_run("old", [1, 1, 1, 1], case_hash=["a", "b", "c", "d"])
+    result = compare(old, make_run("new", [0, 0, 0], case_hash=["a", "edited", None]))
+    assert (result.regressed, result.left_out.changed, result.left_out.only_baseline) == (["c0", "c2"], ["c1"], ["c3"])
+    assert "Left out 1 case whose content differs between the runs: c1" in repr(result)
+
+
+def test_a_small_suite_can_be_better_and_still_not_rule_out_rare_failures():
+    old, new = (
+        make_run(name, [base + i / 1000 for i in range(12)], limits=(0, 1)) for name, base in [("a", 0.5), ("b", 0.6)]
+    )
+    result = compare(old, new, margin=0.05)
+    assert (result.verdict, result.gate().reason) == ("better", "rare_failures")
+    assert result.plan.cases > 12
+
+
+@pytest.mark.parametrize("cases", [1, 2, 9])
+def test_scores_need_ten_cases(cases):
+    result = compare(make_run("old", [0.2] * cases), make_run("new", [0.9] * cases))
+    assert (result.verdict, result.metrics[0].difference) == ("inconclusive", pytest.approx(0.7))
+    assert "needs at least 10 cases" in repr(result)
+
+
+def test_an_open_result_says_how_many_cases_would_settle_it():
+    result = compare(*pass_fail_runs(5, 4, 98))
+    assert (result.plan.cases, result.plan.effect) == (337, 0.05)
+    assert "about 337 fresh cases" in repr(result)
+
+
+def test_less_cost_and_latency_is_better():
+    costs, times = np.linspace(0.01, 0.05, 30), np.linspace(100, 900, 30)
+    old = make_run("old", [1] * 30, cost_usd=costs, latency_ms=times)
+    new = make_run("new", [1] * 30, cost_usd=costs / 2, latency_ms=times * 3, cost_notes=[["simulated"]] * 30)
+    result = compare(old, new)
+    _, cost, latency = result.to_dict()["metrics"]
+    assert (cost["scale"], cost["difference"], cost["verdict"]) == ("ratio", pytest.approx(0.5), "better")
+    assert (latency["difference"], latency["verdict"]) == (pytest.approx(3), "worse")
+    assert sentence(result).endswith("and cost (simulated) is down 50.0%.")
+    assert list(result.to_pandas()["name"]) == ["ok", "cost", "latency"]
+
+
+def test_a_free_baseline_gives_a_difference_in_cost():
+    result = compare(make_run("old", [1] * 12, cost_usd=[0] * 12), make_run("new", [1] * 12, cost_usd=[0.25] * 12))
+    cost = result.metrics[1]
+    assert (cost.scale, cost.difference, cost.verdict) == ("difference", 0.25, "worse")
+
+
+def test_an_unpriced_run_is_never_free():
+    old = make_run("old", [1] * 12, cost_usd=[0.5] * 12)
+    result = compare(old, make_run("new", [1] * 12, cost_notes=[["unpriced"]] * 12))
+    cost = result.metrics[1]
+    assert (cost.baseline, cost.candidate, cost.difference, cost.verdict) == (0.5, None, None, "inconclusive")
+    assert "unknown because new is unpriced" in sentence(result)
+
+
+def test_several_candidates_share_the_error_rate():
+    old, new = pass_fail_runs(15, 5, 100)
+    first, _ = compare(old, new, old)
+    assert (first.verdict, first.metrics[0].adjusted_p_value) == ("inconclusive", pytest.approx(0.0828, abs=0.0005))
+    old, new = pass_fail_runs(0, 0, 72)
+    assert [result.verdict for result in compare(old, new, new, margin=0.05)] == ["inconclusive"] * 2
+
+
+def test_the_report_shows_what_broke_and_keeps_text_as_text():
+    old = make_run("old", [1], input=["[red]Where?"], output=["Here"], trace_id=["a" * 32])
+    result = compare(old, make_run("new", [0], output=["<script>\x1b[2J"], trace_id=["b" * 32]))
+    for text in ("c0: pass → fail", "[red]Where?", "Here", "<script>", "aaaaaaaaaaaa → bbbbbbbbbbbb"):
+        assert text in repr(result)
+    assert "\x1b" not in repr(result)
+    assert "<script>" not in result._repr_html_()
+    assert "&lt;script&gt;" in result._repr_html_()
+
+
+@pytest.mark.parametrize("margin", [0, -0.1, 5, math.nan])
+def test_a_margin_outside_the_range_is_refused(margin):
+    with pytest.raises(CheckreinError, match=r"five points of a pass rate, give 0\.05"):
+        compare(*pass_fail_runs(1, 1, 20), margin=margin)
+
+
+def test_the_deciding_score_must_be_in_both_runs():
+    old, new = pass_fail_runs(8, 0, 20)
+    old = Run(replace(old.info, scores=["tone", "ok"]), old.trials)
+    with pytest.raises(CheckreinError, match=r"'tone' is not in both runs.*--score"):
+        compare(old, new)
+    assert compare(old, new, score="ok").verdict == "better"
+
+
+@pytest.mark.parametrize(("repeats", "candidates", "rounds"), [(1, 1, 400), (5, 1, 400), (1, 5, 200), (3, 5, 200)])
+def test_equal_systems_get_a_false_verdict_at_most_one_time_in_twenty(repeats, candidates, rounds):
+    rng = np.random.default_rng(7)
+
+    def system(ease):
+        # Each system suits some cases more than others, so that repeats of a case are not independent.
+        chances = np.clip(ease + rng.uniform(-0.4, 0.4, ease.size), 0, 1)
+        return make_run("run", (rng.random((ease.size, repeats)) < chances[:, None]).astype(int).tolist())
+
+    false = 0
+    for _ in range(rounds):
+        ease = rng.uniform(0.2, 0.9, 30)
+        results = compare(*(system(ease) for _ in range(candidates + 1)))
+        false += any(result.verdict != "inconclusive" for result in (results if candidates > 1 else [results]))
+    assert false / rounds <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / rounds)
