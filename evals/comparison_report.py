@@ -51,7 +51,8 @@ def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
 
 def _regressions(comparison: Comparison) -> Report:
     worse, better = len(comparison.regressed), len(comparison.improved)
-    tally = f"{plural(worse, 'case')} got worse, {better:,} got better and {comparison.cases - worse - better:,} stayed the same."
+    same = comparison.cases - worse - better
+    tally = f"{plural(worse, 'case')} got worse, {better:,} got better and {same:,} stayed the same."
     report: Report = [Paragraph(tally, "heading")]
     report += [_case(change, comparison.metrics[0]) for change in comparison.changes[: min(worse, CASES_SHOWN)]]
     if worse > CASES_SHOWN:

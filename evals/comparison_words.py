@@ -2,7 +2,7 @@
 
 from ..core.display import plural, shorten
 from .comparison import Comparison
-from .figures import change_text, cost_marks, cost_text, level_text, size_text
+from .figures import change_text, cost_marks, level_text, size_text
 from .metric import MIN_CASES, Metric
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
@@ -39,13 +39,9 @@ def caveats(comparison: Comparison) -> list[str]:
             notes.append(f"The interval for cost is approximate below {COST_EXACT_FROM} cases.")
     if comparison.margin and not primary.limits:
         notes.append(f"{primary.name} has no declared range, so the margin cannot allow for rare total failures.")
-    if is_adjusted(comparison):
+    if any(metric.p_value != metric.adjusted_p_value for metric in comparison.metrics):
         notes.append("P-values are adjusted for making several comparisons (Holm); intervals are unadjusted.")
     return notes
-
-
-def is_adjusted(comparison: Comparison) -> bool:
-    return any(metric.p_value != metric.adjusted_p_value for metric in comparison.metrics)
 
 
 def gate_sentence(comparison: Comparison, max_missing: float) -> str:
@@ -91,9 +87,9 @@ def _cost_clause(comparison: Comparison) -> str:
         return ""
     runs = comparison.baseline, comparison.candidate
     if cost.difference is None:
-        unknown = [
-            f"{run.name} is {cost_text(None, run.cost.notes)}" for run in runs if "unpriced" in run.cost.notes
-        ] or ["it was not recorded for both"]
+        unknown = [f"{run.name} is unpriced" for run in runs if "unpriced" in run.cost.notes] or [
+            "it was not recorded for both"
+        ]
         return f", and the change in cost is unknown because {' and '.join(unknown)}"
     marks = cost_marks(sorted({note for run in runs for note in run.cost.notes}))
     change = change_text(cost, cost.difference)

@@ -1,5 +1,6 @@
 """How many cases a question needs, for an 80% chance of an answer."""
 
+import functools
 import itertools
 import math
 
@@ -28,6 +29,7 @@ def pass_fail_power(n: int, share: float, effect: float, alpha: float = ALPHA) -
     return float(chances[changed] @ np.where(most >= 0, found, 0))
 
 
+@functools.lru_cache(maxsize=1024)
 def pass_fail_cases(share: float, effect: float, alpha: float = ALPHA) -> int:
     share = max(share, effect)
     spread = special.ndtri(1 - alpha / 2) * math.sqrt(share) + special.ndtri(POWER) * math.sqrt(share - effect**2)
@@ -35,6 +37,7 @@ def pass_fail_cases(share: float, effect: float, alpha: float = ALPHA) -> int:
     return next(n for n in itertools.count(start) if pass_fail_power(n, share, effect, alpha) >= POWER)
 
 
+@functools.lru_cache(maxsize=1024)
 def pass_fail_detectable(n: int, share: float, alpha: float = ALPHA) -> float | None:
     """The smallest effect that `n` cases would find. None when they are too few for any."""
     if pass_fail_power(n, share, share, alpha) < POWER:
