@@ -56,7 +56,8 @@ def load_settings(path: Path | None) -> Settings:
         raise CheckreinError(f"{path} is not valid TOML: {error}. Mend that line.") from error
     except ValidationError as error:
         raise CheckreinError(
-            f"{place} has a bad setting. {explain_invalid(error)}. The settings are: {', '.join(Settings.model_fields)}."
+            f"{place} has a bad setting. {explain_invalid(error)}. "
+            f"The settings are: {', '.join(Settings.model_fields)}."
         ) from error
     except SettingsError as error:
         raise CheckreinError(f"A CHECKREIN_* variable has a bad setting: {error}. Write it as JSON.") from error

@@ -1,5 +1,9 @@
 """A span as its sender made it, whichever way it came in."""
 
+import base64
+import json
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,3 +29,22 @@ class Span:
     resource: Attributes = field(default_factory=dict)
     scope: Attributes = field(default_factory=dict)  # name, and perhaps version and attributes
     extras: Attributes = field(default_factory=dict)  # OTLP's rarer fields by name, such as dropped_events_count
+
+
+def plain_value(value: Any) -> Any:
+    """An attribute's value in a form that JSON and Parquet hold exactly. Bytes and NaN keep OTLP's spelling."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()  # lone surrogates
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**63 else str(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"doubleValue": json.dumps(value)}
+    if isinstance(value, bytes):
+        return {"bytesValue": base64.b64encode(value).decode()}
+    if isinstance(value, Mapping):
+        return {plain_value(str(key)): plain_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_value(item) for item in value]
+    return plain_value(str(value))

@@ -1,0 +1,61 @@
+"""Our messages and usage, written as the attributes of the GenAI conventions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..core.jsontext import parse_or_keep, to_json, to_text
+from ..core.messages import Message, message_text, tool_calls
+from ..core.usage import Usage
+from . import names
+from .span import Attributes
+
+_FINISH_REASONS = {"tool_calls": "tool_call", "function_call": "tool_call"}
+
+
+def encode_input(messages: Iterable[Message]) -> str:
+    return to_json([_encode(message) for message in messages])
+
+
+def encode_output(message: Message, finish_reason: str | None = None) -> str:
+    reason = finish_reason or ("tool_call" if message.get("tool_calls") else "stop")
+    return to_json([_encode(message) | {"finish_reason": _FINISH_REASONS.get(reason, reason)}])
+
+
+def usage_attributes(usage: Usage) -> Attributes:
+    counts = {
+        names.INPUT_TOKENS: usage.input_tokens,
+        names.OUTPUT_TOKENS: usage.output_tokens,
+        names.CACHE_READ_TOKENS: usage.cache_read_tokens,
+        names.CACHE_WRITE_TOKENS: usage.cache_write_tokens,
+        names.CACHE_CREATION_TOKENS: usage.cache_write_tokens,
+        names.CACHE_WRITE_1H_TOKENS: usage.cache_write_1h_tokens,
+        names.REASONING_TOKENS: usage.reasoning_tokens,
+        names.USAGE_ESTIMATED: usage.estimated or None,
+    }
+    return known(counts)
+
+
+def known(attributes: Attributes) -> Attributes:
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _encode(message: Message) -> dict[str, Any]:
+    content = message.get("content")
+    parts: list[Any]
+    if message["role"] == "tool":
+        parts = [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": message_text(message)}]
+    elif isinstance(content, list):
+        parts = [_encode_part(part) for part in content]
+    else:
+        parts = [{"type": "text", "content": to_text(content)}] if content else []
+    for call in tool_calls(message):
+        parts.append(
+            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": parse_or_keep(call.arguments)}
+        )
+    return {"role": message["role"], "parts": parts}
+
+
+def _encode_part(part: Any) -> Any:
+    if isinstance(part, dict) and part.get("type") == "text":
+        return {"type": "text", "content": part.get("text", "")}
+    return part

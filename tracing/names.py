@@ -1,0 +1,59 @@
+"""Attribute names that checkrein writes. The `gen_ai.*` ones follow OpenTelemetry's GenAI conventions 1.41."""
+
+SCOPE = "checkrein"
+
+OPERATION = "gen_ai.operation.name"
+PROVIDER = "gen_ai.provider.name"
+REQUEST_MODEL = "gen_ai.request.model"
+RESPONSE_MODEL = "gen_ai.response.model"
+RESPONSE_ID = "gen_ai.response.id"
+FINISH_REASONS = "gen_ai.response.finish_reasons"
+SERVICE_TIER = "openai.response.service_tier"
+SERVER = "server.address"
+INPUT_MESSAGES = "gen_ai.input.messages"
+OUTPUT_MESSAGES = "gen_ai.output.messages"
+TOOL_DEFINITIONS = "gen_ai.tool.definitions"
+
+INPUT_TOKENS = "gen_ai.usage.input_tokens"
+OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
+CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
+CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
+CACHE_CREATION_TOKENS = "gen_ai.usage.cache_creation.input_tokens"  # the same number, for readers of the older name
+REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+
+TOOL = "gen_ai.tool.name"
+TOOL_CALL_ID = "gen_ai.tool.call.id"
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
+TOOL_RESULT = "gen_ai.tool.call.result"
+
+AGENT = "gen_ai.agent.name"
+CONVERSATION = "gen_ai.conversation.id"
+PROMPT_NAME = "gen_ai.prompt.name"
+PROMPT_VERSION = "gen_ai.prompt.version"
+USER = "user.id"
+ENV = "deployment.environment.name"
+ERROR_TYPE = "error.type"
+
+# A task's input and output may be any value. These names are OpenInference's, which other viewers show too.
+INPUT = "input.value"
+INPUT_TYPE = "input.mime_type"
+OUTPUT = "output.value"
+OUTPUT_TYPE = "output.mime_type"
+JSON_TYPE = "application/json"
+
+# The conventions have no names for these.
+CACHE_WRITE_1H_TOKENS = "checkrein.usage.cache_write_1h_tokens"
+USAGE_ESTIMATED = "checkrein.usage.estimated"
+BILLED_USD = "checkrein.cost.billed_usd"  # what the provider says it charged
+RECORDED_USD = "checkrein.cost.recorded_usd"  # what the sender worked out
+STATUS = "checkrein.status"
+STEP = "checkrein.step"  # a step's path in its task, such as "3" or "3.1"
+PURPOSE = "checkrein.purpose"
+RUN = "checkrein.run"
+CASE = "checkrein.case"
+TRIAL = "checkrein.trial"
+VARIABLES = "checkrein.variables"
+METADATA_PREFIX = "checkrein.metadata."
+
+PRODUCTION = "production"
+SIDE_PURPOSES = ("judge", "simulated_user")  # work that serves a run, and is not its agent's

@@ -1,0 +1,139 @@
+"""What a call costs. Dollars are derived when asked, so a price added later applies to old traces.
+
+The cost is the first of: the provider's own bill, the user's price, a cost above 0 that the sender recorded,
+the list price. With none of them the call is unpriced. store/pricing.py is the same rule in SQL.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import orjson
+
+from .rows import Row
+from .span import STATUS_ERROR
+
+DAY_SECONDS = 86_400
+NO_END = 2**63 - 1
+SIMULATED = "simulated"  # the provider of the demo's stand-in model, and the source of its made-up price
+
+
+class Priced(NamedTuple):
+    """All that a call's rates depend on, apart from its time and size."""
+
+    model: str | None = None
+    request_model: str | None = None
+    provider: str | None = None
+    server: str | None = None
+    service_tier: str | None = None
+    tool: str | None = None
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Dollars for a million tokens of each class, for calls within the bounds below."""
+
+    source: str
+    input: float = 0
+    cache_read: float = 0
+    cache_write: float = 0
+    cache_write_1h: float = 0
+    output: float = 0
+    reasoning: float = 0
+    per_call: float = 0
+    from_ns: int = 0
+    until_ns: int = NO_END
+    from_second: int = 0  # of the day, in UTC
+    until_second: int = DAY_SECONDS
+    above_tokens: int = -1  # of input
+    up_to_tokens: int = NO_END
+
+    @classmethod
+    def of(cls, source: str, **given: float | None) -> Rate:
+        """A class of tokens that has no rate of its own is billed as the class that contains it."""
+        rates = {name: rate for name, rate in given.items() if rate is not None}
+        for part, whole in _CONTAINED_IN.items():
+            rates.setdefault(part, rates.get(whole, 0))
+        return dataclasses.replace(cls(source), **rates)  # type: ignore[arg-type]
+
+    def covers(self, time_ns: int, input_tokens: int) -> bool:
+        return (
+            self.from_ns <= time_ns < self.until_ns
+            and self.from_second <= time_ns // 10**9 % DAY_SECONDS < self.until_second
+            and self.above_tokens < input_tokens <= self.up_to_tokens
+        )
+
+    def cost(self, call: Row) -> float:
+        sent, read, written, written_1h, output, reasoning = (call.get(column) or 0 for column in _CLASSES)
+        written_1h, reasoning = min(written_1h, written), min(reasoning, output)
+        dollars: float = (
+            max(sent - read - written, 0) * self.input
+            + read * self.cache_read
+            + (written - written_1h) * self.cache_write
+            + written_1h * self.cache_write_1h
+            + (output - reasoning) * self.output
+            + reasoning * self.reasoning
+        )
+        return dollars / 1e6 + self.per_call
+
+
+_CONTAINED_IN = {"cache_read": "input", "cache_write": "input", "cache_write_1h": "cache_write", "reasoning": "output"}
+_CLASSES = tuple(
+    f"{name}_tokens" for name in ("input", "cache_read", "cache_write", "cache_write_1h", "output", "reasoning")
+)
+_SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
+
+
+def price_key(call: Row) -> str:
+    """`Priced` as text, by which SQL joins calls to rates."""
+    if call["call"] == "tool":
+        return orjson.dumps(tuple(Priced(tool=call.get("tool")))).decode()
+    return orjson.dumps([call.get(column) for column in Priced._fields[:-1]]).decode()
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """The user's own prices, in front of the list prices."""
+
+    models: dict[str, Rate] = field(default_factory=dict)
+    tools: dict[str, float] = field(default_factory=dict)
+
+    def rates(self, key: str) -> list[Rate]:
+        """Rates that never overlap. None at all means that there is no price."""
+        priced = Priced(*orjson.loads(key))
+        if priced.tool is not None:
+            return [Rate("user", per_call=self.tools[priced.tool])] if priced.tool in self.tools else []
+        if own := self._own_rate(priced):
+            return [own]
+        if priced.provider == SIMULATED:
+            return [_SIMULATED_RATE]
+        from .list_prices import list_rates
+
+        return list_rates(priced)
+
+    def price(self, call: Row) -> tuple[float | None, str | None]:
+        """A settled call's cost and its source. With no cost that is "unpriced", "failed", or None for a free tool."""
+        if call.get("billed_usd") is not None:
+            return call["billed_usd"], "billed"
+        has_usage = call.get("input_tokens") is not None or call.get("output_tokens") is not None
+        rates = self.rates(call["price_key"]) if has_usage or call["call"] == "tool" else []
+        rate = next((rate for rate in rates if rate.covers(call["start_ns"], call.get("input_tokens") or 0)), None)
+        if call.get("recorded_usd") and not (rate and rate.source == "user"):
+            return call["recorded_usd"], "recorded"
+        if rate:
+            return rate.cost(call), rate.source
+        if call["call"] == "tool":
+            return None, None
+        return None, "failed" if call["status_code"] == STATUS_ERROR and not has_usage else "unpriced"
+
+    def _own_rate(self, priced: Priced) -> Rate | None:
+        models = [model.lower() for model in (priced.model, priced.request_model) if model]
+        spellings = [name for model in models for name in (f"{priced.provider}:{model}".lower(), model)]
+        own = {name.lower(): rate for name, rate in self.models.items()}
+        exact = (own[name] for name in spellings if name in own)
+        patterns = sorted((name for name in own if "*" in name), key=len, reverse=True)
+        matched = (own[pattern] for pattern in patterns if any(fnmatchcase(name, pattern) for name in spellings))
+        return next(exact, None) or next(matched, None)

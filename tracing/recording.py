@@ -1,0 +1,30 @@
+"""What the spans of a running task share, carried in OpenTelemetry's context."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from opentelemetry import context
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import Span
+
+from ..core.backend import Backend
+from .span import Attributes
+
+_KEY = context.create_key("checkrein-recording")
+
+
+@dataclass
+class Recording:
+    span: Span  # the task's own
+    backend: Backend
+    inherited: Attributes  # put on each span that begins within the task
+    collected: list[ReadableSpan] | None = field(default=None, repr=False)  # where someone is observing
+
+    def in_context(self, parent: context.Context) -> context.Context:
+        return context.set_value(_KEY, self, parent)
+
+
+def current_recording(within: context.Context | None = None) -> Recording | None:
+    recording = context.get_value(_KEY, within)
+    return recording if isinstance(recording, Recording) else None

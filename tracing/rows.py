@@ -1,0 +1,104 @@
+"""A span as one flat row of the store, and back. Nothing that its sender recorded is left out."""
+
+import functools
+from typing import Any, NamedTuple
+
+import orjson
+
+from .dialects import tables
+from .dialects.facts import read_facts
+from .span import Span
+
+Row = dict[str, Any]  # by column name; a missing column is null
+
+_CONTENT_KEYS = frozenset((*tables.INPUTS, *tables.OUTPUTS))
+_LOSS_COUNTERS = ("dropped_attributes_count", "dropped_events_count", "dropped_links_count")
+
+
+class _Layout(NamedTuple):
+    plain: tuple[str, ...]
+    content: tuple[str, ...]
+    input: str | None
+    output: str | None
+
+
+def is_content(key: str) -> bool:
+    return key in _CONTENT_KEYS or key.startswith(tables.CONTENT_PREFIXES)
+
+
+def to_row(span: Span) -> Row:
+    attributes = span.attributes
+    keys = tuple(attributes)
+    layout = _cached_layout(keys) if len(keys) <= 64 else _layout(keys)
+    row = read_facts(span, layout.plain)
+    if layout.content:
+        content = {key: attributes[key] for key in layout.content}
+        for column, key in (("input", layout.input), ("output", layout.output)):
+            if key and isinstance(content[key], str):
+                row[column], row[column + "_key"] = content.pop(key), key
+        if content:
+            row["content"] = _json(content)
+        attributes = {key: attributes[key] for key in layout.plain}
+    row.update(
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        parent_id=span.parent_id,
+        name=span.name,
+        start_ns=span.start_ns,
+        end_ns=span.end_ns,
+        otel_kind=span.otel_kind,
+        status_code=span.status_code,
+        status_message=span.status_message,
+        sender=str(span.scope.get("name", "")),
+        attributes=_json(attributes),
+        resource=_json(span.resource),
+        scope=_json(span.scope),
+    )
+    if span.events:
+        row["events"] = _json(span.events)
+    if span.links:
+        row["links"] = _json(span.links)
+    if span.extras:
+        row["extras"] = _json(span.extras)
+        row["truncated"] = any(span.extras.get(counter) for counter in _LOSS_COUNTERS)
+    return row
+
+
+def to_span(row: Row) -> Span:
+    attributes = orjson.loads(row["attributes"]) | orjson.loads(row.get("content") or "{}")
+    attributes |= {row[f"{side}_key"]: row[side] for side in ("input", "output") if row.get(f"{side}_key")}
+    return Span(
+        trace_id=row["trace_id"],
+        span_id=row["span_id"],
+        parent_id=row.get("parent_id"),
+        name=row["name"],
+        start_ns=row["start_ns"],
+        end_ns=row["end_ns"],
+        attributes=attributes,
+        status_code=row["status_code"],
+        status_message=row.get("status_message"),
+        otel_kind=row["otel_kind"],
+        events=orjson.loads(row.get("events") or "[]"),
+        links=orjson.loads(row.get("links") or "[]"),
+        resource=orjson.loads(row["resource"]),
+        scope=orjson.loads(row["scope"]),
+        extras=orjson.loads(row.get("extras") or "{}"),
+    )
+
+
+def _layout(keys: tuple[str, ...]) -> _Layout:
+    content = tuple(filter(is_content, keys))
+    present = set(content)
+    return _Layout(
+        plain=tuple(key for key in keys if key not in present),
+        content=content,
+        input=next((key for key in tables.INPUTS if key in present), None),
+        output=next((key for key in tables.OUTPUTS if key in present), None),
+    )
+
+
+_cached_layout = functools.lru_cache(maxsize=1024)(_layout)
+
+
+def _json(value: Any) -> str:
+    return orjson.dumps(value).decode()

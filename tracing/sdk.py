@@ -1,0 +1,108 @@
+"""Joining the OpenTelemetry SDK of the process, or starting one."""
+
+import logging
+import threading
+
+from opentelemetry import context, trace
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from ..core.backend import current_backend
+from . import names
+from .delivery import span_outbox
+from .forwarding import collector_outbox
+from .outbox import flush_all
+from .recording import Recording, current_recording
+
+logger = logging.getLogger("checkrein")
+
+
+class Recorder(SpanProcessor):
+    """Stamps the spans of a task with what they inherit, and hands finished spans to the outboxes."""
+
+    def __init__(self, forwards: bool) -> None:
+        self._forwards = forwards
+        self._open: dict[int, Recording] = {}  # by span id
+
+    def follow(self, span: trace.Span, recording: Recording) -> None:
+        if span.is_recording():
+            self._open[span.get_span_context().span_id] = recording
+
+    def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
+        recording = current_recording(parent_context) or (span.parent and self._open.get(span.parent.span_id))
+        if recording:
+            own = span.attributes or {}
+            span.set_attributes({key: value for key, value in recording.inherited.items() if key not in own})
+            self.follow(span, recording)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        try:
+            recording = self._open.pop(span.context.span_id, None) if span.context else None
+            if recording or _state.records_everything:
+                span_outbox(recording.backend if recording else current_backend()).put(span)
+                if recording and recording.collected is not None:
+                    recording.collected.append(span)
+                if self._forwards and (collector := collector_outbox()):
+                    collector.put(span)
+        except Exception:
+            logger.exception("checkrein could not record the span %r", span.name)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return flush_all()
+
+    def shutdown(self) -> None:
+        flush_all()
+
+
+class Joined:
+    """A tracer provider with our recorder on it."""
+
+    def __init__(self, provider: TracerProvider, forwards: bool) -> None:
+        self.provider = provider
+        self.recorder = Recorder(forwards)
+        provider.add_span_processor(self.recorder)
+        self.tracer = provider.get_tracer(names.SCOPE)
+
+
+class _State:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.joined: Joined | None = None
+        self.records_everything = False
+
+
+_state = _State()
+
+
+def init() -> None:
+    """Record every span of this process, from any OpenTelemetry instrumentation.
+
+    Call it after the application has set its own global TracerProvider, if it sets one. Calling it again is harmless.
+    """
+    with _state.lock:
+        _state.records_everything = True
+        provider = joined().provider
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            trace.set_tracer_provider(provider)
+
+
+def joined() -> Joined:
+    """The application's provider if it has set one. Otherwise our own, which only `init` makes the global one."""
+    current, host = _state.joined, trace.get_tracer_provider()
+    if current and (current.provider is host or not isinstance(host, TracerProvider)):
+        return current
+    with _state.lock:
+        if isinstance(host, TracerProvider):
+            if _state.joined is None or _state.joined.provider is not host:
+                _state.joined = Joined(host, forwards=not _exports_otlp(host))
+        elif _state.joined is None:
+            unset = SpanLimits.UNSET
+            limits = SpanLimits(unset, unset, unset, unset, unset, unset, unset, unset)
+            _state.joined = Joined(TracerProvider(ALWAYS_ON, span_limits=limits, shutdown_on_exit=False), forwards=True)
+        return _state.joined
+
+
+def _exports_otlp(provider: TracerProvider) -> bool:
+    """Whether the application already sends its spans to the OTLP endpoint. The SDK has no public way to ask."""
+    processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", ())
+    return any("OTLP" in type(getattr(processor, "span_exporter", None)).__name__ for processor in processors)

@@ -1,0 +1,75 @@
+"""What can only be known from a whole trace: its real calls, what each span inherits, and how it ended.
+
+The result depends on the set of spans alone, never on the order in which they came.
+"""
+
+import functools
+
+import orjson
+
+from . import names
+from .counting import mark_calls
+from .prices import price_key
+from .rows import Row
+from .span import STATUS_ERROR
+from .tree import Node, build_tree
+
+INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
+
+
+def settle(rows: list[Row]) -> list[Node]:
+    """Complete the rows of one trace in place, and return them as a tree. They must be fresh from `to_row`."""
+    nodes = build_tree(rows)
+    top = _top(nodes)
+    status = _status(top)
+    mark_calls(nodes)
+    _inherit(nodes, top)
+    for row in rows:
+        if row.get("call"):
+            row["price_key"] = price_key(row)
+    top.update(
+        is_top=True,
+        status=status,
+        trace_start_ns=min(row["start_ns"] for row in rows),
+        trace_end_ns=max(row["end_ns"] for row in rows),
+    )
+    return nodes
+
+
+def _top(nodes: list[Node]) -> Row:
+    """The span that stands for the trace. A resumed task has several, and the latest says how it ended."""
+    roots = [node.row for node in nodes if node.parent is None]
+    if true_roots := [row for row in roots if row.get("parent_id") is None]:
+        return true_roots[-1]
+    return max(roots, key=lambda row: row["end_ns"] - row["start_ns"])
+
+
+def _status(top: Row) -> str:
+    if top.get("parent_id") and top.get("purpose"):
+        return "incomplete"  # a step of one of our tasks, which is still running or was killed
+    return top.get("status") or ("failed" if top["status_code"] == STATUS_ERROR else "completed")
+
+
+def _inherit(nodes: list[Node], top: Row) -> None:
+    """A span takes what it lacks from its parent, and a root from the first span of the trace that has it."""
+    rows = [top, *(node.row for node in nodes)]
+    defaults: Row = {"purpose": names.PRODUCTION}
+    for column in (*INHERITED, "metadata"):
+        if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
+            defaults[column] = value
+    has_metadata = "metadata" in defaults
+    columns = [column for column in INHERITED if column in defaults]
+    for row, parent, _ in nodes:
+        source = defaults if parent is None else nodes[parent].row
+        for column in columns:
+            if row.get(column) is None:
+                row[column] = source[column]
+        if has_metadata:
+            row["metadata"] = _merge(source["metadata"], row.get("metadata"))
+
+
+@functools.lru_cache(maxsize=256)
+def _merge(inherited: str, own: str | None) -> str:
+    if own is None or own == inherited:
+        return inherited
+    return orjson.dumps(orjson.loads(inherited) | orjson.loads(own)).decode()

@@ -1,0 +1,37 @@
+"""The columns of a segment. Raw and settled segments have the same ones."""
+
+import pyarrow as pa
+
+from ..counting import TOKEN_COLUMNS
+from ..rows import Row
+
+_TEXTS = (
+    *("trace_id", "span_id", "parent_id", "name", "kind", "sender", "status", "error_type", "step"),
+    *("provider", "model", "request_model", "server", "service_tier", "response_id", "tool", "tool_call_id"),
+    *("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "metadata", "call", "price_key"),
+)
+
+# Small typed columns, which are all that reports and settling read.
+FACTS = pa.schema(
+    [(name, pa.string()) for name in _TEXTS]
+    + [(name, pa.int64()) for name in ("start_ns", "end_ns", "trace_start_ns", "trace_end_ns", "trial", *TOKEN_COLUMNS)]
+    + [(name, pa.int32()) for name in ("otel_kind", "status_code")]
+    + [(name, pa.float64()) for name in ("billed_usd", "recorded_usd", "first_token_ms")]
+    + [(name, pa.bool_()) for name in ("is_top", "usage_estimated", "input_corrected", "truncated")]
+)
+
+# Message text, and everything else as its sender recorded it. `input` and `output` are the values of the
+# attributes named in `input_key` and `output_key`; the last seven are JSON.
+BULK = pa.schema(
+    (name, pa.large_string())
+    for name in (
+        *("input", "output", "input_key", "output_key", "status_message"),
+        *("content", "attributes", "events", "links", "resource", "scope", "extras"),
+    )
+)
+
+SCHEMA = pa.unify_schemas([FACTS, BULK])
+
+
+def to_table(rows: list[Row], schema: pa.Schema = SCHEMA) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(schema)))

@@ -1,0 +1,67 @@
+"""DuckDB as the engine over segment files."""
+
+import tempfile
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from .columns import SCHEMA
+from .inventory import Segment
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def connect() -> Connection:
+    db = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(Path(tempfile.gettempdir(), f"checkrein-{uuid.uuid4().hex}")),
+        }
+    )
+    db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    db.register("no_rows", SCHEMA.empty_table())
+    return db
+
+
+def literal(text: str) -> str:
+    """Text as an SQL literal, for the statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def scan(segments: Sequence[Segment]) -> str:
+    """The rows of some segments, as something to select from."""
+    if not segments:
+        return "no_rows"
+    paths = ", ".join(literal(_without_wildcards(segment.path)) for segment in segments)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> list[Segment]:
+    if not segments or not len(trace_ids):
+        return []
+    db.register("wanted", pa.table({"trace_id": trace_ids}))
+    found = db.sql(f"SELECT DISTINCT filename FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").fetchall()
+    names = {Path(filename).name for (filename,) in found}
+    return [segment for segment in segments if segment.path.name in names]
+
+
+def rows_of_traces(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> pa.Table:
+    db.register("wanted", pa.table({"trace_id": trace_ids}))
+    return db.sql(f"FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").to_arrow_table()
+
+
+def confine(db: Connection, segments: Iterable[Segment]) -> None:
+    """From here on, the connection can touch no file but these, and no setting can be changed."""
+    db.execute(
+        "SET allowed_paths = ?", [[path for s in segments for path in (str(s.path), _without_wildcards(s.path))]]
+    )
+    db.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+def _without_wildcards(path: Path) -> str:
+    return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))

@@ -1,0 +1,134 @@
+"""Typed filters as SQL. Users' values only ever travel as parameters."""
+
+import json
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from ...core.errors import CheckreinError
+from ..queries import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
+from .engine import literal
+from .snapshot import Snapshot
+from .views import score_arrow
+
+TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
+_COLUMNS = {"trace": "trace_id", "source": "cost_source"}
+_KEYS_OF_CALLS = ("model", "provider", "tool", "source", "version")  # these vary within a trace
+_QUARTER_HOUR_NS = 900 * 10**9
+
+
+@dataclass
+class Conditions:
+    parts: list[str] = field(default_factory=list)
+    parameters: list[Any] = field(default_factory=list)
+
+    def add(self, sql: str, *parameters: Any) -> None:
+        self.parts.append(f"({sql})")
+        self.parameters += parameters
+
+    @property
+    def sql(self) -> str:
+        return " AND ".join(self.parts) or "true"
+
+
+def key_sql(key: str, time_zone: str) -> str:
+    """The value of a cost key, as text, for a row of the view `priced`."""
+    if key.startswith(METADATA_KEY_PREFIX):
+        pointer = "/" + key.removeprefix(METADATA_KEY_PREFIX).replace("~", "~0").replace("/", "~1")
+        return f"json_extract_string(metadata, {literal(pointer)})"
+    if key in TIME_KEYS:
+        moment = f"to_timestamp(start_ns // {_QUARTER_HOUR_NS} * 900)"
+        return f"strftime(timezone({literal(_checked_zone(time_zone))}, {moment}), '{TIME_KEYS[key]}')"
+    if key not in KEYS:
+        raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
+    return f'"{_COLUMNS.get(key, key)}"'
+
+
+def on_calls(snapshot: Snapshot, wanted: Filter) -> Conditions:
+    """Conditions on rows of `priced`, for a cost report."""
+    conditions = _common(snapshot, wanted, "start_ns")
+    for key, values in wanted.where.items():
+        conditions.add(*_has_value(key, values, wanted.time_zone))
+    if wanted.status:
+        conditions.add("trace_id IN (SELECT trace_id FROM facts WHERE is_top AND status = ?)", wanted.status)
+    return conditions
+
+
+def on_tops(snapshot: Snapshot, wanted: Filter) -> Conditions:
+    """Conditions on rows of `facts` that pick the top span of each matching trace."""
+    conditions = _common(snapshot, wanted, "trace_start_ns")
+    conditions.add("is_top")
+    for key, values in wanted.where.items():
+        sql, *parameters = _has_value(key, values, wanted.time_zone)
+        if key in _KEYS_OF_CALLS:
+            sql = f"trace_id IN (SELECT trace_id FROM {'priced' if key == 'source' else 'facts'} WHERE {sql})"
+        conditions.add(sql, *parameters)
+    if wanted.status:
+        conditions.add("status = ?", wanted.status)
+    return conditions
+
+
+def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
+    if wanted.status and wanted.status not in STATUSES:
+        raise CheckreinError(f"{wanted.status!r} is not a status. The statuses are: {', '.join(STATUSES)}.")
+    conditions = Conditions()
+    if wanted.since_ns is not None:
+        conditions.add(f"{time_column} >= ?", wanted.since_ns)
+    if wanted.until_ns is not None:
+        conditions.add(f"{time_column} < ?", wanted.until_ns)
+    if wanted.run is not None:
+        conditions.add("run = ?", wanted.run)
+    if wanted.min_cost_usd is not None:
+        dear = "SELECT trace_id FROM priced GROUP BY trace_id HAVING sum(cost_usd) >= ?"
+        conditions.add(f"trace_id IN ({dear})", wanted.min_cost_usd)
+    if wanted.text:
+        conditions.add(*_has_text(wanted.text))
+    for bound in wanted.scores:
+        conditions.add(f"trace_id IN ({traces_scored(snapshot, bound)})")
+    return conditions
+
+
+def traces_scored(snapshot: Snapshot, bound: ScoreBound) -> str:
+    """A query for the ids of the traces whose latest score of that name, or their conversation's, is in bounds."""
+    name = f"scores_{uuid.uuid4().hex}"
+    snapshot.db.register(name, score_arrow(snapshot.scores.rows("name = ?", bound.name)))
+    operator = {symbol: symbol for symbol in ("<", "<=", "=", "!=", ">=", ">")}[bound.operator]
+    return f"""
+        SELECT trace_id FROM (
+            SELECT trace_id, value, time_ns FROM {name} WHERE trace_id IS NOT NULL
+            UNION ALL
+            SELECT f.trace_id, value, time_ns FROM {name} s JOIN facts f USING (conversation)
+            WHERE s.trace_id IS NULL AND is_top
+        ) GROUP BY trace_id HAVING arg_max(value, time_ns) {operator} {literal(repr(float(bound.value)))}::DOUBLE
+    """
+
+
+def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any, ...]:
+    """A model also matches by the name that was requested, a version by its prompt's name, and a trace by a prefix."""
+    column = key_sql(key, time_zone)
+    test = {
+        "model": "? IN (model, request_model)",
+        "version": "? IN (version, split_part(version, '@', 1))",
+        "trace": "starts_with(trace_id, lower(?))",
+    }.get(key, f"{column} = ?")
+    tests = [f"{column} IS NULL" if value is None else test for value in values]
+    return " OR ".join(tests) or "false", *(value for value in values if value is not None)
+
+
+def _has_text(text: str) -> tuple[Any, ...]:
+    """Messages are stored as JSON, sometimes twice over, so the text is also sought as JSON would spell it."""
+    spellings = {text, text.lower(), text.capitalize(), text.upper()}
+    for _ in range(2):
+        spellings |= {json.dumps(word, ensure_ascii=only)[1:-1] for word in spellings for only in (True, False)}
+    needles = sorted({spelling.lower() for spelling in spellings})
+    tests = " OR ".join("contains(text, ?)" for _ in needles)
+    texts = "SELECT trace_id, lower(concat_ws(' ', input, output, content, events, status_message)) AS text FROM stored"
+    return f"trace_id IN (SELECT trace_id FROM ({texts}) WHERE {tests})", *needles
+
+
+def _checked_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError) as error:
+        raise CheckreinError(f"{name!r} is not a time zone. Give a name such as Europe/Berlin or UTC.") from error

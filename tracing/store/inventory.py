@@ -1,0 +1,114 @@
+"""The catalog's list of what the store holds: staged batches, raw segments and settled segments."""
+
+import sqlite3
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from ...core.workspace import Workspace
+from ..rows import Row
+
+
+@dataclass(frozen=True)
+class Segment:
+    """An immutable Parquet file. A settled one has no second copies, and every span of its traces up to then."""
+
+    path: Path
+    settled: bool
+    spans: int
+    bytes: int  # in memory
+    price_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StagedBatch:
+    id: int
+    spans: int
+    json: bytes
+
+    def rows(self) -> list[Row]:
+        rows: list[Row] = orjson.loads(self.json)
+        return rows
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """One consistent view, oldest first."""
+
+    settled: tuple[Segment, ...]
+    raw: tuple[Segment, ...]
+    staged: tuple[StagedBatch, ...]
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What compaction has yet to settle."""
+
+    spans: int
+    bytes: int
+    pieces: int
+
+
+def segment_folder(workspace: Workspace) -> Path:
+    return workspace.home / "segments"
+
+
+def take_inventory(workspace: Workspace) -> Inventory:
+    folder = segment_folder(workspace)
+    with workspace.catalog.read() as db:
+        segments = [
+            Segment(folder / name, bool(settled), spans, size, tuple(orjson.loads(keys)))
+            for name, settled, spans, size, keys in db.execute(
+                "SELECT name, settled, spans, bytes, price_keys FROM segments ORDER BY id"
+            )
+        ]
+        staged = tuple(StagedBatch(*row) for row in db.execute("SELECT id, spans, rows FROM staged ORDER BY id"))
+    return Inventory(tuple(s for s in segments if s.settled), tuple(s for s in segments if not s.settled), staged)
+
+
+def measure_backlog(db: sqlite3.Connection) -> Backlog:
+    pieces = "SELECT spans, bytes FROM staged UNION ALL SELECT spans, bytes FROM segments WHERE settled = 0"
+    spans, size, count = db.execute(f"SELECT total(spans), total(bytes), count(*) FROM ({pieces})").fetchone()
+    return Backlog(int(spans), int(size), count)
+
+
+def stage(db: sqlite3.Connection, rows: list[Row]) -> None:
+    text = orjson.dumps(rows)
+    db.execute("INSERT INTO staged (spans, bytes, rows) VALUES (?, ?, ?)", (len(rows), len(text), text))
+
+
+def enter(db: sqlite3.Connection, segment: Segment) -> None:
+    """Make a written file live."""
+    db.execute(
+        "INSERT INTO segments (name, settled, spans, bytes, price_keys) VALUES (?, ?, ?, ?, ?)",
+        (segment.path.name, segment.settled, segment.spans, segment.bytes, orjson.dumps(segment.price_keys).decode()),
+    )
+
+
+def swap(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterable[Segment]) -> None:
+    """Replace `old` with `new` in one step, or not at all if any of `old` is no longer live."""
+    with workspace.catalog.write() as db:
+        for piece in old:
+            if isinstance(piece, StagedBatch):
+                removed = db.execute("DELETE FROM staged WHERE id = ?", (piece.id,))
+            else:
+                removed = db.execute("DELETE FROM segments WHERE name = ?", (piece.path.name,))
+                db.execute("INSERT OR REPLACE INTO retired_segments VALUES (?, ?)", (piece.path.name, time.time_ns()))
+            if removed.rowcount != 1:
+                raise RuntimeError("The store changed under the lock for upkeep; nothing was replaced.")
+        for segment in new:
+            enter(db, segment)
+
+
+def sweep(workspace: Workspace, grace_seconds: float) -> None:
+    """Delete the files that were replaced, or left by a killed writer, longer ago than the grace period."""
+    cutoff_ns = time.time_ns() - int(grace_seconds * 1e9)
+    with workspace.catalog.write() as db:
+        db.execute("DELETE FROM retired_segments WHERE retired_ns <= ?", (cutoff_ns,))
+        needed = {name for (name,) in db.execute("SELECT name FROM segments UNION SELECT name FROM retired_segments")}
+        for path in segment_folder(workspace).glob("*.parquet"):
+            if path.name not in needed and path.stat().st_mtime_ns <= cutoff_ns:
+                path.unlink()

@@ -1,0 +1,88 @@
+"""A page of traces. The page is picked first, and only its traces are summed up."""
+
+from collections import defaultdict
+
+import orjson
+import pyarrow as pa
+
+from ..queries import TracePage, TraceQuery, TraceSummary
+from ..span import STATUS_ERROR
+from .filters import on_tops
+from .pricing import SPEND
+from .snapshot import Snapshot
+
+PREVIEW_LENGTH = 300
+_ORDERS = {
+    "newest": "trace_start_ns DESC",
+    "oldest": "trace_start_ns",
+    "slowest": "trace_end_ns - trace_start_ns DESC",
+    "dearest": "spent DESC NULLS LAST",
+}
+_WITH_SPENT = """facts LEFT JOIN (
+    SELECT trace_id, purpose, sum(cost_usd) AS spent FROM priced WHERE call IS NOT NULL GROUP BY ALL
+) USING (trace_id, purpose)"""
+
+
+def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
+    picked = on_tops(snapshot, query.filter)
+    tops = snapshot.rows(
+        f"""
+        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status,
+            status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata,
+            count(*) OVER () AS total
+        FROM {_WITH_SPENT if query.order == "dearest" else "facts"} WHERE {picked.sql}
+        ORDER BY {_ORDERS[query.order]}, trace_id LIMIT ? OFFSET ?
+        """,
+        [*picked.parameters, max(query.limit, 0), max(query.offset, 0)],
+    )
+    if not tops:
+        (counted,) = snapshot.rows(f"SELECT count(*) AS total FROM facts WHERE {picked.sql}", picked.parameters)
+        return TracePage([], counted["total"])
+
+    snapshot.db.register("page", pa.table({c: [top[c] for top in tops] for c in ("trace_id", "span_id", "purpose")}))
+    since = min(top["start_ns"] for top in tops)  # lets DuckDB skip older segments
+    on_page = f"start_ns >= {since} AND trace_id IN (SELECT trace_id FROM page)"
+    sums = snapshot.rows(
+        f"SELECT trace_id, purpose, count(*) AS spans, {SPEND} FROM priced WHERE {on_page} GROUP BY trace_id, purpose"
+    )
+    texts = snapshot.rows(f"""
+        SELECT trace_id, left(input, {PREVIEW_LENGTH}) AS input, left(output, {PREVIEW_LENGTH}) AS output,
+            left(status_message, {PREVIEW_LENGTH}) AS error
+        FROM stored WHERE {on_page} AND span_id IN (SELECT span_id FROM page)
+            AND (trace_id, span_id) IN (SELECT (trace_id, span_id) FROM page)
+    """)
+    span_counts: dict[str, int] = defaultdict(int)
+    for row in sums:
+        span_counts[row["trace_id"]] += row.pop("spans")
+    spend_of = {(row.pop("trace_id"), row.pop("purpose")): row for row in sums}
+    text_of = {row.pop("trace_id"): row for row in texts}
+    scores = snapshot.scores.of((top["trace_id"] for top in tops), (top["conversation"] for top in tops))
+    scores_of = defaultdict(list)
+    for score in scores:
+        scores_of[score.trace_id, None if score.trace_id else score.conversation].append(score)
+
+    summaries = []
+    for top in tops:
+        trace_id, text = top["trace_id"], text_of[top["trace_id"]]
+        own = sorted(scores_of[trace_id, None] + scores_of[None, top["conversation"]], key=lambda s: s.time_ns)
+        summaries.append(
+            TraceSummary(
+                **{column: top[column] for column in _COPIED},
+                **spend_of[trace_id, top["purpose"]],
+                traces=1,
+                spans=span_counts[trace_id],
+                duration_ms=max(top["trace_end_ns"] - top["start_ns"], 0) / 1e6,
+                metadata=orjson.loads(top["metadata"] or "{}"),
+                input=text["input"],
+                output=text["output"],
+                error=(text["error"] or top["error_type"] or "error") if top["status_code"] == STATUS_ERROR else None,
+                scores={score.name: score.value for score in own},
+            )
+        )
+    return TracePage(summaries, tops[0]["total"])
+
+
+_COPIED = (
+    *("trace_id", "name", "start_ns", "status", "agent", "version"),
+    *("user", "conversation", "env", "purpose", "run", "case"),
+)

@@ -1,0 +1,83 @@
+"""Reading the store. Readers take no lock: one that finds a file gone starts again from a new inventory."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from ...core.errors import CheckreinError, NotFoundError, UnavailableError
+from ...core.workspace import Workspace
+from ..prices import PriceList
+from ..rows import Row, to_span
+from ..span import Span
+from . import engine
+from .inventory import Inventory, take_inventory
+from .score_table import ScoreTable
+from .snapshot import Fresh, Snapshot
+
+T = TypeVar("T")
+
+
+class Reader:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._fresh: Fresh | None = None
+
+    def ask(self, prices: PriceList, question: Callable[[Snapshot], T]) -> T:
+        def on_snapshot(db: engine.Connection, inventory: Inventory) -> T:
+            fresh = self._fresh
+            if fresh is None or fresh.inventory != inventory:
+                fresh = self._fresh = Fresh.of(inventory, db)
+            return question(Snapshot(db, fresh, prices, ScoreTable(self._workspace.catalog)))
+
+        return self._read(on_snapshot)
+
+    def spans_of(self, prefix: str) -> list[Span]:
+        """The spans of the one trace whose id starts so. The first copy of each comes first."""
+        prefix = prefix.strip().lower()
+        if not re.fullmatch("[0-9a-f]{1,32}", prefix):
+            raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")
+        return [to_span(row) for row in self._read(lambda db, inventory: _rows_of(db, inventory, prefix))]
+
+    def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
+        """The trace id and span id of every stored span of these traces."""
+
+        def find(db: engine.Connection, inventory: Inventory) -> set[tuple[str, str]]:
+            db.register("wanted", pa.table({"trace_id": pa.array(trace_ids, pa.string())}))
+            segments = engine.scan((*inventory.settled, *inventory.raw))
+            found = db.sql(f"SELECT trace_id, span_id FROM {segments} WHERE trace_id IN (FROM wanted)").fetchall()
+            staged = (row for batch in inventory.staged for row in batch.rows() if row["trace_id"] in trace_ids)
+            return {*found, *((row["trace_id"], row["span_id"]) for row in staged)}
+
+        return self._read(find)
+
+    def _read(self, read: Callable[[engine.Connection, Inventory], T]) -> T:
+        inventory = take_inventory(self._workspace)
+        while True:
+            try:
+                with engine.connect() as db:
+                    return read(db, inventory)
+            except (OSError, duckdb.IOException, duckdb.InvalidInputException, pa.ArrowInvalid) as error:
+                before, inventory = inventory, take_inventory(self._workspace)
+                if {*before.settled, *before.raw} <= {*inventory.settled, *inventory.raw}:
+                    raise UnavailableError(
+                        f"The spans in {self._workspace.home} cannot be read: {error}. Restore them from a backup."
+                    ) from error
+
+
+def _rows_of(db: engine.Connection, inventory: Inventory, prefix: str) -> list[Row]:
+    segments = (*inventory.settled, *inventory.raw)
+    mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
+    staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]
+    matching = f"trace_id BETWEEN '{prefix}' AND '{prefix.ljust(32, 'f')}'"
+    found = db.sql(f"SELECT DISTINCT trace_id FROM {engine.scan(segments)} WHERE {matching} LIMIT 2").fetchall()
+    ids = sorted({trace_id for (trace_id,) in found} | {row["trace_id"] for row in staged})
+    if not ids:
+        raise NotFoundError(f"No trace has an id that starts with {prefix}. `checkrein traces` lists them.")
+    if len(ids) > 1:
+        raise CheckreinError(f"Several traces start with {prefix}, such as {ids[0]} and {ids[1]}. Give more digits.")
+    wanted = pa.array(ids)
+    stored: list[Row] = engine.rows_of_traces(db, engine.segments_holding(db, segments, wanted), wanted).to_pylist()
+    return stored + staged

@@ -1,0 +1,34 @@
+"""Scores, which are small and may be replaced, and so live in the catalog."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+
+from ...core.catalog import Catalog
+from ..scores import Score
+
+_COLUMNS = ", ".join(field.name for field in dataclasses.fields(Score))
+
+
+class ScoreTable:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def add(self, scores: Iterable[Score]) -> None:
+        marks = ", ".join("?" for _ in dataclasses.fields(Score))
+        with self._catalog.write() as db:
+            db.executemany(
+                f"INSERT OR REPLACE INTO scores ({_COLUMNS}) VALUES ({marks})", map(dataclasses.astuple, scores)
+            )
+
+    def of(self, trace_ids: Iterable[str], conversations: Iterable[str | None]) -> list[Score]:
+        """The scores of these traces, and of these conversations as wholes, oldest first."""
+        among = "IN (SELECT value FROM json_each(?))"
+        where = f"trace_id {among} OR (conversation {among} AND trace_id IS NULL)"
+        return [Score(*row) for row in self.rows(where, json.dumps(list(trace_ids)), json.dumps(list(conversations)))]
+
+    def rows(self, where: str = "true", *parameters: str) -> list[tuple[object, ...]]:
+        """Values in the order of `Score`'s fields, oldest first."""
+        with self._catalog.read() as db:
+            query = f"SELECT {_COLUMNS} FROM scores WHERE {where} ORDER BY time_ns, rowid"
+            return [tuple(row) for row in db.execute(query, parameters)]

@@ -1,0 +1,145 @@
+"""The store's operations: the only way to spans and scores."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ...core.backend import Service, operation, use
+from ...core.errors import UnavailableError
+from ...core.workspace import Workspace
+from ..prices import PriceList, Rate
+from ..queries import CostQuery, CostReport, TracePage, TraceQuery
+from ..rows import Row, to_row
+from ..scores import Score
+from ..span import Span
+from ..trace import Trace
+from . import inventory
+from .score_table import ScoreTable
+from .upkeep import BackgroundCompaction, upkeep_lock
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from .reader import Reader
+
+MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is quicker and makes no tiny file
+MAX_SEGMENT_SPANS = 5_000
+MAX_SQL_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Added:
+    traces: int  # that gained a span
+    spans: int
+    duplicates: int
+
+
+@dataclass(frozen=True)
+class StoredTrace:
+    spans: list[Span]
+    scores: list[Score]
+    prices: PriceList
+
+
+class Store(Service):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._scores = ScoreTable(workspace.catalog)
+        self._compaction = BackgroundCompaction(workspace)
+
+    @operation("ingest")
+    def append(self, spans: list[Span]) -> None:
+        """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
+        for start in range(0, len(spans), MAX_SEGMENT_SPANS):
+            self._append_rows([to_row(span) for span in spans[start : start + MAX_SEGMENT_SPANS]])
+
+    @operation()
+    def add_new(self, spans: list[Span]) -> Added:
+        """Store the spans that are not here yet, and count them, as an import does."""
+        seen = self._reader.stored_ids({span.trace_id for span in spans})
+        new = []
+        for span in spans:
+            if (span.trace_id, span.span_id) not in seen:
+                seen.add((span.trace_id, span.span_id))
+                new.append(span)
+        self.append(new)
+        return Added(len({span.trace_id for span in new}), len(new), len(spans) - len(new))
+
+    @operation("ingest")
+    def add_scores(self, scores: list[Score]) -> None:
+        """Store scores, whether or not their traces have arrived."""
+        self._scores.add(scores)
+
+    @operation("ingest", "read")
+    def prices(self) -> PriceList:
+        settings = self.workspace.settings
+        models = {name: Rate.of("user", **price.model_dump()) for name, price in settings.prices.items()}
+        return PriceList(models, settings.tool_prices)
+
+    @operation("read")
+    def trace(self, prefix: str) -> StoredTrace:
+        spans = self._reader.spans_of(prefix)
+        conversations = {to_row(span).get("conversation") for span in spans}
+        return StoredTrace(spans, self._scores.of([spans[0].trace_id], conversations), self.prices())
+
+    @operation("read")
+    def traces(self, query: TraceQuery) -> TracePage:
+        from .listing import trace_page
+
+        return self._reader.ask(self.prices(), lambda snapshot: trace_page(snapshot, query))
+
+    @operation("read")
+    def cost(self, query: CostQuery) -> CostReport:
+        from .costs import cost_report
+
+        return self._reader.ask(self.prices(), lambda snapshot: cost_report(snapshot, query))
+
+    @operation("read")
+    def sql(self, query: str) -> pa.Table:
+        from .views import run_sql
+
+        return self._reader.ask(self.prices(), lambda snapshot: run_sql(snapshot, query, MAX_SQL_ROWS))
+
+    @operation()
+    def compact(self) -> int:
+        """Settle every fresh span now, and return their number."""
+        from .compaction import compact
+
+        with upkeep_lock(self.workspace):
+            settled = compact(self.workspace)
+            inventory.sweep(self.workspace, grace_seconds=0)
+        return settled
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        from .reader import Reader
+
+        return Reader(self.workspace)
+
+    def _append_rows(self, rows: list[Row]) -> None:
+        segment = self._write_segment(rows) if len(rows) >= MIN_SEGMENT_SPANS else None
+        with self.catalog.write() as db:
+            # A sweep takes any file that the catalog does not name yet, and cannot run during this transaction.
+            if segment and segment.path.exists():
+                inventory.enter(db, segment)
+            else:
+                inventory.stage(db, rows)
+            backlog = inventory.measure_backlog(db)
+        self._compaction.start_if_due(backlog)
+
+    def _write_segment(self, rows: list[Row]) -> inventory.Segment:
+        from .columns import to_table
+        from .segments import write_segment
+
+        try:
+            return write_segment(inventory.segment_folder(self.workspace), to_table(rows), settled=False)
+        except OSError as error:
+            raise UnavailableError(f"Spans cannot be written to {self.workspace.home}: {error}.") from error
+
+
+def load_trace(prefix: str) -> Trace:
+    """The trace whose id starts with `prefix`."""
+    stored = use(Store).trace(prefix)
+    return Trace(stored.spans, stored.prices, stored.scores)

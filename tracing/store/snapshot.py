@@ -1,0 +1,73 @@
+"""The store at one moment, as DuckDB views. Fresh spans look the same as settled ones.
+
+facts   every span once, settled, with the small columns only
+priced  facts with cost_usd, cost_source and cache_savings_usd
+whole   facts with the bulky columns too
+stored  the rows as they lie in files and staging, second copies included: the quick way to bulky columns
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..prices import PriceList
+from . import engine, pricing
+from .columns import BULK, FACTS, to_table
+from .inventory import Inventory
+from .score_table import ScoreTable
+from .segments import concatenate, price_keys, read_segment
+from .settled import settle_table, unsettle
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """Traces with unsettled spans, worked out in memory. It holds until the inventory changes."""
+
+    inventory: Inventory
+    facts: pa.Table
+    staged: pa.Table
+    reopened: pa.Table  # the ids of those that a settled segment also holds
+
+    @classmethod
+    def of(cls, inventory: Inventory, db: engine.Connection) -> "Fresh":
+        staged = concatenate(to_table(batch.rows()) for batch in inventory.staged)
+        new = concatenate([staged, *(read_segment(segment, FACTS) for segment in inventory.raw)], FACTS)
+        trace_ids = pc.unique(new["trace_id"])
+        holders = engine.segments_holding(db, inventory.settled, trace_ids)
+        earlier = unsettle(engine.rows_of_traces(db, holders, trace_ids))
+        reopened = pa.table({"trace_id": pc.unique(earlier["trace_id"])})
+        return cls(inventory, settle_table(concatenate([earlier, new], FACTS)), staged, reopened)
+
+
+class Snapshot:
+    def __init__(self, db: engine.Connection, fresh: Fresh, prices: PriceList, scores: ScoreTable) -> None:
+        self.db, self.inventory, self.prices, self.scores = db, fresh.inventory, prices, scores
+        settled, raw = self.inventory.settled, self.inventory.raw
+        self.price_keys = {*price_keys(fresh.facts), *(key for segment in settled for key in segment.price_keys)}
+        db.register("fresh_facts", fresh.facts)
+        db.register("staged", fresh.staged)
+        db.register("reopened", fresh.reopened)
+        db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
+        facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
+        is_reopened = "trace_id IN (FROM reopened)" if fresh.reopened.num_rows else "false"
+        db.execute(f"""
+            CREATE TEMP VIEW settled AS FROM {engine.scan(settled)};
+            CREATE TEMP VIEW unsettled AS FROM {engine.scan(raw)} UNION ALL FROM staged;
+            CREATE TEMP VIEW stored AS FROM settled UNION ALL FROM unsettled;
+            CREATE TEMP VIEW facts AS SELECT {facts} FROM settled WHERE NOT ({is_reopened}) UNION ALL FROM fresh_facts;
+            CREATE TEMP VIEW priced AS {pricing.priced("facts")};
+            CREATE TEMP VIEW whole AS
+                FROM settled WHERE NOT ({is_reopened})
+                UNION ALL BY NAME
+                FROM fresh_facts JOIN (
+                    SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk}
+                    FROM (FROM unsettled UNION ALL FROM settled WHERE {is_reopened})
+                ) USING (trace_id, span_id);
+        """)
+
+    def rows(self, query: str, parameters: list[Any] | None = None) -> list[dict[str, Any]]:
+        cursor = self.db.execute(query, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

@@ -1,0 +1,74 @@
+"""The views `spans`, `traces` and `scores`, and users' own SQL over them."""
+
+import dataclasses
+
+import duckdb
+import pyarrow as pa
+
+from ...core.errors import CheckreinError
+from ..scores import Score
+from ..span import STATUS_ERROR
+from . import engine, pricing
+from .snapshot import Snapshot
+
+_SCORE_TYPES = {"value": pa.float64(), "time_ns": pa.int64()}
+_SCORES = pa.schema((field.name, _SCORE_TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Score))
+_LABELS = """agent, version, "user", conversation, env, purpose, run, "case", trial, metadata::JSON AS metadata"""
+_ERROR = f"if(status_code = {STATUS_ERROR}, coalesce(nullif(status_message, ''), error_type, 'error'), NULL) AS error"
+
+_VIEWS = f"""
+    CREATE TEMP VIEW spans AS
+    SELECT trace_id, span_id, parent_id, name, kind, call, step,
+        make_timestamp(start_ns // 1000) AS start_time, greatest(end_ns - start_ns, 0) / 1e6 AS duration_ms,
+        first_token_ms, {_ERROR}, error_type, provider, model, request_model, tool, tool_call_id,
+        input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, reasoning_tokens,
+        coalesce(usage_estimated, false) AS usage_estimated, cost_usd, cost_source, {_LABELS},
+        input, output, content::JSON AS content, attributes::JSON AS attributes, events::JSON AS events,
+        links::JSON AS links, resource::JSON AS resource, sender, coalesce(truncated, false) AS truncated,
+        coalesce(input_corrected, false) AS input_corrected, start_ns, end_ns
+    FROM ({pricing.priced("whole")});
+
+    CREATE TEMP VIEW traces AS
+    SELECT trace_id, name, make_timestamp(trace_start_ns // 1000) AS start_time,
+        greatest(trace_end_ns - trace_start_ns, 0) / 1e6 AS duration_ms, status, {_ERROR}, {_LABELS},
+        sums.* EXCLUDE (trace_id, purpose), input, output
+    FROM (FROM whole WHERE is_top) JOIN (
+        SELECT trace_id, purpose, (sum(count(*)) OVER (PARTITION BY trace_id))::BIGINT AS spans, {pricing.SPEND}
+        FROM priced GROUP BY trace_id, purpose
+    ) sums USING (trace_id, purpose);
+
+    CREATE TEMP VIEW scores AS
+    SELECT trace_id, conversation, name, value, source, comment, make_timestamp(time_ns // 1000) AS time
+    FROM score_rows;
+"""
+
+
+def score_arrow(rows: list[tuple[object, ...]]) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(_SCORES)))
+
+
+def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
+    snapshot.db.register("score_rows", score_arrow(snapshot.scores.rows() if with_scores else []))
+    snapshot.db.execute(_VIEWS)
+
+
+def run_sql(snapshot: Snapshot, query: str, max_rows: int) -> pa.Table:
+    """One query that only reads, and reads nothing but the store."""
+    create_views(snapshot, with_scores="scores" in query.lower())
+    engine.confine(snapshot.db, (*snapshot.inventory.settled, *snapshot.inventory.raw))
+    try:
+        statements = snapshot.db.extract_statements(query)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+            raise CheckreinError("Give one query that only reads, such as SELECT, DESCRIBE or SUMMARIZE.")
+        table = snapshot.db.sql(query).limit(max_rows + 1).to_arrow_table()
+    except duckdb.IOException:
+        raise
+    except duckdb.PermissionException as error:
+        raise CheckreinError("A query cannot touch files. It may read the views spans, traces and scores.") from error
+    except duckdb.Error as error:
+        raise CheckreinError(
+            f"{error}\nThe views are spans, traces and scores; DESCRIBE shows their columns."
+        ) from error
+    if table.num_rows > max_rows:
+        raise CheckreinError(f"The query gives more than {max_rows:,} rows. Add a LIMIT, or use `checkrein export`.")
+    return table

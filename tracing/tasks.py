@@ -1,0 +1,198 @@
+"""Tasks and scores, for an agent on any framework."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from opentelemetry import context, trace
+from opentelemetry.sdk.trace import ReadableSpan
+
+from ..core.backend import current_backend, use
+from ..core.errors import CheckreinError, describe
+from ..core.jsontext import to_text
+from ..core.workspace import current_workspace
+from . import names
+from .delivery import from_sdk, score_outbox
+from .genai import known
+from .recording import Recording, current_recording
+from .scores import Score
+from .sdk import joined
+from .span import Attributes
+from .store import Store
+from .trace import Trace
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Task:
+    """One top-level call of an agent, as a context manager or a decorator. Set `output` before it ends.
+
+    It is a trace of its own, linked to any span that was current. Begun inside another task, it is a step of that one.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        input: Any = None,
+        user: str | None = None,
+        conversation: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.input, self.user, self.conversation, self.metadata = name, input, user, conversation, metadata
+        self.output: Any = None
+        self.status = "completed"
+        self.span: trace.Span = trace.INVALID_SPAN
+        self._streaming = False
+
+    @property
+    def trace_id(self) -> str:
+        return f"{self.span.get_span_context().trace_id:032x}"
+
+    def __enter__(self) -> Self:
+        self._outside = context.get_current()
+        self.begin()
+        context.attach(self.context)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        # A generator may leave the block in another context than it entered, where `detach` would fail.
+        if context.get_current() is self.context:
+            context.attach(self._outside)
+        if error or not self._streaming:
+            self.end(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: F) -> F:
+        from .decorating import as_tasks
+
+        def task_for(input: Any) -> Task:
+            return Task(self.name, input=input, user=self.user, conversation=self.conversation, metadata=self.metadata)
+
+        return as_tasks(function, task_for)
+
+    def stream(self, chunks: Any) -> Any:
+        """Keep the task open until a sync or async iterable ends, and record its chunks as the output."""
+        from .decorating import followed
+
+        self._streaming = True
+        return followed(self, chunks)
+
+    def begin(self) -> None:
+        outer, observation, sdk = current_recording(), _observation.get(), joined()
+        inherited = (outer.inherited if outer else _outermost_attributes(observation)) | self._own_attributes()
+        parent, links = context.get_current(), []
+        if outer is None and (around := trace.get_current_span().get_span_context()).is_valid:
+            parent, links = trace.set_span_in_context(trace.INVALID_SPAN), [trace.Link(around)]
+        attributes = inherited | {names.OPERATION: "invoke_agent"}
+        attributes |= _content(names.INPUT, names.INPUT_TYPE, self.input)
+        self.span = sdk.tracer.start_span(f"invoke_agent {self.name}", parent, attributes=attributes, links=links)
+        collected = outer.collected if outer else observation.spans if observation else None
+        recording = Recording(self.span, outer.backend if outer else current_backend(), inherited, collected)
+        sdk.recorder.follow(self.span, recording)
+        self.context = recording.in_context(trace.set_span_in_context(self.span, parent))
+
+    def end(self, error: BaseException | None = None) -> None:
+        if not self.span.is_recording():
+            return
+        if isinstance(error, Exception):
+            self.status = "failed"
+            mark_failed(self.span, error)
+            self.span.record_exception(error)
+        elif error:
+            self.status = "stopped"  # cancelled, interrupted, or a stream that its reader left
+        self.span.set_attributes({names.STATUS: self.status} | _content(names.OUTPUT, names.OUTPUT_TYPE, self.output))
+        self.span.end()
+
+    def _own_attributes(self) -> Attributes:
+        metadata = {
+            f"{names.METADATA_PREFIX}{key}": value if isinstance(value, int | float) else to_text(value)
+            for key, value in known(dict(self.metadata or {})).items()
+        }
+        labels = known({names.AGENT: self.name, names.USER: self.user, names.CONVERSATION: self.conversation})
+        return metadata | {key: str(value) for key, value in labels.items()}
+
+
+def mark_failed(span: trace.Span, error: BaseException) -> None:
+    span.set_status(trace.StatusCode.ERROR, describe(error))
+    span.set_attribute(names.ERROR_TYPE, getattr(error, "error_type", type(error).__name__))
+
+
+def stamp(attributes: Attributes) -> None:
+    """Put attributes on the current task, and on the spans that begin in it from now on."""
+    if recording := current_recording():
+        recording.inherited.update(attributes)
+        if recording.span.is_recording():
+            recording.span.set_attributes(attributes)
+
+
+def score(
+    name: str,
+    value: float,
+    *,
+    trace_id: str | None = None,
+    conversation: str | None = None,
+    comment: str | None = None,
+) -> None:
+    """Give a score to the current task, or at any later time to a trace or a whole conversation."""
+    recording = current_recording()
+    if trace_id is None and conversation is None:
+        current = (recording.span if recording else trace.get_current_span()).get_span_context()
+        if recording and not current.is_valid:
+            return  # OTEL_SDK_DISABLED is set
+        trace_id = f"{current.trace_id:032x}" if current.is_valid else None
+    try:
+        number = float(value)
+    except (TypeError, ValueError) as error:
+        raise CheckreinError(f"The score {name!r} is {value!r}. Give a number, True or False.") from error
+    scored = Score(name, number, trace_id, conversation and str(conversation), comment=comment)
+    score_outbox(recording.backend if recording else current_backend()).put(scored)
+
+
+@dataclass
+class Observation:
+    attributes: Attributes
+    spans: list[ReadableSpan] = field(default_factory=list)
+
+    def trace(self) -> Trace | None:
+        """What the tasks have recorded so far."""
+        return Trace(map(from_sdk, self.spans), use(Store).prices()) if self.spans else None
+
+
+_observation: ContextVar[Observation | None] = ContextVar("observation", default=None)
+
+
+@contextmanager
+def observe(
+    purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None
+) -> Iterator[Observation]:
+    """Tasks begun in this block are traces of their own, marked with why they ran, and their spans are collected."""
+    observation = Observation(known({names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial}))
+    token, outside = _observation.set(observation), context.attach(context.Context())
+    try:
+        yield observation
+    finally:
+        context.detach(outside)
+        _observation.reset(token)
+
+
+def _outermost_attributes(observation: Observation | None) -> Attributes:
+    env = os.environ.get("CHECKREIN_ENV") or current_workspace().settings.env
+    return known({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | (observation.attributes if observation else {})
+
+
+def _content(key: str, type_key: str, value: Any) -> Attributes:
+    if value is None:
+        return {}
+    return {key: value} if isinstance(value, str) else {key: to_text(value), type_key: names.JSON_TYPE}
