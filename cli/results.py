@@ -80,7 +80,11 @@ def print_comparisons(
             gated = {"outcome": decision.outcome, "reason": decision.reason, "summary": sentence}
             documents.append(comparison.to_dict() | {"gate": gated if gate else None})
         else:
-            show(*([""] if index else []), comparison, *(["", plain(sentence, "bold")] if gate else []))
+            if index:
+                show("")
+            show(comparison)
+            if gate:
+                show("", plain(sentence, "bold"))
     if as_json:
         print_json(documents[0] if len(documents) == 1 else documents)
     outcomes = {comparison.gate(max_missing).outcome for comparison in comparisons}

@@ -132,11 +132,9 @@ def _advice(comparison: Comparison) -> list[str]:
             if comparison.margin
             else f"find a change of {effect}"
         )
-        advice = f"To settle it, run about {plan.cases:,} fresh cases: they have an 80% chance to {aim}."
+        advice = f"To settle it, run about {plan.cases:,} fresh cases, for an 80% chance to {aim}."
         if plan.detectable:
-            advice += (
-                f" These {metric.cases:,} can be trusted to find only {size_text(metric, plan.detectable)} or more."
-            )
+            advice += f" These {metric.cases:,} could miss any change under {size_text(metric, plan.detectable)}."
     elif comparison.margin:
         advice = f"These cases usually suffice for a margin of {effect}, so the versions may differ by a little."
     else:

@@ -91,7 +91,7 @@ class Sample:
         if self.kind != "score" or not (self.missing(0) or self.missing(1)):
             return self
         before, after = self.extremes if for_candidate else self.extremes[::-1]
-        trials = {
+        trials: dict[str, tuple[Values, Values]] = {
             case: ([before if v is None else v for v in old], [after if v is None else v for v in new])
             for case, (old, new) in self.trials.items()
         }

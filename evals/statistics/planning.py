@@ -33,7 +33,7 @@ def pass_fail_power(n: int, share: float, effect: float, alpha: float = ALPHA) -
 def pass_fail_cases(share: float, effect: float, alpha: float = ALPHA) -> int:
     share = max(share, effect)
     spread = special.ndtri(1 - alpha / 2) * math.sqrt(share) + special.ndtri(POWER) * math.sqrt(share - effect**2)
-    start = math.ceil((spread / effect) ** 2)
+    start: int = math.ceil((spread / effect) ** 2)
     return next(n for n in itertools.count(start) if pass_fail_power(n, share, effect, alpha) >= POWER)
 
 

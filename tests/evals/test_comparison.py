@@ -1,3 +1,4 @@
+import json
 import math
 from dataclasses import replace
 
@@ -5,7 +6,9 @@ import numpy as np
 import pytest
 
 from checkrein.core.errors import CheckreinError
+from checkrein.core.files import read_text
 from checkrein.evals import Run, compare
+from support.outside import expected, shared_file
 from support.runs import make_run, pass_fail_runs
 
 
@@ -158,3 +161,12 @@ def test_equal_systems_get_a_false_verdict_at_most_one_time_in_twenty(repeats, c
         results = compare(*(system(ease) for _ in range(candidates + 1)))
         false += any(result.verdict != "inconclusive" for result in (results if candidates > 1 else [results]))
     assert false / rounds <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / rounds)
+
+
+def test_published_solutions_give_the_known_counts_and_p_values():
+    name = "runs/gsm8k/example_model_solutions.jsonl.gz"
+    problems = [json.loads(line) for line in read_text(shared_file(name)).splitlines()]
+    for pair in expected(name)["pairs"]:
+        result = compare(*(make_run(side, [row[pair[side]]["is_correct"] for row in problems]) for side in "ab"))
+        assert (len(result.regressed), len(result.improved)) == (pair["only_a"], pair["only_b"])
+        assert result.metrics[0].p_value == pytest.approx(pair["mcnemar_exact_p"], rel=1e-6, abs=0)

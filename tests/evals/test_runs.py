@@ -7,6 +7,9 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.evals import compare, load_run
 from checkrein.evals.run_log import RunLog
+from checkrein.tracing import names
+from checkrein.tracing.span import Span
+from checkrein.tracing.store import Store
 from support.commands import python
 from support.runs import make_run, pass_fail_runs, store
 
@@ -73,3 +76,22 @@ def test_a_file_that_is_not_a_run_is_refused(content, cause):
 def test_importing_the_room_loads_nothing_heavy():
     loaded = python("import sys, checkrein.evals; print(*sys.modules)").stdout.split()
     assert not {"scipy", "pandas", "duckdb"} & set(loaded)
+
+
+def test_cost_comes_from_the_traces_and_is_never_a_partial_sum():
+    def call(trace, number, **attributes):
+        usage = {names.OPERATION: "chat", names.REQUEST_MODEL: "unheard-of", names.INPUT_TOKENS: 9, names.RUN: "run"}
+        return Span(trace, f"{number:016x}", None, "chat", number, number + 1, usage | attributes)
+
+    whole, partial = "a" * 32, "b" * 32
+    billed = {names.BILLED_USD: 0.25}
+    estimated = billed | {names.USAGE_ESTIMATED: True}
+    use(Store).append(
+        [call(whole, 1, **billed), call(whole, 2, **estimated), call(partial, 3, **billed), call(partial, 4)]
+    )
+    store(make_run("run", [1, 1], trace_id=[whole, partial]))
+    run = load_run("run")
+    assert [(trial.cost_usd, trial.cost_notes) for trial in run.trials] == [(0.5, ["estimated"]), (None, ["unpriced"])]
+    assert "(estimated, partly unpriced)" in repr(run)
+    run.save("run.json")
+    assert load_run("run.json").cost == run.cost
