@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..core.errors import CheckreinError
-from . import results
+from . import dashboard, results
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(results.runs)
 app.command()(results.compare)
+app.command()(dashboard.dashboard)
 
 
 def main() -> None:

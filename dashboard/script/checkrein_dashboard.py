@@ -1,0 +1,5 @@
+"""What Streamlit runs for each view. It is a script, so its import is absolute."""
+
+from checkrein.dashboard.frame import draw
+
+draw()
