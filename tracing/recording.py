@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from opentelemetry import context
@@ -20,6 +21,7 @@ class Recording:
     backend: Backend
     inherited: Attributes  # put on each span that begins within the task
     collected: list[ReadableSpan] | None = field(default=None, repr=False)  # where someone is observing
+    counters: dict[tuple[int, ...], Iterator[int]] = field(default_factory=dict)  # numbers the steps under each path
 
     def in_context(self, parent: context.Context) -> context.Context:
         return context.set_value(_KEY, self, parent)

@@ -1,0 +1,123 @@
+"""`checkrein prompts`: the registry."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .output import JsonFlag, print_json, show, show_table
+
+app = typer.Typer(help="Register, label and compare prompt versions.", no_args_is_help=True, rich_markup_mode=None)
+
+Ref = Annotated[str, typer.Argument(metavar="VERSION", help="NAME@VERSION, NAME@LABEL or a prompt file.")]
+
+
+@app.command()
+def add(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Prompt files.")],
+    label: Annotated[str | None, typer.Option(help="Also point this label at each version.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Register prompt files. A version never changes once it is added."""
+    from ..core.backend import use
+    from ..core.errors import CheckreinError
+    from ..harness.prompts import PromptRegistry, read_prompt_file
+
+    registry, results = use(PromptRegistry), []
+    for path, prompt in [(path, read_prompt_file(path)) for path in files]:
+        try:
+            added = registry.add(prompt)
+        except CheckreinError as error:
+            raise CheckreinError(f"{path}: {error}") from error
+        if label:
+            registry.label(prompt.ref, label)
+        results.append({"name": prompt.name, "version": prompt.version, "added": added})
+        if not json:
+            show(
+                (f"Added {prompt.ref}" if added else f"{prompt.ref} was already there")
+                + (f" ({label})." if label else ".")
+            )
+    if json:
+        print_json(results)
+
+
+@app.command("label")
+def move_label(
+    ref: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="Such as production.")],
+    json: JsonFlag = False,
+) -> None:
+    """Point a label at a version."""
+    from ..core.backend import use
+    from ..harness.prompts import PromptRegistry
+
+    prompt = use(PromptRegistry).get(ref)
+    before = use(PromptRegistry).label(prompt.ref, label)
+    if json:
+        print_json({"name": prompt.name, "label": label, "version": prompt.version, "previous": before})
+    else:
+        show(f"{prompt.name}@{label} is now {prompt.version}" + (f" (it was {before})." if before else "."))
+
+
+@app.command("list")
+def list_versions(name: Annotated[str | None, typer.Argument()] = None, json: JsonFlag = False) -> None:
+    """List the versions and their labels."""
+    from datetime import datetime
+
+    from ..core.backend import use
+    from ..harness.prompts import PromptRegistry
+
+    rows = [
+        {
+            "name": entry.prompt.name,
+            "version": entry.prompt.version,
+            "labels": entry.labels,
+            "model": entry.prompt.model,
+            "added": datetime.fromtimestamp(entry.added_ns // 10**9).astimezone().isoformat(),
+        }
+        for entry in use(PromptRegistry).versions(name)
+    ]
+    if json:
+        print_json(rows)
+    elif rows:
+        cells = (
+            [
+                f"{r['name']}@{r['version']}",
+                ", ".join(r["labels"] or ()),
+                str(r["model"] or "-"),
+                str(r["added"])[:16].replace("T", " "),
+            ]
+            for r in rows
+        )
+        show_table(["version", "labels", "model", "added"], cells)
+    else:
+        show("There are no prompts yet. Add one with `checkrein prompts add FILE`.")
+
+
+@app.command("show")
+def show_version(ref: Ref, json: JsonFlag = False) -> None:
+    """Print a version as a prompt file."""
+    from ..harness.prompts import resolve
+    from ..harness.prompts.files import format_prompt_file
+
+    prompt = resolve(ref)
+    if json:
+        print_json(prompt)
+    else:
+        print(format_prompt_file(prompt), end="")
+
+
+@app.command()
+def diff(old: Ref, new: Ref, json: JsonFlag = False) -> None:
+    """Show what changed between two versions."""
+    from ..core.terminal import console, plain
+    from ..harness.prompts import resolve
+    from ..harness.prompts.registry import diff_prompts
+
+    before, after = resolve(old), resolve(new)
+    text = diff_prompts(before, after)
+    if json:
+        print_json({"old": before.ref, "new": after.ref, "same": before.content == after.content, "diff": text})
+        return
+    for line in text.splitlines() or ["They are the same."]:
+        console().print(plain(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")), soft_wrap=True)

@@ -1,0 +1,30 @@
+"""Another try for a model call that may work later."""
+
+import asyncio
+import random
+
+from ..models import ModelError
+from ..steps import Answer, Proceed, Step
+
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 8
+LONGEST_RETRY_AFTER_SECONDS = 60  # a provider that asks for more is as good as down
+
+_jitter = random.Random()  # apart from the application's seeded generator
+
+
+async def retry(step: Step, proceed: Proceed) -> Answer:
+    for attempt in range(step.scope.agent.retries):
+        try:
+            return await proceed(step)
+        except ModelError as error:
+            if not error.worth_retrying or (error.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS:
+                raise
+            await asyncio.sleep(_pause(attempt, error.retry_after))
+    return await proceed(step)
+
+
+def _pause(attempt: int, retry_after: float | None) -> float:
+    if retry_after is not None:
+        return retry_after * _jitter.uniform(1, 1.2)
+    return min(FIRST_PAUSE_SECONDS * 2.0**attempt, LONGEST_PAUSE_SECONDS) * _jitter.uniform(0.5, 1)

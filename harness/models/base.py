@@ -1,0 +1,71 @@
+"""What the harness asks of a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ...core.messages import Message
+from ...core.usage import Usage
+
+Fault = Literal["unavailable", "rate_limit", "quota", "refused_key", "context_overflow", "bad_request"]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    model: Model
+    messages: list[Message]
+    tools: list[ToolSpec] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelReply:
+    message: Message
+    usage: Usage = field(default_factory=Usage)
+    model: str | None = None  # as the provider names it
+    id: str | None = None
+    finish_reason: str | None = None
+    service_tier: str | None = None
+    billed_usd: float | None = None
+
+
+class ModelError(Exception):
+    """A call that gave no reply."""
+
+    def __init__(self, message: str, fault: Fault = "unavailable", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.fault, self.retry_after = fault, retry_after
+        self.error_type = fault  # for the span
+        self.worth_retrying = fault in ("unavailable", "rate_limit")
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the fault lies with the provider or the account, and so says nothing about the agent."""
+        return self.fault not in ("context_overflow", "bad_request")
+
+
+class Model(ABC):
+    provider: str
+    name: str
+
+    @property
+    def server(self) -> str | None:
+        """The host that serves it, which decides whose prices apply."""
+        return None
+
+    def check(self) -> None:  # noqa: B027 (most models need nothing)
+        """Raise CheckreinError if a call could not even be made, as with no key."""
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest) -> ModelReply: ...

@@ -1,0 +1,89 @@
+"""Which version of a prompt a task gets."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...core.backend import use
+from ...core.errors import UnavailableError
+from ...tracing import names
+from ...tracing.tasks import stamp
+from .files import read_prompt_file
+from .prompt import UNNAMED, Prompt
+from .registry import PromptRegistry, split_ref
+
+PromptRef = str | os.PathLike[str] | Prompt  # `name@version`, `name@label`, a file's path, or the prompt itself
+
+logger = logging.getLogger("checkrein")
+
+
+@dataclass
+class UnderTest:
+    prompt: Prompt
+    asked: bool = False
+    others: list[str] = field(default_factory=list)  # the names of the other prompts that were asked for
+    _stands_in_for: str | None = None
+
+    def answers(self, name: str) -> bool:
+        """A draft with no name stands in for the first prompt that is asked for."""
+        if self._stands_in_for is None:
+            self._stands_in_for = name if self.prompt.name == UNNAMED else self.prompt.name
+        if name != self._stands_in_for:
+            self.others.append(name)
+            return False
+        self.asked = True
+        return True
+
+
+_under_test: ContextVar[UnderTest | None] = ContextVar("under_test", default=None)
+
+
+@contextmanager
+def under_test(prompt: Prompt) -> Iterator[UnderTest]:
+    """Within the block, whoever asks for any version of this prompt gets this one."""
+    test = UnderTest(prompt)
+    token = _under_test.set(test)
+    try:
+        yield test
+    finally:
+        _under_test.reset(token)
+
+
+def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None) -> Prompt:
+    """The version that this task should use, which is also stamped on its trace.
+
+    `fallback` names a prompt file to use when the registry cannot be reached.
+    """
+    try:
+        prompt = choose(ref)
+    except UnavailableError as error:
+        if fallback is None:
+            raise
+        logger.warning("checkrein uses %s in place of %s: %s", fallback, ref, error)
+        prompt = resolve(Path(fallback))
+    stamp({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
+    return prompt
+
+
+def choose(ref: PromptRef) -> Prompt:
+    test = _under_test.get()
+    if test and test.answers(split_ref(ref)[0] if isinstance(ref, str) and not _is_path(ref) else resolve(ref).name):
+        return test.prompt
+    return resolve(ref)
+
+
+def resolve(ref: PromptRef) -> Prompt:
+    """Exactly the version that `ref` names, whatever is under test."""
+    if isinstance(ref, Prompt):
+        return ref
+    if isinstance(ref, str) and not _is_path(ref):
+        return use(PromptRegistry).get(ref)
+    return read_prompt_file(Path(ref)).as_draft()
+
+
+def _is_path(ref: str) -> bool:
+    return "/" in ref or os.sep in ref or ref.lower().endswith((".md", ".txt")) or ("." in ref and Path(ref).is_file())

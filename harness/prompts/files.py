@@ -1,0 +1,76 @@
+"""Prompt files: Markdown with YAML front matter and a Jinja body."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import CheckreinError, explain_invalid
+from ...core.files import read_text
+from .prompt import UNNAMED, Prompt, compile_template
+
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+
+
+def read_prompt_file(path: Path) -> Prompt:
+    """The file's prompt, under the name and version that it gives. It may give neither."""
+    text = re.sub(r"\r\n?", "\n", read_text(path))
+    match = _FRONT_MATTER.match(text)
+    if not match and text.lstrip().startswith("---"):
+        raise CheckreinError(f"{path}: the front matter never ends. Close it with a line of `---`.")
+    body = text[match.end() :] if match else text
+    compile_template(body, str(path), first_line=text.count("\n") - body.count("\n") + 1)
+    return _build(_parse_front_matter(match[1], path) if match else {}, body.strip(), path)
+
+
+def format_prompt_file(prompt: Prompt) -> str:
+    import yaml
+
+    settings = {"name": prompt.name, "version": prompt.version} | prompt.content
+    del settings["template"]
+    if names := settings.pop("only_tools", None):
+        settings["tools"] = [{"name": n, "description": prompt.tools[n]} if n in prompt.tools else n for n in names]
+    return f"---\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)}---\n{prompt.template}\n"
+
+
+def _parse_front_matter(source: str, path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        as_text = yaml.load(source, yaml.BaseLoader) or {}  # so `1.10`, `no` and `007` stay as they were written
+        typed = yaml.safe_load(source) or {}
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise CheckreinError(
+            f"{path}, line {mark.line + 2 if mark else 1}: the front matter is not valid YAML: "
+            f"{getattr(error, 'problem', error)}. Put quotes around a value with `:` or `#` in it."
+        ) from error
+    if not isinstance(as_text, dict):
+        raise CheckreinError(f"{path}: the front matter must be lines of `key: value`.")
+    return {
+        key: typed[key] if key == "params" else value for key, value in as_text.items() if typed.get(key) is not None
+    }
+
+
+def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
+    from pydantic import ValidationError
+
+    from .front_matter import FrontMatter
+
+    try:
+        front = FrontMatter.model_validate(given)
+    except ValidationError as error:
+        raise CheckreinError(
+            f"{path}: the front matter is wrong. {explain_invalid(error)}. "
+            f"It takes: {', '.join(FrontMatter.model_fields)}."
+        ) from error
+    return Prompt(
+        name=front.name or UNNAMED,
+        version=front.version or "",
+        template=template,
+        model=front.model,
+        params=front.params,
+        tools=front.tool_descriptions(),
+        only_tools=front.listed_tools(),
+        examples=front.examples,
+        strategy=front.strategy,
+    )

@@ -1,0 +1,94 @@
+"""One version of a prompt."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ...core.errors import CheckreinError, describe
+from ...core.messages import Message
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+DRAFT_PREFIX = "draft-"
+UNNAMED = "draft"
+
+
+@dataclass(frozen=True)
+class Example:
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A template with all else that shapes the model's behaviour."""
+
+    name: str
+    version: str  # semantic, or for a file that is not registered, `draft-` and its content's hash
+    template: str
+    model: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    tools: dict[str, str] = field(default_factory=dict)  # descriptions, in place of the functions' docstrings
+    only_tools: list[str] | None = None
+    examples: list[Example] = field(default_factory=list)
+    strategy: str = "react"
+
+    def __str__(self) -> str:
+        return self.ref
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """What the version says. Defaults are left out, so that a new setting changes no old hash."""
+        given, default = dataclasses.asdict(self), dataclasses.asdict(Prompt(self.name, self.version, ""))
+        return {"template": self.template} | {key: value for key, value in given.items() if value != default[key]}
+
+    def as_draft(self) -> Prompt:
+        digest = hashlib.sha256(json.dumps(self.content, sort_keys=True).encode()).hexdigest()
+        return dataclasses.replace(self, version=DRAFT_PREFIX + digest[:8])
+
+    def render(self, /, **variables: Any) -> str:
+        """The template, filled in. Values go in as they are, and are never read as templates."""
+        from jinja2 import UndefinedError
+
+        template = compile_template(self.template, self.ref)
+        try:
+            return template.render(variables)
+        except UndefinedError as error:
+            raise CheckreinError(
+                f"The prompt {self.ref} lacks a variable: {error.message}. Pass it in `variables`, or to `render`."
+            ) from error
+        except Exception as error:
+            raise CheckreinError(f"The prompt {self.ref} cannot be filled in: {describe(error)}.") from error
+
+    def opening(self, variables: Mapping[str, Any]) -> list[Message]:
+        """The messages before the conversation: the instructions, and the examples as earlier turns."""
+        instructions = self.render(**variables)
+        messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
+        for example in self.examples:
+            messages += [{"role": "user", "content": example.input}, {"role": "assistant", "content": example.output}]
+        return messages
+
+
+@functools.lru_cache(maxsize=256)
+def compile_template(source: str, place: str, first_line: int = 1) -> Template:
+    from jinja2 import StrictUndefined, TemplateSyntaxError
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    try:
+        return ImmutableSandboxedEnvironment(undefined=StrictUndefined).from_string(source)
+    except TemplateSyntaxError as error:
+        raise CheckreinError(
+            f"{place}, line {error.lineno + first_line - 1}: the template is not valid Jinja: {error.message}. "
+            "Put text with literal {{ or {% between {% raw %} and {% endraw %}."
+        ) from error

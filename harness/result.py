@@ -1,0 +1,26 @@
+"""How a task ended."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..core.messages import Message
+from .ledger import Ledger
+
+Status = Literal["completed", "suspended", "stopped", "failed"]
+
+
+@dataclass
+class Result:
+    status: Status
+    output: Any  # of a task that did not complete, the last thing that the model said, if anything
+    messages: list[Message] = field(repr=False)  # fit to pass as the next task's `history`
+    trace_id: str
+    reason: str | None  # why it did not complete
+    error: Exception | None = field(repr=False)  # what made it fail
+    _ledger: Ledger = field(repr=False)
+
+    @functools.cached_property
+    def cost_usd(self) -> float | None:
+        """Model and tool calls together, or None if a model call has no price."""
+        return self._ledger.cost_usd()
