@@ -60,11 +60,13 @@ def _regressions(comparison: Comparison) -> Report:
     return report
 
 
-def _case(change: CaseChange, metric: Metric) -> Paragraph:
-    def shown(value: float) -> str:
-        once = metric.method == "mcnemar"
-        return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
+def case_score_text(value: float, metric: Metric) -> str:
+    once = metric.method == "mcnemar"
+    return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
 
+
+def _case(change: CaseChange, metric: Metric) -> Paragraph:
+    before, after = (case_score_text(value, metric) for value in (change.baseline, change.candidate))
     old, new = change.baseline_trial, change.candidate_trial
     traces = " → ".join((trial.trace_id or "none")[:TRACE_PREFIX] for trial in (old, new))
     details = {
@@ -74,7 +76,7 @@ def _case(change: CaseChange, metric: Metric) -> Paragraph:
         "candidate": _answer(new),
         "traces": traces if old.trace_id or new.trace_id else None,
     }
-    lines = [f"{shorten(change.case, TEXT_WIDTH)}: {shown(change.baseline)} → {shown(change.candidate)}"]
+    lines = [f"{shorten(change.case, TEXT_WIDTH)}: {before} → {after}"]
     lines += [f"  {key:<10} {shorten(to_text(v), TEXT_WIDTH)}" for key, v in details.items() if v is not None]
     return Paragraph("\n".join(lines))
 
