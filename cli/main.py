@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..core.errors import CheckreinError
-from . import dashboard, results
+from . import cost, dashboard, results, traces, upkeep
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -17,6 +17,11 @@ app = typer.Typer(
 app.command()(results.runs)
 app.command()(results.compare)
 app.command()(dashboard.dashboard)
+app.command()(traces.traces)
+app.command()(traces.trace)
+app.command()(traces.sql)
+app.command()(cost.cost)
+app.command()(upkeep.compact)
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 MAX_WAITING = 50_000  # past this a caller waits for a working receiver, and the item is dropped for a broken one
 BATCH_SIZE = 2_000
 LINGER_SECONDS = 0.2
+MAX_PAUSE_SECONDS = 1  # between tries
 EXIT_PATIENCE_SECONDS = 5  # how long a receiver that is down may hold up a flush or the exit
 
 logger = logging.getLogger("checkrein")
@@ -34,7 +35,7 @@ class Outbox(Generic[T]):
 
     def __init__(self, what: str, send: Callable[[list[T]], None]) -> None:
         self._what, self._send = what, send
-        self.dropped = 0
+        self.dropped = self._dropped_at_last_flush = 0
         self.reset()
         _outboxes.add(self)
 
@@ -44,6 +45,7 @@ class Outbox(Generic[T]):
         self._worker: threading.Thread | None = None
         self._accepted = self._finished = 0
         self._failing = self._hurry = False
+        self._failing_since = 0.0
 
     def put(self, item: T) -> None:
         with self._changed:
@@ -67,15 +69,19 @@ class Outbox(Generic[T]):
         self._work()  # Python is exiting, and will wait for no new thread
 
     def flush(self) -> bool:
-        """Wait for all that was put so far. False if any was dropped, or the receiver stays down."""
+        """Wait for all that was put so far. False if any was dropped since the last flush, or is stuck."""
         with self._changed:
-            goal, dropped, failing_for = self._accepted, self.dropped, 0.0
-            while self._finished < goal and failing_for < EXIT_PATIENCE_SECONDS:
+            goal, retried_by = self._accepted, time.monotonic() + 1.5 * MAX_PAUSE_SECONDS
+            while self._finished < goal and not (self._is_down() and time.monotonic() > retried_by):
                 self._hurry = True
                 self._changed.notify_all()
                 self._changed.wait(0.1)
-                failing_for = failing_for + 0.1 if self._failing else 0
-            return self._finished >= goal and self.dropped == dropped
+            before, self._dropped_at_last_flush = self._dropped_at_last_flush, self.dropped
+            return self._finished >= goal and self.dropped == before
+
+    def _is_down(self) -> bool:
+        """Counted from the start of the outage, so that it holds up one flush and not each of them."""
+        return self._failing and time.monotonic() - self._failing_since >= EXIT_PATIENCE_SECONDS
 
     def _work(self) -> None:
         token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
@@ -98,7 +104,7 @@ class Outbox(Generic[T]):
             return batch
 
     def _deliver(self, batch: list[T]) -> None:
-        pause, give_up_at = 0.1, None
+        pause = 0.1
         while True:
             began = time.monotonic()
             try:
@@ -106,13 +112,11 @@ class Outbox(Generic[T]):
             except UnavailableError as error:
                 if not self._failing:
                     logger.warning("checkrein cannot deliver %s yet, and keeps trying: %s", self._what, error)
-                self._failing = True
-                if not threading.main_thread().is_alive():
-                    give_up_at = give_up_at or began + EXIT_PATIENCE_SECONDS
-                    if time.monotonic() >= give_up_at:
-                        return self._abandon(batch, error)
+                    self._failing, self._failing_since = True, began
+                if not threading.main_thread().is_alive() and self._is_down():
+                    return self._abandon(batch, error)
                 time.sleep(pause)
-                pause = min(pause * 2, 1)
+                pause = min(pause * 2, MAX_PAUSE_SECONDS)
             except Exception as error:
                 return self._drop(len(batch), error)
             else:

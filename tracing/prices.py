@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
+from ..core.errors import CheckreinError
 from .rows import Row
 from .span import STATUS_ERROR
 
@@ -94,6 +95,12 @@ def price_key(call: Row) -> str:
     return orjson.dumps([call.get(column) for column in Priced._fields[:-1]]).decode()
 
 
+def price_lines(model: str) -> str:
+    """What checkrein.toml needs to price a model. They are comments, so pasting them unedited changes nothing."""
+    name = orjson.dumps(model).decode().replace("\x7f", "\\u007f")
+    return f"# [prices.{name}]\n# input = DOLLARS_PER_MILLION_TOKENS\n# output = DOLLARS_PER_MILLION_TOKENS"
+
+
 @dataclass(frozen=True)
 class PriceList:
     """The user's own prices, in front of the list prices."""
@@ -113,6 +120,17 @@ class PriceList:
         from .list_prices import list_rates
 
         return list_rates(priced)
+
+    def key_of_model(self, name: str) -> str:
+        """The price key of a model that a user names, as `model` or `provider:model`."""
+        provider, _, model = name.partition(":")
+        for call in ({"provider": provider, "model": model}, {"model": name}):
+            if call["model"] and self.rates(key := price_key({"call": "model", **call})):
+                return key
+        raise CheckreinError(
+            f"The model {name!r} has no price. Check its name, write it as provider:model, "
+            f"or give its price in checkrein.toml:\n{price_lines(name)}"
+        )
 
     def price(self, call: Row) -> tuple[float | None, str | None]:
         """A settled call's cost and its source. With no cost that is "unpriced", "failed", or None for a free tool."""
@@ -135,5 +153,10 @@ class PriceList:
         own = {name.lower(): rate for name, rate in self.models.items()}
         exact = (own[name] for name in spellings if name in own)
         patterns = sorted((name for name in own if "*" in name), key=len, reverse=True)
-        matched = (own[pattern] for pattern in patterns if any(fnmatchcase(name, pattern) for name in spellings))
+        matched = (own[pattern] for pattern in patterns if any(_fits(name, pattern) for name in spellings))
         return next(exact, None) or next(matched, None)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """Only `*` is special: some models have brackets in their names."""
+    return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))

@@ -1,7 +1,12 @@
 """What can be asked of the store, and what it answers."""
 
+from __future__ import annotations
+
+import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
+
+from ..core.errors import CheckreinError
 
 KEYS = (
     "model",
@@ -30,6 +35,18 @@ class ScoreBound:
     name: str
     operator: Literal["<", "<=", "=", "!=", ">=", ">"]
     value: float
+
+    @classmethod
+    def parse(cls, text: str) -> ScoreBound:
+        """From text such as `resolved<1`. A bare name means a pass: at least 1."""
+        name, *bound = (part.strip() for part in re.split("(<=|>=|!=|==?|<|>)", text, maxsplit=1))
+        operator, number = bound or (">=", "1")
+        if not name or not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", number):
+            raise CheckreinError(f"{text!r} is not a bound on a score. Write it as 'resolved<1' or 'rating>=4'.")
+        return cls(name, cast(Any, operator.replace("==", "=")), float(number))
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.operator} {self.value:g}"
 
 
 @dataclass(frozen=True)
@@ -106,15 +123,39 @@ class TracePage:
     total: int  # that match, on all pages
 
 
+@dataclass(frozen=True, kw_only=True)
+class ConversationSummary(Spend):
+    """The matching traces of one conversation, in one row."""
+
+    conversation: str
+    start_ns: int
+    last_ns: int  # when its latest trace began
+    duration_ms: float  # of its traces, without the pauses between them
+    failed_traces: int
+    user: str | None
+    agent: str | None
+    last_trace_id: str
+
+
+@dataclass(frozen=True)
+class ConversationPage:
+    conversations: list[ConversationSummary]
+    total: int
+
+
 @dataclass(frozen=True)
 class CostQuery:
     by: list[str] = field(default_factory=list)
     filter: Filter = field(default_factory=Filter)
+    per_task: bool = False  # also fill in the report's `per_task`, which takes another pass
+    success: ScoreBound | None = None  # what makes a task a success; by default, that it completed
+    what_if: str | None = None  # a model to price the same tokens on
 
 
 @dataclass(frozen=True, kw_only=True)
 class CostGroup(Spend):
     key: str | list[str | None] | None  # a list when grouped by several keys; None where calls have no value
+    what_if_usd: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +163,47 @@ class UnpricedModel:
     model: str | None
     calls: int
     calls_without_usage: int  # no price can help these
+    price_lines: str | None = None  # for checkrein.toml, where a price would help
+
+
+@dataclass(frozen=True)
+class TaskCost:
+    trace_id: str
+    agent: str | None
+    status: str
+    llm_calls: int
+    cost_usd: float
+    unpriced_calls: int
+    estimated_calls: int
+    simulated: bool
+
+
+@dataclass(frozen=True)
+class PerTask:
+    """Figures over the tasks whose whole cost is known. A judge's or a simulated user's calls are no part of it."""
+
+    tasks: int
+    unpriced_tasks: int  # left out, because they have an unpriced call
+    mean_usd: float | None
+    median_usd: float | None
+    p95_usd: float | None
+    decided_tasks: int  # those of `tasks` that have an outcome: the score, or a final status
+    successes: int
+    per_success_usd: float | None  # what the decided tasks cost, failures included, for each success
+    dearest: list[TaskCost]
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """The same tokens and tool calls, at another model's rates."""
+
+    model: str
+    cost_usd: float | None
+    calls_without_usage: int  # left out
+    note: str = (
+        "This only prices the same tokens at that model's rates. "
+        "Another model would count tokens, use the cache and answer differently."
+    )
 
 
 @dataclass(frozen=True)
@@ -130,3 +212,6 @@ class CostReport:
     groups: list[CostGroup]
     apart: list[CostGroup]  # of a run: its judge and its simulated user, by purpose, which `total` leaves out
     unpriced: list[UnpricedModel]
+    truncated_spans: int = 0  # their sender dropped attributes, events or links, perhaps the usage too
+    per_task: PerTask | None = None
+    what_if: WhatIf | None = None

@@ -115,6 +115,10 @@ class Trace:
         return max(int(self.top.facts["trace_end_ns"]) - self.start_ns, 0) / 1e6
 
     @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(parse_or_keep(self.top.facts.get("metadata")) or {})
+
+    @property
     def scores(self) -> dict[str, float]:
         return {score.name: score.value for score in self.all_scores}
 

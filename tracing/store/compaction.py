@@ -1,7 +1,7 @@
 """Settling fresh spans and keeping segments few. `python -m` runs it on the workspace named on the command line."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,14 +20,11 @@ STEP_BYTES = 96 << 20  # in memory; a step needs about four times this
 GRACE_SECONDS = 60
 
 
-def compact(workspace: Workspace, on_progress: Callable[[int], None] = lambda spans: None) -> int:
-    """Settle every span that is there now, and return their number. The caller holds the upkeep lock."""
-    with workspace.catalog.read() as db:
-        waiting = measure_backlog(db).spans
+def compact(workspace: Workspace, spans: int) -> int:
+    """Settle the oldest `spans` fresh spans or a few more, and return how many. The caller holds the upkeep lock."""
     done = 0
-    while done < waiting and (spans := _step(workspace)):
-        done += spans
-        on_progress(spans)
+    while done < spans and (settled := _step(workspace)):
+        done += settled
     return done
 
 
@@ -76,7 +73,8 @@ def _step(workspace: Workspace) -> int:
 def _oldest_fresh(inventory: Inventory) -> list[Segment | StagedBatch]:
     pieces: list[Segment | StagedBatch] = []
     size = 0
-    for piece in (*inventory.staged, *inventory.raw):
+    waiting: list[Segment | StagedBatch] = [*inventory.staged, *inventory.raw]
+    for piece in waiting:
         size += len(piece.json) if isinstance(piece, StagedBatch) else piece.bytes
         if pieces and size > STEP_BYTES:
             break

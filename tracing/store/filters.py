@@ -4,9 +4,11 @@ import json
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
-from zoneinfo import ZoneInfo
+
+import pyarrow as pa
 
 from ...core.errors import CheckreinError
+from ...core.times import zone_named
 from ..queries import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
 from .engine import literal
 from .snapshot import Snapshot
@@ -14,8 +16,12 @@ from .views import score_arrow
 
 TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 _COLUMNS = {"trace": "trace_id", "source": "cost_source"}
-_KEYS_OF_CALLS = ("model", "provider", "tool", "source", "version")  # these vary within a trace
+KEYS_OF_CALLS = ("model", "provider", "tool", "source")
+_KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
 _QUARTER_HOUR_NS = 900 * 10**9
+
+# Priced spans, without those of a judge or a simulated user within another's task.
+OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
 
 
 @dataclass
@@ -31,6 +37,9 @@ class Conditions:
     def sql(self) -> str:
         return " AND ".join(self.parts) or "true"
 
+    def and_also(self, sql: str) -> "Conditions":
+        return Conditions([*self.parts, f"({sql})"], [*self.parameters])
+
 
 def key_sql(key: str, time_zone: str) -> str:
     """The value of a cost key, as text, for a row of the view `priced`."""
@@ -39,7 +48,7 @@ def key_sql(key: str, time_zone: str) -> str:
         return f"json_extract_string(metadata, {literal(pointer)})"
     if key in TIME_KEYS:
         moment = f"to_timestamp(start_ns // {_QUARTER_HOUR_NS} * 900)"
-        return f"strftime(timezone({literal(_checked_zone(time_zone))}, {moment}), '{TIME_KEYS[key]}')"
+        return f"strftime(timezone({literal(zone_named(time_zone).key)}, {moment}), '{TIME_KEYS[key]}')"
     if key not in KEYS:
         raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
     return f'"{_COLUMNS.get(key, key)}"'
@@ -61,7 +70,7 @@ def on_tops(snapshot: Snapshot, wanted: Filter) -> Conditions:
     conditions.add("is_top")
     for key, values in wanted.where.items():
         sql, *parameters = _has_value(key, values, wanted.time_zone)
-        if key in _KEYS_OF_CALLS:
+        if key in _KEYS_OF_STEPS:
             sql = f"trace_id IN (SELECT trace_id FROM {'priced' if key == 'source' else 'facts'} WHERE {sql})"
         conditions.add(sql, *parameters)
     if wanted.status:
@@ -80,27 +89,28 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
     if wanted.run is not None:
         conditions.add("run = ?", wanted.run)
     if wanted.min_cost_usd is not None:
-        dear = "SELECT trace_id FROM priced GROUP BY trace_id HAVING sum(cost_usd) >= ?"
+        dear = f"SELECT trace_id FROM {OWN_SPANS} GROUP BY trace_id HAVING round(fsum(cost_usd), 12) >= ?"
         conditions.add(f"trace_id IN ({dear})", wanted.min_cost_usd)
     if wanted.text:
         conditions.add(*_has_text(wanted.text))
     for bound in wanted.scores:
-        conditions.add(f"trace_id IN ({traces_scored(snapshot, bound)})")
+        conditions.add(f"trace_id IN (SELECT trace_id FROM ({score_outcomes(snapshot, bound)}) WHERE holds)")
     return conditions
 
 
-def traces_scored(snapshot: Snapshot, bound: ScoreBound) -> str:
-    """A query for the ids of the traces whose latest score of that name, or their conversation's, is in bounds."""
+def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
+    """A query for each trace that has the score, or whose conversation has, and whether the latest `holds`."""
     name = f"scores_{uuid.uuid4().hex}"
-    snapshot.db.register(name, score_arrow(snapshot.scores.rows("name = ?", bound.name)))
+    scores = score_arrow(snapshot.scores.rows("name = ?", bound.name))
+    snapshot.db.register(name, scores.append_column("place", pa.array(range(len(scores)), pa.int64())))
     operator = {symbol: symbol for symbol in ("<", "<=", "=", "!=", ">=", ">")}[bound.operator]
     return f"""
-        SELECT trace_id FROM (
-            SELECT trace_id, value, time_ns FROM {name} WHERE trace_id IS NOT NULL
+        SELECT trace_id, arg_max(value, place) {operator} {literal(repr(float(bound.value)))}::DOUBLE AS holds FROM (
+            SELECT trace_id, value, place FROM {name} WHERE trace_id IS NOT NULL
             UNION ALL
-            SELECT f.trace_id, value, time_ns FROM {name} s JOIN facts f USING (conversation)
+            SELECT f.trace_id, value, place FROM {name} s JOIN facts f USING (conversation)
             WHERE s.trace_id IS NULL AND is_top
-        ) GROUP BY trace_id HAVING arg_max(value, time_ns) {operator} {literal(repr(float(bound.value)))}::DOUBLE
+        ) GROUP BY trace_id
     """
 
 
@@ -125,10 +135,3 @@ def _has_text(text: str) -> tuple[Any, ...]:
     tests = " OR ".join("contains(text, ?)" for _ in needles)
     texts = "SELECT trace_id, lower(concat_ws(' ', input, output, content, events, status_message)) AS text FROM stored"
     return f"trace_id IN (SELECT trace_id FROM ({texts}) WHERE {tests})", *needles
-
-
-def _checked_zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError) as error:
-        raise CheckreinError(f"{name!r} is not a time zone. Give a name such as Europe/Berlin or UTC.") from error

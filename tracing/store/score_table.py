@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable
+from typing import Any
 
 from ...core.catalog import Catalog
 from ..scores import Score
@@ -27,7 +28,7 @@ class ScoreTable:
         where = f"trace_id {among} OR (conversation {among} AND trace_id IS NULL)"
         return [Score(*row) for row in self.rows(where, json.dumps(list(trace_ids)), json.dumps(list(conversations)))]
 
-    def rows(self, where: str = "true", *parameters: str) -> list[tuple[object, ...]]:
+    def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
         """Values in the order of `Score`'s fields, oldest first."""
         with self._catalog.read() as db:
             query = f"SELECT {_COLUMNS} FROM scores WHERE {where} ORDER BY time_ns, rowid"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from ...core.backend import Service, operation, use
 from ...core.errors import UnavailableError
 from ...core.workspace import Workspace
-from ..prices import PriceList, Rate
-from ..queries import CostQuery, CostReport, TracePage, TraceQuery
+from ..prices import NO_END, PriceList, Rate
+from ..queries import ConversationPage, CostQuery, CostReport, TracePage, TraceQuery
 from ..rows import Row, to_row
 from ..scores import Score
 from ..span import Span
@@ -53,7 +53,7 @@ class Store(Service):
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
         for start in range(0, len(spans), MAX_SEGMENT_SPANS):
-            self._append_rows([to_row(span) for span in spans[start : start + MAX_SEGMENT_SPANS]])
+            self._append_rows([_storable(span) for span in spans[start : start + MAX_SEGMENT_SPANS]])
 
     @operation()
     def add_new(self, spans: list[Span]) -> Added:
@@ -91,6 +91,13 @@ class Store(Service):
         return self._reader.ask(self.prices(), lambda snapshot: trace_page(snapshot, query))
 
     @operation("read")
+    def conversations(self, query: TraceQuery) -> ConversationPage:
+        """The matching traces, by conversation. Those that belong to none are left out."""
+        from .conversations import conversation_page
+
+        return self._reader.ask(self.prices(), lambda snapshot: conversation_page(snapshot, query))
+
+    @operation("read")
     def cost(self, query: CostQuery) -> CostReport:
         from .costs import cost_report
 
@@ -102,13 +109,21 @@ class Store(Service):
 
         return self._reader.ask(self.prices(), lambda snapshot: run_sql(snapshot, query, MAX_SQL_ROWS))
 
+    @operation("read")
+    def fresh_spans(self) -> int:
+        """How many spans compaction has yet to settle."""
+        with self.catalog.read() as db:
+            return inventory.measure_backlog(db).spans
+
     @operation()
-    def compact(self) -> int:
-        """Settle every fresh span now, and return their number."""
+    def compact(self, one_step: bool = False) -> int:
+        """Settle every fresh span now, or as many as fit in memory at once, and return their number."""
         from .compaction import compact
 
+        if not self.catalog.path.exists():
+            return 0
         with upkeep_lock(self.workspace):
-            settled = compact(self.workspace)
+            settled = compact(self.workspace, 1 if one_step else self.fresh_spans())
             inventory.sweep(self.workspace, grace_seconds=0)
         return settled
 
@@ -137,6 +152,15 @@ class Store(Service):
             return write_segment(inventory.segment_folder(self.workspace), to_table(rows), settled=False)
         except OSError as error:
             raise UnavailableError(f"Spans cannot be written to {self.workspace.home}: {error}.") from error
+
+
+def _storable(span: Span) -> Row:
+    """OTLP's times are unsigned, and one that no column can hold would break every later query."""
+    row = to_row(span)
+    for column in ("start_ns", "end_ns"):
+        if not 0 <= row[column] < NO_END:
+            row[column] = 0 if row[column] < 0 else NO_END - 1
+    return row
 
 
 def load_trace(prefix: str) -> Trace:

@@ -1,0 +1,137 @@
+"""The cost report."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..core.errors import CheckreinError
+from . import filters
+from .output import JsonFlag, note, print_json, show, show_table
+
+if TYPE_CHECKING:
+    from ..tracing.queries import CostGroup, CostQuery, CostReport, PerTask
+
+MAX_TABLE_GROUPS = 100
+_KEYS_HELP = (
+    "Group by model, provider, day, hour, month, user, agent, version, tool, trace, conversation, run, case, "
+    "purpose, env, source or meta.NAME. Repeat it for several. By default, model."
+)
+
+
+def cost(
+    by: Annotated[list[str] | None, typer.Option(metavar="KEY", help=_KEYS_HELP)] = None,
+    where: filters.Where = None,
+    run: filters.Run = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    month: filters.Month = None,
+    tz: filters.Zone = "UTC",
+    status: filters.Status = None,
+    score: filters.Scores = None,
+    success: Annotated[
+        str | None,
+        typer.Option(metavar="SCORE", help="What a success is: a score that is 1, or a bound such as 'rating>=4'."),
+    ] = None,
+    what_if: Annotated[str | None, typer.Option(metavar="MODEL", help="Price the same tokens on this model.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Write the groups as CSV.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what was spent, on what, and for each task."""
+    from ..core.backend import use
+    from ..tracing.queries import CostQuery, ScoreBound
+    from ..tracing.store import Store
+    from ..tracing.words import cost_csv
+
+    if as_csv and as_json:
+        raise CheckreinError("--csv and --json each write the whole output. Give one of them.")
+    wanted = filters.make_filter(since, until, month, tz, where, run, status, score)
+    bound = None if success is None else ScoreBound.parse(success)
+    query = CostQuery(list(dict.fromkeys(by or ["model"])), wanted, not as_csv, bound, what_if)
+    report = use(Store).cost(query)
+    is_empty = not report.total.traces and not report.apart
+    if is_empty:
+        note(filters.why_empty(wanted))
+    if as_json:
+        print_json({"by": query.by, "time_zone": wanted.time_zone} | vars(report))
+    elif as_csv:
+        sys.stdout.buffer.write(cost_csv(report, query.by).encode())
+        if report.what_if:
+            note(report.what_if.note)
+    elif not is_empty:
+        _show_groups(report, query)
+        _show_findings(report, query)
+
+
+def _show_groups(report: CostReport, query: CostQuery) -> None:
+    from ..core.display import count, dollars, plural
+    from ..core.terminal import plain
+    from ..tracing.words import cost_of, key_values
+
+    def row(group: CostGroup) -> list[str]:
+        tokens = (group.input_tokens, group.cache_read_tokens, group.cache_write_tokens, group.output_tokens)
+        cells = [value or "(none)" for value in key_values(group)]
+        cells += map(count, (group.traces, group.llm_calls + group.tool_calls * ("tool" in query.by), *tokens))
+        return [*cells, cost_of(group), *([dollars(group.what_if_usd)] if report.what_if else [])]
+
+    total = report.total
+    calls = f"{plural(total.llm_calls, 'model call')} and {plural(total.tool_calls, 'tool call')}"
+    show(plain(f"Total: {cost_of(total)}, for {calls} in {plural(total.traces, 'trace')}.", "bold"))
+    show(f"Tokens: {count(total.input_tokens)} in, {count(total.output_tokens)} out.")
+    for group in report.apart:
+        show(plain(f"Apart from that, {group.key}: {cost_of(group)}, for {plural(group.llm_calls, 'model call')}."))
+    keys = [f"{key} ({query.filter.time_zone})" if key in ("day", "hour", "month") else key for key in query.by]
+    numbers = ["traces", "calls", "input", "cache read", "cache write", "output", "cost"]
+    numbers += ["what if"] if report.what_if else []
+    if report.groups:
+        show("")
+        show_table([*keys, *numbers], map(row, report.groups[:MAX_TABLE_GROUPS]), numbers)
+    if len(report.groups) > MAX_TABLE_GROUPS:
+        show(f"These are the first {MAX_TABLE_GROUPS} of {len(report.groups):,} groups. --csv and --json give all.")
+
+
+def _show_findings(report: CostReport, query: CostQuery) -> None:
+    from ..core.display import dollars, plural
+    from ..tracing import words
+    from ..tracing.prices import SIMULATED
+
+    simulated = SIMULATED in report.total.sources
+    assert report.per_task
+    _paragraph(*words.per_task_sentences(report.per_task, query.success, simulated), *words.cost_notes(report))
+    if other := report.what_if:
+        missing = other.calls_without_usage
+        without = f", leaving out {plural(missing, 'call')} with no usage" if missing else ""
+        amount = "unknown" if other.cost_usd is None else dollars(other.cost_usd)
+        _paragraph(f"On {other.model}: {amount}{without}.", other.note)
+    if len(report.per_task.dearest) > 1 and "trace" not in query.by:
+        _show_dearest(report.per_task)
+    for model in report.unpriced:
+        _paragraph(words.unpriced_sentence(model), *filter(None, [model.price_lines]))
+
+
+def _show_dearest(figures: PerTask) -> None:
+    from ..core.display import count
+    from ..tracing.words import marked_cost
+
+    rows = [
+        (
+            task.trace_id,
+            task.agent or "-",
+            task.status,
+            count(task.llm_calls),
+            marked_cost(task.cost_usd, task.unpriced_calls, task.estimated_calls > 0, task.simulated),
+        )
+        for task in figures.dearest
+    ]
+    show("")
+    show_table(["dearest tasks", "agent", "status", "calls", "cost"], rows, numbers=["calls", "cost"])
+
+
+def _paragraph(*lines: str) -> None:
+    """Lines are never wrapped, so that they can be pasted."""
+    from ..core.terminal import plain
+
+    if lines:
+        show("", *(plain(line).plain for line in lines))

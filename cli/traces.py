@@ -1,0 +1,163 @@
+"""Looking at traces."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from . import filters
+from .output import JsonFlag, note, print_json, show, show_table
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
+    from ..tracing.queries import ConversationSummary, TraceSummary
+
+MAX_TABLE_ROWS = 1_000
+MAX_CELL_LENGTH = 200
+MIN_ID_LENGTH = 8
+
+
+def traces(
+    since: filters.Since = None,
+    until: filters.Until = None,
+    month: filters.Month = None,
+    tz: filters.Zone = "UTC",
+    where: filters.Where = None,
+    run: filters.Run = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces with this agent.")] = None,
+    version: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]", help="Only this prompt version.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces that called this model.")] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    status: filters.Status = None,
+    score: filters.Scores = None,
+    min_cost: Annotated[float | None, typer.Option(min=0, metavar="USD", help="Only traces this dear.")] = None,
+    text: Annotated[str | None, typer.Option(help="Only traces with this text in a message, in any case.")] = None,
+    conversations: Annotated[bool, typer.Option("--conversations", help="One row for each conversation.")] = False,
+    order: Annotated[Literal["newest", "oldest", "slowest", "dearest"], typer.Option(help="What is first.")] = "newest",
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many to list.")] = 50,
+    offset: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="How many to skip.")] = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """List traces, or conversations."""
+    import dataclasses
+
+    from ..core.backend import use
+    from ..core.times import zone_named
+    from ..tracing.queries import TraceQuery
+    from ..tracing.store import Store
+
+    named = {"agent": agent, "version": version, "user": user, "model": model, "conversation": conversation}
+    pairs = [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
+    wanted = filters.make_filter(since, until, month, tz, pairs, run, status, score)
+    query = TraceQuery(dataclasses.replace(wanted, min_cost_usd=min_cost, text=text), order, limit, offset)
+    listed: list[Any]
+    if conversations:
+        grouped = use(Store).conversations(query)
+        listed, total = grouped.conversations, grouped.total
+    else:
+        page = use(Store).traces(query)
+        listed, total = page.traces, page.total
+    if not total:
+        ungrouped = conversations and use(Store).traces(query).total
+        note("None of these traces belongs to a conversation." if ungrouped else filters.why_empty(wanted))
+    if as_json:
+        print_json(listed)
+    elif listed:
+        (_show_conversations if conversations else _show_traces)(listed, zone_named(tz))
+    if len(listed) < total:
+        note(f"Listed {len(listed):,} of {total:,}. --limit and --offset give the others.")
+
+
+def trace(
+    trace_id: Annotated[str, typer.Argument(metavar="ID", help="A trace's id, or its first digits.")],
+    full: Annotated[bool, typer.Option("--full", help="Show every step's input and output, uncut.")] = False,
+    tz: filters.Zone = "UTC",
+    as_json: JsonFlag = False,
+) -> None:
+    """Show one trace as a tree, with time, tokens and cost at each step."""
+    from ..core.times import zone_named
+    from ..tracing.store import load_trace
+    from ..tracing.trace_report import draw, to_document
+
+    zone, found = zone_named(tz), load_trace(trace_id)
+    if as_json:
+        print_json(to_document(found))
+    else:
+        show(draw(found, zone, full))
+
+
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One DuckDB query that only reads.")],
+    as_csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Query the views spans, traces and scores. `DESCRIBE spans` shows a view's columns."""
+    from decimal import Decimal
+
+    from ..core.backend import use
+    from ..core.display import shorten
+    from ..core.spreadsheet import to_csv
+    from ..tracing.store import Store
+    from ..tracing.store.sql_results import exact_json, plain_rows
+
+    def cell(value: Any) -> Any:
+        return exact_json(value).decode() if isinstance(value, list | dict) else value
+
+    table = use(Store).sql(query)
+    headers, rows = plain_rows(table if as_json or as_csv else table.slice(0, MAX_TABLE_ROWS))
+    if as_json:
+        sys.stdout.buffer.write(exact_json([dict(zip(headers, row, strict=True)) for row in rows]) + b"\n")
+    elif as_csv:
+        sys.stdout.buffer.write(to_csv(headers, ([cell(value) for value in row] for row in rows)).encode())
+    else:
+        numbers = [h for n, h in enumerate(headers) if any(isinstance(row[n], int | float | Decimal) for row in rows)]
+        texts = (["NULL" if v is None else shorten(str(cell(v)), MAX_CELL_LENGTH) for v in row] for row in rows)
+        show_table(headers, texts, numbers)
+        if len(rows) < table.num_rows:
+            note(f"These are the first {len(rows):,} of {table.num_rows:,} rows. --csv and --json give all.")
+
+
+def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
+    from ..core.display import count, duration, shorten
+    from ..core.terminal import console
+    from ..core.times import clock
+    from ..tracing.words import cost_of
+
+    length = next(n for n in range(MIN_ID_LENGTH, 33) if len({t.trace_id[:n] for t in listed}) == len(listed))
+    columns = {
+        "trace": [t.trace_id[:length] for t in listed],
+        f"started ({zone.key})": [clock(t.start_ns, zone)[:-3] for t in listed],
+        "agent": [shorten(t.agent or t.name, 24) for t in listed],
+        "status": [t.status for t in listed],
+        "time": [duration(t.duration_ms) for t in listed],
+        "cost": [cost_of(t) for t in listed],
+    }
+    where_there_is_room = {
+        "input": [shorten(t.input or "", 32) for t in listed],
+        "scores": [shorten(" ".join(f"{name}={value:.3g}" for name, value in t.scores.items()), 28) for t in listed],
+        "version": [t.version or "" for t in listed],
+        "tokens in": [count(t.input_tokens) for t in listed],
+        "user": [shorten(t.user or "", 16) for t in listed],
+    }
+    for header, cells in where_there_is_room.items():
+        wider = columns | {header: cells}
+        if any(cells) and sum(max(map(len, [name, *texts])) + 2 for name, texts in wider.items()) <= console().width:
+            columns = wider
+    show_table(list(columns), zip(*columns.values(), strict=True), numbers=["time", "tokens in", "cost"])
+
+
+def _show_conversations(listed: list[ConversationSummary], zone: ZoneInfo) -> None:
+    from ..core.display import count
+    from ..core.times import clock
+    from ..tracing.words import cost_of
+
+    rows = [
+        (c.conversation, clock(c.last_ns, zone), c.user or "-", count(c.traces), count(c.failed_traces), cost_of(c))
+        for c in listed
+    ]
+    numbers = ["traces", "failed", "cost"]
+    show_table(["conversation", f"latest ({zone.key})", "user", *numbers], rows, numbers)

@@ -1,0 +1,20 @@
+"""Tables for spreadsheets. Users' text stays text: no cell becomes a formula."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+
+def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """None is an empty cell. All text is quoted, since some spreadsheets also split at a semicolon or a tab."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_inert(cell) for cell in row] for row in (headers, *rows))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    if cell is None or isinstance(cell, int | float | Decimal):
+        return cell
+    text = str(cell)
+    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,51 @@
+"""Times as users write and read them. Everything stored is nanoseconds since 1970 in UTC."""
+
+import re
+import time
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from .errors import CheckreinError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo("UTC" if name.lower() == "utc" else name)
+    except (KeyError, ValueError, OSError) as error:
+        raise CheckreinError(f"{name!r} is not a time zone. Give a name such as Europe/Berlin or UTC.") from error
+
+
+def parse_moment(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
+    """An age such as 7d, a date, or a date and time. With `end_of_day`, a date means the midnight after it."""
+    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", text):
+        return time.time_ns() - int(float(age[1]) * _UNIT_SECONDS[age[2]] * 1e9)
+    try:
+        moment = datetime.fromisoformat(text)
+        if end_of_day and len(text) <= len("2026-09-30"):
+            moment += timedelta(days=1)
+    except (ValueError, OverflowError) as error:
+        raise CheckreinError(
+            f"{text!r} is not a time. Give an age (30m, 24h, 7d, 2w), a date (2026-09-30) or both date and time "
+            "(2026-09-30T14:00)."
+        ) from error
+    return _nanoseconds(moment, zone)
+
+
+def parse_month(text: str, zone: ZoneInfo) -> tuple[int, int]:
+    """The start of a month such as 2026-09, and the start of the next."""
+    try:
+        first = datetime.combine(date.fromisoformat(f"{text}-01"), datetime.min.time())
+        return _nanoseconds(first, zone), _nanoseconds((first + timedelta(days=31)).replace(day=1), zone)
+    except (ValueError, OverflowError) as error:
+        raise CheckreinError(f"{text!r} is not a month. Write it as 2026-09.") from error
+
+
+def clock(time_ns: int, zone: ZoneInfo) -> str:
+    return f"{datetime.fromtimestamp(time_ns // 10**9, zone):%Y-%m-%d %H:%M:%S}"
+
+
+def _nanoseconds(moment: datetime, zone: ZoneInfo) -> int:
+    return (moment.replace(tzinfo=moment.tzinfo or zone) - _EPOCH) // timedelta(microseconds=1) * 1000

@@ -1,0 +1,138 @@
+"""One trace for a terminal, and as a JSON document."""
+
+from collections.abc import Iterator
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from ..core.display import count, duration, plural, shorten
+from ..core.jsontext import to_text
+from ..core.terminal import plain, table
+from ..core.times import clock
+from .counting import TOKEN_COLUMNS
+from .prices import SIMULATED
+from .settling import INHERITED
+from .trace import Trace, TraceSpan
+from .words import marked_cost
+
+MAX_TEXT_LENGTH = 600
+MAX_INDENT = 12
+MAX_DRAWN_SPANS = 2_000
+
+
+def to_document(trace: Trace) -> dict[str, Any]:
+    return {
+        "trace_id": trace.trace_id,
+        "name": trace.top.name,
+        "status": trace.status,
+        "start_ns": trace.start_ns,
+        "duration_ms": trace.duration_ms,
+        **{label: trace.top.facts.get(label) for label in INHERITED},
+        "metadata": trace.metadata,
+        "input": trace.input,
+        "output": trace.output,
+        "error": trace.top.error,
+        "llm_calls": len(trace.model_calls),
+        "tool_calls": len(trace.tool_calls),
+        **{column: trace.tokens(column) for column in TOKEN_COLUMNS},
+        "cost_usd": trace.priced_usd,
+        "unpriced_calls": trace.unpriced_calls,
+        "scores": trace.scores,
+        "spans": [_span_document(span) for span in trace.spans],
+    }
+
+
+def draw(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
+    calls = [*trace.model_calls, *trace.tool_calls]
+    cost = marked_cost(
+        trace.priced_usd,
+        trace.unpriced_calls,
+        any(call.usage.estimated for call in calls),
+        any(call.cost_source == SIMULATED for call in calls),
+    )
+    labels = {label: trace.top.facts.get(label) for label in INHERITED}
+    labels |= {f"meta.{name}": value for name, value in trace.metadata.items()}
+    numbers = ["step", "time", "in", "cached", "out", "cost"]
+    parts: list[RenderableType] = [
+        plain(f"Trace {trace.trace_id}: {trace.status}", "bold"),
+        plain(f"Began {clock(trace.start_ns, zone)} {zone.key} and took {duration(trace.duration_ms)}."),
+        plain(
+            f"{plural(len(trace.model_calls), 'model call')}, {plural(len(trace.tool_calls), 'tool call')}. "
+            f"Tokens: {count(trace.tokens('input_tokens'))} in, {count(trace.tokens('output_tokens'))} out. "
+            f"Cost: {cost}"
+        ),
+        plain("  ".join(f"{k}={shorten(to_text(v), 60)}" for k, v in labels.items() if v is not None), "dim"),
+        "",
+        table(["step", "span", *numbers[1:]], _rows(trace, full), numbers),
+    ]
+    if len(trace.spans) > MAX_DRAWN_SPANS and not full:
+        parts.append(f"These are the first {MAX_DRAWN_SPANS:,} of {len(trace.spans):,} spans. --full gives all.")
+    ending = list(_contents(trace.top, full))
+    for score in {score.name: score for score in trace.all_scores}.values():
+        comment = f": {_cut(score.comment, full)}" if score.comment else ""
+        ending.append(Text.assemble(("Score: ", "bold"), plain(f"{score.name} = {score.value:g}{comment}")))
+    return Group(*parts, *([""] if ending else []), *ending)
+
+
+def _span_document(span: TraceSpan) -> dict[str, Any]:
+    return {
+        **{column: span.facts.get(column) for column in ("span_id", "parent_id", "kind", "call", "model", "purpose")},
+        **{name: getattr(span, name) for name in ("name", "depth", "step", "duration_ms", "error", "input", "output")},
+        **{column: span.facts.get(column) for column in ("start_ns", *TOKEN_COLUMNS)},
+        "usage_estimated": span.usage.estimated,
+        "cost_usd": span.cost_usd,
+        "cost_source": span.cost_source,
+        "attributes": span.span.attributes,
+        "events": span.span.events,
+        "links": span.span.links,
+    }
+
+
+def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
+    last_child = {span.parent: index for index, span in enumerate(trace.spans)}
+    stems: list[str] = []  # for each span, what is drawn in front of the lines below it
+    for index, span in enumerate(trace.spans if full else trace.spans[:MAX_DRAWN_SPANS]):
+        branch = stem = ""
+        if span.parent is not None:
+            is_last, above = last_child[span.parent] == index, stems[span.parent][: 3 * MAX_INDENT]
+            branch, stem = above + ("└─ " if is_last else "├─ "), above + ("   " if is_last else "│  ")
+        stems.append(stem)
+        label = plain(branch + _label(span, trace))
+        if span.error:
+            label += plain(f"\n{stem}error: {_cut(span.error, full)}", "red")
+        if full and span is not trace.top:
+            label = Text("\n").join([label, *_contents(span, full)])
+        usage = span.usage
+        tokens = (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens)
+        counts = [count(number) if span.call == "model" else "" for number in tokens]
+        yield [str(span.step or ""), label, duration(span.duration_ms), *counts, _cost(span)]
+
+
+def _label(span: TraceSpan, trace: Trace) -> str:
+    label, model = shorten(span.name, 80), span.facts.get("model")
+    if span.call == "tool" and span.input is not None:
+        label += f" {shorten(to_text(span.input), 40)}"
+    if span.call == "model" and model and (span.facts.get("request_model") or model) not in label:
+        label += f" {model}"
+    if span.facts["purpose"] != trace.top.facts["purpose"]:
+        label += f" ({span.facts['purpose']}, not in the total)"
+    return label + (" (truncated by its sender)" if span.facts.get("truncated") else "")
+
+
+def _cost(span: TraceSpan) -> str:
+    if span.cost_source is None:
+        return ""
+    unpriced, simulated = span.cost_source == "unpriced", span.cost_source == SIMULATED
+    return marked_cost(span.cost_usd, unpriced, span.usage.estimated, simulated)
+
+
+def _contents(span: TraceSpan, full: bool) -> Iterator[Text]:
+    for title, value in (("Input: ", span.input), ("Output: ", span.output)):
+        if value is not None:
+            yield Text.assemble((title, "bold"), plain(_cut(to_text(value), full)))
+
+
+def _cut(text: str, full: bool) -> str:
+    return text if full else shorten(text, MAX_TEXT_LENGTH)

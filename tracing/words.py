@@ -1,0 +1,89 @@
+"""Spend in words and as CSV, the same in the terminal and the dashboard."""
+
+import dataclasses
+
+from ..core.display import dollars, plural
+from ..core.spreadsheet import to_csv
+from .prices import SIMULATED
+from .queries import CostGroup, CostReport, PerTask, ScoreBound, Spend, UnpricedModel
+
+FIRST_TRACE = (
+    "There are no traces yet. Run an Agent, wrap your own agent in `with tracing.task(...)`, "
+    "load a file with `checkrein import FILE`, or try `checkrein demo`."
+)
+_SOURCES = {
+    "billed": "the provider's bill",
+    "user": "your own prices",
+    "recorded": "the cost that the sender recorded",
+    "list": "list prices",
+    SIMULATED: "a simulated price",
+}
+
+
+def marked_cost(amount: float | None, unpriced_calls: int, estimated: bool, simulated: bool) -> str:
+    """Dollars, with whatever makes them less than a real and whole figure."""
+    marks = ["estimated"] * estimated + [SIMULATED] * simulated
+    return dollars(amount, unpriced_calls) + (f" ({', '.join(marks)})" if marks else "")
+
+
+def cost_of(spend: Spend) -> str:
+    return marked_cost(spend.cost_usd, spend.unpriced_calls, spend.estimated_calls > 0, SIMULATED in spend.sources)
+
+
+def per_task_sentences(figures: PerTask, success: ScoreBound | None, simulated: bool) -> list[str]:
+    if not figures.tasks:
+        return ["Per task: unknown, since each has an unpriced call."] if figures.unpriced_tasks else []
+    mark = f" ({SIMULATED})" if simulated else ""
+    spread = f"mean {dollars(figures.mean_usd)}, median {dollars(figures.median_usd)}, p95 {dollars(figures.p95_usd)}"
+    left_out = f", leaving out {figures.unpriced_tasks:,} with unpriced calls" if figures.unpriced_tasks else ""
+    outcome = f"{figures.successes:,} of {figures.decided_tasks:,} " + (f"have {success}" if success else "completed")
+    if undecided := figures.tasks - figures.decided_tasks:
+        outcome += f", leaving out {undecided:,} " + ("without that score" if success else "unfinished")
+    each = "unknown" if figures.per_success_usd is None else dollars(figures.per_success_usd)
+    return [
+        f"Per task{mark}: {spread}, over {plural(figures.tasks, 'task')}{left_out}.",
+        f"Per successful task{mark}: {each}; {outcome}.",
+    ]
+
+
+def cost_notes(report: CostReport) -> list[str]:
+    """What a reader must know to believe the total."""
+    total, notes = report.total, []
+    if saved := total.cache_savings_usd:
+        more = f"Caching cost {dollars(-saved)} more than it saved: too little of what was written was read."
+        notes.append(f"Caching saved {dollars(saved)}." if saved > 0 else more)
+    if total.sources:
+        notes.append(f"Costs come from {' and '.join(_SOURCES[source] for source in total.sources)}.")
+    if total.estimated_calls:
+        notes.append(f"The tokens of {plural(total.estimated_calls, 'call')} are estimated: the provider gave none.")
+    if total.failed_calls:
+        notes.append(f"{plural(total.failed_calls, 'call')} failed with no usage, and added nothing.")
+    if report.truncated_spans:
+        notes.append(
+            f"The sender truncated {plural(report.truncated_spans, 'span')}, so usage may be missing. "
+            "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT where the agent runs."
+        )
+    return notes
+
+
+def unpriced_sentence(unpriced: UnpricedModel) -> str:
+    sentence = f"Unpriced: {plural(unpriced.calls, 'call')} of {unpriced.model or 'a model with no name'}."
+    if unpriced.calls_without_usage:
+        sentence += f" No usage came with {unpriced.calls_without_usage:,}, which no price can mend."
+    if unpriced.price_lines:
+        sentence += " Paste this into checkrein.toml, fill in the prices and remove each #:"
+    return sentence
+
+
+def key_values(group: CostGroup) -> list[str | None]:
+    return group.key if isinstance(group.key, list) else [group.key]
+
+
+def cost_csv(report: CostReport, keys: list[str]) -> str:
+    """A row for each group and none for the total, so that a column can be summed. Unknown is an empty cell."""
+    columns = [field.name for field in dataclasses.fields(Spend)] + (["what_if_usd"] if report.what_if else [])
+    rows = []
+    for group in report.groups:
+        cells = vars(group) | {"sources": " ".join(group.sources)}
+        rows.append([*key_values(group), *(cells[column] for column in columns)])
+    return to_csv([*keys, *columns], rows)
