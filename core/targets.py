@@ -1,0 +1,88 @@
+"""Loading the user's code by name: `module:attribute` or `file.py:attribute`."""
+
+import difflib
+import functools
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .errors import CheckreinError, describe
+
+
+def load_target(spec: str) -> Any:
+    """The object that `spec` names. Modules are also found in the current folder, as by `python -m`."""
+    place, _, attribute = spec.rpartition(":")
+    if not place or not attribute:
+        raise CheckreinError(
+            f"{spec!r} does not name anything in a module. Write it as module:attribute or file.py:attribute, "
+            "such as agent.py:agent."
+        )
+    module = _import(place)
+    try:
+        return functools.reduce(getattr, attribute.split("."), module)
+    except AttributeError as error:
+        public = [name for name, value in vars(module).items() if name[0] != "_" and not isinstance(value, ModuleType)]
+        offered = difflib.get_close_matches(attribute, public) or public[-8:]
+        raise CheckreinError(
+            f"{place} has no {attribute!r}. Name something that it defines"
+            + (f", such as {', '.join(offered)}." if offered else ".")
+        ) from error
+
+
+def _import(place: str) -> ModuleType:
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise CheckreinError(f"{place}: there is no such file. Give its path from the current folder.")
+    _search_first(Path.cwd())
+    try:
+        return _import_file(Path(place).resolve()) if is_file else importlib.import_module(place)
+    except CheckreinError:
+        raise
+    except (Exception, SystemExit) as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and not is_file and f"{place}.".startswith(f"{missing}."):
+            raise CheckreinError(
+                f"There is no module {place} in this folder or this environment. "
+                "Run the command from your project's folder, or name the file: path/to/file.py:attribute."
+            ) from error
+        mend = f"Install {missing} for {sys.executable}." if missing else "Mend that, so that it can be imported."
+        raise CheckreinError(f"{place} does not import: {describe(error)}{_place_of(error)}. {mend}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that an `import` gives it, so that it runs once and its relative imports work."""
+    packages = []
+    for folder in path.parents:
+        if not (folder / "__init__.py").is_file():
+            _search_first(folder)
+            break
+        packages.insert(0, folder.name)
+    name = ".".join([*packages, path.stem])
+    if packages:
+        return importlib.import_module(name)
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
+        name = str(path.with_suffix("")).replace(".", "_")  # another module has the plain name
+    if name not in sys.modules and (spec := importlib.util.spec_from_file_location(name, path)) and spec.loader:
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _place_of(error: BaseException) -> str:
+    """The last line of the user's own code that ran. A syntax error names its place itself."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    own = [frame for frame in frames if "site-packages" not in frame.filename]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
