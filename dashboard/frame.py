@@ -1,0 +1,62 @@
+"""What surrounds every page. A page is a function that reads the view and draws; add it to PAGES."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import streamlit as st
+
+from ..core.backend import use
+from ..core.errors import CheckreinError, NotFoundError, describe
+from ..evals.run_log import RunLog
+from . import view
+from .markup import show, tag
+from .pages import compare, cost, trace, traces
+from .parts import link, problem
+
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    draw: Callable[[], None]
+    under: str | None = None  # the page that stands for it in the bar
+
+
+PAGES = {
+    "compare": Page("Compare", compare.draw),
+    "traces": Page("Traces", traces.draw),
+    "trace": Page("Trace", trace.draw, under="traces"),
+    "cost": Page("Cost", cost.draw),
+}
+
+
+def draw() -> None:
+    st.set_page_config(page_title="checkrein", layout="wide")
+    st.html(_HERE / "style.css")
+    st.html(f"<script>{(_HERE / 'links.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
+    try:
+        name = view.get("page") or ("compare" if len(use(RunLog).runs()) > 1 else "traces")
+        page = PAGES.get(name)
+        _bar(page.under or name if page else None)
+        if page is None:
+            raise NotFoundError(f"There is no page named {name!r}. Choose one above.")
+        st.set_page_config(page_title=f"{page.title} · checkrein")
+        with st.container(key=f"page-{name}"):
+            page.draw()
+    except CheckreinError as error:
+        show(problem(str(error)))
+    except Exception as error:
+        logging.getLogger(__name__).exception("A page failed")
+        show(problem(describe(error)))
+
+
+def _bar(current: str | None) -> None:
+    tabs = [
+        link(page.title, view.to(name), "current" if name == current else "")
+        for name, page in PAGES.items()
+        if not page.under
+    ]
+    show(tag("nav", tag("span.brand", "checkrein"), tabs, tag("span.muted.zone", f"Times in {view.zone().key}")))

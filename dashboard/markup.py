@@ -1,0 +1,38 @@
+"""The only way to HTML. Whatever is not `Html` already is escaped, so users' text stays text.
+
+Streamlit reads Markdown in nearly every label and message, so users' text goes only here, into a select box's
+options, or through `charts.label`.
+"""
+
+from collections.abc import Iterable
+from html import escape
+from typing import TypeAlias
+
+import streamlit as st
+
+
+class Html(str):
+    """Markup that `tag` made."""
+
+
+Content: TypeAlias = "str | Iterable[Content] | None"
+
+
+def tag(selector: str, *content: Content, **attributes: str | bool | None) -> Html:
+    """An element, such as `tag("a.chip", text, href=address)`. The selector is never users' text."""
+    name, *classes = selector.split(".")
+    given = {"class": " ".join(filter(None, classes))} | attributes
+    written = "".join(f' {key.replace("_", "-")}="{escape(str(value))}"' for key, value in given.items() if value)
+    return Html(f"<{name}{written}>{_join(content)}</{name}>")
+
+
+def show(*content: Content) -> None:
+    st.html(tag("div.cr", content))
+
+
+def _join(content: Content) -> str:
+    if content is None:
+        return ""
+    if isinstance(content, str):
+        return content if isinstance(content, Html) else escape(content.encode(errors="replace").decode())
+    return "".join(map(_join, content))

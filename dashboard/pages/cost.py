@@ -1,0 +1,183 @@
+"""Cost: where does the money go?"""
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, dollars, plural, shorten
+from ...core.errors import CheckreinError
+from ...evals.run_log import RunLog
+from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
+from ...tracing.store import Store
+from ...tracing.words import cost_csv, cost_notes, per_task_sentences, unpriced_sentence
+from .. import view
+from ..filters import condition, filter_bar, narrowed
+from ..markup import Content, Html, show, tag
+from ..parts import answer, cost, cost_marks, heading, link, mark, pager, problem, table, tile
+from . import welcome
+from .spend_chart import key_colour, key_text, spend_over_time
+from .traces import trace_table
+
+QUESTION = "Where does the money go?"
+PAGE_SIZE = 15
+DEAREST = 5
+_KEYS = ("model", "provider", "version", "agent", "user", "tool", "run", "case", "conversation", "purpose", "env")
+
+
+def draw() -> None:
+    if welcome.has_no_traces():
+        return welcome.first_trace(QUESTION)
+    top = st.container()
+    wanted, by = filter_bar(), view.get("by") or _KEYS[0]
+    try:
+        success = _success(wanted)
+    except CheckreinError as error:  # the page goes on, since the box that mends it is further down
+        success = None
+        show(problem(str(error)))
+    report = use(Store).cost(CostQuery([by], wanted, per_task=True, success=success))
+    with top:
+        show(answer(QUESTION, _sentence(report, by)))
+    if report.total.traces:
+        show(_tiles(report, success))
+        _notes(report, success)
+        _breakdown(report, by, wanted)
+        _unpriced(report)
+    if report.total.cost_usd is not None:
+        dearest = use(Store).traces(TraceQuery(wanted, "dearest", DEAREST)).traces
+        show(heading("The dearest tasks", link("See all", view.to("traces", order="dearest"))), trace_table(dearest))
+    if report.total.llm_calls:
+        _what_if(wanted)
+    return None
+
+
+def _success(wanted: Filter) -> ScoreBound | None:
+    """As the view says. Within a run it is by default a pass in the primary score, and elsewhere a completed task."""
+    if view.get("success"):
+        return ScoreBound.parse(view.get("success"))
+    primary = [name for run in use(RunLog).runs() if run.info.name == wanted.run for name in run.info.scores[:1]]
+    return ScoreBound(primary[0], ">=", 1) if primary else None
+
+
+def _sentence(report: CostReport, by: str) -> str:
+    total, tasks = report.total, plural(report.total.traces, "task")
+    if not total.traces:
+        return "No task matches these filters."
+    unpriced = plural(total.unpriced_calls, "unpriced call")
+    if total.cost_usd is None:
+        cause = f"they have {unpriced}" if total.unpriced_calls else "they have no call with a price"
+        return f"The cost of {tasks} is unknown: {cause}."
+    marks = f" ({', '.join(cost_marks(total))})" if cost_marks(total) else ""
+    sentence = f"{tasks} cost {dollars(total.cost_usd)}{marks}" + f", plus {unpriced}" * bool(total.unpriced_calls)
+    dearest = max(report.groups, key=lambda group: group.cost_usd or 0, default=None)
+    if dearest and dearest.key and dearest.cost_usd and len(report.groups) > 1:
+        share = f"{dearest.cost_usd / total.cost_usd:.0%} of {'what is priced' if total.unpriced_calls else 'that'}"
+        sentence += f". The {by} {shorten(str(dearest.key), 50)} accounts for {share}"
+    return f"{sentence}."
+
+
+def _tiles(report: CostReport, success: ScoreBound | None) -> Html:
+    total, tasks = report.total, report.per_task
+    assert tasks
+    traces, dearest = view.to("traces"), view.to("traces", order="dearest")
+    marks = [mark(word) for word in cost_marks(total)]
+    known = total.cost_usd is not None
+    unpriced = mark("unpriced", f"+ {total.unpriced_calls:,} unpriced") if known and total.unpriced_calls else None
+    tokens = f"{count(total.input_tokens)} tokens in, {count(total.output_tokens)} out"
+    spread = f"median {dollars(tasks.median_usd)}, p95 {dollars(tasks.p95_usd)}" if tasks.tasks else None
+    passed = f"{tasks.successes:,} of {tasks.decided_tasks:,} " + (f"have {success}" if success else "completed")
+    successes = view.to("traces", score=str(success)) if success else view.to("traces", status="completed")
+
+    def each(amount: float | None) -> Content:
+        return "unknown" if amount is None else [dollars(amount), marks]
+
+    return tag(
+        "div.tiles",
+        tile("Spend", [dollars(total.cost_usd, 0 if known else total.unpriced_calls), marks], unpriced, dearest),
+        tile("Per task", each(tasks.mean_usd), spread, dearest),
+        tile("Per success", each(tasks.per_success_usd), passed if tasks.tasks else None, successes),
+        tile("Model calls", count(total.llm_calls), tokens, traces),
+    )
+
+
+def _notes(report: CostReport, success: ScoreBound | None) -> None:
+    notes, tasks = cost_notes(report), report.per_task
+    if tasks and tasks.unpriced_tasks:
+        notes.append(per_task_sentences(tasks, success, "simulated" in report.total.sources)[0])
+    words, box = st.columns([7.4, 3.6])
+    with words:
+        show(tag("div.muted", " ".join(notes)), _apart(report))
+    with box:
+        view.type_in("What counts as a success", "success", "A score, such as resolved or rating>=4")
+
+
+def _apart(report: CostReport) -> Html | None:
+    sums = [
+        link(
+            [f"{str(group.key).replace('_', ' ')} ", cost(group)],
+            view.here(where=narrowed(f"purpose={group.key}")),
+            "chip",
+        )
+        for group in report.apart
+    ]
+    return tag("div.chips.spaced", tag("span.muted", "Not the agent's, and not counted:"), sums) if sums else None
+
+
+def _breakdown(report: CostReport, by: str, wanted: Filter) -> None:
+    title, chooser, download = st.columns([7.4, 2, 1.6], vertical_alignment="bottom")
+    with chooser:
+        view.choose("Split by", "by", {key: key for key in _KEYS}, default=_KEYS[0], typed=True)
+    table_text = cost_csv(report, [by])
+    download.download_button("Download CSV", table_text, "cost.csv", "text/csv", on_click="ignore", width="stretch")
+    with title:
+        show(heading("Spend over time", "Click a bar for its traces." if report.total.cost_usd else "Nothing to draw."))
+    if report.total.cost_usd:
+        spend_over_time(report, by, wanted)
+    headers = [by.capitalize(), "Tasks", "Model calls", "Input tokens", "Output tokens", "Share", "Cost"]
+    start = view.offset()
+    rows = [_row(report, group, by) for group in report.groups[start : start + PAGE_SIZE]]
+    show(table(headers, rows, numbers=headers[1:]), pager(len(report.groups), PAGE_SIZE, start))
+
+
+def _row(report: CostReport, group: CostGroup, by: str) -> list[Content]:
+    key = None if group.key is None else str(group.key)
+    dot = tag("span.dot", style=f"background:{key_colour(report, by, key)}")
+    whole = report.total.cost_usd
+    return [
+        link(
+            [dot, shorten(key_text(by, key), 60)],
+            view.to("traces", where=narrowed(condition(by, key)), order="dearest"),
+        ),
+        *map(count, (group.traces, group.llm_calls, group.input_tokens, group.output_tokens)),
+        f"{group.cost_usd / whole:.1%}" if whole and group.cost_usd is not None else "-",
+        cost(group),
+    ]
+
+
+def _unpriced(report: CostReport) -> None:
+    if not report.unpriced:
+        return
+    show(heading("Unpriced models", "Their calls are in no sum of dollars."))
+    for model in report.unpriced[:PAGE_SIZE]:
+        its_traces = view.to("traces", where=narrowed(condition("model", model.model)))
+        show(link("See the traces.", its_traces), " ", unpriced_sentence(model))
+        if model.price_lines:
+            st.code(model.price_lines, "toml")
+
+
+def _what_if(wanted: Filter) -> None:
+    show(heading("What would another model cost?"))
+    box, result = st.columns([1, 3], vertical_alignment="bottom")
+    with box:
+        model = view.type_in("Model", "what_if", "Such as gpt-4o-mini").strip()
+    if not model:
+        return
+    with result:
+        try:
+            other = use(Store).cost(CostQuery(filter=wanted, what_if=model)).what_if
+        except CheckreinError as error:
+            show(problem(str(error)))
+            return
+        assert other
+        amount = "unknown" if other.cost_usd is None else dollars(other.cost_usd)
+        missing = other.calls_without_usage
+        without = f", leaving out {plural(missing, 'call')} with no usage" if missing else ""
+        show(tag("b", f"On {other.model}: {amount}{without}."), tag("div.muted", other.note))

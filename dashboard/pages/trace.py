@@ -1,0 +1,145 @@
+"""Trace: what happened in this task?"""
+
+import plotly.graph_objects as go
+
+from ...core.display import count, duration, plural, shorten
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ...tracing.conversation import Turn, on_the_side, turns
+from ...tracing.store import load_trace
+from ...tracing.trace import Trace, TraceSpan
+from ...tracing.words import marked_cost
+from .. import view
+from ..charts import plot
+from ..colours import BLUE, SKY
+from ..filters import condition
+from ..markup import Content, Html, show, tag
+from ..parts import answer, badge, heading, link, pager, version
+from .transcript import transcript
+from .waterfall import legend, waterfall
+
+PAGE_SIZE = 300  # spans
+MIN_BARS = 12  # so that two bars do not fill the chart
+_LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "purpose")
+
+
+def draw() -> None:
+    if not view.get("id"):
+        raise CheckreinError("The address names no trace. Choose one under Traces.")
+    trace = load_trace(view.get("id"))
+    place = next((n for n, span in enumerate(trace.spans) if span.span.span_id == view.get("span")), None)
+    selected = None if place is None else trace.spans[place]
+    start = view.offset() if place is None else place // PAGE_SIZE * PAGE_SIZE
+    spans = trace.spans[start : start + PAGE_SIZE]
+    said = _turns_of(trace, spans)
+    chosen = next((turn for turn in said if selected and turn.span is selected), None)
+    show(
+        answer("What happened in this task?", _sentence(trace), "bad" if trace.status == "failed" else ""),
+        tag("div.chips.spaced", _labels(trace), _scores(trace)),
+        tag(
+            "div.sides",
+            tag("div", heading("Steps", legend()), waterfall(trace, spans, selected)),
+            tag(
+                "div",
+                heading("Conversation", [view.moment(trace.start_ns), " · ", tag("span.data", trace.trace_id)]),
+                transcript(trace, said, chosen),
+            ),
+        ),
+        pager(len(trace.spans), PAGE_SIZE, start),
+    )
+    _context_growth(trace)
+
+
+def _sentence(trace: Trace) -> str:
+    name = shorten(trace.top.facts.get("agent") or trace.top.name, 60)
+    outcome = {"suspended": "was suspended after", "incomplete": "has not reported its end after"}.get(
+        trace.status, f"{trace.status} {'in' if trace.status == 'completed' else 'after'}"
+    )
+    calls = trace.model_calls + trace.tool_calls
+    work = f"{plural(len(trace.model_calls), 'model call')} and {plural(len(trace.tool_calls), 'tool call')}"
+    if failed := sum(bool(span.error) for span in calls):
+        work += f" ({failed:,} failed)"
+    cause = f" {shorten(trace.top.error, 200)}" if trace.top.error else ""
+    return f"{name} {outcome} {duration(trace.duration_ms)}, with {work}{_cost_clause(trace, calls)}.{cause}"
+
+
+def _cost_clause(trace: Trace, calls: list[TraceSpan]) -> str:
+    if trace.priced_usd is None:
+        return ", at an unknown cost because its calls are unpriced" if trace.unpriced_calls else ""
+    estimated, simulated = any(s.usage.estimated for s in calls), any(s.cost_source == "simulated" for s in calls)
+    aside = {span.facts["purpose"].replace("_", " ") for span in trace.spans if on_the_side(span, trace)}
+    without = f", not counting the {' and the '.join(sorted(aside))}" if aside else ""
+    return f", for {marked_cost(trace.priced_usd, trace.unpriced_calls, estimated, simulated)}{without}"
+
+
+def _labels(trace: Trace) -> list[Html]:
+    """Each leads to the traces that share it."""
+    labels = {key: trace.top.facts.get(key) for key in _LABELS}
+    labels |= {f"meta.{key}": to_text(value) for key, value in trace.metadata.items()}
+    chips = []
+    for key, value in labels.items():
+        if value:
+            text: Content = version(value) if key == "version" else shorten(value, 40)
+            like = {"run": value} if key == "run" else {"where": condition(key, value)}
+            chips.append(link([tag("span.muted", f"{key} "), text], view.to_unfiltered("traces", **like), "chip"))
+    return chips
+
+
+def _scores(trace: Trace) -> list[Html]:
+    latest = {score.name: score for score in trace.all_scores}
+    return [
+        tag(
+            "span.chip.current",
+            tag("span.muted", "score "),
+            f"{score.name} ",
+            tag("b", f"{score.value:g}"),
+            badge(score.source),
+            tag("span.muted", f" {shorten(score.comment, 200)}") if score.comment else None,
+        )
+        for score in latest.values()
+    ]
+
+
+def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[Turn]:
+    """The turns that these spans made, each with the words from outside that led to it."""
+    if len(spans) == len(trace.spans):
+        return list(turns(trace))
+    left = {id(span) for span in spans if span.call}
+    kept: list[Turn] = []
+    leading: list[Turn] = []
+    for turn in turns(trace):
+        leading.append(turn)
+        if turn.span is None:
+            continue
+        if not left:
+            return kept
+        if id(turn.span) in left:
+            left.remove(id(turn.span))
+            kept += leading
+        leading = []
+    return kept + leading
+
+
+def _context_growth(trace: Trace) -> None:
+    calls = [span for span in trace.model_calls if span.usage.input_tokens is not None][:PAGE_SIZE]
+    if len(calls) < 2:
+        return
+    first, last = calls[0].usage.input_tokens, calls[-1].usage.input_tokens
+    estimated = " (estimated)" if any(span.usage.estimated for span in calls) else ""
+    remark = f"From {count(first)} to {count(last)} input tokens{estimated} over {plural(len(calls), 'model call')}."
+    show(heading("How the context grew", remark))
+    series = {
+        "input tokens": (SKY, [span.usage.input_tokens for span in calls]),
+        "of those, read from cache": (BLUE, [span.usage.cache_read_tokens for span in calls]),
+    }
+    steps, ids = [span.step for span in calls], [[span.span.span_id] for span in calls]
+    figure = go.Figure(
+        [
+            go.Bar(x=steps, y=counts, name=name, marker_color=colour, customdata=ids, hovertemplate="step %{x}: %{y:,}")
+            for name, (colour, counts) in series.items()
+            if any(counts)
+        ]
+    )
+    figure.update_layout(barmode="overlay", yaxis_title="input tokens")
+    figure.update_xaxes(title="step", type="category", range=[-0.5, max(len(calls), MIN_BARS) - 0.5])
+    plot(figure, "context", 220, lambda clicked: view.go(view.here(span=clicked[0])))

@@ -1,0 +1,122 @@
+"""Traces: what have the agents been doing?"""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, duration, plural, shorten
+from ...tracing.queries import ConversationSummary, Filter, TraceQuery, TraceSummary
+from ...tracing.store import Store
+from .. import view
+from ..filters import condition, filter_bar, is_filtered, narrowed
+from ..markup import Content, Html, show, tag
+from ..parts import answer, cost, link, pager, status, table, version
+from . import welcome
+
+QUESTION = "What have the agents been doing?"
+PAGE_SIZE = 25
+SCORES_SHOWN = 2
+_ORDERS = ("newest", "oldest", "slowest", "dearest")
+
+
+def draw() -> None:
+    if welcome.has_no_traces():
+        return welcome.first_trace(QUESTION)
+    top = st.container()
+    wanted = filter_bar()
+    order = view.get("order") if view.get("order") in _ORDERS else _ORDERS[0]
+    query = TraceQuery(wanted, cast(Any, order), PAGE_SIZE, view.offset())
+    rows = "conversations" if view.get("rows") == "conversations" else "tasks"
+    if rows == "tasks":
+        page = use(Store).traces(query)
+        total, listing, sentence = page.total, trace_table(page.traces), _sentence(wanted, page.total)
+    else:
+        talks = use(Store).conversations(query)
+        total, listing = talks.total, _conversation_table(talks.conversations)
+        sentence = f"These tasks belong to {plural(total, 'conversation')}."
+    with top:
+        show(answer(QUESTION, sentence))
+    switches = tag(
+        "div.chips.apart", _switch("rows", ("tasks", "conversations"), rows), _switch("order", _ORDERS, order)
+    )
+    show(switches, listing if total else None, pager(total, PAGE_SIZE, view.offset()))
+    return None
+
+
+def trace_table(traces: list[TraceSummary]) -> Html:
+    headers = ["Task", "Began", "Status", "Scores", "Time", "Tokens", "Cost"]
+    return table(headers, map(_row, traces), numbers=headers[-3:])
+
+
+def _conversation_table(conversations: list[ConversationSummary]) -> Html:
+    headers = ["Conversation", "User", "Agent", "Latest task", "Tasks", "Failed", "Time", "Cost"]
+    rows = [
+        [
+            link(
+                shorten(talk.conversation, 40),
+                view.to("traces", where=narrowed(condition("conversation", talk.conversation)), order="oldest"),
+            ),
+            shorten(talk.user or "-", 30),
+            shorten(talk.agent or "-", 30),
+            link(view.moment(talk.last_ns), view.to("trace", id=talk.last_trace_id)),
+            count(talk.traces),
+            count(talk.failed_traces),
+            duration(talk.duration_ms),
+            cost(talk),
+        ]
+        for talk in conversations
+    ]
+    return table(headers, rows, numbers=headers[4:])
+
+
+def _switch(name: str, options: tuple[str, ...], chosen: str) -> Html:
+    chips = [
+        link(
+            option.capitalize(),
+            view.here(**{name: option}, offset=None),
+            "chip.current" if option == chosen else "chip",
+        )
+        for option in options
+    ]
+    return tag("div.chips", chips)
+
+
+def _sentence(wanted: Filter, total: int) -> Content:
+    if not total:
+        return "No task matches these filters."
+    matching = f"{plural(total, 'task')} {'match' + 'es' * (total == 1) if is_filtered() else 'recorded'}"
+    if wanted.status:
+        return f"{matching}."
+    failed = use(Store).traces(TraceQuery(replace(wanted, status="failed"), limit=0)).total
+    if not failed:
+        return f"{matching}, and none failed with an error."
+    failures = link(f"{failed:,} failed with an error", view.here(status="failed", offset=None))
+    return [f"{matching}, and ", failures, "."]
+
+
+def _row(trace: TraceSummary) -> list[Content]:
+    about = [
+        version(trace.version or trace.run or "") if trace.version or trace.run else trace.agent or trace.name,
+        f" · case {shorten(trace.case, 30)}" if trace.case else None,
+        f" · {trace.purpose}" if trace.purpose != "production" else None,
+        " · " if trace.error or trace.output else None,
+        tag("span.error", trace.error) if trace.error else trace.output,
+    ]
+    day, time = view.moment(trace.start_ns).split()
+    scores = [tag("div", f"{shorten(name, 16)} ", tag("b", f"{value:.3g}")) for name, value in trace.scores.items()]
+    return [
+        tag(
+            "div.preview", link(trace.input or trace.name, view.to("trace", id=trace.trace_id)), tag("div.muted", about)
+        ),
+        tag("div.nowrap", time, tag("div.muted", day)),
+        status(trace.status),
+        tag("div.nowrap", scores[:SCORES_SHOWN] or "-", title=", ".join(f"{n} {v:g}" for n, v in trace.scores.items())),
+        duration(trace.duration_ms),
+        [
+            f"{count(trace.input_tokens)} → {count(trace.output_tokens)}" if trace.llm_calls else "-",
+            tag("div.muted", plural(trace.llm_calls, "model call")),
+        ],
+        tag("div.stack", cost(trace)),
+    ]

@@ -1,0 +1,67 @@
+"""A trace's conversation, as a person would read it."""
+
+from collections.abc import Iterable
+
+from ...core.display import count, dollars, duration
+from ...core.messages import message_text, tool_calls
+from ...tracing.conversation import Turn, on_the_side
+from ...tracing.trace import Trace, TraceSpan
+from .. import view
+from ..markup import Content, Html, tag
+from ..parts import link, mark, text_block
+
+_STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
+
+
+def transcript(trace: Trace, turns: Iterable[Turn], selected: Turn | None = None) -> Html:
+    drawn = [_turn(trace, turn, turn is selected) for turn in turns]
+    return tag("div.pane.talk", drawn or tag("span.muted", "No messages were recorded in this trace."))
+
+
+def tokens(span: TraceSpan) -> str:
+    usage = span.usage
+    return f"{'~' if usage.estimated else ''}{count(usage.input_tokens)} → {count(usage.output_tokens)}"
+
+
+def step_cost(span: TraceSpan) -> Content:
+    if span.cost_source == "unpriced":
+        return mark("unpriced")
+    return None if span.cost_usd is None else dollars(span.cost_usd)
+
+
+def step_marks(span: TraceSpan) -> list[Html]:
+    applies = {"estimated": span.usage.estimated, "simulated": span.cost_source == "simulated"}
+    return [mark(word) for word in applies if applies[word]]
+
+
+def _turn(trace: Trace, turn: Turn, selected: bool) -> Html:
+    role, span, text = turn.message["role"], turn.span, message_text(turn.message)
+    style, error = _STYLES.get(role, "system"), span and span.error
+    calls = [
+        tag("div.call", tag("span.muted", "calls "), tag("b.data", call.name), text_block(call.arguments))
+        for call in tool_calls(turn.message)
+    ]
+    return tag(
+        f"div.turn.{style}.{'failed' if error else ''}.{'selected' if selected else ''}",
+        tag("div.byline", tag("b", _speaker(trace, turn)), _figures(trace, span) if span else None),
+        tag(f"div.{'error' if error else ''}", text_block(text, folded=style in ("system", "tool"))) if text else None,
+        calls,
+        tag("div.text.error", error) if error and error not in text else None,
+    )
+
+
+def _speaker(trace: Trace, turn: Turn) -> str:
+    role, span = str(turn.message["role"]), turn.span
+    owner = str(span.facts["purpose"]).replace("_", " ").capitalize() if span and on_the_side(span, trace) else None
+    if span and role == "tool":
+        return f"{owner}'s {span.name}" if owner else span.name
+    return owner or role.capitalize()
+
+
+def _figures(trace: Trace, span: TraceSpan) -> Html:
+    words = [f"step {span.step}"] if span.step else []
+    words += [duration(span.duration_ms)] if span.duration_ms else []
+    words += [f"{tokens(span)} tokens"] if span.call == "model" and span.usage.input_tokens is not None else []
+    cost = step_cost(span)
+    figures = [" · ".join(words), [" · " if words else None, cost] if cost else None, step_marks(span)]
+    return link(figures, view.to("trace", id=trace.trace_id, span=span.span.span_id), "end.muted")

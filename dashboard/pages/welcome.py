@@ -1,0 +1,48 @@
+"""What an empty workspace shows: how to fill it."""
+
+import streamlit as st
+
+from ...core.backend import use
+from ...tracing.queries import TraceQuery
+from ...tracing.store import Store
+from ..markup import show
+from ..parts import answer, heading
+
+FIRST_TRACE = """\
+from checkrein import tracing
+
+tracing.init()  # also records any OpenTelemetry instrumentation
+
+with tracing.task("support", input="Where is my order?") as task:
+    task.output = "On its way."  # call your agent here
+"""
+FIRST_RUNS = """\
+checkrein eval agent.py:agent --dataset cases.csv \\
+    --prompt support@1.0.0 --prompt support@1.1.0 --scorer exact
+"""
+
+
+def has_no_traces() -> bool:
+    return not use(Store).traces(TraceQuery(limit=0)).total
+
+
+def first_trace(question: str) -> None:
+    show(answer(question, "This workspace has no traces yet."))
+    _ways("Send a first trace", "Run this in the dashboard's folder, then reload.", FIRST_TRACE, "python")
+
+
+def first_runs(question: str, runs: int) -> None:
+    show(answer(question, f"A comparison needs two runs, and this workspace has {'one' if runs else 'none'}."))
+    _ways("Run two versions", "Each version's results over the cases are a run.", FIRST_RUNS, "bash")
+
+
+def _ways(title: str, remark: str, code: str, language: str) -> None:
+    own, other = st.columns([3, 2], gap="large")
+    with own:
+        show(heading(title, remark))
+        st.code(code, language)
+    with other:
+        show(heading("Or try the example", "It needs no key."))
+        st.code("checkrein demo", "bash")
+        show(heading("Or import results"))
+        st.code("checkrein import results.json --run NAME", "bash")

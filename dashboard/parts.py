@@ -1,0 +1,118 @@
+"""The pieces that pages are made of."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..core.display import dollars
+from ..core.jsontext import parse_or_keep, to_text
+from ..tracing.queries import Spend
+from . import view
+from .colours import colour_of
+from .markup import Content, Html, tag
+
+FOLD_CHARACTERS, FOLD_LINES = 700, 10
+MAX_CHARACTERS = 50_000
+_STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn"}
+_MARK_HINTS = {
+    "unpriced": "No price is known for these calls, so they are not in the sum.",
+    "estimated": "The provider reported no usage, so checkrein counted the tokens.",
+    "simulated": "A stand-in model with a made-up price. Nothing was spent.",
+}
+
+
+def answer(question: str, sentence: Content, tone: str = "") -> Html:
+    """The top of a page: its question, and the answer in words."""
+    return tag(f"div.answer.{tone}", tag("div.question", question), tag("h1", sentence))
+
+
+def heading(title: Content, remark: Content = None) -> Html:
+    return tag("div.heading", tag("h2", title), tag("span.muted", remark))
+
+
+def link(content: Content, address: str | None, style: str = "") -> Html:
+    return tag(f"a.{style}", content, href=address) if address else tag(f"span.{style}", content)
+
+
+def tile(label: Content, value: Content, remark: Content = None, address: str | None = None) -> Html:
+    return link([tag("div.muted", label), tag("div.value", value), tag("div.muted", remark)], address, "tile")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Sequence[str] = ()) -> Html:
+    """A table whose columns named in `numbers` are set to the right."""
+    styles = ["number" if header in numbers else "" for header in headers]
+
+    def row(cell: str, contents: Sequence[Content]) -> Html:
+        return tag("tr", (tag(f"{cell}.{style}", content) for style, content in zip(styles, contents, strict=True)))
+
+    return tag("div.table", tag("table", tag("thead", row("th", headers)), tag("tbody", (row("td", r) for r in rows))))
+
+
+def pager(total: int, size: int, start: int) -> Html | None:
+    if total <= size and not start:
+        return None
+    last = max(total - 1, 0) // size * size
+    return tag(
+        "div.pager",
+        link("← Previous", view.here(span=None, offset=min(max(start - size, 0), last)) if start else None, "chip"),
+        tag("span.muted", f"{start + 1:,}–{min(start + size, total):,} of {total:,}" if start < total else "No more"),
+        link("Next →", view.here(span=None, offset=start + size) if start + size < total else None, "chip"),
+    )
+
+
+def badge(text: str, tone: str = "", hint: str | None = None) -> Html:
+    return tag(f"span.badge.{tone}", text, title=hint)
+
+
+def status(name: str) -> Html:
+    return badge(name, _STATUS_TONES.get(name, ""))
+
+
+def version(name: str, text: str | None = None) -> Html:
+    """A version, or a run of it, beside that version's colour."""
+    return tag("span.version", tag("span.dot", style=f"background:{colour_of('version', name)}"), text or name)
+
+
+def mark(word: str, text: str | None = None) -> Html:
+    return badge(text or word, "warn" if word == "unpriced" else "", _MARK_HINTS[word])
+
+
+def cost_marks(spend: Spend) -> list[str]:
+    """The words that qualify a cost which is known."""
+    applies = {"estimated": spend.estimated_calls, "simulated": "simulated" in spend.sources}
+    return [word for word in applies if applies[word] and spend.cost_usd is not None]
+
+
+def cost(spend: Spend) -> Content:
+    if spend.cost_usd is None:
+        return mark("unpriced") if spend.unpriced_calls else "-"
+    unpriced = mark("unpriced", f"+ {spend.unpriced_calls:,} unpriced") if spend.unpriced_calls else None
+    return [dollars(spend.cost_usd), unpriced, map(mark, cost_marks(spend))]
+
+
+def text_block(value: Any, *, folded: bool = False) -> Html:
+    """Any value as it reads best. A long one shows its start, and the rest on request."""
+    data = parse_or_keep(value)
+    is_data = isinstance(data, dict | list)
+    text = to_text(value)
+    if is_data and len(text) > 80:
+        text = json.dumps(data, indent=2, ensure_ascii=False, default=str)
+    style = "div.text.data" if is_data else "div.text"
+    if len(text) <= (160 if folded else FOLD_CHARACTERS) and text.count("\n") < FOLD_LINES:
+        return tag(style, text)
+    start = to_text(value)[: 160 if folded or is_data else FOLD_CHARACTERS // 2]
+    cut = f"\n… cut at {MAX_CHARACTERS:,} characters" if len(text) > MAX_CHARACTERS else None
+    return tag(
+        "details.fold",
+        tag(
+            "summary",
+            tag(f"{style}.start", "\n".join(start.splitlines()[:5]), "…"),
+            tag("span.more", f"Show all {len(text):,} characters"),
+            tag("span.less", "Show less"),
+        ),
+        tag(style, text[:MAX_CHARACTERS], cut),
+    )
+
+
+def problem(cause: str) -> Html:
+    return tag("div.problem", tag("b", "This cannot be shown."), tag("div.text", cause))

@@ -1,0 +1,97 @@
+"""The view is the URL's query and nothing else, so every view can be linked to and restored."""
+
+from collections.abc import Callable, Mapping, Sequence
+from urllib.parse import parse_qs, urlencode
+from zoneinfo import ZoneInfo
+
+import streamlit as st
+
+from ..core.errors import CheckreinError
+from ..core.times import clock, zone_named
+
+Value = str | int | Sequence[str] | None
+
+FILTERS = ("q", "since", "run", "status", "where", "score")
+CARRIED = (*FILTERS, "baseline", "candidate")  # from page to page
+
+
+def get(name: str) -> str:
+    return st.query_params.get(name, "")
+
+
+def get_all(name: str) -> list[str]:
+    return [value for value in st.query_params.get_all(name) if value]
+
+
+def offset() -> int:
+    """How many rows of the page's list come before those shown."""
+    return int(get("offset")) if get("offset").isdecimal() and len(get("offset")) < 10 else 0
+
+
+def here(**changes: Value) -> str:
+    """The address of this view with some parts changed. None removes a part."""
+    return _address({name: get_all(name) for name in st.query_params} | changes)
+
+
+def to(page: str, **parts: Value) -> str:
+    """The address of a page, with the filters that are set."""
+    return _address({"page": page} | {name: get_all(name) for name in CARRIED} | parts)
+
+
+def to_unfiltered(page: str, **parts: Value) -> str:
+    return to(page, **(dict.fromkeys(FILTERS) | parts))
+
+
+def go(address: str) -> None:
+    """Follow an address from a widget's callback."""
+    st.query_params.from_dict(parse_qs(address.removeprefix("?")))
+
+
+def choose(
+    label: str,
+    name: str,
+    options: Mapping[str, str],
+    *,
+    default: str = "",
+    resets: Sequence[str] = (),
+    typed: bool = False,
+) -> str:
+    """A select box for one part of the URL. `options` gives each value's text. With `typed`, any other may be typed."""
+    value = get(name) or default
+    texts = {**options} if value in options else {**options, value: value}
+    st.selectbox(
+        label,
+        list(texts),
+        format_func=lambda option: texts.get(option, option),
+        accept_new_options=typed,
+        key=name,
+        on_change=_follow(name, value, resets),
+    )
+    return value
+
+
+def type_in(label: str, name: str, placeholder: str) -> str:
+    st.text_input(label, key=name, placeholder=placeholder, on_change=_follow(name, get(name), ()))
+    return get(name)
+
+
+def zone() -> ZoneInfo:
+    """The viewer's time zone."""
+    try:
+        return zone_named(st.context.timezone or "UTC")
+    except CheckreinError:
+        return ZoneInfo("UTC")
+
+
+def moment(time_ns: int) -> str:
+    return clock(time_ns, zone())
+
+
+def _follow(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:
+    """Set a widget from the URL, and return the callback that sets the URL from the widget."""
+    st.session_state[name] = value
+    return lambda: go(here(**dict.fromkeys(["offset", *resets]), **{name: st.session_state[name]}))
+
+
+def _address(parts: Mapping[str, Value]) -> str:
+    return "?" + urlencode({name: value for name, value in parts.items() if value}, doseq=True)

@@ -1,0 +1,67 @@
+import time
+
+import pytest
+
+from checkrein import tracing
+from checkrein.core.backend import use
+from checkrein.evals import Run
+from checkrein.evals.trial import RunInfo, Trial
+from checkrein.harness import Agent, Prompt, ScriptedModel, tool
+from checkrein.harness.prompts import PromptRegistry
+from checkrein.tracing.tasks import observe
+from support.runs import store
+
+CASES = 12
+BROKEN = (3, 7)
+MARKUP = '<img src="http://localhost:9/a.png"> ![x](http://localhost:9/b.png) **bold** <b>tag</b> %{x} $1$'
+
+
+@tool(effect="read")
+def get_order(order_id: int) -> dict:
+    """Look up an order."""
+    if order_id < 0:
+        raise LookupError(f"There is no order {order_id}.")
+    return {"order": order_id, "status": "shipped"}
+
+
+def _run(name, version, broken):
+    use(PromptRegistry).add(Prompt("support", version, template=f"Help the customer.\nYou are {name}."))
+    trials = []
+    for case in range(CASES):
+        reply = "I cannot find it." if case in broken else f"Order {case} has shipped."
+        script = [ScriptedModel.call("get_order", order_id=-case if case in broken else case), reply]
+        model = ScriptedModel(script, name="gpt-4o-mini")
+        agent = Agent("support", prompt=f"support@{version}", model=model, tools=[get_order])
+        question, scores = f"Where is order {case}?", {"ok": float(case not in broken)}
+        with observe("eval", name, f"c{case}", 0):
+            result = agent.run(question, user=f"u{case % 3}", conversation=f"{name}-{case % 4}")
+        tracing.score("ok", scores["ok"], trace_id=result.trace_id)
+        trials.append(Trial(f"c{case}", 0, scores, input=question, output=result.output, trace_id=result.trace_id))
+    return store(Run(RunInfo(name, ["ok"], time.time_ns(), f"support@{version}"), trials))
+
+
+@pytest.fixture
+def two_runs():
+    """A real agent's runs on two prompt versions. The new one breaks two cases."""
+    runs = _run("old", "1.0.0", ()), _run("new", "1.1.0", BROKEN)
+    tracing.flush()
+    return runs
+
+
+@pytest.fixture
+def markup():
+    """Text that a careless page would draw, or fetch an image for."""
+    return MARKUP
+
+
+@pytest.fixture
+def marked_up_trace():
+    """A task with that text wherever users' text can be."""
+    model = ScriptedModel([MARKUP], name="gpt-4o-mini")
+    result = Agent("support", instructions="Help.", model=model).run(MARKUP, user=MARKUP, metadata={"note": MARKUP})
+    tracing.score(MARKUP, 1, trace_id=result.trace_id, comment=MARKUP)
+    tracing.flush()
+    for name, value in ((MARKUP, 0), ("plain", 1)):
+        trial = Trial(MARKUP, 0, {MARKUP: value}, input=MARKUP, output=MARKUP, trace_id=result.trace_id, cost_usd=1)
+        store(Run(RunInfo(name, [MARKUP], time.time_ns()), [trial]))
+    return result.trace_id

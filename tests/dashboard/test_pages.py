@@ -1,0 +1,169 @@
+"""The pages as Streamlit runs them, with no browser."""
+
+import json
+import re
+from html import escape, unescape
+from urllib.parse import parse_qs
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from checkrein.dashboard.launch import SCRIPT
+from checkrein.evals import compare
+from checkrein.evals.comparison_words import headline
+from checkrein.tracing import names
+from support.runs import pass_fail_runs, store
+from support.spans import NOON, SECOND, call, keep, task, tool_call, trace_id
+
+DAY = 86_400 * SECOND
+
+
+class View:
+    def __init__(self, **query):
+        self.app = AppTest.from_file(str(SCRIPT), default_timeout=60)
+        self.app.query_params.update(query)
+        assert not self.app.run().exception
+
+    @property
+    def html(self):
+        return "".join(e.proto.body for e in self.app.get("html") if e.proto.body.startswith('<div class="cr">'))
+
+    @property
+    def text(self):
+        return unescape(re.sub("<[^>]+>", "", self.html))
+
+    @property
+    def charts(self):
+        return [json.loads(chart.proto.spec) for chart in self.app.get("plotly_chart")]
+
+    def follow(self, text, nth=0):
+        links = re.findall(r'<a [^>]*href="\?([^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
+        address = [address for address, inner in links if text in unescape(re.sub("<[^>]+>", "", inner))][nth]
+        return View(**parse_qs(unescape(address)))
+
+
+@pytest.mark.parametrize(("page", "mend"), [("", "tracing.task"), ("cost", "tracing.task"), ("compare", "eval")])
+def test_an_empty_workspace_shows_how_to_fill_it_and_stays_empty(page, mend, project):
+    assert mend in View(page=page).app.code[0].value
+    assert not (project / ".checkrein").exists()
+
+
+def test_the_first_trace_example_works():
+    exec(View().app.code[0].value + "\ntracing.flush()", {})
+    assert "On its way." in View().follow("Where is my order?").text
+
+
+def test_a_verdict_leads_to_a_regressed_case_and_its_trace(two_runs):
+    page = View()
+    assert headline(compare("old", "new")) in page.text
+    assert re.findall(r"Case (c\d+)", page.text) == ["c3", "c7"]
+    assert "Order 3 has shipped." in page.text
+    assert "+You are new." in page.text
+
+    parted = re.findall(r'class="turn [^"]*selected">(.*?)class="turn ', page.follow("where they part").html)
+    assert [re.search(r"order_id&quot;:(-?\d+)", turn)[1] for turn in parted] == ["3", "-3"]
+
+    trace = page.follow("Open trace", nth=1)
+    assert "2 model calls and 1 tool call (1 failed)" in trace.text
+    assert trace.text.count("Where is order 3?") == 1
+    assert names.TOOL_CALL_ID not in trace.text
+    assert names.TOOL_CALL_ID in trace.follow("get_order").text
+
+
+def test_the_forest_plot_draws_the_comparisons_interval():
+    metric = compare(*map(store, pass_fail_runs(gained=12, lost=1, cases=40))).metrics[0]
+    interval, estimate = View(baseline="old", candidate="new").charts[0]["data"]
+    assert (interval["x"], estimate["x"]) == ([metric.low, metric.high], [metric.difference])
+
+
+def test_choices_go_into_the_url_and_filters_carry_across_pages(two_runs):
+    page = View(page="traces")
+    page.app.selectbox(key="run").select("new").run()
+    page.app.text_input(key="added").input("score:ok<1").run()
+    assert "2 tasks match" in page.text
+    assert "2 tasks match" in View(**page.app.query_params).text
+    assert "2 tasks cost" in page.follow("Cost").text
+    assert "12 tasks match" in page.follow("score ok<1").text
+    assert "24 tasks recorded" in page.follow("Clear filters").text
+
+
+def test_search_and_conversations(two_runs):
+    assert "2 tasks match" in View(page="traces", q="cannot FIND").text
+    assert "No task matches" in View(page="traces", q="100% absent").text
+    conversations = View(page="traces", run="old").follow("Conversations")
+    assert "4 conversations" in conversations.text
+    assert "3 tasks match" in conversations.follow("old-2").text
+
+
+def test_pages_of_traces_hold_each_trace_once():
+    keep(*(task(n, {names.INPUT: f"question {n}."}, start=NOON + n * SECOND) for n in range(1, 31)))
+    first = View(page="traces")
+    assert re.findall(r"question (\d+)\.", first.text + first.follow("Next").text) == [*map(str, range(30, 0, -1))]
+
+
+def test_a_long_trace_is_paged_with_its_conversation():
+    steps = [tool_call(1, n, "look", more={names.TOOL_RESULT: f"result {n}."}, start=NOON + n) for n in range(2, 400)]
+    keep(task(1), *steps)
+    first = View(page="trace", id=trace_id(1))
+    assert re.findall(r"result (\d+)\.", first.text + first.follow("Next").text) == [*map(str, range(2, 400))]
+
+
+def test_unpriced_is_never_zero():
+    keep(task(1), call(1, model="our-own"))
+    pages = [View(page="cost"), View(page="traces"), View(page="trace", id=trace_id(1))]
+    for page in pages:
+        assert "unpriced" in page.text
+        assert "$0" not in page.text
+    assert "our-own" in pages[0].app.code[0].value
+
+
+def test_cost_is_split_by_any_key_over_time_and_leads_to_traces(project):
+    (project / "checkrein.toml").write_text("[prices.ours]\ninput = 1000\noutput = 0\n")
+    for number, (tenant, day) in enumerate([("acme", 0), ("acme", 4), ("acme", 4), ("zeta", 4)], 1):
+        labels, start = {f"{names.METADATA_PREFIX}tenant": tenant}, NOON + day * DAY
+        keep(task(number, labels, start=start), call(number, model="ours", more=labels, start=start))
+    page = View(page="cost", by="meta.tenant", what_if="gpt-4o-mini")
+    assert "4 tasks cost $4.0000. The meta.tenant acme accounts for 75%" in page.text
+    assert "On gpt-4o-mini: $0.000840" in page.text
+    bars = {bar["name"]: dict(zip(bar["x"], bar["y"], strict=True)) for bar in page.charts[0]["data"]}
+    assert bars == {"acme": {"2026-09-15": 1, "2026-09-19": 2}, "zeta": {"2026-09-19": 1}}
+    assert "3 tasks match" in page.follow("acme").text
+
+
+def test_a_version_has_one_colour_on_every_page(two_runs):
+    def colours(page):
+        return set(re.findall(r'background:(#\w+)"></span>(support@[\d.]+)', page.html))
+
+    on_compare = colours(View())
+    assert len({colour for colour, _ in on_compare}) == len(on_compare) == 2
+    assert colours(View(page="traces")) == colours(View(page="cost", by="version")) == on_compare
+
+
+def test_users_text_stays_text(marked_up_trace, markup):
+    for query in ({}, {"page": "traces"}, {"page": "cost", "by": "user"}, {"page": "trace", "id": marked_up_trace}):
+        page = View(**query)
+        assert escape(markup) in page.html
+        drawn = [[mark | {"customdata": None} for mark in chart["data"]] + [chart["layout"]] for chart in page.charts]
+        assert "<img" not in page.html + json.dumps(drawn)
+        assert not page.app.markdown
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ({"page": "nowhere"}, "no page named 'nowhere'"),
+        ({"page": "trace", "id": "abcdef"}, "abcdef"),
+        ({"page": "traces", "where": "colour=red"}, "'colour' is not a key"),
+        ({"page": "traces", "since": "soon"}, "'soon' is not a time"),
+        ({"page": "cost", "by": "colour"}, "'colour' is not a key"),
+        ({"baseline": "saved.json"}, "no run named 'saved.json'"),
+        ({"margin": "five"}, "'five' is not a number"),
+    ],
+)
+def test_an_error_shows_its_cause(query, cause):
+    keep(task(1))
+    old, _ = map(store, pass_fail_runs(1, 1, 12))
+    old.save("saved.json")
+    page = View(**query)
+    assert 'class="problem"' in page.html
+    assert cause in page.text
