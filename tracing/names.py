@@ -53,6 +53,7 @@ RUN = "checkrein.run"
 CASE = "checkrein.case"
 TRIAL = "checkrein.trial"
 VARIABLES = "checkrein.variables"
+LOG_PLACE = "checkrein.log"  # marks a row that is no span but a log record of its parent, and orders such rows
 METADATA_PREFIX = "checkrein.metadata."
 
 PRODUCTION = "production"

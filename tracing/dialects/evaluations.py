@@ -1,0 +1,58 @@
+"""Evaluation results that a sender put in a log event, a span event or a span's attributes, as scores."""
+
+import hashlib
+import itertools
+import math
+from typing import Any
+
+import orjson
+
+from ..scores import Score
+from ..span import Attributes, Span
+
+EVALUATION_EVENT = "gen_ai.evaluation.result"
+
+_EVENT_FIELDS = tuple(f"gen_ai.evaluation.{field}" for field in ("name", "score.value", "score.label", "explanation"))
+_LISTED_FIELDS = ("name", "score", "label", "explanation")
+_LISTS = {  # OpenInference's, by the attribute that begins each
+    f"{level}{word}s.0.{word}.name": f"{level}{word}s.{{}}.{word}.{{}}"
+    for level in ("", "trace.", "session.")
+    for word in ("evaluation", "annotation")
+}
+_LIST_STARTS = frozenset(_LISTS)
+_LABEL_VALUES = {
+    **dict.fromkeys(("pass", "passed", "true", "yes", "correct", "relevant"), 1.0),
+    **dict.fromkeys(("fail", "failed", "false", "no", "incorrect", "not_relevant", "irrelevant"), 0.0),
+}
+
+
+def scores_in_span(span: Span) -> list[Score]:
+    if not span.events and span.attributes.keys().isdisjoint(_LIST_STARTS):
+        return []
+    events = [event for event in span.events if event["name"] == EVALUATION_EVENT]
+    for pattern in _LISTS.values():
+        for index in itertools.count():
+            values = [span.attributes.get(pattern.format(index, field)) for field in _LISTED_FIELDS]
+            if values[0] is None:
+                break
+            events.append({"time_ns": span.end_ns, "attributes": dict(zip(_EVENT_FIELDS, values, strict=True))})
+    return [score for event in events if (score := to_score(event, span.trace_id, span.span_id))]
+
+
+def to_score(event: Attributes, trace_id: str, span_id: str) -> Score | None:
+    """None without a name or a number. The id follows from the content, so a second delivery changes nothing."""
+    name, written, label, explanation = (event["attributes"].get(key) for key in _EVENT_FIELDS)
+    value = _LABEL_VALUES.get(str(label).lower()) if written is None else _finite(written)
+    if not name or value is None:
+        return None
+    comment = ": ".join(str(part) for part in (label, explanation) if part) or None
+    digest = hashlib.sha256(orjson.dumps([trace_id, span_id, name, value, event["time_ns"]])).hexdigest()[:32]
+    time_ns = min(event["time_ns"], 2**63 - 1)
+    return Score(str(name), value, trace_id, source="scorer", comment=comment, time_ns=time_ns, id=digest)
+
+
+def _finite(value: Any) -> float | None:
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,109 @@
+"""What is kept of a request, in either encoding, and the limits on it."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import orjson
+
+from .. import names
+from ..dialects.evaluations import EVALUATION_EVENT, scores_in_span, to_score
+from ..scores import Score
+from ..span import Attributes, Span
+
+MAX_NESTING = 30  # lists and maps within one attribute; protobuf's own parser stops just past this
+MAX_TEXT_LENGTH = 32 << 20  # characters in one value
+
+NO_TRACE_ID = "0" * 32
+NO_SPAN_ID = "0" * 16
+RARE_FIELDS = {  # kept in a span's `extras`, by their names in protobuf and in JSON
+    "flags": "flags",
+    "trace_state": "traceState",
+    "dropped_attributes_count": "droppedAttributesCount",
+    "dropped_events_count": "droppedEventsCount",
+    "dropped_links_count": "droppedLinksCount",
+}
+
+
+class BadRecordError(ValueError):
+    """Why one span or log record cannot be kept. The others are."""
+
+
+class LogRecord(NamedTuple):
+    trace_id: str
+    span_id: str
+    event_name: str
+    time_ns: int
+    attributes: Attributes
+    body: Any
+    resource: Attributes
+    scope: Attributes
+
+
+@dataclass
+class Decoded:
+    spans: list[Span] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    rejected: int = 0
+    reason: str | None = None  # for the first rejection; or a warning, where nothing was rejected
+    _logs_seen: Counter[bytes] = field(default_factory=Counter, repr=False, compare=False)
+
+    def add_span(self, span: Span) -> None:
+        if len(span.trace_id) != 32 or span.trace_id == NO_TRACE_ID:
+            raise BadRecordError("its trace id is not 16 bytes, or is all zeros")
+        if len(span.span_id) != 16 or span.span_id == NO_SPAN_ID:
+            raise BadRecordError("its span id is not 8 bytes, or is all zeros")
+        if not span.parent_id or span.parent_id == NO_SPAN_ID:
+            span.parent_id = None
+        elif len(span.parent_id) != 16:
+            raise BadRecordError("its parent's id is not 8 bytes")
+        self.spans.append(span)
+        self.scores += scores_in_span(span)
+
+    def add_log(self, record: LogRecord) -> None:
+        """An evaluation becomes a score. Other GenAI events become log rows, which `Trace` folds into their spans."""
+        name = record.event_name or str(record.attributes.get("event.name", ""))
+        if not name.startswith("gen_ai."):
+            raise BadRecordError("only GenAI events (gen_ai.*) are kept")
+        if len(record.trace_id) != 32 or record.trace_id == NO_TRACE_ID:
+            raise BadRecordError("it names no trace; emit it while its span is current")
+        body = {} if record.body is None else record.body if isinstance(record.body, dict) else {"content": record.body}
+        event = {"name": name, "time_ns": record.time_ns, "attributes": body | record.attributes}
+        if name == EVALUATION_EVENT:
+            if not (score := to_score(event, record.trace_id, record.span_id)):
+                raise BadRecordError("it needs a name, and a finite score or a label such as pass or fail")
+            self.scores.append(score)
+            return
+        if len(record.span_id) != 16 or record.span_id == NO_SPAN_ID:
+            raise BadRecordError("it names no span; emit it while its span is current")
+        # A record has no id. Its digest makes a second delivery the same row, and its place orders equal times.
+        digest = hashlib.sha256(orjson.dumps([record.trace_id, record.span_id, event])).digest()
+        self._logs_seen[digest] += 1
+        row_id = hashlib.sha256(b"%b%d" % (digest, self._logs_seen[digest])).hexdigest()[:16]
+        place = {names.LOG_PLACE: len(self.spans)}
+        row = Span(record.trace_id, row_id, record.span_id, name, record.time_ns, record.time_ns, place, events=[event])
+        row.resource, row.scope = record.resource, record.scope
+        self.spans.append(row)
+
+    def reject(self, what: str, name: object, cause: object) -> None:
+        if not self.rejected:
+            label = f"The {what} {str(name)[:80]!r}" if name else f"A {what}"
+            self.reason = f"{label} was not kept: {str(cause)[:200]}."
+        self.rejected += 1
+
+
+def check_nesting(depth: int) -> None:
+    if depth >= MAX_NESTING:
+        raise BadRecordError(f"a value nests deeper than the limit of {MAX_NESTING}")
+
+
+def checked_text(text: str) -> str:
+    if len(text) > MAX_TEXT_LENGTH:
+        raise BadRecordError(f"a value is longer than the limit of {MAX_TEXT_LENGTH:,} characters")
+    return text
+
+
+def present(**fields: Any) -> Attributes:
+    """The fields that are set. OTLP does not tell zero and empty from absent."""
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,54 @@
+"""The body of an export request, decoded."""
+
+import json
+from collections.abc import Callable
+from typing import Literal
+
+from google.protobuf.message import DecodeError
+
+from ...core.errors import CheckreinError
+from . import from_json, from_protobuf
+from .decoded import MAX_NESTING, Decoded
+
+Encoding = Literal["protobuf", "json"]
+
+
+def decode_traces(body: bytes, encoding: Encoding) -> Decoded:
+    """A bad span is counted in `rejected`, and the rest are kept. A body that cannot be decoded raises."""
+    if encoding == "json":
+        return _decode_json(body, from_json.read_traces, "resourceSpans")
+    return _decode_protobuf(body, from_protobuf.read_traces)
+
+
+def decode_logs(body: bytes, encoding: Encoding) -> Decoded:
+    """GenAI events: content as log rows, which are stored like spans, and evaluation results as scores."""
+    if encoding == "json":
+        return _decode_json(body, from_json.read_logs, "resourceLogs")
+    return _decode_protobuf(body, from_protobuf.read_logs)
+
+
+def _decode_protobuf(body: bytes, read: Callable[[bytes, Decoded], None]) -> Decoded:
+    decoded = Decoded()
+    try:
+        read(body, decoded)
+    except DecodeError as error:
+        raise CheckreinError(
+            f"The body is not an OTLP protobuf request ({error}). Check the content type and the compression, "
+            f"and that no value nests deeper than {MAX_NESTING}."
+        ) from error
+    return decoded
+
+
+def _decode_json(body: bytes, read: Callable[[from_json.Document, Decoded], None], key: str) -> Decoded:
+    decoded = Decoded()
+    try:
+        # Not orjson, which would refuse a whole batch for one NaN, or for half an emoji that JavaScript cut off.
+        document = from_json.typed(json.loads(body or b"{}"), dict, "the request")
+        read(document, decoded)
+    except RecursionError as error:
+        raise CheckreinError(f"The body nests too deeply. A value may nest {MAX_NESTING} deep.") from error
+    except ValueError as error:
+        raise CheckreinError(f"The body is not an OTLP JSON request: {error}.") from error
+    if document and key not in document:
+        decoded.reason = f"Nothing was kept, because the request has no {key}."
+    return decoded

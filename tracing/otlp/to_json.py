@@ -1,0 +1,88 @@
+"""Spans as an OTLP JSON document, which decodes to the same spans."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+from ..span import Attributes, Span
+from .decoded import RARE_FIELDS, present
+from .from_json import Document
+
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+def encode_traces(spans: Iterable[Span]) -> Document:
+    groups: dict[bytes, Document] = {}
+    scopes: dict[bytes, Document] = {}
+    for span in spans:
+        resource_key = orjson.dumps([span.resource, span.scope.get("resource_schema_url")])
+        scope_key = resource_key + orjson.dumps(span.scope)
+        if resource_key not in groups:
+            groups[resource_key] = _group(span)
+        if scope_key not in scopes:
+            scopes[scope_key] = _scope(span.scope)
+            groups[resource_key]["scopeSpans"].append(scopes[scope_key])
+        scopes[scope_key]["spans"].append(_span(span))
+    return {"resourceSpans": list(groups.values())}
+
+
+def _group(span: Span) -> Document:
+    url = present(schemaUrl=span.scope.get("resource_schema_url"))
+    return {"resource": {"attributes": _pairs(span.resource)}, **url, "scopeSpans": []}
+
+
+def _scope(scope: Attributes) -> Document:
+    named = present(name=scope.get("name"), version=scope.get("version"))
+    attributes = present(attributes=_pairs(scope.get("attributes", {})))
+    return {"scope": named | attributes, **present(schemaUrl=scope.get("schema_url")), "spans": []}
+
+
+def _span(span: Span) -> Document:
+    return present(
+        traceId=span.trace_id,
+        spanId=span.span_id,
+        parentSpanId=span.parent_id,
+        name=span.name,
+        kind=span.otel_kind,
+        startTimeUnixNano=str(span.start_ns),
+        endTimeUnixNano=str(span.end_ns),
+        attributes=_pairs(span.attributes),
+        events=[{"name": e["name"], "timeUnixNano": str(e["time_ns"]), **_details(e)} for e in span.events],
+        links=[{"traceId": link["trace_id"], "spanId": link["span_id"], **_details(link)} for link in span.links],
+        status=present(code=span.status_code, message=span.status_message),
+        **_rare(span.extras),
+    )
+
+
+def _details(event_or_link: Attributes) -> Document:
+    return {"attributes": _pairs(event_or_link["attributes"]), **_rare(event_or_link)}
+
+
+def _rare(fields: Attributes) -> Document:
+    return {key: fields[name] for name, key in RARE_FIELDS.items() if name in fields}
+
+
+def _pairs(attributes: Attributes) -> list[Document]:
+    return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
+
+
+def _value(value: Any) -> Document:
+    match value:
+        case str():
+            return {"stringValue": value}
+        case bool():
+            return {"boolValue": value}
+        case int():
+            return {"intValue": str(value)}
+        case float():
+            return {"doubleValue": value}
+        case list():
+            return {"arrayValue": {"values": [_value(item) for item in value]}}
+        case {"bytesValue": str()} if len(value) == 1:
+            return dict(value)
+        case {"doubleValue": word} if len(value) == 1 and word in _NOT_FINITE:
+            return dict(value)
+        case dict():
+            return {"kvlistValue": {"values": _pairs(value)}}
+    return {}
