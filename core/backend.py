@@ -6,12 +6,15 @@ in this process or on a server.
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 from .workspace import Workspace, current_workspace
 
 Scope = Literal["ingest", "read", "admin"]
+URL_VARIABLE = "CHECKREIN_URL"
+KEY_VARIABLE = "CHECKREIN_API_KEY"
 
 
 class Service:
@@ -52,6 +55,9 @@ class LocalBackend:
 
 
 def current_backend() -> Backend:
+    """The server that CHECKREIN_URL names, or else the workspace."""
+    if url := os.environ.get(URL_VARIABLE, "").strip():
+        return _remote(url, os.environ.get(KEY_VARIABLE, "").strip())
     return _local(current_workspace())
 
 
@@ -61,3 +67,10 @@ def use(service: type[S]) -> S:
 
 
 _local = functools.lru_cache(maxsize=8)(LocalBackend)
+
+
+@functools.lru_cache(maxsize=8)
+def _remote(url: str, key: str) -> Backend:
+    from .remote import RemoteBackend
+
+    return RemoteBackend(url, key)

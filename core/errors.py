@@ -20,6 +20,10 @@ class UnavailableError(CheckreinError):
     """The workspace or the server cannot be used now; a later try may work."""
 
 
+class AccessError(CheckreinError):
+    """The server wants a key, or one with another scope."""
+
+
 def explain_invalid(error: ValidationError) -> str:
     """Pydantic's findings on one line, each as `field: cause`."""
     findings = []

@@ -76,3 +76,25 @@ CREATE TABLE trials (
     content TEXT NOT NULL,
     PRIMARY KEY (run, case_id, trial)
 );
+
+-- The server ------------------------------------------------------------------------------------
+
+-- `digest` is the SHA-256 of the secret, and `scopes` are separated by spaces.
+CREATE TABLE api_keys (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    digest TEXT NOT NULL UNIQUE,
+    scopes TEXT NOT NULL,
+    created_ns INTEGER NOT NULL,
+    revoked_ns INTEGER
+);
+
+-- What /metrics has counted, by the day on which its trace began. `labels` and `detail` are JSON lists.
+CREATE TABLE tallies (
+    figure TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    labels TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    value REAL NOT NULL,
+    PRIMARY KEY (figure, day, labels, detail)
+) WITHOUT ROWID;

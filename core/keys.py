@@ -1,0 +1,66 @@
+"""API keys. A secret is 256 random bits, so a plain hash of it is safe to store and quick to check."""
+
+import hashlib
+import secrets
+import sqlite3
+import time
+from dataclasses import dataclass
+
+from .backend import Scope, Service, operation
+from .errors import CheckreinError, NotFoundError
+
+
+@dataclass(frozen=True)
+class Key:
+    id: str  # the start of the secret
+    name: str
+    scopes: list[Scope]
+    created_ns: int
+    revoked_ns: int | None = None
+
+
+class Keys(Service):
+    @operation()
+    def create(self, name: str, scopes: list[Scope]) -> tuple[Key, str]:
+        """A new key, and its secret, which cannot be had again."""
+        if not name.strip() or not name.isprintable() or not scopes:
+            raise CheckreinError("A key needs a name of printable characters, and at least one scope.")
+        key = Key(f"ck_{secrets.token_hex(4)}", name, sorted(set(scopes)), time.time_ns())
+        secret = f"{key.id}_{secrets.token_hex(32)}"
+        with self.catalog.write() as db:
+            if db.execute("SELECT 1 FROM api_keys WHERE name = ? AND revoked_ns IS NULL", (name,)).fetchone():
+                raise CheckreinError(f"A key named {name!r} exists already. Choose another name, or revoke that key.")
+            row = (key.id, name, _digest(secret), " ".join(key.scopes), key.created_ns)
+            db.execute("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", row)
+        return key, secret
+
+    @operation()
+    def issued(self) -> list[Key]:
+        """Every key, revoked ones too, the oldest first."""
+        with self.catalog.read() as db:
+            return [_key(row) for row in db.execute("SELECT * FROM api_keys ORDER BY created_ns")]
+
+    @operation()
+    def revoke(self, id_or_name: str) -> Key:
+        with self.catalog.write() as db:
+            query = "UPDATE api_keys SET revoked_ns = ? WHERE ? IN (id, name) AND revoked_ns IS NULL RETURNING *"
+            rows = db.execute(query, (time.time_ns(), id_or_name)).fetchall()
+        if not rows:
+            raise NotFoundError(f"No key in use has the id or name {id_or_name!r}. `checkrein keys list` shows them.")
+        return _key(rows[0])
+
+    @operation()
+    def holder(self, secret: str) -> Key | None:
+        """The key in use that has this secret."""
+        with self.catalog.read() as db:
+            query = "SELECT * FROM api_keys WHERE digest = ? AND revoked_ns IS NULL"
+            row = db.execute(query, (_digest(secret),)).fetchone()
+        return _key(row) if row else None
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _key(row: sqlite3.Row) -> Key:
+    return Key(row["id"], row["name"], row["scopes"].split(), row["created_ns"], row["revoked_ns"])

@@ -1,0 +1,79 @@
+"""The backend's HTTP form: operations run on a `checkrein serve`, and this process touches no workspace."""
+
+import functools
+import json
+import os
+from types import SimpleNamespace
+from typing import Any, cast
+
+import urllib3
+
+from .backend import KEY_VARIABLE, URL_VARIABLE, S
+from .errors import CheckreinError, UnavailableError
+from .wire import ARROW, ERROR_HEADER, JSON, Operation, operations, rebuild_error
+
+CONNECT_SECONDS = 3
+AGENT_SECONDS = 10  # for an answer to what agents ask, who must not hang on a server that does
+AGENT_SECONDS_PER_MEGABYTE = 2
+REPORT_SECONDS = 900
+_TRY_AGAIN = (408, 429, 502, 503, 504)
+
+
+class RemoteBackend:
+    def __init__(self, url: str, key: str) -> None:
+        self._address = _parse(url)
+        self.url = self._address._replace(auth=None).url.rstrip("/")
+        if not (key.isascii() and key.isprintable()):
+            raise CheckreinError(f"{KEY_VARIABLE} holds characters that no key has. Copy the key again.")
+        self._headers = {"Content-Type": JSON} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+        self._proxies: dict[type, SimpleNamespace] = {}
+
+    def open(self, service: type[S]) -> S:
+        if service not in self._proxies:
+            calls = {name: functools.partial(self._call, each) for name, each in operations(service).items()}
+            self._proxies[service] = SimpleNamespace(**calls)
+        return cast(S, self._proxies[service])
+
+    def _call(self, operation: Operation, /, *args: Any, **kwargs: Any) -> Any:
+        body = operation.write_call(*args, **kwargs)
+        for_agents = "ingest" in operation.scopes
+        seconds = AGENT_SECONDS + AGENT_SECONDS_PER_MEGABYTE * (len(body) >> 20) if for_agents else REPORT_SECONDS
+        try:
+            reply = self._pool().urlopen(
+                "POST",
+                (self._address.path or "").rstrip("/") + operation.path,
+                body,
+                self._headers,
+                retries=False,
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS if len(body) < 1 << 16 else seconds, read=seconds),
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise UnavailableError(
+                f"The server at {self.url} cannot be reached: {error.__cause__ or error}. "
+                f"Check that `checkrein serve` runs there, or unset {URL_VARIABLE} to use a local workspace."
+            ) from error
+        if reply.status == 200 and reply.headers.get("Content-Type") in (JSON, ARROW):
+            return operation.read_result(reply.data)
+        if names := reply.headers.get(ERROR_HEADER):
+            raise rebuild_error(names, json.loads(reply.data)["message"])
+        raise (UnavailableError if reply.status in _TRY_AGAIN else CheckreinError)(
+            f"{self.url} answered {reply.status} {reply.reason}, and not as checkrein does. "
+            f"Set {URL_VARIABLE} to the HTTP address of a running `checkrein serve`, such as http://localhost:4318."
+        )
+
+    def _pool(self) -> urllib3.HTTPConnectionPool:
+        """A forked child must not share its parent's connections."""
+        if os.getpid() not in self._pools:
+            self._pools = {os.getpid(): urllib3.connection_from_url(self.url, maxsize=32)}
+        return self._pools[os.getpid()]
+
+
+def _parse(url: str) -> urllib3.util.Url:
+    try:
+        address = urllib3.util.parse_url(url)
+    except ValueError:
+        address = urllib3.util.Url()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise CheckreinError(f"{URL_VARIABLE} is {url!r}, which is not an address. Write it as http://HOST:4318.")
+    return address
