@@ -1,0 +1,63 @@
+"""Finding the table in lines of text cells, as CSV files and worksheets hold them."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from ...core.display import shorten
+from ...core.errors import CheckreinError
+from .table import Row, Table, fold
+
+MAX_TITLE_LINES = 50
+
+Line = tuple[str, list[str]]  # a place, and its cells
+
+
+def filled(cells: Iterable[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
+    """The first line that names a key column, unless it lies in the midst of another table."""
+    above = 0
+    for index, (_, cells) in enumerate(itertools.islice(lines, MAX_TITLE_LINES + 1)):
+        if any(fold(cell) in keys for cell in cells) and above < max(filled(cells), 2):
+            return index
+        above = filled(cells)
+    return None
+
+
+def bare_header(source: str, lines: Iterable[Line]) -> Table:
+    """The likeliest header of lines that name no key column, for the message that says so."""
+    likeliest = max((cells for _, cells in lines), key=filled, default=[])
+    return Table(source, [], tuple(cell.strip() for cell in likeliest if cell.strip()))
+
+
+def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None) -> Table:
+    """The table whose header is the first of `lines`. Empty rows and repeats of the header are left out."""
+    (top, titles), *body = lines
+    names = [title.strip() for title in titles]
+    for name, times in Counter(fold(name) for name in names if name).items():
+        if times > 1:
+            raise CheckreinError(f"{source}, {top}: {times} columns are named {name!r}. Rename all but one.")
+    width = max(index for index, name in enumerate(names, 1) if name)
+    rows = []
+    for place, cells in body:
+        if not filled(cells) or cells == titles:
+            continue
+        if delimiter and (len(cells) < width or filled(cells[len(names) :])):
+            raise CheckreinError(
+                f"{source}, {place}: the header has {width} cells and this line has {len(cells)}. Put double quotes "
+                f"around a cell that holds {delimiter!r} or a line break, and remove lines that are not rows."
+            )
+        named = {}
+        for number, (name, cell) in enumerate(itertools.zip_longest(names, cells, fillvalue="")):
+            if name:
+                named[name] = cell if cell.strip() else None
+            elif cell.strip() and not (number == 0 and cell.strip().isdigit()):  # pandas and R number their rows so
+                raise CheckreinError(
+                    f"{source}, {place}: {shorten(cell, 40)!r} is in column {number + 1}, which has no name. "
+                    f"Name that column in {top}, or empty it."
+                )
+        rows.append(Row(place, named))
+    return Table(source, rows, tuple(name for name in names if name), delimiter)
