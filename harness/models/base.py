@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,6 +28,9 @@ class ModelRequest:
     messages: list[Message]
     tools: list[ToolSpec] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
+    tool_choice: str | None = None  # "required", or a tool's name
+    output_schema: dict[str, Any] | None = None  # a JSON schema that the final answer must fit
+    on_text: Callable[[str], None] | None = None  # streams the reply; called in the caller's loop and context
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class ModelReply:
     finish_reason: str | None = None
     service_tier: str | None = None
     billed_usd: float | None = None
+    first_token_seconds: float | None = None  # known only for a streamed reply
 
 
 class ModelError(Exception):
