@@ -11,19 +11,22 @@ from . import names
 from .counting import mark_calls
 from .prices import price_key
 from .rows import Row
-from .span import STATUS_ERROR
+from .span import LOG, STATUS_ERROR
 from .tree import Node, build_tree
 
 INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
 
 
 def settle(rows: list[Row]) -> list[Node]:
-    """Complete the rows of one trace in place, and return them as a tree. They must be fresh from `to_row`."""
+    """Complete the rows of one trace in place, and return its spans as a tree. They must be fresh from `to_row`."""
+    logs = sorted((row for row in rows if row["kind"] == LOG), key=lambda row: row["span_id"])
+    if logs and not (rows := [row for row in rows if row["kind"] != LOG]):
+        return []
     nodes = build_tree(rows)
     top = _top(nodes)
     status = _status(top)
     mark_calls(nodes)
-    _inherit(nodes, top)
+    _inherit(nodes, top, logs)
     for row in rows:
         if row.get("call"):
             row["price_key"] = price_key(row)
@@ -50,9 +53,9 @@ def _status(top: Row) -> str:
     return top.get("status") or ("failed" if top["status_code"] == STATUS_ERROR else "completed")
 
 
-def _inherit(nodes: list[Node], top: Row) -> None:
+def _inherit(nodes: list[Node], top: Row, logs: list[Row]) -> None:
     """A span takes what it lacks from its parent, and a root from the first span of the trace that has it."""
-    rows = [top, *(node.row for node in nodes)]
+    rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
     for column in (*INHERITED, "metadata"):
         if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 STATUS_ERROR = 2
+LOG = "log"  # the kind of a row that is no span, but holds a log record of its parent as its one event
 
 Attributes = dict[str, Any]  # values that JSON can hold
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.jsontext import parse_or_keep
@@ -14,7 +15,7 @@ from .prices import PriceList
 from .rows import Row, to_row
 from .scores import Score
 from .settling import settle
-from .span import STATUS_ERROR, Span
+from .span import STATUS_ERROR, Attributes, Span
 from .tree import Node
 
 
@@ -82,6 +83,7 @@ class Trace:
         for span in spans:
             by_id.setdefault(span.span_id, span)
         nodes = settle([to_row(span) for span in by_id.values()])
+        _fold_logs(by_id)
         self.spans = [_place(by_id[node.row["span_id"]], node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
         self.all_scores = sorted(scores, key=lambda score: score.time_ns)
@@ -170,6 +172,16 @@ class Trace:
         else:
             for number, span in enumerate(sorted((s for s in own if s.call), key=lambda s: s.span.start_ns), 1):
                 span.step = number
+
+
+def _fold_logs(by_id: dict[str, Span]) -> None:
+    """Log records become events of their spans, in the order that they were made."""
+    logs = [span for span in by_id.values() if isinstance(span.attributes.get(names.LOG_PLACE), int)]
+    events: dict[str, list[Attributes]] = defaultdict(list)
+    for log in sorted(logs, key=lambda log: (log.start_ns, log.attributes[names.LOG_PLACE])):
+        events[log.parent_id or ""] += log.events
+    for span_id in by_id.keys() & events.keys():
+        by_id[span_id] = replace(by_id[span_id], events=by_id[span_id].events + events[span_id])
 
 
 def _place(span: Span, node: Node, prices: PriceList) -> TraceSpan:

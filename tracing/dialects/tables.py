@@ -1,6 +1,7 @@
 """What each instrumentation calls each fact. A span may have several names for one: the first wins, none are added."""
 
 from .. import names
+from ..span import LOG
 
 _LANGFUSE = "langfuse.observation."
 _LANGFUSE_USAGE = _LANGFUSE + "usage_details."
@@ -51,6 +52,7 @@ KINDS: dict[str, dict[str, tuple[str, ...]]] = {
 
 # Older formats name no kind. The first of these attributes that such a span has gives it one.
 KIND_BY_PRESENCE = {
+    names.LOG_PLACE: LOG,
     names.TOOL: "tool",
     "agent_name": "agent",
     names.REQUEST_MODEL: "llm",

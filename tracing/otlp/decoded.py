@@ -81,8 +81,10 @@ class Decoded:
         digest = hashlib.sha256(orjson.dumps([record.trace_id, record.span_id, event])).digest()
         self._logs_seen[digest] += 1
         row_id = hashlib.sha256(b"%b%d" % (digest, self._logs_seen[digest])).hexdigest()[:16]
-        place = {names.LOG_PLACE: len(self.spans)}
-        row = Span(record.trace_id, row_id, record.span_id, name, record.time_ns, record.time_ns, place, events=[event])
+        row = Span(record.trace_id, row_id, record.span_id, name, record.time_ns, record.time_ns, events=[event])
+        row.attributes[names.LOG_PLACE] = len(self.spans)
+        if names.USER in record.attributes:  # Google's ADK names the user nowhere else
+            row.attributes[names.USER] = record.attributes[names.USER]
         row.resource, row.scope = record.resource, record.scope
         self.spans.append(row)
 

@@ -29,12 +29,12 @@ def encode_traces(spans: Iterable[Span]) -> Document:
 
 def _group(span: Span) -> Document:
     url = present(schemaUrl=span.scope.get("resource_schema_url"))
-    return {"resource": {"attributes": _pairs(span.resource)}, **url, "scopeSpans": []}
+    return {"resource": {"attributes": to_pairs(span.resource)}, **url, "scopeSpans": []}
 
 
 def _scope(scope: Attributes) -> Document:
     named = present(name=scope.get("name"), version=scope.get("version"))
-    attributes = present(attributes=_pairs(scope.get("attributes", {})))
+    attributes = present(attributes=to_pairs(scope.get("attributes", {})))
     return {"scope": named | attributes, **present(schemaUrl=scope.get("schema_url")), "spans": []}
 
 
@@ -47,7 +47,7 @@ def _span(span: Span) -> Document:
         kind=span.otel_kind,
         startTimeUnixNano=str(span.start_ns),
         endTimeUnixNano=str(span.end_ns),
-        attributes=_pairs(span.attributes),
+        attributes=to_pairs(span.attributes),
         events=[{"name": e["name"], "timeUnixNano": str(e["time_ns"]), **_details(e)} for e in span.events],
         links=[{"traceId": link["trace_id"], "spanId": link["span_id"], **_details(link)} for link in span.links],
         status=present(code=span.status_code, message=span.status_message),
@@ -56,14 +56,14 @@ def _span(span: Span) -> Document:
 
 
 def _details(event_or_link: Attributes) -> Document:
-    return {"attributes": _pairs(event_or_link["attributes"]), **_rare(event_or_link)}
+    return {"attributes": to_pairs(event_or_link["attributes"]), **_rare(event_or_link)}
 
 
 def _rare(fields: Attributes) -> Document:
     return {key: fields[name] for name, key in RARE_FIELDS.items() if name in fields}
 
 
-def _pairs(attributes: Attributes) -> list[Document]:
+def to_pairs(attributes: Attributes) -> list[Document]:
     return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
 
 
@@ -84,5 +84,5 @@ def _value(value: Any) -> Document:
         case {"doubleValue": word} if len(value) == 1 and word in _NOT_FINITE:
             return dict(value)
         case dict():
-            return {"kvlistValue": {"values": _pairs(value)}}
+            return {"kvlistValue": {"values": to_pairs(value)}}
     return {}

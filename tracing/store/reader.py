@@ -11,7 +11,7 @@ from ...core.errors import CheckreinError, NotFoundError, UnavailableError
 from ...core.workspace import Workspace
 from ..prices import PriceList
 from ..rows import Row, to_span
-from ..span import Span
+from ..span import LOG, Span
 from . import engine
 from .inventory import Inventory, take_inventory
 from .score_table import ScoreTable
@@ -39,7 +39,10 @@ class Reader:
         prefix = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,32}", prefix):
             raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")
-        return [to_span(row) for row in self._read(lambda db, inventory: _rows_of(db, inventory, prefix))]
+        rows = self._read(lambda db, inventory: _rows_of(db, inventory, prefix))
+        if all(row["kind"] == LOG for row in rows):
+            raise NotFoundError(f"Only log records of the trace {prefix} have arrived, and none of its spans.")
+        return [to_span(row) for row in rows]
 
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
         """The trace id and span id of every stored span of these traces."""

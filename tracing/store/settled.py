@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ..rows import Row, to_row, to_span
 from ..settling import settle
+from ..span import LOG
 from .columns import BULK, FACTS, to_table
 
 _ROWS_AT_A_TIME = 20_000  # as Python objects, rows take ten times their room
@@ -19,7 +20,10 @@ def settle_table(table: pa.Table) -> pa.Table:
     facts = table.select(FACTS.names).take(order).append_column("position", order)
     parts, positions = [FACTS.empty_table()], []
     for traces in _whole_traces(facts):
-        rows = [node.row for spans in traces for node in settle(list(spans.values()))]
+        rows: list[Row] = []
+        for trace in traces:
+            rows += [node.row for node in settle(list(trace.values()))]
+            rows += [row for row in trace.values() if row["kind"] == LOG]
         parts.append(to_table(rows, FACTS))
         positions += [row["position"] for row in rows]
     settled = pa.concat_tables(parts)

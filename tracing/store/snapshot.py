@@ -3,7 +3,7 @@
 facts   every span once, settled, with the small columns only
 priced  facts with cost_usd, cost_source and cache_savings_usd
 whole   facts with the bulky columns too
-stored  the rows as they lie in files and staging, second copies included: the quick way to bulky columns
+stored  the rows as they lie in files and staging, second copies and logs included: the quick way to bulky columns
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..prices import PriceList
+from ..span import LOG
 from . import engine, pricing
 from .columns import BULK, FACTS, to_table
 from .inventory import Inventory
@@ -46,7 +47,7 @@ class Snapshot:
         self.db, self.inventory, self.prices, self.scores = db, fresh.inventory, prices, scores
         settled, raw = self.inventory.settled, self.inventory.raw
         self.price_keys = {*price_keys(fresh.facts), *(key for segment in settled for key in segment.price_keys)}
-        db.register("fresh_facts", fresh.facts)
+        db.register("fresh_rows", fresh.facts)
         db.register("staged", fresh.staged)
         db.register("reopened", fresh.reopened)
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
@@ -56,10 +57,12 @@ class Snapshot:
             CREATE TEMP VIEW settled AS FROM {engine.scan(settled)};
             CREATE TEMP VIEW unsettled AS FROM {engine.scan(raw)} UNION ALL FROM staged;
             CREATE TEMP VIEW stored AS FROM settled UNION ALL FROM unsettled;
-            CREATE TEMP VIEW facts AS SELECT {facts} FROM settled WHERE NOT ({is_reopened}) UNION ALL FROM fresh_facts;
+            CREATE TEMP VIEW settled_spans AS FROM settled WHERE kind <> '{LOG}' AND NOT ({is_reopened});
+            CREATE TEMP VIEW fresh_facts AS FROM fresh_rows WHERE kind <> '{LOG}';
+            CREATE TEMP VIEW facts AS SELECT {facts} FROM settled_spans UNION ALL FROM fresh_facts;
             CREATE TEMP VIEW priced AS {pricing.priced("facts")};
             CREATE TEMP VIEW whole AS
-                FROM settled WHERE NOT ({is_reopened})
+                FROM settled_spans
                 UNION ALL BY NAME
                 FROM fresh_facts JOIN (
                     SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk}

@@ -1,0 +1,99 @@
+"""Spans that an SDK or a log pipeline wrote one by one, with attributes as a plain object."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from ..otlp.decoded import RARE_FIELDS, BadRecordError
+from ..otlp.from_json import Document, objects, typed
+from ..otlp.to_json import to_pairs
+
+_NAMES = {
+    "traceId": ("traceId", "trace_id", "context.trace_id"),
+    "spanId": ("spanId", "span_id", "context.span_id"),
+    "parentSpanId": ("parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanContext.spanId"),
+    "start": ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"),
+    "end": ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime"),
+    "time": ("timeUnixNano", "time_unix_nano", "timestamp", "time"),
+    "events": ("events", "span_events"),
+    "eventName": ("name", "event_name"),
+    "scope": ("scope", "instrumentation_scope", "instrumentationScope", "instrumentationLibrary"),
+    "resource": ("resource.attributes", "resource"),
+    "code": ("status.code", "status.status_code", "status_code", "status"),
+    "message": ("status.message", "status.description", "status_message"),
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAUSIBLE_NS = 15 * 10**17, 5 * 10**18  # the years 2017 to 2128
+
+
+def is_span(value: Document) -> bool:
+    return "name" in value and all(_field(value, name) is not None for name in ("traceId", "spanId", "start"))
+
+
+def to_otlp(span: Document) -> Document:
+    scope = typed(_field(span, "scope"), dict, "scope")
+    events = objects({"events": _field(span, "events")}, "events")
+    converted = {
+        **_ids(span, "traceId", "spanId", "parentSpanId"),
+        **{key: span[key] for key in ("name", "kind", *RARE_FIELDS.values()) if key in span},
+        "startTimeUnixNano": _nanoseconds(_field(span, "start")),
+        "endTimeUnixNano": _nanoseconds(_field(span, "end")),
+        "attributes": _pairs(span.get("attributes")),
+        "status": {"code": _field(span, "code"), "message": _field(span, "message")},
+        "events": [_event(event) for event in events],
+        "links": [_ids(link, "traceId", "spanId") | _attributes(link) for link in objects(span, "links")],
+    }
+    return one_span(converted, _pairs(_field(span, "resource")), scope | _attributes(scope))
+
+
+def one_span(span: Document, resource: list[Document], scope: Document) -> Document:
+    return {
+        "resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"scope": scope, "spans": [span]}]}]
+    }
+
+
+def _field(holder: Document, name: str) -> Any:
+    for path in _NAMES[name]:
+        outer, _, inner = path.partition(".")
+        nested = holder.get(outer) if inner else None
+        if (value := nested.get(inner) if isinstance(nested, dict) else holder.get(path)) is not None:
+            return value
+    return None
+
+
+def _ids(holder: Document, *names: str) -> Document:
+    return {name: typed(_field(holder, name), str, name).removeprefix("0x") for name in names}
+
+
+def _event(event: Document) -> Document:
+    return {"name": _field(event, "eventName"), "timeUnixNano": _nanoseconds(_field(event, "time"))} | _attributes(
+        event
+    )
+
+
+def _attributes(holder: Document) -> Document:
+    return {"attributes": _pairs(holder.get("attributes"))}
+
+
+def _pairs(attributes: Any) -> Any:
+    return to_pairs(attributes) if isinstance(attributes, dict) else attributes
+
+
+def _nanoseconds(moment: Any) -> Any:
+    """ISO text (UTC unless it says otherwise), JavaScript's pair, or a number in the unit that puts it in our time."""
+    match moment:
+        case [int(seconds), int(nanoseconds)]:
+            return seconds * 10**9 + nanoseconds
+        case int() | float() | str() if re.fullmatch(r"\d{1,20}(\.\d*)?", str(moment)):
+            readings = (int(Decimal(str(moment)) * unit) for unit in (10**9, 10**6, 10**3))
+            return next((ns for ns in readings if _PLAUSIBLE_NS[0] <= ns < _PLAUSIBLE_NS[1]), moment)
+        case str():
+            try:
+                parsed = datetime.fromisoformat(moment)
+            except ValueError as error:
+                raise BadRecordError(f"{moment[:40]!r} is not a time") from error
+            past_microseconds = re.search(r"\.\d{6}(\d{1,3})", moment)
+            microseconds = (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+            return microseconds * 1000 + (int(past_microseconds[1].ljust(3, "0")) if past_microseconds else 0)
+    return moment

@@ -1,0 +1,128 @@
+"""Recognising a trace file by its content."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from ...core.errors import CheckreinError
+from ...core.files import decode_text
+from ..otlp import from_json, from_protobuf
+from ..otlp.decoded import MAX_NESTING, BadRecordError, Decoded
+from ..scores import Score
+from ..span import Span
+from . import dumps, jaeger, spellings
+
+MAX_WRAPPERS = 3  # objects around the traces, as in {"result": {"data": [...]}}
+
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_TRACE_WORDS = (b'Spans"', b'_spans"', b'"batches"', b'"resourceLogs"', b'"resource_logs"', b'"spanI', b'span_id"')
+_BETWEEN_DOCUMENTS = re.compile(r"[\s\ufeff]*")
+_PROTOBUF_SUFFIXES = {".pb", ".binpb", ".protobuf"}
+
+
+@dataclass(frozen=True)
+class TraceFile:
+    spans: list[Span]
+    scores: list[Score]
+    skipped: int  # records that were not kept
+    reason: str | None  # for the first of those
+
+
+def read_trace_file(content: bytes, path: Path) -> TraceFile | None:
+    """None if the content is not a trace file. One that is, but is damaged, raises an error that names the place."""
+    decoded = _read_protobuf(content) or _read_json(content, path)
+    if decoded is None and _PROTOBUF_SUFFIXES.intersection(path.suffixes):
+        raise CheckreinError(f"{path}: this is not OTLP protobuf, or it is cut short. Export or copy it again.")
+    return decoded and TraceFile(decoded.spans, decoded.scores, decoded.rejected, decoded.reason)
+
+
+def _read_protobuf(content: bytes) -> Decoded | None:
+    for read in (from_protobuf.read_traces, from_protobuf.read_logs):
+        decoded = Decoded()
+        with suppress(DecodeError):
+            for message in _protobuf_messages(content):
+                read(message, decoded)
+            if decoded.spans or decoded.scores:
+                return decoded
+    return None
+
+
+def _protobuf_messages(content: bytes) -> Iterator[bytes]:
+    """One message, which begins with the tag 0x0A, or the Collector's run of them, each after its length."""
+    if content.startswith(b"\n"):
+        yield content
+        return
+    start = 0
+    while start < len(content):
+        end = start + 4 + int.from_bytes(content[start : start + 4], "big")
+        if end > len(content) or content[start + 4 : start + 5] != b"\n":
+            raise DecodeError
+        yield content[start + 4 : end]
+        start = end
+
+
+def _read_json(content: bytes, path: Path) -> Decoded | None:
+    """One JSON value, or any number in a row: one a line, or indented as the SDK's console exporter prints them."""
+    if not _JSON_START.match(content) or not any(word in content for word in _TRACE_WORDS):
+        return None
+    text, parser = decode_text(content, path), json.JSONDecoder()
+    decoded, recognised, start = Decoded(), False, 0
+    try:
+        while (start := _next_document(text, start)) < len(text):
+            document, end = parser.raw_decode(text, start)
+            recognised |= _read_all(document, decoded, MAX_WRAPPERS)
+            start = end
+    except json.JSONDecodeError as error:
+        raise CheckreinError(
+            f"{path}, line {error.lineno}, column {error.colno}: this is not JSON ({error.msg}). "
+            "The file may be cut short. Mend that place, or export the traces again."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else f"values nest deeper than the limit of {MAX_NESTING}"
+        line = text.count("\n", 0, start) + 1
+        raise CheckreinError(f"{path}, in the document at line {line}: {cause}. Export the traces again.") from error
+    return decoded if recognised else None
+
+
+def _next_document(text: str, start: int) -> int:
+    gap = _BETWEEN_DOCUMENTS.match(text, start)
+    return gap.end() if gap else start
+
+
+def _read_all(value: Any, decoded: Decoded, wrappers: int) -> bool:
+    """Read the traces in a value, and say whether there were any. What stands beside them in a list is skipped."""
+    if isinstance(value, list):
+        found = [_read_all(item, decoded, wrappers) for item in value]
+        for _ in range(found.count(False) if any(found) else 0):
+            decoded.reject("record", None, "it is neither a span nor a document of spans")
+        return any(found)
+    if not isinstance(value, dict):
+        return False
+    if spellings.is_otlp(value):
+        _read_otlp(spellings.standard(value), decoded)
+    elif jaeger.is_trace(value):
+        for span in value["spans"]:
+            _read_span(jaeger.to_otlp, span, decoded, value.get("processes"))
+    elif dumps.is_span(value):
+        _read_span(dumps.to_otlp, value, decoded)
+    else:
+        return wrappers > 0 and sum(_read_all(item, decoded, wrappers - 1) for item in value.values()) > 0
+    return True
+
+
+def _read_otlp(document: from_json.Document, decoded: Decoded) -> None:
+    from_json.read_traces(document, decoded)
+    from_json.read_logs(document, decoded)
+
+
+def _read_span(convert: Callable[..., from_json.Document], span: Any, decoded: Decoded, *context: Any) -> None:
+    try:
+        from_json.read_traces(convert(from_json.typed(span, dict, "a span"), *context), decoded)
+    except BadRecordError as error:
+        decoded.reject("span", isinstance(span, dict) and (span.get("name") or span.get("operationName")), error)
