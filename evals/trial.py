@@ -7,6 +7,7 @@ from typing import Any, Literal
 # failed: the agent crashed or hit a limit, which is a result. missing: the fault was not the agent's.
 Outcome = Literal["completed", "failed", "missing"]
 CostNote = Literal["unpriced", "estimated", "simulated"]
+NOT_RUN = "It has not run."  # the error of a planned trial, which is missing until it has
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Trial:
     latency_ms: float | None = None
     cost_usd: float | None = None  # only where no trace can say: a run's cost is derived from its traces when asked
     cost_notes: list[CostNote] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)  # why a score is as it is, or is missing
+    turns: list[dict[str, Any]] = field(default_factory=list)  # of a conversation: each input, expected and output
 
     def score(self, name: str) -> float | None:
         """A score as a finite number, or None where it is missing."""
@@ -45,3 +48,5 @@ class RunInfo:
     dataset_hash: str | None = None
     source: str | None = None  # the file that an imported run came from
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
+    fingerprint: str | None = None  # of all that must be the same for the run to be resumed
+    stopped_against: str | None = None  # the baseline, if the run was stopped early for being clearly worse than it

@@ -81,6 +81,12 @@ def init() -> None:
     """
     with _state.lock:
         _state.records_everything = True
+        make_global()
+
+
+def make_global() -> None:
+    """Let any instrumentation's spans reach the tasks that they begin in."""
+    with _state.lock:
         provider = joined().provider
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             trace.set_tracer_provider(provider)

@@ -169,6 +169,13 @@ class Observation:
         """What the tasks have recorded so far."""
         return Trace(map(from_sdk, self.spans), use(Store).prices()) if self.spans else None
 
+    def traces(self) -> list[Trace]:
+        """The same, where there may have been several tasks."""
+        by_id: dict[int, Observation] = {}
+        for span in self.spans:
+            by_id.setdefault(span.context.trace_id if span.context else 0, Observation({})).spans.append(span)
+        return [trace for each in by_id.values() if (trace := each.trace())]
+
 
 _observation: ContextVar[Observation | None] = ContextVar("observation", default=None)
 
