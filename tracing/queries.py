@@ -62,6 +62,7 @@ class Filter:
     min_cost_usd: float | None = None
     text: str | None = None
     time_zone: str = "UTC"  # of the keys day, hour and month
+    failure: str | None = None  # a group of `Store.failures`, such as "LookupError in get_order"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ...core.errors import CheckreinError
 from ...core.times import zone_named
 from ..queries import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
+from ..span import STATUS_ERROR
 from .engine import literal
 from .snapshot import Snapshot
 from .views import score_arrow
@@ -22,6 +23,20 @@ _QUARTER_HOUR_NS = 900 * 10**9
 
 # Priced spans, without those of a judge or a simulated user within another's task.
 OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
+
+# Each span where a failure began. A parent that ends with the same kind of error, or names none, only passed it on.
+FAILURES = f"""
+    WITH failed AS MATERIALIZED (
+        SELECT trace_id, span_id, parent_id, start_ns, call, nullif(status_message, '') AS message,
+            coalesce(if(kind = 'tool', tool, NULL), name) AS step,
+            coalesce(error_type, nullif(regexp_extract(status_message, '^([\\w.]+): ', 1), ''),
+                if(status = 'stopped', status, NULL)) AS named
+        FROM whole WHERE status_code = {STATUS_ERROR} OR status IN ('failed', 'stopped')
+    )
+    SELECT *, coalesce(named, 'error') AS kind, concat(kind, ' in ', step) AS failure
+    FROM failed ANTI JOIN failed child ON child.trace_id = failed.trace_id AND child.parent_id = failed.span_id
+        AND coalesce(child.named = failed.named, failed.named IS NULL)
+"""
 
 
 @dataclass
@@ -93,6 +108,8 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
         conditions.add(f"trace_id IN ({dear})", wanted.min_cost_usd)
     if wanted.text:
         conditions.add(*_has_text(wanted.text))
+    if wanted.failure:
+        conditions.add(f"trace_id IN (SELECT trace_id FROM ({FAILURES}) WHERE failure = ?)", wanted.failure)
     for bound in wanted.scores:
         conditions.add(f"trace_id IN (SELECT trace_id FROM ({score_outcomes(snapshot, bound)}) WHERE holds)")
     return conditions
@@ -100,17 +117,23 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
 
 def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
     """A query for each trace that has the score, or whose conversation has, and whether the latest `holds`."""
-    name = f"scores_{uuid.uuid4().hex}"
-    scores = score_arrow(snapshot.scores.rows("name = ?", bound.name))
-    snapshot.db.register(name, scores.append_column("place", pa.array(range(len(scores)), pa.int64())))
     operator = {symbol: symbol for symbol in ("<", "<=", "=", "!=", ">=", ">")}[bound.operator]
+    latest = latest_scores(snapshot, "(FROM facts WHERE is_top)", bound.name)
+    return f"SELECT trace_id, value {operator} {literal(repr(float(bound.value)))}::DOUBLE AS holds FROM ({latest})"
+
+
+def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str:
+    """A query for each trace's latest `value` of each `name`. A conversation's score goes to its traces in `tops`."""
+    table = f"scores_{uuid.uuid4().hex}"
+    scores = score_arrow(snapshot.scores.rows() if only is None else snapshot.scores.rows("name = ?", only))
+    snapshot.db.register(table, scores.append_column("place", pa.array(range(len(scores)), pa.int64())))
     return f"""
-        SELECT trace_id, arg_max(value, place) {operator} {literal(repr(float(bound.value)))}::DOUBLE AS holds FROM (
-            SELECT trace_id, value, place FROM {name} WHERE trace_id IS NOT NULL
+        SELECT trace_id, name, arg_max(value, place) AS value FROM (
+            SELECT trace_id, name, value, place FROM {table} WHERE trace_id IS NOT NULL
             UNION ALL
-            SELECT f.trace_id, value, place FROM {name} s JOIN facts f USING (conversation)
-            WHERE s.trace_id IS NULL AND is_top
-        ) GROUP BY trace_id
+            SELECT f.trace_id, s.name, value, place FROM {table} s JOIN {tops} f USING (conversation)
+            WHERE s.trace_id IS NULL
+        ) GROUP BY trace_id, name
     """
 
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from ...core.backend import Service, operation, use
 from ...core.errors import UnavailableError
 from ...core.workspace import Workspace
+from ..health import FailurePage, Figures, Health
 from ..prices import NO_END, PriceList, Rate
-from ..queries import ConversationPage, CostQuery, CostReport, TracePage, TraceQuery
+from ..queries import ConversationPage, CostQuery, CostReport, Filter, TracePage, TraceQuery
 from ..rows import Row, to_row
 from ..scores import Score
 from ..span import Span
@@ -104,10 +105,37 @@ class Store(Service):
         return self._reader.ask(self.prices(), lambda snapshot: cost_report(snapshot, query))
 
     @operation("read")
-    def sql(self, query: str) -> pa.Table:
+    def failures(self, query: TraceQuery) -> FailurePage:
+        """What went wrong in the matching traces, also in those that recovered. The query's order is not used."""
+        from .failures import failure_page
+
+        return self._reader.ask(self.prices(), lambda snapshot: failure_page(snapshot, query))
+
+    @operation("read")
+    def time_range(self, wanted: Filter) -> tuple[int, int] | None:
+        """When the first and the last matching trace began."""
+        from .health import time_range
+
+        return self._reader.ask(self.prices(), lambda snapshot: time_range(snapshot, wanted))
+
+    @operation("read")
+    def health(self, wanted: Filter) -> Health:
+        from .health import health
+
+        return self._reader.ask(self.prices(), lambda snapshot: health(snapshot, wanted))
+
+    @operation("read")
+    def by_version(self, wanted: Filter) -> dict[str, Figures]:
+        """The figures of the matching tasks that used each version, at any step."""
+        from .health import by_version
+
+        return self._reader.ask(self.prices(), lambda snapshot: by_version(snapshot, wanted))
+
+    @operation("read")
+    def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
         from .views import run_sql
 
-        return self._reader.ask(self.prices(), lambda snapshot: run_sql(snapshot, query, MAX_SQL_ROWS))
+        return self._reader.ask(self.prices(), lambda snapshot: run_sql(snapshot, query, MAX_SQL_ROWS, first_rows))
 
     @operation("read")
     def fresh_spans(self) -> int:

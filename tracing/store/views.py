@@ -52,7 +52,7 @@ def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
     snapshot.db.execute(_VIEWS)
 
 
-def run_sql(snapshot: Snapshot, query: str, max_rows: int) -> pa.Table:
+def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | None = None) -> pa.Table:
     """One query that only reads, and reads nothing but the store."""
     create_views(snapshot, with_scores="scores" in query.lower())
     engine.confine(snapshot.db, (*snapshot.inventory.settled, *snapshot.inventory.raw))
@@ -60,7 +60,7 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int) -> pa.Table:
         statements = snapshot.db.extract_statements(query)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise CheckreinError("Give one query that only reads, such as SELECT, DESCRIBE or SUMMARIZE.")
-        table = snapshot.db.sql(query).limit(max_rows + 1).to_arrow_table()
+        table = snapshot.db.sql(query).limit(min(first_rows or max_rows + 1, max_rows + 1)).to_arrow_table()
     except duckdb.IOException:
         raise
     except duckdb.PermissionException as error:
