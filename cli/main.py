@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..core.errors import CheckreinError
-from . import cost, dashboard, prompts, results, traces, upkeep
+from . import cost, dashboard, keys, prompts, results, serving, traces, upkeep
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -22,6 +22,8 @@ app.command()(traces.trace)
 app.command()(traces.sql)
 app.command()(cost.cost)
 app.command()(upkeep.compact)
+app.command()(serving.serve)
+app.add_typer(keys.app, name="keys")
 app.add_typer(prompts.app, name="prompts")
 
 

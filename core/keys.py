@@ -21,11 +21,13 @@ class Key:
 
 class Keys(Service):
     @operation()
-    def create(self, name: str, scopes: list[Scope]) -> tuple[Key, str]:
+    def create(self, name: str | None, scopes: list[Scope]) -> tuple[Key, str]:
         """A new key, and its secret, which cannot be had again."""
+        key_id = f"ck_{secrets.token_hex(4)}"
+        name = key_id if name is None else name
         if not name.strip() or not name.isprintable() or not scopes:
             raise CheckreinError("A key needs a name of printable characters, and at least one scope.")
-        key = Key(f"ck_{secrets.token_hex(4)}", name, sorted(set(scopes)), time.time_ns())
+        key = Key(key_id, name, sorted(set(scopes)), time.time_ns())
         secret = f"{key.id}_{secrets.token_hex(32)}"
         with self.catalog.write() as db:
             if db.execute("SELECT 1 FROM api_keys WHERE name = ? AND revoked_ns IS NULL", (name,)).fetchone():

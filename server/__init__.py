@@ -1,1 +1,1 @@
-"""The HTTP and gRPC process."""
+"""The process behind `checkrein serve`: OTLP, the API of remote mode, access, metrics and background jobs."""

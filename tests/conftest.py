@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.model_server import ModelServer
+from support.server import Server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -30,3 +31,28 @@ def model_server(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "test-key")
         yield server
+
+
+@pytest.fixture(scope="session")
+def _shared_server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), keys=True) as running:
+        yield running
+
+
+@pytest.fixture
+def server(_shared_server):
+    """A real server that asks for keys, and holds nothing else yet."""
+    _shared_server.empty()
+    return _shared_server
+
+
+@pytest.fixture(params=["local", "remote"])
+def backend(request, monkeypatch, project):
+    """Runs a test on a workspace, and again through a server. Gives the folder whose checkrein.toml then counts."""
+    if request.param == "local":
+        yield project
+    else:
+        server = request.getfixturevalue("server")
+        server.connect(monkeypatch)
+        yield server.folder
+        assert not (project / ".checkrein").exists(), "remote mode touched a workspace"

@@ -1,0 +1,70 @@
+"""`checkrein keys`: API keys for `serve`."""
+
+from enum import StrEnum
+from typing import Annotated, Any, cast
+
+import typer
+
+from .output import JsonFlag, note, print_json, show, show_table
+
+app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_is_help=True, rich_markup_mode=None)
+
+
+class ScopeName(StrEnum):
+    ingest = "ingest"
+    read = "read"
+    admin = "admin"
+
+
+_SCOPE_HELP = "ingest (the default) is what an agent needs, read is for looking, and admin does all. May be repeated."
+
+
+@app.command()
+def create(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Who or what will hold it.")] = None,
+    scope: Annotated[list[ScopeName] | None, typer.Option(help=_SCOPE_HELP)] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a key. Its secret is printed once, and only a hash is stored."""
+    from ..core.backend import KEY_VARIABLE, use
+    from ..core.keys import Keys
+
+    key, secret = use(Keys).create(name, cast(Any, [each.value for each in scope or [ScopeName.ingest]]))
+    if as_json:
+        print_json(vars(key) | {"key": secret})
+    else:
+        print(secret)
+        note(f"The key {key.name} may {' and '.join(key.scopes)}. Set {KEY_VARIABLE} to it: it is not shown again.")
+
+
+@app.command("list")
+def list_keys(as_json: JsonFlag = False) -> None:
+    """List the keys, without their secrets."""
+    from ..core.backend import use
+    from ..core.keys import Keys
+    from ..core.times import clock, zone_named
+
+    keys, utc = use(Keys).issued(), zone_named("UTC")
+    if as_json:
+        print_json(keys)
+    elif keys:
+        times = [[clock(time_ns, utc) if time_ns else "" for time_ns in (k.created_ns, k.revoked_ns)] for k in keys]
+        rows = [[key.id, key.name, ", ".join(key.scopes), *when] for key, when in zip(keys, times, strict=True)]
+        show_table(["id", "name", "scopes", "made (UTC)", "revoked"], rows)
+    else:
+        show("There are no keys. Make one with `checkrein keys create NAME --scope ingest`.")
+
+
+@app.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="Its id or name.")], as_json: JsonFlag = False
+) -> None:
+    """Revoke a key. A running server refuses it from its next request."""
+    from ..core.backend import use
+    from ..core.keys import Keys
+
+    revoked = use(Keys).revoke(key)
+    if as_json:
+        print_json(revoked)
+    else:
+        show(f"Revoked {revoked.name} ({revoked.id}).")

@@ -1,0 +1,76 @@
+"""`checkrein serve`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .dashboard import DEFAULT_PORT
+from .output import JsonFlag, print_json
+
+if TYPE_CHECKING:
+    from ..server.running import Listening
+
+
+def _port(help: str) -> object:
+    return typer.Option(min=0, max=65535, metavar="N", help=f"{help} 0 takes any free port.")
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="H", help="Any address but loopback needs API keys.")] = "127.0.0.1",
+    port: Annotated[int, _port("For OTLP over HTTP, remote mode, /metrics and /healthz.")] = 4318,
+    grpc_port: Annotated[int, _port("For OTLP over gRPC.")] = 4317,
+    dashboard_port: Annotated[int, _port("For the dashboard.")] = DEFAULT_PORT,
+    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Do not start the dashboard.")] = False,
+    require_keys: Annotated[
+        bool, typer.Option("--require-keys", help="Ask for API keys on loopback too, as behind a proxy.")
+    ] = False,
+    max_body_mib: Annotated[
+        int, typer.Option(min=1, max=1024, metavar="N", help="The largest request, after decompression.")
+    ] = 64,
+    as_json: JsonFlag = False,
+) -> None:
+    """Receive traces from any agent, and serve this workspace to other hosts."""
+    import threading
+
+    from ..server import running
+
+    def ready(server: Listening) -> None:
+        if as_json:
+            print_json(server)
+        else:
+            print(_greeting(server))
+        sys.stdout.flush()
+        if not no_dashboard:
+            threading.Thread(target=_keep_dashboard, args=(server, dashboard_port, as_json), daemon=True).start()
+
+    running.serve(host, port, grpc_port, require_keys=require_keys, max_body_bytes=max_body_mib << 20, ready=ready)
+
+
+def _greeting(server: Listening) -> str:
+    return (
+        f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.\n"
+        f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}\n"
+        f"  OTLP over gRPC  OTEL_EXPORTER_OTLP_ENDPOINT={server.grpc_url}\n"
+        f"  Remote mode     CHECKREIN_URL={server.url}"
+    )
+
+
+def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:
+    """Spans matter more: the server neither waits for the dashboard nor ends with it."""
+    import logging
+
+    from ..core.errors import CheckreinError
+    from ..dashboard.launch import is_free, running
+
+    logger = logging.getLogger("checkrein.server")
+    try:
+        with running(0 if port == DEFAULT_PORT and not is_free(port) else port) as dashboard:
+            logger.info("The dashboard is ready.", extra={"dashboard_url": dashboard.url()})
+            if not quiet:
+                print(f"  Dashboard       {dashboard.url()}", flush=True)
+            dashboard.wait()
+    except CheckreinError as error:
+        logger.error(str(error))

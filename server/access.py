@@ -1,0 +1,53 @@
+"""Who may do what. With no keys, only programs on this machine can reach the server, and no web page can."""
+
+import ipaddress
+from collections.abc import Collection
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from ..core.backend import KEY_VARIABLE, Scope, use
+from ..core.errors import AccessError
+from ..core.keys import Keys
+from .refusals import KeyNeededError
+
+
+@dataclass(frozen=True)
+class Access:
+    needs_keys: bool
+
+    def check_site(self, host: str, origin: str | None) -> None:
+        """A page in a browser can send to loopback, and can read the answer if its own name resolves there."""
+        if not self.needs_keys and not _names_loopback(host):
+            raise AccessError(
+                f"This server takes no keys, so it answers only as localhost, and was called as {host!r}. "
+                "Behind a proxy or another name, start it with --require-keys."
+            )
+        if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
+            raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
+
+    def held_scopes(self, authorization: str) -> Collection[Scope]:
+        if not self.needs_keys:
+            return ("admin",)
+        scheme, _, secret = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise KeyNeededError(
+                f"This server needs an API key. Set {KEY_VARIABLE}, or send the header 'Authorization: Bearer KEY'. "
+                "`checkrein keys create` makes one, on the server."
+            )
+        if key := use(Keys).holder(secret.strip()):
+            return key.scopes
+        raise KeyNeededError("The API key is unknown or revoked. `checkrein keys create` makes one, on the server.")
+
+
+def check_scopes(held: Collection[Scope], allowed: Collection[Scope]) -> None:
+    if "admin" not in held and not any(scope in allowed for scope in held):
+        wanted = " or ".join(sorted({*allowed, "admin"}, reverse=True))
+        raise AccessError(f"This needs a key with the scope {wanted}, and the key has only {' and '.join(held)}.")
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

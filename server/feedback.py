@@ -1,0 +1,40 @@
+"""Scores and user feedback as plain JSON, for applications in any language."""
+
+import json
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
+
+from ..core.backend import use
+from ..core.errors import CheckreinError, explain_invalid
+from ..tracing.scores import Score
+from ..tracing.store import Store
+
+
+class _Sent(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    value: StrictFloat | StrictBool
+    trace_id: str | None = None
+    conversation: str | None = None
+    comment: str | None = None
+    source: Literal["application", "person", "scorer", "judge"] | None = None
+    id: Annotated[str, Field(min_length=1)] | None = None
+
+
+_SEVERAL = TypeAdapter(Annotated[list[_Sent], Field(fail_fast=True)])
+
+
+def keep_scores(body: bytes) -> bytes:
+    """Store one score or a list of them, all or none, and answer with their ids."""
+    try:
+        sent = _SEVERAL.validate_json(body) if body.lstrip().startswith(b"[") else [_Sent.model_validate_json(body)]
+    except ValidationError as error:
+        raise CheckreinError(
+            f"No score was kept. {explain_invalid(error)[:1000]}. "
+            'Send a score such as {"trace_id": "...", "name": "thumbs_up", "value": 1}, or a list of them.'
+        ) from error
+    scores = [Score(**one.model_dump(exclude_none=True) | {"value": float(one.value)}) for one in sent]
+    use(Store).add_scores(scores)
+    return json.dumps({"ids": [score.id for score in scores]}).encode()

@@ -1,0 +1,48 @@
+"""Work that the server repeats by itself. Each job has a thread, so a slow one holds up no other."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+from ..core.errors import CheckreinError, describe
+from .health import JOB_RUNS
+
+FIRST_RUN_SECONDS = 5  # after the start, which belongs to the first spans
+
+logger = logging.getLogger("checkrein.server")
+
+
+class Job(NamedTuple):
+    name: str
+    function: str  # `module:name`, called with no arguments. It must be safe to kill at any moment.
+    pause_seconds: float
+
+
+JOBS: Sequence[Job] = ()
+
+
+@contextmanager
+def running_jobs(jobs: Sequence[Job]) -> Iterator[None]:
+    stopping = threading.Event()
+    for job in jobs:
+        threading.Thread(target=_repeat, args=(job, stopping), name=f"checkrein-{job.name}").start()
+    try:
+        yield
+    finally:
+        stopping.set()
+
+
+def _repeat(job: Job, stopping: threading.Event) -> None:
+    pause = min(FIRST_RUN_SECONDS, job.pause_seconds)
+    while not stopping.wait(pause):
+        pause = job.pause_seconds
+        try:
+            resolve_name(job.function)()
+        except Exception as error:
+            JOB_RUNS.labels(job.name, "failed").inc()
+            logger.error(describe(error), exc_info=not isinstance(error, CheckreinError), extra={"job": job.name})
+        else:
+            JOB_RUNS.labels(job.name, "done").inc()

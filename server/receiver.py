@@ -1,0 +1,42 @@
+"""One OTLP export request, from its body to its answer, whichever transport brought it."""
+
+import logging
+from typing import Literal
+
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from ..core.backend import use
+from ..tracing.otlp import Encoding, decode_logs, decode_traces
+from ..tracing.store import Store
+from .health import EXPORT_SECONDS, RECEIVED
+
+# Metrics are answered and dropped: an SDK that is given one base URL sends them too, and would log each refusal.
+Signal = Literal["traces", "logs", "metrics"]
+
+logger = logging.getLogger("checkrein.server")
+
+
+def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
+    """Returns only once all that is kept is on disk."""
+    if signal == "metrics":
+        return ExportTraceServiceResponse()  # every signal's empty answer is the same on the wire
+    with EXPORT_SECONDS.time():
+        decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
+        store = use(Store)
+        store.append(decoded.spans)
+        if decoded.scores:
+            store.add_scores(decoded.scores)
+    RECEIVED.labels(signal, "kept").inc(len(decoded.spans) + (len(decoded.scores) if signal == "logs" else 0))
+    RECEIVED.labels(signal, "rejected").inc(decoded.rejected)
+    if not decoded.reason:
+        return ExportTraceServiceResponse()
+    logger.warning(decoded.reason, extra={"signal": signal, "rejected": decoded.rejected})  # Python's exporters won't
+    if signal == "traces":
+        return ExportTraceServiceResponse(
+            partial_success={"rejected_spans": decoded.rejected, "error_message": decoded.reason}
+        )
+    return ExportLogsServiceResponse(
+        partial_success={"rejected_log_records": decoded.rejected, "error_message": decoded.reason}
+    )

@@ -1,0 +1,133 @@
+"""The HTTP routes."""
+
+import functools
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar, get_args
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.rpc import code_pb2, status_pb2
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..core.backend import Scope, use
+from ..core.errors import NotFoundError
+from ..core.keys import Keys
+from ..core.wire import ERROR_HEADER, JSON, error_names
+from ..tracing.otlp import Encoding
+from .access import Access, check_scopes
+from .feedback import keep_scores
+from .intake import SMALL_BYTES, Intake, Lane
+from .metrics import CONTENT_TYPE, Metrics
+from .receiver import Signal, receive
+from .refusals import RETRY_SECONDS, UnsupportedError, WrongMethodError, refuse
+from .services import find_operation
+
+T = TypeVar("T")
+Handler = Callable[[Request], Awaitable[Response]]
+
+PROTOBUF = "application/x-protobuf"
+_ENCODINGS: dict[str, Encoding] = {PROTOBUF: "protobuf", JSON: "json"}
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_SECONDS)}}
+
+
+class Routes:
+    def __init__(self, access: Access, intake: Intake) -> None:
+        self._access, self._intake = access, intake
+        self._metrics = Metrics()
+
+    def application(self) -> Starlette:
+        exports = [(f"/v1/{signal}", "POST", functools.partial(self._export, signal)) for signal in get_args(Signal)]
+        table: list[tuple[str, str, Handler]] = [
+            *exports,
+            ("/v1/scores", "POST", self._scores),
+            ("/api/{service}/{operation}", "POST", self._operation),
+            ("/metrics", "GET", self._scrape),
+            ("/healthz", "GET", self._health),
+        ]
+        routes = [Route(path, self._guarded(handler), methods=[method]) for path, method, handler in table]
+        return Starlette(routes=routes, exception_handlers={404: _no_route, 405: _wrong_method})
+
+    def _guarded(self, handler: Handler) -> Handler:
+        async def guarded(request: Request) -> Response:
+            try:
+                self._access.check_site(request.headers.get("host", ""), request.headers.get("origin"))
+                return await handler(request)
+            except ClientDisconnect:
+                return Response(status_code=400)
+            except Exception as error:
+                return _refusal(request, error)
+
+        return guarded
+
+    async def _export(self, signal: Signal, request: Request) -> Response:
+        check_scopes(self._scopes(request), ["ingest"])
+        if not (encoding := _ENCODINGS.get(_media_type(request))):
+            raise UnsupportedError(f"The Content-Type {_media_type(request)!r} is not read. Use {PROTOBUF} or {JSON}.")
+        return _message(request, await self._work(request, "batches", lambda body: receive(signal, body, encoding)))
+
+    async def _scores(self, request: Request) -> Response:
+        check_scopes(self._scopes(request), ["ingest"])
+        return Response(await self._work(request, "agents", keep_scores), media_type=JSON)
+
+    async def _operation(self, request: Request) -> Response:
+        held, name = self._scopes(request), request.path_params["operation"]
+        service, operation = find_operation(request.path_params["service"], name)
+        check_scopes(held, operation.scopes)
+
+        def call(body: bytes) -> tuple[bytes, str]:
+            return operation.write_result(getattr(use(service), name)(**operation.read_call(body)))
+
+        content, media_type = await self._work(request, "agents" if "ingest" in operation.scopes else "reports", call)
+        return Response(content, media_type=media_type)
+
+    async def _scrape(self, request: Request) -> Response:
+        check_scopes(self._scopes(request), ["read"])
+        return Response(await self._intake.run("reports", self._metrics.text), media_type=CONTENT_TYPE)
+
+    async def _health(self, request: Request) -> Response:
+        await self._intake.run("agents", use(Keys).issued)  # any read shows that the catalog can be used
+        return Response(b'{"status":"ok"}', media_type=JSON)
+
+    def _scopes(self, request: Request) -> Collection[Scope]:
+        return self._access.held_scopes(request.headers.get("authorization", ""))
+
+    async def _work(self, request: Request, lane: Lane, work: Callable[[bytes], T]) -> T:
+        compression = request.headers.get("content-encoding", "").strip().lower()
+        async with self._intake.holding(request.stream(), int(request.headers.get("content-length", 0))) as body:
+            if lane == "agents" and (compression or len(body) > SMALL_BYTES):
+                lane = "batches"
+            return await self._intake.run(lane, lambda: work(self._intake.unpack(body, compression)))
+
+
+async def _no_route(request: Request, _: Exception) -> Response:
+    mend = "Spans go to /v1/traces, and the dashboard has a port of its own."
+    return _refusal(request, NotFoundError(f"There is nothing at {request.url.path}. {mend}"))
+
+
+async def _wrong_method(request: Request, error: Exception) -> Response:
+    allowed = getattr(error, "headers", {})
+    response = _refusal(request, WrongMethodError(f"{request.url.path} takes {allowed['Allow']}."))
+    response.headers.update(allowed)
+    return response
+
+
+def _refusal(request: Request, cause: Exception) -> Response:
+    error, status, code = refuse(cause, request.url.path)
+    text = str(error).encode(errors="replace").decode()
+    response = _message(request, status_pb2.Status(code=code_pb2.Code.Value(code), message=text), status)
+    response.headers.update({ERROR_HEADER: error_names(error), **_EXTRA_HEADERS.get(status, {})})
+    return response
+
+
+def _message(request: Request, message: Message, status: int = 200) -> Response:
+    """OTLP answers in the encoding of the request, errors too."""
+    if _media_type(request) == PROTOBUF:
+        return Response(message.SerializeToString(), status, media_type=PROTOBUF)
+    return Response(json_format.MessageToJson(message, indent=None), status, media_type=JSON)
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()

@@ -1,0 +1,116 @@
+"""The server's life: listen, serve until SIGTERM or Ctrl-C, and drain."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import uvicorn
+
+from ..core.backend import URL_VARIABLE, use
+from ..core.errors import CheckreinError
+from ..core.keys import Keys
+from ..core.workspace import current_workspace
+from .access import Access
+from .intake import Intake
+from .jobs import JOBS, running_jobs
+from .logs import log_as_json
+from .otlp_grpc import grpc_server
+from .routes import Routes
+
+DRAIN_SECONDS = 20
+LAST_WORK_SECONDS = 5  # for a report or a job that nobody waits for
+KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60
+
+logger = logging.getLogger("checkrein.server")
+
+
+@dataclass(frozen=True)
+class Listening:
+    host: str
+    url: str
+    grpc_url: str
+    workspace: str
+    needs_keys: bool
+
+
+def serve(
+    host: str, port: int, grpc_port: int, *, require_keys: bool, max_body_bytes: int, ready: Callable[[Listening], None]
+) -> None:
+    """Take over this process: its log, its signals and its backend, which is local from here on."""
+    os.environ.pop(URL_VARIABLE, None)
+    workspace = current_workspace()
+    _ = workspace.settings  # a bad setting is refused now, and not at each request
+    family, address = _resolve(host)
+    access = Access(needs_keys=require_keys or not ipaddress.ip_address(address).is_loopback)
+    if access.needs_keys and all(key.revoked_ns for key in use(Keys).issued()):
+        raise CheckreinError(
+            f"Serving on {host} needs API keys here, and {workspace.home} has none. "
+            "Make one with `checkrein keys create NAME --scope ingest`, and start again."
+        )
+    intake = Intake(max_body_bytes)
+    config = uvicorn.Config(
+        Routes(access, intake).application(),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    http = uvicorn.Server(config)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn takes these over, and raises them again once it has drained
+        signal.signal(stop, http.handle_exit)
+    name = f"[{address}]" if family == socket.AF_INET6 else address
+
+    async def run(listener: socket.socket) -> None:
+        grpc = grpc_server(access, intake)
+        _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC would not say why it cannot
+        ports = listener.getsockname()[1], grpc.add_insecure_port(f"{name}:{grpc_port}")
+        with workspace.catalog.write():  # makes the workspace, or says why it cannot
+            pass
+        log_as_json()
+        await grpc.start()
+        url, grpc_url = (f"http://{name}:{number}" for number in ports)
+        listening = Listening(address, url, grpc_url, str(workspace.home), access.needs_keys)
+        logger.info("Listening.", extra=vars(listening))
+        ready(listening)
+        with running_jobs(JOBS):
+            await http.serve([listener])
+        await grpc.stop(DRAIN_SECONDS)
+
+    with _listen(family, address, port, "--port") as listener:
+        asyncio.run(run(listener))
+    logger.info("Stopped.")
+    deadline = threading.Timer(LAST_WORK_SECONDS, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
+
+
+def _resolve(host: str) -> tuple[socket.AddressFamily, str]:
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))  # IPv4 first
+    except (OSError, UnicodeError) as error:
+        raise CheckreinError(f"--host {host!r} is no address ({error}). Give one such as 0.0.0.0.") from error
+    return family, str(address[0])
+
+
+def _listen(family: socket.AddressFamily, address: str, port: int, flag: str) -> socket.socket:
+    try:
+        listener = socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
+    except OSError as error:
+        raise CheckreinError(
+            f"The server cannot listen on {address}, port {port}: {os.strerror(error.errno or 0)}. "
+            f"Stop what is using that port, or choose another with {flag}."
+        ) from error
+    # Connections inherit this. Without it, an answer's body waits 40 ms for the acknowledgement of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,25 @@
+"""The services that remote mode offers. Each is imported at its first call, so that the server starts quickly."""
+
+from pkgutil import resolve_name
+
+from ..core.backend import Service
+from ..core.errors import NotFoundError
+from ..core.wire import Operation, operations
+
+SERVICES = (
+    "checkrein.core.keys:Keys",
+    "checkrein.evals.run_log:RunLog",
+    "checkrein.harness.prompts.registry:PromptRegistry",
+    "checkrein.tracing.store.service:Store",
+)
+_BY_NAME = {path.partition(":")[2]: path for path in SERVICES}
+
+
+def find_operation(service_name: str, name: str) -> tuple[type[Service], Operation]:
+    if service_name in _BY_NAME:
+        service = resolve_name(_BY_NAME[service_name])
+        if operation := operations(service).get(name):
+            return service, operation
+    raise NotFoundError(
+        f"This server has no operation {service_name}.{name}. Run the same version of checkrein on both sides."
+    )
