@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..core.errors import CheckreinError
-from . import cost, dashboard, keys, prompts, results, serving, traces, upkeep
+from . import cost, dashboard, dataset, importing, keys, prompts, results, serving, traces, upkeep
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -14,6 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("import")(importing.import_)
+app.command()(dataset.dataset)
 app.command()(results.runs)
 app.command()(results.compare)
 app.command()(dashboard.dashboard)

@@ -13,6 +13,11 @@ def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def original(cell: str) -> str:
+    """The text that `to_csv` wrote as this cell."""
+    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
+
+
 def _inert(cell: object) -> object:
     if cell is None or isinstance(cell, int | float | Decimal):
         return cell

@@ -43,6 +43,11 @@ def parse_month(text: str, zone: ZoneInfo) -> tuple[int, int]:
         raise CheckreinError(f"{text!r} is not a month. Write it as 2026-09.") from error
 
 
+def parse_instant(text: str) -> int:
+    """An ISO 8601 time that a program wrote, in UTC unless it names an offset. Raises ValueError."""
+    return _nanoseconds(datetime.fromisoformat(text), zone_named("UTC"))
+
+
 def clock(time_ns: int, zone: ZoneInfo) -> str:
     return f"{datetime.fromtimestamp(time_ns // 10**9, zone):%Y-%m-%d %H:%M:%S}"
 

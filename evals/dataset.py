@@ -15,10 +15,12 @@ from typing import Any
 from ..core.display import shorten
 from ..core.errors import CheckreinError
 from ..core.jsontext import parse_or_keep, to_json, to_text
+from ..core.spreadsheet import original
 from .tables import Row, Source, Table, fold, key_columns, label, listed, read_table, rename
 
 FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
-_KEYS = ("input", "turns")
+KEYS = ("input", "turns")
+FROM_TRACE = "from_trace"  # marks a row that checkrein wrote
 _USUAL_INPUTS = ("question", "prompt", "query", "instruction", "text", "message", "problem", "task")
 
 
@@ -65,13 +67,13 @@ def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = N
     if isinstance(source, Dataset):
         return source
     mapping = mapping or {}
-    cases = table_cases(rename(read_table(source, key_columns(_KEYS, mapping)), FIELDS, mapping))
+    cases = table_cases(rename(read_table(source, key_columns(KEYS, mapping)), FIELDS, mapping))
     name = Path(source).name if isinstance(source, str | Path) else "cases"
     return Dataset(cases, name, digest(sorted((case.id, case.hash) for case in cases)))
 
 
 def table_cases(table: Table) -> list[Case]:
-    if table.columns and not any(map(table.has, _KEYS)):
+    if table.columns and not any(map(table.has, KEYS)):
         raise CheckreinError(
             f"{table.source} has no column named 'input'. Its columns are {listed(table.columns)}. Rename the one "
             f"that the agent should get, or name it with --map input={_likely_input(table.columns)}."
@@ -98,6 +100,8 @@ def digest(content: Any) -> str:
 
 def _case(table: Table, row: Row) -> Case:
     cells = {name: value for name, value in row.cells.items() if value is not None}
+    if table.delimiter and FROM_TRACE in cells:
+        cells = {name: original(value) for name, value in cells.items()}
     variables, metadata = _named_values(table, row, "variables"), _named_values(table, row, "metadata")
     for name, value in cells.items():
         group, dot, inner = name.partition(".")

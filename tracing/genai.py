@@ -1,6 +1,6 @@
 """Our messages and usage, written as the attributes of the GenAI conventions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..core.jsontext import parse_or_keep, to_json, to_text
@@ -33,6 +33,19 @@ def usage_attributes(usage: Usage) -> Attributes:
         names.USAGE_ESTIMATED: usage.estimated or None,
     }
     return known(counts)
+
+
+def content_attributes(key: str, type_key: str, value: Any) -> Attributes:
+    if value is None:
+        return {}
+    return {key: value} if isinstance(value, str) else {key: to_text(value), type_key: names.JSON_TYPE}
+
+
+def metadata_attributes(metadata: Mapping[str, Any]) -> Attributes:
+    return {
+        f"{names.METADATA_PREFIX}{key}": value if isinstance(value, int | float) else to_text(value)
+        for key, value in known(dict(metadata)).items()
+    }
 
 
 def known(attributes: Attributes) -> Attributes:

@@ -15,11 +15,10 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from ..core.backend import current_backend, use
 from ..core.errors import CheckreinError, describe
-from ..core.jsontext import to_text
 from ..core.workspace import current_workspace
 from . import names
 from .delivery import from_sdk, score_outbox
-from .genai import known
+from .genai import content_attributes, known, metadata_attributes
 from .recording import Recording, current_recording
 from .scores import Score
 from .sdk import joined
@@ -96,7 +95,7 @@ class Task:
         if outer is None and (around := trace.get_current_span().get_span_context()).is_valid:
             parent, links = trace.set_span_in_context(trace.INVALID_SPAN), [trace.Link(around)]
         attributes = inherited | {names.OPERATION: "invoke_agent"}
-        attributes |= _content(names.INPUT, names.INPUT_TYPE, self.input)
+        attributes |= content_attributes(names.INPUT, names.INPUT_TYPE, self.input)
         self.span = sdk.tracer.start_span(f"invoke_agent {self.name}", parent, attributes=attributes, links=links)
         collected = outer.collected if outer else observation.spans if observation else None
         recording = Recording(self.span, outer.backend if outer else current_backend(), inherited, collected)
@@ -112,14 +111,12 @@ class Task:
             self.span.record_exception(error)
         elif error:
             self.status = "stopped"  # cancelled, interrupted, or a stream that its reader left
-        self.span.set_attributes({names.STATUS: self.status} | _content(names.OUTPUT, names.OUTPUT_TYPE, self.output))
+        output = content_attributes(names.OUTPUT, names.OUTPUT_TYPE, self.output)
+        self.span.set_attributes({names.STATUS: self.status} | output)
         self.span.end()
 
     def _own_attributes(self) -> Attributes:
-        metadata = {
-            f"{names.METADATA_PREFIX}{key}": value if isinstance(value, int | float) else to_text(value)
-            for key, value in known(dict(self.metadata or {})).items()
-        }
+        metadata = metadata_attributes(self.metadata or {})
         labels = known({names.AGENT: self.name, names.USER: self.user, names.CONVERSATION: self.conversation})
         return metadata | {key: str(value) for key, value in labels.items()}
 
@@ -197,9 +194,3 @@ def observe(
 def _outermost_attributes(observation: Observation | None) -> Attributes:
     env = os.environ.get("CHECKREIN_ENV") or current_workspace().settings.env
     return known({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | (observation.attributes if observation else {})
-
-
-def _content(key: str, type_key: str, value: Any) -> Attributes:
-    if value is None:
-        return {}
-    return {key: value} if isinstance(value, str) else {key: to_text(value), type_key: names.JSON_TYPE}

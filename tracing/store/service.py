@@ -32,9 +32,13 @@ MAX_SQL_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Added:
-    traces: int  # that gained a span
+    trace_ids: list[str]  # of the traces that gained a span
     spans: int
     duplicates: int
+
+    @property
+    def traces(self) -> int:
+        return len(self.trace_ids)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Store(Service):
                 seen.add((span.trace_id, span.span_id))
                 new.append(span)
         self.append(new)
-        return Added(len({span.trace_id for span in new}), len(new), len(spans) - len(new))
+        return Added(sorted({span.trace_id for span in new}), len(new), len(spans) - len(new))
 
     @operation("ingest")
     def add_scores(self, scores: list[Score]) -> None:

@@ -1,0 +1,118 @@
+"""A table of results from any tool: a `case`, perhaps a `trial`, and a column for each score."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...core.display import shorten
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ..tables import NoTableError, Row, Table, fold, key_columns, label, listed, parse_table, rename
+from ..trial import Trial
+from .episode import Results, run_info
+from .score_cells import is_missing, score_readings
+
+_TEXTS = ("input", "expected", "output", "error")
+_AMOUNTS = ("cost_usd", "latency_ms")
+_FIELDS = ("case", "trial", *_TEXTS, *_AMOUNTS)
+_NEVER_SCORES = ("id", "index", "unnamed: 0", "seed", "timestamp")
+_SUMS = ("total", "totals", "grand total", "sum", "mean", "average", "avg", "overall")
+_KINDS = "a trace file, a saved run, a tau-bench, tau2 or Inspect log, or a table with a 'case' column"
+
+
+def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) -> Results:
+    table = _table(content, path, mapping)
+    others = [name for name in table.columns if name not in _FIELDS]
+    scored = [name for name in others if _holds_scores(table, name)]
+    kept = [name for name in others if name not in scored]
+    if not scored:
+        raise CheckreinError(
+            f"{table.source} has no column of scores among {listed(table.columns)}. "
+            "Add one that holds numbers, or true and false."
+        )
+    numbers = _numbers(table, [*scored, *_AMOUNTS])
+    trials: list[Trial] = []
+    places: dict[tuple[str, int], str] = {}
+    for row, trial, values in zip(table.rows, _trial_numbers(table), numbers, strict=True):
+        if (case := label(row.cells.get("case"))) is None:
+            raise table.error(row, "the row has no 'case'. Fill it in, or remove the row.")
+        if (first := places.setdefault((case, trial), row.place)) != row.place:
+            raise table.error(
+                row,
+                f"the case {case!r} is in {first} too. Remove the duplicate, or if these are repeats, "
+                "give each its own number in a column named 'trial'.",
+            )
+        given = {name: cell for name, cell in row.cells.items() if cell is not None}
+        fields: dict[str, Any] = {name: given.get(name) for name in _TEXTS} | {name: values[name] for name in _AMOUNTS}
+        fields["error"] = label(fields["error"])
+        metadata = {name.removeprefix("meta."): given[name] for name in kept if name in given}
+        trials.append(Trial(case, trial, {fold(name): values[name] for name in scored}, metadata=metadata, **fields))
+    if trials[-1].case.lower().rstrip(":") in _SUMS:
+        raise table.error(
+            table.rows[-1], f"{trials[-1].case!r} looks like a row of sums. Remove it, or rename the case."
+        )
+    notes = [f"{path.name}: kept as metadata, not as scores: {listed(kept)}."] if kept else []
+    return Results(run_info(path, map(fold, scored)), trials, notes)
+
+
+def _table(content: bytes, path: Path, mapping: Mapping[str, str]) -> Table:
+    try:
+        table = parse_table(content, path, key_columns(["case"], mapping))
+    except NoTableError as error:
+        raise CheckreinError(f"{error} `import` takes {_KINDS}.") from error
+    table = rename(table, _FIELDS, mapping)
+    if table.columns and not table.has("case"):
+        raise CheckreinError(
+            f"{table.source} is not {_KINDS}. Its columns are {listed(table.columns)}. "
+            "If one of them names the case, say which with --map case=COLUMN."
+        )
+    if not table.rows:
+        raise CheckreinError(f"{table.source} holds no results. Check that it was saved whole.")
+    return table
+
+
+def _holds_scores(table: Table, column: str) -> bool:
+    """Most of its cells are scores. A stray word among them is then an error, and not the end of a score."""
+    if fold(column) in _NEVER_SCORES or column.startswith("meta."):
+        return False
+    cells = [cell for row in table.rows if not is_missing(cell := row.cells.get(column))]
+    return 2 * sum(bool(score_readings(cell)) for cell in cells) >= len(cells)
+
+
+def _numbers(table: Table, columns: list[str]) -> list[dict[str, float | None]]:
+    """A cell such as 1,234 is read by the decimal mark that other cells show, and is never guessed at."""
+    readings = [{name: score_readings(row.cells.get(name)) for name in columns} for row in table.rows]
+    marks = {mark for cells in readings for ways in cells.values() if len(ways) == 1 for mark in ways}
+
+    def number(row: Row, name: str, ways: dict[str, float]) -> float | None:
+        cell = row.cells.get(name)
+        if is_missing(cell):
+            return None
+        if len(set(ways.values())) == 1:
+            return next(iter(ways.values()))
+        shown = f"{name!r} is {shorten(to_text(cell), 40)!r}"
+        if not ways:
+            raise table.error(row, f"{shown}, not a number, true or false. Mend it, or empty it if it is missing.")
+        if "," in str(cell) and len(marks) == 1:
+            return ways[min(marks)]
+        if "," not in str(cell) and "," not in marks:
+            return ways["."]
+        raise table.error(
+            row,
+            f"{shown}, which may mean {min(ways.values()):g} or {max(ways.values()):g}. "
+            "Save the numbers with a decimal point and no thousands mark.",
+        )
+
+    return [
+        {name: number(row, name, ways) for name, ways in cells.items()}
+        for row, cells in zip(table.rows, readings, strict=True)
+    ]
+
+
+def _trial_numbers(table: Table) -> list[int]:
+    """Whole numbers stay as they are. Any other names are numbered in the order that they appear."""
+    labels = [(label(row.cells.get("trial")) or "0").removesuffix(".0") for row in table.rows]
+    if all(text.isdecimal() and len(text) < 10 for text in labels):
+        return [int(text) for text in labels]
+    order = {text: number for number, text in enumerate(dict.fromkeys(labels))}
+    return [order[text] for text in labels]

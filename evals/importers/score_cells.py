@@ -1,0 +1,42 @@
+"""Scores as people and spreadsheets write them."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+_TRUE = ("true", "yes", "y", "pass", "passed", "correct", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_FALSE = ("false", "no", "n", "fail", "failed", "incorrect", "falsch", "faux", "falso", "onwaar")
+_WORDS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
+_MISSING = ("", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+_NUMBERS = {
+    mark: re.compile(
+        rf"([-+]?)(\d*|[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{3}})+)(?:[{mark}](\d*))?(e[-+]?\d{{1,3}})?\s*(%?)",
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+
+
+def is_missing(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING)
+
+
+def score_readings(cell: Any) -> dict[str, float]:
+    """The number that a cell stands for, by decimal mark: "1,234" has two readings, and "good" has none."""
+    if isinstance(cell, int | float | Decimal):
+        cell = str(cell)
+        return dict.fromkeys(_NUMBERS, readings["."]) if (readings := score_readings(cell)) else {}
+    if not isinstance(cell, str):
+        return {}
+    text = cell.strip().lower().replace("−", "-")
+    if text in _WORDS:
+        return dict.fromkeys(_NUMBERS, _WORDS[text])
+    readings = {}
+    for mark, pattern in _NUMBERS.items():
+        if (found := pattern.fullmatch(text)) and (found[2] or found[3]):
+            sign, whole, fraction, exponent, percent = found.groups("")
+            whole = "".join(filter(str.isdecimal, whole))
+            number = float(Decimal(f"{sign}{whole}.{fraction}{exponent}") / (100 if percent else 1))
+            if math.isfinite(number):
+                readings[mark] = number
+    return readings
