@@ -102,20 +102,17 @@ def sql(
     from ..core.display import shorten
     from ..core.spreadsheet import to_csv
     from ..tracing.store import Store
-    from ..tracing.store.sql_results import exact_json, plain_rows
-
-    def cell(value: Any) -> Any:
-        return exact_json(value).decode() if isinstance(value, list | dict) else value
+    from ..tracing.store.sql_results import exact_json, flat_cell, plain_rows
 
     table = use(Store).sql(query)
     headers, rows = plain_rows(table if as_json or as_csv else table.slice(0, MAX_TABLE_ROWS))
     if as_json:
         sys.stdout.buffer.write(exact_json([dict(zip(headers, row, strict=True)) for row in rows]) + b"\n")
     elif as_csv:
-        sys.stdout.buffer.write(to_csv(headers, ([cell(value) for value in row] for row in rows)).encode())
+        sys.stdout.buffer.write(to_csv(headers, ([flat_cell(value) for value in row] for row in rows)).encode())
     else:
         numbers = [h for n, h in enumerate(headers) if any(isinstance(row[n], int | float | Decimal) for row in rows)]
-        texts = (["NULL" if v is None else shorten(str(cell(v)), MAX_CELL_LENGTH) for v in row] for row in rows)
+        texts = (["NULL" if v is None else shorten(str(flat_cell(v)), MAX_CELL_LENGTH) for v in row] for row in rows)
         show_table(headers, texts, numbers)
         if len(rows) < table.num_rows:
             note(f"These are the first {len(rows):,} of {table.num_rows:,} rows. --csv and --json give all.")

@@ -15,8 +15,11 @@ def label(text: str, width: int = 40) -> str:
     return escape(shorten(text, width), quote=False).replace("%{", "%&#123;")
 
 
-def plot(figure: go.Figure, key: str, height: int, on_click: Callable[[Any], None] | None = None) -> None:
+def plot(
+    drawn: go.Figure | dict[str, Any], key: str, height: int, on_click: Callable[[Any], None] | None = None
+) -> None:
     """Draw a chart. `on_click` is given the `customdata` of the mark that was clicked."""
+    figure = drawn if isinstance(drawn, go.Figure) else go.Figure(drawn)
     figure.update_layout(height=height, hoverlabel_namelength=-1, dragmode=False, font_size=13)
     if figure.layout.margin.t is None:
         figure.update_layout(margin={"l": 0, "r": 0, "t": 10, "b": 0})

@@ -1,5 +1,7 @@
 """The filters that pages share: read from the URL, drawn as a bar, and given to the store."""
 
+from dataclasses import replace
+
 import streamlit as st
 
 from ..core.backend import use
@@ -12,7 +14,8 @@ from . import view
 from .markup import Html, show, tag
 from .parts import link
 
-_PERIODS = {"": "All time", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+ALL_TIME = "all"
+PERIODS = {ALL_TIME: "All time", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 
 
 def condition(key: str, value: str | None) -> str:
@@ -27,16 +30,21 @@ def narrowed(*added: str) -> list[str]:
 
 
 def is_filtered() -> bool:
-    return any(view.get(name) for name in view.FILTERS)
+    return any(view.get(name) and (name, view.get(name)) != ("since", ALL_TIME) for name in view.FILTERS)
 
 
-def filter_bar() -> Filter:
+def period_filter(label: str, default: str = ALL_TIME) -> Filter:
+    """Draw the choice of a period alone."""
+    return _in_period(_choose_period(label, default))
+
+
+def filter_bar(default_period: str = ALL_TIME) -> Filter:
     """Draw the filters, and return them. They are drawn first, so that a bad one can be removed."""
     search, period, run, status, more = st.columns([3, 2, 2.6, 1.8, 3])
     with search:
         view.type_in("Search", "q", "Text in any message")
     with period:
-        view.choose("Time", "since", _PERIODS)
+        since = _choose_period("Time", default_period)
     with run:
         view.choose("Run", "run", {"": "Any"} | {run.info.name: run.info.name for run in use(RunLog).runs()})
     with status:
@@ -45,7 +53,20 @@ def filter_bar() -> Filter:
         st.text_input("Add a filter", key="added", placeholder="user=u7  or  score:reward<1", on_change=_add)
     if is_filtered():
         show(tag("div.chips", _chips(), link("Clear filters", view.here(**dict.fromkeys((*view.FILTERS, "offset"))))))
-    return _from_view()
+    return _from_view(since)
+
+
+def _choose_period(label: str, default: str) -> str:
+    given = view.get("since")
+    own = {given: f"From {_clock_text(given)}"} if given and given not in PERIODS else {}
+    return view.choose(label, "since", PERIODS | own, default=default, resets=["until"])
+
+
+def _clock_text(given: str) -> str:
+    try:
+        return view.moment(parse_moment(given, view.zone()))[5:-3]
+    except (CheckreinError, ValueError, OverflowError):  # the filter itself is refused later, with the cause
+        return given
 
 
 def _add() -> None:
@@ -62,27 +83,37 @@ def _add() -> None:
 
 def _chips() -> list[Html]:
     chips = []
-    for name in ("where", "score"):
+    for name in ("until", "where", "score", "failure"):
         for given in view.get_all(name):
-            text = f"score {given}" if name == "score" else given + "(none)" * given.endswith("=")
+            texts = {"until": f"until {_clock_text(given)}", "where": given + "(none)" * given.endswith("=")}
+            text = texts.get(name, f"{name} {given}")
             rest = [other for other in view.get_all(name) if other != given]
             chips.append(link(f"{shorten(text, 60)}  ✕", view.here(**{name: rest}, offset=None), "chip.current"))
     return chips
 
 
-def _from_view() -> Filter:
+def _in_period(since: str) -> Filter:
+    zone, until = view.zone(), view.get("until")
+    return Filter(
+        since_ns=None if since == ALL_TIME else parse_moment(since, zone),
+        until_ns=parse_moment(until, zone, end_of_day=True) if until else None,
+        time_zone=zone.key,
+    )
+
+
+def _from_view(since: str) -> Filter:
     where: dict[str, list[str | None]] = {}
     for given in view.get_all("where"):
         key, equals, value = given.partition("=")
         if not equals:
             raise CheckreinError(f"The filter {given!r} has no value. Remove it, and write one such as user=u7.")
         where.setdefault(key, []).append(value or None)
-    return Filter(
-        since_ns=parse_moment(view.get("since"), view.zone()) if view.get("since") else None,
+    return replace(
+        _in_period(since),
         where=where,
         run=view.get("run") or None,
         status=view.get("status") or None,
         scores=[ScoreBound.parse(given) for given in view.get_all("score")],
         text=view.get("q").strip() or None,
-        time_zone=view.zone().key,
+        failure=view.get("failure") or None,
     )

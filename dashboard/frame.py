@@ -7,12 +7,10 @@ from pathlib import Path
 
 import streamlit as st
 
-from ..core.backend import use
 from ..core.errors import CheckreinError, NotFoundError, describe
-from ..evals.run_log import RunLog
 from . import view
 from .markup import show, tag
-from .pages import compare, cost, trace, traces
+from .pages import compare, cost, overview, prompts, run, runs, sql, trace, traces
 from .parts import link, problem
 
 _HERE = Path(__file__).parent
@@ -26,10 +24,15 @@ class Page:
 
 
 PAGES = {
-    "compare": Page("Compare", compare.draw),
+    "overview": Page("Overview", overview.draw),
     "traces": Page("Traces", traces.draw),
     "trace": Page("Trace", trace.draw, under="traces"),
     "cost": Page("Cost", cost.draw),
+    "runs": Page("Runs", runs.draw),
+    "run": Page("Run", run.draw, under="runs"),
+    "compare": Page("Compare", compare.draw),
+    "prompts": Page("Prompts", prompts.draw),
+    "sql": Page("SQL", sql.draw),
 }
 
 
@@ -38,7 +41,7 @@ def draw() -> None:
     st.html(_HERE / "style.css")
     st.html(f"<script>{(_HERE / 'links.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
     try:
-        name = view.get("page") or ("compare" if len(use(RunLog).runs()) > 1 else "traces")
+        name = view.get("page") or "overview"
         page = PAGES.get(name)
         _bar(page.under or name if page else None)
         if page is None:

@@ -6,6 +6,9 @@ from typing import Any
 
 from ..core.display import dollars
 from ..core.jsontext import parse_or_keep, to_text
+from ..evals.figures import score_text
+from ..evals.run import Run
+from ..tracing.health import Figures
 from ..tracing.queries import Spend
 from . import view
 from .colours import colour_of
@@ -84,10 +87,28 @@ def cost_marks(spend: Spend) -> list[str]:
 
 
 def cost(spend: Spend) -> Content:
-    if spend.cost_usd is None:
-        return mark("unpriced") if spend.unpriced_calls else "-"
-    unpriced = mark("unpriced", f"+ {spend.unpriced_calls:,} unpriced") if spend.unpriced_calls else None
-    return [dollars(spend.cost_usd), unpriced, map(mark, cost_marks(spend))]
+    return _marked(spend.cost_usd, spend.unpriced_calls, cost_marks(spend))
+
+
+def figures_cost(figures: Figures, amount: float | None) -> Content:
+    """One of these figures' sums of dollars."""
+    return _marked(
+        amount, figures.unpriced_calls, ["estimated"] * figures.estimated + ["simulated"] * figures.simulated
+    )
+
+
+def _marked(amount: float | None, unpriced_calls: int, marks: list[str]) -> Content:
+    if amount is None:
+        return mark("unpriced") if unpriced_calls else "-"
+    unpriced = mark("unpriced", f"+ {unpriced_calls:,} unpriced") if unpriced_calls else None
+    return [dollars(amount), unpriced, map(mark, marks)]
+
+
+def primary_score(run: Run) -> Content:
+    for name, summary in run.scores.items():
+        mean, low, high = (score_text(v, bool(summary.pass_hat_k)) for v in (summary.mean, summary.low, summary.high))
+        return [f"{name} ", tag("b", mean), None if summary.low is None else f" ({low} to {high})"]
+    return "no score"
 
 
 def text_block(value: Any, *, folded: bool = False) -> Html:

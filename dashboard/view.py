@@ -1,6 +1,7 @@
 """The view is the URL's query and nothing else, so every view can be linked to and restored."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from urllib.parse import parse_qs, urlencode
 from zoneinfo import ZoneInfo
 
@@ -10,8 +11,9 @@ from ..core.errors import CheckreinError
 from ..core.times import clock, zone_named
 
 Value = str | int | Sequence[str] | None
+Parts = dict[str, Value]
 
-FILTERS = ("q", "since", "run", "status", "where", "score")
+FILTERS = ("q", "since", "until", "run", "status", "where", "score", "failure")
 CARRIED = (*FILTERS, "baseline", "candidate")  # from page to page
 
 
@@ -33,12 +35,12 @@ def here(**changes: Value) -> str:
     return _address({name: get_all(name) for name in st.query_params} | changes)
 
 
-def to(page: str, **parts: Value) -> str:
+def to(page: str, /, **parts: Value) -> str:
     """The address of a page, with the filters that are set."""
     return _address({"page": page} | {name: get_all(name) for name in CARRIED} | parts)
 
 
-def to_unfiltered(page: str, **parts: Value) -> str:
+def to_unfiltered(page: str, /, **parts: Value) -> str:
     return to(page, **(dict.fromkeys(FILTERS) | parts))
 
 
@@ -85,6 +87,17 @@ def zone() -> ZoneInfo:
 
 def moment(time_ns: int) -> str:
     return clock(time_ns, zone())
+
+
+def local(time_ns: int) -> datetime:
+    """A time as the viewer's clock shows it, for a chart's axis."""
+    return datetime.fromtimestamp(time_ns / 1e9, zone()).replace(tzinfo=None)
+
+
+def between(start_ns: int, end_ns: int) -> Parts:
+    """The parts of an address for a stretch of time, which mean the same in any viewer's zone."""
+    seconds = {"since": start_ns // 10**9, "until": -(-end_ns // 10**9)}
+    return {name: datetime.fromtimestamp(second, zone()).isoformat() for name, second in seconds.items()}
 
 
 def _follow(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:

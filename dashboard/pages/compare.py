@@ -7,9 +7,8 @@ from ...core.errors import CheckreinError, NotFoundError
 from ...evals.comparison import Comparison, compare
 from ...evals.comparison_report import metric_grid
 from ...evals.comparison_words import caveats, headline
-from ...evals.run import Run, load_run
 from ...evals.run_log import RunListing, RunLog
-from ...harness.prompts.registry import PromptRegistry, diff_prompts
+from ...harness.prompts.registry import PromptRegistry
 from .. import view
 from ..colours import version_of
 from ..markup import Content, Html, show, tag
@@ -17,7 +16,9 @@ from ..parts import answer, badge, heading, link, table, version
 from . import welcome
 from .changed_cases import changed_cases
 from .forest import forest
-from .runs import all_runs
+from .prompts import prompt_diff
+from .quality import nearest, quality_against_cost
+from .run import stored_run
 
 QUESTION = "Is the candidate better?"
 _TONES = {"better": "good", "worse": "bad"}
@@ -26,7 +27,7 @@ _TONES = {"better": "good", "worse": "bad"}
 def draw() -> None:
     listed = use(RunLog).runs()
     if len(listed) < 2:
-        return welcome.first_runs(QUESTION, len(listed))
+        return welcome.first_runs(QUESTION, f"A comparison needs two runs, and there is {'one' if listed else 'none'}.")
     top = st.container()
     comparison = _chosen(listed)
     with top:
@@ -38,7 +39,7 @@ def draw() -> None:
     if comparison.cases:
         changed_cases(comparison)
     _prompt_diff(comparison)
-    all_runs(listed, comparison)
+    quality_against_cost(listed, [comparison.baseline, comparison.candidate], comparison.metrics[0].name)
     return None
 
 
@@ -50,24 +51,16 @@ def _chosen(listed: list[RunListing]) -> Comparison:
         default = next(name for name in names if name != view.get("baseline"))
         new = view.choose("Candidate", "candidate", names, default=default, resets=["by_score", "open"])
     like = next((run for run in listed if run.info.name == new), listed[0])
-    others = [run for run in listed if run is not like]
-    nearest = max(others, key=lambda run: (run.info.dataset_hash == like.info.dataset_hash, run.cases == like.cases))
+    other = nearest(like, listed) or like
     with columns[0]:
-        old = view.choose("Baseline", "baseline", names, default=nearest.info.name, resets=["by_score", "open"])
-    baseline, candidate = _stored(old), _stored(new)
+        old = view.choose("Baseline", "baseline", names, default=other.info.name, resets=["by_score", "open"])
+    baseline, candidate = stored_run(old), stored_run(new)
     shared = {name: name for name in baseline.info.scores if name in candidate.info.scores}
     with columns[2]:
         score = view.choose("Score that decides", "by_score", shared, default=next(iter(shared), ""))
     with columns[3]:
         margin = view.type_in("Loss that does not matter", "margin", "0.05 is five points")
     return compare(baseline, candidate, margin=_margin(margin), score=score or None)
-
-
-def _stored(name: str) -> Run:
-    """Never a file, which `load_run` would also read: a link must not reach the disk."""
-    if all(run.info.name != name for run in use(RunLog).runs()):
-        use(RunLog).load(name)  # raises, and names the nearest runs
-    return load_run(name)
 
 
 def _margin(text: str) -> float | None:
@@ -99,9 +92,7 @@ def _prompt_diff(comparison: Comparison) -> None:
     if not old or not new or old == new:
         return
     try:
-        diff = diff_prompts(use(PromptRegistry).get(old), use(PromptRegistry).get(new))
+        diff = prompt_diff(use(PromptRegistry).get(old), use(PromptRegistry).get(new))
     except NotFoundError:  # a draft, or a version of another workspace
         return
-    styles = {"+": "added", "-": "removed", "@": "muted"}
-    lines = (tag(f"div.text.{styles.get(line[:1], '')}", line) for line in diff.splitlines()[2:])
-    show(heading("What changed in the prompt?", [version(old), " → ", version(new)]), tag("div.pane.diff.data", lines))
+    show(heading("What changed in the prompt?", [version(old), " → ", version(new)]), diff)

@@ -1,7 +1,7 @@
 """Spend over time, as bars stacked by a key."""
 
 from collections import defaultdict
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import cast
 
 import plotly.graph_objects as go
@@ -73,8 +73,8 @@ def _named(report: CostReport) -> list[str]:
 
 
 def _unit(wanted: Filter) -> str:
-    days = [date.fromisoformat(str(group.key)) for group in use(Store).cost(CostQuery(["day"], wanted)).groups]
-    length = (max(days) - min(days)).days + 1
+    first, last = use(Store).time_range(wanted) or (0, 0)
+    length = (view.local(last).date() - view.local(first).date()).days + 1
     return "hour" if length <= HOURS_UP_TO_DAYS else "day" if length <= DAYS_UP_TO_DAYS else "month"
 
 

@@ -15,6 +15,7 @@ from ..colours import BLUE, SKY
 from ..filters import condition
 from ..markup import Content, Html, show, tag
 from ..parts import answer, badge, heading, link, pager, version
+from .scoring import score_form
 from .transcript import transcript
 from .waterfall import legend, waterfall
 
@@ -48,6 +49,7 @@ def draw() -> None:
         pager(len(trace.spans), PAGE_SIZE, start),
     )
     _context_growth(trace)
+    score_form(trace)
 
 
 def _sentence(trace: Trace) -> str:

@@ -14,10 +14,12 @@ from ..filters import condition, filter_bar, is_filtered, narrowed
 from ..markup import Content, Html, show, tag
 from ..parts import answer, cost, link, pager, status, table, version
 from . import welcome
+from .failures import failure_table
 
 QUESTION = "What have the agents been doing?"
 PAGE_SIZE = 25
 SCORES_SHOWN = 2
+_ROWS = ("tasks", "conversations", "failures")
 _ORDERS = ("newest", "oldest", "slowest", "dearest")
 
 
@@ -28,19 +30,26 @@ def draw() -> None:
     wanted = filter_bar()
     order = view.get("order") if view.get("order") in _ORDERS else _ORDERS[0]
     query = TraceQuery(wanted, cast(Any, order), PAGE_SIZE, view.offset())
-    rows = "conversations" if view.get("rows") == "conversations" else "tasks"
+    rows = view.get("rows") if view.get("rows") in _ROWS else _ROWS[0]
     if rows == "tasks":
         page = use(Store).traces(query)
         total, listing, sentence = page.total, trace_table(page.traces), _sentence(wanted, page.total)
+    elif rows == "failures":
+        failures = use(Store).failures(query)
+        total, listing = failures.total, failure_table(failures.groups, {})
+        sentence = f"These tasks failed in {plural(total, 'way')}." if total else "Nothing failed in these tasks."
+        if failures.groups and not query.offset:
+            most = failures.groups[0]
+            commonest = f" The commonest is {shorten(most.failure, 80)}, in {plural(most.traces, 'task')}."
+            sentence = [sentence, tag("span.light", commonest)]
     else:
         talks = use(Store).conversations(query)
         total, listing = talks.total, _conversation_table(talks.conversations)
         sentence = f"These tasks belong to {plural(total, 'conversation')}."
     with top:
         show(answer(QUESTION, sentence))
-    switches = tag(
-        "div.chips.apart", _switch("rows", ("tasks", "conversations"), rows), _switch("order", _ORDERS, order)
-    )
+    orders = None if rows == "failures" else _switch("order", _ORDERS, order)
+    switches = tag("div.chips.apart", _switch("rows", _ROWS, rows), orders)
     show(switches, listing if total else None, pager(total, PAGE_SIZE, view.offset()))
     return None
 

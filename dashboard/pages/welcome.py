@@ -3,7 +3,7 @@
 import streamlit as st
 
 from ...core.backend import use
-from ...tracing.queries import TraceQuery
+from ...tracing.queries import Filter
 from ...tracing.store import Store
 from ..markup import show
 from ..parts import answer, heading
@@ -20,10 +20,14 @@ FIRST_RUNS = """\
 checkrein eval agent.py:agent --dataset cases.csv \\
     --prompt support@1.0.0 --prompt support@1.1.0 --scorer exact
 """
+FIRST_PROMPT = """\
+checkrein prompts add support.md
+checkrein prompts label support@1.0.0 production
+"""
 
 
 def has_no_traces() -> bool:
-    return not use(Store).traces(TraceQuery(limit=0)).total
+    return use(Store).time_range(Filter()) is None
 
 
 def first_trace(question: str) -> None:
@@ -31,9 +35,14 @@ def first_trace(question: str) -> None:
     _ways("Send a first trace", "Run this in the dashboard's folder, then reload.", FIRST_TRACE, "python")
 
 
-def first_runs(question: str, runs: int) -> None:
-    show(answer(question, f"A comparison needs two runs, and this workspace has {'one' if runs else 'none'}."))
+def first_runs(question: str, sentence: str) -> None:
+    show(answer(question, sentence))
     _ways("Run two versions", "Each version's results over the cases are a run.", FIRST_RUNS, "bash")
+
+
+def first_prompt(question: str) -> None:
+    show(answer(question, "The registry has no prompts yet."))
+    _ways("Register a prompt", "A prompt is Markdown with a name and a version at the top.", FIRST_PROMPT, "bash")
 
 
 def _ways(title: str, remark: str, code: str, language: str) -> None:
@@ -44,5 +53,5 @@ def _ways(title: str, remark: str, code: str, language: str) -> None:
     with other:
         show(heading("Or try the example", "It needs no key."))
         st.code("checkrein demo", "bash")
-        show(heading("Or import results"))
-        st.code("checkrein import results.json --run NAME", "bash")
+        show(heading("Or import traces or results"))
+        st.code("checkrein import FILE", "bash")

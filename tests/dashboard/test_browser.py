@@ -57,7 +57,12 @@ def test_from_the_demos_verdict_to_a_trace_and_its_cost():
 
 
 def test_markup_in_a_trace_is_shown_and_never_drawn_or_fetched(marked_up_trace, markup):
-    views = [{}, {"page": "traces"}, {"page": "trace", "id": marked_up_trace}, {"page": "cost", "by": "user"}]
+    views = [
+        {"page": "compare"},
+        {"page": "traces"},
+        {"page": "trace", "id": marked_up_trace},
+        {"page": "cost", "by": "user"},
+    ]
     with running(0) as dashboard, browser(color_scheme="dark") as tab:
         for view in views:
             tab.open(dashboard.url(**view))

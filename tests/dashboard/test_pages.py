@@ -50,11 +50,11 @@ def test_an_empty_workspace_shows_how_to_fill_it_and_stays_empty(page, mend, pro
 
 def test_the_first_trace_example_works():
     exec(View().app.code[0].value + "\ntracing.flush()", {})
-    assert "On its way." in View().follow("Where is my order?").text
+    assert "On its way." in View(page="traces").follow("Where is my order?").text
 
 
 def test_a_verdict_leads_to_a_regressed_case_and_its_trace(two_runs):
-    page = View()
+    page = View(page="compare")
     assert headline(compare("old", "new")) in page.text
     assert re.findall(r"Case (c\d+)", page.text) == ["c3", "c7"]
     assert "Order 3 has shipped." in page.text
@@ -72,7 +72,7 @@ def test_a_verdict_leads_to_a_regressed_case_and_its_trace(two_runs):
 
 def test_the_forest_plot_draws_the_comparisons_interval():
     metric = compare(*map(store, pass_fail_runs(gained=12, lost=1, cases=40))).metrics[0]
-    interval, estimate = View(baseline="old", candidate="new").charts[0]["data"]
+    interval, estimate = View(page="compare", baseline="old", candidate="new").charts[0]["data"]
     assert (interval["x"], estimate["x"]) == ([metric.low, metric.high], [metric.difference])
 
 
@@ -134,13 +134,18 @@ def test_a_version_has_one_colour_on_every_page(two_runs):
     def colours(page):
         return set(re.findall(r'background:(#\w+)"></span>(support@[\d.]+)', page.html))
 
-    on_compare = colours(View())
+    on_compare = colours(View(page="compare"))
     assert len({colour for colour, _ in on_compare}) == len(on_compare) == 2
     assert colours(View(page="traces")) == colours(View(page="cost", by="version")) == on_compare
 
 
 def test_users_text_stays_text(marked_up_trace, markup):
-    for query in ({}, {"page": "traces"}, {"page": "cost", "by": "user"}, {"page": "trace", "id": marked_up_trace}):
+    for query in (
+        {"page": "compare"},
+        {"page": "traces"},
+        {"page": "cost", "by": "user"},
+        {"page": "trace", "id": marked_up_trace},
+    ):
         page = View(**query)
         assert escape(markup) in page.html
         drawn = [[mark | {"customdata": None} for mark in chart["data"]] + [chart["layout"]] for chart in page.charts]
@@ -156,8 +161,8 @@ def test_users_text_stays_text(marked_up_trace, markup):
         ({"page": "traces", "where": "colour=red"}, "'colour' is not a key"),
         ({"page": "traces", "since": "soon"}, "'soon' is not a time"),
         ({"page": "cost", "by": "colour"}, "'colour' is not a key"),
-        ({"baseline": "saved.json"}, "no run named 'saved.json'"),
-        ({"margin": "five"}, "'five' is not a number"),
+        ({"page": "compare", "baseline": "saved.json"}, "no run named 'saved.json'"),
+        ({"page": "compare", "margin": "five"}, "'five' is not a number"),
     ],
 )
 def test_an_error_shows_its_cause(query, cause):

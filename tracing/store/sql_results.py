@@ -30,6 +30,11 @@ def exact_json(value: Any) -> bytes:
     return orjson.dumps(value, default=lambda number: orjson.Fragment(f"{number:f}"))
 
 
+def flat_cell(value: Any) -> Any:
+    """A value of `plain_rows` for one cell of a table: a list or an object becomes JSON."""
+    return exact_json(value).decode() if isinstance(value, list | dict) else value
+
+
 def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | Decimal):
         return value

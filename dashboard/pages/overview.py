@@ -1,0 +1,152 @@
+"""Overview: is production healthy?"""
+
+import time
+from dataclasses import replace
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, dollars, duration, plural, shorten
+from ...evals.figures import score_text
+from ...evals.trends import Trend, clear_trends
+from ...tracing.health import Figures, Health
+from ...tracing.names import PRODUCTION
+from ...tracing.queries import Filter, TraceQuery
+from ...tracing.store import Store
+from .. import view
+from ..filters import ALL_TIME, PERIODS, condition, filter_bar, narrowed
+from ..markup import Content, Html, show, tag
+from ..parts import answer, figures_cost, heading, link, tile, version
+from . import welcome
+from .failures import failure_table
+from .timelines import timelines
+
+QUESTION = "Is production healthy?"
+FAILURES_SHOWN, CHANGES_SHOWN = 5, 6
+_DEFAULT_PERIODS = {"24h": 1, "7d": 7, "30d": 30}  # in days
+_LIVE: dict[str, list[str | None]] = {"purpose": [PRODUCTION]}
+
+
+def draw() -> None:
+    live = use(Store).time_range(Filter(where=_LIVE))
+    if not live and welcome.has_no_traces():
+        return welcome.first_trace(QUESTION)
+    top = st.container()
+    period = view.get("since") or (_period_holding(live[1]) if live else ALL_TIME)
+    wanted = filter_bar(period)
+    only_live = bool(live) and not wanted.run and "purpose" not in wanted.where
+    if only_live:
+        wanted = replace(wanted, where=wanted.where | _LIVE)
+    scope: view.Parts = {"since": period, "where": narrowed(*[condition("purpose", PRODUCTION)] * only_live)}
+    health = use(Store).health(wanted)
+    trends = clear_trends(health.now, health.before) if health.before else []
+    with top:
+        show(_answer(health, trends, period, bool(live)))
+    if not health.now.tasks:
+        return None
+    show(_tiles(health, trends, scope), _changes(health))
+    timelines(health, scope)
+    failures = use(Store).failures(TraceQuery(wanted, limit=FAILURES_SHOWN))
+    if failures.total:
+        everything = link(f"See all {failures.total:,}", view.to("traces", **scope, rows="failures"))
+        show(heading("What goes wrong most often?", everything), failure_table(failures.groups, scope))
+    return None
+
+
+def _period_holding(latest_ns: int) -> str:
+    days_ago = (time.time_ns() - latest_ns) / 86_400e9
+    return next((period for period, days in _DEFAULT_PERIODS.items() if days_ago < days), ALL_TIME)
+
+
+def _answer(health: Health, trends: list[Trend], period: str, has_live: bool) -> Html:
+    now, before = health.now, health.before or Figures()
+    when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
+    if not now.tasks:
+        earlier = f" The period before had {before.tasks:,}." if before.tasks else ""
+        return answer(QUESTION, f"No task matches these filters{when}.{earlier}")
+    evidence = f"{plural(now.tasks, 'task')} ran{when}"
+    if now.finished:
+        evidence += f", and {_rate(now) if now.failed else 'none'} failed"
+        evidence += f", against {_rate(before)} the period before" * bool(before.finished)
+    if not has_live:
+        claim = "There is no production traffic yet, so this shows evaluations. "
+    elif trends:
+        claim = "; ".join(map(_trend_text, sorted(trends, key=lambda trend: not trend.worse)[:3])) + ". "
+    else:
+        claim = "No clear change in failures or pass rates. " * bool(now.finished and before.finished)
+    tone = "bad" if any(trend.worse for trend in trends) else "good" if trends else ""
+    return answer(QUESTION, [claim, tag("span.light" if claim else "span", f"{evidence}.")], tone)
+
+
+def _trend_text(trend: Trend) -> str:
+    way = "up" if trend.now > trend.before else "down"
+    return f"Failures are {way}" if trend.score is None else f"{shorten(trend.score, 30)} is {way}"
+
+
+def _rate(figures: Figures) -> str:
+    return score_text(figures.failure_rate, pass_fail=True)
+
+
+def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
+    now, before = health.now, health.before or Figures()
+    tones = {trend.score: "error" if trend.worse else "" for trend in trends}
+
+    def traces(**more: view.Value) -> str:
+        return view.to("traces", **scope, **more)
+
+    def remark(own: Content, earlier: str) -> Content:
+        return [tag("div", own), tag("div", f"{earlier} before") if before.tasks and earlier != "-" else None]
+
+    unfinished = f"{now.tasks - now.finished:,} unfinished" if now.finished < now.tasks else "all finished"
+    failed = plural(now.failed, "task") + f", and {now.stopped:,} stopped" * bool(now.stopped)
+    each = "unknown for a task" if now.per_task_usd is None else f"{dollars(now.per_task_usd)} a task"
+    tiles = [
+        tile("Tasks", count(now.tasks), remark(unfinished, count(before.tasks)), traces()),
+        tile(
+            "Failed",
+            tag(f"span.{tones.get(None, '')}", _rate(now)),
+            remark(failed, _rate(before)),
+            traces(status="failed"),
+        ),
+        tile(
+            "p95 latency",
+            duration(now.p95_ms),
+            remark(f"p50 {duration(now.p50_ms)}", duration(before.p95_ms)),
+            traces(order="slowest"),
+        ),
+        tile(
+            "Spend",
+            figures_cost(now, now.cost_usd),
+            remark(each, dollars(before.cost_usd, before.unpriced_calls)),
+            view.to("cost", **scope),
+        ),
+    ]
+    for name, score in list(now.scores.items())[:1]:
+        earlier = before.scores.get(name)
+        tiles.append(
+            tile(
+                shorten(name, 24),
+                tag(f"span.{tones.get(name, '')}", score_text(score.mean, score.pass_fail)),
+                remark(f"{score.tasks:,} scored", score_text(earlier.mean if earlier else None, score.pass_fail)),
+                traces(score=f"{name}<{1 if score.pass_fail else score.mean:.3g}"),
+            )
+        )
+    return tag("div.tiles", tiles)
+
+
+def _changes(health: Health) -> Html | None:
+    chips = [
+        link(
+            [
+                version(change.version),
+                tag(
+                    "span.muted", f" {'began' if change.first_task else 'took over'} {view.moment(change.time_ns)[:-3]}"
+                ),
+            ],
+            view.to("prompts", version=change.version),
+            "chip",
+        )
+        for change in health.changes[-CHANGES_SHOWN:]
+    ]
+    key = "Click a mark for its traces." + " Dotted lines are the period before." * bool(health.before)
+    return tag("div.chips.spaced", chips, tag("span.muted", key))

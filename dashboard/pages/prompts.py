@@ -1,0 +1,119 @@
+"""Prompts: which version is live, and how does each do?"""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, duration, plural, shorten
+from ...evals.figures import score_text
+from ...evals.run import load_run
+from ...evals.run_log import RunLog
+from ...harness.prompts.files import format_prompt_file
+from ...harness.prompts.prompt import Prompt
+from ...harness.prompts.registry import PRODUCTION, PromptRegistry, Registered, diff_prompts
+from ...tracing import names
+from ...tracing.health import Figures
+from ...tracing.store import Store
+from .. import view
+from ..filters import condition, period_filter
+from ..markup import Content, Html, show, tag
+from ..parts import answer, badge, figures_cost, heading, link, pager, primary_score, table, version
+from . import welcome
+
+QUESTION = "Which version is live, and how does each do?"
+PAGE_SIZE = 8
+_HEADERS = ["Version", "Offline: its latest run", "Live tasks", "Failed", "p95 latency", "Cost a task", "Live score"]
+
+
+def draw() -> None:
+    registered = use(PromptRegistry).versions()[::-1]
+    if not registered:
+        return welcome.first_prompt(QUESTION)
+    top = st.container()
+    chooser, period, _ = st.columns([3, 2, 6])
+    known = {name: name for name in sorted({entry.prompt.name for entry in registered})}
+    with chooser:
+        default = view.get("version").partition("@")[0] or next(iter(known))
+        name = view.choose("Prompt", "prompt", known, default=default, resets=["version", "against"])
+    with period:
+        wanted = replace(period_filter("Live traffic of"), where={"purpose": [names.PRODUCTION], "version": [name]})
+    entries = use(PromptRegistry).versions(name)[::-1]
+    with top:
+        show(answer(QUESTION, _sentence(name, entries)))
+    live, start = use(Store).by_version(wanted), view.offset()
+    runs = {run.info.version: run.info.name for run in reversed(use(RunLog).runs())}
+    rows = (
+        _row(entry, runs.get(entry.prompt.ref), live.get(entry.prompt.ref, Figures()))
+        for entry in entries[start : start + PAGE_SIZE]
+    )
+    show(table(_HEADERS, rows, numbers=_HEADERS[2:]), pager(len(entries), PAGE_SIZE, start))
+    _text_and_diff([entry.prompt for entry in entries], runs)
+    return None
+
+
+def prompt_diff(old: Prompt, new: Prompt) -> Html:
+    styles = {"+": "added", "-": "removed", "@": "muted"}
+    lines = [tag(f"div.text.{styles.get(line[:1], '')}", line) for line in diff_prompts(old, new).splitlines()[2:]]
+    return tag("div.pane.diff.data", lines or "They are the same.")
+
+
+def _sentence(name: str, entries: list[Registered]) -> Content:
+    place = next((place for place, entry in enumerate(entries) if PRODUCTION in entry.labels), None)
+    if place is None:
+        return f"{name} has {plural(len(entries), 'version')}, and none has the label {PRODUCTION}."
+    rest = (
+        f"{plural(place, 'later version')} {'is' if place == 1 else 'are'} registered."
+        if place
+        else "It is the latest."
+    )
+    return [f"{entries[place].prompt.ref} is in production. ", tag("span.light", rest)]
+
+
+def _row(entry: Registered, run: str | None, live: Figures) -> list[Content]:
+    ref = entry.prompt.ref
+
+    def traces(content: Content, page: str = "traces", **more: view.Value) -> Content:
+        where = [condition("version", ref), condition("purpose", names.PRODUCTION)]
+        scope = {name: view.get(name) for name in ("since", "until")}
+        return link(content, view.to_unfiltered(page, where=where, **scope, **more)) if live.tasks else "-"
+
+    scores = [
+        [f"{shorten(name, 16)} ", tag("b", score_text(score.mean, score.pass_fail))]
+        for name, score in live.scores.items()
+    ]
+    labels = (badge(label, "good" if label == PRODUCTION else "") for label in entry.labels)
+    return [
+        [
+            link(version(ref), view.here(version=ref, against=None)),
+            labels,
+            tag("div.muted", f"added {view.moment(entry.added_ns)[:-3]}"),
+        ],
+        [link(primary_score(load_run(run)), view.to("run", name=run)), tag("div.muted", shorten(run, 40))]
+        if run
+        else tag("span.muted", "Not evaluated"),
+        traces(count(live.tasks)),
+        traces(score_text(live.failure_rate, True), status="failed"),
+        traces(duration(live.p95_ms), order="slowest"),
+        traces(tag("div.stack", figures_cost(live, live.per_task_usd)), "cost"),
+        traces([tag("div", score) for score in scores[:2]], "overview") if scores else "-",
+    ]
+
+
+def _text_and_diff(prompts: list[Prompt], runs: dict[str | None, str]) -> None:
+    refs = [prompt.ref for prompt in prompts]
+    left, right = st.columns(2, gap="medium")
+    with left:
+        ref = view.choose("The text of", "version", {r: r for r in refs}, default=refs[0], resets=["against"])
+        prompt = use(PromptRegistry).get(ref)
+        show(tag("div.pane.diff.data", tag("div.text", format_prompt_file(prompt))))
+    others = [other for other in refs if other != ref]
+    if not others:
+        return
+    with right:
+        earlier = others[min(refs.index(ref) if ref in refs else 0, len(others) - 1)]
+        against = view.choose("What changed since", "against", {r: r for r in others}, default=earlier)
+        show(prompt_diff(use(PromptRegistry).get(against), prompt))
+        if against in runs and ref in runs:
+            verdict = view.to("compare", baseline=runs[against], candidate=runs[ref])
+            show(heading(link("Is it better? Compare their runs →", verdict)))

@@ -1,0 +1,60 @@
+"""Run: how did this run do, and on which cases did it fail?"""
+
+from ...core.backend import use
+from ...core.display import duration, plural, shorten
+from ...core.jsontext import to_text
+from ...evals.figures import cost_text, score_text
+from ...evals.report import Grid
+from ...evals.run import Run, load_run
+from ...evals.run_log import RunLog
+from ...evals.trial import Trial
+from .. import view
+from ..markup import Content, show, tag
+from ..parts import answer, badge, heading, link, pager, primary_score, table
+
+PAGE_SIZE = 25
+
+
+def draw() -> None:
+    run, start = stored_run(view.get("name")), view.offset()
+    size = f" over {plural(len(run.cases), 'case')} and {plural(len(run.trials), 'trial')}."
+    places = {"Its traces": "traces", "Its cost": "cost", "Over time": "overview"}
+    chips = [link(text, view.to_unfiltered(page, run=run.name), "chip") for text, page in places.items()]
+    show(
+        answer("How did this run do?", [f"{shorten(run.name, 60)}: ", tag("span.light", primary_score(run), size)]),
+        tag("div.chips.spaced", chips) if any(trial.trace_id for trial in run.trials) else None,
+        (
+            table(part.headers, part.rows, part.numbers) if isinstance(part, Grid) else tag("p.text.muted", part.text)
+            for part in run.report()
+        ),
+    )
+    score = next(iter(run.info.scores), "")
+    trials = sorted(run.trials, key=lambda trial: (trial.score(score) is None, trial.score(score) or 0))
+    headers = ["Case", "Input and output", score or "Score", "Time", "Cost"]
+    pass_fail = bool(score and run.scores[score].pass_hat_k)
+    rows = (_row(trial, score, pass_fail) for trial in trials[start : start + PAGE_SIZE])
+    show(
+        heading("Trials", "The lowest score first."),
+        table(headers, rows, numbers=headers[2:]),
+        pager(len(trials), PAGE_SIZE, start),
+    )
+
+
+def stored_run(name: str) -> Run:
+    """Never a file, which `load_run` would also read: a link must not reach the disk."""
+    if all(run.info.name != name for run in use(RunLog).runs()):
+        use(RunLog).load(name)  # raises, and names the nearest runs
+    return load_run(name)
+
+
+def _row(trial: Trial, score: str, pass_fail: bool) -> list[Content]:
+    value = trial.score(score)
+    given, got = ("" if text is None else shorten(to_text(text), 300) for text in (trial.input, trial.output))
+    passed = badge("pass", "good") if value else badge("fail", "bad")
+    return [
+        link(shorten(trial.case, 30), view.to("trace", id=trial.trace_id) if trial.trace_id else None, "nowrap"),
+        tag("div.preview", tag("div", given), tag("div.error", trial.error) if trial.error else tag("div.muted", got)),
+        badge("missing", "warn") if value is None else passed if pass_fail else score_text(value, False),
+        duration(trial.latency_ms),
+        cost_text(trial.cost_usd, trial.cost_notes),
+    ]

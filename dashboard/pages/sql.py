@@ -1,0 +1,92 @@
+"""SQL: any other question. The store runs the user's query; the examples here are only text to start from."""
+
+import time
+from decimal import Decimal
+from typing import Any
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import duration, plural, shorten
+from ...core.errors import CheckreinError
+from ...core.spreadsheet import to_csv
+from ...tracing.store import Store
+from ...tracing.store.sql_results import flat_cell, plain_rows
+from .. import view
+from ..markup import Content, show, tag
+from ..parts import answer, link, pager, problem, table
+
+QUESTION = "What else do you want to know?"
+MAX_ROWS, PAGE_SIZE, MAX_CELL = 10_000, 50, 200
+EXAMPLES = {
+    "Slowest tools": """\
+SELECT tool, count(*) AS calls, count(error) AS errors, quantile_cont(duration_ms, 0.95) AS p95_ms
+FROM spans WHERE call = 'tool'
+GROUP BY tool ORDER BY p95_ms DESC""",
+    "Largest contexts": """\
+SELECT trace_id, span_id, model, input_tokens, cost_usd
+FROM spans WHERE call = 'model'
+ORDER BY input_tokens DESC NULLS LAST LIMIT 20""",
+    "Repeated tool calls": """\
+SELECT trace_id, tool, input AS arguments, count(*) AS times
+FROM spans WHERE call = 'tool'
+GROUP BY ALL HAVING times > 1 ORDER BY times DESC LIMIT 20""",
+    "Scores by version": """\
+SELECT version, scores.name, avg(value) AS mean, count(*) AS scored
+FROM scores JOIN traces USING (trace_id)
+GROUP BY ALL ORDER BY ALL""",
+    **{f"Columns of {name}": f"DESCRIBE {name}" for name in ("spans", "traces", "scores")},
+}
+
+
+def draw() -> None:
+    top = st.container()
+    query = view.get("query").strip()
+    examples = [
+        link(name, view.here(query=text, offset=None), "chip.current" if text == query else "chip")
+        for name, text in EXAMPLES.items()
+    ]
+    show(tag("div.chips", tag("span.muted", "Examples"), examples))
+    st.session_state["query"] = query
+    with st.form("sql", border=False):
+        st.text_area("Query", key="query", height=140, placeholder="SELECT * FROM traces LIMIT 10")
+        st.form_submit_button("Run", type="primary", on_click=_run)
+    sentence = "Ask the views spans, traces and scores, in DuckDB's SQL. A query can only read."
+    try:
+        sentence = _results(query) if query else sentence
+    except CheckreinError as error:
+        show(problem(str(error)))
+    with top:
+        show(answer(QUESTION, sentence))
+
+
+def _run() -> None:
+    view.go(view.here(query=st.session_state["query"], offset=None))
+
+
+def _results(query: str) -> str:
+    began, start = time.perf_counter(), view.offset()
+    found = use(Store).sql(query, MAX_ROWS + 1)
+    took, kept = duration((time.perf_counter() - began) * 1000), found.slice(0, MAX_ROWS)
+    headers, rows = plain_rows(kept.slice(start, PAGE_SIZE))
+    numbers = [h for n, h in enumerate(headers) if any(isinstance(row[n], int | float | Decimal) for row in rows)]
+    cells = ([_cell(header, dict(zip(headers, row, strict=True))) for header in headers] for row in rows)
+    show(tag("div.results", table(headers, cells, numbers), pager(kept.num_rows, PAGE_SIZE, start)))
+
+    def as_csv() -> str:
+        return to_csv(headers, ([*map(flat_cell, row)] for row in plain_rows(kept)[1]))
+
+    st.download_button("Download CSV", as_csv, "query.csv", "text/csv", on_click="ignore")
+    if found.num_rows > MAX_ROWS:
+        return f"These are the first {MAX_ROWS:,} rows. The command checkrein sql gives all."
+    return f"{plural(kept.num_rows, 'row')} in {took}. Times are in UTC here."
+
+
+def _cell(header: str, row: dict[str, Any]) -> Content:
+    value = row[header]
+    if value is None:
+        return tag("span.muted", "NULL")
+    if header == "trace_id" and isinstance(value, str):
+        return link(value[:12], view.to("trace", id=value, span=str(row.get("span_id") or "")), "data")
+    text = f"{value:.10g}" if isinstance(value, float) else str(flat_cell(value))
+    return tag("div.cell", shorten(text, MAX_CELL), title=shorten(text, MAX_CELL * 10))
