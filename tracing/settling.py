@@ -60,6 +60,8 @@ def _inherit(nodes: list[Node], top: Row, logs: list[Row]) -> None:
     for column in (*INHERITED, "metadata"):
         if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
             defaults[column] = value
+    if defaults["purpose"] in names.SIDE_PURPOSES and top.get("purpose") is None:
+        defaults["purpose"] = names.PRODUCTION  # a judge within a task does not make the task a judge's
     has_metadata = "metadata" in defaults
     columns = [column for column in INHERITED if column in defaults]
     for row, parent, _ in nodes:

@@ -1,6 +1,7 @@
 """The views `spans`, `traces` and `scores`, and users' own SQL over them."""
 
 import dataclasses
+import re
 
 import duckdb
 import pyarrow as pa
@@ -15,6 +16,8 @@ _SCORE_TYPES = {"value": pa.float64(), "time_ns": pa.int64()}
 _SCORES = pa.schema((field.name, _SCORE_TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Score))
 _LABELS = """agent, version, "user", conversation, env, purpose, run, "case", trial, metadata::JSON AS metadata"""
 _ERROR = f"if(status_code = {STATUS_ERROR}, coalesce(nullif(status_message, ''), error_type, 'error'), NULL) AS error"
+_READING_NODES = {"SELECT", "SET_OPERATION", "RECURSIVE_CTE", "CTE"}
+_RUNNING_TEXT = ("query", "json_execute_serialized_sql")  # functions that run SQL which the parser has not seen
 
 _VIEWS = f"""
     CREATE TEMP VIEW spans AS
@@ -58,7 +61,7 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
     engine.confine(snapshot.db, (*snapshot.inventory.settled, *snapshot.inventory.raw))
     try:
         statements = snapshot.db.extract_statements(query)
-        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT] or _writes(snapshot, query):
             raise CheckreinError("Give one query that only reads, such as SELECT, DESCRIBE or SUMMARIZE.")
         table = snapshot.db.sql(query).limit(min(first_rows or max_rows + 1, max_rows + 1)).to_arrow_table()
     except duckdb.IOException:
@@ -72,3 +75,11 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
     if table.num_rows > max_rows:
         raise CheckreinError(f"The query gives more than {max_rows:,} rows. Add a LIMIT, or use `checkrein export`.")
     return table
+
+
+def _writes(snapshot: Snapshot, query: str) -> bool:
+    """A SELECT may hold a COPY or another statement in its WITH clause, and COPY could overwrite a segment."""
+    (parsed,) = snapshot.rows("SELECT json_serialize_sql(?) AS tree", [query])
+    nodes = set(re.findall(r'"type":"(\w+)_NODE"', parsed["tree"]))
+    functions = {name.lower() for name in re.findall(r'"function_name":"(\w+)"', parsed["tree"])}
+    return not nodes or not nodes <= _READING_NODES or not functions.isdisjoint(_RUNNING_TEXT)
