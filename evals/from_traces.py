@@ -14,7 +14,6 @@ from ..core.messages import message_text
 from ..core.spreadsheet import to_csv
 from ..core.terminal import progress
 from ..tracing import names
-from ..tracing.conversation import input_messages
 from ..tracing.queries import Filter, TraceQuery
 from ..tracing.store import Store, load_trace
 from ..tracing.trace import Trace
@@ -82,7 +81,7 @@ def _asked(trace: Trace) -> Any:
     """The task's input or, where it has none but messages, the user's last one before the first model call."""
     if trace.input is not None and trace.top.facts.get("input_key") != names.INPUT_MESSAGES:
         return trace.input if to_text(trace.input).strip() else None
-    sent = next(filter(None, map(input_messages, (trace.top, *trace.model_calls))), [])
+    sent = next(filter(None, (span.input_messages for span in (trace.top, *trace.model_calls))), [])
     return next((message_text(message) for message in reversed(sent) if message["role"] == "user"), "").strip() or None
 
 

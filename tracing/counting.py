@@ -24,7 +24,10 @@ _CLOCK_SLACK_NS = 5_000_000
 
 
 def mark_calls(nodes: list[Node]) -> None:
-    """Set `call` to "model" or "tool" on the rows that count, and clear the usage of all others."""
+    """Set `call` to "model" or "tool" on the rows that count, and clear the usage of all others.
+
+    A model call's `twins` are the ids of the other spans that report it, which may hold messages that it lacks.
+    """
     with_usage = {index for index, node in enumerate(nodes) if _has_usage(node.row)}
     counted = _innermost(nodes, with_usage)
     counted -= _totals_of_detached_calls(nodes, counted)
@@ -98,6 +101,8 @@ def _borrow_from_wrappers(nodes: list[Node], index: int) -> None:
         wrapper, parent, _ = nodes[parent]
         same_call = _has_usage(row) and wrapper.get("input_tokens") == row.get("input_tokens")
         _fill(row, wrapper, _IDENTITY_COLUMNS + USAGE_COLUMNS if same_call else _IDENTITY_COLUMNS)
+        if same_call or not _has_usage(wrapper) or not _has_usage(row):
+            row.setdefault("twins", []).append(wrapper["span_id"])
 
 
 def _second_reports(nodes: list[Node], counted: set[int]) -> set[int]:
@@ -117,6 +122,7 @@ def _second_reports(nodes: list[Node], counted: set[int]) -> set[int]:
                 if outer["sender"] not in senders and _same_call(outer, inner):
                     senders.add(outer["sender"])
                     _fill(inner, outer, _IDENTITY_COLUMNS + USAGE_COLUMNS)
+                    inner.setdefault("twins", []).extend([outer["span_id"], *outer.get("twins", ())])
                     seconds.add(index)
                     break
             else:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from .dialects import tables
+from .dialects.content_tables import CONTENT_PREFIXES, INPUTS, OUTPUTS
 from .dialects.facts import read_facts
 from .span import Span
 
 Row = dict[str, Any]  # by column name; a missing column is null
 
-_CONTENT_KEYS = frozenset((*tables.INPUTS, *tables.OUTPUTS))
+_CONTENT_KEYS = frozenset((*INPUTS, *OUTPUTS))
 _LOSS_COUNTERS = ("dropped_attributes_count", "dropped_events_count", "dropped_links_count")
 
 
@@ -23,7 +23,7 @@ class _Layout(NamedTuple):
 
 
 def is_content(key: str) -> bool:
-    return key in _CONTENT_KEYS or key.startswith(tables.CONTENT_PREFIXES)
+    return key in _CONTENT_KEYS or key.startswith(CONTENT_PREFIXES)
 
 
 def to_row(span: Span) -> Row:
@@ -92,8 +92,8 @@ def _layout(keys: tuple[str, ...]) -> _Layout:
     return _Layout(
         plain=tuple(key for key in keys if key not in present),
         content=content,
-        input=next((key for key in tables.INPUTS if key in present), None),
-        output=next((key for key in tables.OUTPUTS if key in present), None),
+        input=next((key for key in INPUTS if key in present), None),
+        output=next((key for key in OUTPUTS if key in present), None),
     )
 
 

@@ -2,79 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from ..core.jsontext import parse_or_keep
-from ..core.usage import Usage
+from ..core.messages import ToolCall, message_text, tool_calls
 from . import names
-from .counting import TOKEN_COLUMNS
 from .prices import PriceList
-from .rows import Row, to_row
+from .rows import to_row
 from .scores import Score
 from .settling import settle
-from .span import STATUS_ERROR, Attributes, Span
+from .span import Attributes, Span
+from .trace_span import TraceSpan
 from .tree import Node
 
+__all__ = ["Trace", "TraceSpan"]
 
-@dataclass
-class TraceSpan:
-    """A span in its place in the tree. Usage and cost are set only where it is a real call."""
-
-    span: Span
-    facts: Row = field(repr=False)
-    depth: int
-    parent: int | None  # its index in the trace's spans
-    cost_usd: float | None = None
-    cost_source: str | None = None
-    step: int | None = None  # attempts at one step share its number
-
-    @property
-    def kind(self) -> str:
-        return str(self.facts["kind"])
-
-    @property
-    def call(self) -> str | None:
-        """ "model" or "tool" for a real call, and None for a span that only surrounds or repeats one."""
-        return self.facts.get("call")
-
-    @property
-    def name(self) -> str:
-        """The tool's name for a tool call, and otherwise the span's."""
-        return str(self.facts.get("tool") or self.span.name) if self.kind == "tool" else self.span.name
-
-    @property
-    def input(self) -> Any:
-        return self._content("input", names.INPUT_TYPE)
-
-    @property
-    def output(self) -> Any:
-        return self._content("output", names.OUTPUT_TYPE)
-
-    @property
-    def arguments(self) -> Any:
-        return parse_or_keep(self.input)
-
-    @property
-    def usage(self) -> Usage:
-        counts = {column: self.facts.get(column) for column in TOKEN_COLUMNS}
-        return Usage(**counts, estimated=bool(self.facts.get("usage_estimated")))
-
-    @property
-    def duration_ms(self) -> float:
-        return max(self.span.end_ns - self.span.start_ns, 0) / 1e6
-
-    @property
-    def error(self) -> str | None:
-        if self.span.status_code != STATUS_ERROR:
-            return None
-        return self.span.status_message or self.facts.get("error_type") or "error"
-
-    def _content(self, side: str, type_key: str) -> Any:
-        value = self.facts.get(side)
-        return parse_or_keep(value) if self.span.attributes.get(type_key) == names.JSON_TYPE else value
+_MAX_OPEN_REQUESTS = 64  # of one tool, that no span has answered
 
 
 class Trace:
@@ -84,10 +30,11 @@ class Trace:
             by_id.setdefault(span.span_id, span)
         nodes = settle([to_row(span) for span in by_id.values()])
         _fold_logs(by_id)
-        self.spans = [_place(by_id[node.row["span_id"]], node, prices) for node in nodes]
+        self.spans = [_place(by_id, node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
         self.all_scores = sorted(scores, key=lambda score: score.time_ns)
         self._number_steps()
+        _match_requests([span for span in self.spans if span.call])
 
     def __repr__(self) -> str:
         return f"<Trace {self.trace_id} {self.top.name!r}: {self.status}, {len(self.spans)} spans>"
@@ -102,11 +49,17 @@ class Trace:
 
     @property
     def input(self) -> Any:
-        return self.top.input
+        """The task's input. Where another sender's top span has none, the user's words to the first model call."""
+        if not (calls := self._calls_instead_of(self.top.input)):
+            return self.top.input
+        return next((message_text(m) for m in reversed(calls[0].input_messages) if m["role"] == "user"), None)
 
     @property
     def output(self) -> Any:
-        return self.top.output
+        """The task's output. Where another sender's top span has none, the text of the last model call."""
+        if not (calls := self._calls_instead_of(self.top.output)):
+            return self.top.output
+        return message_text(calls[-1].output_message or {}) or None
 
     @property
     def start_ns(self) -> int:
@@ -161,6 +114,12 @@ class Trace:
         """Without the work of a simulated user or a judge within the task."""
         return [span for span in self.spans if span.facts["purpose"] == self.top.facts["purpose"]]
 
+    def _calls_instead_of(self, top_value: Any) -> list[TraceSpan]:
+        """The model calls in order, if the top span says nothing, or is itself one and holds a whole request."""
+        if _is_ours(self.top) or (top_value is not None and self.top.kind != "llm"):
+            return []
+        return sorted(self.model_calls, key=lambda span: span.span.start_ns)
+
     def _number_steps(self) -> None:
         """Our steps go in the order of their paths, and those of other senders in the order that they began."""
         own = self._own()
@@ -184,9 +143,30 @@ def _fold_logs(by_id: dict[str, Span]) -> None:
         by_id[span_id] = replace(by_id[span_id], events=by_id[span_id].events + events[span_id])
 
 
-def _place(span: Span, node: Node, prices: PriceList) -> TraceSpan:
+def _place(by_id: dict[str, Span], node: Node, prices: PriceList) -> TraceSpan:
     cost, source = prices.price(node.row) if node.row.get("call") else (None, None)
-    return TraceSpan(span, node.row, node.depth, node.parent, cost, source)
+    twins = [by_id[span_id] for span_id in node.row.pop("twins", ())]
+    return TraceSpan(by_id[node.row["span_id"]], node.row, node.depth, node.parent, cost, source, twins=twins)
+
+
+def _match_requests(calls: list[TraceSpan]) -> None:
+    """Some tool spans lack their call's id or arguments. The answer of the model that asked has both."""
+    tools = (span for span in calls if span.call == "tool" and not _is_ours(span))
+    if all(span.tool_call_id and isinstance(span.arguments, dict) for span in tools):
+        return
+    asked: dict[str, deque[ToolCall]] = defaultdict(lambda: deque(maxlen=_MAX_OPEN_REQUESTS))
+    for span in sorted(calls, key=lambda span: span.span.start_ns):
+        if span.call == "model":
+            for request in reversed(tool_calls(span.output_message or {})):
+                asked[request.name].appendleft(request)  # the latest answer first, in its own order
+        elif fitting := [request for request in asked[span.name] if span.tool_call_id in (None, request.id)]:
+            arguments = span.arguments
+            span.request = next((r for r in fitting if parse_or_keep(r.arguments) == arguments), fitting[0])
+            asked[span.name].remove(span.request)
+
+
+def _is_ours(span: TraceSpan) -> bool:
+    return bool(span.facts["sender"] == names.SCOPE)
 
 
 def _path(span: TraceSpan) -> tuple[int, ...]:

@@ -2,7 +2,7 @@ import pytest
 
 from checkrein.core.messages import ToolCall, assistant_message, message_text, tool_message
 from checkrein.tracing import names
-from checkrein.tracing.conversation import first_difference, input_messages, output_messages, turns
+from checkrein.tracing.conversation import first_difference, turns
 from checkrein.tracing.genai import encode_input, encode_output
 from checkrein.tracing.store import load_trace
 from support.spans import NOON, call, keep, task, tool_call, trace_id
@@ -26,13 +26,13 @@ def test_messages_come_back_as_they_were_written():
     broken = assistant_message("Hm", [ToolCall("b", "look", '{"id":')])
     sent = [SYSTEM, picture, LOOK, tool_message("a", '{"n": 1}'), broken]
     (span,) = stored(1, chat(1, 2, sent, LOOK)).model_calls
-    assert (input_messages(span), output_messages(span)) == (sent, [LOOK])
+    assert (span.input_messages, span.output_messages) == (sent, [LOOK])
 
 
 @pytest.mark.parametrize("recorded", ['[{"role": "user", "parts": [{"ty', "7", '[null, {"role": "user"}]', 3])
 def test_what_is_not_messages_gives_none(recorded):
     (span,) = stored(1, call(1, more={names.INPUT_MESSAGES: recorded})).model_calls
-    assert input_messages(span) == []
+    assert span.input_messages == []
 
 
 def test_each_message_is_told_once_and_words_said_twice_are_told_twice():

@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from ...core.jsontext import parse_or_keep, to_json
@@ -96,9 +98,10 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
 def _plan(keys: tuple[str, ...]) -> _Plan:
     """Spans of one sender repeat their keys, so the tables are searched once for each set of keys."""
     present = set(keys)
+    metadata = [(key, key[len(start) :]) for start in tables.METADATA_PREFIXES for key in keys if key.startswith(start)]
     return _Plan(
         [source for source in _SOURCES if source.key in present],
-        [(key, key[len(start) :]) for start in tables.METADATA_PREFIXES for key in keys if key.startswith(start)],
+        [pair for pair in metadata if pair[0].startswith(names.SCOPE) or not pair[1].startswith(tables.NOT_METADATA)],
         [total for key, total in tables.EXCLUSIVE_TOTALS.items() if key in present],
     )
 
@@ -136,12 +139,22 @@ def _complete(facts: Facts, span: Span, attributes: Attributes) -> None:
         facts["version"] = "@".join(filter(None, (facts.pop("prompt_name", None), facts.pop("prompt_version", None))))
     if "first_token_seconds" in facts:
         facts["first_token_ms"] = facts.pop("first_token_seconds") * 1000
+    elif (span.events or tables.FIRST_TOKEN_MOMENT in attributes) and "first_token_ms" not in facts:
+        facts["first_token_ms"] = _first_token_ms(span)
     if "env" not in facts and (env := span.resource.get(names.ENV) or span.resource.get("deployment.environment")):
         facts["env"] = _text(env)
     cached = facts.get("cache_read_tokens", 0) + facts.get("cache_write_tokens", 0)
     if cached > facts.get("input_tokens", cached) and not _input_surely_includes_cache(facts, span):
         facts["input_tokens"] += cached
         facts["input_corrected"] = True
+
+
+def _first_token_ms(span: Span) -> float | None:
+    moments = [event["time_ns"] for event in span.events if event["name"] in tables.FIRST_TOKEN_EVENTS]
+    with suppress(TypeError, ValueError, OverflowError):
+        moment = datetime.fromisoformat(parse_or_keep(span.attributes.get(tables.FIRST_TOKEN_MOMENT)))
+        moments.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e9)
+    return _amount((min(moments) - span.start_ns) / 1e6) if moments else None
 
 
 def _input_surely_includes_cache(facts: Facts, span: Span) -> bool:

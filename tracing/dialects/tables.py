@@ -67,6 +67,7 @@ TEXTS: dict[str, tuple[str, ...]] = {
         "gen_ai.system",
         "llm.system",
         "mlflow.llm.provider",
+        "metadata.ls_provider",
     ),
     "request_model": (
         names.REQUEST_MODEL,
@@ -82,7 +83,7 @@ TEXTS: dict[str, tuple[str, ...]] = {
     "response_id": (names.RESPONSE_ID, "ai.response.id"),
     "service_tier": (names.SERVICE_TIER, "gen_ai.openai.response.service_tier", "gen_ai.response.service_tier"),
     "tool": (names.TOOL, "tool.name", "ai.toolCall.name"),
-    "tool_call_id": (names.TOOL_CALL_ID, "tool.id", "tool_call.id", "ai.toolCall.id"),
+    "tool_call_id": (names.TOOL_CALL_ID, "tool.id", "tool_call.id", "ai.toolCall.id", "metadata.lc_tool_call_id"),
     "agent": (names.AGENT, "agent.name", "agent_name", "ai.telemetry.functionId"),
     "user": (
         names.USER,
@@ -92,6 +93,8 @@ TEXTS: dict[str, tuple[str, ...]] = {
         "ai.telemetry.metadata.user_id",
         "gen_ai.user",
         "llm.user",
+        "mlflow.trace.user",
+        "metadata.user_id",
         "enduser.id",
     ),
     "conversation": (
@@ -102,6 +105,10 @@ TEXTS: dict[str, tuple[str, ...]] = {
         "ai.telemetry.metadata.sessionId",
         "ai.telemetry.metadata.session_id",
         "gcp.vertex.agent.session_id",
+        "mlflow.trace.session",
+        "traceloop.association.properties.thread_id",
+        "metadata.session_id",
+        "metadata.thread_id",
     ),
     "prompt_name": (
         names.PROMPT_NAME,
@@ -239,6 +246,13 @@ METADATA_PREFIXES = (
     _LANGFUSE + "metadata.",
 )
 
+# LangChain's own bookkeeping, which it mixes into the user's metadata.
+NOT_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_")
+
+# Where no attribute gives the time to the first token, the first of these events does, or this moment.
+FIRST_TOKEN_EVENTS = ("First Token Stream Event", "gen_ai.content.completion.chunk", "llm.content.completion.chunk")
+FIRST_TOKEN_MOMENT = _LANGFUSE + "completion_start_time"
+
 # Where a span of its kind has no other name for its tool or agent.
 ENTITY_NAME = "traceloop.entity.name"
 
@@ -247,51 +261,3 @@ MERGED_TOOLS = "(merged tools)"
 
 # Frameworks that put their own name where the model's provider belongs.
 NOT_PROVIDERS = frozenset({"strands-agents", "gcp.vertex.agent", "langchain", "openai_agents"})
-
-# What a span took in and gave out. The first that a span has goes in its `input` or `output` column.
-INPUTS = (
-    names.TOOL_ARGUMENTS,
-    names.INPUT,
-    names.INPUT_MESSAGES,
-    "traceloop.entity.input",
-    "ai.prompt.messages",
-    "ai.prompt",
-    "ai.toolCall.args",
-    _LANGFUSE + "input",
-    "mlflow.spanInputs",
-    "tool_arguments",
-    "gcp.vertex.agent.tool_call_args",
-    "gcp.vertex.agent.llm_request",
-    "gen_ai.prompt",
-)
-OUTPUTS = (
-    names.TOOL_RESULT,
-    names.OUTPUT,
-    names.OUTPUT_MESSAGES,
-    "traceloop.entity.output",
-    "ai.response.text",
-    "ai.response.object",
-    "ai.toolCall.result",
-    _LANGFUSE + "output",
-    "mlflow.spanOutputs",
-    "tool_response",
-    "final_result",
-    "gcp.vertex.agent.tool_response",
-    "gcp.vertex.agent.llm_response",
-    "gen_ai.completion",
-)
-
-# Other attributes that hold message text.
-CONTENT_PREFIXES = (
-    "gen_ai.system_instructions",
-    "gen_ai.completion.",
-    *(f"gen_ai.prompt.{digit}" for digit in range(10)),
-    "llm.input_messages.",
-    "llm.output_messages.",
-    "llm.prompts",
-    "retrieval.documents.",
-    "embedding.embeddings.",
-    "ai.response.toolCalls",
-    "pydantic_ai.all_messages",
-    names.VARIABLES,
-)
