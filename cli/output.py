@@ -34,6 +34,6 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: S
 
 
 def note(text: str) -> None:
-    from ..core.terminal import console
+    from ..core import terminal
 
-    console(stderr=True).print(text, soft_wrap=True)
+    terminal.note(text)

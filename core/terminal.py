@@ -24,6 +24,11 @@ def plain(text: str, style: str = "") -> Text:
     return Text(text.translate(_CONTROLS), style)
 
 
+def note(text: str) -> None:
+    """A line on stderr, where progress goes too."""
+    console(stderr=True).print(plain(text), soft_wrap=True)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers: Sequence[str] = ()) -> Table:
     """A table whose columns named in `numbers` are set to the right and never cut."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -30,6 +30,8 @@ class Trial:
     cost_notes: list[CostNote] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)  # why a score is as it is, or is missing
     turns: list[dict[str, Any]] = field(default_factory=list)  # of a conversation: each input, expected and output
+    variables: dict[str, Any] = field(default_factory=dict)
+    user: str | None = None
 
     def score(self, name: str) -> float | None:
         """A score as a finite number, or None where it is missing."""
