@@ -9,7 +9,7 @@ from ..evals.trial import RunInfo
 
 BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 GREY = "#8c939d"
-SERIES = (SKY, ORANGE, GREEN, PURPLE, BLUE, VERMILION)
+SERIES = (SKY, ORANGE, GREEN, VERMILION, PURPLE, BLUE)
 
 
 def colour_of(key: str, value: str) -> str:

@@ -14,7 +14,7 @@ from ..markup import Content, Html, show, tag
 from ..parts import badge, heading, link, pager, text_block, version
 from .transcript import transcript
 
-PAGE_SIZE = 8
+PAGE_SIZE = 5
 MAX_TURNS = 500
 
 

@@ -102,11 +102,7 @@ def _notes(report: CostReport, success: ScoreBound | None) -> None:
     notes, tasks = cost_notes(report), report.per_task
     if tasks and tasks.unpriced_tasks:
         notes.append(per_task_sentences(tasks, success, "simulated" in report.total.sources)[0])
-    words, box = st.columns([7.4, 3.6])
-    with words:
-        show(tag("div.muted", " ".join(notes)), _apart(report))
-    with box:
-        view.type_in("What counts as a success", "success", "A score, such as resolved or rating>=4")
+    show(tag("div.muted", " ".join(notes)), _apart(report))
 
 
 def _apart(report: CostReport) -> Html | None:
@@ -122,7 +118,9 @@ def _apart(report: CostReport) -> Html | None:
 
 
 def _breakdown(report: CostReport, by: str, wanted: Filter) -> None:
-    title, chooser, download = st.columns([7.4, 2, 1.6], vertical_alignment="bottom")
+    title, success, chooser, download = st.columns([4.4, 3, 2, 1.6], vertical_alignment="bottom")
+    with success:
+        view.type_in("What counts as a success", "success", "A score, such as resolved or rating>=4")
     with chooser:
         view.choose("Split by", "by", {key: key for key in _KEYS}, default=_KEYS[0], typed=True)
     table_text = cost_csv(report, [by])

@@ -15,8 +15,9 @@ def failure_table(groups: list[FailureGroup], scope: view.Parts) -> Html:
 
 def _row(group: FailureGroup, scope: view.Parts) -> list[Content]:
     traces = view.to("traces", **scope, failure=group.failure)
+    message = (group.message or "").removeprefix(f"{group.kind}: ")
     return [
-        tag("div.preview", link(group.kind, traces, "top"), tag("div.muted", group.message, title=group.message)),
+        tag("div.preview", link(group.kind, traces, "top"), tag("div.muted", message, title=message)),
         tag("span.nowrap", shorten(group.step, 36), badge(group.call) if group.call else None),
         link(view.moment(group.last_ns), view.to("trace", id=group.trace_id, span=group.span_id), "nowrap"),
         count(group.spans),

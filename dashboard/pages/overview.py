@@ -95,7 +95,7 @@ def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
         return view.to("traces", **scope, **more)
 
     def remark(own: Content, earlier: str) -> Content:
-        return [tag("div", own), tag("div", f"{earlier} before") if before.tasks and earlier != "-" else None]
+        return [tag("div", f"was {earlier}") if before.tasks and earlier != "-" else None, tag("div", own)]
 
     unfinished = f"{now.tasks - now.finished:,} unfinished" if now.finished < now.tasks else "all finished"
     failed = plural(now.failed, "task") + f", and {now.stopped:,} stopped" * bool(now.stopped)
@@ -111,7 +111,7 @@ def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
         tile(
             "p95 latency",
             duration(now.p95_ms),
-            remark(f"p50 {duration(now.p50_ms)}", duration(before.p95_ms)),
+            remark(f"p50 is {duration(now.p50_ms)}", duration(before.p95_ms)),
             traces(order="slowest"),
         ),
         tile(

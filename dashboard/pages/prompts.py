@@ -18,7 +18,7 @@ from ...tracing.store import Store
 from .. import view
 from ..filters import condition, period_filter
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, figures_cost, heading, link, pager, primary_score, table, version
+from ..parts import answer, badge, figures_cost, link, pager, primary_score, table, version
 from . import welcome
 
 QUESTION = "Which version is live, and how does each do?"
@@ -47,7 +47,12 @@ def draw() -> None:
         _row(entry, runs.get(entry.prompt.ref), live.get(entry.prompt.ref, Figures()))
         for entry in entries[start : start + PAGE_SIZE]
     )
-    show(table(_HEADERS, rows, numbers=_HEADERS[2:]), pager(len(entries), PAGE_SIZE, start))
+    caveat = "Versions met different traffic at different times, so their live figures are no fair comparison."
+    show(
+        table(_HEADERS, rows, numbers=_HEADERS[2:]),
+        pager(len(entries), PAGE_SIZE, start),
+        tag("p.muted", caveat) if sum(entry.prompt.ref in live for entry in entries) > 1 else None,
+    )
     _text_and_diff([entry.prompt for entry in entries], runs)
     return None
 
@@ -116,4 +121,4 @@ def _text_and_diff(prompts: list[Prompt], runs: dict[str | None, str]) -> None:
         show(prompt_diff(use(PromptRegistry).get(against), prompt))
         if against in runs and ref in runs:
             verdict = view.to("compare", baseline=runs[against], candidate=runs[ref])
-            show(heading(link("Is it better? Compare their runs →", verdict)))
+            show(link("Is it better? Compare their runs →", verdict))

@@ -1,15 +1,15 @@
 """Run: how did this run do, and on which cases did it fail?"""
 
 from ...core.backend import use
-from ...core.display import duration, plural, shorten
+from ...core.display import duration, shorten
 from ...core.jsontext import to_text
 from ...evals.figures import cost_text, score_text
-from ...evals.report import Grid
+from ...evals.report import Grid, Paragraph
 from ...evals.run import Run, load_run
 from ...evals.run_log import RunLog
 from ...evals.trial import Trial
 from .. import view
-from ..markup import Content, show, tag
+from ..markup import Content, Html, show, tag
 from ..parts import answer, badge, heading, link, pager, primary_score, table
 
 PAGE_SIZE = 25
@@ -17,16 +17,12 @@ PAGE_SIZE = 25
 
 def draw() -> None:
     run, start = stored_run(view.get("name")), view.offset()
-    size = f" over {plural(len(run.cases), 'case')} and {plural(len(run.trials), 'trial')}."
     places = {"Its traces": "traces", "Its cost": "cost", "Over time": "overview"}
     chips = [link(text, view.to_unfiltered(page, run=run.name), "chip") for text, page in places.items()]
     show(
-        answer("How did this run do?", [f"{shorten(run.name, 60)}: ", tag("span.light", primary_score(run), size)]),
+        answer("How did this run do?", [f"{shorten(run.name, 60)}: ", tag("span.light", primary_score(run), ".")]),
         tag("div.chips.spaced", chips) if any(trial.trace_id for trial in run.trials) else None,
-        (
-            table(part.headers, part.rows, part.numbers) if isinstance(part, Grid) else tag("p.text.muted", part.text)
-            for part in run.report()
-        ),
+        map(_report_part, run.report()),
     )
     score = next(iter(run.info.scores), "")
     trials = sorted(run.trials, key=lambda trial: (trial.score(score) is None, trial.score(score) or 0))
@@ -45,6 +41,12 @@ def stored_run(name: str) -> Run:
     if all(run.info.name != name for run in use(RunLog).runs()):
         use(RunLog).load(name)  # raises, and names the nearest runs
     return load_run(name)
+
+
+def _report_part(part: Paragraph | Grid) -> Html:
+    if isinstance(part, Paragraph):
+        return tag("p.text.muted", part.text)
+    return table([*map(str.capitalize, part.headers)], part.rows, [*map(str.capitalize, part.numbers)])
 
 
 def _row(trial: Trial, score: str, pass_fail: bool) -> list[Content]:

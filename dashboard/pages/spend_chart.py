@@ -16,7 +16,7 @@ from ..colours import GREY, SERIES, colour_of
 from ..filters import condition, narrowed
 from ..parts import cost_marks
 
-HOURS_UP_TO_DAYS, DAYS_UP_TO_DAYS = 2, 180
+HOURS_UP_TO_DAYS, DAYS_UP_TO_DAYS = 4, 180
 MIN_SLOTS = 12  # so that a lone bar does not fill the chart
 _HOUR_MS = 3_600_000
 _SLOT_MS = {"hour": _HOUR_MS, "day": 24 * _HOUR_MS, "month": 30 * 24 * _HOUR_MS}
@@ -31,7 +31,7 @@ def key_colour(report: CostReport, by: str, key: str | None) -> str:
     named = _named(report)
     if key is None or key not in named:
         return GREY
-    return colour_of(by, key) if by == "version" else SERIES[named.index(key)]
+    return colour_of(by, key) if by == "version" else SERIES[-1 - named.index(key)]  # last first, unlike versions
 
 
 def spend_over_time(report: CostReport, by: str, wanted: Filter) -> None:

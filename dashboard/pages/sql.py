@@ -49,7 +49,12 @@ def draw() -> None:
     show(tag("div.chips", tag("span.muted", "Examples"), examples))
     st.session_state["query"] = query
     with st.form("sql", border=False):
-        st.text_area("Query", key="query", height=140, placeholder="SELECT * FROM traces LIMIT 10")
+        st.text_area(
+            "Query (its times are in UTC; Ctrl+Enter runs it)",
+            key="query",
+            height=140,
+            placeholder="SELECT * FROM traces LIMIT 10",
+        )
         st.form_submit_button("Run", type="primary", on_click=_run)
     sentence = "Ask the views spans, traces and scores, in DuckDB's SQL. A query can only read."
     try:
@@ -79,7 +84,7 @@ def _results(query: str) -> str:
     st.download_button("Download CSV", as_csv, "query.csv", "text/csv", on_click="ignore")
     if found.num_rows > MAX_ROWS:
         return f"These are the first {MAX_ROWS:,} rows. The command checkrein sql gives all."
-    return f"{plural(kept.num_rows, 'row')} in {took}. Times are in UTC here."
+    return f"{plural(kept.num_rows, 'row')} in {took}."
 
 
 def _cell(header: str, row: dict[str, Any]) -> Content:

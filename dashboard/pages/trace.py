@@ -52,17 +52,19 @@ def draw() -> None:
     score_form(trace)
 
 
-def _sentence(trace: Trace) -> str:
+def _sentence(trace: Trace) -> Content:
     name = shorten(trace.top.facts.get("agent") or trace.top.name, 60)
     outcome = {"suspended": "was suspended after", "incomplete": "has not reported its end after"}.get(
         trace.status, f"{trace.status} {'in' if trace.status == 'completed' else 'after'}"
     )
     calls = trace.model_calls + trace.tool_calls
     work = f"{plural(len(trace.model_calls), 'model call')} and {plural(len(trace.tool_calls), 'tool call')}"
-    if failed := sum(bool(span.error) for span in calls):
-        work += f" ({failed:,} failed)"
-    cause = f" {shorten(trace.top.error, 200)}" if trace.top.error else ""
-    return f"{name} {outcome} {duration(trace.duration_ms)}, with {work}{_cost_clause(trace, calls)}.{cause}"
+    failed = [span for span in calls if span.error]
+    first = min(failed, key=lambda span: span.span.start_ns, default=None)
+    failures = first and link(f" {plural(len(failed), 'call')} failed.", view.here(span=first.span.span_id))
+    cause = tag("div.cause.error", shorten(trace.top.error, 300)) if trace.top.error else None
+    details = tag("span.light", f", with {work}{_cost_clause(trace, calls)}.", failures)
+    return [f"{name} {outcome} {duration(trace.duration_ms)}", details, cause]
 
 
 def _cost_clause(trace: Trace, calls: list[TraceSpan]) -> str:

@@ -20,6 +20,8 @@ def transcript(trace: Trace, turns: Iterable[Turn], selected: Turn | None = None
 
 def tokens(span: TraceSpan) -> str:
     usage = span.usage
+    if usage.input_tokens is None and usage.output_tokens is None:
+        return "-"
     return f"{'~' if usage.estimated else ''}{count(usage.input_tokens)} → {count(usage.output_tokens)}"
 
 

@@ -8,8 +8,10 @@ from checkrein.evals import Run
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.prompts import PromptRegistry
+from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.tasks import observe
 from support.runs import store
+from support.spans import keep, task
 
 CASES = 12
 BROKEN = (3, 7)
@@ -55,8 +57,8 @@ def markup():
 
 
 @pytest.fixture
-def marked_up_trace():
-    """A task with that text wherever users' text can be."""
+def marked_up_views():
+    """Views of a task that has that text wherever users' text can be."""
     model = ScriptedModel([MARKUP], name="gpt-4o-mini")
     result = Agent("support", instructions="Help.", model=model).run(MARKUP, user=MARKUP, metadata={"note": MARKUP})
     tracing.score(MARKUP, 1, trace_id=result.trace_id, comment=MARKUP)
@@ -64,4 +66,12 @@ def marked_up_trace():
     for name, value in ((MARKUP, 0), ("plain", 1)):
         trial = Trial(MARKUP, 0, {MARKUP: value}, input=MARKUP, output=MARKUP, trace_id=result.trace_id, cost_usd=1)
         store(Run(RunInfo(name, [MARKUP], time.time_ns()), [trial]))
-    return result.trace_id
+    use(PromptRegistry).add(Prompt("support", "1.0.0", template=MARKUP))
+    keep(task(1, start=time.time_ns(), status_code=STATUS_ERROR, status_message=MARKUP))
+    return [
+        *({"page": page} for page in ("overview", "traces", "runs", "compare", "prompts")),
+        {"page": "run", "name": MARKUP},
+        {"page": "trace", "id": result.trace_id},
+        {"page": "sql", "query": "SELECT input FROM traces"},
+        {"page": "cost", "by": "user"},
+    ]

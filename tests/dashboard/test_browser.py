@@ -56,15 +56,9 @@ def test_from_the_demos_verdict_to_a_trace_and_its_cost():
     assert tab.hosts == {"127.0.0.1"}
 
 
-def test_markup_in_a_trace_is_shown_and_never_drawn_or_fetched(marked_up_trace, markup):
-    views = [
-        {"page": "compare"},
-        {"page": "traces"},
-        {"page": "trace", "id": marked_up_trace},
-        {"page": "cost", "by": "user"},
-    ]
+def test_markup_in_a_trace_is_shown_and_never_drawn_or_fetched(marked_up_views, markup):
     with running(0) as dashboard, browser(color_scheme="dark") as tab:
-        for view in views:
+        for view in marked_up_views:
             tab.open(dashboard.url(**view))
             tab.sees(markup, within="body")
             assert tab.page.locator("img").count() == 0

@@ -2,18 +2,24 @@
 
 import json
 import re
+import time
 from html import escape, unescape
 from urllib.parse import parse_qs
 
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from checkrein.core.backend import use
 from checkrein.dashboard.launch import SCRIPT
+from checkrein.dashboard.pages.sql import EXAMPLES
 from checkrein.evals import compare
 from checkrein.evals.comparison_words import headline
+from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names
+from checkrein.tracing.span import STATUS_ERROR
+from checkrein.tracing.store import Store
 from support.runs import pass_fail_runs, store
-from support.spans import NOON, SECOND, call, keep, task, tool_call, trace_id
+from support.spans import NOON, SECOND, call, keep, select, task, tool_call, trace_id
 
 DAY = 86_400 * SECOND
 
@@ -42,7 +48,9 @@ class View:
         return View(**parse_qs(unescape(address)))
 
 
-@pytest.mark.parametrize(("page", "mend"), [("", "tracing.task"), ("cost", "tracing.task"), ("compare", "eval")])
+@pytest.mark.parametrize(
+    ("page", "mend"), [("", "tracing.task"), ("cost", "tracing.task"), ("runs", "eval"), ("prompts", "prompts add")]
+)
 def test_an_empty_workspace_shows_how_to_fill_it_and_stays_empty(page, mend, project):
     assert mend in View(page=page).app.code[0].value
     assert not (project / ".checkrein").exists()
@@ -64,10 +72,10 @@ def test_a_verdict_leads_to_a_regressed_case_and_its_trace(two_runs):
     assert [re.search(r"order_id&quot;:(-?\d+)", turn)[1] for turn in parted] == ["3", "-3"]
 
     trace = page.follow("Open trace", nth=1)
-    assert "2 model calls and 1 tool call (1 failed)" in trace.text
+    assert "2 model calls and 1 tool call" in trace.text
     assert trace.text.count("Where is order 3?") == 1
     assert names.TOOL_CALL_ID not in trace.text
-    assert names.TOOL_CALL_ID in trace.follow("get_order").text
+    assert names.TOOL_CALL_ID in trace.follow("1 call failed").text
 
 
 def test_the_forest_plot_draws_the_comparisons_interval():
@@ -130,6 +138,62 @@ def test_cost_is_split_by_any_key_over_time_and_leads_to_traces(project):
     assert "3 tasks match" in page.follow("acme").text
 
 
+def test_the_overview_names_a_clear_rise_in_failures_and_leads_to_them():
+    def serve(number, hours_ago, version, failed):
+        start = time.time_ns() - int(hours_ago * DAY / 24)
+        error = {"status_code": STATUS_ERROR, "status_message": "KeyError: 7"} if failed else {}
+        served = {names.PROMPT_NAME: "support", names.PROMPT_VERSION: version}
+        return task(number, served, start=start, **error), tool_call(number, 2, "look", start=start, **error)
+
+    keep(*(span for n in range(1, 41) for span in (*serve(n, 30, "1", n == 1), *serve(n + 100, 2, "2", n <= 2))))
+    assert "No clear change" in View().text
+
+    keep(*(span for n in range(200, 220) for span in serve(n, 1, "2", True)), task(300, {names.PURPOSE: "eval"}))
+    page = View()
+    assert "Failures are up. 60 tasks ran in the last 24 hours, and 36.7% failed, against 2.5%" in page.text
+    assert "support@2 began" in page.text
+    assert "22 tasks match" in page.follow("KeyError").text
+    before, now = page.charts[0]["data"]
+    assert (sum(before["y"]), sum(now["y"])) == (40, 60)
+    assert "40 tasks match" in View(**parse_qs(now["customdata"][now["y"].index(40)][0][1:])).text
+
+
+def test_a_person_gives_a_score():
+    keep(task(1))
+    page = View(page="trace", id=trace_id(1))
+    page.app.button[0].click().run()
+    assert "needs a value" in page.text
+    page.app.number_input[0].set_value(0)
+    page.app.text_input(key="score-comment").input("Rude")
+    page.app.button[0].click().run()
+    assert "correct 0" in page.text
+    assert select("SELECT name, value, source, comment FROM scores") == [
+        {"name": "correct", "value": 0, "source": "person", "comment": "Rude"}
+    ]
+
+
+def test_a_prompts_versions_show_their_results_offline_and_live(two_runs):
+    use(PromptRegistry).label("support@1.0.0", "production")
+    keep(*(task(n, {names.PROMPT_NAME: "support", names.PROMPT_VERSION: "1.0.0"}) for n in range(1, 8)))
+    page = View(page="prompts")
+    assert "support@1.0.0 is in production. 1 later version" in page.text
+    assert "-You are old.+You are new." in page.text
+    assert "7 tasks match" in page.follow("9.0 s").text
+    assert re.findall(r"(c\d+)Where", page.follow("83.3%").text)[:3] == ["c3", "c7", "c0"]
+    assert "100.0% to 83.3%" in View(page="runs").follow("Compare", nth=1).text
+
+
+def test_sql_runs_its_examples_and_leads_to_traces(two_runs):
+    for query in EXAMPLES.values():
+        assert use(Store).sql(query).column_names
+    page = View(page="sql")
+    page.app.text_area[0].input("SELECT trace_id, span_id FROM spans WHERE error IS NOT NULL")
+    page.app.button[0].click().run()
+    assert "2 rows" in page.text
+    assert "Raw attributes" in page.follow(select(page.app.query_params["query"])[0]["trace_id"][:12]).text
+    assert "first 10,000 rows" in View(page="sql", query="FROM range(2000000)").text
+
+
 def test_a_version_has_one_colour_on_every_page(two_runs):
     def colours(page):
         return set(re.findall(r'background:(#\w+)"></span>(support@[\d.]+)', page.html))
@@ -139,13 +203,8 @@ def test_a_version_has_one_colour_on_every_page(two_runs):
     assert colours(View(page="traces")) == colours(View(page="cost", by="version")) == on_compare
 
 
-def test_users_text_stays_text(marked_up_trace, markup):
-    for query in (
-        {"page": "compare"},
-        {"page": "traces"},
-        {"page": "cost", "by": "user"},
-        {"page": "trace", "id": marked_up_trace},
-    ):
+def test_users_text_stays_text(marked_up_views, markup):
+    for query in marked_up_views:
         page = View(**query)
         assert escape(markup) in page.html
         drawn = [[mark | {"customdata": None} for mark in chart["data"]] + [chart["layout"]] for chart in page.charts]
@@ -163,6 +222,7 @@ def test_users_text_stays_text(marked_up_trace, markup):
         ({"page": "cost", "by": "colour"}, "'colour' is not a key"),
         ({"page": "compare", "baseline": "saved.json"}, "no run named 'saved.json'"),
         ({"page": "compare", "margin": "five"}, "'five' is not a number"),
+        ({"page": "sql", "query": "DROP VIEW spans"}, "only reads"),
     ],
 )
 def test_an_error_shows_its_cause(query, cause):
