@@ -41,6 +41,10 @@ CREATE INDEX scores_by_trace ON scores (trace_id);
 CREATE INDEX scores_by_conversation ON scores (conversation) WHERE conversation IS NOT NULL;
 CREATE INDEX scores_by_name ON scores (name);
 
+-- Pruning inserts each of its traces here. A table that holds text of a trace forgets it in a trigger on this view,
+-- and so follows both `prune` and retention.
+CREATE VIEW pruned (trace_id, content_only) AS SELECT NULL, NULL WHERE false;
+
 -- Prompts ---------------------------------------------------------------------------------------
 
 CREATE TABLE prompts (
@@ -76,6 +80,15 @@ CREATE TABLE trials (
     content TEXT NOT NULL,
     PRIMARY KEY (run, case_id, trial)
 );
+CREATE INDEX trials_by_trace ON trials (json_extract(content, '$.trace_id'));
+
+-- A trial keeps its scores, so that its run can still be compared.
+CREATE TRIGGER prune_trials INSTEAD OF INSERT ON pruned BEGIN
+    UPDATE trials SET content = json_remove(
+        content, '$.input', '$.expected', '$.output', '$.error', '$.reasons', '$.turns',
+        iif(NEW.content_only, '$.input', '$.metadata')
+    ) WHERE json_extract(content, '$.trace_id') = NEW.trace_id;
+END;
 
 -- The server ------------------------------------------------------------------------------------
 
@@ -89,12 +102,73 @@ CREATE TABLE api_keys (
     revoked_ns INTEGER
 );
 
--- What /metrics has counted, by the day on which its trace began. `labels` and `detail` are JSON lists.
+-- What /metrics has counted, by the day on which it began. `labels` is a JSON list.
 CREATE TABLE tallies (
-    figure TEXT NOT NULL,
     day INTEGER NOT NULL,
+    figure TEXT NOT NULL,
     labels TEXT NOT NULL,
     detail TEXT NOT NULL,
     value REAL NOT NULL,
-    PRIMARY KEY (figure, day, labels, detail)
+    PRIMARY KEY (day, figure, labels, detail)
 ) WITHOUT ROWID;
+
+-- Tasks -----------------------------------------------------------------------------------------
+
+-- A task that has ended keeps this row without its content: `call` is null, and its other rows are gone.
+CREATE TABLE tasks (
+    trace_id TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    target TEXT,
+    user TEXT,
+    prompt TEXT NOT NULL,
+    call TEXT,
+    top TEXT,
+    status TEXT NOT NULL,
+    reason TEXT,
+    signal TEXT,
+    instructions TEXT NOT NULL DEFAULT '[]',
+    token TEXT,
+    holder TEXT,
+    lease_ns INTEGER NOT NULL,
+    started_ns INTEGER NOT NULL,
+    updated_ns INTEGER NOT NULL
+);
+CREATE INDEX unended_tasks ON tasks (started_ns) WHERE call IS NOT NULL;
+
+CREATE TABLE journal (
+    trace_id TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    path TEXT NOT NULL,
+    entry TEXT NOT NULL,
+    PRIMARY KEY (trace_id, path)
+);
+
+CREATE TABLE questions (
+    trace_id TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    path TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    question TEXT NOT NULL,
+    PRIMARY KEY (trace_id, path, kind)
+);
+
+-- `usd` is null once a call had no price.
+CREATE TABLE spending (
+    day TEXT NOT NULL,
+    user TEXT NOT NULL,
+    steps INTEGER NOT NULL,
+    tokens INTEGER NOT NULL,
+    usd REAL,
+    max_usd REAL,
+    max_tokens INTEGER,
+    max_steps INTEGER,
+    PRIMARY KEY (day, user)
+);
+
+CREATE TABLE audit (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    time_ns INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    hash TEXT NOT NULL
+);

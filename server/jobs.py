@@ -21,7 +21,9 @@ class Job(NamedTuple):
     pause_seconds: float
 
 
-JOBS: Sequence[Job] = ()
+JOBS = [
+    Job("upkeep", "checkrein.tracing.store.service:keep_up", 30),
+]
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import uvicorn
+from grpc.aio import Server as GrpcServer
 
 from ..core.backend import URL_VARIABLE, use
 from ..core.errors import CheckreinError
@@ -37,6 +38,14 @@ class Listening:
     grpc_url: str
     workspace: str
     needs_keys: bool
+
+
+class _HttpServer(uvicorn.Server):
+    grpc: GrpcServer
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logger.info("Draining: requests under way are finished, and no more are taken.")
+        await asyncio.gather(super().shutdown(sockets), self.grpc.stop(DRAIN_SECONDS))
 
 
 def serve(
@@ -66,13 +75,13 @@ def serve(
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
-    http = uvicorn.Server(config)
+    http = _HttpServer(config)
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn takes these over, and raises them again once it has drained
         signal.signal(stop, http.handle_exit)
     name = f"[{address}]" if family == socket.AF_INET6 else address
 
     async def run(listener: socket.socket) -> None:
-        grpc = grpc_server(access, intake)
+        grpc = http.grpc = grpc_server(access, intake)
         _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC would not say why it cannot
         ports = listener.getsockname()[1], grpc.add_insecure_port(f"{name}:{grpc_port}")
         with workspace.catalog.write():  # makes the workspace, or says why it cannot
@@ -85,7 +94,6 @@ def serve(
         ready(listening)
         with running_jobs(JOBS):
             await http.serve([listener])
-        await grpc.stop(DRAIN_SECONDS)
 
     with _listen(family, address, port, "--port") as listener:
         asyncio.run(run(listener))

@@ -9,7 +9,12 @@ from ..core.wire import Operation, operations
 SERVICES = (
     "checkrein.core.keys:Keys",
     "checkrein.evals.run_log:RunLog",
+    "checkrein.harness.audit:AuditLog",
+    "checkrein.harness.durable.desk:TaskDesk",
+    "checkrein.harness.durable.journal:Journal",
     "checkrein.harness.prompts.registry:PromptRegistry",
+    "checkrein.harness.spending:Spending",
+    "checkrein.server.counters:Counters",
     "checkrein.tracing.store.service:Store",
 )
 _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}

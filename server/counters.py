@@ -1,0 +1,66 @@
+"""Counters that follow the store's sums upward, and never fall.
+
+Counting spans as they arrive would count second copies, and parents that repeat their children's tokens. The store's
+sums do neither, but they fall when traces are pruned, which Prometheus would read as a restart and a burst of work.
+So the catalog keeps what has been counted for each day, and only that day's growth is added.
+"""
+
+import json
+import sqlite3
+from collections import defaultdict
+
+from ..core.backend import Service, operation, use
+from ..tracing.store import Store
+from ..tracing.tally import LABELS, Tally
+
+MAX_DAILY_LABEL_SETS = 200  # further ones of that day are counted as OTHER
+MAX_LABEL_SETS = 500  # that are shown: the most recently used
+OTHER = ("(other)",) * len(LABELS)
+_ROUNDING = 1e-10
+
+Labels = tuple[str, ...]
+
+
+class Counters(Service):
+    @operation("read")
+    def totals(self) -> list[tuple[str, Labels, str, float]]:
+        """Count what is new in the store, and give each figure, with its labels and detail, summed over all days."""
+        days = defaultdict(list)
+        for tally in use(Store).tallies():
+            days[tally.day].append(tally)
+        with self.catalog.write() as db:
+            for day, tallies in days.items():
+                _count_growth(db, day, tallies)
+        with self.catalog.read() as db:
+            rows = db.execute(
+                "SELECT figure, labels, detail, sum(value) FROM tallies WHERE labels IN "
+                "(SELECT labels FROM tallies GROUP BY labels ORDER BY max(day) DESC, labels LIMIT ?) GROUP BY 1, 2, 3",
+                (MAX_LABEL_SETS,),
+            )
+            return [(figure, tuple(json.loads(labels)), detail, value) for figure, labels, detail, value in rows]
+
+
+def _count_growth(db: sqlite3.Connection, day: int, tallies: list[Tally]) -> None:
+    rows = db.execute("SELECT figure, labels, detail, value FROM tallies WHERE day = ?", (day,))
+    counted = {(figure, tuple(json.loads(labels)), detail): value for figure, labels, detail, value in rows}
+    known = {labels for _, labels, _ in counted}
+    stored: dict[tuple[str, Labels, str], float] = defaultdict(float)
+    growth: dict[str, float] = defaultdict(float)
+    for tally in tallies:
+        if len(known) < MAX_DAILY_LABEL_SETS:
+            known.add(tally.labels)
+        stored[tally.figure, tally.labels if tally.labels in known else OTHER, tally.detail] += tally.value
+        growth[tally.figure] += tally.value
+    for (figure, _, _), value in counted.items():
+        growth[figure] -= value
+
+    for key, value in stored.items():
+        figure, labels, detail = key
+        before = counted.get(key, 0)
+        # No more than the whole figure grew: a late span can move what was counted to other labels.
+        gain = min(value - before, growth[figure])
+        if gain > _ROUNDING or (value == 0 and key not in counted):
+            after = value if value - before <= growth[figure] + _ROUNDING else before + max(gain, 0)
+            growth[figure] -= after - before
+            row = (day, figure, json.dumps(labels), detail, after)
+            db.execute("INSERT OR REPLACE INTO tallies VALUES (?, ?, ?, ?, ?)", row)

@@ -1,0 +1,104 @@
+import grpc
+import pytest
+
+from checkrein.core.backend import use
+from checkrein.core.errors import AccessError, CheckreinError
+from checkrein.core.keys import Keys
+from checkrein.tracing.store import Store
+from support.commands import checkrein, checkrein_json
+from support.otlp import as_message, send, send_by_grpc
+from support.server import Server
+from support.spans import select, task
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "allowed"),
+    [
+        ("/v1/traces", {}, "ingest"),
+        ("/v1/logs", {}, "ingest"),
+        ("/v1/scores", [], "ingest"),
+        ("/api/Store/append", {"spans": []}, "ingest"),
+        ("/api/Store/prices", {}, "ingest read"),
+        ("/api/Store/sql", {"query": "SELECT 1"}, "read"),
+        ("/metrics", None, "read"),
+        ("/api/Store/compact", {}, ""),
+        ("/api/Keys/issued", {}, ""),
+    ],
+)
+def test_each_route_asks_for_its_scope(server, path, body, allowed):
+    statuses = {scope: server.request(path, body, scope=scope).status for scope in (None, "ingest", "read", "admin")}
+    assert statuses == {None: 401, "ingest": 403, "read": 403} | dict.fromkeys([*allowed.split(), "admin"], 200)
+
+
+def test_grpc_asks_for_a_key_too(server):
+    for scope, code in ((None, grpc.StatusCode.UNAUTHENTICATED), ("read", grpc.StatusCode.PERMISSION_DENIED)):
+        with pytest.raises(grpc.RpcError) as raised:
+            send_by_grpc(server, as_message(task(1)), scope)
+        assert raised.value.code() == code
+    send_by_grpc(server, as_message(task(2)), "ingest")
+    assert Store(server.workspace).fresh_spans() == 1
+
+
+def test_health_needs_no_key_and_a_key_works_under_any_name(server):
+    assert server.request("/healthz", scope=None).json() == {"status": "ok"}
+    assert server.request("/v1/traces", {}, {"Host": "traces.example"}).status == 200
+
+
+def test_a_key_is_shown_once_stored_hashed_and_refused_once_revoked(server, monkeypatch):
+    server.connect(monkeypatch)
+    secret = checkrein("keys", "create", "laptop", "--scope", "read").stdout.strip()
+    listed = checkrein("keys", "list").stdout
+    assert "laptop" in listed and secret not in listed
+    assert not any(secret.encode() in path.read_bytes() for path in server.folder.rglob("*") if path.is_file())
+    with monkeypatch.context() as laptop:
+        laptop.setenv("CHECKREIN_API_KEY", secret)
+        store = use(Store)
+        with pytest.raises(AccessError, match="scope admin, and the key has only read"):
+            use(Keys).create("mine", ["admin"])
+    assert store.fresh_spans() == 0
+    assert checkrein_json("keys", "revoke", "laptop")["scopes"] == ["read"]
+    with pytest.raises(AccessError, match="unknown or revoked"):
+        store.fresh_spans()
+
+
+def test_another_address_is_refused_while_there_is_no_key():
+    done = checkrein("serve", "--host", "0.0.0.0", "--port=0", "--grpc-port=0", "--no-dashboard", status=2)
+    assert "checkrein keys create" in done.stderr
+
+
+def test_with_no_keys_only_this_machine_and_no_web_page_is_served(project):
+    with Server(project / "host") as server:
+
+        def status(**headers):
+            return server.request("/v1/traces", {}, headers).status
+
+        assert {status(), status(Host="localhost:1"), status(Host="[::1]:1"), status(Origin=server.url)} == {200}
+        assert {status(Host=name) for name in ("site.example", "localhost.site.example", "127.0.0.1.example")} == {403}
+        assert {status(Origin=site) for site in ("https://site.example", "http://localhost:3000", "null")} == {403}
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM read_text('{folder}/private.csv')",
+        "FROM '{folder}/private.csv'",
+        "FROM read_blob('{folder}/.checkrein/catalog.sqlite')",
+        "FROM glob('{folder}/*')",
+        "FROM query('FROM read_csv(''{folder}/private.csv'')')",
+        "COPY (SELECT 1) TO '{folder}/made'",
+        "SELECT 1; COPY (SELECT 1) TO '{folder}/made'",
+        "ATTACH '{folder}/made'",
+        "EXPORT DATABASE '{folder}/made'",
+        "SET enable_external_access = true",
+        "FROM enable_logging(storage = 'file', storage_path = '{folder}/made')",
+        "FROM enable_profiling(format = 'json', save_location = '{folder}/made.json')",
+    ],
+)
+def test_sql_over_the_network_touches_no_other_file(server, monkeypatch, query):
+    (server.folder / "private.csv").write_text("word\nprivate\n")
+    send(server, task(1))
+    server.connect(monkeypatch, "read")
+    with pytest.raises(CheckreinError):
+        select(query.format(folder=server.folder))
+    assert not list(server.folder.glob("made*"))
+    assert select("SELECT count(*) AS n FROM spans") == [{"n": 1}]
