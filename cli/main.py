@@ -5,7 +5,22 @@ import sys
 import typer
 
 from ..core.errors import CheckreinError
-from . import cost, dashboard, dataset, importing, keys, prompts, results, serving, traces, upkeep
+from . import (
+    audit,
+    cost,
+    dashboard,
+    dataset,
+    evaluating,
+    exporting,
+    importing,
+    keys,
+    prompts,
+    results,
+    serving,
+    tasks,
+    traces,
+    upkeep,
+)
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -16,16 +31,29 @@ app = typer.Typer(
 )
 app.command("import")(importing.import_)
 app.command()(dataset.dataset)
+app.command("eval")(evaluating.evaluate)
+app.command()(evaluating.score)
 app.command()(results.runs)
 app.command()(results.compare)
 app.command()(dashboard.dashboard)
 app.command()(traces.traces)
 app.command()(traces.trace)
 app.command()(traces.sql)
+app.command()(exporting.export)
 app.command()(cost.cost)
 app.command()(upkeep.compact)
+app.command()(upkeep.prune)
 app.command()(serving.serve)
 app.add_typer(keys.app, name="keys")
+app.command()(tasks.run)
+app.command()(tasks.tasks)
+app.command()(tasks.resume)
+app.command()(tasks.approve)
+app.command()(tasks.reject)
+app.command()(tasks.pause)
+app.command()(tasks.stop)
+app.command()(tasks.instruct)
+app.add_typer(audit.app, name="audit")
 app.add_typer(prompts.app, name="prompts")
 
 

@@ -28,6 +28,8 @@ def caveats(comparison: Comparison) -> list[str]:
     """What was left out, what weakens the result, and what would settle it."""
     primary = comparison.metrics[0]
     notes = [*_left_out(comparison), *_advice(comparison)]
+    if comparison.candidate.info.stopped_against == comparison.baseline.name:
+        notes.append(f"{comparison.candidate.name} was stopped early for clear harm, so the loss may be overstated.")
     for metric in comparison.metrics:
         if metric.cases and (metric.missing_baseline or metric.missing_candidate):
             notes.append(

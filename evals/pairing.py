@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .run import Run
-from .trial import Trial
+from .trial import NOT_RUN, Trial
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Pairing:
         for case in baseline.cases | candidate.cases:
             pair = Pair(case, baseline.cases.get(case, []), candidate.cases.get(case, []))
             before, after = _hashes(pair.baseline), _hashes(pair.candidate)
+            if candidate.info.stopped_against == baseline.name and _was_skipped(pair):
+                continue
             if before and after and before != after:
                 self.changed.append(case)
             else:
@@ -54,6 +56,11 @@ class Pairing:
         lacking = [max(_unscored(pair.baseline, score), _unscored(pair.candidate, score)) for pair in self.pairs]
         cases = len(self.pairs) + len(self.changed)
         return round((sum(lacking) + len(self.changed)) / cases, 12) if cases else 1
+
+
+def _was_skipped(pair: Pair) -> bool:
+    """By a run that was stopped early for harm, whose other cases are a fair sample."""
+    return any(trial.error == NOT_RUN for trial in pair.baseline + pair.candidate)
 
 
 def _hashes(trials: list[Trial]) -> set[str]:

@@ -21,7 +21,7 @@ def run_report(run: Run) -> Report:
     if run.scores:
         headers = ["score", "mean", "95% interval", "missing"]
         report.append(Grid(headers, [_score_row(name, score) for name, score in run.scores.items()], headers[1:]))
-    if lines := [*_reliability(run), *_cost(run), *_errors(run)]:
+    if lines := [*_reliability(run), *_cost(run), *_errors(run), *_unscored(run)]:
         report.append(Paragraph("\n".join(lines)))
     return report
 
@@ -58,3 +58,13 @@ def _errors(run: Run) -> list[str]:
     if rest := sum(number for _, number in errors.most_common()[ERRORS_SHOWN:]):
         lines.append(f"{plural(rest, 'more trial')} did not complete, for other causes.")
     return lines
+
+
+def _unscored(run: Run) -> list[str]:
+    causes = Counter(
+        (name, shorten(reason, 120)) for t in run.trials for name, reason in t.reasons.items() if t.score(name) is None
+    )
+    return [
+        f"No {name} score for {plural(number, 'trial')}: {reason}"
+        for (name, reason), number in causes.most_common(ERRORS_SHOWN)
+    ]

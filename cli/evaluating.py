@@ -1,0 +1,170 @@
+"""Running an agent over a dataset, and scoring a run again."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..core.errors import CheckreinError
+from .columns import MapOption, parse_mapping
+from .output import JsonFlag, note, print_json, show
+from .results import GateFlag, MarginOption, MaxMissingOption, print_comparisons
+
+if TYPE_CHECKING:
+    from ..evals.run import Run
+    from ..evals.runner.estimate import Estimate
+
+ASK_ABOVE_USD = 5
+
+
+def _many(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{help} May be repeated.")
+
+
+Texts = list[str] | None
+ScorersOption = Annotated[
+    Texts,
+    _many(
+        "--scorer",
+        "S",
+        "exact, contains, regex, numeric, json_schema, json_match, tool_calls, max_steps=N, max_cost=USD, "
+        "max_latency=SECONDS, completed, or file.py:function. The first decides the verdict.",
+    ),
+]
+ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials at once.")]
+
+
+def evaluate(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="An Agent or a function: file.py:name, module:name.")],
+    dataset: Annotated[Path, typer.Option(metavar="FILE", help="The cases, with `input` and often `expected`.")],
+    prompts: Annotated[Texts, _many("--prompt", "V", "A version, a label or a prompt file.")] = None,
+    models: Annotated[Texts, _many("--model", "M", "A model in place of the prompt's.")] = None,
+    params: Annotated[Texts, _many("--param", "KEY=VALUE", "A model parameter; two values are compared.")] = None,
+    scorers: ScorersOption = None,
+    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Trials of each case.")] = 1,
+    setup: Annotated[str | None, typer.Option(metavar="F", help="file.py:function that yields a trial's deps.")] = None,
+    allow: Annotated[Texts, _many("--allow", "TOOL", "Let a tool that writes really run.")] = None,
+    stand_ins: Annotated[Texts, _many("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")] = None,
+    mapping: MapOption = None,
+    names: Annotated[Texts, _many("--run", "NAME", "The run's name.")] = None,
+    out: Annotated[Texts, _many("--out", "FILE", "Also save the run as one file.")] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this run or saved file.")] = None,
+    concurrency: ConcurrencyOption = 8,
+    rpm: Annotated[float | None, typer.Option(metavar="N", help="Model calls a minute, on average.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="A slower trial fails.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")] = None,
+    stop_on_harm: Annotated[bool, typer.Option("--stop-on-harm", help="End a clearly worse version early.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Run only what the same command left missing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help=f"Do not ask before spending over ${ASK_ABOVE_USD}.")] = False,
+    gate: GateFlag = False,
+    margin: MarginOption = None,
+    max_missing: MaxMissingOption = 0.05,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run versions of an agent over a dataset. With several, compare each with the first."""
+    from ..evals.comparison import compare_each
+    from ..evals.evaluation import evaluate
+
+    settings = _parameter_grid(params or [])
+    versions = len(prompts or [0]) * len(models or [0]) * len(settings)
+    if (gate or margin is not None) and versions == 1 and baseline is None:
+        raise CheckreinError("A gate or a margin needs a comparison. Give two versions, or --baseline RUN.")
+    _check_out(out or [], versions)
+    with redirect_stdout(sys.stderr):  # what the target prints is no result
+        runs = evaluate(
+            target,
+            dataset,
+            prompt=list(prompts or []),
+            model=list(models or []),
+            params=settings,
+            scorers=scorers or (),
+            repeats=repeats,
+            setup=setup,
+            allow=allow or (),
+            stand_ins=dict(_pairs("--stand-in", stand_ins, "refund=fakes.py:refund")),
+            name=names or (),
+            mapping=parse_mapping(mapping),
+            concurrency=concurrency,
+            rpm=rpm,
+            timeout=timeout,
+            max_cost=max_cost,
+            stop_on_harm=stop_on_harm,
+            baseline=baseline,
+            resume=resume,
+            confirm=None if yes or max_cost else confirm_cost,
+        )
+    _save(runs, out or [])
+    if baseline is None and len(runs) == 1:
+        _print_run(runs[0], as_json)
+        return
+    first, *candidates = [baseline, *runs] if baseline else runs
+    comparisons = compare_each(first, candidates, margin, runs[0].info.scores[0])
+    print_comparisons(comparisons, as_json=as_json, gate=gate, max_missing=max_missing)
+
+
+def score(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A finished or imported run's name.")],
+    scorers: ScorersOption = None,
+    concurrency: ConcurrencyOption = 8,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a run again, without running its agent."""
+    from ..evals.rescoring import score_run
+
+    with redirect_stdout(sys.stderr):
+        scored = score_run(run, scorers or (), concurrency=concurrency)
+    _print_run(scored, as_json)
+
+
+def confirm_cost(estimate: Estimate) -> bool:
+    """Only a person at a terminal is asked."""
+    return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Go on?", err=True)
+
+
+def _print_run(run: Run, as_json: bool) -> None:
+    if as_json:
+        print_json(run.to_dict())
+    else:
+        show(run)
+
+
+def _pairs(flag: str, given: Texts, example: str) -> list[tuple[str, str]]:
+    parts = [text.partition("=") for text in given or ()]
+    if bad := [key + sign + value for key, sign, value in parts if not key or not value]:
+        raise CheckreinError(f"{flag} {bad[0]} is not a name and a value. Write it as {flag} {example}.")
+    return [(key, value) for key, _, value in parts]
+
+
+def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
+    from ..core.jsontext import parse_or_keep
+
+    values: dict[str, list[Any]] = {}
+    for key, value in _pairs("--param", given, "temperature=0.7"):
+        values.setdefault(key, []).append(parse_or_keep(value))
+    return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
+
+
+def _check_out(files: list[str], versions: int) -> None:
+    if len(files) > 1 and len(set(files)) != versions:
+        raise CheckreinError(f"There are {versions} versions to run. Give one --out file, or one for each.")
+    for path in map(Path, files):
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise CheckreinError(f"--out {path} cannot be written. Name a file in a folder that you may write to.")
+
+
+def _save(runs: list[Run], files: list[str]) -> None:
+    """One file for several runs becomes a file for each, with the run's name in it."""
+    paths = [Path(file) for file in files]
+    if len(paths) == 1 and len(runs) > 1:
+        paths = [paths[0].with_stem(f"{paths[0].stem}-{re.sub(r'[^A-Za-z0-9@.+=-]', '_', run.name)}") for run in runs]
+    for run, path in zip(runs, paths, strict=False):
+        run.save(path)
+        note(f"Saved {run.name} as {path}.")

@@ -1,0 +1,120 @@
+"""`evaluate`: run versions of an agent over a dataset, and keep the results as runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ..core.backend import use
+from ..core.display import plural
+from ..core.errors import CheckreinError
+from ..core.terminal import note
+from ..core.threads import run_sync
+from ..harness.models import Model
+from ..harness.prompts import resolve
+from ..harness.prompts.choosing import PromptRef
+from ..tracing import flush
+from .comparison import RunRef
+from .dataset import Dataset, load_dataset
+from .run import load_run
+from .run_log import RunLog
+from .runner.arms import Arm, close_arms, open_arms
+from .runner.bench import Bench
+from .runner.estimate import Estimate
+from .runner.limits import Limits, check_positive
+from .runner.session import NeverAskedError, Session
+from .runner.target import TargetRef
+from .runner.trial_state import Setup
+from .runner.versions import every_version
+from .scorers import ScorerRef, scorers_named
+from .scorers.marking import check_cases, has_expected
+from .tables import Source
+from .trial import NOT_RUN, Trial
+
+
+def evaluate(
+    target: TargetRef,
+    dataset: Source | Dataset,
+    *,
+    prompt: PromptRef | list[PromptRef] | None = None,
+    model: str | Model | list[str | Model] | None = None,
+    params: dict[str, Any] | list[dict[str, Any]] | None = None,
+    scorers: ScorerRef | Iterable[ScorerRef] = (),
+    repeats: int = 1,
+    setup: Setup | str | None = None,
+    allow: Iterable[str] = (),
+    stand_ins: Mapping[str, Callable[..., Any] | str] | None = None,
+    name: str | Sequence[str] = (),
+    mapping: Mapping[str, str] | None = None,
+    concurrency: int = 8,
+    rpm: float | None = None,
+    timeout: float | None = None,
+    max_cost: float | None = None,
+    stop_on_harm: bool = False,
+    baseline: RunRef | None = None,
+    resume: bool = False,
+    confirm: Callable[[Estimate], bool] | None = None,
+) -> Any:
+    """Run an Agent, or a function of a case's input, over a dataset, and return the `Run`.
+
+    A list for `prompt`, `model` or `params` runs every combination side by side, and returns a list of runs.
+    `setup(case)` is a context manager around one trial and its scoring, and yields `deps`.
+    Tools that write run only if `allow` names them; `stand_ins` replaces tools by name.
+    `rpm` bounds model calls a minute, `timeout` one trial's seconds, and `max_cost` this call's dollars.
+    `stop_on_harm` ends a version that is clearly worse than `baseline`, or than the first version.
+    `resume` runs only what the same call left missing. `confirm` gets a large run's estimate, and may say False.
+    """
+    check_positive("repeats", repeats)
+    check_positive("timeout", timeout)
+    limits, data = Limits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
+    chosen = scorers_named(scorers) or scorers_named("exact" if any(map(has_expected, data)) else "completed")
+    check_cases(chosen, data.cases)
+    bench = Bench(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
+    versions = every_version([ref and resolve(ref) for ref in _each(prompt)], _each(model), _each(params))
+    earlier = None if baseline is None else load_run(baseline)
+    if earlier and not {case.id for case in data} & set(earlier.cases):
+        raise CheckreinError(
+            f"The baseline {earlier.name} has none of the cases of {data.name}. Give the same dataset."
+        )
+    if stop_on_harm and len(versions) == 1 and not earlier:
+        raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
+    bench.target.warn_of_pinned_model(versions)
+    arms = open_arms(bench, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
+    _carry_out(Session(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
+    runs = [load_run(arm.info.name) for arm in arms]
+    return runs if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else runs[0]
+
+
+def _each(given: Any) -> list[Any]:
+    return list(given or [None]) if isinstance(given, list | tuple) else [given]
+
+
+def _carry_out(session: Session) -> None:
+    arms, worthless = session.arms, False
+    try:
+        run_sync(session.run())
+    except CheckreinError as error:
+        worthless = isinstance(error, NeverAskedError) or all(t.error == NOT_RUN for t in _trials(arms))
+        raise
+    finally:
+        flush()
+        if worthless and all(arm.is_new for arm in arms):
+            for arm in arms:
+                use(RunLog).delete(arm.info.name)
+        else:
+            close_arms(arms, session.bench.scorers)
+            _note_what_is_missing(arms, session.limits.stopped)
+
+
+def _note_what_is_missing(arms: Sequence[Arm], stopped: str | None) -> None:
+    missing = sum(trial.outcome == "missing" for trial in _trials(arms))
+    if missing and (stopped or not any(arm.info.stopped_against for arm in arms)):
+        note(
+            (f"Stopped: {stopped}\n" if stopped else "")
+            + f"No result yet for {missing:,} of {plural(len(_trials(arms)), 'trial')}. "
+            "To run only those, give the same command with --resume (in Python, resume=True)."
+        )
+
+
+def _trials(arms: Sequence[Arm]) -> list[Trial]:
+    return [trial for arm in arms for trial in arm.trials.values()]

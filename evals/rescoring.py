@@ -1,0 +1,90 @@
+"""Scoring a finished or imported run again, without running its agent."""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterable
+
+from ..core.backend import use
+from ..core.errors import CheckreinError, NotFoundError
+from ..core.terminal import progress
+from ..core.threads import call, run_sync
+from ..tracing import flush
+from ..tracing.store import Store
+from ..tracing.store.service import load_trace
+from ..tracing.tasks import observe
+from ..tracing.trace import Trace
+from .dataset import Case, Turn
+from .run import Run, load_run
+from .run_log import RunLog
+from .runner.limits import check_positive
+from .scorers import Scorer, ScorerRef, scorers_named
+from .scorers.marking import check_cases, mark, settled, trace_scores
+from .trial import Trial
+
+
+def score_run(run: Run | str, scorers: ScorerRef | Iterable[ScorerRef], *, concurrency: int = 8) -> Run:
+    """Add scores to a run of the workspace. A score that it has already is replaced, and keeps its place."""
+    check_positive("concurrency", concurrency)
+    chosen, log = scorers_named(scorers), use(RunLog)
+    info, trials = log.load(run.name if isinstance(run, Run) else run)
+    _check(info.name, chosen, trials)
+    bare = [dataclasses.replace(trial, scores={}, reasons={}) for trial in trials]
+    marked = run_sync(_mark_all(info.name, chosen, bare, concurrency))
+    ranges = {scorer.name: scorer.range for scorer in chosen if scorer.range}
+    new, marked = settled(dataclasses.replace(info, ranges=ranges), chosen, marked, marked)
+    log.add(info.name, [_merged(old, fresh) for old, fresh in zip(trials, marked, strict=True)])
+    kept = {name: limits for name, limits in info.ranges.items() if name not in new.scores}
+    log.update(dataclasses.replace(info, scores=list(dict.fromkeys(info.scores + new.scores)), ranges=kept | ranges))
+    use(Store).add_scores([score for trial in marked for score in trace_scores(trial, chosen)])
+    flush()
+    return load_run(info.name)
+
+
+def _check(name: str, scorers: list[Scorer], trials: list[Trial]) -> None:
+    if not scorers:
+        raise CheckreinError("There is no scorer to apply. Name one with --scorer.")
+    held = {
+        "deps": False,
+        "output": any(trial.output is not None for trial in trials),
+        "trace": any(trial.trace_id for trial in trials),
+    }
+    for scorer in scorers:
+        if lacking := [need for need in scorer.needs if not held.get(need, True)]:
+            raise CheckreinError(
+                f"The scorer {scorer.name} needs each trial's `{lacking[0]}`, which the run {name!r} does not hold. "
+                "Choose another scorer, or give this one to `checkrein eval`."
+            )
+    check_cases(scorers, [_case(trial) for trial in trials])
+
+
+async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concurrency: int) -> list[Trial]:
+    slots, reads_traces = asyncio.Semaphore(concurrency), any("trace" in scorer.takes for scorer in scorers)
+
+    async def marked(trial: Trial) -> Trial:
+        async with slots:
+            trace = await call(_trace, trial.trace_id) if reads_traces and trial.trace_id else None
+            with observe("judge", run, trial.case, trial.trial):
+                trial = await mark(trial, scorers, _case(trial), trace)
+            advance()
+            return trial
+
+    with progress("Scoring", len(trials)) as advance:
+        return await asyncio.gather(*map(marked, trials))
+
+
+def _trace(trace_id: str) -> Trace | None:
+    try:
+        return load_trace(trace_id)
+    except NotFoundError:
+        return None
+
+
+def _case(trial: Trial) -> Case:
+    turns = [Turn(turn["input"], turn["expected"]) for turn in trial.turns]
+    input = turns[0].input if turns else trial.input
+    return Case(trial.case, input, trial.expected, trial.variables, trial.user, trial.metadata, turns)
+
+
+def _merged(old: Trial, fresh: Trial) -> Trial:
+    reasons = {name: reason for name, reason in old.reasons.items() if name not in fresh.scores}
+    return dataclasses.replace(old, scores=old.scores | fresh.scores, reasons=reasons | fresh.reasons)

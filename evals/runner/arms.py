@@ -1,0 +1,149 @@
+"""One version's run while it is being made.
+
+Every trial is stored as missing before any begins. So a run that is cut off in any way says what it lacks, can pass no
+gate, and is resumed by running what is missing.
+"""
+
+import asyncio
+import dataclasses
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...core.backend import current_backend, use
+from ...core.errors import CheckreinError
+from ...core.threads import call
+from ...tracing.delivery import span_outbox
+from ...tracing.store import Store
+from ..dataset import Dataset, digest
+from ..run_log import RunLog
+from ..scorers import Scorer
+from ..scorers.marking import settled, trace_scores
+from ..trial import RunInfo, Trial
+from .bench import Bench, Job
+from .target import Subject
+from .versions import Version, telling_labels
+
+
+@dataclass(eq=False)
+class Arm:
+    info: RunInfo
+    subject: Subject
+    trials: dict[tuple[str, int], Trial] = field(default_factory=dict)  # by case and number
+    is_new: bool = True
+
+    def lacks(self, case: str, number: int) -> bool:
+        return (case, number) not in self.trials or self.trials[case, number].outcome == "missing"
+
+    def update(self, info: RunInfo) -> None:
+        self.info = info
+        use(RunLog).update(info)
+
+
+def open_arms(
+    bench: Bench, versions: Sequence[Version], data: Dataset, repeats: int, names: Sequence[str], resume: bool
+) -> list[Arm]:
+    """Check every version, and only then store their runs."""
+    if len(names) == 1 and len(versions) > 1:
+        names = [f"{names[0]}-{label}" for label in telling_labels(versions)]
+    if names and len(set(names)) != len(versions):
+        raise CheckreinError(f"There are {len(versions)} versions to run. Give one --run name, or one for each.")
+    log, arms = use(RunLog), []
+    stored = [listing.info for listing in log.runs()]
+    for version, name in zip(versions, names or [None] * len(versions), strict=True):
+        subject = bench.target.under(version, data.cases)
+        info = _info(bench, version, subject, data)
+        free = [run for run in stored if all(run.name != arm.info.name for arm in arms)]
+        if earlier := _earlier_run(free, name, info, resume):
+            trials = {(trial.case, trial.trial): trial for trial in log.load(earlier.name)[1]}
+            arms.append(Arm(dataclasses.replace(earlier, stopped_against=None), subject, trials, is_new=False))
+        else:
+            arms.append(Arm(dataclasses.replace(info, name=info.name if name is None else name), subject))
+    if resume and not names and all(arm.is_new for arm in arms):
+        raise CheckreinError(
+            "There is no run to resume with this target, version, dataset and scorers. "
+            "Give the same ones as before, or leave out --resume."
+        )
+    for arm in arms:
+        if arm.is_new:
+            arm.info = dataclasses.replace(arm.info, name=log.free_name(arm.info.name))
+        (log.create if arm.is_new else log.update)(arm.info)
+        planned = [Job(arm.subject, case, number).blank() for case in data for number in range(repeats)]
+        blanks = {(t.case, t.trial): t for t in planned if (t.case, t.trial) not in arm.trials}
+        log.add(arm.info.name, list(blanks.values()))
+        arm.trials |= blanks
+    return arms
+
+
+def close_arms(arms: Sequence[Arm], scorers: Sequence[Scorer]) -> None:
+    """Store what only all the trials together can tell: the scores' names, and the worst of each."""
+    everything = [trial for arm in arms for trial in arm.trials.values()]
+    for arm in arms:
+        info, trials = settled(arm.info, scorers, list(arm.trials.values()), everything)
+        arm.update(info)
+        _store(info.name, [trial for trial in trials if trial.outcome == "failed"], scorers)
+
+
+def _store(run: str, trials: list[Trial], scorers: Sequence[Scorer]) -> None:
+    if scores := [score for trial in trials for score in trace_scores(trial, scorers)]:
+        use(Store).add_scores(scores)
+    if trials:
+        use(RunLog).add(run, trials)
+
+
+class Keeper:
+    """Stores each trial, with its trace, before another takes its place. Those that end together share one write."""
+
+    def __init__(self, scorers: Sequence[Scorer]) -> None:
+        self._scorers = scorers
+        self._waiting: dict[str, list[Trial]] = defaultdict(list)
+        self._writing = asyncio.Lock()
+
+    async def keep(self, arm: Arm, trial: Trial) -> None:
+        arm.trials[trial.case, trial.trial] = trial
+        batch = self._waiting
+        batch[arm.info.name].append(trial)
+        async with self._writing:
+            if batch is self._waiting:
+                self._waiting = defaultdict(list)
+                await call(self._write, batch)
+
+    def _write(self, batch: dict[str, list[Trial]]) -> None:
+        span_outbox(current_backend()).flush()
+        for run, trials in batch.items():
+            _store(run, trials, self._scorers)
+
+
+def _info(bench: Bench, version: Version, subject: Subject, data: Dataset) -> RunInfo:
+    scores, prompt = [scorer.name for scorer in bench.scorers], subject.prompt
+    label = dataclasses.replace(version, prompt=prompt if prompt and prompt.version != "inline" else None).label
+    return RunInfo(
+        name=label or bench.target.name,
+        scores=scores,
+        created_ns=time.time_ns(),
+        version=label or None,
+        target=bench.target.spec,
+        dataset=data.name,
+        dataset_hash=data.hash,
+        ranges={scorer.name: scorer.range for scorer in bench.scorers if scorer.range},
+        fingerprint=digest([bench.target.spec, subject.settings, label, data.hash, scores]),
+    )
+
+
+def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resume: bool) -> RunInfo | None:
+    """The run to go on with: the one of that name, or else the latest that is alike."""
+    if name is None:
+        return next((run for run in stored if resume and run.fingerprint == wanted.fingerprint), None)
+    named = next((run for run in stored if run.name == name), None)
+    if named and named.fingerprint != wanted.fingerprint:
+        raise CheckreinError(
+            f"A run named {name!r} exists already, with another target, version, dataset or scorers. "
+            f"Choose another name, or remove it with `checkrein runs {name} --delete`."
+        )
+    if named and not resume:
+        raise CheckreinError(
+            f"A run named {name!r} exists already. Add --resume to run only what it lacks, choose another name, "
+            f"or remove it with `checkrein runs {name} --delete`."
+        )
+    return named

@@ -1,0 +1,97 @@
+"""When the next trial may begin, and when no more should."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+
+from ...core.display import dollars
+from ...core.errors import CheckreinError
+from ...tracing.prices import price_lines
+from .bench import Attempt
+
+MISSING_IN_A_ROW = 20
+TRIALS_TO_SEE_A_CALL = 5
+
+
+class Limits:
+    """`rpm` is model calls a minute, and `max_cost` is dollars. Both count the scorers' calls too."""
+
+    def __init__(self, concurrency: int = 8, rpm: float | None = None, max_cost: float | None = None) -> None:
+        for name, value in {"concurrency": concurrency, "rpm": rpm, "max_cost": max_cost}.items():
+            check_positive(name, value)
+        self.concurrency, self.rpm, self.max_cost = concurrency, rpm, max_cost
+        self._seconds_a_call = 60 / rpm if rpm else 0
+        self.stopped: str | None = None  # why
+        self.spent_usd = self._dearest_usd = self._next_start = 0.0
+        self._running = self._finished = self._calls = self._missing_in_a_row = 0
+        self._changed = asyncio.Event()
+
+    async def admit(self) -> bool:
+        """Wait until one more trial may begin. False if none may. `release` must follow a True."""
+        while not self.stopped:
+            if pause := self._pause():
+                self._changed = asyncio.Event()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), None if pause == math.inf else pause)
+            elif self.max_cost and self.spent_usd + self.spent_usd / max(self._finished, 1) > self.max_cost:
+                spent, cap = dollars(self.spent_usd), dollars(self.max_cost)
+                self.stop(f"It spent {spent}, and one more trial would pass the cap of {cap}.")
+            else:
+                self._running += 1
+                self._next_start = max(self._next_start, time.monotonic()) + self._seconds_a_call
+                return True
+        return False
+
+    def release(self) -> None:
+        self._running -= 1
+        self._changed.set()
+
+    def count(self, attempt: Attempt) -> None:
+        """A trial's calls are known only when it ends, so those after its first delay the trials that follow it."""
+        calls = sum(len(trace.model_calls) for trace in attempt.traces)
+        cost = sum(trace.priced_usd or 0 for trace in attempt.traces)
+        self._next_start += max(calls - 1, 0) * self._seconds_a_call
+        self._finished, self._calls = self._finished + 1, self._calls + calls
+        self.spent_usd, self._dearest_usd = self.spent_usd + cost, max(self._dearest_usd, cost)
+        self._missing_in_a_row = self._missing_in_a_row + 1 if attempt.trial.outcome == "missing" else 0
+        if self._missing_in_a_row >= MISSING_IN_A_ROW:
+            self.stop(f"{MISSING_IN_A_ROW} trials in a row gave no result. The last: {attempt.trial.error}")
+        if self.max_cost:
+            self._check_cost_is_known(attempt)
+
+    def stop(self, reason: str) -> None:
+        self.stopped = self.stopped or reason
+        self._changed.set()
+
+    def _pause(self) -> float:
+        """Under a cap, each running trial is taken to cost as much as the dearest so far, and the first runs alone."""
+        committed = self.spent_usd + (self._running + 1) * self._dearest_usd
+        may_overspend = self.max_cost and self._running and (not self._has_seen_a_cost or committed > self.max_cost)
+        if self._running >= self.concurrency or may_overspend:
+            return math.inf
+        return max(self._next_start - time.monotonic(), 0)
+
+    @property
+    def _has_seen_a_cost(self) -> bool:
+        """Or enough calls to know that they are free."""
+        return self._dearest_usd > 0 or self._finished >= TRIALS_TO_SEE_A_CALL
+
+    def _check_cost_is_known(self, attempt: Attempt) -> None:
+        calls = [call for trace in attempt.traces for call in trace.model_calls]
+        if unpriced := next((call for call in calls if call.cost_source == "unpriced"), None):
+            model = str(unpriced.facts.get("request_model") or unpriced.facts.get("model"))
+            raise CheckreinError(
+                f"The spending cap cannot be kept, because the cost of a call to {model} is not known. "
+                f"Leave out --max-cost, or give its price in checkrein.toml:\n{price_lines(model)}"
+            )
+        if self._finished >= TRIALS_TO_SEE_A_CALL and not self._calls and attempt.trial.outcome == "completed":
+            raise CheckreinError(
+                f"The spending cap cannot be kept, because {self._finished} trials recorded no model call. "
+                "Turn on an OpenTelemetry instrumentation for the target's model client, or leave out --max-cost."
+            )
+
+
+def check_positive(name: str, value: float | None) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise CheckreinError(f"`{name}` is {value:g}. Give a number above 0.")

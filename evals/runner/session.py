@@ -1,0 +1,155 @@
+"""The runs of one evaluation, made side by side."""
+
+import dataclasses
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from ...core.display import plural, shorten
+from ...core.errors import CheckreinError
+from ...core.terminal import note, progress
+from ..dataset import Case, Dataset
+from ..run import Run
+from ..scorers.marking import SCORER_FAILED, score_names
+from ..trial import NOT_RUN, Trial
+from .arms import Arm, Keeper
+from .bench import Attempt, Bench, Job
+from .estimate import LARGE_RUN, SAMPLE, Estimate, estimate
+from .harm import HarmWatch
+from .limits import Limits
+from .schedule import run_jobs
+
+TRIALS_TO_ASK = 25  # a target may need the prompt for only some of its cases
+
+
+class NeverAskedError(CheckreinError):
+    """The target does not use the prompt under test, so its results say nothing about that version."""
+
+
+@dataclasses.dataclass
+class Session:
+    bench: Bench
+    arms: Sequence[Arm]
+    data: Dataset
+    repeats: int
+    limits: Limits
+    stop_on_harm: bool = False
+    baseline: Run | None = None  # by default, the first arm
+    confirm: Callable[[Estimate], bool] | None = None
+
+    def __post_init__(self) -> None:
+        self._arms = {arm.info.name: arm for arm in self.arms}
+        self._keeper = Keeper(self.bench.scorers)
+        self._asked = {name for name, arm in self._arms.items() if arm.subject.is_agent or not arm.subject.prompt}
+        self._completed: Counter[str] = Counter()
+        self._warned: set[str] = set()
+        self._watches: dict[str, HarmWatch] = {}
+        # Any first part of a run that may be cut short has to be a fair sample. The dataset's hash is the seed.
+        self._cases = list(self.data)
+        if self.stop_on_harm or self.limits.max_cost or len(self.data) * self.repeats * len(self.arms) >= LARGE_RUN:
+            self._cases = sorted(self._cases, key=lambda case: case.id)
+            random.Random(self.data.hash).shuffle(self._cases)
+
+    async def run(self) -> None:
+        jobs = self._jobs()
+        if not all(arm.is_new for arm in self.arms):
+            note(f"Resuming {', '.join(self._arms)}: {plural(len(jobs), 'trial')} to run.")
+        if len(jobs) >= max(LARGE_RUN, 2 * (first := max(SAMPLE, self.limits.concurrency))):
+            sample: list[Attempt] = []
+            await self._run(jobs[:first], sample.append)
+            jobs = jobs[first:]
+            if not self.limits.stopped:
+                note(str(expected := estimate(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
+                if self.confirm and not self.confirm(expected):
+                    self.limits.stop("The estimate was declined.")
+        await self._run(jobs)
+        for arm in self.arms:
+            self._check_asked(arm, within=1 if arm.is_new and not self.limits.stopped else TRIALS_TO_ASK)
+
+    def _jobs(self) -> list[Job]:
+        """The versions take turns, and turns at going first, so that a slow minute or a warm cache favours none."""
+        rounds = [(case, number) for case in self._cases for number in range(self.repeats)]
+        turns = [[*self.arms[first:], *self.arms[:first]] for first in range(len(self.arms))]
+        return [
+            Job(arm.subject, case, number, arm.info.name)
+            for index, (case, number) in enumerate(rounds)
+            for arm in turns[index % len(turns)]
+            if arm.lacks(case.id, number)
+        ]
+
+    async def _run(self, jobs: list[Job], collect: Callable[[Attempt], None] = lambda attempt: None) -> None:
+        with progress("Trials", len(jobs)) as advance:
+
+            async def keep(job: Job, attempt: Attempt) -> None:
+                arm = self._arms[job.run or ""]
+                await self._keeper.keep(arm, attempt.trial)
+                advance()
+                collect(attempt)
+                self._look_at(arm, attempt)
+
+            await run_jobs(self.bench, filter(self._is_wanted, jobs), self.limits, keep)
+
+    def _is_wanted(self, job: Job) -> bool:
+        """The baseline ends with the last of its candidates."""
+        arm = self._arms[job.run or ""]
+        serves = self._candidates if arm not in self._candidates and self._candidates else [arm]
+        return not all(each.info.stopped_against for each in serves)
+
+    @property
+    def _candidates(self) -> Sequence[Arm]:
+        return self.arms if self.baseline else self.arms[1:]
+
+    def _look_at(self, arm: Arm, attempt: Attempt) -> None:
+        trial = attempt.trial
+        if attempt.asked:
+            self._asked.add(arm.info.name)
+        self._completed[arm.info.name] += trial.outcome == "completed"
+        self._check_asked(arm, within=TRIALS_TO_ASK)
+        if trial.outcome != "completed":
+            self._warn_once(trial.outcome, f"{arm.info.name}, case {trial.case}, {trial.outcome}: {trial.error}")
+        for name, reason in trial.reasons.items():
+            if reason.startswith(SCORER_FAILED):
+                self._warn_once(f"scorer {name}", f"Case {trial.case} has no {name} score. {reason}")
+        used = {str(call.facts.get("request_model")) for call in attempt.trace.model_calls} if attempt.trace else set()
+        if (model := arm.subject.model) and used and not any(model.endswith(name) for name in used):
+            self._warn_once("model", f"{arm.info.name} names the model {model}, but called {', '.join(sorted(used))}.")
+        if self.stop_on_harm and trial.outcome == "completed":
+            for candidate in self._candidates:
+                self._watch(candidate, score_names(self.bench.scorers, [trial])[0])
+
+    def _check_asked(self, arm: Arm, within: int) -> None:
+        completed, prompt = self._completed[arm.info.name], arm.subject.prompt
+        if prompt and completed >= within and arm.info.name not in self._asked:
+            raise NeverAskedError(
+                f"In {plural(completed, 'trial')}, {arm.subject.name} never asked for the prompt {prompt.name}, so "
+                f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time that it runs, '
+                "not once on import."
+            )
+
+    def _watch(self, arm: Arm, score: str) -> None:
+        if arm.info.name not in self._watches:
+            cases = [case.id for case in self._cases if self._can_pair(case)]
+            self._watches[arm.info.name] = HarmWatch(cases, score, arm.info.ranges.get(score))
+        watch = self._watches[arm.info.name]
+        while case := watch.next_case:
+            before = self.baseline.cases[case] if self.baseline else self._trials(self.arms[0], case)
+            if not watch.see(before, self._trials(arm, case)):
+                break
+        if watch.is_clear and not arm.info.stopped_against:
+            against = self.baseline.name if self.baseline else self.arms[0].info.name
+            arm.update(dataclasses.replace(arm.info, stopped_against=against))
+            note(f"Stopping {arm.info.name} early: it is clearly worse than {against}.")
+
+    def _can_pair(self, case: Case) -> bool:
+        if self.baseline is None:
+            return True
+        earlier = self.baseline.cases.get(case.id, [])
+        return bool(earlier) and all(t.case_hash in (None, case.hash) and t.error != NOT_RUN for t in earlier)
+
+    def _trials(self, arm: Arm, case: str) -> list[Trial]:
+        return [arm.trials[case, number] for number in range(self.repeats)]
+
+    def _warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            note(shorten(text, 400))

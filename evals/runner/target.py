@@ -1,0 +1,179 @@
+"""What is under test: an `Agent`, or any function of a case's input."""
+
+import copy
+import inspect
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ...core.messages import Message, assistant_message
+from ...core.targets import load_target
+from ...core.terminal import note
+from ...core.threads import call
+from ...harness import Agent, Prompt, Result
+from ...harness.prompts import resolve, under_test
+from ...tracing import names
+from ...tracing.sdk import make_global
+from ...tracing.tasks import Task, stamp
+from ..dataset import Case
+from .versions import Version
+
+TargetRef = Agent | Callable[..., Any] | str
+OFFERED = ("deps", "variables", "user", "metadata", "history", "conversation")  # to a function that names them
+
+
+class NotCompletedError(Exception):
+    """An agent's task ended in a failure or at a limit."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.reason or f"The task was {result.status}.")
+        self.__cause__ = result.error
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A target as one version of it runs."""
+
+    name: str
+    function: Callable[..., Any]  # takes the input, and `takes` by name
+    takes: Sequence[str]
+    prompt: Prompt | None  # to put under test
+    is_agent: bool = False
+    model: str | None = None  # that a function should take from the prompt
+    settings: Any = None  # what shapes its answers, as far as that can be seen
+
+    async def answer(self, case: Case, deps: Any, outputs: list[Any]) -> None:
+        """Put the answer to each of the case's turns in `outputs`. All of them are one trace."""
+        conversation = uuid.uuid4().hex if case.turns else None
+        given = {"deps": deps, "user": case.user, "conversation": conversation}
+        given |= copy.deepcopy({"variables": case.variables, "metadata": case.metadata})
+        inputs = copy.deepcopy([turn.input for turn in case.turns] if case.turns else [case.input])
+        if self.is_agent and not case.turns:
+            await self._turn(inputs[0], given, [], outputs)
+            return
+        whole = inputs if case.turns else inputs[0]
+        with Task(self.name, input=whole, user=case.user, conversation=conversation, metadata=case.metadata) as task:
+            if self.prompt:
+                stamp({names.PROMPT_NAME: self.prompt.name, names.PROMPT_VERSION: self.prompt.version})
+            history: list[Message] = []
+            for input in inputs:
+                history = await self._turn(input, given, history, outputs)
+                task.output = outputs[-1]
+
+    async def _turn(
+        self, input: Any, given: dict[str, Any], history: list[Message], outputs: list[Any]
+    ) -> list[Message]:
+        offered = given | {"history": list(history)}
+        returned = await _whole(await call(self.function, input, **{name: offered[name] for name in self.takes}))
+        if not isinstance(returned, Result):
+            outputs.append(returned)
+            return [*history, {"role": "user", "content": to_text(input)}, assistant_message(to_text(returned))]
+        outputs.append(returned.output)
+        if returned.status != "completed":
+            raise NotCompletedError(returned)
+        return returned.messages
+
+
+class Target:
+    def __init__(self, ref: TargetRef) -> None:
+        found = load_target(ref) if isinstance(ref, str) else ref
+        owner = getattr(found, "__self__", None)
+        self.target: Agent | Callable[..., Any] = owner if isinstance(owner, Agent) else found
+        if not isinstance(self.target, Agent) and not callable(self.target):
+            raise CheckreinError(
+                f"The target {ref if isinstance(ref, str) else 'given'} is a {type(found).__name__}, which cannot be "
+                "called. Give an Agent, or a function that takes a case's input and returns the answer."
+            )
+        self.name: str = getattr(self.target, "name", None) or getattr(found, "__name__", type(found).__name__)
+        self.name = str(self.name).strip("<>")
+        self.spec = ref if isinstance(ref, str) else self.name
+
+    def write_tools(self) -> list[str]:
+        """Only an Agent's are known before they are called."""
+        return self.target.write_tools() if isinstance(self.target, Agent) else []
+
+    def under(self, version: Version, cases: Sequence[Case]) -> Subject:
+        """Raises what can be known to go wrong before any model is called."""
+        if isinstance(self.target, Agent):
+            return _agent_under(self.target, version, cases)
+        if version.prompt is None and version.parts:
+            raise CheckreinError(
+                f"A model or parameters reach the function {self.name} through the prompt that it gets from "
+                "get_prompt, as prompt.model and prompt.params. Name that prompt too, with --prompt."
+            )
+        make_global()  # so that any instrumentation's spans land in the trial's trace
+        takes = _offers_taken(self.target, self.name)
+        if any(len(case.turns or ()) > 1 for case in cases) and not {"history", "conversation", "deps"} & set(takes):
+            raise CheckreinError(
+                f"The dataset has conversations, and {self.name} could not know their earlier turns. "
+                "Give it a parameter `history` (the messages so far) or `conversation` (an id)."
+            )
+        prompt = version.prompt and version.applied_to(version.prompt)
+        return Subject(self.name, self.target, takes, prompt, model=version.model_name, settings=prompt)
+
+    def warn_of_pinned_model(self, versions: Sequence[Version]) -> None:
+        named = {version.prompt.model for version in versions if version.prompt and not version.model}
+        if isinstance(self.target, Agent) and self.target.model and len(named) > 1:
+            note(
+                f"Warning: the versions name different models ({', '.join(sorted(each or 'none' for each in named))}), "
+                f"but Agent(model=...) makes {self.name} use {Version(model=self.target.model).model_name} for all of "
+                "them. Leave that argument out to compare the models too."
+            )
+
+
+def _agent_under(original: Agent, version: Version, cases: Sequence[Case]) -> Subject:
+    agent = copy.copy(original)
+    agent.model = version.model or agent.model
+    # Its own prompt is fixed now, so that neither a moved label nor a canary changes it during the run.
+    prompt = version.prompt or (resolve(agent.prompt) if agent.prompt else None)
+    if prompt is None and version.params:
+        agent.prompt, agent.instructions = Prompt(agent.name, "inline", agent.instructions or ""), None
+        prompt = agent.prompt
+    prompt = prompt and version.applied_to(prompt)
+    with under_test(prompt) if prompt else nullcontext() as test:
+        agent.check()
+        if prompt and test and not test.asked:
+            uses = f"it uses {', '.join(dict.fromkeys(test.others))}" if test.others else "it has `instructions`"
+            raise CheckreinError(
+                f"The agent {agent.name} never asks for the prompt {prompt.name} ({uses}), so {prompt.ref} would "
+                f'change nothing. Give a version of its own prompt, or make it Agent(prompt="{prompt.name}").'
+            )
+        for case in {frozenset(case.variables): case for case in reversed(cases)}.values():
+            try:
+                agent.check(case.variables)
+            except CheckreinError as error:
+                raise CheckreinError(f"Case {case.id}: {error}") from error
+    settings = [prompt, agent.instructions, Version(model=agent.model).model_name]
+    return Subject(agent.name, agent.arun, OFFERED, prompt, is_agent=True, settings=settings)
+
+
+def _offers_taken(function: Callable[..., Any], name: str) -> list[str]:
+    """Only parameters that it names: a framework's **kwargs would pass the rest on to who knows where."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return []
+    takes = [parameter for parameter in list(signature.parameters)[1:] if parameter in OFFERED]
+    try:
+        signature.bind("input", **dict.fromkeys(takes))
+    except TypeError as error:
+        raise CheckreinError(
+            f"The target {name} cannot be called with a case's input ({error}). It must take the input first, "
+            f"and may take any of: {', '.join(OFFERED)}. Wrap it in a function that does."
+        ) from error
+    return takes
+
+
+async def _whole(returned: Any) -> Any:
+    """A streamed answer, read to its end."""
+    if inspect.isasyncgen(returned):
+        chunks = [chunk async for chunk in returned]
+    elif inspect.isgenerator(returned):
+        chunks = await call(list, returned)
+    else:
+        return returned
+    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks

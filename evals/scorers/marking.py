@@ -1,0 +1,109 @@
+"""A trial's scores, from its scorers."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.errors import CheckreinError, describe
+from ...core.threads import call
+from ...tracing.scores import Score
+from ...tracing.trace import Trace
+from ..dataset import Case
+from ..trial import RunInfo, Trial
+from .base import Mark, Scorer
+
+SCORER_FAILED = "The scorer failed: "
+
+
+async def mark(trial: Trial, scorers: Sequence[Scorer], case: Case, trace: Trace | None, deps: Any = None) -> Trial:
+    """The trial with its scores. One that failed gets the worst, and one that is missing gets none."""
+    marks: dict[str, Mark] = {}
+    for scorer in scorers:
+        if trial.outcome == "completed":
+            marks |= await _mark_turns(scorer, trial, {"case": case, "trace": trace, "deps": deps})
+        else:
+            marks[scorer.name] = Mark((scorer.range or (0.0,))[0] if trial.outcome == "failed" else None)
+    reasons = {name: mark.reason for name, mark in marks.items() if mark.reason}
+    return dataclasses.replace(trial, scores={name: mark.value for name, mark in marks.items()}, reasons=reasons)
+
+
+def check_cases(scorers: Sequence[Scorer], cases: Sequence[Case]) -> None:
+    """Refuse a scorer that could mark no case at all."""
+    needy = next((scorer for scorer in scorers if scorer.needs_expected), None)
+    if needy and not any(map(has_expected, cases)):
+        raise CheckreinError(
+            f"The scorer {needy.name} compares with each case's `expected`, and no case has one. "
+            "Add that column, name another with --map expected=COLUMN, or choose another scorer."
+        )
+
+
+def has_expected(case: Case) -> bool:
+    return any(part.expected is not None for part in (case, *(case.turns or ())))
+
+
+def score_names(scorers: Sequence[Scorer], trials: Sequence[Trial]) -> list[str]:
+    """A scorer that returns a dict gives several scores, so only its marks can tell their names."""
+    marked = [trial.scores for trial in trials if trial.outcome == "completed"]
+    if not marked:
+        return [scorer.name for scorer in scorers]
+    fullest = max(marked, key=lambda scores: sum(value is not None for value in scores.values()))
+    return list(
+        dict.fromkeys([*fullest, *(n for scores in marked for n, value in scores.items() if value is not None)])
+    )
+
+
+def settled(
+    info: RunInfo, scorers: Sequence[Scorer], trials: Sequence[Trial], among: Sequence[Trial]
+) -> tuple[RunInfo, list[Trial]]:
+    """A run with its scores' names, and with the worst of each for a trial that failed.
+
+    With no declared range the worst is 0, or the lowest score `among` all the trials if that is lower.
+    """
+    names = score_names(scorers, among)
+    lowest = {name: min([0.0, *(trial.score(name) or 0 for trial in among)]) for name in names}
+    worst: dict[str, float | None] = {name: info.ranges.get(name, (lowest[name],))[0] for name in names}
+    filled = [dataclasses.replace(trial, scores=worst) if trial.outcome == "failed" else trial for trial in trials]
+    return dataclasses.replace(info, scores=names), filled
+
+
+def trace_scores(trial: Trial, scorers: Sequence[Scorer]) -> list[Score]:
+    """The trial's scores as its trace keeps them. Their ids are fixed, so that marking again replaces them."""
+    sources = {scorer.name: scorer.source for scorer in scorers}
+    return [
+        Score(
+            name,
+            value,
+            trial.trace_id,
+            source=sources.get(name, "scorer"),
+            comment=trial.reasons.get(name),
+            id=hashlib.sha256(f"{trial.trace_id} {name}".encode()).hexdigest()[:32],
+        )
+        for name, value in trial.scores.items()
+        if trial.trace_id and value is not None
+    ]
+
+
+async def _mark_turns(scorer: Scorer, trial: Trial, evidence: dict[str, Any]) -> dict[str, Mark]:
+    """In a conversation, a scorer that reads `expected` marks each turn that has one, and the worst turn counts."""
+    checked = [(n, turn) for n, turn in enumerate(trial.turns, 1) if turn["expected"] is not None]
+    if not checked or "expected" not in scorer.takes:
+        return await _mark(
+            scorer, evidence | {"input": trial.input, "output": trial.output, "expected": trial.expected}
+        )
+    by_name: dict[str, list[Mark]] = {}
+    for number, turn in checked:
+        for name, given in (await _mark(scorer, evidence | turn)).items():
+            reason = f"{given.reason} (turn {number})" if given.reason else None if given.value else f"turn {number}"
+            by_name.setdefault(name, []).append(Mark(given.value, reason))
+    return {name: min(marks, key=lambda m: (m.value is not None, m.value)) for name, marks in by_name.items()}
+
+
+async def _mark(scorer: Scorer, evidence: dict[str, Any]) -> dict[str, Mark]:
+    if scorer.needs_expected and evidence["expected"] is None:
+        return {scorer.name: Mark(None, "The case has no expected value.")}
+    try:
+        return scorer.read(await call(scorer.function, **{name: evidence[name] for name in scorer.takes}))
+    except Exception as error:
+        lacking = " (the trial has no trace)" if "trace" in scorer.takes and evidence["trace"] is None else ""
+        return {scorer.name: Mark(None, SCORER_FAILED + describe(error) + lacking)}
