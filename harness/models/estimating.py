@@ -8,6 +8,7 @@ import math
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from .base import ModelReply, ModelRequest
 Counter = Callable[[str], int]
 
 _TOKENS_AROUND_A_MESSAGE = 3
+_SECONDS_TO_READ_A_VOCABULARY = 5
 _VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 
 
@@ -51,30 +53,39 @@ def counter_for(model: str) -> Counter:
         name = tiktoken.encoding_name_for_model(model)
     except KeyError:
         name = "o200k_base"
-    if not _is_cached(name):
-        _download_once(name)
-        return count_roughly
-    encoding = tiktoken.get_encoding(name)
-    return lambda text: len(encoding.encode_ordinary(text))
+    return _vocabulary(name, _cache_file(name)).counter()
 
 
 def _text(message: Message) -> str:
     return message_text(message) + "".join(call.name + call.arguments for call in tool_calls(message))
 
 
-def _is_cached(name: str) -> bool:
-    """tiktoken cannot be asked this, and its download has no time limit."""
+def _cache_file(name: str) -> Path:
+    """Where tiktoken keeps a vocabulary. It cannot be asked."""
     folder = os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR")
     file_name = hashlib.sha1(_VOCABULARY_URL.format(name).encode()).hexdigest()
-    return Path(folder or Path(tempfile.gettempdir(), "data-gym-cache"), file_name).exists()
+    return Path(folder or Path(tempfile.gettempdir(), "data-gym-cache"), file_name)
 
 
-@functools.cache
-def _download_once(name: str) -> None:
-    import tiktoken
+class _Vocabulary:
+    """Loads in a thread, since tiktoken downloads one that is missing or damaged, and with no time limit."""
 
-    def download() -> None:
+    def __init__(self, name: str, cache_file: Path) -> None:
+        self._count: Counter = count_roughly
+        self._wait_until = time.monotonic() + (_SECONDS_TO_READ_A_VOCABULARY if cache_file.exists() else 0)
+        self._loading = threading.Thread(target=self._load, args=(name,), name="checkrein-vocabulary", daemon=True)
+        self._loading.start()
+
+    def counter(self) -> Counter:
+        self._loading.join(max(self._wait_until - time.monotonic(), 0))
+        return self._count
+
+    def _load(self, name: str) -> None:
+        import tiktoken
+
         with contextlib.suppress(Exception):  # offline, the counts stay rough
-            tiktoken.get_encoding(name)
+            encoding = tiktoken.get_encoding(name)
+            self._count = lambda text: len(encoding.encode_ordinary(text))
 
-    threading.Thread(target=download, name="checkrein-vocabulary", daemon=True).start()
+
+_vocabulary = functools.cache(_Vocabulary)

@@ -2,88 +2,104 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import uuid
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
-from ...core.errors import CheckreinError
-from ...core.messages import ToolCall, assistant_message, tool_calls
-from ...core.threads import call
+from ...core.jsontext import to_json
+from ...core.messages import ToolCall, assistant_message, message_text, tool_calls
 from ...core.usage import Usage
-from .base import Model, ModelError, ModelReply, ModelRequest
-from .estimating import fill_in_usage
+from . import reasoning, schemas
+from .base import ModelReply, ModelRequest
 from .faults import model_error
-from .network import on_network_loop
+from .hosted import HostedModel
+from .network import Relay
+from .openai_stream import StreamedCompletion
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
-
-_SENT_BACK = ("reasoning_details", "reasoning_content", "extra_content")  # some servers need these in the next request
+    from openai import AsyncOpenAI, AsyncStream
 
 
-class OpenAIModel(Model):
-    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY."""
+class OpenAIModel(HostedModel):
+    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. `params` go to this model alone."""
 
     provider = "openai"
+    default_url = "https://api.openai.com/v1"
 
-    def __init__(self, name: str, *, base_url: str | None = None, api_key: str | None = None) -> None:
-        self.name, self._base_url, self._api_key = name, base_url, api_key
+    def _write(self, request: ModelRequest) -> dict[str, Any]:
+        address = self._address
+        messages = [reasoning.for_chat_server(message, address) for message in request.messages]
+        body = request.params | {"model": self.name, "messages": messages}
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+        if choice := request.tool_choice:
+            body["tool_choice"] = choice if choice == "required" else {"type": "function", "function": {"name": choice}}
+        if (schema := request.output_schema) and schema.get("type") == "object":
+            strict = schemas.strict_form(schema)
+            described = {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+            body["response_format"] = {"type": "json_schema", "json_schema": described}
+        elif schema:
+            messages.insert(0, {"role": "system", "content": schemas.in_words(schema)})
+        if request.on_text or body.get("stream"):
+            body = {"stream_options": {"include_usage": True}} | body | {"stream": True}
+        return body
 
-    @property
-    def base_url(self) -> str:
-        return self._base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-
-    @property
-    def server(self) -> str | None:
-        return urlsplit(self.base_url).hostname
-
-    def check(self) -> None:
-        self._key()
-        if not self.base_url.startswith(("http://", "https://")):
-            raise CheckreinError(f"OPENAI_BASE_URL is {self.base_url!r}. It must start with http:// or https://.")
-
-    async def complete(self, request: ModelRequest) -> ModelReply:
-        self.check()
-        reply = read_reply(await on_network_loop(self._post(request)))
-        if reply.usage.input_tokens is None or reply.usage.output_tokens is None:
-            return dataclasses.replace(reply, usage=await call(fill_in_usage, request, reply))
-        return reply
-
-    async def _post(self, request: ModelRequest) -> Any:
+    async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
         import openai
 
         client = _client(self.base_url, self._key(), os.getpid())
-        arguments: dict[str, Any] = {"model": self.name, "messages": request.messages}
-        if request.tools:
-            arguments["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+        relay.start_clock()
         try:
-            # As extra_body, a server's own parameters pass too.
-            completion = await client.chat.completions.create(**arguments, extra_body=request.params)
+            # The plain `post` builds no typed objects, and passes by instrumentations that cannot be suppressed.
+            answer = await client.post(
+                "/chat/completions",
+                cast_to=object,
+                content=to_json(body).encode(),
+                stream=bool(body.get("stream")),
+                stream_cls=openai.AsyncStream[object],
+            )
+            if isinstance(answer, openai.AsyncStream):
+                async with answer:
+                    return await self._read_stream(answer, relay)
+            return _read_reply(answer, self._address)
         except openai.APIStatusError as error:
             raise model_error(error.status_code, error.body, error.response.headers) from error
         except openai.APIConnectionError as error:
-            raise ModelError(f"{self.base_url} gave no answer: {error.__cause__ or error}") from error
-        except ValueError as error:
-            raise ModelError(f"{self.base_url} answered with broken JSON: {error}") from error
-        return completion.to_dict(warnings=False) if isinstance(completion, openai.BaseModel) else completion
+            raise self._lost(error) from error
+        except openai.APIError as error:
+            raise model_error(None, error.body, {}) from error
 
-    def _key(self) -> str:
-        if key := self._api_key or os.environ.get("OPENAI_API_KEY"):
-            return key
-        raise CheckreinError(
-            f"The model openai:{self.name} needs a key. Set OPENAI_API_KEY; "
-            "for a local server at OPENAI_BASE_URL, any text will do."
-        )
+    async def _read_stream(self, stream: AsyncStream[Any], relay: Relay) -> ModelReply:
+        import httpx2
+        import openai
+
+        if "json" in stream.response.headers.get("content-type", ""):  # an error, or a server that cannot stream
+            try:
+                await stream.response.aread()
+            except httpx2.RequestError as error:
+                raise self._lost(error) from error
+            reply = _read_reply(stream.response.json(), self._address)
+            relay.arrived(message_text(reply.message))
+            return reply
+        completion = StreamedCompletion()
+        try:
+            async for chunk in stream:
+                if (text := completion.add(chunk)) is not None:
+                    relay.arrived(text)
+        except openai.APIConnectionError:
+            if not completion.finished:  # after that, only the usage is lost
+                raise
+        if not completion.finished:
+            raise self._cut()
+        return _read_reply(completion.body, self._address)
 
 
-def read_reply(body: Any) -> ModelReply:
+def _read_reply(body: Any, address: str) -> ModelReply:
     if not isinstance(body, dict) or body.get("error") or not body.get("choices"):
         raise model_error(None, body, {})
     choice = body["choices"][0]
-    if choice.get("error"):
+    if choice.get("error") or choice.get("finish_reason") == "error":
         raise model_error(None, choice, {})
     given = choice.get("message") or {}
     functions = [each for each in given.get("tool_calls") or () if each.get("function")]
@@ -93,7 +109,9 @@ def read_reply(body: Any) -> ModelReply:
     ]
     message = assistant_message(given.get("content") or given.get("refusal") or (None if calls else ""), calls)
     for source, kept in ((given, message), *zip(functions, message.get("tool_calls", ()), strict=True)):
-        kept.update({key: source[key] for key in _SENT_BACK if source.get(key)})
+        if fields := {key: source[key] for key in reasoning.CHAT_FIELDS if source.get(key)}:
+            kept.update(fields)
+            message[reasoning.CHAT_ORIGIN] = address
     usage = body.get("usage") or {}
     return ModelReply(
         message,

@@ -1,6 +1,8 @@
 """A model that says what a test tells it to, with no network."""
 
 import dataclasses
+import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,6 +21,7 @@ class ScriptedModel(Model):
 
     A reply is text, `ScriptedModel.call(...)`, a list of such calls to run in parallel, or an exception to raise.
     `requests` holds what it was asked. Its token counts are rough, and `name` decides their price.
+    It streams a word at a time.
     """
 
     provider = "scripted"
@@ -35,6 +38,7 @@ class ScriptedModel(Model):
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         self.requests.append(request)
+        began = time.perf_counter()
         line = self._respond(request.messages)
         if isinstance(line, Exception):
             raise line
@@ -44,7 +48,13 @@ class ScriptedModel(Model):
             calls = [line] if isinstance(line, ToolCall) else line
             ids = (f"call_{len(request.messages)}_{number}" for number in range(len(calls)))
             message = assistant_message(None, [dataclasses.replace(c, id=c.id or next(ids)) for c in calls])
-        return ModelReply(message, count_usage(request, message, count_roughly), model=self.name)
+        waited = None
+        if request.on_text:
+            waited = time.perf_counter() - began
+            for word in re.findall(r"\S+\s*|\s+", message["content"] or ""):
+                request.on_text(word)
+        usage = count_usage(request, message, count_roughly)
+        return ModelReply(message, usage, model=self.name, first_token_seconds=waited)
 
     def _next_line(self, messages: list[Message]) -> Line:
         if not self._lines:

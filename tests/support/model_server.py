@@ -1,19 +1,35 @@
 """An OpenAI-compatible server on loopback, in place of the paid model."""
 
+import contextlib
 import json
+import re
 import threading
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @dataclass
 class Raw:
-    """An answer sent as it is. A body of text goes out as an event stream."""
+    """An answer sent as it is. A body of text goes out as an event stream.
+
+    So does an iterator of text, piece by piece. With `cut`, the connection drops after the body's last byte.
+    """
 
     status: int
-    body: dict | str
+    body: dict | str | Iterator[str]
     headers: dict = field(default_factory=dict)
+    cut: bool = False
+
+
+def events(*bodies):
+    """Server-sent events. A body with a `type` is named by it, as Anthropic's are."""
+    return "".join((f"event: {b['type']}\n" if "type" in b else "") + f"data: {json.dumps(b)}\n\n" for b in bodies)
+
+
+def chunk(finish_reason=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
 
 def failure(status, message="no", code=None, **headers):
@@ -46,6 +62,7 @@ class ModelServer:
         self.respond = lambda request: "ok"
         self.usage = lambda request: {"prompt_tokens": 100 * len(request["messages"]), "completion_tokens": 20}
         self.requests = []
+        self.headers = []
         self.reported = []
         owner = self
 
@@ -54,16 +71,21 @@ class ModelServer:
             disable_nagle_algorithm = True
 
             def do_POST(self):
+                owner.headers.append(self.headers)
                 answer = owner._answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-                streamed = isinstance(answer.body, str)
-                body = (answer.body if streamed else json.dumps(answer.body)).encode()
+                streamed = not isinstance(answer.body, dict)
+                body = answer.body if streamed else json.dumps(answer.body)
                 self.send_response(answer.status)
                 self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
-                self.send_header("Content-Length", str(len(body)))
+                self.send_header("Transfer-Encoding", "chunked")
                 for name, value in answer.headers.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(body)
+                with contextlib.suppress(ConnectionError):  # the client may hang up
+                    for piece in filter(None, [body] if isinstance(body, str) else body):
+                        self.wfile.write(b"%x\r\n%b\r\n" % (len(piece.encode()), piece.encode()))
+                    self.wfile.write(b"" if answer.cut else b"0\r\n\r\n")
+                self.close_connection |= answer.cut
 
             def log_message(self, *arguments):
                 pass
@@ -98,4 +120,16 @@ class ModelServer:
         if usage := self.usage(request):
             body["usage"] = usage | {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]}
             self.reported.append(usage)
+        if request.get("stream"):
+            return Raw(200, _streamed(body, choice))
         return Raw(200, body | {"choices": [choice]})
+
+
+def _streamed(body, choice):
+    message = choice["message"]
+    chunks = [chunk(role="assistant")]
+    chunks += [chunk(content=word) for word in re.findall(r"\S+\s*|\s+", message["content"] or "")]
+    chunks += [chunk(tool_calls=[call | {"index": n}]) for n, call in enumerate(message.get("tool_calls", ()))]
+    head = body | {"object": "chat.completion.chunk"}
+    chunks = [head | {"usage": None} | each for each in (*chunks, chunk(choice["finish_reason"]))]
+    return events(*chunks, head | {"choices": []}) + "data: [DONE]\n\n"

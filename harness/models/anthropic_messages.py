@@ -1,0 +1,199 @@
+"""Anthropic's Messages API."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal
+
+from ...core.errors import CheckreinError
+from ...core.usage import Usage
+from . import schemas
+from .anthropic_blocks import read_message, write_messages
+from .base import ModelError, ModelReply, ModelRequest
+from .faults import model_error
+from .hosted import HostedModel
+from .network import Relay
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
+    from anthropic.lib.streaming import AsyncMessageStreamManager
+
+logger = logging.getLogger("checkrein")
+
+_ANSWER_TOKENS = 8192  # the default limit, and the most that the SDK lets every model give without streaming
+_REFUSED_PARAMS = (
+    *("temperature", "top_p", "top_k", "seed"),
+    *("frequency_penalty", "presence_penalty", "logit_bias", "reasoning_effort"),
+)
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+class AnthropicModel(HostedModel):
+    """`base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. `params` go to this model alone.
+
+    `cache` is how long Anthropic keeps the prompt. None turns caching off.
+    """
+
+    provider = "anthropic"
+    default_url = "https://api.anthropic.com"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        params: dict[str, Any] | None = None,
+        cache: Literal["5m", "1h"] | None = "5m",
+    ) -> None:
+        if cache not in ("5m", "1h", None):
+            raise CheckreinError(f'The model anthropic:{name} has cache={cache!r}. Give "5m", "1h" or None.')
+        super().__init__(name, base_url=base_url, api_key=api_key, params=params)
+        self._cache = cache
+
+    def check(self) -> None:
+        if find_spec("anthropic") is None:
+            raise CheckreinError(
+                f"The model anthropic:{self.name} needs the anthropic package. "
+                'Run `pip install ".[anthropic]"` in a checkout of checkrein, or `pip install anthropic`.'
+            )
+        super().check()
+
+    def _write(self, request: ModelRequest) -> dict[str, Any]:
+        import anthropic
+
+        system, turns = write_messages(request.messages)
+        body: dict[str, Any] = _translated(request.params) | {"model": self.name, "messages": turns}
+        one_at_a_time = {"disable_parallel_tool_use": True} if body.pop("parallel_tool_calls", None) is False else {}
+        if request.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+            if request.tool_choice or one_at_a_time:
+                body["tool_choice"] = _tool_choice(request.tool_choice) | one_at_a_time
+        if (schema := request.output_schema) and schemas.is_closed(schema) and not schemas.is_recursive(schema):
+            answer_format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
+            body["output_config"] = body.get("output_config", {}) | {"format": answer_format}
+        elif schema:
+            system.append({"type": "text", "text": schemas.in_words(schema)})
+        if self._cache:
+            # One mark follows the conversation's end. One after the system prompt serves the tasks that come next.
+            mark = body.setdefault("cache_control", {"type": "ephemeral", "ttl": self._cache})
+            system[-1:] = [block | {"cache_control": mark} for block in system[-1:]]
+        if system:
+            body["system"] = system
+        if request.on_text or body["max_tokens"] > _ANSWER_TOKENS:
+            body["stream"] = True
+        return body
+
+    async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+        import anthropic
+
+        messages = _client(self.base_url, self._key(), os.getpid()).messages
+        streamed = body.pop("stream", False)
+        # As extra_body, the rest skips the SDK's checks, so that parameters newer than the SDK pass.
+        required = {key: body.pop(key) for key in ("model", "max_tokens", "messages")}
+        relay.start_clock()
+        try:
+            if streamed:
+                answer = await self._read_stream(messages.stream(**required, extra_body=body), relay)
+            else:
+                answer = await messages.create(**required, extra_body=body)
+        except anthropic.APIStatusError as error:
+            status = None if error.response.is_success else error.status_code
+            raise model_error(status, error.body, error.response.headers) from error
+        except anthropic.APIConnectionError as error:
+            raise self._lost(error) from error
+        return _read_reply(
+            answer.to_dict(mode="json", warnings=False) if isinstance(answer, anthropic.BaseModel) else answer
+        )
+
+    async def _read_stream(self, opening: AsyncMessageStreamManager[Any], relay: Relay) -> Any:
+        finished = False
+        async with opening as stream:
+            try:
+                async for event in stream:
+                    if event.type == "content_block_delta":
+                        relay.arrived(event.delta.text if event.delta.type == "text_delta" else None)
+                    finished = finished or event.type == "message_stop"
+            except (ValueError, RuntimeError) as error:  # the SDK's words for broken JSON, and for events out of order
+                raise ModelError(f"The stream from {self._address} cannot be read: {error}") from error
+            if not finished:
+                raise self._cut()
+            return stream.current_message_snapshot
+
+
+def _translated(params: dict[str, Any]) -> dict[str, Any]:
+    """A prompt's parameters may have been written for OpenAI, with this model as the fallback."""
+    for name in params.keys() & _REFUSED_PARAMS:
+        _warn_once(name)
+    body = {name: value for name, value in params.items() if name not in _REFUSED_PARAMS and value is not None}
+    if stop := body.pop("stop", None):
+        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    room = _ANSWER_TOKENS + body.get("thinking", {}).get("budget_tokens", 0)
+    body.setdefault("max_tokens", body.pop("max_completion_tokens", room))
+    return body
+
+
+@functools.cache
+def _warn_once(param: str) -> None:
+    logger.warning("Anthropic's API refuses the parameter %s, so it is not sent.", param)
+
+
+def _tool_choice(choice: str | None) -> dict[str, Any]:
+    if choice is None:
+        return {"type": "auto"}
+    return {"type": "any"} if choice == "required" else {"type": "tool", "name": choice}
+
+
+def _read_reply(body: Any) -> ModelReply:
+    blocks = body.get("content") if isinstance(body, dict) else None
+    if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
+        raise model_error(None, body, {})
+    usage, reason = body.get("usage") or {}, body.get("stop_reason")
+    finish_reason = reason and _FINISH_REASONS.get(reason, reason)
+    return ModelReply(
+        read_message(blocks, cut_short=finish_reason in ("length", "content_filter")),
+        _read_usage(usage),
+        model=body.get("model"),
+        id=body.get("id"),
+        finish_reason=finish_reason,
+        service_tier=usage.get("service_tier"),
+    )
+
+
+def _read_usage(usage: dict[str, Any]) -> Usage:
+    fresh, read, written = (usage.get(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
+    return Usage(
+        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+        output_tokens=usage.get("output_tokens"),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _client(base_url: str, api_key: str, _process: int) -> AsyncAnthropic:
+    import anthropic
+
+    # Our span for each attempt takes the place of the SDK's own span and retries.
+    return anthropic.AsyncAnthropic(
+        base_url=base_url,
+        api_key=api_key,
+        max_retries=0,
+        open_telemetry={"traces": False},
+        http_client=anthropic.DefaultAsyncHttpxClient(),
+    )

@@ -1,0 +1,92 @@
+"""What the models that are reached over HTTP share."""
+
+import dataclasses
+import json
+import os
+from abc import abstractmethod
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry import context
+
+from ...core.errors import CheckreinError, describe
+from ...core.threads import call
+from .base import Model, ModelError, ModelReply, ModelRequest
+from .estimating import fill_in_usage
+from .network import Relay
+
+
+class HostedModel(Model):
+    default_url: str
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        params: dict[str, Any] | None = None,
+    ) -> None:
+        self.name, self._base_url, self._api_key, self._params = name, base_url, api_key, params or {}
+
+    @property
+    def base_url(self) -> str:
+        return self._base_url or os.environ.get(self._variable("BASE_URL")) or self.default_url
+
+    @property
+    def server(self) -> str | None:
+        return urlsplit(self.base_url).hostname
+
+    def check(self) -> None:
+        self._key()
+        if not self.base_url.startswith(("http://", "https://")):
+            source = "base_url" if self._base_url else self._variable("BASE_URL")
+            raise CheckreinError(f"{source} is {self.base_url!r}. It must start with http:// or https://.")
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        self.check()
+        body = self._write(dataclasses.replace(request, params=request.params | self._params))
+        relay = Relay()
+        reply = await relay.run(self._guarded_exchange(body, relay), request.on_text)
+        usage = reply.usage
+        if usage.input_tokens is None or usage.output_tokens is None:
+            usage = await call(fill_in_usage, request, reply)
+        return dataclasses.replace(reply, usage=usage, first_token_seconds=relay.first_token_seconds)
+
+    @abstractmethod
+    def _write(self, request: ModelRequest) -> dict[str, Any]:
+        """The body to post."""
+
+    @abstractmethod
+    async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+        """Post the body and read the reply, on the network loop."""
+
+    async def _guarded_exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+        # The call has a span already, so instrumentations of the SDK must add none. The setting ends with this task.
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        try:
+            return await self._exchange(body, relay)
+        except (json.JSONDecodeError, UnicodeDecodeError, LookupError, AttributeError) as error:
+            raise ModelError(f"{self._address} gave a reply that cannot be read: {describe(error)}") from error
+
+    @property
+    def _address(self) -> str:
+        """The host and port, without any password that the URL holds."""
+        return urlsplit(self.base_url).netloc.rpartition("@")[2]
+
+    def _lost(self, error: Exception) -> ModelError:
+        return ModelError(f"The connection to {self._address} failed: {describe(error.__cause__ or error)}")
+
+    def _cut(self) -> ModelError:
+        return ModelError(f"The stream from {self._address} ended before the reply did.")
+
+    def _key(self) -> str:
+        if key := (self._api_key or os.environ.get(self._variable("API_KEY"), "")).strip():
+            return key
+        raise CheckreinError(
+            f"The model {self.provider}:{self.name} needs a key. Set {self._variable('API_KEY')}; "
+            f"for a local server at {self._variable('BASE_URL')}, any text will do."
+        )
+
+    def _variable(self, suffix: str) -> str:
+        return f"{self.provider.upper()}_{suffix}"

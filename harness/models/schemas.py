@@ -1,0 +1,62 @@
+"""What a provider can enforce of an answer's JSON schema. A schema past that is asked for, and checked afterwards."""
+
+import copy
+import graphlib
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.jsontext import to_json
+
+Schema = dict[str, Any]
+
+_STRICT_KEYWORDS = {
+    *("type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs"),
+    *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
+
+
+def in_words(schema: Schema) -> str:
+    return f"Give your final answer as JSON alone, fitting this schema: {to_json(schema)}"
+
+
+def is_closed(schema: Schema) -> bool:
+    """Whether it names every key and type. Enforcing any other would leave a `dict` field empty."""
+    return all(
+        part.keys() & {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
+        and not part.get("additionalProperties")
+        and (part.get("type") != "object" or "properties" in part)
+        and (part.get("type") != "array" or "items" in part)
+        for part in _parts(schema)
+    )
+
+
+def is_recursive(schema: Schema) -> bool:
+    named = {"#": schema} | {f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}
+    uses = {name: [part["$ref"] for part in _parts(root) if "$ref" in part] for name, root in named.items()}
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
+
+
+def strict_form(schema: Schema) -> Schema | None:
+    """The schema for OpenAI's strict mode, or None if that mode would refuse it or change its meaning."""
+    strict = copy.deepcopy(schema)
+    for part in _parts(strict):
+        has_optional = part.get("properties", {}).keys() - set(part.get("required", ()))
+        if has_optional or part.keys() - _STRICT_KEYWORDS or ("$ref" in part and len(part) > 1):
+            return None
+        if part.get("type") == "object":
+            part["additionalProperties"] = False
+    return strict if is_closed(schema) else None
+
+
+def _parts(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    named = (part for key in ("properties", "$defs") for part in schema.get(key, {}).values())
+    listed = (part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ()))
+    for part in (*named, *listed, schema.get("items")):
+        if isinstance(part, dict):
+            yield from _parts(part)

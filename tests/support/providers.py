@@ -1,0 +1,44 @@
+"""Asking a provider directly, and answers in Anthropic's form."""
+
+import asyncio
+
+from checkrein.harness import AnthropicModel, OpenAIModel
+from checkrein.harness.models import ModelRequest
+from checkrein.harness.models.base import ToolSpec
+
+from .model_server import Raw
+
+HELLO = [{"role": "user", "content": "Hello"}]
+REFUND = ToolSpec("refund", "Refund an order.", {"type": "object", "properties": {"order": {"type": "string"}}})
+
+
+def gpt(server, **options):
+    return OpenAIModel("gpt-4o-mini", base_url=server.url, api_key="test-key", **options)
+
+
+def claude(server, **options):
+    return AnthropicModel("claude-sonnet-4-5", base_url=server.url.removesuffix("/v1"), api_key="test-key", **options)
+
+
+def ask(model, messages=HELLO, **fields):
+    return asyncio.run(model.complete(ModelRequest(model, messages, **fields)))
+
+
+def claude_says(*blocks, stop_reason="end_turn", **usage):
+    """Each block is text, or a content block."""
+    body = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
+    content = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
+    usage = {"input_tokens": 10, "output_tokens": 5} | usage
+    return Raw(200, body | {"content": content, "stop_reason": stop_reason, "usage": usage})
+
+
+def claude_events(*pieces):
+    """The events of a streamed answer of text."""
+    return [
+        {"type": "message_start", "message": claude_says(stop_reason=None, output_tokens=1).body},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        *({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": p}} for p in pieces),
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 5}},
+        {"type": "message_stop"},
+    ]
