@@ -8,8 +8,8 @@ from decimal import Decimal
 
 def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """None is an empty cell. All text is quoted, since some spreadsheets also split at a semicolon or a tab."""
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_inert(cell) for cell in row] for row in (headers, *rows))
+    text, lines = io.StringIO(), (headers, *rows) if headers else rows
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_inert(cell) for cell in row] for row in lines)
     return text.getvalue()
 
 

@@ -53,13 +53,13 @@ class TraceSpan:
     @property
     def input_messages(self) -> list[Message]:
         """What a model was sent, system prompt first. Empty where no messages were recorded."""
-        return max((content.input_messages() for content in self._contents), key=len)
+        return max((content.input_messages() for content in self._contents), key=_fullness)
 
     @property
     def output_messages(self) -> list[Message]:
         """What a model answered, one message a choice. A failed attempt has no share in its wrapper's answer."""
         contents = self._contents[:1] if self.error else self._contents
-        return next(filter(None, (content.output_messages() for content in contents)), [])
+        return max((content.output_messages() for content in contents), key=_fullness)
 
     @property
     def output_message(self) -> Message | None:
@@ -102,3 +102,9 @@ class TraceSpan:
     @cached_property
     def _contents(self) -> list[Content]:
         return [Content(span, self.kind == "llm") for span in (self.span, *self.twins)]
+
+
+def _fullness(messages: list[Message]) -> int:
+    """An instrumentation that captures no content may still list messages and calls, without their words."""
+    calls = [call for message in messages for call in message.get("tool_calls", ()) if call["function"]["arguments"]]
+    return len(messages) + len(calls) + sum(bool(message["content"]) for message in messages)

@@ -7,11 +7,14 @@ from typing import Any
 
 import orjson
 
+from .. import names
+from ..genai import known
 from ..scores import Score
 from ..span import Attributes, Span
 
 EVALUATION_EVENT = "gen_ai.evaluation.result"
 
+_SOURCE, _ID = "checkrein.score.source", "checkrein.score.id"
 _EVENT_FIELDS = tuple(f"gen_ai.evaluation.{field}" for field in ("name", "score.value", "score.label", "explanation"))
 _LISTED_FIELDS = ("name", "score", "label", "explanation")
 _LISTS = {  # OpenInference's, by the attribute that begins each
@@ -39,16 +42,31 @@ def scores_in_span(span: Span) -> list[Score]:
     return [score for event in events if (score := to_score(event, span.trace_id, span.span_id))]
 
 
-def to_score(event: Attributes, trace_id: str, span_id: str) -> Score | None:
-    """None without a name or a number. The id follows from the content, so a second delivery changes nothing."""
-    name, written, label, explanation = (event["attributes"].get(key) for key in _EVENT_FIELDS)
+def to_score(event: Attributes, trace_id: str | None, span_id: str) -> Score | None:
+    """None without a name, a number and a subject. The id follows from the content, so a resend changes nothing."""
+    attributes = event["attributes"]
+    name, written, label, explanation = (attributes.get(key) for key in _EVENT_FIELDS)
     value = _LABEL_VALUES.get(str(label).lower()) if written is None else _finite(written)
-    if not name or value is None:
+    conversation = attributes.get(names.CONVERSATION)
+    if not name or value is None or not (trace_id or conversation):
         return None
-    comment = ": ".join(str(part) for part in (label, explanation) if part) or None
-    digest = hashlib.sha256(orjson.dumps([trace_id, span_id, name, value, event["time_ns"]])).hexdigest()[:32]
-    time_ns = min(event["time_ns"], 2**63 - 1)
-    return Score(str(name), value, trace_id, source="scorer", comment=comment, time_ns=time_ns, id=digest)
+    digest = hashlib.sha256(orjson.dumps([trace_id, span_id, conversation, name, value, event["time_ns"]]))
+    return Score(
+        name=str(name),
+        value=value,
+        trace_id=trace_id,
+        conversation=str(conversation) if conversation else None,
+        source=str(attributes.get(_SOURCE, "scorer")),
+        comment=": ".join(str(part) for part in (label, explanation) if part) or None,
+        time_ns=min(event["time_ns"], 2**63 - 1),
+        id=str(attributes.get(_ID, digest.hexdigest()[:32])),
+    )
+
+
+def score_attributes(score: Score) -> Attributes:
+    """The attributes of the event that `to_score` reads as this score."""
+    attributes = dict(zip(_EVENT_FIELDS, (score.name, float(score.value), None, score.comment), strict=True))
+    return known(attributes | {names.CONVERSATION: score.conversation, _SOURCE: score.source, _ID: score.id})
 
 
 def _finite(value: Any) -> float | None:

@@ -66,16 +66,17 @@ class Decoded:
         name = record.event_name or str(record.attributes.get("event.name", ""))
         if not name.startswith("gen_ai."):
             raise BadRecordError("only GenAI events (gen_ai.*) are kept")
-        if len(record.trace_id) != 32 or record.trace_id == NO_TRACE_ID:
-            raise BadRecordError("it names no trace; emit it while its span is current")
+        has_trace = len(record.trace_id) == 32 and record.trace_id != NO_TRACE_ID
         body = {} if record.body is None else record.body if isinstance(record.body, dict) else {"content": record.body}
         event = {"name": name, "time_ns": record.time_ns, "attributes": body | record.attributes}
         if name == EVALUATION_EVENT:
-            if not (score := to_score(event, record.trace_id, record.span_id)):
-                raise BadRecordError("it needs a name, and a finite score or a label such as pass or fail")
+            if not (score := to_score(event, record.trace_id if has_trace else None, record.span_id)):
+                raise BadRecordError(
+                    "it needs a name, a finite score or a label such as pass, and a trace or a conversation"
+                )
             self.scores.append(score)
             return
-        if len(record.span_id) != 16 or record.span_id == NO_SPAN_ID:
+        if not has_trace or len(record.span_id) != 16 or record.span_id == NO_SPAN_ID:
             raise BadRecordError("it names no span; emit it while its span is current")
         # A record has no id. Its digest makes a second delivery the same row, and its place orders equal times.
         digest = hashlib.sha256(orjson.dumps([record.trace_id, record.span_id, event])).digest()

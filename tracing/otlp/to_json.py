@@ -1,10 +1,13 @@
-"""Spans as an OTLP JSON document, which decodes to the same spans."""
+"""Spans and scores as OTLP JSON documents, which decode to the same spans and scores."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import orjson
 
+from .. import names
+from ..dialects.evaluations import EVALUATION_EVENT, score_attributes
+from ..scores import Score
 from ..span import Attributes, Span
 from .decoded import RARE_FIELDS, present
 from .from_json import Document
@@ -25,6 +28,20 @@ def encode_traces(spans: Iterable[Span]) -> Document:
             groups[resource_key]["scopeSpans"].append(scopes[scope_key])
         scopes[scope_key]["spans"].append(_span(span))
     return {"resourceSpans": list(groups.values())}
+
+
+def encode_scores(scores: Iterable[Score]) -> Document:
+    """A logs document of evaluation results."""
+    records = [
+        present(
+            eventName=EVALUATION_EVENT,
+            traceId=score.trace_id,
+            timeUnixNano=str(score.time_ns),
+            attributes=to_pairs(score_attributes(score)),
+        )
+        for score in scores
+    ]
+    return {"resourceLogs": [{"scopeLogs": [{"scope": {"name": names.SCOPE}, "logRecords": records}]}]}
 
 
 def _group(span: Span) -> Document:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ...core.backend import Service, operation, use
 from ...core.errors import UnavailableError
 from ...core.workspace import Workspace
+from ..export.pages import Page, PageContent, View
 from ..health import FailurePage, Figures, Health
 from ..prices import NO_END, PriceList, Rate
+from ..privacy.guard import guard_of
+from ..privacy.rules import Rules
+from ..pruning import Pruned, Pruning
 from ..queries import ConversationPage, CostQuery, CostReport, Filter, TracePage, TraceQuery
 from ..rows import Row, to_row
 from ..scores import Score
 from ..span import Span
+from ..tally import Tally
 from ..trace import Trace
 from . import inventory
 from .score_table import ScoreTable
@@ -57,6 +62,7 @@ class Store(Service):
     @operation("ingest")
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
+        spans = guard_of(self.workspace).spans(spans)
         for start in range(0, len(spans), MAX_SEGMENT_SPANS):
             self._append_rows([_storable(span) for span in spans[start : start + MAX_SEGMENT_SPANS]])
 
@@ -72,10 +78,24 @@ class Store(Service):
         self.append(new)
         return Added(sorted({span.trace_id for span in new}), len(new), len(spans) - len(new))
 
+    @operation("ingest", "read")
+    def span_ids(self, trace_id: str) -> list[str]:
+        return [span_id for _, span_id in self._reader.stored_ids({trace_id})]
+
     @operation("ingest")
     def add_scores(self, scores: list[Score]) -> None:
         """Store scores, whether or not their traces have arrived."""
-        self._scores.add(scores)
+        self._scores.add(list(map(guard_of(self.workspace).score, scores)))
+
+    @operation("ingest", "read")
+    def privacy(self) -> Rules:
+        """What an agent applies before it sends anything."""
+        return guard_of(self.workspace).rules
+
+    @operation("ingest", "read")
+    def redact(self, texts: list[str]) -> list[str]:
+        """The texts as they would be stored."""
+        return list(map(guard_of(self.workspace).text, texts))
 
     @operation("ingest", "read")
     def prices(self) -> PriceList:
@@ -142,6 +162,32 @@ class Store(Service):
         return self._reader.ask(self.prices(), lambda snapshot: run_sql(snapshot, query, MAX_SQL_ROWS, first_rows))
 
     @operation("read")
+    def tallies(self) -> list[Tally]:
+        """Sums over all traces, for metrics. Those that may still get their root are left for later."""
+        from .tallies import tallies
+
+        return self._reader.ask(self.prices(), tallies)
+
+    @operation("read")
+    def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[Page]:
+        """The next of the matching traces, after the `end` of a page. Empty when there are no more."""
+        from .exporting import plan_pages
+
+        return self._reader.ask(self.prices(), lambda snapshot: plan_pages(snapshot, wanted, after))
+
+    @operation("read")
+    def export_content(self, page: Page) -> PageContent:
+        from .exporting import page_content
+
+        return self._reader.ask(self.prices(), lambda snapshot: page_content(snapshot, page))
+
+    @operation("read")
+    def export_table(self, page: Page, view: View) -> pa.Table:
+        from .exporting import page_table
+
+        return self._reader.ask(self.prices(), lambda snapshot: page_table(snapshot, page, view))
+
+    @operation("read")
     def fresh_spans(self) -> int:
         """How many spans compaction has yet to settle."""
         with self.catalog.read() as db:
@@ -158,6 +204,27 @@ class Store(Service):
             settled = compact(self.workspace, 1 if one_step else self.fresh_spans())
             inventory.sweep(self.workspace, grace_seconds=0)
         return settled
+
+    @operation()
+    def prune(self, pruning: Pruning, dry_run: bool = False) -> Pruned:
+        """Delete traces with their scores, or only their content. The bytes have left the disk when this returns."""
+        from . import erasing
+
+        whole = [self._reader.whole_id(prefix) for prefix in pruning.trace_ids]
+        pruning = replace(pruning, trace_ids=whole)
+        if dry_run or not self.catalog.path.exists():
+            return erasing.preview(self.workspace, pruning)[0]
+        with upkeep_lock(self.workspace):
+            pruned = erasing.prune(self.workspace, pruning)
+            self.catalog.erase_deleted()
+        return pruned
+
+    @operation()
+    def start_upkeep(self) -> None:
+        """Start compaction or retention in the background if either is due, as every append does."""
+        with self.catalog.read() as db:
+            backlog = inventory.measure_backlog(db)
+        self._compaction.start_if_due(backlog)
 
     @functools.cached_property
     def _reader(self) -> Reader:
@@ -199,3 +266,8 @@ def load_trace(prefix: str) -> Trace:
     """The trace whose id starts with `prefix`."""
     stored = use(Store).trace(prefix)
     return Trace(stored.spans, stored.prices, stored.scores)
+
+
+def keep_up() -> None:
+    """For a server's timer: retention must run while no spans arrive, too."""
+    use(Store).start_upkeep()

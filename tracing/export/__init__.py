@@ -1,0 +1,1 @@
+"""Writing stored traces to files, a page at a time."""

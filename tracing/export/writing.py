@@ -1,0 +1,104 @@
+"""The formats of an export."""
+
+import gzip
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Literal, get_args
+
+import orjson
+
+from ...core.backend import use
+from ...core.errors import CheckreinError
+from ...core.spreadsheet import to_csv
+from ..delivery import split_by_size
+from ..otlp import encode_scores, encode_traces
+from ..queries import Filter
+from ..store import Store
+from .pages import FIRST_PAGE, Page, View
+
+Format = Literal["otlp", "csv", "parquet", "duckdb"]
+_FORMATS: dict[str, Format] = {
+    ".jsonl": "otlp",
+    ".ndjson": "otlp",
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".duckdb": "duckdb",
+}
+_NO_TRACES = Page([], [], 0)  # gives each table its columns, however few traces match
+
+
+def format_of(path: Path) -> Format:
+    if found := _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix):
+        return found
+    raise CheckreinError(
+        f"{path}: the name does not tell the format. End it in .jsonl, .csv, .parquet or .duckdb, or give --format."
+    )
+
+
+def matching_pages(wanted: Filter, on_written: Callable[[Page], None]) -> Iterator[Page]:
+    after = FIRST_PAGE
+    while pages := use(Store).export_pages(wanted, after):
+        for page in pages:
+            yield page
+            on_written(page)
+        after = pages[-1].end
+
+
+def write_file(path: Path, pages: Iterable[Page], form: Format, view: View) -> None:
+    """The file appears whole or not at all. A name that ends in .gz is packed."""
+    packed = path.suffix.lower() == ".gz"
+    if packed and form in ("parquet", "duckdb"):
+        raise CheckreinError(f"{path}: a {form} file is compressed already. Leave out the .gz.")
+    if path.exists() and not path.is_file():
+        raise CheckreinError(f"{path} is not a file. Name one, or none to write to the standard output.")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".checkrein-export-", dir=path.parent) as folder:
+            partial = Path(folder, f"export{path.suffix}")
+            if form == "duckdb":
+                _write_database(partial, pages)
+            else:
+                with gzip.open(partial, "wb", compresslevel=6) if packed else partial.open("wb") as file:
+                    write_stream(file, pages, form, view)
+            partial.replace(path)
+    except OSError as error:
+        raise CheckreinError(f"{path}: {error.strerror or error}. Choose a place that can be written.") from error
+
+
+def write_stream(file: IO[bytes] | gzip.GzipFile, pages: Iterable[Page], form: Format, view: View) -> None:
+    if form == "otlp":
+        file.writelines(_otlp_lines(pages))
+    elif form == "csv":
+        file.writelines(_csv_blocks(pages, view))
+    else:
+        from pyarrow.parquet import ParquetWriter
+
+        with ParquetWriter(file, use(Store).export_table(_NO_TRACES, view).schema, compression="zstd") as writer:
+            for page in pages:
+                writer.write_table(use(Store).export_table(page, view))
+
+
+def _otlp_lines(pages: Iterable[Page]) -> Iterator[bytes]:
+    """Each line is a request that an OTLP receiver would take."""
+    for page in pages:
+        content = use(Store).export_content(page)
+        for spans in split_by_size(content.spans):
+            yield orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE)
+        if content.scores:
+            yield orjson.dumps(encode_scores(content.scores), option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _csv_blocks(pages: Iterable[Page], view: View) -> Iterator[bytes]:
+    from ..store.sql_results import plain_rows
+
+    for page in chain([_NO_TRACES], pages):
+        headers, rows = plain_rows(use(Store).export_table(page, view))
+        yield to_csv(headers if page is _NO_TRACES else (), rows).encode()
+
+
+def _write_database(path: Path, pages: Iterable[Page]) -> None:
+    from ..store.standalone import write_database
+
+    every = ((page, view) for page in chain([_NO_TRACES], pages) for view in get_args(View))
+    write_database(path, ((view, use(Store).export_table(page, view)) for page, view in every))
