@@ -66,8 +66,10 @@ def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:
     from ..dashboard.launch import is_free, running
 
     logger = logging.getLogger("checkrein.server")
+    if port == DEFAULT_PORT and not is_free(port, server.host):
+        port = 0
     try:
-        with running(0 if port == DEFAULT_PORT and not is_free(port) else port) as dashboard:
+        with running(port, server.host, needs_keys=server.needs_keys) as dashboard:
             logger.info("The dashboard is ready.", extra={"dashboard_url": dashboard.url()})
             if not quiet:
                 print(f"  Dashboard       {dashboard.url()}", flush=True)

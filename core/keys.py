@@ -4,10 +4,11 @@ import hashlib
 import secrets
 import sqlite3
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from .backend import Scope, Service, operation
-from .errors import CheckreinError, NotFoundError
+from .errors import AccessError, CheckreinError, NotFoundError
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Keys(Service):
             query = "SELECT * FROM api_keys WHERE digest = ? AND revoked_ns IS NULL"
             row = db.execute(query, (_digest(secret),)).fetchone()
         return _key(row) if row else None
+
+
+def check_scopes(held: Collection[Scope], allowed: Collection[Scope]) -> None:
+    if "admin" not in held and not any(scope in allowed for scope in held):
+        wanted = " or ".join(sorted({*allowed, "admin"}, reverse=True))
+        raise AccessError(f"This needs a key with the scope {wanted}, and the key has only {' and '.join(held)}.")
 
 
 def _digest(secret: str) -> str:

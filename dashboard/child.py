@@ -1,5 +1,6 @@
 """Streamlit's command line, in a process that ends with its parent, even one that is killed."""
 
+import gc
 import os
 import threading
 
@@ -11,7 +12,13 @@ def _exit_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.set_threshold(50_000)  # a long trace is many objects, and each full collection walks the libraries' too
 
     from streamlit.web.cli import main
+    from streamlit.web.server.starlette import starlette_websocket
+
+    # Only the dashboard's own pages may connect. Streamlit has no option for that: it lets in any port of localhost,
+    # and for other origins asks a service on the internet for this machine's address.
+    starlette_websocket.is_url_from_allowed_origins = lambda url: False  # type: ignore[attr-defined]
 
     main(prog_name="streamlit")

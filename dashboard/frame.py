@@ -8,7 +8,7 @@ from pathlib import Path
 import streamlit as st
 
 from ..core.errors import CheckreinError, NotFoundError, describe
-from . import view
+from . import access, view
 from .markup import show, tag
 from .pages import compare, cost, overview, prompts, run, runs, sql, trace, traces
 from .parts import link, problem
@@ -41,6 +41,8 @@ def draw() -> None:
     st.html(_HERE / "style.css")
     st.html(f"<script>{(_HERE / 'links.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
     try:
+        if not access.admit():
+            return
         name = view.get("page") or "overview"
         page = PAGES.get(name)
         _bar(page.under or name if page else None)

@@ -17,13 +17,11 @@ from urllib.parse import urlencode
 from ..core.errors import CheckreinError, UnavailableError
 
 HOST = "127.0.0.1"
+KEYS_VARIABLE = "CHECKREIN_DASHBOARD_ASKS_FOR_KEYS"
 START_SECONDS = 120
 # Streamlit puts the script's folder on sys.path, so the script has a folder to itself and shadows nothing.
 SCRIPT = Path(__file__).parent / "script" / "checkrein_dashboard.py"
 _OPTIONS = (
-    f"--server.address={HOST}",
-    f"--server.allowedHosts={HOST}",
-    "--server.allowedHosts=localhost",
     "--server.headless=true",
     "--server.fileWatcherType=none",
     # These four overrule a .streamlit/config.toml that the user keeps for an app of their own.
@@ -35,6 +33,7 @@ _OPTIONS = (
     "--browser.gatherUsageStats=false",
     "--global.developmentMode=false",
     "--runner.magicEnabled=false",
+    "--runner.postScriptGC=false",
     "--client.toolbarMode=viewer",
     "--client.showErrorDetails=none",
     "--client.showErrorLinks=false",
@@ -46,13 +45,15 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class Dashboard:
+    host: str  # by which this machine reaches it
     port: int
     _process: subprocess.Popen[bytes]
     _log: IO[bytes]
 
     def url(self, **view: str) -> str:
         """The address of a view, such as `url(page="compare", baseline="old", candidate="new")`."""
-        return f"http://{HOST}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
 
     def wait(self) -> None:
         """Block for as long as the dashboard runs. It never ends by itself unless something is wrong."""
@@ -61,7 +62,7 @@ class Dashboard:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while not _answers(self.port):
+        while not _answers(self.host, self.port):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise self._failure("did not start")
             time.sleep(0.1)
@@ -73,49 +74,52 @@ class Dashboard:
 
 
 @contextmanager
-def running(port: int) -> Iterator[Dashboard]:
-    """The dashboard of the current workspace, ready on loopback for the length of the block. Port 0 is any free one."""
-    port = _claim(port)
+def running(port: int, host: str = HOST, *, needs_keys: bool = False) -> Iterator[Dashboard]:
+    """The dashboard of the current workspace, ready for the length of the block. Port 0 is any free one."""
+    port = _claim(port, host)
+    names = ["*"] if needs_keys else [host, "localhost"]  # with no keys, another site's name must not lead here
+    options = [*_OPTIONS, f"--server.address={host}", *(f"--server.allowedHosts={name}" for name in names)]
+    env = os.environ | {KEYS_VARIABLE: "yes" if needs_keys else ""}
     # -P keeps the user's folder off sys.path, where a file such as plotly.py would shadow a library.
     command = [sys.executable, "-P", "-m", f"{__package__}.child", "run", str(SCRIPT), f"--server.port={port}"]
     with (
         tempfile.TemporaryFile() as log,
         # A session of its own keeps Ctrl-C for the parent, which then ends the child.
         subprocess.Popen(
-            [*command, *_OPTIONS], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            [*command, *options], env=env, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         ) as process,
     ):
         try:
-            dashboard = Dashboard(port, process, log)
+            dashboard = Dashboard({"0.0.0.0": HOST, "::": "::1"}.get(host, host), port, process, log)
             dashboard._wait_until_ready()
             yield dashboard
         finally:
             process.kill()
 
 
-def is_free(port: int) -> bool:
+def is_free(port: int, host: str = HOST) -> bool:
     try:
-        return bool(_claim(port))
+        return bool(_claim(port, host))
     except CheckreinError:
         return False
 
 
-def _claim(port: int) -> int:
-    with socket.socket() as probe:
+def _claim(port: int, host: str) -> int:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         if os.name == "posix":  # as the server will, so that a connection which is still closing does not count
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind((HOST, port))
+            probe.bind((host, port))
         except OSError as error:
             raise CheckreinError(
-                f"The dashboard cannot listen on {HOST}:{port}: {error.strerror}. "
+                f"The dashboard cannot listen on {host}:{port}: {error.strerror}. "
                 "Stop what is using that port, or choose another with `checkrein dashboard --port N`."
             ) from error
         return int(probe.getsockname()[1])
 
 
-def _answers(port: int) -> bool:
-    connection = http.client.HTTPConnection(HOST, port, timeout=5)  # unlike urllib, it ignores proxy settings
+def _answers(host: str, port: int) -> bool:
+    connection = http.client.HTTPConnection(host, port, timeout=5)  # unlike urllib, it ignores proxy settings
     try:
         connection.request("GET", "/_stcore/health")
         return connection.getresponse().status == http.client.OK

@@ -39,12 +39,6 @@ class Access:
         raise KeyNeededError("The API key is unknown or revoked. `checkrein keys create` makes one, on the server.")
 
 
-def check_scopes(held: Collection[Scope], allowed: Collection[Scope]) -> None:
-    if "admin" not in held and not any(scope in allowed for scope in held):
-        wanted = " or ".join(sorted({*allowed, "admin"}, reverse=True))
-        raise AccessError(f"This needs a key with the scope {wanted}, and the key has only {' and '.join(held)}.")
-
-
 def _names_loopback(host: str) -> bool:
     try:
         name = urlsplit(f"//{host}").hostname or ""

@@ -14,10 +14,10 @@ from starlette.routing import Route
 
 from ..core.backend import Scope, use
 from ..core.errors import NotFoundError
-from ..core.keys import Keys
+from ..core.keys import Keys, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
 from ..tracing.otlp import Encoding
-from .access import Access, check_scopes
+from .access import Access
 from .feedback import keep_scores
 from .intake import SMALL_BYTES, Intake, Lane
 from .metrics import CONTENT_TYPE, Metrics

@@ -7,6 +7,7 @@ from ...core.errors import CheckreinError
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.trace import Trace
+from ..access import require
 from ..markup import show, tag
 from ..parts import heading
 
@@ -28,6 +29,7 @@ def score_form(trace: Trace) -> None:
 def _save(trace_id: str) -> None:
     name, value, comment = (st.session_state[f"score-{part}"] for part in ("name", "value", "comment"))
     try:
+        require("ingest")
         if value is None:
             raise CheckreinError("A score needs a value, such as 1 or 0.")
         use(Store).add_scores([Score(name.strip(), value, trace_id, source="person", comment=comment.strip() or None)])

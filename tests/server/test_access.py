@@ -5,6 +5,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys
 from checkrein.tracing.store import Store
+from checkrein.tracing.store.inventory import take_inventory
+from checkrein.tracing.store.service import MIN_SEGMENT_SPANS
 from support.commands import checkrein, checkrein_json
 from support.otlp import as_message, send, send_by_grpc
 from support.server import Server
@@ -92,13 +94,20 @@ def test_with_no_keys_only_this_machine_and_no_web_page_is_served(project):
         "SET enable_external_access = true",
         "FROM enable_logging(storage = 'file', storage_path = '{folder}/made')",
         "FROM enable_profiling(format = 'json', save_location = '{folder}/made.json')",
+        "COPY (SELECT 1) TO '{segment}' (USE_TMP_FILE false)",
+        "WITH copied AS (COPY (SELECT 1) TO '{segment}' (USE_TMP_FILE false)) SELECT 1",
+        "FROM enable_logging(storage = 'file', storage_path = '{segment}')",
+        "FROM enable_profiling(format = 'no_output', save_location = '{segment}')",
     ],
 )
 def test_sql_over_the_network_touches_no_other_file(server, monkeypatch, query):
     (server.folder / "private.csv").write_text("word\nprivate\n")
-    send(server, task(1))
+    send(server, *(task(number + 1) for number in range(MIN_SEGMENT_SPANS)))
+    (segment,) = take_inventory(server.workspace).raw
     server.connect(monkeypatch, "read")
-    with pytest.raises(CheckreinError):
-        select(query.format(folder=server.folder))
+    with pytest.raises(CheckreinError) as raised:
+        select(query.format(folder=server.folder, segment=segment.path))
+    assert type(raised.value) is CheckreinError
+    assert server.log()[-1]["status"] == 400
     assert not list(server.folder.glob("made*"))
-    assert select("SELECT count(*) AS n FROM spans") == [{"n": 1}]
+    assert select("SELECT count(*) AS n FROM spans") == [{"n": MIN_SEGMENT_SPANS}]
