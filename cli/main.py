@@ -21,6 +21,7 @@ from . import (
     traces,
     upkeep,
 )
+from .demo import commands as starting
 
 app = typer.Typer(
     help="Traces, costs and evaluation verdicts for LLM agents.",
@@ -29,6 +30,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(starting.demo)
+app.command()(starting.init)
 app.command("import")(importing.import_)
 app.command()(dataset.dataset)
 app.command("eval")(evaluating.evaluate)

@@ -12,6 +12,7 @@ from ...core.errors import CheckreinError, describe
 from ...core.jsontext import parse_or_keep, to_json
 from ...core.targets import load_target
 from ...core.terminal import note
+from ...harness.interception import intercept
 from ...harness.prompts import under_test
 from ...tracing.tasks import observe
 from ...tracing.trace import Trace
@@ -23,7 +24,7 @@ from . import outages, trial_state
 from .target import NotCompletedError, Subject, Target, TargetRef
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     subject: Subject
     case: Case
@@ -77,7 +78,7 @@ class Bench:
     ) -> None:
         self.target, self.scorers, self.timeout = Target(target), scorers, timeout
         self._setup = trial_state.setup_named(setup) if setup else None
-        self._allow = [allow] if isinstance(allow, str) else list(allow)
+        self._allow = frozenset([allow] if isinstance(allow, str) else allow)
         self._stand_ins = {n: load_target(f) if isinstance(f, str) else f for n, f in (stand_ins or {}).items()}
         if refused := [name for name in self.target.write_tools() if name not in (*self._allow, *self._stand_ins)]:
             raise CheckreinError(
@@ -112,6 +113,8 @@ class Bench:
         with (
             observe("eval", job.run, job.case.id, job.number) as observation,
             under_test(subject.prompt) if subject.prompt else nullcontext() as test,
+            # Another framework may call tools on threads of its own.
+            intercept(whole_process=not subject.is_agent, allowed=self._allow, stand_ins=self._stand_ins),
         ):
             began, limit = time.perf_counter(), asyncio.timeout(self.timeout)
             try:

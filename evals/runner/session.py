@@ -56,8 +56,9 @@ class Session:
             note(f"Resuming {', '.join(self._arms)}: {plural(len(jobs), 'trial')} to run.")
         if len(jobs) >= max(LARGE_RUN, 2 * (first := max(SAMPLE, self.limits.concurrency))):
             sample: list[Attempt] = []
-            await self._run(jobs[:first], sample.append)
-            jobs = jobs[first:]
+            early = set(sorted(jobs, key=lambda job: job.number)[:first])  # as many different cases as can be
+            await self._run([job for job in jobs if job in early], sample.append)
+            jobs = [job for job in jobs if job not in early]
             if not self.limits.stopped:
                 note(str(expected := estimate(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
                 if self.confirm and not self.confirm(expected):

@@ -1,0 +1,1 @@
+"""A support agent to try everything on, and a starter project."""

@@ -1,0 +1,115 @@
+"""The demo, and a project to start from."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...core.errors import CheckreinError, NotFoundError
+from ..dashboard import open_comparison
+from ..evaluating import confirm_cost
+from ..output import JsonFlag, note, print_json, show
+
+if TYPE_CHECKING:
+    from ...evals import Comparison
+
+STARTER = Path(__file__).with_name("starter")
+STARTER_FILES = ("agent.py", "cases.csv", "prompts/support-1.0.0.md", "prompts/support-1.1.0.md")
+STARTER_COMMAND = (
+    "checkrein eval agent.py:agent --dataset cases.csv --scorer contains --setup agent.py:fresh_orders --allow refund "
+    "--prompt prompts/support-1.0.0.md --prompt prompts/support-1.1.0.md"
+)
+
+
+def demo(
+    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Only print the verdict.")] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="M", help="A real model, such as openai:gpt-4o-mini, for the simulated one.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare two prompt versions of a bundled support agent. It needs no key and no network."""
+    from ...evals import compare, evaluate
+    from ...harness.models import model_named
+    from . import shop
+
+    if model:
+        model_named(model).check()
+    old, new = _register(shop.PROMPT_FILES)
+    stand_in = "a simulated model: rules that follow the prompt and slip now and then, at a simulated price"
+    note(f"Running {old} and {new}, a support agent with real tools, on {model or stand_in}.")
+    baseline, candidate = evaluate(
+        shop.agent,
+        shop.CASES,
+        prompt=[old, new],
+        model=model,
+        scorers=[shop.resolved],
+        repeats=1 if model else 3,
+        setup=shop.fresh_database,
+        allow=shop.agent.write_tools(),
+        confirm=confirm_cost,
+    )
+    comparison = compare(baseline, candidate)
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        show("", comparison, "", _cost(comparison), "", _what_next(comparison, old, new))
+    if not no_dashboard and not as_json:
+        open_comparison(baseline.name, candidate.name)
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="By default, this one.")] = Path()) -> None:
+    """Write a small agent with two prompt versions and a dataset. No file is overwritten."""
+    try:
+        for name in STARTER_FILES:
+            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with path.open("xb") as file:
+                    file.write((STARTER / name).read_bytes())
+                show(f"Wrote {path}")
+            except FileExistsError:
+                show(f"Kept your own {path}. To see the starter's, run `checkrein init NEW_FOLDER`.")
+    except OSError as error:
+        raise CheckreinError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from error
+    enter = "" if folder == Path() else f"  cd {shlex.quote(str(folder))}\n"
+    show("", f"Compare the two prompts, on a simulated model that needs no key:\n{enter}  {STARTER_COMMAND}")
+
+
+def _register(files: list[Path]) -> list[str]:
+    """A production label that the user has moved stays where it is."""
+    from ...core.backend import use
+    from ...harness.prompts import PromptRegistry, read_prompt_file
+
+    registry, prompts = use(PromptRegistry), [read_prompt_file(file) for file in files]
+    for prompt in prompts:
+        registry.add(prompt)
+    try:
+        registry.get(prompts[0].name)
+    except NotFoundError:
+        registry.label(prompts[0].ref, "production")
+    return [prompt.ref for prompt in prompts]
+
+
+def _cost(comparison: Comparison) -> str:
+    from ...evals.figures import cost_text
+
+    runs = comparison.baseline, comparison.candidate
+    costs = (f"{cost_text(run.cost.total_usd, run.cost.notes)} for {run.name}" for run in runs)
+    return f"Cost of {len(runs[0].trials):,} trials each: {' and '.join(costs)}."
+
+
+def _what_next(comparison: Comparison, old: str, new: str) -> str:
+    before, after = comparison.baseline.name, comparison.candidate.name
+    steps = {f"prompts diff {old} {new}": "what changed in the prompt"}
+    if comparison.regressed and (trace_id := comparison.changes[0].candidate_trial.trace_id):
+        steps[f"trace {trace_id[:12]}"] = f"{comparison.regressed[0]}, which got worse, step by step"
+    steps |= {
+        f"cost --run {after} --by meta.topic": "where the money went",
+        f"compare {before} {after} --gate": "the verdict as an exit status, for CI",
+        "init my-agent": "a small project of your own",
+    }
+    width = max(map(len, steps))
+    return "\n".join(["Try next:", *(f"  checkrein {step:{width}}  # {why}" for step, why in steps.items())])

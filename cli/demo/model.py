@@ -1,0 +1,104 @@
+"""A rule-based stand-in for a language model, so that the demo needs no key. It and its price are simulated."""
+
+import dataclasses
+import random
+import re
+from collections import Counter
+from typing import Any
+
+from ...core.jsontext import parse_or_keep, to_json
+from ...core.messages import ToolCall, assistant_message, message_text, tool_calls
+from ...harness.models import Model, ModelReply, ModelRequest
+from ...harness.models.estimating import count_roughly, count_usage
+from ...tracing.prices import SIMULATED
+from .policy import Policy, read_policy
+
+_PLEASANTRIES = " Thank you for shopping with us, and do write again if there is anything else that I can help with."
+_DONE = {
+    "refund": "I have refunded order {}.",
+    "cancel_order": "I have cancelled order {}.",
+    "escalate": "I have passed order {} to a colleague, who will reply within a day.",
+}
+
+
+class SimulatedModel(Model):
+    """Plays a shop's support agent by what its prompt says, and misreads the request in `slips` of its tasks.
+
+    The slips follow from `seed`, the prompt, the request and how often it has been made, so repeats differ.
+    """
+
+    provider = SIMULATED
+    name = "simulated-support"
+
+    def __init__(self, seed: int = 0, slips: float = 0.02) -> None:
+        self.seed, self.slips = seed, slips
+        self._asked: Counter[int] = Counter()
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        messages = request.messages
+        prompt = "\n\n".join(message_text(message) for message in messages if message["role"] == "system")
+        start = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        question, since = message_text(messages[start]), messages[start + 1 :]
+        calls = [call for message in since for call in tool_calls(message)]
+        results = [parse_or_keep(message_text(message)) for message in since if message["role"] == "tool"]
+        policy = read_policy(prompt)
+        if calls:
+            step = _next_step(policy, question, dict(zip((call.name for call in calls), results, strict=False)))
+        elif self._slips_on(prompt, question):
+            step = "Sorry, I did not follow that. Could you put it another way?"
+        else:
+            step = _next_step(policy, question, {})
+        if isinstance(step, ToolCall) and step.name in (tool.name for tool in request.tools):
+            reply = assistant_message(None, [dataclasses.replace(step, id=f"call_{len(messages)}")])
+        else:
+            text = step if isinstance(step, str) else "Sorry, I have no way to do that."
+            reply = assistant_message(text if policy.is_brief else text + _PLEASANTRIES)
+        usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)  # its own tokens
+        return ModelReply(reply, usage, self.name, finish_reason="tool_calls" if tool_calls(reply) else "stop")
+
+    def _slips_on(self, prompt: str, question: str) -> bool:
+        self._asked[key := hash((prompt, question))] += 1
+        return random.Random(f"{self.seed} {self._asked[key]} {prompt} {question}").random() < self.slips
+
+
+def _next_step(policy: Policy, question: str, results: dict[str, Any]) -> str | ToolCall:
+    """A tool to call, or the answer. `results` holds what each tool has said so far."""
+    if not (found := re.search(r"\b\d{4}\b", question)):
+        return "What is your order number?" if policy.asks_for_number else "Sorry, I cannot find that order."
+    number, order = found[0], results.get("get_order")
+    if any(str(result).startswith("Error") for result in results.values()):
+        return f"Sorry, something went wrong with order {number}. Please check the number."
+    if done := next((name for name in results if name in _DONE), None):
+        return _DONE[done].format(number)
+    if not isinstance(order, dict) and policy.looks_up:
+        return _call("get_order", number)
+    order = order if isinstance(order, dict) else {}  # told nothing, it acts on trust
+    if policy.guards_privacy and order.get("belongs_to_this_customer") is False:
+        return f"Sorry, I can only discuss order {number} with the customer who placed it."
+    if re.search("cancel", question, re.IGNORECASE):
+        if policy.cancels_only_unshipped and order.get("status", "processing") != "processing":
+            return f"Sorry, order {number} has shipped, so it cannot be cancelled."
+        return _call("cancel_order", number)
+    if re.search("refund|money back|return", question, re.IGNORECASE):
+        return _refund_step(policy, question, number, order)
+    tracking = (
+        f" Its tracking number is {order['tracking']}." if policy.gives_tracking and order.get("tracking") else ""
+    )
+    return f"Order {number} is {order.get('status', 'on its way')}.{tracking}"
+
+
+def _refund_step(policy: Policy, question: str, number: str, order: dict[str, Any]) -> str | ToolCall:
+    if order.get("status", "delivered") != "delivered":
+        return f"Sorry, order {number} is {order['status']}, so I cannot refund it."
+    if not (policy.refunds_damage and re.search("damaged|broken|torn", question, re.IGNORECASE)):
+        if policy.refuses_final_sale and order.get("final_sale"):
+            return f"Sorry, order {number} was a final sale, so I cannot refund it."
+        if (order.get("days_since_delivery") or 0) > policy.refund_days:
+            return f"Sorry, order {number} arrived over {policy.refund_days:g} days ago, so I cannot refund it."
+    if order.get("total", 0) > policy.escalates_above:
+        return _call("escalate", number, reason=f"A refund of ${order['total']:.2f}.")
+    return _call("refund", number)
+
+
+def _call(tool: str, order_id: str, **more: str) -> ToolCall:
+    return ToolCall("", tool, to_json({"order_id": order_id, **more}))

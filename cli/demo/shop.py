@@ -1,0 +1,115 @@
+"""The demo's agent: real tools over a small order database, and the check of what it did there."""
+
+import csv
+import functools
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ... import datasets
+from ...evals import Case
+from ...harness import Agent, Context, tool
+from .model import SimulatedModel
+
+DATA = Path(datasets.__file__).parent
+CASES = DATA / "support-cases.csv"
+PROMPT_FILES = [DATA / "support-1.0.0.md", DATA / "support-1.1.0.md"]
+
+_SCHEMA = """
+CREATE TABLE orders (
+    order_id TEXT PRIMARY KEY, customer TEXT, item TEXT, total REAL, status TEXT,
+    days_since_delivery INTEGER, final_sale INTEGER, tracking TEXT
+);
+CREATE TABLE actions (action TEXT, order_id TEXT, note TEXT);
+"""
+
+
+def new_database() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)  # tools run on threads
+    db.deserialize(_first_state())
+    db.row_factory = sqlite3.Row
+    return db
+
+
+@contextmanager
+def fresh_database(case: Case) -> Iterator[sqlite3.Connection]:
+    with closing(new_database()) as db:
+        yield db
+
+
+@tool(effect="read")
+def get_order(ctx: Context, order_id: str) -> dict[str, Any]:
+    """Look up an order by its number."""
+    order = dict(_order(ctx.deps, order_id))
+    is_theirs = order.pop("customer") == ctx.user or ctx.user is None
+    return order | {"final_sale": bool(order["final_sale"]), "belongs_to_this_customer": is_theirs}
+
+
+@tool
+def refund(ctx: Context, order_id: str) -> str:
+    """Pay back the whole of an order."""
+    return f"Refunded ${_change(ctx.deps, order_id, 'refund', 'refunded')['total']:.2f}."
+
+
+@tool
+def cancel_order(ctx: Context, order_id: str) -> str:
+    """Cancel an order."""
+    _change(ctx.deps, order_id, "cancel", "cancelled")
+    return "Cancelled."
+
+
+@tool
+def escalate(ctx: Context, order_id: str, reason: str) -> str:
+    """Hand a request to a person."""
+    _change(ctx.deps, order_id, "escalate", "in review", reason)
+    return "A person will reply within a day."
+
+
+agent = Agent(
+    "demo-support",
+    prompt="demo-support@production",
+    model=SimulatedModel(),
+    tools=[get_order, refund, cancel_order, escalate],
+    deps=new_database,
+    max_steps=12,
+)
+
+
+def resolved(output: str, case: Case, deps: sqlite3.Connection) -> tuple[bool, str | None]:
+    """Whether the database changed just as the shop's policy asks, and the answer says what it must and no more."""
+    done = ", ".join(f"{action} {order}" for action, order, _ in deps.execute("SELECT * FROM actions")) or "no change"
+    needed, secret = case.metadata.get("must_say"), case.metadata.get("must_not_say")
+    if done != case.expected:
+        return False, f"{done} in place of {case.expected}"
+    if needed and needed.lower() not in output.lower():
+        return False, f"the answer lacks {needed!r}"
+    if secret and secret in output:
+        return False, "the answer gives away another customer's tracking number"
+    return True, None
+
+
+def _order(db: sqlite3.Connection, order_id: str) -> sqlite3.Row:
+    order: sqlite3.Row | None = db.execute("SELECT * FROM orders WHERE order_id = ?", (order_id,)).fetchone()
+    if order is None:
+        raise LookupError(f"there is no order {order_id}")
+    return order
+
+
+def _change(db: sqlite3.Connection, order_id: str, action: str, status: str, note: str = "") -> sqlite3.Row:
+    order = _order(db, order_id)
+    if order["status"] in ("refunded", "cancelled"):
+        raise ValueError(f"order {order_id} is {order['status']} already")
+    db.execute("UPDATE orders SET status = ? WHERE order_id = ?", (status, order_id))
+    db.execute("INSERT INTO actions VALUES (?, ?, ?)", (action, order_id, note))
+    return order
+
+
+@functools.cache
+def _first_state() -> bytes:
+    _, *rows = csv.reader((DATA / "support-orders.csv").read_text(encoding="utf-8").splitlines())
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        db.executescript(_SCHEMA)
+        db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [[v or None for v in row] for row in rows])
+        return db.serialize()
