@@ -44,7 +44,8 @@ def _calls(blocks: list[Block]) -> list[ToolCall]:
 
 
 def _blocks(message: Message) -> list[Block]:
-    text, calls = message_text(message), tool_calls(message)
+    text = message_text(message).encode(errors="replace").decode()  # the SDK cannot send a lone surrogate
+    calls = tool_calls(message)
     if message["role"] == "tool":
         result = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": text}
         return [result | {"is_error": True} if text.startswith("Error: ") else result]

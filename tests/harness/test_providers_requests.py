@@ -115,7 +115,7 @@ def test_a_conversation_in_anthropics_form(sent, model_server):
         SYSTEM,
         {"role": "user", "content": [text("Refund these"), image]},
         assistant_message(" ", asked),
-        tool_message("functions.refund:0", "done"),
+        tool_message("functions.refund:0", "caf\udce9"),
         tool_message("b", "Error: not JSON"),
         {"role": "system", "content": "Stop repeating."},
         assistant_message(""),
@@ -133,7 +133,7 @@ def test_a_conversation_in_anthropics_form(sent, model_server):
             {
                 "role": "user",
                 "content": [
-                    {"type": "tool_result", "tool_use_id": "functions_refund_0", "content": "done"},
+                    {"type": "tool_result", "tool_use_id": "functions_refund_0", "content": "caf?"},
                     {"type": "tool_result", "tool_use_id": "b", "content": "Error: not JSON", "is_error": True},
                     text("Stop repeating."),
                     text("Hello"),
