@@ -122,6 +122,7 @@ class TraceSummary(Spend):
 class TracePage:
     traces: list[TraceSummary]
     total: int  # that match, on all pages
+    failed: int  # of those
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import names
 from ..prices import price_lines
-from ..queries import CostGroup, CostQuery, CostReport, Spend, UnpricedModel, WhatIf
+from ..queries import CostGroup, CostQuery, CostReport, Filter, Spend, UnpricedModel, WhatIf
 from .engine import literal
 from .filters import KEYS_OF_CALLS, TIME_KEYS, Conditions, key_sql, on_calls
 from .pricing import SPEND, priced, rate_table
@@ -18,9 +18,7 @@ _WHAT_IF = "round(fsum(what_if_usd), 12) AS what_if_usd"
 def cost_report(snapshot: Snapshot, query: CostQuery) -> CostReport:
     zone = query.filter.time_zone
     spans = on_calls(snapshot, query.filter)
-    everyone = spans.and_also("call IS NOT NULL OR is_top")
-    agents = everyone if "purpose" in query.filter.where else everyone.and_also(f"NOT {_ON_THE_SIDE}")
-    picked = everyone if query.filter.run is None else agents
+    everyone, agents, picked = _rows_that_count(spans, query.filter)
     rows = _with_what_if(snapshot, query.what_if)
     (total,) = snapshot.rows(
         f"""
@@ -41,6 +39,18 @@ def cost_report(snapshot: Snapshot, query: CostQuery) -> CostReport:
         per_task=per_task(snapshot, agents, query.success) if query.per_task else None,
         what_if=what_if if query.what_if else None,
     )
+
+
+def cost_groups(snapshot: Snapshot, query: CostQuery) -> list[CostGroup]:
+    *_, picked = _rows_that_count(on_calls(snapshot, query.filter), query.filter)
+    return _groups(snapshot, _with_what_if(snapshot, query.what_if), picked, query.by, query.filter.time_zone)
+
+
+def _rows_that_count(spans: Conditions, wanted: Filter) -> tuple[Conditions, Conditions, Conditions]:
+    """Everyone's, the agent's, and of those two the ones in the sums: within runs, the agent's."""
+    everyone = spans.and_also("call IS NOT NULL OR is_top")
+    agents = everyone if "purpose" in wanted.where else everyone.and_also(f"NOT {_ON_THE_SIDE}")
+    return everyone, agents, everyone if wanted.run is None and "run" not in wanted.where else agents
 
 
 def _with_what_if(snapshot: Snapshot, model: str | None) -> str:

@@ -57,7 +57,8 @@ def health(snapshot: Snapshot, wanted: Filter) -> Health:
 def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, Figures]:
     _gather(snapshot, wanted)
     used = "SELECT DISTINCT trace_id, version AS grouped FROM facts WHERE version IS NOT NULL"
-    return dict(_figures(snapshot, f"FROM tasks JOIN ({used}) USING (trace_id)"))
+    snapshot.db.execute(f"CREATE TEMP TABLE uses AS FROM tasks JOIN ({used}) USING (trace_id)")
+    return dict(_figures(snapshot, "FROM uses"))
 
 
 def _gather(snapshot: Snapshot, wanted: Filter) -> None:

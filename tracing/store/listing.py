@@ -29,15 +29,16 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
         f"""
         SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status,
             status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata,
-            count(*) OVER () AS total
+            count(*) OVER () AS total, count(*) FILTER (status = 'failed') OVER () AS failed
         FROM {_WITH_SPENT if query.order == "dearest" else "facts"} WHERE {picked.sql}
         ORDER BY {_ORDERS[query.order]}, trace_id LIMIT ? OFFSET ?
         """,
         [*picked.parameters, max(query.limit, 0), max(query.offset, 0)],
     )
     if not tops:
-        (counted,) = snapshot.rows(f"SELECT count(*) AS total FROM facts WHERE {picked.sql}", picked.parameters)
-        return TracePage([], counted["total"])
+        counts = "count(*) AS total, count(*) FILTER (status = 'failed') AS failed"
+        (counted,) = snapshot.rows(f"SELECT {counts} FROM facts WHERE {picked.sql}", picked.parameters)
+        return TracePage([], **counted)
 
     snapshot.db.register("page", pa.table({c: [top[c] for top in tops] for c in ("trace_id", "span_id", "purpose")}))
     since = min(top["start_ns"] for top in tops)  # lets DuckDB skip older segments
@@ -79,7 +80,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
                 scores={score.name: score.value for score in own},
             )
         )
-    return TracePage(summaries, tops[0]["total"])
+    return TracePage(summaries, tops[0]["total"], tops[0]["failed"])
 
 
 _COPIED = (
