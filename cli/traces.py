@@ -11,6 +11,7 @@ from . import filters
 from .output import JsonFlag, note, print_json, show, show_table
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from zoneinfo import ZoneInfo
 
     from ..tracing.queries import ConversationSummary, TraceSummary
@@ -67,7 +68,8 @@ def traces(
     if as_json:
         print_json(listed)
     elif listed:
-        (_show_conversations if conversations else _show_traces)(listed, zone_named(tz))
+        draw: Callable[[Any, ZoneInfo], None] = _show_conversations if conversations else _show_traces
+        draw(listed, zone_named(tz))
     if len(listed) < total:
         note(f"Listed {len(listed):,} of {total:,}. --limit and --offset give the others.")
 

@@ -1,6 +1,18 @@
 """Keeping the store quick and small."""
 
-from .output import JsonFlag, print_json, show
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..core.errors import CheckreinError
+from . import filters
+from .output import JsonFlag, note, print_json, show
+
+if TYPE_CHECKING:
+    from ..tracing.pruning import Pruned
 
 
 def compact(as_json: JsonFlag = False) -> None:
@@ -23,3 +35,60 @@ def compact(as_json: JsonFlag = False) -> None:
         print_json({"spans": done})
     else:
         show(f"Compacted {plural(done, 'span')}." if done else "There is nothing to compact.")
+
+
+def prune(
+    before: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Traces that ended before an age (30d), a date, or a time.")
+    ] = None,
+    trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="This trace. Repeat it for several.")] = None,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="This user's traces. Repeatable too.")] = None,
+    content_only: Annotated[
+        bool, typer.Option("--content-only", help="Delete only the text, and keep the tree, scores and bill.")
+    ] = False,
+    tz: filters.Zone = "UTC",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Delete traces and their scores from the disk, for good. Every option that is given must hold."""
+    from ..core.backend import use
+    from ..core.times import parse_moment, zone_named
+    from ..tracing.pruning import Pruning
+    from ..tracing.store import Store
+
+    before_ns = None if before is None else parse_moment(before, zone_named(tz))
+    pruning = Pruning(before_ns, trace or [], user or [], content_only)
+    pruned = use(Store).prune(pruning, dry_run=True)
+    if not dry_run:
+        if pruned.spans or pruned.scores:
+            note(_in_words("This deletes", pruned, content_only))
+            if not yes:
+                _confirm()
+        pruned = use(Store).prune(pruning)  # with no match, it still finishes a prune that was killed
+    if as_json:
+        print_json({"traces": len(pruned.trace_ids), "content_only": content_only, "dry_run": dry_run} | vars(pruned))
+    elif pruned.spans or pruned.scores:
+        show(_in_words("This would delete" if dry_run else "Deleted", pruned, content_only))
+    else:
+        show("No trace that matches has content." if content_only else "No trace matches.")
+
+
+def _confirm() -> None:
+    if not sys.stdin.isatty():
+        raise CheckreinError("Nothing was deleted: there is no terminal to ask at. Add --yes to go ahead.")
+    typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
+
+
+def _in_words(verb: str, pruned: Pruned, content_only: bool) -> str:
+    from ..core.display import plural, shorten
+
+    traces = f"{plural(len(pruned.trace_ids), 'trace')} ({plural(pruned.spans, 'span')})"
+    scores = plural(pruned.scores, "score")
+    if content_only:
+        words = f"{verb} the content of {traces} and the comments of {scores}. Tokens, costs and scores stay."
+    else:
+        words = f"{verb} {traces} and {scores}. Their spend leaves the cost reports."
+    if pruned.runs:
+        words += f" Trials of these runs lose their text: {shorten(', '.join(pruned.runs), 200)}."
+    return words

@@ -7,7 +7,7 @@ in this process or on a server.
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 from .workspace import Workspace, current_workspace
@@ -37,7 +37,7 @@ def operation(*scopes: Scope) -> Callable[[F], F]:
     return mark
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     def open(self, service: type[S]) -> S: ...
 
 

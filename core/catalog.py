@@ -38,6 +38,14 @@ class Catalog:
         with self._transaction("BEGIN IMMEDIATE") as db:
             yield db
 
+    def erase_deleted(self) -> None:
+        """Deleted text lingers in the log and in the gaps of pages. Write the file anew, and empty the log."""
+        with self._failing_as_unavailable():
+            db = self._connection()
+            db.execute("VACUUM")
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:
+                raise sqlite3.OperationalError("another program keeps the catalog open, so deleted text is still in it")
+
     def create(self) -> None:
         """Make the workspace if it is not there. The catalog appears whole or not at all."""
         if self.path.exists():
@@ -57,11 +65,16 @@ class Catalog:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
-        try:
+        with self._failing_as_unavailable():
             db = self._connection()
             db.execute(begin)
             with db:
                 yield db
+
+    @contextmanager
+    def _failing_as_unavailable(self) -> Iterator[None]:
+        try:
+            yield
         except (sqlite3.OperationalError, OSError) as error:
             raise UnavailableError(
                 f"The workspace {self.path.parent} cannot be used: {error}. "

@@ -13,7 +13,8 @@ def to_json(value: Any) -> str:
         return orjson.dumps(value, default=_plain, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY).decode()
     except TypeError:  # orjson refuses integers past 64 bits, lone surrogates and cycles
         try:
-            return json.dumps(value, default=_plain, separators=(",", ":"))
+            finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+            return json.dumps(finite, separators=(",", ":"))
         except (TypeError, ValueError, RecursionError):
             return json.dumps(repr(value))
 

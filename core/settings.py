@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
@@ -27,6 +27,20 @@ class ModelPrice(Section):
     cache_write_1h: Dollars | None = None
 
 
+class Privacy(Section):
+    capture_content: bool = True
+    redact: tuple[Literal["keys", "emails", "cards", "phones"], ...] = ()
+    patterns: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], str] = {}
+    function: str | None = None
+
+
+class Retention(Section):
+    """Days after which traces are deleted, and after which only their content is."""
+
+    traces_days: float | None = Field(default=None, gt=0, le=36_500)
+    content_days: float | None = Field(default=None, gt=0, le=36_500)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -35,6 +49,8 @@ class Settings(BaseSettings):
     env: str | None = None
     prices: dict[str, ModelPrice] = {}
     tool_prices: dict[str, Dollars] = {}
+    privacy: Privacy = Privacy()
+    retention: Retention = Retention()
 
     @classmethod
     def settings_customise_sources(

@@ -55,7 +55,7 @@ def _import(place: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     """Under the name that an `import` gives it, so that it runs once and its relative imports work."""
-    packages = []
+    packages: list[str] = []
     for folder in path.parents:
         if not (folder / "__init__.py").is_file():
             _search_first(folder)

@@ -21,14 +21,19 @@ class Workspace:
         """The workspace at `home`, or else the nearest one at or above `start`. Nothing is made until a write."""
         upward = [start, *start.parents]
         project = next((f for f in upward if (f / FOLDER_NAME).is_dir() or (f / SETTINGS_NAME).is_file()), start)
+        self.start = start
         self.home = start / home.expanduser() if home else project / FOLDER_NAME
         self.catalog = Catalog(self.home / "catalog.sqlite")
         self._settings_files = [folder / SETTINGS_NAME for folder in (*upward, self.home, self.home.parent)]
 
     @property
+    def settings_file(self) -> Path | None:
+        return next((path for path in self._settings_files if path.is_file()), None)
+
+    @property
     def settings(self) -> Settings:
         """The settings as they are now, so an edit reaches a running process."""
-        path = next((path for path in self._settings_files if path.is_file()), None)
+        path = self.settings_file
         variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith("CHECKREIN_"))
         status = path.stat() if path else None
         return _load(path, (variables, status and (status.st_mtime_ns, status.st_size)))

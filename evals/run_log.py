@@ -4,14 +4,15 @@ import difflib
 import itertools
 import json
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
 from ..core.backend import Service, operation
 from ..core.errors import CheckreinError, NotFoundError
 from ..core.jsontext import to_json
-from .trial import RunInfo, Trial
+from ..tracing.privacy.guard import Guard, guard_of
+from .trial import NOT_RUN, RunInfo, Trial
 
 _INFO = TypeAdapter(RunInfo)
 
@@ -53,7 +54,8 @@ class RunLog(Service):
     @operation("ingest")
     def add(self, name: str, trials: list[Trial]) -> None:
         """Add a batch of trials. One with the case and number of an earlier trial replaces it."""
-        rows = [(name, trial.case, trial.trial, to_json(trial)) for trial in trials]
+        guard = guard_of(self.workspace)
+        rows = [(name, trial.case, trial.trial, to_json(_guarded(trial, guard))) for trial in trials]
         with self.catalog.write() as db:
             _info(db, name)
             db.executemany(
@@ -84,6 +86,19 @@ class RunLog(Service):
         with self.catalog.write() as db:
             _info(db, name)
             db.execute("DELETE FROM runs WHERE name = ?", (name,))
+
+
+def _guarded(trial: Trial, guard: Guard) -> Trial:
+    return replace(
+        trial,
+        input=guard.content(trial.input),
+        expected=guard.content(trial.expected),
+        output=guard.content(trial.output),
+        error=trial.error if trial.error == NOT_RUN else guard.content(trial.error),
+        reasons=guard.content(trial.reasons) or {},
+        turns=guard.content(trial.turns) or [],
+        metadata=guard.value(trial.metadata),
+    )
 
 
 def _names(db: sqlite3.Connection) -> list[str]:

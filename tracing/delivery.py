@@ -4,12 +4,17 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from ..core.backend import Backend
+from ..core.backend import Backend, LocalBackend
 from .outbox import Outbox
+from .privacy.guard import Guard
+from .privacy.outgoing import guards
 from .scores import Score
-from .span import Span, plain_value
+from .span import STATUS_ERROR, Span, plain_value
 from .store import Store
 
 MAX_BATCH_CHARACTERS = 8 << 20
@@ -18,15 +23,28 @@ MAX_BATCH_CHARACTERS = 8 << 20
 @functools.lru_cache(maxsize=8)
 def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
     def send(finished: list[ReadableSpan]) -> None:
-        for spans in split_by_size([from_sdk(span) for span in finished]):
-            backend.open(Store).append(spans)
+        spans = [from_sdk(span) for span in finished]
+        for guard in _before_the_network(backend):
+            spans = guard.spans(spans)
+        for batch in split_by_size(spans):
+            backend.open(Store).append(batch)
 
     return Outbox("spans", send)
 
 
 @functools.lru_cache(maxsize=8)
 def score_outbox(backend: Backend) -> Outbox[Score]:
-    return Outbox("scores", lambda scores: backend.open(Store).add_scores(scores))
+    def send(scores: list[Score]) -> None:
+        for guard in _before_the_network(backend):
+            scores = [guard.score(score) for score in scores]
+        backend.open(Store).add_scores(scores)
+
+    return Outbox("scores", send)
+
+
+def _before_the_network(backend: Backend) -> list[Guard]:
+    """A store applies its own rules, which is soon enough only in this process."""
+    return [] if isinstance(backend, LocalBackend) else guards(backend)
 
 
 def split_by_size(spans: list[Span]) -> Iterator[list[Span]]:
@@ -75,6 +93,26 @@ def from_sdk(span: ReadableSpan) -> Span:
         resource=_attributes(span.resource.attributes),
         scope={"name": scope.name, **({"version": scope.version} if scope.version else {})} if scope else {},
         extras={counter: count for counter, count in losses.items() if count},
+    )
+
+
+def to_sdk(span: Span) -> ReadableSpan:
+    def context(trace_id: str, span_id: str) -> SpanContext:
+        return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
+
+    return ReadableSpan(
+        span.name,
+        context(span.trace_id, span.span_id),
+        context(span.trace_id, span.parent_id) if span.parent_id else None,
+        Resource(span.resource),
+        span.attributes,
+        [Event(event["name"], event["attributes"], event["time_ns"]) for event in span.events],
+        [Link(context(link["trace_id"], link["span_id"]), link["attributes"]) for link in span.links],
+        SpanKind(max(span.otel_kind - 1, 0)),
+        status=Status(StatusCode(span.status_code), span.status_message if span.status_code == STATUS_ERROR else None),
+        start_time=span.start_ns,
+        end_time=span.end_ns,
+        instrumentation_scope=InstrumentationScope(span.scope.get("name", ""), span.scope.get("version")),
     )
 
 

@@ -59,10 +59,13 @@ TOOL_EFFECT = "checkrein.tool.effect"
 REASON = "checkrein.reason"  # why a task did not complete
 INSTRUCTIONS = "checkrein.instructions"  # what a person added to the conversation before this model call
 APPROVAL = "checkrein.approval"  # a person's decision on the tool call that has the same path
+APPROVER = "checkrein.approver"
 REPLAYED = "checkrein.replayed"  # marks a step answered from a recording, and holds what it was charged then
 SOURCE = "checkrein.source"  # the id of the trace that a replay, a fork or a shadow follows
 FORK = "checkrein.fork"  # the step from which a fork is live
 LOG_PLACE = "checkrein.log"  # marks a row that is no span but a log record of its parent, and orders such rows
+REDACTED = "checkrein.redacted"  # marks a span in which redaction replaced something
+CONTENT_REMOVED = "checkrein.content_removed"  # marks one whose content was not captured, or was pruned
 METADATA_PREFIX = "checkrein.metadata."
 
 PRODUCTION = "production"

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import math
 import os
 import threading
 import time
@@ -68,11 +69,13 @@ class Outbox(Generic[T]):
         self._hurry = True
         self._work()  # Python is exiting, and will wait for no new thread
 
-    def flush(self) -> bool:
+    def flush(self, deadline: float = math.inf) -> bool:
         """Wait for all that was put so far. False if any was dropped since the last flush, or is stuck."""
         with self._changed:
             goal, retried_by = self._accepted, time.monotonic() + 1.5 * MAX_PAUSE_SECONDS
             while self._finished < goal and not (self._is_down() and time.monotonic() > retried_by):
+                if time.monotonic() > deadline:
+                    break
                 self._hurry = True
                 self._changed.notify_all()
                 self._changed.wait(0.1)
@@ -135,8 +138,9 @@ class Outbox(Generic[T]):
             logger.error("checkrein dropped %d %s (%d so far): %s", count, self._what, self.dropped, cause)
 
 
-def flush_all() -> bool:
-    return all([outbox.flush() for outbox in list(_outboxes)])  # noqa: C419 (every one must be flushed)
+def flush_all(seconds: float = math.inf) -> bool:
+    deadline = time.monotonic() + seconds
+    return all([outbox.flush(deadline) for outbox in list(_outboxes)])  # noqa: C419 (every one must be flushed)
 
 
 def _reset_all() -> None:

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span
 
 from ..core.backend import Backend
+from . import names
 from .span import Attributes
 
 _KEY = context.create_key("checkrein-recording")
@@ -22,6 +23,10 @@ class Recording:
     inherited: Attributes  # put on each span that begins within the task
     collected: list[ReadableSpan] | None = field(default=None, repr=False)  # where someone is observing
     counters: dict[tuple[int, ...], Iterator[int]] = field(default_factory=dict)  # numbers the steps under each path
+
+    @property
+    def purpose(self) -> str:
+        return str(self.inherited[names.PURPOSE])
 
     def in_context(self, parent: context.Context) -> context.Context:
         return context.set_value(_KEY, self, parent)

@@ -1,5 +1,6 @@
 """Joining the OpenTelemetry SDK of the process, or starting one."""
 
+import dataclasses
 import logging
 import threading
 
@@ -9,10 +10,13 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from ..core.backend import current_backend
 from . import names
-from .delivery import span_outbox
+from . import span as spans
+from .delivery import span_outbox, to_sdk
 from .forwarding import collector_outbox
+from .host import exports_otlp, lift_limits, record_all_of_tasks
 from .outbox import flush_all
 from .recording import Recording, current_recording
+from .sigterm import flush_if_stopping, flush_on_sigterm
 
 logger = logging.getLogger("checkrein")
 
@@ -28,22 +32,32 @@ class Recorder(SpanProcessor):
         if span.is_recording():
             self._open[span.get_span_context().span_id] = recording
 
+    def recording_around(self, parent_context: context.Context | None) -> Recording | None:
+        """Some frameworks hand on the parent span alone, without the rest of the context."""
+        parent = trace.get_current_span(parent_context).get_span_context()
+        return current_recording(parent_context) or self._open.get(parent.span_id)
+
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
-        recording = current_recording(parent_context) or (span.parent and self._open.get(span.parent.span_id))
-        if recording:
+        if recording := self.recording_around(parent_context):
             own = span.attributes or {}
             span.set_attributes({key: value for key, value in recording.inherited.items() if key not in own})
             self.follow(span, recording)
 
     def on_end(self, span: ReadableSpan) -> None:
+        recording = self._open.pop(span.context.span_id, None) if span.context else None
+        if recording or _state.records_everything:
+            self.deliver(span, recording)
+
+    def deliver(self, span: ReadableSpan, recording: Recording | None) -> None:
         try:
-            recording = self._open.pop(span.context.span_id, None) if span.context else None
-            if recording or _state.records_everything:
-                span_outbox(recording.backend if recording else current_backend()).put(span)
-                if recording and recording.collected is not None:
-                    recording.collected.append(span)
-                if self._forwards and (collector := collector_outbox()):
-                    collector.put(span)
+            backend = recording.backend if recording else current_backend()
+            span_outbox(backend).put(span)
+            if recording and recording.collected is not None:
+                recording.collected.append(span)
+            if self._forwards and (collector := collector_outbox(backend)):
+                collector.put(span)
+            if span.parent is None or span.parent.is_remote:
+                flush_if_stopping()
         except Exception:
             logger.exception("checkrein could not record the span %r", span.name)
 
@@ -60,6 +74,8 @@ class Joined:
     def __init__(self, provider: TracerProvider, forwards: bool) -> None:
         self.provider = provider
         self.recorder = Recorder(forwards)
+        record_all_of_tasks(provider, lambda around: self.recorder.recording_around(around) is not None)
+        lift_limits(provider)
         provider.add_span_processor(self.recorder)
         self.tracer = provider.get_tracer(names.SCOPE)
 
@@ -82,6 +98,14 @@ def init() -> None:
     with _state.lock:
         _state.records_everything = True
         make_global()
+        flush_on_sigterm()
+
+
+def send_finished(span: spans.Span) -> None:
+    """Send a span under its own ids and times, as a resume does for those that a kill lost. Its first copy wins."""
+    sdk = joined()
+    resource, scope = span.resource or dict(sdk.provider.resource.attributes), span.scope or {"name": names.SCOPE}
+    sdk.recorder.deliver(to_sdk(dataclasses.replace(span, resource=resource, scope=scope)), current_recording())
 
 
 def make_global() -> None:
@@ -100,15 +124,9 @@ def joined() -> Joined:
     with _state.lock:
         if isinstance(host, TracerProvider):
             if _state.joined is None or _state.joined.provider is not host:
-                _state.joined = Joined(host, forwards=not _exports_otlp(host))
+                _state.joined = Joined(host, forwards=not exports_otlp(host))
         elif _state.joined is None:
             unset = SpanLimits.UNSET
             limits = SpanLimits(unset, unset, unset, unset, unset, unset, unset, unset)
             _state.joined = Joined(TracerProvider(ALWAYS_ON, span_limits=limits, shutdown_on_exit=False), forwards=True)
         return _state.joined
-
-
-def _exports_otlp(provider: TracerProvider) -> bool:
-    """Whether the application already sends its spans to the OTLP endpoint. The SDK has no public way to ask."""
-    processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", ())
-    return any("OTLP" in type(getattr(processor, "span_exporter", None)).__name__ for processor in processors)

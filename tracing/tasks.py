@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from ..core.backend import current_backend, use
 from ..core.errors import CheckreinError, describe
 from ..core.workspace import current_workspace
-from . import names
+from . import generators, names
 from .delivery import from_sdk, score_outbox
 from .genai import content_attributes, known, metadata_attributes
 from .recording import Recording, current_recording
@@ -48,6 +49,7 @@ class Task:
         self.output: Any = None
         self.status = "completed"
         self.span: trace.Span = trace.INVALID_SPAN
+        self.continues: str | None = None  # the id of a trace that this task goes on with, under a new top span
         self._streaming = False
 
     @property
@@ -58,9 +60,11 @@ class Task:
         self._outside = context.get_current()
         self.begin()
         context.attach(self.context)
+        self._generator = generators.hold(sys._getframe(1), self._outside, self.context)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        generators.release(self._generator)
         # A generator may leave the block in another context than it entered, where `detach` would fail.
         if context.get_current() is self.context:
             context.attach(self._outside)
@@ -97,6 +101,8 @@ class Task:
         attributes = inherited | {names.OPERATION: "invoke_agent"}
         attributes |= content_attributes(names.INPUT, names.INPUT_TYPE, self.input)
         self.span = sdk.tracer.start_span(f"invoke_agent {self.name}", parent, attributes=attributes, links=links)
+        if self.continues and self.span.is_recording():  # the SDK takes a trace id only from a parent
+            self.span._context = _in_trace(self.span.get_span_context(), self.continues)  # type: ignore[attr-defined]
         collected = outer.collected if outer else observation.spans if observation else None
         recording = Recording(self.span, outer.backend if outer else current_backend(), inherited, collected)
         sdk.recorder.follow(self.span, recording)
@@ -119,6 +125,10 @@ class Task:
         metadata = metadata_attributes(self.metadata or {})
         labels = known({names.AGENT: self.name, names.USER: self.user, names.CONVERSATION: self.conversation})
         return metadata | {key: str(value) for key, value in labels.items()}
+
+
+def _in_trace(own: trace.SpanContext, trace_id: str) -> trace.SpanContext:
+    return trace.SpanContext(int(trace_id, 16), own.span_id, False, own.trace_flags, own.trace_state)
 
 
 def mark_failed(span: trace.Span, error: BaseException) -> None:

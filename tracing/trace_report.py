@@ -11,6 +11,7 @@ from ..core.display import count, duration, plural, shorten
 from ..core.jsontext import to_text
 from ..core.terminal import plain, table
 from ..core.times import clock
+from . import names
 from .counting import TOKEN_COLUMNS
 from .prices import SIMULATED
 from .settling import INHERITED
@@ -20,6 +21,7 @@ from .words import marked_cost
 MAX_TEXT_LENGTH = 600
 MAX_INDENT = 12
 MAX_DRAWN_SPANS = 2_000
+_PRIVACY_MARKS = {names.REDACTED: "Text was redacted in", names.CONTENT_REMOVED: "No content is kept for"}
 
 
 def to_document(trace: Trace) -> dict[str, Any]:
@@ -67,6 +69,9 @@ def draw(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
         "",
         table(["step", "span", *numbers[1:]], _rows(trace, full), numbers),
     ]
+    for mark, meaning in _PRIVACY_MARKS.items():
+        if marked := sum(mark in span.span.attributes for span in trace.spans):
+            parts.append(f"{meaning} {plural(marked, 'span')}.")
     if len(trace.spans) > MAX_DRAWN_SPANS and not full:
         parts.append(f"These are the first {MAX_DRAWN_SPANS:,} of {len(trace.spans):,} spans. --full gives all.")
     ending = list(_contents(trace.top, full))

@@ -2,14 +2,13 @@ import asyncio
 import os
 import socket
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from checkrein import tracing
 from checkrein.tracing.outbox import Outbox
 from checkrein.tracing.store import load_trace
+from support.collector import collector
 from support.commands import python
 from support.spans import select
 
@@ -114,21 +113,9 @@ def test_multiprocessing_children_lose_and_double_nothing(method, project):
 
 
 def test_a_collector_gets_a_copy(monkeypatch):
-    received = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            received.extend(s.span_id.hex() for r in request.resource_spans for c in r.scope_spans for s in c.spans)
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    with collector(monkeypatch) as received:
         python(ONE_TASK)
-        server.shutdown()
-    assert stored("SELECT span_id FROM spans") == [tuple(received)]
+    assert stored("SELECT span_id FROM spans") == [tuple(span.span_id.hex() for span in received)]
 
 
 def test_a_dead_collector_loses_no_local_span_and_lets_the_process_exit(monkeypatch):

@@ -1,12 +1,8 @@
-"""Settling fresh spans and keeping segments few. `python -m` runs it on the workspace named on the command line."""
+"""Settling fresh spans and keeping segments few."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import pyarrow.compute as pc
-from filelock import Timeout
 
 from ...core.workspace import Workspace
 from . import engine
@@ -14,7 +10,7 @@ from .columns import to_table
 from .inventory import Inventory, Segment, StagedBatch, measure_backlog, segment_folder, swap, sweep, take_inventory
 from .segments import concatenate, read_segment, write_segment
 from .settled import settle_table, unsettle
-from .upkeep import is_due, upkeep_lock
+from .upkeep import is_due
 
 STEP_BYTES = 96 << 20  # in memory; a step needs about four times this
 GRACE_SECONDS = 60
@@ -29,13 +25,12 @@ def compact(workspace: Workspace, spans: int) -> int:
 
 
 def compact_while_due(workspace: Workspace) -> None:
-    with suppress(Timeout), upkeep_lock(workspace, wait=False):
-        while True:
-            sweep(workspace, GRACE_SECONDS)
-            with workspace.catalog.read() as db:
-                if not is_due(measure_backlog(db)):
-                    return
-            _step(workspace)
+    while True:
+        sweep(workspace, GRACE_SECONDS)
+        with workspace.catalog.read() as db:
+            if not is_due(measure_backlog(db)):
+                return
+        _step(workspace)
 
 
 def _step(workspace: Workspace) -> int:
@@ -91,7 +86,3 @@ def _small_enough_to_absorb(settled: Sequence[Segment], size: int) -> list[Segme
         absorbed.append(segment)
         size += segment.bytes
     return absorbed
-
-
-if __name__ == "__main__":
-    compact_while_due(Workspace(Path.cwd(), Path(sys.argv[1])))

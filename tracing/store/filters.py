@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ...core.errors import CheckreinError
 from ...core.times import zone_named
+from ..privacy.rules import pseudonym
 from ..queries import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
 from ..span import STATUS_ERROR
 from .engine import literal
@@ -140,6 +141,8 @@ def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str
 def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any, ...]:
     """A model also matches by the name that was requested, a version by its prompt's name, and a trace by a prefix."""
     column = key_sql(key, time_zone)
+    if key in ("user", "conversation"):
+        values = [*values, *(pseudonym(value) for value in values if value)]
     test = {
         "model": "? IN (model, request_model)",
         "version": "? IN (version, split_part(version, '@', 1))",

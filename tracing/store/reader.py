@@ -44,6 +44,10 @@ class Reader:
             raise NotFoundError(f"Only log records of the trace {prefix} have arrived, and none of its spans.")
         return [to_span(row) for row in rows]
 
+    def whole_id(self, prefix: str) -> str:
+        """A whole id needs no spans: scores may have come without them."""
+        return prefix.lower() if re.fullmatch("[0-9a-fA-F]{32}", prefix) else self.spans_of(prefix)[0].trace_id
+
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
         """The trace id and span id of every stored span of these traces."""
 

@@ -15,7 +15,7 @@ from ..prices import NO_END, PriceList, Rate
 from ..privacy.guard import guard_of
 from ..privacy.rules import Rules
 from ..pruning import Pruned, Pruning
-from ..queries import ConversationPage, CostQuery, CostReport, Filter, TracePage, TraceQuery
+from ..queries import ConversationPage, CostGroup, CostQuery, CostReport, Filter, TracePage, TraceQuery
 from ..rows import Row, to_row
 from ..scores import Score
 from ..span import Span
@@ -127,6 +127,13 @@ class Store(Service):
         from .costs import cost_report
 
         return self._reader.ask(self.prices(), lambda snapshot: cost_report(snapshot, query))
+
+    @operation("read")
+    def cost_groups(self, query: CostQuery) -> list[CostGroup]:
+        """The groups of `cost` alone, in one pass."""
+        from .costs import cost_groups
+
+        return self._reader.ask(self.prices(), lambda snapshot: cost_groups(snapshot, query))
 
     @operation("read")
     def failures(self, query: TraceQuery) -> FailurePage:

@@ -1,4 +1,4 @@
-"""Starting compaction when it is due, in a process of its own, so that an agent never pays its time or memory."""
+"""Starting compaction and retention when due, in a process of their own, so that no agent pays their time or memory."""
 
 import logging
 import subprocess
@@ -12,6 +12,7 @@ from ...core.workspace import Workspace
 from .inventory import Backlog
 
 DUE = Backlog(spans=10_000, bytes=32 << 20, pieces=500)
+RETENTION_PAUSE_SECONDS = 3600
 _PAUSE_SECONDS = 2
 
 logger = logging.getLogger("checkrein")
@@ -19,6 +20,22 @@ logger = logging.getLogger("checkrein")
 
 def is_due(backlog: Backlog) -> bool:
     return backlog.spans >= DUE.spans or backlog.bytes >= DUE.bytes or backlog.pieces >= DUE.pieces
+
+
+def retention_is_due(workspace: Workspace) -> bool:
+    """Once an hour, and at once when its settings change."""
+    retention, stamp = workspace.settings.retention, workspace.home / "retention.stamp"
+    if not (retention.traces_days or retention.content_days) or not workspace.catalog.path.exists():
+        return False
+    try:
+        is_recent = time.time() - stamp.stat().st_mtime < RETENTION_PAUSE_SECONDS
+        return not is_recent or stamp.read_text(encoding="utf-8") != retention.model_dump_json()
+    except FileNotFoundError:
+        return True
+
+
+def note_retention(workspace: Workspace) -> None:
+    (workspace.home / "retention.stamp").write_text(workspace.settings.retention.model_dump_json(), encoding="utf-8")
 
 
 def upkeep_lock(workspace: Workspace, wait: bool = True) -> BaseFileLock:
@@ -33,7 +50,7 @@ class BackgroundCompaction:
         self._running = threading.Lock()
 
     def start_if_due(self, backlog: Backlog) -> None:
-        if is_due(backlog) and self._running.acquire(blocking=False):
+        if (is_due(backlog) or retention_is_due(self._workspace)) and self._running.acquire(blocking=False):
             try:
                 with upkeep_lock(self._workspace, wait=False):
                     pass
@@ -42,13 +59,14 @@ class BackgroundCompaction:
                 self._running.release()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-P", "-m", f"{__package__}.compaction", str(self._workspace.home)]
+        folders = str(self._workspace.start), str(self._workspace.home)
+        command = [sys.executable, "-P", "-m", f"{__package__}.background", *folders]
         null = subprocess.DEVNULL
         return subprocess.Popen(command, stdin=null, stdout=null, stderr=subprocess.PIPE, start_new_session=True)
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         _, errors = process.communicate()
         if process.returncode:
-            logger.warning("Compaction failed, and will be tried again: %s", errors.decode(errors="replace")[-500:])
+            logger.warning("Upkeep failed, and will be tried again: %s", errors.decode(errors="replace")[-500:])
             time.sleep(_PAUSE_SECONDS)
         self._running.release()

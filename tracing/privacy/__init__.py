@@ -1,0 +1,1 @@
+"""Keeping content and personal data out of what is stored or sent."""

@@ -1,0 +1,150 @@
+"""The rules, applied to spans, scores and other values."""
+
+import base64
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import CheckreinError, UnavailableError
+from ...core.jsontext import to_json
+from ...core.targets import load_target
+from ...core.workspace import Workspace
+from .. import names
+from ..dialects import tables
+from ..scores import Score
+from ..span import Attributes, Span
+from .content import without_content
+from .rules import Rules, pseudonym
+
+_IDENTITIES = frozenset((*tables.TEXTS["user"], *tables.TEXTS["conversation"]))
+_FREE_TEXTS = ("user", "conversation", "agent", "server")
+# Ids, kinds, counts and all that prices depend on.
+_UNTOUCHED = frozenset(
+    (
+        *tables.KINDS,
+        *(key for key in tables.NESTED if key != "metadata"),
+        *(key for table in (tables.COUNTS, tables.AMOUNTS, tables.FLAGS) for keys in table.values() for key in keys),
+        *(key for column, keys in tables.TEXTS.items() if column not in _FREE_TEXTS for key in keys),
+        *(names.INPUT_TYPE, names.OUTPUT_TYPE, names.SOURCE, names.FORK, names.REPLAYED, names.LOG_PLACE),
+    )
+)
+
+
+class Guard:
+    """With the default rules and no function, it changes nothing and costs nothing."""
+
+    def __init__(self, rules: Rules, function: Callable[[str], str] | None = None) -> None:
+        self.rules = rules
+        self._redacts = bool(rules.redact or rules.patterns or function)
+        if self._redacts:
+            from .patterns import Patterns
+            from .redactor import Redactor
+
+            self._redactor = Redactor(Patterns(rules), function)
+
+    def text(self, text: str) -> str:
+        return self._redactor.text(text) if self._redacts else text
+
+    def value(self, value: Any) -> Any:
+        """Any value, redacted as JSON."""
+        return self._redactor.value(json.loads(to_json(value))) if self._redacts else value
+
+    def content(self, value: Any) -> Any:
+        """An input, an output or the like: None where content is not captured."""
+        return self.value(value) if self.rules.capture_content else None
+
+    def score(self, score: Score) -> Score:
+        conversation = self._identity(score.conversation) if self._redacts else score.conversation
+        return dataclasses.replace(score, conversation=conversation, comment=self.content(score.comment))
+
+    def spans(self, spans: list[Span]) -> list[Span]:
+        """A span that needs no change comes back as the same object."""
+        if not self.rules.capture_content:
+            spans = [without_content(span) for span in spans]
+        if not self._redacts:
+            return spans
+        origins = {id(origin): origin for span in spans for origin in (span.resource, span.scope)}  # often shared
+        clean = {key: self._attributes(origin) for key, origin in origins.items()}
+        return [self._span(span, clean[id(span.resource)], clean[id(span.scope)]) for span in spans]
+
+    def _span(self, span: Span, resource: Attributes, scope: Attributes) -> Span:
+        text = self._redactor.text
+        redacted = Span(
+            *(span.trace_id, span.span_id, span.parent_id, text(span.name), span.start_ns, span.end_ns),
+            attributes=self._attributes(span.attributes),
+            status_code=span.status_code,
+            status_message=span.status_message and text(span.status_message),
+            otel_kind=span.otel_kind,
+            events=[self._detail(event) | {"name": text(event["name"])} for event in span.events],
+            links=[self._detail(link) for link in span.links],
+            resource=resource,
+            scope=scope,
+            extras=span.extras and self._detail(span.extras),
+        )
+        if redacted == span:
+            return span
+        redacted.attributes[names.REDACTED] = True
+        return redacted
+
+    def _detail(self, fields: Attributes) -> Attributes:
+        """An event, a link or a span's rarer fields, of which only the attributes and the trace state are free text."""
+        redacted = dict(fields)
+        if "attributes" in fields:
+            redacted["attributes"] = self._attributes(fields["attributes"])
+        if "trace_state" in fields:
+            redacted["trace_state"] = self._redactor.text(fields["trace_state"])
+        return redacted
+
+    def _attributes(self, attributes: Attributes) -> Attributes:
+        redacted, redactor = {}, self._redactor
+        for key, value in attributes.items():
+            if key in _UNTOUCHED:
+                redacted[key] = value
+            elif key in _IDENTITIES:
+                redacted[key] = self._identity(value)
+            elif type(value) is dict and value.keys() == {"bytesValue"}:
+                redacted[redactor.name(key)] = {"bytesValue": self._bytes(value["bytesValue"])}
+            else:
+                redacted[redactor.name(key)] = redactor.value(value, key)
+        return redacted
+
+    def _identity(self, value: Any) -> Any:
+        return value if self._redactor.value(value) == value else pseudonym(str(value).strip('"'))
+
+    def _bytes(self, encoded: Any) -> Any:
+        try:
+            text = base64.b64decode(encoded, validate=True).decode()
+        except (ValueError, TypeError):  # not text
+            return self._redactor.value(encoded)
+        return base64.b64encode(self._redactor.text(text).encode()).decode()
+
+
+def guard_of(workspace: Workspace) -> Guard:
+    """By the settings as they are now. While they are faulty nothing may be stored, so senders keep their spans."""
+    try:
+        privacy, path = workspace.settings.privacy, workspace.settings_file
+        rules = Rules(privacy.capture_content, privacy.redact, tuple(privacy.patterns.items()))
+        return guard_for(rules, privacy.function, path.parent if path else Path.cwd())
+    except CheckreinError as error:
+        raise UnavailableError(str(error)) from error
+
+
+@functools.lru_cache(maxsize=4)
+def guard_for(rules: Rules, function: str | None = None, folder: Path = Path()) -> Guard:
+    return Guard(rules, _load_function(function, folder) if function else None)
+
+
+def _load_function(spec: str, folder: Path) -> Callable[[str], str]:
+    """A file or a module beside checkrein.toml is found from any folder."""
+    place, _, name = spec.rpartition(":")
+    beside = folder / (place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
+    try:
+        function: Callable[[str], str] = load_target(f"{beside}:{name}" if beside.is_file() else spec)
+    except CheckreinError as error:
+        raise CheckreinError(f"The function under [privacy] in checkrein.toml cannot be loaded. {error}") from error
+    if not callable(function):
+        raise CheckreinError(f"{spec}, under [privacy] in checkrein.toml, is no function. Name one from text to text.")
+    return function

@@ -1,0 +1,41 @@
+"""The rules for what leaves this process: its own, and those of the server that it reports to."""
+
+import time
+
+from ...core.backend import Backend, LocalBackend, current_backend
+from ...core.errors import UnavailableError
+from ...core.workspace import current_workspace
+from ..store import Store
+from .guard import Guard, guard_for, guard_of
+from .rules import Rules
+
+REFRESH_SECONDS = 30
+
+_fetched: dict[Backend, tuple[float, Rules]] = {}
+
+
+def guards(backend: Backend) -> list[Guard]:
+    """Raises UnavailableError until the server has once given its rules."""
+    if isinstance(backend, LocalBackend):
+        return [guard_of(backend.workspace)]
+    return [guard_of(current_workspace()), guard_for(_rules_of(backend))]
+
+
+def redact(text: str) -> str:
+    """The text as it would be stored, by every rule of this process and of its workspace or server."""
+    backend = current_backend()
+    if not isinstance(backend, LocalBackend):
+        text = guard_of(current_workspace()).text(text)
+    return backend.open(Store).redact([text])[0]
+
+
+def _rules_of(server: Backend) -> Rules:
+    if server not in _fetched or time.monotonic() - _fetched[server][0] > REFRESH_SECONDS:
+        try:
+            rules = server.open(Store).privacy()
+        except UnavailableError:
+            if server not in _fetched:
+                raise
+            rules = _fetched[server][1]
+        _fetched[server] = time.monotonic(), rules
+    return _fetched[server][1]

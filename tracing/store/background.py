@@ -1,0 +1,24 @@
+"""The process that does a workspace's upkeep. Its arguments are the folder to look for settings from, and the home."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import Timeout
+
+from ...core.workspace import Workspace
+from .compaction import compact_while_due
+from .erasing import apply_retention
+from .upkeep import note_retention, retention_is_due, upkeep_lock
+
+
+def main(workspace: Workspace) -> None:
+    with suppress(Timeout), upkeep_lock(workspace, wait=False):
+        if retention_is_due(workspace):
+            apply_retention(workspace)
+            note_retention(workspace)
+        compact_while_due(workspace)
+
+
+if __name__ == "__main__":
+    main(Workspace(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -1,0 +1,64 @@
+"""Finding the traces and scores that a pruning names."""
+
+import pyarrow as pa
+
+from .. import names
+from ..privacy.rules import pseudonym
+from ..pruning import Pruned, Pruning
+from .filters import Conditions
+from .snapshot import Snapshot
+from .views import score_arrow
+
+
+def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]]:
+    """What would go, and the ids of the scores among it. The trace ids in `pruning` must be whole."""
+    db, traces = snapshot.db, Conditions(["is_top"])
+    db.register("named", pa.table({"trace_id": pa.array(pruning.trace_ids, pa.string())}))
+    if pruning.before_ns is not None:
+        traces.add("trace_end_ns < ?", pruning.before_ns)
+    if pruning.trace_ids:
+        traces.add("trace_id IN (FROM named)")
+    if pruning.users:
+        spellings = [*pruning.users, *map(pseudonym, pruning.users)]
+        traces.add('trace_id IN (SELECT trace_id FROM facts WHERE list_contains(?, "user"))', spellings)
+    db.execute(f"CREATE TEMP TABLE chosen AS SELECT trace_id FROM facts WHERE {traces.sql}", traces.parameters)
+
+    changing = "FROM chosen"
+    if pruning.content_only:
+        changing = f"""
+            SELECT trace_id FROM stored
+            WHERE trace_id IN (FROM chosen) AND NOT contains(attributes, '"{names.CONTENT_REMOVED}":true')
+        """
+    (found,) = snapshot.rows(f"""
+        SELECT coalesce(list(DISTINCT trace_id), []) AS trace_ids, count(*) AS spans,
+            coalesce(list(DISTINCT run) FILTER (run IS NOT NULL), []) AS runs
+        FROM facts WHERE trace_id IN ({changing})
+    """)
+    score_ids = _doomed_scores(snapshot, pruning)
+    return Pruned(sorted(found["trace_ids"]), found["spans"], len(score_ids), sorted(found["runs"])), score_ids
+
+
+def _doomed_scores(snapshot: Snapshot, pruning: Pruning) -> list[str]:
+    """A conversation's score goes with its user, or with its last trace. One whose trace never came goes by itself."""
+    scores = snapshot.scores.rows("comment IS NOT NULL" if pruning.content_only else "true")
+    snapshot.db.register("candidates", score_arrow(scores))
+    alone = Conditions(["false"] if pruning.users else [])
+    if pruning.before_ns is not None:
+        alone.add("time_ns < ?", pruning.before_ns)
+    if pruning.trace_ids:
+        alone.add("s.trace_id IN (FROM named)")
+    found = snapshot.rows(
+        f"""
+        SELECT id FROM candidates s
+        LEFT JOIN (
+            SELECT trace_id, trace_id IN (FROM chosen) AS trace_goes FROM facts WHERE is_top
+        ) t ON t.trace_id = s.trace_id
+        LEFT JOIN (
+            SELECT conversation, {"bool_or" if pruning.users else "bool_and"}(trace_id IN (FROM chosen)) AS talk_goes
+            FROM facts WHERE conversation IS NOT NULL GROUP BY conversation
+        ) c ON c.conversation = s.conversation AND s.trace_id IS NULL
+        WHERE coalesce(trace_goes, talk_goes, {alone.sql})
+        """,
+        alone.parameters,
+    )
+    return [row["id"] for row in found]

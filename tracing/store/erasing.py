@@ -1,0 +1,80 @@
+"""Pruning: deleting traces or their content, so that the bytes leave the disk."""
+
+import time
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.workspace import Workspace
+from ..prices import PriceList
+from ..privacy.content import without_content
+from ..pruning import Pruned, Pruning
+from ..rows import to_row, to_span
+from . import engine
+from .columns import BULK, FACTS, to_table
+from .compaction import compact
+from .doomed import find_doomed
+from .inventory import Segment, segment_folder, swap, sweep, take_inventory
+from .reader import Reader
+from .segments import concatenate, read_segment, write_segment
+
+_DAY_NS = 86_400 * 10**9
+_ROWS_AT_A_TIME = 2_000
+
+
+def preview(workspace: Workspace, pruning: Pruning) -> tuple[Pruned, list[str]]:
+    return Reader(workspace).ask(PriceList(), lambda snapshot: find_doomed(snapshot, pruning))
+
+
+def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
+    """The caller holds the upkeep lock. The spans go last, so a prune that was killed can be run again."""
+    _settle_what_is_here(workspace)
+    pruned, score_ids = preview(workspace, pruning)
+    forget = "UPDATE scores SET comment = NULL" if pruning.content_only else "DELETE FROM scores"
+    with workspace.catalog.write() as db:
+        db.executemany(f"{forget} WHERE id = ?", ((score_id,) for score_id in score_ids))
+        db.executemany("INSERT INTO pruned VALUES (?, ?)", ((each, pruning.content_only) for each in pruned.trace_ids))
+    trace_ids = pa.array(pruned.trace_ids, pa.string())
+    with engine.connect() as connection:
+        holders = engine.segments_holding(connection, take_inventory(workspace).settled, trace_ids)
+    for segment in holders:
+        _rewrite(workspace, segment, trace_ids, pruning.content_only)
+    sweep(workspace, grace_seconds=0)
+    return pruned
+
+
+def apply_retention(workspace: Workspace) -> None:
+    """The caller holds the upkeep lock."""
+    retention, changed = workspace.settings.retention, False
+    for days, content_only in ((retention.traces_days, False), (retention.content_days, True)):
+        if days:
+            pruned = prune(workspace, Pruning(time.time_ns() - int(days * _DAY_NS), content_only=content_only))
+            changed |= bool(pruned.spans or pruned.scores)
+    if changed:
+        workspace.catalog.erase_deleted()
+
+
+def _settle_what_is_here(workspace: Workspace) -> None:
+    """Then each trace lies in one settled segment. Spans that arrive meanwhile are not waited for."""
+    now = first = take_inventory(workspace)
+    while not {*first.raw, *first.staged}.isdisjoint((*now.raw, *now.staged)):
+        compact(workspace, 1)
+        now = take_inventory(workspace)
+
+
+def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, content_only: bool) -> None:
+    table = read_segment(segment)
+    is_doomed = pc.is_in(table["trace_id"], trace_ids)
+    rest = table.filter(pc.invert(is_doomed))
+    if content_only:
+        bare = map(_without_content, table.filter(is_doomed).to_batches(_ROWS_AT_A_TIME))
+        rest = concatenate([rest, *bare]).sort_by("trace_id")
+    swap(workspace, [segment], [write_segment(segment_folder(workspace), rest, settled=True)] if rest.num_rows else [])
+
+
+def _without_content(rows: pa.RecordBatch) -> pa.Table:
+    """The settled facts stay as they are."""
+    bare = to_table([to_row(without_content(to_span(row))) for row in rows.to_pylist()], BULK)
+    for name in FACTS.names:
+        bare = bare.append_column(name, rows[name])
+    return bare
