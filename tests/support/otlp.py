@@ -18,11 +18,20 @@ def as_json(*spans):
 
 
 def as_message(*spans):
+    return parse(encode_traces(spans), ExportTraceServiceRequest)
+
+
+def as_protobuf(document, kind=ExportTraceServiceRequest):
+    return parse(document, kind).SerializeToString()
+
+
+def parse(document, kind):
     def with_base64_ids(fields):
         ids = {name: fields[name] for name in ("traceId", "spanId", "parentSpanId") if name in fields}
         return fields | {name: base64.b64encode(bytes.fromhex(text)).decode() for name, text in ids.items()}
 
-    return json_format.ParseDict(json.loads(as_json(*spans), object_hook=with_base64_ids), ExportTraceServiceRequest())
+    converted = json.loads(json.dumps(document), object_hook=with_base64_ids)
+    return json_format.ParseDict(converted, kind(), max_recursion_depth=200)
 
 
 def send(server, *spans):

@@ -72,11 +72,11 @@ def _read_json(content: bytes, path: Path) -> Decoded | None:
     if not _JSON_START.match(content) or not any(word in content for word in _TRACE_WORDS):
         return None
     text, parser = decode_text(content, path), json.JSONDecoder()
-    decoded, recognised, start = Decoded(), False, 0
+    decoded, found, start = Decoded(), [], 0
     try:
         while (start := _next_document(text, start)) < len(text):
             document, end = parser.raw_decode(text, start)
-            recognised |= _read_all(document, decoded, MAX_WRAPPERS)
+            found.append(_read_all(document, decoded, MAX_WRAPPERS))
             start = end
     except json.JSONDecodeError as error:
         raise CheckreinError(
@@ -87,7 +87,7 @@ def _read_json(content: bytes, path: Path) -> Decoded | None:
         cause = error if isinstance(error, ValueError) else f"values nest deeper than the limit of {MAX_NESTING}"
         line = text.count("\n", 0, start) + 1
         raise CheckreinError(f"{path}, in the document at line {line}: {cause}. Export the traces again.") from error
-    return decoded if recognised else None
+    return decoded if _skip_strays(found, decoded) else None
 
 
 def _next_document(text: str, start: int) -> int:
@@ -96,12 +96,9 @@ def _next_document(text: str, start: int) -> int:
 
 
 def _read_all(value: Any, decoded: Decoded, wrappers: int) -> bool:
-    """Read the traces in a value, and say whether there were any. What stands beside them in a list is skipped."""
+    """Read the traces in a value, and say whether there were any."""
     if isinstance(value, list):
-        found = [_read_all(item, decoded, wrappers) for item in value]
-        for _ in range(found.count(False) if any(found) else 0):
-            decoded.reject("record", None, "it is neither a span nor a document of spans")
-        return any(found)
+        return _skip_strays([_read_all(item, decoded, wrappers) for item in value], decoded)
     if not isinstance(value, dict):
         return False
     if spellings.is_otlp(value):
@@ -114,6 +111,13 @@ def _read_all(value: Any, decoded: Decoded, wrappers: int) -> bool:
     else:
         return wrappers > 0 and sum(_read_all(item, decoded, wrappers - 1) for item in value.values()) > 0
     return True
+
+
+def _skip_strays(found: list[bool], decoded: Decoded) -> bool:
+    """Whether any of a row of values held traces. If so, those that held none are counted as skipped."""
+    for _ in range(found.count(False) if any(found) else 0):
+        decoded.reject("record", None, "it is neither a span nor a document of spans")
+    return any(found)
 
 
 def _read_otlp(document: from_json.Document, decoded: Decoded) -> None:
