@@ -21,10 +21,10 @@ def print_json(document: Any) -> None:
 
 
 def show(*renderables: RenderableType) -> None:
-    from ..core.terminal import console
+    from ..core.terminal import console, plain
 
-    for renderable in renderables:
-        console().print(renderable, soft_wrap=isinstance(renderable, str))
+    for each in renderables:
+        console().print(plain(each) if isinstance(each, str) else each, soft_wrap=isinstance(each, str))
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[str] = ()) -> None:

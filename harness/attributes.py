@@ -16,8 +16,6 @@ _CONVENTIONAL_PARAMS = {
     "frequency_penalty": "frequency_penalty",
     "presence_penalty": "presence_penalty",
 }
-PARAMS = "checkrein.params"
-EFFECT = "checkrein.tool.effect"
 
 
 def span_name(request: Request) -> str:
@@ -26,20 +24,22 @@ def span_name(request: Request) -> str:
 
 def request_attributes(step: Step) -> Attributes:
     request = step.request
-    attributes = _identity(request) | {names.STEP: path_text(step.path)}
+    attributes = _identity(request) | {names.STEP: path_text(step.path) or None}
     if isinstance(request, ToolRequest):
         attributes |= {
             names.TOOL_CALL_ID: request.call.id,
             names.TOOL_ARGUMENTS: request.call.arguments,
             "gen_ai.tool.type": "function",
-            EFFECT: request.tool and request.tool.options.effect,
+            names.TOOL_EFFECT: request.tool and request.tool.options.effect,
         }
         return genai.known(attributes)
     attributes[names.INPUT_MESSAGES] = genai.encode_input(request.messages)
+    if step.notes.instructions:
+        attributes[names.INSTRUCTIONS] = to_json(step.notes.instructions)
     if request.tools:
         attributes[names.TOOL_DEFINITIONS] = to_json([{"type": "function", **vars(tool)} for tool in request.tools])
     if request.params:
-        attributes[PARAMS] = to_json(request.params)
+        attributes[names.PARAMS] = to_json(request.params)
         attributes |= {
             f"gen_ai.request.{name}": request.params.get(key)
             for key, name in _CONVENTIONAL_PARAMS.items()
@@ -48,21 +48,42 @@ def request_attributes(step: Step) -> Attributes:
     return genai.known(attributes)
 
 
-def answer_attributes(request: Request, answer: Answer) -> Attributes:
-    attributes = _charges(request, answer)
+def answer_attributes(answer: Answer) -> Attributes:
     if isinstance(answer, ToolResult):
-        attributes |= {names.TOOL_RESULT: answer.content, names.ERROR_TYPE: answer.error_type}
-    else:
-        attributes |= {
+        attributes = {
+            names.TOOL_RESULT: answer.content,
+            names.OUTPUT_TYPE: names.JSON_TYPE if answer.is_json else None,
+            names.ERROR_TYPE: answer.error_type,
+        }
+        return genai.known(attributes)
+    return genai.known(
+        {
             names.OUTPUT_MESSAGES: genai.encode_output(answer.message, answer.finish_reason),
             names.RESPONSE_ID: answer.id,
             names.FINISH_REASONS: answer.finish_reason and [answer.finish_reason],
+            names.FIRST_TOKEN_SECONDS: answer.first_token_seconds,
         }
-    return genai.known(attributes)
+    )
 
 
-def billing_attributes(request: Request, answer: Answer) -> Attributes:
-    return genai.known(_identity(request) | _charges(request, answer))
+def charge_attributes(request: Request, answer: Answer) -> Attributes:
+    """All that the store needs to price a call."""
+    if isinstance(answer, ModelReply):
+        charge = genai.usage_attributes(answer.usage) | {
+            names.RESPONSE_MODEL: answer.model,
+            names.SERVICE_TIER: answer.service_tier,
+            names.BILLED_USD: answer.billed_usd,
+        }
+    else:
+        tool = request.tool if isinstance(request, ToolRequest) else None
+        charge = {names.RECORDED_USD: tool and tool.options.cost} if answer.ran else {names.BILLED_USD: 0.0}
+    return genai.known(_identity(request) | charge)
+
+
+def replayed_attributes(step: Step) -> Attributes:
+    """A replayed step costs nothing. What it once cost is kept apart, where no report counts it."""
+    no_tokens = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 0} if isinstance(step.request, ModelRequest) else {}
+    return {names.REPLAYED: to_json(step.notes.charge), names.BILLED_USD: 0.0} | no_tokens
 
 
 def _identity(request: Request) -> Attributes:
@@ -75,11 +96,3 @@ def _identity(request: Request) -> Attributes:
         names.REQUEST_MODEL: model.name,
         names.SERVER: model.server,
     }
-
-
-def _charges(request: Request, answer: Answer) -> Attributes:
-    if isinstance(answer, ModelReply):
-        billing = {names.RESPONSE_MODEL: answer.model, names.SERVICE_TIER: answer.service_tier}
-        return billing | {names.BILLED_USD: answer.billed_usd} | genai.usage_attributes(answer.usage)
-    tool = request.tool if isinstance(request, ToolRequest) and answer.ran else None
-    return {names.RECORDED_USD: tool and tool.options.cost}

@@ -1,48 +1,60 @@
 """The end of the seam, where a request is really carried out."""
 
 import dataclasses
-from contextvars import ContextVar
+from typing import Any
 
 from ..core.display import shorten
-from ..core.errors import describe
+from ..core.errors import CheckreinError, describe
 from ..core.jsontext import to_text
 from ..core.threads import call
 from .models import ModelRequest
-from .steps import Answer, Step, ToolRequest, ToolResult, path_text
-from .tools import BadArgumentsError
+from .steps import Answer, Proceed, Step, ToolRequest, ToolResult, path_text, running_step
+from .tools import BadArgumentsError, SubAgent
 
 MAX_ERROR_LENGTH = 500
 
-running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
-
 
 async def execute(step: Step) -> Answer:
-    if isinstance(step.request, ModelRequest):
-        return await step.request.model.complete(step.request)
+    request = step.request
+    if isinstance(request, ModelRequest):
+        return await request.model.complete(request)
     token = running_step.set(step)
     try:
-        return await _run_tool(step, step.request)
+        result = await _run_tool(step, request)
     finally:
         running_step.reset(token)
+    return dataclasses.replace(result, content=request.preface + result.content) if request.preface else result
+
+
+async def delegate(step: Step, proceed: Proceed) -> Answer:
+    """A sub-agent skips the inner layers. It has a span of its own, and its steps go through them all."""
+    return await (execute(step) if isinstance(step.tool, SubAgent) else proceed(step))
+
+
+def returned(value: Any) -> ToolResult:
+    return ToolResult(to_text(value), is_json=not isinstance(value, str))
+
+
+def tool_error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
+    return ToolResult(shorten(f"Error: {cause}", MAX_ERROR_LENGTH), error_type, ran)
 
 
 async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
     """A tool's error is a result like any other, so that the model can try something else."""
-    if request.tool is None:
-        offered = ", ".join(step.scope.tools) or "none"
-        return _error(f"there is no tool {request.call.name}. The tools are: {offered}.", "unknown_tool", ran=False)
-    key = f"{step.scope.context.trace_id}-{path_text(step.path)}"
+    tool, scope = request.tool, step.scope
+    if tool is None:
+        offered = ", ".join(scope.tools) or "none"
+        return tool_error(f"there is no tool {request.call.name}. The tools are: {offered}.", "unknown_tool", ran=False)
     try:
-        arguments = request.tool.bind(
-            request.call.arguments, dataclasses.replace(step.scope.context, idempotency_key=key)
-        )
+        arguments = tool.bind(request.call.arguments)
     except BadArgumentsError as error:
-        return _error(f"bad arguments: {error}", "bad_arguments", ran=False)
+        return tool_error(f"bad arguments: {error}", "bad_arguments", ran=False)
+    for name in tool.context_names:
+        key = f"{scope.context.trace_id}-{path_text(step.path)}"
+        arguments[name] = dataclasses.replace(scope.context, deps=scope.deps(), idempotency_key=key)
     try:
-        return ToolResult(to_text(await call(request.tool.function, **arguments)))
+        return returned(await call(tool.function, **arguments))
+    except CheckreinError:
+        raise  # a mistake in the set-up, which the model cannot mend
     except Exception as error:
-        return _error(describe(error), type(error).__name__)
-
-
-def _error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
-    return ToolResult(shorten(f"Error: {cause}", MAX_ERROR_LENGTH), error_type, ran)
+        return tool_error(describe(error), type(error).__name__)

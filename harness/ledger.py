@@ -1,41 +1,96 @@
-"""What a task has used so far."""
+"""What a task may use, and what it has used so far."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..core.backend import use
-from ..tracing.prices import price_key
-from ..tracing.rows import Row, to_row
+from ..tracing import names
+from ..tracing.prices import PriceList, price_key
+from ..tracing.rows import to_row
 from ..tracing.span import Attributes, Span
 from ..tracing.store import Store
 from .steps import Path
 
 
+@dataclass(frozen=True)
+class Budget:
+    """Limits on use. None is no limit. Tokens are input and output together, and steps are model and tool calls."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    steps: int | None = None
+
+    def reached(self, steps: int, tokens: int, usd: float | None) -> str | None:
+        """The limit that allows no further step, in words. A cost that is not known is never taken to be within it."""
+        if self.steps is not None and steps >= self.steps:
+            return f"the limit of {self.steps:,} steps"
+        if self.tokens is not None and tokens >= self.tokens:
+            return f"the limit of {self.tokens:,} tokens"
+        if self.usd is not None and usd is None:
+            return f"a model with no price under a limit of ${self.usd:g} (give its price in checkrein.toml)"
+        if self.usd is not None and usd is not None and usd >= self.usd:
+            return f"the limit of ${self.usd:g}"
+        return None
+
+
+@dataclass
+class Charge:
+    """A call by its span's attributes, so that it is priced here just as the store will price it."""
+
+    attributes: Attributes
+    replayed: bool = False
+    time_ns: int = field(default_factory=time.time_ns)
+    _usd: list[float | None] = field(default_factory=list)
+
+    @property
+    def tokens(self) -> int:
+        return int(self.attributes.get(names.INPUT_TOKENS, 0) + self.attributes.get(names.OUTPUT_TOKENS, 0))
+
+    def usd(self, prices: PriceList) -> float | None:
+        if not self._usd:
+            call = to_row(Span("", "", None, "", self.time_ns, self.time_ns, self.attributes))
+            call["call"] = "tool" if call["kind"] == "tool" else "model"
+            call["price_key"] = price_key(call)
+            cost, source = prices.price(call)
+            self._usd.append(None if source == "unpriced" else cost or 0)
+        return self._usd[0]
+
+
 @dataclass
 class Ledger:
-    max_steps: int
+    budget: Budget
     parent: Ledger | None = None
     steps: set[Path] = field(default_factory=set)
-    calls: list[Row] = field(default_factory=list)
+    tokens: int = 0
+    charges: list[Charge] = field(default_factory=list)
+
+    @cached_property
+    def prices(self) -> PriceList:
+        return self.parent.prices if self.parent else use(Store).prices()
 
     def with_parents(self) -> Iterator[Ledger]:
         yield self
         if self.parent:
             yield from self.parent.with_parents()
 
-    def enter(self, attributes: Attributes, time_ns: int) -> None:
-        """Note a call by its span's attributes, so that it is priced here just as the store will price it."""
-        call = to_row(Span("", "", None, "", time_ns, time_ns, attributes, scope={"name": "checkrein"}))
-        call["call"] = "tool" if call["kind"] == "tool" else "model"
-        call["price_key"] = price_key(call)
+    def enter(self, charge: Charge) -> None:
         for ledger in self.with_parents():
-            ledger.calls.append(call)
+            ledger.charges.append(charge)
+            ledger.tokens += charge.tokens
+
+    def limit_reached(self) -> str | None:
+        """Replayed calls count here, so that a replay stops where its recording did."""
+        usd = None if self.budget.usd is None else self._sum(self.charges)
+        return self.budget.reached(len(self.steps), self.tokens, usd)
 
     def cost_usd(self) -> float | None:
         """None if any model call is unpriced."""
-        prices = use(Store).prices()
-        priced = [prices.price(call) for call in self.calls]
-        costs = [cost for cost, _ in priced if cost is not None]
-        return sum(costs) if costs and all(source != "unpriced" for _, source in priced) else None
+        return self._sum([charge for charge in self.charges if not charge.replayed])
+
+    def _sum(self, charges: list[Charge]) -> float | None:
+        costs = [charge.usd(self.prices) for charge in charges]
+        return None if None in costs else sum(cost or 0.0 for cost in costs)

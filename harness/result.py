@@ -1,11 +1,11 @@
 """How a task ended."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core.messages import Message
-from .ledger import Ledger
 
 Status = Literal["completed", "suspended", "stopped", "failed"]
 
@@ -18,9 +18,9 @@ class Result:
     trace_id: str
     reason: str | None  # why it did not complete
     error: Exception | None = field(repr=False)  # what made it fail
-    _ledger: Ledger = field(repr=False)
+    _cost: Callable[[], float | None] = field(repr=False)
 
     @functools.cached_property
     def cost_usd(self) -> float | None:
         """Model and tool calls together, or None if a model call has no price."""
-        return self._ledger.cost_usd()
+        return self._cost()

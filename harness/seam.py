@@ -2,17 +2,53 @@
 
 import functools
 
-from .executor import execute
+from .executor import delegate, execute
+from .layers.allowance import allowance
+from .layers.approval import approval
+from .layers.audit import audit
 from .layers.budget import budget
-from .layers.retry import retry
+from .layers.intercept import guard, recording, stand_in
+from .layers.journal import journal
+from .layers.loops import loops
+from .layers.once import once
+from .layers.retry import fallback, retry
+from .layers.timing import step_time, task_time
 from .layers.trace import trace
 from .steps import Layer, Proceed
 
-LAYERS: list[Layer] = [retry, budget, trace]  # outermost first
+# Outermost first.
+LAYERS: list[Layer] = [
+    # These see every step, so a resume or a replay decides just as the first run did.
+    budget,
+    loops,
+    delegate,
+    # These may answer in place of the world.
+    stand_in,
+    recording,
+    guard,
+    journal,
+    # These see only what really happens.
+    approval,
+    allowance,
+    task_time,
+    once,
+    audit,
+    fallback,
+    retry,
+    trace,
+    step_time,
+]
+
+# For a tool that another framework calls. That framework has its own loop, limits and retries.
+GUEST_LAYERS: list[Layer] = [stand_in, recording, guard, approval, audit, trace]
+
+
+def through(layers: list[Layer], end: Proceed) -> Proceed:
+    return functools.reduce(lambda inner, layer: _around(inner, layer), reversed(layers), end)
 
 
 def _around(inner: Proceed, layer: Layer) -> Proceed:
     return lambda step: layer(step, inner)
 
 
-perform: Proceed = functools.reduce(_around, reversed(LAYERS), execute)
+perform = through(LAYERS, execute)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.messages import ToolCall
+from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
 from .tools import Tool
 
 if TYPE_CHECKING:
+    from .durable.run import DurableRun
     from .scope import Scope
 
 Path = tuple[int, ...]
@@ -20,6 +24,7 @@ Path = tuple[int, ...]
 class ToolRequest:
     call: ToolCall
     tool: Tool | None  # None if the model made the name up
+    preface: str = ""  # what the model is told ahead of the result
 
 
 @dataclass(frozen=True)
@@ -27,28 +32,88 @@ class ToolResult:
     content: str  # what the model is told
     error_type: str | None = None
     ran: bool = True  # False if the call never reached the function
+    is_json: bool = False  # whether the function returned something other than text
 
 
 Request = ModelRequest | ToolRequest
 Answer = ModelReply | ToolResult
 
 
+@dataclass
+class Notes:
+    """What the inner layers tell the outer ones about a step."""
+
+    spans: list[Any] = field(default_factory=list)  # the SDK's span of each attempt
+    approval: Span | None = None
+    charge: Attributes = field(default_factory=dict)  # the attributes that price the answer
+    replayed: bool = False
+    instructions: list[str] = field(default_factory=list)  # what a person added to the conversation at this step
+
+
 @dataclass(frozen=True)
 class Step:
-    """A request at its place in the task's tree. The place is given when it is issued, so timing never changes it."""
+    """A request at its place in the task's tree. The place is given when it is issued, so timing never changes it.
 
-    scope: Scope
-    path: Path
+    A call from another framework has neither an owner nor a place.
+    """
+
     request: Request
+    owner: Scope | None = None
+    path: Path = ()
+    notes: Notes = field(default_factory=Notes)
+
+    @property
+    def scope(self) -> Scope:
+        assert self.owner is not None, "this layer serves only an Agent's own steps"
+        return self.owner
+
+    @property
+    def run(self) -> DurableRun | None:
+        return self.owner.run if self.owner else None
+
+    @property
+    def tool(self) -> Tool | None:
+        return self.request.tool if isinstance(self.request, ToolRequest) else None
+
+    @property
+    def writes(self) -> bool:
+        return self.tool is not None and self.tool.options.effect == "write"
+
+    def changed(self, **changes: Any) -> Step:
+        """The same step, with some fields of its request replaced."""
+        return dataclasses.replace(self, request=dataclasses.replace(self.request, **changes))
+
+    def instructed(self, instructions: list[str]) -> Step:
+        """The same model call, after a person's words have joined the conversation."""
+        if not instructions or not isinstance(self.request, ModelRequest):
+            return self
+        added = [{"role": "user", "content": text} for text in instructions]
+        self.scope.messages += added
+        self.notes.instructions += instructions
+        return self.changed(messages=[*self.request.messages, *added])
 
 
 Proceed = Callable[[Step], Awaitable[Answer]]
 Layer = Callable[[Step, Proceed], Awaitable[Answer]]
 
+running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)  # set while a tool runs
+
 
 class LimitError(Exception):
-    """The task must stop here, and return what it has."""
+    """This agent must stop here, and return what it has."""
+
+
+class Halt(BaseException):
+    """The whole task must end or wait here. It is no Exception, so that no tool or framework swallows it."""
+
+    def __init__(self, status: Literal["suspended", "stopped"], reason: str) -> None:
+        super().__init__(reason)
+        self.status, self.reason = status, reason
 
 
 def path_text(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def parse_path(text: str) -> Path:
+    return tuple(int(part) for part in text.split(".") if part.isdecimal())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.errors import CheckreinError, describe, explain_invalid
 from .models.base import ToolSpec
@@ -16,10 +17,9 @@ from .models.base import ToolSpec
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-F = TypeVar("F", bound=Callable[..., Any])
 Effect = Literal["read", "idempotent", "write"]
 
-_OPTIONS = "__checkrein_tool__"
+OPTIONS = "__checkrein_tool__"
 
 
 @dataclass(frozen=True)
@@ -39,27 +39,12 @@ class ToolOptions:
     effect: Effect = "write"
     cost: float | None = None
     name: str | None = None
+    approval: bool | Callable[..., bool] = False
+    approval_seconds: float | None = None
 
-
-@overload
-def tool(function: F, /) -> F: ...
-@overload
-def tool(*, effect: Effect = "write", cost: float | None = None, name: str | None = None) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, **options: Any) -> Any:
-    """Make a function a tool. Its docstring describes it to the model, and its annotations check the arguments.
-
-    `effect` is "read" if it changes nothing, "idempotent" if running it twice is harmless, and otherwise "write".
-    `cost` is dollars a call.
-    """
-    chosen = ToolOptions(**options)
-    if chosen.effect not in typing.get_args(Effect):
-        raise CheckreinError(f'A tool\'s effect is "read", "idempotent" or "write", not {chosen.effect!r}.')
-
-    def mark(function: F) -> F:
-        setattr(function, _OPTIONS, chosen)
-        return function
-
-    return mark(function) if function else mark
+    def __post_init__(self) -> None:
+        if self.effect not in typing.get_args(Effect):
+            raise CheckreinError(f'A tool\'s effect is "read", "idempotent" or "write", not {self.effect!r}.')
 
 
 class BadArgumentsError(Exception):
@@ -69,25 +54,24 @@ class BadArgumentsError(Exception):
 class Tool:
     def __init__(self, function: Callable[..., Any], options: ToolOptions | None = None) -> None:
         self.function = function
-        self.options: ToolOptions = options or getattr(function, _OPTIONS, ToolOptions())
+        self.options: ToolOptions = options or getattr(function, OPTIONS, ToolOptions())
         self.name = self.options.name or str(getattr(function, "__name__", ""))
         if not re.fullmatch("[a-zA-Z0-9_-]{1,64}", self.name):
             raise CheckreinError(
                 f"{self.name or function!r} cannot name a tool: providers take up to 64 letters, digits, _ and -. "
                 "Give it one with @tool(name=...)."
             )
-        try:
-            parameters = inspect.signature(function, eval_str=True).parameters.values()
-        except NameError as error:
-            raise CheckreinError(f"The tool {self.name} has an annotation that is not in reach: {error}.") from error
-        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        self._context_names = [p.name for p in named if Context in (p.annotation, *typing.get_args(p.annotation))]
-        self._parameters = [p for p in named if p.name not in self._context_names]
+
+    @functools.cached_property
+    def context_names(self) -> list[str]:
+        return [p.name for p in self._named if Context in (p.annotation, *typing.get_args(p.annotation))]
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
         try:
             schema = self._arguments.model_json_schema()
+        except CheckreinError:
+            raise
         except Exception as error:
             raise CheckreinError(
                 f"The tool {self.name} has a parameter that a model cannot write as JSON ({describe(error)[:200]}). "
@@ -97,16 +81,34 @@ class Tool:
             part.pop("title", None)
         return ToolSpec(self.name, inspect.getdoc(self.function) or "", schema)
 
-    def bind(self, arguments: str, context: Context) -> dict[str, Any]:
-        """The function's keyword arguments, from the JSON that the model wrote."""
+    def bind(self, arguments: str) -> dict[str, Any]:
+        """The function's keyword arguments, apart from its context, from the JSON that the model wrote."""
         from pydantic import ValidationError
 
         try:
             checked = self._arguments.model_validate_json(arguments.strip() or "{}")
         except ValidationError as error:
             raise BadArgumentsError(explain_invalid(error)) from error
-        values = {p.name: getattr(checked, f"argument_{number}") for number, p in enumerate(self._parameters)}
-        return values | dict.fromkeys(self._context_names, context)
+        return {p.name: getattr(checked, f"argument_{number}") for number, p in enumerate(self._parameters)}
+
+    def replaced_by(self, stand_in: Callable[..., Any]) -> Tool:
+        """The same tool to the model, but a harmless function runs. That takes any of the parameters, by name."""
+        signature, made = inspect.signature(self.function), copy.copy(self)
+        made.function = lambda *args, **kwargs: call_by_name(stand_in, signature.bind(*args, **kwargs).arguments)
+        made.options = ToolOptions(effect="read", cost=self.options.cost, name=self.name)
+        return made
+
+    @functools.cached_property
+    def _named(self) -> list[inspect.Parameter]:
+        try:
+            parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        except NameError as error:
+            raise CheckreinError(f"The tool {self.name} has an annotation that is not in reach: {error}.") from error
+        return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+    @functools.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return [p for p in self._named if p.name not in self.context_names]
 
     @functools.cached_property
     def _arguments(self) -> type[BaseModel]:
@@ -125,3 +127,10 @@ class Tool:
 
 class SubAgent(Tool):
     """Another agent, offered as a tool."""
+
+
+def call_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """Call a function with those of `values` that it has parameters for."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return function(**{name: value for name, value in values.items() if takes_all or name in parameters})

@@ -125,9 +125,10 @@ class Trace:
         own = self._own()
         paths = [span for span in own if _path(span) and (span.call or span.kind not in ("llm", "embedding"))]
         if paths:
-            numbers = {path: number for number, path in enumerate(sorted({_path(span) for span in paths}), 1)}
-            for span in paths:
-                span.step = numbers[_path(span)]
+            places = [(_path(span), names.APPROVAL not in span.span.attributes) for span in paths]  # approval first
+            numbers = {place: number for number, place in enumerate(sorted(set(places)), 1)}
+            for span, place in zip(paths, places, strict=True):
+                span.step = numbers[place]
         else:
             for number, span in enumerate(sorted((s for s in own if s.call), key=lambda s: s.span.start_ns), 1):
                 span.step = number

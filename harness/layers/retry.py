@@ -1,9 +1,9 @@
-"""Another try for a model call that may work later."""
+"""Another try for a model call that may work later, or on another model."""
 
 import asyncio
 import random
 
-from ..models import ModelError
+from ..models import ModelError, ModelRequest
 from ..steps import Answer, Proceed, Step
 
 FIRST_PAUSE_SECONDS = 0.5
@@ -11,6 +11,17 @@ LONGEST_PAUSE_SECONDS = 8
 LONGEST_RETRY_AFTER_SECONDS = 60  # a provider that asks for more is as good as down
 
 _jitter = random.Random()  # apart from the application's seeded generator
+
+
+async def fallback(step: Step, proceed: Proceed) -> Answer:
+    for model in step.scope.fallbacks if isinstance(step.request, ModelRequest) else ():
+        try:
+            return await proceed(step)
+        except ModelError as error:
+            if error.fault == "bad_request":  # no other model would take it either
+                raise
+            step = step.changed(model=model)
+    return await proceed(step)
 
 
 async def retry(step: Step, proceed: Proceed) -> Answer:

@@ -4,25 +4,38 @@ from opentelemetry.trace import SpanKind, StatusCode, use_span
 
 from ...tracing.sdk import joined
 from ...tracing.tasks import mark_failed
-from ..attributes import answer_attributes, request_attributes, span_name
+from ..attributes import answer_attributes, charge_attributes, replayed_attributes, request_attributes, span_name
 from ..models import ModelRequest
 from ..steps import Answer, Proceed, Step, ToolResult
-from ..tools import SubAgent
 
 
 async def trace(step: Step, proceed: Proceed) -> Answer:
-    request = step.request
-    if not isinstance(request, ModelRequest) and isinstance(request.tool, SubAgent):
-        return await proceed(step)  # the sub-agent's own span is this step's
+    request, notes = step.request, step.notes
     kind = SpanKind.CLIENT if isinstance(request, ModelRequest) else SpanKind.INTERNAL
-    span = joined().tracer.start_span(span_name(request), kind=kind, attributes=request_attributes(step))
+    attributes = request_attributes(step) | (replayed_attributes(step) if notes.replayed else {})
+    span = joined().tracer.start_span(span_name(request), kind=kind, attributes=attributes)
+    notes.spans.append(span)
     with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
         try:
             answer = await proceed(step)
         except BaseException as error:
             mark_failed(span, error)
             raise
-        span.set_attributes(answer_attributes(request, answer))
+        if not notes.replayed:
+            notes.charge = charge_attributes(request, answer)
+            span.set_attributes(notes.charge)
+        span.set_attributes(answer_attributes(answer))
         if isinstance(answer, ToolResult) and answer.error_type:
             span.set_status(StatusCode.ERROR, answer.content.removeprefix("Error: "))
         return answer
+
+
+async def answer_with(step: Step, answer: Answer | Exception) -> Answer:
+    """Trace a step that a layer answers by itself."""
+
+    async def give(_: Step) -> Answer:
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    return await trace(step, give)

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...core.backend import use
-from ...core.errors import UnavailableError
+from ...core.errors import NotFoundError, UnavailableError
 from ...tracing import names
 from ...tracing.tasks import stamp
 from .files import read_prompt_file
@@ -39,18 +39,36 @@ class UnderTest:
         return True
 
 
-_under_test: ContextVar[UnderTest | None] = ContextVar("under_test", default=None)
+_under_test: ContextVar[tuple[UnderTest, ...]] = ContextVar("under_test", default=())  # the innermost first
 
 
 @contextmanager
 def under_test(prompt: Prompt) -> Iterator[UnderTest]:
     """Within the block, whoever asks for any version of this prompt gets this one."""
     test = UnderTest(prompt)
-    token = _under_test.set(test)
+    token = _under_test.set((test, *_under_test.get()))
     try:
         yield test
     finally:
         _under_test.reset(token)
+
+
+@contextmanager
+def pinned(prompts: Iterable[Prompt]) -> Iterator[None]:
+    """`under_test` for several prompts."""
+    with ExitStack() as stack:
+        for prompt in prompts:
+            stack.enter_context(under_test(prompt))
+        yield
+
+
+def registered(refs: Iterable[str]) -> list[Prompt]:
+    """Those of these versions that the registry has. It never has a draft or an agent's own instructions."""
+    found = []
+    for ref in refs:
+        with suppress(NotFoundError):
+            found.append(use(PromptRegistry).get(ref))
+    return found
 
 
 def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None) -> Prompt:
@@ -70,9 +88,9 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
 
 
 def choose(ref: PromptRef) -> Prompt:
-    test = _under_test.get()
-    if test and test.answers(split_ref(ref)[0] if isinstance(ref, str) and not _is_path(ref) else resolve(ref).name):
-        return test.prompt
+    for test in _under_test.get():
+        if test.answers(split_ref(ref)[0] if isinstance(ref, str) and not _is_path(ref) else resolve(ref).name):
+            return test.prompt
     return resolve(ref)
 
 

@@ -11,6 +11,7 @@ from semver import Version
 
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
+from ..audit import Event, append_events
 from .files import format_prompt_file
 from .prompt import UNNAMED, Example, Prompt
 
@@ -69,16 +70,12 @@ class PromptRegistry(Service):
             return _find(db, ref)
 
     @operation()
-    def label(self, ref: str, label: str) -> str | None:
+    def label(self, ref: str, label: str, by: str = "unknown") -> str | None:
         """Point a label at a version, and return the version that it pointed at before."""
         if label == LATEST or not _LABEL.fullmatch(label):
             raise CheckreinError(f"{label!r} cannot be a label. Use a word such as production, but not {LATEST}.")
         with self.catalog.write() as db:
-            prompt = _find(db, ref)
-            before = _labelled(db, prompt.name, label)
-            row = (prompt.name, label, prompt.version, time.time_ns())
-            db.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", row)
-        return before
+            return move_label(db, ref, label, by)
 
     @operation("read")
     def versions(self, name: str | None = None) -> list[Registered]:
@@ -88,6 +85,17 @@ class PromptRegistry(Service):
             if name and not found:
                 raise _not_found(db, name, None)
         return found
+
+
+def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | None:
+    prompt = _find(db, ref)
+    before = _labelled(db, prompt.name, label)
+    if before != prompt.version:
+        row = (prompt.name, label, prompt.version, time.time_ns())
+        db.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", row)
+        detail = {"label": label, "from": before or "", "to": prompt.version}
+        append_events(db, [Event("label.moved", prompt.name, by, detail)])
+    return before
 
 
 def _find(db: sqlite3.Connection, ref: str) -> Prompt:

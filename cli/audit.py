@@ -1,0 +1,56 @@
+"""`checkrein audit`: who did what, and whether the record is whole."""
+
+from typing import Annotated
+
+import typer
+
+from .output import JsonFlag, print_json, show, show_table
+
+app = typer.Typer(help="Read and verify the audit log.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command("list")
+def list_events(
+    subject: Annotated[str, typer.Argument(help="A trace id's first characters, or a prompt's name.")] = "",
+    limit: Annotated[int, typer.Option(min=1, help="How many of the latest entries.")] = 50,
+    json: JsonFlag = False,
+) -> None:
+    """List tool calls, approvals, label moves and other interventions."""
+    from ..core.backend import use
+    from ..core.display import shorten
+    from ..core.times import clock, zone_named
+    from ..harness.audit import AuditLog
+
+    events = use(AuditLog).events(subject, limit)
+    if json:
+        print_json(events)
+        return
+    rows = (
+        [
+            *(clock(each.time_ns, zone_named("UTC")), each.kind, shorten(each.subject, 20), each.actor),
+            " ".join(
+                f"{name}={shorten(value, 12 if len(value) == 64 else 200)}" for name, value in each.detail.items()
+            ),
+        ]
+        for each in events
+    )
+    show_table(["time (UTC)", "what", "subject", "by", "detail"], rows) if events else show("There are no entries.")
+
+
+@app.command()
+def verify(
+    head: Annotated[str | None, typer.Option(metavar="HASH", help="An earlier head, which must be in the log.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Check the chain of hashes. The exit status is 1 if it is broken."""
+    from ..core.backend import use
+    from ..harness.audit import AuditLog
+
+    found = use(AuditLog).verify(head)
+    if json:
+        print_json({"valid": not found.fault} | vars(found))
+    elif found.fault:
+        show(f"The audit log is broken. {found.fault}")
+    else:
+        show(f"The audit log is whole. Entries: {found.entries:,}. Head: {found.head or 'none'}.")
+    raise typer.Exit(1 if found.fault else 0)

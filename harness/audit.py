@@ -1,0 +1,81 @@
+"""The audit log. Each entry's hash covers the one before it, so no entry can change or go unnoticed.
+
+Content is held only as digests, so deleting traces leaves the log valid.
+"""
+
+import contextlib
+import getpass
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..core.backend import Service, operation
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str  # such as tool.called, approval.approved or label.moved
+    subject: str  # a trace id, or a prompt's name
+    actor: str
+    detail: dict[str, str] = field(default_factory=dict)
+    time_ns: int = field(default_factory=time.time_ns)
+
+
+@dataclass(frozen=True)
+class Verification:
+    entries: int
+    head: str  # the last hash; kept elsewhere, it later proves that the log was not cut short or rebuilt
+    fault: str | None
+
+
+def digest(content: str) -> str:
+    return hashlib.sha256(content.encode(errors="replace")).hexdigest()
+
+
+def this_person() -> str:
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return "unknown"
+
+
+def append_events(db: sqlite3.Connection, events: Iterable[Event]) -> None:
+    """Within the transaction that makes the change, so that neither exists without the other."""
+    for event in events:
+        last = db.execute("SELECT hash FROM audit ORDER BY number DESC LIMIT 1").fetchone()
+        row = (event.time_ns, event.kind, event.subject, event.actor, json.dumps(event.detail))
+        db.execute("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*row, _link(last[0] if last else "", row)))
+
+
+class AuditLog(Service):
+    @operation("ingest")
+    def append(self, events: list[Event]) -> None:
+        with self.catalog.write() as db:
+            append_events(db, events)
+
+    @operation("read")
+    def events(self, subject: str = "", limit: int = 50) -> list[Event]:
+        """The latest events whose subject starts with `subject`, the oldest first."""
+        with self.catalog.read() as db:
+            query = "SELECT * FROM audit WHERE substr(subject, 1, ?) = ? ORDER BY number DESC LIMIT ?"
+            rows = db.execute(query, (len(subject), subject, limit)).fetchall()
+        return [Event(r["kind"], r["subject"], r["actor"], json.loads(r["detail"]), r["time_ns"]) for r in rows[::-1]]
+
+    @operation("read")
+    def verify(self, earlier_head: str | None = None) -> Verification:
+        entries, head, has_earlier = 0, "", not earlier_head
+        with self.catalog.read() as db:
+            for _, *row, stored in db.execute("SELECT * FROM audit ORDER BY number"):
+                if stored != _link(head, tuple(row)):
+                    return Verification(entries, head, f"Entry {entries + 1} was changed, added or removed.")
+                entries, head, has_earlier = entries + 1, stored, has_earlier or stored == earlier_head
+            (written,) = db.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = 'audit'").fetchone()
+        if (written or 0) > entries:
+            return Verification(entries, head, f"The entries after {entries} were removed.")
+        return Verification(entries, head, None if has_earlier else f"No entry has the hash {earlier_head}.")
+
+
+def _link(before: str, row: tuple[object, ...]) -> str:
+    return digest(json.dumps([before, *row]))

@@ -1,0 +1,55 @@
+"""The arguments of `Agent.run`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import CheckreinError
+from ..core.jsontext import to_json, to_text
+from ..core.messages import Message
+from ..tracing.tasks import Task
+
+_SAVED = ("input", "user", "conversation", "history", "variables", "metadata")
+
+
+@dataclass(frozen=True)
+class Call:
+    input: Any
+    user: str | None = None
+    conversation: str | None = None
+    history: Sequence[Message] = ()
+    variables: Mapping[str, Any] | None = None
+    metadata: Mapping[str, Any] | None = None
+    deps: Any = None
+    on_text: Callable[[str], None] | None = None
+    target: str | None = None  # where a resume finds the agent, if the caller knows better than the agent does
+
+    def to_json(self) -> str:
+        return to_json({name: getattr(self, name) for name in _SAVED})
+
+    @classmethod
+    def from_json(cls, text: str, **unsaved: Any) -> Call:
+        return cls(**json.loads(text), **unsaved)
+
+    def task(self, agent: str, trace_id: str | None = None) -> Task:
+        task = Task(agent, input=self.input, user=self.user, conversation=self.conversation, metadata=self.metadata)
+        task.continues = trace_id
+        return task
+
+    def messages(self) -> list[Message]:
+        """Text, or a list of content parts such as images, goes to the model as it is. Anything else goes as JSON."""
+        if not all(isinstance(message, dict) and "role" in message for message in self.history or ()):
+            raise CheckreinError(
+                '`history` must be a list of messages such as {"role": "user", "content": "Hi"}. '
+                "An earlier result's `messages` will do."
+            )
+        is_parts = isinstance(self.input, list) and self.input and all(map(_is_content_part, self.input))
+        return [*(self.history or ()), {"role": "user", "content": self.input if is_parts else to_text(self.input)}]
+
+
+def _is_content_part(value: Any) -> bool:
+    """A part holds its content under the name of its type, as in {"type": "text", "text": "Hi"}."""
+    return isinstance(value, dict) and isinstance(value.get("type"), str) and value["type"] in value

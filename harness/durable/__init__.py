@@ -1,0 +1,1 @@
+"""Tasks that outlive their process: the journal, leases, and what people decide."""

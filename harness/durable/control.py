@@ -1,0 +1,80 @@
+"""What a person can do with a task, from any process. An id's first characters are enough."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.backend import use
+from ...core.jsontext import to_json, to_text
+from ...tracing import names
+from ..audit import this_person
+from ..call import Call
+from . import leases
+from .desk import TaskDesk
+from .journal import Journal
+from .records import Decision, Question, TaskRecord
+from .run import DurableRun
+
+
+def tasks(ended: int = 20) -> list[TaskRecord]:
+    """Every task that has not ended, and the latest that have."""
+    return [_as_seen_here(record) for record in use(TaskDesk).tasks(ended)]
+
+
+def approve(
+    trace_id: str,
+    *,
+    arguments: Mapping[str, Any] | str | None = None,
+    result: Any = None,
+    again: bool = False,
+    call: str | None = None,
+) -> Question:
+    """Let a waiting tool call run when the task is resumed, perhaps with other `arguments`.
+
+    For a write whose outcome is unknown, give its `result` if it did take effect, or `again` if it did not.
+    `call` is the path of one, where a task waits on several.
+    """
+    edited = arguments if arguments is None or isinstance(arguments, str) else to_json(dict(arguments))
+    decision = Decision(True, this_person(), arguments=edited, result=None if result is None else to_text(result))
+    return use(TaskDesk).decide(trace_id, decision, call, again)
+
+
+def reject(trace_id: str, reason: str | None = None, *, call: str | None = None) -> Question:
+    """The call does not run, and the model is told the reason when the task is resumed."""
+    return use(TaskDesk).decide(trace_id, Decision(False, this_person(), reason), call)
+
+
+def pause(trace_id: str) -> None:
+    """Suspend a running task once its current step ends."""
+    use(TaskDesk).signal(trace_id, "pause", this_person())
+
+
+def instruct(trace_id: str, text: str) -> None:
+    """Add a message to a task's conversation before its next model call."""
+    use(TaskDesk).instruct(trace_id, text, this_person())
+
+
+def stop(trace_id: str) -> None:
+    """End a task: a running one once its current step ends, and any other now."""
+    if _as_seen_here(use(TaskDesk).signal(trace_id, "stop", this_person())).status == "running":
+        return
+    run, reason = claim(trace_id), "A person stopped it."
+    assert run.saved is not None
+    with Call.from_json(run.saved.call).task(run.saved.record.agent, run.trace_id) as task:
+        run.resume_under(task)
+        task.status = "stopped"
+        task.span.set_attribute(names.REASON, reason)
+    run.release("stopped", reason)
+
+
+def claim(trace_id: str) -> DurableRun:
+    holder, mine = use(TaskDesk).task(trace_id).holder, leases.new_holder()
+    saved = use(Journal).claim(trace_id, mine, holder.token if holder and leases.is_dead(holder) else None)
+    return DurableRun(saved.record.trace_id, mine, saved)
+
+
+def _as_seen_here(record: TaskRecord) -> TaskRecord:
+    has_died = record.status == "running" and record.holder and leases.is_dead(record.holder)
+    return dataclasses.replace(record, status="interrupted") if has_died else record

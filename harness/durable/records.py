@@ -1,0 +1,127 @@
+"""What the journal holds."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...tracing.span import Attributes, Span
+from ..models import ModelReply
+from ..models.base import Fault
+from ..steps import ToolResult
+from .states import State
+
+QuestionKind = Literal["approval", "outcome"]
+Signal = Literal["pause", "stop"]
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The run of a process that has a task's lease."""
+
+    token: str
+    host: str
+    pid: int
+    born: float  # tells a process from a later one with its number
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One step. With no reply, result or error it is a write that has begun."""
+
+    path: str
+    tool: str | None
+    digests: dict[str, str]  # of each part of the request, which is not stored
+    prompt: str
+    instructions: list[str] = field(default_factory=list)
+    reply: ModelReply | None = None
+    result: ToolResult | None = None
+    error: tuple[str, Fault] | None = None
+    charge: Attributes = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)  # without their content
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.reply or self.result or self.error)
+
+
+@dataclass(frozen=True)
+class Decision:
+    approved: bool
+    by: str
+    reason: str | None = None
+    arguments: str | None = None  # JSON in place of the model's
+    result: str | None = None  # of a write whose outcome was unknown, and which did take effect
+    time_ns: int = field(default_factory=time.time_ns)
+
+    @property
+    def word(self) -> str:
+        return "rejected" if not self.approved else "edited" if self.arguments else "approved"
+
+
+@dataclass(frozen=True)
+class Question:
+    """Whether a tool call may run, or what came of a write that has no outcome."""
+
+    path: str
+    kind: QuestionKind
+    tool: str
+    arguments: str
+    asked_ns: int
+    expires_ns: int | None = None
+    decision: Decision | None = None
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What a running task hears with each write."""
+
+    has_lease: bool = True
+    signal: Signal | None = None
+    instructions: list[str] = field(default_factory=list)  # all so far, in order
+
+
+@dataclass(frozen=True)
+class Start:
+    trace_id: str
+    agent: str
+    target: str | None
+    user: str | None
+    prompt: str
+    call: str  # the JSON of its arguments
+
+
+@dataclass(frozen=True)
+class Release:
+    trace_id: str
+    token: str
+    status: State
+    reason: str | None = None
+    entries: list[Entry] = field(default_factory=list)  # any that could not be written before
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    trace_id: str
+    agent: str
+    status: State
+    reason: str | None
+    target: str | None
+    user: str | None
+    started_ns: int
+    updated_ns: int
+    holder: Holder | None
+    signal: Signal | None
+    waiting: list[Question]
+
+
+@dataclass(frozen=True)
+class SavedTask:
+    """All that a resume needs."""
+
+    record: TaskRecord  # as it was before the claim
+    prompt: str
+    call: str
+    top: Span | None  # of the run before, as it began
+    entries: list[Entry]
+    questions: list[Question]
+    signals: Signals

@@ -1,0 +1,190 @@
+"""One run of a durable task in this process: from its start or a resume, to its end or a wait."""
+
+import dataclasses
+import functools
+import logging
+import time
+
+from ...core.backend import Backend, current_backend
+from ...core.errors import CheckreinError, UnavailableError
+from ...tracing import names
+from ...tracing.delivery import span_outbox
+from ...tracing.outbox import Outbox
+from ...tracing.span import Span
+from ...tracing.tasks import Task, stamp
+from ..models import ModelError, ModelReply
+from ..steps import Answer, Halt, Step, ToolRequest, ToolResult, parse_path, path_text
+from ..waiting import ask_backend
+from . import leases
+from .digests import digests_of
+from .journal import Journal
+from .records import Decision, Entry, Holder, Question, QuestionKind, Release, SavedTask, Signals, Start
+from .spans import LostSpans, spans_to_keep, without_content
+from .states import State, has_ended
+
+logger = logging.getLogger("checkrein")
+
+_KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION)
+
+
+class DurableRun:
+    def __init__(self, trace_id: str, holder: Holder, saved: SavedTask | None = None) -> None:
+        self.trace_id, self.saved = trace_id, saved
+        self._token, self._backend = holder.token, current_backend()
+        self._journal = self._backend.open(Journal)
+        self._entries = {entry.path: entry for entry in saved.entries} if saved else {}
+        self._questions = {(each.path, each.kind): each for each in saved.questions} if saved else {}
+        self._signals = saved.signals if saved else Signals()
+        self._instructions_given = sum(len(entry.instructions) for entry in self._entries.values())
+        self._lost_spans = LostSpans(saved)
+        self._unwritten: list[Entry] = []
+        self._top: Span | None = None
+        leases.keep(self._backend, trace_id, holder.token)
+
+    @classmethod
+    async def begin(cls, start: Start, task: Task) -> "DurableRun | None":
+        """None where the journal is out of reach. The task still runs, and cannot wait or be resumed."""
+        holder = leases.new_holder()
+        try:
+            await ask_backend(current_backend().open(Journal).begin, start, holder, without_content(task.span))
+        except CheckreinError as error:
+            _warn_once(f"checkrein runs tasks without a journal, so they cannot be resumed: {error}")
+            return None
+        return cls(start.trace_id, holder)
+
+    @property
+    def prompts(self) -> set[str]:
+        """The versions that earlier runs used."""
+        return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} if self.saved else set()
+
+    def resume_under(self, task: Task) -> None:
+        """The new top span says what the first one did, even if this process has another environment."""
+        if self.saved and self.saved.top:
+            stamp({key: value for key, value in self.saved.top.attributes.items() if key.startswith(_KEPT_ON_RESUME)})
+        self._top = without_content(task.span)
+
+    def instructions_for(self, step: Step) -> list[str]:
+        if entry := self._entries.get(path_text(step.path)):
+            return entry.instructions
+        if isinstance(step.request, ToolRequest) or step.scope.path:
+            return []
+        new = self._signals.instructions[self._instructions_given :]
+        self._instructions_given += len(new)
+        return new
+
+    def recall(self, step: Step) -> Answer | None:
+        """The answer of a step that an earlier run finished."""
+        if (entry := self._entries.get(path_text(step.path))) is None:
+            return None
+        now = digests_of(step)
+        if changed := [part for part in now if now[part] != entry.digests.get(part)]:
+            raise CheckreinError(
+                f"The task {self.trace_id[:8]} cannot go on: step {self._number(step)} differs from its first run in "
+                f"its {' and its '.join(changed)}. Resume it with the code and prompt that it began with, or end it "
+                f"with `checkrein stop {self.trace_id[:8]}`."
+            )
+        step.notes.charge = entry.charge
+        self._lost_spans.send_for(step, entry)
+        if entry.error:
+            raise ModelError(*entry.error)
+        return entry.reply or entry.result
+
+    def began(self, step: Step) -> bool:
+        return path_text(step.path) in self._entries
+
+    def obey_signals(self) -> None:
+        if not self._signals.has_lease:
+            raise Halt("stopped", "Another process has taken this task over.")
+        if self._signals.signal == "stop":
+            raise Halt("stopped", "A person stopped it.")
+        if self._signals.signal == "pause":
+            raise Halt("suspended", "A person paused it.")
+
+    async def note_start(self, step: Step) -> None:
+        entry = self._entry(step)
+        if not await self._write(entry):
+            self._unwritten.remove(entry)
+            raise Halt("suspended", "The journal is out of reach, and no write may begin without it.")
+        if not self._signals.has_lease:
+            self.obey_signals()
+
+    async def note(self, step: Step, outcome: Answer | ModelError) -> None:
+        await self._write(
+            dataclasses.replace(
+                self._entry(step),
+                reply=outcome if isinstance(outcome, ModelReply) else None,
+                result=outcome if isinstance(outcome, ToolResult) else None,
+                error=(str(outcome), outcome.fault) if isinstance(outcome, ModelError) else None,
+                charge=step.notes.charge,
+                spans=spans_to_keep(step),
+            )
+        )
+
+    def question(self, step: Step, kind: QuestionKind) -> Question | None:
+        return self._questions.get((path_text(step.path), kind))
+
+    async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> Decision:
+        """What a person has decided. Until one has, the task is suspended here."""
+        assert isinstance(step.request, ToolRequest) and step.tool
+        call, question = step.request.call, None if is_new else self.question(step, kind)
+        if question and question.decision:
+            return question.decision
+        if question is None:
+            now, seconds = time.time_ns(), step.tool.options.approval_seconds if kind == "approval" else None
+            expires_ns = None if seconds is None else now + int(seconds * 1e9)
+            question = Question(path_text(step.path), kind, call.name, call.arguments, now, expires_ns)
+            try:
+                await ask_backend(self._journal.ask, self.trace_id, self._token, question)
+            except UnavailableError as error:
+                raise Halt("suspended", f"{call.name} needs a person, who cannot be asked now: {error}") from error
+        waits = "waits for approval" if kind == "approval" else "may or may not have taken effect"
+        raise Halt("suspended", f"{call.name} {waits}.")
+
+    def release(self, status: State, reason: str | None) -> None:
+        """The spans are stored first, because the journal is their only other copy.
+
+        An end is noted in the background. A kill before then leaves a task that resumes without any call.
+        """
+        release = Release(self.trace_id, self._token, status, reason, self._unwritten)
+        if has_ended(status):
+            self._lost_spans.send_the_rest()
+        _releases(self._backend).put(release)
+        if self.saved or not has_ended(status):
+            _releases(self._backend).flush()
+        leases.let_go(self._backend, self.trace_id)
+
+    def _entry(self, step: Step) -> Entry:
+        tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
+        return Entry(path_text(step.path), tool, digests_of(step), step.scope.prompt.ref, step.notes.instructions)
+
+    async def _write(self, entry: Entry) -> bool:
+        """What cannot be written now goes with the next write."""
+        entries, self._unwritten = [*self._unwritten, entry], []
+        try:
+            self._signals = await ask_backend(self._journal.write, self.trace_id, self._token, entries, self._top)
+        except CheckreinError as error:
+            _warn_once(f"checkrein cannot write a task's journal now: {error}")
+            self._unwritten[:0] = entries
+            return False
+        self._top = None
+        return True
+
+    def _number(self, step: Step) -> int:
+        """As `checkrein trace` counts: sub-agents and approvals are steps too."""
+        paths = {path[:depth] for path in map(parse_path, self._entries) for depth in range(1, len(path) + 1)}
+        approvals = [parse_path(path) for path, kind in self._questions if kind == "approval"]
+        return sum(path <= step.path for path in (*paths, *approvals))
+
+
+@functools.lru_cache(maxsize=8)
+def _releases(backend: Backend) -> Outbox[Release]:
+    def send(releases: list[Release]) -> None:
+        span_outbox(backend).flush()
+        backend.open(Journal).release(releases)
+
+    return Outbox("task ends", send)
+
+
+@functools.lru_cache(maxsize=16)
+def _warn_once(message: str) -> None:
+    logger.warning(message)

@@ -1,0 +1,87 @@
+"""Spans that the journal keeps. A kill loses those still in memory, so a resume sends them again under their ids."""
+
+import dataclasses
+from typing import Any
+
+from ...core.backend import current_backend, use
+from ...core.messages import ToolCall
+from ...tracing import genai, names
+from ...tracing.delivery import span_outbox
+from ...tracing.recording import current_recording
+from ...tracing.rows import is_content
+from ...tracing.sdk import send_finished
+from ...tracing.span import Attributes, Span
+from ...tracing.store import Store
+from ..attributes import answer_attributes, request_attributes
+from ..audit import digest
+from ..steps import Step, path_text
+from .records import Entry, SavedTask
+
+
+def without_content(span: Any) -> Span:
+    """One of the SDK's spans, as small as it can be while it still says what it cost."""
+    return Span(
+        f"{span.context.trace_id:032x}",
+        f"{span.context.span_id:016x}",
+        span.parent and f"{span.parent.span_id:016x}",
+        span.name,
+        span.start_time,
+        span.end_time or span.start_time,
+        {key: value for key, value in span.attributes.items() if not is_content(key)},
+        span.status.status_code.value,
+        span.status.description,
+        span.kind.value + 1,
+    )
+
+
+def spans_to_keep(step: Step) -> list[Span]:
+    return [*filter(None, [step.notes.approval]), *map(without_content, step.notes.spans)]
+
+
+def send_approval(step: Step, call: ToolCall, details: Attributes, asked_ns: int, decided_ns: int) -> Span:
+    """A span from the question to its answer. Its id is derived, so that it is the same in every run."""
+    task = current_recording()
+    assert task is not None
+    context, path = task.span.get_span_context(), path_text(step.path)
+    trace_id = f"{context.trace_id:032x}"
+    own = {names.STEP: path, names.INPUT: call.arguments}
+    span = Span(
+        trace_id,
+        digest(f"{trace_id} approval {path}")[:16],
+        f"{context.span_id:016x}",
+        f"approval {call.name}: {details[names.APPROVAL]}",
+        asked_ns,
+        decided_ns,
+        genai.known(task.inherited | own | details),
+    )
+    send_finished(span)
+    return span
+
+
+class LostSpans:
+    """Those in the journal that never reached the store."""
+
+    def __init__(self, saved: SavedTask | None) -> None:
+        self._by_path: dict[str, list[Span]] = {}
+        if saved is None:
+            return
+        span_outbox(current_backend()).flush()
+        stored = set(use(Store).span_ids(saved.record.trace_id))
+        for entry in saved.entries:
+            self._by_path[entry.path] = [span for span in entry.spans if span.span_id not in stored]
+        if saved.top and saved.top.span_id not in stored:
+            attributes = saved.top.attributes | {names.STATUS: "interrupted"}
+            send_finished(dataclasses.replace(saved.top, end_ns=saved.record.updated_ns, attributes=attributes))
+
+    def send_for(self, step: Step, entry: Entry) -> None:
+        """The step is being asked again, so its spans can have their content back."""
+        for span in self._by_path.pop(entry.path, ()):
+            content = {} if names.APPROVAL in span.attributes else request_attributes(step)
+            if content and span is entry.spans[-1] and (answer := entry.reply or entry.result):
+                content |= answer_attributes(answer)
+            send_finished(dataclasses.replace(span, attributes=content | span.attributes))
+
+    def send_the_rest(self) -> None:
+        while self._by_path:
+            for span in self._by_path.popitem()[1]:
+                send_finished(span)

@@ -1,0 +1,101 @@
+"""The journal's rows in the catalog."""
+
+import dataclasses
+import functools
+import sqlite3
+import time
+from typing import Any, TypeVar
+
+import orjson
+
+from ...core.errors import CheckreinError, NotFoundError
+from ...core.jsontext import to_json
+from ..audit import Event, append_events, digest
+from .records import Decision, Entry, Holder, Question, Signals, TaskRecord
+from .states import has_ended
+
+T = TypeVar("T")
+
+
+def find_task(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
+    start = prefix.lower()
+    rows = db.execute("SELECT * FROM tasks WHERE trace_id BETWEEN ? AND ? LIMIT 2", (start, start + "g")).fetchall()
+    if not rows or not prefix:
+        raise NotFoundError(f"There is no task {prefix}. `checkrein tasks` lists them.")
+    if len(rows) > 1:
+        raise CheckreinError(f"More than one task starts with {prefix}. Give more of its id.")
+    row: sqlite3.Row = rows[0]
+    return row
+
+
+def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
+    is_lapsed = row["status"] == "running" and row["lease_ns"] < time.time_ns()
+    asked = [] if has_ended(row["status"]) else questions_of(db, row["trace_id"])
+    return TaskRecord(
+        **{name: row[name] for name in ("trace_id", "agent", "reason", "target", "user", "started_ns", "updated_ns")},
+        status="interrupted" if is_lapsed else row["status"],
+        holder=Holder(**orjson.loads(row["holder"])) if row["holder"] else None,
+        signal=row["signal"],
+        waiting=[question for question in asked if question.decision is None],
+    )
+
+
+def signals_of(row: sqlite3.Row) -> Signals:
+    return Signals(True, row["signal"], orjson.loads(row["instructions"]))
+
+
+def entries_of(db: sqlite3.Connection, trace_id: str) -> list[Entry]:
+    return [parse(Entry, text) for (text,) in db.execute("SELECT entry FROM journal WHERE trace_id = ?", (trace_id,))]
+
+
+def questions_of(db: sqlite3.Connection, trace_id: str) -> list[Question]:
+    """One whose time has run out reads as rejected."""
+    rows = db.execute("SELECT question FROM questions WHERE trace_id = ? ORDER BY rowid", (trace_id,))
+    return [_with_expiry(parse(Question, text)) for (text,) in rows]
+
+
+def put_question(db: sqlite3.Connection, trace_id: str, question: Question) -> None:
+    row = (trace_id, question.path, question.kind, to_json(question))
+    db.execute("INSERT INTO questions VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET question = excluded.question", row)
+
+
+def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Entry]) -> None:
+    for entry in entries:
+        key = (task["trace_id"], entry.path)
+        db.execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", (*key, to_json(entry)))
+        if entry.tool is None:
+            continue
+        detail = {"tool": entry.tool, "path": entry.path, "arguments": entry.digests["arguments"]}
+        if entry.result:
+            detail |= {"result": digest(entry.result.content), "outcome": entry.result.error_type or "ok"}
+        else:  # a person's word to try again is good for one try
+            db.execute("DELETE FROM questions WHERE trace_id = ? AND path = ? AND kind = 'outcome'", key)
+        append_events(db, [Event("tool.called" if entry.result else "tool.started", key[0], task["agent"], detail)])
+
+
+def drop_content(db: sqlite3.Connection, trace_id: str) -> None:
+    db.execute("DELETE FROM journal WHERE trace_id = ?", (trace_id,))
+    db.execute("DELETE FROM questions WHERE trace_id = ?", (trace_id,))
+    db.execute(
+        "UPDATE tasks SET call = NULL, top = NULL, user = NULL, reason = NULL, instructions = '[]' WHERE trace_id = ?",
+        (trace_id,),
+    )
+
+
+def parse(kind: type[T], text: str) -> T:
+    made: T = _adapter(kind).validate_json(text)  # type: ignore[arg-type]
+    return made
+
+
+@functools.cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def _with_expiry(question: Question) -> Question:
+    if question.decision or question.expires_ns is None or question.expires_ns > time.time_ns():
+        return question
+    rejection = Decision(False, "time limit", "Nobody approved it in time.", time_ns=question.expires_ns)
+    return dataclasses.replace(question, decision=rejection)

@@ -1,0 +1,50 @@
+"""Runs that are not production: what answers in place of the world, and which tools may still change it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from .steps import Layer
+
+
+@dataclass(frozen=True)
+class Interception:
+    stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    allowed: frozenset[str] = frozenset()  # the write tools that may run
+    recording: Layer | None = None
+
+
+_current: ContextVar[Interception | None] = ContextVar("interception", default=None)
+_whole_process: list[Interception] = []
+
+
+def current_interception() -> Interception | None:
+    return _current.get() or (_whole_process[-1] if _whole_process else None)
+
+
+def stand_ins(functions: Mapping[str, Callable[..., Any]]) -> AbstractContextManager[None]:
+    """Within the block, each named tool is replaced by a function that takes any of its parameters by name."""
+    return intercept(stand_ins=dict(functions))
+
+
+def allow_only(names: Iterable[str]) -> AbstractContextManager[None]:
+    """Within the block, any other write tool raises CheckreinError and does not run. No call waits for approval."""
+    return intercept(allowed=frozenset(names))
+
+
+@contextmanager
+def intercept(whole_process: bool = False, **changes: Any) -> Iterator[None]:
+    """`whole_process` also reaches threads that were started without the caller's context."""
+    made = dataclasses.replace(_current.get() or Interception(), **changes)
+    token = _current.set(made)
+    if whole_process:
+        _whole_process.append(made)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        if whole_process:
+            _whole_process.remove(made)

@@ -1,0 +1,33 @@
+"""A user's budget for the day, which all processes share."""
+
+import contextlib
+import logging
+
+from ...core.backend import use
+from ...core.errors import UnavailableError
+from ..interception import current_interception
+from ..ledger import Charge
+from ..spending import Spending
+from ..steps import Answer, LimitError, Proceed, Step
+from ..waiting import ask_backend
+
+logger = logging.getLogger("checkrein")
+
+
+async def allowance(step: Step, proceed: Proceed) -> Answer:
+    scope, user = step.scope, step.scope.context.user or ""
+    if scope.user_budget is None or current_interception():
+        return await proceed(step)
+    try:
+        limit = await ask_backend(use(Spending).admit, user, scope.user_budget)
+    except UnavailableError as error:
+        logger.warning("checkrein cannot hold the user's daily budget now: %s", error)
+        return await proceed(step)
+    if limit:
+        raise LimitError(f"This user's tasks reached {limit} for today.")
+    answer = await proceed(step)
+    charge = Charge(step.notes.charge)
+    with contextlib.suppress(UnavailableError):
+        if (usd := charge.usd(scope.ledger.prices)) != 0 or charge.tokens:
+            await ask_backend(use(Spending).add, user, charge.tokens, usd)
+    return answer

@@ -1,0 +1,27 @@
+"""The layers that keep an evaluation, a replay or a shadow from touching the world."""
+
+from ...core.errors import CheckreinError
+from ..interception import current_interception
+from ..steps import Answer, Proceed, Step
+
+
+async def stand_in(step: Step, proceed: Proceed) -> Answer:
+    interception, tool = current_interception(), step.tool
+    if interception and tool and tool.name in interception.stand_ins:
+        step = step.changed(tool=tool.replaced_by(interception.stand_ins[tool.name]))
+    return await proceed(step)
+
+
+async def recording(step: Step, proceed: Proceed) -> Answer:
+    interception = current_interception()
+    return await (interception.recording(step, proceed) if interception and interception.recording else proceed(step))
+
+
+async def guard(step: Step, proceed: Proceed) -> Answer:
+    interception, tool = current_interception(), step.tool
+    if interception and tool and step.writes and tool.name not in interception.allowed:
+        raise CheckreinError(
+            f"The tool {tool.name} writes, and did not run. If it may, list it with --allow {tool.name}; "
+            'if it changes nothing, declare it with @tool(effect="read").'
+        )
+    return await proceed(step)

@@ -1,0 +1,21 @@
+"""Answers finished steps from the task's journal, and notes the outcome of each new one."""
+
+from ..models import ModelError
+from ..steps import Answer, Proceed, Step
+
+
+async def journal(step: Step, proceed: Proceed) -> Answer:
+    run = step.run
+    if run is None:
+        return await proceed(step)
+    step = step.instructed(run.instructions_for(step))
+    if (answer := run.recall(step)) is not None:
+        return answer
+    run.obey_signals()
+    try:
+        answer = await proceed(step)
+    except ModelError as error:
+        await run.note(step, error)
+        raise
+    await run.note(step, answer)
+    return answer

@@ -1,0 +1,74 @@
+"""Setting an agent up for one task, or for its part of another's."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+from typing import TYPE_CHECKING, Any
+
+from ..core.jsontext import to_json
+from ..tracing import genai, names
+from ..tracing.recording import current_recording
+from ..tracing.tasks import Task
+from .call import Call
+from .ledger import Budget, Ledger
+from .prompts import get_prompt
+from .scope import Scope
+from .steps import Path, ToolRequest, path_text, running_step
+from .tools import Context, SubAgent
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+
+def place_in_task() -> Path:
+    """Empty for a task of its own. A sub-agent takes its step's path, and any other inner agent the next free one."""
+    outer, recording = running_step.get(), current_recording()
+    if recording is None:
+        return ()
+    if outer and isinstance(outer.tool, SubAgent):
+        return outer.path
+    around = outer.path if outer else ()
+    return (*around, next(recording.counters.setdefault(around, itertools.count(1))))
+
+
+def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
+    outer = running_step.get()
+    parent = outer.owner if outer and path else None
+    prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt)
+    model, *fallbacks = agent.models_for(prompt)
+    messages = call.messages()
+    request = outer.request if outer and outer.path == path else None
+    attributes = {
+        names.PROVIDER: model.provider,
+        names.REQUEST_MODEL: model.name,
+        names.INPUT_MESSAGES: genai.encode_input(messages),
+        names.VARIABLES: to_json(dict(call.variables)) if call.variables else None,
+        names.STEP: path_text(path) or None,
+        names.TOOL_CALL_ID: request.call.id if isinstance(request, ToolRequest) else None,
+    }
+    task.span.set_attributes(genai.known(attributes))
+    deadlines = [parent.deadline if parent else None, agent.max_seconds and time.monotonic() + agent.max_seconds]
+    return Scope(
+        agent=agent,
+        prompt=prompt,
+        model=model,
+        fallbacks=fallbacks,
+        tools=agent.tools_for(prompt),
+        context=Context(None, call.user, call.conversation, dict(call.metadata or {}), task.trace_id),
+        deps=functools.cache(lambda: _deps(agent, call, parent)),
+        variables=dict(call.variables or {}),
+        messages=messages,
+        on_text=call.on_text,
+        path=path,
+        ledger=Ledger(Budget(agent.max_usd, agent.max_tokens, agent.max_steps), parent.ledger if parent else None),
+        user_budget=agent.user_budget or (parent.user_budget if parent else None),
+        deadline=min(filter(None, deadlines), default=None),
+        run=parent.run if parent else None,
+    )
+
+
+def _deps(agent: Agent, call: Call, parent: Scope | None) -> Any:
+    deps = parent.deps() if call.deps is None and parent else call.deps
+    return agent.deps() if deps is None and agent.deps else deps

@@ -1,0 +1,48 @@
+"""Structured output: an answer that does not fit its type goes back to the model for repair."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import explain_invalid
+from ..core.jsontext import to_json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from .scope import Scope
+
+MAX_REPAIRS = 2
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
+
+
+class BadOutputError(Exception):
+    """The model's answer still does not fit after every repair."""
+
+
+@functools.cache
+def schema_of(output: type[BaseModel]) -> dict[str, Any]:
+    return output.model_json_schema()
+
+
+async def answer(scope: Scope, strategy: Callable[[Scope], Awaitable[str]]) -> Any:
+    output = scope.agent.output
+    if output is None:
+        return await strategy(scope)
+    from pydantic import ValidationError
+
+    problem = None
+    for _ in range(1 + MAX_REPAIRS):
+        if problem:
+            repair = f"That answer is not valid: {problem}. Reply with only JSON that fits {to_json(schema_of(output))}"
+            scope.messages.append({"role": "user", "content": repair})
+        text = (await strategy(scope)).strip()
+        fenced = None if text.startswith("{") else _FENCED.search(text)
+        try:
+            return output.model_validate_json(fenced[1] if fenced else text)
+        except ValidationError as error:
+            problem = explain_invalid(error)
+    raise BadOutputError(f"The answer is no valid {output.__name__} after {MAX_REPAIRS} repairs: {problem}.")

@@ -1,0 +1,51 @@
+"""What each user's tasks have used on each day, across processes and agents. Days are in UTC."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ..core.backend import Service, operation
+from .ledger import Budget
+
+
+@dataclass(frozen=True)
+class DailyUse:
+    user: str
+    steps: int
+    tokens: int
+    usd: float | None  # None once a call had no price
+    budget: Budget
+
+
+class Spending(Service):
+    @operation("ingest")
+    def admit(self, user: str, budget: Budget) -> str | None:
+        """Count one step, or return the limit that forbids it."""
+        key = (_today(), user)
+        with self.catalog.write() as db:
+            steps, tokens, usd = db.execute(
+                "INSERT INTO spending VALUES (?, ?, 0, 0, 0, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                "max_usd = excluded.max_usd, max_tokens = excluded.max_tokens, max_steps = excluded.max_steps "
+                "RETURNING steps, tokens, usd",
+                (*key, budget.usd, budget.tokens, budget.steps),
+            ).fetchall()[0]
+            if not (limit := budget.reached(steps, tokens, usd)):
+                db.execute("UPDATE spending SET steps = steps + 1 WHERE day = ? AND user = ?", key)
+        return limit
+
+    @operation("ingest")
+    def add(self, user: str, tokens: int, usd: float | None) -> None:
+        with self.catalog.write() as db:
+            change = "UPDATE spending SET tokens = tokens + ?, usd = usd + ? WHERE day = ? AND user = ?"
+            db.execute(change, (tokens, usd, _today(), user))
+
+    @operation("read")
+    def today(self, limit: int = 100) -> list[DailyUse]:
+        """The users who have spent the most."""
+        with self.catalog.read() as db:
+            query = "SELECT * FROM spending WHERE day = ? ORDER BY usd DESC, tokens DESC LIMIT ?"
+            rows = db.execute(query, (_today(), limit)).fetchall()
+        return [DailyUse(user, steps, tokens, usd, Budget(*most)) for _, user, steps, tokens, usd, *most in rows]
+
+
+def _today() -> str:
+    return datetime.now(UTC).date().isoformat()

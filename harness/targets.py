@@ -1,0 +1,82 @@
+"""Running what a user names as a target: an Agent, or any function of the task's input."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from ..core.backend import LocalBackend, current_backend, use
+from ..core.errors import CheckreinError, describe
+from ..core.targets import load_target
+from ..core.threads import call as call_aside
+from ..tracing import flush
+from ..tracing.sdk import make_global
+from ..tracing.tasks import Task
+from .agent import Agent
+from .call import Call
+from .durable.desk import TaskDesk
+from .durable.states import check_move, has_ended
+from .result import Result
+from .running import run_task
+from .steps import Halt
+
+
+async def run_target(target: Any, call: Call, name: str | None = None) -> Result:
+    """A function runs inside a task, so that the spans of any instrumentation make one trace."""
+    if isinstance(target, Agent):
+        return await run_task(target, call)
+    if not callable(target):
+        raise CheckreinError(f"The target is a {type(target).__name__}. Name an Agent or a function.")
+    make_global()
+    task, reason, error = call.task(name or getattr(target, "__name__", "agent")), None, None
+    try:
+        with task:
+            task.output = await _whole(await call_aside(target, call.input))
+    except CheckreinError:
+        raise
+    except Halt as halt:
+        reason = halt.reason
+    except Exception as failure:
+        reason, error = describe(failure), failure
+    return Result(task.status, task.output, [], task.trace_id, reason, error, lambda: _stored_cost(task))  # type: ignore[arg-type]
+
+
+def agent_of_task(trace_id: str, target: str | None) -> Agent:
+    """The agent that a task began on. A server's word is trusted only for code within the current folder."""
+    record = use(TaskDesk).task(trace_id)
+    if has_ended(record.status):
+        check_move(record.trace_id, record.status, "running")
+    is_trusted = record.target and (isinstance(current_backend(), LocalBackend) or _is_here(record.target))
+    if not target and not is_trusted:
+        known = f"; it began on {record.target}" if record.target else ""
+        raise CheckreinError(f"Say where the agent {record.agent} is, with --target module:attribute{known}.")
+    agent = load_target(target or str(record.target))
+    if not isinstance(agent, Agent) or agent.name != record.agent:
+        raise CheckreinError(f"{target or record.target} is not the Agent {record.agent}. Name that with --target.")
+    return agent
+
+
+def _is_here(target: str) -> bool:
+    place = target.rpartition(":")[0]
+    file = Path(place if place.endswith(".py") else place.replace(".", "/") + ".py").resolve()
+    return file.is_file() and file.is_relative_to(Path.cwd().resolve())
+
+
+async def _whole(output: Any) -> Any:
+    """A stream's chunks as one output, and an Agent's result as its answer."""
+    if isinstance(output, Result):
+        return output.output
+    chunks: list[Any]
+    if inspect.isasyncgen(output):
+        chunks = [chunk async for chunk in output]
+    elif inspect.isgenerator(output):
+        chunks = await call_aside(list, output)
+    else:
+        return output
+    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
+
+
+def _stored_cost(task: Task) -> float | None:
+    from ..tracing.store import load_trace
+
+    flush()
+    return load_trace(task.trace_id).cost_usd
