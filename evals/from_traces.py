@@ -78,11 +78,12 @@ def _case(trace: Trace, keep_output: bool, load: Callable[[str], Trace]) -> Case
 
 
 def _asked(trace: Trace) -> Any:
-    """The task's input or, where it has none but messages, the user's last one before the first model call."""
-    if trace.input is not None and trace.top.facts.get("input_key") != names.INPUT_MESSAGES:
-        return trace.input if to_text(trace.input).strip() else None
-    sent = next(filter(None, (span.input_messages for span in (trace.top, *trace.model_calls))), [])
-    return next((message_text(message) for message in reversed(sent) if message["role"] == "user"), "").strip() or None
+    """A task's own input. Another framework's is its whole state, so there it is the user's latest message."""
+    asked = trace.input
+    if asked is None or trace.top.facts["sender"] != names.SCOPE:
+        sent = next((span.input_messages for span in (*trace.model_calls, trace.top) if span.input_messages), [])
+        asked = next((message_text(message) for message in reversed(sent) if message["role"] == "user"), asked)
+    return asked if asked is not None and to_text(asked).strip() else None
 
 
 def _earlier(trace: Trace) -> list[str]:
@@ -105,8 +106,7 @@ def _csv(cases: list[Case], header: bool) -> str:
         metadata = {name: value for name, value in case.metadata.items() if name != FROM_TRACE}
         cells = _filled(replace(case, metadata=metadata)) | {FROM_TRACE: case.id}
         rows.append([to_text(cells[name]) if name in cells else None for name in _COLUMNS])
-    text = to_csv(_COLUMNS, rows)
-    return "\ufeff" + text if header else text.partition("\n")[2]  # without the mark, Excel misreads UTF-8
+    return "\ufeff" + to_csv(_COLUMNS, rows) if header else to_csv((), rows)  # without the mark, Excel misreads UTF-8
 
 
 def _filled(case: Case) -> dict[str, Any]:

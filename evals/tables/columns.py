@@ -1,5 +1,6 @@
 """Giving columns the names that checkrein looks for."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,8 @@ def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) ->
     """Spell `fields` in lower case, and fill each name of `mapping` from its column or dotted path."""
 
     def spelled(name: str) -> str:
-        return fold(name) if fold(name) in fields else name.strip()
+        plain = "_".join(re.findall(r"\w+", fold(name)))  # "Latency (ms)" is latency_ms
+        return plain if plain in fields else name.strip()
 
     mapping = {spelled(name): path for name, path in mapping.items()}
     taken = {fold(path) for path in mapping.values()} | {fold(name) for name in mapping}
@@ -25,7 +27,7 @@ def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) ->
             if name in kept and cells.get(kept[name]) is None:
                 cells[kept[name]] = value
             elif name in kept and value is not None:
-                raise table.error(row, f"{kept[name]!r} is given twice, in different letter case. Remove one.")
+                raise table.error(row, f"{kept[name]!r} is given twice, once as {name!r}. Remove or rename one.")
         rows.append(Row(row.place, cells | {name: _follow(row.cells, path) for name, path in mapping.items()}))
     for name, path in mapping.items():
         if not table.has(path) and all(row.cells[name] is None for row in rows):

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .table import Table
 
 DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # in a file of one column, a comma is text
+_MARKDOWN_RULE = re.compile(r"^[| :]*---[-| :]*$", re.MULTILINE)
 
 
 def delimited_table(text: str, path: Path, keys: Collection[str]) -> Table:
@@ -20,9 +22,11 @@ def delimited_table(text: str, path: Path, keys: Collection[str]) -> Table:
     starts = {mark: list(itertools.islice(_lines(text, path, mark), MAX_TITLE_LINES + 1)) for mark in DELIMITERS}
     headers = {mark: index for mark, lines in starts.items() if (index := find_header(lines, keys)) is not None}
     if not headers:
-        return bare_header(str(path), itertools.chain.from_iterable(starts.values()))
+        return bare_header(str(path), starts.values())
     delimiter = min(headers, key=lambda mark: (len(starts[mark][headers[mark]][1]) == 1, headers[mark]))
     index = headers[delimiter]
+    if delimiter == "|" and _MARKDOWN_RULE.search(text):
+        raise CheckreinError(f"{path} is a Markdown table. Save it as CSV.")
     titles = starts[delimiter][index][1]
     if len(titles) == 1:
         return grid_table(str(path), list(_lines(text, path, _NO_DELIMITER, strict=True))[index:])

@@ -23,13 +23,17 @@ def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
     for index, (_, cells) in enumerate(itertools.islice(lines, MAX_TITLE_LINES + 1)):
         if any(fold(cell) in keys for cell in cells) and above < max(filled(cells), 2):
             return index
-        above = filled(cells)
+        above = filled(cell for cell in cells if not cell.startswith(" "))  # a comma in a title has a space after it
     return None
 
 
-def bare_header(source: str, lines: Iterable[Line]) -> Table:
-    """The likeliest header of lines that name no key column, for the message that says so."""
-    likeliest = max((cells for _, cells in lines), key=filled, default=[])
+def bare_header(source: str, readings: Iterable[Sequence[Line]]) -> Table:
+    """The likeliest header where no line names a key column, for the message that says so."""
+
+    def evenness(lines: Sequence[Line]) -> int:
+        return max(Counter(len(cells) for _, cells in lines if len(cells) > 1).values(), default=0)
+
+    likeliest = max((cells for _, cells in max(readings, key=evenness, default=())), key=filled, default=[])
     return Table(source, [], tuple(cell.strip() for cell in likeliest if cell.strip()))
 
 

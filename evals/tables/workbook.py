@@ -30,7 +30,7 @@ def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
         ) from error
     headers = {name: index for name, lines in sheets.items() if (index := find_header(lines, keys)) is not None}
     if not headers:
-        return bare_header(str(path), (line for lines in sheets.values() for line in lines[:MAX_TITLE_LINES]))
+        return bare_header(str(path), (lines[:MAX_TITLE_LINES] for lines in sheets.values()))
     if len(headers) > 1:
         raise CheckreinError(f"{path}: the sheets {listed(headers)} each hold a table. Hide all of them but one.")
     [(name, index)] = headers.items()

@@ -1,6 +1,7 @@
 """YAML, in which a bare value stays text unless JSON would write it just so: `no`, `007` and `12:30` are text."""
 
 import json
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from .table import Table
 MAX_VALUES = 10_000_000  # aliases let a small file stand for a vast one
 
 _TAG = "tag:yaml.org,2002:"
+_CUT_OFF = re.compile(r" #\d")  # as in: Where is order #1042?
 
 
 class _Loader(yaml.SafeLoader):
@@ -23,6 +25,12 @@ class _Loader(yaml.SafeLoader):
             return node.value.lower() == "true"
         value = parse_or_keep(node.value)
         return value if json.dumps(value) == node.value else node.value
+
+    def construct_scalar(self, node: Any) -> Any:
+        end = node.end_mark
+        if isinstance(node, yaml.ScalarNode) and node.style is None and _CUT_OFF.match(end.buffer, end.pointer):
+            raise yaml.MarkedYAMLError(problem="the text from # on would be lost as a comment", problem_mark=end)
+        return super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         try:
@@ -44,7 +52,7 @@ def yaml_table(text: str, path: Path, keys: Collection[str]) -> Table:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CheckreinError(
             f"{path}, line {line}: this is not valid YAML ({error.problem}). Check the indent, and put quotes "
-            "around text that holds a colon or starts with a sign."
+            "around text that holds a colon or #, or starts with a sign."
         ) from error
     except (yaml.YAMLError, RecursionError) as error:
         raise CheckreinError(f"{path} cannot be read as YAML ({error}). Mend it, or save it as JSON.") from error
