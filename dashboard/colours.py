@@ -12,10 +12,10 @@ GREY = "#8c939d"
 SERIES = (SKY, ORANGE, GREEN, VERMILION, PURPLE, BLUE)
 
 
-def colour_of(key: str, value: str) -> str:
-    """A value of a key, such as a version, keeps one colour on every page for as long as the dashboard runs."""
-    places = _places(str(current_workspace().home), key)
-    return SERIES[places.setdefault(value, len(places)) % len(SERIES)]
+def colour_of(version: str) -> str:
+    """A version keeps one colour on every page for as long as the dashboard runs."""
+    places = _places(str(current_workspace().home))
+    return SERIES[places.setdefault(version, len(set(places.values()))) % len(SERIES)]
 
 
 def version_of(run: RunInfo) -> str:
@@ -23,7 +23,12 @@ def version_of(run: RunInfo) -> str:
 
 
 @st.cache_resource(show_spinner=False)
-def _places(home: str, key: str) -> dict[str, int]:
-    """Versions that have runs come first, oldest first, so they keep their colours after a restart too."""
-    known = [version_of(run.info) for run in reversed(use(RunLog).runs())] if key == "version" else []
-    return {value: place for place, value in enumerate(dict.fromkeys(known))}
+def _places(home: str) -> dict[str, int]:
+    """Versions that have runs come first, oldest first, so they keep their colours after a restart too.
+
+    A run's name stands for its version, since the traces of an imported run name only the run.
+    """
+    places: dict[str, int] = {}
+    for run in reversed(use(RunLog).runs()):
+        places.setdefault(run.info.name, places.setdefault(version_of(run.info), len(set(places.values()))))
+    return places

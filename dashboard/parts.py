@@ -73,7 +73,7 @@ def status(name: str) -> Html:
 
 def version(name: str, text: str | None = None) -> Html:
     """A version, or a run of it, beside that version's colour."""
-    return tag("span.version", tag("span.dot", style=f"background:{colour_of('version', name)}"), text or name)
+    return tag("span.version", tag("span.dot", style=f"background:{colour_of(name)}"), text or name)
 
 
 def mark(word: str, text: str | None = None) -> Html:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -103,12 +104,16 @@ def load_run(source: Run | str | Path) -> Run:
     if isinstance(source, Path):
         return _read_file(source)
     try:
-        info, trials = use(RunLog).load(source)
+        return stored_runs([source])[0]
     except NotFoundError:
         if os.path.isfile(source) or source.endswith((".json", ".json.gz")):  # noqa: PTH113 (any name is safe here)
             return _read_file(Path(source))
         raise
-    return Run(info, _with_costs(info.name, trials))
+
+
+def stored_runs(names: Iterable[str]) -> list[Run]:
+    """The workspace's runs, with their costs at today's prices. A name is never read as a path."""
+    return _with_costs([Run(*use(RunLog).load(name)) for name in names])
 
 
 def is_run_file(document: Any) -> bool:
@@ -143,14 +148,14 @@ def _read_file(path: Path) -> Run:
     return parse_run_file(document, path)
 
 
-def _with_costs(name: str, trials: list[Trial]) -> list[Trial]:
-    if not any(trial.trace_id for trial in trials):
-        return trials
+def _with_costs(runs: list[Run]) -> list[Run]:
+    if not any(trial.trace_id for run in runs for trial in run.trials):
+        return runs
     from ..tracing.queries import CostQuery, Filter
     from ..tracing.store import Store
 
-    report = use(Store).cost(CostQuery(by=["trace"], filter=Filter(run=name)))
-    groups = {group.key: group for group in report.groups}
+    query = CostQuery(by=["trace"], filter=Filter(where={"run": [run.name for run in runs]}))
+    groups = {group.key: group for group in use(Store).cost_groups(query)}
 
     def priced(trial: Trial) -> Trial:
         if (group := groups.get(trial.trace_id)) is None:
@@ -163,4 +168,4 @@ def _with_costs(name: str, trials: list[Trial]) -> list[Trial]:
         cost = None if applies["unpriced"] else group.cost_usd  # a partial sum would pass for the whole
         return replace(trial, cost_usd=cost, cost_notes=[note for note in applies if applies[note]])
 
-    return [priced(trial) for trial in trials]
+    return [Run(run.info, [priced(trial) for trial in run.trials]) for run in runs]

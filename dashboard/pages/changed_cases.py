@@ -1,6 +1,6 @@
 """The cases whose score moved, with both outputs side by side."""
 
-from ...core.display import plural
+from ...core.display import plural, shorten
 from ...core.errors import NotFoundError
 from ...evals.comparison import CaseChange, Comparison
 from ...evals.comparison_report import case_score_text
@@ -22,7 +22,7 @@ def changed_cases(comparison: Comparison) -> None:
     worse = [change for change in comparison.changes if change.candidate < change.baseline]
     better = [change for change in reversed(comparison.changes) if change.candidate > change.baseline]
     same = comparison.cases - len(comparison.changes)
-    shows_better = view.get("cases") == "better"
+    shows_better = view.get("cases") == "better" if view.get("cases") else bool(better and not worse)
     listed, start = better if shows_better else worse, view.offset()
     tabs = [
         link(
@@ -62,7 +62,11 @@ def _card(comparison: Comparison, change: CaseChange) -> Html:
     sides = [_side(comparison.baseline, old, before, bodies[0]), _side(comparison.candidate, new, after, bodies[1])]
     return tag(
         "div.card",
-        tag("div.byline", tag("b.text", f"Case {change.case}"), toggle if both_traced else None),
+        tag(
+            "div.byline",
+            tag("b", f"Case {shorten(change.case, 100)}", title=change.case),
+            toggle if both_traced else None,
+        ),
         tag("div.fields", fields),
         tag("div.sides", sides),
         tag("div.muted", remark),

@@ -7,6 +7,7 @@ from ...core.errors import CheckreinError, NotFoundError
 from ...evals.comparison import Comparison, compare
 from ...evals.comparison_report import metric_grid
 from ...evals.comparison_words import caveats, headline
+from ...evals.run import stored_runs
 from ...evals.run_log import RunListing, RunLog
 from ...harness.prompts.registry import PromptRegistry
 from .. import view
@@ -18,7 +19,6 @@ from .changed_cases import changed_cases
 from .forest import forest
 from .prompts import prompt_diff
 from .quality import nearest, quality_against_cost
-from .run import stored_run
 
 QUESTION = "Is the candidate better?"
 _TONES = {"better": "good", "worse": "bad"}
@@ -54,7 +54,7 @@ def _chosen(listed: list[RunListing]) -> Comparison:
     other = nearest(like, listed) or like
     with columns[0]:
         old = view.choose("Baseline", "baseline", names, default=other.info.name, resets=["by_score", "open"])
-    baseline, candidate = stored_run(old), stored_run(new)
+    baseline, candidate = stored_runs([old, new])
     shared = {name: name for name in baseline.info.scores if name in candidate.info.scores}
     with columns[2]:
         score = view.choose("Score that decides", "by_score", shared, default=next(iter(shared), ""))

@@ -19,7 +19,6 @@ from .traces import trace_table
 
 QUESTION = "Where does the money go?"
 PAGE_SIZE = 15
-DEAREST = 5
 _KEYS = ("model", "provider", "version", "agent", "user", "tool", "run", "case", "conversation", "purpose", "env")
 
 
@@ -41,9 +40,8 @@ def draw() -> None:
         _notes(report, success)
         _breakdown(report, by, wanted)
         _unpriced(report)
-    if report.total.cost_usd is not None:
-        dearest = use(Store).traces(TraceQuery(wanted, "dearest", DEAREST)).traces
-        show(heading("The dearest tasks", link("See all", view.to("traces", order="dearest"))), trace_table(dearest))
+    if report.per_task and report.per_task.dearest:
+        _dearest([task.trace_id for task in report.per_task.dearest])
     if report.total.llm_calls:
         _what_if(wanted)
     return None
@@ -150,13 +148,19 @@ def _row(report: CostReport, group: CostGroup, by: str) -> list[Content]:
     ]
 
 
+def _dearest(ids: list[str]) -> None:
+    traces = use(Store).traces(TraceQuery(Filter(where={"trace": [*ids]}))).traces
+    everything = link("See all", view.to("traces", order="dearest"))
+    show(heading("The dearest tasks", everything), trace_table(sorted(traces, key=lambda t: ids.index(t.trace_id))))
+
+
 def _unpriced(report: CostReport) -> None:
     if not report.unpriced:
         return
     show(heading("Unpriced models", "Their calls are in no sum of dollars."))
     for model in report.unpriced[:PAGE_SIZE]:
         its_traces = view.to("traces", where=narrowed(condition("model", model.model)))
-        show(link("See the traces.", its_traces), " ", unpriced_sentence(model))
+        show(tag("div.byline", unpriced_sentence(model), link("Its traces →", its_traces, "end")))
         if model.price_lines:
             st.code(model.price_lines, "toml")
 

@@ -41,7 +41,7 @@ def draw() -> None:
     health = use(Store).health(wanted)
     trends = clear_trends(health.now, health.before) if health.before else []
     with top:
-        show(_answer(health, trends, period, bool(live)))
+        show(_answer(health, trends, period, bool(live), only_live))
     if not health.now.tasks:
         return None
     show(_tiles(health, trends, scope), _changes(health))
@@ -58,13 +58,14 @@ def _period_holding(latest_ns: int) -> str:
     return next((period for period, days in _DEFAULT_PERIODS.items() if days_ago < days), ALL_TIME)
 
 
-def _answer(health: Health, trends: list[Trend], period: str, has_live: bool) -> Html:
+def _answer(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> Html:
     now, before = health.now, health.before or Figures()
     when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
+    noun = "production task" if only_live else "task"
     if not now.tasks:
         earlier = f" The period before had {before.tasks:,}." if before.tasks else ""
-        return answer(QUESTION, f"No task matches these filters{when}.{earlier}")
-    evidence = f"{plural(now.tasks, 'task')} ran{when}"
+        return answer(QUESTION, f"No {noun} matches these filters{when}.{earlier}")
+    evidence = f"{plural(now.tasks, noun)} ran{when}"
     if now.finished:
         evidence += f", and {_rate(now) if now.failed else 'none'} failed"
         evidence += f", against {_rate(before)} the period before" * bool(before.finished)
@@ -99,7 +100,7 @@ def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
 
     unfinished = f"{now.tasks - now.finished:,} unfinished" if now.finished < now.tasks else "all finished"
     failed = plural(now.failed, "task") + f", and {now.stopped:,} stopped" * bool(now.stopped)
-    each = "unknown for a task" if now.per_task_usd is None else f"{dollars(now.per_task_usd)} a task"
+    each = None if now.per_task_usd is None else f"{dollars(now.per_task_usd)} a priced task"
     tiles = [
         tile("Tasks", count(now.tasks), remark(unfinished, count(before.tasks)), traces()),
         tile(

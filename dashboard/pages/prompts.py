@@ -7,7 +7,7 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
 from ...evals.figures import score_text
-from ...evals.run import load_run
+from ...evals.run import Run
 from ...evals.run_log import RunLog
 from ...harness.prompts.files import format_prompt_file
 from ...harness.prompts.prompt import Prompt
@@ -37,7 +37,7 @@ def draw() -> None:
         default = view.get("version").partition("@")[0] or next(iter(known))
         name = view.choose("Prompt", "prompt", known, default=default, resets=["version", "against"])
     with period:
-        wanted = replace(period_filter("Live traffic of"), where={"purpose": [names.PRODUCTION], "version": [name]})
+        wanted = replace(period_filter("Live traffic of"), where={"purpose": [names.PRODUCTION]})
     entries = use(PromptRegistry).versions(name)[::-1]
     with top:
         show(answer(QUESTION, _sentence(name, entries)))
@@ -94,7 +94,7 @@ def _row(entry: Registered, run: str | None, live: Figures) -> list[Content]:
             labels,
             tag("div.muted", f"added {view.moment(entry.added_ns)[:-3]}"),
         ],
-        [link(primary_score(load_run(run)), view.to("run", name=run)), tag("div.muted", shorten(run, 40))]
+        [link(primary_score(Run(*use(RunLog).load(run))), view.to("run", name=run)), tag("div.muted", shorten(run, 40))]
         if run
         else tag("span.muted", "Not evaluated"),
         traces(count(live.tasks)),

@@ -3,7 +3,7 @@
 import plotly.graph_objects as go
 
 from ...evals.figures import cost_marks, cost_text, score_text
-from ...evals.run import Run, load_run
+from ...evals.run import Run, stored_runs
 from ...evals.run_log import RunListing
 from .. import view
 from ..charts import label, plot
@@ -23,11 +23,11 @@ def nearest(run: RunListing, listed: list[RunListing]) -> RunListing | None:
 
 def quality_against_cost(listed: list[RunListing], loaded: list[Run], score: str) -> None:
     """Draw the runs that have the cases of the first one in `loaded`: those, and the latest others."""
-    runs = {run.name: run for run in loaded}
+    known = {run.name for run in loaded}
     first = next(run for run in listed if run.info.name == loaded[0].name)
-    for run in [run for run in listed if _same_cases(first, run)][:RUNS_SHOWN]:
-        runs[run.info.name] = runs.get(run.info.name) or load_run(run.info.name)
-    alike = [run for run in runs.values() if run.cases.keys() == loaded[0].cases.keys() and score in run.scores]
+    latest = [run.info.name for run in listed if _same_cases(first, run)][:RUNS_SHOWN]
+    runs = loaded + stored_runs(name for name in latest if name not in known)
+    alike = [run for run in runs if run.cases.keys() == loaded[0].cases.keys() and score in run.scores]
     _draw(alike, score, all(run.scores[score].pass_hat_k for run in alike))
 
 
@@ -42,7 +42,7 @@ def _draw(runs: list[Run], score: str, pass_fail: bool) -> None:
         if cost is None or summary.mean is None or "unpriced" in run.cost.notes:
             left_out.append(run.name)
             continue
-        colour = colour_of("version", version_of(run.info))
+        colour = colour_of(version_of(run.info))
         reach = {}
         if summary.low is not None and summary.high is not None:
             reach = {

@@ -1,12 +1,10 @@
 """Run: how did this run do, and on which cases did it fail?"""
 
-from ...core.backend import use
 from ...core.display import duration, shorten
 from ...core.jsontext import to_text
 from ...evals.figures import cost_text, score_text
 from ...evals.report import Grid, Paragraph
-from ...evals.run import Run, load_run
-from ...evals.run_log import RunLog
+from ...evals.run import stored_runs
 from ...evals.trial import Trial
 from .. import view
 from ..markup import Content, Html, show, tag
@@ -16,7 +14,7 @@ PAGE_SIZE = 25
 
 
 def draw() -> None:
-    run, start = stored_run(view.get("name")), view.offset()
+    (run,), start = stored_runs([view.get("name")]), view.offset()
     places = {"Its traces": "traces", "Its cost": "cost", "Over time": "overview"}
     chips = [link(text, view.to_unfiltered(page, run=run.name), "chip") for text, page in places.items()]
     show(
@@ -36,13 +34,6 @@ def draw() -> None:
     )
 
 
-def stored_run(name: str) -> Run:
-    """Never a file, which `load_run` would also read: a link must not reach the disk."""
-    if all(run.info.name != name for run in use(RunLog).runs()):
-        use(RunLog).load(name)  # raises, and names the nearest runs
-    return load_run(name)
-
-
 def _report_part(part: Paragraph | Grid) -> Html:
     if isinstance(part, Paragraph):
         return tag("p.text.muted", part.text)
@@ -52,9 +43,10 @@ def _report_part(part: Paragraph | Grid) -> Html:
 def _row(trial: Trial, score: str, pass_fail: bool) -> list[Content]:
     value = trial.score(score)
     given, got = ("" if text is None else shorten(to_text(text), 300) for text in (trial.input, trial.output))
+    case = tag("span", shorten(trial.case, 30), title=trial.case)
     passed = badge("pass", "good") if value else badge("fail", "bad")
     return [
-        link(shorten(trial.case, 30), view.to("trace", id=trial.trace_id) if trial.trace_id else None, "nowrap"),
+        link(case, view.to("trace", id=trial.trace_id) if trial.trace_id else None, "nowrap"),
         tag("div.preview", tag("div", given), tag("div.error", trial.error) if trial.error else tag("div.muted", got)),
         badge("missing", "warn") if value is None else passed if pass_fail else score_text(value, False),
         duration(trial.latency_ms),

@@ -3,7 +3,7 @@
 from ...core.backend import use
 from ...core.display import count, plural, shorten
 from ...evals.figures import cost_text
-from ...evals.run import Run, load_run
+from ...evals.run import Run, stored_runs
 from ...evals.run_log import RunListing, RunLog
 from .. import view
 from ..colours import version_of
@@ -22,7 +22,7 @@ def draw() -> None:
     if not listed:
         return welcome.first_runs(QUESTION, "This workspace has no runs yet.")
     shown = listed[start : start + PAGE_SIZE]
-    runs = [load_run(run.info.name) for run in shown]
+    runs = stored_runs(run.info.name for run in shown)
     latest = [" The latest is ", shorten(runs[0].name, 60), ": ", primary_score(runs[0]), "."] if not start else None
     rows = (_row(run, nearest(listing, listed)) for run, listing in zip(runs, shown, strict=True))
     show(

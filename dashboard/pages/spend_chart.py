@@ -31,13 +31,13 @@ def key_colour(report: CostReport, by: str, key: str | None) -> str:
     named = _named(report)
     if key is None or key not in named:
         return GREY
-    return colour_of(by, key) if by == "version" else SERIES[-1 - named.index(key)]  # last first, unlike versions
+    return colour_of(key) if by == "version" else SERIES[-1 - named.index(key)]  # versions start at the other end
 
 
 def spend_over_time(report: CostReport, by: str, wanted: Filter) -> None:
     unit, named = _unit(wanted), _named(report)
     sums: dict[str | None, dict[str, float]] = {key: defaultdict(float) for key in (*named, None)}
-    for group in use(Store).cost(CostQuery([unit, by], wanted)).groups:
+    for group in use(Store).cost_groups(CostQuery([unit, by], wanted)):
         slot, key = cast(list[str], group.key)
         if group.cost_usd is not None:
             sums[key if key in named else None][slot] += group.cost_usd

@@ -10,11 +10,11 @@ from ...core.display import count, dollars, duration, shorten
 from ...evals.figures import score_text
 from ...tracing.health import Figures, Health, ScoreMean
 from .. import view
-from ..charts import label, plot
+from ..charts import plot
 from ..colours import BLUE, GREY, SKY, VERMILION, colour_of
 from ..markup import show, tag
 
-COLUMNS, SCORES_SHOWN, HEIGHT = 3, 5, 170
+SCORES_SHOWN, HEIGHT = 5, 170
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,12 @@ class Timeline:
 
 def timelines(health: Health, scope: view.Parts) -> None:
     known = [chart for chart in _timelines(health.now) if next(iter(chart.series.values()))(health.now) is not None]
-    for start in range(0, len(known), COLUMNS):
-        for place, (column, chart) in enumerate(zip(st.columns(COLUMNS, gap="medium"), known[start:], strict=False)):
-            with column:
-                show(tag("b", chart.title))
-                plot(_figure(chart, health, scope), f"timeline-{start + place}", HEIGHT, lambda to: view.go(to[0]))
+    across = 2 if len(known) == 4 else 3
+    columns = (column for _ in known[::across] for column in st.columns(across, gap="medium"))
+    for number, (chart, column) in enumerate(zip(known, columns, strict=False)):
+        with column:
+            show(tag("b", chart.title))
+            plot(_figure(chart, health, scope), f"timeline-{number}", HEIGHT, lambda clicked: view.go(clicked[0]))
 
 
 def _timelines(whole: Figures) -> list[Timeline]:
@@ -104,23 +105,28 @@ def _figure(chart: Timeline, health: Health, scope: view.Parts) -> dict[str, Any
         style = (
             {"type": "bar", "width": [0.8 * (s.end_ns - s.start_ns) / 1e6 for s in slots], "marker": {"color": colour}}
             if chart.bars
-            else {"type": "scatter", "mode": "lines+markers", "marker": {"color": colour, "size": 5}}
+            else {
+                "type": "scatter",
+                "mode": "lines+markers",
+                "marker": {"color": colour, "size": 6},
+                "cliponaxis": False,
+            }
         )
         marks.append(shared | style | {"y": values, "hovertext": texts, "customdata": addresses})
     changes = [
         {
             "type": "line",
-            "name": label(change.version),
             **dict.fromkeys(("x0", "x1"), view.local(change.time_ns)),
             **{"y0": 0, "y1": 1, "yref": "paper"},
-            "line": {"color": colour_of("version", change.version), "width": 2, "dash": "dash"},
+            "line": {"color": colour_of(change.version), "width": 2, "dash": "dash"},
         }
         for change in health.changes
     ]
+    ends = slots[0].start_ns, slots[-1].end_ns
     layout = {
         "showlegend": False,
         "shapes": changes,
-        "xaxis": {"type": "date", "nticks": 5, "tickangle": 0},
+        "xaxis": {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]},
         "yaxis": {"rangemode": "tozero", "nticks": 5} | chart.axis,
     }
     return {"data": marks, "layout": layout}

@@ -1,13 +1,12 @@
 """Traces: what have the agents been doing?"""
 
-from dataclasses import replace
 from typing import Any, cast
 
 import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
-from ...tracing.queries import ConversationSummary, Filter, TraceQuery, TraceSummary
+from ...tracing.queries import ConversationSummary, Filter, TracePage, TraceQuery, TraceSummary
 from ...tracing.store import Store
 from .. import view
 from ..filters import condition, filter_bar, is_filtered, narrowed
@@ -33,14 +32,14 @@ def draw() -> None:
     rows = view.get("rows") if view.get("rows") in _ROWS else _ROWS[0]
     if rows == "tasks":
         page = use(Store).traces(query)
-        total, listing, sentence = page.total, trace_table(page.traces), _sentence(wanted, page.total)
+        total, listing, sentence = page.total, trace_table(page.traces), _sentence(wanted, page)
     elif rows == "failures":
         failures = use(Store).failures(query)
         total, listing = failures.total, failure_table(failures.groups, {})
         sentence = f"These tasks failed in {plural(total, 'way')}." if total else "Nothing failed in these tasks."
         if failures.groups and not query.offset:
             most = failures.groups[0]
-            commonest = f" The commonest is {shorten(most.failure, 80)}, in {plural(most.traces, 'task')}."
+            commonest = f" The commonest is “{shorten(most.failure, 80)}”, in {plural(most.traces, 'task')}."
             sentence = [sentence, tag("span.light", commonest)]
     else:
         talks = use(Store).conversations(query)
@@ -92,13 +91,13 @@ def _switch(name: str, options: tuple[str, ...], chosen: str) -> Html:
     return tag("div.chips", chips)
 
 
-def _sentence(wanted: Filter, total: int) -> Content:
+def _sentence(wanted: Filter, page: TracePage) -> Content:
+    total, failed = page.total, page.failed
     if not total:
         return "No task matches these filters."
     matching = f"{plural(total, 'task')} {'match' + 'es' * (total == 1) if is_filtered() else 'recorded'}"
     if wanted.status:
         return f"{matching}."
-    failed = use(Store).traces(TraceQuery(replace(wanted, status="failed"), limit=0)).total
     if not failed:
         return f"{matching}, and none failed with an error."
     failures = link(f"{failed:,} failed with an error", view.here(status="failed", offset=None))

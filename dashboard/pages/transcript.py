@@ -1,8 +1,6 @@
 """A trace's conversation, as a person would read it."""
 
-from collections.abc import Iterable
-
-from ...core.display import count, dollars, duration
+from ...core.display import count, dollars, duration, plural
 from ...core.messages import message_text, tool_calls
 from ...tracing.conversation import Turn, on_the_side
 from ...tracing.trace import Trace, TraceSpan
@@ -13,9 +11,17 @@ from ..parts import link, mark, text_block
 _STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
 
 
-def transcript(trace: Trace, turns: Iterable[Turn], selected: Turn | None = None) -> Html:
-    drawn = [_turn(trace, turn, turn is selected) for turn in turns]
+def transcript(trace: Trace, turns: list[Turn], selected: Turn | None = None) -> Html:
+    asked = any(tool_calls(turn.message) for turn in turns)
+    drawn = [_turn(trace, turn, turn is selected, asked) for turn in turns]
     return tag("div.pane.talk", drawn or tag("span.muted", "No messages were recorded in this trace."))
+
+
+def sent_messages(trace: Trace, span: TraceSpan) -> Html | None:
+    """Exactly what one model call was given, which the conversation does not show once a context is trimmed."""
+    sent = [Turn(message) for message in span.input_messages]
+    title = tag("summary", f"The {plural(len(sent), 'message')} sent to the model")
+    return tag("details", title, transcript(trace, sent)) if sent else None
 
 
 def tokens(span: TraceSpan) -> str:
@@ -36,9 +42,11 @@ def step_marks(span: TraceSpan) -> list[Html]:
     return [mark(word) for word in applies if applies[word]]
 
 
-def _turn(trace: Trace, turn: Turn, selected: bool) -> Html:
+def _turn(trace: Trace, turn: Turn, selected: bool, asked: bool) -> Html:
+    """Unless a model `asked` for the tools, and so has shown their arguments, each tool shows its own."""
     role, span, text = turn.message["role"], turn.span, message_text(turn.message)
     style, error = _STYLES.get(role, "system"), span and span.error
+    given = span.arguments if span and role == "tool" and not asked else None
     calls = [
         tag("div.call", tag("span.muted", "calls "), tag("b.data", call.name), text_block(call.arguments))
         for call in tool_calls(turn.message)
@@ -46,6 +54,7 @@ def _turn(trace: Trace, turn: Turn, selected: bool) -> Html:
     return tag(
         f"div.turn.{style}.{'failed' if error else ''}.{'selected' if selected else ''}",
         tag("div.byline", tag("b", _speaker(trace, turn)), _figures(trace, span) if span else None),
+        tag("div.muted", text_block(given, folded=True)) if given is not None else None,
         tag(f"div.{'error' if error else ''}", text_block(text, folded=style in ("system", "tool"))) if text else None,
         calls,
         tag("div.text.error", error) if error and error not in text else None,

@@ -10,7 +10,7 @@ from .. import view
 from ..colours import GREEN, GREY, SKY, VERMILION
 from ..markup import Content, Html, tag
 from ..parts import text_block
-from .transcript import step_cost, step_marks, tokens
+from .transcript import sent_messages, step_cost, step_marks, tokens
 
 MAX_INDENT = 8
 _COLOURS = {"model": SKY, "tool": GREEN}
@@ -22,7 +22,7 @@ def waterfall(trace: Trace, spans: Sequence[TraceSpan], selected: TraceSpan | No
     rows = [
         [
             _row(trace, span, span is selected, retried=span.step is not None and id(span) not in last_attempts),
-            _detail(span) if span is selected else None,
+            _detail(trace, span) if span is selected else None,
         ]
         for span in spans
     ]
@@ -56,7 +56,7 @@ def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
     )
 
 
-def _detail(span: TraceSpan) -> Html:
+def _detail(trace: Trace, span: TraceSpan) -> Html:
     usage, raw, is_model = span.usage, span.span, span.call == "model"
     counts = {
         "input": usage.input_tokens,
@@ -79,6 +79,7 @@ def _detail(span: TraceSpan) -> Html:
     return tag(
         "div.detail",
         tag("div.fields", ([tag("span.muted", name), tag("div", fact)] for name, fact in facts.items() if fact)),
+        sent_messages(trace, span) if is_model else None,
         tag(
             "details",
             tag("summary", "Raw attributes"),

@@ -27,7 +27,9 @@ checkrein prompts label support@1.0.0 production
 
 
 def has_no_traces() -> bool:
-    return use(Store).time_range(Filter()) is None
+    """Once a viewer has seen some, the store is not asked again."""
+    st.session_state["has-traces"] = st.session_state.get("has-traces") or bool(use(Store).time_range(Filter()))
+    return not st.session_state["has-traces"]
 
 
 def first_trace(question: str) -> None:

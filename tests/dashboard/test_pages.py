@@ -7,6 +7,7 @@ from html import escape, unescape
 from urllib.parse import parse_qs
 
 import pytest
+import streamlit.config
 from streamlit.testing.v1 import AppTest
 
 from checkrein.core.backend import use
@@ -22,6 +23,11 @@ from support.runs import pass_fail_runs, store
 from support.spans import NOON, SECOND, call, keep, select, task, tool_call, trace_id
 
 DAY = 86_400 * SECOND
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _as_launched():
+    streamlit.config.set_option("runner.postScriptGC", False)
 
 
 class View:
@@ -74,6 +80,7 @@ def test_a_verdict_leads_to_a_regressed_case_and_its_trace(two_runs):
     trace = page.follow("Open trace", nth=1)
     assert "2 model calls and 1 tool call" in trace.text
     assert trace.text.count("Where is order 3?") == 1
+    assert "The 4 messages sent to the model" in trace.follow("step 3").text
     assert names.TOOL_CALL_ID not in trace.text
     assert names.TOOL_CALL_ID in trace.follow("1 call failed").text
 
@@ -150,7 +157,7 @@ def test_the_overview_names_a_clear_rise_in_failures_and_leads_to_them():
 
     keep(*(span for n in range(200, 220) for span in serve(n, 1, "2", True)), task(300, {names.PURPOSE: "eval"}))
     page = View()
-    assert "Failures are up. 60 tasks ran in the last 24 hours, and 36.7% failed, against 2.5%" in page.text
+    assert "Failures are up. 60 production tasks ran in the last 24 hours, and 36.7% failed, against 2.5%" in page.text
     assert "support@2 began" in page.text
     assert "22 tasks match" in page.follow("KeyError").text
     before, now = page.charts[0]["data"]

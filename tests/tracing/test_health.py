@@ -77,7 +77,7 @@ def test_failures_count_where_they_began_and_lead_to_their_traces():
             tool_call(1, 2, "look", **failing("KeyError: 1")),
             tool_call(1, 3, "look", **failing("KeyError: 2")),
         ),
-        *(task(2, **failing("KeyError: 3")), span(2, 2, 1, **failing("KeyError: 3"))),
+        *(task(2, **failing("Wrapped: KeyError: 3")), span(2, 2, 1, **failing("KeyError: 3"))),
         tool_call(2, 3, "look", parent=2, start=NOON + 1, **failing("KeyError: 3")),
         *(task(3, **failing("")), call(3, more={names.ERROR_TYPE: "timeout"}, **failing("Too slow"))),
         *(task(4, {names.STATUS: "stopped"}), task(5)),

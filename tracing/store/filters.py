@@ -25,7 +25,7 @@ _QUARTER_HOUR_NS = 900 * 10**9
 # Priced spans, without those of a judge or a simulated user within another's task.
 OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
 
-# Each span where a failure began. A parent that ends with the same kind of error, or names none, only passed it on.
+# Each span where a failure began. A parent that names no kind, or repeats its child's error, only passed it on.
 FAILURES = f"""
     WITH failed AS MATERIALIZED (
         SELECT trace_id, span_id, parent_id, start_ns, call, nullif(status_message, '') AS message,
@@ -36,7 +36,7 @@ FAILURES = f"""
     )
     SELECT *, coalesce(named, 'error') AS kind, concat(kind, ' in ', step) AS failure
     FROM failed ANTI JOIN failed child ON child.trace_id = failed.trace_id AND child.parent_id = failed.span_id
-        AND coalesce(child.named = failed.named, failed.named IS NULL)
+        AND (failed.named IS NULL OR child.named = failed.named OR contains(failed.message, child.message))
 """
 
 

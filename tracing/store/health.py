@@ -15,7 +15,7 @@ from ..queries import Filter
 from .filters import latest_scores, on_tops
 from .snapshot import Snapshot
 
-MAX_SLOTS = 60
+MIN_SLOTS, MAX_SLOTS = 12, 60
 TAKEOVER_TASKS = 30  # in a row on one version, which an even split gives once in a billion tasks
 _MINUTE_NS = 60 * 10**9
 _SLOT_MINUTES = (1, 5, 15, 60, 3 * 60, 6 * 60, 24 * 60, 7 * 24 * 60)
@@ -30,14 +30,15 @@ def time_range(snapshot: Snapshot, wanted: Filter) -> tuple[int, int] | None:
 
 def health(snapshot: Snapshot, wanted: Filter) -> Health:
     if wanted.since_ns is None:
-        first, last = time_range(snapshot, wanted) or (0, -1)
-        since, until, shift = first, last + 1, 0
+        found = time_range(snapshot, wanted)
+        until = (found[1] // _MINUTE_NS + 1) * _MINUTE_NS if found else 0
+        since, shift = min(found[0], until - MIN_SLOTS * _MINUTE_NS) if found else 0, 0
     else:
         since, until = max(wanted.since_ns, 0), time.time_ns() if wanted.until_ns is None else wanted.until_ns
         shift = until - since
     if until <= since:
         return Health(Figures(), None, [], [])
-    _gather(snapshot, replace(wanted, since_ns=since - shift, until_ns=until))
+    _gather(snapshot, replace(wanted, since_ns=since - shift, until_ns=until) if shift else wanted)
     edges = _edges(since, until, wanted.time_zone)
     starts = [edge - shift for edge in edges[:-1]] * bool(shift) + edges[:-1]
     snapshot.db.register("slots", pa.table({"slot_ns": pa.array(starts, pa.int64())}))
