@@ -1,5 +1,6 @@
 """Scores as people and spreadsheets write them."""
 
+import functools
 import math
 import re
 from decimal import Decimal
@@ -24,10 +25,12 @@ def is_missing(cell: Any) -> bool:
 def score_readings(cell: Any) -> dict[str, float]:
     """The number that a cell stands for, by decimal mark: "1,234" has two readings, and "good" has none."""
     if isinstance(cell, int | float | Decimal):
-        cell = str(cell)
-        return dict.fromkeys(_NUMBERS, readings["."]) if (readings := score_readings(cell)) else {}
-    if not isinstance(cell, str):
-        return {}
+        return dict.fromkeys(_NUMBERS, readings["."]) if (readings := _text_readings(str(cell))) else {}
+    return _text_readings(cell) if isinstance(cell, str) else {}
+
+
+@functools.lru_cache(maxsize=4096)
+def _text_readings(cell: str) -> dict[str, float]:
     text = cell.strip().lower().replace("−", "-")
     if text in _WORDS:
         return dict.fromkeys(_NUMBERS, _WORDS[text])
