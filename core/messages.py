@@ -46,3 +46,8 @@ def message_text(message: Message) -> str:
         to_text(part.get("text", f"[{part.get('type', 'part')}]") if isinstance(part, dict) else part)
         for part in content
     )
+
+
+def last_words(messages: Sequence[Message], role: str) -> str | None:
+    """The text of the last message in this role, if it has any."""
+    return next((message_text(message) for message in reversed(messages) if message["role"] == role), None) or None

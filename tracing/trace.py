@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.jsontext import parse_or_keep
-from ..core.messages import ToolCall, message_text, tool_calls
+from ..core.messages import ToolCall, last_words, tool_calls
 from . import names
 from .prices import PriceList
 from .rows import to_row
@@ -52,14 +52,14 @@ class Trace:
         """The task's input. Where another sender's top span has none, the user's words to the first model call."""
         if not (calls := self._calls_instead_of(self.top.input)):
             return self.top.input
-        return next((message_text(m) for m in reversed(calls[0].input_messages) if m["role"] == "user"), None)
+        return last_words(calls[0].input_messages, "user")
 
     @property
     def output(self) -> Any:
         """The task's output. Where another sender's top span has none, the text of the last model call."""
         if not (calls := self._calls_instead_of(self.top.output)):
             return self.top.output
-        return message_text(calls[-1].output_message or {}) or None
+        return last_words(calls[-1].output_messages[:1], "assistant")
 
     @property
     def start_ns(self) -> int:

@@ -14,12 +14,14 @@ from checkrein.tracing import names
 from checkrein.tracing.otlp import decode_logs, decode_traces, encode_traces
 from checkrein.tracing.otlp.decoded import MAX_NESTING, MAX_TEXT_LENGTH
 from checkrein.tracing.otlp.to_json import to_pairs
+from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.queries import TraceQuery
 from checkrein.tracing.span import plain_value
 from checkrein.tracing.store import Store, load_trace
 from support.commands import checkrein, checkrein_json
+from support.disk import files_holding
 from support.otlp import as_protobuf
-from support.spans import NOON, call, keep, select, span, task, total, trace_id
+from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
 
 ENCODINGS = ("json", "protobuf")
 VALUES = st.recursive(
@@ -183,6 +185,16 @@ def test_content_in_logs_shows_on_its_span_and_counts_as_no_span(encoding, logs_
         assert chat.output_message == {"role": "assistant", "content": "Hi"}
         assert select("SELECT spans, (SELECT count(*) FROM spans) AS rows FROM traces") == [{"spans": 2, "rows": 2}]
         use(Store).compact()
+
+
+@pytest.mark.parametrize("content_only", [False, True])
+def test_log_records_are_pruned_with_or_without_their_span(content_only, project):
+    record = said("gen_ai.user.message", content="a secret")
+    keep(call(1), *logs("json", record, record | {"traceId": trace_id(2)}).spans)
+    assert files_holding(project, "a secret")
+    pruned = use(Store).prune(Pruning(NOON + 9 * SECOND, content_only=content_only))
+    assert (pruned.spans, files_holding(project, "a secret")) == (1, [])
+    assert len(select("FROM spans")) == content_only
 
 
 def test_evaluation_results_become_scores_once():

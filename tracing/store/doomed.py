@@ -5,14 +5,25 @@ import pyarrow as pa
 from .. import names
 from ..privacy.rules import pseudonym
 from ..pruning import Pruned, Pruning
+from ..span import LOG
 from .filters import Conditions
 from .snapshot import Snapshot
 from .views import score_arrow
+
+# Spans, and the log records of traces whose spans never arrived.
+_SUBJECTS = f"""
+    CREATE TEMP VIEW subjects AS
+    SELECT trace_id, is_top, trace_end_ns, "user", run, true AS is_span FROM facts
+    UNION ALL
+    SELECT trace_id, true, max(end_ns) OVER (PARTITION BY trace_id), "user", run, false
+    FROM stored ANTI JOIN facts USING (trace_id) WHERE kind = '{LOG}'
+"""
 
 
 def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]]:
     """What would go, and the ids of the scores among it. The trace ids in `pruning` must be whole."""
     db, traces = snapshot.db, Conditions(["is_top"])
+    db.execute(_SUBJECTS)
     db.register("named", pa.table({"trace_id": pa.array(pruning.trace_ids, pa.string())}))
     if pruning.before_ns is not None:
         traces.add("trace_end_ns < ?", pruning.before_ns)
@@ -20,8 +31,8 @@ def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]
         traces.add("trace_id IN (FROM named)")
     if pruning.users:
         spellings = [*pruning.users, *map(pseudonym, pruning.users)]
-        traces.add('trace_id IN (SELECT trace_id FROM facts WHERE list_contains(?, "user"))', spellings)
-    db.execute(f"CREATE TEMP TABLE chosen AS SELECT trace_id FROM facts WHERE {traces.sql}", traces.parameters)
+        traces.add('trace_id IN (SELECT trace_id FROM subjects WHERE list_contains(?, "user"))', spellings)
+    db.execute(f"CREATE TEMP TABLE chosen AS SELECT trace_id FROM subjects WHERE {traces.sql}", traces.parameters)
 
     changing = "FROM chosen"
     if pruning.content_only:
@@ -30,9 +41,9 @@ def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]
             WHERE trace_id IN (FROM chosen) AND NOT contains(attributes, '"{names.CONTENT_REMOVED}":true')
         """
     (found,) = snapshot.rows(f"""
-        SELECT coalesce(list(DISTINCT trace_id), []) AS trace_ids, count(*) AS spans,
+        SELECT coalesce(list(DISTINCT trace_id), []) AS trace_ids, count(*) FILTER (is_span) AS spans,
             coalesce(list(DISTINCT run) FILTER (run IS NOT NULL), []) AS runs
-        FROM facts WHERE trace_id IN ({changing})
+        FROM subjects WHERE trace_id IN ({changing})
     """)
     score_ids = _doomed_scores(snapshot, pruning)
     return Pruned(sorted(found["trace_ids"]), found["spans"], len(score_ids), sorted(found["runs"])), score_ids

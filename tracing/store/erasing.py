@@ -49,7 +49,7 @@ def apply_retention(workspace: Workspace) -> None:
     for days, content_only in ((retention.traces_days, False), (retention.content_days, True)):
         if days:
             pruned = prune(workspace, Pruning(time.time_ns() - int(days * _DAY_NS), content_only=content_only))
-            changed |= bool(pruned.spans or pruned.scores)
+            changed |= bool(pruned.trace_ids or pruned.scores)
     if changed:
         workspace.catalog.erase_deleted()
 

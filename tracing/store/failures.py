@@ -3,7 +3,7 @@
 from ..health import FailureGroup, FailurePage
 from ..queries import TraceQuery
 from .filters import FAILURES, on_tops
-from .listing import PREVIEW_LENGTH
+from .previews import PREVIEW_LENGTH
 from .snapshot import Snapshot
 
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 from ..queries import TracePage, TraceQuery, TraceSummary
 from ..span import STATUS_ERROR
 from .filters import on_tops
+from .previews import previews
 from .pricing import SPEND
 from .snapshot import Snapshot
 
-PREVIEW_LENGTH = 300
 _ORDERS = {
     "newest": "trace_start_ns DESC",
     "oldest": "trace_start_ns",
@@ -27,7 +27,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     picked = on_tops(snapshot, query.filter)
     tops = snapshot.rows(
         f"""
-        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status,
+        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
             status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata,
             count(*) OVER () AS total, count(*) FILTER (status = 'failed') OVER () AS failed
         FROM {_WITH_SPENT if query.order == "dearest" else "facts"} WHERE {picked.sql}
@@ -40,23 +40,17 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
         (counted,) = snapshot.rows(f"SELECT {counts} FROM facts WHERE {picked.sql}", picked.parameters)
         return TracePage([], **counted)
 
-    snapshot.db.register("page", pa.table({c: [top[c] for top in tops] for c in ("trace_id", "span_id", "purpose")}))
+    snapshot.db.register("page", pa.table({"trace_id": [top["trace_id"] for top in tops]}))
     since = min(top["start_ns"] for top in tops)  # lets DuckDB skip older segments
     on_page = f"start_ns >= {since} AND trace_id IN (SELECT trace_id FROM page)"
     sums = snapshot.rows(
         f"SELECT trace_id, purpose, count(*) AS spans, {SPEND} FROM priced WHERE {on_page} GROUP BY trace_id, purpose"
     )
-    texts = snapshot.rows(f"""
-        SELECT trace_id, left(input, {PREVIEW_LENGTH}) AS input, left(output, {PREVIEW_LENGTH}) AS output,
-            left(status_message, {PREVIEW_LENGTH}) AS error
-        FROM stored WHERE {on_page} AND span_id IN (SELECT span_id FROM page)
-            AND (trace_id, span_id) IN (SELECT (trace_id, span_id) FROM page)
-    """)
     span_counts: dict[str, int] = defaultdict(int)
     for row in sums:
         span_counts[row["trace_id"]] += row.pop("spans")
     spend_of = {(row.pop("trace_id"), row.pop("purpose")): row for row in sums}
-    text_of = {row.pop("trace_id"): row for row in texts}
+    text_of = previews(snapshot, tops, on_page)
     scores = snapshot.scores.of((top["trace_id"] for top in tops), (top["conversation"] for top in tops))
     scores_of = defaultdict(list)
     for score in scores:
