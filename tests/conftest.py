@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.local_model import local_model, local_model_url  # noqa: F401 (fixtures)
 from support.model_server import ModelServer
 from support.server import Server
 
