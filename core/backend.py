@@ -27,11 +27,16 @@ S = TypeVar("S", bound=Service)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def operation(*scopes: Scope) -> Callable[[F], F]:
-    """Offer a service's method to callers that hold one of `scopes`. The admin scope may call all."""
+def operation(*scopes: Scope, in_parts: str | None = None) -> Callable[[F], F]:
+    """Offer a service's method to callers that hold one of `scopes`. The admin scope may call all.
+
+    `in_parts` names a list that may go to a server in several calls, if it is too large for one. Their results,
+    unless they are None, are joined with `+`.
+    """
 
     def mark(method: F) -> F:
         method.scopes = frozenset({*scopes, "admin"})  # type: ignore[attr-defined]
+        method.in_parts = in_parts  # type: ignore[attr-defined]
         return method
 
     return mark

@@ -10,12 +10,13 @@ import urllib3
 
 from .backend import KEY_VARIABLE, URL_VARIABLE, S
 from .errors import CheckreinError, UnavailableError
-from .wire import ARROW, ERROR_HEADER, JSON, Operation, operations, rebuild_error
+from .wire import ARROW, ERROR_HEADER, JSON, Operation, operations, rebuild_error, write_json
 
 CONNECT_SECONDS = 3
 AGENT_SECONDS = 10  # for an answer to what agents ask, who must not hang on a server that does
 AGENT_SECONDS_PER_MEGABYTE = 2
 REPORT_SECONDS = 900
+PART_BYTES = 16 << 20
 _TRY_AGAIN = (408, 429, 502, 503, 504)
 
 
@@ -36,11 +37,22 @@ class RemoteBackend:
         return cast(S, self._proxies[service])
 
     def _call(self, operation: Operation, /, *args: Any, **kwargs: Any) -> Any:
-        body = operation.write_call(*args, **kwargs)
+        arguments = operation.by_name(*args, **kwargs)
+        body, name = write_json(arguments), operation.in_parts
+        if not name or len(items := arguments[name]) < 2:
+            return self._result(operation, self._post(operation, body))
+        if len(body) <= PART_BYTES and (reply := self._post(operation, body)).status != 413:
+            return self._result(operation, reply)
+        size = len(items) // min(len(body) // PART_BYTES + 2, len(items))
+        parts = (arguments | {name: items[start : start + size]} for start in range(0, len(items), size))
+        results = [self._call(operation, **part) for part in parts]
+        return None if results[0] is None else sum(results[1:], results[0])
+
+    def _post(self, operation: Operation, body: bytes) -> urllib3.BaseHTTPResponse:
         for_agents = "ingest" in operation.scopes
         seconds = AGENT_SECONDS + AGENT_SECONDS_PER_MEGABYTE * (len(body) >> 20) if for_agents else REPORT_SECONDS
         try:
-            reply = self._pool().urlopen(
+            return self._pool().urlopen(
                 "POST",
                 (self._address.path or "").rstrip("/") + operation.path,
                 body,
@@ -53,6 +65,8 @@ class RemoteBackend:
                 f"The server at {self.url} cannot be reached: {error.__cause__ or error}. "
                 f"Check that `checkrein serve` runs there, or unset {URL_VARIABLE} to use a local workspace."
             ) from error
+
+    def _result(self, operation: Operation, reply: urllib3.BaseHTTPResponse) -> Any:
         if reply.status == 200 and reply.headers.get("Content-Type") in (JSON, ARROW):
             return operation.read_result(reply.data)
         if names := reply.headers.get(ERROR_HEADER):

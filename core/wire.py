@@ -28,15 +28,16 @@ class Operation:
         self.name = f"{service.__name__}.{method.__name__}"
         self.path = f"/api/{service.__name__}/{method.__name__}"
         self.scopes: frozenset[Scope] = method.scopes  # type: ignore[attr-defined]
+        self.in_parts: str | None = method.in_parts  # type: ignore[attr-defined]
         self._method = method
         self._signature = inspect.Signature(list(inspect.signature(method).parameters.values())[1:])
 
-    def write_call(self, *args: Any, **kwargs: Any) -> bytes:
-        return _write(self._signature.bind(*args, **kwargs).arguments)
+    def by_name(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._signature.bind(*args, **kwargs).arguments
 
     def read_call(self, body: bytes) -> dict[str, Any]:
         try:
-            given = self._signature.bind(**json.loads(body or b"{}")).arguments
+            given = self.by_name(**json.loads(body or b"{}"))
         except (TypeError, ValueError, RecursionError) as error:
             raise CheckreinError(f"{self.name} takes a JSON object of its arguments: {error}.") from error
         return {name: self._read(name, value) for name, value in given.items()}
@@ -44,7 +45,7 @@ class Operation:
     def write_result(self, result: Any) -> tuple[bytes, str]:
         """The body, and its media type."""
         if not self.gives_table:
-            return _write(result), JSON
+            return write_json(result), JSON
         import pyarrow as pa
 
         sink = pa.BufferOutputStream()
@@ -106,7 +107,7 @@ def _family(kind: type[CheckreinError]) -> Iterator[type[CheckreinError]]:
         yield from _family(child)
 
 
-def _write(value: Any) -> bytes:
+def write_json(value: Any) -> bytes:
     """Python's own JSON, which keeps NaN, infinity and every digit of an integer."""
     try:
         return json.dumps(value, default=_plain, separators=(",", ":")).encode()

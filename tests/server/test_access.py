@@ -63,6 +63,12 @@ def test_a_key_is_shown_once_stored_hashed_and_refused_once_revoked(server, monk
         store.fresh_spans()
 
 
+def test_a_query_without_end_is_stopped(monkeypatch):
+    monkeypatch.setattr("checkrein.tracing.store.views.MAX_SQL_SECONDS", 0.5)
+    with pytest.raises(CheckreinError, match="was stopped after"):
+        select("SELECT sum(hash(range)) FROM range(10_000_000_000)")
+
+
 def test_another_address_is_refused_while_there_is_no_key():
     done = checkrein("serve", "--host", "0.0.0.0", "--port=0", "--grpc-port=0", "--no-dashboard", status=2)
     assert "checkrein keys create" in done.stderr

@@ -34,6 +34,11 @@ def test_spans_and_scores_come_back_as_they_went():
     assert isinstance(stored.spans[0].attributes["whole"], float)
 
 
+def test_a_number_that_fits_no_column_breaks_no_query():
+    keep(task(1, otel_kind=2**40, status_code=-(2**40)), call(1, start=2**64))
+    assert total().llm_calls == 1
+
+
 def test_reports_use_the_prices_where_the_spans_are(backend):
     (backend / "checkrein.toml").write_text("[prices.own]\ninput = 1000\noutput = 10000\n")
     keep(task(1), call(1, model="own"), task(2), call(2, model="nameless"))

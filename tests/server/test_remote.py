@@ -84,6 +84,17 @@ def test_commands_run_against_a_server_that_is_itself_local(monkeypatch, project
     assert not (project / ".checkrein").exists()
 
 
+def test_a_list_past_the_servers_limit_goes_in_parts(monkeypatch, project):
+    spans = [call(1 + number % 2, number, more={"messages": [{"text": "x" * 400_000}]}) for number in range(2, 9)]
+    with Server(project / "host", "--max-body-mib=1") as server:
+        server.connect(monkeypatch)
+        keep(*spans[:3])
+        added = use(Store).add_new(spans)
+        assert (added.traces, added.spans, added.duplicates) == (2, 4, 3)
+        with pytest.raises(CheckreinError, match="limit of 1 MiB"):
+            keep(call(3, more={"text": "x" * 2**20}))
+
+
 def test_a_server_that_hangs_is_unavailable_and_the_fallback_serves(monkeypatch, project):
     (project / "support.md").write_text("From the file.")
     monkeypatch.setattr(remote, "AGENT_SECONDS", 0.1)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ...core.backend import Service, operation, use
-from ...core.errors import UnavailableError
+from ...core.errors import CheckreinError, UnavailableError
 from ...core.workspace import Workspace
+from .. import names
 from ..export.pages import Page, PageContent, View
 from ..health import FailurePage, Figures, Health
 from ..prices import NO_END, PriceList, Rate
@@ -45,6 +46,10 @@ class Added:
     def traces(self) -> int:
         return len(self.trace_ids)
 
+    def __add__(self, other: Added) -> Added:
+        trace_ids = sorted({*self.trace_ids, *other.trace_ids})
+        return Added(trace_ids, self.spans + other.spans, self.duplicates + other.duplicates)
+
 
 @dataclass(frozen=True)
 class StoredTrace:
@@ -59,14 +64,23 @@ class Store(Service):
         self._scores = ScoreTable(workspace.catalog)
         self._compaction = BackgroundCompaction(workspace)
 
-    @operation("ingest")
+    @operation("ingest", in_parts="spans")
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
         spans = guard_of(self.workspace).spans(spans)
         for start in range(0, len(spans), MAX_SEGMENT_SPANS):
             self._append_rows([_storable(span) for span in spans[start : start + MAX_SEGMENT_SPANS]])
 
-    @operation()
+    @operation("ingest", "read", in_parts="spans")
+    def append_replay(self, spans: list[Span]) -> None:
+        """Whoever may read a trace may replay it and keep the result. That can add to no other kind of trace."""
+        known = {trace_id for trace_id, _ in self._reader.stored_ids({span.trace_id for span in spans})}
+        earlier = [span for trace_id in known for span in self._reader.spans_of(trace_id)]
+        if any(span.attributes.get(names.PURPOSE) != names.REPLAY for span in (*spans, *earlier)):
+            raise CheckreinError("These spans are not a replay's. Send them with a key that has the ingest scope.")
+        self.append(spans)
+
+    @operation(in_parts="spans")
     def add_new(self, spans: list[Span]) -> Added:
         """Store the spans that are not here yet, and count them, as an import does."""
         seen = self._reader.stored_ids({span.trace_id for span in spans})
@@ -82,7 +96,7 @@ class Store(Service):
     def span_ids(self, trace_id: str) -> list[str]:
         return [span_id for _, span_id in self._reader.stored_ids({trace_id})]
 
-    @operation("ingest")
+    @operation("ingest", in_parts="scores")
     def add_scores(self, scores: list[Score]) -> None:
         """Store scores, whether or not their traces have arrived."""
         self._scores.add(list(map(guard_of(self.workspace).score, scores)))
@@ -261,11 +275,14 @@ class Store(Service):
 
 
 def _storable(span: Span) -> Row:
-    """OTLP's times are unsigned, and one that no column can hold would break every later query."""
+    """OTLP's times are unsigned, and a number that its column cannot hold would break every later query."""
     row = to_row(span)
     for column in ("start_ns", "end_ns"):
         if not 0 <= row[column] < NO_END:
             row[column] = 0 if row[column] < 0 else NO_END - 1
+    for column in ("otel_kind", "status_code"):
+        if not 0 <= row[column] < 2**31:
+            row[column] = 0
     return row
 
 

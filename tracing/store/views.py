@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import threading
 
 import duckdb
 import pyarrow as pa
@@ -12,6 +13,7 @@ from ..span import STATUS_ERROR
 from . import engine, pricing
 from .snapshot import Snapshot
 
+MAX_SQL_SECONDS = 600  # on a server, a query goes on when the one who asked has gone
 _SCORE_TYPES = {"value": pa.float64(), "time_ns": pa.int64()}
 _SCORES = pa.schema((field.name, _SCORE_TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Score))
 _LABELS = """agent, version, "user", conversation, env, purpose, run, "case", trial, metadata::JSON AS metadata"""
@@ -59,6 +61,8 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
     """One query that only reads, and reads nothing but the store."""
     create_views(snapshot, with_scores="scores" in query.lower())
     engine.confine(snapshot.db, (*snapshot.inventory.settled, *snapshot.inventory.raw))
+    deadline = threading.Timer(MAX_SQL_SECONDS, snapshot.db.interrupt)
+    deadline.start()
     try:
         statements = snapshot.db.extract_statements(query)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT] or _writes(snapshot, query):
@@ -66,12 +70,16 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
         table = snapshot.db.sql(query).limit(min(first_rows or max_rows + 1, max_rows + 1)).to_arrow_table()
     except duckdb.IOException:
         raise
+    except duckdb.InterruptException as error:
+        raise CheckreinError(f"The query was stopped after {MAX_SQL_SECONDS} seconds. Narrow it.") from error
     except duckdb.PermissionException as error:
         raise CheckreinError("A query cannot touch files. It may read the views spans, traces and scores.") from error
     except duckdb.Error as error:
         raise CheckreinError(
             f"{error}\nThe views are spans, traces and scores; DESCRIBE shows their columns."
         ) from error
+    finally:
+        deadline.cancel()
     if table.num_rows > max_rows:
         raise CheckreinError(f"The query gives more than {max_rows:,} rows. Add a LIMIT, or use `checkrein export`.")
     return table
