@@ -35,7 +35,7 @@ ScorersOption = Annotated[
         "--scorer",
         "S",
         "exact, contains, regex, numeric, json_schema, json_match, tool_calls, max_steps=N, max_cost=USD, "
-        "max_latency=SECONDS, completed, or file.py:function. The first decides the verdict.",
+        "max_latency=SECONDS, completed, judge:RUBRIC, or file.py:function. The first decides the verdict.",
     ),
 ]
 ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials at once.")]
@@ -69,7 +69,7 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run versions of an agent over a dataset. With several, compare each with the first."""
-    from ..evals.comparison import compare_each
+    from ..evals.comparing.comparison import compare_each
     from ..evals.evaluation import evaluate
 
     settings = _parameter_grid(params or [])

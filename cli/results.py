@@ -11,7 +11,7 @@ from ..core.errors import CheckreinError
 from .output import JsonFlag, note, print_json, show, show_table
 
 if TYPE_CHECKING:
-    from ..evals.comparison import Comparison
+    from ..evals.comparing.comparison import Comparison
 
 GateFlag = Annotated[bool, typer.Option("--gate", help="Exit with 1 if a candidate is worse, and 3 if undecided.")]
 MarginOption = Annotated[
@@ -60,7 +60,7 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether a candidate is better, how sure that is, and which cases got worse."""
-    from ..evals.comparison import compare_each
+    from ..evals.comparing.comparison import compare_each
 
     comparisons = compare_each(baseline, list(candidates), margin, score)
     print_comparisons(comparisons, as_json=as_json, gate=gate, max_missing=max_missing)
@@ -71,7 +71,7 @@ def print_comparisons(
 ) -> None:
     """Print comparisons. With `gate`, exit with 1 if any fails it, or else with 3 if any is undecided."""
     from ..core.terminal import plain
-    from ..evals.comparison_words import gate_sentence
+    from ..evals.comparing.words import gate_sentence
 
     documents = []
     for index, comparison in enumerate(comparisons):

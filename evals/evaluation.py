@@ -14,7 +14,7 @@ from ..harness.models import Model
 from ..harness.prompts import resolve
 from ..harness.prompts.choosing import PromptRef
 from ..tracing import flush
-from .comparison import RunRef
+from .comparing.comparison import RunRef
 from .dataset import Dataset, load_dataset
 from .run import load_run
 from .run_log import RunLog

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..core.display import dollars, duration
-from .metric import Metric
+from .comparing.metric import Metric
 
 
 def score_text(value: float | None, pass_fail: bool) -> str:

@@ -2,8 +2,8 @@
 
 from ...core.display import plural, shorten
 from ...core.errors import NotFoundError
-from ...evals.comparison import CaseChange, Comparison
-from ...evals.comparison_report import case_score_text
+from ...evals.comparing.comparison import CaseChange, Comparison
+from ...evals.comparing.layout import case_score_text
 from ...evals.run import Run
 from ...evals.trial import Trial
 from ...tracing.conversation import first_difference, turns

@@ -4,9 +4,9 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.errors import CheckreinError, NotFoundError
-from ...evals.comparison import Comparison, compare
-from ...evals.comparison_report import metric_grid
-from ...evals.comparison_words import caveats, headline
+from ...evals.comparing.comparison import Comparison, compare
+from ...evals.comparing.layout import metric_grid
+from ...evals.comparing.words import caveats, headline
 from ...evals.run import stored_runs
 from ...evals.run_log import RunListing, RunLog
 from ...harness.prompts.registry import PromptRegistry

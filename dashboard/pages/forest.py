@@ -5,10 +5,10 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from ...evals.comparison import Comparison
-from ...evals.comparison_report import metric_grid
+from ...evals.comparing.comparison import Comparison
+from ...evals.comparing.layout import metric_grid
+from ...evals.comparing.metric import Metric
 from ...evals.figures import change_text
-from ...evals.metric import Metric
 from ..charts import label, plot
 from ..colours import BLUE, GREY, VERMILION
 

@@ -1,21 +1,27 @@
 """Journeys through the dashboard in Chromium."""
 
+import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from playwright.sync_api import expect
 
 from checkrein.core.backend import use
 from checkrein.dashboard.launch import running
 from checkrein.evals import compare
-from checkrein.evals.comparison_words import headline
+from checkrein.evals.comparing.words import headline
 from checkrein.evals.run_log import RunLog
+from checkrein.tracing import names
 from checkrein.tracing.store import load_trace
 from support.browser import browser
 from support.commands import checkrein
+from support.outside import shared_file
+from support.spans import SECOND, call, keep, task, trace_id
 
 pytestmark = pytest.mark.slow
 ZONE = "Asia/Tokyo"
+SPEND_BARS = ".st-key-timeline-3 .barlayer .point"
 
 
 def test_from_the_demos_verdict_to_a_trace_and_its_cost():
@@ -54,6 +60,49 @@ def test_from_the_demos_verdict_to_a_trace_and_its_cost():
         page.go_back()
         tab.sees(f"{tasks} tasks cost")
     assert tab.hosts == {"127.0.0.1"}
+
+
+def test_from_a_published_verdict_to_where_a_regressed_case_parts():
+    for name in ("base", "finetuned"):
+        checkrein("import", shared_file(f"runs/tau2/telecom-{name}.json.gz"), "--run", name)
+    with running(0) as dashboard, browser() as tab:
+        tab.open(dashboard.url(page="compare", baseline="finetuned", candidate="base"))
+        tab.sees("base is worse than finetuned")
+        tab.page.get_by_text("Show where they part").first.click()
+        tab.sees("the first tool call that differs", within=".cr .card")
+        marked = tab.page.locator(".turn.selected")
+        assert len({turn.locator(".call").first.inner_text() for turn in marked.all()}) == 2
+        marked.first.scroll_into_view_if_needed()
+        expect(marked.last).to_be_in_viewport()
+
+
+def test_from_a_cost_spike_to_its_task_and_a_score():
+    hour, now = 3600 * SECOND, time.time_ns()
+    for number in range(1, 12):
+        start, tokens = now - number * hour, (900_000 if number == 5 else 1000, 10)
+        keep(task(number, {names.INPUT: f"Question {number}."}, start=start), call(number, tokens=tokens, start=start))
+
+    with running(0) as dashboard, browser(timezone_id=ZONE) as tab:
+        page = tab.page
+        tab.open(dashboard.url())
+        tab.sees("11 production tasks ran in the last 24 hours")
+        page.wait_for_selector(SPEND_BARS)
+        tallest = max(page.locator(SPEND_BARS).all(), key=lambda bar: (bar.bounding_box() or {"height": 0})["height"])
+        tallest.click(force=True)
+        tab.sees("1 task matches")
+        page.get_by_role("link", name="Question 5.").click()
+        tab.sees("for $0.1350")
+
+        page.get_by_label("Value").fill("0")
+        page.get_by_role("button", name="Save score").click()
+        tab.sees("correct 0", within=".cr .chips")
+        page.get_by_role("link", name="SQL").click()
+        page.get_by_label("Query").fill("SELECT trace_id, source, '=1+1' AS text FROM scores")
+        page.get_by_role("button", name="Run", exact=True).click()
+        tab.sees("1 row")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download CSV").click()
+        assert download.value.path().read_text().splitlines()[1] == f'"{trace_id(5)}","person","\'=1+1"'
 
 
 def test_markup_in_a_trace_is_shown_and_never_drawn_or_fetched(marked_up_views, markup):

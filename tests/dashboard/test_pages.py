@@ -14,7 +14,7 @@ from checkrein.core.backend import use
 from checkrein.dashboard.launch import SCRIPT
 from checkrein.dashboard.pages.sql import EXAMPLES
 from checkrein.evals import compare
-from checkrein.evals.comparison_words import headline
+from checkrein.evals.comparing.words import headline
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names
 from checkrein.tracing.span import STATUS_ERROR

@@ -1,8 +1,8 @@
 """A comparison in sentences, for the terminal and the dashboard."""
 
-from ..core.display import plural, shorten
+from ...core.display import plural, shorten
+from ..figures import change_text, cost_marks, level_text, size_text
 from .comparison import Comparison
-from .figures import change_text, cost_marks, level_text, size_text
 from .metric import MIN_CASES, Metric
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow

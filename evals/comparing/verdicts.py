@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from ..statistics import planning
+from ..statistics.decisions import Verdict, holm, verdict
+from ..statistics.estimate import ALPHA, Estimate
 from .metric import MIN_CASES, Gate, GateReason, Metric, Plan
 from .samples import Sample
-from .statistics import planning
-from .statistics.decisions import Verdict, holm, verdict
-from .statistics.estimate import ALPHA, Estimate
 
 DEFAULT_EFFECT = 0.05  # of a score's range: the change to plan for when there is no margin
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from .statistics.decisions import Verdict
+    from ..statistics.decisions import Verdict
 
 MIN_CASES = 10  # for a verdict from any method but the exact one
 

@@ -1,4 +1,4 @@
-"""Comparing runs case by case. These are the numbers; comparison_report.py has the words."""
+"""Comparing runs case by case. These are the numbers; words.py has the words."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from ..core.errors import CheckreinError
+from ...core.errors import CheckreinError
+from ..report import Report, Reported
+from ..run import Run, load_run
+from ..trial import Trial
 from .metric import Gate, Metric, Plan
 from .pairing import LeftOut, Pairing
-from .report import Report, Reported
-from .run import Run, load_run
-from .trial import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ..statistics.decisions import Verdict
     from .samples import Sample
-    from .statistics.decisions import Verdict
 
 MAX_MISSING = 0.05
 RunRef = Run | str | Path
@@ -69,7 +69,7 @@ class Comparison(Reported):
 
     def to_dict(self) -> dict[str, Any]:
         """What `checkrein compare --json` prints."""
-        from .comparison_words import headline
+        from .words import headline
 
         return {
             "baseline": self.baseline.name,
@@ -95,7 +95,7 @@ class Comparison(Reported):
         return pd.DataFrame([vars(metric) for metric in self.metrics])
 
     def report(self) -> Report:
-        from .comparison_report import comparison_report
+        from .layout import comparison_report
 
         return comparison_report(self)
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from .run import Run
-from .trial import NOT_RUN, Trial
+from ..run import Run
+from ..trial import NOT_RUN, Trial
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..statistics.estimate import ALPHA, ROUNDING, Estimate, mean, padded_mean
+from ..statistics.pass_fail import mcnemar
+from ..statistics.ratios import geometric_ratio, ratio_of_totals
+from ..summary import is_pass_fail, score_limits
+from ..trial import Trial
 from .metric import MIN_CASES, Kind, Method
 from .pairing import Pairing
-from .statistics.estimate import ALPHA, ROUNDING, Estimate, mean, padded_mean
-from .statistics.pass_fail import mcnemar
-from .statistics.ratios import geometric_ratio, ratio_of_totals
-from .summary import is_pass_fail, score_limits
-from .trial import Trial
 
 LATENCY_FLOOR_MS = 1.0
 Values = Sequence[float | None]  # one a trial; None is missing

@@ -1,13 +1,13 @@
 """A comparison laid out: the sentence, the table, then the cases that got worse."""
 
-from ..core.display import plural, shorten
-from ..core.jsontext import to_text
+from ...core.display import plural, shorten
+from ...core.jsontext import to_text
+from ..figures import change_text, level_text, p_text, score_text
+from ..report import Grid, Paragraph, Report, Tone
+from ..trial import Trial
 from .comparison import CaseChange, Comparison
-from .comparison_words import caveats, headline
-from .figures import change_text, level_text, p_text, score_text
 from .metric import Metric
-from .report import Grid, Paragraph, Report, Tone
-from .trial import Trial
+from .words import caveats, headline
 
 CASES_SHOWN = 10
 TEXT_WIDTH = 140

@@ -1,0 +1,1 @@
+"""Comparing runs case by case: the numbers, the gates, and the words for both."""
