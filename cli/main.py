@@ -15,7 +15,9 @@ from . import (
     importing,
     keys,
     prompts,
+    replaying,
     results,
+    rollouts,
     serving,
     tasks,
     traces,
@@ -56,8 +58,11 @@ app.command()(tasks.reject)
 app.command()(tasks.pause)
 app.command()(tasks.stop)
 app.command()(tasks.instruct)
+app.command()(replaying.replay)
+app.command()(replaying.diff)
 app.add_typer(audit.app, name="audit")
 app.add_typer(prompts.app, name="prompts")
+app.add_typer(rollouts.app, name="rollout")
 
 
 def main() -> None:

@@ -44,6 +44,8 @@ CREATE INDEX scores_by_name ON scores (name);
 -- Pruning inserts each of its traces here. A table that holds text of a trace forgets it in a trigger on this view,
 -- and so follows both `prune` and retention.
 CREATE VIEW pruned (trace_id, content_only) AS SELECT NULL, NULL WHERE false;
+-- The same for a whole user or age, which reaches what has no stored trace. A null holds for all.
+CREATE VIEW pruned_broadly (user, before_ns, content_only) AS SELECT NULL, NULL, NULL WHERE false;
 
 -- Prompts ---------------------------------------------------------------------------------------
 
@@ -163,6 +165,16 @@ CREATE TABLE spending (
     PRIMARY KEY (day, user)
 );
 
+CREATE TRIGGER prune_task INSTEAD OF INSERT ON pruned BEGIN
+    DELETE FROM tasks WHERE trace_id = new.trace_id;
+END;
+
+CREATE TRIGGER prune_tasks_and_spending INSTEAD OF INSERT ON pruned_broadly BEGIN
+    DELETE FROM tasks WHERE (new.user IS NULL OR user = new.user) AND updated_ns < coalesce(new.before_ns, 9e18);
+    DELETE FROM spending WHERE (new.user IS NULL OR user = new.user) AND NOT new.content_only
+        AND day < coalesce(date(new.before_ns / 1e9, 'unixepoch'), '9999');
+END;
+
 CREATE TABLE audit (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     time_ns INTEGER NOT NULL,
@@ -172,3 +184,74 @@ CREATE TABLE audit (
     detail TEXT NOT NULL,
     hash TEXT NOT NULL
 );
+
+-- Rollouts --------------------------------------------------------------------------------------
+
+-- `plan` and `latest` are the JSON of a Plan and a Check.
+CREATE TABLE rollouts (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    mode TEXT NOT NULL,
+    baseline TEXT NOT NULL,
+    candidate TEXT NOT NULL,
+    env TEXT,
+    state TEXT NOT NULL,
+    share REAL NOT NULL,
+    sample REAL NOT NULL,
+    started_ns INTEGER NOT NULL,
+    changed_ns INTEGER NOT NULL,
+    plan TEXT NOT NULL,
+    latest TEXT NOT NULL,
+    revision INTEGER NOT NULL DEFAULT 0
+);
+CREATE UNIQUE INDEX running_rollouts ON rollouts (name) WHERE state = 'running';
+
+CREATE TABLE rollout_decisions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    rollout TEXT NOT NULL REFERENCES rollouts,
+    content TEXT NOT NULL
+);
+
+CREATE TABLE rollout_checks (
+    rollout TEXT NOT NULL REFERENCES rollouts,
+    time_ns INTEGER NOT NULL,
+    units INTEGER NOT NULL,
+    content TEXT NOT NULL,
+    PRIMARY KEY (rollout, time_ns)
+);
+
+-- The tasks of a running canary. `unit` is a pseudonym, or the trace id. `outcome` is JSON, once it is final.
+CREATE TABLE assignments (
+    trace_id TEXT NOT NULL,
+    rollout TEXT NOT NULL REFERENCES rollouts,
+    unit TEXT NOT NULL,
+    canary INTEGER NOT NULL,
+    share REAL NOT NULL,
+    time_ns INTEGER NOT NULL,
+    arrived_ns INTEGER NOT NULL,
+    cost_usd REAL,
+    outcome TEXT,
+    done INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (trace_id, rollout)
+);
+CREATE INDEX open_assignments ON assignments (rollout, time_ns) WHERE NOT done;
+
+-- What a running canary has tested, in order. `chance` was the unit's of getting the canary, and `losses` is JSON.
+CREATE TABLE rollout_units (
+    number INTEGER PRIMARY KEY,
+    rollout TEXT NOT NULL REFERENCES rollouts,
+    unit TEXT,
+    canary INTEGER NOT NULL,
+    share REAL NOT NULL,
+    chance REAL NOT NULL,
+    losses TEXT NOT NULL
+);
+
+CREATE TRIGGER end_rollout AFTER UPDATE OF state ON rollouts WHEN NEW.state <> 'running' BEGIN
+    DELETE FROM assignments WHERE rollout = NEW.id;
+    DELETE FROM rollout_units WHERE rollout = NEW.id;
+END;
+
+CREATE TRIGGER prune_assignments INSTEAD OF INSERT ON pruned WHEN NOT NEW.content_only BEGIN
+    DELETE FROM assignments WHERE trace_id = NEW.trace_id;
+END;

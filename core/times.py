@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from .errors import CheckreinError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LENGTH = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
@@ -18,10 +19,16 @@ def zone_named(name: str) -> ZoneInfo:
         raise CheckreinError(f"{name!r} is not a time zone. Give a name such as Europe/Berlin or UTC.") from error
 
 
+def parse_seconds(text: str) -> float:
+    if not (length := _LENGTH.fullmatch(text)):
+        raise CheckreinError(f"{text!r} is not a length of time. Give a number and a unit: 30s, 10m, 24h, 7d or 2w.")
+    return float(length[1]) * _UNIT_SECONDS[length[2]]
+
+
 def parse_moment(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
     """An age such as 7d, a date, or a date and time. With `end_of_day`, a date means the midnight after it."""
-    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", text):
-        return time.time_ns() - int(float(age[1]) * _UNIT_SECONDS[age[2]] * 1e9)
+    if _LENGTH.fullmatch(text):
+        return time.time_ns() - int(parse_seconds(text) * 1e9)
     try:
         moment = datetime.fromisoformat(text)
         if end_of_day and len(text) <= len("2026-09-30"):

@@ -22,6 +22,7 @@ class Job(NamedTuple):
 
 
 JOBS = [
+    Job("rollouts", "checkrein.evals.rollouts.service:check_all", 2),
     Job("upkeep", "checkrein.tracing.store.service:keep_up", 30),
 ]
 

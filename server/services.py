@@ -1,5 +1,6 @@
 """The services that remote mode offers. Each is imported at its first call, so that the server starts quickly."""
 
+import functools
 from pkgutil import resolve_name
 
 from ..core.backend import Service
@@ -8,6 +9,7 @@ from ..core.wire import Operation, operations
 
 SERVICES = (
     "checkrein.core.keys:Keys",
+    "checkrein.evals.rollouts.service:Rollouts",
     "checkrein.evals.run_log:RunLog",
     "checkrein.harness.audit:AuditLog",
     "checkrein.harness.durable.desk:TaskDesk",
@@ -20,6 +22,7 @@ SERVICES = (
 _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}
 
 
+@functools.cache  # only what is found is kept
 def find_operation(service_name: str, name: str) -> tuple[type[Service], Operation]:
     if service_name in _BY_NAME:
         service = resolve_name(_BY_NAME[service_name])

@@ -67,7 +67,7 @@ class PromptRegistry(Service):
     def get(self, ref: str) -> Prompt:
         """The version that `name@1.2.0` or `name@label` stands for."""
         with self.catalog.read() as db:
-            return _find(db, ref)
+            return find_prompt(db, ref)
 
     @operation()
     def label(self, ref: str, label: str, by: str = "unknown") -> str | None:
@@ -88,8 +88,8 @@ class PromptRegistry(Service):
 
 
 def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | None:
-    prompt = _find(db, ref)
-    before = _labelled(db, prompt.name, label)
+    prompt = find_prompt(db, ref)
+    before = labelled(db, prompt.name, label)
     if before != prompt.version:
         row = (prompt.name, label, prompt.version, time.time_ns())
         db.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", row)
@@ -98,18 +98,18 @@ def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | N
     return before
 
 
-def _find(db: sqlite3.Connection, ref: str) -> Prompt:
+def find_prompt(db: sqlite3.Connection, ref: str) -> Prompt:
     name, selector = split_ref(ref)
     if selector == LATEST and (versions := _versions(db, name)):
         return versions[-1].prompt
-    version = _labelled(db, name, selector) or selector
+    version = labelled(db, name, selector) or selector
     row = db.execute("SELECT * FROM prompts WHERE name = ? AND version = ?", (name, version)).fetchone()
     if row is None:
         raise _not_found(db, name, selector)
     return _prompt(row)
 
 
-def _labelled(db: sqlite3.Connection, name: str, label: str) -> str | None:
+def labelled(db: sqlite3.Connection, name: str, label: str) -> str | None:
     row = db.execute("SELECT version FROM labels WHERE name = ? AND label = ?", (name, label)).fetchone()
     return row["version"] if row else None
 

@@ -1,0 +1,160 @@
+"""`checkrein rollout`: a candidate version on live traffic."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..core.errors import CheckreinError
+from .output import JsonFlag, note, print_json, show
+
+if TYPE_CHECKING:
+    from ..evals.rollouts import Rollouts, Status
+
+app = typer.Typer(help="Try a version on live traffic, safely.", no_args_is_help=True, rich_markup_mode=None)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name, which means its latest rollout.")]
+AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A prompt's name. Without one, all rollouts.")]
+
+
+@app.command()
+def start(
+    ref: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The candidate.")],
+    canary: Annotated[
+        str | None, typer.Option(metavar="5,25,50", help="Answer these percentages of users in turn.")
+    ] = None,
+    shadow: Annotated[bool, typer.Option("--shadow", help="Run beside production, and answer nobody.")] = False,
+    sample: Annotated[float | None, typer.Option(help="The share of tasks to shadow.  [default: 0.1]")] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SCORE", help="Guard a score from 0 to 1, or SCORE=WORST..BEST. Repeatable."),
+    ] = None,
+    window: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a user's tasks and scores are awaited.")
+    ] = "10m",
+    env: Annotated[str | None, typer.Option(help="Only this environment takes part.")] = None,
+    margin: Annotated[float, typer.Option(help="The most harm to accept, in failures and in scores.")] = 0.05,
+    slo: Annotated[
+        str | None, typer.Option(metavar="TIME", help="What counts as slow.  [default: the baseline's p95]")
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="GUARD", help="Do not guard latency, or cost.")] = None,
+    ramp_after: Annotated[
+        int, typer.Option(metavar="N", help="Canary users at the first share. Each later share takes 3N.")
+    ] = 100,
+    max_usd: Annotated[float | None, typer.Option(help="Stop once the candidate's tasks have cost this.")] = None,
+    max_time: Annotated[str, typer.Option(metavar="TIME", help="End undecided after this long.")] = "7d",
+    manual: Annotated[bool, typer.Option("--manual", help="Wait for `rollout promote` once it is safe.")] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Start a rollout against the production label."""
+    from ..core.times import parse_seconds
+    from ..evals.rollouts import Metric, Plan
+    from ..harness.audit import this_person
+
+    if shadow == (canary is not None):
+        raise CheckreinError("Give either --shadow or --canary, such as --canary 5,25,50.")
+    if sample is not None and not shadow:
+        raise CheckreinError("--sample is the share that a shadow follows. Give a canary's shares to --canary.")
+    plan = Plan(
+        mode="shadow" if shadow else "canary",
+        shares=Plan().shares if canary is None else _shares(canary),
+        sample=Plan().sample if sample is None else sample,
+        env=env or None,
+        metrics=[Metric.parse(text) for text in metric or ()],
+        margin=margin,
+        window_seconds=parse_seconds(window),
+        ramp_after=ramp_after,
+        slo_seconds=None if slo is None else parse_seconds(slo),
+        skip=skip or [],
+        max_usd=max_usd,
+        max_seconds=parse_seconds(max_time),
+        manual=manual,
+    )
+    started = _rollouts().start(ref, plan, this_person())
+    _tell(started, json)
+    note(f"`checkrein serve` controls it. With no server, run `checkrein rollout check {started.rollout.name}` often.")
+
+
+@app.command()
+def status(name: AnyName = None, json: JsonFlag = False) -> None:
+    """Say how sure the evidence is, what was decided, and how much more traffic is needed."""
+    if name:
+        _report(_rollouts().status(name), json)
+    else:
+        _list(_rollouts().statuses(), json)
+
+
+@app.command()
+def check(name: AnyName = None, json: JsonFlag = False) -> None:
+    """Take one control step, as `serve` does by itself: ramp, promote, roll back or wait."""
+    if name:
+        _report(_rollouts().check(name), json)
+    else:
+        _list([_rollouts().check(each.rollout.id) for each in _rollouts().statuses(only_running=True)], json)
+
+
+@app.command()
+def promote(
+    name: Name,
+    force: Annotated[bool, typer.Option("--force", help="Even without evidence of safety.")] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Make the candidate the production version."""
+    from ..harness.audit import this_person
+
+    _tell(_rollouts().promote(name, this_person(), force), json)
+
+
+@app.command()
+def rollback(
+    name: Name,
+    reason: Annotated[str | None, typer.Option(help="Why, for the record.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Take the candidate's traffic away. Running agents obey within 5 seconds."""
+    from ..harness.audit import this_person
+
+    _tell(_rollouts().rollback(name, this_person(), reason), json)
+
+
+def _rollouts() -> Rollouts:
+    from ..core.backend import use
+    from ..evals.rollouts import Rollouts
+
+    return use(Rollouts)
+
+
+def _shares(text: str) -> list[float]:
+    try:
+        return [float(part.strip().removesuffix("%")) / 100 for part in text.split(",")]
+    except ValueError as error:
+        raise CheckreinError(f"--canary {text!r} is not a list of percentages. Write it as 5,25,50.") from error
+
+
+def _tell(status: Status, as_json: bool) -> None:
+    from ..evals.rollouts.report import headline, to_document
+
+    if as_json:
+        print_json(to_document(status))
+    else:
+        show(headline(status))
+
+
+def _report(status: Status, as_json: bool) -> None:
+    from ..evals.rollouts.report import report, to_document
+
+    if as_json:
+        print_json(to_document(status))
+    else:
+        show(*report(status))
+
+
+def _list(statuses: list[Status], as_json: bool) -> None:
+    from ..evals.rollouts.report import headline, to_document
+
+    if as_json:
+        print_json([to_document(each) for each in statuses])
+    else:
+        lines = [f"{headline(each)} {each.reason}" for each in statuses]
+        show(*lines or ["No rollout is running. Start one with `checkrein rollout start`."])

@@ -1,0 +1,116 @@
+"""Starting, watching and ending rollouts."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from ...core.backend import Service, operation, use
+from ...core.errors import CheckreinError
+from ...core.workspace import Workspace
+from ...harness.durable.tables import parse
+from . import tables
+from .plan import Plan
+from .records import CONTROLLER, Check, Status
+
+# By mode, the function that takes one control step. It saves through `tables`, after a `claim`.
+_STEPS: dict[str, str] = {}
+
+
+class Rollouts(Service):
+    """`name` is a prompt's name, which means its latest rollout, or `name@version`, or a rollout's id."""
+
+    @operation()
+    def start(self, ref: str, plan: Plan, by: str = "unknown") -> Status:
+        with self.catalog.write() as db:
+            return tables.begin(db, ref, plan, by, time.time_ns())
+
+    @operation("read")
+    def status(self, name: str) -> Status:
+        with self.catalog.read() as db:
+            return tables.find(db, name)
+
+    @operation("read")
+    def statuses(self, only_running: bool = False) -> list[Status]:
+        """The newest first."""
+        with self.catalog.read() as db:
+            query = "SELECT * FROM rollouts WHERE state = 'running' OR NOT ? ORDER BY rowid DESC"
+            return [tables.to_status(db, row) for row in db.execute(query, (only_running,)).fetchall()]
+
+    @operation("read")
+    def history(self, name: str) -> list[Check]:
+        """How the evidence grew, the oldest check first."""
+        with self.catalog.read() as db:
+            status = tables.find(db, name)
+            query = "SELECT content FROM rollout_checks WHERE rollout = ? AND time_ns < ? ORDER BY time_ns"
+            earlier = db.execute(query, (status.rollout.id, status.latest.time_ns))
+            return [*(parse(Check, text) for (text,) in earlier), status.latest]
+
+    @operation()
+    def check(self, name: str) -> Status:
+        """Take one control step: read the new outcomes, and ramp, promote, roll back or wait."""
+        status = self.status(name)
+        rollout, now = status.rollout, time.time_ns()
+        if rollout.state != "running":
+            return status
+        with self.catalog.read() as db:
+            reason = tables.overtaken(db, rollout)
+        if reason:
+            with self.catalog.write() as db:
+                if tables.claim(db, status):
+                    tables.decide(db, rollout, tables.ending("finished", reason, CONTROLLER, status.latest, now))
+        elif rollout.mode in _STEPS:
+            step: Callable[[Workspace, Status, int], None] = resolve_name(_STEPS[rollout.mode])
+            step(self.workspace, status, now)
+        return self.status(rollout.id)
+
+    @operation()
+    def promote(self, name: str, by: str = "unknown", force: bool = False) -> Status:
+        """Move the production label. It takes evidence of safety, or `force`."""
+        rollout_id = self.check(self.status(name).rollout.id).rollout.id
+        with self.catalog.write() as db:
+            if (status := tables.find(db, rollout_id)).rollout.state == "promoted":
+                return status
+            _claim_running(db, status)
+            if not (status.latest.ready or force):
+                raise CheckreinError(
+                    f"{status.rollout.candidate_ref} is not shown to be safe. {status.reason} "
+                    "Wait, or add --force to promote it without that evidence."
+                )
+            reason = f"{by} promoted it, {'on' if status.latest.ready else 'without'} evidence of safety."
+            tables.decide(db, status.rollout, tables.ending("promoted", reason, by, status.latest, time.time_ns()))
+            return tables.find(db, rollout_id)
+
+    @operation()
+    def rollback(self, name: str, by: str = "unknown", why: str | None = None) -> Status:
+        """Take the candidate's traffic away."""
+        with self.catalog.write() as db:
+            if (status := tables.find(db, name)).rollout.state == "rolled_back":
+                return status
+            _claim_running(db, status)
+            reason = f"{by} rolled it back" + (f": {why}" if why else ".")
+            tables.decide(db, status.rollout, tables.ending("rolled_back", reason, by, status.latest, time.time_ns()))
+            return tables.find(db, status.rollout.id)
+
+
+def _claim_running(db: sqlite3.Connection, status: Status) -> None:
+    rollout = status.rollout
+    if rollout.state != "running":
+        wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref
+        raise CheckreinError(
+            f"The rollout of {rollout.candidate_ref} has ended. {status.reason} "
+            f"To make {wanted} the production version, run `checkrein prompts label {wanted} production`."
+        )
+    tables.claim(db, status)
+
+
+def check_all() -> None:
+    """For a server's timer. One rollout's fault holds up no other."""
+    faults = []
+    for status in use(Rollouts).statuses(only_running=True):
+        try:
+            use(Rollouts).check(status.rollout.id)
+        except Exception as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]
