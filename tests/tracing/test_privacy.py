@@ -1,20 +1,29 @@
 import base64
 import dataclasses
+import itertools
 
 import pytest
 
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
+from checkrein.core.files import read_bytes
+from checkrein.core.jsontext import parse_or_keep
 from checkrein.evals.run_log import RunLog
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.tracing import names
+from checkrein.tracing.files import read_trace_file
+from checkrein.tracing.prices import PriceList
+from checkrein.tracing.privacy.guard import Guard
 from checkrein.tracing.privacy.outgoing import redact
+from checkrein.tracing.privacy.rules import Rules
 from checkrein.tracing.scores import Score
 from checkrein.tracing.sdk import send_finished
 from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.trace import Trace
 from support.collector import collector
 from support.disk import files_holding
+from support.outside import shared_file
 from support.server import Server
 from support.spans import NOON, call, keep, select, span, task, total, trace_id
 
@@ -135,3 +144,22 @@ def test_a_remote_agent_applies_its_own_rules_and_the_servers(project, monkeypat
         assert load_trace(run.trace_id).input == redact(f"{MAIL} ORD-7") == "[redacted email] [redacted order]"
     assert len(received) == 1 and MAIL not in str(received)
     assert files_holding(project, MAIL) == files_holding(project, "ORD-7") == []
+
+
+def test_no_rule_changes_the_bill_or_breaks_json_in_any_public_trace_file():
+    def bills(spans):
+        traces = [Trace(group, PriceList()) for _, group in itertools.groupby(spans, lambda span: span.trace_id)]
+        return [(t.tokens("input_tokens"), t.tokens("output_tokens"), t.priced_usd, len(t.tool_calls)) for t in traces]
+
+    def json_values(spans):
+        values = [parse_or_keep(value) for span in spans for value in span.attributes.values()]
+        return [isinstance(value, dict | list) for value in values]
+
+    greedy = Guard(Rules(redact=("keys", "emails", "cards", "phones"), patterns=(("word", r"\bthe\b|\d{5,}"),)))
+    for path in sorted(shared_file("traces").glob("*/*.json*")):
+        spans = sorted(read_trace_file(read_bytes(path), path).spans, key=lambda span: span.trace_id)
+        redacted = greedy.spans(spans)
+        assert bills(spans) == bills(redacted) == bills(Guard(Rules(capture_content=False)).spans(spans)), path
+        for each in redacted:
+            each.attributes.pop(names.REDACTED, None)
+        assert json_values(spans) == json_values(redacted), path

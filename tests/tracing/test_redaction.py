@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrein.core.errors import CheckreinError
+from checkrein.tracing import names
 from checkrein.tracing.privacy.guard import Guard
 from checkrein.tracing.privacy.rules import Rules
+from support.spans import call
 
 ALL = ("keys", "emails", "cards", "phones")
 redact = Guard(Rules(redact=ALL, patterns=(("order", r"ORD-\d+"),))).text
@@ -114,3 +116,15 @@ def test_a_function_gets_plain_values_and_its_failure_leaks_nothing():
         "name": 'the "user"',
         "city": "[redacted unchecked]",
     }
+
+
+@given(st.lists(st.sampled_from(["hi", "ann@example.com", "long " * 500, "}]", '{"role": 4111111111111111}'])))
+def test_a_growing_history_is_redacted_as_if_it_were_new(contents):
+    guard = Guard(Rules(redact=ALL))
+    for length in (*range(len(contents) + 1), 1):
+        messages = [{"role": "user", "content": content} for content in contents[:length]]
+        wanted = [message | {"content": redact(message["content"])} for message in messages]
+        (kept,) = guard.spans([call(1, more={names.INPUT_MESSAGES: json.dumps(messages)})])
+        assert kept.attributes[names.INPUT_MESSAGES] == json.dumps(wanted)
+        assert (names.REDACTED in kept.attributes) == (messages != wanted)
+        assert redact(json.dumps({"messages": messages, "n": 1})) == json.dumps({"messages": wanted, "n": 1})

@@ -14,12 +14,14 @@ from ...core.targets import load_target
 from ...core.workspace import Workspace
 from .. import names
 from ..dialects import tables
+from ..dialects.content_tables import INPUTS
 from ..scores import Score
 from ..span import Attributes, Span
 from .content import without_content
 from .rules import Rules, pseudonym
 
 _IDENTITIES = frozenset((*tables.TEXTS["user"], *tables.TEXTS["conversation"]))
+_INPUTS = frozenset(INPUTS)
 _FREE_TEXTS = ("user", "conversation", "agent", "server")
 # Ids, kinds, counts and all that prices depend on.
 _UNTOUCHED = frozenset(
@@ -72,9 +74,18 @@ class Guard:
 
     def _span(self, span: Span, resource: Attributes, scope: Attributes) -> Span:
         text = self._redactor.text
+        name, attributes = text(span.name), self._attributes(span.attributes, span.trace_id)
+        is_simple = not (span.events or span.links or span.extras or span.status_message)
+        if is_simple and (name, attributes, resource, scope) == (span.name, span.attributes, span.resource, span.scope):
+            return span
         redacted = Span(
-            *(span.trace_id, span.span_id, span.parent_id, text(span.name), span.start_ns, span.end_ns),
-            attributes=self._attributes(span.attributes),
+            trace_id=span.trace_id,
+            span_id=span.span_id,
+            parent_id=span.parent_id,
+            name=name,
+            start_ns=span.start_ns,
+            end_ns=span.end_ns,
+            attributes=attributes,
             status_code=span.status_code,
             status_message=span.status_message and text(span.status_message),
             otel_kind=span.otel_kind,
@@ -98,13 +109,15 @@ class Guard:
             redacted["trace_state"] = self._redactor.text(fields["trace_state"])
         return redacted
 
-    def _attributes(self, attributes: Attributes) -> Attributes:
+    def _attributes(self, attributes: Attributes, trace_id: str = "") -> Attributes:
         redacted, redactor = {}, self._redactor
         for key, value in attributes.items():
             if key in _UNTOUCHED:
                 redacted[key] = value
             elif key in _IDENTITIES:
                 redacted[key] = self._identity(value)
+            elif key in _INPUTS and type(value) is str:
+                redacted[key] = redactor.growing(value, trace_id)
             elif type(value) is dict and value.keys() == {"bytesValue"}:
                 redacted[redactor.name(key)] = {"bytesValue": self._bytes(value["bytesValue"])}
             else:

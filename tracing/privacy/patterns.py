@@ -1,4 +1,4 @@
-"""Finding private text with one RE2 pattern, in time that is linear in the text."""
+"""Finding private text with one RE2 pattern, which never backtracks."""
 
 import re
 from typing import Any
@@ -33,7 +33,7 @@ _PHONES = (
 )
 _BUILT_IN = {  # by its name in the settings: its name in a placeholder, and its pattern
     "keys": ("key", "|".join(_KEYS)),
-    "emails": ("email", rf"[{_LETTER}\d_.%+-]+(?:@|%40)(?:[{_LETTER}\d-]+\.)+[{_LETTER}]{{2,}}"),
+    "emails": ("email", rf"[{_LETTER}\d_.%+-]{{1,64}}(?:@|%40)(?:[{_LETTER}\d-]+\.)+[{_LETTER}]{{2,}}"),
     "cards": (
         "card",
         r"\b(?:(?:[46]\d|5[1-5]|2[2-7]|35)\d\d(?:[ -]?\d{4}){3}(?:\d{3})?|3[04678]\d\d[ -]?\d{6}[ -]?\d{4,5})\b",
@@ -58,7 +58,10 @@ class Patterns:
         # An anchor means the edge of one value, which a look at a whole JSON document would miss.
         self._anchored = any(_ANCHOR.search(pattern) for _, pattern in rules.patterns)
         hints = [pattern for _, pattern in sought] + [SECRET_NAME + r'"\s*:\s*"'] * self.secret_fields
-        self._hint = _compile("|".join(f"(?:{hint})" for hint in hints) or r"[^\s\S]", never_capture=True)
+        self._hints = re2.Set.SearchSet(_options())
+        for hint in hints:
+            self._hints.Add(hint)
+        self._hints.Compile()
         # Placeholders and UUIDs are matched only to be passed over.
         choices = [(None, _PLACEHOLDER), *sought, (None, _UUID)]
         self._all = _compile("|".join(f"(?P<rule_{n}>{pattern})" for n, (_, pattern) in enumerate(choices)))
@@ -66,8 +69,8 @@ class Patterns:
         self._names = [(groups[f"rule_{n}".encode()], name) for n, (name, _) in enumerate(choices)]
         self._own_groups = {group for group, _ in self._names[1 : 1 + len(rules.patterns)]}
 
-    def may_match(self, text: str) -> bool:
-        return self._anchored or self._hint.search(text.encode(errors="surrogatepass")) is not None
+    def may_match(self, text: bytes) -> bool:
+        return self._anchored or self._hints.Match(text) is not None
 
     def replace(self, text: str) -> str:
         raw = text.encode(errors="surrogatepass")
@@ -97,10 +100,14 @@ def _is_real(name: str | None, raw: bytes, start: int, end: int) -> bool:
     return checks and not re.fullmatch(rb"\d\.", raw[max(start - 2, 0) : start])
 
 
-def _compile(pattern: str, never_capture: bool = False) -> Any:
+def _options() -> Any:
     options = re2.Options()
-    options.log_errors, options.never_capture, options.max_mem = False, never_capture, 64 << 20
-    return re2.compile(pattern.encode(), options)
+    options.log_errors, options.max_mem = False, 64 << 20
+    return options
+
+
+def _compile(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
 
 
 def _check(name: str, pattern: str) -> None:

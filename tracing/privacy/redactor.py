@@ -10,18 +10,22 @@ from typing import Any
 from .patterns import SECRET_NAME, Patterns, placeholder
 
 MAX_ESCAPE_DEPTH = 12
-CACHE_CHARACTERS = 16 << 20
+CACHE_CHARACTERS = 4 << 20
+LONG = 2_000  # characters
+MAX_HISTORIES = 128
+MAX_HISTORY_CHARACTERS = 256 << 10
 
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
 _BODY = rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})'  # of a JSON string
 _NUMBER = r"-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
-_ESCAPED = re.compile(f"{_ESCAPE}{_BODY}*+")
+_ESCAPES = re.compile(f"(?:{_ESCAPE})++".encode())
 _STRETCH = re.compile(f"{_BODY}++")
 _TOKEN = re.compile(rf'"({_BODY}*+)"(\s*+:\s*+)?|{_NUMBER}')
 _JSON_TOKENS = re.compile(
     rf'(?=\s*[\[{{"])(?:"{_BODY}*+"|[\s\[\]{{}}:,]++|{_NUMBER}(?=\s*+[,\]}}])|true|false|null|NaN|-?Infinity)++'
 )
-_LIST_OF_OBJECTS = re.compile(r'\[(\{"\w+":)')
+_NEXT_OBJECT = re.compile(r",\s*(?=\{)")
+_LIST_OF_OBJECTS = re.compile(r'(?:\{.{0,200}?)?\[(\{"\w+":)')
 
 logger = logging.getLogger("checkrein")
 
@@ -31,16 +35,36 @@ class Redactor:
         self._patterns, self._function = patterns, function
         self._known: dict[str, str] = {}
         self._known_characters = 0
+        self._histories: dict[str, tuple[str, str]] = {}  # by trace: its latest list, plain and redacted
         self._function_failed = False
         self._replace_short = functools.lru_cache(maxsize=8192)(patterns.replace)
 
     def text(self, text: str) -> str:
-        """Each model call repeats the messages before it, so a list is redacted and remembered object by object."""
-        if opening := _LIST_OF_OBJECTS.match(text):
-            pieces = [opening[1] + piece for piece in text.split(opening[1])[1:]]
+        """Many calls share a long system prompt, so a long list is redacted and remembered object by object."""
+        if len(text) > LONG and (opening := _LIST_OF_OBJECTS.match(text)):
+            head, *rest = text.split(opening[1])
+            pieces = [head, *(opening[1] + piece for piece in rest)]
             redacted = list(map(self._remembered, pieces))
-            return text if redacted == pieces else "[" + "".join(redacted)
+            return text if redacted == pieces else "".join(redacted)
         return self._remembered(text)
+
+    def growing(self, text: str, trace_id: str) -> str:
+        """Each model call of a trace repeats the messages of the one before, so only the new ones are read."""
+        if not (text.startswith("[{") and text.endswith("}]")):
+            return self.text(text)
+        last, last_redacted = self._histories.get(trace_id, ("", ""))
+        if last and (comma := _NEXT_OBJECT.match(text, len(last) - 1)) and text.startswith(last[:-1]):
+            rest = text[comma.end() :]
+            redacted_rest = self.text(rest)
+            is_clean = last_redacted == last and redacted_rest == rest
+            redacted = text if is_clean else "".join((last_redacted[:-1], comma[0], redacted_rest))
+        else:
+            redacted = self.text(text)
+        if len(text) <= MAX_HISTORY_CHARACTERS and redacted.endswith("}]"):
+            if len(self._histories) >= MAX_HISTORIES:
+                self._histories = {}
+            self._histories[trace_id] = text, redacted
+        return redacted
 
     def value(self, value: Any, name: str = "") -> Any:
         """A value that JSON can hold, and the name that it goes by."""
@@ -77,11 +101,14 @@ class Redactor:
         return self._through_function(self._patterns.replace(text))
 
     def _may_hold_any(self, text: str) -> bool:
+        """A quick look at the text and at each level of its escapes. Most text needs no more."""
+        raw = text.encode(errors="surrogatepass")
+        if raw.startswith((b'{"', b'[{"')) and b"\\" in raw:  # in JSON, only what the escapes stand for counts
+            raw = _one_level_down(raw)
         for _ in range(MAX_ESCAPE_DEPTH):
-            if self._patterns.may_match(text):
+            if self._patterns.may_match(raw):
                 return True
-            text, escapes = _ESCAPED.subn(lambda found: _unescape(found[0]), text)
-            if not escapes:
+            if b"\\" not in raw or raw == (raw := _one_level_down(raw)):
                 return False
         return True
 
@@ -135,6 +162,14 @@ class Redactor:
 @functools.lru_cache(maxsize=8192)
 def _names_a_secret(name: str) -> bool:
     return re.search(SECRET_NAME + r"\Z", name) is not None
+
+
+def _one_level_down(raw: bytes) -> bytes:
+    """The common escapes go by plain replacement, with a byte that UTF-8 never uses holding a backslash's place."""
+    raw = raw.replace(b"\\\\", b"\xff").replace(b'\\"', b'"').replace(b"\\n", b"\n")
+    if b"\\" in raw:
+        raw = _ESCAPES.sub(lambda found: _unescape(found[0].decode()).encode(errors="surrogatepass"), raw)
+    return raw.replace(b"\xff", b"\\")
 
 
 def _unescape(body: str) -> str:
