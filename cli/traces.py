@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -77,6 +78,9 @@ def traces(
 def trace(
     trace_id: Annotated[str, typer.Argument(metavar="ID", help="A trace's id, or its first digits.")],
     full: Annotated[bool, typer.Option("--full", help="Show every step's input and output, uncut.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save it as one file, which `replay` takes.")
+    ] = None,
     tz: filters.Zone = "UTC",
     as_json: JsonFlag = False,
 ) -> None:
@@ -86,9 +90,14 @@ def trace(
     from ..tracing.trace_report import draw, to_document
 
     zone, found = zone_named(tz), load_trace(trace_id)
+    if save:
+        from ..harness.replaying.sources import save_trace
+
+        save_trace(found, save)
+        note(f"Saved the trace {found.trace_id[:12]} as {save}.")
     if as_json:
         print_json(to_document(found))
-    else:
+    elif not save:
         show(draw(found, zone, full))
 
 

@@ -46,6 +46,11 @@ class Catalog:
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:
                 raise sqlite3.OperationalError("another program keeps the catalog open, so deleted text is still in it")
 
+    def empty_log(self) -> None:
+        """The quick part of `erase_deleted`. It gives way to any reader, and a later call makes up for that."""
+        with self._failing_as_unavailable(), closing(sqlite3.connect(self.path, timeout=0.1)) as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def create(self) -> None:
         """Make the workspace if it is not there. The catalog appears whole or not at all."""
         if self.path.exists():

@@ -8,6 +8,7 @@ from .models.anthropic_messages import AnthropicModel
 from .models.openai_chat import OpenAIModel
 from .models.scripted import ScriptedModel
 from .prompts import Prompt, get_prompt
+from .replaying.running import replay
 from .result import Result
 from .tools import Context
 from .wrapping import tool
@@ -24,5 +25,6 @@ __all__ = [
     "ScriptedModel",
     "control",
     "get_prompt",
+    "replay",
     "tool",
 ]

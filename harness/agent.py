@@ -65,7 +65,7 @@ class Agent:
         self.max_steps, self.max_tokens, self.max_usd = max_steps, max_tokens, max_usd
         self.max_seconds, self.max_step_seconds, self.user_budget = max_seconds, max_step_seconds, user_budget
         self.detect_loops, self.durable = detect_loops, durable
-        self._module = sys._getframe(1).f_globals
+        self._module = sys._getframe(1).f_globals.get("__name__", "__main__")
         self._sub_agents: list[Agent] = []
         self._tools: dict[str, Tool] = {}
         for given in tools:
@@ -163,11 +163,11 @@ class Agent:
 
     def target(self) -> str | None:
         """Where another process can import this agent. A script has no such place: importing it would run it."""
-        name = next((name for name, value in list(self._module.items()) if value is self), None)
-        module, file = self._module.get("__name__"), self._module.get("__file__")
-        if name is None or file is None or module == "__main__":
+        module = getattr(sys.modules.get(self._module), "__dict__", {})
+        name = next((name for name, value in list(module.items()) if value is self), None)
+        if name is None or "__file__" not in module or self._module == "__main__":
             return None
-        return f"{module if self._module.get('__package__') else file}:{name}"
+        return f"{self._module if module['__package__'] else module['__file__']}:{name}"
 
     def _add_tool(self, given: Callable[..., Any] | Agent) -> None:
         if isinstance(given, Agent):

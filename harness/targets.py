@@ -30,7 +30,7 @@ async def run_target(target: Any, call: Call, name: str | None = None) -> Result
     task, reason, error = call.task(name or getattr(target, "__name__", "agent")), None, None
     try:
         with task:
-            task.output = await _whole(await call_aside(target, call.input))
+            task.output = await whole_output(await call_aside(target, call.input))
     except CheckreinError:
         raise
     except Halt as halt:
@@ -61,7 +61,7 @@ def _is_here(target: str) -> bool:
     return file.is_file() and file.is_relative_to(Path.cwd().resolve())
 
 
-async def _whole(output: Any) -> Any:
+async def whole_output(output: Any) -> Any:
     """A stream's chunks as one output, and an Agent's result as its answer."""
     if isinstance(output, Result):
         return output.output

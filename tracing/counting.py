@@ -6,6 +6,7 @@ Frameworks repeat their children's totals on parents, and two instrumentations c
 from collections import defaultdict
 
 from .dialects.tables import MERGED_TOOLS
+from .names import SCOPE
 from .rows import Row
 from .tree import Node
 
@@ -36,11 +37,12 @@ def mark_calls(nodes: list[Node]) -> None:
         _borrow_from_wrappers(nodes, index)
     counted -= _second_reports(nodes, counted)
 
+    around_ours = _around_our_tools(nodes)
     for index, node in enumerate(nodes):
         if index in counted:
             node.row["call"] = "model"
             continue
-        is_tool_call = _is_tool_call(nodes, node)
+        is_tool_call = index not in around_ours and _is_tool_call(nodes, node)
         if is_tool_call:
             node.row["call"] = "tool"
         if index in with_usage or not is_tool_call:
@@ -136,18 +138,31 @@ def _same_call(outer: Row, inner: Row) -> bool:
     return bool(inner["start_ns"] < outer["end_ns"] and outer["start_ns"] < inner["end_ns"] and _contains(outer, inner))
 
 
-def _contains(outer: Row, inner: Row) -> bool:
-    return bool(
-        outer["start_ns"] - _CLOCK_SLACK_NS <= inner["start_ns"]
-        and inner["end_ns"] <= outer["end_ns"] + _CLOCK_SLACK_NS
-    )
+def _contains(outer: Row, inner: Row, slack_ns: int = _CLOCK_SLACK_NS) -> bool:
+    return bool(outer["start_ns"] - slack_ns <= inner["start_ns"] and inner["end_ns"] <= outer["end_ns"] + slack_ns)
+
+
+def _around_our_tools(nodes: list[Node]) -> set[int]:
+    """A framework's own spans of the calls that `@tool` recorded too. Ours count, since they know the tool's price."""
+    tools = [index for index, node in enumerate(nodes) if node.row["kind"] == "tool"]
+    theirs = defaultdict(list)
+    for index in sorted(tools, key=lambda i: nodes[i].row["end_ns"]):
+        if nodes[index].row["sender"] != SCOPE:
+            theirs[nodes[index].row.get("tool")].append(index)
+    found = set()
+    for row in (nodes[index].row for index in tools if nodes[index].row["sender"] == SCOPE):
+        others = theirs[row.get("tool")]
+        if (outer := next((i for i in others if _contains(nodes[i].row, row, slack_ns=0)), None)) is not None:
+            others.remove(outer)
+            found.add(outer)
+    return found
 
 
 def _is_tool_call(nodes: list[Node], node: Node) -> bool:
     """A tool span, unless it repeats the tool span around it, as an MCP server's does."""
     if node.row["kind"] != "tool" or node.row.get("tool") == MERGED_TOOLS:
         return False
-    parent = node.parent
+    parent = None if node.row["sender"] == SCOPE else node.parent
     while parent is not None and nodes[parent].row["kind"] == "other":
         parent = nodes[parent].parent
     if parent is None:

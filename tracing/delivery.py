@@ -1,6 +1,7 @@
 """Finished spans and scores on their way from this process to the store."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from ..core.backend import Backend, LocalBackend
+from . import names
 from .outbox import Outbox
 from .privacy.guard import Guard
 from .privacy.outgoing import guards
@@ -26,8 +28,12 @@ def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
         spans = [from_sdk(span) for span in finished]
         for guard in _before_the_network(backend):
             spans = guard.spans(spans)
-        for batch in split_by_size(spans):
-            backend.open(Store).append(batch)
+        store = backend.open(Store)
+        for is_replay, group in itertools.groupby(
+            spans, lambda span: span.attributes.get(names.PURPOSE) == names.REPLAY
+        ):
+            for batch in split_by_size(list(group)):
+                (store.append_replay if is_replay else store.append)(batch)
 
     return Outbox("spans", send)
 

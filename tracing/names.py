@@ -69,4 +69,5 @@ CONTENT_REMOVED = "checkrein.content_removed"  # marks one whose content was not
 METADATA_PREFIX = "checkrein.metadata."
 
 PRODUCTION = "production"
+REPLAY = "replay"
 SIDE_PURPOSES = ("judge", "simulated_user")  # work that serves a run, and is not its agent's

@@ -75,7 +75,7 @@ class Episode:
                 plain_value(genai.known(shared | attributes)),
                 STATUS_ERROR if call.error else 0,
                 plain_value(call.error),
-                scope={"name": names.SCOPE},
+                scope={"name": f"{names.SCOPE}.import"},
             )
 
         whole = Call(start_ns=self.start_ns, end_ns=self.end_ns, error=trial.error if self.status == "failed" else None)

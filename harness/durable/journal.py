@@ -94,6 +94,8 @@ class Journal(Service):
                 )
                 if has_ended(each.status):
                     tables.drop_content(db, each.trace_id)
+        if self.workspace.settings.privacy.model_fields_set:  # the journal held text that redaction never saw
+            self.catalog.empty_log()
 
 
 def _held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | None:

@@ -17,9 +17,7 @@ async def fallback(step: Step, proceed: Proceed) -> Answer:
     for model in step.scope.fallbacks if isinstance(step.request, ModelRequest) else ():
         try:
             return await proceed(step)
-        except ModelError as error:
-            if error.fault == "bad_request":  # no other model would take it either
-                raise
+        except ModelError:
             step = step.changed(model=model)
     return await proceed(step)
 

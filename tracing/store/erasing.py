@@ -34,6 +34,9 @@ def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
     with workspace.catalog.write() as db:
         db.executemany(f"{forget} WHERE id = ?", ((score_id,) for score_id in score_ids))
         db.executemany("INSERT INTO pruned VALUES (?, ?)", ((each, pruning.content_only) for each in pruned.trace_ids))
+        if not pruning.trace_ids:
+            rows = [(user, pruning.before_ns, pruning.content_only) for user in pruning.users or [""]]
+            db.executemany("INSERT INTO pruned_broadly VALUES (nullif(?, ''), ?, ?)", rows)
     trace_ids = pa.array(pruned.trace_ids, pa.string())
     with engine.connect() as connection:
         holders = engine.segments_holding(connection, take_inventory(workspace).settled, trace_ids)

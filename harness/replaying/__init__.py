@@ -1,0 +1,1 @@
+"""Running today's code against a recorded trace: replay, fork and diff."""

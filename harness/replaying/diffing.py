@@ -1,0 +1,75 @@
+"""Two traces side by side: their steps aligned, and the first at which they part."""
+
+import difflib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...core.jsontext import to_text
+from ...tracing.trace import Trace, TraceSpan
+from .comparing import Difference, Finding, message_findings, normalise, tool_findings
+
+
+@dataclass(frozen=True)
+class StepPair:
+    """None is a step that only the other trace has."""
+
+    old: TraceSpan | None
+    new: TraceSpan | None
+    is_same: bool  # in what was done and what came of it; a model's request may still differ
+
+
+@dataclass(frozen=True)
+class TraceDiff:
+    pairs: list[StepPair]
+    parting: StepPair | None
+    differences: list[Difference]  # at the parting
+
+
+def diff_traces(old: Trace, new: Trace) -> TraceDiff:
+    """They part at the first step that goes otherwise or, if none does, at the first that was asked otherwise."""
+    pairs = list(_align(old.steps, new.steps))
+    asked_otherwise = (pair for pair in pairs if next(_findings(pair), None))
+    parting = next((pair for pair in pairs if not pair.is_same), None) or next(asked_otherwise, None)
+    if parting is None:
+        return TraceDiff(pairs, None, [])
+    number = next(span.step or 0 for span in (parting.old, parting.new) if span)
+    return TraceDiff(pairs, parting, [Difference.at(number, finding) for finding in _findings(parting)])
+
+
+def action(span: TraceSpan | None) -> str:
+    """What a step did."""
+    if span is None:
+        return ""
+    return "model" if span.call == "model" else f"{span.name} {to_text(span.arguments)}" if span.call else span.name
+
+
+def outcome(span: TraceSpan) -> str:
+    if span.call == "model" and span.output_message:
+        return normalise([span.output_message])[0].shown()
+    given = span.result if span.call == "tool" else span.output
+    return f"error: {span.error}" if span.error else "" if given is None else to_text(given)
+
+
+def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
+    gists = ([(action(span), outcome(span)) for span in steps] for steps in (old, new))
+    for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, *gists, autojunk=False).get_opcodes():
+        for one, other in itertools.zip_longest(old[old_from:old_to], new[new_from:new_to]):
+            yield StepPair(one, other, tag == "equal")
+
+
+def _findings(pair: StepPair) -> Iterator[Finding]:
+    old, new = pair.old, pair.new
+    if old is None or new is None or action(old) != action(new):
+        yield "what it does", action(old), action(new)
+        return
+    if old.call == "model":
+        if (models := [span.facts.get("request_model") or span.facts.get("model") for span in (old, new)])[0] != models[
+            1
+        ]:
+            yield "the model", *models
+        yield from message_findings(old.input_messages, new.input_messages)
+        before, after = ({t["function"]["name"]: t["function"] for t in span.tool_definitions} for span in (old, new))
+        yield from tool_findings(before, after)
+    if not pair.is_same:
+        yield "the reply" if old.call == "model" else "the result", outcome(old), outcome(new)

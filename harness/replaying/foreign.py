@@ -1,0 +1,69 @@
+"""Replaying an agent that is not on our harness. Its model calls come through the endpoint."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, cast
+
+from ...core.errors import CheckreinError
+from ...core.messages import tool_calls
+from ...core.threads import run_sync
+from ...tracing import names
+from ..executor import execute
+from ..layers.trace import trace
+from ..models import Model, ModelReply, ModelRequest, model_named
+from ..models.base import ToolSpec
+from ..models.openai_chat import OpenAIModel
+from ..seam import through
+from ..steps import Halt, Step
+from ..wrapping import wrapped_names
+from .playback import Playback
+
+_NOT_PARAMETERS = ("model", "messages", "stream", "stream_options")
+
+
+class ForeignCalls:
+    """Make it before the environment points at the endpoint, so that a fork's live calls reach the real provider."""
+
+    def __init__(self, playback: Playback) -> None:
+        self._playback = playback
+        self._upstream = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+        self._perform = through([playback, trace], execute)
+        self.refusal: CheckreinError | None = None
+
+    def check_tools(self) -> None:
+        """Before anything runs. A tool that was wrapped when it was recorded may be made only inside the target."""
+        steps = self._playback.tape.steps
+        were_wrapped = {s.tool for s in steps if s.span and names.TOOL_EFFECT in s.span.span.attributes}
+        self._refuse_unwrapped(step.tool for step in steps if step.tool and step.tool not in were_wrapped)
+
+    def answer(self, body: dict[str, Any], key: str) -> ModelReply:
+        functions = [each["function"] for each in body.get("tools") or () if "function" in each]
+        request = ModelRequest(
+            OpenAIModel(body["model"], base_url=self._upstream, api_key=key),
+            body["messages"],
+            [ToolSpec(each["name"], each.get("description", ""), each.get("parameters", {})) for each in functions],
+            {name: value for name, value in body.items() if name not in _NOT_PARAMETERS},
+        )
+        try:
+            reply = cast(ModelReply, run_sync(self._perform(Step(request))))
+        except Halt as halt:
+            raise CheckreinError("\n".join([halt.reason, *map(str, self._playback.differences)])) from None
+        offered = {each["name"] for each in functions}
+        self._refuse_unwrapped(call.name for call in tool_calls(reply.message) if call.name in offered or not offered)
+        return reply
+
+    def _refuse_unwrapped(self, tools: Iterable[str]) -> None:
+        if unwrapped := sorted(set(tools) - wrapped_names - self._playback.allowed):
+            self.refusal = CheckreinError(
+                f"These tools are not wrapped in @tool, so they would really run: {', '.join(unwrapped)}. Wrap them in "
+                f"checkrein.harness.tool, or let them run with {' '.join(f'--allow {name}' for name in unwrapped)}."
+            )
+            raise self.refusal
+
+
+def fork_model(spec: str | Model) -> Model:
+    """An OpenAI model is tied to its present address, which the endpoint is about to take over."""
+    model = model_named(spec) if isinstance(spec, str) else spec
+    if isinstance(spec, str) and isinstance(model, OpenAIModel):
+        return OpenAIModel(model.name, base_url=model.base_url)
+    return model

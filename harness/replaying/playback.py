@@ -1,0 +1,176 @@
+"""The layer that answers steps from a tape: all of them in a replay, and those before its step in a fork."""
+
+import functools
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...core.jsontext import parse_or_keep
+from ...tracing import names
+from ...tracing.privacy.outgoing import redact
+from ..durable.spans import send_approval
+from ..executor import tool_error
+from ..layers.trace import answer_with
+from ..models import Model, ModelRequest
+from ..steps import Answer, Halt, Path, Proceed, Step, ToolRequest, ToolResult
+from .comparing import Difference, Finding, has_same_arguments, request_findings
+from .tape import Recorded, Tape
+
+
+@dataclass(frozen=True)
+class Fork:
+    step: int
+    model: Model | None = None
+    result: str | None = None  # in place of that of the tool call at `step`
+    instruction: str | None = None
+
+
+class Playback:
+    def __init__(
+        self, tape: Tape, fork: Fork | None = None, lenient: bool = False, allowed: frozenset[str] = frozenset()
+    ) -> None:
+        self.tape, self.fork, self.lenient, self.allowed = tape, fork, lenient, allowed
+        self.differences: list[Difference] = []
+        self.ending: Halt | None = None  # once set, every further request meets it, whatever a framework swallows
+        self.live_calls = 0
+        self.blocked: list[str] = []  # the write tools that were asked for, and neither recorded nor allowed
+        self.skipped_levels = 0  # of each path, where a task stands around an agent that was recorded without one
+        self._unused = dict.fromkeys(tape.steps)
+        self._redact = functools.cache(redact) if tape.is_redacted else None
+        self._instructed_at: int | None = None
+        self._lock = threading.RLock()
+
+    async def __call__(self, step: Step, proceed: Proceed) -> Answer:
+        path = step.path[self.skipped_levels :]
+        if (at_path := self.tape.by_path.get(path)) and not self._is_live(at_path):
+            step = step.instructed(at_path.instructions)
+        with self._lock:
+            recorded = self._take(step, path) or self._same_write(step)
+            is_blocked = not recorded and step.tool is not None and not self._may_run(step)
+            self.live_calls += not recorded and not is_blocked
+        if recorded:
+            return await self._play(step, recorded)
+        if is_blocked:
+            return await self._block(step)
+        return await proceed(self._edited(step))
+
+    def next_unused(self) -> Recorded | None:
+        """A foreign tool may have run unseen, so only its model calls are sure to be asked for."""
+        return next((each for each in self._unused if each.path or not each.tool), None)
+
+    def finish(self) -> None:
+        """Note that the code asked for less than the recording holds."""
+        if not self.ending and (left := self.next_unused()) and not self._is_live(left):
+            self.differences.append(Difference(left.number, "that it never came", _describe(left.tool), ""))
+
+    def _take(self, step: Step, path: Path) -> Recorded | None:
+        """The recorded step that this one repeats, or None if it is live."""
+        if self.ending:
+            raise self.ending
+        recorded = self.tape.by_path.get(path) if path and self.tape.has_paths else self._by_content(step)
+        if self.fork and (recorded is None or self._is_live(recorded)):
+            return None
+        tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
+        if recorded is None or recorded.answer is None or recorded.tool != tool:
+            raise self._end(recorded or self.next_unused(), tool)
+        del self._unused[recorded]
+        found = [Difference.at(recorded.number, each) for each in self._findings(step, recorded)]
+        known = {(each.what, each.now) for each in self.differences}
+        self.differences += [each for each in found if (each.what, each.now) not in known]
+        if found and not self.lenient and not self.fork:
+            self.ending = Halt("stopped", f"The replay diverged at step {recorded.number}.")
+            raise self.ending
+        return recorded
+
+    def _by_content(self, step: Step) -> Recorded | None:
+        """The first unused step that is the same, so that parallel calls may come in any order. Else the next one."""
+        tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
+        alike = [each for each in self._unused if each.tool == tool]
+        same = (each for each in alike if next(self._findings(step, each), None) is None)
+        if self.fork and tool:
+            return next(same, None)
+        return next(same, None) or next(iter(alike), None)
+
+    def _findings(self, step: Step, recorded: Recorded) -> Iterator[Finding]:
+        request = step.request
+        if isinstance(request, ModelRequest) and recorded.span:
+            yield from request_findings(recorded.span, request, self._redact, is_ours=bool(recorded.path and step.path))
+        elif isinstance(request, ToolRequest) and not recorded.approval:  # a person may have edited the arguments
+            arguments = parse_or_keep(request.call.arguments)
+            if not has_same_arguments(recorded.arguments, arguments, self._redact):
+                yield f"the arguments of {recorded.tool}", recorded.arguments, arguments
+
+    def _end(self, expected: Recorded | None, tool: str | None) -> Halt:
+        """The recording has no answer. If it was itself cut short here, that is no difference."""
+        trace = self.tape.trace
+        if expected is None and trace.status in ("stopped", "suspended", "incomplete", "interrupted"):
+            why = trace.top.span.attributes.get(names.REASON, "")
+            self.ending = Halt("stopped", f"The recording ends here, as {trace.status}. {why}".strip())
+        else:
+            number = expected.number if expected else len(trace.steps) + 1
+            was = _describe(expected.tool) if expected else "the end of the task"
+            self.differences.append(Difference(number, "what it is", was, _describe(tool)))
+            self.ending = Halt("stopped", f"The replay diverged at step {number}.")
+        return self.ending
+
+    def _is_live(self, recorded: Recorded) -> bool:
+        if self.fork is None:
+            return False
+        is_replaced = self.fork.result is not None and recorded.number == self.fork.step
+        return recorded.number >= self.fork.step + is_replaced
+
+    def _may_run(self, step: Step) -> bool:
+        return step.tool is None or step.tool.options.effect == "read" or step.tool.name in self.allowed
+
+    def _same_write(self, step: Step) -> Recorded | None:
+        """A write that may not run gets the result of the recorded call with its name and arguments, once."""
+        if self._may_run(step) or not isinstance(step.request, ToolRequest):
+            return None
+        call = step.request.call
+        for each in self._unused:
+            asked = parse_or_keep(each.approval.input) if each.approval else each.arguments
+            if (
+                each.tool == call.name
+                and each.answer
+                and has_same_arguments(asked, parse_or_keep(call.arguments), self._redact)
+            ):
+                del self._unused[each]
+                return each
+        return None
+
+    async def _play(self, step: Step, recorded: Recorded) -> Answer:
+        assert recorded.answer is not None
+        step.notes.replayed, step.notes.charge = True, recorded.charge
+        if recorded.approval and isinstance(step.request, ToolRequest) and step.path:
+            decided, now = recorded.approval.span.attributes, time.time_ns()
+            send_approval(step, step.request.call, {names.APPROVAL: decided[names.APPROVAL]}, now, now)
+        if self.fork and self.fork.result is not None and recorded.number == self.fork.step:
+            return await answer_with(step, ToolResult(self.fork.result))
+        return await answer_with(step, recorded.answer)
+
+    async def _block(self, step: Step) -> Answer:
+        assert step.tool is not None
+        self.blocked.append(step.tool.name)
+        return await answer_with(step, tool_error("this tool is not allowed to run now.", "blocked", ran=False))
+
+    def _edited(self, step: Step) -> Step:
+        request, fork = step.request, self.fork
+        if fork is None or not isinstance(request, ModelRequest):
+            return step
+        if fork.model:
+            step = step.changed(model=fork.model)
+        if fork.instruction is None or (step.owner and self._instructed_at is not None):
+            return step
+        if self._instructed_at is None:
+            self._instructed_at = len(request.messages)
+        if step.owner:
+            return step.instructed([fork.instruction])
+        # Another framework's history never gains the message, so each request gets it at the same place.
+        before, after = request.messages[: self._instructed_at], request.messages[self._instructed_at :]
+        step.notes.instructions.append(fork.instruction)
+        return step.changed(messages=[*before, {"role": "user", "content": fork.instruction}, *after])
+
+
+def _describe(tool: str | None) -> str:
+    return f"a call of the tool {tool}" if tool else "a model call"

@@ -1,0 +1,170 @@
+"""One replay or fork, from its arguments to its outcome."""
+
+import dataclasses
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from opentelemetry import trace as otel
+
+from ...core.errors import CheckreinError
+from ...core.targets import load_target
+from ...core.threads import call as call_aside
+from ...core.threads import run_sync
+from ...tracing import flush, genai, names
+from ...tracing.tasks import observe
+from ...tracing.trace import Trace
+from ..agent import Agent
+from ..call import Call
+from ..interception import intercept
+from ..models import Model
+from ..prompts import Prompt, resolve, under_test
+from ..prompts.choosing import PromptRef, pinned
+from ..result import Result, Status
+from ..targets import run_target, whole_output
+from .comparing import Difference
+from .endpoint import endpoint
+from .foreign import ForeignCalls, fork_model
+from .playback import Fork, Playback
+from .sources import Source, load_source, save_trace
+from .tape import Tape
+
+
+@dataclass(frozen=True)
+class Replay:
+    status: Status
+    output: Any
+    trace_id: str  # of the new trace
+    diverged_at: int | None  # the first step whose request was not the recorded one; a fork may differ freely
+    live_calls: int
+    reason: str | None
+    differences: list[Difference] = field(repr=False)
+    blocked: list[str] = field(repr=False)  # write tools that a fork asked for, and that did not run
+    trace: Trace = field(repr=False)
+    _prompts: list[Prompt] = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the new trace and its prompts as one file, which can be replayed in turn."""
+        used = Tape(self.trace).versions
+        save_trace(self.trace, Path(path), [prompt for prompt in self._prompts if prompt.ref in used])
+
+
+def replay(
+    source: str | os.PathLike[str] | Trace | Source,
+    target: Agent | Callable[..., Any] | str,
+    *,
+    fork: int | None = None,
+    prompt: PromptRef | None = None,
+    model: str | Model | None = None,
+    result: str | None = None,
+    instruction: str | None = None,
+    allow: Iterable[str] = (),
+    lenient: bool = False,
+    deps: Any = None,
+) -> Replay:
+    """Run `target` against a trace's recorded model and tool results. `source` is the trace's id, or a saved file.
+
+    With `fork`, that step and all later ones are live, with another `prompt`, `model`, tool `result` or added
+    `instruction`. Only the write tools in `allow` run. Name a target on another framework as "module:attribute", so
+    that its client is made after the replay's endpoint.
+    """
+    source = source if isinstance(source, Source) else load_source(source)
+    tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
+    playback = Playback(tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(allow))
+    tape.check(before=playback.fork.step if playback.fork else None)
+    with ExitStack() as stack:
+        target, call, foreign = _prepare(stack, target, playback)
+        stack.enter_context(pinned(source.prompts))
+        tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
+        observation = stack.enter_context(observe(names.REPLAY))
+        observation.attributes |= genai.known({names.SOURCE: tape.trace.trace_id, names.FORK: fork})
+        stack.enter_context(_linked_to(tape.trace))
+        stack.enter_context(intercept(whole_process=True, recording=playback, allowed=playback.allowed))
+        outcome = run_sync(run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent")))
+    flush()
+    if foreign and foreign.refusal:
+        raise foreign.refusal
+    if tried and not tried.asked:
+        raise CheckreinError(f"The target never asked for the prompt {prompts[-1].name}, so --prompt changed nothing.")
+    return _conclude(outcome, playback, observation.traces(), prompts)
+
+
+def _plan_fork(
+    tape: Tape, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
+) -> Fork | None:
+    if step is None:
+        if model or result is not None or instruction:
+            raise CheckreinError("Another model, result or instruction needs --fork STEP, from which it applies.")
+        return None
+    last = len(tape.trace.steps)
+    if not 1 <= step <= last + 1:
+        raise CheckreinError(
+            f"The trace has {last} steps, so it cannot fork at {step}. `checkrein trace ID` numbers them."
+        )
+    if result is not None and not any(each.number == step and each.tool and each.span for each in tape.steps):
+        raise CheckreinError(f"Step {step} is no tool call, so it has no result to replace. Fork at a tool's step.")
+    return Fork(step, fork_model(model) if model else None, result, instruction)
+
+
+def _prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Call, ForeignCalls | None]:
+    """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
+    tape, call = playback.tape, playback.tape.call()
+    foreign = None if tape.has_paths else ForeignCalls(playback)
+    with ExitStack() as environment:
+        if foreign or not playback.fork:
+            environment.enter_context(endpoint().in_environment(needs_no_key=not playback.fork))
+        target = load_target(target) if isinstance(target, str) else target
+        if isinstance(target, Agent):
+            return target, call, None
+        stack.enter_context(environment.pop_all())
+    if foreign:
+        foreign.check_tools()
+    playback.skipped_levels = int(tape.is_an_agents)
+
+    async def served(input: Any) -> Any:
+        with endpoint().serving((foreign or ForeignCalls(playback)).answer):
+            return await whole_output(await call_aside(_with_input(target, input)))
+
+    return served if callable(target) else target, call, foreign
+
+
+def _with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
+    """A function that `tracing.task` decorates has several arguments recorded as one dict."""
+    parameters = inspect.signature(function).parameters
+    if isinstance(input, dict) and len(input) > 1 and input.keys() <= parameters.keys():
+        return functools.partial(function, **input)
+    return functools.partial(function, input)
+
+
+@contextmanager
+def _linked_to(source: Trace) -> Iterator[None]:
+    """A task links to the span that is current when it begins."""
+    context = otel.SpanContext(int(source.trace_id, 16), int(source.top.span.span_id, 16), is_remote=True)
+    with otel.use_span(otel.NonRecordingSpan(context), record_exception=False, set_status_on_exception=False):
+        yield
+
+
+def _conclude(outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt]) -> Replay:
+    playback.finish()
+    trace = next((each for each in traces if each.trace_id == outcome.trace_id), None)
+    if trace is None:
+        raise CheckreinError("The replay left no trace. Unset OTEL_SDK_DISABLED.")
+    ending, differences = playback.ending, playback.differences
+    counted = differences[-1:] if ending and playback.fork else [] if playback.fork else differences
+    return Replay(
+        ending.status if ending else outcome.status,
+        outcome.output,
+        outcome.trace_id,
+        min((each.step for each in counted), default=None),
+        playback.live_calls,
+        ending.reason if ending else outcome.reason,
+        differences,
+        playback.blocked,
+        trace,
+        prompts,
+    )

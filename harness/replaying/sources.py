@@ -1,0 +1,65 @@
+"""What a replay starts from: a stored trace, or one saved as a file with the prompts that it used."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...core.errors import CheckreinError
+from ...core.files import read_bytes
+from ...core.jsontext import parse_or_keep, to_json
+from ...tracing.prices import PriceList
+from ...tracing.store import load_trace
+from ...tracing.trace import Trace
+from ..durable.tables import parse
+from ..prompts import Prompt
+from ..prompts.choosing import registered
+from .tape import Tape
+
+PROMPTS_KEY = "checkreinPrompts"
+
+
+@dataclass(frozen=True)
+class Source:
+    tape: Tape
+    prompts: list[Prompt]
+
+
+def load_source(source: str | os.PathLike[str] | Trace) -> Source:
+    """`source` is a trace, its id's first characters, or a file's path."""
+    if isinstance(source, Trace) or (isinstance(source, str) and source.isalnum() and not Path(source).is_file()):
+        tape = Tape(source if isinstance(source, Trace) else load_trace(source))
+        return Source(tape, registered(tape.versions))
+    return _read(Path(source))
+
+
+def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) -> None:
+    """OTLP JSON, which `checkrein import` and other tools read too."""
+    from ...tracing.otlp import encode_traces
+
+    used = registered(Tape(trace).versions) if prompts is None else prompts
+    document = encode_traces([span.span for span in trace.spans]) | {PROMPTS_KEY: json.loads(to_json(used))}
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(document, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise CheckreinError(f"{path} cannot be written: {error.strerror}. Name another file.") from error
+
+
+def _read(path: Path) -> Source:
+    from ...tracing.files import read_trace_file
+
+    content = read_bytes(path)
+    found = read_trace_file(content, path)
+    if (count := len({span.trace_id for span in found.spans}) if found else 0) != 1 or found is None:
+        raise CheckreinError(
+            f"{path} holds {count} traces, and a replay needs one. Make such a file with `checkrein trace ID --save FILE`."
+        )
+    tape = Tape(Trace(found.spans, PriceList(), found.scores))
+    document = parse_or_keep(content.decode("utf-8-sig", errors="replace"))
+    if not isinstance(document, dict) or PROMPTS_KEY not in document:
+        return Source(tape, registered(tape.versions))
+    try:
+        return Source(tape, [parse(Prompt, json.dumps(each)) for each in document[PROMPTS_KEY]])
+    except (ValueError, TypeError) as error:
+        raise CheckreinError(f"{path}: its {PROMPTS_KEY} are damaged. Save the trace again.") from error

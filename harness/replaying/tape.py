@@ -1,0 +1,168 @@
+"""A trace as the answers that it can give. It is read from spans alone, whoever sent them."""
+
+import dataclasses
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import parse_or_keep, to_text
+from ...core.messages import message_text, tool_calls
+from ...tracing import genai, names
+from ...tracing.span import Attributes
+from ...tracing.trace import Trace, TraceSpan
+from ..call import Call
+from ..models import ModelError, ModelReply
+from ..models.base import Fault
+from ..steps import Path, ToolResult, parse_path
+
+
+@dataclass(eq=False)
+class Recorded:
+    """One model call or tool call."""
+
+    number: int  # its step; a tool call that left no span has that of the model call that asked for it
+    path: Path
+    answer: ModelReply | ModelError | ToolResult | None  # None where the trace lacks it
+    span: TraceSpan | None  # its first attempt
+    tool: str | None = None
+    arguments: Any = None
+    charge: Attributes = dataclasses.field(default_factory=dict)
+    approval: TraceSpan | None = None
+
+    @property
+    def instructions(self) -> list[str]:
+        return list(parse_or_keep(self.span.span.attributes.get(names.INSTRUCTIONS)) or ()) if self.span else []
+
+
+class Tape:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.steps = sorted(_read_steps(trace), key=lambda step: step.number)
+        self.has_paths = any(step.path for step in self.steps)
+        if not self.has_paths:
+            self._take_results_from_messages()
+        self.by_path = {step.path: step for step in self.steps if step.path}
+        self.is_redacted = any(names.REDACTED in span.span.attributes for span in trace.spans)
+
+    @property
+    def is_an_agents(self) -> bool:
+        """Whether its top span is an Agent's, and not a task around one."""
+        attributes = self.trace.top.span.attributes
+        return self.trace.top.facts["sender"] == names.SCOPE and names.REQUEST_MODEL in attributes
+
+    @property
+    def versions(self) -> list[str]:
+        return sorted({span.facts["version"] for span in self.trace.spans if span.facts.get("version")})
+
+    def call(self) -> Call:
+        """The arguments that the task began with."""
+        top = self.trace.top
+        first = next((step.span for step in self.steps if step.span and not step.tool), top)
+        opening = [m for m in (top if self.is_an_agents else first).input_messages if m["role"] != "system"]
+        variables = parse_or_keep(top.span.attributes.get(names.VARIABLES))
+        facts = top.facts.get("user"), top.facts.get("conversation")
+        return Call(self.trace.input, *facts, opening[:-1], variables, self.trace.metadata)
+
+    def check(self, before: int | None = None) -> None:
+        """Raise if the steps before that one cannot be played."""
+        needed = [step for step in self.steps if before is None or step.number < before]
+        lacking = [
+            f"the {'result of ' + step.tool if step.tool else 'reply'} at step {step.number}"
+            for step in needed
+            if step.answer is None and (step.path or not step.tool)
+        ]
+        if not self.steps and self.trace.input is None:
+            lacking.append("any model or tool call")
+        if self.is_an_agents and self.trace.input is None:
+            lacking.insert(0, "the task's input")
+        if lacking:
+            is_removed = any(names.CONTENT_REMOVED in span.span.attributes for span in self.trace.spans)
+            mend = (
+                "Its content was pruned, or `capture_content` was off."
+                if is_removed
+                else "Turn on the capture of messages in its instrumentation, and record it again."
+            )
+            more = f" and {len(lacking) - 4} more" if len(lacking) > 4 else ""
+            raise CheckreinError(
+                f"The trace {self.trace.trace_id[:12]} cannot be replayed: it lacks {', '.join(lacking[:4])}{more}. {mend}"
+            )
+
+    def _take_results_from_messages(self) -> None:
+        """What the model was told next is the truest copy of a foreign tool's result, and often the only one."""
+        models = [step for step in self.steps if not step.tool]
+        for place, asking in enumerate(models):
+            calls = tool_calls(asking.answer.message) if isinstance(asking.answer, ModelReply) else []
+            later = (step.span.input_messages for step in models[place + 1 : place + 9] if step.span and calls)
+            told = next(filter(None, (_results_of({call.id for call in calls}, sent) for sent in later)), {})
+            until = models[place + 1].number if place + 1 < len(models) else float("inf")
+            spans = [step for step in self.steps if step.tool and step.span and asking.number < step.number < until]
+            for call in calls:
+                arguments = parse_or_keep(call.arguments)
+                named = sorted((s for s in spans if s.tool == call.name), key=lambda s: s.arguments != arguments)
+                step = named[0] if named else Recorded(asking.number, (), None, None, call.name, arguments)
+                spans.remove(step) if named else self.steps.append(step)
+                if call.id in told and not (step.span and names.TOOL_EFFECT in step.span.span.attributes):
+                    step.answer = ToolResult(told[call.id])
+        self.steps.sort(key=lambda step: step.number)
+
+
+def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]:
+    """Senders reuse ids, so a result counts only after the last call that has its id."""
+    results: dict[str, str] = {}
+    for message in messages:
+        for call in tool_calls(message):
+            results.pop(call.id, None)
+        if message.get("tool_call_id") in ids:
+            results[message["tool_call_id"]] = message_text(message)
+    return results
+
+
+def _read_steps(trace: Trace) -> Iterator[Recorded]:
+    attempts: dict[int, list[TraceSpan]] = {}
+    for span in sorted(trace.spans, key=lambda span: span.span.start_ns):
+        if span.call and span.step is not None:
+            attempts.setdefault(span.step, []).append(span)
+    approvals = {span.facts.get("step"): span for span in trace.spans if names.APPROVAL in span.span.attributes}
+    for number, (first, *others) in attempts.items():
+        last = others[-1] if others else first
+        path = first.facts.get("step") or "" if first.facts["sender"] == names.SCOPE else ""
+        step = Recorded(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
+        if last.call == "tool":
+            step.tool, step.arguments, step.answer = last.name, last.arguments, _result(last)
+        else:
+            step.answer = _reply(last)
+        yield step
+
+
+def _reply(span: TraceSpan) -> ModelReply | ModelError | None:
+    if message := span.output_message:
+        reasons = span.span.attributes.get(names.FINISH_REASONS) or [None]
+        return ModelReply(
+            message, model=span.facts.get("model"), finish_reason=reasons[0] if isinstance(reasons, list) else None
+        )
+    if span.error:
+        fault: Any = span.facts.get("error_type")
+        return ModelError(
+            span.error.removeprefix("ModelError: "), fault if fault in typing.get_args(Fault) else "unavailable"
+        )
+    return None
+
+
+def _result(span: TraceSpan) -> ToolResult | None:
+    attributes, error_type = span.span.attributes, span.facts.get("error_type") or (span.error and "Exception")
+    content = attributes.get(names.TOOL_RESULT) if span.facts["sender"] == names.SCOPE else span.result
+    if content is None and (span.error is None or names.CONTENT_REMOVED in attributes):
+        return None
+    is_json = attributes.get(names.OUTPUT_TYPE) == names.JSON_TYPE
+    ran = error_type not in ("rejected", "blocked", "unknown_tool", "bad_arguments")
+    return ToolResult(f"Error: {span.error}" if content is None else to_text(content), error_type, ran, is_json)
+
+
+def _charge(span: TraceSpan) -> Attributes:
+    """What the step cost when it really ran, by which a replay reaches a budget's limit at the same step."""
+    if replayed := span.span.attributes.get(names.REPLAYED):
+        return dict(parse_or_keep(replayed))
+    kind = {names.OPERATION: "execute_tool" if span.call == "tool" else "chat", names.BILLED_USD: span.cost_usd}
+    return genai.known(kind) | genai.usage_attributes(span.usage)
