@@ -34,7 +34,7 @@ def create(
         print_json(vars(key) | {"key": secret})
     else:
         print(secret)
-        note(f"The key {key.name} may {' and '.join(key.scopes)}. Set {KEY_VARIABLE} to it: it is not shown again.")
+        note(f"Made {key.name} ({', '.join(key.scopes)}). Put it in {KEY_VARIABLE} now: it is not shown again.")
 
 
 @app.command("list")

@@ -78,7 +78,6 @@ class Operation:
             ) from error
 
 
-@functools.cache
 def operations(service: type[Service]) -> dict[str, Operation]:
     methods = inspect.getmembers(service, lambda member: hasattr(member, "scopes"))
     return {name: Operation(service, method) for name, method in methods}

@@ -1,7 +1,6 @@
 """Who may do what. With no keys, only programs on this machine can reach the server, and no web page can."""
 
 import ipaddress
-from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -25,9 +24,9 @@ class Access:
         if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
             raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
 
-    def held_scopes(self, authorization: str) -> Collection[Scope]:
+    def held_scopes(self, authorization: str) -> list[Scope]:
         if not self.needs_keys:
-            return ("admin",)
+            return ["admin"]
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise KeyNeededError(

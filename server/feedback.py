@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
 
 from ..core.backend import use
 from ..core.errors import CheckreinError, explain_invalid
@@ -15,7 +15,7 @@ class _Sent(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str
-    value: StrictFloat | StrictBool
+    value: Annotated[StrictFloat | StrictBool, AfterValidator(float)]
     trace_id: str | None = None
     conversation: str | None = None
     comment: str | None = None
@@ -35,6 +35,6 @@ def keep_scores(body: bytes) -> bytes:
             f"No score was kept. {explain_invalid(error)[:1000]}. "
             'Send a score such as {"trace_id": "...", "name": "thumbs_up", "value": 1}, or a list of them.'
         ) from error
-    scores = [Score(**one.model_dump(exclude_none=True) | {"value": float(one.value)}) for one in sent]
+    scores = [Score(**one.model_dump(exclude_none=True)) for one in sent]
     use(Store).add_scores(scores)
     return json.dumps({"ids": [score.id for score in scores]}).encode()

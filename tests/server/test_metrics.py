@@ -8,10 +8,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from checkrein.server.counters import MAX_DAILY_LABEL_SETS
 from checkrein.tracing import names
+from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.store import Store
 from support.otlp import send
 from support.outside import program
 from support.server import Server, eventually
-from support.spans import call, task, tool_call
+from support.spans import call, task, tool_call, trace_id
 
 
 def scrape(server):
@@ -72,8 +74,7 @@ def test_a_running_trace_waits_for_the_root_that_names_its_agent(server):
 def test_counters_go_on_rising_after_old_traces_are_deleted(server):
     send(server, task(1), call(1))
     assert scrape(server)("input_tokens_total") == 1000
-    with server.workspace.catalog.write() as db:
-        db.execute("DELETE FROM staged")
+    assert Store(server.workspace).prune(Pruning(trace_ids=[trace_id(1)])).traces == 1
     send(server, task(2, start=time.time_ns()), call(2, tokens=(7, 1), start=time.time_ns()))
     assert scrape(server)("input_tokens_total") == 1007
 
