@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -93,8 +93,8 @@ class Step:
         return self.changed(messages=[*self.request.messages, *added])
 
 
-Proceed = Callable[[Step], Awaitable[Answer]]
-Layer = Callable[[Step, Proceed], Awaitable[Answer]]
+Proceed = Callable[[Step], Coroutine[Any, Any, Answer]]
+Layer = Callable[[Step, Proceed], Coroutine[Any, Any, Answer]]
 
 running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)  # set while a tool runs
 

@@ -54,7 +54,8 @@ class Said(NamedTuple):
 
 
 def normalise(messages: list[Message]) -> list[Said]:
-    said, places, count = [], {}, itertools.count()
+    places: dict[str, int] = {}
+    said, count = [], itertools.count()
     for message in messages:
         calls = tool_calls(message)
         places |= {call.id: next(count) for call in calls}  # a result pairs with the nearest earlier call of its id

@@ -52,8 +52,8 @@ def outcome(span: TraceSpan) -> str:
 
 
 def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
-    gists = ([(action(span), outcome(span)) for span in steps] for steps in (old, new))
-    for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, *gists, autojunk=False).get_opcodes():
+    before, after = ([(action(span), outcome(span)) for span in steps] for steps in (old, new))
+    for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
         for one, other in itertools.zip_longest(old[old_from:old_to], new[new_from:new_to]):
             yield StepPair(one, other, tag == "equal")
 
@@ -64,10 +64,9 @@ def _findings(pair: StepPair) -> Iterator[Finding]:
         yield "what it does", action(old), action(new)
         return
     if old.call == "model":
-        if (models := [span.facts.get("request_model") or span.facts.get("model") for span in (old, new)])[0] != models[
-            1
-        ]:
-            yield "the model", *models
+        was, now = (span.facts.get("request_model") or span.facts.get("model") for span in (old, new))
+        if was != now:
+            yield "the model", was, now
         yield from message_findings(old.input_messages, new.input_messages)
         before, after = ({t["function"]["name"]: t["function"] for t in span.tool_definitions} for span in (old, new))
         yield from tool_findings(before, after)

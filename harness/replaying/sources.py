@@ -53,7 +53,8 @@ def _read(path: Path) -> Source:
     found = read_trace_file(content, path)
     if (count := len({span.trace_id for span in found.spans}) if found else 0) != 1 or found is None:
         raise CheckreinError(
-            f"{path} holds {count} traces, and a replay needs one. Make such a file with `checkrein trace ID --save FILE`."
+            f"{path} holds {count} traces, and a replay needs one. "
+            "Make such a file with `checkrein trace ID --save FILE`."
         )
     tape = Tape(Trace(found.spans, PriceList(), found.scores))
     document = parse_or_keep(content.decode("utf-8-sig", errors="replace"))

@@ -86,7 +86,8 @@ class Tape:
             )
             more = f" and {len(lacking) - 4} more" if len(lacking) > 4 else ""
             raise CheckreinError(
-                f"The trace {self.trace.trace_id[:12]} cannot be replayed: it lacks {', '.join(lacking[:4])}{more}. {mend}"
+                f"The trace {self.trace.trace_id[:12]} cannot be replayed: "
+                f"it lacks {', '.join(lacking[:4])}{more}. {mend}"
             )
 
     def _take_results_from_messages(self) -> None:

@@ -154,5 +154,5 @@ def test_an_agent_that_swallows_the_refusal_has_still_diverged(model_server):
     done = replay(trace_id(1), ask)
     assert done.diverged_at == 1 and "only OpenAI's chat completions" in done.output
     assert model_server.requests == []
-    with pytest.raises(CheckreinError, match="lacks the reply at step 1. Turn on the capture"):
+    with pytest.raises(CheckreinError, match=r"lacks the reply at step 1\. Turn on the capture"):
         replay(trace_id(2), ask)
