@@ -69,22 +69,28 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run versions of an agent over a dataset. With several, compare each with the first."""
-    from ..evals.comparing.comparison import compare_each
+    from ..evals.comparing.comparison import check_margin, compare_each
     from ..evals.evaluation import evaluate
+    from ..evals.run import load_run
+    from ..evals.scorers import scorers_named
 
     settings = _parameter_grid(params or [])
     versions = len(prompts or [0]) * len(models or [0]) * len(settings)
     if (gate or margin is not None) and versions == 1 and baseline is None:
         raise CheckreinError("A gate or a margin needs a comparison. Give two versions, or --baseline RUN.")
     _check_out(out or [], versions)
+    earlier = None if baseline is None else load_run(baseline)  # now, since --out may replace its file
     with redirect_stdout(sys.stderr):  # what the target prints is no result
+        chosen = scorers_named(scorers or ())
+        deciding = (chosen or scorers_named("exact"))[0]
+        check_margin(margin, deciding.name, deciding.range)
         runs = evaluate(
             target,
             dataset,
             prompt=list(prompts or []),
             model=list(models or []),
             params=settings,
-            scorers=scorers or (),
+            scorers=chosen,
             repeats=repeats,
             setup=setup,
             allow=allow or (),
@@ -96,7 +102,7 @@ def evaluate(
             timeout=timeout,
             max_cost=max_cost,
             stop_on_harm=stop_on_harm,
-            baseline=baseline,
+            baseline=earlier,
             resume=resume,
             confirm=None if yes or max_cost else confirm_cost,
         )
@@ -104,7 +110,7 @@ def evaluate(
     if baseline is None and len(runs) == 1:
         _print_run(runs[0], as_json)
         return
-    first, *candidates = [baseline, *runs] if baseline else runs
+    first, *candidates = [earlier, *runs] if earlier else runs
     comparisons = compare_each(first, candidates, margin, runs[0].info.scores[0])
     print_comparisons(comparisons, as_json=as_json, gate=gate, max_missing=max_missing)
 

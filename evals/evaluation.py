@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..core.backend import use
@@ -26,7 +27,7 @@ from .runner.session import NeverAskedError, Session
 from .runner.target import TargetRef
 from .runner.trial_state import Setup
 from .runner.versions import every_version
-from .scorers import ScorerRef, scorers_named
+from .scorers import Scorer, ScorerRef, scorers_named
 from .scorers.marking import check_cases, has_expected
 from .tables import Source
 from .trial import NOT_RUN, Trial
@@ -72,10 +73,8 @@ def evaluate(
     bench = Bench(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
     versions = every_version([ref and resolve(ref) for ref in _each(prompt)], _each(model), _each(params))
     earlier = None if baseline is None else load_run(baseline)
-    if earlier and not {case.id for case in data} & set(earlier.cases):
-        raise CheckreinError(
-            f"The baseline {earlier.name} has none of the cases of {data.name}. Give the same dataset."
-        )
+    if earlier:
+        _check_baseline(earlier, data, chosen[0])
     if stop_on_harm and len(versions) == 1 and not earlier:
         raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
     bench.target.warn_of_pinned_model(versions)
@@ -83,6 +82,16 @@ def evaluate(
     _carry_out(Session(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
     runs = [load_run(arm.info.name) for arm in arms]
     return runs if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else runs[0]
+
+
+def _check_baseline(baseline: Run, data: Dataset, deciding: Scorer) -> None:
+    if not {case.id for case in data} & set(baseline.cases):
+        raise CheckreinError(f"The baseline {baseline.name} has no case of {data.name}. Give the same dataset.")
+    if deciding.range and deciding.name not in baseline.info.scores:  # one with no range may name its scores itself
+        raise CheckreinError(
+            f"The baseline {baseline.name} has no {deciding.name} score. "
+            f"Put first a scorer that it has: {', '.join(baseline.info.scores)}."
+        )
 
 
 def _each(given: Any) -> list[Any]:
@@ -100,7 +109,8 @@ def _carry_out(session: Session) -> None:
         flush()
         if worthless and all(arm.is_new for arm in arms):
             for arm in arms:
-                use(RunLog).delete(arm.info.name)
+                with suppress(CheckreinError):  # a server's key may not allow it
+                    use(RunLog).delete(arm.info.name)
         else:
             close_arms(arms, session.bench.scorers)
             _note_what_is_missing(arms, session.limits.stopped)

@@ -140,7 +140,7 @@ def compare_each(
     from .verdicts import judge_family, plan
 
     samples = [score_sample(pairing, primary) for pairing in pairings]
-    _check_margin(margin, samples[0])
+    check_margin(margin, primary, samples[0].limits)
     secondary = [
         [*(score_sample(pairing, name) for name in names), *spending_samples(pairing)]
         for pairing, names in zip(pairings, others, strict=True)
@@ -177,10 +177,10 @@ def _shared_scores(pairing: Pairing, primary: str) -> list[str]:
     return shared
 
 
-def _check_margin(margin: float | None, sample: Sample) -> None:
-    width = sample.limits[1] - sample.limits[0] if sample.limits else math.inf
+def check_margin(margin: float | None, score: str, limits: tuple[float, float] | None) -> None:
+    width = limits[1] - limits[0] if limits else math.inf
     if margin is not None and not 1e-6 <= margin < width:
-        allowed = f"between 0 and {width:g}, the range of {sample.name!r}" if sample.limits else "a number above 0"
+        allowed = f"between 0 and {width:g}, the range of {score!r}" if limits else "a number above 0"
         raise CheckreinError(f"The margin {margin:g} must be {allowed}. For five points of a pass rate, give 0.05.")
 
 

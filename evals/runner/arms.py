@@ -15,6 +15,7 @@ from ...core.backend import current_backend, use
 from ...core.errors import CheckreinError
 from ...core.threads import call
 from ...tracing.delivery import span_outbox
+from ...tracing.scores import Score
 from ...tracing.store import Store
 from ..dataset import Dataset, digest
 from ..run_log import RunLog
@@ -24,6 +25,8 @@ from ..trial import RunInfo, Trial
 from .bench import Bench, Job
 from .target import Subject
 from .versions import Version, telling_labels
+
+TRIALS_A_WRITE = 1000
 
 
 @dataclass(eq=False)
@@ -71,7 +74,7 @@ def open_arms(
         (log.create if arm.is_new else log.update)(arm.info)
         planned = [Job(arm.subject, case, number).blank() for case in data for number in range(repeats)]
         blanks = {(t.case, t.trial): t for t in planned if (t.case, t.trial) not in arm.trials}
-        log.add(arm.info.name, list(blanks.values()))
+        _store(arm.info.name, list(blanks.values()), [])
         arm.trials |= blanks
     return arms
 
@@ -82,14 +85,15 @@ def close_arms(arms: Sequence[Arm], scorers: Sequence[Scorer]) -> None:
     for arm in arms:
         info, trials = settled(arm.info, scorers, list(arm.trials.values()), everything)
         arm.update(info)
-        _store(info.name, [trial for trial in trials if trial.outcome == "failed"], scorers)
+        failed = [trial for trial in trials if trial.outcome == "failed"]
+        _store(info.name, failed, [score for trial in failed for score in trace_scores(trial, scorers)])
 
 
-def _store(run: str, trials: list[Trial], scorers: Sequence[Scorer]) -> None:
-    if scores := [score for trial in trials for score in trace_scores(trial, scorers)]:
+def _store(run: str, trials: list[Trial], scores: list[Score]) -> None:
+    if scores:
         use(Store).add_scores(scores)
-    if trials:
-        use(RunLog).add(run, trials)
+    for start in range(0, len(trials), TRIALS_A_WRITE):
+        use(RunLog).add(run, trials[start : start + TRIALS_A_WRITE])
 
 
 class Keeper:
@@ -112,7 +116,8 @@ class Keeper:
     def _write(self, batch: dict[str, list[Trial]]) -> None:
         span_outbox(current_backend()).flush()
         for run, trials in batch.items():
-            _store(run, trials, self._scorers)
+            completed = [trial for trial in trials if trial.outcome == "completed"]  # the rest are settled at the end
+            _store(run, trials, [score for trial in completed for score in trace_scores(trial, self._scorers)])
 
 
 def _info(bench: Bench, version: Version, subject: Subject, data: Dataset) -> RunInfo:

@@ -77,7 +77,7 @@ class Bench:
         timeout: float | None = None,
     ) -> None:
         self.target, self.scorers, self.timeout = Target(target), scorers, timeout
-        self._setup = trial_state.setup_named(setup) if setup else None
+        self._setup = trial_state.setup_named(setup) if setup else self.target.own_setup()
         self._allow = frozenset([allow] if isinstance(allow, str) else allow)
         self._stand_ins = {n: load_target(f) if isinstance(f, str) else f for n, f in (stand_ins or {}).items()}
         if refused := [name for name in self.target.write_tools() if name not in (*self._allow, *self._stand_ins)]:

@@ -51,6 +51,9 @@ class Session:
             random.Random(self.data.hash).shuffle(self._cases)
 
     async def run(self) -> None:
+        from genai_prices.data_snapshot import get_snapshot
+
+        get_snapshot()  # loaded later, the prices would hold up the trials that are running
         jobs = self._jobs()
         if not all(arm.is_new for arm in self.arms):
             note(f"Resuming {', '.join(self._arms)}: {plural(len(jobs), 'trial')} to run.")
@@ -114,7 +117,7 @@ class Session:
         used = {str(call.facts.get("request_model")) for call in attempt.trace.model_calls} if attempt.trace else set()
         if (model := arm.subject.model) and used and not any(model.endswith(name) for name in used):
             self._warn_once("model", f"{arm.info.name} names the model {model}, but called {', '.join(sorted(used))}.")
-        if self.stop_on_harm and trial.outcome == "completed":
+        if self.stop_on_harm and (trial.outcome == "completed" or self.bench.scorers[0].range):  # its name is known
             for candidate in self._candidates:
                 self._watch(candidate, score_names(self.bench.scorers, [trial])[0])
 

@@ -1,6 +1,7 @@
 """What is under test: an `Agent`, or any function of a case's input."""
 
 import copy
+import importlib
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ from ...core.targets import load_target
 from ...core.terminal import note
 from ...core.threads import call
 from ...harness import Agent, Prompt, Result
+from ...harness.models import Model, model_named
+from ...harness.models.hosted import HostedModel
 from ...harness.prompts import resolve, under_test
 from ...tracing import names
 from ...tracing.sdk import make_global
@@ -96,6 +99,11 @@ class Target:
         """Only an Agent's are known before they are called."""
         return self.target.write_tools() if isinstance(self.target, Agent) else []
 
+    def own_setup(self) -> Callable[[Case], Any] | None:
+        """An Agent's own `deps`, made once for a trial, so that all its turns and its scorers share them."""
+        make = self.target.deps if isinstance(self.target, Agent) else None
+        return (lambda case: nullcontext(make())) if make else None
+
     def under(self, version: Version, cases: Sequence[Case]) -> Subject:
         """Raises what can be known to go wrong before any model is called."""
         if isinstance(self.target, Agent):
@@ -147,8 +155,15 @@ def _agent_under(original: Agent, version: Version, cases: Sequence[Case]) -> Su
                 agent.check(case.variables)
             except CheckreinError as error:
                 raise CheckreinError(f"Case {case.id}: {error}") from error
+    _load_sdk(agent.model or (prompt and prompt.model))
     settings = [prompt, agent.instructions, Version(model=agent.model).model_name]
     return Subject(agent.name, agent.arun, OFFERED, prompt, is_agent=True, settings=settings)
+
+
+def _load_sdk(named: str | Model | None) -> None:
+    """Now, because its loading would count against the first trials' latency and time limit."""
+    if isinstance(model := model_named(named) if isinstance(named, str) else named, HostedModel):
+        importlib.import_module(model.provider)
 
 
 def _offers_taken(function: Callable[..., Any], name: str) -> list[str]:

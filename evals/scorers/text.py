@@ -47,7 +47,7 @@ def regex(pattern: str | None = None) -> Scorer:
     return Scorer("regex", found, PASS_FAIL, needs_expected=not pattern)
 
 
-def numeric(tolerance: str = "0.0000001%") -> Scorer:
+def numeric(tolerance: str = "1e-10%") -> Scorer:
     relative = tolerance.endswith("%")
     allowed = Decimal(str(amount("numeric", tolerance.removesuffix("%"), "0.01 or numeric=5%")))
 
