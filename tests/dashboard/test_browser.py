@@ -86,7 +86,7 @@ def test_from_a_cost_spike_to_its_task_and_a_score():
         page = tab.page
         tab.open(dashboard.url())
         tab.sees("11 production tasks ran in the last 24 hours")
-        page.wait_for_selector(SPEND_BARS)
+        page.wait_for_selector(f"{SPEND_BARS}:visible")
         tallest = max(page.locator(SPEND_BARS).all(), key=lambda bar: (bar.bounding_box() or {"height": 0})["height"])
         tallest.click(force=True)
         tab.sees("1 task matches")
