@@ -17,7 +17,7 @@ from ..harness.prompts.choosing import PromptRef
 from ..tracing import flush
 from .comparing.comparison import RunRef
 from .dataset import Dataset, load_dataset
-from .run import load_run
+from .run import Run, load_run
 from .run_log import RunLog
 from .runner.arms import Arm, close_arms, open_arms
 from .runner.bench import Bench

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from ...core.backend import current_backend, use
 from ...core.errors import CheckreinError
@@ -50,11 +51,12 @@ def open_arms(
     """Check every version, and only then store their runs."""
     if len(names) == 1 and len(versions) > 1:
         names = [f"{names[0]}-{label}" for label in telling_labels(versions)]
-    if names and len(set(names)) != len(versions):
+    if names and not len(set(names)) == len(names) == len(versions):
         raise CheckreinError(f"There are {len(versions)} versions to run. Give one --run name, or one for each.")
-    log, arms = use(RunLog), []
+    log = use(RunLog)
+    arms: list[Arm] = []
     stored = [listing.info for listing in log.runs()]
-    for version, name in zip(versions, names or [None] * len(versions), strict=True):
+    for version, name in zip_longest(versions, names):
         subject = bench.target.under(version, data.cases)
         info = _info(bench, version, subject, data)
         free = [run for run in stored if all(run.name != arm.info.name for arm in arms)]

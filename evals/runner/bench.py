@@ -141,7 +141,7 @@ class Bench:
 
 
 def _outcome(failure: BaseException | None, trace: Trace | None, subject: Subject) -> tuple[Outcome, str | None]:
-    cause = failure and (str(failure) if isinstance(failure, NotCompletedError) else describe(failure))
+    cause = str(failure) if isinstance(failure, NotCompletedError) else describe(failure) if failure else None
     if failure and outages.is_outage(failure):
         return "missing", cause
     if trace and (outage := outages.outage_in(trace, at_any_step=subject.is_agent)):

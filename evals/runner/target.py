@@ -155,7 +155,7 @@ def _agent_under(original: Agent, version: Version, cases: Sequence[Case]) -> Su
                 agent.check(case.variables)
             except CheckreinError as error:
                 raise CheckreinError(f"Case {case.id}: {error}") from error
-    _load_sdk(agent.model or (prompt and prompt.model))
+    _load_sdk(agent.model or (prompt.model if prompt else None))
     settings = [prompt, agent.instructions, Version(model=agent.model).model_name]
     return Subject(agent.name, agent.arun, OFFERED, prompt, is_agent=True, settings=settings)
 
@@ -186,7 +186,7 @@ def _offers_taken(function: Callable[..., Any], name: str) -> list[str]:
 async def _whole(returned: Any) -> Any:
     """A streamed answer, read to its end."""
     if inspect.isasyncgen(returned):
-        chunks = [chunk async for chunk in returned]
+        chunks: list[Any] = [chunk async for chunk in returned]
     elif inspect.isgenerator(returned):
         chunks = await call(list, returned)
     else:
