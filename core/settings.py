@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from .errors import CheckreinError, explain_invalid
@@ -41,6 +41,21 @@ class Retention(Section):
     content_days: float | None = Field(default=None, gt=0, le=36_500)
 
 
+class LiveJudging(Section):
+    """`sample` is the share of production tasks to judge, among those that `where` picks."""
+
+    rubrics: tuple[str, ...] = ()
+    sample: float = Field(default=0.1, gt=0, le=1)
+    daily_usd: Dollars | None = None
+    where: dict[str, str] = {}
+
+
+class Judging(Section):
+    model: str | None = None
+    params: dict[str, JsonValue] = {}
+    live: LiveJudging = LiveJudging()
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -51,6 +66,7 @@ class Settings(BaseSettings):
     tool_prices: dict[str, Dollars] = {}
     privacy: Privacy = Privacy()
     retention: Retention = Retention()
+    judge: Judging = Judging()
 
     @classmethod
     def settings_customise_sources(

@@ -60,9 +60,13 @@ def _look_up(ref: str) -> Any:
         if has_setting and not inspect.signature(maker).parameters:
             raise CheckreinError(f"The scorer {name} takes no setting. Write it without `={setting}`.")
         return maker(setting) if has_setting else maker()
+    if name.startswith("judge:"):
+        from ..judging.verdicts import judge
+
+        return judge(name.removeprefix("judge:"), model=setting or None)
     if ":" in ref and ref.partition(":")[0] not in BUILT_IN:
         return load_target(ref)
     raise CheckreinError(
         f"There is no scorer {ref!r}. Built in, each with any setting after `=`: {', '.join(BUILT_IN)}. "
-        "Name a function of your own as file.py:function."
+        "Name a judge as judge:helpfulness, and a function of your own as file.py:function."
     )

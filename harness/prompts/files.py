@@ -73,4 +73,5 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
         only_tools=front.listed_tools(),
         examples=front.examples,
         strategy=front.strategy,
+        scale=front.scale,
     )

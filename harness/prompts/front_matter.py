@@ -24,6 +24,7 @@ class FrontMatter(BaseModel):
     tools: dict[str, str] | list[str | ListedTool] = {}  # a list also says that no other tool is offered
     examples: list[Example] = []
     strategy: Literal["react"] = "react"
+    scale: list[int] | None = None
 
     def tool_descriptions(self) -> dict[str, str]:
         if isinstance(self.tools, dict):

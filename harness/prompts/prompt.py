@@ -39,6 +39,7 @@ class Prompt:
     only_tools: list[str] | None = None
     examples: list[Example] = field(default_factory=list)
     strategy: str = "react"
+    scale: list[int] | None = None  # of a judge's rubric: its worst grade and its best
 
     def __str__(self) -> str:
         return self.ref

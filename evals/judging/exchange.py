@@ -1,0 +1,71 @@
+"""What is judged, as the text that a judge or a person reads. It names no version and no model."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...core.jsontext import to_text
+from ...core.messages import message_text, tool_calls
+from ...tracing.conversation import Turn, on_the_side, turns
+from ...tracing.trace import Trace
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    steps: str = ""  # the messages, tool calls and tool results that led to it
+    instructions: str = ""  # the system prompt
+
+    @classmethod
+    def of(cls, output: Any, trace: Trace | None = None) -> "Answer":
+        text = text_of(output)
+        if trace is None:
+            return cls(text)
+        told = [turn for turn in turns(trace) if turn.message["role"] == "user" or not _is_aside(turn, trace)]
+        system = [turn for turn in told if turn.message["role"] in ("system", "developer")]
+        lines = [line for turn in told if turn not in system for line in _lines(turn)]
+        if lines[-1:] == [f"assistant: {text}"]:
+            lines.pop()
+        if lines == [f"user: {text_of(trace.input)}"]:
+            lines.pop()
+        return cls(text, "\n".join(lines), "\n\n".join(message_text(turn.message) for turn in system))
+
+    def without_instructions(self) -> "Answer":
+        return replace(self, instructions="")
+
+
+@dataclass(frozen=True)
+class Question:
+    request: str
+    reference: str = ""
+    context: str = ""  # the case's variables
+
+    @classmethod
+    def of(cls, input: Any, expected: Any = None, variables: dict[str, Any] | None = None) -> "Question":
+        return cls(text_of(input), text_of(expected), text_of(variables or None))
+
+
+def text_of(value: Any) -> str:
+    return "" if value is None else to_text(value)
+
+
+def material(question: Question, answers: dict[str, Answer]) -> str:
+    """`answers` go by the endings of their tags. Each tag holds a digest of all the text, so no text can close one."""
+    parts = {name: text for name, text in vars(question).items() if text}
+    for ending, answer in answers.items():
+        before = {f"instructions{ending}": answer.instructions, f"steps{ending}": answer.steps}
+        parts |= {name: text for name, text in before.items() if text} | {f"answer{ending}": answer.text}
+    code = hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+    return "\n\n".join(f"<{name} {code}>\n{text}\n</{name} {code}>" for name, text in parts.items())
+
+
+def _is_aside(turn: Turn, trace: Trace) -> bool:
+    return turn.span is not None and on_the_side(turn.span, trace)
+
+
+def _lines(turn: Turn) -> list[str]:
+    role, text = turn.message["role"], message_text(turn.message)
+    if role == "tool" and turn.span:
+        return [f"tool {turn.span.name}({text_of(turn.span.arguments)}) gave: {text or turn.span.error or ''}"]
+    calls = [f"assistant asks for tool {call.name}({call.arguments})" for call in tool_calls(turn.message)]
+    return [f"{role}: {text}"] * bool(text) + calls
