@@ -9,6 +9,7 @@ from typing import Any, cast
 import urllib3
 
 from .backend import KEY_VARIABLE, URL_VARIABLE, S
+from .courier import Courier
 from .errors import CheckreinError, UnavailableError
 from .wire import ARROW, ERROR_HEADER, JSON, Operation, operations, rebuild_error, write_json
 
@@ -29,6 +30,8 @@ class RemoteBackend:
         self._headers = {"Content-Type": JSON} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
         self._proxies: dict[type, SimpleNamespace] = {}
+        self.courier = Courier(self._address, self._headers)
+        self.changes = 0  # counts this process's calls that only an admin may make, after which caches are old
 
     def open(self, service: type[S]) -> S:
         if service not in self._proxies:
@@ -65,6 +68,8 @@ class RemoteBackend:
                 f"The server at {self.url} cannot be reached: {error.__cause__ or error}. "
                 f"Check that `checkrein serve` runs there, or unset {URL_VARIABLE} to use a local workspace."
             ) from error
+        finally:
+            self.changes += operation.scopes == {"admin"}
 
     def _result(self, operation: Operation, reply: urllib3.BaseHTTPResponse) -> Any:
         if reply.status == 200 and reply.headers.get("Content-Type") in (JSON, ARROW):

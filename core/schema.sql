@@ -92,6 +92,58 @@ CREATE TRIGGER prune_trials INSTEAD OF INSERT ON pruned BEGIN
     ) WHERE json_extract(content, '$.trace_id') = NEW.trace_id;
 END;
 
+-- The judge -------------------------------------------------------------------------------------
+
+-- `content` is the JSON of a JudgedPair.
+CREATE TABLE judged_pairs (
+    baseline TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    candidate TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    rubric TEXT NOT NULL,
+    case_id TEXT NOT NULL,
+    baseline_trace TEXT,
+    candidate_trace TEXT,
+    content TEXT NOT NULL,
+    PRIMARY KEY (baseline, candidate, rubric, case_id)
+);
+CREATE INDEX judged_pairs_by_baseline ON judged_pairs (baseline_trace);
+CREATE INDEX judged_pairs_by_candidate ON judged_pairs (candidate_trace);
+
+-- `value` is null while a grade is being made, and where it is missing.
+CREATE TABLE live_grades (
+    trace_id TEXT NOT NULL,
+    score TEXT NOT NULL,
+    time_ns INTEGER NOT NULL,
+    usd REAL NOT NULL,
+    value REAL,
+    length INTEGER,
+    PRIMARY KEY (trace_id, score)
+);
+CREATE INDEX live_grades_by_time ON live_grades (time_ns, usd);
+
+-- Today's grades keep their cost, for the budget.
+CREATE TRIGGER prune_judgements INSTEAD OF INSERT ON pruned BEGIN
+    UPDATE judged_pairs SET content = json_remove(content, '$.verdict.reasons')
+    WHERE baseline_trace = NEW.trace_id OR candidate_trace = NEW.trace_id;
+    UPDATE live_grades SET value = NULL, length = NULL WHERE trace_id = NEW.trace_id;
+    DELETE FROM live_grades WHERE trace_id = NEW.trace_id AND NOT NEW.content_only
+        AND date(time_ns / 1000000000, 'unixepoch') < date('now');
+END;
+
+-- `info` and `content` are the JSON of a Review and a Slot.
+CREATE TABLE reviews (
+    name TEXT PRIMARY KEY,
+    info TEXT NOT NULL
+);
+
+CREATE TABLE review_slots (
+    review TEXT NOT NULL REFERENCES reviews ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    by_rule INTEGER NOT NULL,
+    content TEXT NOT NULL,
+    label REAL,
+    PRIMARY KEY (review, id)
+);
+
 -- The server ------------------------------------------------------------------------------------
 
 -- `digest` is the SHA-256 of the secret, and `scopes` are separated by spaces.
@@ -254,4 +306,10 @@ END;
 
 CREATE TRIGGER prune_assignments INSTEAD OF INSERT ON pruned WHEN NOT NEW.content_only BEGIN
     DELETE FROM assignments WHERE trace_id = NEW.trace_id;
+END;
+
+-- A tested unit keeps its losses, which are evidence, and loses its name.
+CREATE TRIGGER prune_units INSTEAD OF INSERT ON pruned_broadly WHEN NOT NEW.content_only BEGIN
+    DELETE FROM assignments WHERE (NEW.user IS NULL OR unit = NEW.user) AND time_ns < coalesce(NEW.before_ns, 9e18);
+    UPDATE rollout_units SET unit = NULL WHERE unit = NEW.user;
 END;

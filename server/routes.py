@@ -21,6 +21,7 @@ from .access import Access
 from .feedback import keep_scores
 from .intake import SMALL_BYTES, Intake, Lane
 from .metrics import CONTENT_TYPE, Metrics
+from .prompting import serve_prompt
 from .receiver import Signal, receive
 from .refusals import RETRY_SECONDS, UnsupportedError, WrongMethodError, refuse
 from .services import find_operation
@@ -42,7 +43,8 @@ class Routes:
         exports = [(f"/v1/{signal}", "POST", functools.partial(self._export, signal)) for signal in get_args(Signal)]
         table: list[tuple[str, str, Handler]] = [
             *exports,
-            ("/v1/scores", "POST", self._scores),
+            ("/v1/scores", "POST", functools.partial(self._plain, keep_scores)),
+            ("/v1/prompts", "POST", functools.partial(self._plain, serve_prompt)),
             ("/api/{service}/{operation}", "POST", self._operation),
             ("/metrics", "GET", self._scrape),
             ("/healthz", "GET", self._health),
@@ -68,9 +70,9 @@ class Routes:
             raise UnsupportedError(f"The Content-Type {_media_type(request)!r} is not read. Use {PROTOBUF} or {JSON}.")
         return _message(request, await self._work(request, "batches", lambda body: receive(signal, body, encoding)))
 
-    async def _scores(self, request: Request) -> Response:
+    async def _plain(self, answer: Callable[[bytes], bytes], request: Request) -> Response:
         check_scopes(self._scopes(request), ["ingest"])
-        return Response(await self._work(request, "agents", keep_scores), media_type=JSON)
+        return Response(await self._work(request, "agents", answer), media_type=JSON)
 
     async def _operation(self, request: Request) -> Response:
         held, name = self._scopes(request), request.path_params["operation"]

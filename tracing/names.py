@@ -66,6 +66,10 @@ FORK = "checkrein.fork"  # the step from which a fork is live
 LOG_PLACE = "checkrein.log"  # marks a row that is no span but a log record of its parent, and orders such rows
 REDACTED = "checkrein.redacted"  # marks a span in which redaction replaced something
 CONTENT_REMOVED = "checkrein.content_removed"  # marks one whose content was not captured, or was pruned
+ROLLOUT_PREFIX = "checkrein.rollout."
+ROLLOUT = "checkrein.rollout.id"
+ARM = "checkrein.rollout.arm"  # "canary" or "control"
+SHARE = "checkrein.rollout.share"  # the canary's, when the arm was chosen
 METADATA_PREFIX = "checkrein.metadata."
 
 PRODUCTION = "production"

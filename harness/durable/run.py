@@ -24,7 +24,7 @@ from .states import State, has_ended
 
 logger = logging.getLogger("checkrein")
 
-_KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION)
+_KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION, names.ROLLOUT_PREFIX)
 
 
 class DurableRun:

@@ -1,5 +1,6 @@
 """Which version of a prompt a task gets."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -7,11 +8,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeGuard
 
 from ...core.backend import use
 from ...core.errors import NotFoundError, UnavailableError
 from ...tracing import names
 from ...tracing.tasks import stamp
+from ..rollouts.entering import enter
+from ..rollouts.watching import current_route
 from .files import read_prompt_file
 from .prompt import UNNAMED, Prompt
 from .registry import PromptRegistry, split_ref
@@ -74,33 +78,44 @@ def registered(refs: Iterable[str]) -> list[Prompt]:
 def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None) -> Prompt:
     """The version that this task should use, which is also stamped on its trace.
 
-    `fallback` names a prompt file to use when the registry cannot be reached.
+    While a canary runs against the production label, this picks the task's arm.
+    `fallback` names a prompt file to use when the registry cannot be reached, and has never been.
     """
     try:
-        prompt = choose(ref)
+        prompt = enter(current_route(ref)) if _is_registered(ref) and not _under_test.get() else choose(ref)
     except UnavailableError as error:
         if fallback is None:
             raise
-        logger.warning("checkrein uses %s in place of %s: %s", fallback, ref, error)
+        _warn_once(f"checkrein uses {fallback} in place of {ref}: {error}")
         prompt = resolve(Path(fallback))
     stamp({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
     return prompt
 
 
 def choose(ref: PromptRef) -> Prompt:
+    """The version that a task outside any canary gets."""
     for test in _under_test.get():
-        if test.answers(split_ref(ref)[0] if isinstance(ref, str) and not _is_path(ref) else resolve(ref).name):
+        if test.answers(split_ref(ref)[0] if _is_registered(ref) else resolve(ref).name):
             return test.prompt
-    return resolve(ref)
+    return current_route(ref).prompt if _is_registered(ref) else resolve(ref)
 
 
 def resolve(ref: PromptRef) -> Prompt:
     """Exactly the version that `ref` names, whatever is under test."""
     if isinstance(ref, Prompt):
         return ref
-    if isinstance(ref, str) and not _is_path(ref):
+    if _is_registered(ref):
         return use(PromptRegistry).get(ref)
     return read_prompt_file(Path(ref)).as_draft()
+
+
+@functools.lru_cache(maxsize=16)
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
+def _is_registered(ref: PromptRef) -> TypeGuard[str]:
+    return isinstance(ref, str) and not _is_path(ref)
 
 
 def _is_path(ref: str) -> bool:

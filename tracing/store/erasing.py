@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from ...core.workspace import Workspace
 from ..prices import PriceList
 from ..privacy.content import without_content
+from ..privacy.rules import pseudonym
 from ..pruning import Pruned, Pruning
 from ..rows import to_row, to_span
 from . import engine
@@ -35,7 +36,8 @@ def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
         db.executemany(f"{forget} WHERE id = ?", ((score_id,) for score_id in score_ids))
         db.executemany("INSERT INTO pruned VALUES (?, ?)", ((each, pruning.content_only) for each in pruned.trace_ids))
         if not pruning.trace_ids:
-            rows = [(user, pruning.before_ns, pruning.content_only) for user in pruning.users or [""]]
+            spellings = [*pruning.users, *map(pseudonym, pruning.users)]
+            rows = [(user, pruning.before_ns, pruning.content_only) for user in spellings or [""]]
             db.executemany("INSERT INTO pruned_broadly VALUES (nullif(?, ''), ?, ?)", rows)
     trace_ids = pa.array(pruned.trace_ids, pa.string())
     with engine.connect() as connection:
@@ -55,6 +57,8 @@ def apply_retention(workspace: Workspace) -> None:
             changed |= bool(pruned.trace_ids or pruned.scores)
     if changed:
         workspace.catalog.erase_deleted()
+    else:
+        workspace.catalog.empty_log()  # a trigger may have deleted what had no stored trace
 
 
 def _settle_what_is_here(workspace: Workspace) -> None:

@@ -1,0 +1,41 @@
+"""Which arm of a canary a task is in. The answer is the same in every process."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+
+from ...tracing import names
+from ...tracing.privacy.rules import pseudonym
+from ...tracing.span import Attributes
+from .record import Rollout
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Recorded before the task works, because one that is killed or hangs leaves no span."""
+
+    trace_id: str
+    rollout: str  # its id
+    unit: str  # a pseudonym of the user, else of the conversation; else the trace id
+    canary: bool
+    share: float
+    time_ns: int
+
+    @property
+    def arm(self) -> str:
+        return "canary" if self.canary else "control"
+
+    @property
+    def attributes(self) -> Attributes:
+        return {names.ROLLOUT: self.rollout, names.ARM: self.arm, names.SHARE: self.share}
+
+
+def takes_part(rollout: Rollout, env: str | None) -> bool:
+    return rollout.env in (None, env)
+
+
+def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str | None) -> Assignment:
+    """A unit's place from 0 to 1 is fixed for the rollout, so a ramp only ever adds units to the canary."""
+    unit = pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id
+    place = int.from_bytes(hashlib.sha256(f"{rollout.id} {unit}".encode()).digest()[:8]) / 2**64
+    return Assignment(trace_id, rollout.id, unit, place < rollout.share, rollout.share, time.time_ns())

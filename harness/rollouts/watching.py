@@ -1,0 +1,92 @@
+"""Routes, without waiting on the network: after the first fetch, a thread keeps each one fresh."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import logging
+import os
+import threading
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
+
+from opentelemetry import context
+
+from ...core.backend import LocalBackend, current_backend
+from ...core.errors import CheckreinError, UnavailableError
+from .traffic import Route, Traffic
+
+if TYPE_CHECKING:
+    from ...core.remote import RemoteBackend
+
+POLL_SECONDS = 1
+TRUST_SECONDS = 4  # a rollout that the server has not confirmed for this long gets no traffic
+
+logger = logging.getLogger("checkrein")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    route: Route | None  # None until the server has answered once
+    asked: float  # when the last fetch that worked began
+    changes: int  # the backend's, before the fetch
+    fault: str | None = None
+
+
+class _Watch:
+    def __init__(self, backend: RemoteBackend, ref: str) -> None:
+        self._backend, self._ref = backend, ref
+        self._seen: _Seen | None = None
+        self._threads: dict[int, threading.Thread] = {}  # by process, since a fork takes no thread along
+
+    def route(self) -> Route:
+        seen = self._seen
+        if seen is None or seen.changes != self._backend.changes:  # a process sees its own changes at once
+            seen = self._fetch(tag="")
+        is_fixed = seen.route and seen.route.prompt.ref == self._ref
+        if os.getpid() not in self._threads and not is_fixed:
+            thread = threading.Thread(target=self._poll, name="checkrein-labels", daemon=True)
+            if self._threads.setdefault(os.getpid(), thread) is thread and threading.main_thread().is_alive():
+                thread.start()
+        if seen.route is None:
+            raise UnavailableError(seen.fault)
+        is_trusted = not seen.fault and time.monotonic() - seen.asked < TRUST_SECONDS
+        return seen.route if is_trusted else Route(seen.route.prompt)
+
+    def _fetch(self, tag: str) -> _Seen:
+        before, asked, changes = self._seen or _Seen(None, 0, 0), time.monotonic(), self._backend.changes
+        try:
+            seen = _Seen(self._backend.open(Traffic).changed_route(self._ref, tag) or before.route, asked, changes)
+        except CheckreinError as error:
+            if not (tag or isinstance(error, UnavailableError)):
+                self._seen = None  # the next caller asks again, and hears why
+                raise
+            if before.route and not before.fault:
+                logger.warning("checkrein keeps %s for %s: %s", before.route.prompt.ref, self._ref, error)
+            self._backend.courier.forget()
+            seen = dataclasses.replace(before, changes=changes, fault=str(error))
+        if seen.route and seen.route.rollout and seen.route.rollout.share:
+            self._backend.courier.stand_by()
+        self._seen = seen
+        return seen
+
+    def _poll(self) -> None:
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        while _watches.get((self._backend, self._ref)) is self:
+            time.sleep(POLL_SECONDS)
+            if seen := self._seen:
+                with contextlib.suppress(CheckreinError):
+                    self._fetch(seen.route.tag if seen.route else "")
+
+
+_watches: dict[tuple[RemoteBackend, str], _Watch] = {}
+
+
+def current_route(ref: str) -> Route:
+    """While the server is down it is the last version seen, with no rollout. A workspace is simply read."""
+    backend = current_backend()
+    if isinstance(backend, LocalBackend):
+        return backend.open(Traffic).route(ref)
+    key = (cast("RemoteBackend", backend), ref)
+    return (_watches.get(key) or _watches.setdefault(key, _Watch(*key))).route()
