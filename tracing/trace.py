@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import replace
@@ -49,17 +50,15 @@ class Trace:
 
     @property
     def input(self) -> Any:
-        """The task's input. Where another sender's top span has none, the user's words to the first model call."""
-        if not (calls := self._calls_instead_of(self.top.input)):
-            return self.top.input
-        return last_words(calls[0].input_messages, "user")
+        """The task's input. Where another sender's top span holds none, or messages, the user's latest words."""
+        speakers = self._speakers(self.top.input)
+        return (speakers and last_words(speakers[0].input_messages, "user")) or self.top.input
 
     @property
     def output(self) -> Any:
-        """The task's output. Where another sender's top span has none, the text of the last model call."""
-        if not (calls := self._calls_instead_of(self.top.output)):
-            return self.top.output
-        return last_words(calls[-1].output_messages[:1], "assistant")
+        """The task's output. Where another sender's top span holds none, or messages, the model's last words."""
+        speakers = self._speakers(self.top.output)
+        return (speakers and last_words(speakers[-1].output_messages, "assistant")) or self.top.output
 
     @property
     def start_ns(self) -> int:
@@ -99,7 +98,7 @@ class Trace:
     def priced_usd(self) -> float | None:
         """The sum of the calls that have a price."""
         costs = [span.cost_usd for span in self._own() if span.cost_usd is not None]
-        return sum(costs) if costs else None
+        return round(math.fsum(costs), 12) if costs else None  # as the store sums them
 
     @property
     def cost_usd(self) -> float | None:
@@ -114,11 +113,14 @@ class Trace:
         """Without the work of a simulated user or a judge within the task."""
         return [span for span in self.spans if span.facts["purpose"] == self.top.facts["purpose"]]
 
-    def _calls_instead_of(self, top_value: Any) -> list[TraceSpan]:
-        """The model calls in order, if the top span says nothing, or is itself one and holds a whole request."""
-        if _is_ours(self.top) or (top_value is not None and self.top.kind != "llm"):
+    def _speakers(self, top_value: Any) -> list[TraceSpan]:
+        """The spans whose messages say it better than the top span's value, which may be a framework's whole state."""
+        if _is_ours(self.top):
             return []
-        return sorted(self.model_calls, key=lambda span: span.span.start_ns)
+        if top_value is None:
+            return sorted(self.model_calls, key=lambda span: span.span.start_ns)
+        state = parse_or_keep(top_value)
+        return [self.top] if self.top.kind == "llm" or (isinstance(state, dict) and "messages" in state) else []
 
     def _number_steps(self) -> None:
         """Our steps go in the order of their paths, and those of other senders in the order that they began."""

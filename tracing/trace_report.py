@@ -74,7 +74,7 @@ def draw(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
             parts.append(f"{meaning} {plural(marked, 'span')}.")
     if len(trace.spans) > MAX_DRAWN_SPANS and not full:
         parts.append(f"These are the first {MAX_DRAWN_SPANS:,} of {len(trace.spans):,} spans. --full gives all.")
-    ending = list(_contents(trace.top, full))
+    ending = list(_contents(trace.input, trace.output, full))
     for score in {score.name: score for score in trace.all_scores}.values():
         comment = f": {_cut(score.comment, full)}" if score.comment else ""
         ending.append(Text.assemble(("Score: ", "bold"), plain(f"{score.name} = {score.value:g}{comment}")))
@@ -108,7 +108,7 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
         if span.error:
             label += plain(f"\n{stem}error: {_cut(span.error, full)}", "red")
         if full and span is not trace.top:
-            label = Text("\n").join([label, *_contents(span, full)])
+            label = Text("\n").join([label, *_contents(*_said(span), full)])
         usage = span.usage
         tokens = (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens)
         counts = [count(number) if span.call == "model" else "" for number in tokens]
@@ -117,8 +117,8 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
 
 def _label(span: TraceSpan, trace: Trace) -> str:
     label, model = shorten(span.name, 80), span.facts.get("model")
-    if span.call == "tool" and span.input is not None:
-        label += f" {shorten(to_text(span.input), 40)}"
+    if span.call == "tool" and span.arguments is not None:
+        label += f" {shorten(to_text(span.arguments), 40)}"
     if span.call == "model" and model and (span.facts.get("request_model") or model) not in label:
         label += f" {model}"
     if span.facts["purpose"] != trace.top.facts["purpose"]:
@@ -133,8 +133,15 @@ def _cost(span: TraceSpan) -> str:
     return marked_cost(span.cost_usd, unpriced, span.usage.estimated, simulated)
 
 
-def _contents(span: TraceSpan, full: bool) -> Iterator[Text]:
-    for title, value in (("Input: ", span.input), ("Output: ", span.output)):
+def _said(span: TraceSpan) -> tuple[Any, Any]:
+    """A call's content in one shape, wherever its sender put it."""
+    if span.call == "model":
+        return span.input_messages or span.input, span.output_message or span.output
+    return (span.arguments, span.result) if span.call else (span.input, span.output)
+
+
+def _contents(taken: Any, given: Any, full: bool) -> Iterator[Text]:
+    for title, value in (("Input: ", taken), ("Output: ", given)):
         if value is not None:
             yield Text.assemble((title, "bold"), plain(_cut(to_text(value), full)))
 

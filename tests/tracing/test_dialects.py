@@ -264,6 +264,15 @@ def test_a_call_borrows_its_wrappers_messages_but_a_failed_attempt_has_no_answer
     assert first.output_message is None
 
 
+def test_a_frameworks_state_reads_as_its_words_and_any_other_value_stays():
+    state = [{"type": "human", "data": {"content": "Rain?", "type": "human"}}, {"type": "ai", "content": "Yes."}]
+    graph = read(
+        task(1, {names.INPUT: text({"messages": [["user", "Rain?"]]}), names.OUTPUT: text({"messages": state})})
+    )
+    assert (graph.input, graph.output) == ("Rain?", "Yes.")
+    assert read(task(1, {names.OUTPUT: '{"text":"a","sure":1}'})).output == '{"text":"a","sure":1}'
+
+
 def test_reasoning_is_kept_apart_from_what_was_said():
     parts = [{"type": "reasoning", "content": "Hm."}, {"type": "text", "content": "Yes."}]
     chat = one({names.OPERATION: "chat", names.OUTPUT_MESSAGES: [{"role": "assistant", "parts": parts}]})

@@ -31,7 +31,7 @@ def slow(*case):
         slow("openai traceloop", {}),
         ("openai opentelemetry", OLD_EVENTS),
         slow("openai opentelemetry", NEW_EVENTS),
-        ("openai openinference traceloop", {}),
+        slow("openai openinference traceloop", {}),
         slow("openai traceloop openinference", {}),
         slow("openai opentelemetry openinference", {}),
         slow("openai traceloop opentelemetry", OLD_EVENTS),

@@ -108,6 +108,7 @@ def test_json_is_read_in_every_spelling_that_senders_use():
         (["json"], {"spanId": "z" * 16}, "not hex"),
         (["json"], {"startTimeUnixNano": "-1"}, "startTimeUnixNano must be"),
         (["json"], {"endTimeUnixNano": "soon"}, "endTimeUnixNano must be"),
+        (["json"], {"endTimeUnixNano": True}, "endTimeUnixNano must be"),
         (["json"], {"attributes": {"a": 1}}, "attributes must be a list"),
         (["json"], {"events": [7]}, "events must be an object"),
     ],

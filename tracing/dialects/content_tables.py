@@ -69,7 +69,10 @@ OUTPUT_EVENT = "gen_ai.choice"
 
 # Fields of requests, replies and messages: OpenTelemetry, OpenAI, Anthropic, Gemini, Bedrock, Vercel and LangChain.
 AROUND_INPUT = ("messages", "message", "contents", "input", "prompt", "data", "kwargs")
-AROUND_OUTPUT = ("choices", "candidates", "generations", "message", "output", "content", "data", "kwargs", "text")
+AROUND_OUTPUT = (
+    *("choices", "candidates", "generations", "message", "messages"),
+    *("output", "content", "data", "kwargs", "text"),
+)
 AROUND_TOOLS = (
     *("tools", "config", "toolConfig", "function_declarations", "functionDeclarations"),
     *("tool", "json_schema", "function", "toolSpec"),

@@ -27,6 +27,8 @@ def to_messages(value: Any, role: str, depth: int = 0) -> list[Message]:
     if depth > MAX_DEPTH:
         return []
     if isinstance(value, list):
+        if len(value) == 2 and value[0] in ("user", "assistant", *tables.ROLES):  # LangChain's pair of role and text
+            return to_message(*value)
         return [message for item in value for message in to_messages(item, role, depth + 1)]
     if isinstance(value, str) and depth:
         return [{"role": role, "content": value}]

@@ -39,7 +39,7 @@ def read_trace_file(content: bytes, path: Path) -> TraceFile | None:
     decoded = _read_protobuf(content) or _read_json(content, path)
     if decoded is None and _PROTOBUF_SUFFIXES.intersection(path.suffixes):
         raise CheckreinError(f"{path}: this is not OTLP protobuf, or it is cut short. Export or copy it again.")
-    return decoded and TraceFile(decoded.spans, decoded.scores, decoded.rejected, decoded.reason)
+    return None if decoded is None else TraceFile(decoded.spans, decoded.scores, decoded.rejected, decoded.reason)
 
 
 def _read_protobuf(content: bytes) -> Decoded | None:

@@ -65,7 +65,7 @@ def hex_id(written: str) -> str:
 
 def enum_number(value: Any, words: tuple[str, ...]) -> int:
     """A number, or a name with any prefix, such as SPAN_KIND_CLIENT or SpanKind.CLIENT. An unknown name is 0."""
-    if isinstance(number := _integer(value), int) and abs(number) < 2**31:
+    if type(number := _integer(value)) is int and abs(number) < 2**31:
         return number
     word = re.split("[._]", str(value))[-1].upper()
     return words.index(word) if word in words else 0
@@ -73,7 +73,7 @@ def enum_number(value: Any, words: tuple[str, ...]) -> int:
 
 def unsigned(value: Any, what: str, bits: int = 64) -> int:
     number = _integer(value or 0)
-    if not isinstance(number, int) or not 0 <= number < 2**bits:
+    if type(number) is not int or not 0 <= number < 2**bits:
         raise BadRecordError(f"{what} must be a whole number of {bits} bits, and not negative")
     return number
 
