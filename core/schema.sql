@@ -239,7 +239,7 @@ CREATE TABLE audit (
 
 -- Rollouts --------------------------------------------------------------------------------------
 
--- `plan` and `latest` are the JSON of a Plan and a Check.
+-- `plan` and `latest` are the JSON of a Plan and a Check. `tally` is the controller's own.
 CREATE TABLE rollouts (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
@@ -254,6 +254,7 @@ CREATE TABLE rollouts (
     changed_ns INTEGER NOT NULL,
     plan TEXT NOT NULL,
     latest TEXT NOT NULL,
+    tally TEXT NOT NULL DEFAULT '{}',
     revision INTEGER NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX running_rollouts ON rollouts (name) WHERE state = 'running';
@@ -272,7 +273,7 @@ CREATE TABLE rollout_checks (
     PRIMARY KEY (rollout, time_ns)
 );
 
--- The tasks of a running canary. `unit` is a pseudonym, or the trace id. `outcome` is JSON, once it is final.
+-- The tasks of a running canary. `unit` is a pseudonym, or the trace id. A final `outcome` waits here for its unit.
 CREATE TABLE assignments (
     trace_id TEXT NOT NULL,
     rollout TEXT NOT NULL REFERENCES rollouts,
@@ -281,7 +282,6 @@ CREATE TABLE assignments (
     share REAL NOT NULL,
     time_ns INTEGER NOT NULL,
     arrived_ns INTEGER NOT NULL,
-    cost_usd REAL,
     outcome TEXT,
     done INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (trace_id, rollout)

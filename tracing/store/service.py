@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ...core.backend import Service, operation, use
-from ...core.errors import CheckreinError, UnavailableError
+from ...core.errors import CheckreinError, NotFoundError, UnavailableError
 from ...core.workspace import Workspace
 from .. import names
 from ..export.pages import Page, PageContent, View
 from ..health import FailurePage, Figures, Health
+from ..outcomes import Outcome
 from ..prices import NO_END, PriceList, Rate
 from ..privacy.guard import guard_of
 from ..privacy.rules import Rules
@@ -130,6 +131,13 @@ class Store(Service):
         return self._reader.ask(self.prices(), lambda snapshot: trace_page(snapshot, query))
 
     @operation("read")
+    def sample(self, wanted: Filter, share: float) -> list[str]:
+        """The ids of a share of the matching tasks that have ended, in a random order. A trace's id decides both."""
+        from .listing import sampled_ids
+
+        return self._reader.ask(self.prices(), lambda snapshot: sampled_ids(snapshot, wanted, share))
+
+    @operation("read")
     def conversations(self, query: TraceQuery) -> ConversationPage:
         """The matching traces, by conversation. Those that belong to none are left out."""
         from .conversations import conversation_page
@@ -175,6 +183,13 @@ class Store(Service):
         from .health import by_version
 
         return self._reader.ask(self.prices(), lambda snapshot: by_version(snapshot, wanted))
+
+    @operation("read")
+    def outcomes(self, trace_ids: list[str]) -> list[Outcome]:
+        """Of those of these traces that have a span."""
+        from .outcomes import outcomes
+
+        return self._reader.ask(self.prices(), lambda snapshot: outcomes(snapshot, trace_ids))
 
     @operation("read")
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
@@ -290,6 +305,14 @@ def load_trace(prefix: str) -> Trace:
     """The trace whose id starts with `prefix`."""
     stored = use(Store).trace(prefix)
     return Trace(stored.spans, stored.prices, stored.scores)
+
+
+def find_trace(trace_id: str | None) -> Trace | None:
+    """The trace, if there is an id and the store still has it."""
+    try:
+        return load_trace(trace_id) if trace_id else None
+    except NotFoundError:
+        return None
 
 
 def keep_up() -> None:

@@ -1,0 +1,30 @@
+"""One control step of a canary."""
+
+import functools
+
+from ...core.workspace import Workspace
+from ...tracing.store import Store
+from . import tables
+from .ledger import Ledger
+from .records import Status
+from .rules import Rules
+
+_store = functools.lru_cache(maxsize=8)(Store)  # it remembers the fresh spans that it has worked out
+
+
+def step(workspace: Workspace, status: Status, now_ns: int) -> None:
+    """The slow work holds no lock. Its result is dropped if the rollout has changed meanwhile."""
+    rollout = status.rollout
+    with workspace.catalog.read() as db:
+        ledger = Ledger(db, rollout.id, status.plan)
+    awaited = ledger.awaited
+    ledger.advance(_store(workspace).outcomes(awaited) if awaited else [], now_ns)
+    check, decision = Rules(status, ledger, now_ns).apply()
+    with workspace.catalog.write() as db:
+        if tables.overtaken(db, rollout) or not tables.claim(db, status):
+            return
+        ledger.save(db)
+        if decision:
+            tables.decide(db, rollout, decision)
+        else:
+            tables.keep_check(db, rollout, check)

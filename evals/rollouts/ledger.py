@@ -1,0 +1,119 @@
+"""A running canary's tasks and units: read in one transaction, advanced in memory, and saved in another."""
+
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import orjson
+
+from ...core.jsontext import to_json
+from ...tracing.outcomes import Outcome
+from .guards import CALIBRATION_TASKS, Calibration, Guard, guards_of
+from .plan import Plan
+from .units import Assigned, Unit, close_units
+
+
+@dataclass
+class _Tally:
+    """Of the tasks that are done with, so that neither pruning nor their number matters."""
+
+    tasks: int = 0
+    candidate_tasks: int = 0
+    spent_usd: float | None = None
+    seconds: list[float] = field(default_factory=list)  # of the control's first completed tasks
+    costs: list[float] = field(default_factory=list)
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: Plan) -> None:
+        self._id, self._plan = rollout_id, plan
+        rows = db.execute("SELECT * FROM assignments WHERE rollout = ? AND NOT done ORDER BY time_ns", (rollout_id,))
+        self._open = [_assigned(row) for row in rows]
+        rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
+        self.units = [_unit(row) for row in rows]
+        (tally,) = db.execute("SELECT tally FROM rollouts WHERE id = ?", (rollout_id,)).fetchone()
+        self._tally = _Tally(**orjson.loads(tally))
+        self.guards = self._make_guards()
+        self._saved_units = len(self.units)
+        self._seen: dict[str, Outcome] = {}
+        self._finalised: list[Assigned] = []
+        self._done: list[Assigned] = []
+
+    @property
+    def awaited(self) -> list[str]:
+        return [task.trace_id for task in self._open if task.outcome is None]
+
+    @property
+    def tasks(self) -> int:
+        return self._tally.tasks + len(self._open)
+
+    @property
+    def closed_tasks(self) -> int:
+        return self._tally.tasks
+
+    @property
+    def candidate_tasks(self) -> int:
+        return self._tally.candidate_tasks + sum(task.canary for task in self._open)
+
+    @property
+    def spent_usd(self) -> float | None:
+        """By the candidate's tasks, also those that still run."""
+        return self._spent_with(self._open)
+
+    def advance(self, outcomes: Iterable[Outcome], now_ns: int) -> None:
+        """Take the awaited tasks' outcomes so far, and test the units that they close."""
+        self._seen = {outcome.trace_id: outcome for outcome in outcomes}
+        for task in self._open:
+            if task.outcome is None and (final := task.final(self._seen.get(task.trace_id), self._plan, now_ns)):
+                task.outcome = final
+                self._finalised.append(task)
+        for closed in close_units(self._open, self.units, self._plan, now_ns):
+            self._done += [task for task in closed.tasks if task.outcome]
+            if closed.tested:
+                self.units.append(closed.unit(self.guards))
+                self._calibrate(closed.usual)
+        done = {task.trace_id for task in self._done}
+        self._open = [task for task in self._open if task.trace_id not in done]
+        self._tally.tasks += len(self._done)
+        self._tally.candidate_tasks += sum(task.canary for task in self._done)
+        self._tally.spent_usd = self._spent_with(self._done)
+
+    def save(self, db: sqlite3.Connection) -> None:
+        change = "UPDATE assignments SET outcome = ?, done = ? WHERE trace_id = ? AND rollout = ?"
+        done = {task.trace_id for task in self._done}
+        waiting = (task for task in self._finalised if task.trace_id not in done)
+        db.executemany(change, ((to_json(task.outcome), False, task.trace_id, self._id) for task in waiting))
+        db.executemany(change, ((None, True, trace_id, self._id) for trace_id in done))
+        db.executemany(
+            "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+            (
+                (self._id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.doubts]))
+                for unit in self.units[self._saved_units :]
+            ),
+        )
+        db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._tally), self._id))
+
+    def _spent_with(self, tasks: list[Assigned]) -> float | None:
+        outcomes = (task.outcome or self._seen.get(task.trace_id) for task in tasks if task.canary)
+        amounts = [self._tally.spent_usd, *(outcome.cost_usd for outcome in outcomes if outcome)]
+        known = [amount for amount in amounts if amount is not None]
+        return sum(known) if known else None
+
+    def _calibrate(self, usual: list[Outcome]) -> None:
+        if len(self._tally.seconds) < CALIBRATION_TASKS:
+            self._tally.seconds += [outcome.seconds for outcome in usual]
+            self._tally.costs += [outcome.cost_usd or 0 for outcome in usual]
+            self.guards = self._make_guards()
+
+    def _make_guards(self) -> list[Guard]:
+        is_known = len(self._tally.seconds) >= CALIBRATION_TASKS
+        return guards_of(self._plan, Calibration.of(self._tally.seconds, self._tally.costs) if is_known else None)
+
+
+def _assigned(row: sqlite3.Row) -> Assigned:
+    outcome = Outcome(**orjson.loads(row["outcome"])) if row["outcome"] else None
+    return Assigned(row["trace_id"], row["unit"], bool(row["canary"]), row["share"], row["arrived_ns"], outcome)
+
+
+def _unit(row: sqlite3.Row) -> Unit:
+    return Unit(row["unit"], bool(row["canary"]), row["share"], row["chance"], *orjson.loads(row["losses"]))

@@ -1,0 +1,83 @@
+"""Simulated live traffic on a simulated clock, for the real assignment, record and controller of a canary.
+
+Only the agents and their spans are left out: the store's answer about each task is made here.
+"""
+
+import itertools
+import random
+import secrets
+import time
+
+from checkrein.core.backend import use
+from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.harness.prompts import Prompt, PromptRegistry
+from checkrein.harness.rollouts.arms import assign
+from checkrein.harness.rollouts.traffic import Traffic
+from checkrein.tracing.outcomes import Outcome
+from checkrein.tracing.store import Store
+
+SECOND = 10**9
+
+
+def register(name="support"):
+    """Production is 1.0.0, and 1.1.0 is there to try."""
+    for version, template in (("1.0.0", "Old."), ("1.1.0", "New.")):
+        use(PromptRegistry).add(Prompt(name, version, template))
+    use(PromptRegistry).label(f"{name}@1.0.0", "production")
+
+
+class Simulation:
+    """A task begins each second."""
+
+    def __init__(self, monkeypatch, seed=0):
+        self.random, self.now = random.Random(seed), time.time_ns()
+        self._numbers, self._tasks = itertools.count(1), {}
+        monkeypatch.setattr(time, "time_ns", lambda: self.now)
+        monkeypatch.setattr(secrets, "token_hex", lambda size: self.random.randbytes(size).hex())
+        monkeypatch.setattr(Store, "outcomes", lambda _, trace_ids: self._outcomes(trace_ids))
+        register()
+
+    def start(self, **plan):
+        use(PromptRegistry).label("support@1.0.0", "production")
+        self.status = use(Rollouts).start("support@1.1.0", Plan(**{"window_seconds": 30} | plan))
+        self.sent, self._tasks = 0, {}
+        return self
+
+    def send(self, count, behave, user=lambda: None, reports=lambda _: True):
+        """`behave(canary, user)` gives a task's result, from `task`, or None for one that dies."""
+        assignments = []
+        for _ in range(count):
+            who = user()
+            assignment = assign(self.status.rollout, f"{next(self._numbers):032x}", who, None)
+            self._tasks[assignment.trace_id] = self.now, behave(assignment.canary, who)
+            assignments += [assignment] * reports(assignment.canary)
+            self.now += SECOND
+            self.sent += 1
+        use(Traffic).record(assignments)
+
+    def task(self, success=0.9, slower=1, dearer=1, score_after=0, **fields):
+        status = "completed" if self.random.random() < success else "failed"
+        seconds, cost = slower * self.random.lognormvariate(0, 0.5), dearer * self.random.lognormvariate(-5, 0.8)
+        return {"status": status, "seconds": seconds, "cost_usd": cost} | fields, score_after
+
+    def check(self, after=0):
+        self.now += after * SECOND + 1
+        self.status = use(Rollouts).check("support")
+        return self.status
+
+    def run(self, behave, batch=500, limit=20_000, **traffic):
+        """Until the controller ends it, or `limit` tasks were sent."""
+        while self.status.rollout.state == "running" and self.sent < limit:
+            self.send(batch, behave, **traffic)
+            self.check()
+        return self.status
+
+    def _outcomes(self, trace_ids):
+        found = []
+        for trace_id in trace_ids:
+            began, result = self._tasks[trace_id]
+            if result:
+                fields, score_after = result
+                early = {"scores": {}} if self.now < began + score_after * SECOND else {}
+                found.append(Outcome(trace_id, **fields | early))
+        return found
