@@ -8,13 +8,14 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.evals import Scorer, compare, evaluate
+from checkrein.evals import Scorer, compare, evaluate, score_run
 from checkrein.evals.run_log import RunLog
 from checkrein.harness import Agent, Context, Prompt, ScriptedModel, get_prompt, tool
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.store.service import load_trace
 from support.commands import python
 from support.model_server import failure
+from support.server import Server
 
 MODEL = "openai:gpt-4o-mini"
 OLD, NEW = Prompt("echo", "1.0.0", "Shout.", MODEL), Prompt("echo", "1.1.0", "Repeat.", MODEL)
@@ -291,3 +292,13 @@ def test_bad_usage_names_its_mend(target, options, message):
     with pytest.raises(CheckreinError, match=message):
         evaluate(target, **{"dataset": cases(1)} | options)
     assert use(RunLog).runs() == []
+
+
+def test_a_run_made_against_a_server_needs_no_workspace(project, model_server, monkeypatch):
+    model_server.respond = echo
+    with Server(project / "server") as server:
+        server.connect(monkeypatch)
+        old, new = evaluate(Agent("echo", prompt=OLD), cases(6), prompt=[OLD, NEW])
+        assert compare(old, new).verdict == "better" and new.cost.total_usd > 0
+        assert load_trace(score_run(new, "max_steps=1").trials[0].trace_id).scores == {"exact": 1, "max_steps": 1}
+    assert not (project / ".checkrein").exists()
