@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 import sys
 from contextlib import redirect_stdout
@@ -13,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..core.errors import CheckreinError
+from . import gating
 from .columns import MapOption, parse_mapping
 from .output import JsonFlag, note, print_json, show
-from .results import GateFlag, MarginOption, MaxMissingOption, print_comparisons
 
 if TYPE_CHECKING:
     from ..evals.run import Run
@@ -38,6 +37,12 @@ ScorersOption = Annotated[
         "max_latency=SECONDS, completed, judge:RUBRIC, or file.py:function. The first decides the verdict.",
     ),
 ]
+SetupOption = Annotated[str | None, typer.Option(metavar="F", help="file.py:function that yields a trial's deps.")]
+AllowOption = Annotated[Texts, _many("--allow", "TOOL", "Let a tool that writes really run.")]
+StandInsOption = Annotated[Texts, _many("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")]
+RpmOption = Annotated[float | None, typer.Option(metavar="N", help="Model calls a minute, on average.")]
+TimeoutOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="A slower trial fails.")]
+MaxCostOption = Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")]
 ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials at once.")]
 
 
@@ -49,23 +54,30 @@ def evaluate(
     params: Annotated[Texts, _many("--param", "KEY=VALUE", "A model parameter; two values are compared.")] = None,
     scorers: ScorersOption = None,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Trials of each case.")] = 1,
-    setup: Annotated[str | None, typer.Option(metavar="F", help="file.py:function that yields a trial's deps.")] = None,
-    allow: Annotated[Texts, _many("--allow", "TOOL", "Let a tool that writes really run.")] = None,
-    stand_ins: Annotated[Texts, _many("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")] = None,
+    setup: SetupOption = None,
+    allow: AllowOption = None,
+    stand_ins: StandInsOption = None,
     mapping: MapOption = None,
     names: Annotated[Texts, _many("--run", "NAME", "The run's name.")] = None,
     out: Annotated[Texts, _many("--out", "FILE", "Also save the run as one file.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this run or saved file.")] = None,
     concurrency: ConcurrencyOption = 8,
-    rpm: Annotated[float | None, typer.Option(metavar="N", help="Model calls a minute, on average.")] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="A slower trial fails.")] = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")] = None,
+    rpm: RpmOption = None,
+    timeout: TimeoutOption = None,
+    max_cost: MaxCostOption = None,
     stop_on_harm: Annotated[bool, typer.Option("--stop-on-harm", help="End a clearly worse version early.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Run only what the same command left missing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help=f"Do not ask before spending over ${ASK_ABOVE_USD}.")] = False,
-    gate: GateFlag = False,
-    margin: MarginOption = None,
-    max_missing: MaxMissingOption = 0.05,
+    gate: gating.GateFlag = False,
+    margin: gating.MarginOption = None,
+    max_missing: gating.MaxMissingOption = 0.05,
+    floors: gating.FloorsOption = None,
+    max_cost_ratio: gating.CostRatioOption = None,
+    max_latency_ratio: gating.LatencyRatioOption = None,
+    slices: gating.SlicesOption = None,
+    markdown: gating.MarkdownOption = None,
+    junit: gating.JunitOption = None,
+    html: gating.HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run versions of an agent over a dataset. With several, compare each with the first."""
@@ -76,8 +88,12 @@ def evaluate(
 
     settings = _parameter_grid(params or [])
     versions = len(prompts or [0]) * len(models or [0]) * len(settings)
-    if (gate or margin is not None) and versions == 1 and baseline is None:
-        raise CheckreinError("A gate or a margin needs a comparison. Give two versions, or --baseline RUN.")
+    outlet = gating.Outlet(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
+    if (outlet.needs_comparison or slices or margin is not None) and versions == 1 and baseline is None:
+        raise CheckreinError(
+            "A gate, a margin, a ratio, slices or --junit needs a comparison. Give two versions, or --baseline RUN. "
+            "One run can be held to --floor SCORE=MEAN."
+        )
     _check_out(out or [], versions)
     earlier = None if baseline is None else load_run(baseline)  # now, since --out may replace its file
     with redirect_stdout(sys.stderr):  # what the target prints is no result
@@ -94,7 +110,7 @@ def evaluate(
             repeats=repeats,
             setup=setup,
             allow=allow or (),
-            stand_ins=dict(_pairs("--stand-in", stand_ins, "refund=fakes.py:refund")),
+            stand_ins=parse_stand_ins(stand_ins),
             name=names or (),
             mapping=parse_mapping(mapping),
             concurrency=concurrency,
@@ -108,11 +124,10 @@ def evaluate(
         )
     _save(runs, out or [])
     if baseline is None and len(runs) == 1:
-        _print_run(runs[0], as_json)
+        outlet.deliver(runs)
         return
     first, *candidates = [earlier, *runs] if earlier else runs
-    comparisons = compare_each(first, candidates, margin, runs[0].info.scores[0])
-    print_comparisons(comparisons, as_json=as_json, gate=gate, max_missing=max_missing)
+    outlet.deliver(compare_each(first, candidates, margin, runs[0].info.scores[0], slices or ()))
 
 
 def score(
@@ -132,6 +147,10 @@ def score(
 def confirm_cost(estimate: Estimate) -> bool:
     """Only a person at a terminal is asked."""
     return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Go on?", err=True)
+
+
+def parse_stand_ins(given: Texts) -> dict[str, str]:
+    return dict(_pairs("--stand-in", given, "refund=fakes.py:refund"))
 
 
 def _print_run(run: Run, as_json: bool) -> None:
@@ -160,10 +179,8 @@ def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
 def _check_out(files: list[str], versions: int) -> None:
     if len(files) > 1 and len(set(files)) != versions:
         raise CheckreinError(f"There are {versions} versions to run. Give one --out file, or one for each.")
-    for path in map(Path, files):
-        folder = next(parent for parent in path.resolve().parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise CheckreinError(f"--out {path} cannot be written. Name a file in a folder that you may write to.")
+    for file in files:
+        gating.check_writable("--out", Path(file))
 
 
 def _save(runs: list[Run], files: list[str]) -> None:

@@ -7,12 +7,14 @@ import typer
 from ..core.errors import CheckreinError
 from . import (
     audit,
+    blaming,
     cost,
     dashboard,
     dataset,
     evaluating,
     exporting,
     importing,
+    judging,
     keys,
     prompts,
     replaying,
@@ -40,6 +42,8 @@ app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.score)
 app.command()(results.runs)
 app.command()(results.compare)
+app.command()(blaming.blame)
+app.add_typer(judging.app, name="judge")
 app.command()(dashboard.dashboard)
 app.command()(traces.traces)
 app.command()(traces.trace)

@@ -1,25 +1,17 @@
 """Runs and their verdicts."""
 
-from __future__ import annotations
-
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ..core.errors import CheckreinError
+from . import gating
 from .output import JsonFlag, note, print_json, show, show_table
 
-if TYPE_CHECKING:
-    from ..evals.comparing.comparison import Comparison
-
-GateFlag = Annotated[bool, typer.Option("--gate", help="Exit with 1 if a candidate is worse, and 3 if undecided.")]
-MarginOption = Annotated[
-    float | None,
-    typer.Option(metavar="M", help="The largest loss that does not matter: 0.05 is five points of a pass rate."),
-]
-MaxMissingOption = Annotated[
-    float, typer.Option(min=0, max=1, metavar="SHARE", help="With more results missing, a gate is undecided.")
+BaselineArgument = Annotated[str, typer.Argument(metavar="BASELINE", help="A run's name, or a file from `eval --out`.")]
+ScoreOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The score that decides. By default, the baseline's first.")
 ]
 
 
@@ -49,47 +41,26 @@ def runs(
 
 
 def compare(
-    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="A run's name, or a file from `eval --out`.")],
+    baseline: BaselineArgument,
     candidates: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="The runs to compare with it.")],
-    gate: GateFlag = False,
-    margin: MarginOption = None,
-    max_missing: MaxMissingOption = 0.05,
-    score: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The score that decides. By default, the baseline's first.")
-    ] = None,
+    score: ScoreOption = None,
+    gate: gating.GateFlag = False,
+    margin: gating.MarginOption = None,
+    max_missing: gating.MaxMissingOption = 0.05,
+    floors: gating.FloorsOption = None,
+    max_cost_ratio: gating.CostRatioOption = None,
+    max_latency_ratio: gating.LatencyRatioOption = None,
+    slices: gating.SlicesOption = None,
+    markdown: gating.MarkdownOption = None,
+    junit: gating.JunitOption = None,
+    html: gating.HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether a candidate is better, how sure that is, and which cases got worse."""
     from ..evals.comparing.comparison import compare_each
 
-    comparisons = compare_each(baseline, list(candidates), margin, score)
-    print_comparisons(comparisons, as_json=as_json, gate=gate, max_missing=max_missing)
-
-
-def print_comparisons(
-    comparisons: list[Comparison], *, as_json: bool = False, gate: bool = False, max_missing: float = 0.05
-) -> None:
-    """Print comparisons. With `gate`, exit with 1 if any fails it, or else with 3 if any is undecided."""
-    from ..core.terminal import plain
-    from ..evals.comparing.words import gate_sentence
-
-    documents = []
-    for index, comparison in enumerate(comparisons):
-        decision, sentence = comparison.gate(max_missing), gate_sentence(comparison, max_missing)
-        if as_json:
-            gated = {"outcome": decision.outcome, "reason": decision.reason, "summary": sentence}
-            documents.append(comparison.to_dict() | {"gate": gated if gate else None})
-        else:
-            if index:
-                show("")
-            show(comparison)
-            if gate:
-                show("", plain(sentence, "bold"))
-    if as_json:
-        print_json(documents[0] if len(documents) == 1 else documents)
-    outcomes = {comparison.gate(max_missing).outcome for comparison in comparisons}
-    if gate and outcomes - {"pass"}:
-        raise typer.Exit(1 if "fail" in outcomes else 3)
+    outlet = gating.Outlet(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
+    outlet.deliver(compare_each(baseline, list(candidates), margin, score, slices or ()))
 
 
 def _list_runs(as_json: bool) -> None:

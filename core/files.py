@@ -1,4 +1,4 @@
-"""Reading the files that users bring."""
+"""Reading the files that users bring, and writing those that they ask for."""
 
 import gzip
 import zlib
@@ -35,3 +35,11 @@ def decode_text(content: bytes, path: Path) -> str:
 
 def read_text(path: Path) -> str:
     return decode_text(read_bytes(path), path)
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error

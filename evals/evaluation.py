@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ..core.backend import use
@@ -23,6 +24,7 @@ from .runner.arms import Arm, close_arms, open_arms
 from .runner.bench import Bench
 from .runner.estimate import Estimate
 from .runner.limits import Limits, check_positive
+from .runner.recipe import recipe_of
 from .runner.session import NeverAskedError, Session
 from .runner.target import TargetRef
 from .runner.trial_state import Setup
@@ -79,6 +81,8 @@ def evaluate(
         raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
     bench.target.warn_of_pinned_model(versions)
     arms = open_arms(bench, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
+    for arm, version in zip(arms, versions, strict=True):
+        arm.update(replace(arm.info, recipe=recipe_of(bench, version, arm.subject, scorers, setup, stand_ins or {})))
     _carry_out(Session(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
     runs = [load_run(arm.info.name) for arm in arms]
     return runs if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else runs[0]

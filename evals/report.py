@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from html import escape
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from rich.console import Group
 
-Tone = Literal["plain", "heading", "good", "bad", "note"]
-_TERMINAL_STYLES = {"plain": "", "heading": "bold", "good": "bold green", "bad": "bold red", "note": "dim"}
-_PAGE_STYLES = {
+Tone = Literal["plain", "heading", "good", "bad", "open", "note"]
+_STYLES = {
     "plain": "",
-    "heading": "font-weight:600",
-    "good": "font-weight:600;color:#1a9850",
-    "bad": "font-weight:600;color:#d73027",
-    "note": "opacity:.7",
+    "heading": "bold",
+    "good": "bold green",
+    "bad": "bold red",
+    "open": "bold yellow",
+    "note": "dim",
 }
 
 
@@ -25,6 +24,17 @@ _PAGE_STYLES = {
 class Paragraph:
     text: str
     tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Fields(Paragraph):
+    """Labelled texts under a title."""
+
+    fields: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"{label:<10} {text}" for label, text in self.fields.items()]
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,10 @@ class Reported(ABC):
     @abstractmethod
     def report(self) -> Report: ...
 
+    def full_report(self) -> Report:
+        """For a page, which has room for more."""
+        return self.report()
+
     def __rich__(self) -> Group:
         from rich.console import Group
 
@@ -51,7 +65,7 @@ class Reported(ABC):
         drawn = [
             table(part.headers, part.rows, part.numbers)
             if isinstance(part, Grid)
-            else plain(part.text, _TERMINAL_STYLES[part.tone])
+            else plain("\n  ".join([part.text, *(part.lines if isinstance(part, Fields) else ())]), _STYLES[part.tone])
             for part in self.report()
         ]
         return Group(*[piece for part in drawn for piece in ("", part)][1:])
@@ -64,21 +78,6 @@ class Reported(ABC):
         return "\n".join(line.rstrip() for line in text.splitlines())
 
     def _repr_html_(self) -> str:
-        # Both classes keep a notebook from reading the text between two dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_html, self.report()))}</div>'
+        from .formats.html import fragment
 
-
-def _html(part: Paragraph | Grid) -> str:
-    if isinstance(part, Paragraph):
-        return f'<p style="white-space:pre-wrap;{_PAGE_STYLES[part.tone]}">{escape(part.text)}</p>'
-    sides = ["right" if header in part.numbers else "left" for header in part.headers]
-
-    def row(tag: str, texts: list[str]) -> str:
-        cells = (
-            f'<{tag} style="white-space:pre-wrap;text-align:{side}">{escape(text)}</{tag}>'
-            for text, side in zip(texts, sides, strict=True)
-        )
-        return f"<tr>{''.join(cells)}</tr>"
-
-    body = "".join(row("td", texts) for texts in part.rows)
-    return f"<table><thead>{row('th', part.headers)}</thead><tbody>{body}</tbody></table>"
+        return fragment(self.report())

@@ -5,14 +5,13 @@ import dataclasses
 from collections.abc import Iterable
 
 from ..core.backend import use
-from ..core.errors import CheckreinError, NotFoundError
+from ..core.errors import CheckreinError
 from ..core.terminal import progress
 from ..core.threads import call, run_sync
 from ..tracing import flush
 from ..tracing.store import Store
-from ..tracing.store.service import load_trace
+from ..tracing.store.service import find_trace
 from ..tracing.tasks import observe
-from ..tracing.trace import Trace
 from .dataset import Case, Turn
 from .run import Run, load_run
 from .run_log import RunLog
@@ -54,7 +53,7 @@ def _check(name: str, scorers: list[Scorer], trials: list[Trial]) -> None:
                 f"The scorer {scorer.name} needs each trial's `{lacking[0]}`, which the run {name!r} does not hold. "
                 "Choose another scorer, or give this one to `checkrein eval`."
             )
-    check_cases(scorers, [_case(trial) for trial in trials])
+    check_cases(scorers, [case_of(trial) for trial in trials])
 
 
 async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concurrency: int) -> list[Trial]:
@@ -62,9 +61,9 @@ async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concur
 
     async def marked(trial: Trial) -> Trial:
         async with slots:
-            trace = await call(_trace, trial.trace_id) if reads_traces and trial.trace_id else None
+            trace = await call(find_trace, trial.trace_id) if reads_traces else None
             with observe("judge", run, trial.case, trial.trial):
-                trial = await mark(trial, scorers, _case(trial), trace)
+                trial = await mark(trial, scorers, case_of(trial), trace)
             advance()
             return trial
 
@@ -72,14 +71,7 @@ async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concur
         return await asyncio.gather(*map(marked, trials))
 
 
-def _trace(trace_id: str) -> Trace | None:
-    try:
-        return load_trace(trace_id)
-    except NotFoundError:
-        return None
-
-
-def _case(trial: Trial) -> Case:
+def case_of(trial: Trial) -> Case:
     turns = [Turn(turn["input"], turn["expected"]) for turn in trial.turns]
     input = turns[0].input if turns else trial.input
     return Case(trial.case, input, trial.expected, trial.variables, trial.user, trial.metadata, turns)

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..core.backend import use
 from ..core.errors import CheckreinError, NotFoundError, explain_invalid
-from ..core.files import read_text
+from ..core.files import read_text, write_text
 from ..core.jsontext import to_json
 from .report import Report, Reported
 from .run_log import RunLog
@@ -84,12 +84,7 @@ class Run(Reported):
 
     def save(self, path: str | Path) -> None:
         """Write the run as one file that needs no workspace. Its costs stay as they are now."""
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            document = {FILE_MARKER: FILE_FORMAT, "info": self.info, "trials": self.trials}
-            Path(path).write_text(to_json(document) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
+        write_text(Path(path), to_json({FILE_MARKER: FILE_FORMAT, "info": self.info, "trials": self.trials}) + "\n")
 
     def report(self) -> Report:
         from .run_report import run_report

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..harness.prompts.prompt import Prompt
+
 # failed: the agent crashed or hit a limit, which is a result. missing: the fault was not the agent's.
 Outcome = Literal["completed", "failed", "missing"]
 CostNote = Literal["unpriced", "estimated", "simulated"]
@@ -40,6 +42,19 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How to make more trials like a run's. Code is named as `module:attribute`, or "" where it has no such name."""
+
+    prompt: Prompt | None
+    model: str | None  # in place of the prompt's
+    model_is_object: bool  # so its name is not enough to make it again
+    target: str
+    scorers: dict[str, str]  # by name
+    setup: str | None
+    stand_ins: dict[str, str]  # by tool
+
+
+@dataclass(frozen=True)
 class RunInfo:
     name: str
     scores: list[str]  # the first is the primary one
@@ -52,3 +67,4 @@ class RunInfo:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
     fingerprint: str | None = None  # of all that must be the same for the run to be resumed
     stopped_against: str | None = None  # the baseline, if the run was stopped early for being clearly worse than it
+    recipe: Recipe | None = None  # of a run that was made here

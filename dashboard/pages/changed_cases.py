@@ -2,7 +2,8 @@
 
 from ...core.display import plural, shorten
 from ...core.errors import NotFoundError
-from ...evals.comparing.comparison import CaseChange, Comparison
+from ...evals.comparing.changes import CaseChange
+from ...evals.comparing.comparison import Comparison
 from ...evals.comparing.layout import case_score_text
 from ...evals.run import Run
 from ...evals.trial import Trial
@@ -21,7 +22,8 @@ MAX_TURNS = 500
 def changed_cases(comparison: Comparison) -> None:
     worse = [change for change in comparison.changes if change.candidate < change.baseline]
     better = [change for change in reversed(comparison.changes) if change.candidate > change.baseline]
-    same = comparison.cases - len(comparison.changes)
+    same = comparison.cases - len(comparison.changes) - len(comparison.flaky)
+    flaky = f", besides {plural(len(comparison.flaky), 'flaky case')}" if comparison.flaky else ""
     shows_better = view.get("cases") == "better" if view.get("cases") else bool(better and not worse)
     listed, start = better if shows_better else worse, view.offset()
     tabs = [
@@ -34,7 +36,7 @@ def changed_cases(comparison: Comparison) -> None:
     ]
     show(
         heading("Which cases changed?"),
-        tag("div.chips", tabs, tag("span.muted", f"{plural(same, 'case')} stayed the same.")),
+        tag("div.chips", tabs, tag("span.muted", f"{plural(same, 'case')} stayed the same{flaky}.")),
         (_card(comparison, change) for change in listed[start : start + PAGE_SIZE]),
         None if listed else tag("div.card.muted", f"No case got {'better' if shows_better else 'worse'}."),
         pager(len(listed), PAGE_SIZE, start),

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from ...core.errors import CheckreinError
 from ..report import Report, Reported
 from ..run import Run, load_run
-from ..trial import Trial
-from .metric import Gate, Metric, Plan
+from .changes import CaseChange, case_changes
+from .gates import Gate, Rules
+from .metric import MAX_MISSING, GateReason, Metric, Plan, Slice
 from .pairing import LeftOut, Pairing
+from .words import headline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,19 +24,7 @@ if TYPE_CHECKING:
     from ..statistics.decisions import Verdict
     from .samples import Sample
 
-MAX_MISSING = 0.05
 RunRef = Run | str | Path
-
-
-@dataclass(frozen=True)
-class CaseChange:
-    """A case whose primary score moved, with the two trials that show it best."""
-
-    case: str
-    baseline: float
-    candidate: float
-    baseline_trial: Trial
-    candidate_trial: Trial
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,12 +32,15 @@ class Comparison(Reported):
     baseline: Run
     candidate: Run
     metrics: list[Metric]  # the primary one first
-    changes: list[CaseChange]  # the greatest loss first
+    changes: list[CaseChange]  # the cases that got worse or better, the greatest loss first
+    flaky_changes: list[CaseChange]  # in the same order
+    slices: list[Slice]
     left_out: LeftOut
     missing_share: float
     margin: float | None
     plan: Plan | None  # only where the verdict or the margin is open
-    _gate: Gate
+    gate_reason: GateReason  # of the primary score alone, however much is missing
+    _sample: Sample
 
     @property
     def verdict(self) -> Verdict:
@@ -56,21 +51,43 @@ class Comparison(Reported):
         return self.metrics[0].cases
 
     @property
+    def paired(self) -> Mapping[str, tuple[float, float]]:
+        """Each compared case's mean primary score, in the baseline and in the candidate."""
+        return self._sample.means
+
+    @property
     def improved(self) -> list[str]:
-        return [change.case for change in self.changes if change.candidate > change.baseline]
+        return [change.case for change in self.changes if change.difference > 0]
 
     @property
     def regressed(self) -> list[str]:
-        return [change.case for change in self.changes if change.candidate < change.baseline]
+        return [change.case for change in self.changes if change.difference < 0]
 
-    def gate(self, max_missing: float = MAX_MISSING) -> Gate:
-        """Whether the candidate may ship. With too many results missing it is undecided, whatever the rest show."""
-        return Gate("missing") if self.cases and self.missing_share > max_missing else self._gate
+    @property
+    def flaky(self) -> list[str]:
+        """The cases whose own repeats disagree as much as the versions do. They count in the verdict like any other."""
+        return [change.case for change in self.flaky_changes]
+
+    @cached_property
+    def tries(self) -> list[Metric]:
+        """pass@k and pass^k of a pass/fail score with repeats, from k = 2."""
+        from .breakdowns import tries
+
+        return tries(self._sample)
+
+    def gate(
+        self,
+        max_missing: float = MAX_MISSING,
+        *,
+        floors: Mapping[str, float] | None = None,
+        max_cost_ratio: float | None = None,
+        max_latency_ratio: float | None = None,
+    ) -> Gate:
+        """Whether the candidate may ship. `floors` has the lowest mean that each of its scores may have."""
+        return Rules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio).gate(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `checkrein compare --json` prints."""
-        from .words import headline
-
         return {
             "baseline": self.baseline.name,
             "candidate": self.candidate.name,
@@ -80,7 +97,10 @@ class Comparison(Reported):
             "cases": self.cases,
             "improved": self.improved,
             "regressed": self.regressed,
+            "flaky": self.flaky,
             "metrics": [dict(vars(metric)) for metric in self.metrics],
+            "tries": [dict(vars(metric)) for metric in self.tries],
+            "slices": [vars(each) | {"exploratory": True} for each in self.slices],
             "cost_notes": {"baseline": self.baseline.cost.notes, "candidate": self.candidate.cost.notes},
             "left_out": dict(vars(self.left_out)),
             "missing_share": self.missing_share,
@@ -99,10 +119,21 @@ class Comparison(Reported):
 
         return comparison_report(self)
 
+    def full_report(self) -> Report:
+        from .layout import PAGE, comparison_report
+
+        return comparison_report(self, PAGE)
+
 
 @overload
 def compare(
-    baseline: RunRef, candidate: RunRef, /, *, margin: float | None = None, score: str | None = None
+    baseline: RunRef,
+    candidate: RunRef,
+    /,
+    *,
+    margin: float | None = None,
+    score: str | None = None,
+    slices: str | Sequence[str] = (),
 ) -> Comparison: ...
 @overload
 def compare(
@@ -113,21 +144,34 @@ def compare(
     *more: RunRef,
     margin: float | None = None,
     score: str | None = None,
+    slices: str | Sequence[str] = (),
 ) -> list[Comparison]: ...
 def compare(
-    baseline: RunRef, /, *candidates: RunRef, margin: float | None = None, score: str | None = None
+    baseline: RunRef,
+    /,
+    *candidates: RunRef,
+    margin: float | None = None,
+    score: str | None = None,
+    slices: str | Sequence[str] = (),
 ) -> Comparison | list[Comparison]:
     """Compare each candidate with the baseline on the cases that they share. Several candidates give a list.
 
     Each is a run, its name or its file. `score` decides the verdict, and is by default the baseline's first.
     `margin` is the largest loss in that score that does not matter, such as 0.05 for five points of a pass rate.
+    `slices` names the metadata to slice that score by; by default, any that sorts the cases into a few groups.
     """
-    comparisons = compare_each(baseline, list(candidates), margin, score)
+    comparisons = compare_each(
+        baseline, list(candidates), margin, score, [slices] if isinstance(slices, str) else slices
+    )
     return comparisons if len(comparisons) > 1 else comparisons[0]
 
 
 def compare_each(
-    baseline: RunRef, candidates: list[RunRef], margin: float | None = None, score: str | None = None
+    baseline: RunRef,
+    candidates: list[RunRef],
+    margin: float | None = None,
+    score: str | None = None,
+    keys: Sequence[str] = (),
 ) -> list[Comparison]:
     if not candidates:
         raise CheckreinError("There is no candidate to compare with the baseline. Give at least two runs.")
@@ -136,6 +180,7 @@ def compare_each(
     primary = score or next(iter(base.info.scores), "")
     others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]
 
+    from .breakdowns import slices
     from .samples import score_sample, spending_samples
     from .verdicts import judge_family, plan
 
@@ -149,18 +194,22 @@ def compare_each(
     comparisons = []
     for index, (metric, gate) in enumerate(judge_family(samples, margin)):
         pairing, sample = pairings[index], samples[index]
-        is_open = metric.verdict == "inconclusive" or gate.reason in ("margin_open", "rare_failures")
+        is_open = metric.verdict == "inconclusive" or gate in ("margin_open", "rare_failures")
+        changes = case_changes(pairing, sample)
         comparisons.append(
             Comparison(
                 baseline=base,
                 candidate=pairing.candidate,
                 metrics=[metric, *(next(secondary_metrics) for _ in secondary[index])],
-                changes=_changes(pairing, sample),
+                changes=[change for change in changes if not change.flaky],
+                flaky_changes=[change for change in changes if change.flaky],
+                slices=slices(pairing, sample, keys),
                 left_out=pairing.left_out(primary),
                 missing_share=pairing.missing_share(primary),
                 margin=margin,
                 plan=plan(sample, margin, len(candidates)) if is_open else None,
-                _gate=gate,
+                gate_reason=gate,
+                _sample=sample,
             )
         )
     return comparisons
@@ -182,17 +231,3 @@ def check_margin(margin: float | None, score: str, limits: tuple[float, float] |
     if margin is not None and not 1e-6 <= margin < width:
         allowed = f"between 0 and {width:g}, the range of {score!r}" if limits else "a number above 0"
         raise CheckreinError(f"The margin {margin:g} must be {allowed}. For five points of a pass rate, give 0.05.")
-
-
-def _changes(pairing: Pairing, sample: Sample) -> list[CaseChange]:
-    def ranked(run: Run, case: str) -> list[Trial]:
-        scored = [trial for trial in run.cases[case] if trial.score(sample.name) is not None]
-        return sorted(scored, key=lambda trial: trial.score(sample.name) or 0)
-
-    changes = []
-    for (case, means), difference in zip(sample.means.items(), sample.differences, strict=True):
-        if difference:
-            before, after = ranked(pairing.baseline, case), ranked(pairing.candidate, case)
-            shown = (before[-1], after[0]) if difference < 0 else (before[0], after[-1])
-            changes.append(CaseChange(case, *means, *shown))
-    return sorted(changes, key=lambda change: change.candidate - change.baseline)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 if TYPE_CHECKING:
     from ..statistics.decisions import Verdict
 
 MIN_CASES = 10  # for a verdict from any method but the exact one
+MAX_MISSING = 0.05  # the share of results, above which a gate is undecided
 
 Kind = Literal["score", "cost", "latency"]
 Method = Literal["mcnemar", "paired_t", "ratio_of_totals", "geometric_ratio"]
-GateReason = Literal[
-    "not_worse", "within_margin", "worse", "no_pairs", "missing", "fragile", "rare_failures", "margin_open"
-]
+Outcome = Literal["pass", "fail", "undecided"]
+_Passing = Literal["not_worse", "within_margin", "within_limit"]
+_Failing = Literal["worse", "past_limit"]
+GateReason = Literal[_Passing, _Failing, "no_pairs", "missing", "fragile", "rare_failures", "margin_open", "limit_open"]
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,18 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Gate:
-    reason: GateReason
+class Slice:
+    """The primary score on the cases with one value of a metadata key. It is exploratory, so it has no verdict."""
 
-    @property
-    def outcome(self) -> Literal["pass", "fail", "undecided"]:
-        if self.reason in ("not_worse", "within_margin"):
-            return "pass"
-        return "fail" if self.reason == "worse" else "undecided"
+    key: str
+    value: str
+    cases: list[str]
+    baseline: float
+    candidate: float
+    difference: float
+    low: float | None  # of the 95% interval, which is not adjusted for the other slices
+    high: float | None
+
+
+def outcome_of(reason: GateReason) -> Outcome:
+    return "pass" if reason in get_args(_Passing) else "fail" if reason in get_args(_Failing) else "undecided"

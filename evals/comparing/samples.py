@@ -46,7 +46,9 @@ class Sample:
             return "geometric_ratio"
         if self.kind == "cost":
             return "paired_t" if self.means and ratio_of_totals(*self._sides()) is None else "ratio_of_totals"
-        single = all(len(values) == 1 for sides in self.trials.values() for values in sides)
+        single = all(
+            len(values) == 1 and values[0] in (0, 1, None) for sides in self.trials.values() for values in sides
+        )
         return "mcnemar" if self.pass_fail and single else "paired_t"
 
     @property

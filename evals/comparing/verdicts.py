@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..statistics import planning
 from ..statistics.decisions import Verdict, holm, verdict
 from ..statistics.estimate import ALPHA, Estimate
-from .metric import MIN_CASES, Gate, GateReason, Metric, Plan
+from .metric import MIN_CASES, GateReason, Metric, Plan, outcome_of
 from .samples import Sample
 
 DEFAULT_EFFECT = 0.05  # of a score's range: the change to plan for when there is no margin
@@ -16,18 +16,18 @@ class _Finding:
     estimate: Estimate | None
     adjusted_p_value: float | None
     verdict: Verdict
-    gate: Gate
+    gate: GateReason
 
 
-def judge_family(samples: list[Sample], margin: float | None = None) -> list[tuple[Metric, Gate]]:
+def judge_family(samples: list[Sample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
     """Judge the samples as they are, then with their gaps filled against the candidate, and for it."""
     observed = _findings(samples, margin)
     worst, best = (_findings([s.filled(for_candidate=helps) for s in samples], margin) for helps in (False, True))
-    judged = []
+    judged: list[tuple[Metric, GateReason]] = []
     for sample, found, at_worst, at_best in zip(samples, observed, worst, best, strict=True):
         fragile = bool(sample.means) and not found.verdict == at_worst.verdict == at_best.verdict
-        unsafe = found.gate.outcome == "pass" and at_worst.gate.outcome != "pass"
-        judged.append((_metric(sample, found, fragile), Gate("fragile") if unsafe else found.gate))
+        unsafe = outcome_of(found.gate) == "pass" and outcome_of(at_worst.gate) != "pass"
+        judged.append((_metric(sample, found, fragile), "fragile" if unsafe else found.gate))
     return judged
 
 
@@ -68,7 +68,7 @@ def _finding(
 ) -> _Finding:
     undecided: GateReason = "no_pairs" if not sample.means else "margin_open" if margin else "not_worse"
     if estimate is None or p_value is None or not sample.enough:
-        return _Finding(estimate, p_value, "inconclusive", Gate(undecided))
+        return _Finding(estimate, p_value, "inconclusive", undecided)
     change = estimate.value - (1 if _is_ratio(sample) else 0)
     cautious = (sample.cautious_estimate(alpha) if margin else None) or estimate
     found = verdict(change if sample.kind == "score" else -change, p_value, cautious, margin)
@@ -77,7 +77,7 @@ def _finding(
         reason = "within_margin"
     elif margin and found != "worse" and (unpadded := sample.estimate(alpha)) and unpadded.low > -margin:
         reason = "rare_failures"
-    return _Finding(estimate, p_value, found, Gate(reason))
+    return _Finding(estimate, p_value, found, reason)
 
 
 def _is_ratio(sample: Sample) -> bool:

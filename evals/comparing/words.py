@@ -1,9 +1,15 @@
 """A comparison in sentences, for the terminal and the dashboard."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ...core.display import plural, shorten
 from ..figures import change_text, cost_marks, level_text, size_text
-from .comparison import Comparison
-from .metric import MIN_CASES, Metric
+from .metric import MIN_CASES, GateReason, Metric
+
+if TYPE_CHECKING:
+    from .comparison import Comparison
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
 
@@ -46,11 +52,11 @@ def caveats(comparison: Comparison) -> list[str]:
     return notes
 
 
-def gate_sentence(comparison: Comparison, max_missing: float) -> str:
-    gate, new = comparison.gate(max_missing), comparison.candidate.name
+def gate_clause(comparison: Comparison, reason: GateReason, max_missing: float) -> str:
+    new = comparison.candidate.name
     margin = size_text(comparison.metrics[0], comparison.margin or 0)
     reasons = {
-        "not_worse": f"{new} is not shown to be worse. To demand proof that it is not, add --margin",
+        "not_worse": f"{new} is not shown to be worse (to demand proof that it is not, add --margin)",
         "within_margin": f"{new} is shown to be no more than {margin} worse",
         "worse": f"{new} is worse",
         "no_pairs": f"no case of {new} could be compared",
@@ -63,8 +69,7 @@ def gate_sentence(comparison: Comparison, max_missing: float) -> str:
     }
     if comparison.verdict == "better":
         reasons["not_worse"] = f"{new} is better"
-    outcome = {"pass": "passed", "fail": "failed", "undecided": "undecided"}[gate.outcome]
-    return f"Gate {outcome}: {reasons[gate.reason]}."
+    return reasons[reason]
 
 
 def _score_clause(metric: Metric) -> str:
@@ -102,18 +107,21 @@ def _cost_clause(comparison: Comparison) -> str:
     return f", and cost{marks} is {moved}" + (", which may be chance" if cost.verdict == "inconclusive" else "")
 
 
-def _left_out(comparison: Comparison) -> list[str]:
+def left_out_causes(comparison: Comparison) -> list[tuple[str, list[str]]]:
     left, old, new = comparison.left_out, comparison.baseline.name, comparison.candidate.name
-    causes = [
+    return [
         ("whose content differs between the runs", left.changed),
         (f"that only {old} has", left.only_baseline),
         (f"that only {new} has", left.only_candidate),
         (f"with no score in {old}", left.unscored_baseline),
         (f"with no score in {new}", left.unscored_candidate),
     ]
+
+
+def _left_out(comparison: Comparison) -> list[str]:
     notes = [
         f"Left out {plural(len(cases), 'case')} {cause}: {shorten(', '.join(cases), 80)}"
-        for cause, cases in causes
+        for cause, cases in left_out_causes(comparison)
         if cases
     ]
     old_scores, new_scores = comparison.baseline.info.scores, comparison.candidate.info.scores

@@ -1,0 +1,72 @@
+"""`checkrein blame`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .columns import MapOption, parse_mapping
+from .evaluating import (
+    AllowOption,
+    ConcurrencyOption,
+    MaxCostOption,
+    RpmOption,
+    SetupOption,
+    StandInsOption,
+    TimeoutOption,
+    parse_stand_ins,
+)
+from .output import JsonFlag, print_json, show
+from .results import BaselineArgument, ScoreOption
+
+
+def blame(
+    baseline: BaselineArgument,
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run in which cases got worse.")],
+    allow: AllowOption = None,
+    max_trials: Annotated[int, typer.Option(metavar="N", help="The most trials to run.")] = 400,
+    max_cost: MaxCostOption = None,
+    score: ScoreOption = None,
+    target: Annotated[str | None, typer.Option("--target", metavar="TARGET", help="The Agent or function.")] = None,
+    scorer: Annotated[str | None, typer.Option(metavar="S", help="The scorer that gives the score.")] = None,
+    setup: SetupOption = None,
+    stand_ins: StandInsOption = None,
+    dataset: Annotated[Path | None, typer.Option(metavar="FILE", help="The cases, if the run's are redacted.")] = None,
+    mapping: MapOption = None,
+    concurrency: ConcurrencyOption = 8,
+    rpm: RpmOption = None,
+    timeout: TimeoutOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find which part of a change made cases worse, by running them again with parts reverted.
+
+    The target, scorer, setup and stand-ins are by default those that CANDIDATE was made with.
+    """
+    from ..evals.blaming.blame import blame
+
+    with redirect_stdout(sys.stderr):  # what the target prints is no result
+        found = blame(
+            baseline,
+            candidate,
+            target=target,
+            scorer=scorer,
+            setup=setup,
+            allow=allow or (),
+            stand_ins=parse_stand_ins(stand_ins),
+            dataset=dataset,
+            mapping=parse_mapping(mapping),
+            score=score,
+            max_trials=max_trials,
+            max_cost=max_cost,
+            concurrency=concurrency,
+            rpm=rpm,
+            timeout=timeout,
+        )
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        show(found)
+    if found.stopped:
+        raise typer.Exit(3)

@@ -1,0 +1,1 @@
+"""Finding which part of a change made cases worse."""

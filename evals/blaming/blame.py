@@ -1,0 +1,162 @@
+"""`blame`: from two runs to the trials that tell which part of the change did harm."""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ...core.backend import LocalBackend, current_backend, use
+from ...core.errors import CheckreinError
+from ...core.threads import run_sync
+from ...harness import Agent
+from ...harness.models import Model
+from ...tracing import flush
+from ..comparing.comparison import Comparison, RunRef, compare
+from ..dataset import Case, Dataset, load_dataset
+from ..rescoring import case_of
+from ..run import Run
+from ..run_log import RunLog
+from ..runner.bench import Bench
+from ..runner.limits import Limits, check_positive
+from ..runner.target import Target, TargetRef
+from ..runner.trial_state import Setup
+from ..runner.versions import Version
+from ..scorers import Scorer, ScorerRef, scorers_named
+from ..tables import Source
+from ..trial import Recipe
+from .findings import Blame
+from .parts import Difference
+
+
+def blame(
+    baseline: RunRef,
+    candidate: RunRef,
+    *,
+    target: TargetRef | None = None,
+    scorer: ScorerRef | None = None,
+    setup: Setup | str | None = None,
+    allow: Iterable[str] = (),
+    stand_ins: Mapping[str, Callable[..., Any] | str] | None = None,
+    dataset: Source | Dataset | None = None,
+    mapping: Mapping[str, str] | None = None,
+    models: Iterable[Model] = (),
+    score: str | None = None,
+    max_trials: int = 400,
+    max_cost: float | None = None,
+    concurrency: int = 8,
+    rpm: float | None = None,
+    timeout: float | None = None,
+) -> Blame:
+    """Find which part of the change from one run's version to the other's made cases worse.
+
+    The target, scorer, setup, stand-ins and cases are by default the candidate's. `allow` never is.
+    `models` holds any Model objects that the runs used, besides the agent's own. The rest is as for `evaluate`.
+    """
+    from .search import Search
+    from .trials import StoppedError, Trials
+
+    check_positive("timeout", timeout)
+    limits, comparison = Limits(concurrency, rpm, max_cost), compare(baseline, candidate, score=score)
+    runs, metric = (comparison.baseline, comparison.candidate), comparison.metrics[0]
+    _, recipe = map(_recipe, runs)
+    if not comparison.cases:
+        raise CheckreinError(f"No case has a {metric.name} score in both runs. Run both on the same dataset.")
+    recall = _recaller(comparison.candidate)
+    recalled = {tool: ref for tool, ref in recipe.stand_ins.items() if tool not in (stand_ins or {})}
+    bench = Bench(
+        target or recall(recipe.target, "--target"),
+        _scorers(metric.name, [scorer] if scorer else [recall(r, "--scorer") for r in _scoring(recipe, metric.name)]),
+        setup=setup or (None if recipe.setup is None else recall(recipe.setup, "--setup")),
+        allow=allow,
+        stand_ins={tool: recall(ref, f"--stand-in {tool}") for tool, ref in recalled.items()} | dict(stand_ins or {}),
+        timeout=timeout,
+    )
+    objects = list(models)
+    difference = Difference(*(_version(run, bench.target, objects) for run in runs))
+    if not difference.parts:
+        raise CheckreinError(
+            f"{runs[0].name} and {runs[1].name} have the same prompt, model and parameters, so there is no part to "
+            "revert. Any difference is in the code, or is chance: see `checkrein compare`."
+        )
+    cases = _worse_cases(comparison, None if dataset is None else load_dataset(dataset, mapping))
+    lowest = min(0.0, *(trial.score(metric.name) or 0 for run in runs for trial in run.trials))
+    trials = Trials(bench, limits, difference, cases, metric.name, metric.limits[0] if metric.limits else lowest)
+    search, stopped = Search(difference.parts, trials.try_out, max_trials), None
+    try:
+        if cases:
+            run_sync(search.run(list(cases)))
+    except StoppedError as error:
+        stopped = str(error)
+    finally:
+        flush()
+    return Blame.of(comparison, list(cases), search, trials.made, stopped)
+
+
+def _recipe(run: Run) -> Recipe:
+    if run.info.recipe is None or run.info.recipe.prompt is None:
+        raise CheckreinError(
+            f"The run {run.name} does not say what prompt it used, so its change cannot be split into parts. "
+            "Make both runs with `checkrein eval`, and for a target that is no Agent, with --prompt."
+        )
+    return run.info.recipe
+
+
+def _recaller(run: Run) -> Callable[[str, str], str]:
+    """Loading code runs it, so only the word of a run that was made in this workspace is taken for where it is."""
+    is_local = isinstance(current_backend(), LocalBackend) and run.info.source is None
+    is_own = is_local and any(listing.info == run.info for listing in use(RunLog).runs())
+
+    def recall(ref: str, flag: str) -> str:
+        if not ref:
+            raise CheckreinError(
+                f"The run {run.name} was made with code that cannot be imported by name. Give it with {flag} "
+                f"(in Python, the argument of that name)."
+            )
+        if not is_own:
+            raise CheckreinError(
+                f"The run {run.name} was not made in this workspace, so the code that it names is not loaded "
+                f"unasked. If it is right, add {flag}={ref}"
+            )
+        return ref
+
+    return recall
+
+
+def _scoring(recipe: Recipe, score: str) -> list[str]:
+    """Only the scorer that gives the score, where that is known: the others may be judges, which cost money."""
+    return [recipe.scorers[score]] if score in recipe.scorers else list(recipe.scorers.values())
+
+
+def _scorers(score: str, refs: list[ScorerRef]) -> list[Scorer]:
+    scorers = scorers_named(refs)
+    return [dataclasses.replace(scorers[0], name=score)] if len(scorers) == 1 else scorers
+
+
+def _version(run: Run, target: Target, models: list[Model]) -> Version:
+    recipe = _recipe(run)
+    if not recipe.model_is_object:
+        return Version(recipe.prompt, recipe.model)
+    own = target.target.model if isinstance(target.target, Agent) else None
+    if found := [model for model in (*models, own) if isinstance(model, Model) and model.name == recipe.model]:
+        return Version(recipe.prompt, found[0])
+    raise CheckreinError(
+        f"The run {run.name} used a Model object named {recipe.model}, which the target does not have. "
+        "In Python, give it as blame(..., models=[model])."
+    )
+
+
+def _worse_cases(comparison: Comparison, dataset: Dataset | None) -> dict[str, Case]:
+    """The greatest loss first. Flaky cases count, since an edit may only make a failure likelier."""
+    worse = [change for change in (*comparison.changes, *comparison.flaky_changes) if change.difference < 0]
+    random.Random(0).shuffle(worse)  # a dataset is often sorted by topic, and only the first cases are tried
+    known, cases = {case.id: case for case in dataset or ()}, {}
+    for change in sorted(worse, key=lambda change: change.difference):
+        case = cases[change.case] = known.get(change.case) or case_of(change.candidate_trial)
+        if case.hash != change.candidate_trial.case_hash:
+            raise CheckreinError(
+                f"The case {case.id} is not as it was run: it was redacted when it was stored, or has been edited. "
+                "Give the dataset that the runs used, with --dataset."
+            )
+    return cases

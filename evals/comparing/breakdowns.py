@@ -1,0 +1,67 @@
+"""Other views of the primary score: over k tries, and by the cases' metadata."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ..statistics.pass_fail import pass_at_k, pass_hat_k
+from .metric import Metric, Slice
+from .pairing import Pairing
+from .samples import Sample, Values
+from .verdicts import judge_family
+
+EVERY_K_UP_TO = 5
+MOST_VALUES = 20  # of a key that is sliced by unasked
+CASES_A_VALUE = 4  # at least, on average
+
+
+def tries(sample: Sample) -> list[Metric]:
+    """pass@k and pass^k, for k from 2 to the fewest scored trials that a compared case has on either side."""
+    scored = {case: [[v for v in side if v is not None] for side in sample.trials[case]] for case in sample.means}
+    most = min((len(side) for sides in scored.values() for side in sides), default=0) if sample.pass_fail else 0
+
+    def over(name: str, rate: Callable[[int, int, int], float], k: int) -> Sample:
+        def chance(values: list[float]) -> Values:
+            return [rate(len(values), int(sum(values)), k)]
+
+        return replace(sample, name=name, trials={case: (chance(a), chance(b)) for case, (a, b) in scored.items()})
+
+    sizes = [k for k in range(2, most + 1) if k <= EVERY_K_UP_TO or k == most]
+    samples = [over(f"pass{sign}{k}", rate, k) for k in sizes for sign, rate in (("@", pass_at_k), ("^", pass_hat_k))]
+    return [metric for metric, _ in judge_family(samples)]
+
+
+def slices(pairing: Pairing, sample: Sample, keys: Sequence[str]) -> list[Slice]:
+    """By key, the greatest loss first. With no keys, by each that sorts most cases into a few groups."""
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case in sample.means:
+        # An imported run's metadata may be about a trial, or about the run. Only what is true of the case counts.
+        first, *others = [t.metadata for run in (pairing.baseline, pairing.candidate) for t in run.cases[case]]
+        for key, value in (others[-1] | first).items():
+            if value is not None and all(other.get(key, value) == value for other in others):
+                groups[key][to_text(value)].append(case)
+    asked = [key if key in groups else key.removeprefix("meta.") for key in keys]
+    if sample.means and (unknown := [key for key in asked if key not in groups]):
+        raise CheckreinError(
+            f"The cases have no metadata {unknown[0]!r} to slice by. They have: {', '.join(groups) or 'none'}."
+        )
+    chosen = dict.fromkeys(asked) or [key for key, values in groups.items() if _is_telling(values, len(sample.means))]
+    found = ([_slice(sample, key, *group) for group in groups[key].items()] for key in chosen)
+    return [each for of_key in found for each in sorted(of_key, key=lambda each: (each.difference, each.value))]
+
+
+def _is_telling(values: dict[str, list[str]], cases: int) -> bool:
+    covered = sum(map(len, values.values()))
+    return 2 <= len(values) <= min(MOST_VALUES, covered / CASES_A_VALUE) and covered > cases / 2
+
+
+def _slice(sample: Sample, key: str, value: str, cases: list[str]) -> Slice:
+    part = replace(sample, trials={case: sample.trials[case] for case in cases})
+    estimate = part.estimate() if part.enough else None
+    low, high = (estimate.low, estimate.high) if estimate and estimate.low < estimate.high else (None, None)
+    if sample.limits and low is not None and high is not None:
+        width = sample.limits[1] - sample.limits[0]
+        low, high = max(low, -width), min(high, width)
+    return Slice(key, value, cases, part.level(0) or 0, part.level(1) or 0, float(part.differences.mean()), low, high)
