@@ -127,7 +127,7 @@ def text_block(value: Any, *, folded: bool = False) -> Html:
         "details.fold",
         tag(
             "summary",
-            tag(f"{style}.start", "\n".join(start.splitlines()[:5]), "…"),
+            tag(f"{style}.start", "\n".join([*filter(None, start.splitlines())][:5]), "…"),
             tag("span.more", f"Show all {len(text):,} characters"),
             tag("span.less", "Show less"),
         ),

@@ -39,6 +39,8 @@ def draw() -> None:
         wanted = replace(wanted, where=wanted.where | _LIVE)
     scope: view.Parts = {"since": period, "where": narrowed(*[condition("purpose", PRODUCTION)] * only_live)}
     health = use(Store).health(wanted)
+    if not only_live:  # evaluations try versions side by side, which changes nothing
+        health = replace(health, changes=[])
     trends = clear_trends(health.now, health.before) if health.before else []
     with top:
         show(_answer(health, trends, period, bool(live), only_live))
@@ -67,7 +69,7 @@ def _answer(health: Health, trends: list[Trend], period: str, has_live: bool, on
         return answer(QUESTION, f"No {noun} matches these filters{when}.{earlier}")
     evidence = f"{plural(now.tasks, noun)} ran{when}"
     if now.finished:
-        evidence += f", and {_rate(now) if now.failed else 'none'} failed"
+        evidence += f", and {_rate(now) if now.failed else 'none'} failed with an error"
         evidence += f", against {_rate(before)} the period before" * bool(before.finished)
     if not has_live:
         claim = "There is no production traffic yet, so this shows evaluations. "

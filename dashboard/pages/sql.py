@@ -55,7 +55,7 @@ def draw() -> None:
             height=140,
             placeholder="SELECT * FROM traces LIMIT 10",
         )
-        st.form_submit_button("Run", type="primary", on_click=_run)
+        st.form_submit_button("Run", on_click=_run)
     sentence = "Ask the views spans, traces and scores, in DuckDB's SQL. A query can only read."
     try:
         sentence = _results(query) if query else sentence

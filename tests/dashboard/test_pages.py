@@ -157,7 +157,10 @@ def test_the_overview_names_a_clear_rise_in_failures_and_leads_to_them():
 
     keep(*(span for n in range(200, 220) for span in serve(n, 1, "2", True)), task(300, {names.PURPOSE: "eval"}))
     page = View()
-    assert "Failures are up. 60 production tasks ran in the last 24 hours, and 36.7% failed, against 2.5%" in page.text
+    assert (
+        "Failures are up. 60 production tasks ran in the last 24 hours, and 36.7% failed with an error, against 2.5%"
+        in page.text
+    )
     assert "support@2 began" in page.text
     assert "22 tasks match" in page.follow("KeyError").text
     before, now = page.charts[0]["data"]

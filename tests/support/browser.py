@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.outside import program
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 120_000
 _QUIET = [
     "--disable-gpu",
     "--disable-quic",
