@@ -24,6 +24,7 @@ class Job(NamedTuple):
 JOBS = [
     Job("rollouts", "checkrein.evals.rollouts.service:check_all", 2),
     Job("upkeep", "checkrein.tracing.store.service:keep_up", 30),
+    Job("judge", "checkrein.server.judging:keep_judging", 30),
 ]
 
 

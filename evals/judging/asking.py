@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, create_model
 
 from ...core.errors import CheckreinError
+from ...core.jsontext import to_json
 from ...core.workspace import current_workspace
 from ...harness.agent import Agent
 from ...harness.models import Model
@@ -22,6 +23,7 @@ TIME_LIMIT_SECONDS = 180  # of one call
 NO_VERDICT = "The judge gave no verdict. "
 
 Winner = Literal["baseline", "candidate", "tie"]
+WINNERS: dict[int, Winner] = {-1: "baseline", 0: "tie", 1: "candidate"}  # by the candidate's gain
 
 _ROLE = """You judge the work of an AI assistant by this rubric.
 
@@ -66,7 +68,7 @@ class PairVerdict:
 
 
 def gain_of(winner: Winner | None) -> int | None:
-    return None if winner is None else {"baseline": -1, "tie": 0, "candidate": 1}[winner]
+    return next((gain for gain, name in WINNERS.items() if name == winner), None)
 
 
 class Judge:
@@ -99,6 +101,7 @@ class Judge:
         self._chooser = agent(_CHOOSE, Choice, shared)
         self._grader.check()
         self.model = self._grader.models_for(shared)[0]
+        self.identity = f"{self.model.provider}:{self.model.name} {to_json(shared.params)}"
 
     async def grade(self, question: Question, answer: Answer, **labels: Any) -> tuple[int | None, str, Result]:
         """The grade or None, the reason, and the judge's task. `labels` are the task's `user` and `metadata`."""

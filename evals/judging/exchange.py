@@ -7,7 +7,9 @@ from typing import Any
 from ...core.jsontext import to_text
 from ...core.messages import message_text, tool_calls
 from ...tracing.conversation import Turn, on_the_side, turns
+from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace
+from ..trial import Trial
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Answer:
             lines.pop()
         return cls(text, "\n".join(lines), "\n\n".join(message_text(turn.message) for turn in system))
 
+    @classmethod
+    def of_trial(cls, trial: Trial) -> "Answer":
+        return cls.of(trial.output, find_trace(trial.trace_id))
+
     def without_instructions(self) -> "Answer":
         return replace(self, instructions="")
 
@@ -43,6 +49,15 @@ class Question:
     @classmethod
     def of(cls, input: Any, expected: Any = None, variables: dict[str, Any] | None = None) -> "Question":
         return cls(text_of(input), text_of(expected), text_of(variables or None))
+
+    @classmethod
+    def of_trial(cls, trial: Trial) -> "Question":
+        return cls.of(trial.input, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
+
+
+def reference(expected: Any, of_turns: list[Any]) -> Any:
+    """What a case expects, or a conversation at each of its turns."""
+    return of_turns if any(each is not None for each in of_turns) else expected
 
 
 def text_of(value: Any) -> str:

@@ -12,7 +12,7 @@ from ...tracing.trace import Trace
 from ..dataset import Case
 from ..scorers.base import Scorer
 from .asking import Judge, PairVerdict
-from .exchange import Answer, Question
+from .exchange import Answer, Question, reference
 
 
 def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mapping[str, Any] | None = None) -> Scorer:
@@ -20,8 +20,10 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
     asked = Judge(rubric, model, params)
 
     async def grade(input: Any, output: Any, case: Case, trace: Trace | None = None) -> tuple[int | None, str]:
+        if input is None and output is None:
+            return None, "The trial holds no text to judge."
         question = Question.of(input, reference(case.expected, [turn.expected for turn in case.turns]), case.variables)
-        value, reason, _ = await asked.grade(question, Answer.of(output, trace))
+        value, reason, _ = await asked.grade(question, Answer.of(output, trace), user=case.user)
         return value, reason
 
     return Scorer(asked.rubric.name, grade, asked.rubric.scale, source="judge")
@@ -48,8 +50,3 @@ def judge_pair(
     first, second = (Answer.of(side.output, side) if isinstance(side, Trace) else Answer.of(side) for side in sides)
     with observe("judge"):
         return run_sync(Judge(rubric, model).choose(Question.of(input, expected), first, second, metadata=metadata))
-
-
-def reference(expected: Any, of_turns: list[Any]) -> Any:
-    """What a case expects, or a conversation at each of its turns."""
-    return of_turns if any(each is not None for each in of_turns) else expected

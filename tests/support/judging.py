@@ -1,7 +1,13 @@
 """What a stand-in for a judge's model reads and says."""
 
+import csv
 import json
 import re
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from checkrein.cli.main import app
 
 
 def parts(request):
@@ -16,3 +22,25 @@ def grade(value, reason="Because."):
 
 def choice(better, reason="Because."):
     return json.dumps({"reason": reason, "better": better})
+
+
+def write_csv(path, rows, **dialect):
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def command(*arguments):
+    """What a command prints, run in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def command_json(*arguments):
+    return json.loads(command(*arguments, "--json"))

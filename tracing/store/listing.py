@@ -5,13 +5,14 @@ from collections import defaultdict
 import orjson
 import pyarrow as pa
 
-from ..queries import TracePage, TraceQuery, TraceSummary
+from ..queries import Filter, TracePage, TraceQuery, TraceSummary
 from ..span import STATUS_ERROR
 from .filters import on_tops
 from .previews import previews
 from .pricing import SPEND
 from .snapshot import Snapshot
 
+MAX_SAMPLE = 100_000
 _ORDERS = {
     "newest": "trace_start_ns DESC",
     "oldest": "trace_start_ns",
@@ -75,6 +76,15 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
             )
         )
     return TracePage(summaries, tops[0]["total"], tops[0]["failed"])
+
+
+def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
+    picked = on_tops(snapshot, wanted).and_also("status IN ('completed', 'failed', 'stopped')")
+    query = f"""
+        SELECT trace_id FROM facts WHERE {picked.sql} AND md5_number_lower(trace_id) / 2 ** 64 < ?
+        ORDER BY md5_number_upper(trace_id) LIMIT {MAX_SAMPLE}
+    """
+    return [row["trace_id"] for row in snapshot.rows(query, [*picked.parameters, share])]
 
 
 _COPIED = (

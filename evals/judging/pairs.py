@@ -1,0 +1,107 @@
+"""Two runs, judged case by case."""
+
+import asyncio
+from dataclasses import replace
+
+from ...core.backend import use
+from ...core.errors import CheckreinError
+from ...core.terminal import note, progress
+from ...core.threads import call, run_sync
+from ...harness.models import Model
+from ...harness.prompts.choosing import PromptRef
+from ...tracing import flush
+from ...tracing.tasks import observe
+from ..comparing.pairing import Pairing
+from ..run import Run
+from ..run_log import RunLog
+from ..runner.limits import MISSING_IN_A_ROW
+from ..trial import Trial
+from .asking import Judge, PairVerdict, Winner
+from .exchange import Answer, Question, text_of
+from .log import JudgedPair, JudgeLog
+from .preference import Preference, preference
+
+_BY_CRASHES: dict[tuple[bool, bool], Winner] = {
+    (True, False): "candidate",
+    (False, True): "baseline",
+    (True, True): "tie",
+}
+
+
+def judge_runs(
+    baseline: str,
+    candidate: str,
+    *,
+    rubric: PromptRef = "helpfulness",
+    model: str | Model | None = None,
+    concurrency: int = 4,
+) -> Preference:
+    """Judge the first trial of each case of two runs, in both orders. A stored verdict is not paid for again."""
+    pairing = Pairing(*(Run(*use(RunLog).load(name)) for name in (baseline, candidate)))
+    sides = _first_trials(pairing)
+    judge = Judge(rubric, model)
+    judged = {
+        pair.case: replace(pair, verdict=replace(pair.verdict, cost_usd=0.0))
+        for pair in use(JudgeLog).pairs(baseline, candidate).get(judge.rubric.name, ())
+        if pair.verdict.winner and pair.judge in (judge.identity, None)
+    }
+    waiting = [trials for case, trials in sides.items() if case not in judged]
+    try:
+        judged |= run_sync(_judge_all(judge, baseline, candidate, waiting, concurrency))
+    finally:
+        flush()
+    lengths = {case: (len(text_of(old.output)), len(text_of(new.output))) for case, (old, new) in sides.items()}
+    return preference(pairing, judge.rubric.name, [judged[case] for case in sides if case in judged], lengths)
+
+
+def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
+    def first(trials: list[Trial]) -> Trial | None:
+        usable = (t for t in trials if t.outcome == "failed" or (t.outcome == "completed" and t.input is not None))
+        return min(usable, key=lambda trial: trial.trial, default=None)
+
+    for run in (pairing.baseline, pairing.candidate):
+        if not any(trial.input is not None and trial.output is not None for trial in run.trials):
+            raise CheckreinError(
+                f"The run {run.name!r} holds no trial with an input and an output, so there is nothing to judge. "
+                "In a result table, give them in columns named input and output."
+            )
+    found = ((pair.case, first(pair.baseline), first(pair.candidate)) for pair in pairing.pairs)
+    if sides := {case: (old, new) for case, old, new in found if old and new}:
+        return sides
+    raise CheckreinError(
+        f"The runs {pairing.baseline.name!r} and {pairing.candidate.name!r} have no case in common. "
+        "Run both over the same dataset."
+    )
+
+
+async def _judge_all(
+    judge: Judge, baseline: str, candidate: str, waiting: list[tuple[Trial, Trial]], concurrency: int
+) -> dict[str, JudgedPair]:
+    judged: dict[str, JudgedPair] = {}
+    queue, missing_in_a_row = iter(waiting), 0
+
+    async def work() -> None:
+        nonlocal missing_in_a_row
+        while missing_in_a_row < MISSING_IN_A_ROW and (trials := next(queue, None)):
+            with observe("judge", candidate, trials[0].case):
+                pair = judged[trials[0].case] = await _judge_one(judge, *trials)
+            await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, pair)
+            missing_in_a_row = 0 if pair.verdict.winner else missing_in_a_row + 1
+            advance()
+
+    with progress("Judging", len(waiting)) as advance:
+        await asyncio.gather(*(work() for _ in range(concurrency)))
+    if len(judged) < len(waiting):
+        note(f"Stopped after {MISSING_IN_A_ROW} pairs in a row with no verdict. Run the command again to go on.")
+    return judged
+
+
+async def _judge_one(judge: Judge, old: Trial, new: Trial) -> JudgedPair:
+    if winner := _BY_CRASHES.get((old.outcome == "failed", new.outcome == "failed")):
+        reason = "An agent that fails loses to one that answers."
+        verdict = PairVerdict((winner, winner), (reason, reason), 0.0)
+    else:
+        answers = await call(Answer.of_trial, old), await call(Answer.of_trial, new)
+        verdict = await judge.choose(Question.of_trial(old), *answers, user=old.user)
+    by = None if winner else judge.identity
+    return JudgedPair(old.case, verdict, by, (old.trial, new.trial), (old.trace_id, new.trace_id))

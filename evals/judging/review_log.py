@@ -1,0 +1,103 @@
+"""The random samples that people label, and their labels. The text to label stays in the runs and traces."""
+
+import json
+import sqlite3
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from ...core.backend import Service, operation
+from ...core.errors import CheckreinError, NotFoundError
+from ...core.jsontext import to_json
+
+
+@dataclass(frozen=True)
+class Review:
+    name: str
+    kind: Literal["grades", "pairs", "live"]
+    score: str  # or the rubric that the pairs were judged by
+    runs: list[str]
+    scale: tuple[int, int]
+    criteria: str | None  # what the judge was asked, where that is still known
+    seed: int
+    created_ns: int
+    since_ns: int = 0  # of live grades
+    runs_created_ns: list[int] = field(default_factory=list)  # a run's name may be used again
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One thing to label. The label of a pair is the candidate's gain: 1, 0 or -1."""
+
+    id: str
+    version: str
+    case: str
+    trial: int
+    flipped: bool  # a pair's candidate is shown first
+    by_rule: bool  # the agent failed, which leaves nothing to label
+    label: float | None = None
+
+
+@dataclass(frozen=True)
+class ReviewListing:
+    review: Review
+    items: int
+    labelled: int
+
+
+_REVIEW = TypeAdapter(Review)
+
+
+class ReviewLog(Service):
+    @operation("ingest")
+    def create(self, review: Review, slots: list[Slot]) -> None:
+        if not review.name.strip():
+            raise CheckreinError("A sample's name cannot be empty. Give one, such as helpfulness-check.")
+        with self.catalog.write() as db:
+            if not db.execute("INSERT OR IGNORE INTO reviews VALUES (?, ?)", (review.name, to_json(review))).rowcount:
+                raise CheckreinError(
+                    f"A sample named {review.name!r} exists already. Choose another name, "
+                    "or remove it and its labels with `checkrein judge samples NAME --delete`."
+                )
+            rows = [(review.name, slot.id, slot.by_rule, to_json(slot)) for slot in slots]
+            db.executemany("INSERT INTO review_slots VALUES (?, ?, ?, ?, NULL)", rows)
+
+    @operation("ingest", "read")
+    def load(self, name: str) -> tuple[Review, list[Slot]]:
+        """The slots are in the order that they were drawn, so any first part of them is a random sample too."""
+        with self.catalog.read() as db:
+            review = _review(db, name)
+            rows = db.execute("SELECT content, label FROM review_slots WHERE review = ? ORDER BY rowid", (name,))
+            return review, [Slot(**json.loads(content) | {"label": label}) for content, label in rows]
+
+    @operation("ingest")
+    def label(self, name: str, labels: dict[str, float]) -> None:
+        """By the slots' ids. A label replaces an earlier one."""
+        with self.catalog.write() as db:
+            rows = [(label, name, slot) for slot, label in labels.items()]
+            db.executemany("UPDATE review_slots SET label = ? WHERE review = ? AND id = ?", rows)
+
+    @operation("read")
+    def reviews(self) -> list[ReviewListing]:
+        """The newest first."""
+        with self.catalog.read() as db:
+            rows = db.execute(
+                "SELECT info, count(id), count(label) FROM reviews "
+                "LEFT JOIN review_slots ON review = name AND NOT by_rule GROUP BY name ORDER BY reviews.rowid DESC"
+            )
+            return [ReviewListing(_REVIEW.validate_json(info), items, labelled) for info, items, labelled in rows]
+
+    @operation()
+    def delete(self, name: str) -> None:
+        with self.catalog.write() as db:
+            _review(db, name)
+            db.execute("DELETE FROM reviews WHERE name = ?", (name,))
+
+
+def _review(db: sqlite3.Connection, name: str) -> Review:
+    if row := db.execute("SELECT info FROM reviews WHERE name = ?", (name,)).fetchone():
+        return _REVIEW.validate_json(row["info"])
+    names = [repr(name) for (name,) in db.execute("SELECT name FROM reviews ORDER BY rowid DESC LIMIT 5")]
+    mend = f"The latest: {', '.join(names)}." if names else "Draw one with `checkrein judge sample`."
+    raise NotFoundError(f"There is no sample named {name!r}. {mend}")

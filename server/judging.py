@@ -1,0 +1,15 @@
+"""The job that grades live traces. A server that judges nothing never loads the judge."""
+
+from ..core.workspace import current_workspace
+from ..tracing.queries import Filter
+
+PASS_SECONDS = 50  # so that a change to the settings soon takes hold
+
+
+def keep_judging() -> None:
+    live = current_workspace().settings.judge.live
+    if live.rubrics:
+        from ..evals.judging.live import judge_live
+
+        wanted = Filter(where={key: [value] for key, value in live.where.items()})
+        judge_live(live.rubrics, sample=live.sample, daily_usd=live.daily_usd, wanted=wanted, seconds=PASS_SECONDS)
