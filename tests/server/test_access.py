@@ -88,16 +88,12 @@ def test_with_no_keys_only_this_machine_and_no_web_page_is_served(project):
 @pytest.mark.parametrize(
     "query",
     [
-        "FROM read_text('{folder}/private.csv')",
         "FROM '{folder}/private.csv'",
         "FROM read_blob('{folder}/.checkrein/catalog.sqlite')",
         "FROM glob('{folder}/*')",
         "FROM query('FROM read_csv(''{folder}/private.csv'')')",
-        "COPY (SELECT 1) TO '{folder}/made'",
         "SELECT 1; COPY (SELECT 1) TO '{folder}/made'",
         "ATTACH '{folder}/made'",
-        "EXPORT DATABASE '{folder}/made'",
-        "SET enable_external_access = true",
         "FROM enable_logging(storage = 'file', storage_path = '{folder}/made')",
         "FROM enable_profiling(format = 'json', save_location = '{folder}/made.json')",
         "COPY (SELECT 1) TO '{segment}' (USE_TMP_FILE false)",

@@ -74,7 +74,7 @@ def test_a_running_trace_waits_for_the_root_that_names_its_agent(server):
 def test_counters_go_on_rising_after_old_traces_are_deleted(server):
     send(server, task(1), call(1))
     assert scrape(server)("input_tokens_total") == 1000
-    assert Store(server.workspace).prune(Pruning(trace_ids=[trace_id(1)])).traces == 1
+    assert Store(server.workspace).prune(Pruning(trace_ids=[trace_id(1)])).spans == 2
     send(server, task(2, start=time.time_ns()), call(2, tokens=(7, 1), start=time.time_ns()))
     assert scrape(server)("input_tokens_total") == 1007
 

@@ -23,8 +23,7 @@ from support.otlp import send
 from support.spans import call, select, task, total, trace_id
 
 AGENT = """
-import itertools, sys
-from pathlib import Path
+import itertools, select, sys
 from checkrein import tracing
 from checkrein.harness import Agent, ScriptedModel, tool
 
@@ -36,7 +35,7 @@ def look() -> str:
 for done in itertools.count(1):
     model = ScriptedModel([ScriptedModel.call("look"), "Done."])
     assert Agent("support", instructions="Help.", model=model, tools=[look]).run("Hi", user=sys.argv[1]).output
-    if done >= 1000 and Path("enough").exists():
+    if select.select([sys.stdin], [], [], 0.05)[0]:  # closed
         break
 assert tracing.flush()
 print(done)
@@ -77,8 +76,8 @@ def test_a_trace_of_50_000_spans_comes_in_one_request(server, monkeypatch):
 
 
 @pytest.mark.slow
-def test_four_agents_the_dashboard_and_the_commands_share_one_workspace(project):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+def test_four_agents_the_dashboard_and_the_commands_share_one_workspace():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"text": True}
     with running(0) as dashboard, browser() as tab:
         agents = {user: subprocess.Popen([sys.executable, "-c", AGENT, user], **pipes) for user in "abcd"}
         try:
@@ -89,7 +88,6 @@ def test_four_agents_the_dashboard_and_the_commands_share_one_workspace(project)
                 assert not tab.page.locator(".cr .problem").all_inner_texts()
                 checkrein_json("compact")
         finally:
-            (project / "enough").touch()
             outputs = {user: agent.communicate(timeout=600) for user, agent in agents.items()}
     assert [(agent.returncode, outputs[user][1]) for user, agent in agents.items()] == [(0, "")] * 4
     assert seen == sorted(seen) and seen[-1] > seen[0]
