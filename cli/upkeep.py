@@ -60,12 +60,11 @@ def prune(
     before_ns = None if before is None else parse_moment(before, zone_named(tz))
     pruning = Pruning(before_ns, trace or [], user or [], content_only)
     pruned = use(Store).prune(pruning, dry_run=True)
-    if not dry_run:
-        if pruned.spans or pruned.scores:
-            note(_in_words("This deletes", pruned, content_only))
-            if not yes:
-                _confirm()
-        pruned = use(Store).prune(pruning)  # with no match, it still finishes a prune that was killed
+    if not dry_run and (pruned.spans or pruned.scores):
+        note(_in_words("This deletes", pruned, content_only) + " A task that has not ended can no longer be resumed.")
+        yes = yes or _confirm()
+    if yes and not dry_run:  # even with no match, which reaches tasks with no spans and finishes a killed prune
+        pruned = use(Store).prune(pruning)
     if as_json:
         print_json({"traces": len(pruned.trace_ids), "content_only": content_only, "dry_run": dry_run} | vars(pruned))
     elif pruned.spans or pruned.scores:
@@ -74,10 +73,10 @@ def prune(
         show("No trace that matches has content." if content_only else "No trace matches.")
 
 
-def _confirm() -> None:
+def _confirm() -> bool:
     if not sys.stdin.isatty():
         raise CheckreinError("Nothing was deleted: there is no terminal to ask at. Add --yes to go ahead.")
-    typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
+    return typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
 
 
 def _in_words(verb: str, pruned: Pruned, content_only: bool) -> str:
@@ -86,7 +85,8 @@ def _in_words(verb: str, pruned: Pruned, content_only: bool) -> str:
     traces = f"{plural(len(pruned.trace_ids), 'trace')} ({plural(pruned.spans, 'span')})"
     scores = plural(pruned.scores, "score")
     if content_only:
-        words = f"{verb} the content of {traces} and the comments of {scores}. Tokens, costs and scores stay."
+        comments = f" and the comments of {scores}" if pruned.scores else ""
+        words = f"{verb} the content of {traces}{comments}. Tokens, costs and scores stay."
     else:
         words = f"{verb} {traces} and {scores}. Their spend leaves the cost reports."
     if pruned.runs:

@@ -7,7 +7,7 @@ from checkrein.core.backend import use
 from checkrein.tracing import names
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store
-from support.commands import checkrein, checkrein_json
+from support.in_process import checkrein, checkrein_json
 from support.spans import NOON, SECOND, at, call, keep, task, tool_call, trace_id
 
 

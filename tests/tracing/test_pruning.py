@@ -12,8 +12,8 @@ from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store, compaction, load_trace, service
 from checkrein.tracing.store.upkeep import upkeep_lock
-from support.commands import checkrein, checkrein_json
 from support.disk import files_holding
+from support.in_process import checkrein, checkrein_json
 from support.server import eventually
 from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
 

@@ -14,10 +14,12 @@ from .upkeep import note_retention, retention_is_due, upkeep_lock
 
 def main(workspace: Workspace) -> None:
     with suppress(Timeout), upkeep_lock(workspace, wait=False):
-        if retention_is_due(workspace):
-            apply_retention(workspace)
-            note_retention(workspace)
-        compact_while_due(workspace)
+        try:
+            if retention_is_due(workspace):
+                apply_retention(workspace)
+                note_retention(workspace)
+        finally:
+            compact_while_due(workspace)
 
 
 if __name__ == "__main__":
