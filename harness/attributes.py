@@ -5,6 +5,7 @@ from ..tracing import genai, names
 from ..tracing.span import Attributes
 from .models import ModelReply, ModelRequest
 from .steps import Answer, Request, Step, ToolRequest, ToolResult, path_text
+from .transcript import Transcript
 
 _CONVENTIONAL_PARAMS = {
     "temperature": "temperature",
@@ -33,7 +34,8 @@ def request_attributes(step: Step) -> Attributes:
             names.TOOL_EFFECT: request.tool and request.tool.options.effect,
         }
         return genai.known(attributes)
-    attributes[names.INPUT_MESSAGES] = genai.encode_input(request.messages)
+    transcript = step.owner.state(Transcript) if step.owner else Transcript()
+    attributes[names.INPUT_MESSAGES] = transcript.json(request.messages)
     if step.notes.instructions:
         attributes[names.INSTRUCTIONS] = to_json(step.notes.instructions)
     if request.tools:
