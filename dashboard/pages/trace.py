@@ -61,7 +61,7 @@ def _sentence(trace: Trace) -> Content:
     work = f"{plural(len(trace.model_calls), 'model call')} and {plural(len(trace.tool_calls), 'tool call')}"
     failed = [span for span in calls if span.error]
     first = min(failed, key=lambda span: span.span.start_ns, default=None)
-    failures = first and link(f" {plural(len(failed), 'call')} failed.", view.here(span=first.span.span_id))
+    failures = link(f" {plural(len(failed), 'call')} failed.", view.here(span=first.span.span_id)) if first else None
     cause = tag("div.cause.error", shorten(trace.top.error, 300)) if trace.top.error else None
     details = tag("span.light", f", with {work}{_cost_clause(trace, calls)}.", failures)
     return [f"{name} {outcome} {duration(trace.duration_ms)}", details, cause]
