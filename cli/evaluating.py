@@ -123,11 +123,13 @@ def evaluate(
             confirm=None if yes or max_cost else confirm_cost,
         )
     _save(runs, out or [])
-    if baseline is None and len(runs) == 1:
-        outlet.deliver(runs)
-        return
-    first, *candidates = [earlier, *runs] if earlier else runs
-    outlet.deliver(compare_each(first, candidates, margin, runs[0].info.scores[0], slices or ()))
+    first, *candidates = [baseline, *runs] if baseline else runs
+    try:
+        primary = runs[0].info.scores[0]
+        outlet.deliver(compare_each(first, candidates, margin, primary, slices or ()) if candidates else runs)
+    except CheckreinError as error:
+        kept = ", ".join(run.name for run in runs)
+        raise CheckreinError(f"{error} The results are kept, for `checkrein runs` and `compare`: {kept}.") from error
 
 
 def score(

@@ -56,7 +56,7 @@ def demo(
     if as_json:
         print_json(comparison.to_dict())
     else:
-        show("", comparison, "", _cost(comparison), "", _what_next(comparison, old, new))
+        show("", comparison, "", _cost(comparison), "", _what_next(comparison, old, new, shop.agent.write_tools()))
     if not no_dashboard and not as_json:
         open_comparison(baseline.name, candidate.name)
 
@@ -101,7 +101,7 @@ def _cost(comparison: Comparison) -> str:
     return f"Cost of {len(runs[0].trials):,} trials each: {' and '.join(costs)}."
 
 
-def _what_next(comparison: Comparison, old: str, new: str) -> str:
+def _what_next(comparison: Comparison, old: str, new: str, write_tools: list[str]) -> str:
     before, after = comparison.baseline.name, comparison.candidate.name
     steps = {f"prompts diff {old} {new}": "what changed in the prompt"}
     if comparison.regressed and (trace_id := comparison.changes[0].candidate_trial.trace_id):
@@ -112,4 +112,8 @@ def _what_next(comparison: Comparison, old: str, new: str) -> str:
         "init my-agent": "a small project of your own",
     }
     width = max(map(len, steps))
-    return "\n".join(["Try next:", *(f"  checkrein {step:{width}}  # {why}" for step, why in steps.items())])
+    lines = [f"  checkrein {step:{width}}  # {why}" for step, why in steps.items()]
+    if comparison.regressed:
+        allowed = " ".join(f"--allow {tool}" for tool in write_tools)
+        lines.append(f"  checkrein blame {before} {after} {allowed}  # the edit that did harm")
+    return "\n".join(["Try next:", *lines])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...core.terminal import plain
 from ..report import Fields, Grid, Paragraph, Report
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]|^[-+=]|(?<=\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]|^[-+=](?![\d$])|(?<=\d)[.)](?= )")
 # GitHub finds mentions, references, links and emoji after it has read the escapes. A word joiner breaks them unseen.
 _FOUND_LATER = re.compile(r"(?<!\w)@|@(?=[^\W\d])|#(?=\d)|:(?=[\w/+-])|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
 

@@ -128,3 +128,29 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(run, monkeypatch
     command = run("init", "new").out.splitlines()[-1].split()[1:]
     monkeypatch.chdir("new")
     assert run(*command, "--json")["verdict"] == "better"
+
+
+def test_eval_takes_the_gates_and_reports_of_compare(run, echo):
+    files = ["--markdown", "out/r.md", "--html", "out/r.html", "--junit", "out/r.xml"]
+    said = run(*EVAL, "--prompt", "bad.md", "--run", "main", "--floor", "exact=0.5", *files, status=1)
+    for text in (said.out, *(Path(file).read_text() for file in files[1::2])):
+        assert "exact is 0.0%, under the floor of 50.0%" in text
+    limits = ["--baseline", "main", "--floor", "exact=0.5", "--max-cost-ratio", 2, "--json"]
+    gate = run(*EVAL, "--prompt", "good.md", "--run", "new", *limits, status=3)["gate"]
+    assert [check["outcome"] for check in gate["checks"]] == ["pass", "pass", "undecided"]
+    assert run("compare", "main", "new", *limits[2:], status=3)["gate"] == gate
+    calls = len(echo.requests)
+    for mistake in (["--floor", "0.9"], ["--html", "out"], ["--html", "cases.csv/r.html"], ["--max-cost-ratio", 2]):
+        run(*EVAL, "--prompt", "good.md", *mistake, status=2)
+    assert len(echo.requests) == calls
+
+
+def test_blame_needs_only_the_runs_names_and_leave_to_write(run, echo):
+    writer = "def pay(): ...\nagent = Agent('echo', prompt='echo@production', tools=[pay])"
+    Path("paying.py").write_text(AGENT + writer)
+    versions = ["--prompt", "good.md", "--prompt", "bad.md", "--run", "a", "--run", "b"]
+    run("eval", "paying.py:agent", "--dataset", "cases.csv", *versions, "--allow", "pay")
+    assert "--allow pay" in run("blame", "a", "b", status=2).err
+    (culprit,) = run("blame", "a", "b", "--allow", "pay", "--max-trials", 42, "--json")["culprits"]
+    assert culprit["parts"] == [{"name": "paragraph 1", "before": "Repeat.", "after": "Shout."}]
+    assert "cap of" in run("blame", "a", "b", "--allow", "pay", "--max-cost", 1e-9, status=3).out

@@ -170,3 +170,42 @@ def test_published_solutions_give_the_known_counts_and_p_values():
         result = compare(*(make_run(side, [row[pair[side]]["is_correct"] for row in problems]) for side in "ab"))
         assert (len(result.regressed), len(result.improved)) == (pair["only_a"], pair["only_b"])
         assert result.metrics[0].p_value == pytest.approx(pair["mcnemar_exact_p"], rel=1e-6, abs=0)
+
+
+def test_flaky_cases_are_told_apart_from_regressed_ones():
+    sides = {
+        "regressed": [([1, 1, 1], [0, 0, 0]), ([1] * 5, [1, 0, 0, 0, 0]), ([1], [0])],
+        "improved": [([0, 0, 0], [1, 1, 1])],
+        "flaky": [([1] * 4, [1, 0, 0, 0]), ([1, 1, 1], [1, 1, 0]), ([1, 0], [0, 1]), ([0, 0], [0, 1])],
+        "same": [([1, 1], [1, 1]), ([0, 0], [0, 0])],
+    }
+    cases = [case for group in sides.values() for case in group]
+    result = compare(*(make_run("run", [case[side] for case in cases]) for side in (0, 1)))
+    assert (result.regressed, result.improved) == (["c0", "c2", "c1"], ["c3"])
+    assert result.to_dict()["flaky"] == ["c4", "c5", "c6", "c7"]
+    assert "3 cases got worse, 1 got better, 4 are flaky and 2 stayed the same." in repr(result)
+
+
+def test_a_version_with_the_same_mean_can_be_less_reliable():
+    old, new = make_run("old", [[1] * 10] * 28 + [[0] * 10] * 12), make_run("new", [[1] * 7 + [0] * 3] * 40)
+    result = compare(old, new)
+    tries = {metric.name: metric for metric in result.tries}
+    assert list(tries) == [f"pass{sign}{k}" for k in (2, 3, 4, 5, 10) for sign in "@^"]
+    assert (tries["pass@3"].candidate, tries["pass^3"].candidate) == pytest.approx((0.9917, 0.2917), abs=0.0005)
+    assert (result.verdict, tries["pass@3"].verdict, tries["pass^3"].verdict) == ("inconclusive", "better", "worse")
+    assert (tries["pass^3"].method, tries["pass^10"].method) == ("paired_t", "mcnemar")
+    assert compare(*pass_fail_runs(1, 1, 20)).tries == []
+
+
+def test_slices_show_where_a_change_lies_and_claim_nothing():
+    metadata = [{"topic": "refund" if case < 10 else "other", "serial": case, "shop": "a"} for case in range(40)]
+    old, new = make_run("old", [1] * 40, metadata=metadata), make_run("new", [0] * 6 + [1] * 34)
+    result = compare(old, new)
+    refund, other = result.slices
+    assert (refund.value, len(refund.cases), refund.difference, other.difference) == ("refund", 10, -0.6, 0)
+    assert refund.low < -0.6 < refund.high
+    assert "Exploratory" in repr(result)
+    assert result.to_dict()["slices"][0]["exploratory"]
+    assert len(compare(old, new, slices="meta.serial").slices) == 40
+    with pytest.raises(CheckreinError, match="They have: topic, serial, shop"):
+        compare(old, new, slices="topics")
