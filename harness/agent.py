@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import CheckreinError
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 class Agent:
     """Give either `prompt` (a version, a label or a file) or `instructions` (a template).
 
+    `fallback_prompt` is a file to use where the registry has never been reached.
     `model` replaces the model that the prompt names. `deps` makes a task's dependencies where the caller passes none.
     `output` is a pydantic model that the answer must fit. `tool_choice`, a tool's name or "required", forces the first
     model call to use a tool. `retries` counts the further tries of a failed model call, after which each of
@@ -39,6 +41,7 @@ class Agent:
         name: str,
         *,
         prompt: PromptRef | None = None,
+        fallback_prompt: str | PathLike[str] | None = None,
         instructions: str | None = None,
         model: str | Model | None = None,
         tools: Iterable[Callable[..., Any] | Agent] = (),
@@ -61,7 +64,7 @@ class Agent:
             raise CheckreinError(f"The agent {name} has both `prompt` and `instructions`. Give one of them.")
         self.name, self.prompt, self.instructions, self.model = name, prompt, instructions, model
         self.description, self.deps, self.output, self.tool_choice = description, deps, output, tool_choice
-        self.retries, self.fallback_models = retries, list(fallback_models)
+        self.retries, self.fallback_models, self.fallback_prompt = retries, list(fallback_models), fallback_prompt
         self.max_steps, self.max_tokens, self.max_usd = max_steps, max_tokens, max_usd
         self.max_seconds, self.max_step_seconds, self.user_budget = max_seconds, max_step_seconds, user_budget
         self.detect_loops, self.durable = detect_loops, durable

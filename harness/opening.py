@@ -36,7 +36,7 @@ def place_in_task() -> Path:
 def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
     outer = running_step.get()
     parent = outer.owner if outer and path else None
-    prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt)
+    prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
     model, *fallbacks = agent.models_for(prompt)
     messages = call.messages()
     request = outer.request if outer and outer.path == path else None

@@ -1,6 +1,8 @@
 """One control step of a canary."""
 
+import dataclasses
 import functools
+import time
 
 from ...core.workspace import Workspace
 from ...tracing.store import Store
@@ -25,6 +27,6 @@ def step(workspace: Workspace, status: Status, now_ns: int) -> None:
             return
         ledger.save(db)
         if decision:
-            tables.decide(db, rollout, decision)
+            tables.decide(db, rollout, dataclasses.replace(decision, time_ns=time.time_ns()))
         else:
             tables.keep_check(db, rollout, check)

@@ -63,7 +63,11 @@ def _row(guard: GuardEvidence) -> list[str]:
         percent(guard.candidate),
         "-" if guard.low is None else f"{points(guard.low)} to {points(guard.high)}",
         points(guard.margin),
-        f"{guard.harm:,.3g} / {guard.harm_needed:g}",
-        f"{guard.safety:,.3g} / {guard.safety_needed:g}",
+        f"{_evidence(guard.harm)} / {guard.harm_needed:g}",
+        f"{_evidence(guard.safety)} / {guard.safety_needed:g}",
         guard.verdict,
     ]
+
+
+def _evidence(value: float) -> str:
+    return ">999" if value > 999 else f"{value:.0f}" if value >= 100 else f"{value:.1f}"

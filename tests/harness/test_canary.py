@@ -211,6 +211,10 @@ def test_with_the_server_down_agents_keep_production_and_never_wait(monkeypatch,
         server.stop()
         eventually(lambda: ask(user=user) == OLD)
         assert ask("support@production", "spare.md").startswith("draft-")  # as a fresh process, it never saw this one
+        model = ScriptedModel(lambda sent: sent[0]["content"])
+        assert (
+            Agent("a", prompt="support@production", fallback_prompt="spare.md", model=model).run("").output == "Spare."
+        )
         with monkeypatch.context() as patch:
             connect, callers = socket.socket.connect, set()
             patch.setattr(socket.socket, "connect", lambda *a: callers.add(threading.current_thread()) or connect(*a))
