@@ -33,7 +33,7 @@ def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
             spans, lambda span: span.attributes.get(names.PURPOSE) == names.REPLAY
         ):
             for batch in split_by_size(list(group)):
-                (store.append_replay if is_replay else store.append)(batch)
+                (store.append_replay if is_replay and not isinstance(backend, LocalBackend) else store.append)(batch)
 
     return Outbox("spans", send)
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_THREAD = "checkrein-network"
 _starting = threading.Lock()
 
 
@@ -50,8 +51,12 @@ class Relay:
             outcome.cancel()
 
 
+def is_our_own_call() -> bool:
+    return threading.current_thread().name == _THREAD
+
+
 @functools.cache
 def _loop(_process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="checkrein-network", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop

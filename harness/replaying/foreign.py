@@ -1,6 +1,5 @@
 """Replaying an agent that is not on our harness. Its model calls come through the endpoint."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -22,11 +21,8 @@ _NOT_PARAMETERS = ("model", "messages", "stream", "stream_options")
 
 
 class ForeignCalls:
-    """Make it before the environment points at the endpoint, so that a fork's live calls reach the real provider."""
-
     def __init__(self, playback: Playback) -> None:
         self._playback = playback
-        self._upstream = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
         self._perform = through([playback, trace], execute)
         self.refusal: CheckreinError | None = None
 
@@ -36,10 +32,10 @@ class ForeignCalls:
         were_wrapped = {s.tool for s in steps if s.span and names.TOOL_EFFECT in s.span.span.attributes}
         self._refuse_unwrapped(step.tool for step in steps if step.tool and step.tool not in were_wrapped)
 
-    def answer(self, body: dict[str, Any], key: str) -> ModelReply:
+    def answer(self, body: dict[str, Any], provider: str, key: str) -> ModelReply:
         functions = [each["function"] for each in body.get("tools") or () if "function" in each]
         request = ModelRequest(
-            OpenAIModel(body["model"], base_url=self._upstream, api_key=key),
+            OpenAIModel(body["model"], base_url=provider, api_key=key),
             body["messages"],
             [ToolSpec(each["name"], each.get("description", ""), each.get("parameters", {})) for each in functions],
             {name: value for name, value in body.items() if name not in _NOT_PARAMETERS},

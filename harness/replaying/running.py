@@ -27,6 +27,7 @@ from ..prompts import Prompt, resolve, under_test
 from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
 from ..targets import run_target, whole_output
+from . import redirecting
 from .comparing import Difference
 from .endpoint import endpoint
 from .foreign import ForeignCalls, fork_model
@@ -70,8 +71,7 @@ def replay(
     """Run `target` against a trace's recorded model and tool results. `source` is the trace's id, or a saved file.
 
     With `fork`, that step and all later ones are live, with another `prompt`, `model`, tool `result` or added
-    `instruction`. Only the write tools in `allow` run. Name a target on another framework as "module:attribute", so
-    that its client is made after the replay's endpoint.
+    `instruction`. Only the write tools in `allow` run.
     """
     source = source if isinstance(source, Source) else load_source(source)
     tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
@@ -117,7 +117,7 @@ def _prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Ca
     foreign = None if tape.has_paths else ForeignCalls(playback)
     with ExitStack() as environment:
         if foreign or not playback.fork:
-            environment.enter_context(endpoint().in_environment(needs_no_key=not playback.fork))
+            environment.enter_context(redirecting.environment(needs_no_key=not playback.fork))
         target = load_target(target) if isinstance(target, str) else target
         if isinstance(target, Agent):
             return target, call, None
@@ -127,7 +127,10 @@ def _prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Ca
     playback.skipped_levels = int(tape.is_an_agents)
 
     async def served(input: Any) -> Any:
-        with endpoint().serving((foreign or ForeignCalls(playback)).answer):
+        with ExitStack() as serving:
+            if foreign:
+                serving.enter_context(endpoint().serving(foreign.answer))
+                serving.enter_context(redirecting.sdk_clients())
             return await whole_output(await call_aside(_with_input(target, input)))
 
     return served if callable(target) else target, call, foreign

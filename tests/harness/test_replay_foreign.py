@@ -1,5 +1,6 @@
 """Agents that are not on our harness, replayed through the endpoint."""
 
+import asyncio
 import gzip
 import json
 from pathlib import Path
@@ -8,13 +9,16 @@ import openai
 import pytest
 
 from checkrein import tracing
+from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.harness import replay
-from checkrein.tracing.store import load_trace
+from checkrein.evals.importers import import_files
+from checkrein.harness import replay, tool
+from checkrein.tracing.sdk import make_global
+from checkrein.tracing.store import Store, load_trace
 from support.commands import checkrein, checkrein_json
 from support.model_server import calls
 from support.outside import SHARED_DATA, shared_file
-from support.spans import select, total
+from support.spans import call, keep, select, task, total, trace_id
 
 GRAPH = '''
 from pathlib import Path
@@ -88,6 +92,49 @@ def test_a_langgraph_agent_is_replayed_and_forked_without_a_second_refund(model_
     assert total().input_tokens == sum(usage["prompt_tokens"] for usage in model_server.reported)
 
 
+@pytest.mark.parametrize(("api", "streams"), [("chat", False), ("responses", False), ("responses", True)])
+def test_a_pydantic_ai_agent_with_an_address_of_its_own_is_replayed_and_forked(model_server, api, streams):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    paid = []
+
+    @tool(effect="read")
+    async def get_order(order_id: str) -> dict:
+        return {"total": 20}
+
+    @tool
+    def refund(order_id: str, amount: float) -> str:
+        paid.append(amount)
+        return "paid"
+
+    def agent_on(kind):
+        model = kind("gpt-4o-mini", provider=OpenAIProvider(base_url=model_server.url, api_key="own"))
+        agent = Agent(model, instructions="Help.", tools=[get_order, refund])
+        agent.instrument = True
+        return agent
+
+    model_server.respond = respond
+    make_global()
+    with tracing.task("support", input="Refund order 7") as source:
+        asyncio.run(agent_on(OpenAIChatModel).run(source.input))
+    tracing.flush()
+
+    async def answer(question):
+        agent = agent_on(OpenAIChatModel if api == "chat" else OpenAIResponsesModel)
+        if not streams:
+            return (await agent.run(question)).output
+        async with agent.run_stream(question) as stream:
+            return await stream.get_output()
+
+    same = replay(source.trace_id, answer)
+    assert (same.diverged_at, same.output, len(model_server.requests)) == (None, "Done: paid", 3), same.reason
+    fork = replay(source.trace_id, answer, fork=3)
+    assert (fork.output, fork.live_calls, len(model_server.requests), paid) == ("Done: paid", 2, 5, [20])
+    assert total().input_tokens == sum(usage["prompt_tokens"] for usage in model_server.reported)
+
+
 def chat(messages, stream):
     """The next assistant message, by the plain client."""
     completions = chat.client.chat.completions
@@ -105,7 +152,8 @@ def replay_conversations(count):
     (file,) = [shared_file(path.relative_to(SHARED_DATA)) for path in shared_file("runs/tau-bench").glob("*.json*")]
     results = json.loads(gzip.decompress(file.read_bytes()))[:count]
     Path("results.json").write_text(json.dumps(results))
-    checkrein("import", "results.json", "--run", "tau")
+    import_files([Path("results.json")], "tau", None)
+    use(Store).compact()
     traces = {(row["case"], row["trial"]): row["trace_id"] for row in select("FROM traces")}
     served = []
     for number, result in enumerate(results):
@@ -142,12 +190,10 @@ def test_an_agent_that_swallows_the_refusal_has_still_diverged(model_server):
     def ask(question):
         with tracing.task("plain", input=question) as task:
             try:
-                return openai.OpenAI().responses.create(model="gpt-4o", input=question)
+                return openai.OpenAI().embeddings.create(model="any", input=question)
             except openai.BadRequestError as error:
                 task.output = error.message
                 return error.message
-
-    from support.spans import call, keep, task, trace_id
 
     reply = {"gen_ai.output.messages": '[{"role": "assistant", "parts": [{"type": "text", "content": "Hi"}]}]'}
     keep(task(1, {"input.value": "Hello"}), call(1, more=reply), task(2), call(2))
