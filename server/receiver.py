@@ -4,8 +4,11 @@ import logging
 from typing import Literal
 
 from google.protobuf.message import Message
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsPartialSuccess, ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
 
 from ..core.backend import use
 from ..tracing.otlp import Encoding, decode_logs, decode_traces
@@ -34,9 +37,7 @@ def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
         return ExportTraceServiceResponse()
     logger.warning(decoded.reason, extra={"signal": signal, "rejected": decoded.rejected})  # Python's exporters won't
     if signal == "traces":
-        return ExportTraceServiceResponse(
-            partial_success={"rejected_spans": decoded.rejected, "error_message": decoded.reason}
-        )
-    return ExportLogsServiceResponse(
-        partial_success={"rejected_log_records": decoded.rejected, "error_message": decoded.reason}
-    )
+        spans = ExportTracePartialSuccess(rejected_spans=decoded.rejected, error_message=decoded.reason)
+        return ExportTraceServiceResponse(partial_success=spans)
+    records = ExportLogsPartialSuccess(rejected_log_records=decoded.rejected, error_message=decoded.reason)
+    return ExportLogsServiceResponse(partial_success=records)
