@@ -12,4 +12,6 @@ def keep_judging() -> None:
         from ..evals.judging.live import judge_live
 
         wanted = Filter(where={key: [value] for key, value in live.where.items()})
-        judge_live(live.rubrics, sample=live.sample, daily_usd=live.daily_usd, wanted=wanted, seconds=PASS_SECONDS)
+        judge_live(
+            live.rubrics, sample=live.sample, daily_usd=live.daily_usd, wanted=wanted, background_seconds=PASS_SECONDS
+        )

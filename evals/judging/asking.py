@@ -54,6 +54,11 @@ class PairVerdict:
     orders: tuple[Winner | None, Winner | None]  # None is missing
     reasons: tuple[str, str] = ("", "")
     cost_usd: float | None = None
+    asked: bool = True  # False where a rule left the judge nothing to decide
+
+    @classmethod
+    def by_rule(cls, winner: Winner, reason: str) -> "PairVerdict":
+        return cls((winner, winner), (reason, reason), 0.0, asked=False)
 
     @property
     def winner(self) -> Winner | None:
@@ -111,6 +116,8 @@ class Judge:
 
     async def choose(self, question: Question, baseline: Answer, candidate: Answer, **labels: Any) -> PairVerdict:
         answers = {"baseline": baseline.without_instructions(), "candidate": candidate.without_instructions()}
+        if answers["baseline"] == answers["candidate"]:
+            return PairVerdict.by_rule("tie", "The answers and their steps are the same.")
 
         async def ask(first: Winner, second: Winner) -> tuple[Winner | None, Result]:
             shown = material(question, {"_A": answers[first], "_B": answers[second]})

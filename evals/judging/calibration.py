@@ -16,7 +16,7 @@ from ..statistics.judges import Kappa, corrected_mean, kappa, length_slope
 from ..tables import Source
 from .asking import gain_of
 from .labelling import grade_names
-from .population import Rating
+from .population import PAIRS, Rating
 from .preference import PositionBias, position_bias
 from .ratings import Ratings, sample_ratings, table_ratings
 
@@ -178,9 +178,9 @@ def _length_correlation(judged: list[Rating]) -> float | None:
 
 
 def _corrections(ratings: Ratings) -> tuple[list[Corrected], Corrected | None]:
-    versions = {version: list(map(_case, cases.values())) for version, cases in _aligned(ratings).items()}
+    versions = {version: [_case(cases[case]) for case in sorted(cases)] for version, cases in ratings.versions.items()}
     if ratings.pairwise:
-        return [], _corrected("wins less losses", *versions.values(), (0, 1), is_difference=True)
+        return [], _corrected("wins less losses", versions[PAIRS], (0, 1), is_difference=True)
     estimates = [_corrected(version, cases, ratings.scale) for version, cases in versions.items()]
     if len(versions) < 2:
         return estimates, None
@@ -189,13 +189,9 @@ def _corrections(ratings: Ratings) -> tuple[list[Corrected], Corrected | None]:
     return estimates, _corrected(" less ".join(reversed(versions)), gains, (0, width), is_difference=True)
 
 
-def _aligned(ratings: Ratings) -> dict[str, dict[str, list[Rating]]]:
-    return {version: dict(sorted(cases.items())) for version, cases in ratings.versions.items()}
-
-
 def _case(trials: list[Rating]) -> Case:
-    labelled = next(((rating.judge, rating.human) for rating in trials if rating.human is not None), (None, None))
-    return fmean(rating.judge for rating in trials), *labelled
+    judge, human = next(((rating.judge, rating.human) for rating in trials if rating.human is not None), (None, None))
+    return fmean(rating.judge for rating in trials), judge, human
 
 
 def _gain(old: Case, new: Case) -> Case:

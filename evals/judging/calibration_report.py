@@ -5,7 +5,7 @@ from ..figures import p_text
 from ..report import Grid, Paragraph, Report
 from ..statistics.judges import Kappa
 from .calibration import MIN_LABELS, Agreement, Calibration, Corrected
-from .preference import SHOWN_CASES
+from .preference import SHOWN_CASES, TONES
 from .rubric import PASS_FAIL
 
 _ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order with the other"}
@@ -95,9 +95,9 @@ def _corrected(found: Calibration) -> Report:
     elif difference.verdict == "inconclusive":
         text = f"Inconclusive once corrected (p {p_text(difference.p_value)}). More labels would narrow the interval."
     else:
-        text = f"Once corrected, the candidate is {difference.verdict} (p {p_text(difference.p_value)})."
-    tone = "good" if difference.verdict == "better" else "bad" if difference.verdict == "worse" else "heading"
-    return [*report, Paragraph(text, tone)]
+        candidate = found.estimates[-1].name if found.estimates else "the candidate"
+        text = f"Once corrected, {candidate} is {difference.verdict} (p {p_text(difference.p_value)})."
+    return [*report, Paragraph(text, TONES.get(difference.verdict, "heading"))]
 
 
 def _figure(found: Calibration, value: float | None, signed: bool) -> str:

@@ -46,7 +46,7 @@ def save_label(sample: str, item: str, label: str | int) -> None:
 
 
 def items(review: Review, slots: list[Slot]) -> Iterator[Item]:
-    """Without those that have nothing to read: the agent failed, or the text was pruned."""
+    """Without those that have nothing to read: a rule decided them, or the text was pruned."""
     rated = population(review, runs_of(review)) if review.runs else {}
     reads_instructions = (
         review.kind != "pairs" and review.score in BUILT_IN and BUILT_IN[review.score].reads_instructions

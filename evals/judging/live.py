@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from ...core.backend import use
@@ -47,11 +48,12 @@ def judge_live(
     daily_usd: float | None,
     wanted: Filter,
     model: str | Model | None = None,
-    seconds: float = math.inf,
+    background_seconds: float | None = None,
 ) -> LivePass:
     """Grade what is not graded yet of a share of the finished production tasks, by default of the last 24 hours.
 
     A trace's id alone decides whether it is in the sample. Several processes may do this at once.
+    With `background_seconds` it shows no progress, and begins no grade after that time.
     """
     if not rubrics or daily_usd is None:
         raise CheckreinError(
@@ -66,9 +68,10 @@ def judge_live(
     trace_ids = use(Store).sample(production, sample)
     queue = deque(use(JudgeLog).unjudged(trace_ids, list(judges)))
     done = LivePass(len(trace_ids), daily_usd)
+    deadline = time.monotonic() + (background_seconds or math.inf)
     try:
-        with progress("Judging", len(queue)) as advance:
-            run_sync(_Grader(judges, queue, done, time.monotonic() + seconds, advance).run())
+        with nullcontext(lambda: None) if background_seconds else progress("Judging", len(queue)) as advance:
+            run_sync(_Grader(judges, queue, done, deadline, advance).run())
     finally:
         flush()
     return replace(done, waiting=len(queue), spent_today_usd=use(JudgeLog).spent_today())
@@ -120,7 +123,8 @@ class _Grader:
 
     async def _grade(self, trace_id: str, score: str) -> None:
         judge, trace = self.judges[score], await call(find_trace, trace_id)
-        grade, usd = LiveGrade(trace_id, score, None), 0.0
+        grade = LiveGrade(trace_id, score, None)
+        usd: float | None = 0.0
         if trace and trace.status != "completed":
             grade, reason = replace(grade, value=judge.rubric.scale[0]), f"The task {trace.status}: the worst grade."
         elif trace is None or trace.input is None or names.CONTENT_REMOVED in trace.top.span.attributes:

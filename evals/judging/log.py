@@ -17,7 +17,7 @@ from .asking import PairVerdict
 class JudgedPair:
     case: str
     verdict: PairVerdict
-    judge: str | None  # its model and parameters, or None where a crash decided the pair
+    judge: str  # its model and parameters
     trials: tuple[int, int]
     trace_ids: tuple[str | None, str | None]
 

@@ -43,7 +43,7 @@ def judge_runs(
     judged = {
         pair.case: replace(pair, verdict=replace(pair.verdict, cost_usd=0.0))
         for pair in use(JudgeLog).pairs(baseline, candidate).get(judge.rubric.name, ())
-        if pair.verdict.winner and pair.judge in (judge.identity, None)
+        if pair.verdict.winner and pair.judge == judge.identity
     }
     waiting = [trials for case, trials in sides.items() if case not in judged]
     try:
@@ -98,10 +98,8 @@ async def _judge_all(
 
 async def _judge_one(judge: Judge, old: Trial, new: Trial) -> JudgedPair:
     if winner := _BY_CRASHES.get((old.outcome == "failed", new.outcome == "failed")):
-        reason = "An agent that fails loses to one that answers."
-        verdict = PairVerdict((winner, winner), (reason, reason), 0.0)
+        verdict = PairVerdict.by_rule(winner, "An agent that fails loses to one that answers.")
     else:
         answers = await call(Answer.of_trial, old), await call(Answer.of_trial, new)
         verdict = await judge.choose(Question.of_trial(old), *answers, user=old.user)
-    by = None if winner else judge.identity
-    return JudgedPair(old.case, verdict, by, (old.trial, new.trial), (old.trace_id, new.trace_id))
+    return JudgedPair(old.case, verdict, judge.identity, (old.trial, new.trial), (old.trace_id, new.trace_id))

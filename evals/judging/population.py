@@ -26,7 +26,7 @@ class Rating:
     judge: float
     log_length: float | None = None  # of a pair, the candidate's less the baseline's
     verdict: PairVerdict | None = None
-    by_rule: bool = False  # the agent failed, so no judge was asked
+    by_rule: bool = False  # the agent failed, or a pair's answers are the same, so no judge was asked
     reason: str | None = None
     trials: tuple[Trial, ...] = ()
     human: float | None = None
@@ -90,7 +90,7 @@ def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[Rating]
             sides = zip((baseline, candidate), pair.trials, strict=True)
             trials = tuple(next(t for t in run.cases[pair.case] if t.trial == number) for run, number in sides)
             reason = pair.verdict.reasons[0]
-            rated[pair.case] = [Rating(gain, _lengths(*trials), pair.verdict, not pair.judge, reason, trials)]
+            rated[pair.case] = [Rating(gain, _lengths(*trials), pair.verdict, not pair.verdict.asked, reason, trials)]
     return rated
 
 

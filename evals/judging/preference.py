@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.display import dollars, plural, shorten
 from ..comparing.pairing import Pairing
 from ..figures import p_text
-from ..report import Grid, Paragraph, Report, Reported
+from ..report import Grid, Paragraph, Report, Reported, Tone
 from .asking import NO_VERDICT, PairVerdict
 from .log import JudgedPair
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..statistics.decisions import Verdict
 
 SHOWN_CASES = 5
+TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Preference(Reported):
             f"By {self.rubric}, {self.candidate} {finding} {self.baseline}: it won {self.wins:,}, lost "
             f"{self.losses:,} and tied {self.ties:,}. Wins less losses: {self.difference:+.1%} of cases "
             f"(95% interval {self.low:+.1%} to {self.high:+.1%}, p {p_text(self.p_value)}).",
-            "good" if self.verdict == "better" else "bad" if self.verdict == "worse" else "heading",
+            TONES.get(self.verdict, "heading"),
         )
 
 
@@ -131,7 +132,7 @@ def preference(
     cases = wins + losses + ties
     missing, found = total - cases, mcnemar(wins, losses, cases) if cases else None
     result = decided(wins, losses, cases)
-    by_judge = [pair for pair in pairs if pair.judge]
+    by_judge = [pair for pair in pairs if pair.verdict.asked]
     leads = [(pair.verdict.gain or 0) * (lengths[pair.case][1] - lengths[pair.case][0]) for pair in by_judge]
     costs = [pair.verdict.cost_usd for pair in pairs]
     return Preference(

@@ -1,6 +1,6 @@
 """A judge's scores beside people's labels, from a stored sample or from a table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -42,7 +42,7 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
             f"The score {score or review.score} is not in the sample's grades, {review.scale[0]} to "
             f"{review.scale[1]}. Draw a sample for it."
         )
-    # Failures count only as far as people have got, or they would be more common in the sample than outside it.
+    # What a rule decided counts only as far as people have got, or it would be too common in the sample.
     last = max((place for place, slot in enumerate(slots) if slot.label is not None), default=-1)
     reach = next((place for place, slot in enumerate(slots) if place > last and not slot.by_rule), len(slots))
     for slot in slots[:reach]:
@@ -65,15 +65,15 @@ def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
     versions: Population = {}
     places: dict[tuple[str, str], str] = {}
     for row in table.rows:
-        version = label(row.cells.get("version")) or (PAIRS if pairwise else "all")
+        version = PAIRS if pairwise else label(row.cells.get("version")) or "all"
         case = label(row.cells.get("case")) or row.place
         if (first := places.setdefault((version, case), row.place)) != row.place:
             raise table.error(row, f"the case {case!r} is in {first} too. Keep one row for each case and version.")
         cases = versions.setdefault(version, {})
         if rating := _pair(table, row) if pairwise else _grade(table, row):
             cases[case] = [rating]
-    if len(versions) > (1 if pairwise else 2):
-        raise CheckreinError(f"{table.source} has the versions {listed(versions)}. Keep two, or one for pairs.")
+    if len(versions) > 2:
+        raise CheckreinError(f"{table.source} has the versions {listed(versions)}. Keep two of them.")
     shared = {
         version: {case: ratings for case, ratings in cases.items() if all(case in each for each in versions.values())}
         for version, cases in versions.items()
@@ -109,13 +109,13 @@ def _pair(table: Table, row: Row) -> Rating | None:
     return Rating(verdict.gain or 0, _log_length(row, "output_1", "output_2"), verdict, human=human)
 
 
-def _cell(table: Table, row: Row, name: str, read: Any, wanted: str) -> int | None:
+def _cell(table: Table, row: Row, name: str, read: Callable[[Any], int | None], wanted: str) -> int | None:
     if is_missing(cell := row.cells.get(name)):
         return None
     if (value := read(cell)) is None:
         shown = shorten(to_text(cell), 40)
         raise table.error(row, f"{name!r} is {shown!r}. Give {wanted}, or leave it empty if it is missing.")
-    return int(value)
+    return value
 
 
 def _log_length(row: Row, *columns: str) -> float | None:

@@ -35,7 +35,7 @@ class Slot:
     case: str
     trial: int
     flipped: bool  # a pair's candidate is shown first
-    by_rule: bool  # the agent failed, which leaves nothing to label
+    by_rule: bool  # no judge was asked, and no person need be
     label: float | None = None
 
 

@@ -61,6 +61,7 @@ def test_a_table_of_verdicts_gives_the_published_figures(judge, biased):
     assert ("favours the answer shown first" in command("judge", "calibrate", "verdicts.csv")) == biased
 
 
+@pytest.mark.slow
 def test_judging_in_both_orders_and_labelling_blind_give_them_too(model_server):
     pairs, figures = recorded("chatgpt")
     said, better = {}, {}

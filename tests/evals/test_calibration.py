@@ -43,7 +43,7 @@ def test_labels_overturn_a_judge_that_falls_for_length(backend):
     assert found.difference.low < -0.4 < found.difference.high < 0 < found.difference.judge_only
     assert [each.low < truth < each.high for each, truth in zip(found.estimates, (0.8, 0.4), strict=True)] == [True] * 2
     assert found.agreement.sensitivity == 1 and found.agreement.specificity < 0.5
-    assert "favours longer answers" in repr(found) and "the candidate is worse" in repr(found)
+    assert "favours longer answers" in repr(found) and "new is worse" in repr(found)
 
 
 def test_a_sample_is_blind_and_is_labelled_item_by_item(backend):

@@ -32,7 +32,7 @@ def judge_model(model_server, monkeypatch):
 
 def test_runs_are_judged_once_and_a_missing_verdict_is_no_tie(backend, model_server):
     answers("old", ["bad"] * 8)
-    answers("new", ["good"] * 6 + ["bad", "odd"])
+    answers("new", ["good"] * 6 + ["poor", "odd"])
 
     found = judge_runs("old", "new")
 
@@ -48,18 +48,18 @@ def test_runs_are_judged_once_and_a_missing_verdict_is_no_tie(backend, model_ser
     assert judge_runs("old", "new", model="gpt-4o").ties == 8
 
 
-def test_a_crash_loses_and_an_outage_is_missing_with_no_judge_asked(model_server):
-    answers("old", ["good", None, None, "good"], outcome=["completed", "failed", "failed", "completed"])
-    answers("new", [None, "bad", None, None], outcome=["failed", "completed", "failed", "missing"])
+def test_no_judge_is_asked_of_a_crash_an_outage_or_the_same_answer(model_server):
+    answers("old", ["good", None, None, "good", "hi"], outcome=["completed", "failed", "failed", *["completed"] * 2])
+    answers("new", [None, "bad", None, None, "hi"], outcome=["failed", "completed", "failed", "missing", "completed"])
     found = judge_runs("old", "new")
-    assert [pair.verdict.winner for pair in found.pairs] == ["baseline", "candidate", "tie"]
+    assert [pair.verdict.winner for pair in found.pairs] == ["baseline", "candidate", "tie", "tie"]
     assert (found.missing, found.position_bias.pairs, model_server.requests) == (1, 0, [])
 
 
 def test_judging_stops_when_the_judge_never_answers(model_server):
     model_server.respond = lambda request: failure(401, "bad key")
     for name in ("old", "new"):
-        answers(name, ["good"] * 25)
+        answers(name, [name] * 25)
     found = judge_runs("old", "new", concurrency=1)
     assert (found.verdict, found.difference, found.missing, len(model_server.requests)) == (
         "inconclusive",
