@@ -30,7 +30,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
         f"""
         SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
             status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata,
-            count(*) OVER () AS total, count(*) FILTER (status = 'failed') OVER () AS failed
+            count(*) OVER () AS total, sum((status = 'failed')::INT) OVER () AS failed
         FROM {_WITH_SPENT if query.order == "dearest" else "facts"} WHERE {picked.sql}
         ORDER BY {_ORDERS[query.order]}, trace_id LIMIT ? OFFSET ?
         """,
