@@ -36,7 +36,7 @@ class Blame(Reported):
         traces = [trace for attempt in made for trace in attempt.traces]
         sources = {span.cost_source for trace in traces for span in trace.spans}
         costs = [trace.priced_usd for trace in traces if trace.priced_usd is not None]
-        notes = [source for source in ("simulated", "unpriced") if source in sources]
+        notes: list[str] = [source for source in ("simulated", "unpriced") if source in sources]
         score = comparison.metrics[0].name
         missing = sum(each.trial.outcome != "failed" and each.trial.score(score) is None for each in made)
         return cls(comparison, worse, search, len(made), missing, sum(costs) if costs else None, notes, stopped)
@@ -106,8 +106,8 @@ class Blame(Reported):
         before, after = (score_text(value, metric.pass_fail) for value in (suspect.candidate, suspect.reverted))
         return (
             f"Reverting {_names(suspect.parts)} took {metric.name} from {before} to {after} in "
-            f"{plural(suspect.pairs, 'fresh pair')} of trials (p {p_text(suspect.p_value)}), on "
-            f"{plural(len(suspect.cases), 'case')}: {shorten(', '.join(suspect.cases), 200)}"
+            f"{plural(suspect.pairs, 'fresh pair')} of trials on {plural(len(suspect.tried), 'case')} "
+            f"(p {p_text(suspect.p_value)}). It mended {shorten(', '.join(sorted(suspect.cases)), 200) or 'none'}."
         )
 
     def _notes(self) -> list[str]:

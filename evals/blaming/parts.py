@@ -14,7 +14,7 @@ from ...harness.prompts import Prompt
 from ...harness.prompts.prompt import compile_template
 from ..runner.versions import Version
 
-ALIKE = 0.5  # the share of words that makes one paragraph an edit of another
+ALIKE = 0.25  # the share of words that makes one paragraph an edit of another
 _BREAK = re.compile(r"(\n\s*\n|\n(?=[ \t]*(?:[-*•]|\d+[.)]) ))")  # a blank line, or the start of a list's item
 _SPLIT_APART = ("name", "version", "template", "examples", "model", "tools", "params")
 _Slot = tuple[int | None, int | None]  # an item's place in the baseline and in the candidate

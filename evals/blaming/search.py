@@ -31,7 +31,8 @@ class Suspect:
     """Parts that were reverted together, and how that did on fresh trials of the cases that it seemed to mend."""
 
     parts: list[Part]
-    cases: list[str]
+    tried: list[str]  # cases
+    cases: list[str]  # those of them that it mended again
     pairs: int  # of fresh trials
     candidate: float | None
     reverted: float | None
@@ -106,17 +107,19 @@ class Search:
         """Each call names a harmless part at most 2.5% of the time, and there are at most two."""
         affordable = list(finalists.items())[: self.left // (2 * FEWEST_PAIRS)]
         size = min(MOST_PAIRS, self.left // (2 * len(affordable) or 1))
-        results = []
+        results, mended = [], []
         for reverted, cases in affordable:
             without, with_it = await self._try("Confirming", [reverted, ()], (cases * size)[:size])
+            mended.append(list(_gains(_means(without), _means(with_it))))
             both = (pair for case in without for pair in zip(without[case], with_it[case], strict=True))
             results.append([(a, b) for a, b in both if a is not None and b is not None])
         signs = [(sum(a > b for a, b in pairs), sum(a < b for a, b in pairs), len(pairs)) for pairs in results]
         p_values = holm([mcnemar(*counts).p_value if counts[2] else 1 for counts in signs])
-        for (reverted, cases), pairs, (up, down, _), p_value in zip(affordable, results, signs, p_values, strict=True):
+        for index, (reverted, cases) in enumerate(affordable):
+            pairs, (up, down, size), p_value = results[index], signs[index], p_values[index]
             after, before = (fmean(pair[side] for pair in pairs) if pairs else None for side in (0, 1))
             confirmed = p_value < ALPHA and up > down
-            self.suspects.append(Suspect(list(reverted), cases, len(pairs), before, after, p_value, confirmed))
+            self.suspects.append(Suspect(list(reverted), cases, mended[index], size, before, after, p_value, confirmed))
 
     async def _try(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
         self.left -= len(variants) * len(trials)

@@ -34,8 +34,8 @@ class Trials:
     async def try_out(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
         """The variants take turns, so that a slow minute favours none. One that cannot run gets no scores."""
         subjects = [self._subject(variant) for variant in variants]
-        rows = [[s and Job(s, self.cases[case], number) for s in subjects] for number, case in enumerate(trials)]
-        jobs, done = [job for row in rows for job in row if job], dict[Job | None, Trial]()
+        rows = [[Job(s, self.cases[case], n) if s else None for s in subjects] for n, case in enumerate(trials)]
+        jobs, done = [job for row in rows for job in row if job], dict[Job, Trial]()
         with progress(step, len(jobs)) as advance:
 
             async def keep(job: Job, attempt: Attempt) -> None:

@@ -50,7 +50,7 @@ def _grid(comparison: Comparison, metrics: list[Metric]) -> Grid:
     return Grid(headers, [_metric_row(comparison, metric) for metric in metrics], headers[1:-1])
 
 
-def _change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
+def change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
     unit = " pts" if metric.pass_fail and change.difference is not None else ""
     interval = f"{change_text(metric, change.low)} to {change_text(metric, change.high)}"
     return [change_text(metric, change.difference) + unit, "-" if change.low is None else interval]
@@ -66,7 +66,7 @@ def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
         name,
         level_text(metric, metric.baseline, old_notes),
         level_text(metric, metric.candidate, new_notes),
-        *_change_cells(metric, metric),
+        *change_cells(metric, metric),
         p_text(metric.adjusted_p_value),
         metric.verdict + (", fragile" if metric.fragile else ""),
     ]
@@ -74,7 +74,7 @@ def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
 
 def _slices(comparison: Comparison, room: Room) -> Report:
     metric, every = comparison.metrics[0], comparison.slices
-    if not every:
+    if not any(each.difference for each in every):
         return []
     worst = sorted(every, key=lambda each: each.difference)[: room.slices]
     headers = ["slice", "cases", "baseline", "candidate", "change", "95% interval"]
@@ -83,7 +83,7 @@ def _slices(comparison: Comparison, room: Room) -> Report:
             shorten(f"{each.key} = {each.value}", 60),
             count(len(each.cases)),
             *(level_text(metric, level) for level in (each.baseline, each.candidate)),
-            *_change_cells(metric, each),
+            *change_cells(metric, each),
         ]
         for each in every
         if each in worst

@@ -1,5 +1,6 @@
 """Judging a family of samples together, so that asking more questions brings no more false findings."""
 
+import math
 from dataclasses import dataclass
 
 from ..statistics import planning
@@ -45,8 +46,9 @@ def plan(sample: Sample, margin: float | None, candidates: int) -> Plan | None:
     deviation = float(sample.differences.std(ddof=1))
     if margin and sample.limits:
         cases = planning.score_gate_cases(deviation, margin, width, alpha)
-    elif deviation:
-        cases = planning.score_cases(deviation, effect, alpha)
+    elif deviation or sample.limits:
+        unseen = width * math.sqrt(2 / (n + 1))  # with no spread, that of the padded sample
+        cases = planning.score_cases(deviation or unseen, effect, alpha)
     else:
         return None
     detectable = planning.score_detectable(n, deviation, alpha) if deviation and sample.enough else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from ...core.display import plural, shorten
@@ -33,7 +34,7 @@ def headline(comparison: Comparison) -> str:
 def caveats(comparison: Comparison) -> list[str]:
     """What was left out, what weakens the result, and what would settle it."""
     primary = comparison.metrics[0]
-    notes = [*_left_out(comparison), *_advice(comparison)]
+    notes = [*_left_out(comparison), *_failures(comparison), *_advice(comparison)]
     if comparison.candidate.info.stopped_against == comparison.baseline.name:
         notes.append(f"{comparison.candidate.name} was stopped early for clear harm, so the loss may be overstated.")
     for metric in comparison.metrics:
@@ -127,6 +128,15 @@ def _left_out(comparison: Comparison) -> list[str]:
     old_scores, new_scores = comparison.baseline.info.scores, comparison.candidate.info.scores
     if lone := sorted(set(old_scores) ^ set(new_scores)):
         notes.append(f"Left out {plural(len(lone), 'score')} that only one run has: {', '.join(lone)}")
+    return notes
+
+
+def _failures(comparison: Comparison) -> list[str]:
+    notes = []
+    for run in (comparison.baseline, comparison.candidate):
+        if errors := Counter(trial.error or "no cause recorded" for trial in run.trials if trial.outcome == "failed"):
+            cause = shorten(errors.most_common(1)[0][0], 120)
+            notes.append(f"{errors.total():,} of {len(run.trials):,} trials of {run.name} failed, most often: {cause}")
     return notes
 
 

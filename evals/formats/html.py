@@ -16,6 +16,7 @@ _TONES = {
     "note": "opacity:.7",
 }
 _TEXT = "white-space:pre-wrap;overflow-wrap:anywhere"
+OPEN_AT_FIRST = 3  # cases
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -27,15 +28,14 @@ body { max-width: 62rem; margin: 2.5rem auto; padding: 0 1.25rem }
 h1 { font-size: 1.5rem }
 p { margin: 1.1rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .8rem; border-bottom: 1px solid #8884 }
+th, td { border-bottom: 1px solid #8884 }
 th { font-weight: 600 }
 details { border: 1px solid #8884; border-radius: 6px; padding: .4rem .8rem }
 summary { cursor: pointer }
-details td { border: 0; padding: .15rem .8rem }
+details td { border: 0 }
 hr { border: 0; border-top: 1px solid #8888; margin: 2.5rem 0 }
 </style>
 """
-OPEN_AT_FIRST = 3  # cases
 
 
 def page(title: str, reports: Sequence[Report]) -> str:
@@ -69,7 +69,10 @@ def _fields(part: Fields, is_open: bool) -> str:
 
 
 def _row(tag: str, texts: Sequence[str], styles: Sequence[str]) -> str:
-    cells = (f'<{tag} style="{style}">{_text(text)}</{tag}>' for text, style in zip(texts, styles, strict=True))
+    cells = (
+        f'<{tag} style="padding:.25em .7em;{style}">{_text(text)}</{tag}>'
+        for text, style in zip(texts, styles, strict=True)
+    )
     return f"<tr>{''.join(cells)}</tr>"
 
 

@@ -209,3 +209,10 @@ def test_slices_show_where_a_change_lies_and_claim_nothing():
     assert len(compare(old, new, slices="meta.serial").slices) == 40
     with pytest.raises(CheckreinError, match="They have: topic, serial, shop"):
         compare(old, new, slices="topics")
+
+
+def test_two_runs_that_only_crashed_say_so_and_get_advice():
+    crashed = make_run("run", [[0, 0]] * 20, outcome=["failed"] * 20, error=["KeyError: 'id'"] * 20)
+    said = repr(compare(crashed, crashed))
+    assert "40 of 40 trials of run failed, most often: KeyError: 'id'" in said
+    assert "To settle it" in said
