@@ -6,6 +6,7 @@ import typer
 
 from ..core.errors import CheckreinError
 from . import (
+    alerts,
     audit,
     blaming,
     cost,
@@ -67,6 +68,7 @@ app.command()(replaying.diff)
 app.add_typer(audit.app, name="audit")
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(rollouts.app, name="rollout")
+app.add_typer(alerts.app, name="alerts")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import typer
 
 from ..core.errors import CheckreinError
 from .output import JsonFlag, note, print_json, show
+from .shadowing import BUDGET_USD, Allow, Follow, Rubric, Scorers, Since, Target, shadow_work
 
 if TYPE_CHECKING:
     from ..evals.rollouts import Rollouts, Status
@@ -26,6 +27,13 @@ def start(
     ] = None,
     shadow: Annotated[bool, typer.Option("--shadow", help="Run beside production, and answer nobody.")] = False,
     sample: Annotated[float | None, typer.Option(help="The share of tasks to shadow.  [default: 0.1]")] = None,
+    pairs: Annotated[int | None, typer.Option(metavar="N", help="End a shadow at N pairs.  [default: 1000]")] = None,
+    target: Target = None,
+    since: Since = None,
+    follow: Follow = False,
+    scorer: Scorers = None,
+    judge: Rubric = None,
+    allow: Allow = None,
     metric: Annotated[
         list[str] | None,
         typer.Option(metavar="SCORE", help="Guard a score from 0 to 1, or SCORE=WORST..BEST. Repeatable."),
@@ -42,7 +50,9 @@ def start(
     ramp_after: Annotated[
         int, typer.Option(metavar="N", help="Canary users at the first share. Each later share takes 3N.")
     ] = 100,
-    max_usd: Annotated[float | None, typer.Option(help="Stop once the candidate's tasks have cost this.")] = None,
+    max_usd: Annotated[
+        float | None, typer.Option(help="Stop once the candidate's tasks have cost this.  [default: 10 in shadow]")
+    ] = None,
     max_time: Annotated[str, typer.Option(metavar="TIME", help="End undecided after this long.")] = "7d",
     manual: Annotated[bool, typer.Option("--manual", help="Wait for `rollout promote` once it is safe.")] = False,
     json: JsonFlag = False,
@@ -56,10 +66,14 @@ def start(
         raise CheckreinError("Give either --shadow or --canary, such as --canary 5,25,50.")
     if sample is not None and not shadow:
         raise CheckreinError("--sample is the share that a shadow follows. Give a canary's shares to --canary.")
+    works_here = any((target, since, follow, scorer, judge, allow))
+    if not shadow and (works_here or pairs is not None):
+        raise CheckreinError("--pairs, --target, --since, --follow, --scorer, --judge and --allow go with --shadow.")
     plan = Plan(
         mode="shadow" if shadow else "canary",
         shares=Plan().shares if canary is None else _shares(canary),
         sample=Plan().sample if sample is None else sample,
+        pairs=Plan().pairs if pairs is None else pairs,
         env=env or None,
         metrics=[Metric.parse(text) for text in metric or ()],
         margin=margin,
@@ -67,11 +81,16 @@ def start(
         ramp_after=ramp_after,
         slo_seconds=None if slo is None else parse_seconds(slo),
         skip=skip or [],
-        max_usd=max_usd,
+        max_usd=BUDGET_USD if shadow and max_usd is None else max_usd,
         max_seconds=parse_seconds(max_time),
         manual=manual,
     )
+    work = works_here and shadow_work(target, since, follow or not target, scorer or [], judge, allow or [])
     started = _rollouts().start(ref, plan, this_person())
+    if work:
+        note(f"{started.reason} To go on with it later, run `checkrein rollout shadow {started.rollout.name}`.")
+        _report(work(started.rollout.id), json)
+        return
     _tell(started, json)
     note(f"`checkrein serve` controls it. With no server, run `checkrein rollout check {started.rollout.name}` often.")
 
@@ -92,6 +111,21 @@ def check(name: AnyName = None, json: JsonFlag = False) -> None:
         _report(_rollouts().check(name), json)
     else:
         _list([_rollouts().check(each.rollout.id) for each in _rollouts().statuses(only_running=True)], json)
+
+
+@app.command("shadow")
+def work_on_shadow(
+    name: Name,
+    target: Target = None,
+    since: Since = None,
+    follow: Follow = False,
+    scorer: Scorers = None,
+    judge: Rubric = None,
+    allow: Allow = None,
+    json: JsonFlag = False,
+) -> None:
+    """Grade a shadow's pairs, and with --target make more of them from stored traces."""
+    _report(shadow_work(target, since, follow, scorer or [], judge, allow or [])(name), json)
 
 
 @app.command()
@@ -143,11 +177,13 @@ def _tell(status: Status, as_json: bool) -> None:
 
 def _report(status: Status, as_json: bool) -> None:
     from ..evals.rollouts.report import report, to_document
+    from ..evals.shadowing import compare_shadow
 
+    pairs = compare_shadow(status.rollout.id) if status.rollout.mode == "shadow" else None
     if as_json:
-        print_json(to_document(status))
+        print_json(to_document(status) | ({"shadow": pairs.to_dict()} if pairs else {}))
     else:
-        show(*report(status))
+        show(*report(status), *(["", pairs] if pairs and pairs.totals.taken else []))
 
 
 def _list(statuses: list[Status], as_json: bool) -> None:

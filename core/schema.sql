@@ -273,7 +273,7 @@ CREATE TABLE rollout_checks (
     PRIMARY KEY (rollout, time_ns)
 );
 
--- The tasks of a running canary. `unit` is a pseudonym, or the trace id. A final `outcome` waits here for its unit.
+-- A canary's untested tasks. `unit` is a pseudonym, or the trace id. A final `outcome` waits here for its unit.
 CREATE TABLE assignments (
     trace_id TEXT NOT NULL,
     rollout TEXT NOT NULL REFERENCES rollouts,
@@ -283,10 +283,8 @@ CREATE TABLE assignments (
     time_ns INTEGER NOT NULL,
     arrived_ns INTEGER NOT NULL,
     outcome TEXT,
-    done INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (trace_id, rollout)
 );
-CREATE INDEX open_assignments ON assignments (rollout, time_ns) WHERE NOT done;
 
 -- What a running canary has tested, in order. `chance` was the unit's of getting the canary, and `losses` is JSON.
 CREATE TABLE rollout_units (
@@ -298,6 +296,25 @@ CREATE TABLE rollout_units (
     chance REAL NOT NULL,
     losses TEXT NOT NULL
 );
+
+-- A shadow's tasks, as they were claimed. `content` is the JSON of a ShadowPair, which holds no text of the task.
+-- `dropped` counts the tasks that met a full queue before this one.
+CREATE TABLE shadow_pairs (
+    number INTEGER PRIMARY KEY,
+    rollout TEXT NOT NULL REFERENCES rollouts,
+    trace_id TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    dropped INTEGER NOT NULL,
+    due_ns INTEGER NOT NULL,
+    usd REAL,
+    content TEXT,
+    UNIQUE (trace_id, rollout)
+);
+CREATE INDEX shadow_pairs_by_rollout ON shadow_pairs (rollout);
+
+CREATE TRIGGER prune_shadow_units INSTEAD OF INSERT ON pruned WHEN NOT NEW.content_only BEGIN
+    UPDATE shadow_pairs SET unit = trace_id WHERE trace_id = NEW.trace_id;
+END;
 
 CREATE TRIGGER end_rollout AFTER UPDATE OF state ON rollouts WHEN NEW.state <> 'running' BEGIN
     DELETE FROM assignments WHERE rollout = NEW.id;
@@ -313,3 +330,34 @@ CREATE TRIGGER prune_units INSTEAD OF INSERT ON pruned_broadly WHEN NOT NEW.cont
     DELETE FROM assignments WHERE (NEW.user IS NULL OR unit = NEW.user) AND time_ns < coalesce(NEW.before_ns, 9e18);
     UPDATE rollout_units SET unit = NULL WHERE unit = NEW.user;
 END;
+
+-- Alerts ----------------------------------------------------------------------------------------
+
+-- `key` names the cause. A decision is an event, and a broken limit is open until it is resolved.
+CREATE TABLE alerts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    key TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    state TEXT NOT NULL,
+    text TEXT NOT NULL,
+    opened_ns INTEGER NOT NULL,
+    resolved_ns INTEGER
+);
+CREATE UNIQUE INDEX unresolved_alerts ON alerts (key) WHERE state <> 'resolved';
+
+-- `channel` is the name of a setting, since a webhook's address is a secret. `id` is its idempotency key.
+CREATE TABLE alert_messages (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    alert INTEGER NOT NULL REFERENCES alerts,
+    channel TEXT NOT NULL,
+    body TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'waiting',
+    tries INTEGER NOT NULL DEFAULT 0,
+    made_ns INTEGER NOT NULL,
+    due_ns INTEGER NOT NULL DEFAULT 0,
+    fault TEXT
+);
+CREATE INDEX waiting_alert_messages ON alert_messages (channel) WHERE state = 'waiting';
+CREATE INDEX alert_messages_by_alert ON alert_messages (alert);

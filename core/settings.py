@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, JsonValue, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from .errors import CheckreinError, explain_invalid
@@ -56,6 +56,21 @@ class Judging(Section):
     live: LiveJudging = LiveJudging()
 
 
+class Alerting(Section):
+    """Where alerts go, and the limits on production that raise them. Each of `agents` is held to them by itself."""
+
+    webhook: HttpUrl | None = None
+    slack: HttpUrl | None = None
+    error_rate: float | None = Field(default=None, ge=0, lt=1)
+    p95_seconds: float | None = Field(default=None, gt=0)
+    daily_usd: Dollars | None = None
+    silence_minutes: float | None = Field(default=None, gt=0, le=525_600)
+    window_minutes: float = Field(default=15, gt=0, le=10_080)
+    min_tasks: int = Field(default=20, ge=1)
+    env: str | None = None
+    agents: tuple[str, ...] = ()
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -67,6 +82,7 @@ class Settings(BaseSettings):
     privacy: Privacy = Privacy()
     retention: Retention = Retention()
     judge: Judging = Judging()
+    alerts: Alerting = Alerting()
 
     @classmethod
     def settings_customise_sources(

@@ -20,6 +20,7 @@ from .output import answer
 from .prompts.choosing import pinned, registered
 from .result import Result, Status
 from .scope import Scope
+from .shadowing.live import follow
 from .steps import Halt, LimitError
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
     try:
         with task:
             scope = open_scope(agent, call, task, path)
+            shadow = None if path or run else follow(agent, call)
             if run:
                 run.resume_under(task)
             elif not path and agent.durable and _is_production():
@@ -46,6 +48,8 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
         raise
     if run:
         run.release(result.status, result.reason)
+    if shadow:
+        shadow()
     return result
 
 

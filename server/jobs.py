@@ -23,6 +23,8 @@ class Job(NamedTuple):
 
 JOBS = [
     Job("rollouts", "checkrein.evals.rollouts.service:check_all", 2),
+    Job("alerts", "checkrein.evals.alerts.service:announce", 2),
+    Job("limits", "checkrein.evals.alerts.service:watch_limits", 30),
     Job("upkeep", "checkrein.tracing.store.service:keep_up", 30),
     Job("judge", "checkrein.server.judging:keep_judging", 30),
 ]

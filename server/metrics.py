@@ -16,6 +16,7 @@ from ..tracing.store import Store
 from ..tracing.tally import BUCKET_SECONDS, LABELS, TOKEN_CLASSES
 from .counters import Counters, Labels
 from .health import REGISTRY
+from .rollout_metrics import RolloutMetrics
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 QUICK_SECONDS = 1  # figures that took longer to count are kept for ten times the excess
@@ -45,7 +46,7 @@ class Metrics:
         with self._counting:
             if time.monotonic() >= self._next_count:
                 self._count()
-            return generate_latest(self) + generate_latest(REGISTRY)
+            return generate_latest(self) + generate_latest(RolloutMetrics()) + generate_latest(REGISTRY)
 
     def collect(self) -> Iterator[Metric]:
         for subject, name in _SUBJECTS.items():

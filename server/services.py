@@ -9,6 +9,7 @@ from ..core.wire import Operation, operations
 
 SERVICES = (
     "checkrein.core.keys:Keys",
+    "checkrein.evals.alerts.service:Alerts",
     "checkrein.evals.rollouts.service:Rollouts",
     "checkrein.evals.judging.log:JudgeLog",
     "checkrein.evals.judging.review_log:ReviewLog",
@@ -18,6 +19,7 @@ SERVICES = (
     "checkrein.harness.durable.journal:Journal",
     "checkrein.harness.prompts.registry:PromptRegistry",
     "checkrein.harness.rollouts.traffic:Traffic",
+    "checkrein.harness.shadowing.log:ShadowLog",
     "checkrein.harness.spending:Spending",
     "checkrein.server.counters:Counters",
     "checkrein.tracing.store.service:Store",

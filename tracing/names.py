@@ -70,8 +70,10 @@ ROLLOUT_PREFIX = "checkrein.rollout."
 ROLLOUT = "checkrein.rollout.id"
 ARM = "checkrein.rollout.arm"  # "canary" or "control"
 SHARE = "checkrein.rollout.share"  # the canary's, when the arm was chosen
+SHADOWED = "checkrein.rollout.shadowed"  # the id of the rollout that sampled this task for a shadow
 METADATA_PREFIX = "checkrein.metadata."
 
 PRODUCTION = "production"
 REPLAY = "replay"
+SHADOW = "shadow"
 SIDE_PURPOSES = ("judge", "simulated_user")  # work that serves a run, and is not its agent's

@@ -44,6 +44,7 @@ class Plan:
     mode: Mode = "canary"
     shares: list[float] = field(default_factory=lambda: [0.05, 0.25, 0.5])  # a canary's ramp
     sample: float = 0.1  # of tasks that a shadow follows
+    pairs: int = 1000  # at which a shadow ends
     env: str | None = None
     metrics: list[Metric] = field(default_factory=list)
     margin: float = 0.05  # the most harm that is accepted, as a share of tasks or of a score's range
@@ -62,6 +63,7 @@ class Plan:
                 bool(self.shares) and all(a < b for a, b in itertools.pairwise([0, *self.shares, 1]))
             ),
             "--sample is a share above 0 and up to 1, such as 0.1.": 0 < self.sample <= 1,
+            "--pairs is a count from 1 to 10,000.": 1 <= self.pairs <= 10_000,
             "--margin is a share above 0 and below 1, such as 0.05.": 0 < self.margin < 1,
             "--window must be above 0 and shorter than --max-time.": 0 < self.window_seconds < self.max_seconds,
             "--max-time is at most a year.": self.max_seconds <= MAX_SECONDS,

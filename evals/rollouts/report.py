@@ -41,7 +41,7 @@ def report(status: Status) -> list[RenderableType]:
             table(["guard", *numbers, "verdict"], map(_row, latest.guards), numbers),
             "Harm and safety are evidence: each starts at 1, and decides when it reaches the number after it.",
         ]
-    if latest.tasks:
+    if latest.tasks and status.rollout.mode == "canary":
         spent = "" if latest.spent_usd is None else f", for {dollars(latest.spent_usd)}"
         parts.append(
             f"The candidate had {latest.candidate_tasks:,} of {plural(latest.tasks, 'task')}{spent}, "

@@ -14,7 +14,7 @@ from .plan import Plan
 from .records import CONTROLLER, Check, Status
 
 # By mode, the function that takes one control step. It saves through `tables`, after a `claim`.
-_STEPS = {"canary": "checkrein.evals.rollouts.canary:step"}
+_STEPS = {"canary": "checkrein.evals.rollouts.canary:step", "shadow": "checkrein.evals.shadowing.control:step"}
 
 
 class Rollouts(Service):

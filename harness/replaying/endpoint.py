@@ -31,6 +31,7 @@ class Endpoint(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.providers: dict[str, str] = {}  # by the secret in their URL here
         self.answer: Answerer | None = None
+        self.unsupported: CheckreinError | None = None  # the last request to another API
         self.conversations = responses_api.Conversations()
         threading.Thread(target=self.serve_forever, name="checkrein-replay", daemon=True).start()
 
@@ -93,7 +94,10 @@ class _Handler(BaseHTTPRequestHandler):
             return chat_api.respond(body, answer(body, *provider))
         if route.endswith("/responses"):
             return self.server.conversations.respond(json.loads(content), lambda body: answer(body, *provider))
-        raise CheckreinError(f"A replay serves only OpenAI's chat completions and responses, and not {route}.")
+        self.server.unsupported = CheckreinError(
+            f"A replay or a shadow serves only OpenAI's chat completions and responses, and not {route}."
+        )
+        raise self.server.unsupported
 
     def _refuse(self, status: int, message: str) -> None:
         self._send(status, "application/json", json.dumps({"error": {"message": message, "type": "replay"}}))

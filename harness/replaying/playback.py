@@ -127,17 +127,22 @@ class Playback:
         """A write that may not run gets the result of the recorded call with its name and arguments, once."""
         if self._may_run(step) or not isinstance(step.request, ToolRequest):
             return None
-        call = step.request.call
+        return self._same_call(step.request)
+
+    def _same_call(self, request: ToolRequest) -> Recorded | None:
         for each in self._unused:
             asked = parse_or_keep(each.approval.input) if each.approval else each.arguments
             if (
-                each.tool == call.name
+                each.tool == request.call.name
                 and each.answer
-                and has_same_arguments(asked, parse_or_keep(call.arguments), self._redact)
+                and self._has_arguments(each, asked, request.call.arguments)
             ):
                 del self._unused[each]
                 return each
         return None
+
+    def _has_arguments(self, recorded: Recorded, asked: object, arguments: str) -> bool:
+        return has_same_arguments(asked, parse_or_keep(arguments), self._redact)
 
     async def _play(self, step: Step, recorded: Recorded) -> Answer:
         assert recorded.answer is not None

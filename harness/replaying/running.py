@@ -78,12 +78,12 @@ def replay(
     playback = Playback(tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(allow))
     tape.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
-        target, call, foreign = _prepare(stack, target, playback)
+        target, call, foreign = prepare(stack, target, playback)
         stack.enter_context(pinned(source.prompts))
         tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
         observation = stack.enter_context(observe(names.REPLAY))
         observation.attributes |= genai.known({names.SOURCE: tape.trace.trace_id, names.FORK: fork})
-        stack.enter_context(_linked_to(tape.trace))
+        stack.enter_context(linked_to(tape.trace))
         stack.enter_context(intercept(whole_process=True, recording=playback, allowed=playback.allowed))
         outcome = run_sync(run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent")))
     flush()
@@ -111,7 +111,7 @@ def _plan_fork(
     return Fork(step, fork_model(model) if model else None, result, instruction)
 
 
-def _prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Call, ForeignCalls | None]:
+def prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Call, ForeignCalls | None]:
     """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
     tape, call = playback.tape, playback.tape.call()
     foreign = None if tape.has_paths else ForeignCalls(playback)
@@ -145,7 +145,7 @@ def _with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
 
 
 @contextmanager
-def _linked_to(source: Trace) -> Iterator[None]:
+def linked_to(source: Trace) -> Iterator[None]:
     """A task links to the span that is current when it begins."""
     context = otel.SpanContext(int(source.trace_id, 16), int(source.top.span.span_id, 16), is_remote=True)
     with otel.use_span(otel.NonRecordingSpan(context), record_exception=False, set_status_on_exception=False):

@@ -34,6 +34,12 @@ def takes_part(rollout: Rollout, env: str | None) -> bool:
     return rollout.env in (None, env)
 
 
+def is_shadowed(rollout: Rollout, trace_id: str) -> bool:
+    """By the hash that the store samples with, so a shadow of stored traces picks the same tasks."""
+    digest = hashlib.md5(trace_id.encode(), usedforsecurity=False).digest()
+    return int.from_bytes(digest[8:], "little") / 2**64 < rollout.sample
+
+
 def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str | None) -> Assignment:
     """A unit's place from 0 to 1 is fixed for the rollout, so a ramp only ever adds units to the canary."""
     unit = pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id

@@ -1,4 +1,4 @@
-"""Entering the current task in a canary."""
+"""Entering the current task in a rollout."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ...tracing.outbox import Outbox
 from ...tracing.recording import current_recording
 from ...tracing.tasks import stamp
 from ..prompts.prompt import Prompt
-from .arms import Assignment, assign, takes_part
+from .arms import Assignment, assign, is_shadowed, takes_part
 from .traffic import Route, Traffic
 
 if TYPE_CHECKING:
@@ -22,13 +22,16 @@ if TYPE_CHECKING:
 def enter(route: Route) -> Prompt:
     """The version of the task's arm. Only a production task that is being traced has one: no other can be judged."""
     rollout, recording = route.rollout, current_recording()
-    if not (rollout and rollout.share and route.candidate and recording and recording.span.is_recording()):
+    if not (rollout and route.candidate and recording and recording.span.is_recording()):
         return route.prompt
     known = recording.inherited
     if recording.purpose != names.PRODUCTION or not takes_part(rollout, known.get(names.ENV)):
         return route.prompt
+    trace_id = f"{recording.span.get_span_context().trace_id:032x}"
+    if rollout.mode == "shadow":
+        stamp({names.SHADOWED: rollout.id} if is_shadowed(rollout, trace_id) else {})
+        return route.prompt
     if known.get(names.ROLLOUT) != rollout.id:
-        trace_id = f"{recording.span.get_span_context().trace_id:032x}"
         assignment = assign(rollout, trace_id, known.get(names.USER), known.get(names.CONVERSATION))
         _record(recording.backend, assignment)
         stamp(assignment.attributes)

@@ -1,0 +1,63 @@
+"""One message to one webhook. Its address is a secret, and so is in no error."""
+
+from __future__ import annotations
+
+import html
+import http.client
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from ...core.jsontext import to_json
+from ...core.settings import Alerting
+
+if TYPE_CHECKING:
+    from .records import Alert
+
+TIMEOUT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Refusal:
+    fault: str
+    is_final: bool = False
+    retry_after: int = 0
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirected POST becomes a GET, whose success would pass for a delivery."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def channels(settings: Alerting) -> dict[str, str]:
+    """The addresses that are set, by the name of their setting."""
+    return {name: str(url) for name, url in (("webhook", settings.webhook), ("slack", settings.slack)) if url}
+
+
+def body_for(channel: str, message_id: str, alert: Alert, time_ns: int) -> str:
+    text = f"[checkrein] {'Resolved: ' * (alert.state == 'resolved')}{alert.subject}: {alert.text}"
+    if channel == "slack":  # there, <...> is a link or a mention
+        return to_json({"text": html.escape(text, quote=False), "mrkdwn": False})
+    when = datetime.fromtimestamp(time_ns // 10**9, UTC).isoformat()
+    facts = {name: getattr(alert, name) for name in ("key", "kind", "subject", "state")}
+    return to_json({"id": message_id, **facts, "time": when, "text": text})
+
+
+def post(url: str, message_id: str, body: str) -> Refusal | None:
+    headers = {"Content-Type": "application/json", "Idempotency-Key": message_id, "User-Agent": "checkrein"}
+    request = urllib.request.Request(url, body.encode(), headers)
+    try:
+        urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        with error:
+            wait = error.headers.get("Retry-After", "")
+        is_final = error.code < 500 and error.code not in (408, 429)
+        return Refusal(f"It answered with HTTP {error.code}.", is_final, int(wait[:9]) if wait.isdecimal() else 0)
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        return Refusal(f"It gave no answer: {getattr(cause, 'strerror', None) or type(cause).__name__}.")
+    return None

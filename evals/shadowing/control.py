@@ -1,0 +1,110 @@
+"""One control step of a shadow. It ends early only for harm, and promotes nothing: no user has met its candidate."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from ...core.display import dollars, plural
+from ...core.workspace import Workspace
+from ...harness.shadowing.log import ShadowTotals, pairs_of, totals_of
+from ...harness.shadowing.pairs import ShadowPair, Side
+from ..rollouts import tables
+from ..rollouts.evidence import EVIDENCE
+from ..rollouts.plan import FAILURES, Metric, Plan
+from ..rollouts.records import CONTROLLER, Action, Check, GuardEvidence, Status, Verdict
+from ..rollouts.words import percent
+from ..statistics.sequential import Bets
+
+Loss = Callable[[Side], float | None]
+
+
+def step(workspace: Workspace, status: Status, now_ns: int) -> None:
+    rollout = status.rollout
+    with workspace.catalog.read() as db:
+        pairs, totals = pairs_of(db, rollout.id), totals_of(db, rollout.id)
+    units = _units(pairs)
+    guards = [_evidence(*guard, units, status.plan) for guard in _guards(status.plan)]
+    check = Check(now_ns, 0, "", guards, len(units), len(units), totals.taken, totals.taken, totals.spent_usd)
+    action, reason = _choose(status, check, totals)
+    check = dataclasses.replace(check, reason=reason, tasks_needed=None if action else _tasks_left(status.plan, totals))
+    with workspace.catalog.write() as db:
+        if not tables.claim(db, status):
+            return
+        if action:
+            tables.decide(db, rollout, tables.ending(action, reason, CONTROLLER, check, now_ns))
+        else:
+            tables.keep_check(db, rollout, check)
+
+
+def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[Side, Side]]:
+    """Each user's first pair, up to one that is still running. Any other order would favour the quick ones."""
+    first: dict[str, tuple[Side, Side]] = {}
+    for pair in itertools.takewhile(bool, pairs):
+        if pair and pair.sides:
+            first.setdefault(pair.unit, pair.sides)
+    return list(first.values())
+
+
+def _guards(plan: Plan) -> list[tuple[str, str, Loss]]:
+    def loss_of(metric: Metric) -> Loss:
+        def loss(side: Side) -> float | None:
+            value = side.scores.get(metric.name)
+            return None if value is None else min(max((metric.best - value) / (metric.best - metric.worst), 0), 1)
+
+        return loss
+
+    scores = [(metric.name, f"{metric.name} below its best", loss_of(metric)) for metric in plan.metrics]
+    return [(FAILURES, "failed tasks", lambda side: float(side.status != "completed")), *scores]
+
+
+def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]], plan: Plan) -> GuardEvidence:
+    both = ((loss(old), loss(new)) for old, new in units)
+    losses = [(old, new) for old, new in both if old is not None and new is not None]
+    harm, safety, highest, needed = Bets(), Bets(), 1.0, EVIDENCE * (1 + len(plan.metrics))
+    for old, new in losses:
+        harm.add(new - old, bound=1)
+        safety.add(old - new + plan.margin, bound=1 - plan.margin)
+        highest = max(highest, harm.evidence)
+    verdict: Verdict = "harmful" if highest >= needed else "safe" if safety.evidence >= EVIDENCE else "undecided"
+    found = GuardEvidence(name, measure, verdict, 0, plan.margin, len(losses), harm=highest, harm_needed=needed)
+    if not losses:
+        return found
+    before, after = map(fmean, zip(*losses, strict=True))
+    return dataclasses.replace(
+        found, baseline=before, candidate=after, difference=after - before, safety=safety.evidence
+    )
+
+
+def _tasks_left(plan: Plan, totals: ShadowTotals) -> int:
+    return round((plan.pairs - totals.taken) / plan.sample)
+
+
+def _choose(status: Status, check: Check, totals: ShadowTotals) -> tuple[Action | None, str]:
+    plan, rollout = status.plan, status.rollout
+    if harmful := next((guard for guard in check.guards if guard.verdict == "harmful"), None):
+        return "rolled_back", (
+            f"The candidate is worse on {harmful.name} ({harmful.measure}): {percent(harmful.candidate)} against "
+            f"{percent(harmful.baseline)}, after {plural(harmful.units, 'pair')}."
+        )
+    limits = {
+        f"its {plural(plan.pairs, 'pair')}": totals.taken >= plan.pairs,
+        f"its budget of {dollars(plan.max_usd)}": plan.max_usd and (totals.spent_usd or 0) >= plan.max_usd,
+    }
+    is_late = check.time_ns - rollout.started_ns >= plan.max_seconds * 1e9
+    limit = next((name for name in limits if limits[name] and not totals.running), "its time" if is_late else None)
+    undecided = ", ".join(guard.name for guard in check.guards if guard.verdict != "safe")
+    names = ", ".join(guard.name for guard in check.guards)
+    safety = f"Safety is not shown on: {undecided}." if undecided else f"It is within the margin on: {names}."
+    if limit:
+        return "finished", f"The shadow reached {limit}, and production stays. {safety}"
+    if not totals.taken:
+        return None, (
+            f"No task has been shadowed yet. An Agent on {rollout.name}@production does it by itself; for any other, "
+            f"run `checkrein rollout shadow {rollout.name} --target module:attribute`."
+        )
+    left = plural(_tasks_left(plan, totals), "more task")
+    return (
+        None,
+        f"There is no evidence of harm. {safety} It has {totals.taken:,} of {plan.pairs:,} pairs: about {left}.",
+    )

@@ -1,0 +1,1 @@
+"""Shadow: a candidate version runs on a production task's input, answers nobody, and changes nothing."""

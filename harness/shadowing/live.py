@@ -1,0 +1,134 @@
+"""Shadows within an agent's own process. They begin after production has answered, and nothing waits for them."""
+
+from __future__ import annotations
+
+import concurrent.futures.thread  # noqa: F401 (its exit hook must come after ours, and so be registered before)
+import copy
+import dataclasses
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ...core.backend import use
+from ...core.errors import describe
+from ...tracing import names
+from ...tracing.recording import current_recording
+from ...tracing.tasks import Observation
+from ..call import Call
+from ..rollouts.watching import current_route
+
+if TYPE_CHECKING:
+    from ..agent import Agent
+
+MAX_WAITING = 100
+WORKERS = 4
+LINGER_SECONDS = 0.02  # so that production's caller has its answer before a worker wants the interpreter
+EXIT_PATIENCE_SECONDS = 3
+
+logger = logging.getLogger("checkrein")
+
+
+@dataclass(frozen=True)
+class _Job:
+    rollout: str
+    agent: Agent
+    call: Call
+    had_deps: bool
+    spans: list[Any]
+
+
+class Shadows:
+    """A bounded queue. Its threads live only while there is work."""
+
+    def __init__(self) -> None:
+        self._has_exit_hook = False
+        self.reset()
+
+    def reset(self) -> None:
+        self._waiting: deque[_Job] = deque()
+        self._changed = threading.Condition()
+        self._workers = self._unreported = 0
+        self._is_closed = False
+
+    def offer(self, job: _Job) -> None:
+        with self._changed:
+            if self._is_closed or len(self._waiting) >= MAX_WAITING:
+                self._unreported += 1
+                return
+            self._waiting.append(job)
+            if self._workers >= WORKERS:
+                return
+            try:
+                if not self._has_exit_hook:
+                    # `atexit` is too late: by then Python starts no thread, and the candidate would take the blame.
+                    threading._register_atexit(self._close)  # type: ignore[attr-defined]
+                    self._has_exit_hook = True
+                threading.Thread(target=self._work, name="checkrein-shadow", daemon=True).start()
+                self._workers += 1
+            except RuntimeError:  # Python is exiting, or has no thread to spare
+                self._waiting.pop()
+                self._unreported += 1
+
+    def wait(self, seconds: float) -> bool:
+        """Whether all shadows ended in that time."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._workers, seconds)
+
+    def _close(self) -> None:
+        self.wait(EXIT_PATIENCE_SECONDS)
+        self._is_closed = True
+
+    def _work(self) -> None:
+        time.sleep(LINGER_SECONDS)
+        while True:
+            with self._changed:
+                if self._is_closed or not self._waiting:
+                    self._workers -= 1
+                    self._changed.notify_all()
+                    return
+                job, dropped, self._unreported = self._waiting.popleft(), self._unreported, 0
+            try:
+                self._shadow(job, dropped)
+            except Exception as error:
+                logger.warning("checkrein could not shadow a task: %s", describe(error))
+
+    def _shadow(self, job: _Job, dropped: int) -> None:
+        from ..replaying.tape import Tape
+        from .log import ShadowLog
+        from .playback import ShadowPlayback
+        from .running import claim, run_shadow
+
+        route, source = current_route(str(job.agent.prompt)), Observation({}, job.spans).trace()
+        if not (source and route.candidate and route.rollout and route.rollout.id == job.rollout):
+            return
+        if source.status != "suspended" and (seconds := claim(job.rollout, source, dropped)):
+            playback = ShadowPlayback(Tape(source), needs_no_deps=not job.had_deps)
+            pair = run_shadow(job.agent, job.call, playback, route.candidate, seconds)
+            if not self._is_closed:
+                use(ShadowLog).settle(job.rollout, pair)
+
+
+shadows = Shadows()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=shadows.reset)
+
+
+def follow(agent: Agent, call: Call) -> Callable[[], None] | None:
+    """If the task that has just opened is in a shadow's sample, the function to call once it has ended.
+
+    The shadow gets neither the caller's stream nor its deps, which may be closed or in use by then.
+    """
+    recording = current_recording()
+    if recording is None or not (rollout := recording.inherited.get(names.SHADOWED)):
+        return None
+    recording.collected = [] if recording.collected is None else recording.collected
+    parts = {name: getattr(call, name) for name in ("input", "history", "variables", "metadata")}
+    copies = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
+    own = dataclasses.replace(call, deps=None, on_text=None, **copies)
+    job = _Job(rollout, agent, own, call.deps is not None, recording.collected)
+    return lambda: shadows.offer(job)

@@ -1,0 +1,78 @@
+"""A production task and its shadow, as figures. The text stays in their traces."""
+
+import typing
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ...tracing.trace import Trace, TraceSpan
+from ..models import ModelError
+from ..models.base import Fault
+
+# Why a pair says nothing of the candidate. None of them is a failure.
+LeftOut = Literal["unrecorded_write", "needs_deps", "outage", "no_input", "lost"]
+
+
+@dataclass(frozen=True)
+class Side:
+    trace_id: str | None  # None for a shadow that hung before it left one
+    status: str
+    latency_ms: float | None = None
+    cost_usd: float | None = None  # None if a call has no price
+    cost_notes: list[Literal["unpriced", "estimated", "simulated"]] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)  # that it called, in order
+    error_type: str | None = None
+    scores: dict[str, float | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, trace: Trace, borrowed: Sequence[TraceSpan] = ()) -> "Side":
+        """A shadow is charged the time and the cost of the production calls whose results it `borrowed`."""
+        roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # a resume adds one
+        cost, own_error = trace.cost_usd, trace.top.facts.get("error_type")
+        last_call = max(trace.model_calls, key=lambda span: span.span.start_ns, default=trace.top)  # it names an outage
+        applies: dict[Any, bool] = {
+            "unpriced": trace.unpriced_calls > 0,
+            "estimated": any(span.usage and span.usage.estimated for span in trace.model_calls),
+            "simulated": any(span.cost_source == "simulated" for span in trace.model_calls),
+        }
+        return cls(
+            trace.trace_id,
+            trace.status,
+            _busy_ms(roots) + _busy_ms(borrowed),
+            None if cost is None else cost + sum(span.cost_usd or 0 for span in borrowed),
+            [note for note in applies if applies[note]],
+            [span.name for span in trace.tool_calls],
+            (last_call.facts.get("error_type") or own_error) if own_error else None,
+        )
+
+    @property
+    def met_an_outage(self) -> bool:
+        fault: Any = self.error_type
+        return fault in typing.get_args(Fault) and ModelError("", fault).is_outage
+
+
+@dataclass(frozen=True)
+class ShadowPair:
+    trace_id: str  # production's
+    baseline: Side | None = None
+    candidate: Side | None = None
+    left_out: LeftOut | None = None
+    held_tools: list[str] = field(default_factory=list)  # that the candidate asked for, and that did not run
+    same_calls: bool | None = None  # both called the same tools with the same arguments
+    spent_usd: float | None = None  # really, by the shadow and by any judge of the pair
+    graded_by: list[str] = field(default_factory=list)
+    unit: str = ""  # stands for the user, else the conversation, else the task; the log fills it in
+
+    @property
+    def sides(self) -> tuple[Side, Side] | None:
+        """Only where the two can be compared."""
+        return (self.baseline, self.candidate) if self.baseline and self.candidate and not self.left_out else None
+
+
+def _busy_ms(spans: Iterable[TraceSpan]) -> float:
+    """Spans that ran side by side count once."""
+    total = covered = 0
+    for start, end in sorted((each.span.start_ns, each.span.end_ns) for each in spans):
+        total += max(end - max(start, covered), 0)
+        covered = max(covered, end)
+    return total / 1e6

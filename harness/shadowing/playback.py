@@ -1,0 +1,65 @@
+"""The layer that gives a shadow the tool results of its production task."""
+
+from ...core.jsontext import parse_or_keep
+from ...tracing import names
+from ...tracing.trace import TraceSpan
+from ..replaying.comparing import has_same_arguments
+from ..replaying.playback import Fork, Playback
+from ..replaying.tape import Recorded, Tape
+from ..steps import Answer, Halt, Proceed, Step, ToolRequest
+from .pairs import LeftOut
+
+
+class ShadowPlayback(Playback):
+    """Model calls are live. A tool call is matched by name, arguments and occurrence, and else only a read may run.
+
+    `allowed` names tools that are not wrapped, and so never come here. `needs_no_deps` is known only of a live task.
+    """
+
+    def __init__(self, tape: Tape, allowed: frozenset[str] = frozenset(), needs_no_deps: bool = False) -> None:
+        super().__init__(tape, Fork(step=1), allowed=allowed)
+        self._needs_no_deps = needs_no_deps
+        self.borrowed: list[TraceSpan] = []
+        self.left_out: LeftOut | None = None
+        self._has_strayed = False
+
+    @property
+    def same_calls(self) -> bool:
+        return not self._has_strayed and not any(each.tool for each in self._unused)
+
+    async def __call__(self, step: Step, proceed: Proceed) -> Answer:
+        if self.ending:
+            raise self.ending
+        if not isinstance(step.request, ToolRequest):
+            return await proceed(step)
+        with self._lock:
+            recorded = self._same_call(step.request)
+        if recorded:
+            self.borrowed += filter(None, [recorded.span])
+            return await self._play(step, recorded)
+        self._has_strayed, tool = True, step.tool
+        if tool and tool.options.effect != "read":
+            await self._hold(step, "unrecorded_write", f"production made no such call of {tool.name}")
+        if tool and tool.context_names and step.owner and not self._needs_no_deps and step.owner.deps() is None:
+            await self._hold(step, "needs_deps", f"{tool.name} may need deps, and the agent has no factory for them")
+        return await proceed(step)
+
+    def _has_arguments(self, recorded: Recorded, asked: object, arguments: str) -> bool:
+        """Where we recorded them ourselves no framework has filled any in, so a further one makes another call."""
+        now, is_ours = parse_or_keep(arguments), recorded.span and names.TOOL_EFFECT in recorded.span.span.attributes
+        if is_ours and isinstance(asked, dict) and isinstance(now, dict):
+            asked = dict.fromkeys(now) | asked
+        return has_same_arguments(asked, now, self._redact)
+
+    async def _hold(self, step: Step, left_out: LeftOut, why: str) -> None:
+        """Whatever the candidate did after a made-up result would be unlike anything that it would really do."""
+        self.left_out, self.ending = self.left_out or left_out, Halt("stopped", f"The shadow ends here: {why}.")
+        await self._block(step)
+        raise self.ending
+
+
+async def only_reads(step: Step, proceed: Proceed) -> Answer:
+    """For a thread that outlives its shadow."""
+    if step.tool and step.tool.options.effect != "read":
+        raise Halt("stopped", f"{step.tool.name} does not run in shadow.")
+    return await proceed(step)
