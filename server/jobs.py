@@ -4,11 +4,11 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 from ..core.errors import CheckreinError, describe
 from .health import JOB_RUNS
+from .loading import load
 
 FIRST_RUN_SECONDS = 5  # after the start, which belongs to the first spans
 
@@ -46,7 +46,7 @@ def _repeat(job: Job, stopping: threading.Event) -> None:
     while not stopping.wait(pause):
         pause = job.pause_seconds
         try:
-            resolve_name(job.function)()
+            load(job.function)()
         except Exception as error:
             JOB_RUNS.labels(job.name, "failed").inc()
             logger.error(describe(error), exc_info=not isinstance(error, CheckreinError), extra={"job": job.name})

@@ -9,6 +9,7 @@ from ..core.backend import use
 from ..core.errors import CheckreinError, explain_invalid
 from ..core.jsontext import to_json
 from ..tracing import names
+from .loading import load
 
 
 class _Asked(BaseModel):
@@ -24,6 +25,7 @@ class _Asked(BaseModel):
 
 def serve_prompt(body: bytes) -> bytes:
     """The assignment is on disk before the answer leaves."""
+    load("checkrein.harness")
     from ..harness.rollouts.arms import assign, takes_part
     from ..harness.rollouts.traffic import Traffic
 

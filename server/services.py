@@ -1,11 +1,11 @@
 """The services that remote mode offers. Each is imported at its first call, so that the server starts quickly."""
 
 import functools
-from pkgutil import resolve_name
 
 from ..core.backend import Service
 from ..core.errors import NotFoundError
 from ..core.wire import Operation, operations
+from .loading import load
 
 SERVICES = (
     "checkrein.core.keys:Keys",
@@ -30,7 +30,7 @@ _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}
 @functools.cache  # only what is found is kept
 def find_operation(service_name: str, name: str) -> tuple[type[Service], Operation]:
     if service_name in _BY_NAME:
-        service = resolve_name(_BY_NAME[service_name])
+        service = load(_BY_NAME[service_name])
         if operation := operations(service).get(name):
             return service, operation
     raise NotFoundError(

@@ -80,7 +80,8 @@ class Evidence:
         return None
 
     def _has(self, guard: Guard) -> Mask:
-        return ~np.isnan(self._losses[guard.name])
+        has: Mask = np.isfinite(self._losses[guard.name])
+        return has
 
     def _arms(self, guard: Guard) -> Arms:
         has = self._has(guard)

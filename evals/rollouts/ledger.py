@@ -15,7 +15,7 @@ from .units import Assigned, Unit, close_units
 
 @dataclass
 class _Tally:
-    """Of the tasks that are done with, so that neither pruning nor their number matters."""
+    """Of the tasks that are done with, whose rows are deleted."""
 
     tasks: int = 0
     candidate_tasks: int = 0
@@ -27,7 +27,7 @@ class _Tally:
 class Ledger:
     def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: Plan) -> None:
         self._id, self._plan = rollout_id, plan
-        rows = db.execute("SELECT * FROM assignments WHERE rollout = ? AND NOT done ORDER BY time_ns", (rollout_id,))
+        rows = db.execute("SELECT * FROM assignments WHERE rollout = ? ORDER BY time_ns", (rollout_id,))
         self._open = [_assigned(row) for row in rows]
         rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
         self.units = [_unit(row) for row in rows]
@@ -36,7 +36,7 @@ class Ledger:
         self.guards = self._make_guards()
         self._saved_units = len(self.units)
         self._seen: dict[str, Outcome] = {}
-        self._finalised: list[Assigned] = []
+        self._finalised: set[str] = set()
         self._done: list[Assigned] = []
 
     @property
@@ -66,7 +66,7 @@ class Ledger:
         for task in self._open:
             if task.outcome is None and (final := task.final(self._seen.get(task.trace_id), self._plan, now_ns)):
                 task.outcome = final
-                self._finalised.append(task)
+                self._finalised.add(task.trace_id)
         for closed in close_units(self._open, self.units, self._plan, now_ns):
             self._done += [task for task in closed.tasks if task.outcome]
             if closed.tested:
@@ -79,11 +79,11 @@ class Ledger:
         self._tally.spent_usd = self._spent_with(self._done)
 
     def save(self, db: sqlite3.Connection) -> None:
-        change = "UPDATE assignments SET outcome = ?, done = ? WHERE trace_id = ? AND rollout = ?"
-        done = {task.trace_id for task in self._done}
-        waiting = (task for task in self._finalised if task.trace_id not in done)
-        db.executemany(change, ((to_json(task.outcome), False, task.trace_id, self._id) for task in waiting))
-        db.executemany(change, ((None, True, trace_id, self._id) for trace_id in done))
+        waiting = (task for task in self._open if task.trace_id in self._finalised)
+        change = "UPDATE assignments SET outcome = ? WHERE trace_id = ? AND rollout = ?"
+        db.executemany(change, ((to_json(task.outcome), task.trace_id, self._id) for task in waiting))
+        forget = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
+        db.executemany(forget, ((task.trace_id, self._id) for task in self._done))
         db.executemany(
             "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             (
