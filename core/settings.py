@@ -82,6 +82,7 @@ class Settings(BaseSettings):
     privacy: Privacy = Privacy()
     retention: Retention = Retention()
     judge: Judging = Judging()
+    targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the agents that others may run, by name
     alerts: Alerting = Alerting()
 
     @classmethod

@@ -31,6 +31,11 @@ class Workspace:
         return next((path for path in self._settings_files if path.is_file()), None)
 
     @property
+    def project(self) -> Path:
+        """The folder of the settings, from which their paths lead."""
+        return self.settings_file.parent if self.settings_file else self.start
+
+    @property
     def settings(self) -> Settings:
         """The settings as they are now, so an edit reaches a running process."""
         path = self.settings_file

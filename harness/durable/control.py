@@ -1,4 +1,7 @@
-"""What a person can do with a task, from any process. An id's first characters are enough."""
+"""What a person can do with a task, from any process. An id's first characters are enough.
+
+`by` names the person in the audit log, who is by default this machine's user.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +33,7 @@ def approve(
     result: Any = None,
     again: bool = False,
     call: str | None = None,
+    by: str | None = None,
 ) -> Question:
     """Let a waiting tool call run when the task is resumed, perhaps with other `arguments`.
 
@@ -37,28 +41,29 @@ def approve(
     `call` is the path of one, where a task waits on several.
     """
     edited = arguments if arguments is None or isinstance(arguments, str) else to_json(dict(arguments))
-    decision = Decision(True, this_person(), arguments=edited, result=None if result is None else to_text(result))
+    given = None if result is None else to_text(result)
+    decision = Decision(True, by or this_person(), arguments=edited, result=given)
     return use(TaskDesk).decide(trace_id, decision, call, again)
 
 
-def reject(trace_id: str, reason: str | None = None, *, call: str | None = None) -> Question:
+def reject(trace_id: str, reason: str | None = None, *, call: str | None = None, by: str | None = None) -> Question:
     """The call does not run, and the model is told the reason when the task is resumed."""
-    return use(TaskDesk).decide(trace_id, Decision(False, this_person(), reason), call)
+    return use(TaskDesk).decide(trace_id, Decision(False, by or this_person(), reason), call)
 
 
-def pause(trace_id: str) -> None:
+def pause(trace_id: str, *, by: str | None = None) -> None:
     """Suspend a running task once its current step ends."""
-    use(TaskDesk).signal(trace_id, "pause", this_person())
+    use(TaskDesk).signal(trace_id, "pause", by or this_person())
 
 
-def instruct(trace_id: str, text: str) -> None:
+def instruct(trace_id: str, text: str, *, by: str | None = None) -> None:
     """Add a message to a task's conversation before its next model call."""
-    use(TaskDesk).instruct(trace_id, text, this_person())
+    use(TaskDesk).instruct(trace_id, text, by or this_person())
 
 
-def stop(trace_id: str) -> None:
+def stop(trace_id: str, *, by: str | None = None) -> None:
     """End a task: a running one once its current step ends, and any other now."""
-    if _as_seen_here(use(TaskDesk).signal(trace_id, "stop", this_person())).status == "running":
+    if _as_seen_here(use(TaskDesk).signal(trace_id, "stop", by or this_person())).status == "running":
         return
     run, reason = claim(trace_id), "A person stopped it."
     assert run.saved is not None
