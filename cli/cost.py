@@ -41,6 +41,7 @@ def cost(
 ) -> None:
     """Show what was spent, on what, and for each task."""
     from ..core.backend import use
+    from ..evals.run_log import success_in
     from ..tracing.queries import CostQuery, ScoreBound
     from ..tracing.store import Store
     from ..tracing.words import cost_csv
@@ -48,7 +49,7 @@ def cost(
     if as_csv and as_json:
         raise CheckreinError("--csv and --json each write the whole output. Give one of them.")
     wanted = filters.make_filter(since, until, month, tz, where, run, status, score)
-    bound = None if success is None else ScoreBound.parse(success)
+    bound = success_in(run) if success is None else ScoreBound.parse(success)
     query = CostQuery(list(dict.fromkeys(by or ["model"])), wanted, not as_csv, bound, what_if)
     report = use(Store).cost(query)
     is_empty = not report.total.traces and not report.apart

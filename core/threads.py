@@ -40,6 +40,17 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await result if inspect.isawaitable(result) else result
 
 
+async def read_to_the_end(returned: Any) -> Any:
+    """A generator's chunks, joined if they are text. Anything else as it is."""
+    if inspect.isasyncgen(returned):
+        chunks: list[Any] = [chunk async for chunk in returned]
+    elif inspect.isgenerator(returned):
+        chunks = await call(list, returned)
+    else:
+        return returned
+    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
+
+
 def _loop_is_running() -> bool:
     try:
         asyncio.get_running_loop()

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
-from ..core.backend import Service, operation
+from ..core.backend import Service, operation, use
 from ..core.errors import CheckreinError, NotFoundError
 from ..core.jsontext import to_json
 from ..tracing.privacy.guard import Guard, guard_of
+from ..tracing.queries import ScoreBound
 from .trial import NOT_RUN, RunInfo, Trial
 
 _INFO = TypeAdapter(RunInfo)
@@ -99,6 +100,14 @@ def _guarded(trial: Trial, guard: Guard) -> Trial:
         turns=guard.content(trial.turns) or [],
         metadata=guard.value(trial.metadata),
     )
+
+
+def success_in(run: str | None) -> ScoreBound | None:
+    """Within a run, a task is a success when it has the best value of the primary score."""
+    info = next((listing.info for listing in use(RunLog).runs() if listing.info.name == run), None) if run else None
+    if info is None or not info.scores:
+        return None
+    return ScoreBound(info.scores[0], ">=", info.ranges.get(info.scores[0], (0, 1))[1])
 
 
 def _names(db: sqlite3.Connection) -> list[str]:

@@ -1,6 +1,5 @@
 """Running what a user names as a target: an Agent, or any function of the task's input."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from ..core.backend import LocalBackend, current_backend, use
 from ..core.errors import CheckreinError, describe
 from ..core.targets import load_target
 from ..core.threads import call as call_aside
+from ..core.threads import read_to_the_end
 from ..tracing import flush
 from ..tracing.sdk import make_global
 from ..tracing.tasks import Task
@@ -30,7 +30,8 @@ async def run_target(target: Any, call: Call, name: str | None = None) -> Result
     task, reason, error = call.task(name or getattr(target, "__name__", "agent")), None, None
     try:
         with task:
-            task.output = await whole_output(await call_aside(target, call.input))
+            returned = await read_to_the_end(await call_aside(target, call.input))
+            task.output = returned.output if isinstance(returned, Result) else returned
     except CheckreinError:
         raise
     except Halt as halt:
@@ -59,20 +60,6 @@ def _is_here(target: str) -> bool:
     place = target.rpartition(":")[0]
     file = Path(place if place.endswith(".py") else place.replace(".", "/") + ".py").resolve()
     return file.is_file() and file.is_relative_to(Path.cwd().resolve())
-
-
-async def whole_output(output: Any) -> Any:
-    """A stream's chunks as one output, and an Agent's result as its answer."""
-    if isinstance(output, Result):
-        return output.output
-    chunks: list[Any]
-    if inspect.isasyncgen(output):
-        chunks = [chunk async for chunk in output]
-    elif inspect.isgenerator(output):
-        chunks = await call_aside(list, output)
-    else:
-        return output
-    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
 
 
 def _stored_cost(task: Task) -> float | None:

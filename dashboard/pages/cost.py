@@ -5,7 +5,7 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, dollars, plural, shorten
 from ...core.errors import CheckreinError
-from ...evals.run_log import RunLog
+from ...evals.run_log import success_in
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
 from ...tracing.words import cost_csv, cost_notes, per_task_sentences, unpriced_sentence
@@ -14,6 +14,7 @@ from ..filters import condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
 from ..parts import answer, cost, cost_marks, heading, link, mark, pager, problem, table, tile
 from . import welcome
+from .budgets import budgets
 from .spend_chart import key_colour, key_text, spend_over_time
 from .traces import trace_table
 
@@ -44,15 +45,12 @@ def draw() -> None:
         _dearest([task.trace_id for task in report.per_task.dearest])
     if report.total.llm_calls:
         _what_if(wanted)
-    return None
+    return budgets()
 
 
 def _success(wanted: Filter) -> ScoreBound | None:
     """As the view says. Within a run it is by default a pass in the primary score, and elsewhere a completed task."""
-    if view.get("success"):
-        return ScoreBound.parse(view.get("success"))
-    primary = [name for run in use(RunLog).runs() if run.info.name == wanted.run for name in run.info.scores[:1]]
-    return ScoreBound(primary[0], ">=", 1) if primary else None
+    return ScoreBound.parse(view.get("success")) if view.get("success") else success_in(wanted.run)
 
 
 def _sentence(report: CostReport, by: str) -> str:

@@ -14,7 +14,7 @@ from ...core.jsontext import to_text
 from ...core.messages import Message, assistant_message
 from ...core.targets import load_target
 from ...core.terminal import note
-from ...core.threads import call
+from ...core.threads import call, read_to_the_end
 from ...harness import Agent, Prompt, Result
 from ...harness.models import Model, model_named
 from ...harness.models.hosted import HostedModel
@@ -71,7 +71,9 @@ class Subject:
         self, input: Any, given: dict[str, Any], history: list[Message], outputs: list[Any]
     ) -> list[Message]:
         offered = given | {"history": list(history)}
-        returned = await _whole(await call(self.function, input, **{name: offered[name] for name in self.takes}))
+        returned = await read_to_the_end(
+            await call(self.function, input, **{name: offered[name] for name in self.takes})
+        )
         if not isinstance(returned, Result):
             outputs.append(returned)
             return [*history, {"role": "user", "content": to_text(input)}, assistant_message(to_text(returned))]
@@ -181,14 +183,3 @@ def _offers_taken(function: Callable[..., Any], name: str) -> list[str]:
             f"and may take any of: {', '.join(OFFERED)}. Wrap it in a function that does."
         ) from error
     return takes
-
-
-async def _whole(returned: Any) -> Any:
-    """A streamed answer, read to its end."""
-    if inspect.isasyncgen(returned):
-        chunks: list[Any] = [chunk async for chunk in returned]
-    elif inspect.isgenerator(returned):
-        chunks = await call(list, returned)
-    else:
-        return returned
-    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks

@@ -15,7 +15,7 @@ from opentelemetry import trace as otel
 from ...core.errors import CheckreinError
 from ...core.targets import load_target
 from ...core.threads import call as call_aside
-from ...core.threads import run_sync
+from ...core.threads import read_to_the_end, run_sync
 from ...tracing import flush, genai, names
 from ...tracing.tasks import observe
 from ...tracing.trace import Trace
@@ -26,7 +26,7 @@ from ..models import Model
 from ..prompts import Prompt, resolve, under_test
 from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
-from ..targets import run_target, whole_output
+from ..targets import run_target
 from . import redirecting
 from .comparing import Difference
 from .endpoint import endpoint
@@ -131,7 +131,7 @@ def prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Cal
             if foreign:
                 serving.enter_context(endpoint().serving(foreign.answer))
                 serving.enter_context(redirecting.sdk_clients())
-            return await whole_output(await call_aside(_with_input(target, input)))
+            return await read_to_the_end(await call_aside(_with_input(target, input)))
 
     return served if callable(target) else target, call, foreign
 

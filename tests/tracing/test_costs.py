@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from checkrein.core.backend import use
@@ -6,7 +8,7 @@ from checkrein.tracing import names
 from checkrein.tracing.queries import KEYS, CostQuery, Filter, ScoreBound
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store
-from support.spans import call, keep, span, task, tool_call, total, trace_id
+from support.spans import at, call, keep, select, span, task, tool_call, total, trace_id
 
 
 def report(**query):
@@ -73,3 +75,24 @@ def test_the_lines_for_an_unpriced_model_price_nothing_until_they_are_filled_in(
     filled = unpriced.price_lines.replace("# ", "").replace("DOLLARS_PER_MILLION_TOKENS", "2")
     settings.write_text(filled, encoding="utf-8")
     assert total().cost_usd == 0.0022
+
+
+def test_pricing_sums_of_calls_gives_what_pricing_each_call_gives():
+    chance = random.Random(1)
+    counts = (names.CACHE_READ_TOKENS, names.CACHE_WRITE_TOKENS, names.CACHE_WRITE_1H_TOKENS, names.REASONING_TOKENS)
+    moments = ("2025-06-09T23:59:59Z", "2025-06-10T00:00Z", "2025-07-01T16:29:59Z", "2025-07-01T16:30Z")
+    spans = []
+    for number in range(1, 1500):
+        more = {name: chance.choice([10, 500, 300_000]) for name in counts if chance.random() < 0.3}
+        more |= {
+            name: chance.choice([0.0, 0.25]) for name in (names.BILLED_USD, names.RECORDED_USD) if chance.random() < 0.1
+        }
+        tokens = chance.choice([(), (None, 7), (1000, 100), (200_000, 100), (200_001, 900)])
+        model = chance.choice(["claude-sonnet-4-5", "o3", "deepseek-chat", "mine"])
+        fields = {"start": at(chance.choice(moments)), "status_code": chance.choice([0, 0, 2])}
+        spans.append(call(number, 1, None, model, tokens, more, **fields))
+    keep(*spans)
+    each = "SELECT model, sum(cost_usd) AS usd, count(*) FILTER (cost_source = 'unpriced') AS n FROM spans GROUP BY 1"
+    assert {
+        group.key: (pytest.approx(group.cost_usd), group.unpriced_calls) for group in report(by=["model"]).groups
+    } == {row["model"]: (row["usd"], row["n"]) for row in select(each)}

@@ -4,105 +4,122 @@ from typing import Any
 
 from .. import names
 from ..prices import price_lines
-from ..queries import CostGroup, CostQuery, CostReport, Filter, Spend, UnpricedModel, WhatIf
+from ..queries import CostGroup, CostQuery, CostReport, Spend, UnpricedModel, WhatIf
 from .engine import literal
-from .filters import KEYS_OF_CALLS, TIME_KEYS, Conditions, key_sql, on_calls
-from .pricing import SPEND, priced, rate_table
+from .filters import KEYS_OF_CALLS, QUARTER_HOUR_NS, TIME_KEYS, key_sql, on_calls
+from .lumps import make_lumps
+from .pricing import SUMMED_SPEND, priced, rate_table
 from .snapshot import Snapshot
 from .task_costs import per_task
 
+_COUNTS = "(call IS NOT NULL OR is_top)"
 _ON_THE_SIDE = f"purpose IN {names.SIDE_PURPOSES}"
-_WHAT_IF = "round(fsum(what_if_usd), 12) AS what_if_usd"
+_HAS_A_COST = (
+    "call = 'model' OR billed_usd IS NOT NULL OR recorded_usd > 0 OR price_key IN (SELECT price_key FROM rates)"
+)
+_SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 
 
-def cost_report(snapshot: Snapshot, query: CostQuery) -> CostReport:
-    zone = query.filter.time_zone
-    spans = on_calls(snapshot, query.filter)
-    everyone, agents, picked = _rows_that_count(spans, query.filter)
-    rows = _with_what_if(snapshot, query.what_if)
-    (total,) = snapshot.rows(
-        f"""
-        SELECT count(DISTINCT trace_id) AS traces, {SPEND}, {_WHAT_IF},
-            count(*) FILTER (call = 'model' AND what_if_usd IS NULL AND cost_source != 'failed') AS without_usage
-        FROM {rows} WHERE {picked.sql}
-        """,
-        picked.parameters,
-    )
-    what_if = WhatIf(query.what_if or "", total.pop("what_if_usd"), total.pop("without_usage"))
-    (truncated,) = snapshot.rows(f"SELECT count(*) AS n FROM priced WHERE truncated AND {spans.sql}", spans.parameters)
-    return CostReport(
-        total=Spend(**total),
-        groups=_groups(snapshot, rows, picked, query.by, zone) if query.by else [],
-        apart=[] if picked is everyone else _groups(snapshot, rows, everyone.and_also(_ON_THE_SIDE), ["purpose"], zone),
-        unpriced=_unpriced(snapshot, picked) if total["unpriced_calls"] else [],
-        truncated_spans=truncated["n"],
-        per_task=per_task(snapshot, agents, query.success) if query.per_task else None,
-        what_if=what_if if query.what_if else None,
-    )
+class Costs:
+    """The spans are summed once, into lumps. Only the counts of traces go back to them."""
 
+    def __init__(self, snapshot: Snapshot, query: CostQuery) -> None:
+        wanted, prices = query.filter, snapshot.prices
+        self._snapshot, self._query, self._spans = snapshot, query, on_calls(snapshot, wanted)
+        self._rows = "priced" if "source" in (*query.by, *wanted.where) else "facts"
+        self._agents = _COUNTS if "purpose" in wanted.where else f"{_COUNTS} AND NOT {_ON_THE_SIDE}"
+        self._is_of_runs = wanted.run is not None or "run" in wanted.where
+        self._picked = self._agents if self._is_of_runs else _COUNTS  # within runs, the sums are the agent's
+        self._keys = {f"key_{place}": key for place, key in enumerate(query.by)}
+        other = [prices.key_of_model(query.what_if)] if query.what_if else []
+        rates = [rate for key in (*snapshot.price_keys, *other) for rate in prices.rates(key)]
+        make_lumps(snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), rates)
+        self._lumps = self._with_what_if(*other)
 
-def cost_groups(snapshot: Snapshot, query: CostQuery) -> list[CostGroup]:
-    *_, picked = _rows_that_count(on_calls(snapshot, query.filter), query.filter)
-    return _groups(snapshot, _with_what_if(snapshot, query.what_if), picked, query.by, query.filter.time_zone)
+    def report(self) -> CostReport:
+        snapshot, query = self._snapshot, self._query
+        (total,) = snapshot.rows(f"""
+            SELECT {_SUMS},
+                sum(calls) FILTER (call = 'model' AND what_if_usd IS NULL AND cost_source != 'failed') AS without_usage
+            FROM {self._lumps} WHERE {self._picked}
+        """)
+        what_if = WhatIf(query.what_if or "", total.pop("what_if_usd"), total.pop("without_usage") or 0)
+        (truncated,) = snapshot.rows("SELECT sum(calls) AS spans FROM lumps WHERE truncated")
+        has_apart = self._is_of_runs and self._agents != _COUNTS
+        return CostReport(
+            total=Spend(traces=self._traces({}, self._picked)[()], **total),
+            groups=self.groups() if query.by else [],
+            apart=self._groups({"purpose": "purpose"}, f"{_COUNTS} AND {_ON_THE_SIDE}") if has_apart else [],
+            unpriced=self._unpriced() if total["unpriced_calls"] else [],
+            truncated_spans=truncated["spans"] or 0,
+            per_task=per_task(snapshot, self._spans.and_also(self._agents), query.success) if query.per_task else None,
+            what_if=what_if if query.what_if else None,
+        )
 
+    def groups(self) -> list[CostGroup]:
+        picked, keys = self._picked, self._query.by
+        if not set(keys).isdisjoint(KEYS_OF_CALLS):  # a task's own span, or a free tool, is no group of a model
+            picked += " AND call IS NOT NULL" + ("" if "tool" in keys else f" AND ({_HAS_A_COST})")
+        return self._groups(self._keys, picked)
 
-def _rows_that_count(spans: Conditions, wanted: Filter) -> tuple[Conditions, Conditions, Conditions]:
-    """Everyone's, the agent's, and of those two the ones in the sums: within runs, the agent's."""
-    everyone = spans.and_also("call IS NOT NULL OR is_top")
-    agents = everyone if "purpose" in wanted.where else everyone.and_also(f"NOT {_ON_THE_SIDE}")
-    return everyone, agents, everyone if wanted.run is None and "run" not in wanted.where else agents
+    def _groups(self, keys: dict[str, str], picked: str) -> list[CostGroup]:
+        """Time keys go in order, and the rest dearest first."""
+        times = [name for name, key in keys.items() if key in TIME_KEYS]
+        columns = [*self._columns(keys, of_time=True), *(name for name in keys if name not in times)]
+        found = self._snapshot.rows(f"""
+            SELECT {", ".join(columns)}, {_SUMS} FROM {self._lumps} WHERE {picked}
+            GROUP BY {", ".join(keys)} ORDER BY {", ".join([*times, "cost_usd DESC NULLS LAST", *keys])}
+        """)
+        traces = self._traces(keys, picked) if found and "trace" not in keys.values() else {}
+        groups = []
+        for row in found:
+            values = [row.pop(name) for name in keys]
+            key = values if len(values) > 1 else values[0]
+            groups.append(CostGroup(key=key, traces=traces.get(tuple(values), 1), **row))
+        return groups
 
+    def _traces(self, keys: dict[str, str], picked: str) -> dict[tuple[Any, ...], int]:
+        """A time's name in a zone is dear to work out, so that is done once for each quarter of an hour."""
+        rows, times = self._rows, self._columns(keys, of_time=True)
+        if times:
+            quarter = f"start_ns // {QUARTER_HOUR_NS}"
+            rows += (
+                f" JOIN (SELECT DISTINCT {quarter} AS quarter, {', '.join(times)} FROM lumps) ON quarter = {quarter}"
+            )
+        columns = [name if key in TIME_KEYS else key_sql(key, "UTC") for name, key in keys.items()]
+        query = f"""
+            SELECT {", ".join([*columns, "count(DISTINCT trace_id)"])} FROM {rows}
+            WHERE {self._spans.sql} AND {picked} GROUP BY ALL
+        """
+        return {row[:-1]: row[-1] for row in self._snapshot.db.execute(query, self._spans.parameters).fetchall()}
 
-def _with_what_if(snapshot: Snapshot, model: str | None) -> str:
-    """`priced` with what_if_usd: a model call's cost at the rates of `model`, and a tool call's as it is."""
-    if not model:
-        return "(SELECT *, NULL::DOUBLE AS what_if_usd FROM priced)"
-    key = snapshot.prices.key_of_model(model)
-    snapshot.db.register("other_rates", rate_table([key], snapshot.prices.rates))
-    moved = f"""(
-        SELECT * EXCLUDE (cost_usd, cost_source, cache_savings_usd)
-            REPLACE ({literal(key)} AS price_key, NULL::DOUBLE AS billed_usd, NULL::DOUBLE AS recorded_usd),
-            cost_usd AS real_usd, cost_source AS real_source, cache_savings_usd AS real_savings
-        FROM priced
-    )"""
-    return f"""(
-        SELECT * REPLACE (real_usd AS cost_usd, real_source AS cost_source, real_savings AS cache_savings_usd),
-            if(call = 'model', repriced.cost_usd, real_usd) AS what_if_usd
-        FROM ({priced(moved, "other_rates")}) repriced
-    )"""
+    def _columns(self, keys: dict[str, str], of_time: bool) -> list[str]:
+        zone = self._query.filter.time_zone
+        return [f"{key_sql(key, zone)} AS {name}" for name, key in keys.items() if (key in TIME_KEYS) == of_time]
 
+    def _with_what_if(self, key: str | None = None) -> str:
+        """The lumps with what_if_usd: a model call's cost at the rates of `key`, and a tool call's as it is."""
+        if key is None:
+            return "(SELECT *, NULL::DOUBLE AS what_if_usd FROM lumps)"
+        self._snapshot.db.register("other_rates", rate_table([key], self._snapshot.prices.rates))
+        moved = f"""(
+            SELECT * EXCLUDE (cost_usd, cost_source, cache_savings_usd)
+                REPLACE ({literal(key)} AS price_key, NULL::DOUBLE AS billed_usd, NULL::DOUBLE AS recorded_usd),
+                lumps AS real
+            FROM lumps
+        )"""
+        return f"""(
+            SELECT unnest(real), if(call = 'model', cost_usd, real.cost_usd) AS what_if_usd
+            FROM ({priced(moved, "other_rates", summed=True)})
+        )"""
 
-def _groups(snapshot: Snapshot, rows: str, picked: Conditions, keys: list[str], zone: str) -> list[CostGroup]:
-    """Time keys go in order, and the rest dearest first."""
-    columns = ", ".join(f"{key_sql(key, zone)} AS key_{number}" for number, key in enumerate(keys))
-    aliases = [f"key_{number}" for number in range(len(keys))]
-    times = [alias for alias, key in zip(aliases, keys, strict=True) if key in TIME_KEYS]
-    if not set(keys).isdisjoint(KEYS_OF_CALLS):  # a task's own span, or a free tool, is no group of a model
-        picked = picked.and_also("call IS NOT NULL" if "tool" in keys else "call = 'model' OR cost_usd IS NOT NULL")
-    found = snapshot.rows(
-        f"""
-        SELECT {columns}, count(DISTINCT trace_id) AS traces, {SPEND}, {_WHAT_IF} FROM {rows} WHERE {picked.sql}
-        GROUP BY {", ".join(aliases)} ORDER BY {", ".join([*times, "cost_usd DESC NULLS LAST", *aliases])}
-        """,
-        picked.parameters,
-    )
-    return [_group([row.pop(alias) for alias in aliases], row) for row in found]
-
-
-def _group(values: list[str | None], sums: dict[str, Any]) -> CostGroup:
-    return CostGroup(key=values if len(values) > 1 else values[0], **sums)
-
-
-def _unpriced(snapshot: Snapshot, picked: Conditions) -> list[UnpricedModel]:
-    rows = snapshot.rows(
-        f"""
-        SELECT model, count(*) AS calls,
-            count(*) FILTER (input_tokens IS NULL AND output_tokens IS NULL) AS calls_without_usage
-        FROM priced WHERE {picked.sql} AND cost_source = 'unpriced' GROUP BY model ORDER BY calls DESC, model
-        """,
-        picked.parameters,
-    )
-    for row in rows:
-        if row["model"] and row["calls"] > row["calls_without_usage"]:
-            row["price_lines"] = price_lines(row["model"])
-    return [UnpricedModel(**row) for row in rows]
+    def _unpriced(self) -> list[UnpricedModel]:
+        rows = self._snapshot.rows(f"""
+            SELECT model, sum(calls) AS calls,
+                sum(if(input_tokens IS NULL AND output_tokens IS NULL, calls, 0)) AS calls_without_usage
+            FROM lumps WHERE {self._picked} AND cost_source = 'unpriced' GROUP BY model ORDER BY 2 DESC, model
+        """)
+        for row in rows:
+            if row["model"] and row["calls"] > row["calls_without_usage"]:
+                row["price_lines"] = price_lines(row["model"])
+        return [UnpricedModel(**row) for row in rows]

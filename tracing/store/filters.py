@@ -20,7 +20,8 @@ TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 _COLUMNS = {"trace": "trace_id", "source": "cost_source"}
 KEYS_OF_CALLS = ("model", "provider", "tool", "source")
 _KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
-_QUARTER_HOUR_NS = 900 * 10**9
+_SEARCHED = ("input", "output", "content", "events", "status_message")
+QUARTER_HOUR_NS = 900 * 10**9
 
 # Priced spans, without those of a judge or a simulated user within another's task.
 OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
@@ -63,7 +64,7 @@ def key_sql(key: str, time_zone: str) -> str:
         pointer = "/" + key.removeprefix(METADATA_KEY_PREFIX).replace("~", "~0").replace("/", "~1")
         return f"json_extract_string(metadata, {literal(pointer)})"
     if key in TIME_KEYS:
-        moment = f"to_timestamp(start_ns // {_QUARTER_HOUR_NS} * 900)"
+        moment = f"to_timestamp(start_ns // {QUARTER_HOUR_NS} * 900)"
         return f"strftime(timezone({literal(zone_named(time_zone).key)}, {moment}), '{TIME_KEYS[key]}')"
     if key not in KEYS:
         raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
@@ -157,7 +158,6 @@ def _has_text(text: str) -> tuple[Any, ...]:
     spellings = {text, text.lower(), text.capitalize(), text.upper()}
     for _ in range(2):
         spellings |= {json.dumps(word, ensure_ascii=only)[1:-1] for word in spellings for only in (True, False)}
-    needles = sorted({spelling.lower() for spelling in spellings})
-    tests = " OR ".join("contains(text, ?)" for _ in needles)
-    texts = "SELECT trace_id, lower(concat_ws(' ', input, output, content, events, status_message)) AS text FROM stored"
-    return f"trace_id IN (SELECT trace_id FROM ({texts}) WHERE {tests})", *needles
+    literals = {"".join(f"\\x{{{ord(letter):x}}}" for letter in spelling) for spelling in spellings}
+    tests = " OR ".join(f"regexp_matches({column}, ?)" for column in _SEARCHED)
+    return f"trace_id IN (SELECT trace_id FROM stored WHERE {tests})", *[f"(?i){'|'.join(literals)}"] * len(_SEARCHED)

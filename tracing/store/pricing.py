@@ -16,8 +16,12 @@ def rate_table(keys: Iterable[str], rates_of: Callable[[str], list[Rate]]) -> pa
     return pa.Table.from_pylist([{"price_key": key, **vars(rate)} for key in keys for rate in rates_of(key)], _RATES)
 
 
-def priced(rows: str, rates: str = "rates") -> str:
-    """A query for `rows` with the columns cost_usd, cost_source and cache_savings_usd added."""
+def priced(rows: str, rates: str = "rates", summed: bool = False) -> str:
+    """A query for `rows` with the columns cost_usd, cost_source and cache_savings_usd added.
+
+    A `summed` row stands for as many spans as its column `calls` says, the largest of which had `size` input tokens.
+    """
+    calls, size = ("calls", "size") if summed else ("1", "sent")
     return f"""
         SELECT * EXCLUDE (rate_source, at_rates, has_usage),
             CASE
@@ -33,7 +37,8 @@ def priced(rows: str, rates: str = "rates") -> str:
             SELECT s.* EXCLUDE (sent, read, written, written_1h, received, reasoned), r.source AS rate_source,
                 (greatest(sent - read - written, 0) * r.input + read * r.cache_read
                     + (written - written_1h) * r.cache_write + written_1h * r.cache_write_1h
-                    + (received - reasoned) * r.output + reasoned * r.reasoning) / 1e6 + r.per_call AS at_rates,
+                    + (received - reasoned) * r.output + reasoned * r.reasoning) / 1e6
+                    + {calls} * r.per_call AS at_rates,
                 (read * (r.input - r.cache_read) + (written - written_1h) * (r.input - r.cache_write)
                     + written_1h * (r.input - r.cache_write_1h)) / 1e6 AS cache_savings_usd
             FROM (
@@ -50,29 +55,33 @@ def priced(rows: str, rates: str = "rates") -> str:
                 AND s.start_ns >= r.from_ns AND s.start_ns < r.until_ns
                 AND s.start_ns // 1000000000 % {DAY_SECONDS} >= r.from_second
                 AND s.start_ns // 1000000000 % {DAY_SECONDS} < r.until_second
-                AND sent > r.above_tokens AND sent <= r.up_to_tokens
+                AND {size} > r.above_tokens AND {size} <= r.up_to_tokens
         )
     """
 
 
-# The fields of `Spend`, over priced rows. A cache count that no call reports is 0 where the input is known.
-SPEND = """
-    count(*) FILTER (call = 'model') AS llm_calls,
-    count(*) FILTER (call = 'tool') AS tool_calls,
-    sum(input_tokens)::BIGINT AS input_tokens,
-    coalesce(sum(cache_read_tokens), 0 * sum(input_tokens))::BIGINT AS cache_read_tokens,
-    coalesce(sum(cache_write_tokens), 0 * sum(input_tokens))::BIGINT AS cache_write_tokens,
-    sum(output_tokens)::BIGINT AS output_tokens,
-    coalesce(sum(reasoning_tokens), 0 * sum(output_tokens))::BIGINT AS reasoning_tokens,
-    round(fsum(cost_usd), 12) AS cost_usd,
-    count(*) FILTER (cost_source = 'unpriced') AS unpriced_calls,
-    count(*) FILTER (usage_estimated) AS estimated_calls,
-    count(*) FILTER (cost_source = 'failed') AS failed_calls,
-    round(fsum(cache_savings_usd) FILTER (call = 'model'), 12) AS cache_savings_usd,
-    list_filter([{sources}], lambda source: source IS NOT NULL) AS sources
-""".format(
-    sources=", ".join(
+def _spend(number: str) -> str:
+    """The fields of `Spend`, over priced rows. A cache count that no call reports is 0 where the input is known."""
+    sources = ", ".join(
         f"if(bool_or(cost_source = '{source}'), '{source}', NULL)"
         for source in ("billed", "user", "recorded", "list", "simulated")
     )
-)
+    return f"""
+        coalesce({number} FILTER (call = 'model'), 0) AS llm_calls,
+        coalesce({number} FILTER (call = 'tool'), 0) AS tool_calls,
+        sum(input_tokens)::BIGINT AS input_tokens,
+        coalesce(sum(cache_read_tokens), 0 * sum(input_tokens))::BIGINT AS cache_read_tokens,
+        coalesce(sum(cache_write_tokens), 0 * sum(input_tokens))::BIGINT AS cache_write_tokens,
+        sum(output_tokens)::BIGINT AS output_tokens,
+        coalesce(sum(reasoning_tokens), 0 * sum(output_tokens))::BIGINT AS reasoning_tokens,
+        round(fsum(cost_usd), 12) AS cost_usd,
+        coalesce({number} FILTER (cost_source = 'unpriced'), 0) AS unpriced_calls,
+        coalesce({number} FILTER (usage_estimated), 0) AS estimated_calls,
+        coalesce({number} FILTER (cost_source = 'failed'), 0) AS failed_calls,
+        round(fsum(cache_savings_usd) FILTER (call = 'model'), 12) AS cache_savings_usd,
+        list_filter([{sources}], lambda source: source IS NOT NULL) AS sources
+    """
+
+
+SPEND = _spend("count(*)")
+SUMMED_SPEND = _spend("sum(calls)")

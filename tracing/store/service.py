@@ -146,16 +146,16 @@ class Store(Service):
 
     @operation("read")
     def cost(self, query: CostQuery) -> CostReport:
-        from .costs import cost_report
+        from .costs import Costs
 
-        return self._reader.ask(self.prices(), lambda snapshot: cost_report(snapshot, query))
+        return self._reader.ask(self.prices(), lambda snapshot: Costs(snapshot, query).report())
 
     @operation("read")
     def cost_groups(self, query: CostQuery) -> list[CostGroup]:
         """The groups of `cost` alone, in one pass."""
-        from .costs import cost_groups
+        from .costs import Costs
 
-        return self._reader.ask(self.prices(), lambda snapshot: cost_groups(snapshot, query))
+        return self._reader.ask(self.prices(), lambda snapshot: Costs(snapshot, query).groups())
 
     @operation("read")
     def failures(self, query: TraceQuery) -> FailurePage:
