@@ -95,10 +95,10 @@ def test_two_edits_that_break_different_cases_are_both_named_and_leave_no_run():
     assert len(use(RunLog).runs()) == 2
 
 
-def test_edits_that_each_do_the_same_harm_are_named_together():
+def test_edits_that_each_do_the_same_harm_are_named_together(backend):
     versions = prompt("Help."), prompt("Help.", "Rush.", "Smile.", "Rush more.")
     old, new, target = runs_of(lambda version, _: "Rush" not in version.template, *versions)
-    assert named(blame(old, new, target=target)) == [["paragraph 2", "paragraph 4"]]
+    assert named(blame(old.name, new.name, target=target, scorer="exact")) == [["paragraph 2", "paragraph 4"]]
 
 
 def test_a_loss_that_the_versions_did_not_cause_names_nothing():
