@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
+from .loading import load
 
 if TYPE_CHECKING:
     from ..evals.rollouts import Status
@@ -44,6 +45,7 @@ def _is_running(status: "Status") -> bool:
 
 def _rollouts() -> Iterator[Metric]:
     """A version that was tried twice in one mode shows its latest try."""
+    load("checkrein.evals.rollouts")
     from ..evals.rollouts import Rollouts
     from ..harness.rollouts.record import State
 
