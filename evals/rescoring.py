@@ -62,7 +62,7 @@ async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concur
     async def marked(trial: Trial) -> Trial:
         async with slots:
             trace = await call(find_trace, trial.trace_id) if reads_traces else None
-            with observe("judge", run, trial.case, trial.trial):
+            with observe("judge", run, trial.case, trial.trial, trial.trace_id):
                 trial = await mark(trial, scorers, case_of(trial), trace)
             advance()
             return trial

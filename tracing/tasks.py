@@ -189,10 +189,14 @@ _observation: ContextVar[Observation | None] = ContextVar("observation", default
 
 @contextmanager
 def observe(
-    purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None
+    purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None, source: str | None = None
 ) -> Iterator[Observation]:
-    """Tasks begun in this block are traces of their own, marked with why they ran, and their spans are collected."""
-    observation = Observation(known({names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial}))
+    """Tasks begun in this block are traces of their own, marked with why they ran, and their spans are collected.
+
+    `source` is the id of a trace whose text they copy. Pruning that one takes them too.
+    """
+    marks = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
+    observation = Observation(known(marks))
     token, outside = _observation.set(observation), context.attach(context.Context())
     try:
         yield observation

@@ -131,7 +131,7 @@ class _Grader:
             reason = "The trace holds no text to judge."
         else:
             answer, labels = Answer.of(trace.output, trace), {"judged_trace": trace_id}
-            with observe("judge"):
+            with observe("judge", source=trace_id):
                 value, reason, result = await judge.grade(
                     live_question(trace), answer, user=trace.top.facts.get("user"), metadata=labels
                 )

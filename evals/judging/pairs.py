@@ -83,7 +83,7 @@ async def _judge_all(
     async def work() -> None:
         nonlocal missing_in_a_row
         while missing_in_a_row < MISSING_IN_A_ROW and (trials := next(queue, None)):
-            with observe("judge", candidate, trials[0].case):
+            with observe("judge", candidate, trials[0].case, source=trials[1].trace_id):
                 pair = judged[trials[0].case] = await _judge_one(judge, *trials)
             await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, pair)
             missing_in_a_row = 0 if pair.verdict.winner else missing_in_a_row + 1

@@ -48,5 +48,5 @@ def judge_pair(
     if input is None and (input := next((s.input for s in sides if isinstance(s, Trace)), None)) is None:
         raise CheckreinError("The judge needs the request that the two answers are to. Pass it as `input`.")
     first, second = (Answer.of(side.output, side) if isinstance(side, Trace) else Answer.of(side) for side in sides)
-    with observe("judge"):
+    with observe("judge", source=next((side.trace_id for side in sides if isinstance(side, Trace)), None)):
         return run_sync(Judge(rubric, model).choose(Question.of(input, expected), first, second, metadata=metadata))

@@ -95,7 +95,7 @@ class Bench:
             async with AsyncExitStack() as stack:
                 deps = await trial_state.enter(self._setup, job.case, stack) if self._setup else None
                 attempt = await self._run(job, deps)
-                with observe("judge", job.run, job.case.id, job.number) as scoring:
+                with observe("judge", job.run, job.case.id, job.number, attempt.trial.trace_id) as scoring:
                     trial = await mark(attempt.trial, self.scorers, job.case, attempt.trace, deps)
                 attempt = dataclasses.replace(attempt, trial=_storable(trial), scoring=scoring.traces())
         except CheckreinError:

@@ -81,8 +81,8 @@ def replay(
         target, call, foreign = prepare(stack, target, playback)
         stack.enter_context(pinned(source.prompts))
         tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
-        observation = stack.enter_context(observe(names.REPLAY))
-        observation.attributes |= genai.known({names.SOURCE: tape.trace.trace_id, names.FORK: fork})
+        observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
+        observation.attributes |= genai.known({names.FORK: fork})
         stack.enter_context(linked_to(tape.trace))
         stack.enter_context(intercept(whole_process=True, recording=playback, allowed=playback.allowed))
         outcome = run_sync(run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent")))

@@ -189,6 +189,13 @@ def test_a_trace_without_content_says_what_it_lacks(recorded):
         replay(recorded, agent)
 
 
+def test_pruning_a_trace_takes_its_forks_and_theirs(recorded):
+    fork = replay(recorded, agent, fork=7)
+    copies = [fork.trace_id, replay(fork.trace_id, agent).trace_id]
+    completed_task()
+    assert use(Store).prune(Pruning(trace_ids=[recorded])).trace_ids == sorted([recorded, *copies])
+
+
 def test_a_laptop_with_a_read_key_replays_and_forks(server, monkeypatch):
     server.connect(monkeypatch)
     source = completed_task().trace_id

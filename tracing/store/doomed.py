@@ -19,6 +19,12 @@ _SUBJECTS = f"""
     FROM stored ANTI JOIN facts USING (trace_id) WHERE kind = '{LOG}'
 """
 
+# Replays, forks, shadows and judges' tasks hold the text of the trace that they work from.
+_ADD_COPIES = f"""
+    INSERT INTO chosen SELECT DISTINCT trace_id FROM stored ANTI JOIN chosen USING (trace_id)
+    WHERE regexp_extract(attributes, '"{names.SOURCE}":"(\\w+)"', 1) IN (FROM chosen)
+"""
+
 
 def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]]:
     """What would go, and the ids of the scores among it. The trace ids in `pruning` must be whole."""
@@ -33,6 +39,8 @@ def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]
         spellings = [*pruning.users, *map(pseudonym, pruning.users)]
         traces.add('trace_id IN (SELECT trace_id FROM subjects WHERE list_contains(?, "user"))', spellings)
     db.execute(f"CREATE TEMP TABLE chosen AS SELECT trace_id FROM subjects WHERE {traces.sql}", traces.parameters)
+    while pruning.trace_ids and db.execute(_ADD_COPIES).fetchall() != [(0,)]:
+        pass  # a copy may have copies of its own
 
     changing = "FROM chosen"
     if pruning.content_only:
