@@ -1,4 +1,4 @@
-"""Signing in with an API key, where the server asks for keys. A page that writes calls `require` first."""
+"""Signing in with an API key, where the server asks for keys."""
 
 import os
 import secrets
@@ -8,6 +8,7 @@ import streamlit as st
 from ..core.backend import Scope, use
 from ..core.errors import AccessError
 from ..core.keys import Key, Keys, check_scopes
+from ..harness.audit import this_person
 from .launch import KEYS_VARIABLE
 from .markup import show, tag
 from .parts import answer
@@ -30,11 +31,14 @@ def admit() -> bool:
     return True
 
 
-def require(scope: Scope) -> None:
-    """The key is looked up each time, so revoking it ends its sessions."""
-    if os.environ.get(KEYS_VARIABLE):
-        token = st.session_state.get(_COOKIE) or st.context.cookies.get(_COOKIE, "")
-        check_scopes(_key(_secrets.get(token, "")).scopes, [scope])
+def require(scope: Scope) -> str:
+    """The visitor's name. Their key is looked up each time, so revoking it ends its sessions."""
+    if not os.environ.get(KEYS_VARIABLE):
+        return this_person()
+    token = st.session_state.get(_COOKIE) or st.context.cookies.get(_COOKIE, "")
+    key = _key(_secrets.get(token, ""))
+    check_scopes(key.scopes, [scope])
+    return key.name
 
 
 def _key(secret: str) -> Key:

@@ -1,6 +1,7 @@
 """Okabe and Ito's colours, which colour-blind people can tell apart, on light and dark backgrounds alike."""
 
 import streamlit as st
+from plotly.colors import hex_to_rgb
 
 from ..core.backend import use
 from ..core.workspace import current_workspace
@@ -16,6 +17,10 @@ def colour_of(version: str) -> str:
     """A version keeps one colour on every page for as long as the dashboard runs."""
     places = _places(str(current_workspace().home))
     return SERIES[places.setdefault(version, len(set(places.values()))) % len(SERIES)]
+
+
+def see_through(colour: str) -> str:
+    return f"rgba{(*hex_to_rgb(colour), 0.2)}"
 
 
 def version_of(run: RunInfo) -> str:

@@ -8,9 +8,25 @@ from pathlib import Path
 import streamlit as st
 
 from ..core.errors import CheckreinError, NotFoundError, describe
-from . import access, view
+from . import access, actions, view
 from .markup import show, tag
-from .pages import compare, cost, overview, prompts, run, runs, sql, trace, traces
+from .pages import (
+    compare,
+    cost,
+    diff,
+    judge,
+    label,
+    overview,
+    prompts,
+    replay,
+    rollouts,
+    run,
+    runs,
+    sql,
+    tasks,
+    trace,
+    traces,
+)
 from .parts import link, problem
 
 _HERE = Path(__file__).parent
@@ -27,11 +43,17 @@ PAGES = {
     "overview": Page("Overview", overview.draw),
     "traces": Page("Traces", traces.draw),
     "trace": Page("Trace", trace.draw, under="traces"),
+    "replay": Page("Replay", replay.draw, under="traces"),
+    "diff": Page("Diff", diff.draw, under="traces"),
     "cost": Page("Cost", cost.draw),
     "runs": Page("Runs", runs.draw),
     "run": Page("Run", run.draw, under="runs"),
     "compare": Page("Compare", compare.draw),
+    "rollouts": Page("Rollouts", rollouts.draw),
     "prompts": Page("Prompts", prompts.draw),
+    "review": Page("Review", tasks.draw),
+    "label": Page("Label", label.draw, under="review"),
+    "judge": Page("Judge", judge.draw, under="review"),
     "sql": Page("SQL", sql.draw),
 }
 
@@ -49,6 +71,7 @@ def draw() -> None:
         if page is None:
             raise NotFoundError(f"There is no page named {name!r}. Choose one above.")
         st.set_page_config(page_title=f"{page.title} · checkrein")
+        actions.notice()
         with st.container(key=f"page-{name}"):
             page.draw()
     except CheckreinError as error:

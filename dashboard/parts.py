@@ -1,12 +1,13 @@
 """The pieces that pages are made of."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..core.display import dollars
 from ..core.jsontext import parse_or_keep, to_text
 from ..evals.figures import score_text
+from ..evals.report import Grid, Report
 from ..evals.run import Run
 from ..tracing.health import Figures
 from ..tracing.queries import Spend
@@ -16,7 +17,7 @@ from .markup import Content, Html, tag
 
 FOLD_CHARACTERS, FOLD_LINES = 700, 10
 MAX_CHARACTERS = 50_000
-_STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn"}
+_STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn", "interrupted": "warn"}
 _MARK_HINTS = {
     "unpriced": "No price is known for these calls, so they are not in the sum.",
     "estimated": "The provider reported no usage, so checkrein counted the tokens.",
@@ -37,6 +38,16 @@ def link(content: Content, address: str | None, style: str = "") -> Html:
     return tag(f"a.{style}", content, href=address) if address else tag(f"span.{style}", content)
 
 
+def subpages(titles: Mapping[str, str], **parts: view.Value) -> Html:
+    """Tabs for pages that belong together, and share `parts` of their address."""
+    here = view.get("page")
+    return tag("div.subpages", (link(titles[p], view.to(p, **parts), "current" if p == here else "") for p in titles))
+
+
+def meter(used: float, whole: float, tone: str = "") -> Html:
+    return tag(f"div.meter.{tone}", tag("div", style=f"width:{min(used / whole, 1) if whole else 1:.1%}"))
+
+
 def tile(label: Content, value: Content, remark: Content = None, address: str | None = None) -> Html:
     return link([tag("div.muted", label), tag("div.value", value), tag("div.muted", remark)], address, "tile")
 
@@ -49,6 +60,28 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Se
         return tag("tr", (tag(f"{cell}.{style}", content) for style, content in zip(styles, contents, strict=True)))
 
     return tag("div.table", tag("table", tag("thead", row("th", headers)), tag("tbody", (row("td", r) for r in rows))))
+
+
+def report(parts: Report) -> Content:
+    """What a command prints."""
+    styles = {"plain": "p", "note": "p.muted"}
+    return [
+        table(part.headers, part.rows, part.numbers)
+        if isinstance(part, Grid)
+        else tag(styles.get(part.tone, "p.strong"), with_code(part.text))
+        for part in parts
+    ]
+
+
+def with_code(text: str) -> Content:
+    """A message, with its `commands` set as code."""
+    return [tag("code", piece) if place % 2 else piece for place, piece in enumerate(text.split("`"))]
+
+
+def diff_pane(lines: Iterable[str]) -> Html:
+    styles = {"+": "added", "-": "removed", "@": "muted"}
+    drawn = [tag(f"div.text.{styles.get(line[:1], '')}", line[:MAX_CHARACTERS]) for line in lines]
+    return tag("div.pane.diff.data", drawn or "They are the same.")
 
 
 def pager(total: int, size: int, start: int) -> Html | None:
@@ -111,13 +144,17 @@ def primary_score(run: Run) -> Content:
     return "no score"
 
 
+def pretty(value: Any) -> str:
+    return json.dumps(parse_or_keep(value), indent=2, ensure_ascii=False, default=str)
+
+
 def text_block(value: Any, *, folded: bool = False) -> Html:
     """Any value as it reads best. A long one shows its start, and the rest on request."""
     data = parse_or_keep(value)
     is_data = isinstance(data, dict | list)
     text = to_text(value)
     if is_data and len(text) > 80:
-        text = json.dumps(data, indent=2, ensure_ascii=False, default=str)
+        text = pretty(data)
     style = "div.text.data" if is_data else "div.text"
     if len(text) <= (160 if folded else FOLD_CHARACTERS) and text.count("\n") < FOLD_LINES:
         return tag(style, text)

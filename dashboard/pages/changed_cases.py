@@ -13,32 +13,42 @@ from .. import view
 from ..colours import version_of
 from ..markup import Content, Html, show, tag
 from ..parts import badge, heading, link, pager, text_block, version
+from .slices import chosen_slice
 from .transcript import transcript
 
 PAGE_SIZE = 5
 MAX_TURNS = 500
+_KINDS = {"worse": "got worse", "better": "got better", "flaky": "flaky"}
 
 
 def changed_cases(comparison: Comparison) -> None:
-    worse = [change for change in comparison.changes if change.candidate < change.baseline]
-    better = [change for change in reversed(comparison.changes) if change.candidate > change.baseline]
-    same = comparison.cases - len(comparison.changes) - len(comparison.flaky)
-    flaky = f", besides {plural(len(comparison.flaky), 'flaky case')}" if comparison.flaky else ""
-    shows_better = view.get("cases") == "better" if view.get("cases") else bool(better and not worse)
-    listed, start = better if shows_better else worse, view.offset()
+    part = chosen_slice(comparison)
+    cases = set(part.cases if part else comparison.paired)
+    changes = [change for change in comparison.changes if change.case in cases]
+    kinds = {
+        "worse": [change for change in changes if change.difference < 0],
+        "better": [change for change in reversed(changes) if change.difference > 0],
+        "flaky": [change for change in comparison.flaky_changes if change.case in cases],
+    }
+    shown = view.get("cases") if view.get("cases") in kinds else next((kind for kind in kinds if kinds[kind]), "worse")
+    listed, start = kinds[shown], view.offset()
     tabs = [
         link(
-            f"{len(changes):,} got {word}",
-            view.here(cases=word, offset=None, open=None),
-            "chip.current" if changes is listed else "chip",
+            f"{len(kinds[kind]):,} {words}",
+            view.here(cases=kind, offset=None, open=None),
+            "chip.current" if kind == shown else "chip",
         )
-        for word, changes in (("worse", worse), ("better", better))
+        for kind, words in _KINDS.items()
+        if kind != "flaky" or kinds[kind]
     ]
+    same = f"{plural(len(cases) - sum(map(len, kinds.values())), 'case')} stayed the same."
+    about_flaky = " A flaky case's own repeats disagree as much as the versions do." * (shown == "flaky")
+    only = part and link(f"Only {shorten(f'{part.key} {part.value}', 60)} ✕", view.here(slice=None, offset=None))
     show(
-        heading("Which cases changed?"),
-        tag("div.chips", tabs, tag("span.muted", f"{plural(same, 'case')} stayed the same{flaky}.")),
+        heading("Which cases changed?", only),
+        tag("div.chips", tabs, tag("span.muted", same, about_flaky)),
         (_card(comparison, change) for change in listed[start : start + PAGE_SIZE]),
-        None if listed else tag("div.card.muted", f"No case got {'better' if shows_better else 'worse'}."),
+        None if listed else tag("div.card.muted", "There is no such case."),
         pager(len(listed), PAGE_SIZE, start),
     )
 
@@ -58,9 +68,9 @@ def _card(comparison: Comparison, change: CaseChange) -> Html:
     )
     both_traced = bool(old.trace_id and new.trace_id)
     remark, bodies = _conversations(old, new) if is_open and both_traced else (None, [_output(old), _output(new)])
-    metric, fell = comparison.metrics[0], change.candidate < change.baseline
-    before = badge(case_score_text(change.baseline, metric), "good" if fell else "bad")
-    after = badge(case_score_text(change.candidate, metric), "bad" if fell else "good")
+    tones = ("", "") if change.flaky else ("good", "bad") if change.difference < 0 else ("bad", "good")
+    before = badge(case_score_text(change.baseline, comparison.metrics[0]), tones[0])
+    after = badge(case_score_text(change.candidate, comparison.metrics[0]), tones[1])
     sides = [_side(comparison.baseline, old, before, bodies[0]), _side(comparison.candidate, new, after, bodies[1])]
     return tag(
         "div.card",
@@ -88,7 +98,7 @@ def _output(trial: Trial) -> Content:
     return [error, None if trial.output is None else text_block(trial.output)]
 
 
-def _conversations(old: Trial, new: Trial) -> tuple[str, list[Content]]:
+def _conversations(old: Trial, new: Trial) -> tuple[Content, list[Content]]:
     try:
         traces = [load_trace(trial.trace_id or "") for trial in (old, new)]
     except NotFoundError as error:
@@ -96,4 +106,5 @@ def _conversations(old: Trial, new: Trial) -> tuple[str, list[Content]]:
     said = [list(turns(trace))[:MAX_TURNS] for trace in traces]
     what, parting = first_difference(said[0], said[1])
     remark = f"The outline marks the first {what} that differs." if any(parting) else "The conversations are the same."
-    return remark, [transcript(*side) for side in zip(traces, said, parting, strict=True)]
+    steps = link("Diff them step by step →", view.to("diff", id=old.trace_id, other=new.trace_id))
+    return [remark, " ", steps], [transcript(*side) for side in zip(traces, said, parting, strict=True)]

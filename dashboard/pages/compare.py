@@ -19,6 +19,7 @@ from .changed_cases import changed_cases
 from .forest import forest
 from .prompts import prompt_diff
 from .quality import nearest, quality_against_cost
+from .slices import slices
 
 QUESTION = "Is the candidate better?"
 _TONES = {"better": "good", "worse": "bad"}
@@ -37,6 +38,7 @@ def draw() -> None:
     forest(comparison)
     show(_metric_table(comparison), tag("ul.muted", (tag("li", note) for note in caveats(comparison))))
     if comparison.cases:
+        slices(comparison)
         changed_cases(comparison)
     _prompt_diff(comparison)
     quality_against_cost(listed, [comparison.baseline, comparison.candidate], comparison.metrics[0].name)

@@ -7,6 +7,7 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, dollars, duration, plural, shorten
+from ...evals.alerts import Alerts
 from ...evals.figures import score_text
 from ...evals.trends import Trend, clear_trends
 from ...tracing.health import Figures, Health
@@ -18,6 +19,7 @@ from ..filters import ALL_TIME, PERIODS, condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
 from ..parts import answer, figures_cost, heading, link, tile, version
 from . import welcome
+from .attention import open_matters
 from .failures import failure_table
 from .timelines import timelines
 
@@ -43,7 +45,11 @@ def draw() -> None:
         health = replace(health, changes=[])
     trends = clear_trends(health.now, health.before) if health.before else []
     with top:
-        show(_answer(health, trends, period, bool(live), only_live))
+        sentence, tone = _verdict(health, trends, period, bool(live), only_live)
+        if alerts := use(Alerts).recent(only_open=True):
+            sentence = [f"{plural(len(alerts), 'alert')} {'is' if len(alerts) == 1 else 'are'} open. ", sentence]
+        show(answer(QUESTION, sentence, "bad" if alerts else tone))
+        show(open_matters(alerts))
     if not health.now.tasks:
         return None
     show(_tiles(health, trends, scope), _changes(health))
@@ -60,13 +66,13 @@ def _period_holding(latest_ns: int) -> str:
     return next((period for period, days in _DEFAULT_PERIODS.items() if days_ago < days), ALL_TIME)
 
 
-def _answer(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> Html:
+def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> tuple[Content, str]:
     now, before = health.now, health.before or Figures()
     when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
     noun = "production task" if only_live else "task"
     if not now.tasks:
         earlier = f" The period before had {before.tasks:,}." if before.tasks else ""
-        return answer(QUESTION, f"No {noun} matches these filters{when}.{earlier}")
+        return f"No {noun} matches these filters{when}.{earlier}", ""
     evidence = f"{plural(now.tasks, noun)} ran{when}"
     if now.finished:
         evidence += f", and {_rate(now) if now.failed else 'none'} failed with an error"
@@ -78,7 +84,7 @@ def _answer(health: Health, trends: list[Trend], period: str, has_live: bool, on
     else:
         claim = "No clear change in failures or pass rates. " * bool(now.finished and before.finished)
     tone = "bad" if any(trend.worse for trend in trends) else "good" if trends else ""
-    return answer(QUESTION, [claim, tag("span.light" if claim else "span", f"{evidence}.")], tone)
+    return [claim, tag("span.light" if claim else "span", f"{evidence}.")], tone
 
 
 def _trend_text(trend: Trend) -> str:

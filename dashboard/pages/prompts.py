@@ -18,7 +18,7 @@ from ...tracing.store import Store
 from .. import view
 from ..filters import condition, period_filter
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, figures_cost, link, pager, primary_score, table, version
+from ..parts import answer, badge, diff_pane, figures_cost, link, pager, primary_score, table, version
 from . import welcome
 
 QUESTION = "Which version is live, and how does each do?"
@@ -58,9 +58,7 @@ def draw() -> None:
 
 
 def prompt_diff(old: Prompt, new: Prompt) -> Html:
-    styles = {"+": "added", "-": "removed", "@": "muted"}
-    lines = [tag(f"div.text.{styles.get(line[:1], '')}", line) for line in diff_prompts(old, new).splitlines()[2:]]
-    return tag("div.pane.diff.data", lines or "They are the same.")
+    return diff_pane(diff_prompts(old, new).splitlines()[2:])
 
 
 def _sentence(name: str, entries: list[Registered]) -> Content:

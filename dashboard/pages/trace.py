@@ -5,6 +5,7 @@ import plotly.graph_objects as go
 from ...core.display import count, duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
+from ...tracing import names
 from ...tracing.conversation import Turn, on_the_side, turns
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace, TraceSpan
@@ -14,8 +15,8 @@ from ..charts import plot
 from ..colours import BLUE, SKY
 from ..filters import condition
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, heading, link, pager, version
-from .scoring import score_form
+from ..parts import answer, badge, heading, link, pager, subpages, version
+from .keeping import dataset_form, score_form
 from .transcript import transcript
 from .waterfall import legend, waterfall
 
@@ -25,9 +26,7 @@ _LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "pu
 
 
 def draw() -> None:
-    if not view.get("id"):
-        raise CheckreinError("The address names no trace. Choose one under Traces.")
-    trace = load_trace(view.get("id"))
+    trace = trace_in_view()
     place = next((n for n, span in enumerate(trace.spans) if span.span.span_id == view.get("span")), None)
     selected = None if place is None else trace.spans[place]
     start = view.offset() if place is None else place // PAGE_SIZE * PAGE_SIZE
@@ -36,7 +35,8 @@ def draw() -> None:
     chosen = next((turn for turn in said if selected and turn.span is selected), None)
     show(
         answer("What happened in this task?", _sentence(trace), "bad" if trace.status == "failed" else ""),
-        tag("div.chips.spaced", _labels(trace), _scores(trace)),
+        ways(trace),
+        tag("div.chips.spaced", _source(trace), _labels(trace), _scores(trace)),
         tag(
             "div.sides",
             tag("div", heading("Steps", legend()), waterfall(trace, spans, selected)),
@@ -50,6 +50,26 @@ def draw() -> None:
     )
     _context_growth(trace)
     score_form(trace)
+    dataset_form(trace)
+
+
+def trace_in_view() -> Trace:
+    if not view.get("id"):
+        raise CheckreinError("The address names no trace. Choose one under Traces.")
+    return load_trace(view.get("id"))
+
+
+def ways(trace: Trace) -> Html:
+    titles = {"trace": "The whole trace", "replay": "Step through and fork", "diff": "Diff with another"}
+    return subpages(titles, id=trace.trace_id)
+
+
+def _source(trace: Trace) -> Html | None:
+    """A replay, a fork or a shadow leads to the trace that it follows."""
+    if not (source := trace.top.span.attributes.get(names.SOURCE)):
+        return None
+    text = [tag("span.muted", "follows "), str(source)[:12]]
+    return link(text, view.to("diff", id=str(source), other=trace.trace_id), "chip")
 
 
 def _sentence(trace: Trace) -> Content:

@@ -9,7 +9,7 @@ from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..colours import GREEN, GREY, SKY, VERMILION
 from ..markup import Content, Html, tag
-from ..parts import text_block
+from ..parts import link, text_block
 from .transcript import sent_messages, step_cost, step_marks, tokens
 
 MAX_INDENT = 8
@@ -79,6 +79,7 @@ def _detail(trace: Trace, span: TraceSpan) -> Html:
     return tag(
         "div.detail",
         tag("div.fields", ([tag("span.muted", name), tag("div", fact)] for name, fact in facts.items() if fact)),
+        link("Fork from this step →", view.to("replay", id=trace.trace_id, step=span.step)) if span.step else None,
         sent_messages(trace, span) if is_model else None,
         tag(
             "details",

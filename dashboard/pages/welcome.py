@@ -24,6 +24,15 @@ FIRST_PROMPT = """\
 checkrein prompts add support.md
 checkrein prompts label support@1.0.0 production
 """
+FIRST_ROLLOUT = """\
+checkrein rollout start support@1.1.0 --canary 5,25,50   # or --shadow
+checkrein serve                                          # controls it
+"""
+FIRST_APPROVAL = '''\
+@tool(approval=True)
+def refund(order_id: str, amount: float) -> str:
+    """Refund an order."""
+'''
 
 
 def has_no_traces() -> bool:
@@ -45,6 +54,16 @@ def first_runs(question: str, sentence: str) -> None:
 def first_prompt(question: str) -> None:
     show(answer(question, "The registry has no prompts yet."))
     _ways("Register a prompt", "A prompt is Markdown with a name and a version at the top.", FIRST_PROMPT, "bash")
+
+
+def first_rollout(question: str) -> None:
+    show(answer(question, "No version has been rolled out yet."))
+    _ways("Start a rollout", "The candidate meets the traffic of the production label.", FIRST_ROLLOUT, "bash")
+
+
+def first_approval() -> None:
+    show(heading("Have a tool ask first", "Its task then waits here, for you to approve, edit or reject the call."))
+    st.code(FIRST_APPROVAL, "python", width=700)
 
 
 def _ways(title: str, remark: str, code: str, language: str) -> None:

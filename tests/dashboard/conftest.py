@@ -1,3 +1,4 @@
+import runpy
 import time
 
 import pytest
@@ -5,17 +6,36 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import Run
+from checkrein.evals.judging.drawing import draw_sample
+from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.tasks import observe
 from support.runs import store
-from support.spans import keep, task
+from support.shop import shop
+from support.spans import keep, task, trace_id
+from support.traffic import register
 
 CASES = 12
 BROKEN = (3, 7)
 MARKUP = '<img src="http://localhost:9/a.png"> ![x](http://localhost:9/b.png) **bold** <b>tag</b> %{x} $1$'
+PARCELS = """
+from checkrein.harness import Agent, ModelError, ScriptedModel, tool
+
+@tool(effect="read")
+def track(parcel: int) -> str:
+    return "???"
+
+def reply(messages):
+    last = messages[-1]
+    if last["role"] == "user":
+        return ScriptedModel.call("track", parcel=7)
+    return ModelError("The reply is garbled.") if last["content"] == "???" else f"It is {last['content']}."
+
+agent = Agent("parcels", instructions="Help.", model=ScriptedModel(reply, name="gpt-4o-mini"), tools=[track], retries=0)
+"""
 
 
 @tool(effect="read")
@@ -51,6 +71,16 @@ def two_runs():
 
 
 @pytest.fixture
+def failed_task(project):
+    """The id of a task that failed at step 3, with its agent named in checkrein.toml."""
+    (project / "parcels.py").write_text(PARCELS)
+    (project / "checkrein.toml").write_text('[targets]\nparcels = "parcels.py:agent"\n')
+    result = runpy.run_path("parcels.py")["agent"].run("Where is parcel 7?")
+    tracing.flush()
+    return result.trace_id
+
+
+@pytest.fixture
 def markup():
     """Text that a careless page would draw, or fetch an image for."""
     return MARKUP
@@ -61,6 +91,8 @@ def marked_up_views():
     """Views of a task that has that text wherever users' text can be."""
     model = ScriptedModel([MARKUP], name="gpt-4o-mini")
     result = Agent("support", instructions="Help.", model=model).run(MARKUP, user=MARKUP, metadata={"note": MARKUP})
+    asks = ScriptedModel([ScriptedModel.call("refund", order_id=MARKUP, amount=20)], name="gpt-4o-mini")
+    shop(model=asks).run(MARKUP, user=MARKUP)
     tracing.score(MARKUP, 1, trace_id=result.trace_id, comment=MARKUP)
     tracing.flush()
     for name, value in ((MARKUP, 0), ("plain", 1)):
@@ -68,10 +100,18 @@ def marked_up_views():
         store(Run(RunInfo(name, [MARKUP], time.time_ns()), [trial]))
     use(PromptRegistry).add(Prompt("support", "1.0.0", template=MARKUP))
     keep(task(1, start=time.time_ns(), status_code=STATUS_ERROR, status_message=MARKUP))
+    draw_sample(MARKUP, ["plain"])
+    register("till")
+    use(Rollouts).rollback(use(Rollouts).start("till@1.1.0", Plan()).rollout.id, MARKUP, MARKUP)
     return [
         *({"page": page} for page in ("overview", "traces", "runs", "compare", "prompts")),
         {"page": "run", "name": MARKUP},
         {"page": "trace", "id": result.trace_id},
+        {"page": "replay", "id": result.trace_id},
+        {"page": "diff", "id": result.trace_id, "other": trace_id(1)},
+        {"page": "review"},
+        {"page": "label"},
+        {"page": "rollouts"},
         {"page": "sql", "query": "SELECT input FROM traces"},
         {"page": "cost", "by": "user"},
     ]

@@ -1,23 +1,32 @@
 """Journeys through the dashboard in Chromium."""
 
+import json
 import time
+import uuid
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
 
+from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.dashboard.launch import running
+from checkrein.dashboard.live import POLL_SECONDS
 from checkrein.evals import compare
 from checkrein.evals.comparing.words import headline
+from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.run_log import RunLog
+from checkrein.harness import Agent, ModelError, ScriptedModel
 from checkrein.tracing import names
 from checkrein.tracing.store import load_trace
 from support.browser import browser
 from support.commands import checkrein
 from support.outside import shared_file
+from support.server import eventually
 from support.spans import SECOND, call, keep, task, trace_id
+from support.traffic import register
 
 pytestmark = pytest.mark.slow
 ZONE = "Asia/Tokyo"
@@ -25,7 +34,7 @@ SPEND_BARS = ".st-key-timeline-3 .barlayer .point"
 
 
 def test_from_the_demos_verdict_to_a_trace_and_its_cost():
-    checkrein("demo", "--no-dashboard")
+    checkrein("demo", "--no-dashboard", "--no-traffic")
     old, new = (run.info.name for run in sorted(use(RunLog).runs(), key=lambda run: run.info.version))
     comparison = compare(old, new)
     broken = load_trace(comparison.changes[0].candidate_trial.trace_id)
@@ -103,6 +112,67 @@ def test_from_a_cost_spike_to_its_task_and_a_score():
         with page.expect_download() as download:
             page.get_by_role("button", name="Download CSV").click()
         assert download.value.path().read_text().splitlines()[1] == f'"{trace_id(5)}","person","\'=1+1"'
+
+
+def test_from_a_failed_trace_through_a_fork_to_a_dataset(failed_task):
+    with running(0) as dashboard, browser() as tab:
+        page = tab.page
+        tab.open(dashboard.url(page="traces", status="failed"))
+        page.get_by_role("link", name="Where is parcel 7?").click()
+        tab.sees("parcels failed")
+        page.locator("a.step", has_text="track").click()
+        page.get_by_role("link", name="Fork from this step").click()
+        tab.sees("Step 2 of 3")
+        page.get_by_label("Replace the tool's result").fill("in Leeds")
+        page.get_by_role("button", name="Fork", exact=True).click()
+        tab.sees("They part at step 2. This one failed, and the other completed.")
+        page.reload()
+        tab.sees("They part at step 2.")
+
+        page.get_by_role("link", name="Open trace").last.click()
+        tab.sees("parcels completed")
+        page.get_by_text("Its answer is right").click()
+        page.get_by_role("combobox", name="Dataset").fill("parcels")
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Add to dataset").click()
+        tab.sees("Added this task to datasets/parcels.jsonl", within=".cr .notice")
+    case = json.loads(Path("datasets/parcels.jsonl").read_text())
+    assert (case["input"], case["expected"]) == ("Where is parcel 7?", "It is in Leeds.")
+
+
+def test_a_canary_is_seen_rolling_back():
+    register()
+    use(Rollouts).start("support@1.1.0", Plan(shares=[0.5], window_seconds=2))
+    model = ScriptedModel(lambda sent: ModelError("No.") if sent[0]["content"] == "New." else "Done.")
+    agent = Agent("support", prompt="support@production", model=model, retries=0)
+
+    def serve():
+        for _ in range(20):
+            agent.run("Hello", user=uuid.uuid4().hex)
+        tracing.flush()
+        return use(Rollouts).check("support").rollout.state == "rolled_back"
+
+    with running(0) as dashboard, browser() as tab:
+        page = tab.page
+        tab.open(dashboard.url(page="rollouts"))
+        tab.sees("running at 50%")
+        eventually(serve)
+        tab.sees("rolled back")
+        tab.sees("worse on failures")
+        page.wait_for_selector(".st-key-guard-0 .scatterlayer .js-fill", state="attached")
+        expect(page.get_by_role("button", name="Promote")).to_have_count(0)
+        page.locator("a.tile", has_text="the candidate").first.click()
+        tab.sees("failed with an error")
+
+        use(Rollouts).start("support@1.1.0", Plan())
+        page.get_by_role("link", name="Rollouts").click()
+        tab.sees("running at 5%")
+        page.get_by_role("button", name="Roll back").click()
+        page.get_by_label("Why, for the record").fill("It failed before")
+        use(Rollouts).check("support")  # the page is drawn again beneath the confirmation, which stays
+        page.wait_for_timeout(2000 * POLL_SECONDS)
+        page.get_by_role("button", name="Yes, roll back").click()
+        tab.sees("rolled it back: It failed before")
 
 
 def test_markup_in_a_trace_is_shown_and_never_drawn_or_fetched(marked_up_views, markup):

@@ -3,59 +3,39 @@
 import json
 import re
 import time
-from html import escape, unescape
+from html import escape
 from urllib.parse import parse_qs
 
 import pytest
-import streamlit.config
-from streamlit.testing.v1 import AppTest
 
+from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import SCRIPT
 from checkrein.dashboard.pages.sql import EXAMPLES
-from checkrein.evals import compare
+from checkrein.evals import Run, compare
 from checkrein.evals.comparing.words import headline
+from checkrein.evals.trial import RunInfo, Trial
+from checkrein.harness import Agent, Budget, ScriptedModel
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import Store
+from support.pages import View
 from support.runs import pass_fail_runs, store
 from support.spans import NOON, SECOND, call, keep, select, task, tool_call, trace_id
 
 DAY = 86_400 * SECOND
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _as_launched():
-    streamlit.config.set_option("runner.postScriptGC", False)
-
-
-class View:
-    def __init__(self, **query):
-        self.app = AppTest.from_file(str(SCRIPT), default_timeout=60)
-        self.app.query_params.update(query)
-        assert not self.app.run().exception
-
-    @property
-    def html(self):
-        return "".join(e.proto.body for e in self.app.get("html") if e.proto.body.startswith('<div class="cr">'))
-
-    @property
-    def text(self):
-        return unescape(re.sub("<[^>]+>", "", self.html))
-
-    @property
-    def charts(self):
-        return [json.loads(chart.proto.spec) for chart in self.app.get("plotly_chart")]
-
-    def follow(self, text, nth=0):
-        links = re.findall(r'<a [^>]*href="\?([^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
-        address = [address for address, inner in links if text in unescape(re.sub("<[^>]+>", "", inner))][nth]
-        return View(**parse_qs(unescape(address)))
-
-
 @pytest.mark.parametrize(
-    ("page", "mend"), [("", "tracing.task"), ("cost", "tracing.task"), ("runs", "eval"), ("prompts", "prompts add")]
+    ("page", "mend"),
+    [
+        ("", "tracing.task"),
+        ("cost", "tracing.task"),
+        ("runs", "eval"),
+        ("prompts", "prompts add"),
+        ("rollouts", "rollout start"),
+        ("review", "approval=True"),
+    ],
 )
 def test_an_empty_workspace_shows_how_to_fill_it_and_stays_empty(page, mend, project):
     assert mend in View(page=page).app.code[0].value
@@ -89,6 +69,33 @@ def test_the_forest_plot_draws_the_comparisons_interval():
     metric = compare(*map(store, pass_fail_runs(gained=12, lost=1, cases=40))).metrics[0]
     interval, estimate = View(page="compare", baseline="old", candidate="new").charts[0]["data"]
     assert (interval["x"], estimate["x"]) == ([metric.low, metric.high], [metric.difference])
+
+
+def test_slices_and_flaky_cases_lead_to_their_cases():
+    def run(name, passes):
+        trials = [
+            Trial(f"c{case}", n, {"ok": float(passes(case, n))}, metadata={"topic": "refund" if case < 6 else "other"})
+            for case in range(12)
+            for n in range(2)
+        ]
+        store(Run(RunInfo(name, ["ok"], time.time_ns()), trials))
+
+    run("old", lambda case, n: case != 11 or n)
+    run("new", lambda case, n: case not in (1, 2, 3, 7) and (case != 11 or n))
+    page = View(page="compare")
+    assert "topic refund6100.0%50.0%-50.0 pts" in page.text
+    assert re.findall(r"Case (c\d+)", page.follow("topic refund").text) == ["c1", "c2", "c3"]
+    assert re.findall(r"Case (c\d+)", page.follow("1 flaky").text) == ["c11"]
+
+
+def test_a_users_daily_budget_shows_what_is_used():
+    agent = Agent("a", model=ScriptedModel(lambda _: "Hi.", name="gpt-4o-mini"), user_budget=Budget(steps=2))
+    for user in ("ann", "ann", "bob"):
+        agent.run("Hello", user=user)
+    tracing.flush()
+    page = View(page="cost")
+    assert re.search(r"annused up.*2 of 2bob\$.*1 of 2", page.text)
+    assert "2 tasks match" in page.follow("ann").text
 
 
 def test_choices_go_into_the_url_and_filters_carry_across_pages(two_runs):
@@ -171,12 +178,8 @@ def test_the_overview_names_a_clear_rise_in_failures_and_leads_to_them():
 def test_a_person_gives_a_score():
     keep(task(1))
     page = View(page="trace", id=trace_id(1))
-    page.app.button[0].click().run()
-    assert "needs a value" in page.text
-    page.app.number_input[0].set_value(0)
-    page.app.text_input(key="score-comment").input("Rude")
-    page.app.button[0].click().run()
-    assert "correct 0" in page.text
+    assert "needs a value" in page.fill("Comment", "Rude").press("Save score").text
+    assert "correct 0" in page.fill("Value", 0).press("Save score").text
     assert select("SELECT name, value, source, comment FROM scores") == [
         {"name": "correct", "value": 0, "source": "person", "comment": "Rude"}
     ]
@@ -232,6 +235,9 @@ def test_users_text_stays_text(marked_up_views, markup):
         ({"page": "cost", "by": "colour"}, "'colour' is not a key"),
         ({"page": "compare", "baseline": "saved.json"}, "no run named 'saved.json'"),
         ({"page": "compare", "margin": "five"}, "'five' is not a number"),
+        ({"page": "replay"}, "names no trace"),
+        ({"page": "diff", "id": trace_id(1), "other": "saved.json"}, "saved.json"),
+        ({"page": "rollouts", "rollout": "nothing"}, "nothing"),
         ({"page": "sql", "query": "DROP VIEW spans"}, "only reads"),
     ],
 )

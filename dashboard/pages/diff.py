@@ -1,0 +1,108 @@
+"""Diff: where do two traces part?"""
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, dollars, duration, shorten
+from ...harness.replaying.diffing import StepPair, TraceDiff, action, diff_traces, outcome
+from ...tracing import names
+from ...tracing.queries import Filter, TraceQuery
+from ...tracing.store import Store, load_trace
+from ...tracing.trace import Trace, TraceSpan
+from .. import view
+from ..markup import Content, Html, show, tag
+from ..parts import answer, badge, diff_pane, heading, link, pager, status, text_block, version
+from .trace import trace_in_view, ways
+from .transcript import step_marks
+
+QUESTION = "Where do these two traces part?"
+OFFERED, PAGE_SIZE = 20, 100
+
+
+def draw() -> None:
+    old, top = trace_in_view(), st.container()
+    with st.container(width=760):
+        other = view.choose("The other trace: choose one, or paste its id", "other", _alike(old), typed=True).strip()
+    if not other:
+        with top:
+            return show(answer(QUESTION, "Choose a trace to set beside this one."), ways(old))
+    new = load_trace(other)
+    found, start = diff_traces(old, new), view.offset()
+    with top:
+        show(answer(QUESTION, _sentence(old, new, found)), ways(old))
+    step = new.top.span.attributes.get(names.FORK)
+    other_title = f"The fork at step {step}" if step else "The other trace"
+    return show(
+        tag("div.sides", _summary("This trace", old), _summary(other_title, new)),
+        ([heading(f"Step {each.step} differs in {each.what}"), diff_pane(each.lines())] for each in found.differences),
+        heading("Step by step", "Steps that are the same are dimmed.") if found.pairs else None,
+        (_pair(old, new, pair, pair is found.parting) for pair in found.pairs[start : start + PAGE_SIZE]),
+        pager(len(found.pairs), PAGE_SIZE, start),
+    )
+
+
+def _alike(trace: Trace) -> dict[str, str]:
+    """The latest traces of the same case, or else of the same agent."""
+    key = "case" if trace.top.facts.get("case") else "agent"
+    page = use(Store).traces(TraceQuery(Filter(where={key: [trace.top.facts.get(key)]}), limit=OFFERED))
+    return {"": "None yet"} | {
+        each.trace_id: " · ".join(
+            [each.trace_id[:8], each.run or each.purpose, each.status, shorten(each.input or each.name, 60)]
+        )
+        for each in page.traces
+        if each.trace_id != trace.trace_id
+    }
+
+
+def _sentence(old: Trace, new: Trace, found: TraceDiff) -> Content:
+    same = old.status == new.status
+    ends = f"Both have the status {old.status}." if same else f"This one {_end(old)}, and the other {_end(new)}."
+    if not found.parting:
+        return ["Their steps are the same. ", tag("span.light", ends)]
+    step = next(span.step for span in (found.parting.old, found.parting.new) if span)
+    return [f"They part at step {step}. ", tag("span.light", ends)]
+
+
+def _end(trace: Trace) -> str:
+    return f"is {trace.status}" if trace.status in ("suspended", "incomplete") else trace.status
+
+
+def _summary(title: str, trace: Trace) -> Html:
+    ref, error = trace.top.facts.get("version"), trace.top.error
+    marks = dict.fromkeys(mark for span in trace.model_calls for mark in step_marks(span))
+    tokens = f"{count(trace.tokens('input_tokens'))} → {count(trace.tokens('output_tokens'))} tokens"
+    facts: dict[str, Content] = {
+        "Version": ref and version(ref),
+        "Took": [
+            f"{duration(trace.duration_ms)} · {tokens} · {dollars(trace.priced_usd, trace.unpriced_calls)}",
+            marks,
+        ],
+        "Scores": ", ".join(f"{name} {value:g}" for name, value in trace.scores.items()),
+        "Error": error and tag("div.text.error", error),
+        "Output": None if trace.output is None else text_block(trace.output),
+    }
+    opener = link("Open trace →", view.to("trace", id=trace.trace_id), "end")
+    return tag(
+        "div.side",
+        tag("div.byline", tag("b", title), status(trace.status), opener),
+        tag("div.fields", ([tag("span.muted", name), tag("div", fact)] for name, fact in facts.items() if fact)),
+    )
+
+
+def _pair(old: Trace, new: Trace, pair: StepPair, parts_here: bool) -> Html:
+    def side(trace: Trace, span: TraceSpan | None) -> Html:
+        if span is None:
+            return tag("div.turn.tool.muted", "No such step")
+        return tag(
+            f"div.turn.{'failed' if span.error else ''}.{'selected' if parts_here else ''}",
+            tag(
+                "div.byline",
+                tag("b.data", shorten(action(span), 200)),
+                badge("replayed") if names.REPLAYED in span.span.attributes else None,
+                link(f"step {span.step}", view.to("replay", id=trace.trace_id, step=span.step), "end"),
+            ),
+            text_block(outcome(span), folded=pair.is_same),
+        )
+
+    is_dim = pair.is_same and not parts_here
+    return tag(f"div.sides.aligned.{'same' if is_dim else ''}", side(old, pair.old), side(new, pair.new))

@@ -1,0 +1,80 @@
+"""A fork from a step. It runs in a child process, because a replay takes over the whole of its own."""
+
+import json
+import os
+import subprocess
+import sys
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import plural
+from ...core.errors import CheckreinError
+from ...core.workspace import current_workspace
+from ...harness.prompts.registry import PromptRegistry
+from ...tracing.trace import Trace, TraceSpan
+from .. import view
+from ..actions import perform
+from ..markup import show, tag
+from ..parts import heading
+
+MAX_MINUTES = 10
+AS_RECORDED = "As recorded"
+
+
+def fork_form(trace: Trace, span: TraceSpan) -> None:
+    remark = "Earlier steps come from the trace. This one and the rest run live, and are billed. No write tool runs."
+    show(heading(f"Fork from step {span.step}", remark))
+    targets, agent = current_workspace().settings.targets, trace.top.facts.get("agent")
+    if not targets:
+        show(tag("span", "A fork runs only an agent that checkrein.toml names. Add yours, and reload."))
+        st.code(f'[targets]\n{json.dumps(agent or "support")} = "agent.py:agent"', "toml")
+        return
+    with st.form(f"fork-{trace.trace_id}-{span.step}", border=False):
+        left, middle, right = st.columns(3)
+        name = left.selectbox("Agent", sorted(targets, key=lambda name: name != agent))
+        prompt = middle.selectbox("Prompt", [AS_RECORDED, *_versions(trace)])
+        edits = {"prompt": "" if prompt == AS_RECORDED else prompt}
+        edits["model"] = right.text_input("Model", placeholder=AS_RECORDED).strip()
+        is_tool = span.call == "tool"
+        *boxes, button = st.columns([4, 4, 1.3] if is_tool else [8, 1.3], vertical_alignment="bottom")
+        edits["instruct"] = boxes[0].text_input("Add an instruction", placeholder="The model reads it at its next call")
+        if is_tool:
+            edits["result"] = boxes[1].text_input("Replace the tool's result", placeholder="What it should have given")
+        if button.form_submit_button("Fork", type="primary", width="stretch"):
+            options = {"target": targets[name], "fork": str(span.step)} | edits
+            with st.spinner("The fork is running.", show_time=True):
+                perform(lambda _: _fork(trace.trace_id, options))
+
+
+def _versions(trace: Trace) -> list[str]:
+    """Registered ones only, since a file's path would be taken too."""
+    used = {span.facts["version"].partition("@")[0] for span in trace.spans if span.facts.get("version")}
+    return [entry.prompt.ref for entry in reversed(use(PromptRegistry).versions()) if entry.prompt.name in used]
+
+
+def _fork(trace_id: str, options: dict[str, str]) -> str:
+    workspace = current_workspace()
+    flags = [f"--{name}={value}" for name, value in options.items() if value]
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "checkrein.cli", "replay", trace_id, "--json", *flags],
+            cwd=workspace.project,
+            env=os.environ | {"CHECKREIN_HOME": str(workspace.home), "PYTHONIOENCODING": "utf-8"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=MAX_MINUTES * 60,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise CheckreinError(f"The fork was ended after {MAX_MINUTES} minutes. Use `checkrein replay`.") from error
+    try:
+        fork = json.loads(done.stdout)
+    except ValueError as error:
+        last = (done.stderr.strip().splitlines() or [f"It ended with the status {done.returncode}."])[-1]
+        cause = done.stderr.rpartition("error: ")[2].strip() if done.returncode == 2 else last
+        raise CheckreinError(f"The fork did not run. {cause}") from error
+    view.go(view.to("diff", id=trace_id, other=fork["trace_id"]))
+    held = f" Held back, as writes: {', '.join(dict.fromkeys(fork['blocked']))}." * bool(fork["blocked"])
+    return f"The fork {fork['status']} after {plural(fork['live_calls'], 'live call')}.{held} {fork['reason'] or ''}"

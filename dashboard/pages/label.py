@@ -1,0 +1,76 @@
+"""Label: how good is this answer? The page tells neither the version nor the judge's verdict."""
+
+from functools import partial
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import plural
+from ...evals.judging.exchange import Answer
+from ...evals.judging.labelling import Item, find_slot, items, next_item, save_label
+from ...evals.judging.review_log import Review, ReviewLog
+from .. import view
+from ..actions import perform
+from ..markup import Content, Html, show, tag
+from ..parts import heading, link, meter, text_block
+from .samples import draw_form, sample_in_view, top
+
+QUESTION = "What would you say of these answers?"
+_PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither"}
+
+
+def draw() -> None:
+    if not (sample := sample_in_view(QUESTION)):
+        return None
+    review, item = sample.review, _item(sample.review.name)
+    progress = f"{sample.labelled:,} of {plural(sample.items, 'item')} in {review.name} are labelled. "
+    if item is None:
+        calibration = link("See how the judge did →", view.to("judge", sample=review.name))
+        top(QUESTION, [progress, tag("span.light", "Nothing is left to read. ", calibration)], sample)
+        return draw_form()
+    top(QUESTION, [progress, tag("span.light", "The version and the judge's verdict are hidden.")], sample)
+    show(meter(sample.labelled, sample.items))
+    text, choices = st.columns([7, 3], gap="large")
+    with text:
+        asked = {"Request": item.question.request, "Expected": item.question.reference, "Given": item.question.context}
+        answers = [_answer(each, f"Answer {n}") for n, each in enumerate(item.answers, 1)]
+        show(_fields(asked), tag("div.sides", answers) if len(answers) > 1 else _answer(item.answers[0], "Answer"))
+    with choices:
+        _choices(review, item)
+    with st.expander("Draw another sample"):
+        return draw_form()
+
+
+def _item(sample: str) -> Item | None:
+    if not view.get("item"):
+        return next_item(sample)
+    review, slots = use(ReviewLog).load(sample)
+    return next(items(review, [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]), None)
+
+
+def _fields(texts: dict[str, str], folded: bool = False) -> Html:
+    rows = ([tag("span.muted", name), text_block(text, folded=folded)] for name, text in texts.items() if text)
+    return tag("div.fields.spaced", rows)
+
+
+def _answer(answer: Answer, title: str) -> Html:
+    text = text_block(answer.text) if answer.text else tag("span.muted", "It gave none.")
+    before = _fields({"Instructions": answer.instructions, "Steps": answer.steps})
+    return tag("div.side", tag("b", title), text, tag("div.muted", before))
+
+
+def _choices(review: Review, item: Item) -> None:
+    def save(choice: str, _: str) -> Content:
+        save_label(review.name, item.id, choice)
+        view.go(view.here(sample=review.name, item=None))
+        return [f"Saved: {choice}. ", link("Change it", view.here(item=item.id))]
+
+    is_pair = review.kind == "pairs"
+    show(heading("Which is better?" if is_pair else "Your grade", review.score))
+    with st.container(horizontal=not is_pair):
+        for choice in item.choices:
+            text = _PAIR_BUTTONS[choice] if is_pair else choice.capitalize()
+            is_given = choice == item.label
+            if st.button(text, key=f"{item.id}-{choice}", type="primary" if is_given else "secondary", width="stretch"):
+                perform(partial(save, choice))
+    show(tag("div.text.muted", review.criteria))

@@ -1,0 +1,137 @@
+"""Rollouts: is the candidate safe on live traffic?"""
+
+import time
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, dollars, plural
+from ...evals.rollouts import Rollouts, Status
+from ...evals.rollouts.report import STALE_SECONDS, headline
+from ...evals.rollouts.words import percent
+from ...tracing.names import PRODUCTION
+from .. import view
+from ..actions import perform
+from ..filters import condition
+from ..live import followed
+from ..markup import Content, Html, show, tag
+from ..parts import answer, badge, heading, table, tile, version, with_code
+from . import welcome
+from .guards import guards, ramp
+from .shadow_pairs import shadow_pairs
+
+QUESTION = "Is the candidate safe on live traffic?"
+TONES = {"promoted": "good", "ready": "good", "rolled_back": "bad", "alarm": "warn"}
+
+
+def draw() -> None:
+    options, status = followed(_read)
+    if status is None:
+        return welcome.first_rollout(QUESTION)
+    rollout = status.rollout
+    sentence = [headline(status), tag("div.cause", with_code(status.reason))]
+    show(answer(QUESTION, sentence, TONES.get(rollout.state, "")), _unwatched(status))
+    chooser, buttons = st.columns([3, 2], vertical_alignment="bottom")
+    st.query_params["rollout"] = rollout.id  # the page stays with it, so that its end is seen
+    with chooser:
+        view.choose("Rollout", "rollout", options)
+    if rollout.state == "running":
+        with buttons.container(horizontal=True, horizontal_alignment="right"):
+            _promote(status)
+            _roll_back(status)
+    show(_tiles(status))
+    guards(status, use(Rollouts).history(rollout.id))
+    if rollout.mode == "shadow":
+        shadow_pairs(rollout)
+    else:
+        ramp(status)
+    return show(heading("Decisions", "The latest first."), _decisions(status))
+
+
+def _read() -> tuple[dict[str, str], Status | None]:
+    """By default the newest that runs."""
+    every = use(Rollouts).statuses()
+    options = {
+        rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} begun {view.moment(rollout.started_ns)[:-3]}"
+        + ("" if rollout.state == "running" else f", {rollout.state.replace('_', ' ')}")
+        for rollout in (status.rollout for status in every)
+    }
+    if view.get("rollout"):
+        return options, use(Rollouts).status(view.get("rollout"))
+    return options, min(every, key=lambda status: status.rollout.state != "running", default=None)
+
+
+def _unwatched(status: Status) -> Html | None:
+    checked = status.latest.time_ns
+    if status.rollout.state != "running" or time.time_ns() - checked <= STALE_SECONDS * 1e9:
+        return None
+    cause = f"Nothing has checked this rollout since {view.moment(checked)}, so nothing would roll it back."
+    return tag("p.warning", with_code(f"{cause} Run `checkrein serve`, or `checkrein rollout check` on a timer."))
+
+
+def _promote(status: Status) -> None:
+    rollout, is_ready = status.rollout, status.latest.ready
+    with st.popover("Promote", type="primary" if is_ready else "secondary"):
+        show(
+            tag("div", version(rollout.candidate_ref), f" becomes {PRODUCTION}, for every user."),
+            None if is_ready else tag("b.error", "It is not shown to be safe."),
+        )
+        text = "Yes, promote" if is_ready else "Promote without evidence"
+        if st.button(text, key=f"promote-{rollout.id}-{is_ready}", type="primary"):
+            perform(lambda by: use(Rollouts).promote(rollout.id, by, force=not is_ready).reason)
+
+
+def _roll_back(status: Status) -> None:
+    rollout = status.rollout
+    with st.popover("Roll back"), st.form(f"rollback-{rollout.id}", border=False, width=380):
+        show(tag("div", "The rollout ends, and ", version(rollout.baseline_ref), " answers every user."))
+        why = st.text_input("Why, for the record").strip()
+        if st.form_submit_button("Yes, roll back", type="primary"):
+            perform(lambda by: use(Rollouts).rollback(rollout.id, by, why or None).reason)
+
+
+def _tiles(status: Status) -> Html:
+    rollout, latest, plan = status.rollout, status.latest, status.plan
+    is_shadow, is_running = rollout.mode == "shadow", rollout.state == "running"
+
+    def tasks(page: str, ref: str, purpose: str) -> str:
+        where = [condition("version", ref), condition("purpose", purpose)]
+        where += [condition("env", rollout.env)] if rollout.env else []
+        period = view.between(rollout.started_ns, rollout.changed_ns) | ({"until": None} if is_running else {})
+        return view.to_unfiltered(page, where=where, **period)
+
+    candidate = rollout.candidate_ref, "shadow" if is_shadow else PRODUCTION
+    others = latest.tasks if is_shadow else latest.tasks - latest.candidate_tasks
+    tested = f"of {plan.pairs:,} pairs at most" if is_shadow else f"{latest.candidate_units:,} met the candidate"
+    limit = f"of {dollars(plan.max_usd)} at most" if plan.max_usd else "with no limit"
+    return tag(
+        "div.tiles",
+        tile(
+            version(rollout.baseline_ref),
+            plural(others, "task"),
+            "the baseline",
+            tasks("traces", rollout.baseline_ref, PRODUCTION),
+        ),
+        tile(
+            version(rollout.candidate_ref),
+            plural(latest.candidate_tasks, "task"),
+            "the candidate",
+            tasks("traces", *candidate),
+        ),
+        tile("Users tested", count(latest.units), tested),
+        tile("The candidate spent", dollars(latest.spent_usd), limit, tasks("cost", *candidate)),
+    )
+
+
+def _decisions(status: Status) -> Html:
+    rows: list[list[Content]] = [
+        [
+            tag("span.nowrap", view.moment(decision.time_ns)),
+            badge(decision.action.replace("_", " "), TONES.get(decision.action, "")),
+            percent(decision.share),
+            decision.by,
+            with_code(decision.reason),
+        ]
+        for decision in reversed(status.decisions)
+    ]
+    return table(["Time", "Decision", "Share", "By", "Reason"], rows, numbers=["Share"])

@@ -1,0 +1,72 @@
+"""Choosing a sample of the judge's verdicts, and drawing a new one."""
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.errors import NotFoundError
+from ...core.workspace import current_workspace
+from ...evals.judging.drawing import draw_sample
+from ...evals.judging.log import JudgeLog
+from ...evals.judging.review_log import ReviewListing, ReviewLog
+from ...evals.judging.rubric import BUILT_IN, rubric_named
+from ...evals.run_log import RunLog
+from .. import view
+from ..actions import perform
+from ..markup import Content, show
+from ..parts import answer, heading, subpages
+from .tasks import REVIEW_PAGES
+
+MAX_SIZE = 1000
+
+
+def sample_in_view(question: str) -> ReviewListing | None:
+    """By default the newest. Where there is none, this draws the whole page."""
+    listed = use(ReviewLog).reviews()
+    if not listed:
+        show(answer(question, "No sample has been drawn yet."), subpages(REVIEW_PAGES))
+        draw_form()
+        return None
+    name = view.get("sample") or listed[0].review.name
+    if found := next((each for each in listed if each.review.name == name), None):
+        return found
+    raise NotFoundError(f"There is no sample named {name!r}. Choose one under Review.")
+
+
+def top(question: str, sentence: Content, sample: ReviewListing) -> None:
+    show(answer(question, sentence), subpages(REVIEW_PAGES, sample=sample.review.name))
+    options = {each.review.name: f"{each.review.name} ({each.review.score})" for each in use(ReviewLog).reviews()}
+    if len(options) > 1:
+        with st.container(width=420):
+            view.choose("Sample", "sample", options, default=sample.review.name, resets=["item"])
+
+
+def draw_form() -> None:
+    show(heading("Draw a random sample", "Your labels show how far a judge can be trusted, and correct its figures."))
+    scores = {run.info.name: run.info.scores for run in use(RunLog).runs()}
+    columns = st.columns([3, 3, 3, 1.3, 2.2, 1.3], vertical_alignment="bottom")
+    first = columns[0].selectbox("From", [*scores, ""], format_func=lambda run: run or "Live traces")
+    others = [run for run in scores if first and run != first]
+    second = columns[1].selectbox("And a candidate", ["", *others], format_func=lambda run: run or "None")
+    verdicts = _verdicts(runs := [run for run in (first, second) if run], scores)
+    chosen = columns[2].selectbox("The judge's score", list(verdicts))
+    size = columns[3].number_input("Cases", 1, MAX_SIZE, 50)
+    name = columns[4].text_input("Name", f"sample-{len(use(ReviewLog).reviews()) + 1}").strip()
+
+    def draw(_: str) -> str:
+        score, of_pairs = verdicts[chosen]
+        draw_sample(name, runs, score=score, pairs=of_pairs, size=size)
+        view.go(view.to("label", sample=name))
+        return f"Drew {name}."
+
+    if columns[5].button("Draw", width="stretch", disabled=not verdicts):
+        perform(draw)
+
+
+def _verdicts(runs: list[str], scores: dict[str, list[str]]) -> dict[str, tuple[str, bool]]:
+    """What can be checked: a score's name, and whether it is of pairs. None is typed, as a rubric may be a path."""
+    if not runs:
+        rubrics = current_workspace().settings.judge.live.rubrics or BUILT_IN
+        return {rubric.name: (rubric.name, False) for rubric in map(rubric_named, rubrics)}
+    pairs = use(JudgeLog).pairs(*runs) if len(runs) == 2 else {}
+    grades = {name: (name, False) for name in reversed(scores[runs[0]]) if name in scores[runs[-1]]}
+    return {f"{rubric}, in pairs": (rubric, True) for rubric in pairs} | grades

@@ -1,0 +1,45 @@
+"""A view of the dashboard as Streamlit runs it, with no browser."""
+
+import json
+import re
+from html import unescape
+from urllib.parse import parse_qs
+
+import streamlit.config
+from streamlit.testing.v1 import AppTest
+
+from checkrein.dashboard.launch import SCRIPT
+
+
+class View:
+    def __init__(self, **query):
+        streamlit.config.set_option("runner.postScriptGC", False)  # as it is launched
+        self.app = AppTest.from_file(str(SCRIPT), default_timeout=60)
+        self.app.query_params.update(query)
+        assert not self.app.run().exception
+
+    @property
+    def html(self):
+        return "".join(e.proto.body for e in self.app.get("html") if e.proto.body.startswith('<div class="cr">'))
+
+    @property
+    def text(self):
+        return unescape(re.sub("<[^>]+>", "", self.html))
+
+    @property
+    def charts(self):
+        return [json.loads(chart.proto.spec) for chart in self.app.get("plotly_chart")]
+
+    def follow(self, text, nth=0):
+        links = re.findall(r'<a [^>]*href="\?([^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
+        address = [address for address, inner in links if text in unescape(re.sub("<[^>]+>", "", inner))][nth]
+        return View(**parse_qs(unescape(address)))
+
+    def fill(self, label, value):
+        boxes = (*self.app.text_input, *self.app.text_area, *self.app.number_input, *self.app.selectbox)
+        next(box for box in (*boxes, *self.app.checkbox) if box.label.startswith(label)).set_value(value)
+        return self
+
+    def press(self, label):
+        assert not next(button for button in self.app.button if button.label == label).click().run().exception
+        return self
