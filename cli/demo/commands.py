@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,19 +26,20 @@ STARTER_COMMAND = (
 
 def demo(
     no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Only print the verdict.")] = False,
+    no_traffic: Annotated[bool, typer.Option("--no-traffic", help="Leave out the shadow and the canaries.")] = False,
     model: Annotated[
         str | None, typer.Option(metavar="M", help="A real model, such as openai:gpt-4o-mini, for the simulated one.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare two prompt versions of a bundled support agent. It needs no key and no network."""
+    """Compare two prompt versions of a bundled agent, and roll out the better. It needs no key and no network."""
     from ...evals import compare, evaluate
     from ...harness.models import model_named
     from . import shop
 
     if model:
         model_named(model).check()
-    old, new = _register(shop.PROMPT_FILES)
+    old, new, careless = _register(shop.PROMPT_FILES)
     stand_in = "a simulated model: rules that follow the prompt and slip now and then, at a simulated price"
     note(f"Running {old} and {new}, a support agent with real tools, on {model or stand_in}.")
     baseline, candidate = evaluate(
@@ -53,10 +54,13 @@ def demo(
         confirm=confirm_cost,
     )
     comparison = compare(baseline, candidate)
+    if not as_json:
+        show("", comparison, "", _cost(comparison), "")
+    rollouts = [] if no_traffic or model else _roll_out(old, new, careless, is_shown=not as_json)
     if as_json:
-        print_json(comparison.to_dict())
+        print_json(comparison.to_dict() | {"rollouts": rollouts})
     else:
-        show("", comparison, "", _cost(comparison), "", _what_next(comparison, old, new, shop.agent.write_tools()))
+        show(_what_next(comparison, old, new, shop.agent.write_tools(), careless if rollouts else None))
     if not no_dashboard and not as_json:
         open_comparison(baseline.name, candidate.name)
 
@@ -93,6 +97,23 @@ def _register(files: list[Path]) -> list[str]:
     return [prompt.ref for prompt in prompts]
 
 
+def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[str, Any]]:
+    from ...evals.rollouts.report import headline, to_document
+    from ...evals.shadowing import compare_shadow
+    from . import traffic
+
+    if not traffic.can_start(old):
+        note(f"Live traffic needs {old} in production, and no rollout: `checkrein prompts label {old} production`.")
+        return []
+    documents = []
+    for status in traffic.roll_out(new, careless):
+        documents.append(to_document(status))
+        if is_shown:
+            pairs = [compare_shadow(status.rollout.id)] if status.rollout.mode == "shadow" else []
+            show(headline(status), *(f"  {decision.reason}" for decision in status.decisions), *pairs, "")
+    return documents
+
+
 def _cost(comparison: Comparison) -> str:
     from ...evals.figures import cost_text
 
@@ -101,11 +122,13 @@ def _cost(comparison: Comparison) -> str:
     return f"Cost of {len(runs[0].trials):,} trials each: {' and '.join(costs)}."
 
 
-def _what_next(comparison: Comparison, old: str, new: str, write_tools: list[str]) -> str:
+def _what_next(comparison: Comparison, old: str, new: str, write_tools: list[str], rolled_back: str | None) -> str:
     before, after = comparison.baseline.name, comparison.candidate.name
     steps = {f"prompts diff {old} {new}": "what changed in the prompt"}
     if comparison.regressed and (trace_id := comparison.changes[0].candidate_trial.trace_id):
         steps[f"trace {trace_id[:12]}"] = f"{comparison.regressed[0]}, which got worse, step by step"
+    if rolled_back:
+        steps[f"rollout status {rolled_back}"] = "the evidence behind the last decision"
     steps |= {
         f"cost --run {after} --by meta.topic": "where the money went",
         f"compare {before} {after} --gate": "the verdict as an exit status, for CI",

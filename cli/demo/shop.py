@@ -15,7 +15,7 @@ from .model import SimulatedModel
 
 DATA = Path(datasets.__file__).parent
 CASES = DATA / "support-cases.csv"
-PROMPT_FILES = [DATA / "support-1.0.0.md", DATA / "support-1.1.0.md"]
+PROMPT_FILES = [DATA / "support-1.0.0.md", DATA / "support-1.1.0.md", DATA / "support-1.2.0.md"]
 
 _SCHEMA = """
 CREATE TABLE orders (
@@ -79,7 +79,11 @@ agent = Agent(
 
 def resolved(output: str, case: Case, deps: sqlite3.Connection) -> tuple[bool, str | None]:
     """Whether the database changed just as the shop's policy asks, and the answer says what it must and no more."""
-    done = ", ".join(f"{action} {order}" for action, order, _ in deps.execute("SELECT * FROM actions")) or "no change"
+    return as_policy_asks(deps.execute("SELECT action, order_id FROM actions").fetchall(), output, case)
+
+
+def as_policy_asks(actions: list[tuple[str, str]], output: str, case: Case) -> tuple[bool, str | None]:
+    done = ", ".join(f"{action} {order}" for action, order in actions) or "no change"
     needed, secret = case.metadata.get("must_say"), case.metadata.get("must_not_say")
     if done != case.expected:
         return False, f"{done} in place of {case.expected}"

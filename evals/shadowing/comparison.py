@@ -55,7 +55,7 @@ class ShadowComparison(Reported):
             lines.append(f"Held back: {', '.join(f'{name} ({n:,})' for name, n in self.held_tools.items())}.")
         if totals.dropped:
             lines.append(f"Not shadowed, as the queue was full: {plural(totals.dropped, 'task')}. Lower --sample.")
-        return [*report, *map(Paragraph, lines)]
+        return [*report, Paragraph("\n".join(lines))]
 
     def _row(self, metric: Metric) -> list[str]:
         levels, name = (metric.baseline, metric.candidate), metric.name

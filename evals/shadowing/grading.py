@@ -14,7 +14,7 @@ from ...tracing.trace import Trace
 from ..dataset import Case
 from ..judging.asking import Judge
 from ..judging.verdicts import judge_pair
-from ..scorers import ScorerRef, scorers_named
+from ..scorers import BUILT_IN, ScorerRef, scorers_named
 from ..scorers.marking import mark
 from ..trial import Trial
 
@@ -28,7 +28,8 @@ class Grader:
     ) -> None:
         self._scorers, self._rubric, self._model = scorers_named(scorers), rubric, model
         for scorer in self._scorers:
-            if scorer.needs_expected or {"expected", "deps"} & set(scorer.needs):
+            is_built_in = scorer.name.partition("=")[0] in BUILT_IN  # with a setting, it reads no expected value
+            if scorer.needs_expected or ({"expected", "deps"} & set(scorer.needs) and not is_built_in):
                 raise CheckreinError(
                     f"The scorer {scorer.name} needs an expected value or deps, and live tasks have neither. "
                     "Choose one that reads only `input`, `output`, `case` or `trace`."
@@ -49,7 +50,7 @@ class Grader:
         if source is None or any(absent):
             return None
         spent, graded_by = [pair.spent_usd], [name for name in self._names if name != self._wins]
-        with observe("judge") as judging:
+        with observe("judge", source=source.trace_id) as judging:
             old, new = (self._marked(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True))
         spent += [trace.priced_usd for trace in judging.traces()]
         if self._wins and self._wins not in pair.graded_by:

@@ -67,9 +67,11 @@ class Worker:
     def _pass(self) -> None:
         if self._follower and not self._has_ended:
             self._shadow_all(self._follower)
+        self._check()  # so that an end is seen before the last pairs are graded
         with progress("Grading", len(waiting := self._ungraded())) as advance:
             _each(self._grade, waiting, GRADERS, advance)
-        self._check()
+        if waiting:
+            self._check()
 
     def _shadow_all(self, follower: Follower) -> None:
         rollout, candidate = self._rollout, resolve(self._rollout.candidate_ref)

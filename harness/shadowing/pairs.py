@@ -25,8 +25,11 @@ class Side:
     scores: dict[str, float | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, trace: Trace, borrowed: Sequence[TraceSpan] = ()) -> "Side":
-        """A shadow is charged the time and the cost of the production calls whose results it `borrowed`."""
+    def of(cls, trace: Trace, only_calls: bool, borrowed: Sequence[TraceSpan] = ()) -> "Side":
+        """A shadow is charged the time and the cost of the production calls whose results it `borrowed`.
+
+        An Agent's time is `only_calls`, since production keeps a journal and its shadow does not.
+        """
         roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # a resume adds one
         cost, own_error = trace.cost_usd, trace.top.facts.get("error_type")
         last_call = max(trace.model_calls, key=lambda span: span.span.start_ns, default=trace.top)  # it names an outage
@@ -38,7 +41,7 @@ class Side:
         return cls(
             trace.trace_id,
             trace.status,
-            _busy_ms(roots) + _busy_ms(borrowed),
+            _busy_ms(trace.model_calls + trace.tool_calls if only_calls else roots) + _busy_ms(borrowed),
             None if cost is None else cost + sum(span.cost_usd or 0 for span in borrowed),
             [note for note in applies if applies[note]],
             [span.name for span in trace.tool_calls],

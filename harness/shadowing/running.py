@@ -37,7 +37,7 @@ def run_shadow(
     target: Any, call: Call, playback: ShadowPlayback, candidate: Prompt, seconds: float, whole_process: bool = False
 ) -> ShadowPair:
     """Whatever the candidate does is in the pair. Only a target that never asks for its prompt raises."""
-    source = playback.tape.trace
+    source, is_ours = playback.tape.trace, playback.tape.is_an_agents
     with (
         under_test(candidate) as tried,
         observe(names.SHADOW) as observation,
@@ -47,16 +47,18 @@ def run_shadow(
         observation.attributes[names.SOURCE] = source.trace_id
         fault = _attempt(lambda: run_target(target, call, source.top.facts.get("agent")), seconds)
     playback.ending = playback.ending or Halt("stopped", "The shadow is over.")  # for any thread that still runs
-    trace = next((each for each in observation.traces() if each.top.span.parent_id is None), None)
-    side = Side.of(trace, playback.borrowed) if trace else Side(None, "failed")
+    traces = observation.traces()
+    trace = next((each for each in traces if each.top.span.parent_id is None), None)
+    side = Side.of(trace, is_ours, playback.borrowed) if trace else Side(None, "failed")
     if fault:
-        side = dataclasses.replace(side, status="failed", error_type=fault, latency_ms=side.latency_ms or seconds * 1e3)
+        latency_ms = seconds * 1000 if fault == TIMED_OUT else side.latency_ms
+        side = dataclasses.replace(side, status="failed", error_type=fault, latency_ms=latency_ms)
     if side.status == "completed" and not tried.asked:
         raise CheckreinError(
             f"The target never asked for the prompt {candidate.name}, so it ran no candidate. "
             f'Call get_prompt("{candidate.name}@production") within each task.'
         )
-    baseline, spent = Side.of(source), [each.priced_usd for each in observation.traces() if each.priced_usd is not None]
+    baseline, spent = Side.of(source, is_ours), [each.priced_usd for each in traces if each.priced_usd is not None]
     return ShadowPair(
         source.trace_id,
         baseline,

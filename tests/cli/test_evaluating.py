@@ -105,13 +105,24 @@ def test_an_imported_run_is_scored_from_its_traces(run):
 
 
 def test_the_demo_finds_a_gain_with_real_regressions_and_its_advice_runs(run):
-    said = run("demo", "--no-dashboard").out
+    said = run("demo", "--no-dashboard", "--no-traffic").out
     assert said.strip().startswith("demo-support@1.1.0 is better than demo-support@1.0.0: on 100 cases")
     assert "(simulated) for demo-support@1.1.0" in said and "large-refund-01: 100.0% → 0.0%" in said
     advice = [line.partition("#")[0].split()[1:] for line in said.partition("Try next:\n")[2].splitlines()]
     assert len(advice) >= 5
     for command in advice:
         assert run(*command).out
+
+
+@pytest.mark.slow
+def test_the_demos_traffic_shows_a_shadow_a_promotion_and_a_rollback(run):
+    ended = [(each["candidate"], each["mode"], each["state"]) for each in run("demo", "--json")["rollouts"]]
+    assert ended == [
+        ("1.1.0", "shadow", "finished"),
+        ("1.1.0", "canary", "promoted"),
+        ("1.2.0", "canary", "rolled_back"),
+    ]
+    assert "Live traffic needs demo-support@1.0.0 in production" in run("demo", "--no-dashboard").err
 
 
 def test_the_demo_runs_on_a_real_provider_and_again_in_one_workspace(run, model_server):

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from checkrein.core.backend import use
+from checkrein.core.workspace import current_workspace
 from checkrein.evals.alerts import Alerts
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import Decision, Plan, Rollouts, tables
 from checkrein.tracing import names
 from support.in_process import checkrein, checkrein_json
 from support.server import Server, eventually
@@ -30,7 +31,7 @@ class Webhook(HTTPServer):
         self.statuses, self.got = [], []
 
         class Handler(BaseHTTPRequestHandler):
-            def do_POST(handler):  # noqa: N805
+            def do_POST(handler):
                 body = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))
                 self.got.append(body | {"path": handler.path, "header": handler.headers["Idempotency-Key"]})
                 handler.send_response(status := self.statuses.pop(0) if self.statuses else 200)
@@ -91,6 +92,18 @@ def test_each_decision_is_sent_once_in_both_shapes_however_many_check(webhook):
     assert (len(slack), plain[1]["id"]) == (2, plain[1]["header"])
     assert slack[1]["text"].endswith("Rolled back. ann rolled it back: &lt;!channel&gt; &amp; &lt;http://a|b&gt;")
     assert [alert["delivery"] for alert in checkrein_json("alerts")] == ["sent"] * 2
+
+
+def test_a_candidate_that_waits_for_a_person_is_open_until_the_next_decision():
+    register()
+    use(Rollouts).start("support@1.1.0", Plan())
+    status = use(Rollouts).status("support")
+    with current_workspace().catalog.write() as db:
+        tables.decide(db, status.rollout, Decision(time.time_ns(), "ready", 0.5, "It is safe.", "test", status.latest))
+    assert [(a["text"], a["delivery"]) for a in checkrein_json("alerts", "check")] == [("Ready. It is safe.", None)]
+    use(Rollouts).promote("support", force=True)
+    assert checkrein_json("alerts", "check") == []
+    assert [alert.state for alert in use(Alerts).recent()] == ["event", "resolved", "event"]
 
 
 def test_a_message_is_tried_again_in_order_under_one_id(webhook, wait):

@@ -47,11 +47,15 @@ def email(order: str) -> str:
     return happened("email " + order)
 
 
+def ask(messages):
+    return client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message
+
+
 def answer(question):
     with tracing.task("shop", input=question) as task:
         messages = [{"role": "system", "content": get_prompt("support@production").render()}]
         messages.append({"role": "user", "content": question})
-        while (reply := client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message).tool_calls:
+        while (reply := ask(messages)).tool_calls:
             messages.append(reply.model_dump(exclude_none=True))
             for call in reply.tool_calls:
                 result = globals()[call.function.name](**json.loads(call.function.arguments))

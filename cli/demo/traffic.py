@@ -1,0 +1,75 @@
+"""The demo's live traffic: real tasks of the shop's agent, under real rollouts and their controller."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from contextlib import closing
+
+from ... import tracing
+from ...core.backend import use
+from ...core.terminal import note
+from ...evals.dataset import Case, load_dataset
+from ...evals.rollouts import Metric, Plan, Rollouts, Status
+from ...evals.shadowing.grading import Grader
+from ...evals.shadowing.working import Worker
+from ...harness.prompts import resolve
+from ...harness.shadowing.live import shadows
+from ...tracing.trace import Trace
+from . import shop
+
+BY = "demo"
+BATCH = 40  # tasks between two control steps
+MAX_SECONDS = 900
+SHADOW = Plan(max_seconds=MAX_SECONDS, mode="shadow", sample=1, pairs=2 * BATCH, metrics=[Metric("resolved")])
+# Steps and margins for a minute of traffic.
+CANARY = Plan(
+    shares=[0.25, 0.5],
+    metrics=[Metric("resolved")],
+    margin=0.1,
+    window_seconds=2,
+    ramp_after=30,
+    max_seconds=MAX_SECONDS,
+)
+_ACTIONS = {"refund": "refund", "cancel_order": "cancel", "escalate": "escalate"}
+
+
+def can_start(old: str) -> bool:
+    """Ends what an interrupted demo left running. A rollout or a label of the user's own stays."""
+    for status in use(Rollouts).statuses(only_running=True):
+        if status.rollout.name == shop.agent.name:
+            if status.decisions[0].by != BY:
+                return False
+            use(Rollouts).rollback(status.rollout.id, BY, "it was interrupted.")
+    return resolve(f"{shop.agent.name}@production").ref == old
+
+
+def roll_out(good: str, bad: str) -> Iterator[Status]:
+    """A shadow, a canary of the good version, and one of the bad, each as it ends. Customers write as guests."""
+    cases = [case for case in load_dataset(shop.CASES).cases if case.metadata["topic"] != "not-theirs"]
+    by_input, order = {case.input: case for case in cases}, random.Random(0)
+    arriving = itertools.chain.from_iterable(order.sample(cases, len(cases)) for _ in itertools.count())
+
+    def resolved(input: str, output: str, trace: Trace) -> tuple[bool, str | None]:
+        done = [call for call in trace.tool_calls if call.name in _ACTIONS and not call.error]
+        return shop.as_policy_asks([(_ACTIONS[c.name], c.arguments["order_id"]) for c in done], output, by_input[input])
+
+    for ref, plan in ((good, SHADOW), (good, CANARY), (bad, CANARY)):
+        note(f"Sending live traffic, with {ref} as a {plan.mode}.")
+        status = use(Rollouts).start(ref, plan, BY)
+        while status.rollout.state == "running":
+            for case in itertools.islice(arriving, BATCH):
+                _serve(case)
+            shadows.wait(MAX_SECONDS)
+            tracing.flush()
+            if plan.mode == "shadow":
+                status = Worker(status.rollout.id, None, Grader([resolved])).run()
+            else:
+                status = use(Rollouts).check(status.rollout.id)
+        yield status
+
+
+def _serve(case: Case) -> None:
+    with closing(shop.new_database()) as db:
+        result = shop.agent.run(case.input, deps=db, metadata={"topic": case.metadata["topic"]})
+        is_resolved, why = shop.resolved(result.output or "", case, db)
+    tracing.score("resolved", is_resolved, trace_id=result.trace_id, comment=why)
