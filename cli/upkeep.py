@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -35,6 +36,29 @@ def compact(as_json: JsonFlag = False) -> None:
         print_json({"spans": done})
     else:
         show(f"Compacted {plural(done, 'span')}." if done else "There is nothing to compact.")
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")], as_json: JsonFlag = False
+) -> None:
+    """Copy the workspace, also while it is in use."""
+    import functools
+    import os
+
+    from ..core.backend import URL_VARIABLE
+    from ..core.terminal import progress
+    from ..core.workspace import current_workspace
+    from ..tracing.store.backup import back_up
+
+    if os.environ.get(URL_VARIABLE):
+        raise CheckreinError(
+            f"A backup is made on the host that has the workspace. Run it there, without {URL_VARIABLE}."
+        )
+    size = back_up(current_workspace(), folder, functools.partial(progress, "Copying segments"))
+    if as_json:
+        print_json({"folder": str(folder), "bytes": size})
+    else:
+        show(f"{folder} is a whole workspace of {size / 1e6:,.1f} MB. To use it, set CHECKREIN_HOME to it.")
 
 
 def prune(

@@ -1,0 +1,17 @@
+FROM python:3.11-slim AS build
+RUN pip install --no-cache-dir "uv>=0.13,<0.14"
+COPY . /source
+WORKDIR /source
+RUN UV_PROJECT_ENVIRONMENT=/opt/checkrein uv sync --locked --no-dev --no-editable --compile-bytecode --no-cache
+
+FROM python:3.11-slim
+RUN useradd --create-home --uid 1000 checkrein && install -d -o checkrein /data
+COPY --from=build /opt/checkrein /opt/checkrein
+ENV PATH=/opt/checkrein/bin:$PATH CHECKREIN_HOME=/data/workspace
+USER checkrein
+WORKDIR /data
+VOLUME /data
+EXPOSE 4317 4318 8501
+HEALTHCHECK CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:4318/healthz', timeout=10)"]
+ENTRYPOINT ["checkrein"]
+CMD ["serve", "--host", "0.0.0.0"]

@@ -1,0 +1,74 @@
+# The server and its dashboard. It starts once it has a key: see docs/deployment.md.
+# The ports are published on this host's loopback, unless CHECKREIN_BIND names another address.
+name: checkrein
+
+services:
+  checkrein:
+    build: .
+    restart: unless-stopped
+    stop_grace_period: 30s
+    ports:
+      - ${CHECKREIN_BIND:-127.0.0.1}:4317:4317
+      - ${CHECKREIN_BIND:-127.0.0.1}:4318:4318
+      - ${CHECKREIN_BIND:-127.0.0.1}:8501:8501
+    volumes:
+      - data:/data
+
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v2.42.0
+    restart: unless-stopped
+    configs:
+      - { source: prometheus, target: /etc/prometheus/prometheus.yml }
+      - { source: alerts, target: /etc/prometheus/alerts.yml }
+    secrets: [read_key]
+    volumes:
+      - prometheus:/prometheus
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:11.6.0
+    restart: unless-stopped
+    environment:
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+    ports:
+      - 127.0.0.1:3000:3000
+    configs:
+      - { source: grafana_source, target: /etc/grafana/provisioning/datasources/prometheus.yml }
+      - { source: grafana_provider, target: /etc/grafana/provisioning/dashboards/checkrein.yml }
+      - { source: grafana_dashboard, target: /etc/grafana/dashboards/checkrein.json }
+    volumes:
+      - grafana:/var/lib/grafana
+
+configs:
+  prometheus:
+    content: |
+      rule_files: [alerts.yml]
+      scrape_configs:
+        - job_name: checkrein
+          scrape_interval: 15s
+          authorization: {credentials_file: /run/secrets/read_key}
+          static_configs: [{targets: ["checkrein:4318"]}]
+  alerts:
+    file: deploy/alerts.yml
+  grafana_source:
+    content: |
+      apiVersion: 1
+      datasources: [{name: Prometheus, type: prometheus, access: proxy, url: "http://prometheus:9090", isDefault: true}]
+  grafana_provider:
+    content: |
+      apiVersion: 1
+      providers: [{name: checkrein, type: file, options: {path: /etc/grafana/dashboards}}]
+  grafana_dashboard:
+    file: deploy/grafana-dashboard.json
+
+secrets:
+  read_key:
+    environment: CHECKREIN_READ_KEY
+
+volumes:
+  data:
+  prometheus:
+  grafana:
