@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 MAX_WAITING = 100
 WORKERS = 4
-LINGER_SECONDS = 0.02  # so that production's caller has its answer before a worker wants the interpreter
+IDLE_SECONDS = 30  # before a worker ends, and its connection with it
+LINGER_SECONDS = 0.05  # so that production's caller has its answer before a worker wants the interpreter
 EXIT_PATIENCE_SECONDS = 3
 
 logger = logging.getLogger("checkrein")
@@ -40,10 +41,11 @@ class _Job:
     call: Call
     had_deps: bool
     spans: list[Any]
+    ended: float  # production's task, on the monotonic clock
 
 
 class Shadows:
-    """A bounded queue. Its threads live only while there is work."""
+    """A bounded queue, and its workers."""
 
     def __init__(self) -> None:
         self._has_exit_hook = False
@@ -52,7 +54,7 @@ class Shadows:
     def reset(self) -> None:
         self._waiting: deque[_Job] = deque()
         self._changed = threading.Condition()
-        self._workers = self._unreported = 0
+        self._workers = self._running = self._unreported = 0
         self._is_closed = False
 
     def offer(self, job: _Job) -> None:
@@ -61,7 +63,8 @@ class Shadows:
                 self._unreported += 1
                 return
             self._waiting.append(job)
-            if self._workers >= WORKERS:
+            self._changed.notify_all()
+            if self._workers >= min(self._running + len(self._waiting), WORKERS):
                 return
             try:
                 if not self._has_exit_hook:
@@ -77,25 +80,32 @@ class Shadows:
     def wait(self, seconds: float) -> bool:
         """Whether all shadows ended in that time."""
         with self._changed:
-            return self._changed.wait_for(lambda: not self._workers, seconds)
+            return self._changed.wait_for(lambda: not self._running and not self._waiting, seconds)
 
     def _close(self) -> None:
         self.wait(EXIT_PATIENCE_SECONDS)
         self._is_closed = True
 
     def _work(self) -> None:
-        time.sleep(LINGER_SECONDS)
-        while True:
-            with self._changed:
-                if self._is_closed or not self._waiting:
-                    self._workers -= 1
-                    self._changed.notify_all()
-                    return
-                job, dropped, self._unreported = self._waiting.popleft(), self._unreported, 0
+        while taken := self._next():
             try:
-                self._shadow(job, dropped)
+                time.sleep(max(taken[0].ended + LINGER_SECONDS - time.monotonic(), 0))
+                self._shadow(*taken)
             except Exception as error:
                 logger.warning("checkrein could not shadow a task: %s", describe(error))
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def _next(self) -> tuple[_Job, int] | None:
+        """A job, and how many were dropped since the last."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._waiting, IDLE_SECONDS) or self._is_closed:
+                self._workers -= 1
+                return None
+            dropped, self._unreported = self._unreported, 0
+            self._running += 1
+            return self._waiting.popleft(), dropped
 
     def _shadow(self, job: _Job, dropped: int) -> None:
         from ..replaying.tape import Tape
@@ -126,9 +136,8 @@ def follow(agent: Agent, call: Call) -> Callable[[], None] | None:
     recording = current_recording()
     if recording is None or not (rollout := recording.inherited.get(names.SHADOWED)):
         return None
-    recording.collected = [] if recording.collected is None else recording.collected
+    spans = recording.collected = [] if recording.collected is None else recording.collected
     parts = {name: getattr(call, name) for name in ("input", "history", "variables", "metadata")}
-    copies = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
+    copies: dict[str, Any] = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
     own = dataclasses.replace(call, deps=None, on_text=None, **copies)
-    job = _Job(rollout, agent, own, call.deps is not None, recording.collected)
-    return lambda: shadows.offer(job)
+    return lambda: shadows.offer(_Job(rollout, agent, own, call.deps is not None, spans, time.monotonic()))

@@ -1,11 +1,8 @@
 """The layer that gives a shadow the tool results of its production task."""
 
-from ...core.jsontext import parse_or_keep
-from ...tracing import names
 from ...tracing.trace import TraceSpan
-from ..replaying.comparing import has_same_arguments
 from ..replaying.playback import Fork, Playback
-from ..replaying.tape import Recorded, Tape
+from ..replaying.tape import Tape
 from ..steps import Answer, Halt, Proceed, Step, ToolRequest
 from .pairs import LeftOut
 
@@ -43,13 +40,6 @@ class ShadowPlayback(Playback):
         if tool and tool.context_names and step.owner and not self._needs_no_deps and step.owner.deps() is None:
             await self._hold(step, "needs_deps", f"{tool.name} may need deps, and the agent has no factory for them")
         return await proceed(step)
-
-    def _has_arguments(self, recorded: Recorded, asked: object, arguments: str) -> bool:
-        """Where we recorded them ourselves no framework has filled any in, so a further one makes another call."""
-        now, is_ours = parse_or_keep(arguments), recorded.span and names.TOOL_EFFECT in recorded.span.span.attributes
-        if is_ours and isinstance(asked, dict) and isinstance(now, dict):
-            asked = dict.fromkeys(now) | asked
-        return has_same_arguments(asked, now, self._redact)
 
     async def _hold(self, step: Step, left_out: LeftOut, why: str) -> None:
         """Whatever the candidate did after a made-up result would be unlike anything that it would really do."""

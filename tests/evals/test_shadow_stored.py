@@ -112,6 +112,7 @@ def verdicts(status):
     return {metric["name"]: metric["verdict"] for metric in status["shadow"]["metrics"]}
 
 
+@pytest.mark.slow
 def test_past_traces_of_an_agent_are_shadowed_scored_and_judged_once(backend, app, model_server, monkeypatch):
     monkeypatch.setenv("CHECKREIN_JUDGE__MODEL", "openai:gpt-4o-mini")
     register()
