@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..core.errors import CheckreinError
+from ..core.errors import CheckreinError, UnavailableError
 from .output import JsonFlag, note, print_json, show, show_table
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def tasks(
     ended: Annotated[int, typer.Option(min=0, help="How many of the tasks that have ended to list.")] = 20,
     json: JsonFlag = False,
 ) -> None:
-    """List the tasks that run, wait or were interrupted, and the latest that ended."""
+    """List unfinished tasks, and the latest that ended."""
     from ..core.display import shorten
     from ..core.times import clock, zone_named
     from ..harness import control
@@ -110,7 +111,7 @@ def pause(trace_id: TaskId) -> None:
 
 
 def stop(trace_id: TaskId) -> None:
-    """End a task: a running one once its current step ends, and any other now."""
+    """End a task. A running one ends after its current step, and any other now."""
     from ..harness import control
 
     control.stop(trace_id)
@@ -118,7 +119,7 @@ def stop(trace_id: TaskId) -> None:
 
 
 def instruct(trace_id: TaskId, text: Annotated[str, typer.Argument(metavar="TEXT")]) -> None:
-    """Add a message to a task's conversation before its next model call."""
+    """Give a task a message before its next model call."""
     from ..harness import control
 
     control.instruct(trace_id, text)
@@ -132,7 +133,9 @@ def _finish(result: Result, as_json: bool) -> None:
     from ..harness.durable.desk import TaskDesk
 
     short = result.trace_id[:12]
-    waiting = use(TaskDesk).task(result.trace_id).waiting if result.status == "suspended" else []
+    waiting = []
+    with contextlib.suppress(UnavailableError):  # which may be why it waits
+        waiting = use(TaskDesk).task(result.trace_id).waiting if result.status == "suspended" else []
     if as_json:
         fields = ("status", "output", "trace_id", "cost_usd", "reason")
         print_json({name: getattr(result, name) for name in fields} | {"waiting": waiting})
@@ -143,7 +146,7 @@ def _finish(result: Result, as_json: bool) -> None:
         note(f"Task {short} {result.status} ({cost}). {result.reason or ''}".strip())
         for question in waiting:
             choice = f" --call {question.path}" if len(waiting) > 1 else ""
-            how = "" if question.kind == "approval" else " --result TEXT (it did) or --again (it did not)"
+            how = "" if question.kind == "approval" else " and --result TEXT (it did) or --again (it did not)"
             note(f"  {question.tool} {question.arguments}")
             note(f"  Answer with `checkrein approve {short}{choice}`{how}, or `checkrein reject {short}{choice}`.")
         if result.status == "suspended":

@@ -12,7 +12,7 @@ from ..core.jsontext import to_json, to_text
 from ..core.messages import Message
 from ..tracing.tasks import Task
 
-_SAVED = ("input", "user", "conversation", "history", "variables", "metadata")
+_SAVED = ("input", "user", "conversation", "history", "metadata")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,12 @@ class Call:
     target: str | None = None  # where a resume finds the agent, if the caller knows better than the agent does
 
     def to_json(self) -> str:
-        return to_json({name: getattr(self, name) for name in _SAVED})
+        return to_json({name: getattr(self, name) for name in _SAVED} | {"variables": self.saved_variables()})
+
+    def saved_variables(self) -> dict[str, Any]:
+        """A value that JSON would turn into text, such as a date, is kept as a template prints it."""
+        given = (self.variables or {}).items()
+        return {name: str(value) if to_json(value).startswith('"') else value for name, value in given}
 
     @classmethod
     def from_json(cls, text: str, **unsaved: Any) -> Call:
@@ -46,8 +51,9 @@ class Call:
                 '`history` must be a list of messages such as {"role": "user", "content": "Hi"}. '
                 "An earlier result's `messages` will do."
             )
-        is_parts = isinstance(self.input, list) and self.input and all(map(_is_content_part, self.input))
-        return [*(self.history or ()), {"role": "user", "content": self.input if is_parts else to_text(self.input)}]
+        given = self.input if isinstance(self.input, str) else json.loads(to_json(self.input))  # as a resume has it
+        is_parts = isinstance(given, list) and given and all(map(_is_content_part, given))
+        return [*(self.history or ()), {"role": "user", "content": given if is_parts else to_text(given)}]
 
 
 def _is_content_part(value: Any) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..core.backend import use
+from ..core.errors import UnavailableError
 from ..tracing import names
 from ..tracing.prices import PriceList, price_key
 from ..tracing.rows import to_row
@@ -50,12 +51,12 @@ class Charge:
     def tokens(self) -> int:
         return int(self.attributes.get(names.INPUT_TOKENS, 0) + self.attributes.get(names.OUTPUT_TOKENS, 0))
 
-    def usd(self, prices: PriceList) -> float | None:
+    def usd(self, prices: PriceList | None) -> float | None:
         if not self._usd:
             call = to_row(Span("", "", None, "", self.time_ns, self.time_ns, self.attributes))
             call["call"] = "tool" if call["kind"] == "tool" else "model"
             call["price_key"] = price_key(call)
-            cost, source = prices.price(call)
+            cost, source = (prices or PriceList()).price(call)
             self._usd.append(None if source == "unpriced" else cost or 0)
         return self._usd[0]
 
@@ -69,13 +70,21 @@ class Ledger:
     charges: list[Charge] = field(default_factory=list)
 
     @cached_property
-    def prices(self) -> PriceList:
-        return self.parent.prices if self.parent else use(Store).prices()
+    def prices(self) -> PriceList | None:
+        """None while the server is down. Limits then go by list prices."""
+        try:
+            return self.parent.prices if self.parent else use(Store).prices()
+        except UnavailableError:
+            return None
 
     def with_parents(self) -> Iterator[Ledger]:
         yield self
         if self.parent:
             yield from self.parent.with_parents()
+
+    def count(self, step: Path) -> None:
+        for ledger in self.with_parents():
+            ledger.steps.add(step)
 
     def enter(self, charge: Charge) -> None:
         for ledger in self.with_parents():
@@ -88,8 +97,8 @@ class Ledger:
         return self.budget.reached(len(self.steps), self.tokens, usd)
 
     def cost_usd(self) -> float | None:
-        """None if any model call is unpriced."""
-        return self._sum([charge for charge in self.charges if not charge.replayed])
+        """None if any model call is unpriced, or the user's own prices are out of reach."""
+        return self._sum([charge for charge in self.charges if not charge.replayed]) if self.prices else None
 
     def _sum(self, charges: list[Charge]) -> float | None:
         costs = [charge.usd(self.prices) for charge in charges]

@@ -44,7 +44,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         names.PROVIDER: model.provider,
         names.REQUEST_MODEL: model.name,
         names.INPUT_MESSAGES: genai.encode_input(messages),
-        names.VARIABLES: to_json(dict(call.variables)) if call.variables else None,
+        names.VARIABLES: to_json(call.saved_variables()) if call.variables else None,
         names.STEP: path_text(path) or None,
         names.TOOL_CALL_ID: request.call.id if isinstance(request, ToolRequest) else None,
     }

@@ -56,7 +56,12 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
 async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
     run = claim(trace_id)
     assert run.saved is not None
-    with pinned(registered(run.prompts)):
+    try:
+        prompts = registered(run.prompts)
+    except BaseException as error:
+        run.release("interrupted", describe(error))
+        raise
+    with pinned(prompts):
         return await run_task(agent, Call.from_json(run.saved.call, **unsaved), run)
 
 

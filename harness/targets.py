@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.backend import LocalBackend, current_backend, use
-from ..core.errors import CheckreinError, describe
+from ..core.errors import CheckreinError, UnavailableError, describe
 from ..core.targets import load_target
 from ..core.threads import call as call_aside
 from ..core.threads import read_to_the_end
@@ -66,4 +66,7 @@ def _stored_cost(task: Task) -> float | None:
     from ..tracing.store import load_trace
 
     flush()
-    return load_trace(task.trace_id).cost_usd
+    try:
+        return load_trace(task.trace_id).cost_usd
+    except UnavailableError:
+        return None

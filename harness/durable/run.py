@@ -13,7 +13,7 @@ from ...tracing.outbox import Outbox
 from ...tracing.span import Span
 from ...tracing.tasks import Task, stamp
 from ..models import ModelError, ModelReply
-from ..steps import Answer, Halt, Step, ToolRequest, ToolResult, parse_path, path_text
+from ..steps import Answer, Halt, Path, Step, ToolRequest, ToolResult, parse_path, path_text
 from ..waiting import ask_backend
 from . import leases
 from .digests import digests_of
@@ -33,6 +33,11 @@ class DurableRun:
         self._token, self._backend = holder.token, current_backend()
         self._journal = self._backend.open(Journal)
         self._entries = {entry.path: entry for entry in saved.entries} if saved else {}
+        self._inside: dict[Path, list[Entry]] = {}
+        for entry in self._entries.values():
+            path = parse_path(entry.path)
+            for depth in range(1, len(path)):
+                self._inside.setdefault(path[:depth], []).append(entry)
         self._questions = {(each.path, each.kind): each for each in saved.questions} if saved else {}
         self._signals = saved.signals if saved else Signals()
         self._instructions_given = sum(len(entry.instructions) for entry in self._entries.values())
@@ -74,7 +79,8 @@ class DurableRun:
 
     def recall(self, step: Step) -> Answer | None:
         """The answer of a step that an earlier run finished."""
-        if (entry := self._entries.get(path_text(step.path))) is None:
+        entry = self._entries.get(path_text(step.path))
+        if entry is None or not entry.is_finished:
             return None
         now = digests_of(step)
         if changed := [part for part in now if now[part] != entry.digests.get(part)]:
@@ -88,6 +94,10 @@ class DurableRun:
         if entry.error:
             raise ModelError(*entry.error)
         return entry.reply or entry.result
+
+    def entries_inside(self, step: Step) -> list[Entry]:
+        """The steps of the agents that a tool ran."""
+        return self._inside.get(step.path, [])
 
     def began(self, step: Step) -> bool:
         return path_text(step.path) in self._entries

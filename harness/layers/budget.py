@@ -5,12 +5,10 @@ from ..steps import Answer, LimitError, Proceed, Step
 
 
 async def budget(step: Step, proceed: Proceed) -> Answer:
-    ledgers = list(step.scope.ledger.with_parents())
-    for ledger in ledgers:
+    for ledger in step.scope.ledger.with_parents():
         if limit := ledger.limit_reached():
             raise LimitError(f"It reached {limit}.")
-    for ledger in ledgers:
-        ledger.steps.add(step.path)
+    step.scope.ledger.count(step.path)
     answer = await proceed(step)
     if step.notes.charge:
         step.scope.ledger.enter(Charge(step.notes.charge, step.notes.replayed))

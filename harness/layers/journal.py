@@ -1,7 +1,8 @@
 """Answers finished steps from the task's journal, and notes the outcome of each new one."""
 
+from ..ledger import Charge
 from ..models import ModelError
-from ..steps import Answer, Proceed, Step
+from ..steps import Answer, Proceed, Step, parse_path
 
 
 async def journal(step: Step, proceed: Proceed) -> Answer:
@@ -10,6 +11,10 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
         return await proceed(step)
     step = step.instructed(run.instructions_for(step))
     if (answer := run.recall(step)) is not None:
+        for inner in run.entries_inside(step):  # they are not asked again, and still count
+            step.scope.ledger.count(parse_path(inner.path))
+            if inner.charge:
+                step.scope.ledger.enter(Charge(inner.charge))
         return answer
     run.obey_signals()
     try:
