@@ -20,6 +20,7 @@ from ..core.threads import run_sync
 from ..tracing.recording import current_recording
 from .executor import returned
 from .interception import current_interception
+from .layers.intercept import refuse_write
 from .seam import GUEST_LAYERS, through
 from .steps import Answer, Step, ToolRequest, ToolResult, running_step
 from .tools import OPTIONS, Effect, Tool, ToolOptions
@@ -58,16 +59,25 @@ def _wrap(function: Callable[..., Any], options: ToolOptions) -> Callable[..., A
     wrapped_names.add(made.name)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        _guard_within_a_read(made)
         if not _is_guest():
             return function(*args, **kwargs)
         return _without_a_loop(_perform(made, args, kwargs, is_async=False))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
+        _guard_within_a_read(made)
         return await (_perform(made, args, kwargs, is_async=True) if _is_guest() else function(*args, **kwargs))
 
     wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
     setattr(wrapper, OPTIONS, options)
     return wrapper
+
+
+def _guard_within_a_read(made: Tool) -> None:
+    """A read runs freely in a fork or an evaluation, and a write that it calls must not run with it."""
+    around = step.tool if (step := running_step.get()) else None
+    if around and around.options.effect == "read" and around.name != made.name:
+        refuse_write(made)
 
 
 def _is_guest() -> bool:

@@ -105,6 +105,8 @@ class Task:
             self.span._context = _in_trace(self.span.get_span_context(), self.continues)  # type: ignore[attr-defined]
         collected = outer.collected if outer else observation.spans if observation else None
         recording = Recording(self.span, outer.backend if outer else current_backend(), inherited, collected)
+        if outer:
+            recording.counters = outer.counters
         sdk.recorder.follow(self.span, recording)
         self.context = recording.in_context(trace.set_span_in_context(self.span, parent))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -109,6 +109,11 @@ class Trace:
         counts = [span.facts[column] for span in self.model_calls if span.facts.get(column) is not None]
         return sum(counts) if counts else None
 
+    def ancestors(self, span: TraceSpan) -> Iterator[TraceSpan]:
+        while span.parent is not None:
+            span = self.spans[span.parent]
+            yield span
+
     def _own(self) -> list[TraceSpan]:
         """Without the work of a simulated user or a judge within the task."""
         return [span for span in self.spans if span.facts["purpose"] == self.top.facts["purpose"]]
@@ -123,17 +128,21 @@ class Trace:
         return [self.top] if self.top.kind == "llm" or (isinstance(state, dict) and "messages" in state) else []
 
     def _number_steps(self) -> None:
-        """Our steps go in the order of their paths, and those of other senders in the order that they began."""
+        """An Agent's steps go in the order of their paths, approval first, and other calls in that of their start."""
         own = self._own()
         paths = [span for span in own if _path(span) and (span.call or span.kind not in ("llm", "embedding"))]
+        places: list[tuple[Any, ...]] = [(_path(s), names.APPROVAL not in s.span.attributes) for s in paths]
+        outermost = [span for span in paths if len(_path(span)) == 1]
+        others = [] if any(span.call for span in outermost) else [span for span in own if span.call]
         if paths:
-            places = [(_path(span), names.APPROVAL not in span.span.attributes) for span in paths]  # approval first
-            numbers = {place: number for number, place in enumerate(sorted(set(places)), 1)}
-            for span, place in zip(paths, places, strict=True):
-                span.step = numbers[place]
-        else:
-            for number, span in enumerate(sorted((s for s in own if s.call), key=lambda s: s.span.start_ns), 1):
-                span.step = number
+            others = [span for span in others if not any(map(_path, (span, *self.ancestors(span))))]
+        for order, span in enumerate(others):  # each goes after the agents that began before it
+            began = span.span.start_ns
+            after = max((_path(agent)[0] for agent in outermost if agent.span.start_ns <= began), default=0)
+            places.append(((after, math.inf), began, order))
+        numbers = {place: number for number, place in enumerate(sorted(set(places)), 1)}
+        for span, place in zip([*paths, *others], places, strict=True):
+            span.step = numbers[place]
 
 
 def _fold_logs(by_id: dict[str, Span]) -> None:

@@ -3,6 +3,7 @@
 from ...core.errors import CheckreinError
 from ..interception import current_interception
 from ..steps import Answer, Proceed, Step
+from ..tools import Tool
 
 
 async def stand_in(step: Step, proceed: Proceed) -> Answer:
@@ -18,10 +19,15 @@ async def recording(step: Step, proceed: Proceed) -> Answer:
 
 
 async def guard(step: Step, proceed: Proceed) -> Answer:
-    interception, tool = current_interception(), step.tool
-    if interception and tool and step.writes and tool.name not in interception.allowed:
+    if step.tool:
+        refuse_write(step.tool)
+    return await proceed(step)
+
+
+def refuse_write(tool: Tool) -> None:
+    interception = current_interception()
+    if interception and tool.options.effect == "write" and tool.name not in interception.allowed:
         raise CheckreinError(
             f"The tool {tool.name} writes, and did not run. If it may, list it with --allow {tool.name}; "
             'if it changes nothing, declare it with @tool(effect="read").'
         )
-    return await proceed(step)

@@ -6,7 +6,6 @@ from typing import Any, cast
 from ...core.errors import CheckreinError
 from ...core.messages import tool_calls
 from ...core.threads import run_sync
-from ...tracing import names
 from ..executor import execute
 from ..layers.trace import trace
 from ..models import Model, ModelReply, ModelRequest, model_named
@@ -29,10 +28,11 @@ class ForeignCalls:
     def check_tools(self) -> None:
         """Before anything runs. A tool that was wrapped when it was recorded may be made only inside the target."""
         steps = self._playback.tape.steps
-        were_wrapped = {s.tool for s in steps if s.span and names.TOOL_EFFECT in s.span.span.attributes}
+        were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
         self._refuse_unwrapped(step.tool for step in steps if step.tool and step.tool not in were_wrapped)
 
     def answer(self, body: dict[str, Any], provider: str, key: str) -> ModelReply:
+        self._refuse_unrecorded()
         functions = [each["function"] for each in body.get("tools") or () if "function" in each]
         request = ModelRequest(
             OpenAIModel(body["model"], base_url=provider, api_key=key),
@@ -47,6 +47,15 @@ class ForeignCalls:
         offered = {each["name"] for each in functions}
         self._refuse_unwrapped(call.name for call in tool_calls(reply.message) if call.name in offered or not offered)
         return reply
+
+    def _refuse_unrecorded(self) -> None:
+        fork = self._playback.fork
+        if all(step.tool for step in self._playback.tape.steps) and not (fork and fork.step == 1):
+            self.refusal = CheckreinError(
+                "The target calls a model, and the trace holds no model call. Install and start an OpenTelemetry "
+                "instrumentation of its client, such as openinference-instrumentation-openai, and record it again."
+            )
+            raise self.refusal
 
     def _refuse_unwrapped(self, tools: Iterable[str]) -> None:
         if unwrapped := sorted(set(tools) - wrapped_names - self._playback.allowed):

@@ -13,6 +13,7 @@ from ..durable.spans import send_approval
 from ..executor import tool_error
 from ..layers.trace import answer_with
 from ..models import Model, ModelRequest
+from ..opening import place_in_task
 from ..steps import Answer, Halt, Path, Proceed, Step, ToolRequest, ToolResult
 from .comparing import Difference, Finding, has_same_arguments, request_findings
 from .tape import Recorded, Tape
@@ -56,13 +57,19 @@ class Playback:
         return await proceed(self._edited(step))
 
     def next_unused(self) -> Recorded | None:
-        """A foreign tool may have run unseen, so only its model calls are sure to be asked for."""
-        return next((each for each in self._unused if each.path or not each.tool), None)
+        """A foreign tool that is not wrapped may have run unseen. Every other step is sure to be asked for."""
+        sure = (s for s in self._unused if s.path or not s.tool or (s.is_wrapped and s.tool not in self.allowed))
+        return next(sure, None)
 
-    def finish(self) -> None:
-        """Note that the code asked for less than the recording holds."""
-        if not self.ending and (left := self.next_unused()) and not self._is_live(left):
-            self.differences.append(Difference(left.number, "that it never came", _describe(left.tool), ""))
+    def finish(self, status: str, reason: str | None) -> None:
+        """Note that the code asked for less than the recording holds, or that it no longer completes."""
+        if self.ending:
+            return
+        trace, now = self.tape.trace, f"the task {status}. {reason or ''}".strip()
+        if (left := self.next_unused()) and not self._is_live(left):
+            self.differences.append(Difference(left.number, "that it never came", _describe(left.tool), now))
+        elif not self.fork and trace.status == "completed" != status:
+            self.differences.append(Difference(len(trace.steps) + 1, "how it ends", "the task completed.", now))
 
     def _take(self, step: Step, path: Path) -> Recorded | None:
         """The recorded step that this one repeats, or None if it is live."""
@@ -72,6 +79,8 @@ class Playback:
         if self.fork and (recorded is None or self._is_live(recorded)):
             return None
         tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
+        if recorded is None and path and self.tape.has_paths and self.tape.is_cut_short:
+            raise self._end_of_recording()  # the calls beside this one may have finished, and still play
         if recorded is None or recorded.answer is None or recorded.tool != tool:
             raise self._end(recorded or self.next_unused(), tool)
         del self._unused[recorded]
@@ -86,7 +95,7 @@ class Playback:
     def _by_content(self, step: Step) -> Recorded | None:
         """The first unused step that is the same, so that parallel calls may come in any order. Else the next one."""
         tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
-        alike = [each for each in self._unused if each.tool == tool]
+        alike = [each for each in self._unused if each.tool == tool and not each.path]
         same = (each for each in alike if next(self._findings(step, each), None) is None)
         if self.fork and tool:
             return next(same, None)
@@ -97,28 +106,32 @@ class Playback:
         if isinstance(request, ModelRequest) and recorded.span:
             yield from request_findings(recorded.span, request, self._redact, is_ours=bool(recorded.path and step.path))
         elif isinstance(request, ToolRequest) and not recorded.approval:  # a person may have edited the arguments
-            arguments = parse_or_keep(request.call.arguments)
-            if not has_same_arguments(recorded.arguments, arguments, self._redact):
-                yield f"the arguments of {recorded.tool}", recorded.arguments, arguments
+            arguments = request.call.arguments
+            if not self._has_arguments(recorded, recorded.arguments, arguments):
+                yield f"the arguments of {recorded.tool}", recorded.arguments, parse_or_keep(arguments)
 
     def _end(self, expected: Recorded | None, tool: str | None) -> Halt:
         """The recording has no answer. If it was itself cut short here, that is no difference."""
-        trace = self.tape.trace
-        if expected is None and trace.status in ("stopped", "suspended", "incomplete", "interrupted"):
-            why = trace.top.span.attributes.get(names.REASON, "")
-            self.ending = Halt("stopped", f"The recording ends here, as {trace.status}. {why}".strip())
+        if expected is None and self.tape.is_cut_short:
+            self.ending = self._end_of_recording()
         else:
-            number = expected.number if expected else len(trace.steps) + 1
+            number = expected.number if expected else len(self.tape.trace.steps) + 1
             was = _describe(expected.tool) if expected else "the end of the task"
             self.differences.append(Difference(number, "what it is", was, _describe(tool)))
             self.ending = Halt("stopped", f"The replay diverged at step {number}.")
         return self.ending
 
+    def _end_of_recording(self) -> Halt:
+        why = self.tape.trace.top.span.attributes.get(names.REASON, "")
+        return Halt("stopped", f"The recording ends here, as {self.tape.trace.status}. {why}".strip())
+
     def _is_live(self, recorded: Recorded) -> bool:
+        """A tool is live too if the fork lies within it."""
         if self.fork is None:
             return False
-        is_replaced = self.fork.result is not None and recorded.number == self.fork.step
-        return recorded.number >= self.fork.step + is_replaced
+        if recorded.number == self.fork.step:
+            return self.fork.result is None
+        return any(each.number >= self.fork.step for each in (recorded, *recorded.inside))
 
     def _may_run(self, step: Step) -> bool:
         return step.tool is None or step.tool.options.effect == "read" or step.tool.name in self.allowed
@@ -142,10 +155,23 @@ class Playback:
         return None
 
     def _has_arguments(self, recorded: Recorded, asked: object, arguments: str) -> bool:
-        return has_same_arguments(asked, parse_or_keep(arguments), self._redact)
+        """Where we recorded them ourselves no framework has filled any in, so a further one makes another call."""
+        now = parse_or_keep(arguments)
+        if recorded.is_wrapped and isinstance(asked, dict) and isinstance(now, dict):
+            asked = dict.fromkeys(now) | asked
+        return has_same_arguments(asked, now, self._redact)
+
+    def _pass_over(self, inner: list[Recorded], is_guest: bool) -> None:
+        """A tool that does not run makes no calls. The agents in it still take their places, for those after them."""
+        with self._lock:
+            for each in inner:
+                self._unused.pop(each, None)
+        for _ in {each.path[0] for each in inner if each.path and is_guest}:
+            place_in_task()
 
     async def _play(self, step: Step, recorded: Recorded) -> Answer:
         assert recorded.answer is not None
+        self._pass_over(recorded.inside, is_guest=not step.path)
         step.notes.replayed, step.notes.charge = True, recorded.charge
         if recorded.approval and isinstance(step.request, ToolRequest) and step.path:
             decided, now = recorded.approval.span.attributes, time.time_ns()

@@ -79,6 +79,10 @@ def replay(
     tape.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
         target, call, foreign = prepare(stack, target, playback)
+        if isinstance(target, Agent) and tape.has_paths and not tape.is_an_agents:
+            raise CheckreinError(
+                f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
+            )
         stack.enter_context(pinned(source.prompts))
         tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
         observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
@@ -114,9 +118,10 @@ def _plan_fork(
 def prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Call, ForeignCalls | None]:
     """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
     tape, call = playback.tape, playback.tape.call()
-    foreign = None if tape.has_paths else ForeignCalls(playback)
+    is_all_ours = tape.has_paths and all(step.path or step.tool for step in tape.steps)
+    foreign = None if is_all_ours and playback.fork else ForeignCalls(playback)
     with ExitStack() as environment:
-        if foreign or not playback.fork:
+        if not (tape.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
             environment.enter_context(redirecting.environment(needs_no_key=not playback.fork))
         target = load_target(target) if isinstance(target, str) else target
         if isinstance(target, Agent):
@@ -153,7 +158,7 @@ def linked_to(source: Trace) -> Iterator[None]:
 
 
 def _conclude(outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt]) -> Replay:
-    playback.finish()
+    playback.finish(outcome.status, outcome.reason)
     trace = next((each for each in traces if each.trace_id == outcome.trace_id), None)
     if trace is None:
         raise CheckreinError("The replay left no trace. Unset OTEL_SDK_DISABLED.")

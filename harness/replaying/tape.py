@@ -25,11 +25,17 @@ class Recorded:
     number: int  # its step; a tool call that left no span has that of the model call that asked for it
     path: Path
     answer: ModelReply | ModelError | ToolResult | None  # None where the trace lacks it
-    span: TraceSpan | None  # its first attempt
+    span: TraceSpan | None  # its first attempt in the run that finished it
     tool: str | None = None
     arguments: Any = None
     charge: Attributes = dataclasses.field(default_factory=dict)
     approval: TraceSpan | None = None
+    inside: list["Recorded"] = dataclasses.field(default_factory=list)  # the calls that a tool made itself
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether it is a tool call that went through the seam, so that its arguments and result are exact."""
+        return self.span is not None and names.TOOL_EFFECT in self.span.span.attributes
 
     @property
     def instructions(self) -> list[str]:
@@ -41,8 +47,8 @@ class Tape:
         self.trace = trace
         self.steps = sorted(_read_steps(trace), key=lambda step: step.number)
         self.has_paths = any(step.path for step in self.steps)
-        if not self.has_paths:
-            self._take_results_from_messages()
+        self._find_inner_steps()
+        self._take_results_from_messages()
         self.by_path = {step.path: step for step in self.steps if step.path}
         self.is_redacted = any(names.REDACTED in span.span.attributes for span in trace.spans)
 
@@ -51,6 +57,10 @@ class Tape:
         """Whether its top span is an Agent's, and not a task around one."""
         attributes = self.trace.top.span.attributes
         return self.trace.top.facts["sender"] == names.SCOPE and names.REQUEST_MODEL in attributes
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.trace.status in ("stopped", "suspended", "incomplete", "interrupted")
 
     @property
     def versions(self) -> list[str]:
@@ -73,8 +83,9 @@ class Tape:
             for step in needed
             if step.answer is None and (step.path or not step.tool)
         ]
-        if not self.steps and self.trace.input is None:
-            lacking.append("any model or tool call")
+        is_silent = not self.is_an_agents and all(step.tool and not step.is_wrapped for step in self.steps)
+        if is_silent and (before is None or self.trace.input is None):  # any code at all would match it
+            lacking.append("any call of a model or a wrapped tool")
         if self.is_an_agents and self.trace.input is None:
             lacking.insert(0, "the task's input")
         if lacking:
@@ -90,9 +101,16 @@ class Tape:
                 f"it lacks {', '.join(lacking[:4])}{more}. {mend}"
             )
 
+    def _find_inner_steps(self) -> None:
+        tools = {step.number: step for step in self.steps if step.tool}
+        for step in self.steps:
+            for around in self.trace.ancestors(step.span) if step.span else ():
+                if around.step in tools:
+                    tools[around.step].inside.append(step)
+
     def _take_results_from_messages(self) -> None:
         """What the model was told next is the truest copy of a foreign tool's result, and often the only one."""
-        models = [step for step in self.steps if not step.tool]
+        models = [step for step in self.steps if not step.tool and not step.path]
         for place, asking in enumerate(models):
             calls = tool_calls(asking.answer.message) if isinstance(asking.answer, ModelReply) else []
             later = (step.span.input_messages for step in models[place + 1 : place + 9] if step.span and calls)
@@ -104,7 +122,7 @@ class Tape:
                 named = sorted((s for s in spans if s.tool == call.name), key=lambda s: s.arguments != arguments)
                 step = named[0] if named else Recorded(asking.number, (), None, None, call.name, arguments)
                 spans.remove(step) if named else self.steps.append(step)
-                if call.id in told and not (step.span and names.TOOL_EFFECT in step.span.span.attributes):
+                if call.id in told and not step.is_wrapped:
                     step.answer = ToolResult(told[call.id])
         self.steps.sort(key=lambda step: step.number)
 
@@ -126,8 +144,9 @@ def _read_steps(trace: Trace) -> Iterator[Recorded]:
         if span.call and span.step is not None:
             attempts.setdefault(span.step, []).append(span)
     approvals = {span.facts.get("step"): span for span in trace.spans if names.APPROVAL in span.span.attributes}
-    for number, (first, *others) in attempts.items():
-        last = others[-1] if others else first
+    for number, spans in attempts.items():
+        last = spans[-1]
+        first = next(span for span in spans if span.span.parent_id == last.span.parent_id)
         path = first.facts.get("step") or "" if first.facts["sender"] == names.SCOPE else ""
         step = Recorded(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
         if last.call == "tool":
