@@ -59,7 +59,7 @@ def _messages(items: str | list[Body]) -> list[Message]:
 def _response(chat: Body) -> Body:
     message, usage = chat["choices"][0]["message"], chat["usage"]
     text = {"type": "output_text", "text": message["content"], "annotations": []}
-    items = [{"type": "message", "role": "assistant", "content": [text]}] if message["content"] else []
+    items: list[Body] = [{"type": "message", "role": "assistant", "content": [text]}] if message["content"] else []
     for call in tool_calls(message):
         items.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments})
     return {
