@@ -23,8 +23,8 @@ from checkrein.harness.models import ModelReply, ModelRequest
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.harness.shadowing.live import shadows
 
-ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 10
-MODEL_SECONDS = (float(sys.argv[2]) if sys.argv[2:] else 100) / 1000
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
+MODEL_SECONDS = (float(sys.argv[2]) if sys.argv[2:] else 500) / 1000
 TASKS = 8  # of each setting in a round
 NO_SHADOW = "no shadow"
 FIRST_REPLY = {
