@@ -40,7 +40,7 @@ def blame(
     timeout: TimeoutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find which part of a change made cases worse, by running them again with parts reverted.
+    """Find which part of a change made cases worse. Runs them again with parts reverted.
 
     The target, scorer, setup and stand-ins are by default those that CANDIDATE was made with.
     """

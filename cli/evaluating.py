@@ -81,10 +81,11 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run versions of an agent over a dataset. With several, compare each with the first."""
+    from ..evals.comparing.breakdowns import slice_keys
     from ..evals.comparing.comparison import check_margin, compare_each
-    from ..evals.evaluation import evaluate
+    from ..evals.dataset import load_dataset
+    from ..evals.evaluation import evaluate, scorers_for
     from ..evals.run import load_run
-    from ..evals.scorers import scorers_named
 
     settings = _parameter_grid(params or [])
     versions = len(prompts or [0]) * len(models or [0]) * len(settings)
@@ -96,23 +97,25 @@ def evaluate(
         )
     _check_out(out or [], versions)
     earlier = None if baseline is None else load_run(baseline)  # now, since --out may replace its file
+    data = load_dataset(dataset, parse_mapping(mapping))
+    described = [case.metadata for case in data] + [trial.metadata for trial in (earlier.trials if earlier else ())]
+    slice_keys(slices or (), dict.fromkeys(key for metadata in described for key in metadata))
     with redirect_stdout(sys.stderr):  # what the target prints is no result
-        chosen = scorers_named(scorers or ())
-        deciding = (chosen or scorers_named("exact"))[0]
-        check_margin(margin, deciding.name, deciding.range)
+        chosen = scorers_for(data, scorers or ())
+        check_margin(margin, chosen[0].name, chosen[0].range)
+        outlet.rules.check_floors(chosen)
         runs = evaluate(
             target,
-            dataset,
+            data,
             prompt=list(prompts or []),
             model=list(models or []),
             params=settings,
-            scorers=chosen,
+            scorers=scorers or (),  # as they were named, which is how `blame` finds them again
             repeats=repeats,
             setup=setup,
             allow=allow or (),
             stand_ins=parse_stand_ins(stand_ins),
             name=names or (),
-            mapping=parse_mapping(mapping),
             concurrency=concurrency,
             rpm=rpm,
             timeout=timeout,
@@ -123,7 +126,7 @@ def evaluate(
             confirm=None if yes or max_cost else confirm_cost,
         )
     _save(runs, out or [])
-    first, *candidates = [baseline, *runs] if baseline else runs
+    first, *candidates = [earlier, *runs] if earlier else runs
     try:
         primary = runs[0].info.scores[0]
         outlet.deliver(compare_each(first, candidates, margin, primary, slices or ()) if candidates else runs)

@@ -34,7 +34,7 @@ def export(
     score: filters.Scores = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write whole traces and their scores as OTLP JSON lines, CSV, Parquet or a DuckDB file."""
+    """Write whole traces and their scores to a file. It is OTLP JSON lines, CSV, Parquet or DuckDB."""
     from ..core.backend import use
     from ..core.display import plural
     from ..core.terminal import progress

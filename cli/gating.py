@@ -56,8 +56,8 @@ class Outlet:
     ) -> None:
         from ..evals.comparing.gates import Rules
 
-        self._rules = Rules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
-        self._is_gated = gate or bool(self._rules.floors or self._rules.ratios)
+        self.rules = Rules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
+        self._is_gated = gate or bool(self.rules.floors or self.rules.ratios)
         self._markdown, self._junit, self._html, self._as_json = markdown, junit, html, as_json
         for flag, path in {"--markdown": markdown, "--junit": junit, "--html": html}.items():
             if path:
@@ -65,13 +65,13 @@ class Outlet:
 
     @property
     def needs_comparison(self) -> bool:
-        return bool(self._rules.ratios or ((self._is_gated or self._junit) and not self._rules.floors))
+        return bool(self.rules.ratios or ((self._is_gated or self._junit) and not self.rules.floors))
 
     def deliver(self, results: Sequence[Comparison | Run]) -> None:
         """Exits with 1 if any result fails the gate, or else with 3 if any is undecided."""
         from ..evals.formats import html, junit, markdown
 
-        gates = [self._rules.gate(result) if self._is_gated else None for result in results]
+        gates = [self.rules.gate(result) if self._is_gated else None for result in results]
         gated = list(zip(results, gates, strict=True))
         if self._as_json:
             documents = [result.to_dict() | {"gate": gate.to_dict() if gate else None} for result, gate in gated]
@@ -85,7 +85,7 @@ class Outlet:
             reports = [(gate.report() if gate else []) + result.full_report() for result, gate in gated]
             _write(self._html, html.page("Evaluation report", reports))
         if self._junit:
-            _write(self._junit, junit.document([(result, gate or self._rules.gate(result)) for result, gate in gated]))
+            _write(self._junit, junit.document([(result, gate or self.rules.gate(result)) for result, gate in gated]))
         if outcomes := {gate.outcome for gate in gates if gate} - {"pass"}:
             raise typer.Exit(1 if "fail" in outcomes else 3)
 

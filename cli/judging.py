@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..evals.judging.review_log import ReviewListing
 
 app = typer.Typer(
-    help="Have a model judge pairs and live traces, and check it against people. "
+    help="Judge pairs and live traces, and check the judge against people. "
     "To grade a run, give `--scorer judge:RUBRIC` to `eval` or `score`.",
     no_args_is_help=True,
     rich_markup_mode=None,

@@ -1,6 +1,7 @@
 """The `checkrein` command. Each command imports its room when it runs, so that `--help` is quick."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -27,49 +28,63 @@ from . import (
     upkeep,
 )
 from .demo import commands as starting
+from .listing import Sections
+
+_SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
+    "Start": {"demo": starting.demo, "init": starting.init, "dashboard": dashboard.dashboard},
+    "Compare versions": {
+        "eval": evaluating.evaluate,
+        "compare": results.compare,
+        "runs": results.runs,
+        "score": evaluating.score,
+        "blame": blaming.blame,
+        "judge": judging.app,
+        "dataset": dataset.dataset,
+    },
+    "Traces and cost": {
+        "import": importing.import_,
+        "traces": traces.traces,
+        "trace": traces.trace,
+        "cost": cost.cost,
+        "sql": traces.sql,
+        "replay": replaying.replay,
+        "diff": replaying.diff,
+        "export": exporting.export,
+    },
+    "Run tasks": {
+        "run": tasks.run,
+        "tasks": tasks.tasks,
+        "resume": tasks.resume,
+        "approve": tasks.approve,
+        "reject": tasks.reject,
+        "pause": tasks.pause,
+        "stop": tasks.stop,
+        "instruct": tasks.instruct,
+    },
+    "Release": {"prompts": prompts.app, "rollout": rollouts.app, "alerts": alerts.app, "audit": audit.app},
+    "Server and upkeep": {
+        "serve": serving.serve,
+        "keys": keys.app,
+        "compact": upkeep.compact,
+        "prune": upkeep.prune,
+        "backup": upkeep.backup,
+    },
+}
 
 app = typer.Typer(
+    cls=Sections,
     help="Traces, costs and evaluation verdicts for LLM agents.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(starting.demo)
-app.command()(starting.init)
-app.command("import")(importing.import_)
-app.command()(dataset.dataset)
-app.command("eval")(evaluating.evaluate)
-app.command()(evaluating.score)
-app.command()(results.runs)
-app.command()(results.compare)
-app.command()(blaming.blame)
-app.add_typer(judging.app, name="judge")
-app.command()(dashboard.dashboard)
-app.command()(traces.traces)
-app.command()(traces.trace)
-app.command()(traces.sql)
-app.command()(exporting.export)
-app.command()(cost.cost)
-app.command()(upkeep.compact)
-app.command()(upkeep.prune)
-app.command()(upkeep.backup)
-app.command()(serving.serve)
-app.add_typer(keys.app, name="keys")
-app.command()(tasks.run)
-app.command()(tasks.tasks)
-app.command()(tasks.resume)
-app.command()(tasks.approve)
-app.command()(tasks.reject)
-app.command()(tasks.pause)
-app.command()(tasks.stop)
-app.command()(tasks.instruct)
-app.command()(replaying.replay)
-app.command()(replaying.diff)
-app.add_typer(audit.app, name="audit")
-app.add_typer(prompts.app, name="prompts")
-app.add_typer(rollouts.app, name="rollout")
-app.add_typer(alerts.app, name="alerts")
+for title, commands in _SECTIONS.items():
+    for name, command in commands.items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, cls=Sections, rich_help_panel=title)
+        else:
+            app.command(name, rich_help_panel=title)(command)
 
 
 def main() -> None:

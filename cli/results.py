@@ -56,7 +56,7 @@ def compare(
     html: gating.HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say whether a candidate is better, how sure that is, and which cases got worse."""
+    """Say if a candidate is better, how surely, and which cases broke."""
     from ..evals.comparing.comparison import compare_each
 
     outlet = gating.Outlet(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)

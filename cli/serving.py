@@ -32,7 +32,7 @@ def serve(
     ] = 64,
     as_json: JsonFlag = False,
 ) -> None:
-    """Receive traces from any agent, and serve this workspace to other hosts."""
+    """Receive any agent's traces, and serve this workspace to others."""
     import threading
 
     from ..server import running

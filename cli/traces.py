@@ -84,7 +84,7 @@ def trace(
     tz: filters.Zone = "UTC",
     as_json: JsonFlag = False,
 ) -> None:
-    """Show one trace as a tree, with time, tokens and cost at each step."""
+    """Show one trace as a tree, with each step's time, tokens and cost."""
     from ..core.times import zone_named
     from ..tracing.store import load_trace
     from ..tracing.trace_report import draw, to_document

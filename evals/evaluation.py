@@ -70,7 +70,7 @@ def evaluate(
     check_positive("repeats", repeats)
     check_positive("timeout", timeout)
     limits, data = Limits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
-    chosen = scorers_named(scorers) or scorers_named("exact" if any(map(has_expected, data)) else "completed")
+    chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
     bench = Bench(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
     versions = every_version([ref and resolve(ref) for ref in _each(prompt)], _each(model), _each(params))
@@ -86,6 +86,10 @@ def evaluate(
     _carry_out(Session(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
     runs = [load_run(arm.info.name) for arm in arms]
     return runs if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else runs[0]
+
+
+def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
+    return scorers_named(scorers) or scorers_named("exact" if any(map(has_expected, data)) else "completed")
 
 
 def _check_baseline(baseline: Run, data: Dataset, deciding: Scorer) -> None:

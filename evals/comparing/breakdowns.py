@@ -1,7 +1,7 @@
 """Other views of the primary score: over k tries, and by the cases' metadata."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ...core.errors import CheckreinError
@@ -42,14 +42,20 @@ def slices(pairing: Pairing, sample: Sample, keys: Sequence[str]) -> list[Slice]
         for key, value in (others[-1] | first).items():
             if value is not None and all(other.get(key, value) == value for other in others):
                 groups[key][to_text(value)].append(case)
-    asked = [key if key in groups else key.removeprefix("meta.") for key in keys]
-    if sample.means and (unknown := [key for key in asked if key not in groups]):
-        raise CheckreinError(
-            f"The cases have no metadata {unknown[0]!r} to slice by. They have: {', '.join(groups) or 'none'}."
-        )
+    asked = slice_keys(keys, groups) if sample.means else []
     chosen = dict.fromkeys(asked) or [key for key, values in groups.items() if _is_telling(values, len(sample.means))]
     found = ([_slice(sample, key, *group) for group in groups[key].items()] for key in chosen)
     return [each for of_key in found for each in sorted(of_key, key=lambda each: (each.difference, each.value))]
+
+
+def slice_keys(keys: Sequence[str], held: Collection[str]) -> list[str]:
+    """The keys as the cases' metadata spells them."""
+    asked = [key if key in held else key.removeprefix("meta.") for key in keys]
+    if unknown := [key for key in asked if key not in held]:
+        raise CheckreinError(
+            f"The cases have no metadata {unknown[0]!r} to slice by. They have: {', '.join(held) or 'none'}."
+        )
+    return asked
 
 
 def _is_telling(values: dict[str, list[str]], cases: int) -> bool:
@@ -60,8 +66,5 @@ def _is_telling(values: dict[str, list[str]], cases: int) -> bool:
 def _slice(sample: Sample, key: str, value: str, cases: list[str]) -> Slice:
     part = replace(sample, trials={case: sample.trials[case] for case in cases})
     estimate = part.estimate() if part.enough else None
-    low, high = (estimate.low, estimate.high) if estimate and estimate.low < estimate.high else (None, None)
-    if sample.limits and low is not None and high is not None:
-        width = sample.limits[1] - sample.limits[0]
-        low, high = max(low, -width), min(high, width)
+    low, high = part.shown_interval(estimate) if estimate and estimate.low < estimate.high else (None, None)
     return Slice(key, value, cases, part.level(0) or 0, part.level(1) or 0, float(part.differences.mean()), low, high)

@@ -16,6 +16,7 @@ from .metric import MAX_MISSING, MIN_CASES, GateReason, Kind, Outcome, outcome_o
 from .words import gate_clause
 
 if TYPE_CHECKING:
+    from ..scorers import Scorer
     from .comparison import Comparison
 
 _SAID: dict[Outcome, tuple[str, Tone]] = {
@@ -84,6 +85,16 @@ class Rules:
         given: dict[Kind, float | None] = {"cost": self.max_cost_ratio, "latency": self.max_latency_ratio}
         return {kind: ratio for kind, ratio in given.items() if ratio is not None}
 
+    def check_floors(self, scorers: Sequence[Scorer]) -> None:
+        """What can be known before a run. A user's own scorer may name its scores only as it returns them."""
+        ranges = {scorer.name: scorer.range for scorer in scorers}
+        for name, floor in self.floors.items():
+            if name not in ranges and all(scorer.is_built_in for scorer in scorers):
+                raise CheckreinError(
+                    f"No scorer gives a score {name!r} for a floor. Add its --scorer, or use: {', '.join(ranges)}."
+                )
+            _check_floor(name, floor, ranges.get(name))
+
     def gate(self, result: Comparison | Run) -> Gate:
         if isinstance(result, Run):
             if self.ratios or not self.floors:
@@ -108,9 +119,7 @@ class Rules:
         score = run.scores[name]
         known = [value for trial in run.trials if (value := trial.score(name)) is not None]
         limits = score_limits(known, run.info.ranges.get(name))
-        if not math.isfinite(floor) or (known and limits and not limits[0] <= floor <= limits[1]):
-            allowed = f"from {limits[0]:g} to {limits[1]:g}, the score's range" if limits else "a finite number"
-            raise CheckreinError(f"The floor {name}={floor:g} must be {allowed}. For a pass rate of 90%, give 0.9.")
+        _check_floor(name, floor, limits if known else None)
         if score.mean is None or score.missing / len(run.trials) > self.max_missing:
             return "missing", f"{score.missing:,} of {len(run.trials):,} {name} results for {run.name} are missing"
         worst, best = (_filled_mean(run, name, fill) for fill in limits or (min(known), max(known)))
@@ -165,6 +174,12 @@ def assert_gate(
         raise CheckreinError("There is nothing to hold to the gate. Give a comparison or a run.")
     if reports := [f"{gate!r}\n\n{each!r}" for each, gate in gated if gate.outcome != "pass"]:
         raise AssertionError("\n\n".join(reports))
+
+
+def _check_floor(name: str, floor: float, limits: tuple[float, float] | None) -> None:
+    if not math.isfinite(floor) or (limits and not limits[0] <= floor <= limits[1]):
+        allowed = f"from {limits[0]:g} to {limits[1]:g}, the score's range" if limits else "a finite number"
+        raise CheckreinError(f"The floor {name}={floor:g} must be {allowed}. For a pass rate of 90%, give 0.9.")
 
 
 def _filled_mean(run: Run, name: str, fill: float) -> float:

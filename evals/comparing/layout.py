@@ -1,4 +1,4 @@
-"""A comparison laid out: the sentence, the table, the slices, then the cases that got worse."""
+"""A comparison laid out: the sentence, the table, the cases that got worse, then the slices."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ def comparison_report(comparison: Comparison, room: Room = SCREEN) -> Report:
     if notes := legend + caveats(comparison):
         report.append(Paragraph("\n".join(notes), "note"))
     if comparison.cases:
-        report += _slices(comparison, room) + _cases(comparison, room)
+        report += _cases(comparison, room) + _slices(comparison, room)
     return report
 
 

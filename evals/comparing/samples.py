@@ -1,5 +1,6 @@
 """A metric's paired values, one pair a case, and the method that fits them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,6 +82,13 @@ class Sample:
         if self.method == "paired_t":
             return mean(self.differences, alpha)
         return (geometric_ratio if self.kind == "latency" else ratio_of_totals)(*self._sides(), alpha)
+
+    def shown_interval(self, estimate: Estimate | None) -> tuple[float | None, float | None]:
+        """Within what the score's range allows. A few cases that happen to agree give none."""
+        if estimate is None or (estimate.low == estimate.high and not self.enough):
+            return None, None
+        width = self.limits[1] - self.limits[0] if self.limits else math.inf
+        return max(estimate.low, -width), min(estimate.high, width)
 
     def cautious_estimate(self, alpha: float) -> Estimate | None:
         """What a claim about a margin reads."""

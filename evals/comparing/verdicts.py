@@ -91,13 +91,14 @@ def _metric(sample: Sample, found: _Finding, fragile: bool) -> Metric:
     difference = estimate.value if estimate else None
     if estimate is None and sample.means and before is not None and after is not None:  # one case has no interval
         difference = after / before if _is_ratio(sample) else after - before
+    low, high = sample.shown_interval(estimate)
     return Metric(
         name=sample.name,
         baseline=before,
         candidate=after,
         difference=difference,
-        low=estimate.low if estimate else None,
-        high=estimate.high if estimate else None,
+        low=low,
+        high=high,
         p_value=estimate.p_value if estimate else None,
         adjusted_p_value=found.adjusted_p_value,
         verdict=found.verdict,

@@ -42,6 +42,8 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
                 f"the case {case!r} is in {first} too. Remove the duplicate, or if these are repeats, "
                 "give each its own number in a column named 'trial'.",
             )
+        if negative := [name for name in _AMOUNTS if (values[name] or 0) < 0]:
+            raise table.error(row, f"{negative[0]!r} is below 0. Mend it, or empty it if it is unknown.")
         given = {name: cell for name, cell in row.cells.items() if cell is not None}
         fields: dict[str, Any] = {name: given.get(name) for name in _TEXTS} | {name: values[name] for name in _AMOUNTS}
         fields["error"] = label(fields["error"])

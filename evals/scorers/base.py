@@ -54,6 +54,10 @@ class Scorer:
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         return [name for name in EVIDENCE if takes_all or name in parameters]
 
+    @property
+    def is_built_in(self) -> bool:
+        return str(getattr(self.function, "__module__", "")).startswith("checkrein.evals.")
+
     def read(self, returned: Any) -> dict[str, Mark]:
         """What the function returned, as marks by name. Anything that is not a score raises."""
         named = returned if isinstance(returned, Mapping) and returned else {self.name: returned}

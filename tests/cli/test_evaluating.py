@@ -78,6 +78,9 @@ def test_a_saved_baseline_is_not_paid_for_again(run, echo):
         ([*EVAL, "--prompt", "good.md", "--gate"], "--baseline RUN"),
         ([*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--margin", "5"], "give 0.05"),
         ([*EVAL, "--prompt", "good.md", "--out", "cases.csv/run.json"], "a folder that you may write to"),
+        ([*EVAL, "--prompt", "good.md", "--floor", "exat=0.9"], "or use: exact"),
+        ([*EVAL, "--prompt", "good.md", "--floor", "exact=90"], "give 0.9"),
+        ([*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--slice", "topic"], "no metadata 'topic'"),
         ([*EVAL, "--prompt", "good.md", "--param", "hot"], "--param temperature=0.7"),
         ([*EVAL, "--prompt", "good.md", "--model", "anthropic:claude-sonnet-4-5"], "Set ANTHROPIC_API_KEY"),
     ],
@@ -165,3 +168,40 @@ def test_blame_needs_only_the_runs_names_and_leave_to_write(run, echo):
     (culprit,) = run("blame", "a", "b", "--allow", "pay", "--max-trials", 42, "--json")["culprits"]
     assert culprit["parts"] == [{"name": "paragraph 1", "before": "Repeat.", "after": "Shout."}]
     assert "cap of" in run("blame", "a", "b", "--allow", "pay", "--max-cost", 1e-9, status=3).out
+
+
+@pytest.mark.parametrize("scorer", ["regex=q", "scoring.py:lower"])
+def test_blame_finds_the_scorer_that_eval_was_given(run, echo, scorer):
+    Path("scoring.py").write_text("def lower(output): return output.islower()")
+    run(*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--run", "a", "--run", "b", "--scorer", scorer)
+    assert len(run("blame", "a", "b", "--json")["culprits"]) == 1
+
+
+def test_a_floor_may_name_a_score_that_a_scorer_names_only_as_it_returns(run, echo):
+    Path("several.py").write_text("def both(output): return {'short': len(output) < 9, 'long': len(output) > 9}")
+    assert "Gate passed" in run(*EVAL, "--prompt", "good.md", "--scorer", "several.py:both", "--floor", "short=1").out
+
+
+def test_the_cases_that_got_worse_come_before_the_slices(run, echo):
+    Path("cases.csv").write_text("input,expected,topic\n" + "".join(f"q{n},q{n},t{n % 2}\n" for n in range(8)))
+    said = run(*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--slice", "meta.topic").out
+    assert said.index("is worse") < said.index("95% interval") < said.index("got worse") < said.index("by slice")
+
+
+def test_few_cases_give_no_impossible_or_certain_interval(run):
+    Path("old.csv").write_text("case,trial,ok\na,0,1\na,1,0\nb,0,1\nb,1,1\n")
+    Path("new.csv").write_text("case,ok\na,1\nb,0\n")
+    run("import", "old.csv", "new.csv")
+    changed, same = (run("compare", "old", other, "--json")["metrics"][0] for other in ("new", "old"))
+    assert (changed["low"], changed["high"], same["low"], same["high"]) == (-1, 1, None, None)
+
+
+def test_a_negative_cost_in_a_result_table_is_refused(run):
+    Path("results.csv").write_text("case,ok,cost_usd\na,1,0.2\nb,0,-1\n")
+    assert "line 3: 'cost_usd' is below 0" in run("import", "results.csv", status=2).err
+
+
+def test_help_has_sections_and_cuts_no_summary_short(run):
+    listed = run("--help").out.partition("Start:")[2]
+    assert "\nTraces and cost:\n  import " in listed
+    assert "..." not in listed + run("rollout", "--help").out.partition("Commands:")[2]
