@@ -20,6 +20,10 @@ class UnavailableError(CheckreinError):
     """The workspace or the server cannot be used now; a later try may work."""
 
 
+class TooLargeError(CheckreinError):
+    """A request past a limit. Smaller ones may work."""
+
+
 class AccessError(CheckreinError):
     """The server wants a key, or one with another scope."""
 

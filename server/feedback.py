@@ -7,8 +7,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, S
 
 from ..core.backend import use
 from ..core.errors import CheckreinError, explain_invalid
+from ..tracing.otlp.decoded import MAX_RECORDS
 from ..tracing.scores import Score
 from ..tracing.store import Store
+from .crowding import check_json
 
 
 class _Sent(BaseModel):
@@ -23,11 +25,12 @@ class _Sent(BaseModel):
     id: Annotated[str, Field(min_length=1)] | None = None
 
 
-_SEVERAL = TypeAdapter(Annotated[list[_Sent], Field(fail_fast=True)])
+_SEVERAL = TypeAdapter(Annotated[list[_Sent], Field(fail_fast=True, max_length=MAX_RECORDS)])
 
 
 def keep_scores(body: bytes) -> bytes:
     """Store one score or a list of them, all or none, and answer with their ids."""
+    check_json(body)
     try:
         sent = _SEVERAL.validate_json(body) if body.lstrip().startswith(b"[") else [_Sent.model_validate_json(body)]
     except ValidationError as error:

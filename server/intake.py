@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Literal, TypeVar
 
-from ..core.errors import CheckreinError, UnavailableError
+from ..core.errors import CheckreinError, TooLargeError, UnavailableError
 from .health import WAITING_BYTES
-from .refusals import TooLargeError, UnsupportedError
+from .refusals import UnsupportedError
 
 T = TypeVar("T")
 Lane = Literal["batches", "agents", "reports"]

@@ -9,10 +9,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
     ExportTraceServiceResponse,
 )
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from ..core.backend import use
 from ..tracing.otlp import Encoding, decode_logs, decode_traces
 from ..tracing.store import Store
+from .crowding import check_json, check_protobuf
 from .health import EXPORT_SECONDS, RECEIVED
 
 # Metrics are answered and dropped: an SDK that is given one base URL sends them too, and would log each refusal.
@@ -26,6 +29,10 @@ def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
     if signal == "metrics":
         return ExportTraceServiceResponse()  # every signal's empty answer is the same on the wire
     with EXPORT_SECONDS.time():
+        if encoding == "json":
+            check_json(body)
+        else:
+            check_protobuf(body, (TracesData if signal == "traces" else LogsData).DESCRIPTOR)
         decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
         store = use(Store)
         store.append(decoded.spans)

@@ -4,7 +4,7 @@ import logging
 from typing import NamedTuple
 
 from ..core.display import shorten
-from ..core.errors import AccessError, CheckreinError, NotFoundError, UnavailableError
+from ..core.errors import AccessError, CheckreinError, NotFoundError, TooLargeError, UnavailableError
 from .health import REFUSALS
 
 RETRY_SECONDS = 1  # an OpenTelemetry exporter drops a batch that it cannot retry within 10 seconds
@@ -14,10 +14,6 @@ logger = logging.getLogger("checkrein.server")
 
 class KeyNeededError(AccessError):
     """No key, or one that is not in use."""
-
-
-class TooLargeError(CheckreinError):
-    """A body past the limit."""
 
 
 class UnsupportedError(CheckreinError):

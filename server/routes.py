@@ -18,6 +18,7 @@ from ..core.keys import Keys, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
 from ..tracing.otlp import Encoding
 from .access import Access
+from .crowding import check_json
 from .feedback import keep_scores
 from .intake import SMALL_BYTES, Intake, Lane
 from .metrics import CONTENT_TYPE, Metrics
@@ -80,6 +81,7 @@ class Routes:
         check_scopes(held, operation.scopes)
 
         def call(body: bytes) -> tuple[bytes, str]:
+            check_json(body)
             return operation.write_result(getattr(use(service), name)(**operation.read_call(body)))
 
         content, media_type = await self._work(request, "agents" if "ingest" in operation.scopes else "reports", call)

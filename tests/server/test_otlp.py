@@ -10,10 +10,13 @@ from contextlib import ExitStack, closing
 
 import grpc
 import pytest
+from google.protobuf.wrappers_pb2 import BytesValue
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from checkrein.core.errors import TooLargeError
+from checkrein.server.receiver import receive
 from checkrein.tracing.store import Store
 from support.commands import checkrein
 from support.otlp import PROTOBUF, as_json, as_message, send, send_by_grpc
@@ -217,3 +220,42 @@ def test_one_bad_score_keeps_none_and_says_why(server, change, words):
     reply = server.request("/v1/scores", json.dumps([good, good | change]))
     assert (reply.status, words in reply.json()["message"]) == (400, True), reply.data
     assert stored(server, "FROM scores") == []
+
+
+def field(number, content):
+    """A protobuf field that holds bytes or a message."""
+    return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
+
+
+def test_a_small_body_of_very_many_parts_is_refused(server):
+    def spans(listed):
+        return b'{"resourceSpans": [{"scopeSpans": [{"spans": [%b]}]}]}' % listed
+
+    ids = field(1, b"t" * 16) + field(2, b"s" * 8)
+    long_resource = field(1, field(1, field(1, b"key") + field(2, field(1, b"x" * MIB))))
+    for path, body, headers, limit in [
+        ("/v1/traces", spans(b"{}," * 4_000_000 + b"{}"), {}, "4,000,000"),
+        ("/v1/scores", b"[%b[]]" % (b"[]," * 4_000_000), {}, "4,000,000"),
+        ("/v1/traces", field(1, field(2, field(2, ids + b"\x5a\0" * 125_000) * 2)), PROTOBUF, "250,000"),
+        ("/v1/traces", field(1, long_resource + field(2, field(2, ids) * 300)), PROTOBUF, "256 MiB"),
+    ]:
+        reply = server.request(path, body, headers)
+        assert (reply.status, limit.encode() in reply.data) == (413, True)
+    assert stored(server) == [(0,)]
+
+
+def test_brackets_in_text_are_no_parts(server):
+    send(server, call(1, more={"input.value": '"{' * 4_100_000}))
+    assert stored(server) == [(1,)]
+
+
+def test_protobuf_messages_are_counted_before_they_are_parsed(monkeypatch):
+    monkeypatch.setattr("checkrein.server.crowding.MAX_PARTS", 100)
+    name = field(5, b"\x5a\0" * 500)  # text that reads like events
+
+    def with_events(count):
+        return field(1, field(2, field(2, name + b"\x5a\0" * count)))
+
+    assert receive("traces", with_events(97), "protobuf").partial_success.rejected_spans == 1  # it has no ids
+    with pytest.raises(TooLargeError):
+        receive("traces", with_events(98), "protobuf")

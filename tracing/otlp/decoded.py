@@ -1,12 +1,14 @@
 """What is kept of a request, in either encoding, and the limits on it."""
 
 import hashlib
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
 
+from ...core.errors import TooLargeError
 from .. import names
 from ..dialects.evaluations import EVALUATION_EVENT, scores_in_span, to_score
 from ..scores import Score
@@ -14,6 +16,7 @@ from ..span import Attributes, Span
 
 MAX_NESTING = 30  # lists and maps within one attribute; protobuf's own parser stops just past this
 MAX_TEXT_LENGTH = 32 << 20  # characters in one value
+MAX_RECORDS = 250_000  # spans, events, links and log records in a request; events and links in any one span
 
 NO_TRACE_ID = "0" * 32
 NO_SPAN_ID = "0" * 16
@@ -47,9 +50,11 @@ class Decoded:
     scores: list[Score] = field(default_factory=list)
     rejected: int = 0
     reason: str | None = None  # for the first rejection; or a warning, where nothing was rejected
+    room: float = field(default=math.inf, repr=False, compare=False)  # for more records
     _logs_seen: Counter[bytes] = field(default_factory=Counter, repr=False, compare=False)
 
     def add_span(self, span: Span) -> None:
+        self._take_room(len(span.events) + len(span.links))
         if len(span.trace_id) != 32 or span.trace_id == NO_TRACE_ID:
             raise BadRecordError("its trace id is not 16 bytes, or is all zeros")
         if len(span.span_id) != 16 or span.span_id == NO_SPAN_ID:
@@ -58,6 +63,7 @@ class Decoded:
             span.parent_id = None
         elif len(span.parent_id) != 16:
             raise BadRecordError("its parent's id is not 8 bytes")
+        self._take_room(1)
         self.spans.append(span)
         self.scores += scores_in_span(span)
 
@@ -74,6 +80,7 @@ class Decoded:
                 raise BadRecordError(
                     "it needs a name, a finite score or a label such as pass, and a trace or a conversation"
                 )
+            self._take_room(1)
             self.scores.append(score)
             return
         if not has_trace or len(record.span_id) != 16 or record.span_id == NO_SPAN_ID:
@@ -87,13 +94,28 @@ class Decoded:
         if names.USER in record.attributes:  # Google's ADK names the user nowhere else
             row.attributes[names.USER] = record.attributes[names.USER]
         row.resource, row.scope = record.resource, record.scope
+        self._take_room(1)
         self.spans.append(row)
 
     def reject(self, what: str, name: object, cause: object) -> None:
         if not self.rejected:
             label = f"The {what} {str(name)[:80]!r}" if name else f"A {what}"
             self.reason = f"{label} was not kept: {str(cause)[:200]}."
+        self._take_room(1)
         self.rejected += 1
+
+    def _take_room(self, records: int) -> None:
+        self.room -= records
+        if self.room < 0:
+            raise TooLargeError(
+                f"The request is past the limit of {MAX_RECORDS:,} spans, events, links and log records. "
+                "Send smaller batches."
+            )
+
+
+def check_events_and_links(count: int) -> None:
+    if count > MAX_RECORDS:
+        raise BadRecordError(f"it has more events and links than the limit of {MAX_RECORDS:,}")
 
 
 def check_nesting(depth: int) -> None:

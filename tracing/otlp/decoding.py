@@ -4,13 +4,16 @@ import json
 from collections.abc import Callable
 from typing import Literal
 
+import orjson
 from google.protobuf.message import DecodeError
 
-from ...core.errors import CheckreinError
+from ...core.errors import CheckreinError, TooLargeError
 from . import from_json, from_protobuf
-from .decoded import MAX_NESTING, Decoded
+from .decoded import MAX_NESTING, MAX_RECORDS, Decoded
 
 Encoding = Literal["protobuf", "json"]
+
+MAX_COPIED_BYTES = 256 << 20
 
 
 def decode_traces(body: bytes, encoding: Encoding) -> Decoded:
@@ -28,7 +31,7 @@ def decode_logs(body: bytes, encoding: Encoding) -> Decoded:
 
 
 def _decode_protobuf(body: bytes, read: Callable[[bytes, Decoded], None]) -> Decoded:
-    decoded = Decoded()
+    decoded = Decoded(room=MAX_RECORDS)
     try:
         read(body, decoded)
     except DecodeError as error:
@@ -36,11 +39,11 @@ def _decode_protobuf(body: bytes, read: Callable[[bytes, Decoded], None]) -> Dec
             f"The body is not an OTLP protobuf request ({error}). Check the content type and the compression, "
             f"and that no value nests deeper than {MAX_NESTING}."
         ) from error
-    return decoded
+    return _checked(decoded)
 
 
 def _decode_json(body: bytes, read: Callable[[from_json.Document, Decoded], None], key: str) -> Decoded:
-    decoded = Decoded()
+    decoded = Decoded(room=MAX_RECORDS)
     try:
         # Not orjson, which would refuse a whole batch for one NaN, or for half an emoji that JavaScript cut off.
         document = from_json.typed(json.loads(body or b"{}"), dict, "the request")
@@ -51,4 +54,17 @@ def _decode_json(body: bytes, read: Callable[[from_json.Document, Decoded], None
         raise CheckreinError(f"The body is not an OTLP JSON request: {error}.") from error
     if document and key not in document:
         decoded.reason = f"Nothing was kept, because the request has no {key}."
+    return _checked(decoded)
+
+
+def _checked(decoded: Decoded) -> Decoded:
+    """A resource and a scope are sent once, and stored with each of their spans."""
+    copied = 0
+    for span in decoded.spans:
+        copied += len(orjson.dumps((span.resource, span.scope)))
+        if copied > MAX_COPIED_BYTES:
+            raise TooLargeError(
+                f"The request's resources and scopes, counted once for each span, are past the limit of "
+                f"{MAX_COPIED_BYTES >> 20} MiB. Send smaller batches, or shorter resource attributes."
+            )
     return decoded

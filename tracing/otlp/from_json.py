@@ -8,7 +8,16 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..span import Attributes, Span, plain_value
-from .decoded import RARE_FIELDS, BadRecordError, Decoded, LogRecord, check_nesting, checked_text, present
+from .decoded import (
+    RARE_FIELDS,
+    BadRecordError,
+    Decoded,
+    LogRecord,
+    check_events_and_links,
+    check_nesting,
+    checked_text,
+    present,
+)
 
 T = TypeVar("T")
 Document = dict[str, Any]
@@ -106,6 +115,8 @@ def _origin(group: Document, scoped: Document) -> tuple[Attributes, Attributes]:
 
 def _span(span: Document, resource: Attributes, scope: Attributes) -> Span:
     status = typed(span.get("status"), dict, "status")
+    events, links = (typed(span.get(key), list, key) for key in ("events", "links"))
+    check_events_and_links(len(events) + len(links))
     return Span(
         **_ids(span),
         parent_id=hex_id(text(span, "parentSpanId")),

@@ -14,6 +14,7 @@ from .decoded import (
     BadRecordError,
     Decoded,
     LogRecord,
+    check_events_and_links,
     check_nesting,
     checked_text,
     present,
@@ -57,6 +58,7 @@ def _origin(group: Any, scoped: Any) -> tuple[Attributes, Attributes]:
 
 def _span(span: trace_pb2.Span, resource: Attributes, scope: Attributes) -> Span:
     status, events, links = span.status, span.events, span.links
+    check_events_and_links(len(events) + len(links))
     return Span(
         span.trace_id.hex(),
         span.span_id.hex(),
