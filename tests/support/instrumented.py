@@ -31,16 +31,15 @@ def weather(city: str) -> str:
     return f"Rain in {city}"
 
 
-def openai_agent():
+def openai_agent(streams=False):
     from openai import OpenAI
 
     parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     function = {"name": "weather", "description": weather.__doc__, "parameters": parameters}
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": QUESTION}]
     while True:
-        reply = OpenAI().chat.completions.create(
-            model=MODEL, messages=messages, tools=[{"type": "function", "function": function}]
-        )
+        request = {"model": MODEL, "messages": messages, "tools": [{"type": "function", "function": function}]}
+        reply = (read_stream if streams else OpenAI().chat.completions.create)(**request)
         message = reply.choices[0].message
         if not message.tool_calls:
             return
@@ -48,6 +47,16 @@ def openai_agent():
         for call in message.tool_calls:
             result = weather(**json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+def read_stream(**request):
+    from openai import OpenAI
+    from openai.lib.streaming.chat import ChatCompletionStreamState
+
+    state = ChatCompletionStreamState()
+    for chunk in OpenAI().chat.completions.create(**request, stream=True, stream_options={"include_usage": True}):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot
 
 
 def pydantic_agent():
@@ -64,6 +73,14 @@ def langgraph_agent():
     create_react_agent(ChatOpenAI(model=MODEL), [weather], prompt=SYSTEM).invoke({"messages": [("user", QUESTION)]})
 
 
+AGENTS = {
+    "openai": openai_agent,
+    "openai-streaming": lambda: openai_agent(streams=True),
+    "pydantic-ai": pydantic_agent,
+    "langgraph": langgraph_agent,
+}
+
+
 def main(agent, *instrumentations):
     spans, records = InMemorySpanExporter(), InMemoryLogRecordExporter()
     tracers, loggers = TracerProvider(), LoggerProvider()
@@ -74,7 +91,7 @@ def main(agent, *instrumentations):
     for module, name in map(INSTRUMENTORS.get, instrumentations):
         getattr(importlib.import_module(module), name)().instrument()
     with trace.get_tracer("application").start_as_current_span("request"):
-        {"openai": openai_agent, "pydantic-ai": pydantic_agent, "langgraph": langgraph_agent}[agent]()
+        AGENTS[agent]()
     Path("traces.pb").write_bytes(encode_spans(spans.get_finished_spans()).SerializeToString())
     Path("logs.pb").write_bytes(encode_logs(records.get_finished_logs()).SerializeToString())
 

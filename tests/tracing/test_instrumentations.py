@@ -35,6 +35,13 @@ def slow(*case):
         slow("openai traceloop openinference", {}),
         slow("openai opentelemetry openinference", {}),
         slow("openai traceloop opentelemetry", OLD_EVENTS),
+        slow("openai-streaming openinference", {}),
+        slow("openai-streaming traceloop", {}),
+        slow("openai-streaming opentelemetry", OLD_EVENTS),
+        slow("openai-streaming opentelemetry", NEW_EVENTS),
+        slow("openai-streaming openinference traceloop", {}),
+        slow("openai-streaming opentelemetry openinference", {}),
+        slow("openai-streaming traceloop opentelemetry", OLD_EVENTS),
         slow("pydantic-ai", {}),
         slow("pydantic-ai opentelemetry", {}),
         slow("pydantic-ai openinference", {}),
@@ -64,7 +71,7 @@ def test_a_tool_round_reports_the_servers_tokens_and_reads_as_it_went(stack, set
     assert gist([first.output_message]) == gist([asking])
     assert gist(turn.message for turn in turns(trace)) == gist([*second.input_messages, second.output_message])
     assert (trace.input, trace.output) == ("How is the weather in Oslo?", "It rains.")
-    if stack != "openai opentelemetry":  # which does not record them
+    if stack.split()[1:] != ["opentelemetry"] or not stack.startswith("openai"):  # which does not record them
         (tool,) = first.tool_definitions
         assert tool["function"]["parameters"] == model_server.requests[0]["tools"][0]["function"]["parameters"]
     ran = [(call.name, call.tool_call_id, call.arguments, call.result) for call in trace.tool_calls]
