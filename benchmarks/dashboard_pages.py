@@ -43,6 +43,7 @@ VIEWS = (
     {"page": "traces", "rows": "conversations"},
     {"page": "traces", "rows": "failures"},
     {"page": "trace", "id": LONG_TRACE},
+    {"page": "replay", "id": LONG_TRACE},
     {"page": "cost"},
     {"page": "runs"},
     {"page": "compare"},

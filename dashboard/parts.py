@@ -21,6 +21,7 @@ _STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn", "inter
 _MARK_HINTS = {
     "unpriced": "No price is known for these calls, so they are not in the sum.",
     "estimated": "The provider reported no usage, so checkrein counted the tokens.",
+    "replayed": "It was answered from the recording, so it cost nothing.",
     "simulated": "A stand-in model with a made-up price. Nothing was spent.",
 }
 
@@ -62,15 +63,16 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Se
     return tag("div.table", tag("table", tag("thead", row("th", headers)), tag("tbody", (row("td", r) for r in rows))))
 
 
-def report(parts: Report) -> Content:
+def report(parts: Report) -> Html:
     """What a command prints."""
     styles = {"plain": "p", "note": "p.muted"}
-    return [
+    drawn = [
         table(part.headers, part.rows, part.numbers)
         if isinstance(part, Grid)
         else tag(styles.get(part.tone, "p.strong"), with_code(part.text))
         for part in parts
     ]
+    return tag("div.report", drawn)
 
 
 def with_code(text: str) -> Content:

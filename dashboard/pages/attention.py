@@ -30,7 +30,7 @@ def _alert(alert: Alert) -> Html:
     }
     unsent = f" Its message was not delivered: {alert.fault}" if alert.delivery == "failed" else ""
     since = f"Since {view.moment(alert.opened_ns)[:-3]}.{unsent}"
-    return _row(badge("alert", "bad"), f"{alert.subject}: {alert.text}", since, addresses[alert.kind])
+    return _row(badge("alert", "bad"), f"{alert.subject}: " * bool(agent) + alert.text, since, addresses[alert.kind])
 
 
 def _rollouts() -> list[Html]:

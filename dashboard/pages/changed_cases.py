@@ -43,7 +43,8 @@ def changed_cases(comparison: Comparison) -> None:
     ]
     same = f"{plural(len(cases) - sum(map(len, kinds.values())), 'case')} stayed the same."
     about_flaky = " A flaky case's own repeats disagree as much as the versions do." * (shown == "flaky")
-    only = part and link(f"Only {shorten(f'{part.key} {part.value}', 60)} ✕", view.here(slice=None, offset=None))
+    every_case = view.here(slice=None, offset=None)
+    only = link(f"Only {shorten(part.key, 30)} {shorten(part.value, 50)} ✕", every_case, "chip") if part else None
     show(
         heading("Which cases changed?", only),
         tag("div.chips", tabs, tag("span.muted", same, about_flaky)),

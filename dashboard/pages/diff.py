@@ -11,9 +11,9 @@ from ...tracing.store import Store, load_trace
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, diff_pane, heading, link, pager, status, text_block, version
+from ..parts import answer, diff_pane, heading, link, mark, pager, status, text_block, version
 from .trace import trace_in_view, ways
-from .transcript import step_marks
+from .transcript import is_replayed, step_marks
 
 QUESTION = "Where do these two traces part?"
 OFFERED, PAGE_SIZE = 20, 100
@@ -55,8 +55,7 @@ def _alike(trace: Trace) -> dict[str, str]:
 
 
 def _sentence(old: Trace, new: Trace, found: TraceDiff) -> Content:
-    same = old.status == new.status
-    ends = f"Both have the status {old.status}." if same else f"This one {_end(old)}, and the other {_end(new)}."
+    ends = f"Each {_end(old)}." if old.status == new.status else f"This one {_end(old)}, and the other {_end(new)}."
     if not found.parting:
         return ["Their steps are the same. ", tag("span.light", ends)]
     step = next(span.step for span in (found.parting.old, found.parting.new) if span)
@@ -69,7 +68,7 @@ def _end(trace: Trace) -> str:
 
 def _summary(title: str, trace: Trace) -> Html:
     ref, error = trace.top.facts.get("version"), trace.top.error
-    marks = dict.fromkeys(mark for span in trace.model_calls for mark in step_marks(span))
+    marks = dict.fromkeys(each for span in trace.model_calls for each in step_marks(span))
     tokens = f"{count(trace.tokens('input_tokens'))} → {count(trace.tokens('output_tokens'))} tokens"
     facts: dict[str, Content] = {
         "Version": ref and version(ref),
@@ -98,7 +97,7 @@ def _pair(old: Trace, new: Trace, pair: StepPair, parts_here: bool) -> Html:
             tag(
                 "div.byline",
                 tag("b.data", shorten(action(span), 200)),
-                badge("replayed") if names.REPLAYED in span.span.attributes else None,
+                mark("replayed") if is_replayed(span) else None,
                 link(f"step {span.step}", view.to("replay", id=trace.trace_id, step=span.step), "end"),
             ),
             text_block(outcome(span), folded=pair.is_same),

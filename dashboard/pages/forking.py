@@ -10,7 +10,9 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import CheckreinError
+from ...core.jsontext import to_json
 from ...core.workspace import current_workspace
+from ...evals.run_log import RunLog
 from ...harness.prompts.registry import PromptRegistry
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
@@ -28,7 +30,9 @@ def fork_form(trace: Trace, span: TraceSpan) -> None:
     targets, agent = current_workspace().settings.targets, trace.top.facts.get("agent")
     if not targets:
         show(tag("span", "A fork runs only an agent that checkrein.toml names. Add yours, and reload."))
-        st.code(f'[targets]\n{json.dumps(agent or "support")} = "agent.py:agent"', "toml")
+        known = (run.info.target for run in use(RunLog).runs() if run.info.name == trace.top.facts.get("run"))
+        line = map(to_json, (agent or "support", next(known, None) or "agent.py:agent"))
+        st.code(f"[targets]\n{' = '.join(line)}", "toml", width=700)
         return
     with st.form(f"fork-{trace.trace_id}-{span.step}", border=False):
         left, middle, right = st.columns(3)

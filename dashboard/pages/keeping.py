@@ -32,7 +32,7 @@ def score_form(trace: Trace) -> None:
 
 
 def dataset_form(trace: Trace) -> None:
-    show(heading("Add to a dataset", f"The task's input becomes a case, in the project's folder {DATASETS}."))
+    show(heading("Add to a dataset", f"The task's input becomes a case, in the project's {DATASETS}/ folder."))
     files = (current_workspace().project / DATASETS).glob("*.*")
     known = sorted(file.name for file in files if _DATASET_NAME.fullmatch(file.name))
     with st.form(f"dataset-{trace.trace_id}", border=False):

@@ -34,7 +34,7 @@ def draw() -> None:
     if not live and welcome.has_no_traces():
         return welcome.first_trace(QUESTION)
     top = st.container()
-    period = view.get("since") or (_period_holding(live[1]) if live else ALL_TIME)
+    period = view.get("since") or (_period_holding(*live) if live else ALL_TIME)
     wanted = filter_bar(period)
     only_live = bool(live) and not wanted.run and "purpose" not in wanted.where
     if only_live:
@@ -61,7 +61,9 @@ def draw() -> None:
     return None
 
 
-def _period_holding(latest_ns: int) -> str:
+def _period_holding(first_ns: int, latest_ns: int) -> str:
+    if latest_ns - first_ns < 3600e9:  # in a day's chart it would all be one bar
+        return ALL_TIME
     days_ago = (time.time_ns() - latest_ns) / 86_400e9
     return next((period for period, days in _DEFAULT_PERIODS.items() if days_ago < days), ALL_TIME)
 
@@ -157,5 +159,7 @@ def _changes(health: Health) -> Html | None:
         )
         for change in health.changes[-CHANGES_SHOWN:]
     ]
-    key = "Click a mark for its traces." + " Dotted lines are the period before." * bool(health.before)
+    key = "Click a mark for its traces." + " Dotted lines are the period before." * bool(
+        health.before and health.before.tasks
+    )
     return tag("div.chips.spaced", chips, tag("span.muted", key))

@@ -25,14 +25,15 @@ TONES = {"promoted": "good", "ready": "good", "rolled_back": "bad", "alarm": "wa
 
 
 def draw() -> None:
-    options, status = followed(_read)
+    options, status, warning = followed(_read)
     if status is None:
         return welcome.first_rollout(QUESTION)
     rollout = status.rollout
     sentence = [headline(status), tag("div.cause", with_code(status.reason))]
-    show(answer(QUESTION, sentence, TONES.get(rollout.state, "")), _unwatched(status))
+    show(answer(QUESTION, sentence, TONES.get(rollout.state, "")), warning)
     chooser, buttons = st.columns([3, 2], vertical_alignment="bottom")
-    st.query_params["rollout"] = rollout.id  # the page stays with it, so that its end is seen
+    if view.get("rollout") != rollout.id:
+        st.query_params["rollout"] = rollout.id  # the page stays with it, so that its end is seen
     with chooser:
         view.choose("Rollout", "rollout", options)
     if rollout.state == "running":
@@ -48,17 +49,17 @@ def draw() -> None:
     return show(heading("Decisions", "The latest first."), _decisions(status))
 
 
-def _read() -> tuple[dict[str, str], Status | None]:
-    """By default the newest that runs."""
+def _read() -> tuple[dict[str, str], Status | None, Html | None]:
+    """The rollouts to choose from, the one in view, and a warning. By default it is the newest that runs."""
     every = use(Rollouts).statuses()
     options = {
         rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} begun {view.moment(rollout.started_ns)[:-3]}"
         + ("" if rollout.state == "running" else f", {rollout.state.replace('_', ' ')}")
         for rollout in (status.rollout for status in every)
     }
-    if view.get("rollout"):
-        return options, use(Rollouts).status(view.get("rollout"))
-    return options, min(every, key=lambda status: status.rollout.state != "running", default=None)
+    default = min(every, key=lambda status: status.rollout.state != "running", default=None)
+    status = use(Rollouts).status(view.get("rollout")) if view.get("rollout") else default
+    return options, status, _unwatched(status) if status else None
 
 
 def _unwatched(status: Status) -> Html | None:
@@ -102,24 +103,19 @@ def _tiles(status: Status) -> Html:
 
     candidate = rollout.candidate_ref, "shadow" if is_shadow else PRODUCTION
     others = latest.tasks if is_shadow else latest.tasks - latest.candidate_tasks
-    tested = f"of {plan.pairs:,} pairs at most" if is_shadow else f"{latest.candidate_units:,} met the candidate"
-    limit = f"of {dollars(plan.max_usd)} at most" if plan.max_usd else "with no limit"
+    planned = "of tasks" if is_shadow else f"of users, in a ramp of {', '.join(map(percent, plan.shares))}"
+    share = percent(rollout.sample if is_shadow else rollout.share)
+    spent = dollars(latest.spent_usd), f"of {dollars(plan.max_usd)} at most", tasks("cost", *candidate)
+    arms = {
+        "the baseline": (others, rollout.baseline_ref, PRODUCTION),
+        "the candidate": (latest.candidate_tasks, *candidate),
+    }
     return tag(
         "div.tiles",
-        tile(
-            version(rollout.baseline_ref),
-            plural(others, "task"),
-            "the baseline",
-            tasks("traces", rollout.baseline_ref, PRODUCTION),
-        ),
-        tile(
-            version(rollout.candidate_ref),
-            plural(latest.candidate_tasks, "task"),
-            "the candidate",
-            tasks("traces", *candidate),
-        ),
-        tile("Users tested", count(latest.units), tested),
-        tile("The candidate spent", dollars(latest.spent_usd), limit, tasks("cost", *candidate)),
+        (tile(version(ref), plural(n, "task"), arm, tasks("traces", ref, why)) for arm, (n, ref, why) in arms.items()),
+        tile("Units tested", count(latest.units), "users, or else conversations or tasks"),
+        tile("Shadowed" if is_shadow else "The candidate's share", share, planned),
+        tile("The candidate spent", *spent) if plan.max_usd else None,
     )
 
 

@@ -19,11 +19,12 @@ def slices(comparison: Comparison) -> None:
     is_cut = len(every) > 2 * AT_EACH_END + 1 and not view.get("slices")
     shown = every[:AT_EACH_END] + every[-AT_EACH_END:] if is_cut else every[:MOST]
     headers = ["Slice", "Cases", "Baseline", "Candidate", "Change", "95% interval"]
-    rest = link(f"These are the worst and the best. Show all {len(every):,}", view.here(slices="all"))
+    rest = ["These are the worst and the best. ", link(f"Show all {len(every):,}.", view.here(slices="all")), " "]
+    too_few = "A slice with few cases, or with the same change in all, has no interval."
     show(
         heading("Where did it change?", "Exploratory: some slices stand out by chance, so confirm one on fresh cases."),
         table(headers, (_row(comparison, each) for each in shown), numbers=headers[1:]),
-        tag("p.muted", rest) if is_cut else None,
+        tag("p.muted", rest if is_cut else None, too_few * any(each.low is None for each in shown)),
     )
 
 
@@ -43,6 +44,6 @@ def _row(comparison: Comparison, part: Slice) -> list[Content]:
         count(len(part.cases)),
         level_text(metric, part.baseline),
         level_text(metric, part.candidate),
-        tag("b.error" if part.high is not None and part.high < 0 else "span", change),
+        tag("span.error" if part.difference < 0 else "span", change),
         interval,
     ]

@@ -34,17 +34,20 @@ def draw() -> None:
     inputs = {trace.trace_id: trace.input or trace.name for trace in traces}
     for task in shown:
         with st.container(border=True, key=f"task-{task.trace_id}"):
-            _about(task, inputs.get(task.trace_id))
+            about, controls = st.columns([7, 3])
+            with about:
+                _about(task, inputs.get(task.trace_id))
+            with controls:
+                _step_in(task)
             for question in task.waiting:
                 _decide(task, question)
-            _step_in(task)
     return show(pager(len(tasks), PAGE_SIZE, start))
 
 
 def _unended() -> list[TaskRecord]:
-    """Those with a question first, the oldest first. A step of a running task is no change to them."""
-    tasks = [replace(task, updated_ns=0) for task in control.tasks(ended=0)]
-    return sorted(tasks, key=lambda task: (not task.waiting, task.started_ns))
+    """Those with a question first, and a new one behind them, so that no button moves as a person reaches for it."""
+    tasks = [replace(task, updated_ns=0) for task in control.tasks(ended=0)]  # a step taken is no news
+    return sorted(tasks, key=lambda task: (0, task.waiting[0].asked_ns) if task.waiting else (1, task.started_ns))
 
 
 def _sentence(tasks: list[TaskRecord]) -> Content:
@@ -66,7 +69,7 @@ def _about(task: TaskRecord, asked: str | None) -> None:
             status(task.status),
             badge(f"asked to {task.signal}", "warn") if task.signal and task.status == "running" else None,
             tag("span.muted", f"{user}began {view.moment(task.started_ns)}"),
-            link("Open trace →", view.to("trace", id=task.trace_id), "end") if asked else None,
+            link("Open trace →", view.to("trace", id=task.trace_id)) if asked else None,
         ),
         tag("div.text", asked),
         None if task.waiting or task.status == "running" else tag("div.muted", resume),

@@ -145,7 +145,7 @@ def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[Turn]:
 
 
 def _context_growth(trace: Trace) -> None:
-    calls = [span for span in trace.model_calls if span.usage.input_tokens is not None][:PAGE_SIZE]
+    calls = [span for span in trace.model_calls if span.usage.input_tokens][:PAGE_SIZE]
     if len(calls) < 2:
         return
     first, last = calls[0].usage.input_tokens, calls[-1].usage.input_tokens

@@ -2,6 +2,7 @@
 
 from ...core.display import count, dollars, duration, plural
 from ...core.messages import message_text, tool_calls
+from ...tracing import names
 from ...tracing.conversation import Turn, on_the_side
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
@@ -26,15 +27,21 @@ def sent_messages(trace: Trace, span: TraceSpan) -> Html | None:
 
 def tokens(span: TraceSpan) -> str:
     usage = span.usage
-    if usage.input_tokens is None and usage.output_tokens is None:
+    if (usage.input_tokens is None and usage.output_tokens is None) or is_replayed(span):
         return "-"
     return f"{'~' if usage.estimated else ''}{count(usage.input_tokens)} → {count(usage.output_tokens)}"
 
 
 def step_cost(span: TraceSpan) -> Content:
+    if is_replayed(span):
+        return mark("replayed")
     if span.cost_source == "unpriced":
         return mark("unpriced")
     return None if span.cost_usd is None else dollars(span.cost_usd)
+
+
+def is_replayed(span: TraceSpan) -> bool:
+    return names.REPLAYED in span.span.attributes
 
 
 def step_marks(span: TraceSpan) -> list[Html]:
@@ -72,7 +79,7 @@ def _speaker(trace: Trace, turn: Turn) -> str:
 def _figures(trace: Trace, span: TraceSpan) -> Html:
     words = [f"step {span.step}"] if span.step else []
     words += [duration(span.duration_ms)] if span.duration_ms else []
-    words += [f"{tokens(span)} tokens"] if span.call == "model" and span.usage.input_tokens is not None else []
+    words += [f"{tokens(span)} tokens"] if span.call == "model" and tokens(span) != "-" else []
     cost = step_cost(span)
     figures = [" · ".join(words), [" · " if words else None, cost] if cost else None, step_marks(span)]
     return link(figures, view.to("trace", id=trace.trace_id, span=span.span.span_id), "end.muted")

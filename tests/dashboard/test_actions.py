@@ -146,7 +146,7 @@ def test_a_canarys_guard_is_drawn_over_time_against_its_margin(monkeypatch):
     status = traffic.run(lambda canary, _: traffic.task(success=0.7 if canary else 0.9), batch=100)
     page, guard = View(page="rollouts"), status.latest.guards[0]
     assert "rolled back" in page.text and all(decision.reason in page.text for decision in status.decisions)
-    (high, low, _), (_, margin) = page.charts[0]["data"], page.charts[0]["layout"]["shapes"]
+    (high, low, *_), (_, margin) = page.charts[0]["data"], page.charts[0]["layout"]["shapes"]
     assert len(low["y"]) > 1
     assert (low["y"][-1], high["y"][-1], margin["y0"]) == (100 * guard.low, 100 * guard.high, 5)
     assert page.charts[-1]["data"][0]["y"] == [0.25, 0.5, 0, 0]
