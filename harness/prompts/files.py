@@ -14,6 +14,8 @@ _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTAL
 def read_prompt_file(path: Path) -> Prompt:
     """The file's prompt, under the name and version that it gives. It may give neither."""
     text = re.sub(r"\r\n?", "\n", read_text(path))
+    if not text.strip():
+        raise CheckreinError(f"{path} is empty. Write the prompt in it, and save it.")
     match = _FRONT_MATTER.match(text)
     if not match and text.lstrip().startswith("---"):
         raise CheckreinError(f"{path}: the front matter never ends. Close it with a line of `---`.")

@@ -1,8 +1,6 @@
 """One replay or fork, from its arguments to its outcome."""
 
 import dataclasses
-import functools
-import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,6 +26,7 @@ from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
 from ..targets import run_target
 from . import redirecting
+from .arguments import with_input
 from .comparing import Difference
 from .endpoint import endpoint
 from .foreign import ForeignCalls, fork_model
@@ -136,17 +135,9 @@ def prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Cal
             if foreign:
                 serving.enter_context(endpoint().serving(foreign.answer))
                 serving.enter_context(redirecting.sdk_clients())
-            return await read_to_the_end(await call_aside(_with_input(target, input)))
+            return await read_to_the_end(await call_aside(with_input(target, input)))
 
     return served if callable(target) else target, call, foreign
-
-
-def _with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
-    """A function that `tracing.task` decorates has several arguments recorded as one dict."""
-    parameters = inspect.signature(function).parameters
-    if isinstance(input, dict) and len(input) > 1 and input.keys() <= parameters.keys():
-        return functools.partial(function, **input)
-    return functools.partial(function, input)
 
 
 @contextmanager

@@ -78,6 +78,7 @@ def test_a_file_saved_on_windows_is_the_same_version():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("\n", "is empty"),
         ("---\nname: a\nBody", "never ends"),
         ("---\nname: a: b\n---\nBody", "line 2.*not valid YAML"),
         ("---\nnmae: a\n---\nBody", "nmae: not a known name"),

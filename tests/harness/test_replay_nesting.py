@@ -1,5 +1,7 @@
 """Tasks that mix agents, wrapped tools and another client, and replays that must neither pass nor diverge falsely."""
 
+from datetime import date
+
 import openai
 import pytest
 from openinference.instrumentation.openai import OpenAIInstrumentor
@@ -10,6 +12,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, replay, tool
 from checkrein.tracing.sdk import make_global
 from checkrein.tracing.store import load_trace
+from checkrein.tracing.tasks import observe
 from support import shop
 from support.shop import call, happened
 
@@ -136,6 +139,19 @@ def test_a_task_that_waits_beside_a_finished_call_replays_as_far_as_it_came():
     waiting = shop.shop(model=ScriptedModel([[call("refund", order_id="7", amount=20), call("get_policy")]]))
     done = replay(recorded(waiting), waiting)
     assert done.diverged_at is None and "recording ends here" in done.reason
+
+
+def by_name(*, day: date):
+    return echo.run(day.strftime("%A")).output
+
+
+@pytest.mark.parametrize(("function", "given"), [(by_name, {"day": date(2026, 1, 2)}), (lambda: echo.run("Hi"), {})])
+def test_a_function_gets_its_arguments_as_it_declares_them(function, given):
+    decorated = tracing.task("job")(function)
+    with observe("production") as seen:
+        decorated(**given)
+    done = replay(seen.trace(), decorated)
+    assert (done.differences, done.status) == ([], "completed")
 
 
 def test_structured_output_comes_back_as_its_type():
