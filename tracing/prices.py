@@ -136,8 +136,9 @@ class PriceList:
         """A settled call's cost and its source. With no cost that is "unpriced", "failed", or None for a free tool."""
         if call.get("billed_usd") is not None:
             return call["billed_usd"], "billed"
-        has_usage = call.get("input_tokens") is not None or call.get("output_tokens") is not None
-        rates = self.rates(call["price_key"]) if has_usage or call["call"] == "tool" else []
+        has_input = call.get("input_tokens") is not None
+        has_usage = has_input or call.get("output_tokens") is not None
+        rates = self.rates(call["price_key"]) if has_input or call["call"] == "tool" else []
         rate = next((rate for rate in rates if rate.covers(call["start_ns"], call.get("input_tokens") or 0)), None)
         if call.get("recorded_usd") and not (rate and rate.source == "user"):
             return call["recorded_usd"], "recorded"

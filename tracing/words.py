@@ -69,7 +69,7 @@ def cost_notes(report: CostReport) -> list[str]:
 def unpriced_sentence(unpriced: UnpricedModel) -> str:
     sentence = f"Unpriced: {plural(unpriced.calls, 'call')} of {unpriced.model or 'a model with no name'}."
     if unpriced.calls_without_usage:
-        sentence += f" No usage came with {unpriced.calls_without_usage:,}, which no price can mend."
+        sentence += f" No input count came with {unpriced.calls_without_usage:,}, which no price can mend."
     if unpriced.price_lines:
         sentence += " Paste this into checkrein.toml, fill in the prices and remove each #:"
     return sentence

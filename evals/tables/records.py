@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
+from datetime import date, time
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +80,17 @@ def parquet_table(content: bytes, path: Path) -> Table:
         raise CheckreinError(f"{path}: the Parquet data is damaged ({error}). Copy or save it again.") from error
     for record in records:
         record.pop("__index_level_0__", None)  # the row numbers that pandas adds
+        record.update({name: _parquet_cell(name, value) for name, value in record.items()})
     return listed_table(str(path), records, "row")
+
+
+def _parquet_cell(column: str, value: Any) -> Any:
+    """As the other formats would hold it."""
+    if isinstance(value, date | time | Decimal):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, dict) and fold(column) == "variables":  # a row gets a null for each name of the other rows
+        return {name: given for name, given in value.items() if given is not None}
+    return value
 
 
 def frame_table(frame: Any) -> Table:

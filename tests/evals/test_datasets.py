@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import json
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import openpyxl
@@ -178,3 +180,18 @@ def test_gsm8k_loads_with_a_mapping():
     dataset = load_dataset(shared_file(name), {"input": "question", "expected": "answer"})
     answers = [int(case.expected.rpartition("#### ")[2].replace(",", "")) for case in dataset]
     assert (len(dataset), sum(answers)) == (expected(name)["rows"], expected(name)["sum_of_answers"])
+
+
+def test_parquets_own_types_read_as_in_a_csv_file():
+    columns = {
+        "input": pd.to_datetime(["2024-01-31 00:00", "2024-01-31 09:30"]),
+        "expected": [date(2024, 2, 1), None],
+        "price": [Decimal("1.50"), None],
+        "variables": [{"shop": "Acme"}, {"tone": "kind"}],
+    }
+    pd.DataFrame(columns).to_parquet("cases.parquet")
+    Path("cases.csv").write_text(
+        "input,expected,price,variables.shop,variables.tone\n"
+        "2024-01-31,2024-02-01,1.50,Acme,\n2024-01-31 09:30:00,,,,kind\n"
+    )
+    assert load_dataset("cases.parquet").cases == load_dataset("cases.csv").cases

@@ -7,7 +7,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.tracing import names
 from checkrein.tracing.queries import KEYS, CostQuery, Filter, ScoreBound
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import Store, load_trace
 from support.spans import at, call, keep, select, span, task, tool_call, total, trace_id
 
 
@@ -96,3 +96,12 @@ def test_pricing_sums_of_calls_gives_what_pricing_each_call_gives():
     assert {
         group.key: (pytest.approx(group.cost_usd), group.unpriced_calls) for group in report(by=["model"]).groups
     } == {row["model"]: (row["usd"], row["n"]) for row in select(each)}
+
+
+def test_a_call_whose_input_is_unknown_is_not_priced_as_if_it_had_none():
+    keep(task(1), call(1, tokens=(-5, 100)), call(1, 3, tokens=(1000, 0)))
+    found = report()
+    assert (found.total.cost_usd, found.total.unpriced_calls) == (pytest.approx(0.00015), 1)
+    assert found.unpriced[0].calls_without_usage == 1
+    assert select("SELECT cost_usd FROM spans WHERE output_tokens = 100") == [{"cost_usd": None}]
+    assert [step.cost_usd is None for step in load_trace(trace_id(1)).model_calls] == [True, False]

@@ -116,7 +116,7 @@ class Costs:
     def _unpriced(self) -> list[UnpricedModel]:
         rows = self._snapshot.rows(f"""
             SELECT model, sum(calls) AS calls,
-                sum(if(input_tokens IS NULL AND output_tokens IS NULL, calls, 0)) AS calls_without_usage
+                sum(if(input_tokens IS NULL, calls, 0)) AS calls_without_usage
             FROM lumps WHERE {self._picked} AND cost_source = 'unpriced' GROUP BY model ORDER BY 2 DESC, model
         """)
         for row in rows:

@@ -12,7 +12,8 @@ from .snapshot import Snapshot
 
 # Every test that pricing makes on a call. Among calls that agree in these, cost is linear in the tokens.
 _BRANCHES = (
-    "input_tokens IS NULL AND output_tokens IS NULL",
+    "input_tokens IS NULL",
+    "output_tokens IS NULL",
     "billed_usd IS NULL",
     "recorded_usd > 0",
     f"status_code = {STATUS_ERROR}",

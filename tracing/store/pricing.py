@@ -51,7 +51,7 @@ def priced(rows: str, rates: str = "rates", summed: bool = False) -> str:
                     least(coalesce(reasoning_tokens, 0), received) AS reasoned
                 FROM {rows}
             ) s
-            LEFT JOIN {rates} r ON r.price_key = if(has_usage OR call = 'tool', s.price_key, NULL)
+            LEFT JOIN {rates} r ON r.price_key = if(input_tokens IS NOT NULL OR call = 'tool', s.price_key, NULL)
                 AND s.start_ns >= r.from_ns AND s.start_ns < r.until_ns
                 AND s.start_ns // 1000000000 % {DAY_SECONDS} >= r.from_second
                 AND s.start_ns // 1000000000 % {DAY_SECONDS} < r.until_second
