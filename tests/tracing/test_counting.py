@@ -5,8 +5,9 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
+from checkrein.tracing.queries import Filter
 from checkrein.tracing.span import plain_value
-from checkrein.tracing.store import Store, load_trace, service
+from checkrein.tracing.store import Store, compaction, load_trace, service
 from support.spans import NOON, SECOND, call, keep, select, span, task, tool_call, total, trace_id
 
 COUNTS = (3_031, 4_421, 10_709, 11_738)
@@ -56,6 +57,7 @@ def test_tokens_count_once(shape):
 @pytest.mark.parametrize("seed", range(4))
 def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, project):
     monkeypatch.setattr(service, "MIN_SEGMENT_SPANS", 8)  # both files and staged batches
+    monkeypatch.setattr(compaction, "SMALL_BYTES", seed * 5_000)  # so that unfinished traces are set apart
     spans = [each for trace, shape in enumerate(SHAPES.values(), 1) for each in shape(trace)]
     views = ["FROM traces ORDER BY trace_id", "FROM spans ORDER BY trace_id, span_id"]
     keep(*spans)
@@ -73,9 +75,30 @@ def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, project
             keep(*batch)
             if draw.random() < 0.35:
                 use(Store).compact()
+        if draw.random() < 0.4:
+            use(Store).time_range(Filter())  # later answers build on what this one worked out
     assert [total(), *map(select, views)] == in_order
     use(Store).compact()
     assert [total(), *map(select, views)] == in_order
+
+
+def test_an_answer_builds_on_the_last_without_counting_twice():
+    keep(task(1, {names.INPUT_TOKENS: 500}), call(2))
+    use(Store).compact()
+    for more, tokens in [(call(1, tokens=(300, 1)), 1_300), (call(3), 2_300), (call(3), 2_300), (call(2, 3), 3_300)]:
+        keep(more)
+        assert total().input_tokens == tokens
+
+
+def test_a_late_root_rewrites_no_finished_trace(monkeypatch, project):
+    monkeypatch.setattr(compaction, "SMALL_BYTES", 0)
+    keep(*(each for trace in range(1, 21) for each in (task(trace), call(trace))), call(21))
+    use(Store).compact()
+    finished = max(project.rglob("*.parquet"), key=lambda path: path.stat().st_size)
+    keep(task(21))
+    use(Store).compact()
+    assert finished.exists()
+    assert select("SELECT count(*) AS n, sum(spans) AS spans FROM traces") == [{"n": 21, "spans": 42}]
 
 
 def test_late_spans_reopen_a_settled_trace():

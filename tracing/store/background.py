@@ -1,5 +1,7 @@
 """The process that does a workspace's upkeep. Its arguments are the folder to look for settings from, and the home."""
 
+import gc
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -23,4 +25,7 @@ def main(workspace: Workspace) -> None:
 
 
 if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(5)  # agents and the server come first
+    gc.set_threshold(100_000)  # rows are many, and form no cycles
     main(Workspace(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -31,7 +31,12 @@ BULK = pa.schema(
 )
 
 SCHEMA = pa.unify_schemas([FACTS, BULK])
+TRACE_IDS = pa.schema([FACTS.field("trace_id")])
 
 
 def to_table(rows: list[Row], schema: pa.Schema = SCHEMA) -> pa.Table:
-    return pa.Table.from_struct_array(pa.array(rows, pa.struct(schema)))
+    """Any one sender leaves most columns null, so the rows are searched only for those that some row has."""
+    names = set().union(*rows)
+    used = pa.array(rows, pa.struct(field for field in schema if field.name in names))
+    columns = [used.field(field.name) if field.name in names else pa.nulls(len(rows), field.type) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)

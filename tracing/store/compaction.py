@@ -1,18 +1,21 @@
 """Settling fresh spans and keeping segments few."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.workspace import Workspace
 from . import engine
-from .columns import to_table
+from .columns import TRACE_IDS
 from .inventory import Inventory, Segment, StagedBatch, measure_backlog, segment_folder, swap, sweep, take_inventory
-from .segments import concatenate, read_segment, write_segment
+from .segments import among, apart_from, concatenate, read_segment, read_staged, write_segment
 from .settled import settle_table, unsettle
 from .upkeep import is_due
 
 STEP_BYTES = 96 << 20  # in memory; a step needs about four times this
+SMALL_BYTES = 4 << 20  # a segment that is cheap to write again
+LOOK_AHEAD_SEGMENTS = 64
 GRACE_SECONDS = 60
 
 
@@ -34,35 +37,49 @@ def compact_while_due(workspace: Workspace) -> None:
 
 
 def _step(workspace: Workspace) -> int:
-    """Settle the oldest fresh spans into one new segment, together with the earlier spans of their traces."""
-    inventory = take_inventory(workspace)
+    """Settle the oldest fresh spans into a new segment, together with the earlier spans of their traces."""
+    inventory, folder = take_inventory(workspace), segment_folder(workspace)
     pieces = _oldest_fresh(inventory)
     if not pieces:
         return 0
-    fresh = concatenate(to_table(p.rows()) if isinstance(p, StagedBatch) else read_segment(p) for p in pieces)
-    trace_ids = pc.unique(fresh["trace_id"])
+    staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
+    table = concatenate([staged, *(read_segment(piece) for piece in pieces if isinstance(piece, Segment))])
+    spans, trace_ids = int(table.num_rows), pc.unique(table["trace_id"])
     with engine.connect() as db:
         touched = engine.segments_holding(db, inventory.settled, trace_ids)
-    absorbed = _small_enough_to_absorb(inventory.settled, fresh.nbytes)
+    absorbed = _small_enough_to_absorb(inventory.settled, table.nbytes)
 
     replaced = list(dict.fromkeys([*touched, *absorbed]))
     earlier, kept, written = [], [], []
     for segment in replaced:
-        table = read_segment(segment)
-        has_late_spans = pc.is_in(table["trace_id"], trace_ids)
-        earlier.append(unsettle(table.filter(has_late_spans)))
-        rest = table.filter(pc.invert(has_late_spans))
+        rows = read_segment(segment)
+        earlier.append(unsettle(among(rows, trace_ids)))
+        rows = apart_from(rows, trace_ids)
         if segment in absorbed:
-            kept.append(rest)
-        elif rest.num_rows:
-            written.append(write_segment(segment_folder(workspace), rest, settled=True))
+            kept.append(rows)
+        elif rows.num_rows:
+            written.append(write_segment(folder, rows, settled=True))
 
-    merged = settle_table(concatenate([*earlier, fresh]))
-    if kept:
-        merged = concatenate([*kept, merged]).sort_by("trace_id")
-    written.append(write_segment(segment_folder(workspace), merged, settled=True))
+    table = settle_table(concatenate([*earlier, table]))
+    unfinished = _unfinished(table, [segment for segment in inventory.raw if segment not in pieces])
+    table = concatenate([*kept, table])
+    written += [write_segment(folder, part, settled=True) for part in _sorted_parts(table, unfinished)]
     swap(workspace, [*pieces, *replaced], written)
-    return int(fresh.num_rows)
+    return spans
+
+
+def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
+    """The traces that will probably gain a span: their root has not come, or more of them is next in line."""
+    tops = settled.select(["trace_id", "parent_id"]).filter(settled["is_top"])
+    coming = [read_segment(segment, TRACE_IDS) for segment in waiting[:LOOK_AHEAD_SEGMENTS]]
+    return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), *coming], TRACE_IDS)["trace_id"])
+
+
+def _sorted_parts(table: pa.Table, unfinished: pa.Array) -> Iterator[pa.Table]:
+    """Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten."""
+    order = pc.sort_indices(table["trace_id"])
+    is_apart = pc.and_(pc.is_in(table["trace_id"].take(order), unfinished), table.nbytes > SMALL_BYTES)
+    return (table.take(part) for part in (order.filter(pc.invert(is_apart)), order.filter(is_apart)) if len(part))
 
 
 def _oldest_fresh(inventory: Inventory) -> list[Segment | StagedBatch]:
@@ -81,7 +98,7 @@ def _small_enough_to_absorb(settled: Sequence[Segment], size: int) -> list[Segme
     """Merging only with segments of about its own size, a span is rewritten a logarithmic number of times."""
     absorbed = []
     for segment in sorted(settled, key=lambda segment: segment.bytes):
-        if segment.bytes > max(2 * size, 4 << 20) or size + segment.bytes > STEP_BYTES:
+        if segment.bytes > max(2 * size, SMALL_BYTES) or size + segment.bytes > STEP_BYTES + SMALL_BYTES:
             break
         absorbed.append(segment)
         size += segment.bytes

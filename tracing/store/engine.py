@@ -1,5 +1,7 @@
 """DuckDB as the engine over segment files."""
 
+import functools
+import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Sequence
@@ -15,14 +17,37 @@ Connection = duckdb.DuckDBPyConnection
 
 
 def connect() -> Connection:
-    db = duckdb.connect(
+    """A connection with temporary views of its own. This process's connections share one engine, as a start is slow."""
+    return _prepared(_shared_engine().cursor())
+
+
+def connect_alone() -> Connection:
+    return _prepared(_new_engine())
+
+
+def release() -> None:
+    """The shared engine ends with its last connection, and the next one starts another."""
+    _shared_engine.cache_clear()
+
+
+def _new_engine() -> Connection:
+    return duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
             "python_enable_replacements": False,
             "temp_directory": str(Path(tempfile.gettempdir(), f"checkrein-{uuid.uuid4().hex}")),
         }
     )
+
+
+_shared_engine = functools.cache(_new_engine)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=release)  # a child would inherit it without its threads
+
+
+def _prepared(db: Connection) -> Connection:
     db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     db.register("no_rows", SCHEMA.empty_table())
     return db
@@ -56,7 +81,7 @@ def rows_of_traces(db: Connection, segments: Sequence[Segment], trace_ids: pa.Ar
 
 
 def confine(db: Connection, segments: Iterable[Segment]) -> None:
-    """From here on, the connection can touch no file but these, and no setting can be changed."""
+    """From here on, a connection that is alone can touch no file but these, and no setting can be changed."""
     db.execute(
         "SET allowed_paths = ?", [[path for s in segments for path in (str(s.path), _without_wildcards(s.path))]]
     )

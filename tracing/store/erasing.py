@@ -3,7 +3,6 @@
 import time
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.workspace import Workspace
 from ..prices import PriceList
@@ -17,7 +16,7 @@ from .compaction import compact
 from .doomed import find_doomed
 from .inventory import Segment, segment_folder, swap, sweep, take_inventory
 from .reader import Reader
-from .segments import concatenate, read_segment, write_segment
+from .segments import among, apart_from, concatenate, read_segment, write_segment
 
 _DAY_NS = 86_400 * 10**9
 _ROWS_AT_A_TIME = 2_000
@@ -71,10 +70,9 @@ def _settle_what_is_here(workspace: Workspace) -> None:
 
 def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, content_only: bool) -> None:
     table = read_segment(segment)
-    is_doomed = pc.is_in(table["trace_id"], trace_ids)
-    rest = table.filter(pc.invert(is_doomed))
+    rest = apart_from(table, trace_ids)
     if content_only:
-        bare = map(_without_content, table.filter(is_doomed).to_batches(_ROWS_AT_A_TIME))
+        bare = map(_without_content, among(table, trace_ids).to_batches(_ROWS_AT_A_TIME))
         rest = concatenate([rest, *bare]).sort_by("trace_id")
     swap(workspace, [segment], [write_segment(segment_folder(workspace), rest, settled=True)] if rest.num_rows else [])
 

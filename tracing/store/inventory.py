@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -43,12 +44,12 @@ class Inventory:
     staged: tuple[StagedBatch, ...]
 
 
-@dataclass(frozen=True)
-class Backlog:
+class Backlog(NamedTuple):
     """What compaction has yet to settle."""
 
     spans: int
     bytes: int
+    staged_bytes: int  # every reader loads these whole
     pieces: int
 
 
@@ -70,9 +71,13 @@ def take_inventory(workspace: Workspace) -> Inventory:
 
 
 def measure_backlog(db: sqlite3.Connection) -> Backlog:
-    pieces = "SELECT spans, bytes FROM staged UNION ALL SELECT spans, bytes FROM segments WHERE settled = 0"
-    spans, size, count = db.execute(f"SELECT total(spans), total(bytes), count(*) FROM ({pieces})").fetchone()
-    return Backlog(int(spans), int(size), count)
+    sums = db.execute("""
+        SELECT total(spans), total(bytes), total(bytes * staged), count(*) FROM (
+            SELECT spans, bytes, 1 AS staged FROM staged
+            UNION ALL SELECT spans, bytes, 0 FROM segments WHERE settled = 0
+        )
+    """).fetchone()
+    return Backlog(*map(int, sums))
 
 
 def stage(db: sqlite3.Connection, rows: list[Row]) -> None:

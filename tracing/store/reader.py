@@ -13,9 +13,10 @@ from ..prices import PriceList
 from ..rows import Row, to_span
 from ..span import LOG, Span
 from . import engine
+from .fresh import Fresh
 from .inventory import Inventory, take_inventory
 from .score_table import ScoreTable
-from .snapshot import Fresh, Snapshot
+from .snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -25,14 +26,20 @@ class Reader:
         self._workspace = workspace
         self._fresh: Fresh | None = None
 
-    def ask(self, prices: PriceList, question: Callable[[Snapshot], T]) -> T:
+    def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+        """A question that changes the engine's settings needs to be `alone` in it."""
+
         def on_snapshot(db: engine.Connection, inventory: Inventory) -> T:
-            fresh = self._fresh
-            if fresh is None or fresh.inventory != inventory:
-                fresh = self._fresh = Fresh.of(inventory, db)
+            fresh = self._fresh = (self._fresh or Fresh.none(inventory)).updated(inventory, db)
             return question(Snapshot(db, fresh, prices, ScoreTable(self._workspace.catalog)))
 
-        return self._read(on_snapshot)
+        return self._read(on_snapshot, engine.connect_alone if alone else engine.connect)
+
+    def free_memory(self) -> None:
+        """Let go of the engine, and of fresh spans that compaction has settled since the last question."""
+        engine.release()
+        if (fresh := self._fresh) and fresh.inventory.settled != take_inventory(self._workspace).settled:
+            self._fresh = None
 
     def spans_of(self, prefix: str) -> list[Span]:
         """The spans of the one trace whose id starts so. The first copy of each comes first."""
@@ -60,11 +67,15 @@ class Reader:
 
         return self._read(find)
 
-    def _read(self, read: Callable[[engine.Connection, Inventory], T]) -> T:
+    def _read(
+        self,
+        read: Callable[[engine.Connection, Inventory], T],
+        connect: Callable[[], engine.Connection] = engine.connect,
+    ) -> T:
         inventory = take_inventory(self._workspace)
         while True:
             try:
-                with engine.connect() as db:
+                with connect() as db:
                     return read(db, inventory)
             except (OSError, duckdb.IOException, duckdb.InvalidInputException, pa.ArrowInvalid) as error:
                 before, inventory = inventory, take_inventory(self._workspace)

@@ -195,7 +195,8 @@ class Store(Service):
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
         from .views import run_sql
 
-        return self._reader.ask(self.prices(), lambda snapshot: run_sql(snapshot, query, MAX_SQL_ROWS, first_rows))
+        run = functools.partial(run_sql, query=query, max_rows=MAX_SQL_ROWS, first_rows=first_rows)
+        return self._reader.ask(self.prices(), run, alone=True)
 
     @operation("read")
     def tallies(self) -> list[Tally]:
@@ -261,6 +262,11 @@ class Store(Service):
         with self.catalog.read() as db:
             backlog = inventory.measure_backlog(db)
         self._compaction.start_if_due(backlog)
+
+    def free_memory(self) -> None:
+        """Of this process, so it is no operation."""
+        if "_reader" in vars(self):
+            self._reader.free_memory()
 
     @functools.cached_property
     def _reader(self) -> Reader:

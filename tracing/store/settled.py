@@ -11,7 +11,7 @@ from ..settling import settle
 from ..span import LOG
 from .columns import BULK, FACTS, to_table
 
-_ROWS_AT_A_TIME = 20_000  # as Python objects, rows take ten times their room
+_ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times their room
 
 
 def settle_table(table: pa.Table) -> pa.Table:
@@ -43,7 +43,7 @@ def _whole_traces(facts: pa.Table) -> Iterator[list[dict[str, Row]]]:
     used = facts.select([name for name in facts.column_names if facts[name].null_count < facts.num_rows])
     traces: dict[str, dict[str, Row]] = defaultdict(dict)
     for start in range(0, used.num_rows, _ROWS_AT_A_TIME):
-        for row in used.slice(start, _ROWS_AT_A_TIME).to_pylist():
+        for row in used.slice(start, _ROWS_AT_A_TIME).to_struct_array().to_pylist():  # twice as quick as a table's
             traces[row["trace_id"]].setdefault(row["span_id"], row)
         yield [traces.pop(trace_id) for trace_id in list(traces)[:-1]]  # the last may go on in the next slice
     yield list(traces.values())

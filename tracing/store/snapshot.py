@@ -6,40 +6,15 @@ whole   facts with the bulky columns too
 stored  the rows as they lie in files and staging, second copies and logs included: the quick way to bulky columns
 """
 
-from dataclasses import dataclass
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..prices import PriceList
 from ..span import LOG
 from . import engine, pricing
-from .columns import BULK, FACTS, to_table
-from .inventory import Inventory
+from .columns import BULK, FACTS
+from .fresh import Fresh
 from .score_table import ScoreTable
-from .segments import concatenate, price_keys, read_segment
-from .settled import settle_table, unsettle
-
-
-@dataclass(frozen=True)
-class Fresh:
-    """Traces with unsettled spans, worked out in memory. It holds until the inventory changes."""
-
-    inventory: Inventory
-    facts: pa.Table
-    staged: pa.Table
-    reopened: pa.Table  # the ids of those that a settled segment also holds
-
-    @classmethod
-    def of(cls, inventory: Inventory, db: engine.Connection) -> "Fresh":
-        staged = concatenate(to_table(batch.rows()) for batch in inventory.staged)
-        new = concatenate([staged, *(read_segment(segment, FACTS) for segment in inventory.raw)], FACTS)
-        trace_ids = pc.unique(new["trace_id"])
-        holders = engine.segments_holding(db, inventory.settled, trace_ids)
-        earlier = unsettle(engine.rows_of_traces(db, holders, trace_ids))
-        reopened = pa.table({"trace_id": pc.unique(earlier["trace_id"])})
-        return cls(inventory, settle_table(concatenate([earlier, new], FACTS)), staged, reopened)
+from .segments import price_keys
 
 
 class Snapshot:

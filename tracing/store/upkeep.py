@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from ...core.workspace import Workspace
 from .inventory import Backlog
 
-DUE = Backlog(spans=10_000, bytes=32 << 20, pieces=500)
+DUE = Backlog(spans=10_000, bytes=96 << 20, staged_bytes=32 << 20, pieces=500)
 RETENTION_PAUSE_SECONDS = 3600
 _PAUSE_SECONDS = 2
 
@@ -19,7 +19,7 @@ logger = logging.getLogger("checkrein")
 
 
 def is_due(backlog: Backlog) -> bool:
-    return backlog.spans >= DUE.spans or backlog.bytes >= DUE.bytes or backlog.pieces >= DUE.pieces
+    return any(amount >= limit for amount, limit in zip(backlog, DUE, strict=True))
 
 
 def retention_is_due(workspace: Workspace) -> bool:

@@ -1,0 +1,47 @@
+"""The traces that have spans which compaction has yet to settle, worked out in memory."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import engine
+from .columns import FACTS, SCHEMA, TRACE_IDS
+from .inventory import Inventory
+from .segments import among, apart_from, concatenate, read_segment, read_staged
+from .settled import settle_table, unsettle
+
+
+@dataclass(frozen=True)
+class Fresh:
+    inventory: Inventory
+    staged: pa.Table  # as they came
+    raw: pa.Table  # the facts of the raw segments, as they came
+    facts: pa.Table  # of both, settled, and of the earlier spans of their traces
+    reopened: pa.Table  # the ids of the traces that a settled segment also holds
+
+    @classmethod
+    def none(cls, inventory: Inventory) -> "Fresh":
+        facts = FACTS.empty_table()
+        return cls(Inventory(inventory.settled, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
+
+    def updated(self, inventory: Inventory, db: engine.Connection) -> "Fresh":
+        """After appends, only what they added is read, and only the traces that gained a span are settled again."""
+        known = self.inventory
+        if inventory == known:
+            return self
+        staged, raw = len(known.staged), len(known.raw)
+        if Inventory(inventory.settled, inventory.raw[:raw], inventory.staged[:staged]) != known:
+            return Fresh.none(inventory).updated(inventory, db)
+        new_raw = concatenate((read_segment(segment, FACTS) for segment in inventory.raw[raw:]), FACTS)
+        return self._with(inventory, read_staged(inventory.staged[staged:]), new_raw, db)
+
+    def _with(self, inventory: Inventory, new_staged: pa.Table, new_raw: pa.Table, db: engine.Connection) -> "Fresh":
+        grown = pc.unique(concatenate([new_staged, new_raw], TRACE_IDS)["trace_id"])
+        earlier = unsettle(engine.rows_of_traces(db, engine.segments_holding(db, inventory.settled, grown), grown))
+        staged = concatenate([self.staged, new_staged]).combine_chunks()
+        raw = concatenate([self.raw, new_raw], FACTS).combine_chunks()
+        settled = settle_table(among(concatenate([earlier, staged, raw], FACTS), grown))
+        facts = concatenate([apart_from(self.facts, grown), settled], FACTS).combine_chunks()
+        reopened = pc.unique(concatenate([self.reopened, earlier], TRACE_IDS)["trace_id"])
+        return Fresh(inventory, staged, raw, facts, pa.table({"trace_id": reopened}))
