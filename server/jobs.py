@@ -26,6 +26,7 @@ JOBS = [
     Job("alerts", "checkrein.evals.alerts.service:announce", 2),
     Job("limits", "checkrein.evals.alerts.service:watch_limits", 30),
     Job("upkeep", "checkrein.tracing.store.service:keep_up", 30),
+    Job("memory", "checkrein.server.tuning:free_memory", 5),
     Job("judge", "checkrein.server.judging:keep_judging", 30),
 ]
 

@@ -23,6 +23,7 @@ from .jobs import JOBS, running_jobs
 from .logs import log_as_json
 from .otlp_grpc import grpc_server
 from .routes import Routes
+from .tuning import tune
 
 DRAIN_SECONDS = 20
 LAST_WORK_SECONDS = 5  # for a report or a job that nobody waits for
@@ -53,6 +54,7 @@ def serve(
 ) -> None:
     """Take over this process: its log, its signals and its backend, which is local from here on."""
     os.environ.pop(URL_VARIABLE, None)
+    tune()
     workspace = current_workspace()
     _ = workspace.settings  # a bad setting is refused now, and not at each request
     family, address = _resolve(host)
