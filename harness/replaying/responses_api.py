@@ -80,7 +80,7 @@ def _events(response: Body) -> Iterator[Body]:
     yield {"type": "response.created", "response": response | {"status": "in_progress", "output": [], "usage": None}}
     for place, item in enumerate(response["output"]):
         at = {"output_index": place, "item_id": item["id"]}
-        empty = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        empty: Body = {"content": []} if item["type"] == "message" else {"arguments": ""}
         yield at | {"type": "response.output_item.added", "item": item | empty | {"status": "in_progress"}}
         if item["type"] == "message":
             (part,), at = item["content"], at | {"content_index": 0}

@@ -151,6 +151,8 @@ def _read_steps(trace: Trace) -> Iterator[Recorded]:
         step = Recorded(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
         if last.call == "tool":
             step.tool, step.arguments, step.answer = last.name, last.arguments, _result(last)
+            if step.is_wrapped:  # as the function got them, where `arguments` may be as the model wrote them
+                step.arguments = parse_or_keep(last.span.attributes.get(names.TOOL_ARGUMENTS))
         else:
             step.answer = _reply(last)
         yield step

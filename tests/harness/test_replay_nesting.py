@@ -5,6 +5,7 @@ from datetime import date
 import openai
 import pytest
 from openinference.instrumentation.openai import OpenAIInstrumentor
+from opentelemetry.trace import get_tracer
 from pydantic import create_model
 
 from checkrein import tracing
@@ -14,6 +15,7 @@ from checkrein.tracing.sdk import make_global
 from checkrein.tracing.store import load_trace
 from checkrein.tracing.tasks import observe
 from support import shop
+from support.model_server import calls
 from support.shop import call, happened
 
 echo = Agent("echo", model=ScriptedModel(lambda sent: f"<{sent[-1]['content']}>"))
@@ -127,6 +129,16 @@ def test_a_write_that_a_read_tool_calls_does_not_run_in_a_fork():
 @pytest.mark.parametrize("changed", [lambda text: "paid", lambda text: pay(text, amount=500)])
 def test_a_wrapped_call_that_is_dropped_or_gains_an_argument_diverges(changed):
     assert replay(recorded(pay), changed).diverged_at == 1
+
+
+def test_a_default_that_a_framework_fills_in_is_no_difference(ask, model_server):
+    def framework(text):
+        ask(text)
+        get_tracer("framework").start_span("look", attributes={"openinference.span.kind": "TOOL"}).end()
+        return pay(order="7", amount=1)
+
+    model_server.script = [calls(("pay", {"order": "7"}))]
+    assert replay(recorded(framework), framework, allow=["look"]).differences == []
 
 
 def test_code_that_now_crashes_after_its_last_step_diverges():
