@@ -39,7 +39,7 @@ _OPTIONS = (
     "--client.showErrorLinks=false",
     "--theme.baseFontSize=15",
     "--theme.light.primaryColor=#0072b2",
-    "--theme.dark.primaryColor=#56b4e9",
+    "--theme.dark.primaryColor=#0878bd",
 )
 
 

@@ -37,8 +37,8 @@ def fork_form(trace: Trace, span: TraceSpan) -> None:
     with st.form(f"fork-{trace.trace_id}-{span.step}", border=False):
         left, middle, right = st.columns(3)
         name = left.selectbox("Agent", sorted(targets, key=lambda name: name != agent))
-        prompt = middle.selectbox("Prompt", [AS_RECORDED, *_versions(trace)])
-        edits = {"prompt": "" if prompt == AS_RECORDED else prompt}
+        prompts = {AS_RECORDED: ""} | {ref: ref for ref in _versions(trace)}
+        edits = {"prompt": prompts[middle.selectbox("Prompt", list(prompts))]}
         edits["model"] = right.text_input("Model", placeholder=AS_RECORDED).strip()
         is_tool = span.call == "tool"
         *boxes, button = st.columns([4, 4, 1.3] if is_tool else [8, 1.3], vertical_alignment="bottom")

@@ -12,8 +12,8 @@ from ...evals.judging.rubric import BUILT_IN, rubric_named
 from ...evals.run_log import RunLog
 from .. import view
 from ..actions import perform
-from ..markup import Content, show
-from ..parts import answer, heading, subpages
+from ..markup import Content, show, tag
+from ..parts import answer, heading, subpages, with_code
 from .tasks import REVIEW_PAGES
 
 MAX_SIZE = 1000
@@ -25,6 +25,8 @@ def sample_in_view(question: str) -> ReviewListing | None:
     if not listed:
         show(answer(question, "No sample has been drawn yet."), subpages(REVIEW_PAGES))
         draw_form()
+        grading = "A sample is of answers that a judge has graded, as by `checkrein score RUN --scorer judge:accuracy`."
+        show(tag("div.muted", with_code(grading)))
         return None
     name = view.get("sample") or listed[0].review.name
     if found := next((each for each in listed if each.review.name == name), None):

@@ -13,6 +13,7 @@ from checkrein.core.keys import Keys
 from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
 from checkrein.evals.alerts import Alerts
+from checkrein.evals.judging import judge_runs
 from checkrein.evals.judging.calibration import calibrate
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
@@ -20,6 +21,7 @@ from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.span import STATUS_ERROR
+from support.judging import choice
 from support.pages import View
 from support.runs import store
 from support.server import eventually
@@ -141,6 +143,18 @@ def test_a_sample_is_drawn_labelled_blind_and_calibrates_the_judge():
     assert "agrees with people on 3 of 4 answers" in calibration and "Looks fine" in calibration
 
 
+def test_a_pairs_label_goes_to_the_answer_on_that_side():
+    for name, output in (("old", "Poor."), ("new", "Good.")):
+        store(Run(RunInfo(name, ["ok"], time.time_ns()), [Trial("c", 0, {"ok": 1}, input="Q?", output=output)]))
+    judge_runs("old", "new", model=ScriptedModel(lambda _: choice("tie")))
+    page = View(page="label").fill("From", "old")
+    page.app.run()
+    page.fill("And a candidate", "new").app.run()
+    page.fill("The judge's score", "helpfulness, in pairs").press("Draw")
+    page.press(re.search(r"(Answer \d)Good", page.text)[1] + " is better")
+    assert [each.human for each in calibrate("sample-1").disagreements] == ["candidate"]
+
+
 def test_a_canarys_guard_is_drawn_over_time_against_its_margin(monkeypatch):
     traffic = Simulation(monkeypatch).start(shares=[0.25, 0.5], ramp_after=10)
     status = traffic.run(lambda canary, _: traffic.task(success=0.7 if canary else 0.9), batch=100)
@@ -176,26 +190,23 @@ def test_an_open_alert_heads_the_overview_and_leads_to_its_traces(project):
     assert "1 task matches" in page.follow("The limit is 10%").text
 
 
-@pytest.mark.parametrize(
-    ("page", "button"),
-    [
-        ("trace", "Save score"),
-        ("trace", "Add to dataset"),
-        ("replay", "Fork"),
-        ("review", "Approve"),
-        ("review", "Yes, stop it"),
-        ("rollouts", "Promote without evidence"),
-        ("label", "Draw"),
-    ],
-)
-def test_with_keys_only_an_admin_changes_things(page, button, failed_task, monkeypatch):
+def test_with_keys_only_an_admin_changes_things(failed_task, monkeypatch):
     register()
     use(Rollouts).start("support@1.1.0", Plan())
     shop().run("Refund order 7")
     monkeypatch.setenv(KEYS_VARIABLE, "yes")
     secret = use(Keys).create("ann", ["read", "ingest"])[1]
-    signed_in = View(page=page, id=failed_task).fill("API key", secret).press("Sign in")
-    assert "needs a key with the scope admin" in signed_in.press(button).text
+    buttons = {
+        "trace": ["Save score", "Add to dataset"],
+        "replay": ["Fork"],
+        "review": ["Approve", "Yes, stop it"],
+        "rollouts": ["Promote without evidence", "Yes, roll back"],
+        "label": ["Draw"],
+    }
+    for name, labels in buttons.items():
+        page = View(page=name, id=failed_task).fill("API key", secret).press("Sign in")
+        for label in labels:
+            assert "needs a key with the scope admin" in page.press(label).text
 
 
 def test_a_decision_is_recorded_under_its_keys_name(monkeypatch):
