@@ -183,7 +183,9 @@ def _report(status: Status, as_json: bool) -> None:
     if as_json:
         print_json(to_document(status) | ({"shadow": pairs.to_dict()} if pairs else {}))
     else:
-        show(*report(status), *(("", pairs) if pairs and pairs.totals.taken else ()))
+        show(*report(status))
+        if pairs and pairs.totals.taken:
+            show("", pairs)
 
 
 def _list(statuses: list[Status], as_json: bool) -> None:

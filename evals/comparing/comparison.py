@@ -98,8 +98,8 @@ class Comparison(Reported):
             "improved": self.improved,
             "regressed": self.regressed,
             "flaky": self.flaky,
-            "metrics": [dict(vars(metric)) for metric in self.metrics],
-            "tries": [dict(vars(metric)) for metric in self.tries],
+            "metrics": [metric.to_dict() for metric in self.metrics],
+            "tries": [metric.to_dict() for metric in self.tries],
             "slices": [vars(each) | {"exploratory": True} for each in self.slices],
             "cost_notes": {"baseline": self.baseline.cost.notes, "candidate": self.candidate.cost.notes},
             "left_out": dict(vars(self.left_out)),
@@ -112,7 +112,7 @@ class Comparison(Reported):
         """One row a metric."""
         import pandas as pd
 
-        return pd.DataFrame([vars(metric) for metric in self.metrics])
+        return pd.DataFrame([metric.to_dict() for metric in self.metrics])
 
     def report(self) -> Report:
         from .layout import comparison_report

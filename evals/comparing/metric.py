@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 if TYPE_CHECKING:
     from ..statistics.decisions import Verdict
@@ -42,6 +42,15 @@ class Metric:
     cases: int
     missing_baseline: int  # trials; a case that the run lacks counts as one
     missing_candidate: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """For scripts, a difference is always one: in the metric's own unit, and 0 for no change."""
+        fields = {name: value for name, value in vars(self).items() if name != "scale"}
+        for name, as_ratio in (("difference", "ratio"), ("low", "ratio_low"), ("high", "ratio_high")):
+            ratio = fields[as_ratio] = fields[name] if self.scale == "ratio" else None
+            if ratio is not None:
+                fields[name] = None if self.baseline is None else (ratio - 1) * self.baseline
+        return fields
 
 
 @dataclass(frozen=True)

@@ -122,10 +122,11 @@ def _is_blind(check: Check) -> bool:
 
 
 def _harm(guard: GuardEvidence, check: Check) -> str:
+    """The test reads the strongest evidence so far, so the interval as it is now may still hold zero."""
+    size = f", a difference of {points(guard.low)} to {points(guard.high)} points" if (guard.low or 0) > 0 else ""
     return (
         f"The candidate is worse on {guard.name} ({guard.measure}): {percent(guard.candidate)} against "
-        f"{percent(guard.baseline)}, a difference of {points(guard.low)} to {points(guard.high)} points, "
-        f"after {plural(check.candidate_units, 'canary unit')}."
+        f"{percent(guard.baseline)}{size}, after {plural(check.candidate_units, 'canary unit')}."
     )
 
 

@@ -25,8 +25,10 @@ async def guard(step: Step, proceed: Proceed) -> Answer:
 
 
 def refuse_write(tool: Tool) -> None:
+    """An evaluation may repeat an idempotent call. A fork or a shadow may only read."""
     interception = current_interception()
-    if interception and tool.options.effect == "write" and tool.name not in interception.allowed:
+    harmless = ("read",) if interception and interception.recording else ("read", "idempotent")
+    if interception and tool.options.effect not in harmless and tool.name not in interception.allowed:
         raise CheckreinError(
             f"The tool {tool.name} writes, and did not run. If it may, list it with --allow {tool.name}; "
             'if it changes nothing, declare it with @tool(effect="read").'

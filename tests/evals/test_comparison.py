@@ -94,8 +94,8 @@ def test_less_cost_and_latency_is_better():
     new = make_run("new", [1] * 30, cost_usd=costs / 2, latency_ms=times * 3, cost_notes=[["simulated"]] * 30)
     result = compare(old, new)
     _, cost, latency = result.to_dict()["metrics"]
-    assert (cost["scale"], cost["difference"], cost["verdict"]) == ("ratio", pytest.approx(0.5), "better")
-    assert (latency["difference"], latency["verdict"]) == (pytest.approx(3), "worse")
+    assert (cost["difference"], cost["ratio"], cost["verdict"]) == (pytest.approx(-0.015), pytest.approx(0.5), "better")
+    assert (latency["ratio"], latency["verdict"]) == (pytest.approx(3), "worse")
     assert sentence(result).endswith("and cost (simulated) is down 50.0%.")
     assert list(result.to_pandas()["name"]) == ["ok", "cost", "latency"]
 

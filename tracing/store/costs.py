@@ -45,6 +45,9 @@ class Costs:
         """)
         what_if = WhatIf(query.what_if or "", total.pop("what_if_usd"), total.pop("without_usage") or 0)
         (truncated,) = snapshot.rows("SELECT sum(calls) AS spans FROM lumps WHERE truncated")
+        tasks = self._spans.and_also(self._agents)
+        if "purpose" not in query.filter.where:  # a replay costs nothing, and is no task of the agent's
+            tasks = tasks.and_also(f"purpose <> '{names.REPLAY}'")
         has_apart = self._is_of_runs and self._agents != _COUNTS
         return CostReport(
             total=Spend(traces=self._traces({}, self._picked)[()], **total),
@@ -52,7 +55,7 @@ class Costs:
             apart=self._groups({"purpose": "purpose"}, f"{_COUNTS} AND {_ON_THE_SIDE}") if has_apart else [],
             unpriced=self._unpriced() if total["unpriced_calls"] else [],
             truncated_spans=truncated["spans"] or 0,
-            per_task=per_task(snapshot, self._spans.and_also(self._agents), query.success) if query.per_task else None,
+            per_task=per_task(snapshot, tasks, query.success) if query.per_task else None,
             what_if=what_if if query.what_if else None,
         )
 
