@@ -6,6 +6,7 @@ from html import unescape
 from urllib.parse import parse_qs
 
 import streamlit.config
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 
 from checkrein.dashboard.launch import SCRIPT
@@ -15,6 +16,8 @@ class View:
     def __init__(self, **query):
         streamlit.config.set_option("runner.postScriptGC", False)  # as it is launched
         self.app = AppTest.from_file(str(SCRIPT), default_timeout=60)
+        # The pages use no custom component, and searching the packages for them takes half a second a view.
+        self.app._bidi_component_manager = BidiComponentManager()
         self.app.query_params.update(query)
         assert not self.app.run().exception
 
