@@ -66,6 +66,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "serve": serving.serve,
         "keys": keys.app,
         "compact": upkeep.compact,
+        "copy": upkeep.copy,
         "prune": upkeep.prune,
         "backup": upkeep.backup,
     },

@@ -30,6 +30,9 @@ def serve(
     max_body_mib: Annotated[
         int, typer.Option(min=1, max=1024, metavar="N", help="The largest request, after decompression.")
     ] = 64,
+    ingest_only: Annotated[
+        bool, typer.Option("--ingest-only", help="Only take in spans, for ClickHouse and the server at CHECKREIN_URL.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Receive any agent's traces, and serve this workspace to others."""
@@ -41,21 +44,28 @@ def serve(
         if as_json:
             print_json(server)
         else:
-            print(_greeting(server))
+            print(_greeting(server, ingest_only))
         sys.stdout.flush()
-        if not no_dashboard:
+        if not (no_dashboard or ingest_only):
             threading.Thread(target=_keep_dashboard, args=(server, dashboard_port, as_json), daemon=True).start()
 
-    running.serve(host, port, grpc_port, require_keys=require_keys, max_body_bytes=max_body_mib << 20, ready=ready)
+    running.serve(
+        host,
+        port,
+        grpc_port,
+        require_keys=require_keys,
+        max_body_bytes=max_body_mib << 20,
+        ingest_only=ingest_only,
+        ready=ready,
+    )
 
 
-def _greeting(server: Listening) -> str:
+def _greeting(server: Listening, ingest_only: bool) -> str:
     return (
         f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.\n"
         f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}\n"
-        f"  OTLP over gRPC  OTEL_EXPORTER_OTLP_ENDPOINT={server.grpc_url}\n"
-        f"  Remote mode     CHECKREIN_URL={server.url}"
-    )
+        f"  OTLP over gRPC  OTEL_EXPORTER_OTLP_ENDPOINT={server.grpc_url}"
+    ) + ("" if ingest_only else f"\n  Remote mode     CHECKREIN_URL={server.url}")
 
 
 def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:

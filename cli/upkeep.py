@@ -49,16 +49,47 @@ def backup(
     from ..core.terminal import progress
     from ..core.workspace import current_workspace
     from ..tracing.store.backup import back_up
+    from ..tracing.store.storage import store_url
 
     if os.environ.get(URL_VARIABLE):
         raise CheckreinError(
             f"A backup is made on the host that has the workspace. Run it there, without {URL_VARIABLE}."
         )
+    if store_url():
+        note("Spans and scores in ClickHouse are no part of this backup. Back them up with its BACKUP DATABASE.")
     size = back_up(current_workspace(), folder, functools.partial(progress, "Copying segments"))
     if as_json:
         print_json({"folder": str(folder), "bytes": size})
     else:
         show(f"{folder} is a whole workspace of {size / 1e6:,.1f} MB. To use it, set CHECKREIN_HOME to it.")
+
+
+def copy(as_json: JsonFlag = False) -> None:
+    """Copy the workspace's spans and scores into the ClickHouse of CHECKREIN_STORE, and check them there."""
+    import functools
+    import os
+
+    from ..core.backend import URL_VARIABLE
+    from ..core.display import plural
+    from ..core.terminal import progress
+    from ..core.workspace import current_workspace
+    from ..tracing.store.storage import STORE_VARIABLE, in_clickhouse, store_url
+
+    if os.environ.get(URL_VARIABLE) or not store_url():
+        raise CheckreinError(
+            f"Run this on the host that has the workspace, with {STORE_VARIABLE} set and without {URL_VARIABLE}."
+        )
+    target = in_clickhouse(current_workspace(), store_url())
+    from ..tracing.store.clickhouse.copying import copy_workspace
+
+    copied = copy_workspace(current_workspace(), target, functools.partial(progress, "Copying segments"))
+    if as_json:
+        print_json(copied)
+    else:
+        show(
+            f"{copied.store} holds the workspace's {plural(copied.traces, 'trace')} ({plural(copied.spans, 'span')}) "
+            f"and {plural(copied.scores, 'score')}. Counts, tokens and costs agree."
+        )
 
 
 def prune(

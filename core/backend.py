@@ -61,9 +61,17 @@ class LocalBackend:
 
 def current_backend() -> Backend:
     """The server that CHECKREIN_URL names, or else the workspace."""
+    if _fixed:
+        return _fixed
     if url := os.environ.get(URL_VARIABLE, "").strip():
         return _remote(url, os.environ.get(KEY_VARIABLE, "").strip())
     return _local(current_workspace())
+
+
+def fix_backend(backend: Backend) -> None:
+    """From here on, this process uses no other."""
+    global _fixed
+    _fixed = backend
 
 
 def use(service: type[S]) -> S:
@@ -71,6 +79,7 @@ def use(service: type[S]) -> S:
     return current_backend().open(service)
 
 
+_fixed: Backend | None = None
 _local = functools.lru_cache(maxsize=8)(LocalBackend)
 
 

@@ -33,7 +33,7 @@ class Keys(Service):
         with self.catalog.write() as db:
             if db.execute("SELECT 1 FROM api_keys WHERE name = ? AND revoked_ns IS NULL", (name,)).fetchone():
                 raise CheckreinError(f"A key named {name!r} exists already. Choose another name, or revoke that key.")
-            row = (key.id, name, _digest(secret), " ".join(key.scopes), key.created_ns)
+            row = (key.id, name, digest(secret), " ".join(key.scopes), key.created_ns)
             db.execute("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", row)
         return key, secret
 
@@ -57,8 +57,13 @@ class Keys(Service):
         """The key in use that has this secret."""
         with self.catalog.read() as db:
             query = "SELECT * FROM api_keys WHERE digest = ? AND revoked_ns IS NULL"
-            row = db.execute(query, (_digest(secret),)).fetchone()
+            row = db.execute(query, (digest(secret),)).fetchone()
         return _key(row) if row else None
+
+    def by_digest(self) -> dict[str, Key]:
+        """The keys in use."""
+        with self.catalog.read() as db:
+            return {row["digest"]: _key(row) for row in db.execute("SELECT * FROM api_keys WHERE revoked_ns IS NULL")}
 
 
 def check_scopes(held: Collection[Scope], allowed: Collection[Scope]) -> None:
@@ -67,7 +72,7 @@ def check_scopes(held: Collection[Scope], allowed: Collection[Scope]) -> None:
         raise AccessError(f"This needs a key with the scope {wanted}, and the key has only {' and '.join(held)}.")
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 

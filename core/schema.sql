@@ -41,6 +41,9 @@ CREATE INDEX scores_by_trace ON scores (trace_id);
 CREATE INDEX scores_by_conversation ON scores (conversation) WHERE conversation IS NOT NULL;
 CREATE INDEX scores_by_name ON scores (name);
 
+-- One random id, by which a store in ClickHouse knows the workspace that settles it.
+CREATE TABLE identity (id TEXT NOT NULL);
+
 -- Pruning inserts each of its traces here. A table that holds text of a trace forgets it in a trigger on this view,
 -- and so follows both `prune` and retention.
 CREATE VIEW pruned (trace_id, content_only) AS SELECT NULL, NULL WHERE false;

@@ -25,10 +25,11 @@ JOBS = [
     Job("rollouts", "checkrein.evals.rollouts.service:check_all", 2),
     Job("alerts", "checkrein.evals.alerts.service:announce", 2),
     Job("limits", "checkrein.evals.alerts.service:watch_limits", 30),
-    Job("upkeep", "checkrein.tracing.store.service:keep_up", 30),
+    Job("upkeep", "checkrein.tracing.store.service:keep_up", 5),
     Job("memory", "checkrein.server.tuning:free_memory", 5),
     Job("judge", "checkrein.server.judging:keep_judging", 30),
 ]
+INGEST_ONLY_JOBS = [Job("terms", "checkrein.server.ingest_only:refresh", 5)]
 
 
 @contextmanager

@@ -35,6 +35,10 @@ Figures = dict[str, dict[Labels, dict[str, float]]]  # by figure, labels and det
 logger = logging.getLogger("checkrein.server")
 
 
+def own_metrics() -> bytes:
+    return generate_latest(REGISTRY)
+
+
 class Metrics:
     def __init__(self) -> None:
         self._counting = threading.Lock()
@@ -46,7 +50,7 @@ class Metrics:
         with self._counting:
             if time.monotonic() >= self._next_count:
                 self._count()
-            return generate_latest(self) + generate_latest(RolloutMetrics()) + generate_latest(REGISTRY)
+            return generate_latest(self) + generate_latest(RolloutMetrics()) + own_metrics()
 
     def collect(self) -> Iterator[Metric]:
         for subject, name in _SUBJECTS.items():

@@ -21,7 +21,7 @@ from .access import Access
 from .crowding import check_json
 from .feedback import keep_scores
 from .intake import SMALL_BYTES, Intake, Lane
-from .metrics import CONTENT_TYPE, Metrics
+from .metrics import CONTENT_TYPE, Metrics, own_metrics
 from .prompting import serve_prompt
 from .receiver import Signal, receive
 from .refusals import RETRY_SECONDS, UnsupportedError, WrongMethodError, refuse
@@ -36,9 +36,9 @@ _EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(
 
 
 class Routes:
-    def __init__(self, access: Access, intake: Intake) -> None:
+    def __init__(self, access: Access, intake: Intake, *, ingest_only: bool = False) -> None:
         self._access, self._intake = access, intake
-        self._metrics = Metrics()
+        self._metrics_text = own_metrics if ingest_only else Metrics().text
 
     def application(self) -> Starlette:
         exports = [(f"/v1/{signal}", "POST", functools.partial(self._export, signal)) for signal in get_args(Signal)]
@@ -89,7 +89,7 @@ class Routes:
 
     async def _scrape(self, request: Request) -> Response:
         check_scopes(self._scopes(request), ["read"])
-        return Response(await self._intake.run("reports", self._metrics.text), media_type=CONTENT_TYPE)
+        return Response(await self._intake.run("reports", self._metrics_text), media_type=CONTENT_TYPE)
 
     async def _health(self, request: Request) -> Response:
         await self._intake.run("agents", use(Keys).issued)  # any read shows that the catalog can be used

@@ -13,13 +13,15 @@ from dataclasses import dataclass
 import uvicorn
 from grpc.aio import Server as GrpcServer
 
-from ..core.backend import URL_VARIABLE, use
+from ..core.backend import URL_VARIABLE, fix_backend, use
 from ..core.errors import CheckreinError
 from ..core.keys import Keys
 from ..core.workspace import current_workspace
+from ..tracing.store.storage import in_clickhouse, store_url
 from .access import Access
+from .ingest_only import IngestOnly
 from .intake import Intake
-from .jobs import JOBS, running_jobs
+from .jobs import INGEST_ONLY_JOBS, JOBS, running_jobs
 from .logs import log_as_json
 from .otlp_grpc import grpc_server
 from .routes import Routes
@@ -50,23 +52,35 @@ class _HttpServer(uvicorn.Server):
 
 
 def serve(
-    host: str, port: int, grpc_port: int, *, require_keys: bool, max_body_bytes: int, ready: Callable[[Listening], None]
+    host: str,
+    port: int,
+    grpc_port: int,
+    *,
+    require_keys: bool,
+    max_body_bytes: int,
+    ingest_only: bool,
+    ready: Callable[[Listening], None],
 ) -> None:
-    """Take over this process: its log, its signals and its backend, which is local from here on."""
-    os.environ.pop(URL_VARIABLE, None)
+    """Take over this process: its log, its signals and its backend, which is local unless `ingest_only`."""
     tune()
     workspace = current_workspace()
     _ = workspace.settings  # a bad setting is refused now, and not at each request
+    if ingest_only:
+        fix_backend(receiver := IngestOnly())
+        place = receiver.name
+    else:
+        os.environ.pop(URL_VARIABLE, None)
+        place = str(workspace.home)
     family, address = _resolve(host)
     access = Access(needs_keys=require_keys or not ipaddress.ip_address(address).is_loopback)
     if access.needs_keys and all(key.revoked_ns for key in use(Keys).issued()):
         raise CheckreinError(
-            f"Serving on {host} needs API keys here, and {workspace.home} has none. "
+            f"Serving on {host} needs API keys here, and {'the main server' if ingest_only else place} has none. "
             "Make one with `checkrein keys create NAME --scope ingest`, and start again."
         )
     intake = Intake(max_body_bytes)
     config = uvicorn.Config(
-        Routes(access, intake).application(),
+        Routes(access, intake, ingest_only=ingest_only).application(),
         http="httptools",
         ws="none",
         lifespan="off",
@@ -86,15 +100,18 @@ def serve(
         grpc = http.grpc = grpc_server(access, intake)
         _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC would not say why it cannot
         ports = listener.getsockname()[1], grpc.add_insecure_port(f"{name}:{grpc_port}")
-        with workspace.catalog.write():  # makes the workspace, or says why it cannot
-            pass
+        if not ingest_only:
+            with workspace.catalog.write():  # makes the workspace, or says why it cannot
+                pass
+            if store_url():
+                in_clickhouse(workspace, store_url()).claim()
         log_as_json()
         await grpc.start()
         url, grpc_url = (f"http://{name}:{number}" for number in ports)
-        listening = Listening(address, url, grpc_url, str(workspace.home), access.needs_keys)
+        listening = Listening(address, url, grpc_url, place, access.needs_keys)
         logger.info("Listening.", extra=vars(listening))
         ready(listening)
-        with running_jobs(JOBS):
+        with running_jobs(INGEST_ONLY_JOBS if ingest_only else JOBS):
             await http.serve([listener])
 
     with _listen(family, address, port, "--port") as listener:

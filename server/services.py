@@ -22,6 +22,7 @@ SERVICES = (
     "checkrein.harness.shadowing.log:ShadowLog",
     "checkrein.harness.spending:Spending",
     "checkrein.server.counters:Counters",
+    "checkrein.server.ingest_only:Receivers",
     "checkrein.tracing.store.service:Store",
 )
 _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}

@@ -1,8 +1,11 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from checkrein.tracing.store.clickhouse.server import Server as ClickHouse
+from support.clickhouse import running_clickhouse
 from support.local_model import local_model, local_model_url  # noqa: F401 (fixtures)
 from support.model_server import ModelServer
 from support.server import Server
@@ -42,10 +45,15 @@ def _shared_server(tmp_path_factory):
 
 
 @pytest.fixture
-def server(_shared_server):
+def server(request, engine, tmp_path_factory):
     """A real server that asks for keys, and holds nothing else yet."""
-    _shared_server.empty()
-    return _shared_server
+    if engine == "files":
+        (shared := request.getfixturevalue("_shared_server")).empty()
+        yield shared
+    else:
+        store = {"CHECKREIN_STORE": os.environ["CHECKREIN_STORE"]}
+        with Server(tmp_path_factory.mktemp("server"), keys=True, env=store) as own:
+            yield own
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -58,3 +66,50 @@ def backend(request, monkeypatch, project):
         server.connect(monkeypatch)
         yield server.folder
         assert not (project / ".checkrein").exists(), "remote mode touched a workspace"
+
+
+@pytest.fixture(scope="session")
+def _clickhouse_server(tmp_path_factory):
+    with running_clickhouse(tmp_path_factory.mktemp("clickhouse")) as url:
+        yield url
+
+
+@pytest.fixture
+def clickhouse_url(_clickhouse_server):
+    """The address of a store that is not made yet."""
+    yield (url := f"{_clickhouse_server}/test_{uuid.uuid4().hex}")
+    server = ClickHouse(url)
+    server.run(f"DROP DATABASE IF EXISTS {server.database} SYNC")
+
+
+@pytest.fixture(autouse=True)
+def engine(request, project, monkeypatch):
+    if (name := getattr(request, "param", "files")) == "clickhouse":
+        monkeypatch.setenv("CHECKREIN_STORE", request.getfixturevalue("clickhouse_url"))
+    return name
+
+
+@pytest.fixture
+def move_to(project, engine, monkeypatch):
+    """A function that makes the test go on with the workspace of that name, and with a store of its own."""
+    url = os.environ.get("CHECKREIN_STORE")
+
+    def move(name):
+        monkeypatch.setenv("CHECKREIN_HOME", str(project / name))
+        if url:
+            monkeypatch.setenv("CHECKREIN_STORE", f"{url}_{name}")
+
+    return move
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--both-engines", action="store_true", help="run every test on ClickHouse too, not only the store's"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    """The store's tests run again on ClickHouse, as slow ones."""
+    is_of_store = metafunc.definition.path.parent.name == "tracing" or metafunc.config.getoption("--both-engines")
+    if is_of_store and not metafunc.definition.get_closest_marker("one_engine"):
+        metafunc.parametrize("engine", ["files", pytest.param("clickhouse", marks=pytest.mark.slow)], indirect=True)

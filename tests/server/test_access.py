@@ -5,8 +5,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys
 from checkrein.tracing.store import Store
+from checkrein.tracing.store.files import MIN_SEGMENT_SPANS
 from checkrein.tracing.store.inventory import take_inventory
-from checkrein.tracing.store.service import MIN_SEGMENT_SPANS
 from support.commands import checkrein, checkrein_json
 from support.otlp import as_message, send, send_by_grpc
 from support.server import Server

@@ -10,7 +10,7 @@ from checkrein.evals.trial import RunInfo, Trial
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store, compaction, load_trace, service
+from checkrein.tracing.store import Store, compaction, files, load_trace, service
 from checkrein.tracing.store.upkeep import upkeep_lock
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
@@ -24,7 +24,7 @@ SECRET = "the-secret-of-ann"
 @pytest.fixture
 def ann_and_bob(monkeypatch):
     """Ann's text lies in a settled, a retired and a raw segment, in a staged row, in scores and in a trial."""
-    monkeypatch.setattr(service, "MIN_SEGMENT_SPANS", 2)
+    monkeypatch.setattr(files, "MIN_SEGMENT_SPANS", 2)
     ann = {names.USER: "ann", names.CONVERSATION: "c1", names.INPUT: SECRET, names.RUN: "r"}
     keep(task(1, ann), task(2, {names.USER: "bob", names.INPUT: "bob's own"}, start=NOON + 2 * DAY))
     compaction.compact(current_workspace(), 2)

@@ -31,11 +31,13 @@ def test_a_prefix_must_name_one_trace():
         load_trace("f")
 
 
+@pytest.mark.one_engine
 def test_reading_makes_no_workspace(project):
     assert (total().cost_usd, select("FROM traces"), use(Store).compact()) == (None, [], 0)
     assert not list(project.iterdir())
 
 
+@pytest.mark.one_engine
 def test_a_newer_catalog_format_is_refused(project):
     keep(call(1))
     with closing(sqlite3.connect(project / ".checkrein" / "catalog.sqlite")) as db:
@@ -44,6 +46,7 @@ def test_a_newer_catalog_format_is_refused(project):
 
 
 @pytest.mark.parametrize("folder", ["""my "best" o'clock [v1]""", "a*b?", "run=x/{y} é"])
+@pytest.mark.one_engine
 def test_any_folder_can_hold_a_workspace(folder, project, monkeypatch):
     monkeypatch.setenv("CHECKREIN_HOME", str(project / folder))
     keep(call(1))
@@ -76,6 +79,7 @@ def test_any_folder_can_hold_a_workspace(folder, project, monkeypatch):
         "DELETE FROM scores",
     ],
 )
+@pytest.mark.one_engine
 def test_sql_touches_no_other_file_and_changes_nothing(query, project):
     keep(call(1))
     use(Store).compact()

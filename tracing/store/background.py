@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from ...core.workspace import Workspace
-from .compaction import compact_while_due
 from .erasing import apply_retention
+from .storage import storage_of
 from .upkeep import note_retention, retention_is_due, upkeep_lock
 
 
@@ -21,7 +21,7 @@ def main(workspace: Workspace) -> None:
                 apply_retention(workspace)
                 note_retention(workspace)
         finally:
-            compact_while_due(workspace)
+            storage_of(workspace).settle_while_due()
 
 
 if __name__ == "__main__":

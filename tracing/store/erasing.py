@@ -12,38 +12,32 @@ from ..pruning import Pruned, Pruning
 from ..rows import to_row, to_span
 from . import engine
 from .columns import BULK, FACTS, to_table
-from .compaction import compact
 from .doomed import find_doomed
 from .inventory import Segment, segment_folder, swap, sweep, take_inventory
-from .reader import Reader
 from .segments import among, apart_from, concatenate, read_segment, write_segment
+from .storage import storage_of
 
 _DAY_NS = 86_400 * 10**9
 _ROWS_AT_A_TIME = 2_000
 
 
 def preview(workspace: Workspace, pruning: Pruning) -> tuple[Pruned, list[str]]:
-    return Reader(workspace).ask(PriceList(), lambda snapshot: find_doomed(snapshot, pruning))
+    return storage_of(workspace).reader.ask(PriceList(), lambda snapshot: find_doomed(snapshot, pruning))
 
 
 def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
     """The caller holds the upkeep lock. The spans go last, so a prune that was killed can be run again."""
-    _settle_what_is_here(workspace)
+    storage = storage_of(workspace)
+    storage.settle()
     pruned, score_ids = preview(workspace, pruning)
-    forget = "UPDATE scores SET comment = NULL" if pruning.content_only else "DELETE FROM scores"
+    storage.scores.forget(score_ids, pruning.content_only)
     with workspace.catalog.write() as db:
-        db.executemany(f"{forget} WHERE id = ?", ((score_id,) for score_id in score_ids))
         db.executemany("INSERT INTO pruned VALUES (?, ?)", ((each, pruning.content_only) for each in pruned.trace_ids))
         if not pruning.trace_ids:
             spellings = [*pruning.users, *map(pseudonym, pruning.users)]
             rows = [(user, pruning.before_ns, pruning.content_only) for user in spellings or [""]]
             db.executemany("INSERT INTO pruned_broadly VALUES (nullif(?, ''), ?, ?)", rows)
-    trace_ids = pa.array(pruned.trace_ids, pa.string())
-    with engine.connect() as connection:
-        holders = engine.segments_holding(connection, take_inventory(workspace).settled, trace_ids)
-    for segment in holders:
-        _rewrite(workspace, segment, trace_ids, pruning.content_only)
-    sweep(workspace, grace_seconds=0)
+    storage.erase(pruned.trace_ids, pruning.content_only)
     return pruned
 
 
@@ -60,20 +54,24 @@ def apply_retention(workspace: Workspace) -> None:
         workspace.catalog.empty_log()  # a trigger may have deleted what had no stored trace
 
 
-def _settle_what_is_here(workspace: Workspace) -> None:
-    """Then each trace lies in one settled segment. Spans that arrive meanwhile are not waited for."""
-    now = first = take_inventory(workspace)
-    while not {*first.raw, *first.staged}.isdisjoint((*now.raw, *now.staged)):
-        compact(workspace, 1)
-        now = take_inventory(workspace)
+def erase_from_segments(workspace: Workspace, trace_ids: list[str], content_only: bool) -> None:
+    doomed = pa.array(trace_ids, pa.string())
+    with engine.connect() as connection:
+        holders = engine.segments_holding(connection, take_inventory(workspace).settled, doomed)
+    for segment in holders:
+        _rewrite(workspace, segment, doomed, content_only)
+    sweep(workspace, grace_seconds=0)
+
+
+def without_contents(table: pa.Table) -> pa.Table:
+    return concatenate(map(_without_content, table.to_batches(_ROWS_AT_A_TIME)))
 
 
 def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, content_only: bool) -> None:
     table = read_segment(segment)
     rest = apart_from(table, trace_ids)
     if content_only:
-        bare = map(_without_content, among(table, trace_ids).to_batches(_ROWS_AT_A_TIME))
-        rest = concatenate([rest, *bare]).sort_by("trace_id")
+        rest = concatenate([rest, without_contents(among(table, trace_ids))]).sort_by("trace_id")
     swap(workspace, [segment], [write_segment(segment_folder(workspace), rest, settled=True)] if rest.num_rows else [])
 
 

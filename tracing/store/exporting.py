@@ -5,7 +5,6 @@ import pyarrow as pa
 from ..export.pages import Page, PageContent, View
 from ..queries import Filter
 from ..rows import to_span
-from . import engine
 from .filters import on_tops
 from .snapshot import Snapshot
 from .views import create_views, score_arrow
@@ -47,7 +46,7 @@ def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> li
 
 
 def page_content(snapshot: Snapshot, page: Page) -> PageContent:
-    _narrow(snapshot, page)
+    snapshot.narrow(page.trace_ids)
     rows = snapshot.db.sql("SELECT DISTINCT ON (trace_id, span_id) * FROM stored").to_arrow_table().to_pylist()
     place = {trace_id: index for index, trace_id in enumerate(page.trace_ids)}
     rows.sort(key=lambda row: (place[row["trace_id"]], row["start_ns"], row["span_id"]))
@@ -55,7 +54,7 @@ def page_content(snapshot: Snapshot, page: Page) -> PageContent:
 
 
 def page_table(snapshot: Snapshot, page: Page, view: View) -> pa.Table:
-    _narrow(snapshot, page)
+    snapshot.narrow(page.trace_ids)
     create_views(snapshot, with_scores=False)
     if view == "scores":
         scores = snapshot.scores.of(page.trace_ids, page.conversations)
@@ -67,15 +66,3 @@ def page_table(snapshot: Snapshot, page: Page, view: View) -> pa.Table:
         "scores": "FROM scores",
     }[view]
     return snapshot.db.sql(query).to_arrow_table()
-
-
-def _narrow(snapshot: Snapshot, page: Page) -> None:
-    """Make the views read only the segments and rows of the page, so that a page costs the same in any store."""
-    db, inventory, trace_ids = snapshot.db, snapshot.inventory, pa.array(page.trace_ids, pa.string())
-    settled, raw = (engine.segments_holding(db, segments, trace_ids) for segments in (inventory.settled, inventory.raw))
-    db.register("page", pa.table({"trace_id": trace_ids}))
-    db.execute(f"""
-        CREATE OR REPLACE TEMP VIEW settled AS FROM {engine.scan(settled)} WHERE trace_id IN (FROM page);
-        CREATE OR REPLACE TEMP VIEW unsettled AS
-            FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
-    """)

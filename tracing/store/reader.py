@@ -46,7 +46,7 @@ class Reader:
         prefix = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,32}", prefix):
             raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")
-        rows = self._read(lambda db, inventory: _rows_of(db, inventory, prefix))
+        rows = self._rows_of(prefix)
         if all(row["kind"] == LOG for row in rows):
             raise NotFoundError(f"Only log records of the trace {prefix} have arrived, and none of its spans.")
         return [to_span(row) for row in rows]
@@ -67,6 +67,9 @@ class Reader:
 
         return self._read(find)
 
+    def _rows_of(self, prefix: str) -> list[Row]:
+        return self._read(lambda db, inventory: _rows_in(db, inventory, prefix))
+
     def _read(
         self,
         read: Callable[[engine.Connection, Inventory], T],
@@ -85,17 +88,21 @@ class Reader:
                     ) from error
 
 
-def _rows_of(db: engine.Connection, inventory: Inventory, prefix: str) -> list[Row]:
+def _rows_in(db: engine.Connection, inventory: Inventory, prefix: str) -> list[Row]:
     segments = (*inventory.settled, *inventory.raw)
     mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
     staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]
     matching = f"trace_id BETWEEN '{prefix}' AND '{prefix.ljust(32, 'f')}'"
     found = db.sql(f"SELECT DISTINCT trace_id FROM {engine.scan(segments)} WHERE {matching} LIMIT 2").fetchall()
-    ids = sorted({trace_id for (trace_id,) in found} | {row["trace_id"] for row in staged})
+    wanted = pa.array([only_one(prefix, {trace_id for (trace_id,) in found} | {row["trace_id"] for row in staged})])
+    stored: list[Row] = engine.rows_of_traces(db, engine.segments_holding(db, segments, wanted), wanted).to_pylist()
+    return stored + staged
+
+
+def only_one(prefix: str, matching: set[str]) -> str:
+    ids = sorted(matching)
     if not ids:
         raise NotFoundError(f"No trace has an id that starts with {prefix}. `checkrein traces` lists them.")
     if len(ids) > 1:
         raise CheckreinError(f"Several traces start with {prefix}, such as {ids[0]} and {ids[1]}. Give more digits.")
-    wanted = pa.array(ids)
-    stored: list[Row] = engine.rows_of_traces(db, engine.segments_holding(db, segments, wanted), wanted).to_pylist()
-    return stored + staged
+    return ids[0]

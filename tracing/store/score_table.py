@@ -8,7 +8,7 @@ from typing import Any
 from ...core.catalog import Catalog
 from ..scores import Score
 
-_COLUMNS = ", ".join(field.name for field in dataclasses.fields(Score))
+COLUMNS = ", ".join(field.name for field in dataclasses.fields(Score))
 
 
 class ScoreTable:
@@ -19,7 +19,7 @@ class ScoreTable:
         marks = ", ".join("?" for _ in dataclasses.fields(Score))
         with self._catalog.write() as db:
             db.executemany(
-                f"INSERT OR REPLACE INTO scores ({_COLUMNS}) VALUES ({marks})", map(dataclasses.astuple, scores)
+                f"INSERT OR REPLACE INTO scores ({COLUMNS}) VALUES ({marks})", map(dataclasses.astuple, scores)
             )
 
     def of(self, trace_ids: Iterable[str], conversations: Iterable[str | None]) -> list[Score]:
@@ -31,5 +31,10 @@ class ScoreTable:
     def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
         """Values in the order of `Score`'s fields, oldest first."""
         with self._catalog.read() as db:
-            query = f"SELECT {_COLUMNS} FROM scores WHERE {where} ORDER BY time_ns, rowid"
+            query = f"SELECT {COLUMNS} FROM scores WHERE {where} ORDER BY time_ns, rowid"
             return [tuple(row) for row in db.execute(query, parameters)]
+
+    def forget(self, ids: list[str], only_comments: bool) -> None:
+        change = "UPDATE scores SET comment = NULL" if only_comments else "DELETE FROM scores"
+        with self._catalog.write() as db:
+            db.executemany(f"{change} WHERE id = ?", ((score_id,) for score_id in ids))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ...core.backend import Service, operation, use
-from ...core.errors import CheckreinError, NotFoundError, UnavailableError
+from ...core.errors import CheckreinError, NotFoundError
 from ...core.workspace import Workspace
 from .. import names
 from ..export.pages import Page, PageContent, View
@@ -23,8 +24,7 @@ from ..scores import Score
 from ..span import Span
 from ..tally import Tally
 from ..trace import Trace
-from . import inventory
-from .score_table import ScoreTable
+from .storage import Storage, storage_of
 from .upkeep import BackgroundCompaction, upkeep_lock
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
     from .reader import Reader
 
-MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is quicker and makes no tiny file
 MAX_SEGMENT_SPANS = 5_000
 MAX_SQL_ROWS = 1_000_000
 
@@ -62,15 +61,14 @@ class StoredTrace:
 class Store(Service):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._scores = ScoreTable(workspace.catalog)
         self._compaction = BackgroundCompaction(workspace)
 
     @operation("ingest", in_parts="spans")
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
-        spans = guard_of(self.workspace).spans(spans)
-        for start in range(0, len(spans), MAX_SEGMENT_SPANS):
-            self._append_rows([_storable(span) for span in spans[start : start + MAX_SEGMENT_SPANS]])
+        for rows in row_batches(guard_of(self.workspace).spans(spans)):
+            if backlog := self._storage.append(rows):
+                self._compaction.start_if_due(backlog)
 
     @operation("ingest", "read", in_parts="spans")
     def append_replay(self, spans: list[Span]) -> None:
@@ -100,7 +98,7 @@ class Store(Service):
     @operation("ingest", in_parts="scores")
     def add_scores(self, scores: list[Score]) -> None:
         """Store scores, whether or not their traces have arrived."""
-        self._scores.add(list(map(guard_of(self.workspace).score, scores)))
+        self._storage.scores.add(list(map(guard_of(self.workspace).score, scores)))
 
     @operation("ingest", "read")
     def privacy(self) -> Rules:
@@ -122,7 +120,7 @@ class Store(Service):
     def trace(self, prefix: str) -> StoredTrace:
         spans = self._reader.spans_of(prefix)
         conversations = {to_row(span).get("conversation") for span in spans}
-        return StoredTrace(spans, self._scores.of([spans[0].trace_id], conversations), self.prices())
+        return StoredTrace(spans, self._storage.scores.of([spans[0].trace_id], conversations), self.prices())
 
     @operation("read")
     def traces(self, query: TraceQuery) -> TracePage:
@@ -227,20 +225,15 @@ class Store(Service):
     @operation("read")
     def fresh_spans(self) -> int:
         """How many spans compaction has yet to settle."""
-        with self.catalog.read() as db:
-            return inventory.measure_backlog(db).spans
+        return self._storage.backlog().spans
 
     @operation()
     def compact(self, one_step: bool = False) -> int:
         """Settle every fresh span now, or as many as fit in memory at once, and return their number."""
-        from .compaction import compact
-
-        if not self.catalog.path.exists():
+        if not self._storage.exists():
             return 0
         with upkeep_lock(self.workspace):
-            settled = compact(self.workspace, 1 if one_step else self.fresh_spans())
-            inventory.sweep(self.workspace, grace_seconds=0)
-        return settled
+            return self._storage.settle(one_step)
 
     @operation()
     def prune(self, pruning: Pruning, dry_run: bool = False) -> Pruned:
@@ -249,7 +242,7 @@ class Store(Service):
 
         whole = [self._reader.whole_id(prefix) for prefix in pruning.trace_ids]
         pruning = replace(pruning, trace_ids=whole)
-        if dry_run or not self.catalog.path.exists():
+        if dry_run or not self._storage.exists():
             return erasing.preview(self.workspace, pruning)[0]
         with upkeep_lock(self.workspace):
             pruned = erasing.prune(self.workspace, pruning)
@@ -259,40 +252,24 @@ class Store(Service):
     @operation()
     def start_upkeep(self) -> None:
         """Start compaction or retention in the background if either is due, as every append does."""
-        with self.catalog.read() as db:
-            backlog = inventory.measure_backlog(db)
-        self._compaction.start_if_due(backlog)
+        self._compaction.start_if_due(self._storage.backlog())
 
     def free_memory(self) -> None:
         """Of this process, so it is no operation."""
-        if "_reader" in vars(self):
-            self._reader.free_memory()
+        self._storage.free_memory()
 
-    @functools.cached_property
+    @property
+    def _storage(self) -> Storage:
+        return storage_of(self.workspace)
+
+    @property
     def _reader(self) -> Reader:
-        from .reader import Reader
+        return self._storage.reader
 
-        return Reader(self.workspace)
 
-    def _append_rows(self, rows: list[Row]) -> None:
-        segment = self._write_segment(rows) if len(rows) >= MIN_SEGMENT_SPANS else None
-        with self.catalog.write() as db:
-            # A sweep takes any file that the catalog does not name yet, and cannot run during this transaction.
-            if segment and segment.path.exists():
-                inventory.enter(db, segment)
-            else:
-                inventory.stage(db, rows)
-            backlog = inventory.measure_backlog(db)
-        self._compaction.start_if_due(backlog)
-
-    def _write_segment(self, rows: list[Row]) -> inventory.Segment:
-        from .columns import to_table
-        from .segments import write_segment
-
-        try:
-            return write_segment(inventory.segment_folder(self.workspace), to_table(rows), settled=False)
-        except OSError as error:
-            raise UnavailableError(f"Spans cannot be written to {self.workspace.home}: {error}.") from error
+def row_batches(spans: list[Span]) -> Iterator[list[Row]]:
+    for start in range(0, len(spans), MAX_SEGMENT_SPANS):
+        yield [_storable(span) for span in spans[start : start + MAX_SEGMENT_SPANS]]
 
 
 def _storable(span: Span) -> Row:

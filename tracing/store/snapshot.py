@@ -8,6 +8,8 @@ stored  the rows as they lie in files and staging, second copies and logs includ
 
 from typing import Any
 
+import pyarrow as pa
+
 from ..prices import PriceList
 from ..span import LOG
 from . import engine, pricing
@@ -43,6 +45,17 @@ class Snapshot:
                     SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk}
                     FROM (FROM unsettled UNION ALL FROM settled WHERE {is_reopened})
                 ) USING (trace_id, span_id);
+        """)
+
+    def narrow(self, trace_ids: list[str]) -> None:
+        """Make the views read only these traces, which become the table `page`, at the same cost in any store."""
+        db, wanted = self.db, pa.array(trace_ids, pa.string())
+        settled, raw = (engine.segments_holding(db, s, wanted) for s in (self.inventory.settled, self.inventory.raw))
+        db.register("page", pa.table({"trace_id": wanted}))
+        db.execute(f"""
+            CREATE OR REPLACE TEMP VIEW settled AS FROM {engine.scan(settled)} WHERE trace_id IN (FROM page);
+            CREATE OR REPLACE TEMP VIEW unsettled AS
+                FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
         """)
 
     def rows(self, query: str, parameters: list[Any] | None = None) -> list[dict[str, Any]]:

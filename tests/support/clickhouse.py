@@ -1,0 +1,77 @@
+"""ClickHouse's engine (chdb) behind the part of its HTTP interface that the store uses, as a process on loopback.
+
+chdb serves one process, and has no listener. With this, the real client is used, from any number of processes.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+_OF_HTTP = re.compile("query|session_|wait_end|.*http_|client_protocol|buffer_size")
+
+
+@contextmanager
+def running_clickhouse(folder):
+    """Gives its address, to which a database's name can be added."""
+    with subprocess.Popen([sys.executable, "-P", __file__, str(folder)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield f"clickhouse://127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.kill()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        options = dict(parse_qsl(urlsplit(self.path).query))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        try:
+            status, answer = 200, self._run(options, f"{options.get('query', '')}\n".lstrip().encode() + body)
+        except Exception as error:
+            status, answer = 500, str(error).encode()
+        self.send_response(status)
+        if status != 200:
+            self.send_header("X-ClickHouse-Exception-Code", "".join(re.findall(r"Code: (\d+)", answer.decode())[:1]))
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    do_GET = do_POST
+
+    def _run(self, options, text):
+        import chdb
+
+        session, sessions = options.get("session_id", self.client_address), self.server.sessions
+        db = sessions.pop(session, None) or chdb.connect(sys.argv[1])
+        try:
+            if settings := [f"{name} = '{value}'" for name, value in options.items() if not _OF_HTTP.match(name)]:
+                db.query(f"SET {', '.join(settings)}")
+            if insert := re.match(rb"(INSERT INTO [^\n]*) FORMAT ArrowStream\n", text):
+                with tempfile.NamedTemporaryFile() as file:
+                    file.write(text[insert.end() :])
+                    file.flush()
+                    return db.query(f"{insert[1].decode()} FROM INFILE '{file.name}' FORMAT ArrowStream").bytes()
+            query, form = re.fullmatch(r"(?s)(.*?)(?:\sFORMAT (\w+))?", text.decode().strip()).groups()
+            return db.query(query, form or "TabSeparated").bytes()
+        finally:
+            sessions[session] = db
+            while len(sessions) > 50:
+                sessions.pop(next(iter(sessions))).close()
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    import chdb
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.engine, server.sessions = chdb.connect(sys.argv[1]), {}
+        print(server.server_port, flush=True)
+        server.serve_forever()

@@ -1,0 +1,227 @@
+"""What only a store in ClickHouse has. The rest of this folder runs on it too, among the slow tests."""
+
+import pytest
+
+from checkrein.core.backend import use
+from checkrein.core.errors import CheckreinError, UnavailableError
+from checkrein.core.workspace import current_workspace
+from checkrein.tracing import names
+from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.queries import CostQuery, Filter, ScoreBound, TraceQuery
+from checkrein.tracing.scores import Score
+from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store.clickhouse.server import Server, literal
+from checkrein.tracing.store.clickhouse.tables import definitions
+from checkrein.tracing.store.storage import storage_of
+from support.in_process import checkrein, checkrein_json
+from support.spans import NOON, SECOND, call, keep, select, task, tool_call, total, trace_id
+
+pytestmark = pytest.mark.one_engine
+
+ODD = "it's \\' `odd` {x} ? é\n"
+WRAPPER = {names.INPUT_TOKENS: 1000, names.OUTPUT_TOKENS: 100}  # a root that repeats its call's usage
+
+
+@pytest.fixture
+def server(clickhouse_url, monkeypatch):
+    monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
+    return Server(clickhouse_url)
+
+
+def rows_in(server, table):
+    return server.read(f"SELECT trace_id FROM {server.database}.{table}").num_rows
+
+
+def fill():
+    """Settled traces, one that is reopened, a fresh one, and a second copy."""
+    chat = {names.CONVERSATION: "c", names.PROMPT_NAME: "support", names.PROMPT_VERSION: "1.0.0", names.USER: ODD}
+    keep(task(1, chat | {names.INPUT: "Café"}), call(1), call(2, model="gpt-4o"), task(4), call(4, model="mine"))
+    keep(tool_call(1, 3, "search", status_code=2, status_message="Timeout: slow"))
+    use(Store).compact()
+    keep(task(2, chat | WRAPPER, status_code=2), task(3, start=NOON + 90_000 * SECOND), call(3), call(1))
+    scores = [Score("ok", 0, trace_id(1), id="a"), Score("ok", 1, trace_id(1), id="a"), Score("stars", 4, None, "c")]
+    use(Store).add_scores([Score(**vars(score) | {"time_ns": 1, "id": score.name}) for score in scores])
+
+
+def exported(store):
+    (page,) = store.export_pages(Filter(), (0, ""))
+    return store.export_content(page), [store.export_table(page, view) for view in ("spans", "traces", "scores")]
+
+
+NARROW = Filter(text="CAFÉ", where={"user": [ODD]}, min_cost_usd=1e-9, scores=[ScoreBound.parse("stars>3")])
+QUESTIONS = {
+    "cost": lambda store: store.cost(CostQuery(by=["model", "day"], per_task=True, what_if="gpt-4o")),
+    "traces": lambda store: store.traces(TraceQuery(order="dearest")),
+    "filters": lambda store: store.traces(TraceQuery(NARROW)),
+    "conversations": lambda store: store.conversations(TraceQuery()),
+    "failures": lambda store: store.failures(TraceQuery()),
+    "health": lambda store: (store.health(Filter()), store.by_version(Filter())),
+    "sample": lambda store: store.sample(Filter(), 0.7),
+    "outcomes": lambda store: sorted(store.outcomes([trace_id(1), trace_id(2)]), key=str),
+    "tallies": lambda store: sorted(store.tallies(), key=str),
+    "export": exported,
+    "prune": lambda store: store.prune(Pruning(trace_ids=["1"]), dry_run=True),
+    "sql": lambda store: store.sql(
+        "SELECT agent, date_trunc('day', start_time) AS day, metadata->>'x', median(duration_ms), avg(value), "
+        "(sum(input_tokens) / 7)::INT FROM traces LEFT JOIN scores USING (trace_id) GROUP BY ALL ORDER BY ALL"
+    ),
+}
+
+
+def test_both_engines_give_the_same_answers(clickhouse_url, monkeypatch):
+    fill()
+    on_files = {name: ask(use(Store)) for name, ask in QUESTIONS.items()}
+    monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
+    fill()
+    for name, ask in QUESTIONS.items():
+        assert ask(use(Store)) == on_files[name], name
+
+
+def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):
+    late = []
+
+    def killed(self, statement, run=Server.run, **settings):
+        if ".rounds VALUES" in statement:
+            late.append(statement)
+            raise UnavailableError("killed")
+        run(self, statement, **settings)
+
+    keep(task(1, WRAPPER))
+    use(Store).compact()
+    keep(call(1))
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(Server, "run", killed)
+        use(Store).compact()
+    assert (rows_in(server, "settled"), use(Store).fresh_spans(), total().input_tokens) == (3, 1, 1000)
+    assert (use(Store).compact(), total().input_tokens) == (1, 1000)
+    server.run(*late)
+    assert total().input_tokens == 1000
+    storage_of(current_workspace()).ledger.sweep(grace_seconds=0)
+    assert (rows_in(server, "settled"), rows_in(server, "arrivals"), total().input_tokens) == (2, 0, 1000)
+
+
+def test_a_batch_counts_only_when_all_of_it_has_reached_the_shards(server, monkeypatch):
+    rest = []
+
+    def piecemeal(self, table, rows, insert=Server.insert):
+        insert(self, table, rows[:1])
+        rest.append((table, rows[1:]))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Server, "insert", piecemeal)
+        keep(task(1), call(1))
+    assert use(Store).compact() == 0
+    server.insert(*rest[0])
+    assert (use(Store).compact(), len(load_trace("1").spans)) == (2, 2)
+
+
+def test_a_reader_whose_rows_are_swept_starts_again(server):
+    keep(call(1))
+    storage, counts = storage_of(current_workspace()), []
+
+    def count(snapshot):
+        if not counts:
+            use(Store).compact()
+            storage.ledger.sweep(grace_seconds=0)
+        counts.append(snapshot.rows("SELECT count(*) AS n FROM stored")[0]["n"])
+
+    storage.reader.ask(use(Store).prices(), count)
+    assert counts == [0, 1]
+
+
+@pytest.mark.parametrize("content_only", [False, True])
+def test_pruning_leaves_no_copy_in_any_table(server, content_only):
+    keep(task(1, {names.USER: "ann", names.INPUT: "a-secret"}), task(2, {names.INPUT: "kept"}))
+    use(Store).compact()
+    keep(call(1))
+    use(Store).add_scores([Score("ok", 1, trace_id(1), comment="a-secret")])
+    use(Store).prune(Pruning(users=["ann"], content_only=content_only))
+    tables = [
+        server.read(f"SELECT * FROM {server.database}.{table}", apply_deleted_mask=0).to_pylist()
+        for table in ("arrivals", "settled", "scores")
+    ]
+    assert "a-secret" not in str(tables) and "kept" in str(tables)
+    assert len(tables[1]) == (3 if content_only else 1)
+
+
+def test_sql_reaches_nothing_but_the_store(server, project):
+    keep(call(1))
+    (project / "private.csv").write_text("a\n1\n")
+    for query in (
+        f"FROM spans, '{project}/private.csv'",
+        f"FROM spans, read_csv('{project}/private.csv')",
+        f"SELECT file('{project}/private.csv') FROM spans",
+        "FROM spans, url('http://127.0.0.1:9/', 'CSV', 'a String')",
+        "FROM spans, system.tables",
+        f"FROM spans, {server.database}.owner",
+        "FROM spans WHERE name IN system.tables",
+        "SELECT version() FROM spans",
+        "FROM spans SETTINGS readonly = 0",
+        "FROM query_table('spans')",
+        "SUMMARIZE spans",
+        "DELETE FROM scores",
+        "DROP VIEW spans",
+    ):
+        with pytest.raises(CheckreinError):
+            select(query)
+    text = ODD.replace("'", "''")
+    assert select(f"""SELECT '{text}' AS "a`\\" FROM spans""") == [{"a`\\": ODD}]
+
+
+def test_only_one_workspace_settles_a_store(server, project, monkeypatch):
+    use(Store).compact()
+    monkeypatch.setenv("CHECKREIN_HOME", str(project / "another"))
+    with pytest.raises(CheckreinError, match="belongs to another workspace") as refusal:
+        use(Store).compact()
+    server.run(str(refusal.value).rpartition(": ")[2])
+    assert use(Store).compact() == 0
+
+
+def test_a_copy_goes_on_where_it_stopped(clickhouse_url, monkeypatch):
+    fill()
+    bill = total()
+    monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
+    keep(call(3))  # as if it had been sent to both
+
+    def lost(*_):
+        raise UnavailableError("The line broke.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("checkrein.tracing.store.clickhouse.ledger.Ledger.append", lost)
+        assert "The line broke" in checkrein("copy", status=2).stderr
+    copied = checkrein_json("copy")
+    assert [copied[name] for name in ("traces", "spans", "scores", "sent_spans")] == [4, 9, 2, 1]
+    assert (total(), load_trace("1").all_scores[0].value) == (bill, 1)
+
+
+def test_a_copy_that_differs_is_refused(clickhouse_url, monkeypatch):
+    keep(call(1))
+    monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
+    keep(call(1, tokens=(999, 100)))
+    assert "input_tokens 1,000 here and 999 there" in checkrein("copy", status=2).stderr
+
+
+def test_a_cluster_has_replicated_tables_sharded_by_trace(server):
+    """No Keeper runs here, so ClickHouse only parses them."""
+    parsed = [
+        server.read(f"SELECT formatQuerySingleLine({literal(each)})")[0][0].as_py() for each in definitions("d", "c")
+    ]
+    assert all(" ON CLUSTER c" in each for each in parsed)
+    local, spread = (each for each in parsed if "settled" in each)
+    assert "ReplicatedMergeTree('/clickhouse/tables/{shard}/d/settled', '{replica}')" in local
+    assert "Distributed('c', 'd', settled_local, cityHash64(trace_id))" in spread
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgres://ann:hush@127.0.0.1/db", "not the address of a store"),
+        ("clickhouse://ann:hush@127.0.0.1:port/db", "not the address of a store"),
+        ("clickhouse://ann:hush@127.0.0.1:9/db?clutser=a", "not the address of a store"),
+        ("clickhouse://ann:hush@127.0.0.1:9/db", "127.0.0.1:9/db gave no whole answer"),
+    ],
+)
+def test_a_bad_address_is_explained_without_its_password(url, words, monkeypatch):
+    monkeypatch.setenv("CHECKREIN_STORE", url)
+    said = checkrein("traces", status=2).stderr
+    assert words in said and "hush" not in said

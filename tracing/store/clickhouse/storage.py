@@ -1,0 +1,117 @@
+"""Rows at rest in ClickHouse."""
+
+import itertools
+import time
+import uuid
+from collections.abc import Sequence
+
+import pyarrow.compute as pc
+
+from ....core.errors import CheckreinError
+from ....core.workspace import Workspace
+from ...rows import Row
+from ..columns import to_table
+from ..compaction import STEP_BYTES
+from ..erasing import without_contents
+from ..inventory import Backlog
+from ..segments import concatenate
+from ..settled import settle_table, unsettle
+from ..upkeep import is_due
+from ..views import MAX_SQL_SECONDS
+from .ledger import Batch, Change, Ledger, Moment, among
+from .reader import ClickHouseReader
+from .scores import ClickHouseScores
+from .server import Server, in_parts
+from .tables import Tables
+
+GRACE_SECONDS = MAX_SQL_SECONDS  # for which replaced rows stay, so that a long query need not start again
+_TRACES_AT_A_TIME = 1_000  # whose content is in memory
+_LOOK_SECONDS = 2  # between an appender's looks at the backlog
+
+
+class ClickHouseStorage:
+    def __init__(self, workspace: Workspace, url: str) -> None:
+        self._workspace, self._tables = workspace, Tables(Server(url))
+        self._next_look = 0.0
+        self.name, self.ledger = self._tables.server.name, Ledger(self._tables)
+        self.scores = ClickHouseScores(self._tables)
+        self.reader = ClickHouseReader(self.ledger, self.scores)
+
+    def exists(self) -> bool:
+        return True
+
+    def deliver(self, rows: list[Row]) -> None:
+        self.ledger.append(to_table(rows))
+
+    def append(self, rows: list[Row]) -> Backlog | None:
+        self.deliver(rows)
+        if time.monotonic() < self._next_look:
+            return None
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        return self.backlog()
+
+    def backlog(self) -> Backlog:
+        return self.ledger.now().backlog
+
+    def settle(self, one_step: bool = False) -> int:
+        self.claim()
+        waiting, done = self.ledger.now().batches, 0
+        while waiting and not (done and one_step):
+            step = _first_step(waiting)
+            done += self._settle(self.ledger.now(), step)
+            waiting = waiting[len(step) :]
+        self.ledger.sweep(GRACE_SECONDS)
+        return done
+
+    def settle_while_due(self) -> None:
+        self.claim()
+        while is_due((moment := self.ledger.now()).backlog):
+            self._settle(moment, _first_step(moment.batches))
+            self.ledger.sweep(GRACE_SECONDS)
+
+    def erase(self, trace_ids: list[str], content_only: bool) -> None:
+        """Each part is one round, so a trace goes whole or not at all."""
+        ledger = self.ledger
+        for part in in_parts(trace_ids, _TRACES_AT_A_TIME) if content_only else in_parts(trace_ids):
+            moment = ledger.now()
+            if content_only:
+                rows = ledger.read_settled(moment, part)
+                ledger.commit(moment, Change(without_contents(rows), replaced=rows))
+            else:
+                places = f"SELECT DISTINCT trace_id, round {ledger.settled(moment)} AND {among(part)}"
+                ledger.commit(moment, Change(replaced=ledger.server.read(places)))
+        ledger.sweep(grace_seconds=0)
+        for table in ("arrivals", "settled"):
+            self._tables.alter(table, "APPLY DELETED MASK")
+
+    def free_memory(self) -> None:
+        self.reader.free_memory()
+
+    def claim(self) -> None:
+        """The upkeep lock reaches one workspace. Two that settled the same spans would count them twice."""
+        server, owner = self._tables.server, self._tables["owner"]
+        first = f"SELECT catalog FROM {owner} ORDER BY since_ns, catalog LIMIT 1"
+        if not server.read(first).num_rows:
+            server.run(f"INSERT INTO {owner} SELECT '{self._identity()}', toUnixTimestamp64Nano(now64(9))")
+        if server.read(first)["catalog"].to_pylist() != [self._identity()]:
+            raise CheckreinError(
+                f"The store at {self.name} belongs to another workspace than {self._workspace.home}. Set CHECKREIN_URL "
+                f"to the server that has it. If that workspace is gone for good, run in ClickHouse: "
+                f"TRUNCATE TABLE {self._tables.local('owner')}"
+            )
+
+    def _identity(self) -> str:
+        with self._workspace.catalog.write() as db:
+            db.execute("INSERT INTO identity SELECT ? WHERE NOT EXISTS (SELECT 1 FROM identity)", (uuid.uuid4().hex,))
+            return str(db.execute("SELECT id FROM identity").fetchone()[0])
+
+    def _settle(self, moment: Moment, batches: Sequence[Batch]) -> int:
+        fresh = self.ledger.read_arrived(batches)
+        earlier = self.ledger.read_settled(moment, pc.unique(fresh["trace_id"]).to_pylist())
+        self.ledger.commit(moment, Change(settle_table(concatenate([unsettle(earlier), fresh])), batches, earlier))
+        return int(fresh.num_rows)
+
+
+def _first_step(batches: Sequence[Batch]) -> Sequence[Batch]:
+    sizes = itertools.accumulate(batch.bytes for batch in batches)
+    return batches[: max(sum(size <= STEP_BYTES for size in sizes), 1)]

@@ -1,0 +1,80 @@
+"""Rows at rest in the workspace: in segment files, and in the catalog."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from ...core.errors import UnavailableError
+from ...core.workspace import Workspace
+from ..rows import Row
+from . import inventory
+from .score_table import ScoreTable
+
+if TYPE_CHECKING:
+    from .reader import Reader
+
+MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is quicker and makes no tiny file
+
+
+class FileStorage:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._catalog = workspace, workspace.catalog
+        self.scores = ScoreTable(workspace.catalog)
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        from .reader import Reader
+
+        return Reader(self._workspace)
+
+    def exists(self) -> bool:
+        return self._catalog.path.exists()
+
+    def append(self, rows: list[Row]) -> inventory.Backlog:
+        segment = self._write_segment(rows) if len(rows) >= MIN_SEGMENT_SPANS else None
+        with self._catalog.write() as db:
+            # A sweep takes any file that the catalog does not name yet, and cannot run during this transaction.
+            if segment and segment.path.exists():
+                inventory.enter(db, segment)
+            else:
+                inventory.stage(db, rows)
+            return inventory.measure_backlog(db)
+
+    def backlog(self) -> inventory.Backlog:
+        with self._catalog.read() as db:
+            return inventory.measure_backlog(db)
+
+    def settle(self, one_step: bool = False) -> int:
+        from .compaction import compact
+
+        now = first = inventory.take_inventory(self._workspace)
+        done = 0
+        while not {*first.raw, *first.staged}.isdisjoint((*now.raw, *now.staged)) and not (done and one_step):
+            done += compact(self._workspace, 1)
+            now = inventory.take_inventory(self._workspace)
+        inventory.sweep(self._workspace, grace_seconds=0)
+        return done
+
+    def settle_while_due(self) -> None:
+        from .compaction import compact_while_due
+
+        compact_while_due(self._workspace)
+
+    def erase(self, trace_ids: list[str], content_only: bool) -> None:
+        from .erasing import erase_from_segments
+
+        erase_from_segments(self._workspace, trace_ids, content_only)
+
+    def free_memory(self) -> None:
+        if "reader" in vars(self):
+            self.reader.free_memory()
+
+    def _write_segment(self, rows: list[Row]) -> inventory.Segment:
+        from .columns import to_table
+        from .segments import write_segment
+
+        try:
+            return write_segment(inventory.segment_folder(self._workspace), to_table(rows), settled=False)
+        except OSError as error:
+            raise UnavailableError(f"Spans cannot be written to {self._workspace.home}: {error}.") from error

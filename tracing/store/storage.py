@@ -1,0 +1,72 @@
+"""Where rows rest: in the workspace's files, or in ClickHouse. All else in the store is the same for both."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import TYPE_CHECKING, Protocol
+
+from ...core.errors import CheckreinError
+from ...core.workspace import Workspace
+from ..rows import Row
+from .inventory import Backlog
+from .score_table import ScoreTable
+
+if TYPE_CHECKING:
+    from .clickhouse.storage import ClickHouseStorage
+    from .reader import Reader
+
+STORE_VARIABLE = "CHECKREIN_STORE"
+
+
+class Storage(Protocol):
+    """Whoever calls `settle`, `settle_while_due` or `erase` holds the upkeep lock."""
+
+    @property
+    def scores(self) -> ScoreTable: ...
+
+    @property
+    def reader(self) -> Reader: ...
+
+    def exists(self) -> bool: ...
+
+    def append(self, rows: list[Row]) -> Backlog | None:
+        """Gives the backlog too, where that costs nothing."""
+
+    def backlog(self) -> Backlog: ...
+
+    def settle(self, one_step: bool = False) -> int:
+        """Settle the spans that are here now, or as many as fit in memory at once, and return their number."""
+
+    def settle_while_due(self) -> None: ...
+
+    def erase(self, trace_ids: list[str], content_only: bool) -> None:
+        """Remove settled traces or their content, with every older copy."""
+
+    def free_memory(self) -> None:
+        """Let go of what was kept for the next question."""
+
+
+def store_url() -> str:
+    return os.environ.get(STORE_VARIABLE, "").strip()
+
+
+def storage_of(workspace: Workspace) -> Storage:
+    return _open(workspace, store_url())
+
+
+def in_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
+    try:
+        from .clickhouse.storage import ClickHouseStorage
+    except ModuleNotFoundError as error:
+        raise CheckreinError(
+            f"{STORE_VARIABLE} is set, and {error.name} is not installed. Run: pip install 'checkrein[clickhouse]'"
+        ) from error
+    return ClickHouseStorage(workspace, url)
+
+
+@functools.lru_cache(maxsize=8)
+def _open(workspace: Workspace, url: str) -> Storage:
+    from .files import FileStorage
+
+    return in_clickhouse(workspace, url) if url else FileStorage(workspace)
