@@ -10,6 +10,22 @@ from support.local_model import local_model, local_model_url  # noqa: F401 (fixt
 from support.model_server import ModelServer
 from support.server import Server
 
+STORE_TESTS = [
+    f"test_{subject}.py"
+    for subject in (
+        "store",
+        "counting",
+        "costs",
+        "health",
+        "pruning",
+        "export",
+        "privacy",
+        "otlp",
+        "trace_files",
+        "billing",
+    )
+]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
@@ -110,6 +126,9 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     """The store's tests run again on ClickHouse, as slow ones."""
-    is_of_store = metafunc.definition.path.parent.name == "tracing" or metafunc.config.getoption("--both-engines")
+    path = metafunc.definition.path
+    is_of_store = (path.parent.name == "tracing" and path.name in STORE_TESTS) or metafunc.config.getoption(
+        "--both-engines"
+    )
     if is_of_store and not metafunc.definition.get_closest_marker("one_engine"):
         metafunc.parametrize("engine", ["files", pytest.param("clickhouse", marks=pytest.mark.slow)], indirect=True)

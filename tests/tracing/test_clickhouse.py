@@ -1,4 +1,4 @@
-"""What only a store in ClickHouse has. The rest of this folder runs on it too, among the slow tests."""
+"""What only a store in ClickHouse has. The store's other tests run on it too, among the slow tests."""
 
 import pytest
 
@@ -13,6 +13,7 @@ from checkrein.tracing.store import Store, load_trace
 from checkrein.tracing.store.clickhouse.server import Server, literal
 from checkrein.tracing.store.clickhouse.tables import definitions
 from checkrein.tracing.store.storage import storage_of
+from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
 from support.spans import NOON, SECOND, call, keep, select, task, tool_call, total, trace_id
 
@@ -129,19 +130,14 @@ def test_a_reader_whose_rows_are_swept_starts_again(server):
     assert counts == [0, 1]
 
 
-@pytest.mark.parametrize("content_only", [False, True])
-def test_pruning_leaves_no_copy_in_any_table(server, content_only):
-    keep(task(1, {names.USER: "ann", names.INPUT: "a-secret"}), task(2, {names.INPUT: "kept"}))
+def test_pruning_leaves_no_copy_in_any_table(server, project):
+    keep(task(1, {names.USER: "ann", names.INPUT: "a-secret"}), task(2))
     use(Store).compact()
     keep(call(1))
     use(Store).add_scores([Score("ok", 1, trace_id(1), comment="a-secret")])
-    use(Store).prune(Pruning(users=["ann"], content_only=content_only))
-    tables = [
-        server.read(f"SELECT * FROM {server.database}.{table}", apply_deleted_mask=0).to_pylist()
-        for table in ("arrivals", "settled", "scores")
-    ]
-    assert "a-secret" not in str(tables) and "kept" in str(tables)
-    assert len(tables[1]) == (3 if content_only else 1)
+    assert sorted(files_holding(project, "a-secret")) == ["arrivals", "scores", "settled"]
+    use(Store).prune(Pruning(users=["ann"], content_only=True))
+    assert (files_holding(project, "a-secret"), rows_in(server, "settled")) == ([], 3)
 
 
 def test_sql_reaches_nothing_but_the_store(server, project):

@@ -55,7 +55,7 @@ def test_tokens_count_once(shape):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, project):
+def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, move_to):
     monkeypatch.setattr(files, "MIN_SEGMENT_SPANS", 8)  # both files and staged batches
     monkeypatch.setattr(compaction, "SMALL_BYTES", seed * 5_000)  # so that unfinished traces are set apart
     spans = [each for trace, shape in enumerate(SHAPES.values(), 1) for each in shape(trace)]
@@ -64,7 +64,7 @@ def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, project
     in_order = [total(), *map(select, views)]
     assert in_order[0].input_tokens == 29_899 * len(SHAPES)
 
-    monkeypatch.setenv("CHECKREIN_HOME", str(project / "shuffled"))
+    move_to("shuffled")
     draw = random.Random(seed)
     spans += draw.choices(spans, k=len(spans) // 2)
     draw.shuffle(spans)
@@ -90,6 +90,7 @@ def test_an_answer_builds_on_the_last_without_counting_twice():
         assert total().input_tokens == tokens
 
 
+@pytest.mark.one_engine
 def test_a_late_root_rewrites_no_finished_trace(monkeypatch, project):
     monkeypatch.setattr(compaction, "SMALL_BYTES", 0)
     keep(*(each for trace in range(1, 21) for each in (task(trace), call(trace))), call(21))

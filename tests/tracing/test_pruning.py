@@ -22,12 +22,12 @@ SECRET = "the-secret-of-ann"
 
 
 @pytest.fixture
-def ann_and_bob(monkeypatch):
+def ann_and_bob(monkeypatch, engine):
     """Ann's text lies in a settled, a retired and a raw segment, in a staged row, in scores and in a trial."""
     monkeypatch.setattr(files, "MIN_SEGMENT_SPANS", 2)
     ann = {names.USER: "ann", names.CONVERSATION: "c1", names.INPUT: SECRET, names.RUN: "r"}
     keep(task(1, ann), task(2, {names.USER: "bob", names.INPUT: "bob's own"}, start=NOON + 2 * DAY))
-    compaction.compact(current_workspace(), 2)
+    compaction.compact(current_workspace(), 2) if engine == "files" else use(Store).compact()
     keep(call(1, more={names.OUTPUT_MESSAGES: SECRET * 999}), call(2, start=NOON + 2 * DAY))
     events = [{"name": "e", "time_ns": NOON, "attributes": {"said": SECRET}}]
     keep(span(1, 3, 1, {"db.statement": SECRET}, events=events, status_code=2, status_message=SECRET))

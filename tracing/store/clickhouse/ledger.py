@@ -178,4 +178,6 @@ class Ledger:
         return f"SELECT max(round) FROM {rounds} WHERE round > {after} AND round <= {up_to} GROUP BY after"
 
     def _named(self, column: str, after: int, up_to: int) -> str:
-        return f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({self._counting(after, up_to)})"
+        return (
+            f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({self._counting(after, up_to)})"
+        )
