@@ -67,8 +67,7 @@ def server(request, engine, tmp_path_factory):
         (shared := request.getfixturevalue("_shared_server")).empty()
         yield shared
     else:
-        store = {"CHECKREIN_STORE": os.environ["CHECKREIN_STORE"]}
-        with Server(tmp_path_factory.mktemp("server"), keys=True, env=store) as own:
+        with Server(tmp_path_factory.mktemp("server"), keys=True) as own:
             yield own
 
 
@@ -103,19 +102,6 @@ def engine(request, project, monkeypatch):
     if (name := getattr(request, "param", "files")) == "clickhouse":
         monkeypatch.setenv("CHECKREIN_STORE", request.getfixturevalue("clickhouse_url"))
     return name
-
-
-@pytest.fixture
-def move_to(project, engine, monkeypatch):
-    """A function that makes the test go on with the workspace of that name, and with a store of its own."""
-    url = os.environ.get("CHECKREIN_STORE")
-
-    def move(name):
-        monkeypatch.setenv("CHECKREIN_HOME", str(project / name))
-        if url:
-            monkeypatch.setenv("CHECKREIN_STORE", f"{url}_{name}")
-
-    return move
 
 
 def pytest_addoption(parser):

@@ -9,8 +9,12 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+# The cluster `alone` has one shard, which is this process.
+_CONFIG = """<clickhouse><tcp_port>{port}</tcp_port><remote_servers><alone><shard><replica>
+<host>127.0.0.1</host><port>{port}</port></replica></shard></alone></remote_servers></clickhouse>"""
 _OF_HTTP = re.compile("query|session_|wait_end|.*http_|client_protocol|buffer_size")
 
 
@@ -48,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
         import chdb
 
         session, sessions = options.get("session_id", self.client_address), self.server.sessions
-        db = sessions.pop(session, None) or chdb.connect(sys.argv[1])
+        db = sessions.pop(session, None) or chdb.connect(self.server.place)
         try:
             if settings := [f"{name} = '{value}'" for name, value in options.items() if not _OF_HTTP.match(name)]:
                 db.query(f"SET {', '.join(settings)}")
@@ -72,6 +76,9 @@ if __name__ == "__main__":
     import chdb
 
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.engine, server.sessions = chdb.connect(sys.argv[1]), {}
+        config = Path(sys.argv[1], "config.xml")
+        config.write_text(_CONFIG.format(port=server.server_port))
+        server.place = f"{sys.argv[1]}/data?config-file={config}"
+        server.engine, server.sessions = chdb.connect(server.place), {}
         print(server.server_port, flush=True)
         server.serve_forever()

@@ -30,6 +30,7 @@ class Server:
         """A second start takes the same ports."""
         command = [CHECKREIN, "serve", "--json", f"--port={self.port}", f"--grpc-port={self.grpc_port}", *self._flags]
         env = {name: value for name, value in os.environ.items() if not name.startswith(("CHECKREIN_", "OTEL_"))}
+        env["CHECKREIN_STORE"] = os.environ.get("CHECKREIN_STORE", "")
         env |= {"CHECKREIN_HOME": str(self.workspace.home), **self._env}
         with (self.folder / "server.log").open("ab") as log:
             self.process = subprocess.Popen(

@@ -1,5 +1,7 @@
 """What only a store in ClickHouse has. The store's other tests run on it too, among the slow tests."""
 
+import re
+
 import pytest
 
 from checkrein.core.backend import use
@@ -55,7 +57,7 @@ QUESTIONS = {
     "traces": lambda store: store.traces(TraceQuery(order="dearest")),
     "filters": lambda store: store.traces(TraceQuery(NARROW)),
     "conversations": lambda store: store.conversations(TraceQuery()),
-    "failures": lambda store: store.failures(TraceQuery()),
+    "failures": lambda store: store.failures(TraceQuery(Filter(failure="Timeout in search"))),
     "health": lambda store: (store.health(Filter()), store.by_version(Filter())),
     "sample": lambda store: store.sample(Filter(), 0.7),
     "outcomes": lambda store: sorted(store.outcomes([trace_id(1), trace_id(2)]), key=str),
@@ -66,16 +68,29 @@ QUESTIONS = {
         "SELECT agent, date_trunc('day', start_time) AS day, metadata->>'x', median(duration_ms), avg(value), "
         "(sum(input_tokens) / 7)::INT FROM traces LEFT JOIN scores USING (trace_id) GROUP BY ALL ORDER BY ALL"
     ),
+    "names": lambda store: store.sql(
+        "SELECT model, sum(input_tokens) AS input_tokens, count(*) AS n, n * 2 AS twice FROM spans "
+        "WHERE start_time > TIMESTAMP '2026-09-16' - INTERVAL 1 DAY AND name ILIKE 'CHAT%' "
+        "GROUP BY 1 HAVING sum(input_tokens) > 0 AND n > 0 ORDER BY input_tokens DESC, model"
+    ),
 }
 
 
-def test_both_engines_give_the_same_answers(clickhouse_url, monkeypatch):
+@pytest.mark.parametrize("cluster", ["", pytest.param("?cluster=alone", marks=pytest.mark.slow)])
+def test_both_engines_give_the_same_answers(clickhouse_url, monkeypatch, cluster):
+    def without_keeper(self, statement, run=Server.run, **settings):
+        statement = re.sub(r"Replicated(\w+)\('[^']*', '{replica}',?", r"\1(", statement)
+        run(self, statement.replace(" ON CLUSTER 'alone'", ""), **settings)
+
+    monkeypatch.setattr(Server, "run", without_keeper)
     fill()
     on_files = {name: ask(use(Store)) for name, ask in QUESTIONS.items()}
-    monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
+    monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url + cluster)
     fill()
     for name, ask in QUESTIONS.items():
         assert ask(use(Store)) == on_files[name], name
+    use(Store).prune(Pruning(trace_ids=["1"]))
+    assert (total().traces, use(Store).fresh_spans()) == (3, 0)
 
 
 def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):

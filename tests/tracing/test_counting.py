@@ -1,4 +1,5 @@
 import math
+import os
 import random
 
 import pytest
@@ -55,7 +56,7 @@ def test_tokens_count_once(shape):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, move_to):
+def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, project, engine):
     monkeypatch.setattr(files, "MIN_SEGMENT_SPANS", 8)  # both files and staged batches
     monkeypatch.setattr(compaction, "SMALL_BYTES", seed * 5_000)  # so that unfinished traces are set apart
     spans = [each for trace, shape in enumerate(SHAPES.values(), 1) for each in shape(trace)]
@@ -64,7 +65,9 @@ def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, move_to
     in_order = [total(), *map(select, views)]
     assert in_order[0].input_tokens == 29_899 * len(SHAPES)
 
-    move_to("shuffled")
+    monkeypatch.setenv("CHECKREIN_HOME", str(project / "shuffled"))
+    if engine == "clickhouse":
+        monkeypatch.setenv("CHECKREIN_STORE", os.environ["CHECKREIN_STORE"] + "_shuffled")
     draw = random.Random(seed)
     spans += draw.choices(spans, k=len(spans) // 2)
     draw.shuffle(spans)

@@ -110,11 +110,11 @@ def test_bad_usage_is_explained_and_leaves_no_file(arguments, said, project):
 
 
 @pytest.mark.slow
-def test_a_server_gives_the_same_export(five_traces, project, monkeypatch, move_to):
+def test_a_server_gives_the_same_export(five_traces, project, monkeypatch):
     local = export("--format", "csv")
     with Server(project) as server:
         server.connect(monkeypatch)
-        move_to("none")
+        monkeypatch.setenv("CHECKREIN_HOME", str(project / "none"))
         assert export("--format", "csv") == local
         export("remote.jsonl")
     remote = read(project / "remote.jsonl")

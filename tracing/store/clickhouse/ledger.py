@@ -173,7 +173,7 @@ class Ledger:
         return self._last_round().sweeping <= moment.round
 
     def _counting(self, after: int, up_to: int) -> str:
-        """A killed round's row may yet land, after the next round has done its work again. Then the later one counts."""
+        """A killed round's row may yet land, after the next has done its work again. The later one counts."""
         rounds = self.tables["rounds"]
         return f"SELECT max(round) FROM {rounds} WHERE round > {after} AND round <= {up_to} GROUP BY after"
 

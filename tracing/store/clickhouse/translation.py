@@ -32,7 +32,7 @@ _SYNTAX = (
     *(exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Case, exp.If),
     *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Pow, exp.BitwiseLeftShift, exp.DPipe),
     *(exp.Anonymous, exp.Coalesce, exp.Filter, exp.Window, exp.WindowSpec, exp.Lambda, exp.Interval, exp.Var),
-    *(exp.Cast, exp.DataType, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathPart),
+    *(exp.AnonymousAggFunc, exp.Cast, exp.DataType, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathPart),
 )
 _TABLE_MARK = "\0"  # which no quoted text or name holds
 
@@ -91,9 +91,12 @@ def _translate(query: exp.Expr, columns: tuple[tuple[str, tuple[str, ...]], ...]
     for join in query.find_all(exp.Join):
         if join.kind in ("SEMI", "ANTI") or join.method == "ASOF":
             join.set("side", "LEFT" if join.kind else None)
+    for call in list(query.find_all(exp.Anonymous)):  # within an aggregate, a name is a column's and never an alias
+        if call.name.lower() in AGGREGATES:
+            call.replace(exp.AnonymousAggFunc(this=call.name, expressions=call.expressions))
     schema: dict[str, object] = {table: dict.fromkeys(names, "unknown") for table, names in columns}
     try:
-        query = qualify(query, dialect="duckdb", schema=schema, expand_alias_refs=False, validate_qualify_columns=False)
+        query = qualify(query, dialect="duckdb", schema=schema, validate_qualify_columns=False)
         own = {cte.alias for cte in query.find_all(exp.CTE)}
         for scope in traverse_scope(query):
             for table in scope.tables:
@@ -118,6 +121,7 @@ def _refusal(what: str) -> CheckreinError:
 class _Writer(Generator):
     TRANSFORMS: ClassVar = {
         **Generator.TRANSFORMS,
+        exp.AnonymousAggFunc: lambda self, e: self.anonymous_sql(e),
         exp.Array: lambda self, e: f"[{self.expressions(e, flat=True)}]",
         exp.BitwiseLeftShift: lambda self, e: f"bitShiftLeft(toInt64({self.sql(e.left)}), {self.sql(e.right)})",
         exp.Div: lambda self, e: f"{self.sql(e.left)} / {self.sql(e.right)}",
