@@ -27,6 +27,7 @@ from .tables import Tables
 GRACE_SECONDS = MAX_SQL_SECONDS  # for which replaced rows stay, so that a long query need not start again
 _TRACES_AT_A_TIME = 1_000  # whose content is in memory
 _LOOK_SECONDS = 2  # between an appender's looks at the backlog
+_LARGE_BATCH = 1_000  # after which it looks at once
 
 
 class ClickHouseStorage:
@@ -45,7 +46,7 @@ class ClickHouseStorage:
 
     def append(self, rows: list[Row]) -> Backlog | None:
         self.deliver(rows)
-        if time.monotonic() < self._next_look:
+        if len(rows) < _LARGE_BATCH and time.monotonic() < self._next_look:
             return None
         self._next_look = time.monotonic() + _LOOK_SECONDS
         return self.backlog()
