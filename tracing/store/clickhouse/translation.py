@@ -17,7 +17,7 @@ from sqlglot.generator import Generator
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import traverse_scope
 from sqlglot.parsers.duckdb import DuckDBParser
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from ....core.errors import CheckreinError
 from .functions import AGGREGATES, FUNCTIONS, JSON_TEXT, TYPES
@@ -145,12 +145,12 @@ class _Writer(Generator):
     def cte_sql(self, expression: exp.CTE) -> str:
         return f"{quoted(expression.alias)} AS ({self.sql(expression.this)})"
 
-    def join_sql(self, expression: exp.Join) -> str:
+    def join_sql(self, expression: exp.Join, join_op: str | None = None) -> str:
         if expression.method == "ASOF":  # ClickHouse wants an equality too
             on = expression.args["on"]
             left, right = self.sql(on.left), self.sql(on.right)
             return f" ASOF JOIN {self.sql(expression.this)} ON {left} * 0 = {right} * 0 AND {self.sql(on)}"
-        return super().join_sql(expression)
+        return super().join_sql(expression, join_op)
 
     def cast_sql(self, expression: exp.Cast, safe_prefix: str | None = None) -> str:
         if not (kind := TYPES.get(expression.to.this.name)):
