@@ -64,7 +64,12 @@ def backup(
         show(f"{folder} is a whole workspace of {size / 1e6:,.1f} MB. To use it, set CHECKREIN_HOME to it.")
 
 
-def copy(as_json: JsonFlag = False) -> None:
+def copy(
+    move: Annotated[
+        bool, typer.Option("--move", help="Once they are checked, delete them from the workspace.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Copy the workspace's spans and scores into the ClickHouse of CHECKREIN_STORE, and check them there."""
     import functools
     import os
@@ -82,13 +87,14 @@ def copy(as_json: JsonFlag = False) -> None:
     target = in_clickhouse(current_workspace(), store_url())
     from ..tracing.store.clickhouse.copying import copy_workspace
 
-    copied = copy_workspace(current_workspace(), target, functools.partial(progress, "Copying segments"))
+    copied = copy_workspace(current_workspace(), target, functools.partial(progress, "Copying segments"), move)
     if as_json:
         print_json(copied)
     else:
         show(
             f"{copied.store} holds the workspace's {plural(copied.traces, 'trace')} ({plural(copied.spans, 'span')}) "
             f"and {plural(copied.scores, 'score')}. Counts, tokens and costs agree."
+            + (" They have left the workspace." if move else " --move deletes them from the workspace.")
         )
 
 

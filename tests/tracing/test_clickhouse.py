@@ -200,16 +200,20 @@ def test_a_copy_goes_on_where_it_stopped(clickhouse_url, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("checkrein.tracing.store.clickhouse.ledger.Ledger.append", lost)
         assert "The line broke" in checkrein("copy", status=2).stderr
-    copied = checkrein_json("copy")
+    copied = checkrein_json("copy", "--move")
     assert [copied[name] for name in ("traces", "spans", "scores", "sent_spans")] == [4, 9, 2, 1]
     assert (total(), load_trace("1").all_scores[0].value) == (bill, 1)
+    monkeypatch.delenv("CHECKREIN_STORE")
+    assert (total().traces, select("FROM scores")) == (0, [])
 
 
 def test_a_copy_that_differs_is_refused(clickhouse_url, monkeypatch):
     keep(call(1))
     monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
     keep(call(1, tokens=(999, 100)))
-    assert "input_tokens 1,000 here and 999 there" in checkrein("copy", status=2).stderr
+    assert "input_tokens 1,000 here and 999 there" in checkrein("copy", "--move", status=2).stderr
+    monkeypatch.delenv("CHECKREIN_STORE")
+    assert total().input_tokens == 1000
 
 
 def test_a_cluster_has_replicated_tables_sharded_by_trace(server):

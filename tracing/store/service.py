@@ -67,8 +67,7 @@ class Store(Service):
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
         for rows in row_batches(guard_of(self.workspace).spans(spans)):
-            if backlog := self._storage.append(rows):
-                self._compaction.start_if_due(backlog)
+            self._compaction.start_if_due(self._storage.append(rows))
 
     @operation("ingest", "read", in_parts="spans")
     def append_replay(self, spans: list[Span]) -> None:

@@ -30,8 +30,8 @@ class Storage(Protocol):
 
     def exists(self) -> bool: ...
 
-    def append(self, rows: list[Row]) -> Backlog | None:
-        """Gives the backlog too, where that costs nothing."""
+    def append(self, rows: list[Row]) -> Backlog:
+        """Gives the backlog, or an empty one where it was too soon to look again."""
 
     def backlog(self) -> Backlog: ...
 

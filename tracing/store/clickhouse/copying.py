@@ -14,7 +14,7 @@ from ...scores import Score
 from ...span import LOG
 from ..backup import Progress
 from ..files import FileStorage
-from ..inventory import take_inventory
+from ..inventory import swap, sweep, take_inventory
 from ..segments import among, apart_from, read_segment
 from ..service import Store
 from ..settled import unsettle
@@ -41,7 +41,8 @@ class Copied:
     sent_spans: int
 
 
-def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Progress) -> Copied:
+def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Progress, move: bool) -> Copied:
+    """With `move`, what has been checked then leaves the workspace."""
     source, prices = FileStorage(workspace), Store(workspace).prices()
     if not source.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
@@ -59,9 +60,14 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
                 sent, spans = sent + count, spans + pc.sum(pc.not_equal(rows["kind"], LOG)).as_py()
                 traces += pc.sum(rows["is_top"], min_count=0).as_py()
                 advance()
-    scores = [Score(*row) for row in source.scores.rows()]
-    target.scores.add(_missing(scores, target))
-    _check({"scores": len(scores)}, {"scores": len(scores) - len(_missing(scores, target))}, "the workspace")
+        scores = [Score(*row) for row in source.scores.rows()]
+        target.scores.add(_missing(scores, target))
+        _check({"scores": len(scores)}, {"scores": len(scores) - len(_missing(scores, target))}, "the workspace")
+        if move:
+            source.scores.forget([score.id for score in scores], only_comments=False)
+            swap(workspace, segments, [])
+            sweep(workspace, grace_seconds=0)
+            workspace.catalog.erase_deleted()
     return Copied(target.name, traces, spans, len(scores), sent)
 
 

@@ -44,10 +44,11 @@ class ClickHouseStorage:
     def deliver(self, rows: list[Row]) -> None:
         self.ledger.append(to_table(rows))
 
-    def append(self, rows: list[Row]) -> Backlog | None:
+    def append(self, rows: list[Row]) -> Backlog:
+        self._workspace.catalog.create()  # retention runs only where there is a workspace
         self.deliver(rows)
         if len(rows) < _LARGE_BATCH and time.monotonic() < self._next_look:
-            return None
+            return Backlog(0, 0, 0, 0)
         self._next_look = time.monotonic() + _LOOK_SECONDS
         return self.backlog()
 
