@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 RUN pip install --no-cache-dir "uv>=0.13,<0.14"
 COPY . /source
 WORKDIR /source
-RUN UV_PROJECT_ENVIRONMENT=/opt/checkrein uv sync --locked --no-dev --no-editable --compile-bytecode --no-cache
+RUN UV_PROJECT_ENVIRONMENT=/opt/checkrein uv sync --locked --no-dev --extra clickhouse --no-editable --compile-bytecode --no-cache
 
 FROM python:3.11-slim
 RUN useradd --create-home --uid 1000 checkrein && install -d -o checkrein /data

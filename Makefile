@@ -11,10 +11,10 @@ demo: setup
 	$(BIN)/checkrein demo $$([ -t 0 ] && [ -t 1 ] || echo --no-dashboard)
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-all: lint .tools/model/ready
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup types
 	$(BIN)/ruff check .

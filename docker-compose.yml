@@ -11,8 +11,22 @@ services:
       - ${CHECKREIN_BIND:-127.0.0.1}:4317:4317
       - ${CHECKREIN_BIND:-127.0.0.1}:4318:4318
       - ${CHECKREIN_BIND:-127.0.0.1}:8501:8501
+    environment:
+      CHECKREIN_STORE: ${CHECKREIN_STORE:-}
     volumes:
       - data:/data
+
+  clickhouse:
+    profiles: [clickhouse]
+    image: clickhouse/clickhouse-server:latest
+    restart: unless-stopped
+    environment:
+      CLICKHOUSE_USER: checkrein
+      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:-}
+    ulimits:
+      nofile: 262144
+    volumes:
+      - clickhouse:/var/lib/clickhouse
 
   prometheus:
     profiles: [monitoring]
@@ -70,5 +84,6 @@ secrets:
 
 volumes:
   data:
+  clickhouse:
   prometheus:
   grafana:

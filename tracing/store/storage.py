@@ -60,7 +60,8 @@ def in_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
         from .clickhouse.storage import ClickHouseStorage
     except ModuleNotFoundError as error:
         raise CheckreinError(
-            f"{STORE_VARIABLE} is set, and {error.name} is not installed. Run: pip install 'checkrein[clickhouse]'"
+            f"{STORE_VARIABLE} is set, and {error.name} is not installed. "
+            "Run `pip install '.[clickhouse]'` in a checkout of checkrein."
         ) from error
     return ClickHouseStorage(workspace, url)
 
