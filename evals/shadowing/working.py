@@ -70,6 +70,7 @@ class Worker:
         self._check()  # so that an end is seen before the last pairs are graded
         with progress("Grading", len(waiting := self._ungraded())) as advance:
             _each(self._grade, waiting, GRADERS, advance)
+        flush()  # the judge's own spans, so that a cost report agrees with what the rollout has spent
         if waiting:
             self._check()
 
