@@ -99,7 +99,7 @@ def _store(run: str, trials: list[Trial], scores: list[Score]) -> None:
 
 
 class Keeper:
-    """Stores each trial, with its trace, before another takes its place. Those that end together share one write."""
+    """Stores each trial, with its trace, as soon as it ends. Those that end together share one write."""
 
     def __init__(self, scorers: Sequence[Scorer]) -> None:
         self._scorers = scorers
@@ -107,7 +107,6 @@ class Keeper:
         self._writing = asyncio.Lock()
 
     async def keep(self, arm: Arm, trial: Trial) -> None:
-        arm.trials[trial.case, trial.trial] = trial
         batch = self._waiting
         batch[arm.info.name].append(trial)
         async with self._writing:

@@ -1,7 +1,8 @@
 """Many trials at once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from ...core.display import plural
 from ...core.terminal import note
@@ -19,16 +20,25 @@ async def run_jobs(
     running: set[asyncio.Task[None]] = set()
     errors: list[Exception] = []
 
-    async def work(job: Job) -> None:
+    keeping = asyncio.Semaphore(limits.concurrency)
+
+    @contextmanager
+    def stopping_on_error() -> Iterator[None]:
         try:
-            attempt = await bench.attempt(job)
-            await keep(job, attempt)
-            limits.count(attempt)
+            yield
         except Exception as error:
             errors.append(error)
             limits.stop(str(error))
-        finally:
-            limits.release()
+
+    async def work(job: Job) -> None:
+        with stopping_on_error(), ExitStack() as place:
+            place.callback(limits.release)
+            attempt = await bench.attempt(job)
+            with stopping_on_error():
+                limits.count(attempt)
+            async with keeping:
+                place.close()  # the next trial need not wait for the disk
+                await keep(job, attempt)
 
     try:
         for job in jobs:

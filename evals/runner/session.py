@@ -86,10 +86,13 @@ class Session:
 
             async def keep(job: Job, attempt: Attempt) -> None:
                 arm = self._arms[job.run or ""]
-                await self._keeper.keep(arm, attempt.trial)
+                arm.trials[attempt.trial.case, attempt.trial.trial] = attempt.trial
+                try:
+                    collect(attempt)
+                    self._look_at(arm, attempt)  # before the next trial begins
+                finally:
+                    await self._keeper.keep(arm, attempt.trial)
                 advance()
-                collect(attempt)
-                self._look_at(arm, attempt)
 
             await run_jobs(self.bench, filter(self._is_wanted, jobs), self.limits, keep)
 

@@ -133,8 +133,8 @@ def test_the_evidence_for_harm_matches_its_oracles_and_spares_equal_versions():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "paid_twice"), [(signal.SIGINT, 0), (signal.SIGKILL, 4)])
-def test_resume_after_a_stop_pays_at_most_for_what_was_running(model_server, stop, paid_twice):
+@pytest.mark.parametrize(("stop", "paid_twice"), [(signal.SIGINT, 0), (signal.SIGKILL, 8)])
+def test_resume_after_a_stop_pays_at_most_for_what_was_running_or_being_stored(model_server, stop, paid_twice):
     Path("agent.py").write_text("from checkrein.harness import Agent\nagent = Agent('a', model='gpt-4o-mini')")
     Path("cases.csv").write_text("input,expected\n" + "".join(f"q{number},yes\n" for number in range(40)))
     command = ["eval", "agent.py:agent", "--dataset", "cases.csv", "--concurrency", "4"]
