@@ -122,3 +122,8 @@ def pytest_generate_tests(metafunc):
     )
     if is_of_store and not metafunc.definition.get_closest_marker("one_engine"):
         metafunc.parametrize("engine", ["files", pytest.param("clickhouse", marks=pytest.mark.slow)], indirect=True)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Every worker must give a test the same name, and packed bytes hold the time."""
+    return argname if isinstance(val, bytes) else None
