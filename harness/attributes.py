@@ -1,5 +1,7 @@
 """Steps as span attributes, in the GenAI conventions."""
 
+from typing import cast
+
 from ..core.jsontext import to_json
 from ..tracing import genai, names
 from ..tracing.span import Attributes
@@ -19,13 +21,19 @@ _CONVENTIONAL_PARAMS = {
 }
 
 
-def span_name(request: Request) -> str:
-    return f"chat {request.model.name}" if isinstance(request, ModelRequest) else f"execute_tool {request.call.name}"
+def span_name(step: Step) -> str:
+    request = step.request
+    if isinstance(request, ModelRequest):
+        return f"chat {request.model.name}"
+    return request.call.name if step.is_chore else f"execute_tool {request.call.name}"
 
 
 def request_attributes(step: Step) -> Attributes:
     request = step.request
-    attributes = _identity(request) | {names.STEP: path_text(step.path) or None}
+    if step.is_chore:
+        call = cast(ToolRequest, request).call
+        return {names.CHORE: call.name, names.STEP: path_text(step.path), names.INPUT: call.arguments}
+    attributes = _identity(request) | {names.STEP: path_text(step.path) or None, names.ASIDE: step.aside or None}
     if isinstance(request, ToolRequest):
         attributes |= {
             names.TOOL_CALL_ID: request.call.id,
@@ -50,10 +58,10 @@ def request_attributes(step: Step) -> Attributes:
     return genai.known(attributes)
 
 
-def answer_attributes(answer: Answer) -> Attributes:
+def answer_attributes(step: Step, answer: Answer) -> Attributes:
     if isinstance(answer, ToolResult):
         attributes = {
-            names.TOOL_RESULT: answer.content,
+            names.OUTPUT if step.is_chore else names.TOOL_RESULT: answer.content,
             names.OUTPUT_TYPE: names.JSON_TYPE if answer.is_json else None,
             names.ERROR_TYPE: answer.error_type,
         }
@@ -84,6 +92,8 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
 
 def replayed_attributes(step: Step) -> Attributes:
     """A replayed step costs nothing. What it once cost is kept apart, where no report counts it."""
+    if step.is_chore:
+        return {names.REPLAYED: to_json(step.notes.charge)}
     no_tokens = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 0} if isinstance(step.request, ModelRequest) else {}
     return {names.REPLAYED: to_json(step.notes.charge), names.BILLED_USD: 0.0} | no_tokens
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.display import shorten
 from ..core.errors import CheckreinError, describe
-from ..core.jsontext import to_text
+from ..core.jsontext import to_json, to_text
 from ..core.threads import call
 from .models import ModelRequest
 from .steps import Answer, Proceed, Step, ToolRequest, ToolResult, path_text, running_step
@@ -46,14 +46,15 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         offered = ", ".join(scope.tools) or "none"
         return tool_error(f"there is no tool {request.call.name}. The tools are: {offered}.", "unknown_tool", ran=False)
     try:
-        arguments = tool.bind(request.call.arguments)
+        arguments = {} if step.is_chore else tool.bind(request.call.arguments)
     except BadArgumentsError as error:
         return tool_error(f"bad arguments: {error}", "bad_arguments", ran=False)
     for name in tool.context_names:
         key = f"{scope.context.trace_id}-{path_text(step.path)}"
         arguments[name] = dataclasses.replace(scope.context, deps=scope.deps(), idempotency_key=key)
     try:
-        return returned(await call(tool.function, **arguments))
+        value = await call(tool.function, **arguments)
+        return ToolResult(to_json(value), is_json=True) if step.is_chore else returned(value)
     except CheckreinError:
         raise  # a mistake in the set-up, which the model cannot mend
     except Exception as error:

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import dataclasses
+import functools
 import itertools
-from collections.abc import Awaitable, Callable
+import json
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from ..core.jsontext import to_json
 from ..core.messages import Message, ToolCall, tool_message
 from .durable.run import DurableRun
 from .ledger import Budget, Ledger
 from .models import Model, ModelReply, ModelRequest
+from .models.base import ToolSpec
 from .output import schema_of
 from .prompts import Prompt
-from .seam import perform
-from .steps import Answer, LimitError, Path, Request, Step, ToolRequest, ToolResult
-from .tools import Context, Tool
+from .seam import TURN_LAYERS, perform, perform_chore
+from .steps import Answer, Ask, ChoreError, LimitError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
+from .tools import Chore, Context, Tool
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -59,9 +64,45 @@ class Scope:
         schema = schema_of(self.agent.output) if self.agent.output else None
         messages = [*self._opening, *self.messages]
         request = ModelRequest(self.model, messages, self._specs, self.prompt.params, forced, schema, self.on_text)
-        reply = cast(ModelReply, await self._issue(request))
+        ask: Ask = self._complete
+        for layer in reversed(TURN_LAYERS):
+            ask = functools.partial(_take_turn, layer, self, ask)
+        reply = await ask(request)
         self.messages.append(reply.message)
         return reply.message
+
+    async def ask(
+        self,
+        messages: list[Message],
+        *,
+        tools: Sequence[ToolSpec] = (),
+        model: Model | None = None,
+        params: dict[str, Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
+    ) -> Message:
+        """One model call aside from the conversation. The prompt's model and parameters are the defaults."""
+        params = self.prompt.params if params is None else params
+        request = ModelRequest(model or self.model, messages, list(tools), params, None, output_schema)
+        return cast(ModelReply, await perform(Step(request, self, self._next_path(), aside=True))).message
+
+    async def recorded(self, name: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
+        """Call a function that is not repeatable, as a step. A resume and a replay get its result, and do not call it.
+
+        The arguments are recorded and compared, so keep them small. The result comes back through JSON.
+        """
+        chore = Chore(name, functools.partial(function, **arguments))
+        request = ToolRequest(ToolCall("", name, to_json(arguments)), chore)
+        result = cast(ToolResult, await perform_chore(Step(request, self, self._next_path())))
+        if result.error_type:
+            raise ChoreError(f"{name}: {result.content.removeprefix('Error: ')}")
+        return json.loads(result.content)
+
+    def branch(self, messages: Sequence[Message] | None = None) -> Scope:
+        """A scope for work that may run beside this one's. It has its own conversation, and the same budget."""
+        child = copy.copy(self)
+        child.path, child.messages = self._next_path(), list(self.messages if messages is None else messages)
+        child.on_text, child._numbers, child._states = None, itertools.count(1), {}
+        return child
 
     async def run_tools(self, calls: list[ToolCall]) -> None:
         """Run calls in parallel. Each gets a result in the conversation, and none is cut off by another's failure."""
@@ -79,5 +120,15 @@ class Scope:
             self._states[kind] = kind()
         return cast(T, self._states[kind])
 
+    async def _complete(self, request: ModelRequest) -> ModelReply:
+        return cast(ModelReply, await self._issue(request))
+
     def _issue(self, request: Request) -> Awaitable[Answer]:
-        return perform(Step(request, self, (*self.path, next(self._numbers))))
+        return perform(Step(request, self, self._next_path()))
+
+    def _next_path(self) -> Path:
+        return (*self.path, next(self._numbers))
+
+
+async def _take_turn(layer: TurnLayer, scope: Scope, ask: Ask, request: ModelRequest) -> ModelReply:
+    return await layer(scope, request, ask)

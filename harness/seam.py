@@ -6,7 +6,7 @@ from .executor import delegate, execute
 from .layers.allowance import allowance
 from .layers.approval import approval
 from .layers.audit import audit
-from .layers.budget import budget
+from .layers.budget import budget, meter
 from .layers.intercept import guard, recording, stand_in
 from .layers.journal import journal
 from .layers.loops import loops
@@ -14,9 +14,12 @@ from .layers.once import once
 from .layers.retry import fallback, retry
 from .layers.timing import step_time, task_time
 from .layers.trace import trace
-from .steps import Layer, Proceed
+from .steps import Layer, Proceed, TurnLayer
 
-# Outermost first.
+# Around each turn of the conversation, outermost first. These may reshape the request, and take several steps.
+TURN_LAYERS: list[TurnLayer] = []
+
+# Around each step, outermost first.
 LAYERS: list[Layer] = [
     # These see every step, so a resume or a replay decides just as the first run did.
     budget,
@@ -42,6 +45,9 @@ LAYERS: list[Layer] = [
 # For a tool that another framework calls. That framework has its own loop, limits and retries.
 GUEST_LAYERS: list[Layer] = [stand_in, recording, guard, approval, audit, trace]
 
+# For the harness's own steps, which no limit stops.
+CHORE_LAYERS: list[Layer] = [meter, recording, journal, trace]
+
 
 def through(layers: list[Layer], end: Proceed) -> Proceed:
     return functools.reduce(lambda inner, layer: _around(inner, layer), reversed(layers), end)
@@ -52,3 +58,4 @@ def _around(inner: Proceed, layer: Layer) -> Proceed:
 
 
 perform = through(LAYERS, execute)
+perform_chore = through(CHORE_LAYERS, execute)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..core.messages import ToolCall
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
-from .tools import Tool
+from .tools import Chore, Tool
 
 if TYPE_CHECKING:
     from .durable.run import DurableRun
@@ -61,6 +61,7 @@ class Step:
     owner: Scope | None = None
     path: Path = ()
     notes: Notes = field(default_factory=Notes)
+    aside: bool = False  # a model call that is no turn of the conversation
 
     @property
     def scope(self) -> Scope:
@@ -74,6 +75,10 @@ class Step:
     @property
     def tool(self) -> Tool | None:
         return self.request.tool if isinstance(self.request, ToolRequest) else None
+
+    @property
+    def is_chore(self) -> bool:
+        return isinstance(self.tool, Chore)
 
     @property
     def writes(self) -> bool:
@@ -95,12 +100,18 @@ class Step:
 
 Proceed = Callable[[Step], Coroutine[Any, Any, Answer]]
 Layer = Callable[[Step, Proceed], Coroutine[Any, Any, Answer]]
+Ask = Callable[[ModelRequest], Coroutine[Any, Any, ModelReply]]
+TurnLayer = Callable[["Scope", ModelRequest, Ask], Coroutine[Any, Any, ModelReply]]
 
 running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)  # set while a tool runs
 
 
 class LimitError(Exception):
     """This agent must stop here, and return what it has."""
+
+
+class ChoreError(Exception):
+    """A recorded function raised. A resume and a replay raise this at the same step."""
 
 
 class Halt(BaseException):

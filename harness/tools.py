@@ -129,6 +129,13 @@ class SubAgent(Tool):
     """Another agent, offered as a tool."""
 
 
+class Chore(Tool):
+    """Work of the harness's own that is not repeatable. It is recorded as a tool call is, and no model asks for it."""
+
+    def __init__(self, name: str, work: Callable[[], Any]) -> None:
+        self.function, self.name, self.options = work, name, ToolOptions(effect="read")
+
+
 def call_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
     """Call a function with those of `values` that it has parameters for."""
     parameters = inspect.signature(function).parameters

@@ -43,6 +43,10 @@ class Entry:
     def is_finished(self) -> bool:
         return bool(self.reply or self.result or self.error)
 
+    @property
+    def is_chore(self) -> bool:
+        return self.tool is None and self.result is not None
+
 
 @dataclass(frozen=True)
 class Decision:

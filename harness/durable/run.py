@@ -71,7 +71,7 @@ class DurableRun:
     def instructions_for(self, step: Step) -> list[str]:
         if entry := self._entries.get(path_text(step.path)):
             return entry.instructions
-        if isinstance(step.request, ToolRequest) or step.scope.path:
+        if isinstance(step.request, ToolRequest) or step.aside or step.scope.path:
             return []
         new = self._signals.instructions[self._instructions_given :]
         self._instructions_given += len(new)
@@ -164,7 +164,7 @@ class DurableRun:
         leases.let_go(self._backend, self.trace_id)
 
     def _entry(self, step: Step) -> Entry:
-        tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
+        tool = step.request.call.name if isinstance(step.request, ToolRequest) and not step.is_chore else None
         return Entry(path_text(step.path), tool, digests_of(step), step.scope.prompt.ref, step.notes.instructions)
 
     async def _write(self, entry: Entry) -> bool:

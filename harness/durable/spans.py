@@ -78,7 +78,7 @@ class LostSpans:
         for span in self._by_path.pop(entry.path, ()):
             content = {} if names.APPROVAL in span.attributes else request_attributes(step)
             if content and span is entry.spans[-1] and (answer := entry.reply or entry.result):
-                content |= answer_attributes(answer)
+                content |= answer_attributes(step, answer)
             send_finished(dataclasses.replace(span, attributes=content | span.attributes))
 
     def send_the_rest(self) -> None:

@@ -9,6 +9,10 @@ async def budget(step: Step, proceed: Proceed) -> Answer:
         if limit := ledger.limit_reached():
             raise LimitError(f"It reached {limit}.")
     step.scope.ledger.count(step.path)
+    return await meter(step, proceed)
+
+
+async def meter(step: Step, proceed: Proceed) -> Answer:
     answer = await proceed(step)
     if step.notes.charge:
         step.scope.ledger.enter(Charge(step.notes.charge, step.notes.replayed))

@@ -12,7 +12,8 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
     step = step.instructed(run.instructions_for(step))
     if (answer := run.recall(step)) is not None:
         for inner in run.entries_inside(step):  # they are not asked again, and still count
-            step.scope.ledger.count(parse_path(inner.path))
+            if not inner.is_chore:
+                step.scope.ledger.count(parse_path(inner.path))
             if inner.charge:
                 step.scope.ledger.enter(Charge(inner.charge))
         return answer

@@ -43,7 +43,7 @@ class Watch:
 
 
 async def loops(step: Step, proceed: Proceed) -> Answer:
-    if not step.scope.agent.detect_loops:
+    if step.aside or not step.scope.agent.detect_loops:
         return await proceed(step)
     watch = step.scope.state(Watch)
     if not isinstance(step.request, ToolRequest) and (finding := watch.finding()):

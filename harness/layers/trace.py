@@ -13,7 +13,7 @@ async def trace(step: Step, proceed: Proceed) -> Answer:
     request, notes = step.request, step.notes
     kind = SpanKind.CLIENT if isinstance(request, ModelRequest) else SpanKind.INTERNAL
     attributes = request_attributes(step) | (replayed_attributes(step) if notes.replayed else {})
-    span = joined().tracer.start_span(span_name(request), kind=kind, attributes=attributes)
+    span = joined().tracer.start_span(span_name(step), kind=kind, attributes=attributes)
     notes.spans.append(span)
     with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
         try:
@@ -21,10 +21,10 @@ async def trace(step: Step, proceed: Proceed) -> Answer:
         except BaseException as error:
             mark_failed(span, error)
             raise
-        if not notes.replayed:
+        if not notes.replayed and not step.is_chore:
             notes.charge = charge_attributes(request, answer)
             span.set_attributes(notes.charge)
-        span.set_attributes(answer_attributes(answer))
+        span.set_attributes(answer_attributes(step, answer))
         if isinstance(answer, ToolResult) and answer.error_type:
             span.set_status(StatusCode.ERROR, answer.content.removeprefix("Error: "))
         return answer

@@ -49,7 +49,7 @@ class Playback:
         with self._lock:
             recorded = self._take(step, path) or self._same_write(step)
             is_blocked = not recorded and step.tool is not None and not self._may_run(step)
-            self.live_calls += not recorded and not is_blocked
+            self.live_calls += not (recorded or is_blocked or step.is_chore)
         if recorded:
             return await self._play(step, recorded)
         if is_blocked:
@@ -191,7 +191,7 @@ class Playback:
             return step
         if fork.model:
             step = step.changed(model=fork.model)
-        if fork.instruction is None or (step.owner and self._instructed_at is not None):
+        if fork.instruction is None or step.aside or (step.owner and self._instructed_at is not None):
             return step
         if self._instructed_at is None:
             self._instructed_at = len(request.messages)

@@ -20,7 +20,7 @@ from ..steps import Path, ToolResult, parse_path
 
 @dataclass(eq=False)
 class Recorded:
-    """One model call or tool call."""
+    """One model call, tool call or chore."""
 
     number: int  # its step; a tool call that left no span has that of the model call that asked for it
     path: Path
@@ -36,6 +36,10 @@ class Recorded:
     def is_wrapped(self) -> bool:
         """Whether it is a tool call that went through the seam, so that its arguments and result are exact."""
         return self.span is not None and names.TOOL_EFFECT in self.span.span.attributes
+
+    @property
+    def is_chore(self) -> bool:
+        return self.span is not None and names.CHORE in self.span.span.attributes
 
     @property
     def instructions(self) -> list[str]:
@@ -141,7 +145,7 @@ def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]
 def _read_steps(trace: Trace) -> Iterator[Recorded]:
     attempts: dict[int, list[TraceSpan]] = {}
     for span in sorted(trace.spans, key=lambda span: span.span.start_ns):
-        if span.call and span.step is not None:
+        if (span.call or names.CHORE in span.span.attributes) and span.step is not None:
             attempts.setdefault(span.step, []).append(span)
     approvals = {span.facts.get("step"): span for span in trace.spans if names.APPROVAL in span.span.attributes}
     for number, spans in attempts.items():
@@ -149,7 +153,11 @@ def _read_steps(trace: Trace) -> Iterator[Recorded]:
         first = next(span for span in spans if span.span.parent_id == last.span.parent_id)
         path = first.facts.get("step") or "" if first.facts["sender"] == names.SCOPE else ""
         step = Recorded(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
-        if last.call == "tool":
+        if step.is_chore:
+            given = last.span.attributes
+            step.tool, step.arguments = given[names.CHORE], parse_or_keep(given.get(names.INPUT))
+            step.answer = _result(last, names.OUTPUT)
+        elif last.call == "tool":
             step.tool, step.arguments, step.answer = last.name, last.arguments, _result(last)
             if step.is_wrapped:  # as the function got them, where `arguments` may be as the model wrote them
                 step.arguments = parse_or_keep(last.span.attributes.get(names.TOOL_ARGUMENTS))
@@ -172,9 +180,9 @@ def _reply(span: TraceSpan) -> ModelReply | ModelError | None:
     return None
 
 
-def _result(span: TraceSpan) -> ToolResult | None:
+def _result(span: TraceSpan, key: str = names.TOOL_RESULT) -> ToolResult | None:
     attributes, error_type = span.span.attributes, span.facts.get("error_type") or (span.error and "Exception")
-    content = attributes.get(names.TOOL_RESULT) if span.facts["sender"] == names.SCOPE else span.result
+    content = attributes.get(key) if span.facts["sender"] == names.SCOPE else span.result
     if content is None and (span.error is None or names.CONTENT_REMOVED in attributes):
         return None
     is_json = attributes.get(names.OUTPUT_TYPE) == names.JSON_TYPE
@@ -186,5 +194,7 @@ def _charge(span: TraceSpan) -> Attributes:
     """What the step cost when it really ran, by which a replay reaches a budget's limit at the same step."""
     if replayed := span.span.attributes.get(names.REPLAYED):
         return dict(parse_or_keep(replayed))
+    if not span.call:
+        return {}
     kind = {names.OPERATION: "execute_tool" if span.call == "tool" else "chat", names.BILLED_USD: span.cost_usd}
     return genai.known(kind) | genai.usage_attributes(span.usage)

@@ -8,8 +8,9 @@ from .pairs import LeftOut
 
 
 class ShadowPlayback(Playback):
-    """Model calls are live. A tool call is matched by name, arguments and occurrence, and else only a read may run.
+    """Model calls and chores are live.
 
+    A tool call is matched by name, arguments and occurrence, and else only a read may run.
     `allowed` names tools that are not wrapped, and so never come here. `needs_no_deps` is known only of a live task.
     """
 
@@ -22,12 +23,12 @@ class ShadowPlayback(Playback):
 
     @property
     def same_calls(self) -> bool:
-        return not self._has_strayed and not any(each.tool for each in self._unused)
+        return not self._has_strayed and not any(each.tool and not each.is_chore for each in self._unused)
 
     async def __call__(self, step: Step, proceed: Proceed) -> Answer:
         if self.ending:
             raise self.ending
-        if not isinstance(step.request, ToolRequest):
+        if step.is_chore or not isinstance(step.request, ToolRequest):
             return await proceed(step)
         with self._lock:
             recorded = self._same_call(step.request)

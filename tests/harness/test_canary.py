@@ -54,7 +54,7 @@ def test_a_user_keeps_an_arm_then_a_conversation_then_a_task(backend):
     by_conversation = [{ask(conversation=f"c{n}") for _ in range(3)} for n in range(30)]
     for versions in (by_user, by_conversation, [{ask()} for _ in range(30)]):
         assert set(map(frozenset, versions)) == {frozenset({OLD}), frozenset({NEW})}
-    assert checked().latest.tasks == 210
+    assert eventually(lambda: checked().latest.tasks == 210)
 
 
 def test_another_process_and_another_language_pick_the_same_arms(server, monkeypatch):
