@@ -13,7 +13,7 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-all: lint .tools/model/ready
+test-all: lint .tools/model/ready .tools/embedder/ready
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup types
@@ -42,3 +42,7 @@ $(UV):
 	HF_HUB_DISABLE_TELEMETRY=1 .tools/model/bin/hf download $(MODEL) --quiet \
 		--include "*.json" --include "*.safetensors" --include "*.txt"
 	touch $@
+
+.tools/embedder/ready: | setup
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json --quiet
+	mkdir -p $(@D) && touch $@

@@ -71,6 +71,14 @@ class Alerting(Section):
     agents: tuple[str, ...] = ()
 
 
+class Embeddings(Section):
+    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY."""
+
+    model: str = Field(default="local:Xenova/all-MiniLM-L6-v2", pattern=r"^(local|openai):.+")
+    base_url: HttpUrl | None = None
+    api_key: str | None = Field(default=None, repr=False)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -84,6 +92,7 @@ class Settings(BaseSettings):
     judge: Judging = Judging()
     targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the agents that others may run, by name
     alerts: Alerting = Alerting()
+    embeddings: Embeddings = Embeddings()
 
     @classmethod
     def settings_customise_sources(

@@ -48,7 +48,7 @@ class OpenAIModel(HostedModel):
     async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
         import openai
 
-        client = _client(self.base_url, self._key(), os.getpid())
+        client = openai_client(self.base_url, self._key(), os.getpid())
         relay.start_clock()
         try:
             # The plain `post` builds no typed objects, and passes by instrumentations that cannot be suppressed.
@@ -147,7 +147,7 @@ def _read_bill(usage: dict[str, Any]) -> float | None:
 
 
 @functools.lru_cache(maxsize=32)
-def _client(base_url: str, api_key: str, _process: int) -> AsyncOpenAI:
+def openai_client(base_url: str, api_key: str, _process: int) -> AsyncOpenAI:
     import openai
 
     # The SDK's own retries are off: ours show each attempt as a span.

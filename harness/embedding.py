@@ -1,0 +1,90 @@
+"""Texts as vectors, by the model under [embeddings] in checkrein.toml. Each real call is a span with its tokens.
+
+Vectors are not repeatable, so an agent decides by them only within `scope.recorded`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from opentelemetry.trace import SpanKind, use_span
+
+from ..core.workspace import current_workspace
+from ..tracing import genai, names
+from ..tracing.sdk import joined
+from ..tracing.tasks import mark_failed
+from .ledger import Charge
+from .models.embedders import Embedder, Vectors, embedder_for
+
+if TYPE_CHECKING:
+    from .scope import Scope
+
+LONGEST_TEXT = 2000  # characters, which every common model takes
+BATCH = 64
+CACHED_VECTORS = 8192
+
+_cache: OrderedDict[bytes, Vectors] = OrderedDict()  # by digest, so that it holds no text
+_lock = threading.Lock()
+
+
+def current_embedder() -> Embedder:
+    workspace = current_workspace()
+    return embedder_for(workspace.settings.embeddings, workspace.project)
+
+
+async def similarities(scope: Scope, query: str, texts: Sequence[str]) -> list[float]:
+    """The cosine of each text with the query."""
+    if not texts:
+        return []
+    vectors = await embed(scope, [query, *texts])
+    return [float(cosine) for cosine in vectors[1:] @ vectors[0]]
+
+
+async def embed(scope: Scope, texts: Sequence[str]) -> Vectors:
+    """A row of length one for each text, at the scope's cost. Raises ModelError as a model call does."""
+    import numpy as np
+
+    embedder = current_embedder()
+    cut = [text.strip()[:LONGEST_TEXT].encode(errors="replace").decode() or "." for text in texts]
+    keys = {text: hashlib.sha256(f"{embedder.name} {embedder.place} {text}".encode()).digest() for text in cut}
+    with _lock:
+        known = {text: _cache[key] for text, key in keys.items() if key in _cache}
+    missing = [text for text in keys if text not in known]
+    for start in range(0, len(missing), BATCH):
+        batch = missing[start : start + BATCH]
+        vectors = await _traced(scope, embedder, batch)
+        known |= zip(batch, vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12), strict=True)
+    with _lock:
+        for text, key in keys.items():
+            _cache[key] = known[text]
+            _cache.move_to_end(key)
+        while len(_cache) > CACHED_VECTORS:
+            _cache.popitem(last=False)
+    return np.array([known[text] for text in cut], np.float32)
+
+
+async def _traced(scope: Scope, embedder: Embedder, texts: list[str]) -> Vectors:
+    identity = {
+        names.OPERATION: "embeddings",
+        names.PROVIDER: embedder.provider,
+        names.REQUEST_MODEL: embedder.name,
+        names.SERVER: embedder.server,
+    }
+    span = joined().tracer.start_span(
+        f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.known(identity)
+    )
+    with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        try:
+            made = await embedder.embed(texts)
+        except BaseException as error:
+            mark_failed(span, error)
+            raise
+        usage = {names.INPUT_TOKENS: made.tokens, names.OUTPUT_TOKENS: 0} if made.tokens is not None else {}
+        charge = genai.known(identity | usage | {names.BILLED_USD: made.billed_usd})
+        span.set_attributes(charge)
+    scope.ledger.enter(Charge(charge))
+    return made.vectors

@@ -1,0 +1,151 @@
+"""Embedding models: at an OpenAI-compatible server, or in this process."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import urlsplit
+
+from ...core.errors import CheckreinError, describe
+from ...core.threads import call
+from .base import ModelError
+from .faults import model_error
+from .network import Relay
+from .openai_chat import OpenAIModel, openai_client
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from ...core.settings import Embeddings
+
+Vectors: TypeAlias = "NDArray[np.float32]"
+
+LOCAL_FILES = ("onnx/model.onnx", "tokenizer.json")
+LOCAL_TOKENS = 256
+RETRIES = 2
+TIMEOUT_SECONDS = 30
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: Vectors
+    tokens: int | None
+    billed_usd: float | None = None
+
+
+class HostedEmbedder(OpenAIModel):
+    @property
+    def place(self) -> str:
+        return self.base_url
+
+    async def embed(self, texts: list[str]) -> Embedded:
+        import numpy as np
+
+        self.check()
+        body = await Relay().run(self._post(texts), None)
+        try:
+            rows = sorted(body["data"], key=lambda row: row.get("index", 0))
+            vectors = np.array([row["embedding"] for row in rows], np.float32)
+            if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+                raise ValueError(f"it lacks a vector for each of the {len(texts)} texts")
+            usage = body.get("usage") or {}
+            return Embedded(vectors, usage.get("prompt_tokens", usage.get("total_tokens")), usage.get("cost"))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise ModelError(f"{self._address} gave embeddings that cannot be read: {describe(error)}") from error
+
+    async def _post(self, texts: list[str]) -> Any:
+        import openai
+
+        client = openai_client(self.base_url, self._key(), os.getpid())
+        try:
+            return await client.post(
+                "/embeddings",
+                cast_to=object,
+                body={"model": self.name, "input": texts, "encoding_format": "float"},
+                options={"max_retries": RETRIES, "timeout": TIMEOUT_SECONDS},
+            )
+        except openai.APIStatusError as error:
+            raise model_error(error.status_code, error.body, error.response.headers) from error
+        except (openai.APIConnectionError, ValueError) as error:
+            raise self._lost(error) from error
+
+
+@dataclass(frozen=True)
+class LocalEmbedder:
+    """A sentence encoder in ONNX, with mean pooling."""
+
+    name: str  # a repository on the Hugging Face hub, or a folder
+    place: Path  # the folder, if it is one
+    provider = "local"
+    server = None
+
+    async def embed(self, texts: list[str]) -> Embedded:
+        made: Embedded = await call(self._embed, texts)
+        return made
+
+    def _embed(self, texts: list[str]) -> Embedded:
+        import numpy as np
+
+        with _loading:
+            tokenizer, session = _load(self.name, self.place)
+        vectors, tokens = [], 0
+        for text in texts:  # one at a time needs no padding
+            encoded = tokenizer.encode(text)
+            given = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask}
+            inputs = {each.name: np.array([given.get(each.name, encoded.type_ids)]) for each in session.get_inputs()}
+            vectors.append(session.run(None, inputs)[0][0].mean(axis=0))
+            tokens += len(encoded.ids)
+        return Embedded(np.array(vectors), tokens, billed_usd=0.0)
+
+
+Embedder = HostedEmbedder | LocalEmbedder
+
+
+def embedder_for(settings: Embeddings, project: Path) -> Embedder:
+    provider, _, name = settings.model.partition(":")
+    if provider == "local":
+        return LocalEmbedder(name, project / name)
+    if settings.base_url is None:
+        return HostedEmbedder(name, api_key=settings.api_key)
+    url = str(settings.base_url)
+    is_openai = urlsplit(url).hostname == urlsplit(OpenAIModel.default_url).hostname
+    # OPENAI_API_KEY is never sent to a server that it was not meant for.
+    return HostedEmbedder(name, base_url=url, api_key=settings.api_key or (None if is_openai else "none"))
+
+
+@functools.lru_cache(maxsize=2)
+def _load(name: str, folder: Path) -> tuple[Any, Any]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        import huggingface_hub
+        import onnxruntime
+        import tokenizers
+    except ImportError as error:
+        raise CheckreinError(
+            f"The embedding model local:{name} needs an extra: pip install 'checkrein[embeddings]'. "
+            'Or name a hosted one under [embeddings] in checkrein.toml: model = "openai:text-embedding-3-small".'
+        ) from error
+    onnxruntime.disable_telemetry_events()
+
+    def fetch(file: str) -> str:
+        cached = huggingface_hub.try_to_load_from_cache(name, file)  # asks no server
+        return cached if isinstance(cached, str) else str(huggingface_hub.hf_hub_download(name, file))
+
+    try:
+        weights, vocabulary = (str(folder / file) if folder.is_dir() else fetch(file) for file in LOCAL_FILES)
+        tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(LOCAL_TOKENS)
+        return tokenizer.compile(), onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise CheckreinError(
+            f"The embedding model local:{name} cannot be loaded: {describe(error)}. Under [embeddings] in "
+            f"checkrein.toml, name a Hugging Face repository or a folder that holds {' and '.join(LOCAL_FILES)}."
+        ) from error
