@@ -52,6 +52,12 @@ def list_rates(priced: Priced) -> list[Rate]:
     return rates
 
 
+def listed_window(priced: Priced) -> int | None:
+    """The model's context window, in tokens."""
+    found = _find(priced)
+    return found[1].context_window if found else None
+
+
 def _find(priced: Priced) -> tuple[types.Provider, types.ModelInfo] | None:
     for model in filter(None, (priced.model, priced.request_model)):
         for name, provider_id in _places_to_look(model.lower(), priced):

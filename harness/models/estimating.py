@@ -1,4 +1,4 @@
-"""Token counts for a live reply whose provider left them out."""
+"""Token counts of our own: for the window, and for a live reply whose provider left them out."""
 
 import contextlib
 import dataclasses
@@ -8,9 +8,9 @@ import math
 import os
 import tempfile
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.jsontext import to_json
 from ...core.messages import Message, message_text, tool_calls
@@ -19,13 +19,20 @@ from .base import ModelReply, ModelRequest
 
 Counter = Callable[[str], int]
 
-_TOKENS_AROUND_A_MESSAGE = 3
+TOKENS_AROUND_A_MESSAGE = 3
 _SECONDS_TO_READ_A_VOCABULARY = 5
 _VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
+_VOCABULARIES = ("o200k_base", "cl100k_base")  # the first stands in for a model that tiktoken does not know
+
+
+class Tokenizer(NamedTuple):
+    name: str  # a vocabulary's, or "estimate"
+    count: Counter
+    is_own: bool = False  # whether it is the model's own
 
 
 def fill_in_usage(request: ModelRequest, reply: ModelReply) -> Usage:
-    counted, given = count_usage(request, reply.message, counter_for(request.model.name)), reply.usage
+    counted, given = count_usage(request, reply.message, tokenizer_for(request.model.name).count), reply.usage
     return dataclasses.replace(
         given,
         input_tokens=counted.input_tokens if given.input_tokens is None else given.input_tokens,
@@ -35,9 +42,9 @@ def fill_in_usage(request: ModelRequest, reply: ModelReply) -> Usage:
 
 
 def count_usage(request: ModelRequest, answer: Message, count: Counter) -> Usage:
-    sent = sum(_TOKENS_AROUND_A_MESSAGE + count(m["role"]) + count(_text(m)) for m in request.messages)
+    sent = sum(count_message(message, count) for message in request.messages)
     tools = count(to_json(request.tools)) if request.tools else 0
-    return Usage(sent + tools + _TOKENS_AROUND_A_MESSAGE, count(_text(answer)), estimated=True)
+    return Usage(sent + tools + TOKENS_AROUND_A_MESSAGE, count(_text(answer)), estimated=True)
 
 
 def count_roughly(text: str) -> int:
@@ -45,47 +52,54 @@ def count_roughly(text: str) -> int:
     return math.ceil(len(text.encode(errors="replace")) / 4)
 
 
-def counter_for(model: str) -> Counter:
-    """tiktoken if its vocabulary is on this machine. Otherwise a rough count, while a download starts aside."""
+def count_message(message: Message, count: Counter) -> int:
+    return TOKENS_AROUND_A_MESSAGE + count(message["role"]) + count(_text(message))
+
+
+def tokenizer_for(model: str) -> Tokenizer:
+    """tiktoken if its vocabulary is on this machine, and otherwise a rough count."""
+    return _tokenizer(model, os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR"))
+
+
+@functools.lru_cache(maxsize=256)
+def _tokenizer(model: str, folder: str | None) -> Tokenizer:
+    rough = Tokenizer("estimate", count_roughly)
+    present = [name for name in _VOCABULARIES if _cache_file(name, folder).exists()]
+    if not present:
+        return rough
     import tiktoken
 
     try:
-        name = tiktoken.encoding_name_for_model(model)
+        own = tiktoken.encoding_name_for_model(model)
     except KeyError:
-        name = "o200k_base"
-    return _vocabulary(name, _cache_file(name)).counter()
+        own = None
+    name = own if own in present else present[0]
+    count = _load(name, folder)
+    return Tokenizer(name, count, name == own) if count else rough
 
 
 def _text(message: Message) -> str:
     return message_text(message) + "".join(call.name + call.arguments for call in tool_calls(message))
 
 
-def _cache_file(name: str) -> Path:
+def _cache_file(name: str, folder: str | None) -> Path:
     """Where tiktoken keeps a vocabulary. It cannot be asked."""
-    folder = os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR")
     file_name = hashlib.sha1(_VOCABULARY_URL.format(name).encode()).hexdigest()
     return Path(folder or Path(tempfile.gettempdir(), "data-gym-cache"), file_name)
 
 
-class _Vocabulary:
-    """Loads in a thread, since tiktoken downloads one that is missing or damaged, and with no time limit."""
+@functools.cache
+def _load(name: str, folder: str | None) -> Counter | None:
+    """In a thread, since tiktoken downloads a damaged vocabulary again, and with no time limit."""
+    import tiktoken
 
-    def __init__(self, name: str, cache_file: Path) -> None:
-        self._count: Counter = count_roughly
-        self._wait_until = time.monotonic() + (_SECONDS_TO_READ_A_VOCABULARY if cache_file.exists() else 0)
-        self._loading = threading.Thread(target=self._load, args=(name,), name="checkrein-vocabulary", daemon=True)
-        self._loading.start()
+    loaded: list[tiktoken.Encoding] = []
 
-    def counter(self) -> Counter:
-        self._loading.join(max(self._wait_until - time.monotonic(), 0))
-        return self._count
+    def load() -> None:
+        with contextlib.suppress(Exception):  # the counts stay rough
+            loaded.append(tiktoken.get_encoding(name))
 
-    def _load(self, name: str) -> None:
-        import tiktoken
-
-        with contextlib.suppress(Exception):  # offline, the counts stay rough
-            encoding = tiktoken.get_encoding(name)
-            self._count = lambda text: len(encoding.encode_ordinary(text))
-
-
-_vocabulary = functools.cache(_Vocabulary)
+    loading = threading.Thread(target=load, name="checkrein-vocabulary", daemon=True)
+    loading.start()
+    loading.join(_SECONDS_TO_READ_A_VOCABULARY)
+    return (lambda text: len(loaded[0].encode_ordinary(text))) if loaded else None

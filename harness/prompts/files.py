@@ -29,9 +29,10 @@ def format_prompt_file(prompt: Prompt) -> str:
 
     settings = {"name": prompt.name, "version": prompt.version} | prompt.content
     del settings["template"]
+    pins = "".join(f"# {path} is {block['ref']}\n" for path, block in settings.pop("blocks", {}).items())
     if names := settings.pop("only_tools", None):
         settings["tools"] = [{"name": n, "description": prompt.tools[n]} if n in prompt.tools else n for n in names]
-    return f"---\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)}---\n{prompt.template}\n"
+    return f"---\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)}{pins}---\n{prompt.template}\n"
 
 
 def _parse_front_matter(source: str, path: Path) -> dict[str, Any]:
@@ -76,4 +77,7 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
         examples=front.examples,
         strategy=front.strategy,
         scale=front.scale,
+        memory=sorted(set(front.memory)),
+        choose={str(what): most for what, most in front.choose.items()},
+        context=front.context.changes(),
     )

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, PositiveInt, field_validator
 
+from ..context.settings import ContextSettings
 from .prompt import Example
 
 
@@ -25,6 +26,16 @@ class FrontMatter(BaseModel):
     examples: list[Example] = []
     strategy: Literal["react"] = "react"
     scale: list[int] | None = None
+    context: ContextSettings = ContextSettings()
+    memory: list[Literal["notes", "facts", "lessons"]] = []
+    choose: dict[Literal["examples", "tools"], PositiveInt] = {}
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _all_or_none(cls, given: object) -> object:
+        if not isinstance(given, str):
+            return given
+        return {"true": ["notes", "facts", "lessons"], "false": []}.get(given.lower(), [given])
 
     def tool_descriptions(self) -> dict[str, str]:
         if isinstance(self.tools, dict):

@@ -27,6 +27,12 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Block:
+    ref: str  # the exact version
+    template: str
+
+
+@dataclass(frozen=True)
 class Prompt:
     """A template with all else that shapes the model's behaviour."""
 
@@ -40,6 +46,10 @@ class Prompt:
     examples: list[Example] = field(default_factory=list)
     strategy: str = "react"
     scale: list[int] | None = None  # of a judge's rubric: its worst grade and its best
+    context: dict[str, Any] = field(default_factory=dict)  # what differs from the defaults of `ContextSettings`
+    memory: list[str] = field(default_factory=list)  # which of notes, facts and lessons
+    choose: dict[str, int] = field(default_factory=dict)  # the most examples and tools that a task gets
+    blocks: dict[str, Block] = field(default_factory=dict)  # by the includes that lead to each, joined with `/`
 
     def __str__(self) -> str:
         return self.ref
@@ -60,14 +70,19 @@ class Prompt:
 
     def render(self, /, **variables: Any) -> str:
         """The template, filled in. Values go in as they are, and are never read as templates."""
-        from jinja2 import UndefinedError
+        from jinja2 import TemplateNotFound, UndefinedError
 
-        template = compile_template(self.template, self.ref)
+        blocks = tuple((path, block.template) for path, block in self.blocks.items())
+        template = compile_template(self.template, self.ref, blocks=blocks)
         try:
             return template.render(variables)
         except UndefinedError as error:
             raise CheckreinError(
                 f"The prompt {self.ref} lacks a variable: {error.message}. Pass it in `variables`, or to `render`."
+            ) from error
+        except TemplateNotFound as error:
+            raise CheckreinError(
+                f'The prompt {self.ref} includes "{error.name}", and only a prompt file can. Move it into one.'
             ) from error
         except Exception as error:
             raise CheckreinError(f"The prompt {self.ref} cannot be filled in: {describe(error)}.") from error
@@ -82,12 +97,16 @@ class Prompt:
 
 
 @functools.lru_cache(maxsize=256)
-def compile_template(source: str, place: str, first_line: int = 1) -> Template:
-    from jinja2 import StrictUndefined, TemplateSyntaxError
+def compile_template(source: str, place: str, first_line: int = 1, blocks: tuple[tuple[str, str], ...] = ()) -> Template:
+    from jinja2 import DictLoader, StrictUndefined, TemplateSyntaxError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+    class Composing(ImmutableSandboxedEnvironment):
+        def join_path(self, template: str, parent: str) -> str:
+            return f"{parent}/{template}"
+
     try:
-        return ImmutableSandboxedEnvironment(undefined=StrictUndefined).from_string(source)
+        return Composing(undefined=StrictUndefined, loader=DictLoader(dict(blocks))).from_string(source)
     except TemplateSyntaxError as error:
         raise CheckreinError(
             f"{place}, line {error.lineno + first_line - 1}: the template is not valid Jinja: {error.message}. "

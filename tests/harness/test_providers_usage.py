@@ -51,7 +51,7 @@ def test_only_the_missing_count_is_estimated(model_server, vocabulary):
     assert ask(claude(model_server)).usage == Usage(10, 16, estimated=True)
 
 
-def test_without_a_vocabulary_the_count_is_rough_and_nothing_waits_for_the_download(model_server, monkeypatch):
+def test_without_a_vocabulary_the_count_is_rough_and_nothing_is_downloaded(model_server, monkeypatch):
     model_server.usage = lambda request: None
     model_server.respond = lambda request: ANSWER
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "empty")
@@ -60,11 +60,11 @@ def test_without_a_vocabulary_the_count_is_rough_and_nothing_waits_for_the_downl
             monkeypatch.setenv(variable, f"http://127.0.0.1:{silent_proxy.getsockname()[1]}")
         python(
             """
-            import threading
+            import sys
             from checkrein.harness import Agent
             for _ in range(2):
                 Agent("quick", instructions="Be brief.", model="gpt-4o-mini").run("Hello")
-            assert [thread.name for thread in threading.enumerate()].count("checkrein-vocabulary") == 1
+            assert "tiktoken" not in sys.modules
             """
         )
     rows = select("select output_tokens, usage_estimated from spans where input_tokens > 0")

@@ -1,0 +1,6 @@
+"""What goes in the model's window: its budget, and the ways to stay within it."""
+
+from .budget import room_for
+from .counting import count_tokens, placed
+
+__all__ = ["count_tokens", "placed", "room_for"]

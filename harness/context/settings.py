@@ -1,0 +1,82 @@
+"""What a prompt version says under `context`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ...core.errors import CheckreinError, explain_invalid
+
+SMALLEST_WINDOW = 500
+SMALLEST_PAGE = 100
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Percentages of the window. History has the rest, unless it is given."""
+
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+    system: int = 10
+    memory: int = 20
+    tools: int = 10
+    history: int | None = None
+    reply: int = 10
+
+    def __post_init__(self) -> None:
+        others = [self.system, self.memory, self.tools, self.reply]
+        if min(others) < 0 or self.rest < 1 or self.history not in (None, self.rest):
+            given = ", ".join(f"{part} {share}" for part, share in vars(self).items() if share is not None)
+            raise ValueError(f"the shares must add up to 100 with some left for history, and are: {given}")
+
+    @property
+    def rest(self) -> int:
+        return 100 - self.system - self.memory - self.tools - self.reply
+
+
+@dataclass(frozen=True)
+class ContextSettings:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+    window: int | None = None  # tokens; by default, the model's listed window
+    shares: Shares = Shares()
+    shrink: Literal["sliding", "summary", "tiers", "relevance", "importance"] = "sliding"
+    summary_model: str | None = None
+    pin_first: int = 1  # exchanges
+    pin_tools: tuple[str, ...] = ()
+    pin_texts: tuple[str, ...] = ()
+    tool_output: int = 2000  # tokens of a page
+    depth: int = 3  # of the sub-calls that read a large input
+
+    def __post_init__(self) -> None:
+        least = {"window": SMALLEST_WINDOW, "tool_output": SMALLEST_PAGE, "pin_first": 0, "depth": 0}
+        for name, bound in least.items():
+            if (value := getattr(self, name)) is not None and value < bound:
+                raise ValueError(f"{name} must be at least {bound}, and is {value}")
+
+    def changes(self) -> dict[str, Any]:
+        """What differs from the defaults, as JSON, so that a default changes no version's hash."""
+        given, default = (json.loads(json.dumps(dataclasses.asdict(each))) for each in (self, DEFAULTS))
+        shares = {part: n for part, n in given["shares"].items() if part != "history" and n != default["shares"][part]}
+        changed = {key: value for key, value in given.items() if key != "shares" and value != default[key]}
+        return changed | ({"shares": shares} if shares else {})
+
+
+DEFAULTS = ContextSettings()
+
+
+def read_settings(given: dict[str, Any]) -> ContextSettings:
+    return _validated(json.dumps(given)) if given else DEFAULTS
+
+
+@functools.lru_cache(maxsize=64)
+def _validated(text: str) -> ContextSettings:
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(ContextSettings).validate_json(text)
+    except ValidationError as error:
+        raise CheckreinError(f"The prompt's `context` is wrong. {explain_invalid(error)}.") from error
