@@ -13,10 +13,15 @@ app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_i
 class ScopeName(StrEnum):
     ingest = "ingest"
     read = "read"
+    run = "run"
+    work = "work"
     admin = "admin"
 
 
-_SCOPE_HELP = "ingest (the default) is what an agent needs, read is for looking, and admin does all. May be repeated."
+_SCOPE_HELP = (
+    "ingest (the default) is what an agent needs, read is for looking, run gives tasks to hosted agents, "
+    "a worker needs work and ingest, and admin does all. May be repeated."
+)
 
 
 @app.command()

@@ -12,7 +12,8 @@ from typing import Any, Literal, Protocol, TypeVar, cast
 
 from .workspace import Workspace, current_workspace
 
-Scope = Literal["ingest", "read", "admin"]
+Scope = Literal["ingest", "read", "run", "work", "admin"]
+AGENT_SCOPES: frozenset[Scope] = frozenset({"ingest", "work"})  # their calls are short, and must not wait for reports
 URL_VARIABLE = "CHECKREIN_URL"
 KEY_VARIABLE = "CHECKREIN_API_KEY"
 

@@ -16,6 +16,10 @@ class NotFoundError(CheckreinError):
     """A name or id that the workspace does not hold."""
 
 
+class ConflictError(CheckreinError):
+    """A request that is well formed, and does not fit what has happened so far."""
+
+
 class UnavailableError(CheckreinError):
     """The workspace or the server cannot be used now; a later try may work."""
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import urllib3
 
-from .backend import KEY_VARIABLE, URL_VARIABLE, S
+from .backend import AGENT_SCOPES, KEY_VARIABLE, URL_VARIABLE, S
 from .courier import Courier
 from .errors import CheckreinError, UnavailableError
 from .wire import ARROW, ERROR_HEADER, JSON, Operation, operations, rebuild_error, write_json
@@ -52,7 +52,7 @@ class RemoteBackend:
         return None if results[0] is None else sum(results[1:], results[0])
 
     def _post(self, operation: Operation, body: bytes) -> urllib3.BaseHTTPResponse:
-        for_agents = "ingest" in operation.scopes
+        for_agents = AGENT_SCOPES & operation.scopes
         seconds = AGENT_SECONDS + AGENT_SECONDS_PER_MEGABYTE * (len(body) >> 20) if for_agents else REPORT_SECONDS
         try:
             return self._pool().urlopen(

@@ -191,6 +191,7 @@ CREATE TABLE tasks (
     updated_ns INTEGER NOT NULL
 );
 CREATE INDEX unended_tasks ON tasks (started_ns) WHERE call IS NOT NULL;
+CREATE INDEX tasks_to_stop ON tasks (trace_id) WHERE signal = 'stop' AND call IS NOT NULL;
 
 CREATE TABLE journal (
     trace_id TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
@@ -239,6 +240,106 @@ CREATE TABLE audit (
     detail TEXT NOT NULL,
     hash TEXT NOT NULL
 );
+
+-- Hosting ---------------------------------------------------------------------------------------
+
+-- What a task of the server's queue has beside its row in `tasks`, whose status and reason it follows.
+-- `key` and `request` are digests. `messages` is what the task added to its conversation. `losses` counts the workers
+-- that it has lost with `steps` in its journal. With `goes_on`, it leaves a suspension once no question is open.
+CREATE TABLE hosted (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    trace_id TEXT NOT NULL UNIQUE REFERENCES tasks ON DELETE CASCADE,
+    agent TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    user TEXT,
+    conversation TEXT,
+    key TEXT UNIQUE,
+    request TEXT NOT NULL,
+    created_ns INTEGER NOT NULL,
+    changed_ns INTEGER NOT NULL,
+    status TEXT NOT NULL DEFAULT 'queued',
+    reason TEXT,
+    durable INTEGER,
+    losses INTEGER NOT NULL DEFAULT 0,
+    steps INTEGER NOT NULL DEFAULT 0,
+    goes_on INTEGER NOT NULL DEFAULT 0,
+    usd REAL,
+    output TEXT,
+    messages TEXT
+);
+CREATE INDEX hosted_in_turn ON hosted (status, priority DESC, number);
+CREATE INDEX hosted_by_conversation ON hosted (conversation, agent, status) WHERE conversation IS NOT NULL;
+CREATE INDEX hosted_by_age ON hosted (changed_ns);
+
+-- `data` is JSON. A step has its `path` here, so that it is told once however often its task is resumed.
+CREATE TABLE hosted_events (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    trace_id TEXT NOT NULL REFERENCES hosted (trace_id) ON DELETE CASCADE,
+    kind TEXT NOT NULL,
+    data TEXT NOT NULL,
+    path TEXT,
+    UNIQUE (trace_id, path)
+);
+CREATE INDEX hosted_events_in_order ON hosted_events (trace_id);
+
+-- A task that is being stopped is claimed for a moment, which is no news.
+CREATE TRIGGER follow_hosted AFTER UPDATE OF status ON tasks
+WHEN NEW.status NOT IN (OLD.status, 'interrupted') AND NOT (NEW.status = 'running' AND NEW.signal IS 'stop') BEGIN
+    UPDATE hosted SET status = NEW.status, reason = NEW.reason,
+        changed_ns = CAST((julianday('now') - 2440587.5) * 86400e9 AS INTEGER) WHERE trace_id = NEW.trace_id;
+    INSERT INTO hosted_events (trace_id, kind, data)
+    SELECT trace_id, 'status', json_object('status', status, 'reason', reason) FROM hosted WHERE trace_id = NEW.trace_id;
+END;
+
+-- A task that has ended has its user only here.
+CREATE TRIGGER prune_hosted INSTEAD OF INSERT ON pruned_broadly BEGIN
+    DELETE FROM tasks WHERE updated_ns < coalesce(NEW.before_ns, 9e18)
+        AND trace_id IN (SELECT trace_id FROM hosted WHERE user = NEW.user);
+END;
+
+-- `holder` is the JSON of a Holder, with the token of the last report that was stored. `agents` is a JSON list.
+CREATE TABLE workers (
+    id TEXT PRIMARY KEY,
+    holder TEXT NOT NULL,
+    agents TEXT NOT NULL,
+    seen_ns INTEGER NOT NULL
+);
+
+-- The queue's counters for /metrics.
+CREATE TABLE queue_counts (
+    agent TEXT NOT NULL,
+    figure TEXT NOT NULL,
+    value REAL NOT NULL,
+    PRIMARY KEY (agent, figure)
+) WITHOUT ROWID;
+
+-- Memory ----------------------------------------------------------------------------------------
+
+-- `owner` is the user's pseudonym, `entities` is a JSON list, and `vector` is of 32-bit floats.
+CREATE TABLE memories (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    user TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    text TEXT NOT NULL,
+    importance REAL NOT NULL,
+    entities TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    trace_id TEXT NOT NULL,
+    time_ns INTEGER NOT NULL,
+    embedder TEXT NOT NULL,
+    vector BLOB NOT NULL
+);
+CREATE INDEX memories_by_owner ON memories (owner);
+CREATE INDEX memories_by_trace ON memories (trace_id);
+
+CREATE TRIGGER prune_memories_of_trace INSTEAD OF INSERT ON pruned BEGIN
+    DELETE FROM memories WHERE trace_id = NEW.trace_id;
+END;
+
+CREATE TRIGGER prune_memories INSTEAD OF INSERT ON pruned_broadly BEGIN
+    DELETE FROM memories WHERE (NEW.user IS NULL OR owner = NEW.user) AND time_ns < coalesce(NEW.before_ns, 9e18);
+END;
 
 -- Rollouts --------------------------------------------------------------------------------------
 

@@ -79,6 +79,15 @@ class Embeddings(Section):
     api_key: str | None = Field(default=None, repr=False)
 
 
+class Hosting(Section):
+    """The queue of the tasks that the server takes for its targets."""
+
+    max_queued: int = Field(default=10_000, ge=1)
+    stuck_seconds: float = Field(default=900, gt=0, le=31_536_000)
+    attempts: int = Field(default=3, ge=1, le=1_000)
+    keep_days: float = Field(default=7, gt=0, le=36_500)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -91,6 +100,7 @@ class Settings(BaseSettings):
     retention: Retention = Retention()
     judge: Judging = Judging()
     targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the agents that others may run, by name
+    hosting: Hosting = Hosting()
     alerts: Alerting = Alerting()
     embeddings: Embeddings = Embeddings()
 

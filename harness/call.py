@@ -26,6 +26,7 @@ class Call:
     deps: Any = None
     on_text: Callable[[str], None] | None = None
     target: str | None = None  # where a resume finds the agent, if the caller knows better than the agent does
+    trace_id: str | None = None  # where the task had its id before it began
 
     def to_json(self) -> str:
         return to_json({name: getattr(self, name) for name in _SAVED} | {"variables": self.saved_variables()})
@@ -41,7 +42,7 @@ class Call:
 
     def task(self, agent: str, trace_id: str | None = None) -> Task:
         task = Task(agent, input=self.input, user=self.user, conversation=self.conversation, metadata=self.metadata)
-        task.continues = trace_id
+        task.continues = trace_id or self.trace_id
         return task
 
     def messages(self) -> list[Message]:

@@ -15,9 +15,11 @@ from .durable.control import claim
 from .durable.records import Start
 from .durable.run import DurableRun
 from .loop import react
+from .memory import remembering
 from .opening import open_scope, place_in_task
 from .output import answer
 from .prompts.choosing import pinned, registered
+from .prompts.fitting import choose_examples, choose_tools
 from .result import Result, Status
 from .scope import Scope
 from .shadowing.live import follow
@@ -33,7 +35,7 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
     try:
         with task:
             scope = open_scope(agent, call, task, path)
-            shadow = None if path or run else follow(agent, call)
+            shadow = None if path or (run and run.saved and run.saved.has_begun) else follow(agent, call)
             if run:
                 run.resume_under(task)
             elif not path and agent.durable and _is_production():
@@ -54,7 +56,11 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
 
 
 async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
-    run = claim(trace_id)
+    return await go_on(agent, claim(trace_id), **unsaved)
+
+
+async def go_on(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
+    """Run a saved task whose lease this process holds."""
     assert run.saved is not None
     try:
         prompts = registered(run.prompts)
@@ -70,7 +76,10 @@ async def _work(scope: Scope, task: Task) -> Result:
     reason = error = None
     earlier = len(scope.messages)
     try:
-        task.output = await answer(scope, react)
+        await choose_examples(scope)
+        await choose_tools(scope)
+        async with remembering(scope):
+            task.output = await answer(scope, react)
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
     except LimitError as limit:
         status, reason = "stopped", str(limit)

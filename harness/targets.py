@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.backend import LocalBackend, current_backend, use
-from ..core.errors import CheckreinError, UnavailableError, describe
+from ..core.errors import AccessError, CheckreinError, UnavailableError, describe
 from ..core.targets import load_target
 from ..core.threads import call as call_aside
 from ..core.threads import read_to_the_end
@@ -68,5 +68,5 @@ def _stored_cost(task: Task) -> float | None:
     flush()
     try:
         return load_trace(task.trace_id).cost_usd
-    except UnavailableError:
+    except (UnavailableError, AccessError):
         return None

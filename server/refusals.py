@@ -4,7 +4,7 @@ import logging
 from typing import NamedTuple
 
 from ..core.display import shorten
-from ..core.errors import AccessError, CheckreinError, NotFoundError, TooLargeError, UnavailableError
+from ..core.errors import AccessError, CheckreinError, ConflictError, NotFoundError, TooLargeError, UnavailableError
 from .health import REFUSALS
 
 RETRY_SECONDS = 1  # an OpenTelemetry exporter drops a batch that it cannot retry within 10 seconds
@@ -39,6 +39,7 @@ _ANSWERS = (
     (AccessError, 403, "PERMISSION_DENIED"),
     (NotFoundError, 404, "NOT_FOUND"),
     (WrongMethodError, 405, "UNIMPLEMENTED"),
+    (ConflictError, 409, "FAILED_PRECONDITION"),
     (TooLargeError, 413, "RESOURCE_EXHAUSTED"),
     (UnsupportedError, 415, "INVALID_ARGUMENT"),
     (InternalError, 500, "INTERNAL"),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from ...core.backend import use
 from ...core.jsontext import to_json, to_text
@@ -17,7 +17,7 @@ from ..call import Call
 from . import leases
 from .desk import TaskDesk
 from .journal import Journal
-from .records import Decision, Question, TaskRecord
+from .records import STOPPED, Decision, Question, TaskRecord
 from .run import DurableRun
 
 
@@ -63,15 +63,19 @@ def instruct(trace_id: str, text: str, *, by: str | None = None) -> None:
 
 def stop(trace_id: str, *, by: str | None = None) -> None:
     """End a task: a running one once its current step ends, and any other now."""
-    if _as_seen_here(use(TaskDesk).signal(trace_id, "stop", by or this_person())).status == "running":
-        return
-    run, reason = claim(trace_id), "A person stopped it."
+    if _as_seen_here(use(TaskDesk).signal(trace_id, "stop", by or this_person())).status != "running":
+        end(trace_id, "stopped", STOPPED)
+
+
+def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> None:
+    """End a task that no process runs. Its trace gets that status, and any spans that a kill lost."""
+    run = claim(trace_id)
     assert run.saved is not None
     with Call.from_json(run.saved.call).task(run.saved.record.agent, run.trace_id) as task:
         run.resume_under(task)
-        task.status = "stopped"
+        task.status = status
         task.span.set_attribute(names.REASON, reason)
-    run.release("stopped", reason)
+    run.release(status, reason)
 
 
 def claim(trace_id: str) -> DurableRun:

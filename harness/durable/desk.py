@@ -5,11 +5,11 @@ import sqlite3
 from typing import Literal
 
 from ...core.backend import Service, operation
-from ...core.errors import CheckreinError
+from ...core.errors import CheckreinError, ConflictError
 from ...core.jsontext import parse_or_keep, to_json
 from ..audit import Event, append_events, digest
 from . import tables
-from .records import Decision, Question, TaskRecord
+from .records import PAUSED, Decision, Question, TaskRecord
 from .states import check_move, has_ended
 
 
@@ -49,6 +49,8 @@ class TaskDesk(Service):
             record = _unended(db, prefix)
             if signal == "pause":
                 check_move(record.trace_id, record.status, "suspended")
+                hold = "UPDATE tasks SET status = 'suspended', reason = ? WHERE trace_id = ? AND status = 'queued'"
+                db.execute(hold, (PAUSED, record.trace_id))
             change = "UPDATE tasks SET signal = ? WHERE trace_id = ? AND signal IS NOT 'stop'"
             db.execute(change, (signal, record.trace_id))
             append_events(db, [Event(f"task.{signal}", record.trace_id, by)])
@@ -78,7 +80,7 @@ def _chosen(record: TaskRecord, call: str | None) -> Question:
         return matching[0]
     short = record.trace_id[:8]
     if not record.waiting:
-        raise CheckreinError(
+        raise ConflictError(
             f"The task {short} waits for no decision: it has one already, or its time ran out. "
             f"Go on with `checkrein resume {short}`."
         )

@@ -4,7 +4,7 @@ import sqlite3
 import time
 
 from ...core.backend import Service, operation
-from ...core.errors import CheckreinError
+from ...core.errors import ConflictError
 from ...core.jsontext import to_json
 from ...tracing.span import Span
 from ..audit import Event, append_events, digest
@@ -32,26 +32,18 @@ class Journal(Service):
         with self.catalog.write() as db:
             row = tables.find_task(db, prefix)
             record, trace_id = tables.to_record(db, row), row["trace_id"]
+            if record.is_hosted and record.signal != "stop":
+                raise ConflictError(
+                    f"The task {trace_id[:8]} is hosted, so only a worker runs it. "
+                    f"`checkrein resume {trace_id[:8]}` puts it back in the queue."
+                )
             if record.status == "running" and record.holder and record.holder.token != dead_token:
-                raise CheckreinError(
+                raise ConflictError(
                     f"The task {trace_id[:8]} is running in process {record.holder.pid} on {record.holder.host}. "
                     f"If that has died, its lease is free within {LEASE_SECONDS} seconds."
                 )
             check_move(trace_id, "interrupted" if record.status == "running" else record.status, "running")
-            db.execute(
-                "UPDATE tasks SET status = 'running', reason = NULL, signal = nullif(signal, 'pause'), token = ?, "
-                "holder = ?, lease_ns = ? WHERE trace_id = ?",
-                (holder.token, to_json(holder), _lease_end(), trace_id),
-            )
-            return SavedTask(
-                record,
-                row["prompt"],
-                row["call"],
-                tables.parse(Span, row["top"]) if row["top"] else None,
-                tables.entries_of(db, trace_id),
-                tables.questions_of(db, trace_id),
-                tables.signals_of(tables.find_task(db, trace_id)),
-            )
+            return lease(db, row, holder)
 
     @operation("ingest")
     def write(self, trace_id: str, token: str, entries: list[Entry], top: Span | None = None) -> Signals:
@@ -83,19 +75,40 @@ class Journal(Service):
         """Give leases up. A task that has ended loses its content."""
         with self.catalog.write() as db:
             for each in releases:
-                if not (row := _held(db, each.trace_id, each.token)):
-                    continue
-                check_move(each.trace_id, "running", each.status)
-                tables.put_entries(db, row, each.entries)
-                db.execute(
-                    "UPDATE tasks SET status = ?, reason = ?, updated_ns = ?, token = NULL, holder = NULL "
-                    "WHERE trace_id = ?",
-                    (each.status, each.reason, time.time_ns(), each.trace_id),
-                )
-                if has_ended(each.status):
-                    tables.drop_content(db, each.trace_id)
+                end_lease(db, each)
         if self.workspace.settings.privacy.model_fields_set:  # the journal held text that redaction never saw
             self.catalog.empty_log()
+
+
+def lease(db: sqlite3.Connection, row: sqlite3.Row, holder: Holder) -> SavedTask:
+    record, trace_id = tables.to_record(db, row), row["trace_id"]
+    db.execute(
+        "UPDATE tasks SET status = 'running', reason = NULL, signal = nullif(signal, 'pause'), token = ?, "
+        "holder = ?, lease_ns = ? WHERE trace_id = ?",
+        (holder.token, to_json(holder), _lease_end(), trace_id),
+    )
+    return SavedTask(
+        record,
+        row["prompt"],
+        row["call"],
+        tables.parse(Span, row["top"]) if row["top"] else None,
+        tables.entries_of(db, trace_id),
+        tables.questions_of(db, trace_id),
+        tables.signals_of(tables.find_task(db, trace_id)),
+    )
+
+
+def end_lease(db: sqlite3.Connection, release: Release) -> None:
+    if not (row := _held(db, release.trace_id, release.token)):
+        return
+    check_move(release.trace_id, "running", release.status)
+    tables.put_entries(db, row, release.entries)
+    db.execute(
+        "UPDATE tasks SET status = ?, reason = ?, updated_ns = ?, token = NULL, holder = NULL WHERE trace_id = ?",
+        (release.status, release.reason, time.time_ns(), release.trace_id),
+    )
+    if has_ended(release.status):
+        tables.drop_content(db, release.trace_id)
 
 
 def _held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | None:

@@ -12,6 +12,7 @@ from .states import State
 
 QuestionKind = Literal["approval", "outcome"]
 Signal = Literal["pause", "stop"]
+PAUSED, STOPPED = "A person paused it.", "A person stopped it."
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class TaskRecord:
     holder: Holder | None
     signal: Signal | None
     waiting: list[Question]
+    is_hosted: bool
 
 
 @dataclass(frozen=True)
@@ -129,3 +131,8 @@ class SavedTask:
     entries: list[Entry]
     questions: list[Question]
     signals: Signals
+
+    @property
+    def has_begun(self) -> bool:
+        """A hosted task is saved before its first run."""
+        return bool(self.top or self.entries or self.questions)

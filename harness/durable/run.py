@@ -18,7 +18,19 @@ from ..waiting import ask_backend
 from . import leases
 from .digests import digests_of
 from .journal import Journal
-from .records import Decision, Entry, Holder, Question, QuestionKind, Release, SavedTask, Signals, Start
+from .records import (
+    PAUSED,
+    STOPPED,
+    Decision,
+    Entry,
+    Holder,
+    Question,
+    QuestionKind,
+    Release,
+    SavedTask,
+    Signals,
+    Start,
+)
 from .spans import LostSpans, spans_to_keep, without_content
 from .states import State, has_ended
 
@@ -60,7 +72,7 @@ class DurableRun:
     @property
     def prompts(self) -> set[str]:
         """The versions that earlier runs used."""
-        return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} if self.saved else set()
+        return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} - {""} if self.saved else set()
 
     def resume_under(self, task: Task) -> None:
         """The new top span says what the first one did, even if this process has another environment."""
@@ -106,9 +118,9 @@ class DurableRun:
         if not self._signals.has_lease:
             raise Halt("stopped", "Another process has taken this task over.")
         if self._signals.signal == "stop":
-            raise Halt("stopped", "A person stopped it.")
+            raise Halt("stopped", STOPPED)
         if self._signals.signal == "pause":
-            raise Halt("suspended", "A person paused it.")
+            raise Halt("suspended", PAUSED)
 
     async def note_start(self, step: Step) -> None:
         entry = self._entry(step)

@@ -63,7 +63,7 @@ class LostSpans:
 
     def __init__(self, saved: SavedTask | None) -> None:
         self._by_path: dict[str, list[Span]] = {}
-        if saved is None:
+        if saved is None or not saved.has_begun:
             return
         span_outbox(current_backend()).flush()
         stored = set(use(Store).span_ids(saved.record.trace_id))

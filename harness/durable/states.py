@@ -2,14 +2,15 @@
 
 from typing import Literal
 
-from ...core.errors import CheckreinError
+from ...core.errors import ConflictError
 
-State = Literal["running", "suspended", "interrupted", "completed", "stopped", "failed"]
+State = Literal["queued", "running", "suspended", "interrupted", "completed", "stopped", "failed"]
 
 MOVES: dict[State, tuple[State, ...]] = {
-    "running": ("completed", "stopped", "failed", "suspended", "interrupted"),
-    "suspended": ("running",),  # it waits for a person, and holds no process
-    "interrupted": ("running",),  # its process died, or gave it up
+    "queued": ("running", "suspended"),  # only a hosted task, which waits for a worker
+    "running": ("completed", "stopped", "failed", "suspended", "interrupted", "queued"),
+    "suspended": ("running", "queued"),  # it waits for a person, and holds no process
+    "interrupted": ("running", "queued"),  # its process died, or gave it up
     "completed": (),
     "stopped": (),
     "failed": (),
@@ -23,4 +24,4 @@ def has_ended(state: State) -> bool:
 def check_move(trace_id: str, old: State, new: State) -> None:
     if new not in MOVES[old]:
         cause = f"has ended as {old}. See it with `checkrein trace {trace_id[:8]}`" if has_ended(old) else f"is {old}"
-        raise CheckreinError(f"The task {trace_id[:8]} {cause}.")
+        raise ConflictError(f"The task {trace_id[:8]} {cause}.")

@@ -37,7 +37,12 @@ def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
         holder=Holder(**orjson.loads(row["holder"])) if row["holder"] else None,
         signal=row["signal"],
         waiting=[question for question in asked if question.decision is None],
+        is_hosted=is_hosted(db, row["trace_id"]),
     )
+
+
+def is_hosted(db: sqlite3.Connection, trace_id: str) -> bool:
+    return db.execute("SELECT 1 FROM hosted WHERE trace_id = ?", (trace_id,)).fetchone() is not None
 
 
 def signals_of(row: sqlite3.Row) -> Signals:

@@ -139,5 +139,5 @@ def follow(agent: Agent, call: Call) -> Callable[[], None] | None:
     spans = recording.collected = [] if recording.collected is None else recording.collected
     parts = {name: getattr(call, name) for name in ("input", "history", "variables", "metadata")}
     copies: dict[str, Any] = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
-    own = dataclasses.replace(call, deps=None, on_text=None, **copies)
+    own = dataclasses.replace(call, deps=None, on_text=None, trace_id=None, **copies)
     return lambda: shadows.offer(_Job(rollout, agent, own, call.deps is not None, spans, time.monotonic()))

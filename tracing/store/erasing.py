@@ -32,7 +32,9 @@ def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
     pruned, score_ids = preview(workspace, pruning)
     storage.scores.forget(score_ids, pruning.content_only)
     with workspace.catalog.write() as db:
-        db.executemany("INSERT INTO pruned VALUES (?, ?)", ((each, pruning.content_only) for each in pruned.trace_ids))
+        named = [] if pruning.users or pruning.before_ns else pruning.trace_ids  # a queued task has no spans yet
+        doomed = {*pruned.trace_ids, *named}
+        db.executemany("INSERT INTO pruned VALUES (?, ?)", ((each, pruning.content_only) for each in doomed))
         if not pruning.trace_ids:
             spellings = [*pruning.users, *map(pseudonym, pruning.users)]
             rows = [(user, pruning.before_ns, pruning.content_only) for user in spellings or [""]]
