@@ -8,8 +8,8 @@ from ...core.workspace import current_workspace
 from ...evals.judging.drawing import draw_sample
 from ...evals.judging.log import JudgeLog
 from ...evals.judging.review_log import ReviewListing, ReviewLog
-from ...evals.judging.rubric import BUILT_IN, rubric_named
 from ...evals.run_log import RunLog
+from ...harness.prompts.rubric import BUILT_IN, rubric_named
 from .. import view
 from ..actions import perform
 from ..markup import Content, show, tag

@@ -1,12 +1,12 @@
 """A calibration in words and tables."""
 
 from ...core.display import plural, shorten
+from ...harness.prompts.rubric import PASS_FAIL
 from ..figures import p_text
 from ..report import Grid, Paragraph, Report
 from ..statistics.judges import Kappa
 from .calibration import MIN_LABELS, Agreement, Calibration, Corrected
 from .preference import SHOWN_CASES, TONES
-from .rubric import PASS_FAIL
 
 _ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order with the other"}
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
+from ...harness.prompts.rubric import MOST_GRADES, Rubric, rubric_named
 from ..run import Run
 from ..run_log import RunLog
 from ..tables import listed
 from .log import JudgeLog
 from .population import Population, population
 from .review_log import Review, ReviewLog, Slot
-from .rubric import MOST_GRADES, Rubric, rubric_named
 
 GAINS = (-1, 1)
 

@@ -1,11 +1,11 @@
 """What is judged, as the text that a judge or a person reads. It names no version and no model."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.jsontext import to_text
 from ...core.messages import message_text, tool_calls
+from ...harness.prompts.judging import tagged
 from ...tracing.conversation import Turn, on_the_side, turns
 from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace
@@ -65,13 +65,12 @@ def text_of(value: Any) -> str:
 
 
 def material(question: Question, answers: dict[str, Answer]) -> str:
-    """`answers` go by the endings of their tags. Each tag holds a digest of all the text, so no text can close one."""
+    """`answers` go by the endings of their tags."""
     parts = {name: text for name, text in vars(question).items() if text}
     for ending, answer in answers.items():
         before = {f"instructions{ending}": answer.instructions, f"steps{ending}": answer.steps}
         parts |= {name: text for name, text in before.items() if text} | {f"answer{ending}": answer.text}
-    code = hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-    return "\n\n".join(f"<{name} {code}>\n{text}\n</{name} {code}>" for name, text in parts.items())
+    return tagged(parts)
 
 
 def _is_aside(turn: Turn, trace: Trace) -> bool:

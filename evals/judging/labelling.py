@@ -8,6 +8,7 @@ from ...core.backend import use
 from ...core.display import shorten
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_text
+from ...harness.prompts.rubric import BUILT_IN, PASS_FAIL
 from ...tracing.store.service import find_trace
 from ..importers.score_cells import score_readings
 from ..tables import label as cell_text
@@ -15,7 +16,6 @@ from .exchange import Answer, Question
 from .live import live_question
 from .population import population, runs_of
 from .review_log import Review, ReviewLog, Slot
-from .rubric import BUILT_IN, PASS_FAIL
 
 PAIR_CHOICES = ["1", "2", "tie"]
 _GAINS = {"1": -1, "a": -1, "2": 1, "b": 1, "tie": 0}

@@ -8,6 +8,7 @@ from ...core.backend import use
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
+from ...harness.prompts.rubric import MOST_GRADES
 from ..importers.score_cells import is_missing
 from ..tables import Row, Source, Table, label, listed
 from .asking import WINNERS, PairVerdict
@@ -15,7 +16,6 @@ from .drawing import GAINS, scale_of
 from .labelling import read_gain, read_grade
 from .population import PAIRS, Population, Rating, log_length, population, runs_of
 from .review_log import ReviewLog
-from .rubric import MOST_GRADES
 from .sheets import table_with
 
 _OPTIONAL = ("case", "version", "output", "judge_swapped", "output_1", "output_2")

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...core.errors import CheckreinError, NotFoundError
-from ...harness.prompts import Prompt, resolve
-from ...harness.prompts.choosing import PromptRef
-from ...harness.prompts.prompt import UNNAMED
+from .choosing import PromptRef, resolve
+from .prompt import UNNAMED, Prompt
 
 PASS_FAIL = (0, 1)
 MOST_GRADES = 11
