@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ..core.errors import CheckreinError
 from ..core.messages import Message
 from ..core.threads import run_sync
 from .call import Call
+from .guards.guard import Guard
 from .ledger import Budget
 from .models import Model, model_named
+from .output import Strategy
 from .prompts.choosing import PromptRef, choose
 from .prompts.prompt import Prompt
 from .result import Result
 from .running import resume_task, run_task
 from .steps import running_step
-from .tools import SubAgent, Tool, ToolOptions
+from .strategies.choosing import strategy_named
+from .toolbox.mcp_server import MCPServer
+from .toolbox.offering import AllowList, check_allow_list, with_served
+from .tools import SubAgent, Tool
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -33,8 +37,17 @@ class Agent:
     `output` is a pydantic model that the answer must fit. `tool_choice`, a tool's name or "required", forces the first
     model call to use a tool. `retries` counts the further tries of a failed model call, after which each of
     `fallback_models` has its turn. The `max_` limits are for one task, and `user_budget` is for a user and a day.
+    `allow_tools` is a list of the tools on offer, such a list by user, or a function that gives one.
     A `durable` agent keeps a journal, so that its tasks can wait for people and be resumed.
+    `strategy`, a name or a function, is the way of working where the prompt names none.
     """
+
+    _module: str
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        made = super().__new__(cls)
+        made._module = sys._getframe(1).f_globals.get("__name__", "__main__")  # the caller's, of a subclass too
+        return made
 
     def __init__(
         self,
@@ -44,11 +57,14 @@ class Agent:
         fallback_prompt: str | PathLike[str] | None = None,
         instructions: str | None = None,
         model: str | Model | None = None,
-        tools: Iterable[Callable[..., Any] | Agent] = (),
+        tools: Iterable[Callable[..., Any] | Agent | MCPServer] = (),
+        allow_tools: AllowList | None = None,
+        guards: Iterable[Guard] = (),
         description: str | None = None,
         deps: Callable[[], Any] | None = None,
         output: type[BaseModel] | None = None,
         tool_choice: str | None = None,
+        strategy: str | Strategy | None = None,
         retries: int = 3,
         fallback_models: Iterable[str | Model] = (),
         max_steps: int | None = 50,
@@ -68,13 +84,17 @@ class Agent:
         self.max_steps, self.max_tokens, self.max_usd = max_steps, max_tokens, max_usd
         self.max_seconds, self.max_step_seconds, self.user_budget = max_seconds, max_step_seconds, user_budget
         self.detect_loops, self.durable = detect_loops, durable
-        self._module = sys._getframe(1).f_globals.get("__name__", "__main__")
+        self.strategy = strategy
+        self.allow_tools, self.guards = allow_tools, list(guards)
+        if not all(isinstance(guard, Guard) for guard in self.guards):
+            raise CheckreinError(f"The agent {name} has a guard that is no Guard. Write Guard(your_function).")
+        self.servers: list[MCPServer] = []
         self._sub_agents: list[Agent] = []
         self._tools: dict[str, Tool] = {}
         for given in tools:
-            self._add_tool(given)
-        if tool_choice not in (None, "required", *self._tools):
-            raise CheckreinError(f'The agent {name} has no tool {tool_choice}. Name one of its tools, or "required".')
+            self.servers.append(given) if isinstance(given, MCPServer) else self._add_tool(given)
+        if not self.servers:
+            self._check_names(self._tools)
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
@@ -126,10 +146,13 @@ class Agent:
         With `variables`, also a variable that the template lacks.
         """
         prompt = self.inline_prompt if self.prompt is None else choose(self.prompt)
+        self.strategy_for(prompt)
         for model in self.models_for(prompt):
             model.check()
-        for each in self.tools_for(prompt).values():
+        for each in self.tools_for(prompt, self._served()).values():
             _ = each.spec
+        for guard in self.guards:
+            guard.prepare()
         if variables is not None:
             prompt.render(**variables)
         for agent in self._sub_agents:
@@ -137,7 +160,7 @@ class Agent:
 
     def write_tools(self) -> list[str]:
         """The tools, its sub-agents' too, whose effect is "write"."""
-        own = [name for name, each in self._tools.items() if each.options.effect == "write"]
+        own = [each.name for each in (*self._tools.values(), *self._served()) if each.options.effect == "write"]
         return list(dict.fromkeys([*own, *(name for agent in self._sub_agents for name in agent.write_tools())]))
 
     # The rest serves the harness, and is no part of the public interface.
@@ -156,13 +179,34 @@ class Agent:
             )
         return [model_named(each) if isinstance(each, str) else each for each in (model, *self.fallback_models)]
 
-    def tools_for(self, prompt: Prompt) -> dict[str, Tool]:
-        if unknown := {*prompt.tools, *(prompt.only_tools or ())} - set(self._tools):
+    def strategy_for(self, prompt: Prompt) -> Strategy:
+        if self.strategy is None:
+            return strategy_named(prompt.strategy, f"The prompt {prompt.ref}")
+        if prompt.strategy != "react":
+            raise CheckreinError(
+                f"The prompt {prompt.ref} names the strategy {prompt.strategy}, and so does Agent(strategy=...) "
+                f"of {self.name}. Leave that argument out."
+            )
+        return self.strategy if callable(self.strategy) else strategy_named(self.strategy, f"The agent {self.name}")
+
+    def only_reads(self) -> bool:
+        own = (each for each in self._tools.values() if not isinstance(each, SubAgent))
+        below = (agent.only_reads() for agent in self._sub_agents)
+        return not self.servers and all(each.only_reads for each in own) and all(below)
+
+    def tools_for(self, prompt: Prompt, served: Iterable[Tool] | None = None) -> dict[str, Tool]:
+        """An agent with MCP servers has no tools until it is given theirs."""
+        if self.servers and served is None:
+            return {}
+        tools = with_served(self.name, self._tools, served or ())
+        if self.servers:
+            self._check_names(tools)
+        if unknown := {*prompt.tools, *(prompt.only_tools or ())} - set(tools):
             raise CheckreinError(
                 f"The prompt {prompt.ref} names tools that the agent {self.name} lacks: {', '.join(sorted(unknown))}. "
-                f"The agent has: {', '.join(self._tools) or 'none'}."
+                f"The agent has: {', '.join(tools) or 'none'}."
             )
-        return self._tools if prompt.only_tools is None else {name: self._tools[name] for name in prompt.only_tools}
+        return tools if prompt.only_tools is None else {name: tools[name] for name in prompt.only_tools}
 
     def target(self) -> str | None:
         """Where another process can import this agent. A script has no such place: importing it would run it."""
@@ -171,6 +215,14 @@ class Agent:
         if name is None or "__file__" not in module or self._module == "__main__":
             return None
         return f"{self._module if module['__package__'] else module['__file__']}:{name}"
+
+    def _served(self) -> list[Tool]:
+        return [each for server in self.servers for each in server.tools_now()]
+
+    def _check_names(self, tools: Mapping[str, Tool]) -> None:
+        if (choice := self.tool_choice) not in (None, "required", *tools):
+            raise CheckreinError(f'The agent {self.name} has no tool {choice}. Name one of its tools, or "required".')
+        check_allow_list(self.name, self.allow_tools, tools)
 
     def _add_tool(self, given: Callable[..., Any] | Agent) -> None:
         if isinstance(given, Agent):
@@ -192,4 +244,4 @@ def _as_tool(agent: Agent) -> SubAgent:
         return result.output
 
     delegate.__doc__ = agent.description or f"Give a task to the agent {agent.name}, and get its answer."
-    return SubAgent(delegate, ToolOptions(effect="read", name=re.sub("[^a-zA-Z0-9_-]", "_", agent.name)[:64]))
+    return SubAgent(delegate, agent)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.errors import CheckreinError
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Message
 from ..tracing.tasks import Task
+from .tools import Tool
 
 _SAVED = ("input", "user", "conversation", "history", "metadata")
 
@@ -27,6 +28,8 @@ class Call:
     on_text: Callable[[str], None] | None = None
     target: str | None = None  # where a resume finds the agent, if the caller knows better than the agent does
     trace_id: str | None = None  # where the task had its id before it began
+    takes_over: bool = False  # of a team's member: `history` ends with the input, and it speaks for the team
+    transfers: Mapping[str, Tool] = field(default_factory=dict)  # by which a member hands the conversation on
 
     def to_json(self) -> str:
         return to_json({name: getattr(self, name) for name in _SAVED} | {"variables": self.saved_variables()})
@@ -52,6 +55,8 @@ class Call:
                 '`history` must be a list of messages such as {"role": "user", "content": "Hi"}. '
                 "An earlier result's `messages` will do."
             )
+        if self.takes_over:
+            return list(self.history)
         given = self.input if isinstance(self.input, str) else json.loads(to_json(self.input))  # as a resume has it
         is_parts = isinstance(given, list) and given and all(map(_is_content_part, given))
         return [*(self.history or ()), {"role": "user", "content": given if is_parts else to_text(given)}]

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from .steps import Layer
+from .steps import Layer, Path
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Interception:
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     allowed: frozenset[str] = frozenset()  # the write tools that may run
     recording: Layer | None = None
+    was_recorded: Callable[[Path], bool] | None = None  # whether a replay plays a step at this place, or within it
 
 
 _current: ContextVar[Interception | None] = ContextVar("interception", default=None)

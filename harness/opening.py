@@ -55,7 +55,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         prompt=prompt,
         model=model,
         fallbacks=fallbacks,
-        tools=agent.tools_for(prompt),
+        tools=agent.tools_for(prompt) | dict(call.transfers),
         context=Context(None, call.user, call.conversation, dict(call.metadata or {}), task.trace_id),
         deps=functools.cache(lambda: _deps(agent, call, parent)),
         variables=dict(call.variables or {}),
@@ -66,6 +66,8 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         user_budget=agent.user_budget or (parent.user_budget if parent else None),
         deadline=min(filter(None, deadlines), default=None),
         run=parent.run if parent else None,
+        leads=not path or bool(call.takes_over and parent and parent.leads),
+        transfers=frozenset(call.transfers),
     )
 
 

@@ -8,12 +8,14 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import explain_invalid
-from ..core.jsontext import to_json
+from ..core.jsontext import to_json, to_text
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from .scope import Scope
+
+Strategy = Callable[["Scope"], Awaitable[Any]]
 
 MAX_REPAIRS = 2
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
@@ -28,8 +30,8 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
     return output.model_json_schema()
 
 
-async def answer(scope: Scope, strategy: Callable[[Scope], Awaitable[str]]) -> Any:
-    output = scope.agent.output
+async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:
+    output = scope.output
     if output is None:
         return await strategy(scope)
     from pydantic import ValidationError
@@ -39,7 +41,7 @@ async def answer(scope: Scope, strategy: Callable[[Scope], Awaitable[str]]) -> A
         if problem:
             repair = f"That answer is not valid: {problem}. Reply with only JSON that fits {to_json(schema_of(output))}"
             scope.messages.append({"role": "user", "content": repair})
-        text = (await strategy(scope)).strip()
+        text = to_text(await (repair_with if problem else strategy)(scope)).strip()
         fenced = None if text.startswith("{") else _FENCED.search(text)
         try:
             return output.model_validate_json(fenced[1] if fenced else text)

@@ -14,16 +14,17 @@ from .call import Call
 from .durable.control import claim
 from .durable.records import Start
 from .durable.run import DurableRun
-from .loop import react
+from .guards.screening import enforces, guarding, screen_input, screen_output
 from .memory import remembering
 from .opening import open_scope, place_in_task
-from .output import answer
 from .prompts.choosing import pinned, registered
 from .prompts.fitting import choose_examples, choose_tools
 from .result import Result, Status
 from .scope import Scope
 from .shadowing.live import follow
 from .steps import Halt, LimitError
+from .strategies.choosing import follow_strategy
+from .toolbox.offering import equip
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -76,10 +77,13 @@ async def _work(scope: Scope, task: Task) -> Result:
     reason = error = None
     earlier = len(scope.messages)
     try:
-        await choose_examples(scope)
-        await choose_tools(scope)
-        async with remembering(scope):
-            task.output = await answer(scope, react)
+        with guarding(scope, task):
+            await screen_input(scope)
+            await equip(scope)
+            await choose_examples(scope)
+            await choose_tools(scope)
+            async with remembering(scope):
+                task.output = await screen_output(scope, await follow_strategy(scope))
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
     except LimitError as limit:
         status, reason = "stopped", str(limit)
@@ -93,9 +97,9 @@ async def _work(scope: Scope, task: Task) -> Result:
         status, reason, error = "failed", describe(failure), failure
         mark_failed(task.span, failure)
     if reason:
-        task.status, task.output = status, _last_words(scope.messages[earlier:])
+        task.status, task.output = status, None if enforces(scope, "output") else _last_words(scope.messages[earlier:])
         task.span.set_attribute(names.REASON, reason)
-    return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd)
+    return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
 
 
 def _is_production() -> bool:

@@ -8,20 +8,23 @@ import dataclasses
 import functools
 import itertools
 import json
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..core.jsontext import to_json
-from ..core.messages import Message, ToolCall, tool_message
+from ..core.messages import Message, ToolCall
 from .durable.run import DurableRun
+from .guards.guard import Flag
+from .guards.screening import tell_results
 from .ledger import Budget, Ledger
 from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
 from .output import schema_of
 from .prompts import Prompt
 from .seam import TURN_LAYERS, perform, perform_chore
-from .steps import Answer, Ask, ChoreError, LimitError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
+from .steps import Answer, Ask, ChoreError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
 from .tools import Chore, Context, Tool
 
 if TYPE_CHECKING:
@@ -47,29 +50,44 @@ class Scope:
     user_budget: Budget | None
     deadline: float | None  # on the monotonic clock
     run: DurableRun | None
+    leads: bool  # whether its conversation is the task's, which a person's instructions join
+    transfers: frozenset[str]  # those of its tools that hand the conversation to another agent
+    listed: frozenset[str] = frozenset()  # those of its tools that an allow list let in
+    flags: list[Flag] = field(default_factory=list)  # shared with its branches, as is the next
+    screened_by: set[str] = field(default_factory=set)  # the guards that have checked a text
     _numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
     _states: dict[type, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._opening = self.prompt.opening(self.variables)
-        self._specs = [
+        self.opening = self.prompt.opening(self.variables)
+        self.output = self.agent.output
+        self.offer(self.tools)
+
+    def offer(self, tools: dict[str, Tool]) -> None:
+        self.tools = tools
+        self.specs = [
             dataclasses.replace(tool.spec, description=self.prompt.tools.get(name, tool.spec.description))
-            for name, tool in self.tools.items()
+            for name, tool in tools.items()
         ]
-        self._forced = self.agent.tool_choice
+        choice = self.agent.tool_choice
+        self._forced = choice if tools and choice in (*tools, "required") else None  # a user may lack that tool
 
     async def ask_model(self) -> Message:
         """The model's next message, which joins the conversation."""
         forced, self._forced = self._forced, None  # forcing every call would leave no way to answer
-        schema = schema_of(self.agent.output) if self.agent.output else None
-        messages = [*self._opening, *self.messages]
-        request = ModelRequest(self.model, messages, self._specs, self.prompt.params, forced, schema, self.on_text)
+        request = self.request(forced)
         ask: Ask = self._complete
         for layer in reversed(TURN_LAYERS):
             ask = functools.partial(_take_turn, layer, self, ask)
         reply = await ask(request)
         self.messages.append(reply.message)
         return reply.message
+
+    def request(self, forced: str | None = None) -> ModelRequest:
+        """The conversation as it stands, before any layer has reshaped it."""
+        schema = schema_of(self.output) if self.output else None
+        messages = [*self.opening, *self.messages]
+        return ModelRequest(self.model, messages, self.specs, self.prompt.params, forced, schema, self.on_text)
 
     async def ask(
         self,
@@ -97,22 +115,41 @@ class Scope:
             raise ChoreError(f"{name}: {result.content.removeprefix('Error: ')}")
         return json.loads(result.content)
 
-    def branch(self, messages: Sequence[Message] | None = None) -> Scope:
-        """A scope for work that may run beside this one's. It has its own conversation, and the same budget."""
+    def branch(self, messages: Sequence[Message] | None = None, *, read_only: bool = False) -> Scope:
+        """A scope for work that may run beside this one's. It has its own conversation, and the same budget.
+
+        A branch that may be dropped is `read_only`, and has no tool that could change anything.
+        """
         child = copy.copy(self)
         child.path, child.messages = self._next_path(), list(self.messages if messages is None else messages)
-        child.on_text, child._numbers, child._states = None, itertools.count(1), {}
+        child.on_text, child.leads, child._numbers = None, False, itertools.count(1)
+        child.ledger = Ledger(Budget(), self.ledger)
+        inherited = self._states.items() if messages is None else ()
+        child._states = {kind: _forked(state) for kind, state in inherited if dataclasses.is_dataclass(state)}
+        if read_only:
+            child.offer_only([name for name, tool in self.tools.items() if tool.only_reads])
         return child
+
+    def adopt(self, branch: Scope) -> None:
+        """Go on from where a branch has got to."""
+        self.messages[:], self._forced = branch.messages, branch._forced
+        self._states |= branch._states
+
+    def offer_only(self, names: Sequence[str]) -> None:
+        self.tools = {name: self.tools[name] for name in names}
+        self.specs = [spec for spec in self.specs if spec.name in self.tools]
+        if not self.specs or self._forced not in ("required", *self.tools):
+            self._forced = None
+
+    async def call(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
+        """One call that no model asked for, outside the conversation."""
+        return cast(ToolResult, await self._issue(ToolRequest(ToolCall("", tool.name, to_json(arguments)), tool)))
 
     async def run_tools(self, calls: list[ToolCall]) -> None:
         """Run calls in parallel. Each gets a result in the conversation, and none is cut off by another's failure."""
         issued = [self._issue(ToolRequest(call, self.tools.get(call.name))) for call in calls]
         answers = await asyncio.gather(*issued, return_exceptions=True)
-        for call, answer in zip(calls, answers, strict=True):
-            content = answer.content if isinstance(answer, ToolResult) else f"Error: this call did not finish. {answer}"
-            self.messages.append(tool_message(call.id, content))
-        if failures := [answer for answer in answers if isinstance(answer, BaseException)]:
-            raise min(failures, key=lambda failure: isinstance(failure, LimitError))  # a wait comes before a limit
+        await tell_results(self, calls, answers)
 
     def state(self, kind: type[T]) -> T:
         """What one layer remembers between this scope's steps."""
@@ -128,6 +165,13 @@ class Scope:
 
     def _next_path(self) -> Path:
         return (*self.path, next(self._numbers))
+
+
+def _forked(state: T) -> T:
+    """What a layer knows of the conversation so far, for a branch that goes on from there."""
+    fork = copy.copy(state)
+    vars(fork).update({key: held.copy() for key, held in vars(state).items() if type(held) in (list, dict, set, deque)})
+    return fork
 
 
 async def _take_turn(layer: TurnLayer, scope: Scope, ask: Ask, request: ModelRequest) -> ModelReply:

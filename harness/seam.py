@@ -2,11 +2,13 @@
 
 import functools
 
+from .context.window import window
 from .executor import delegate, execute
 from .layers.allowance import allowance
 from .layers.approval import approval
 from .layers.audit import audit
 from .layers.budget import budget, meter
+from .layers.handover import handover
 from .layers.intercept import guard, recording, stand_in
 from .layers.journal import journal
 from .layers.loops import loops
@@ -15,9 +17,14 @@ from .layers.retry import fallback, retry
 from .layers.timing import step_time, task_time
 from .layers.trace import trace
 from .steps import Layer, Proceed, TurnLayer
+from .toolbox.offering import still_allowed
+from .toolbox.text_protocol import text_protocol
 
 # Around each turn of the conversation, outermost first. These may reshape the request, and take several steps.
-TURN_LAYERS: list[TurnLayer] = []
+TURN_LAYERS: list[TurnLayer] = [
+    handover,
+    window,  # the last that may change the messages
+]
 
 # Around each step, outermost first.
 LAYERS: list[Layer] = [
@@ -31,6 +38,7 @@ LAYERS: list[Layer] = [
     guard,
     journal,
     # These see only what really happens.
+    still_allowed,
     approval,
     allowance,
     task_time,
@@ -39,6 +47,7 @@ LAYERS: list[Layer] = [
     fallback,
     retry,
     trace,
+    text_protocol,
     step_time,
 ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -120,6 +120,12 @@ class Halt(BaseException):
     def __init__(self, status: Literal["suspended", "stopped"], reason: str) -> None:
         super().__init__(reason)
         self.status, self.reason = status, reason
+
+
+def raise_gravest(outcomes: Iterable[object]) -> None:
+    """Of what parallel steps raised, a wait comes before a failure, and that before a limit."""
+    if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+        raise min(failures, key=lambda failure: (isinstance(failure, Exception), isinstance(failure, LimitError)))
 
 
 def path_text(path: Path) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import json
 import re
 import typing
 from collections.abc import Callable, Mapping
@@ -13,9 +14,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.errors import CheckreinError, describe, explain_invalid
 from .models.base import ToolSpec
+from .toolbox.coercing import coerced, loose_json
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+    from .agent import Agent
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -41,6 +45,7 @@ class ToolOptions:
     name: str | None = None
     approval: bool | Callable[..., bool] = False
     approval_seconds: float | None = None
+    untrusted: bool = False
 
     def __post_init__(self) -> None:
         if self.effect not in typing.get_args(Effect):
@@ -49,6 +54,10 @@ class ToolOptions:
 
 class BadArgumentsError(Exception):
     """The model's arguments do not fit the tool."""
+
+
+class NoAnswerError(Exception):
+    """A call was sent and got no answer, so it may or may not have taken effect."""
 
 
 class Tool:
@@ -61,6 +70,11 @@ class Tool:
                 f"{self.name or function!r} cannot name a tool: providers take up to 64 letters, digits, _ and -. "
                 "Give it one with @tool(name=...)."
             )
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether a call may be made on a branch that is then dropped: it changes nothing, and troubles no person."""
+        return self.options.effect == "read" and not self.options.approval
 
     @functools.cached_property
     def context_names(self) -> list[str]:
@@ -86,7 +100,7 @@ class Tool:
         from pydantic import ValidationError
 
         try:
-            checked = self._arguments.model_validate_json(arguments.strip() or "{}")
+            checked = self._validate(arguments.strip() or "{}")
         except ValidationError as error:
             raise BadArgumentsError(explain_invalid(error)) from error
         return {p.name: getattr(checked, f"argument_{number}") for number, p in enumerate(self._parameters)}
@@ -97,6 +111,18 @@ class Tool:
         made.function = lambda *args, **kwargs: call_by_name(stand_in, signature.bind(*args, **kwargs).arguments)
         made.options = ToolOptions(effect="read", cost=self.options.cost, name=self.name)
         return made
+
+    def _validate(self, arguments: str) -> BaseModel:
+        from pydantic import ValidationError
+
+        try:
+            return self._arguments.model_validate_json(arguments)
+        except ValidationError as error:
+            try:
+                given = loose_json(arguments)
+            except ValueError:
+                raise error from None
+        return self._arguments.model_validate_json(json.dumps(coerced(given, self.spec.parameters)))
 
     @functools.cached_property
     def _named(self) -> list[inspect.Parameter]:
@@ -128,12 +154,33 @@ class Tool:
 class SubAgent(Tool):
     """Another agent, offered as a tool."""
 
+    def __init__(self, function: Callable[..., Any], agent: Agent) -> None:
+        super().__init__(function, ToolOptions(effect="read", name=as_tool_name(agent.name)))
+        self.agent = agent
+
+    @property
+    def only_reads(self) -> bool:
+        return self.agent.only_reads()
+
+
+class Transfer(Tool):
+    """Hands the conversation to another agent. An evaluation or a shadow may do that, and a dropped branch may not."""
+
+    @property
+    def only_reads(self) -> bool:
+        return False
+
 
 class Chore(Tool):
     """Work of the harness's own that is not repeatable. It is recorded as a tool call is, and no model asks for it."""
 
     def __init__(self, name: str, work: Callable[[], Any]) -> None:
         self.function, self.name, self.options = work, name, ToolOptions(effect="read")
+        self.context_names = []  # so its signature is never read
+
+
+def as_tool_name(name: str) -> str:
+    return re.sub("[^a-zA-Z0-9_-]", "_", name)[:64]
 
 
 def call_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:

@@ -12,6 +12,8 @@ from ..steps import Answer, Proceed, Step, ToolRequest
 from ..tools import BadArgumentsError, Tool, call_by_name
 from .trace import answer_with
 
+_EDITED = "A person changed the arguments to"
+
 
 async def approval(step: Step, proceed: Proceed) -> Answer:
     request, run = step.request, step.run
@@ -35,8 +37,13 @@ async def approval(step: Step, proceed: Proceed) -> Answer:
         return await answer_with(step, tool_error(cause, "rejected", ran=False))
     if decision.arguments:
         edited = dataclasses.replace(request.call, arguments=decision.arguments)
-        step = step.changed(call=edited, preface=f"A person changed the arguments to {decision.arguments}.\n")
+        step = step.changed(call=edited, preface=f"{_EDITED} {decision.arguments}.\n")
     return await proceed(step)
+
+
+def without_preface(content: str) -> str:
+    """The result as the tool gave it. JSON holds no full stop at the end of a line."""
+    return content.partition(".\n")[2] if content.startswith(_EDITED) else content
 
 
 def _needs_approval(step: Step, request: ToolRequest, tool: Tool) -> bool:

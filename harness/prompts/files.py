@@ -7,6 +7,7 @@ from typing import Any
 from ...core.errors import CheckreinError, explain_invalid
 from ...core.files import read_text
 from .prompt import UNNAMED, Prompt, compile_template
+from .strategy_text import parse_strategy
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 
@@ -32,7 +33,9 @@ def format_prompt_file(prompt: Prompt) -> str:
     pins = "".join(f"# {path} is {block['ref']}\n" for path, block in settings.pop("blocks", {}).items())
     if names := settings.pop("only_tools", None):
         settings["tools"] = [{"name": n, "description": prompt.tools[n]} if n in prompt.tools else n for n in names]
-    return f"---\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)}{pins}---\n{prompt.template}\n"
+    return (
+        f"---\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)}{pins}---\n{prompt.template}\n"
+    )
 
 
 def _parse_front_matter(source: str, path: Path) -> dict[str, Any]:
@@ -66,6 +69,7 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
             f"{path}: the front matter is wrong. {explain_invalid(error)}. "
             f"It takes: {', '.join(FrontMatter.model_fields)}."
         ) from error
+    parse_strategy(front.strategy, str(path))
     return Prompt(
         name=front.name or UNNAMED,
         version=front.version or "",
@@ -77,6 +81,8 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
         examples=front.examples,
         strategy=front.strategy,
         scale=front.scale,
+        tool_protocol=front.tool_protocol,
+        mark_results=front.mark_results,
         memory=sorted(set(front.memory)),
         choose={str(what): most for what, most in front.choose.items()},
         context=front.context.changes(),

@@ -24,9 +24,11 @@ class FrontMatter(BaseModel):
     params: dict[str, JsonValue] = {}
     tools: dict[str, str] | list[str | ListedTool] = {}  # a list also says that no other tool is offered
     examples: list[Example] = []
-    strategy: Literal["react"] = "react"
+    strategy: str = "react"
     scale: list[int] | None = None
     context: ContextSettings = ContextSettings()
+    tool_protocol: Literal["native", "json", "react"] = "native"
+    mark_results: Literal["untrusted", "all", "none"] = "untrusted"
     memory: list[Literal["notes", "facts", "lessons"]] = []
     choose: dict[Literal["examples", "tools"], PositiveInt] = {}
 

@@ -56,6 +56,10 @@ class Playback:
             return await self._block(step)
         return await proceed(self._edited(step))
 
+    def plays(self, path: Path) -> bool:
+        path = path[self.skipped_levels :]
+        return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.tape.steps)
+
     def next_unused(self) -> Recorded | None:
         """A foreign tool that is not wrapped may have run unseen. Every other step is sure to be asked for."""
         sure = (s for s in self._unused if s.path or not s.tool or (s.is_wrapped and s.tool not in self.allowed))
@@ -66,7 +70,8 @@ class Playback:
         if self.ending:
             return
         trace, now = self.tape.trace, f"the task {status}. {reason or ''}".strip()
-        if (left := self.next_unused()) and not self._is_live(left):
+        left = self.next_unused()  # a chore may have followed the stop that cut the recording short
+        if left and not self._is_live(left) and not (left.is_chore and self.tape.is_cut_short):
             self.differences.append(Difference(left.number, "that it never came", _describe(left.tool), now))
         elif not self.fork and trace.status == "completed" != status:
             self.differences.append(Difference(len(trace.steps) + 1, "how it ends", "the task completed.", now))

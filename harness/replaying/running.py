@@ -87,7 +87,9 @@ def replay(
         observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
         observation.attributes |= genai.known({names.FORK: fork})
         stack.enter_context(linked_to(tape.trace))
-        stack.enter_context(intercept(whole_process=True, recording=playback, allowed=playback.allowed))
+        stack.enter_context(
+            intercept(whole_process=True, recording=playback, allowed=playback.allowed, was_recorded=playback.plays)
+        )
         outcome = run_sync(run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent")))
     flush()
     if foreign and foreign.refusal:

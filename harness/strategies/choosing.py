@@ -1,0 +1,56 @@
+"""From a prompt's `strategy` to a function. The name is only looked up, so no version can name code to import."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from ...core.errors import CheckreinError
+from ..layers.handover import HandedOverError
+from ..loop import react
+from ..output import Strategy, answer
+from ..prompts.strategy_text import parse_strategy
+from ..scope import Scope
+from .graph import graph
+from .mcts import mcts
+from .plan import plan
+from .reflect import reflect
+from .tree import tree
+from .vote import vote
+
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+_BUILT_IN: dict[str, Strategy] = {each.__name__: each for each in (react, plan, reflect, vote, tree, graph, mcts)}
+_known = dict(_BUILT_IN)
+
+
+def strategy(function: F) -> F:
+    """Let prompts choose a function by its name. Its keyword-only parameters are its settings."""
+    if not inspect.iscoroutinefunction(function):
+        raise CheckreinError(f"The strategy {function.__name__} must be an `async def` that takes the scope.")
+    if function.__name__ in _BUILT_IN:
+        raise CheckreinError(f"There is a built-in strategy named {function.__name__}. Rename yours.")
+    _known[function.__name__] = function
+    return function
+
+
+async def follow_strategy(scope: Scope) -> Any:
+    try:
+        return await answer(scope, scope.agent.strategy_for(scope.prompt), repair_with=react)
+    except HandedOverError:
+        return "The conversation was handed over."
+
+
+def strategy_named(text: str, place: str) -> Strategy:
+    name, settings = parse_strategy(text, place)
+    if name not in _known:
+        raise CheckreinError(
+            f"{place}: there is no strategy {name}. Name one of {', '.join(_known)}, "
+            "or mark your own function with @strategy in a module that the agent's code imports."
+        )
+    takes = getattr(inspect.unwrap(_known[name]), "__kwdefaults__", None) or {}
+    if unknown := settings.keys() - takes.keys():
+        raise CheckreinError(
+            f"{place}: the strategy {name} has no setting {min(unknown)}. It takes: {', '.join(takes) or 'none'}."
+        )
+    return functools.partial(_known[name], **settings)

@@ -1,0 +1,58 @@
+"""Self-consistency: several samples work on their own, and the move that most of them come to is made."""
+
+import json
+
+from ...core.jsontext import parse_or_keep
+from ...core.messages import Message, message_text, tool_calls
+from ..scope import Scope
+from .moves import announce, decide, parallel
+
+CHOOSE = """Here are {count} independent responses to the task above.
+{responses}
+Which conclusion do most of them share, whatever their wording? Reply with JSON that names one response with that \
+conclusion: {{"number": 1}}"""
+
+
+async def vote(scope: Scope, *, samples: int = 5) -> str:
+    while True:
+        branches = [scope.branch() for _ in range(samples)]
+        moves = await parallel(map(_next_move, branches))
+        winner = await _count(scope, moves)
+        scope.adopt(branches[winner])
+        if not (calls := tool_calls(moves[winner])):
+            return announce(scope, message_text(moves[winner]))
+        await scope.run_tools(calls)
+
+
+async def _next_move(branch: Scope) -> Message:
+    """A sample reads freely. It ends with an answer, or by asking for a call that could not be taken back."""
+    while True:
+        message = await branch.ask_model()
+        calls = tool_calls(message)
+        if not calls or any(call.name in branch.tools and not branch.tools[call.name].only_reads for call in calls):
+            return message
+        await branch.run_tools(calls)
+
+
+async def _count(scope: Scope, moves: list[Message]) -> int:
+    """Without a majority of equal ballots, they may differ only in wording, which takes a model to tell."""
+    from .forms import choice_among
+
+    ballots = [_ballot(move) for move in moves]
+    keys = [" ".join(ballot.casefold().split()).rstrip(".") for ballot in ballots]
+    leader = max(keys, key=keys.count)
+    if 2 * keys.count(leader) > len(keys):
+        return keys.index(leader)
+    responses = "\n".join(f"Response {number}: {ballot}" for number, ballot in enumerate(ballots, 1))
+    choice = await decide(scope, CHOOSE.format(count=len(moves), responses=responses), choice_among(len(moves)))
+    return choice.number - 1
+
+
+def _ballot(move: Message) -> str:
+    calls = sorted(f"call {call.name} with {_in_order(call.arguments)}" for call in tool_calls(move))
+    return "; ".join(calls) or _in_order(message_text(move))
+
+
+def _in_order(text: str) -> str:
+    value = parse_or_keep(text)
+    return json.dumps(value, sort_keys=True, ensure_ascii=False) if isinstance(value, dict) else text

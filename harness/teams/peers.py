@@ -1,0 +1,60 @@
+"""Peers: agents who speak in turn, and each hear what the others have said."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ...core.messages import message_text
+from ..agent import Agent
+from ..scope import Scope
+from ..steps import LimitError
+from .team import Team, TeamOptions, by_name, run_member, say
+
+
+class Peers(Team):
+    """Each of `agents` has one turn in each of `rounds`.
+
+    `until` takes a turn's output, and says whether the talk is over. If it never does, the task stops.
+    The answer is the last output of the agent that `answer` names, or else that of the last turn.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        agents: Sequence[Agent],
+        *,
+        rounds: int = 2,
+        until: Callable[[Any], object] | None = None,
+        answer: str | None = None,
+        **options: Unpack[TeamOptions],
+    ) -> None:
+        members = by_name(name, agents)
+        if answer is not None and answer not in members:
+            raise CheckreinError(f"The `answer` of {name} must name one of its agents: {', '.join(members)}.")
+        if rounds < 1:
+            raise CheckreinError(f"The team {name} has {rounds} rounds. Give it one or more.")
+        if until is not None and not callable(until):
+            raise CheckreinError(f'The `until` of {name} must be a function, such as lambda said: "DONE" in said.')
+        self._speakers, self._rounds, self._until, self._answer = list(agents), rounds, until, answer
+        super().__init__(name, self._take_turns, agents, **options)
+
+    async def _take_turns(self, scope: Scope) -> Any:
+        views = {agent.name: list(scope.messages) for agent in self._speakers}  # a peer's tool calls are its own
+        outputs: dict[str, Any] = {}
+        for speaker in self._speakers * self._rounds:
+            view = views[speaker.name]
+            result = await run_member(scope, speaker, message_text(view[-1]), view)
+            views[speaker.name], outputs[speaker.name] = result.messages, result.output
+            words = f"{speaker.name}: {to_text(result.output)}"
+            say(scope, words)
+            for listener in views.keys() - {speaker.name}:
+                views[listener].append({"role": "user", "content": words})
+            if self._until and self._until(result.output) and (self._answer or speaker.name) in outputs:
+                break
+        else:
+            if self._until:
+                raise LimitError(f"It reached the limit of {self._rounds} rounds.")
+        answer = outputs[self._answer or speaker.name]
+        say(scope, answer)
+        return answer

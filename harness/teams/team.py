@@ -1,0 +1,139 @@
+"""What all teams share. A team is an Agent with no model of its own, whose strategy runs its members."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ...core.messages import Message, assistant_message
+from ..agent import Agent
+from ..call import Call
+from ..guards.guard import Guard
+from ..ledger import Budget
+from ..models import Model, ModelReply, ModelRequest
+from ..output import Strategy
+from ..prompts import Prompt
+from ..result import Result
+from ..running import run_task
+from ..scope import Scope
+from ..steps import LimitError
+from ..tools import SubAgent, Tool
+
+
+class TeamOptions(TypedDict, total=False):
+    """As for an Agent. `model` replaces that of every member."""
+
+    model: str | Model | None
+    description: str | None
+    deps: Callable[[], Any] | None
+    guards: Iterable[Guard]
+    max_steps: int | None
+    max_tokens: int | None
+    max_usd: float | None
+    max_seconds: float | None
+    max_step_seconds: float | None
+    user_budget: Budget | None
+    durable: bool
+
+
+class TeamError(Exception):
+    """The team cannot go on, and its task fails."""
+
+
+class Team(Agent):
+    def __init__(
+        self,
+        name: str,
+        strategy: Strategy,
+        members: Iterable[Agent],
+        tools: Iterable[Callable[..., Any]] = (),
+        **options: Unpack[TeamOptions],
+    ) -> None:
+        if unknown := options.keys() - TeamOptions.__annotations__.keys():
+            raise CheckreinError(f"The team {name} takes no `{min(unknown)}`. Give that to one of its agents.")
+        super().__init__(name, strategy=strategy, tools=tools, **options)
+        self._sub_agents += members
+
+    def check(self, variables: Mapping[str, Any] | None = None) -> None:
+        if self.prompt is not None:
+            raise CheckreinError(
+                f"The team {self.name} calls no model itself, so it has no parameters to replace. "
+                "Put them in a version of a member's prompt, and name that with --prompt."
+            )
+        seated = copy.copy(self)
+        seated._sub_agents = [_seated(member, self) for member in self._sub_agents]
+        Agent.check(seated, variables)
+
+    def models_for(self, prompt: Prompt) -> list[Model]:
+        return [_NoModel()]
+
+
+def by_name(team: str, agents: Sequence[Agent]) -> dict[str, Agent]:
+    if len(agents) < 2 or not all(isinstance(agent, Agent) for agent in agents):
+        raise CheckreinError(f"The team {team} needs a list of two or more Agents.")
+    named = {agent.name: agent for agent in agents}
+    if len(named) < len(agents):
+        raise CheckreinError(f"The team {team} has two agents of one name. Rename one.")
+    return named
+
+
+async def run_member(
+    scope: Scope,
+    member: Agent,
+    input: Any,
+    conversation: Sequence[Message] = (),
+    transfers: Mapping[str, Tool] | None = None,
+) -> Result:
+    """Run an agent as a step of the team's task. If it stops or fails, so does the team.
+
+    With `conversation`, it goes on from those messages, and speaks for the task.
+    """
+    context, results = scope.context, []
+    call = Call(
+        input,
+        context.user,
+        context.conversation,
+        conversation,
+        scope.variables,
+        context.metadata,
+        on_text=scope.on_text if conversation else None,
+        takes_over=bool(conversation),
+        transfers=transfers or {},
+    )
+
+    async def take_part() -> None:
+        results.append(await run_task(_seated(member, scope.agent), call))
+
+    step = await scope.call(SubAgent(take_part, member), {})
+    if not results:
+        raise TeamError(f"The agent {member.name} did not start. {step.content}")
+    result = results[0]
+    if result.status != "completed" and result.output:
+        say(scope, result.output)
+    if result.status == "stopped":
+        raise LimitError(f"The agent {member.name} stopped. {result.reason}")
+    if result.error:
+        raise result.error
+    return result
+
+
+def say(scope: Scope, output: Any) -> None:
+    scope.messages.append(assistant_message(to_text(output)))
+
+
+def _seated(member: Agent, team: Agent) -> Agent:
+    if team.model is None:
+        return member
+    seated = copy.copy(member)
+    seated.model = team.model
+    return seated
+
+
+class _NoModel(Model):
+    provider, name = "checkrein", "team"
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        raise CheckreinError("A team calls no model itself. Its agents do.")
