@@ -1,4 +1,4 @@
-"""`checkrein serve`."""
+"""`checkrein serve` and `checkrein worker`."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def serve(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Receive any agent's traces, and serve this workspace to others."""
+    """Receive any agent's traces, take tasks for your own, and serve this workspace to others."""
     import threading
 
     from ..server import running
@@ -61,11 +61,41 @@ def serve(
 
 
 def _greeting(server: Listening, ingest_only: bool) -> str:
-    return (
-        f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.\n"
-        f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}\n"
-        f"  OTLP over gRPC  OTEL_EXPORTER_OTLP_ENDPOINT={server.grpc_url}"
-    ) + ("" if ingest_only else f"\n  Remote mode     CHECKREIN_URL={server.url}")
+    lines = [
+        f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.",
+        f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}",
+        f"  OTLP over gRPC  OTEL_EXPORTER_OTLP_ENDPOINT={server.grpc_url}",
+    ]
+    if not ingest_only:
+        lines.append(f"  Remote mode     CHECKREIN_URL={server.url}")
+    if server.agents:
+        lines.append(f"  Tasks           POST {server.url}/v1/tasks, for {', '.join(server.agents)}")
+        lines.append("                  They wait in a queue until you start `checkrein worker`.")
+    return "\n".join(lines)
+
+
+def worker(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Which of the [targets] to run. By default, all.")
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many tasks at once.")] = 8,
+) -> None:
+    """Run the tasks that `serve` has queued for the agents in checkrein.toml."""
+    import asyncio
+    import signal
+
+    from ..harness.hosting.worker import Worker, load_targets
+    from ..server.logs import log_as_json
+
+    log_as_json()
+    working = Worker(load_targets(names or ()), concurrency)
+
+    async def work() -> None:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop, working.leave)
+        await working.work()
+
+    asyncio.run(work())
 
 
 def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:

@@ -48,9 +48,14 @@ def resume(
     json: JsonFlag = False,
 ) -> None:
     """Go on with a suspended or interrupted task. No finished step runs again."""
+    from ..core.backend import use
+    from ..harness.durable.desk import TaskDesk
     from ..harness.targets import agent_of_task
 
-    _finish(agent_of_task(trace_id, target).resume(trace_id), json)
+    if (record := use(TaskDesk).task(trace_id)).is_hosted:
+        _queue_again(record.trace_id, json)
+    else:
+        _finish(agent_of_task(trace_id, target).resume(trace_id), json)
 
 
 def tasks(
@@ -126,6 +131,18 @@ def instruct(trace_id: TaskId, text: Annotated[str, typer.Argument(metavar="TEXT
     note("The model reads this at its next call.")
 
 
+def _queue_again(trace_id: str, as_json: bool) -> None:
+    from ..core.backend import use
+    from ..harness.audit import this_person
+    from ..harness.hosting.queue import TaskQueue
+
+    task = use(TaskQueue).resume(trace_id, this_person())
+    if as_json:
+        print_json({"trace_id": trace_id} | task.model_dump(include={"status", "output", "cost_usd", "reason"}))
+    else:
+        show(f"The task {trace_id[:12]} is hosted, and is {task.status}. {task.reason or 'A worker goes on with it.'}")
+
+
 def _finish(result: Result, as_json: bool) -> None:
     from ..core.backend import use
     from ..core.display import dollars
@@ -167,4 +184,5 @@ def _waits_for(record: TaskRecord) -> str:
     asked = (
         f"{'approval' if q.kind == 'approval' else 'the outcome'} of {q.tool} {q.arguments}" for q in record.waiting
     )
-    return "; ".join(asked) or ("a resume" if record.status in ("suspended", "interrupted") else "")
+    otherwise = {"queued": "a worker", "suspended": "a resume", "interrupted": "a resume"}
+    return "; ".join(asked) or otherwise.get(record.status, "")

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from ..core.backend import KEY_VARIABLE, Scope, use
 from ..core.errors import AccessError
-from ..core.keys import Keys
+from ..core.keys import Key, Keys
 from .refusals import KeyNeededError
 
 
@@ -25,8 +25,11 @@ class Access:
             raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
 
     def held_scopes(self, authorization: str) -> list[Scope]:
+        return self.key(authorization).scopes
+
+    def key(self, authorization: str) -> Key:
         if not self.needs_keys:
-            return ["admin"]
+            return Key("", "localhost", ["admin"], 0)
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise KeyNeededError(
@@ -34,7 +37,7 @@ class Access:
                 "`checkrein keys create` makes one, on the server."
             )
         if key := use(Keys).holder(secret.strip()):
-            return key.scopes
+            return key
         raise KeyNeededError("The API key is unknown or revoked. `checkrein keys create` makes one, on the server.")
 
 

@@ -1,7 +1,9 @@
-"""The server's log: one JSON object a line, on stderr."""
+"""The log of a server or a worker: one JSON object a line, on stderr."""
 
 import logging
 from datetime import UTC, datetime
+
+from opentelemetry.trace import get_current_span
 
 from ..core.jsontext import to_json
 
@@ -15,6 +17,8 @@ class _JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "message": record.getMessage().strip(),
         } | {name: value for name, value in vars(record).items() if name not in _STANDARD}
+        if (span := get_current_span().get_span_context()).is_valid:  # as in a line that a tool writes
+            line.setdefault("trace_id", f"{span.trace_id:032x}")
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return to_json(line)

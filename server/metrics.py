@@ -16,6 +16,7 @@ from ..tracing.store import Store
 from ..tracing.tally import BUCKET_SECONDS, LABELS, TOKEN_CLASSES
 from .counters import Counters, Labels
 from .health import REGISTRY
+from .hosting.metrics import QueueMetrics
 from .rollout_metrics import RolloutMetrics
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
@@ -50,7 +51,8 @@ class Metrics:
         with self._counting:
             if time.monotonic() >= self._next_count:
                 self._count()
-            return generate_latest(self) + generate_latest(RolloutMetrics()) + own_metrics()
+            live = (RolloutMetrics(), QueueMetrics())
+            return generate_latest(self) + b"".join(map(generate_latest, live)) + own_metrics()
 
     def collect(self) -> Iterator[Metric]:
         for subject, name in _SUBJECTS.items():

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..core.backend import Scope, use
+from ..core.backend import AGENT_SCOPES, Scope, use
 from ..core.errors import NotFoundError
 from ..core.keys import Keys, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
@@ -20,6 +20,7 @@ from ..tracing.otlp import Encoding
 from .access import Access
 from .crowding import check_json
 from .feedback import keep_scores
+from .hosting.door import PATHS, Door
 from .intake import SMALL_BYTES, Intake, Lane
 from .metrics import CONTENT_TYPE, Metrics, own_metrics
 from .prompting import serve_prompt
@@ -38,6 +39,7 @@ _EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(
 class Routes:
     def __init__(self, access: Access, intake: Intake, *, ingest_only: bool = False) -> None:
         self._access, self._intake = access, intake
+        self.hosting = None if ingest_only else Door(access, intake, self._guarded)
         self._metrics_text = own_metrics if ingest_only else Metrics().text
 
     def application(self) -> Starlette:
@@ -51,6 +53,7 @@ class Routes:
             ("/healthz", "GET", self._health),
         ]
         routes = [Route(path, self._guarded(handler), methods=[method]) for path, method, handler in table]
+        routes += [Route(path, self.hosting) for path in PATHS if self.hosting]
         return Starlette(routes=routes, exception_handlers={404: _no_route, 405: _wrong_method})
 
     def _guarded(self, handler: Handler) -> Handler:
@@ -84,7 +87,9 @@ class Routes:
             check_json(body)
             return operation.write_result(getattr(use(service), name)(**operation.read_call(body)))
 
-        content, media_type = await self._work(request, "agents" if "ingest" in operation.scopes else "reports", call)
+        content, media_type = await self._work(
+            request, "agents" if AGENT_SCOPES & operation.scopes else "reports", call
+        )
         return Response(content, media_type=media_type)
 
     async def _scrape(self, request: Request) -> Response:
@@ -107,7 +112,9 @@ class Routes:
 
 
 async def _no_route(request: Request, _: Exception) -> Response:
-    mend = "Spans go to /v1/traces, and the dashboard has a port of its own."
+    mend = (
+        "Spans go to /v1/traces, /v1/openapi.json describes the hosted agents, and the dashboard has a port of its own."
+    )
     return _refusal(request, NotFoundError(f"There is nothing at {request.url.path}. {mend}"))
 
 

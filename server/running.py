@@ -41,13 +41,17 @@ class Listening:
     grpc_url: str
     workspace: str
     needs_keys: bool
+    agents: list[str]  # that it hosts
 
 
 class _HttpServer(uvicorn.Server):
     grpc: GrpcServer
+    routes: Routes
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         logger.info("Draining: requests under way are finished, and no more are taken.")
+        if self.routes.hosting:
+            self.routes.hosting.close()
         await asyncio.gather(super().shutdown(sockets), self.grpc.stop(DRAIN_SECONDS))
 
 
@@ -64,7 +68,8 @@ def serve(
     """Take over this process: its log, its signals and its backend, which is local unless `ingest_only`."""
     tune()
     workspace = current_workspace()
-    _ = workspace.settings  # a bad setting is refused now, and not at each request
+    settings = workspace.settings  # a bad setting is refused now, and not at each request
+    agents = [] if ingest_only else list(settings.targets)
     if ingest_only:
         fix_backend(receiver := IngestOnly())
         place = receiver.name
@@ -79,8 +84,9 @@ def serve(
             "Make one with `checkrein keys create NAME --scope ingest`, and start again."
         )
     intake = Intake(max_body_bytes)
+    routes = Routes(access, intake, ingest_only=ingest_only)
     config = uvicorn.Config(
-        Routes(access, intake, ingest_only=ingest_only).application(),
+        routes.application(),
         http="httptools",
         ws="none",
         lifespan="off",
@@ -92,6 +98,7 @@ def serve(
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     http = _HttpServer(config)
+    http.routes = routes
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn takes these over, and raises them again once it has drained
         signal.signal(stop, http.handle_exit)
     name = f"[{address}]" if family == socket.AF_INET6 else address
@@ -108,7 +115,7 @@ def serve(
         log_as_json()
         await grpc.start()
         url, grpc_url = (f"http://{name}:{number}" for number in ports)
-        listening = Listening(address, url, grpc_url, place, access.needs_keys)
+        listening = Listening(address, url, grpc_url, place, access.needs_keys, agents)
         logger.info("Listening.", extra=vars(listening))
         ready(listening)
         with running_jobs(INGEST_ONLY_JOBS if ingest_only else JOBS):

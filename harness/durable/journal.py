@@ -6,6 +6,7 @@ import time
 from ...core.backend import Service, operation
 from ...core.errors import ConflictError
 from ...core.jsontext import to_json
+from ...core.workspace import Workspace
 from ...tracing.span import Span
 from ..audit import Event, append_events, digest
 from . import tables
@@ -43,7 +44,8 @@ class Journal(Service):
                     f"If that has died, its lease is free within {LEASE_SECONDS} seconds."
                 )
             check_move(trace_id, "interrupted" if record.status == "running" else record.status, "running")
-            return lease(db, row, holder)
+            lease(db, trace_id, holder)
+            return tables.to_saved(db, row)
 
     @operation("ingest")
     def write(self, trace_id: str, token: str, entries: list[Entry], top: Span | None = None) -> Signals:
@@ -76,25 +78,20 @@ class Journal(Service):
         with self.catalog.write() as db:
             for each in releases:
                 end_lease(db, each)
-        if self.workspace.settings.privacy.model_fields_set:  # the journal held text that redaction never saw
-            self.catalog.empty_log()
+        forget_journals(self.workspace)
 
 
-def lease(db: sqlite3.Connection, row: sqlite3.Row, holder: Holder) -> SavedTask:
-    record, trace_id = tables.to_record(db, row), row["trace_id"]
+def forget_journals(workspace: Workspace) -> None:
+    """Those of tasks that have ended held text that redaction never saw."""
+    if workspace.settings.privacy.model_fields_set:
+        workspace.catalog.empty_log()
+
+
+def lease(db: sqlite3.Connection, trace_id: str, holder: Holder) -> None:
     db.execute(
         "UPDATE tasks SET status = 'running', reason = NULL, signal = nullif(signal, 'pause'), token = ?, "
         "holder = ?, lease_ns = ? WHERE trace_id = ?",
         (holder.token, to_json(holder), _lease_end(), trace_id),
-    )
-    return SavedTask(
-        record,
-        row["prompt"],
-        row["call"],
-        tables.parse(Span, row["top"]) if row["top"] else None,
-        tables.entries_of(db, trace_id),
-        tables.questions_of(db, trace_id),
-        tables.signals_of(tables.find_task(db, trace_id)),
     )
 
 

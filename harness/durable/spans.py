@@ -76,7 +76,8 @@ class LostSpans:
     def send_for(self, step: Step, entry: Entry) -> None:
         """The step is being asked again, so its spans can have their content back."""
         for span in self._by_path.pop(entry.path, ()):
-            content = {} if names.APPROVAL in span.attributes else request_attributes(step)
+            is_the_steps = names.STEP in span.attributes and names.APPROVAL not in span.attributes
+            content = request_attributes(step) if is_the_steps else {}
             if content and span is entry.spans[-1] and (answer := entry.reply or entry.result):
                 content |= answer_attributes(step, answer)
             send_finished(dataclasses.replace(span, attributes=content | span.attributes))

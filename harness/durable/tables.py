@@ -10,8 +10,9 @@ import orjson
 
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_json
+from ...tracing.span import Span
 from ..audit import Event, append_events, digest
-from .records import Decision, Entry, Holder, Question, Signals, TaskRecord
+from .records import Decision, Entry, Holder, Question, SavedTask, Signals, TaskRecord
 from .states import has_ended
 
 T = TypeVar("T")
@@ -38,6 +39,20 @@ def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
         signal=row["signal"],
         waiting=[question for question in asked if question.decision is None],
         is_hosted=is_hosted(db, row["trace_id"]),
+    )
+
+
+def to_saved(db: sqlite3.Connection, row: sqlite3.Row) -> SavedTask:
+    """`row` may be from before a claim. The signals are as they are now."""
+    trace_id = row["trace_id"]
+    return SavedTask(
+        to_record(db, row),
+        row["prompt"],
+        row["call"],
+        parse(Span, row["top"]) if row["top"] else None,
+        entries_of(db, trace_id),
+        questions_of(db, trace_id),
+        signals_of(find_task(db, trace_id)),
     )
 
 

@@ -1,0 +1,187 @@
+"""The queue as workers use it. One call tells all that has happened in a worker, and gives it more to do."""
+
+import bisect
+import dataclasses
+import json
+import sqlite3
+import time
+from dataclasses import dataclass
+
+from ...core.backend import Service, operation
+from ...core.jsontext import to_json
+from ..call import Call
+from ..durable import tables
+from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, lease
+from ..durable.records import Holder, Release, SavedTask
+from . import rows
+
+WAIT_BUCKET_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A target that a worker has loaded."""
+
+    agent: str  # its name in traces
+    durable: bool
+
+
+@dataclass(frozen=True)
+class News:
+    """An event of a running task."""
+
+    trace_id: str
+    token: str
+    kind: str
+    data: str
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended. `output` and `messages` are JSON."""
+
+    release: Release
+    has_asked: bool = False  # it halted at a question
+    output: str | None = None
+    messages: str | None = None
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """Its holder's token is new, and is that of the tasks it is given. Sent again, a report changes nothing more."""
+
+    holder: Holder
+    offers: dict[str, Offer]  # by the target's name
+    room: int
+    running: dict[str, str]  # each task's token by its id
+    news: list[News]
+    endings: list[Ending]
+
+
+@dataclass(frozen=True)
+class Orders:
+    start: list[tuple[str, SavedTask]]  # each with its target's name
+    drop: list[str]  # tasks that are no longer this worker's
+
+
+class Dispatch(Service):
+    @operation("work")
+    def exchange(self, report: Report) -> Orders:
+        with self.catalog.read() as db:  # an idle worker costs no write
+            if not (report.news or report.endings or _is_due(db, report) or self._next(db, report)):
+                return _orders(db, report)
+        with self.catalog.write() as db:
+            last = db.execute("SELECT holder FROM workers WHERE id = ?", (_id(report.holder),)).fetchone()
+            if not last or last["holder"] != to_json(report.holder):
+                row = (_id(report.holder), to_json(report.holder), to_json(list(report.offers)), time.time_ns())
+                db.execute("INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)", row)
+                _keep_news(db, report.news)
+                for ending in report.endings:
+                    _end(db, ending)
+                for _ in range(report.room):
+                    if not (task := self._next(db, report)):
+                        break
+                    _give(db, task, report)
+            orders = _orders(db, report)
+        if report.endings:
+            forget_journals(self.workspace)
+        return orders
+
+    def _next(self, db: sqlite3.Connection, report: Report) -> sqlite3.Row | None:
+        """Two tasks on their last attempt never share a worker, so one that kills it takes no other to its end."""
+        if not report.room:
+            return None
+        query = f"""
+            SELECT h.* FROM hosted h CROSS JOIN tasks t USING (trace_id)
+            WHERE h.status = 'queued' AND h.agent IN (SELECT value FROM json_each(:agents)) AND t.signal IS NULL
+                AND trace_id NOT IN (SELECT value FROM json_each(:running)) AND NOT EXISTS ({rows.EARLIER_TURN})
+                AND (losses < :last OR NOT EXISTS (
+                    SELECT 1 FROM hosted o CROSS JOIN tasks USING (trace_id)
+                    WHERE o.status = 'running' AND o.losses >= :last
+                        AND (token = :token OR trace_id IN (SELECT value FROM json_each(:running)))
+                ))
+            ORDER BY priority DESC, number LIMIT 1
+        """
+        given = {
+            "agents": to_json(list(report.offers)),
+            "running": to_json(list(report.running)),
+            "token": report.holder.token,
+            "last": max(self.workspace.settings.hosting.attempts - 1, 1),
+        }
+        row: sqlite3.Row | None = db.execute(query, given).fetchone()
+        return row
+
+
+def _id(holder: Holder) -> str:
+    return f"{holder.host} {holder.pid} {holder.born}"
+
+
+def _is_due(db: sqlite3.Connection, report: Report) -> bool:
+    """Whether the worker must be noted again, to count as alive."""
+    recent = (_id(report.holder), to_json(list(report.offers)), time.time_ns() - LEASE_SECONDS * 10**9 // 3)
+    return not db.execute("SELECT 1 FROM workers WHERE id = ? AND agents = ? AND seen_ns > ?", recent).fetchone()
+
+
+def _holds(db: sqlite3.Connection, trace_id: str, token: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM tasks WHERE trace_id = ? AND token = ?", (trace_id, token)).fetchone())
+
+
+def _keep_news(db: sqlite3.Connection, news: list[News]) -> None:
+    """Words that stream in count as progress."""
+    progress = "UPDATE tasks SET updated_ns = ? WHERE trace_id = ? AND token = ?"
+    runs = {(each.trace_id, each.token) for each in news}
+    held = {run for run in runs if db.execute(progress, (time.time_ns(), *run)).rowcount}
+    db.executemany(
+        "INSERT OR IGNORE INTO hosted_events (trace_id, kind, data, path) VALUES (?, ?, ?, ?)",
+        [(each.trace_id, each.kind, each.data, each.path) for each in news if (each.trace_id, each.token) in held],
+    )
+
+
+def _end(db: sqlite3.Connection, ending: Ending) -> None:
+    release = ending.release
+    if not _holds(db, release.trace_id, release.token):
+        return
+    end_lease(db, release)
+    if release.status == "interrupted":
+        rows.hand_back(db, release.trace_id, release.reason or "")
+        return
+    db.execute(
+        "UPDATE hosted SET output = ?, messages = ?, usd = ?, goes_on = goes_on OR ?, losses = 0 WHERE trace_id = ?",
+        (ending.output, ending.messages, ending.cost_usd, ending.has_asked, release.trace_id),
+    )
+    if release.status == "suspended":  # its answer may have come while other steps still ran
+        rows.queue_answered(db, release.trace_id)
+
+
+def _give(db: sqlite3.Connection, task: sqlite3.Row, report: Report) -> None:
+    trace_id, agent, offer = task["trace_id"], task["agent"], report.offers[task["agent"]]
+    if task["conversation"] and task["durable"] is None:  # its first run fixes the history for every resume
+        turns = db.execute(
+            "SELECT messages FROM hosted INDEXED BY hosted_by_conversation "
+            "WHERE conversation = ? AND agent = ? AND status = 'completed' ORDER BY number",
+            (task["conversation"], agent),
+        )
+        history = [message for (messages,) in turns for message in json.loads(messages or "[]")]
+        call = dataclasses.replace(Call.from_json(tables.find_task(db, trace_id)["call"]), history=history)
+        db.execute("UPDATE tasks SET call = ? WHERE trace_id = ?", (call.to_json(), trace_id))
+    db.execute("UPDATE tasks SET agent = ? WHERE trace_id = ?", (offer.agent, trace_id))
+    db.execute("UPDATE hosted SET durable = ?, goes_on = false WHERE trace_id = ?", (offer.durable, trace_id))
+    lease(db, trace_id, report.holder)
+    waited = max(time.time_ns() - task["changed_ns"], 0) / 1e9
+    rows.count(db, agent, f"waited {bisect.bisect_left(WAIT_BUCKET_SECONDS, waited)}")
+    rows.count(db, agent, "waited seconds", waited)
+
+
+def _orders(db: sqlite3.Connection, report: Report) -> Orders:
+    query = "SELECT trace_id, h.agent, token FROM hosted h CROSS JOIN tasks USING (trace_id) WHERE h.status = 'running'"
+    running = db.execute(f"{query} ORDER BY priority DESC, number").fetchall()
+    tokens = {trace_id: token for trace_id, _, token in running}
+    given = [
+        (name, tables.find_task(db, trace_id)) for trace_id, name, token in running if token == report.holder.token
+    ]
+    return Orders(
+        [(name, tables.to_saved(db, row)) for name, row in given],
+        [trace_id for trace_id, token in report.running.items() if tokens.get(trace_id) != token],
+    )

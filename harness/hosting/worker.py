@@ -1,0 +1,181 @@
+"""A process that takes hosted tasks from the queue, and runs several at once."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...core.backend import current_backend, use
+from ...core.errors import CheckreinError, UnavailableError, describe
+from ...core.jsontext import to_json
+from ...core.targets import load_target
+from ...core.threads import call as aside
+from ...core.workspace import current_workspace
+from ...tracing.delivery import span_outbox
+from ..agent import Agent
+from ..call import Call
+from ..durable import leases
+from ..durable.journal import Journal
+from ..durable.records import Holder, Release, SavedTask
+from ..durable.states import State
+from ..result import Result
+from ..running import go_on
+from ..targets import run_target
+from .dispatch import Dispatch, Ending, News, Offer, Orders, Report
+from .records import StepEvent
+from .run import LEAVING, RETRY_SECONDS, HostedRun, patiently
+
+BUSY_PAUSE_SECONDS = 0.05  # between reports
+IDLE_PAUSE_SECONDS = 0.2
+DRAIN_SECONDS = 20
+LAST_REPORT_SECONDS = 5
+
+logger = logging.getLogger("checkrein")
+
+
+def load_targets(names: Iterable[str] = ()) -> dict[str, Any]:
+    """Only this host's settings say what is imported. Neither a request nor the server can."""
+    workspace = current_workspace()
+    named = workspace.settings.targets
+    if not named or (set(names) - set(named)):
+        missing = ", ".join(sorted(set(names) - set(named)))
+        raise CheckreinError(
+            f"{workspace.settings_file or 'checkrein.toml'} names no target{missing and ' '}{missing}. "
+            'Add a line such as support = "agent.py:agent" under [targets].'
+        )
+    with contextlib.chdir(workspace.project):
+        targets = {name: load_target(named[name]) for name in names or named}
+    for name, target in targets.items():
+        if isinstance(target, Agent):
+            patiently(target.check)
+        elif not callable(target):
+            raise CheckreinError(f"The target {name} is a {type(target).__name__}. Name an Agent or a function.")
+    return targets
+
+
+class Worker:
+    def __init__(self, targets: Mapping[str, Any], concurrency: int) -> None:
+        self._targets, self._concurrency = targets, concurrency
+        self._offers = {
+            name: Offer(each.name, each.durable) if isinstance(each, Agent) else Offer(name, False)
+            for name, each in targets.items()
+        }
+        self._running: dict[str, tuple[str, asyncio.Task[None]]] = {}
+        self._news: list[News] = []
+        self._words: dict[tuple[str, str], list[str]] = {}  # by task and token: text that is no event yet
+        self._endings: list[Ending] = []
+        self._leaving, self._has_room = asyncio.Event(), asyncio.Event()
+
+    def leave(self) -> None:
+        """Take no more tasks, and hand each running one back once its current step ends."""
+        self._leaving.set()
+
+    async def work(self) -> None:
+        """Until `leave` is called."""
+        reporting = asyncio.create_task(self._keep_reporting())
+        leaving = asyncio.create_task(self._leaving.wait())
+        await asyncio.wait([reporting, leaving], return_when=asyncio.FIRST_COMPLETED)
+        self.leave()  # also where its key was revoked, which is raised below
+        await asyncio.wait([reporting], timeout=DRAIN_SECONDS)
+        for _, task in self._running.values():
+            task.cancel()
+        with contextlib.suppress(TimeoutError):  # the watchdog finds what is left
+            await asyncio.wait_for(reporting, LAST_REPORT_SECONDS)
+
+    async def _keep_reporting(self) -> None:
+        await aside(patiently, use(Journal).renew, {})  # a key that cannot keep a journal must take no task
+        logger.info("Waiting for tasks.", extra={"agents": list(self._targets), "concurrency": self._concurrency})
+        while True:
+            self._has_room.clear()
+            report = self._report()
+            orders = await aside(patiently, _send, report)
+            for ending in report.endings:
+                leases.let_go(current_backend(), ending.release.trace_id)
+            if not (report.offers or report.running):
+                return
+            self._obey(orders, report.holder)
+            with contextlib.suppress(TimeoutError):
+                pause = BUSY_PAUSE_SECONDS if self._running else IDLE_PAUSE_SECONDS
+                await asyncio.wait_for(self._has_room.wait(), pause)
+
+    def _report(self) -> Report:
+        for run in list(self._words):
+            self._tell_words(*run)
+        news, endings, self._news, self._endings = self._news, self._endings, [], []
+        offers = {} if self._leaving.is_set() else self._offers
+        running = {trace_id: token for trace_id, (token, _) in self._running.items()}
+        return Report(leases.new_holder(), offers, self._concurrency - len(running), running, news, endings)
+
+    def _obey(self, orders: Orders, holder: Holder) -> None:
+        for trace_id in orders.drop:
+            if trace_id in self._running and not (task := self._running[trace_id][1]).cancelling():
+                logger.warning("The task is no longer this worker's.", extra={"trace_id": trace_id})
+                task.cancel()
+        for name, saved in orders.start:
+            leases.keep(current_backend(), saved.record.trace_id, holder.token)
+            self._running[saved.record.trace_id] = holder.token, asyncio.create_task(self._run(name, saved, holder))
+
+    async def _run(self, name: str, saved: SavedTask, holder: Holder) -> None:
+        trace_id, about = saved.record.trace_id, {"trace_id": saved.record.trace_id, "agent": name}
+
+        def without_result(status: State, reason: str) -> Ending:
+            return Ending(Release(trace_id, holder.token, status, reason))
+
+        logger.info("A task goes on." if saved.has_begun else "A task begins.", extra=about)
+        try:
+            ending = await self._attempt(name, saved, holder)
+        except asyncio.CancelledError:
+            ending = without_result("interrupted", LEAVING)
+        except UnavailableError as error:
+            await asyncio.sleep(RETRY_SECONDS)
+            ending = without_result("interrupted", str(error))
+        except Exception as error:  # with a journal it waits, since other code or settings may let it go on
+            is_known = isinstance(error, CheckreinError)
+            logger.error("A task cannot run.", exc_info=not is_known, extra=about)
+            ending = without_result("suspended" if saved.has_begun else "failed", describe(error))
+        logger.info("A run ends.", extra=about | {"status": ending.release.status})
+        self._endings.append(ending)
+        del self._running[trace_id]
+        self._has_room.set()
+
+    async def _attempt(self, name: str, saved: SavedTask, holder: Holder) -> Ending:
+        target, call, key = self._targets[name], Call.from_json(saved.call), (saved.record.trace_id, holder.token)
+        loop, has_asked = asyncio.get_running_loop(), False
+
+        def on_text(text: str) -> None:
+            loop.call_soon_threadsafe(lambda: self._words.setdefault(key, []).append(text))
+
+        def on_step(event: StepEvent) -> None:
+            loop.call_soon_threadsafe(self._tell_step, *key, event)
+
+        if self._offers[name].durable:
+            run = await aside(HostedRun, holder, saved, on_step, self._leaving)
+            result: Result = await go_on(target, run, on_text=on_text)
+            has_asked = run.has_asked
+        else:
+            result = await run_target(target, dataclasses.replace(call, on_text=on_text, trace_id=key[0]), name)
+        cost = await aside(lambda: result.cost_usd)
+        is_turn = call.conversation and result.status == "completed"
+        return Ending(
+            Release(*key, "interrupted" if result.reason == LEAVING else result.status, result.reason),
+            has_asked,
+            to_json(result.output),
+            to_json(result.messages[len(call.history) :]) if is_turn else None,
+            cost,
+        )
+
+    def _tell_words(self, trace_id: str, token: str) -> None:
+        if words := self._words.pop((trace_id, token), None):
+            self._news.append(News(trace_id, token, "text", to_json({"text": "".join(words)})))
+
+    def _tell_step(self, trace_id: str, token: str, event: StepEvent) -> None:
+        self._tell_words(trace_id, token)
+        self._news.append(News(trace_id, token, "step", event.model_dump_json(), event.path))
+
+
+def _send(report: Report) -> Orders:
+    if report.endings:  # the journal, which an end deletes, is the only other copy of a task's spans
+        span_outbox(current_backend()).flush()
+    return use(Dispatch).exchange(report)

@@ -1,0 +1,155 @@
+"""Every route of the API, once. Requests are checked, and the OpenAPI document is made, from this table."""
+
+import contextlib
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, JsonValue
+
+from ...core.backend import use
+from ...core.errors import ConflictError
+from ...harness import control
+from ...harness.hosting.queue import TaskQueue
+from ...harness.hosting.records import Given, HostedAgent, Search, Submission, Task
+
+MAX_WAIT_SECONDS = 300
+
+
+class Patience(Given):
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for it to end or to be suspended.")
+
+
+class Place(Given):
+    after: int = Field(0, ge=0, lt=2**63, description="Only the events after this id.")
+
+
+class Once(Given):
+    key: str | None = Field(
+        None,
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=256,
+        description="The same key and body give the first task again, with 200. With another body, it is 409.",
+    )
+
+
+class Reconnection(Given):
+    last: int | None = Field(None, alias="Last-Event-ID", ge=0, lt=2**63, description="As `after`, over which it wins.")
+
+
+class Answer(Given):
+    call: str | None = Field(None, description="Which of the calls in `waiting`, if there are several.")
+
+
+class Approval(Answer):
+    arguments: dict[str, JsonValue] | None = Field(None, description="Run the call with these instead.")
+    result: JsonValue = Field(None, description="A write whose outcome is unknown did take effect, and gave this.")
+    again: bool = Field(False, description="A write whose outcome is unknown did not take effect: run it.")
+
+
+class Rejection(Answer):
+    reason: str | None = Field(None, description="What the model is told.")
+
+
+class Agents(BaseModel):
+    agents: list[HostedAgent]
+
+
+class Tasks(BaseModel):
+    tasks: list[Task]
+
+
+@dataclass(frozen=True)
+class Submitted:
+    task: Task
+    is_new: bool
+
+
+@dataclass(frozen=True)
+class Stream:
+    trace_id: str
+    after: int
+
+
+def list_agents() -> Agents:
+    """List the hosted agents, with their workers and queued tasks."""
+    return Agents(agents=use(TaskQueue).agents())
+
+
+def submit_task(body: Submission, query: Patience, headers: Once) -> Submitted:
+    """Queue a task, or the next turn of a conversation."""
+    return Submitted(*use(TaskQueue).submit(body, headers.key))
+
+
+def list_tasks(query: Search) -> Tasks:
+    """List tasks, the newest first."""
+    return Tasks(tasks=use(TaskQueue).tasks(query))
+
+
+def get_task(id: str, query: Patience) -> Task:
+    """Read a task."""
+    return use(TaskQueue).task(id)
+
+
+def stream_events(id: str, query: Place, headers: Reconnection) -> Stream:
+    """Follow a task as server-sent events, from its start until it ends."""
+    return Stream(id, query.after if headers.last is None else headers.last)
+
+
+def pause_task(id: str, by: str) -> Task:
+    """Suspend a queued task now, and a running one once its current step ends."""
+    control.pause(id, by=by)
+    return use(TaskQueue).task(id)
+
+
+def resume_task(id: str, by: str) -> Task:
+    """Put a suspended task back in the queue."""
+    return use(TaskQueue).resume(id, by)
+
+
+def stop_task(id: str, by: str) -> Task:
+    """End a task: a running one once its current step ends, and any other now. One that has ended stays as it is."""
+    with contextlib.suppress(ConflictError):
+        control.stop(id, by=by)
+    return use(TaskQueue).task(id)
+
+
+def approve_call(id: str, by: str, body: Approval) -> Task:
+    """Approve the call that a task waits on. With no other call waiting, the task goes on."""
+    control.approve(id, by=by, **body.model_dump())
+    return use(TaskQueue).go_on_if_answered(id)
+
+
+def reject_call(id: str, by: str, body: Rejection) -> Task:
+    """Reject the call that a task waits on. With no other call waiting, the task goes on."""
+    control.reject(id, by=by, **body.model_dump())
+    return use(TaskQueue).go_on_if_answered(id)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The function takes any of `id`, `by` (the key's name), `body`, `query` and `headers`, by name."""
+
+    method: str
+    path: str
+    function: Callable[..., Any]
+
+    @property
+    def hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.function)
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/v1/agents", list_agents),
+    Endpoint("POST", "/v1/tasks", submit_task),
+    Endpoint("GET", "/v1/tasks", list_tasks),
+    Endpoint("GET", "/v1/tasks/{id}", get_task),
+    Endpoint("GET", "/v1/tasks/{id}/events", stream_events),
+    Endpoint("POST", "/v1/tasks/{id}/pause", pause_task),
+    Endpoint("POST", "/v1/tasks/{id}/resume", resume_task),
+    Endpoint("POST", "/v1/tasks/{id}/stop", stop_task),
+    Endpoint("POST", "/v1/tasks/{id}/approve", approve_call),
+    Endpoint("POST", "/v1/tasks/{id}/reject", reject_call),
+]
