@@ -32,12 +32,15 @@ class AccessError(CheckreinError):
     """The server wants a key, or one with another scope."""
 
 
+_UNKNOWN_NAME = ("extra_forbidden", "unexpected_keyword_argument")  # for a model, and for a dataclass
+
+
 def explain_invalid(error: ValidationError) -> str:
     """Pydantic's findings on one line, each as `field: cause`."""
     findings = []
     for finding in error.errors(include_url=False):
         place = ".".join(str(part) for part in finding["loc"])
-        cause = "not a known name" if finding["type"] == "extra_forbidden" else finding["msg"]
+        cause = "not a known name" if finding["type"] in _UNKNOWN_NAME else finding["msg"]
         findings.append(f"{place}: {cause}" if place else cause)
     return "; ".join(findings)
 

@@ -7,9 +7,10 @@ from ..core.display import shorten
 from ..core.errors import CheckreinError, describe
 from ..core.jsontext import to_json, to_text
 from ..core.threads import call
+from .context.checking import fault_in_output, readable
 from .models import ModelRequest
 from .steps import Answer, Proceed, Step, ToolRequest, ToolResult, path_text, running_step
-from .tools import BadArgumentsError, SubAgent
+from .tools import BadArgumentsError, NoAnswerError, SubAgent
 
 MAX_ERROR_LENGTH = 500
 
@@ -32,7 +33,7 @@ async def delegate(step: Step, proceed: Proceed) -> Answer:
 
 
 def returned(value: Any) -> ToolResult:
-    return ToolResult(to_text(value), is_json=not isinstance(value, str))
+    return ToolResult(readable(to_text(value)), is_json=not isinstance(value, str))
 
 
 def tool_error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
@@ -54,8 +55,14 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         arguments[name] = dataclasses.replace(scope.context, deps=scope.deps(), idempotency_key=key)
     try:
         value = await call(tool.function, **arguments)
-        return ToolResult(to_json(value), is_json=True) if step.is_chore else returned(value)
+        if step.is_chore:
+            return ToolResult(to_json(value), is_json=True)
+        return tool_error(fault, "bad_output") if (fault := fault_in_output(tool.function, value)) else returned(value)
     except CheckreinError:
         raise  # a mistake in the set-up, which the model cannot mend
+    except NoAnswerError as error:
+        if step.writes:
+            raise
+        return tool_error(str(error), "timeout")
     except Exception as error:
         return tool_error(describe(error), type(error).__name__)

@@ -8,6 +8,7 @@ import inspect
 import json
 import re
 import typing
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 Effect = Literal["read", "idempotent", "write"]
 
 OPTIONS = "__checkrein_tool__"
+
+caching_tools: weakref.WeakSet[Tool] = weakref.WeakSet()  # while there are none, a write need not tell the cache
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,17 @@ class ToolOptions:
     name: str | None = None
     approval: bool | Callable[..., bool] = False
     approval_seconds: float | None = None
+    cache_seconds: float | None = None
+    cache_shared: bool = False
     untrusted: bool = False
 
     def __post_init__(self) -> None:
         if self.effect not in typing.get_args(Effect):
             raise CheckreinError(f'A tool\'s effect is "read", "idempotent" or "write", not {self.effect!r}.')
+        if self.cache_seconds is not None and not (isinstance(self.cache_seconds, int | float) and self.cache_seconds > 0):
+            raise CheckreinError(f"A tool has cache_seconds={self.cache_seconds!r}. Give a number above 0.")
+        if (self.cache_seconds or self.cache_shared) and not (self.cache_seconds and self.effect == "read"):
+            raise CheckreinError('A tool is cached only with both effect="read" and `cache_seconds`. Give them both.')
 
 
 class BadArgumentsError(Exception):
@@ -70,6 +79,12 @@ class Tool:
                 f"{self.name or function!r} cannot name a tool: providers take up to 64 letters, digits, _ and -. "
                 "Give it one with @tool(name=...)."
             )
+        if self.options.cache_shared and self.context_names:
+            raise CheckreinError(
+                f"The tool {self.name} takes a Context, so its result may depend on the user. Leave out `cache_shared`."
+            )
+        if self.options.cache_seconds:
+            caching_tools.add(self)
 
     @property
     def only_reads(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from ...core.jsontext import to_json
@@ -82,14 +81,3 @@ class Scales(dict[str, Scale]):
 def scale_for(scope: Scope, model: Model) -> Scale:
     tokenizer, scales = tokenizer_for(model.name), scope.state(Scales)
     return scales.get(tokenizer.name) or scales.setdefault(tokenizer.name, Scale(tokenizer.count))
-
-
-def longest(fits: Callable[[int], bool], most: int) -> int:
-    """The largest length up to `most` that fits, or 0. It doubles first, so a huge text is never counted whole."""
-    low, high = 0, min(256, most)
-    while low < high and fits(high):
-        low, high = high, min(2 * high, most)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return low

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import CheckreinError, describe
 from ...core.messages import Message
+from ..context import placed
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -47,8 +48,14 @@ class Prompt:
     strategy: str = "react"
     scale: list[int] | None = None  # of a judge's rubric: its worst grade and its best
     context: dict[str, Any] = field(default_factory=dict)  # what differs from the defaults of `ContextSettings`
+    tool_protocol: str = "native"
+    mark_results: str = "untrusted"  # which tools' results the model is told not to obey
     memory: list[str] = field(default_factory=list)  # which of notes, facts and lessons
     choose: dict[str, int] = field(default_factory=dict)  # the most examples and tools that a task gets
+    cache: dict[str, Any] = field(default_factory=dict)  # of replies: `ttl`, and whether it is `shared`
+    routes: list[dict[str, str]] = field(default_factory=list)  # each a `when` and a `model`
+    cascade: dict[str, str] = field(default_factory=dict)  # the cheap `model`, and any `check`
+    early_reads: bool = False
     blocks: dict[str, Block] = field(default_factory=dict)  # by the includes that lead to each, joined with `/`
 
     def __str__(self) -> str:
@@ -92,12 +99,15 @@ class Prompt:
         instructions = self.render(**variables)
         messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
         for example in self.examples:
-            messages += [{"role": "user", "content": example.input}, {"role": "assistant", "content": example.output}]
+            turns = {"user": example.input, "assistant": example.output}
+            messages += [placed({"role": role, "content": text}, "system") for role, text in turns.items()]
         return messages
 
 
 @functools.lru_cache(maxsize=256)
-def compile_template(source: str, place: str, first_line: int = 1, blocks: tuple[tuple[str, str], ...] = ()) -> Template:
+def compile_template(
+    source: str, place: str, first_line: int = 1, blocks: tuple[tuple[str, str], ...] = ()
+) -> Template:
     from jinja2 import DictLoader, StrictUndefined, TemplateSyntaxError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

@@ -1,0 +1,88 @@
+"""A long tool result is sent a page at a time. The conversation and the trace keep all of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ...core.errors import CheckreinError
+from ...core.messages import Message, message_text, tool_calls
+from ..models import ModelRequest
+from ..steps import running_step
+from ..tools import Tool, ToolOptions
+from .counting import count_bytes
+from .settings import SMALLEST_PAGE, ContextSettings
+from .texts import split, with_text
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+_FOOTER_TOKENS = 40
+
+
+@dataclass
+class Outputs:
+    """Long results go by number, since models and providers reuse the ids of calls."""
+
+    pages: list[list[str]] = field(default_factory=list)
+    first_pages: dict[str, str] = field(default_factory=dict)  # by the whole text
+    given: list[Message] = field(default_factory=list)
+    sent: list[Message] = field(default_factory=list)
+
+    def page(self, output: int, page: int) -> str:
+        pages = self.pages[output - 1]
+        more = f" For more, call {PAGER.name} with page {page + 1}." if page < len(pages) else ""
+        return f"{pages[page - 1]}\n[Output {output}, page {page} of {len(pages)}.{more}]"
+
+
+async def read_tool_output(output: int, page: int) -> str:
+    """Read another page of a tool's output that was cut. The end of each page gives the numbers."""
+    step = running_step.get()
+    assert step is not None
+    outputs = step.scope.state(Outputs)
+    if not 1 <= output <= len(outputs.pages):
+        raise LookupError(f"there is no output {output}. So far {len(outputs.pages)} were cut")
+    if not 1 <= page <= len(outputs.pages[output - 1]):
+        raise LookupError(f"output {output} has pages 1 to {len(outputs.pages[output - 1])}")
+    return outputs.page(output, page)
+
+
+PAGER = Tool(read_tool_output, ToolOptions(effect="read"))
+
+
+async def paged(scope: Scope, request: ModelRequest, settings: ContextSettings) -> ModelRequest:
+    outputs = scope.state(Outputs)
+    if request.messages[: len(outputs.given)] != outputs.given:
+        outputs.sent = []
+    for message in request.messages[len(outputs.sent) :]:
+        is_result = message["role"] == "tool"
+        outputs.sent.append(await _first_page(scope, request, settings, message) if is_result else message)
+    outputs.given = request.messages
+    # One more tool changes the prefix that providers cache, so a prompt that plans for its window has it throughout.
+    if not outputs.pages and not (scope.prompt.context and scope.tools):
+        return request
+    if scope.tools.get(PAGER.name, PAGER) is not PAGER:
+        raise CheckreinError(f"The harness has a tool named {PAGER.name}, for long results. Rename yours.")
+    scope.tools = scope.tools | {PAGER.name: PAGER}
+    tools = [*(spec for spec in request.tools if spec.name != PAGER.name), PAGER.spec]
+    return dataclasses.replace(request, messages=list(outputs.sent), tools=tools)
+
+
+async def _first_page(scope: Scope, request: ModelRequest, settings: ContextSettings, result: Message) -> Message:
+    outputs, text, limit = scope.state(Outputs), message_text(result), settings.tool_output
+    if settings.window:
+        limit = max(min(limit, settings.window * settings.shares.rest // 200), SMALLEST_PAGE)
+    if count_bytes(text) <= limit or _is_a_page(result, outputs.sent):
+        return result
+    if text not in outputs.first_pages:
+        pages = await split(scope, request.model, text, limit - _FOOTER_TOKENS)
+        if len(pages) > 1:
+            outputs.pages.append(pages)
+        outputs.first_pages[text] = outputs.page(len(outputs.pages), 1) if len(pages) > 1 else text
+    return with_text(result, outputs.first_pages[text])
+
+
+def _is_a_page(result: Message, before: list[Message]) -> bool:
+    calls = next((tool_calls(message) for message in reversed(before) if message["role"] != "tool"), [])
+    return any(call.name == PAGER.name and call.id == result.get("tool_call_id") for call in calls)

@@ -1,0 +1,91 @@
+"""Cutting text to size, and asking a model about it aside from the conversation."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING
+
+from ...core.jsontext import to_json
+from ...core.messages import Message, message_text, tool_calls
+from ..models import ModelRequest
+from ..models.estimating import Counter, tokenizer_for
+from ..models.reasoning import ANTHROPIC_BLOCKS
+from .counting import count_bytes
+
+if TYPE_CHECKING:
+    from ..models import Model
+    from ..scope import Scope
+
+INSTRUCTION_TOKENS = 150  # enough for our own words in a call aside
+_PARAMS_OF_AN_ANSWER = ("response_format", "stop", "tool_choice", "parallel_tool_calls")
+
+
+async def split(scope: Scope, model: Model, text: str, tokens: int) -> list[str]:
+    """Pieces of at most so many tokens, which join to the text."""
+    if count_bytes(text) <= tokens:
+        return [text]
+
+    def find_ends(tokens: int) -> list[int]:
+        ends, count = [0], tokenizer_for(model.name).count
+        while ends[-1] < len(text):
+            ends.append(_end_of_piece(text, ends[-1], tokens, count))
+        return ends[1:-1]
+
+    ends = await scope.recorded("context.split", find_ends, tokens=tokens)
+    return [text[start:end] for start, end in itertools.pairwise([0, *ends, len(text)])]
+
+
+def _end_of_piece(text: str, start: int, tokens: int, count: Counter) -> int:
+    """After a line or a word, if one ends near the limit."""
+    if len(text) - start <= 10 * tokens and count(text[start:]) <= tokens:
+        return len(text)
+    length = min(5 * tokens, len(text) - start)
+    while True:
+        near = start + length * 9 // 10
+        end = text.rfind("\n", near, start + length) + 1 or text.rfind(" ", near, start + length) + 1 or start + length
+        if (size := count(text[start:end])) <= tokens or length == 1:
+            return end
+        length = max((end - start) * tokens * 98 // (size * 100), 1)
+
+
+async def ask_aside(scope: Scope, request: ModelRequest, messages: list[Message]) -> str:
+    """Plain text from the request's model."""
+    params = {name: value for name, value in request.params.items() if name not in _PARAMS_OF_AN_ANSWER}
+    return message_text(await scope.ask(messages, model=request.model, params=params)).strip()
+
+
+def as_lines(messages: list[Message]) -> str:
+    lines = []
+    for message in messages:
+        if text := message_text(message):
+            lines.append(f"{message['role']}: {text}")
+        lines += [f"assistant called {call.name}({call.arguments})" for call in tool_calls(message)]
+    return "\n".join(lines)
+
+
+def with_text(message: Message, text: str) -> Message:
+    """Other words in place of the message's. Its images and files stay."""
+    content = message.get("content")
+    attached = [p for p in content if isinstance(p, dict) and "text" not in p] if isinstance(content, list) else []
+    return message | {"content": [{"type": "text", "text": text}, *attached] if attached else text}
+
+
+def clipped(message: Message, length: int) -> Message:
+    """The message with about so many characters of its text, and of each call's arguments, which stay JSON."""
+    text, calls = message_text(message), tool_calls(message)
+    if max(len(text), 0, *(len(call.arguments) for call in calls)) <= length:
+        return message
+    cut = with_text(message, _ends(text, length)) if len(text) > length else dict(message)
+    cut.pop(ANTHROPIC_BLOCKS, None)  # they hold the whole message again
+    if calls:
+        cut["tool_calls"] = [
+            given | {"function": {"name": call.name, "arguments": to_json({"cut": _ends(call.arguments, length)})}}
+            if len(call.arguments) > length
+            else given
+            for given, call in zip(message["tool_calls"], calls, strict=True)
+        ]
+    return cut
+
+
+def _ends(text: str, length: int) -> str:
+    return f"{text[: length * 2 // 3]} [... cut to fit the window ...] {text[-(length // 3) :]}"

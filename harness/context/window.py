@@ -1,0 +1,127 @@
+"""The turn layer that keeps each request within the window."""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+from ...core.messages import message_text
+from ..models import ModelError, ModelReply, ModelRequest
+from ..steps import Ask, LimitError
+from .choosing import choose, exchanges_of
+from .counting import scale_for
+from .gauge import SMALLEST_HISTORY, Bounds, Gauge, narrow
+from .paging import paged
+from .reading import read_in_parts
+from .settings import ContextSettings, read_settings
+from .summaries import summarise, summary_room
+from .view import View
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+OVERFLOW_RETRIES = 8
+SHORTEST_CUT = 120  # characters of a message
+_NOTICE_TOKENS = 30
+
+
+async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
+    settings = read_settings(scope.prompt.context)
+    request = await paged(scope, request, settings)
+    view = scope.state(View)
+    view.follow(request)
+    for _ in range(OVERFLOW_RETRIES):
+        said = len(scope.messages)
+        try:
+            return await ask(await _fitted(scope, settings, request))
+        except ModelError as error:
+            if error.fault != "context_overflow" or not await narrow(scope, settings, view.apply(request), str(error)):
+                raise
+        # A warning or a person's instruction may have joined the conversation at the step that failed.
+        request = dataclasses.replace(request, messages=[*request.messages, *scope.messages[said:]])
+    return await ask(await _fitted(scope, settings, request))
+
+
+async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest) -> ModelRequest:
+    view, gauge = scope.state(View), scope.state(Gauge)
+    if gauge.surely_fits(settings, shown := view.apply(request)):
+        return shown
+    plan = await scope.recorded("context.fit", functools.partial(_plan, scope, settings, request))
+    gauge.bounds[request.model.name] = Bounds(**plan["bounds"])
+    tokens, limit, room = plan["tokens"], plan["limit"], plan.get("room")
+    if room is not None and room < SMALLEST_HISTORY:
+        raise LimitError(
+            f"Its instructions, memory and tools take {limit - room:,} of the {max(limit, 0):,} tokens that the window "
+            "has beside the reply, which leaves too little for the conversation. Shorten them, or raise the window."
+        )
+    if "read" in plan:
+        message = view.history(request)[plan["read"]]
+        view.read[plan["read"]] = await read_in_parts(scope, request, message, room, settings.depth)
+        view.settle(request)
+        return await _fitted(scope, settings, request)
+    if "kept" in plan:
+        await _leave_out(scope, settings, request, plan["kept"], room)
+        length, tokens = await scope.recorded("context.cut", functools.partial(_cut, scope, request), limit=limit)
+        if tokens > limit:
+            raise LimitError(
+                f"Its pinned and latest messages do not fit in {room:,} tokens, even when cut short. "
+                "Pin less, or raise the window."
+            )
+        view.settle(request, length)
+    gauge.counted = (shown := view.apply(request)), tokens
+    return shown
+
+
+async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) -> dict[str, Any]:
+    """The request's size. If it is too large, either a message to read in parts, or the spans of messages to keep."""
+    view, bounds = scope.state(View), scope.state(Gauge).look_up(settings, request)
+    scale = scale_for(scope, request.model)
+    split, limit = scale.split(view.apply(request)), bounds.limit(settings, request)
+    tokens = sum(split.values())
+    plan: dict[str, Any] = {"bounds": bounds, "limit": limit, "tokens": tokens}
+    if limit is None or tokens <= limit:
+        return plan
+    plan["room"] = room = limit - (tokens - split["history"])
+    if room < SMALLEST_HISTORY:
+        return plan
+    exchanges = exchanges_of(view.history(request), view, settings, scale)
+    free = room - summary_room(settings, room) - _NOTICE_TOKENS
+    pinned = [each for each in exchanges if each.pinned]
+    inputs = [each for each in pinned if each.role == "user" and each.places.start not in view.read]
+    large = [each for each in inputs if scale.count(message_text(each.messages[0])) > max(room // 2, SMALLEST_HISTORY)]
+    if large and sum(each.tokens for each in pinned) > free:
+        return plan | {"read": large[-1].places.start}
+    spans: list[list[int]] = []
+    for each in await choose(scope, settings, exchanges, free):
+        start = spans.pop()[0] if spans and spans[-1][1] == each.places.start else each.places.start
+        spans.append([start, each.places.stop])
+    return plan | {"kept": spans}
+
+
+async def _leave_out(
+    scope: Scope, settings: ContextSettings, request: ModelRequest, kept: list[list[int]], room: int
+) -> None:
+    view = scope.state(View)
+    history = view.history(request)
+    hidden = set(range(len(history))).difference(*(range(*span) for span in kept))
+    if (leaving := sorted(hidden - view.hidden)) and summary_room(settings, room):
+        await summarise(scope, request, settings, [history[place] for place in leaving], room)
+    view.hidden = hidden
+
+
+def _cut(scope: Scope, request: ModelRequest, limit: int) -> tuple[int | None, int]:
+    """The last resort: the length to which messages must be cut, or None. With it, the request's tokens."""
+    trial, scale = copy.copy(scope.state(View)), scale_for(scope, request.model)
+
+    def tokens_at(length: int | None) -> int:
+        trial.settle(request, length)
+        return sum(scale.split(trial.apply(request)).values())
+
+    if (tokens := tokens_at(None)) <= limit:
+        return None, tokens
+    lengths = range(SHORTEST_CUT, max(10 * limit, SHORTEST_CUT + 1), 20)
+    length = lengths[max(bisect.bisect(lengths, limit, key=tokens_at) - 1, 0)]
+    return length, tokens_at(length)

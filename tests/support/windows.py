@@ -1,0 +1,63 @@
+"""Agents with a small window, and checks of what they send that share no code with the harness."""
+
+import dataclasses
+import json
+import math
+
+from checkrein import tracing
+from checkrein.harness import Agent, Prompt, ScriptedModel
+from checkrein.tracing import names
+from checkrein.tracing.store import load_trace
+
+WAYS = ["sliding", "summary", "tiers", "relevance", "importance"]
+GAP = "[Earlier messages are left out here.]"
+
+
+def agent_with(respond, context, instructions="Help.", **options):
+    prompt = Prompt("windowed", "1.0.0", instructions, context=context)
+    return Agent("windowed", prompt=prompt, model=ScriptedModel(respond), **options)
+
+
+def is_summary(messages):
+    return messages[0]["content"].startswith("Summarise this record")
+
+
+def is_part(messages):
+    return "<part>" in (messages[-1]["content"] or "")
+
+
+def turns(agent):
+    """The requests of the conversation itself."""
+    return [each for each in agent.model.requests if not is_summary(each.messages) and not is_part(each.messages)]
+
+
+def tokens(request):
+    """At four bytes a token, and three more around each message."""
+    texts = [json.dumps([dataclasses.asdict(tool) for tool in request.tools], separators=",:")] if request.tools else []
+    for message in request.messages:
+        calls = [call["function"] for call in message.get("tool_calls") or ()]
+        texts += [message["role"], (message["content"] or "") + "".join(c["name"] + c["arguments"] for c in calls)]
+    return sum(math.ceil(len(text.encode()) / 4) for text in texts) + 3 * len(request.messages) + 3
+
+
+def assert_paired(messages):
+    """Each result follows its call, and each call has its result."""
+    waiting = []
+    for message in messages:
+        if message["role"] == "tool":
+            assert message["tool_call_id"] in waiting, "a result without its call"
+            waiting.remove(message["tool_call_id"])
+        else:
+            assert not waiting, "a call without its result"
+            waiting = [call["id"] for call in message.get("tool_calls") or ()]
+    assert not waiting, "a call without its result"
+
+
+def splits(trace_id):
+    assert tracing.flush()
+    return [json.loads(call.span.attributes[names.CONTEXT]) for call in load_trace(trace_id).model_calls]
+
+
+def chores(trace_id):
+    assert tracing.flush()
+    return [name for each in load_trace(trace_id).spans if (name := each.span.attributes.get(names.CHORE))]
