@@ -19,6 +19,7 @@ from .prompts.choosing import PromptRef, choose
 from .prompts.prompt import Prompt
 from .result import Result
 from .running import resume_task, run_task
+from .saving.routing import other_models
 from .steps import running_step
 from .strategies.choosing import strategy_named
 from .toolbox.mcp_server import MCPServer
@@ -40,6 +41,7 @@ class Agent:
     `allow_tools` is a list of the tools on offer, such a list by user, or a function that gives one.
     A `durable` agent keeps a journal, so that its tasks can wait for people and be resumed.
     `strategy`, a name or a function, is the way of working where the prompt names none.
+    `accept` says whether the cheap reply of the prompt's cascade will do.
     """
 
     _module: str
@@ -65,6 +67,7 @@ class Agent:
         output: type[BaseModel] | None = None,
         tool_choice: str | None = None,
         strategy: str | Strategy | None = None,
+        accept: Callable[..., Any] | None = None,
         retries: int = 3,
         fallback_models: Iterable[str | Model] = (),
         max_steps: int | None = 50,
@@ -85,6 +88,7 @@ class Agent:
         self.max_seconds, self.max_step_seconds, self.user_budget = max_seconds, max_step_seconds, user_budget
         self.detect_loops, self.durable = detect_loops, durable
         self.strategy = strategy
+        self.accept = accept
         self.allow_tools, self.guards = allow_tools, list(guards)
         if not all(isinstance(guard, Guard) for guard in self.guards):
             raise CheckreinError(f"The agent {name} has a guard that is no Guard. Write Guard(your_function).")
@@ -147,7 +151,7 @@ class Agent:
         """
         prompt = self.inline_prompt if self.prompt is None else choose(self.prompt)
         self.strategy_for(prompt)
-        for model in self.models_for(prompt):
+        for model in (*self.models_for(prompt), *other_models(prompt)):
             model.check()
         for each in self.tools_for(prompt, self._served()).values():
             _ = each.spec

@@ -44,6 +44,8 @@ def request_attributes(step: Step) -> Attributes:
         return genai.known(attributes)
     transcript = step.owner.state(Transcript) if step.owner else Transcript()
     attributes[names.INPUT_MESSAGES] = transcript.json(request.messages)
+    if step.owner and (protocol := step.owner.prompt.tool_protocol) != "native":
+        attributes[names.TOOL_PROTOCOL] = protocol
     if step.notes.instructions:
         attributes[names.INSTRUCTIONS] = to_json(step.notes.instructions)
     if request.tools:
@@ -87,7 +89,7 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
     else:
         tool = request.tool if isinstance(request, ToolRequest) else None
         charge = {names.RECORDED_USD: tool and tool.options.cost} if answer.ran else {names.BILLED_USD: 0.0}
-    return genai.known(_identity(request) | charge)
+    return genai.known(_identity(request) | charge | request.marks)
 
 
 def replayed_attributes(step: Step) -> Attributes:

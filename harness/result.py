@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core.messages import Message
+from .guards.guard import Flag
 
 Status = Literal["completed", "suspended", "stopped", "failed"]
 
@@ -19,6 +20,7 @@ class Result:
     reason: str | None  # why it did not complete
     error: Exception | None = field(repr=False)  # what made it fail
     _cost: Callable[[], float | None] = field(repr=False)
+    flags: list[Flag] = field(default_factory=list, repr=False)  # what its guards objected to
 
     @functools.cached_property
     def cost_usd(self) -> float | None:

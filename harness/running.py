@@ -20,6 +20,7 @@ from .opening import open_scope, place_in_task
 from .prompts.choosing import pinned, registered
 from .prompts.fitting import choose_examples, choose_tools
 from .result import Result, Status
+from .saving.early import reading_early
 from .scope import Scope
 from .shadowing.live import follow
 from .steps import Halt, LimitError
@@ -82,7 +83,7 @@ async def _work(scope: Scope, task: Task) -> Result:
             await equip(scope)
             await choose_examples(scope)
             await choose_tools(scope)
-            async with remembering(scope):
+            async with remembering(scope), reading_early(scope):
                 task.output = await screen_output(scope, await follow_strategy(scope))
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
     except LimitError as limit:

@@ -16,6 +16,10 @@ from .layers.once import once
 from .layers.retry import fallback, retry
 from .layers.timing import step_time, task_time
 from .layers.trace import trace
+from .saving.cache import cache
+from .saving.early import start_reads, take_read
+from .saving.rates import rate_limit
+from .saving.routing import routing
 from .steps import Layer, Proceed, TurnLayer
 from .toolbox.offering import still_allowed
 from .toolbox.text_protocol import text_protocol
@@ -23,6 +27,8 @@ from .toolbox.text_protocol import text_protocol
 # Around each turn of the conversation, outermost first. These may reshape the request, and take several steps.
 TURN_LAYERS: list[TurnLayer] = [
     handover,
+    start_reads,
+    routing,  # nothing between it and the model may take a step after the reply
     window,  # the last that may change the messages
 ]
 
@@ -45,7 +51,10 @@ LAYERS: list[Layer] = [
     once,
     audit,
     fallback,
+    cache,
     retry,
+    rate_limit,
+    take_read,
     trace,
     text_protocol,
     step_time,

@@ -42,6 +42,9 @@ def tool(
     name: str | None = None,
     approval: bool | Callable[..., bool] = False,
     approval_seconds: float | None = None,
+    cache_seconds: float | None = None,
+    cache_shared: bool = False,
+    untrusted: bool = False,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a function a tool. Its docstring describes it to the model, and its annotations check the arguments.
@@ -49,6 +52,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     `effect` is "read" if it changes nothing, "idempotent" if running it twice is harmless, and otherwise "write".
     `cost` is dollars a call. `approval` makes a call wait for a person: always, or when a rule that takes any of
     the arguments by name says so. With no answer after `approval_seconds`, the call is rejected.
+    An Agent keeps a read's result for `cache_seconds`: for the same user, or with `cache_shared` for all.
+    An `untrusted` tool gives text from outside, which the model is told not to obey.
     """
     chosen = ToolOptions(**options)
     return _wrap(function, chosen) if function else lambda function: _wrap(function, chosen)

@@ -2,11 +2,8 @@
 
 from ..executor import tool_error
 from ..steps import Answer, Halt, Proceed, Step, ToolResult
+from ..tools import NoAnswerError
 from .trace import answer_with
-
-
-class UnknownOutcomeError(Exception):
-    """A write may or may not have happened."""
 
 
 async def once(step: Step, proceed: Proceed) -> Answer:
@@ -24,7 +21,7 @@ async def once(step: Step, proceed: Proceed) -> Answer:
         await run.note_start(step)
     try:
         return await proceed(step)
-    except UnknownOutcomeError as error:
+    except NoAnswerError as error:
         if run:
             await run.decision(step, "outcome", is_new=True)
         raise Halt("stopped", f"{step.tool.name} gave {error}, and may or may not have taken effect.") from error

@@ -6,7 +6,7 @@ import time
 from ..executor import tool_error
 from ..models import ModelError
 from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
-from .once import UnknownOutcomeError
+from ..tools import NoAnswerError
 
 
 async def task_time(step: Step, proceed: Proceed) -> Answer:
@@ -35,7 +35,7 @@ async def step_time(step: Step, proceed: Proceed) -> Answer:
             raise
     cause = f"no answer within {seconds:g} s"
     if step.writes:
-        raise UnknownOutcomeError(cause)
+        raise NoAnswerError(cause)
     if isinstance(step.request, ToolRequest):
         return tool_error(cause, "timeout")
     raise ModelError(f"The model gave {cause}.")

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from ...core.messages import ToolCall
+
 T = TypeVar("T")
 
 _THREAD = "checkrein-network"
@@ -19,13 +21,16 @@ _starting = threading.Lock()
 
 
 class Relay:
-    """Carries a stream's text from the network loop to the loop that made the relay, and times the first token."""
+    """Carries a stream from the network loop to the loop that made the relay, and times the first token."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, on_text: Callable[[str], None] | None = None, on_call: Callable[[ToolCall], None] | None = None
+    ) -> None:
+        self._on_text, self._on_call = on_text, on_call
         self.first_token_seconds: float | None = None
         self._began = time.perf_counter()
         self._caller = asyncio.get_running_loop()
-        self._pieces: asyncio.Queue[str | None] = asyncio.Queue()
+        self._pieces: asyncio.Queue[Callable[[], None] | None] = asyncio.Queue()
 
     def start_clock(self) -> None:
         self._began = time.perf_counter()
@@ -34,21 +39,28 @@ class Relay:
         """Output has come. Reasoning and tool calls have no `text`, but do stop the clock."""
         if self.first_token_seconds is None:
             self.first_token_seconds = time.perf_counter() - self._began
-        if text:
-            self._caller.call_soon_threadsafe(self._pieces.put_nowait, text)
+        if text and self._on_text:
+            self._caller.call_soon_threadsafe(self._pieces.put_nowait, functools.partial(self._on_text, text))
 
-    async def run(self, exchange: Coroutine[Any, Any, T], on_text: Callable[[str], None] | None) -> T:
+    def called(self, call: ToolCall) -> None:
+        if self._on_call:
+            self._caller.call_soon_threadsafe(self._pieces.put_nowait, functools.partial(self._on_call, call))
+
+    async def run(self, exchange: Coroutine[Any, Any, T]) -> T:
         """Run `exchange` on the network loop. An error in `on_text` hangs up, and is raised as it is."""
-        with _starting:
-            loop = _loop(os.getpid())
-        outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(exchange, loop))
+        outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(exchange, network_loop()))
         outcome.add_done_callback(lambda _: self._pieces.put_nowait(None))
         try:
-            while on_text and (piece := await self._pieces.get()):
-                on_text(piece)
+            while deliver := await self._pieces.get():
+                deliver()
             return await outcome
         finally:
             outcome.cancel()
+
+
+def network_loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _loop(os.getpid())
 
 
 def is_our_own_call() -> bool:

@@ -86,4 +86,5 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
         memory=sorted(set(front.memory)),
         choose={str(what): most for what, most in front.choose.items()},
         context=front.context.changes(),
+        **front.model_dump(include={"cache", "routes", "cascade", "early_reads"}, exclude_defaults=True),
     )

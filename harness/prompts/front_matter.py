@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue, PositiveInt, field_validator
 
 from ..context.settings import ContextSettings
+from ..saving.settings import CacheSettings, CascadeSettings, Route
 from .prompt import Example
 
 
@@ -31,6 +32,10 @@ class FrontMatter(BaseModel):
     mark_results: Literal["untrusted", "all", "none"] = "untrusted"
     memory: list[Literal["notes", "facts", "lessons"]] = []
     choose: dict[Literal["examples", "tools"], PositiveInt] = {}
+    cache: CacheSettings | None = None
+    routes: list[Route] = []
+    cascade: CascadeSettings | None = None
+    early_reads: bool = False
 
     @field_validator("memory", mode="before")
     @classmethod

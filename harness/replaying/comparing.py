@@ -12,6 +12,7 @@ from ...core.jsontext import parse_or_keep, to_text
 from ...core.messages import Message, tool_calls
 from ...tracing import names
 from ...tracing.trace import TraceSpan
+from ..guards.screening import MARK
 from ..models import ModelRequest
 
 Redact = Callable[[str], str] | None
@@ -71,7 +72,8 @@ def request_findings(span: TraceSpan, request: ModelRequest, redact: Redact, is_
     if not span.facts.get("truncated"):
         added = () if is_ours else parse_or_keep(span.span.attributes.get(names.INSTRUCTIONS)) or ()
         sent = [message for message in span.input_messages if message.get("content") not in added]  # by a fork
-        yield from message_findings(sent, request.messages, redact)
+        sent, now = (each if is_ours else list(map(_unmarked, each)) for each in (sent, request.messages))
+        yield from message_findings(sent, now, redact)
     recorded_tools = {each["function"]["name"]: each["function"] for each in span.tool_definitions}
     if recorded_tools or is_ours:
         yield from tool_findings(recorded_tools, {tool.name: vars(tool) for tool in request.tools}, redact)
@@ -141,6 +143,12 @@ def _fits_placeholders(recorded: str, now: str) -> bool:
             return False
         position = found + len(piece)
     return now[position + 1 :].endswith(rest[-1])
+
+
+def _unmarked(message: Message) -> Message:
+    """Another framework gave its model the same results without our mark."""
+    content = message.get("content")
+    return message | {"content": content.removeprefix(MARK)} if isinstance(content, str) else message
 
 
 def _text(message: Message) -> str:

@@ -110,6 +110,9 @@ class Playback:
         request = step.request
         if isinstance(request, ModelRequest) and recorded.span:
             yield from request_findings(recorded.span, request, self._redact, is_ours=bool(recorded.path and step.path))
+            was = recorded.span.span.attributes.get(names.TOOL_PROTOCOL, "native")
+            if recorded.path and step.owner and was != step.owner.prompt.tool_protocol:
+                yield "the tool protocol", was, step.owner.prompt.tool_protocol
         elif isinstance(request, ToolRequest) and not recorded.approval:  # a person may have edited the arguments
             arguments = request.call.arguments
             if not self._has_arguments(recorded, recorded.arguments, arguments):

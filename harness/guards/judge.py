@@ -1,0 +1,92 @@
+"""A guard that asks a model. Its calls are steps of the task, so they are billed, limited and replayed with it."""
+
+from __future__ import annotations
+
+import secrets
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from ...core.errors import CheckreinError, explain_invalid
+from ...core.messages import Message, last_words, message_text, tool_calls
+from ...core.workspace import current_workspace
+from ..models import Model, model_named
+from ..output import BadOutputError, schema_of
+from ..prompts.choosing import PromptRef
+from ..prompts.judging import grade_type, grading_prompt, tagged
+from ..prompts.rubric import rubric_named
+from ..toolbox.coercing import loose_json
+from .guard import Action, Guard, Objection, Place, Places
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+_STANDS_FOR = {
+    "input": "The assistant has not answered yet. Judge the user's message, which stands in the answer's place.",
+    "tool_results": "The assistant has not answered yet. Judge a tool's result, which stands in the answer's place.",
+}
+
+
+class JudgeGuard(Guard):
+    def __init__(
+        self,
+        rubric: PromptRef,
+        model: str | Model | None,
+        at_least: int | None,
+        on: Places,
+        action: Action,
+        name: str | None,
+    ) -> None:
+        super().__init__(bool, on=on, action=action, name=name or Path(str(rubric).partition("@")[0]).stem)
+        self._rubric, self._model, self._at_least = rubric, model, at_least
+
+    def prepare(self) -> dict[str, Any]:
+        """All that the registry, the settings and chance decide, so that it can be recorded."""
+        rubric, settings = rubric_named(self._rubric), current_workspace().settings.judge
+        low, high = rubric.scale
+        at_least = (low + high) // 2 + 1 if self._at_least is None else self._at_least
+        if not low < at_least <= high:
+            raise CheckreinError(f"The guard {self.name} has `at_least` {at_least}. Give {low + 1} to {high}.")
+        prompt = grading_prompt(rubric, {**settings.params, **rubric.prompt.params})
+        return {
+            "rubric": rubric.name,
+            "opening": prompt.opening({}),
+            "reads_instructions": rubric.reads_instructions,
+            "model": rubric.prompt.model or settings.model,
+            "params": prompt.params,
+            "scale": rubric.scale,
+            "at_least": at_least,
+            "code": secrets.token_hex(4),
+        }
+
+    async def inspect(self, scope: Scope, place: Place, text: str) -> Objection:
+        plan = await scope.recorded(f"guard {self.name}", lambda on: self.prepare(), on=place)
+        chosen, form = self._model or plan["model"] or scope.model, grade_type(*plan["scale"])
+        model = model_named(chosen) if isinstance(chosen, str) else chosen
+        material = tagged(_parts(scope, place, text, plan["reads_instructions"]), plan["code"])
+        messages = [*plan["opening"], {"role": "user", "content": material}]
+        for _ in range(2):
+            reply = await scope.ask(messages, model=model, params=plan["params"], output_schema=schema_of(form))
+            try:
+                verdict = form.model_validate(loose_json(message_text(reply))).model_dump()
+                return {} if verdict["grade"] >= plan["at_least"] else {"reason": verdict["reason"] or "a low grade"}
+            except ValueError as error:
+                problem = explain_invalid(error) if isinstance(error, ValidationError) else "it is no JSON"
+                repair = f"That is not valid: {problem}. Reply with only the JSON object."
+                messages = [*messages, reply, {"role": "user", "content": repair}]
+        raise BadOutputError(f"the judge gave no verdict: {problem}")
+
+
+def _parts(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
+    parts = {"request": place != "input" and last_words(scope.messages, "user"), "context": _STANDS_FOR.get(place)}
+    if place == "output":
+        parts["instructions"] = reads_instructions and last_words(scope.opening, "system")
+        parts["steps"] = "\n".join(line for message in scope.messages for line in _steps(message))
+    return {name: part for name, part in parts.items() if part} | {"answer": text}
+
+
+def _steps(message: Message) -> list[str]:
+    if message["role"] == "tool":
+        return [f"a tool gave: {message_text(message)}"]
+    return [f"assistant asks for tool {call.name}({call.arguments})" for call in tool_calls(message)]

@@ -1,0 +1,93 @@
+"""Reading what a model meant by its arguments, where it can mean only one thing."""
+
+import ast
+import contextlib
+import json
+import re
+from typing import Any
+
+Schema = dict[str, Any]
+
+_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,\s*+(?=[\]}])')
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d{1,15})?")
+_KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
+
+
+def loose_json(text: str) -> Any:
+    """JSON, also in a code fence, with a last comma or a bare line break, or as Python writes it.
+
+    Text that was cut short is never completed. Raises ValueError.
+    """
+    text = fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text.strip()
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        if re.match(r"[\[{\s]+'", text):
+            return json.loads(json.dumps(ast.literal_eval(text)))
+    try:
+        return json.loads(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or "", text), strict=False)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def coerced(value: Any, schema: Any, root: Schema | None = None) -> Any:
+    """The value in the type that the schema asks for. What does not fit stays as it is, for validation to name."""
+    root = schema if root is None else root
+    choices = _choices(schema, root)
+    kinds = {kind for choice in choices for kind in _kinds(choice)}
+    if kinds and _kind(value) not in kinds and all(map(_kinds, choices)):
+        value = _converted(value, kinds)
+    fitting = [choice for choice in choices if _kind(value) in (_kinds(choice) or [_kind(value)])]
+    if len(fitting) != 1:
+        return value
+    schema = fitting[0]
+    if isinstance(value, dict):
+        known, required = schema.get("properties", {}), schema.get("required", ())
+        return {
+            key: coerced(item, known.get(key, schema.get("additionalProperties")), root)
+            for key, item in value.items()
+            if item is not None or key in required or _takes_null(known.get(key), root)
+        }
+    if isinstance(value, list):
+        return [coerced(item, schema.get("items"), root) for item in value]
+    if isinstance(value, str):
+        alike = [each for each in schema.get("enum", ()) if isinstance(each, str) and each.lower() == value.lower()]
+        return alike[0] if len(alike) == 1 else value
+    return value
+
+
+def _converted(value: Any, kinds: set[str]) -> Any:
+    if isinstance(value, str):
+        text = value.strip()
+        if "boolean" in kinds and text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        if kinds & {"integer", "number"} and _NUMBER.fullmatch(text):
+            return _converted(json.loads(text), kinds - {"string"})
+        with contextlib.suppress(ValueError):
+            if _kind(inner := loose_json(text)) in kinds & {"object", "array"}:
+                return inner
+    if type(value) is float and "integer" in kinds and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return str(value) if type(value) is int and "string" in kinds and "number" not in kinds else value
+
+
+def _choices(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+    if not isinstance(schema, dict) or depth > 8:
+        return [{}]
+    if isinstance(ref := schema.get("$ref"), str):
+        group, _, name = ref.removeprefix("#/").partition("/")
+        return _choices(root.get(group, {}).get(name), root, depth + 1)
+    listed = schema.get("anyOf") or schema.get("oneOf")
+    return [choice for each in listed for choice in _choices(each, root, depth + 1)] if listed else [schema]
+
+
+def _takes_null(schema: Any, root: Schema) -> bool:
+    return any("null" in (_kinds(choice) or ["null"]) for choice in _choices(schema, root))
+
+
+def _kinds(schema: Schema) -> list[str]:
+    kinds = schema.get("type", [])
+    return [kinds] if isinstance(kinds, str) else list(kinds)
+
+
+def _kind(value: Any) -> str:
+    return _KINDS.get(type(value), "null")

@@ -1,0 +1,12 @@
+"""Lists of names, as users give them."""
+
+import fnmatch
+from collections.abc import Iterable
+
+
+def names_of(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,169 @@
+"""Tool calls as plain text, for a model that has none of its own.
+
+Like a provider's format, it exists only on the wire. The loop, the spans and the scorers see ordinary calls.
+"""
+
+import contextlib
+import dataclasses
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
+from ...tracing import names
+from ..models import ModelReply, ModelRequest
+from ..models.base import ToolSpec
+from ..models.schemas import in_words
+from ..steps import Answer, Proceed, Step
+from .coercing import loose_json
+
+Reading = tuple[str, tuple[str, str] | None]  # the words, and any tool's name and arguments
+
+_BRACE_OR_STRING = re.compile(r'[{}]|"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_TOOL_KEY = re.compile(r"""\{\s*["']tool["']\s*:\s*["']([^"']+)""")
+_HEADING = re.compile(r"^[ \t*#]*(Thought|Action Input|Action|Observation|Final Answer)\**[ \t]*:\**", re.I | re.M)
+
+
+class Protocol(NamedTuple):
+    rules: str
+    write: Callable[[str, ToolCall], str]
+    read: Callable[[str, dict[str, ToolSpec]], Reading]
+
+
+async def text_protocol(step: Step, proceed: Proceed) -> Answer:
+    request, protocol = step.request, PROTOCOLS.get(step.scope.prompt.tool_protocol)
+    if protocol is None or not isinstance(request, ModelRequest):
+        return await proceed(step)
+    messages = _as_text(request.messages, protocol)
+    if not request.tools:
+        return await proceed(step.changed(messages=messages))
+    rules = _rules(request, protocol)
+    if messages[0]["role"] == "system":
+        rules = f"{message_text(messages.pop(0))}\n\n{rules}"
+    messages.insert(0, {"role": "system", "content": rules})
+    reply = await proceed(step.changed(messages=messages, tools=[], tool_choice=None, output_schema=None, on_text=None))
+    assert isinstance(reply, ModelReply)
+    written = message_text(reply.message)
+    step.notes.spans[-1].set_attribute(names.WRITTEN_REPLY, written)
+    words, action = protocol.read(written, {tool.name: tool for tool in request.tools})
+    if request.on_text and words:
+        request.on_text(words)
+    calls = [ToolCall(f"call_{uuid.uuid4().hex[:24]}", *action)] if action else []
+    return dataclasses.replace(reply, message=assistant_message(words or (None if calls else ""), calls))
+
+
+def _rules(request: ModelRequest, protocol: Protocol) -> str:
+    tools = [f"- {tool.name}: {tool.description} Arguments: {to_json(tool.parameters)}" for tool in request.tools]
+    lines = ["You have these tools:", *tools, "", protocol.rules]
+    if choice := request.tool_choice:
+        lines.append(f"You must use {'a tool' if choice == 'required' else f'the tool {choice}'} now.")
+    return "\n".join([*lines, in_words(request.output_schema)] if request.output_schema else lines)
+
+
+def _as_text(messages: list[Message], protocol: Protocol) -> list[Message]:
+    """Each call is followed by its own result, since many chat templates need the roles to alternate."""
+    written: list[Message] = []
+    waiting: dict[str, str] = {}
+    for message in messages:
+        if calls := tool_calls(message):
+            waiting = {c.id: protocol.write("" if n else message_text(message), c) for n, c in enumerate(calls)}
+        elif message["role"] == "tool":
+            if action := waiting.pop(message["tool_call_id"], None):
+                written.append(assistant_message(action))
+            written.append({"role": "user", "content": f"Observation: {message_text(message)}"})
+        else:
+            written.append(message)
+    return written
+
+
+def _write_json(words: str, call: ToolCall) -> str:
+    return f'{words}\n{{"tool": {to_json(call.name)}, "arguments": {call.arguments}}}'.strip()
+
+
+def _read_json(text: str, tools: dict[str, ToolSpec]) -> Reading:
+    """Only the first action counts: what follows it is a guess at its result."""
+    start = text.find("{")
+    while start >= 0:
+        found, words = _object_at(text, start), re.sub(r"```\w*\s*\Z", "", text[:start]).strip()
+        try:
+            given = loose_json(found)
+        except ValueError:
+            if named := _TOOL_KEY.match(found):  # it goes back for repair
+                arguments = re.search(r"""["']arguments["']\s*:\s*(.*)""", found, re.DOTALL)
+                return words, (named[1], arguments[1] if arguments else found)
+        else:
+            if action := _action(given, tools):
+                return words, action
+        start = text.find("{", start + len(found))
+    return text.strip(), None
+
+
+def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str] | None:
+    """Many models were taught `name` and `parameters`. An answer may have such keys too, and names no tool in them."""
+    name = given.get("tool", given.get("name"))
+    if not isinstance(name, str):
+        return None
+    key = next((key for key in ("arguments", "parameters") if key in given), None)
+    if key and ("tool" in given or name in tools):
+        return name, to_text(given[key] or {})
+    if "tool" in given and name in tools:
+        return name, to_json({key: value for key, value in given.items() if key != "tool"})
+    return None
+
+
+def _write_react(words: str, call: ToolCall) -> str:
+    return f"Thought: {words}\n" * bool(words) + f"Action: {call.name}\nAction Input: {call.arguments}"
+
+
+def _read_react(text: str, tools: dict[str, ToolSpec]) -> Reading:
+    before, *rest = _HEADING.split(text)
+    parts = [(heading.lower(), body.strip()) for heading, body in zip(rest[::2], rest[1::2], strict=True)]
+    thoughts = [before.strip()]
+    for place, (match, (heading, body)) in enumerate(zip(_HEADING.finditer(text), parts, strict=True)):
+        if heading == "final answer":
+            return text[match.end() :].strip(), None
+        name = body.partition("\n")[0].strip(" `*\"'")
+        if heading == "action" and (name in tools or name.lower() not in ("", "none", "n/a")):
+            given = next((body for heading, body in parts[place + 1 : place + 2] if heading == "action input"), "")
+            return "\n".join(filter(None, thoughts)), (name, _input_of(given, tools.get(name)))
+        thoughts.append(body if heading == "thought" else "")
+    return "\n".join(filter(None, thoughts)), None
+
+
+def _input_of(given: str, tool: ToolSpec | None) -> str:
+    """A tool with one parameter may be given the bare value."""
+    if opening := re.match(r"(?:```\w*)?\s*(?=\{)", given):
+        return _object_at(given, opening.end())
+    parameters = tool.parameters.get("properties", {}) if tool else {}
+    with contextlib.suppress(ValueError):
+        (only,) = parameters if given else ()
+        return to_json({only: parse_or_keep(given) if given.startswith('"') else given})
+    return given if given and parameters else "{}"
+
+
+def _object_at(text: str, start: int) -> str:
+    """From a brace to the one that closes it, or to the end."""
+    depth = 0
+    for token in _BRACE_OR_STRING.finditer(text, start):
+        if not (depth := depth + {"{": 1, "}": -1}.get(token[0], 0)):
+            return text[start : token.end()]
+    return text[start:]
+
+
+PROTOCOLS = {
+    "json": Protocol(
+        'To use a tool, reply with only {"tool": NAME, "arguments": {...}}. Its result comes back as an Observation.\n'
+        "When you need no tool, reply with your answer alone.",
+        _write_json,
+        _read_json,
+    ),
+    "react": Protocol(
+        "To use a tool, reply in this form and then stop. Its result comes back as an Observation.\n"
+        "Thought: what you need\nAction: the tool's name\nAction Input: its arguments, as a JSON object\n\n"
+        "When you need no tool, reply in this form:\nFinal Answer: your answer",
+        _write_react,
+        _read_react,
+    ),
+}
