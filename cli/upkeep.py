@@ -115,21 +115,25 @@ def prune(
     """Delete traces and their scores from the disk, for good. Every option that is given must hold."""
     from ..core.backend import use
     from ..core.times import parse_moment, zone_named
+    from ..harness.memory.store import MemoryStore
     from ..tracing.pruning import Pruning
     from ..tracing.store import Store
 
     before_ns = None if before is None else parse_moment(before, zone_named(tz))
     pruning = Pruning(before_ns, trace or [], user or [], content_only)
     pruned = use(Store).prune(pruning, dry_run=True)
-    if not dry_run and (pruned.spans or pruned.scores):
-        note(_in_words("This deletes", pruned, content_only) + " A task that has not ended can no longer be resumed.")
+    memories = use(MemoryStore).count_pruned(pruning, pruned.trace_ids)
+    if not dry_run and (pruned.spans or pruned.scores or memories):
+        words = _in_words("This deletes", pruned, memories, content_only)
+        note(words + " A task that has not ended can no longer be resumed.")
         yes = yes or _confirm()
     if yes and not dry_run:  # even with no match, which reaches tasks with no spans and finishes a killed prune
         pruned = use(Store).prune(pruning)
     if as_json:
-        print_json({"traces": len(pruned.trace_ids), "content_only": content_only, "dry_run": dry_run} | vars(pruned))
-    elif pruned.spans or pruned.scores:
-        show(_in_words("This would delete" if dry_run else "Deleted", pruned, content_only))
+        counts = {"traces": len(pruned.trace_ids), "memories": memories}
+        print_json(counts | {"content_only": content_only, "dry_run": dry_run} | vars(pruned))
+    elif pruned.spans or pruned.scores or memories:
+        show(_in_words("This would delete" if dry_run else "Deleted", pruned, memories, content_only))
     else:
         show("No trace that matches has content." if content_only else "No trace matches.")
 
@@ -140,7 +144,7 @@ def _confirm() -> bool:
     return typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
 
 
-def _in_words(verb: str, pruned: Pruned, content_only: bool) -> str:
+def _in_words(verb: str, pruned: Pruned, memories: int, content_only: bool) -> str:
     from ..core.display import plural, shorten
 
     traces = f"{plural(len(pruned.trace_ids), 'trace')} ({plural(pruned.spans, 'span')})"
@@ -150,6 +154,8 @@ def _in_words(verb: str, pruned: Pruned, content_only: bool) -> str:
         words = f"{verb} the content of {traces}{comments}. Tokens, costs and scores stay."
     else:
         words = f"{verb} {traces} and {scores}. Their spend leaves the cost reports."
+    if memories:
+        words += f" Agents lose {plural(memories, 'memory', 'memories')}."
     if pruned.runs:
         words += f" Trials of these runs lose their text: {shorten(', '.join(pruned.runs), 200)}."
     return words

@@ -341,6 +341,39 @@ CREATE TRIGGER prune_memories INSTEAD OF INSERT ON pruned_broadly BEGIN
     DELETE FROM memories WHERE (NEW.user IS NULL OR owner = NEW.user) AND time_ns < coalesce(NEW.before_ns, 9e18);
 END;
 
+-- Spending less ---------------------------------------------------------------------------------
+
+-- `key` is a digest of the request, and `answer` the JSON of a Cached. It is null while the call is under way.
+CREATE TABLE cached (
+    place INTEGER PRIMARY KEY AUTOINCREMENT,
+    key TEXT NOT NULL UNIQUE,
+    user TEXT,
+    until_a_write INTEGER NOT NULL,
+    made_ns INTEGER NOT NULL,
+    expires_ns INTEGER NOT NULL,
+    trace_id TEXT,
+    answer BLOB
+);
+CREATE INDEX cached_by_user ON cached (user);
+CREATE INDEX cached_by_trace ON cached (trace_id);
+CREATE INDEX cached_by_expiry ON cached (expires_ns);
+
+CREATE TRIGGER prune_cached INSTEAD OF INSERT ON pruned BEGIN
+    DELETE FROM cached WHERE trace_id = NEW.trace_id;
+END;
+
+CREATE TRIGGER prune_cached_broadly INSTEAD OF INSERT ON pruned_broadly BEGIN
+    DELETE FROM cached WHERE (NEW.user IS NULL OR user = NEW.user) AND made_ns < coalesce(NEW.before_ns, 9e18);
+END;
+
+-- `full_at` is in seconds since 1970.
+CREATE TABLE rate_buckets (
+    name TEXT NOT NULL,
+    per_minute REAL NOT NULL,
+    full_at REAL NOT NULL,
+    PRIMARY KEY (name, per_minute)
+);
+
 -- Rollouts --------------------------------------------------------------------------------------
 
 -- `plan` and `latest` are the JSON of a Plan and a Check. `tally` is the controller's own.

@@ -11,14 +11,17 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from opentelemetry.trace import SpanKind, use_span
+from opentelemetry.trace import SpanKind, get_current_span, use_span
 
+from ..core.jsontext import to_json
 from ..core.workspace import current_workspace
 from ..tracing import genai, names
 from ..tracing.sdk import joined
+from ..tracing.span import Attributes
 from ..tracing.tasks import mark_failed
 from .ledger import Charge
 from .models.embedders import Embedder, Vectors, embedder_for
+from .steps import running_step
 
 if TYPE_CHECKING:
     from .scope import Scope
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 LONGEST_TEXT = 2000  # characters, which every common model takes
 BATCH = 64
 CACHED_VECTORS = 8192
+_SUMMED = (names.INPUT_TOKENS, names.BILLED_USD)
 
 _cache: OrderedDict[bytes, Vectors] = OrderedDict()  # by digest, so that it holds no text
 _lock = threading.Lock()
@@ -77,6 +81,8 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str]) -> Vectors
     span = joined().tracer.start_span(
         f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.known(identity)
     )
+    if (step := running_step.get()) and step.is_chore:
+        step.notes.spans.insert(0, span)  # for the journal
     with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
         try:
             made = await embedder.embed(texts)
@@ -86,5 +92,16 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str]) -> Vectors
         usage = {names.INPUT_TOKENS: made.tokens, names.OUTPUT_TOKENS: 0} if made.tokens is not None else {}
         charge = genai.known(identity | usage | {names.BILLED_USD: made.billed_usd})
         span.set_attributes(charge)
-    scope.ledger.enter(Charge(charge))
+    _enter(scope, charge)
     return made.vectors
+
+
+def _enter(scope: Scope, charge: Attributes) -> None:
+    """A recorded step carries the sum of its calls, so that a resume or a replay meets a limit where this run does."""
+    step = running_step.get()
+    if step is None or not step.is_chore:
+        scope.ledger.enter(Charge(charge))
+        return
+    sums = {key: step.notes.charge.get(key, 0) + charge[key] for key in _SUMMED if key in charge}
+    step.notes.charge = charge | sums
+    get_current_span().set_attribute(names.CHORE_CHARGE, to_json(step.notes.charge))

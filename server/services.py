@@ -22,6 +22,8 @@ SERVICES = (
     "checkrein.harness.memory.store:MemoryStore",
     "checkrein.harness.prompts.registry:PromptRegistry",
     "checkrein.harness.rollouts.traffic:Traffic",
+    "checkrein.harness.saving.rates:RateLimits",
+    "checkrein.harness.saving.shelf:AnswerCache",
     "checkrein.harness.shadowing.log:ShadowLog",
     "checkrein.harness.spending:Spending",
     "checkrein.server.counters:Counters",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from opentelemetry import context
 from opentelemetry.sdk.trace import ReadableSpan
@@ -23,6 +24,7 @@ class Recording:
     inherited: Attributes  # put on each span that begins within the task
     collected: list[ReadableSpan] | None = field(default=None, repr=False)  # where someone is observing
     counters: dict[tuple[int, ...], Iterator[int]] = field(default_factory=dict)  # numbers the steps under each path
+    shared: dict[object, Any] = field(default_factory=dict)  # what the tasks of one trace keep until it ends
 
     @property
     def purpose(self) -> str:

@@ -106,7 +106,7 @@ class Task:
         collected = outer.collected if outer else observation.spans if observation else None
         recording = Recording(self.span, outer.backend if outer else current_backend(), inherited, collected)
         if outer:
-            recording.counters = outer.counters
+            recording.counters, recording.shared = outer.counters, outer.shared
         sdk.recorder.follow(self.span, recording)
         self.context = recording.in_context(trace.set_span_in_context(self.span, parent))
 

@@ -55,7 +55,7 @@ def max_steps(limit: str = "") -> Scorer:
     most = amount("max_steps", limit, "6")
 
     def within(trace: Trace) -> tuple[bool, str]:
-        calls = [*trace.model_calls, *trace.tool_calls]
+        calls = [call for call in (*trace.model_calls, *trace.tool_calls) if call.step or call.kind != "embedding"]
         steps = len({call.step or call.span.span_id for call in calls})  # a retry is the same step
         return steps <= most, f"{steps} steps"
 

@@ -49,7 +49,7 @@ class HostedEmbedder(OpenAIModel):
         import numpy as np
 
         self.check()
-        body = await Relay().run(self._post(texts), None)
+        body = await Relay().run(self._post(texts))
         try:
             rows = sorted(body["data"], key=lambda row: row.get("index", 0))
             vectors = np.array([row["embedding"] for row in rows], np.float32)

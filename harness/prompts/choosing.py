@@ -16,6 +16,7 @@ from ...tracing import names
 from ...tracing.tasks import stamp
 from ..rollouts.entering import enter
 from ..rollouts.watching import current_route
+from .blocks import pin_blocks
 from .files import read_prompt_file
 from .prompt import UNNAMED, Prompt
 from .registry import PromptRegistry, split_ref
@@ -106,7 +107,7 @@ def resolve(ref: PromptRef) -> Prompt:
         return ref
     if _is_registered(ref):
         return use(PromptRegistry).get(ref)
-    return read_prompt_file(Path(ref)).as_draft()
+    return pin_blocks(read_prompt_file(Path(ref)), lambda block: use(PromptRegistry).get(block)).as_draft()
 
 
 @functools.lru_cache(maxsize=16)

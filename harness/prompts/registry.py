@@ -1,5 +1,6 @@
 """Immutable prompt versions, and the movable labels that point to them."""
 
+import dataclasses
 import difflib
 import json
 import re
@@ -12,8 +13,9 @@ from semver import Version
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
 from ..audit import Event, append_events
+from .blocks import pin_blocks
 from .files import format_prompt_file
-from .prompt import UNNAMED, Example, Prompt
+from .prompt import UNNAMED, Block, Example, Prompt
 
 PRODUCTION = "production"
 LATEST = "latest"  # always the highest version
@@ -53,10 +55,12 @@ class PromptRegistry(Service):
         with self.catalog.write() as db:
             versions = {entry.prompt.version: entry.prompt for entry in _versions(db, prompt.name)}
             if prompt.version not in versions:
-                row = (prompt.name, prompt.version, json.dumps(prompt.content), time.time_ns())
+                content = pin_blocks(prompt, lambda ref: find_prompt(db, ref)).content
+                row = (prompt.name, prompt.version, json.dumps(content), time.time_ns())
                 db.execute("INSERT INTO prompts VALUES (?, ?, ?, ?)", row)
                 return True
-        if versions[prompt.version].content != prompt.content:
+        known = versions[prompt.version]
+        if known.content != dataclasses.replace(prompt, blocks=known.blocks).content:  # its first pins stay
             raise CheckreinError(
                 f"{prompt.ref} is registered with other content, and a version never changes. "
                 f"Give this one a new version, such as {max(map(Version.parse, versions)).bump_minor()}."
@@ -130,7 +134,8 @@ def _versions(db: sqlite3.Connection, name: str | None) -> list[Registered]:
 def _prompt(row: sqlite3.Row) -> Prompt:
     content = json.loads(row["content"])
     examples = [Example(**example) for example in content.pop("examples", ())]
-    return Prompt(row["name"], row["version"], examples=examples, **content)
+    blocks = {path: Block(**block) for path, block in content.pop("blocks", {}).items()}
+    return Prompt(row["name"], row["version"], examples=examples, blocks=blocks, **content)
 
 
 def _not_found(db: sqlite3.Connection, name: str, selector: str | None) -> NotFoundError:

@@ -145,7 +145,7 @@ def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]
 def _read_steps(trace: Trace) -> Iterator[Recorded]:
     attempts: dict[int, list[TraceSpan]] = {}
     for span in sorted(trace.spans, key=lambda span: span.span.start_ns):
-        if (span.call or names.CHORE in span.span.attributes) and span.step is not None:
+        if (span.call or names.CHORE in span.span.attributes) and span.step is not None and not _is_unused(trace, span):
             attempts.setdefault(span.step, []).append(span)
     approvals = {span.facts.get("step"): span for span in trace.spans if names.APPROVAL in span.span.attributes}
     for number, spans in attempts.items():
@@ -164,6 +164,11 @@ def _read_steps(trace: Trace) -> Iterator[Recorded]:
         else:
             step.answer = _reply(last)
         yield step
+
+
+def _is_unused(trace: Trace, span: TraceSpan) -> bool:
+    """An early read that no step came for, or a part of one."""
+    return any(each.span.attributes.get(names.EARLY) == names.UNUSED for each in (span, *trace.ancestors(span)))
 
 
 def _reply(span: TraceSpan) -> ModelReply | ModelError | None:
@@ -195,6 +200,6 @@ def _charge(span: TraceSpan) -> Attributes:
     if replayed := span.span.attributes.get(names.REPLAYED):
         return dict(parse_or_keep(replayed))
     if not span.call:
-        return {}
+        return dict(parse_or_keep(span.span.attributes.get(names.CHORE_CHARGE)) or {})
     kind = {names.OPERATION: "execute_tool" if span.call == "tool" else "chat", names.BILLED_USD: span.cost_usd}
     return genai.known(kind) | genai.usage_attributes(span.usage)

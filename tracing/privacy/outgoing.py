@@ -23,10 +23,14 @@ def guards(backend: Backend) -> list[Guard]:
 
 def redact(text: str) -> str:
     """The text as it would be stored, by every rule of this process and of its workspace or server."""
+    return redact_all([text])[0]
+
+
+def redact_all(texts: list[str]) -> list[str]:
     backend = current_backend()
     if not isinstance(backend, LocalBackend):
-        text = guard_of(current_workspace()).text(text)
-    return backend.open(Store).redact([text])[0]
+        texts = list(map(guard_of(current_workspace()).text, texts))
+    return backend.open(Store).redact(texts)
 
 
 def _rules_of(server: Backend) -> Rules:

@@ -1,0 +1,59 @@
+"""`checkrein memory`: what agents remember of their users."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from .output import JsonFlag, note, print_json, show, show_table
+
+app = typer.Typer(help="List and forget what agents remember of users.", no_args_is_help=True, rich_markup_mode=None)
+
+User = Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")]
+Kind = Annotated[Literal["note", "fact", "lesson"] | None, typer.Option(help="Only this kind.")]
+
+
+@app.command("list")
+def list_memories(
+    user: User = None,
+    kind: Kind = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")] = 1000,
+    json: JsonFlag = False,
+) -> None:
+    """List memories, the newest first."""
+    from ..core.backend import use
+    from ..core.times import clock, zone_named
+    from ..harness.memory.store import MemoryStore
+
+    found = use(MemoryStore).newest(user, kind, limit + 1)
+    if len(found) > limit:
+        note(f"These are the newest {limit:,}. --limit shows more.")
+        found.pop()
+    if json:
+        print_json([{"id": each.id, "user": each.user} | vars(each.memory) for each in found])
+    elif found:
+        utc = zone_named("UTC")
+        rows = ([e.id, e.user, e.memory.kind, clock(e.memory.time_ns, utc)[:10], e.memory.text] for e in found)
+        show_table(["id", "user", "kind", "kept", "text"], rows)
+    elif user is None and kind is None:
+        show("There are no memories yet. A prompt turns them on with `memory: true`.")
+    else:
+        show("No memory matches.")
+
+
+@app.command()
+def forget(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="From `checkrein memory list`.")] = None,
+    user: User = None,
+    kind: Kind = None,
+    json: JsonFlag = False,
+) -> None:
+    """Delete memories for good, by id or by user. Their traces stay; `checkrein prune --user` takes both."""
+    from ..core.backend import use
+    from ..core.display import plural
+    from ..harness.memory.store import MemoryStore
+
+    count = use(MemoryStore).forget(ids or [], user, kind)
+    if json:
+        print_json({"forgotten": count})
+    else:
+        show(f"Forgot {plural(count, 'memory', 'memories')}." if count else "No memory matches.")

@@ -1,0 +1,85 @@
+"""A task's reads and writes. Outside production the writes stay with the trace, and end with it."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from ...core.backend import current_backend, use
+from ...core.threads import call
+from ...tracing import names
+from ...tracing.privacy.outgoing import guards, redact_all
+from ...tracing.privacy.rules import pseudonym
+from ...tracing.recording import current_recording
+from ..embedding import LONGEST_TEXT as LONGEST_CUE
+from ..embedding import current_embedder, embed
+from ..interception import current_interception
+from .records import LONGEST_TEXT, Changes, Cue, Indexed, Kind, Memory
+from .store import MemoryStore
+
+if TYPE_CHECKING:
+    from ..replaying.tape import Tape
+    from ..scope import Scope
+
+
+def is_production() -> bool:
+    recording = current_recording()
+    return bool(recording and recording.purpose == names.PRODUCTION and not current_interception())
+
+
+async def may_keep() -> bool:
+    """Memories are content, so `capture_content` rules them too."""
+    return all(guard.rules.capture_content for guard in await call(guards, current_backend()))
+
+
+async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Memory]:
+    """The user's memories that bear on the text, by id and the most useful first."""
+    store, unsaved = use(MemoryStore), _unsaved(user)
+    (text,) = await call(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
+    (vector,) = await embed(scope, [text])
+    cue = Cue(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _moment())
+    recalled = await call(store.recall, user, cue, unsaved)
+    if recalled.stale:
+        renewed = await _indexed(scope, recalled.stale)
+        if is_production():
+            await call(store.reindex, user, renewed)
+        else:
+            unsaved.kept.extend(renewed)
+        recalled = await call(store.recall, user, cue, unsaved)
+    return dict(recalled.memories)
+
+
+async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[str]) -> None:
+    """Texts are redacted before they are embedded, or leave the process for the store."""
+    clean = iter(await call(redact_all, [text for each in memories for text in (each.text, *each.entities)]))
+    origin = {"agent": scope.agent.name, "trace_id": scope.context.trace_id, "time_ns": time.time_ns()}
+    redacted = [
+        Memory(each.kind, next(clean)[:LONGEST_TEXT], each.importance, [next(clean) for _ in each.entities], **origin)  # type: ignore[arg-type]
+        for each in memories
+    ]
+    kept = await _indexed(scope, redacted)
+    if is_production():
+        await call(use(MemoryStore).change, user, Changes(kept, outdated))
+        return
+    unsaved, owner = _unsaved(user), pseudonym(user)
+    unsaved.kept[:] = [*(each for each in unsaved.kept if each.memory.id_for(owner) not in outdated), *kept]
+    unsaved.outdated.extend(outdated)
+
+
+async def _indexed(scope: Scope, memories: list[Memory]) -> list[Indexed]:
+    vectors, embedder = await embed(scope, [memory.text for memory in memories]), current_embedder().name
+    return [Indexed(memory, embedder, vector.tolist()) for memory, vector in zip(memories, vectors, strict=True)]
+
+
+def _unsaved(user: str) -> Changes:
+    recording = current_recording()
+    assert recording is not None
+    changes: Changes = recording.shared.setdefault((Changes, pseudonym(user)), Changes())
+    return changes
+
+
+def _moment() -> int:
+    """A fork or a shadow begins when its source did. Else it would remember how that task ended."""
+    interception = current_interception()
+    tape: Tape | None = getattr(interception and interception.recording, "tape", None)
+    return tape.trace.top.span.start_ns if tape else time.time_ns()

@@ -1,0 +1,137 @@
+"""Memories in the catalog. Each read and write is within one user, who is known by a pseudonym."""
+
+import array
+import dataclasses
+import json
+import sqlite3
+import time
+from dataclasses import dataclass
+
+from ...core.backend import Service, operation
+from ...core.errors import CheckreinError, NotFoundError
+from ...tracing.privacy.guard import Guard, guard_of
+from ...tracing.privacy.rules import pseudonym
+from ...tracing.pruning import Pruning
+from .ranking import rank, standing
+from .records import LONGEST_TEXT, Changes, Cue, Indexed, Kind, Memory, Recalled
+
+MOST_FOR_A_USER = 1000
+
+
+@dataclass(frozen=True)
+class Listed:
+    id: str
+    user: str  # as traces show it
+    memory: Memory
+
+
+class MemoryStore(Service):
+    @operation("ingest", "read")
+    def recall(self, user: str, cue: Cue, unsaved: Changes) -> Recalled:
+        """As if the `unsaved` changes had been made. It writes nothing."""
+        import numpy as np
+
+        owner = pseudonym(user)
+        with self.catalog.read() as db:
+            rows = db.execute("SELECT * FROM memories WHERE owner = ? AND time_ns <= ?", (owner, cue.time_ns))
+            stored = {row["id"]: (_memory(row), row["embedder"], row["vector"]) for row in rows}
+        stored = {id: each for id, each in stored.items() if id not in unsaved.outdated}
+        stored |= {each.memory.id_for(owner): (each.memory, each.embedder, _packed(each)) for each in unsaved.kept}
+        query, memories, cosines, stale = np.array(cue.vector, np.float32), {}, {}, []
+        for id, (memory, embedder, vector) in stored.items():
+            if memory.kind not in cue.kinds or (memory.kind == "lesson" and memory.agent != cue.agent):
+                continue
+            if embedder == cue.embedder and len(vector) == query.nbytes:
+                memories[id], cosines[id] = memory, float(np.frombuffer(vector, np.float32) @ query)
+            else:
+                stale.append(memory)
+        return Recalled({id: memories[id] for id in rank(memories, cosines, cue)}, stale)
+
+    @operation("ingest")
+    def change(self, user: str, changes: Changes) -> None:
+        """Under this workspace's privacy rules. Past the limit, the oldest and least important memories go."""
+        guard, owner = guard_of(self.workspace), pseudonym(user)
+        shown = user if guard.text(user) == user else owner
+        rows = [_row(owner, shown, guard, each) for each in changes.kept if guard.rules.capture_content]
+        with self.catalog.write() as db:
+            db.executemany("DELETE FROM memories WHERE owner = ? AND id = ?", [(owner, id) for id in changes.outdated])
+            db.executemany("INSERT OR REPLACE INTO memories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            (count,) = db.execute("SELECT count(*) FROM memories WHERE owner = ?", (owner,)).fetchone()
+            if count > MOST_FOR_A_USER:
+                now, held = time.time_ns(), db.execute("SELECT * FROM memories WHERE owner = ?", (owner,))
+                worst = sorted(held, key=lambda row: standing(_memory(row), now))[: count - MOST_FOR_A_USER]
+                db.executemany("DELETE FROM memories WHERE id = ?", [(row["id"],) for row in worst])
+
+    @operation("ingest", in_parts="renewed")
+    def reindex(self, user: str, renewed: list[Indexed]) -> None:
+        """Give memories another model's vectors. One that was forgotten meanwhile stays so."""
+        owner = pseudonym(user)
+        rows = [(each.embedder, _packed(each), each.memory.id_for(owner)) for each in renewed]
+        with self.catalog.write() as db:
+            db.executemany("UPDATE memories SET embedder = ?, vector = ? WHERE id = ?", rows)
+
+    @operation("read")
+    def newest(self, user: str | None = None, kind: Kind | None = None, limit: int = MOST_FOR_A_USER) -> list[Listed]:
+        where, values = _picked(user, kind, [])
+        with self.catalog.read() as db:
+            newest = f"SELECT rowid FROM memories WHERE {where} ORDER BY time_ns DESC LIMIT ?"
+            rows = db.execute(
+                f"SELECT * FROM memories WHERE rowid IN ({newest}) ORDER BY time_ns DESC", [*values, limit]
+            )
+            return [Listed(row["id"], row["user"], _memory(row)) for row in rows]
+
+    @operation()
+    def forget(self, ids: list[str], user: str | None = None, kind: Kind | None = None) -> int:
+        """Those for which all that is given holds. Their bytes have left the catalog when this returns."""
+        if not ids and user is None:
+            raise CheckreinError("Say what to forget: give ids from `checkrein memory list`, or --user.")
+        where, values = _picked(user, kind, ids)
+        with self.catalog.write() as db:
+            gone = {row["id"] for row in db.execute(f"DELETE FROM memories WHERE {where} RETURNING id", values)}
+            if unknown := [id for id in ids if id not in gone]:
+                raise NotFoundError(
+                    f"No memory matches {', '.join(unknown)}, so nothing was forgotten. "
+                    "Take whole ids from `checkrein memory list`."
+                )
+        if gone:
+            self.catalog.erase_deleted()
+        return len(gone)
+
+    @operation()
+    def count_pruned(self, pruning: Pruning, trace_ids: list[str]) -> int:
+        """How many the triggers delete for a pruning that takes these traces."""
+        owners = json.dumps([pseudonym(user) for user in pruning.users])
+        query = """
+            SELECT count(*) FROM memories WHERE trace_id IN (SELECT value FROM json_each(?))
+            OR (? AND (? OR owner IN (SELECT value FROM json_each(?))) AND time_ns < coalesce(?, 9e18))
+        """
+        values = (json.dumps(trace_ids), not pruning.trace_ids, not pruning.users, owners, pruning.before_ns)
+        with self.catalog.read() as db:
+            return int(db.execute(query, values).fetchone()[0])
+
+
+def _picked(user: str | None, kind: Kind | None, ids: list[str]) -> tuple[str, list[str]]:
+    given = {
+        "owner = ?": None if user is None else pseudonym(user),
+        "kind = ?": kind,
+        "id IN (SELECT value FROM json_each(?))": json.dumps(ids) if ids else None,
+    }
+    conditions = {sql: value for sql, value in given.items() if value is not None}
+    return " AND ".join(conditions) or "true", list(conditions.values())
+
+
+def _row(owner: str, user: str, guard: Guard, indexed: Indexed) -> tuple[object, ...]:
+    text, *entities = (guard.text(each)[:LONGEST_TEXT] for each in (indexed.memory.text, *indexed.memory.entities))
+    memory = dataclasses.replace(indexed.memory, text=text)
+    vector = _packed(indexed) if text == indexed.memory.text else b""  # a vector would give away what was redacted
+    said = (memory.kind, text, memory.importance, json.dumps(entities), memory.agent, memory.trace_id, memory.time_ns)
+    return memory.id_for(owner), owner, user, *said, indexed.embedder, vector
+
+
+def _memory(row: sqlite3.Row) -> Memory:
+    fields = {field.name: row[field.name] for field in dataclasses.fields(Memory)}
+    return Memory(**fields | {"entities": json.loads(row["entities"])})
+
+
+def _packed(indexed: Indexed) -> bytes:
+    return array.array("f", indexed.vector).tobytes()
