@@ -15,6 +15,7 @@ from .durable.control import claim
 from .durable.records import Start
 from .durable.run import DurableRun
 from .guards.screening import enforces, guarding, screen_input, screen_output
+from .layers.handover import HandedOver
 from .memory import remembering
 from .opening import open_scope, place_in_task
 from .prompts.choosing import pinned, registered
@@ -86,6 +87,8 @@ async def _work(scope: Scope, task: Task) -> Result:
             async with remembering(scope), reading_early(scope):
                 task.output = await screen_output(scope, await follow_strategy(scope))
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
+    except HandedOver:
+        pass
     except LimitError as limit:
         status, reason = "stopped", str(limit)
     except Halt as halt:

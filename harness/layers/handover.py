@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 PREFIX = "transfer_to_"
 
 
-class HandedOverError(Exception):
-    """The agent gives no answer, since another goes on. Its part has completed."""
+class HandedOver(BaseException):
+    """The agent gives no answer, since another goes on. It is no Exception, so that nothing takes it for a failure."""
 
 
 async def handover(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     """No agent has a transfer to itself, so the one that brought the conversation here does not count."""
     if scope.transfers and last_transfer(scope.messages) in scope.transfers:
-        raise HandedOverError
+        raise HandedOver
     return await ask(request)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ...core.errors import CheckreinError
-from ..layers.handover import HandedOverError
 from ..loop import react
 from ..output import Strategy, answer
 from ..prompts.strategy_text import parse_strategy
@@ -35,10 +34,7 @@ def strategy(function: F) -> F:
 
 
 async def follow_strategy(scope: Scope) -> Any:
-    try:
-        return await answer(scope, scope.agent.strategy_for(scope.prompt), repair_with=react)
-    except HandedOverError:
-        return "The conversation was handed over."
+    return await answer(scope, scope.agent.strategy_for(scope.prompt), repair_with=react)
 
 
 def strategy_named(text: str, place: str) -> Strategy:

@@ -14,6 +14,8 @@ from ..tools import OPTIONS, ToolOptions
 Names = str | Sequence[str]  # several run in parallel
 Condition = Callable[[Any], object] | bool
 
+_UNCHANGED = "\0"  # of a field that a person's edit leaves out
+
 
 @dataclass(frozen=True)
 class Node:
@@ -61,11 +63,13 @@ class Approval(Node):
         seconds: float | None = None,
     ) -> None:
         async def approved(**fields: Any) -> dict[str, Any]:
-            return fields
+            return {name: value for name, value in fields.items() if value != _UNCHANGED}
 
         if not all(field.isidentifier() for field in listed(show)):
             raise CheckreinError(f"The `show` of the approval {name} must name fields of the state.")
-        parameters = [inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY) for field in listed(show)]
+        parameters = [
+            inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY, default=_UNCHANGED) for field in listed(show)
+        ]
         options = ToolOptions(effect="read", name=name, approval=True, approval_seconds=seconds)
         vars(approved).update({"__signature__": inspect.Signature(parameters), OPTIONS: options})
         super().__init__(name, approved, then=then, otherwise=otherwise, max_visits=max_visits)

@@ -12,6 +12,7 @@ from ...core.messages import Message, assistant_message
 from ..agent import Agent
 from ..call import Call
 from ..guards.guard import Guard
+from ..guards.guard import Guard
 from ..ledger import Budget
 from ..models import Model, ModelReply, ModelRequest
 from ..output import Strategy
@@ -29,6 +30,7 @@ class TeamOptions(TypedDict, total=False):
     model: str | Model | None
     description: str | None
     deps: Callable[[], Any] | None
+    guards: Iterable[Guard]
     guards: Iterable[Guard]
     max_steps: int | None
     max_tokens: int | None
@@ -136,4 +138,4 @@ class _NoModel(Model):
     provider, name = "checkrein", "team"
 
     async def complete(self, request: ModelRequest) -> ModelReply:
-        raise CheckreinError("A team calls no model itself. Its agents do.")
+        raise CheckreinError("A team has no model of its own. Give its guard one, with Guard.judge(model=...).")

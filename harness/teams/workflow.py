@@ -20,7 +20,7 @@ from ..scope import Scope
 from ..steps import LimitError
 from ..strategies import parallel
 from ..tools import Tool
-from .nodes import Names, Node, listed
+from .nodes import Approval, Names, Node, listed
 from .team import Team, TeamError, TeamOptions, run_member, say
 from .wiring import Wiring
 
@@ -66,8 +66,8 @@ class Workflow(Team):
             if name not in self._calls:
                 used += [(f"the `input` of {name}", None if callable(node.input) else node.input)]
             elif node.input is None:
-                required = self._calls[name].spec.parameters.get("required", ())
-                used += [(f"a parameter of {name}", each) for each in required]
+                needed = "properties" if isinstance(node, Approval) else "required"
+                used += [(f"a parameter of {name}", each) for each in self._calls[name].spec.parameters.get(needed, ())]
             else:
                 raise CheckreinError(f"The node {name} is a tool, which takes fields by name. Leave its `input` out.")
         for place, field in used:
@@ -106,7 +106,7 @@ class Workflow(Team):
         return {node.into: value} if node.into else value if isinstance(value, dict) else {}
 
     async def _result_of(self, scope: Scope, node: Node, state: BaseModel) -> Any:
-        fields = state.model_dump(mode="json")
+        fields = dict(state)
         if isinstance(node.work, Agent):
             given = node.input(state) if callable(node.input) else fields[node.input] if node.input else fields
             return json.loads(to_json((await run_member(scope, node.work, given)).output))
@@ -129,7 +129,7 @@ class Workflow(Team):
         return isinstance(given, list) and self._state.model_fields[self._fields[0]].annotation is not str
 
     def _updated(self, state: BaseModel, done: dict[str, Updates]) -> BaseModel:
-        fields, setters = state.model_dump(mode="json", include=set(self._fields)), dict[str, str]()
+        fields, setters = dict(state), dict[str, str]()
         for name, updates in done.items():
             for field, value in updates.items():
                 if setters.setdefault(field, name) != name and fields[field] != value:
@@ -145,7 +145,7 @@ class Workflow(Team):
         if unknown := fields.keys() - set(self._fields):
             raise TeamError(f"{source} has {self._no_field(min(unknown))}")
         try:
-            return self._state.model_validate_json(to_json(fields), by_name=True)
+            return self._state.model_validate(fields, by_name=True)
         except ValidationError as error:
             raise TeamError(f"{source} does not fit {self._state.__name__}: {explain_invalid(error)}.") from error
 
