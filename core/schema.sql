@@ -352,7 +352,7 @@ CREATE TABLE cached (
     made_ns INTEGER NOT NULL,
     expires_ns INTEGER NOT NULL,
     trace_id TEXT,
-    answer BLOB
+    answer TEXT
 );
 CREATE INDEX cached_by_user ON cached (user);
 CREATE INDEX cached_by_trace ON cached (trace_id);

@@ -88,6 +88,11 @@ class Hosting(Section):
     keep_days: float = Field(default=7, gt=0, le=36_500)
 
 
+class RateLimit(Section):
+    requests_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)
+    tokens_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -102,6 +107,7 @@ class Settings(BaseSettings):
     targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the agents that others may run, by name
     hosting: Hosting = Hosting()
     alerts: Alerting = Alerting()
+    rate_limits: dict[str, RateLimit] = {}  # by provider, host or provider:model
     embeddings: Embeddings = Embeddings()
 
     @classmethod

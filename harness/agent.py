@@ -193,6 +193,9 @@ class Agent:
             )
         return self.strategy if callable(self.strategy) else strategy_named(self.strategy, f"The agent {self.name}")
 
+    def agents_within(self) -> list[Agent]:
+        return [each for agent in self._sub_agents for each in (agent, *agent.agents_within())]
+
     def only_reads(self) -> bool:
         own = (each for each in self._tools.values() if not isinstance(each, SubAgent))
         below = (agent.only_reads() for agent in self._sub_agents)

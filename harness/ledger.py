@@ -11,7 +11,7 @@ from ..core.backend import use
 from ..core.errors import UnavailableError
 from ..tracing import names
 from ..tracing.prices import PriceList, price_key
-from ..tracing.rows import to_row
+from ..tracing.rows import Row, to_row
 from ..tracing.span import Attributes, Span
 from ..tracing.store import Store
 from .steps import Path
@@ -51,12 +51,15 @@ class Charge:
     def tokens(self) -> int:
         return int(self.attributes.get(names.INPUT_TOKENS, 0) + self.attributes.get(names.OUTPUT_TOKENS, 0))
 
+    def call(self) -> Row:
+        call = to_row(Span("", "", None, "", self.time_ns, self.time_ns, self.attributes))
+        call["call"] = "tool" if call["kind"] == "tool" else "model"
+        call["price_key"] = price_key(call)
+        return call
+
     def usd(self, prices: PriceList | None) -> float | None:
         if not self._usd:
-            call = to_row(Span("", "", None, "", self.time_ns, self.time_ns, self.attributes))
-            call["call"] = "tool" if call["kind"] == "tool" else "model"
-            call["price_key"] = price_key(call)
-            cost, source = (prices or PriceList()).price(call)
+            cost, source = (prices or PriceList()).price(self.call())
             self._usd.append(None if source == "unpriced" else cost or 0)
         return self._usd[0]
 

@@ -30,6 +30,11 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
     return output.model_json_schema()
 
 
+def parsed(output: type[BaseModel], text: str) -> BaseModel:
+    fenced = None if text.lstrip().startswith("{") else _FENCED.search(text)
+    return output.model_validate_json(fenced[1] if fenced else text.strip())
+
+
 async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:
     output = scope.output
     if output is None:
@@ -41,10 +46,9 @@ async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any
         if problem:
             repair = f"That answer is not valid: {problem}. Reply with only JSON that fits {to_json(schema_of(output))}"
             scope.messages.append({"role": "user", "content": repair})
-        text = to_text(await (repair_with if problem else strategy)(scope)).strip()
-        fenced = None if text.startswith("{") else _FENCED.search(text)
+        text = to_text(await (repair_with if problem else strategy)(scope))
         try:
-            return output.model_validate_json(fenced[1] if fenced else text)
+            return parsed(output, text)
         except ValidationError as error:
             problem = explain_invalid(error)
     raise BadOutputError(f"The answer is no valid {output.__name__} after {MAX_REPAIRS} repairs: {problem}.")

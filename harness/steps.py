@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Callable, Coroutine, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from ..core.jsontext import parse_or_keep
 from ..core.messages import ToolCall
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
@@ -25,6 +27,12 @@ class ToolRequest:
     call: ToolCall
     tool: Tool | None  # None if the model made the name up
     preface: str = ""  # what the model is told ahead of the result
+    marks: Attributes = field(default_factory=dict)  # for the span, once the call is answered
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The same for the same call, however it is spaced or its arguments are ordered."""
+        return self.call.name, json.dumps(parse_or_keep(self.call.arguments), sort_keys=True)
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Notes:
     approval: Span | None = None
     charge: Attributes = field(default_factory=dict)  # the attributes that price the answer
     replayed: bool = False
+    stays_open: bool = False  # whether another will end its span
     instructions: list[str] = field(default_factory=list)  # what a person added to the conversation at this step
 
 

@@ -55,7 +55,9 @@ class ToolOptions:
     def __post_init__(self) -> None:
         if self.effect not in typing.get_args(Effect):
             raise CheckreinError(f'A tool\'s effect is "read", "idempotent" or "write", not {self.effect!r}.')
-        if self.cache_seconds is not None and not (isinstance(self.cache_seconds, int | float) and self.cache_seconds > 0):
+        if self.cache_seconds is not None and not (
+            isinstance(self.cache_seconds, int | float) and self.cache_seconds > 0
+        ):
             raise CheckreinError(f"A tool has cache_seconds={self.cache_seconds!r}. Give a number above 0.")
         if (self.cache_seconds or self.cache_shared) and not (self.cache_seconds and self.effect == "read"):
             raise CheckreinError('A tool is cached only with both effect="read" and `cache_seconds`. Give them both.')

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import suppress
 
+from ...core.bucket import Bucket
 from ...core.display import dollars
 from ...core.errors import CheckreinError
 from ...tracing.prices import price_lines
@@ -21,9 +22,9 @@ class Limits:
         for name, value in {"concurrency": concurrency, "rpm": rpm, "max_cost": max_cost}.items():
             check_positive(name, value)
         self.concurrency, self.rpm, self.max_cost = concurrency, rpm, max_cost
-        self._seconds_a_call = 60 / rpm if rpm else 0
+        self._calls_allowed = Bucket(rpm or math.inf)
         self.stopped: str | None = None  # why
-        self.spent_usd = self._dearest_usd = self._next_start = 0.0
+        self.spent_usd = self._dearest_usd = 0.0
         self._running = self._finished = self._calls = self._missing_in_a_row = 0
         self._changed = asyncio.Event()
 
@@ -39,7 +40,7 @@ class Limits:
                 self.stop(f"It spent {spent}, and one more trial would pass the cap of {cap}.")
             else:
                 self._running += 1
-                self._next_start = max(self._next_start, time.monotonic()) + self._seconds_a_call
+                self._calls_allowed.take(1, time.monotonic())
                 return True
         return False
 
@@ -51,7 +52,7 @@ class Limits:
         """A trial's calls are known only when it ends, so those after its first delay the trials that follow it."""
         calls = sum(len(trace.model_calls) for trace in attempt.traces)
         cost = sum(trace.priced_usd or 0 for trace in attempt.traces)
-        self._next_start += max(calls - 1, 0) * self._seconds_a_call
+        self._calls_allowed.correct(max(calls - 1, 0))
         self._finished, self._calls = self._finished + 1, self._calls + calls
         self.spent_usd, self._dearest_usd = self.spent_usd + cost, max(self._dearest_usd, cost)
         self._missing_in_a_row = self._missing_in_a_row + 1 if attempt.trial.outcome == "missing" else 0
@@ -70,7 +71,7 @@ class Limits:
         may_overspend = self.max_cost and self._running and (not self._has_seen_a_cost or committed > self.max_cost)
         if self._running >= self.concurrency or may_overspend:
             return math.inf
-        return max(self._next_start - time.monotonic(), 0)
+        return self._calls_allowed.wait(time.monotonic())
 
     @property
     def _has_seen_a_cost(self) -> bool:

@@ -3,11 +3,9 @@
 Calls are judged in the order that they were issued, just before the next model call, so timing changes nothing.
 """
 
-import json
 from collections import deque
 from dataclasses import dataclass, field
 
-from ...core.jsontext import parse_or_keep
 from ..steps import Answer, LimitError, Path, Proceed, Step, ToolRequest, ToolResult
 
 WINDOW = 5
@@ -28,7 +26,7 @@ class Watch:
 
     def _judge(self, step: Step, result: ToolResult) -> str | None:
         assert isinstance(step.request, ToolRequest)
-        name, arguments = step.request.call.name, json.dumps(parse_or_keep(step.request.call.arguments), sort_keys=True)
+        name, arguments = step.request.key
         # Asking again is no loop while the answer changes, but writing again is.
         self.recent.append((name, arguments) if step.writes else (name, arguments, result.content))
         outcome = hash((name, arguments, result.content))

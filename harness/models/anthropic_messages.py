@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError
+from ...core.jsontext import to_json
+from ...core.messages import ToolCall
 from ...core.usage import Usage
 from . import schemas
 from .anthropic_blocks import read_message, write_messages
@@ -93,7 +95,7 @@ class AnthropicModel(HostedModel):
             system[-1:] = [block | {"cache_control": mark} for block in system[-1:]]
         if system:
             body["system"] = system
-        if request.on_text or body["max_tokens"] > _ANSWER_TOKENS:
+        if request.on_text or request.on_call or body["max_tokens"] > _ANSWER_TOKENS:
             body["stream"] = True
         return body
 
@@ -120,10 +122,15 @@ class AnthropicModel(HostedModel):
         )
 
     async def _read_stream(self, opening: AsyncMessageStreamManager[Any], relay: Relay) -> Any:
-        finished = False
+        finished, written = False, ""
         async with opening as stream:
             try:
                 async for event in stream:
+                    if event.type == "input_json":
+                        written += event.partial_json
+                    if event.type == "content_block_stop" and (block := event.content_block).type == "tool_use":
+                        relay.called(ToolCall(block.id, block.name, written or to_json(block.input)))  # even if cut
+                        written = ""
                     if event.type == "content_block_delta":
                         relay.arrived(event.delta.text if event.delta.type == "text_delta" else None)
                     finished = finished or event.type == "message_stop"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...core.messages import Message
+from ...core.messages import Message, ToolCall
 from ...core.usage import Usage
 
 Fault = Literal["unavailable", "rate_limit", "quota", "refused_key", "context_overflow", "bad_request"]
@@ -31,6 +31,8 @@ class ModelRequest:
     tool_choice: str | None = None  # "required", or a tool's name
     output_schema: dict[str, Any] | None = None  # a JSON schema that the final answer must fit
     on_text: Callable[[str], None] | None = None  # streams the reply; called in the caller's loop and context
+    on_call: Callable[[ToolCall], None] | None = None  # likewise, with each tool call as soon as it is whole
+    marks: dict[str, Any] = field(default_factory=dict)  # for the span, once the call is answered
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Model(ABC):
     def server(self) -> str | None:
         """The host that serves it, which decides whose prices apply."""
         return None
+
+    @property
+    def identity(self) -> list[Any]:
+        """All of the model's own that shapes a reply."""
+        return [self.provider, self.name, self.server]
 
     def check(self) -> None:  # noqa: B027 (most models need nothing)
         """Raise CheckreinError if a call could not even be made, as with no key."""

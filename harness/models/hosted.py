@@ -37,6 +37,10 @@ class HostedModel(Model):
     def server(self) -> str | None:
         return urlsplit(self.base_url).hostname
 
+    @property
+    def identity(self) -> list[Any]:
+        return [*super().identity, self.base_url, self._params]
+
     def check(self) -> None:
         self._key()
         if not self.base_url.startswith(("http://", "https://")):
@@ -46,8 +50,8 @@ class HostedModel(Model):
     async def complete(self, request: ModelRequest) -> ModelReply:
         self.check()
         body = self._write(dataclasses.replace(request, params=request.params | self._params))
-        relay = Relay()
-        reply = await relay.run(self._guarded_exchange(body, relay), request.on_text)
+        relay = Relay(request.on_text, request.on_call)
+        reply = await relay.run(self._guarded_exchange(body, relay))
         usage = reply.usage
         if usage.input_tokens is None or usage.output_tokens is None:
             usage = await call(fill_in_usage, request, reply)

@@ -41,7 +41,7 @@ class OpenAIModel(HostedModel):
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         elif schema:
             messages.insert(0, {"role": "system", "content": schemas.in_words(schema)})
-        if request.on_text or body.get("stream"):
+        if request.on_text or request.on_call or body.get("stream"):
             body = {"stream_options": {"include_usage": True}} | body | {"stream": True}
         return body
 
@@ -87,6 +87,8 @@ class OpenAIModel(HostedModel):
             async for chunk in stream:
                 if (text := completion.add(chunk)) is not None:
                     relay.arrived(text)
+                    for call in completion.newly_whole_calls():
+                        relay.called(call)
         except openai.APIConnectionError:
             if not completion.finished:  # after that, only the usage is lost
                 raise

@@ -6,6 +6,9 @@ out a call's index, and send usage before the last chunk.
 
 from typing import Any
 
+from ...core.jsontext import parse_or_keep
+from ...core.messages import ToolCall
+
 _GROWING = ("content", "refusal", "reasoning_content", "arguments", "text", "summary", "signature")
 _OUTPUT = ("content", "refusal", "tool_calls", "reasoning", "reasoning_content", "reasoning_details")
 
@@ -15,6 +18,7 @@ class StreamedCompletion:
         self._message: dict[str, Any] = {"tool_calls": [], "reasoning_details": []}
         self._choice: dict[str, Any] = {"message": self._message}
         self._calls: dict[int | None, dict[str, Any]] = {}  # the latest at each index
+        self._announced = 0
         self.body: dict[str, Any] = {"choices": [self._choice]}
 
     @property
@@ -37,6 +41,18 @@ class StreamedCompletion:
         return next(
             (delta[key] for key in ("content", "refusal") if delta.get(key) and isinstance(delta[key], str)), ""
         )
+
+    def newly_whole_calls(self) -> list[ToolCall]:
+        """In their order. No chunk says that a call has ended, but nothing can follow a whole JSON object."""
+        whole = []
+        for call in self._message["tool_calls"][self._announced :]:
+            name, text = (call.get("function", {}).get(key) for key in ("name", "arguments"))
+            is_closed = isinstance(text, str) and text.rstrip().endswith("}") and isinstance(parse_or_keep(text), dict)
+            if not (name and is_closed):
+                break
+            whole.append(ToolCall(call.get("id") or "", name, text))
+        self._announced += len(whole)
+        return whole
 
     def _add_call(self, piece: dict[str, Any]) -> None:
         index = piece.get("index")

@@ -30,7 +30,8 @@ def format_prompt_file(prompt: Prompt) -> str:
 
     settings = {"name": prompt.name, "version": prompt.version} | prompt.content
     del settings["template"]
-    pins = "".join(f"# {path} is {block['ref']}\n" for path, block in settings.pop("blocks", {}).items())
+    pins = "".join(f"# {path} is {block.ref}\n" for path, block in prompt.blocks.items())
+    settings.pop("blocks", None)
     if names := settings.pop("only_tools", None):
         settings["tools"] = [{"name": n, "description": prompt.tools[n]} if n in prompt.tools else n for n in names]
     return (

@@ -1,0 +1,1 @@
+"""Spending less: the cache, routes, the cascade, rate limits and early reads."""

@@ -1,0 +1,60 @@
+"""Cached answers, which all processes share."""
+
+import time
+from dataclasses import dataclass
+
+from ...core.backend import Service, operation
+from ...core.jsontext import to_json
+from ..durable.tables import parse
+from ..models import ModelReply
+from ..steps import ToolResult
+
+
+@dataclass(frozen=True)
+class Cached:
+    trace_id: str  # of the task that made it
+    saving: str  # the mark for a call that it answers
+    reply: ModelReply | None = None
+    result: ToolResult | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    key: str
+    user: str | None
+    seconds: float
+    until_a_write: bool  # by this user
+
+
+class AnswerCache(Service):
+    @operation("ingest")
+    def find(self, wanted: Wanted) -> Cached | int:
+        """The answer, or else the number of an empty place for it.
+
+        A write or a prune takes that place away too, so that what was read before them is never kept after them.
+        """
+        now, life_ns = time.time_ns(), int(min(wanted.seconds * 1e9, 4e18))
+        with self.catalog.read() as db:
+            query = "SELECT answer FROM cached WHERE key = ? AND answer IS NOT NULL AND made_ns > ? AND expires_ns > ?"
+            row = db.execute(query, (wanted.key, now - life_ns, now)).fetchone()
+        if row:
+            return parse(Cached, row["answer"])
+        with self.catalog.write() as db:
+            db.execute("DELETE FROM cached WHERE expires_ns <= ?", (now,))
+            db.execute("DELETE FROM cached WHERE key = ? AND made_ns <= ?", (wanted.key, now - life_ns))
+            db.execute(
+                "INSERT OR IGNORE INTO cached (key, user, until_a_write, made_ns, expires_ns) VALUES (?, ?, ?, ?, ?)",
+                (wanted.key, wanted.user, wanted.until_a_write, now, now + life_ns),
+            )
+            return int(db.execute("SELECT place FROM cached WHERE key = ?", (wanted.key,)).fetchone()["place"])
+
+    @operation("ingest")
+    def keep(self, place: int, wanted: Wanted, answer: Cached) -> None:
+        with self.catalog.write() as db:
+            change = "UPDATE cached SET answer = ?, trace_id = ?, user = ? WHERE place = ? AND key = ?"
+            db.execute(change, (to_json(answer), answer.trace_id, wanted.user, place, wanted.key))
+
+    @operation("ingest")
+    def wrote(self, user: str | None) -> None:
+        with self.catalog.write() as db:
+            db.execute("DELETE FROM cached WHERE user IS ? AND until_a_write", (user,))
