@@ -1,8 +1,6 @@
 """Trace: what happened in this task?"""
 
-import plotly.graph_objects as go
-
-from ...core.display import count, duration, plural, shorten
+from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...tracing import names
@@ -11,17 +9,15 @@ from ...tracing.store import load_trace
 from ...tracing.trace import Trace, TraceSpan
 from ...tracing.words import marked_cost
 from .. import view
-from ..charts import plot
-from ..colours import BLUE, SKY
 from ..filters import condition
 from ..markup import Content, Html, show, tag
 from ..parts import answer, badge, heading, link, pager, subpages, version
+from .growth import context_growth
 from .keeping import dataset_form, score_form
 from .transcript import transcript
 from .waterfall import legend, waterfall
 
 PAGE_SIZE = 300  # spans
-MIN_BARS = 12  # so that two bars do not fill the chart
 _LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "purpose")
 
 
@@ -48,7 +44,7 @@ def draw() -> None:
         ),
         pager(len(trace.spans), PAGE_SIZE, start),
     )
-    _context_growth(trace)
+    context_growth(trace)
     score_form(trace)
     dataset_form(trace)
 
@@ -142,28 +138,3 @@ def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[Turn]:
             kept += leading
         leading = []
     return kept + leading
-
-
-def _context_growth(trace: Trace) -> None:
-    calls = [span for span in trace.model_calls if span.usage.input_tokens][:PAGE_SIZE]
-    if len(calls) < 2:
-        return
-    first, last = calls[0].usage.input_tokens, calls[-1].usage.input_tokens
-    estimated = " (estimated)" if any(span.usage.estimated for span in calls) else ""
-    remark = f"From {count(first)} to {count(last)} input tokens{estimated} over {plural(len(calls), 'model call')}."
-    show(heading("How the context grew", remark))
-    series = {
-        "input tokens": (SKY, [span.usage.input_tokens for span in calls]),
-        "of those, read from cache": (BLUE, [span.usage.cache_read_tokens for span in calls]),
-    }
-    steps, ids = [span.step for span in calls], [[span.span.span_id] for span in calls]
-    figure = go.Figure(
-        [
-            go.Bar(x=steps, y=counts, name=name, marker_color=colour, customdata=ids, hovertemplate="step %{x}: %{y:,}")
-            for name, (colour, counts) in series.items()
-            if any(counts)
-        ]
-    )
-    figure.update_layout(barmode="overlay", yaxis_title="input tokens")
-    figure.update_xaxes(title="step", type="category", range=[-0.5, max(len(calls), MIN_BARS) - 0.5])
-    plot(figure, "context", 220, lambda clicked: view.go(view.here(span=clicked[0])))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 OVERFLOW_RETRIES = 8
 SHORTEST_CUT = 120  # characters of a message
-_NOTICE_TOKENS = 30
+_NOTICE_TOKENS = 40
 
 
 async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:

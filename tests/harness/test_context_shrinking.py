@@ -184,7 +184,7 @@ def test_a_chained_summary_takes_in_the_one_before_it_and_every_message_that_lef
     *summaries, last = agent.model.requests
     assert len(summaries) > 2
     assert all(each.messages[1]["content"].startswith(f"Summary {n}.") for n, each in enumerate(summaries[1:], 1))
-    assert last.messages[2] == user(f"{GAP} A summary of them:\n\nSummary {len(summaries)}.")
+    assert last.messages[2]["content"].split("\n\n")[1:] == [f"Summary {len(summaries)}."]
     assert all(f"Shelf {n} " in "".join(map(shown, agent.model.requests)) for n in range(40))
 
 
