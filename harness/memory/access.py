@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from typing import TYPE_CHECKING
 
@@ -37,7 +38,7 @@ async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[st
     store, unsaved = use(MemoryStore), _unsaved(user)
     (text,) = await call(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
     (vector,) = await embed(scope, [text])
-    cue = Cue(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _moment())
+    cue = Cue(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _start_of_source())
     recalled = await call(store.recall, user, cue, unsaved)
     if recalled.stale:
         renewed = await _indexed(scope, recalled.stale)
@@ -52,9 +53,15 @@ async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[st
 async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[str]) -> None:
     """Texts are redacted before they are embedded, or leave the process for the store."""
     clean = iter(await call(redact_all, [text for each in memories for text in (each.text, *each.entities)]))
-    origin = {"agent": scope.agent.name, "trace_id": scope.context.trace_id, "time_ns": time.time_ns()}
     redacted = [
-        Memory(each.kind, next(clean)[:LONGEST_TEXT], each.importance, [next(clean) for _ in each.entities], **origin)  # type: ignore[arg-type]
+        dataclasses.replace(
+            each,
+            text=next(clean)[:LONGEST_TEXT],
+            entities=[next(clean) for _ in each.entities],
+            agent=scope.agent.name,
+            trace_id=scope.context.trace_id,
+            time_ns=time.time_ns(),
+        )
         for each in memories
     ]
     kept = await _indexed(scope, redacted)
@@ -78,8 +85,8 @@ def _unsaved(user: str) -> Changes:
     return changes
 
 
-def _moment() -> int:
+def _start_of_source() -> int | None:
     """A fork or a shadow begins when its source did. Else it would remember how that task ended."""
     interception = current_interception()
     tape: Tape | None = getattr(interception and interception.recording, "tape", None)
-    return tape.trace.top.span.start_ns if tape else time.time_ns()
+    return tape.trace.top.span.start_ns if tape else None

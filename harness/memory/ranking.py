@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import time
 
 from .records import Cue, Memory
 
@@ -21,7 +22,8 @@ def standing(memory: Memory, now_ns: int) -> float:
 
 def rank(memories: dict[str, Memory], cosines: dict[str, float], cue: Cue) -> list[str]:
     """Ids, the best first. The kinds take turns, so that a tight budget leaves some of each."""
-    best = sorted(memories, key=lambda id: -cosines[id] - standing(memories[id], cue.time_ns))
+    now_ns = cue.until_ns or time.time_ns()
+    best = sorted(memories, key=lambda id: -cosines[id] - standing(memories[id], now_ns))
     by_kind = {kind: [id for id in best if memories[id].kind == kind] for kind in MOST}
     by_kind["fact"] = _neighbourhood({id: memories[id] for id in by_kind["fact"]}, cosines, cue.text)
     turns = itertools.zip_longest(*(ids[: MOST[kind]] for kind, ids in by_kind.items()))

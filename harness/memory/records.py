@@ -48,7 +48,7 @@ class Cue:
     vector: list[float]
     kinds: list[Kind]
     agent: str
-    time_ns: int  # later memories do not exist for it
+    until_ns: int | None  # later memories do not exist for it
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ...core.errors import CheckreinError, UnavailableError, describe
 from ...core.messages import Message, last_words, tool_calls
 from ...tracing.privacy.rules import pseudonym
 from ..context import count_tokens, placed, room_for
+from ..guards.screening import BlockedError
 from ..models import ModelError
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE
 from ..steps import ChoreError, LimitError
@@ -56,8 +57,9 @@ async def remembering(scope: Scope) -> AsyncIterator[None]:
     try:
         yield
     except Exception as failure:
-        if not isinstance(failure, CheckreinError) and not (isinstance(failure, ModelError) and failure.is_outage):
-            await keep_lesson(scope, _account_of(failure, scope.messages[len(earlier) :]))
+        is_outage = isinstance(failure, ModelError) and failure.is_outage
+        if not is_outage and not isinstance(failure, CheckreinError | BlockedError):  # a guard may quote its find
+            await keep_lesson(scope, _account_of(scope, failure, scope.messages[len(earlier) :]))
         raise
     finally:
         _task.reset(token)
@@ -87,7 +89,8 @@ def _user_of(scope: Scope) -> str | None:
 async def _recall(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Any]:
     from . import access
 
-    room, lines = room_for(scope, scope.request(), "memory") - 2 * TOKENS_AROUND_A_MESSAGE, {}
+    room = room_for(scope, scope.request(), "memory") - 2 * TOKENS_AROUND_A_MESSAGE
+    lines: dict[str, str] = {}
     for id, memory in (await access.read(scope, user, text, kinds)).items():
         line = f"{memory.kind}, {datetime.fromtimestamp(memory.time_ns / 1e9, UTC):%Y-%m-%d}: {memory.text}"
         if count_tokens(scope.model, _written([*lines.values(), line])) <= room:
@@ -145,11 +148,11 @@ async def _step(scope: Scope, name: str, work: Callable[[], Awaitable[Any]]) -> 
         return None
 
 
-def _account_of(failure: Exception, messages: list[Message]) -> str:
+def _account_of(scope: Scope, failure: Exception, messages: list[Message]) -> str:
     """No model writes it, since a task that reached a limit may make no further call."""
-    calls = [f"{call.name}({shorten(call.arguments, 80)})" for message in messages for call in tool_calls(message)]
+    calls = [call.name for message in messages for call in tool_calls(message) if call.name in scope.tools]
     cause = str(failure) if isinstance(failure, LimitError) else describe(failure)
-    tried = f" Its last calls were {', '.join(calls[-3:])}." if calls else ""
+    tried = f" Its last calls were {', '.join(calls[-5:])}." if calls else ""
     return f"It did not finish. {shorten(cause, 300)}{tried} Try another way."
 
 

@@ -33,7 +33,7 @@ class MemoryStore(Service):
 
         owner = pseudonym(user)
         with self.catalog.read() as db:
-            rows = db.execute("SELECT * FROM memories WHERE owner = ? AND time_ns <= ?", (owner, cue.time_ns))
+            rows = db.execute("SELECT * FROM memories WHERE owner = ? AND time_ns <= ?", (owner, cue.until_ns or 9e18))
             stored = {row["id"]: (_memory(row), row["embedder"], row["vector"]) for row in rows}
         stored = {id: each for id, each in stored.items() if id not in unsaved.outdated}
         stored |= {each.memory.id_for(owner): (each.memory, each.embedder, _packed(each)) for each in unsaved.kept}

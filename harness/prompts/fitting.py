@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.jsontext import to_json
 from ...core.messages import last_words, tool_calls
-from ..context import count_tokens, placed, room_for
+from ..context import count_tokens, room_for
 from ..embedding import similarities
 from ..models import ModelError
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE
@@ -41,8 +41,7 @@ async def choose_examples(scope: Scope) -> None:
 
     # A lenient replay or a fork may give a recorded choice to a version with fewer examples.
     chosen = [examples[n] for n in await scope.recorded("choose examples", choose) if n < len(examples)]
-    opening = dataclasses.replace(scope.prompt, examples=chosen).opening(scope.variables)
-    scope.opening = [placed(message, "system") for message in opening]
+    scope.opening = dataclasses.replace(scope.prompt, examples=chosen).opening(scope.variables)
 
 
 async def choose_tools(scope: Scope) -> None:

@@ -8,13 +8,13 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
-from checkrein.harness import ModelError, ScriptedModel, tool
+from checkrein.harness import ModelError, Prompt, ScriptedModel, tool
 from checkrein.harness.context import count_tokens
 from checkrein.harness.memory.store import MemoryStore
 from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.store import load_trace
 from support.model_server import failure
-from support.remembering import Assistant, shown, stored
+from support.remembering import Assistant, remote_is_slow, shown, stored
 
 pytestmark = pytest.mark.usefixtures("embedder")
 DAY_NS = 86_400 * 10**9
@@ -66,6 +66,7 @@ def test_among_similar_notes_the_important_and_the_recent_come_first(monkeypatch
     assert assistant.recalls("dinner") == ["dinner vital", "Dinner once", "dinner lately"]
 
 
+@remote_is_slow
 def test_facts_are_recalled_by_neighbourhood(backend):
     assistant = Assistant()
     path = ["user|has sister|Maya", "Maya|lives in|Oslo", "oslo|belongs to|Norway", "Norway|uses|kroner"]
@@ -85,6 +86,7 @@ def test_only_the_kinds_that_the_prompt_names_are_kept_and_recalled():
     assert (lessons_only.recalls("tea"), lessons_only.read_again) == ([], [])
 
 
+@remote_is_slow
 def test_an_outdated_memory_is_replaced(backend):
     assistant = Assistant()
     for user in ("ann", "bob"):
@@ -113,13 +115,14 @@ def test_every_call_of_a_task_begins_the_same_and_memory_stays_under_its_share()
     assert shown(result.messages) == []  # so it is no part of the next turn's history
 
 
+@remote_is_slow
 def test_a_failed_task_leaves_a_lesson_for_its_agent_and_user(backend):
     stuck = Assistant(reply=ScriptedModel.call("search", query="Rome"), tools=[search], max_steps=2)
     assert stuck.run("Book a flight").status == "stopped"
     assert len(stuck.model.requests) == 1
     assert Assistant().recalls("Book a flight") == [
         'On the task "Book a flight": It did not finish. It reached the limit of 2 steps. '
-        'Its last calls were search({"query":"Rome"}). Try another way.'
+        "Its last calls were search. Try another way."
     ]
     assert Assistant("other").recalls("Book a flight") == Assistant().recalls("Book a flight", "bob") == []
 
@@ -167,6 +170,7 @@ def test_a_task_goes_on_while_memory_is_out_of_reach(broken, embedder, monkeypat
     assert load_trace(result.trace_id).steps[0].error
 
 
+@remote_is_slow
 def test_memories_follow_a_change_of_embedding_model(backend, embedder, monkeypatch):
     assistant = Assistant()
     assistant.run("Hi", notes=["Drives a car", "Likes tea"])
@@ -192,3 +196,14 @@ def test_an_agents_key_recalls_and_keeps_but_cannot_list(server, monkeypatch):
     assert Assistant().recalls("tea") == ["Likes tea"]
     assert server.request("/api/MemoryStore/newest", {}, scope="ingest").status == 403
     assert server.request("/api/MemoryStore/forget", {"ids": [], "user": "ann"}, scope="read").status == 403
+
+
+def test_reflection_keeps_its_lesson_only_where_lessons_are_on():
+    for memory, kept in ((["notes"], []), (["lessons"], ['On the task "Add 2 and 2": Check the sum.'])):
+        reviews = [
+            json.dumps({"critique": "-", "passed": passed, "lesson": "Check the sum."}) for passed in (False, True)
+        ]
+        lines = iter(["5", reviews[0], "4", reviews[1]])
+        prompt = Prompt("helper", "1.0.0", "Help.", strategy="reflect", memory=memory)
+        assert Assistant(prompt=prompt, reply=lambda _, lines=lines: next(lines)).run("Add 2 and 2").output == "4"
+        assert stored() == kept

@@ -10,14 +10,14 @@ from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
-from checkrein.harness import Budget, Prompt, ScriptedModel, control, replay, tool
+from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
 from checkrein.harness.memory.store import MemoryStore
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.harness.shadowing import live
 from checkrein.tracing.store import load_trace
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
-from support.remembering import ALL, Assistant, shown, stored
+from support.remembering import ALL, Assistant, remote_is_slow, shown, stored
 
 pytestmark = pytest.mark.usefixtures("embedder")
 
@@ -40,6 +40,7 @@ def everything():
     return use(MemoryStore).newest()
 
 
+@remote_is_slow
 def test_a_replay_gets_what_the_task_recalled_and_writes_nothing(backend, embedder):
     assistant = Assistant(reply=echo_memory)
     assistant.run("Hi", notes=["Likes tea"])
@@ -68,6 +69,7 @@ def test_embedding_tokens_count_against_the_limit_in_a_replay_too():
     assert replay(result.trace_id, assistant.agent).reason == result.reason == "It reached the limit of 50 tokens."
 
 
+@remote_is_slow
 def test_a_resume_keeps_what_the_task_recalled(backend):
     def reply(messages):
         return echo_memory(messages) if messages[-1]["role"] == "tool" else ScriptedModel.call("pay")
@@ -83,6 +85,7 @@ def test_a_resume_keeps_what_the_task_recalled(backend):
     assert tracing.flush() and load_trace(done.trace_id).cost_usd == pytest.approx(done.cost_usd)
 
 
+@remote_is_slow
 def test_a_fork_reads_memory_as_it_was_and_writes_none(backend):
     assistant = Assistant(reply=echo_memory)
     assistant.run("Hi", notes=["Likes tea"])
@@ -93,6 +96,7 @@ def test_a_fork_reads_memory_as_it_was_and_writes_none(backend):
     assert (fork.output, fork.live_calls, everything()) == ("Likes tea", 2, before)
 
 
+@remote_is_slow
 def test_a_shadow_does_not_remember_its_own_task_and_writes_nothing(backend):
     for version in ("1.0.0", "1.1.0"):
         use(PromptRegistry).add(Prompt("support", version, version, memory=ALL))
@@ -112,6 +116,7 @@ def test_a_shadow_does_not_remember_its_own_task_and_writes_nothing(backend):
     assert stored() == ["Kept by 1.0.0", "Likes tea"]
 
 
+@pytest.mark.slow
 def test_an_evaluation_compares_memory_with_none_and_each_trial_has_its_own(backend, monkeypatch):
     Assistant().run("Hi", notes=["Likes tea"])
     monkeypatch.setenv("CHECKREIN_EMBEDDINGS__MODEL", "openai:text-embedding-3-large")
@@ -126,6 +131,7 @@ def test_an_evaluation_compares_memory_with_none_and_each_trial_has_its_own(back
     assert everything() == before
 
 
+@remote_is_slow
 def test_redaction_reaches_memories_their_vectors_and_their_user(backend, embedder):
     (backend / "checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
     assistant, user = Assistant(durable=False), "ann@example.com"
@@ -151,6 +157,16 @@ def test_a_server_applies_its_rules_whatever_a_client_sends(server):
             assert list(map(tuple, db.execute("SELECT text, vector FROM memories"))) == kept
 
 
+def test_what_a_guard_holds_back_never_reaches_memory(embedder):
+    hiding = Guard(lambda text: text.replace("1234", "****"), action="redact", name="hide")
+    assistant = Assistant(reply="It is 1234.", guards=[hiding])
+    assistant.run("My PIN is 1234")
+    assert assistant.read_again[0]["exchange"] == {"user": "My PIN is ****", "assistant": "It is ****."}
+    blocking = Guard(lambda text: f"it says {text}", on="output", name="block")
+    assert Assistant(reply="1234", guards=[blocking]).run("Hi").status == "stopped"
+    assert stored() == [] and "1234" not in str(embedder.requests)
+
+
 def test_without_content_nothing_is_kept_or_paid_for():
     Path("checkrein.toml").write_text("[privacy]\ncapture_content = false\n")
     assistant = Assistant()
@@ -159,6 +175,7 @@ def test_without_content_nothing_is_kept_or_paid_for():
     assert (stored(), assistant.read_again) == ([], [])
 
 
+@pytest.mark.slow
 def test_prune_takes_memories_by_user_trace_and_age(backend):
     assistant = Assistant()
     for user in ("ann", "bob", "cy", "di"):
@@ -175,6 +192,7 @@ def test_prune_takes_memories_by_user_trace_and_age(backend):
     assert stored() == []
 
 
+@remote_is_slow
 def test_memories_are_listed_and_forgotten(backend):
     assert "no memories yet" in checkrein("memory", "list").stdout
     Assistant().run("Hi", notes=["Likes [bold]tea", "Has a cat"], facts=["user|likes|Oslo"])

@@ -2,11 +2,17 @@
 
 import json
 
+import pytest
+
 from checkrein.core.backend import use
 from checkrein.harness import Agent, Prompt, ScriptedModel
 from checkrein.harness.memory.store import MemoryStore
 
 ALL = ["facts", "lessons", "notes"]
+
+remote_is_slow = pytest.mark.parametrize(
+    "backend", ["local", pytest.param("remote", marks=pytest.mark.slow)], indirect=True
+)
 
 
 class Assistant:
