@@ -1,4 +1,4 @@
-"""Make the README's pictures from the demo. It needs Chromium on PATH.
+"""Make the pictures in the README and the docs. It needs Chromium on PATH.
 
 python docs/screenshots.py
 """
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -26,10 +27,20 @@ WIDTH, COLOURS = 1280, 128
 def main() -> None:
     for name in [name for name in os.environ if name.startswith("CHECKREIN_")]:
         del os.environ[name]
+    with after("-m", "checkrein.cli", "demo", "--no-dashboard") as (page, url):
+        canary = next(each.rollout for each in use(Rollouts).statuses() if each.rollout.state == "promoted")
+        shoot(page, url(page="compare"), "Which cases changed?", "compare.png")
+        shoot(page, url(page="rollouts", rollout=canary.id), "The ramp", "rollout.png")
+    with after(str(IMAGES.parents[1] / "examples" / "strategies" / "compare.py")) as (page, url):
+        shoot(page, url(page="runs"), None, "strategies.png")
+
+
+@contextlib.contextmanager
+def after(*arguments: str) -> Iterator[tuple[Page, Callable[..., str]]]:
+    """A tab, and the addresses of the dashboard of a new workspace that a Python program has filled."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["CHECKREIN_HOME"] = str(Path(folder, ".checkrein"))
-        subprocess.run([sys.executable, "-m", "checkrein.cli", "demo", "--no-dashboard"], check=True)
-        canary = next(each.rollout for each in use(Rollouts).statuses() if each.rollout.state == "promoted")
+        subprocess.run([sys.executable, *arguments], check=True)
         with (
             running(0) as dashboard,
             sync_playwright() as playwright,
@@ -37,19 +48,20 @@ def main() -> None:
         ):
             page = browser.new_page(viewport={"width": WIDTH, "height": 2000}, timezone_id="UTC")
             page.set_default_timeout(120_000)
-            shoot(page, dashboard.url(page="compare"), "Which cases changed?", "compare.png")
-            shoot(page, dashboard.url(page="rollouts", rollout=canary.id), "The ramp", "rollout.png")
+            yield page, dashboard.url
 
 
-def shoot(page: Page, url: str, next_heading: str, name: str) -> None:
-    """The page down to a heading."""
+def shoot(page: Page, url: str, next_heading: str | None, name: str) -> None:
+    """The page down to a heading, or to the end of its chart."""
     page.goto(url)
     page.wait_for_selector(".js-plotly-plot .scatterlayer .point")
     page.wait_for_selector('[data-testid="stApp"][data-test-script-state="notRunning"]')
     page.wait_for_timeout(3000)  # charts take their final size after they first draw
-    box = page.get_by_role("heading", name=next_heading).bounding_box()
+    last = page.get_by_role("heading", name=next_heading) if next_heading else page.locator(".js-plotly-plot")
+    box = last.bounding_box()
     assert box
-    picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB").crop((0, 0, WIDTH, int(box["y"]) - 10))
+    bottom = box["y"] - 10 if next_heading else box["y"] + box["height"] + 10
+    picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB").crop((0, 0, WIDTH, int(bottom)))
     IMAGES.mkdir(exist_ok=True)
     picture.quantize(COLOURS, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(IMAGES / name, optimize=True)
 

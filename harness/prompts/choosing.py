@@ -93,6 +93,14 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
     return prompt
 
 
+def enter_shadow(ref: PromptRef | None) -> None:
+    """Join a shadow's sample ahead of time, for a prompt that a later step of the task may ask for."""
+    if ref is not None and _is_registered(ref) and not _under_test.get():
+        with suppress(NotFoundError, UnavailableError):  # that step will meet it
+            if (route := current_route(ref)).rollout and route.rollout.mode == "shadow":
+                enter(route)
+
+
 def choose(ref: PromptRef) -> Prompt:
     """The version that a task outside any canary gets."""
     for test in _under_test.get():

@@ -20,6 +20,7 @@ from ...tracing import names
 from ...tracing.recording import current_recording
 from ...tracing.tasks import Observation
 from ..call import Call
+from ..prompts.choosing import enter_shadow
 from ..rollouts.watching import current_route
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ logger = logging.getLogger("checkrein")
 @dataclass(frozen=True)
 class _Job:
     rollout: str
+    prompt: str  # the reference that is under the rollout
     agent: Agent
     call: Call
     had_deps: bool
@@ -113,11 +115,13 @@ class Shadows:
         from .playback import ShadowPlayback
         from .running import claim, run_shadow
 
-        route, source = current_route(str(job.agent.prompt)), Observation({}, job.spans).trace()
+        route, source = current_route(job.prompt), Observation({}, job.spans).trace()
         if not (source and route.candidate and route.rollout and route.rollout.id == job.rollout):
             return
-        if source.status != "suspended" and (seconds := claim(job.rollout, source, dropped)):
-            playback = ShadowPlayback(Tape(source), needs_no_deps=not job.had_deps)
+        tape = Tape(source)
+        took_part = any(version.startswith(f"{route.candidate.name}@") for version in tape.versions)
+        if took_part and source.status != "suspended" and (seconds := claim(job.rollout, source, dropped)):
+            playback = ShadowPlayback(tape, needs_no_deps=not job.had_deps)
             pair = run_shadow(job.agent, job.call, playback, route.candidate, seconds)
             if not self._is_closed:
                 use(ShadowLog).settle(job.rollout, pair)
@@ -134,10 +138,17 @@ def follow(agent: Agent, call: Call) -> Callable[[], None] | None:
     The shadow gets neither the caller's stream nor its deps, which may be closed or in use by then.
     """
     recording = current_recording()
-    if recording is None or not (rollout := recording.inherited.get(names.SHADOWED)):
+    if recording is None:
+        return None
+    prompt = str(agent.prompt)
+    for inner in agent.agents_within():  # the shadow of a member's prompt runs the whole task
+        if names.SHADOWED not in recording.inherited:
+            prompt = str(inner.prompt)
+            enter_shadow(inner.prompt)
+    if not (rollout := recording.inherited.get(names.SHADOWED)):
         return None
     spans = recording.collected = [] if recording.collected is None else recording.collected
     parts = {name: getattr(call, name) for name in ("input", "history", "variables", "metadata")}
     copies: dict[str, Any] = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
     own = dataclasses.replace(call, deps=None, on_text=None, trace_id=None, **copies)
-    return lambda: shadows.offer(_Job(rollout, agent, own, call.deps is not None, spans, time.monotonic()))
+    return lambda: shadows.offer(_Job(rollout, prompt, agent, own, call.deps is not None, spans, time.monotonic()))

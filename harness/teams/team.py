@@ -36,7 +36,6 @@ class TeamOptions(TypedDict, total=False):
     max_tokens: int | None
     max_usd: float | None
     max_seconds: float | None
-    max_step_seconds: float | None
     user_budget: Budget | None
     durable: bool
 

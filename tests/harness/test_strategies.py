@@ -14,9 +14,11 @@ from checkrein.harness import Agent, Prompt, ScriptedModel, control, replay, too
 from checkrein.harness.prompts import PromptRegistry, resolve
 from checkrein.harness.strategies import strategy
 from support import shop
+from support.model_server import calls
 from support.remembering import shown, stored
 from support.shop import call, get_order, happened, note
 from support.ways import ANSWER, STRATEGIES, TASK, clerk, refund, worker
+from support.windows import GAP, assert_paired
 
 
 def agent(strategy, script, **options):
@@ -189,12 +191,36 @@ def test_a_structured_answer_is_repaired_without_running_the_strategy_again(name
     assert not any(request.output_schema for request in drafts)
 
 
+def test_the_task_stays_in_a_small_window_while_a_strategy_adds_its_own_words():
+    def wordy(messages):
+        return steps("more") if "JSON" in messages[-1]["content"] else "dust and boxes, " * 100
+
+    narrow = agent(None, wordy, prompt=Prompt("a", "1.0.0", "Help.", strategy="plan", context={"window": 1500}))
+    assert narrow.run(TASK, history=[{"role": "user", "content": "Hi"}] * 3).status == "completed"
+    sent = [[message["content"] for message in request.messages] for request in narrow.model.requests]
+    assert GAP in sent[-1] and all(TASK in contents for contents in sent)
+
+
+@pytest.mark.parametrize("name", ["plan", "reflect", "graph(depth=1)"])
+def test_a_provider_is_asked_to_enforce_each_form(name, model_server):
+    def respond(request):
+        line = clerk(request["messages"])
+        return line if isinstance(line, str) else calls((line.name, json.loads(line.arguments)))
+
+    model_server.respond = respond
+    assert Agent("a", model="openai:m", strategy=name, tools=[get_order, refund]).run(TASK).output == ANSWER
+    forms = [request["response_format"] for request in model_server.requests if "tools" not in request]
+    assert forms and all(form["json_schema"]["strict"] for form in forms)
+    for request in model_server.requests:
+        assert_paired(request["messages"])
+
+
 @strategy
 async def echo(scope, *, times=1):
     return scope.messages[-1]["content"] * times
 
 
-def test_the_strategy_is_a_setting_of_the_version(backend):
+def test_the_strategy_is_a_setting_of_the_version():
     for version, name in (("1.0.0", "react"), ("1.1.0", "echo(times=2)")):
         Path("a.md").write_text(f"---\nname: a\nversion: {version}\nstrategy: {name}\n---\nHelp.")
         prompt = resolve("a.md")

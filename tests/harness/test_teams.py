@@ -1,19 +1,25 @@
 """Supervisors, handoffs and peers, and what holds for every team."""
 
 import asyncio
-import sys
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
 from checkrein import tracing
+from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
+from checkrein.core.targets import load_target
 from checkrein.evals import evaluate
+from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, Guard, Handoff, ModelError, Node, Peers, Prompt, ScriptedModel, Workflow, control
+from checkrein.harness.prompts import PromptRegistry
+from checkrein.harness.shadowing import live
 from checkrein.tracing.store import load_trace
 from support import shop, ways
-from support.commands import checkrein, checkrein_json
+from support.hosting import name_targets, working
+from support.in_process import checkrein, checkrein_json
 from support.shop import call, get_policy, happened
 from support.ways import ANSWER, TASK, WAYS, Claim, asking, lawyer, worker
 
@@ -121,21 +127,49 @@ def test_a_team_ends_as_its_member_does(team):
     assert (stopped.status, stopped.reason) == ("stopped", "The agent clerk stopped. It reached the limit of 1 steps.")
 
 
+DESK = """
+from checkrein.harness import Agent, Handoff, ScriptedModel
+from support import shop, ways
+
+def reply(messages):
+    return "Done" if messages[-1]["content"] == "paid" else shop.call("refund", order_id="7", amount=20)
+
+clerk = Agent("clerk", model=ScriptedModel(reply), tools=[shop.refund])
+desk = Handoff("desk", [ways.asking("triage", [], "transfer_to_clerk"), clerk])
+"""
+
+
+def test_the_command_line_finds_a_team_again():
+    Path("front_desk.py").write_text(DESK)
+    trace_id = load_target("front_desk.py:desk").run(TASK).trace_id
+    checkrein("approve", trace_id)
+    assert checkrein_json("resume", trace_id)["output"] == "Done"
+    assert checkrein_json("replay", trace_id, "--target", "front_desk.py:desk")["diverged_at"] is None
+
+
 @pytest.mark.slow
-def test_the_command_line_finds_a_team_again(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(shop.__file__).parents[1]))
-    Path("desk.py").write_text(
-        "from checkrein.harness import Handoff\nfrom support import shop, ways\n"
-        "desk = Handoff('desk', [ways.asking('triage', [], 'transfer_to_clerk'), ways.Agent('clerk', "
-        "model=ways.ScriptedModel(lambda m: 'Done' if m[-1]['content'] == 'paid' else "
-        "shop.call('refund', order_id='7', amount=20)), tools=[shop.refund])])"
-    )
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.delitem(sys.modules, "desk", raising=False)
-    waiting = __import__("desk").desk.run(TASK)
-    checkrein("approve", waiting.trace_id)
-    assert checkrein_json("resume", waiting.trace_id)["output"] == "Done"
-    assert checkrein_json("replay", waiting.trace_id, "--target", "desk.py:desk")["diverged_at"] is None
+def test_teams_are_hosted_as_agents_are(server, monkeypatch):
+    name_targets(server.folder, *TEAMS)
+    server.connect(monkeypatch)
+    with working(**{name: make(worker()) for name, make in TEAMS.items()}):
+        for name in TEAMS:
+            task = server.request("/v1/tasks", {"agent": name, "input": TASK}, scope="run").json()
+            ended = server.request(f"/v1/tasks/{task['id']}?wait=100", scope="run").json()
+            assert (ended["status"], ended["output"]) == ("completed", ANSWER)
+
+
+@pytest.mark.parametrize("team", TEAMS)
+def test_another_strategy_for_a_member_runs_in_shadow(team):
+    for version, strategy in (("1.0.0", "react"), ("1.1.0", "tree(depth=1)")):
+        use(PromptRegistry).add(Prompt("clerk", version, "Help.", strategy=strategy))
+    use(PromptRegistry).label("clerk@1.0.0", "production")
+    rollout = use(Rollouts).start("clerk@1.1.0", Plan(mode="shadow", sample=1)).rollout
+    TEAMS[team](worker(prompt="clerk@production")).run(TASK)
+    Handoff("desk", [agent("alone", ["Hi."]), worker(prompt="clerk@production")]).run("The clerk has no part in this.")
+    assert live.shadows.wait(120) and tracing.flush()
+    (pair,) = use(ShadowLog).pairs(rollout.id)
+    assert (pair.left_out, load_trace(pair.candidate.trace_id).output) == (None, ANSWER)
+    assert pair.candidate.cost_usd > pair.baseline.cost_usd and happened().count("refund") == 1
 
 
 class Label(BaseModel):

@@ -62,7 +62,7 @@ def test_every_strategy_and_team_resumes_replays_and_stops_at_its_budget(way, cr
     calls, refunds = spent()
     assert (whole.status, whole.output, refunds) == ("completed", ANSWER, 1)
 
-    for at_call in (calls // 2 + 1, calls):
+    for at_call in (calls // 2 + 1, calls) if crash is cancel else [calls * 2 // 3 + 1]:
         crash(way, at_call, monkeypatch)
         (task,) = [task for task in control.tasks() if task.status == "interrupted"]
         done = WAYS[way]().resume(task.trace_id)

@@ -102,7 +102,7 @@ def paying(**options):
     )
 
 
-def test_an_approval_node_waits_and_a_person_may_change_what_it_shows(backend):
+def test_an_approval_node_waits_and_a_person_may_change_what_it_shows():
     waiting = paying().run({"text": "Lunch.\nFor two.", "amount": 20}, user="ann")
     (question,) = control.tasks()[0].waiting
     assert (waiting.status, question.tool, happened()) == ("suspended", "sign_off", [])
