@@ -16,6 +16,7 @@ class Interception:
     allowed: frozenset[str] = frozenset()  # the write tools that may run
     recording: Layer | None = None
     was_recorded: Callable[[Path], bool] | None = None  # whether a replay plays a step at this place, or within it
+    played_at: Callable[[Path], str | None] | None = None  # the name of the chore that it plays there, or else ""
 
 
 _current: ContextVar[Interception | None] = ContextVar("interception", default=None)

@@ -6,7 +6,6 @@ import asyncio
 import copy
 import dataclasses
 import functools
-import itertools
 import json
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,6 +17,7 @@ from ..core.messages import Message, ToolCall
 from .durable.run import DurableRun
 from .guards.guard import Flag
 from .guards.screening import tell_results
+from .interception import current_interception
 from .ledger import Budget, Ledger
 from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
@@ -55,7 +55,7 @@ class Scope:
     listed: frozenset[str] = frozenset()  # those of its tools that an allow list let in
     flags: list[Flag] = field(default_factory=list)  # shared with its branches, as is the next
     screened_by: set[str] = field(default_factory=set)  # the guards that have checked a text
-    _numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
+    _issued: int = 0
     _states: dict[type, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -115,6 +115,15 @@ class Scope:
             raise ChoreError(f"{name}: {result.content.removeprefix('Error: ')}")
         return json.loads(result.content)
 
+    def is_replayed_next(self, name: str) -> bool | None:
+        """Whether a replay's next step is this recorded one. None where no recording has that step.
+
+        It serves a step that is taken only now and then, which a fork's other prompt must not move.
+        """
+        interception = current_interception()
+        played = interception and interception.played_at and interception.played_at((*self.path, self._issued + 1))
+        return played == name if isinstance(played, str) else None
+
     def branch(self, messages: Sequence[Message] | None = None, *, read_only: bool = False) -> Scope:
         """A scope for work that may run beside this one's. It has its own conversation, and the same budget.
 
@@ -122,7 +131,7 @@ class Scope:
         """
         child = copy.copy(self)
         child.path, child.messages = self._next_path(), list(self.messages if messages is None else messages)
-        child.on_text, child.leads, child._numbers = None, False, itertools.count(1)
+        child.on_text, child.leads, child._issued = None, False, 0
         child.ledger = Ledger(Budget(), self.ledger)
         inherited = self._states.items() if messages is None else ()
         child._states = {kind: _forked(state) for kind, state in inherited if dataclasses.is_dataclass(state)}
@@ -164,7 +173,8 @@ class Scope:
         return perform(Step(request, self, self._next_path()))
 
     def _next_path(self) -> Path:
-        return (*self.path, next(self._numbers))
+        self._issued += 1
+        return (*self.path, self._issued)
 
 
 def _forked(state: T) -> T:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ...tracing.prices import Priced
 from ..models import Model, ModelRequest
-from .counting import Part, Scale, scale_for
+from .counting import Part, scale_for
 from .settings import ContextSettings, read_settings
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def room_for(scope: Scope, request: ModelRequest, part: Literal["system", "memor
     """
     settings = read_settings(scope.prompt.context)
     window = window_of(settings, request.model) or ASSUMED_WINDOW
-    used, room = Scale(scale_for(scope, request.model).count).split(request), 0
+    used, room = scale_for(scope, request.model).split(request), 0
     for each in _ORDER:
         room += window * getattr(settings.shares, each) // 100
         if each == part:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Part = Literal["system", "memory", "tools", "history"]
 
 ATTACHMENT_TOKENS = 1000  # for an image or a file, whose real cost only the provider knows
+_EMPTY: dict[Part, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
 
 
 class _Placed(Message):
@@ -48,30 +49,27 @@ class Scale:
 
     def __init__(self, count: Counter) -> None:
         self.count = count
-        self._known: dict[int, tuple[Message, Part, int]] = {}
+        self._last: tuple[list[Message], dict[Part, int]] = [], _EMPTY
         self._tools: tuple[object, int] = None, 0
 
     def message(self, message: Message) -> int:
-        return (self._known.get(id(message)) or self._weigh(message))[2]
-
-    def split(self, request: ModelRequest) -> dict[Part, int]:
-        """The size of each part. Only this request's messages stay known."""
-        if self._tools[0] != (offered := (request.tools, request.output_schema)):
-            self._tools = offered, sum(self.count(to_json(each)) for each in offered if each)
-        split: dict[Part, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": self._tools[1], "history": 0}
-        known = {}
-        for message in request.messages:
-            known[id(message)] = _, part, size = self._known.get(id(message)) or self._weigh(message)
-            split[part] += size
-        self._known = known
-        return split
-
-    def _weigh(self, message: Message) -> tuple[Message, Part, int]:
         size = count_message(message, self.count)
         if isinstance(content := message.get("content"), list):
             size += ATTACHMENT_TOKENS * sum(isinstance(part, dict) and "text" not in part for part in content)
-        self._known[id(message)] = weighed = message, part_of(message), size
-        return weighed
+        return size
+
+    def split(self, request: ModelRequest) -> dict[Part, int]:
+        """The size of each part."""
+        (known, split), tools = self._last, self._tools  # read once, since branches share a scale across threads
+        if request.messages[: len(known)] != known:
+            known, split = [], _EMPTY
+        if tools[0] != (offered := (request.tools, request.output_schema)):
+            tools = offered, sum(self.count(to_json(each)) for each in offered if each)
+        split = {**split, "tools": tools[1]}
+        for message in request.messages[len(known) :]:
+            split[part_of(message)] += self.message(message)
+        self._last, self._tools = (list(request.messages), split), tools
+        return split
 
 
 class Scales(dict[str, Scale]):

@@ -58,10 +58,12 @@ async def paged(scope: Scope, request: ModelRequest, settings: ContextSettings) 
     for message in request.messages[len(outputs.sent) :]:
         is_result = message["role"] == "tool"
         outputs.sent.append(await _first_page(scope, request, settings, message) if is_result else message)
-    outputs.given = request.messages
+    outputs.given = list(request.messages)
     # One more tool changes the prefix that providers cache, so a prompt that plans for its window has it throughout.
-    if not outputs.pages and not (scope.prompt.context and scope.tools):
+    if not outputs.pages and not scope.prompt.context:
         return request
+    if not scope.tools:
+        return dataclasses.replace(request, messages=list(outputs.sent))
     if scope.tools.get(PAGER.name, PAGER) is not PAGER:
         raise CheckreinError(f"The harness has a tool named {PAGER.name}, for long results. Rename yours.")
     scope.tools = scope.tools | {PAGER.name: PAGER}

@@ -47,7 +47,8 @@ async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 
 async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest) -> ModelRequest:
     view, gauge = scope.state(View), scope.state(Gauge)
-    if gauge.surely_fits(settings, shown := view.apply(request)):
+    shown, was_counted = view.apply(request), scope.is_replayed_next("context.fit")
+    if gauge.surely_fits(settings, shown) if was_counted is None else not was_counted:
         return shown
     plan = await scope.recorded("context.fit", functools.partial(_plan, scope, settings, request))
     gauge.bounds[request.model.name] = Bounds(**plan["bounds"])

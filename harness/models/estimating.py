@@ -6,6 +6,7 @@ import functools
 import hashlib
 import math
 import os
+import string
 import tempfile
 import threading
 from collections.abc import Callable
@@ -23,6 +24,7 @@ TOKENS_AROUND_A_MESSAGE = 3
 _SECONDS_TO_READ_A_VOCABULARY = 5
 _VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 _VOCABULARIES = ("o200k_base", "cl100k_base")  # the first stands in for a model that tiktoken does not know
+_DENSE = (string.digits + string.punctuation).encode()
 
 
 class Tokenizer(NamedTuple):
@@ -57,13 +59,13 @@ def count_message(message: Message, count: Counter) -> int:
 
 
 def tokenizer_for(model: str) -> Tokenizer:
-    """tiktoken if its vocabulary is on this machine, and otherwise a rough count."""
+    """tiktoken if its vocabulary is on this machine, and otherwise an estimate."""
     return _tokenizer(model, os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR"))
 
 
 @functools.lru_cache(maxsize=256)
 def _tokenizer(model: str, folder: str | None) -> Tokenizer:
-    rough = Tokenizer("estimate", count_roughly)
+    rough = Tokenizer("estimate", _estimate)
     present = [name for name in _VOCABULARIES if _cache_file(name, folder).exists()]
     if not present:
         return rough
@@ -76,6 +78,12 @@ def _tokenizer(model: str, folder: str | None) -> Tokenizer:
     name = own if own in present else present[0]
     count = _load(name, folder)
     return Tokenizer(name, count, name == own) if count else rough
+
+
+def _estimate(text: str) -> int:
+    """Five bytes a token, and half a token more for a digit or a mark. That is near for prose, code and JSON alike."""
+    data = text.encode(errors="replace")
+    return math.ceil((2 * len(data) + 5 * (len(data) - len(data.translate(None, _DENSE)))) / 10)
 
 
 def _text(message: Message) -> str:

@@ -60,6 +60,10 @@ class Playback:
         path = path[self.skipped_levels :]
         return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.tape.steps)
 
+    def played_at(self, path: Path) -> str | None:
+        recorded = self.tape.by_path.get(path[self.skipped_levels :])
+        return None if not recorded or self._is_live(recorded) else recorded.tool or "" if recorded.is_chore else ""
+
     def next_unused(self) -> Recorded | None:
         """A foreign tool that is not wrapped may have run unseen. Every other step is sure to be asked for."""
         sure = (s for s in self._unused if s.path or not s.tool or (s.is_wrapped and s.tool not in self.allowed))

@@ -10,7 +10,7 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.messages import ToolCall, assistant_message, tool_message
-from checkrein.harness import ScriptedModel, control, replay, seam, tool
+from checkrein.harness import Agent, ScriptedModel, control, replay, seam, tool
 from support.outside import shared_file
 from support.windows import GAP, WAYS, agent_with, assert_paired, chores, is_part, is_summary, tokens, turns
 
@@ -154,6 +154,19 @@ def test_requests_grow_at_their_end_between_rare_shrinks_and_replay(way, embedde
     assert all(messages[:2] == sent[0] for messages in sent)
     assert chores(result.trace_id).count("context.fit") < 30
     assert replay(result.trace_id, agent).diverged_at is None
+
+
+@pytest.mark.parametrize("instructions", ["", "Count with care. " * 100])
+def test_a_fork_with_another_prompt_plays_the_recorded_decisions(project, instructions):
+    prompt = "---\nname: stock\ncontext: {window: 2000, shrink: summary}\n---\n"
+    (project / "old.md").write_text(prompt + "Count. " * 80)
+    (project / "new.md").write_text(prompt + instructions)
+    agent = Agent("stock", prompt="old.md", model=ScriptedModel(stocktaker(24)), tools=[look], max_steps=None)
+    trace_id = agent.run("Take stock.").trace_id
+    assert tracing.flush()
+    forked = replay(trace_id, agent, fork=50, prompt="new.md")
+    assert (forked.output, forked.diverged_at) == ("Saw 24 shelves.", None)
+    assert 0 < forked.live_calls < 20
 
 
 def test_the_next_task_of_a_chat_begins_with_the_same_messages():

@@ -12,14 +12,14 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, replay, seam, tool
-from checkrein.harness.context import placed, room_for
+from checkrein.harness.context import count_tokens, placed, room_for
 from checkrein.harness.prompts.files import read_prompt_file
 from checkrein.harness.prompts.prompt import Example
 from checkrein.harness.prompts.registry import PromptRegistry
 from support.model_server import failure
 from support.windows import GAP, agent_with, chores, is_part, splits, tokens, turns
 
-CHAT = [{"role": role, "content": f"{n} " + "talk " * 80} for n in range(20) for role in ("user", "assistant")]
+CHAT = [{"role": role, "content": f"{n} " + "talk " * 100} for n in range(20) for role in ("user", "assistant")]
 LOG = "".join(f"line {n} of the log, in which little happens\n" for n in range(800))
 
 
@@ -44,15 +44,15 @@ def prompt_file(project, context):
 
 def test_the_split_is_on_each_model_span_and_adds_up_to_the_request(around):
     async def remembering(scope, request, ask):
-        request.messages.insert(1, placed({"role": "user", "content": "m" * 400}, "memory"))
+        request.messages.insert(1, placed({"role": "user", "content": "m" * 500}, "memory"))
         return await ask(request)
 
     around(remembering)
-    prompt = Prompt("p", "1.0.0", "s" * 200, examples=[Example("q" * 40, "a" * 40)], context={"window": 8000})
+    prompt = Prompt("p", "1.0.0", "s" * 250, examples=[Example("q" * 50, "a" * 50)], context={"window": 8000})
     agent = Agent("a", prompt=prompt, model=ScriptedModel([ScriptedModel.call("read_log"), "ok"]), tools=[read_log])
-    first, second = splits(agent.run("h" * 80).trace_id)
+    first, second = splits(agent.run("h" * 100).trace_id)
     assert first | {"tools": 0} == {
-        **{"system": 88, "memory": 104, "tools": 0, "history": 24, "reply": 800, "window": 8000},
+        **{"system": 87, "memory": 104, "tools": 0, "history": 24, "reply": 800, "window": 8000},
         **{"tokenizer": "estimate", "estimated": True},
     }
     for split, request in zip((first, second), agent.model.requests, strict=True):
@@ -67,7 +67,7 @@ def test_an_agent_with_no_settings_has_its_split_and_takes_no_step_for_it():
 @pytest.mark.parametrize(
     ("instructions", "shares", "rooms"),
     [
-        (400, {}, [1000, 2892, 3892]),  # the instructions take 108 tokens
+        (500, {}, [1000, 2892, 3892]),  # the instructions take 108 tokens
         (8000, {}, [1000, 2000, 3000]),
         (8000, {"memory": 5, "tools": 30}, [1000, 500, 3500]),
     ],
@@ -111,6 +111,15 @@ def test_the_models_own_vocabulary_decides_where_it_is_on_the_machine(monkeypatc
     assert replay(trace_id, agent).diverged_at is None
 
 
+def test_the_estimate_is_near_the_real_count_for_prose_and_for_json():
+    counted_by_o200k_base = {
+        "I would like to change my flight to New York, because the meeting has moved to Friday morning.": 20,
+        '{"flight_number": "HAT083", "origin": "JFK", "date": "2024-05-20", "prices": {"economy": 122}}': 37,
+    }
+    for text, real in counted_by_o200k_base.items():
+        assert count_tokens(ScriptedModel([]), text) == pytest.approx(real, rel=0.15)
+
+
 def test_the_window_is_the_models_listed_one_by_default(model_server):
     trace_id = Agent("a", model="openai:gpt-4").run("Hi", history=CHAT * 3).trace_id
     (split,) = splits(trace_id)
@@ -118,7 +127,7 @@ def test_the_window_is_the_models_listed_one_by_default(model_server):
 
 
 def test_instructions_that_leave_no_room_stop_the_task_with_the_reason():
-    result = agent_with(["ok"], {"window": 1000}, "word " * 800).run("Hi")
+    result = agent_with(["ok"], {"window": 1000}, "word " * 1000).run("Hi")
     assert result.status == "stopped"
     assert "take 1,008 of the 850 tokens" in result.reason
 
@@ -188,7 +197,7 @@ def test_a_long_result_is_cut_and_the_model_can_page_through_all_of_it(context, 
     agent = agent_with(respond, context, tools=[read_log])
     result = agent.run("Read the log.")
     assert "".join(page.rpartition("\n[Output")[0] for page in pages) == LOG == result.messages[2]["content"]
-    assert 0.85 * limit < max(map(len, pages)) / 4 <= limit
+    assert 0.85 * limit < max(count_tokens(agent.model, page) for page in pages) <= limit
     assert [len(each.tools) for each in turns(agent)[:2]] == [2 if context else 1, 2]
     assert tracing.flush()
     assert replay(result.trace_id, agent).diverged_at is None

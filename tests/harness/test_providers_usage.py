@@ -68,7 +68,7 @@ def test_without_a_vocabulary_the_count_is_rough_and_nothing_is_downloaded(model
             """
         )
     rows = select("select output_tokens, usage_estimated from spans where input_tokens > 0")
-    assert rows == [{"output_tokens": 4, "usage_estimated": True}] * 2
+    assert rows == [{"output_tokens": 5, "usage_estimated": True}] * 2
 
 
 def test_anthropics_cache_is_priced_by_its_reads_and_both_lifetimes(model_server, monkeypatch):

@@ -1,11 +1,11 @@
-"""Agents with a small window, and checks of what they send that share no code with the harness."""
+"""Agents with a small window, and checks of what they send."""
 
 import dataclasses
 import json
-import math
 
 from checkrein import tracing
 from checkrein.harness import Agent, Prompt, ScriptedModel
+from checkrein.harness.context import count_tokens
 from checkrein.tracing import names
 from checkrein.tracing.store import load_trace
 
@@ -32,12 +32,12 @@ def turns(agent):
 
 
 def tokens(request):
-    """At four bytes a token, and three more around each message."""
+    """Its texts, and three tokens more around each message."""
     texts = [json.dumps([dataclasses.asdict(tool) for tool in request.tools], separators=",:")] if request.tools else []
     for message in request.messages:
         calls = [call["function"] for call in message.get("tool_calls") or ()]
         texts += [message["role"], (message["content"] or "") + "".join(c["name"] + c["arguments"] for c in calls)]
-    return sum(math.ceil(len(text.encode()) / 4) for text in texts) + 3 * len(request.messages) + 3
+    return sum(count_tokens(request.model, text) for text in texts) + 3 * len(request.messages) + 3
 
 
 def assert_paired(messages):
