@@ -62,8 +62,9 @@ def _wanted(step: Step) -> Wanted | None:
             return None
         model = request.model
         asked = [request.messages, request.tools, request.params, request.tool_choice, request.output_schema]
+        audience = None if settings.get("shared") else [user]
         # With the step's place in the key, the samples of a vote stay apart.
-        parts = [model.identity, scope.prompt.ref, step.path, asked, None if settings.get("shared") else [user]]
+        parts: list[Any] = [model.identity, scope.prompt.ref, step.path, asked, audience]
         return Wanted(_key(parts), user, parse_seconds(settings["ttl"]), until_a_write=False)
     tool = request.tool
     if tool is None or not tool.options.cache_seconds or request.preface:

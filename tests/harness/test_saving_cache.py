@@ -62,6 +62,9 @@ def test_an_answer_expires(monkeypatch):
         monkeypatch.setattr(time, "time_ns", lambda later=seconds * 10**9: now() + later)
         outputs.append(agent.run(looking(page=1)).output)
     assert outputs == ["look 1", "look 1", "look 2", "look 2"]
+    hasty, ran = counting(cache_seconds=60)
+    obeying(hasty).run(looking(page=1))
+    assert ran == [1]
 
 
 @pytest.mark.parametrize(("shared", "runs"), [(False, 3), (True, 1)])
