@@ -25,7 +25,8 @@ _known = dict(_BUILT_IN)
 
 def strategy(function: F) -> F:
     """Let prompts choose a function by its name. Its keyword-only parameters are its settings."""
-    if not inspect.iscoroutinefunction(function):
+    is_async = inspect.iscoroutinefunction(function)
+    if not is_async:
         raise CheckreinError(f"The strategy {function.__name__} must be an `async def` that takes the scope.")
     if function.__name__ in _BUILT_IN:
         raise CheckreinError(f"There is a built-in strategy named {function.__name__}. Rename yours.")

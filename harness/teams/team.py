@@ -12,7 +12,6 @@ from ...core.messages import Message, assistant_message
 from ..agent import Agent
 from ..call import Call
 from ..guards.guard import Guard
-from ..guards.guard import Guard
 from ..ledger import Budget
 from ..models import Model, ModelReply, ModelRequest
 from ..output import Strategy
@@ -30,7 +29,6 @@ class TeamOptions(TypedDict, total=False):
     model: str | Model | None
     description: str | None
     deps: Callable[[], Any] | None
-    guards: Iterable[Guard]
     guards: Iterable[Guard]
     max_steps: int | None
     max_tokens: int | None

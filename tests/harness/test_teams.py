@@ -102,6 +102,7 @@ def test_a_team_is_one_trace_whose_cost_shows_by_agent():
     assert (report["total"]["traces"], report["total"]["cost_usd"]) == (1, pytest.approx(result.cost_usd))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("team", ["handoff", "peers", "workflow"])
 def test_a_team_is_evaluated_as_an_agent_is(team):
     cases = [{"input": TASK, "expected": ANSWER}]

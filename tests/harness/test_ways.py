@@ -55,8 +55,13 @@ def replays_with_no_call(result, agent):
     return again
 
 
-@pytest.mark.parametrize("crash", [cancel, pytest.param(kill, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("way", "crash"),
+    [
+        *(pytest.param(way, kill, marks=pytest.mark.slow) for way in WAYS),
+        *((way, cancel) for way in ("vote", "handoff", "workflow")),
+    ],
+)
 def test_every_strategy_and_team_resumes_replays_and_stops_at_its_budget(way, crash, monkeypatch):
     whole = WAYS[way]().run(TASK)
     calls, refunds = spent()

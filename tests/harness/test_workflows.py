@@ -127,6 +127,11 @@ def test_a_rejection_takes_the_other_way_or_fails_the_task():
     assert happened() == ["decline"]
 
 
+def test_an_approval_that_nobody_answers_in_time_is_rejected():
+    hasty = paying(otherwise="decline", seconds=0)
+    assert hasty.resume(hasty.run("Lunch").trace_id).output.reply == "Sorry."
+
+
 @pytest.mark.parametrize(
     ("nodes", "given", "reason"),
     [
