@@ -13,8 +13,25 @@ services:
       - ${CHECKREIN_BIND:-127.0.0.1}:8501:8501
     environment:
       CHECKREIN_STORE: ${CHECKREIN_STORE:-}
+      CHECKREIN_TARGETS: ${CHECKREIN_TARGETS:-}
     volumes:
       - data:/data
+
+  worker:
+    profiles: [worker]
+    build: .
+    command: worker
+    restart: unless-stopped
+    stop_grace_period: 30s
+    healthcheck: { disable: true }
+    working_dir: /app
+    environment:
+      CHECKREIN_URL: http://checkrein:4318
+      CHECKREIN_API_KEY: ${CHECKREIN_WORK_KEY:-}
+      CHECKREIN_TARGETS: ${CHECKREIN_TARGETS:-}
+      OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+    volumes:
+      - ${CHECKREIN_APP:-./app}:/app:ro
 
   clickhouse:
     profiles: [clickhouse]

@@ -110,6 +110,49 @@ tests:
           - exp_labels: {prompt: support, candidate: 1.1.0, state: running, severity: critical}
             exp_annotations: {summary: "Nothing checks support@1.1.0, so nothing would roll it back."}
 
+  - name: the queue
+    interval: 1m
+    input_series:
+      - {series: checkrein_queue_capacity, values: 100x20}
+      - {series: 'checkrein_queue_depth{agent="support"}', values: 10x9 90x10}
+      - {series: 'checkrein_queue_depth{agent="idle"}', values: 0x20}
+      - {series: 'checkrein_workers{agent="support"}', values: 2x9 0x10}
+      - {series: 'checkrein_workers{agent="idle"}', values: 0x20}
+      - {series: 'checkrein_queue_longest_wait_seconds{agent="support"}', values: 5x9 600x10}
+      - {series: 'checkrein_stuck_tasks_total{agent="support"}', values: 4x9 5x10}
+      - {series: 'checkrein_given_up_tasks_total{agent="support"}', values: 0x9 1x10}
+    alert_rule_test:
+      - {alertname: CheckreinQueueIsNearlyFull, eval_time: 9m}
+      - alertname: CheckreinQueueIsNearlyFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: The queue is 90% full. Start more workers.}
+      - {alertname: CheckreinTasksWaitLong, eval_time: 9m}
+      - alertname: CheckreinTasksWaitLong
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {agent: support, severity: warning}
+            exp_annotations: {summary: A task of support has waited 10m 0s for a worker.}
+      - {alertname: CheckreinAgentHasNoWorker, eval_time: 9m}
+      - alertname: CheckreinAgentHasNoWorker
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {agent: support, severity: critical}
+            exp_annotations: {summary: "support has tasks, and no worker. Start `checkrein worker`."}
+      - {alertname: CheckreinTasksGetStuck, eval_time: 9m}
+      - alertname: CheckreinTasksGetStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {agent: support, severity: warning}
+            exp_annotations: {summary: "A task of support made no progress, and was taken from its worker."}
+      - {alertname: CheckreinTaskWasGivenUp, eval_time: 9m}
+      - alertname: CheckreinTaskWasGivenUp
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {agent: support, severity: critical}
+            exp_annotations: {summary: "A task of support kept losing its worker, and failed. The server's log has its id."}
+
   - name: the server itself
     interval: 1m
     input_series:
@@ -130,7 +173,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The server turns spans away: it is behind, or its disk is full."}
+            exp_annotations: {summary: "The server turns requests away: it is behind, or its queue or disk is full."}
       - alertname: CheckreinJobFails
         eval_time: 20m
         exp_alerts:

@@ -64,6 +64,36 @@ groups:
         annotations:
           summary: "Nothing checks {{ $labels.prompt }}@{{ $labels.candidate }}, so nothing would roll it back."
 
+  - name: checkrein-queue
+    rules:
+      - alert: CheckreinQueueIsNearlyFull
+        expr: sum(checkrein_queue_depth) / max(checkrein_queue_capacity) > 0.8
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The queue is {{ $value | humanizePercentage }} full. Start more workers."
+      - alert: CheckreinTasksWaitLong
+        expr: max by (agent) (checkrein_queue_longest_wait_seconds) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "A task of {{ $labels.agent }} has waited {{ $value | humanizeDuration }} for a worker."
+      - alert: CheckreinAgentHasNoWorker
+        expr: sum by (agent) (checkrein_queue_depth) > 0 and sum by (agent) (checkrein_workers) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.agent }} has tasks, and no worker. Start `checkrein worker`."
+      - alert: CheckreinTasksGetStuck
+        expr: sum by (agent) (increase(checkrein_stuck_tasks_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A task of {{ $labels.agent }} made no progress, and was taken from its worker."
+      - alert: CheckreinTaskWasGivenUp
+        expr: sum by (agent) (increase(checkrein_given_up_tasks_total[30m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A task of {{ $labels.agent }} kept losing its worker, and failed. The server's log has its id."
+
   - name: checkrein-server
     rules:
       - alert: CheckreinIsDown
@@ -77,7 +107,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The server turns spans away: it is behind, or its disk is full."
+          summary: "The server turns requests away: it is behind, or its queue or disk is full."
       - alert: CheckreinJobFails
         expr: sum by (name) (increase(checkrein_job_runs_total{outcome="failed"}[5m])) > 0
         for: 10m

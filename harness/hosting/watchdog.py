@@ -28,6 +28,7 @@ class Watchdog(Service):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._awake_ns = time.time_ns()  # while the server was down, its workers could tell it nothing
+        self._seen_stopping: set[str] = set()
 
     def look(self) -> None:
         with self.catalog.read() as db:
@@ -80,11 +81,12 @@ class Watchdog(Service):
                 "CROSS JOIN hosted h USING (trace_id) "
                 "WHERE signal = 'stop' AND call IS NOT NULL AND (t.status <> 'running' OR h.status <> 'running')"
             ).fetchall()
+        seen_before, self._seen_stopping = self._seen_stopping, {row["trace_id"] for row in found}
         for trace_id, status, reason in found:
-            with contextlib.suppress(ConflictError):  # whoever stopped it is ending it now
+            with contextlib.suppress(ConflictError):
                 if status == "interrupted":
                     control.end(trace_id, "failed", reason)
-                else:
+                elif trace_id in seen_before:  # or else whoever stopped it may be ending it now
                     control.end(trace_id, "stopped", STOPPED)
 
     def _expired(self, db: sqlite3.Connection) -> list[sqlite3.Row]:

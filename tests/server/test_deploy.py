@@ -12,6 +12,7 @@ import yaml
 
 from checkrein.core.backend import use
 from checkrein.evals.rollouts import Plan, Rollouts
+from support.hosting import name_targets
 from support.otlp import send
 from support.outside import CHECKOUT, program
 from support.server import Server, eventually
@@ -56,6 +57,7 @@ def test_prometheus_raises_a_rollback_and_answers_every_query_of_the_dashboard(p
     variables = {"$agent": ".*", "$__rate_interval": "10m", "$__range": "1h"}
     queries = [re.sub(r"\$\w+", lambda v: variables[v[0]], t["expr"]) for panel in panels for t in panel["targets"]]
     with Server(project / "host") as server:
+        name_targets(server.folder, "support")
         server.connect(monkeypatch)
         roll_back_and_start_another()
         config = yaml.safe_load((DEPLOY / "prometheus.yml").read_text())
