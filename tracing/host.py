@@ -5,9 +5,11 @@ The SDK has no public way to read or change a provider once it is made, so its p
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from opentelemetry import context
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
@@ -24,6 +26,7 @@ _COUNT_LIMITS = {
 InTask = Callable[[Context | None], bool]
 
 logger = logging.getLogger("checkrein")
+_SILENT = context.create_key("checkrein-silent")
 
 
 class TaskSampler(Sampler):
@@ -42,6 +45,8 @@ class TaskSampler(Sampler):
         *more: Any,
         **named: Any,
     ) -> SamplingResult:
+        if context.get_value(_SILENT, parent_context):
+            return SamplingResult(Decision.DROP)
         result = self._own.should_sample(parent_context, trace_id, name, kind, attributes, *more, **named)
         if result.decision is Decision.DROP and (names.PURPOSE in (attributes or ()) or self._in_task(parent_context)):
             state = result.trace_state or get_current_span(parent_context).get_span_context().trace_state
@@ -50,6 +55,16 @@ class TaskSampler(Sampler):
 
     def get_description(self) -> str:
         return self._own.get_description()
+
+
+@contextmanager
+def silently() -> Iterator[None]:
+    """For our own work outside any task, where each span of a library would become a trace."""
+    token = context.attach(context.set_value(_SILENT, True))
+    try:
+        yield
+    finally:
+        context.detach(token)
 
 
 def record_all_of_tasks(provider: TracerProvider, in_task: InTask) -> None:

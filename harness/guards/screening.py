@@ -37,7 +37,8 @@ async def screen_input(scope: Scope) -> None:
         return
     place = max(place for place, message in enumerate(scope.messages) if message["role"] == "user")
     message = scope.messages.pop(place)
-    text = await _screen(scope, "input", given := message_text(message))
+    parts = message["content"] if isinstance(message["content"], list) else [{"text": message_text(message)}]
+    text = await _screen(scope, "input", given := "\n".join(part["text"] for part in parts if "text" in part))
     scope.messages.insert(place, message if text == given else with_text(message, text))
 
 

@@ -66,14 +66,12 @@ def confined(program: Sequence[str], folder: Path | None, readable: Sequence[Pat
 
 
 def _leaving_root(bwrap: str, sources: dict[Path, str], user: tuple[int, int]) -> list[str]:
-    """No limit on processes binds root. So root only puts the folders in another user's reach, and becomes that user.
-
-    The namespace of processes is what ends that user's programs when the agent dies.
-    """
-    command = [bwrap, "--die-with-parent", "--unshare-pid", "--dev-bind", "/", "/", "--proc", "/proc"]
-    command += ["--tmpfs", "/tmp", "--chdir", "/"]
+    """No limit on processes binds root. So root puts the folders in another user's reach, and becomes that user."""
+    command = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--chdir", "/"]
     for path, within_reach in sources.items():
         command += ["--bind", str(path), within_reach]
+    # When the agent dies, only a parent that keeps root's powers can pass the signal on to another user's process.
+    command += [_program("unshare", "util-linux"), "--fork"]
     return [*command, _program("setpriv", "util-linux"), f"--reuid={user[0]}", f"--regid={user[1]}", "--clear-groups"]
 
 

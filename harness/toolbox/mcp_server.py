@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from ...core.errors import CheckreinError
 from ...core.threads import call, run_sync
+from ...tracing.host import silently
 from ..models.base import ToolSpec
 from ..models.network import network_loop
 from ..tools import Tool, ToolOptions, as_tool_name
@@ -84,7 +85,8 @@ class MCPServer:
     def tools_now(self) -> list[Tool]:
         """For checks outside any task."""
         try:
-            return self.tools(run_sync(self.listing()))
+            with silently():
+                return self.tools(run_sync(self.listing()))
         except CheckreinError:
             raise
         except Exception as error:
@@ -110,7 +112,7 @@ class MCPServer:
         try:
             from .mcp_connection import Connection, over_http, over_stdio
         except ModuleNotFoundError as error:
-            raise CheckreinError("An MCPServer needs the MCP SDK: pip install 'checkrein[mcp]'") from error
+            raise CheckreinError("An MCPServer needs the MCP SDK: run `pip install mcp`.") from error
         if not (self._url or self._cwd or shutil.which(self.name, path=self._env.get("PATH"))):
             raise CheckreinError(f"The MCP server {self.name} is no program on PATH, and no http:// or https:// URL.")
         opener = over_http(self._url, self._headers) if self._url else over_stdio(self._command, self._env, self._cwd)

@@ -5,12 +5,13 @@ Like a provider's format, it exists only on the wire. The loop, the spans and th
 
 import contextlib
 import dataclasses
+import json
 import re
 import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...core.jsontext import parse_or_keep, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
 from ...tracing import names
 from ..models import ModelReply, ModelRequest
@@ -107,10 +108,15 @@ def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str
         return None
     key = next((key for key in ("arguments", "parameters") if key in given), None)
     if key and ("tool" in given or name in tools):
-        return name, to_text(given[key] or {})
+        return name, _as_written(given[key] or {})
     if "tool" in given and name in tools:
-        return name, to_json({key: value for key, value in given.items() if key != "tool"})
+        return name, _as_written({key: value for key, value in given.items() if key != "tool"})
     return None
+
+
+def _as_written(arguments: Any) -> str:
+    """Spaced as models write it, since they will read it again."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
 def _write_react(words: str, call: ToolCall) -> str:

@@ -1,0 +1,27 @@
+"""Scripted agents, and what their tools told the model."""
+
+from checkrein import tracing
+from checkrein.harness import Agent, Prompt, ScriptedModel
+from checkrein.harness.guards.screening import MARK
+from checkrein.tracing.store import load_trace
+
+call = ScriptedModel.call
+
+
+def scripted(*script, front=None, **settings):
+    """`front` is what a prompt file's front matter would say."""
+    prompt = Prompt("helper", "1.0.0", "Help.", **(front or {}))
+    return Agent("helper", prompt=prompt, model=ScriptedModel(script, name="gpt-4o-mini"), **settings)
+
+
+def stored(result):
+    assert tracing.flush()
+    return load_trace(result.trace_id)
+
+
+def told(result):
+    return [message["content"].removeprefix(MARK) for message in result.messages if message["role"] == "tool"]
+
+
+def offered(agent):
+    return [tool.name for tool in agent.model.requests[-1].tools]
