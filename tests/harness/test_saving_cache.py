@@ -102,6 +102,7 @@ def test_a_tools_error_is_not_cached():
     assert ran == [-1, -1]
 
 
+@pytest.mark.slow
 def test_a_write_clears_its_users_reads_even_one_that_is_under_way(backend):
     state, has_read, has_written = ["old"], threading.Event(), threading.Event()
 
@@ -140,6 +141,7 @@ def test_a_cached_read_still_needs_its_approval():
     assert ran == [1]
 
 
+@pytest.mark.slow
 def test_a_hit_resumes_and_replays_after_the_cache_has_lost_it():
     look, ran = counting()
 
@@ -159,6 +161,7 @@ def test_a_hit_resumes_and_replays_after_the_cache_has_lost_it():
     assert agent.run(looking(page=1)).output == "look 2"
 
 
+@pytest.mark.slow
 def test_prune_by_user_takes_that_users_answers_off_the_disk(project):
     @tool(effect="read", cache_seconds=600)
     def look(ctx: Context) -> str:
@@ -195,6 +198,7 @@ def test_an_unsafe_cache_is_refused(options, words):
         tool(**options)(look)
 
 
+@pytest.mark.slow
 def test_a_cached_reply_streams_and_bills_no_tokens_or_dollars(backend, model_server):
     agent, heard = thrifty("cache: 1h"), []
     model_server.script = ["Good day.", "Other."]

@@ -66,6 +66,7 @@ def test_a_read_starts_before_the_reply_ends_and_is_one_ordinary_step(model_serv
     assert replays_exactly(result, agent) and sorted(library.ran) == [1, 2]
 
 
+@pytest.mark.slow
 def test_it_also_starts_early_on_anthropic(model_server):
     library, block = Library(), {"type": "tool_use", "id": "toolu_1", "name": "look", "input": {}}
     start, *_, delta, stop = claude_events()
@@ -81,6 +82,7 @@ def test_it_also_starts_early_on_anthropic(model_server):
 
 
 @pytest.mark.parametrize(("then", "ran", "used"), [(1, [1], ["used"]), (2, [1, 2], ["unused", "used"])])
+@pytest.mark.slow
 def test_after_a_broken_stream_no_read_runs_twice_or_goes_unrecorded(model_server, then, ran, used):
     library = Library()
     agent = thrifty(EARLY, tools=[library.look])
@@ -103,6 +105,7 @@ def test_a_task_that_ends_first_still_records_the_read(model_server, options, re
     assert (result.status, library.ran, marks(trace_of(result).tool_calls, names.EARLY)) == (status, [1], ["unused"])
 
 
+@pytest.mark.slow
 def test_a_read_is_not_made_again_on_resume(backend, model_server):
     @tool(approval=True)
     def tear(page: int) -> str:
@@ -120,6 +123,7 @@ def test_a_read_is_not_made_again_on_resume(backend, model_server):
     assert replays_exactly(done, agent) and (done.output, library.ran) == ("Done.", [1])
 
 
+@pytest.mark.slow
 def test_a_read_that_runs_an_agent_replays(model_server):
     inner = Agent("inner", model=ScriptedModel(["found"]))
 
@@ -162,6 +166,7 @@ def test_what_never_starts_early(model_server, settings, tool_options, options, 
     assert len(library.ran) == runs and not any(marks(trace_of(result).spans, names.EARLY))
 
 
+@pytest.mark.slow
 def test_an_evaluation_reads_early_but_never_past_a_stand_in(model_server):
     library = Library()
     agent = thrifty(EARLY, tools=[library.look])

@@ -88,6 +88,7 @@ def test_what_else_sends_a_turn_to_the_strong_model(model_server, cheap, options
     assert not trace_of(result).tool_calls
 
 
+@pytest.mark.slow
 def test_a_cascade_resumes_and_replays_without_checking_again(backend, model_server):
     verdicts, heard = [False, True, True], []
     agent = thrifty("cascade: gpt-4o-mini", tools=[look, send], accept=lambda: verdicts.pop(0))
@@ -102,6 +103,7 @@ def test_a_cascade_resumes_and_replays_without_checking_again(backend, model_ser
     assert (again.output, again.diverged_at, again.live_calls) == ("Sent.", None, 0)
 
 
+@pytest.mark.slow
 def test_a_persons_instruction_reaches_both_models_once(model_server):
     agent = thrifty(CASCADE, tools=[send])
     model_server.script = [calls(("send", {})), "I am not sure.", "Voilà."]
@@ -113,6 +115,7 @@ def test_a_persons_instruction_reaches_both_models_once(model_server):
     assert replay(waiting.trace_id, agent).diverged_at is None
 
 
+@pytest.mark.slow
 def test_the_settings_belong_to_the_version(backend):
     thrifty(f"{ROUTES}\n{CASCADE}\ncache: 1h\nearly_reads: true")
     registered = get_prompt("thrifty@1.0.0")
