@@ -176,6 +176,9 @@ class Worker:
 
 
 def _send(report: Report) -> Orders:
-    if report.endings:  # the journal, which an end deletes, is the only other copy of a task's spans
-        span_outbox(current_backend()).flush()
+    """Spans go first: the journal, which an end deletes, is their only other copy."""
+    spans = span_outbox(current_backend())
+    if report.endings and not spans.flush():
+        use(Journal).renew({})  # raises if the whole server is down. A store that fails alone holds up no task.
+        spans.flush()
     return use(Dispatch).exchange(report)

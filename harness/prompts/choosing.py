@@ -70,7 +70,7 @@ def pinned(prompts: Iterable[Prompt]) -> Iterator[None]:
 def registered(refs: Iterable[str]) -> list[Prompt]:
     """Those of these versions that the registry has. It never has a draft or an agent's own instructions."""
     found = []
-    for ref in refs:
+    for ref in (each for each in refs if not each.endswith("@inline")):
         with suppress(NotFoundError):
             found.append(use(PromptRegistry).get(ref))
     return found
