@@ -11,6 +11,7 @@ from support.embedders import embedder, real_embedder  # noqa: F401 (fixtures)
 from support.local_model import local_model, local_model_url  # noqa: F401 (fixtures)
 from support.model_server import ModelServer
 from support.server import Server
+from support.vocabulary import vocabulary  # noqa: F401 (a fixture)
 
 STORE_TESTS = [
     f"test_{subject}.py"
@@ -25,6 +26,7 @@ STORE_TESTS = [
         "otlp",
         "trace_files",
         "billing",
+        "savings",
     )
 ]
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from ...core.jsontext import to_json
 from ...tracing.prices import Priced
 from ..models import Model, ModelRequest
-from .counting import Part, scale_for
+from .counting import Part, count_tokens, scale_for
+from .paging import PAGER
 from .settings import ContextSettings, read_settings
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ def room_for(scope: Scope, request: ModelRequest, part: Literal["system", "memor
         if each == part:
             break
         room = max(room - used[each], 0)
+    if part == "tools" and scope.prompt.context:  # the window's own tool joins them
+        room -= count_tokens(request.model, to_json(PAGER.spec))
     return room
 
 

@@ -37,7 +37,7 @@ class Outputs:
 
 
 async def read_tool_output(output: int, page: int) -> str:
-    """Read another page of a tool's output that was cut. The end of each page gives the numbers."""
+    """Read another page of a long output."""
     step = running_step.get()
     assert step is not None
     outputs = step.scope.state(Outputs)

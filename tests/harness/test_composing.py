@@ -125,13 +125,13 @@ def test_the_most_similar_examples_and_tools_serve_the_whole_task_and_replay(emb
 
 def test_examples_and_tools_stay_under_their_shares(embedder):
     examples = [Example(each.input, f"{each.output} " + "word " * 60) for each in EXAMPLES]
-    context = {"window": 2000, "shares": {"system": 10, "memory": 0, "tools": 5}}
+    context = {"window": 2000, "shares": {"system": 10, "memory": 0, "tools": 10}}
     agent, requests = desk(examples, context, examples=5, tools=5)
     agent.run("voucher")
     (answers, names), request = offered(requests[0]), requests[0]
     assert len(answers) == 2 and answers[-1].startswith("voucher") and "voucher" in names and len(names) < 5
     system = sum(count_tokens(request.model, message["content"]) for message in request.messages[:-1])
-    assert system <= 200 and system + count_tokens(request.model, to_json(request.tools)) <= 300
+    assert system <= 200 and system + count_tokens(request.model, to_json(request.tools)) <= 400
 
 
 def test_a_tool_that_is_forced_or_in_use_is_always_offered(embedder):

@@ -1,18 +1,18 @@
 """The window's budget, overflows, long tool results and large inputs."""
 
-import hashlib
 import re
 import typing
 
 import pytest
-import tiktoken
 from pydantic import BaseModel
 
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
+from checkrein.core.jsontext import to_json
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, replay, seam, tool
 from checkrein.harness.context import count_tokens, placed, room_for
+from checkrein.harness.context.paging import PAGER
 from checkrein.harness.prompts.files import read_prompt_file
 from checkrein.harness.prompts.prompt import Example
 from checkrein.harness.prompts.registry import PromptRegistry
@@ -80,7 +80,7 @@ def test_a_part_has_its_share_and_the_room_that_those_before_it_leave(around, in
     seen = []
     around(asking)
     agent_with(["ok"], {"window": 10_000, "shares": shares}, "s" * instructions).run("Hi")
-    assert seen == rooms
+    assert seen == [*rooms[:2], rooms[2] - count_tokens(ScriptedModel([]), to_json(PAGER.spec))]
 
 
 @pytest.mark.parametrize(("params", "is_whole"), [({}, True), ({"max_tokens": 2000}, False)])
@@ -93,13 +93,7 @@ def test_history_has_all_unused_room_and_max_tokens_is_kept_free(params, is_whol
     assert tokens(model.requests[0]) <= 5000 - params.get("max_tokens", 500)
 
 
-def test_the_models_own_vocabulary_decides_where_it_is_on_the_machine(monkeypatch, tmp_path):
-    address = b"https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
-    (tmp_path / hashlib.sha1(address).hexdigest()).touch()
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
-    ranks = {bytes([byte]): byte for byte in range(256)}
-    encoding = tiktoken.Encoding("o200k_base", pat_str=r"(?s).", mergeable_ranks=ranks, special_tokens={})
-    monkeypatch.setitem(tiktoken.registry.ENCODINGS, "o200k_base", encoding)
+def test_the_models_own_vocabulary_decides_where_it_is_on_the_machine(monkeypatch, vocabulary):
     for name, estimated in (("gpt-4o", False), ("llama3", True)):
         model = ScriptedModel(["ok"], name=name)
         agent = Agent("a", prompt=Prompt("p", "1.0.0", "", context={"window": 8000}), model=model)

@@ -1,11 +1,9 @@
 """Token counts, from the provider or estimated, as they reach the store."""
 
-import hashlib
 import socket
 from pathlib import Path
 
 import pytest
-import tiktoken
 
 from checkrein import tracing
 from checkrein.core.usage import Usage
@@ -16,17 +14,6 @@ from support.providers import ask, claude, claude_says, gpt
 from support.spans import select, total
 
 ANSWER = "Sixteen bytes..."
-
-
-@pytest.fixture
-def vocabulary(monkeypatch, tmp_path):
-    """A vocabulary on this machine, with one token a byte."""
-    address = b"https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
-    (tmp_path / hashlib.sha1(address).hexdigest()).touch()
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
-    ranks = {bytes([byte]): byte for byte in range(256)}
-    encoding = tiktoken.Encoding("o200k_base", pat_str=r"(?s).", mergeable_ranks=ranks, special_tokens={})
-    monkeypatch.setitem(tiktoken.registry.ENCODINGS, "o200k_base", encoding)
 
 
 def test_missing_usage_is_counted_by_tiktoken_and_marked_in_the_store(model_server, vocabulary):

@@ -1,0 +1,15 @@
+import hashlib
+
+import pytest
+import tiktoken
+
+
+@pytest.fixture
+def vocabulary(monkeypatch, tmp_path):
+    """A vocabulary on this machine, with one token a byte."""
+    address = b"https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
+    (tmp_path / hashlib.sha1(address).hexdigest()).touch()
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    encoding = tiktoken.Encoding("o200k_base", pat_str=r"(?s).", mergeable_ranks=ranks, special_tokens={})
+    monkeypatch.setitem(tiktoken.registry.ENCODINGS, "o200k_base", encoding)
