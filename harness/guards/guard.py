@@ -117,5 +117,5 @@ class Guard:
 
 
 def _choose(what: str, given: Sequence[str], known: Sequence[str]) -> None:
-    if wrong := [each for each in given or [None] if each not in known]:
+    if wrong := [each for each in given or [""] if each not in known]:
         raise CheckreinError(f"{what} is {wrong[0]!r}. It takes: {', '.join(known)}.")

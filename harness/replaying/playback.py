@@ -84,6 +84,8 @@ class Playback:
         """The recorded step that this one repeats, or None if it is live."""
         if self.ending:
             raise self.ending
+        if step.is_chore and not self.tape.has_paths:
+            return None  # another framework recorded none
         recorded = self.tape.by_path.get(path) if path and self.tape.has_paths else self._by_content(step)
         if self.fork and (recorded is None or self._is_live(recorded)):
             return None

@@ -40,7 +40,7 @@ def confined(program: Sequence[str], folder: Path | None, readable: Sequence[Pat
     if os.getuid() == 0:
         sources = {path: f"/tmp/{number}" for number, path in enumerate(sources)}
         command = _leaving_root(bwrap, sources, _user_for(folder))
-    command += [bwrap, *_WALLS.split(), "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
+    command += [bwrap, *_WALLS.split(), "--as-pid-1", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
     for place in _SYSTEM:
         command += ["--ro-bind-try", place, place]
     command += ["--bind", sources[folder], WORK] if folder else ["--size", str(file_bytes), "--tmpfs", WORK]
@@ -56,13 +56,15 @@ def confined(program: Sequence[str], folder: Path | None, readable: Sequence[Pat
     held = {
         "as": int(limits.memory_mb * 2**20),
         "cpu": math.ceil(limits.cpu_seconds) + 1,  # just past where the watch ends it, and can say why
-        "nproc": int(limits.processes) + 1,  # bubblewrap's own is one
+        "nproc": int(limits.processes) + 1,  # with the first, below
         "fsize": file_bytes,
         "nofile": MAX_OPEN_FILES,
         "core": 0,
     }
     prlimit = _program("prlimit", "util-linux")
-    return [*command, prlimit, *(f"--{name}={value}" for name, value in held.items()), "--", *program]
+    command += [prlimit, *(f"--{name}={value}" for name, value in held.items())]
+    # A shell is the first process and collects orphans. bubblewrap's own would be in the code's reach, with no limits.
+    return [*command, "--", "sh", "-c", '"$@"; exit', "sh", *program]
 
 
 def _leaving_root(bwrap: str, sources: dict[Path, str], user: tuple[int, int]) -> list[str]:

@@ -77,11 +77,12 @@ class Connection:
         await asyncio.gather(*self._holders, return_exceptions=True)
 
     async def _list_pages(self) -> list[dict[str, Any]]:
-        client, cursor, tools = await self._connected(), None, []
+        client, cursor = await self._connected(), None
+        tools: list[dict[str, Any]] = []
         try:
             async with asyncio.timeout(self._start_seconds):
                 for _ in range(MAX_PAGES):
-                    page = await client.list_tools(cursor=cursor)
+                    page = await client.list_tools(cursor=cursor, cache_mode="refresh")
                     tools += map(_listed, page.tools)
                     if not (cursor := page.next_cursor):
                         return tools

@@ -17,7 +17,7 @@ from ...core.threads import call, run_sync
 from ...tracing.host import silently
 from ..models.base import ToolSpec
 from ..models.network import network_loop
-from ..tools import Tool, ToolOptions, as_tool_name
+from ..tools import Effect, Tool, ToolOptions, as_tool_name
 from .naming import matches, names_of
 from .schema_tool import SchemaTool
 
@@ -51,14 +51,14 @@ class MCPServer:
         start_seconds: float = 60,
     ) -> None:
         self._url = address if isinstance(address, str) and address.startswith(("http://", "https://")) else None
-        self._command = shlex.split(address) if isinstance(address, str) else list(map(os.fspath, address))
+        self._command = shlex.split(address) if isinstance(address, str) else [str(part) for part in address]
         if not self._command or (headers and not self._url) or ((env or cwd) and self._url):
             raise CheckreinError("An MCPServer takes a URL with `headers`, or a command with `env` and `cwd`.")
         # A URL's password and query, and a command's arguments, may be secrets.
         self.name = urlsplit(self._url).netloc.rpartition("@")[2] if self._url else self._command[0]
         self._only, self._prefix, self._trusted = names_of(only), prefix, trusted
         self._approval = ["*"] * approval if isinstance(approval, bool) else names_of(approval)
-        self._headers, self._env, self._cwd = dict(headers or {}), dict(env or {}), cwd and os.fspath(cwd)
+        self._headers, self._env, self._cwd = dict(headers or {}), dict(env or {}), str(cwd) if cwd else None
         self._seconds = seconds, start_seconds
         self._connections: dict[int, Connection] = {}  # by process, since a fork cannot share one
         self._lock = threading.Lock()
@@ -95,12 +95,12 @@ class MCPServer:
     def tools(self, listing: Listing) -> list[Tool]:
         return [self._tool(**each) for each in listing]
 
-    def _tool(self, name: str, description: str, parameters: dict[str, Any], hint: Any) -> Tool:
+    def _tool(self, name: str, description: str, parameters: dict[str, Any], hint: Effect) -> Tool:
         async def run(**arguments: Any) -> str:
             return await self._ask(lambda connection: connection.call(name, arguments))
 
         offered = as_tool_name(self._prefix + name)
-        effect = hint if self._trusted else "write"
+        effect: Effect = hint if self._trusted else "write"
         options = ToolOptions(effect, name=offered, approval=matches(name, self._approval), untrusted=True)
         return SchemaTool(run, options, ToolSpec(offered, description, {"properties": {}} | parameters))
 

@@ -77,4 +77,4 @@ async def _allowed(scope: Scope) -> list[str]:
     elif isinstance(rule, Mapping):
         by_user = {str(user): names for user, names in rule.items()}
         rule = by_user.get("*" if context.user is None else str(context.user), by_user.get("*"))
-    return sorted(names_of(rule or ()))  # type: ignore[arg-type]
+    return sorted(names_of(rule or ()))

@@ -3,7 +3,6 @@
 Like a provider's format, it exists only on the wire. The loop, the spans and the scorers see ordinary calls.
 """
 
-import contextlib
 import dataclasses
 import json
 import re
@@ -143,9 +142,8 @@ def _input_of(given: str, tool: ToolSpec | None) -> str:
     if opening := re.match(r"(?:```\w*)?\s*(?=\{)", given):
         return _object_at(given, opening.end())
     parameters = tool.parameters.get("properties", {}) if tool else {}
-    with contextlib.suppress(ValueError):
-        (only,) = parameters if given else ()
-        return to_json({only: parse_or_keep(given) if given.startswith('"') else given})
+    if given and len(parameters) == 1:
+        return _as_written(dict.fromkeys(parameters, parse_or_keep(given) if given.startswith('"') else given))
     return given if given and parameters else "{}"
 
 

@@ -27,9 +27,17 @@ def run_watched(command: list[str], limits: Limits, cancelled: threading.Event) 
             passed = _watch(process, output, limits, cancelled)
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
+                _end(process.pid)
     texts = {name: written.decode(errors="replace") for name, written in output.items()}
     return ({"stopped_by": passed} if passed else {"exit_code": process.returncode}) | texts
+
+
+def _end(top: int) -> None:
+    """Code can ask not to die with its parent. But the sandbox's first process takes all others with it."""
+    for process in psutil.Process(top).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    os.killpg(top, signal.SIGKILL)
 
 
 def _watch(

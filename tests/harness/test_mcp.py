@@ -168,11 +168,12 @@ def test_names_approvals_and_allow_lists_reach_a_servers_tools(shop):
 
 
 @pytest.mark.slow
-def test_a_server_that_cannot_serve_is_named(shop):
+def test_a_server_that_cannot_serve_is_named(shop, model_server):
     with pytest.raises(CheckreinError, match="no-such-program is no program on PATH"):
         scripted(tools=[MCPServer("no-such-program --token hunter2")]).run("Go")
     for server, cause in (
         (shop.server(env={"ENDLESS": "1"}), "more than 100 pages"),
+        (MCPServer(f"{model_server.url}/mcp?key=hunter2"), r"^(?!.*hunter2).*127\.0\.0\.1:\d+ cannot be reached"),
         (MCPServer([sys.executable, "-c", "pass"]), "cannot be reached"),
         (MCPServer([sys.executable, "-c", "import sys; sys.stdin.read()"], start_seconds=0.2), "within 0.2 s"),
     ):

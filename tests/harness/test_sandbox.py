@@ -134,6 +134,11 @@ print(made)
     eventually(lambda: not running(seconds))
 
 
+def test_the_sandboxs_first_process_has_the_limits_too():
+    limits = python("print(open('/proc/1/limits').read())", processes=20)["stdout"]
+    assert "Max processes 21 21" in " ".join(limits.split())
+
+
 def test_a_memory_hog_is_held():
     outcome = python(
         "held = []\nfor mb in range(10, 1001, 10): held.append(b'x' * 10 * 2**20); print(mb)", memory_mb=100

@@ -179,14 +179,11 @@ def test_a_trace_from_another_framework_has_no_marks_and_still_replays(model_ser
     model_server.script = [calls(("weather", {"city": "Oslo"})), "Rain."]
     subprocess.run([sys.executable, instrumented.__file__, "openai", "openinference"], check=True)
     import_files([Path("traces.pb")])
-    agent = Agent(
-        "a",
-        instructions=instrumented.SYSTEM,
-        model=ScriptedModel([]),
-        tools=[tool(untrusted=True)(instrumented.weather)],
-    )
-    replayed = replay(checkrein_json("traces")[0]["trace_id"], agent)
-    assert (replayed.diverged_at, replayed.live_calls, replayed.output) == (None, 0, "Rain.")
+    tools = [tool(untrusted=True)(instrumented.weather)]
+    agent = Agent("a", instructions=instrumented.SYSTEM, model=ScriptedModel([]), tools=tools, allow_tools=["*"])
+    replayed = replay(checkrein_json("traces")[0]["trace_id"], agent, lenient=True)
+    assert [each.what for each in replayed.differences] == ["the parameters of the tool weather"]  # ours are closed
+    assert (replayed.live_calls, replayed.output) == (0, "Rain.")
     assert replayed.trace.steps[-1].input_messages[-1]["content"].startswith(MARK)
 
 
