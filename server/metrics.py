@@ -51,8 +51,8 @@ class Metrics:
         with self._counting:
             if time.monotonic() >= self._next_count:
                 self._count()
-            live = (RolloutMetrics(), QueueMetrics())
-            return generate_latest(self) + b"".join(map(generate_latest, live)) + own_metrics()
+            live = generate_latest(RolloutMetrics()) + generate_latest(QueueMetrics())
+            return generate_latest(self) + live + own_metrics()
 
     def collect(self) -> Iterator[Metric]:
         for subject, name in _SUBJECTS.items():

@@ -143,9 +143,10 @@ def _end(db: sqlite3.Connection, ending: Ending) -> None:
     release = ending.release
     if not _holds(db, release.trace_id, release.token):
         return
-    end_lease(db, release)
+    reason = release.reason and release.reason.encode(errors="replace").decode()  # SQLite takes no half character
+    end_lease(db, dataclasses.replace(release, reason=reason))
     if release.status == "interrupted":
-        rows.hand_back(db, release.trace_id, release.reason or "")
+        rows.hand_back(db, release.trace_id, reason or "")
         return
     db.execute(
         "UPDATE hosted SET output = ?, messages = ?, usd = ?, goes_on = goes_on OR ?, losses = 0 WHERE trace_id = ?",

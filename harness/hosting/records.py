@@ -1,7 +1,7 @@
 """What callers give and get. The REST API and its OpenAPI description are both made from these."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -37,7 +37,7 @@ class WaitingCall(BaseModel):
     call: str
     kind: QuestionKind = Field(description="`outcome` is a write that may or may not have taken effect.")
     tool: str
-    arguments: JsonValue
+    arguments: Any
 
 
 class Task(BaseModel):
@@ -45,7 +45,7 @@ class Task(BaseModel):
     agent: str
     status: Status
     reason: str | None = Field(description="Why it waits, or why it did not complete.")
-    output: JsonValue
+    output: Any
     cost_usd: float | None = Field(description="Null until it is known, and where a model has no price.")
     waiting: list[WaitingCall] = Field(description="The calls that need a person's answer.")
     user: str | None

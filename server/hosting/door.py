@@ -31,4 +31,4 @@ class Door:
         if self._router is None:
             make = await self.intake.run("agents", functools.partial(load, "checkrein.server.hosting.routing:router"))
             self._router = self._router or make(self)
-        await self._router(scope | {"path_params": {}}, receive, send)
+        await self._router({**scope, "path_params": {}}, receive, send)

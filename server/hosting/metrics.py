@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
@@ -11,7 +12,10 @@ from ...core.errors import CheckreinError
 from ...core.workspace import current_workspace
 from ..loading import load
 
-_GAUGES = {
+if TYPE_CHECKING:
+    from ...harness.hosting.queue import QueueFigures
+
+_GAUGES: dict[str, tuple[str, Callable[["QueueFigures"], float]]] = {
     "queue_depth": ("Tasks that are queued.", lambda each: each.tasks["queued"]),
     "queue_longest_wait_seconds": ("Of the tasks that wait only for a worker.", lambda each: each.longest_wait_seconds),
     "running_tasks": ("Hosted tasks that a worker holds.", lambda each: each.tasks["running"]),

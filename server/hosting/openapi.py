@@ -60,7 +60,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
     responses = _answers(hints["return"]) | {status: _response(words, Error) for status, words in refusals.items()}
     responses["503"]["headers"] = {"Retry-After": {"description": "In seconds.", "schema": {"type": "integer"}}}
     in_path = [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}] if "id" in hints else []
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": endpoint.function.__name__,
         "summary": endpoint.function.__doc__,
         "parameters": in_path + _parameters(hints.get("query"), "query") + _parameters(hints.get("headers"), "header"),

@@ -61,7 +61,7 @@ class _Api:
             headers["Location"] = f"/v1/tasks/{result.id}"
         if isinstance(query, Patience) and query.wait and isinstance(result, Task):
             result = await self._follower.at_rest(result.id, query.wait)
-        return Response(result.model_dump_json() + "\n", status, headers, JSON)
+        return Response(to_json(result.model_dump()) + "\n", status, headers, JSON)
 
     def _caller(self, request: Request) -> str:
         key = self._door.access.key(request.headers.get("authorization", ""))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -148,11 +149,16 @@ def test_each_kind_of_target_and_of_failure_has_its_answer(api):
     def scripted(line, instructions="Help.", **options):
         return Agent("a", instructions=instructions, model=ScriptedModel([line]), **options)
 
+    def garbled(input):
+        raise ValueError("half \ud83d")
+
     targets = {
         "typed": (scripted('{"days": 2}', output=Parcel), "completed", {"days": 2}, None),
         "brief": (scripted("007", durable=False), "completed", "007", None),
         "function": (lambda input: [input], "completed", ["hello"], None),
         "raises": (lambda input: 1 / 0, "failed", None, "ZeroDivisionError"),
+        "odd": (lambda input: ["half \ud83d", 10**30, math.nan], "completed", ["half \ud83d", 10**30, None], None),
+        "garbled": (garbled, "failed", None, "half ?"),
         "refused": (scripted(ModelError("No such model.", "bad_request")), "failed", None, "No such model"),
         "unfilled": (scripted("", "Help at {{ shop }}."), "failed", None, "shop"),
     }
