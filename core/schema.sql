@@ -17,7 +17,10 @@ CREATE TABLE segments (
     settled INTEGER NOT NULL,
     spans INTEGER NOT NULL,
     bytes INTEGER NOT NULL,
-    price_keys TEXT NOT NULL
+    price_keys TEXT NOT NULL,
+    first_ns INTEGER NOT NULL,  -- when its first and its last span began
+    last_ns INTEGER NOT NULL,
+    has_sums INTEGER NOT NULL  -- in a second file, NAME.sums.parquet
 );
 CREATE INDEX segments_by_state ON segments (settled);
 

@@ -46,7 +46,7 @@ def mark_calls(nodes: list[Node]) -> None:
         if is_tool_call:
             node.row["call"] = "tool"
         if index in with_usage or not is_tool_call:
-            node.row.update(dict.fromkeys(USAGE_COLUMNS))
+            node.row.update(dict.fromkeys(node.row.keys() & USAGE_COLUMNS))
 
 
 def _has_usage(row: Row) -> bool:

@@ -7,6 +7,7 @@ the list price. With none of them the call is unpriced. store/pricing.py is the 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import orjson
 
 from ..core.errors import CheckreinError
 from .rows import Row
+from .savings import FROM_CACHE
 from .span import STATUS_ERROR
 
 DAY_SECONDS = 86_400
@@ -31,6 +33,9 @@ class Priced(NamedTuple):
     server: str | None = None
     service_tier: str | None = None
     tool: str | None = None
+
+
+_MODEL_COLUMNS = Priced._fields[:-1]
 
 
 @dataclass(frozen=True)
@@ -91,8 +96,13 @@ _SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
 def price_key(call: Row) -> str:
     """`Priced` as text, by which SQL joins calls to rates."""
     if call["call"] == "tool":
-        return orjson.dumps(tuple(Priced(tool=call.get("tool")))).decode()
-    return orjson.dumps([call.get(column) for column in Priced._fields[:-1]]).decode()
+        return _as_key(*Priced(tool=call.get("tool")))
+    return _as_key(*map(call.get, _MODEL_COLUMNS))
+
+
+@functools.lru_cache(maxsize=4096)
+def _as_key(*values: str | None) -> str:
+    return orjson.dumps(values).decode()
 
 
 def price_lines(model: str) -> str:
@@ -135,7 +145,7 @@ class PriceList:
     def price(self, call: Row) -> tuple[float | None, str | None]:
         """A settled call's cost and its source. With no cost that is "unpriced", "failed", or None for a free tool."""
         if call.get("billed_usd") is not None:
-            return call["billed_usd"], "billed"
+            return call["billed_usd"], "cached" if (call.get("saving") or "").startswith(FROM_CACHE) else "billed"
         has_input = call.get("input_tokens") is not None
         has_usage = has_input or call.get("output_tokens") is not None
         rates = self.rates(call["price_key"]) if has_input or call["call"] == "tool" else []

@@ -209,6 +209,17 @@ class WhatIf:
 
 
 @dataclass(frozen=True)
+class Saving:
+    """What one way of spending less came to. `saved_usd` covers the priced calls, and is None when none is."""
+
+    way: Literal["cache", "routing", "cascade"]
+    calls: int  # that the cache answered, that a route sent elsewhere, or that went to the cheap model
+    saved_usd: float | None  # below 0 where it cost more than it saved
+    unpriced_calls: int  # they, or the calls that they stood in for, have no price
+    rejected_calls: int  # a cascade's cheap replies that failed the check, whose whole cost counts against it
+
+
+@dataclass(frozen=True)
 class CostReport:
     total: Spend
     groups: list[CostGroup]
@@ -217,3 +228,4 @@ class CostReport:
     truncated_spans: int = 0  # their sender dropped attributes, events or links, perhaps the usage too
     per_task: PerTask | None = None
     what_if: WhatIf | None = None
+    savings: list[Saving] = field(default_factory=list)

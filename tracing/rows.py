@@ -1,6 +1,7 @@
 """A span as one flat row of the store, and back. Nothing that its sender recorded is left out."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import orjson
@@ -26,7 +27,22 @@ def is_content(key: str) -> bool:
     return key in _CONTENT_KEYS or key.startswith(CONTENT_PREFIXES)
 
 
+def to_rows(spans: Iterable[Span]) -> list[Row]:
+    """Spans that came together share a resource and a scope, which are encoded once."""
+    rows, last, origin = [], None, {}
+    for span in spans:
+        if last is None or span.resource is not last.resource or span.scope is not last.scope:
+            last, sender = span, str(span.scope.get("name", ""))
+            origin = {"sender": sender, "resource": _json(span.resource), "scope": _json(span.scope)}
+        rows.append(_row(span, origin))
+    return rows
+
+
 def to_row(span: Span) -> Row:
+    return to_rows([span])[0]
+
+
+def _row(span: Span, origin: Row) -> Row:
     attributes = span.attributes
     keys = tuple(attributes)
     layout = _cached_layout(keys) if len(keys) <= 64 else _layout(keys)
@@ -39,21 +55,12 @@ def to_row(span: Span) -> Row:
         if content:
             row["content"] = _json(content)
         attributes = {key: attributes[key] for key in layout.plain}
-    row.update(
-        trace_id=span.trace_id,
-        span_id=span.span_id,
-        parent_id=span.parent_id,
-        name=span.name,
-        start_ns=span.start_ns,
-        end_ns=span.end_ns,
-        otel_kind=span.otel_kind,
-        status_code=span.status_code,
-        status_message=span.status_message,
-        sender=str(span.scope.get("name", "")),
-        attributes=_json(attributes),
-        resource=_json(span.resource),
-        scope=_json(span.scope),
-    )
+    row |= origin
+    row["trace_id"], row["span_id"], row["parent_id"] = span.trace_id, span.span_id, span.parent_id
+    row["name"], row["start_ns"], row["end_ns"] = span.name, span.start_ns, span.end_ns
+    row["otel_kind"], row["status_code"], row["attributes"] = span.otel_kind, span.status_code, _json(attributes)
+    if span.status_message is not None:
+        row["status_message"] = span.status_message
     if span.events:
         row["events"] = _json(span.events)
     if span.links:

@@ -5,11 +5,13 @@ from typing import Any, Literal
 import orjson
 
 from .counting import TOKEN_COLUMNS
+from .dialects.facts import MAX_COUNT
 from .rows import Row
 
 Way = Literal["cache", "routing", "cascade"]
 
 ACCEPTED = "accepted"  # marks the step after a cascade's cheap call, if its reply passed the check
+FROM_CACHE = '["cache"'  # how the mark of a cached answer starts
 BILL_COLUMNS = (*TOKEN_COLUMNS, "billed_usd", "recorded_usd")
 
 
@@ -28,8 +30,10 @@ def read_mark(mark: str) -> tuple[Way, str | None, dict[str, Any] | None] | None
         way, key, usage = orjson.loads(mark)
     except (ValueError, TypeError):
         return None
-    is_key = key is None or (isinstance(key, list) and len(key) in (5, 6) and all(_is(str, part) for part in key))
-    is_usage = usage is None or (isinstance(usage, dict) and all(_is(int | float, n) for n in usage.values()))
+    is_key = key is None or (
+        isinstance(key, list) and len(key) in (5, 6) and all(isinstance(k, str | None) for k in key)
+    )
+    is_usage = usage is None or (isinstance(usage, dict) and all(map(_is_amount, usage.values())))
     if way not in ("cache", "routing", "cascade") or not is_key or not is_usage:
         return None
     return way, key and orjson.dumps(key).decode(), usage
@@ -37,15 +41,16 @@ def read_mark(mark: str) -> tuple[Way, str | None, dict[str, Any] | None] | None
 
 def settle_cascades(rows: list[Row]) -> None:
     """A cheap reply saves nothing until it is accepted, which is known only after its span has ended."""
-    marked = [row for row in rows if row.get("saving")]
+    if not (marked := [row for row in rows if row.get("saving")]):
+        return
     accepted = {_step_before(row.get("step") or "") for row in marked if row["saving"] == ACCEPTED}
     for row in marked:
         if row["saving"].startswith('["cascade"') and row.get("step") not in accepted:
             row["saving"] = saving_mark("cascade")
 
 
-def _is(kind: Any, value: Any) -> bool:
-    return value is None or isinstance(value, kind)
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value <= MAX_COUNT
 
 
 def _step_before(path: str) -> str:

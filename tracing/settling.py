@@ -11,10 +11,12 @@ from . import names
 from .counting import mark_calls
 from .prices import price_key
 from .rows import Row
+from .savings import settle_cascades
 from .span import LOG, STATUS_ERROR
 from .tree import Node, build_tree
 
 INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
+_PASSED_DOWN = frozenset((*INHERITED, "metadata"))
 
 
 def settle(rows: list[Row]) -> list[Node]:
@@ -26,6 +28,7 @@ def settle(rows: list[Row]) -> list[Node]:
     top = _top(nodes)
     status = _status(top)
     mark_calls(nodes)
+    settle_cascades(rows)
     _inherit(nodes, top, logs)
     for row in rows:
         if row.get("call"):
@@ -57,7 +60,7 @@ def _inherit(nodes: list[Node], top: Row, logs: list[Row]) -> None:
     """A span takes what it lacks from its parent, and a root from the first span of the trace that has it."""
     rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
-    for column in (*INHERITED, "metadata"):
+    for column in _PASSED_DOWN.intersection(set().union(*rows)):
         if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
             defaults[column] = value
     if defaults["purpose"] in names.SIDE_PURPOSES and top.get("purpose") is None:

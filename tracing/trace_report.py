@@ -121,6 +121,8 @@ def _label(span: TraceSpan, trace: Trace) -> str:
         label += f" {shorten(to_text(span.arguments), 40)}"
     if span.call == "model" and model and (span.facts.get("request_model") or model) not in label:
         label += f" {model}"
+    if span.cost_source == "cached" or span.span.attributes.get(names.EARLY) == names.UNUSED:
+        label += " (cached)" if span.cost_source == "cached" else " (started early, and not used)"
     if span.facts["purpose"] != trace.top.facts["purpose"]:
         label += f" ({span.facts['purpose']}, not in the total)"
     return label + (" (truncated by its sender)" if span.facts.get("truncated") else "")

@@ -5,7 +5,7 @@ import dataclasses
 from ..core.display import dollars, plural
 from ..core.spreadsheet import to_csv
 from .prices import SIMULATED
-from .queries import CostGroup, CostReport, PerTask, ScoreBound, Spend, UnpricedModel
+from .queries import CostGroup, CostReport, PerTask, Saving, ScoreBound, Spend, UnpricedModel
 
 FIRST_TRACE = (
     "There are no traces yet. Run an Agent, wrap your own agent in `with tracing.task(...)`, "
@@ -17,6 +17,11 @@ _SOURCES = {
     "recorded": "the cost that the sender recorded",
     "list": "list prices",
     SIMULATED: "a simulated price",
+}
+_WAYS = {
+    "cache": "The cache answered {}",
+    "routing": "Routes sent {} to another model",
+    "cascade": "The cascade gave {} to its cheap model",
 }
 
 
@@ -50,8 +55,8 @@ def cost_notes(report: CostReport) -> list[str]:
     """What a reader must know to believe the total."""
     total, notes = report.total, []
     if saved := total.cache_savings_usd:
-        more = f"Caching cost {dollars(-saved)} more than it saved: too little of what was written was read."
-        notes.append(f"Caching saved {dollars(saved)}." if saved > 0 else more)
+        more = f"Prompt caching cost {dollars(-saved)} more than it saved: too little of what was written was read."
+        notes.append(f"Prompt caching saved {dollars(saved)}." if saved > 0 else more)
     if total.sources:
         notes.append(f"Costs come from {' and '.join(_SOURCES[source] for source in total.sources)}.")
     if total.estimated_calls:
@@ -64,6 +69,18 @@ def cost_notes(report: CostReport) -> list[str]:
             "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT where the agent runs."
         )
     return notes
+
+
+def saving_sentence(saving: Saving) -> str:
+    did, saved = _WAYS[saving.way].format(plural(saving.calls, "call")), saving.saved_usd
+    if saving.rejected_calls:
+        did += f", and {saving.rejected_calls:,} failed the check"
+    if saved is None:
+        return f"{did}. What that saved is unknown, for lack of a price."
+    outcome = f"saved {dollars(saved)}" if saved >= 0 else f"cost {dollars(-saved)} more"
+    about = "That" if saving.way == "cache" else "For the same tokens, that"
+    left_out = f", leaving out {plural(saving.unpriced_calls, 'unpriced call')}" if saving.unpriced_calls else ""
+    return f"{did}. {about} {outcome}{left_out}."
 
 
 def unpriced_sentence(unpriced: UnpricedModel) -> str:

@@ -128,6 +128,7 @@ TEXTS: dict[str, tuple[str, ...]] = {
     "error_type": (names.ERROR_TYPE,),
     "status": (names.STATUS,),
     "step": (names.STEP,),
+    "saving": (names.SAVING,),
     "purpose": (names.PURPOSE,),
     "run": (names.RUN,),
     "case": (names.CASE,),

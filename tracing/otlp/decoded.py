@@ -54,7 +54,8 @@ class Decoded:
     _logs_seen: Counter[bytes] = field(default_factory=Counter, repr=False, compare=False)
 
     def add_span(self, span: Span) -> None:
-        self._take_room(len(span.events) + len(span.links))
+        if span.events or span.links:
+            self._take_room(len(span.events) + len(span.links))
         if len(span.trace_id) != 32 or span.trace_id == NO_TRACE_ID:
             raise BadRecordError("its trace id is not 16 bytes, or is all zeros")
         if len(span.span_id) != 16 or span.span_id == NO_SPAN_ID:
@@ -65,7 +66,7 @@ class Decoded:
             raise BadRecordError("its parent's id is not 8 bytes")
         self._take_room(1)
         self.spans.append(span)
-        self.scores += scores_in_span(span)
+        self.scores.extend(scores_in_span(span))
 
     def add_log(self, record: LogRecord) -> None:
         """An evaluation becomes a score. Other GenAI events become log rows, which `Trace` folds into their spans."""

@@ -59,9 +59,11 @@ def _decode_json(body: bytes, read: Callable[[from_json.Document, Decoded], None
 
 def _checked(decoded: Decoded) -> Decoded:
     """A resource and a scope are sent once, and stored with each of their spans."""
-    copied = 0
+    copied, size, last = 0, 0, None
     for span in decoded.spans:
-        copied += len(orjson.dumps((span.resource, span.scope)))
+        if last is None or span.resource is not last.resource or span.scope is not last.scope:
+            size, last = len(orjson.dumps((span.resource, span.scope))), span
+        copied += size
         if copied > MAX_COPIED_BYTES:
             raise TooLargeError(
                 f"The request's resources and scopes, counted once for each span, are past the limit of "

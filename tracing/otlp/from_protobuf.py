@@ -1,6 +1,7 @@
 """OTLP's protobuf messages as spans. Every ingested span passes here, so the usual case makes few calls."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -19,6 +20,8 @@ from .decoded import (
     checked_text,
     present,
 )
+
+_rare_values = attrgetter(*RARE_FIELDS)
 
 
 def read_traces(body: bytes, decoded: Decoded) -> None:
@@ -58,7 +61,9 @@ def _origin(group: Any, scoped: Any) -> tuple[Attributes, Attributes]:
 
 def _span(span: trace_pb2.Span, resource: Attributes, scope: Attributes) -> Span:
     status, events, links = span.status, span.events, span.links
-    check_events_and_links(len(events) + len(links))
+    if events or links:
+        check_events_and_links(len(events) + len(links))
+    rare = _rare_values(span)
     return Span(
         span.trace_id.hex(),
         span.span_id.hex(),
@@ -66,7 +71,7 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: Attributes) -> Span
         span.name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _attributes(span.attributes),
+        _attributes(span.attributes[:]),  # a list is quicker to go through
         status.code,
         status.message or None,
         span.kind,
@@ -74,7 +79,7 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: Attributes) -> Span
         [_link(link) for link in links] if links else [],
         resource,
         scope,
-        {name: value for name in RARE_FIELDS if (value := getattr(span, name))},
+        {name: value for name, value in zip(RARE_FIELDS, rare, strict=True) if value} if any(rare) else {},
     )
 
 

@@ -31,7 +31,7 @@ _UNTOUCHED = frozenset(
         *(key for table in (tables.COUNTS, tables.AMOUNTS, tables.FLAGS) for keys in table.values() for key in keys),
         *(key for column, keys in tables.TEXTS.items() if column not in _FREE_TEXTS for key in keys),
         *(names.INPUT_TYPE, names.OUTPUT_TYPE, names.SOURCE, names.FORK, names.REPLAYED, names.LOG_PLACE),
-        *(names.ROLLOUT, names.ARM, names.SHARE, names.CHORE_CHARGE),
+        *(names.CACHED, names.EARLY, names.ROLLOUT, names.ARM, names.SHARE, names.CHORE_CHARGE),
     )
 )
 

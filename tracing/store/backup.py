@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...core.errors import CheckreinError
 from ...core.workspace import Workspace
-from .inventory import segment_folder
+from .inventory import read_segments, segment_folder
 from .upkeep import upkeep_lock
 
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]  # of a number of files
@@ -26,7 +26,7 @@ def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
         with upkeep_lock(workspace):  # no segment is replaced or swept meanwhile
             with workspace.catalog.read() as live, closing(sqlite3.connect(draft)) as copied:
                 live.backup(copied)
-                names = [name for (name,) in copied.execute("SELECT name FROM segments")]
+                names = [path.name for segment in read_segments(copied, folder) for path in segment.files]
             with progress(len(names)) as advance:
                 for name in names:
                     shutil.copyfile(segment_folder(workspace) / name, segment_folder(copy) / name)

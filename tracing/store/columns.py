@@ -1,4 +1,6 @@
-"""The columns of a segment. Raw and settled segments have the same ones."""
+"""The columns of a segment. A file lacks those that none of its rows uses."""
+
+import functools
 
 import pyarrow as pa
 
@@ -9,6 +11,7 @@ _TEXTS = (
     *("trace_id", "span_id", "parent_id", "name", "kind", "sender", "status", "error_type", "step"),
     *("provider", "model", "request_model", "server", "service_tier", "response_id", "tool", "tool_call_id"),
     *("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "metadata", "call", "price_key"),
+    "saving",
 )
 
 # Small typed columns, which are all that reports and settling read.
@@ -38,5 +41,17 @@ def to_table(rows: list[Row], schema: pa.Schema = SCHEMA) -> pa.Table:
     """Any one sender leaves most columns null, so the rows are searched only for those that some row has."""
     names = set().union(*rows)
     used = pa.array(rows, pa.struct(field for field in schema if field.name in names))
-    columns = [used.field(field.name) if field.name in names else pa.nulls(len(rows), field.type) for field in schema]
+    return filled(pa.Table.from_struct_array(used), schema) if names else schema.empty_table()
+
+
+def filled(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With exactly the columns of `schema`."""
+    own, nulls = dict(zip(table.column_names, table.columns, strict=True)), functools.cache(pa.nulls)
+    columns = [own[field.name] if field.name in own else nulls(table.num_rows, field.type) for field in schema]
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def used_columns(table: pa.Table) -> list[str]:
+    return [
+        name for name, column in zip(table.column_names, table.columns, strict=True) if column.null_count < len(column)
+    ]

@@ -9,7 +9,7 @@ from ...core.workspace import Workspace
 from . import engine
 from .columns import TRACE_IDS
 from .inventory import Inventory, Segment, StagedBatch, measure_backlog, segment_folder, swap, sweep, take_inventory
-from .segments import among, apart_from, concatenate, read_segment, read_staged, write_segment
+from .segments import among, apart_from, concatenate, read_segment, read_staged, settled_order, write_segment
 from .settled import settle_table, unsettle
 from .upkeep import is_due
 
@@ -77,7 +77,7 @@ def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
 
 def _sorted_parts(table: pa.Table, unfinished: pa.Array) -> Iterator[pa.Table]:
     """Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten."""
-    order = pc.sort_indices(table["trace_id"])
+    order = settled_order(table)
     is_apart = pc.and_(pc.is_in(table["trace_id"].take(order), unfinished), table.nbytes > SMALL_BYTES)
     return (table.take(part) for part in (order.filter(pc.invert(is_apart)), order.filter(is_apart)) if len(part))
 

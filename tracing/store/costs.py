@@ -6,17 +6,16 @@ from .. import names
 from ..prices import price_lines
 from ..queries import CostGroup, CostQuery, CostReport, Spend, UnpricedModel, WhatIf
 from .engine import literal
-from .filters import KEYS_OF_CALLS, QUARTER_HOUR_NS, TIME_KEYS, key_sql, on_calls
+from .filters import KEYS_OF_CALLS, TIME_KEYS, key_sql, on_calls
 from .lumps import make_lumps
-from .pricing import SUMMED_SPEND, priced, rate_table
+from .pricing import MAY_COST, SUMMED_SPEND, priced, rate_table
+from .savings import savings
 from .snapshot import Snapshot
+from .sums import QUARTER_HOUR_NS
 from .task_costs import per_task
 
 _COUNTS = "(call IS NOT NULL OR is_top)"
 _ON_THE_SIDE = f"purpose IN {names.SIDE_PURPOSES}"
-_HAS_A_COST = (
-    "call = 'model' OR billed_usd IS NOT NULL OR recorded_usd > 0 OR price_key IN (SELECT price_key FROM rates)"
-)
 _SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 
 
@@ -26,14 +25,17 @@ class Costs:
     def __init__(self, snapshot: Snapshot, query: CostQuery) -> None:
         wanted, prices = query.filter, snapshot.prices
         self._snapshot, self._query, self._spans = snapshot, query, on_calls(snapshot, wanted)
-        self._rows = "priced" if "source" in (*query.by, *wanted.where) else "facts"
+        self._rows = "priced_sums" if "source" in (*query.by, *wanted.where) else "sums"
         self._agents = _COUNTS if "purpose" in wanted.where else f"{_COUNTS} AND NOT {_ON_THE_SIDE}"
         self._is_of_runs = wanted.run is not None or "run" in wanted.where
         self._picked = self._agents if self._is_of_runs else _COUNTS  # within runs, the sums are the agent's
         self._keys = {f"key_{place}": key for place, key in enumerate(query.by)}
         other = [prices.key_of_model(query.what_if)] if query.what_if else []
-        rates = [rate for key in (*snapshot.price_keys, *other) for rate in prices.rates(key)]
-        make_lumps(snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), rates)
+        rates = [rate for key in other for rate in prices.rates(key)]
+        snapshot.sum_up(wanted.since_ns, wanted.until_ns, rates=rates)
+        make_lumps(
+            snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), [*snapshot.rates(), *rates]
+        )
         self._lumps = self._with_what_if(*other)
 
     def report(self) -> CostReport:
@@ -57,12 +59,13 @@ class Costs:
             truncated_spans=truncated["spans"] or 0,
             per_task=per_task(snapshot, tasks, query.success) if query.per_task else None,
             what_if=what_if if query.what_if else None,
+            savings=savings(snapshot, self._picked),
         )
 
     def groups(self) -> list[CostGroup]:
         picked, keys = self._picked, self._query.by
         if not set(keys).isdisjoint(KEYS_OF_CALLS):  # a task's own span, or a free tool, is no group of a model
-            picked += " AND call IS NOT NULL" + ("" if "tool" in keys else f" AND ({_HAS_A_COST})")
+            picked += " AND call IS NOT NULL" if "tool" in keys else f" AND {MAY_COST}"
         return self._groups(self._keys, picked)
 
     def _groups(self, keys: dict[str, str], picked: str) -> list[CostGroup]:

@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,10 +16,13 @@ from .inventory import Segment
 
 Connection = duckdb.DuckDBPyConnection
 
+ENGINE_SECONDS = 60  # an engine remembers the footer of each file that it has read, long after the file is gone
+_TYPES = {"string": "VARCHAR", "large_string": "VARCHAR", "int64": "BIGINT", "int32": "INTEGER"}
+
 
 def connect() -> Connection:
     """A connection with temporary views of its own. This process's connections share one engine, as a start is slow."""
-    return _prepared(_shared_engine().cursor())
+    return _prepared(_shared_engine(time.monotonic() // ENGINE_SECONDS).cursor())
 
 
 def connect_alone() -> Connection:
@@ -42,7 +46,11 @@ def _new_engine() -> Connection:
     )
 
 
-_shared_engine = functools.cache(_new_engine)
+@functools.lru_cache(maxsize=1)
+def _shared_engine(_period: float) -> Connection:
+    return _new_engine().execute("SET GLOBAL parquet_metadata_cache = true")
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=release)  # a child would inherit it without its threads
 
@@ -60,18 +68,29 @@ def literal(text: str) -> str:
 
 def scan(segments: Sequence[Segment]) -> str:
     """The rows of some segments, as something to select from."""
-    if not segments:
-        return "no_rows"
-    paths = ", ".join(literal(_without_wildcards(segment.path)) for segment in segments)
-    return f"read_parquet([{paths}], hive_partitioning = false)"
+    return scan_files([segment.path for segment in segments], SCHEMA) if segments else "no_rows"
+
+
+def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
+    """A column that a file lacks reads as null."""
+    files = ", ".join(literal(_without_wildcards(path)) for path in paths)
+    types = {field.name: _TYPES.get(str(field.type), field.type) for field in schema}
+    columns = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+    )
+    return f"read_parquet([{files}], hive_partitioning = false, schema = MAP {{{columns}}})"
 
 
 def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> list[Segment]:
     if not segments or not len(trace_ids):
         return []
     db.register("wanted", pa.table({"trace_id": trace_ids}))
-    found = db.sql(f"SELECT DISTINCT filename FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").fetchall()
-    names = {Path(filename).name for (filename,) in found}
+    found = db.execute(f"SELECT DISTINCT filename FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").fetchall()
+    return named(segments, (filename for (filename,) in found))
+
+
+def named(segments: Sequence[Segment], filenames: Iterable[str]) -> list[Segment]:
+    names = {Path(filename).name for filename in filenames}
     return [segment for segment in segments if segment.path.name in names]
 
 

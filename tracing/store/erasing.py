@@ -14,7 +14,7 @@ from . import engine
 from .columns import BULK, FACTS, to_table
 from .doomed import find_doomed
 from .inventory import Segment, segment_folder, swap, sweep, take_inventory
-from .segments import among, apart_from, concatenate, read_segment, write_segment
+from .segments import among, apart_from, concatenate, read_segment, settled_order, write_segment
 from .storage import storage_of
 
 _DAY_NS = 86_400 * 10**9
@@ -73,7 +73,8 @@ def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, conten
     table = read_segment(segment)
     rest = apart_from(table, trace_ids)
     if content_only:
-        rest = concatenate([rest, without_contents(among(table, trace_ids))]).sort_by("trace_id")
+        rest = concatenate([rest, without_contents(among(table, trace_ids))])
+        rest = rest.take(settled_order(rest))
     swap(workspace, [segment], [write_segment(segment_folder(workspace), rest, settled=True)] if rest.num_rows else [])
 
 

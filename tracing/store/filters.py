@@ -14,6 +14,7 @@ from ..queries import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
 from ..span import STATUS_ERROR
 from .engine import literal
 from .snapshot import Snapshot
+from .sums import QUARTER_HOUR_NS
 from .views import score_arrow
 
 TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
@@ -21,7 +22,6 @@ _COLUMNS = {"trace": "trace_id", "source": "cost_source"}
 KEYS_OF_CALLS = ("model", "provider", "tool", "source")
 _KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
 _SEARCHED = ("input", "output", "content", "events", "status_message")
-QUARTER_HOUR_NS = 900 * 10**9
 
 # Priced spans, without those of a judge or a simulated user within another's task.
 OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"

@@ -64,6 +64,7 @@ def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, Figures]:
 
 def _gather(snapshot: Snapshot, wanted: Filter) -> None:
     picked = on_tops(snapshot, wanted)
+    snapshot.sum_up()
     snapshot.db.execute(
         f"""
         CREATE TEMP TABLE tasks AS FROM (
@@ -71,9 +72,9 @@ def _gather(snapshot: Snapshot, wanted: Filter) -> None:
                 if(status IN ('suspended', 'incomplete'), NULL, greatest(trace_end_ns - trace_start_ns, 0) / 1e6) AS ms
             FROM facts WHERE {picked.sql}
         ) LEFT JOIN (
-            SELECT trace_id, purpose, sum(cost_usd) AS usd, count_if(cost_source = 'unpriced') AS unpriced,
+            SELECT trace_id, purpose, sum(cost_usd) AS usd, sum(if(cost_source = 'unpriced', calls, 0)) AS unpriced,
                 bool_or(usage_estimated) AS estimated, bool_or(cost_source = 'simulated') AS simulated
-            FROM priced WHERE call IS NOT NULL AND start_ns >= ? GROUP BY ALL
+            FROM priced_sums WHERE call IS NOT NULL AND start_ns >= ? GROUP BY ALL
         ) USING (trace_id, purpose)
         """,
         [*picked.parameters, wanted.since_ns or 0],

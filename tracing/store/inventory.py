@@ -12,6 +12,8 @@ import orjson
 from ...core.workspace import Workspace
 from ..rows import Row
 
+_COLUMNS = "name, settled, spans, bytes, price_keys, first_ns, last_ns, has_sums"
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -21,7 +23,18 @@ class Segment:
     settled: bool
     spans: int
     bytes: int  # in memory
-    price_keys: tuple[str, ...] = ()
+    price_keys: tuple[str, ...]
+    first_ns: int  # when its first and its last span began
+    last_ns: int
+    has_sums: bool
+
+    @property
+    def sums_path(self) -> Path:
+        return self.path.with_suffix(".sums.parquet")
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, self.sums_path] if self.has_sums else [self.path]
 
 
 @dataclass(frozen=True)
@@ -57,15 +70,17 @@ def segment_folder(workspace: Workspace) -> Path:
     return workspace.home / "segments"
 
 
+def read_segments(db: sqlite3.Connection, folder: Path) -> list[Segment]:
+    rows = db.execute(f"SELECT {_COLUMNS} FROM segments ORDER BY id")
+    return [
+        Segment(folder / name, bool(settled), spans, size, tuple(orjson.loads(keys)), first, last, bool(has_sums))
+        for name, settled, spans, size, keys, first, last, has_sums in rows
+    ]
+
+
 def take_inventory(workspace: Workspace) -> Inventory:
-    folder = segment_folder(workspace)
     with workspace.catalog.read() as db:
-        segments = [
-            Segment(folder / name, bool(settled), spans, size, tuple(orjson.loads(keys)))
-            for name, settled, spans, size, keys in db.execute(
-                "SELECT name, settled, spans, bytes, price_keys FROM segments ORDER BY id"
-            )
-        ]
+        segments = read_segments(db, segment_folder(workspace))
         staged = tuple(StagedBatch(*row) for row in db.execute("SELECT id, spans, rows FROM staged ORDER BY id"))
     return Inventory(tuple(s for s in segments if s.settled), tuple(s for s in segments if not s.settled), staged)
 
@@ -87,10 +102,16 @@ def stage(db: sqlite3.Connection, rows: list[Row]) -> None:
 
 def enter(db: sqlite3.Connection, segment: Segment) -> None:
     """Make a written file live."""
-    db.execute(
-        "INSERT INTO segments (name, settled, spans, bytes, price_keys) VALUES (?, ?, ?, ?, ?)",
-        (segment.path.name, segment.settled, segment.spans, segment.bytes, orjson.dumps(segment.price_keys).decode()),
+    size, times = (segment.spans, segment.bytes), (segment.first_ns, segment.last_ns)
+    row = (
+        segment.path.name,
+        segment.settled,
+        *size,
+        orjson.dumps(segment.price_keys).decode(),
+        *times,
+        segment.has_sums,
     )
+    db.execute(f"INSERT INTO segments ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def swap(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterable[Segment]) -> None:
@@ -115,5 +136,5 @@ def sweep(workspace: Workspace, grace_seconds: float) -> None:
         db.execute("DELETE FROM retired_segments WHERE retired_ns <= ?", (cutoff_ns,))
         needed = {name for (name,) in db.execute("SELECT name FROM segments UNION SELECT name FROM retired_segments")}
         for path in segment_folder(workspace).glob("*.parquet"):
-            if path.name not in needed and path.stat().st_mtime_ns <= cutoff_ns:
+            if path.name.replace(".sums", "") not in needed and path.stat().st_mtime_ns <= cutoff_ns:
                 path.unlink()

@@ -3,55 +3,64 @@
 from collections import defaultdict
 
 import orjson
-import pyarrow as pa
 
 from ..queries import Filter, TracePage, TraceQuery, TraceSummary
 from ..span import STATUS_ERROR
 from .filters import on_tops
 from .previews import previews
-from .pricing import SPEND
+from .pricing import MAY_COST, SUMMED_SPEND
 from .snapshot import Snapshot
 
 MAX_SAMPLE = 100_000
 _ORDERS = {
-    "newest": "trace_start_ns DESC",
+    "newest": "-trace_start_ns",
     "oldest": "trace_start_ns",
-    "slowest": "trace_end_ns - trace_start_ns DESC",
-    "dearest": "spent DESC NULLS LAST",
+    "slowest": "trace_start_ns - trace_end_ns",
+    "dearest": "-spent",
 }
-_WITH_SPENT = """facts LEFT JOIN (
-    SELECT trace_id, purpose, sum(cost_usd) AS spent FROM priced WHERE call IS NOT NULL GROUP BY ALL
+_WITH_SPENT = f"""facts LEFT JOIN (
+    SELECT trace_id, purpose, sum(cost_usd) AS spent FROM priced_sums WHERE {MAY_COST} GROUP BY ALL
 ) USING (trace_id, purpose)"""
 
 
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     picked = on_tops(snapshot, query.filter)
-    tops = snapshot.rows(
+    if query.order == "dearest":
+        snapshot.sum_up()
+    snapshot.db.execute(
         f"""
-        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
-            status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata,
-            count(*) OVER () AS total, sum((status = 'failed')::INT) OVER () AS failed
+        CREATE TEMP TABLE matching AS
+        SELECT trace_id, trace_start_ns, status = 'failed' AS failed, {_ORDERS[query.order]} AS place
         FROM {_WITH_SPENT if query.order == "dearest" else "facts"} WHERE {picked.sql}
-        ORDER BY {_ORDERS[query.order]}, trace_id LIMIT ? OFFSET ?
         """,
-        [*picked.parameters, max(query.limit, 0), max(query.offset, 0)],
+        picked.parameters,
     )
-    if not tops:
-        counts = "count(*) AS total, count(*) FILTER (status = 'failed') AS failed"
-        (counted,) = snapshot.rows(f"SELECT {counts} FROM facts WHERE {picked.sql}", picked.parameters)
+    (counted,) = snapshot.rows("SELECT count(*) AS total, count(*) FILTER (failed) AS failed FROM matching")
+    chosen = snapshot.rows(
+        "SELECT trace_id, trace_start_ns FROM matching ORDER BY place NULLS LAST, trace_id LIMIT ? OFFSET ?",
+        [max(query.limit, 0), max(query.offset, 0)],
+    )
+    if not chosen:
         return TracePage([], **counted)
 
-    snapshot.db.register("page", pa.table({"trace_id": [top["trace_id"] for top in tops]}))
-    since = min(top["start_ns"] for top in tops)  # lets DuckDB skip older segments
-    on_page = f"start_ns >= {since} AND trace_id IN (SELECT trace_id FROM page)"
-    sums = snapshot.rows(
-        f"SELECT trace_id, purpose, count(*) AS spans, {SPEND} FROM priced WHERE {on_page} GROUP BY trace_id, purpose"
-    )
+    ids = [top["trace_id"] for top in chosen]
+    snapshot.narrow(ids, min(top["trace_start_ns"] for top in chosen))
+    snapshot.sum_up()
+    tops = snapshot.rows("""
+        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
+            status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata
+        FROM facts WHERE is_top AND trace_id IN (FROM page)
+    """)
+    tops.sort(key=lambda top: ids.index(top["trace_id"]))
+    sums = snapshot.rows(f"""
+        SELECT trace_id, purpose, sum(calls) AS spans, {SUMMED_SPEND}
+        FROM priced_sums WHERE trace_id IN (FROM page) GROUP BY trace_id, purpose
+    """)
     span_counts: dict[str, int] = defaultdict(int)
     for row in sums:
         span_counts[row["trace_id"]] += row.pop("spans")
     spend_of = {(row.pop("trace_id"), row.pop("purpose")): row for row in sums}
-    text_of = previews(snapshot, tops, on_page)
+    text_of = previews(snapshot, tops)
     scores = snapshot.scores.of((top["trace_id"] for top in tops), (top["conversation"] for top in tops))
     scores_of = defaultdict(list)
     for score in scores:
@@ -75,7 +84,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
                 scores={score.name: score.value for score in own},
             )
         )
-    return TracePage(summaries, tops[0]["total"], tops[0]["failed"])
+    return TracePage(summaries, **counted)
 
 
 def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:

@@ -13,33 +13,36 @@ PREVIEW_LENGTH = 300
 _MAX_READ = 200_000  # characters; of a longer value, only the start is shown
 
 
-def previews(snapshot: Snapshot, tops: list[Row], on_page: str) -> dict[str, Row]:
-    """Each trace's `input`, `output` and `error`. `on_page` is a condition that holds for the spans of these traces."""
-    foreign = any(top["sender"] != names.SCOPE for top in tops)
-    ends = snapshot.rows(f"""
-        SELECT trace_id, arg_min(span_id, start_ns) AS first, arg_max(span_id, end_ns) AS last
-        FROM facts WHERE {foreign} AND {on_page} AND kind = 'llm' GROUP BY trace_id
-    """)
-    calls = {row["trace_id"]: (row["first"], row["last"]) for row in ends}
-    span_ids = [top["span_id"] for top in tops] + [span_id for pair in calls.values() for span_id in pair]
-    snapshot.db.register("previewed", pa.table({"span_id": span_ids}))
+def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
+    """Each trace's `input`, `output` and `error`. The snapshot must be narrowed to these traces."""
+    foreign = {top["trace_id"] for top in tops if top["sender"] != names.SCOPE}
+    snapshot.db.register("previewed", pa.table({key: [top[key] for top in tops] for key in ("trace_id", "span_id")}))
     rows = snapshot.rows(f"""
-        SELECT trace_id, span_id, input_key, left(input, {_MAX_READ}) AS input, output_key,
+        SELECT trace_id, input_key, left(input, {_MAX_READ}) AS input, output_key,
             left(output, {_MAX_READ}) AS output, left(status_message, {PREVIEW_LENGTH}) AS error
-        FROM stored WHERE {on_page} AND span_id IN (FROM previewed)
+        FROM whole SEMI JOIN previewed USING (trace_id, span_id) WHERE is_top
     """)
-    by_id = {(row["trace_id"], row["span_id"]): row for row in rows}
-    found = {}
-    for top in tops:
-        trace_id = top["trace_id"]
-        own = found[trace_id] = dict(by_id[trace_id, top["span_id"]])
-        first, last = (by_id.get((trace_id, span_id)) for span_id in calls.get(trace_id, (None, None)))
-        for side, role, call in (("input", "user", first), ("output", "assistant", last)):
-            source = own if own[side] is not None else call
-            if source and top["sender"] != names.SCOPE:
+    found = {row["trace_id"]: row for row in rows}
+    is_silent = any(None in (found[trace_id]["input"], found[trace_id]["output"]) for trace_id in foreign)
+    calls = _first_and_last_calls(snapshot) if is_silent else {}
+    for trace_id, own in found.items():
+        for side, role in (("input", "user"), ("output", "assistant")):
+            source = own if own[side] is not None else calls.get(trace_id)
+            if source and trace_id in foreign:
                 own[side] = last_words(_messages(source, side), role) or own[side]
             own[side] = own[side] and own[side][:PREVIEW_LENGTH]
     return found
+
+
+def _first_and_last_calls(snapshot: Snapshot) -> dict[str, Row]:
+    """What each trace's first model call was told, and what its last one answered."""
+    rows = snapshot.rows(f"""
+        SELECT trace_id,
+            arg_min(input_key, start_ns) AS input_key, arg_min(left(input, {_MAX_READ}), start_ns) AS input,
+            arg_max(output_key, end_ns) AS output_key, arg_max(left(output, {_MAX_READ}), end_ns) AS output
+        FROM stored WHERE kind = 'llm' AND (input IS NOT NULL OR output IS NOT NULL) GROUP BY trace_id
+    """)
+    return {row["trace_id"]: row for row in rows}
 
 
 def _messages(row: Row, side: str) -> list[Message]:

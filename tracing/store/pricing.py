@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable
 import pyarrow as pa
 
 from ..prices import DAY_SECONDS, Rate
+from ..savings import FROM_CACHE
 from ..span import STATUS_ERROR
 
 _TYPES = {"str": pa.string(), "float": pa.float64(), "int": pa.int64()}
 _RATES = pa.schema([("price_key", pa.string()), *((f.name, _TYPES[str(f.type)]) for f in dataclasses.fields(Rate))])
+MAY_COST = """call IS NOT NULL
+    AND (call = 'model' OR billed_usd IS NOT NULL OR recorded_usd > 0 OR price_key IN (SELECT price_key FROM rates))"""
 
 
 def rate_table(keys: Iterable[str], rates_of: Callable[[str], list[Rate]]) -> pa.Table:
@@ -25,7 +28,7 @@ def priced(rows: str, rates: str = "rates", summed: bool = False) -> str:
     return f"""
         SELECT * EXCLUDE (rate_source, at_rates, has_usage),
             CASE
-                WHEN billed_usd IS NOT NULL THEN 'billed'
+                WHEN billed_usd IS NOT NULL THEN if(saving LIKE '{FROM_CACHE}%', 'cached', 'billed')
                 WHEN rate_source = 'user' THEN 'user'
                 WHEN recorded_usd > 0 THEN 'recorded'
                 WHEN rate_source IS NOT NULL THEN rate_source

@@ -93,9 +93,11 @@ def _rows_in(db: engine.Connection, inventory: Inventory, prefix: str) -> list[R
     mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
     staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]
     matching = f"trace_id BETWEEN '{prefix}' AND '{prefix.ljust(32, 'f')}'"
-    found = db.sql(f"SELECT DISTINCT trace_id FROM {engine.scan(segments)} WHERE {matching} LIMIT 2").fetchall()
-    wanted = pa.array([only_one(prefix, {trace_id for (trace_id,) in found} | {row["trace_id"] for row in staged})])
-    stored: list[Row] = engine.rows_of_traces(db, engine.segments_holding(db, segments, wanted), wanted).to_pylist()
+    query = f"SELECT trace_id, list(DISTINCT filename) FROM {engine.scan(segments)} WHERE {matching} GROUP BY 1 LIMIT 2"
+    files = dict(db.execute(query).fetchall()) if segments else {}
+    trace_id = only_one(prefix, {*files, *(row["trace_id"] for row in staged)})
+    holding = engine.named(segments, files.get(trace_id, ()))
+    stored: list[Row] = engine.rows_of_traces(db, holding, pa.array([trace_id])).to_pylist()
     return stored + staged
 
 

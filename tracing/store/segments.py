@@ -9,33 +9,47 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .columns import FACTS, SCHEMA, to_table
+from ..savings import read_mark
+from .columns import FACTS, SCHEMA, filled, to_table, used_columns
 from .inventory import Segment, StagedBatch
 
-ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding one row group
+MIN_SUMMED_SPANS = 20_000  # for fewer, a second file would save a query no time
+ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding two row groups
 _UNIQUE = ("span_id", "response_id", "tool_call_id", "start_ns", "end_ns", "trace_start_ns", "trace_end_ns")
 _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key", "output_key", "resource", "scope"]
 
 
 def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
-    """Write a file and force it to disk. It is not live until the catalog names it."""
+    """Write a segment and force it to disk. It is not live until the catalog names it.
+
+    Settled rows must be in `settled_order`.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{uuid.uuid4().hex}.parquet"
+    path, times = folder / f"{uuid.uuid4().hex}.parquet", pc.min_max(table["start_ns"]).as_py()
+    has_sums = settled and len(table) >= MIN_SUMMED_SPANS
+    segment = Segment(path, settled, len(table), table.nbytes, price_keys(table), times["min"], times["max"], has_sums)
     try:
-        with path.open("xb") as file:
-            file.write(_encode(table, settled))
-            file.flush()
-            os.fsync(file.fileno())
+        _write(path, _encode(table, settled))
+        if has_sums:
+            from .sums import sums_of
+
+            _write(segment.sums_path, _encode_sums(sums_of(table.select(FACTS.names))))
         _sync_folder(folder)
     except OSError:
-        path.unlink(missing_ok=True)
+        for file in segment.files:
+            file.unlink(missing_ok=True)
         raise
-    return Segment(path, settled, table.num_rows, table.nbytes, price_keys(table))
+    return segment
+
+
+def settled_order(table: pa.Table) -> pa.Array:
+    """A trace lies together, but for its top span. Those come first, so that a list of traces reads no other row."""
+    return pc.sort_indices(table, [("is_top", "ascending"), ("trace_id", "ascending")])
 
 
 def read_segment(segment: Segment, schema: pa.Schema = SCHEMA) -> pa.Table:
     with pq.ParquetFile(segment.path) as file:
-        return file.read(schema.names, use_threads=False).cast(schema)
+        return filled(file.read(schema.names, use_threads=False), schema)
 
 
 def read_staged(batches: Iterable[StagedBatch]) -> pa.Table:
@@ -51,7 +65,9 @@ def apart_from(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
 
 
 def price_keys(table: pa.Table) -> tuple[str, ...]:
-    return tuple(pc.unique(table["price_key"]).drop_null().to_pylist())
+    """Of its calls, and of those that they stood in for."""
+    keys, marks = (pc.unique(table[name]).drop_null().to_pylist() for name in ("price_key", "saving"))
+    return tuple(dict.fromkeys([*keys, *(mark[1] for mark in map(read_mark, marks) if mark and mark[1])]))
 
 
 def concatenate(tables: Iterable[pa.Table], schema: pa.Schema = SCHEMA) -> pa.Table:
@@ -62,18 +78,33 @@ def concatenate(tables: Iterable[pa.Table], schema: pa.Schema = SCHEMA) -> pa.Ta
 
 def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
     """In memory, since each of its hundreds of writes to a Python file would wait for the interpreter's lock."""
-    encoded = pa.BufferOutputStream()
-    pq.write_table(
-        table,
+    encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
+    table = table.select(used_columns(table))
+    with pq.ParquetWriter(
         encoded,
+        table.schema,
         compression="zstd",
         compression_level=6 if settled else 1,
         use_dictionary=_REPEATING if settled else False,
-        write_statistics=["trace_id", "start_ns", "trace_start_ns", "run"],
-        row_group_size=max(table.num_rows * ROW_GROUP_BYTES // max(table.nbytes, 1), 1),
+        write_statistics=["trace_id", "start_ns", "trace_start_ns", "run", "is_top"],
         store_schema=False,
-    )
+    ) as writer:
+        for part in filter(len, (table[:tops], table[tops:])):
+            writer.write_table(part, row_group_size=max(len(part) * ROW_GROUP_BYTES // part.nbytes, 1))
     return encoded.getvalue()
+
+
+def _encode_sums(sums: pa.Table) -> pa.Buffer:
+    encoded, sums = pa.BufferOutputStream(), sums.select(used_columns(sums))
+    pq.write_table(sums, encoded, compression="zstd", write_statistics=["start_ns", "run"], store_schema=False)
+    return encoded.getvalue()
+
+
+def _write(path: Path, content: pa.Buffer) -> None:
+    with path.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _where(table: pa.Table, wanted: pa.ChunkedArray) -> pa.Table:

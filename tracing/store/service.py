@@ -19,7 +19,7 @@ from ..privacy.guard import guard_of
 from ..privacy.rules import Rules
 from ..pruning import Pruned, Pruning
 from ..queries import ConversationPage, CostGroup, CostQuery, CostReport, Filter, TracePage, TraceQuery
-from ..rows import Row, to_row
+from ..rows import Row, to_rows
 from ..scores import Score
 from ..span import Span
 from ..tally import Tally
@@ -118,7 +118,7 @@ class Store(Service):
     @operation("read")
     def trace(self, prefix: str) -> StoredTrace:
         spans = self._reader.spans_of(prefix)
-        conversations = {to_row(span).get("conversation") for span in spans}
+        conversations = {row.get("conversation") for row in to_rows(spans)}
         return StoredTrace(spans, self._storage.scores.of([spans[0].trace_id], conversations), self.prices())
 
     @operation("read")
@@ -268,18 +268,15 @@ class Store(Service):
 
 def row_batches(spans: list[Span]) -> Iterator[list[Row]]:
     for start in range(0, len(spans), MAX_SEGMENT_SPANS):
-        yield [_storable(span) for span in spans[start : start + MAX_SEGMENT_SPANS]]
+        yield list(map(_storable, to_rows(spans[start : start + MAX_SEGMENT_SPANS])))
 
 
-def _storable(span: Span) -> Row:
+def _storable(row: Row) -> Row:
     """OTLP's times are unsigned, and a number that its column cannot hold would break every later query."""
-    row = to_row(span)
-    for column in ("start_ns", "end_ns"):
-        if not 0 <= row[column] < NO_END:
-            row[column] = 0 if row[column] < 0 else NO_END - 1
-    for column in ("otel_kind", "status_code"):
-        if not 0 <= row[column] < 2**31:
-            row[column] = 0
+    if not (0 <= row["start_ns"] < NO_END and 0 <= row["end_ns"] < NO_END):
+        row |= {column: min(max(row[column], 0), NO_END - 1) for column in ("start_ns", "end_ns")}
+    if not (0 <= row["otel_kind"] < 2**31 and 0 <= row["status_code"] < 2**31):
+        row |= {column: 0 for column in ("otel_kind", "status_code") if not 0 <= row[column] < 2**31}
     return row
 
 

@@ -3,42 +3,50 @@
 facts   every span once, settled, with the small columns only
 priced  facts with cost_usd, cost_source and cache_savings_usd
 whole   facts with the bulky columns too
+sums    like facts, but a row stands for `calls` spans of one trace; priced_sums has their cost. See `sum_up`
 stored  the rows as they lie in files and staging, second copies and logs included: the quick way to bulky columns
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from ..prices import PriceList
+from ..prices import PriceList, Rate
 from ..span import LOG
-from . import engine, pricing
+from . import engine, pricing, sums
 from .columns import BULK, FACTS
 from .fresh import Fresh
+from .inventory import Segment
 from .score_table import ScoreTable
 from .segments import price_keys
 
+_FEW_SEGMENTS = 8  # quicker to read than to search first
+
 
 class Snapshot:
+    _lazy = "WITH (defer_binding)"  # a question pays only for the views that it reads
+
     def __init__(self, db: engine.Connection, fresh: Fresh, prices: PriceList, scores: ScoreTable) -> None:
         self.db, self.inventory, self.prices, self.scores = db, fresh.inventory, prices, scores
         settled, raw = self.inventory.settled, self.inventory.raw
+        self._settled: Sequence[Segment] = settled
         self.price_keys = {*price_keys(fresh.facts), *(key for segment in settled for key in segment.price_keys)}
         db.register("fresh_rows", fresh.facts)
         db.register("staged", fresh.staged)
         db.register("reopened", fresh.reopened)
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
-        is_reopened = "trace_id IN (FROM reopened)" if fresh.reopened.num_rows else "false"
+        self._is_reopened = is_reopened = "trace_id IN (FROM reopened)" if fresh.reopened.num_rows else "false"
         db.execute(f"""
-            CREATE TEMP VIEW settled AS FROM {engine.scan(settled)};
-            CREATE TEMP VIEW unsettled AS FROM {engine.scan(raw)} UNION ALL FROM staged;
-            CREATE TEMP VIEW stored AS FROM settled UNION ALL FROM unsettled;
-            CREATE TEMP VIEW settled_spans AS FROM settled WHERE kind <> '{LOG}' AND NOT ({is_reopened});
-            CREATE TEMP VIEW fresh_facts AS FROM fresh_rows WHERE kind <> '{LOG}';
-            CREATE TEMP VIEW facts AS SELECT {facts} FROM settled_spans UNION ALL FROM fresh_facts;
-            CREATE TEMP VIEW priced AS {pricing.priced("facts")};
-            CREATE TEMP VIEW whole AS
+            CREATE TEMP VIEW settled {self._lazy} AS FROM {engine.scan(settled)};
+            CREATE TEMP VIEW unsettled {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
+            CREATE TEMP VIEW stored {self._lazy} AS FROM settled UNION ALL FROM unsettled;
+            CREATE TEMP VIEW settled_spans {self._lazy} AS FROM settled WHERE kind <> '{LOG}' AND NOT ({is_reopened});
+            CREATE TEMP VIEW fresh_facts {self._lazy} AS FROM fresh_rows WHERE kind <> '{LOG}';
+            CREATE TEMP VIEW facts {self._lazy} AS SELECT {facts} FROM settled_spans UNION ALL FROM fresh_facts;
+            CREATE TEMP VIEW priced {self._lazy} AS {pricing.priced("facts")};
+            CREATE TEMP VIEW whole {self._lazy} AS
                 FROM settled_spans
                 UNION ALL BY NAME
                 FROM fresh_facts JOIN (
@@ -47,14 +55,30 @@ class Snapshot:
                 ) USING (trace_id, span_id);
         """)
 
-    def narrow(self, trace_ids: list[str]) -> None:
-        """Make the views read only these traces, which become the table `page`, at the same cost in any store."""
+    def rates(self) -> list[Rate]:
+        return [rate for key in self.price_keys for rate in self.prices.rates(key)]
+
+    def sum_up(self, *cuts_ns: int | None, rates: Iterable[Rate] = ()) -> None:
+        """Make the views `sums` and `priced_sums`. They can be cut at these times, and priced at these rates too."""
+        rows = self._sums(cuts_ns) if sums.are_fine_enough([*self.rates(), *rates]) else None
+        self.db.execute(f"""
+            CREATE OR REPLACE TEMP VIEW sums {self._lazy} AS {rows or f"SELECT {sums.AS_SUMS} FROM facts"};
+            CREATE OR REPLACE TEMP VIEW priced_sums {self._lazy} AS {pricing.priced("sums", summed=True)};
+        """)
+
+    def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
+        """Make the views read only these traces, which become the table `page`, at the same cost in any store.
+
+        If none of them began before `since_ns`, no older segment is opened.
+        """
         db, wanted = self.db, pa.array(trace_ids, pa.string())
-        settled, raw = (engine.segments_holding(db, s, wanted) for s in (self.inventory.settled, self.inventory.raw))
+        settled, raw = (self._holding(each, wanted, since_ns) for each in (self.inventory.settled, self.inventory.raw))
+        self._settled = settled
         db.register("page", pa.table({"trace_id": wanted}))
         db.execute(f"""
-            CREATE OR REPLACE TEMP VIEW settled AS FROM {engine.scan(settled)} WHERE trace_id IN (FROM page);
-            CREATE OR REPLACE TEMP VIEW unsettled AS
+            CREATE OR REPLACE TEMP VIEW settled {self._lazy} AS
+                FROM {engine.scan(settled)} WHERE trace_id IN (FROM page);
+            CREATE OR REPLACE TEMP VIEW unsettled {self._lazy} AS
                 FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
         """)
 
@@ -62,3 +86,21 @@ class Snapshot:
         cursor = self.db.execute(query, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def _sums(self, cuts_ns: Iterable[int | None]) -> str | None:
+        """A segment that a cut goes through is read span by span."""
+        settled, cuts = self._settled, [cut for cut in cuts_ns if cut is not None]
+        whole = [s for s in settled if s.has_sums and not any(s.first_ns < cut <= s.last_ns for cut in cuts)]
+        if not whole:
+            return None
+        summed = engine.scan_files([segment.sums_path for segment in whole], sums.SCHEMA)
+        others = engine.scan([segment for segment in settled if segment not in whole])
+        return f"""
+            FROM {summed} WHERE NOT ({self._is_reopened})
+            UNION ALL SELECT {sums.AS_SUMS} FROM {others} WHERE kind <> '{LOG}' AND NOT ({self._is_reopened})
+            UNION ALL SELECT {sums.AS_SUMS} FROM fresh_facts
+        """
+
+    def _holding(self, segments: Iterable[Segment], trace_ids: pa.Array, since_ns: int) -> list[Segment]:
+        near = [segment for segment in segments if segment.last_ns >= since_ns]
+        return near if len(near) <= _FEW_SEGMENTS else engine.segments_holding(self.db, near, trace_ids)

@@ -15,11 +15,11 @@ def per_task(snapshot: Snapshot, picked: Conditions, success: ScoreBound | None)
     snapshot.db.execute(
         f"""
         CREATE TEMP TABLE task_costs AS
-        SELECT trace_id, count(*) FILTER (call = 'model') AS llm_calls, round(fsum(cost_usd), 12) AS cost_usd,
-            count(*) FILTER (cost_source = 'unpriced') AS unpriced_calls,
-            count(*) FILTER (usage_estimated) AS estimated_calls,
-            count(*) FILTER (cost_source = 'simulated') > 0 AS simulated
-        FROM priced WHERE {picked.sql} AND call IS NOT NULL GROUP BY trace_id
+        SELECT trace_id, round(fsum(cost_usd), 12) AS cost_usd, sum(if(call = 'model', calls, 0))::BIGINT AS llm_calls,
+            sum(if(cost_source = 'unpriced', calls, 0))::BIGINT AS unpriced_calls,
+            sum(if(usage_estimated, calls, 0))::BIGINT AS estimated_calls,
+            bool_or(cost_source = 'simulated') IS TRUE AS simulated
+        FROM priced_sums WHERE {picked.sql} AND call IS NOT NULL GROUP BY trace_id
         """,
         picked.parameters,
     )

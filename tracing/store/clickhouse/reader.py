@@ -44,6 +44,8 @@ class _Fresh:
 
 
 class _Snapshot(Snapshot):
+    _lazy, _settled = "", ()
+
     def __init__(self, db: Connection, ledger: Ledger, fresh: _Fresh, prices: PriceList, scores: ScoreTable) -> None:
         self.db, self.prices, self.scores = cast(engine.Connection, db), prices, scores
         self.inventory, self.price_keys = Inventory((), (), ()), fresh.price_keys
@@ -53,7 +55,7 @@ class _Snapshot(Snapshot):
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         db.execute(f"CREATE TEMP VIEW priced AS {pricing.priced('facts')}")
 
-    def narrow(self, trace_ids: list[str]) -> None:
+    def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
         page = pa.table({"trace_id": pa.array(trace_ids, pa.string())})
         self.db.register("page", page)
         self._define(f"trace_id IN (SELECT trace_id FROM {self._remote.send(page)})")
