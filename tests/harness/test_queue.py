@@ -6,9 +6,12 @@ import time
 
 import pytest
 
+from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
-from checkrein.harness import control, tool
+from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.shadowing import ShadowLog
+from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable import leases
 from checkrein.harness.durable.journal import Journal
 from checkrein.harness.durable.records import Entry, Release
@@ -17,11 +20,14 @@ from checkrein.harness.hosting.queue import TaskQueue
 from checkrein.harness.hosting.records import Search, Submission
 from checkrein.harness.hosting.watchdog import look
 from checkrein.harness.hosting.worker import load_targets
+from checkrein.harness.shadowing import live
+from checkrein.harness.teams import Handoff
 from checkrein.tracing.store import load_trace
 from support.disk import files_holding
 from support.hosting import name_targets, obedient, working
 from support.in_process import checkrein
 from support.server import eventually
+from support.traffic import register
 
 
 @pytest.fixture(autouse=True)
@@ -207,6 +213,28 @@ def test_a_task_waits_where_the_code_has_changed_under_it():
     use(TaskQueue).resume(id, "me")
     with working(support=agent):
         assert at_rest(id).output == "refund | paid"
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_a_hosted_task_is_shadowed_like_any_other(durable):
+    register()
+    rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1)).rollout.id
+    model = ScriptedModel(lambda messages: messages[0]["content"])
+    id = submit()
+    with working(support=Agent("support", prompt="support@production", model=model, durable=durable)):
+        assert at_rest(id).output == "Old."
+    assert live.shadows.wait(120) and tracing.flush()
+    (pair,) = use(ShadowLog).pairs(rollout)
+    assert (pair.trace_id, load_trace(id).top.facts["version"]) == (id, "support@1.0.0")
+    assert [request.messages[0]["content"] for request in model.requests] == ["Old.", "New."]
+
+
+def test_a_team_is_hosted_and_its_conversation_stays_with_the_agent_that_took_it():
+    desk = Agent("desk", instructions="", model=ScriptedModel([ScriptedModel.call("transfer_to_billing")]))
+    billing = Agent("billing", instructions="", model=ScriptedModel(["Billing here.", "Still billing."]))
+    turns = [submit(conversation="c"), submit(conversation="c")]
+    with working(support=Handoff("shop", [desk, billing])):
+        assert [at_rest(id).output for id in turns] == ["Billing here.", "Still billing."]
 
 
 @pytest.mark.parametrize("by", ["--user", "--trace", "--before"])
