@@ -101,6 +101,7 @@ def _show_findings(report: CostReport, query: CostQuery) -> None:
     simulated = SIMULATED in report.total.sources
     assert report.per_task
     _paragraph(*words.per_task_sentences(report.per_task, query.success, simulated), *words.cost_notes(report))
+    _paragraph(*map(words.saving_sentence, report.savings))
     if other := report.what_if:
         missing = other.calls_without_usage
         without = f", leaving out {plural(missing, 'call')} with no usage" if missing else ""

@@ -19,6 +19,7 @@ FOLD_CHARACTERS, FOLD_LINES = 700, 10
 MAX_CHARACTERS = 50_000
 _STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn", "interrupted": "warn"}
 _MARK_HINTS = {
+    "cached": "Answered from the cache, at no cost.",
     "unpriced": "No price is known for these calls, so they are not in the sum.",
     "estimated": "The provider reported no usage, so checkrein counted the tokens.",
     "replayed": "It was answered from the recording, so it cost nothing.",

@@ -8,7 +8,7 @@ from ...core.errors import CheckreinError
 from ...evals.run_log import success_in
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
-from ...tracing.words import cost_csv, cost_notes, per_task_sentences, unpriced_sentence
+from ...tracing.words import cost_csv, cost_notes, per_task_sentences, saving_sentence, unpriced_sentence
 from .. import view
 from ..filters import condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
@@ -40,6 +40,7 @@ def draw() -> None:
         show(_tiles(report, success))
         _notes(report, success)
         _breakdown(report, by, wanted)
+        _savings(report)
         _unpriced(report)
     if report.per_task and report.per_task.dearest:
         _dearest([task.trace_id for task in report.per_task.dearest])
@@ -150,6 +151,12 @@ def _dearest(ids: list[str]) -> None:
     traces = use(Store).traces(TraceQuery(Filter(where={"trace": [*ids]}))).traces
     everything = link("See all", view.to("traces", order="dearest"))
     show(heading("The dearest tasks", everything), trace_table(sorted(traces, key=lambda t: ids.index(t.trace_id))))
+
+
+def _savings(report: CostReport) -> None:
+    if report.savings:
+        sentences = [tag("div", saving_sentence(saving)) for saving in report.savings]
+        show(heading("Savings", "The spend above is what was left to pay."), sentences)
 
 
 def _unpriced(report: CostReport) -> None:

@@ -46,6 +46,7 @@ def is_replayed(span: TraceSpan) -> bool:
 
 def step_marks(span: TraceSpan) -> list[Html]:
     applies = {"estimated": span.usage.estimated, "simulated": span.cost_source == "simulated"}
+    applies["cached"] = span.cost_source == "cached"
     return [mark(word) for word in applies if applies[word]]
 
 
