@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from checkrein.core.errors import CheckreinError
-from checkrein.harness import Guard, ModelError, ScriptedModel, control, replay, tool
+from checkrein.harness import Agent, Guard, Handoff, ModelError, ScriptedModel, control, replay, tool
 from support.tooling import call, scripted, stored, told
 
 PLACES = ["input", "tool_results", "output"]
@@ -77,6 +77,14 @@ def test_a_check_that_raises_has_objected(action, output):
     result = scripted("Hi.", guards=[Guard(lambda text: 1 / 0, on="output", action=action)]).run("Go")
     assert result.output == output
     assert "ZeroDivisionError" in result.flags[0].reason
+
+
+def test_a_teams_guards_cover_its_members():
+    front = Agent("front", model=ScriptedModel([call("transfer_to_back")]))
+    back = Agent("back", model=ScriptedModel(["Write to bob@example.com."]))
+    result = Handoff("desk", [front, back], guards=[Guard.personal_data()]).run("I am ann@example.com")
+    assert result.output == "Write to [redacted email]."
+    assert "@" not in f"{seen(front)} {seen(back)} {result.messages}"
 
 
 def test_unchecked_words_reach_the_caller_neither_by_a_stream_nor_at_a_limit():

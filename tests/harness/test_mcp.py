@@ -19,7 +19,7 @@ from support.tooling import call, offered, scripted, stored, told
 COMMAND = [sys.executable, mcp_shop.__file__]
 NAMES = ["orders_get", "refund", "tag", "hang", "crash", "photo", "whoami"]
 
-both = pytest.mark.parametrize("shop", ["stdio", "http"], indirect=True)
+both = pytest.mark.parametrize("shop", ["stdio", pytest.param("http", marks=pytest.mark.slow)], indirect=True)
 over_http = pytest.mark.parametrize("shop", ["http"], indirect=True)
 
 
@@ -92,6 +92,7 @@ def test_tools_of_every_page_are_called_traced_and_replayed_with_no_server(shop,
 
 
 @over_http
+@pytest.mark.slow
 def test_hints_count_only_from_a_trusted_server(shop):
     only = ["orders.*", "refund", "tag"]
     script = call("orders_get", id=1), "Done."
@@ -149,6 +150,7 @@ def test_a_server_that_died_between_tasks_is_started_again(shop):
 
 
 @over_http
+@pytest.mark.slow
 def test_names_approvals_and_allow_lists_reach_a_servers_tools(shop):
     def refund(id: int):
         return "local"

@@ -147,6 +147,7 @@ def test_a_memory_hog_is_held():
     assert 50 <= int(outcome["stdout"].split()[-1]) < 100
 
 
+@pytest.mark.slow
 def test_memory_is_held_for_all_processes_together_and_shared_pages_count_once():
     code = """
 import os, time
@@ -161,6 +162,7 @@ time.sleep({})
     assert python(code.format(0, 0.3), memory_mb=150)["exit_code"] == 0
 
 
+@pytest.mark.slow
 def test_cpu_is_held_for_all_processes_together():
     code = """
 import os, time
@@ -173,6 +175,7 @@ for number in range(50):
     assert python(code, cpu_seconds=0.4)["stopped_by"] == "the limit of 0.4 s of CPU"
 
 
+@pytest.mark.slow
 def test_time_output_and_files_are_held(tmp_path):
     code = f"import os; os.system('setsid sleep {(seconds := sleeper())} >&- 2>&-')"
     assert python(code, seconds=0.3)["stopped_by"] == "the limit of 0.3 s"
@@ -185,6 +188,7 @@ def test_time_output_and_files_are_held(tmp_path):
     assert "No space left" in python("for n in range(9): open(str(n), 'w').write('x' * 2**19)", file_mb=1)["stderr"]
 
 
+@pytest.mark.slow
 def test_a_cancelled_task_ends_its_program():
     seconds = sleeper()
 
