@@ -238,7 +238,7 @@ def test_a_team_is_hosted_and_its_conversation_stays_with_the_agent_that_took_it
 
 
 @pytest.mark.parametrize("by", ["--user", "--trace", "--before"])
-@pytest.mark.parametrize("flags", [[], ["--content-only"]])
+@pytest.mark.parametrize("flags", [[], pytest.param(["--content-only"], marks=pytest.mark.slow)])
 def test_prune_reaches_queued_inputs_answers_and_conversations(project, by, flags):
     ended = submit("first secret", user="u7", conversation="c")
     with working(support=obedient()):

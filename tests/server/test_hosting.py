@@ -380,6 +380,7 @@ def test_metrics_hold_the_depth_and_the_waits(api):
     assert after["queue_wait_seconds_sum"] > before["queue_longest_wait_seconds"]
 
 
+@pytest.mark.slow
 def test_the_server_starts_without_the_harness():
     loaded = python("import sys, checkrein.server.running; print(*sys.modules)").stdout.split()
     assert not {"checkrein.harness", "checkrein.server.hosting.endpoints", "openai", "pandas"} & set(loaded)
