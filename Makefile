@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-all lint types setup
+.PHONY: demo test test-all benchmark lint types setup
 
 # The dashboard runs until Ctrl-C, so it opens only at a terminal.
 demo: setup
@@ -15,6 +15,9 @@ test: lint
 
 test-all: lint .tools/model/ready .tools/embedder/ready
 	$(BIN)/pytest -n 2 --dist worksteal
+
+benchmark: setup .tools/peers/ready
+	$(BIN)/python benchmarks/everything.py
 
 lint: setup types
 	$(BIN)/ruff check .
@@ -29,6 +32,7 @@ types: setup
 
 setup: $(UV)
 	$(UV) sync --locked --quiet --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	@$(BIN)/python -m compileall -q $(dir $(wildcard */py.typed))
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -46,3 +50,11 @@ $(UV):
 .tools/embedder/ready: | setup
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json --quiet
 	mkdir -p $(@D) && touch $@
+
+# The tools that the benchmarks compare with, each in an environment of its own.
+.tools/peers/ready: | $(UV)
+	$(PYTHON) -m venv --without-pip .tools/peers/phoenix .tools/peers/mlflow
+	$(UV) pip install --quiet --python .tools/peers/phoenix/bin/python \
+		arize-phoenix==20.26.1 "opentelemetry-sdk<1.45" "opentelemetry-instrumentation>=0.60b0"
+	$(UV) pip install --quiet --python .tools/peers/mlflow/bin/python mlflow==3.18.2
+	touch $@

@@ -6,75 +6,23 @@ a report has counted every token that was sent. Like the floor, the server has h
 
 import argparse
 import json
-import os
+import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
-import psutil
+from serving import IDLE_SECONDS, Figures, Server, environment, megabytes, run_tool, serving
 
-from checkrein.core.remote import RemoteBackend
-from checkrein.tracing.queries import CostQuery, TraceQuery
-from checkrein.tracing.store import Store
+from checkrein.tracing.queries import TraceQuery
 
-TOOLS = Path(__file__).resolve().parents[2] / "shared" / "tools"
 REDACTION = '[privacy]\nredact = ["keys", "emails", "cards", "phones"]\n'
-IDLE_SECONDS = 6  # by then the server's jobs have run
 AGENT = "from checkrein import tracing\ntracing.init()\nwith tracing.task('errand'): pass"
-
-Figures = dict[str, Any]
-
-
-class Server:
-    def __init__(self, process: psutil.Popen, folder: Path) -> None:
-        self.process, self.folder = process, folder
-        self.url = json.loads(process.stdout.readline())["url"]
-        self.store = RemoteBackend(self.url, "").open(Store)
-        self._loads = self._tokens = 0
-
-    def load(self, *options: str) -> Figures:
-        self._loads += 1
-        sent: Figures = json.loads(
-            _tool("otlp_load.py", f"--url={self.url}/v1/traces", f"--seed={self._loads - 1}", *options)
-        )
-        self._tokens += sent["input_tokens"]
-        return sent
-
-    def report(self) -> None:
-        if (counted := self.store.cost(CostQuery()).total.input_tokens) != self._tokens:
-            raise SystemExit(f"{self._tokens:,} input tokens were sent, and the report counts {counted:,}.")
-
-    def cpu_seconds(self) -> float:
-        return float(sum(self.process.cpu_times()[:2]))
-
-    def upkeep_cpu_seconds(self) -> float:
-        """Of the processes that compact, once they have ended."""
-        while self.process.children():
-            time.sleep(0.1)
-        return float(sum(self.process.cpu_times()[2:4]))
-
-
-@contextmanager
-def serving(settings: str = "") -> Iterator[Server]:
-    command = [Path(sys.executable).with_name("checkrein"), "serve", "--json", "--no-dashboard"]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "checkrein.toml").write_text(settings, encoding="utf-8")
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with psutil.Popen([*command, "--port=0", "--grpc-port=0"], cwd=folder, env=_environment(), **pipes) as process:
-            try:
-                yield Server(process, Path(folder))
-            finally:
-                for each in (*process.children(), process):
-                    each.kill()
 
 
 def rate(shape: str, spans: int, settings: str = "") -> Figures:
-    with serving(settings) as server:
+    with serving(settings=settings) as server:
         server.load(f"--shape={shape}", "--spans=600")
         server.report()
         time.sleep(IDLE_SECONDS)
@@ -91,12 +39,12 @@ def rate(shape: str, spans: int, settings: str = "") -> Figures:
             "acknowledged_a_cpu_second": round(sent["spans"] / (cpu_acknowledged - cpu_before)),
             "report_cpu_seconds": round(cpu_reported - cpu_acknowledged, 2),
             "upkeep_cpu_seconds": round(upkeep, 2),
-            "idle_mb": round(server.process.memory_info().rss / 1e6),
+            "idle_mb": megabytes(server.process),
         }
 
 
 def against_floor(shape: str, spans: int) -> Figures:
-    floor, ours = int(_tool("ingest_floor.py", shape, str(spans))), rate(shape, spans)
+    floor, ours = int(run_tool("ingest_floor.py", shape, str(spans))), rate(shape, spans)
     return ours | {"floor_a_second": floor, "share_of_floor": round(ours["spans_a_second"] / floor, 2)}
 
 
@@ -130,10 +78,10 @@ def after_small_writes(write: Callable[[Server], object]) -> Figures:
     with serving() as server:
         server.load("--shape=lean", "--spans=20000")
         server.store.compact()
-        before = min(read(server) for _ in range(3))
+        before = statistics.median(read(server) for _ in range(7))
         write(server)
         server.upkeep_cpu_seconds()
-        after = min(read(server) for _ in range(3))
+        after = statistics.median(read(server) for _ in range(7))
         files = len(list(server.folder.rglob("*.parquet")))
     return {"read_seconds_before": round(before, 3), "read_seconds_after": round(after, 3), "files": files}
 
@@ -146,15 +94,16 @@ def short_lived_agents(count: int) -> Figures:
     """Each writes to the workspace itself, and exits."""
 
     def run(server: Server) -> None:
-        for _ in range(count):
-            subprocess.run([sys.executable, "-c", AGENT], cwd=server.folder, env=_environment(), check=True)
+        def agent(_: int) -> None:
+            subprocess.run([sys.executable, "-c", AGENT], cwd=server.folder, env=environment(), check=True)
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(agent, range(count)))
 
     return after_small_writes(run)
 
 
-def measure(spans: int = 60_000, requests: int = 10_000, agents: int = 1_000) -> Figures:
-    if not TOOLS.is_dir():
-        return {"skipped": f"The load and the floor are in {TOOLS}, which is not there."}
+def measure(spans: int = 200_000, requests: int = 10_000, agents: int = 1_000) -> Figures:
     chat, redacted = against_floor("chat", spans), rate("chat", spans, REDACTION)
     return {
         "chat": chat,
@@ -165,14 +114,6 @@ def measure(spans: int = 60_000, requests: int = 10_000, agents: int = 1_000) ->
         "one_span_requests": one_span_requests(requests),
         "short_lived_agents": short_lived_agents(agents),
     }
-
-
-def _tool(name: str, *arguments: str) -> bytes:
-    return subprocess.run([sys.executable, TOOLS / name, *arguments], stdout=subprocess.PIPE, check=True).stdout
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(("CHECKREIN_", "OTEL_"))}
 
 
 if __name__ == "__main__":

@@ -7,8 +7,6 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import TypeAdapter
-
 
 def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
     """A function that `tracing.task` decorates has several arguments recorded as one dict."""
@@ -25,6 +23,8 @@ def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
 
 
 def _typed(function: Callable[..., Any], name: str, value: Any) -> Any:
+    from pydantic import TypeAdapter
+
     with contextlib.suppress(Exception):  # there is no annotation, or the value does not fit it
         return TypeAdapter(typing.get_type_hints(function)[name]).validate_python(value)
     return value

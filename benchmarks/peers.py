@@ -1,0 +1,108 @@
+"""Phoenix and MLflow under the load of ingest.py, on their default SQLite stores: python benchmarks/peers.py
+
+`make .tools/peers/ready` installs them. They run in a network namespace that has only loopback, which needs root, and
+with their telemetry off. A rate runs from the first request until the peer's table of spans has every span. Like our
+server, a peer has had one batch before the clock starts.
+"""
+
+import json
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from serving import IDLE_SECONDS, Figures, environment, megabytes, run_tool, running
+
+INSTALLED = Path(__file__).resolve().parents[1] / ".tools" / "peers"
+ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+LEAN_SPANS = 2_000
+PATIENCE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    arguments: tuple[str, ...]
+    port: int
+    health: str
+    options: tuple[str, ...] = ()
+
+
+PEERS = (
+    Peer("phoenix", ("serve",), 6006, "healthz"),
+    Peer("mlflow", ("server",), 5000, "health", ("--header=x-mlflow-experiment-id=0",)),
+)
+
+
+class Trial:
+    def __init__(self, peer: Peer, folder: Path) -> None:
+        self._peer, self._url, self._database = peer, f"http://127.0.0.1:{peer.port}", folder / f"{peer.name}.db"
+        self._loads = self._spans = 0
+
+    def wait_until_up(self) -> None:
+        for _ in range(PATIENCE_SECONDS * 10):
+            try:
+                return urllib.request.urlopen(f"{self._url}/{self._peer.health}").close()
+            except OSError:
+                time.sleep(0.1)
+        raise SystemExit(f"{self._peer.name} did not start.")
+
+    def load(self, *options: str) -> Figures:
+        """What was sent, and the `seconds` until all of it was stored."""
+        options = (f"--url={self._url}/v1/traces", f"--seed={self._loads}", *self._peer.options, *options)
+        sent: Figures = json.loads(run_tool("otlp_load.py", *options))
+        self._loads, self._spans = self._loads + 1, self._spans + sent["spans"]
+        while self._ask("SELECT count(*) FROM spans") < self._spans:
+            if time.time() - sent["started_at"] > PATIENCE_SECONDS:
+                raise SystemExit(f"{self._peer.name} did not store every span.")
+            time.sleep(0.1)
+        return sent | {"seconds": time.time() - sent["started_at"]}
+
+    def disk_bytes(self) -> int:
+        return self._ask("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+
+    def _ask(self, query: str) -> int:
+        with closing(sqlite3.connect(f"file:{self._database}?mode=ro", timeout=60, uri=True)) as db:
+            return int(db.execute(query).fetchone()[0])
+
+
+def measure_peer(peer: Peer) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        programs, trial = INSTALLED / peer.name / "bin", Trial(peer, Path(folder))
+        env = environment() | {"PHOENIX_TELEMETRY_ENABLED": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+        env |= {"PHOENIX_WORKING_DIR": folder, "HOME": folder, "PATH": f"{programs}:{env['PATH']}"}
+        began = time.perf_counter()
+        with running([programs / peer.name, *peer.arguments], Path(folder), env, subprocess.DEVNULL) as process:
+            trial.wait_until_up()
+            start = time.perf_counter() - began + trial.load("--spans=1")["seconds"]
+            trial.load("--spans=600")
+            time.sleep(IDLE_SECONDS)
+            empty, chat = trial.disk_bytes(), trial.load("--once")
+            size, lean = trial.disk_bytes() - empty, trial.load("--shape=lean", f"--spans={LEAN_SPANS}")
+            time.sleep(IDLE_SECONDS)
+            return {
+                "chat_spans_a_second": round(chat["spans"] / chat["seconds"]),
+                "lean_spans_a_second": round(lean["spans"] / lean["seconds"]),
+                "bytes_a_chat_span": round(size / chat["spans"]),
+                "start_seconds": round(start, 1),
+                "idle_mb": megabytes(process, *process.children(recursive=True)),
+            }
+
+
+def measure() -> Figures:
+    if not (INSTALLED / "ready").exists():
+        raise SystemExit("The peers are not installed. Run `make .tools/peers/ready`.")
+    if [name for _, name in socket.if_nameindex()] == ["lo"]:
+        return {peer.name: measure_peer(peer) for peer in PEERS}
+    isolated = subprocess.run([*ISOLATED, sys.executable, __file__], stdout=subprocess.PIPE, check=True)
+    return dict(json.loads(isolated.stdout))
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(), indent=2))
