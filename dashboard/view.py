@@ -37,7 +37,7 @@ def here(**changes: Value) -> str:
 
 def to(page: str, /, **parts: Value) -> str:
     """The address of a page, with the filters that are set."""
-    return _address({"page": page} | {name: get_all(name) for name in CARRIED} | parts)
+    return _address({"page": page} | {name: get_all(name) for name in st.query_params if name in CARRIED} | parts)
 
 
 def to_unfiltered(page: str, /, **parts: Value) -> str:

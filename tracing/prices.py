@@ -120,7 +120,15 @@ class PriceList:
 
     def rates(self, key: str) -> list[Rate]:
         """Rates that never overlap. None at all means that there is no price."""
-        priced = Priced(*orjson.loads(key))
+        if key not in self._found:
+            self._found[key] = self._find(Priced(*orjson.loads(key)))
+        return self._found[key]
+
+    @functools.cached_property
+    def _found(self) -> dict[str, list[Rate]]:
+        return {}
+
+    def _find(self, priced: Priced) -> list[Rate]:
         if priced.tool is not None:
             return [Rate("user", per_call=self.tools[priced.tool])] if priced.tool in self.tools else []
         if own := self._own_rate(priced):

@@ -73,7 +73,9 @@ def _row(span: Span, origin: Row) -> Row:
 
 def to_span(row: Row) -> Span:
     attributes = orjson.loads(row["attributes"]) | orjson.loads(row.get("content") or "{}")
-    attributes |= {row[f"{side}_key"]: row[side] for side in ("input", "output") if row.get(f"{side}_key")}
+    for column, key in (("input", row.get("input_key")), ("output", row.get("output_key"))):
+        if key:
+            attributes[key] = row[column]
     return Span(
         trace_id=row["trace_id"],
         span_id=row["span_id"],

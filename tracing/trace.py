@@ -12,7 +12,7 @@ from ..core.jsontext import parse_or_keep
 from ..core.messages import ToolCall, last_words, tool_calls
 from . import names
 from .prices import PriceList
-from .rows import to_row
+from .rows import to_rows
 from .scores import Score
 from .settling import settle
 from .span import Attributes, Span
@@ -29,7 +29,7 @@ class Trace:
         by_id: dict[str, Span] = {}
         for span in spans:
             by_id.setdefault(span.span_id, span)
-        nodes = settle([to_row(span) for span in by_id.values()])
+        nodes = settle(to_rows(by_id.values()))
         _fold_logs(by_id)
         self.spans = [_place(by_id, node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
@@ -116,7 +116,8 @@ class Trace:
 
     def _own(self) -> list[TraceSpan]:
         """Without the work of a simulated user or a judge within the task."""
-        return [span for span in self.spans if span.facts["purpose"] == self.top.facts["purpose"]]
+        purpose = self.top.facts["purpose"]
+        return [span for span in self.spans if span.facts["purpose"] == purpose]
 
     def _speakers(self, top_value: Any) -> list[TraceSpan]:
         """The spans whose messages say it better than the top span's value, which may be a framework's whole state."""
@@ -182,4 +183,5 @@ def _is_ours(span: TraceSpan) -> bool:
 
 
 def _path(span: TraceSpan) -> tuple[int, ...]:
-    return tuple(int(part) for part in (span.facts.get("step") or "").split(".") if part.isdecimal())
+    step = span.facts.get("step")
+    return tuple(int(part) for part in step.split(".") if part.isdecimal()) if step else ()

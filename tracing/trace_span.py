@@ -53,13 +53,13 @@ class TraceSpan:
     @property
     def input_messages(self) -> list[Message]:
         """What a model was sent, system prompt first. Empty where no messages were recorded."""
-        return max((content.input_messages() for content in self._contents), key=_fullness)
+        return _fullest([content.input_messages() for content in self._contents])
 
     @property
     def output_messages(self) -> list[Message]:
         """What a model answered, one message a choice. A failed attempt has no share in its wrapper's answer."""
         contents = self._contents[:1] if self.error else self._contents
-        return max((content.output_messages() for content in contents), key=_fullness)
+        return _fullest([content.output_messages() for content in contents])
 
     @property
     def output_message(self) -> Message | None:
@@ -102,6 +102,10 @@ class TraceSpan:
     @cached_property
     def _contents(self) -> list[Content]:
         return [Content(span, self.kind == "llm") for span in (self.span, *self.twins)]
+
+
+def _fullest(reports: list[list[Message]]) -> list[Message]:
+    return reports[0] if len(reports) == 1 else max(reports, key=_fullness)
 
 
 def _fullness(messages: list[Message]) -> int:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,17 +12,38 @@ from filelock import Timeout
 from ...core.workspace import Workspace
 from .erasing import apply_retention
 from .storage import storage_of
-from .upkeep import note_retention, retention_is_due, upkeep_lock
+from .upkeep import is_due, note_retention, retention_is_due, upkeep_lock
+
+PAUSE_SECONDS = 0.25
+BUSY_SPANS = 250  # in a pause
 
 
 def main(workspace: Workspace) -> None:
-    with suppress(Timeout), upkeep_lock(workspace, wait=False):
+    with suppress(Timeout):
+        _keep_up(workspace)
+        while _falls_due_soon(workspace):
+            _keep_up(workspace)
+
+
+def _keep_up(workspace: Workspace) -> None:
+    with upkeep_lock(workspace, wait=False):
         try:
             if retention_is_due(workspace):
                 apply_retention(workspace)
                 note_retention(workspace)
         finally:
             storage_of(workspace).settle_while_due()
+
+
+def _falls_due_soon(workspace: Workspace) -> bool:
+    """While spans pour in, waiting is cheaper than another start. Meanwhile, others may take the lock."""
+    storage = storage_of(workspace)
+    now = storage.backlog()
+    while True:
+        time.sleep(PAUSE_SECONDS)
+        before, now = now, storage.backlog()
+        if is_due(now) or now.spans - before.spans < BUSY_SPANS:
+            return is_due(now)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,11 @@ def to_table(rows: list[Row], schema: pa.Schema = SCHEMA) -> pa.Table:
     return filled(pa.Table.from_struct_array(used), schema) if names else schema.empty_table()
 
 
+def to_dicts(table: pa.Table) -> list[Row]:
+    used = table.select(used_columns(table))
+    return list(used.to_struct_array().to_pylist()) if len(used) and used.num_columns else []  # twice a table's speed
+
+
 def filled(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """With exactly the columns of `schema`."""
     own, nulls = dict(zip(table.column_names, table.columns, strict=True)), functools.cache(pa.nulls)

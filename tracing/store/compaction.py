@@ -7,13 +7,13 @@ import pyarrow.compute as pc
 
 from ...core.workspace import Workspace
 from . import engine
-from .columns import TRACE_IDS
+from .columns import BULK, FACTS, SCHEMA, TRACE_IDS
 from .inventory import Inventory, Segment, StagedBatch, measure_backlog, segment_folder, swap, sweep, take_inventory
 from .segments import among, apart_from, concatenate, read_segment, read_staged, settled_order, write_segment
 from .settled import settle_table, unsettle
 from .upkeep import is_due
 
-STEP_BYTES = 96 << 20  # in memory; a step needs about four times this
+STEP_BYTES = 96 << 20  # in memory; a step needs about three times this
 SMALL_BYTES = 4 << 20  # a segment that is cheap to write again
 LOOK_AHEAD_SEGMENTS = 64
 GRACE_SECONDS = 60
@@ -60,12 +60,27 @@ def _step(workspace: Workspace) -> int:
         elif rows.num_rows:
             written.append(write_segment(folder, rows, settled=True))
 
-    table = settle_table(concatenate([*earlier, table]))
-    unfinished = _unfinished(table, [segment for segment in inventory.raw if segment not in pieces])
-    table = concatenate([*kept, table])
-    written += [write_segment(folder, part, settled=True) for part in _sorted_parts(table, unfinished)]
+    table = concatenate([*earlier, table, *kept]).combine_chunks()
+    waiting = [segment for segment in inventory.raw if segment not in pieces]
+    parts = _settled_parts(table, sum(map(len, earlier)) + spans, waiting)
+    written += [write_segment(folder, part, settled=True) for part in parts]
     swap(workspace, [*pieces, *replaced], written)
     return spans
+
+
+def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
+    """Settle the first `fresh` rows. The facts are put in order alone, so that the bulky columns are copied once.
+
+    Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten.
+    """
+    facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
+    settled = settle_table(facts[:fresh])
+    facts = pa.concat_tables([settled, facts[fresh:]])
+    facts = facts.take(settled_order(facts))
+    is_apart = pc.and_(pc.is_in(facts["trace_id"], _unfinished(settled, waiting)), table.nbytes > SMALL_BYTES)
+    for part in filter(len, (facts.filter(pc.invert(is_apart)), facts.filter(is_apart))):
+        bulk = table.select(BULK.names).take(part["row"])
+        yield pa.Table.from_arrays([*part.select(FACTS.names).columns, *bulk.columns], schema=SCHEMA)
 
 
 def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
@@ -73,13 +88,6 @@ def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
     tops = settled.select(["trace_id", "parent_id"]).filter(settled["is_top"])
     coming = [read_segment(segment, TRACE_IDS) for segment in waiting[:LOOK_AHEAD_SEGMENTS]]
     return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), *coming], TRACE_IDS)["trace_id"])
-
-
-def _sorted_parts(table: pa.Table, unfinished: pa.Array) -> Iterator[pa.Table]:
-    """Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten."""
-    order = settled_order(table)
-    is_apart = pc.and_(pc.is_in(table["trace_id"].take(order), unfinished), table.nbytes > SMALL_BYTES)
-    return (table.take(part) for part in (order.filter(pc.invert(is_apart)), order.filter(is_apart)) if len(part))
 
 
 def _oldest_fresh(inventory: Inventory) -> list[Segment | StagedBatch]:

@@ -13,6 +13,7 @@ from ..prices import PriceList
 from ..rows import Row, to_span
 from ..span import LOG, Span
 from . import engine
+from .columns import to_dicts
 from .fresh import Fresh
 from .inventory import Inventory, take_inventory
 from .score_table import ScoreTable
@@ -42,14 +43,17 @@ class Reader:
             self._fresh = None
 
     def spans_of(self, prefix: str) -> list[Span]:
-        """The spans of the one trace whose id starts so. The first copy of each comes first."""
+        return [to_span(row) for row in self.rows_of(prefix)]
+
+    def rows_of(self, prefix: str) -> list[Row]:
+        """The rows of the one trace whose id starts so. The first copy of each comes first."""
         prefix = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,32}", prefix):
             raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")
-        rows = self._rows_of(prefix)
+        rows = self._rows_by_prefix(prefix)
         if all(row["kind"] == LOG for row in rows):
             raise NotFoundError(f"Only log records of the trace {prefix} have arrived, and none of its spans.")
-        return [to_span(row) for row in rows]
+        return rows
 
     def whole_id(self, prefix: str) -> str:
         """A whole id needs no spans: scores may have come without them."""
@@ -67,7 +71,7 @@ class Reader:
 
         return self._read(find)
 
-    def _rows_of(self, prefix: str) -> list[Row]:
+    def _rows_by_prefix(self, prefix: str) -> list[Row]:
         return self._read(lambda db, inventory: _rows_in(db, inventory, prefix))
 
     def _read(
@@ -97,8 +101,7 @@ def _rows_in(db: engine.Connection, inventory: Inventory, prefix: str) -> list[R
     files = dict(db.execute(query).fetchall()) if segments else {}
     trace_id = only_one(prefix, {*files, *(row["trace_id"] for row in staged)})
     holding = engine.named(segments, files.get(trace_id, ()))
-    stored: list[Row] = engine.rows_of_traces(db, holding, pa.array([trace_id])).to_pylist()
-    return stored + staged
+    return to_dicts(engine.rows_of_traces(db, holding, pa.array([trace_id]))) + staged
 
 
 def only_one(prefix: str, matching: set[str]) -> str:

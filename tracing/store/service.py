@@ -19,7 +19,7 @@ from ..privacy.guard import guard_of
 from ..privacy.rules import Rules
 from ..pruning import Pruned, Pruning
 from ..queries import ConversationPage, CostGroup, CostQuery, CostReport, Filter, TracePage, TraceQuery
-from ..rows import Row, to_rows
+from ..rows import Row, to_rows, to_span
 from ..scores import Score
 from ..span import Span
 from ..tally import Tally
@@ -117,9 +117,9 @@ class Store(Service):
 
     @operation("read")
     def trace(self, prefix: str) -> StoredTrace:
-        spans = self._reader.spans_of(prefix)
-        conversations = {row.get("conversation") for row in to_rows(spans)}
-        return StoredTrace(spans, self._storage.scores.of([spans[0].trace_id], conversations), self.prices())
+        rows = self._reader.rows_of(prefix)
+        scores = self._storage.scores.of([rows[0]["trace_id"]], {row.get("conversation") for row in rows})
+        return StoredTrace([to_span(row) for row in rows], scores, self.prices())
 
     @operation("read")
     def traces(self, query: TraceQuery) -> TracePage:

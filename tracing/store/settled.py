@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ..rows import Row, to_rows, to_span
 from ..settling import settle
 from ..span import LOG
-from .columns import FACTS, to_table, used_columns
+from .columns import FACTS, to_dicts, to_table
 
 _ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times their room
 _UNTOUCHED = ("name", "otel_kind", "tool_call_id", "error_type", "truncated", "input_corrected")
@@ -36,15 +36,14 @@ def settle_table(table: pa.Table) -> pa.Table:
 
 def unsettle(table: pa.Table) -> pa.Table:
     """Settled rows as they came, read again from their own attributes, to be settled with spans that came late."""
-    return to_table(to_rows(map(to_span, table.to_pylist())))
+    return to_table(to_rows(map(to_span, to_dicts(table))))
 
 
 def _whole_traces(facts: pa.Table) -> Iterator[list[dict[str, Row]]]:
     """Batches of traces, each as its rows by span id, from a table that is sorted by trace."""
-    used = facts.select(used_columns(facts))
     traces: dict[str, dict[str, Row]] = defaultdict(dict)
-    for start in range(0, used.num_rows, _ROWS_AT_A_TIME):
-        for row in used.slice(start, _ROWS_AT_A_TIME).to_struct_array().to_pylist():  # twice as quick as a table's
+    for start in range(0, facts.num_rows, _ROWS_AT_A_TIME):
+        for row in to_dicts(facts.slice(start, _ROWS_AT_A_TIME)):
             traces[row["trace_id"]].setdefault(row["span_id"], row)
         yield [traces.pop(trace_id) for trace_id in list(traces)[:-1]]  # the last may go on in the next slice
     yield list(traces.values())

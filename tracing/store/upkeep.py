@@ -1,6 +1,7 @@
 """Starting compaction and retention when due, in a process of their own, so that no agent pays their time or memory."""
 
 import logging
+import os
 import subprocess
 import sys
 import threading
@@ -61,8 +62,9 @@ class BackgroundCompaction:
     def _start(self) -> subprocess.Popen[bytes]:
         folders = str(self._workspace.start), str(self._workspace.home)
         command = [sys.executable, "-P", "-m", f"{__package__}.background", *folders]
-        null = subprocess.DEVNULL
-        return subprocess.Popen(command, stdin=null, stdout=null, stderr=subprocess.PIPE, start_new_session=True)
+        env = {name: value for name, value in os.environ.items() if name != "ARROW_DEFAULT_MEMORY_POOL"}  # a server's
+        null, pipe = subprocess.DEVNULL, subprocess.PIPE
+        return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env, start_new_session=True)
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         _, errors = process.communicate()

@@ -101,7 +101,7 @@ class ClickHouseReader(Reader):
         rows = (row for part in in_parts(list(trace_ids)) for row in self._stored(schema, among(part)))
         return {(row["trace_id"], row["span_id"]) for row in rows}
 
-    def _rows_of(self, prefix: str) -> list[Row]:
+    def _rows_by_prefix(self, prefix: str) -> list[Row]:
         ledger, matching = self._ledger, f"startsWith(trace_id, {literal(prefix)})"
         query = "SELECT DISTINCT trace_id FROM ({}) LIMIT 2"
         found = ledger.read(lambda moment: ledger.server.read(query.format(ledger.stored(moment, FACTS, matching))))
