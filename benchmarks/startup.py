@@ -13,6 +13,7 @@ from pathlib import Path
 COMMANDS = {
     "help": [str(Path(sys.executable).with_name("checkrein")), "--help"],
     "import_harness": [sys.executable, "-c", "import checkrein.harness"],
+    "import_agent": [sys.executable, "-c", "from checkrein.harness import Agent, tool"],
 }
 
 

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 import orjson
-from pydantic_core import to_jsonable_python
 
 
 def to_json(value: Any) -> str:
@@ -33,6 +32,8 @@ def parse_or_keep(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
     if hasattr(value, "__next__"):  # reading an iterator would use it up
         return repr(value)
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")

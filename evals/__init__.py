@@ -1,25 +1,6 @@
 """Run an agent over a dataset, and find out whether a change made it better."""
 
-from .blaming.blame import blame
-from .comparing.comparison import Comparison, compare
-from .comparing.gates import assert_gate
-from .dataset import Case
-from .evaluation import evaluate
-from .judging import judge
-from .rescoring import score_run
-from .run import Run, load_run
-from .scorers import Scorer
+import lazy_loader
 
-__all__ = [
-    "Case",
-    "Comparison",
-    "Run",
-    "Scorer",
-    "assert_gate",
-    "blame",
-    "compare",
-    "evaluate",
-    "judge",
-    "load_run",
-    "score_run",
-]
+# The names are in __init__.pyi, and each is loaded at its first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,42 +1,6 @@
 """An agent loop whose every step is traced, and the prompt registry."""
 
-from .agent import Agent
-from .durable import control
-from .guards.guard import Guard
-from .ledger import Budget
-from .models import ModelError
-from .models.anthropic_messages import AnthropicModel
-from .models.openai_chat import OpenAIModel
-from .models.scripted import ScriptedModel
-from .prompts import Prompt, get_prompt
-from .replaying.running import replay
-from .result import Result
-from .teams import Approval, Handoff, Node, Peers, Workflow
-from .toolbox.mcp_server import MCPServer
-from .toolbox.sandbox import sandbox
-from .tools import Context
-from .wrapping import tool
+import lazy_loader
 
-__all__ = [
-    "Agent",
-    "AnthropicModel",
-    "Approval",
-    "Budget",
-    "Context",
-    "Guard",
-    "Handoff",
-    "MCPServer",
-    "ModelError",
-    "Node",
-    "OpenAIModel",
-    "Peers",
-    "Prompt",
-    "Result",
-    "ScriptedModel",
-    "Workflow",
-    "control",
-    "get_prompt",
-    "replay",
-    "sandbox",
-    "tool",
-]
+# The names are in __init__.pyi, and each is loaded at its first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,8 +1,5 @@
 """Prompt versions: their files, their registry, and which one a task gets."""
 
-from .choosing import get_prompt, resolve, under_test
-from .files import read_prompt_file
-from .prompt import Prompt
-from .registry import PromptRegistry
+import lazy_loader
 
-__all__ = ["Prompt", "PromptRegistry", "get_prompt", "read_prompt_file", "resolve", "under_test"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

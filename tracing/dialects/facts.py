@@ -144,7 +144,7 @@ def _complete(facts: Facts, span: Span, attributes: Attributes) -> None:
     if "env" not in facts and (env := span.resource.get(names.ENV) or span.resource.get("deployment.environment")):
         facts["env"] = _text(env)
     cached = facts.get("cache_read_tokens", 0) + facts.get("cache_write_tokens", 0)
-    if cached > facts.get("input_tokens", cached) and not _input_surely_includes_cache(facts, span):
+    if cached and cached > facts.get("input_tokens", cached) and not _input_surely_includes_cache(facts, span):
         facts["input_tokens"] += cached
         facts["input_corrected"] = True
 

@@ -1,6 +1,7 @@
 """Settling fresh spans and keeping segments few."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,7 @@ from .upkeep import is_due
 
 STEP_BYTES = 96 << 20  # in memory; a step needs about three times this
 SMALL_BYTES = 4 << 20  # a segment that is cheap to write again
+FAN_IN = 5
 LOOK_AHEAD_SEGMENTS = 64
 GRACE_SECONDS = 60
 
@@ -42,12 +44,26 @@ def _step(workspace: Workspace) -> int:
     pieces = _oldest_fresh(inventory)
     if not pieces:
         return 0
+    table, unsettled, replaced, written = _gather(pieces, inventory.settled, folder)
+    table, waiting = table.combine_chunks(), [segment for segment in inventory.raw if segment not in pieces]
+    written += [write_segment(folder, part, settled=True) for part in _settled_parts(table, unsettled, waiting)]
+    swap(workspace, [*pieces, *replaced], written)
+    return sum(piece.spans for piece in pieces)
+
+
+def _gather(
+    pieces: Sequence[Segment | StagedBatch], settled: Sequence[Segment], folder: Path
+) -> tuple[pa.Table, int, list[Segment], list[Segment]]:
+    """The rows for the new segment, and how many of its first are unsettled.
+
+    Then the settled segments that gave up rows, and those written for the rows that they had besides.
+    """
     staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
-    table = concatenate([staged, *(read_segment(piece) for piece in pieces if isinstance(piece, Segment))])
-    spans, trace_ids = int(table.num_rows), pc.unique(table["trace_id"])
+    fresh = concatenate([staged, *(read_segment(piece) for piece in pieces if isinstance(piece, Segment))])
+    trace_ids = pc.unique(fresh["trace_id"])
     with engine.connect() as db:
-        touched = engine.segments_holding(db, inventory.settled, trace_ids)
-    absorbed = _small_enough_to_absorb(inventory.settled, table.nbytes)
+        touched = engine.segments_holding(db, settled, trace_ids)
+    absorbed = _small_enough_to_absorb(settled, fresh.nbytes)
 
     replaced = list(dict.fromkeys([*touched, *absorbed]))
     earlier, kept, written = [], [], []
@@ -59,13 +75,7 @@ def _step(workspace: Workspace) -> int:
             kept.append(rows)
         elif rows.num_rows:
             written.append(write_segment(folder, rows, settled=True))
-
-    table = concatenate([*earlier, table, *kept]).combine_chunks()
-    waiting = [segment for segment in inventory.raw if segment not in pieces]
-    parts = _settled_parts(table, sum(map(len, earlier)) + spans, waiting)
-    written += [write_segment(folder, part, settled=True) for part in parts]
-    swap(workspace, [*pieces, *replaced], written)
-    return spans
+    return concatenate([*earlier, fresh, *kept]), sum(map(len, [*earlier, fresh])), replaced, written
 
 
 def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
@@ -76,9 +86,11 @@ def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> I
     facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
     settled = settle_table(facts[:fresh])
     facts = pa.concat_tables([settled, facts[fresh:]])
-    facts = facts.take(settled_order(facts))
-    is_apart = pc.and_(pc.is_in(facts["trace_id"], _unfinished(settled, waiting)), table.nbytes > SMALL_BYTES)
-    for part in filter(len, (facts.filter(pc.invert(is_apart)), facts.filter(is_apart))):
+    order = settled_order(facts)
+    is_apart = pc.is_in(facts["trace_id"], _unfinished(settled, waiting)).take(order)
+    is_apart = pc.and_(is_apart, table.nbytes > SMALL_BYTES)
+    for places in filter(len, (order.filter(pc.invert(is_apart)), order.filter(is_apart))):
+        part = facts.take(places)
         bulk = table.select(BULK.names).take(part["row"])
         yield pa.Table.from_arrays([*part.select(FACTS.names).columns, *bulk.columns], schema=SCHEMA)
 
@@ -103,11 +115,12 @@ def _oldest_fresh(inventory: Inventory) -> list[Segment | StagedBatch]:
 
 
 def _small_enough_to_absorb(settled: Sequence[Segment], size: int) -> list[Segment]:
-    """Merging only with segments of about its own size, a span is rewritten a logarithmic number of times."""
+    """Merging only with several segments of about its own size, a span is rewritten a logarithmic number of times."""
     absorbed = []
     for segment in sorted(settled, key=lambda segment: segment.bytes):
         if segment.bytes > max(2 * size, SMALL_BYTES) or size + segment.bytes > STEP_BYTES + SMALL_BYTES:
             break
         absorbed.append(segment)
         size += segment.bytes
-    return absorbed
+    is_worth_it = len(absorbed) >= FAN_IN or size >= STEP_BYTES * 2 // 3
+    return absorbed if is_worth_it else [segment for segment in absorbed if segment.bytes <= SMALL_BYTES]

@@ -15,7 +15,9 @@ from .inventory import Segment, StagedBatch
 
 MIN_SUMMED_SPANS = 20_000  # for fewer, a second file would save a query no time
 ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding two row groups
-_UNIQUE = ("span_id", "response_id", "tool_call_id", "start_ns", "end_ns", "trace_start_ns", "trace_end_ns")
+_MESSAGES = ("input", "output", "content", "events")  # only these gain from a slower compressor
+_TIMES = ("start_ns", "end_ns")
+_UNIQUE = ("span_id", "response_id", "tool_call_id", *_TIMES, "trace_start_ns", "trace_end_ns")
 _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key", "output_key", "resource", "scope"]
 
 
@@ -84,7 +86,8 @@ def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
         encoded,
         table.schema,
         compression="zstd",
-        compression_level=6 if settled else 1,
+        compression_level={name: 6 if settled and name in _MESSAGES else 1 for name in table.column_names},
+        column_encoding=dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT") if settled else None,
         use_dictionary=_REPEATING if settled else False,
         write_statistics=["trace_id", "start_ns", "trace_start_ns", "run", "is_top"],
         store_schema=False,

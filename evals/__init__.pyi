@@ -1,0 +1,23 @@
+from .blaming.blame import blame
+from .comparing.comparison import Comparison, compare
+from .comparing.gates import assert_gate
+from .dataset import Case
+from .evaluation import evaluate
+from .judging import judge
+from .rescoring import score_run
+from .run import Run, load_run
+from .scorers import Scorer
+
+__all__ = [
+    "Case",
+    "Comparison",
+    "Run",
+    "Scorer",
+    "assert_gate",
+    "blame",
+    "compare",
+    "evaluate",
+    "judge",
+    "load_run",
+    "score_run",
+]
