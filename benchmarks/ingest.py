@@ -9,43 +9,72 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from serving import IDLE_SECONDS, Figures, Server, environment, megabytes, run_tool, serving
+from serving import BATCH, IDLE_SECONDS, Figures, Server, environment, ingest_floor, megabytes, otlp_load, serving
 
 from checkrein.tracing.queries import TraceQuery
 
+ROUNDS, CONNECTIONS = 3, 4
 REDACTION = '[privacy]\nredact = ["keys", "emails", "cards", "phones"]\n'
 AGENT = "from checkrein import tracing\ntracing.init()\nwith tracing.task('errand'): pass"
 
 
-def rate(shape: str, spans: int, settings: str = "") -> Figures:
-    with serving(settings=settings) as server:
-        server.load(f"--shape={shape}", "--spans=600")
+def floor_rate(bodies: list[bytes], spans: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        ingest_floor.store(bodies[0], folder)
+        began = time.perf_counter()
+        for body in bodies:
+            ingest_floor.store(body, folder)
+        return spans / (time.perf_counter() - began)
+
+
+def our_rate(bodies: list[bytes], totals: otlp_load.Totals, settings: str = "") -> Figures:
+    with serving(settings=settings) as server, ThreadPoolExecutor(CONNECTIONS) as pool:
+        server.load("--spans=600")
         server.report()
         time.sleep(IDLE_SECONDS)
-        cpu_before = server.cpu_seconds()
-        sent = server.load(f"--shape={shape}", f"--spans={spans}")
-        cpu_acknowledged, asked = server.cpu_seconds(), time.perf_counter()
+        cpu_before, began = server.cpu_seconds(), time.perf_counter()
+        list(pool.map(server.send, (bodies[start::CONNECTIONS] for start in range(CONNECTIONS))))
+        server.tokens += totals.input_tokens
         server.report()
-        report_seconds, cpu_reported = time.perf_counter() - asked, server.cpu_seconds()
-        upkeep = server.upkeep_cpu_seconds()
-        time.sleep(IDLE_SECONDS)
+        seconds, cpu = time.perf_counter() - began, server.cpu_seconds() - cpu_before
         return {
-            "spans_a_second": round(sent["spans"] / (sent["seconds"] + report_seconds)),
-            "acknowledged_a_second": round(sent["spans"] / sent["seconds"]),
-            "acknowledged_a_cpu_second": round(sent["spans"] / (cpu_acknowledged - cpu_before)),
-            "report_cpu_seconds": round(cpu_reported - cpu_acknowledged, 2),
-            "upkeep_cpu_seconds": round(upkeep, 2),
-            "idle_mb": megabytes(server.process),
+            "spans_a_second": round(totals.spans / seconds),
+            "server_cpu_us_a_span": round(cpu / totals.spans * 1e6),
+            "compactor_cpu_us_a_span": round(server.upkeep_cpu_seconds() / totals.spans * 1e6),
         }
 
 
-def against_floor(shape: str, spans: int) -> Figures:
-    floor, ours = int(run_tool("ingest_floor.py", shape, str(spans))), rate(shape, spans)
-    return ours | {"floor_a_second": floor, "share_of_floor": round(ours["spans_a_second"] / floor, 2)}
+def rates(shape: str, spans: int) -> Figures:
+    """Medians of rounds in which the floor and the server take turns, since a shared machine's speed drifts."""
+    totals, rounds = otlp_load.Totals(), []
+    bodies = list(otlp_load.requests(spans, shape == "chat", BATCH, 1, totals))
+    floors = [floor_rate(bodies, totals.spans)]
+    for _ in range(ROUNDS):
+        ours = our_rate(bodies, totals)
+        floors.append(floor_rate(bodies, totals.spans))
+        floor = statistics.mean(floors[-2:])
+        rounds.append(
+            ours | {"floor_a_second": round(floor), "share_of_floor": round(ours["spans_a_second"] / floor, 2)}
+        )
+        if shape == "chat":
+            redacted = our_rate(bodies, totals, REDACTION)["spans_a_second"]
+            rounds[-1]["share_kept_with_redaction"] = round(redacted / ours["spans_a_second"], 2)
+        print(shape, rounds[-1], file=sys.stderr)
+    return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+
+
+def idle() -> Figures:
+    with serving() as server:
+        server.load()
+        server.report()
+        server.upkeep_cpu_seconds()
+        time.sleep(2 * IDLE_SECONDS)
+        return {"mb": megabytes(server.process)}
 
 
 def disk() -> Figures:
@@ -104,11 +133,10 @@ def short_lived_agents(count: int) -> Figures:
 
 
 def measure(spans: int = 200_000, requests: int = 10_000, agents: int = 1_000) -> Figures:
-    chat, redacted = against_floor("chat", spans), rate("chat", spans, REDACTION)
     return {
-        "chat": chat,
-        "lean": against_floor("lean", spans),
-        "redacted": redacted | {"share_of_chat": round(redacted["spans_a_second"] / chat["spans_a_second"], 2)},
+        "chat": rates("chat", spans),
+        "lean": rates("lean", spans),
+        "idle": idle(),
         "disk": disk(),
         "start": start(),
         "one_span_requests": one_span_requests(requests),

@@ -17,7 +17,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from serving import IDLE_SECONDS, Figures, environment, megabytes, run_tool, running
+from serving import IDLE_SECONDS, Figures, environment, megabytes, running, send_load
 
 INSTALLED = Path(__file__).resolve().parents[1] / ".tools" / "peers"
 ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -56,7 +56,7 @@ class Trial:
     def load(self, *options: str) -> Figures:
         """What was sent, and the `seconds` until all of it was stored."""
         options = (f"--url={self._url}/v1/traces", f"--seed={self._loads}", *self._peer.options, *options)
-        sent: Figures = json.loads(run_tool("otlp_load.py", *options))
+        sent = send_load(*options)
         self._loads, self._spans = self._loads + 1, self._spans + sent["spans"]
         while self._ask("SELECT count(*) FROM spans") < self._spans:
             if time.time() - sent["started_at"] > PATIENCE_SECONDS:

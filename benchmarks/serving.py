@@ -1,6 +1,8 @@
 """A `checkrein serve` to measure, and the load for it, which is ../shared/tools/otlp_load.py."""
 
+import importlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -19,12 +21,15 @@ from checkrein.tracing.store import Store
 
 TOOLS = Path(__file__).resolve().parents[2] / "shared" / "tools"
 COMMAND = Path(sys.executable).with_name("checkrein")
+BATCH = 512  # spans a request, as an SDK sends them
 IDLE_SECONDS = 6  # by then the server's jobs have run
 
 Figures = dict[str, Any]
 
 if not TOOLS.is_dir():
     raise SystemExit(f"The load and the floor are in {TOOLS}, which is not there.")
+sys.path.insert(0, str(TOOLS))
+otlp_load, ingest_floor = map(importlib.import_module, ("otlp_load", "ingest_floor"))
 
 
 class Server:
@@ -36,12 +41,13 @@ class Server:
 
     def load(self, *options: str) -> Figures:
         """A later `--seed` in `options` wins."""
-        sent: Figures = json.loads(
-            run_tool("otlp_load.py", f"--url={self.url}/v1/traces", f"--seed={self._loads}", *options)
-        )
+        sent = send_load(f"--url={self.url}/v1/traces", f"--seed={self._loads}", *options)
         self._loads += 1
         self.tokens += sent["input_tokens"]
         return sent
+
+    def send(self, bodies: list[bytes]) -> None:
+        otlp_load.send(f"{self.url}/v1/traces", bodies, {"Content-Type": "application/x-protobuf"}, math.inf)
 
     def report(self) -> None:
         if (counted := self.store.cost(CostQuery()).total.input_tokens) != self.tokens:
@@ -88,8 +94,9 @@ def megabytes(*processes: psutil.Process) -> int:
     return round(size / 1e6)
 
 
-def run_tool(name: str, *arguments: str) -> bytes:
-    return subprocess.run([sys.executable, TOOLS / name, *arguments], stdout=subprocess.PIPE, check=True).stdout
+def send_load(*options: str) -> Figures:
+    sender = subprocess.run([sys.executable, TOOLS / "otlp_load.py", *options], stdout=subprocess.PIPE, check=True)
+    return dict(json.loads(sender.stdout))
 
 
 def environment() -> dict[str, str]:

@@ -17,14 +17,10 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from serving import COMMAND, TOOLS, Figures, Server, environment, megabytes, serving
+from serving import BATCH, COMMAND, Figures, Server, environment, megabytes, otlp_load, serving
 
 from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
 
-sys.path.insert(0, str(TOOLS))
-import otlp_load
-
-BATCH = 512
 QUERY_PAUSE_SECONDS = 5
 PARTS = 5  # of the time, for each of which the memory is given
 
@@ -32,8 +28,7 @@ PARTS = 5  # of the time, for each of which the memory is given
 def send(server: Server, spans: int, seconds: float, tenth: Path) -> None:
     totals, began = otlp_load.Totals(), time.monotonic()
     for body in otlp_load.requests(spans, False, BATCH, 0, totals):
-        headers = {"Content-Type": "application/x-protobuf"}
-        otlp_load.send(f"{server.url}/v1/traces", [body], headers, time.monotonic() + 60)
+        server.send([body])
         if totals.spans >= spans // 10 and not tenth.exists():
             backup = [COMMAND, "backup", tenth / ".checkrein"]
             subprocess.run(backup, cwd=server.folder, env=environment(), check=True, capture_output=True)
