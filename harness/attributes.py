@@ -7,7 +7,7 @@ from ..tracing import genai, names
 from ..tracing.span import Attributes
 from .models import ModelReply, ModelRequest
 from .steps import Answer, Request, Step, ToolRequest, ToolResult, path_text
-from .transcript import Transcript
+from .transcript import Inserted, Transcript
 
 _CONVENTIONAL_PARAMS = {
     "temperature": "temperature",
@@ -44,6 +44,7 @@ def request_attributes(step: Step) -> Attributes:
         return genai.known(attributes)
     transcript = step.owner.state(Transcript) if step.owner else Transcript()
     attributes[names.INPUT_MESSAGES] = transcript.json(request.messages)
+    attributes[names.INSERTED] = [n for n, each in enumerate(request.messages) if isinstance(each, Inserted)] or None
     if step.owner and (protocol := step.owner.prompt.tool_protocol) != "native":
         attributes[names.TOOL_PROTOCOL] = protocol
     if step.notes.instructions:

@@ -17,6 +17,7 @@ from .prompts import get_prompt
 from .scope import Scope
 from .steps import Path, ToolRequest, path_text, running_step
 from .tools import Context, SubAgent
+from .transcript import Inserted
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -39,6 +40,8 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
     prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
     model, *fallbacks = agent.models_for(prompt)
     messages = call.messages()
+    if parent and not call.takes_over:  # its input comes from the agent or the workflow above it
+        messages[-1] = Inserted(messages[-1])
     request = outer.request if outer and outer.path == path else None
     attributes = {
         names.PROVIDER: model.provider,

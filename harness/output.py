@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import explain_invalid
 from ..core.jsontext import to_json, to_text
+from .transcript import Inserted
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -45,7 +46,7 @@ async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any
     for _ in range(1 + MAX_REPAIRS):
         if problem:
             repair = f"That answer is not valid: {problem}. Reply with only JSON that fits {to_json(schema_of(output))}"
-            scope.messages.append({"role": "user", "content": repair})
+            scope.messages.append(Inserted(role="user", content=repair))
         text = to_text(await (repair_with if problem else strategy)(scope))
         try:
             return parsed(output, text)

@@ -58,6 +58,7 @@ CONTEXT = "checkrein.context"  # the tokens of each part of a model call's reque
 CHORE = "checkrein.chore"  # marks a step of the harness's own, and names it
 CHORE_CHARGE = "checkrein.chore.charge"  # the sum of the calls within it, for a replay's limits
 ASIDE = "checkrein.aside"  # marks a model call that is no turn of the conversation
+INSERTED = "checkrein.inserted"  # the places of the messages, in a model call's input, that no user or model said
 PURPOSE = "checkrein.purpose"
 RUN = "checkrein.run"
 CASE = "checkrein.case"

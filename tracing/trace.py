@@ -131,15 +131,15 @@ class Trace:
     def _number_steps(self) -> None:
         """An Agent's steps go in the order of their paths, approval first, and other calls in that of their start."""
         own = self._own()
-        paths = [span for span in own if _path(span) and (span.call or span.kind not in ("llm", "embedding"))]
-        places: list[tuple[Any, ...]] = [(_path(s), names.APPROVAL not in s.span.attributes) for s in paths]
-        outermost = [span for span in paths if len(_path(span)) == 1]
+        paths = [span for span in own if span.path and (span.call or span.kind not in ("llm", "embedding"))]
+        places: list[tuple[Any, ...]] = [(s.path, names.APPROVAL not in s.span.attributes) for s in paths]
+        outermost = [span for span in paths if len(span.path) == 1]
         others = [] if any(span.call for span in outermost) else [span for span in own if span.call]
         if paths:
-            others = [span for span in others if not any(map(_path, (span, *self.ancestors(span))))]
+            others = [span for span in others if not any(each.path for each in (span, *self.ancestors(span)))]
         for order, span in enumerate(others):  # each goes after the agents that began before it
             began = span.span.start_ns
-            after = max((_path(agent)[0] for agent in outermost if agent.span.start_ns <= began), default=0)
+            after = max((agent.path[0] for agent in outermost if agent.span.start_ns <= began), default=0)
             places.append(((after, math.inf), began, order))
         numbers = {place: number for number, place in enumerate(sorted(set(places)), 1)}
         for span, place in zip([*paths, *others], places, strict=True):
@@ -180,8 +180,3 @@ def _match_requests(calls: list[TraceSpan]) -> None:
 
 def _is_ours(span: TraceSpan) -> bool:
     return bool(span.facts["sender"] == names.SCOPE)
-
-
-def _path(span: TraceSpan) -> tuple[int, ...]:
-    step = span.facts.get("step")
-    return tuple(int(part) for part in step.split(".") if part.isdecimal()) if step else ()

@@ -12,6 +12,7 @@ from ..core.jsontext import to_text
 from ..core.terminal import plain, table
 from ..core.times import clock
 from . import names
+from .conversation import branch_of, is_aside
 from .counting import TOKEN_COLUMNS
 from .prices import SIMULATED
 from .settling import INHERITED
@@ -123,6 +124,10 @@ def _label(span: TraceSpan, trace: Trace) -> str:
         label += f" {model}"
     if span.cost_source == "cached" or span.span.attributes.get(names.EARLY) == names.UNUSED:
         label += " (cached)" if span.cost_source == "cached" else " (started early, and not used)"
+    if branch := branch_of(span, trace):
+        label += f" (branch {branch})"
+    if is_aside(span):
+        label += " (aside from the conversation)"
     if span.facts["purpose"] != trace.top.facts["purpose"]:
         label += f" ({span.facts['purpose']}, not in the total)"
     return label + (" (truncated by its sender)" if span.facts.get("truncated") else "")

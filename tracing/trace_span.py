@@ -42,6 +42,12 @@ class TraceSpan:
         return str(self.facts.get("tool") or self.span.name) if self.kind == "tool" else self.span.name
 
     @property
+    def path(self) -> tuple[int, ...]:
+        """Its place among an Agent's steps. Empty for any other span."""
+        step = self.facts.get("step")
+        return tuple(int(part) for part in step.split(".") if part.isdecimal()) if step else ()
+
+    @property
     def input(self) -> Any:
         """As its sender recorded it."""
         return self._contents[0].input()

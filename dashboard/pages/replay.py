@@ -2,7 +2,8 @@
 
 from ...core.display import duration, shorten
 from ...core.errors import CheckreinError
-from ...tracing.conversation import Turn
+from ...tracing import names
+from ...tracing.conversation import Turn, branch_of, is_aside, sent_to
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..markup import Content, Html, show, tag
@@ -24,7 +25,8 @@ def draw() -> None:
     if place is None:
         raise CheckreinError(f"The trace has no step {view.get('step')!r}. Its steps are 1 to {len(steps):,}.")
     span = steps[place]
-    did = f": {_title(span)} {'failed after' if span.error else 'took'} {duration(span.duration_ms)}."
+    took = f"{'failed after' if span.error else 'took'} {duration(span.duration_ms)}"
+    did = f"{_standing(trace, span)}: {_title(span)} {took}."
     show(
         answer(QUESTION, [f"Step {span.step} of {len(steps):,}", tag("span.light", did)], "bad" if span.error else ""),
         ways(trace),
@@ -32,6 +34,13 @@ def draw() -> None:
         tag("div.sides.short", _model_call(trace, span) if span.call == "model" else _other_call(span)),
     )
     return fork_form(trace, span)
+
+
+def _standing(trace: Trace, span: TraceSpan) -> str:
+    if names.CHORE in span.span.attributes:
+        return ", the harness's own"
+    branch = branch_of(span, trace)
+    return ", aside from the conversation" if is_aside(span) else f", on branch {branch}" if branch else ""
 
 
 def _title(span: TraceSpan) -> str:
@@ -48,7 +57,7 @@ def _stepper(steps: list[TraceSpan], place: int) -> Html:
             [
                 tag("span.muted", f"{span.step} "),
                 tag("b.error", "✕ ") if span.error else None,
-                "model" if span.call == "model" else shorten(span.name, 16),
+                "aside" if is_aside(span) else "model" if span.call == "model" else shorten(span.name, 16),
             ],
             to(other),
             "chip.current" if other == place else "chip",
@@ -59,7 +68,7 @@ def _stepper(steps: list[TraceSpan], place: int) -> Html:
 
 
 def _model_call(trace: Trace, span: TraceSpan) -> Content:
-    sent = [Turn(message) for message in span.input_messages]
+    sent = sent_to(span)
     replies = [Turn(message, span) for message in span.output_messages or [{"role": "assistant", "content": ""}]]
     return [
         tag("div", heading("The model was sent"), transcript(trace, sent, sent[-1] if sent else None)),

@@ -4,7 +4,7 @@ from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...tracing import names
-from ...tracing.conversation import Turn, on_the_side, turns
+from ...tracing.conversation import Turn, has_turn, on_the_side, turns
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace, TraceSpan
 from ...tracing.words import marked_cost
@@ -124,7 +124,7 @@ def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[Turn]:
     """The turns that these spans made, each with the words from outside that led to it."""
     if len(spans) == len(trace.spans):
         return list(turns(trace))
-    left = {id(span) for span in spans if span.call}
+    left = {id(span) for span in spans if has_turn(span, trace)}
     kept: list[Turn] = []
     leading: list[Turn] = []
     for turn in turns(trace):

@@ -3,7 +3,7 @@
 from ...core.display import count, dollars, duration, plural
 from ...core.messages import message_text, tool_calls
 from ...tracing import names
-from ...tracing.conversation import Turn, on_the_side
+from ...tracing.conversation import Turn, on_the_side, sent_to
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..markup import Content, Html, tag
@@ -13,14 +13,17 @@ _STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
 
 
 def transcript(trace: Trace, turns: list[Turn], selected: Turn | None = None) -> Html:
-    asked = any(tool_calls(turn.message) for turn in turns)
-    drawn = [_turn(trace, turn, turn is selected, asked) for turn in turns]
+    asked: dict[str | None, str] = {}  # the tools, by call. Some senders use an id again, so the latest counts.
+    drawn = []
+    for turn in turns:
+        asked |= {call.id: call.name for call in tool_calls(turn.message)}
+        drawn.append(_turn(trace, turn, turn is selected, asked))
     return tag("div.pane.talk", drawn or tag("span.muted", "No messages were recorded in this trace."))
 
 
 def sent_messages(trace: Trace, span: TraceSpan) -> Html | None:
     """Exactly what one model call was given, which the conversation does not show once a context is trimmed."""
-    sent = [Turn(message) for message in span.input_messages]
+    sent = sent_to(span)
     title = tag("summary", f"The {plural(len(sent), 'message')} sent to the model")
     return tag("details", title, transcript(trace, sent)) if sent else None
 
@@ -50,18 +53,24 @@ def step_marks(span: TraceSpan) -> list[Html]:
     return [mark(word) for word in applies if applies[word]]
 
 
-def _turn(trace: Trace, turn: Turn, selected: bool, asked: bool) -> Html:
+def _turn(trace: Trace, turn: Turn, selected: bool, asked: dict[str | None, str]) -> Html:
     """Unless a model `asked` for the tools, and so has shown their arguments, each tool shows its own."""
     role, span, text = turn.message["role"], turn.span, message_text(turn.message)
-    style, error = _STYLES.get(role, "system"), span and span.error
+    style, error = "system" if turn.inserted else _STYLES.get(role, "system"), span and span.error
     given = span.arguments if span and role == "tool" and not asked else None
+    speaker = (not span and asked.get(turn.message.get("tool_call_id"))) or _speaker(trace, turn)
     calls = [
         tag("div.call", tag("span.muted", "calls "), tag("b.data", call.name), text_block(call.arguments))
         for call in tool_calls(turn.message)
     ]
     return tag(
         f"div.turn.{style}.{'failed' if error else ''}.{'selected' if selected else ''}",
-        tag("div.byline", tag("b", _speaker(trace, turn)), _figures(trace, span) if span else None),
+        tag(
+            "div.byline",
+            tag("b", speaker),
+            tag("span.muted", _standing(turn)),
+            _figures(trace, span) if span else None,
+        ),
         tag("div.muted", text_block(given, folded=True)) if given is not None else None,
         tag(f"div.{'error' if error else ''}", text_block(text, folded=style in ("system", "tool"))) if text else None,
         calls,
@@ -74,7 +83,15 @@ def _speaker(trace: Trace, turn: Turn) -> str:
     owner = str(span.facts["purpose"]).replace("_", " ").capitalize() if span and on_the_side(span, trace) else None
     if span and role == "tool":
         return f"{owner}'s {span.name}" if owner else span.name
-    return owner or role.capitalize()
+    agent = span.facts.get("agent") if span else None
+    member = agent if trace.top.facts.get("agent") not in (None, agent) else None
+    return "Harness" if turn.inserted else owner or member or role.capitalize()
+
+
+def _standing(turn: Turn) -> str | None:
+    if turn.inserted:
+        return f"in the role of {turn.message['role']}"
+    return turn.branch and f"on branch {turn.branch}"
 
 
 def _figures(trace: Trace, span: TraceSpan) -> Html:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...core.display import count, duration
-from ...tracing.conversation import on_the_side
+from ...tracing.conversation import branch_of, is_aside, on_the_side
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..colours import GREEN, GREY, SKY, VERMILION
@@ -43,6 +43,8 @@ def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
         tag("span.muted", f"{span.step} ") if span.step else None,
         tag("b.error", "✕ retried " if retried else "✕ ") if span.error else None,
         f"{span.facts['purpose'].replace('_', ' ')}: " if aside else None,
+        tag("span.muted", f"branch {branch}: ") if (branch := branch_of(span, trace)) else None,
+        tag("span.muted", "aside: ") if is_aside(span) else None,
         span.name,
     ]
     return tag(

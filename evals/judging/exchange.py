@@ -78,8 +78,8 @@ def _is_aside(turn: Turn, trace: Trace) -> bool:
 
 
 def _lines(turn: Turn) -> list[str]:
-    role, text = turn.message["role"], message_text(turn.message)
+    role, text = "harness" if turn.inserted else turn.message["role"], message_text(turn.message)
     if role == "tool" and turn.span:
         return [f"tool {turn.span.name}({text_of(turn.span.arguments)}) gave: {text or turn.span.error or ''}"]
     calls = [f"assistant asks for tool {call.name}({call.arguments})" for call in tool_calls(turn.message)]
-    return [f"{role}: {text}"] * bool(text) + calls
+    return [f"{role}{' (a draft)' if turn.branch else ''}: {text}"] * bool(text) + calls

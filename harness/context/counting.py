@@ -8,6 +8,7 @@ from ...core.jsontext import to_json
 from ...core.messages import Message
 from ..models import Model, ModelRequest
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE, Counter, count_message, tokenizer_for
+from ..transcript import Inserted
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -18,7 +19,7 @@ ATTACHMENT_TOKENS = 1000  # for an image or a file, whose real cost only the pro
 _EMPTY: dict[Part, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
 
 
-class _Placed(Message):
+class _Placed(Inserted):
     part: Part
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...core.messages import Message
 from ..models import ModelRequest
+from ..transcript import Inserted
 from .counting import part_of
 from .texts import clipped
 
@@ -49,7 +50,7 @@ class View:
         """Put the decisions into effect, with each message cut to `length` characters if that is given."""
         history = self.history(request)
         notice = "\n\n".join([_SUMMED_UP, *(each.text for each in self.summaries)])
-        self._stand_ins = self.read | {_NOTICE: {"role": "user", "content": notice if self.summaries else GAP}}
+        self._stand_ins = self.read | {_NOTICE: Inserted(role="user", content=notice if self.summaries else GAP)}
         if length is not None:
             shown = {place: each for place, each in enumerate(history) if place not in self.hidden} | self._stand_ins
             self._stand_ins |= {p: cut for p, each in shown.items() if (cut := clipped(each, length)) is not each}

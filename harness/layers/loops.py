@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ..steps import Answer, LimitError, Path, Proceed, Step, ToolRequest, ToolResult
+from ..transcript import Inserted
 
 WINDOW = 5
 REPEATS = 3  # of one call within the window
@@ -48,7 +49,7 @@ async def loops(step: Step, proceed: Proceed) -> Answer:
         if watch.warned:
             raise LimitError(f"It was in a loop: after a warning, it again {finding}.")
         watch.warned = True
-        warning = {"role": "user", "content": f"You have {finding}. Try another way, or give your final answer."}
+        warning = Inserted(role="user", content=f"You have {finding}. Try another way, or give your final answer.")
         step.scope.messages.append(warning)
         step = step.changed(messages=[*step.request.messages, warning])
     answer = await proceed(step)

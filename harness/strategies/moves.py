@@ -11,6 +11,7 @@ from ..loop import react
 from ..output import answer
 from ..scope import Scope
 from ..steps import raise_gravest
+from ..transcript import Inserted
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -22,7 +23,7 @@ M = TypeVar("M", bound="BaseModel")
 def tell(scope: Scope, text: str) -> None:
     """Add a message for the model to the conversation."""
     scope.state(View).follow(scope.request())  # so that the window does not take this for the task's input
-    scope.messages.append({"role": "user", "content": text})
+    scope.messages.append(Inserted(role="user", content=text))
 
 
 async def draft(scope: Scope, instruction: str) -> str:

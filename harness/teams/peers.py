@@ -9,6 +9,7 @@ from ...core.messages import message_text
 from ..agent import Agent
 from ..scope import Scope
 from ..steps import LimitError
+from ..transcript import Inserted
 from .team import Team, TeamOptions, by_name, run_member, say
 
 
@@ -49,7 +50,7 @@ class Peers(Team):
             words = f"{speaker.name}: {to_text(result.output)}"
             say(scope, words)
             for listener in views.keys() - {speaker.name}:
-                views[listener].append({"role": "user", "content": words})
+                views[listener].append(Inserted(role="user", content=words))
             if self._until and self._until(result.output) and (self._answer or speaker.name) in outputs:
                 break
         else:
