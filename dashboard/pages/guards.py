@@ -22,9 +22,8 @@ def guards(status: Status, history: list[Check]) -> None:
     every = status.latest.guards
     if not status.latest.units:
         return show(heading("How much worse is the candidate?", "Nothing has been tested yet."))
-    key = "The line is the estimate, in points, and lower is better."
-    if any(guard.low is not None for guard in every):
-        key += " The band is a 95% interval that holds however often you look."
+    key = "The line is the estimate, in points, and lower is better. "
+    key += "The band is a 95% interval that holds however often you look."
     show(heading("How much worse is the candidate?", key))
     across = 2 if len(every) in (2, 4) else 3
     columns = (column for _ in every[::across] for column in st.columns(across, gap="medium"))

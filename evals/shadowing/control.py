@@ -15,6 +15,7 @@ from ..rollouts.plan import FAILURES, Metric, Plan
 from ..rollouts.records import CONTROLLER, Action, Check, GuardEvidence, Status, Verdict
 from ..rollouts.words import percent
 from ..statistics.sequential import Bets
+from ..statistics.two_arms import paired_interval
 
 Loss = Callable[[Side], float | None]
 
@@ -71,8 +72,9 @@ def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]
     if not losses:
         return found
     before, after = map(fmean, zip(*losses, strict=True))
+    low, high = paired_interval([new - old for old, new in losses])
     return dataclasses.replace(
-        found, baseline=before, candidate=after, difference=after - before, safety=safety.evidence
+        found, baseline=before, candidate=after, difference=after - before, low=low, high=high, safety=safety.evidence
     )
 
 

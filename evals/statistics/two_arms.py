@@ -1,6 +1,7 @@
 """Comparing two arms of live traffic, with a look after every unit. The bets are those of `sequential`."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +39,7 @@ class Arms:
 
     def interval(self) -> tuple[float, float]:
         """Holds a constant difference at every look, 95% of the time."""
-        return self._lowest(), -self._mirrored()._lowest()
+        return _lowest(self._bets), -_lowest(self._mirrored()._bets)
 
     def units_to_safety(self, margin: float, needed: float, chance: float) -> float:
         """About how many more units it takes at this chance, if the arms are equal."""
@@ -63,20 +64,31 @@ class Arms:
         bets: Floats = np.log1p(np.minimum(_STAKES, MOST_AT_RISK / np.maximum(bound, 1e-9)) * gain)
         return bets
 
-    def _lowest(self) -> float:
-        from scipy.optimize import brentq
 
-        def excess(difference: float) -> float:
-            wealth = np.logaddexp.reduce(self._bets(difference).sum(axis=1))
-            return float(wealth) - math.log(INTERVAL_EVIDENCE * len(STAKES))
+def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
+    """Holds the mean of differences from -1 to 1 at every look, 95% of the time."""
 
-        return -1.0 if excess(-1) <= 0 else 1.0 if excess(1) >= 0 else float(brentq(excess, -1, 1, xtol=1e-4))
+    def lowest(gains: Floats) -> float:
+        return _lowest(lambda mean: np.log1p(np.minimum(_STAKES, MOST_AT_RISK / max(1 + mean, 1e-9)) * (gains - mean)))
+
+    return lowest(np.array(differences)), -lowest(-np.array(differences))
 
 
 def split_mismatch(canary: Floats, chance: Floats) -> Floats:
     """After each unit, the evidence that units do not reach the arms by their chances."""
     ratios = np.array(SPLIT_RATIOS)[:, None]
     return _evidence(np.cumsum(canary * np.log(ratios) - np.log1p(chance * (ratios - 1)), axis=1))
+
+
+def _lowest(bets: Callable[[float], Floats]) -> float:
+    """The least difference that the bets against it have not refuted."""
+    from scipy.optimize import brentq
+
+    def excess(difference: float) -> float:
+        wealth = np.logaddexp.reduce(bets(difference).sum(axis=1))
+        return float(wealth) - math.log(INTERVAL_EVIDENCE * len(STAKES))
+
+    return -1.0 if excess(-1) <= 0 else 1.0 if excess(1) >= 0 else float(brentq(excess, -1, 1, xtol=1e-4))
 
 
 def _evidence(log_wealth: Floats) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from checkrein.evals.statistics.sequential import Bets
-from checkrein.evals.statistics.two_arms import Arms, split_mismatch
+from checkrein.evals.statistics.two_arms import Arms, paired_interval, split_mismatch
 
 
 def arms(*units):
@@ -58,6 +58,20 @@ def test_a_ramp_and_a_drift_mislead_neither_the_estimate_nor_the_interval():
     intervals = [run.interval() for run in runs]
     assert sum(low < 0.1 < high for low, high in intervals) >= 57
     assert np.median([high - low for low, high in intervals]) < 0.2
+
+
+def test_the_interval_of_pairs_ends_where_the_bets_refute_a_mean_and_holds_at_every_look():
+    random = np.random.default_rng(3)
+    runs = random.choice([-1, 0, 1], (40, 400), p=[0.05, 0.8, 0.15])
+    low, high = paired_interval(runs[0])
+    for sign, end in ((1, low), (-1, high)):
+        bets = Bets()
+        for difference in runs[0]:
+            bets.add(sign * (difference - end), bound=1 + sign * end)
+        assert bets.evidence == pytest.approx(40, rel=0.05)
+    assert high - low < 0.2
+    looks = [[paired_interval(run[:count]) for count in (5, 50, 400)] for run in runs]
+    assert sum(all(low < 0.1 < high for low, high in each) for each in looks) >= 38
 
 
 def test_the_forecast_of_traffic_is_near_the_median():
