@@ -1,7 +1,7 @@
 """The pieces that pages are made of."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..core.display import dollars
@@ -64,11 +64,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Se
     return tag("div.table", tag("table", tag("thead", row("th", headers)), tag("tbody", (row("td", r) for r in rows))))
 
 
-def report(parts: Report) -> Html:
-    """What a command prints."""
+def report(parts: Report, cells: Callable[[Grid], Iterable[Sequence[Content]]] = lambda grid: grid.rows) -> Html:
+    """What a command prints. `cells` may make links of a table's rows."""
     styles = {"plain": "p", "note": "p.muted"}
     drawn = [
-        table(part.headers, part.rows, part.numbers)
+        table(part.headers, cells(part), part.numbers)
         if isinstance(part, Grid)
         else tag(styles.get(part.tone, "p.strong"), with_code(part.text))
         for part in parts

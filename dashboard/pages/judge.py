@@ -1,21 +1,75 @@
 """The judge's calibration: can it be trusted?"""
 
-from ...evals.judging.calibration import calibrate
-from ...evals.report import Paragraph
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from ...core.display import plural, shorten
+from ...evals.judging.calibration import Calibration, Labelled, calibrate
+from ...evals.judging.review_log import Review
+from ...evals.report import Grid, Paragraph
 from .. import view
-from ..markup import show, tag
-from ..parts import link, report
+from ..markup import Content, Html, show, tag
+from ..parts import badge, heading, link, pager, report, text_block
 from .samples import sample_in_view, top
 
 QUESTION = "Can the judge be trusted?"
+PAGE_SIZE = 8
 
 
 def draw() -> None:
     if not (sample := sample_in_view(QUESTION)):
         return
-    first, *evidence = calibrate(sample.review.name).report()
+    found = calibrate(sample.review.name)
+    first, *evidence = replace(found, labelled=[]).report()  # the page lists them itself
     assert isinstance(first, Paragraph)
     top(QUESTION, first.text, sample)
     left = sample.items - sample.labelled
     more = link(f"Label the other {left:,} →", view.to("label", sample=sample.review.name))
-    show(tag("div.prose", report(evidence)), tag("p", more) if left else None)
+    figures = tag(
+        "div.prose", report(evidence, partial(_linked, found, sample.review)), tag("p", more) if left else None
+    )
+    show(tag("div.sides.wide", figures, _items(found)) if found.labelled else figures)
+
+
+def _linked(found: Calibration, review: Review, grid: Grid) -> Iterator[list[Content]]:
+    """A count of labels leads to its items, and a version to its run."""
+    labels = found.agreement.labels if found.agreement else []
+    for name, *cells in grid.rows:
+        if grid.headers[0] == "people":
+            addresses = (view.here(people=name, judged=label, offset=None) for label in labels)
+            yield [name, *(link(n, None if n == "0" else to) for n, to in zip(cells, addresses, strict=True))]
+        else:
+            yield [link(name, view.to("run", name=name) if name in review.runs else None), *cells]
+
+
+def _items(found: Calibration) -> Html:
+    human, judge, start = view.get("people"), view.get("judged"), view.offset()
+    listed = [each for each in found.labelled if not human or (each.human, each.judge) == (human, judge)]
+    only = link(f"People: {human}, judge: {judge} ✕", view.here(people=None, judged=None, offset=None), "chip")
+    return tag(
+        "div",
+        heading(plural(len(listed), "labelled item"), only if human else "The widest disagreements come first."),
+        (_item(each, len(found.estimates) > 1) for each in listed[start : start + PAGE_SIZE]),
+        pager(len(listed), PAGE_SIZE, start),
+    )
+
+
+def _item(item: Labelled, names_version: bool) -> Html:
+    ids, tone = item.trace_ids, "" if item.human == item.judge else "bad"
+    opener = None
+    if len(ids) == 1:
+        opener = link("Open trace →", view.to("trace", id=ids[0]), "end")
+    elif ids:
+        opener = link("Diff the traces →", view.to("diff", id=ids[0], other=ids[1]), "end")
+    return tag(
+        "div.card",
+        tag(
+            "div.byline",
+            tag("b", shorten(item.case, 24), title=item.case),
+            tag("span.muted", shorten(item.version, 40)) if names_version else None,
+            badge(f"people: {item.human}, judge: {item.judge}", tone),
+            opener,
+        ),
+        tag("div.muted", text_block(item.reason, folded=True)) if item.reason else None,
+    )

@@ -39,7 +39,7 @@ def top(question: str, sentence: Content, sample: ReviewListing) -> None:
     options = {each.review.name: f"{each.review.name} ({each.review.score})" for each in use(ReviewLog).reviews()}
     if len(options) > 1:
         with st.container(width=420):
-            view.choose("Sample", "sample", options, default=sample.review.name, resets=["item"])
+            view.choose("Sample", "sample", options, default=sample.review.name, resets=["item", "people", "judged"])
 
 
 def draw_form() -> None:

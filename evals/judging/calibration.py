@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import StatisticsError, correlation, fmean
 from typing import Any
 
+from ...core.display import plural
 from ..report import Report, Reported
 from ..statistics.decisions import Verdict, verdict
 from ..statistics.estimate import ALPHA
@@ -66,12 +67,13 @@ class Corrected:
 
 
 @dataclass(frozen=True)
-class Disagreement:
+class Labelled:
     version: str
     case: str
     human: str
     judge: str
     reason: str | None
+    trace_ids: list[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,11 +88,16 @@ class Calibration(Reported):
     length_correlation: float | None  # with the judge's score. Longer answers may be better, so this is no bias.
     estimates: list[Corrected]  # of each version's mean grade
     difference: Corrected | None  # candidate less baseline; of pairs, the share won less the share lost
-    disagreements: list[Disagreement]  # the widest first
+    labelled: list[Labelled]  # the widest disagreements first
     notes: list[str]
 
+    @property
+    def disagreements(self) -> list[Labelled]:
+        return [each for each in self.labelled if each.human != each.judge]
+
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        figures = {name: value for name, value in vars(self).items() if name != "labelled"}
+        return figures | {"disagreements": self.disagreements}
 
     def report(self) -> Report:
         from .calibration_report import calibration_report
@@ -119,12 +126,15 @@ def _calibration(ratings: Ratings) -> Calibration:
     ]
     judged = [rating for _, _, rating in placed]
     labelled = [rating for rating in judged if rating.human is not None]
-    differing = [
-        Disagreement(version, case, names[int(r.human) - low], names[int(r.judge) - low], r.reason)
+    listed = [
+        Labelled(version, case, names[int(r.human) - low], names[int(r.judge) - low], r.reason, r.trace_ids)
         for version, case, r in placed
-        if r.human is not None and r.human != r.judge
+        if r.human is not None
     ]
     estimates, difference = _corrections(ratings)
+    every = (rating for cases in ratings.versions.values() for trials in cases.values() for rating in trials)
+    ruled = sum(rating.by_rule and rating.human is not None for rating in every)
+    about_rules = f"Counted as labelled, since the agent failed or both answers are the same: {plural(ruled, 'item')}."
     return Calibration(
         name=ratings.name,
         scale=ratings.scale,
@@ -136,8 +146,8 @@ def _calibration(ratings: Ratings) -> Calibration:
         length_correlation=_length_correlation(judged),
         estimates=estimates,
         difference=difference,
-        disagreements=sorted(differing, key=lambda each: -abs(names.index(each.human) - names.index(each.judge))),
-        notes=ratings.notes,
+        labelled=sorted(listed, key=lambda each: -abs(names.index(each.human) - names.index(each.judge))),
+        notes=ratings.notes + [about_rules] * bool(ruled),
     )
 
 

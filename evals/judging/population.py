@@ -30,10 +30,16 @@ class Rating:
     reason: str | None = None
     trials: tuple[Trial, ...] = ()
     human: float | None = None
+    live_trace: str | None = None
 
     @property
     def trial(self) -> int:
         return self.trials[0].trial if self.trials else 0
+
+    @property
+    def trace_ids(self) -> list[str]:
+        """Of a pair, the baseline's first."""
+        return [each for each in (self.live_trace, *(trial.trace_id for trial in self.trials)) if each]
 
 
 Population = dict[str, dict[str, list[Rating]]]  # by version, and then by case. Every version has the same cases.
@@ -61,7 +67,11 @@ def population(review: Review, runs: Sequence[Run]) -> Population:
         grades = use(JudgeLog).live_grades(review.score, review.since_ns, review.created_ns)
         return {
             LIVE: {
-                grade.trace_id: [Rating(grade.value, log_length(grade.length), by_rule=grade.length is None)]
+                grade.trace_id: [
+                    Rating(
+                        grade.value, log_length(grade.length), by_rule=grade.length is None, live_trace=grade.trace_id
+                    )
+                ]
                 for grade in grades
                 if grade.value is not None
             }
