@@ -21,11 +21,18 @@ OFFERED, PAGE_SIZE = 20, 100
 
 def draw() -> None:
     old, top = trace_in_view(), st.container()
+    key = "case" if old.top.facts.get("case") else "agent"
+    alike = _alike(old, key)
     with st.container(width=760):
-        other = view.choose("The other trace: choose one, or paste its id", "other", _alike(old), typed=True).strip()
+        options = {"": "Not chosen"} | alike
+        other = view.choose("The other trace: choose one, or paste its id", "other", options, typed=True).strip()
     if not other:
         with top:
-            return show(answer(QUESTION, "Choose a trace to set beside this one."), ways(old))
+            show(answer(QUESTION, "Choose a trace to set beside this one."), ways(old))
+        offered = [tag("div", link(text, view.here(other=trace_id))) for trace_id, text in alike.items()]
+        listed = tag("div.preview", offered or tag("span.muted", "There is none. Paste any trace's id above."))
+        choices = tag("div.side", tag("div.byline", tag("b", f"Others of the same {key}")), listed)
+        return show(tag("div.sides", _summary("This trace", old), choices))
     new = load_trace(other)
     found, start = diff_traces(old, new), view.offset()
     with top:
@@ -41,11 +48,10 @@ def draw() -> None:
     )
 
 
-def _alike(trace: Trace) -> dict[str, str]:
-    """The latest traces of the same case, or else of the same agent."""
-    key = "case" if trace.top.facts.get("case") else "agent"
+def _alike(trace: Trace, key: str) -> dict[str, str]:
+    """The latest traces that share its value of `key`."""
     page = use(Store).traces(TraceQuery(Filter(where={key: [trace.top.facts.get(key)]}), limit=OFFERED))
-    return {"": "None yet"} | {
+    return {
         each.trace_id: " · ".join(
             [each.trace_id[:8], each.run or each.purpose, each.status, shorten(each.input or each.name, 60)]
         )

@@ -29,8 +29,9 @@ def fork_form(trace: Trace, span: TraceSpan) -> None:
     show(heading(f"Fork from step {span.step}", remark))
     targets, agent = current_workspace().settings.targets, trace.top.facts.get("agent")
     if not targets:
-        show(tag("span", "A fork runs only an agent that checkrein.toml names. Add yours, and reload."))
-        known = (run.info.target for run in use(RunLog).runs() if run.info.name == trace.top.facts.get("run"))
+        show(tag("span", "A fork runs only an agent that checkrein.toml names. Add yours as below, and reload."))
+        recipes = (run.info.recipe for run in use(RunLog).runs() if run.info.name == trace.top.facts.get("run"))
+        known = (recipe.target for recipe in recipes if recipe)
         line = map(to_json, (agent or "support", next(known, None) or "agent.py:agent"))
         st.code(f"[targets]\n{' = '.join(line)}", "toml", width=700)
         return

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from ...core.display import count, plural
 from ...core.jsontext import parse_or_keep
 from ...tracing import names
-from ...tracing.conversation import is_aside
+from ...tracing.conversation import has_turn
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..charts import plot
@@ -21,7 +21,7 @@ _PARTS = {"system": PURPLE, "tools": ORANGE, "memory": GREEN, "history": SKY}
 
 
 def context_growth(trace: Trace) -> None:
-    turns = (span for span in trace.model_calls if not is_aside(span))
+    turns = (span for span in trace.model_calls if has_turn(span, trace))
     calls = [span for span in turns if span.usage.input_tokens][:MOST_BARS]
     if len(calls) < 2:
         return

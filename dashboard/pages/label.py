@@ -16,7 +16,7 @@ from ..parts import heading, link, meter, text_block
 from .samples import draw_form, sample_in_view, top
 
 QUESTION = "What would you say of these answers?"
-_PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither"}
+_PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither is better"}
 
 
 def draw() -> None:
@@ -73,4 +73,8 @@ def _choices(review: Review, item: Item) -> None:
             is_given = choice == item.label
             if st.button(text, key=f"{item.id}-{choice}", type="primary" if is_given else "secondary", width="stretch"):
                 perform(partial(save, choice))
-    show(tag("div.text.muted", review.criteria))
+    if review.criteria:
+        show(
+            tag("b", "Weigh both by the judge's criteria" if is_pair else "The judge's criteria"),
+            tag("div.text.muted", review.criteria),
+        )
