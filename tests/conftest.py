@@ -119,12 +119,11 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    """The store's tests run again on ClickHouse, as slow ones."""
-    path = metafunc.definition.path
-    is_of_store = (path.parent.name == "tracing" and path.name in STORE_TESTS) or metafunc.config.getoption(
-        "--both-engines"
-    )
-    if is_of_store and not metafunc.definition.get_closest_marker("one_engine"):
+    """The store's tests, and those marked for it, run again on ClickHouse as slow ones."""
+    path, marker = metafunc.definition.path, metafunc.definition.get_closest_marker
+    is_of_store = path.parent.name == "tracing" and path.name in STORE_TESTS
+    is_wanted = is_of_store or marker("both_engines") or metafunc.config.getoption("--both-engines")
+    if is_wanted and not marker("one_engine"):
         metafunc.parametrize("engine", ["files", pytest.param("clickhouse", marks=pytest.mark.slow)], indirect=True)
 
 

@@ -49,6 +49,7 @@ def echo(model_server):
     return model_server
 
 
+@pytest.mark.both_engines
 def test_a_worse_version_fails_the_gate(run, echo):
     versions = ["--prompt", "good.md", "--prompt", "bad.md", "--scorer", "exact", "--scorer", "echoing.py:short"]
     found = run(*EVAL, *versions, "--run", "a", "--run", "b", "--out", "out/run.json", "--gate", "--json", status=1)
@@ -100,6 +101,7 @@ def test_a_missing_key_is_named_before_any_call(run, echo, monkeypatch):
     assert echo.requests == []
 
 
+@pytest.mark.both_engines
 def test_an_imported_run_is_scored_from_its_traces(run):
     run("import", shared_file("runs/tau2/airline-base.json.gz"), "--run", "airline")
     scores = run("score", "airline", "--scorer", "max_steps=1", "--scorer", "max_steps=999", "--json")["scores"]

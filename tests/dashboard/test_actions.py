@@ -4,6 +4,8 @@ import asyncio
 import json
 import re
 import time
+from html import unescape
+from urllib.parse import parse_qs
 
 import pytest
 
@@ -15,10 +17,12 @@ from checkrein.evals import Run
 from checkrein.evals.alerts import Alerts
 from checkrein.evals.judging import judge_runs
 from checkrein.evals.judging.calibration import calibrate
+from checkrein.evals.judging.drawing import draw_sample
+from checkrein.evals.judging.labelling import next_item, save_label
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.evals.trial import RunInfo, Trial
-from checkrein.harness import Agent, ScriptedModel, control, tool
+from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.span import STATUS_ERROR
 from support.judging import choice
@@ -64,6 +68,7 @@ def test_a_regressed_case_leads_to_its_diff_and_any_trace_to_the_others_of_its_c
     assert "They part at step 1" in View(page="compare", open="c3").follow("step by step").text
     page = View(page="diff", id=old)
     assert [option[:8] for option in page.app.selectbox[0].options[1:]] == [new[:8]]
+    assert "They part at step 1" in page.follow(new[:8]).text
     page.app.selectbox[0].select(new).run()
     assert '+get_order({"order_id":-3})' in page.text
 
@@ -143,6 +148,18 @@ def test_a_sample_is_drawn_labelled_blind_and_calibrates_the_judge():
     assert "agrees with people on 3 of 4 answers" in calibration and "Looks fine" in calibration
 
 
+@pytest.mark.both_engines
+def test_a_count_of_the_calibration_leads_to_its_traces(two_runs):
+    draw_sample("check", ["new"], score="ok")
+    while item := next_item("check"):
+        save_label("check", item.id, "pass")
+    page = View(page="judge")
+    assert "12 labelled items" in page.text
+    missed = View(**parse_qs(unescape(re.search(r'href="\?([^"]*)">2</a>', page.html)[1])))
+    assert sorted(re.findall(r"(c\d+)people: pass, judge: fail", missed.text)) == ["c3", "c7"]
+    assert "2 labelled items" in missed.text and "I cannot find it." in missed.follow("Open trace").text
+
+
 def test_a_pairs_label_goes_to_the_answer_on_that_side():
     for name, output in (("old", "Poor."), ("new", "Good.")):
         store(Run(RunInfo(name, ["ok"], time.time_ns()), [Trial("c", 0, {"ok": 1}, input="Q?", output=output)]))
@@ -167,6 +184,22 @@ def test_a_canarys_guard_is_drawn_over_time_against_its_margin(monkeypatch):
     assert not page.app.button
 
 
+@pytest.mark.slow
+@pytest.mark.both_engines
+def test_a_canary_that_fails_real_tasks_is_rolled_back_and_leads_to_them():
+    register()
+    use(Rollouts).start("support@1.1.0", Plan(shares=[0.5], window_seconds=2))
+    model = ScriptedModel(lambda sent: ModelError("No.") if sent[0]["content"] == "New." else "Done.")
+    agent = Agent("support", prompt="support@production", model=model, retries=0)
+    failed = sum(agent.run("Hello", user=f"u{number}").status == "failed" for number in range(80))
+    assert tracing.flush()
+    eventually(lambda: use(Rollouts).check("support").rollout.state == "rolled_back")
+    page = View(page="rollouts")
+    assert "worse on failures" in page.text
+    assert f"{failed} tasks match, and {failed} failed" in page.follow("the candidate").text
+
+
+@pytest.mark.both_engines
 def test_a_shadows_pairs_lead_to_their_diff():
     register()
     rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1)).rollout
@@ -177,6 +210,8 @@ def test_a_shadows_pairs_lead_to_their_diff():
     use(Rollouts).check("support")
     page = View().follow("a shadow against")
     assert "Compared: 1 pair" in page.text
+    high, low, *_ = page.charts[0]["data"]
+    assert (low["y"][-1], high["y"][-1]) == (-100, 100)
     assert "-I am Old.+I am New." in page.follow("Diff").text
 
 

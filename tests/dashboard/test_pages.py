@@ -109,6 +109,7 @@ def test_choices_go_into_the_url_and_filters_carry_across_pages(two_runs):
     assert "24 tasks recorded" in page.follow("Clear filters").text
 
 
+@pytest.mark.both_engines
 def test_search_and_conversations(two_runs):
     assert "2 tasks match" in View(page="traces", q="cannot FIND").text
     assert "No task matches" in View(page="traces", q="100% absent").text
@@ -139,6 +140,7 @@ def test_unpriced_is_never_zero():
     assert "our-own" in pages[0].app.code[0].value
 
 
+@pytest.mark.both_engines
 def test_cost_is_split_by_any_key_over_time_and_leads_to_traces(project):
     (project / "checkrein.toml").write_text("[prices.ours]\ninput = 1000\noutput = 0\n")
     for number, (tenant, day) in enumerate([("acme", 0), ("acme", 4), ("acme", 4), ("zeta", 4)], 1):
@@ -152,6 +154,7 @@ def test_cost_is_split_by_any_key_over_time_and_leads_to_traces(project):
     assert "3 tasks match" in page.follow("acme").text
 
 
+@pytest.mark.both_engines
 def test_the_overview_names_a_clear_rise_in_failures_and_leads_to_them():
     def serve(number, hours_ago, version, failed):
         start = time.time_ns() - int(hours_ago * DAY / 24)
@@ -185,6 +188,7 @@ def test_a_person_gives_a_score():
     ]
 
 
+@pytest.mark.both_engines
 def test_a_prompts_versions_show_their_results_offline_and_live(two_runs):
     use(PromptRegistry).label("support@1.0.0", "production")
     keep(*(task(n, {names.PROMPT_NAME: "support", names.PROMPT_VERSION: "1.0.0"}) for n in range(1, 8)))
@@ -216,10 +220,11 @@ def test_a_version_has_one_colour_on_every_page(two_runs):
     assert colours(View(page="traces")) == colours(View(page="cost", by="version")) == on_compare
 
 
+@pytest.mark.both_engines
 def test_users_text_stays_text(marked_up_views, markup):
     for query in marked_up_views:
         page = View(**query)
-        assert escape(markup) in page.html
+        assert escape(markup) in page.html and 'class="problem"' not in page.html
         drawn = [[mark | {"customdata": None} for mark in chart["data"]] + [chart["layout"]] for chart in page.charts]
         assert "<img" not in page.html + json.dumps(drawn)
         assert not page.app.markdown

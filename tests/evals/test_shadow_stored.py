@@ -152,6 +152,7 @@ def test_a_tool_that_is_not_wrapped_runs_only_when_allowed_and_a_write_never(app
     assert happened()[2:] == ["email 0"]
 
 
+@pytest.mark.both_engines
 def test_a_trace_with_no_text_is_left_out(app):
     register()
     app("agent", "1")

@@ -26,6 +26,7 @@ def workspace_bytes():
     return b"".join(path.read_bytes() for path in Path(".checkrein").rglob("*") if path.is_file())
 
 
+@pytest.mark.both_engines
 def test_a_task_waits_for_approval_and_goes_on_where_it_was(backend):
     waiting = agent.run("Refund order 7")
     assert (waiting.status, statuses()) == ("suspended", ["suspended"])

@@ -41,6 +41,7 @@ def run(agent, *arguments, **named):
     return result
 
 
+@pytest.mark.both_engines
 def test_a_replay_is_the_same_task_at_no_cost(recorded):
     spent = total()
     done = replay(recorded[:8], agent)
@@ -137,6 +138,7 @@ def test_a_fork_at_any_step_pays_no_second_refund(recorded, step, live):
     assert (done.trace.cost_usd > 0) == (live > 0)
 
 
+@pytest.mark.both_engines
 def test_a_fork_with_another_result_writes_only_if_allowed(recorded):
     held = replay(recorded, agent, fork=2, result='{"total": 35}')
     assert held.blocked == ["refund"] and "not allowed" in held.output and "refund 35" not in ran()
@@ -189,6 +191,7 @@ def test_a_trace_without_content_says_what_it_lacks(recorded):
         replay(recorded, agent)
 
 
+@pytest.mark.both_engines
 def test_pruning_a_trace_takes_its_forks_and_theirs(recorded):
     fork = replay(recorded, agent, fork=7)
     copies = [fork.trace_id, replay(fork.trace_id, agent).trace_id]
