@@ -9,6 +9,7 @@ import typer
 
 from ..core.errors import CheckreinError
 from .columns import MapOption, parse_mapping
+from .evaluating import MaxCostOption
 from .filters import Since, Where, make_filter
 from .output import JsonFlag, note, print_json, show, show_table
 
@@ -35,12 +36,13 @@ def pairs(
     rubric: Annotated[str, typer.Option(metavar="R", help=_RUBRICS)] = "helpfulness",
     model: ModelOption = None,
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs at once.")] = 4,
+    max_cost: MaxCostOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Ask which of two runs answered each case better, in both orders."""
     from ..evals.judging import judge_runs
 
-    found = judge_runs(baseline, candidate, rubric=rubric, model=model, concurrency=concurrency)
+    found = judge_runs(baseline, candidate, rubric=rubric, model=model, concurrency=concurrency, max_cost=max_cost)
     if as_json:
         print_json(found.to_dict())
     else:

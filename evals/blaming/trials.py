@@ -43,7 +43,7 @@ class Trials:
                 self.made.append(attempt)
                 advance()
 
-            await run_jobs(self.bench, jobs, self.limits, keep)
+            await run_jobs(self.bench.attempt, jobs, self.limits, keep)
         if len(done) < len(jobs):
             raise StoppedError(self.limits.stopped)
         if jobs and all(self._score(trial) is None for trial in done.values()):

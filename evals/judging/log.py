@@ -36,11 +36,13 @@ _PAIR = TypeAdapter(JudgedPair)
 class JudgeLog(Service):
     @operation("ingest")
     def add_pair(self, baseline: str, candidate: str, rubric: str, pair: JudgedPair) -> None:
+        """A verdict replaces the case's earlier one. A missing verdict replaces nothing."""
         first, second = (guard_of(self.workspace).content(reason) or "" for reason in pair.verdict.reasons)
         kept = replace(pair, verdict=replace(pair.verdict, reasons=(first, second)))
         with self.catalog.write() as db:
             row = (baseline, candidate, rubric, pair.case, *pair.trace_ids, to_json(kept))
-            db.execute("INSERT OR REPLACE INTO judged_pairs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            on_conflict = "REPLACE" if pair.verdict.winner else "IGNORE"
+            db.execute(f"INSERT OR {on_conflict} INTO judged_pairs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     @operation("read")
     def pairs(self, baseline: str, candidate: str) -> dict[str, list[JudgedPair]]:

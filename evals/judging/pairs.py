@@ -1,7 +1,7 @@
 """Two runs, judged case by case."""
 
-import asyncio
-from dataclasses import replace
+import random
+from dataclasses import dataclass, replace
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
@@ -14,9 +14,10 @@ from ...tracing.tasks import observe
 from ..comparing.pairing import Pairing
 from ..run import Run
 from ..run_log import RunLog
-from ..runner.limits import MISSING_IN_A_ROW
+from ..runner.limits import Limits, Spent
+from ..runner.schedule import run_jobs
 from ..trial import Trial
-from .asking import Judge, PairVerdict, Winner
+from .asking import NO_VERDICT, Judge, PairVerdict, Winner
 from .exchange import Answer, Question, text_of
 from .log import JudgedPair, JudgeLog
 from .preference import Preference, preference
@@ -35,8 +36,13 @@ def judge_runs(
     rubric: PromptRef = "helpfulness",
     model: str | Model | None = None,
     concurrency: int = 4,
+    max_cost: float | None = None,
 ) -> Preference:
-    """Judge the first trial of each case of two runs, in both orders. A stored verdict is not paid for again."""
+    """Judge the first trial of each case of two runs, in both orders. A stored verdict is not paid for again.
+
+    `max_cost` bounds this call's dollars.
+    """
+    limits = Limits(concurrency, max_cost=max_cost, unit="pair")
     pairing = Pairing(*(Run(*use(RunLog).load(name)) for name in (baseline, candidate)))
     sides = _first_trials(pairing)
     judge = Judge(rubric, model)
@@ -46,8 +52,9 @@ def judge_runs(
         if pair.verdict.winner and pair.judge == judge.identity
     }
     waiting = [trials for case, trials in sides.items() if case not in judged]
+    random.Random(0).shuffle(waiting)  # so that a judging that is cut short is of a fair sample
     try:
-        judged |= run_sync(_judge_all(judge, baseline, candidate, waiting, concurrency))
+        judged |= run_sync(_judge_all(judge, baseline, candidate, waiting, limits))
     finally:
         flush()
     lengths = {case: (len(text_of(old.output)), len(text_of(new.output))) for case, (old, new) in sides.items()}
@@ -74,25 +81,33 @@ def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
     )
 
 
+@dataclass(frozen=True)
+class _Asked:
+    pair: JudgedPair
+    spent: Spent | None  # None where a rule decided
+
+
 async def _judge_all(
-    judge: Judge, baseline: str, candidate: str, waiting: list[tuple[Trial, Trial]], concurrency: int
+    judge: Judge, baseline: str, candidate: str, waiting: list[tuple[Trial, Trial]], limits: Limits
 ) -> dict[str, JudgedPair]:
     judged: dict[str, JudgedPair] = {}
-    queue, missing_in_a_row = iter(waiting), 0
 
-    async def work() -> None:
-        nonlocal missing_in_a_row
-        while missing_in_a_row < MISSING_IN_A_ROW and (trials := next(queue, None)):
-            with observe("judge", candidate, trials[0].case, source=trials[1].trace_id):
-                pair = judged[trials[0].case] = await _judge_one(judge, *trials)
-            await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, pair)
-            missing_in_a_row = 0 if pair.verdict.winner else missing_in_a_row + 1
-            advance()
+    async def ask(trials: tuple[Trial, Trial]) -> _Asked:
+        with observe("judge", candidate, trials[0].case, source=trials[1].trace_id) as seen:
+            pair = await _judge_one(judge, *trials)
+        failure = next((reason for reason in pair.verdict.reasons if reason.startswith(NO_VERDICT)), None)
+        spent = Spent(seen.traces(), "completed" if pair.verdict.winner else "missing", failure)
+        return _Asked(pair, spent if pair.verdict.asked else None)
+
+    async def keep(_: object, asked: _Asked) -> None:
+        judged[asked.pair.case] = asked.pair
+        await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, asked.pair)
+        advance()
 
     with progress("Judging", len(waiting)) as advance:
-        await asyncio.gather(*(work() for _ in range(concurrency)))
+        await run_jobs(ask, waiting, limits, keep)
     if len(judged) < len(waiting):
-        note(f"Stopped after {MISSING_IN_A_ROW} pairs in a row with no verdict. Run the command again to go on.")
+        note(f"Stopped: {limits.stopped}\nRun the command again to judge the rest.")
     return judged
 
 

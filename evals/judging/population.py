@@ -94,8 +94,13 @@ def _grades(score: str, runs: Sequence[Run]) -> Population:
 
 
 def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[Rating]]:
-    rated = {}
-    for pair in use(JudgeLog).pairs(baseline.name, candidate.name).get(rubric, ()):
+    rated, pairs = {}, use(JudgeLog).pairs(baseline.name, candidate.name).get(rubric, [])
+    if len(judges := sorted({pair.judge for pair in pairs if pair.verdict.winner and pair.verdict.asked})) > 1:
+        raise CheckreinError(
+            f"The pairs of {baseline.name} and {candidate.name} were judged in part by each of {' and '.join(judges)}. "
+            "Run `checkrein judge pairs` to its end with one of them."
+        )
+    for pair in pairs:
         if (gain := pair.verdict.gain) is not None:
             sides = zip((baseline, candidate), pair.trials, strict=True)
             trials = tuple(next(t for t in run.cases[pair.case] if t.trial == number) for run, number in sides)

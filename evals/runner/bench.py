@@ -21,6 +21,7 @@ from ..scorers import Scorer
 from ..scorers.marking import mark
 from ..trial import NOT_RUN, Outcome, Trial
 from . import outages, trial_state
+from .limits import Spent
 from .target import NotCompletedError, Subject, Target, TargetRef
 
 
@@ -61,6 +62,10 @@ class Attempt:
     @property
     def traces(self) -> list[Trace]:
         return [*filter(None, [self.trace]), *self.scoring]
+
+    @property
+    def spent(self) -> Spent:
+        return Spent(self.traces, self.trial.outcome, self.trial.error)
 
 
 class Bench:

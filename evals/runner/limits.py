@@ -3,25 +3,42 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from ...core.bucket import Bucket
 from ...core.display import dollars
 from ...core.errors import CheckreinError
 from ...tracing.prices import price_lines
-from .bench import Attempt
+from ...tracing.trace import Trace
+from ..trial import Outcome
 
 MISSING_IN_A_ROW = 20
 TRIALS_TO_SEE_A_CALL = 5
 
 
-class Limits:
-    """`rpm` is model calls a minute, and `max_cost` is dollars. Both count the scorers' calls too."""
+@dataclass(frozen=True)
+class Spent:
+    """What the limits need to know of one finished job."""
 
-    def __init__(self, concurrency: int = 8, rpm: float | None = None, max_cost: float | None = None) -> None:
+    traces: Sequence[Trace]
+    outcome: Outcome
+    error: str | None
+
+
+class Limits:
+    """`rpm` is model calls a minute, and `max_cost` is dollars. Both count the scorers' calls too.
+
+    `unit` is what messages call a job.
+    """
+
+    def __init__(
+        self, concurrency: int = 8, rpm: float | None = None, max_cost: float | None = None, unit: str = "trial"
+    ) -> None:
         for name, value in {"concurrency": concurrency, "rpm": rpm, "max_cost": max_cost}.items():
             check_positive(name, value)
-        self.concurrency, self.rpm, self.max_cost = concurrency, rpm, max_cost
+        self.concurrency, self.rpm, self.max_cost, self.unit = concurrency, rpm, max_cost, unit
         self._calls_allowed = Bucket(rpm or math.inf)
         self.stopped: str | None = None  # why
         self.spent_usd = self._dearest_usd = 0.0
@@ -37,7 +54,7 @@ class Limits:
                     await asyncio.wait_for(self._changed.wait(), None if pause == math.inf else pause)
             elif self.max_cost and self.spent_usd + self.spent_usd / max(self._finished, 1) > self.max_cost:
                 spent, cap = dollars(self.spent_usd), dollars(self.max_cost)
-                self.stop(f"It spent {spent}, and one more trial would pass the cap of {cap}.")
+                self.stop(f"It spent {spent}, and one more {self.unit} would pass the cap of {cap}.")
             else:
                 self._running += 1
                 self._calls_allowed.take(1, time.monotonic())
@@ -48,18 +65,18 @@ class Limits:
         self._running -= 1
         self._changed.set()
 
-    def count(self, attempt: Attempt) -> None:
+    def count(self, spent: Spent) -> None:
         """A trial's calls are known only when it ends, so those after its first delay the trials that follow it."""
-        calls = sum(len(trace.model_calls) for trace in attempt.traces)
-        cost = sum(trace.priced_usd or 0 for trace in attempt.traces)
+        calls = sum(len(trace.model_calls) for trace in spent.traces)
+        cost = sum(trace.priced_usd or 0 for trace in spent.traces)
         self._calls_allowed.correct(max(calls - 1, 0))
         self._finished, self._calls = self._finished + 1, self._calls + calls
         self.spent_usd, self._dearest_usd = self.spent_usd + cost, max(self._dearest_usd, cost)
-        self._missing_in_a_row = self._missing_in_a_row + 1 if attempt.trial.outcome == "missing" else 0
+        self._missing_in_a_row = self._missing_in_a_row + 1 if spent.outcome == "missing" else 0
         if self._missing_in_a_row >= MISSING_IN_A_ROW:
-            self.stop(f"{MISSING_IN_A_ROW} trials in a row gave no result. The last: {attempt.trial.error}")
+            self.stop(f"{MISSING_IN_A_ROW} {self.unit}s in a row gave no result. The last: {spent.error}")
         if self.max_cost:
-            self._check_cost_is_known(attempt)
+            self._check_cost_is_known(spent)
 
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
@@ -78,15 +95,15 @@ class Limits:
         """Or enough calls to know that they are free."""
         return self._dearest_usd > 0 or self._finished >= TRIALS_TO_SEE_A_CALL
 
-    def _check_cost_is_known(self, attempt: Attempt) -> None:
-        calls = [call for trace in attempt.traces for call in trace.model_calls]
+    def _check_cost_is_known(self, spent: Spent) -> None:
+        calls = [call for trace in spent.traces for call in trace.model_calls]
         if unpriced := next((call for call in calls if call.cost_source == "unpriced"), None):
             model = str(unpriced.facts.get("request_model") or unpriced.facts.get("model"))
             raise CheckreinError(
                 f"The spending cap cannot be kept, because the cost of a call to {model} is not known. "
                 f"Leave out --max-cost, or give its price in checkrein.toml:\n{price_lines(model)}"
             )
-        if self._finished >= TRIALS_TO_SEE_A_CALL and not self._calls and attempt.trial.outcome == "completed":
+        if self._finished >= TRIALS_TO_SEE_A_CALL and not self._calls and spent.outcome == "completed":
             raise CheckreinError(
                 f"The spending cap cannot be kept, because {self._finished} trials recorded no model call. "
                 "Turn on an OpenTelemetry instrumentation for the target's model client, or leave out --max-cost."

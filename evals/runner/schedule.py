@@ -1,21 +1,34 @@
-"""Many trials at once."""
+"""Many jobs at once, within limits."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Protocol, TypeVar
 
 from ...core.display import plural
 from ...core.terminal import note
-from .bench import Attempt, Bench, Job
-from .limits import Limits
+from .limits import Limits, Spent
+
+
+class _Spending(Protocol):
+    @property
+    def spent(self) -> Spent | None:
+        """None for a job that says nothing of what others will cost."""
+
+
+Job = TypeVar("Job")
+Done = TypeVar("Done", bound=_Spending)
 
 
 async def run_jobs(
-    bench: Bench, jobs: Iterable[Job], limits: Limits, keep: Callable[[Job, Attempt], Awaitable[None]]
+    do: Callable[[Job], Awaitable[Done]],
+    jobs: Iterable[Job],
+    limits: Limits,
+    keep: Callable[[Job, Done], Awaitable[None]],
 ) -> None:
     """Begin jobs in order for as long as the limits allow, and hand each result to `keep`.
 
-    After an error or a first Ctrl-C the running trials still finish and are kept, since they are being paid for.
+    After an error or a first Ctrl-C the running jobs still finish and are kept, since they are being paid for.
     """
     running: set[asyncio.Task[None]] = set()
     errors: list[Exception] = []
@@ -33,12 +46,13 @@ async def run_jobs(
     async def work(job: Job) -> None:
         with stopping_on_error(), ExitStack() as place:
             place.callback(limits.release)
-            attempt = await bench.attempt(job)
+            done = await do(job)
             with stopping_on_error():
-                limits.count(attempt)
+                if spent := done.spent:
+                    limits.count(spent)
             async with keeping:
-                place.close()  # the next trial need not wait for the disk
-                await keep(job, attempt)
+                place.close()  # the next job need not wait for the disk
+                await keep(job, done)
 
     try:
         for job in jobs:
@@ -49,7 +63,7 @@ async def run_jobs(
         await _finish(running)
     except asyncio.CancelledError:
         if running:
-            note(f"Finishing {plural(len(running), 'running trial')}. Press Ctrl-C again to drop them.")
+            note(f"Finishing {plural(len(running), f'running {limits.unit}')}. Press Ctrl-C again to drop them.")
         await _finish(running)
         raise
     if errors:

@@ -94,7 +94,7 @@ class Session:
                     await self._keeper.keep(arm, attempt.trial)
                 advance()
 
-            await run_jobs(self.bench, filter(self._is_wanted, jobs), self.limits, keep)
+            await run_jobs(self.bench.attempt, filter(self._is_wanted, jobs), self.limits, keep)
 
     def _is_wanted(self, job: Job) -> bool:
         """The baseline ends with the last of its candidates."""

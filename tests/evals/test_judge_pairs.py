@@ -4,6 +4,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate
 from checkrein.evals.judging import judge_runs
+from checkrein.evals.judging.drawing import draw_sample
 from checkrein.evals.judging.log import JudgeLog
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.queries import CostQuery, Filter
@@ -68,6 +69,32 @@ def test_judging_stops_when_the_judge_never_answers(model_server):
         40,
     )
     assert "bad key" in repr(found)
+
+
+def test_the_cap_is_kept_among_free_ties_and_the_rest_is_judged_later(project, model_server, capsys):
+    (project / "checkrein.toml").write_text("[prices.judge]\ninput = 0\noutput = 25000")  # a dollar a pair
+    answers("old", ["bad"] * 6 + ["same"] * 30)
+    answers("new", ["good"] * 6 + ["same"] * 30)
+    capped = judge_runs("old", "new", model="judge", max_cost=3.5)
+    assert (capped.wins, capped.cost_usd, len(model_server.requests)) == (3, 3, 6)
+    assert "one more pair would pass the cap" in capsys.readouterr().err
+    rest = judge_runs("old", "new", model="judge")
+    assert (rest.wins, rest.ties, rest.cost_usd) == (6, 30, 3)
+    with pytest.raises(CheckreinError, match="cap cannot be kept"):
+        judge_runs("old", "new", model="homemade", max_cost=1)
+
+
+def test_another_judge_erases_no_verdict_by_failing_and_is_not_sampled_with_the_first(model_server):
+    answers("old", ["bad"] * 2)
+    answers("new", ["good"] * 2)
+    judge_runs("old", "new")
+    model_server.script = [failure(401, "bad key")] * 4
+    assert judge_runs("old", "new", model="gpt-4o").missing == 2
+    assert (judge_runs("old", "new").wins, len(model_server.requests)) == (2, 8)
+
+    assert judge_runs("old", "new", model="gpt-4o", max_cost=1e-6).wins == 1
+    with pytest.raises(CheckreinError, match="judged in part by each of"):
+        draw_sample("check", ["old", "new"], pairs=True)
 
 
 def test_runs_with_no_text_are_refused():
