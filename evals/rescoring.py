@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from ..core.backend import use
+from ..core.display import shorten
 from ..core.errors import CheckreinError
 from ..core.terminal import progress
 from ..core.threads import call, run_sync
@@ -31,6 +32,7 @@ def score_run(run: Run | str, scorers: ScorerRef | Iterable[ScorerRef], *, concu
     marked = run_sync(_mark_all(info.name, chosen, bare, concurrency))
     ranges = {scorer.name: scorer.range for scorer in chosen if scorer.range}
     new, marked = settled(dataclasses.replace(info, ranges=ranges), chosen, marked, marked)
+    _check_nothing_is_erased(info.name, new.scores, trials, marked)
     log.add(info.name, [_merged(old, fresh) for old, fresh in zip(trials, marked, strict=True)])
     kept = {name: limits for name, limits in info.ranges.items() if name not in new.scores}
     log.update(dataclasses.replace(info, scores=list(dict.fromkeys(info.scores + new.scores)), ranges=kept | ranges))
@@ -54,6 +56,21 @@ def _check(name: str, scorers: list[Scorer], trials: list[Trial]) -> None:
                 "Choose another scorer, or give this one to `checkrein eval`."
             )
     check_cases(scorers, [case_of(trial) for trial in trials])
+
+
+def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], fresh: list[Trial]) -> None:
+    """A scorer that gave no score at all, as a judge with a refused key, must not cost the run those that it has."""
+
+    def is_given(score: str, trials: list[Trial]) -> bool:
+        return any(trial.outcome == "completed" and trial.score(score) is not None for trial in trials)
+
+    for score in scores:
+        if is_given(score, old) and not is_given(score, fresh):
+            cause = next((trial.reasons[score] for trial in fresh if score in trial.reasons), "It returned None.")
+            raise CheckreinError(
+                f"No trial got a new {score} score, so the run {run!r} is left as it was. "
+                f"Mend the cause, and score it again: {shorten(cause, 300)}"
+            )
 
 
 async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concurrency: int) -> list[Trial]:

@@ -26,7 +26,7 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
         value, reason, _ = await asked.grade(question, Answer.of(output, trace), user=case.user)
         return value, reason
 
-    return Scorer(asked.rubric.name, grade, asked.rubric.scale, source="judge")
+    return Scorer(asked.rubric.name, grade, asked.rubric.scale, source="judge", setting=asked.identity)
 
 
 def judge_pair(

@@ -124,6 +124,7 @@ class Keeper:
 def _info(bench: Bench, version: Version, subject: Subject, data: Dataset) -> RunInfo:
     scores, prompt = [scorer.name for scorer in bench.scorers], subject.prompt
     label = dataclasses.replace(version, prompt=prompt if prompt and prompt.version != "inline" else None).label
+    marking = [scorer.name + scorer.setting for scorer in bench.scorers]
     return RunInfo(
         name=label or bench.target.name,
         scores=scores,
@@ -133,7 +134,7 @@ def _info(bench: Bench, version: Version, subject: Subject, data: Dataset) -> Ru
         dataset=data.name,
         dataset_hash=data.hash,
         ranges={scorer.name: scorer.range for scorer in bench.scorers if scorer.range},
-        fingerprint=digest([bench.target.spec, subject.settings, label, data.hash, scores]),
+        fingerprint=digest([bench.target.spec, subject.settings, label, data.hash, marking]),
     )
 
 

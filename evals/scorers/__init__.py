@@ -59,7 +59,7 @@ def _look_up(ref: str) -> Any:
     if maker := BUILT_IN.get(name):
         if has_setting and not inspect.signature(maker).parameters:
             raise CheckreinError(f"The scorer {name} takes no setting. Write it without `={setting}`.")
-        return maker(setting) if has_setting else maker()
+        return dataclasses.replace(maker(setting), setting=setting) if has_setting else maker()
     if name.startswith("judge:"):
         from ..judging.verdicts import judge
 

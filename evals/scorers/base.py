@@ -32,6 +32,7 @@ class Scorer:
     range: tuple[float, float] | None = None
     needs_expected: bool = False  # a case with no expected value gets no score
     source: str = "scorer"  # as the score on the trace names it
+    setting: str = ""  # what shapes its marks besides its name; a run is resumed only with the same
 
     def __post_init__(self) -> None:
         if self.range and not self.range[0] < self.range[1]:

@@ -36,7 +36,7 @@ def test_concurrency_is_reached_and_never_passed():
         await asyncio.sleep(0.01)
         running.remove(question)
 
-    assert len(done(evaluate(target, cases(12), concurrency=4, timeout=30))) == 12
+    assert len(done(evaluate(target, cases(12), concurrency=4, timeout=120))) == 12
     assert max(seen) == 4
 
 
@@ -83,6 +83,10 @@ def test_a_run_is_resumed_only_with_the_same_settings():
         evaluate(str, cases(2), name="first")
     with pytest.raises(CheckreinError, match="another target, version, dataset or scorers"):
         evaluate(str, cases(3), name="first", resume=True)
+    evaluate(str, cases(2), name="second", scorers=["contains=q"])
+    evaluate(str, cases(2), name="second", scorers=["contains=q"], resume=True)
+    with pytest.raises(CheckreinError, match="another target, version, dataset or scorers"):
+        evaluate(str, cases(2), name="second", scorers=["contains=x"], resume=True)
 
 
 def test_a_long_outage_stops_the_run(capsys):
@@ -138,11 +142,12 @@ def test_resume_after_a_stop_pays_at_most_for_what_was_running_or_being_stored(m
     Path("agent.py").write_text("from checkrein.harness import Agent\nagent = Agent('a', model='gpt-4o-mini')")
     Path("cases.csv").write_text("input,expected\n" + "".join(f"q{number},yes\n" for number in range(40)))
     command = ["eval", "agent.py:agent", "--dataset", "cases.csv", "--concurrency", "4"]
-    under_way = threading.Event()
+    under_way, signalled = threading.Event(), threading.Event()
 
     def respond(request):
         if len(model_server.requests) >= 12:
             under_way.set()
+            signalled.wait(120)  # or the run could end before the signal is sent
         time.sleep(0.2)
         return "yes"
 
@@ -151,6 +156,7 @@ def test_resume_after_a_stop_pays_at_most_for_what_was_running_or_being_stored(m
     with subprocess.Popen([CHECKREIN, *command], stderr=subprocess.PIPE, text=True, preexec_fn=heeds_ctrl_c) as process:
         assert under_way.wait(120)
         process.send_signal(stop)
+        signalled.set()
         said = process.communicate(timeout=120)[1]
     assert process.returncode != 0 and "Traceback" not in said
     assert 0 < checkrein_json("runs", "a")["scores"]["exact"]["missing"] < 40

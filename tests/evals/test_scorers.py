@@ -150,3 +150,10 @@ def test_a_run_is_scored_again_without_its_agent():
     assert len(model.requests) == 2 and "mine" not in again.trials[0].reasons
     with pytest.raises(CheckreinError, match="`deps`, which the run 'a' does not hold"):
         score_run(run, lambda deps: 1)
+
+
+def test_a_scorer_that_fails_everywhere_erases_no_score():
+    run = evaluate(str, [{"input": "Hi"}], scorers=Scorer("mine", lambda: 1))
+    with pytest.raises(CheckreinError, match=r"left as it was.*ZeroDivisionError"):
+        score_run(run, Scorer("mine", lambda: 1 / 0))
+    assert score_run(run, "completed").trials[0].scores == {"mine": 1, "completed": 1}
