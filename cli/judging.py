@@ -76,6 +76,8 @@ def live(
     if as_json:
         print_json(done)
         return
+    if not done.sampled:
+        note("Only production tasks are sampled, not those of `eval`. Try a higher --sample or a longer --since.")
     show(f"The sample holds {plural(done.sampled, 'task')}. New grades: {done.graded:,}.")
     if done.missing:
         show(f"Missing: {done.missing:,}. The last: {done.last_failure}")
@@ -104,6 +106,8 @@ def sample(
 
     if since and runs:
         raise CheckreinError("--since is for a sample of live traces. Leave out either it or --run.")
+    if out and out.exists():
+        raise CheckreinError(f"--out {out} exists already, and may hold labels. Name another file.")
     since_ns = parse_moment(since, zone_named("UTC")) if since else 0
     draw_sample(name, runs or (), score=score, pairs=of_pairs, size=size, since_ns=since_ns, seed=seed)
     samples(name, out=out, as_json=as_json)

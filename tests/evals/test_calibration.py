@@ -170,3 +170,11 @@ def test_a_table_of_any_judges_grades_gives_the_oracles_figures():
 def test_a_bad_table_is_refused(rows, message):
     with pytest.raises(CheckreinError, match=message):
         calibrate_table(rows)
+
+
+def test_a_file_in_the_way_is_refused_before_a_sample_is_drawn(project):
+    store(make_run("run", [1, 0], input=["Hi"] * 2, output=["a", "b"]))
+    (project / "labels.csv").write_text("mine")
+    with pytest.raises(CheckreinError, match="exists already"):
+        command("judge", "sample", "check", "--run", "run", "--out", "labels.csv")
+    assert "0 of 2" in command("judge", "sample", "check", "--run", "run", "--out", "other.csv")
