@@ -16,6 +16,7 @@ class Interception:
     allowed: frozenset[str] = frozenset()  # the write tools that may run
     recording: Layer | None = None
     was_recorded: Callable[[Path], bool] | None = None  # whether a replay plays a step at this place, or within it
+    stop_around: Callable[[Path], str | None] | None = None  # why the sub-agent with this step stopped, if it did
     played_at: Callable[[Path], str | None] | None = None  # the name of the chore that it plays there, or else ""
 
 

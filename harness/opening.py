@@ -71,6 +71,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         run=parent.run if parent else None,
         leads=not path or bool(call.takes_over and parent and parent.leads),
         transfers=frozenset(call.transfers),
+        branches=parent.branches if parent else (),
     )
 
 

@@ -83,14 +83,16 @@ async def _work(scope: Scope, task: Task) -> Result:
             await screen_input(scope)
             await equip(scope)
             await choose_examples(scope)
-            await choose_tools(scope)
             async with remembering(scope), reading_early(scope):
+                await choose_tools(scope)  # they get the room that memory leaves
                 task.output = await screen_output(scope, await follow_strategy(scope))
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
     except HandedOver:
         pass
     except LimitError as limit:
         status, reason = "stopped", str(limit)
+        if scope.run and scope.path:
+            await scope.run.note_stop(scope, reason)
     except Halt as halt:
         if scope.path:
             raise  # the agents above it halt too

@@ -55,8 +55,9 @@ class Scope:
     listed: frozenset[str] = frozenset()  # those of its tools that an allow list let in
     flags: list[Flag] = field(default_factory=list)  # shared with its branches, as is the next
     screened_by: set[str] = field(default_factory=set)  # the guards that have checked a text
+    branches: tuple[int, ...] = ()  # the depths at which its path names a branch
     _issued: int = 0
-    _states: dict[type, Any] = field(default_factory=dict)
+    _states: dict[tuple[type, str | None], Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.opening = self.prompt.opening(self.variables)
@@ -132,7 +133,7 @@ class Scope:
         child = copy.copy(self)
         child.path, child.messages = self._next_path(), list(self.messages if messages is None else messages)
         child.on_text, child.leads, child._issued = None, False, 0
-        child.ledger = Ledger(Budget(), self.ledger)
+        child.ledger, child.branches = Ledger(Budget(), self.ledger), (*self.branches, len(child.path))
         inherited = self._states.items() if messages is None else ()
         child._states = {kind: _forked(state) for kind, state in inherited if dataclasses.is_dataclass(state)}
         if read_only:
@@ -160,11 +161,11 @@ class Scope:
         answers = await asyncio.gather(*issued, return_exceptions=True)
         await tell_results(self, calls, answers)
 
-    def state(self, kind: type[T]) -> T:
-        """What one layer remembers between this scope's steps."""
-        if kind not in self._states:
-            self._states[kind] = kind()
-        return cast(T, self._states[kind])
+    def state(self, kind: type[T], key: str | None = None) -> T:
+        """What one layer remembers between this scope's steps. With `key`, it can have several of a kind."""
+        if (kind, key) not in self._states:
+            self._states[kind, key] = kind()
+        return cast(T, self._states[kind, key])
 
     async def _complete(self, request: ModelRequest) -> ModelReply:
         return cast(ModelReply, await self._issue(request))

@@ -27,7 +27,7 @@ class Holder:
 
 @dataclass(frozen=True)
 class Entry:
-    """One step. With no reply, result or error it is a write that has begun."""
+    """One step. With no reply, result, error or stop it is a write that has begun."""
 
     path: str
     tool: str | None
@@ -39,6 +39,8 @@ class Entry:
     error: tuple[str, Fault] | None = None
     charge: Attributes = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)  # without their content
+    stop: str | None = None  # the step is a sub-agent, and this is the limit that it met
+    branches: tuple[int, ...] = ()  # the depths at which its path names a branch, which is no step
 
     @property
     def is_finished(self) -> bool:

@@ -1,9 +1,12 @@
 """One run of a durable task in this process: from its start or a resume, to its end or a wait."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import logging
 import time
+from typing import TYPE_CHECKING
 
 from ...core.backend import Backend, current_backend
 from ...core.errors import CheckreinError, UnavailableError
@@ -34,6 +37,9 @@ from .records import (
 from .spans import LostSpans, spans_to_keep, without_content
 from .states import State, has_ended
 
+if TYPE_CHECKING:
+    from ..scope import Scope
+
 logger = logging.getLogger("checkrein")
 
 _KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION, names.ROLLOUT_PREFIX)
@@ -50,6 +56,7 @@ class DurableRun:
             path = parse_path(entry.path)
             for depth in range(1, len(path)):
                 self._inside.setdefault(path[:depth], []).append(entry)
+        self._stops = {parse_path(path): entry.stop for path, entry in self._entries.items() if entry.stop}
         self._questions = {(each.path, each.kind): each for each in saved.questions} if saved else {}
         self._signals = saved.signals if saved else Signals()
         self._instructions_given = sum(len(entry.instructions) for entry in self._entries.values())
@@ -59,7 +66,7 @@ class DurableRun:
         leases.keep(self._backend, trace_id, holder.token)
 
     @classmethod
-    async def begin(cls, start: Start, task: Task) -> "DurableRun | None":
+    async def begin(cls, start: Start, task: Task) -> DurableRun | None:
         """None where the journal is out of reach. The task still runs, and cannot wait or be resumed."""
         holder = leases.new_holder()
         try:
@@ -94,13 +101,7 @@ class DurableRun:
         entry = self._entries.get(path_text(step.path))
         if entry is None or not entry.is_finished:
             return None
-        now = digests_of(step)
-        if changed := [part for part in now if now[part] != entry.digests.get(part)]:
-            raise CheckreinError(
-                f"The task {self.trace_id[:8]} cannot go on: step {self._number(step)} differs from its first run in "
-                f"its {' and its '.join(changed)}. Resume it with the code and prompt that it began with, or end it "
-                f"with `checkrein stop {self.trace_id[:8]}`."
-            )
+        self._check(step, digests_of(step), entry.digests)
         step.notes.charge = entry.charge
         self._lost_spans.send_for(step, entry)
         if entry.error:
@@ -113,6 +114,11 @@ class DurableRun:
 
     def began(self, step: Step) -> bool:
         return path_text(step.path) in self._entries
+
+    def stop_around(self, step: Step) -> str | None:
+        """Why the nearest sub-agent around the step that stopped in an earlier run did so."""
+        around = [path for path in self._stops if path == step.path[: len(path)] != step.path]
+        return self._stops[max(around)] if around else None
 
     def obey_signals(self) -> None:
         if not self._signals.has_lease:
@@ -142,6 +148,11 @@ class DurableRun:
             )
         )
 
+    async def note_stop(self, scope: Scope, reason: str) -> None:
+        await self._write(
+            Entry(path_text(scope.path), None, {}, scope.prompt.ref, stop=reason, branches=scope.branches)
+        )
+
     def question(self, step: Step, kind: QuestionKind) -> Question | None:
         return self._questions.get((path_text(step.path), kind))
 
@@ -150,6 +161,8 @@ class DurableRun:
         assert isinstance(step.request, ToolRequest) and step.tool
         call, question = step.request.call, None if is_new else self.question(step, kind)
         if question and question.decision:
+            seen = {"tool": question.tool, "arguments": question.arguments}
+            self._check(step, {"tool": call.name, "arguments": call.arguments}, seen)
             return question.decision
         if question is None:
             now, seconds = time.time_ns(), step.tool.options.approval_seconds if kind == "approval" else None
@@ -177,7 +190,10 @@ class DurableRun:
 
     def _entry(self, step: Step) -> Entry:
         tool = step.request.call.name if isinstance(step.request, ToolRequest) and not step.is_chore else None
-        return Entry(path_text(step.path), tool, digests_of(step), step.scope.prompt.ref, step.notes.instructions)
+        scope, instructions = step.scope, step.notes.instructions
+        return Entry(
+            path_text(step.path), tool, digests_of(step), scope.prompt.ref, instructions, branches=scope.branches
+        )
 
     async def _write(self, entry: Entry) -> bool:
         """What cannot be written now goes with the next write."""
@@ -191,9 +207,19 @@ class DurableRun:
         self._top = None
         return True
 
+    def _check(self, step: Step, now: dict[str, str], before: dict[str, str]) -> None:
+        if changed := [part for part in now if now[part] != before.get(part)]:
+            raise CheckreinError(
+                f"The task {self.trace_id[:8]} cannot go on: step {self._number(step)} differs from its first run in "
+                f"its {' and its '.join(changed)}. Resume it with the code and prompt that it began with, or end it "
+                f"with `checkrein stop {self.trace_id[:8]}`."
+            )
+
     def _number(self, step: Step) -> int:
         """As `checkrein trace` counts: sub-agents and approvals are steps too."""
-        paths = {path[:depth] for path in map(parse_path, self._entries) for depth in range(1, len(path) + 1)}
+        known = [(parse_path(path), entry.branches) for path, entry in self._entries.items()]
+        known.append((step.path[:-1], step.scope.branches))
+        paths = {path[:depth] for path, branches in known for depth in range(1, len(path) + 1) if depth not in branches}
         approvals = [parse_path(path) for path, kind in self._questions if kind == "approval"]
         return sum(path <= step.path for path in (*paths, *approvals))
 

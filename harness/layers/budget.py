@@ -2,12 +2,15 @@
 
 from ..interception import current_interception
 from ..ledger import Charge
-from ..steps import Answer, LimitError, Proceed, Step
+from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
 
 
 async def budget(step: Step, proceed: Proceed) -> Answer:
+    if (reason := _earlier_stop(step)) and not _was_admitted(step):
+        raise LimitError(reason)
     for ledger in step.scope.ledger.with_parents():
-        if (limit := ledger.limit_reached()) and (ledger is step.scope.ledger or not _was_admitted(step)):
+        is_alone = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)  # no other step races it
+        if (limit := ledger.limit_reached()) and (is_alone or not _was_admitted(step)):
             raise LimitError(f"It reached {limit}.")
     step.scope.ledger.count(step.path)
     return await meter(step, proceed)
@@ -18,6 +21,14 @@ async def meter(step: Step, proceed: Proceed) -> Answer:
     if step.notes.charge:
         step.scope.ledger.enter(Charge(step.notes.charge, step.notes.replayed))
     return answer
+
+
+def _earlier_stop(step: Step) -> str | None:
+    """Why this sub-agent stopped in the first run. Its supervisor has acted on that, so it must go no further now."""
+    interception, run = current_interception(), step.run
+    if interception and interception.stop_around:
+        return interception.stop_around(step.path)
+    return run.stop_around(step) if run else None
 
 
 def _was_admitted(step: Step) -> bool:

@@ -12,7 +12,7 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
     step = step.instructed(run.instructions_for(step))
     if (answer := run.recall(step)) is not None:
         for inner in run.entries_inside(step):  # they are not asked again, and still count
-            if not inner.is_chore:
+            if not (inner.is_chore or inner.stop):
                 step.scope.ledger.count(parse_path(inner.path))
             if inner.charge:
                 step.scope.ledger.enter(Charge(inner.charge))

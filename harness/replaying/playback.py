@@ -58,7 +58,21 @@ class Playback:
 
     def plays(self, path: Path) -> bool:
         path = path[self.skipped_levels :]
+        if path in self.tape.agents and not self.fork:
+            return True  # it may have had no step
         return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.tape.steps)
+
+    def stop_around(self, path: Path) -> str | None:
+        around = path[self.skipped_levels : -1]
+        while around and around not in self.tape.agents:
+            around = around[:-1]
+        agent = self.tape.agents.get(around)
+        if agent is None or agent.span.attributes.get(names.STATUS) != "stopped":
+            return None
+        inside = (each for each in self.tape.steps if each.path[: len(around)] == around)
+        if self.fork and (self.fork.step <= (agent.step or 0) or any(map(self._is_live, inside))):
+            return None
+        return agent.span.attributes.get(names.REASON)
 
     def played_at(self, path: Path) -> str | None:
         recorded = self.tape.by_path.get(path[self.skipped_levels :])

@@ -93,6 +93,7 @@ def replay(
                 recording=playback,
                 allowed=playback.allowed,
                 was_recorded=playback.plays,
+                stop_around=playback.stop_around,
                 played_at=playback.played_at,
             )
         )

@@ -54,6 +54,11 @@ class Tape:
         self._find_inner_steps()
         self._take_results_from_messages()
         self.by_path = {step.path: step for step in self.steps if step.path}
+        self.agents = {  # each sub-agent's last run
+            parse_path(span.facts["step"]): span
+            for span in sorted(trace.spans, key=lambda span: span.span.start_ns)
+            if span.kind == "agent" and span.facts["sender"] == names.SCOPE and span.facts.get("step")
+        }
         self.is_redacted = any(names.REDACTED in span.span.attributes for span in trace.spans)
 
     @property
@@ -152,6 +157,8 @@ def _read_steps(trace: Trace) -> Iterator[Recorded]:
         last = spans[-1]
         first = next(span for span in spans if span.span.parent_id == last.span.parent_id)
         path = first.facts.get("step") or "" if first.facts["sender"] == names.SCOPE else ""
+        if path and last.facts.get("error_type") == "CancelledError":
+            continue  # its agent ended first, so it has no answer to play
         step = Recorded(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
         if step.is_chore:
             given = last.span.attributes

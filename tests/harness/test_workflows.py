@@ -115,6 +115,20 @@ def test_an_approval_node_waits_and_a_person_may_change_what_it_shows():
     assert (again.output, again.diverged_at, again.live_calls) == (done.output, None, 0)
 
 
+def test_an_approval_holds_only_for_what_the_person_saw():
+    class Dearer(State):
+        amount: float = 900
+
+    def make(state):
+        return Workflow("w", state, [Approval("sign_off", show="amount", then="pay"), Node("pay", pay, into="reply")])
+
+    waiting = make(State).run("Lunch")
+    control.approve(waiting.trace_id)
+    with pytest.raises(CheckreinError, match="step 1 differs from its first run in its arguments"):
+        make(Dearer).resume(waiting.trace_id)
+    assert happened() == []
+
+
 def test_a_rejection_takes_the_other_way_or_fails_the_task():
     def rejected(workflow):
         waiting = workflow.run("Lunch")
