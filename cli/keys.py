@@ -12,15 +12,18 @@ app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_i
 
 class ScopeName(StrEnum):
     ingest = "ingest"
+    memory = "memory"
     read = "read"
     run = "run"
+    approve = "approve"
     work = "work"
     admin = "admin"
 
 
 _SCOPE_HELP = (
-    "ingest (the default) is what an agent needs, read is for looking, run gives tasks to hosted agents, "
-    "a worker needs work and ingest, and admin does all. May be repeated."
+    "ingest (the default) is what an agent needs, memory adds users' memories and the cache, read is for looking, "
+    "run gives tasks to hosted agents, approve answers their waiting calls, a worker needs work and ingest, "
+    "and admin does all. May be repeated."
 )
 
 

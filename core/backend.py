@@ -12,8 +12,9 @@ from typing import Any, Literal, Protocol, TypeVar, cast
 
 from .workspace import Workspace, current_workspace
 
-Scope = Literal["ingest", "read", "run", "work", "admin"]
-AGENT_SCOPES: frozenset[Scope] = frozenset({"ingest", "work"})  # their calls are short, and must not wait for reports
+Scope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"]
+# Their calls are short, and must not wait for reports.
+AGENT_SCOPES: frozenset[Scope] = frozenset({"ingest", "memory", "work"})
 URL_VARIABLE = "CHECKREIN_URL"
 KEY_VARIABLE = "CHECKREIN_API_KEY"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue
 
-from ...core.backend import use
+from ...core.backend import Scope, use
 from ...core.errors import ConflictError
 from ...harness import control
 from ...harness.hosting.queue import TaskQueue
@@ -135,6 +135,7 @@ class Endpoint:
     method: str
     path: str
     function: Callable[..., Any]
+    scopes: tuple[Scope, ...] = ("run",)  # a key needs one of them
 
     @property
     def hints(self) -> dict[str, Any]:
@@ -144,12 +145,12 @@ class Endpoint:
 ENDPOINTS = [
     Endpoint("GET", "/v1/agents", list_agents),
     Endpoint("POST", "/v1/tasks", submit_task),
-    Endpoint("GET", "/v1/tasks", list_tasks),
-    Endpoint("GET", "/v1/tasks/{id}", get_task),
-    Endpoint("GET", "/v1/tasks/{id}/events", stream_events),
+    Endpoint("GET", "/v1/tasks", list_tasks, ("run", "approve")),
+    Endpoint("GET", "/v1/tasks/{id}", get_task, ("run", "approve")),
+    Endpoint("GET", "/v1/tasks/{id}/events", stream_events, ("run", "approve")),
     Endpoint("POST", "/v1/tasks/{id}/pause", pause_task),
     Endpoint("POST", "/v1/tasks/{id}/resume", resume_task),
     Endpoint("POST", "/v1/tasks/{id}/stop", stop_task),
-    Endpoint("POST", "/v1/tasks/{id}/approve", approve_call),
-    Endpoint("POST", "/v1/tasks/{id}/reject", reject_call),
+    Endpoint("POST", "/v1/tasks/{id}/approve", approve_call, ("approve",)),
+    Endpoint("POST", "/v1/tasks/{id}/reject", reject_call, ("approve",)),
 ]

@@ -43,8 +43,8 @@ class Follower:
         with self._bell(trace_id) as bell, contextlib.suppress(CheckreinError):
             yield "retry: 1000\n\n"
             while not self._door.is_closing:
-                check_key()
                 events, is_over = await self._events(trace_id, after)
+                check_key()  # after the read, so that nothing newer than a revocation goes out
                 if events:
                     after = events[-1].number
                     yield "".join(f"id: {each.number}\nevent: {each.kind}\ndata: {each.data}\n\n" for each in events)

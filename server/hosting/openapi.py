@@ -17,7 +17,7 @@ _SCHEMAS = "#/components/schemas/{model}"
 _REFUSALS = {
     "400": "The request does not fit this description, or the answer does not fit the waiting call.",
     "401": "No valid key.",
-    "403": "The key lacks the scope `run`, or the request came from a page of another origin.",
+    "403": "The key lacks this route's scope, or the request came from a page of another origin.",
     "404": "No such agent or task.",
     "503": "The queue is full, or the server is behind. Nothing was kept: send it again after Retry-After.",
 }
@@ -43,12 +43,11 @@ def document() -> dict[str, Any]:
     key = {
         "type": "http",
         "scheme": "bearer",
-        "description": "A key with the scope `run`, if the server asks for keys.",
+        "description": "A key with a scope that the route names, if the server asks for keys.",
     }
     return {
         "openapi": "3.1.0",
         "info": {"title": "checkrein hosted agents", "version": version("checkrein")},
-        "security": [{"key": []}],
         "paths": paths,
         "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": key}},
     }
@@ -63,6 +62,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
     operation: dict[str, Any] = {
         "operationId": endpoint.function.__name__,
         "summary": endpoint.function.__doc__,
+        "security": [{"key": [scope]} for scope in endpoint.scopes],
         "parameters": in_path + _parameters(hints.get("query"), "query") + _parameters(hints.get("headers"), "header"),
         "responses": dict(sorted(responses.items())),
     }

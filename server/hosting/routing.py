@@ -41,7 +41,8 @@ class _Api:
         self._door, self._intake, self._follower = door, door.intake, Follower(door)
 
     async def answer(self, by_method: dict[str, Endpoint], request: Request) -> Response:
-        endpoint, by = by_method.get(request.method) or by_method["GET"], self._caller(request)
+        endpoint = by_method.get(request.method) or by_method["GET"]
+        by = self._caller(request, endpoint)
 
         def call(body: bytes) -> tuple[Any, Any]:
             arguments = _arguments(endpoint, request, body, by)
@@ -53,7 +54,7 @@ class _Api:
             result, query = await self._intake.run("agents", lambda: call(body))
         status, headers = 200, {}
         if isinstance(result, Stream):
-            if not (events := await self._follower.stream(result, lambda: self._caller(request))):
+            if not (events := await self._follower.stream(result, lambda: self._caller(request, endpoint))):
                 return Response(status_code=204)  # which tells an EventSource not to come back
             return StreamingResponse(events, headers=_UNBUFFERED, media_type=EVENT_STREAM)
         if isinstance(result, Submitted):
@@ -63,9 +64,9 @@ class _Api:
             result = await self._follower.at_rest(result.id, query.wait)
         return Response(to_json(result.model_dump()) + "\n", status, headers, JSON)
 
-    def _caller(self, request: Request) -> str:
+    def _caller(self, request: Request, endpoint: Endpoint) -> str:
         key = self._door.access.key(request.headers.get("authorization", ""))
-        check_scopes(key.scopes, ["run"])
+        check_scopes(key.scopes, endpoint.scopes)
         return key.name
 
 

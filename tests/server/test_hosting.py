@@ -25,6 +25,10 @@ from support.in_process import checkrein, checkrein_json
 from support.server import eventually
 
 
+def scope_for(route):
+    return "approve" if route.endswith(("approve", "reject")) else "run"
+
+
 class Api:
     def __init__(self, server):
         self.server, self.document = server, server.request("/v1/openapi.json", scope=None).json()
@@ -48,7 +52,7 @@ class Api:
         return self(f"/v1/tasks/{id}?wait=100")
 
     def order(self, id, verb, status=200, **fields):
-        return self(f"/v1/tasks/{id}/{verb}", fields, status=status)
+        return self(f"/v1/tasks/{id}/{verb}", fields, status=status, scope=scope_for(verb))
 
     @contextlib.contextmanager
     def events(self, id, query="", **headers):
@@ -109,8 +113,11 @@ def test_the_document_is_valid_and_has_each_route_with_its_scope(api):
     id, routes = api.submit(), api.document["paths"]
     assert sum(map(len, routes.values())) == 10
     for path, method in ((each, method) for each in routes for method in routes[each]):
-        for scope, status in ((None, 401), ("ingest", 403), ("read", 403), ("work", 403)):
-            api(path.format(id=id), {} if method == "post" else None, status=status, scope=scope)
+        allowed = {scope_for(path), *["approve"] * (method == "get" and "tasks" in path)}
+        assert {scope for each in routes[path][method]["security"] for scope in each["key"]} == allowed
+        for scope in {None, *api.server.keys} - {"admin", *allowed}:
+            api(path.format(id=id), {} if method == "post" else None, status=403 if scope else 401, scope=scope)
+    assert api("/v1/tasks?status=queued", scope="approve")["tasks"] == [api(f"/v1/tasks/{id}", scope="approve")]
 
 
 def test_a_run_key_does_nothing_else_and_only_a_work_key_takes_tasks(api):
@@ -124,7 +131,7 @@ def test_a_run_key_does_nothing_else_and_only_a_work_key_takes_tasks(api):
     statuses = {
         scope: api.server.request("/api/Dispatch/exchange", {}, scope=scope).status for scope in api.server.keys
     }
-    assert statuses == {"ingest": 403, "read": 403, "run": 403, "work": 400, "admin": 400}
+    assert statuses == dict.fromkeys(statuses, 403) | {"work": 400, "admin": 400}
 
 
 def test_a_task_says_that_it_needs_a_worker_and_then_runs_as_its_own_trace(api):
@@ -241,7 +248,7 @@ def test_a_task_is_approved_edited_or_rejected_and_then_goes_on_by_itself(api, r
     assert outputs[0] == "refund | paid 5" and outputs[1].endswith("paid 2") and outputs[2].endswith("Too late.")
     assert sorted(refund.paid) == [2, 5]
     api.order(approved, "approve", 409)
-    assert {each.actor for each in use(AuditLog).events() if each.kind == "approval.approved"} == {"run"}
+    assert {each.actor for each in use(AuditLog).events() if each.kind == "approval.approved"} == {"approve"}
 
 
 def test_the_commands_reach_a_hosted_task_and_only_a_worker_runs_it(api, refund):
@@ -341,7 +348,7 @@ def test_a_bad_request_is_told_its_fault_and_makes_no_task(api, path, body, stat
     assert api("/v1/tasks") == {"tasks": []}
 
 
-def test_a_run_key_reaches_no_task_by_a_prefix_and_none_that_is_not_hosted(api, refund):
+def test_a_key_reaches_no_task_by_a_prefix_and_none_that_is_not_hosted(api, refund):
     own = obedient(refund).run("refund").trace_id
     for id in (own, api.submit()[:8]):
         for verb in ("approve", "stop", "pause"):

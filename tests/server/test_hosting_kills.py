@@ -1,6 +1,7 @@
 """Real workers and a real server, killed while they work."""
 
 import contextlib
+import json
 import random
 import signal
 import subprocess
@@ -75,6 +76,14 @@ class Site:
         (figures,) = self.queue.figures()
         return figures.tasks["queued"] + figures.tasks["running"]
 
+    def busy(self, workers):
+        """The places of those that hold a task."""
+        with self.server.workspace.catalog.read() as db:
+            pids = {
+                json.loads(holder)["pid"] for (holder,) in db.execute("SELECT holder FROM tasks WHERE token NOT NULL")
+            }
+        return [number for number, worker in enumerate(workers) if worker.process.pid in pids]
+
     def paid(self):
         return Counter((self.folder / "paid").read_text().split())
 
@@ -88,12 +97,12 @@ def site(project):
 
 def test_500_tasks_end_and_no_write_runs_twice_while_workers_are_killed_and_the_server_restarts(site):
     kills, chance = 6, random.Random(7)
-    name_targets(site.folder, "support", attempts=kills + 1)  # these kills are no task's fault
+    name_targets(site.folder, "support", attempts=100)  # these kills are no task's fault
     ids = {order: site.submit(order) for order in map(str, range(500))}
     workers = [site.worker(remote=number > 0) for number in range(3)]
     for kill, left in enumerate(sorted(chance.sample(range(100, 490), kills), reverse=True)):
         eventually(lambda left=left: site.unfinished() <= left, 600)
-        number = chance.randrange(3)
+        number = chance.choice(site.busy(workers) or range(3))
         workers[number].kill()
         workers[number] = site.worker(remote=number > 0)
         if kill == 2:
@@ -138,8 +147,10 @@ def test_sigterm_ends_a_stream_at_once_and_a_worker_hands_its_task_back_after_th
     eventually((site.folder / "holding").exists)
     url, headers = f"{site.server.url}/v1/tasks/{id}/events", {"Authorization": f"Bearer {site.server.keys['run']}"}
     with urllib3.request("GET", url, headers=headers, preload_content=False, timeout=300) as reply:
+        chunks = reply.read_chunked()
+        assert any(b"queued" in chunk for chunk in chunks)
         site.server.process.terminate()
-        assert b"queued" in reply.read()  # a stream that was cut would raise
+        list(chunks)  # a stream that was cut would raise
     assert site.server.process.wait() == 0
     site.server.start()
     worker.process.send_signal(signal.SIGTERM)

@@ -12,7 +12,7 @@ from checkrein.core.keys import Keys
 from checkrein.core.workspace import Workspace
 from support.commands import CHECKREIN
 
-SCOPES = ("ingest", "read", "run", "work", "admin")
+SCOPES = ("ingest", "memory", "read", "run", "approve", "work", "admin")
 
 
 class Server:
