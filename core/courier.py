@@ -15,6 +15,8 @@ from collections.abc import Callable, Mapping
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from .threads import COURIER
+
 CONNECTIONS = 8
 IDLE_SECONDS = 20  # well below what the server and common proxies allow
 TIMEOUT_SECONDS = 3
@@ -46,7 +48,7 @@ class Courier:
             return otherwise()
         try:
             connection.request("POST", (self._address.path or "").rstrip("/") + path, body, self._headers)
-            threading.Thread(target=self._await, args=(connection, otherwise), name="checkrein-courier").start()
+            threading.Thread(target=self._await, args=(connection, otherwise), name=COURIER).start()
         except (RuntimeError, *_FAULTS):  # no thread starts while Python exits
             self._give_up(connection, otherwise)
 

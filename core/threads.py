@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+COURIER = "checkrein-courier"  # the name of a thread that awaits the answer to a request, which a flush waits for
+
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end, also where an event loop is already running, as in a notebook."""

@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 from opentelemetry import context
 
 from ..core.errors import UnavailableError
+from ..core.threads import COURIER
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Outbox(Generic[T]):
         self._worker: threading.Thread | None = None
         self._accepted = self._finished = 0
         self._failing = self._hurry = False
-        self._failing_since = 0.0
+        self._failing_since = self._last_failure_began = 0.0
 
     def put(self, item: T) -> None:
         with self._changed:
@@ -69,12 +70,17 @@ class Outbox(Generic[T]):
         self._hurry = True
         self._work()  # Python is exiting, and will wait for no new thread
 
-    def flush(self, deadline: float = math.inf) -> bool:
-        """Wait for all that was put so far. False if any was dropped since the last flush, or is stuck."""
+    def flush(self, deadline: float = math.inf, *, is_back: bool = False) -> bool:
+        """Wait for all that was put so far. False if any was dropped since the last flush, or is stuck.
+
+        Where the caller has seen that the receiver `is_back`, only a new try that fails ends the wait early.
+        """
         with self._changed:
-            goal, retried_by = self._accepted, time.monotonic() + 1.5 * MAX_PAUSE_SECONDS
-            while self._finished < goal and not (self._is_down() and time.monotonic() > retried_by):
-                if time.monotonic() > deadline:
+            goal, began = self._accepted, time.monotonic()
+            while self._finished < goal:
+                now = time.monotonic()
+                has_retried = self._last_failure_began > began if is_back else now > began + 1.5 * MAX_PAUSE_SECONDS
+                if now > deadline or (has_retried and self._is_down()):
                     break
                 self._hurry = True
                 self._changed.notify_all()
@@ -113,6 +119,7 @@ class Outbox(Generic[T]):
             try:
                 self._send(batch)
             except UnavailableError as error:
+                self._last_failure_began = began
                 if not self._failing:
                     logger.warning("checkrein cannot deliver %s yet, and keeps trying: %s", self._what, error)
                     self._failing, self._failing_since = True, began
@@ -140,7 +147,11 @@ class Outbox(Generic[T]):
 
 def flush_all(seconds: float = math.inf) -> bool:
     deadline = time.monotonic() + seconds
-    return all([outbox.flush(deadline) for outbox in list(_outboxes)])  # noqa: C419 (every one must be flushed)
+    couriers = [thread for thread in threading.enumerate() if thread.name == COURIER and thread.is_alive()]
+    for courier in couriers:  # first, since one that gets no answer hands its item to an outbox
+        courier.join(deadline - time.monotonic() if deadline < math.inf else None)
+    flushed = [outbox.flush(deadline) for outbox in list(_outboxes)]
+    return all(flushed) and not any(courier.is_alive() for courier in couriers)
 
 
 def _reset_all() -> None:

@@ -180,5 +180,5 @@ def _send(report: Report) -> Orders:
     spans = span_outbox(current_backend())
     if report.endings and not spans.flush():
         use(Journal).renew({})  # raises if the whole server is down. A store that fails alone holds up no task.
-        spans.flush()
+        spans.flush(is_back=True)
     return use(Dispatch).exchange(report)

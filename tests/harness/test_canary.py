@@ -7,16 +7,17 @@ import time
 import pytest
 
 from checkrein import tracing
-from checkrein.core.backend import use
+from checkrein.core.backend import current_backend, use
 from checkrein.core.workspace import current_workspace
 from checkrein.evals.rollouts import Metric, Plan, Rollouts
 from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
 from checkrein.harness.durable.control import approve
 from checkrein.harness.prompts import PromptRegistry, resolve, under_test
-from checkrein.harness.rollouts import watching
+from checkrein.harness.rollouts import entering, watching
 from checkrein.harness.rollouts.arms import assign
 from checkrein.harness.rollouts.traffic import Traffic
 from checkrein.tracing import names
+from checkrein.tracing.outbox import flush_all
 from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store
@@ -27,6 +28,12 @@ from support.spans import call, keep, select, span, trace_id
 from support.traffic import register
 
 OLD, NEW = "1.0.0", "1.1.0"
+
+
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    """A slow machine must not look like a silent server, which takes the canary's traffic away."""
+    monkeypatch.setattr(watching, "TRUST_SECONDS", 600)
 
 
 def start(**plan):
@@ -54,7 +61,18 @@ def test_a_user_keeps_an_arm_then_a_conversation_then_a_task(backend):
     by_conversation = [{ask(conversation=f"c{n}") for _ in range(3)} for n in range(30)]
     for versions in (by_user, by_conversation, [{ask()} for _ in range(30)]):
         assert set(map(frozenset, versions)) == {frozenset({OLD}), frozenset({NEW})}
-    assert eventually(lambda: checked().latest.tasks == 210)
+    assert checked().latest.tasks == 210
+
+
+def test_a_flush_waits_for_an_assignment_that_the_server_has_not_answered(server, monkeypatch):
+    server.connect(monkeypatch)
+    user = user_in(start(), True)
+    get_prompt("support")
+    with server.workspace.catalog.write():
+        assignment = assign(use(Traffic).route("support").rollout, trace_id(1), user, None)
+        entering._record(current_backend(), assignment)
+        assert not flush_all(0.05)
+    assert checked().latest.candidate_tasks == 1
 
 
 def test_another_process_and_another_language_pick_the_same_arms(server, monkeypatch):
@@ -231,7 +249,6 @@ def test_a_canary_that_the_server_has_not_confirmed_lately_gets_no_traffic(serve
     server.connect(monkeypatch)
     monkeypatch.setattr(watching, "POLL_SECONDS", 60)  # as if the server hung
     user = user_in(start(), True)
-    monkeypatch.setattr(watching, "TRUST_SECONDS", 60)
     assert ask(user=user) == NEW
     monkeypatch.setattr(watching, "TRUST_SECONDS", 0)
     assert ask(user=user) == OLD

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from checkrein import tracing
+from checkrein.core.errors import UnavailableError
 from checkrein.tracing.outbox import Outbox
 from checkrein.tracing.store import load_trace
 from support.collector import collector
@@ -132,6 +133,23 @@ def test_an_unwritable_workspace_never_fails_the_task(project, monkeypatch):
     done = python(ONE_TASK + "    print(tracing.flush())")
     assert done.stdout.split() == ["done", "False"]
     assert "dropped 1 spans" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_flush_waits_for_a_receiver_that_is_back_however_slow_it_is(monkeypatch):
+    monkeypatch.setattr("checkrein.tracing.outbox.EXIT_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("checkrein.tracing.outbox.MAX_PAUSE_SECONDS", 0)
+    faults, answered = [UnavailableError("down")], threading.Event()
+
+    def send(batch):
+        if faults:
+            raise faults.pop()
+        answered.wait(100)
+
+    outbox = Outbox("things", send)
+    outbox.put(1)
+    assert not outbox.flush()
+    threading.Timer(0.1, answered.set).start()
+    assert outbox.flush(is_back=True)
 
 
 def test_a_flush_reports_what_was_dropped_before_it():
