@@ -22,6 +22,7 @@ def local_model_url(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [TOOLS / "bin" / "transformers", "serve", MODEL, "--host=127.0.0.1", f"--port={port}", "--device=cpu"]
+    command.append("--dtype=float32")  # its own bfloat16 is many times slower on most CPUs
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
     log = tmp_path_factory.mktemp("local-model") / "log"
     with (
