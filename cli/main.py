@@ -1,5 +1,6 @@
 """The `checkrein` command. Each command imports its room when it runs, so that `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -92,6 +93,8 @@ for title, commands in _SECTIONS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what the locale cannot show
     try:
         app(prog_name="checkrein")
     except CheckreinError as error:

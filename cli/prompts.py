@@ -1,5 +1,6 @@
 """`checkrein prompts`: the registry."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -106,7 +107,7 @@ def show_version(ref: Ref, json: JsonFlag = False) -> None:
     if json:
         print_json(prompt)
     else:
-        print(format_prompt_file(prompt), end="")
+        sys.stdout.buffer.write(format_prompt_file(prompt).encode())  # a prompt file is UTF-8 in any locale
 
 
 @app.command()

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...core.messages import Message, message_text, tool_calls
 from ..embedding import similarities
+from ..guards.screening import MARK
+from ..models import ModelError
 from .counting import Scale
 from .settings import ContextSettings
 from .texts import as_lines
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
     from ..scope import Scope
 
 FULL_AFTER_SHRINKING = 0.6  # so that many turns pass, with the same prefix, before the next time
+
+logger = logging.getLogger("checkrein")
 
 
 @dataclass(eq=False)
@@ -47,15 +52,20 @@ def exchanges_of(history: list[Message], view: View, settings: ContextSettings, 
     return found
 
 
-async def choose(scope: Scope, settings: ContextSettings, exchanges: list[Exchange], room: int) -> list[Exchange]:
+async def choose(
+    scope: Scope, settings: ContextSettings, exchanges: list[Exchange], room: int, hidden: set[int]
+) -> list[Exchange]:
     """They fit the room, unless the pinned ones alone do not."""
     if settings.shrink == "relevance":
         asked = [each for each in exchanges[:-1] if each.role == "user"][-1:] if exchanges[-1].role != "user" else []
         query = "\n".join(as_lines(each.messages)[:1000] for each in [*asked, exchanges[-1]])
-        return _best(exchanges, await similarities(scope, query, [as_lines(each.messages) for each in exchanges]), room)
+        texts = [as_lines(each.messages) for each in exchanges]
+        try:
+            return _best(exchanges, await similarities(scope, query, texts), room)
+        except ModelError as error:
+            logger.warning("The agent %s keeps its latest messages, not the most relevant: %s", scope.agent.name, error)
     if settings.shrink == "importance":
         return _best(exchanges, [_importance(scope, each) for each in exchanges], room)
-    hidden = scope.state(View).hidden
     return [each for each in _latest(exchanges, room) if each.places.start not in hidden]
 
 
@@ -96,7 +106,7 @@ def _importance(scope: Scope, exchange: Exchange) -> int:
         return 4
     if not results:
         return 2
-    if all(message_text(result).startswith("Error") for result in results):
+    if all(message_text(result).removeprefix(MARK).startswith("Error") for result in results):
         return 0
     called = (scope.tools.get(call.name) for call in tool_calls(first))
     return 3 if any(tool and tool.options.effect != "read" for tool in called) else 1

@@ -8,6 +8,7 @@ from ...core.jsontext import to_json
 from ...core.messages import Message
 from ..models import Model, ModelRequest
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE, Counter, count_message, tokenizer_for
+from ..toolbox.text_protocol import PROTOCOLS, rules_for, words_around_a_call
 from ..transcript import Inserted
 
 if TYPE_CHECKING:
@@ -48,13 +49,14 @@ def count_bytes(text: str) -> int:
 class Scale:
     """Weighs the requests of one conversation. It grows at its end, so each message is counted only once."""
 
-    def __init__(self, count: Counter) -> None:
-        self.count = count
+    def __init__(self, count: Counter, tool_protocol: str) -> None:
+        self.count, self._protocol = count, PROTOCOLS.get(tool_protocol)
+        self._per_call = TOKENS_AROUND_A_MESSAGE + count(words_around_a_call(self._protocol)) if self._protocol else 0
         self._last: tuple[list[Message], dict[Part, int]] = [], _EMPTY
         self._tools: tuple[object, int] = None, 0
 
     def message(self, message: Message) -> int:
-        size = count_message(message, self.count)
+        size = count_message(message, self.count) + self._per_call * len(message.get("tool_calls") or ())
         if isinstance(content := message.get("content"), list):
             size += ATTACHMENT_TOKENS * sum(isinstance(part, dict) and "text" not in part for part in content)
         return size
@@ -64,19 +66,26 @@ class Scale:
         (known, split), tools = self._last, self._tools  # read once, since branches share a scale across threads
         if request.messages[: len(known)] != known:
             known, split = [], _EMPTY
-        if tools[0] != (offered := (request.tools, request.output_schema)):
-            tools = offered, sum(self.count(to_json(each)) for each in offered if each)
+        if tools[0] != (offered := (request.tools, request.output_schema, request.tool_choice)):
+            tools = offered, self._offer(request)
         split = {**split, "tools": tools[1]}
         for message in request.messages[len(known) :]:
             split[part_of(message)] += self.message(message)
         self._last, self._tools = (list(request.messages), split), tools
         return split
 
+    def _offer(self, request: ModelRequest) -> int:
+        if self._protocol and request.tools:
+            return count_message({"role": "system", "content": rules_for(request, self._protocol)}, self.count)
+        return sum(self.count(to_json(each)) for each in (request.tools, request.output_schema) if each)
+
 
 class Scales(dict[str, Scale]):
     """A scope's scales, by tokenizer."""
 
 
-def scale_for(scope: Scope, model: Model) -> Scale:
-    tokenizer, scales = tokenizer_for(model.name), scope.state(Scales)
-    return scales.get(tokenizer.name) or scales.setdefault(tokenizer.name, Scale(tokenizer.count))
+def scale_for(scope: Scope, model: Model | None) -> Scale:
+    """With no model, it weighs in bytes."""
+    name, count = tokenizer_for(model.name)[:2] if model else ("bytes", count_bytes)
+    scales = scope.state(Scales)
+    return scales.get(name) or scales.setdefault(name, Scale(count, scope.prompt.tool_protocol))

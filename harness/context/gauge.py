@@ -12,7 +12,7 @@ from ...tracing.span import Attributes
 from ..models import ModelRequest
 from ..models.estimating import tokenizer_for
 from .budget import reply_room, window_of
-from .counting import Scale, count_bytes, scale_for
+from .counting import Scale, scale_for
 from .settings import ContextSettings, read_settings
 
 if TYPE_CHECKING:
@@ -40,12 +40,11 @@ class Bounds:
 class Gauge:
     bounds: dict[str, Bounds] = field(default_factory=dict)  # by model
     counted: tuple[ModelRequest, int] | None = None  # the last request that was, and its tokens
-    _bytes: Scale = field(default_factory=lambda: Scale(count_bytes))
 
-    def surely_fits(self, settings: ContextSettings, request: ModelRequest) -> bool:
+    def surely_fits(self, settings: ContextSettings, request: ModelRequest, in_bytes: Scale) -> bool:
         bounds = self.bounds.get(request.model.name) or (Bounds(settings.window) if settings.window else None)
         limit = bounds.limit(settings, request) if bounds else UNCOUNTED_BYTES
-        if limit is None or sum(self._bytes.split(request).values()) <= limit:
+        if limit is None or sum(in_bytes.split(request).values()) <= limit:
             return True
         if self.counted is None:
             return False
@@ -53,7 +52,7 @@ class Gauge:
         return (
             (old.model.name, old.tools, old.output_schema) == (request.model.name, request.tools, request.output_schema)
             and request.messages[: len(old.messages)] == old.messages
-            and tokens + sum(map(self._bytes.message, request.messages[len(old.messages) :])) <= limit
+            and tokens + sum(map(in_bytes.message, request.messages[len(old.messages) :])) <= limit
         )
 
     def look_up(self, settings: ContextSettings, request: ModelRequest) -> Bounds:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...core.errors import CheckreinError
 from ...core.messages import Message, message_text, tool_calls
@@ -13,7 +13,7 @@ from ..steps import running_step
 from ..tools import Tool, ToolOptions
 from .counting import count_bytes
 from .settings import SMALLEST_PAGE, ContextSettings
-from .texts import split, with_text
+from .texts import cut_at, find_ends, with_text
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -55,10 +55,11 @@ async def paged(scope: Scope, request: ModelRequest, settings: ContextSettings) 
     outputs = scope.state(Outputs)
     if request.messages[: len(outputs.given)] != outputs.given:
         outputs.sent = []
-    for message in request.messages[len(outputs.sent) :]:
-        is_result = message["role"] == "tool"
-        outputs.sent.append(await _first_page(scope, request, settings, message) if is_result else message)
-    outputs.given = list(request.messages)
+    sent = [*outputs.sent, *request.messages[len(outputs.sent) :]]
+    if results := {n: message_text(sent[n]) for n in range(len(outputs.sent), len(sent)) if sent[n]["role"] == "tool"}:
+        for place, page in (await _first_pages(scope, request, settings, results)).items():
+            sent[place] = with_text(sent[place], page)
+    outputs.given, outputs.sent = list(request.messages), sent
     # One more tool changes the prefix that providers cache, so a prompt that plans for its window has it throughout.
     if not outputs.pages and not scope.prompt.context:
         return request
@@ -71,20 +72,31 @@ async def paged(scope: Scope, request: ModelRequest, settings: ContextSettings) 
     return dataclasses.replace(request, messages=list(outputs.sent), tools=tools)
 
 
-async def _first_page(scope: Scope, request: ModelRequest, settings: ContextSettings, result: Message) -> Message:
-    outputs, text, limit = scope.state(Outputs), message_text(result), settings.tool_output
+async def _first_pages(
+    scope: Scope, request: ModelRequest, settings: ContextSettings, results: dict[int, str]
+) -> dict[int, str]:
+    """By place. A replay takes each from its recording, since redaction changes the length of a result."""
+    outputs, limit = scope.state(Outputs), settings.tool_output
     if settings.window:
         limit = max(min(limit, settings.window * settings.shares.rest // 200), SMALLEST_PAGE)
-    if count_bytes(text) <= limit or _is_a_page(result, outputs.sent):
-        return result
-    if text not in outputs.first_pages:
-        pages = await split(scope, request.model, text, limit - _FOOTER_TOKENS)
-        if len(pages) > 1:
-            outputs.pages.append(pages)
-        outputs.first_pages[text] = outputs.page(len(outputs.pages), 1) if len(pages) > 1 else text
-    return with_text(result, outputs.first_pages[text])
+    firsts = {place: outputs.first_pages[text] for place, text in results.items() if text in outputs.first_pages}
+    long = [n for n, text in results.items() if count_bytes(text) > limit and not _is_a_page(request.messages, n)]
+    uncut, was_cut = set(long) - firsts.keys(), scope.is_replayed_next("context.page")
+    if not (uncut if was_cut is None else was_cut):
+        return firsts
+
+    def cut(tokens: int) -> list[dict[str, Any] | None]:
+        found = [(text, find_ends(request.model, text, tokens) if n in uncut else []) for n, text in results.items()]
+        return [{"first": text[: ends[0]], "ends": ends} if ends else None for text, ends in found]
+
+    cuts = await scope.recorded("context.page", cut, tokens=limit - _FOOTER_TOKENS)
+    for (place, text), made in zip(results.items(), cuts, strict=False):
+        if made:
+            outputs.pages.append([made["first"], *cut_at(text, made["ends"])[1:]])
+            firsts[place] = outputs.first_pages[text] = outputs.page(len(outputs.pages), 1)
+    return firsts
 
 
-def _is_a_page(result: Message, before: list[Message]) -> bool:
-    calls = next((tool_calls(message) for message in reversed(before) if message["role"] != "tool"), [])
-    return any(call.name == PAGER.name and call.id == result.get("tool_call_id") for call in calls)
+def _is_a_page(messages: list[Message], place: int) -> bool:
+    calls = next((tool_calls(message) for message in reversed(messages[:place]) if message["role"] != "tool"), [])
+    return any(call.name == PAGER.name and call.id == messages[place].get("tool_call_id") for call in calls)

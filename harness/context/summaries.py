@@ -9,7 +9,7 @@ from ...core.messages import Message
 from ..models import ModelRequest, model_named
 from .settings import ContextSettings
 from .texts import INSTRUCTION_TOKENS, as_lines, ask_aside, split
-from .view import Summary, View
+from .view import Summary, view_for
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -32,7 +32,7 @@ async def summarise(
     scope: Scope, request: ModelRequest, settings: ContextSettings, leaving: list[Message], room: int
 ) -> None:
     """`room` is the history's. No call made here is larger."""
-    view, allowed = scope.state(View), summary_room(settings, room)
+    view, allowed = view_for(scope, request), summary_room(settings, room)
     asking = request
     if settings.summary_model:
         asking = dataclasses.replace(request, model=model_named(settings.summary_model), params={})

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import TYPE_CHECKING
 
-from ...core.jsontext import to_json
-from ...core.messages import Message, message_text, tool_calls
+from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...core.messages import Message, ToolCall, message_text, tool_calls
 from ..models import ModelRequest
 from ..models.estimating import Counter, tokenizer_for
 from ..models.reasoning import ANTHROPIC_BLOCKS
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ..scope import Scope
 
 INSTRUCTION_TOKENS = 150  # enough for our own words in a call aside
+_CUT = " [... cut to fit the window ...] "
 _PARAMS_OF_AN_ANSWER = ("response_format", "stop", "tool_choice", "parallel_tool_calls")
 
 
@@ -24,25 +26,36 @@ async def split(scope: Scope, model: Model, text: str, tokens: int) -> list[str]
     """Pieces of at most so many tokens, which join to the text."""
     if count_bytes(text) <= tokens:
         return [text]
+    ends = await scope.recorded("context.split", functools.partial(find_ends, model, text), tokens=tokens)
+    return cut_at(text, ends)
 
-    def find_ends(tokens: int) -> list[int]:
-        ends, count = [0], tokenizer_for(model.name).count
-        while ends[-1] < len(text):
-            ends.append(_end_of_piece(text, ends[-1], tokens, count))
-        return ends[1:-1]
 
-    ends = await scope.recorded("context.split", find_ends, tokens=tokens)
+async def abridged(scope: Scope, model: Model, text: str, tokens: int) -> str:
+    """The text without as much of its middle as it must lose."""
+    pieces = await split(scope, model, text, tokens // 3)
+    return text if len(pieces) <= 3 else "".join([pieces[0], _CUT, *pieces[-2:]])
+
+
+def find_ends(model: Model, text: str, tokens: int) -> list[int]:
+    """Where each piece but the last ends. Only within a recorded step."""
+    ends, count = [0], tokenizer_for(model.name).count
+    while ends[-1] < len(text):
+        ends.append(_end_of_piece(text, ends[-1], tokens, count))
+    return ends[1:-1]
+
+
+def cut_at(text: str, ends: list[int]) -> list[str]:
     return [text[start:end] for start, end in itertools.pairwise([0, *ends, len(text)])]
 
 
 def _end_of_piece(text: str, start: int, tokens: int, count: Counter) -> int:
-    """After a line or a word, if one ends near the limit."""
+    """After a line, a word or a value of JSON, if one ends near the limit. Redaction would miss half a secret."""
     if len(text) - start <= 10 * tokens and count(text[start:]) <= tokens:
         return len(text)
     length = min(5 * tokens, len(text) - start)
     while True:
         near = start + length * 9 // 10
-        end = text.rfind("\n", near, start + length) + 1 or text.rfind(" ", near, start + length) + 1 or start + length
+        end = next(filter(None, [text.rfind(mark, near, start + length) + 1 for mark in "\n ,"]), start + length)
         if (size := count(text[start:end])) <= tokens or length == 1:
             return end
         length = max((end - start) * tokens * 98 // (size * 100), 1)
@@ -59,8 +72,13 @@ def as_lines(messages: list[Message]) -> str:
     for message in messages:
         if text := message_text(message):
             lines.append(f"{message['role']}: {text}")
-        lines += [f"assistant called {call.name}({call.arguments})" for call in tool_calls(message)]
+        lines += [f"assistant called {as_written(call)}" for call in tool_calls(message)]
     return "\n".join(lines)
+
+
+def as_written(call: ToolCall) -> str:
+    """The same however the model spaced it, since a trace does not keep that for a replay."""
+    return f"{call.name}({to_text(parse_or_keep(call.arguments))})"
 
 
 def with_text(message: Message, text: str) -> Message:
@@ -88,4 +106,4 @@ def clipped(message: Message, length: int) -> Message:
 
 
 def _ends(text: str, length: int) -> str:
-    return f"{text[: length * 2 // 3]} [... cut to fit the window ...] {text[-(length // 3) :]}"
+    return text[: length * 2 // 3] + _CUT + text[-(length // 3) :]

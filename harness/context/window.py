@@ -18,7 +18,7 @@ from .paging import paged
 from .reading import read_in_parts
 from .settings import ContextSettings, read_settings
 from .summaries import summarise, summary_room
-from .view import View
+from .view import View, view_for
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -28,11 +28,18 @@ SHORTEST_CUT = 120  # characters of a message
 _NOTICE_TOKENS = 40
 
 
+class NoRoomError(LimitError):
+    """What must stay in the request does not fit this model's window."""
+
+
 async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     settings = read_settings(scope.prompt.context)
     request = await paged(scope, request, settings)
-    view = scope.state(View)
-    view.follow(request)
+    own, view = scope.state(View), view_for(scope, request)
+    own.follow(request)
+    if view is not own:
+        view.follow(request)
+        view.input = own.input
     for _ in range(OVERFLOW_RETRIES):
         said = len(scope.messages)
         try:
@@ -46,15 +53,15 @@ async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 
 
 async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest) -> ModelRequest:
-    view, gauge = scope.state(View), scope.state(Gauge)
+    view, gauge = view_for(scope, request), scope.state(Gauge)
     shown, was_counted = view.apply(request), scope.is_replayed_next("context.fit")
-    if gauge.surely_fits(settings, shown) if was_counted is None else not was_counted:
+    if gauge.surely_fits(settings, shown, scale_for(scope, None)) if was_counted is None else not was_counted:
         return shown
     plan = await scope.recorded("context.fit", functools.partial(_plan, scope, settings, request))
     gauge.bounds[request.model.name] = Bounds(**plan["bounds"])
     tokens, limit, room = plan["tokens"], plan["limit"], plan.get("room")
     if room is not None and room < SMALLEST_HISTORY:
-        raise LimitError(
+        raise NoRoomError(
             f"Its instructions, memory and tools take {limit - room:,} of the {max(limit, 0):,} tokens that the window "
             "has beside the reply, which leaves too little for the conversation. Shorten them, or raise the window."
         )
@@ -67,7 +74,7 @@ async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest
         await _leave_out(scope, settings, request, plan["kept"], room)
         length, tokens = await scope.recorded("context.cut", functools.partial(_cut, scope, request), limit=limit)
         if tokens > limit:
-            raise LimitError(
+            raise NoRoomError(
                 f"Its pinned and latest messages do not fit in {room:,} tokens, even when cut short. "
                 "Pin less, or raise the window."
             )
@@ -78,7 +85,7 @@ async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest
 
 async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) -> dict[str, Any]:
     """The request's size. If it is too large, either a message to read in parts, or the spans of messages to keep."""
-    view, bounds = scope.state(View), scope.state(Gauge).look_up(settings, request)
+    view, bounds = view_for(scope, request), scope.state(Gauge).look_up(settings, request)
     scale = scale_for(scope, request.model)
     split, limit = scale.split(view.apply(request)), bounds.limit(settings, request)
     tokens = sum(split.values())
@@ -96,7 +103,7 @@ async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) 
     if large and sum(each.tokens for each in pinned) > free:
         return plan | {"read": large[-1].places.start}
     spans: list[list[int]] = []
-    for each in await choose(scope, settings, exchanges, free):
+    for each in await choose(scope, settings, exchanges, free, view.hidden):
         start = spans.pop()[0] if spans and spans[-1][1] == each.places.start else each.places.start
         spans.append([start, each.places.stop])
     return plan | {"kept": spans}
@@ -105,7 +112,7 @@ async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) 
 async def _leave_out(
     scope: Scope, settings: ContextSettings, request: ModelRequest, kept: list[list[int]], room: int
 ) -> None:
-    view = scope.state(View)
+    view = view_for(scope, request)
     history = view.history(request)
     hidden = set(range(len(history))).difference(*(range(*span) for span in kept))
     if (leaving := sorted(hidden - view.hidden)) and summary_room(settings, room):
@@ -115,7 +122,7 @@ async def _leave_out(
 
 def _cut(scope: Scope, request: ModelRequest, limit: int) -> tuple[int | None, int]:
     """The last resort: the length to which messages must be cut, or None. With it, the request's tokens."""
-    trial, scale = copy.copy(scope.state(View)), scale_for(scope, request.model)
+    trial, scale = copy.copy(view_for(scope, request)), scale_for(scope, request.model)
 
     def tokens_at(length: int | None) -> int:
         trial.settle(request, length)

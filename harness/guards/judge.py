@@ -9,8 +9,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from ...core.errors import CheckreinError, explain_invalid
+from ...core.jsontext import to_json
 from ...core.messages import Message, last_words, message_text, tool_calls
 from ...core.workspace import current_workspace
+from ..context import count_tokens
+from ..context.budget import ASSUMED_WINDOW, window_of
+from ..context.settings import read_settings
+from ..context.texts import abridged, as_written, split
 from ..models import Model, model_named
 from ..output import BadOutputError, schema_of
 from ..prompts.choosing import PromptRef
@@ -21,6 +26,8 @@ from .guard import Action, Guard, Objection, Place, Places
 
 if TYPE_CHECKING:
     from ..scope import Scope
+
+SMALLEST_ROOM = 500  # tokens, for the material
 
 _STANDS_FOR = {
     "input": "The assistant has not answered yet. Judge the user's message, which stands in the answer's place.",
@@ -61,21 +68,46 @@ class JudgeGuard(Guard):
         }
 
     async def inspect(self, scope: Scope, place: Place, text: str) -> Objection:
-        plan = await scope.recorded(f"guard {self.name}", lambda on: self.prepare(), on=place)
-        chosen, form = self._model or plan["model"] or scope.model, grade_type(*plan["scale"])
-        model = model_named(chosen) if isinstance(chosen, str) else chosen
-        material = tagged(_parts(scope, place, text, plan["reads_instructions"]), plan["code"])
-        messages = [*plan["opening"], {"role": "user", "content": material}]
-        for _ in range(2):
-            reply = await scope.ask(messages, model=model, params=plan["params"], output_schema=schema_of(form))
-            try:
-                verdict = form.model_validate(loose_json(message_text(reply))).model_dump()
-                return {} if verdict["grade"] >= plan["at_least"] else {"reason": verdict["reason"] or "a low grade"}
-            except ValueError as error:
-                problem = explain_invalid(error) if isinstance(error, ValidationError) else "it is no JSON"
-                repair = f"That is not valid: {problem}. Reply with only the JSON object."
-                messages = [*messages, reply, {"role": "user", "content": repair}]
-        raise BadOutputError(f"the judge gave no verdict: {problem}")
+        def model_of(plan: dict[str, Any]) -> Model:
+            chosen = self._model or plan["model"] or scope.model
+            return model_named(chosen) if isinstance(chosen, str) else chosen
+
+        def prepare(on: Place) -> dict[str, Any]:
+            model = model_of(plan := self.prepare())
+            window = window_of(read_settings(scope.prompt.context if model is scope.model else {}), model)
+            rubric = count_tokens(model, to_json(plan["opening"]))
+            return plan | {"room": max((window or ASSUMED_WINDOW) * 3 // 4 - rubric, SMALLEST_ROOM)}
+
+        model = model_of(plan := await scope.recorded(f"guard {self.name}", prepare, on=place))
+        for parts in await _fitted(scope, model, _parts(scope, place, text, plan["reads_instructions"]), plan["room"]):
+            if objection := await _grade(scope, model, plan, parts):
+                return objection
+        return {}
+
+
+async def _grade(scope: Scope, model: Model, plan: dict[str, Any], parts: dict[str, str]) -> Objection:
+    form = grade_type(*plan["scale"])
+    messages = [*plan["opening"], {"role": "user", "content": tagged(parts, plan["code"])}]
+    for _ in range(2):
+        reply = await scope.ask(messages, model=model, params=plan["params"], output_schema=schema_of(form))
+        try:
+            verdict = form.model_validate(loose_json(message_text(reply))).model_dump()
+            return {} if verdict["grade"] >= plan["at_least"] else {"reason": verdict["reason"] or "a low grade"}
+        except ValueError as error:
+            problem = explain_invalid(error) if isinstance(error, ValidationError) else "it is no JSON"
+            repair = f"That is not valid: {problem}. Reply with only the JSON object."
+            messages = [*messages, reply, {"role": "user", "content": repair}]
+    raise BadOutputError(f"the judge gave no verdict: {problem}")
+
+
+async def _fitted(scope: Scope, model: Model, parts: dict[str, str], room: int) -> list[dict[str, str]]:
+    """The material for each call. What stands around the text may be abridged, but all of the text is judged."""
+    if len(await split(scope, model, "\n".join(parts.values()), room)) == 1:
+        return [parts]
+    text = parts.pop("answer")
+    for name, part in parts.items():
+        parts[name] = await abridged(scope, model, part, room // (3 if name == "steps" else 12))
+    return [parts | {"answer": piece} for piece in await split(scope, model, text, room // 2)]
 
 
 def _parts(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
@@ -89,4 +121,4 @@ def _parts(scope: Scope, place: Place, text: str, reads_instructions: bool) -> d
 def _steps(message: Message) -> list[str]:
     if message["role"] == "tool":
         return [f"a tool gave: {message_text(message)}"]
-    return [f"assistant asks for tool {call.name}({call.arguments})" for call in tool_calls(message)]
+    return [f"assistant asks for tool {as_written(call)}" for call in tool_calls(message)]

@@ -16,6 +16,7 @@ from ...core.errors import CheckreinError, UnavailableError, describe
 from ...core.messages import Message, last_words, tool_calls
 from ...tracing.privacy.rules import pseudonym
 from ..context import count_tokens, placed, room_for
+from ..context.budget import ASSUMED_WINDOW
 from ..guards.screening import BlockedError
 from ..models import ModelError
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE
@@ -111,7 +112,8 @@ async def _learn(scope: Scope, task: _Task, earlier: list[Message], known: dict[
         "user": task.text,
         "assistant": last_words(scope.messages[len(earlier) :], "assistant"),
     }
-    said = {who: text[:LONGEST_SAID] for who, text in exchange.items() if text}
+    longest = min(LONGEST_SAID, scope.prompt.context.get("window", ASSUMED_WINDOW) // 3)
+    said = {who: text[:longest] for who, text in exchange.items() if text}
     try:
         memories, outdated = await notice(scope, said, known, kinds)
     except (LimitError, ModelError, UnreadableError) as error:

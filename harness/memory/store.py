@@ -26,7 +26,7 @@ class Listed:
 
 
 class MemoryStore(Service):
-    @operation("ingest", "read")
+    @operation("memory", "read")
     def recall(self, user: str, cue: Cue, unsaved: Changes) -> Recalled:
         """As if the `unsaved` changes had been made. It writes nothing."""
         import numpy as np
@@ -47,7 +47,7 @@ class MemoryStore(Service):
                 stale.append(memory)
         return Recalled({id: memories[id] for id in rank(memories, cosines, cue)}, stale)
 
-    @operation("ingest")
+    @operation("memory")
     def change(self, user: str, changes: Changes) -> None:
         """Under this workspace's privacy rules. Past the limit, the oldest and least important memories go."""
         guard, owner = guard_of(self.workspace), pseudonym(user)
@@ -62,7 +62,7 @@ class MemoryStore(Service):
                 worst = sorted(held, key=lambda row: standing(_memory(row), now))[: count - MOST_FOR_A_USER]
                 db.executemany("DELETE FROM memories WHERE id = ?", [(row["id"],) for row in worst])
 
-    @operation("ingest", in_parts="renewed")
+    @operation("memory", in_parts="renewed")
     def reindex(self, user: str, renewed: list[Indexed]) -> None:
         """Give memories another model's vectors. One that was forgotten meanwhile stays so."""
         owner = pseudonym(user)

@@ -51,7 +51,6 @@ async def choose_tools(scope: Scope) -> None:
         return
     called = (call.name for message in scope.messages for call in tool_calls(message))
     needed = {scope.agent.tool_choice, *scope.transfers, *called}
-    needed |= scope.transfers
 
     async def choose() -> list[str]:
         request = scope.request()

@@ -5,13 +5,15 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...core.backend import use
+from ...core.backend import current_backend, use
 from ...core.errors import UnavailableError
 from ...core.jsontext import to_json
 from ...core.messages import message_text
 from ...core.times import parse_seconds
 from ...core.usage import Usage
 from ...tracing import names
+from ...tracing.privacy.outgoing import guards
+from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
 from ...tracing.savings import saving_mark
 from ..audit import digest
@@ -45,8 +47,13 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
         return await _serve(step, found)
     answer = await proceed(step)
     if found is not None and (made := _worth_keeping(step, answer)):
-        await _unless_down(use(AnswerCache).keep, found, wanted, made)
+        await _unless_down(_keep, found, wanted, made)
     return answer
+
+
+def _keep(place: int, wanted: Wanted, answer: Cached) -> None:
+    if all(map(answer.passes, guards(current_backend()))):
+        use(AnswerCache).keep(place, wanted, answer)
 
 
 def _is_production() -> bool:
@@ -90,7 +97,7 @@ def _key(parts: list[Any]) -> str:
 
 def _user(step: Step) -> str | None:
     user = step.scope.context.user
-    return None if user is None else str(user)
+    return None if user is None else pseudonym(str(user))
 
 
 def _worth_keeping(step: Step, answer: Answer) -> Cached | None:

@@ -14,6 +14,7 @@ from ...core.threads import call
 from ...tracing import names
 from ...tracing.prices import price_key
 from ...tracing.savings import ACCEPTED, Way, saving_mark
+from ..context.window import NoRoomError
 from ..models import Model, ModelError, ModelReply, ModelRequest, model_named
 from ..output import parsed
 from ..prompts import Prompt
@@ -62,8 +63,8 @@ async def _cascade(scope: Scope, request: ModelRequest, ask: Ask, facts: dict[st
     said, cheap = len(scope.messages), _moved(request, scope.prompt.cascade["model"], "cascade", {})
     try:
         reply = await ask(dataclasses.replace(cheap, on_text=None, on_call=None))
-    except ModelError:
-        pass  # its span has the cause
+    except (ModelError, NoRoomError):
+        pass  # the last step's span has the cause
     else:
         if (await scope.recorded("cascade.check", check))["accepted"]:
             if accepted_now and request.on_text and (text := message_text(reply.message)):

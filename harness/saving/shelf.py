@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...core.backend import Service, operation
 from ...core.jsontext import to_json
+from ...tracing.privacy.guard import Guard, guard_of
 from ..durable.tables import parse
 from ..models import ModelReply
 from ..steps import ToolResult
@@ -17,17 +18,22 @@ class Cached:
     reply: ModelReply | None = None
     result: ToolResult | None = None
 
+    def passes(self, guard: Guard) -> bool:
+        """A hit must be exact, so an answer that the privacy rules would change is not kept at all."""
+        text = self.result.content if self.result else to_json(self.reply and self.reply.message)
+        return guard.rules.capture_content and guard.text(text) == text
+
 
 @dataclass(frozen=True)
 class Wanted:
     key: str
-    user: str | None
+    user: str | None  # a pseudonym
     seconds: float
     until_a_write: bool  # by this user
 
 
 class AnswerCache(Service):
-    @operation("ingest")
+    @operation("memory")
     def find(self, wanted: Wanted) -> Cached | int:
         """The answer, or else the number of an empty place for it.
 
@@ -48,8 +54,10 @@ class AnswerCache(Service):
             )
             return int(db.execute("SELECT place FROM cached WHERE key = ?", (wanted.key,)).fetchone()["place"])
 
-    @operation("ingest")
+    @operation("memory")
     def keep(self, place: int, wanted: Wanted, answer: Cached) -> None:
+        if not answer.passes(guard_of(self.workspace)):
+            return
         with self.catalog.write() as db:
             change = "UPDATE cached SET answer = ?, trace_id = ?, user = ? WHERE place = ? AND key = ?"
             db.execute(change, (to_json(answer), answer.trace_id, wanted.user, place, wanted.key))

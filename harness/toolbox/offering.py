@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from ...core.errors import CheckreinError
 from ...core.threads import call
+from ...tracing.privacy.rules import pseudonym
 from ..executor import tool_error
+from ..interception import current_interception
 from ..layers.trace import answer_with
 from ..steps import Answer, Proceed, Step
 from ..tools import Tool, call_by_name
@@ -76,5 +78,7 @@ async def _allowed(scope: Scope) -> list[str]:
         rule = await call(call_by_name, rule, {"user": context.user, "metadata": context.metadata})
     elif isinstance(rule, Mapping):
         by_user = {str(user): names for user, names in rule.items()}
+        if current_interception():  # a fork or a shadow of a redacted trace knows its user only so
+            by_user |= {pseudonym(user): names for user, names in by_user.items()}
         rule = by_user.get("*" if context.user is None else str(context.user), by_user.get("*"))
     return sorted(names_of(rule or ()))

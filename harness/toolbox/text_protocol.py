@@ -21,6 +21,7 @@ from .coercing import loose_json
 
 Reading = tuple[str, tuple[str, str] | None]  # the words, and any tool's name and arguments
 
+_OBSERVATION = "Observation: "
 _BRACE_OR_STRING = re.compile(r'[{}]|"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _TOOL_KEY = re.compile(r"""\{\s*["']tool["']\s*:\s*["']([^"']+)""")
 _HEADING = re.compile(r"^[ \t*#]*(Thought|Action Input|Action|Observation|Final Answer)\**[ \t]*:\**", re.I | re.M)
@@ -39,7 +40,7 @@ async def text_protocol(step: Step, proceed: Proceed) -> Answer:
     messages = _as_text(request.messages, protocol)
     if not request.tools:
         return await proceed(step.changed(messages=messages))
-    rules = _rules(request, protocol)
+    rules = rules_for(request, protocol)
     if messages[0]["role"] == "system":
         rules = f"{message_text(messages.pop(0))}\n\n{rules}"
     messages.insert(0, {"role": "system", "content": rules})
@@ -54,7 +55,12 @@ async def text_protocol(step: Step, proceed: Proceed) -> Answer:
     return dataclasses.replace(reply, message=assistant_message(words or (None if calls else ""), calls))
 
 
-def _rules(request: ModelRequest, protocol: Protocol) -> str:
+def words_around_a_call(protocol: Protocol) -> str:
+    """All that a call and its result gain on the wire, at most."""
+    return f"assistant {protocol.write('.', ToolCall('', '', ''))} {_OBSERVATION}"
+
+
+def rules_for(request: ModelRequest, protocol: Protocol) -> str:
     tools = [f"- {tool.name}: {tool.description} Arguments: {to_json(tool.parameters)}" for tool in request.tools]
     lines = ["You have these tools:", *tools, "", protocol.rules]
     if choice := request.tool_choice:
@@ -72,7 +78,7 @@ def _as_text(messages: list[Message], protocol: Protocol) -> list[Message]:
         elif message["role"] == "tool":
             if action := waiting.pop(message["tool_call_id"], None):
                 written.append(assistant_message(action))
-            written.append({"role": "user", "content": f"Observation: {message_text(message)}"})
+            written.append({"role": "user", "content": _OBSERVATION + message_text(message)})
         else:
             written.append(message)
     return written

@@ -11,6 +11,7 @@ from checkrein.harness import Agent, Prompt, ScriptedModel, get_prompt, replay, 
 from checkrein.harness.context import count_tokens
 from checkrein.harness.prompts import read_prompt_file, resolve
 from checkrein.harness.prompts.prompt import Example
+from support import commands
 from support.in_process import checkrein
 from support.model_server import failure
 
@@ -45,6 +46,15 @@ def test_blocks_are_pinned_when_the_version_is_added(backend):
     assert "-# tone@production is tone@1.0.0" in difference and "+# tone@production is tone@2.0.0" in difference
     Path("shown.md").write_text(checkrein("prompts", "show", "support@1.0.0").stdout)
     assert read_prompt_file(Path("shown.md")).template == body
+
+
+@pytest.mark.slow
+def test_a_prompt_is_shown_and_compared_in_an_ascii_locale(monkeypatch):
+    add("tone", "1.0.0", "Say hello.")
+    add("tone", "2.0.0", "Say grüß dich.")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Say grüß dich." in commands.checkrein("prompts", "show", "tone").stdout
+    assert r"+Say gr\xfc\xdf dich." in commands.checkrein("prompts", "diff", "tone@1.0.0", "tone@2.0.0").stdout
 
 
 def test_a_saved_trace_carries_its_blocks(monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 from checkrein import tracing
 from checkrein.core.messages import ToolCall, assistant_message, tool_message
 from checkrein.harness import Agent, ScriptedModel, control, replay, seam, tool
+from support.model_server import failure
 from support.outside import shared_file
 from support.windows import GAP, WAYS, agent_with, assert_paired, chores, is_part, is_summary, tokens, turns
 
@@ -278,3 +279,10 @@ def test_a_conversation_that_is_rewritten_is_shrunk_anew():
         seam.TURN_LAYERS.remove(rewriting)
     assert [GAP in shown(each) for each in turns(agent)[-2:]] == [True, False]
     assert len(turns(agent)[-1].messages) == 5
+
+
+def test_relevance_slides_while_the_embedding_model_fails(embedder):
+    embedder.respond = lambda request: failure(401)
+    agent = agent_with(["ok"], {"window": 1500, "shrink": "relevance"})
+    assert agent.run("Go on.", history=filler(30)).output == "ok"
+    assert GAP in shown(turns(agent)[0]) and "Shelf 29 " in shown(turns(agent)[0])

@@ -311,3 +311,38 @@ def test_settings_are_part_of_a_version_and_defaults_change_no_hash(project, bac
 def test_wrong_settings_are_refused_with_the_cause(project, context, cause):
     with pytest.raises(CheckreinError, match=re.escape(cause)):
         get_prompt(prompt_file(project, f"context: {context}"))
+
+
+@pytest.mark.parametrize("rows", [44, 400])  # the first passes a page's bytes only once it is redacted
+def test_a_result_that_was_paged_replays_after_redaction(project, rows):
+    @tool(effect="read")
+    def members() -> list:
+        return [{"id": n, "mail": f"m{n}@ex.org", "paid": True} for n in range(rows)]
+
+    (project / "checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
+    script = [ScriptedModel.call("members"), ScriptedModel.call("read_tool_output", output=1, page=2), "ok"]
+    agent = agent_with(script, {}, tools=[members])
+    trace_id = agent.run("Who has paid?").trace_id
+    assert ("context.page" in chores(trace_id)) == (rows == 400)
+    replayed = replay(trace_id, agent)
+    assert (replayed.output, replayed.differences) == ("ok", [])
+
+
+def cascading(model_server, instructions):
+    """The cheap model's window is 8,192 tokens."""
+    model_server.respond = lambda request: "unsure" if request["model"] == "gpt-4" else "ok"
+    cascade = {"model": "openai:gpt-4", "check": "reply != 'unsure'"}
+    return Agent("a", prompt=Prompt("p", "1.0.0", instructions, model="openai:gpt-4o", cascade=cascade))
+
+
+def test_what_a_cheap_models_window_leaves_out_still_reaches_the_strong_one(model_server):
+    agent = cascading(model_server, "Help.")
+    result = agent.run("Hi", history=CHAT * 3)
+    cheap, strong = model_server.requests
+    assert (GAP in str(cheap["messages"]), len(strong["messages"])) == (True, 2 + len(CHAT) * 3)
+    assert tracing.flush() and replay(result.trace_id, agent).diverged_at is None
+
+
+def test_instructions_too_long_for_a_cheap_model_go_to_the_strong_one(model_server):
+    assert cascading(model_server, "word " * 9000).run("Hi").output == "ok"
+    assert [request["model"] for request in model_server.requests] == ["gpt-4o"]

@@ -4,8 +4,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 from checkrein.core.errors import CheckreinError
-from checkrein.harness import Agent, Guard, Handoff, ModelError, ScriptedModel, control, replay, tool
+from checkrein.harness import Agent, Guard, Handoff, ModelError, Prompt, ScriptedModel, control, replay, tool
 from support.tooling import call, scripted, stored, told
+from support.windows import tokens
 
 PLACES = ["input", "tool_results", "output"]
 
@@ -176,6 +177,25 @@ def test_a_users_rubric_has_a_pass_mark_and_a_judge_with_no_verdict_objects(tmp_
     assert "no credit" in flags(ModelError("no credit", "quota"))[0]
     own_model = scripted("Hi.", grade(2), guards=[Guard.judge(rubric, action="redact")])
     assert own_model.run("Go").output == "[redacted tone]"
+
+
+@pytest.mark.parametrize(("place", "output"), [("tool_results", "Done."), ("output", None)])
+def test_a_judge_keeps_to_its_window_and_reads_all_of_a_long_text(place, output):
+    def respond(messages):
+        if messages[0]["content"].startswith("You judge"):
+            return grade(int("secret" not in messages[1]["content"].partition("<answer")[2]))
+        return call("report") if len(messages) == 2 else "Done." if place == "tool_results" else "A secret."
+
+    @tool(effect="read")
+    def report():
+        return "All is well. " * 2000 + "A secret. " + "All is well. " * 500
+
+    prompt, model = Prompt("helper", "1.0.0", "Help.", context={"window": 4000}), ScriptedModel(respond)
+    agent = Agent("helper", prompt=prompt, model=model, tools=[report], guards=[Guard.judge("safety", on=place)])
+    result = agent.run("Go")
+    assert (result.output, [flag.reason for flag in result.flags]) == (output, ["Because."])
+    assert max(map(tokens, model.requests)) <= 3600
+    assert replay(stored(result).trace_id, agent).diverged_at is None
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.core.errors import UnavailableError
+from checkrein.core.errors import CheckreinError, UnavailableError
+from checkrein.core.keys import Keys
 from checkrein.harness import ModelError, Prompt, ScriptedModel, tool
 from checkrein.harness.context import count_tokens
 from checkrein.harness.memory.store import MemoryStore
@@ -15,6 +16,7 @@ from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.store import load_trace
 from support.model_server import failure
 from support.remembering import Assistant, remote_is_slow, shown, stored
+from support.windows import tokens
 
 pytestmark = pytest.mark.usefixtures("embedder")
 DAY_NS = 86_400 * 10**9
@@ -190,12 +192,33 @@ def test_past_the_limit_the_least_important_goes(monkeypatch):
     assert stored() == ["his", "useful", "vital"]
 
 
-def test_an_agents_key_recalls_and_keeps_but_cannot_list(server, monkeypatch):
+def test_only_a_key_for_memory_recalls_and_keeps_and_it_cannot_list(server, monkeypatch):
     server.connect(monkeypatch, "ingest")
+    with pytest.raises(CheckreinError, match="memory"):
+        Assistant().run("Hi")
+    for operation in ("MemoryStore/change", "MemoryStore/reindex", "AnswerCache/find", "AnswerCache/keep"):
+        assert server.request(f"/api/{operation}", {}, scope="ingest").status == 403
+    monkeypatch.setenv("CHECKREIN_API_KEY", Keys(server.workspace).create("recalling", ["ingest", "memory"])[1])
     Assistant().run("Hi", notes=["Likes tea"])
     assert Assistant().recalls("tea") == ["Likes tea"]
-    assert server.request("/api/MemoryStore/newest", {}, scope="ingest").status == 403
+    assert server.request("/api/MemoryStore/newest", {}, scope="memory").status == 403
     assert server.request("/api/MemoryStore/forget", {"ids": [], "user": "ann"}, scope="read").status == 403
+
+
+def test_chosen_tools_get_only_the_room_that_memory_leaves():
+    def named(number):
+        return tool(name=f"tool_{number}")(lambda: None)
+
+    def offered():
+        assistant.run("Hi")
+        return len(assistant.model.requests[0].tools)
+
+    prompt = Prompt("helper", "1.0.0", "Help.", memory=["notes"], choose={"tools": 40}, context={"window": 2000})
+    assistant = Assistant(prompt=prompt, tools=map(named, range(40)))
+    before = offered()
+    assistant.run("Hi " * 1000, notes=[f"Note {n}: " + "likes tea, " * 20 for n in range(10)])
+    assert max(map(tokens, assistant.model.requests)) <= 1800
+    assert offered() < before / 2
 
 
 def test_reflection_keeps_its_lesson_only_where_lessons_are_on():

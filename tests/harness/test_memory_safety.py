@@ -152,7 +152,7 @@ def test_a_server_applies_its_rules_whatever_a_client_sends(server):
     change = {"user": "ann", "changes": {"kept": [{"memory": memory, "embedder": "e", "vector": [1.0]}]}}
     for rule, kept in (("capture_content = false", []), ('redact = ["emails"]', [("Is [redacted email]", b"")])):
         (server.folder / "checkrein.toml").write_text(f"[privacy]\n{rule}\n")
-        assert server.request("/api/MemoryStore/change", change, scope="ingest").status == 200
+        assert server.request("/api/MemoryStore/change", change, scope="memory").status == 200
         with server.workspace.catalog.read() as db:
             assert list(map(tuple, db.execute("SELECT text, vector FROM memories"))) == kept
 

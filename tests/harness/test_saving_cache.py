@@ -12,6 +12,7 @@ from checkrein.harness.saving.shelf import AnswerCache
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store
+from support.disk import files_holding
 from support.model_server import Raw, calls, failure
 from support.thrift import marks, models_asked, thrifty, trace_of
 
@@ -172,6 +173,24 @@ def test_prune_by_user_takes_that_users_answers_off_the_disk(project):
     use(Store).prune(Pruning(users=["ana"]))
     catalog = b"".join(path.read_bytes() for path in project.glob(".checkrein/catalog*"))
     assert b"diagnosis of ana" not in catalog and b"diagnosis of bo" in catalog
+
+
+@pytest.mark.parametrize(
+    ("rule", "runs", "private"),
+    [('redact = ["emails"]', 3, "example.com"), ("capture_content = false", 4, "Open daily")],
+)
+def test_no_answer_is_kept_that_the_privacy_rules_would_change(project, rule, runs, private):
+    @tool(effect="read", cache_seconds=600)
+    def look(page: int) -> str:
+        ran.append(page)
+        return ["Open daily.", "Ask bob@example.com."][page]
+
+    (project / "checkrein.toml").write_text(f"[privacy]\n{rule}\n")
+    ran, agent = [], obeying(look)
+    agent.durable = False
+    results = [agent.run(looking(page=page), user="ann@example.com") for page in (0, 0, 1, 1)]
+    assert (trace_of(results[-1]).status, results[-1].output, len(ran)) == ("completed", "Ask bob@example.com.", runs)
+    assert files_holding(project / ".checkrein", private) == []
 
 
 def test_a_cache_that_is_down_fails_no_task(monkeypatch):

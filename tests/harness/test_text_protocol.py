@@ -8,6 +8,7 @@ from checkrein.harness import Agent, replay, tool
 from checkrein.harness.guards.screening import MARK
 from checkrein.harness.prompts import read_prompt_file
 from support.tooling import scripted, stored, told
+from support.windows import GAP, splits, tokens
 
 
 @tool(effect="read")
@@ -105,6 +106,17 @@ def test_a_forced_tool_and_a_typed_answer_are_asked_for_in_words():
     first = agent.model.requests[0]
     assert (first.tool_choice, first.output_schema) == (None, None)
     assert "You must use the tool weather now.\nGive your final answer as JSON" in first.messages[0]["content"]
+
+
+@pytest.mark.parametrize("protocol", ASKS)
+def test_the_protocols_own_words_count_in_the_window(protocol):
+    asks = [ASKS[protocol].replace("Oslo", f"Town {n}") for n in range(24)]
+    front = {"tool_protocol": protocol, "mark_results": "none", "context": {"window": 1000}}
+    agent = scripted(*asks, "Snow.", tools=[weather], front=front)
+    result, requests = agent.run("Where does it snow?"), agent.model.requests
+    assert result.output == "Snow." and GAP in str(requests[-1].messages)
+    for split, request in zip(splits(result.trace_id), requests, strict=True):
+        assert tokens(request) <= sum(split[part] for part in ("system", "tools", "history")) <= 900
 
 
 def test_an_unknown_protocol_is_refused(tmp_path):

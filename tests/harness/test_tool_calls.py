@@ -74,6 +74,13 @@ def test_a_tool_that_is_not_allowed_does_not_run_and_a_replay_does_not_ask_the_l
         scripted(tools=TOOLS, allow_tools={"ann": ["refnd"]})
 
 
+def test_a_fork_of_a_redacted_trace_has_its_users_own_list(project):
+    (project / "checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
+    agent = scripted("Hi.", "Hi.", tools=TOOLS, allow_tools={"ann@example.com": ["get_order"], "*": ["*"]})
+    replay(stored(agent.run("Go", user="ann@example.com")).trace_id, agent, fork=1)
+    assert (len(agent.model.requests), offered(agent)) == (2, ["get_order"])
+
+
 def test_a_right_that_is_lost_while_a_task_waits_is_lost_to_that_task():
     rights = {"ann": ["refund"]}
     agent = scripted(call("refund", id=1), "Sorry.", tools=TOOLS, allow_tools=lambda user: rights[user])
