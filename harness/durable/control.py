@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from ...core.backend import use
@@ -17,7 +17,7 @@ from ..call import Call
 from . import leases
 from .desk import TaskDesk
 from .journal import Journal
-from .records import STOPPED, Decision, Question, TaskRecord
+from .records import STOPPED, Decision, Holder, Process, Question, SavedTask, TaskRecord
 from .run import DurableRun
 
 
@@ -69,7 +69,7 @@ def stop(trace_id: str, *, by: str | None = None) -> None:
 
 def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> None:
     """End a task that no process runs. Its trace gets that status, and any spans that a kill lost."""
-    run = claim(trace_id)
+    run = _claim(trace_id, use(Journal).claim_to_end)
     assert run.saved is not None
     with Call.from_json(run.saved.call).task(run.saved.record.agent, run.trace_id) as task:
         run.resume_under(task)
@@ -79,8 +79,13 @@ def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> Non
 
 
 def claim(trace_id: str) -> DurableRun:
+    """Take a task's lease, to go on with it."""
+    return _claim(trace_id, use(Journal).claim)
+
+
+def _claim(trace_id: str, take: Callable[[str, Holder, Process | None], SavedTask]) -> DurableRun:
     holder, mine = use(TaskDesk).task(trace_id).holder, leases.new_holder()
-    saved = use(Journal).claim(trace_id, mine, holder.token if holder and leases.is_dead(holder) else None)
+    saved = take(trace_id, mine, holder if holder and leases.is_dead(holder) else None)
     return DurableRun(saved.record.trace_id, mine, saved)
 
 

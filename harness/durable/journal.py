@@ -10,7 +10,7 @@ from ...core.workspace import Workspace
 from ...tracing.span import Span
 from ..audit import Event, append_events, digest
 from . import tables
-from .records import Entry, Holder, Question, Release, SavedTask, Signals, Start
+from .records import Entry, Holder, Process, Question, Release, SavedTask, Signals, Start
 from .states import check_move, has_ended
 
 LEASE_SECONDS = 30
@@ -28,24 +28,23 @@ class Journal(Service):
             )
 
     @operation("ingest")
-    def claim(self, prefix: str, holder: Holder, dead_token: str | None = None) -> SavedTask:
-        """Take a task's lease. `dead_token` names a holder that the caller has seen to be dead."""
+    def claim(self, prefix: str, holder: Holder, dead: Process | None = None) -> SavedTask:
+        """Take a task's lease. `dead` is a holder that the caller has seen to be dead."""
         with self.catalog.write() as db:
             row = tables.find_task(db, prefix)
-            record, trace_id = tables.to_record(db, row), row["trace_id"]
-            if record.is_hosted and record.signal != "stop":
+            if tables.is_hosted(db, row["trace_id"]):
+                short = row["trace_id"][:8]
                 raise ConflictError(
-                    f"The task {trace_id[:8]} is hosted, so only a worker runs it. "
-                    f"`checkrein resume {trace_id[:8]}` puts it back in the queue."
+                    f"The task {short} is hosted, so only a worker runs it. "
+                    f"`checkrein resume {short}` puts it back in the queue."
                 )
-            if record.status == "running" and record.holder and record.holder.token != dead_token:
-                raise ConflictError(
-                    f"The task {trace_id[:8]} is running in process {record.holder.pid} on {record.holder.host}. "
-                    f"If that has died, its lease is free within {LEASE_SECONDS} seconds."
-                )
-            check_move(trace_id, "interrupted" if record.status == "running" else record.status, "running")
-            lease(db, trace_id, holder)
-            return tables.to_saved(db, row)
+            return _take(db, row, holder, dead)
+
+    @operation()
+    def claim_to_end(self, prefix: str, holder: Holder, dead: Process | None = None) -> SavedTask:
+        """As `claim`, of a hosted task too."""
+        with self.catalog.write() as db:
+            return _take(db, tables.find_task(db, prefix), holder, dead)
 
     @operation("ingest")
     def write(self, trace_id: str, token: str, entries: list[Entry], top: Span | None = None) -> Signals:
@@ -79,6 +78,18 @@ class Journal(Service):
             for each in releases:
                 end_lease(db, each)
         forget_journals(self.workspace)
+
+
+def _take(db: sqlite3.Connection, row: sqlite3.Row, holder: Holder, dead: Process | None) -> SavedTask:
+    record, trace_id = tables.to_record(db, row), row["trace_id"]
+    if record.status == "running" and record.holder and record.holder != dead:
+        raise ConflictError(
+            f"The task {trace_id[:8]} is running in process {record.holder.pid} on {record.holder.host}. "
+            f"If that has died, its lease is free within {LEASE_SECONDS} seconds."
+        )
+    check_move(trace_id, "interrupted" if record.status == "running" else record.status, "running")
+    lease(db, trace_id, holder)
+    return tables.to_saved(db, row)
 
 
 def forget_journals(workspace: Workspace) -> None:

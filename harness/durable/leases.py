@@ -12,16 +12,16 @@ from pathlib import Path
 from ...core.backend import Backend
 from ...core.errors import CheckreinError
 from .journal import LEASE_SECONDS, Journal
-from .records import Holder
+from .records import Holder, Process
 
 _held: dict[Backend, dict[str, str]] = {}
 
 
 def new_holder() -> Holder:
-    return Holder(uuid.uuid4().hex, _host(), os.getpid(), _born(os.getpid()))
+    return Holder(_host(), os.getpid(), _born(os.getpid()), uuid.uuid4().hex)
 
 
-def is_dead(holder: Holder) -> bool:
+def is_dead(holder: Process) -> bool:
     """Known only for a process on this host. Any other must wait out its lease."""
     import psutil
 

@@ -16,13 +16,21 @@ PAUSED, STOPPED = "A person paused it.", "A person stopped it."
 
 
 @dataclass(frozen=True)
-class Holder:
-    """The run of a process that has a task's lease."""
-
-    token: str
+class Process:
     host: str
     pid: int
     born: float  # tells a process from a later one with its number
+
+
+@dataclass(frozen=True)
+class Holder(Process):
+    """The run of a process that has a task's lease."""
+
+    token: str  # whoever knows it can write the task's journal, so no record shows it
+
+    @property
+    def process(self) -> Process:
+        return Process(self.host, self.pid, self.born)
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,7 @@ class TaskRecord:
     user: str | None
     started_ns: int
     updated_ns: int
-    holder: Holder | None
+    holder: Process | None
     signal: Signal | None
     waiting: list[Question]
     is_hosted: bool

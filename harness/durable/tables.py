@@ -35,7 +35,7 @@ def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
     return TaskRecord(
         **{name: row[name] for name in ("trace_id", "agent", "reason", "target", "user", "started_ns", "updated_ns")},
         status="interrupted" if is_lapsed else row["status"],
-        holder=Holder(**orjson.loads(row["holder"])) if row["holder"] else None,
+        holder=Holder(**orjson.loads(row["holder"])).process if row["holder"] else None,
         signal=row["signal"],
         waiting=[question for question in asked if question.decision is None],
         is_hosted=is_hosted(db, row["trace_id"]),

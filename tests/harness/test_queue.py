@@ -282,3 +282,21 @@ def test_a_worker_says_what_is_wrong_before_it_takes_a_task(project, monkeypatch
             load_targets([name])
     (project / "checkrein.toml").write_text("")
     assert "under [targets]" in checkrein("worker", status=2).stderr
+
+
+def test_only_a_worker_can_write_a_hosted_tasks_journal(server, monkeypatch):
+    name_targets(server.folder, "support")
+    server.connect(monkeypatch)
+    id, sent = submit(), report(host="elsewhere")
+    assert taken(sent) == [id]
+    control.stop(id)
+    for route, body in (("task", {"prefix": id}), ("tasks", {})):
+        shown = server.request(f"/api/TaskDesk/{route}", body, scope="read").data.decode()
+        assert "elsewhere" in shown and sent.holder.token not in shown
+
+    server.connect(monkeypatch, "ingest")
+    with pytest.raises(CheckreinError, match="only a worker"):
+        use(Journal).claim(id, leases.new_holder(), sent.holder.process)
+    with pytest.raises(CheckreinError, match="admin"):
+        use(Journal).claim_to_end(id, leases.new_holder(), sent.holder.process)
+    assert use(Journal).write(id, sent.holder.token, []).has_lease
