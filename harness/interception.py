@@ -5,9 +5,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from .steps import Layer, Path
+from .ledger import Budget
+from .steps import Halt, Layer, Path
+
+
+class Replayed(Protocol):
+    """What a replay or a fork knows of its source, by each step's path."""
+
+    def plays(self, path: Path) -> bool:
+        """Whether it plays a step at this place, or within it."""
+
+    def played_at(self, path: Path) -> str | None:
+        """The name of the chore that it plays there. It is empty for another step, and None for none."""
+
+    def stop_around(self, path: Path) -> str | None:
+        """Why the sub-agent with this step stopped, if it did and might not by itself."""
+
+    def budget_of(self, agent: Path) -> Budget | None:
+        """The limits that an agent had, where the replay is held to them."""
+
+    def went_past(self, path: Path, limit: str) -> Halt:
+        """Note that the code goes on to this step, where a limit stopped the source."""
 
 
 @dataclass(frozen=True)
@@ -15,9 +35,7 @@ class Interception:
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     allowed: frozenset[str] = frozenset()  # the write tools that may run
     recording: Layer | None = None
-    was_recorded: Callable[[Path], bool] | None = None  # whether a replay plays a step at this place, or within it
-    stop_around: Callable[[Path], str | None] | None = None  # why the sub-agent with this step stopped, if it did
-    played_at: Callable[[Path], str | None] | None = None  # the name of the chore that it plays there, or else ""
+    replayed: Replayed | None = None
 
 
 _current: ContextVar[Interception | None] = ContextVar("interception", default=None)
@@ -26,6 +44,11 @@ _whole_process: list[Interception] = []
 
 def current_interception() -> Interception | None:
     return _current.get() or (_whole_process[-1] if _whole_process else None)
+
+
+def current_replay() -> Replayed | None:
+    interception = current_interception()
+    return interception.replayed if interception else None
 
 
 def stand_ins(functions: Mapping[str, Callable[..., Any]]) -> AbstractContextManager[None]:

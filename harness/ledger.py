@@ -68,6 +68,7 @@ class Charge:
 class Ledger:
     budget: Budget
     parent: Ledger | None = None
+    agent: Path | None = None  # the place of the agent whose limits these are. A branch has none of its own.
     steps: set[Path] = field(default_factory=set)
     tokens: int = 0
     charges: list[Charge] = field(default_factory=list)
@@ -94,10 +95,10 @@ class Ledger:
             ledger.charges.append(charge)
             ledger.tokens += charge.tokens
 
-    def limit_reached(self) -> str | None:
+    def limit_reached(self, budget: Budget) -> str | None:
         """Replayed calls count here, so that a replay stops where its recording did."""
-        usd = None if self.budget.usd is None else self._sum(self.charges)
-        return self.budget.reached(len(self.steps), self.tokens, usd)
+        usd = None if budget.usd is None else self._sum(self.charges)
+        return budget.reached(len(self.steps), self.tokens, usd)
 
     def cost_usd(self) -> float | None:
         """None if any model call is unpriced, or the user's own prices are out of reach."""

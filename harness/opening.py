@@ -43,11 +43,13 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
     if parent and not call.takes_over:  # its input comes from the agent or the workflow above it
         messages[-1] = Inserted(messages[-1])
     request = outer.request if outer and outer.path == path else None
+    budget = Budget(agent.max_usd, agent.max_tokens, agent.max_steps)
     attributes = {
         names.PROVIDER: model.provider,
         names.REQUEST_MODEL: model.name,
         names.INPUT_MESSAGES: genai.encode_input(messages),
         names.VARIABLES: to_json(call.saved_variables()) if call.variables else None,
+        names.LIMITS: to_json(budget),
         names.STEP: path_text(path) or None,
         names.TOOL_CALL_ID: request.call.id if isinstance(request, ToolRequest) else None,
     }
@@ -65,7 +67,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         messages=messages,
         on_text=call.on_text,
         path=path,
-        ledger=Ledger(Budget(agent.max_usd, agent.max_tokens, agent.max_steps), parent.ledger if parent else None),
+        ledger=Ledger(budget, parent.ledger if parent else None, path),
         user_budget=agent.user_budget or (parent.user_budget if parent else None),
         deadline=min(filter(None, deadlines), default=None),
         run=parent.run if parent else None,

@@ -24,7 +24,7 @@ from .result import Result, Status
 from .saving.early import reading_early
 from .scope import Scope
 from .shadowing.live import follow
-from .steps import Halt, LimitError
+from .steps import BoundError, Halt, LimitError
 from .strategies.choosing import follow_strategy
 from .toolbox.offering import equip
 
@@ -91,6 +91,8 @@ async def _work(scope: Scope, task: Task) -> Result:
         pass
     except LimitError as limit:
         status, reason = "stopped", str(limit)
+        if isinstance(limit, BoundError):
+            task.span.set_attribute(names.MET_BOUND, True)
         if scope.run and scope.path:
             await scope.run.note_stop(scope, reason)
     except Halt as halt:

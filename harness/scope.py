@@ -17,7 +17,7 @@ from ..core.messages import Message, ToolCall
 from .durable.run import DurableRun
 from .guards.guard import Flag
 from .guards.screening import tell_results
-from .interception import current_interception
+from .interception import current_replay
 from .ledger import Budget, Ledger
 from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
@@ -121,9 +121,8 @@ class Scope:
 
         It serves a step that is taken only now and then, which a fork's other prompt must not move.
         """
-        interception = current_interception()
-        played = interception and interception.played_at and interception.played_at((*self.path, self._issued + 1))
-        return played == name if isinstance(played, str) else None
+        played = replay.played_at((*self.path, self._issued + 1)) if (replay := current_replay()) else None
+        return None if played is None else played == name
 
     def branch(self, messages: Sequence[Message] | None = None, *, read_only: bool = False) -> Scope:
         """A scope for work that may run beside this one's. It has its own conversation, and the same budget.

@@ -119,6 +119,10 @@ class LimitError(Exception):
     """This agent must stop here, and return what it has."""
 
 
+class BoundError(LimitError):
+    """A limit that follows from the code and the steps alone, and not from time or a race. A replay meets it again."""
+
+
 class ChoreError(Exception):
     """A recorded function raised. A resume and a replay raise this at the same step."""
 

@@ -1,16 +1,16 @@
 """Limits on a task. A sub-agent's steps count against its own limits and those of every agent above it."""
 
-from ..interception import current_interception
-from ..ledger import Charge
+from ..interception import current_replay
+from ..ledger import Charge, Ledger
 from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
 
 
 async def budget(step: Step, proceed: Proceed) -> Answer:
+    _notice_a_raised_limit(step)
     if (reason := _earlier_stop(step)) and not _was_admitted(step):
         raise LimitError(reason)
     for ledger in step.scope.ledger.with_parents():
-        is_alone = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)  # no other step races it
-        if (limit := ledger.limit_reached()) and (is_alone or not _was_admitted(step)):
+        if (limit := ledger.limit_reached(ledger.budget)) and not _won_a_race(step, ledger, limit):
             raise LimitError(f"It reached {limit}.")
     step.scope.ledger.count(step.path)
     return await meter(step, proceed)
@@ -23,17 +23,38 @@ async def meter(step: Step, proceed: Proceed) -> Answer:
     return answer
 
 
+def _notice_a_raised_limit(step: Step) -> None:
+    """A replay diverges where its source's limits would stop it, and its own do not."""
+    if not (replay := current_replay()) or replay.plays(step.path):
+        return
+    ledgers = list(step.scope.ledger.with_parents())
+    if any(ledger.limit_reached(ledger.budget) for ledger in ledgers):
+        return
+    if limit := next(filter(None, map(_limit_in_source, ledgers)), None):
+        raise replay.went_past(step.path, limit)
+
+
+def _won_a_race(step: Step, ledger: Ledger, limit: str) -> bool:
+    """Parallel work races for a budget that it shares, so a resume or a replay lets the first run's winners through."""
+    is_alone = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)
+    return not is_alone and _was_admitted(step) and _limit_in_source(ledger) == limit
+
+
+def _limit_in_source(ledger: Ledger) -> str | None:
+    """The limit that would now be reached under the budget of a replay's source. Any other run has only its own."""
+    replay = current_replay()
+    recorded = replay.budget_of(ledger.agent) if replay and ledger.agent is not None else None
+    return ledger.limit_reached(recorded or ledger.budget)
+
+
 def _earlier_stop(step: Step) -> str | None:
     """Why this sub-agent stopped in the first run. Its supervisor has acted on that, so it must go no further now."""
-    interception, run = current_interception(), step.run
-    if interception and interception.stop_around:
-        return interception.stop_around(step.path)
-    return run.stop_around(step) if run else None
+    if replay := current_replay():
+        return replay.stop_around(step.path)
+    return step.run.stop_around(step) if step.run else None
 
 
 def _was_admitted(step: Step) -> bool:
-    """Parallel work races for a budget that it shares, so a resume or a replay lets the first run's winners through."""
-    interception, run = current_interception(), step.run
-    if interception and interception.was_recorded:
-        return interception.was_recorded(step.path)
-    return run is not None and (run.began(step) or bool(run.entries_inside(step)))
+    if replay := current_replay():
+        return replay.plays(step.path)
+    return step.run is not None and (step.run.began(step) or bool(step.run.entries_inside(step)))

@@ -6,7 +6,7 @@ Calls are judged in the order that they were issued, just before the next model 
 from collections import deque
 from dataclasses import dataclass, field
 
-from ..steps import Answer, LimitError, Path, Proceed, Step, ToolRequest, ToolResult
+from ..steps import Answer, BoundError, Path, Proceed, Step, ToolRequest, ToolResult
 from ..transcript import Inserted
 
 WINDOW = 5
@@ -47,7 +47,7 @@ async def loops(step: Step, proceed: Proceed) -> Answer:
     watch = step.scope.state(Watch)
     if not isinstance(step.request, ToolRequest) and (finding := watch.finding()):
         if watch.warned:
-            raise LimitError(f"It was in a loop: after a warning, it again {finding}.")
+            raise BoundError(f"It was in a loop: after a warning, it again {finding}.")
         watch.warned = True
         warning = Inserted(role="user", content=f"You have {finding}. Try another way, or give your final answer.")
         step.scope.messages.append(warning)

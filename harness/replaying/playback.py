@@ -12,9 +12,10 @@ from ...tracing.privacy.outgoing import redact
 from ..durable.spans import send_approval
 from ..executor import tool_error
 from ..layers.trace import answer_with
+from ..ledger import Budget
 from ..models import Model, ModelRequest
 from ..opening import place_in_task
-from ..steps import Answer, Halt, Path, Proceed, Step, ToolRequest, ToolResult
+from ..steps import Answer, Halt, Path, Proceed, Step, ToolRequest, ToolResult, parse_path
 from .comparing import Difference, Finding, has_same_arguments, request_findings
 from .tape import Recorded, Tape
 
@@ -69,10 +70,25 @@ class Playback:
         agent = self.tape.agents.get(around)
         if agent is None or agent.span.attributes.get(names.STATUS) != "stopped":
             return None
+        if names.MET_BOUND in agent.span.attributes and not self.fork:
+            return None
         inside = (each for each in self.tape.steps if each.path[: len(around)] == around)
         if self.fork and (self.fork.step <= (agent.step or 0) or any(map(self._is_live, inside))):
             return None
         return agent.span.attributes.get(names.REASON)
+
+    def budget_of(self, agent: Path) -> Budget | None:
+        path = agent[self.skipped_levels :]
+        span = self.tape.agents.get(path) if path else self.tape.trace.top
+        limits = span.span.attributes.get(names.LIMITS) if span and not self.fork else None
+        return Budget(**parse_or_keep(limits)) if limits else None
+
+    def went_past(self, path: Path, limit: str) -> Halt:
+        number = 1 + sum(
+            parse_path(each.facts.get("step") or "") < path[self.skipped_levels :] for each in self.tape.trace.steps
+        )
+        with self._lock:
+            return self.ending or self._diverge(Difference(number, "its limits", f"It reached {limit}.", "It goes on."))
 
     def played_at(self, path: Path) -> str | None:
         recorded = self.tape.by_path.get(path[self.skipped_levels :])
@@ -142,11 +158,14 @@ class Playback:
         """The recording has no answer. If it was itself cut short here, that is no difference."""
         if expected is None and self.tape.is_cut_short:
             self.ending = self._end_of_recording()
-        else:
-            number = expected.number if expected else len(self.tape.trace.steps) + 1
-            was = _describe(expected.tool) if expected else "the end of the task"
-            self.differences.append(Difference(number, "what it is", was, _describe(tool)))
-            self.ending = Halt("stopped", f"The replay diverged at step {number}.")
+            return self.ending
+        number = expected.number if expected else len(self.tape.trace.steps) + 1
+        was = _describe(expected.tool) if expected else "the end of the task"
+        return self._diverge(Difference(number, "what it is", was, _describe(tool)))
+
+    def _diverge(self, difference: Difference) -> Halt:
+        self.differences.append(difference)
+        self.ending = Halt("stopped", f"The replay diverged at step {difference.step}.")
         return self.ending
 
     def _end_of_recording(self) -> Halt:

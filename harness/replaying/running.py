@@ -88,14 +88,7 @@ def replay(
         observation.attributes |= genai.known({names.FORK: fork})
         stack.enter_context(linked_to(tape.trace))
         stack.enter_context(
-            intercept(
-                whole_process=True,
-                recording=playback,
-                allowed=playback.allowed,
-                was_recorded=playback.plays,
-                stop_around=playback.stop_around,
-                played_at=playback.played_at,
-            )
+            intercept(whole_process=True, recording=playback, replayed=playback, allowed=playback.allowed)
         )
         outcome = run_sync(run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent")))
     flush()

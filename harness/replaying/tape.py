@@ -69,7 +69,9 @@ class Tape:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.trace.status in ("stopped", "suspended", "incomplete", "interrupted")
+        """Whether it ends early for a reason that a replay need not meet again."""
+        is_early = self.trace.status in ("stopped", "suspended", "incomplete", "interrupted")
+        return is_early and names.MET_BOUND not in self.trace.top.span.attributes
 
     @property
     def versions(self) -> list[str]:

@@ -8,7 +8,7 @@ from ...core.messages import last_words
 from ..agent import Agent
 from ..layers.handover import PREFIX, last_transfer
 from ..scope import Scope
-from ..steps import LimitError
+from ..steps import BoundError
 from ..tools import Tool, ToolOptions, Transfer, as_tool_name
 from .team import Team, TeamOptions, by_name, run_member
 
@@ -58,7 +58,7 @@ class Handoff(Team):
             if (chosen := last_transfer(result.messages)) is None or chosen not in transfers:
                 return result.output
             holder = self._takers[chosen]
-        raise LimitError(f"It reached the limit of {self._max_handoffs} handoffs.")
+        raise BoundError(f"It reached the limit of {self._max_handoffs} handoffs.")
 
 
 def _transfer_to(agent: Agent) -> Transfer:

@@ -8,7 +8,7 @@ from ...core.jsontext import to_text
 from ...core.messages import message_text
 from ..agent import Agent
 from ..scope import Scope
-from ..steps import LimitError
+from ..steps import BoundError
 from ..transcript import Inserted
 from .team import Team, TeamOptions, by_name, run_member, say
 
@@ -55,7 +55,7 @@ class Peers(Team):
                 break
         else:
             if self._until:
-                raise LimitError(f"It reached the limit of {self._rounds} rounds.")
+                raise BoundError(f"It reached the limit of {self._rounds} rounds.")
         answer = outputs[self._answer or speaker.name]
         say(scope, answer)
         return answer

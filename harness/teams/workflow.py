@@ -17,7 +17,7 @@ from ...core.messages import last_words
 from ..agent import Agent
 from ..layers.approval import without_preface
 from ..scope import Scope
-from ..steps import LimitError
+from ..steps import BoundError, LimitError
 from ..strategies import parallel
 from ..tools import Tool
 from .nodes import Approval, Names, Node, listed
@@ -82,7 +82,7 @@ class Workflow(Team):
                 visits[node.name] += 1
                 due.remove(node.name)
                 if node.max_visits is not None and visits[node.name] > node.max_visits:
-                    raise LimitError(f"It reached the limit of {node.max_visits} visits to {node.name}.")
+                    raise BoundError(f"It reached the limit of {node.max_visits} visits to {node.name}.")
             places = [scope.branch() for _ in ready] if len(ready) > 1 else [scope]
             outcomes = await parallel(self._visit(*each, state) for each in zip(places, ready, strict=True))
             done = {node.name: each for node, each in zip(ready, outcomes, strict=True) if each is not None}
