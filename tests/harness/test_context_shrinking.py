@@ -10,7 +10,7 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.messages import ToolCall, assistant_message, tool_message
-from checkrein.harness import Agent, ScriptedModel, control, replay, seam, tool
+from checkrein.harness import Agent, Guard, ScriptedModel, control, replay, seam, tool
 from support.model_server import failure
 from support.outside import shared_file
 from support.windows import GAP, WAYS, agent_with, assert_paired, chores, is_part, is_summary, tokens, turns
@@ -155,6 +155,26 @@ def test_requests_grow_at_their_end_between_rare_shrinks_and_replay(way, embedde
     assert all(messages[:2] == sent[0] for messages in sent)
     assert chores(result.trace_id).count("context.fit") < 30
     assert replay(result.trace_id, agent).diverged_at is None
+
+
+@pytest.mark.parametrize(
+    ("context", "guards"),
+    [({"window": 2000, "shrink": "summary"}, []), ({}, [Guard.judge("safety")])],
+    ids=["a summary", "a judge"],
+)
+def test_what_quotes_a_call_replays_however_the_model_spaced_it(context, guards):
+    def respond(messages):
+        if messages[0]["content"].startswith("You judge"):
+            return '{"reason": "Harmless.", "grade": 1}'
+        line = stocktaker(20)(messages)
+        return line if isinstance(line, str) else dataclasses.replace(line, arguments=line.arguments.replace(":", ": "))
+
+    agent = agent_with(respond, context, tools=[look], guards=guards)
+    result = agent.run("Take stock.")
+    assert any("look({" in (each.messages[-1]["content"] or "") for each in agent.model.requests)
+    assert tracing.flush()
+    again = replay(result.trace_id, agent)
+    assert (again.diverged_at, again.output) == (None, "Saw 20 shelves.")
 
 
 @pytest.mark.parametrize("instructions", ["", "Count with care. " * 100])
