@@ -1,1 +1,3 @@
 """The commands: each parses, calls a room and prints."""
+
+__all__: list[str] = []

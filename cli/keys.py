@@ -1,25 +1,16 @@
 """`checkrein keys`: API keys for `serve`."""
 
 from enum import StrEnum
-from typing import Annotated, Any, cast
+from typing import Annotated, cast, get_args
 
 import typer
 
+from ..core.scopes import Scope
 from .output import JsonFlag, note, print_json, show, show_table
 
 app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_is_help=True, rich_markup_mode=None)
 
-
-class ScopeName(StrEnum):
-    ingest = "ingest"
-    memory = "memory"
-    read = "read"
-    run = "run"
-    approve = "approve"
-    work = "work"
-    admin = "admin"
-
-
+ScopeName = StrEnum("ScopeName", get_args(Scope))  # type: ignore[misc]  # Typer takes no list of literals
 _SCOPE_HELP = (
     "ingest (the default) is what an agent needs, memory adds users' memories and the cache, read is for looking, "
     "run gives tasks to hosted agents, approve answers their waiting calls, a worker needs work and ingest, "
@@ -37,7 +28,7 @@ def create(
     from ..core.backend import KEY_VARIABLE, use
     from ..core.keys import Keys
 
-    key, secret = use(Keys).create(name, cast(Any, [each.value for each in scope or [ScopeName.ingest]]))
+    key, secret = use(Keys).create(name, [cast(Scope, str(each)) for each in scope or ["ingest"]])
     if as_json:
         print_json(vars(key) | {"key": secret})
     else:

@@ -8,13 +8,11 @@ in this process or on a server.
 import functools
 import os
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
+from .scopes import Scope
 from .workspace import Workspace, current_workspace
 
-Scope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"]
-# Their calls are short, and must not wait for reports.
-AGENT_SCOPES: frozenset[Scope] = frozenset({"ingest", "memory", "work"})
 URL_VARIABLE = "CHECKREIN_URL"
 KEY_VARIABLE = "CHECKREIN_API_KEY"
 

@@ -4,11 +4,11 @@ import hashlib
 import secrets
 import sqlite3
 import time
-from collections.abc import Collection
 from dataclasses import dataclass
 
-from .backend import Scope, Service, operation
-from .errors import AccessError, CheckreinError, NotFoundError
+from .backend import Service, operation
+from .errors import CheckreinError, NotFoundError
+from .scopes import Scope
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,6 @@ class Keys(Service):
         """The keys in use."""
         with self.catalog.read() as db:
             return {row["digest"]: _key(row) for row in db.execute("SELECT * FROM api_keys WHERE revoked_ns IS NULL")}
-
-
-def check_scopes(held: Collection[Scope], allowed: Collection[Scope]) -> None:
-    if "admin" not in held and not any(scope in allowed for scope in held):
-        wanted = " or ".join(sorted({*allowed, "admin"}, reverse=True))
-        raise AccessError(f"This needs a key with the scope {wanted}, and the key has only {' and '.join(held)}.")
 
 
 def digest(secret: str) -> str:

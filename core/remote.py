@@ -8,9 +8,10 @@ from typing import Any, cast
 
 import urllib3
 
-from .backend import AGENT_SCOPES, KEY_VARIABLE, URL_VARIABLE, S
+from .backend import KEY_VARIABLE, URL_VARIABLE, S
 from .courier import Courier
 from .errors import CheckreinError, UnavailableError
+from .scopes import AGENT_SCOPES
 from .wire import ARROW, ERROR_HEADER, JSON, Operation, operations, rebuild_error, write_json
 
 CONNECT_SECONDS = 3

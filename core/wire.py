@@ -10,9 +10,10 @@ from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from .backend import Scope, Service
+from .backend import Service
 from .errors import CheckreinError, explain_invalid
 from .jsontext import to_json
+from .scopes import Scope
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"

@@ -1,1 +1,3 @@
 """The Streamlit pages."""
+
+__all__: list[str] = []

@@ -5,9 +5,10 @@ import secrets
 
 import streamlit as st
 
-from ..core.backend import Scope, use
+from ..core.backend import use
 from ..core.errors import AccessError
-from ..core.keys import Key, Keys, check_scopes
+from ..core.keys import Key, Keys
+from ..core.scopes import Scope, check_scopes
 from ..harness.audit import this_person
 from .launch import KEYS_VARIABLE
 from .markup import show, tag

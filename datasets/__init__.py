@@ -1,1 +1,3 @@
 """The example agent's cases and prompts."""
+
+__all__: list[str] = []

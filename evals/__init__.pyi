@@ -3,7 +3,7 @@ from .comparing.comparison import Comparison, compare
 from .comparing.gates import assert_gate
 from .dataset import Case
 from .evaluation import evaluate
-from .judging import judge
+from .judging import judge, judge_pair, judge_runs
 from .rescoring import score_run
 from .run import Run, load_run
 from .scorers import Scorer
@@ -18,6 +18,8 @@ __all__ = [
     "compare",
     "evaluate",
     "judge",
+    "judge_pair",
+    "judge_runs",
     "load_run",
     "score_run",
 ]

@@ -4,9 +4,10 @@ import ipaddress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from ..core.backend import KEY_VARIABLE, Scope, use
+from ..core.backend import KEY_VARIABLE, use
 from ..core.errors import AccessError
 from ..core.keys import Key, Keys
+from ..core.scopes import Scope
 from .refusals import KeyNeededError
 
 

@@ -9,7 +9,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from ..core.errors import CheckreinError
-from ..core.keys import check_scopes
+from ..core.scopes import check_scopes
 from .access import Access
 from .intake import Intake
 from .receiver import Signal, receive

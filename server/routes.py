@@ -12,9 +12,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..core.backend import AGENT_SCOPES, Scope, use
+from ..core.backend import use
 from ..core.errors import NotFoundError
-from ..core.keys import Keys, check_scopes
+from ..core.keys import Keys
+from ..core.scopes import AGENT_SCOPES, Scope, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
 from ..tracing.otlp import Encoding
 from .access import Access

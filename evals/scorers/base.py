@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, SupportsFloat
 
 from ...core.display import shorten
@@ -30,6 +30,7 @@ class Scorer:
     name: str
     function: Callable[..., Any]
     range: tuple[float, float] | None = None
+    _: KW_ONLY
     needs_expected: bool = False  # a case with no expected value gets no score
     source: str = "scorer"  # as the score on the trace names it
     setting: str = ""  # what shapes its marks besides its name; a run is resumed only with the same

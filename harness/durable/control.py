@@ -20,6 +20,8 @@ from .journal import Journal
 from .records import STOPPED, Decision, Holder, Process, Question, SavedTask, TaskRecord
 from .run import DurableRun
 
+__all__ = ["approve", "instruct", "pause", "reject", "stop", "tasks"]
+
 
 def tasks(ended: int = 20) -> list[TaskRecord]:
     """Every task that has not ended, and the latest that have."""

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue
 
-from ...core.backend import Scope, use
+from ...core.backend import use
 from ...core.errors import ConflictError
+from ...core.scopes import Scope
 from ...harness import control
 from ...harness.hosting.queue import TaskQueue
 from ...harness.hosting.records import Given, HostedAgent, Search, Submission, Task

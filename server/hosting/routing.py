@@ -11,7 +11,7 @@ from starlette.routing import Route, Router
 from ...core.backend import use
 from ...core.errors import CheckreinError, TooLargeError, explain_invalid
 from ...core.jsontext import to_json
-from ...core.keys import check_scopes
+from ...core.scopes import check_scopes
 from ...core.wire import JSON
 from ...harness.hosting.queue import TaskQueue
 from ...harness.hosting.records import Task

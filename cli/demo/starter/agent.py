@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from checkrein.cli.demo.model import SimulatedModel
+from checkrein.cli.demo import SimulatedModel
 from checkrein.evals import Case
 from checkrein.harness import Agent, Context, tool
 

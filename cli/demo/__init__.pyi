@@ -1,0 +1,3 @@
+from .model import SimulatedModel
+
+__all__ = ["SimulatedModel"]

@@ -1,0 +1,192 @@
+"""The public surface, held to public.txt.
+
+After adding to it, renew the file with `RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api`, and read its diff.
+Once a line is released it may gain optional parameters, and must not otherwise change or go.
+"""
+
+import dataclasses
+import difflib
+import enum
+import inspect
+import os
+import pkgutil
+import re
+import typing
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from checkrein.cli.main import app
+from checkrein.core.backend import use
+from checkrein.core.settings import Settings
+from checkrein.harness.prompts.front_matter import FrontMatter
+from checkrein.harness.teams.team import TeamOptions
+from checkrein.server import feedback, prompting
+from checkrein.server.hosting.openapi import document
+from checkrein.server.routes import Routes
+from checkrein.tracing.store import Store
+
+ROOT = Path(__file__).parents[2]
+SNAPSHOT = Path(__file__).with_name("public.txt")
+RENEW = "RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api"
+ROWS = re.findall(r"^\| (`.*) \| (.*) \|$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+HANDED_OUT = {
+    "TraceSpan": "tracing.trace_span",
+    "Flag": "harness.guards.guard",
+    "Replay": "harness.replaying.running",
+    "TaskRecord": "harness.durable.records",
+    "Question": "harness.durable.records",
+    "Trial": "evals.trial",
+    "ScoreSummary": "evals.summary",
+    "Metric": "evals.comparing.metric",
+    "Slice": "evals.comparing.metric",
+    "Gate": "evals.comparing.gates",
+    "Blame": "evals.blaming.findings",
+    "Suspect": "evals.blaming.search",
+    "Part": "evals.blaming.parts",
+    "PairVerdict": "evals.judging.asking",
+    "Preference": "evals.judging.preference",
+}
+
+
+def quoted(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def documented_names():
+    return {quoted(first)[0]: quoted(names) for first, names in ROWS if first.startswith("`checkrein.")}
+
+
+def test_the_rooms_export_what_the_manual_lists():
+    rooms = {f"checkrein.{marker.parent.name}": [] for marker in ROOT.glob("*/py.typed")}
+    for module, names in (rooms | documented_names()).items():
+        assert sorted(pkgutil.resolve_name(module).__all__) == sorted(names), module
+
+
+def test_the_manual_and_the_examples_import_only_public_names():
+    public, found = documented_names() | {"checkrein": ["tracing"]}, []
+    for pattern in ("README.md", "docs/*.md", "examples/**/*.py", "cli/demo/starter/*.py"):
+        for path in ROOT.glob(pattern):
+            for module, names in re.findall(r"^from (checkrein\S*) import (.+)", path.read_text(), re.MULTILINE):
+                found += [(path.name, module, name) for name in names.split(", ")]
+    assert found
+    assert [(file, module, name) for file, module, name in found if name not in public.get(module, ())] == []
+
+
+def test_the_public_surface_is_as_pinned():
+    parts = {
+        "Python": python(),
+        "Commands": commands("checkrein", typer.main.get_command(app)),
+        "Settings": fields(Settings),
+        "Prompt files": fields(FrontMatter),
+        "SQL views": columns(),
+        "HTTP": routes(),
+    }
+    now = f"# The public surface. To renew this file: {RENEW}\n"
+    now += "".join(f"\n## {title}\n\n" + "".join(f"{line}\n" for line in lines) for title, lines in parts.items())
+    if os.environ.get("RENEW_SNAPSHOT"):
+        SNAPSHOT.write_text(now)
+    changes = "\n".join(difflib.unified_diff(SNAPSHOT.read_text().splitlines(), now.splitlines(), n=0, lineterm=""))
+    assert not changes, f"The public surface changed. If that is meant, run: {RENEW}\n{changes}"
+
+
+def python():
+    known = {name: f"checkrein.{module}:{name}" for name, module in HANDED_OUT.items()}
+    for module, names in documented_names().items():
+        for name in sorted(names):
+            known[name] = f"{module}:{name}"
+            yield from described(f"{module}.{name}", pkgutil.resolve_name(known[name]))
+    for first, members in ROWS:
+        for mention in re.findall(r"(?:^|, )`(\w+(?:\(\.\.\.\))?)`", first):
+            owner = pkgutil.resolve_name(known[name := mention.removesuffix("(...)")])
+            if name != mention:
+                yield name + parameters(owner.__init__)
+            for member in quoted(members):
+                assert has_member(owner, member), f"docs/api.md lists {name}.{member}, which is not there"
+                yield from described(f"{name}.{member}", getattr(owner, member, None))
+
+
+def has_member(owner, name):
+    """An attribute of the class, a field, or a name that its constructor sets."""
+    return hasattr(owner, name) or any(
+        name in vars(each).get("__annotations__", ())
+        or (inspect.isfunction(each.__init__) and name in each.__init__.__code__.co_names)
+        for each in getattr(owner, "__mro__", ())
+    )
+
+
+def described(name, value):
+    if not (inspect.isfunction(value) or inspect.ismethod(value)):
+        return [name]
+    prefix = "async " * inspect.iscoroutinefunction(value)
+    return [prefix + name + parameters(each) for each in typing.get_overloads(value) or [value]]
+
+
+def parameters(function):
+    """Without annotations, which may name private types."""
+    shown = []
+    for each in inspect.signature(function).parameters.values():
+        if each.kind is each.VAR_KEYWORD and "TeamOptions" in str(each.annotation):
+            shown += [inspect.Parameter(name, each.KEYWORD_ONLY, default=...) for name in TeamOptions.__annotations__]
+        elif each.name != "self":
+            shown.append(each.replace(annotation=each.empty))
+    return str(inspect.Signature(shown)).replace("=Ellipsis", "=...")
+
+
+def commands(name, command):
+    if not command.params:
+        yield name
+    for each in command.params:
+        words = "/".join(each.opts + each.secondary_opts) if each.param_type_name == "option" else each.name.upper()
+        kind = takes(typing.get_type_hints(command.callback)[each.name])
+        notes = [kind, "repeats" * (each.multiple or each.nargs == -1), "required" * each.required]
+        notes += [f"default {each.default}"] if each.default not in (None, "") and each.default is not False else []
+        yield f"{name} {words}: {', '.join(filter(None, notes))}"
+    for child, below in sorted(getattr(command, "commands", {}).items()):
+        yield from commands(f"{name} {child}", below)
+
+
+def takes(hint):
+    if typing.get_origin(hint) is typing.Literal:
+        return "|".join(typing.get_args(hint))
+    if isinstance(hint, enum.EnumType):
+        return "|".join(hint)
+    if inner := typing.get_args(hint):  # optional, or a list
+        return takes(inner[0])
+    return {bool: "flag", str: "text", Path: "path", int: "integer", float: "number"}[hint]
+
+
+def fields(model, prefix=""):
+    for name, field in model.model_fields.items():
+        place, kind = prefix + (field.alias or name), field.annotation
+        inner = [
+            each for each in (kind, *typing.get_args(kind)) if inspect.isclass(each) and issubclass(each, BaseModel)
+        ]
+        if inner:
+            yield from fields(inner[0], place + {dict: ".NAME.", list: "[]."}.get(typing.get_origin(kind), "."))
+        elif dataclasses.is_dataclass(kind):
+            yield from (f"{place}.{key} = {value!r}" for key, value in dataclasses.asdict(field.default).items())
+        else:
+            yield place if field.is_required() else f"{place} = {field.get_default(call_default_factory=True)!r}"
+
+
+def columns():
+    for view in ("traces", "spans", "scores"):
+        for row in use(Store).sql(f"DESCRIBE {view}").to_pylist():
+            yield f"{view}.{row['column_name']} {row['column_type']}"
+
+
+def routes():
+    for route in Routes(None, None).application().routes:
+        if route.methods and not route.path.startswith("/api/"):
+            yield f"{min(route.methods)} {route.path}"
+    yield from fields(feedback._Sent, "POST /v1/scores: ")
+    yield from fields(prompting._Asked, "POST /v1/prompts: ")
+    yield "GET /v1/openapi.json"
+    for path, methods in document()["paths"].items():
+        for method, operation in methods.items():
+            taken = [f"{each['name']} in {each['in']}" for each in operation.get("parameters", ())]
+            yield f"{method.upper()} {path}" + (f": {', '.join(taken)}" if taken else "")
+    for name, schema in document()["components"]["schemas"].items():
+        yield from (f"{name}.{field}" for field in schema.get("properties", ()))
