@@ -74,7 +74,21 @@ class Catalog:
             db = self._connection()
             db.execute(begin)
             with db:
+                self._check_format(db)  # each time, since a newer checkrein may upgrade the workspace meanwhile
                 yield db
+
+    def _check_format(self, db: sqlite3.Connection) -> None:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise CheckreinError(
+                f"The workspace {self.path.parent} has format {version}, and this checkrein reads up to "
+                f"format {FORMAT_VERSION}. Upgrade checkrein."
+            )
+        if version < 1:
+            raise CheckreinError(
+                f"{self.path} is empty, or is not checkrein's. Restore it from a backup, "
+                "or set CHECKREIN_HOME to another folder."
+            )
 
     @contextmanager
     def _failing_as_unavailable(self) -> Iterator[None]:
@@ -97,16 +111,11 @@ class Catalog:
     def _open(self) -> sqlite3.Connection:
         try:
             db = _connect(str(self.path))
-            (version,) = db.execute("PRAGMA user_version").fetchone()
+            self._check_format(db)
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
             raise CheckreinError(f"{self.path} is damaged ({error}). Restore it from a backup.") from error
-        if version > FORMAT_VERSION:
-            raise CheckreinError(
-                f"The workspace {self.path.parent} has format {version}, and this checkrein reads up to "
-                f"format {FORMAT_VERSION}. Upgrade checkrein."
-            )
         return db
 
 

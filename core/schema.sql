@@ -1,4 +1,4 @@
--- The catalog, format 1. Times are nanoseconds since 1970 in UTC.
+-- The catalog, format 1. Times are nanoseconds since 1970 in UTC. Any change here is a new format: see docs/format.md.
 
 -- Spans -----------------------------------------------------------------------------------------
 
@@ -93,8 +93,8 @@ CREATE INDEX trials_by_trace ON trials (json_extract(content, '$.trace_id'));
 -- A trial keeps its scores, so that its run can still be compared.
 CREATE TRIGGER prune_trials INSTEAD OF INSERT ON pruned BEGIN
     UPDATE trials SET content = json_remove(
-        content, '$.input', '$.expected', '$.output', '$.error', '$.reasons', '$.turns',
-        iif(NEW.content_only, '$.input', '$.metadata')
+        content, '$.input', '$.expected', '$.output', '$.error', '$.reasons', '$.turns', '$.variables',
+        iif(NEW.content_only, '$.input', '$.metadata'), iif(NEW.content_only, '$.input', '$.user')
     ) WHERE json_extract(content, '$.trace_id') = NEW.trace_id;
 END;
 

@@ -98,6 +98,8 @@ def _guarded(trial: Trial, guard: Guard) -> Trial:
         error=trial.error if trial.error == NOT_RUN else guard.content(trial.error),
         reasons=guard.content(trial.reasons) or {},
         turns=guard.content(trial.turns) or [],
+        variables=guard.content(trial.variables) or {},
+        user=guard.identity(trial.user),
         metadata=guard.value(trial.metadata),
     )
 

@@ -16,6 +16,7 @@ from ..prompts import Prompt
 from ..prompts.choosing import registered
 from .tape import Tape
 
+FORMAT_KEY, FILE_FORMAT = "checkreinFormat", 1
 PROMPTS_KEY = "checkreinPrompts"
 
 
@@ -38,7 +39,8 @@ def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) ->
     from ...tracing.otlp import encode_traces
 
     used = registered(Tape(trace).versions) if prompts is None else prompts
-    document = encode_traces([span.span for span in trace.spans]) | {PROMPTS_KEY: json.loads(to_json(used))}
+    spans = encode_traces([span.span for span in trace.spans])
+    document = {FORMAT_KEY: FILE_FORMAT, **spans, PROMPTS_KEY: json.loads(to_json(used))}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(document, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -50,6 +52,12 @@ def _read(path: Path) -> Source:
     from ...tracing.files import read_trace_file
 
     content = read_bytes(path)
+    document = parse_or_keep(content.decode("utf-8-sig", errors="replace"))
+    if isinstance(document, dict) and document.get(FORMAT_KEY, FILE_FORMAT) != FILE_FORMAT:
+        raise CheckreinError(
+            f"{path} is a saved trace of format {document[FORMAT_KEY]!r}, and this checkrein reads format "
+            f"{FILE_FORMAT}. Upgrade checkrein."
+        )
     found = read_trace_file(content, path)
     if (count := len({span.trace_id for span in found.spans}) if found else 0) != 1 or found is None:
         raise CheckreinError(
@@ -57,7 +65,6 @@ def _read(path: Path) -> Source:
             "Make such a file with `checkrein trace ID --save FILE`."
         )
     tape = Tape(Trace(found.spans, PriceList(), found.scores))
-    document = parse_or_keep(content.decode("utf-8-sig", errors="replace"))
     if not isinstance(document, dict) or PROMPTS_KEY not in document:
         return Source(tape, registered(tape.versions))
     try:

@@ -61,8 +61,9 @@ def test_redaction_reaches_every_field_before_the_disk(project):
     keep(everywhere(), call(1), span(1, 3, 1, {"http.request.header.authorization": ["Basic YTpi"]}))
     use(Store).add_scores([Score("ok", 1, conversation=MAIL, comment=f"said {MAIL}")])
     use(RunLog).create(RunInfo("r", ["ok"], 0))
-    texts = dict.fromkeys(("input", "expected", "output", "error"), MAIL)
-    use(RunLog).add("r", [Trial("c", 0, {}, **texts, metadata={"a": MAIL}, reasons={"a": MAIL}, turns=[texts])])
+    texts = dict.fromkeys(("input", "expected", "output", "error", "user"), MAIL)
+    named = {field: {"a": MAIL} for field in ("metadata", "reasons", "variables")}
+    use(RunLog).add("r", [Trial("c", 0, {}, **texts, **named, turns=[texts])])
     assert files_holding(project, MAIL) == files_holding(project, "YTpi") == []
     trace = load_trace("1")
     assert base64.b64decode(trace.top.span.attributes["blob"]["bytesValue"]) == b"[redacted email]"

@@ -34,8 +34,8 @@ def ann_and_bob(monkeypatch, engine):
     scores = [Score("ok", 1, trace_id(1), comment=SECRET), Score("stars", 2, conversation="c1", comment=SECRET)]
     use(Store).add_scores([*scores, Score("ok", 0, trace_id(2), comment="fine")])
     use(RunLog).create(RunInfo("r", ["ok"], 0))
-    trials = [Trial(f"c{n}", 0, {"ok": 1}, output=text, trace_id=trace_id(n)) for n, text in ((1, SECRET), (2, "x"))]
-    use(RunLog).add("r", trials)
+    anns = Trial("c1", 0, {"ok": 1}, output=SECRET, variables={"name": SECRET}, user="ann", trace_id=trace_id(1))
+    use(RunLog).add("r", [anns, Trial("c2", 0, {"ok": 1}, output="x", trace_id=trace_id(2))])
 
 
 @pytest.mark.parametrize("content_only", [False, True])
@@ -49,6 +49,7 @@ def test_the_bytes_leave_the_disk(ann_and_bob, project, which, content_only):
     assert files_holding(project, SECRET) == []
     assert (load_trace("2").input, load_trace("2").all_scores[0].comment) == ("bob's own", "fine")
     assert [(trial.output, trial.scores) for trial in use(RunLog).load("r")[1]] == [(None, {"ok": 1}), ("x", {"ok": 1})]
+    assert use(RunLog).load("r")[1][0].user == ("ann" if content_only else None)
     assert len(select("FROM scores")) == (3 if content_only else 1)
     assert total() == (bill if content_only else total(where={"user": ["bob"]}))
     again = use(Store).prune(pruning, dry_run=True) if content_only else None

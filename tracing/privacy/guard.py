@@ -59,8 +59,13 @@ class Guard:
         """An input, an output or the like: None where content is not captured."""
         return self.value(value) if self.rules.capture_content else None
 
+    def identity(self, value: Any) -> Any:
+        """A user's or a conversation's id, or its pseudonym if redaction would change it."""
+        is_kept = not self._redacts or self._redactor.value(value) == value
+        return value if is_kept else pseudonym(str(value).strip('"'))
+
     def score(self, score: Score) -> Score:
-        conversation = self._identity(score.conversation) if self._redacts else score.conversation
+        conversation = self.identity(score.conversation)
         return dataclasses.replace(score, conversation=conversation, comment=self.content(score.comment))
 
     def spans(self, spans: list[Span]) -> list[Span]:
@@ -116,7 +121,7 @@ class Guard:
             if key in _UNTOUCHED:
                 redacted[key] = value
             elif key in _IDENTITIES:
-                redacted[key] = self._identity(value)
+                redacted[key] = self.identity(value)
             elif key in _INPUTS and type(value) is str:
                 redacted[key] = redactor.growing(value, trace_id)
             elif type(value) is dict and value.keys() == {"bytesValue"}:
@@ -124,9 +129,6 @@ class Guard:
             else:
                 redacted[redactor.name(key)] = redactor.value(value, key)
         return redacted
-
-    def _identity(self, value: Any) -> Any:
-        return value if self._redactor.value(value) == value else pseudonym(str(value).strip('"'))
 
     def _bytes(self, encoded: Any) -> Any:
         try:
