@@ -1,0 +1,2 @@
+def polite(output):
+    return "!" not in output

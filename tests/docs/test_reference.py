@@ -1,0 +1,131 @@
+"""The manual's links, flags, settings and limits are those of the code."""
+
+import json
+import re
+import runpy
+import typing
+
+import pytest
+from pydantic import BaseModel
+
+from checkrein.core import files
+from checkrein.core.settings import Settings
+from checkrein.evals import from_traces
+from checkrein.evals.rollouts import rules
+from checkrein.evals.tables import grid, yaml_records
+from checkrein.server import counters, crowding, intake
+from checkrein.server.hosting import endpoints, openapi
+from checkrein.tracing import outbox
+from checkrein.tracing.dialects import facts
+from checkrein.tracing.otlp import decoded, decoding
+from checkrein.tracing.store import service, views
+from support.manual import COMMANDS, PAGES, find_command, prose_of
+from support.outside import CHECKOUT
+
+DOCS = CHECKOUT / "docs"
+OTHER_PROGRAMS_FLAGS = {"--both-engines"}
+UNITS = {"GiB": 1 << 30, "MiB": 1 << 20}
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def rows_of(name):
+    """The cells of each table's rows, by the first."""
+    lines = re.findall(r"^\| (.*) \|$(?!\n\| ---)", prose_of(DOCS / name), re.MULTILINE)
+    return {first: rest for first, *rest in (line.split(" | ") for line in lines) if first != "---"}
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def flags_of(command):
+    """Its own, and those of any commands below it."""
+    own = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
+    return own.union(["--help"], *map(flags_of, getattr(command, "commands", {}).values()))
+
+
+def settings_of(model, prefix=""):
+    """Each setting's dotted name, with its default. NAME stands for a key that the user chooses."""
+    for name, field in model.model_fields.items():
+        is_table = typing.get_origin(field.annotation) is dict
+        kind = typing.get_args(field.annotation)[1] if is_table else field.annotation
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            yield from settings_of(kind, f"{prefix}{name}{'.NAME' * is_table}.")
+        elif is_table:
+            yield f"{prefix}{name}.NAME", "none"
+        elif field.is_required() or field.default in (None, ()):
+            yield prefix + name, "required" if field.is_required() else "none"
+        else:
+            yield prefix + name, f"`{json.dumps(field.default)}`"
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", prose_of(PAGES[0]))) == {page.name for page in PAGES[1:]}
+
+
+@every_page
+def test_commands_and_flags_in_the_text_exist(page):
+    for code in re.findall(r"`([^`]+)`", prose_of(page)):
+        command, rest = find_command(code.removeprefix("checkrein ").split())
+        assert command is not COMMANDS or not re.match("checkrein [a-z]", code), code
+        if command is not COMMANDS or code.startswith("--"):
+            named = set(re.findall(r"--[a-z][a-z-]*", " ".join(rest)))
+            assert named <= flags_of(command) | OTHER_PROGRAMS_FLAGS, code
+
+
+def test_the_page_of_commands_is_up_to_date():
+    written = runpy.run_path(str(DOCS / "commands.py"))["page"]()
+    assert (DOCS / "commands.md").read_text(encoding="utf-8") == written, "run `python docs/commands.py`"
+
+
+def test_every_setting_is_listed_with_its_default():
+    rows = rows_of("settings.md")
+    listed = {name.strip("`"): cells[0] for name, cells in rows.items() if name[1].islower()}
+    assert listed == dict(settings_of(Settings))
+
+
+def test_every_variable_is_listed():
+    sources = (file for marker in CHECKOUT.glob("*/py.typed") for file in marker.parent.rglob("*.py"))
+    used = {name for file in sources for name in re.findall(r'"(CHECKREIN_[A-Z_]+)"', file.read_text(encoding="utf-8"))}
+    listed = {name.strip("`") for name in rows_of("settings.md") if name.startswith("`CHECKREIN_")}
+    assert listed == used - {"CHECKREIN_DASHBOARD_ASKS_FOR_KEYS"}  # which a server sets for its own child
+
+
+def test_limits_have_the_values_of_the_code():
+    def value(text):
+        number, _, unit = text.partition(" ")
+        return int(number.replace(",", "")) * UNITS.get(unit, 1)
+
+    serve = {parameter.name: parameter.default for parameter in COMMANDS.commands["serve"].params}
+    assert {name: value(cells[0]) for name, cells in rows_of("limits.md").items()} == {
+        "A file, after unpacking": files.MAX_FILE_BYTES,
+        "Lines above a table's header": grid.MAX_TITLE_LINES,
+        "Values in a YAML file, with its aliases expanded": yaml_records.MAX_VALUES,
+        "Turns of a case that is made from traces": from_traces.MAX_TURNS,
+        "One attribute's text": decoded.MAX_TEXT_LENGTH,
+        "One attribute's nesting": decoded.MAX_NESTING,
+        "A count of tokens": facts.MAX_COUNT,
+        "Spans that wait in an agent's process": outbox.MAX_WAITING,
+        "A request's body, after decompression": serve["max_body_mib"] << 20,
+        "Spans, events, links and log records in a request": decoded.MAX_RECORDS,
+        "Protobuf messages, or JSON objects and lists, in a body": crowding.MAX_PARTS,
+        "A request's resources and scopes, counted once for each span": decoding.MAX_COPIED_BYTES,
+        "Requests that are not answered yet": intake.MAX_WAITING_REQUESTS,
+        "Time to send a body": intake.UPLOAD_SECONDS,
+        "A hosted task's request": openapi.MAX_BODY_BYTES,
+        "The `wait` for a hosted task": endpoints.MAX_WAIT_SECONDS,
+        "An SQL query's time": views.MAX_SQL_SECONDS,
+        "An SQL query's rows": service.MAX_SQL_ROWS,
+        "Sets of labels in a day's metrics": counters.MAX_DAILY_LABEL_SETS,
+        "Sets of labels in `/metrics`": counters.MAX_LABEL_SETS,
+        "Units that a canary tests": rules.MAX_UNITS,
+    }
