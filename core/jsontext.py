@@ -1,9 +1,18 @@
-"""Any Python value as JSON text, for spans and stored results."""
+"""Python values as JSON text, and back."""
 
+import ast
+import contextlib
+import functools
 import json
-from typing import Any
+import re
+from typing import Any, TypeVar
 
 import orjson
+
+T = TypeVar("T")
+
+_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,\s*+(?=[\]}])')
 
 
 def to_json(value: Any) -> str:
@@ -29,6 +38,39 @@ def parse_or_keep(value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return value
+
+
+def from_json(kind: type[T], text: str) -> T:
+    """A typed value from what `to_json` wrote."""
+    made: T = _adapter(kind).validate_json(text)  # type: ignore[arg-type]
+    return made
+
+
+def loose_json(text: str) -> Any:
+    """JSON, also in a code fence, with a last comma or a bare line break, or as Python writes it.
+
+    Text that was cut short is never completed. Raises ValueError.
+    """
+    text = fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text.strip()
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        if re.match(r"[\[{\s]+'", text):
+            return json.loads(json.dumps(ast.literal_eval(text)))
+    try:
+        return json.loads(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or "", text), strict=False)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def readable(text: str) -> str:
+    """Half a surrogate pair, as in a file's name that is not UTF-8, is refused by providers and by SQLite."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+@functools.cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
 def _plain(value: Any) -> Any:

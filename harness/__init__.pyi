@@ -1,4 +1,5 @@
 from .agent import Agent
+from .confining.sandbox import sandbox
 from .durable import control
 from .guards.guard import Guard
 from .ledger import Budget
@@ -11,8 +12,7 @@ from .replaying.running import replay
 from .result import Result
 from .teams import Approval, Handoff, Node, Peers, Workflow
 from .toolbox.mcp_server import MCPServer
-from .toolbox.sandbox import sandbox
-from .tools import Context
+from .toolbox.tools import Context
 from .wrapping import tool
 
 __all__ = [

@@ -12,6 +12,7 @@ from ..core.messages import Message
 from ..core.threads import run_sync
 from .call import Call
 from .guards.guard import Guard
+from .layers.offering import AllowList, check_allow_list, with_served
 from .ledger import Budget
 from .models import Model, model_named
 from .output import Strategy
@@ -23,8 +24,7 @@ from .saving.routing import other_models
 from .steps import running_step
 from .strategies.choosing import strategy_named
 from .toolbox.mcp_server import MCPServer
-from .toolbox.offering import AllowList, check_allow_list, with_served
-from .tools import SubAgent, Tool
+from .toolbox.tools import SubAgent, Tool
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

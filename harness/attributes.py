@@ -5,9 +5,10 @@ from typing import cast
 from ..core.jsontext import to_json
 from ..tracing import genai, names
 from ..tracing.span import Attributes
+from .marks import Inserted
 from .models import ModelReply, ModelRequest
 from .steps import Answer, Request, Step, ToolRequest, ToolResult, path_text
-from .transcript import Inserted, Transcript
+from .transcript import Transcript
 
 _CONVENTIONAL_PARAMS = {
     "temperature": "temperature",

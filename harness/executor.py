@@ -5,12 +5,12 @@ from typing import Any
 
 from ..core.display import shorten
 from ..core.errors import CheckreinError, describe
-from ..core.jsontext import to_json, to_text
+from ..core.jsontext import readable, to_json, to_text
 from ..core.threads import call
-from .context.checking import fault_in_output, readable
 from .models import ModelRequest
 from .steps import Answer, Proceed, Step, ToolRequest, ToolResult, path_text, running_step
-from .tools import BadArgumentsError, NoAnswerError, SubAgent
+from .toolbox.checking import fault_in_output
+from .toolbox.tools import BadArgumentsError, NoAnswerError, SubAgent
 
 MAX_ERROR_LENGTH = 500
 

@@ -1,12 +1,14 @@
 """Runs that are not production: what answers in place of the world, and which tools may still change it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from ..tracing import names
+from ..tracing.recording import current_recording
 from .ledger import Budget
 from .steps import Halt, Layer, Path
 
@@ -51,14 +53,10 @@ def current_replay() -> Replayed | None:
     return interception.replayed if interception else None
 
 
-def stand_ins(functions: Mapping[str, Callable[..., Any]]) -> AbstractContextManager[None]:
-    """Within the block, each named tool is replaced by a function that takes any of its parameters by name."""
-    return intercept(stand_ins=dict(functions))
-
-
-def allow_only(names: Iterable[str]) -> AbstractContextManager[None]:
-    """Within the block, any other write tool raises CheckreinError and does not run. No call waits for approval."""
-    return intercept(allowed=frozenset(names))
+def is_production() -> bool:
+    """An evaluation, a shadow and a fork measure the real thing, and leave nothing behind for production."""
+    task = current_recording()
+    return task is not None and task.purpose == names.PRODUCTION and current_interception() is None
 
 
 @contextmanager

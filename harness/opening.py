@@ -13,11 +13,11 @@ from ..tracing.recording import current_recording
 from ..tracing.tasks import Task
 from .call import Call
 from .ledger import Budget, Ledger
+from .marks import Inserted
 from .prompts import get_prompt
 from .scope import Scope
 from .steps import Path, ToolRequest, path_text, running_step
-from .tools import Context, SubAgent
-from .transcript import Inserted
+from .toolbox.tools import Context, SubAgent
 
 if TYPE_CHECKING:
     from .agent import Agent

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import explain_invalid
 from ..core.jsontext import to_json, to_text
-from .transcript import Inserted
+from .marks import Inserted
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

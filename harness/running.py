@@ -11,22 +11,22 @@ from ..tracing import genai, names
 from ..tracing.recording import current_recording
 from ..tracing.tasks import Task, mark_failed
 from .call import Call
+from .context.fitting import choose_examples, choose_tools
 from .durable.control import claim
 from .durable.records import Start
 from .durable.run import DurableRun
 from .guards.screening import enforces, guarding, screen_input, screen_output
 from .layers.handover import HandedOver
+from .layers.offering import equip
 from .memory import remembering
 from .opening import open_scope, place_in_task
 from .prompts.choosing import pinned, registered
-from .prompts.fitting import choose_examples, choose_tools
 from .result import Result, Status
 from .saving.early import reading_early
 from .scope import Scope
 from .shadowing.live import follow
 from .steps import BoundError, Halt, LimitError
 from .strategies.choosing import follow_strategy
-from .toolbox.offering import equip
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -41,7 +41,7 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
             shadow = None if path or (run and run.saved and run.saved.has_begun) else follow(agent, call)
             if run:
                 run.resume_under(task)
-            elif not path and agent.durable and _is_production():
+            elif not path and agent.durable and _may_keep_a_journal():
                 target, user = call.target or agent.target(), None if call.user is None else str(call.user)
                 start = Start(task.trace_id, agent.name, target, user, scope.prompt.ref, call.to_json())
                 run = await DurableRun.begin(start, task)
@@ -110,7 +110,7 @@ async def _work(scope: Scope, task: Task) -> Result:
     return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
 
 
-def _is_production() -> bool:
+def _may_keep_a_journal() -> bool:
     recording = current_recording()
     return bool(recording and recording.span.is_recording() and recording.purpose == names.PRODUCTION)
 

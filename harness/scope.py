@@ -25,7 +25,7 @@ from .output import schema_of
 from .prompts import Prompt
 from .seam import TURN_LAYERS, perform, perform_chore
 from .steps import Answer, Ask, ChoreError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
-from .tools import Chore, Context, Tool
+from .toolbox.tools import Chore, Context, Tool
 
 if TYPE_CHECKING:
     from .agent import Agent

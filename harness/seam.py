@@ -4,7 +4,6 @@ import functools
 
 from .context.window import window
 from .executor import delegate, execute
-from .layers.allowance import allowance
 from .layers.approval import approval
 from .layers.audit import audit
 from .layers.budget import budget, meter
@@ -12,17 +11,18 @@ from .layers.handover import handover
 from .layers.intercept import guard, recording, stand_in
 from .layers.journal import journal
 from .layers.loops import loops
+from .layers.offering import still_allowed
 from .layers.once import once
 from .layers.retry import fallback, retry
+from .layers.text_protocol import text_protocol
 from .layers.timing import step_time, task_time
 from .layers.trace import trace
+from .saving.allowance import allowance
 from .saving.cache import cache
 from .saving.early import start_reads, take_read
 from .saving.rates import rate_limit
 from .saving.routing import routing
 from .steps import Layer, Proceed, TurnLayer
-from .toolbox.offering import still_allowed
-from .toolbox.text_protocol import text_protocol
 
 # Around each turn of the conversation, outermost first. These may reshape the request, and take several steps.
 TURN_LAYERS: list[TurnLayer] = [

@@ -13,7 +13,7 @@ from ..core.jsontext import parse_or_keep
 from ..core.messages import ToolCall
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
-from .tools import Chore, Tool
+from .toolbox.tools import Chore, Tool
 
 if TYPE_CHECKING:
     from .durable.run import DurableRun

@@ -14,7 +14,7 @@ from ..tracing.tasks import Task
 from .agent import Agent
 from .call import Call
 from .durable.desk import TaskDesk
-from .durable.states import check_move, has_ended
+from .durable.states import check_unended
 from .result import Result
 from .running import run_task
 from .steps import Halt
@@ -44,8 +44,7 @@ async def run_target(target: Any, call: Call, name: str | None = None) -> Result
 def agent_of_task(trace_id: str, target: str | None) -> Agent:
     """The agent that a task began on. A server's word is trusted only for code within the current folder."""
     record = use(TaskDesk).task(trace_id)
-    if has_ended(record.status):
-        check_move(record.trace_id, record.status, "running")
+    check_unended(record.trace_id, record.status)
     is_trusted = record.target and (isinstance(current_backend(), LocalBackend) or _is_here(record.target))
     if not target and not is_trusted:
         known = f"; it began on {record.target}" if record.target else ""

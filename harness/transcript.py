@@ -6,10 +6,6 @@ from ..core.messages import Message
 from ..tracing.genai import encode_input
 
 
-class Inserted(Message):
-    """A message that the harness wrote. The trace marks it, so that nobody reads it as the user's words."""
-
-
 class Transcript:
     def __init__(self) -> None:
         self._messages: list[Message] = []

@@ -25,7 +25,7 @@ SERVICES = (
     "checkrein.harness.saving.rates:RateLimits",
     "checkrein.harness.saving.shelf:AnswerCache",
     "checkrein.harness.shadowing.log:ShadowLog",
-    "checkrein.harness.spending:Spending",
+    "checkrein.harness.saving.spending:Spending",
     "checkrein.server.counters:Counters",
     "checkrein.server.ingest_only:Receivers",
     "checkrein.tracing.store.service:Store",

@@ -7,7 +7,7 @@ from ...core.backend import use
 from ...core.display import count, dollars, shorten
 from ...core.workspace import current_workspace
 from ...evals.judging.log import JudgeLog
-from ...harness.spending import DailyUse, Spending
+from ...harness.saving.spending import DailyUse, Spending
 from .. import view
 from ..filters import condition
 from ..markup import Content, show, tag

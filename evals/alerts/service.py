@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError
-from ...harness.durable.tables import parse
+from ...core.jsontext import from_json
 from ...tracing.store import Store
 from ..rollouts.records import Decision
 from .limits import DAY_NS, readings
@@ -72,7 +72,7 @@ class Alerts(Service):
             with self.catalog.write() as db:
                 for number, content, version, before in db.execute(new, (now - DAY_NS,)).fetchall():
                     resolve(db, f"decision {before}", now, settings)
-                    raise_alert(db, _of_decision(number, parse(Decision, content), version), settings)
+                    raise_alert(db, _of_decision(number, from_json(Decision, content), version), settings)
         for channel, url in channels(settings).items():
             send_due(self.catalog, channel, url)
 

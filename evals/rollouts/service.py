@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 
 from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError
+from ...core.jsontext import from_json
 from ...core.workspace import Workspace
-from ...harness.durable.tables import parse
 from . import tables
 from .plan import Plan
 from .records import CONTROLLER, Check, Status
@@ -44,7 +44,7 @@ class Rollouts(Service):
             status = tables.find(db, name)
             query = "SELECT content FROM rollout_checks WHERE rollout = ? AND time_ns < ? ORDER BY time_ns"
             earlier = db.execute(query, (status.rollout.id, status.latest.time_ns))
-            return [*(parse(Check, text) for (text,) in earlier), status.latest]
+            return [*(from_json(Check, text) for (text,) in earlier), status.latest]
 
     @operation()
     def check(self, name: str) -> Status:

@@ -5,9 +5,8 @@ import secrets
 import sqlite3
 
 from ...core.errors import CheckreinError, NotFoundError
-from ...core.jsontext import to_json
+from ...core.jsontext import from_json, to_json
 from ...harness.audit import Event, append_events
-from ...harness.durable.tables import parse
 from ...harness.prompts.registry import PRODUCTION, find_prompt, labelled, move_label
 from ...harness.rollouts.record import COLUMNS, Rollout, running_rollout
 from .plan import Plan
@@ -60,8 +59,8 @@ def find(db: sqlite3.Connection, name: str) -> Status:
 def to_status(db: sqlite3.Connection, row: sqlite3.Row) -> Status:
     rollout = Rollout(*(row[field.name] for field in dataclasses.fields(Rollout)))
     texts = db.execute("SELECT content FROM rollout_decisions WHERE rollout = ? ORDER BY number", (rollout.id,))
-    decisions = [parse(Decision, text) for (text,) in texts]
-    return Status(rollout, parse(Plan, row["plan"]), parse(Check, row["latest"]), decisions, row["revision"])
+    decisions = [from_json(Decision, text) for (text,) in texts]
+    return Status(rollout, from_json(Plan, row["plan"]), from_json(Check, row["latest"]), decisions, row["revision"])
 
 
 def claim(db: sqlite3.Connection, status: Status) -> bool:

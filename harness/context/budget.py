@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Literal
 
 from ...core.jsontext import to_json
 from ...tracing.prices import Priced
+from ..marks import Part
 from ..models import Model, ModelRequest
-from .counting import Part, count_tokens, scale_for
+from ..prompts.context_settings import ContextSettings, read_settings
+from .counting import count_tokens, scale_for
 from .paging import PAGER
-from .settings import ContextSettings, read_settings
 
 if TYPE_CHECKING:
     from ..scope import Scope

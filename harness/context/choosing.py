@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...core.messages import Message, message_text, tool_calls
-from ..embedding import similarities
-from ..guards.screening import MARK
+from ..marks import MARK
 from ..models import ModelError
+from ..prompts.context_settings import ContextSettings
 from .counting import Scale
-from .settings import ContextSettings
+from .embedding import similarities
 from .texts import as_lines
 from .view import View, last_user_place
 

@@ -2,39 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from ...core.jsontext import to_json
 from ...core.messages import Message
+from ..marks import Part, part_of
 from ..models import Model, ModelRequest
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE, Counter, count_message, tokenizer_for
-from ..toolbox.text_protocol import PROTOCOLS, rules_for, words_around_a_call
-from ..transcript import Inserted
+from ..models.text_protocol import PROTOCOLS, rules_for, words_around_a_call
 
 if TYPE_CHECKING:
     from ..scope import Scope
 
-Part = Literal["system", "memory", "tools", "history"]
 
 ATTACHMENT_TOKENS = 1000  # for an image or a file, whose real cost only the provider knows
 _EMPTY: dict[Part, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
-
-
-class _Placed(Inserted):
-    part: Part
-
-
-def placed(message: Message, part: Literal["system", "memory"]) -> Message:
-    """The same message, counted under that share and never left out. A system message needs no such mark."""
-    marked = _Placed(message)
-    marked.part = part
-    return marked
-
-
-def part_of(message: Message) -> Part:
-    if isinstance(message, _Placed):
-        return message.part
-    return "system" if message["role"] in ("system", "developer") else "history"
 
 
 def count_tokens(model: Model, text: str) -> int:

@@ -11,9 +11,9 @@ from ...tracing import names
 from ...tracing.span import Attributes
 from ..models import ModelRequest
 from ..models.estimating import tokenizer_for
+from ..prompts.context_settings import ContextSettings, read_settings
 from .budget import reply_room, window_of
 from .counting import Scale, scale_for
-from .settings import ContextSettings, read_settings
 
 if TYPE_CHECKING:
     from ..scope import Scope

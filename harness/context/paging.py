@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ...core.errors import CheckreinError
 from ...core.messages import Message, message_text, tool_calls
 from ..models import ModelRequest
+from ..prompts.context_settings import SMALLEST_PAGE, ContextSettings
 from ..steps import running_step
-from ..tools import Tool, ToolOptions
+from ..toolbox.tools import Tool, ToolOptions
 from .counting import count_bytes
-from .settings import SMALLEST_PAGE, ContextSettings
 from .texts import cut_at, find_ends, with_text
 
 if TYPE_CHECKING:

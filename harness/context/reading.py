@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from ...core.display import plural
 from ...core.messages import Message, message_text
+from ..marks import part_of
 from ..models import ModelRequest
 from ..steps import LimitError
-from .counting import part_of
 from .texts import INSTRUCTION_TOKENS, ask_aside, split, with_text
 
 if TYPE_CHECKING:

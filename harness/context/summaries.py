@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...core.messages import Message
 from ..models import ModelRequest, model_named
-from .settings import ContextSettings
+from ..prompts.context_settings import ContextSettings
 from .texts import INSTRUCTION_TOKENS, as_lines, ask_aside, split
 from .view import Summary, view_for
 

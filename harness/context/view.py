@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.messages import Message
+from ..marks import Inserted, part_of
 from ..models import ModelRequest
-from ..transcript import Inserted
-from .counting import part_of
 from .texts import clipped
 
 if TYPE_CHECKING:

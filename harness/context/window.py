@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.messages import message_text
 from ..models import ModelError, ModelReply, ModelRequest
+from ..prompts.context_settings import ContextSettings, read_settings
 from ..steps import Ask, LimitError
 from .choosing import choose, exchanges_of
 from .counting import scale_for
 from .gauge import SMALLEST_HISTORY, Bounds, Gauge, narrow
 from .paging import paged
 from .reading import read_in_parts
-from .settings import ContextSettings, read_settings
 from .summaries import summarise, summary_room
 from .view import View, view_for
 

@@ -10,7 +10,7 @@ from ...core.jsontext import parse_or_keep, to_json
 from ..audit import Event, append_events, digest
 from . import tables
 from .records import PAUSED, Decision, Question, TaskRecord
-from .states import check_move, has_ended
+from .states import check_move, check_unended
 
 
 class TaskDesk(Service):
@@ -69,8 +69,7 @@ class TaskDesk(Service):
 
 def _unended(db: sqlite3.Connection, prefix: str) -> TaskRecord:
     record = tables.to_record(db, tables.find_task(db, prefix))
-    if has_ended(record.status):
-        check_move(record.trace_id, record.status, "running")
+    check_unended(record.trace_id, record.status)
     return record
 
 

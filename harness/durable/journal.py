@@ -49,7 +49,7 @@ class Journal(Service):
     @operation("ingest")
     def write(self, trace_id: str, token: str, entries: list[Entry], top: Span | None = None) -> Signals:
         with self.catalog.write() as db:
-            if not (row := _held(db, trace_id, token)):
+            if not (row := held(db, trace_id, token)):
                 return Signals(has_lease=False)
             tables.put_entries(db, row, entries)
             change = "UPDATE tasks SET updated_ns = ?, lease_ns = ?, top = coalesce(?, top) WHERE trace_id = ?"
@@ -59,7 +59,7 @@ class Journal(Service):
     @operation("ingest")
     def ask(self, trace_id: str, token: str, question: Question) -> None:
         with self.catalog.write() as db:
-            if row := _held(db, trace_id, token):
+            if row := held(db, trace_id, token):
                 tables.put_question(db, trace_id, question)
                 detail = {"tool": question.tool, "path": question.path, "arguments": digest(question.arguments)}
                 append_events(db, [Event(f"{question.kind}.asked", trace_id, row["agent"], detail)])
@@ -107,7 +107,7 @@ def lease(db: sqlite3.Connection, trace_id: str, holder: Holder) -> None:
 
 
 def end_lease(db: sqlite3.Connection, release: Release) -> None:
-    if not (row := _held(db, release.trace_id, release.token)):
+    if not (row := held(db, release.trace_id, release.token)):
         return
     check_move(release.trace_id, "running", release.status)
     tables.put_entries(db, row, release.entries)
@@ -119,7 +119,7 @@ def end_lease(db: sqlite3.Connection, release: Release) -> None:
         tables.drop_content(db, release.trace_id)
 
 
-def _held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | None:
+def held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | None:
     query = "SELECT trace_id, agent, signal, instructions FROM tasks WHERE trace_id = ? AND token = ?"
     row: sqlite3.Row | None = db.execute(query, (trace_id, token)).fetchone()
     return row

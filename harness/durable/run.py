@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import logging
 import time
 from typing import TYPE_CHECKING
 
 from ...core.backend import Backend, current_backend
 from ...core.errors import CheckreinError, UnavailableError
+from ...core.warning import warn_once
 from ...tracing import names
 from ...tracing.delivery import span_outbox
 from ...tracing.outbox import Outbox
@@ -40,7 +40,6 @@ from .states import State, has_ended
 if TYPE_CHECKING:
     from ..scope import Scope
 
-logger = logging.getLogger("checkrein")
 
 _KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION, names.ROLLOUT_PREFIX)
 
@@ -72,7 +71,7 @@ class DurableRun:
         try:
             await ask_backend(current_backend().open(Journal).begin, start, holder, without_content(task.span))
         except CheckreinError as error:
-            _warn_once(f"checkrein runs tasks without a journal, so they cannot be resumed: {error}")
+            warn_once(f"checkrein runs tasks without a journal, so they cannot be resumed: {error}")
             return None
         return cls(start.trace_id, holder)
 
@@ -201,7 +200,7 @@ class DurableRun:
         try:
             self._signals = await ask_backend(self._journal.write, self.trace_id, self._token, entries, self._top)
         except CheckreinError as error:
-            _warn_once(f"checkrein cannot write a task's journal now: {error}")
+            warn_once(f"checkrein cannot write a task's journal now: {error}")
             self._unwritten[:0] = entries
             return False
         self._top = None
@@ -231,8 +230,3 @@ def _releases(backend: Backend) -> Outbox[Release]:
         backend.open(Journal).release(releases)
 
     return Outbox("task ends", send)
-
-
-@functools.lru_cache(maxsize=16)
-def _warn_once(message: str) -> None:
-    logger.warning(message)

@@ -21,7 +21,13 @@ def has_ended(state: State) -> bool:
     return not MOVES[state]
 
 
+def check_unended(trace_id: str, state: State) -> None:
+    if has_ended(state):
+        short = trace_id[:8]
+        raise ConflictError(f"The task {short} has ended as {state}. See it with `checkrein trace {short}`.")
+
+
 def check_move(trace_id: str, old: State, new: State) -> None:
+    check_unended(trace_id, old)
     if new not in MOVES[old]:
-        cause = f"has ended as {old}. See it with `checkrein trace {trace_id[:8]}`" if has_ended(old) else f"is {old}"
-        raise ConflictError(f"The task {trace_id[:8]} {cause}.")
+        raise ConflictError(f"The task {trace_id[:8]} is {old}.")

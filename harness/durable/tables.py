@@ -1,21 +1,17 @@
 """The journal's rows in the catalog."""
 
 import dataclasses
-import functools
 import sqlite3
 import time
-from typing import Any, TypeVar
 
 import orjson
 
 from ...core.errors import CheckreinError, NotFoundError
-from ...core.jsontext import to_json
+from ...core.jsontext import from_json, to_json
 from ...tracing.span import Span
 from ..audit import Event, append_events, digest
 from .records import Decision, Entry, Holder, Question, SavedTask, Signals, TaskRecord
 from .states import has_ended
-
-T = TypeVar("T")
 
 
 def find_task(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
@@ -49,7 +45,7 @@ def to_saved(db: sqlite3.Connection, row: sqlite3.Row) -> SavedTask:
         to_record(db, row),
         row["prompt"],
         row["call"],
-        parse(Span, row["top"]) if row["top"] else None,
+        from_json(Span, row["top"]) if row["top"] else None,
         entries_of(db, trace_id),
         questions_of(db, trace_id),
         signals_of(find_task(db, trace_id)),
@@ -65,13 +61,15 @@ def signals_of(row: sqlite3.Row) -> Signals:
 
 
 def entries_of(db: sqlite3.Connection, trace_id: str) -> list[Entry]:
-    return [parse(Entry, text) for (text,) in db.execute("SELECT entry FROM journal WHERE trace_id = ?", (trace_id,))]
+    return [
+        from_json(Entry, text) for (text,) in db.execute("SELECT entry FROM journal WHERE trace_id = ?", (trace_id,))
+    ]
 
 
 def questions_of(db: sqlite3.Connection, trace_id: str) -> list[Question]:
     """One whose time has run out reads as rejected."""
     rows = db.execute("SELECT question FROM questions WHERE trace_id = ? ORDER BY rowid", (trace_id,))
-    return [_with_expiry(parse(Question, text)) for (text,) in rows]
+    return [_with_expiry(from_json(Question, text)) for (text,) in rows]
 
 
 def put_question(db: sqlite3.Connection, trace_id: str, question: Question) -> None:
@@ -100,18 +98,6 @@ def drop_content(db: sqlite3.Connection, trace_id: str) -> None:
         "UPDATE tasks SET call = NULL, top = NULL, user = NULL, reason = NULL, instructions = '[]' WHERE trace_id = ?",
         (trace_id,),
     )
-
-
-def parse(kind: type[T], text: str) -> T:
-    made: T = _adapter(kind).validate_json(text)  # type: ignore[arg-type]
-    return made
-
-
-@functools.cache
-def _adapter(kind: type) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)
 
 
 def _with_expiry(question: Question) -> Question:

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from ...core.errors import CheckreinError, explain_invalid
-from ...core.jsontext import to_json
+from ...core.jsontext import loose_json, to_json
 from ...core.messages import Message, last_words, message_text, tool_calls
 from ...core.workspace import current_workspace
 from ..context import count_tokens
 from ..context.budget import ASSUMED_WINDOW, window_of
-from ..context.settings import read_settings
 from ..context.texts import abridged, as_written, split
 from ..models import Model, model_named
 from ..output import BadOutputError, schema_of
 from ..prompts.choosing import PromptRef
+from ..prompts.context_settings import read_settings
 from ..prompts.judging import grade_type, grading_prompt, tagged
 from ..prompts.rubric import rubric_named
-from ..toolbox.coercing import loose_json
 from .guard import Action, Guard, Objection, Place, Places
 
 if TYPE_CHECKING:

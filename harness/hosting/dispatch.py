@@ -8,10 +8,10 @@ import time
 from dataclasses import dataclass
 
 from ...core.backend import Service, operation
-from ...core.jsontext import to_json
+from ...core.jsontext import readable, to_json
 from ..call import Call
 from ..durable import tables
-from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, lease
+from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
 from ..durable.records import Holder, Release, SavedTask
 from . import rows
 
@@ -124,10 +124,6 @@ def _is_due(db: sqlite3.Connection, report: Report) -> bool:
     return not db.execute("SELECT 1 FROM workers WHERE id = ? AND agents = ? AND seen_ns > ?", recent).fetchone()
 
 
-def _holds(db: sqlite3.Connection, trace_id: str, token: str) -> bool:
-    return bool(db.execute("SELECT 1 FROM tasks WHERE trace_id = ? AND token = ?", (trace_id, token)).fetchone())
-
-
 def _keep_news(db: sqlite3.Connection, news: list[News]) -> None:
     """Words that stream in count as progress."""
     progress = "UPDATE tasks SET updated_ns = ? WHERE trace_id = ? AND token = ?"
@@ -141,9 +137,9 @@ def _keep_news(db: sqlite3.Connection, news: list[News]) -> None:
 
 def _end(db: sqlite3.Connection, ending: Ending) -> None:
     release = ending.release
-    if not _holds(db, release.trace_id, release.token):
+    if not held(db, release.trace_id, release.token):
         return
-    reason = release.reason and release.reason.encode(errors="replace").decode()  # SQLite takes no half character
+    reason = release.reason and readable(release.reason)
     end_lease(db, dataclasses.replace(release, reason=reason))
     if release.status == "interrupted":
         rows.hand_back(db, release.trace_id, reason or "")

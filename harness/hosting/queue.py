@@ -12,7 +12,7 @@ from ...core.jsontext import parse_or_keep, to_json
 from ..audit import Event as AuditEvent
 from ..audit import append_events, digest
 from ..call import Call
-from ..durable.states import check_move, has_ended
+from ..durable.states import check_unended, has_ended
 from . import rows
 from .records import Event, HostedAgent, Search, StatusEvent, Submission, Task
 
@@ -65,8 +65,7 @@ class TaskQueue(Service):
         """Put a suspended task back in the queue, or take back a pause that it has yet to obey."""
         with self.catalog.write() as db:
             task = rows.to_task(db, rows.find(db, trace_id))
-            if has_ended(task.status):
-                check_move(trace_id, task.status, "queued")
+            check_unended(trace_id, task.status)
             if task.waiting:
                 calls = ", ".join(each.tool for each in task.waiting)
                 raise ConflictError(f"The task {trace_id[:8]} waits for an answer about {calls}. Approve or reject it.")

@@ -3,7 +3,7 @@
 from ...core.errors import CheckreinError
 from ..interception import current_interception
 from ..steps import Answer, Proceed, Step
-from ..tools import Tool
+from ..toolbox.tools import Tool
 
 
 async def stand_in(step: Step, proceed: Proceed) -> Answer:

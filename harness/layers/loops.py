@@ -6,8 +6,8 @@ Calls are judged in the order that they were issued, just before the next model 
 from collections import deque
 from dataclasses import dataclass, field
 
+from ..marks import Inserted
 from ..steps import Answer, BoundError, Path, Proceed, Step, ToolRequest, ToolResult
-from ..transcript import Inserted
 
 WINDOW = 5
 REPEATS = 3  # of one call within the window

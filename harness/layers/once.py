@@ -2,7 +2,7 @@
 
 from ..executor import tool_error
 from ..steps import Answer, Halt, Proceed, Step, ToolResult
-from ..tools import NoAnswerError
+from ..toolbox.tools import NoAnswerError
 from .trace import answer_with
 
 

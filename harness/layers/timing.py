@@ -6,7 +6,7 @@ import time
 from ..executor import tool_error
 from ..models import ModelError
 from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
-from ..tools import NoAnswerError
+from ..toolbox.tools import NoAnswerError
 
 
 async def task_time(step: Step, proceed: Proceed) -> Answer:

@@ -8,24 +8,18 @@ from typing import TYPE_CHECKING
 
 from ...core.backend import current_backend, use
 from ...core.threads import call
-from ...tracing import names
 from ...tracing.privacy.outgoing import guards, redact_all
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
-from ..embedding import LONGEST_TEXT as LONGEST_CUE
-from ..embedding import current_embedder, embed
-from ..interception import current_interception
+from ..context.embedding import LONGEST_TEXT as LONGEST_CUE
+from ..context.embedding import current_embedder, embed
+from ..interception import current_interception, is_production
 from .records import LONGEST_TEXT, Changes, Cue, Indexed, Kind, Memory
 from .store import MemoryStore
 
 if TYPE_CHECKING:
     from ..replaying.tape import Tape
     from ..scope import Scope
-
-
-def is_production() -> bool:
-    recording = current_recording()
-    return bool(recording and recording.purpose == names.PRODUCTION and not current_interception())
 
 
 async def may_keep() -> bool:

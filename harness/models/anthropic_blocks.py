@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import Any
 
-from ...core.jsontext import parse_or_keep, to_json
+from ...core.jsontext import parse_or_keep, readable, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
 from .reasoning import ANTHROPIC_BLOCKS
 
@@ -44,7 +44,7 @@ def _calls(blocks: list[Block]) -> list[ToolCall]:
 
 
 def _blocks(message: Message) -> list[Block]:
-    text = message_text(message).encode(errors="replace").decode()  # the SDK cannot send a lone surrogate
+    text = readable(message_text(message))
     calls = tool_calls(message)
     if message["role"] == "tool":
         result = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": text}

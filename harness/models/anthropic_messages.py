@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +11,7 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import to_json
 from ...core.messages import ToolCall
 from ...core.usage import Usage
+from ...core.warning import warn_once
 from . import schemas
 from .anthropic_blocks import read_message, write_messages
 from .base import ModelError, ModelReply, ModelRequest
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
     from anthropic.lib.streaming import AsyncMessageStreamManager
 
-logger = logging.getLogger("checkrein")
 
 _ANSWER_TOKENS = 8192  # the default limit, and the most that the SDK lets every model give without streaming
 _REFUSED_PARAMS = (
@@ -144,18 +143,13 @@ class AnthropicModel(HostedModel):
 def _translated(params: dict[str, Any]) -> dict[str, Any]:
     """A prompt's parameters may have been written for OpenAI, with this model as the fallback."""
     for name in params.keys() & _REFUSED_PARAMS:
-        _warn_once(name)
+        warn_once(f"Anthropic's API refuses the parameter {name}, so it is not sent.")
     body = {name: value for name, value in params.items() if name not in _REFUSED_PARAMS and value is not None}
     if stop := body.pop("stop", None):
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     room = _ANSWER_TOKENS + body.get("thinking", {}).get("budget_tokens", 0)
     body.setdefault("max_tokens", body.pop("max_completion_tokens", room))
     return body
-
-
-@functools.cache
-def _warn_once(param: str) -> None:
-    logger.warning("Anthropic's API refuses the parameter %s, so it is not sent.", param)
 
 
 def _tool_choice(choice: str | None) -> dict[str, Any]:

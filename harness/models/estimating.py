@@ -54,6 +54,10 @@ def count_roughly(text: str) -> int:
     return math.ceil(len(text.encode(errors="replace")) / 4)
 
 
+def rough_input_tokens(request: ModelRequest) -> int:
+    return count_usage(request, {}, count_roughly).input_tokens or 0
+
+
 def count_message(message: Message, count: Counter) -> int:
     return TOKENS_AROUND_A_MESSAGE + count(message["role"]) + count(_text(message))
 

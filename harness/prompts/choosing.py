@@ -1,7 +1,5 @@
 """Which version of a prompt a task gets."""
 
-import functools
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +10,7 @@ from typing import TypeGuard
 
 from ...core.backend import use
 from ...core.errors import NotFoundError, UnavailableError
+from ...core.warning import warn_once
 from ...tracing import names
 from ...tracing.tasks import stamp
 from ..rollouts.entering import enter
@@ -22,8 +21,6 @@ from .prompt import UNNAMED, Prompt
 from .registry import PromptRegistry, split_ref
 
 PromptRef = str | os.PathLike[str] | Prompt  # `name@version`, `name@label`, a file's path, or the prompt itself
-
-logger = logging.getLogger("checkrein")
 
 
 @dataclass
@@ -87,7 +84,7 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
     except UnavailableError as error:
         if fallback is None:
             raise
-        _warn_once(f"checkrein uses {fallback} in place of {ref}: {error}")
+        warn_once(f"checkrein uses {fallback} in place of {ref}: {error}")
         prompt = resolve(Path(fallback))
     stamp({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
     return prompt
@@ -116,11 +113,6 @@ def resolve(ref: PromptRef) -> Prompt:
     if _is_registered(ref):
         return use(PromptRegistry).get(ref)
     return pin_blocks(read_prompt_file(Path(ref)), lambda block: use(PromptRegistry).get(block)).as_draft()
-
-
-@functools.lru_cache(maxsize=16)
-def _warn_once(message: str) -> None:
-    logger.warning(message)
 
 
 def _is_registered(ref: PromptRef) -> TypeGuard[str]:

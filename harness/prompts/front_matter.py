@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue, PositiveInt, field_validator
 
-from ..context.settings import ContextSettings
-from ..saving.settings import CacheSettings, CascadeSettings, Route
+from .context_settings import ContextSettings
 from .prompt import Example
+from .saving_settings import CacheSettings, CascadeSettings, Route
 
 
 class ListedTool(BaseModel):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import CheckreinError, describe
 from ...core.messages import Message
-from ..context import placed
+from ..marks import placed
 
 if TYPE_CHECKING:
     from jinja2 import Template

@@ -12,7 +12,7 @@ from ...core.jsontext import parse_or_keep, to_text
 from ...core.messages import Message, tool_calls
 from ...tracing import names
 from ...tracing.trace import TraceSpan
-from ..guards.screening import MARK
+from ..marks import MARK
 from ..models import ModelRequest
 
 Redact = Callable[[str], str] | None

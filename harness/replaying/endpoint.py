@@ -13,8 +13,8 @@ from typing import Any
 from ...core.errors import CheckreinError, describe
 from ..models import ModelError, ModelReply
 from . import chat_api, responses_api
+from .chat_api import Body
 
-Body = dict[str, Any]
 Answerer = Callable[[Body, str, str], ModelReply]  # of a chat completion's body, its provider's address and its key
 
 MAX_BODY_BYTES = 256 << 20

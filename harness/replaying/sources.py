@@ -7,11 +7,10 @@ from pathlib import Path
 
 from ...core.errors import CheckreinError
 from ...core.files import read_bytes
-from ...core.jsontext import parse_or_keep, to_json
+from ...core.jsontext import from_json, parse_or_keep, to_json
 from ...tracing.prices import PriceList
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace
-from ..durable.tables import parse
 from ..prompts import Prompt
 from ..prompts.choosing import registered
 from .tape import Tape
@@ -68,6 +67,6 @@ def _read(path: Path) -> Source:
     if not isinstance(document, dict) or PROMPTS_KEY not in document:
         return Source(tape, registered(tape.versions))
     try:
-        return Source(tape, [parse(Prompt, json.dumps(each)) for each in document[PROMPTS_KEY]])
+        return Source(tape, [from_json(Prompt, json.dumps(each)) for each in document[PROMPTS_KEY]])
     except (ValueError, TypeError) as error:
         raise CheckreinError(f"{path}: its {PROMPTS_KEY} are damaged. Save the trace again.") from error

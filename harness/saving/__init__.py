@@ -1,1 +1,1 @@
-"""Spending less: the cache, routes, the cascade, rate limits and early reads."""
+"""Spending less: daily budgets, the cache, routes, the cascade, rate limits and early reads."""

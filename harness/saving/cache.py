@@ -17,12 +17,12 @@ from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
 from ...tracing.savings import saving_mark
 from ..audit import digest
-from ..interception import current_interception
+from ..interception import is_production
 from ..layers.trace import answer_with
 from ..ledger import Charge
 from ..models import ModelReply, ModelRequest
 from ..steps import Answer, Proceed, Step, ToolResult
-from ..tools import Tool, caching_tools
+from ..toolbox.tools import Tool, caching_tools
 from ..waiting import ask_backend
 from .routing import flaw_in
 from .shelf import AnswerCache, Cached, Wanted
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 async def cache(step: Step, proceed: Proceed) -> Answer:
     tool = step.tool
-    if not (step.scope.prompt.cache or caching_tools) or not _is_production():
+    if not (step.scope.prompt.cache or caching_tools) or not is_production():
         return await proceed(step)
     if tool and tool.options.effect != "read" and caching_tools:
         try:
@@ -54,12 +54,6 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
 def _keep(place: int, wanted: Wanted, answer: Cached) -> None:
     if all(map(answer.passes, guards(current_backend()))):
         use(AnswerCache).keep(place, wanted, answer)
-
-
-def _is_production() -> bool:
-    """An evaluation, a shadow and a fork measure the real thing, and leave nothing behind for production."""
-    task = current_recording()
-    return task is not None and task.purpose == names.PRODUCTION and current_interception() is None
 
 
 def _wanted(step: Step) -> Wanted | None:

@@ -21,13 +21,13 @@ from ...tracing.span import Attributes
 from ..attributes import charge_attributes
 from ..executor import execute
 from ..interception import current_interception
+from ..layers.offering import is_allowed
 from ..layers.timing import step_time
 from ..layers.trace import trace
 from ..ledger import Charge
 from ..models import ModelReply, ModelRequest
 from ..steps import Answer, Ask, Notes, Path, Proceed, Step, ToolRequest, ToolResult, path_text
-from ..toolbox.offering import is_allowed
-from ..tools import SubAgent
+from ..toolbox.tools import SubAgent
 
 if TYPE_CHECKING:
     from ..scope import Scope

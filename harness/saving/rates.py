@@ -15,9 +15,9 @@ from ...core.workspace import current_workspace
 from ...tracing import names
 from ..ledger import Charge
 from ..models import ModelError, ModelRequest
+from ..models.estimating import rough_input_tokens
 from ..steps import Answer, Proceed, Step
 from ..waiting import ask_backend
-from .rules import rough_input_tokens
 
 logger = logging.getLogger("checkrein")
 

@@ -9,18 +9,19 @@ from opentelemetry.trace import get_current_span
 
 from ...core.errors import describe
 from ...core.jsontext import parse_or_keep
-from ...core.messages import message_text, tool_calls
+from ...core.messages import last_words, message_text, tool_calls
 from ...core.threads import call
 from ...tracing import names
 from ...tracing.prices import price_key
 from ...tracing.savings import ACCEPTED, Way, saving_mark
 from ..context.window import NoRoomError
 from ..models import Model, ModelError, ModelReply, ModelRequest, model_named
+from ..models.estimating import rough_input_tokens
 from ..output import parsed
 from ..prompts import Prompt
+from ..prompts.rules import holds
 from ..steps import Ask
-from ..tools import BadArgumentsError, call_by_name
-from .rules import facts_of, holds
+from ..toolbox.tools import BadArgumentsError, call_by_name
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -35,11 +36,24 @@ async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     prompt = scope.prompt
     if not prompt.routes and not prompt.cascade:
         return await ask(request)
-    facts = facts_of(scope, request)
+    facts = _facts_of(scope, request)
     for route in prompt.routes:
         if holds(route["when"], facts, prompt.ref):
             return await ask(_moved(request, route["model"], "routing", {names.ROUTE: route["when"]}))
     return await (_cascade(scope, request, ask, facts) if prompt.cascade else ask(request))
+
+
+def _facts_of(scope: Scope, request: ModelRequest) -> dict[str, Any]:
+    """All of them follow from the task's arguments and recorded steps, so a resume and a replay decide the same."""
+    user = scope.context.user
+    return {
+        "input": last_words(scope.messages, "user") or "",
+        "input_tokens": rough_input_tokens(request),
+        "turn": 1 + sum(message["role"] == "assistant" for message in scope.messages),
+        "user": None if user is None else str(user),
+        "metadata": scope.context.metadata,
+        "variables": scope.variables,
+    }
 
 
 def flaw_in(reply: ModelReply) -> str | None:

@@ -4,9 +4,8 @@ import time
 from dataclasses import dataclass
 
 from ...core.backend import Service, operation
-from ...core.jsontext import to_json
+from ...core.jsontext import from_json, to_json
 from ...tracing.privacy.guard import Guard, guard_of
-from ..durable.tables import parse
 from ..models import ModelReply
 from ..steps import ToolResult
 
@@ -44,7 +43,7 @@ class AnswerCache(Service):
             query = "SELECT answer FROM cached WHERE key = ? AND answer IS NOT NULL AND made_ns > ? AND expires_ns > ?"
             row = db.execute(query, (wanted.key, now - life_ns, now)).fetchone()
         if row:
-            return parse(Cached, row["answer"])
+            return from_json(Cached, row["answer"])
         with self.catalog.write() as db:
             db.execute("DELETE FROM cached WHERE expires_ns <= ?", (now,))
             db.execute("DELETE FROM cached WHERE key = ? AND made_ns <= ?", (wanted.key, now - life_ns))

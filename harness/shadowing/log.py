@@ -6,8 +6,7 @@ import time
 from dataclasses import dataclass
 
 from ...core.backend import Service, operation
-from ...core.jsontext import to_json
-from ..durable.tables import parse
+from ...core.jsontext import from_json, to_json
 from .pairs import ShadowPair
 
 GRACE_SECONDS = 30  # after its time limit, before a shadow that has not reported is lost
@@ -79,6 +78,6 @@ def pairs_of(db: sqlite3.Connection, rollout: str) -> list[ShadowPair | None]:
     now, found = time.time_ns(), []
     for row in db.execute("SELECT * FROM shadow_pairs WHERE rollout = ? ORDER BY number", (rollout,)):
         lost = ShadowPair(row["trace_id"], left_out="lost") if row["due_ns"] <= now else None
-        pair = parse(ShadowPair, row["content"]) if row["content"] else lost
+        pair = from_json(ShadowPair, row["content"]) if row["content"] else lost
         found.append(pair and dataclasses.replace(pair, unit=row["unit"]))
     return found

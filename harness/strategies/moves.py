@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from ..context.view import View
 from ..loop import react
+from ..marks import Inserted
 from ..output import answer
 from ..scope import Scope
 from ..steps import raise_gravest
-from ..transcript import Inserted
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -48,6 +48,12 @@ async def expand(scope: Scope, parents: Iterable[Thought], count: int) -> list[T
     return best_first(await parallel(_rated(scope.branch(), steps) for steps in lines))
 
 
+async def advance(scope: Scope, beam: list[Thought], count: int) -> list[Thought]:
+    """The thoughts that go on from the unsolved ones, with those that are solved. The best come first."""
+    grown = await expand(scope, [thought for thought in beam if not thought.solved], count)
+    return best_first([*grown, *(thought for thought in beam if thought.solved)])
+
+
 async def merge(scope: Scope, thoughts: Iterable[Thought]) -> Thought:
     lines = "\n".join(f"Line {number}:\n{thought}" for number, thought in enumerate(thoughts, 1))
     return await _rated(scope, ((await draft(scope.branch(read_only=True), MERGE.format(lines=lines))).strip(),))

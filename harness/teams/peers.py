@@ -7,9 +7,9 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...core.messages import message_text
 from ..agent import Agent
+from ..marks import Inserted
 from ..scope import Scope
 from ..steps import BoundError
-from ..transcript import Inserted
 from .team import Team, TeamOptions, by_name, run_member, say
 
 

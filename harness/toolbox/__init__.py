@@ -1,1 +1,1 @@
-"""What a model may touch, and how it asks: MCP servers, the sandbox, allow lists and the text protocol."""
+"""Tools, from Python functions and from MCP servers, and the checks on what goes into and comes out of them."""

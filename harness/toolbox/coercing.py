@@ -1,32 +1,16 @@
 """Reading what a model meant by its arguments, where it can mean only one thing."""
 
-import ast
 import contextlib
 import json
 import re
 from typing import Any
 
+from ...core.jsontext import loose_json
+
 Schema = dict[str, Any]
 
-_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,\s*+(?=[\]}])')
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d{1,15})?")
 _KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
-
-
-def loose_json(text: str) -> Any:
-    """JSON, also in a code fence, with a last comma or a bare line break, or as Python writes it.
-
-    Text that was cut short is never completed. Raises ValueError.
-    """
-    text = fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text.strip()
-    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        if re.match(r"[\[{\s]+'", text):
-            return json.loads(json.dumps(ast.literal_eval(text)))
-    try:
-        return json.loads(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or "", text), strict=False)
-    except RecursionError as error:
-        raise ValueError("it is nested too deeply") from error
 
 
 def coerced(value: Any, schema: Any, root: Schema | None = None) -> Any:

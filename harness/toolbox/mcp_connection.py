@@ -14,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from ...core.errors import describe
 from ...core.jsontext import to_json
-from ..tools import NoAnswerError
+from .tools import NoAnswerError
 
 MAX_PAGES = 100
 

@@ -17,9 +17,9 @@ from ...core.threads import call, run_sync
 from ...tracing.host import silently
 from ..models.base import ToolSpec
 from ..models.network import network_loop
-from ..tools import Effect, Tool, ToolOptions, as_tool_name
 from .naming import matches, names_of
 from .schema_tool import SchemaTool
+from .tools import Effect, Tool, ToolOptions, as_tool_name
 
 if TYPE_CHECKING:
     from .mcp_connection import Connection

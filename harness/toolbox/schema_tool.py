@@ -5,9 +5,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from ...core.jsontext import loose_json
 from ..models.base import ToolSpec
-from ..tools import BadArgumentsError, Tool, ToolOptions, call_by_name
-from .coercing import coerced, loose_json
+from .coercing import coerced
+from .tools import BadArgumentsError, Tool, ToolOptions, call_by_name
 
 
 class SchemaTool(Tool):

@@ -11,8 +11,9 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import to_json
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, replay, seam, tool
-from checkrein.harness.context import count_tokens, placed, room_for
+from checkrein.harness.context import count_tokens, room_for
 from checkrein.harness.context.paging import PAGER
+from checkrein.harness.marks import placed
 from checkrein.harness.prompts.files import read_prompt_file
 from checkrein.harness.prompts.prompt import Example
 from checkrein.harness.prompts.registry import PromptRegistry

@@ -10,7 +10,7 @@ import pytest
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate
 from checkrein.harness import MCPServer, control, replay
-from checkrein.harness.guards.screening import MARK
+from checkrein.harness.marks import MARK
 from checkrein.tracing.store import load_trace
 from support import mcp_shop
 from support.commands import checkrein_json, python

@@ -179,7 +179,7 @@ def test_memories_follow_a_change_of_embedding_model(backend, embedder, monkeypa
     monkeypatch.setenv("CHECKREIN_EMBEDDINGS__MODEL", "openai:text-embedding-3-large")
     assert assistant.recalls("tea") == ["Likes tea", "Drives a car"]
     assert sorted(embedder.requests[-1]["input"]) == ["Drives a car", "Likes tea"]
-    monkeypatch.setattr("checkrein.harness.embedding.CACHED_VECTORS", 0)
+    monkeypatch.setattr("checkrein.harness.context.embedding.CACHED_VECTORS", 0)
     assistant.recalls("car")
     embedder.requests.clear()
     assert (assistant.recalls("a car")[0], len(embedder.requests)) == ("Drives a car", 1)

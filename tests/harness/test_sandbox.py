@@ -13,7 +13,7 @@ import pytest
 
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import replay, sandbox
-from checkrein.harness.guards.screening import MARK
+from checkrein.harness.marks import MARK
 from support.outside import program
 from support.server import eventually
 from support.tooling import call, scripted, stored, told

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from checkrein.core.errors import CheckreinError
+from checkrein.core.jsontext import loose_json
 from checkrein.core.messages import ToolCall
 from checkrein.evals import evaluate
 from checkrein.evals.importers import import_files
 from checkrein.harness import Agent, ScriptedModel, control, replay, tool
-from checkrein.harness.guards.screening import MARK
+from checkrein.harness.marks import MARK
 from checkrein.harness.models.base import ToolSpec
-from checkrein.harness.toolbox.coercing import loose_json
 from checkrein.harness.toolbox.schema_tool import SchemaTool
-from checkrein.harness.tools import BadArgumentsError, Tool, ToolOptions
+from checkrein.harness.toolbox.tools import BadArgumentsError, Tool, ToolOptions
 from support import instrumented
 from support.commands import checkrein_json
 from support.model_server import calls

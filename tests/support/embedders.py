@@ -25,7 +25,7 @@ def by_words(request):
 @pytest.fixture
 def embedder(monkeypatch):
     """A server in place of the paid embedding model."""
-    monkeypatch.setattr("checkrein.harness.embedding._cache", collections.OrderedDict())
+    monkeypatch.setattr("checkrein.harness.context.embedding._cache", collections.OrderedDict())
     with ModelServer() as server:
         server.respond = by_words
         monkeypatch.setenv("CHECKREIN_EMBEDDINGS__MODEL", "openai:text-embedding-3-small")
@@ -38,4 +38,4 @@ def real_embedder(monkeypatch):
     """The default model, which the set-up has downloaded."""
     if not (CHECKOUT / ".tools" / "embedder" / "ready").exists():
         absent("needs the embedding model: run `make .tools/embedder/ready`")
-    monkeypatch.setattr("checkrein.harness.embedding._cache", collections.OrderedDict())
+    monkeypatch.setattr("checkrein.harness.context.embedding._cache", collections.OrderedDict())

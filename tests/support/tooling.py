@@ -2,7 +2,7 @@
 
 from checkrein import tracing
 from checkrein.harness import Agent, Prompt, ScriptedModel
-from checkrein.harness.guards.screening import MARK
+from checkrein.harness.marks import MARK
 from checkrein.tracing.store import load_trace
 
 call = ScriptedModel.call

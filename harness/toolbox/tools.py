@@ -13,14 +13,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..core.errors import CheckreinError, describe, explain_invalid
-from .models.base import ToolSpec
-from .toolbox.coercing import coerced, loose_json
+from ...core.errors import CheckreinError, describe, explain_invalid
+from ...core.jsontext import loose_json
+from ..models.base import ToolSpec
+from .coercing import coerced
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from .agent import Agent
+    from ..agent import Agent
 
 Effect = Literal["read", "idempotent", "write"]
 

@@ -7,9 +7,9 @@ from ...core.backend import use
 from ...core.errors import UnavailableError
 from ..interception import current_interception
 from ..ledger import Charge
-from ..spending import Spending
 from ..steps import Answer, LimitError, Proceed, Step
 from ..waiting import ask_backend
+from .spending import Spending
 
 logger = logging.getLogger("checkrein")
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ..core.backend import Service, operation
-from .ledger import Budget
+from ...core.backend import Service, operation
+from ..ledger import Budget
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.jsontext import to_json
 from ...core.messages import last_words, tool_calls
-from ..context import count_tokens, room_for
-from ..embedding import similarities
 from ..models import ModelError
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE
+from . import count_tokens, room_for
+from .embedding import similarities
 
 if TYPE_CHECKING:
     from ..scope import Scope

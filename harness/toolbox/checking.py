@@ -30,11 +30,6 @@ def fault_in_output(function: Callable[..., Any], value: Any) -> str | None:
     return None
 
 
-def readable(text: str) -> str:
-    """Half a surrogate pair, as in a file's name that is not UTF-8, cannot be sent to any provider."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 @functools.lru_cache(maxsize=1024)
 def _declared_shape(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
     """Only a return type with named fields is held to. A bare `dict` or `int` is too often a loose remark."""

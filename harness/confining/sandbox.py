@@ -9,7 +9,7 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.threads import call
-from ..tools import Context
+from ..toolbox.tools import Context
 from ..wrapping import tool
 from .bubblewrap import WORK, Limits, confined
 

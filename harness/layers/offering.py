@@ -10,10 +10,10 @@ from ...core.threads import call
 from ...tracing.privacy.rules import pseudonym
 from ..executor import tool_error
 from ..interception import current_interception
-from ..layers.trace import answer_with
 from ..steps import Answer, Proceed, Step
-from ..tools import Tool, call_by_name
-from .naming import matches, names_of
+from ..toolbox.naming import matches, names_of
+from ..toolbox.tools import Tool, call_by_name
+from .trace import answer_with
 
 if TYPE_CHECKING:
     from ..scope import Scope

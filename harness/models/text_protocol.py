@@ -3,21 +3,15 @@
 Like a provider's format, it exists only on the wire. The loop, the spans and the scorers see ordinary calls.
 """
 
-import dataclasses
 import json
 import re
-import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.jsontext import parse_or_keep, to_json
+from ...core.jsontext import loose_json, parse_or_keep, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
-from ...tracing import names
-from ..models import ModelReply, ModelRequest
-from ..models.base import ToolSpec
-from ..models.schemas import in_words
-from ..steps import Answer, Proceed, Step
-from .coercing import loose_json
+from .base import ModelRequest, ToolSpec
+from .schemas import in_words
 
 Reading = tuple[str, tuple[str, str] | None]  # the words, and any tool's name and arguments
 
@@ -33,28 +27,6 @@ class Protocol(NamedTuple):
     read: Callable[[str, dict[str, ToolSpec]], Reading]
 
 
-async def text_protocol(step: Step, proceed: Proceed) -> Answer:
-    request, protocol = step.request, PROTOCOLS.get(step.scope.prompt.tool_protocol)
-    if protocol is None or not isinstance(request, ModelRequest):
-        return await proceed(step)
-    messages = _as_text(request.messages, protocol)
-    if not request.tools:
-        return await proceed(step.changed(messages=messages))
-    rules = rules_for(request, protocol)
-    if messages[0]["role"] == "system":
-        rules = f"{message_text(messages.pop(0))}\n\n{rules}"
-    messages.insert(0, {"role": "system", "content": rules})
-    reply = await proceed(step.changed(messages=messages, tools=[], tool_choice=None, output_schema=None, on_text=None))
-    assert isinstance(reply, ModelReply)
-    written = message_text(reply.message)
-    step.notes.spans[-1].set_attribute(names.WRITTEN_REPLY, written)
-    words, action = protocol.read(written, {tool.name: tool for tool in request.tools})
-    if request.on_text and words:
-        request.on_text(words)
-    calls = [ToolCall(f"call_{uuid.uuid4().hex[:24]}", *action)] if action else []
-    return dataclasses.replace(reply, message=assistant_message(words or (None if calls else ""), calls))
-
-
 def words_around_a_call(protocol: Protocol) -> str:
     """All that a call and its result gain on the wire, at most."""
     return f"assistant {protocol.write('.', ToolCall('', '', ''))} {_OBSERVATION}"
@@ -68,7 +40,7 @@ def rules_for(request: ModelRequest, protocol: Protocol) -> str:
     return "\n".join([*lines, in_words(request.output_schema)] if request.output_schema else lines)
 
 
-def _as_text(messages: list[Message], protocol: Protocol) -> list[Message]:
+def as_text(messages: list[Message], protocol: Protocol) -> list[Message]:
     """Each call is followed by its own result, since many chat templates need the roles to alternate."""
     written: list[Message] = []
     waiting: dict[str, str] = {}

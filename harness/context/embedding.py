@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.trace import SpanKind, get_current_span, use_span
 
-from ..core.jsontext import to_json
-from ..core.workspace import current_workspace
-from ..tracing import genai, names
-from ..tracing.sdk import joined
-from ..tracing.span import Attributes
-from ..tracing.tasks import mark_failed
-from .ledger import Charge
-from .models.embedders import Embedder, Vectors, embedder_for
-from .steps import running_step
+from ...core.jsontext import readable, to_json
+from ...core.workspace import current_workspace
+from ...tracing import genai, names
+from ...tracing.sdk import joined
+from ...tracing.span import Attributes
+from ...tracing.tasks import mark_failed
+from ..ledger import Charge
+from ..models.embedders import Embedder, Vectors, embedder_for
+from ..steps import running_step
 
 if TYPE_CHECKING:
-    from .scope import Scope
+    from ..scope import Scope
 
 LONGEST_TEXT = 2000  # characters, which every common model takes
 BATCH = 64
@@ -53,7 +53,7 @@ async def embed(scope: Scope, texts: Sequence[str]) -> Vectors:
     import numpy as np
 
     embedder = current_embedder()
-    cut = [text.strip()[:LONGEST_TEXT].encode(errors="replace").decode() or "." for text in texts]
+    cut = [readable(text.strip()[:LONGEST_TEXT]) or "." for text in texts]
     keys = {text: hashlib.sha256(f"{embedder.name} {embedder.place} {text}".encode()).digest() for text in cut}
     with _lock:
         known = {text: _cache[key] for text, key in keys.items() if key in _cache}
