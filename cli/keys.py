@@ -28,7 +28,7 @@ def create(
     from ..core.backend import KEY_VARIABLE, use
     from ..core.keys import Keys
 
-    key, secret = use(Keys).create(name, [cast(Scope, str(each)) for each in scope or ["ingest"]])
+    key, secret = use(Keys).create(name, cast(list[Scope], list(map(str, scope))) if scope else ["ingest"])
     if as_json:
         print_json(vars(key) | {"key": secret})
     else:

@@ -2,12 +2,14 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container, Iterable
+from typing import TypeVar
 
 from ..core.backend import use
-from ..core.display import shorten
+from ..core.display import plural, shorten
 from ..core.errors import CheckreinError
-from ..core.terminal import progress
+from ..core.terminal import note, progress
 from ..core.threads import call, run_sync
 from ..tracing import flush
 from ..tracing.store import Store
@@ -18,12 +20,17 @@ from .run import Run, load_run
 from .run_log import RunLog
 from .runner.limits import check_positive
 from .scorers import Scorer, ScorerRef, scorers_named
-from .scorers.marking import check_cases, mark, settled, trace_scores
-from .trial import Trial
+from .scorers.marking import SCORER_FAILED, check_cases, mark, settled, trace_scores
+from .trial import RunInfo, Trial
+
+T = TypeVar("T")
 
 
 def score_run(run: Run | str, scorers: ScorerRef | Iterable[ScorerRef], *, concurrency: int = 8) -> Run:
-    """Add scores to a run of the workspace. A score that it has already is replaced, and keeps its place."""
+    """Add scores to a run of the workspace. A score that it has already is replaced, and keeps its place.
+
+    Where a scorer fails on a trial, the score that it gave earlier with the same setting stands.
+    """
     check_positive("concurrency", concurrency)
     chosen, log = scorers_named(scorers), use(RunLog)
     info, trials = log.load(run.name if isinstance(run, Run) else run)
@@ -33,9 +40,9 @@ def score_run(run: Run | str, scorers: ScorerRef | Iterable[ScorerRef], *, concu
     ranges = {scorer.name: scorer.range for scorer in chosen if scorer.range}
     new, marked = settled(dataclasses.replace(info, ranges=ranges), chosen, marked, marked)
     _check_nothing_is_erased(info.name, new.scores, trials, marked)
+    marked = _without_failures(info, chosen, trials, marked)
     log.add(info.name, [_merged(old, fresh) for old, fresh in zip(trials, marked, strict=True)])
-    kept = {name: limits for name, limits in info.ranges.items() if name not in new.scores}
-    log.update(dataclasses.replace(info, scores=list(dict.fromkeys(info.scores + new.scores)), ranges=kept | ranges))
+    log.update(_updated(info, new, chosen))
     use(Store).add_scores([score for trial in marked for score in trace_scores(trial, chosen)])
     flush()
     return load_run(info.name)
@@ -73,6 +80,43 @@ def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], fres
             )
 
 
+def _without_failures(info: RunInfo, scorers: list[Scorer], old: list[Trial], fresh: list[Trial]) -> list[Trial]:
+    """Leave out the failures that would erase a score. One made with another setting goes, or two would be mixed."""
+    alike = [scorer for scorer in scorers if info.scorer_settings.get(scorer.name) == scorer.setting]
+    standing: Counter[str] = Counter()
+
+    def cleared(before: Trial, now: Trial) -> Trial:
+        names = [scorer.name for scorer in alike if _failed(scorer, now) and before.score(scorer.name) is not None]
+        standing.update(names)
+        return dataclasses.replace(now, scores=_without(now.scores, names), reasons=_without(now.reasons, names))
+
+    trials = list(map(cleared, old, fresh))
+    for name, number in standing.items():
+        note(f"The scorer {name} failed on {plural(number, 'trial')}. There, the earlier score stands.")
+    return trials
+
+
+def _failed(scorer: Scorer, trial: Trial) -> bool:
+    """A user's function may mean its None, and a judge never does."""
+    raised = trial.reasons.get(scorer.name, "").startswith(SCORER_FAILED)
+    return trial.score(scorer.name) is None and (raised or scorer.source == "judge")
+
+
+def _updated(info: RunInfo, new: RunInfo, scorers: list[Scorer]) -> RunInfo:
+    settings = {scorer.name: scorer.setting for scorer in scorers}
+    changed = [name for name, setting in info.scorer_settings.items() if settings.get(name, setting) != setting]
+    if info.recipe and (stale := [name for name in changed if name in info.recipe.scorers]):
+        # Neither a resume nor `blame` may add trials that are scored the old way.
+        recipe = dataclasses.replace(info.recipe, scorers=info.recipe.scorers | dict.fromkeys(stale, ""))
+        info = dataclasses.replace(info, recipe=recipe, fingerprint=None)
+    return dataclasses.replace(
+        info,
+        scores=list(dict.fromkeys(info.scores + new.scores)),
+        ranges=_without(info.ranges, new.scores) | new.ranges,
+        scorer_settings=info.scorer_settings | settings,
+    )
+
+
 async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], concurrency: int) -> list[Trial]:
     slots, reads_traces = asyncio.Semaphore(concurrency), any("trace" in scorer.takes for scorer in scorers)
 
@@ -95,5 +139,9 @@ def case_of(trial: Trial) -> Case:
 
 
 def _merged(old: Trial, fresh: Trial) -> Trial:
-    reasons = {name: reason for name, reason in old.reasons.items() if name not in fresh.scores}
-    return dataclasses.replace(old, scores=old.scores | fresh.scores, reasons=reasons | fresh.reasons)
+    reasons = _without(old.reasons, fresh.scores) | fresh.reasons
+    return dataclasses.replace(old, scores=old.scores | fresh.scores, reasons=reasons)
+
+
+def _without(named: dict[str, T], names: Container[str]) -> dict[str, T]:
+    return {name: value for name, value in named.items() if name not in names}

@@ -68,3 +68,4 @@ class RunInfo:
     fingerprint: str | None = None  # of all that must be the same for the run to be resumed
     stopped_against: str | None = None  # the baseline, if the run was stopped early for being clearly worse than it
     recipe: Recipe | None = None  # of a run that was made here
+    scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry

@@ -68,6 +68,12 @@ class Comparison(Reported):
         """The cases whose own repeats disagree as much as the versions do. They count in the verdict like any other."""
         return [change.case for change in self.flaky_changes]
 
+    @property
+    def scored_differently(self) -> list[str]:
+        """The scores that have one name, and were made with another setting in each run."""
+        old, new = self.baseline.info.scorer_settings, self.candidate.info.scorer_settings
+        return [name for name in old if new.get(name, old[name]) != old[name]]
+
     @cached_property
     def tries(self) -> list[Metric]:
         """pass@k and pass^k of a pass/fail score with repeats, from k = 2."""
@@ -103,6 +109,7 @@ class Comparison(Reported):
             "slices": [vars(each) | {"exploratory": True} for each in self.slices],
             "cost_notes": {"baseline": self.baseline.cost.notes, "candidate": self.candidate.cost.notes},
             "left_out": dict(vars(self.left_out)),
+            "scored_differently": self.scored_differently,
             "missing_share": self.missing_share,
             "margin": self.margin,
             "plan": dict(vars(self.plan)) if self.plan else None,

@@ -10,6 +10,7 @@ from ..figures import change_text, cost_marks, level_text, size_text
 from .metric import MIN_CASES, GateReason, Metric
 
 if TYPE_CHECKING:
+    from ..run import Run
     from .comparison import Comparison
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
@@ -26,7 +27,9 @@ def headline(comparison: Comparison) -> str:
         claim = f"There is no clear difference between {new} and {old}"
     else:
         claim = f"{new} is {metric.verdict} than {old}"
-    if metric.fragile:
+    if metric.name in comparison.scored_differently:
+        claim += ", though they were not scored alike"
+    elif metric.fragile:
         claim += ", though the missing results could change that"
     return f"{claim}: {_score_clause(metric)}{_cost_clause(comparison)}."
 
@@ -34,7 +37,7 @@ def headline(comparison: Comparison) -> str:
 def caveats(comparison: Comparison) -> list[str]:
     """What was left out, what weakens the result, and what would settle it."""
     primary = comparison.metrics[0]
-    notes = [*_left_out(comparison), *_failures(comparison), *_advice(comparison)]
+    notes = [*_unlike_scorers(comparison), *_left_out(comparison), *_failures(comparison), *_advice(comparison)]
     if comparison.candidate.info.stopped_against == comparison.baseline.name:
         notes.append(f"{comparison.candidate.name} was stopped early for clear harm, so the loss may be overstated.")
     for metric in comparison.metrics:
@@ -116,6 +119,17 @@ def left_out_causes(comparison: Comparison) -> list[tuple[str, list[str]]]:
         (f"that only {new} has", left.only_candidate),
         (f"with no score in {old}", left.unscored_baseline),
         (f"with no score in {new}", left.unscored_candidate),
+    ]
+
+
+def _unlike_scorers(comparison: Comparison) -> list[str]:
+    def made(name: str, run: Run) -> str:
+        return f"{shorten(run.info.scorer_settings[name], 120) or 'no setting'} in {run.name}"
+
+    return [
+        f"{name} was scored with {made(name, comparison.baseline)}, and with {made(name, comparison.candidate)}. "
+        "A change in it may be the scorer's. Score both alike with `checkrein score RUN --scorer S`."
+        for name in comparison.scored_differently
     ]
 
 

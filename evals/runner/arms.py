@@ -134,6 +134,7 @@ def _info(bench: Bench, version: Version, subject: Subject, data: Dataset) -> Ru
         dataset=data.name,
         dataset_hash=data.hash,
         ranges={scorer.name: scorer.range for scorer in bench.scorers if scorer.range},
+        scorer_settings={scorer.name: scorer.setting for scorer in bench.scorers},
         fingerprint=digest([bench.target.spec, subject.settings, label, data.hash, marking]),
     )
 
