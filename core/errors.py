@@ -40,7 +40,7 @@ def explain_invalid(error: ValidationError) -> str:
     findings = []
     for finding in error.errors(include_url=False):
         place = ".".join(str(part) for part in finding["loc"])
-        cause = "not a known name" if finding["type"] in _UNKNOWN_NAME else finding["msg"]
+        cause = "not a known name" if finding["type"] in _UNKNOWN_NAME else finding["msg"].removeprefix("Value error, ")
         findings.append(f"{place}: {cause}" if place else cause)
     return "; ".join(findings)
 

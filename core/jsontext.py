@@ -11,8 +11,9 @@ import orjson
 
 T = TypeVar("T")
 
-_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,\s*+(?=[\]}])')
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,\s*+(?=[\]}])', re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w))", re.IGNORECASE)  # the group is half a pair
 
 
 def to_json(value: Any) -> str:
@@ -34,8 +35,10 @@ def to_text(value: Any) -> str:
 
 def parse_or_keep(value: Any) -> Any:
     """The value that JSON text stands for; anything else as it is."""
+    if not isinstance(value, str):
+        return value
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return json.loads(whole_characters(value) if "\\" in value else value)
     except (ValueError, RecursionError):
         return value
 
@@ -51,7 +54,7 @@ def loose_json(text: str) -> Any:
 
     Text that was cut short is never completed. Raises ValueError.
     """
-    text = fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text.strip()
+    text = fenced[1].strip() if (fenced := _FENCED.fullmatch(text.strip())) else text.strip()
     with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         if re.match(r"[\[{\s]+'", text):
             return json.loads(json.dumps(ast.literal_eval(text)))
@@ -64,6 +67,13 @@ def loose_json(text: str) -> Any:
 def readable(text: str) -> str:
     """Half a surrogate pair, as in a file's name that is not UTF-8, is refused by providers and by SQLite."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def whole_characters(text: str) -> str:
+    """JSON text with a `?` for each half of an emoji, as JavaScript leaves them. UTF-8 cannot hold one."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    return _ESCAPE.sub(lambda found: "\\u003f" if found[1] else found[0], text)
 
 
 @functools.cache

@@ -1,20 +1,41 @@
 """Settings, from checkrein.toml and from CHECKREIN_* variables, which win."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, JsonValue, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
+from .display import shorten
 from .errors import CheckreinError, explain_invalid
 from .files import read_text
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
+def _check_names(given: dict[str, Any], model: type[BaseModel]) -> None:
+    for name, value in given.items():
+        if name not in model.model_fields:
+            mend = f"here they are {', '.join(model.model_fields)}"
+            if isinstance(value, dict) and name[:1].isdigit():
+                mend = 'put a name with a dot in quotes, as in [prices."gpt-4.1"]'
+            raise ValueError(f"{name!r} is not a known name; {mend}")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            _check_names(given, cls)
+            for name, value in given.items():
+                if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:  # it would count as 1
+                    raise ValueError(f"{name} cannot be true or false; give it a value, or leave it out")
+        return given
 
 
 class ModelPrice(Section):
@@ -32,6 +53,14 @@ class Privacy(Section):
     redact: tuple[Literal["keys", "emails", "cards", "phones"], ...] = ()
     patterns: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], str] = {}
     function: str | None = None
+
+    @field_validator("patterns")
+    @classmethod
+    def _boundaries_survived(cls, given: dict[str, str]) -> dict[str, str]:
+        for name, pattern in given.items():
+            if "\b" in pattern:
+                raise ValueError(f"{name} would match nothing, as \\b is a backspace in double quotes; use single ones")
+        return given
 
 
 class Retention(Section):
@@ -124,14 +153,26 @@ class Settings(BaseSettings):
 
 def load_settings(path: Path | None) -> Settings:
     place = f"{path} or a CHECKREIN_* variable" if path else "A CHECKREIN_* variable"
+    given = {name.lower(): value for name, value in _read_toml(path).items()} if path else {}
     try:
-        return Settings(**(tomllib.loads(read_text(path)) if path else {}))
-    except tomllib.TOMLDecodeError as error:
-        raise CheckreinError(f"{path} is not valid TOML: {error}. Mend that line.") from error
-    except ValidationError as error:
-        raise CheckreinError(
-            f"{place} has a bad setting. {explain_invalid(error)}. "
-            f"The settings are: {', '.join(Settings.model_fields)}."
-        ) from error
+        _check_names(given, Settings)
+        return Settings(**given)
     except SettingsError as error:
         raise CheckreinError(f"A CHECKREIN_* variable has a bad setting: {error}. Write it as JSON.") from error
+    except ValueError as error:
+        cause = explain_invalid(error) if isinstance(error, ValidationError) else error
+        raise CheckreinError(f"{place} has a bad setting. {cause}.") from error
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        name = f" in `{shorten(line.partition('=')[0], 40)}`" if "=" in line else ""  # the value may be a secret
+        raise CheckreinError(
+            f"{path} is not valid TOML{name}: {error}. Write numbers like 0.15, true and false in lower case, "
+            "and text in straight quotes: single ones if it holds a backslash."
+        ) from error

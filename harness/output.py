@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 Strategy = Callable[["Scope"], Awaitable[Any]]
 
 MAX_REPAIRS = 2
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 
 class BadOutputError(Exception):
@@ -32,8 +30,11 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
 
 
 def parsed(output: type[BaseModel], text: str) -> BaseModel:
-    fenced = None if text.lstrip().startswith("{") else _FENCED.search(text)
-    return output.model_validate_json(fenced[1] if fenced else text.strip())
+    """The answer may be in a code fence, unless an object outside it leaves open which one is meant."""
+    before, _, rest = text.partition("```")
+    inside, closed, after = rest.rpartition("```")
+    is_fenced = closed and "{" not in before + after
+    return output.model_validate_json((inside.removeprefix("json") if is_fenced else text).strip())
 
 
 async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:

@@ -1,11 +1,10 @@
-"""Telling what a file holds, and storing it. Importing the same file again changes nothing."""
+"""Storing the traces and results that files hold. Importing the same file again changes nothing."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ...core.backend import use
 from ...core.display import plural
@@ -18,13 +17,11 @@ from ...tracing.files import read_trace_file
 from ...tracing.scores import Score
 from ...tracing.span import Span
 from ...tracing.store import Store
-from ..run import is_run_file, parse_run_file
 from ..run_log import RunListing, RunLog
 from ..trial import RunInfo, Trial
-from .episode import Episode, Results
-from .inspect_log import read_inspect
-from .result_table import read_result_table
-from .tau import read_tau2, read_tau_bench
+from .episode import Episode
+from .reading import read_results
+from .results import Results
 
 SPANS_A_BATCH = 5_000
 EPISODES_A_BATCH = 50
@@ -57,27 +54,10 @@ def import_files(paths: Sequence[Path], run: str | None = None, mapping: Mapping
             if traces.skipped:
                 imported.notes.append(f"{path}: skipped {plural(traces.skipped, 'record')}. The first: {traces.reason}")
         else:
-            found.append(_read_results(content, path, mapping or {}))
+            found.append(read_results(content, path, mapping or {}))
     for parts in [found] if run and found else [[results] for results in found]:
         _store_run(run or parts[0].info.name, parts, imported)
     return imported
-
-
-def _read_results(content: bytes, path: Path, mapping: Mapping[str, str]) -> Results:
-    if path.suffix == ".eval":
-        raise CheckreinError(f"{path} is Inspect's packed log. Convert it with `inspect log convert --to json`.")
-    try:
-        document: Any = json.loads(content)
-    except (ValueError, RecursionError):
-        document = None  # the table reader takes it, or says where it is broken
-    if is_run_file(document):
-        saved = parse_run_file(document, path)
-        return Results(replace(saved.info, source=path.name), saved.trials)
-    known = read_tau2(document, path) or read_tau_bench(document, path) or read_inspect(document, path)
-    results = known or read_result_table(content, path, mapping)
-    if not results.records:
-        raise CheckreinError(f"{path} holds no results. Check that its run finished.")
-    return results
 
 
 def _store_traces(path: Path, spans: list[Span], run: str | None, imported: Imported) -> None:

@@ -11,7 +11,8 @@ from ...core.times import parse_instant
 from ...core.usage import Usage
 from ..dataset import digest
 from ..trial import Trial
-from .episode import Episode, ModelCall, Results, ToolRun, read_episodes, run_info
+from .episode import Episode, ModelCall, ToolRun
+from .results import Results, read_episodes, run_info
 from .score_cells import score_readings
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect, no answer

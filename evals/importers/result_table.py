@@ -1,22 +1,25 @@
 """A table of results from any tool: a `case`, perhaps a `trial`, and a column for each score."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...core.display import shorten
 from ...core.errors import CheckreinError
-from ...core.jsontext import to_text
-from ..tables import NoTableError, Row, Table, fold, key_columns, label, listed, parse_table, rename
+from ..tables import NoTableError, Table, fold, key_columns, label, listed, parse_table, rename
 from ..trial import Trial
-from .episode import Results, run_info
+from .results import Results, run_info
 from .score_cells import is_missing, score_readings
+from .score_columns import column_numbers
 
 _TEXTS = ("input", "expected", "output", "error")
 _AMOUNTS = ("cost_usd", "latency_ms")
 _FIELDS = ("case", "trial", *_TEXTS, *_AMOUNTS)
-_NEVER_SCORES = ("id", "index", "unnamed: 0", "seed", "timestamp")
-_SUMS = ("total", "totals", "grand total", "sum", "mean", "average", "avg", "overall")
+_NEVER_SCORES = re.compile(r"(.*[ _])?id|index|row|#|№|n[or]\.?|unnamed: \d+|seed|timestamp|meta\..*")
+_SUMS = re.compile(
+    r"(grand |sub)?totals?|sum|mean|median|average|avg|overall|std|st(d ?)?dev"
+    r"|summe|gesamt(ergebnis)?|mittelwert|moyenne|promedio|totale|итого|合计|合計|平均"
+)
 _KINDS = "a trace file, a saved run, a tau-bench, tau2 or Inspect log, or a table with a 'case' column"
 
 
@@ -30,7 +33,9 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
             f"{table.source} has no column of scores among {listed(table.columns)}. "
             "Add one that holds numbers, or true and false."
         )
-    numbers = _numbers(table, [*scored, *_AMOUNTS])
+    if twice := [name for name in scored if sum(fold(other) == fold(name) for other in scored) > 1]:
+        raise CheckreinError(f"{table.source}: {listed(twice)} name the same score. Spell it in one way.")
+    numbers = column_numbers(table, [*scored, *_AMOUNTS])
     trials: list[Trial] = []
     places: dict[tuple[str, int], str] = {}
     for row, trial, values in zip(table.rows, _trial_numbers(table), numbers, strict=True):
@@ -47,13 +52,11 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
         given = {name: cell for name, cell in row.cells.items() if cell is not None}
         fields: dict[str, Any] = {name: given.get(name) for name in _TEXTS} | {name: values[name] for name in _AMOUNTS}
         fields["error"] = label(fields["error"])
-        metadata = {name.removeprefix("meta."): given[name] for name in kept if name in given}
+        metadata = {re.sub(r"(?i)^meta\.", "", name): given[name] for name in kept if name in given}
         trials.append(Trial(case, trial, {fold(name): values[name] for name in scored}, metadata=metadata, **fields))
-    if trials[-1].case.lower().rstrip(":") in _SUMS:
-        raise table.error(
-            table.rows[-1], f"{trials[-1].case!r} looks like a row of sums. Remove it, or rename the case."
-        )
     notes = [f"{path.name}: kept as metadata, not as scores: {listed(kept)}."] if kept else []
+    if empty := [name for name in scored if all(values[name] is None for values in numbers)]:
+        notes.append(f"{path.name}: empty, and so read as scores that are always missing: {listed(empty)}.")
     return Results(run_info(path, map(fold, scored)), trials, notes)
 
 
@@ -70,45 +73,18 @@ def _table(content: bytes, path: Path, mapping: Mapping[str, str]) -> Table:
         )
     if not table.rows:
         raise CheckreinError(f"{table.source} holds no results. Check that it was saved whole.")
+    for row in (table.rows[0], table.rows[-1]):
+        if (case := label(row.cells.get("case"))) and _SUMS.fullmatch(case.lower().rstrip(":")):
+            raise table.error(row, f"{case!r} looks like a row of sums. Remove it, or rename the case.")
     return table
 
 
 def _holds_scores(table: Table, column: str) -> bool:
     """Most of its cells are scores. A stray word among them is then an error, and not the end of a score."""
-    if fold(column) in _NEVER_SCORES or column.startswith("meta."):
+    if _NEVER_SCORES.fullmatch(fold(column)):
         return False
     cells = [cell for row in table.rows if not is_missing(cell := row.cells.get(column))]
     return 2 * sum(bool(score_readings(cell)) for cell in cells) >= len(cells)
-
-
-def _numbers(table: Table, columns: list[str]) -> list[dict[str, float | None]]:
-    """A cell such as 1,234 is read by the decimal mark that other cells show, and is never guessed at."""
-    readings = [{name: score_readings(row.cells.get(name)) for name in columns} for row in table.rows]
-    marks = {mark for cells in readings for ways in cells.values() if len(ways) == 1 for mark in ways}
-
-    def number(row: Row, name: str, ways: dict[str, float]) -> float | None:
-        cell = row.cells.get(name)
-        if is_missing(cell):
-            return None
-        if len(set(ways.values())) == 1:
-            return next(iter(ways.values()))
-        shown = f"{name!r} is {shorten(to_text(cell), 40)!r}"
-        if not ways:
-            raise table.error(row, f"{shown}, not a number, true or false. Mend it, or empty it if it is missing.")
-        if "," in str(cell) and len(marks) == 1:
-            return ways[min(marks)]
-        if "," not in str(cell) and "," not in marks:
-            return ways["."]
-        raise table.error(
-            row,
-            f"{shown}, which may mean {min(ways.values()):g} or {max(ways.values()):g}. "
-            "Save the numbers with a decimal point and no thousands mark.",
-        )
-
-    return [
-        {name: number(row, name, ways) for name, ways in cells.items()}
-        for row, cells in zip(table.rows, readings, strict=True)
-    ]
 
 
 def _trial_numbers(table: Table) -> list[int]:

@@ -6,8 +6,14 @@ import re
 from decimal import Decimal
 from typing import Any
 
-_TRUE = ("true", "yes", "y", "pass", "passed", "correct", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
-_FALSE = ("false", "no", "n", "fail", "failed", "incorrect", "falsch", "faux", "falso", "onwaar")
+_TRUE = (
+    *("true", "yes", "y", "pass", "passed", "correct", "✓", "✔", "✅"),
+    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"),  # as spreadsheets translate it
+)
+_FALSE = (
+    *("false", "no", "n", "fail", "failed", "incorrect", "✗", "✘", "❌"),
+    *("falsch", "faux", "falso", "onwaar", "fałsz", "ложь"),
+)
 _WORDS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 _MISSING = ("", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _NUMBERS = {

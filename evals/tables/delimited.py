@@ -19,6 +19,7 @@ _MARKDOWN_RULE = re.compile(r"^[| :]*---[-| :]*$", re.MULTILINE)
 
 def delimited_table(text: str, path: Path, keys: Collection[str]) -> Table:
     csv.field_size_limit(MAX_FILE_BYTES)
+    text = text.replace("\n\ufeff", "\n")  # files that were joined keep their byte order marks
     starts = {mark: list(itertools.islice(_lines(text, path, mark), MAX_TITLE_LINES + 1)) for mark in DELIMITERS}
     headers = {mark: index for mark, lines in starts.items() if (index := find_header(lines, keys)) is not None}
     if not headers:

@@ -18,13 +18,20 @@ def filled(cells: Iterable[str]) -> int:
 
 
 def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
-    """The first line that names a key column, unless it lies in the midst of another table."""
+    """The first line that names a key column, unless it lies in the midst of another table or is a mere title."""
+    start = [cells for _, cells in lines[: MAX_TITLE_LINES + 1]]
     above = 0
-    for index, (_, cells) in enumerate(itertools.islice(lines, MAX_TITLE_LINES + 1)):
-        if any(fold(cell) in keys for cell in cells) and above < max(filled(cells), 2):
-            return index
+    for index, cells in enumerate(start):
+        if _names_a_key(cells, keys) and above < max(filled(cells), 2):
+            below = next((later for later in start[index + 1 :] if filled(later)), [])
+            if not (filled(cells) == 1 < filled(below) and _names_a_key(below, keys)):
+                return index
         above = filled(cell for cell in cells if not cell.startswith(" "))  # a comma in a title has a space after it
     return None
+
+
+def _names_a_key(cells: list[str], keys: Collection[str]) -> bool:
+    return any(fold(cell) in keys for cell in cells)
 
 
 def bare_header(source: str, readings: Iterable[Sequence[Line]]) -> Table:
@@ -47,7 +54,7 @@ def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None)
     width = max(index for index, name in enumerate(names, 1) if name)
     rows = []
     for place, cells in body:
-        if not filled(cells) or cells == titles:
+        if not filled(cells) or all(fold(cell) == fold(name) for cell, name in _beside(cells, names)):
             continue
         if delimiter and (len(cells) < width or filled(cells[len(names) :])):
             raise CheckreinError(
@@ -55,7 +62,7 @@ def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None)
                 f"around a cell that holds {delimiter!r} or a line break, and remove lines that are not rows."
             )
         named = {}
-        for number, (name, cell) in enumerate(itertools.zip_longest(names, cells, fillvalue="")):
+        for number, (name, cell) in enumerate(_beside(names, cells)):
             if name:
                 named[name] = cell if cell.strip() else None
             elif cell.strip() and not (number == 0 and cell.strip().isdigit()):  # pandas and R number their rows so
@@ -65,3 +72,7 @@ def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None)
                 )
         rows.append(Row(place, named))
     return Table(source, rows, tuple(name for name in names if name), delimiter)
+
+
+def _beside(cells: list[str], others: list[str]) -> Iterable[tuple[str, str]]:
+    return itertools.zip_longest(cells, others, fillvalue="")

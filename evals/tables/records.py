@@ -1,8 +1,6 @@
 """Tables whose cells have types of their own: JSON, JSONL, Parquet, DataFrames and lists of dicts."""
 
-import json
 import math
-import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
@@ -11,35 +9,19 @@ from typing import Any
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
+from ...core.json_documents import json_documents
 from .table import NoTableError, Row, Table, fold
-
-_SPACE = re.compile(r"[\s\ufeff]*")
 
 
 def json_table(text: str, path: Path, keys: Collection[str]) -> Table:
     """One document that holds the rows, or a document for each row."""
-    decoder = json.JSONDecoder(object_pairs_hook=unique_keys)
-    documents: list[tuple[str, Any]] = []
-    line, start, end = 1, 0, 0
-    while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, start = line + text.count("\n", start, following), following
-        try:
-            document, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            begun = f" in the value that starts in line {line}" if error.lineno != line else ""
-            raise CheckreinError(
-                f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON ({error.msg}{begun}). "
-                "Mend it there, or save the file again if it was cut short."
-            ) from error
-        except (ValueError, RecursionError) as error:
-            raise CheckreinError(f"{path}, from line {line}: {error}. Mend the JSON there.") from error
-        documents.append((f"line {line}", document))
-    if len(documents) > 1 or (".jsonl" in path.suffixes and isinstance(documents[0][1], dict)):
+    documents = [(f"line {line}", value) for line, value in json_documents(text, path, object_pairs_hook=_unique_keys)]
+    if len(documents) != 1 or (".jsonl" in path.suffixes and isinstance(documents[0][1], dict)):
         return _table(str(path), documents)
     return document_table(documents[0][1], path, keys)
 
 
-def unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     """Pairs as a dict. A parser would let the last of two equal keys win, and a value would be lost."""
     merged = dict(pairs)
     if len(merged) < len(pairs):

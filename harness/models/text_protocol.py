@@ -16,8 +16,9 @@ from .schemas import in_words
 Reading = tuple[str, tuple[str, str] | None]  # the words, and any tool's name and arguments
 
 _OBSERVATION = "Observation: "
-_BRACE_OR_STRING = re.compile(r'[{}]|"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_BRACE_OR_STRING = re.compile(r'[{}]|\\"|"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _TOOL_KEY = re.compile(r"""\{\s*["']tool["']\s*:\s*["']([^"']+)""")
+_ARGUMENTS_KEY = re.compile(r"""["']arguments["']\s*:\s*""")
 _HEADING = re.compile(r"^[ \t*#]*(Thought|Action Input|Action|Observation|Final Answer)\**[ \t]*:\**", re.I | re.M)
 
 
@@ -64,16 +65,13 @@ def _read_json(text: str, tools: dict[str, ToolSpec]) -> Reading:
     """Only the first action counts: what follows it is a guess at its result."""
     start = text.find("{")
     while start >= 0:
-        found, words = _object_at(text, start), re.sub(r"```\w*\s*\Z", "", text[:start]).strip()
+        found = _object_at(text, start)
         try:
-            given = loose_json(found)
+            action = _action(loose_json(found), tools)
         except ValueError:
-            if named := _TOOL_KEY.match(found):  # it goes back for repair
-                arguments = re.search(r"""["']arguments["']\s*:\s*(.*)""", found, re.DOTALL)
-                return words, (named[1], arguments[1] if arguments else found)
-        else:
-            if action := _action(given, tools):
-                return words, action
+            action = _broken_action(found)
+        if action:
+            return re.sub(r"```\w*+\s*+\Z", "", text[:start]).strip(), action
         start = text.find("{", start + len(found))
     return text.strip(), None
 
@@ -89,6 +87,12 @@ def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str
     if "tool" in given and name in tools:
         return name, _as_written({key: value for key, value in given.items() if key != "tool"})
     return None
+
+
+def _broken_action(written: str) -> tuple[str, str] | None:
+    """It goes back for repair, if it names a tool."""
+    named, arguments = _TOOL_KEY.match(written), _ARGUMENTS_KEY.search(written)
+    return named and (named[1], written[arguments.end() :] if arguments else written)
 
 
 def _as_written(arguments: Any) -> str:

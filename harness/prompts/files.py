@@ -10,6 +10,9 @@ from .prompt import UNNAMED, Prompt, compile_template
 from .strategy_text import parse_strategy
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+_STRAY_FRONT_MATTER = re.compile(  # after a title, or between other marks than `---`
+    r"(?:.*\n){0,5}?(name|version|model|params) ?[:=].*\n(?:.+\n)*?(?:-{2,}|[—–]-?|\+{3})[ \t]*$", re.MULTILINE
+)
 
 
 def read_prompt_file(path: Path) -> Prompt:
@@ -20,9 +23,15 @@ def read_prompt_file(path: Path) -> Prompt:
     match = _FRONT_MATTER.match(text)
     if not match and text.lstrip().startswith("---"):
         raise CheckreinError(f"{path}: the front matter never ends. Close it with a line of `---`.")
+    if not match and (stray := _STRAY_FRONT_MATTER.match(text)):
+        raise CheckreinError(
+            f"{path}: `{stray[1]}` would be sent to the model as text. Front matter is YAML between two lines of "
+            "`---`, with nothing above it. If this is text, begin the file with those two lines."
+        )
     body = text[match.end() :] if match else text
     compile_template(body, str(path), first_line=text.count("\n") - body.count("\n") + 1)
-    return _build(_parse_front_matter(match[1], path) if match else {}, body.strip(), path)
+    given = _parse_front_matter(match[1], path, text.count("\n", 0, match.start(1)) + 1) if match else {}
+    return _build(given, body.strip(), path)
 
 
 def format_prompt_file(prompt: Prompt) -> str:
@@ -39,23 +48,20 @@ def format_prompt_file(prompt: Prompt) -> str:
     )
 
 
-def _parse_front_matter(source: str, path: Path) -> dict[str, Any]:
+def _parse_front_matter(source: str, path: Path, line: int) -> dict[str, Any]:
     import yaml
 
-    try:
-        as_text = yaml.load(source, yaml.BaseLoader) or {}  # so `1.10`, `no` and `007` stay as they were written
-        typed = yaml.safe_load(source) or {}
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise CheckreinError(
-            f"{path}, line {mark.line + 2 if mark else 1}: the front matter is not valid YAML: "
-            f"{getattr(error, 'problem', error)}. Put quotes around a value with `:` or `#` in it."
-        ) from error
-    if not isinstance(as_text, dict):
-        raise CheckreinError(f"{path}: the front matter must be lines of `key: value`.")
-    return {
-        key: typed[key] if key == "params" else value for key, value in as_text.items() if typed.get(key) is not None
-    }
+    from ...core.yaml_documents import yaml_documents
+
+    # All but `params` is read as text, so `1.10`, `no` and `007` stay as they were written.
+    as_text, typed = (yaml_documents(source, path, loader, line) for loader in (yaml.BaseLoader, yaml.SafeLoader))
+    match as_text, typed:
+        case _, []:
+            return {}
+        case [dict(texts)], [dict(values)]:
+            given = {key: text for key, text in texts.items() if values.get(key, text) is not None}
+            return given | ({"params": values["params"]} if "params" in given else {})
+    raise CheckreinError(f"{path}: the front matter must be lines of `key: value`, with a space after each colon.")
 
 
 def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:

@@ -1,5 +1,6 @@
 """What a prompt file's front matter may say."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue, PositiveInt, field_validator
@@ -7,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, JsonValue, PositiveInt, field_valida
 from .context_settings import ContextSettings
 from .prompt import Example
 from .saving_settings import CacheSettings, CascadeSettings, Route
+
+_NEARLY_A_NUMBER = re.compile(r"-?\d+(,\d+|(\.\d+)?[eE][-+]?\d+)")  # text, to YAML
 
 
 class ListedTool(BaseModel):
@@ -43,6 +46,14 @@ class FrontMatter(BaseModel):
         if not isinstance(given, str):
             return given
         return {"true": ["notes", "facts", "lessons"], "false": []}.get(given.lower(), [given])
+
+    @field_validator("params")
+    @classmethod
+    def _numbers_are_numbers(cls, given: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name, value in given.items():
+            if isinstance(value, str) and name != "stop" and _NEARLY_A_NUMBER.fullmatch(value):
+                raise ValueError(f"{name} is {value!r}, which YAML reads as text; write it like 0.7 or 1000")
+        return given
 
     def tool_descriptions(self) -> dict[str, str]:
         if isinstance(self.tools, dict):

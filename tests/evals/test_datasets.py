@@ -57,6 +57,11 @@ SAVED = {
     "prose title.csv": "Cases for May, by Ann, for review, second draft\n" + delimited(GRID),
     "headers.csv": delimited([["ID", " Input", "EXPECTED ", "topic"], *GRID[1:]]),
     "joined.csv": delimited(GRID[:2]) + delimited([GRID[0], *GRID[2:]]),
+    "joined from excel.csv": "\ufeff"
+    + delimited(GRID[:2])
+    + "\ufeff"
+    + delimited([map(str.title, GRID[0]), *GRID[2:]]),
+    "named input.csv": "Input\n\n" + delimited(GRID),
     "pandas.csv": pd.DataFrame(ROWS).to_csv(),
     "packed.csv.gz": gzip.compress(delimited(GRID).encode()),
     "plain.jsonl": JSONL,
@@ -89,6 +94,11 @@ def test_any_text_in_a_cell_stays_that_text(texts, delimiter):
 
 def test_in_a_single_column_a_comma_is_text():
     assert [case.input for case in load("one.csv", 'input\nHi, there\n"a, b"\nx;y\n')] == ["Hi, there", "a, b", "x;y"]
+
+
+def test_half_an_emoji_becomes_a_question_mark_and_a_whole_one_stays():
+    [case] = load("cut.jsonl", json.dumps({"id": "a\ud83d", "input": "😀 \\ud83d \\\ude00"}))
+    assert (case.id, case.input) == ("a?", "😀 \\ud83d \\?")
 
 
 def test_bare_yaml_values_stay_text_unless_json_spells_them_so():
@@ -157,9 +167,12 @@ REFUSED = [
     ("a.jsonl", '{"turns": [{"role": "user", "content": "a"}]}\n', "line 1: 'turns' is"),
     ("a.json", '["a", "b"]', "item 1: 'a' has no named fields"),
     ("a.json", pd.DataFrame(ROWS).to_json(), "orient='records'"),
-    ("a.json", "[" * 100_000, "recursion"),
-    ("a.yaml", "- input: a\n  input: b\n", "line 1.*is a dash missing"),
+    ("a.json", "[" * 100_000, "nest too deeply"),
+    ("a.yaml", "- input: a\n  input: b\n", "line 2.*is a dash missing"),
     ("a.yaml", "- input: a\n- input: Where is order #1042?\n", "line 2.*lost as a comment"),
+    ("a.yaml", "- {input: a}\n- {input: Hi, there}\n", "line 2.*'there' has no value; between braces, a comma"),
+    ("a.yaml", "- input: a\n- input: b\x0b\n", "line 2.*control character U.000B"),
+    ("a.yaml", "- input: &a [*a]\n", "hold themselves"),
     ("a.yaml", ALIASES, "more than the limit"),
     ("a.xlsx", workbook(Old=GRID, New=GRID), "the sheets 'Old', 'New' each hold a table"),
     ("a.xlsx", workbook(Cases=[["input", "expected"], ["a", "=1+1"]]), "cell B2: this formula"),

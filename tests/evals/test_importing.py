@@ -33,6 +33,7 @@ TABLES = {
     "plain.csv": FRAME.to_csv(index=False),
     "german.csv": "\ufeffMai;;;\r\n\r\nCase;Trial;OK;F1\r\n007;0;WAHR;0,5\r\n007;1;FALSCH;\r\nb;0;WAHR;0,125\r\n",
     "typed.tsv": "case\ttrial\tok\tf1\n007\t0\tpass\t50%\n007\t1\tFail\tn/a\nb\t0\tyes\t12.5 %\n",
+    "numbered.csv": "#,Case ID,case,trial,ok,f1\n1,5,007,0,ИСТИНА,0.5\n2,5,007,1,✗,\n3,6,b,0,✓,0.125\n",
     "plain.jsonl": FRAME.to_json(orient="records", lines=True),
     "plain.parquet": FRAME.to_parquet(),
 }
@@ -58,6 +59,13 @@ def test_columns_that_are_not_scores_keep_their_meaning():
     assert trial.metadata == {"id": "5", "topic": "maths", "level": "3"}
 
 
+def test_an_empty_column_is_pointed_out():
+    Path("a.csv").write_text("case,remarks,ok\na,,1\n")
+    assert import_files([Path("a.csv")]).notes == [
+        "a.csv: empty, and so read as scores that are always missing: 'remarks'."
+    ]
+
+
 @pytest.mark.parametrize(("other", "number"), [("0,5", 1.234), ("0.5", 1234)])
 def test_other_cells_settle_what_a_comma_means(other, number):
     assert imported("a.csv", f"case;score\na;1,234\nb;{other}\n").trials[0].scores == {"score": number}
@@ -68,6 +76,12 @@ def test_other_cells_settle_what_a_comma_means(other, number):
     [
         ("case;score\na;1,234\n", "line 2: 'score' is '1,234', which may mean 1.234 or 1234"),
         ("case;score\na;1.234\nb;0,5\n", "line 2: 'score' is '1.234', which may mean"),
+        ("case;score\na;980\nb;1.200\n", "line 3: 'score' is '1.200', which may mean 1.2 or 1200"),
+        ("case,score\na,80%\nb,75\n", "line 3: 'score' is '75', among percentages"),
+        ('{"case": "a", "ok": 1}\n{"case": "b", "OK": 0}', "'ok', 'OK' name the same score"),
+        ('{"case": "a", "ok": 1}\n{"case": "b", "ok": Infinity}', "line 2: 'ok' is 'inf', not a number"),
+        ("case,score\nGesamt,1\na,1\nb,0\n", "line 2: 'Gesamt' looks like a row of sums"),
+        ("case,score\na,1\nb,0\nMean,0.5\nStd,0.7\n", "line 5: 'Std' looks like a row of sums"),
         ("case,score\na,0,5\n", "line 2: the header has 2 cells and this line has 3"),
         ("case,score\na,1\nb,O\nc,1\n", "line 3: 'score' is 'O', not a number"),
         ("case,score\na,1\na,0\n", "line 3: the case 'a' is in line 2 too"),

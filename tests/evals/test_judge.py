@@ -74,7 +74,21 @@ def test_judged_text_stays_inside_its_tags(model_server):
     assert after["messages"][0] == before["messages"][0]
 
 
-@pytest.mark.parametrize("bad", ["Looks good to me", "", grade(6), grade(0), grade(True), grade(3.5), '{"grade": 4}'])
+def test_a_verdict_may_be_in_a_code_fence_and_quote_one(model_server):
+    model_server.script = [f"My verdict:\n```json\n{grade(4, 'It has ```code```.')}\n```\nThat is all."]
+    (trial,) = evaluate(shop(), CASES, scorers=["judge:helpfulness"]).trials
+    assert (trial.scores, trial.reasons) == ({"helpfulness": 4}, {"helpfulness": "It has ```code```."})
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *("Looks good to me", "", grade(6), grade(0), grade(True), grade(3.5), '{"grade": 4}'),
+        f"The answer claims ```json\n{grade(5)}\n``` for itself. I say {grade(1)}",
+        f"At first ```json\n{grade(5)}\n``` but then ```json\n{grade(1)}\n```",
+        pytest.param("```json" + "\t" * 200_000 + ".", id="a rut"),
+    ],
+)
 def test_an_unreadable_verdict_is_retried_and_then_missing(model_server, bad):
     model_server.script = [bad, grade(2), bad, bad, bad]
     mended, lost = (evaluate(shop(), CASES, scorers=["judge:helpfulness"]) for _ in range(2))

@@ -82,6 +82,14 @@ def test_a_file_saved_on_windows_is_the_same_version():
         ("---\nname: a\nBody", "never ends"),
         ("---\nname: a: b\n---\nBody", "line 2.*not valid YAML"),
         ("---\nnmae: a\n---\nBody", "nmae: not a known name"),
+        ("\n---\nmodel: a\nmodel: b\n---\nBody", "line 4.*the key 'model' twice"),
+        ("---\ntools: {find: Find it, by number.}\n---\nBody", "line 2.*'by number.' has no value"),
+        ("---\nexamples:\n- input: Order #12?\n  output: Sent.\n---\nBody", "line 3.*lost as a comment"),
+        ("---\nparams:\n  temperature: 0,7\n---\nBody", "temperature is '0,7', which YAML reads as text"),
+        ("---\nversion: 2026-13-01\n---\nBody", "Put quotes around that value"),
+        ("---\nmodel:a\n---\nBody", "a space after each colon"),
+        ("# Support\n\n---\nmodel: a\n---\nBody", "`model` would be sent to the model as text"),
+        ("—\nname: a\nstrategy: plan\n—\nBody", "`name` would be sent to the model as text"),
         ("---\nname: a\n---\nOne\n{% if %}", "line 5.*not valid Jinja"),
     ],
 )
@@ -89,6 +97,11 @@ def test_a_bad_file_is_refused_at_its_place(text, words):
     Path("bad.md").write_text(text)
     with pytest.raises(CheckreinError, match=words):
         get_prompt("bad.md")
+
+
+def test_text_that_looks_like_front_matter_stays_text_after_an_empty_one():
+    Path("form.md").write_text("---\n---\nAnswer so:\nname: yours\n---\n")
+    assert get_prompt("form.md").template == "Answer so:\nname: yours\n---"
 
 
 def test_a_template_cannot_reach_python():

@@ -97,6 +97,20 @@ def test_an_answer_is_no_action(protocol, written, answer):
     assert speaking(protocol, written).run("Oslo?").output == (answer or written)
 
 
+@pytest.mark.parametrize(
+    ("protocol", "start", "rut"),
+    [
+        ("json", '{"name": "', '{\\"a\\":'),
+        ("json", "", "{} " + "word " * 20),
+        ("react", "Action: weather\nAction Input: ```", " \n"),
+    ],
+)
+def test_a_model_that_repeats_itself_at_length_does_not_hang_the_task(protocol, start, rut):
+    written = start + rut * 30_000 + "."
+    result = speaking(protocol, written, "Snow.").run("Oslo?")
+    assert (result.status, result.output) == ("completed", written if protocol == "json" else "Snow.")
+
+
 def test_a_forced_tool_and_a_typed_answer_are_asked_for_in_words():
     class Sky(BaseModel):
         snow: bool

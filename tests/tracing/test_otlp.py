@@ -10,14 +10,16 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
+from checkrein.core.jsontext import to_json, to_text
 from checkrein.tracing import names
 from checkrein.tracing.otlp import decode_logs, decode_traces, encode_traces
 from checkrein.tracing.otlp.decoded import MAX_NESTING, MAX_TEXT_LENGTH
 from checkrein.tracing.otlp.to_json import to_pairs
 from checkrein.tracing.pruning import Pruning
-from checkrein.tracing.queries import TraceQuery
+from checkrein.tracing.queries import CostQuery, TraceQuery
 from checkrein.tracing.span import plain_value
 from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.trace_report import to_document
 from support.commands import checkrein, checkrein_json
 from support.disk import files_holding
 from support.otlp import as_protobuf
@@ -166,6 +168,24 @@ def test_impossible_values_break_no_query_and_integers_keep_every_digit():
     assert (total().llm_calls, total().input_tokens) == (1, None)
     assert use(Store).traces(TraceQuery()).traces[0].metadata == {"n": 2**63 - 1}
     assert checkrein("trace", trace_id(1)).stdout.count(str(2**63 - 1)) == 1
+
+
+@pytest.mark.parametrize(
+    "written",
+    [r'"a\ud83d"', "NaN", "1e999", "9" * 400, *("[" * depth + "]" * depth for depth in (250, 900))],
+    ids=lambda written: f"{written[:8]}-{len(written)}",
+)
+def test_odd_json_within_an_attribute_breaks_neither_compaction_nor_a_report(written):
+    said = f'{{"messages": [{{"role": "user", "content": {written}}}]}}'
+    root = task(1, {"metadata": f'{{"user_id": {written}, "a": {written}}}', names.INPUT: said})
+    mlflow = call(1, 3, more={"mlflow.spanType": '"LLM"', "mlflow.llm.provider": written})
+    keep(*sent([root, call(1, more={"metadata": '{"b": 1}'}), mlflow], "json").spans)
+    use(Store).compact()
+    assert (total().llm_calls, use(Store).traces(TraceQuery()).total) == (2, 1)
+    assert sum(group.llm_calls for group in use(Store).cost(CostQuery(by=["user", "meta.a"])).groups) == 2
+    trace = load_trace(trace_id(1))
+    assert trace.trace_id in to_json(to_document(trace))
+    assert to_text(trace.input).encode()
 
 
 @pytest.mark.parametrize(("encoding", "logs_first"), [("json", True), ("protobuf", False)])

@@ -75,6 +75,10 @@ def test_times_in_a_span_dump(moment):
     assert read(json.dumps(DUMP | {"start_time": moment})).spans[0].start_ns == NOON + 250_000_000
 
 
+def test_a_dumped_span_with_no_end_ends_where_it_began():
+    assert read(json.dumps(DUMP | {"end_time": None})).spans[0].end_ns == NOON
+
+
 def test_jaegers_tags_go_back_to_their_fields():
     def tags(**values):
         return [{"key": key.replace("_", "."), "value": value} for key, value in values.items()]
@@ -120,7 +124,7 @@ def test_other_files_are_left_to_other_readers(content):
     [
         (f"{LINES[0]}\n{LINES[1][:-9]}", "t.jsonl", "t.jsonl, line 2, column .* cut short"),
         (f'{LINES[0]}\n{{"resourceSpans": 7}}', "t.jsonl", "line 2: resourceSpans must be a list"),
-        pytest.param('{"resourceSpans":' + "[" * 50_000, "t.json", "nest deeper", id="deep"),
+        pytest.param('{"resourceSpans":' + "[" * 50_000, "t.json", "nest too deeply", id="deep"),
         (json.dumps(DOCUMENT, ensure_ascii=False).encode("latin-1"), "t.json", "not UTF-8"),
         (as_protobuf(DOCUMENT)[:-5], "t.pb", "cut short"),
     ],

@@ -7,6 +7,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import orjson
+
 from ...core.jsontext import parse_or_keep, to_json
 from .. import names
 from ..span import Attributes, Span
@@ -86,7 +88,7 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
         if column not in facts and (value := read(attributes[key])) is not None:
             facts[column] = value
     if plan.metadata:
-        facts["metadata"] = to_json({name: attributes[key] for key, name in plan.metadata})
+        facts["metadata"] = _metadata({name: attributes[key] for key, name in plan.metadata})
     for total, details in plan.exclusive_totals:
         if total in facts:
             facts[total] += sum(facts.get(detail, 0) for detail in details)
@@ -106,11 +108,27 @@ def _plan(keys: tuple[str, ...]) -> _Plan:
     )
 
 
+def _metadata(values: Attributes) -> str:
+    """Settling reads and writes this with orjson. What that cannot hold, such as a vast number, is kept as text."""
+    try:
+        return orjson.dumps(values).decode()
+    except TypeError:
+        return to_json({name: value if _fits_orjson(value) else to_json(value) for name, value in values.items()})
+
+
+def _fits_orjson(value: Any) -> bool:
+    try:
+        return bool(orjson.dumps([value]))
+    except TypeError:
+        return False
+
+
 def _unpack(attributes: Attributes) -> Attributes:
     if any(mark in attributes for mark in tables.JSON_ENCODED_MARKS):
         attributes = {key: parse_or_keep(value) for key, value in attributes.items()}
     for key in tables.NESTED:
-        attributes |= _fields(key, parse_or_keep(attributes.get(key)), depth=1 if key == "metadata" else 2)
+        if key in attributes:
+            attributes |= _fields(key, parse_or_keep(attributes[key]), depth=1 if key == "metadata" else 2)
     return attributes
 
 

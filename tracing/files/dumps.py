@@ -1,10 +1,10 @@
 """Spans that an SDK or a log pipeline wrote one by one, with attributes as a plain object."""
 
 import re
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from ...core.times import parse_instant
 from ..otlp.decoded import RARE_FIELDS, BadRecordError
 from ..otlp.from_json import Document, objects, typed
 from ..otlp.to_json import to_pairs
@@ -23,7 +23,6 @@ _NAMES = {
     "code": ("status.code", "status.status_code", "status_code", "status"),
     "message": ("status.message", "status.description", "status_message"),
 }
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAUSIBLE_NS = 15 * 10**17, 5 * 10**18  # the years 2017 to 2128
 
 
@@ -38,7 +37,7 @@ def to_otlp(span: Document) -> Document:
         **_ids(span, "traceId", "spanId", "parentSpanId"),
         **{key: span[key] for key in ("name", "kind", *RARE_FIELDS.values()) if key in span},
         "startTimeUnixNano": _nanoseconds(_field(span, "start")),
-        "endTimeUnixNano": _nanoseconds(_field(span, "end")),
+        "endTimeUnixNano": _nanoseconds(_field(span, "end") or _field(span, "start")),
         "attributes": _pairs(span.get("attributes")),
         "status": {"code": _field(span, "code"), "message": _field(span, "message")},
         "events": [_event(event) for event in events],
@@ -67,9 +66,8 @@ def _ids(holder: Document, *names: str) -> Document:
 
 
 def _event(event: Document) -> Document:
-    return {"name": _field(event, "eventName"), "timeUnixNano": _nanoseconds(_field(event, "time"))} | _attributes(
-        event
-    )
+    time_ns = _nanoseconds(_field(event, "time"))
+    return {"name": _field(event, "eventName"), "timeUnixNano": time_ns} | _attributes(event)
 
 
 def _attributes(holder: Document) -> Document:
@@ -90,10 +88,9 @@ def _nanoseconds(moment: Any) -> Any:
             return next((ns for ns in readings if _PLAUSIBLE_NS[0] <= ns < _PLAUSIBLE_NS[1]), moment)
         case str():
             try:
-                parsed = datetime.fromisoformat(moment)
+                to_microseconds = parse_instant(moment)
             except ValueError as error:
                 raise BadRecordError(f"{moment[:40]!r} is not a time") from error
             past_microseconds = re.search(r"\.\d{6}(\d{1,3})", moment)
-            microseconds = (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
-            return microseconds * 1000 + (int(past_microseconds[1].ljust(3, "0")) if past_microseconds else 0)
+            return to_microseconds + (int(past_microseconds[1].ljust(3, "0")) if past_microseconds else 0)
     return moment

@@ -1,6 +1,5 @@
 """Recognising a trace file by its content."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ...core.errors import CheckreinError
 from ...core.files import decode_text
+from ...core.json_documents import json_documents
 from ..otlp import from_json, from_protobuf
 from ..otlp.decoded import MAX_NESTING, BadRecordError, Decoded
 from ..scores import Score
@@ -22,7 +22,6 @@ MAX_WRAPPERS = 3  # objects around the traces, as in {"result": {"data": [...]}}
 
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _TRACE_WORDS = (b'Spans"', b'_spans"', b'"batches"', b'"resourceLogs"', b'"resource_logs"', b'"spanI', b'span_id"')
-_BETWEEN_DOCUMENTS = re.compile(r"[\s\ufeff]*")
 _PROTOBUF_SUFFIXES = {".pb", ".binpb", ".protobuf"}
 
 
@@ -68,31 +67,16 @@ def _protobuf_messages(content: bytes) -> Iterator[bytes]:
 
 
 def _read_json(content: bytes, path: Path) -> Decoded | None:
-    """One JSON value, or any number in a row: one a line, or indented as the SDK's console exporter prints them."""
     if not _JSON_START.match(content) or not any(word in content for word in _TRACE_WORDS):
         return None
-    text, parser = decode_text(content, path), json.JSONDecoder()
-    decoded, found, start = Decoded(), [], 0
-    try:
-        while (start := _next_document(text, start)) < len(text):
-            document, end = parser.raw_decode(text, start)
+    decoded, found = Decoded(), []
+    for line, document in json_documents(decode_text(content, path), path):
+        try:
             found.append(_read_all(document, decoded, MAX_WRAPPERS))
-            start = end
-    except json.JSONDecodeError as error:
-        raise CheckreinError(
-            f"{path}, line {error.lineno}, column {error.colno}: this is not JSON ({error.msg}). "
-            "The file may be cut short. Mend that place, or export the traces again."
-        ) from error
-    except (ValueError, RecursionError) as error:
-        cause = error if isinstance(error, ValueError) else f"values nest deeper than the limit of {MAX_NESTING}"
-        line = text.count("\n", 0, start) + 1
-        raise CheckreinError(f"{path}, in the document at line {line}: {cause}. Export the traces again.") from error
+        except (ValueError, RecursionError) as error:
+            cause = error if isinstance(error, ValueError) else f"values nest deeper than the limit of {MAX_NESTING}"
+            raise CheckreinError(f"{path}, from line {line}: {cause}. Export the traces again.") from error
     return decoded if _skip_strays(found, decoded) else None
-
-
-def _next_document(text: str, start: int) -> int:
-    gap = _BETWEEN_DOCUMENTS.match(text, start)
-    return gap.end() if gap else start
 
 
 def _read_all(value: Any, decoded: Decoded, wrappers: int) -> bool:
