@@ -13,7 +13,7 @@ from ..core.threads import run_sync
 from .call import Call
 from .guards.guard import Guard
 from .layers.offering import AllowList, check_allow_list, with_served
-from .ledger import Budget
+from .ledger import Budget, check_limits
 from .models import Model, model_named
 from .output import Strategy
 from .prompts.choosing import PromptRef, choose
@@ -69,7 +69,7 @@ class Agent:
         strategy: str | Strategy | None = None,
         accept: Callable[..., Any] | None = None,
         retries: int = 3,
-        fallback_models: Iterable[str | Model] = (),
+        fallback_models: str | Model | Iterable[str | Model] = (),
         max_steps: int | None = 50,
         max_tokens: int | None = None,
         max_usd: float | None = None,
@@ -83,12 +83,13 @@ class Agent:
             raise CheckreinError(f"The agent {name} has both `prompt` and `instructions`. Give one of them.")
         self.name, self.prompt, self.instructions, self.model = name, prompt, instructions, model
         self.description, self.deps, self.output, self.tool_choice = description, deps, output, tool_choice
-        self.retries, self.fallback_models, self.fallback_prompt = retries, list(fallback_models), fallback_prompt
+        self.retries, self.fallback_prompt = retries, fallback_prompt
+        self.fallback_models = [fallback_models] if isinstance(fallback_models, str | Model) else list(fallback_models)
         self.max_steps, self.max_tokens, self.max_usd = max_steps, max_tokens, max_usd
         self.max_seconds, self.max_step_seconds, self.user_budget = max_seconds, max_step_seconds, user_budget
         self.detect_loops, self.durable = detect_loops, durable
-        self.strategy = strategy
-        self.accept = accept
+        self._check_limits()
+        self.strategy, self.accept = strategy, accept
         self.allow_tools, self.guards = allow_tools, list(guards)
         if not all(isinstance(guard, Guard) for guard in self.guards):
             raise CheckreinError(f"The agent {name} has a guard that is no Guard. Write Guard(your_function).")
@@ -225,6 +226,14 @@ class Agent:
 
     def _served(self) -> list[Tool]:
         return [each for server in self.servers for each in server.tools_now()]
+
+    def _check_limits(self) -> None:
+        owner = f"the agent {self.name}"
+        check_limits(owner, **{name: limit for name, limit in vars(self).items() if name.startswith("max_")})
+        if not isinstance(self.retries, int) or self.retries < 0:
+            raise CheckreinError(f"The `retries` of {owner} is {self.retries!r}. Give a whole number from 0 up.")
+        if not isinstance(self.user_budget, Budget | None):
+            raise CheckreinError(f"The `user_budget` of {owner} is {self.user_budget!r}. Write Budget(usd=2).")
 
     def _check_names(self, tools: Mapping[str, Tool]) -> None:
         if (choice := self.tool_choice) not in (None, "required", *tools):

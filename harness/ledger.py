@@ -6,15 +6,22 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 
 from ..core.backend import use
-from ..core.errors import UnavailableError
+from ..core.errors import CheckreinError, UnavailableError
 from ..tracing import names
 from ..tracing.prices import PriceList, price_key
 from ..tracing.rows import Row, to_row
 from ..tracing.span import Attributes, Span
 from ..tracing.store import Store
 from .steps import Path
+
+
+def check_limits(owner: str, **limits: object) -> None:
+    for name, limit in limits.items():
+        if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
+            raise CheckreinError(f"The `{name}` of {owner} is {limit!r}. Give a number from 0 up, or None.")
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,9 @@ class Budget:
     usd: float | None = None
     tokens: int | None = None
     steps: int | None = None
+
+    def __post_init__(self) -> None:
+        check_limits("a Budget", **vars(self))
 
     def reached(self, steps: int, tokens: int, usd: float | None) -> str | None:
         """The limit that allows no further step, in words. A cost that is not known is never taken to be within it."""

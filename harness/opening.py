@@ -54,7 +54,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         names.TOOL_CALL_ID: request.call.id if isinstance(request, ToolRequest) else None,
     }
     task.span.set_attributes(genai.known(attributes))
-    deadlines = [parent.deadline if parent else None, agent.max_seconds and time.monotonic() + agent.max_seconds]
+    own_deadline = None if agent.max_seconds is None else time.monotonic() + agent.max_seconds
     return Scope(
         agent=agent,
         prompt=prompt,
@@ -69,7 +69,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         path=path,
         ledger=Ledger(budget, parent.ledger if parent else None, path),
         user_budget=agent.user_budget or (parent.user_budget if parent else None),
-        deadline=min(filter(None, deadlines), default=None),
+        deadline=min(filter(None, [own_deadline, parent.deadline if parent else None]), default=None),
         run=parent.run if parent else None,
         leads=not path or bool(call.takes_over and parent and parent.leads),
         transfers=frozenset(call.transfers),

@@ -42,8 +42,8 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
             if run:
                 run.resume_under(task)
             elif not path and agent.durable and _may_keep_a_journal():
-                target, user = call.target or agent.target(), None if call.user is None else str(call.user)
-                start = Start(task.trace_id, agent.name, target, user, scope.prompt.ref, call.to_json())
+                target = call.target or agent.target()
+                start = Start(task.trace_id, agent.name, target, scope.user, scope.prompt.ref, call.to_json())
                 run = await DurableRun.begin(start, task)
             scope.run = scope.run or run
             result = await _work(scope, task)

@@ -64,6 +64,11 @@ class Scope:
         self.output = self.agent.output
         self.offer(self.tools)
 
+    @property
+    def user(self) -> str | None:
+        """As text, whatever kind of id the caller gave."""
+        return None if self.context.user is None else str(self.context.user)
+
     def offer(self, tools: dict[str, Tool]) -> None:
         self.tools = tools
         self.specs = [

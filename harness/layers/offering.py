@@ -80,5 +80,5 @@ async def _allowed(scope: Scope) -> list[str]:
         by_user = {str(user): names for user, names in rule.items()}
         if current_interception():  # a fork or a shadow of a redacted trace knows its user only so
             by_user |= {pseudonym(user): names for user, names in by_user.items()}
-        rule = by_user.get("*" if context.user is None else str(context.user), by_user.get("*"))
+        rule = by_user.get("*" if scope.user is None else scope.user, by_user.get("*"))
     return sorted(names_of(rule or ()))

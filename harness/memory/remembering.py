@@ -77,7 +77,7 @@ async def keep_lesson(scope: Scope, lesson: str) -> None:
 
 def _user_of(scope: Scope) -> str | None:
     """A fork or a shadow may know its user only by a pseudonym. In production that would be another user's name."""
-    user = "" if scope.context.user is None else str(scope.context.user)
+    user = scope.user
     if not user or (pseudonym(user) == user and is_production()):
         warn_once(f"The agent {scope.agent.name} has no memory in a task without a user. Pass `user`.")
         return None

@@ -1,12 +1,13 @@
 """The layer that answers steps from a tape: all of them in a replay, and those before its step in a fork."""
 
+import contextlib
 import functools
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...core.jsontext import parse_or_keep
+from ...core.jsontext import from_json, parse_or_keep
 from ...tracing import names
 from ...tracing.privacy.outgoing import redact
 from ..durable.spans import send_approval
@@ -80,8 +81,10 @@ class Playback:
     def budget_of(self, agent: Path) -> Budget | None:
         path = agent[self.skipped_levels :]
         span = self.tape.agents.get(path) if path else self.tape.trace.top
-        limits = span.span.attributes.get(names.LIMITS) if span and not self.fork else None
-        return Budget(**parse_or_keep(limits)) if limits else None
+        if span and not self.fork and (limits := span.span.attributes.get(names.LIMITS)):
+            with contextlib.suppress(ValueError):  # redaction may take a long number for a secret
+                return from_json(Budget, limits)
+        return None
 
     def went_past(self, path: Path, limit: str) -> Halt:
         number = 1 + sum(

@@ -25,6 +25,7 @@ from ..prompts import Prompt, resolve, under_test
 from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
 from ..targets import run_target
+from ..toolbox.naming import names_of
 from . import redirecting
 from .arguments import with_input
 from .comparing import Difference
@@ -74,7 +75,7 @@ def replay(
     """
     source = source if isinstance(source, Source) else load_source(source)
     tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
-    playback = Playback(tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(allow))
+    playback = Playback(tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(names_of(allow)))
     tape.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
         target, call, foreign = prepare(stack, target, playback)

@@ -15,7 +15,7 @@ logger = logging.getLogger("checkrein")
 
 
 async def allowance(step: Step, proceed: Proceed) -> Answer:
-    scope, user = step.scope, step.scope.context.user or ""
+    scope, user = step.scope, step.scope.user or ""
     if scope.user_budget is None or current_interception():
         return await proceed(step)
     try:

@@ -90,8 +90,7 @@ def _key(parts: list[Any]) -> str:
 
 
 def _user(step: Step) -> str | None:
-    user = step.scope.context.user
-    return None if user is None else pseudonym(str(user))
+    return None if step.scope.user is None else pseudonym(step.scope.user)
 
 
 def _worth_keeping(step: Step, answer: Answer) -> Cached | None:

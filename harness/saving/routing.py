@@ -45,12 +45,11 @@ async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 
 def _facts_of(scope: Scope, request: ModelRequest) -> dict[str, Any]:
     """All of them follow from the task's arguments and recorded steps, so a resume and a replay decide the same."""
-    user = scope.context.user
     return {
         "input": last_words(scope.messages, "user") or "",
         "input_tokens": rough_input_tokens(request),
         "turn": 1 + sum(message["role"] == "assistant" for message in scope.messages),
-        "user": None if user is None else str(user),
+        "user": scope.user,
         "metadata": scope.context.metadata,
         "variables": scope.variables,
     }

@@ -191,3 +191,9 @@ def test_an_agents_process_loads_nothing_heavy():
         print(*{"streamlit", "scipy", "pandas", "duckdb", "pyarrow", "openai"} & set(sys.modules))
     """
     assert python(source).stdout.strip() == ""
+
+
+def test_one_fallback_model_needs_no_list(model_server):
+    down = ScriptedModel([ModelError("no credit", "quota")])
+    assert Agent("a", model=down, fallback_models="openai:gpt-4o").run("Hi").status == "completed"
+    assert [each["model"] for each in model_server.requests] == ["gpt-4o"]

@@ -1,9 +1,11 @@
 import asyncio
 import itertools
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, ScriptedModel, control, tool
 from checkrein.harness.models import ModelReply
 
@@ -118,3 +120,32 @@ def test_a_task_ends_at_its_time_limit():
         "Go"
     )
     assert result.status == "stopped" and "time limit" in result.reason
+
+
+def test_no_time_at_all_is_a_limit_too():
+    agent = restless(max_seconds=0)
+    assert "time limit" in agent.run("Read").reason and not agent.model.requests
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: restless(max_usd="0.5"), "`max_usd` of the agent reader is '0.5'"),
+        (lambda: restless(max_tokens=-1), "`max_tokens` of the agent reader is -1"),
+        (lambda: restless(max_usd=float("nan")), "is nan"),
+        (lambda: restless(user_budget=5), r"Budget\(usd="),
+        (lambda: restless(retries=None), "`retries` of the agent reader is None"),
+        (lambda: Budget(usd="5"), "`usd` of a Budget is '5'"),
+    ],
+)
+def test_a_limit_that_is_no_number_is_refused(mistake, words):
+    with pytest.raises(CheckreinError, match=words):
+        mistake()
+
+
+@pytest.mark.parametrize("user", [0, 7, uuid.UUID(int=7)])
+def test_a_user_who_is_no_text_has_a_day_of_their_own(backend, user):
+    agent = restless(user_budget=Budget(steps=2))
+    for each in (None, user, str(user)):
+        assert "2 steps for today" in agent.run("Read", user=each).reason
+    assert len(agent.model.requests) == 2

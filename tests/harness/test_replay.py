@@ -146,6 +146,10 @@ def test_a_fork_with_another_result_writes_only_if_allowed(recorded):
     assert ran().count("refund 35") == 1 and "get_order" not in ran()
 
 
+def test_one_allowed_tool_needs_no_list(recorded):
+    assert replay(recorded, agent, fork=2, result='{"total": 35}', allow="refund").blocked == []
+
+
 def test_a_fork_with_another_prompt_model_and_instruction_can_be_saved_and_replayed():
     Path("new.md").write_text("---\nname: shop\n---\nBe generous.")
     use(PromptRegistry).add(Prompt("shop", "1.0.0", "Be strict."))

@@ -69,5 +69,11 @@ def test_a_limit_that_changes_nothing_or_that_no_replay_has_is_no_difference():
     assert (source.status, done.diverged_at) == ("stopped", None) and "recording ends here" in done.reason
 
 
+def test_limits_that_redaction_has_spoilt_are_not_compared(project):
+    (project / "checkrein.toml").write_text("[privacy.patterns]\naccount = '[0-9]{7}'")
+    source = recorded(reader(max_steps=4, max_tokens=1_000_000))
+    assert replay(source.trace_id, reader(max_steps=4)).diverged_at is None
+
+
 def test_a_fork_goes_on_under_a_raised_limit():
     assert replay(recorded(reader(max_steps=4)).trace_id, reader(), fork=5).output == "Read."
