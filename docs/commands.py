@@ -11,7 +11,7 @@ import typer
 from checkrein.cli.main import app
 
 HEAD = """\
-<!-- Written by docs/commands.py. Change a command's help, and run that. -->
+<!-- Written by docs/commands.py from the commands' help. Change that, and run it. -->
 
 # Commands
 

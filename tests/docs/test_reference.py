@@ -129,3 +129,12 @@ def test_limits_have_the_values_of_the_code():
         "Sets of labels in `/metrics`": counters.MAX_LABEL_SETS,
         "Units that a canary tests": rules.MAX_UNITS,
     }
+
+
+@every_page
+def test_files_of_the_checkout_that_the_text_names_exist(page):
+    folders = "|".join(
+        [marker.parent.name for marker in CHECKOUT.glob("*/py.typed")] + ["benchmarks", "deploy", "docs", "tests"]
+    )
+    named = re.findall(rf"[` ]((?:{folders})/[\w/.-]*)[` ]", prose_of(page))
+    assert [path for path in named if not (CHECKOUT / path).exists()] == []
