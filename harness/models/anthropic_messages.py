@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError
+from ...core.extras import missing_extra
 from ...core.jsontext import to_json
 from ...core.messages import ToolCall
 from ...core.usage import Usage
@@ -64,10 +65,7 @@ class AnthropicModel(HostedModel):
 
     def check(self) -> None:
         if find_spec("anthropic") is None:
-            raise CheckreinError(
-                f"The model anthropic:{self.name} needs the anthropic package. "
-                'Run `pip install ".[anthropic]"` in a checkout of checkrein, or `pip install anthropic`.'
-            )
+            raise CheckreinError(missing_extra(f"The model anthropic:{self.name}", "anthropic"))
         super().check()
 
     def _write(self, request: ModelRequest) -> dict[str, Any]:

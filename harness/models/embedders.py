@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
 from ...core.errors import CheckreinError, describe
+from ...core.extras import missing_extra
 from ...core.threads import call
 from .base import ModelError
 from .faults import model_error
@@ -130,8 +131,8 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
         import tokenizers
     except ImportError as error:
         raise CheckreinError(
-            f"The embedding model local:{name} needs an extra: pip install 'checkrein[embeddings]'. "
-            'Or name a hosted one under [embeddings] in checkrein.toml: model = "openai:text-embedding-3-small".'
+            missing_extra(f"The embedding model local:{name}", "embeddings")
+            + ' Or name a hosted one under [embeddings] in checkrein.toml: model = "openai:text-embedding-3-small".'
         ) from error
     onnxruntime.disable_telemetry_events()
 

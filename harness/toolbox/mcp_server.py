@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from ...core.errors import CheckreinError
+from ...core.extras import missing_extra
 from ...core.threads import call, run_sync
 from ...tracing.host import silently
 from ..models.base import ToolSpec
@@ -112,7 +113,7 @@ class MCPServer:
         try:
             from .mcp_connection import Connection, over_http, over_stdio
         except ModuleNotFoundError as error:
-            raise CheckreinError("An MCPServer needs the MCP SDK: run `pip install mcp`.") from error
+            raise CheckreinError(missing_extra("An MCPServer", "mcp")) from error
         if not (self._url or self._cwd or shutil.which(self.name, path=self._env.get("PATH"))):
             raise CheckreinError(f"The MCP server {self.name} is no program on PATH, and no http:// or https:// URL.")
         opener = over_http(self._url, self._headers) if self._url else over_stdio(self._command, self._env, self._cwd)

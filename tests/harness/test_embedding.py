@@ -82,7 +82,7 @@ def test_openais_key_goes_only_to_its_own_server(embedder, monkeypatch):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setenv("CHECKREIN_EMBEDDINGS__MODEL", "local:some/model")
-    with pytest.raises(CheckreinError, match=r"pip install 'checkrein\[embeddings\]'"):
+    with pytest.raises(CheckreinError, match=r"`pip install 'huggingface-hub>=\S+ 'onnxruntime>=\S+ 'tokenizers>=\S+`"):
         Assistant().run("Hi")
 
 

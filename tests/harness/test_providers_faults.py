@@ -90,7 +90,7 @@ def test_a_missing_key_names_its_variable(provider):
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "anthropic", None)
-    with pytest.raises(CheckreinError, match=r'pip install "\.\[anthropic\]"'):
+    with pytest.raises(CheckreinError, match=r"`pip install 'anthropic>=[\d.]+'`"):
         Agent("quick", instructions="Be brief.", model="anthropic:claude-sonnet-4-5").run("Hello")
 
 

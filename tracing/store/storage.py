@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Protocol
 
 from ...core.errors import CheckreinError
+from ...core.extras import missing_extra
 from ...core.workspace import Workspace
 from ..rows import Row
 from .inventory import Backlog
@@ -59,10 +60,7 @@ def in_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
     try:
         from .clickhouse.storage import ClickHouseStorage
     except ModuleNotFoundError as error:
-        raise CheckreinError(
-            f"{STORE_VARIABLE} is set, and {error.name} is not installed. "
-            "Run `pip install '.[clickhouse]'` in a checkout of checkrein."
-        ) from error
+        raise CheckreinError(missing_extra(f"The store in {STORE_VARIABLE}", "clickhouse")) from error
     return ClickHouseStorage(workspace, url)
 
 
