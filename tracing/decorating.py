@@ -10,6 +10,7 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+from uuid import UUID
 
 from opentelemetry import context
 
@@ -19,16 +20,18 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _UNRECORDED = ("self", "cls", "deps")
+_LABELS = ("user", "conversation")
 
 
-def as_tasks(function: F, task_for: Callable[[Any], Task]) -> F:
+def as_tasks(function: F, task_for: Callable[..., Task]) -> F:
     """Make each call of `function` a task that records its arguments and its result."""
     signature = inspect.signature(function)
 
     def new_task(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
         given = signature.bind(*args, **kwargs).arguments
         recorded = {name: value for name, value in given.items() if name not in _UNRECORDED}
-        return task_for(next(iter(recorded.values())) if len(recorded) == 1 else recorded or None)
+        ids = {name: str(given[name]) for name in _LABELS if isinstance(given.get(name), str | int | UUID)}
+        return task_for(next(iter(recorded.values())) if len(recorded) == 1 else recorded or None, **ids)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with new_task(args, kwargs) as task:

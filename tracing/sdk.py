@@ -14,6 +14,7 @@ from . import span as spans
 from .delivery import span_outbox, to_sdk
 from .forwarding import collector_outbox
 from .host import exports_otlp, lift_limits, record_all_of_tasks
+from .instrumenting import switch_on
 from .outbox import flush_all
 from .recording import Recording, current_recording
 from .sigterm import flush_if_stopping, flush_on_sigterm
@@ -90,15 +91,18 @@ class _State:
 _state = _State()
 
 
-def init() -> None:
+def init(*, instrument: str | None = None) -> None:
     """Record every span of this process, from any OpenTelemetry instrumentation.
 
+    `instrument` also switches one on: that of "langgraph", "langchain", "pydantic-ai" or "openai".
     Call it after the application has set its own global TracerProvider, if it sets one. Calling it again is harmless.
     """
     with _state.lock:
         _state.records_everything = True
         make_global()
         flush_on_sigterm()
+    if instrument is not None:
+        switch_on(instrument)
 
 
 def send_finished(span: spans.Span) -> None:

@@ -80,8 +80,9 @@ class Task:
     def __call__(self, function: F) -> F:
         from .decorating import as_tasks
 
-        def task_for(input: Any) -> Task:
-            return Task(self.name, input=input, user=self.user, conversation=self.conversation, metadata=self.metadata)
+        def task_for(input: Any, user: str | None = None, conversation: str | None = None) -> Task:
+            user, conversation = self.user or user, self.conversation or conversation
+            return Task(self.name, input=input, user=user, conversation=conversation, metadata=self.metadata)
 
         return as_tasks(function, task_for)
 

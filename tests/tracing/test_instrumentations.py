@@ -89,3 +89,35 @@ def gist(messages):
         )
         for message in messages
     ]
+
+
+@pytest.mark.parametrize("framework", [slow("langgraph"), slow("openai"), slow("pydantic-ai")])
+def test_init_switches_on_a_framework_by_name(framework, model_server):
+    model_server.script = [calls(("weather", {"city": "Oslo"})), "It rains."]
+    source = f"""
+        import runpy
+        from checkrein import tracing
+        tracing.init(instrument="{framework}")
+        tracing.init(instrument="{framework}")
+        with tracing.task("weather"):
+            runpy.run_path("{PROGRAM}")["AGENTS"]["{framework}"]()
+    """
+    assert "already instrumented" not in python(source).stderr
+    spent = total()
+    assert (spent.traces, spent.llm_calls) == (1, 2)
+    assert spent.input_tokens == sum(usage["prompt_tokens"] for usage in model_server.reported)
+
+
+def test_an_instrumentation_that_is_unknown_or_not_installed_is_named():
+    told = python("""
+        import sys
+        from checkrein import tracing
+        sys.modules["openinference.instrumentation.langchain"] = None
+        for framework in ("langgraf", "langgraph"):
+            try:
+                tracing.init(instrument=framework)
+            except Exception as error:
+                print(error)
+    """).stdout
+    assert "cannot instrument 'langgraf'. Give one of langchain, langgraph, openai, pydantic-ai" in told
+    assert "`pip install openinference-instrumentation-langchain`" in told

@@ -74,6 +74,21 @@ def test_the_decorator_records_every_kind_of_function():
     ]
 
 
+def test_the_decorator_takes_the_ids_of_the_user_and_the_conversation_from_the_arguments():
+    @tracing.task("support")
+    def answer(question, user=None, conversation=None):
+        return question
+
+    answer("a", "u7", conversation=9)
+    answer("b", user={"name": "no id"})
+    answer("c")
+    assert stored('SELECT output, "user", conversation FROM traces ORDER BY output') == [
+        ("a", "u7", "9"),
+        ("b", None, None),
+        ("c", None, None),
+    ]
+
+
 @pytest.mark.parametrize("host", ["", "trace.set_tracer_provider(TracerProvider())"])
 def test_init_records_other_instrumentations_and_links_a_task_to_the_current_span(host):
     python(f"""
