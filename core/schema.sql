@@ -211,9 +211,10 @@ CREATE TABLE questions (
     PRIMARY KEY (trace_id, path, kind)
 );
 
--- `usd` is null once a call had no price.
+-- `owner` is the user's pseudonym, and `user` their id after redaction. `usd` is null once a call had no price.
 CREATE TABLE spending (
     day TEXT NOT NULL,
+    owner TEXT NOT NULL,
     user TEXT NOT NULL,
     steps INTEGER NOT NULL,
     tokens INTEGER NOT NULL,
@@ -221,7 +222,7 @@ CREATE TABLE spending (
     max_usd REAL,
     max_tokens INTEGER,
     max_steps INTEGER,
-    PRIMARY KEY (day, user)
+    PRIMARY KEY (day, owner)
 );
 
 CREATE TRIGGER prune_task INSTEAD OF INSERT ON pruned BEGIN
@@ -230,7 +231,7 @@ END;
 
 CREATE TRIGGER prune_tasks_and_spending INSTEAD OF INSERT ON pruned_broadly BEGIN
     DELETE FROM tasks WHERE (new.user IS NULL OR user = new.user) AND updated_ns < coalesce(new.before_ns, 9e18);
-    DELETE FROM spending WHERE (new.user IS NULL OR user = new.user) AND NOT new.content_only
+    DELETE FROM spending WHERE (new.user IS NULL OR owner = new.user) AND NOT new.content_only
         AND day < coalesce(date(new.before_ns / 1e9, 'unixepoch'), '9999');
 END;
 

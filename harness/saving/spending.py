@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ...core.backend import Service, operation
+from ...core.errors import UnavailableError
+from ...tracing.privacy.guard import guard_of
+from ...tracing.privacy.rules import pseudonym
 from ..ledger import Budget
 
 
@@ -20,23 +23,23 @@ class Spending(Service):
     @operation("ingest")
     def admit(self, user: str, budget: Budget) -> str | None:
         """Count one step, or return the limit that forbids it."""
-        key = (_today(), user)
+        key, shown = (_today(), pseudonym(user)), self._redacted(user)
         with self.catalog.write() as db:
             steps, tokens, usd = db.execute(
-                "INSERT INTO spending VALUES (?, ?, 0, 0, 0, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                "INSERT INTO spending VALUES (?, ?, ?, 0, 0, 0, ?, ?, ?) ON CONFLICT DO UPDATE SET "
                 "max_usd = excluded.max_usd, max_tokens = excluded.max_tokens, max_steps = excluded.max_steps "
                 "RETURNING steps, tokens, usd",
-                (*key, budget.usd, budget.tokens, budget.steps),
+                (*key, shown, budget.usd, budget.tokens, budget.steps),
             ).fetchall()[0]
             if not (limit := budget.reached(steps, tokens, usd)):
-                db.execute("UPDATE spending SET steps = steps + 1 WHERE day = ? AND user = ?", key)
+                db.execute("UPDATE spending SET steps = steps + 1 WHERE day = ? AND owner = ?", key)
         return limit
 
     @operation("ingest")
     def add(self, user: str, tokens: int, usd: float | None) -> None:
         with self.catalog.write() as db:
-            change = "UPDATE spending SET tokens = tokens + ?, usd = usd + ? WHERE day = ? AND user = ?"
-            db.execute(change, (tokens, usd, _today(), user))
+            change = "UPDATE spending SET tokens = tokens + ?, usd = usd + ? WHERE day = ? AND owner = ?"
+            db.execute(change, (tokens, usd, _today(), pseudonym(user)))
 
     @operation("read")
     def today(self, limit: int = 100) -> list[DailyUse]:
@@ -44,7 +47,13 @@ class Spending(Service):
         with self.catalog.read() as db:
             query = "SELECT * FROM spending WHERE day = ? ORDER BY usd DESC, tokens DESC LIMIT ?"
             rows = db.execute(query, (_today(), limit)).fetchall()
-        return [DailyUse(user, steps, tokens, usd, Budget(*most)) for _, user, steps, tokens, usd, *most in rows]
+        return [DailyUse(user, steps, tokens, usd, Budget(*most)) for _, _, user, steps, tokens, usd, *most in rows]
+
+    def _redacted(self, user: str) -> str:
+        try:
+            return str(guard_of(self.workspace).identity(user))
+        except UnavailableError:  # the rules are faulty, and the budget must still hold
+            return pseudonym(user)
 
 
 def _today() -> str:

@@ -5,9 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checkrein import tracing
+from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, ScriptedModel, control, tool
 from checkrein.harness.models import ModelReply
+from checkrein.harness.saving.spending import Spending
+from support.disk import files_holding
+from support.in_process import checkrein
 
 call = ScriptedModel.call
 
@@ -61,6 +66,18 @@ def test_a_users_day_is_shared_by_all_their_tasks(backend):
     asked = len(other.model.requests)
     other.run("Read", user="u2")
     assert len(other.model.requests) == asked > 1
+
+
+def test_a_users_day_is_kept_under_their_redacted_id_until_they_are_pruned(project):
+    (project / "checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
+    agent = restless(user_budget=Budget(steps=2), durable=False)
+    for _ in range(2):
+        assert "2 steps for today" in agent.run("Read", user="ann@example.com").reason
+    tracing.flush()
+    assert [(day.steps, day.user[:13]) for day in use(Spending).today()] == [(2, "[redacted id_")]
+    assert files_holding(project, "ann@example.com") == []
+    checkrein("prune", "--user", "ann@example.com", "--yes")
+    assert use(Spending).today() == []
 
 
 def test_a_repeated_call_is_warned_of_and_then_stopped():
