@@ -1,11 +1,12 @@
 """What is under test: an `Agent`, or any function of a case's input."""
 
 import copy
+import functools
 import importlib
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from ...harness import Agent, Prompt, Result
 from ...harness.models import Model, model_named
 from ...harness.models.hosted import HostedModel
 from ...harness.prompts import resolve, under_test
+from ...harness.replaying.arguments import named_arguments
 from ...tracing import names
 from ...tracing.sdk import make_global
 from ...tracing.tasks import Task, stamp
@@ -71,9 +73,7 @@ class Subject:
         self, input: Any, given: dict[str, Any], history: list[Message], outputs: list[Any]
     ) -> list[Message]:
         offered = given | {"history": list(history)}
-        returned = await read_to_the_end(
-            await call(self.function, input, **{name: offered[name] for name in self.takes})
-        )
+        returned = await read_to_the_end(await call(self._bound(input, {name: offered[name] for name in self.takes})))
         if not isinstance(returned, Result):
             outputs.append(returned)
             return [*history, {"role": "user", "content": to_text(input)}, assistant_message(to_text(returned))]
@@ -81,6 +81,16 @@ class Subject:
         if returned.status != "completed":
             raise NotCompletedError(returned)
         return returned.messages
+
+    def _bound(self, input: Any, offers: dict[str, Any]) -> Callable[[], Any]:
+        """A case made from a trace may hold several arguments. They fill in what the case itself leaves empty."""
+        with suppress(ValueError):  # some built-in functions have no signature
+            named = {} if self.is_agent else named_arguments(self.function, input)
+            if named and next(iter(inspect.signature(self.function).parameters)) in named:
+                # A trial must not go on with the live conversation that its case came from.
+                own = {name: value for name, value in offers.items() if value or name == "conversation"}
+                return functools.partial(self.function, **offers | named | own)
+        return functools.partial(self.function, input, **offers)
 
 
 class Target:

@@ -9,17 +9,23 @@ from typing import Any
 
 
 def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
-    """A function that `tracing.task` decorates has several arguments recorded as one dict."""
     parameters = inspect.signature(function).parameters
     if not parameters:
         return function
-    if isinstance(input, dict) and len(input) > 1 and input.keys() <= parameters.keys():
-        return functools.partial(function, **{name: _typed(function, name, value) for name, value in input.items()})
+    if named := named_arguments(function, input):
+        return functools.partial(function, **named)
     first = next(iter(parameters.values()))
     value = _typed(function, first.name, input)
     if first.kind is first.KEYWORD_ONLY:
         return functools.partial(function, **{first.name: value})
     return functools.partial(function, value)
+
+
+def named_arguments(function: Callable[..., Any], input: Any) -> dict[str, Any]:
+    """A function that `tracing.task` decorates has several arguments recorded as one dict. Any other input has none."""
+    if isinstance(input, dict) and len(input) > 1 and input.keys() <= inspect.signature(function).parameters.keys():
+        return {name: _typed(function, name, value) for name, value in input.items()}
+    return {}
 
 
 def _typed(function: Callable[..., Any], name: str, value: Any) -> Any:

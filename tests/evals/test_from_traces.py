@@ -5,6 +5,7 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.errors import CheckreinError
+from checkrein.evals import evaluate
 from checkrein.evals.dataset import Turn, load_dataset
 from checkrein.evals.from_traces import add_traces
 from checkrein.harness import Agent, ScriptedModel
@@ -75,3 +76,19 @@ def test_a_file_is_left_as_it_is_when_a_case_does_not_fit():
     Path("own.jsonl").write_text('{"input": "Hi"}')
     assert add_traces(Path("own.jsonl"), [structured, silent]).without_input == [silent]
     assert [case.input for case in load_dataset("own.jsonl")] == ["Hi", {"order": 7}]
+
+
+def test_a_case_from_a_decorated_function_gives_it_its_arguments_again():
+    seen = []
+
+    @tracing.task("support")
+    def answer(question, shop="Acme", user=None, conversation=None):
+        seen.append((question, shop, user, conversation))
+        return "ok"
+
+    answer("Refund me", shop="Zenith", user="u7", conversation="live-9")
+    tracing.flush()
+    checkrein_json("dataset", "cases.jsonl")
+    evaluate(answer, "cases.jsonl")
+    evaluate(answer, [{"input": {"user": "is data", "shop": "too"}}])
+    assert seen[1:] == [("Refund me", "Zenith", "u7", None), ({"user": "is data", "shop": "too"}, "Acme", None, None)]
