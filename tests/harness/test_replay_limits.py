@@ -1,5 +1,8 @@
 """A replay under other limits than its source had."""
 
+import asyncio
+import random
+
 import pytest
 
 from checkrein import tracing
@@ -55,6 +58,29 @@ def test_a_limit_that_ends_the_task_elsewhere_diverges(make, was, now, step):
     same = replay(source.trace_id, make(**was))
     assert (same.diverged_at, same.status, same.reason) == (None, source.status, source.reason)
     assert replay(source.trace_id, make(**now)).diverged_at == step
+
+
+def racers(seed, **limits):
+    """Three readers at once, who finish their steps in any order."""
+    timing = random.Random(seed)
+
+    @tool(effect="read", name="look")
+    async def dawdle(page: int) -> str:
+        await asyncio.sleep(timing.random() / 200)
+        return f"page {page}"
+
+    clerk = Agent("reader", model=reader().model, tools=[dawdle])
+    model = ScriptedModel(lambda sent: [call("reader", input=each) for each in "abc"] if len(sent) == 1 else "Done.")
+    return Agent("boss", model=model, tools=[clerk], **limits)
+
+
+@pytest.mark.parametrize("seed", [4, 9, 14, 23])
+def test_a_race_for_the_same_limit_is_no_difference(seed):
+    limit = [{"max_steps": 6 + seed % 20}, {"max_tokens": 250 + 20 * (seed % 30)}][seed % 2]
+    source = recorded(racers(seed, **limit))
+    same = replay(source.trace_id, racers(seed, **limit))
+    assert (same.diverged_at, same.status) == (None, "stopped")
+    assert replay(source.trace_id, racers(seed)).diverged_at is not None
 
 
 def test_the_difference_names_the_limit():
