@@ -20,7 +20,7 @@ from .run import Run, load_run
 from .run_log import RunLog
 from .runner.limits import check_positive
 from .scorers import Scorer, ScorerRef, scorers_named
-from .scorers.marking import SCORER_FAILED, check_cases, mark, settled, trace_scores
+from .scorers.marking import check_cases, has_failed, mark, settled, trace_scores
 from .trial import RunInfo, Trial
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ def _without_failures(info: RunInfo, scorers: list[Scorer], old: list[Trial], fr
     standing: Counter[str] = Counter()
 
     def cleared(before: Trial, now: Trial) -> Trial:
-        names = [scorer.name for scorer in alike if _failed(scorer, now) and before.score(scorer.name) is not None]
+        names = [scorer.name for scorer in alike if has_failed(scorer, now) and before.score(scorer.name) is not None]
         standing.update(names)
         return dataclasses.replace(now, scores=_without(now.scores, names), reasons=_without(now.reasons, names))
 
@@ -94,12 +94,6 @@ def _without_failures(info: RunInfo, scorers: list[Scorer], old: list[Trial], fr
     for name, number in standing.items():
         note(f"The scorer {name} failed on {plural(number, 'trial')}. There, the earlier score stands.")
     return trials
-
-
-def _failed(scorer: Scorer, trial: Trial) -> bool:
-    """A user's function may mean its None, and a judge never does."""
-    raised = trial.reasons.get(scorer.name, "").startswith(SCORER_FAILED)
-    return trial.score(scorer.name) is None and (raised or scorer.source == "judge")
 
 
 def _updated(info: RunInfo, new: RunInfo, scorers: list[Scorer]) -> RunInfo:

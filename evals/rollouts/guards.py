@@ -14,6 +14,7 @@ SLOW_TOLERANCE, SLOW_MARGIN = 0.025, 0.05  # as shares of tasks
 COST_TOLERANCE, COST_MARGIN = 0.10, 0.25  # as shares of the baseline's mean cost
 FREE_MARGIN = 0.05  # the share of tasks that may cost anything, where the baseline's cost nothing
 MIN_SLOW_SECONDS = 0.1
+MAX_DOUBTS = 0.05  # of an arm's units, above which a guard is unknown
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Guard:
     margin: float
     loss: Callable[[Outcome], float | None]  # None where the task says nothing
     doubt: Callable[[Outcome], bool] = lambda _: False  # that the loss cannot be known, though it should be
-    max_doubts: float = 0.05  # of an arm's units, above which the guard is unknown
+    max_doubts: float = MAX_DOUBTS
     mend: str = ""
     is_score: bool = False
 
@@ -75,19 +76,14 @@ def _failure_guard(margin: float) -> Guard:
 
 
 def _score_guard(metric: Metric, margin: float) -> Guard:
-    def raw(outcome: Outcome) -> float | None:
-        value = outcome.scores.get(metric.name)
-        return None if value is None else (metric.best - value) / (metric.best - metric.worst)
-
     return Guard(
         metric.name,
-        f"{metric.name} below its best",
+        metric.measure,
         0,
         margin,
-        loss=lambda outcome: None if (loss := raw(outcome)) is None else min(max(loss, 0), 1),
-        doubt=lambda outcome: not 0 <= (raw(outcome) or 0) <= 1,
-        mend=f"have a score outside {metric.worst:g}..{metric.best:g}. "
-        f"Start again with its range, as --metric {metric.name}=WORST..BEST",
+        loss=lambda outcome: metric.loss(outcome.scores),
+        doubt=lambda outcome: metric.is_out_of_range(outcome.scores),
+        mend=metric.range_mend,
         is_score=True,
     )
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...core.errors import CheckreinError
@@ -27,6 +28,26 @@ class Metric:
             )
         if not 0 < abs(self.best - self.worst) < math.inf:
             raise CheckreinError(f"The score {self.name} needs two different ends, such as {self.name}=1..5.")
+
+    @property
+    def measure(self) -> str:
+        return f"{self.name} below its best"
+
+    @property
+    def range_mend(self) -> str:
+        return (
+            f"have a score outside {self.worst:g}..{self.best:g}. "
+            f"Start again with its range, as --metric {self.name}=WORST..BEST"
+        )
+
+    def loss(self, scores: Mapping[str, float | None]) -> float | None:
+        """From 0 at the best to 1 at the worst. None where the score was not given."""
+        value = scores.get(self.name)
+        return None if value is None else min(max((self.best - value) / (self.best - self.worst), 0), 1)
+
+    def is_out_of_range(self, scores: Mapping[str, float | None]) -> bool:
+        value = scores.get(self.name)
+        return value is not None and not min(self.worst, self.best) <= value <= max(self.worst, self.best)
 
     @classmethod
     def parse(cls, text: str) -> "Metric":

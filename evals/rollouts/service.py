@@ -59,7 +59,7 @@ class Rollouts(Service):
             with self.catalog.write() as db:
                 if tables.claim(db, status):
                     tables.decide(db, rollout, tables.ending("finished", reason, CONTROLLER, status.latest, now))
-        elif rollout.mode in _STEPS:
+        else:
             step: Callable[[Workspace, Status, int], None] = resolve_name(_STEPS[rollout.mode])
             step(self.workspace, status, now)
         return self.status(rollout.id)

@@ -42,6 +42,12 @@ def has_expected(case: Case) -> bool:
     return any(part.expected is not None for part in (case, *(case.turns or ())))
 
 
+def has_failed(scorer: Scorer, trial: Trial) -> bool:
+    """A user's function may mean its None, and a judge never does."""
+    raised = trial.reasons.get(scorer.name, "").startswith(SCORER_FAILED)
+    return trial.score(scorer.name) is None and (raised or scorer.source == "judge")
+
+
 def score_names(scorers: Sequence[Scorer], trials: Sequence[Trial]) -> list[str]:
     """A scorer that returns a dict gives several scores, so only its marks can tell their names."""
     marked = [trial.scores for trial in trials if trial.outcome == "completed"]

@@ -11,6 +11,7 @@ from ...harness.shadowing.log import ShadowTotals, pairs_of, totals_of
 from ...harness.shadowing.pairs import ShadowPair, Side
 from ..rollouts import tables
 from ..rollouts.evidence import EVIDENCE
+from ..rollouts.guards import MAX_DOUBTS
 from ..rollouts.plan import FAILURES, Metric, Plan
 from ..rollouts.records import CONTROLLER, Action, Check, GuardEvidence, Status, Verdict
 from ..rollouts.words import percent
@@ -25,7 +26,7 @@ def step(workspace: Workspace, status: Status, now_ns: int) -> None:
     with workspace.catalog.read() as db:
         pairs, totals = pairs_of(db, rollout.id), totals_of(db, rollout.id)
     units = _units(pairs)
-    guards = [_evidence(*guard, units, status.plan) for guard in _guards(status.plan)]
+    guards = _guards(units, status.plan)
     check = Check(now_ns, 0, "", guards, len(units), len(units), totals.taken, totals.taken, totals.spent_usd)
     action, reason = _choose(status, check, totals)
     check = dataclasses.replace(check, reason=reason, tasks_needed=None if action else _tasks_left(status.plan, totals))
@@ -47,16 +48,19 @@ def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[Side, Side]]:
     return list(first.values())
 
 
-def _guards(plan: Plan) -> list[tuple[str, str, Loss]]:
-    def loss_of(metric: Metric) -> Loss:
-        def loss(side: Side) -> float | None:
-            value = side.scores.get(metric.name)
-            return None if value is None else min(max((metric.best - value) / (metric.best - metric.worst), 0), 1)
+def _guards(units: list[tuple[Side, Side]], plan: Plan) -> list[GuardEvidence]:
+    failures = _evidence(FAILURES, "failed tasks", lambda side: float(side.status != "completed"), units, plan)
+    return [failures, *(_score_guard(metric, units, plan) for metric in plan.metrics)]
 
-        return loss
 
-    scores = [(metric.name, f"{metric.name} below its best", loss_of(metric)) for metric in plan.metrics]
-    return [(FAILURES, "failed tasks", lambda side: float(side.status != "completed")), *scores]
+def _score_guard(metric: Metric, units: list[tuple[Side, Side]], plan: Plan) -> GuardEvidence:
+    """Scores past one end of the range all have one loss, which would pass for safety."""
+    found = _evidence(metric.name, metric.measure, lambda side: metric.loss(side.scores), units, plan)
+    outside = sum(any(metric.is_out_of_range(side.scores) for side in sides) for sides in units)
+    if found.verdict == "harmful" or outside <= MAX_DOUBTS * len(units):
+        return found
+    note = f"{outside:,} of {plural(len(units), 'pair')} {metric.range_mend}"
+    return dataclasses.replace(found, verdict="unknown", note=note)
 
 
 def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]], plan: Plan) -> GuardEvidence:
@@ -98,6 +102,7 @@ def _choose(status: Status, check: Check, totals: ShadowTotals) -> tuple[Action 
     undecided = ", ".join(guard.name for guard in check.guards if guard.verdict != "safe")
     names = ", ".join(guard.name for guard in check.guards)
     safety = f"Safety is not shown on: {undecided}." if undecided else f"It is within the margin on: {names}."
+    safety += "".join(f" {guard.name} is unknown: {guard.note}." for guard in check.guards if guard.note)
     if limit:
         return "finished", f"The shadow reached {limit}, and production stays. {safety}"
     if not totals.taken:

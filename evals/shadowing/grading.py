@@ -14,8 +14,8 @@ from ...tracing.trace import Trace
 from ..dataset import Case
 from ..judging.asking import Judge
 from ..judging.verdicts import judge_pair
-from ..scorers import BUILT_IN, ScorerRef, scorers_named
-from ..scorers.marking import mark
+from ..scorers import ScorerRef, scorers_named
+from ..scorers.marking import has_failed, mark
 from ..trial import Trial
 
 OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the agent gave itself
@@ -28,8 +28,8 @@ class Grader:
     ) -> None:
         self._scorers, self._rubric, self._model = scorers_named(scorers), rubric, model
         for scorer in self._scorers:
-            is_built_in = scorer.name.partition("=")[0] in BUILT_IN  # with a setting, it reads no expected value
-            if scorer.needs_expected or ({"expected", "deps"} & set(scorer.needs) and not is_built_in):
+            # With a setting, a built-in scorer reads no expected value.
+            if scorer.needs_expected or ({"expected", "deps"} & set(scorer.needs) and not scorer.is_built_in):
                 raise CheckreinError(
                     f"The scorer {scorer.name} needs an expected value or deps, and live tasks have neither. "
                     "Choose one that reads only `input`, `output`, `case` or `trace`."
@@ -49,10 +49,11 @@ class Grader:
         absent = (not t or t.status == "incomplete" for s, t in zip(pair.sides, traces, strict=True) if s.trace_id)
         if source is None or any(absent):
             return None
-        spent, graded_by = [pair.spent_usd], [name for name in self._names if name != self._wins]
         with observe("judge", source=source.trace_id) as judging:
-            old, new = (self._marked(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True))
-        spent += [trace.priced_usd for trace in judging.traces()]
+            marked = [self._marked(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True)]
+        (old, new), failed = (side for side, _ in marked), [name for _, names in marked for name in names]
+        graded_by = [name for name in self._names if name not in (self._wins, *failed)]  # a failure is tried again
+        spent = [pair.spent_usd, *(trace.priced_usd for trace in judging.traces())]
         if self._wins and self._wins not in pair.graded_by:
             gain, usd = self._preference(old, new, source, traces[1])
             old, new = (
@@ -70,14 +71,17 @@ class Grader:
             graded_by=list(dict.fromkeys([*pair.graded_by, *graded_by])),
         )
 
-    def _marked(self, side: Side, trace: Trace | None, source: Trace, done: list[str]) -> Side:
-        """A conversation's scores are left out, since both sides would get them."""
+    def _marked(self, side: Side, trace: Trace | None, source: Trace, done: list[str]) -> tuple[Side, list[str]]:
+        """With the scorers that failed. A conversation's scores are left out, since both sides would get them."""
         own = {score.name: score.value for score in trace.all_scores if score.trace_id} if trace else {}
         case = Case(source.trace_id, source.input, user=source.top.facts.get("user"), metadata=source.metadata)
         trial = Trial(case.id, 0, {}, "completed", case.input, output=trace and trace.output)
         trial = trial if side.status == "completed" else dataclasses.replace(trial, outcome="failed")
-        marked = run_sync(mark(trial, [scorer for scorer in self._scorers if scorer.name not in done], case, trace))
-        return dataclasses.replace(side, scores=own | side.scores | marked.scores)
+        wanted = [scorer for scorer in self._scorers if scorer.name not in done]
+        marked = run_sync(mark(trial, wanted, case, trace))
+        failed = [scorer.name for scorer in wanted if has_failed(scorer, marked)]
+        standing = {name: side.scores.get(name) for name in failed}
+        return dataclasses.replace(side, scores=own | side.scores | marked.scores | standing), failed
 
     def _preference(self, old: Side, new: Side, source: Trace, shadow: Trace | None) -> tuple[int | None, float | None]:
         """An agent that fails loses to one that answers."""

@@ -191,3 +191,37 @@ def test_a_process_of_its_own_shadows_traces_as_they_arrive(app):
         finally:
             shadowing.kill()
     assert (status["state"], status["shadow"]["same_calls"], len(happened())) == ("finished", 2, 3)
+
+
+CHECKS = """
+from pathlib import Path
+
+
+def rating(output):
+    if "please" in output and Path("outage").exists():
+        raise ConnectionError
+    return 2 if "please" in output else 5
+"""
+
+
+def rated(app, monkeypatch, metric):
+    monkeypatch.delitem(sys.modules, "checks", raising=False)
+    Path("checks.py").write_text(CHECKS)
+    register()
+    app("agent", "1", "2")
+    flags = ["--target", "shadowed_app.py:agent", "--since", "1h", "--scorer", "checks.py:rating"]
+    return checkrein_json(*START, *flags, "--metric", metric)
+
+
+def test_a_score_outside_its_range_is_unknown_and_never_safe(app, monkeypatch):
+    status = rated(app, monkeypatch, "rating")
+    assert status["guards"][1]["verdict"] == "unknown"
+    assert "2 of 2 pairs have a score outside 0..1" in status["reason"]
+
+
+def test_a_scorer_that_failed_is_tried_again(app, monkeypatch):
+    Path("outage").touch()
+    assert rated(app, monkeypatch, "rating=1..5")["guards"][1]["units"] == 0
+    Path("outage").unlink()
+    guard = checkrein_json("rollout", "shadow", "support", "--scorer", "checks.py:rating")["guards"][1]
+    assert (guard["units"], guard["baseline"], guard["candidate"]) == (2, 0, 0.75)
