@@ -1,14 +1,14 @@
 """`checkrein blame`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .columns import MapOption, parse_mapping
-from .evaluating import (
+from .output import JsonFlag, print_result, running_users_code
+from .results import BaselineArgument, ScoreOption
+from .trials import (
     AllowOption,
     ConcurrencyOption,
     MaxCostOption,
@@ -18,8 +18,6 @@ from .evaluating import (
     TimeoutOption,
     parse_stand_ins,
 )
-from .output import JsonFlag, print_json, show
-from .results import BaselineArgument, ScoreOption
 
 
 def blame(
@@ -46,7 +44,7 @@ def blame(
     """
     from ..evals.blaming.blame import blame
 
-    with redirect_stdout(sys.stderr):  # what the target prints is no result
+    with running_users_code():
         found = blame(
             baseline,
             candidate,
@@ -64,9 +62,6 @@ def blame(
             rpm=rpm,
             timeout=timeout,
         )
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        show(found)
+    print_result(found, as_json)
     if found.stopped:
         raise typer.Exit(3)

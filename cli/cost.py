@@ -94,7 +94,6 @@ def _show_groups(report: CostReport, query: CostQuery) -> None:
 
 
 def _show_findings(report: CostReport, query: CostQuery) -> None:
-    from ..core.display import dollars, plural
     from ..tracing import words
     from ..tracing.prices import SIMULATED
 
@@ -103,10 +102,7 @@ def _show_findings(report: CostReport, query: CostQuery) -> None:
     _paragraph(*words.per_task_sentences(report.per_task, query.success, simulated), *words.cost_notes(report))
     _paragraph(*map(words.saving_sentence, report.savings))
     if other := report.what_if:
-        missing = other.calls_without_usage
-        without = f", leaving out {plural(missing, 'call')} with no usage" if missing else ""
-        amount = "unknown" if other.cost_usd is None else dollars(other.cost_usd)
-        _paragraph(f"On {other.model}: {amount}{without}.", other.note)
+        _paragraph(words.what_if_sentence(other), other.note)
     if len(report.per_task.dearest) > 1 and "trace" not in query.by:
         _show_dearest(report.per_task)
     for model in report.unpriced:

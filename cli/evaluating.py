@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,52 +12,42 @@ import typer
 from ..core.errors import CheckreinError
 from . import gating
 from .columns import MapOption, parse_mapping
-from .output import JsonFlag, note, print_json, show
+from .output import JsonFlag, note, print_result, running_users_code
+from .trials import (
+    ASK_ABOVE_USD,
+    AllowOption,
+    ConcurrencyOption,
+    MaxCostOption,
+    RpmOption,
+    ScorersOption,
+    SetupOption,
+    StandInsOption,
+    Texts,
+    TimeoutOption,
+    confirm_cost,
+    many,
+    parse_pairs,
+    parse_stand_ins,
+)
 
 if TYPE_CHECKING:
     from ..evals.run import Run
-    from ..evals.runner.estimate import Estimate
-
-ASK_ABOVE_USD = 5
-
-
-def _many(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"{help} May be repeated.")
-
-
-Texts = list[str] | None
-ScorersOption = Annotated[
-    Texts,
-    _many(
-        "--scorer",
-        "S",
-        "exact, contains, regex, numeric, json_schema, json_match, tool_calls, max_steps=N, max_cost=USD, "
-        "max_latency=SECONDS, completed, judge:RUBRIC, or file.py:function. The first decides the verdict.",
-    ),
-]
-SetupOption = Annotated[str | None, typer.Option(metavar="F", help="file.py:function that yields a trial's deps.")]
-AllowOption = Annotated[Texts, _many("--allow", "TOOL", "Let a tool that writes really run.")]
-StandInsOption = Annotated[Texts, _many("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")]
-RpmOption = Annotated[float | None, typer.Option(metavar="N", help="Model calls a minute, on average.")]
-TimeoutOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="A slower trial fails.")]
-MaxCostOption = Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")]
-ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials at once.")]
 
 
 def evaluate(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="An Agent or a function: file.py:name, module:name.")],
     dataset: Annotated[Path, typer.Option(metavar="FILE", help="The cases, with `input` and often `expected`.")],
-    prompts: Annotated[Texts, _many("--prompt", "V", "A version, a label or a prompt file.")] = None,
-    models: Annotated[Texts, _many("--model", "M", "A model in place of the prompt's.")] = None,
-    params: Annotated[Texts, _many("--param", "KEY=VALUE", "A model parameter; two values are compared.")] = None,
+    prompts: Annotated[Texts, many("--prompt", "V", "A version, a label or a prompt file.")] = None,
+    models: Annotated[Texts, many("--model", "M", "A model in place of the prompt's.")] = None,
+    params: Annotated[Texts, many("--param", "KEY=VALUE", "A model parameter; two values are compared.")] = None,
     scorers: ScorersOption = None,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Trials of each case.")] = 1,
     setup: SetupOption = None,
     allow: AllowOption = None,
     stand_ins: StandInsOption = None,
     mapping: MapOption = None,
-    names: Annotated[Texts, _many("--run", "NAME", "The run's name.")] = None,
-    out: Annotated[Texts, _many("--out", "FILE", "Also save the run as one file.")] = None,
+    names: Annotated[Texts, many("--run", "NAME", "The run's name.")] = None,
+    out: Annotated[Texts, many("--out", "FILE", "Also save the run as one file.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this run or saved file.")] = None,
     concurrency: ConcurrencyOption = 8,
     rpm: RpmOption = None,
@@ -100,7 +88,7 @@ def evaluate(
     data = load_dataset(dataset, parse_mapping(mapping))
     described = [case.metadata for case in data] + [trial.metadata for trial in (earlier.trials if earlier else ())]
     slice_keys(slices or (), dict.fromkeys(key for metadata in described for key in metadata))
-    with redirect_stdout(sys.stderr):  # what the target prints is no result
+    with running_users_code():
         chosen = scorers_for(data, scorers or ())
         check_margin(margin, chosen[0].name, chosen[0].range)
         outlet.rules.check_floors(chosen)
@@ -144,39 +132,16 @@ def score(
     """Score a run again, without running its agent."""
     from ..evals.rescoring import score_run
 
-    with redirect_stdout(sys.stderr):
+    with running_users_code():
         scored = score_run(run, scorers or (), concurrency=concurrency)
-    _print_run(scored, as_json)
-
-
-def confirm_cost(estimate: Estimate) -> bool:
-    """Only a person at a terminal is asked."""
-    return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Go on?", err=True)
-
-
-def parse_stand_ins(given: Texts) -> dict[str, str]:
-    return dict(_pairs("--stand-in", given, "refund=fakes.py:refund"))
-
-
-def _print_run(run: Run, as_json: bool) -> None:
-    if as_json:
-        print_json(run.to_dict())
-    else:
-        show(run)
-
-
-def _pairs(flag: str, given: Texts, example: str) -> list[tuple[str, str]]:
-    parts = [text.partition("=") for text in given or ()]
-    if bad := [key + sign + value for key, sign, value in parts if not key or not value]:
-        raise CheckreinError(f"{flag} {bad[0]} is not a name and a value. Write it as {flag} {example}.")
-    return [(key, value) for key, _, value in parts]
+    print_result(scored, as_json)
 
 
 def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
     from ..core.jsontext import parse_or_keep
 
     values: dict[str, list[Any]] = {}
-    for key, value in _pairs("--param", given, "temperature=0.7"):
+    for key, value in parse_pairs("--param", given, "temperature=0.7"):
         values.setdefault(key, []).append(parse_or_keep(value))
     return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
 

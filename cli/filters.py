@@ -37,7 +37,7 @@ def make_filter(
     scores: list[str] | None,
 ) -> Filter:
     from ..core.times import parse_moment, parse_month, zone_named
-    from ..tracing.queries import Filter, ScoreBound
+    from ..tracing.queries import Filter, ScoreBound, parse_where
 
     zone = zone_named(tz)
     since_ns = None if since is None else parse_moment(since, zone)
@@ -48,14 +48,8 @@ def make_filter(
         since_ns, until_ns = parse_month(month, zone)
     if since_ns is not None and until_ns is not None and since_ns >= until_ns:
         raise CheckreinError(f"--since {since} is not before --until {until}. Swap them.")
-    values: dict[str, list[str | None]] = {}
-    for pair in where or ():
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise CheckreinError(f"--where {pair} has no value. Write it as KEY=VALUE, such as user=u7.")
-        values.setdefault(key.strip(), []).append(value or None)
     bounds = [ScoreBound.parse(bound) for bound in scores or ()]
-    return Filter(since_ns, until_ns, values, run, status, bounds, time_zone=zone.key)
+    return Filter(since_ns, until_ns, parse_where(where or ()), run, status, bounds, time_zone=zone.key)
 
 
 def why_empty(wanted: Filter) -> str:

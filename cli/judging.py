@@ -9,9 +9,9 @@ import typer
 
 from ..core.errors import CheckreinError
 from .columns import MapOption, parse_mapping
-from .evaluating import MaxCostOption
 from .filters import Since, Where, make_filter
-from .output import JsonFlag, note, print_json, show, show_table
+from .output import JsonFlag, note, print_json, print_result, show, show_table
+from .trials import MaxCostOption
 
 if TYPE_CHECKING:
     from ..evals.judging.review_log import ReviewListing
@@ -43,10 +43,7 @@ def pairs(
     from ..evals.judging import judge_runs
 
     found = judge_runs(baseline, candidate, rubric=rubric, model=model, concurrency=concurrency, max_cost=max_cost)
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        show(found)
+    print_result(found, as_json)
 
 
 @app.command()
@@ -179,10 +176,7 @@ def calibrate(
     if is_file and score:
         raise CheckreinError(f"--score is for a sample. For another column of a file, use --map judge={score}.")
     found = calibrate_table(source, parse_mapping(mapping)) if is_file else calibrate(source, score)
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        show(found)
+    print_result(found, as_json)
 
 
 def _listing(name: str) -> ReviewListing:

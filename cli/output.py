@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import AbstractContextManager, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 import typer
 
@@ -14,10 +15,27 @@ if TYPE_CHECKING:
 JsonFlag = Annotated[bool, typer.Option("--json", help="Write one JSON document.")]
 
 
+class Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+    def __rich__(self) -> RenderableType: ...
+
+
 def print_json(document: Any) -> None:
     from ..core.jsontext import to_json
 
     sys.stdout.buffer.write(to_json(document).encode() + b"\n")
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show(result)
+
+
+def running_users_code() -> AbstractContextManager[object]:
+    """What a target or a scorer prints is no result, so it goes to stderr."""
+    return redirect_stdout(sys.stderr)
 
 
 def show(*renderables: RenderableType) -> None:

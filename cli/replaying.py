@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..core.errors import CheckreinError
-from .output import JsonFlag, note, print_json, show, show_table
+from .output import JsonFlag, note, print_json, running_users_code, show, show_table
 
 if TYPE_CHECKING:
     from ..harness.replaying.comparing import Difference
@@ -35,7 +35,6 @@ def replay(
     json: JsonFlag = False,
 ) -> None:
     """Step through a trace, or run today's code against it. The exit status is 1 if that diverges."""
-    import contextlib
 
     from ..harness.replaying.running import replay as run_replay
     from ..harness.replaying.sources import load_source
@@ -47,7 +46,7 @@ def replay(
         _step_through(loaded.tape.trace, json)
         return
     edits: dict[str, Any] = {"prompt": prompt, "model": model, "result": result, "instruction": instruct}
-    with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):  # the agent may print
+    with running_users_code():
         done = run_replay(loaded, target, fork=fork, allow=allow or (), lenient=lenient, **edits)
     if save:
         done.save(save)

@@ -7,7 +7,7 @@ import typer
 
 from ..core.errors import CheckreinError
 from . import gating
-from .output import JsonFlag, note, print_json, show, show_table
+from .output import JsonFlag, note, print_json, print_result, show_table
 
 BaselineArgument = Annotated[str, typer.Argument(metavar="BASELINE", help="A run's name, or a file from `eval --out`.")]
 ScoreOption = Annotated[
@@ -34,10 +34,8 @@ def runs(
         note(f"Removed the run {name!r}.")
         if as_json:
             print_json({"deleted": name})
-    elif as_json:
-        print_json(load_run(name).to_dict())
     else:
-        show(load_run(name))
+        print_result(load_run(name), as_json)
 
 
 def compare(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..core.errors import CheckreinError
-from .output import note
+from .output import note, running_users_code
 
 if TYPE_CHECKING:
     from ..evals.rollouts import Status
@@ -35,13 +35,15 @@ def shadow_work(
     if not target and (since or allow):
         raise CheckreinError("--since and --allow are for stored traces. Name the agent to run on them with --target.")
     since_ns = parse_moment(since, zone_named("UTC")) if since else None
-    follower, grader = Follower(target, allow) if target else None, Grader(scorers, rubric)
+    with running_users_code():
+        follower, grader = Follower(target, allow) if target else None, Grader(scorers, rubric)
     follows = follow or bool(target and not since)
 
     def work(name: str) -> Status:
         worker = Worker(name, follower, grader, since_ns)
         if follows:
             note("Following the shadow until it ends. Ctrl-C stops this process, and keeps the pairs so far.")
-        return worker.run(follows)
+        with running_users_code():
+            return worker.run(follows)
 
     return work

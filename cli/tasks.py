@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..core.errors import CheckreinError, UnavailableError
-from .output import JsonFlag, note, print_json, show, show_table
+from .output import JsonFlag, note, print_json, running_users_code, show, show_table
 
 if TYPE_CHECKING:
     from ..harness.durable.records import Question, TaskRecord
@@ -39,7 +39,9 @@ def run(
     place, _, attribute = target.rpartition(":")
     home = f"{Path(place).resolve()}:{attribute}" if place.endswith(".py") else target
     call = Call(input, user, conversation, variables=variables, target=home)
-    _finish(run_sync(run_target(load_target(target), call)), json)
+    with running_users_code():
+        result = run_sync(run_target(load_target(target), call))
+    _finish(result, json)
 
 
 def resume(
@@ -54,8 +56,10 @@ def resume(
 
     if (record := use(TaskDesk).task(trace_id)).is_hosted:
         _queue_again(record.trace_id, json)
-    else:
-        _finish(agent_of_task(trace_id, target).resume(trace_id), json)
+        return
+    with running_users_code():
+        result = agent_of_task(trace_id, target).resume(trace_id)
+    _finish(result, json)
 
 
 def tasks(

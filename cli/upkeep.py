@@ -43,15 +43,14 @@ def backup(
 ) -> None:
     """Copy the workspace, also while it is in use."""
     import functools
-    import os
 
-    from ..core.backend import URL_VARIABLE
+    from ..core.backend import URL_VARIABLE, server_url
     from ..core.terminal import progress
     from ..core.workspace import current_workspace
     from ..tracing.store.backup import back_up
     from ..tracing.store.storage import store_url
 
-    if os.environ.get(URL_VARIABLE):
+    if server_url():
         raise CheckreinError(
             f"A backup is made on the host that has the workspace. Run it there, without {URL_VARIABLE}."
         )
@@ -72,15 +71,14 @@ def copy(
 ) -> None:
     """Copy the workspace's spans and scores into the ClickHouse of CHECKREIN_STORE, and check them there."""
     import functools
-    import os
 
-    from ..core.backend import URL_VARIABLE
+    from ..core.backend import URL_VARIABLE, server_url
     from ..core.display import plural
     from ..core.terminal import progress
     from ..core.workspace import current_workspace
     from ..tracing.store.storage import STORE_VARIABLE, in_clickhouse, store_url
 
-    if os.environ.get(URL_VARIABLE) or not store_url():
+    if server_url() or not store_url():
         raise CheckreinError(
             f"Run this on the host that has the workspace, with {STORE_VARIABLE} set and without {URL_VARIABLE}."
         )

@@ -59,11 +59,16 @@ class LocalBackend:
         return cast(S, self._services[service])
 
 
+def server_url() -> str:
+    """Empty where the backend is a workspace."""
+    return os.environ.get(URL_VARIABLE, "").strip()
+
+
 def current_backend() -> Backend:
     """The server that CHECKREIN_URL names, or else the workspace."""
     if _fixed:
         return _fixed
-    if url := os.environ.get(URL_VARIABLE, "").strip():
+    if url := server_url():
         return _remote(url, os.environ.get(KEY_VARIABLE, "").strip())
     return _local(current_workspace())
 

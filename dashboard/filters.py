@@ -9,7 +9,7 @@ from ..core.display import shorten
 from ..core.errors import CheckreinError
 from ..core.times import parse_moment
 from ..evals.run_log import RunLog
-from ..tracing.queries import STATUSES, Filter, ScoreBound
+from ..tracing.queries import STATUSES, Filter, ScoreBound, parse_where
 from . import view
 from .markup import Html, show, tag
 from .parts import link
@@ -102,15 +102,9 @@ def _in_period(since: str) -> Filter:
 
 
 def _from_view(since: str) -> Filter:
-    where: dict[str, list[str | None]] = {}
-    for given in view.get_all("where"):
-        key, equals, value = given.partition("=")
-        if not equals:
-            raise CheckreinError(f"The filter {given!r} has no value. Remove it, and write one such as user=u7.")
-        where.setdefault(key, []).append(value or None)
     return replace(
         _in_period(since),
-        where=where,
+        where=parse_where(view.get_all("where")),
         run=view.get("run") or None,
         status=view.get("status") or None,
         scores=[ScoreBound.parse(given) for given in view.get_all("score")],

@@ -17,7 +17,8 @@ from ..core.backend import use
 from ..core.errors import CheckreinError, NotFoundError, explain_invalid
 from ..core.files import read_text, write_text
 from ..core.jsontext import to_json
-from .report import Report, Reported
+from .report import Report
+from .reported import Reported
 from .run_log import RunLog
 from .trial import CostNote, RunInfo, Trial
 

@@ -1,12 +1,11 @@
 """A receiver with no workspace. It writes to ClickHouse, by the keys and rules of the server that has the catalog."""
 
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast
 
-from ..core.backend import KEY_VARIABLE, URL_VARIABLE, S, Service, current_backend, operation
+from ..core.backend import KEY_VARIABLE, URL_VARIABLE, S, Service, current_backend, operation, server_url
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.keys import Key, Keys, digest
 from ..core.workspace import current_workspace
@@ -42,7 +41,7 @@ class IngestOnly:
     """A backend that stands for the little of `Keys` and `Store` that taking in spans and scores needs."""
 
     def __init__(self) -> None:
-        if not (os.environ.get(URL_VARIABLE, "").strip() and store_url()):
+        if not (server_url() and store_url()):
             raise CheckreinError(
                 f"--ingest-only needs {STORE_VARIABLE}, and the main server's address and an admin key of it "
                 f"in {URL_VARIABLE} and {KEY_VARIABLE}."

@@ -15,7 +15,7 @@ def keep_judging() -> None:
     if live.rubrics:
         from ..evals.judging.live import judge_live
 
-        wanted = Filter(where={key: [value] for key, value in live.where.items()})
+        wanted = Filter(where={key: [value or None] for key, value in live.where.items()})
         done = judge_live(
             live.rubrics, sample=live.sample, daily_usd=live.daily_usd, wanted=wanted, background_seconds=PASS_SECONDS
         )

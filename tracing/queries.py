@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
@@ -28,6 +29,17 @@ KEYS = (
 )
 METADATA_KEY_PREFIX = "meta."
 STATUSES = ("completed", "failed", "stopped", "suspended", "incomplete")
+
+
+def parse_where(conditions: Iterable[str]) -> dict[str, list[str | None]]:
+    """From texts such as `user=u7`. A key that comes again means any of its values, and `user=` means none."""
+    where: dict[str, list[str | None]] = {}
+    for condition in conditions:
+        key, equals, value = condition.partition("=")
+        if not equals:
+            raise CheckreinError(f"The filter {condition!r} has no value. Write it as KEY=VALUE, such as user=u7.")
+        where.setdefault(key.strip(), []).append(value or None)
+    return where
 
 
 @dataclass(frozen=True)

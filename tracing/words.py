@@ -5,7 +5,7 @@ import dataclasses
 from ..core.display import dollars, plural
 from ..core.spreadsheet import to_csv
 from .prices import SIMULATED
-from .queries import CostGroup, CostReport, PerTask, Saving, ScoreBound, Spend, UnpricedModel
+from .queries import CostGroup, CostReport, PerTask, Saving, ScoreBound, Spend, UnpricedModel, WhatIf
 
 FIRST_TRACE = (
     "There are no traces yet. Run an Agent, wrap your own agent in `with tracing.task(...)`, "
@@ -81,6 +81,12 @@ def saving_sentence(saving: Saving) -> str:
     about = "That" if saving.way == "cache" else "For the same tokens, that"
     left_out = f", leaving out {plural(saving.unpriced_calls, 'unpriced call')}" if saving.unpriced_calls else ""
     return f"{did}. {about} {outcome}{left_out}."
+
+
+def what_if_sentence(other: WhatIf) -> str:
+    amount, missing = "unknown" if other.cost_usd is None else dollars(other.cost_usd), other.calls_without_usage
+    without = f", leaving out {plural(missing, 'call')} with no usage" if missing else ""
+    return f"On {other.model}: {amount}{without}."
 
 
 def unpriced_sentence(unpriced: UnpricedModel) -> str:

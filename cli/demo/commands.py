@@ -10,8 +10,8 @@ import typer
 
 from ...core.errors import CheckreinError, NotFoundError
 from ..dashboard import open_comparison
-from ..evaluating import confirm_cost
 from ..output import JsonFlag, note, print_json, show
+from ..trials import confirm_cost
 
 if TYPE_CHECKING:
     from ...evals import Comparison

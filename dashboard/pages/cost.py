@@ -8,7 +8,14 @@ from ...core.errors import CheckreinError
 from ...evals.run_log import success_in
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
-from ...tracing.words import cost_csv, cost_notes, per_task_sentences, saving_sentence, unpriced_sentence
+from ...tracing.words import (
+    cost_csv,
+    cost_notes,
+    per_task_sentences,
+    saving_sentence,
+    unpriced_sentence,
+    what_if_sentence,
+)
 from .. import view
 from ..filters import condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
@@ -184,7 +191,4 @@ def _what_if(wanted: Filter) -> None:
             show(problem(str(error)))
             return
         assert other
-        amount = "unknown" if other.cost_usd is None else dollars(other.cost_usd)
-        missing = other.calls_without_usage
-        without = f", leaving out {plural(missing, 'call')} with no usage" if missing else ""
-        show(tag("b", f"On {other.model}: {amount}{without}."), tag("div.muted", other.note))
+        show(tag("b", what_if_sentence(other)), tag("div.muted", other.note))

@@ -1,13 +1,11 @@
 """Rollouts: is the candidate safe on live traffic?"""
 
-import time
-
 import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, dollars, plural
 from ...evals.rollouts import Rollouts, Status
-from ...evals.rollouts.report import STALE_SECONDS, headline
+from ...evals.rollouts.report import headline, is_unwatched
 from ...evals.rollouts.words import percent
 from ...tracing.names import PRODUCTION
 from .. import view
@@ -64,7 +62,7 @@ def _read() -> tuple[dict[str, str], Status | None, Html | None]:
 
 def _unwatched(status: Status) -> Html | None:
     checked = status.latest.time_ns
-    if status.rollout.state != "running" or time.time_ns() - checked <= STALE_SECONDS * 1e9:
+    if not is_unwatched(status):
         return None
     cause = f"Nothing has checked this rollout since {view.moment(checked)}, so nothing would roll it back."
     return tag("p.warning", with_code(f"{cause} Run `checkrein serve`, or `checkrein rollout check` on a timer."))

@@ -50,10 +50,15 @@ def _unended() -> list[TaskRecord]:
     return sorted(tasks, key=lambda task: (0, task.waiting[0].asked_ns) if task.waiting else (1, task.started_ns))
 
 
+def _awaits_a_resume(task: TaskRecord) -> bool:
+    return task.status not in ("running", "queued") and not task.waiting
+
+
 def _sentence(tasks: list[TaskRecord]) -> Content:
     calls, running = sum(len(task.waiting) for task in tasks), sum(task.status == "running" for task in tasks)
-    idle = sum(task.status != "running" and not task.waiting for task in tasks)
+    idle, queued = sum(map(_awaits_a_resume, tasks)), sum(task.status == "queued" for task in tasks)
     rest = f"{plural(running, 'task')} {'is' if running == 1 else 'are'} running" if running else "No task is running"
+    rest += f", {queued:,} {'is' if queued == 1 else 'are'} queued" * bool(queued)
     rest += f", and {idle:,} can be resumed" * bool(idle)
     claim = f"{plural(calls, 'tool call')} wait{'s' * (calls == 1)}" if calls else "No tool call waits"
     return [f"{claim} for a decision. ", tag("span.light", f"{rest}.")]
@@ -72,7 +77,7 @@ def _about(task: TaskRecord, asked: str | None) -> None:
             link("Open trace →", view.to("trace", id=task.trace_id)) if asked else None,
         ),
         tag("div.text", asked),
-        None if task.waiting or task.status == "running" else tag("div.muted", resume),
+        tag("div.muted", resume) if _awaits_a_resume(task) else None,
     )
 
 

@@ -10,8 +10,9 @@ from ...core.jsontext import from_json
 from ...tracing.store import Store
 from ..rollouts.records import Decision
 from .limits import DAY_NS, readings
-from .records import Alert, Delivery, Kind, listed, raise_alert, resolve
+from .records import Alert, Delivery, Kind
 from .sending import send_due
+from .tables import listed, raise_alert, resolve
 from .webhooks import body_for, channels, post
 
 _WAITS_FOR_A_PERSON = ("alarm", "ready")  # such a decision is open until the rollout's next

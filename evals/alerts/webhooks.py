@@ -1,20 +1,15 @@
 """One message to one webhook. Its address is a secret, and so is in no error."""
 
-from __future__ import annotations
-
 import html
 import http.client
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from ...core.jsontext import to_json
 from ...core.settings import Alerting
-
-if TYPE_CHECKING:
-    from .records import Alert
+from .records import Alert
 
 TIMEOUT_SECONDS = 10
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from ...core.display import plural, shorten
 from ..comparing.comparison import Comparison
 from ..figures import cost_text, p_text, score_text
-from ..report import Fields, Grid, Paragraph, Report, Reported
+from ..report import Fields, Grid, Paragraph, Report
+from ..reported import Reported
 from ..runner.bench import Attempt
 from .parts import Part
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from ...core.errors import CheckreinError
-from ..report import Report, Reported
+from ..report import Report
+from ..reported import Reported
 from ..run import Run, load_run
 from .changes import CaseChange, case_changes
 from .gates import Gate, Rules

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import CheckreinError
 from ..figures import score_text
-from ..report import Paragraph, Report, Reported, Tone
+from ..report import Paragraph, Report, Tone
+from ..reported import Reported
 from ..run import Run
 from .metric import MAX_MISSING, MIN_CASES, GateReason, Kind, Outcome, outcome_of
 from .words import gate_clause

@@ -10,7 +10,8 @@ from statistics import StatisticsError, correlation, fmean
 from typing import Any
 
 from ...core.display import plural
-from ..report import Report, Reported
+from ..report import Report
+from ..reported import Reported
 from ..statistics.decisions import Verdict, verdict
 from ..statistics.estimate import ALPHA
 from ..statistics.judges import Kappa, corrected_mean, kappa, length_slope

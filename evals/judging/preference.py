@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ...core.display import dollars, plural, shorten
 from ..comparing.pairing import Pairing
 from ..figures import p_text
-from ..report import Grid, Paragraph, Report, Reported, Tone
+from ..report import Grid, Paragraph, Report, Tone
+from ..reported import Reported
 from .asking import NO_VERDICT, PairVerdict
 from .log import JudgedPair
 

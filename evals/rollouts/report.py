@@ -31,6 +31,10 @@ def headline(status: Status) -> str:
     return f"{rollout.candidate_ref}, a {rollout.mode} against {rollout.baseline}{place}: {state}."
 
 
+def is_unwatched(status: Status) -> bool:
+    return status.rollout.state == "running" and time.time_ns() - status.latest.time_ns > STALE_SECONDS * 1e9
+
+
 def report(status: Status) -> list[RenderableType]:
     latest, utc = status.latest, zone_named("UTC")
     parts: list[RenderableType] = [headline(status), status.reason]
@@ -47,7 +51,7 @@ def report(status: Status) -> list[RenderableType]:
             f"The candidate had {latest.candidate_tasks:,} of {plural(latest.tasks, 'task')}{spent}, "
             f"and {latest.candidate_units:,} of {plural(latest.units, 'tested unit')}."
         )
-    if status.rollout.state == "running" and time.time_ns() - latest.time_ns > STALE_SECONDS * 1e9:
+    if is_unwatched(status):
         parts.append(
             f"Nothing has checked this rollout since {clock(latest.time_ns, utc)} UTC, so nothing would roll it back. "
             f"Run `checkrein serve`, or `checkrein rollout check {status.rollout.name}` on a timer."

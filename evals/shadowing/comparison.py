@@ -14,7 +14,8 @@ from ..comparing.layout import change_cells
 from ..comparing.metric import Metric
 from ..comparing.pairing import Pairing
 from ..figures import level_text, p_text, score_text
-from ..report import Grid, Paragraph, Report, Reported
+from ..report import Grid, Paragraph, Report
+from ..reported import Reported
 from ..rollouts import Rollouts
 from ..run import Run
 from ..trial import RunInfo, Trial

@@ -23,6 +23,8 @@ from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
+from checkrein.harness.hosting.queue import TaskQueue
+from checkrein.harness.hosting.records import Submission
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.span import STATUS_ERROR
 from support.judging import choice
@@ -267,3 +269,10 @@ def test_every_page_works_over_a_servers_url(marked_up_views, server, project, m
     server.connect(monkeypatch, "admin")
     assert "No tool call waits" in View(page="review").press("Approve").text
     assert not (project / ".checkrein").exists()
+
+
+def test_a_queued_task_is_not_said_to_need_a_resume(project):
+    (project / "checkrein.toml").write_text('[targets]\nshop = "shop.py:agent"')
+    use(TaskQueue).submit(Submission(agent="shop", input="Hi"))
+    page = View(page="review")
+    assert "No task is running, 1 is queued." in page.text and "checkrein resume" not in page.text
