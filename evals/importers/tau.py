@@ -10,6 +10,7 @@ from ...core.messages import Message, ToolCall, assistant_message, message_text,
 from ...core.times import parse_instant
 from ...core.usage import Usage
 from ..dataset import digest
+from ..tables import label
 from ..trial import Trial
 from .episode import Episode, ModelCall, ToolRun
 from .results import Results, read_episodes, run_info
@@ -36,7 +37,7 @@ def read_tau2(document: Any, path: Path) -> Results | None:
     match document:
         case {"simulations": list(simulations), "info": dict(info)}:
             episodes = read_episodes(path, "simulation", simulations, lambda one: _tau2(one, document))
-            version, domain = _part(info, "agent_info", "llm"), _part(info, "environment_info", "domain_name")
+            version, domain = _name(info, "agent_info", "llm"), _name(info, "environment_info", "domain_name")
             return Results(run_info(path, [REWARD], version=version, dataset=domain), episodes)
     return None
 
@@ -75,7 +76,7 @@ def _tau2(simulation: dict[str, Any], document: dict[str, Any]) -> Episode:
         error=ending if reward is None or status != "completed" else None,
         latency_ms=sum(call.end_ns - call.start_ns for call in calls if not call.side) / 1e6 or None,
     )
-    agent = _part(document, "info", "environment_info", "domain_name") or "tau2"
+    agent = _name(document, "info", "environment_info", "domain_name") or "tau2"
     return Episode(trial, agent, str(simulation["id"]), calls, start, end, status)
 
 
@@ -110,7 +111,7 @@ def _tau2_conversation(
                         side=side,
                         sent=[] if side else seen.copy(),  # the file does not hold the simulated user's prompt
                         reply=reply,
-                        model=_part(info, "user_info" if side else "agent_info", "llm"),
+                        model=_name(info, "user_info" if side else "agent_info", "llm"),
                         usage=Usage(usage.get("prompt_tokens"), usage.get("completion_tokens")),
                         cost_usd=entry.get("cost") or None,  # 0 means that the model had no price
                     )
@@ -139,3 +140,7 @@ def _part(value: Any, *path: str) -> Any:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value
+
+
+def _name(value: Any, *path: str) -> str | None:
+    return label(_part(value, *path))

@@ -91,6 +91,7 @@ def test_other_cells_settle_what_a_comma_means(other, number):
         ("id,score\na,1\n", "--map case=COLUMN"),
         ('{"hello": "world"}', "`import` takes a trace file"),
         ('[{"task_id": 1, "traj": []}]', "result 1: this cannot be read .it has no 'reward'"),
+        (json.dumps([{"task_id": 1, "traj": [], "reward": 1, "trial": 10**30}]), "Count its trials from 0"),
         ('{"eval": {"task": "t", "model": "m"}}', "Inspect log with no samples"),
     ],
 )
@@ -98,6 +99,16 @@ def test_a_bad_file_is_refused_and_stores_nothing(content, message):
     with pytest.raises(CheckreinError, match=message):
         imported("bad", content)
     assert use(RunLog).runs() == []
+
+
+def test_odd_names_in_a_benchmarks_log_leave_the_runs_readable():
+    said = {"role": "assistant", "content": "Hi", "usage": {"prompt_tokens": 5}}
+    times = {"start_time": "2026-09-15T12:00", "end_time": "2026-09-15T12:01"}
+    simulation = {"id": 1, "task_id": "a\ud83d", "messages": [said], **times}
+    info = {"agent_info": {"llm": 5}, "environment_info": {"domain_name": "b\ud83d"}}
+    run = imported("odd.json", json.dumps({"simulations": [simulation], "info": info}))
+    assert (list(run.cases), run.info.version, run.info.dataset) == (["a?"], "5", "b?")
+    assert (len(use(RunLog).runs()), cost("odd").total.input_tokens) == (1, 5)
 
 
 def test_a_name_takes_the_same_results_again_and_more_of_them_but_no_others():
