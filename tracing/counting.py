@@ -108,13 +108,16 @@ def _borrow_from_wrappers(nodes: list[Node], index: int) -> None:
 
 
 def _second_reports(nodes: list[Node], counted: set[int]) -> set[int]:
-    """Calls that another instrumentation reported beside them: the same tokens, within the same time."""
+    """Calls that another instrumentation reported beside them: the same tokens, within the same time.
+
+    Some leave out a count of 0, which is what a replayed answer has. So no usage is also a second report of that.
+    """
     if len({nodes[index].row["sender"] for index in counted}) < 2:
         return set()
     alike = defaultdict(list)
     for index in sorted(counted, key=lambda i: (nodes[i].row["end_ns"] - nodes[i].row["start_ns"], i)):
-        if _has_usage(row := nodes[index].row):
-            alike[row.get("input_tokens"), row.get("output_tokens")].append(index)
+        row = nodes[index].row
+        alike[(row.get("input_tokens"), row.get("output_tokens")) if _has_usage(row) else (0, 0)].append(index)
     seconds = set()
     for group in alike.values():
         kept: list[tuple[Row, set[str]]] = []  # each call, with the senders that reported it
@@ -128,7 +131,8 @@ def _second_reports(nodes: list[Node], counted: set[int]) -> set[int]:
                     seconds.add(index)
                     break
             else:
-                kept.append((outer, {outer["sender"]}))
+                if _has_usage(outer):
+                    kept.append((outer, {outer["sender"]}))
     return seconds
 
 

@@ -130,6 +130,7 @@ def test_a_pydantic_ai_agent_with_an_address_of_its_own_is_replayed_and_forked(m
 
     same = replay(source.trace_id, answer)
     assert (same.diverged_at, same.output, len(model_server.requests)) == (None, "Done: paid", 3), same.reason
+    assert (len(same.trace.model_calls), same.trace.cost_usd, same.trace.unpriced_calls) == (3, 0, 0)
     fork = replay(source.trace_id, answer, fork=3)
     assert (fork.output, fork.live_calls, len(model_server.requests), paid) == ("Done: paid", 2, 5, [20])
     assert total().input_tokens == sum(usage["prompt_tokens"] for usage in model_server.reported)
