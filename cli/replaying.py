@@ -50,6 +50,7 @@ def replay(
         done = run_replay(loaded, target, fork=fork, allow=allow or (), lenient=lenient, **edits)
     if save:
         done.save(save)
+        note(f"Saved the new trace as {save}.")
     _report(done, fork, json)
     raise typer.Exit(int(done.diverged_at is not None or (fork is not None and done.status != "completed")))
 

@@ -20,6 +20,7 @@ from .trace import Trace, TraceSpan
 from .words import marked_cost
 
 MAX_TEXT_LENGTH = 600
+_TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every span that it passes
 MAX_INDENT = 12
 MAX_DRAWN_SPANS = 2_000
 _PRIVACY_MARKS = {names.REDACTED: "Text was redacted in", names.CONTENT_REMOVED: "No content is kept for"}
@@ -107,7 +108,8 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
         stems.append(stem)
         label = plain(branch + _label(span, trace))
         if span.error:
-            label += plain(f"\n{stem}error: {_cut(span.error, full)}", "red")
+            error = span.error if full else span.error.partition(_TRACEBACK)[0] or span.error
+            label += plain(f"\n{stem}error: {_cut(error, full)}", "red")
         if full and span is not trace.top:
             label = Text("\n").join([label, *_contents(*_said(span), full)])
         usage = span.usage

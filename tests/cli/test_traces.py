@@ -32,6 +32,14 @@ def test_a_trace_is_a_tree_with_everything_marked(mixed_trace):
     assert [span["step"] for span in checkrein_json("trace", "10")["spans"]] == [None, 1, 2, 3]
 
 
+def test_a_traceback_in_an_error_shows_only_in_full():
+    error = "ValueError('#1')Traceback (most recent call last):\n  File pregel.py"
+    keep(task(1), tool_call(1, 2, "get_order", status_code=2, status_message=error))
+    shown = checkrein("trace", "10").stdout
+    assert "ValueError('#1')" in shown and "pregel.py" not in shown
+    assert "pregel.py" in checkrein("trace", "10", "--full").stdout
+
+
 def test_traces_are_listed(mixed_trace):
     keep(task(2, {names.CONVERSATION: "chat-9"}))
     assert "$0.001400 + 1 unpriced (estimated, simulated)" in checkrein("traces").stdout
