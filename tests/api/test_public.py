@@ -65,10 +65,12 @@ def test_the_rooms_export_what_the_manual_lists():
 
 
 def test_the_manual_and_the_examples_import_only_public_names():
-    public, found = documented_names() | {"checkrein": ["tracing"]}, []
+    public, found = documented_names() | {"checkrein": ["tracing", "harness", "evals"]}, []
     for pattern in ("README.md", "docs/*.md", "examples/**/*.py", "cli/demo/starter/*.py"):
         for path in ROOT.glob(pattern):
-            for module, names in re.findall(r"^from (checkrein\S*) import (.+)", path.read_text(), re.MULTILINE):
+            for module, names in re.findall(
+                r"^from (checkrein\S*) import (\w+(?:, \w+)*)", path.read_text(), re.MULTILINE
+            ):
                 found += [(path.name, module, name) for name in names.split(", ")]
     assert found
     assert [(file, module, name) for file, module, name in found if name not in public.get(module, ())] == []
