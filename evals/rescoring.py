@@ -12,9 +12,9 @@ from ..core.errors import CheckreinError
 from ..core.terminal import note, progress
 from ..core.threads import call, run_sync
 from ..tracing import flush
+from ..tracing.observing import observe
 from ..tracing.store import Store
 from ..tracing.store.service import find_trace
-from ..tracing.tasks import observe
 from .dataset import Case, Turn
 from .run import Run, load_run
 from .run_log import RunLog

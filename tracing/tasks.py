@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from opentelemetry import context, trace
-from opentelemetry.sdk.trace import ReadableSpan
 
-from ..core.backend import current_backend, use
+from ..core.backend import current_backend
 from ..core.errors import CheckreinError, describe
 from ..core.workspace import current_workspace
 from . import generators, names
-from .delivery import from_sdk, score_outbox
+from .delivery import score_outbox
 from .genai import content_attributes, known, metadata_attributes
+from .observing import Observation, current_observation
 from .recording import Recording, current_recording
 from .scores import Score
 from .sdk import joined
 from .span import Attributes
-from .store import Store
-from .trace import Trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,7 +89,7 @@ class Task:
         return followed(self, chunks)
 
     def begin(self) -> None:
-        outer, observation, sdk = current_recording(), _observation.get(), joined()
+        outer, observation, sdk = current_recording(), current_observation(), joined()
         inherited = (outer.inherited if outer else _outermost_attributes(observation)) | self._own_attributes()
         parent, links = context.get_current(), []
         if outer is None and (around := trace.get_current_span().get_span_context()).is_valid:
@@ -168,44 +163,6 @@ def score(
         raise CheckreinError(f"The score {name!r} is {value!r}. Give a number, True or False.") from error
     scored = Score(name, number, trace_id, conversation and str(conversation), comment=comment)
     score_outbox(recording.backend if recording else current_backend()).put(scored)
-
-
-@dataclass
-class Observation:
-    attributes: Attributes
-    spans: list[ReadableSpan] = field(default_factory=list)
-
-    def trace(self) -> Trace | None:
-        """What the tasks have recorded so far."""
-        return Trace(map(from_sdk, self.spans), use(Store).prices()) if self.spans else None
-
-    def traces(self) -> list[Trace]:
-        """The same, where there may have been several tasks."""
-        by_id: dict[int, Observation] = {}
-        for span in self.spans:
-            by_id.setdefault(span.context.trace_id if span.context else 0, Observation({})).spans.append(span)
-        return [trace for each in by_id.values() if (trace := each.trace())]
-
-
-_observation: ContextVar[Observation | None] = ContextVar("observation", default=None)
-
-
-@contextmanager
-def observe(
-    purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None, source: str | None = None
-) -> Iterator[Observation]:
-    """Tasks begun in this block are traces of their own, marked with why they ran, and their spans are collected.
-
-    `source` is the id of a trace whose text they copy. Pruning that one takes them too.
-    """
-    marks = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
-    observation = Observation(known(marks))
-    token, outside = _observation.set(observation), context.attach(context.Context())
-    try:
-        yield observation
-    finally:
-        context.detach(outside)
-        _observation.reset(token)
 
 
 def _outermost_attributes(observation: Observation | None) -> Attributes:

@@ -15,12 +15,12 @@ from ...core.terminal import progress
 from ...core.threads import call, run_sync
 from ...harness.models import Model, ModelError
 from ...tracing import flush, names
+from ...tracing.observing import observe
 from ...tracing.prices import Priced, price_key, price_lines
 from ...tracing.queries import Filter
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace
-from ...tracing.tasks import observe
 from ...tracing.trace import Trace
 from .asking import Judge
 from .exchange import Answer, Question

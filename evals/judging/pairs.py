@@ -10,7 +10,7 @@ from ...core.threads import call, run_sync
 from ...harness.models import Model
 from ...harness.prompts.choosing import PromptRef
 from ...tracing import flush
-from ...tracing.tasks import observe
+from ...tracing.observing import observe
 from ..comparing.pairing import Pairing
 from ..run import Run
 from ..run_log import RunLog

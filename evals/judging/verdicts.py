@@ -7,7 +7,7 @@ from ...core.errors import CheckreinError
 from ...core.threads import run_sync
 from ...harness.models import Model
 from ...harness.prompts.choosing import PromptRef
-from ...tracing.tasks import observe
+from ...tracing.observing import observe
 from ...tracing.trace import Trace
 from ..dataset import Case
 from ..scorers.base import Scorer

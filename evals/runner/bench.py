@@ -14,7 +14,7 @@ from ...core.targets import load_target
 from ...core.terminal import note
 from ...harness.interception import intercept
 from ...harness.prompts import under_test
-from ...tracing.tasks import observe
+from ...tracing.observing import observe
 from ...tracing.trace import Trace
 from ..dataset import Case
 from ..scorers import Scorer

@@ -8,8 +8,8 @@ from ...core.threads import run_sync
 from ...harness.models import Model
 from ...harness.prompts.choosing import PromptRef
 from ...harness.shadowing.pairs import ShadowPair, Side
+from ...tracing.observing import observe
 from ...tracing.store.service import find_trace
-from ...tracing.tasks import observe
 from ...tracing.trace import Trace
 from ..dataset import Case
 from ..judging.asking import Judge

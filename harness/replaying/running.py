@@ -15,7 +15,7 @@ from ...core.targets import load_target
 from ...core.threads import call as call_aside
 from ...core.threads import read_to_the_end, run_sync
 from ...tracing import flush, genai, names
-from ...tracing.tasks import observe
+from ...tracing.observing import observe
 from ...tracing.trace import Trace
 from ..agent import Agent
 from ..call import Call

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 from ...core.backend import use
 from ...core.errors import describe
 from ...tracing import names
+from ...tracing.observing import Observation
 from ...tracing.recording import current_recording
-from ...tracing.tasks import Observation
 from ..call import Call
 from ..prompts.choosing import enter_shadow
 from ..rollouts.watching import current_route

@@ -10,8 +10,8 @@ from ...core.errors import CheckreinError, UnavailableError
 from ...core.threads import call as call_aside
 from ...core.threads import run_sync
 from ...tracing import names
+from ...tracing.observing import observe
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.tasks import observe
 from ...tracing.trace import Trace
 from ..call import Call
 from ..interception import intercept

@@ -11,8 +11,8 @@ from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.prompts import PromptRegistry
+from checkrein.tracing.observing import observe
 from checkrein.tracing.span import STATUS_ERROR
-from checkrein.tracing.tasks import observe
 from support.runs import store
 from support.shop import shop
 from support.spans import keep, task, trace_id

@@ -8,10 +8,10 @@ from checkrein.evals.judging.calibration import calibrate
 from checkrein.evals.judging.drawing import draw_sample
 from checkrein.evals.judging.labelling import next_item, save_label
 from checkrein.evals.judging.log import JudgeLog
+from checkrein.tracing.observing import observe
 from checkrein.tracing.queries import Filter
 from checkrein.tracing.store import Store
 from checkrein.tracing.store.service import load_trace
-from checkrein.tracing.tasks import observe
 from support.judging import command, command_json, grade, parts
 from support.model_server import failure
 from support.server import Server, eventually

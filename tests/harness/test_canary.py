@@ -17,11 +17,11 @@ from checkrein.harness.rollouts import entering, watching
 from checkrein.harness.rollouts.arms import assign
 from checkrein.harness.rollouts.traffic import Traffic
 from checkrein.tracing import names
+from checkrein.tracing.observing import observe
 from checkrein.tracing.outbox import flush_all
 from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store
-from checkrein.tracing.tasks import observe
 from support.commands import python
 from support.server import Server, eventually
 from support.spans import call, keep, select, span, trace_id

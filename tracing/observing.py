@@ -1,0 +1,59 @@
+"""Marking the tasks of an evaluation, a judge or a replay, and collecting their spans."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from opentelemetry import context
+from opentelemetry.sdk.trace import ReadableSpan
+
+from ..core.backend import use
+from . import names
+from .delivery import from_sdk
+from .genai import known
+from .span import Attributes
+from .store import Store
+from .trace import Trace
+
+
+@dataclass
+class Observation:
+    attributes: Attributes
+    spans: list[ReadableSpan] = field(default_factory=list)
+
+    def trace(self) -> Trace | None:
+        """What the tasks have recorded so far."""
+        return Trace(map(from_sdk, self.spans), use(Store).prices()) if self.spans else None
+
+    def traces(self) -> list[Trace]:
+        """The same, where there may have been several tasks."""
+        by_id: dict[int, Observation] = {}
+        for span in self.spans:
+            by_id.setdefault(span.context.trace_id if span.context else 0, Observation({})).spans.append(span)
+        return [trace for each in by_id.values() if (trace := each.trace())]
+
+
+_observation: ContextVar[Observation | None] = ContextVar("observation", default=None)
+
+
+@contextmanager
+def observe(
+    purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None, source: str | None = None
+) -> Iterator[Observation]:
+    """Tasks begun in this block are traces of their own, marked with why they ran, and their spans are collected.
+
+    `source` is the id of a trace whose text they copy. Pruning that one takes them too.
+    """
+    marks = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
+    observation = Observation(known(marks))
+    token, outside = _observation.set(observation), context.attach(context.Context())
+    try:
+        yield observation
+    finally:
+        context.detach(outside)
+        _observation.reset(token)
+
+
+def current_observation() -> Observation | None:
+    return _observation.get()
