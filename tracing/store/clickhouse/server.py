@@ -23,6 +23,7 @@ _PORTS = {"clickhouse": 8123, "clickhouses": 8443}
 _SETTINGS = {
     "join_use_nulls": 1,
     "use_variant_as_common_type": 0,
+    "allow_suspicious_low_cardinality_types": 1,  # a temporary table may hold a test of such a column
     "output_format_arrow_string_as_string": 1,
     "max_query_size": 64 << 20,
     "max_ast_elements": 5_000_000,
