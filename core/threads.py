@@ -3,15 +3,23 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 COURIER = "checkrein-courier"  # the name of a thread that awaits the answer to a request, which a flush waits for
+MAX_IDLE_THREADS = 4
+
+_idle: list[SimpleQueue[Callable[[], None]]] = []  # the inbox of each thread that waits for work
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -24,7 +32,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         started.set_result(asyncio.current_task())
         return await coroutine
 
-    finished = _start_thread(lambda: asyncio.run(announced()))
+    finished = _in_thread(lambda: asyncio.run(announced()))
     try:
         return finished.result()
     except KeyboardInterrupt:
@@ -38,7 +46,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     """Call a user's function, sync or async, without blocking the event loop."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    result = await asyncio.wrap_future(_start_thread(lambda: function(*args, **kwargs)))
+    result = await asyncio.wrap_future(_in_thread(lambda: function(*args, **kwargs)))
     return await result if inspect.isawaitable(result) else result
 
 
@@ -61,8 +69,8 @@ def _loop_is_running() -> bool:
     return True
 
 
-def _start_thread(work: Callable[[], T]) -> Future[T]:
-    """A daemon thread for each call: a pool would cap concurrency, and a hung call would block the exit."""
+def _in_thread(work: Callable[[], T]) -> Future[T]:
+    """An idle daemon thread, or a new one: an executor would cap concurrency, and a hung call would block the exit."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -74,5 +82,17 @@ def _start_thread(work: Callable[[], T]) -> Future[T]:
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    inbox.put(functools.partial(contextvars.copy_context().run, run))
     return future
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    inbox.get()()
+    while len(_idle) < MAX_IDLE_THREADS:
+        _idle.append(inbox)
+        inbox.get()()

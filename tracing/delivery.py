@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -16,7 +16,7 @@ from .outbox import Outbox
 from .privacy.guard import Guard
 from .privacy.outgoing import guards
 from .scores import Score
-from .span import STATUS_ERROR, Span, plain_value
+from .span import STATUS_ERROR, Attributes, Span, plain_value
 from .store import Store
 
 MAX_BATCH_CHARACTERS = 8 << 20
@@ -25,7 +25,7 @@ MAX_BATCH_CHARACTERS = 8 << 20
 @functools.lru_cache(maxsize=8)
 def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
     def send(finished: list[ReadableSpan]) -> None:
-        spans = [from_sdk(span) for span in finished]
+        spans = from_sdk(finished)
         for guard in _before_the_network(backend):
             spans = guard.spans(spans)
         store = backend.open(Store)
@@ -65,9 +65,20 @@ def split_by_size(spans: list[Span]) -> Iterator[list[Span]]:
     yield spans[start:]
 
 
-def from_sdk(span: ReadableSpan) -> Span:
+def from_sdk(spans: Iterable[ReadableSpan]) -> list[Span]:
+    """Neighbours with one resource and scope share them here too, so that the store encodes those once."""
+    converted, source, sender = [], None, None
+    for span in spans:
+        if span.resource is not source or span.instrumentation_scope is not sender:
+            source, sender = span.resource, span.instrumentation_scope
+            resource = _attributes(source.attributes)
+            scope = {"name": sender.name, **({"version": sender.version} if sender.version else {})} if sender else {}
+        converted.append(_span(span, resource, scope))
+    return converted
+
+
+def _span(span: ReadableSpan, resource: Attributes, scope: Attributes) -> Span:
     assert span.context is not None
-    scope = span.instrumentation_scope
     losses = {
         "dropped_attributes_count": span.dropped_attributes,
         "dropped_events_count": span.dropped_events,
@@ -96,8 +107,8 @@ def from_sdk(span: ReadableSpan) -> Span:
             }
             for link in span.links
         ],
-        resource=_attributes(span.resource.attributes),
-        scope={"name": scope.name, **({"version": scope.version} if scope.version else {})} if scope else {},
+        resource=resource,
+        scope=scope,
         extras={counter: count for counter, count in losses.items() if count},
     )
 
@@ -122,5 +133,6 @@ def to_sdk(span: Span) -> ReadableSpan:
     )
 
 
-def _attributes(attributes: Any) -> dict[str, Any]:
-    return {key: plain_value(value) for key, value in attributes.items()} if attributes else {}
+def _attributes(attributes: Any) -> Attributes:
+    """A copy is a dict, which is far quicker to go through than the SDK's own mapping."""
+    return {key: plain_value(value) for key, value in attributes.copy().items()} if attributes else {}

@@ -41,7 +41,7 @@ def _outbox(endpoint: str, use_grpc: bool, backend: Backend) -> Outbox[ReadableS
 
 def _guarded(finished: list[ReadableSpan], backend: Backend) -> list[ReadableSpan]:
     """A span that the privacy rules leave alone goes out as it is."""
-    before = after = [from_sdk(span) for span in finished]
+    before = after = from_sdk(finished)
     for guard in guards(backend):
         after = guard.spans(after)
     return [original if new is old else to_sdk(new) for original, old, new in zip(finished, before, after, strict=True)]

@@ -24,7 +24,7 @@ class Observation:
 
     def trace(self) -> Trace | None:
         """What the tasks have recorded so far."""
-        return Trace(map(from_sdk, self.spans), use(Store).prices()) if self.spans else None
+        return Trace(from_sdk(self.spans), use(Store).prices()) if self.spans else None
 
     def traces(self) -> list[Trace]:
         """The same, where there may have been several tasks."""

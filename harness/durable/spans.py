@@ -27,7 +27,7 @@ def without_content(span: Any) -> Span:
         span.name,
         span.start_time,
         span.end_time or span.start_time,
-        {key: value for key, value in span.attributes.items() if not is_content(key)},
+        {key: value for key, value in span.attributes.copy().items() if not is_content(key)},
         span.status.status_code.value,
         span.status.description,
         span.kind.value + 1,

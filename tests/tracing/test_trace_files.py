@@ -55,7 +55,7 @@ def test_what_the_sdks_console_exporter_prints():
     first, second = read(child.to_json() + "\n" + root.to_json()).spans
     assert first.scope == {}  # which that exporter leaves out
     first.scope = {"name": "app"}
-    assert (first, second.parent_id) == (from_sdk(child), None)
+    assert (first, second.parent_id) == (*from_sdk([child]), None)
 
 
 @pytest.mark.parametrize(
