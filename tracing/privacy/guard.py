@@ -47,6 +47,7 @@ class Guard:
             from .redactor import Redactor
 
             self._redactor = Redactor(Patterns(rules), function)
+            self._cached_fields = functools.lru_cache(maxsize=1024)(self._fields)
 
     def text(self, text: str) -> str:
         return self._redactor.text(text) if self._redacts else text
@@ -81,8 +82,8 @@ class Guard:
     def _span(self, span: Span, resource: Attributes, scope: Attributes) -> Span:
         text = self._redactor.text
         name, attributes = text(span.name), self._attributes(span.attributes, span.trace_id)
-        is_simple = not (span.events or span.links or span.extras or span.status_message)
-        if is_simple and (name, attributes, resource, scope) == (span.name, span.attributes, span.resource, span.scope):
+        is_same = attributes is span.attributes and resource is span.resource and scope is span.scope
+        if is_same and name == span.name and not (span.events or span.links or span.extras or span.status_message):
             return span
         redacted = Span(
             trace_id=span.trace_id,
@@ -101,9 +102,9 @@ class Guard:
             scope=scope,
             extras=span.extras and self._detail(span.extras),
         )
-        if redacted == span:
+        if is_same and redacted == span:
             return span
-        redacted.attributes[names.REDACTED] = True
+        redacted.attributes = attributes | {names.REDACTED: True}
         return redacted
 
     def _detail(self, fields: Attributes) -> Attributes:
@@ -116,19 +117,34 @@ class Guard:
         return redacted
 
     def _attributes(self, attributes: Attributes, trace_id: str = "") -> Attributes:
-        redacted, redactor = {}, self._redactor
-        for key, value in attributes.items():
-            if key in _UNTOUCHED:
-                redacted[key] = value
+        """The same object, if nothing in it changes."""
+        keys, redactor, changed = tuple(attributes), self._redactor, {}
+        redacted: Any
+        fields, are_names_kept = self._cached_fields(keys) if len(keys) <= 64 else self._fields(keys)
+        for key, is_plain in fields:
+            value = attributes[key]
+            if is_plain and type(value) is str:
+                redacted = redactor.growing(value, trace_id) if key in _INPUTS else redactor.text(value)
             elif key in _IDENTITIES:
-                redacted[key] = self.identity(value)
-            elif key in _INPUTS and type(value) is str:
-                redacted[key] = redactor.growing(value, trace_id)
+                redacted = self.identity(value)
             elif type(value) is dict and value.keys() == {"bytesValue"}:
-                redacted[redactor.name(key)] = {"bytesValue": self._bytes(value["bytesValue"])}
+                redacted = {"bytesValue": self._bytes(value["bytesValue"])}
             else:
-                redacted[redactor.name(key)] = redactor.value(value, key)
-        return redacted
+                redacted = redactor.value(value, key)
+            if redacted != value:
+                changed[key] = redacted
+        if are_names_kept:
+            return attributes | changed if changed else attributes
+        return {self._name(key): value for key, value in (attributes | changed).items()}
+
+    def _fields(self, keys: tuple[str, ...]) -> tuple[list[tuple[str, bool]], bool]:
+        """The keys to look at, each with whether its text is like any other. Then whether every key stays as it is."""
+        free = [key for key in keys if key not in _UNTOUCHED]
+        fields = [(key, key not in _IDENTITIES and not self._redactor.is_secret(key)) for key in free]
+        return fields, all(self._name(key) == key for key in free)
+
+    def _name(self, key: str) -> str:
+        return key if key in _UNTOUCHED or key in _IDENTITIES or key in _INPUTS else self._redactor.name(key)
 
     def _bytes(self, encoded: Any) -> Any:
         try:

@@ -15,6 +15,7 @@ LONG = 2_000  # characters
 MAX_HISTORIES = 128
 MAX_HISTORY_CHARACTERS = 256 << 10
 
+_BACKSLASH = ord("\\")  # a number is found in bytes several times sooner than bytes are
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
 _BODY = rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})'  # of a JSON string
 _NUMBER = r"-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
@@ -55,11 +56,12 @@ class Redactor:
         last, last_redacted = self._histories.get(trace_id, ("", ""))
         if last and (comma := _NEXT_OBJECT.match(text, len(last) - 1)) and text.startswith(last[:-1]):
             rest = text[comma.end() :]
-            redacted_rest = self.text(rest)
-            is_clean = last_redacted == last and redacted_rest == rest
+            redacted_rest = self._redact(rest, 0)
+            is_clean = last_redacted is last and redacted_rest == rest
             redacted = text if is_clean else "".join((last_redacted[:-1], comma[0], redacted_rest))
         else:
             redacted = self.text(text)
+            redacted = text if redacted == text else redacted
         if len(text) <= MAX_HISTORY_CHARACTERS and redacted.endswith("}]"):
             if len(self._histories) >= MAX_HISTORIES:
                 self._histories = {}
@@ -69,7 +71,7 @@ class Redactor:
     def value(self, value: Any, name: str = "") -> Any:
         """A value that JSON can hold, and the name that it goes by."""
         if isinstance(value, str):
-            return placeholder("key") if value and self._is_secret(name) else self.text(value)
+            return placeholder("key") if value and self.is_secret(name) else self.text(value)
         if isinstance(value, dict):
             return {self.name(key): self.value(item, key) for key, item in value.items()}
         if isinstance(value, list):
@@ -79,6 +81,10 @@ class Redactor:
     def name(self, name: str) -> str:
         """The name of a field. The user's function never sees these, so it cannot break a message's shape."""
         return self._replace_short(name)
+
+    def is_secret(self, name: str) -> bool:
+        """Whether a field's name says that its text is a key."""
+        return self._patterns.secret_fields and _names_a_secret(name)
 
     def _remembered(self, text: str, depth: int = 0) -> str:
         if (known := self._known.get(text)) is not None:
@@ -103,12 +109,12 @@ class Redactor:
     def _may_hold_any(self, text: str) -> bool:
         """A quick look at the text and at each level of its escapes. Most text needs no more."""
         raw = text.encode(errors="surrogatepass")
-        if raw.startswith((b'{"', b'[{"')) and b"\\" in raw:  # in JSON, only what the escapes stand for counts
+        if raw.startswith((b'{"', b'[{"')) and _BACKSLASH in raw:  # in JSON, only what the escapes stand for counts
             raw = _one_level_down(raw)
         for _ in range(MAX_ESCAPE_DEPTH):
             if self._patterns.may_match(raw):
                 return True
-            if b"\\" not in raw or raw == (raw := _one_level_down(raw)):
+            if _BACKSLASH not in raw or raw == (raw := _one_level_down(raw)):
                 return False
         return True
 
@@ -121,7 +127,7 @@ class Redactor:
             if body is None:
                 return f'"{replaced}"' if (replaced := self._whole(token[0])) else token[0]
             if colon:
-                secret_at = token.end() if self._is_secret(body) else -1
+                secret_at = token.end() if self.is_secret(body) else -1
                 name = self._string(body, depth) if "\\" in body else self.name(body)
                 return f'"{name}"{colon}'
             return f'"{placeholder("key") if body and token.start() == secret_at else self._string(body, depth)}"'
@@ -140,9 +146,6 @@ class Redactor:
         """A number is replaced only if all of it is private, so that no pattern takes digits out of a time."""
         replaced = self._replace_short(number)
         return replaced if replaced.startswith("[") and replaced.index("]") == len(replaced) - 1 else None
-
-    def _is_secret(self, name: str) -> bool:
-        return self._patterns.secret_fields and _names_a_secret(name)
 
     def _through_function(self, text: str) -> str:
         if not self._function or not text:
@@ -167,7 +170,7 @@ def _names_a_secret(name: str) -> bool:
 def _one_level_down(raw: bytes) -> bytes:
     """The common escapes go by plain replacement, with a byte that UTF-8 never uses holding a backslash's place."""
     raw = raw.replace(b"\\\\", b"\xff").replace(b'\\"', b'"').replace(b"\\n", b"\n")
-    if b"\\" in raw:
+    if _BACKSLASH in raw:
         raw = _ESCAPES.sub(lambda found: _unescape(found[0].decode()).encode(errors="surrogatepass"), raw)
     return raw.replace(b"\xff", b"\\")
 
