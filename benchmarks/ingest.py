@@ -135,7 +135,7 @@ def short_lived_agents(count: int) -> Figures:
 def measure(spans: int = 200_000, requests: int = 10_000, agents: int = 1_000) -> Figures:
     return {
         "chat": rates("chat", spans),
-        "lean": rates("lean", spans),
+        "lean": rates("lean", 2 * spans),  # for about as long
         "idle": idle(),
         "disk": disk(),
         "start": start(),
@@ -146,7 +146,7 @@ def measure(spans: int = 200_000, requests: int = 10_000, agents: int = 1_000) -
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spans", type=int, default=argparse.SUPPRESS, help="for each rate")
+    parser.add_argument("--spans", type=int, default=argparse.SUPPRESS, help="of chat; twice as many are lean")
     parser.add_argument("--requests", type=int, default=argparse.SUPPRESS, help="of one span")
     parser.add_argument("--agents", type=int, default=argparse.SUPPRESS, help="short-lived processes")
     print(json.dumps(measure(**vars(parser.parse_args())), indent=2))

@@ -1,6 +1,7 @@
 """A receiver with no workspace. It writes to ClickHouse, by the keys and rules of the server that has the catalog."""
 
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast
@@ -11,6 +12,7 @@ from ..core.keys import Key, Keys, digest
 from ..core.workspace import current_workspace
 from ..tracing.privacy.guard import guard_for, guard_of
 from ..tracing.privacy.rules import Rules
+from ..tracing.rows import Row
 from ..tracing.scores import Score
 from ..tracing.span import Span
 from ..tracing.store import Store
@@ -81,7 +83,13 @@ class IngestOnly:
         return list(self._keys.values())
 
     def append(self, spans: list[Span]) -> None:
-        for rows in row_batches(self._guard.spans(spans)):
+        self.append_rows(self.rows_for(spans))
+
+    def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
+        return row_batches(self._guard.spans(spans))
+
+    def append_rows(self, batches: Iterable[list[Row]]) -> None:
+        for rows in batches:
             self._storage.deliver(rows)
 
     def add_scores(self, scores: list[Score]) -> None:

@@ -1,6 +1,8 @@
 """One OTLP export request, from its body to its answer, whichever transport brought it."""
 
+import itertools
 import logging
+import threading
 from typing import Literal
 
 from google.protobuf.message import Message
@@ -21,6 +23,9 @@ from .health import EXPORT_SECONDS, RECEIVED
 # Metrics are answered and dropped: an SDK that is given one base URL sends them too, and would log each refusal.
 Signal = Literal["traces", "logs", "metrics"]
 
+# One request is decoded while another is written. Two at once would only fight for the interpreter.
+_TURN = threading.Lock()
+
 logger = logging.getLogger("checkrein.server")
 
 
@@ -33,9 +38,12 @@ def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
             check_json(body)
         else:
             check_protobuf(body, (TracesData if signal == "traces" else LogsData).DESCRIPTOR)
-        decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
         store = use(Store)
-        store.append(decoded.spans)
+        with _TURN:
+            decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
+            batches = store.rows_for(decoded.spans)
+            first = list(itertools.islice(batches, 1))  # seldom are there more
+        store.append_rows(itertools.chain(first, batches))
         if decoded.scores:
             store.add_scores(decoded.scores)
     RECEIVED.labels(signal, "kept").inc(len(decoded.spans) + (len(decoded.scores) if signal == "logs" else 0))

@@ -121,8 +121,9 @@ def serve(
         with running_jobs(INGEST_ONLY_JOBS if ingest_only else JOBS):
             await http.serve([listener])
 
-    with _listen(family, address, port, "--port") as listener:
-        asyncio.run(run(listener))
+    loop = config.get_loop_factory()  # uvloop's, which reads a large body with few turns at the interpreter
+    with _listen(family, address, port, "--port") as listener, asyncio.Runner(loop_factory=loop) as runner:
+        runner.run(run(listener))
     logger.info("Stopped.")
     deadline = threading.Timer(LAST_WORK_SECONDS, os._exit, [0])
     deadline.daemon = True

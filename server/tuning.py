@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 def tune() -> None:
     """Before any thread starts, and before Arrow is imported."""
     gc.set_threshold(50_000)  # by default, a batch of spans is searched for cycles many times in its short life
-    sys.setswitchinterval(0.0005)  # the event loop waits this long, behind a busy thread, for each piece of a body
+    sys.setswitchinterval(0.002)  # the event loop waits this long, behind a busy thread, for each piece of a body
     if _GLIBC:
         # One heap for all, which keeps what a request frees for the next one, until `free_memory` returns it.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -96,8 +96,13 @@ _SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
 def price_key(call: Row) -> str:
     """`Priced` as text, by which SQL joins calls to rates."""
     if call["call"] == "tool":
-        return _as_key(*Priced(tool=call.get("tool")))
+        return _tool_key(call.get("tool"))
     return _as_key(*map(call.get, _MODEL_COLUMNS))
+
+
+@functools.lru_cache(maxsize=4096)
+def _tool_key(tool: str | None) -> str:
+    return _as_key(*Priced(tool=tool))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -85,8 +85,11 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
     plan = _plan(keys)
     facts: Facts = {}
     for key, column, read in plan.sources:
-        if column not in facts and (value := read(attributes[key])) is not None:
-            facts[column] = value
+        if column not in facts:
+            value = attributes[key]
+            is_plain_text = read is _text and type(value) is str and 0 < len(value) <= MAX_FACT_LENGTH  # saves a call
+            if is_plain_text or (value := read(value)) is not None:
+                facts[column] = value
     if plan.metadata:
         facts["metadata"] = _metadata({name: attributes[key] for key, name in plan.metadata})
     for total, details in plan.exclusive_totals:

@@ -1,7 +1,6 @@
 """The process that does a workspace's upkeep. Its arguments are the folder to look for settings from, and the home."""
 
 import gc
-import os
 import sys
 import time
 from contextlib import suppress
@@ -47,7 +46,5 @@ def _falls_due_soon(workspace: Workspace) -> bool:
 
 
 if __name__ == "__main__":
-    if hasattr(os, "nice"):
-        os.nice(5)  # agents and the server come first
     gc.set_threshold(100_000)  # rows are many, and form no cycles
     main(Workspace(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -10,7 +10,7 @@ from ...core.workspace import Workspace
 from . import engine
 from .columns import BULK, FACTS, SCHEMA, TRACE_IDS
 from .inventory import Inventory, Segment, StagedBatch, measure_backlog, segment_folder, swap, sweep, take_inventory
-from .segments import among, apart_from, concatenate, read_segment, read_staged, settled_order, write_segment
+from .segments import among, apart_from, concatenate, read_staged, read_whole, settled_order, write_segment
 from .settled import settle_table, unsettle
 from .upkeep import is_due
 
@@ -59,7 +59,7 @@ def _gather(
     Then the settled segments that gave up rows, and those written for the rows that they had besides.
     """
     staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
-    fresh = concatenate([staged, *(read_segment(piece) for piece in pieces if isinstance(piece, Segment))])
+    fresh = concatenate([staged, read_whole(piece for piece in pieces if isinstance(piece, Segment))])
     trace_ids = pc.unique(fresh["trace_id"])
     with engine.connect() as db:
         touched = engine.segments_holding(db, settled, trace_ids)
@@ -68,7 +68,7 @@ def _gather(
     replaced = list(dict.fromkeys([*touched, *absorbed]))
     earlier, kept, written = [], [], []
     for segment in replaced:
-        rows = read_segment(segment)
+        rows = read_whole([segment])
         earlier.append(unsettle(among(rows, trace_ids)))
         rows = apart_from(rows, trace_ids)
         if segment in absorbed:
@@ -98,8 +98,8 @@ def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> I
 def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
     """The traces that will probably gain a span: their root has not come, or more of them is next in line."""
     tops = settled.select(["trace_id", "parent_id"]).filter(settled["is_top"])
-    coming = [read_segment(segment, TRACE_IDS) for segment in waiting[:LOOK_AHEAD_SEGMENTS]]
-    return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), *coming], TRACE_IDS)["trace_id"])
+    coming = read_whole(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)
+    return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), coming], TRACE_IDS)["trace_id"])
 
 
 def _oldest_fresh(inventory: Inventory) -> list[Segment | StagedBatch]:

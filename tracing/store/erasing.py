@@ -14,7 +14,7 @@ from . import engine
 from .columns import BULK, FACTS, to_table
 from .doomed import find_doomed
 from .inventory import Segment, segment_folder, swap, sweep, take_inventory
-from .segments import among, apart_from, concatenate, read_segment, settled_order, write_segment
+from .segments import among, apart_from, concatenate, read_whole, settled_order, write_segment
 from .storage import storage_of
 
 _DAY_NS = 86_400 * 10**9
@@ -70,7 +70,7 @@ def without_contents(table: pa.Table) -> pa.Table:
 
 
 def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, content_only: bool) -> None:
-    table = read_segment(segment)
+    table = read_whole([segment])
     rest = apart_from(table, trace_ids)
     if content_only:
         rest = concatenate([rest, without_contents(among(table, trace_ids))])

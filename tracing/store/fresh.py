@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from . import engine
 from .columns import FACTS, SCHEMA, TRACE_IDS
 from .inventory import Inventory
-from .segments import among, apart_from, concatenate, read_segment, read_staged
+from .segments import among, apart_from, concatenate, read_staged, read_whole
 from .settled import settle_table, unsettle
 
 
@@ -33,7 +33,7 @@ class Fresh:
         staged, raw = len(known.staged), len(known.raw)
         if Inventory(inventory.settled, inventory.raw[:raw], inventory.staged[:staged]) != known:
             return Fresh.none(inventory).updated(inventory, db)
-        new_raw = concatenate((read_segment(segment, FACTS) for segment in inventory.raw[raw:]), FACTS)
+        new_raw = read_whole(inventory.raw[raw:], FACTS)
         return self._with(inventory, read_staged(inventory.staged[staged:]), new_raw, db)
 
     def _with(self, inventory: Inventory, new_staged: pa.Table, new_raw: pa.Table, db: engine.Connection) -> "Fresh":

@@ -49,9 +49,12 @@ def settled_order(table: pa.Table) -> pa.Array:
     return pc.sort_indices(table, [("is_top", "ascending"), ("trace_id", "ascending")])
 
 
-def read_segment(segment: Segment, schema: pa.Schema = SCHEMA) -> pa.Table:
-    with pq.ParquetFile(segment.path) as file:
-        return filled(file.read(schema.names, use_threads=False), schema)
+def read_whole(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
+    names, tables = schema.names, []
+    for segment in segments:
+        with pq.ParquetFile(segment.path, pre_buffer=False) as file:
+            tables.append(file.read(names, use_threads=False))
+    return filled(pa.concat_tables(tables, promote_options="default"), schema) if tables else schema.empty_table()
 
 
 def read_staged(batches: Iterable[StagedBatch]) -> pa.Table:
@@ -82,11 +85,13 @@ def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
     """In memory, since each of its hundreds of writes to a Python file would wait for the interpreter's lock."""
     encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
     table = table.select(used_columns(table))
+    # A raw segment is soon replaced, and starting zstd would take longer than writing one of its small columns.
+    levels = dict.fromkeys(table.column_names if settled else (), 1) | dict.fromkeys(_MESSAGES, 6 if settled else 1)
     with pq.ParquetWriter(
         encoded,
         table.schema,
-        compression="zstd",
-        compression_level={name: 6 if settled and name in _MESSAGES else 1 for name in table.column_names},
+        compression={name: "zstd" if name in levels else "snappy" for name in table.column_names},
+        compression_level=levels,
         column_encoding=dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT") if settled else None,
         use_dictionary=_REPEATING if settled else False,
         write_statistics=["trace_id", "start_ns", "trace_start_ns", "run", "is_top"],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -66,7 +66,14 @@ class Store(Service):
     @operation("ingest", in_parts="spans")
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
-        for rows in row_batches(guard_of(self.workspace).spans(spans)):
+        self.append_rows(self.rows_for(spans))
+
+    def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
+        """The half of `append` that is all Python."""
+        return row_batches(guard_of(self.workspace).spans(spans))
+
+    def append_rows(self, batches: Iterable[list[Row]]) -> None:
+        for rows in batches:
             self._compaction.start_if_due(self._storage.append(rows))
 
     @operation("ingest", "read", in_parts="spans")

@@ -13,13 +13,15 @@ from .columns import FACTS, to_dicts, to_table
 
 _ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times their room
 _UNTOUCHED = ("name", "otel_kind", "tool_call_id", "error_type", "truncated", "input_corrected")
-_WORKED_ON = pa.schema(field for field in FACTS if field.name not in _UNTOUCHED)
+_ONLY_READ = ("trace_id", "span_id", "parent_id", "kind", "sender", "tool", "start_ns", "end_ns", "status_code")
+_READ = pa.schema(field for field in FACTS if field.name not in _UNTOUCHED)
+_WORKED_ON = pa.schema(field for field in _READ if field.name not in _ONLY_READ)
 
 
 def settle_table(table: pa.Table) -> pa.Table:
     """Drop second copies, settle each trace, and sort so that a trace lies together. The first copy wins."""
     order = pc.sort_indices(table["trace_id"])  # stable
-    facts = table.select(_WORKED_ON.names).take(order).append_column("position", order)
+    facts = table.select(_READ.names).take(order).append_column("position", order)
     parts, positions = [_WORKED_ON.empty_table()], []
     for traces in _whole_traces(facts):
         rows: list[Row] = []

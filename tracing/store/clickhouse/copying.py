@@ -15,7 +15,7 @@ from ...span import LOG
 from ..backup import Progress
 from ..files import FileStorage
 from ..inventory import swap, sweep, take_inventory
-from ..segments import among, apart_from, read_segment
+from ..segments import among, apart_from, read_whole
 from ..service import Store
 from ..settled import unsettle
 from ..snapshot import Snapshot
@@ -52,7 +52,7 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
         segments, sent, spans, traces = take_inventory(workspace).settled, 0, 0, 0
         with progress(len(segments)) as advance:
             for segment in segments:
-                rows = read_segment(segment)
+                rows = read_whole([segment])
                 count, grown = _send_missing(rows, target)
                 wanted = list(set(rows["trace_id"].to_pylist()) - grown)
                 here, there = (s.reader.ask(prices, functools.partial(_totals, wanted)) for s in (source, target))
