@@ -50,6 +50,7 @@ def test_a_replay_is_the_same_task_at_no_cost(recorded):
     assert [step[:2] for step in steps_of(copy)] == [step[:2] for step in steps_of(source)]
     assert (copy.cost_usd, copy.top.facts["purpose"], copy.top.span.links[0]["trace_id"]) == (0, "replay", recorded)
     assert (total().cost_usd, total().input_tokens) == (pytest.approx(spent.cost_usd), spent.input_tokens)
+    assert total().sources == spent.sources
 
 
 def test_a_replay_needs_no_key_and_uses_the_recorded_version_history_and_variables(model_server, monkeypatch):

@@ -65,8 +65,9 @@ def priced(rows: str, rates: str = "rates", summed: bool = False) -> str:
 
 def _spend(number: str) -> str:
     """The fields of `Spend`, over priced rows. A cache count that no call reports is 0 where the input is known."""
+    is_charged = "(cost_source <> 'billed' OR cost_usd > 0)"  # a replayed call is billed at nothing, by no provider
     sources = ", ".join(
-        f"if(bool_or(cost_source = '{source}'), '{source}', NULL)"
+        f"if(bool_or(cost_source = '{source}' AND {is_charged}), '{source}', NULL)"
         for source in ("billed", "user", "recorded", "list", "simulated")
     )
     return f"""
