@@ -26,6 +26,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes, path: Path) -> str:
+    if content.startswith(b"{\\rtf"):
+        raise CheckreinError(f"{path} is rich text (RTF). Save it as plain text; in TextEdit, choose Make Plain Text.")
+    if (nul := content.find(b"\0")) >= 0:
+        line = content.count(b"\n", 0, nul) + 1
+        raise CheckreinError(
+            f"{path}, line {line}: this is not UTF-8 text, as it has a NUL byte. Is it UTF-16? Save the file as UTF-8."
+        )
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -28,11 +28,13 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
     others = [name for name in table.columns if name not in _FIELDS]
     scored = [name for name in others if _holds_scores(table, name)]
     kept = [name for name in others if name not in scored]
-    if not scored:
+    empty = [name for name in scored if all(is_missing(row.cells.get(name)) for row in table.rows)]
+    if scored == empty:
         raise CheckreinError(
             f"{table.source} has no column of scores among {listed(table.columns)}. "
             "Add one that holds numbers, or true and false."
         )
+    scored.sort(key=empty.__contains__)  # the first is the primary score
     if twice := [name for name in scored if sum(fold(other) == fold(name) for other in scored) > 1]:
         raise CheckreinError(f"{table.source}: {listed(twice)} name the same score. Spell it in one way.")
     numbers = column_numbers(table, [*scored, *_AMOUNTS])
@@ -55,8 +57,11 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
         metadata = {re.sub(r"(?i)^meta\.", "", name): given[name] for name in kept if name in given}
         trials.append(Trial(case, trial, {fold(name): values[name] for name in scored}, metadata=metadata, **fields))
     notes = [f"{path.name}: kept as metadata, not as scores: {listed(kept)}."] if kept else []
-    if empty := [name for name in scored if all(values[name] is None for values in numbers)]:
-        notes.append(f"{path.name}: empty, and so read as scores that are always missing: {listed(empty)}.")
+    if empty:
+        notes.append(
+            f"{path.name}: empty, and so read as scores that are always missing: {listed(empty)}. "
+            f"The primary score is {fold(scored[0])!r}."
+        )
     return Results(run_info(path, map(fold, scored)), trials, notes)
 
 

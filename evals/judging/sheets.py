@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
-from ...core.spreadsheet import to_csv
+from ...core.spreadsheet import to_readable_csv
 from ...core.terminal import progress
 from ..importers.score_cells import is_missing
 from ..tables import Source, Table, key_columns, label, listed, read_table, rename
@@ -28,7 +28,7 @@ def write_sheet(sample: str, path: Path) -> int:
     shown = [name for name in rows[0] if name == "label" or any(row[name] for row in rows)]
     try:
         with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:  # the BOM is for Excel
-            file.write(to_csv(shown, ([row[name] for name in shown] for row in rows)))
+            file.write(to_readable_csv(shown, ([row[name] for name in shown] for row in rows)))
     except OSError as error:
         raise CheckreinError(
             f"{path} cannot be written: {error.strerror}. Give another path to `checkrein judge samples NAME --out`."

@@ -10,11 +10,16 @@ from typing import Any
 from zipfile import ZipFile
 
 import openpyxl
+from openpyxl.utils import get_column_letter
 
 from ...core.errors import CheckreinError, describe
 from ...core.files import MAX_FILE_BYTES
 from .grid import MAX_TITLE_LINES, Line, bare_header, find_header, grid_table
 from .table import Table, listed
+
+
+class _ErrorCell(str):
+    """What a failed formula left, such as #REF!, as opposed to text that is spelled so."""
 
 
 def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
@@ -34,7 +39,15 @@ def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
     if len(headers) > 1:
         raise CheckreinError(f"{path}: the sheets {listed(headers)} each hold a table. Hide all of them but one.")
     [(name, index)] = headers.items()
-    return grid_table(f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path), sheets[name][index:])
+    source, lines = f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path), sheets[name][index:]
+    for row, (_, cells) in enumerate(lines, index + 1):
+        for column, cell in enumerate(cells, 1):
+            if isinstance(cell, _ErrorCell):
+                raise CheckreinError(
+                    f"{source}, cell {get_column_letter(column)}{row}: {cell} is a spreadsheet's error, not a value. "
+                    "Mend the formula, or empty the cell. If it is text, type an apostrophe before it."
+                )
+    return grid_table(source, lines)
 
 
 def _sheets(content: bytes, path: Path) -> dict[str, list[Line]]:
@@ -64,6 +77,8 @@ def _text(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""
+    if cell.data_type == "e":
+        return _ErrorCell(value)
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):

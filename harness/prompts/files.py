@@ -13,6 +13,8 @@ _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTAL
 _STRAY_FRONT_MATTER = re.compile(  # after a title, or between other marks than `---`
     r"(?:.*\n){0,5}?(name|version|model|params) ?[:=].*\n(?:.+\n)*?(?:-{2,}|[—–]-?|\+{3})[ \t]*$", re.MULTILINE
 )
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_NEVER_COUNTS = re.compile(r"name|version|model|tools|examples|temperature|top_p|.*_penalty")
 
 
 def read_prompt_file(path: Path) -> Prompt:
@@ -59,9 +61,27 @@ def _parse_front_matter(source: str, path: Path, line: int) -> dict[str, Any]:
         case _, []:
             return {}
         case [dict(texts)], [dict(values)]:
+            _refuse_thousands(yaml.compose(source, yaml.SafeLoader), "", path, line)
             given = {key: text for key, text in texts.items() if values.get(key, text) is not None}
             return given | ({"params": values["params"]} if "params" in given else {})
     raise CheckreinError(f"{path}: the front matter must be lines of `key: value`, with a space after each colon.")
+
+
+def _refuse_thousands(node: Any, name: str, path: Path, line: int) -> None:
+    """`max_tokens: 1.000` and `window: 8.000` would be read as 1 and 8."""
+    if node.id == "mapping":
+        for key, value in node.value:
+            if not _NEVER_COUNTS.fullmatch(key.value):
+                _refuse_thousands(value, key.value, path, line)
+    elif node.id == "sequence":
+        for item in node.value:
+            _refuse_thousands(item, name, path, line)
+    elif node.style is None and _THOUSANDS.fullmatch(text := node.value):
+        whole = text.replace(".", "")
+        raise CheckreinError(
+            f"{path}, line {line + node.start_mark.line}: {name} is {text}, which may mean {float(text):g} or {whole}. "
+            f"Write {whole}, or {text}0 for the smaller number."
+        )
 
 
 def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:

@@ -9,7 +9,7 @@ from .context_settings import ContextSettings
 from .prompt import Example
 from .saving_settings import CacheSettings, CascadeSettings, Route
 
-_NEARLY_A_NUMBER = re.compile(r"-?\d+(,\d+|(\.\d+)?[eE][-+]?\d+)")  # text, to YAML
+_NEARLY_A_NUMBER = re.compile(r"-?\d+(,\d+|([,'’\s]\d{3})+|(\.\d{3}){2,}|(\.\d+)?[eE][-+]?\d+)")  # text, to YAML
 
 
 class ListedTool(BaseModel):

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrein.core.errors import CheckreinError
+from checkrein.core.spreadsheet import to_readable_csv
 from checkrein.evals.dataset import Case, Turn, load_dataset
 from support.outside import expected, shared_file
 
@@ -161,6 +162,8 @@ REFUSED = [
     ("a.csv", "input\n", "holds no cases"),
     ("a.csv", "", "is empty"),
     ("a.csv", "input\nGröße\n".encode("cp1252"), "line 2: this is not UTF-8"),
+    ("a.csv", "input,id\nHi,1\n".encode("utf-16-le"), "line 1: this is not UTF-8.*UTF-16"),
+    ("a.jsonl", '{"input": "Hi"}\n'.encode("utf-16-be"), "NUL byte. Is it UTF-16"),
     ("a.md", "| input | id |\n| --- | --- |\n| a | 1 |\n", "Markdown table"),
     ("a.jsonl", '{"input": "a"}\n{"input": "b",}\n', "line 2, column 1[45]: this is not valid JSON"),
     ("a.jsonl", '{"input": "a", "input": "b"}\n', "the key 'input' twice"),
@@ -176,6 +179,7 @@ REFUSED = [
     ("a.yaml", ALIASES, "more than the limit"),
     ("a.xlsx", workbook(Old=GRID, New=GRID), "the sheets 'Old', 'New' each hold a table"),
     ("a.xlsx", workbook(Cases=[["input", "expected"], ["a", "=1+1"]]), "cell B2: this formula"),
+    ("a.xlsx", workbook(Cases=[["May"], [], ["input", "expected"], ["a", "#REF!"]]), "cell B4: #REF! is a spreadsheet"),
     ("a.xlsx", SAVED["title.xlsx"][:900], "not a whole .xlsx"),
     ("a.parquet", SAVED["plain.parquet"][:900], "Parquet data is damaged"),
 ]
@@ -186,6 +190,18 @@ def test_what_cannot_be_read_surely_is_refused_with_its_place(name, content, mes
     with pytest.raises(CheckreinError, match=message) as refusal:
         load(name, content)
     assert str(refusal.value).startswith(name)
+
+
+def test_a_spreadsheets_error_does_no_harm_outside_the_table_or_as_text():
+    content = io.BytesIO(workbook(Cases=[["#DIV/0!"], ["input"], ["#REF!"]], Sums=[["#N/A"]]))
+    book = openpyxl.load_workbook(content)
+    book["Cases"]["A3"].data_type = "s"
+    book.save("a.xlsx")
+    assert [case.input for case in (*load_dataset("a.xlsx"), *load("a.csv", "input\n#REF!\n"))] == ["#REF!"] * 2
+
+
+def test_a_csv_file_that_checkrein_wrote_is_not_taken_for_utf_16():
+    assert load("a.csv", to_readable_csv(["input"], [["a\0b"]])).cases[0].input == "a\ufffdb"
 
 
 def test_gsm8k_loads_with_a_mapping():

@@ -59,11 +59,12 @@ def test_columns_that_are_not_scores_keep_their_meaning():
     assert trial.metadata == {"id": "5", "topic": "maths", "level": "3"}
 
 
-def test_an_empty_column_is_pointed_out():
+def test_an_empty_column_is_pointed_out_and_is_never_the_primary_score():
     Path("a.csv").write_text("case,remarks,ok\na,,1\n")
     assert import_files([Path("a.csv")]).notes == [
-        "a.csv: empty, and so read as scores that are always missing: 'remarks'."
+        "a.csv: empty, and so read as scores that are always missing: 'remarks'. The primary score is 'ok'."
     ]
+    assert load_run("a").info.scores == ["ok", "remarks"]
 
 
 @pytest.mark.parametrize(("other", "number"), [("0,5", 1.234), ("0.5", 1234)])
@@ -88,6 +89,8 @@ def test_other_cells_settle_what_a_comma_means(other, number):
         ("case,score\na,1\n,0\n", "line 3: the row has no 'case'"),
         ("case,score\na,1\nb,0\nAverage,0.5\n", "line 4: 'Average' looks like a row of sums"),
         ("case,note\na,fine\n", "no column of scores"),
+        ("case,note,cost_usd\na,,0.5\n", "no column of scores"),
+        ("case,score\na,1\n".encode("utf-16-be"), "Is it UTF-16"),
         ("id,score\na,1\n", "--map case=COLUMN"),
         ('{"hello": "world"}', "`import` takes a trace file"),
         ('[{"task_id": 1, "traj": []}]', "result 1: this cannot be read .it has no 'reward'"),

@@ -86,6 +86,11 @@ def test_a_file_saved_on_windows_is_the_same_version():
         ("---\ntools: {find: Find it, by number.}\n---\nBody", "line 2.*'by number.' has no value"),
         ("---\nexamples:\n- input: Order #12?\n  output: Sent.\n---\nBody", "line 3.*lost as a comment"),
         ("---\nparams:\n  temperature: 0,7\n---\nBody", "temperature is '0,7', which YAML reads as text"),
+        ("---\nparams:\n  max_tokens: 1.000\n---\nBody", "line 3: max_tokens is 1.000, which may mean 1 or 1000"),
+        ("---\nparams: {thinking: {budget_tokens: 2.048}}\n---\nBody", "budget_tokens is 2.048, which may mean"),
+        ("---\ncontext: {window: 128.000}\n---\nBody", "window is 128.000, which may mean"),
+        ("---\nparams: {max_tokens: 16 000}\n---\nBody", "max_tokens is '16 000', which YAML reads as text"),
+        ("{\\rtf1\\ansi\\ansicpg1252\n\\f0\\fs24 Be brief.}", "rich text .RTF.. Save it as plain text"),
         ("---\nversion: 2026-13-01\n---\nBody", "Put quotes around that value"),
         ("---\nmodel:a\n---\nBody", "a space after each colon"),
         ("# Support\n\n---\nmodel: a\n---\nBody", "`model` would be sent to the model as text"),
@@ -97,6 +102,14 @@ def test_a_bad_file_is_refused_at_its_place(text, words):
     Path("bad.md").write_text(text)
     with pytest.raises(CheckreinError, match=words):
         get_prompt("bad.md")
+
+
+def test_three_decimals_are_kept_where_they_cannot_be_thousands():
+    Path("a.md").write_text(
+        "---\nparams: {temperature: 1.000, min_p: 0.125, scale: 1.1250, user: '1.000'}\n"
+        "examples: [{input: Price, output: 1.500}]\n---\nBody"
+    )
+    assert get_prompt("a.md").params == {"temperature": 1, "min_p": 0.125, "scale": 1.125, "user": "1.000"}
 
 
 def test_text_that_looks_like_front_matter_stays_text_after_an_empty_one():
