@@ -19,6 +19,7 @@ SERVICES = (
     "checkrein.harness.durable.journal:Journal",
     "checkrein.harness.hosting.dispatch:Dispatch",
     "checkrein.harness.hosting.queue:TaskQueue",
+    "checkrein.harness.hosting.watchdog:Watchdog",
     "checkrein.harness.memory.store:MemoryStore",
     "checkrein.harness.prompts.registry:PromptRegistry",
     "checkrein.harness.rollouts.traffic:Traffic",

@@ -130,6 +130,7 @@ def test_the_demos_traffic_shows_a_shadow_a_promotion_and_a_rollback(run):
     assert "Live traffic needs demo-support@1.0.0 in production" in run("demo", "--no-dashboard").err
 
 
+@pytest.mark.slow
 def test_the_demo_runs_on_a_real_provider_and_again_in_one_workspace(run, model_server):
     run("eval", "builtins:str", *EVAL[2:], "--run", "demo-support@1.0.0+gpt-4o-mini")
     found = run("demo", "--model", "gpt-4o-mini", "--json")
@@ -161,6 +162,7 @@ def test_eval_takes_the_gates_and_reports_of_compare(run, echo):
     assert len(echo.requests) == calls
 
 
+@pytest.mark.slow
 def test_blame_needs_only_the_runs_names_and_leave_to_write(run, echo):
     writer = "def pay(): ...\nagent = Agent('echo', prompt='echo@production', tools=[pay])"
     Path("paying.py").write_text(AGENT + writer)
@@ -173,6 +175,7 @@ def test_blame_needs_only_the_runs_names_and_leave_to_write(run, echo):
 
 
 @pytest.mark.parametrize("scorer", ["regex=q", "scoring.py:lower"])
+@pytest.mark.slow
 def test_blame_finds_the_scorer_that_eval_was_given(run, echo, scorer):
     Path("scoring.py").write_text("def lower(output): return output.islower()")
     run(*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--run", "a", "--run", "b", "--scorer", scorer)

@@ -19,10 +19,12 @@ def import_and_compare(domain):
     return found["verdict"]
 
 
+@pytest.mark.slow
 def test_the_tau2_airline_pair_is_inconclusive():
     assert import_and_compare("airline") == "inconclusive"
 
 
+@pytest.mark.slow
 def test_the_tau2_telecom_pair_is_a_gain_whose_cost_is_unknown():
     assert import_and_compare("telecom") == "better"
     for run, cost in (("telecom-base", (pytest.approx(3.11103), 0)), ("telecom-finetuned", (None, 1013))):
@@ -34,6 +36,7 @@ def test_the_tau2_telecom_pair_is_a_gain_whose_cost_is_unknown():
         assert (user["key"], user["cost_usd"]) == ("simulated_user", pytest.approx(wanted["recorded_user_cost_usd"]))
 
 
+@pytest.mark.slow
 def test_tau_bench_gives_pass_hat_k_and_a_second_import_changes_nothing():
     name = "runs/tau-bench/gpt-4o-airline.json.gz"
     first, again = (checkrein_json("import", shared_file(name), "--run", "tau") for _ in range(2))

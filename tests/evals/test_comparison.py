@@ -147,6 +147,7 @@ def test_the_deciding_score_must_be_in_both_runs():
 
 
 @pytest.mark.parametrize(("repeats", "candidates", "rounds"), [(1, 1, 400), (5, 1, 400), (1, 5, 200), (3, 5, 200)])
+@pytest.mark.slow
 def test_equal_systems_get_a_false_verdict_at_most_one_time_in_twenty(repeats, candidates, rounds):
     rng = np.random.default_rng(7)
 

@@ -198,6 +198,7 @@ def test_pruning_a_user_reaches_assignments_that_have_no_trace():
     assert checked().latest.units == 2
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_at_once_has_recorded_its_canary_task(backend):
     user = user_in(start(), True)
     python(

@@ -72,6 +72,7 @@ def test_anthropics_cache_is_priced_by_its_reads_and_both_lifetimes(model_server
     assert (spent.cost_usd, result.cost_usd) == pytest.approx((dollars, dollars))
 
 
+@pytest.mark.slow
 def test_instrumentations_of_the_sdks_add_no_second_call(model_server, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     model_server.usage = lambda request: {"prompt_tokens": 10, "completion_tokens": 5}

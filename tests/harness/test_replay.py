@@ -219,6 +219,7 @@ def test_a_laptop_with_a_read_key_replays_and_forks(server, monkeypatch):
     assert not Path(".checkrein").exists()
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_pytest_fixture(recorded, monkeypatch):
     target = f"{shop.__file__}:agent"
     assert "Step 6 of 7: refund" in checkrein("replay", recorded[:8]).stdout

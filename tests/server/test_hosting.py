@@ -164,7 +164,7 @@ def test_each_kind_of_target_and_of_failure_has_its_answer(api):
         "brief": (scripted("007", durable=False), "completed", "007", None),
         "function": (lambda input: [input], "completed", ["hello"], None),
         "raises": (lambda input: 1 / 0, "failed", None, "ZeroDivisionError"),
-        "odd": (lambda input: ["half \ud83d", 10**30, math.nan], "completed", ["half \ud83d", 10**30, None], None),
+        "odd": (lambda input: ["half \ud83d", 10**30, math.nan], "completed", ["half ?", 10**30, None], None),
         "garbled": (garbled, "failed", None, "half ?"),
         "refused": (scripted(ModelError("No such model.", "bad_request")), "failed", None, "No such model"),
         "unfilled": (scripted("", "Help at {{ shop }}."), "failed", None, "shop"),

@@ -77,6 +77,7 @@ QUESTIONS = {
 
 
 @pytest.mark.parametrize("cluster", ["", pytest.param("?cluster=alone", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_both_engines_give_the_same_answers(clickhouse_url, monkeypatch, cluster):
     def without_keeper(self, statement, run=Server.run, **settings):
         statement = re.sub(r"Replicated(\w+)\('[^']*', '{replica}',?", r"\1(", statement)

@@ -134,6 +134,7 @@ def test_a_collector_gets_a_copy(monkeypatch):
     assert stored("SELECT span_id FROM spans") == [tuple(span.span_id.hex() for span in received)]
 
 
+@pytest.mark.slow
 def test_a_dead_collector_loses_no_local_span_and_lets_the_process_exit(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -142,6 +143,7 @@ def test_a_dead_collector_loses_no_local_span_and_lets_the_process_exit(monkeypa
     assert stored("SELECT output FROM traces") == [("done",)]
 
 
+@pytest.mark.slow
 def test_an_unwritable_workspace_never_fails_the_task(project, monkeypatch):
     (project / "file").touch()
     monkeypatch.setenv("CHECKREIN_HOME", os.fspath(project / "file" / "home"))
