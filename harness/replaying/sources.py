@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import CheckreinError
-from ...core.files import read_bytes
+from ...core.files import decode_text, read_bytes
 from ...core.jsontext import from_json, parse_or_keep, to_json
 from ...tracing.prices import PriceList
 from ...tracing.store import load_trace
@@ -58,6 +58,8 @@ def _read(path: Path) -> Source:
             f"{FILE_FORMAT}. Upgrade checkrein."
         )
     found = read_trace_file(content, path)
+    if found is None:
+        decode_text(content, path)  # names the cause, if that is the encoding
     if (count := len({span.trace_id for span in found.spans}) if found else 0) != 1 or found is None:
         raise CheckreinError(
             f"{path} holds {count} traces, and a replay needs one. "

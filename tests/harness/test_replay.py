@@ -241,3 +241,9 @@ def test_changed(checkrein_replay):
     monkeypatch.setenv("CHECKREIN_URL", "http://127.0.0.1:9")
     report = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True, timeout=300).stdout
     assert "1 failed, 1 passed" in report and "Step 1 differs in the system prompt" in report
+
+
+def test_a_saved_trace_in_utf_16_is_refused_by_its_encoding(recorded):
+    checkrein("trace", recorded, "--save", "saved.json")
+    Path("saved.json").write_text(Path("saved.json").read_text(encoding="utf-8"), encoding="utf-16")
+    assert "Save the file as UTF-8" in checkrein("replay", "saved.json", status=2).stderr
