@@ -82,7 +82,7 @@ def disk() -> Figures:
         sent = server.load("--once")
         server.store.compact()
         server.report()
-        size = sum(path.stat().st_size for path in server.folder.rglob("*.parquet"))
+        size = sum(path.stat().st_size for path in server.folder.glob("*/segments/*"))
     return {"bytes_a_chat_span": round(size / sent["spans"])}
 
 

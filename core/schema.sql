@@ -20,7 +20,7 @@ CREATE TABLE segments (
     price_keys TEXT NOT NULL,
     first_ns INTEGER NOT NULL,  -- when its first and its last span began
     last_ns INTEGER NOT NULL,
-    has_sums INTEGER NOT NULL  -- in a second file, NAME.sums.parquet
+    has_sums INTEGER NOT NULL  -- in NAME.sums.parquet; NAME.ids then lists its traces
 );
 CREATE INDEX segments_by_state ON segments (settled);
 

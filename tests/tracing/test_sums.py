@@ -1,4 +1,4 @@
-"""A large segment has its spans summed in a second file. No answer may depend on that."""
+"""A large segment has its spans summed in a second file, and its ids in a third. No answer may depend on that."""
 
 import dataclasses
 import random
@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
-from checkrein.tracing.store import Store, compaction, segments
+from checkrein.tracing.store import Store, compaction, load_trace, segments
 from support.commands import checkrein
 from support.spans import NOON, SECOND, call, keep, task, tool_call, total
 
@@ -95,3 +95,29 @@ def test_a_backup_holds_the_sums_and_pruning_reaches_them(project, monkeypatch):
     shutil.rmtree(project / ".checkrein")
     monkeypatch.setenv("CHECKREIN_HOME", "copy")
     assert total() == before
+
+
+def test_traces_are_found_through_the_index_of_ids(project):
+    chance = random.Random(0)
+    ids = ["0" * 31 + "1", "f" * 32, *(f"{chance.getrandbits(128):032x}" for _ in range(28))]
+
+    def spans_of(trace_id, numbers=(2, 3)):
+        spans = [task(1), *(call(1, number, tokens=(10, 1)) for number in numbers)]
+        return [dataclasses.replace(span, trace_id=trace_id) for span in spans]
+
+    for start in (0, 10, 20):
+        keep(*(span for trace_id in ids[start : start + 10] for span in spans_of(trace_id)))
+        use(Store).compact()
+    assert len(list(project.glob(".checkrein/segments/*.ids"))) == 3
+    for trace_id in ids:
+        assert {load_trace(trace_id[:length]).trace_id for length in (5, 8, 32)} == {trace_id}
+
+    added = use(Store).add_new([*spans_of(ids[1]), *spans_of(ids[15], (3, 4))])
+    assert (added.spans, added.duplicates) == (1, 5)
+    keep(*spans_of(ids[25]))
+    use(Store).compact()
+    assert (total().traces, total().input_tokens) == (30, 610)
+
+    use(Store).prune(Pruning(trace_ids=[ids[15]]))
+    assert total().traces == 29
+    assert len(list(project.glob(".checkrein/segments/*.ids"))) == len(summed_files(project))

@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from .columns import SCHEMA
+from .id_index import may_hold
 from .inventory import Segment
 
 Connection = duckdb.DuckDBPyConnection
@@ -82,7 +83,7 @@ def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
 
 
 def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> list[Segment]:
-    if not segments or not len(trace_ids):
+    if not len(trace_ids) or not (segments := may_hold(segments, trace_ids)):
         return []
     db.register("wanted", pa.table({"trace_id": trace_ids}))
     found = db.execute(f"SELECT DISTINCT filename FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").fetchall()

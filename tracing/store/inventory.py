@@ -26,15 +26,19 @@ class Segment:
     price_keys: tuple[str, ...]
     first_ns: int  # when its first and its last span began
     last_ns: int
-    has_sums: bool
+    has_sums: bool  # and an index of its ids
 
     @property
     def sums_path(self) -> Path:
         return self.path.with_suffix(".sums.parquet")
 
     @property
+    def ids_path(self) -> Path:
+        return self.path.with_suffix(".ids")
+
+    @property
     def files(self) -> list[Path]:
-        return [self.path, self.sums_path] if self.has_sums else [self.path]
+        return [self.path, self.sums_path, self.ids_path] if self.has_sums else [self.path]
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,6 @@ def sweep(workspace: Workspace, grace_seconds: float) -> None:
     with workspace.catalog.write() as db:
         db.execute("DELETE FROM retired_segments WHERE retired_ns <= ?", (cutoff_ns,))
         needed = {name for (name,) in db.execute("SELECT name FROM segments UNION SELECT name FROM retired_segments")}
-        for path in segment_folder(workspace).glob("*.parquet"):
-            if path.name.replace(".sums", "") not in needed and path.stat().st_mtime_ns <= cutoff_ns:
+        for path in (*segment_folder(workspace).glob("*.parquet"), *segment_folder(workspace).glob("*.ids")):
+            if f"{path.name.partition('.')[0]}.parquet" not in needed and path.stat().st_mtime_ns <= cutoff_ns:
                 path.unlink()

@@ -15,6 +15,7 @@ from ..span import LOG, Span
 from . import engine
 from .columns import to_dicts
 from .fresh import Fresh
+from .id_index import may_hold, may_hold_prefix
 from .inventory import Inventory, take_inventory
 from .score_table import ScoreTable
 from .snapshot import Snapshot
@@ -63,8 +64,9 @@ class Reader:
         """The trace id and span id of every stored span of these traces."""
 
         def find(db: engine.Connection, inventory: Inventory) -> set[tuple[str, str]]:
-            db.register("wanted", pa.table({"trace_id": pa.array(trace_ids, pa.string())}))
-            segments = engine.scan((*inventory.settled, *inventory.raw))
+            wanted = pa.array(trace_ids, pa.string())
+            db.register("wanted", pa.table({"trace_id": wanted}))
+            segments = engine.scan(may_hold((*inventory.settled, *inventory.raw), wanted))
             found = db.sql(f"SELECT trace_id, span_id FROM {segments} WHERE trace_id IN (FROM wanted)").fetchall()
             staged = (row for batch in inventory.staged for row in batch.rows() if row["trace_id"] in trace_ids)
             return {*found, *((row["trace_id"], row["span_id"]) for row in staged)}
@@ -93,7 +95,7 @@ class Reader:
 
 
 def _rows_in(db: engine.Connection, inventory: Inventory, prefix: str) -> list[Row]:
-    segments = (*inventory.settled, *inventory.raw)
+    segments = may_hold_prefix((*inventory.settled, *inventory.raw), prefix)
     mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
     staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]
     matching = f"trace_id BETWEEN '{prefix}' AND '{prefix.ljust(32, 'f')}'"

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 
 from ..savings import read_mark
 from .columns import FACTS, SCHEMA, filled, to_table, used_columns
+from .id_index import encode_ids
 from .inventory import Segment, StagedBatch
 
-MIN_SUMMED_SPANS = 20_000  # for fewer, a second file would save a query no time
+MIN_SUMMED_SPANS = 20_000  # for fewer, further files would save a query no time
 ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding two row groups
 _MESSAGES = ("input", "output", "content", "events")  # only these gain from a slower compressor
 _TIMES = ("start_ns", "end_ns")
@@ -36,6 +37,7 @@ def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
             from .sums import sums_of
 
             _write(segment.sums_path, _encode_sums(sums_of(table.select(FACTS.names))))
+            _write(segment.ids_path, encode_ids(pc.unique(table["trace_id"])))
         _sync_folder(folder)
     except OSError:
         for file in segment.files:
@@ -108,7 +110,7 @@ def _encode_sums(sums: pa.Table) -> pa.Buffer:
     return encoded.getvalue()
 
 
-def _write(path: Path, content: pa.Buffer) -> None:
+def _write(path: Path, content: pa.Buffer | bytes) -> None:
     with path.open("xb") as file:
         file.write(content)
         file.flush()

@@ -17,6 +17,7 @@ from ..span import LOG
 from . import engine, pricing, sums
 from .columns import BULK, FACTS
 from .fresh import Fresh
+from .id_index import may_hold
 from .inventory import Segment
 from .score_table import ScoreTable
 from .segments import price_keys
@@ -102,5 +103,6 @@ class Snapshot:
         """
 
     def _holding(self, segments: Iterable[Segment], trace_ids: pa.Array, since_ns: int) -> list[Segment]:
-        near = [segment for segment in segments if segment.last_ns >= since_ns]
-        return near if len(near) <= _FEW_SEGMENTS else engine.segments_holding(self.db, near, trace_ids)
+        near = may_hold((segment for segment in segments if segment.last_ns >= since_ns), trace_ids)
+        unindexed = sum(not segment.has_sums for segment in near)
+        return near if unindexed <= _FEW_SEGMENTS else engine.segments_holding(self.db, near, trace_ids)
