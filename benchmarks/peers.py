@@ -2,7 +2,8 @@
 
 `make .tools/peers/ready` installs them. They run in a network namespace that has only loopback, which needs root, and
 with their telemetry off. A rate runs from the first request until the peer's table of spans has every span. Like our
-server, a peer has had one batch before the clock starts.
+server, a peer has had one batch before the clock starts. A cold rate is that of a server that has only just begun to
+answer, so it includes what the server still has to load.
 """
 
 import json
@@ -13,15 +14,17 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from serving import IDLE_SECONDS, Figures, environment, megabytes, running, send_load
 
 INSTALLED = Path(__file__).resolve().parents[1] / ".tools" / "peers"
 ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-LEAN_SPANS = 2_000
+CHAT, LEAN = ("--once",), ("--shape=lean", "--spans=2000")
 PATIENCE_SECONDS = 600
 
 
@@ -72,27 +75,45 @@ class Trial:
             return int(db.execute(query).fetchone()[0])
 
 
-def measure_peer(peer: Peer) -> Figures:
+@contextmanager
+def started(peer: Peer) -> Iterator[tuple[Trial, psutil.Process]]:
     with tempfile.TemporaryDirectory() as folder:
         programs, trial = INSTALLED / peer.name / "bin", Trial(peer, Path(folder))
         env = environment() | {"PHOENIX_TELEMETRY_ENABLED": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
         env |= {"PHOENIX_WORKING_DIR": folder, "HOME": folder, "PATH": f"{programs}:{env['PATH']}"}
-        began = time.perf_counter()
         with running([programs / peer.name, *peer.arguments], Path(folder), env, subprocess.DEVNULL) as process:
             trial.wait_until_up()
-            start = time.perf_counter() - began + trial.load("--spans=1")["seconds"]
-            trial.load("--spans=600")
-            time.sleep(IDLE_SECONDS)
-            empty, chat = trial.disk_bytes(), trial.load("--once")
-            size, lean = trial.disk_bytes() - empty, trial.load("--shape=lean", f"--spans={LEAN_SPANS}")
-            time.sleep(IDLE_SECONDS)
-            return {
-                "chat_spans_a_second": round(chat["spans"] / chat["seconds"]),
-                "lean_spans_a_second": round(lean["spans"] / lean["seconds"]),
-                "bytes_a_chat_span": round(size / chat["spans"]),
-                "start_seconds": round(start, 1),
-                "idle_mb": megabytes(process, *process.children(recursive=True)),
-            }
+            yield trial, process
+
+
+def rate(sent: Figures) -> int:
+    return round(float(sent["spans"] / sent["seconds"]))
+
+
+def cold_rate(peer: Peer, *options: str) -> int:
+    with started(peer) as (trial, _):
+        return rate(trial.load(*options))
+
+
+def measure_peer(peer: Peer) -> Figures:
+    began = time.perf_counter()
+    with started(peer) as (trial, process):
+        start = time.perf_counter() - began + trial.load("--spans=1")["seconds"]
+        trial.load("--spans=600")
+        time.sleep(IDLE_SECONDS)
+        empty, chat = trial.disk_bytes(), trial.load(*CHAT)
+        size, lean = trial.disk_bytes() - empty, trial.load(*LEAN)
+        time.sleep(IDLE_SECONDS)
+        idle_mb = megabytes(process, *process.children(recursive=True))
+    return {
+        "chat_spans_a_second": rate(chat),
+        "lean_spans_a_second": rate(lean),
+        "cold_chat_spans_a_second": cold_rate(peer, *CHAT),
+        "cold_lean_spans_a_second": cold_rate(peer, *LEAN),
+        "bytes_a_chat_span": round(size / chat["spans"]),
+        "start_seconds": round(start, 1),
+        "idle_mb": idle_mb,
+    }
 
 
 def measure() -> Figures:
