@@ -13,7 +13,7 @@ from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
 from checkrein.tracing.store import Store, compaction, load_trace, segments
 from support.commands import checkrein
-from support.spans import NOON, SECOND, call, keep, task, tool_call, total
+from support.spans import NOON, SECOND, call, keep, select, span, task, tool_call, total
 
 HOUR = 3600 * SECOND
 
@@ -121,3 +121,25 @@ def test_traces_are_found_through_the_index_of_ids(project):
     use(Store).prune(Pruning(trace_ids=[ids[15]]))
     assert total().traces == 29
     assert len(list(project.glob(".checkrein/segments/*.ids"))) == len(summed_files(project))
+
+
+def test_a_few_long_calls_make_a_large_segment_and_are_read_back_whole(project, monkeypatch):
+    monkeypatch.setattr(segments, "MIN_SUMMED_BYTES", 100_000)
+    history = "Grüße, 世界. " * 2000
+    inputs = [history + "é", history + "è", history, "", history + "end"]  # the first two part within a character
+    calls = [call(1, 2 + n, more={names.INPUT_MESSAGES: text}, start=NOON + n) for n, text in enumerate(inputs)]
+    keep(task(1), tool_call(1, 20, "search", start=NOON + 1), *calls)
+    use(Store).compact()
+    assert summed_files(project)
+    assert [row["input"] for row in select("SELECT input FROM spans WHERE kind = 'llm' ORDER BY span_id")] == inputs
+
+
+def test_a_large_segment_may_hold_only_logs_whose_spans_have_yet_to_come(project):
+    keep(*(span(1, 100 + number, 2, {names.LOG_PLACE: number}) for number in range(10)))
+    use(Store).compact()
+    assert total().traces == 0
+    keep(task(2), call(2))
+    assert total().llm_calls == 1
+    keep(task(1), call(1))
+    use(Store).compact()
+    assert total().llm_calls == 2

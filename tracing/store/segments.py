@@ -15,9 +15,14 @@ from .id_index import encode_ids
 from .inventory import Segment, StagedBatch
 
 MIN_SUMMED_SPANS = 20_000  # for fewer, further files would save a query no time
+MIN_SUMMED_BYTES = 48 << 20  # long messages fill a segment with fewer spans, and a store then has very many
 ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding two row groups
 _MESSAGES = ("input", "output", "content", "events")  # only these gain from a slower compressor
 _TIMES = ("start_ns", "end_ns")
+_ENCODINGS = {
+    **dict.fromkeys(("input", "content", "events"), "DELTA_BYTE_ARRAY"),  # omits the start shared with the row before
+    **dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT"),
+}
 _UNIQUE = ("span_id", "response_id", "tool_call_id", *_TIMES, "trace_start_ns", "trace_end_ns")
 _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key", "output_key", "resource", "scope"]
 
@@ -29,8 +34,9 @@ def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
     """
     folder.mkdir(parents=True, exist_ok=True)
     path, times = folder / f"{uuid.uuid4().hex}.parquet", pc.min_max(table["start_ns"]).as_py()
-    has_sums = settled and len(table) >= MIN_SUMMED_SPANS
-    segment = Segment(path, settled, len(table), table.nbytes, price_keys(table), times["min"], times["max"], has_sums)
+    spans, size = len(table), table.nbytes
+    has_sums = settled and (spans >= MIN_SUMMED_SPANS or size >= MIN_SUMMED_BYTES)
+    segment = Segment(path, settled, spans, size, price_keys(table), times["min"], times["max"], has_sums)
     try:
         _write(path, _encode(table, settled))
         if has_sums:
@@ -47,8 +53,11 @@ def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
 
 
 def settled_order(table: pa.Table) -> pa.Array:
-    """A trace lies together, but for its top span. Those come first, so that a list of traces reads no other row."""
-    return pc.sort_indices(table, [("is_top", "ascending"), ("trace_id", "ascending")])
+    """A trace lies together, but for its top span. Those come first, so that a list of traces reads no other row.
+
+    Within a trace, the model calls follow each other, so that each is stored as what it adds to the last.
+    """
+    return pc.sort_indices(table, [(name, "ascending") for name in ("is_top", "trace_id", "kind")])
 
 
 def read_whole(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
@@ -88,13 +97,13 @@ def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
     encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
     table = table.select(used_columns(table))
     # A raw segment is soon replaced, and starting zstd would take longer than writing one of its small columns.
-    levels = dict.fromkeys(table.column_names if settled else (), 1) | dict.fromkeys(_MESSAGES, 6 if settled else 1)
+    levels = dict.fromkeys(table.column_names if settled else (), 1) | dict.fromkeys(_MESSAGES, 3 if settled else 1)
     with pq.ParquetWriter(
         encoded,
         table.schema,
         compression={name: "zstd" if name in levels else "snappy" for name in table.column_names},
         compression_level=levels,
-        column_encoding=dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT") if settled else None,
+        column_encoding=_ENCODINGS if settled else None,
         use_dictionary=_REPEATING if settled else False,
         write_statistics=["trace_id", "start_ns", "trace_start_ns", "run", "is_top"],
         store_schema=False,
@@ -105,7 +114,8 @@ def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
 
 
 def _encode_sums(sums: pa.Table) -> pa.Buffer:
-    encoded, sums = pa.BufferOutputStream(), sums.select(used_columns(sums))
+    encoded = pa.BufferOutputStream()
+    sums = sums.select(used_columns(sums) or ["trace_id"])  # logs alone have no sums, and a file needs a column
     pq.write_table(sums, encoded, compression="zstd", write_statistics=["start_ns", "run"], store_schema=False)
     return encoded.getvalue()
 

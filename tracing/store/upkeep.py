@@ -63,6 +63,7 @@ class BackgroundCompaction:
         folders = str(self._workspace.start), str(self._workspace.home)
         command = [sys.executable, "-P", "-m", f"{__package__}.background", *folders]
         env = {name: value for name, value in os.environ.items() if name != "ARROW_DEFAULT_MEMORY_POOL"}  # a server's
+        env["OPENBLAS_NUM_THREADS"] = "1"  # numpy's other threads would only spin
         null, pipe = subprocess.DEVNULL, subprocess.PIPE
         return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env, start_new_session=True)
 
