@@ -1,8 +1,7 @@
 """How fast `checkrein serve` takes spans in, and what they cost it: python benchmarks/ingest.py
 
 The load and the floor are ../shared/tools/otlp_load.py and ingest_floor.py. A rate runs from the first request until
-a report has counted every token that was sent. Like the floor, the server has had one batch before the clock starts,
-but for the cold rate.
+a report has counted every token that was sent. Like the floor, the server has had one batch before the clock starts.
 """
 
 import argparse
@@ -33,12 +32,11 @@ def floor_rate(bodies: list[bytes], spans: int) -> float:
         return spans / (time.perf_counter() - began)
 
 
-def our_rate(bodies: list[bytes], totals: otlp_load.Totals, settings: str = "", cold: bool = False) -> Figures:
+def our_rate(bodies: list[bytes], totals: otlp_load.Totals, settings: str = "") -> Figures:
     with serving(settings=settings) as server, ThreadPoolExecutor(CONNECTIONS) as pool:
-        if not cold:
-            server.load("--spans=600")
-            server.report()
-            time.sleep(IDLE_SECONDS)
+        server.load("--spans=600")
+        server.report()
+        time.sleep(IDLE_SECONDS)
         cpu_before, began = server.cpu_seconds(), time.perf_counter()
         list(pool.map(server.send, (bodies[start::CONNECTIONS] for start in range(CONNECTIONS))))
         server.tokens += totals.input_tokens
@@ -67,8 +65,7 @@ def rates(shape: str, spans: int) -> Figures:
             redacted = our_rate(bodies, totals, REDACTION)["spans_a_second"]
             rounds[-1]["share_kept_with_redaction"] = round(redacted / ours["spans_a_second"], 2)
         print(shape, rounds[-1], file=sys.stderr)
-    medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-    return medians | {"cold_spans_a_second": our_rate(bodies, totals, cold=True)["spans_a_second"]}
+    return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
 
 
 def idle() -> Figures:

@@ -1,20 +1,21 @@
 """Phoenix and MLflow under the load of ingest.py, on their default SQLite stores: python benchmarks/peers.py
 
 `make .tools/peers/ready` installs them. They run in a network namespace that has only loopback, which needs root, and
-with their telemetry off. A rate runs from the first request until the peer's table of spans has every span. Like our
-server, a peer has had one batch before the clock starts. A cold rate is that of a server that has only just begun to
-answer, so it includes what the server still has to load.
+with their telemetry off. A rate runs from the first request until the peer's table of spans has every span. A round is
+a few thousand chat spans and then lean ones, and a peer's rate is the median of the later half of its rounds. MLflow
+needs the earlier ones, since each of its workers loads much of its code at its own first requests.
 """
 
 import json
 import socket
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,12 +35,13 @@ class Peer:
     arguments: tuple[str, ...]
     port: int
     health: str
+    rounds: int
     options: tuple[str, ...] = ()
 
 
 PEERS = (
-    Peer("phoenix", ("serve",), 6006, "healthz"),
-    Peer("mlflow", ("server",), 5000, "health", ("--header=x-mlflow-experiment-id=0",)),
+    Peer("phoenix", ("serve",), 6006, "healthz", 2),
+    Peer("mlflow", ("server",), 5000, "health", 8, ("--header=x-mlflow-experiment-id=0",)),
 )
 
 
@@ -90,27 +92,27 @@ def rate(sent: Figures) -> int:
     return round(float(sent["spans"] / sent["seconds"]))
 
 
-def cold_rate(peer: Peer, *options: str) -> int:
-    with started(peer) as (trial, _):
-        return rate(trial.load(*options))
+def steady_rate(rounds: Sequence[Figures]) -> int:
+    return round(statistics.median(map(rate, rounds[len(rounds) // 2 :])))
 
 
 def measure_peer(peer: Peer) -> Figures:
     began = time.perf_counter()
     with started(peer) as (trial, process):
         start = time.perf_counter() - began + trial.load("--spans=1")["seconds"]
-        trial.load("--spans=600")
-        time.sleep(IDLE_SECONDS)
-        empty, chat = trial.disk_bytes(), trial.load(*CHAT)
-        size, lean = trial.disk_bytes() - empty, trial.load(*LEAN)
+        empty, chat = trial.disk_bytes(), [trial.load(*CHAT)]
+        size, lean = trial.disk_bytes() - empty, [trial.load(*LEAN)]
+        for _ in range(peer.rounds - 1):
+            chat.append(trial.load(*CHAT))
+            lean.append(trial.load(*LEAN))
         time.sleep(IDLE_SECONDS)
         idle_mb = megabytes(process, *process.children(recursive=True))
     return {
-        "chat_spans_a_second": rate(chat),
-        "lean_spans_a_second": rate(lean),
-        "cold_chat_spans_a_second": cold_rate(peer, *CHAT),
-        "cold_lean_spans_a_second": cold_rate(peer, *LEAN),
-        "bytes_a_chat_span": round(size / chat["spans"]),
+        "chat_spans_a_second": steady_rate(chat),
+        "lean_spans_a_second": steady_rate(lean),
+        "chat_rounds": list(map(rate, chat)),
+        "lean_rounds": list(map(rate, lean)),
+        "bytes_a_chat_span": round(size / chat[0]["spans"]),
         "start_seconds": round(start, 1),
         "idle_mb": idle_mb,
     }
