@@ -49,7 +49,13 @@ class Rollouts(Service):
     @operation()
     def check(self, name: str) -> Status:
         """Take one control step: read the new outcomes, and ramp, promote, roll back or wait."""
-        status = self.status(name)
+        asked_ns, before = time.time_ns(), self.status(name)
+        after = self._step(before)
+        # Another controller saved first, and what it had read is older than this call. The next to save reads later.
+        is_stale = after.revision != before.revision and after.latest.time_ns < asked_ns
+        return self._step(after) if is_stale else after
+
+    def _step(self, status: Status) -> Status:
         rollout, now = status.rollout, time.time_ns()
         if rollout.state != "running":
             return status

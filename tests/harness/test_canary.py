@@ -10,6 +10,7 @@ from checkrein import tracing
 from checkrein.core.backend import current_backend, use
 from checkrein.core.workspace import current_workspace
 from checkrein.evals.rollouts import Metric, Plan, Rollouts
+from checkrein.evals.rollouts.rules import Rules
 from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
 from checkrein.harness.durable.control import approve
 from checkrein.harness.prompts import PromptRegistry, resolve, under_test
@@ -73,6 +74,27 @@ def test_a_flush_waits_for_an_assignment_that_the_server_has_not_answered(server
         entering._record(current_backend(), assignment)
         assert not flush_all(0.05)
     assert checked().latest.candidate_tasks == 1
+
+
+def test_a_check_that_loses_to_an_older_one_still_counts_all_that_came_before_it(monkeypatch):
+    start()
+    timer, has_read, may_save = threading.Thread(target=checked), threading.Event(), threading.Event()
+    apply = Rules.apply
+
+    def with_the_timer_saving_first(rules):
+        if threading.current_thread() is timer:
+            has_read.set()
+            may_save.wait(60)
+        else:
+            may_save.set()
+            timer.join()
+        return apply(rules)
+
+    monkeypatch.setattr(Rules, "apply", with_the_timer_saving_first)
+    timer.start()
+    assert has_read.wait(60)
+    ask()
+    assert checked().latest.tasks == 1
 
 
 def test_another_process_and_another_language_pick_the_same_arms(server, monkeypatch):
