@@ -64,7 +64,7 @@ def test_a_summary_is_no_turn_and_its_prompt_is_the_harnesss():
     assert "aside from" in command("trace", trace.trace_id)
 
 
-def test_memories_and_their_extraction_are_not_the_users_words():
+def test_memories_and_their_extraction_are_not_the_users_words(embedder):
     helper = Assistant()
     helper.run("I like tea.", notes=["Likes tea."])
     trace = trace_of(helper.run("Which tea do I like?"))

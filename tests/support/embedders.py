@@ -5,6 +5,7 @@ import re
 import zlib
 
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from .model_server import ModelServer, Raw
 from .outside import CHECKOUT, absent
@@ -38,4 +39,5 @@ def real_embedder(monkeypatch):
     """The default model, which the set-up has downloaded."""
     if not (CHECKOUT / ".tools" / "embedder" / "ready").exists():
         absent("needs the embedding model: run `make .tools/embedder/ready`")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", HF_HUB_CACHE)
     monkeypatch.setattr("checkrein.harness.context.embedding._cache", collections.OrderedDict())
