@@ -13,23 +13,6 @@ from support.model_server import ModelServer
 from support.server import Server
 from support.vocabulary import vocabulary  # noqa: F401 (a fixture)
 
-STORE_TESTS = [
-    f"test_{subject}.py"
-    for subject in (
-        "store",
-        "counting",
-        "costs",
-        "health",
-        "pruning",
-        "export",
-        "privacy",
-        "otlp",
-        "trace_files",
-        "billing",
-        "savings",
-    )
-]
-
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
@@ -116,15 +99,14 @@ def engine(request, project, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--both-engines", action="store_true", help="run every test on ClickHouse too, not only the store's"
+        "--both-engines", action="store_true", help="run every test on ClickHouse too, not only the marked ones"
     )
 
 
 def pytest_generate_tests(metafunc):
-    """The store's tests, and those marked for it, run again on ClickHouse as slow ones."""
-    path, marker = metafunc.definition.path, metafunc.definition.get_closest_marker
-    is_of_store = path.parent.name == "tracing" and path.name in STORE_TESTS
-    is_wanted = is_of_store or marker("both_engines") or metafunc.config.getoption("--both-engines")
+    """Run each test that is marked `both_engines` again on ClickHouse, as a slow test."""
+    marker = metafunc.definition.get_closest_marker
+    is_wanted = marker("both_engines") or metafunc.config.getoption("--both-engines")
     if is_wanted and not marker("one_engine"):
         metafunc.parametrize("engine", ["files", pytest.param("clickhouse", marks=pytest.mark.slow)], indirect=True)
 

@@ -10,6 +10,8 @@ from checkrein.tracing.store import load_trace
 from support.outside import expected, shared_file
 from support.spans import call, keep, select, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 BILLED = "billing/openrouter-billed.jsonl.gz"
 
 

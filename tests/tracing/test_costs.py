@@ -10,6 +10,8 @@ from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store, load_trace
 from support.spans import at, call, keep, select, span, task, tool_call, total, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 
 def report(**query):
     return use(Store).cost(CostQuery(**query))

@@ -11,6 +11,8 @@ from checkrein.tracing.span import plain_value
 from checkrein.tracing.store import Store, compaction, files, load_trace
 from support.spans import NOON, SECOND, call, keep, select, span, task, tool_call, total, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 COUNTS = (3_031, 4_421, 10_709, 11_738)
 SUM = {names.INPUT_TOKENS: 29_899}
 

@@ -18,6 +18,8 @@ from support.outside import shared_file
 from support.server import Server
 from support.spans import NOON, call, keep, select, task, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 SCORES = [
     Score("resolved", 1.0, trace_id(1), source="person", comment="=good", time_ns=NOON),
     Score("liked", 0.5, conversation="chat", time_ns=NOON + 1),

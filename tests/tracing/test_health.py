@@ -11,6 +11,8 @@ from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import Store
 from support.spans import NOON, SECOND, at, call, keep, span, task, tool_call, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 HOUR = 3600 * SECOND
 
 

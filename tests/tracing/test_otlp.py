@@ -25,6 +25,8 @@ from support.disk import files_holding
 from support.otlp import as_protobuf
 from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 ENCODINGS = ("json", "protobuf")
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.text() | st.binary(),

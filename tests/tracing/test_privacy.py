@@ -27,6 +27,8 @@ from support.outside import shared_file
 from support.server import Server
 from support.spans import NOON, call, keep, select, span, task, total, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 MAIL = "ann@example.com"
 EMAILS = '[privacy]\nredact = ["emails", "keys"]\n'
 

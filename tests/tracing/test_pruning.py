@@ -17,6 +17,8 @@ from support.in_process import checkrein, checkrein_json
 from support.server import eventually
 from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 DAY = 86_400 * SECOND
 SECRET = "the-secret-of-ann"
 

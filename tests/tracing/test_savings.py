@@ -15,6 +15,8 @@ from support.model_server import Raw, calls, failure
 from support.spans import call, keep, span, task
 from support.thrift import thrifty
 
+pytestmark = pytest.mark.both_engines
+
 # The model server reports 200 tokens in and 20 out for a first turn.
 STRONG_USD, CHEAP_USD = (200 * 2.5 + 20 * 10) / 1e6, (200 * 0.15 + 20 * 0.6) / 1e6
 ALWAYS = "routes: [{when: 'true', model: %s}]"

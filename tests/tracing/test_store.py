@@ -15,6 +15,8 @@ from checkrein.tracing.store import engine as store_engine
 from support.commands import checkrein
 from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 
 def test_a_span_comes_back_as_it_was_sent():
     attributes = {"big": 2**63 - 1, names.INPUT: "héllo\x00", "list": [1.5, None]}

@@ -13,6 +13,8 @@ from checkrein.tracing.otlp import encode_traces
 from support.otlp import as_protobuf
 from support.spans import NOON, call, task, trace_id
 
+pytestmark = pytest.mark.both_engines
+
 SPANS = [task(1, {"snake_case": {"inner_key": "é"}}), call(1)]
 DOCUMENT = encode_traces(SPANS)
 PARTS = [encode_traces([span]) for span in SPANS]
