@@ -1,4 +1,4 @@
-# The server and its dashboard. It starts once it has a key: see docs/deployment.md.
+# The server and its dashboard. It starts once it has a key: see docs/reference/deployment.md.
 # The ports are published on this host's loopback, unless CHECKREIN_BIND names another address.
 name: checkrein
 

@@ -1,1 +1,1 @@
-"""The methods of docs/statistics.md as bare formulas. They know numbers, and nothing of runs."""
+"""The methods of docs/internals/statistics.md as bare formulas. They know numbers, and nothing of runs."""

@@ -30,7 +30,7 @@ from checkrein.tracing.store import Store
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("public.txt")
 RENEW = "RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api"
-ROWS = re.findall(r"^\| (`.*) \| (.*) \|$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+ROWS = re.findall(r"^\| (`.*) \| (.*) \|$", (ROOT / "docs/reference/api.md").read_text(), re.MULTILINE)
 HANDED_OUT = {
     "TraceSpan": "tracing.trace_span",
     "Flag": "harness.guards.guard",
@@ -105,7 +105,7 @@ def python():
             if name != mention:
                 yield name + parameters(owner.__init__)
             for member in quoted(members):
-                assert has_member(owner, member), f"docs/api.md lists {name}.{member}, which is not there"
+                assert has_member(owner, member), f"docs/reference/api.md lists {name}.{member}, which is not there"
                 yield from described(f"{name}.{member}", getattr(owner, member, None))
 
 
