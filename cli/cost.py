@@ -48,7 +48,7 @@ def cost(
 ) -> None:
     """Show what was spent, on what, and for each task."""
     from ..core.backend import use
-    from ..evals.run_log import success_in
+    from ..evals.run_log import success_threshold
     from ..tracing.queries import CostQuery, ScoreBound
     from ..tracing.store import Store
     from ..tracing.words import cost_csv, outdated_sentence
@@ -65,7 +65,7 @@ def cost(
         return
     if mapping:
         raise CheckreinError("--map names the columns of a provider's table. Give that with --against FILE.")
-    bound = success_in(run) if success is None else ScoreBound.parse(success)
+    bound = success_threshold(run) if success is None else ScoreBound.parse(success)
     query = CostQuery(list(dict.fromkeys(by or ["model"])), wanted, not as_csv, bound, what_if)
     report = use(Store).cost(query)
     is_empty = not report.total.traces and not report.apart

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.display import count, dollars, plural
 from ..core.spreadsheet import to_csv
-from ..evals.bills import Comparison, Gap, compare_with_bill
+from ..evals.bills import BillComparison, BillGap, compare_with_bill
 from ..tracing.queries import Filter
 from ..tracing.words import marked_cost, outdated_sentence
 from .output import note, print_json, show, show_table
@@ -34,7 +34,7 @@ def show_against(path: Path, mapping: dict[str, str], wanted: Filter, as_csv: bo
         _show(found)
 
 
-def _flat(gap: Gap) -> dict[str, Any]:
+def _flat(gap: BillGap) -> dict[str, Any]:
     cells = dict(vars(gap))
     for side in ("provider", "traced"):
         cells |= {f"{side}_{name}": value for name, value in vars(cells.pop(side)).items()}
@@ -42,7 +42,7 @@ def _flat(gap: Gap) -> dict[str, Any]:
     return cells | causes
 
 
-def _show(found: Comparison) -> None:
+def _show(found: BillComparison) -> None:
     total = found.total
     show(
         f"From {found.first_day} to {found.last_day} ({found.time_zone}) the provider has "
@@ -68,7 +68,7 @@ def _show(found: Comparison) -> None:
         show("", *notes)
 
 
-def _notes(found: Comparison) -> Iterator[str]:
+def _notes(found: BillComparison) -> Iterator[str]:
     total = found.total
     if len(found.gaps) > MAX_TABLE_ROWS:
         yield f"These are the {MAX_TABLE_ROWS} largest of {count(len(found.gaps))} gaps. --csv and --json give all."
@@ -84,7 +84,7 @@ def _notes(found: Comparison) -> Iterator[str]:
         yield f"Not in the table, and left out: {plural(calls, 'call')} of {model or 'a model with no name'}."
 
 
-def _traced(gap: Gap) -> str:
+def _traced(gap: BillGap) -> str:
     return marked_cost(gap.traced.cost_usd, gap.unpriced_calls, False, False, inexact=gap.inexact_calls > 0)
 
 

@@ -54,9 +54,9 @@ class Outlet:
         html: Path | None,
         as_json: bool,
     ) -> None:
-        from ..evals.comparing.gates import Rules
+        from ..evals.comparing.gates import GateRules
 
-        self.rules = Rules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
+        self.rules = GateRules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
         self._is_gated = gate or bool(self.rules.floors or self.rules.ratios)
         self._markdown, self._junit, self._html, self._as_json = markdown, junit, html, as_json
         for flag, path in {"--markdown": markdown, "--junit": junit, "--html": html}.items():

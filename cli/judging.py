@@ -14,7 +14,7 @@ from .output import JsonFlag, note, print_json, print_result, show, show_table
 from .trials import MaxCostOption
 
 if TYPE_CHECKING:
-    from ..evals.judging.review_log import ReviewListing
+    from ..evals.judging.review_log import SampleListing
 
 app = typer.Typer(
     help="Judge pairs and live traces, and check the judge against people. "
@@ -119,10 +119,10 @@ def samples(
 ) -> None:
     """List the samples, or show one with its rubric."""
     from ..core.backend import use
-    from ..evals.judging.review_log import ReviewLog
+    from ..evals.judging.review_log import SampleLog
     from ..evals.judging.sheets import write_sheet
 
-    log = use(ReviewLog)
+    log = use(SampleLog)
     if name is None and (out or delete):
         raise CheckreinError("--out and --delete need a sample's name: `checkrein judge samples NAME`.")
     if name is None:
@@ -170,24 +170,24 @@ def calibrate(
     """Report a judge's agreement with people and its biases, and correct its scores by their labels."""
     from ..core.backend import use
     from ..evals.judging.calibration import calibrate, calibrate_table
-    from ..evals.judging.review_log import ReviewLog
+    from ..evals.judging.review_log import SampleLog
 
-    is_file = "." in source and source not in [each.review.name for each in use(ReviewLog).reviews()]
+    is_file = "." in source and source not in [each.review.name for each in use(SampleLog).reviews()]
     if is_file and score:
         raise CheckreinError(f"--score is for a sample. For another column of a file, use --map judge={score}.")
     found = calibrate_table(source, parse_mapping(mapping)) if is_file else calibrate(source, score)
     print_result(found, as_json)
 
 
-def _listing(name: str) -> ReviewListing:
+def _listing(name: str) -> SampleListing:
     from ..core.backend import use
-    from ..evals.judging.review_log import ReviewLog
+    from ..evals.judging.review_log import SampleLog
 
-    review, _ = use(ReviewLog).load(name)
-    return next(each for each in use(ReviewLog).reviews() if each.review == review)
+    review, _ = use(SampleLog).load(name)
+    return next(each for each in use(SampleLog).reviews() if each.review == review)
 
 
-def _print_samples(listings: list[ReviewListing], as_json: bool) -> None:
+def _print_samples(listings: list[SampleListing], as_json: bool) -> None:
     if as_json:
         print_json([_document(listing) for listing in listings])
     elif listings:
@@ -224,5 +224,5 @@ def _print_sample(name: str, out: Path | None, as_json: bool) -> None:
         show("", "`checkrein judge samples NAME --out FILE` writes the items as a sheet to fill in.")
 
 
-def _document(listing: ReviewListing) -> dict[str, object]:
+def _document(listing: SampleListing) -> dict[str, object]:
     return vars(listing.review) | {"items": listing.items, "labelled": listing.labelled}

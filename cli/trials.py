@@ -10,7 +10,7 @@ import typer
 from ..core.errors import CheckreinError
 
 if TYPE_CHECKING:
-    from ..evals.runner.estimate import Estimate
+    from ..evals.runner.estimate import RunEstimate
 
 ASK_ABOVE_USD = 5
 
@@ -38,7 +38,7 @@ MaxCostOption = Annotated[float | None, typer.Option(metavar="USD", help="Stop b
 ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials at once.")]
 
 
-def confirm_cost(estimate: Estimate) -> bool:
+def confirm_cost(estimate: RunEstimate) -> bool:
     """Only a person at a terminal is asked."""
     return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Go on?", err=True)
 

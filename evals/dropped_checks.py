@@ -24,7 +24,7 @@ def refuse_assertions(table: Table) -> None:
     """Refuse checks that are written for another tool to run."""
     filled = [name for name in table.columns if any(row.cells.get(name) for row in table.rows)]
     for name in (*filled, *table.beside_rows):
-        if _ASSERTIONS.fullmatch(_plain(name)):
+        if _ASSERTIONS.fullmatch(_normalize_name(name)):
             keep = f"add --map metadata.{name}={name}" if name in filled else "move them into each case's metadata"
             raise CheckreinError(
                 f"{table.source} has checks under {name!r}, which checkrein does not run, so cases that should fail "
@@ -35,7 +35,7 @@ def refuse_assertions(table: Table) -> None:
 
 def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
     """For a dataset with no `expected`: refuse one that has the right answers under another name."""
-    if name := next((name for name in metadata if _REFERENCES.fullmatch(_plain(name))), None):
+    if name := next((name for name in metadata if _REFERENCES.fullmatch(_normalize_name(name))), None):
         raise CheckreinError(
             f"{dataset} has no `expected`, so no answer would be checked against its column {name!r}. "
             f"Add --map {shlex.quote(f'expected={name}')}, or choose a --scorer that needs none, such as completed."
@@ -44,7 +44,7 @@ def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
 
 def refuse_unread_criteria(dataset: str, metadata: Collection[str]) -> None:
     """Where no scorer was named: refuse columns of checks, which the default scorer does not read."""
-    if name := next((name for name in metadata if _CRITERIA.fullmatch(_plain(name))), None):
+    if name := next((name for name in metadata if _CRITERIA.fullmatch(_normalize_name(name))), None):
         reader = "--scorer tool_calls" if name == "expected_tools" else "--scorer file.py:function"
         raise CheckreinError(
             f"{dataset} has checks in its column {name!r}, which the default scorer does not read. "
@@ -52,5 +52,5 @@ def refuse_unread_criteria(dataset: str, metadata: Collection[str]) -> None:
         )
 
 
-def _plain(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())

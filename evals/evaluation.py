@@ -23,12 +23,12 @@ from .dataset import Dataset, load_dataset
 from .dropped_checks import refuse_unread_answers, refuse_unread_criteria
 from .run import Run, load_run
 from .run_log import RunLog
-from .runner.arms import Arm, close_arms, open_arms
-from .runner.bench import Bench
-from .runner.estimate import Estimate
-from .runner.limits import Limits, check_positive
-from .runner.recipe import recipe_of
-from .runner.session import Session, UntestedError
+from .runner.arms import OpenRun, close_runs, open_runs
+from .runner.bench import TrialRunner
+from .runner.estimate import RunEstimate
+from .runner.limits import JobLimits, check_positive
+from .runner.recipe import run_spec
+from .runner.session import EvalSession, UntestedError
 from .runner.target import TargetRef
 from .runner.trial_state import Setup
 from .runner.versions import every_version
@@ -59,7 +59,7 @@ def evaluate(
     stop_on_harm: bool = False,
     baseline: RunRef | None = None,
     resume: bool = False,
-    confirm: Callable[[Estimate], bool] | None = None,
+    confirm: Callable[[RunEstimate], bool] | None = None,
 ) -> Any:
     """Run an Agent, or a function of a case's input, over a dataset, and return the `Run`.
 
@@ -72,10 +72,10 @@ def evaluate(
     """
     check_positive("repeats", repeats)
     check_positive("timeout", timeout)
-    limits, data = Limits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
+    limits, data = JobLimits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
     chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
-    bench = Bench(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
+    bench = TrialRunner(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
     versions = every_version([ref and resolve(ref) for ref in _each(prompt)], _each(model), _each(params))
     earlier = None if baseline is None else load_run(baseline)
     if earlier:
@@ -84,10 +84,10 @@ def evaluate(
     if stop_on_harm and len(versions) == 1 and not earlier:
         raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
     bench.target.check_models(versions)
-    arms = open_arms(bench, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
+    arms = open_runs(bench, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
     for arm, version in zip(arms, versions, strict=True):
-        arm.update(replace(arm.info, recipe=recipe_of(bench, version, arm.subject, scorers, setup, stand_ins or {})))
-    _carry_out(Session(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
+        arm.update(replace(arm.info, recipe=run_spec(bench, version, arm.subject, scorers, setup, stand_ins or {})))
+    _carry_out(EvalSession(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
     runs = [load_run(arm.info.name) for arm in arms]
     return runs if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else runs[0]
 
@@ -118,7 +118,7 @@ def _each(given: Any) -> list[Any]:
     return list(given or [None]) if isinstance(given, list | tuple) else [given]
 
 
-def _carry_out(session: Session) -> None:
+def _carry_out(session: EvalSession) -> None:
     arms, worthless = session.arms, False
     try:
         run_sync(session.run(), run_on_kept_loop)
@@ -132,11 +132,11 @@ def _carry_out(session: Session) -> None:
                 with suppress(CheckreinError):  # a server's key may not allow it
                     use(RunLog).delete(arm.info.name)
         else:
-            close_arms(arms, session.bench.scorers)
+            close_runs(arms, session.bench.scorers)
             _note_what_is_missing(arms, session.limits.stopped)
 
 
-def _note_what_is_missing(arms: Sequence[Arm], stopped: str | None) -> None:
+def _note_what_is_missing(arms: Sequence[OpenRun], stopped: str | None) -> None:
     missing = sum(trial.outcome == "missing" for trial in _trials(arms))
     if missing and (stopped or not any(arm.info.stopped_against for arm in arms)):
         note(
@@ -146,5 +146,5 @@ def _note_what_is_missing(arms: Sequence[Arm], stopped: str | None) -> None:
         )
 
 
-def _trials(arms: Sequence[Arm]) -> list[Trial]:
+def _trials(arms: Sequence[OpenRun]) -> list[Trial]:
     return [trial for arm in arms for trial in arm.trials.values()]

@@ -15,10 +15,10 @@ def score_text(value: float | None, pass_fail: bool) -> str:
 def cost_text(amount: float | None, notes: Sequence[str]) -> str:
     if amount is None:
         return "unpriced" if "unpriced" in notes else "unknown"
-    return dollars(amount) + cost_marks(notes)
+    return dollars(amount) + cost_suffix(notes)
 
 
-def cost_marks(notes: Sequence[str]) -> str:
+def cost_suffix(notes: Sequence[str]) -> str:
     """What to say after a cost that is known, such as ` (simulated)`."""
     marks = ["partly unpriced" if note == "unpriced" else note for note in notes]
     return f" ({', '.join(marks)})" if marks else ""

@@ -22,10 +22,10 @@ from .comparing.fairness import is_scored_alike
 from .dataset import Case, Turn
 from .run import Run, load_run
 from .run_log import RunLog
-from .runner.limits import Limits, Spent
+from .runner.limits import JobLimits, JobUsage
 from .runner.schedule import run_jobs
 from .scorers import Scorer, ScorerRef, scorers_named
-from .scorers.marking import check_cases, has_failed, mark, scored_by, settled, trace_scores
+from .scorers.marking import check_cases, finalize_scores, has_failed, score_trial, scored_by, trace_scores
 from .trial import RunInfo, Trial
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ def score_run(
     Where a scorer fails on a trial, the score that the same scorer gave earlier stands.
     `max_cost` bounds this call's dollars. After it has stopped one call, the next scores only the trials left over.
     """
-    limits, chosen, log = Limits(concurrency, max_cost=max_cost), scorers_named(scorers), use(RunLog)
+    limits, chosen, log = JobLimits(concurrency, max_cost=max_cost), scorers_named(scorers), use(RunLog)
     found = load_run(run)
     info, trials = (found.info, found.trials) if found.file else log.load(found.name)
     _check(info.name, chosen, trials)
@@ -52,7 +52,7 @@ def score_run(
     left_over = [trial for trial in trials if any(trial.reasons.get(each.name) == NOT_SCORED for each in chosen)]
     wanted = left_over if left_over and len(alike) == len(chosen) else trials
     marked = run_sync(_mark_all(info.name, chosen, wanted, limits), run_on_kept_loop)
-    new, marked = settled(new, chosen, marked, marked)
+    new, marked = finalize_scores(new, chosen, marked, marked)
     _check_nothing_is_erased(info.name, new.scores, wanted, marked)
     marked = _without_failures(alike, wanted, _with_gaps(new.scores, marked))
     merged = {(old.case, old.trial): _merged(old, fresh) for old, fresh in zip(wanted, marked, strict=True)}
@@ -154,10 +154,10 @@ def _updated(info: RunInfo, new: RunInfo) -> RunInfo:
 @dataclasses.dataclass(frozen=True)
 class _Marked:
     trial: Trial
-    spent: Spent | None
+    spent: JobUsage | None
 
 
-async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], limits: Limits) -> list[Trial]:
+async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], limits: JobLimits) -> list[Trial]:
     """Each trial with only its new scores. Under a cap they are taken in random order, so any first part is fair."""
     reads_traces = any("trace" in scorer.takes for scorer in scorers)
     may_cost = limits.max_cost and any(scorer.source == "judge" or not scorer.is_built_in for scorer in scorers)
@@ -168,9 +168,9 @@ async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], limits
         trial = trials[index]
         trace = await call(find_trace, trial.trace_id) if reads_traces else None
         with observe("judge", run, trial.case, trial.trial, trial.trace_id) as scoring:
-            trial = await mark(trial, scorers, case_of(trial), trace)
+            trial = await score_trial(trial, scorers, case_of(trial), trace)
         is_billed = may_cost and trial.outcome == "completed"
-        return _Marked(trial, Spent(scoring.traces(), "completed", None) if is_billed else None)
+        return _Marked(trial, JobUsage(scoring.traces(), "completed", None) if is_billed else None)
 
     async def keep(index: int, done: _Marked) -> None:
         marked[index] = done.trial

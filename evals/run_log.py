@@ -104,7 +104,7 @@ def _guarded(trial: Trial, guard: Guard) -> Trial:
     )
 
 
-def success_in(run: str | None) -> ScoreBound | None:
+def success_threshold(run: str | None) -> ScoreBound | None:
     """Within a run, a task is a success when it has the best value of the primary score."""
     info = next((listing.info for listing in use(RunLog).runs() if listing.info.name == run), None) if run else None
     if info is None or not info.scores:

@@ -42,7 +42,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RunSpec:
     """How to make more trials like a run's. Code is named as `module:attribute`, or "" where it has no such name."""
 
     prompt: Prompt | None
@@ -77,7 +77,7 @@ class RunInfo:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
     fingerprint: str | None = None  # of all that must be the same for the run to be resumed
     stopped_against: str | None = None  # the baseline, if the run was stopped early for being clearly worse than it
-    recipe: Recipe | None = None  # of a run that was made here
+    recipe: RunSpec | None = None  # of a run that was made here
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry
     scoring: dict[str, Scoring] = field(default_factory=dict)  # likewise; a run of format 1 has none
     settings_used: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters that its calls had

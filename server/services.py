@@ -12,7 +12,7 @@ SERVICES = (
     "checkrein.evals.alerts.service:Alerts",
     "checkrein.evals.rollouts.service:Rollouts",
     "checkrein.evals.judging.log:JudgeLog",
-    "checkrein.evals.judging.review_log:ReviewLog",
+    "checkrein.evals.judging.review_log:SampleLog",
     "checkrein.evals.run_log:RunLog",
     "checkrein.harness.audit:AuditLog",
     "checkrein.harness.durable.desk:TaskDesk",

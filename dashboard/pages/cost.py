@@ -5,7 +5,7 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, dollars, plural, shorten
 from ...core.errors import CheckreinError
-from ...evals.run_log import success_in
+from ...evals.run_log import success_threshold
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
 from ...tracing.words import (
@@ -60,7 +60,7 @@ def draw() -> None:
 
 def _success(wanted: Filter) -> ScoreBound | None:
     """As the view says. Within a run it is by default a pass in the primary score, and elsewhere a completed task."""
-    return ScoreBound.parse(view.get("success")) if view.get("success") else success_in(wanted.run)
+    return ScoreBound.parse(view.get("success")) if view.get("success") else success_threshold(wanted.run)
 
 
 def _sentence(report: CostReport, by: str) -> str:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from ...core.display import plural, shorten
-from ...evals.judging.calibration import Calibration, Labelled, calibrate
-from ...evals.judging.review_log import Review
+from ...evals.judging.calibration import Calibration, LabelledAnswer, calibrate
+from ...evals.judging.review_log import LabelSample
 from ...evals.report import Grid, Paragraph
 from .. import view
 from ..markup import Content, Html, show, tag
@@ -32,7 +32,7 @@ def draw() -> None:
     show(tag("div.sides.wide", figures, _items(found)) if found.labelled else figures)
 
 
-def _linked(found: Calibration, review: Review, grid: Grid) -> Iterator[list[Content]]:
+def _linked(found: Calibration, review: LabelSample, grid: Grid) -> Iterator[list[Content]]:
     """A count of labels leads to its items, and a version to its run."""
     labels = found.agreement.labels if found.agreement else []
     for name, *cells in grid.rows:
@@ -55,7 +55,7 @@ def _items(found: Calibration) -> Html:
     )
 
 
-def _item(item: Labelled, names_version: bool) -> Html:
+def _item(item: LabelledAnswer, names_version: bool) -> Html:
     ids, tone = item.trace_ids, "" if item.human == item.judge else "bad"
     opener = None
     if len(ids) == 1:

@@ -7,9 +7,9 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import ConflictError
-from ...evals.judging.exchange import Answer
-from ...evals.judging.labelling import Item, find_slot, items, next_item, replace_label
-from ...evals.judging.review_log import Review, ReviewLog
+from ...evals.judging.exchange import JudgedAnswer
+from ...evals.judging.labelling import LabelItem, find_slot, items, next_item, replace_label
+from ...evals.judging.review_log import LabelSample, SampleLog
 from .. import view
 from ..actions import Fields, Form, Outcome
 from ..markup import Html, show, tag
@@ -42,10 +42,10 @@ def draw() -> None:
         return draw_form()
 
 
-def _item(sample: str) -> Item | None:
+def _item(sample: str) -> LabelItem | None:
     if not view.get("item"):
         return next_item(sample)
-    review, slots = use(ReviewLog).load(sample)
+    review, slots = use(SampleLog).load(sample)
     return next(items(review, [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]), None)
 
 
@@ -54,13 +54,13 @@ def _fields(texts: dict[str, str], folded: bool = False) -> Html:
     return tag("div.fields.spaced", rows)
 
 
-def _answer(answer: Answer, title: str) -> Html:
+def _answer(answer: JudgedAnswer, title: str) -> Html:
     text = text_block(answer.text) if answer.text else tag("span.muted", "It gave none.")
     before = _fields({"Instructions": answer.instructions, "Steps": answer.steps})
     return tag("div.side", tag("b", title), text, tag("div.muted", before))
 
 
-def _choices(review: Review, item: Item) -> None:
+def _choices(review: LabelSample, item: LabelItem) -> None:
     def save(choice: str, _: Fields) -> Outcome:
         onward = partial(view.to, "label", sample=review.name)
         try:

@@ -3,7 +3,7 @@
 import plotly.graph_objects as go
 
 from ...evals.comparing.fairness import is_scored_alike
-from ...evals.figures import cost_marks, cost_text, score_text
+from ...evals.figures import cost_suffix, cost_text, score_text
 from ...evals.run import Run, stored_runs
 from ...evals.run_log import RunListing
 from .. import view
@@ -67,7 +67,7 @@ def _draw(runs: list[Run], score: str, pass_fail: bool) -> None:
         return
     remark = "Runs on the same cases, scored alike. Higher and further left is better."
     show(heading("Quality against cost", remark + (f" Not drawn, as unknown: {', '.join(left_out)}." * bool(left_out))))
-    marks = cost_marks(sorted({note for run in runs for note in run.cost.notes} - {"unpriced"}))
+    marks = cost_suffix(sorted({note for run in runs for note in run.cost.notes} - {"unpriced"}))
     figure.update_xaxes(title=f"cost a task{marks}", tickformat="$~r", rangemode="tozero")
     figure.update_yaxes(title=label(score), tickformat=".0%" if pass_fail else None)
     plot(figure, "quality", 280, lambda clicked: view.go(view.to("run", name=clicked[0])))

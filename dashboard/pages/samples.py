@@ -7,7 +7,7 @@ from ...core.errors import CheckreinError, NotFoundError
 from ...core.workspace import current_workspace
 from ...evals.judging.drawing import draw_sample
 from ...evals.judging.log import JudgeLog
-from ...evals.judging.review_log import ReviewListing, ReviewLog
+from ...evals.judging.review_log import SampleListing, SampleLog
 from ...evals.run_log import RunLog
 from ...harness.prompts.rubric import BUILT_IN, rubric_named
 from .. import view
@@ -19,9 +19,9 @@ from .tasks import REVIEW_PAGES
 MAX_SIZE = 1000
 
 
-def sample_in_view(question: str) -> ReviewListing | None:
+def sample_in_view(question: str) -> SampleListing | None:
     """By default the newest. Where there is none, this draws the whole page."""
-    listed = use(ReviewLog).reviews()
+    listed = use(SampleLog).reviews()
     if not listed:
         show(answer(question, "No sample has been drawn yet."), subpages(REVIEW_PAGES))
         draw_form()
@@ -34,9 +34,9 @@ def sample_in_view(question: str) -> ReviewListing | None:
     raise NotFoundError(f"There is no sample named {name!r}. Choose one under Review.")
 
 
-def top(question: str, sentence: Content, sample: ReviewListing) -> None:
+def top(question: str, sentence: Content, sample: SampleListing) -> None:
     show(answer(question, sentence), subpages(REVIEW_PAGES, sample=sample.review.name))
-    options = {each.review.name: f"{each.review.name} ({each.review.score})" for each in use(ReviewLog).reviews()}
+    options = {each.review.name: f"{each.review.name} ({each.review.score})" for each in use(SampleLog).reviews()}
     if len(options) > 1:
         with st.container(width=420):
             view.choose("Sample", "sample", options, default=sample.review.name, resets=["item", "people", "judged"])
@@ -55,7 +55,7 @@ def draw_form() -> None:
     with columns[2]:
         form.select("The judge's score", "score", {name: name for name in verdicts})
     columns[3].number_input("Cases", 1, MAX_SIZE, 50, key=form.field("size"))
-    columns[4].text_input("Name", f"sample-{len(use(ReviewLog).reviews()) + 1}", key=form.field("name"))
+    columns[4].text_input("Name", f"sample-{len(use(SampleLog).reviews()) + 1}", key=form.field("name"))
 
     def draw(fields: Fields) -> Outcome:
         runs = [run for run in (fields["first"], fields["second"]) if run]

@@ -1,5 +1,5 @@
 """Comparing traced costs with a provider's own table."""
 
-from .gaps import Comparison, Gap, compare_with_bill
+from .gaps import BillComparison, BillGap, compare_with_bill
 
-__all__ = ["Comparison", "Gap", "compare_with_bill"]
+__all__ = ["BillComparison", "BillGap", "compare_with_bill"]

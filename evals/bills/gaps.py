@@ -17,11 +17,11 @@ from ...tracing.prices import SIMULATED, PriceList, Rate
 from ...tracing.queries import CostGroup, CostQuery, Filter
 from ...tracing.store import Store
 from ...tracing.words import key_values
-from .reading import Figures, read_bill
+from .reading import BillFigures, read_bill
 
 _HOST = re.compile(r"^(.*/|([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.)")
 _SNAPSHOT = re.compile(r"([-@](20\d\d-?\d\d-?\d\d|latest|0\d{2,3}))?(-v\d+:\d+)?$")
-_TOKENS = [field.name for field in fields(Figures) if field.name.endswith("_tokens")]
+_TOKENS = [field.name for field in fields(BillFigures) if field.name.endswith("_tokens")]
 _WHOLES = ("input_tokens", "output_tokens")
 _EQUAL_WEIGHTS = Rate.of("list", input=1, output=1)
 
@@ -37,11 +37,11 @@ class Causes:
 
 
 @dataclass(frozen=True)
-class Gap:
+class BillGap:
     day: str | None  # None in a sum over days
     model: str | None
-    provider: Figures
-    traced: Figures
+    provider: BillFigures
+    traced: BillFigures
     unpriced_calls: int
     inexact_calls: int
     gap_usd: float
@@ -49,17 +49,17 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BillComparison:
     first_day: str
     last_day: str
     time_zone: str
-    total: Gap
-    gaps: list[Gap]
+    total: BillGap
+    gaps: list[BillGap]
     other_models: dict[str, int]  # the calls of traced models that the table never names, which `total` leaves out
     outdated_spans: int  # as in the cost report
 
 
-def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> Comparison:
+def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> BillComparison:
     """Compare the days from the table's first to its last, or the whole days of those that `wanted` leaves."""
     zone = zone_named(wanted.time_zone)
     since, until = wanted.since_ns or 0, wanted.until_ns or 2**63
@@ -87,19 +87,19 @@ def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) ->
             others[model or ""] += group.llm_calls
     prices = use(Store).prices()
     gaps = [_gap(*key, theirs[key], ours[key], prices, zone) for key in sorted(theirs.keys() | ours.keys())]
-    return Comparison(
+    return BillComparison(
         first.isoformat(), last.isoformat(), wanted.time_zone, _total(gaps), gaps, dict(others), report.outdated_spans
     )
 
 
 def _gap(
-    day: str, model: str, charges: list[Figures], groups: list[CostGroup], prices: PriceList, zone: ZoneInfo
-) -> Gap:
-    provider, traced = Figures.sum(charges), Figures.sum(map(_figures, groups))
+    day: str, model: str, charges: list[BillFigures], groups: list[CostGroup], prices: PriceList, zone: ZoneInfo
+) -> BillGap:
+    provider, traced = BillFigures.sum(charges), BillFigures.sum(map(_figures, groups))
     gap = (provider.cost_usd or 0) - (traced.cost_usd or 0)
     unpriced = sum(group.unpriced_calls for group in groups)
     if not groups:
-        traced, causes = Figures(0, 0, 0, 0, 0, 0), Causes(untraced_calls_usd=gap)
+        traced, causes = BillFigures(0, 0, 0, 0, 0, 0), Causes(untraced_calls_usd=gap)
     elif unpriced or not charges:
         causes = Causes(unexplained_usd=gap)
     else:
@@ -108,10 +108,10 @@ def _gap(
         causes = _split(gap, provider, traced, rate)
     causes = Causes(**{name: _rounded(dollars) for name, dollars in vars(causes).items()})
     inexact = sum(group.inexact_calls for group in groups)
-    return Gap(day, model or None, provider, traced, unpriced, inexact, _rounded(gap), causes)
+    return BillGap(day, model or None, provider, traced, unpriced, inexact, _rounded(gap), causes)
 
 
-def _split(gap: float, provider: Figures, traced: Figures, rate: Rate) -> Causes:
+def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -> Causes:
     """Price the provider's tokens as ours were priced. What that leaves of the gap is due to rates."""
     cost, weight = traced.cost_usd or 0, rate.cost(vars(traced))
     ratios = {
@@ -143,13 +143,13 @@ def _rate(prices: PriceList, model: str, time_ns: int) -> Rate:
     return _EQUAL_WEIGHTS
 
 
-def _total(gaps: list[Gap]) -> Gap:
+def _total(gaps: list[BillGap]) -> BillGap:
     causes = {part.name: _rounded(sum(getattr(gap.causes, part.name) for gap in gaps)) for part in fields(Causes)}
-    return Gap(
+    return BillGap(
         day=None,
         model=None,
-        provider=Figures.sum(gap.provider for gap in gaps),
-        traced=Figures.sum(gap.traced for gap in gaps),
+        provider=BillFigures.sum(gap.provider for gap in gaps),
+        traced=BillFigures.sum(gap.traced for gap in gaps),
         unpriced_calls=sum(gap.unpriced_calls for gap in gaps),
         inexact_calls=sum(gap.inexact_calls for gap in gaps),
         gap_usd=_rounded(sum(gap.gap_usd for gap in gaps)),
@@ -157,8 +157,8 @@ def _total(gaps: list[Gap]) -> Gap:
     )
 
 
-def _figures(group: CostGroup) -> Figures:
-    return Figures(group.cost_usd, group.llm_calls, **{name: getattr(group, name) for name in _TOKENS})
+def _figures(group: CostGroup) -> BillFigures:
+    return BillFigures(group.cost_usd, group.llm_calls, **{name: getattr(group, name) for name in _TOKENS})
 
 
 def _undated(model: str) -> str:

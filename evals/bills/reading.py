@@ -35,7 +35,7 @@ _ANTHROPIC_CACHE = ("cache_read_input_tokens", "cache_creation_input_tokens")  #
 
 
 @dataclass(frozen=True)
-class Figures:
+class BillFigures:
     """What one side has for a day and a model. None is unknown."""
 
     cost_usd: float | None = None
@@ -51,13 +51,13 @@ class Figures:
         return cls(**{field.name: _sum(*(row[field.name] for row in rows)) for field in fields(cls)})
 
 
-class Charge(NamedTuple):
+class BillCharge(NamedTuple):
     day: date
     model: str  # empty for a fee that names none
-    figures: Figures
+    figures: BillFigures
 
 
-def read_bill(path: Path, mapping: Mapping[str, str], zone: ZoneInfo) -> list[Charge]:
+def read_bill(path: Path, mapping: Mapping[str, str], zone: ZoneInfo) -> list[BillCharge]:
     """The charge in each row, apart from totals and the rows of days with no use."""
     if unknown := [name for name in mapping if name not in COLUMNS]:
         raise CheckreinError(f"--map {unknown[0]}=...: a provider's table has no such field. Use {listed(COLUMNS)}.")
@@ -73,7 +73,7 @@ def read_bill(path: Path, mapping: Mapping[str, str], zone: ZoneInfo) -> list[Ch
         if cost is None:
             raise table.error(row, "there is no cost. Fill it in, or remove the row.")
         model = (label(row.cells.get("model")) or "").partition(",")[0]  # OpenAI's line items: "gpt-4o, input"
-        charges.append(Charge(day, model, _figures(cost, {name: counts[name][index] for name in counts})))
+        charges.append(BillCharge(day, model, _figures(cost, {name: counts[name][index] for name in counts})))
     if not any(charge.model for charge in charges):
         raise CheckreinError(
             f"{path} has no row with a model and a cost. Export the costs grouped by model or line item."
@@ -104,12 +104,12 @@ def _is_charge(row: Row) -> bool:
     return not is_total and bool(model or cost)
 
 
-def _figures(cost: float, counts: dict[str, int | None]) -> Figures:
+def _figures(cost: float, counts: dict[str, int | None]) -> BillFigures:
     read, written = counts["cache_read_tokens"], _sum(counts["cache_write_tokens"], counts["cache_write_1h_tokens"])
     sent = counts["input_tokens"]
     if sent is None and counts["uncached_input_tokens"] is not None:
         sent = _sum(counts["uncached_input_tokens"], read, written)
-    return Figures(cost, counts["calls"], sent, read, written, counts["output_tokens"])
+    return BillFigures(cost, counts["calls"], sent, read, written, counts["output_tokens"])
 
 
 def _sum(*values: Any) -> Any:

@@ -19,16 +19,16 @@ from ..dataset import Case, Dataset, load_dataset
 from ..rescoring import case_of
 from ..run import Run
 from ..run_log import RunLog
-from ..runner.bench import Bench
-from ..runner.limits import Limits, check_positive
+from ..runner.bench import TrialRunner
+from ..runner.limits import JobLimits, check_positive
 from ..runner.target import Target, TargetRef
 from ..runner.trial_state import Setup
-from ..runner.versions import Version
+from ..runner.versions import VersionSpec
 from ..scorers import Scorer, ScorerRef, scorers_named
 from ..tables import Source
-from ..trial import Recipe
+from ..trial import RunSpec
 from .findings import Blame
-from .parts import Difference
+from .parts import VersionDiff
 
 
 def blame(
@@ -55,18 +55,18 @@ def blame(
     The target, scorer, setup, stand-ins and cases are by default the candidate's. `allow` never is.
     `models` holds any Model objects that the runs used, besides the agent's own. The rest is as for `evaluate`.
     """
-    from .search import Search
-    from .trials import StoppedError, Trials
+    from .search import BlameSearch
+    from .trials import StoppedError, VariantRunner
 
     check_positive("timeout", timeout)
-    limits, comparison = Limits(concurrency, rpm, max_cost), compare(baseline, candidate, score=score)
+    limits, comparison = JobLimits(concurrency, rpm, max_cost), compare(baseline, candidate, score=score)
     runs, metric = (comparison.baseline, comparison.candidate), comparison.metrics[0]
     _, recipe = map(_recipe, runs)
     if not comparison.cases:
         raise CheckreinError(f"No case has a {metric.name} score in both runs. Run both on the same dataset.")
     recall = _recaller(comparison.candidate)
     recalled = {tool: ref for tool, ref in recipe.stand_ins.items() if tool not in (stand_ins or {})}
-    bench = Bench(
+    bench = TrialRunner(
         target or recall(recipe.target, "--target"),
         _scorers(metric.name, [scorer] if scorer else [recall(r, "--scorer") for r in _scoring(recipe, metric.name)]),
         setup=setup or (None if recipe.setup is None else recall(recipe.setup, "--setup")),
@@ -75,7 +75,7 @@ def blame(
         timeout=timeout,
     )
     objects = list(models)
-    difference = Difference(*(_version(run, bench.target, objects) for run in runs))
+    difference = VersionDiff(*(_version(run, bench.target, objects) for run in runs))
     if not difference.parts:
         raise CheckreinError(
             f"{runs[0].name} and {runs[1].name} have the same prompt, model and parameters, so there is no part to "
@@ -83,8 +83,8 @@ def blame(
         )
     cases = _worse_cases(comparison, None if dataset is None else load_dataset(dataset, mapping))
     lowest = min(0.0, *(trial.score(metric.name) or 0 for run in runs for trial in run.trials))
-    trials = Trials(bench, limits, difference, cases, metric.name, metric.limits[0] if metric.limits else lowest)
-    search, stopped = Search(difference.parts, trials.try_out, max_trials), None
+    trials = VariantRunner(bench, limits, difference, cases, metric.name, metric.limits[0] if metric.limits else lowest)
+    search, stopped = BlameSearch(difference.parts, trials.try_out, max_trials), None
     try:
         if cases:
             run_sync(search.run(list(cases)), run_on_kept_loop)
@@ -95,7 +95,7 @@ def blame(
     return Blame.of(comparison, list(cases), search, trials.made, stopped)
 
 
-def _recipe(run: Run) -> Recipe:
+def _recipe(run: Run) -> RunSpec:
     if run.info.recipe is None or run.info.recipe.prompt is None:
         raise CheckreinError(
             f"The run {run.name} does not say what prompt it used, so its change cannot be split into parts. "
@@ -125,7 +125,7 @@ def _recaller(run: Run) -> Callable[[str, str], str]:
     return recall
 
 
-def _scoring(recipe: Recipe, score: str) -> list[str]:
+def _scoring(recipe: RunSpec, score: str) -> list[str]:
     """Only the scorer that gives the score, where that is known: the others may be judges, which cost money."""
     return [recipe.scorers[score]] if score in recipe.scorers else list(recipe.scorers.values())
 
@@ -135,13 +135,13 @@ def _scorers(score: str, refs: list[ScorerRef]) -> list[Scorer]:
     return [dataclasses.replace(scorers[0], name=score)] if len(scorers) == 1 else scorers
 
 
-def _version(run: Run, target: Target, models: list[Model]) -> Version:
+def _version(run: Run, target: Target, models: list[Model]) -> VersionSpec:
     recipe = _recipe(run)
     if not recipe.model_is_object:
-        return Version(recipe.prompt, recipe.model)
+        return VersionSpec(recipe.prompt, recipe.model)
     own = target.target.model if isinstance(target.target, Agent) else None
     if found := [model for model in (*models, own) if isinstance(model, Model) and model.name == recipe.model]:
-        return Version(recipe.prompt, found[0])
+        return VersionSpec(recipe.prompt, found[0])
     raise CheckreinError(
         f"The run {run.name} used a Model object named {recipe.model}, which the target does not have. "
         "In Python, give it as blame(..., models=[model])."

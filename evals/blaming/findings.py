@@ -14,7 +14,7 @@ from ..runner.bench import Attempt
 from .parts import Part
 
 if TYPE_CHECKING:
-    from .search import Search, Suspect
+    from .search import BlameSearch, Suspect
 
 TEXT_WIDTH = 600
 
@@ -23,7 +23,7 @@ TEXT_WIDTH = 600
 class Blame(Reported):
     comparison: Comparison
     worse: list[str]  # cases, in the two runs
-    search: Search
+    search: BlameSearch
     trials: int
     missing: int  # trials
     cost_usd: float | None
@@ -32,7 +32,7 @@ class Blame(Reported):
 
     @classmethod
     def of(
-        cls, comparison: Comparison, worse: list[str], search: Search, made: list[Attempt], stopped: str | None
+        cls, comparison: Comparison, worse: list[str], search: BlameSearch, made: list[Attempt], stopped: str | None
     ) -> Blame:
         traces = [trace for attempt in made for trace in attempt.traces]
         sources = {span.cost_source for trace in traces for span in trace.spans}

@@ -12,12 +12,12 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...harness.prompts import Prompt
 from ...harness.prompts.prompt import compile_template
-from ..runner.versions import Version
+from ..runner.versions import VersionSpec
 
 ALIKE = 0.25  # the share of words that makes one paragraph an edit of another
 _BREAK = re.compile(r"(\n\s*\n|\n(?=[ \t]*(?:[-*•]|\d+[.)]) ))")  # a blank line, or the start of a list's item
 _SPLIT_APART = ("name", "version", "template", "examples", "model", "tools", "params")
-_Slot = tuple[int | None, int | None]  # an item's place in the baseline and in the candidate
+_Positions = tuple[int | None, int | None]  # an item's place in the baseline and in the candidate
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Part:
         return "moved" if self.before == self.after else "changed"
 
 
-class Difference:
-    def __init__(self, baseline: Version, candidate: Version) -> None:
+class VersionDiff:
+    def __init__(self, baseline: VersionSpec, candidate: VersionSpec) -> None:
         assert baseline.prompt and candidate.prompt
         self._versions, self._prompts = (baseline, candidate), (baseline.prompt, candidate.prompt)
         old, new = self._prompts
@@ -51,7 +51,7 @@ class Difference:
         named = [*self._tools.values(), *self._params.values(), *self._settings.values(), self._model]
         self.parts = list(dict.fromkeys(filter(None, [*self._template.parts, *self._examples.parts, *named])))
 
-    def reverting(self, parts: Collection[Part]) -> Version:
+    def reverting(self, parts: Collection[Part]) -> VersionSpec:
         """The candidate, with these parts as the baseline has them."""
         old, new = self._prompts
 
@@ -70,7 +70,7 @@ class Difference:
             params=mixed(self._params, old.params, new.params),
             **mixed(self._settings, _settings(old), _settings(new)),
         )
-        return Version(prompt.as_draft(), self._versions[model_side].model)
+        return VersionSpec(prompt.as_draft(), self._versions[model_side].model)
 
 
 class _Edits:
@@ -79,7 +79,7 @@ class _Edits:
     def __init__(self, noun: str, old: list[str], new: list[str]) -> None:
         self._slots = list(_slots(old, new))
         removed = {old[i]: (i, j) for i, j in self._slots if i is not None and j is None}
-        parts: dict[_Slot, Part] = {}
+        parts: dict[_Positions, Part] = {}
         for i, j in self._slots:
             before, after = None if i is None else old[i], None if j is None else new[j]
             if before != after and (i, j) not in parts:
@@ -97,11 +97,11 @@ class _Edits:
                 yield side, place
 
 
-def _slots(old: list[str], new: list[str]) -> Iterator[_Slot]:
+def _slots(old: list[str], new: list[str]) -> Iterator[_Positions]:
     def likeness(slot: tuple[int, int]) -> float:
         return difflib.SequenceMatcher(None, old[slot[0]].split(), new[slot[1]].split()).quick_ratio()
 
-    def paired(left: Sequence[int], right: Sequence[int]) -> Iterator[_Slot]:
+    def paired(left: Sequence[int], right: Sequence[int]) -> Iterator[_Positions]:
         best = max(((i, j) for i in left for j in right if old[i] not in new), key=likeness, default=None)
         if best and (likeness(best) >= ALIKE or len(left) == len(right) == 1):
             yield from paired([i for i in left if i < best[0]], [j for j in right if j < best[1]])

@@ -41,7 +41,7 @@ class Suspect:
 
 
 @dataclass
-class Search:
+class BlameSearch:
     parts: list[Part]
     try_out: Trier
     left: int  # trials

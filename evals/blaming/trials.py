@@ -8,12 +8,12 @@ from ...core.errors import CheckreinError
 from ...core.terminal import note, progress
 from ...harness import Agent
 from ..dataset import Case
-from ..runner.bench import Attempt, Bench, Job
-from ..runner.limits import Limits
+from ..runner.bench import Attempt, TrialJob, TrialRunner
+from ..runner.limits import JobLimits
 from ..runner.schedule import run_jobs
-from ..runner.target import Subject, Target
+from ..runner.target import BoundTarget, Target
 from ..trial import Trial
-from .parts import Difference
+from .parts import VersionDiff
 from .search import Reverted, Scores
 
 
@@ -22,10 +22,10 @@ class StoppedError(Exception):
 
 
 @dataclass
-class Trials:
-    bench: Bench
-    limits: Limits
-    difference: Difference
+class VariantRunner:
+    bench: TrialRunner
+    limits: JobLimits
+    difference: VersionDiff
     cases: Mapping[str, Case]
     score: str
     worst: float  # of a trial that failed
@@ -34,11 +34,11 @@ class Trials:
     async def try_out(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
         """The variants take turns, so that a slow minute favours none. One that cannot run gets no scores."""
         subjects = [self._subject(variant) for variant in variants]
-        rows = [[Job(s, self.cases[case], n) if s else None for s in subjects] for n, case in enumerate(trials)]
-        jobs, done = [job for row in rows for job in row if job], dict[Job, Trial]()
+        rows = [[TrialJob(s, self.cases[case], n) if s else None for s in subjects] for n, case in enumerate(trials)]
+        jobs, done = [job for row in rows for job in row if job], dict[TrialJob, Trial]()
         with progress(step, len(jobs)) as advance:
 
-            async def keep(job: Job, attempt: Attempt) -> None:
+            async def keep(job: TrialJob, attempt: Attempt) -> None:
                 done[job] = attempt.trial
                 self.made.append(attempt)
                 advance()
@@ -59,7 +59,7 @@ class Trials:
     def _score(self, trial: Trial) -> float | None:
         return self.worst if trial.outcome == "failed" else trial.score(self.score)
 
-    def _subject(self, reverted: Reverted) -> Subject | None:
+    def _subject(self, reverted: Reverted) -> BoundTarget | None:
         version, target = self.difference.reverting(reverted), self.bench.target
         if isinstance(target.target, Agent):  # what the runs recorded counts, whatever its code says now
             agent = copy.copy(target.target)

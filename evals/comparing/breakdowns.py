@@ -9,20 +9,20 @@ from ...core.jsontext import to_text
 from ..statistics.pass_fail import pass_at_k, pass_hat_k
 from .metric import Metric, Slice
 from .pairing import Pairing
-from .samples import Sample, Values
-from .verdicts import judge_family
+from .samples import PairedSample, Values
+from .verdicts import compute_metrics
 
 EVERY_K_UP_TO = 5
 MOST_VALUES = 20  # of a key that is sliced by unasked
 CASES_A_VALUE = 4  # at least, on average
 
 
-def tries(sample: Sample) -> list[Metric]:
+def tries(sample: PairedSample) -> list[Metric]:
     """pass@k and pass^k, for k from 2 to the fewest scored trials that a compared case has on either side."""
     scored = {case: [[v for v in side if v is not None] for side in sample.trials[case]] for case in sample.means}
     most = min((len(side) for sides in scored.values() for side in sides), default=0) if sample.pass_fail else 0
 
-    def over(name: str, rate: Callable[[int, int, int], float], k: int) -> Sample:
+    def over(name: str, rate: Callable[[int, int, int], float], k: int) -> PairedSample:
         def chance(values: list[float]) -> Values:
             return [rate(len(values), int(sum(values)), k)]
 
@@ -30,10 +30,10 @@ def tries(sample: Sample) -> list[Metric]:
 
     sizes = [k for k in range(2, most + 1) if k <= EVERY_K_UP_TO or k == most]
     samples = [over(f"pass{sign}{k}", rate, k) for k in sizes for sign, rate in (("@", pass_at_k), ("^", pass_hat_k))]
-    return [metric for metric, _ in judge_family(samples)]
+    return [metric for metric, _ in compute_metrics(samples)]
 
 
-def slices(pairing: Pairing, sample: Sample, keys: Sequence[str]) -> list[Slice]:
+def slices(pairing: Pairing, sample: PairedSample, keys: Sequence[str]) -> list[Slice]:
     """By key, the greatest loss first. With no keys, by each that sorts most cases into a few groups."""
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case in sample.means:
@@ -63,7 +63,7 @@ def _is_telling(values: dict[str, list[str]], cases: int) -> bool:
     return 2 <= len(values) <= min(MOST_VALUES, covered / CASES_A_VALUE) and covered > cases / 2
 
 
-def _slice(sample: Sample, key: str, value: str, cases: list[str]) -> Slice:
+def _slice(sample: PairedSample, key: str, value: str, cases: list[str]) -> Slice:
     part = replace(sample, trials={case: sample.trials[case] for case in cases})
     estimate = part.estimate() if part.enough else None
     low, high = part.shown_interval(estimate) if estimate and estimate.low < estimate.high else (None, None)

@@ -13,7 +13,7 @@ from ..trial import Trial
 from .pairing import Pairing
 
 if TYPE_CHECKING:
-    from .samples import Sample
+    from .samples import PairedSample
 
 CLEAR = 2.1  # standard errors. For passes and fails: 5 of 5 against 1 of 5, and not 4 of 4 against 1 of 4
 
@@ -31,7 +31,7 @@ class CaseChange:
     candidate_trial: Trial
 
 
-def case_changes(pairing: Pairing, sample: Sample) -> list[CaseChange]:
+def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
     """The greatest loss first. A case that passes only at times is flaky even where its mean stayed."""
 
     def ranked(run: Run, case: str) -> list[Trial]:

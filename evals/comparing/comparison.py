@@ -15,8 +15,8 @@ from ..reported import Reported
 from ..run import Run, load_run
 from .changes import CaseChange, case_changes
 from .fairness import is_scored_alike, score_command, scorer_ref, unlike_scoring, untested_change, with_scorer_versions
-from .gates import Gate, Rules
-from .metric import MAX_MISSING, GateReason, Metric, Plan, Slice
+from .gates import Gate, GateRules
+from .metric import MAX_MISSING, GateReason, Metric, SampleSizePlan, Slice
 from .pairing import LeftOut, Pairing
 from .words import headline
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ..statistics.decisions import Verdict
-    from .samples import Sample
+    from .samples import PairedSample
 
 RunRef = Run | str | Path
 
@@ -40,9 +40,9 @@ class Comparison(Reported):
     left_out: LeftOut
     missing_share: float
     margin: float | None
-    plan: Plan | None  # only where the verdict or the margin is open
+    plan: SampleSizePlan | None  # only where the verdict or the margin is open
     gate_reason: GateReason  # of the primary score alone, however much is missing
-    _sample: Sample
+    _sample: PairedSample
 
     @property
     def verdict(self) -> Verdict:
@@ -92,7 +92,7 @@ class Comparison(Reported):
         max_latency_ratio: float | None = None,
     ) -> Gate:
         """Whether the candidate may ship. `floors` has the lowest mean that each of its scores may have."""
-        return Rules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio).gate(self)
+        return GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio).gate(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `checkrein compare --json` prints."""
@@ -195,18 +195,18 @@ def compare_each(
     others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]
 
     from .breakdowns import slices
-    from .samples import score_sample, spending_samples
-    from .verdicts import judge_family, plan
+    from .samples import cost_and_latency_samples, score_sample
+    from .verdicts import compute_metrics, plan
 
     samples = [score_sample(pairing, primary) for pairing in pairings]
     check_margin(margin, primary, samples[0].limits)
     secondary = [
-        [*(score_sample(pairing, name) for name in names), *spending_samples(pairing)]
+        [*(score_sample(pairing, name) for name in names), *cost_and_latency_samples(pairing)]
         for pairing, names in zip(pairings, others, strict=True)
     ]
-    secondary_metrics = (metric for metric, _ in judge_family([sample for group in secondary for sample in group]))
+    secondary_metrics = (metric for metric, _ in compute_metrics([sample for group in secondary for sample in group]))
     comparisons = []
-    for index, (metric, gate) in enumerate(judge_family(samples, margin)):
+    for index, (metric, gate) in enumerate(compute_metrics(samples, margin)):
         pairing, sample = pairings[index], samples[index]
         is_open = metric.verdict == "inconclusive" or gate in ("margin_open", "rare_failures")
         changes = case_changes(pairing, sample)

@@ -28,7 +28,7 @@ _SAID: dict[Outcome, tuple[str, Tone]] = {
 
 
 @dataclass(frozen=True)
-class Check:
+class GateCheck:
     name: str
     reason: GateReason
     summary: str
@@ -42,7 +42,7 @@ class Check:
 class Gate(Reported):
     """Passes when all its checks do. Its reason is that of the gravest."""
 
-    checks: list[Check]
+    checks: list[GateCheck]
 
     @property
     def reason(self) -> GateReason:
@@ -68,7 +68,7 @@ class Gate(Reported):
 
 
 @dataclass(frozen=True)
-class Rules:
+class GateRules:
     max_missing: float = MAX_MISSING
     floors: Mapping[str, float] = field(default_factory=dict)
     max_cost_ratio: float | None = None
@@ -103,12 +103,12 @@ class Rules:
             return Gate(self._floors(result))
         too_few = result.cases and result.missing_share > self.max_missing
         reason = "missing" if too_few else result.gate_reason
-        verdict = Check(f"{result.metrics[0].name} verdict", reason, gate_clause(result, reason, self.max_missing))
-        limits = [Check(f"{kind} limit", *self._limit(result, kind, ratio)) for kind, ratio in self.ratios.items()]
+        verdict = GateCheck(f"{result.metrics[0].name} verdict", reason, gate_clause(result, reason, self.max_missing))
+        limits = [GateCheck(f"{kind} limit", *self._limit(result, kind, ratio)) for kind, ratio in self.ratios.items()]
         return Gate([verdict, *self._floors(result.candidate), *limits])
 
-    def _floors(self, run: Run) -> list[Check]:
-        return [Check(f"{name} floor", *self._floor(run, name, floor)) for name, floor in self.floors.items()]
+    def _floors(self, run: Run) -> list[GateCheck]:
+        return [GateCheck(f"{name} floor", *self._floor(run, name, floor)) for name, floor in self.floors.items()]
 
     def _floor(self, run: Run, name: str, floor: float) -> tuple[GateReason, str]:
         from ..summary import score_limits
@@ -173,7 +173,7 @@ def assert_gate(
 ) -> None:
     """For a test: raise AssertionError, with the report, wherever `--gate` would not exit with 0."""
     __tracebackhide__ = True
-    rules = Rules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio)
+    rules = GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio)
     gated = [(each, rules.gate(each)) for each in (result if isinstance(result, Sequence) else [result])]
     if not gated:
         raise CheckreinError("There is nothing to hold to the gate. Give a comparison or a run.")

@@ -17,7 +17,7 @@ _TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
 
 
 @dataclass(frozen=True)
-class Room:
+class ReportSize:
     """How much a report has room for."""
 
     cases: int  # of each kind
@@ -26,10 +26,10 @@ class Room:
     is_page: bool = False  # which also shows the flaky and the improved cases, and keeps their lines
 
 
-SCREEN, PAGE = Room(10, 20, 140), Room(200, 200, 4000, is_page=True)
+SCREEN, PAGE = ReportSize(10, 20, 140), ReportSize(200, 200, 4000, is_page=True)
 
 
-def comparison_report(comparison: Comparison, room: Room = SCREEN) -> Report:
+def comparison_report(comparison: Comparison, room: ReportSize = SCREEN) -> Report:
     report: Report = [Paragraph(headline(comparison), _TONES.get(comparison.verdict, "heading"))]
     tries = comparison.tries if room.is_page else comparison.tries[-2:]
     report.append(_grid(comparison, [comparison.metrics[0], *tries, *comparison.metrics[1:]]))
@@ -72,7 +72,7 @@ def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
     ]
 
 
-def _slices(comparison: Comparison, room: Room) -> Report:
+def _slices(comparison: Comparison, room: ReportSize) -> Report:
     metric, every = comparison.metrics[0], comparison.slices
     if not any(each.difference for each in every):
         return []
@@ -97,7 +97,7 @@ def _slices(comparison: Comparison, room: Room) -> Report:
     ]
 
 
-def _cases(comparison: Comparison, room: Room) -> Report:
+def _cases(comparison: Comparison, room: ReportSize) -> Report:
     def listed(changes: list[CaseChange], key: str) -> Report:
         shown: Report = [case_fields(change, comparison.metrics[0], room) for change in changes[: room.cases]]
         more = Paragraph(f"And {len(changes) - room.cases:,} more, which --json lists under `{key}`.", "note")
@@ -126,7 +126,7 @@ def case_score_text(value: float, metric: Metric) -> str:
     return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
 
 
-def case_fields(change: CaseChange, metric: Metric, room: Room = SCREEN) -> Fields:
+def case_fields(change: CaseChange, metric: Metric, room: ReportSize = SCREEN) -> Fields:
     def fitted(text: str) -> str:
         return text[: room.width] + "…" * (len(text) > room.width) if room.is_page else shorten(text, room.width)
 

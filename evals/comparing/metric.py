@@ -56,7 +56,7 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SampleSizePlan:
     """What would settle an open question, with a chance of 80%."""
 
     cases: int

@@ -23,7 +23,7 @@ Values = Sequence[float | None]  # one a trial; None is missing
 
 
 @dataclass(frozen=True)
-class Sample:
+class PairedSample:
     name: str
     kind: Kind
     trials: dict[str, tuple[Values, Values]]  # by case: the baseline's and the candidate's
@@ -116,21 +116,21 @@ class Sample:
         return [before for before, _ in self.means.values()], [after for _, after in self.means.values()]
 
 
-def score_sample(pairing: Pairing, name: str) -> Sample:
+def score_sample(pairing: Pairing, name: str) -> PairedSample:
     trials = _read(pairing, lambda trials: [trial.score(name) for trial in trials])
     values = _known([value for sides in trials.values() for side in sides for value in side])
     limits = score_limits(values, pairing.baseline.info.ranges.get(name) or pairing.candidate.info.ranges.get(name))
-    return Sample(name, "score", trials, limits, is_pass_fail(values, limits))
+    return PairedSample(name, "score", trials, limits, is_pass_fail(values, limits))
 
 
-def spending_samples(pairing: Pairing) -> list[Sample]:
+def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
     """Cost and latency, where either run says anything about them."""
     trials = pairing.baseline.trials + pairing.candidate.trials
     samples = []
     if any(trial.cost_usd is not None or trial.cost_notes for trial in trials):
-        samples.append(Sample("cost", "cost", _read(pairing, _costs)))
+        samples.append(PairedSample("cost", "cost", _read(pairing, _costs)))
     if any(trial.latency_ms is not None for trial in trials):
-        samples.append(Sample("latency", "latency", _read(pairing, _latencies)))
+        samples.append(PairedSample("latency", "latency", _read(pairing, _latencies)))
     return samples
 
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from ..statistics import planning
 from ..statistics.decisions import Verdict, holm, verdict
 from ..statistics.estimate import ALPHA, ROUNDING, Estimate
-from .metric import LARGE_LOSS, MIN_CASES, GateReason, Metric, Plan, outcome_of
-from .samples import Sample
+from .metric import LARGE_LOSS, MIN_CASES, GateReason, Metric, SampleSizePlan, outcome_of
+from .samples import PairedSample
 
 DEFAULT_EFFECT = 0.05  # of a score's range: the change to plan for when there is no margin
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _TestResult:
     estimate: Estimate | None
     adjusted_p_value: float | None
     verdict: Verdict
     gate: GateReason
 
 
-def judge_family(samples: list[Sample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
+def compute_metrics(samples: list[PairedSample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
     """Judge the samples as they are, then with their gaps filled against the candidate, and for it."""
     observed = _findings(samples, margin)
     worst, best = (_findings([s.filled(for_candidate=helps) for s in samples], margin) for helps in (False, True))
@@ -32,7 +32,7 @@ def judge_family(samples: list[Sample], margin: float | None = None) -> list[tup
     return judged
 
 
-def plan(sample: Sample, margin: float | None, candidates: int) -> Plan | None:
+def plan(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
     """Plans for the margin or a fixed effect. The observed effect is mostly noise when a result is open.
 
     A loss that keeps a gate undecided is the exception, since the question is then whether such a loss is real.
@@ -45,7 +45,7 @@ def plan(sample: Sample, margin: float | None, candidates: int) -> Plan | None:
     if sample.method == "mcnemar" and n:
         share = planning.changed_share(int(sum(sample.differences != 0)), n)
         needed = planning.pass_fail_gate_cases if margin else planning.pass_fail_cases
-        return Plan(needed(share, effect, alpha), effect, planning.pass_fail_detectable(n, share, alpha))
+        return SampleSizePlan(needed(share, effect, alpha), effect, planning.pass_fail_detectable(n, share, alpha))
     if n < 2:
         return None
     deviation = float(sample.differences.std(ddof=1))
@@ -57,10 +57,10 @@ def plan(sample: Sample, margin: float | None, candidates: int) -> Plan | None:
     else:
         return None
     detectable = planning.score_detectable(n, deviation, alpha) if deviation and sample.enough else None
-    return Plan(max(cases, MIN_CASES), effect, detectable)
+    return SampleSizePlan(max(cases, MIN_CASES), effect, detectable)
 
 
-def _findings(samples: list[Sample], margin: float | None) -> list[_Finding]:
+def _findings(samples: list[PairedSample], margin: float | None) -> list[_TestResult]:
     estimates = [sample.estimate() for sample in samples]
     tested = {index: estimate.p_value for index, estimate in enumerate(estimates) if estimate}
     adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
@@ -71,25 +71,25 @@ def _findings(samples: list[Sample], margin: float | None) -> list[_Finding]:
 
 
 def _finding(
-    sample: Sample, estimate: Estimate | None, p_value: float | None, margin: float | None, alpha: float
-) -> _Finding:
+    sample: PairedSample, estimate: Estimate | None, p_value: float | None, margin: float | None, alpha: float
+) -> _TestResult:
     undecided = _reason_without_a_verdict(sample, margin)
     if estimate is None or p_value is None or not sample.enough:
-        return _Finding(estimate, p_value, "inconclusive", undecided)
+        return _TestResult(estimate, p_value, "inconclusive", undecided)
     change = estimate.value - (1 if _is_ratio(sample) else 0)
     cautious = (sample.cautious_estimate(alpha) if margin else None) or estimate
     found = verdict(change if sample.kind == "score" else -change, p_value, cautious, margin)
     reason: GateReason = "worse" if found == "worse" else undecided
     if sample.is_all_worst:
-        return _Finding(estimate, p_value, "inconclusive", reason)
+        return _TestResult(estimate, p_value, "inconclusive", reason)
     if margin and cautious.low > -margin:
         reason = "within_margin"
     elif margin and found != "worse" and (unpadded := sample.estimate(alpha)) and unpadded.low > -margin:
         reason = "rare_failures"
-    return _Finding(estimate, p_value, found, reason)
+    return _TestResult(estimate, p_value, found, reason)
 
 
-def _reason_without_a_verdict(sample: Sample, margin: float | None) -> GateReason:
+def _reason_without_a_verdict(sample: PairedSample, margin: float | None) -> GateReason:
     if not sample.means:
         return "no_pairs"
     if sample.is_all_worst:
@@ -100,11 +100,11 @@ def _reason_without_a_verdict(sample: Sample, margin: float | None) -> GateReaso
     return "loss_open" if -sample.differences.mean() > LARGE_LOSS * (highest - lowest) + ROUNDING else "not_worse"
 
 
-def _is_ratio(sample: Sample) -> bool:
+def _is_ratio(sample: PairedSample) -> bool:
     return sample.method in ("ratio_of_totals", "geometric_ratio")
 
 
-def _metric(sample: Sample, found: _Finding, fragile: bool) -> Metric:
+def _metric(sample: PairedSample, found: _TestResult, fragile: bool) -> Metric:
     estimate, before, after = found.estimate, sample.level(0), sample.level(1)
     difference = estimate.value if estimate else None
     if estimate is None and sample.means and before is not None and after is not None:  # one case has no interval

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from ...core.display import plural, shorten
-from ..figures import change_text, cost_marks, level_text, size_text
+from ..figures import change_text, cost_suffix, level_text, size_text
 from .fairness import score_command, scorer_ref, unlike_scoring
 from .metric import MIN_CASES, GateReason, Metric
 
@@ -105,7 +105,7 @@ def _cost_clause(comparison: Comparison) -> str:
             "it was not recorded for both"
         ]
         return f", and the change in cost is unknown because {' and '.join(unknown)}"
-    marks = cost_marks(sorted({note for run in runs for note in run.cost.notes}))
+    marks = cost_suffix(sorted({note for run in runs for note in run.cost.notes}))
     change = change_text(cost, cost.difference)
     if not change.strip("+-$0.%"):
         return f", and cost{marks} is the same"

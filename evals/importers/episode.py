@@ -16,7 +16,7 @@ _PURPOSE = "eval"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
+class EpisodeCall:
     start_ns: int
     end_ns: int
     error: str | None = None
@@ -24,7 +24,7 @@ class Call:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelCall(Call):
+class EpisodeModelCall(EpisodeCall):
     sent: list[Message]
     reply: Message | None
     model: str | None = None  # perhaps as provider/model
@@ -35,7 +35,7 @@ class ModelCall(Call):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolRun(Call):
+class EpisodeToolCall(EpisodeCall):
     call: ToolCall
     result: str
 
@@ -47,7 +47,7 @@ class Episode:
     trial: Trial
     agent: str
     origin: str  # differs between any two episodes, and is the same whenever this one is read
-    calls: list[ModelCall | ToolRun]
+    calls: list[EpisodeModelCall | EpisodeToolCall]
     start_ns: int
     end_ns: int
     status: str = "completed"
@@ -60,7 +60,7 @@ class Episode:
         shared: Attributes = {names.AGENT: self.agent, names.PURPOSE: _PURPOSE, names.RUN: run, names.CASE: trial.case}
         shared[names.TRIAL] = trial.trial
 
-        def span(number: int, name: str, call: Call, attributes: Attributes) -> Span:
+        def span(number: int, name: str, call: EpisodeCall, attributes: Attributes) -> Span:
             return Span(
                 trace_id,
                 _hex(16, trace_id, number),
@@ -74,11 +74,13 @@ class Episode:
                 scope={"name": f"{names.SCOPE}.import"},
             )
 
-        whole = Call(start_ns=self.start_ns, end_ns=self.end_ns, error=trial.error if self.status == "failed" else None)
+        whole = EpisodeCall(
+            start_ns=self.start_ns, end_ns=self.end_ns, error=trial.error if self.status == "failed" else None
+        )
         spans = [span(0, f"invoke_agent {self.agent}", whole, self._task_attributes())]
         steps = itertools.count(1)
         for number, call in enumerate(self.calls, 1):
-            name, attributes = _model_span(call) if isinstance(call, ModelCall) else _tool_span(call)
+            name, attributes = _model_span(call) if isinstance(call, EpisodeModelCall) else _tool_span(call)
             attributes |= {names.PURPOSE: call.side} if call.side else {names.STEP: str(next(steps))}
             spans.append(span(number, name, call, attributes))
         return spans
@@ -92,7 +94,7 @@ class Episode:
         )
 
 
-def _model_span(call: ModelCall) -> tuple[str, Attributes]:
+def _model_span(call: EpisodeModelCall) -> tuple[str, Attributes]:
     provider, _, model = call.model.partition("/") if call.model and "/" in call.model else (None, "", call.model)
     return f"chat {model or ''}", genai.usage_attributes(call.usage) | {
         names.OPERATION: "chat",
@@ -106,7 +108,7 @@ def _model_span(call: ModelCall) -> tuple[str, Attributes]:
     }
 
 
-def _tool_span(run: ToolRun) -> tuple[str, Attributes]:
+def _tool_span(run: EpisodeToolCall) -> tuple[str, Attributes]:
     return f"execute_tool {run.call.name}", {
         names.OPERATION: "execute_tool",
         names.TOOL: run.call.name,

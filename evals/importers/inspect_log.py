@@ -11,7 +11,7 @@ from ...core.times import parse_instant
 from ...core.usage import Usage
 from ..dataset import digest
 from ..trial import Trial
-from .episode import Episode, ModelCall, ToolRun
+from .episode import Episode, EpisodeModelCall, EpisodeToolCall
 from .results import Results, read_episodes, run_info
 from .score_cells import score_readings
 
@@ -68,7 +68,7 @@ def _scores(sample: Record) -> Iterator[tuple[str, float | None]]:
             yield name, _GRADES.get(str(part), score_readings(part).get("."))
 
 
-def _calls(events: list[Record]) -> Iterator[ModelCall | ToolRun]:
+def _calls(events: list[Record]) -> Iterator[EpisodeModelCall | EpisodeToolCall]:
     scoring: set[str] = set()  # the ids of the scorers' spans
     in_scorer_step = False  # older logs have steps in place of spans
     for event in events:
@@ -82,14 +82,16 @@ def _calls(events: list[Record]) -> Iterator[ModelCall | ToolRun]:
         yield from _calls(event.get("events") or [])
 
 
-def _call(event: Record, side: str | None) -> ModelCall | ToolRun:
+def _call(event: Record, side: str | None) -> EpisodeModelCall | EpisodeToolCall:
     start, end = parse_instant(event["timestamp"]), parse_instant(event.get("completed") or event["timestamp"])
     if event["event"] == "tool":
         result, error = message_text({"content": event.get("result")}), (event.get("error") or {}).get("message")
-        return ToolRun(start_ns=start, end_ns=end, side=side, call=_tool_call(event), result=result, error=error)
+        return EpisodeToolCall(
+            start_ns=start, end_ns=end, side=side, call=_tool_call(event), result=result, error=error
+        )
     output = event.get("output") or {}
     usage = output.get("usage") or {}
-    return ModelCall(
+    return EpisodeModelCall(
         start_ns=start,
         end_ns=end,
         side=side,

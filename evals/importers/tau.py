@@ -12,7 +12,7 @@ from ...core.usage import Usage
 from ..dataset import digest
 from ..tables import label
 from ..trial import Trial
-from .episode import Episode, ModelCall, ToolRun
+from .episode import Episode, EpisodeModelCall, EpisodeToolCall
 from .results import Results, read_episodes, run_info
 
 REWARD = "reward"
@@ -44,17 +44,17 @@ def read_tau2(document: Any, path: Path) -> Results | None:
 
 def _tau_bench(result: dict[str, Any]) -> Episode:
     messages, info, now = result["traj"], result.get("info") or {}, time.time_ns()
-    calls: list[ModelCall | ToolRun] = []
+    calls: list[EpisodeModelCall | EpisodeToolCall] = []
     asked: dict[str, ToolCall] = {}
     for index, message in enumerate(messages):
         moment = now + index * 1000  # only to keep the order
         asked |= {call.id: call for call in tool_calls(message)}
         if message["role"] == "assistant":
-            calls.append(ModelCall(start_ns=moment, end_ns=moment, sent=messages[:index], reply=message))
+            calls.append(EpisodeModelCall(start_ns=moment, end_ns=moment, sent=messages[:index], reply=message))
         elif message["role"] == "tool":
             text, call = message_text(message), asked[message["tool_call_id"]]
             error = text.removeprefix("Error: ") if text.startswith("Error: ") else None
-            calls.append(ToolRun(start_ns=moment, end_ns=moment, call=call, result=text, error=error))
+            calls.append(EpisodeToolCall(start_ns=moment, end_ns=moment, call=call, result=text, error=error))
     trial = replace(
         _trial(result, result["reward"], messages, info.get("task")),
         outcome="failed" if info.get("error") else "completed",
@@ -82,11 +82,11 @@ def _tau2(simulation: dict[str, Any], document: dict[str, Any]) -> Episode:
 
 def _tau2_conversation(
     entries: list[dict[str, Any]], info: dict[str, Any], start: int
-) -> tuple[list[Message], list[ModelCall | ToolRun]]:
+) -> tuple[list[Message], list[EpisodeModelCall | EpisodeToolCall]]:
     """The messages that the agent saw, and everyone's calls. A message is stamped when its call ends."""
     policy = _part(info, "environment_info", "policy")
     seen: list[Message] = [{"role": "system", "content": policy}] if policy else []
-    calls: list[ModelCall | ToolRun] = []
+    calls: list[EpisodeModelCall | EpisodeToolCall] = []
     asked: dict[str, ToolCall] = {}
     for index, entry in enumerate(entries):
         end = max(parse_instant(entry["timestamp"]) if entry.get("timestamp") else start, start + 1000)
@@ -96,7 +96,7 @@ def _tau2_conversation(
             message = tool_message(entry["id"], text)
             error = text.removeprefix("Error: ") or "error" if entry.get("error") else None
             call = asked[entry["id"]]
-            calls.append(ToolRun(start_ns=start, end_ns=end, side=side, call=call, result=text, error=error))
+            calls.append(EpisodeToolCall(start_ns=start, end_ns=end, side=side, call=call, result=text, error=error))
         else:
             wanted = [ToolCall(c["id"], c["name"], to_text(c["arguments"])) for c in entry.get("tool_calls") or ()]
             asked |= {call.id: call for call in wanted}
@@ -105,7 +105,7 @@ def _tau2_conversation(
             is_greeting = index == 0 and not usage
             if usage or (entry["role"] == "assistant" and not is_greeting):
                 calls.append(
-                    ModelCall(
+                    EpisodeModelCall(
                         start_ns=start,
                         end_ns=end,
                         side=side,

@@ -17,7 +17,7 @@ from ...harness.prompts.choosing import PromptRef
 from ...harness.prompts.judging import grade_type, grading_prompt, judging_prompt
 from ...harness.prompts.rubric import rubric_named
 from ...harness.result import Result
-from .exchange import Answer, Question, material
+from .exchange import JudgedAnswer, JudgedRequest, judge_input
 
 TIME_LIMIT_SECONDS = 180  # of one call
 NO_VERDICT = "The judge gave no verdict. "
@@ -94,19 +94,23 @@ class Judge:
         self.model = self._grader.models_for(grading)[0]
         self.identity = f"{self.model.provider}:{self.model.name} {to_json(grading.params)}"
 
-    async def grade(self, question: Question, answer: Answer, **labels: Any) -> tuple[int | None, str, Result]:
+    async def grade(
+        self, question: JudgedRequest, answer: JudgedAnswer, **labels: Any
+    ) -> tuple[int | None, str, Result]:
         """The grade or None, the reason, and the judge's task. `labels` are the task's `user` and `metadata`."""
         shown = answer if self.rubric.reads_instructions else answer.without_instructions()
-        result = await self._grader.arun(material(question, {"": shown}), **labels)
+        result = await self._grader.arun(judge_input(question, {"": shown}), **labels)
         return result.output.grade if result.status == "completed" else None, _reason(result), result
 
-    async def choose(self, question: Question, baseline: Answer, candidate: Answer, **labels: Any) -> PairVerdict:
+    async def choose(
+        self, question: JudgedRequest, baseline: JudgedAnswer, candidate: JudgedAnswer, **labels: Any
+    ) -> PairVerdict:
         answers = {"baseline": baseline.without_instructions(), "candidate": candidate.without_instructions()}
         if answers["baseline"] == answers["candidate"]:
             return PairVerdict.by_rule("tie", "The answers and their steps are the same.")
 
         async def ask(first: Winner, second: Winner) -> tuple[Winner | None, Result]:
-            shown = material(question, {"_A": answers[first], "_B": answers[second]})
+            shown = judge_input(question, {"_A": answers[first], "_B": answers[second]})
             result = await self._chooser.arun(shown, **labels)
             slots: dict[str, Winner] = {"A": first, "B": second, "tie": "tie"}
             return slots[result.output.better] if result.status == "completed" else None, result

@@ -18,14 +18,16 @@ from ..statistics.judges import Kappa, corrected_mean, kappa, length_slope
 from ..tables import Source
 from .asking import gain_of
 from .labelling import grade_names
-from .population import PAIRS, Rating
+from .population import PAIRS, JudgeRating
 from .preference import PositionBias, position_bias
 from .ratings import Ratings, sample_ratings, table_ratings
 
 MIN_LABELS = 30  # for a verdict, and for a test of length bias
 PAIR_LABELS = ["baseline", "tie", "candidate"]
 
-Case = tuple[float, float | None, float | None]  # the judge's mean, and of the labelled trial its score and the label
+_CaseScores = tuple[
+    float, float | None, float | None
+]  # the judge's mean, and of the labelled trial its score and the label
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class LengthBias:
 
 
 @dataclass(frozen=True)
-class Corrected:
+class CorrectedMean:
     """A mean or a difference over all the judged cases. It is unknown with fewer than two labels."""
 
     name: str
@@ -68,7 +70,7 @@ class Corrected:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledAnswer:
     version: str
     case: str
     human: str
@@ -87,13 +89,13 @@ class Calibration(Reported):
     position_bias: PositionBias | None
     length_bias: LengthBias | None
     length_correlation: float | None  # with the judge's score. Longer answers may be better, so this is no bias.
-    estimates: list[Corrected]  # of each version's mean grade
-    difference: Corrected | None  # candidate less baseline; of pairs, the share won less the share lost
-    labelled: list[Labelled]  # the widest disagreements first
+    estimates: list[CorrectedMean]  # of each version's mean grade
+    difference: CorrectedMean | None  # candidate less baseline; of pairs, the share won less the share lost
+    labelled: list[LabelledAnswer]  # the widest disagreements first
     notes: list[str]
 
     @property
-    def disagreements(self) -> list[Labelled]:
+    def disagreements(self) -> list[LabelledAnswer]:
         return [each for each in self.labelled if each.human != each.judge]
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,7 +130,7 @@ def _calibration(ratings: Ratings) -> Calibration:
     judged = [rating for _, _, rating in placed]
     labelled = [rating for rating in judged if rating.human is not None]
     listed = [
-        Labelled(version, case, names[int(r.human) - low], names[int(r.judge) - low], r.reason, r.trace_ids)
+        LabelledAnswer(version, case, names[int(r.human) - low], names[int(r.judge) - low], r.reason, r.trace_ids)
         for version, case, r in placed
         if r.human is not None
     ]
@@ -165,14 +167,14 @@ def _agreement(pairs: Sequence[tuple[float | None, float | None]], low: int, nam
     return Agreement(items, agreed, agreed / items, plain, weighted, names, table, rates[-1], rates[0])
 
 
-def _by_order(judged: list[Rating]) -> dict[str, Agreement]:
+def _by_order(judged: list[JudgeRating]) -> dict[str, Agreement]:
     rows = [(rating.human, *map(gain_of, rating.verdict.orders)) for rating in judged if rating.verdict]
     sides = {"original": (0, 1), "swapped": (0, 2), "between": (1, 2)}
     found = {name: _agreement([(row[a], row[b]) for row in rows], -1, PAIR_LABELS) for name, (a, b) in sides.items()}
     return {name: agreement for name, agreement in found.items() if agreement}
 
 
-def _length_bias(labelled: list[Rating]) -> LengthBias | None:
+def _length_bias(labelled: list[JudgeRating]) -> LengthBias | None:
     rows = [(rating.judge, rating.human, rating.log_length) for rating in labelled if rating.log_length is not None]
     if len(rows) < MIN_LABELS or (slope := length_slope(*zip(*rows, strict=True))) is None:
         return None
@@ -180,7 +182,7 @@ def _length_bias(labelled: list[Rating]) -> LengthBias | None:
     return LengthBias(value, low, high, slope.p_value, slope.p_value < ALPHA)
 
 
-def _length_correlation(judged: list[Rating]) -> float | None:
+def _length_correlation(judged: list[JudgeRating]) -> float | None:
     rows = [(rating.judge, rating.log_length) for rating in judged if rating.log_length is not None]
     try:
         return correlation([score for score, _ in rows], [length for _, length in rows])
@@ -188,7 +190,7 @@ def _length_correlation(judged: list[Rating]) -> float | None:
         return None
 
 
-def _corrections(ratings: Ratings) -> tuple[list[Corrected], Corrected | None]:
+def _corrections(ratings: Ratings) -> tuple[list[CorrectedMean], CorrectedMean | None]:
     versions = {version: [_case(cases[case]) for case in sorted(cases)] for version, cases in ratings.versions.items()}
     if ratings.pairwise:
         return [], _corrected("wins less losses", versions[PAIRS], (0, 1), is_difference=True)
@@ -200,27 +202,29 @@ def _corrections(ratings: Ratings) -> tuple[list[Corrected], Corrected | None]:
     return estimates, _corrected(" less ".join(reversed(versions)), gains, (0, width), is_difference=True)
 
 
-def _case(trials: list[Rating]) -> Case:
+def _case(trials: list[JudgeRating]) -> _CaseScores:
     judge, human = next(((rating.judge, rating.human) for rating in trials if rating.human is not None), (None, None))
     return fmean(rating.judge for rating in trials), judge, human
 
 
-def _gain(old: Case, new: Case) -> Case:
+def _gain(old: _CaseScores, new: _CaseScores) -> _CaseScores:
     judge, human = (None if a is None or b is None else b - a for a, b in zip(old[1:], new[1:], strict=True))
     return new[0] - old[0], judge, human
 
 
-def _corrected(name: str, cases: list[Case], scale: tuple[int, int], is_difference: bool = False) -> Corrected:
+def _corrected(
+    name: str, cases: list[_CaseScores], scale: tuple[int, int], is_difference: bool = False
+) -> CorrectedMean:
     low, width = scale[0], scale[1] - scale[0]
     both = [((h - low) / width, (j - low) / width) for _, j, h in cases if j is not None and h is not None]
     bare = (name, len(cases), len(both), fmean(case[0] for case in cases))
     if len(both) < 2:
-        return Corrected(*bare, verdict="inconclusive" if is_difference else None)
+        return CorrectedMean(*bare, verdict="inconclusive" if is_difference else None)
     others = [(mean - low) / width for mean, _, human in cases if human is None]
     found = corrected_mean([human for human, _ in both], [judge for _, judge in both], others)
     floor = -1 if is_difference else 0
     value, least, most = (low + width * min(max(each, floor), 1) for each in (found.value, found.low, found.high))
     if not is_difference:
-        return Corrected(*bare, value, least, most)
+        return CorrectedMean(*bare, value, least, most)
     decided = verdict(found.value, found.p_value, found) if len(both) >= MIN_LABELS else "inconclusive"
-    return Corrected(*bare, value, least, most, found.p_value, decided)
+    return CorrectedMean(*bare, value, least, most, found.p_value, decided)

@@ -5,20 +5,20 @@ from ...harness.prompts.rubric import PASS_FAIL
 from ..figures import p_text
 from ..report import Grid, Paragraph, Report
 from ..statistics.judges import Kappa
-from .calibration import MIN_LABELS, Agreement, Calibration, Corrected
+from .calibration import MIN_LABELS, Agreement, Calibration, CorrectedMean
 from .preference import SHOWN_CASES, TONES
 
 _ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order with the other"}
 
 
 def calibration_report(found: Calibration) -> Report:
-    report: Report = _agreement(found, found.agreement) if found.agreement else [_no_labels(found)]
+    report: Report = _agreement_blocks(found, found.agreement) if found.agreement else [_no_labels(found)]
     if found.by_order:
         rows = [[_ORDERS[name], *_agreement_cells(each)] for name, each in found.by_order.items()]
         report.append(Grid(["order", "agreed", "kappa (95% interval)"], rows, ["agreed"]))
     if found.position_bias:
         report.append(found.position_bias.paragraph())
-    report += [_length(found), *_corrected(found)]
+    report += [_length(found), *_corrected_blocks(found)]
     if shown := found.disagreements[:SHOWN_CASES]:
         several = len(found.estimates) > 1
         rows = [
@@ -38,7 +38,7 @@ def _no_labels(found: Calibration) -> Paragraph:
     return Paragraph(f"{found.name}: nothing is labelled yet, so the judge cannot be checked.", "heading")
 
 
-def _agreement(found: Calibration, agreement: Agreement) -> Report:
+def _agreement_blocks(found: Calibration, agreement: Agreement) -> Report:
     counted = f"{agreement.agreed:,} of {plural(agreement.items, 'pair' if found.pairwise else 'answer')}"
     figures = [f"Kappa is {_kappa(agreement.kappa)}: 0 is chance and 1 is full agreement."]
     if agreement.weighted_kappa:
@@ -79,8 +79,8 @@ def _length(found: Calibration) -> Paragraph:
     return Paragraph(text)
 
 
-def _corrected(found: Calibration) -> Report:
-    def row(each: Corrected) -> list[str]:
+def _corrected_blocks(found: Calibration) -> Report:
+    def row(each: CorrectedMean) -> list[str]:
         values = (each.judge_only, each.value, each.low, each.high)
         judge, value, low, high = (_figure(found, value, signed=each is found.difference) for value in values)
         interval = "-" if each.value is None else f"{low} to {high}"

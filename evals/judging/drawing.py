@@ -14,7 +14,7 @@ from ..run_log import RunLog
 from ..tables import listed
 from .log import JudgeLog
 from .population import Population, population
-from .review_log import Review, ReviewLog, Slot
+from .review_log import LabelSample, SampleLog, SampleSlot
 
 GAINS = (-1, 1)
 
@@ -28,7 +28,7 @@ def draw_sample(
     size: int = 50,
     since_ns: int = 0,
     seed: int | None = None,
-) -> Review:
+) -> LabelSample:
     """Store a random sample of `size` judged cases: of one run, of two runs alike, or with no run of live traces.
 
     With `pairs` it is of the pairs that `judge_runs` judged. `score` may be left out where there is only one.
@@ -38,7 +38,7 @@ def draw_sample(
     loaded = [Run(*use(RunLog).load(run)) for run in runs]
     score = _score(score, loaded, pairs)
     rubric = _rubric(score)
-    review = Review(
+    review = LabelSample(
         name=name,
         kind="pairs" if pairs else "grades" if runs else "live",
         score=score,
@@ -59,7 +59,7 @@ def draw_sample(
     if not pairs:
         declared = loaded[0].info.ranges.get(score) if runs else rubric.scale if rubric else None
         review = replace(review, scale=_scale(score, declared, rated))
-    use(ReviewLog).create(review, _slots(rated, size, random.Random(review.seed)))
+    use(SampleLog).create(review, _slots(rated, size, random.Random(review.seed)))
     return review
 
 
@@ -107,7 +107,7 @@ def scale_of(grades: set[float]) -> tuple[int, int] | None:
     return (int(low), int(high)) if 0 < high - low < MOST_GRADES and all(g == int(g) for g in grades) else None
 
 
-def _slots(rated: Population, size: int, draws: random.Random) -> list[Slot]:
+def _slots(rated: Population, size: int, draws: random.Random) -> list[SampleSlot]:
     """A case's versions lie together, so that a sample labelled in part still holds whole cases."""
     cases = sorted(next(iter(rated.values())))
     slots = []
@@ -115,5 +115,5 @@ def _slots(rated: Population, size: int, draws: random.Random) -> list[Slot]:
         for version in draws.sample(list(rated), len(rated)):
             rating = draws.choice(rated[version][case])
             code = "item-" + secrets.token_hex(5)
-            slots.append(Slot(code, version, case, rating.trial, draws.random() < 0.5, rating.by_rule))
+            slots.append(SampleSlot(code, version, case, rating.trial, draws.random() < 0.5, rating.by_rule))
     return slots

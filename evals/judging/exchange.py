@@ -13,13 +13,13 @@ from ..trial import Trial
 
 
 @dataclass(frozen=True)
-class Answer:
+class JudgedAnswer:
     text: str
     steps: str = ""  # the messages, tool calls and tool results that led to it
     instructions: str = ""  # the system prompt
 
     @classmethod
-    def of(cls, output: Any, trace: Trace | None = None) -> "Answer":
+    def of(cls, output: Any, trace: Trace | None = None) -> "JudgedAnswer":
         text = text_of(output)
         if trace is None:
             return cls(text)
@@ -33,25 +33,25 @@ class Answer:
         return cls(text, "\n".join(lines), "\n\n".join(message_text(turn.message) for turn in system))
 
     @classmethod
-    def of_trial(cls, trial: Trial) -> "Answer":
+    def of_trial(cls, trial: Trial) -> "JudgedAnswer":
         return cls.of(trial.output, find_trace(trial.trace_id))
 
-    def without_instructions(self) -> "Answer":
+    def without_instructions(self) -> "JudgedAnswer":
         return replace(self, instructions="")
 
 
 @dataclass(frozen=True)
-class Question:
+class JudgedRequest:
     request: str
     reference: str = ""
     context: str = ""  # the case's variables
 
     @classmethod
-    def of(cls, input: Any, expected: Any = None, variables: dict[str, Any] | None = None) -> "Question":
+    def of(cls, input: Any, expected: Any = None, variables: dict[str, Any] | None = None) -> "JudgedRequest":
         return cls(text_of(input), text_of(expected), text_of(variables or None))
 
     @classmethod
-    def of_trial(cls, trial: Trial) -> "Question":
+    def of_trial(cls, trial: Trial) -> "JudgedRequest":
         return cls.of(trial.input, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
 
 
@@ -64,7 +64,7 @@ def text_of(value: Any) -> str:
     return "" if value is None else to_text(value)
 
 
-def material(question: Question, answers: dict[str, Answer]) -> str:
+def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> str:
     """`answers` go by the endings of their tags."""
     parts = {name: text for name, text in vars(question).items() if text}
     for ending, answer in answers.items():

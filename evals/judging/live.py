@@ -23,7 +23,7 @@ from ...tracing.store import Store
 from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace
 from .asking import Judge
-from .exchange import Answer, Question
+from .exchange import JudgedAnswer, JudgedRequest
 from .log import JudgeLog, LiveGrade
 
 LOOK_BACK_NS = 86_400 * 10**9
@@ -71,14 +71,14 @@ def judge_live(
     deadline = time.monotonic() + (background_seconds or math.inf)
     try:
         with nullcontext(lambda: None) if background_seconds else progress("Judging", len(queue)) as advance:
-            run_sync(_Grader(judges, queue, done, deadline, advance).run())
+            run_sync(_LiveGrader(judges, queue, done, deadline, advance).run())
     finally:
         flush()
     return replace(done, waiting=len(queue), spent_today_usd=use(JudgeLog).spent_today())
 
 
 @dataclass
-class _Grader:
+class _LiveGrader:
     judges: dict[str, Judge]
     queue: deque[tuple[str, str]]
     done: LivePass
@@ -130,7 +130,7 @@ class _Grader:
         elif trace is None or trace.input is None or names.CONTENT_REMOVED in trace.top.span.attributes:
             reason = "The trace holds no text to judge."
         else:
-            answer, labels = Answer.of(trace.output, trace), {"judged_trace": trace_id}
+            answer, labels = JudgedAnswer.of(trace.output, trace), {"judged_trace": trace_id}
             with observe("judge", source=trace_id):
                 value, reason, result = await judge.grade(
                     live_question(trace), answer, user=trace.top.facts.get("user"), metadata=labels
@@ -147,8 +147,8 @@ class _Grader:
             self.done.graded += 1
 
 
-def live_question(trace: Trace) -> Question:
-    return Question.of(trace.input, variables=parse_or_keep(trace.top.span.attributes.get(names.VARIABLES)))
+def live_question(trace: Trace) -> JudgedRequest:
+    return JudgedRequest.of(trace.input, variables=parse_or_keep(trace.top.span.attributes.get(names.VARIABLES)))
 
 
 def _check_price(model: Model) -> None:

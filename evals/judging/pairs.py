@@ -14,11 +14,11 @@ from ...tracing.observing import observe
 from ..comparing.pairing import Pairing
 from ..run import Run
 from ..run_log import RunLog
-from ..runner.limits import Limits, Spent
+from ..runner.limits import JobLimits, JobUsage
 from ..runner.schedule import run_jobs
 from ..trial import Trial
 from .asking import NO_VERDICT, Judge, PairVerdict, Winner
-from .exchange import Answer, Question, text_of
+from .exchange import JudgedAnswer, JudgedRequest, text_of
 from .log import JudgedPair, JudgeLog
 from .preference import Preference, preference
 
@@ -42,7 +42,7 @@ def judge_runs(
 
     `max_cost` bounds this call's dollars.
     """
-    limits = Limits(concurrency, max_cost=max_cost, unit="pair")
+    limits = JobLimits(concurrency, max_cost=max_cost, unit="pair")
     pairing = Pairing(*(Run(*use(RunLog).load(name)) for name in (baseline, candidate)))
     sides = _first_trials(pairing)
     judge = Judge(rubric, model)
@@ -82,24 +82,24 @@ def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _PairResult:
     pair: JudgedPair
-    spent: Spent | None  # None where a rule decided
+    spent: JobUsage | None  # None where a rule decided
 
 
 async def _judge_all(
-    judge: Judge, baseline: str, candidate: str, waiting: list[tuple[Trial, Trial]], limits: Limits
+    judge: Judge, baseline: str, candidate: str, waiting: list[tuple[Trial, Trial]], limits: JobLimits
 ) -> dict[str, JudgedPair]:
     judged: dict[str, JudgedPair] = {}
 
-    async def ask(trials: tuple[Trial, Trial]) -> _Asked:
+    async def ask(trials: tuple[Trial, Trial]) -> _PairResult:
         with observe("judge", candidate, trials[0].case, source=trials[1].trace_id) as seen:
             pair = await _judge_one(judge, *trials)
         failure = next((reason for reason in pair.verdict.reasons if reason.startswith(NO_VERDICT)), None)
-        spent = Spent(seen.traces(), "completed" if pair.verdict.winner else "missing", failure)
-        return _Asked(pair, spent if pair.verdict.asked else None)
+        spent = JobUsage(seen.traces(), "completed" if pair.verdict.winner else "missing", failure)
+        return _PairResult(pair, spent if pair.verdict.asked else None)
 
-    async def keep(_: object, asked: _Asked) -> None:
+    async def keep(_: object, asked: _PairResult) -> None:
         judged[asked.pair.case] = asked.pair
         await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, asked.pair)
         advance()
@@ -115,6 +115,6 @@ async def _judge_one(judge: Judge, old: Trial, new: Trial) -> JudgedPair:
     if winner := _BY_CRASHES.get((old.outcome == "failed", new.outcome == "failed")):
         verdict = PairVerdict.by_rule(winner, "An agent that fails loses to one that answers.")
     else:
-        answers = await call(Answer.of_trial, old), await call(Answer.of_trial, new)
-        verdict = await judge.choose(Question.of_trial(old), *answers, user=old.user)
+        answers = await call(JudgedAnswer.of_trial, old), await call(JudgedAnswer.of_trial, new)
+        verdict = await judge.choose(JudgedRequest.of_trial(old), *answers, user=old.user)
     return JudgedPair(old.case, verdict, judge.identity, (old.trial, new.trial), (old.trace_id, new.trace_id))

@@ -13,14 +13,14 @@ from ..trial import Trial
 from .asking import PairVerdict
 from .exchange import text_of
 from .log import JudgeLog
-from .review_log import Review
+from .review_log import LabelSample
 
 LIVE = "live"
 PAIRS = "pairs"
 
 
 @dataclass(frozen=True)
-class Rating:
+class JudgeRating:
     """One answer's grade, or one pair's verdict as the candidate's gain."""
 
     judge: float
@@ -42,7 +42,7 @@ class Rating:
         return [each for each in (self.live_trace, *(trial.trace_id for trial in self.trials)) if each]
 
 
-Population = dict[str, dict[str, list[Rating]]]  # by version, and then by case. Every version has the same cases.
+Population = dict[str, dict[str, list[JudgeRating]]]  # by version, and then by case. Every version has the same cases.
 
 
 def log_length(*lengths: float | None) -> float | None:
@@ -51,7 +51,7 @@ def log_length(*lengths: float | None) -> float | None:
     return None if len(logs) < len(lengths) else logs[-1] - sum(logs[:-1])
 
 
-def runs_of(review: Review) -> list[Run]:
+def runs_of(review: LabelSample) -> list[Run]:
     runs = [Run(*use(RunLog).load(name)) for name in review.runs]
     for run, created_ns in zip(runs, review.runs_created_ns, strict=True):
         if run.info.created_ns != created_ns:
@@ -62,13 +62,13 @@ def runs_of(review: Review) -> list[Run]:
     return runs
 
 
-def population(review: Review, runs: Sequence[Run]) -> Population:
+def population(review: LabelSample, runs: Sequence[Run]) -> Population:
     if review.kind == "live":
         grades = use(JudgeLog).live_grades(review.score, review.since_ns, review.created_ns)
         return {
             LIVE: {
                 grade.trace_id: [
-                    Rating(
+                    JudgeRating(
                         grade.value, log_length(grade.length), by_rule=grade.length is None, live_trace=grade.trace_id
                     )
                 ]
@@ -80,9 +80,9 @@ def population(review: Review, runs: Sequence[Run]) -> Population:
 
 
 def _grades(score: str, runs: Sequence[Run]) -> Population:
-    def ratings(trials: list[Trial]) -> list[Rating]:
+    def ratings(trials: list[Trial]) -> list[JudgeRating]:
         return [
-            Rating(value, _lengths(trial), None, trial.outcome == "failed", trial.reasons.get(score), (trial,))
+            JudgeRating(value, _lengths(trial), None, trial.outcome == "failed", trial.reasons.get(score), (trial,))
             for trial in trials
             if (value := trial.score(score)) is not None
         ]
@@ -93,7 +93,7 @@ def _grades(score: str, runs: Sequence[Run]) -> Population:
     return {version: {case: cases[case] for case in shared} for version, cases in rated.items()}
 
 
-def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[Rating]]:
+def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[JudgeRating]]:
     rated, pairs = {}, use(JudgeLog).pairs(baseline.name, candidate.name).get(rubric, [])
     if len(judges := sorted({pair.judge for pair in pairs if pair.verdict.winner and pair.verdict.asked})) > 1:
         raise CheckreinError(
@@ -105,7 +105,9 @@ def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[Rating]
             sides = zip((baseline, candidate), pair.trials, strict=True)
             trials = tuple(next(t for t in run.cases[pair.case] if t.trial == number) for run, number in sides)
             reason = pair.verdict.reasons[0]
-            rated[pair.case] = [Rating(gain, _lengths(*trials), pair.verdict, not pair.verdict.asked, reason, trials)]
+            rated[pair.case] = [
+                JudgeRating(gain, _lengths(*trials), pair.verdict, not pair.verdict.asked, reason, trials)
+            ]
     return rated
 
 

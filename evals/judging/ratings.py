@@ -14,8 +14,8 @@ from ..tables import Row, Source, Table, label, listed
 from .asking import WINNERS, PairVerdict
 from .drawing import GAINS, scale_of
 from .labelling import read_gain, read_grade
-from .population import PAIRS, Population, Rating, log_length, population, runs_of
-from .review_log import ReviewLog
+from .population import PAIRS, JudgeRating, Population, log_length, population, runs_of
+from .review_log import SampleLog
 from .sheets import table_with
 
 _OPTIONAL = ("case", "version", "output", "judge_swapped", "output_1", "output_2")
@@ -32,7 +32,7 @@ class Ratings:
 
 def sample_ratings(sample: str, score: str | None = None) -> Ratings:
     """With `score`, the labels are held against another judge than the one that the sample was drawn for."""
-    review, slots = use(ReviewLog).load(sample)
+    review, slots = use(SampleLog).load(sample)
     rated = population(replace(review, score=score or review.score), runs_of(review))
     values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
     if not values:
@@ -94,19 +94,19 @@ def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
     return Ratings(table.source, scale, pairwise, shared, notes)
 
 
-def _grade(table: Table, row: Row) -> Rating | None:
+def _grade(table: Table, row: Row) -> JudgeRating | None:
     wanted = "a whole grade, pass or fail"
     judge, human = (_cell(table, row, name, read_grade, wanted) for name in ("judge", "human"))
-    return None if judge is None else Rating(judge, _log_length(row, "output"), human=human)
+    return None if judge is None else JudgeRating(judge, _log_length(row, "output"), human=human)
 
 
-def _pair(table: Table, row: Row) -> Rating | None:
+def _pair(table: Table, row: Row) -> JudgeRating | None:
     names = ("judge", "judge_swapped", "human")
     first, second, human = (_cell(table, row, name, read_gain, "1, 2 or tie") for name in names)
     if first is None or second is None:
         return None
     verdict = PairVerdict((WINNERS[first], WINNERS[second]))
-    return Rating(verdict.gain or 0, _log_length(row, "output_1", "output_2"), verdict, human=human)
+    return JudgeRating(verdict.gain or 0, _log_length(row, "output_1", "output_2"), verdict, human=human)
 
 
 def _cell(table: Table, row: Row, name: str, read: Callable[[Any], int | None], wanted: str) -> int | None:

@@ -14,7 +14,7 @@ from ...core.jsontext import to_json
 
 
 @dataclass(frozen=True)
-class Review:
+class LabelSample:
     name: str
     kind: Literal["grades", "pairs", "live"]
     score: str  # or the rubric that the pairs were judged by
@@ -28,7 +28,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class Slot:
+class SampleSlot:
     """One thing to label. The label of a pair is the candidate's gain: 1, 0 or -1."""
 
     id: str
@@ -42,18 +42,18 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class ReviewListing:
-    review: Review
+class SampleListing:
+    review: LabelSample
     items: int
     labelled: int
 
 
-_REVIEW = TypeAdapter(Review)
+_REVIEW = TypeAdapter(LabelSample)
 
 
-class ReviewLog(Service):
+class SampleLog(Service):
     @operation("ingest", also="read")
-    def create(self, review: Review, slots: list[Slot]) -> None:
+    def create(self, review: LabelSample, slots: list[SampleSlot]) -> None:
         if not review.name.strip():
             raise CheckreinError("A sample's name cannot be empty. Give one, such as helpfulness-check.")
         with self.catalog.write() as db:
@@ -66,7 +66,7 @@ class ReviewLog(Service):
             db.executemany("INSERT INTO review_slots (review, id, by_rule, content) VALUES (?, ?, ?, ?)", rows)
 
     @operation("read")
-    def load(self, name: str) -> tuple[Review, list[Slot]]:
+    def load(self, name: str) -> tuple[LabelSample, list[SampleSlot]]:
         """The slots are in the order that they were drawn, so any first part of them is a random sample too."""
         with self.catalog.read() as db:
             review = _review(db, name)
@@ -87,7 +87,7 @@ class ReviewLog(Service):
             _save(db, name, labels)
 
     @operation("ingest", also="read")
-    def replace_label(self, name: str, slot_id: str, old: float | None, new: float) -> Slot | None:
+    def replace_label(self, name: str, slot_id: str, old: float | None, new: float) -> SampleSlot | None:
         """Save a label if the slot still has the label `old`. If it has another, return the slot and save nothing."""
         with self.catalog.write() as db:
             row = db.execute("SELECT * FROM review_slots WHERE review = ? AND id = ?", (name, slot_id)).fetchone()
@@ -99,14 +99,14 @@ class ReviewLog(Service):
         return None
 
     @operation("read")
-    def reviews(self) -> list[ReviewListing]:
+    def reviews(self) -> list[SampleListing]:
         """The newest first."""
         with self.catalog.read() as db:
             rows = db.execute(
                 "SELECT info, count(id), count(label) FROM reviews "
                 "LEFT JOIN review_slots ON review = name AND NOT by_rule GROUP BY name ORDER BY reviews.rowid DESC"
             )
-            return [ReviewListing(_REVIEW.validate_json(info), items, labelled) for info, items, labelled in rows]
+            return [SampleListing(_REVIEW.validate_json(info), items, labelled) for info, items, labelled in rows]
 
     @operation()
     def delete(self, name: str) -> None:
@@ -121,11 +121,11 @@ def _save(db: sqlite3.Connection, name: str, labels: dict[str, float]) -> None:
     db.executemany(change, [(label, by, name, slot, label) for slot, label in labels.items()])
 
 
-def _slot(row: sqlite3.Row) -> Slot:
-    return Slot(**json.loads(row["content"]) | {"label": row["label"], "labelled_by": row["labelled_by"]})
+def _slot(row: sqlite3.Row) -> SampleSlot:
+    return SampleSlot(**json.loads(row["content"]) | {"label": row["label"], "labelled_by": row["labelled_by"]})
 
 
-def _review(db: sqlite3.Connection, name: str) -> Review:
+def _review(db: sqlite3.Connection, name: str) -> LabelSample:
     if row := db.execute("SELECT info FROM reviews WHERE name = ?", (name,)).fetchone():
         return _REVIEW.validate_json(row["info"])
     names = [repr(name) for (name,) in db.execute("SELECT name FROM reviews ORDER BY rowid DESC LIMIT 5")]

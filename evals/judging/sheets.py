@@ -9,15 +9,15 @@ from ...core.spreadsheet import to_readable_csv
 from ...core.terminal import progress
 from ..importers.score_cells import is_missing
 from ..tables import Source, Table, key_columns, label, listed, read_table, rename
-from .labelling import Item, find_slot, items, read_label
-from .review_log import ReviewLog
+from .labelling import LabelItem, find_slot, items, read_label
+from .review_log import SampleLog
 
 _LONGEST_CELL = 32_000  # a spreadsheet spills what is longer into the rows below
 
 
 def write_sheet(sample: str, path: Path) -> int:
     """Write a sample's items as CSV, with the labels so far, and return their number. No file is written over."""
-    review, slots = use(ReviewLog).load(sample)
+    review, slots = use(SampleLog).load(sample)
     rows = []
     with progress("Reading", len(slots)) as advance:
         for item in items(review, slots):
@@ -38,7 +38,7 @@ def write_sheet(sample: str, path: Path) -> int:
 
 def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = None) -> int:
     """Save the labels of a table with `item` and `label`, all or none, and return their number."""
-    review, slots = use(ReviewLog).load(sample)
+    review, slots = use(SampleLog).load(sample)
     table, by_id = table_with(source, ("item", "label"), (), mapping or {}), {slot.id: slot for slot in slots}
     labels: dict[str, float] = {}
     for row in (row for row in table.rows if not is_missing(row.cells.get("label"))):
@@ -51,7 +51,7 @@ def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = 
             raise table.error(row, f"{slot.id} has another label above. Keep one. Nothing was saved.")
     if not labels:
         raise CheckreinError(f"{table.source} has nothing in its column 'label'. Fill it in, and save the file.")
-    use(ReviewLog).label(sample, labels)
+    use(SampleLog).label(sample, labels)
     return len(labels)
 
 
@@ -65,7 +65,7 @@ def table_with(source: Source, needed: tuple[str, ...], others: tuple[str, ...],
     return table
 
 
-def _row(item: Item) -> dict[str, str | None]:
+def _row(item: LabelItem) -> dict[str, str | None]:
     texts = dict(vars(item.question))
     for number, answer in enumerate(item.answers, 1):
         ending = f"_{number}" if len(item.answers) > 1 else ""

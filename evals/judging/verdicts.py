@@ -12,7 +12,7 @@ from ...tracing.trace import Trace
 from ..dataset import Case, digest
 from ..scorers.base import Scorer
 from .asking import Judge, PairVerdict
-from .exchange import Answer, Question, reference
+from .exchange import JudgedAnswer, JudgedRequest, reference
 
 
 def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mapping[str, Any] | None = None) -> Scorer:
@@ -22,8 +22,10 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
     async def grade(input: Any, output: Any, case: Case, trace: Trace | None = None) -> tuple[int | None, str]:
         if input is None and output is None:
             return None, "The trial holds no text to judge."
-        question = Question.of(input, reference(case.expected, [turn.expected for turn in case.turns]), case.variables)
-        value, reason, _ = await asked.grade(question, Answer.of(output, trace), user=case.user)
+        question = JudgedRequest.of(
+            input, reference(case.expected, [turn.expected for turn in case.turns]), case.variables
+        )
+        value, reason, _ = await asked.grade(question, JudgedAnswer.of(output, trace), user=case.user)
         return value, reason
 
     own = asked.rubric
@@ -49,6 +51,10 @@ def judge_pair(
     sides = (baseline, candidate)
     if input is None and (input := next((s.input for s in sides if isinstance(s, Trace)), None)) is None:
         raise CheckreinError("The judge needs the request that the two answers are to. Pass it as `input`.")
-    first, second = (Answer.of(side.output, side) if isinstance(side, Trace) else Answer.of(side) for side in sides)
+    first, second = (
+        JudgedAnswer.of(side.output, side) if isinstance(side, Trace) else JudgedAnswer.of(side) for side in sides
+    )
     with observe("judge", source=next((side.trace_id for side in sides if isinstance(side, Trace)), None)):
-        return run_sync(Judge(rubric, model).choose(Question.of(input, expected), first, second, metadata=metadata))
+        return run_sync(
+            Judge(rubric, model).choose(JudgedRequest.of(input, expected), first, second, metadata=metadata)
+        )

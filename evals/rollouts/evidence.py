@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.display import plural
-from ..statistics.two_arms import Arms, Floats, split_mismatch
+from ..statistics.two_arms import Floats, TwoArmTest, split_mismatch
 from .guards import Guard
 from .plan import FAILURES
 from .records import GuardEvidence, Verdict
@@ -83,9 +83,9 @@ class Evidence:
         has: Mask = np.isfinite(self._losses[guard.name])
         return has
 
-    def _arms(self, guard: Guard) -> Arms:
+    def _arms(self, guard: Guard) -> TwoArmTest:
         has = self._has(guard)
-        return Arms(self._canary[has], self._chance[has], self._losses[guard.name][has])
+        return TwoArmTest(self._canary[has], self._chance[has], self._losses[guard.name][has])
 
     def _unknown(self, guard: Guard) -> str | None:
         for arm, word in ((True, "candidate"), (False, "baseline")):

@@ -23,19 +23,19 @@ from ..dataset import Dataset, digest
 from ..run import Run
 from ..run_log import RunLog
 from ..scorers import Scorer
-from ..scorers.marking import scored_by, settled, trace_scores
+from ..scorers.marking import finalize_scores, scored_by, trace_scores
 from ..trial import RunInfo, Trial
-from .bench import Bench, Job
-from .target import Subject
-from .versions import Version, telling_labels
+from .bench import TrialJob, TrialRunner
+from .target import BoundTarget
+from .versions import VersionSpec, distinct_labels
 
 TRIALS_A_WRITE = 1000
 
 
 @dataclass(eq=False)
-class Arm:
+class OpenRun:
     info: RunInfo
-    subject: Subject
+    subject: BoundTarget
     trials: dict[tuple[str, int], Trial] = field(default_factory=dict)  # by case and number
     is_new: bool = True
 
@@ -47,16 +47,16 @@ class Arm:
         use(RunLog).update(info)
 
 
-def open_arms(
-    bench: Bench, versions: Sequence[Version], data: Dataset, repeats: int, names: Sequence[str], resume: bool
-) -> list[Arm]:
+def open_runs(
+    bench: TrialRunner, versions: Sequence[VersionSpec], data: Dataset, repeats: int, names: Sequence[str], resume: bool
+) -> list[OpenRun]:
     """Check every version, and only then store their runs."""
     if len(names) == 1 and len(versions) > 1:
-        names = [f"{names[0]}-{label}" for label in telling_labels(versions)]
+        names = [f"{names[0]}-{label}" for label in distinct_labels(versions)]
     if names and not len(set(names)) == len(names) == len(versions):
         raise CheckreinError(f"There are {len(versions)} versions to run. Give one --run name, or one for each.")
     log = use(RunLog)
-    arms: list[Arm] = []
+    arms: list[OpenRun] = []
     stored = [listing.info for listing in log.runs()]
     for version, name in zip_longest(versions, names):
         subject = bench.target.under(version, data.cases)
@@ -65,9 +65,9 @@ def open_arms(
         if earlier := _earlier_run(free, name, info, resume):
             trials = {(trial.case, trial.trial): trial for trial in log.load(earlier.name)[1]}
             check_scored_alike(Run(earlier, [*trials.values()]), bench.scorers, f"{earlier.name} cannot be resumed")
-            arms.append(Arm(dataclasses.replace(earlier, stopped_against=None), subject, trials, is_new=False))
+            arms.append(OpenRun(dataclasses.replace(earlier, stopped_against=None), subject, trials, is_new=False))
         else:
-            arms.append(Arm(dataclasses.replace(info, name=info.name if name is None else name), subject))
+            arms.append(OpenRun(dataclasses.replace(info, name=info.name if name is None else name), subject))
     if resume and not names and all(arm.is_new for arm in arms):
         raise CheckreinError(
             "There is no run to resume with this target, version, dataset and scorers. "
@@ -77,18 +77,18 @@ def open_arms(
         if arm.is_new:
             arm.info = dataclasses.replace(arm.info, name=log.free_name(arm.info.name))
         (log.create if arm.is_new else log.update)(arm.info)
-        planned = [Job(arm.subject, case, number).blank() for case in data for number in range(repeats)]
+        planned = [TrialJob(arm.subject, case, number).blank() for case in data for number in range(repeats)]
         blanks = {(t.case, t.trial): t for t in planned if (t.case, t.trial) not in arm.trials}
         _store(arm.info.name, list(blanks.values()), [])
         arm.trials |= blanks
     return arms
 
 
-def close_arms(arms: Sequence[Arm], scorers: Sequence[Scorer]) -> None:
+def close_runs(arms: Sequence[OpenRun], scorers: Sequence[Scorer]) -> None:
     """Store what only all the trials together can tell: the scores' names, and the worst of each."""
     everything = [trial for arm in arms for trial in arm.trials.values()]
     for arm in arms:
-        info, trials = settled(arm.info, scorers, list(arm.trials.values()), everything)
+        info, trials = finalize_scores(arm.info, scorers, list(arm.trials.values()), everything)
         arm.update(info)
         failed = [trial for trial in trials if trial.outcome == "failed"]
         _store(info.name, failed, [score for trial in failed for score in trace_scores(trial, scorers)])
@@ -101,7 +101,7 @@ def _store(run: str, trials: list[Trial], scores: list[Score]) -> None:
         use(RunLog).add(run, trials[start : start + TRIALS_A_WRITE])
 
 
-class Keeper:
+class TrialWriter:
     """Stores each trial, with its trace, as soon as it ends. Those that end together share one write."""
 
     def __init__(self, scorers: Sequence[Scorer]) -> None:
@@ -109,7 +109,7 @@ class Keeper:
         self._waiting: dict[str, list[Trial]] = defaultdict(list)
         self._writing = asyncio.Lock()
 
-    async def keep(self, arm: Arm, trial: Trial) -> None:
+    async def keep(self, arm: OpenRun, trial: Trial) -> None:
         batch = self._waiting
         batch[arm.info.name].append(trial)
         async with self._writing:
@@ -124,7 +124,7 @@ class Keeper:
             _store(run, trials, [score for trial in completed for score in trace_scores(trial, self._scorers)])
 
 
-def _info(bench: Bench, version: Version, subject: Subject, data: Dataset) -> RunInfo:
+def _info(bench: TrialRunner, version: VersionSpec, subject: BoundTarget, data: Dataset) -> RunInfo:
     prompt = subject.prompt
     label = dataclasses.replace(version, prompt=prompt if prompt and prompt.version != "inline" else None).label
     marking = [scorer.name + scorer.setting for scorer in bench.scorers]

@@ -19,16 +19,16 @@ from ...tracing.observing import observe
 from ...tracing.trace import Trace
 from ..dataset import Case
 from ..scorers import Scorer
-from ..scorers.marking import mark
+from ..scorers.marking import score_trial
 from ..trial import NOT_RUN, Outcome, Trial
 from . import outages, trial_state
-from .limits import Spent
-from .target import NotCompletedError, Subject, Target, TargetRef
+from .limits import JobUsage
+from .target import BoundTarget, NotCompletedError, Target, TargetRef
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    subject: Subject
+class TrialJob:
+    subject: BoundTarget
     case: Case
     number: int = 0  # of the trial
     run: str | None = None
@@ -65,11 +65,11 @@ class Attempt:
         return [*filter(None, [self.trace]), *self.scoring]
 
     @property
-    def spent(self) -> Spent:
-        return Spent(self.traces, self.trial.outcome, self.trial.error)
+    def spent(self) -> JobUsage:
+        return JobUsage(self.traces, self.trial.outcome, self.trial.error)
 
 
-class Bench:
+class TrialRunner:
     """All that is the same for every trial."""
 
     def __init__(
@@ -94,16 +94,16 @@ class Bench:
                 'or mark one that changes nothing @tool(effect="read").'
             )
 
-    async def attempt(self, job: Job) -> Attempt:
+    async def attempt(self, job: TrialJob) -> Attempt:
         """Raises CheckreinError for a mistake in the set-up. Any other failure is in the trial."""
         attempt = None
         try:
             async with AsyncExitStack() as stack:
                 stack.enter_context(observe("eval"))  # whatever the setup traces is not production
-                deps = await trial_state.enter(self._setup, job.case, stack) if self._setup else None
+                deps = await trial_state.enter_setup(self._setup, job.case, stack) if self._setup else None
                 attempt = await self._run(job, deps)
                 with observe("judge", job.run, job.case.id, job.number, attempt.trial.trace_id) as scoring:
-                    trial = await mark(attempt.trial, self.scorers, job.case, attempt.trace, deps)
+                    trial = await score_trial(attempt.trial, self.scorers, job.case, attempt.trace, deps)
                 attempt = dataclasses.replace(attempt, trial=_storable(trial), scoring=scoring.traces())
         except CheckreinError:
             raise
@@ -114,7 +114,7 @@ class Bench:
         assert attempt is not None
         return attempt
 
-    async def _run(self, job: Job, deps: Any) -> Attempt:
+    async def _run(self, job: TrialJob, deps: Any) -> Attempt:
         subject, failure = job.subject, None
         outputs: list[Any] = []
         with (
@@ -149,7 +149,7 @@ class Bench:
         return Attempt(trial, trace, asked=bool(test and test.asked))
 
 
-def _outcome(failure: BaseException | None, trace: Trace | None, subject: Subject) -> tuple[Outcome, str | None]:
+def _outcome(failure: BaseException | None, trace: Trace | None, subject: BoundTarget) -> tuple[Outcome, str | None]:
     cause = str(failure) if isinstance(failure, NotCompletedError) else describe(failure) if failure else None
     if failure and (outages.is_outage(failure) or is_loop_fault(cause or "")):
         return "missing", cause

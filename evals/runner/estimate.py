@@ -12,7 +12,7 @@ SAMPLE = 20
 
 
 @dataclass(frozen=True)
-class Estimate:
+class RunEstimate:
     sampled: int
     trials: int  # still to run, as are the cost and the time
     cost_usd: float | None
@@ -26,7 +26,7 @@ class Estimate:
         return f"Going by the first {first}, the other {self.trials:,} will cost {cost} and take about {time}."
 
 
-def estimate(sample: Sequence[Attempt], remaining: int, concurrency: int, rpm: float | None) -> Estimate:
+def estimate_run(sample: Sequence[Attempt], remaining: int, concurrency: int, rpm: float | None) -> RunEstimate:
     made = [attempt for attempt in sample if attempt.trial.outcome != "missing"]
     traces = [trace for attempt in made for trace in attempt.traces]
     sources = {span.cost_source for trace in traces for span in trace.spans}
@@ -36,4 +36,4 @@ def estimate(sample: Sequence[Attempt], remaining: int, concurrency: int, rpm: f
     paced = sum(len(trace.model_calls) for trace in traces) * 60 / rpm if rpm else 0
     cost = sum(costs) * scale if costs and "unpriced" not in sources else None
     notes: list[str] = [source for source in ("inexact", "simulated") if source in sources]
-    return Estimate(len(sample), remaining, cost, notes, max(busy, paced) * scale)
+    return RunEstimate(len(sample), remaining, cost, notes, max(busy, paced) * scale)

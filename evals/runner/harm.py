@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ...core.errors import CheckreinError
-from ..statistics.sequential import Bets
+from ..statistics.sequential import EProcess
 from ..trial import NOT_RUN, Trial
 
 CLEAR_EVIDENCE = 100
 
 
-class HarmWatch:
+class HarmMonitor:
     """Takes the cases in their shuffled order. The order in which they end would favour the quick ones."""
 
     def __init__(self, cases: Sequence[str], score: str, limits: tuple[float, float] | None) -> None:
         self._cases, self._score, self._limits = cases, score, limits or (0, 1)
-        self._bets, self._seen = Bets(), 0
+        self._bets, self._seen = EProcess(), 0
 
     @property
     def next_case(self) -> str | None:

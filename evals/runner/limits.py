@@ -20,7 +20,7 @@ TRIALS_TO_SEE_A_CALL = 5
 
 
 @dataclass(frozen=True)
-class Spent:
+class JobUsage:
     """What the limits need to know of one finished job."""
 
     traces: Sequence[Trace]
@@ -28,7 +28,7 @@ class Spent:
     error: str | None
 
 
-class Limits:
+class JobLimits:
     """`rpm` is model calls a minute, and `max_cost` is dollars. Both count the scorers' calls too.
 
     `unit` is what messages call a job.
@@ -66,7 +66,7 @@ class Limits:
         self._running -= 1
         self._changed.set()
 
-    def count(self, spent: Spent) -> None:
+    def count(self, spent: JobUsage) -> None:
         """A trial's calls are known only when it ends, so those after its first delay the trials that follow it."""
         calls = sum(len(trace.model_calls) for trace in spent.traces)
         cost = sum(trace.priced_usd or 0 for trace in spent.traces)
@@ -96,7 +96,7 @@ class Limits:
         """Or enough calls to know that they are free."""
         return self._dearest_usd > 0 or self._finished >= TRIALS_TO_SEE_A_CALL
 
-    def _check_cost_is_known(self, spent: Spent) -> None:
+    def _check_cost_is_known(self, spent: JobUsage) -> None:
         calls = [call for trace in spent.traces for call in trace.model_calls]
         if unpriced := next((call for call in calls if call.cost_source == "unpriced"), None):
             model = str(unpriced.facts.get("request_model") or unpriced.facts.get("model"))

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from ...harness import Agent
 from ...harness.models import Model
 from ..scorers import ScorerRef
-from ..trial import Recipe
-from .bench import Bench
-from .target import Subject
-from .versions import Version
+from ..trial import RunSpec
+from .bench import TrialRunner
+from .target import BoundTarget
+from .versions import VersionSpec
 
 
-def recipe_of(
-    bench: Bench,
-    version: Version,
-    subject: Subject,
+def run_spec(
+    bench: TrialRunner,
+    version: VersionSpec,
+    subject: BoundTarget,
     scorers: ScorerRef | Iterable[ScorerRef],
     setup: object,
     stand_ins: Mapping[str, object],
-) -> Recipe:
+) -> RunSpec:
     target = bench.target.target
     agent = target if isinstance(target, Agent) else None
     model = version.model or (agent.model if agent else None)
@@ -28,9 +28,9 @@ def recipe_of(
         list(dict.fromkeys(scorers)) if isinstance(scorers, Sequence) and not isinstance(scorers, str) else [scorers]
     )
     refs = [_place(ref) for ref in given] if scorers else names  # the default scorers are built in
-    return Recipe(
+    return RunSpec(
         prompt=subject.prompt or (agent.inline_prompt if agent else None),
-        model=Version(model=model).model_name,
+        model=VersionSpec(model=model).model_name,
         model_is_object=isinstance(model, Model),
         target=bench.target.spec if ":" in bench.target.spec else (agent.target() or "") if agent else _place(target),
         scorers=dict(zip(names, refs, strict=True)) if len(refs) == len(names) else dict.fromkeys(names, ""),

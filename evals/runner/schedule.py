@@ -7,23 +7,23 @@ from typing import Protocol, TypeVar
 
 from ...core.display import plural
 from ...core.terminal import note
-from .limits import Limits, Spent
+from .limits import JobLimits, JobUsage
 
 
-class _Spending(Protocol):
+class _HasUsage(Protocol):
     @property
-    def spent(self) -> Spent | None:
+    def spent(self) -> JobUsage | None:
         """None for a job that says nothing of what others will cost."""
 
 
 Job = TypeVar("Job")
-Done = TypeVar("Done", bound=_Spending)
+Done = TypeVar("Done", bound=_HasUsage)
 
 
 async def run_jobs(
     do: Callable[[Job], Awaitable[Done]],
     jobs: Iterable[Job],
-    limits: Limits,
+    limits: JobLimits,
     keep: Callable[[Job, Done], Awaitable[None]],
 ) -> None:
     """Begin jobs in order for as long as the limits allow, and hand each result to `keep`.

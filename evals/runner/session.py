@@ -14,11 +14,11 @@ from ..dataset import Case, Dataset
 from ..run import Run
 from ..scorers.marking import SCORER_FAILED, score_names
 from ..trial import NOT_RUN, Trial
-from .arms import Arm, Keeper
-from .bench import Attempt, Bench, Job
-from .estimate import LARGE_RUN, SAMPLE, Estimate, estimate
-from .harm import HarmWatch
-from .limits import Limits
+from .arms import OpenRun, TrialWriter
+from .bench import Attempt, TrialJob, TrialRunner
+from .estimate import LARGE_RUN, SAMPLE, RunEstimate, estimate_run
+from .harm import HarmMonitor
+from .limits import JobLimits
 from .schedule import run_jobs
 
 TRIALS_TO_ASK = 25  # a target may need the prompt for only some of its cases
@@ -29,24 +29,24 @@ class UntestedError(CheckreinError):
 
 
 @dataclasses.dataclass
-class Session:
-    bench: Bench
-    arms: Sequence[Arm]
+class EvalSession:
+    bench: TrialRunner
+    arms: Sequence[OpenRun]
     data: Dataset
     repeats: int
-    limits: Limits
+    limits: JobLimits
     stop_on_harm: bool = False
     baseline: Run | None = None  # by default, the first arm
-    confirm: Callable[[Estimate], bool] | None = None
+    confirm: Callable[[RunEstimate], bool] | None = None
 
     def __post_init__(self) -> None:
         self._arms = {arm.info.name: arm for arm in self.arms}
-        self._keeper = Keeper(self.bench.scorers)
+        self._keeper = TrialWriter(self.bench.scorers)
         self._asked = {name for name, arm in self._arms.items() if arm.subject.is_agent or not arm.subject.prompt}
         self._completed: Counter[str] = Counter()
         self._with_prompt: Counter[str] = Counter()  # of the completed trials, those that asked for the prompt
         self._warned: set[str] = set()
-        self._watches: dict[str, HarmWatch] = {}
+        self._watches: dict[str, HarmMonitor] = {}
         # Any first part of a run that may be cut short has to be a fair sample. The dataset's hash is the seed.
         self._cases = list(self.data)
         if self.stop_on_harm or self.limits.max_cost or len(self.data) * self.repeats * len(self.arms) >= LARGE_RUN:
@@ -66,7 +66,7 @@ class Session:
             await self._run([job for job in jobs if job in early], sample.append)
             jobs = [job for job in jobs if job not in early]
             if not self.limits.stopped:
-                note(str(expected := estimate(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
+                note(str(expected := estimate_run(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
                 if self.confirm and not self.confirm(expected):
                     self.limits.stop("The estimate was declined.")
         await self._run(jobs)
@@ -75,21 +75,21 @@ class Session:
             self._check_asked(arm, within)
             self._check_settings(arm, within)
 
-    def _jobs(self) -> list[Job]:
+    def _jobs(self) -> list[TrialJob]:
         """The versions take turns, and turns at going first, so that a slow minute or a warm cache favours none."""
         rounds = [(case, number) for case in self._cases for number in range(self.repeats)]
         turns = [[*self.arms[first:], *self.arms[:first]] for first in range(len(self.arms))]
         return [
-            Job(arm.subject, case, number, arm.info.name)
+            TrialJob(arm.subject, case, number, arm.info.name)
             for index, (case, number) in enumerate(rounds)
             for arm in turns[index % len(turns)]
             if arm.lacks(case.id, number)
         ]
 
-    async def _run(self, jobs: list[Job], collect: Callable[[Attempt], None] = lambda attempt: None) -> None:
+    async def _run(self, jobs: list[TrialJob], collect: Callable[[Attempt], None] = lambda attempt: None) -> None:
         with progress("Trials", len(jobs)) as advance:
 
-            async def keep(job: Job, attempt: Attempt) -> None:
+            async def keep(job: TrialJob, attempt: Attempt) -> None:
                 arm = self._arms[job.run or ""]
                 arm.trials[attempt.trial.case, attempt.trial.trial] = attempt.trial
                 try:
@@ -101,17 +101,17 @@ class Session:
 
             await run_jobs(self.bench.attempt, filter(self._is_wanted, jobs), self.limits, keep)
 
-    def _is_wanted(self, job: Job) -> bool:
+    def _is_wanted(self, job: TrialJob) -> bool:
         """The baseline ends with the last of its candidates."""
         arm = self._arms[job.run or ""]
         serves = self._candidates if arm not in self._candidates and self._candidates else [arm]
         return not all(each.info.stopped_against for each in serves)
 
     @property
-    def _candidates(self) -> Sequence[Arm]:
+    def _candidates(self) -> Sequence[OpenRun]:
         return self.arms if self.baseline else self.arms[1:]
 
-    def _look_at(self, arm: Arm, attempt: Attempt) -> None:
+    def _look_at(self, arm: OpenRun, attempt: Attempt) -> None:
         trial = attempt.trial
         if attempt.asked:
             self._asked.add(arm.info.name)
@@ -131,7 +131,7 @@ class Session:
             for candidate in self._candidates:
                 self._watch(candidate, score_names(self.bench.scorers, [trial])[0])
 
-    def _check_asked(self, arm: Arm, within: int) -> None:
+    def _check_asked(self, arm: OpenRun, within: int) -> None:
         completed, prompt = self._completed[arm.info.name], arm.subject.prompt
         if prompt and completed >= within and arm.info.name not in self._asked:
             raise UntestedError(
@@ -140,7 +140,7 @@ class Session:
                 "not once on import."
             )
 
-    def _check_settings(self, arm: Arm, within: int) -> None:
+    def _check_settings(self, arm: OpenRun, within: int) -> None:
         """Check the arm's calls against what sets its version apart from the others, or from its prompt as written."""
         prompt, as_written = arm.subject.prompt, arm.subject.as_written
         if not prompt or self._with_prompt[arm.info.name] < within:
@@ -152,10 +152,10 @@ class Session:
         if reason := next(filter(None, reasons), None):
             raise UntestedError(reason)
 
-    def _watch(self, arm: Arm, score: str) -> None:
+    def _watch(self, arm: OpenRun, score: str) -> None:
         if arm.info.name not in self._watches:
             cases = [case.id for case in self._cases if self._can_pair(case)]
-            self._watches[arm.info.name] = HarmWatch(cases, score, arm.info.ranges.get(score))
+            self._watches[arm.info.name] = HarmMonitor(cases, score, arm.info.ranges.get(score))
         watch = self._watches[arm.info.name]
         while case := watch.next_case:
             before = self.baseline.cases[case] if self.baseline else self._trials(self.arms[0], case)
@@ -172,7 +172,7 @@ class Session:
         earlier = self.baseline.cases.get(case.id, [])
         return bool(earlier) and all(t.case_hash in (None, case.hash) and t.error != NOT_RUN for t in earlier)
 
-    def _trials(self, arm: Arm, case: str) -> list[Trial]:
+    def _trials(self, arm: OpenRun, case: str) -> list[Trial]:
         return [arm.trials[case, number] for number in range(self.repeats)]
 
     def _warn_once(self, kind: str, text: str) -> None:

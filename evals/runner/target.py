@@ -27,7 +27,7 @@ from ...tracing import names
 from ...tracing.sdk import make_global
 from ...tracing.tasks import Task, stamp
 from ..dataset import Case
-from .versions import Version
+from .versions import VersionSpec
 
 TargetRef = Agent | Callable[..., Any] | str
 OFFERED = ("deps", "variables", "user", "metadata", "history", "conversation")  # to a function that names them
@@ -42,7 +42,7 @@ class NotCompletedError(Exception):
 
 
 @dataclass(frozen=True)
-class Subject:
+class BoundTarget:
     """A target as one version of it runs."""
 
     name: str
@@ -119,7 +119,7 @@ class Target:
         make = self.target.deps if isinstance(self.target, Agent) else None
         return (lambda case: nullcontext(make())) if make else None
 
-    def under(self, version: Version, cases: Sequence[Case]) -> Subject:
+    def under(self, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
         """Raises what can be known to go wrong before any model is called."""
         if isinstance(self.target, Agent):
             return _agent_under(self.target, version, cases)
@@ -136,11 +136,11 @@ class Target:
                 "Give it a parameter `history` (the messages so far) or `conversation` (an id)."
             )
         prompt = version.prompt and version.applied_to(version.prompt)
-        return Subject(self.name, self.target, takes, prompt, as_written=version.prompt, settings=prompt)
+        return BoundTarget(self.name, self.target, takes, prompt, as_written=version.prompt, settings=prompt)
 
-    def check_models(self, versions: Sequence[Version]) -> None:
+    def check_models(self, versions: Sequence[VersionSpec]) -> None:
         """Refuse to compare models that `Agent(model=...)` overrides."""
-        if not isinstance(self.target, Agent) or not (own := Version(model=self.target.model).model_name):
+        if not isinstance(self.target, Agent) or not (own := VersionSpec(model=self.target.model).model_name):
             return
         prompts = [version.prompt for version in versions if version.prompt and not version.model]
         for prompt, other in itertools.permutations(prompts, 2):
@@ -148,7 +148,7 @@ class Target:
                 raise CheckreinError(reason)
 
 
-def _agent_under(original: Agent, version: Version, cases: Sequence[Case]) -> Subject:
+def _agent_under(original: Agent, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
     agent = copy.copy(original)
     agent.model = version.model or agent.model
     # Its own prompt is fixed now, so that neither a moved label nor a canary changes it during the run.
@@ -171,8 +171,8 @@ def _agent_under(original: Agent, version: Version, cases: Sequence[Case]) -> Su
             except CheckreinError as error:
                 raise CheckreinError(f"Case {case.id}: {error}") from error
     _load_sdk(agent.model or (prompt.model if prompt else None))
-    settings = [prompt, agent.instructions, Version(model=agent.model).model_name]
-    return Subject(agent.name, agent.arun, OFFERED, prompt, is_agent=True, settings=settings)
+    settings = [prompt, agent.instructions, VersionSpec(model=agent.model).model_name]
+    return BoundTarget(agent.name, agent.arun, OFFERED, prompt, is_agent=True, settings=settings)
 
 
 def _load_sdk(named: str | Model | None) -> None:

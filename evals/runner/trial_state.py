@@ -30,7 +30,7 @@ def setup_named(ref: Setup | str) -> Setup:
     return contextmanager(setup) if inspect.isgeneratorfunction(setup) else setup
 
 
-async def enter(setup: Setup, case: Case, stack: AsyncExitStack) -> Any:
+async def enter_setup(setup: Setup, case: Case, stack: AsyncExitStack) -> Any:
     """The trial's deps. Sync code begins and ends on one thread of its own, so that it holds up no other trial."""
     thread, context = ThreadPoolExecutor(1), contextvars.copy_context()
     stack.callback(thread.shutdown, wait=False)

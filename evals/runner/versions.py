@@ -12,7 +12,7 @@ from ...harness.prompts import Prompt
 
 
 @dataclass(frozen=True)
-class Version:
+class VersionSpec:
     """A prompt, and a model and parameters that replace its own. What is left out stays as the target has it."""
 
     prompt: Prompt | None = None
@@ -38,11 +38,11 @@ class Version:
 
 def every_version(
     prompts: Sequence[Prompt | None], models: Sequence[str | Model | None], params: Sequence[dict[str, Any] | None]
-) -> list[Version]:
-    return [Version(p, m, dict(given or {})) for p, m, given in itertools.product(prompts, models, params)]
+) -> list[VersionSpec]:
+    return [VersionSpec(p, m, dict(given or {})) for p, m, given in itertools.product(prompts, models, params)]
 
 
-def telling_labels(versions: Sequence[Version]) -> list[str]:
+def distinct_labels(versions: Sequence[VersionSpec]) -> list[str]:
     """For each version, only what tells it from the others, fit for a run's or a file's name."""
     shared = set.intersection(*(set(version.parts) for version in versions))
     labels = ["+".join(part.rpartition("@")[2] for part in v.parts if part not in shared) for v in versions]

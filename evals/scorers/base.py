@@ -16,7 +16,7 @@ EVIDENCE = ("input", "output", "expected", "case", "trace", "deps")
 
 
 @dataclass(frozen=True)
-class Mark:
+class ScoreValue:
     value: float | None  # None is missing
     reason: str | None = None
 
@@ -73,18 +73,18 @@ class Scorer:
         """Its own name, and those of the scores that it has so far returned in a dict."""
         return {self.name}
 
-    def read(self, returned: Any) -> dict[str, Mark]:
+    def read(self, returned: Any) -> dict[str, ScoreValue]:
         """What the function returned, as marks by name. Anything that is not a score raises."""
         named = returned if isinstance(returned, Mapping) and returned else {self.name: returned}
         self.score_names.update(map(str, named))
         return {str(name): self._mark(value) for name, value in named.items()}
 
-    def _mark(self, returned: Any) -> Mark:
+    def _mark(self, returned: Any) -> ScoreValue:
         value, reason = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
         if value is None:
-            return Mark(None, reason and str(reason))
+            return ScoreValue(None, reason and str(reason))
         if not isinstance(value, SupportsFloat) or not math.isfinite(number := float(value)):
             raise TypeError(f"it returned {shorten(repr(value), 60)}, where a number, True or False belongs")
         if self.range and not self.range[0] <= number <= self.range[1]:
             raise ValueError(f"it returned {number:g}, outside its range of {self.range[0]:g} to {self.range[1]:g}")
-        return Mark(number, reason and str(reason))
+        return ScoreValue(number, reason and str(reason))

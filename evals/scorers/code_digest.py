@@ -23,12 +23,12 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def code_digest(function: Callable[..., Any]) -> str:
-    reader = _Reader()
+    reader = _SourceCollector()
     reader.add(function, is_scorer=True)
     return hashlib.sha256("\n".join(reader.parts).encode(errors="replace")).hexdigest()[:16]
 
 
-class _Reader:
+class _SourceCollector:
     """Collects the texts that decide what a function does. A global counts as written: its value may be state."""
 
     def __init__(self) -> None:

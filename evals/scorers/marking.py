@@ -14,21 +14,23 @@ from ...tracing.scores import Score
 from ...tracing.trace import Trace
 from ..dataset import Case
 from ..trial import RunInfo, Scoring, Trial
-from .base import Mark, Scorer
+from .base import Scorer, ScoreValue
 
 T = TypeVar("T")
 
 SCORER_FAILED = "The scorer failed: "
 
 
-async def mark(trial: Trial, scorers: Sequence[Scorer], case: Case, trace: Trace | None, deps: Any = None) -> Trial:
+async def score_trial(
+    trial: Trial, scorers: Sequence[Scorer], case: Case, trace: Trace | None, deps: Any = None
+) -> Trial:
     """The trial with its scores. One that failed gets the worst, and one that is missing gets none."""
-    marks: dict[str, Mark] = {}
+    marks: dict[str, ScoreValue] = {}
     for scorer in scorers:
         if trial.outcome == "completed":
             marks |= await _mark_turns(scorer, trial, {"case": case, "trace": trace, "deps": deps})
         else:
-            marks[scorer.name] = Mark((scorer.range or (0.0,))[0] if trial.outcome == "failed" else None)
+            marks[scorer.name] = ScoreValue((scorer.range or (0.0,))[0] if trial.outcome == "failed" else None)
     reasons = {name: mark.reason for name, mark in marks.items() if mark.reason}
     return dataclasses.replace(trial, scores={name: mark.value for name, mark in marks.items()}, reasons=reasons)
 
@@ -75,7 +77,7 @@ def scored_by(info: RunInfo, scorers: Sequence[Scorer]) -> RunInfo:
     )
 
 
-def settled(
+def finalize_scores(
     info: RunInfo, scorers: Sequence[Scorer], trials: Sequence[Trial], among: Sequence[Trial]
 ) -> tuple[RunInfo, list[Trial]]:
     """A run with its scores' names, and with the worst of each for a trial that failed.
@@ -121,27 +123,27 @@ def _givers(scorers: Sequence[Scorer]) -> dict[str, Scorer]:
     return {name: scorer for scorer in scorers for name in sorted(scorer.score_names)}
 
 
-async def _mark_turns(scorer: Scorer, trial: Trial, evidence: dict[str, Any]) -> dict[str, Mark]:
+async def _mark_turns(scorer: Scorer, trial: Trial, evidence: dict[str, Any]) -> dict[str, ScoreValue]:
     """In a conversation, a scorer that reads `expected` marks each turn that has one, and the worst turn counts."""
     checked = [(n, turn) for n, turn in enumerate(trial.turns, 1) if turn["expected"] is not None]
     if not checked or "expected" not in scorer.takes:
         return await _mark(
             scorer, evidence | {"input": trial.input, "output": trial.output, "expected": trial.expected}
         )
-    by_name: dict[str, list[Mark]] = {}
+    by_name: dict[str, list[ScoreValue]] = {}
     for number, turn in checked:
         for name, given in (await _mark(scorer, evidence | turn)).items():
             reason = f"{given.reason} (turn {number})" if given.reason else None if given.value else f"turn {number}"
-            by_name.setdefault(name, []).append(Mark(given.value, reason))
+            by_name.setdefault(name, []).append(ScoreValue(given.value, reason))
     return {name: min(marks, key=lambda m: (m.value is not None, m.value)) for name, marks in by_name.items()}
 
 
-async def _mark(scorer: Scorer, evidence: dict[str, Any]) -> dict[str, Mark]:
+async def _mark(scorer: Scorer, evidence: dict[str, Any]) -> dict[str, ScoreValue]:
     if scorer.needs_expected and evidence["expected"] is None:
-        return {scorer.name: Mark(None, "The case has no expected value.")}
+        return {scorer.name: ScoreValue(None, "The case has no expected value.")}
     try:
         bound = functools.partial(scorer.function, **{name: evidence[name] for name in scorer.takes})
         return scorer.read(await call(bound if scorer.is_built_in else with_shared_loop(bound)))
     except Exception as error:
         lacking = " (the trial has no trace)" if "trace" in scorer.takes and evidence["trace"] is None else ""
-        return {scorer.name: Mark(None, SCORER_FAILED + describe(error) + lacking)}
+        return {scorer.name: ScoreValue(None, SCORER_FAILED + describe(error) + lacking)}

@@ -103,8 +103,8 @@ def compare_shadow(name: str) -> ShadowComparison:
 
 def _metrics(compared: list[tuple[str, tuple[Side, Side]]], ranges: dict[str, tuple[float, float]]) -> list[Metric]:
     """A score that only production can get, such as a user's thumb, is no part of it."""
-    from ..comparing.samples import Sample, score_sample, spending_samples
-    from ..comparing.verdicts import judge_family
+    from ..comparing.samples import PairedSample, cost_and_latency_samples, score_sample
+    from ..comparing.verdicts import compute_metrics
 
     shared = (name for _, (old, new) in compared for name in old.scores if name in new.scores)
     names = list(dict.fromkeys([*shared, COMPLETED]))
@@ -114,10 +114,10 @@ def _metrics(compared: list[tuple[str, tuple[Side, Side]]], ranges: dict[str, tu
     for unit, sides in compared:
         for counts, side in zip(calls.setdefault(unit, ([], [])), sides, strict=True):
             counts.append(len(side.tools))
-    samples = [*(score_sample(pairing, name) for name in names), *spending_samples(pairing)]
+    samples = [*(score_sample(pairing, name) for name in names), *cost_and_latency_samples(pairing)]
     if any(side.tools for _, sides in compared for side in sides):
-        samples.append(Sample(TOOL_CALLS, "cost", calls))
-    return [metric for metric, _ in judge_family(samples)]
+        samples.append(PairedSample(TOOL_CALLS, "cost", calls))
+    return [metric for metric, _ in compute_metrics(samples)]
 
 
 def _trial(unit: str, number: int, side: Side) -> Trial:

@@ -17,7 +17,7 @@ from ..rollouts.plan import FAILURES, Metric, Plan
 from ..rollouts.records import CONTROLLER, Action, Check, GuardEvidence, Status, Verdict
 from ..rollouts.settings_check import TASKS_TO_INSPECT
 from ..rollouts.words import percent
-from ..statistics.sequential import Bets
+from ..statistics.sequential import EProcess
 from ..statistics.two_arms import paired_interval
 from .findings import completed, errors_of, ignored_in
 
@@ -71,7 +71,7 @@ def _score_guard(metric: Metric, units: list[tuple[Side, Side]], plan: Plan) -> 
 def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]], plan: Plan) -> GuardEvidence:
     both = ((loss(old), loss(new)) for old, new in units)
     losses = [(old, new) for old, new in both if old is not None and new is not None]
-    harm, safety, highest, needed = Bets(), Bets(), 1.0, EVIDENCE * (1 + len(plan.metrics))
+    harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE * (1 + len(plan.metrics))
     for old, new in losses:
         harm.add(new - old, bound=1)
         safety.add(old - new + plan.margin, bound=1 - plan.margin)

@@ -15,7 +15,7 @@ from ..dataset import Case
 from ..judging.asking import Judge
 from ..judging.verdicts import judge_pair
 from ..scorers import ScorerRef, scorers_named
-from ..scorers.marking import has_failed, mark
+from ..scorers.marking import has_failed, score_trial
 from ..trial import Trial
 
 OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the agent gave itself
@@ -81,7 +81,7 @@ class Grader:
         trial = Trial(case.id, 0, {}, "completed", case.input, output=trace and trace.output)
         trial = trial if side.status == "completed" else dataclasses.replace(trial, outcome="failed")
         wanted = [scorer for scorer in self._scorers if scorer.name not in done]
-        marked = run_sync(mark(trial, wanted, case, trace))
+        marked = run_sync(score_trial(trial, wanted, case, trace))
         failed = [scorer.name for scorer in wanted if has_failed(scorer, marked)]
         standing = {name: side.scores.get(name) for name in failed}
         return dataclasses.replace(side, scores=own | side.scores | marked.scores | standing), failed

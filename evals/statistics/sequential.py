@@ -6,7 +6,7 @@ STAKES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)
 MOST_AT_RISK = 0.75  # of a bettor's wealth, on one observation
 
 
-class Bets:
+class EProcess:
     """While no gain has a mean above 0, the chance that `evidence` ever reaches 1/alpha is at most alpha."""
 
     def __init__(self) -> None:

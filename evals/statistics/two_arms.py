@@ -17,7 +17,7 @@ _STAKES = np.array(STAKES)[:, None]
 
 
 @dataclass(frozen=True)
-class Arms:
+class TwoArmTest:
     """Units in the order of their assignment."""
 
     canary: Floats  # 1 or 0
@@ -52,8 +52,8 @@ class Arms:
         lacking = math.log(needed * len(STAKES) / 2) - self._mirrored()._bets(-margin).sum(axis=1)  # two stakes lead
         return max(0.0, float(min(lacking[growth > 0] / growth[growth > 0], default=math.inf)))
 
-    def _mirrored(self) -> "Arms":
-        return Arms(self.canary, self.chance, 1 - self.loss)
+    def _mirrored(self) -> "TwoArmTest":
+        return TwoArmTest(self.canary, self.chance, 1 - self.loss)
 
     def _bets(self, tolerance: float) -> Floats:
         """The log of what each stake made of its wealth on each unit."""

@@ -36,7 +36,7 @@ HANDED_OUT = {
     "Flag": "harness.guards.guard",
     "Replay": "harness.replaying.running",
     "TaskRecord": "harness.durable.records",
-    "Question": "harness.durable.records",
+    "JudgedRequest": "harness.durable.records",
     "Trial": "evals.trial",
     "ScoreSummary": "evals.summary",
     "Metric": "evals.comparing.metric",

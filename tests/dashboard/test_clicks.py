@@ -14,7 +14,7 @@ from checkrein.core.keys import Keys
 from checkrein.dashboard.launch import running
 from checkrein.evals import Run
 from checkrein.evals.judging.drawing import draw_sample
-from checkrein.evals.judging.review_log import ReviewLog
+from checkrein.evals.judging.review_log import SampleLog
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import control
@@ -85,7 +85,7 @@ def test_a_second_click_labels_no_other_item():
             tab.sees("1 of 3 items")
         button(tab.page, "Fail").click()
         tab.sees("Saved: fail", within=".st-key-notice")
-    assert [slot.label for slot in use(ReviewLog).load("check")[1]] == [1, 0, None]
+    assert [slot.label for slot in use(SampleLog).load("check")[1]] == [1, 0, None]
 
 
 def test_a_fork_runs_once_and_a_case_goes_to_the_name_as_typed(failed_task):

@@ -5,7 +5,7 @@ import re
 
 from checkrein import tracing
 from checkrein.core.messages import message_text
-from checkrein.evals.judging.exchange import Answer
+from checkrein.evals.judging.exchange import JudgedAnswer
 from checkrein.harness import Agent, Handoff, Peers, ScriptedModel
 from checkrein.tracing.conversation import first_difference, turns
 from checkrein.tracing.store import load_trace
@@ -46,7 +46,7 @@ def test_a_votes_samples_are_on_branches_and_its_count_is_asked_by_the_harness()
     ]
     assert "Step 3 of 3, on branch 3" in View(page="replay", id=trace.trace_id, step="3").text
     assert "(branch 2)" in command("trace", trace.trace_id)
-    assert "\nharness: Here are 2 independent" in Answer.of(trace.output, trace).steps
+    assert "\nharness: Here are 2 independent" in JudgedAnswer.of(trace.output, trace).steps
     plain = trace_of(says("sums", trace.output).run("Add."))
     assert first_difference([*turns(plain)], [*turns(trace)])[1] == (None, None)
 

@@ -10,7 +10,7 @@ from checkrein.core.keys import Keys
 from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
 from checkrein.evals.judging.drawing import draw_sample
-from checkrein.evals.judging.review_log import ReviewLog
+from checkrein.evals.judging.review_log import SampleLog
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import control
@@ -29,7 +29,7 @@ def sample():
 
 
 def labels():
-    return [slot.label for slot in use(ReviewLog).load("check")[1]]
+    return [slot.label for slot in use(SampleLog).load("check")[1]]
 
 
 def failure(page):
@@ -136,4 +136,4 @@ def test_every_decision_bears_the_keys_name(dashboard, request, monkeypatch):
     press("review", "Approve")
     assert use(TaskDesk).task(waiting.trace_id).decided[0].decision.by == name
     press("label", "Pass")
-    assert use(ReviewLog).load("check")[1][0].labelled_by == name
+    assert use(SampleLog).load("check")[1][0].labelled_by == name

@@ -11,11 +11,11 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.threads import run_sync
 from checkrein.evals import blame, evaluate
-from checkrein.evals.blaming.parts import Difference
-from checkrein.evals.blaming.search import Search
+from checkrein.evals.blaming.parts import VersionDiff
+from checkrein.evals.blaming.search import BlameSearch
 from checkrein.evals.dataset import load_dataset
 from checkrein.evals.run_log import RunLog
-from checkrein.evals.runner.versions import Version
+from checkrein.evals.runner.versions import VersionSpec
 from checkrein.harness import Agent, Prompt, get_prompt
 from checkrein.harness.prompts import read_prompt_file
 from checkrein.harness.prompts.prompt import Example
@@ -30,7 +30,7 @@ def prompt(*paragraphs, **settings):
 
 
 def difference(old, new):
-    return Difference(Version(old), Version(new))
+    return VersionDiff(VersionSpec(old), VersionSpec(new))
 
 
 def runs_of(passes, old, new):
@@ -160,7 +160,7 @@ def test_noise_is_named_at_most_one_time_in_twenty_and_the_budget_holds(budget):
 
     wrong = 0
     for _ in range(300):
-        search, spent = Search(parts, coin_flips, budget), []
+        search, spent = BlameSearch(parts, coin_flips, budget), []
         run_sync(search.run([f"c{number}" for number in range(25)]))
         assert sum(spent) <= budget
         wrong += any(suspect.confirmed for suspect in search.suspects)

@@ -9,7 +9,7 @@ from checkrein.evals import Run
 from checkrein.evals.judging.calibration import calibrate, calibrate_table
 from checkrein.evals.judging.drawing import draw_sample
 from checkrein.evals.judging.labelling import next_item, save_label
-from checkrein.evals.judging.review_log import ReviewLog
+from checkrein.evals.judging.review_log import SampleLog
 from checkrein.evals.run_log import RunLog
 from support.judging import command, command_json, read_csv, write_csv
 from support.runs import make_run, store
@@ -151,7 +151,7 @@ def test_a_sheet_replaces_its_authors_labels_and_nobody_elses(monkeypatch):
     assert relabel("pass")["saved"] == 2
     with pytest.raises(CheckreinError, match=r"nothing was saved: .* \(by ann\)"):
         relabel("fail")
-    assert {(slot.label, slot.labelled_by) for slot in use(ReviewLog).load("check")[1]} == {(1, "ann")}
+    assert {(slot.label, slot.labelled_by) for slot in use(SampleLog).load("check")[1]} == {(1, "ann")}
 
 
 def test_a_sheet_holds_no_formula_and_is_never_written_over():

@@ -11,7 +11,7 @@ import pytest
 
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import compare, evaluate, load_run
-from checkrein.evals.statistics.sequential import Bets
+from checkrein.evals.statistics.sequential import EProcess
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, get_prompt
 from support.commands import CHECKREIN, checkrein, checkrein_json
 
@@ -122,7 +122,7 @@ def test_only_a_harmful_candidate_is_stopped_early_and_it_fails_the_gate():
 
 
 def evidence(gains):
-    bets = Bets()
+    bets = EProcess()
     return [bets.add(gain, 1) or bets.evidence for gain in gains]
 
 

@@ -7,7 +7,7 @@ import pytest
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import Case, Scorer, evaluate, score_run
 from checkrein.evals.scorers import scorers_named
-from checkrein.evals.scorers.marking import mark
+from checkrein.evals.scorers.marking import score_trial
 from checkrein.evals.trial import Trial
 from checkrein.harness import Agent, ScriptedModel, tool
 from checkrein.tracing.store.service import load_trace
@@ -62,7 +62,7 @@ SCHEMA = {"type": "object", "required": ["a"], "properties": {"a": {"type": "int
 def test_a_scorer_marks_an_answer(scorer, output, expected, score):
     Path("schema.json").write_text(json.dumps(SCHEMA))
     trial = Trial("c", 0, {}, input="in", output=output, expected=expected)
-    marked = asyncio.run(mark(trial, scorers_named(scorer), Case("c", "in", expected), None))
+    marked = asyncio.run(score_trial(trial, scorers_named(scorer), Case("c", "in", expected), None))
     assert list(marked.scores.values()) == [score]
     assert score is not None or marked.reasons
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from checkrein.evals.statistics.sequential import Bets
-from checkrein.evals.statistics.two_arms import Arms, paired_interval, split_mismatch
+from checkrein.evals.statistics.sequential import EProcess
+from checkrein.evals.statistics.two_arms import TwoArmTest, paired_interval, split_mismatch
 
 
 def arms(*units):
     canary, loss, chance = np.array(units, float).T
-    return Arms(canary, chance, loss)
+    return TwoArmTest(canary, chance, loss)
 
 
 def near(value):
@@ -39,7 +39,7 @@ def test_evidence_of_a_wrong_split(canaries, evidence):
     ("gains", "bound", "evidence"), [([1, 0, 1, -1, 1], 1, 1.3603), ([1] * 7, 1, 28.3405), ([0.05] * 93, 0.95, 20.3367)]
 )
 def test_evidence_from_pairs(gains, bound, evidence):
-    bets = Bets()
+    bets = EProcess()
     for gain in gains:
         bets.add(gain, bound)
     assert bets.evidence == near(evidence)
@@ -47,7 +47,7 @@ def test_evidence_from_pairs(gains, bound, evidence):
 
 def drawn(random, chance, base, effect):
     canary = 1.0 * (random.random(len(chance)) < chance)
-    return Arms(canary, chance, 1.0 * (random.random(len(chance)) < base + effect * canary))
+    return TwoArmTest(canary, chance, 1.0 * (random.random(len(chance)) < base + effect * canary))
 
 
 def test_a_ramp_and_a_drift_mislead_neither_the_estimate_nor_the_interval():
@@ -65,7 +65,7 @@ def test_the_interval_of_pairs_ends_where_the_bets_refute_a_mean_and_holds_at_ev
     runs = random.choice([-1, 0, 1], (40, 400), p=[0.05, 0.8, 0.15])
     low, high = paired_interval(runs[0])
     for sign, end in ((1, low), (-1, high)):
-        bets = Bets()
+        bets = EProcess()
         for difference in runs[0]:
             bets.add(sign * (difference - end), bound=1 + sign * end)
         assert bets.evidence == pytest.approx(40, rel=0.05)
@@ -78,6 +78,8 @@ def test_the_forecast_of_traffic_is_near_the_median():
     random, forecasts, needs = np.random.default_rng(2), [], []
     for _ in range(100):
         run = drawn(random, np.full(4000, 0.5), 0.1, 0)
-        forecasts.append(200 + Arms(run.canary[:200], run.chance[:200], run.loss[:200]).units_to_safety(0.05, 20, 0.5))
+        forecasts.append(
+            200 + TwoArmTest(run.canary[:200], run.chance[:200], run.loss[:200]).units_to_safety(0.05, 20, 0.5)
+        )
         needs.append(np.argmax(np.append(run.safety(0.05), 20) >= 20))
     assert np.median(forecasts) == pytest.approx(np.median(needs), rel=0.35)

@@ -40,7 +40,7 @@ OPERATIONS = {
     "PromptRegistry": {"ingest read": "get", "read": "versions", ADMIN: "add label"},
     "RateLimits": {"ingest": "correct take"},
     "Receivers": {ADMIN: "terms"},
-    "ReviewLog": {"ingest+read": "create label replace_label", "read": "load reviews", ADMIN: "delete"},
+    "SampleLog": {"ingest+read": "create label replace_label", "read": "load reviews", ADMIN: "delete"},
     "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start"},
     "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
     "ShadowLog": {"ingest": "claim settle", "ingest+read": "release", "read": "pairs totals"},
