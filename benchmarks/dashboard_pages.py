@@ -21,8 +21,8 @@ from playwright.sync_api import Page, sync_playwright
 from checkrein.core.backend import use
 from checkrein.core.messages import assistant_message
 from checkrein.dashboard.launch import Dashboard, running
-from checkrein.evals.run_log import RunLog
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Prompt
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names

@@ -42,7 +42,7 @@ def blame(
 
     The target, scorer, setup and stand-ins are by default those that CANDIDATE was made with.
     """
-    from ..evals.blaming.blame import blame
+    from ..evals.blame_analysis.analysis import blame
     from ..tracing.observing import process_purpose
 
     with running_users_code(), process_purpose("eval"):

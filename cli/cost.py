@@ -48,7 +48,7 @@ def cost(
 ) -> None:
     """Show what was spent, on what, and for each task."""
     from ..core.backend import use
-    from ..evals.run_log import success_threshold
+    from ..evals.runs.run_log import success_threshold
     from ..tracing.queries import CostQuery, ScoreBound
     from ..tracing.store import Store
     from ..tracing.words import cost_csv, outdated_sentence

@@ -28,7 +28,7 @@ def dataset(
     """Add the matching traces to a dataset, a case for each."""
     from ..core.backend import use
     from ..core.display import plural
-    from ..evals.from_traces import add_traces
+    from ..evals.datasets.from_traces import add_traces
     from ..tracing.names import SIDE_PURPOSES
     from ..tracing.queries import TraceQuery
     from ..tracing.store import Store

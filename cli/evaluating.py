@@ -31,7 +31,7 @@ from .trials import (
 )
 
 if TYPE_CHECKING:
-    from ..evals.run import Run
+    from ..evals.runs.run import Run
 
 
 def evaluate(
@@ -69,11 +69,11 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run versions of an agent over a dataset. With several, compare each with the first."""
-    from ..evals.comparing.breakdowns import slice_keys
-    from ..evals.comparing.comparison import check_margin, compare_each
-    from ..evals.dataset import load_dataset
-    from ..evals.evaluation import evaluate, scorers_for
-    from ..evals.run import load_run
+    from ..evals.comparisons.breakdowns import slice_keys
+    from ..evals.comparisons.comparison import check_margin, compare_each
+    from ..evals.datasets.dataset import load_dataset
+    from ..evals.runner.evaluation import evaluate, scorers_for
+    from ..evals.runs.run import load_run
     from ..tracing.observing import process_purpose
 
     settings = _parameter_grid(params or [])
@@ -132,7 +132,7 @@ def score(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run again, without running its agent."""
-    from ..evals.rescoring import score_run
+    from ..evals.runner.rescoring import score_run
     from ..tracing.observing import process_purpose
 
     with running_users_code(), process_purpose("judge"):

@@ -64,7 +64,7 @@ def why_empty(wanted: Filter) -> str:
     if wanted.run is None:
         others = use(Store).traces(TraceQuery(Filter(all_traces=True), limit=0)).total
         return no_tasks_sentence(others) if others else FIRST_TRACE
-    from ..evals.run_log import RunLog
+    from ..evals.runs.run_log import RunLog
 
     use(RunLog).load(wanted.run)
     return f"The run {wanted.run!r} has results but no traces here. `checkrein runs NAME` shows them."

@@ -54,7 +54,7 @@ class Outlet:
         html: Path | None,
         as_json: bool,
     ) -> None:
-        from ..evals.comparing.gates import GateRules
+        from ..evals.comparisons.gates import GateRules
 
         self.rules = GateRules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
         self._is_gated = gate or bool(self.rules.floors or self.rules.ratios)
@@ -69,7 +69,8 @@ class Outlet:
 
     def deliver(self, results: Sequence[Comparison | Run]) -> None:
         """Exits with 1 if any result fails the gate, or else with 3 if any is undecided."""
-        from ..evals.formats import html, junit, markdown
+        from ..evals.comparisons import junit
+        from ..evals.reports import html, markdown
 
         gates = [self.rules.gate(result) if self._is_gated else None for result in results]
         gated = list(zip(results, gates, strict=True))

@@ -14,7 +14,7 @@ from .output import JsonFlag, note, print_json, print_result, show, show_table
 from .trials import MaxCostOption
 
 if TYPE_CHECKING:
-    from ..evals.judging.review_log import SampleListing
+    from ..evals.judges.sample_log import SampleListing
 
 app = typer.Typer(
     help="Judge pairs and live traces, and check the judge against people. "
@@ -40,7 +40,7 @@ def pairs(
     as_json: JsonFlag = False,
 ) -> None:
     """Ask which of two runs answered each case better, in both orders."""
-    from ..evals.judging import judge_runs
+    from ..evals.judges.pairwise import judge_runs
 
     found = judge_runs(baseline, candidate, rubric=rubric, model=model, concurrency=concurrency, max_cost=max_cost)
     print_result(found, as_json)
@@ -59,7 +59,7 @@ def live(
     """Grade a sample of the last day's production tasks. [judge.live] in checkrein.toml gives the defaults."""
     from ..core.display import dollars, plural
     from ..core.workspace import current_workspace
-    from ..evals.judging.live import judge_live
+    from ..evals.judges.live import judge_live
 
     settings = current_workspace().settings.judge.live
     where = where or [f"{key}={value}" for key, value in settings.where.items()]
@@ -99,7 +99,7 @@ def sample(
 ) -> None:
     """Draw a random sample for people to label, blind to the version and to the judge's verdict."""
     from ..core.times import parse_moment, zone_named
-    from ..evals.judging.drawing import draw_sample
+    from ..evals.judges.samples import draw_sample
 
     if since and runs:
         raise CheckreinError("--since is for a sample of live traces. Leave out either it or --run.")
@@ -119,8 +119,8 @@ def samples(
 ) -> None:
     """List the samples, or show one with its rubric."""
     from ..core.backend import use
-    from ..evals.judging.review_log import SampleLog
-    from ..evals.judging.sheets import write_sheet
+    from ..evals.judges.labels import write_sheet
+    from ..evals.judges.sample_log import SampleLog
 
     log = use(SampleLog)
     if name is None and (out or delete):
@@ -148,7 +148,7 @@ def label(
 ) -> None:
     """Save the labels that people wrote in a sample's file."""
     from ..core.display import plural
-    from ..evals.judging.sheets import read_sheet
+    from ..evals.judges.labels import read_sheet
 
     saved, listing = read_sheet(name, file, parse_mapping(mapping)), _listing(name)
     if as_json:
@@ -169,8 +169,8 @@ def calibrate(
 ) -> None:
     """Report a judge's agreement with people and its biases, and correct its scores by their labels."""
     from ..core.backend import use
-    from ..evals.judging.calibration import calibrate, calibrate_table
-    from ..evals.judging.review_log import SampleLog
+    from ..evals.judges.calibration import calibrate, calibrate_table
+    from ..evals.judges.sample_log import SampleLog
 
     is_file = "." in source and source not in [each.review.name for each in use(SampleLog).reviews()]
     if is_file and score:
@@ -181,7 +181,7 @@ def calibrate(
 
 def _listing(name: str) -> SampleListing:
     from ..core.backend import use
-    from ..evals.judging.review_log import SampleLog
+    from ..evals.judges.sample_log import SampleLog
 
     review, _ = use(SampleLog).load(name)
     return next(each for each in use(SampleLog).reviews() if each.review == review)
@@ -207,7 +207,7 @@ def _print_samples(listings: list[SampleListing], as_json: bool) -> None:
 
 
 def _print_sample(name: str, out: Path | None, as_json: bool) -> None:
-    from ..evals.judging.labelling import choices
+    from ..evals.judges.labels import choices
 
     listing = _listing(name)
     if as_json:

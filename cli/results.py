@@ -22,8 +22,8 @@ def runs(
 ) -> None:
     """List the runs, or show one run's scores and cost."""
     from ..core.backend import use
-    from ..evals.run import load_run
-    from ..evals.run_log import RunLog
+    from ..evals.runs.run import load_run
+    from ..evals.runs.run_log import RunLog
 
     if name is None and delete:
         raise CheckreinError("--delete needs a run's name: `checkrein runs NAME --delete`.")
@@ -55,7 +55,7 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Say if a candidate is better, how surely, and which cases broke."""
-    from ..evals.comparing.comparison import compare_each
+    from ..evals.comparisons.comparison import compare_each
 
     outlet = gating.Outlet(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
     outlet.deliver(compare_each(baseline, list(candidates), margin, score, slices or ()))
@@ -64,7 +64,7 @@ def compare(
 def _list_runs(as_json: bool) -> None:
     from ..core.backend import use
     from ..core.display import count
-    from ..evals.run_log import RunLog
+    from ..evals.runs.run_log import RunLog
 
     listed = use(RunLog).runs()
     if as_json:

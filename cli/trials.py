@@ -10,7 +10,7 @@ import typer
 from ..core.errors import CheckreinError
 
 if TYPE_CHECKING:
-    from ..evals.runner.estimate import RunEstimate
+    from ..evals.runner.session import RunEstimate
 
 ASK_ABOVE_USD = 5
 

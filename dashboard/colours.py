@@ -5,8 +5,8 @@ from plotly.colors import hex_to_rgb
 
 from ..core.backend import use
 from ..core.workspace import current_workspace
-from ..evals.run_log import RunLog
-from ..evals.trial import RunInfo
+from ..evals.runs.run_log import RunLog
+from ..evals.runs.trial import RunInfo
 
 BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 GREY = "#8c939d"

@@ -8,7 +8,7 @@ from ..core.backend import use
 from ..core.display import shorten
 from ..core.errors import CheckreinError
 from ..core.times import parse_moment
-from ..evals.run_log import RunLog
+from ..evals.runs.run_log import RunLog
 from ..tracing.queries import STATUSES, Filter, ScoreBound, parse_where
 from . import view
 from .markup import Html, show, tag

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..core.display import dollars
 from ..core.jsontext import parse_or_keep, to_text
-from ..evals.figures import score_text
-from ..evals.report import Grid, Report
-from ..evals.run import Run
+from ..evals.reports.blocks import Grid, Report
+from ..evals.reports.figures import score_text
+from ..evals.runs.run import Run
 from ..tracing.health import Figures
 from ..tracing.queries import Spend
 from . import view

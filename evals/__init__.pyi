@@ -1,12 +1,12 @@
-from .blaming.blame import blame
-from .comparing.comparison import Comparison, compare
-from .comparing.gates import assert_gate
-from .dataset import Case
-from .evaluation import evaluate
-from .judging import judge, judge_pair, judge_runs
-from .rescoring import score_run
-from .run import Run, load_run
+from .blame_analysis.analysis import blame
+from .comparisons.comparison import Comparison, assert_gate, compare
+from .datasets.dataset import Case
+from .judges.pairwise import judge_runs
+from .runner.evaluation import evaluate
+from .runner.rescoring import score_run
+from .runs.run import Run, load_run
 from .scorers import Scorer
+from .scorers.llm_judge import judge, judge_pair
 
 __all__ = [
     "Case",

@@ -13,7 +13,7 @@ logger = logging.getLogger("checkrein.server")
 def keep_judging() -> None:
     live = current_workspace().settings.judge.live
     if live.rubrics:
-        from ..evals.judging.live import judge_live
+        from ..evals.judges.live import judge_live
 
         wanted = Filter(where={key: [value or None] for key, value in live.where.items()})
         done = judge_live(

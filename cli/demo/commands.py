@@ -115,7 +115,7 @@ def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[st
 
 
 def _cost(comparison: Comparison) -> str:
-    from ...evals.figures import cost_text
+    from ...evals.reports.figures import cost_text
 
     runs = comparison.baseline, comparison.candidate
     costs = (f"{cost_text(run.cost.total_usd, run.cost.notes)} for {run.name}" for run in runs)

@@ -10,7 +10,7 @@ from filelock import Timeout
 from ... import tracing
 from ...core.backend import LocalBackend, current_backend, use
 from ...core.terminal import note
-from ...evals.dataset import Case, load_dataset
+from ...evals.datasets.dataset import Case, load_dataset
 from ...evals.rollouts import Metric, Plan, Rollouts, Status
 from ...evals.shadowing.grading import Grader
 from ...evals.shadowing.working import Worker

@@ -6,7 +6,7 @@ from typing import Any
 from ...core.backend import use
 from ...core.display import count, dollars, shorten
 from ...core.workspace import current_workspace
-from ...evals.judging.log import JudgeLog
+from ...evals.judges.judge_log import JudgeLog
 from ...harness.saving.spending import DailyUse, Spending
 from .. import view
 from ..filters import condition

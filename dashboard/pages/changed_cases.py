@@ -2,11 +2,11 @@
 
 from ...core.display import plural, shorten
 from ...core.errors import NotFoundError
-from ...evals.comparing.changes import CaseChange
-from ...evals.comparing.comparison import Comparison
-from ...evals.comparing.layout import case_score_text
-from ...evals.run import Run
-from ...evals.trial import Trial
+from ...evals.comparisons.comparison import Comparison
+from ...evals.comparisons.report import case_score_text
+from ...evals.comparisons.results import CaseChange
+from ...evals.runs.run import Run
+from ...evals.runs.trial import Trial
 from ...tracing.conversation import first_difference, turns
 from ...tracing.store import load_trace
 from .. import view

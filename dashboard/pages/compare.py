@@ -4,11 +4,10 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.errors import CheckreinError, NotFoundError
-from ...evals.comparing.comparison import Comparison, compare
-from ...evals.comparing.layout import metric_grid
-from ...evals.comparing.words import caveats, headline
-from ...evals.run import stored_runs
-from ...evals.run_log import RunListing, RunLog
+from ...evals.comparisons.comparison import Comparison, compare
+from ...evals.comparisons.report import caveats, headline, metric_grid
+from ...evals.runs.run import stored_runs
+from ...evals.runs.run_log import RunListing, RunLog
 from ...harness.prompts.registry import PromptRegistry
 from .. import view
 from ..colours import version_of

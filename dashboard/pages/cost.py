@@ -5,7 +5,7 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, dollars, plural, shorten
 from ...core.errors import CheckreinError
-from ...evals.run_log import success_threshold
+from ...evals.runs.run_log import success_threshold
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
 from ...tracing.words import (

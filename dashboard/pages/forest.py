@@ -5,10 +5,9 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from ...evals.comparing.comparison import Comparison
-from ...evals.comparing.layout import metric_grid
-from ...evals.comparing.metric import Metric
-from ...evals.figures import change_text
+from ...evals.comparisons.comparison import Comparison
+from ...evals.comparisons.report import metric_grid
+from ...evals.comparisons.results import Metric, change_text
 from ..charts import label, plot
 from ..colours import BLUE, GREY, VERMILION
 

@@ -12,7 +12,7 @@ from ...core.display import plural
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_json
 from ...core.workspace import current_workspace
-from ...evals.run_log import RunLog
+from ...evals.runs.run_log import RunLog
 from ...harness.prompts.registry import PromptRegistry
 from ...tracing.trace import Trace, TraceSpan
 from .. import view

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from ...core.display import plural, shorten
-from ...evals.judging.calibration import Calibration, LabelledAnswer, calibrate
-from ...evals.judging.review_log import LabelSample
-from ...evals.report import Grid, Paragraph
+from ...evals.judges.calibration import Calibration, LabelledAnswer, calibrate
+from ...evals.judges.sample_log import LabelSample
+from ...evals.reports.blocks import Grid, Paragraph
 from .. import view
 from ..markup import Content, Html, show, tag
 from ..parts import badge, heading, link, pager, report, text_block

@@ -10,7 +10,7 @@ import streamlit as st
 from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...core.workspace import current_workspace
-from ...evals.from_traces import add_traces
+from ...evals.datasets.from_traces import add_traces
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.trace import Trace

@@ -7,9 +7,9 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import ConflictError
-from ...evals.judging.exchange import JudgedAnswer
-from ...evals.judging.labelling import LabelItem, find_slot, items, next_item, replace_label
-from ...evals.judging.review_log import LabelSample, SampleLog
+from ...evals.judges.labels import LabelItem, find_slot, items, next_item, replace_label
+from ...evals.judges.sample_log import LabelSample, SampleLog
+from ...evals.scorers.llm_judge import JudgedAnswer
 from .. import view
 from ..actions import Fields, Form, Outcome
 from ..markup import Html, show, tag

@@ -8,8 +8,8 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, dollars, duration, plural, shorten
 from ...evals.alerts import Alerts
-from ...evals.figures import score_text
-from ...evals.trends import Trend, clear_trends
+from ...evals.comparisons.trends import Trend, clear_trends
+from ...evals.reports.figures import score_text
 from ...tracing.health import Figures, Health
 from ...tracing.names import PRODUCTION
 from ...tracing.queries import Filter, TraceQuery

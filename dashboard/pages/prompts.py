@@ -6,9 +6,9 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
-from ...evals.figures import score_text
-from ...evals.run import Run
-from ...evals.run_log import RunLog
+from ...evals.reports.figures import score_text
+from ...evals.runs.run import Run
+from ...evals.runs.run_log import RunLog
 from ...harness.prompts.files import format_prompt_file
 from ...harness.prompts.prompt import Prompt
 from ...harness.prompts.registry import PRODUCTION, PromptRegistry, Registered, diff_prompts

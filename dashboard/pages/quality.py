@@ -2,10 +2,10 @@
 
 import plotly.graph_objects as go
 
-from ...evals.comparing.fairness import is_scored_alike
-from ...evals.figures import cost_suffix, cost_text, score_text
-from ...evals.run import Run, stored_runs
-from ...evals.run_log import RunListing
+from ...evals.comparisons.fairness import is_scored_alike
+from ...evals.reports.figures import cost_suffix, cost_text, score_text
+from ...evals.runs.run import Run, stored_runs
+from ...evals.runs.run_log import RunListing
 from .. import view
 from ..charts import label, plot
 from ..colours import colour_of, version_of

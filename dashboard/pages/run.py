@@ -2,10 +2,10 @@
 
 from ...core.display import duration, shorten
 from ...core.jsontext import to_text
-from ...evals.figures import cost_text, score_text
-from ...evals.report import Grid, Paragraph
-from ...evals.run import stored_runs
-from ...evals.trial import Trial
+from ...evals.reports.blocks import Grid, Paragraph
+from ...evals.reports.figures import cost_text, score_text
+from ...evals.runs.run import stored_runs
+from ...evals.runs.trial import Trial
 from .. import view
 from ..markup import Content, Html, show, tag
 from ..parts import answer, badge, heading, link, pager, primary_score, table

@@ -2,9 +2,9 @@
 
 from ...core.backend import use
 from ...core.display import count, plural, shorten
-from ...evals.figures import cost_text
-from ...evals.run import Run, stored_runs
-from ...evals.run_log import RunListing, RunLog
+from ...evals.reports.figures import cost_text
+from ...evals.runs.run import Run, stored_runs
+from ...evals.runs.run_log import RunListing, RunLog
 from .. import view
 from ..colours import version_of
 from ..markup import Content, show, tag

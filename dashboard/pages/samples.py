@@ -5,10 +5,10 @@ import streamlit as st
 from ...core.backend import use
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.workspace import current_workspace
-from ...evals.judging.drawing import draw_sample
-from ...evals.judging.log import JudgeLog
-from ...evals.judging.review_log import SampleListing, SampleLog
-from ...evals.run_log import RunLog
+from ...evals.judges.judge_log import JudgeLog
+from ...evals.judges.sample_log import SampleListing, SampleLog
+from ...evals.judges.samples import draw_sample
+from ...evals.runs.run_log import RunLog
 from ...harness.prompts.rubric import BUILT_IN, rubric_named
 from .. import view
 from ..actions import Fields, Form, Outcome

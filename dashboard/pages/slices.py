@@ -1,10 +1,9 @@
 """The primary score by the cases' metadata. A slice leads to its changed cases."""
 
 from ...core.display import count, shorten
-from ...evals.comparing.comparison import Comparison
-from ...evals.comparing.layout import change_cells
-from ...evals.comparing.metric import Slice
-from ...evals.figures import level_text
+from ...evals.comparisons.comparison import Comparison
+from ...evals.comparisons.report import change_cells
+from ...evals.comparisons.results import Slice, level_text
 from .. import view
 from ..markup import Content, show, tag
 from ..parts import heading, link, table

@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from ...core.display import count, dollars, duration, shorten
-from ...evals.figures import score_text
+from ...evals.reports.figures import score_text
 from ...tracing.health import Figures, Health, ScoreMean
 from .. import view
 from ..charts import plot

@@ -17,7 +17,7 @@ from ...tracing.prices import SIMULATED, PriceList, Rate
 from ...tracing.queries import CostGroup, CostQuery, Filter
 from ...tracing.store import Store
 from ...tracing.words import key_values
-from .reading import BillFigures, read_bill
+from .bill_table import BillFigures, read_bill
 
 _HOST = re.compile(r"^(.*/|([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.)")
 _SNAPSHOT = re.compile(r"([-@](20\d\d-?\d\d-?\d\d|latest|0\d{2,3}))?(-v\d+:\d+)?$")

@@ -1,5 +1,5 @@
 """Results and traces that were made elsewhere."""
 
-from .importing import Imported, import_files
+from .files import Imported, import_files
 
 __all__ = ["Imported", "import_files"]

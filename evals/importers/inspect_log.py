@@ -9,11 +9,10 @@ from ...core.jsontext import to_text
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_message
 from ...core.times import parse_instant
 from ...core.usage import Usage
-from ..dataset import digest
-from ..trial import Trial
-from .episode import Episode, EpisodeModelCall, EpisodeToolCall
-from .results import Results, read_episodes, run_info
-from .score_cells import score_readings
+from ..datasets.dataset import digest
+from ..runs.trial import Trial
+from ..tables.numbers import score_readings
+from .results import Episode, EpisodeModelCall, EpisodeToolCall, Results, read_episodes, run_info
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect, no answer
 _ATTACHMENT = "attachment://"

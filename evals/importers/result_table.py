@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import CheckreinError
+from ..runs.trial import Trial
 from ..tables import NoTableError, Table, fold, key_columns, label, listed, parse_table, rename
-from ..trial import Trial
+from ..tables.numbers import column_numbers, is_missing, score_readings
 from .results import Results, run_info
-from .score_cells import is_missing, score_readings
-from .score_columns import column_numbers
 
 _TEXTS = ("input", "expected", "output", "error")
 _AMOUNTS = ("cost_usd", "latency_ms")

@@ -1,5 +1,7 @@
-"""What every kind of result file is read into."""
+"""A trial of a benchmark's log, and how it becomes spans like those that the harness writes."""
 
+import hashlib
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -7,8 +9,124 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import CheckreinError, describe
-from ..trial import RunInfo, Trial
-from .episode import Episode
+from ...core.jsontext import to_json, to_text
+from ...core.messages import Message, ToolCall
+from ...core.usage import Usage
+from ...tracing import genai, names
+from ...tracing.span import STATUS_ERROR, Attributes, Span, plain_value
+from ..runs.trial import RunInfo, Trial
+
+_PURPOSE = "eval"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeCall:
+    start_ns: int
+    end_ns: int
+    error: str | None = None
+    side: str | None = None  # the purpose of a call that is not the agent's
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeModelCall(EpisodeCall):
+    sent: list[Message]
+    reply: Message | None
+    model: str | None = None  # perhaps as provider/model
+    response_model: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = None
+    tools: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeToolCall(EpisodeCall):
+    call: ToolCall
+    result: str
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A trial with what happened in it. Its spans repeat the messages at each call, so they are made when stored."""
+
+    trial: Trial
+    agent: str
+    origin: str  # differs between any two episodes, and is the same whenever this one is read
+    calls: list[EpisodeModelCall | EpisodeToolCall]
+    start_ns: int
+    end_ns: int
+    status: str = "completed"
+
+    def trace_id(self, run: str) -> str:
+        return _hex(32, run, self.trial.case, self.trial.trial, self.origin)
+
+    def spans(self, run: str) -> list[Span]:
+        trial, trace_id = self.trial, self.trace_id(run)
+        shared: Attributes = {names.AGENT: self.agent, names.PURPOSE: _PURPOSE, names.RUN: run, names.CASE: trial.case}
+        shared[names.TRIAL] = trial.trial
+
+        def span(number: int, name: str, call: EpisodeCall, attributes: Attributes) -> Span:
+            return Span(
+                trace_id,
+                _hex(16, trace_id, number),
+                _hex(16, trace_id, 0) if number else None,
+                plain_value(name.strip()),
+                call.start_ns,
+                call.end_ns,
+                plain_value(genai.known(shared | attributes)),
+                STATUS_ERROR if call.error else 0,
+                plain_value(call.error),
+                scope={"name": f"{names.SCOPE}.import"},
+            )
+
+        whole = EpisodeCall(
+            start_ns=self.start_ns, end_ns=self.end_ns, error=trial.error if self.status == "failed" else None
+        )
+        spans = [span(0, f"invoke_agent {self.agent}", whole, self._task_attributes())]
+        steps = itertools.count(1)
+        for number, call in enumerate(self.calls, 1):
+            name, attributes = _model_span(call) if isinstance(call, EpisodeModelCall) else _tool_span(call)
+            attributes |= {names.PURPOSE: call.side} if call.side else {names.STEP: str(next(steps))}
+            spans.append(span(number, name, call, attributes))
+        return spans
+
+    def _task_attributes(self) -> Attributes:
+        return (
+            {names.OPERATION: "invoke_agent", names.STATUS: self.status}
+            | genai.content_attributes(names.INPUT, names.INPUT_TYPE, self.trial.input)
+            | genai.content_attributes(names.OUTPUT, names.OUTPUT_TYPE, self.trial.output)
+            | genai.metadata_attributes(self.trial.metadata)
+        )
+
+
+def _model_span(call: EpisodeModelCall) -> tuple[str, Attributes]:
+    provider, _, model = call.model.partition("/") if call.model and "/" in call.model else (None, "", call.model)
+    return f"chat {model or ''}", genai.usage_attributes(call.usage) | {
+        names.OPERATION: "chat",
+        names.PROVIDER: provider,
+        names.REQUEST_MODEL: model,
+        names.RESPONSE_MODEL: call.response_model,
+        names.RECORDED_USD: call.cost_usd,
+        names.INPUT_MESSAGES: genai.encode_input(call.sent) if call.sent else None,
+        names.OUTPUT_MESSAGES: call.reply and genai.encode_output(call.reply),
+        names.TOOL_DEFINITIONS: to_json([{"type": "function", **tool} for tool in call.tools]) if call.tools else None,
+    }
+
+
+def _tool_span(run: EpisodeToolCall) -> tuple[str, Attributes]:
+    return f"execute_tool {run.call.name}", {
+        names.OPERATION: "execute_tool",
+        names.TOOL: run.call.name,
+        names.TOOL_CALL_ID: run.call.id,
+        names.TOOL_ARGUMENTS: run.call.arguments,
+        names.TOOL_RESULT: to_text(run.result),
+    }
+
+
+def _hex(digits: int, *parts: object) -> str:
+    return hashlib.sha256(to_json(parts).encode()).hexdigest()[:digits]
+
+
+# JOINED: What every kind of result file is read into.
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ from ...core.jsontext import to_text
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls, tool_message
 from ...core.times import parse_instant
 from ...core.usage import Usage
-from ..dataset import digest
+from ..datasets.dataset import digest
+from ..runs.trial import Trial
 from ..tables import label
-from ..trial import Trial
-from .episode import Episode, EpisodeModelCall, EpisodeToolCall
-from .results import Results, read_episodes, run_info
+from .results import Episode, EpisodeModelCall, EpisodeToolCall, Results, read_episodes, run_info
 
 REWARD = "reward"
 _SIMULATED_USER = "simulated_user"

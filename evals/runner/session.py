@@ -1,25 +1,103 @@
-"""The runs of one evaluation, made side by side."""
+"""What a large run will cost, from its first trials."""
 
 import dataclasses
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 
-from ...core.display import plural, shorten
+from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.terminal import note, progress
 from ...harness.prompts.settings_used import ignored_setting, settings_used
-from ..comparing.fairness import untested_change
-from ..dataset import Case, Dataset
-from ..run import Run
-from ..scorers.marking import SCORER_FAILED, score_names
-from ..trial import NOT_RUN, Trial
-from .arms import OpenRun, TrialWriter
-from .bench import Attempt, TrialJob, TrialRunner
-from .estimate import LARGE_RUN, SAMPLE, RunEstimate, estimate_run
-from .harm import HarmMonitor
-from .limits import JobLimits
-from .schedule import run_jobs
+from ..comparisons.fairness import untested_change
+from ..datasets.dataset import Case, Dataset
+from ..reports.figures import cost_text
+from ..runs.run import Run
+from ..runs.trial import NOT_RUN, Trial
+from ..scorers.scoring import SCORER_FAILED, score_names
+from ..statistics.sequential import EProcess
+from .scheduler import JobLimits, run_jobs
+from .trial_runner import Attempt, TrialJob, TrialRunner
+from .trial_writer import OpenRun, TrialWriter
+
+LARGE_RUN = 200  # trials
+SAMPLE = 20
+
+
+@dataclass(frozen=True)
+class RunEstimate:
+    sampled: int
+    trials: int  # still to run, as are the cost and the time
+    cost_usd: float | None
+    notes: list[str]
+    seconds: float
+
+    def __str__(self) -> str:
+        cost = f"about {cost_text(self.cost_usd, self.notes)}" if self.cost_usd is not None else "an unknown amount"
+        time = f"{self.seconds / 60:,.0f} min" if self.seconds > 120 else duration(self.seconds * 1000)
+        first = plural(self.sampled, "trial")
+        return f"Going by the first {first}, the other {self.trials:,} will cost {cost} and take about {time}."
+
+
+def estimate_run(sample: Sequence[Attempt], remaining: int, concurrency: int, rpm: float | None) -> RunEstimate:
+    made = [attempt for attempt in sample if attempt.trial.outcome != "missing"]
+    traces = [trace for attempt in made for trace in attempt.traces]
+    sources = {span.cost_source for trace in traces for span in trace.spans}
+    costs = [trace.priced_usd for trace in traces if trace.priced_usd is not None]
+    scale = remaining / max(len(made), 1)
+    busy = sum(attempt.trial.latency_ms or 0 for attempt in made) / 1000 / concurrency
+    paced = sum(len(trace.model_calls) for trace in traces) * 60 / rpm if rpm else 0
+    cost = sum(costs) * scale if costs and "unpriced" not in sources else None
+    notes: list[str] = [source for source in ("inexact", "simulated") if source in sources]
+    return RunEstimate(len(sample), remaining, cost, notes, max(busy, paced) * scale)
+
+
+# JOINED: Stopping a candidate early when it is clearly worse. Equal versions are stopped at most 1% of the time.
+
+
+CLEAR_EVIDENCE = 100
+
+
+class HarmMonitor:
+    """Takes the cases in their shuffled order. The order in which they end would favour the quick ones."""
+
+    def __init__(self, cases: Sequence[str], score: str, limits: tuple[float, float] | None) -> None:
+        self._cases, self._score, self._limits = cases, score, limits or (0, 1)
+        self._bets, self._seen = EProcess(), 0
+
+    @property
+    def next_case(self) -> str | None:
+        return self._cases[self._seen] if self._seen < len(self._cases) and not self.is_clear else None
+
+    @property
+    def is_clear(self) -> bool:
+        return self._bets.evidence >= CLEAR_EVIDENCE
+
+    def see(self, baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
+        """Take the next case's trials. False if some have yet to run."""
+        if any(trial.error == NOT_RUN for trial in (*baseline, *candidate)):
+            return False
+        self._seen += 1
+        before, after = self._share(baseline), self._share(candidate)
+        if before is not None and after is not None:
+            self._bets.add(before - after, bound=1)
+        return True
+
+    def _share(self, trials: Sequence[Trial]) -> float | None:
+        low, high = self._limits
+        values = [value for trial in trials if (value := trial.score(self._score)) is not None]
+        if outside := [value for value in values if not low <= value <= high]:
+            raise CheckreinError(
+                f"--stop-on-harm needs to know the range of the score {self._score}, which gave {outside[0]:g}. "
+                f'Declare it: Scorer("{self._score}", function, range=(lowest, highest)).'
+            )
+        return (fmean(values) - low) / (high - low) if values else None
+
+
+# JOINED: The runs of one evaluation, made side by side.
+
 
 TRIALS_TO_ASK = 25  # a target may need the prompt for only some of its cases
 

@@ -1,6 +1,7 @@
-"""What is under test: an `Agent`, or any function of a case's input."""
+"""What differs between the runs of one evaluation."""
 
 import copy
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -8,7 +9,7 @@ import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.errors import CheckreinError
@@ -17,17 +18,59 @@ from ...core.loops import with_shared_loop
 from ...core.messages import Message, assistant_message
 from ...core.targets import load_target
 from ...core.threads import call, read_to_the_end
-from ...harness import Agent, Prompt, Result
+from ...harness import Agent, Result
 from ...harness.models import Model, model_named
 from ...harness.models.hosted import HostedModel
 from ...harness.prompts import resolve, under_test
+from ...harness.prompts.prompt import Prompt
 from ...harness.prompts.settings_used import MODEL, ignored_setting
 from ...harness.replaying.arguments import named_arguments
 from ...tracing import names
 from ...tracing.sdk import make_global
 from ...tracing.tasks import Task, stamp
-from ..dataset import Case
-from .versions import VersionSpec
+from ..datasets.dataset import Case
+
+
+@dataclass(frozen=True)
+class VersionSpec:
+    """A prompt, and a model and parameters that replace its own. What is left out stays as the target has it."""
+
+    prompt: Prompt | None = None
+    model: str | Model | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def model_name(self) -> str | None:
+        return self.model.name if isinstance(self.model, Model) else self.model
+
+    @property
+    def parts(self) -> list[str]:
+        named = [self.prompt.ref if self.prompt else "", self.model_name or ""]
+        return [*filter(None, named), *(f"{key}={to_text(value)}" for key, value in self.params.items())]
+
+    @property
+    def label(self) -> str:
+        return "+".join(self.parts)
+
+    def applied_to(self, prompt: Prompt) -> Prompt:
+        return dataclasses.replace(prompt, model=self.model_name or prompt.model, params=prompt.params | self.params)
+
+
+def every_version(
+    prompts: Sequence[Prompt | None], models: Sequence[str | Model | None], params: Sequence[dict[str, Any] | None]
+) -> list[VersionSpec]:
+    return [VersionSpec(p, m, dict(given or {})) for p, m, given in itertools.product(prompts, models, params)]
+
+
+def distinct_labels(versions: Sequence[VersionSpec]) -> list[str]:
+    """For each version, only what tells it from the others, fit for a run's or a file's name."""
+    shared = set.intersection(*(set(version.parts) for version in versions))
+    labels = ["+".join(part.rpartition("@")[2] for part in v.parts if part not in shared) for v in versions]
+    return labels if all(labels) and len(set(labels)) == len(labels) else [str(n + 1) for n in range(len(versions))]
+
+
+# JOINED: What is under test: an `Agent`, or any function of a case's input.
+
 
 TargetRef = Agent | Callable[..., Any] | str
 OFFERED = ("deps", "variables", "user", "metadata", "history", "conversation")  # to a function that names them

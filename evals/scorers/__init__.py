@@ -8,65 +8,10 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.targets import load_target
-from . import conduct, structure, text
+from . import built_in as conduct
+from . import built_in as structure
+from . import built_in as text
 from .base import Scorer
+from .registry import BUILT_IN, ScorerRef, scorers_named
 
 __all__ = ["BUILT_IN", "Scorer", "ScorerRef", "scorers_named"]
-
-ScorerRef = str | Scorer | Callable[..., Any]
-
-# `name=setting` calls the maker with the text after the sign, and `name` alone calls it with nothing.
-BUILT_IN: dict[str, Callable[..., Scorer]] = {
-    "exact": text.exact,
-    "contains": text.contains,
-    "regex": text.regex,
-    "numeric": text.numeric,
-    "json_schema": structure.json_schema,
-    "json_match": structure.json_match,
-    "tool_calls": conduct.tool_calls,
-    "max_steps": conduct.max_steps,
-    "max_cost": conduct.max_cost,
-    "max_latency": conduct.max_latency,
-    "completed": conduct.completed,
-}
-
-
-def scorers_named(refs: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
-    """Where two would share a name, each goes by all that it was asked for as, or else by its place in the list."""
-    listed = [refs] if isinstance(refs, str | Scorer) or callable(refs) else list(dict.fromkeys(refs))
-    scorers = [dataclasses.replace(_scorer(ref), ref=ref) if isinstance(ref, str) else _scorer(ref) for ref in listed]
-    uses = Counter(scorer.name for scorer in scorers)
-    return [
-        dataclasses.replace(scorer, name=ref if isinstance(ref, str) else f"{scorer.name}_{place}")
-        if uses[scorer.name] > 1
-        else scorer
-        for place, (ref, scorer) in enumerate(zip(listed, scorers, strict=True), 1)
-    ]
-
-
-def _scorer(ref: ScorerRef) -> Scorer:
-    found = _look_up(ref) if isinstance(ref, str) else ref
-    if isinstance(found, Scorer):
-        return found
-    if not callable(found):
-        raise CheckreinError(f"The scorer {ref} is a {type(found).__name__}. Give a function.")
-    function = getattr(found, "func", found)  # of a partial
-    return Scorer(getattr(function, "__name__", type(function).__name__).strip("<>"), found)
-
-
-def _look_up(ref: str) -> Any:
-    name, has_setting, setting = ref.partition("=")
-    if maker := BUILT_IN.get(name):
-        if has_setting and not inspect.signature(maker).parameters:
-            raise CheckreinError(f"The scorer {name} takes no setting. Write it without `={setting}`.")
-        return dataclasses.replace(maker(setting), setting=setting) if has_setting else maker()
-    if name.startswith("judge:"):
-        from ..judging.verdicts import judge
-
-        return judge(name.removeprefix("judge:"), model=setting or None)
-    if ":" in ref and ref.partition(":")[0] not in BUILT_IN:
-        return load_target(ref)
-    raise CheckreinError(
-        f"There is no scorer {ref!r}. Built in, each with any setting after `=`: {', '.join(BUILT_IN)}. "
-        "Name a judge as judge:helpfulness, and a function of your own as file.py:function."
-    )

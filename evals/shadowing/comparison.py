@@ -10,15 +10,15 @@ from ...core.backend import use
 from ...core.display import dollars, plural
 from ...harness.shadowing.log import ShadowLog, ShadowTotals
 from ...harness.shadowing.pairs import LeftOut, ShadowPair, Side
-from ..comparing.layout import change_cells
-from ..comparing.metric import Metric
-from ..comparing.pairing import Pairing
-from ..figures import level_text, p_text, score_text
-from ..report import Grid, Paragraph, Report
-from ..reported import Reported
+from ..comparisons.pairing import Pairing
+from ..comparisons.report import change_cells
+from ..comparisons.results import Metric, level_text
+from ..reports.blocks import Grid, Paragraph, Report
+from ..reports.figures import p_text, score_text
+from ..reports.reported import Reported
 from ..rollouts import Rollouts
-from ..run import Run
-from ..trial import RunInfo, Trial
+from ..runs.run import Run
+from ..runs.trial import RunInfo, Trial
 from .findings import errors_of
 
 COMPLETED, TOOL_CALLS = "completed", "tool calls"
@@ -103,8 +103,7 @@ def compare_shadow(name: str) -> ShadowComparison:
 
 def _metrics(compared: list[tuple[str, tuple[Side, Side]]], ranges: dict[str, tuple[float, float]]) -> list[Metric]:
     """A score that only production can get, such as a user's thumb, is no part of it."""
-    from ..comparing.samples import PairedSample, cost_and_latency_samples, score_sample
-    from ..comparing.verdicts import compute_metrics
+    from ..comparisons.verdicts import PairedSample, compute_metrics, cost_and_latency_samples, score_sample
 
     shared = (name for _, (old, new) in compared for name in old.scores if name in new.scores)
     names = list(dict.fromkeys([*shared, COMPLETED]))

@@ -11,12 +11,11 @@ from ...harness.shadowing.pairs import ShadowPair, Side
 from ...tracing.observing import observe
 from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace
-from ..dataset import Case
-from ..judging.asking import Judge
-from ..judging.verdicts import judge_pair
-from ..scorers import ScorerRef, scorers_named
-from ..scorers.marking import has_failed, score_trial
-from ..trial import Trial
+from ..datasets.dataset import Case
+from ..runs.trial import Trial
+from ..scorers.llm_judge import Judge, judge_pair
+from ..scorers.registry import ScorerRef, scorers_named
+from ..scorers.scoring import has_failed, score_trial
 
 OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the agent gave itself
 WINS = "wins by "  # and the rubric: a score of 1 for the side that the judge prefers in both orders

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy import optimize, special
 
-from .estimate import ALPHA, Estimate
+from .estimates import ALPHA, Estimate
 
 _GRID = (np.arange(2000) + 0.5) / 2000
 

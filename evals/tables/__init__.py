@@ -1,8 +1,7 @@
 """The one reader behind datasets and result tables."""
 
-from .columns import key_columns, rename
-from .reading import Source, parse_table, read_table
-from .table import NoTableError, Row, Table, fold, label, listed
+from .reader import Source, parse_table, read_table
+from .table import NoTableError, Row, Table, fold, key_columns, label, listed, rename
 
 __all__ = [
     "NoTableError",

@@ -14,7 +14,7 @@ from openpyxl.utils import get_column_letter
 
 from ...core.errors import CheckreinError, describe
 from ...core.files import MAX_FILE_BYTES
-from .grid import MAX_TITLE_LINES, Line, bare_header, find_header, grid_table
+from .delimited import MAX_TITLE_LINES, Line, bare_header, find_header, grid_table
 from .table import Table, listed
 
 

@@ -6,9 +6,9 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import Run
-from checkrein.evals.judging.drawing import draw_sample
+from checkrein.evals.judges.samples import draw_sample
 from checkrein.evals.rollouts import Plan, Rollouts
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.observing import observe

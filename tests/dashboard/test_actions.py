@@ -15,13 +15,13 @@ from checkrein.core.keys import Keys
 from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
 from checkrein.evals.alerts import Alerts
-from checkrein.evals.judging import judge_runs
-from checkrein.evals.judging.calibration import calibrate
-from checkrein.evals.judging.drawing import draw_sample
-from checkrein.evals.judging.labelling import next_item, save_label
+from checkrein.evals.judges.calibration import calibrate
+from checkrein.evals.judges.labels import next_item, save_label
+from checkrein.evals.judges.pairwise import judge_runs
+from checkrein.evals.judges.samples import draw_sample
 from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.evals.shadowing import ShadowLog
-from checkrein.evals.trial import RunInfo, Trial
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
 from checkrein.harness.hosting.queue import TaskQueue
 from checkrein.harness.hosting.records import Submission

@@ -15,9 +15,9 @@ from checkrein.core.backend import use
 from checkrein.dashboard.launch import running
 from checkrein.dashboard.live import POLL_SECONDS
 from checkrein.evals import compare
-from checkrein.evals.comparing.words import headline
+from checkrein.evals.comparisons.report import headline
 from checkrein.evals.rollouts import Plan, Rollouts
-from checkrein.evals.run_log import RunLog
+from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Agent, ModelError, ScriptedModel
 from checkrein.tracing import names
 from checkrein.tracing.store import load_trace

@@ -5,7 +5,7 @@ import re
 
 from checkrein import tracing
 from checkrein.core.messages import message_text
-from checkrein.evals.judging.exchange import JudgedAnswer
+from checkrein.evals.scorers.llm_judge import JudgedAnswer
 from checkrein.harness import Agent, Handoff, Peers, ScriptedModel
 from checkrein.tracing.conversation import first_difference, turns
 from checkrein.tracing.store import load_trace

@@ -12,8 +12,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.dashboard.pages.sql import EXAMPLES
 from checkrein.evals import Run, compare
-from checkrein.evals.comparing.words import headline
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.comparisons.report import headline
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Agent, Budget, ScriptedModel
 from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names

@@ -9,10 +9,10 @@ from checkrein.core.backend import use
 from checkrein.core.keys import Keys
 from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
-from checkrein.evals.judging.drawing import draw_sample
-from checkrein.evals.judging.review_log import SampleLog
+from checkrein.evals.judges.sample_log import SampleLog
+from checkrein.evals.judges.samples import draw_sample
 from checkrein.evals.rollouts import Plan, Rollouts
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
 from checkrein.harness.durable.desk import TaskDesk
 from checkrein.tracing.store import load_trace

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from checkrein.core import files, yaml_documents
 from checkrein.core.settings import Settings
-from checkrein.evals import from_traces
+from checkrein.evals.datasets import from_traces
 from checkrein.evals.rollouts import rules
-from checkrein.evals.tables import grid
+from checkrein.evals.tables import delimited
 from checkrein.server import counters, crowding, intake
 from checkrein.server.hosting import endpoints, openapi
 from checkrein.tracing import labels, outbox
@@ -108,7 +108,7 @@ def test_limits_have_the_values_of_the_code():
     serve = {parameter.name: parameter.default for parameter in COMMANDS.commands["serve"].params}
     assert {name: value(cells[0]) for name, cells in rows_of("limits.md").items()} == {
         "A file, after unpacking": files.MAX_FILE_BYTES,
-        "Lines above a table's header": grid.MAX_TITLE_LINES,
+        "Lines above a table's header": delimited.MAX_TITLE_LINES,
         "Values in a YAML file, with its aliases expanded": yaml_documents.MAX_VALUES,
         "Turns of a case that is made from traces": from_traces.MAX_TURNS,
         "One attribute's text": decoded.MAX_TEXT_LENGTH,

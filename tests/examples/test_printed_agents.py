@@ -25,7 +25,9 @@ pytestmark = pytest.mark.one_engine
 @pytest.mark.parametrize(("page", "source", "name"), AGENTS)
 def test_it_is_evaluated_and_forked_as_printed(page, source, name, project):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "openai.resources", "checkrein.cli.main", "checkrein.evals.evaluation"])
+    context.set_forkserver_preload(
+        ["pytest", "openai.resources", "checkrein.cli.main", "checkrein.evals.runner.evaluation"]
+    )
     with ProcessPoolExecutor(1, context) as pool:
         pool.submit(evaluate_and_fork, project, dict(os.environ), page, source, name).result()
 

@@ -8,8 +8,8 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.dashboard.launch import running
-from checkrein.evals.run import stored_runs
-from checkrein.evals.run_log import RunLog
+from checkrein.evals.runs.run import stored_runs
+from checkrein.evals.runs.run_log import RunLog
 from support.browser import browser
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "strategies" / "compare.py"

@@ -10,8 +10,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.core.keys import Keys
-from checkrein.evals.run_log import RunLog
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import get_prompt
 from checkrein.harness.prompts.prompt import Example, Prompt
 from checkrein.harness.prompts.registry import PromptRegistry

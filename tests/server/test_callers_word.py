@@ -9,8 +9,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys, using_key
 from checkrein.evals import evaluate
-from checkrein.evals.judging.log import JudgeLog, LiveGrade
-from checkrein.evals.run_log import RunLog
+from checkrein.evals.judges.judge_log import JudgeLog, LiveGrade
+from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Budget
 from checkrein.harness.audit import AuditLog
 from checkrein.harness.durable.holders import new_holder

@@ -2,8 +2,8 @@
 
 from checkrein.core.backend import use
 from checkrein.evals import Run
-from checkrein.evals.run_log import RunLog
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs.trial import RunInfo, Trial
 
 
 def make_run(name, scores, *, limits=None, **columns):

@@ -9,8 +9,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
 from checkrein.core.files import read_bytes
 from checkrein.core.jsontext import parse_or_keep
-from checkrein.evals.run_log import RunLog
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.tracing import names
 from checkrein.tracing.files import read_trace_file
 from checkrein.tracing.prices import PriceList

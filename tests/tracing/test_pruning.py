@@ -5,8 +5,8 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
-from checkrein.evals.run_log import RunLog
-from checkrein.evals.trial import RunInfo, Trial
+from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.scores import Score

@@ -12,9 +12,10 @@ from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import evaluate, load_run
-from checkrein.evals.judging import judge, judge_runs
+from checkrein.evals.judges.pairwise import judge_runs
 from checkrein.evals.rollouts import Plan, Rollouts
-from checkrein.evals.trial import NOT_RUN
+from checkrein.evals.runs.trial import NOT_RUN
+from checkrein.evals.scorers.llm_judge import judge
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
 from checkrein.harness.hosting.queue import TaskQueue
 from checkrein.harness.hosting.records import Submission

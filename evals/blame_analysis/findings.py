@@ -1,0 +1,139 @@
+"""What `blame` found, as values and in words."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from ...core.display import plural, shorten
+from ..comparisons.comparison import Comparison
+from ..reports.blocks import Fields, Grid, Paragraph, Report
+from ..reports.figures import cost_text, p_text, score_text
+from ..reports.reported import Reported
+from ..runner.trial_runner import Attempt
+from .parts import Part
+
+if TYPE_CHECKING:
+    from .search import BlameSearch, Suspect
+
+TEXT_WIDTH = 600
+
+
+@dataclass(frozen=True, repr=False)
+class Blame(Reported):
+    comparison: Comparison
+    worse: list[str]  # cases, in the two runs
+    search: BlameSearch
+    trials: int
+    missing: int  # trials
+    cost_usd: float | None
+    cost_notes: list[str]
+    stopped: str | None  # why, if the search did not reach its end
+
+    @classmethod
+    def of(
+        cls, comparison: Comparison, worse: list[str], search: BlameSearch, made: list[Attempt], stopped: str | None
+    ) -> Blame:
+        traces = [trace for attempt in made for trace in attempt.traces]
+        sources = {span.cost_source for trace in traces for span in trace.spans}
+        costs = [trace.priced_usd for trace in traces if trace.priced_usd is not None]
+        notes: list[str] = [source for source in ("inexact", "simulated", "unpriced") if source in sources]
+        score = comparison.metrics[0].name
+        missing = sum(each.trial.outcome != "failed" and each.trial.score(score) is None for each in made)
+        return cls(comparison, worse, search, len(made), missing, sum(costs) if costs else None, notes, stopped)
+
+    @property
+    def culprits(self) -> list[Suspect]:
+        """Each has `parts`, most often one, and the `cases` that reverting them mends."""
+        return [suspect for suspect in self.search.suspects if suspect.confirmed]
+
+    @property
+    def summary(self) -> str:
+        old, new = self.comparison.baseline.name, self.comparison.candidate.name
+        if self.culprits:
+            names = "; and ".join(_names(culprit.parts) for culprit in self.culprits)
+            return f"To blame for cases that got worse in {new}: {names}."
+        if self.stopped:
+            return f"The search stopped before it had an answer. {self.stopped}"
+        if not self.worse:
+            return f"Nothing is to blame: no case is worse in {new} than in {old}."
+        if not self.search.reproduced:
+            return (
+                f"No part is named: on fresh trials, the version of {old} did no better on the cases that got worse. "
+                "The loss was chance, or its cause is outside the prompt, model and parameters."
+            )
+        more = " A larger --max-trials would also try parts together." if self.search.ran_out else ""
+        return f"No part is named: none was confirmed on fresh trials. The loss may be chance, or too rare.{more}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `checkrein blame --json` prints."""
+        search = self.search
+        return {
+            "baseline": self.comparison.baseline.name,
+            "candidate": self.comparison.candidate.name,
+            "score": self.comparison.metrics[0].name,
+            "verdict": self.comparison.verdict,
+            "summary": self.summary,
+            "culprits": [asdict(culprit) for culprit in self.culprits],
+            "unconfirmed": [asdict(suspect) for suspect in search.suspects if not suspect.confirmed],
+            "parts": [asdict(part) | {"mended": search.mended.get(part)} for part in search.parts],
+            "worse": self.worse,
+            "retried": search.retried,
+            "reproduced": search.reproduced,
+            "searched": search.searched,
+            "trials": self.trials,
+            "missing": self.missing,
+            "cost_usd": self.cost_usd,
+            "cost_notes": self.cost_notes,
+            "stopped": self.stopped,
+        }
+
+    def report(self) -> Report:
+        report: Report = [Paragraph(self.summary, "bad" if self.culprits else "heading")]
+        for culprit in self.culprits:
+            report += [_part(part) for part in culprit.parts]
+            report.append(Paragraph(self._evidence(culprit)))
+        if self.search.mended:
+            headers = ["part", "change", "text", "cases mended without it"]
+            report.append(Grid(headers, [self._row(part) for part in self.search.parts], headers[-1:]))
+        return [*report, Paragraph("\n".join(self._notes()), "note")] if self.trials else report
+
+    def _row(self, part: Part) -> list[str]:
+        mended = f"{len(self.search.mended[part])} of {len(self.search.searched)}"
+        return [part.name, part.change, shorten(part.after or part.before or "", 60), mended]
+
+    def _evidence(self, suspect: Suspect) -> str:
+        metric = self.comparison.metrics[0]
+        before, after = (score_text(value, metric.pass_fail) for value in (suspect.candidate, suspect.reverted))
+        return (
+            f"Reverting {_names(suspect.parts)} took {metric.name} from {before} to {after} in "
+            f"{plural(suspect.pairs, 'fresh pair')} of trials on {plural(len(suspect.tried), 'case')} "
+            f"(p {p_text(suspect.p_value)}). It mended {shorten(', '.join(sorted(suspect.cases)), 200) or 'none'}."
+        )
+
+    def _notes(self) -> list[str]:
+        search, verdict = self.search, self.comparison.verdict
+        notes = [f"Not confirmed: {self._evidence(suspect)}" for suspect in search.suspects if not suspect.confirmed]
+        if search.reproduced or not self.stopped:
+            notes.append(
+                f"{plural(len(self.worse), 'case')} scored lower in the runs. Of {len(search.retried)} tried again, "
+                f"{len(search.reproduced)} did so again, and {len(search.searched)} went into the search."
+            )
+        if self.culprits:
+            explained = {case for culprit in self.culprits for case in culprit.cases}
+            if rest := [case for case in search.searched if case not in explained]:
+                notes.append(f"Not explained: {shorten(', '.join(rest), 200)}")
+            if verdict != "worse":
+                notes.append(f"Over all cases the verdict is {verdict}, so what is named may help other cases.")
+        missing = f", {self.missing:,} of them with no score" if self.missing else ""
+        return [*notes, f"{plural(self.trials, 'trial')}{missing}. Cost: {cost_text(self.cost_usd, self.cost_notes)}."]
+
+
+def _names(parts: list[Part]) -> str:
+    return " together with ".join(part.name for part in parts)
+
+
+def _part(part: Part) -> Fields:
+    sides = {"baseline": part.before, "candidate": part.after}
+    shown = {side: shorten(text, TEXT_WIDTH) for side, text in sides.items() if text is not None}
+    return Fields(f"{part.name}, {part.change}", fields=shown)

@@ -1,0 +1,146 @@
+"""The difference between two versions, as parts that can each be reverted."""
+
+import dataclasses
+import difflib
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ...harness.prompts import Prompt
+from ...harness.prompts.prompt import compile_template
+from ..runner.target import VersionSpec
+
+ALIKE = 0.25  # the share of words that makes one paragraph an edit of another
+_BREAK = re.compile(r"(\n\s*\n|\n(?=[ \t]*(?:[-*•]|\d+[.)]) ))")  # a blank line, or the start of a list's item
+_SPLIT_APART = ("name", "version", "template", "examples", "model", "tools", "params")
+_Positions = tuple[int | None, int | None]  # an item's place in the baseline and in the candidate
+
+
+@dataclass(frozen=True)
+class Part:
+    """One edit. `before` is None for what was added, and `after` for what was removed."""
+
+    name: str
+    before: str | None
+    after: str | None
+
+    @property
+    def change(self) -> str:
+        if self.before is None or self.after is None:
+            return "added" if self.before is None else "removed"
+        return "moved" if self.before == self.after else "changed"
+
+
+class VersionDiff:
+    def __init__(self, baseline: VersionSpec, candidate: VersionSpec) -> None:
+        assert baseline.prompt and candidate.prompt
+        self._versions, self._prompts = (baseline, candidate), (baseline.prompt, candidate.prompt)
+        old, new = self._prompts
+        self._pieces = _pieces(old.template), _pieces(new.template)
+        self._template = _Edits("paragraph", *([text for _, text in side] for side in self._pieces))
+        self._examples = _Edits("example", *([f"{e.input} → {e.output}" for e in p.examples] for p in self._prompts))
+        self._tools = _entries("description of {}", old.tools, new.tools)
+        self._params = _entries("parameter {}", old.params, new.params)
+        self._settings = _entries("{}", _settings(old), _settings(new))
+        models = baseline.model_name or old.model, candidate.model_name or new.model
+        self._model = Part("model", *models) if models[0] != models[1] else None
+        named = [*self._tools.values(), *self._params.values(), *self._settings.values(), self._model]
+        self.parts = list(dict.fromkeys(filter(None, [*self._template.parts, *self._examples.parts, *named])))
+
+    def reverting(self, parts: Collection[Part]) -> VersionSpec:
+        """The candidate, with these parts as the baseline has them."""
+        old, new = self._prompts
+
+        def mixed(edits: dict[str, Part], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+            keys = [key for key, part in edits.items() if part in parts]
+            return {k: v for k, v in after.items() if k not in keys} | {k: before[k] for k in keys if k in before}
+
+        pieces = [self._pieces[side][place] for side, place in self._template.chosen(parts)]
+        model_side = 0 if self._model in parts else 1
+        prompt = dataclasses.replace(
+            new,
+            template="".join((lead if number else "") + text for number, (lead, text) in enumerate(pieces)),
+            examples=[self._prompts[side].examples[place] for side, place in self._examples.chosen(parts)],
+            model=self._prompts[model_side].model,
+            tools=mixed(self._tools, old.tools, new.tools),
+            params=mixed(self._params, old.params, new.params),
+            **mixed(self._settings, _settings(old), _settings(new)),
+        )
+        return VersionSpec(prompt.as_draft(), self._versions[model_side].model)
+
+
+class _Edits:
+    """Two lists of texts, side by side. A text that was moved fills two slots, which are one part."""
+
+    def __init__(self, noun: str, old: list[str], new: list[str]) -> None:
+        self._slots = list(_slots(old, new))
+        removed = {old[i]: (i, j) for i, j in self._slots if i is not None and j is None}
+        parts: dict[_Positions, Part] = {}
+        for i, j in self._slots:
+            before, after = None if i is None else old[i], None if j is None else new[j]
+            if before != after and (i, j) not in parts:
+                name = f"the baseline's {noun} {(i or 0) + 1}" if j is None else f"{noun} {j + 1}"
+                parts[i, j] = Part(name, before, after)
+                if before is None and after in removed:
+                    parts[i, j] = parts[removed.pop(after)] = Part(name, after, after)
+        self.parts = [parts.get(slot) for slot in self._slots]
+
+    def chosen(self, reverted: Collection[Part]) -> Iterator[tuple[int, int]]:
+        """Each item of the mixed list, as its side and its place there."""
+        for slot, part in zip(self._slots, self.parts, strict=True):
+            side = 0 if part in reverted else 1
+            if (place := slot[side]) is not None:
+                yield side, place
+
+
+def _slots(old: list[str], new: list[str]) -> Iterator[_Positions]:
+    def likeness(slot: tuple[int, int]) -> float:
+        return difflib.SequenceMatcher(None, old[slot[0]].split(), new[slot[1]].split()).quick_ratio()
+
+    def paired(left: Sequence[int], right: Sequence[int]) -> Iterator[_Positions]:
+        best = max(((i, j) for i in left for j in right if old[i] not in new), key=likeness, default=None)
+        if best and (likeness(best) >= ALIKE or len(left) == len(right) == 1):
+            yield from paired([i for i in left if i < best[0]], [j for j in right if j < best[1]])
+            yield best
+            yield from paired([i for i in left if i > best[0]], [j for j in right if j > best[1]])
+        else:
+            yield from itertools.chain(((i, None) for i in left), ((None, j) for j in right))
+
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        left, right = range(start, end), range(new_start, new_end)
+        yield from zip(left, right, strict=True) if tag == "equal" else paired(left, right)
+
+
+def _pieces(template: str) -> list[tuple[str, str]]:
+    """Paragraphs and list items, each with the break before it. A Jinja block stays in one piece."""
+    cut, pieces = ["\n\n", *_BREAK.split(template)], list[tuple[str, str]]()
+    for lead, text in zip(cut[::2], cut[1::2], strict=True):
+        if pieces and not _is_whole(pieces[-1][1]):
+            pieces[-1] = pieces[-1][0], pieces[-1][1] + lead + text
+        else:
+            pieces.append((lead, text))
+    return pieces if template else []
+
+
+def _is_whole(template: str) -> bool:
+    try:
+        compile_template(template, "")
+    except CheckreinError:
+        return False
+    return True
+
+
+def _settings(prompt: Prompt) -> dict[str, Any]:
+    return {name: value for name, value in vars(prompt).items() if name not in _SPLIT_APART}
+
+
+def _entries(name: str, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Part]:
+    return {
+        key: Part(name.format(key), *(None if side.get(key) is None else to_text(side[key]) for side in (old, new)))
+        for key in old | new
+        if old.get(key) != new.get(key)
+    }

@@ -1,1 +1,0 @@
-"""Finding which part of a change made cases worse."""

@@ -1,1 +1,0 @@
-"""Comparing runs case by case: the numbers, the gates, and the words for both."""

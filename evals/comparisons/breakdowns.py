@@ -1,0 +1,106 @@
+"""The cases whose score moved, and the flaky ones, whose own repeats disagree as much as the versions do."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from statistics import fmean, variance
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ..runs.run import Run
+from ..runs.trial import Trial
+from ..statistics.pass_fail import pass_at_k, pass_hat_k
+from .pairing import Pairing
+from .results import CaseChange, Metric, Slice
+from .verdicts import PairedSample, Values, compute_metrics
+
+CLEAR = 2.1  # standard errors. For passes and fails: 5 of 5 against 1 of 5, and not 4 of 4 against 1 of 4
+
+
+def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
+    """The greatest loss first. A case that passes only at times is flaky even where its mean stayed."""
+
+    def ranked(run: Run, case: str) -> list[Trial]:
+        scored = [trial for trial in run.cases[case] if trial.score(sample.name) is not None]
+        return sorted(scored, key=lambda trial: trial.score(sample.name) or 0)
+
+    changes = []
+    for (case, means), difference in zip(sample.means.items(), sample.differences, strict=True):
+        if difference or (sample.pass_fail and 0 < means[0] < 1):
+            before, after = ranked(pairing.baseline, case), ranked(pairing.candidate, case)
+            flaky = _is_noise(*([trial.score(sample.name) or 0 for trial in side] for side in (before, after)))
+            shown = (before[-1], after[0]) if difference <= 0 else (before[0], after[-1])
+            changes.append(CaseChange(case, *means, float(difference), flaky, *shown))
+    return sorted(changes, key=lambda change: change.difference)
+
+
+def _is_noise(before: Sequence[float], after: Sequence[float]) -> bool:
+    """Whether the sides overlap, and dealing their trials out anew would often part the means as far."""
+    if max(before) < min(after) or max(after) < min(before):
+        return False
+    spread = math.sqrt(variance([*before, *after]) * (1 / len(before) + 1 / len(after)))
+    return abs(fmean(after) - fmean(before)) < CLEAR * spread
+
+
+# JOINED: Other views of the primary score: over k tries, and by the cases' metadata.
+
+
+EVERY_K_UP_TO = 5
+MOST_VALUES = 20  # of a key that is sliced by unasked
+CASES_A_VALUE = 4  # at least, on average
+
+
+def tries(sample: PairedSample) -> list[Metric]:
+    """pass@k and pass^k, for k from 2 to the fewest scored trials that a compared case has on either side."""
+    scored = {case: [[v for v in side if v is not None] for side in sample.trials[case]] for case in sample.means}
+    most = min((len(side) for sides in scored.values() for side in sides), default=0) if sample.pass_fail else 0
+
+    def over(name: str, rate: Callable[[int, int, int], float], k: int) -> PairedSample:
+        def chance(values: list[float]) -> Values:
+            return [rate(len(values), int(sum(values)), k)]
+
+        return replace(sample, name=name, trials={case: (chance(a), chance(b)) for case, (a, b) in scored.items()})
+
+    sizes = [k for k in range(2, most + 1) if k <= EVERY_K_UP_TO or k == most]
+    samples = [over(f"pass{sign}{k}", rate, k) for k in sizes for sign, rate in (("@", pass_at_k), ("^", pass_hat_k))]
+    return [metric for metric, _ in compute_metrics(samples)]
+
+
+def slices(pairing: Pairing, sample: PairedSample, keys: Sequence[str]) -> list[Slice]:
+    """By key, the greatest loss first. With no keys, by each that sorts most cases into a few groups."""
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case in sample.means:
+        # An imported run's metadata may be about a trial, or about the run. Only what is true of the case counts.
+        first, *others = [t.metadata for run in (pairing.baseline, pairing.candidate) for t in run.cases[case]]
+        for key, value in (others[-1] | first).items():
+            if value is not None and all(other.get(key, value) == value for other in others):
+                groups[key][to_text(value)].append(case)
+    asked = slice_keys(keys, groups) if sample.means else []
+    chosen = dict.fromkeys(asked) or [key for key, values in groups.items() if _is_telling(values, len(sample.means))]
+    found = ([_slice(sample, key, *group) for group in groups[key].items()] for key in chosen)
+    return [each for of_key in found for each in sorted(of_key, key=lambda each: (each.difference, each.value))]
+
+
+def slice_keys(keys: Sequence[str], held: Collection[str]) -> list[str]:
+    """The keys as the cases' metadata spells them."""
+    asked = [key if key in held else key.removeprefix("meta.") for key in keys]
+    if unknown := [key for key in asked if key not in held]:
+        raise CheckreinError(
+            f"The cases have no metadata {unknown[0]!r} to slice by. They have: {', '.join(held) or 'none'}."
+        )
+    return asked
+
+
+def _is_telling(values: dict[str, list[str]], cases: int) -> bool:
+    covered = sum(map(len, values.values()))
+    return 2 <= len(values) <= min(MOST_VALUES, covered / CASES_A_VALUE) and covered > cases / 2
+
+
+def _slice(sample: PairedSample, key: str, value: str, cases: list[str]) -> Slice:
+    part = replace(sample, trials={case: sample.trials[case] for case in cases})
+    estimate = part.estimate() if part.enough else None
+    low, high = part.shown_interval(estimate) if estimate and estimate.low < estimate.high else (None, None)
+    return Slice(key, value, cases, part.level(0) or 0, part.level(1) or 0, float(part.differences.mean()), low, high)

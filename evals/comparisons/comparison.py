@@ -1,0 +1,266 @@
+"""Comparing runs case by case. These are the numbers; words.py has the words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+from ...core.errors import CheckreinError
+from ..reports.blocks import Report
+from ..reports.reported import Reported
+from ..runs.run import Run, RunRef, load_run
+from .breakdowns import case_changes
+from .fairness import is_scored_alike, score_command, scorer_ref, unlike_scoring, untested_change, with_scorer_versions
+from .gates import Gate, GateRules
+from .pairing import LeftOut, Pairing
+from .report import headline
+from .results import MAX_MISSING, CaseChange, GateReason, Metric, SampleSizePlan, Slice
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..statistics.estimates import Verdict
+    from .verdicts import PairedSample
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Reported):
+    baseline: Run
+    candidate: Run
+    metrics: list[Metric]  # the primary one first
+    changes: list[CaseChange]  # the cases that got worse or better, the greatest loss first
+    flaky_changes: list[CaseChange]  # in the same order
+    slices: list[Slice]
+    left_out: LeftOut
+    missing_share: float
+    margin: float | None
+    plan: SampleSizePlan | None  # only where the verdict or the margin is open
+    gate_reason: GateReason  # of the primary score alone, however much is missing
+    _sample: PairedSample
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.metrics[0].verdict
+
+    @property
+    def cases(self) -> int:
+        return self.metrics[0].cases
+
+    @property
+    def paired(self) -> Mapping[str, tuple[float, float]]:
+        """Each compared case's mean primary score, in the baseline and in the candidate."""
+        return self._sample.means
+
+    @property
+    def improved(self) -> list[str]:
+        return [change.case for change in self.changes if change.difference > 0]
+
+    @property
+    def regressed(self) -> list[str]:
+        return [change.case for change in self.changes if change.difference < 0]
+
+    @property
+    def flaky(self) -> list[str]:
+        """The cases whose own repeats disagree as much as the versions do. They count in the verdict like any other."""
+        return [change.case for change in self.flaky_changes]
+
+    @property
+    def scored_differently(self) -> list[str]:
+        """The scores that were left out, because each run's were made with another setting, judge or code."""
+        old, new = self.baseline.info, self.candidate.info
+        return [name for name in old.scores if name in new.scores and not is_scored_alike(name, old, new)]
+
+    @cached_property
+    def tries(self) -> list[Metric]:
+        """pass@k and pass^k of a pass/fail score with repeats, from k = 2."""
+        from .breakdowns import tries
+
+        return tries(self._sample)
+
+    def gate(
+        self,
+        max_missing: float = MAX_MISSING,
+        *,
+        floors: Mapping[str, float] | None = None,
+        max_cost_ratio: float | None = None,
+        max_latency_ratio: float | None = None,
+    ) -> Gate:
+        """Whether the candidate may ship. `floors` has the lowest mean that each of its scores may have."""
+        return GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio).gate(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `checkrein compare --json` prints."""
+        return {
+            "baseline": self.baseline.name,
+            "candidate": self.candidate.name,
+            "summary": headline(self),
+            "verdict": self.verdict,
+            "fragile": self.metrics[0].fragile,
+            "cases": self.cases,
+            "improved": self.improved,
+            "regressed": self.regressed,
+            "flaky": self.flaky,
+            "metrics": [metric.to_dict() for metric in self.metrics],
+            "tries": [metric.to_dict() for metric in self.tries],
+            "slices": [vars(each) | {"exploratory": True} for each in self.slices],
+            "cost_notes": {"baseline": self.baseline.cost.notes, "candidate": self.candidate.cost.notes},
+            "left_out": dict(vars(self.left_out)),
+            "scored_differently": self.scored_differently,
+            "missing_share": self.missing_share,
+            "margin": self.margin,
+            "plan": dict(vars(self.plan)) if self.plan else None,
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row a metric."""
+        import pandas as pd
+
+        return pd.DataFrame([metric.to_dict() for metric in self.metrics])
+
+    def report(self) -> Report:
+        from .report import comparison_report
+
+        return comparison_report(self)
+
+    def full_report(self) -> Report:
+        from .report import PAGE, comparison_report
+
+        return comparison_report(self, PAGE)
+
+
+@overload
+def compare(
+    baseline: RunRef,
+    candidate: RunRef,
+    /,
+    *,
+    margin: float | None = None,
+    score: str | None = None,
+    slices: str | Sequence[str] = (),
+) -> Comparison: ...
+@overload
+def compare(
+    baseline: RunRef,
+    first: RunRef,
+    second: RunRef,
+    /,
+    *more: RunRef,
+    margin: float | None = None,
+    score: str | None = None,
+    slices: str | Sequence[str] = (),
+) -> list[Comparison]: ...
+def compare(
+    baseline: RunRef,
+    /,
+    *candidates: RunRef,
+    margin: float | None = None,
+    score: str | None = None,
+    slices: str | Sequence[str] = (),
+) -> Comparison | list[Comparison]:
+    """Compare each candidate with the baseline on the cases that they share. Several candidates give a list.
+
+    Each is a run, its name or its file. `score` decides the verdict, and is by default the baseline's first.
+    `margin` is the largest loss in that score that does not matter, such as 0.05 for five points of a pass rate.
+    `slices` names the metadata to slice that score by; by default, any that sorts the cases into a few groups.
+    """
+    comparisons = compare_each(
+        baseline, list(candidates), margin, score, [slices] if isinstance(slices, str) else slices
+    )
+    return comparisons if len(comparisons) > 1 else comparisons[0]
+
+
+def compare_each(
+    baseline: RunRef,
+    candidates: list[RunRef],
+    margin: float | None = None,
+    score: str | None = None,
+    keys: Sequence[str] = (),
+) -> list[Comparison]:
+    if not candidates:
+        raise CheckreinError("There is no candidate to compare with the baseline. Give at least two runs.")
+    base, runs = load_run(baseline), list(map(load_run, candidates))
+    for run in runs:
+        base = with_scorer_versions(base, run.info)
+    pairings = [Pairing(base, with_scorer_versions(run, base.info)) for run in runs]
+    for other in (pairing.candidate.info for pairing in pairings):
+        if reason := untested_change(other, base.info) or untested_change(base.info, other):
+            raise CheckreinError(f"{other.name} cannot be compared with {base.name}. {reason}")
+    primary = score or next(iter(base.info.scores), "")
+    others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]
+
+    from .breakdowns import slices
+    from .verdicts import compute_metrics, cost_and_latency_samples, plan, score_sample
+
+    samples = [score_sample(pairing, primary) for pairing in pairings]
+    check_margin(margin, primary, samples[0].limits)
+    secondary = [
+        [*(score_sample(pairing, name) for name in names), *cost_and_latency_samples(pairing)]
+        for pairing, names in zip(pairings, others, strict=True)
+    ]
+    secondary_metrics = (metric for metric, _ in compute_metrics([sample for group in secondary for sample in group]))
+    comparisons = []
+    for index, (metric, gate) in enumerate(compute_metrics(samples, margin)):
+        pairing, sample = pairings[index], samples[index]
+        is_open = metric.verdict == "inconclusive" or gate in ("margin_open", "rare_failures")
+        changes = case_changes(pairing, sample)
+        comparisons.append(
+            Comparison(
+                baseline=base,
+                candidate=pairing.candidate,
+                metrics=[metric, *(next(secondary_metrics) for _ in secondary[index])],
+                changes=[change for change in changes if not change.flaky],
+                flaky_changes=[change for change in changes if change.flaky],
+                slices=slices(pairing, sample, keys),
+                left_out=pairing.left_out(primary),
+                missing_share=pairing.missing_share(primary),
+                margin=margin,
+                plan=plan(sample, margin, len(candidates)) if is_open else None,
+                gate_reason=gate,
+                _sample=sample,
+            )
+        )
+    return comparisons
+
+
+def _shared_scores(pairing: Pairing, primary: str) -> list[str]:
+    """The scores that both runs have, and made alike. The primary one must be among them."""
+    old, new = runs = pairing.baseline, pairing.candidate
+    shared = [name for name in old.info.scores if name in new.info.scores]
+    if primary not in shared:
+        held = " and ".join(f"{run.name!r} has {', '.join(map(repr, run.info.scores)) or 'none'}" for run in runs)
+        cause = f"The score {primary!r} is not in both runs" if shared else "The runs have no score in common"
+        newest = next(iter(new.info.scores), "")
+        command = score_command(old, scorer_ref(new.info, newest))
+        mend = "Choose one that both have with --score." if shared else f"Run `{command}`, and add --score {newest}."
+        raise CheckreinError(f"{cause}: {held}. {mend}")
+    if not is_scored_alike(primary, old.info, new.info):
+        raise CheckreinError(f"There is no verdict. {unlike_scoring(primary, old, new)}")
+    return [name for name in shared if is_scored_alike(name, old.info, new.info)]
+
+
+def check_margin(margin: float | None, score: str, limits: tuple[float, float] | None) -> None:
+    width = limits[1] - limits[0] if limits else math.inf
+    if margin is not None and not 1e-6 <= margin < width:
+        allowed = f"between 0 and {width:g}, the range of {score!r}" if limits else "a number above 0"
+        raise CheckreinError(f"The margin {margin:g} must be {allowed}. For five points of a pass rate, give 0.05.")
+
+
+def assert_gate(
+    result: Comparison | Run | Sequence[Comparison | Run],
+    *,
+    max_missing: float = MAX_MISSING,
+    floors: Mapping[str, float] | None = None,
+    max_cost_ratio: float | None = None,
+    max_latency_ratio: float | None = None,
+) -> None:
+    """For a test: raise AssertionError, with the report, wherever `--gate` would not exit with 0."""
+    __tracebackhide__ = True
+    rules = GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio)
+    gated = [(each, rules.gate(each)) for each in (result if isinstance(result, Sequence) else [result])]
+    if not gated:
+        raise CheckreinError("There is nothing to hold to the gate. Give a comparison or a run.")
+    if reports := [f"{gate!r}\n\n{each!r}" for each, gate in gated if gate.outcome != "pass"]:
+        raise AssertionError("\n\n".join(reports))

@@ -1,0 +1,98 @@
+"""Whether two runs differ in what their versions say, and in nothing else that would explain a verdict."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ...core.display import shorten
+from ...core.errors import CheckreinError
+from ...harness.prompts.settings_used import ignored_setting
+from ..runs.run import Run
+from ..runs.trial import RunInfo, Scoring, Trial
+from ..scorers import Scorer
+from ..scorers.built_in import VERSIONS
+from ..scorers.registry import scorers_named
+from ..scorers.scoring import scored_by
+
+
+def untested_change(run: RunInfo, other: RunInfo) -> str | None:
+    """Say which model or parameter sets the run's version apart from the other's, and yet reached no call."""
+    if not (run.recipe and run.recipe.prompt and other.recipe and other.recipe.prompt):
+        return None
+    return ignored_setting(run.recipe.prompt, run.settings_used, other.recipe.prompt, other.settings_used)
+
+
+def is_scored_alike(score: str, one: RunInfo, other: RunInfo) -> bool:
+    """False only where both runs say how the score was made, and they differ."""
+    codes = {(info.scoring[score].code, info.ranges.get(score)) for info in (one, other) if score in info.scoring}
+    settings = {info.scorer_settings[score] for info in (one, other) if score in info.scorer_settings}
+    return len(codes) < 2 and len(settings) < 2
+
+
+def with_scorer_versions(run: Run, other: RunInfo) -> Run:
+    """Work out the versions of built-in scorers that the other run records, and that a run of format 1 does not.
+
+    The run's stored answers are marked again. If every mark stays, it counts as scored by today's version.
+    """
+    found, names = {}, {version: name for name, version in VERSIONS.items()}
+    for score, scoring in () if run.info.source else other.scoring.items():
+        if scoring.code in names and score in run.info.scores and score not in run.info.scoring:
+            setting = other.scorer_settings.get(score)
+            [scorer] = scorers_named(names[scoring.code] + (f"={setting}" if setting else ""))
+            marked = [trial for trial in run.trials if trial.outcome == "completed" and trial.score(score) is not None]
+            marks = [(trial.score(score), _mark_again(scorer, trial)) for trial in marked]
+            if any(again not in (None, stored) for stored, again in marks):
+                found[score] = Scoring("", scoring.ref, False, run.info.created_ns)
+            elif all(again is not None for _, again in marks):
+                found[score] = dataclasses.replace(scoring, made_ns=run.info.created_ns)
+    info = dataclasses.replace(run.info, scoring=run.info.scoring | found)
+    return dataclasses.replace(run, info=info) if found else run
+
+
+def _mark_again(scorer: Scorer, trial: Trial) -> float | None:
+    """None where the trial lacks what the scorer needs, as after `prune`."""
+    answers = [(turn["output"], turn["expected"]) for turn in trial.turns if turn["expected"] is not None]
+    if answers or trial.expected is not None or not (trial.output is None or scorer.needs_expected):
+        with suppress(ValueError):
+            marks = (scorer.read(scorer.function(*each)) for each in answers or [(trial.output, trial.expected)])
+            return min(mark[scorer.name].value or 0.0 for mark in marks)
+    return None
+
+
+def unlike_scoring(score: str, one: Run, other: Run) -> str:
+    """Say how the two runs' scores differ, and which command makes the older one's like the newer one's."""
+    old, new = sorted((one, other), key=lambda run: _scored_ns(run.info, score))
+    settings = [run.info.scorer_settings.get(score, "") for run in (old, new)]
+    before, after = (repr(shorten(setting, 120)) if setting else "no setting" for setting in settings)
+    if settings[0] != settings[1]:
+        cause = f"{score} was scored with {before} in {old.name}, and with {after} in {new.name}."
+    else:
+        cause = f"The code, range, rubric or schema that gives {score} differs between {old.name} and {new.name}."
+    scoring = new.info.scoring.get(score)
+    if scoring and scoring.needs_deps:
+        return f"{cause} Its scorer reads `deps`, so make {old.name} again with `checkrein eval`."
+    return f"{cause} To score them alike, run `{score_command(old, scorer_ref(new.info, score))}`."
+
+
+def check_scored_alike(run: Run, scorers: Sequence[Scorer], otherwise: str) -> None:
+    """Refuse, before any trial is paid for, scorers that differ from those that scored the run."""
+    planned = Run(scored_by(RunInfo("this evaluation", [], 0), scorers), [])
+    run = with_scorer_versions(run, planned.info)
+    for score in planned.info.scores:
+        if not is_scored_alike(score, run.info, planned.info):
+            raise CheckreinError(f"{otherwise}. {unlike_scoring(score, run, planned)}")
+
+
+def score_command(run: Run, ref: str) -> str:
+    return shlex.join(["checkrein", "score", str(run.file or run.name), "--scorer", ref or "SCORER"])
+
+
+def scorer_ref(info: RunInfo, score: str) -> str:
+    """What `--scorer` takes to give this score, or nothing where that is not known."""
+    named = info.scoring[score].ref if score in info.scoring else ""
+    return named or (info.recipe.scorers.get(score, "") if info.recipe else "")
+
+
+def _scored_ns(info: RunInfo, score: str) -> int:
+    return info.scoring[score].made_ns if score in info.scoring else info.created_ns

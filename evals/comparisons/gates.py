@@ -1,0 +1,197 @@
+"""Whether a version may ship: the verdict, floors on its scores, and limits on its cost and latency."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from ...core.errors import CheckreinError
+from ..reports.blocks import Paragraph, Report, Tone
+from ..reports.figures import score_text
+from ..reports.reported import Reported
+from ..runs.run import Run
+from .results import MAX_MISSING, MIN_CASES, GateReason, Kind, Outcome, outcome_of, size_text
+
+if TYPE_CHECKING:
+    from ..scorers import Scorer
+    from .comparison import Comparison
+
+
+_SAID: dict[Outcome, tuple[str, Tone]] = {
+    "fail": ("failed", "bad"),
+    "undecided": ("undecided", "open"),
+    "pass": ("passed", "good"),
+}  # the gravest first
+
+
+@dataclass(frozen=True)
+class GateCheck:
+    name: str
+    reason: GateReason
+    summary: str
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.reason)
+
+
+@dataclass(frozen=True, repr=False)
+class Gate(Reported):
+    """Passes when all its checks do. Its reason is that of the gravest."""
+
+    checks: list[GateCheck]
+
+    @property
+    def reason(self) -> GateReason:
+        return min(self.checks, key=lambda check: list(_SAID).index(check.outcome)).reason
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.reason)
+
+    @property
+    def summary(self) -> str:
+        deciding = "; ".join(check.summary for check in self.checks if check.outcome == self.outcome)
+        return f"Gate {_SAID[self.outcome][0]}: {deciding}."
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [asdict(check) | {"outcome": check.outcome} for check in self.checks]
+        return {"outcome": self.outcome, "reason": self.reason, "summary": self.summary, "checks": checks}
+
+    def report(self) -> Report:
+        others = [f"{_SAID[c.outcome][0].title()}: {c.summary}." for c in self.checks if c.outcome != self.outcome]
+        verdict = Paragraph(self.summary, _SAID[self.outcome][1])
+        return [verdict, Paragraph("\n".join(others), "note")] if others else [verdict]
+
+
+@dataclass(frozen=True)
+class GateRules:
+    max_missing: float = MAX_MISSING
+    floors: Mapping[str, float] = field(default_factory=dict)
+    max_cost_ratio: float | None = None
+    max_latency_ratio: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.max_missing <= 1:
+            raise CheckreinError(f"The share that may be missing is {self.max_missing:g}. For 5%, give 0.05.")
+        for kind, ratio in self.ratios.items():
+            if not 0 < ratio < math.inf:
+                raise CheckreinError(f"The limit on {kind} is {ratio:g}. Give a ratio: 1.1 allows 10% more.")
+
+    @property
+    def ratios(self) -> dict[Kind, float]:
+        given: dict[Kind, float | None] = {"cost": self.max_cost_ratio, "latency": self.max_latency_ratio}
+        return {kind: ratio for kind, ratio in given.items() if ratio is not None}
+
+    def check_floors(self, scorers: Sequence[Scorer]) -> None:
+        """What can be known before a run. A user's own scorer may name its scores only as it returns them."""
+        ranges = {scorer.name: scorer.range for scorer in scorers}
+        for name, floor in self.floors.items():
+            if name not in ranges and all(scorer.is_built_in for scorer in scorers):
+                raise CheckreinError(
+                    f"No scorer gives a score {name!r} for a floor. Add its --scorer, or use: {', '.join(ranges)}."
+                )
+            _check_floor(name, floor, ranges.get(name))
+
+    def gate(self, result: Comparison | Run) -> Gate:
+        if isinstance(result, Run):
+            if self.ratios or not self.floors:
+                raise CheckreinError("One run can only be held to floors. Give a floor, or compare it with a baseline.")
+            return Gate(self._floors(result))
+        too_few = result.cases and result.missing_share > self.max_missing
+        reason = "missing" if too_few else result.gate_reason
+        verdict = GateCheck(f"{result.metrics[0].name} verdict", reason, gate_clause(result, reason, self.max_missing))
+        limits = [GateCheck(f"{kind} limit", *self._limit(result, kind, ratio)) for kind, ratio in self.ratios.items()]
+        return Gate([verdict, *self._floors(result.candidate), *limits])
+
+    def _floors(self, run: Run) -> list[GateCheck]:
+        return [GateCheck(f"{name} floor", *self._floor(run, name, floor)) for name, floor in self.floors.items()]
+
+    def _floor(self, run: Run, name: str, floor: float) -> tuple[GateReason, str]:
+        from ..runs.summary import score_limits
+
+        if name not in run.scores:
+            raise CheckreinError(
+                f"The run {run.name} has no score {name!r} for a floor. It has: {', '.join(run.scores)}."
+            )
+        score = run.scores[name]
+        known = [value for trial in run.trials if (value := trial.score(name)) is not None]
+        limits = score_limits(known, run.info.ranges.get(name))
+        _check_floor(name, floor, limits if known else None)
+        if score.mean is None or score.missing / len(run.trials) > self.max_missing:
+            return "missing", f"{score.missing:,} of {len(run.trials):,} {name} results for {run.name} are missing"
+        worst, best = (_filled_mean(run, name, fill) for fill in limits or (min(known), max(known)))
+        mean, least = (score_text(value, bool(score.pass_hat_k)) for value in (score.mean, floor))
+        if worst >= floor:
+            return "within_limit", f"{name} is {mean}, which meets the floor of {least}"
+        if best < floor:
+            return "past_limit", f"{name} is {mean}, under the floor of {least}"
+        return (
+            "fragile",
+            f"{name} is {mean}, and the missing results could put it on either side of the floor of {least}",
+        )
+
+    def _limit(self, comparison: Comparison, kind: Kind, limit: float) -> tuple[GateReason, str]:
+        metric = next((metric for metric in comparison.metrics if metric.kind == kind), None)
+        if metric is None or not metric.cases:
+            return "no_pairs", f"the change in {kind} is unknown"
+        shares = (
+            metric.missing_baseline / len(comparison.baseline.trials),
+            metric.missing_candidate / len(comparison.candidate.trials),
+        )
+        if max(shares) > self.max_missing:
+            return "missing", f"the {kind} of {min(max(shares), 1):.1%} of the trials is unknown"
+        for run, missing in zip((comparison.baseline, comparison.candidate), shares, strict=True):
+            inexact = sum("inexact" in trial.cost_notes and trial.cost_usd is not None for trial in run.trials)
+            if kind == "cost" and inexact and missing + inexact / len(run.trials) > self.max_missing:
+                return "missing", f"the cost of {inexact:,} of the {len(run.trials):,} trials of {run.name} is inexact"
+        if metric.candidate == 0:
+            return "within_limit", f"the {kind} of {comparison.candidate.name} is 0"
+        if metric.baseline == 0:
+            return "past_limit", f"the {kind} of {comparison.baseline.name} was 0, so any {kind} is over the limit"
+        ratio, low, high = metric.difference, metric.low, metric.high
+        if metric.cases < MIN_CASES or metric.scale != "ratio" or ratio is None or low is None or high is None:
+            return "limit_open", f"a limit on {kind} needs at least {MIN_CASES} cases that have one"
+        found = f"{kind} is {ratio:.2f} times the baseline's (95% interval {low:.2f} to {high:.2f})"
+        if round(high, 12) <= limit:
+            return "within_limit", f"{found}, within the limit of {limit:g}"
+        if ratio > limit and low > min(limit, 1):
+            return "past_limit", f"{found}, over the limit of {limit:g}"
+        return "limit_open", f"{found}, which may be over the limit of {limit:g}"
+
+
+def _check_floor(name: str, floor: float, limits: tuple[float, float] | None) -> None:
+    if not math.isfinite(floor) or (limits and not limits[0] <= floor <= limits[1]):
+        allowed = f"from {limits[0]:g} to {limits[1]:g}, the score's range" if limits else "a finite number"
+        raise CheckreinError(f"The floor {name}={floor:g} must be {allowed}. For a pass rate of 90%, give 0.9.")
+
+
+def _filled_mean(run: Run, name: str, fill: float) -> float:
+    cases = ([trial.score(name) for trial in trials] for trials in run.cases.values())
+    return round(fmean(fmean(fill if value is None else value for value in values) for values in cases), 12)
+
+
+def gate_clause(comparison: Comparison, reason: GateReason, max_missing: float) -> str:
+    metric, new = comparison.metrics[0], comparison.candidate.name
+    margin = size_text(metric, comparison.margin or 0)
+    reasons = {
+        "not_worse": f"{new} is not shown to be worse (to demand proof that it is not, add --margin)",
+        "within_margin": f"{new} is shown to be no more than {margin} worse",
+        "worse": f"{new} is worse",
+        "no_pairs": f"no case of {new} could be compared",
+        "missing": f"{comparison.missing_share:.1%} of the results for {new} are missing or left out, "
+        f"and --max-missing allows {max_missing:.1%}",
+        "fragile": f"{new} would not pass if the missing results went against it",
+        "rare_failures": f"{new} looks no more than {margin} worse, "
+        "but there are too few cases to rule out rare total failures",
+        "margin_open": f"{new} may be more than {margin} worse",
+        "loss_open": f"{new} lost {size_text(metric, metric.difference or 0)}, over a tenth of the score's range, "
+        "and the cases are too few to tell if that is chance",
+        "all_worst": f"every trial of both versions has the worst {metric.name} score, so no loss could show",
+    }
+    if comparison.verdict == "better":
+        reasons["not_worse"] = f"{new} is better"
+    return reasons[reason]

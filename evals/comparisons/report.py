@@ -1,0 +1,306 @@
+"""A comparison in sentences, for the terminal and the dashboard."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ...core.display import count, plural, shorten
+from ...core.jsontext import to_text
+from ..reports.blocks import Fields, Grid, Paragraph, Report, Tone
+from ..reports.figures import cost_suffix, p_text, score_text
+from ..runs.trial import Trial
+from .comparison import Comparison
+from .fairness import score_command, scorer_ref, unlike_scoring
+from .results import MIN_CASES, CaseChange, Metric, Slice, change_text, level_text, size_text
+
+COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
+
+
+def headline(comparison: Comparison) -> str:
+    """One sentence: the verdict, the size of the change, how sure that is, and what it does to cost."""
+    metric, old, new = comparison.metrics[0], comparison.baseline.name, comparison.candidate.name
+    if not metric.cases:
+        return f"{new} cannot be compared with {old}: no case has a {metric.name} score in both."
+    if metric.verdict == "equivalent" and comparison.margin:
+        claim = f"{new} is as good as {old}, to within {size_text(metric, comparison.margin)}"
+    elif metric.verdict == "inconclusive":
+        claim = f"There is no clear difference between {new} and {old}"
+    else:
+        claim = f"{new} is {metric.verdict} than {old}"
+    if metric.fragile:
+        claim += ", though the missing results could change that"
+    return f"{claim}: {_score_clause(metric)}{_cost_clause(comparison)}."
+
+
+def caveats(comparison: Comparison) -> list[str]:
+    """What was left out, what weakens the result, and what would settle it."""
+    primary = comparison.metrics[0]
+    notes = [*_unlike_scorers(comparison), *_left_out(comparison), *_failures(comparison), *_advice(comparison)]
+    if comparison.candidate.info.stopped_against == comparison.baseline.name:
+        notes.append(f"{comparison.candidate.name} was stopped early for clear harm, so the loss may be overstated.")
+    for metric in comparison.metrics:
+        if metric.cases and (metric.missing_baseline or metric.missing_candidate):
+            notes.append(
+                f"Missing {metric.name} results: {metric.missing_baseline:,} in {comparison.baseline.name} and "
+                f"{metric.missing_candidate:,} in {comparison.candidate.name}; {plural(metric.cases, 'case')} compared."
+                + (" Fragile: at their worst or best they would change the verdict." if metric.fragile else "")
+            )
+        if metric.method == "ratio_of_totals" and 1 < metric.cases < COST_EXACT_FROM:
+            notes.append(f"The interval for cost is approximate below {COST_EXACT_FROM} cases.")
+    if comparison.margin and not primary.limits:
+        notes.append(f"{primary.name} has no declared range, so the margin cannot allow for rare total failures.")
+    if any(metric.p_value != metric.adjusted_p_value for metric in comparison.metrics):
+        notes.append("P-values are adjusted for making several comparisons (Holm); intervals are unadjusted.")
+    return notes
+
+
+def _score_clause(metric: Metric) -> str:
+    before, after = level_text(metric, metric.baseline), level_text(metric, metric.candidate)
+    cases = plural(metric.cases, "case")
+    if not metric.difference:
+        moved = f"on {cases}, {metric.name} stayed at {after}"
+    else:
+        moved = f"on {cases}, {metric.name} {'rose' if metric.difference > 0 else 'fell'} from {before} to {after}"
+    if _too_few(metric):
+        return f"{moved} (too few cases to be sure)"
+    if metric.low is None or metric.high is None:
+        return f"{moved} (alike in every case)"
+    unit = " points" if metric.pass_fail else ""
+    low, high = change_text(metric, metric.low), change_text(metric, metric.high)
+    if low == high:
+        return f"{moved} (alike in every case)"
+    return f"{moved} (95% sure that the true change is between {low} and {high}{unit})"
+
+
+def _cost_clause(comparison: Comparison) -> str:
+    cost = next((metric for metric in comparison.metrics if metric.kind == "cost"), None)
+    if cost is None:
+        return ""
+    runs = comparison.baseline, comparison.candidate
+    if cost.difference is None:
+        unknown = [f"{run.name} is unpriced" for run in runs if "unpriced" in run.cost.notes] or [
+            "it was not recorded for both"
+        ]
+        return f", and the change in cost is unknown because {' and '.join(unknown)}"
+    marks = cost_suffix(sorted({note for run in runs for note in run.cost.notes}))
+    change = change_text(cost, cost.difference)
+    if not change.strip("+-$0.%"):
+        return f", and cost{marks} is the same"
+    amount = change[1:] + (" a task" if cost.scale == "difference" else "")
+    moved = f"{'down' if change.startswith('-') else 'up'} {amount}"
+    return f", and cost{marks} is {moved}" + (", which may be chance" if cost.verdict == "inconclusive" else "")
+
+
+def left_out_causes(comparison: Comparison) -> list[tuple[str, list[str]]]:
+    left, old, new = comparison.left_out, comparison.baseline.name, comparison.candidate.name
+    return [
+        ("whose content differs between the runs", left.changed),
+        (f"that only {old} has", left.only_baseline),
+        (f"that only {new} has", left.only_candidate),
+        (f"with no score in {old}", left.unscored_baseline),
+        (f"with no score in {new}", left.unscored_candidate),
+    ]
+
+
+def _unlike_scorers(comparison: Comparison) -> list[str]:
+    runs = comparison.baseline, comparison.candidate
+    notes = [f"Left out {name}. {unlike_scoring(name, *runs)}" for name in comparison.scored_differently]
+    for name in (metric.name for metric in comparison.metrics if metric.kind == "score"):
+        for run, other in (runs, runs[::-1]):
+            if name not in run.info.scoring and name in other.info.scoring and other.info.scoring[name].code:
+                notes.append(
+                    f"{run.name} does not record the code that gave {name}. If that has changed since, "
+                    f"run `{score_command(run, scorer_ref(other.info, name))}`."
+                )
+    return notes
+
+
+def _left_out(comparison: Comparison) -> list[str]:
+    notes = [
+        f"Left out {plural(len(cases), 'case')} {cause}: {shorten(', '.join(cases), 80)}"
+        for cause, cases in left_out_causes(comparison)
+        if cases
+    ]
+    old_scores, new_scores = comparison.baseline.info.scores, comparison.candidate.info.scores
+    if lone := sorted(set(old_scores) ^ set(new_scores)):
+        notes.append(f"Left out {plural(len(lone), 'score')} that only one run has: {', '.join(lone)}")
+    return notes
+
+
+def _failures(comparison: Comparison) -> list[str]:
+    notes = []
+    for run in (comparison.baseline, comparison.candidate):
+        if errors := Counter(trial.error or "no cause recorded" for trial in run.trials if trial.outcome == "failed"):
+            cause = shorten(errors.most_common(1)[0][0], 120)
+            notes.append(f"{errors.total():,} of {len(run.trials):,} trials of {run.name} failed, most often: {cause}")
+    return notes
+
+
+def _advice(comparison: Comparison) -> list[str]:
+    metric, plan = comparison.metrics[0], comparison.plan
+    notes = [f"A verdict on {metric.name} needs at least {MIN_CASES} cases."] if _too_few(metric) else []
+    if plan is None:
+        return notes
+    effect = size_text(metric, plan.effect)
+    if plan.cases > metric.cases:
+        aim = (
+            f"show that an equally good version is no more than {effect} worse"
+            if comparison.margin
+            else f"find a change of {effect}"
+        )
+        advice = f"To settle it, run about {plan.cases:,} fresh cases, for an 80% chance to {aim}."
+        if plan.detectable:
+            advice += f" These {metric.cases:,} could miss any change under {size_text(metric, plan.detectable)}."
+    elif comparison.margin:
+        advice = f"These cases usually suffice for a margin of {effect}, so the versions may differ by a little."
+    else:
+        advice = (
+            f"These cases would probably have shown a change of {effect}. "
+            f"To test whether the versions are equivalent, add --margin {plan.effect:.2g}."
+        )
+    return [*notes, advice]
+
+
+def _too_few(metric: Metric) -> bool:
+    return metric.method != "mcnemar" and 0 < metric.cases < MIN_CASES
+
+
+# JOINED: A comparison laid out: the sentence, the table, the cases that got worse, then the slices.
+
+
+TRACE_PREFIX = 12
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
+
+
+@dataclass(frozen=True)
+class ReportSize:
+    """How much a report has room for."""
+
+    cases: int  # of each kind
+    slices: int
+    width: int  # of a case's texts
+    is_page: bool = False  # which also shows the flaky and the improved cases, and keeps their lines
+
+
+SCREEN, PAGE = ReportSize(10, 20, 140), ReportSize(200, 200, 4000, is_page=True)
+
+
+def comparison_report(comparison: Comparison, room: ReportSize = SCREEN) -> Report:
+    report: Report = [Paragraph(headline(comparison), _TONES.get(comparison.verdict, "heading"))]
+    tries = comparison.tries if room.is_page else comparison.tries[-2:]
+    report.append(_grid(comparison, [comparison.metrics[0], *tries, *comparison.metrics[1:]]))
+    legend = ["pass@k: at least one of k tries passes. pass^k: all of them do."] if tries else []
+    if notes := legend + caveats(comparison):
+        report.append(Paragraph("\n".join(notes), "note"))
+    if comparison.cases:
+        report += _cases(comparison, room) + _slices(comparison, room)
+    return report
+
+
+def metric_grid(comparison: Comparison) -> Grid:
+    return _grid(comparison, comparison.metrics)
+
+
+def _grid(comparison: Comparison, metrics: list[Metric]) -> Grid:
+    headers = ["metric", "baseline", "candidate", "change", "95% interval", "p", "verdict"]
+    return Grid(headers, [_metric_row(comparison, metric) for metric in metrics], headers[1:-1])
+
+
+def change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
+    unit = " pts" if metric.pass_fail and change.difference is not None else ""
+    interval = f"{change_text(metric, change.low)} to {change_text(metric, change.high)}"
+    return [change_text(metric, change.difference) + unit, "-" if change.low is None else interval]
+
+
+def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
+    notes = sorted({*comparison.baseline.cost.notes, *comparison.candidate.cost.notes} - {"unpriced"})
+    name = {"score": metric.name, "cost": ", ".join(["cost a task", *notes]), "latency": "typical latency"}[metric.kind]
+    old_notes, new_notes = (
+        [note for note in run.cost.notes if note == "unpriced"] for run in (comparison.baseline, comparison.candidate)
+    )
+    return [
+        name,
+        level_text(metric, metric.baseline, old_notes),
+        level_text(metric, metric.candidate, new_notes),
+        *change_cells(metric, metric),
+        p_text(metric.adjusted_p_value),
+        metric.verdict + (", fragile" if metric.fragile else ""),
+    ]
+
+
+def _slices(comparison: Comparison, room: ReportSize) -> Report:
+    metric, every = comparison.metrics[0], comparison.slices
+    if not any(each.difference for each in every):
+        return []
+    worst = sorted(every, key=lambda each: each.difference)[: room.slices]
+    headers = ["slice", "cases", "baseline", "candidate", "change", "95% interval"]
+    rows = [
+        [
+            shorten(f"{each.key} = {each.value}", 60),
+            count(len(each.cases)),
+            *(level_text(metric, level) for level in (each.baseline, each.candidate)),
+            *change_cells(metric, each),
+        ]
+        for each in every
+        if each in worst
+    ]
+    some = f" These are the {len(rows)} worst of {len(every):,}." if len(rows) < len(every) else ""
+    warning = f"Exploratory: among many slices some stand out by chance, so confirm one on fresh cases.{some}"
+    return [
+        Paragraph(f"{metric.name} by slice", "heading"),
+        Grid(headers, rows, headers[1:]),
+        Paragraph(warning, "note"),
+    ]
+
+
+def _cases(comparison: Comparison, room: ReportSize) -> Report:
+    def listed(changes: list[CaseChange], key: str) -> Report:
+        shown: Report = [case_fields(change, comparison.metrics[0], room) for change in changes[: room.cases]]
+        more = Paragraph(f"And {len(changes) - room.cases:,} more, which --json lists under `{key}`.", "note")
+        return [*shown, more] if len(changes) > room.cases else shown
+
+    worse = [change for change in comparison.changes if change.difference < 0]
+    better, flaky = comparison.changes[len(worse) :][::-1], comparison.flaky_changes
+    same = comparison.cases - len(comparison.changes) - len(flaky)
+    unsteady = f", {len(flaky):,} {'is' if len(flaky) == 1 else 'are'} flaky" if flaky else ""
+    tally = (
+        f"{plural(len(worse), 'case')} got worse, {len(better):,} got better{unsteady} and {same:,} stayed the same."
+    )
+    report: Report = [Paragraph(tally, "heading"), *listed(worse, "regressed")]
+    about_flaky = "Flaky, with repeats that disagree as much as the versions do"
+    if flaky and room.is_page:
+        report += [Paragraph(about_flaky, "heading"), *listed(flaky, "flaky")]
+    elif flaky:
+        report.append(Paragraph(f"{about_flaky}: {shorten(', '.join(comparison.flaky), room.width)}", "note"))
+    if better and room.is_page:
+        report += [Paragraph("Got better", "heading"), *listed(better, "improved")]
+    return report
+
+
+def case_score_text(value: float, metric: Metric) -> str:
+    once = metric.method == "mcnemar"
+    return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
+
+
+def case_fields(change: CaseChange, metric: Metric, room: ReportSize = SCREEN) -> Fields:
+    def fitted(text: str) -> str:
+        return text[: room.width] + "…" * (len(text) > room.width) if room.is_page else shorten(text, room.width)
+
+    before, after = (case_score_text(value, metric) for value in (change.baseline, change.candidate))
+    old, new = change.baseline_trial, change.candidate_trial
+    traces = " → ".join((trial.trace_id or "none")[:TRACE_PREFIX] for trial in (old, new))
+    details = {
+        "input": old.input if new.input is None else new.input,
+        "expected": old.expected if new.expected is None else new.expected,
+        "baseline": _answer(old),
+        "candidate": _answer(new),
+        "reason": new.reasons.get(metric.name),
+        "traces": traces if old.trace_id or new.trace_id else None,
+    }
+    title = f"{shorten(change.case, SCREEN.width)}: {before} → {after}" + (", flaky" if change.flaky else "")
+    return Fields(title, fields={key: fitted(to_text(value)) for key, value in details.items() if value is not None})
+
+
+def _answer(trial: Trial) -> object:
+    return f"({trial.outcome}) {trial.error}" if trial.error and trial.outcome != "completed" else trial.output

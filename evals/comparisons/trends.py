@@ -1,0 +1,31 @@
+"""What clearly changed in live traffic from one period to the next."""
+
+from dataclasses import dataclass
+
+from ...tracing.health import Figures
+from ..statistics.pass_fail import pass_rate_interval
+
+
+@dataclass(frozen=True)
+class Trend:
+    score: str | None  # None is the share of tasks that failed
+    before: float
+    now: float
+
+    @property
+    def worse(self) -> bool:
+        return (self.now > self.before) == (self.score is None)
+
+
+def clear_trends(now: Figures, before: Figures) -> list[Trend]:
+    """The rates whose 95% intervals do not overlap, which is stricter than a test: the page is looked at often."""
+    counts: dict[str | None, list[tuple[int, int]]] = {None: [(f.failed, f.finished) for f in (before, now)]}
+    for name, score in now.scores.items():
+        if (earlier := before.scores.get(name)) and earlier.pass_fail and score.pass_fail:
+            counts[name] = [(round(s.mean * s.tasks), s.tasks) for s in (earlier, score)]
+    return [Trend(name, *(hits / n for hits, n in pair)) for name, pair in counts.items() if _apart(pair)]
+
+
+def _apart(counts: list[tuple[int, int]]) -> bool:
+    lows, highs = zip(*(pass_rate_interval(hits, n) for hits, n in counts), strict=True)
+    return bool(max(lows) > min(highs))

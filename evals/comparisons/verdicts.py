@@ -1,0 +1,295 @@
+"""A metric's paired values, one pair a case, and the method that fits them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean, geometric_mean
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runs.summary import is_pass_fail, score_limits
+from ..runs.trial import Trial
+from ..statistics import power
+from ..statistics.estimates import (
+    ALPHA,
+    ROUNDING,
+    Estimate,
+    Verdict,
+    geometric_ratio,
+    holm,
+    mean,
+    padded_mean,
+    ratio_of_totals,
+    verdict,
+)
+from ..statistics.pass_fail import mcnemar
+from .pairing import Pairing
+from .results import LARGE_LOSS, MIN_CASES, GateReason, Kind, Method, Metric, SampleSizePlan, outcome_of
+
+LATENCY_FLOOR_MS = 1.0
+Values = Sequence[float | None]  # one a trial; None is missing
+
+
+@dataclass(frozen=True)
+class PairedSample:
+    name: str
+    kind: Kind
+    trials: dict[str, tuple[Values, Values]]  # by case: the baseline's and the candidate's
+    limits: tuple[float, float] | None = None
+    pass_fail: bool = False
+
+    @cached_property
+    def means(self) -> dict[str, tuple[float, float]]:
+        """The complete pairs, each side's repeats averaged."""
+        both = {case: (_mean(before), _mean(after)) for case, (before, after) in self.trials.items()}
+        return {case: (a, b) for case, (a, b) in both.items() if a is not None and b is not None}
+
+    @cached_property
+    def differences(self) -> NDArray[np.float64]:
+        found = np.array([after - before for before, after in self.means.values()])
+        return np.where(np.abs(found) < ROUNDING, 0, found)
+
+    @cached_property
+    def method(self) -> Method:
+        if self.kind == "latency":
+            return "geometric_ratio"
+        if self.kind == "cost":
+            return "paired_t" if self.means and ratio_of_totals(*self._sides()) is None else "ratio_of_totals"
+        single = all(
+            len(values) == 1 and values[0] in (0, 1, None) for sides in self.trials.values() for values in sides
+        )
+        return "mcnemar" if self.pass_fail and single else "paired_t"
+
+    @property
+    def enough(self) -> bool:
+        """Whether there are cases enough for a verdict. The exact test is right for any number."""
+        return len(self.means) >= (1 if self.method == "mcnemar" else MIN_CASES)
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The score's limits, or where it has none, the lowest and highest seen."""
+        seen = _known([value for sides in self.trials.values() for values in sides for value in values])
+        return self.limits or (min(seen, default=0), max(seen, default=1))
+
+    @property
+    def is_all_worst(self) -> bool:
+        """Whether every compared trial has the lowest possible score, so that no loss could have shown."""
+        return self.limits is not None and {v for pair in self.means.values() for v in pair} == {self.limits[0]}
+
+    def missing(self, side: int) -> int:
+        return sum(value is None for sides in self.trials.values() for value in sides[side])
+
+    def level(self, side: int) -> float | None:
+        """One side's average over the complete pairs, or with none, over what that side has."""
+        paired = [means[side] for means in self.means.values()]
+        values = paired or _known([_mean(sides[side]) for sides in self.trials.values()])
+        if not values:
+            return None
+        return geometric_mean(values) if self.kind == "latency" else fmean(values)
+
+    def estimate(self, alpha: float = ALPHA) -> Estimate | None:
+        if self.method == "mcnemar" and self.means:
+            return mcnemar(int(sum(self.differences > 0)), int(sum(self.differences < 0)), len(self.means), alpha)
+        if len(self.means) < 2:
+            return None
+        if self.method == "paired_t":
+            return mean(self.differences, alpha)
+        return (geometric_ratio if self.kind == "latency" else ratio_of_totals)(*self._sides(), alpha)
+
+    def shown_interval(self, estimate: Estimate | None) -> tuple[float | None, float | None]:
+        """Within what the score's range allows. Scores that all agree give none, and nor do a few costs or times."""
+        if estimate is None or (estimate.low == estimate.high and (self.kind == "score" or not self.enough)):
+            return None, None
+        width = self.limits[1] - self.limits[0] if self.limits else math.inf
+        return max(estimate.low, -width), min(estimate.high, width)
+
+    def cautious_estimate(self, alpha: float) -> Estimate | None:
+        """What a claim about a margin reads."""
+        if self.method == "paired_t" and self.limits and self.means:
+            return padded_mean(self.differences, self.limits[1] - self.limits[0], alpha)
+        return self.estimate(alpha)
+
+    def filled(self, *, for_candidate: bool) -> Self:
+        """With every missing score at the extreme that helps the candidate, or that hurts it."""
+        if self.kind != "score" or not (self.missing(0) or self.missing(1)):
+            return self
+        before, after = self.extremes if for_candidate else self.extremes[::-1]
+        trials: dict[str, tuple[Values, Values]] = {
+            case: ([before if v is None else v for v in old], [after if v is None else v for v in new])
+            for case, (old, new) in self.trials.items()
+        }
+        return replace(self, trials=trials)
+
+    def _sides(self) -> tuple[list[float], list[float]]:
+        return [before for before, _ in self.means.values()], [after for _, after in self.means.values()]
+
+
+def score_sample(pairing: Pairing, name: str) -> PairedSample:
+    trials = _read(pairing, lambda trials: [trial.score(name) for trial in trials])
+    values = _known([value for sides in trials.values() for side in sides for value in side])
+    limits = score_limits(values, pairing.baseline.info.ranges.get(name) or pairing.candidate.info.ranges.get(name))
+    return PairedSample(name, "score", trials, limits, is_pass_fail(values, limits))
+
+
+def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
+    """Cost and latency, where either run says anything about them."""
+    trials = pairing.baseline.trials + pairing.candidate.trials
+    samples = []
+    if any(trial.cost_usd is not None or trial.cost_notes for trial in trials):
+        samples.append(PairedSample("cost", "cost", _read(pairing, _costs)))
+    if any(trial.latency_ms is not None for trial in trials):
+        samples.append(PairedSample("latency", "latency", _read(pairing, _latencies)))
+    return samples
+
+
+def _read(pairing: Pairing, read: Callable[[list[Trial]], Values]) -> dict[str, tuple[Values, Values]]:
+    return {pair.case: (read(pair.baseline) or [None], read(pair.candidate) or [None]) for pair in pairing.pairs}
+
+
+# A trial that an outage cut short says nothing about what the agent spends.
+def _costs(trials: list[Trial]) -> Values:
+    return [None if trial.outcome == "missing" else trial.cost_usd for trial in trials]
+
+
+def _latencies(trials: list[Trial]) -> Values:
+    times = (None if trial.outcome == "missing" else trial.latency_ms for trial in trials)
+    return [None if time is None else max(time, LATENCY_FLOOR_MS) for time in times]
+
+
+def _known(values: Values) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _mean(values: Values) -> float | None:
+    known = _known(values)
+    return fmean(known) if known else None
+
+
+# JOINED: Judging a family of samples together, so that asking more questions brings no more false findings.
+
+
+DEFAULT_EFFECT = 0.05  # of a score's range: the change to plan for when there is no margin
+
+
+@dataclass(frozen=True)
+class _TestResult:
+    estimate: Estimate | None
+    adjusted_p_value: float | None
+    verdict: Verdict
+    gate: GateReason
+
+
+def compute_metrics(samples: list[PairedSample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
+    """Judge the samples as they are, then with their gaps filled against the candidate, and for it."""
+    observed = _findings(samples, margin)
+    worst, best = (_findings([s.filled(for_candidate=helps) for s in samples], margin) for helps in (False, True))
+    judged: list[tuple[Metric, GateReason]] = []
+    for sample, found, at_worst, at_best in zip(samples, observed, worst, best, strict=True):
+        fragile = bool(sample.means) and not found.verdict == at_worst.verdict == at_best.verdict
+        unsafe = outcome_of(found.gate) == "pass" and outcome_of(at_worst.gate) != "pass"
+        judged.append((_metric(sample, found, fragile), "fragile" if unsafe else found.gate))
+    return judged
+
+
+def plan(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
+    """Plans for the margin or a fixed effect. The observed effect is mostly noise when a result is open.
+
+    A loss that keeps a gate undecided is the exception, since the question is then whether such a loss is real.
+    """
+    n, alpha = len(sample.means), ALPHA / candidates
+    width = sample.extremes[1] - sample.extremes[0]
+    effect = margin or DEFAULT_EFFECT * width
+    if _reason_without_a_verdict(sample, margin) == "loss_open":
+        effect = -float(sample.differences.mean()) / 2
+    if sample.method == "mcnemar" and n:
+        share = power.changed_share(int(sum(sample.differences != 0)), n)
+        needed = power.pass_fail_gate_cases if margin else power.pass_fail_cases
+        return SampleSizePlan(needed(share, effect, alpha), effect, power.pass_fail_detectable(n, share, alpha))
+    if n < 2:
+        return None
+    deviation = float(sample.differences.std(ddof=1))
+    if margin and sample.limits:
+        cases = power.score_gate_cases(deviation, margin, width, alpha)
+    elif deviation or sample.limits:
+        unseen = width * math.sqrt(2 / (n + 1))  # with no spread, that of the padded sample
+        cases = power.score_cases(deviation or unseen, effect, alpha)
+    else:
+        return None
+    detectable = power.score_detectable(n, deviation, alpha) if deviation and sample.enough else None
+    return SampleSizePlan(max(cases, MIN_CASES), effect, detectable)
+
+
+def _findings(samples: list[PairedSample], margin: float | None) -> list[_TestResult]:
+    estimates = [sample.estimate() for sample in samples]
+    tested = {index: estimate.p_value for index, estimate in enumerate(estimates) if estimate}
+    adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
+    return [
+        _finding(sample, estimates[index], adjusted.get(index), margin, ALPHA / len(samples))
+        for index, sample in enumerate(samples)
+    ]
+
+
+def _finding(
+    sample: PairedSample, estimate: Estimate | None, p_value: float | None, margin: float | None, alpha: float
+) -> _TestResult:
+    undecided = _reason_without_a_verdict(sample, margin)
+    if estimate is None or p_value is None or not sample.enough:
+        return _TestResult(estimate, p_value, "inconclusive", undecided)
+    change = estimate.value - (1 if _is_ratio(sample) else 0)
+    cautious = (sample.cautious_estimate(alpha) if margin else None) or estimate
+    found = verdict(change if sample.kind == "score" else -change, p_value, cautious, margin)
+    reason: GateReason = "worse" if found == "worse" else undecided
+    if sample.is_all_worst:
+        return _TestResult(estimate, p_value, "inconclusive", reason)
+    if margin and cautious.low > -margin:
+        reason = "within_margin"
+    elif margin and found != "worse" and (unpadded := sample.estimate(alpha)) and unpadded.low > -margin:
+        reason = "rare_failures"
+    return _TestResult(estimate, p_value, found, reason)
+
+
+def _reason_without_a_verdict(sample: PairedSample, margin: float | None) -> GateReason:
+    if not sample.means:
+        return "no_pairs"
+    if sample.is_all_worst:
+        return "all_worst"
+    if margin:
+        return "margin_open"
+    lowest, highest = sample.extremes
+    return "loss_open" if -sample.differences.mean() > LARGE_LOSS * (highest - lowest) + ROUNDING else "not_worse"
+
+
+def _is_ratio(sample: PairedSample) -> bool:
+    return sample.method in ("ratio_of_totals", "geometric_ratio")
+
+
+def _metric(sample: PairedSample, found: _TestResult, fragile: bool) -> Metric:
+    estimate, before, after = found.estimate, sample.level(0), sample.level(1)
+    difference = estimate.value if estimate else None
+    if estimate is None and sample.means and before is not None and after is not None:  # one case has no interval
+        difference = after / before if _is_ratio(sample) else after - before
+    low, high = sample.shown_interval(estimate)
+    return Metric(
+        name=sample.name,
+        baseline=before,
+        candidate=after,
+        difference=difference,
+        low=low,
+        high=high,
+        p_value=estimate.p_value if estimate else None,
+        adjusted_p_value=found.adjusted_p_value,
+        verdict=found.verdict,
+        fragile=fragile,
+        kind=sample.kind,
+        scale="ratio" if _is_ratio(sample) else "difference",
+        lower_is_better=sample.kind != "score",
+        pass_fail=sample.pass_fail,
+        limits=sample.limits,
+        method=sample.method,
+        cases=len(sample.means),
+        missing_baseline=sample.missing(0),
+        missing_candidate=sample.missing(1),
+    )

@@ -1,0 +1,222 @@
+"""Datasets: the cases that an agent is tried on."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import json
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...core.display import shorten
+from ...core.errors import CheckreinError
+from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...core.spreadsheet import original
+from ..tables import Row, Source, Table, fold, key_columns, label, listed, read_table, rename
+
+FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
+KEYS = ("input", "turns")
+FROM_TRACE = "from_trace"  # marks a row that checkrein wrote
+_USUAL_INPUTS = ("question", "prompt", "query", "instruction", "text", "message", "problem", "task")
+
+
+@dataclass(frozen=True)
+class Turn:
+    input: Any
+    expected: Any = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """In a conversation, `input` is the first turn's and `expected` is what the last answer should be."""
+
+    id: str
+    input: Any
+    expected: Any = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    user: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    turns: list[Turn] = field(default_factory=list)  # empty unless the case is a conversation
+
+    @cached_property
+    def hash(self) -> str:
+        """Of all but the id. Metadata counts, since a scorer or a set-up may read it."""
+        metadata = {fold(name): value for name, value in self.metadata.items()}
+        return digest([self.input, self.expected, self.variables, self.user, metadata, self.turns])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    cases: list[Case]
+    name: str
+    hash: str  # of the cases and their ids, in any order
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __iter__(self) -> Iterator[Case]:
+        return iter(self.cases)
+
+
+def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = None) -> Dataset:
+    """The cases of a file, a list of dicts or a DataFrame. `mapping` is like {"input": "question.text"}."""
+    if isinstance(source, Dataset):
+        return source
+    mapping = mapping or {}
+    table = rename(read_table(source, key_columns(KEYS, mapping)), FIELDS, mapping)
+    refuse_assertions(table)
+    cases = table_cases(table)
+    name = Path(source).name if isinstance(source, str | Path) else "cases"
+    return Dataset(cases, name, digest(sorted((case.id, case.hash) for case in cases)))
+
+
+def table_cases(table: Table) -> list[Case]:
+    if table.columns and not any(map(table.has, KEYS)):
+        raise CheckreinError(
+            f"{table.source} has no column named 'input'. Its columns are {listed(table.columns)}. Rename the one "
+            f"that the agent should get, or name it with --map input={_likely_input(table.columns)}."
+        )
+    if not table.rows:
+        raise CheckreinError(f"{table.source} holds no cases. Add a row with an 'input'.")
+    cases = _with_ids([_case(table, row) for row in table.rows])
+    places = defaultdict(list)
+    for case, row in zip(cases, table.rows, strict=True):
+        places[case.id].append(row.place)
+    if repeated := [f"{name!r} ({', '.join(found[:4])})" for name, found in places.items() if len(found) > 1]:
+        more = f" and {len(repeated) - 10:,} more" if len(repeated) > 10 else ""
+        raise CheckreinError(
+            f"{table.source} has duplicate ids: {', '.join(repeated[:10])}{more}. Give each case its own id."
+        )
+    return cases
+
+
+def digest(content: Any) -> str:
+    """A short hash that is the same in every file format: the number 4 and the cell "4" are alike."""
+    alike = json.loads(to_json(content), parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
+    return hashlib.sha256(json.dumps(alike, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _case(table: Table, row: Row) -> Case:
+    cells = {name: value for name, value in row.cells.items() if value is not None}
+    if table.delimiter and FROM_TRACE in cells:
+        cells = {name: original(value) for name, value in cells.items()}
+    variables, metadata = _named_values(table, row, "variables"), _named_values(table, row, "metadata")
+    for name, value in cells.items():
+        group, dot, inner = name.partition(".")
+        if dot and fold(group) == "variables":
+            variables[inner] = value
+        elif name not in FIELDS:
+            metadata[inner if dot and fold(group) in ("meta", "metadata") else name] = value
+    given, expected, turns = cells.get("input"), cells.get("expected"), _turns(table, row)
+    if turns:
+        if given is not None and given != turns[0].input:
+            raise table.error(row, "the case has both 'input' and 'turns'. Make the input its first turn.")
+        if turns[-1].expected is None:
+            turns[-1] = Turn(turns[-1].input, expected)
+        given, expected = turns[0].input, turns[-1].expected if expected is None else expected
+    if given is None:
+        raise table.error(row, "the case has no 'input'. Fill it in, or remove the row.")
+    return Case(label(cells.get("id")) or "", given, expected, variables, label(cells.get("user")), metadata, turns)
+
+
+def _named_values(table: Table, row: Row, column: str) -> dict[str, Any]:
+    values = parse_or_keep(row.cells.get(column))
+    if values is None or isinstance(values, Mapping):
+        return {str(name): value for name, value in (values or {}).items() if value is not None or column != "metadata"}
+    if column == "metadata":
+        return {column: row.cells[column]}
+    raise table.error(
+        row,
+        f"'variables' is {shorten(to_text(values), 40)!r}, not names with values. "
+        'Write it as {"shop": "Acme"}, or use a column named variables.shop.',
+    )
+
+
+def _turns(table: Table, row: Row) -> list[Turn]:
+    given = parse_or_keep(row.cells.get("turns"))
+    turns = []
+    for turn in given if isinstance(given, list | tuple) else [] if given is None else [None]:
+        parts = {fold(str(name)): part for name, part in turn.items()} if isinstance(turn, Mapping) else {"input": turn}
+        if parts.get("input") is None or set(parts) - {"input", "expected"}:
+            raise table.error(
+                row,
+                f"'turns' is {shorten(to_text(given), 60)!r}. Write it as a list with an input, and optionally "
+                'what is expected, for each turn: [{"input": "Hi", "expected": "Hello"}].',
+            )
+        turns.append(Turn(**parts))
+    return turns
+
+
+def _with_ids(cases: list[Case]) -> list[Case]:
+    """A case with no id is named after what it asks, so it keeps its name when rows are added or sorted."""
+    seen: Counter[str] = Counter()
+
+    def named(case: Case) -> Case:
+        name = digest([[turn.input for turn in case.turns] or case.input, case.variables, case.user])[:8]
+        seen[name] += 1
+        return replace(case, id=name if seen[name] == 1 else f"{name}-{seen[name]}")
+
+    return [case if case.id else named(case) for case in cases]
+
+
+def _likely_input(columns: list[str]) -> str:
+    usual = (name for name in columns if difflib.get_close_matches(fold(name), ("input", *_USUAL_INPUTS), cutoff=0.8))
+    return next(usual, "COLUMN")
+
+
+# JOINED: Refusing a dataset that holds checks which no scorer would apply, so that its cases would pass untested.
+
+
+# As promptfoo and pydantic-evals write them, in a case or above all the cases.
+_ASSERTIONS = re.compile(r"asserts?|assertions|defaulttest|evaluators|__expected\d*")
+# What other tools and public datasets call the right answer.
+_REFERENCES = re.compile(
+    r"(expected|reference|gold|golden|correct|ideal|target|right)(_?(answer|output|response|result|value|text)s?)?"
+    r"|answers?|outputs?|ground_?truths?|solution|label|expect"
+)
+_CRITERIA = re.compile(
+    r"checks?|criteria|rubric|graders?|expectations|expected_(tools|tool_calls|facts)"
+    r"|(must|should)_(not_)?(contain|include|match)"
+)
+
+
+def refuse_assertions(table: Table) -> None:
+    """Refuse checks that are written for another tool to run."""
+    filled = [name for name in table.columns if any(row.cells.get(name) for row in table.rows)]
+    for name in (*filled, *table.beside_rows):
+        if _ASSERTIONS.fullmatch(_normalize_name(name)):
+            keep = f"add --map metadata.{name}={name}" if name in filled else "move them into each case's metadata"
+            raise CheckreinError(
+                f"{table.source} has checks under {name!r}, which checkrein does not run, so cases that should fail "
+                f"would pass. Put each right answer in `expected`, choose a --scorer, and remove {name!r}. "
+                f"Or, for a scorer of your own that reads them, {keep}."
+            )
+
+
+def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
+    """For a dataset with no `expected`: refuse one that has the right answers under another name."""
+    if name := next((name for name in metadata if _REFERENCES.fullmatch(_normalize_name(name))), None):
+        raise CheckreinError(
+            f"{dataset} has no `expected`, so no answer would be checked against its column {name!r}. "
+            f"Add --map {shlex.quote(f'expected={name}')}, or choose a --scorer that needs none, such as completed."
+        )
+
+
+def refuse_unread_criteria(dataset: str, metadata: Collection[str]) -> None:
+    """Where no scorer was named: refuse columns of checks, which the default scorer does not read."""
+    if name := next((name for name in metadata if _CRITERIA.fullmatch(_normalize_name(name))), None):
+        reader = "--scorer tool_calls" if name == "expected_tools" else "--scorer file.py:function"
+        raise CheckreinError(
+            f"{dataset} has checks in its column {name!r}, which the default scorer does not read. "
+            f"Name each scorer that you want, with one that reads them: {reader}."
+        )
+
+
+def _normalize_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())

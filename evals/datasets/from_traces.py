@@ -1,0 +1,140 @@
+"""Turning traces into cases: what went wrong last week is tried on the next version."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...core.backend import use
+from ...core.errors import CheckreinError
+from ...core.files import read_bytes
+from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...core.messages import message_text
+from ...core.spreadsheet import to_readable_csv
+from ...core.terminal import progress
+from ...tracing import names
+from ...tracing.queries import Filter, TraceQuery
+from ...tracing.store import Store, load_trace
+from ...tracing.trace import Trace
+from ..tables import Table, parse_table, rename
+from .dataset import FIELDS, FROM_TRACE, KEYS, Case, Turn, table_cases
+
+MAX_TURNS = 100
+
+_COLUMNS = (*FIELDS, FROM_TRACE)
+
+
+@dataclass(frozen=True)
+class AddedCases:
+    added: list[str]  # trace ids, which are the cases' ids too
+    present: list[str]  # the file had them already
+    without_input: list[str]
+
+
+def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False) -> AddedCases:
+    """Add a case for each trace to a JSONL or CSV dataset, new or not. `keep_output` makes the answers expected."""
+    is_csv = path.suffix.lower() == ".csv"
+    if not is_csv and path.suffix.lower() != ".jsonl":
+        raise CheckreinError(f"{path}: cases are written to a .jsonl or a .csv file. Choose a name that ends so.")
+    before = read_bytes(path) if path.exists() else b""
+    table = _table(before, path) if before.strip() else None
+    if is_csv and table and (table.header != _COLUMNS or table.delimiter != ","):
+        raise CheckreinError(f"{path} does not have the columns {','.join(_COLUMNS)}. Add the cases to a new file.")
+    known = {case.id for case in table_cases(table)} if table and table.rows else set()
+    cases, outcome = [], AddedCases([], [], [])
+    load = functools.lru_cache(MAX_TURNS)(load_trace)
+    with progress("Reading traces", len(trace_ids)) as advance:
+        for trace in map(load, trace_ids):
+            if trace.trace_id in known:
+                outcome.present.append(trace.trace_id)
+            elif case := _case(trace, keep_output, load):
+                cases.append(case)
+                known.add(case.id)
+                outcome.added.append(case.id)
+            else:
+                outcome.without_input.append(trace.trace_id)
+            advance()
+    if cases:
+        _append(path, before, _csv(cases, header=table is None) if is_csv else _jsonl(cases), cases)
+    return outcome
+
+
+def _case(trace: Trace, keep_output: bool, load: Callable[[str], Trace]) -> Case | None:
+    if (asked := _asked(trace)) is None:
+        return None
+    expected = trace.output if keep_output and trace.output != "" else None
+    earlier = [Turn(said) for trace_id in _earlier(trace) if (said := _asked(load(trace_id))) is not None]
+    variables = parse_or_keep(trace.top.span.attributes.get(names.VARIABLES))
+    return Case(
+        trace.trace_id,
+        earlier[0].input if earlier else asked,
+        expected,
+        variables if isinstance(variables, dict) else {},
+        trace.top.facts.get("user"),
+        {name: value for name, value in trace.metadata.items() if value is not None} | {FROM_TRACE: trace.trace_id},
+        [*earlier, Turn(asked, expected)] if earlier else [],
+    )
+
+
+def _asked(trace: Trace) -> Any:
+    """A task's own input. Another framework's is its whole state, so there it is the user's latest message."""
+    asked = trace.input
+    if asked is None or trace.top.facts["sender"] != names.SCOPE:
+        sent = next((span.input_messages for span in (*trace.model_calls, trace.top) if span.input_messages), [])
+        asked = next((message_text(message) for message in reversed(sent) if message["role"] == "user"), asked)
+    return asked if asked is not None and to_text(asked).strip() else None
+
+
+def _earlier(trace: Trace) -> list[str]:
+    """The traces that came before this one in its conversation."""
+    facts = trace.top.facts
+    if not facts.get("conversation"):
+        return []
+    same = {key: [facts.get(key)] for key in ("conversation", "purpose", "run")}
+    page = use(Store).traces(TraceQuery(Filter(until_ns=trace.start_ns, where=same), limit=MAX_TURNS - 1))
+    return [summary.trace_id for summary in reversed(page.traces)]
+
+
+def _jsonl(cases: list[Case]) -> str:
+    return "".join(to_json(_filled(case)) + "\n" for case in cases)
+
+
+def _csv(cases: list[Case], header: bool) -> str:
+    rows = []
+    for case in cases:
+        metadata = {name: value for name, value in case.metadata.items() if name != FROM_TRACE}
+        cells = _filled(replace(case, metadata=metadata)) | {FROM_TRACE: case.id}
+        rows.append([to_text(cells[name]) if name in cells else None for name in _COLUMNS])
+    text = to_readable_csv(_COLUMNS if header else (), rows)
+    return "\ufeff" + text if header else text  # without the mark, Excel misreads UTF-8
+
+
+def _filled(case: Case) -> dict[str, Any]:
+    """The fields that a file needs. A conversation's input and expected answer are in its turns."""
+    fields = {name: getattr(case, name) for name in FIELDS}
+    fields |= {"variables": case.variables or None, "metadata": case.metadata or None}
+    fields |= {"input": None, "expected": None} if case.turns else {"turns": None}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _append(path: Path, before: bytes, text: str, cases: list[Case]) -> None:
+    """Nothing is written unless the file would then give these very cases."""
+    addition = (b"\n" if before and not before.endswith(b"\n") else b"") + text.encode()
+    read_back = {case.id: case for case in table_cases(_table(before + addition, path))}
+    for case in cases:
+        if read_back.get(case.id) != case:
+            raise CheckreinError(
+                f"{path} cannot hold the trace {case.id} exactly: a CSV cell is plain text, not an object, a list "
+                "or a number. Write to a .jsonl file."
+            )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(addition)
+    except OSError as error:
+        raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
+
+
+def _table(content: bytes, path: Path) -> Table:
+    return rename(parse_table(content, path, KEYS), FIELDS, {})

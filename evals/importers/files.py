@@ -1,0 +1,215 @@
+"""Storing the traces and results that files hold. Importing the same file again changes nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from ...core.backend import use
+from ...core.display import plural
+from ...core.errors import CheckreinError, NotFoundError
+from ...core.files import read_bytes
+from ...core.jsontext import parse_or_keep, to_json
+from ...core.terminal import progress
+from ...tracing import names
+from ...tracing.files import TraceFile, read_trace_file, read_trace_rows
+from ...tracing.files.langfuse import Export
+from ...tracing.scores import Score
+from ...tracing.span import Span
+from ...tracing.store import Store
+from ..runs.run import is_run_file, parse_run_file
+from ..runs.run_log import RunListing, RunLog
+from ..runs.trial import RunInfo, Trial
+from ..tables import parse_table
+from .inspect_log import read_inspect
+from .result_table import read_result_table
+from .results import Episode, Results
+from .tau import read_tau2, read_tau_bench
+
+SPANS_A_BATCH = 5_000
+EPISODES_A_BATCH = 50
+TRIALS_A_BATCH = 1_000
+
+# A scheduled export writes a file for a period with no traces too, and an API's last page may be empty.
+_NO_RECORDS = re.compile(rb'\s*(\[\s*\]|\{\s*"data"\s*:\s*\[\s*\][^\[]*\})?\s*')
+
+T = TypeVar("T")
+
+
+@dataclass
+class Imported:
+    trace_ids: set[str] = field(default_factory=set)  # of the traces that gained a span
+    spans: int = 0
+    duplicates: int = 0  # spans that were here already
+    scores: int = 0  # in trace files
+    skipped: int = 0  # records that could not be kept
+    runs: list[RunListing] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # one for each file of which nothing could be kept
+
+
+def import_files(paths: Sequence[Path], run: str | None = None, mapping: Mapping[str, str] | None = None) -> Imported:
+    """Each result file becomes a run named after it. With `run`, all that the files hold is one run of that name."""
+    if run is not None and not run.strip():
+        raise CheckreinError("A run's name cannot be empty. Give one with --run.")
+    imported, found, langfuse, empty = Imported(), [], Export(), []
+    for path in _files(paths):
+        content = read_bytes(path)
+        if _NO_RECORDS.fullmatch(content):
+            empty.append(path)
+        elif traces := read_trace_file(content, path) or read_trace_table(content, path):
+            _store_trace_file(path, traces, run, imported)
+            langfuse.merge(traces.langfuse)
+        else:
+            found.append(read_results(content, path, mapping or {}))
+    _store_traces("Langfuse's traces", langfuse.spans(), run, imported)
+    for parts in [found] if run and found else [[results] for results in found]:
+        _store_run(run or parts[0].info.name, parts, imported)
+    has_kept = imported.spans or imported.duplicates or imported.scores or imported.runs
+    if empty and not has_kept:
+        imported.failures.append(f"{empty[0]} is empty, so nothing was imported. Check that it was saved.")
+    elif empty:
+        imported.notes.append(f"Left out {plural(len(empty), 'empty file')}. The first: {empty[0]}")
+    if imported.failures:
+        others = ["The other files were imported."] if has_kept else []
+        raise CheckreinError("\n".join([*imported.failures, *others]))
+    return imported
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    """A folder stands for the files under it, apart from hidden ones and the manifests of a Langfuse export."""
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        inside = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
+        shown = [file for file in inside if not any(part[0] == "." or part == "manifests" for part in file.parts)]
+        if not shown:
+            raise CheckreinError(f"The folder {path} has no files. Check the path.")
+        yield from (path / file for file in shown)
+
+
+def _store_trace_file(path: Path, traces: TraceFile, run: str | None, imported: Imported) -> None:
+    _store_traces(path.name, traces.spans, run, imported)
+    use(Store).add_scores(traces.scores)
+    imported.scores += len(traces.scores)
+    imported.skipped += traces.skipped
+    skipped = f"skipped {plural(traces.skipped, 'record')}. The first: {traces.reason}"
+    if not (traces.spans or traces.scores or traces.langfuse):
+        cause = skipped if traces.skipped else "it has no spans or scores. Export the traces again."
+        imported.failures.append(f"{path}: nothing was kept; {cause}")
+    elif traces.skipped:
+        imported.notes.append(f"{path}: {skipped}")
+
+
+def _store_traces(title: str, spans: list[Span], run: str | None, imported: Imported) -> None:
+    for span in spans if run else ():
+        span.attributes = span.attributes | {names.RUN: run}
+    for batch in _batches(f"Importing {title}", spans, SPANS_A_BATCH):
+        _store_spans(batch, imported)
+
+
+def _store_run(name: str, parts: list[Results], imported: Imported) -> None:
+    scores = list(dict.fromkeys(score for part in parts for score in part.info.scores))
+    sources = ", ".join(str(part.info.source) for part in parts)
+    info = replace(parts[0].info, name=name, scores=scores, source=sources)
+    records = [record for part in parts for record in part.records]
+    trials = [replace(r.trial, trace_id=r.trace_id(name)) if isinstance(r, Episode) else r for r in records]
+    for (case, number), times in Counter((trial.case, trial.trial) for trial in trials).items():
+        if times > 1:
+            raise CheckreinError(
+                f"{sources}: trial {number} of the case {case!r} is there {times} times, so this is not one run. "
+                "Import each run by itself."
+            )
+    _open_run(info, trials)
+    for batch in _batches(f"Importing {name}", [r for r in records if isinstance(r, Episode)], EPISODES_A_BATCH):
+        _store_spans([span for episode in batch for span in episode.spans(name)], imported)
+        use(Store).add_scores([score for episode in batch for score in _scores(episode, name)])
+    for some in _batches(f"Importing {name}", trials, TRIALS_A_BATCH):
+        use(RunLog).add(name, some)
+    imported.runs.append(RunListing(info, len({trial.case for trial in trials}), len(trials)))
+    imported.notes += [note for part in parts for note in part.notes]
+
+
+def _open_run(info: RunInfo, trials: list[Trial]) -> None:
+    """A used name is refused, unless its run is an earlier import of these results or of some of them."""
+    try:
+        before, stored = use(RunLog).load(info.name)
+    except NotFoundError:
+        use(RunLog).create(info)
+        return
+    if not (before.source and before.scores == info.scores and set(map(to_json, stored)) <= set(map(to_json, trials))):
+        raise CheckreinError(
+            f"{info.source}: a run named {info.name!r} exists already, with other results. Choose another name, such "
+            f"as --run {use(RunLog).free_name(info.name)}, or remove it with `checkrein runs NAME --delete`."
+        )
+
+
+def _store_spans(spans: list[Span], imported: Imported) -> None:
+    added = use(Store).add_new(spans)
+    imported.trace_ids.update(added.trace_ids)
+    imported.spans += added.spans
+    imported.duplicates += added.duplicates
+
+
+def _scores(episode: Episode, run: str) -> Iterable[Score]:
+    trace_id = episode.trace_id(run)
+    for name in episode.trial.scores:
+        if (value := episode.trial.score(name)) is not None:
+            yield Score(name, value, trace_id, source="scorer", time_ns=episode.end_ns, id=f"{trace_id}:{name}")
+
+
+def _batches(title: str, items: list[T], size: int) -> Iterable[list[T]]:
+    starts = range(0, len(items), size)
+    with progress(title, len(starts)) as advance:
+        for start in starts:
+            yield items[start : start + size]
+            advance()
+
+
+# JOINED: Recognising a result file by its content.
+
+
+def read_results(content: bytes, path: Path, mapping: Mapping[str, str]) -> Results:
+    if path.suffix == ".eval":
+        raise CheckreinError(f"{path} is Inspect's packed log. Convert it with `inspect log convert --to json`.")
+    results = _read_document(content, path) or read_result_table(content, path, mapping)
+    if not results.records:
+        raise CheckreinError(f"{path} holds no results. Check that its run finished.")
+    for trial in (record.trial if isinstance(record, Episode) else record for record in results.records):
+        if abs(trial.trial) >= 2**31:
+            raise CheckreinError(
+                f"{path}: the case {trial.case!r} has the trial {trial.trial}. Count its trials from 0."
+            )
+    return results
+
+
+def _read_document(content: bytes, path: Path) -> Results | None:
+    """None leaves the file to the table reader, which takes it or says where it is broken."""
+    try:
+        document = parse_or_keep(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        return None
+    if is_run_file(document):
+        saved = parse_run_file(document, path)
+        return Results(replace(saved.info, source=path.name), saved.trials)
+    return read_tau2(document, path) or read_tau_bench(document, path) or read_inspect(document, path)
+
+
+# JOINED: Traces that were exported as CSV or Parquet: Phoenix's DataFrame, and Langfuse's blob storage.
+
+
+_TRACE_COLUMNS = ("context.span_id", "project_id", "projectId", "parentObservationId", "dataType", "bookmarked")
+_A_KEY = re.compile("|".join(map(re.escape, _TRACE_COLUMNS)).encode())
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_HEADER_BYTES = 64 << 10
+
+
+def read_trace_table(content: bytes, path: Path) -> TraceFile | None:
+    """None if the content is no table of spans or scores."""
+    end = len(content) if content.startswith(b"PAR1") else _HEADER_BYTES  # Parquet names its columns last
+    if _JSON_START.match(content) or not _A_KEY.search(content, 0, end):
+        return None
+    return read_trace_rows(((row.place, row.cells) for row in parse_table(content, path, _TRACE_COLUMNS).rows), path)

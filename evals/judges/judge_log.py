@@ -1,0 +1,112 @@
+"""What the judge has decided: its verdicts on pairs of runs, and its work on live traces with what that cost."""
+
+import json
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter
+
+from ...core.backend import Service, operation
+from ...core.jsontext import to_json
+from ...tracing.privacy.guard import guard_of
+from ..scorers.llm_judge import PairVerdict
+
+
+@dataclass(frozen=True)
+class JudgedPair:
+    case: str
+    verdict: PairVerdict
+    judge: str  # its model and parameters
+    trials: tuple[int, int]
+    trace_ids: tuple[str | None, str | None]
+
+
+@dataclass(frozen=True)
+class LiveGrade:
+    trace_id: str
+    score: str
+    value: float | None
+    length: int | None = None  # of the answer, or None where a failure decided the grade
+
+
+_PAIR = TypeAdapter(JudgedPair)
+
+
+class JudgeLog(Service):
+    @operation("ingest", also="read")
+    def add_pair(self, baseline: str, candidate: str, rubric: str, pair: JudgedPair) -> None:
+        """A verdict replaces the case's earlier one. A missing verdict replaces nothing."""
+        first, second = (guard_of(self.workspace).content(reason) or "" for reason in pair.verdict.reasons)
+        kept = replace(pair, verdict=replace(pair.verdict, reasons=(first, second)))
+        with self.catalog.write() as db:
+            row = (baseline, candidate, rubric, pair.case, *pair.trace_ids, to_json(kept))
+            on_conflict = "REPLACE" if pair.verdict.winner else "IGNORE"
+            db.execute(f"INSERT OR {on_conflict} INTO judged_pairs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    @operation("read")
+    def pairs(self, baseline: str, candidate: str) -> dict[str, list[JudgedPair]]:
+        """By the rubric's name."""
+        found: dict[str, list[JudgedPair]] = {}
+        with self.catalog.read() as db:
+            query = "SELECT rubric, content FROM judged_pairs WHERE baseline = ? AND candidate = ? ORDER BY case_id"
+            for rubric, content in db.execute(query, (baseline, candidate)):
+                found.setdefault(rubric, []).append(_PAIR.validate_json(content))
+        return found
+
+    @operation("read")
+    def unjudged(self, trace_ids: list[str], scores: list[str]) -> list[tuple[str, str]]:
+        """Each trace with each of the scores that nobody has claimed for it, in the order given."""
+        with self.catalog.read() as db:
+            query = "SELECT trace_id, score FROM live_grades WHERE trace_id IN (SELECT value FROM json_each(?))"
+            claimed = set(map(tuple, db.execute(query, (json.dumps(trace_ids),))))
+        return [(trace_id, score) for trace_id in trace_ids for score in scores if (trace_id, score) not in claimed]
+
+    @operation("ingest", also="read")
+    def claim(self, trace_id: str, score: str, daily_usd: float) -> bool | None:
+        """Take one grade on. False if another process has, and None if today's budget has no room for it.
+
+        Until it is settled, a grade is taken to cost as much as today's dearest.
+        """
+        with self.catalog.write() as db:
+            query = "SELECT total(usd), coalesce(max(usd), 0) FROM live_grades WHERE time_ns >= ?"
+            spent, dearest = db.execute(query, (_midnight_ns(),)).fetchone()
+            if spent >= daily_usd or spent + dearest > daily_usd:
+                return None
+            row = (trace_id, score, time.time_ns(), dearest)
+            return bool(db.execute("INSERT OR IGNORE INTO live_grades VALUES (?, ?, ?, ?, NULL, NULL)", row).rowcount)
+
+    @operation("ingest", also="read")
+    def settle(self, grade: LiveGrade, usd: float | None) -> None:
+        """Store a claimed grade, once. A cost that is not known stays as it was claimed."""
+        with self.catalog.write() as db:
+            db.execute(
+                "UPDATE live_grades SET usd = coalesce(max(?, 0), usd), value = ?, length = ? "
+                "WHERE trace_id = ? AND score = ? AND value IS NULL",
+                (usd, grade.value, grade.length, grade.trace_id, grade.score),
+            )
+
+    @operation("ingest", also="read")
+    def release(self, trace_id: str, score: str) -> None:
+        """Give a claim back, for a later try."""
+        with self.catalog.write() as db:
+            db.execute("DELETE FROM live_grades WHERE trace_id = ? AND score = ? AND value IS NULL", (trace_id, score))
+
+    @operation("read")
+    def spent_today(self) -> float:
+        with self.catalog.read() as db:
+            query = "SELECT total(usd) FROM live_grades WHERE time_ns >= ?"
+            return float(db.execute(query, (_midnight_ns(),)).fetchone()[0])
+
+    @operation("read")
+    def live_grades(self, score: str, since_ns: int, until_ns: int) -> list[LiveGrade]:
+        with self.catalog.read() as db:
+            query = (
+                "SELECT trace_id, score, value, length FROM live_grades "
+                "WHERE score = ? AND time_ns BETWEEN ? AND ? ORDER BY trace_id"
+            )
+            return [LiveGrade(*row) for row in db.execute(query, (score, since_ns, until_ns))]
+
+
+def _midnight_ns() -> int:
+    return int(datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0).timestamp()) * 10**9

@@ -1,0 +1,195 @@
+"""What a person is shown of a sample, and the labels that they give."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...core.backend import use
+from ...core.display import shorten
+from ...core.errors import CheckreinError, ConflictError, NotFoundError
+from ...core.jsontext import to_text
+from ...core.spreadsheet import to_readable_csv
+from ...core.terminal import progress
+from ...harness.prompts.rubric import BUILT_IN, PASS_FAIL
+from ...tracing.store.service import find_trace
+from ..scorers.llm_judge import JudgedAnswer, JudgedRequest
+from ..tables import Source, Table, key_columns, label, listed, read_table, rename
+from ..tables import label as cell_text
+from ..tables.numbers import is_missing, score_readings
+from .live import live_question
+from .sample_log import LabelSample, SampleLog, SampleSlot
+from .samples import population, runs_of
+
+PAIR_CHOICES = ["1", "2", "tie"]
+_GAINS = {"1": -1, "a": -1, "2": 1, "b": 1, "tie": 0}
+
+
+@dataclass(frozen=True)
+class LabelItem:
+    """One thing to label. Nothing in it tells the version, the case or the judge's verdict."""
+
+    id: str
+    question: JudgedRequest
+    answers: list[JudgedAnswer]  # one to grade, or two to choose between, in a random order
+    choices: list[str]
+    label: str | None  # one of the choices
+
+
+def next_item(sample: str, skip: Collection[str] = ()) -> LabelItem | None:
+    """The first item that has no label and whose id is not in `skip`, or None when there is none."""
+    review, slots = use(SampleLog).load(sample)
+    return next(items(review, [slot for slot in slots if slot.label is None and slot.id not in skip]), None)
+
+
+def save_label(sample: str, item: str, label: str | int) -> None:
+    """Give an item one of its choices, in place of any earlier label."""
+    review, slots = use(SampleLog).load(sample)
+    slot = find_slot(review, {slot.id: slot for slot in slots}, item)
+    use(SampleLog).label(sample, {slot.id: read_label(review, slot, label)})
+
+
+def replace_label(sample: str, seen: LabelItem, label: str) -> None:
+    """Label an item as it was shown. Raise `ConflictError` if somebody has labelled it since."""
+    review, slots = use(SampleLog).load(sample)
+    slot = find_slot(review, {slot.id: slot for slot in slots}, seen.id)
+    old = None if seen.label is None else read_label(review, slot, seen.label)
+    if taken := use(SampleLog).replace_label(sample, slot.id, old, read_label(review, slot, label)):
+        raise ConflictError(
+            f"{taken.labelled_by or 'Somebody'} labelled that item first, as {_given(review, taken)}. "
+            f"Your label, {label}, was not saved."
+        )
+
+
+def items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
+    """Without those that have nothing to read: a rule decided them, or the text was pruned."""
+    rated = population(review, runs_of(review)) if review.runs else {}
+    reads_instructions = (
+        review.kind != "pairs" and review.score in BUILT_IN and BUILT_IN[review.score].reads_instructions
+    )
+    for slot in (slot for slot in slots if not slot.by_rule):
+        ratings = rated.get(slot.version, {}).get(slot.case, ())
+        if trials := next((rating.trials for rating in ratings if rating.trial == slot.trial), None):
+            question, answers = JudgedRequest.of_trial(trials[0]), list(map(JudgedAnswer.of_trial, trials))
+        elif not review.runs and (trace := find_trace(slot.case)):
+            question, answers = live_question(trace), [JudgedAnswer.of(trace.output, trace)]
+        else:
+            continue
+        if question.request or any(answer.text for answer in answers):
+            shown = [answer if reads_instructions else answer.without_instructions() for answer in answers]
+            yield LabelItem(
+                slot.id, question, shown[::-1] if slot.flipped else shown, choices(review), _given(review, slot)
+            )
+
+
+def choices(review: LabelSample) -> list[str]:
+    return PAIR_CHOICES if review.kind == "pairs" else grade_names(review.scale)
+
+
+def grade_names(scale: tuple[int, int]) -> list[str]:
+    return ["fail", "pass"] if scale == PASS_FAIL else [str(grade) for grade in range(scale[0], scale[1] + 1)]
+
+
+def find_slot(review: LabelSample, slots: dict[str, SampleSlot], item: str | None) -> SampleSlot:
+    if (slot := slots.get((item or "").lower())) is None or slot.by_rule:
+        raise NotFoundError(
+            f"The sample {review.name!r} has no item {item or ''!r}. Check that it is the right sample."
+        )
+    return slot
+
+
+def read_label(review: LabelSample, slot: SampleSlot, label: Any) -> float:
+    if review.kind == "pairs" and (gain := read_gain(label)) is not None:
+        return -gain if slot.flipped else gain
+    low, high = review.scale
+    if review.kind != "pairs" and (grade := read_grade(label)) is not None and low <= grade <= high:
+        return grade
+    raise CheckreinError(f"The label is {shorten(to_text(label), 40)!r}. Give one of: {', '.join(choices(review))}.")
+
+
+def read_gain(cell: Any) -> int | None:
+    """1 where the second answer is the better, -1 where the first is, and 0 for a tie."""
+    text = (cell_text(cell) or "").lower()
+    return _GAINS.get(text, _GAINS.get(str(read_grade(cell))) if text[:1].isdecimal() else None)
+
+
+def read_grade(cell: Any) -> int | None:
+    """A whole number, or a word such as pass. "1,000" may be a thousand, and is none."""
+    readings = set(score_readings(cell).values())
+    return int(grade) if len(readings) == 1 and (grade := readings.pop()).is_integer() else None
+
+
+def _given(review: LabelSample, slot: SampleSlot) -> str | None:
+    if slot.label is None:
+        return None
+    if review.kind == "pairs":
+        return {-1: "1", 1: "2", 0: "tie"}[int(-slot.label if slot.flipped else slot.label)]
+    return choices(review)[int(slot.label) - review.scale[0]]
+
+
+# JOINED: A sample as a spreadsheet to fill in.
+
+
+_LONGEST_CELL = 32_000  # a spreadsheet spills what is longer into the rows below
+
+
+def write_sheet(sample: str, path: Path) -> int:
+    """Write a sample's items as CSV, with the labels so far, and return their number. No file is written over."""
+    review, slots = use(SampleLog).load(sample)
+    rows = []
+    with progress("Reading", len(slots)) as advance:
+        for item in items(review, slots):
+            rows.append(_row(item))
+            advance()
+    if not rows:
+        raise CheckreinError(f"The sample {sample!r} has no text to label. Draw one from runs that hold their outputs.")
+    shown = [name for name in rows[0] if name == "label" or any(row[name] for row in rows)]
+    try:
+        with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:  # the BOM is for Excel
+            file.write(to_readable_csv(shown, ([row[name] for name in shown] for row in rows)))
+    except OSError as error:
+        raise CheckreinError(
+            f"{path} cannot be written: {error.strerror}. Give another path to `checkrein judge samples NAME --out`."
+        ) from error
+    return len(rows)
+
+
+def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = None) -> int:
+    """Save the labels of a table with `item` and `label`, all or none, and return their number."""
+    review, slots = use(SampleLog).load(sample)
+    table, by_id = table_with(source, ("item", "label"), (), mapping or {}), {slot.id: slot for slot in slots}
+    labels: dict[str, float] = {}
+    for row in (row for row in table.rows if not is_missing(row.cells.get("label"))):
+        try:
+            slot = find_slot(review, by_id, label(row.cells.get("item")))
+            given = read_label(review, slot, row.cells["label"])
+        except CheckreinError as error:
+            raise table.error(row, f"{error} Nothing was saved.") from error
+        if labels.setdefault(slot.id, given) != given:
+            raise table.error(row, f"{slot.id} has another label above. Keep one. Nothing was saved.")
+    if not labels:
+        raise CheckreinError(f"{table.source} has nothing in its column 'label'. Fill it in, and save the file.")
+    use(SampleLog).label(sample, labels)
+    return len(labels)
+
+
+def table_with(source: Source, needed: tuple[str, ...], others: tuple[str, ...], mapping: Mapping[str, str]) -> Table:
+    table = rename(read_table(source, key_columns(needed, mapping)), (*needed, *others), mapping)
+    if lacking := [name for name in needed if not table.has(name)]:
+        raise CheckreinError(
+            f"{table.source} has no column {lacking[0]!r}. Its columns are {listed(table.columns)}. "
+            f"Add it, or name another with --map {lacking[0]}=COLUMN."
+        )
+    return table
+
+
+def _row(item: LabelItem) -> dict[str, str | None]:
+    texts = dict(vars(item.question))
+    for number, answer in enumerate(item.answers, 1):
+        ending = f"_{number}" if len(item.answers) > 1 else ""
+        texts |= {f"instructions{ending}": answer.instructions, f"steps{ending}": answer.steps}
+        texts[f"answer{ending}"] = answer.text
+    cut = {
+        name: text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + " [cut]" for name, text in texts.items()
+    }
+    return {"item": item.id, **cut, "label": item.label}

@@ -1,0 +1,159 @@
+"""Grading a sample of production tasks, within a daily budget."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from ...core.backend import use
+from ...core.errors import CheckreinError, UnavailableError
+from ...core.jsontext import parse_or_keep
+from ...core.terminal import progress
+from ...core.threads import call, run_sync
+from ...harness.models import Model, ModelError
+from ...tracing import flush, names
+from ...tracing.observing import observe
+from ...tracing.prices import Priced, price_key, price_lines
+from ...tracing.queries import Filter
+from ...tracing.scores import Score
+from ...tracing.store import Store
+from ...tracing.store.service import find_trace
+from ...tracing.trace import Trace
+from ..scorers.llm_judge import Judge, JudgedAnswer, JudgedRequest
+from .judge_log import JudgeLog, LiveGrade
+
+LOOK_BACK_NS = 86_400 * 10**9
+CONCURRENCY = 4
+
+
+@dataclass
+class LivePass:
+    sampled: int  # traces, with those that were graded earlier
+    daily_usd: float
+    graded: int = 0
+    missing: int = 0
+    waiting: int = 0  # grades that the budget or the time left no room for
+    spent_today_usd: float = 0
+    last_failure: str | None = None
+
+
+def judge_live(
+    rubrics: Sequence[str],
+    *,
+    sample: float,
+    daily_usd: float | None,
+    wanted: Filter,
+    model: str | Model | None = None,
+    background_seconds: float | None = None,
+) -> LivePass:
+    """Grade what is not graded yet of a share of the finished production tasks, by default of the last 24 hours.
+
+    A trace's id alone decides whether it is in the sample. Several processes may do this at once.
+    With `background_seconds` it shows no progress, and begins no grade after that time.
+    """
+    if not rubrics or daily_usd is None:
+        raise CheckreinError(
+            "Live judging needs a rubric and a daily budget. Give --rubric and --daily-usd, or in checkrein.toml:\n"
+            '[judge.live]\nrubrics = ["helpfulness"]\ndaily_usd = 2.0'
+        )
+    judges = {judge.rubric.name: judge for judge in (Judge(rubric, model) for rubric in rubrics)}
+    for judge in judges.values():
+        _check_price(judge.model)
+    since_ns = time.time_ns() - LOOK_BACK_NS if wanted.since_ns is None else wanted.since_ns
+    production = replace(wanted, since_ns=since_ns, where=wanted.where | {"purpose": [names.PRODUCTION]})
+    trace_ids = use(Store).sample(production, sample)
+    queue = deque(use(JudgeLog).unjudged(trace_ids, list(judges)))
+    done = LivePass(len(trace_ids), daily_usd)
+    deadline = time.monotonic() + (background_seconds or math.inf)
+    try:
+        with nullcontext(lambda: None) if background_seconds else progress("Judging", len(queue)) as advance:
+            run_sync(_LiveGrader(judges, queue, done, deadline, advance).run())
+    finally:
+        flush()
+    return replace(done, waiting=len(queue), spent_today_usd=use(JudgeLog).spent_today())
+
+
+@dataclass
+class _LiveGrader:
+    judges: dict[str, Judge]
+    queue: deque[tuple[str, str]]
+    done: LivePass
+    deadline: float
+    advance: Callable[[], None]
+    has_paid: bool = False
+    outage: UnavailableError | None = None
+
+    async def run(self) -> None:
+        """Grades are made one at a time until the budget has a cost to go by."""
+
+        async def work() -> None:
+            while await self._step():
+                pass
+
+        while not self.has_paid:
+            if not await self._step():
+                break
+        else:
+            await asyncio.gather(*(work() for _ in range(CONCURRENCY)))
+        if self.outage:
+            raise self.outage
+
+    async def _step(self) -> bool:
+        if self.outage or not self.queue or time.monotonic() > self.deadline:
+            return False
+        log, claim = use(JudgeLog), self.queue.popleft()
+        if (ours := await call(log.claim, *claim, self.done.daily_usd)) is None:
+            self.queue.appendleft(claim)
+            return False
+        try:
+            if ours:
+                await self._grade(*claim)
+        except UnavailableError as outage:
+            self.outage = outage
+            log.release(*claim)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            log.release(*claim)
+            raise
+        self.advance()
+        return True
+
+    async def _grade(self, trace_id: str, score: str) -> None:
+        judge, trace = self.judges[score], await call(find_trace, trace_id)
+        grade = LiveGrade(trace_id, score, None)
+        usd: float | None = 0.0
+        if trace and trace.status != "completed":
+            grade, reason = replace(grade, value=judge.rubric.scale[0]), f"The task {trace.status}: the worst grade."
+        elif trace is None or trace.input is None or names.CONTENT_REMOVED in trace.top.span.attributes:
+            reason = "The trace holds no text to judge."
+        else:
+            answer, labels = JudgedAnswer.of(trace.output, trace), {"judged_trace": trace_id}
+            with observe("judge", source=trace_id):
+                value, reason, result = await judge.grade(
+                    live_question(trace), answer, user=trace.top.facts.get("user"), metadata=labels
+                )
+            if isinstance(result.error, ModelError) and result.error.is_outage and result.cost_usd == 0:
+                raise UnavailableError(f"The judge's model cannot be used now: {result.error}")
+            grade, usd, self.has_paid = LiveGrade(trace_id, score, value, len(answer.text)), result.cost_usd, True
+        await call(use(JudgeLog).settle, grade, usd)
+        if grade.value is None:
+            self.done.missing, self.done.last_failure = self.done.missing + 1, reason
+        else:
+            graded = Score(score, grade.value, trace_id, source="judge", comment=reason).within(judge.rubric.scale)
+            await call(use(Store).add_scores, [graded])
+            self.done.graded += 1
+
+
+def live_question(trace: Trace) -> JudgedRequest:
+    return JudgedRequest.of(trace.input, variables=parse_or_keep(trace.top.span.attributes.get(names.VARIABLES)))
+
+
+def _check_price(model: Model) -> None:
+    priced = Priced(model.name, model.name, model.provider, model.server)
+    if not use(Store).prices().rates(price_key({"call": "model", **priced._asdict()})):
+        raise CheckreinError(
+            f"The daily budget cannot be kept, because the judge's model {model.name} has no price. "
+            f"Give it in checkrein.toml, as 0 if it is free:\n{price_lines(model.name)}"
+        )

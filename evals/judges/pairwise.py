@@ -1,0 +1,274 @@
+"""Which of two runs a judge prefers, and how sure that is."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ...core.backend import use
+from ...core.display import dollars, plural, shorten
+from ...core.errors import CheckreinError
+from ...core.terminal import note, progress
+from ...core.threads import call, run_sync
+from ...harness.models import Model
+from ...harness.prompts.choosing import PromptRef
+from ...tracing import flush
+from ...tracing.observing import observe
+from ..comparisons.pairing import Pairing
+from ..reports.blocks import Grid, Paragraph, Report, Tone
+from ..reports.figures import p_text
+from ..reports.reported import Reported
+from ..runner.scheduler import JobLimits, JobUsage, run_jobs
+from ..runs.run import Run
+from ..runs.run_log import RunLog
+from ..runs.trial import Trial
+from ..scorers.llm_judge import NO_VERDICT, Judge, JudgedAnswer, JudgedRequest, PairVerdict, Winner, text_of
+from .judge_log import JudgedPair, JudgeLog
+
+if TYPE_CHECKING:
+    from ..statistics.estimates import Verdict
+
+
+SHOWN_CASES = 5
+TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
+
+
+@dataclass(frozen=True)
+class PositionBias:
+    pairs: int
+    consistent: int  # with the same verdict in both orders
+    first_both_times: int
+    second_both_times: int
+    p_value: float
+    biased: bool
+
+    def paragraph(self) -> Paragraph:
+        side = "first" if self.first_both_times > self.second_both_times else "second"
+        finding = (
+            f"Position bias: the judge favours the answer shown {side}" if self.biased else "No position bias found"
+        )
+        return Paragraph(
+            f"{finding} (p {p_text(self.p_value)}). Of {plural(self.pairs, 'pair')}, it gave {self.consistent:,} the "
+            f"same verdict in both orders, picked the first both times in {self.first_both_times:,}, and the second "
+            f"in {self.second_both_times:,}. A pair that the order decides is a tie."
+        )
+
+
+def position_bias(verdicts: Iterable[PairVerdict]) -> PositionBias:
+    from ..statistics.agreement import position_p_value
+    from ..statistics.estimates import ALPHA
+
+    orders = Counter(verdict.orders for verdict in verdicts if verdict.winner)
+    first, second = orders["baseline", "candidate"], orders["candidate", "baseline"]
+    consistent = sum(count for (one, other), count in orders.items() if one == other)
+    p_value = position_p_value(first, second)
+    return PositionBias(orders.total(), consistent, first, second, p_value, p_value < ALPHA)
+
+
+@dataclass(frozen=True, repr=False)
+class Preference(Reported):
+    baseline: str
+    candidate: str
+    rubric: str
+    wins: int  # of the candidate
+    losses: int
+    ties: int
+    missing: int  # cases with no verdict, or with no result in one of the runs
+    changed: int  # cases whose content differs between the runs
+    difference: float | None  # the share of cases won, less the share lost
+    low: float | None
+    high: float | None
+    p_value: float | None
+    verdict: Verdict
+    fragile: bool  # the missing cases could change the verdict
+    position_bias: PositionBias
+    longer_won: int
+    shorter_won: int
+    cost_usd: float | None  # of the verdicts that were not stored already
+    pairs: list[JudgedPair]
+
+    def to_dict(self) -> dict[str, Any]:
+        pairs = [
+            {"case": p.case, "winner": p.verdict.winner, "orders": p.verdict.orders, "reasons": p.verdict.reasons}
+            for p in self.pairs
+        ]
+        return vars(self) | {"pairs": pairs}
+
+    def report(self) -> Report:
+        report: Report = [self._headline()]
+        if self.missing:
+            failures = (r for pair in self.pairs for r in pair.verdict.reasons if r.startswith(NO_VERDICT))
+            fragile = " They could change the verdict." if self.fragile else ""
+            text = f"Missing, and left out: {plural(self.missing, 'case')}.{fragile} {shorten(next(failures, ''), 300)}"
+            report.append(Paragraph(text.strip()))
+        if self.changed:
+            report.append(Paragraph(f"Left out, as their content differs: {plural(self.changed, 'case')}."))
+        if self.position_bias.pairs:
+            report.append(self.position_bias.paragraph())
+        if lost := [pair for pair in self.pairs if pair.verdict.winner == "baseline"][:SHOWN_CASES]:
+            rows = [[pair.case, shorten(pair.verdict.reasons[0], 200)] for pair in lost]
+            report.append(Grid(["lost case", f"reason (A is {self.baseline})"], rows))
+        ending = (
+            f"The longer answer won {plural(self.longer_won, 'time')}, and the shorter {self.shorter_won:,}. "
+            "Only people's labels can tell whether that is bias: see `checkrein judge sample --pairs`. "
+            f"This judging cost: {'unpriced' if self.cost_usd is None else dollars(self.cost_usd)}."
+        )
+        return [*report, Paragraph(ending, "note")]
+
+    def _headline(self) -> Paragraph:
+        if self.difference is None or self.low is None or self.high is None:
+            return Paragraph("Inconclusive: no pair has a verdict.", "heading")
+        finding = {"better": "is better than", "worse": "is worse than"}.get(self.verdict, "cannot be told from")
+        return Paragraph(
+            f"By {self.rubric}, {self.candidate} {finding} {self.baseline}: it won {self.wins:,}, lost "
+            f"{self.losses:,} and tied {self.ties:,}. Wins less losses: {self.difference:+.1%} of cases "
+            f"(95% interval {self.low:+.1%} to {self.high:+.1%}, p {p_text(self.p_value)}).",
+            TONES.get(self.verdict, "heading"),
+        )
+
+
+def preference(
+    pairing: Pairing, rubric: str, pairs: list[JudgedPair], lengths: dict[str, tuple[int, int]]
+) -> Preference:
+    from ..statistics.estimates import verdict
+    from ..statistics.pass_fail import mcnemar
+
+    def decided(won: int, lost: int, cases: int) -> Verdict:
+        if not cases:
+            return "inconclusive"
+        estimate = mcnemar(won, lost, cases)
+        return verdict(estimate.value, estimate.p_value, estimate)
+
+    gains = Counter(pair.verdict.gain for pair in pairs)
+    wins, losses, ties, total = gains[1], gains[-1], gains[0], len(pairing.pairs)
+    cases = wins + losses + ties
+    missing, found = total - cases, mcnemar(wins, losses, cases) if cases else None
+    result = decided(wins, losses, cases)
+    by_judge = [pair for pair in pairs if pair.verdict.asked]
+    leads = [(pair.verdict.gain or 0) * (lengths[pair.case][1] - lengths[pair.case][0]) for pair in by_judge]
+    costs = [pair.verdict.cost_usd for pair in pairs]
+    return Preference(
+        baseline=pairing.baseline.name,
+        candidate=pairing.candidate.name,
+        rubric=rubric,
+        wins=wins,
+        losses=losses,
+        ties=ties,
+        missing=missing,
+        changed=len(pairing.changed),
+        difference=found.value if found else None,
+        low=found.low if found else None,
+        high=found.high if found else None,
+        p_value=found.p_value if found else None,
+        verdict=result,
+        fragile={decided(wins + missing, losses, total), decided(wins, losses + missing, total)} != {result},
+        position_bias=position_bias(pair.verdict for pair in by_judge),
+        longer_won=sum(lead > 0 for lead in leads),
+        shorter_won=sum(lead < 0 for lead in leads),
+        cost_usd=None if None in costs else sum(cost or 0.0 for cost in costs),
+        pairs=pairs,
+    )
+
+
+# JOINED: Two runs, judged case by case.
+
+
+_BY_CRASHES: dict[tuple[bool, bool], Winner] = {
+    (True, False): "candidate",
+    (False, True): "baseline",
+    (True, True): "tie",
+}
+
+
+def judge_runs(
+    baseline: str,
+    candidate: str,
+    *,
+    rubric: PromptRef = "helpfulness",
+    model: str | Model | None = None,
+    concurrency: int = 4,
+    max_cost: float | None = None,
+) -> Preference:
+    """Judge the first trial of each case of two runs, in both orders. A stored verdict is not paid for again.
+
+    `max_cost` bounds this call's dollars.
+    """
+    limits = JobLimits(concurrency, max_cost=max_cost, unit="pair")
+    pairing = Pairing(*(Run(*use(RunLog).load(name)) for name in (baseline, candidate)))
+    sides = _first_trials(pairing)
+    judge = Judge(rubric, model)
+    judged = {
+        pair.case: replace(pair, verdict=replace(pair.verdict, cost_usd=0.0))
+        for pair in use(JudgeLog).pairs(baseline, candidate).get(judge.rubric.name, ())
+        if pair.verdict.winner and pair.judge == judge.identity
+    }
+    waiting = [trials for case, trials in sides.items() if case not in judged]
+    random.Random(0).shuffle(waiting)  # so that a judging that is cut short is of a fair sample
+    try:
+        judged |= run_sync(_judge_all(judge, baseline, candidate, waiting, limits))
+    finally:
+        flush()
+    lengths = {case: (len(text_of(old.output)), len(text_of(new.output))) for case, (old, new) in sides.items()}
+    return preference(pairing, judge.rubric.name, [judged[case] for case in sides if case in judged], lengths)
+
+
+def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
+    def first(trials: list[Trial]) -> Trial | None:
+        usable = (t for t in trials if t.outcome == "failed" or (t.outcome == "completed" and t.input is not None))
+        return min(usable, key=lambda trial: trial.trial, default=None)
+
+    for run in (pairing.baseline, pairing.candidate):
+        if not any(trial.input is not None and trial.output is not None for trial in run.trials):
+            raise CheckreinError(
+                f"The run {run.name!r} holds no trial with an input and an output, so there is nothing to judge. "
+                "In a result table, give them in columns named input and output."
+            )
+    found = ((pair.case, first(pair.baseline), first(pair.candidate)) for pair in pairing.pairs)
+    if sides := {case: (old, new) for case, old, new in found if old and new}:
+        return sides
+    raise CheckreinError(
+        f"The runs {pairing.baseline.name!r} and {pairing.candidate.name!r} have no case in common. "
+        "Run both over the same dataset."
+    )
+
+
+@dataclass(frozen=True)
+class _PairResult:
+    pair: JudgedPair
+    spent: JobUsage | None  # None where a rule decided
+
+
+async def _judge_all(
+    judge: Judge, baseline: str, candidate: str, waiting: list[tuple[Trial, Trial]], limits: JobLimits
+) -> dict[str, JudgedPair]:
+    judged: dict[str, JudgedPair] = {}
+
+    async def ask(trials: tuple[Trial, Trial]) -> _PairResult:
+        with observe("judge", candidate, trials[0].case, source=trials[1].trace_id) as seen:
+            pair = await _judge_one(judge, *trials)
+        failure = next((reason for reason in pair.verdict.reasons if reason.startswith(NO_VERDICT)), None)
+        spent = JobUsage(seen.traces(), "completed" if pair.verdict.winner else "missing", failure)
+        return _PairResult(pair, spent if pair.verdict.asked else None)
+
+    async def keep(_: object, asked: _PairResult) -> None:
+        judged[asked.pair.case] = asked.pair
+        await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, asked.pair)
+        advance()
+
+    with progress("Judging", len(waiting)) as advance:
+        await run_jobs(ask, waiting, limits, keep)
+    if len(judged) < len(waiting):
+        note(f"Stopped: {limits.stopped}\nRun the command again to judge the rest.")
+    return judged
+
+
+async def _judge_one(judge: Judge, old: Trial, new: Trial) -> JudgedPair:
+    if winner := _BY_CRASHES.get((old.outcome == "failed", new.outcome == "failed")):
+        verdict = PairVerdict.by_rule(winner, "An agent that fails loses to one that answers.")
+    else:
+        answers = await call(JudgedAnswer.of_trial, old), await call(JudgedAnswer.of_trial, new)
+        verdict = await judge.choose(JudgedRequest.of_trial(old), *answers, user=old.user)
+    return JudgedPair(old.case, verdict, judge.identity, (old.trial, new.trial), (old.trace_id, new.trace_id))

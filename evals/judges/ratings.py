@@ -1,0 +1,120 @@
+"""A judge's scores beside people's labels, from a stored sample or from a table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...core.backend import use
+from ...core.display import plural, shorten
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_text
+from ...harness.prompts.rubric import MOST_GRADES
+from ..scorers.llm_judge import WINNERS, PairVerdict
+from ..tables import Row, Source, Table, label, listed
+from ..tables.numbers import is_missing
+from .labels import read_gain, read_grade, table_with
+from .sample_log import SampleLog
+from .samples import GAINS, PAIRS, JudgeRating, Population, log_length, population, runs_of, scale_of
+
+_OPTIONAL = ("case", "version", "output", "judge_swapped", "output_1", "output_2")
+
+
+@dataclass(frozen=True)
+class Ratings:
+    name: str
+    scale: tuple[int, int]
+    pairwise: bool
+    versions: Population  # a case has at most one rating with a label
+    notes: list[str] = field(default_factory=list)
+
+
+def sample_ratings(sample: str, score: str | None = None) -> Ratings:
+    """With `score`, the labels are held against another judge than the one that the sample was drawn for."""
+    review, slots = use(SampleLog).load(sample)
+    rated = population(replace(review, score=score or review.score), runs_of(review))
+    values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
+    if not values:
+        raise CheckreinError(f"Nothing that {sample!r} was drawn from has the score {score or review.score}. Check it.")
+    if not values <= set(range(review.scale[0], review.scale[1] + 1)):
+        raise CheckreinError(
+            f"The score {score or review.score} is not in the sample's grades, {review.scale[0]} to "
+            f"{review.scale[1]}. Draw a sample for it."
+        )
+    # What a rule decided counts only as far as people have got, or it would be too common in the sample.
+    last = max((place for place, slot in enumerate(slots) if slot.label is not None), default=-1)
+    reach = next((place for place, slot in enumerate(slots) if place > last and not slot.by_rule), len(slots))
+    for slot in slots[:reach]:
+        ratings = rated[slot.version].get(slot.case, [])
+        for place, rating in enumerate(ratings):
+            if rating.trial == slot.trial:
+                ratings[place] = replace(rating, human=rating.judge if slot.by_rule else slot.label)
+    notes = []
+    if skipped := sum(slot.label is None and not slot.by_rule for slot in slots[:reach]):
+        notes.append(f"Skipped in the sample: {plural(skipped, 'item')}. If those were the hard ones, this flatters.")
+    name = f"{score or review.score} on {' and '.join(review.runs) or 'live traces'}"
+    return Ratings(name, review.scale, review.kind == "pairs", rated, notes)
+
+
+def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
+    table = table_with(source, ("human", "judge"), _OPTIONAL, mapping)
+    pairwise = table.has("judge_swapped")
+    if table.has("version") and not table.has("case"):
+        raise CheckreinError(f"{table.source} has versions and no cases. Add a column 'case' to pair them by.")
+    versions: Population = {}
+    places: dict[tuple[str, str], str] = {}
+    for row in table.rows:
+        version = PAIRS if pairwise else label(row.cells.get("version")) or "all"
+        case = label(row.cells.get("case")) or row.place
+        if (first := places.setdefault((version, case), row.place)) != row.place:
+            raise table.error(row, f"the case {case!r} is in {first} too. Keep one row for each case and version.")
+        cases = versions.setdefault(version, {})
+        if rating := _pair(table, row) if pairwise else _grade(table, row):
+            cases[case] = [rating]
+    if len(versions) > 2:
+        raise CheckreinError(f"{table.source} has the versions {listed(versions)}. Keep two of them.")
+    shared = {
+        version: {case: ratings for case, ratings in cases.items() if all(case in each for each in versions.values())}
+        for version, cases in versions.items()
+    }
+    kept = [ratings[0] for cases in shared.values() for ratings in cases.values()]
+    if not kept:
+        raise CheckreinError(f"{table.source} has no case with a judge's verdict for each version. Fill in 'judge'.")
+    grades = {grade for rating in kept for grade in (rating.judge, rating.human) if grade is not None}
+    if (scale := GAINS if pairwise else scale_of(grades)) is None:
+        raise CheckreinError(
+            f"{table.source} has grades from {min(grades):g} to {max(grades):g}. Give 2 to {MOST_GRADES} grades."
+        )
+    notes = []
+    if left_out := len(table.rows) - len(kept):
+        notes.append(f"Left out, as the judge's verdict on their case is missing: {plural(left_out, 'row')}.")
+    if any(rating.human is None for rating in kept):
+        notes.append("The corrected figures hold only if the labelled rows were drawn at random.")
+    return Ratings(table.source, scale, pairwise, shared, notes)
+
+
+def _grade(table: Table, row: Row) -> JudgeRating | None:
+    wanted = "a whole grade, pass or fail"
+    judge, human = (_cell(table, row, name, read_grade, wanted) for name in ("judge", "human"))
+    return None if judge is None else JudgeRating(judge, _log_length(row, "output"), human=human)
+
+
+def _pair(table: Table, row: Row) -> JudgeRating | None:
+    names = ("judge", "judge_swapped", "human")
+    first, second, human = (_cell(table, row, name, read_gain, "1, 2 or tie") for name in names)
+    if first is None or second is None:
+        return None
+    verdict = PairVerdict((WINNERS[first], WINNERS[second]))
+    return JudgeRating(verdict.gain or 0, _log_length(row, "output_1", "output_2"), verdict, human=human)
+
+
+def _cell(table: Table, row: Row, name: str, read: Callable[[Any], int | None], wanted: str) -> int | None:
+    if is_missing(cell := row.cells.get(name)):
+        return None
+    if (value := read(cell)) is None:
+        shown = shorten(to_text(cell), 40)
+        raise table.error(row, f"{name!r} is {shown!r}. Give {wanted}, or leave it empty if it is missing.")
+    return value
+
+
+def _log_length(row: Row, *columns: str) -> float | None:
+    return log_length(*(None if (text := row.cells.get(name)) is None else len(to_text(text)) for name in columns))

@@ -1,0 +1,225 @@
+"""All that a judge has scored of what a sample is drawn from."""
+
+import math
+import random
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...core.backend import use
+from ...core.errors import CheckreinError
+from ...harness.prompts.rubric import MOST_GRADES, Rubric, rubric_named
+from ..comparisons.pairing import Pairing
+from ..runs.run import Run
+from ..runs.run_log import RunLog
+from ..runs.trial import Trial
+from ..scorers.llm_judge import PairVerdict, text_of
+from ..tables import listed
+from .judge_log import JudgeLog
+from .sample_log import LabelSample, SampleLog, SampleSlot
+
+LIVE = "live"
+PAIRS = "pairs"
+
+
+@dataclass(frozen=True)
+class JudgeRating:
+    """One answer's grade, or one pair's verdict as the candidate's gain."""
+
+    judge: float
+    log_length: float | None = None  # of a pair, the candidate's less the baseline's
+    verdict: PairVerdict | None = None
+    by_rule: bool = False  # the agent failed, or a pair's answers are the same, so no judge was asked
+    reason: str | None = None
+    trials: tuple[Trial, ...] = ()
+    human: float | None = None
+    live_trace: str | None = None
+
+    @property
+    def trial(self) -> int:
+        return self.trials[0].trial if self.trials else 0
+
+    @property
+    def trace_ids(self) -> list[str]:
+        """Of a pair, the baseline's first."""
+        return [each for each in (self.live_trace, *(trial.trace_id for trial in self.trials)) if each]
+
+
+Population = dict[str, dict[str, list[JudgeRating]]]  # by version, and then by case. Every version has the same cases.
+
+
+def log_length(*lengths: float | None) -> float | None:
+    """Of one answer, or of the second against the first."""
+    logs = [math.log(max(length, 1)) for length in lengths if length is not None]
+    return None if len(logs) < len(lengths) else logs[-1] - sum(logs[:-1])
+
+
+def runs_of(review: LabelSample) -> list[Run]:
+    runs = [Run(*use(RunLog).load(name)) for name in review.runs]
+    for run, created_ns in zip(runs, review.runs_created_ns, strict=True):
+        if run.info.created_ns != created_ns:
+            raise CheckreinError(
+                f"The run {run.name!r} was made anew after the sample {review.name!r} was drawn from it, "
+                "so the labels are of other answers. Draw a new sample."
+            )
+    return runs
+
+
+def population(review: LabelSample, runs: Sequence[Run]) -> Population:
+    if review.kind == "live":
+        grades = use(JudgeLog).live_grades(review.score, review.since_ns, review.created_ns)
+        return {
+            LIVE: {
+                grade.trace_id: [
+                    JudgeRating(
+                        grade.value, log_length(grade.length), by_rule=grade.length is None, live_trace=grade.trace_id
+                    )
+                ]
+                for grade in grades
+                if grade.value is not None
+            }
+        }
+    return {PAIRS: _pairs(review.score, *runs)} if review.kind == "pairs" else _grades(review.score, runs)
+
+
+def _grades(score: str, runs: Sequence[Run]) -> Population:
+    def ratings(trials: list[Trial]) -> list[JudgeRating]:
+        return [
+            JudgeRating(value, _lengths(trial), None, trial.outcome == "failed", trial.reasons.get(score), (trial,))
+            for trial in trials
+            if (value := trial.score(score)) is not None
+        ]
+
+    rated = {run.name: {case: ratings(trials) for case, trials in run.cases.items()} for run in runs}
+    same = [pair.case for pair in Pairing(runs[0], runs[-1]).pairs]
+    shared = [case for case in same if all(cases.get(case) for cases in rated.values())]
+    return {version: {case: cases[case] for case in shared} for version, cases in rated.items()}
+
+
+def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[JudgeRating]]:
+    rated, pairs = {}, use(JudgeLog).pairs(baseline.name, candidate.name).get(rubric, [])
+    if len(judges := sorted({pair.judge for pair in pairs if pair.verdict.winner and pair.verdict.asked})) > 1:
+        raise CheckreinError(
+            f"The pairs of {baseline.name} and {candidate.name} were judged in part by each of {' and '.join(judges)}. "
+            "Run `checkrein judge pairs` to its end with one of them."
+        )
+    for pair in pairs:
+        if (gain := pair.verdict.gain) is not None:
+            sides = zip((baseline, candidate), pair.trials, strict=True)
+            trials = tuple(next(t for t in run.cases[pair.case] if t.trial == number) for run, number in sides)
+            reason = pair.verdict.reasons[0]
+            rated[pair.case] = [
+                JudgeRating(gain, _lengths(*trials), pair.verdict, not pair.verdict.asked, reason, trials)
+            ]
+    return rated
+
+
+def _lengths(*trials: Trial) -> float | None:
+    return log_length(*(None if trial.output is None else len(text_of(trial.output)) for trial in trials))
+
+
+# JOINED: Drawing a random sample for people to label.
+
+
+GAINS = (-1, 1)
+
+
+def draw_sample(
+    name: str,
+    runs: Sequence[str] = (),
+    *,
+    score: str | None = None,
+    pairs: bool = False,
+    size: int = 50,
+    since_ns: int = 0,
+    seed: int | None = None,
+) -> LabelSample:
+    """Store a random sample of `size` judged cases: of one run, of two runs alike, or with no run of live traces.
+
+    With `pairs` it is of the pairs that `judge_runs` judged. `score` may be left out where there is only one.
+    """
+    if len(runs) > 2 or len(set(runs)) < len(runs) or (pairs and len(runs) < 2):
+        raise CheckreinError("A sample is of one run or of two, and of pairs only with two. Name the baseline first.")
+    loaded = [Run(*use(RunLog).load(run)) for run in runs]
+    score = _score(score, loaded, pairs)
+    rubric = _rubric(score)
+    review = LabelSample(
+        name=name,
+        kind="pairs" if pairs else "grades" if runs else "live",
+        score=score,
+        runs=list(runs),
+        scale=GAINS,
+        criteria=rubric.criteria if rubric else None,
+        seed=secrets.randbits(32) if seed is None else seed,
+        created_ns=time.time_ns(),
+        since_ns=since_ns,
+        runs_created_ns=[run.info.created_ns for run in loaded],
+    )
+    rated = population(review, loaded)
+    if not all(rated.values()):
+        source = f"case of {' and '.join(runs)}" if runs else "live trace of that time"
+        raise CheckreinError(
+            f"No {source} has a verdict by {score}, so there is nothing to label. Run the judge first."
+        )
+    if not pairs:
+        declared = loaded[0].info.ranges.get(score) if runs else rubric.scale if rubric else None
+        review = replace(review, scale=_scale(score, declared, rated))
+    use(SampleLog).create(review, _slots(rated, size, random.Random(review.seed)))
+    return review
+
+
+def _score(given: str | None, runs: list[Run], pairs: bool) -> str:
+    if not runs:
+        if given is None:
+            raise CheckreinError("Name the runs to draw from with --run, or a score of live traces with --score.")
+        return given
+    if pairs:
+        known = list(use(JudgeLog).pairs(runs[0].name, runs[1].name))
+        mend = "Judge them first with `checkrein judge pairs`, in the same order."
+    else:
+        known = [name for name in runs[0].info.scores if name in runs[-1].info.scores]
+        mend = "Add one with `checkrein score RUN --scorer judge:RUBRIC`."
+    if given in known or (given is None and len(known) == 1):
+        return given or known[0]
+    names = " and ".join(run.name for run in runs)
+    if not known:
+        raise CheckreinError(f"There is no verdict to check on {names}. {mend}")
+    raise CheckreinError(f"Say which score of {names} to check, with --score. There are: {listed(known)}.")
+
+
+def _rubric(score: str) -> Rubric | None:
+    """A score that came from a draft or from another tool has none."""
+    try:
+        rubric = rubric_named(score)
+    except CheckreinError:
+        return None
+    return rubric if rubric.name == score else None
+
+
+def _scale(score: str, declared: tuple[float, float] | None, rated: Population) -> tuple[int, int]:
+    values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
+    if scale := scale_of(values | set(declared or ())):
+        return scale
+    raise CheckreinError(
+        f"The score {score} is not in whole grades, at most {MOST_GRADES} of them, so a person cannot give it. "
+        "Check a judge's score."
+    )
+
+
+def scale_of(grades: set[float]) -> tuple[int, int] | None:
+    """The worst and the best of whole grades, if they are few enough for a person to choose from."""
+    low, high = (0, 1) if grades <= {0, 1} else (min(grades), max(grades))
+    return (int(low), int(high)) if 0 < high - low < MOST_GRADES and all(g == int(g) for g in grades) else None
+
+
+def _slots(rated: Population, size: int, draws: random.Random) -> list[SampleSlot]:
+    """A case's versions lie together, so that a sample labelled in part still holds whole cases."""
+    cases = sorted(next(iter(rated.values())))
+    slots = []
+    for case in draws.sample(cases, min(size, len(cases))):
+        for version in draws.sample(list(rated), len(rated)):
+            rating = draws.choice(rated[version][case])
+            code = "item-" + secrets.token_hex(5)
+            slots.append(SampleSlot(code, version, case, rating.trial, draws.random() < 0.5, rating.by_rule))
+    return slots

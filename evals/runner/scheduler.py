@@ -1,0 +1,191 @@
+"""When the next trial may begin, and when no more should."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from ...core.bucket import Bucket
+from ...core.display import dollars, plural
+from ...core.errors import CheckreinError
+from ...core.terminal import note
+from ...tracing.price_gaps import lacks_rate
+from ...tracing.prices import price_lines
+from ...tracing.trace import Trace
+from ..runs.trial import Outcome
+
+MISSING_IN_A_ROW = 20
+TRIALS_TO_SEE_A_CALL = 5
+
+
+@dataclass(frozen=True)
+class JobUsage:
+    """What the limits need to know of one finished job."""
+
+    traces: Sequence[Trace]
+    outcome: Outcome
+    error: str | None
+
+
+class JobLimits:
+    """`rpm` is model calls a minute, and `max_cost` is dollars. Both count the scorers' calls too.
+
+    `unit` is what messages call a job.
+    """
+
+    def __init__(
+        self, concurrency: int = 8, rpm: float | None = None, max_cost: float | None = None, unit: str = "trial"
+    ) -> None:
+        for name, value in {"concurrency": concurrency, "rpm": rpm, "max_cost": max_cost}.items():
+            check_positive(name, value)
+        self.concurrency, self.rpm, self.max_cost, self.unit = concurrency, rpm, max_cost, unit
+        self._calls_allowed = Bucket(rpm or math.inf)
+        self.stopped: str | None = None  # why
+        self.spent_usd = self._dearest_usd = 0.0
+        self._running = self._finished = self._calls = self._missing_in_a_row = 0
+        self._changed = asyncio.Event()
+
+    async def admit(self) -> bool:
+        """Wait until one more trial may begin. False if none may. `release` must follow a True."""
+        while not self.stopped:
+            if pause := self._pause():
+                self._changed = asyncio.Event()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), None if pause == math.inf else pause)
+            elif self.max_cost and self.spent_usd + self.spent_usd / max(self._finished, 1) > self.max_cost:
+                spent, cap = dollars(self.spent_usd), dollars(self.max_cost)
+                self.stop(f"It spent {spent}, and one more {self.unit} would pass the cap of {cap}.")
+            else:
+                self._running += 1
+                self._calls_allowed.take(1, time.monotonic())
+                return True
+        return False
+
+    def release(self) -> None:
+        self._running -= 1
+        self._changed.set()
+
+    def count(self, spent: JobUsage) -> None:
+        """A trial's calls are known only when it ends, so those after its first delay the trials that follow it."""
+        calls = sum(len(trace.model_calls) for trace in spent.traces)
+        cost = sum(trace.priced_usd or 0 for trace in spent.traces)
+        self._calls_allowed.correct(max(calls - 1, 0))
+        self._finished, self._calls = self._finished + 1, self._calls + calls
+        self.spent_usd, self._dearest_usd = self.spent_usd + cost, max(self._dearest_usd, cost)
+        self._missing_in_a_row = self._missing_in_a_row + 1 if spent.outcome == "missing" else 0
+        if self._missing_in_a_row >= MISSING_IN_A_ROW:
+            self.stop(f"{MISSING_IN_A_ROW} {self.unit}s in a row gave no result. The last: {spent.error}")
+        if self.max_cost:
+            self._check_cost_is_known(spent)
+
+    def stop(self, reason: str) -> None:
+        self.stopped = self.stopped or reason
+        self._changed.set()
+
+    def _pause(self) -> float:
+        """Under a cap, each running trial is taken to cost as much as the dearest so far, and the first runs alone."""
+        committed = self.spent_usd + (self._running + 1) * self._dearest_usd
+        may_overspend = self.max_cost and self._running and (not self._has_seen_a_cost or committed > self.max_cost)
+        if self._running >= self.concurrency or may_overspend:
+            return math.inf
+        return self._calls_allowed.wait(time.monotonic())
+
+    @property
+    def _has_seen_a_cost(self) -> bool:
+        """Or enough calls to know that they are free."""
+        return self._dearest_usd > 0 or self._finished >= TRIALS_TO_SEE_A_CALL
+
+    def _check_cost_is_known(self, spent: JobUsage) -> None:
+        calls = [call for trace in spent.traces for call in trace.model_calls]
+        if unpriced := next((call for call in calls if call.cost_source == "unpriced"), None):
+            model = str(unpriced.facts.get("request_model") or unpriced.facts.get("model"))
+            raise CheckreinError(
+                f"The spending cap cannot be kept, because the cost of a call to {model} is not known. "
+                f"Leave out --max-cost, or give its price in checkrein.toml:\n{price_lines(model)}"
+            )
+        if inexact := next((call for call in calls if lacks_rate(call.inexact)), None):
+            raise CheckreinError(
+                f"The spending cap cannot be kept, because the cost of a call to {inexact.facts.get('model')} is "
+                f"inexact: {inexact.inexact}. Leave out --max-cost, or give the missing rate in checkrein.toml."
+            )
+        if self._finished >= TRIALS_TO_SEE_A_CALL and not self._calls and spent.outcome == "completed":
+            raise CheckreinError(
+                f"The spending cap cannot be kept, because {self._finished} trials recorded no model call. "
+                "Turn on an OpenTelemetry instrumentation for the target's model client, or leave out --max-cost."
+            )
+
+
+def check_positive(name: str, value: float | None) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise CheckreinError(f"`{name}` is {value:g}. Give a number above 0.")
+
+
+# JOINED: Many jobs at once, within limits.
+
+
+class _HasUsage(Protocol):
+    @property
+    def spent(self) -> JobUsage | None:
+        """None for a job that says nothing of what others will cost."""
+
+
+Job = TypeVar("Job")
+Done = TypeVar("Done", bound=_HasUsage)
+
+
+async def run_jobs(
+    do: Callable[[Job], Awaitable[Done]],
+    jobs: Iterable[Job],
+    limits: JobLimits,
+    keep: Callable[[Job, Done], Awaitable[None]],
+) -> None:
+    """Begin jobs in order for as long as the limits allow, and hand each result to `keep`.
+
+    After an error or a first Ctrl-C the running jobs still finish and are kept, since they are being paid for.
+    """
+    running: set[asyncio.Task[None]] = set()
+    errors: list[Exception] = []
+
+    keeping = asyncio.Semaphore(limits.concurrency)
+
+    @contextmanager
+    def stopping_on_error() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            errors.append(error)
+            limits.stop(str(error))
+
+    async def work(job: Job) -> None:
+        with stopping_on_error(), ExitStack() as place:
+            place.callback(limits.release)
+            done = await do(job)
+            with stopping_on_error():
+                if spent := done.spent:
+                    limits.count(spent)
+            async with keeping:
+                place.close()  # the next job need not wait for the disk
+                await keep(job, done)
+
+    try:
+        for job in jobs:
+            if not await limits.admit():
+                break
+            running.add(task := asyncio.create_task(work(job)))
+            task.add_done_callback(running.discard)
+        await _finish(running)
+    except asyncio.CancelledError:
+        if running:
+            note(f"Finishing {plural(len(running), f'running {limits.unit}')}. Press Ctrl-C again to drop them.")
+        await _finish(running)
+        raise
+    if errors:
+        raise errors[0]
+
+
+async def _finish(tasks: set[asyncio.Task[None]]) -> None:
+    if tasks:
+        await asyncio.wait(tasks)

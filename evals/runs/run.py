@@ -1,0 +1,240 @@
+"""A run: one version's results over a dataset, from the workspace or from a file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...core.backend import use
+from ...core.display import count, dollars, plural, shorten
+from ...core.errors import CheckreinError, NotFoundError, explain_invalid
+from ...core.files import read_text, write_text
+from ...core.jsontext import to_json
+from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
+from ..reports.blocks import Grid, Paragraph, Report
+from ..reports.figures import cost_text, score_text
+from ..reports.reported import Reported
+from .run_log import RunLog
+from .summary import ScoreSummary
+from .trial import CostNote, RunInfo, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .summary import CostSummary
+
+
+FILE_MARKER = "checkrein_run"
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Reported):
+    info: RunInfo
+    trials: list[Trial]
+    file: Path | None = field(default=None, compare=False)  # that it was read from
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @cached_property
+    def cases(self) -> dict[str, list[Trial]]:
+        """The trials of each case, by its id."""
+        cases = defaultdict(list)
+        for trial in self.trials:
+            cases[trial.case].append(trial)
+        return dict(cases)
+
+    @cached_property
+    def scores(self) -> dict[str, ScoreSummary]:
+        """Each score's mean and 95% interval, the primary one first."""
+        from .summary import summarize_score
+
+        return {name: summarize_score(self, name) for name in self.info.scores}
+
+    @cached_property
+    def cost(self) -> CostSummary:
+        from .summary import summarize_cost
+
+        return summarize_cost(self.trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that `checkrein runs NAME --json` prints."""
+        return vars(self.info) | {
+            "cases": len(self.cases),
+            "trials": len(self.trials),
+            "failed": sum(trial.outcome == "failed" for trial in self.trials),
+            "scores": {name: vars(summary) for name, summary in self.scores.items()},
+            "cost": vars(self.cost),
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row a trial, with a column for each score and a `meta.NAME` column for each metadata key."""
+        import pandas as pd
+
+        rows = []
+        for trial in self.trials:
+            fields = {key: value for key, value in vars(trial).items() if key not in ("scores", "metadata")}
+            scores = {f"score.{name}" if name in fields else name: trial.score(name) for name in self.info.scores}
+            metadata = {f"meta.{key}": value for key, value in trial.metadata.items()}
+            rows.append({"case": trial.case, "trial": trial.trial} | scores | fields | metadata)
+        return pd.DataFrame(rows)
+
+    def save(self, path: str | Path) -> None:
+        """Write the run as one file that needs no workspace. Its costs stay as they are now."""
+        write_text(Path(path), to_json({FILE_MARKER: FORMAT_VERSION, "info": self.info, "trials": self.trials}) + "\n")
+
+    def report(self) -> Report:
+
+        return run_report(self)
+
+
+def load_run(source: Run | str | Path) -> Run:
+    """The workspace's run of that name, with its cost at today's prices; or else the run saved in that file."""
+    if isinstance(source, Run):
+        return source
+    if isinstance(source, Path):
+        return _read_file(source)
+    try:
+        return stored_runs([source])[0]
+    except NotFoundError:
+        if os.path.isfile(source) or source.endswith((".json", ".json.gz")):  # noqa: PTH113 (any name is safe here)
+            return _read_file(Path(source))
+        raise
+
+
+def stored_runs(names: Iterable[str]) -> list[Run]:
+    """The workspace's runs, with their costs at today's prices. A name is never read as a path."""
+    return _with_costs([Run(*use(RunLog).load(name)) for name in names])
+
+
+def is_run_file(document: Any) -> bool:
+    """Whether a file's parsed JSON is a saved run."""
+    return isinstance(document, dict) and FILE_MARKER in document
+
+
+def parse_run_file(document: dict[str, Any], path: Path) -> Run:
+    if document[FILE_MARKER] not in KNOWN_FORMATS:
+        raise CheckreinError(
+            f"{path} is a run file of format {document[FILE_MARKER]!r}, and this checkrein reads up to format "
+            f"{FORMAT_VERSION}. Upgrade checkrein."
+        )
+    try:
+        return TypeAdapter(Run).validate_python(document | {"file": path})
+    except ValidationError as error:
+        raise CheckreinError(
+            f"{path}: the run is damaged ({explain_invalid(error)[:300]}). Save it again with `checkrein eval --out`."
+        ) from error
+
+
+def _read_file(path: Path) -> Run:
+    try:
+        document, cause = json.loads(read_text(path)), f"it has no {FILE_MARKER!r} key"
+    except (ValueError, RecursionError) as error:
+        document, cause = None, f"it is not JSON: {error}"
+    if not is_run_file(document):
+        raise CheckreinError(
+            f"{path} is not a run saved by `checkrein eval --out` ({cause}). "
+            "For results from another tool, use `checkrein import FILE --run NAME` first."
+        )
+    return parse_run_file(document, path)
+
+
+def _with_costs(runs: list[Run]) -> list[Run]:
+    if not any(trial.trace_id for run in runs for trial in run.trials):
+        return runs
+    from ...tracing.queries import CostQuery, Filter
+    from ...tracing.store import Store
+
+    query = CostQuery(by=["trace"], filter=Filter(where={"run": [run.name for run in runs]}))
+    groups = {group.key: group for group in use(Store).cost_groups(query)}
+
+    def priced(trial: Trial) -> Trial:
+        if (group := groups.get(trial.trace_id)) is None:
+            return trial
+        applies: dict[CostNote, bool] = {
+            "unpriced": group.unpriced_calls > 0,
+            "inexact": group.inexact_calls > 0,
+            "estimated": group.estimated_calls > 0,
+            "simulated": "simulated" in group.sources,
+        }
+        cost = None if applies["unpriced"] else group.cost_usd  # a partial sum would pass for the whole
+        return replace(trial, cost_usd=cost, cost_notes=[note for note in applies if applies[note]])
+
+    return [Run(run.info, [priced(trial) for trial in run.trials]) for run in runs]
+
+
+RunRef = Run | str | Path
+
+
+# JOINED: A run laid out: what it is, its scores, its cost and its errors.
+
+
+ERRORS_SHOWN = 3
+HIGHEST_K_SHOWN = 8
+
+
+def run_report(run: Run) -> Report:
+    info = run.info
+    origin = {"version": info.version, "target": info.target, "dataset": info.dataset, "imported from": info.source}
+    about = ", ".join(f"{label} {value}" for label, value in origin.items() if value)
+    title = f"{run.name}: {plural(len(run.cases), 'case')}, {plural(len(run.trials), 'trial')}"
+    report: Report = [Paragraph(title + (f" ({about})" if about else ""), "heading")]
+    if run.scores:
+        headers = ["score", "mean", "95% interval", "missing"]
+        report.append(Grid(headers, [_score_row(name, score) for name, score in run.scores.items()], headers[1:]))
+    if lines := [*_reliability(run), *_cost(run), *_errors(run), *_unscored(run)]:
+        report.append(Paragraph("\n".join(lines)))
+    return report
+
+
+def _score_row(name: str, score: ScoreSummary) -> list[str]:
+    mean, low, high = (score_text(value, bool(score.pass_hat_k)) for value in (score.mean, score.low, score.high))
+    return [name, mean, "-" if score.low is None else f"{low} to {high}", count(score.missing)]
+
+
+def _reliability(run: Run) -> list[str]:
+    return [
+        f"{name}, passing all of k tries: "
+        + ", ".join(f"pass^{k} {rate:.3f}" for k, rate in enumerate(score.pass_hat_k[:HIGHEST_K_SHOWN], 1))
+        for name, score in run.scores.items()
+        if score.pass_hat_k and len(score.pass_hat_k) > 1
+    ]
+
+
+def _cost(run: Run) -> list[str]:
+    cost = run.cost
+    if cost.total_usd is None:
+        return [f"Cost: {cost_text(None, cost.notes)}"] if cost.notes else []
+    unknown = f", without {plural(cost.unknown_trials, 'trial')} of unknown cost" if cost.unknown_trials else ""
+    return [f"Cost: {cost_text(cost.total_usd, cost.notes)}, or {dollars(cost.per_trial_usd)} a trial{unknown}"]
+
+
+def _errors(run: Run) -> list[str]:
+    errors = Counter(
+        (t.outcome, shorten(t.error or "no cause recorded", 120)) for t in run.trials if t.outcome != "completed"
+    )
+    lines = [
+        f"{plural(number, 'trial')} {outcome}: {error}" for (outcome, error), number in errors.most_common(ERRORS_SHOWN)
+    ]
+    if rest := sum(number for _, number in errors.most_common()[ERRORS_SHOWN:]):
+        lines.append(f"{plural(rest, 'more trial')} did not complete, for other causes.")
+    return lines
+
+
+def _unscored(run: Run) -> list[str]:
+    causes = Counter(
+        (name, shorten(reason, 120)) for t in run.trials for name, reason in t.reasons.items() if t.score(name) is None
+    )
+    return [
+        f"No {name} score for {plural(number, 'trial')}: {reason}"
+        for (name, reason), number in causes.most_common(ERRORS_SHOWN)
+    ]

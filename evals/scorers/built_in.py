@@ -1,0 +1,290 @@
+"""Scorers of an answer's words and numbers."""
+
+import json
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ...core.display import dollars, duration, shorten
+from ...core.errors import CheckreinError
+from ...core.files import read_text
+from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...tracing.trace import Trace, TraceSpan
+from ..datasets.dataset import Case, digest
+from .base import PASS_FAIL, Scorer
+
+# Change one when its scorer's marks change, so that runs from before and after are not compared as if alike.
+VERSIONS = {"exact": "exact 2", "contains": "contains 2", "numeric": "numeric 2"}
+
+_TYPOGRAPHIC_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+# What LaTeX and Unicode put between groups of digits. A plain space separates two numbers.
+_SPACE = r"(?:\\[,;: ]|\\thinspace ?|[\u00a0\u2009\u202f])"
+_GROUP_SEPARATOR = re.compile(rf"(?<=\d)(?:(?:\{{,\}}|,)(?:\\!)?|{_SPACE})(?=\d{{3}}(?!\d))")
+_DECIMAL_MARK = re.compile(r"(?<=\d)\{[.,]\}(?=\d++(?!,\d))")
+_DECIMAL_GROUPS = re.compile(rf"\.(?:\d{{3}}{_SPACE})+\d{{1,3}}(?!\d)")
+# A hyphen after a letter or digit, as in "A-17" or "3-4", is no minus sign.
+_NUMBER = re.compile(
+    r"(?:(?<!\w)([-−])[$€£]?)?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)([eE][-+]?\d{1,3}\b)?"
+)
+
+
+def exact() -> Scorer:
+    def matches(output: Any, expected: Any) -> bool:
+        if isinstance(output, str) and isinstance(expected, str):
+            return output.strip() == expected.strip()
+        return not difference(parse_or_keep(to_text(output)), parse_or_keep(to_text(expected)), more_keys=False)
+
+    return Scorer("exact", matches, PASS_FAIL, needs_expected=True, version=VERSIONS["exact"])
+
+
+def contains(text: str | None = None) -> Scorer:
+    def holds(output: Any, expected: Any) -> tuple[bool, str | None]:
+        wanted = text or expected
+        parts = [to_text(part).strip() for part in (wanted if isinstance(wanted, list) else [wanted])]
+        if not parts or not all(parts):
+            raise ValueError("the expected text is empty, and every answer would contain it")
+        lacking = [part for part in parts if _folded(part) not in _folded(_said(output))]
+        return not lacking, f"lacks {', '.join(map(repr, lacking))}" if lacking else None
+
+    return Scorer("contains", holds, PASS_FAIL, needs_expected=not text, version=VERSIONS["contains"])
+
+
+def regex(pattern: str | None = None) -> Scorer:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise CheckreinError(f"The scorer regex={pattern} is not a regular expression: {error}. Mend it.") from error
+
+    def found(output: Any, expected: Any) -> bool:
+        return re.search(pattern or to_text(expected), _said(output)) is not None
+
+    return Scorer("regex", found, PASS_FAIL, needs_expected=not pattern)
+
+
+def numeric(tolerance: str = "1e-10%") -> Scorer:
+    relative = tolerance.endswith("%")
+    allowed = Decimal(str(amount("numeric", tolerance.removesuffix("%"), "0.01 or numeric=5%")))
+
+    def near(output: Any, expected: Any) -> tuple[bool, str | None]:
+        wanted, given = _last_number(expected), _last_number(output)
+        if wanted is None:
+            raise ValueError("the expected value holds no number")
+        if given is None:
+            return False, "the answer holds no number"
+        close = abs(given - wanted) <= (allowed * abs(wanted) / 100 if relative else allowed)
+        return close, None if close else f"{given} in place of {wanted}"
+
+    return Scorer("numeric", near, PASS_FAIL, needs_expected=True, version=VERSIONS["numeric"])
+
+
+def amount(scorer: str, text: str, example: str) -> float:
+    """A scorer's setting that must be a number, 0 or above."""
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
+        raise CheckreinError(f"The scorer {scorer} needs a number, and has {text!r}. Write it as {scorer}={example}.")
+    return float(text)
+
+
+def _said(output: Any) -> str:
+    return "" if output is None else to_text(output)
+
+
+def _folded(text: str) -> str:
+    return _TYPOGRAPHIC_SPACE.sub(" ", text).casefold()
+
+
+def _last_number(value: Any) -> Decimal | None:
+    text = _DECIMAL_GROUPS.sub(lambda digits: re.sub(_SPACE, "", digits[0]), _said(value))
+    if not (found := _NUMBER.findall(_DECIMAL_MARK.sub(".", _GROUP_SEPARATOR.sub(",", text)))):
+        return None
+    sign, digits, exponent = found[-1]
+    return Decimal(("-" if sign else "") + digits.replace(",", "") + exponent)
+
+
+# JOINED: Scorers of answers in JSON.
+
+
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+
+
+def json_schema(file: str | None = None) -> Scorer:
+    fixed = _read_schema(Path(file)) if file else None
+
+    def valid(output: Any, expected: Any) -> tuple[bool, str | None]:
+        validator = fixed or _validator(parse_or_keep(expected))
+        try:
+            answer = _json_in(output)
+        except ValueError as error:
+            return False, f"not JSON: {error}"
+        fault = next(validator.iter_errors(answer), None)
+        return fault is None, fault and shorten(f"{fault.json_path}: {fault.message}", 200)
+
+    return Scorer(
+        "json_schema", valid, PASS_FAIL, needs_expected=not file, version=digest(fixed.schema) if fixed else ""
+    )
+
+
+def json_match(mode: str = "equal") -> Scorer:
+    if mode not in ("equal", "subset"):
+        raise CheckreinError(f"json_match={mode} is not known. Write json_match, or json_match=subset.")
+
+    def matches(output: Any, expected: Any) -> tuple[bool, str | None]:
+        wanted = _json_in(expected)
+        try:
+            fault = difference(_json_in(output), wanted, more_keys=mode == "subset")
+        except ValueError as error:
+            fault = f"not JSON: {error}"
+        return fault is None, fault
+
+    return Scorer("json_match", matches, PASS_FAIL, needs_expected=True)
+
+
+def difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> str | None:
+    """The first place where two JSON values differ, in words. 1 is 1.0, and is not true."""
+    if isinstance(given, dict) and isinstance(wanted, dict):
+        if lacking := [key for key in wanted if key not in given]:
+            return f"{path} lacks {lacking[0]!r}"
+        if not more_keys and (extra := [key for key in given if key not in wanted]):
+            return f"{path} also has {extra[0]!r}"
+        inner = [(given[key], wanted[key], f"{path}.{key}") for key in wanted]
+    elif isinstance(given, list) and isinstance(wanted, list) and len(given) == len(wanted):
+        inner = [(given[index], each, f"{path}[{index}]") for index, each in enumerate(wanted)]
+    elif given == wanted and isinstance(given, bool) == isinstance(wanted, bool):
+        return None
+    else:
+        return f"{path} is {shorten(to_json(given), 60)} in place of {shorten(to_json(wanted), 60)}"
+    return next(filter(None, (difference(a, b, more_keys=more_keys, path=place) for a, b, place in inner)), None)
+
+
+def _json_in(value: Any) -> Any:
+    """The whole answer as JSON, or else its first fenced block."""
+    text = to_text(value)
+    try:
+        return json.loads(text)
+    except ValueError:
+        if fenced := _FENCED.search(text):
+            return json.loads(fenced[1])
+        raise
+
+
+def _read_schema(path: Path) -> Any:
+    from jsonschema import SchemaError
+
+    try:
+        return _validator(json.loads(read_text(path)))
+    except (ValueError, SchemaError) as error:
+        cause = getattr(error, "message", error)
+        raise CheckreinError(f"{path} is not a JSON schema: {cause}. Mend the file.") from error
+
+
+def _validator(schema: Any) -> Any:
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    if not isinstance(schema, dict):
+        raise ValueError("a schema is a JSON object")
+    kind = validators.validator_for(schema, default=Draft202012Validator)
+    kind.check_schema(schema)
+    return kind(schema, registry=Registry())  # with a registry of its own, a $ref is never fetched
+
+
+# JOINED: Scorers of what the agent did and what that took, read from its trace.
+
+
+EXPECTED_TOOLS = "expected_tools"
+
+
+@dataclass(frozen=True)
+class ExpectedCall:
+    name: str
+    arguments: dict[str, Any]  # those that matter; the call may have more
+
+    def __str__(self) -> str:
+        return self.name + (to_json(self.arguments) if self.arguments else "")
+
+    def fits(self, call: TraceSpan) -> bool:
+        arguments_fit = not self.arguments or not difference(call.arguments, self.arguments, more_keys=True)
+        return call.name == self.name and arguments_fit
+
+
+def completed() -> Scorer:
+    return Scorer("completed", lambda: True, PASS_FAIL)  # a trial that fails gets the worst score without being marked
+
+
+def tool_calls(order: str = "any") -> Scorer:
+    if order not in ("any", "ordered", "exact"):
+        raise CheckreinError(f"tool_calls={order} is not known. Write tool_calls, or add =ordered or =exact.")
+
+    def called(case: Case, trace: Trace) -> tuple[bool, str | None]:
+        wanted, made = _expected_calls(case), trace.tool_calls
+        if not wanted or order == "exact":
+            passed = len(wanted) == len(made) and all(map(ExpectedCall.fits, wanted, made))
+        elif order == "ordered":
+            later = iter(made)
+            passed = all(any(map(each.fits, later)) for each in wanted)
+        else:
+            passed = _each_has_its_own(wanted, made)
+        seen = ", ".join(f"{call.name}{to_json(call.arguments or {})}" for call in made) or "none"
+        return passed, None if passed else f"expected {', '.join(map(str, wanted)) or 'no call'}; made {seen}"
+
+    return Scorer("tool_calls", called, PASS_FAIL)
+
+
+def max_steps(limit: str = "") -> Scorer:
+    most = amount("max_steps", limit, "6")
+
+    def within(trace: Trace) -> tuple[bool, str]:
+        calls = [call for call in (*trace.model_calls, *trace.tool_calls) if call.step or call.kind != "embedding"]
+        steps = len({call.step or call.span.span_id for call in calls})  # a retry is the same step
+        return steps <= most, f"{steps} steps"
+
+    return Scorer("max_steps", within, PASS_FAIL)
+
+
+def max_cost(limit: str = "") -> Scorer:
+    most = amount("max_cost", limit.removeprefix("$"), "0.01")
+
+    def within(trace: Trace) -> tuple[bool | None, str]:
+        known = trace.priced_usd
+        is_open = known is None or trace.inexact_calls or (known <= most and trace.unpriced_calls)
+        said = dollars(known, trace.unpriced_calls) + " (inexact)" * bool(trace.inexact_calls)
+        return None if is_open else (known or 0) <= most, said
+
+    return Scorer("max_cost", within, PASS_FAIL)
+
+
+def max_latency(limit: str = "") -> Scorer:
+    seconds = amount("max_latency", limit.removesuffix("s"), "2.5s")
+
+    def within(trace: Trace) -> tuple[bool, str]:
+        return trace.duration_ms <= seconds * 1000, duration(trace.duration_ms)
+
+    return Scorer("max_latency", within, PASS_FAIL)
+
+
+def _expected_calls(case: Case) -> list[ExpectedCall]:
+    given = parse_or_keep(case.metadata.get(EXPECTED_TOOLS, case.expected))
+    if given is None:
+        raise ValueError(f"the case has neither `{EXPECTED_TOOLS}` nor `expected`")
+    listed = given.split(",") if isinstance(given, str) else given if isinstance(given, list) else [given]
+    return [_expected_call(each) for each in listed if each]
+
+
+def _expected_call(given: Any) -> ExpectedCall:
+    match given:
+        case str(name):
+            return ExpectedCall(name.strip(), {})
+        case {"name": str(name), **rest} if set(rest) <= {"arguments"}:
+            return ExpectedCall(name, dict(parse_or_keep(rest.get("arguments") or {})))
+    raise ValueError(f'{to_json(given)} is neither a tool\'s name nor {{"name": ..., "arguments": {{...}}}}')
+
+
+def _each_has_its_own(wanted: list[ExpectedCall], made: list[TraceSpan]) -> bool:
+    """Taking the first call that fits could use up the only one that fits a later, stricter expectation."""
+    from scipy.optimize import linear_sum_assignment
+
+    if len(made) < len(wanted):
+        return False
+    fits = [[each.fits(call) for call in made] for each in wanted]
+    return all(fits[row][column] for row, column in zip(*linear_sum_assignment(fits, maximize=True), strict=True))
