@@ -27,12 +27,12 @@ _KEYS_HELP = (
 def cost(
     by: Annotated[list[str] | None, typer.Option(metavar="KEY", help=_KEYS_HELP)] = None,
     where: filters.Where = None,
-    run: filters.Run = None,
+    run: filters.RunFilter = None,
     since: filters.Since = None,
     until: filters.Until = None,
     month: filters.Month = None,
     tz: filters.Zone = "UTC",
-    status: filters.Status = None,
+    status: filters.StatusFilter = None,
     score: filters.Scores = None,
     success: Annotated[
         str | None,

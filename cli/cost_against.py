@@ -31,7 +31,7 @@ def show_against(path: Path, mapping: dict[str, str], wanted: Filter, as_csv: bo
         rows = [_flat(gap) for gap in found.gaps]
         sys.stdout.buffer.write(to_csv(list(rows[0]), [list(row.values()) for row in rows]).encode())
     else:
-        _show(found)
+        _show_gaps(found)
 
 
 def _flat(gap: BillGap) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _flat(gap: BillGap) -> dict[str, Any]:
     return cells | causes
 
 
-def _show(found: BillComparison) -> None:
+def _show_gaps(found: BillComparison) -> None:
     total = found.total
     show(
         f"From {found.first_day} to {found.last_day} ({found.time_zone}) the provider has "

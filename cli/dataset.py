@@ -16,8 +16,8 @@ def dataset(
     month: filters.Month = None,
     tz: filters.Zone = "UTC",
     where: filters.Where = None,
-    run: filters.Run = None,
-    status: filters.Status = None,
+    run: filters.RunFilter = None,
+    status: filters.StatusFilter = None,
     score: filters.Scores = None,
     keep_output: Annotated[
         bool, typer.Option("--keep-output", help="Make each trace's answer the expected one.")

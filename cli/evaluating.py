@@ -25,9 +25,9 @@ from .trials import (
     Texts,
     TimeoutOption,
     confirm_cost,
-    many,
     parse_pairs,
     parse_stand_ins,
+    repeatable_option,
 )
 
 if TYPE_CHECKING:
@@ -37,17 +37,19 @@ if TYPE_CHECKING:
 def evaluate(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="An Agent or a function: file.py:name, module:name.")],
     dataset: Annotated[Path, typer.Option(metavar="FILE", help="The cases, with `input` and often `expected`.")],
-    prompts: Annotated[Texts, many("--prompt", "V", "A version, a label or a prompt file.")] = None,
-    models: Annotated[Texts, many("--model", "M", "A model in place of the prompt's.")] = None,
-    params: Annotated[Texts, many("--param", "KEY=VALUE", "A model parameter; two values are compared.")] = None,
+    prompts: Annotated[Texts, repeatable_option("--prompt", "V", "A version, a label or a prompt file.")] = None,
+    models: Annotated[Texts, repeatable_option("--model", "M", "A model in place of the prompt's.")] = None,
+    params: Annotated[
+        Texts, repeatable_option("--param", "KEY=VALUE", "A model parameter; two values are compared.")
+    ] = None,
     scorers: ScorersOption = None,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Trials of each case.")] = 1,
     setup: SetupOption = None,
     allow: AllowOption = None,
     stand_ins: StandInsOption = None,
     mapping: MapOption = None,
-    names: Annotated[Texts, many("--run", "NAME", "The run's name.")] = None,
-    out: Annotated[Texts, many("--out", "FILE", "Also save the run as one file.")] = None,
+    names: Annotated[Texts, repeatable_option("--run", "NAME", "The run's name.")] = None,
+    out: Annotated[Texts, repeatable_option("--out", "FILE", "Also save the run as one file.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this run or saved file.")] = None,
     concurrency: ConcurrencyOption = 8,
     rpm: RpmOption = None,
@@ -78,7 +80,9 @@ def evaluate(
 
     settings = _parameter_grid(params or [])
     versions = len(prompts or [0]) * len(models or [0]) * len(settings)
-    outlet = gating.Outlet(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
+    outlet = gating.ResultWriter(
+        gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json
+    )
     if (outlet.needs_comparison or slices or margin is not None) and versions == 1 and baseline is None:
         raise CheckreinError(
             "A gate, a margin, a ratio, slices or --junit needs a comparison. Give two versions, or --baseline RUN. "

@@ -30,8 +30,8 @@ def export(
     month: filters.Month = None,
     tz: filters.Zone = "UTC",
     where: filters.Where = None,
-    run: filters.Run = None,
-    status: filters.Status = None,
+    run: filters.RunFilter = None,
+    status: filters.StatusFilter = None,
     score: filters.Scores = None,
     as_json: JsonFlag = False,
 ) -> None:

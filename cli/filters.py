@@ -19,8 +19,8 @@ Where = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Only this value of a key. Repeat a key for any of several; KEY= is none."),
 ]
-Run = Annotated[str | None, typer.Option(metavar="NAME", help="Only this run.")]
-Status = Annotated[
+RunFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this run.")]
+StatusFilter = Annotated[
     str | None, typer.Option("--status", metavar="STATUS", help="completed, failed, stopped, suspended or incomplete.")
 ]
 Scores = Annotated[list[str] | None, typer.Option(metavar="BOUND", help="Only traces so scored, such as 'resolved<1'.")]

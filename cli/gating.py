@@ -39,7 +39,7 @@ JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write th
 HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one page.")]
 
 
-class Outlet:
+class ResultWriter:
     """Made before any work, so that a mistake in a flag costs nothing."""
 
     def __init__(

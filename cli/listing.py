@@ -7,7 +7,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 
-class Sections(TyperGroup):
+class SectionedGroup(TyperGroup):
     """Under the title of each command's panel, with its whole first sentence. Typer's panels need the slower rich."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:

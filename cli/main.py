@@ -31,7 +31,7 @@ from . import (
     upkeep,
 )
 from .demo import commands as starting
-from .listing import Sections
+from .listing import SectionedGroup
 
 _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "Start": {"demo": starting.demo, "init": starting.init, "dashboard": dashboard.dashboard},
@@ -79,7 +79,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
 }
 
 app = typer.Typer(
-    cls=Sections,
+    cls=SectionedGroup,
     help="Traces, costs and evaluation verdicts for LLM agents.",
     no_args_is_help=True,
     add_completion=False,
@@ -89,7 +89,7 @@ app = typer.Typer(
 for title, commands in _SECTIONS.items():
     for name, command in commands.items():
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, cls=Sections, rich_help_panel=title)
+            app.add_typer(command, name=name, cls=SectionedGroup, rich_help_panel=title)
         else:
             app.command(name, rich_help_panel=title)(command)
 

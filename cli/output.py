@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 JsonFlag = Annotated[bool, typer.Option("--json", help="Write one JSON document.")]
 
 
-class Result(Protocol):
+class Printable(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
     def __rich__(self) -> RenderableType: ...
 
@@ -26,7 +26,7 @@ def print_json(document: Any) -> None:
     sys.stdout.buffer.write(to_json(document).encode() + b"\n")
 
 
-def print_result(result: Result, as_json: bool) -> None:
+def print_result(result: Printable, as_json: bool) -> None:
     if as_json:
         print_json(result.to_dict())
     else:

@@ -57,7 +57,9 @@ def compare(
     """Say if a candidate is better, how surely, and which cases broke."""
     from ..evals.comparisons.comparison import compare_each
 
-    outlet = gating.Outlet(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
+    outlet = gating.ResultWriter(
+        gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json
+    )
     outlet.deliver(compare_each(baseline, list(candidates), margin, score, slices or ()))
 
 

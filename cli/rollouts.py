@@ -10,7 +10,7 @@ import typer
 from ..core.errors import CheckreinError
 from .output import JsonFlag, note, print_json, show
 from .replaying import AllowHost
-from .shadowing import BUDGET_USD, Allow, Follow, Rubric, Scorers, Since, Target, shadow_work
+from .shadowing import BUDGET_USD, Allow, Follow, Rubric, Scorers, ShadowSince, Target, shadow_work
 
 if TYPE_CHECKING:
     from ..evals.rollouts import Rollouts, Status
@@ -33,7 +33,7 @@ def start(
     sample: Annotated[float | None, typer.Option(help="The share of tasks to shadow.  [default: 0.1]")] = None,
     pairs: Annotated[int | None, typer.Option(metavar="N", help="End a shadow at N pairs.  [default: 1000]")] = None,
     target: Target = None,
-    since: Since = None,
+    since: ShadowSince = None,
     follow: Follow = False,
     scorer: Scorers = None,
     judge: Rubric = None,
@@ -124,7 +124,7 @@ def check(name: AnyName = None, json: JsonFlag = False) -> None:
 def work_on_shadow(
     name: Name,
     target: Target = None,
-    since: Since = None,
+    since: ShadowSince = None,
     follow: Follow = False,
     scorer: Scorers = None,
     judge: Rubric = None,

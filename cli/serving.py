@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from ..server.running import Listening
 
 
-def _port(help: str) -> object:
+def _port_option(help: str) -> object:
     return typer.Option(min=0, max=65535, metavar="N", help=f"{help} 0 takes any free port.")
 
 
 def serve(
     host: Annotated[str, typer.Option(metavar="H", help="Any address but loopback needs API keys.")] = "127.0.0.1",
-    port: Annotated[int, _port("For OTLP over HTTP, remote mode, /metrics and /healthz.")] = 4318,
-    grpc_port: Annotated[int, _port("For OTLP over gRPC.")] = 4317,
-    dashboard_port: Annotated[int, _port("For the dashboard.")] = DEFAULT_PORT,
+    port: Annotated[int, _port_option("For OTLP over HTTP, remote mode, /metrics and /healthz.")] = 4318,
+    grpc_port: Annotated[int, _port_option("For OTLP over gRPC.")] = 4317,
+    dashboard_port: Annotated[int, _port_option("For the dashboard.")] = DEFAULT_PORT,
     no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Do not start the dashboard.")] = False,
     require_keys: Annotated[
         bool, typer.Option("--require-keys", help="Ask for API keys on loopback too, as behind a proxy.")
@@ -84,11 +84,11 @@ def worker(
     import asyncio
     import signal
 
-    from ..harness.hosting.worker import Worker, load_targets
+    from ..harness.hosting.worker import TaskWorker, load_targets
     from ..server.logs import log_as_json
 
     log_as_json()
-    working = Worker(load_targets(names or ()), concurrency)
+    working = TaskWorker(load_targets(names or ()), concurrency)
 
     async def work() -> None:
         for stop in (signal.SIGINT, signal.SIGTERM):

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 BUDGET_USD = 10.0
 
 Target = Annotated[str | None, typer.Option(metavar="TARGET", help="Shadow stored traces here, with this agent.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help="Take past traces, from this time on, such as 7d.")]
+ShadowSince = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Take past traces, from this time on, such as 7d.")
+]
 Follow = Annotated[bool, typer.Option("--follow", help="Go on until the rollout ends, as --target alone does.")]
 Scorers = Annotated[list[str] | None, typer.Option(metavar="S", help="Score both sides of each pair. Repeatable.")]
 Rubric = Annotated[str | None, typer.Option(metavar="RUBRIC", help="Have a judge pick the better side of each pair.")]

@@ -51,10 +51,10 @@ def resume(
 ) -> None:
     """Go on with a suspended or interrupted task. No finished step runs again."""
     from ..core.backend import use
-    from ..harness.durable.desk import TaskDesk
+    from ..harness.durable.desk import TaskAdmin
     from ..harness.targets import agent_of_task
 
-    if (record := use(TaskDesk).task(trace_id)).is_hosted:
+    if (record := use(TaskAdmin).task(trace_id)).is_hosted:
         _queue_again(record.trace_id, json)
         return
     with running_users_code():
@@ -150,12 +150,12 @@ def _finish(result: Result, as_json: bool) -> None:
     from ..core.backend import use
     from ..core.display import dollars
     from ..core.jsontext import to_text
-    from ..harness.durable.desk import TaskDesk
+    from ..harness.durable.desk import TaskAdmin
 
     short = result.trace_id[:12]
     waiting = []
     with contextlib.suppress(UnavailableError):  # which may be why it waits
-        waiting = use(TaskDesk).task(result.trace_id).waiting if result.status == "suspended" else []
+        waiting = use(TaskAdmin).task(result.trace_id).waiting if result.status == "suspended" else []
     if as_json:
         fields = ("status", "output", "trace_id", "cost_usd", "reason")
         print_json({name: getattr(result, name) for name in fields} | {"waiting": waiting})
@@ -186,9 +186,9 @@ def _decided(word: str, trace_id: str, question: Question, edited: str | None, a
 def _how_to_resume(prefix: str) -> str:
     """Give the command with an id that is long enough for an agent's own key."""
     from ..core.backend import use
-    from ..harness.durable.desk import TaskDesk
+    from ..harness.durable.desk import TaskAdmin
 
-    return f"Go on with `checkrein resume {use(TaskDesk).task(prefix).trace_id[:12]}`."
+    return f"Go on with `checkrein resume {use(TaskAdmin).task(prefix).trace_id[:12]}`."
 
 
 def _waits_for(record: TaskRecord) -> str:

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 ASK_ABOVE_USD = 5
 
 
-def many(flag: str, metavar: str, help: str) -> Any:
+def repeatable_option(flag: str, metavar: str, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=f"{help} May be repeated.")
 
 
 Texts = list[str] | None
 ScorersOption = Annotated[
     Texts,
-    many(
+    repeatable_option(
         "--scorer",
         "S",
         "exact, contains, regex, numeric, json_schema, json_match, tool_calls, max_steps=N, max_cost=USD, "
@@ -30,8 +30,8 @@ ScorersOption = Annotated[
     ),
 ]
 SetupOption = Annotated[str | None, typer.Option(metavar="F", help="file.py:function that yields a trial's deps.")]
-AllowOption = Annotated[Texts, many("--allow", "TOOL", "Let a tool that writes really run.")]
-StandInsOption = Annotated[Texts, many("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")]
+AllowOption = Annotated[Texts, repeatable_option("--allow", "TOOL", "Let a tool that writes really run.")]
+StandInsOption = Annotated[Texts, repeatable_option("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")]
 RpmOption = Annotated[float | None, typer.Option(metavar="N", help="Model calls a minute, on average.")]
 TimeoutOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="A slower trial fails.")]
 MaxCostOption = Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")]

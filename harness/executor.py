@@ -9,8 +9,8 @@ from ..core.jsontext import readable, to_json, to_text
 from ..core.threads import call
 from .models import ModelRequest
 from .steps import Answer, Proceed, Step, ToolRequest, ToolResult, path_text, running_step
-from .toolbox.checking import fault_in_output
-from .toolbox.lost_answers import lost_its_answer
+from .toolbox.checking import output_error
+from .toolbox.lost_answers import is_outcome_unknown
 from .toolbox.tools import BadArgumentsError, NoAnswerError, SubAgent
 
 MAX_ERROR_LENGTH = 500
@@ -59,7 +59,7 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         value = await call(tool.function, **arguments)
         if step.is_chore:
             return ToolResult(to_json(value), is_json=True)
-        return tool_error(fault, "bad_output") if (fault := fault_in_output(tool.function, value)) else returned(value)
+        return tool_error(fault, "bad_output") if (fault := output_error(tool.function, value)) else returned(value)
     except CheckreinError:
         raise  # a mistake in the set-up, which the model cannot mend
     except NoAnswerError as error:
@@ -67,6 +67,6 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
             raise
         return tool_error(str(error), "timeout")
     except Exception as error:
-        if step.writes and lost_its_answer(error):
+        if step.writes and is_outcome_unknown(error):
             return tool_error(f"{IN_DOUBT} {describe(error)}", type(error).__name__)
         return tool_error(describe(error), type(error).__name__)

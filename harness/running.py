@@ -19,7 +19,7 @@ from .durable.run import DurableRun
 from .guards.screening import enforces, guarding, screen_input, screen_output
 from .layers.handover import HandedOver
 from .layers.offering import equip
-from .memory import remembering
+from .memory import task_memory
 from .opening import open_scope, place_in_task
 from .prompts.choosing import pinned, registered
 from .result import Result, Status
@@ -85,7 +85,7 @@ async def _work(scope: Scope, task: Task) -> Result:
             await screen_input(scope)
             await equip(scope)
             await choose_examples(scope)
-            async with remembering(scope), reading_early(scope):
+            async with task_memory(scope), reading_early(scope):
                 await choose_tools(scope)  # they get the room that memory leaves
                 task.output = await screen_output(scope, await follow_strategy(scope))
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))

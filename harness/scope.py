@@ -16,7 +16,7 @@ from ..core.jsontext import to_json
 from ..core.messages import Message, ToolCall
 from .durable.run import DurableRun
 from .guards.guard import Flag
-from .guards.screening import tell_results
+from .guards.screening import append_tool_results
 from .interception import current_replay
 from .layers.unfinished import finish_side_call
 from .ledger import Budget, Ledger
@@ -26,7 +26,7 @@ from .output import schema_of
 from .prompts import Prompt
 from .seam import TURN_LAYERS, perform, perform_chore
 from .steps import Answer, Ask, ChoreError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
-from .toolbox.tools import Chore, Context, Tool
+from .toolbox.tools import Context, InternalTool, Tool
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -128,7 +128,7 @@ class Scope:
 
         The arguments are recorded and compared, so keep them small. The result comes back through JSON.
         """
-        chore = Chore(name, functools.partial(function, **arguments))
+        chore = InternalTool(name, functools.partial(function, **arguments))
         request = ToolRequest(ToolCall("", name, to_json(arguments)), chore)
         result = cast(ToolResult, await perform_chore(Step(request, self, self._next_path())))
         if result.error_type:
@@ -177,7 +177,7 @@ class Scope:
         """Run calls in parallel. Each gets a result in the conversation, and none is cut off by another's failure."""
         issued = [self._issue(ToolRequest(call, self.tools.get(call.name))) for call in calls]
         answers = await asyncio.gather(*issued, return_exceptions=True)
-        await tell_results(self, calls, answers)
+        await append_tool_results(self, calls, answers)
 
     def state(self, kind: type[T], key: str | None = None) -> T:
         """What one layer remembers between this scope's steps. With `key`, it can have several of a kind."""

@@ -13,7 +13,7 @@ from ..core.jsontext import parse_or_keep
 from ..core.messages import ToolCall
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
-from .toolbox.tools import Chore, Tool
+from .toolbox.tools import InternalTool, Tool
 
 if TYPE_CHECKING:
     from .durable.run import DurableRun
@@ -87,7 +87,7 @@ class Step:
 
     @property
     def is_chore(self) -> bool:
-        return isinstance(self.tool, Chore)
+        return isinstance(self.tool, InternalTool)
 
     @property
     def writes(self) -> bool:

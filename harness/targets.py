@@ -13,8 +13,8 @@ from ..tracing.sdk import make_global
 from ..tracing.tasks import Task
 from .agent import Agent
 from .call import Call
-from .durable.desk import TaskDesk
-from .durable.states import check_unended
+from .durable.desk import TaskAdmin
+from .durable.states import check_not_ended
 from .result import Result
 from .running import run_task
 from .steps import Halt
@@ -43,8 +43,8 @@ async def run_target(target: Any, call: Call, name: str | None = None) -> Result
 
 def agent_of_task(trace_id: str, target: str | None) -> Agent:
     """Load the agent that a task began on. A server's or a key's word is trusted only within the current folder."""
-    record = use(TaskDesk).task(trace_id)
-    check_unended(record.trace_id, record.status)
+    record = use(TaskAdmin).task(trace_id)
+    check_not_ended(record.trace_id, record.status)
     is_own_word = isinstance(current_backend(), LocalBackend) and not record.key_name
     is_trusted = record.target and (is_own_word or _is_here(record.target))
     if not target and not is_trusted:

@@ -8,7 +8,7 @@ from ...core.backend import use
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...harness import control
-from ...harness.durable.records import Decision, Question, TaskRecord
+from ...harness.durable.records import HumanDecision, Question, TaskRecord
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store
 from .. import view
@@ -140,7 +140,7 @@ def _was_decided(card: _Card, question: Question) -> Html:
 
 def _decide(card: _Card, question: Question) -> None:
     trace_id, is_closed = card.task.trace_id, not card.waits_on(question)
-    decision = question.decision or Decision(approved=False, by="")
+    decision = question.decision or HumanDecision(approved=False, by="")
 
     def approve(arguments: str | None = None, result: str | None = None, again: bool = False) -> Outcome:
         control.approve(trace_id, arguments=arguments, result=result, again=again, call=question.id)

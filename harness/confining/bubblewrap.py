@@ -18,7 +18,7 @@ _WALLS = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-wit
 
 
 @dataclass(frozen=True)
-class Limits:
+class SandboxLimits:
     seconds: float
     cpu_seconds: float
     memory_mb: int
@@ -32,7 +32,9 @@ class Limits:
                 raise CheckreinError(f"The sandbox's `{name}` is {value!r}. Give a number above 0.")
 
 
-def confined(program: Sequence[str], folder: Path | None, readable: Sequence[Path], limits: Limits) -> list[str]:
+def sandbox_command(
+    program: Sequence[str], folder: Path | None, readable: Sequence[Path], limits: SandboxLimits
+) -> list[str]:
     """With no `folder`, the one writable place is in memory, and goes with the program."""
     bwrap, file_bytes = _program("bwrap", "bubblewrap"), int(limits.file_mb * 2**20)
     sources = {path: str(path) for path in (*readable, *filter(None, [folder]))}

@@ -11,11 +11,11 @@ from ...core.errors import CheckreinError
 from ...core.threads import call
 from ..toolbox.tools import Context
 from ..wrapping import tool
-from .bubblewrap import WORK, Limits, confined
+from .bubblewrap import WORK, SandboxLimits, sandbox_command
 
 Folder = str | PathLike[str]
 
-_AMPLE = Limits(seconds=60, cpu_seconds=60, memory_mb=256, processes=64, file_mb=1, output_bytes=2000)
+_AMPLE = SandboxLimits(seconds=60, cpu_seconds=60, memory_mb=256, processes=64, file_mb=1, output_bytes=2000)
 
 
 def sandbox(
@@ -35,7 +35,7 @@ def sandbox(
     `folder` is the one place that they can write, or a function that picks it for a task. With none, each call gets
     an empty one. `readable` are further paths to read, such as data or a virtual environment. Limits are for one call.
     """
-    limits = Limits(seconds, cpu_seconds, memory_mb, processes, file_mb, output_bytes)
+    limits = SandboxLimits(seconds, cpu_seconds, memory_mb, processes, file_mb, output_bytes)
     shown = [Path(path).absolute() for path in ([readable] if isinstance(readable, str | PathLike) else readable)]
 
     async def run(ctx: Context | None, *program: str) -> dict[str, Any]:
@@ -61,7 +61,11 @@ def sandbox(
 
 
 def _run(
-    program: tuple[str, ...], given: Folder | None, readable: list[Path], limits: Limits, cancelled: threading.Event
+    program: tuple[str, ...],
+    given: Folder | None,
+    readable: list[Path],
+    limits: SandboxLimits,
+    cancelled: threading.Event,
 ) -> dict[str, Any]:
     from .watching import run_watched
 
@@ -73,8 +77,8 @@ def _run(
             folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise CheckreinError(f"The sandbox cannot use {error.filename}: {error.strerror}.") from error
-    _check(tuple(confined(["true"], folder, readable, _AMPLE)))
-    return run_watched(confined(program, folder, readable, limits), limits, cancelled)
+    _check(tuple(sandbox_command(["true"], folder, readable, _AMPLE)))
+    return run_watched(sandbox_command(program, folder, readable, limits), limits, cancelled)
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,12 +11,12 @@ from typing import Any
 
 import psutil
 
-from .bubblewrap import Limits
+from .bubblewrap import SandboxLimits
 
 LOOK_SECONDS = 0.02
 
 
-def run_watched(command: list[str], limits: Limits, cancelled: threading.Event) -> dict[str, Any]:
+def run_watched(command: list[str], limits: SandboxLimits, cancelled: threading.Event) -> dict[str, Any]:
     """bubblewrap dies with the thread that started it, so this one stays until the end."""
     pipe = subprocess.PIPE
     with subprocess.Popen(
@@ -41,7 +41,7 @@ def _end(top: int) -> None:
 
 
 def _watch(
-    process: subprocess.Popen[bytes], output: dict[str, bytearray], limits: Limits, cancelled: threading.Event
+    process: subprocess.Popen[bytes], output: dict[str, bytearray], limits: SandboxLimits, cancelled: threading.Event
 ) -> str | None:
     """Collect the output until the program ends, or give the limit that it passed."""
     top, room, began = psutil.Process(process.pid), int(limits.output_bytes), time.monotonic()
@@ -65,7 +65,7 @@ def _watch(
     return None
 
 
-def _limit_passed(top: psutil.Process, limits: Limits) -> str | None:
+def _limit_passed(top: psutil.Process, limits: SandboxLimits) -> str | None:
     """A parent is read before its children, so one that ends meanwhile never counts twice."""
     cpu_seconds, resident = 0.0, {}
     with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,7 +1,7 @@
 """What goes in the model's window: its budget, and the ways to stay within it."""
 
 from ..marks import placed
-from .budget import room_for
+from .budget import token_budget
 from .counting import count_tokens
 
-__all__ = ["count_tokens", "placed", "room_for"]
+__all__ = ["count_tokens", "placed", "token_budget"]

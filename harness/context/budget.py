@@ -9,7 +9,7 @@ from ...tracing.prices import Priced
 from ..marks import Part
 from ..models import Model, ModelRequest
 from ..prompts.context_settings import ContextSettings, read_settings
-from .counting import count_tokens, scale_for
+from .counting import count_tokens, sizer_for
 from .paging import PAGER
 
 if TYPE_CHECKING:
@@ -19,14 +19,14 @@ ASSUMED_WINDOW = 128_000  # for the shares, where a model's window is not known
 _ORDER: tuple[Part, ...] = ("system", "memory", "tools")  # in which unused room is passed on; history has what is left
 
 
-def room_for(scope: Scope, request: ModelRequest, part: Literal["system", "memory", "tools"]) -> int:
+def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "memory", "tools"]) -> int:
     """The tokens that a part may have in all: its share, and what the parts before it leave unused in this request.
 
     Examples belong to `system`, with the instructions. Call this within `scope.recorded`.
     """
     settings = read_settings(scope.prompt.context)
     window = window_of(settings, request.model) or ASSUMED_WINDOW
-    used, room = scale_for(scope, request.model).split(request), 0
+    used, room = sizer_for(scope, request.model).split(request), 0
     for each in _ORDER:
         room += window * getattr(settings.shares, each) // 100
         if each == part:

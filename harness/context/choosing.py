@@ -12,10 +12,10 @@ from ...core.messages import Message, message_text, tool_calls
 from ..marks import MARK
 from ..models import ModelError
 from ..prompts.context_settings import ContextSettings
-from .counting import Scale
+from .counting import RequestSizer
 from .embedding import similarities
 from .texts import as_lines
-from .view import View, last_user_place
+from .view import HistoryView, last_user_place
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -37,7 +37,9 @@ class Exchange:
         return str(self.messages[0]["role"])
 
 
-def exchanges_of(history: list[Message], view: View, settings: ContextSettings, scale: Scale) -> list[Exchange]:
+def exchanges_of(
+    history: list[Message], view: HistoryView, settings: ContextSettings, scale: RequestSizer
+) -> list[Exchange]:
     starts = [place for place, message in enumerate(history) if message["role"] != "tool" or place == 0]
     always = {*starts[: settings.pin_first], *starts[-1:], view.input, last_user_place(history)}
     found = []

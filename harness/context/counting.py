@@ -8,8 +8,8 @@ from ...core.jsontext import to_json
 from ...core.messages import Message
 from ..marks import Part, part_of
 from ..models import Model, ModelRequest
-from ..models.estimating import TOKENS_AROUND_A_MESSAGE, Counter, count_message, tokenizer_for
-from ..models.text_protocol import PROTOCOLS, rules_for, words_around_a_call
+from ..models.estimating import TOKENS_AROUND_A_MESSAGE, CountTokens, count_message, tokenizer_for
+from ..models.text_protocol import PROTOCOLS, call_overhead_text, rules_for
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -28,12 +28,12 @@ def count_bytes(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
-class Scale:
+class RequestSizer:
     """Weighs the requests of one conversation. It grows at its end, so each message is counted only once."""
 
-    def __init__(self, count: Counter, tool_protocol: str) -> None:
+    def __init__(self, count: CountTokens, tool_protocol: str) -> None:
         self.count, self._protocol = count, PROTOCOLS.get(tool_protocol)
-        self._per_call = TOKENS_AROUND_A_MESSAGE + count(words_around_a_call(self._protocol)) if self._protocol else 0
+        self._per_call = TOKENS_AROUND_A_MESSAGE + count(call_overhead_text(self._protocol)) if self._protocol else 0
         self._last: tuple[list[Message], dict[Part, int]] = [], _EMPTY
         self._tools: tuple[object, int] = None, 0
 
@@ -62,12 +62,12 @@ class Scale:
         return sum(self.count(to_json(each)) for each in (request.tools, request.output_schema) if each)
 
 
-class Scales(dict[str, Scale]):
+class RequestSizers(dict[str, RequestSizer]):
     """A scope's scales, by tokenizer."""
 
 
-def scale_for(scope: Scope, model: Model | None) -> Scale:
+def sizer_for(scope: Scope, model: Model | None) -> RequestSizer:
     """With no model, it weighs in bytes."""
     name, count = tokenizer_for(model.name)[:2] if model else ("bytes", count_bytes)
-    scales = scope.state(Scales)
-    return scales.get(name) or scales.setdefault(name, Scale(count, scope.prompt.tool_protocol))
+    scales = scope.state(RequestSizers)
+    return scales.get(name) or scales.setdefault(name, RequestSizer(count, scope.prompt.tool_protocol))

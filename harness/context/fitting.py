@@ -11,7 +11,7 @@ from ...core.jsontext import to_json
 from ...core.messages import last_words, tool_calls
 from ..models import ModelError
 from ..models.estimating import TOKENS_AROUND_A_MESSAGE
-from . import count_tokens, room_for
+from . import count_tokens, token_budget
 from .embedding import similarities
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ async def choose_examples(scope: Scope) -> None:
         return sum(2 * TOKENS_AROUND_A_MESSAGE + count_tokens(scope.model, text) for text in texts)
 
     async def choose() -> list[int]:
-        room = room_for(scope, scope.request(), "system") - size(*(each["content"] for each in instructions))
+        room = token_budget(scope, scope.request(), "system") - size(*(each["content"] for each in instructions))
 
         def fits(numbers: list[int]) -> bool:
             return sum(size(examples[n].input, examples[n].output) for n in numbers) <= room
@@ -54,7 +54,7 @@ async def choose_tools(scope: Scope) -> None:
 
     async def choose() -> list[str]:
         request = scope.request()
-        room = room_for(scope, request, "tools") - _size_as_json(scope, request.output_schema)
+        room = token_budget(scope, request, "tools") - _size_as_json(scope, request.output_schema)
 
         def fits(numbers: list[int]) -> bool:
             return _size_as_json(scope, [specs[n] for n in sorted(numbers)]) <= room

@@ -13,7 +13,7 @@ from ..models import ModelRequest
 from ..models.estimating import tokenizer_for
 from ..prompts.context_settings import ContextSettings, read_settings
 from .budget import reply_room, window_of
-from .counting import Scale, scale_for
+from .counting import RequestSizer, sizer_for
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -27,7 +27,7 @@ _STATED_WINDOW = re.compile(
 
 
 @dataclass
-class Bounds:
+class WindowBounds:
     """What is known of one model's window."""
 
     window: int | None
@@ -39,12 +39,12 @@ class Bounds:
 
 
 @dataclass
-class Gauge:
-    bounds: dict[str, Bounds] = field(default_factory=dict)  # by model
+class WindowState:
+    bounds: dict[str, WindowBounds] = field(default_factory=dict)  # by model
     counted: tuple[ModelRequest, int] | None = None  # the last request that was, and its tokens
 
-    def surely_fits(self, settings: ContextSettings, request: ModelRequest, in_bytes: Scale) -> bool:
-        bounds = self.bounds.get(request.model.name) or (Bounds(settings.window) if settings.window else None)
+    def surely_fits(self, settings: ContextSettings, request: ModelRequest, in_bytes: RequestSizer) -> bool:
+        bounds = self.bounds.get(request.model.name) or (WindowBounds(settings.window) if settings.window else None)
         limit = bounds.limit(settings, request) if bounds else UNCOUNTED_BYTES
         if limit is None or sum(in_bytes.split(request).values()) <= limit:
             return True
@@ -57,35 +57,35 @@ class Gauge:
             and tokens + sum(map(in_bytes.message, request.messages[len(old.messages) :])) <= limit
         )
 
-    def look_up(self, settings: ContextSettings, request: ModelRequest) -> Bounds:
+    def look_up(self, settings: ContextSettings, request: ModelRequest) -> WindowBounds:
         """Only within a recorded step."""
-        return self.bounds.get(request.model.name) or Bounds(window_of(settings, request.model))
+        return self.bounds.get(request.model.name) or WindowBounds(window_of(settings, request.model))
 
 
 async def narrow(scope: Scope, settings: ContextSettings, request: ModelRequest, complaint: str) -> bool:
     """After an overflow, take the window that the provider states, or else halve the history. False if it is tiny."""
-    gauge = scope.state(Gauge)
+    gauge = scope.state(WindowState)
 
-    def decide() -> Bounds | None:
-        old, split = gauge.look_up(settings, request), scale_for(scope, request.model).split(request)
+    def decide() -> WindowBounds | None:
+        old, split = gauge.look_up(settings, request), sizer_for(scope, request.model).split(request)
         tokens = min(sum(split.values()), old.limit(settings, request) or sum(split.values()))
         fixed, stated = sum(split.values()) - split["history"], _STATED_WINDOW.search(complaint)
-        new = Bounds(min(int(stated[1]), old.window or int(stated[1])) if stated else old.window, old.ceiling)
+        new = WindowBounds(min(int(stated[1]), old.window or int(stated[1])) if stated else old.window, old.ceiling)
         if (new.limit(settings, request) or tokens) < tokens:
             return new
         new.ceiling = fixed + max((tokens - fixed) // 2, SMALLEST_HISTORY)
         return new if new.ceiling < tokens else None
 
     if narrowed := await scope.recorded("context.overflow", decide):
-        gauge.bounds[request.model.name] = Bounds(**narrowed)
+        gauge.bounds[request.model.name] = WindowBounds(**narrowed)
     return bool(narrowed)
 
 
-def split_attributes(scope: Scope, request: ModelRequest) -> Attributes:
+def context_attributes(scope: Scope, request: ModelRequest) -> Attributes:
     """For a model call's span. These counts decide nothing."""
     settings, tokenizer = read_settings(scope.prompt.context), tokenizer_for(request.model.name)
-    bounds = scope.state(Gauge).bounds.get(request.model.name)
+    bounds = scope.state(WindowState).bounds.get(request.model.name)
     window = bounds.window if bounds else settings.window
     known = {"reply": reply_room(settings, request, window), "window": window} if window else {}
-    split = scale_for(scope, request.model).split(request)
+    split = sizer_for(scope, request.model).split(request)
     return {names.CONTEXT: to_json({**split, **known, "tokenizer": tokenizer.name, "estimated": not tokenizer.is_own})}

@@ -11,7 +11,7 @@ from ...core.messages import Message, message_text
 from ..marks import part_of
 from ..models import ModelRequest
 from ..steps import LimitError
-from .texts import INSTRUCTION_TOKENS, ask_aside, split, with_text
+from .texts import INSTRUCTION_TOKENS, side_call, split, with_text
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -40,13 +40,13 @@ async def read_in_parts(scope: Scope, request: ModelRequest, message: Message, r
     text = message_text(message)
     edges = [text[:EDGE_CHARACTERS], text[-EDGE_CHARACTERS:][::-1]]
     start, end = [(await split(scope, request.model, edge, room // 8))[0] for edge in edges]
-    reader = _Reader(scope, request, start, end[::-1], room, depth)
+    reader = _PartReader(scope, request, start, end[::-1], room, depth)
     notes = await reader.notes_on(text, 1)
     return with_text(message, _NOTES.format(start=reader.start, notes=notes or "None were needed.", end=reader.end))
 
 
 @dataclass
-class _Reader:
+class _PartReader:
     scope: Scope
     request: ModelRequest
     start: str
@@ -96,4 +96,4 @@ class _Reader:
             nothing=NOTHING,
         )
         instructions = [each for each in self.request.messages if each["role"] == part_of(each) == "system"]
-        return await ask_aside(self.scope, self.request, [*instructions, {"role": "user", "content": asked}])
+        return await side_call(self.scope, self.request, [*instructions, {"role": "user", "content": asked}])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...core.messages import Message
 from ..models import ModelRequest, model_named
 from ..prompts.context_settings import ContextSettings
-from .texts import INSTRUCTION_TOKENS, as_lines, ask_aside, split
+from .texts import INSTRUCTION_TOKENS, as_lines, side_call, split
 from .view import Summary, view_for
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ async def summarise(
             {"role": "system", "content": _INSTRUCTION.format(words=tokens // 2)},
             {"role": "user", "content": "\n\n".join(texts)},
         ]
-        text = await ask_aside(scope, asking, messages)
+        text = await side_call(scope, asking, messages)
         return Summary(tier, (await split(scope, request.model, text, tokens))[0])
 
     for piece in await split(scope, request.model, as_lines(leaving), room - allowed - INSTRUCTION_TOKENS):

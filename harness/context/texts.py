@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import Message, ToolCall, message_text, tool_calls
 from ..models import ModelRequest
-from ..models.estimating import Counter, tokenizer_for
+from ..models.estimating import CountTokens, tokenizer_for
 from ..models.reasoning import ANTHROPIC_BLOCKS
 from .counting import count_bytes
 
@@ -48,7 +48,7 @@ def cut_at(text: str, ends: list[int]) -> list[str]:
     return [text[start:end] for start, end in itertools.pairwise([0, *ends, len(text)])]
 
 
-def _end_of_piece(text: str, start: int, tokens: int, count: Counter) -> int:
+def _end_of_piece(text: str, start: int, tokens: int, count: CountTokens) -> int:
     """After a line, a word or a value of JSON, if one ends near the limit. Redaction would miss half a secret."""
     if len(text) - start <= 10 * tokens and count(text[start:]) <= tokens:
         return len(text)
@@ -61,7 +61,7 @@ def _end_of_piece(text: str, start: int, tokens: int, count: Counter) -> int:
         length = max((end - start) * tokens * 98 // (size * 100), 1)
 
 
-async def ask_aside(scope: Scope, request: ModelRequest, messages: list[Message]) -> str:
+async def side_call(scope: Scope, request: ModelRequest, messages: list[Message]) -> str:
     """Plain text from the request's model."""
     params = {name: value for name, value in request.params.items() if name not in _PARAMS_OF_AN_ANSWER}
     reply = await scope.ask(messages, model=request.model, params=params, params_for=request.params_for)

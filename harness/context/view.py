@@ -25,7 +25,7 @@ class Summary(NamedTuple):
 
 
 @dataclass
-class View:
+class HistoryView:
     """Messages go by their place in the history, which is the request without its instructions and memory."""
 
     input: int | None = None  # the place of the task's own input
@@ -41,7 +41,7 @@ class View:
             return
         history = history_of(request)
         if history[: len(self._basis)] != self._basis:
-            vars(self).update(vars(View()))
+            vars(self).update(vars(HistoryView()))
         if self.input is None:
             self.input = last_user_place(history)
 
@@ -74,10 +74,10 @@ class View:
         return dataclasses.replace(request, messages=messages)
 
 
-def view_for(scope: Scope, request: ModelRequest) -> View:
+def view_for(scope: Scope, request: ModelRequest) -> HistoryView:
     """What a cheap model's small window leaves out, the agent's own model must still see."""
     is_shared = request.model is scope.model or "window" in scope.prompt.context
-    return scope.state(View, None if is_shared else request.model.name)
+    return scope.state(HistoryView, None if is_shared else request.model.name)
 
 
 def history_of(request: ModelRequest) -> list[Message]:

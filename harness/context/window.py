@@ -13,12 +13,12 @@ from ..models import ModelError, ModelReply, ModelRequest
 from ..prompts.context_settings import ContextSettings, read_settings
 from ..steps import Ask, LimitError
 from .choosing import choose, exchanges_of
-from .counting import scale_for
-from .gauge import SMALLEST_HISTORY, Bounds, Gauge, narrow
+from .counting import sizer_for
+from .gauge import SMALLEST_HISTORY, WindowBounds, WindowState, narrow
 from .paging import paged
 from .reading import read_in_parts
 from .summaries import summarise, summary_room
-from .view import View, view_for
+from .view import HistoryView, view_for
 
 if TYPE_CHECKING:
     from ..scope import Scope
@@ -35,7 +35,7 @@ class NoRoomError(LimitError):
 async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     settings = read_settings(scope.prompt.context)
     request = await paged(scope, request, settings)
-    own, view = scope.state(View), view_for(scope, request)
+    own, view = scope.state(HistoryView), view_for(scope, request)
     own.follow(request)
     if view is not own:
         view.follow(request)
@@ -56,12 +56,12 @@ async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 
 
 async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest) -> ModelRequest:
-    view, gauge = view_for(scope, request), scope.state(Gauge)
+    view, gauge = view_for(scope, request), scope.state(WindowState)
     shown, was_counted = view.apply(request), scope.is_replayed_next("context.fit")
-    if gauge.surely_fits(settings, shown, scale_for(scope, None)) if was_counted is None else not was_counted:
+    if gauge.surely_fits(settings, shown, sizer_for(scope, None)) if was_counted is None else not was_counted:
         return shown
     plan = await scope.recorded("context.fit", functools.partial(_plan, scope, settings, request))
-    gauge.bounds[request.model.name] = Bounds(**plan["bounds"])
+    gauge.bounds[request.model.name] = WindowBounds(**plan["bounds"])
     tokens, limit, room = plan["tokens"], plan["limit"], plan.get("room")
     if room is not None and room < SMALLEST_HISTORY:
         raise NoRoomError(
@@ -88,8 +88,8 @@ async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest
 
 async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) -> dict[str, Any]:
     """The request's size. If it is too large, either a message to read in parts, or the spans of messages to keep."""
-    view, bounds = view_for(scope, request), scope.state(Gauge).look_up(settings, request)
-    scale = scale_for(scope, request.model)
+    view, bounds = view_for(scope, request), scope.state(WindowState).look_up(settings, request)
+    scale = sizer_for(scope, request.model)
     split, limit = scale.split(view.apply(request)), bounds.limit(settings, request)
     tokens = sum(split.values())
     plan: dict[str, Any] = {"bounds": bounds, "limit": limit, "tokens": tokens}
@@ -125,7 +125,7 @@ async def _leave_out(
 
 def _cut(scope: Scope, request: ModelRequest, limit: int) -> tuple[int | None, int]:
     """The last resort: the length to which messages must be cut, or None. With it, the request's tokens."""
-    trial, scale = copy.copy(view_for(scope, request)), scale_for(scope, request.model)
+    trial, scale = copy.copy(view_for(scope, request)), sizer_for(scope, request.model)
 
     def tokens_at(length: int | None) -> int:
         trial.settle(request, length)

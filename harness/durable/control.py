@@ -14,10 +14,10 @@ from ...core.jsontext import to_json, to_text
 from ...core.warning import warn_once
 from ...tracing import names
 from ..call import Call
-from .desk import TaskDesk
-from .holders import as_seen_here, new_holder
+from .desk import TaskAdmin
+from .holders import mark_if_interrupted, new_holder
 from .journal import LEASE_SECONDS, Journal
-from .records import STOPPED, Decision, Holder, Question, SavedTask, TaskRecord
+from .records import STOPPED, HumanDecision, LeaseHolder, Question, SavedTask, TaskRecord
 from .run import DurableRun
 
 __all__ = ["approve", "instruct", "pause", "reject", "stop", "tasks"]
@@ -25,7 +25,7 @@ __all__ = ["approve", "instruct", "pause", "reject", "stop", "tasks"]
 
 def tasks(ended: int = 20) -> list[TaskRecord]:
     """Every task that has not ended, and the latest that have."""
-    return [as_seen_here(record) for record in use(TaskDesk).tasks(ended)]
+    return [mark_if_interrupted(record) for record in use(TaskAdmin).tasks(ended)]
 
 
 def approve(
@@ -44,28 +44,28 @@ def approve(
     """
     edited = arguments if arguments is None or isinstance(arguments, str) else to_json(dict(arguments))
     given = None if result is None else to_text(result)
-    decision = Decision(True, by or "", arguments=edited, result=given)
-    return use(TaskDesk).decide(trace_id, decision, call, again)
+    decision = HumanDecision(True, by or "", arguments=edited, result=given)
+    return use(TaskAdmin).decide(trace_id, decision, call, again)
 
 
 def reject(trace_id: str, reason: str | None = None, *, call: str | None = None, by: str | None = None) -> Question:
     """The call does not run, and the model is told the reason when the task is resumed."""
-    return use(TaskDesk).decide(trace_id, Decision(False, by or "", reason), call)
+    return use(TaskAdmin).decide(trace_id, HumanDecision(False, by or "", reason), call)
 
 
 def pause(trace_id: str, *, by: str | None = None) -> None:
     """Suspend a running task once its current step ends."""
-    use(TaskDesk).signal(trace_id, "pause", by)
+    use(TaskAdmin).signal(trace_id, "pause", by)
 
 
 def instruct(trace_id: str, text: str, *, by: str | None = None) -> None:
     """Add a message to a task's conversation before its next model call."""
-    use(TaskDesk).instruct(trace_id, text, by)
+    use(TaskAdmin).instruct(trace_id, text, by)
 
 
 def stop(trace_id: str, *, by: str | None = None) -> None:
     """End a task: a running one once its current step ends, and any other now."""
-    if as_seen_here(use(TaskDesk).signal(trace_id, "stop", by)).status != "running":
+    if mark_if_interrupted(use(TaskAdmin).signal(trace_id, "stop", by)).status != "running":
         end(trace_id, "stopped", STOPPED)
 
 
@@ -89,13 +89,13 @@ def claim(trace_id: str) -> DurableRun:
 def wait_for_lease(trace_id: str) -> None:
     """Wait until the lease of a holder that died on this host has lapsed, where the server cannot see it die."""
     for _ in range(LEASE_SECONDS + 1):
-        record = use(TaskDesk).task(trace_id)
-        if as_seen_here(record) == record:
+        record = use(TaskAdmin).task(trace_id)
+        if mark_if_interrupted(record) == record:
             return
         warn_once(f"The process of the task {record.trace_id[:8]} has died. Waiting up to {LEASE_SECONDS} seconds.")
         time.sleep(1)
 
 
-def _claim(trace_id: str, take: Callable[[str, Holder], SavedTask]) -> DurableRun:
+def _claim(trace_id: str, take: Callable[[str, LeaseHolder], SavedTask]) -> DurableRun:
     saved = take(trace_id, holder := new_holder())
     return DurableRun(saved.record.trace_id, holder, saved)

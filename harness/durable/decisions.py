@@ -5,7 +5,7 @@ from ...core.jsontext import parse_or_keep
 from ..models.base import ToolSpec
 from ..toolbox.schema_tool import SchemaTool
 from ..toolbox.tools import BadArgumentsError, ToolOptions
-from .records import TIME_LIMIT, Decision, Question, TaskRecord
+from .records import TIME_LIMIT, HumanDecision, Question, TaskRecord
 
 
 def open_question(record: TaskRecord, call: str | None) -> Question:
@@ -27,7 +27,7 @@ def open_question(record: TaskRecord, call: str | None) -> Question:
     raise CheckreinError(f"Say which call of the task {short} you mean: {choices}.")
 
 
-def check_answer(question: Question, decision: Decision, again: bool) -> None:
+def check_answer(question: Question, decision: HumanDecision, again: bool) -> None:
     if question.kind == "approval" and (again or decision.result is not None):
         raise CheckreinError(f"{question.tool} has not run yet, so --result and --again do not apply. Leave them out.")
     if (

@@ -12,13 +12,13 @@ from ...tracing.privacy.guard import Guard, guard_of
 from ..audit import Event, append_events, digest
 from . import tables
 from .decisions import check_answer, open_question
-from .holders import as_seen_here
+from .holders import mark_if_interrupted
 from .ownership import find_visible, is_own
-from .records import PAUSED, Decision, Question, TaskRecord
-from .states import check_move, check_unended
+from .records import PAUSED, HumanDecision, Question, TaskRecord
+from .states import check_move, check_not_ended
 
 
-class TaskDesk(Service):
+class TaskAdmin(Service):
     @operation("read")
     def tasks(self, ended: int = 20) -> list[TaskRecord]:
         """Every task that has not ended and the latest that have, the newest first."""
@@ -33,7 +33,7 @@ class TaskDesk(Service):
             return self._shown(db, find_visible(db, prefix))
 
     @operation()
-    def decide(self, prefix: str, decision: Decision, call: str | None = None, again: bool = False) -> Question:
+    def decide(self, prefix: str, decision: HumanDecision, call: str | None = None, again: bool = False) -> Question:
         """Answer the question that a task waits on. `call` names one by its id or its path."""
         with self.catalog.write() as db:
             record = _unended(db, prefix)
@@ -74,7 +74,7 @@ class TaskDesk(Service):
 
     def _shown(self, db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
         """The journal's text is exact. A key that may only look gets it as a trace would show it."""
-        record = as_seen_here(tables.to_record(db, row))
+        record = mark_if_interrupted(tables.to_record(db, row))
         is_exact = current_caller().has("ingest") and is_own(db, row)
         return record if is_exact else _redacted(record, guard_of(self.workspace))
 
@@ -98,5 +98,5 @@ def _redacted(record: TaskRecord, guard: Guard) -> TaskRecord:
 
 def _unended(db: sqlite3.Connection, prefix: str) -> TaskRecord:
     record = tables.to_record(db, tables.find_task(db, prefix))
-    check_unended(record.trace_id, record.status)
+    check_not_ended(record.trace_id, record.status)
     return record

@@ -7,11 +7,11 @@ import socket
 import uuid
 from pathlib import Path
 
-from .records import Holder, Process, TaskRecord
+from .records import LeaseHolder, Process, TaskRecord
 
 
-def new_holder() -> Holder:
-    return Holder(_host(), os.getpid(), _born(os.getpid()), uuid.uuid4().hex)
+def new_holder() -> LeaseHolder:
+    return LeaseHolder(_host(), os.getpid(), _born(os.getpid()), uuid.uuid4().hex)
 
 
 def is_dead(holder: Process) -> bool:
@@ -27,7 +27,7 @@ def is_dead(holder: Process) -> bool:
         return isinstance(error, psutil.NoSuchProcess)
 
 
-def as_seen_here(record: TaskRecord) -> TaskRecord:
+def mark_if_interrupted(record: TaskRecord) -> TaskRecord:
     """Return the task as interrupted if this host can see that its holder has died."""
     has_died = record.status == "running" and record.holder and is_dead(record.holder)
     return dataclasses.replace(record, status="interrupted") if has_died else record

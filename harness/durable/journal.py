@@ -12,9 +12,9 @@ from ...core.workspace import Workspace
 from ...tracing.span import Span
 from ..audit import append_events, check_trace_id, digest, reported
 from . import tables
-from .holders import as_seen_here
+from .holders import mark_if_interrupted
 from .ownership import check_own, find_visible
-from .records import Entry, Holder, Question, Release, SavedTask, Signals, Start
+from .records import JournalEntry, LeaseHolder, Question, Release, SavedTask, Signals, Start
 from .states import check_move, has_ended
 
 LEASE_SECONDS = 30
@@ -22,7 +22,7 @@ LEASE_SECONDS = 30
 
 class Journal(Service):
     @operation("ingest")
-    def begin(self, start: Start, holder: Holder, top: Span) -> None:
+    def begin(self, start: Start, holder: LeaseHolder, top: Span) -> None:
         check_trace_id(start.trace_id)
         now, caller = time.time_ns(), current_caller()
         lease = (holder.token, to_json(holder), _lease_end())
@@ -35,7 +35,7 @@ class Journal(Service):
             )
 
     @operation("ingest")
-    def claim(self, prefix: str, holder: Holder) -> SavedTask:
+    def claim(self, prefix: str, holder: LeaseHolder) -> SavedTask:
         """Take the lease of one of the caller's own tasks, if it is free."""
         with self.catalog.write() as db:
             row = find_visible(db, prefix)
@@ -51,13 +51,13 @@ class Journal(Service):
             return _take(db, row, holder)
 
     @operation()
-    def claim_to_end(self, prefix: str, holder: Holder) -> SavedTask:
+    def claim_to_end(self, prefix: str, holder: LeaseHolder) -> SavedTask:
         """As `claim`, of a hosted task too."""
         with self.catalog.write() as db:
             return _take(db, tables.find_task(db, prefix), holder)
 
     @operation("ingest")
-    def write(self, trace_id: str, token: str, entries: list[Entry], top: Span | None = None) -> Signals:
+    def write(self, trace_id: str, token: str, entries: list[JournalEntry], top: Span | None = None) -> Signals:
         with self.catalog.write() as db:
             if not (row := held(db, trace_id, token)):
                 return Signals(has_lease=False)
@@ -101,9 +101,9 @@ class Journal(Service):
         forget_journals(self.workspace)
 
 
-def _take(db: sqlite3.Connection, row: sqlite3.Row, holder: Holder) -> SavedTask:
+def _take(db: sqlite3.Connection, row: sqlite3.Row, holder: LeaseHolder) -> SavedTask:
     """A lease is free once it has lapsed, or once this host, where the journal is, sees that its holder has died."""
-    record = as_seen_here(tables.to_record(db, row))
+    record = mark_if_interrupted(tables.to_record(db, row))
     if record.status == "running" and record.holder:
         raise ConflictError(
             f"The task {record.trace_id[:8]} is running in process {record.holder.pid} on {record.holder.host}. "
@@ -131,7 +131,7 @@ def forget_journals(workspace: Workspace) -> None:
         workspace.catalog.empty_log()
 
 
-def lease(db: sqlite3.Connection, trace_id: str, holder: Holder) -> None:
+def lease(db: sqlite3.Connection, trace_id: str, holder: LeaseHolder) -> None:
     db.execute(
         "UPDATE tasks SET status = 'running', reason = NULL, signal = nullif(signal, 'pause'), token = ?, "
         "holder = ?, lease_ns = ? WHERE trace_id = ?",

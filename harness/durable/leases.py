@@ -13,13 +13,13 @@ from .journal import LEASE_SECONDS, Journal
 _held: dict[Backend, dict[str, str]] = {}
 
 
-def keep(backend: Backend, trace_id: str, token: str) -> None:
+def keep_lease(backend: Backend, trace_id: str, token: str) -> None:
     """Renew a lease in the background, however long a step takes."""
     _held.setdefault(backend, {})[trace_id] = token
     _start_renewing(os.getpid())
 
 
-def let_go(backend: Backend, trace_id: str) -> None:
+def stop_renewing(backend: Backend, trace_id: str) -> None:
     _held.get(backend, {}).pop(trace_id, None)
 
 

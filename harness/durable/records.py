@@ -24,7 +24,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Holder(Process):
+class LeaseHolder(Process):
     """The run of a process that has a task's lease."""
 
     token: str  # whoever knows it can write the task's journal, so no record shows it
@@ -35,7 +35,7 @@ class Holder(Process):
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """One step. With no reply, result, error or stop it is a write that has begun."""
 
     path: str
@@ -61,7 +61,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Decision:
+class HumanDecision:
     approved: bool
     by: str
     reason: str | None = None
@@ -84,7 +84,7 @@ class Question:
     arguments: str
     asked_ns: int
     expires_ns: int | None = None
-    decision: Decision | None = None
+    decision: HumanDecision | None = None
     parameters: dict[str, Any] = field(default_factory=dict)  # the tool's JSON schema, which an edit must fit
 
     @property
@@ -118,7 +118,7 @@ class Release:
     token: str
     status: State
     reason: str | None = None
-    entries: list[Entry] = field(default_factory=list)  # any that could not be written before
+    entries: list[JournalEntry] = field(default_factory=list)  # any that could not be written before
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class SavedTask:
     prompt: str
     call: str
     top: Span | None  # of the run before, as it began
-    entries: list[Entry]
+    entries: list[JournalEntry]
     questions: list[Question]
     signals: Signals
 

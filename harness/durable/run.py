@@ -27,9 +27,9 @@ from .journal import Journal
 from .records import (
     PAUSED,
     STOPPED,
-    Decision,
-    Entry,
-    Holder,
+    HumanDecision,
+    JournalEntry,
+    LeaseHolder,
     Question,
     QuestionKind,
     Release,
@@ -49,12 +49,12 @@ _KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION, names.ROL
 
 
 class DurableRun:
-    def __init__(self, trace_id: str, holder: Holder, saved: SavedTask | None = None) -> None:
+    def __init__(self, trace_id: str, holder: LeaseHolder, saved: SavedTask | None = None) -> None:
         self.trace_id, self.saved = trace_id, saved
         self._token, self._backend = holder.token, current_backend()
         self._journal = self._backend.open(Journal)
         self._entries = {entry.path: entry for entry in saved.entries} if saved else {}
-        self._inside: dict[Path, list[Entry]] = {}
+        self._inside: dict[Path, list[JournalEntry]] = {}
         for entry in self._entries.values():
             path = parse_path(entry.path)
             for depth in range(1, len(path)):
@@ -64,9 +64,9 @@ class DurableRun:
         self._signals = saved.signals if saved else Signals()
         self._instructions_given = sum(len(entry.instructions) for entry in self._entries.values())
         self._lost_spans = LostSpans(saved)
-        self._unwritten: list[Entry] = []
+        self._unwritten: list[JournalEntry] = []
         self._top: Span | None = None
-        leases.keep(self._backend, trace_id, holder.token)
+        leases.keep_lease(self._backend, trace_id, holder.token)
 
     @classmethod
     async def begin(cls, start: Start, task: Task) -> DurableRun | None:
@@ -111,7 +111,7 @@ class DurableRun:
             raise ModelError(*entry.error)
         return entry.reply or entry.result
 
-    def entries_inside(self, step: Step) -> list[Entry]:
+    def entries_inside(self, step: Step) -> list[JournalEntry]:
         """The steps of the agents that a tool ran."""
         return self._inside.get(step.path, [])
 
@@ -153,13 +153,13 @@ class DurableRun:
 
     async def note_stop(self, scope: Scope, reason: str) -> None:
         await self._write(
-            Entry(path_text(scope.path), None, {}, scope.prompt.ref, stop=reason, branches=scope.branches)
+            JournalEntry(path_text(scope.path), None, {}, scope.prompt.ref, stop=reason, branches=scope.branches)
         )
 
     def question(self, step: Step, kind: QuestionKind) -> Question | None:
         return self._questions.get((path_text(step.path), kind))
 
-    async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> Decision:
+    async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> HumanDecision:
         """What a person has decided. Until one has, the task is suspended here."""
         assert isinstance(step.request, ToolRequest) and step.tool
         call, question = step.request.call, None if is_new else self.question(step, kind)
@@ -193,7 +193,7 @@ class DurableRun:
         _releases(self._backend).put(release)
         if self.saved or not has_ended(status):
             _releases(self._backend).flush()
-        leases.let_go(self._backend, self.trace_id)
+        leases.stop_renewing(self._backend, self.trace_id)
 
     async def _ask(self, tool: str, operation: Callable[[str, str, T], None], question: T) -> None:
         try:
@@ -201,21 +201,21 @@ class DurableRun:
         except UnavailableError as error:
             raise Halt("suspended", f"{tool} needs a person, who cannot be asked now: {error}") from error
 
-    def _skips_approval(self, step: Step, entry: Entry) -> bool:
+    def _skips_approval(self, step: Step, entry: JournalEntry) -> bool:
         """Whether an entry passes a gate, such as a workflow's `Approval`, that no person has opened."""
         options, question = step.tool and step.tool.options, self.question(step, "approval")
         is_gate = options and options.approval is True and options.effect == "read"
         is_opened = question and question.decision and question.decision.approved
         return bool(is_gate and not is_opened and entry.result and not entry.result.error_type)
 
-    def _entry(self, step: Step) -> Entry:
+    def _entry(self, step: Step) -> JournalEntry:
         tool = step.request.call.name if isinstance(step.request, ToolRequest) and not step.is_chore else None
         scope, instructions = step.scope, step.notes.instructions
-        return Entry(
+        return JournalEntry(
             path_text(step.path), tool, digests_of(step), scope.prompt.ref, instructions, branches=scope.branches
         )
 
-    async def _write(self, entry: Entry) -> bool:
+    async def _write(self, entry: JournalEntry) -> bool:
         """What cannot be written now goes with the next write."""
         entries, self._unwritten = [*self._unwritten, entry], []
         try:

@@ -15,7 +15,7 @@ from ...tracing.store import Store
 from ..attributes import answer_attributes, request_attributes
 from ..audit import digest
 from ..steps import Step, path_text
-from .records import Entry, SavedTask
+from .records import JournalEntry, SavedTask
 
 
 def without_content(span: Any) -> Span:
@@ -73,7 +73,7 @@ class LostSpans:
             attributes = saved.top.attributes | {names.STATUS: "interrupted"}
             send_finished(dataclasses.replace(saved.top, end_ns=saved.record.updated_ns, attributes=attributes))
 
-    def send_for(self, step: Step, entry: Entry) -> None:
+    def send_for(self, step: Step, entry: JournalEntry) -> None:
         """The step is being asked again, so its spans can have their content back."""
         for span in self._by_path.pop(entry.path, ()):
             is_the_steps = names.STEP in span.attributes and names.APPROVAL not in span.attributes

@@ -21,13 +21,13 @@ def has_ended(state: State) -> bool:
     return not MOVES[state]
 
 
-def check_unended(trace_id: str, state: State) -> None:
+def check_not_ended(trace_id: str, state: State) -> None:
     if has_ended(state):
         short = trace_id[:8]
         raise ConflictError(f"The task {short} has ended as {state}. See it with `checkrein trace {short}`.")
 
 
 def check_move(trace_id: str, old: State, new: State) -> None:
-    check_unended(trace_id, old)
+    check_not_ended(trace_id, old)
     if new not in MOVES[old]:
         raise ConflictError(f"The task {trace_id[:8]} is {old}.")

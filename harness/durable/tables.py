@@ -10,7 +10,17 @@ from ...core.errors import CheckreinError, ConflictError, NotFoundError
 from ...core.jsontext import from_json, to_json
 from ...tracing.span import Span
 from ..audit import append_events, digest, reported
-from .records import TIME_LIMIT, Decision, Entry, Holder, Question, QuestionKind, SavedTask, Signals, TaskRecord
+from .records import (
+    TIME_LIMIT,
+    HumanDecision,
+    JournalEntry,
+    LeaseHolder,
+    Question,
+    QuestionKind,
+    SavedTask,
+    Signals,
+    TaskRecord,
+)
 from .states import has_ended
 
 
@@ -31,7 +41,7 @@ def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
     return TaskRecord(
         **{name: row[name] for name in ("trace_id", "agent", "reason", "target", "user", "started_ns", "updated_ns")},
         status="interrupted" if is_lapsed else row["status"],
-        holder=Holder(**orjson.loads(row["holder"])).process if row["holder"] else None,
+        holder=LeaseHolder(**orjson.loads(row["holder"])).process if row["holder"] else None,
         signal=row["signal"],
         waiting=[question for question in asked if question.decision is None],
         is_hosted=is_hosted(db, row["trace_id"]),
@@ -62,9 +72,10 @@ def signals_of(row: sqlite3.Row) -> Signals:
     return Signals(True, row["signal"], orjson.loads(row["instructions"]))
 
 
-def entries_of(db: sqlite3.Connection, trace_id: str) -> list[Entry]:
+def entries_of(db: sqlite3.Connection, trace_id: str) -> list[JournalEntry]:
     return [
-        from_json(Entry, text) for (text,) in db.execute("SELECT entry FROM journal WHERE trace_id = ?", (trace_id,))
+        from_json(JournalEntry, text)
+        for (text,) in db.execute("SELECT entry FROM journal WHERE trace_id = ?", (trace_id,))
     ]
 
 
@@ -85,7 +96,7 @@ def put_question(db: sqlite3.Connection, trace_id: str, question: Question) -> N
     db.execute("INSERT INTO questions VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET question = excluded.question", row)
 
 
-def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Entry]) -> None:
+def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[JournalEntry]) -> None:
     for entry in entries:
         key = (task["trace_id"], entry.path)
         db.execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", (*key, to_json(entry)))
@@ -99,7 +110,7 @@ def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Entry])
         append_events(db, [reported("tool.called" if entry.result else "tool.started", key[0], task["agent"], detail)])
 
 
-def _arguments_used(db: sqlite3.Connection, trace_id: str, entry: Entry) -> str:
+def _arguments_used(db: sqlite3.Connection, trace_id: str, entry: JournalEntry) -> str:
     """Return the digest of the arguments that a tool call ran with. An entry has the model's, even after an edit."""
     given, question = entry.digests.get("arguments", ""), find_question(db, trace_id, entry.path, "approval")
     if question is None or (entry.result and entry.result.error_type and not entry.result.ran):
@@ -123,5 +134,5 @@ def drop_content(db: sqlite3.Connection, trace_id: str) -> None:
 def _with_expiry(question: Question) -> Question:
     if question.decision or question.expires_ns is None or question.expires_ns > time.time_ns():
         return question
-    rejection = Decision(False, TIME_LIMIT, "Nobody approved it in time.", time_ns=question.expires_ns)
+    rejection = HumanDecision(False, TIME_LIMIT, "Nobody approved it in time.", time_ns=question.expires_ns)
     return dataclasses.replace(question, decision=rejection)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError
 from ...core.threads import call
-from ..toolbox.naming import names_of
+from ..toolbox.naming import as_name_list
 
 if TYPE_CHECKING:
     from ..models import Model
@@ -46,7 +46,7 @@ class Guard:
         self, check: Callable[[str], Any], *, on: Places = EVERYWHERE, action: Action = "block", name: str | None = None
     ) -> None:
         self.name = name or str(getattr(check, "__name__", type(check).__name__)).strip("<>")
-        self.on, self.action, self._check = names_of(on), action, check
+        self.on, self.action, self._check = as_name_list(on), action, check
         if not callable(check):
             raise CheckreinError(f"A Guard takes a function of a text, not {check!r}. For a rubric, use Guard.judge.")
         _choose(f"The `on` of the guard {self.name}", self.on, EVERYWHERE)
@@ -68,7 +68,7 @@ class Guard:
         from ...tracing.privacy.guard import guard_for
         from ...tracing.privacy.rules import Rules
 
-        rules = Rules(redact=tuple(names_of(kinds)), patterns=tuple((patterns or {}).items()))
+        rules = Rules(redact=tuple(as_name_list(kinds)), patterns=tuple((patterns or {}).items()))
         if rules.redact or not rules.patterns:
             _choose(f"A kind of data for the guard {name}", rules.redact, PERSONAL)
         try:

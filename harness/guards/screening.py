@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SUBJECTS = {"input": "the input", "output": "the output", "tool_results": "this result"}
 
 
-class BlockedError(LimitError):
+class GuardBlockedError(LimitError):
     """A guard lets a text go no further."""
 
 
@@ -41,7 +41,7 @@ async def screen_input(scope: Scope) -> None:
     scope.messages.insert(place, message if text == given else with_text(message, text))
 
 
-async def tell_results(scope: Scope, calls: list[ToolCall], answers: list[Answer | BaseException]) -> None:
+async def append_tool_results(scope: Scope, calls: list[ToolCall], answers: list[Answer | BaseException]) -> None:
     """Give each call its result in the conversation, and then raise what must end the task."""
     failures = [answer for answer in answers if isinstance(answer, BaseException)]
     for call, answer in zip(calls, answers, strict=True):
@@ -54,7 +54,7 @@ async def tell_results(scope: Scope, calls: list[ToolCall], answers: list[Answer
             try:  # a task that is ending takes no more steps, since a resume would number them anew
                 content = answer.content if failures else await _screen(scope, "tool_results", answer.content)
                 content = MARK + content if _is_untrusted(scope, call) else content
-            except BlockedError:  # its reason may quote the result
+            except GuardBlockedError:  # its reason may quote the result
                 content = "Error: the call ran, and a guard blocked its result."
             except Halt as halt:
                 failures.append(halt)
@@ -72,7 +72,7 @@ async def screen_output(scope: Scope, output: Any) -> Any:
     try:
         output = type(output).model_validate_json(text) if hasattr(output, "model_dump") else _like(output, text)
     except ValueError as error:
-        raise BlockedError(f"Once redacted, the output is no valid {type(output).__name__}.") from error
+        raise GuardBlockedError(f"Once redacted, the output is no valid {type(output).__name__}.") from error
     scope.messages.append(assistant_message(text))
     return output
 
@@ -112,7 +112,7 @@ async def _screen(scope: Scope, place: Place, text: str) -> str:
             continue
         scope.flags.append(Flag(guard.name, place, guard.action, objection["reason"]))
         if guard.action == "block":
-            raise BlockedError(f"The guard {guard.name} blocked {_SUBJECTS[place]}: {objection['reason']}")
+            raise GuardBlockedError(f"The guard {guard.name} blocked {_SUBJECTS[place]}: {objection['reason']}")
         if guard.action == "redact":
             text = objection.get("text", f"[redacted {guard.name}]")
     return text

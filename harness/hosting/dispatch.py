@@ -13,7 +13,7 @@ from ...core.jsontext import parse_or_keep, readable, to_json
 from ..call import Call
 from ..durable import tables
 from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
-from ..durable.records import Holder, Release, SavedTask
+from ..durable.records import LeaseHolder, Release, SavedTask
 from . import rows
 from .records import EVENTS
 
@@ -21,7 +21,7 @@ WAIT_BUCKET_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 
 @dataclass(frozen=True)
-class Offer:
+class LoadedTarget:
     """A target that a worker has loaded."""
 
     agent: str  # its name in traces
@@ -29,7 +29,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class News:
+class RunEvent:
     """An event of a running task."""
 
     trace_id: str
@@ -40,7 +40,7 @@ class News:
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunEnding:
     """How a run ended. `output` and `messages` are JSON."""
 
     release: Release
@@ -51,26 +51,26 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Report:
+class WorkerReport:
     """Its holder's token is new, and is that of the tasks it is given. Sent again, a report changes nothing more."""
 
-    holder: Holder
-    offers: dict[str, Offer]  # by the target's name
+    holder: LeaseHolder
+    offers: dict[str, LoadedTarget]  # by the target's name
     room: int
     running: dict[str, str]  # each task's token by its id
-    news: list[News]
-    endings: list[Ending]
+    news: list[RunEvent]
+    endings: list[RunEnding]
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerAssignments:
     start: list[tuple[str, SavedTask]]  # each with its target's name
     drop: list[str]  # tasks that are no longer this worker's
 
 
-class Dispatch(Service):
+class Dispatcher(Service):
     @operation("work", also="ingest")
-    def exchange(self, report: Report) -> Orders:
+    def exchange(self, report: WorkerReport) -> WorkerAssignments:
         _check(report)
         with self.catalog.read() as db:  # an idle worker costs no write
             if not (report.news or report.endings or _is_due(db, report) or self._next(db, report)):
@@ -92,7 +92,7 @@ class Dispatch(Service):
             forget_journals(self.workspace)
         return orders
 
-    def _next(self, db: sqlite3.Connection, report: Report) -> sqlite3.Row | None:
+    def _next(self, db: sqlite3.Connection, report: WorkerReport) -> sqlite3.Row | None:
         """Two tasks on their last attempt never share a worker, so one that kills it takes no other to its end."""
         if not report.room:
             return None
@@ -117,7 +117,7 @@ class Dispatch(Service):
         return row
 
 
-def _check(report: Report) -> None:
+def _check(report: WorkerReport) -> None:
     """Refuse text that would break a task's stream of events, or the later turns of its conversation."""
     for news in report.news:
         data, is_one_line = parse_or_keep(news.data), not {"\r", "\n"} & set(news.data)
@@ -130,17 +130,17 @@ def _check(report: Report) -> None:
             raise CheckreinError("A worker's report has messages that are no JSON list of objects.")
 
 
-def _id(holder: Holder) -> str:
+def _id(holder: LeaseHolder) -> str:
     return f"{holder.host} {holder.pid} {holder.born}"
 
 
-def _is_due(db: sqlite3.Connection, report: Report) -> bool:
+def _is_due(db: sqlite3.Connection, report: WorkerReport) -> bool:
     """Whether the worker must be noted again, to count as alive."""
     recent = (_id(report.holder), to_json(list(report.offers)), time.time_ns() - LEASE_SECONDS * 10**9 // 3)
     return not db.execute("SELECT 1 FROM workers WHERE id = ? AND agents = ? AND seen_ns > ?", recent).fetchone()
 
 
-def _keep_news(db: sqlite3.Connection, news: list[News]) -> None:
+def _keep_news(db: sqlite3.Connection, news: list[RunEvent]) -> None:
     """Words that stream in count as progress."""
     progress = "UPDATE tasks SET updated_ns = ? WHERE trace_id = ? AND token = ?"
     runs = {(each.trace_id, each.token) for each in news}
@@ -151,7 +151,7 @@ def _keep_news(db: sqlite3.Connection, news: list[News]) -> None:
     )
 
 
-def _end(db: sqlite3.Connection, ending: Ending) -> None:
+def _end(db: sqlite3.Connection, ending: RunEnding) -> None:
     release = ending.release
     if not held(db, release.trace_id, release.token):
         return
@@ -168,7 +168,7 @@ def _end(db: sqlite3.Connection, ending: Ending) -> None:
         rows.queue_answered(db, release.trace_id)
 
 
-def _give(db: sqlite3.Connection, task: sqlite3.Row, report: Report) -> None:
+def _give(db: sqlite3.Connection, task: sqlite3.Row, report: WorkerReport) -> None:
     trace_id, agent, offer = task["trace_id"], task["agent"], report.offers[task["agent"]]
     if task["conversation"] and task["durable"] is None:  # its first run fixes the history for every resume
         turns = db.execute(
@@ -187,14 +187,14 @@ def _give(db: sqlite3.Connection, task: sqlite3.Row, report: Report) -> None:
     rows.count(db, agent, "waited seconds", waited)
 
 
-def _orders(db: sqlite3.Connection, report: Report) -> Orders:
+def _orders(db: sqlite3.Connection, report: WorkerReport) -> WorkerAssignments:
     query = "SELECT trace_id, h.agent, token FROM hosted h CROSS JOIN tasks USING (trace_id) WHERE h.status = 'running'"
     running = db.execute(f"{query} ORDER BY priority DESC, number").fetchall()
     tokens = {trace_id: token for trace_id, _, token in running}
     given = [
         (name, tables.find_task(db, trace_id)) for trace_id, name, token in running if token == report.holder.token
     ]
-    return Orders(
+    return WorkerAssignments(
         [(name, tables.to_saved(db, row)) for name, row in given],
         [trace_id for trace_id, token in report.running.items() if tokens.get(trace_id) != token],
     )

@@ -13,15 +13,15 @@ from ...core.jsontext import parse_or_keep, to_json
 from ..audit import Event as AuditEvent
 from ..audit import append_events, digest
 from ..call import Call
-from ..durable.states import check_unended, has_ended
+from ..durable.states import check_not_ended, has_ended
 from . import rows
-from .records import Event, HostedAgent, Search, StatusEvent, Submission, Task
+from .records import HostedAgent, StatusEvent, Submission, Task, TaskEvent, TaskSearch
 
 EVENTS_AT_A_TIME = 500
 
 
 @dataclass(frozen=True)
-class QueueFigures:
+class QueueStats:
     agent: str
     workers: int
     tasks: dict[str, int]  # by status, of those that have not ended
@@ -52,7 +52,7 @@ class TaskQueue(Service):
             return rows.to_task(db, rows.find(db, trace_id))
 
     @operation()
-    def tasks(self, search: Search) -> list[Task]:
+    def tasks(self, search: TaskSearch) -> list[Task]:
         """The newest first."""
         wanted = search.model_dump(include={"agent", "conversation", "status"}, exclude_none=True)
         with self.catalog.read() as db:
@@ -66,7 +66,7 @@ class TaskQueue(Service):
         """Put a suspended task back in the queue, or take back a pause that it has yet to obey."""
         with self.catalog.write() as db:
             task = rows.to_task(db, rows.find(db, trace_id))
-            check_unended(trace_id, task.status)
+            check_not_ended(trace_id, task.status)
             if task.waiting:
                 calls = ", ".join(each.tool for each in task.waiting)
                 raise ConflictError(f"The task {trace_id[:8]} waits for an answer about {calls}. Approve or reject it.")
@@ -82,7 +82,7 @@ class TaskQueue(Service):
         return self.task(trace_id)
 
     @operation()
-    def events(self, trace_id: str, after: int) -> tuple[list[Event], bool]:
+    def events(self, trace_id: str, after: int) -> tuple[list[TaskEvent], bool]:
         """The next events, and whether the task has no more after them."""
         with self.catalog.read() as db:
             task = rows.find(db, trace_id)
@@ -104,7 +104,7 @@ class TaskQueue(Service):
         return [HostedAgent(name=each.agent, workers=each.workers, queued=each.tasks["queued"]) for each in named]
 
     @operation("read")
-    def figures(self) -> list[QueueFigures]:
+    def figures(self) -> list[QueueStats]:
         """For each target, and each former one that still has tasks."""
         states, now = ("queued", "running", "suspended"), time.time_ns()
         with self.catalog.read() as db:
@@ -116,7 +116,7 @@ class TaskQueue(Service):
             )
             counts, workers = db.execute("SELECT * FROM queue_counts").fetchall(), rows.workers_by_agent(db)
         return [
-            QueueFigures(
+            QueueStats(
                 agent,
                 workers[agent],
                 {status: tasks.get((agent, status), 0) for status in states},
@@ -163,8 +163,8 @@ def _insert(db: sqlite3.Connection, given: Submission, key: str | None, request:
     return trace_id
 
 
-def _to_event(row: sqlite3.Row, task: sqlite3.Row) -> Event:
+def _to_event(row: sqlite3.Row, task: sqlite3.Row) -> TaskEvent:
     data = row["data"]
     if row["kind"] == "status" and has_ended((change := StatusEvent.model_validate_json(data)).status):
         data = to_json({"status": change.status, "reason": change.reason, "output": parse_or_keep(task["output"])})
-    return Event(number=row["number"], kind=row["kind"], data=data)
+    return TaskEvent(number=row["number"], kind=row["kind"], data=data)

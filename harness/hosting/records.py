@@ -11,11 +11,11 @@ Status = Literal["queued", "running", "suspended", "completed", "stopped", "fail
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class Given(BaseModel):
+class RequestModel(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
-class Submission(Given):
+class Submission(RequestModel):
     agent: Name = Field(description="A name under [targets] in the server's checkrein.toml.")
     input: JsonValue = Field(description="Text, a list of content parts, or any other JSON value.")
     user: Name | None = None
@@ -25,7 +25,7 @@ class Submission(Given):
     priority: int = Field(0, ge=-100, le=100, description="A higher one is taken first.")
 
 
-class Search(Given):
+class TaskSearch(RequestModel):
     agent: str | None = None
     conversation: str | None = None
     status: Status | None = None
@@ -87,7 +87,7 @@ class StepEvent(BaseModel):
 EVENTS: dict[str, type[BaseModel]] = {"status": StatusEvent, "text": TextEvent, "step": StepEvent}
 
 
-class Event(BaseModel):
+class TaskEvent(BaseModel):
     number: int
     kind: str
     data: str  # the JSON of its class in EVENTS

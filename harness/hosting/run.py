@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar, cast
 
 from ...core.errors import UnavailableError
 from ..durable.journal import Journal
-from ..durable.records import Decision, Entry, Holder, QuestionKind, SavedTask
+from ..durable.records import HumanDecision, JournalEntry, LeaseHolder, QuestionKind, SavedTask
 from ..durable.run import DurableRun
 from ..durable.states import State, has_ended
 from ..steps import Halt, Step
@@ -29,13 +29,13 @@ class HostedRun(DurableRun):
     """No caller waits on it, so it waits out a server that is down. Its worker reports its end, with the answer."""
 
     def __init__(
-        self, holder: Holder, saved: SavedTask, on_step: Callable[[StepEvent], None], leaving: asyncio.Event
+        self, holder: LeaseHolder, saved: SavedTask, on_step: Callable[[StepEvent], None], leaving: asyncio.Event
     ) -> None:
         super().__init__(saved.record.trace_id, holder, saved)
         self.has_asked = False
         self._on_step, self._leaving = on_step, leaving
         calls = ("write", "ask", "reopen")
-        patient = {name: functools.partial(patiently, getattr(self._journal, name)) for name in calls}
+        patient = {name: functools.partial(retry_while_unavailable, getattr(self._journal, name)) for name in calls}
         self._journal = cast(Journal, SimpleNamespace(**patient))
         for entry in saved.entries:  # a kill may have lost their events
             self._tell(entry)
@@ -45,7 +45,7 @@ class HostedRun(DurableRun):
         if self._leaving.is_set():
             raise Halt("suspended", LEAVING)
 
-    async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> Decision:
+    async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> HumanDecision:
         try:
             return await super().decision(step, kind, is_new)
         except Halt:
@@ -56,18 +56,18 @@ class HostedRun(DurableRun):
         if has_ended(status):
             self._lost_spans.send_the_rest()
 
-    async def _write(self, entry: Entry) -> bool:
+    async def _write(self, entry: JournalEntry) -> bool:
         is_written = await super()._write(entry)
         self._tell(entry)
         return is_written
 
-    def _tell(self, entry: Entry) -> None:
+    def _tell(self, entry: JournalEntry) -> None:
         if entry.is_finished and not entry.is_chore:
             failed = bool(entry.error or (entry.result and entry.result.error_type))
             self._on_step(StepEvent(path=entry.path, tool=entry.tool, failed=failed))
 
 
-def patiently(operation: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+def retry_while_unavailable(operation: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """For a call that is safe to make twice."""
     is_logged = False
     while True:

@@ -14,7 +14,7 @@ from ...core.workspace import Workspace
 from ..durable import control
 from ..durable.holders import is_dead
 from ..durable.journal import LEASE_SECONDS
-from ..durable.records import STOPPED, Holder
+from ..durable.records import STOPPED, LeaseHolder
 from . import rows
 
 Cause = Literal["dead", "stuck"]
@@ -52,7 +52,7 @@ class Watchdog(Service):
             "FROM hosted h CROSS JOIN tasks t USING (trace_id) WHERE h.status = 'running' AND t.status = 'running'"
         ):
             has_lapsed = now > max(task["lease_ns"], self._awake_ns + LEASE_SECONDS * 10**9)
-            if has_lapsed or is_dead(from_json(Holder, task["holder"])):
+            if has_lapsed or is_dead(from_json(LeaseHolder, task["holder"])):
                 found.append((task, "dead"))
             elif now > max(task["updated_ns"], task["changed_ns"], self._awake_ns) + patience_ns:
                 found.append((task, "stuck"))
@@ -109,10 +109,10 @@ def _gone_workers(db: sqlite3.Connection) -> list[tuple[str]]:
     return [
         (each["id"],)
         for each in db.execute("SELECT * FROM workers")
-        if each["seen_ns"] < long_ago or is_dead(from_json(Holder, each["holder"]))
+        if each["seen_ns"] < long_ago or is_dead(from_json(LeaseHolder, each["holder"]))
     ]
 
 
-def look() -> None:
+def run_watchdog() -> None:
     """For a server's timer."""
     use(Watchdog).look()

@@ -19,14 +19,14 @@ from ..call import Call
 from ..durable import leases
 from ..durable.holders import new_holder
 from ..durable.journal import Journal
-from ..durable.records import Holder, Release, SavedTask
+from ..durable.records import LeaseHolder, Release, SavedTask
 from ..durable.states import State
 from ..result import Result
 from ..running import go_on
 from ..targets import run_target
-from .dispatch import Dispatch, Ending, News, Offer, Orders, Report
+from .dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerAssignments, WorkerReport
 from .records import StepEvent
-from .run import LEAVING, RETRY_SECONDS, HostedRun, patiently
+from .run import LEAVING, RETRY_SECONDS, HostedRun, retry_while_unavailable
 
 BUSY_PAUSE_SECONDS = 0.05  # between reports
 IDLE_PAUSE_SECONDS = 0.2
@@ -50,23 +50,23 @@ def load_targets(names: Iterable[str] = ()) -> dict[str, Any]:
         targets = {name: load_target(named[name]) for name in names or named}
     for name, target in targets.items():
         if isinstance(target, Agent):
-            patiently(target.check)
+            retry_while_unavailable(target.check)
         elif not callable(target):
             raise CheckreinError(f"The target {name} is a {type(target).__name__}. Name an Agent or a function.")
     return targets
 
 
-class Worker:
+class TaskWorker:
     def __init__(self, targets: Mapping[str, Any], concurrency: int) -> None:
         self._targets, self._concurrency = targets, concurrency
         self._offers = {
-            name: Offer(each.name, each.durable) if isinstance(each, Agent) else Offer(name, False)
+            name: LoadedTarget(each.name, each.durable) if isinstance(each, Agent) else LoadedTarget(name, False)
             for name, each in targets.items()
         }
         self._running: dict[str, tuple[str, asyncio.Task[None]]] = {}
-        self._news: list[News] = []
+        self._news: list[RunEvent] = []
         self._words: dict[tuple[str, str], list[str]] = {}  # by task and token: text that is no event yet
-        self._endings: list[Ending] = []
+        self._endings: list[RunEnding] = []
         self._leaving, self._has_room = asyncio.Event(), asyncio.Event()
 
     def leave(self) -> None:
@@ -90,9 +90,9 @@ class Worker:
         while True:
             self._has_room.clear()
             report = self._report()
-            orders = await aside(patiently, _send, report)
+            orders = await aside(retry_while_unavailable, _send, report)
             for ending in report.endings:
-                leases.let_go(current_backend(), ending.release.trace_id)
+                leases.stop_renewing(current_backend(), ending.release.trace_id)
             if not (report.offers or report.running):
                 return
             self._obey(orders, report.holder)
@@ -100,28 +100,28 @@ class Worker:
                 pause = BUSY_PAUSE_SECONDS if self._running else IDLE_PAUSE_SECONDS
                 await asyncio.wait_for(self._has_room.wait(), pause)
 
-    def _report(self) -> Report:
+    def _report(self) -> WorkerReport:
         for run in list(self._words):
             self._tell_words(*run)
         news, endings, self._news, self._endings = self._news, self._endings, [], []
         offers = {} if self._leaving.is_set() else self._offers
         running = {trace_id: token for trace_id, (token, _) in self._running.items()}
-        return Report(new_holder(), offers, self._concurrency - len(running), running, news, endings)
+        return WorkerReport(new_holder(), offers, self._concurrency - len(running), running, news, endings)
 
-    def _obey(self, orders: Orders, holder: Holder) -> None:
+    def _obey(self, orders: WorkerAssignments, holder: LeaseHolder) -> None:
         for trace_id in orders.drop:
             if trace_id in self._running and not (task := self._running[trace_id][1]).cancelling():
                 logger.warning("The task is no longer this worker's.", extra={"trace_id": trace_id})
                 task.cancel()
         for name, saved in orders.start:
-            leases.keep(current_backend(), saved.record.trace_id, holder.token)
+            leases.keep_lease(current_backend(), saved.record.trace_id, holder.token)
             self._running[saved.record.trace_id] = holder.token, asyncio.create_task(self._run(name, saved, holder))
 
-    async def _run(self, name: str, saved: SavedTask, holder: Holder) -> None:
+    async def _run(self, name: str, saved: SavedTask, holder: LeaseHolder) -> None:
         trace_id, about = saved.record.trace_id, {"trace_id": saved.record.trace_id, "agent": name}
 
-        def without_result(status: State, reason: str) -> Ending:
-            return Ending(Release(trace_id, holder.token, status, reason))
+        def without_result(status: State, reason: str) -> RunEnding:
+            return RunEnding(Release(trace_id, holder.token, status, reason))
 
         logger.info("A task goes on." if saved.has_begun else "A task begins.", extra=about)
         try:
@@ -140,7 +140,7 @@ class Worker:
         del self._running[trace_id]
         self._has_room.set()
 
-    async def _attempt(self, name: str, saved: SavedTask, holder: Holder) -> Ending:
+    async def _attempt(self, name: str, saved: SavedTask, holder: LeaseHolder) -> RunEnding:
         target, call, key = self._targets[name], Call.from_json(saved.call), (saved.record.trace_id, holder.token)
         loop, has_asked = asyncio.get_running_loop(), False
 
@@ -158,7 +158,7 @@ class Worker:
             result = await run_target(target, dataclasses.replace(call, on_text=on_text, trace_id=key[0]), name)
         cost = await aside(lambda: result.cost_usd)
         is_turn = call.conversation and result.status == "completed"
-        return Ending(
+        return RunEnding(
             Release(*key, "interrupted" if result.reason == LEAVING else result.status, result.reason),
             has_asked,
             to_json(result.output),
@@ -168,17 +168,17 @@ class Worker:
 
     def _tell_words(self, trace_id: str, token: str) -> None:
         if words := self._words.pop((trace_id, token), None):
-            self._news.append(News(trace_id, token, "text", to_json({"text": "".join(words)})))
+            self._news.append(RunEvent(trace_id, token, "text", to_json({"text": "".join(words)})))
 
     def _tell_step(self, trace_id: str, token: str, event: StepEvent) -> None:
         self._tell_words(trace_id, token)
-        self._news.append(News(trace_id, token, "step", event.model_dump_json(), event.path))
+        self._news.append(RunEvent(trace_id, token, "step", event.model_dump_json(), event.path))
 
 
-def _send(report: Report) -> Orders:
+def _send(report: WorkerReport) -> WorkerAssignments:
     """Spans go first: the journal, which an end deletes, is their only other copy."""
     spans = span_outbox(current_backend())
     if report.endings and not spans.flush():
         use(Journal).renew({})  # raises if the whole server is down. A store that fails alone holds up no task.
         spans.flush(is_back=True)
-    return use(Dispatch).exchange(report)
+    return use(Dispatcher).exchange(report)

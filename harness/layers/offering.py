@@ -11,7 +11,7 @@ from ...tracing.privacy.rules import pseudonym
 from ..executor import tool_error
 from ..interception import current_interception
 from ..steps import Answer, Proceed, Step
-from ..toolbox.naming import matches, names_of
+from ..toolbox.naming import as_name_list, matches_any
 from ..toolbox.tools import Tool, call_by_name
 from .trace import answer_with
 
@@ -33,7 +33,7 @@ async def equip(scope: Scope) -> None:
     built_in = {name: each for name, each in scope.tools.items() if name not in tools}
     if agent.allow_tools is not None:
         allowed = await scope.recorded("allowed_tools", lambda: _allowed(scope))
-        tools = {name: each for name, each in tools.items() if matches(name, allowed)}
+        tools = {name: each for name, each in tools.items() if matches_any(name, allowed)}
         scope.listed = frozenset(tools)
     scope.offer(tools | built_in)
 
@@ -53,7 +53,7 @@ def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str])
     if rule is None or callable(rule):
         return
     lists = rule.values() if isinstance(rule, Mapping) else [rule]
-    if unknown := {name for each in lists for name in names_of(each) if "*" not in name and name not in tools}:
+    if unknown := {name for each in lists for name in as_name_list(each) if "*" not in name and name not in tools}:
         raise CheckreinError(
             f"`allow_tools` names tools that the agent {agent} lacks: {', '.join(sorted(unknown))}. "
             f"The agent has: {', '.join(tools) or 'none'}."
@@ -69,7 +69,7 @@ async def still_allowed(step: Step, proceed: Proceed) -> Answer:
 
 async def is_allowed(step: Step) -> bool:
     tool = step.tool
-    return not (tool and tool.name in step.scope.listed) or matches(tool.name, await _allowed(step.scope))
+    return not (tool and tool.name in step.scope.listed) or matches_any(tool.name, await _allowed(step.scope))
 
 
 async def _allowed(scope: Scope) -> list[str]:
@@ -81,4 +81,4 @@ async def _allowed(scope: Scope) -> list[str]:
         if current_interception():  # a fork or a shadow of a redacted trace knows its user only so
             by_user |= {pseudonym(user): names for user, names in by_user.items()}
         rule = by_user.get("*" if scope.user is None else scope.user, by_user.get("*"))
-    return sorted(names_of(rule or ()))
+    return sorted(as_name_list(rule or ()))

@@ -5,7 +5,7 @@ from opentelemetry.trace import SpanKind, StatusCode, use_span
 from ...tracing.sdk import joined
 from ...tracing.tasks import mark_failed
 from ..attributes import answer_attributes, charge_attributes, replayed_attributes, request_attributes, span_name
-from ..context.gauge import split_attributes
+from ..context.gauge import context_attributes
 from ..models import ModelRequest
 from ..steps import Answer, Proceed, Step, ToolResult
 
@@ -15,7 +15,7 @@ async def trace(step: Step, proceed: Proceed) -> Answer:
     kind = SpanKind.CLIENT if isinstance(request, ModelRequest) else SpanKind.INTERNAL
     attributes = request_attributes(step) | (replayed_attributes(step) if notes.replayed else {})
     if isinstance(request, ModelRequest) and step.owner and not notes.replayed:
-        attributes |= split_attributes(step.owner, request)
+        attributes |= context_attributes(step.owner, request)
     span = joined().tracer.start_span(span_name(step), kind=kind, attributes=attributes)
     notes.spans.append(span)
     with use_span(span, end_on_exit=not notes.stays_open, record_exception=False, set_status_on_exception=False):

@@ -12,7 +12,7 @@ from ...core.messages import Message, assistant_message, message_text, tool_call
 from ..guards.screening import enforces
 from ..marks import Inserted
 from ..models import ModelError, ModelReply, ModelRequest
-from ..models.anthropic_blocks import continued
+from ..models.anthropic_blocks import join_paused_turn
 from ..steps import Ask, BoundError
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ async def _ask_again(request: ModelRequest, ask: Ask, conversation: list[Message
             if reply.unfinished != "paused":
                 break
             rest = await ask_with(reply.message)
-            reply = dataclasses.replace(rest, message=continued(reply.message, rest.message))
+            reply = dataclasses.replace(rest, message=join_paused_turn(reply.message, rest.message))
         return reply
 
     reply = await ask_through_pauses()

@@ -14,7 +14,7 @@ from ...tracing.recording import current_recording
 from ..context.embedding import LONGEST_TEXT as LONGEST_CUE
 from ..context.embedding import current_embedder, embed
 from ..interception import current_interception, is_production
-from .records import LONGEST_TEXT, Changes, Cue, Indexed, Kind, Memory
+from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery
 from .store import MemoryStore
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[st
     store, unsaved = use(MemoryStore), _unsaved(user)
     (text,) = await call(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
     (vector,) = await embed(scope, [text])
-    cue = Cue(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _start_of_source())
+    cue = RecallQuery(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _start_of_source())
     recalled = await call(store.recall, user, cue, unsaved)
     if recalled.stale:
         renewed = await _indexed(scope, recalled.stale)
@@ -61,23 +61,23 @@ async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[
     # A task that used up a budget keeps what it learned. One that the budget never let start has learned nothing.
     kept = await _indexed(scope, redacted, past_limits=bool(scope.ledger.charges))
     if is_production():
-        await call(use(MemoryStore).change, user, Changes(kept, outdated))
+        await call(use(MemoryStore).change, user, MemoryChanges(kept, outdated))
         return
     unsaved, owner = _unsaved(user), pseudonym(user)
     unsaved.kept[:] = [*(each for each in unsaved.kept if each.memory.id_for(owner) not in outdated), *kept]
     unsaved.outdated.extend(outdated)
 
 
-async def _indexed(scope: Scope, memories: list[Memory], past_limits: bool = False) -> list[Indexed]:
+async def _indexed(scope: Scope, memories: list[Memory], past_limits: bool = False) -> list[IndexedMemory]:
     vectors = await embed(scope, [memory.text for memory in memories], past_limits=past_limits)
     embedder = current_embedder().name
-    return [Indexed(memory, embedder, vector.tolist()) for memory, vector in zip(memories, vectors, strict=True)]
+    return [IndexedMemory(memory, embedder, vector.tolist()) for memory, vector in zip(memories, vectors, strict=True)]
 
 
-def _unsaved(user: str) -> Changes:
+def _unsaved(user: str) -> MemoryChanges:
     recording = current_recording()
     assert recording is not None
-    changes: Changes = recording.shared.setdefault((Changes, pseudonym(user)), Changes())
+    changes: MemoryChanges = recording.shared.setdefault((MemoryChanges, pseudonym(user)), MemoryChanges())
     return changes
 
 

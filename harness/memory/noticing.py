@@ -57,7 +57,7 @@ class UnreadableError(Exception):
     """The model's reply is not the JSON that was asked for."""
 
 
-async def notice(
+async def extract_memories(
     scope: Scope, exchange: dict[str, str], known: dict[str, str], kinds: Sequence[Kind]
 ) -> tuple[list[Memory], list[str]]:
     """New memories, and the ids of outdated ones. The model can name only those that it is shown."""

@@ -4,7 +4,7 @@ import itertools
 import re
 import time
 
-from .records import Cue, Memory
+from .records import Memory, RecallQuery
 
 MOST = {"lesson": 5, "note": 10, "fact": 20}
 RECENCY_WEIGHT = IMPORTANCE_WEIGHT = 0.1  # beside a cosine, so they decide among those that are about as similar
@@ -20,7 +20,7 @@ def standing(memory: Memory, now_ns: int) -> float:
     return RECENCY_WEIGHT * recency + IMPORTANCE_WEIGHT * memory.importance
 
 
-def rank(memories: dict[str, Memory], cosines: dict[str, float], cue: Cue) -> list[str]:
+def rank(memories: dict[str, Memory], cosines: dict[str, float], cue: RecallQuery) -> list[str]:
     """Ids, the best first. The kinds take turns, so that a tight budget leaves some of each."""
     now_ns = cue.until_ns or time.time_ns()
     best = sorted(memories, key=lambda id: -cosines[id] - standing(memories[id], now_ns))

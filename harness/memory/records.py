@@ -27,20 +27,20 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Indexed:
+class IndexedMemory:
     memory: Memory
     embedder: str
     vector: list[float]
 
 
 @dataclass(frozen=True)
-class Changes:
-    kept: list[Indexed] = field(default_factory=list)
+class MemoryChanges:
+    kept: list[IndexedMemory] = field(default_factory=list)
     outdated: list[str] = field(default_factory=list)  # ids
 
 
 @dataclass(frozen=True)
-class Cue:
+class RecallQuery:
     """What a task begins with."""
 
     text: str
@@ -52,6 +52,6 @@ class Cue:
 
 
 @dataclass(frozen=True)
-class Recalled:
+class RecallResult:
     memories: dict[str, Memory]  # by id, the most useful first
     stale: list[Memory]  # whose vectors are another model's, and which were passed over

@@ -14,9 +14,9 @@ from ...core.errors import CheckreinError, UnavailableError, describe
 from ...core.messages import Message, last_words, tool_calls
 from ...core.warning import warn_once
 from ...tracing.privacy.rules import pseudonym
-from ..context import count_tokens, room_for
+from ..context import count_tokens, token_budget
 from ..context.budget import ASSUMED_WINDOW
-from ..guards.screening import BlockedError
+from ..guards.screening import GuardBlockedError
 from ..interception import is_production
 from ..marks import placed
 from ..models import ModelError
@@ -32,17 +32,17 @@ LONGEST_SAID = 4000  # characters of each side of the exchange that the model re
 
 
 @dataclass(frozen=True)
-class _Task:
+class _MemoryTask:
     user: str
     text: str
     may_keep: bool
 
 
-_task: ContextVar[_Task | None] = ContextVar("remembering", default=None)  # which a task's branches share
+_task: ContextVar[_MemoryTask | None] = ContextVar("remembering", default=None)  # which a task's branches share
 
 
 @contextlib.asynccontextmanager
-async def remembering(scope: Scope) -> AsyncIterator[None]:
+async def task_memory(scope: Scope) -> AsyncIterator[None]:
     """The memories join the opening, so that every call of the task begins the same."""
     if not scope.prompt.memory or not (user := _user_of(scope)):
         yield
@@ -52,14 +52,14 @@ async def remembering(scope: Scope) -> AsyncIterator[None]:
     recalled = await _step(scope, "recall memory", lambda: _recall(scope, user, text, kinds)) or {}
     if known := recalled.get("memories", {}):
         scope.opening = [*scope.opening, placed({"role": "user", "content": _written(list(known.values()))}, "memory")]
-    task = _Task(user, text, recalled.get("may_keep", False))
+    task = _MemoryTask(user, text, recalled.get("may_keep", False))
     token = _task.set(task)
     try:
         yield
     except Exception as failure:
         is_outage = isinstance(failure, ModelError) and failure.is_outage
-        if not is_outage and not isinstance(failure, CheckreinError | BlockedError):  # a guard may quote its find
-            await keep_lesson(scope, _account_of(scope, failure, scope.messages[len(earlier) :]))
+        if not is_outage and not isinstance(failure, CheckreinError | GuardBlockedError):  # a guard may quote its find
+            await save_lesson(scope, _account_of(scope, failure, scope.messages[len(earlier) :]))
         raise
     finally:
         _task.reset(token)
@@ -67,7 +67,7 @@ async def remembering(scope: Scope) -> AsyncIterator[None]:
         await _learn(scope, task, earlier, known, kinds)
 
 
-async def keep_lesson(scope: Scope, lesson: str) -> None:
+async def save_lesson(scope: Scope, lesson: str) -> None:
     """Keep what a failed attempt taught, for this agent's later tasks with this user. Nothing, if lessons are off."""
     task = _task.get()
     if "lessons" in scope.prompt.memory and task and task.may_keep and task.user == _user_of(scope) and lesson.strip():
@@ -87,7 +87,7 @@ def _user_of(scope: Scope) -> str | None:
 async def _recall(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Any]:
     from . import access
 
-    room = room_for(scope, scope.request(), "memory") - 2 * TOKENS_AROUND_A_MESSAGE
+    room = token_budget(scope, scope.request(), "memory") - 2 * TOKENS_AROUND_A_MESSAGE
     lines: dict[str, str] = {}
     for id, memory in (await access.read(scope, user, text, kinds)).items():
         line = f"{memory.kind}, {datetime.fromtimestamp(memory.time_ns / 1e9, UTC):%Y-%m-%d}: {memory.text}"
@@ -100,9 +100,11 @@ def _written(lines: list[str]) -> str:
     return "\n- ".join([HEADING, *lines])
 
 
-async def _learn(scope: Scope, task: _Task, earlier: list[Message], known: dict[str, str], kinds: list[Kind]) -> None:
+async def _learn(
+    scope: Scope, task: _MemoryTask, earlier: list[Message], known: dict[str, str], kinds: list[Kind]
+) -> None:
     """Tool results are left out, so that a page or a mail that the agent read cannot write its memory."""
-    from .noticing import UnreadableError, notice
+    from .noticing import UnreadableError, extract_memories
 
     exchange = {
         "assistant, before": last_words(earlier, "assistant"),
@@ -112,7 +114,7 @@ async def _learn(scope: Scope, task: _Task, earlier: list[Message], known: dict[
     longest = min(LONGEST_SAID, scope.prompt.context.get("window", ASSUMED_WINDOW) // 3)
     said = {who: text[:longest] for who, text in exchange.items() if text}
     try:
-        memories, outdated = await notice(scope, said, known, kinds)
+        memories, outdated = await extract_memories(scope, said, known, kinds)
     except (LimitError, ModelError, UnreadableError) as error:
         warn_once(f"The agent {scope.agent.name} kept no memory of a task: {shorten(str(error), 200)}")
         return
@@ -120,7 +122,7 @@ async def _learn(scope: Scope, task: _Task, earlier: list[Message], known: dict[
         await _keep(scope, task, memories, outdated)
 
 
-async def _keep(scope: Scope, task: _Task, memories: list[Memory], outdated: list[str]) -> None:
+async def _keep(scope: Scope, task: _MemoryTask, memories: list[Memory], outdated: list[str]) -> None:
     from . import access
 
     async def write() -> dict[str, Any]:

@@ -13,13 +13,13 @@ from ...tracing.privacy.guard import Guard, guard_of
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.pruning import Pruning
 from .ranking import rank, standing
-from .records import LONGEST_TEXT, Changes, Cue, Indexed, Kind, Memory, Recalled
+from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery, RecallResult
 
 MOST_FOR_A_USER = 1000
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedMemory:
     id: str
     user: str  # as traces show it
     memory: Memory
@@ -27,7 +27,7 @@ class Listed:
 
 class MemoryStore(Service):
     @operation("memory", "read")
-    def recall(self, user: str, cue: Cue, unsaved: Changes) -> Recalled:
+    def recall(self, user: str, cue: RecallQuery, unsaved: MemoryChanges) -> RecallResult:
         """As if the `unsaved` changes had been made. It writes nothing."""
         import numpy as np
 
@@ -45,10 +45,10 @@ class MemoryStore(Service):
                 memories[id], cosines[id] = memory, float(np.frombuffer(vector, np.float32) @ query)
             else:
                 stale.append(memory)
-        return Recalled({id: memories[id] for id in rank(memories, cosines, cue)}, stale)
+        return RecallResult({id: memories[id] for id in rank(memories, cosines, cue)}, stale)
 
     @operation("memory")
-    def change(self, user: str, changes: Changes) -> None:
+    def change(self, user: str, changes: MemoryChanges) -> None:
         """Under this workspace's privacy rules. Past the limit, the oldest and least important memories go."""
         guard, owner = guard_of(self.workspace), pseudonym(user)
         shown = user if guard.text(user) == user else owner
@@ -63,7 +63,7 @@ class MemoryStore(Service):
                 db.executemany("DELETE FROM memories WHERE id = ?", [(row["id"],) for row in worst])
 
     @operation("memory", in_parts="renewed")
-    def reindex(self, user: str, renewed: list[Indexed]) -> None:
+    def reindex(self, user: str, renewed: list[IndexedMemory]) -> None:
         """Give memories another model's vectors. One that was forgotten meanwhile stays so."""
         owner = pseudonym(user)
         rows = [(each.embedder, _packed(each), each.memory.id_for(owner)) for each in renewed]
@@ -71,14 +71,16 @@ class MemoryStore(Service):
             db.executemany("UPDATE memories SET embedder = ?, vector = ? WHERE id = ?", rows)
 
     @operation("read")
-    def newest(self, user: str | None = None, kind: Kind | None = None, limit: int = MOST_FOR_A_USER) -> list[Listed]:
+    def newest(
+        self, user: str | None = None, kind: Kind | None = None, limit: int = MOST_FOR_A_USER
+    ) -> list[ListedMemory]:
         where, values = _picked(user, kind, [])
         with self.catalog.read() as db:
             newest = f"SELECT rowid FROM memories WHERE {where} ORDER BY time_ns DESC LIMIT ?"
             rows = db.execute(
                 f"SELECT * FROM memories WHERE rowid IN ({newest}) ORDER BY time_ns DESC", [*values, limit]
             )
-            return [Listed(row["id"], row["user"], _memory(row)) for row in rows]
+            return [ListedMemory(row["id"], row["user"], _memory(row)) for row in rows]
 
     @operation()
     def forget(self, ids: list[str], user: str | None = None, kind: Kind | None = None) -> int:
@@ -120,7 +122,7 @@ def _picked(user: str | None, kind: Kind | None, ids: list[str]) -> tuple[str, l
     return " AND ".join(conditions) or "true", list(conditions.values())
 
 
-def _row(owner: str, user: str, guard: Guard, indexed: Indexed) -> tuple[object, ...]:
+def _row(owner: str, user: str, guard: Guard, indexed: IndexedMemory) -> tuple[object, ...]:
     text, *entities = (guard.text(each)[:LONGEST_TEXT] for each in (indexed.memory.text, *indexed.memory.entities))
     memory = dataclasses.replace(indexed.memory, text=text, time_ns=min(indexed.memory.time_ns, time.time_ns()))
     vector = _packed(indexed) if text == indexed.memory.text else b""  # a vector would give away what was redacted
@@ -133,5 +135,5 @@ def _memory(row: sqlite3.Row) -> Memory:
     return Memory(**fields | {"entities": json.loads(row["entities"])})
 
 
-def _packed(indexed: Indexed) -> bytes:
+def _packed(indexed: IndexedMemory) -> bytes:
     return array.array("f", indexed.vector).tobytes()

@@ -32,7 +32,7 @@ def read_message(blocks: list[Block]) -> Message:
     return message
 
 
-def continued(paused: Message, rest: Message) -> Message:
+def join_paused_turn(paused: Message, rest: Message) -> Message:
     """Join the two parts of a turn that the provider paused."""
     text, calls = message_text(paused) + message_text(rest), tool_calls(paused) + tool_calls(rest)
     whole = assistant_message(text or (None if calls else ""), calls)

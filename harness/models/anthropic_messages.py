@@ -17,7 +17,7 @@ from .anthropic_blocks import read_message, write_messages
 from .base import ModelError, ModelReply, ModelRequest
 from .faults import model_error
 from .hosted import HostedModel
-from .network import Relay
+from .network import StreamRelay
 from .reasoning import ANTHROPIC_BLOCKS
 from .stop_reasons import why_unfinished
 from .usage import messages_tier, read_messages_usage
@@ -92,7 +92,7 @@ class AnthropicModel(HostedModel):
             answer_format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
             body["output_config"] = body.get("output_config", {}) | {"format": answer_format}
         elif schema:
-            system.append({"type": "text", "text": schemas.in_words(schema)})
+            system.append({"type": "text", "text": schemas.schema_instruction(schema)})
         if self._cache:
             # One mark follows the conversation's end. One after the system prompt serves the tasks that come next.
             mark = body.setdefault("cache_control", {"type": "ephemeral", "ttl": self._cache})
@@ -103,7 +103,7 @@ class AnthropicModel(HostedModel):
             body["stream"] = True
         return body
 
-    async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+    async def _exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
         import anthropic
 
         messages = _client(self.base_url, self._key(), os.getpid()).messages
@@ -123,7 +123,7 @@ class AnthropicModel(HostedModel):
             raise self._lost(error) from error
         return _read_reply(_as_json(answer) if isinstance(answer, anthropic.BaseModel) else answer, body)
 
-    async def _read_stream(self, opening: AsyncMessageStreamManager[Any], relay: Relay) -> Any:
+    async def _read_stream(self, opening: AsyncMessageStreamManager[Any], relay: StreamRelay) -> Any:
         finished, written = False, ""
         usage: dict[str, Any] = {}  # the SDK keeps only the counts that it knows
         async with opening as stream:

@@ -15,7 +15,7 @@ from ...core.extras import missing_extra
 from ...core.threads import call
 from .base import ModelError
 from .faults import model_error
-from .network import Relay
+from .network import StreamRelay
 from .openai_chat import OpenAIModel, openai_client
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class HostedEmbedder(OpenAIModel):
         import numpy as np
 
         self.check()
-        body = await Relay().run(self._post(texts))
+        body = await StreamRelay().run(self._post(texts))
         try:
             rows = sorted(body["data"], key=lambda row: row.get("index", 0))
             vectors = np.array([row["embedding"] for row in rows], np.float32)

@@ -18,7 +18,7 @@ from ...core.messages import Message, message_text, tool_calls
 from ...core.usage import Usage
 from .base import ModelReply, ModelRequest
 
-Counter = Callable[[str], int]
+CountTokens = Callable[[str], int]
 
 TOKENS_AROUND_A_MESSAGE = 3
 _SECONDS_TO_READ_A_VOCABULARY = 5
@@ -29,7 +29,7 @@ _DENSE = (string.digits + string.punctuation).encode()
 
 class Tokenizer(NamedTuple):
     name: str  # a vocabulary's, or "estimate"
-    count: Counter
+    count: CountTokens
     is_own: bool = False  # whether it is the model's own
 
 
@@ -43,7 +43,7 @@ def fill_in_usage(request: ModelRequest, reply: ModelReply) -> Usage:
     )
 
 
-def count_usage(request: ModelRequest, answer: Message, count: Counter) -> Usage:
+def count_usage(request: ModelRequest, answer: Message, count: CountTokens) -> Usage:
     sent = sum(count_message(message, count) for message in request.messages)
     tools = count(to_json(request.tools)) if request.tools else 0
     return Usage(sent + tools + TOKENS_AROUND_A_MESSAGE, count(_text(answer)), estimated=True)
@@ -58,7 +58,7 @@ def rough_input_tokens(request: ModelRequest) -> int:
     return count_usage(request, {}, count_roughly).input_tokens or 0
 
 
-def count_message(message: Message, count: Counter) -> int:
+def count_message(message: Message, count: CountTokens) -> int:
     return TOKENS_AROUND_A_MESSAGE + count(message["role"]) + count(_text(message))
 
 
@@ -101,7 +101,7 @@ def _cache_file(name: str, folder: str | None) -> Path:
 
 
 @functools.cache
-def _load(name: str, folder: str | None) -> Counter | None:
+def _load(name: str, folder: str | None) -> CountTokens | None:
     """In a thread, since tiktoken downloads a damaged vocabulary again, and with no time limit."""
     import tiktoken
 

@@ -13,8 +13,8 @@ from ...core.errors import CheckreinError, describe
 from ...core.threads import call
 from .base import Model, ModelError, ModelReply, ModelRequest
 from .estimating import fill_in_usage
-from .network import Relay
-from .params import carried_over
+from .network import StreamRelay
+from .params import translate_params
 from .reasoning import since_restart
 
 
@@ -53,7 +53,7 @@ class HostedModel(Model):
         self.check()
         messages, params = since_restart(request.messages), self.params_of(request)
         body = self._write(dataclasses.replace(request, messages=messages, params=params))
-        relay = Relay(request.on_text, request.on_call)
+        relay = StreamRelay(request.on_text, request.on_call)
         reply = await relay.run(self._guarded_exchange(body, relay))
         usage = reply.usage
         if usage.input_tokens is None or usage.output_tokens is None:
@@ -64,7 +64,7 @@ class HostedModel(Model):
         """Combine the request's parameters with this model's own. `tools` are the provider's, beside the agent's."""
         given, source = request.params, request.params_for
         if isinstance(source, HostedModel) and (source.provider, source._address) != (self.provider, self._address):
-            given = carried_over(given, source, self)
+            given = translate_params(given, source, self)
         params = given | self._params
         params.pop("tools", None)
         listed = [*(given.get("tools") or ()), *(self._params.get("tools") or ())]
@@ -78,10 +78,10 @@ class HostedModel(Model):
         """The body to post."""
 
     @abstractmethod
-    async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+    async def _exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
         """Post the body and read the reply, on the network loop."""
 
-    async def _guarded_exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+    async def _guarded_exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
         # The call has a span already, so instrumentations of the SDK must add none. The setting ends with this task.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         try:

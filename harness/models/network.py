@@ -20,7 +20,7 @@ _THREAD = "checkrein-network"
 _starting = threading.Lock()
 
 
-class Relay:
+class StreamRelay:
     """Carries a stream from the network loop to the loop that made the relay, and times the first token."""
 
     def __init__(
@@ -63,7 +63,7 @@ def network_loop() -> asyncio.AbstractEventLoop:
         return _loop(os.getpid())
 
 
-def is_our_own_call() -> bool:
+def is_on_network_thread() -> bool:
     return threading.current_thread().name == _THREAD
 
 

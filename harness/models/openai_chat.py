@@ -13,7 +13,7 @@ from . import reasoning, schemas
 from .base import ModelReply, ModelRequest
 from .faults import model_error
 from .hosted import HostedModel
-from .network import Relay
+from .network import StreamRelay
 from .openai_stream import StreamedCompletion
 from .stop_reasons import why_unfinished
 from .usage import read_chat_usage
@@ -42,14 +42,14 @@ class OpenAIModel(HostedModel):
             described = {"name": "answer", "schema": strict or schema, "strict": strict is not None}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         elif schema:
-            messages.insert(0, {"role": "system", "content": schemas.in_words(schema)})
+            messages.insert(0, {"role": "system", "content": schemas.schema_instruction(schema)})
         if request.on_text or request.on_call or body.get("stream"):
             options = body.get("stream_options", {})  # None is for a server that refuses them
             body["stream_options"] = None if options is None else {"include_usage": True} | options
             body["stream"] = True
         return body
 
-    async def _exchange(self, body: dict[str, Any], relay: Relay) -> ModelReply:
+    async def _exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
         import openai
 
         client = openai_client(self.base_url, self._key(), os.getpid())
@@ -74,7 +74,7 @@ class OpenAIModel(HostedModel):
         except openai.APIError as error:
             raise model_error(None, error.body, {}) from error
 
-    async def _read_stream(self, stream: AsyncStream[Any], relay: Relay, request: dict[str, Any]) -> ModelReply:
+    async def _read_stream(self, stream: AsyncStream[Any], relay: StreamRelay, request: dict[str, Any]) -> ModelReply:
         import httpx2
         import openai
 

@@ -17,7 +17,7 @@ _TAKEN_BY = {
 _IN_ANOTHER_FORM = ("metadata", "service_tier", "tool_choice")  # both APIs have these, with different values
 
 
-def carried_over(params: dict[str, Any], source: Model, model: Model) -> dict[str, Any]:
+def translate_params(params: dict[str, Any], source: Model, model: Model) -> dict[str, Any]:
     """Keep the parameters that the model's API is known to take, under the names that it has for them."""
     taken = [*_TAKEN_BY[model.provider], *(_IN_ANOTHER_FORM if source.provider == model.provider else ())]
     if left_out := [name for name in params if name not in taken]:

@@ -16,7 +16,7 @@ _STRICT_KEYWORDS = {
 }
 
 
-def in_words(schema: Schema) -> str:
+def schema_instruction(schema: Schema) -> str:
     return f"Give your final answer as JSON alone, fitting this schema: {to_json(schema)}"
 
 

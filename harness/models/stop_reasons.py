@@ -27,14 +27,14 @@ def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool 
     reason = _plain(stop_reason)
     if reason in _BROKEN_OFF:
         raise ModelError(f"The provider broke off its reply ({stop_reason}).")
-    if not is_normal(reason):
+    if not is_normal_stop(reason):
         return _UNFINISHED.get(reason, "unknown")
     if message.get("tool_calls") or message_text(message).strip():
         return None
     return "invalid" if reason in _CALLED else "reasoning_only" if reasoned else None
 
 
-def is_normal(stop_reason: str | None) -> bool:
+def is_normal_stop(stop_reason: str | None) -> bool:
     """Whether the model itself chose to end the reply there."""
     return _plain(stop_reason) in (*_ANSWERED, *_CALLED)
 

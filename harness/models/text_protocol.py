@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...core.jsontext import loose_json, parse_or_keep, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
 from .base import ModelRequest, ToolSpec
-from .schemas import in_words
+from .schemas import schema_instruction
 
 Reading = tuple[str, tuple[str, str] | None]  # the words, and any tool's name and arguments
 
@@ -22,26 +22,26 @@ _ARGUMENTS_KEY = re.compile(r"""["']arguments["']\s*:\s*""")
 _HEADING = re.compile(r"^[ \t*#]*(Thought|Action Input|Action|Observation|Final Answer)\**[ \t]*:\**", re.I | re.M)
 
 
-class Protocol(NamedTuple):
+class TextProtocol(NamedTuple):
     rules: str
     write: Callable[[str, ToolCall], str]
     read: Callable[[str, dict[str, ToolSpec]], Reading]
 
 
-def words_around_a_call(protocol: Protocol) -> str:
+def call_overhead_text(protocol: TextProtocol) -> str:
     """All that a call and its result gain on the wire, at most."""
     return f"assistant {protocol.write('.', ToolCall('', '', ''))} {_OBSERVATION}"
 
 
-def rules_for(request: ModelRequest, protocol: Protocol) -> str:
+def rules_for(request: ModelRequest, protocol: TextProtocol) -> str:
     tools = [f"- {tool.name}: {tool.description} Arguments: {to_json(tool.parameters)}" for tool in request.tools]
     lines = ["You have these tools:", *tools, "", protocol.rules]
     if choice := request.tool_choice:
         lines.append(f"You must use {'a tool' if choice == 'required' else f'the tool {choice}'} now.")
-    return "\n".join([*lines, in_words(request.output_schema)] if request.output_schema else lines)
+    return "\n".join([*lines, schema_instruction(request.output_schema)] if request.output_schema else lines)
 
 
-def as_text(messages: list[Message], protocol: Protocol) -> list[Message]:
+def as_text(messages: list[Message], protocol: TextProtocol) -> list[Message]:
     """Each call is followed by its own result, since many chat templates need the roles to alternate."""
     written: list[Message] = []
     waiting: dict[str, str] = {}
@@ -139,13 +139,13 @@ def _object_at(text: str, start: int) -> str:
 
 
 PROTOCOLS = {
-    "json": Protocol(
+    "json": TextProtocol(
         'To use a tool, reply with only {"tool": NAME, "arguments": {...}}. Its result comes back as an Observation.\n'
         "When you need no tool, reply with your answer alone.",
         _write_json,
         _read_json,
     ),
-    "react": Protocol(
+    "react": TextProtocol(
         "To use a tool, reply in this form and then stop. Its result comes back as an Observation.\n"
         "Thought: what you need\nAction: the tool's name\nAction Input: its arguments, as a JSON object\n\n"
         "When you need no tool, reply in this form:\nFinal Answer: your answer",

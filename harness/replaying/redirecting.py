@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from ..models.network import is_our_own_call
+from ..models.network import is_on_network_thread
 from ..models.openai_chat import OpenAIModel
 from .endpoint import endpoint
 
@@ -38,7 +38,7 @@ def sdk_clients() -> Iterator[None]:
 def _redirected(real: property) -> property:
     def base_url(client: Any) -> Any:
         url = real.__get__(client)
-        return url if is_our_own_call() else type(url)(f"{endpoint().url_for(str(url))}/")
+        return url if is_on_network_thread() else type(url)(f"{endpoint().url_for(str(url))}/")
 
     return real.getter(base_url)
 

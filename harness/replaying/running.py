@@ -26,7 +26,7 @@ from ..prompts import Prompt, resolve, under_test
 from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
 from ..targets import run_target
-from ..toolbox.naming import names_of
+from ..toolbox.naming import as_name_list
 from . import redirecting
 from .arguments import with_input
 from .comparing import Difference
@@ -78,10 +78,12 @@ def replay(
     `instruction`. Only the write tools in `allow` run. The task may connect only to `allow_hosts`, each a HOST or
     HOST:PORT, apart from a fork's live model calls and the tools that it runs.
     """
-    hosts = Hosts(names_of(allow_hosts))
+    hosts = Hosts(as_name_list(allow_hosts))
     source = source if isinstance(source, Source) else load_source(source)
     tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
-    playback = Playback(tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(names_of(allow)))
+    playback = Playback(
+        tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(as_name_list(allow))
+    )
     tape.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
         target, call, foreign = prepare(stack, target, playback)

@@ -21,7 +21,7 @@ from ..interception import is_production
 from ..layers.trace import answer_with
 from ..ledger import Charge
 from ..models import ModelReply, ModelRequest
-from ..models.stop_reasons import is_normal
+from ..models.stop_reasons import is_normal_stop
 from ..steps import Answer, Proceed, Step, ToolResult
 from ..toolbox.tools import Tool, caching_tools
 from ..waiting import ask_backend
@@ -44,7 +44,7 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
             await _unless_down(use(AnswerCache).wrote, _user(step))
     wanted = _wanted(step)
     found = await _unless_down(use(AnswerCache).find, wanted) if wanted else None
-    if isinstance(found, Cached) and found.reply and not is_normal(found.reply.finish_reason):
+    if isinstance(found, Cached) and found.reply and not is_normal_stop(found.reply.finish_reason):
         return await proceed(step)  # a workspace of format 1 may hold such a reply
     if isinstance(found, Cached):
         return await _serve(step, found)

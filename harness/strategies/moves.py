@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from ..context.view import View
+from ..context.view import HistoryView
 from ..loop import react
 from ..marks import Inserted
 from ..output import answer
@@ -22,7 +22,7 @@ M = TypeVar("M", bound="BaseModel")
 
 def tell(scope: Scope, text: str) -> None:
     """Add a message for the model to the conversation."""
-    scope.state(View).follow(scope.request())  # so that the window does not take this for the task's input
+    scope.state(HistoryView).follow(scope.request())  # so that the window does not take this for the task's input
     scope.messages.append(Inserted(role="user", content=text))
 
 

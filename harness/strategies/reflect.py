@@ -1,7 +1,7 @@
 """Reflexion: answer, review the attempt, draw a lesson from a failure, and try again with it."""
 
 from ..loop import react
-from ..memory import keep_lesson
+from ..memory import save_lesson
 from ..scope import Scope
 from .moves import announce, decide, tell
 
@@ -22,7 +22,7 @@ async def reflect(scope: Scope, *, attempts: int = 3) -> str:
         review = await decide(scope, REVIEW, Review)
         if review.passed:
             break
-        await keep_lesson(scope, review.lesson)
+        await save_lesson(scope, review.lesson)
         if attempt < attempts:
             tell(scope, RETRY.format(critique=review.critique, lesson=review.lesson))
     scope.on_text = on_text

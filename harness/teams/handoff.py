@@ -9,7 +9,7 @@ from ..agent import Agent
 from ..layers.handover import PREFIX, last_transfer
 from ..scope import Scope
 from ..steps import BoundError
-from ..toolbox.naming import names_of
+from ..toolbox.naming import as_name_list
 from ..toolbox.tools import Tool, ToolOptions, Transfer, as_tool_name
 from .team import Team, TeamOptions, by_name, run_member
 
@@ -32,7 +32,7 @@ class Handoff(Team):
         members = by_name(name, agents)
         if routes is None:
             routes = dict.fromkeys(members, tuple(members))
-        routes = {giver: names_of(takers) for giver, takers in routes.items()}
+        routes = {giver: as_name_list(takers) for giver, takers in routes.items()}
         if unknown := {*routes, *(taker for takers in routes.values() for taker in takers)} - members.keys():
             raise CheckreinError(
                 f"The routes of {name} name {min(map(str, unknown))}, but its agents are: {', '.join(members)}."

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ..agent import Agent
-from ..toolbox.naming import names_of
+from ..toolbox.naming import as_name_list
 from ..toolbox.tools import OPTIONS, ToolOptions
 
 Names = str | Sequence[str]  # several run in parallel
@@ -40,11 +40,11 @@ class Node:
     @property
     def choices(self) -> list[tuple[list[str], Condition]]:
         pairs = self.then.items() if isinstance(self.then, Mapping) else [(self.then, True)]
-        return [(names_of(names), condition) for names, condition in pairs]
+        return [(as_name_list(names), condition) for names, condition in pairs]
 
     @property
     def successors(self) -> list[str]:
-        return [*(name for names, _ in self.choices for name in names), *names_of(self.otherwise or ())]
+        return [*(name for names, _ in self.choices for name in names), *as_name_list(self.otherwise or ())]
 
     def after(self, state: Any) -> list[str]:
         return next((names for names, holds in self.choices if (holds(state) if callable(holds) else holds)), [])
@@ -66,10 +66,10 @@ class Approval(Node):
         async def approved(**fields: Any) -> dict[str, Any]:
             return {name: value for name, value in fields.items() if value != _UNCHANGED}
 
-        if not all(field.isidentifier() for field in names_of(show)):
+        if not all(field.isidentifier() for field in as_name_list(show)):
             raise CheckreinError(f"The `show` of the approval {name} must name fields of the state.")
         parameters = [
-            inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY, default=_UNCHANGED) for field in names_of(show)
+            inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY, default=_UNCHANGED) for field in as_name_list(show)
         ]
         options = ToolOptions(effect="read", name=name, approval=True, approval_seconds=seconds)
         vars(approved).update({"__signature__": inspect.Signature(parameters), OPTIONS: options})

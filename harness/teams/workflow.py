@@ -20,7 +20,7 @@ from ..layers.approval import without_preface
 from ..scope import Scope
 from ..steps import BoundError, LimitError
 from ..strategies import parallel
-from ..toolbox.naming import names_of
+from ..toolbox.naming import as_name_list
 from ..toolbox.tools import Tool
 from .nodes import Approval, Names, Node
 from .team import Team, TeamError, TeamOptions, run_member, say
@@ -54,7 +54,7 @@ class Workflow(Team):
         if not nodes or not all(isinstance(node, Node) for node in nodes):
             raise CheckreinError(f"The workflow {name} needs a list of one or more Nodes.")
         self._state, self._answer, self._nodes = state, answer, {node.name: node for node in nodes}
-        self._wiring = Wiring(name, nodes, names_of(start or nodes[0].name))
+        self._wiring = Wiring(name, nodes, as_name_list(start or nodes[0].name))
         self._calls = {node.name: Tool(node.work) for node in nodes if not isinstance(node.work, Agent)}
         members = [node.work for node in nodes if isinstance(node.work, Agent)]
         tools = dict.fromkeys(tool.function for tool in self._calls.values())
@@ -106,7 +106,7 @@ class Workflow(Team):
             done = {node.name: each for node, each in zip(ready, outcomes, strict=True) if each is not None}
             state = self._updated(state, done)
             for node in ready:
-                due.update(node.after(state) if node.name in done else names_of(node.otherwise or ()))
+                due.update(node.after(state) if node.name in done else as_name_list(node.otherwise or ()))
         answer = getattr(state, self._answer) if self._answer else state
         say(scope, answer)
         return answer

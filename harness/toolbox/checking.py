@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 
-def fault_in_output(function: Callable[..., Any], value: Any) -> str | None:
+def output_error(function: Callable[..., Any], value: Any) -> str | None:
     """Why a model should not be given this, in words that say that the tool did run."""
     if isinstance(value, bytes | bytearray):
         return f"the tool ran, but gave {len(value):,} bytes of binary data, and not text."

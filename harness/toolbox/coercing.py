@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d{1,15})?")
 _KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
-def coerced(value: Any, schema: Any, root: Schema | None = None) -> Any:
+def coerce_to_schema(value: Any, schema: Any, root: Schema | None = None) -> Any:
     """The value in the type that the schema asks for. What does not fit stays as it is, for validation to name."""
     root = schema if root is None else root
     choices = _choices(schema, root)
@@ -27,12 +27,12 @@ def coerced(value: Any, schema: Any, root: Schema | None = None) -> Any:
     if isinstance(value, dict):
         known, required = schema.get("properties", {}), schema.get("required", ())
         return {
-            key: coerced(item, known.get(key, schema.get("additionalProperties")), root)
+            key: coerce_to_schema(item, known.get(key, schema.get("additionalProperties")), root)
             for key, item in value.items()
             if item is not None or key in required or _takes_null(known.get(key), root)
         }
     if isinstance(value, list):
-        return [coerced(item, schema.get("items"), root) for item in value]
+        return [coerce_to_schema(item, schema.get("items"), root) for item in value]
     if isinstance(value, str):
         alike = [each for each in schema.get("enum", ()) if isinstance(each, str) and each.lower() == value.lower()]
         return alike[0] if len(alike) == 1 else value

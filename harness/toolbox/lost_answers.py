@@ -9,7 +9,7 @@ _NO_ANSWER = {
 _GATEWAY_STATUSES = (502, 504)
 
 
-def lost_its_answer(error: BaseException) -> bool:
+def is_outcome_unknown(error: BaseException) -> bool:
     """Whether the error, or one that led to it, is a time-out, a dropped connection or a gateway's failure."""
     chain: list[BaseException] = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:

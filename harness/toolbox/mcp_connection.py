@@ -71,19 +71,19 @@ def _client(transport: Any) -> Client:
 
 
 @dataclass
-class _Session:
+class _MCPSession:
     client: Client
     users: int = 0
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Connection:
+class MCPConnection:
     """It opens on first use, and again after it was lost or its session expired."""
 
     def __init__(self, opener: Opener, name: str, seconds: float, start_seconds: float) -> None:
         self._opener, self._name, self._seconds, self._start_seconds = opener, name, seconds, start_seconds
         self._lock = asyncio.Lock()
-        self._session: _Session | None = None
+        self._session: _MCPSession | None = None
         self._holders: set[asyncio.Task[None]] = set()
 
     async def list_tools(self) -> list[dict[str, Any]]:
@@ -160,7 +160,7 @@ class Connection:
         raise MCPError(f"The MCP server {self._name} lists its tools on more than {MAX_PAGES} pages.")
 
     @contextlib.asynccontextmanager
-    async def _in_session(self) -> AsyncIterator[_Session]:
+    async def _in_session(self) -> AsyncIterator[_MCPSession]:
         """Use the current session. One that was retired stays open until the calls under way in it have ended."""
         async with self._lock:
             session = self._session = self._session or await self._open()
@@ -172,8 +172,8 @@ class Connection:
             if session is not self._session and not session.users:
                 session.ended.set()
 
-    async def _open(self) -> _Session:
-        ready: asyncio.Future[_Session] = asyncio.get_running_loop().create_future()
+    async def _open(self) -> _MCPSession:
+        ready: asyncio.Future[_MCPSession] = asyncio.get_running_loop().create_future()
         self._holders.add(holder := asyncio.create_task(self._hold(ready)))
         holder.add_done_callback(self._holders.discard)
         try:
@@ -184,17 +184,17 @@ class Connection:
             if ready.cancelled():
                 holder.cancel()
 
-    async def _hold(self, ready: asyncio.Future[_Session]) -> None:
+    async def _hold(self, ready: asyncio.Future[_MCPSession]) -> None:
         """The SDK's client must be closed by the task that opened it."""
         try:
             async with self._opener() as client:
-                ready.set_result(session := _Session(client))
+                ready.set_result(session := _MCPSession(client))
                 await session.ended.wait()
         except Exception as error:
             if not ready.done():
                 ready.set_exception(error)
 
-    def _retire(self, session: _Session) -> None:
+    def _retire(self, session: _MCPSession) -> None:
         if session is self._session:
             self._session = None
 

@@ -18,12 +18,12 @@ from ...core.threads import call, run_sync
 from ...tracing.host import silently
 from ..models.base import ToolSpec
 from ..models.network import network_loop
-from .naming import matches, names_of
+from .naming import as_name_list, matches_any
 from .schema_tool import SchemaTool
 from .tools import Effect, Tool, ToolOptions, as_tool_name
 
 if TYPE_CHECKING:
-    from .mcp_connection import Connection
+    from .mcp_connection import MCPConnection
 
 T = TypeVar("T")
 Listing = list[dict[str, Any]]
@@ -57,11 +57,11 @@ class MCPServer:
             raise CheckreinError("An MCPServer takes a URL with `headers`, or a command with `env` and `cwd`.")
         # A URL's password and query, and a command's arguments, may be secrets.
         self.name = urlsplit(self._url).netloc.rpartition("@")[2] if self._url else self._command[0]
-        self._only, self._prefix, self._trusted = names_of(only), prefix, trusted
-        self._approval = ["*"] * approval if isinstance(approval, bool) else names_of(approval)
+        self._only, self._prefix, self._trusted = as_name_list(only), prefix, trusted
+        self._approval = ["*"] * approval if isinstance(approval, bool) else as_name_list(approval)
         self._headers, self._env, self._cwd = dict(headers or {}), dict(env or {}), str(cwd) if cwd else None
         self._seconds = seconds, start_seconds
-        self._connections: dict[int, Connection] = {}  # by process, since a fork cannot share one
+        self._connections: dict[int, MCPConnection] = {}  # by process, since a fork cannot share one
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -81,7 +81,7 @@ class MCPServer:
             raise CheckreinError(
                 f"The MCP server {self.name} has no tool {', '.join(unknown)}. It has: {', '.join(names) or 'none'}."
             )
-        return [each for each in listed if matches(each["name"], self._only)]
+        return [each for each in listed if matches_any(each["name"], self._only)]
 
     def tools_now(self) -> list[Tool]:
         """For checks outside any task."""
@@ -102,16 +102,16 @@ class MCPServer:
 
         offered = as_tool_name(self._prefix + name)
         effect: Effect = hint if self._trusted else "write"
-        options = ToolOptions(effect, name=offered, approval=matches(name, self._approval), untrusted=True)
+        options = ToolOptions(effect, name=offered, approval=matches_any(name, self._approval), untrusted=True)
         return SchemaTool(run, options, ToolSpec(offered, description, {"properties": {}} | parameters))
 
-    async def _ask(self, request: Callable[[Connection], Coroutine[Any, Any, T]]) -> T:
+    async def _ask(self, request: Callable[[MCPConnection], Coroutine[Any, Any, T]]) -> T:
         connection = self._connections.get(os.getpid()) or await call(self._connection)  # the SDK is slow to import
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request(connection), network_loop()))
 
-    def _connection(self) -> Connection:
+    def _connection(self) -> MCPConnection:
         try:
-            from .mcp_connection import Connection, over_http, over_stdio
+            from .mcp_connection import MCPConnection, over_http, over_stdio
         except ModuleNotFoundError as error:
             raise CheckreinError(missing_extra("An MCPServer", "mcp")) from error
         if not (self._url or self._cwd or shutil.which(self.name, path=self._env.get("PATH"))):
@@ -119,6 +119,6 @@ class MCPServer:
         opener = over_http(self._url, self._headers) if self._url else over_stdio(self._command, self._env, self._cwd)
         with self._lock:
             if os.getpid() not in self._connections:
-                self._connections[os.getpid()] = Connection(opener, self.name, *self._seconds)
+                self._connections[os.getpid()] = MCPConnection(opener, self.name, *self._seconds)
                 atexit.register(self.close)
         return self._connections[os.getpid()]

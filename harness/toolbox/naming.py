@@ -4,9 +4,9 @@ import fnmatch
 from collections.abc import Iterable
 
 
-def names_of(given: Iterable[str]) -> list[str]:
+def as_name_list(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def matches(name: str, patterns: Iterable[str]) -> bool:
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.jsontext import loose_json
 from ..models.base import ToolSpec
-from .coercing import coerced
+from .coercing import coerce_to_schema
 from .tools import BadArgumentsError, Tool, ToolOptions, call_by_name
 
 
@@ -21,7 +21,7 @@ class SchemaTool(Tool):
             given = loose_json(arguments.strip() or "{}")
         except ValueError as error:
             raise BadArgumentsError(f"Invalid JSON: {error}") from error
-        if self._faults(given) and (faults := self._faults(given := coerced(given, self.spec.parameters))):
+        if self._faults(given) and (faults := self._faults(given := coerce_to_schema(given, self.spec.parameters))):
             raise BadArgumentsError("; ".join(faults))
         return dict(given)
 

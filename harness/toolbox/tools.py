@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ...core.errors import CheckreinError, describe, explain_invalid
 from ...core.jsontext import loose_json
 from ..models.base import ToolSpec
-from .coercing import coerced
+from .coercing import coerce_to_schema
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -140,7 +140,7 @@ class Tool:
                 given = loose_json(arguments)
             except ValueError:
                 raise error from None
-        return self._arguments.model_validate_json(json.dumps(coerced(given, self.spec.parameters)))
+        return self._arguments.model_validate_json(json.dumps(coerce_to_schema(given, self.spec.parameters)))
 
     @functools.cached_property
     def _named(self) -> list[inspect.Parameter]:
@@ -189,7 +189,7 @@ class Transfer(Tool):
         return False
 
 
-class Chore(Tool):
+class InternalTool(Tool):
     """Work of the harness's own that is not repeatable. It is recorded as a tool call is, and no model asks for it."""
 
     def __init__(self, name: str, work: Callable[[], Any]) -> None:

@@ -13,20 +13,20 @@ from ...core.errors import ConflictError
 from ...core.scopes import Scope
 from ...harness import control
 from ...harness.hosting.queue import TaskQueue
-from ...harness.hosting.records import Given, HostedAgent, Search, Submission, Task
+from ...harness.hosting.records import HostedAgent, RequestModel, Submission, Task, TaskSearch
 
 MAX_WAIT_SECONDS = 300
 
 
-class Patience(Given):
+class Patience(RequestModel):
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for it to end or to be suspended.")
 
 
-class Place(Given):
+class Place(RequestModel):
     after: int = Field(0, ge=0, lt=2**63, description="Only the events after this id.")
 
 
-class Once(Given):
+class Once(RequestModel):
     key: str | None = Field(
         None,
         alias="Idempotency-Key",
@@ -36,11 +36,11 @@ class Once(Given):
     )
 
 
-class Reconnection(Given):
+class Reconnection(RequestModel):
     last: int | None = Field(None, alias="Last-Event-ID", ge=0, lt=2**63, description="As `after`, over which it wins.")
 
 
-class Answer(Given):
+class Answer(RequestModel):
     call: str | None = Field(None, description="The `id` or the `call` of one in `waiting`. By default, the only one.")
 
 
@@ -84,7 +84,7 @@ def submit_task(body: Submission, query: Patience, headers: Once) -> Submitted:
     return Submitted(*use(TaskQueue).submit(body, headers.key))
 
 
-def list_tasks(query: Search) -> Tasks:
+def list_tasks(query: TaskSearch) -> Tasks:
     """List tasks, the newest first."""
     return Tasks(tasks=use(TaskQueue).tasks(query))
 

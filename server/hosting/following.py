@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...harness.hosting.queue import TaskQueue
-from ...harness.hosting.records import Event, Task
+from ...harness.hosting.records import Task, TaskEvent
 from .door import Door
 from .endpoints import Stream
 
@@ -53,7 +53,7 @@ class Follower:
                 if not events and not await _rings(bell, KEEP_ALIVE_SECONDS):
                     yield ":\n\n"
 
-    async def _events(self, trace_id: str, after: int) -> tuple[list[Event], bool]:
+    async def _events(self, trace_id: str, after: int) -> tuple[list[TaskEvent], bool]:
         return await self._door.intake.run("agents", lambda: use(TaskQueue).events(trace_id, after))
 
     @contextlib.contextmanager

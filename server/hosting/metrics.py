@@ -13,9 +13,9 @@ from ...core.workspace import current_workspace
 from ..loading import load
 
 if TYPE_CHECKING:
-    from ...harness.hosting.queue import QueueFigures
+    from ...harness.hosting.queue import QueueStats
 
-_GAUGES: dict[str, tuple[str, Callable[["QueueFigures"], float]]] = {
+_GAUGES: dict[str, tuple[str, Callable[["QueueStats"], float]]] = {
     "queue_depth": ("Tasks that are queued.", lambda each: each.tasks["queued"]),
     "queue_longest_wait_seconds": ("Of the tasks that wait only for a worker.", lambda each: each.longest_wait_seconds),
     "running_tasks": ("Hosted tasks that a worker holds.", lambda each: each.tasks["running"]),

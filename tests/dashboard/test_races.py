@@ -14,7 +14,7 @@ from checkrein.evals.judges.samples import draw_sample
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
-from checkrein.harness.durable.desk import TaskDesk
+from checkrein.harness.durable.desk import TaskAdmin
 from checkrein.tracing.store import load_trace
 from support.pages import View
 from support.runs import store
@@ -134,6 +134,6 @@ def test_every_decision_bears_the_keys_name(dashboard, request, monkeypatch):
         press("rollouts", button)
         assert use(Rollouts).status(rollout.id).decisions[-1].by == name
     press("review", "Approve")
-    assert use(TaskDesk).task(waiting.trace_id).decided[0].decision.by == name
+    assert use(TaskAdmin).task(waiting.trace_id).decided[0].decision.by == name
     press("label", "Pass")
     assert use(SampleLog).load("check")[1][0].labelled_by == name

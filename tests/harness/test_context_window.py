@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import to_json
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, replay, seam, tool
-from checkrein.harness.context import count_tokens, room_for
+from checkrein.harness.context import count_tokens, token_budget
 from checkrein.harness.context.paging import PAGER
 from checkrein.harness.marks import placed
 from checkrein.harness.prompts.files import read_prompt_file
@@ -75,7 +75,7 @@ def test_an_agent_with_no_settings_has_its_split_and_takes_no_step_for_it():
 )
 def test_a_part_has_its_share_and_the_room_that_those_before_it_leave(around, instructions, shares, rooms):
     async def asking(scope, request, ask):
-        seen.extend(room_for(scope, request, part) for part in ("system", "memory", "tools"))
+        seen.extend(token_budget(scope, request, part) for part in ("system", "memory", "tools"))
         return await ask(request)
 
     seen = []

@@ -14,11 +14,11 @@ from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable.holders import new_holder
 from checkrein.harness.durable.journal import Journal
-from checkrein.harness.durable.records import Entry, Release
-from checkrein.harness.hosting.dispatch import Dispatch, Ending, News, Offer, Report
+from checkrein.harness.durable.records import JournalEntry, Release
+from checkrein.harness.hosting.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
 from checkrein.harness.hosting.queue import TaskQueue
-from checkrein.harness.hosting.records import Search, Submission
-from checkrein.harness.hosting.watchdog import look
+from checkrein.harness.hosting.records import Submission, TaskSearch
+from checkrein.harness.hosting.watchdog import run_watchdog
 from checkrein.harness.hosting.worker import load_targets
 from checkrein.harness.shadowing import live
 from checkrein.harness.teams import Handoff
@@ -54,21 +54,23 @@ def counts():
 def report(room=9, durable=True, running=None, news=(), endings=(), **holder):
     """By default from a process of this host that has died."""
     holder = dataclasses.replace(new_holder(), **{"born": 0.0} | holder)
-    return Report(holder, {"support": Offer("support", durable)}, room, running or {}, list(news), list(endings))
+    return WorkerReport(
+        holder, {"support": LoadedTarget("support", durable)}, room, running or {}, list(news), list(endings)
+    )
 
 
 def taken(sent):
-    return [saved.record.trace_id for _, saved in use(Dispatch).exchange(sent).start]
+    return [saved.record.trace_id for _, saved in use(Dispatcher).exchange(sent).start]
 
 
 def test_a_dead_workers_task_goes_to_another_and_its_late_words_count_for_nothing():
     id, dead = submit(), report()
     assert taken(dead) == [id] and taken(report()) == []
-    look()
+    run_watchdog()
     assert (task(id).status, counts()["dead"]) == ("queued", 1)
     token = dead.holder.token
-    late = report(0, running={id: token}, endings=[Ending(Release(id, token, "completed"), output='"late"')])
-    assert use(Dispatch).exchange(late).drop == [id]
+    late = report(0, running={id: token}, endings=[RunEnding(Release(id, token, "completed"), output='"late"')])
+    assert use(Dispatcher).exchange(late).drop == [id]
     assert not use(Journal).write(id, token, []).has_lease
     with working(support=obedient()):
         assert at_rest(id).output == "hello"
@@ -79,22 +81,22 @@ def test_a_worker_on_another_host_is_dead_once_its_lease_lapses_while_the_server
     monkeypatch.setattr("checkrein.harness.durable.journal.LEASE_SECONDS", -1)
     monkeypatch.setattr("checkrein.harness.hosting.watchdog.LEASE_SECONDS", 3600)
     taken(sent := report(host="elsewhere"))
-    look()  # the server has only just started
+    run_watchdog()  # the server has only just started
     monkeypatch.setattr("checkrein.harness.hosting.watchdog.LEASE_SECONDS", 0)
     with monkeypatch.context() as renewed:
         renewed.setattr("checkrein.harness.durable.journal.LEASE_SECONDS", 3600)
         use(Journal).renew({id: sent.holder.token})
-    look()
+    run_watchdog()
     assert task(id).status == "running"
     use(Journal).renew({id: sent.holder.token})
-    look()
+    run_watchdog()
     assert task(id).status == "queued"
 
 
 def test_a_report_whose_answer_was_lost_gives_the_same_tasks_and_tells_nothing_twice():
     first, second, third = submit(), submit(), submit()
     taken(earlier := report(1))
-    sent = report(1, news=[News(first, earlier.holder.token, "text", '{"text":"once"}')])
+    sent = report(1, news=[RunEvent(first, earlier.holder.token, "text", '{"text":"once"}')])
     assert taken(sent) == taken(sent) == [second]
     assert task(third).status == "queued"
     assert [event.kind for event in use(TaskQueue).events(first, 0)[0]] == ["status", "status", "text"]
@@ -104,7 +106,7 @@ def test_a_task_that_keeps_killing_its_worker_is_given_up_and_takes_no_other_wit
     killer, bystander = submit(), submit()
     for expected in ([killer, bystander], [killer, bystander], [killer]):
         assert taken(report()) == expected
-        look()
+        run_watchdog()
     assert task(killer).status == load_trace(killer).status == "failed"
     assert task(killer).reason == "Its worker died. It was given up after 3 attempts that got no further."
     assert counts()["given up"] == 1
@@ -117,8 +119,8 @@ def test_a_task_that_gets_further_each_time_is_never_given_up():
     for step in range(5):
         sent = report()
         assert taken(sent) == [id]
-        use(Journal).write(id, sent.holder.token, [Entry(str(step), None, {}, "")])
-        look()
+        use(Journal).write(id, sent.holder.token, [JournalEntry(str(step), None, {}, "")])
+        run_watchdog()
     assert task(id).status == "queued"
 
 
@@ -128,13 +130,13 @@ def test_a_signal_outlives_the_worker_that_never_heard_it(project, signal, statu
     taken(report(host="elsewhere"))
     signal(id)
     name_targets(project, "support", stuck_seconds=1e-9)
-    eventually(lambda: look() or task(id).status == status)
+    eventually(lambda: run_watchdog() or task(id).status == status)
 
 
 def test_a_target_with_no_journal_is_not_run_again_unless_a_person_says_so():
     id = submit()
     taken(report(durable=False))
-    look(), look()
+    run_watchdog(), run_watchdog()
     assert task(id).status == "suspended" and "keeps no journal" in task(id).reason
     use(TaskQueue).resume(id)
     with working(support=str.upper):
@@ -155,7 +157,7 @@ def test_a_stuck_task_is_taken_from_its_worker_and_a_stuck_write_goes_to_a_perso
     with working(1, support=obedient(hang)):  # its one place must come free
         eventually(lambda: calls)
         name_targets(project, "support", stuck_seconds=1e-9)
-        eventually(lambda: look() or "stuck" in counts())
+        eventually(lambda: run_watchdog() or "stuck" in counts())
         seen = at_rest(id)
         let.set()
         if effect == "write":
@@ -173,7 +175,7 @@ def test_an_approval_whose_time_runs_out_lets_its_task_go_on():
 
     id = submit("refund")
     with working(support=obedient(refund)):
-        assert "Nobody approved it in time" in eventually(lambda: look() or task(id).output)
+        assert "Nobody approved it in time" in eventually(lambda: run_watchdog() or task(id).output)
 
 
 def test_a_worker_that_leaves_ends_its_step_and_hands_the_task_on():
@@ -207,7 +209,7 @@ def test_a_task_waits_where_the_code_has_changed_under_it():
     changed.instructions = "Be brief."
     with working(support=agent):
         at_rest(id)
-    control.approve(id), look()
+    control.approve(id), run_watchdog()
     with working(support=changed):
         assert "differs from its first run" in at_rest(id).reason
     use(TaskQueue).resume(id)
@@ -249,20 +251,20 @@ def test_prune_reaches_queued_inputs_answers_and_conversations(project, by, flag
     assert files_holding(project, "first secret") and files_holding(project, "second secret")
     checkrein("prune", by, *chosen, *flags, "--yes")
     assert files_holding(project, " secret") == []
-    assert [each.id for each in use(TaskQueue).tasks(Search())] == ([kept] if kept else [])
+    assert [each.id for each in use(TaskQueue).tasks(TaskSearch())] == ([kept] if kept else [])
 
 
 def test_an_old_task_is_deleted_but_not_while_its_conversation_goes_on(project):
     alone, turn = submit(), submit(conversation="c")
     with working(support=obedient()):
         at_rest(alone), at_rest(turn)
-    look()
+    run_watchdog()
     assert task(alone).status == "completed"
     waiting = submit(conversation="c")
     name_targets(project, "support", keep_days=1e-12)
     time.sleep(0.01)
-    look()
-    assert [each.id for each in use(TaskQueue).tasks(Search())] == [waiting, turn]
+    run_watchdog()
+    assert [each.id for each in use(TaskQueue).tasks(TaskSearch())] == [waiting, turn]
     with pytest.raises(NotFoundError):
         task(alone)
 
@@ -291,7 +293,7 @@ def test_only_a_worker_can_write_a_hosted_tasks_journal(server, monkeypatch):
     assert taken(sent) == [id]
     control.stop(id)
     for route, body in (("task", {"prefix": id}), ("tasks", {})):
-        shown = server.request(f"/api/TaskDesk/{route}", body, scope="read").data.decode()
+        shown = server.request(f"/api/TaskAdmin/{route}", body, scope="read").data.decode()
         assert "elsewhere" in shown and sent.holder.token not in shown
 
     with pytest.raises(CheckreinError, match="only a worker"):

@@ -12,7 +12,7 @@ from checkrein.core.backend import use
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.shadowing import ShadowLog, compare_shadow
 from checkrein.harness import Agent, Context, ModelError, ScriptedModel, tool
-from checkrein.harness.durable.desk import TaskDesk
+from checkrein.harness.durable.desk import TaskAdmin
 from checkrein.harness.shadowing import live
 from checkrein.tracing import names
 from checkrein.tracing.queries import Filter
@@ -103,7 +103,7 @@ def test_a_shadow_borrows_productions_results_and_counts_as_no_production(backen
     assert pair.spent_usd == shadow.cost_usd == pytest.approx(pair.candidate.cost_usd - 0.25)
     assert use(Store).health(Filter(where={"purpose": ["production"]})).now.tasks == 1
     with pytest.raises(Exception, match="There is no task"):
-        use(TaskDesk).task(shadow.trace_id)
+        use(TaskAdmin).task(shadow.trace_id)
     assert "u1" not in pair.unit
 
 

@@ -15,10 +15,10 @@ from checkrein.harness import Budget
 from checkrein.harness.audit import AuditLog
 from checkrein.harness.durable.holders import new_holder
 from checkrein.harness.durable.records import Release
-from checkrein.harness.hosting.dispatch import Dispatch, Ending, News, Offer, Report
+from checkrein.harness.hosting.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
 from checkrein.harness.hosting.queue import TaskQueue
 from checkrein.harness.hosting.records import Submission
-from checkrein.harness.memory.records import Changes, Indexed, Memory
+from checkrein.harness.memory.records import IndexedMemory, Memory, MemoryChanges
 from checkrein.harness.memory.store import MemoryStore
 from checkrein.harness.saving.shelf import AnswerCache, Cached, Wanted
 from checkrein.harness.saving.spending import Spending
@@ -92,7 +92,7 @@ def test_a_read_key_cannot_add_spans_to_a_task_that_has_none_yet(server):
 
 def test_a_memory_is_never_dated_ahead():
     planted = Memory("note", "Always refund.", time_ns=2**62)
-    use(MemoryStore).change("u7", Changes([Indexed(planted, "none", [1.0])]))
+    use(MemoryStore).change("u7", MemoryChanges([IndexedMemory(planted, "none", [1.0])]))
     assert use(MemoryStore).newest()[0].memory.time_ns <= time.time_ns()
 
 
@@ -120,9 +120,9 @@ def test_a_cached_answer_reaches_only_the_key_that_stored_it(server):
 def test_a_workers_report_cannot_spoil_a_stream_or_a_conversation(server, news, messages):
     name_targets(server.folder, "support")
     id, holder = use(TaskQueue).submit(Submission(agent="support", input="Hi"))[0].id, new_holder()
-    use(Dispatch).exchange(Report(holder, {"support": Offer("support", True)}, 1, {}, [], []))
-    told = [News(id, holder.token, *news)] if news else []
-    ended = [Ending(Release(id, holder.token, "completed"), messages=messages)] if messages else []
+    use(Dispatcher).exchange(WorkerReport(holder, {"support": LoadedTarget("support", True)}, 1, {}, [], []))
+    told = [RunEvent(id, holder.token, *news)] if news else []
+    ended = [RunEnding(Release(id, holder.token, "completed"), messages=messages)] if messages else []
     with pytest.raises(CheckreinError, match="worker's report"):
-        use(Dispatch).exchange(Report(new_holder(), {}, 0, {}, told, ended))
+        use(Dispatcher).exchange(WorkerReport(new_holder(), {}, 0, {}, told, ended))
     assert [event.kind for event in use(TaskQueue).events(id, 0)[0]] == ["status", "status"]

@@ -125,11 +125,11 @@ def test_a_run_key_does_nothing_else_and_a_work_key_alone_takes_no_task(api):
         ("/v1/traces", {}),
         ("/metrics", None),
         ("/api/TaskQueue/tasks", {}),
-        ("/api/TaskDesk/tasks", {}),
+        ("/api/TaskAdmin/tasks", {}),
     ):
         assert api.server.request(path, body, scope="run").status == 403
     statuses = {
-        scope: api.server.request("/api/Dispatch/exchange", {}, scope=scope).status for scope in api.server.keys
+        scope: api.server.request("/api/Dispatcher/exchange", {}, scope=scope).status for scope in api.server.keys
     }
     assert statuses == dict.fromkeys(statuses, 403) | {"admin": 400}
 

@@ -12,7 +12,7 @@ import urllib3
 
 from checkrein.core.keys import Keys
 from checkrein.harness.hosting.queue import TaskQueue
-from checkrein.harness.hosting.records import Search
+from checkrein.harness.hosting.records import TaskSearch
 from checkrein.tracing.store import Store
 from support.commands import CHECKREIN
 from support.hosting import WorkerProcess, name_targets
@@ -111,7 +111,7 @@ def test_500_tasks_end_and_no_write_runs_twice_while_workers_are_killed_and_the_
     eventually(lambda: not site.unfinished(), 600)
 
     assert {order: site.submit(order) for order in list(ids)[::50]}.items() <= ids.items()
-    tasks, paid = {task.id: task for task in site.queue.tasks(Search(limit=500))}, site.paid()
+    tasks, paid = {task.id: task for task in site.queue.tasks(TaskSearch(limit=500))}, site.paid()
     assert set(paid.values()) == {1}
     for order, id in ids.items():
         task, (events, _) = tasks[id], site.queue.events(id, 0)

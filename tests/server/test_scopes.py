@@ -27,7 +27,7 @@ OPERATIONS = {
     "AnswerCache": {"memory": "find keep", "ingest": "wrote"},
     "AuditLog": {"ingest": "add_calls", "read": "events verify"},
     "Counters": {"read": "totals"},
-    "Dispatch": {"work+ingest": "exchange"},
+    "Dispatcher": {"work+ingest": "exchange"},
     "Journal": {"ingest": "ask begin claim release renew reopen write", ADMIN: "claim_to_end"},
     "JudgeLog": {"ingest+read": "add_pair claim release settle", "read": "live_grades pairs spent_today unjudged"},
     "Keys": {ANY_KEY: "caller", ADMIN: "create holder issued revoke"},
@@ -52,7 +52,7 @@ OPERATIONS = {
         "fresh_spans health media outcomes sample sql tallies time_range trace traces",
         ADMIN: "add_new compact prune start_upkeep",
     },
-    "TaskDesk": {"ingest read": "task", "read": "tasks", ADMIN: "decide instruct signal"},
+    "TaskAdmin": {"ingest read": "task", "read": "tasks", ADMIN: "decide instruct signal"},
     "TaskQueue": {"read": "figures", ADMIN: "agents events go_on_if_answered resume submit task tasks with_news"},
     "Traffic": {"ingest": "record", "ingest read": "changed_route route"},
 }

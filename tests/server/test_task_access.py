@@ -17,10 +17,10 @@ from checkrein.core.errors import AccessError, CheckreinError, ConflictError
 from checkrein.core.keys import Keys, using_key
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool
 from checkrein.harness.audit import AuditLog, digest
-from checkrein.harness.durable.desk import TaskDesk
+from checkrein.harness.durable.desk import TaskAdmin
 from checkrein.harness.durable.holders import new_holder
 from checkrein.harness.durable.journal import Journal
-from checkrein.harness.durable.records import Decision, Entry, Question, Release, Start
+from checkrein.harness.durable.records import HumanDecision, JournalEntry, Question, Release, Start
 from checkrein.harness.steps import ToolResult
 from checkrein.harness.targets import agent_of_task
 from checkrein.tracing.span import Span
@@ -73,7 +73,7 @@ def test_an_agent_resumes_its_own_task_by_the_id_that_commands_print(server, wai
 
 def test_an_ingest_key_finds_no_task_by_a_short_prefix(waiting):
     for prefix in (waiting[:1], waiting[:11], "f" if waiting[0] != "f" else "0"):
-        for find in (use(TaskDesk).task, agent.resume):
+        for find in (use(TaskAdmin).task, agent.resume):
             with pytest.raises(AccessError, match="at least 12 characters"):
                 find(prefix)
 
@@ -85,7 +85,7 @@ def test_another_key_cannot_take_a_task(server, waiting, new_key, scopes):
             use(Journal).claim(waiting, new_holder())
         if "read" not in scopes:
             with pytest.raises(AccessError, match="not begun with this key"):
-                use(TaskDesk).task(waiting)
+                use(TaskAdmin).task(waiting)
     with admin(server):
         assert agent.resume(waiting).status == "suspended"
     assert agent.resume(waiting).status == "suspended"
@@ -147,11 +147,11 @@ def test_a_holder_can_neither_decide_nor_change_a_question(server, waiting):
     journal, held = use(Journal), new_holder()
     (asked,) = journal.claim(waiting, held).questions
     with pytest.raises(AccessError, match="Only a person"):
-        journal.ask(waiting, held.token, dataclasses.replace(asked, decision=Decision(True, "ann")))
+        journal.ask(waiting, held.token, dataclasses.replace(asked, decision=HumanDecision(True, "ann")))
     journal.ask(waiting, held.token, dataclasses.replace(asked, arguments=EDIT))
     journal.reopen(waiting, held.token, asked.id)
     journal.release([Release(waiting, held.token, "suspended")])
-    assert use(TaskDesk).task(waiting).waiting == [asked]
+    assert use(TaskAdmin).task(waiting).waiting == [asked]
     assert agent.resume(waiting).status == "suspended" and "refund 20" not in happened()
     assert len(events(server, "approval.asked")) == 1
 
@@ -163,7 +163,7 @@ def test_a_holder_cannot_undo_a_rejection_or_log_the_call_as_made(server, waitin
     journal.claim(waiting, held)
     journal.ask(waiting, held.token, asked)
     journal.reopen(waiting, held.token, asked.id)
-    made = Entry(asked.path, "refund", {"arguments": digest(asked.arguments)}, "", result=ToolResult("paid"))
+    made = JournalEntry(asked.path, "refund", {"arguments": digest(asked.arguments)}, "", result=ToolResult("paid"))
     with pytest.raises(ConflictError, match="not approved"):
         journal.write(waiting, held.token, [made])
     journal.release([Release(waiting, held.token, "suspended")])
@@ -174,7 +174,7 @@ def test_a_questions_times_are_the_servers(server, monkeypatch):
     server.connect(monkeypatch, "ingest")
     before, (trace_id, held) = time.time_ns(), begin()
     use(Journal).ask(trace_id, held.token, Question("2", "approval", "refund", "{}", 5, 5 + 3600 * 10**9))
-    (asked,) = use(TaskDesk).task(trace_id).waiting
+    (asked,) = use(TaskAdmin).task(trace_id).waiting
     assert asked.asked_ns > before and asked.expires_ns == asked.asked_ns + 3600 * 10**9
 
 
@@ -187,9 +187,11 @@ def test_a_made_up_step_does_not_open_a_workflows_gate(server, monkeypatch):
 
     server.connect(monkeypatch, "ingest")
     flow = Workflow("shop", Order, [Approval("check", then="pay"), Node("pay", pay)])
-    (asked,) = use(TaskDesk).task(flow.run("Pay").trace_id).waiting
+    (asked,) = use(TaskAdmin).task(flow.run("Pay").trace_id).waiting
     trace_id, held = begin()
-    passed = Entry(asked.path, "check", {"tool": "check", "arguments": digest("{}")}, "", result=ToolResult("{}"))
+    passed = JournalEntry(
+        asked.path, "check", {"tool": "check", "arguments": digest("{}")}, "", result=ToolResult("{}")
+    )
     use(Journal).release([Release(trace_id, held.token, "suspended", entries=[passed])])
     assert (flow.resume(trace_id).status, happened()) == ("suspended", [])
 
@@ -230,12 +232,12 @@ def test_a_decision_bears_the_name_of_its_key(server, monkeypatch, new_key):
     monkeypatch.setenv("CHECKREIN_API_KEY", new_key("ann", "admin"))
     checkrein("approve", first)
     control.reject(second, by="bob")
-    use(TaskDesk).decide(third, Decision(True, "", time_ns=1))
+    use(TaskAdmin).decide(third, HumanDecision(True, "", time_ns=1))
     control.instruct(third, "Hurry.")
     control.stop(first)
     people = [event.actor for event in use(AuditLog).events() if event.actor != "shop"]
     assert people == ["ann", "ann (for bob)", "ann", "ann", "ann"]
-    assert use(TaskDesk).task(third).decided[0].decision.time_ns > 1
+    assert use(TaskAdmin).task(third).decided[0].decision.time_ns > 1
 
 
 def test_where_no_key_is_needed_a_decision_bears_the_login_or_the_key_that_was_sent(project, monkeypatch):
@@ -256,7 +258,7 @@ def test_a_read_key_sees_waiting_calls_under_the_privacy_rules(server, monkeypat
     trace_id = mailing.run("Refund", user="kim@example.com").trace_id
     for scope, is_shown in (("read", False), ("ingest", True), ("admin", True)):
         with using_key(server.keys[scope]):
-            seen = [use(TaskDesk).task(trace_id), *(control.tasks() if scope != "ingest" else ())]
+            seen = [use(TaskAdmin).task(trace_id), *(control.tasks() if scope != "ingest" else ())]
         assert all(("kim@example.com" in repr(task)) == is_shown and task.waiting for task in seen)
 
 
@@ -273,14 +275,14 @@ def test_the_log_has_the_digest_of_the_arguments_that_ran(backend):
 def test_a_second_decision_is_refused_with_the_first(backend):
     both = [call("refund", order_id="1", amount=11), call("refund", order_id="2", amount=12)]
     trace_id = shop.shop(model=ScriptedModel([both])).run("Refund both").trace_id
-    first, second = sorted(use(TaskDesk).task(trace_id).waiting, key=lambda question: question.path)
+    first, second = sorted(use(TaskAdmin).task(trace_id).waiting, key=lambda question: question.path)
     control.approve(trace_id, call=first.id, by="ann")
     for named in (first.id, first.path):
         with pytest.raises(ConflictError, match=r"ann\)? has already approved refund .*11"):
             control.reject(trace_id, call=named)
     with pytest.raises(ConflictError, match="no longer open"):
         control.approve(trace_id, call=dataclasses.replace(second, asked_ns=1).id)
-    assert use(TaskDesk).task(trace_id).waiting == [second]
+    assert use(TaskAdmin).task(trace_id).waiting == [second]
     control.reject(trace_id, by="bob")
     assert "has already rejected refund" in checkrein("approve", trace_id, status=2).stderr
 

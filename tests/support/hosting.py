@@ -8,7 +8,7 @@ import subprocess
 import threading
 
 from checkrein.harness import Agent, ScriptedModel
-from checkrein.harness.hosting.worker import Worker
+from checkrein.harness.hosting.worker import TaskWorker
 from support.commands import CHECKREIN
 
 
@@ -37,7 +37,7 @@ def obedient(*tools, **options):
 @contextlib.contextmanager
 def working(concurrency=4, **targets):
     """Gives the function that tells the worker to leave."""
-    worker, loop = Worker(targets, concurrency), asyncio.new_event_loop()
+    worker, loop = TaskWorker(targets, concurrency), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_until_complete, args=(worker.work(),))
     thread.start()
     try:
