@@ -10,7 +10,7 @@ import typer
 
 from ..core.errors import CheckreinError
 from . import filters
-from .columns import MapOption, parse_mapping
+from .options import MapOption, parse_mapping
 from .output import JsonFlag, note, print_json, show, show_table
 
 if TYPE_CHECKING:

@@ -1,57 +1,77 @@
-"""The `checkrein` command. Each command imports its room when it runs, so that `--help` is quick."""
+"""How `--help` lists commands."""
 
 import io
 import sys
+from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..core.errors import CheckreinError
 from . import (
     alerts,
     audit,
-    blaming,
+    compare,
     cost,
-    dashboard,
-    dataset,
-    doctor,
-    evaluating,
-    exporting,
-    importing,
-    judging,
+    eval,
+    import_export,
+    judge,
     keys,
+    maintenance,
     memory,
     prompts,
-    replaying,
-    results,
-    rollouts,
-    serving,
+    replay,
+    rollout,
+    serve,
     tasks,
     traces,
-    upkeep,
 )
+from . import eval as blaming
+from . import import_export as dataset
+from . import import_export as exporting
+from . import maintenance as doctor
+from . import serve as serving
 from .demo import commands as starting
-from .listing import SectionedGroup
+
+
+class SectionedGroup(TyperGroup):
+    """Under the title of each command's panel, with its whole first sentence. Typer's panels need the slower rich."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        sections = defaultdict(list)
+        width = max(map(len, self.commands))
+        for name, command in self.commands.items():
+            title = getattr(command, "rich_help_panel", None) or "Commands"
+            sections[title].append((name.ljust(width), command.get_short_help_str(sys.maxsize)))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+# JOINED: The `checkrein` command. Each command imports its room when it runs, so that `--help` is quick.
+
 
 _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
-    "Start": {"demo": starting.demo, "init": starting.init, "dashboard": dashboard.dashboard},
+    "Start": {"demo": starting.demo, "init": starting.init, "dashboard": serve.dashboard},
     "Compare versions": {
-        "eval": evaluating.evaluate,
-        "compare": results.compare,
-        "runs": results.runs,
-        "score": evaluating.score,
+        "eval": eval.evaluate,
+        "compare": compare.compare,
+        "runs": compare.runs,
+        "score": eval.score,
         "blame": blaming.blame,
-        "judge": judging.app,
+        "judge": judge.app,
         "dataset": dataset.dataset,
     },
     "Traces and cost": {
-        "import": importing.import_,
+        "import": import_export.import_,
         "traces": traces.traces,
         "trace": traces.trace,
         "cost": cost.cost,
         "sql": traces.sql,
-        "replay": replaying.replay,
-        "diff": replaying.diff,
+        "replay": replay.replay,
+        "diff": replay.diff,
         "export": exporting.export,
     },
     "Run tasks": {
@@ -65,15 +85,15 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "instruct": tasks.instruct,
         "memory": memory.app,
     },
-    "Release": {"prompts": prompts.app, "rollout": rollouts.app, "alerts": alerts.app, "audit": audit.app},
+    "Release": {"prompts": prompts.app, "rollout": rollout.app, "alerts": alerts.app, "audit": audit.app},
     "Server and upkeep": {
         "serve": serving.serve,
         "worker": serving.worker,
         "keys": keys.app,
-        "compact": upkeep.compact,
-        "copy": upkeep.copy,
-        "prune": upkeep.prune,
-        "backup": upkeep.backup,
+        "compact": maintenance.compact,
+        "copy": maintenance.copy,
+        "prune": maintenance.prune,
+        "backup": maintenance.backup,
         "doctor": doctor.doctor,
     },
 }

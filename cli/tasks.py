@@ -51,7 +51,7 @@ def resume(
 ) -> None:
     """Go on with a suspended or interrupted task. No finished step runs again."""
     from ..core.backend import use
-    from ..harness.durable.desk import TaskAdmin
+    from ..harness.durable.admin import TaskAdmin
     from ..harness.targets import agent_of_task
 
     if (record := use(TaskAdmin).task(trace_id)).is_hosted:
@@ -137,7 +137,7 @@ def instruct(trace_id: TaskId, text: Annotated[str, typer.Argument(metavar="TEXT
 
 def _queue_again(trace_id: str, as_json: bool) -> None:
     from ..core.backend import use
-    from ..harness.hosting.queue import TaskQueue
+    from ..harness.workers.queue import TaskQueue
 
     task = use(TaskQueue).resume(trace_id)
     if as_json:
@@ -150,7 +150,7 @@ def _finish(result: Result, as_json: bool) -> None:
     from ..core.backend import use
     from ..core.display import dollars
     from ..core.jsontext import to_text
-    from ..harness.durable.desk import TaskAdmin
+    from ..harness.durable.admin import TaskAdmin
 
     short = result.trace_id[:12]
     waiting = []
@@ -186,7 +186,7 @@ def _decided(word: str, trace_id: str, question: Question, edited: str | None, a
 def _how_to_resume(prefix: str) -> str:
     """Give the command with an id that is long enough for an agent's own key."""
     from ..core.backend import use
-    from ..harness.durable.desk import TaskAdmin
+    from ..harness.durable.admin import TaskAdmin
 
     return f"Go on with `checkrein resume {use(TaskAdmin).task(prefix).trace_id[:12]}`."
 

@@ -1,5 +1,4 @@
 from .agent import Agent
-from .confining.sandbox import sandbox
 from .durable import control
 from .guards.guard import Guard
 from .ledger import Budget
@@ -10,9 +9,10 @@ from .models.scripted import ScriptedModel
 from .prompts import Prompt, get_prompt
 from .replaying.running import replay
 from .result import Result
+from .sandboxes import sandbox
 from .teams import Approval, Handoff, Node, Peers, Workflow
-from .toolbox.mcp_server import MCPServer
-from .toolbox.tools import Context
+from .tools.base import Context
+from .tools.mcp_server import MCPServer
 from .wrapping import tool
 
 __all__ = [

@@ -15,7 +15,8 @@ from .call import Call
 from .guards.guard import Guard
 from .layers.offering import AllowList, check_allow_list, with_served
 from .ledger import Budget, check_limits
-from .models import Model, model_named
+from .models import Model
+from .models.providers import model_named
 from .output import Strategy
 from .prompts.choosing import PromptRef, choose
 from .prompts.prompt import Prompt
@@ -24,8 +25,8 @@ from .running import resume_task, run_task
 from .saving.routing import other_models
 from .steps import running_step
 from .strategies.choosing import strategy_named
-from .toolbox.mcp_server import MCPServer
-from .toolbox.tools import SubAgent, Tool
+from .tools.base import SubAgent, Tool
+from .tools.mcp_server import MCPServer
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -11,7 +11,7 @@ from ..core.errors import CheckreinError
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Message
 from ..tracing.tasks import Task
-from .toolbox.tools import Tool
+from .tools.base import Tool
 
 _SAVED = ("input", "user", "conversation", "history", "metadata")
 

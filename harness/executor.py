@@ -9,9 +9,8 @@ from ..core.jsontext import readable, to_json, to_text
 from ..core.threads import call
 from .models import ModelRequest
 from .steps import Answer, Proceed, Step, ToolRequest, ToolResult, path_text, running_step
-from .toolbox.checking import output_error
-from .toolbox.lost_answers import is_outcome_unknown
-from .toolbox.tools import BadArgumentsError, NoAnswerError, SubAgent
+from .tools.base import BadArgumentsError, NoAnswerError, SubAgent, is_outcome_unknown
+from .tools.validation import output_error
 
 MAX_ERROR_LENGTH = 500
 IN_DOUBT = "this call got no answer, and may or may not have taken effect."  # a resume finds it in recorded results

@@ -17,7 +17,7 @@ from .marks import Inserted
 from .prompts import get_prompt
 from .scope import Scope
 from .steps import Path, ToolRequest, path_text, running_step
-from .toolbox.tools import Context, SubAgent
+from .tools.base import Context, SubAgent
 
 if TYPE_CHECKING:
     from .agent import Agent

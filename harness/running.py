@@ -12,11 +12,11 @@ from ..tracing import genai, names
 from ..tracing.recording import current_recording
 from ..tracing.tasks import Task, mark_failed
 from .call import Call
-from .context.fitting import choose_examples, choose_tools
+from .context.selection import choose_examples, choose_tools
 from .durable.control import claim, wait_for_lease
 from .durable.records import Start
 from .durable.run import DurableRun
-from .guards.screening import enforces, guarding, screen_input, screen_output
+from .guards.enforcement import enforces, guarding, screen_input, screen_output
 from .layers.handover import HandedOver
 from .layers.offering import equip
 from .memory import task_memory

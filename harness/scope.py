@@ -15,18 +15,19 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from ..core.jsontext import to_json
 from ..core.messages import Message, ToolCall
 from .durable.run import DurableRun
+from .guards.enforcement import append_tool_results
 from .guards.guard import Flag
-from .guards.screening import append_tool_results
 from .interception import current_replay
 from .layers.unfinished import finish_side_call
 from .ledger import Budget, Ledger
-from .models import Model, ModelReply, ModelRequest, model_named
+from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
+from .models.providers import model_named
 from .output import schema_of
 from .prompts import Prompt
 from .seam import TURN_LAYERS, perform, perform_chore
 from .steps import Answer, Ask, ChoreError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
-from .toolbox.tools import Context, InternalTool, Tool
+from .tools.base import Context, InternalTool, Tool
 
 if TYPE_CHECKING:
     from .agent import Agent

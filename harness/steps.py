@@ -13,7 +13,7 @@ from ..core.jsontext import parse_or_keep
 from ..core.messages import ToolCall
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
-from .toolbox.tools import InternalTool, Tool
+from .tools.base import InternalTool, Tool
 
 if TYPE_CHECKING:
     from .durable.run import DurableRun

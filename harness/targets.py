@@ -13,8 +13,8 @@ from ..tracing.sdk import make_global
 from ..tracing.tasks import Task
 from .agent import Agent
 from .call import Call
-from .durable.desk import TaskAdmin
-from .durable.states import check_not_ended
+from .durable.admin import TaskAdmin
+from .durable.records import check_not_ended
 from .result import Result
 from .running import run_task
 from .steps import Halt

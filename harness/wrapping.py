@@ -23,7 +23,7 @@ from .interception import current_interception
 from .layers.intercept import refuse_write
 from .seam import GUEST_LAYERS, through
 from .steps import Answer, Step, ToolRequest, ToolResult, running_step
-from .toolbox.tools import OPTIONS, Effect, Tool, ToolOptions
+from .tools.base import OPTIONS, Effect, Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -24,7 +24,7 @@ class Job(NamedTuple):
 JOBS = [
     Job("rollouts", "checkrein.evals.rollouts.service:check_all", 2),
     Job("alerts", "checkrein.evals.alerts.service:announce", 2),
-    Job("watchdog", "checkrein.harness.hosting.watchdog:run_watchdog", 2),
+    Job("watchdog", "checkrein.harness.workers.watchdog:run_watchdog", 2),
     Job("limits", "checkrein.evals.alerts.service:watch_limits", 30),
     Job("upkeep", "checkrein.tracing.store.service:keep_up", 5),
     Job("memory", "checkrein.server.tuning:free_memory", 5),

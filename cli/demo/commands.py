@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...core.errors import CheckreinError, NotFoundError
-from ..dashboard import open_comparison
+from ..options import confirm_cost
 from ..output import JsonFlag, note, print_json, show
-from ..trials import confirm_cost
+from ..serve import open_comparison
 
 if TYPE_CHECKING:
     from ...evals import Comparison
@@ -34,7 +34,7 @@ def demo(
 ) -> None:
     """Compare two prompt versions of a bundled agent, and roll out the better. It needs no key and no network."""
     from ...evals import compare, evaluate
-    from ...harness.models import model_named
+    from ...harness.models.providers import model_named
     from . import shop
 
     if model:

@@ -19,8 +19,9 @@ from ...core.messages import Message, assistant_message
 from ...core.targets import load_target
 from ...core.threads import call, read_to_the_end
 from ...harness import Agent, Result
-from ...harness.models import Model, model_named
+from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
+from ...harness.models.providers import model_named
 from ...harness.prompts import resolve, under_test
 from ...harness.prompts.prompt import Prompt
 from ...harness.prompts.settings_used import MODEL, ignored_setting

@@ -11,9 +11,8 @@ from ...core.messages import Message, message_text, tool_calls
 from ..models import ModelRequest
 from ..prompts.context_settings import SMALLEST_PAGE, ContextSettings
 from ..steps import running_step
-from ..toolbox.tools import Tool, ToolOptions
-from .counting import count_bytes
-from .texts import cut_at, find_ends, with_text
+from ..tools.base import Tool, ToolOptions
+from .texts import count_bytes, cut_at, find_ends, with_text
 
 if TYPE_CHECKING:
     from ..scope import Scope

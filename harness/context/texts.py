@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import Message, ToolCall, message_text, tool_calls
 from ..models import ModelRequest
-from ..models.estimating import CountTokens, tokenizer_for
 from ..models.reasoning import ANTHROPIC_BLOCKS
-from .counting import count_bytes
+from ..models.tokens import CountTokens, tokenizer_for
 
 if TYPE_CHECKING:
     from ..models import Model
     from ..scope import Scope
+
 
 INSTRUCTION_TOKENS = 150  # enough for our own words in a call aside
 _CUT = " [... cut to fit the window ...] "
@@ -108,3 +108,8 @@ def clipped(message: Message, length: int) -> Message:
 
 def _ends(text: str, length: int) -> str:
     return text[: length * 2 // 3] + _CUT + text[-(length // 3) :]
+
+
+def count_bytes(text: str) -> int:
+    """Never less than its tokens, and the same on every machine."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

@@ -12,13 +12,10 @@ from ...core.messages import message_text
 from ..models import ModelError, ModelReply, ModelRequest
 from ..prompts.context_settings import ContextSettings, read_settings
 from ..steps import Ask, LimitError
-from .choosing import choose, exchanges_of
-from .counting import sizer_for
-from .gauge import SMALLEST_HISTORY, WindowBounds, WindowState, narrow
+from .budget import SMALLEST_HISTORY, WindowBounds, WindowState, narrow, sizer_for
+from .history import HistoryView, choose, exchanges_of, summarise, summary_room, view_for
+from .large_inputs import read_in_parts
 from .paging import paged
-from .reading import read_in_parts
-from .summaries import summarise, summary_room
-from .view import HistoryView, view_for
 
 if TYPE_CHECKING:
     from ..scope import Scope

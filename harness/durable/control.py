@@ -14,10 +14,18 @@ from ...core.jsontext import to_json, to_text
 from ...core.warning import warn_once
 from ...tracing import names
 from ..call import Call
-from .desk import TaskAdmin
-from .holders import mark_if_interrupted, new_holder
+from .admin import TaskAdmin
 from .journal import LEASE_SECONDS, Journal
-from .records import STOPPED, HumanDecision, LeaseHolder, Question, SavedTask, TaskRecord
+from .records import (
+    STOPPED,
+    HumanDecision,
+    LeaseHolder,
+    Question,
+    SavedTask,
+    TaskRecord,
+    mark_if_interrupted,
+    new_holder,
+)
 from .run import DurableRun
 
 __all__ = ["approve", "instruct", "pause", "reject", "stop", "tasks"]

@@ -1,21 +1,34 @@
 """The journal as the process that runs a task uses it. Only the holder of the task's lease can write."""
 
+import contextlib
 import dataclasses
+import functools
+import os
 import sqlite3
+import threading
 import time
 
-from ...core.backend import Service, operation
+from ...core.backend import Backend, Service, operation
 from ...core.caller import current_caller
-from ...core.errors import AccessError, ConflictError
+from ...core.errors import AccessError, CheckreinError, ConflictError
 from ...core.jsontext import to_json
 from ...core.workspace import Workspace
 from ...tracing.span import Span
 from ..audit import append_events, check_trace_id, digest, reported
 from . import tables
-from .holders import mark_if_interrupted
-from .ownership import check_own, find_visible
-from .records import JournalEntry, LeaseHolder, Question, Release, SavedTask, Signals, Start
-from .states import check_move, has_ended
+from .records import (
+    JournalEntry,
+    LeaseHolder,
+    Question,
+    Release,
+    SavedTask,
+    Signals,
+    Start,
+    check_move,
+    has_ended,
+    mark_if_interrupted,
+)
+from .tables import check_own, find_visible
 
 LEASE_SECONDS = 30
 
@@ -160,3 +173,36 @@ def held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | Non
 
 def _lease_end() -> int:
     return time.time_ns() + LEASE_SECONDS * 10**9
+
+
+# JOINED: The leases that this process holds.
+
+
+_held: dict[Backend, dict[str, str]] = {}
+
+
+def keep_lease(backend: Backend, trace_id: str, token: str) -> None:
+    """Renew a lease in the background, however long a step takes."""
+    _held.setdefault(backend, {})[trace_id] = token
+    _start_renewing(os.getpid())
+
+
+def stop_renewing(backend: Backend, trace_id: str) -> None:
+    _held.get(backend, {}).pop(trace_id, None)
+
+
+@functools.cache
+def _start_renewing(_process: int) -> None:
+    def renew() -> None:
+        while True:
+            time.sleep(LEASE_SECONDS / 3)
+            for backend, leases in list(_held.items()):
+                with contextlib.suppress(CheckreinError):  # the task's next write tells it if the lease is gone
+                    if leases:
+                        backend.open(Journal).renew(dict(leases))
+
+    threading.Thread(target=renew, name="checkrein-leases", daemon=True).start()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_held.clear)

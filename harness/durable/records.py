@@ -1,14 +1,52 @@
-"""What the journal holds."""
+"""A task's states, and every move between them."""
 
+import dataclasses
+import functools
+import os
+import socket
 import time
+import uuid
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from ...core.errors import ConflictError
 from ...tracing.span import Attributes, Span
 from ..models import ModelReply
 from ..models.base import Fault
 from ..steps import ToolResult
-from .states import State
+
+State = Literal["queued", "running", "suspended", "interrupted", "completed", "stopped", "failed"]
+
+MOVES: dict[State, tuple[State, ...]] = {
+    "queued": ("running", "suspended"),  # only a hosted task, which waits for a worker
+    "running": ("completed", "stopped", "failed", "suspended", "interrupted", "queued"),
+    "suspended": ("running", "queued"),  # it waits for a person, and holds no process
+    "interrupted": ("running", "queued"),  # its process died, or gave it up
+    "completed": (),
+    "stopped": (),
+    "failed": (),
+}
+
+
+def has_ended(state: State) -> bool:
+    return not MOVES[state]
+
+
+def check_not_ended(trace_id: str, state: State) -> None:
+    if has_ended(state):
+        short = trace_id[:8]
+        raise ConflictError(f"The task {short} has ended as {state}. See it with `checkrein trace {short}`.")
+
+
+def check_move(trace_id: str, old: State, new: State) -> None:
+    check_not_ended(trace_id, old)
+    if new not in MOVES[old]:
+        raise ConflictError(f"The task {trace_id[:8]} is {old}.")
+
+
+# JOINED: What the journal holds.
+
 
 QuestionKind = Literal["approval", "outcome"]
 Signal = Literal["pause", "stop"]
@@ -155,3 +193,43 @@ class SavedTask:
     def has_begun(self) -> bool:
         """A hosted task is saved before its first run."""
         return bool(self.top or self.entries or self.questions)
+
+
+# JOINED: Which process holds a task, and whether that process still lives.
+
+
+def new_holder() -> LeaseHolder:
+    return LeaseHolder(_host(), os.getpid(), _born(os.getpid()), uuid.uuid4().hex)
+
+
+def is_dead(holder: Process) -> bool:
+    """Known only for a process on this host. Any other must wait out its lease."""
+    import psutil
+
+    if holder.host != _host():
+        return False
+    try:
+        process = psutil.Process(holder.pid)
+        return process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - holder.born) > 2
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+def mark_if_interrupted(record: TaskRecord) -> TaskRecord:
+    """Return the task as interrupted if this host can see that its holder has died."""
+    has_died = record.status == "running" and record.holder and is_dead(record.holder)
+    return dataclasses.replace(record, status="interrupted") if has_died else record
+
+
+@functools.cache
+def _host() -> str:
+    """Containers may share a name and still not see each other's processes."""
+    namespace = Path("/proc/self/ns/pid")
+    return socket.gethostname() + (f" ({namespace.readlink()})" if namespace.exists() else "")
+
+
+@functools.cache
+def _born(pid: int) -> float:
+    import psutil
+
+    return psutil.Process(pid).create_time()

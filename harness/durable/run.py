@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...core.backend import Backend, current_backend
 from ...core.errors import CheckreinError, UnavailableError
+from ...core.jsontext import to_json
 from ...core.warning import warn_once
 from ...tracing import names
 from ...tracing.delivery import span_outbox
 from ...tracing.outbox import Outbox
 from ...tracing.span import Span
 from ...tracing.tasks import Task, stamp
+from ..audit import digest
 from ..models import ModelError, ModelReply
 from ..steps import Answer, Halt, Path, Step, ToolRequest, ToolResult, parse_path, path_text
-from ..toolbox.tools import BadArgumentsError
+from ..tools.base import BadArgumentsError
+from ..transcript import Transcript
 from ..waiting import ask_backend
-from . import leases
-from .digests import digests_of
-from .holders import new_holder
+from . import journal
 from .journal import Journal
 from .records import (
     PAUSED,
@@ -36,12 +38,15 @@ from .records import (
     SavedTask,
     Signals,
     Start,
+    State,
+    has_ended,
+    new_holder,
 )
 from .spans import LostSpans, spans_to_keep, without_content
-from .states import State, has_ended
 
 if TYPE_CHECKING:
     from ..scope import Scope
+
 
 T = TypeVar("T")
 
@@ -66,7 +71,7 @@ class DurableRun:
         self._lost_spans = LostSpans(saved)
         self._unwritten: list[JournalEntry] = []
         self._top: Span | None = None
-        leases.keep_lease(self._backend, trace_id, holder.token)
+        journal.keep_lease(self._backend, trace_id, holder.token)
 
     @classmethod
     async def begin(cls, start: Start, task: Task) -> DurableRun | None:
@@ -193,7 +198,7 @@ class DurableRun:
         _releases(self._backend).put(release)
         if self.saved or not has_ended(status):
             _releases(self._backend).flush()
-        leases.stop_renewing(self._backend, self.trace_id)
+        journal.stop_renewing(self._backend, self.trace_id)
 
     async def _ask(self, tool: str, operation: Callable[[str, str, T], None], question: T) -> None:
         try:
@@ -251,3 +256,25 @@ def _releases(backend: Backend) -> Outbox[Release]:
         backend.open(Journal).release(releases)
 
     return Outbox("task ends", send)
+
+
+# JOINED: Digests of a request's parts, by which a resume knows that it asks what the first run asked.
+# JOINED:
+# JOINED: They are part of the stored format: a task that waits across an upgrade must find the same ones.
+
+
+def digests_of(step: Step) -> dict[str, str]:
+    request = step.request
+    if isinstance(request, ToolRequest):
+        return {"tool": request.call.name, "arguments": digest(request.call.arguments)}
+    return {
+        "model": f"{request.model.provider}:{request.model.name}",
+        "parameters": _short([request.params, request.tool_choice, request.output_schema]),
+        "tools": _short([[tool.name, tool.description, tool.parameters] for tool in request.tools]),
+        "prompt or messages": step.scope.state(Transcript).digest(request.messages),
+    }
+
+
+def _short(value: Any) -> str:
+    """The order of a schema's keys is its library's choice, and may change with that."""
+    return digest(json.dumps(json.loads(to_json(value)), sort_keys=True))[:16]

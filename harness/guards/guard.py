@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError
 from ...core.threads import call
-from ..toolbox.naming import as_name_list
+from ..tools.base import as_name_list
 
 if TYPE_CHECKING:
     from ..models import Model

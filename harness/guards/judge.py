@@ -15,7 +15,8 @@ from ...core.workspace import current_workspace
 from ..context import count_tokens
 from ..context.budget import ASSUMED_WINDOW, window_of
 from ..context.texts import abridged, as_written, split
-from ..models import Model, model_named
+from ..models import Model
+from ..models.providers import model_named
 from ..output import BadOutputError, schema_of
 from ..prompts.choosing import PromptRef
 from ..prompts.context_settings import read_settings

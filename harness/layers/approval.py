@@ -9,7 +9,7 @@ from ..durable.spans import send_approval
 from ..executor import tool_error
 from ..interception import current_interception
 from ..steps import Answer, Proceed, Step, ToolRequest
-from ..toolbox.tools import BadArgumentsError, Tool, call_by_name
+from ..tools.base import BadArgumentsError, Tool, call_by_name
 from .trace import answer_with
 
 _EDITED = "A person changed the arguments to"

@@ -5,7 +5,7 @@ from ...tracing.observing import LOADING
 from ...tracing.recording import current_recording
 from ..interception import current_interception
 from ..steps import Answer, Proceed, Step
-from ..toolbox.tools import Tool
+from ..tools.base import Tool
 
 
 async def stand_in(step: Step, proceed: Proceed) -> Answer:

@@ -11,8 +11,7 @@ from ...tracing.privacy.rules import pseudonym
 from ..executor import tool_error
 from ..interception import current_interception
 from ..steps import Answer, Proceed, Step
-from ..toolbox.naming import as_name_list, matches_any
-from ..toolbox.tools import Tool, call_by_name
+from ..tools.base import Tool, as_name_list, call_by_name, matches_any
 from .trace import answer_with
 
 if TYPE_CHECKING:

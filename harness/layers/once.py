@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..executor import IN_DOUBT, tool_error
 from ..steps import Answer, Halt, Proceed, Step, ToolRequest, ToolResult
-from ..toolbox.tools import NoAnswerError
+from ..tools.base import NoAnswerError
 from .trace import answer_with
 
 _NOT_REPEATED = "it is not known whether this call took effect, and it was not repeated."

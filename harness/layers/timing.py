@@ -6,7 +6,7 @@ import time
 from ..executor import tool_error
 from ..models import ModelError
 from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
-from ..toolbox.tools import NoAnswerError
+from ..tools.base import NoAnswerError
 
 
 async def task_time(step: Step, proceed: Proceed) -> Answer:

@@ -5,7 +5,7 @@ from opentelemetry.trace import SpanKind, StatusCode, use_span
 from ...tracing.sdk import joined
 from ...tracing.tasks import mark_failed
 from ..attributes import answer_attributes, charge_attributes, replayed_attributes, request_attributes, span_name
-from ..context.gauge import context_attributes
+from ..context.budget import context_attributes
 from ..models import ModelRequest
 from ..steps import Answer, Proceed, Step, ToolResult
 

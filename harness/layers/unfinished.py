@@ -9,10 +9,10 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from ...core.messages import Message, assistant_message, message_text, tool_calls, tool_message
-from ..guards.screening import enforces
+from ..guards.enforcement import enforces
 from ..marks import Inserted
 from ..models import ModelError, ModelReply, ModelRequest
-from ..models.anthropic_blocks import join_paused_turn
+from ..models.anthropic_messages import join_paused_turn
 from ..steps import Ask, BoundError
 
 if TYPE_CHECKING:

@@ -1,5 +1,5 @@
 """What an agent keeps of one user across tasks: notes, a graph of facts, and lessons from failures."""
 
-from .remembering import save_lesson, task_memory
+from .lifecycle import save_lesson, task_memory
 
 __all__ = ["save_lesson", "task_memory"]

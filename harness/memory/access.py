@@ -11,8 +11,8 @@ from ...core.threads import call
 from ...tracing.privacy.outgoing import guards, redact_all
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
-from ..context.embedding import LONGEST_TEXT as LONGEST_CUE
-from ..context.embedding import current_embedder, embed
+from ..context.embeddings import LONGEST_TEXT as LONGEST_CUE
+from ..context.embeddings import current_embedder, embed
 from ..interception import current_interception, is_production
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery
 from .store import MemoryStore

@@ -1,15 +1,6 @@
 """Model providers. Each turns a `ModelRequest` into a `ModelReply`, or raises `ModelError`."""
 
 from .base import Model, ModelError, ModelReply, ModelRequest
+from .providers import model_named
 
 __all__ = ["Model", "ModelError", "ModelReply", "ModelRequest", "model_named"]
-
-
-def model_named(spec: str) -> Model:
-    """`openai:NAME`, `anthropic:NAME`, or a bare name for `openai`, which may hold colons as `llama3:8b` does."""
-    from .anthropic_messages import AnthropicModel
-    from .openai_chat import OpenAIModel
-
-    if spec.startswith("anthropic:"):
-        return AnthropicModel(spec.removeprefix("anthropic:"))
-    return OpenAIModel(spec.removeprefix("openai:"))

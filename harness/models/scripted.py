@@ -11,7 +11,7 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import to_json
 from ...core.messages import Message, ToolCall, assistant_message
 from .base import Model, ModelReply, ModelRequest
-from .estimating import count_roughly, count_usage
+from .tokens import count_roughly, count_usage
 
 Line = str | ToolCall | list[ToolCall] | Exception
 

@@ -9,9 +9,10 @@ from ...core.messages import tool_calls
 from ...core.threads import run_sync
 from ..executor import execute
 from ..layers.trace import trace
-from ..models import Model, ModelReply, ModelRequest, model_named
+from ..models import Model, ModelReply, ModelRequest
 from ..models.base import ToolSpec
 from ..models.openai_chat import OpenAIModel
+from ..models.providers import model_named
 from ..seam import through
 from ..steps import Halt, Step
 from ..wrapping import wrapped_names

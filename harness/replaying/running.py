@@ -26,7 +26,7 @@ from ..prompts import Prompt, resolve, under_test
 from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
 from ..targets import run_target
-from ..toolbox.naming import as_name_list
+from ..tools.base import as_name_list
 from . import redirecting
 from .arguments import with_input
 from .comparing import Difference

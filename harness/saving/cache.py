@@ -21,9 +21,9 @@ from ..interception import is_production
 from ..layers.trace import answer_with
 from ..ledger import Charge
 from ..models import ModelReply, ModelRequest
-from ..models.stop_reasons import is_normal_stop
+from ..models.base import is_normal_stop
 from ..steps import Answer, Proceed, Step, ToolResult
-from ..toolbox.tools import Tool, caching_tools
+from ..tools.base import Tool, caching_tools
 from ..waiting import ask_backend
 from .routing import flaw_in
 from .shelf import AnswerCache, Cached, Wanted

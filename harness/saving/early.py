@@ -27,7 +27,7 @@ from ..layers.trace import trace
 from ..ledger import Charge
 from ..models import ModelReply, ModelRequest
 from ..steps import Answer, Ask, Notes, Path, Proceed, Step, ToolRequest, ToolResult, path_text
-from ..toolbox.tools import SubAgent
+from ..tools.base import SubAgent
 
 if TYPE_CHECKING:
     from ..scope import Scope

@@ -16,7 +16,7 @@ from ...core.workspace import current_workspace
 from ...tracing import names
 from ..ledger import Charge
 from ..models import ModelError, ModelRequest
-from ..models.estimating import rough_input_tokens
+from ..models.tokens import rough_input_tokens
 from ..steps import Answer, Proceed, Step
 from ..waiting import ask_backend
 

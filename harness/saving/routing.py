@@ -15,13 +15,14 @@ from ...tracing import names
 from ...tracing.prices import price_key
 from ...tracing.savings import ACCEPTED, Way, saving_mark
 from ..context.window import NoRoomError
-from ..models import Model, ModelError, ModelReply, ModelRequest, model_named
-from ..models.estimating import rough_input_tokens
+from ..models import Model, ModelError, ModelReply, ModelRequest
+from ..models.providers import model_named
+from ..models.tokens import rough_input_tokens
 from ..output import parsed
 from ..prompts import Prompt
 from ..prompts.rules import holds
 from ..steps import Ask
-from ..toolbox.tools import BadArgumentsError, call_by_name
+from ..tools.base import BadArgumentsError, call_by_name
 
 if TYPE_CHECKING:
     from ..scope import Scope

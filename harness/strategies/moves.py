@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from ..context.view import HistoryView
+from ..context.history import HistoryView
 from ..loop import react
 from ..marks import Inserted
 from ..output import answer

@@ -9,8 +9,7 @@ from ..agent import Agent
 from ..layers.handover import PREFIX, last_transfer
 from ..scope import Scope
 from ..steps import BoundError
-from ..toolbox.naming import as_name_list
-from ..toolbox.tools import Tool, ToolOptions, Transfer, as_tool_name
+from ..tools.base import Tool, ToolOptions, Transfer, as_name_list, as_tool_name
 from .team import Team, TeamOptions, by_name, run_member
 
 

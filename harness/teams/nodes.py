@@ -9,8 +9,7 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ..agent import Agent
-from ..toolbox.naming import as_name_list
-from ..toolbox.tools import OPTIONS, ToolOptions
+from ..tools.base import OPTIONS, ToolOptions, as_name_list
 
 Names = str | Sequence[str]  # several run in parallel
 Condition = Callable[[Any], object] | bool

@@ -20,7 +20,7 @@ from ..result import Result
 from ..running import run_task
 from ..scope import Scope
 from ..steps import LimitError
-from ..toolbox.tools import SubAgent, Tool
+from ..tools.base import SubAgent, Tool
 
 
 class TeamOptions(TypedDict, total=False):

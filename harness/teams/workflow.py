@@ -20,8 +20,7 @@ from ..layers.approval import without_preface
 from ..scope import Scope
 from ..steps import BoundError, LimitError
 from ..strategies import parallel
-from ..toolbox.naming import as_name_list
-from ..toolbox.tools import Tool
+from ..tools.base import Tool, as_name_list
 from .nodes import Approval, Names, Node
 from .team import Team, TeamError, TeamOptions, run_member, say
 from .wiring import Wiring

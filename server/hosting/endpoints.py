@@ -12,8 +12,8 @@ from ...core.backend import use
 from ...core.errors import ConflictError
 from ...core.scopes import Scope
 from ...harness import control
-from ...harness.hosting.queue import TaskQueue
-from ...harness.hosting.records import HostedAgent, RequestModel, Submission, Task, TaskSearch
+from ...harness.workers.queue import TaskQueue
+from ...harness.workers.records import HostedAgent, RequestModel, Submission, Task, TaskSearch
 
 MAX_WAIT_SECONDS = 300
 
@@ -120,13 +120,13 @@ def stop_task(id: str) -> Task:
 def approve_call(id: str, body: Approval) -> Task:
     """Approve the call that a task waits on. With no other call waiting, the task goes on."""
     control.approve(id, **body.model_dump())
-    return use(TaskQueue).go_on_if_answered(id)
+    return use(TaskQueue).requeue_if_answered(id)
 
 
 def reject_call(id: str, body: Rejection) -> Task:
     """Reject the call that a task waits on. With no other call waiting, the task goes on."""
     control.reject(id, **body.model_dump())
-    return use(TaskQueue).go_on_if_answered(id)
+    return use(TaskQueue).requeue_if_answered(id)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
-from ...harness.hosting.queue import TaskQueue
-from ...harness.hosting.records import Task, TaskEvent
+from ...harness.workers.queue import TaskQueue
+from ...harness.workers.records import Task, TaskEvent
 from .door import Door
 from .endpoints import Stream
 
@@ -73,7 +73,7 @@ class Follower:
             wakes_all, changed = latest is None, set[str]()
             try:
                 found, latest = await self._door.intake.run(
-                    "agents", functools.partial(use(TaskQueue).with_news, latest)
+                    "agents", functools.partial(use(TaskQueue).tasks_with_new_events, latest)
                 )
                 changed.update(found)
             except CheckreinError:

@@ -13,7 +13,7 @@ from ...core.workspace import current_workspace
 from ..loading import load
 
 if TYPE_CHECKING:
-    from ...harness.hosting.queue import QueueStats
+    from ...harness.workers.queue import QueueStats
 
 _GAUGES: dict[str, tuple[str, Callable[["QueueStats"], float]]] = {
     "queue_depth": ("Tasks that are queued.", lambda each: each.tasks["queued"]),
@@ -40,7 +40,7 @@ class QueueMetrics:
 
 
 def _queue() -> Iterator[Metric]:
-    figures = use(load("checkrein.harness.hosting.queue:TaskQueue")).figures()
+    figures = use(load("checkrein.harness.workers.queue:TaskQueue")).figures()
     if not figures:
         return
     capacity = current_workspace().settings.hosting.max_queued
@@ -56,7 +56,7 @@ def _queue() -> Iterator[Metric]:
             counter.add_metric([each.agent], each.counts.get(figure, 0))
         yield counter
     waits = HistogramMetricFamily("checkrein_queue_wait_seconds", "From the queue to a worker.", labels=["agent"])
-    bounds = [*(str(float(bound)) for bound in load("checkrein.harness.hosting.dispatch:WAIT_BUCKET_SECONDS")), "+Inf"]
+    bounds = [*(str(float(bound)) for bound in load("checkrein.harness.workers.dispatch:WAIT_BUCKET_SECONDS")), "+Inf"]
     for each in figures:
         up_to = itertools.accumulate(each.counts.get(f"waited {number}", 0) for number in range(len(bounds)))
         waits.add_metric([each.agent], list(zip(bounds, up_to, strict=True)), each.counts.get("waited seconds", 0))

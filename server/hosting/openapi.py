@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
 from ...core.wire import JSON
-from ...harness.hosting.records import EVENTS, Task
+from ...harness.workers.records import EVENTS, Task
 from .endpoints import ENDPOINTS, Endpoint, Stream, Submitted
 
 EVENT_STREAM = "text/event-stream"

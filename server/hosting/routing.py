@@ -14,8 +14,8 @@ from ...core.errors import CheckreinError, TooLargeError, explain_invalid
 from ...core.jsontext import to_json
 from ...core.scopes import check_scopes
 from ...core.wire import JSON
-from ...harness.hosting.queue import TaskQueue
-from ...harness.hosting.records import Task
+from ...harness.workers.queue import TaskQueue
+from ...harness.workers.records import Task
 from .door import Door
 from .endpoints import ENDPOINTS, Endpoint, Patience, Stream, Submitted
 from .following import Follower

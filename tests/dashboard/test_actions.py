@@ -23,9 +23,9 @@ from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
-from checkrein.harness.hosting.queue import TaskQueue
-from checkrein.harness.hosting.records import Submission
 from checkrein.harness.prompts import PromptRegistry
+from checkrein.harness.workers.queue import TaskQueue
+from checkrein.harness.workers.records import Submission
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import load_trace
 from support.judging import choice

@@ -14,7 +14,7 @@ from checkrein.evals.judges.samples import draw_sample
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
-from checkrein.harness.durable.desk import TaskAdmin
+from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.tracing.store import load_trace
 from support.pages import View
 from support.runs import store

@@ -12,7 +12,7 @@ from checkrein.core.backend import use
 from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.shadowing import ShadowLog, compare_shadow
 from checkrein.harness import Agent, Context, ModelError, ScriptedModel, tool
-from checkrein.harness.durable.desk import TaskAdmin
+from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.harness.shadowing import live
 from checkrein.tracing import names
 from checkrein.tracing.queries import Filter

@@ -13,16 +13,15 @@ from checkrein.evals.judges.judge_log import JudgeLog, LiveGrade
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Budget
 from checkrein.harness.audit import AuditLog
-from checkrein.harness.durable.holders import new_holder
-from checkrein.harness.durable.records import Release
-from checkrein.harness.hosting.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
-from checkrein.harness.hosting.queue import TaskQueue
-from checkrein.harness.hosting.records import Submission
+from checkrein.harness.durable.records import Release, new_holder
 from checkrein.harness.memory.records import IndexedMemory, Memory, MemoryChanges
 from checkrein.harness.memory.store import MemoryStore
 from checkrein.harness.saving.shelf import AnswerCache, Cached, Wanted
 from checkrein.harness.saving.spending import Spending
 from checkrein.harness.steps import ToolResult
+from checkrein.harness.workers.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
+from checkrein.harness.workers.queue import TaskQueue
+from checkrein.harness.workers.records import Submission
 from checkrein.tracing import names
 from checkrein.tracing.span import Span
 from checkrein.tracing.store import Store

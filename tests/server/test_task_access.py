@@ -17,10 +17,9 @@ from checkrein.core.errors import AccessError, CheckreinError, ConflictError
 from checkrein.core.keys import Keys, using_key
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool
 from checkrein.harness.audit import AuditLog, digest
-from checkrein.harness.durable.desk import TaskAdmin
-from checkrein.harness.durable.holders import new_holder
+from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.harness.durable.journal import Journal
-from checkrein.harness.durable.records import HumanDecision, JournalEntry, Question, Release, Start
+from checkrein.harness.durable.records import HumanDecision, JournalEntry, Question, Release, Start, new_holder
 from checkrein.harness.steps import ToolResult
 from checkrein.harness.targets import agent_of_task
 from checkrein.tracing.span import Span
@@ -136,7 +135,7 @@ def test_a_holder_is_not_dead_because_a_caller_says_so(server, monkeypatch):
 
 def test_a_resume_waits_for_the_lease_of_a_holder_that_died_out_of_the_servers_sight(server, monkeypatch):
     server.connect(monkeypatch, "ingest")
-    monkeypatch.setattr("checkrein.harness.durable.holders._host", lambda: "elsewhere")
+    monkeypatch.setattr("checkrein.harness.durable.records._host", lambda: "elsewhere")
     trace_id, _ = begin(born=0.0)
     with server.workspace.catalog.write() as db:
         db.execute("UPDATE tasks SET lease_ns = ?", (time.time_ns() + 10**9,))

@@ -26,7 +26,7 @@ def by_words(request):
 @pytest.fixture
 def embedder(monkeypatch):
     """A server in place of the paid embedding model."""
-    monkeypatch.setattr("checkrein.harness.context.embedding._cache", collections.OrderedDict())
+    monkeypatch.setattr("checkrein.harness.context.embeddings._cache", collections.OrderedDict())
     with ModelServer() as server:
         server.respond = by_words
         monkeypatch.setenv("CHECKREIN_EMBEDDINGS__MODEL", "openai:text-embedding-3-small")
@@ -40,4 +40,4 @@ def real_embedder(monkeypatch):
     if not (CHECKOUT / ".tools" / "embedder" / "ready").exists():
         absent("needs the embedding model: run `make .tools/embedder/ready`")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", HF_HUB_CACHE)
-    monkeypatch.setattr("checkrein.harness.context.embedding._cache", collections.OrderedDict())
+    monkeypatch.setattr("checkrein.harness.context.embeddings._cache", collections.OrderedDict())

@@ -17,9 +17,9 @@ from checkrein.evals.rollouts import Plan, Rollouts
 from checkrein.evals.runs.trial import NOT_RUN
 from checkrein.evals.scorers.llm_judge import judge
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
-from checkrein.harness.hosting.queue import TaskQueue
-from checkrein.harness.hosting.records import Submission
 from checkrein.harness.shadowing import live
+from checkrein.harness.workers.queue import TaskQueue
+from checkrein.harness.workers.records import Submission
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store, file_erasure

@@ -1,0 +1,194 @@
+"""What `compare` and `eval` do with their results: print them, write reports, and hold them to a gate."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..core.errors import CheckreinError
+from .output import JsonFlag, note, print_json, print_result, show, show_table
+
+if TYPE_CHECKING:
+    from ..evals import Comparison, Run
+
+
+GateFlag = Annotated[bool, typer.Option("--gate", help="Exit with 1 if a candidate is worse, and 3 if undecided.")]
+MarginOption = Annotated[
+    float | None,
+    typer.Option(metavar="M", help="The largest loss that does not matter: 0.05 is five points of a pass rate."),
+]
+MaxMissingOption = Annotated[
+    float, typer.Option(min=0, max=1, metavar="SHARE", help="With more results missing, a gate is undecided.")
+]
+FloorsOption = Annotated[
+    list[str] | None,
+    typer.Option("--floor", metavar="SCORE=MEAN", help="Gate, also on a score's lowest mean. May be repeated."),
+]
+CostRatioOption = Annotated[
+    float | None, typer.Option(metavar="R", help="Gate, also on cost: 1.1 allows 10% more than the baseline's.")
+]
+LatencyRatioOption = Annotated[float | None, typer.Option(metavar="R", help="Gate, also on typical latency.")]
+SlicesOption = Annotated[
+    list[str] | None, typer.Option("--slice", metavar="KEY", help="Metadata to slice the score by. May be repeated.")
+]
+MarkdownOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report for a pull request.")]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the gate as JUnit XML.")]
+HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one page.")]
+
+
+class ResultWriter:
+    """Made before any work, so that a mistake in a flag costs nothing."""
+
+    def __init__(
+        self,
+        gate: bool,
+        max_missing: float,
+        floors: list[str] | None,
+        max_cost_ratio: float | None,
+        max_latency_ratio: float | None,
+        markdown: Path | None,
+        junit: Path | None,
+        html: Path | None,
+        as_json: bool,
+    ) -> None:
+        from ..evals.comparisons.gates import GateRules
+
+        self.rules = GateRules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
+        self._is_gated = gate or bool(self.rules.floors or self.rules.ratios)
+        self._markdown, self._junit, self._html, self._as_json = markdown, junit, html, as_json
+        for flag, path in {"--markdown": markdown, "--junit": junit, "--html": html}.items():
+            if path:
+                check_writable(flag, path)
+
+    @property
+    def needs_comparison(self) -> bool:
+        return bool(self.rules.ratios or ((self._is_gated or self._junit) and not self.rules.floors))
+
+    def deliver(self, results: Sequence[Comparison | Run]) -> None:
+        """Exits with 1 if any result fails the gate, or else with 3 if any is undecided."""
+        from ..evals.comparisons import junit
+        from ..evals.reports import html, markdown
+
+        gates = [self.rules.gate(result) if self._is_gated else None for result in results]
+        gated = list(zip(results, gates, strict=True))
+        if self._as_json:
+            documents = [result.to_dict() | {"gate": gate.to_dict() if gate else None} for result, gate in gated]
+            print_json(documents[0] if len(documents) == 1 else documents)
+        else:
+            show(*[piece for pair in gated for each in pair if each for piece in ("", each)][1:])
+        if self._markdown:
+            reports = [(gate.report() if gate else []) + result.report() for result, gate in gated]
+            _write(self._markdown, markdown.document(reports))
+        if self._html:
+            reports = [(gate.report() if gate else []) + result.full_report() for result, gate in gated]
+            _write(self._html, html.page("Evaluation report", reports))
+        if self._junit:
+            _write(self._junit, junit.document([(result, gate or self.rules.gate(result)) for result, gate in gated]))
+        if outcomes := {gate.outcome for gate in gates if gate} - {"pass"}:
+            raise typer.Exit(1 if "fail" in outcomes else 3)
+
+
+def check_writable(flag: str, path: Path) -> None:
+    nearest = next(place for place in (path, *path.resolve().parents) if place.exists())
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        raise CheckreinError(f"{flag} {path} cannot be written. Name a file in a folder that you may write to.")
+
+
+def _floor(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, float(value if name else "")
+    except ValueError:
+        raise CheckreinError(f"--floor {text} is not a score and a number. Write it as --floor exact=0.9.") from None
+
+
+def _write(path: Path, text: str) -> None:
+    from ..core.files import write_text
+
+    write_text(path, text)
+    note(f"Wrote {path}.")
+
+
+# JOINED: Runs and their verdicts.
+
+
+BaselineArgument = Annotated[str, typer.Argument(metavar="BASELINE", help="A run's name, or a file from `eval --out`.")]
+ScoreOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The score that decides. By default, the baseline's first.")
+]
+
+
+def runs(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A run's name or file.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the run. Its traces stay.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the runs, or show one run's scores and cost."""
+    from ..core.backend import use
+    from ..evals.runs.run import load_run
+    from ..evals.runs.run_log import RunLog
+
+    if name is None and delete:
+        raise CheckreinError("--delete needs a run's name: `checkrein runs NAME --delete`.")
+    if name is None:
+        _list_runs(as_json)
+    elif delete:
+        use(RunLog).delete(name)
+        note(f"Removed the run {name!r}.")
+        if as_json:
+            print_json({"deleted": name})
+    else:
+        print_result(load_run(name), as_json)
+
+
+def compare(
+    baseline: BaselineArgument,
+    candidates: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="The runs to compare with it.")],
+    score: ScoreOption = None,
+    gate: GateFlag = False,
+    margin: MarginOption = None,
+    max_missing: MaxMissingOption = 0.05,
+    floors: FloorsOption = None,
+    max_cost_ratio: CostRatioOption = None,
+    max_latency_ratio: LatencyRatioOption = None,
+    slices: SlicesOption = None,
+    markdown: MarkdownOption = None,
+    junit: JunitOption = None,
+    html: HtmlOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say if a candidate is better, how surely, and which cases broke."""
+    from ..evals.comparisons.comparison import compare_each
+
+    outlet = ResultWriter(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
+    outlet.deliver(compare_each(baseline, list(candidates), margin, score, slices or ()))
+
+
+def _list_runs(as_json: bool) -> None:
+    from ..core.backend import use
+    from ..core.display import count
+    from ..evals.runs.run_log import RunLog
+
+    listed = use(RunLog).runs()
+    if as_json:
+        print_json([vars(run.info) | {"cases": run.cases, "trials": run.trials} for run in listed])
+    elif not listed:
+        note("There are no runs yet. Make one with `checkrein eval` or `checkrein import`, or try `checkrein demo`.")
+    else:
+        rows = [
+            (
+                run.info.name,
+                f"{datetime.fromtimestamp(run.info.created_ns / 1e9):%Y-%m-%d %H:%M}",
+                run.info.version or "-",
+                count(run.cases),
+                count(run.trials),
+                ", ".join(run.info.scores),
+            )
+            for run in listed
+        ]
+        show_table(["run", "made", "version", "cases", "trials", "scores"], rows, numbers=["cases", "trials"])

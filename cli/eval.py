@@ -1,0 +1,223 @@
+"""Running an agent over a dataset, and scoring a run again."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..core.errors import CheckreinError
+from . import compare
+from .compare import BaselineArgument, ScoreOption
+from .options import (
+    ASK_ABOVE_USD,
+    AllowOption,
+    ConcurrencyOption,
+    MapOption,
+    MaxCostOption,
+    RpmOption,
+    ScorersOption,
+    SetupOption,
+    StandInsOption,
+    Texts,
+    TimeoutOption,
+    confirm_cost,
+    parse_mapping,
+    parse_pairs,
+    parse_stand_ins,
+    repeatable_option,
+)
+from .output import JsonFlag, note, print_result, running_users_code
+
+if TYPE_CHECKING:
+    from ..evals.runs.run import Run
+
+
+def evaluate(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="An Agent or a function: file.py:name, module:name.")],
+    dataset: Annotated[Path, typer.Option(metavar="FILE", help="The cases, with `input` and often `expected`.")],
+    prompts: Annotated[Texts, repeatable_option("--prompt", "V", "A version, a label or a prompt file.")] = None,
+    models: Annotated[Texts, repeatable_option("--model", "M", "A model in place of the prompt's.")] = None,
+    params: Annotated[
+        Texts, repeatable_option("--param", "KEY=VALUE", "A model parameter; two values are compared.")
+    ] = None,
+    scorers: ScorersOption = None,
+    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Trials of each case.")] = 1,
+    setup: SetupOption = None,
+    allow: AllowOption = None,
+    stand_ins: StandInsOption = None,
+    mapping: MapOption = None,
+    names: Annotated[Texts, repeatable_option("--run", "NAME", "The run's name.")] = None,
+    out: Annotated[Texts, repeatable_option("--out", "FILE", "Also save the run as one file.")] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this run or saved file.")] = None,
+    concurrency: ConcurrencyOption = 8,
+    rpm: RpmOption = None,
+    timeout: TimeoutOption = None,
+    max_cost: MaxCostOption = None,
+    stop_on_harm: Annotated[bool, typer.Option("--stop-on-harm", help="End a clearly worse version early.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Run only what the same command left missing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help=f"Do not ask before spending over ${ASK_ABOVE_USD}.")] = False,
+    gate: compare.GateFlag = False,
+    margin: compare.MarginOption = None,
+    max_missing: compare.MaxMissingOption = 0.05,
+    floors: compare.FloorsOption = None,
+    max_cost_ratio: compare.CostRatioOption = None,
+    max_latency_ratio: compare.LatencyRatioOption = None,
+    slices: compare.SlicesOption = None,
+    markdown: compare.MarkdownOption = None,
+    junit: compare.JunitOption = None,
+    html: compare.HtmlOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run versions of an agent over a dataset. With several, compare each with the first."""
+    from ..evals.comparisons.breakdowns import slice_keys
+    from ..evals.comparisons.comparison import check_margin, compare_each
+    from ..evals.datasets.dataset import load_dataset
+    from ..evals.runner.evaluation import evaluate, scorers_for
+    from ..evals.runs.run import load_run
+    from ..tracing.observing import process_purpose
+
+    settings = _parameter_grid(params or [])
+    versions = len(prompts or [0]) * len(models or [0]) * len(settings)
+    outlet = compare.ResultWriter(
+        gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json
+    )
+    if (outlet.needs_comparison or slices or margin is not None) and versions == 1 and baseline is None:
+        raise CheckreinError(
+            "A gate, a margin, a ratio, slices or --junit needs a comparison. Give two versions, or --baseline RUN. "
+            "One run can be held to --floor SCORE=MEAN."
+        )
+    _check_out(out or [], versions)
+    earlier = None if baseline is None else load_run(baseline)  # now, since --out may replace its file
+    data = load_dataset(dataset, parse_mapping(mapping))
+    described = [case.metadata for case in data] + [trial.metadata for trial in (earlier.trials if earlier else ())]
+    slice_keys(slices or (), dict.fromkeys(key for metadata in described for key in metadata))
+    with running_users_code(), process_purpose("eval"):
+        chosen = scorers_for(data, scorers or ())
+        check_margin(margin, chosen[0].name, chosen[0].range)
+        outlet.rules.check_floors(chosen)
+        runs = evaluate(
+            target,
+            data,
+            prompt=list(prompts or []),
+            model=list(models or []),
+            params=settings,
+            scorers=scorers or (),  # as they were named, which is how `blame` finds them again
+            repeats=repeats,
+            setup=setup,
+            allow=allow or (),
+            stand_ins=parse_stand_ins(stand_ins),
+            name=names or (),
+            concurrency=concurrency,
+            rpm=rpm,
+            timeout=timeout,
+            max_cost=max_cost,
+            stop_on_harm=stop_on_harm,
+            baseline=earlier,
+            resume=resume,
+            confirm=None if yes or max_cost else confirm_cost,
+        )
+    _save(runs, out or [])
+    first, *candidates = [earlier, *runs] if earlier else runs
+    try:
+        primary = runs[0].info.scores[0]
+        outlet.deliver(compare_each(first, candidates, margin, primary, slices or ()) if candidates else runs)
+    except CheckreinError as error:
+        kept = ", ".join(run.name for run in runs)
+        raise CheckreinError(f"{error} The results are kept, for `checkrein runs` and `compare`: {kept}.") from error
+
+
+def score(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name, or a file from `eval --out`.")],
+    scorers: ScorersOption = None,
+    concurrency: ConcurrencyOption = 8,
+    max_cost: MaxCostOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a run again, without running its agent."""
+    from ..evals.runner.rescoring import score_run
+    from ..tracing.observing import process_purpose
+
+    with running_users_code(), process_purpose("judge"):
+        scored = score_run(run, scorers or (), concurrency=concurrency, max_cost=max_cost)
+    print_result(scored, as_json)
+
+
+def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
+    from ..core.jsontext import parse_or_keep
+
+    values: dict[str, list[Any]] = {}
+    for key, value in parse_pairs("--param", given, "temperature=0.7"):
+        values.setdefault(key, []).append(parse_or_keep(value))
+    return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
+
+
+def _check_out(files: list[str], versions: int) -> None:
+    if len(files) > 1 and len(set(files)) != versions:
+        raise CheckreinError(f"There are {versions} versions to run. Give one --out file, or one for each.")
+    for file in files:
+        compare.check_writable("--out", Path(file))
+
+
+def _save(runs: list[Run], files: list[str]) -> None:
+    """One file for several runs becomes a file for each, with the run's name in it."""
+    paths = [Path(file) for file in files]
+    if len(paths) == 1 and len(runs) > 1:
+        paths = [paths[0].with_stem(f"{paths[0].stem}-{re.sub(r'[^A-Za-z0-9@.+=-]', '_', run.name)}") for run in runs]
+    for run, path in zip(runs, paths, strict=False):
+        run.save(path)
+        note(f"Saved {run.name} as {path}.")
+
+
+# JOINED: `checkrein blame`.
+
+
+def blame(
+    baseline: BaselineArgument,
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run in which cases got worse.")],
+    allow: AllowOption = None,
+    max_trials: Annotated[int, typer.Option(metavar="N", help="The most trials to run.")] = 400,
+    max_cost: MaxCostOption = None,
+    score: ScoreOption = None,
+    target: Annotated[str | None, typer.Option("--target", metavar="TARGET", help="The Agent or function.")] = None,
+    scorer: Annotated[str | None, typer.Option(metavar="S", help="The scorer that gives the score.")] = None,
+    setup: SetupOption = None,
+    stand_ins: StandInsOption = None,
+    dataset: Annotated[Path | None, typer.Option(metavar="FILE", help="The cases, if the run's are redacted.")] = None,
+    mapping: MapOption = None,
+    concurrency: ConcurrencyOption = 8,
+    rpm: RpmOption = None,
+    timeout: TimeoutOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find which part of a change made cases worse. Runs them again with parts reverted.
+
+    The target, scorer, setup and stand-ins are by default those that CANDIDATE was made with.
+    """
+    from ..evals.blame_analysis.analysis import blame
+    from ..tracing.observing import process_purpose
+
+    with running_users_code(), process_purpose("eval"):
+        found = blame(
+            baseline,
+            candidate,
+            target=target,
+            scorer=scorer,
+            setup=setup,
+            allow=allow or (),
+            stand_ins=parse_stand_ins(stand_ins),
+            dataset=dataset,
+            mapping=parse_mapping(mapping),
+            score=score,
+            max_trials=max_trials,
+            max_cost=max_cost,
+            concurrency=concurrency,
+            rpm=rpm,
+            timeout=timeout,
+        )
+    print_result(found, as_json)
+    if found.stopped:
+        raise typer.Exit(3)

@@ -1,0 +1,153 @@
+"""The dashboard."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .output import JsonFlag, note, print_json
+
+if TYPE_CHECKING:
+    from ..server.running import Listening
+
+
+DEFAULT_PORT = 8501
+
+
+def dashboard(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port, on 127.0.0.1. 0 takes any free one.")
+    ] = DEFAULT_PORT,
+) -> None:
+    """Look at verdicts, traces and costs in a browser."""
+    _serve(port, {}, open_browser=False)
+
+
+def open_comparison(baseline: str, candidate: str) -> None:
+    """Open the Compare page for two runs in the user's browser, and wait for Ctrl-C."""
+    from ..dashboard.launch import is_free
+
+    view = {"page": "compare", "baseline": baseline, "candidate": candidate}
+    _serve(DEFAULT_PORT if is_free(DEFAULT_PORT) else 0, view, open_browser=True)
+
+
+def _serve(port: int, view: dict[str, str], *, open_browser: bool) -> None:
+    import webbrowser
+
+    from ..dashboard.launch import running
+
+    with suppress(KeyboardInterrupt), running(port) as served:
+        note(f"The dashboard is at {served.url(**view)}\nPress Ctrl-C to stop it.")
+        if open_browser:
+            webbrowser.open(served.url(**view))
+        served.wait()
+
+
+# JOINED: `checkrein serve` and `checkrein worker`.
+
+
+def _port_option(help: str) -> object:
+    return typer.Option(min=0, max=65535, metavar="N", help=f"{help} 0 takes any free port.")
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="H", help="Any address but loopback needs API keys.")] = "127.0.0.1",
+    port: Annotated[int, _port_option("For OTLP over HTTP, remote mode, /metrics and /healthz.")] = 4318,
+    grpc_port: Annotated[int, _port_option("For OTLP over gRPC.")] = 4317,
+    dashboard_port: Annotated[int, _port_option("For the dashboard.")] = DEFAULT_PORT,
+    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Do not start the dashboard.")] = False,
+    require_keys: Annotated[
+        bool, typer.Option("--require-keys", help="Ask for API keys on loopback too, as behind a proxy.")
+    ] = False,
+    max_body_mib: Annotated[
+        int, typer.Option(min=1, max=1024, metavar="N", help="The largest request, after decompression.")
+    ] = 64,
+    ingest_only: Annotated[
+        bool, typer.Option("--ingest-only", help="Only take in spans, for ClickHouse and the server at CHECKREIN_URL.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Receive any agent's traces, take tasks for your own, and serve this workspace to others."""
+    import threading
+
+    from ..server import running
+
+    def ready(server: Listening) -> None:
+        if as_json:
+            print_json(server)
+        else:
+            print(_greeting(server, ingest_only))
+        sys.stdout.flush()
+        if not (no_dashboard or ingest_only):
+            threading.Thread(target=_keep_dashboard, args=(server, dashboard_port, as_json), daemon=True).start()
+
+    running.serve(
+        host,
+        port,
+        grpc_port,
+        require_keys=require_keys,
+        max_body_bytes=max_body_mib << 20,
+        ingest_only=ingest_only,
+        ready=ready,
+    )
+
+
+def _greeting(server: Listening, ingest_only: bool) -> str:
+    lines = [
+        f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.",
+        f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}",
+        f"  OTLP over gRPC  OTEL_EXPORTER_OTLP_ENDPOINT={server.grpc_url}",
+    ]
+    if not ingest_only:
+        lines.append(f"  Remote mode     CHECKREIN_URL={server.url}")
+    if server.agents:
+        lines.append(f"  Tasks           POST {server.url}/v1/tasks, for {', '.join(server.agents)}")
+        lines.append("                  They wait in a queue until you start `checkrein worker`.")
+    return "\n".join(lines)
+
+
+def worker(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Which of the [targets] to run. By default, all.")
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many tasks at once.")] = 8,
+) -> None:
+    """Run the tasks that `serve` has queued for the agents in checkrein.toml."""
+    import asyncio
+    import signal
+
+    from ..harness.workers.worker import TaskWorker, load_targets
+    from ..server.logs import log_as_json
+
+    log_as_json()
+    working = TaskWorker(load_targets(names or ()), concurrency)
+
+    async def work() -> None:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop, working.leave)
+        await working.work()
+
+    asyncio.run(work())
+
+
+def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:
+    """Spans matter more: the server neither waits for the dashboard nor ends with it."""
+    import logging
+
+    from ..core.errors import CheckreinError
+    from ..dashboard.launch import is_free, running
+
+    logger = logging.getLogger("checkrein.server")
+    if port == DEFAULT_PORT and not is_free(port, server.host):
+        port = 0
+    try:
+        with running(port, server.host, needs_keys=server.needs_keys) as dashboard:
+            logger.info("The dashboard is ready.", extra={"dashboard_url": dashboard.url()})
+            if not quiet:
+                print(f"  Dashboard       {dashboard.url()}", flush=True)
+            dashboard.wait()
+    except CheckreinError as error:
+        logger.error(str(error))

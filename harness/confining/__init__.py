@@ -1,1 +1,0 @@
-"""The sandbox, in which a model's code runs."""

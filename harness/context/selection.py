@@ -1,0 +1,91 @@
+"""The examples and tools that are most similar to a task's input. They are chosen once, so provider caches hit."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...core.jsontext import to_json
+from ...core.messages import last_words, tool_calls
+from ..models import ModelError
+from ..models.tokens import TOKENS_AROUND_A_MESSAGE
+from . import count_tokens, token_budget
+from .embeddings import similarities
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+logger = logging.getLogger("checkrein")
+
+
+async def choose_examples(scope: Scope) -> None:
+    """They share the system's room with the instructions. The most similar stands last, nearest to the task."""
+    examples, most = scope.prompt.examples, scope.prompt.choose.get("examples")
+    if not examples or not most:
+        return
+    instructions = dataclasses.replace(scope.prompt, examples=[]).opening(scope.variables)
+
+    def size(*texts: str) -> int:
+        return sum(2 * TOKENS_AROUND_A_MESSAGE + count_tokens(scope.model, text) for text in texts)
+
+    async def choose() -> list[int]:
+        room = token_budget(scope, scope.request(), "system") - size(*(each["content"] for each in instructions))
+
+        def fits(numbers: list[int]) -> bool:
+            return sum(size(examples[n].input, examples[n].output) for n in numbers) <= room
+
+        best = await _most_similar(scope, [each.input for each in examples], most, fits)
+        return sorted(best) if len(best) == len(examples) else best[::-1]
+
+    # A lenient replay or a fork may give a recorded choice to a version with fewer examples.
+    chosen = [examples[n] for n in await scope.recorded("choose examples", choose) if n < len(examples)]
+    scope.opening = dataclasses.replace(scope.prompt, examples=chosen).opening(scope.variables)
+
+
+async def choose_tools(scope: Scope) -> None:
+    """A transfer, a tool that is forced, and one that the conversation has already called are always offered."""
+    specs, most = scope.specs, scope.prompt.choose.get("tools")
+    if not specs or not most:
+        return
+    called = (call.name for message in scope.messages for call in tool_calls(message))
+    needed = {scope.agent.tool_choice, *scope.transfers, *called}
+
+    async def choose() -> list[str]:
+        request = scope.request()
+        room = token_budget(scope, request, "tools") - _size_as_json(scope, request.output_schema)
+
+        def fits(numbers: list[int]) -> bool:
+            return _size_as_json(scope, [specs[n] for n in sorted(numbers)]) <= room
+
+        texts = [f"{spec.name.replace('_', ' ')}: {spec.description}" for spec in specs]
+        given = [n for n, spec in enumerate(specs) if spec.name in needed]
+        return [specs[n].name for n in await _most_similar(scope, texts, most, fits, given)]
+
+    chosen = await scope.recorded("choose tools", choose)
+    scope.specs = [spec for spec in specs if spec.name in chosen]
+
+
+async def _most_similar(
+    scope: Scope, texts: list[str], most: int, fits: Callable[[list[int]], bool], given: Sequence[int] = ()
+) -> list[int]:
+    """The numbers of the texts to use, after those `given`. Where all of them fit, nothing is embedded."""
+    order, chosen = list(range(len(texts))), list(given)
+    if len(order) <= most and fits(order):
+        return order
+    try:
+        cosines = await similarities(scope, last_words(scope.messages, "user") or "", texts)
+        order.sort(key=lambda number: -cosines[number])
+    except ModelError as error:
+        logger.warning("The agent %s takes examples and tools in their given order: %s", scope.agent.name, error)
+    for number in order:
+        if len(chosen) >= len(given) + most:
+            break
+        if number not in given and fits([*chosen, number]):
+            chosen.append(number)
+    return chosen
+
+
+def _size_as_json(scope: Scope, value: Any) -> int:
+    return count_tokens(scope.model, to_json(value)) if value else 0

@@ -1,1 +1,0 @@
-"""Tools, from Python functions and from MCP servers, and the checks on what goes into and comes out of them."""

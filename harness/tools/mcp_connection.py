@@ -1,0 +1,219 @@
+"""One connection to an MCP server. It lives on the network loop, so that all tasks share it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+import mcp
+import mcp_types
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
+
+from ...core.display import shorten
+from ...core.errors import describe
+from ...core.jsontext import to_json
+from .base import NoAnswerError
+
+MAX_PAGES = 100
+# What the SDK, or a proxy in between, reports when it has no readable answer from the tool.
+_NO_ANSWER_CODES = (
+    mcp_types.CONNECTION_CLOSED,
+    mcp_types.REQUEST_TIMEOUT,
+    mcp_types.PARSE_ERROR,
+    mcp_types.INVALID_REQUEST,
+)
+
+Opener = Callable[[], AbstractAsyncContextManager[Client]]
+
+# The HTTP responses to the call under way. The SDK's errors do not say what the status was.
+_responses: ContextVar[list[httpx2.Response] | None] = ContextVar("mcp_responses", default=None)
+
+
+class MCPError(Exception):
+    """The server cannot be reached, or says that a call failed."""
+
+
+class _SessionExpiredError(MCPError):
+    """The server turned a call away, since it does not know the session."""
+
+
+def over_stdio(command: list[str], env: dict[str, str] | None, cwd: str | None) -> Opener:
+    return lambda: _client(StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=cwd))
+
+
+def over_http(url: str, headers: dict[str, str] | None) -> Opener:
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST" and (responses := _responses.get()) is not None:
+            responses.append(response)
+
+    @contextlib.asynccontextmanager
+    async def opened() -> AsyncIterator[Client]:
+        # Each request has our own time limit.
+        async with httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note]}) as http:
+            transport = streamable_http_client(
+                url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
+            )
+            async with _client(transport) as client:
+                yield client
+
+    return opened
+
+
+def _client(transport: Any) -> Client:
+    """A result that breaks its tool's output schema is kept: as an error, it would hide that the tool has run."""
+    return Client(transport, validate_tool_results=False)
+
+
+@dataclass
+class _MCPSession:
+    client: Client
+    users: int = 0
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class MCPConnection:
+    """It opens on first use, and again after it was lost or its session expired."""
+
+    def __init__(self, opener: Opener, name: str, seconds: float, start_seconds: float) -> None:
+        self._opener, self._name, self._seconds, self._start_seconds = opener, name, seconds, start_seconds
+        self._lock = asyncio.Lock()
+        self._session: _MCPSession | None = None
+        self._holders: set[asyncio.Task[None]] = set()
+
+    async def list_tools(self) -> list[dict[str, Any]]:
+        if self._session:
+            with contextlib.suppress(MCPError):  # the server may have been restarted since the last task
+                return await self._list_pages()
+        return await self._list_pages()
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+        """Call a tool. Raises NoAnswerError if it may have run, and MCPError if it failed or surely did not run."""
+        try:
+            result = await self._call_once(name, arguments)
+        except _SessionExpiredError:
+            result = await self._call_once(name, arguments)
+        text = "\n".join(map(_text_of, result.content))
+        if result.is_error:
+            raise MCPError(text)
+        return text or ("" if result.structured_content is None else to_json(result.structured_content))
+
+    async def close(self) -> None:
+        if session := self._session:
+            self._retire(session)
+            session.ended.set()
+        await asyncio.gather(*self._holders, return_exceptions=True)
+
+    async def _call_once(self, name: str, arguments: dict[str, Any]) -> mcp_types.CallToolResult:
+        async with self._in_session() as session:
+            responses: list[httpx2.Response] = []
+            token = _responses.set(responses)
+            try:
+                async with asyncio.timeout(self._seconds):
+                    return await session.client.call_tool(name, arguments)
+            except Exception as error:
+                failure = self._failure(error, responses[-1] if responses else None)
+                if isinstance(error, ConnectionClosedError) or isinstance(failure, _SessionExpiredError):
+                    self._retire(session)
+                raise failure from error
+            finally:
+                _responses.reset(token)
+
+    def _failure(self, error: Exception, response: httpx2.Response | None) -> Exception:
+        """The outcome is unknown, unless the call was never sent, was turned away, or failed by the server's word."""
+        status = response.status_code if response else 200
+        if isinstance(error, TimeoutError | RequestTimeoutError):
+            return NoAnswerError(f"no answer within {self._seconds:g} s")
+        if response is None and isinstance(error.__cause__, httpx2.ConnectError):
+            return MCPError(f"The MCP server {self._name} cannot be reached: {describe(error.__cause__)}")
+        if isinstance(error, ConnectionClosedError):
+            return NoAnswerError("no answer before the connection to its server was lost")
+        if status >= 500 or status in (408, 499):
+            return NoAnswerError(f"no answer but HTTP {status}")
+        if response and status >= 300:
+            # The protocol says 404 for an unknown session, and many servers say 400.
+            is_expired = status in (400, 404) and MCP_SESSION_ID in response.request.headers
+            return (_SessionExpiredError if is_expired else MCPError)(f"HTTP {status}: {error}")
+        if isinstance(error, mcp.MCPError) and error.code not in _NO_ANSWER_CODES:
+            return MCPError(str(error))
+        return NoAnswerError(f"no answer that can be read ({shorten(describe(error), 200)})")
+
+    async def _list_pages(self) -> list[dict[str, Any]]:
+        tools: list[dict[str, Any]] = []
+        async with self._in_session() as session:
+            try:
+                async with asyncio.timeout(self._start_seconds):
+                    cursor = None
+                    for _ in range(MAX_PAGES):
+                        page = await session.client.list_tools(cursor=cursor, cache_mode="refresh")
+                        tools += map(_listed, page.tools)
+                        if not (cursor := page.next_cursor):
+                            return tools
+            except Exception as error:
+                self._retire(session)
+                raise MCPError(f"The MCP server {self._name} did not list its tools: {self._cause(error)}") from error
+        raise MCPError(f"The MCP server {self._name} lists its tools on more than {MAX_PAGES} pages.")
+
+    @contextlib.asynccontextmanager
+    async def _in_session(self) -> AsyncIterator[_MCPSession]:
+        """Use the current session. One that was retired stays open until the calls under way in it have ended."""
+        async with self._lock:
+            session = self._session = self._session or await self._open()
+            session.users += 1
+        try:
+            yield session
+        finally:
+            session.users -= 1
+            if session is not self._session and not session.users:
+                session.ended.set()
+
+    async def _open(self) -> _MCPSession:
+        ready: asyncio.Future[_MCPSession] = asyncio.get_running_loop().create_future()
+        self._holders.add(holder := asyncio.create_task(self._hold(ready)))
+        holder.add_done_callback(self._holders.discard)
+        try:
+            return await asyncio.wait_for(ready, self._start_seconds)
+        except Exception as error:
+            raise MCPError(f"The MCP server {self._name} cannot be reached: {self._cause(error)}") from error
+        finally:
+            if ready.cancelled():
+                holder.cancel()
+
+    async def _hold(self, ready: asyncio.Future[_MCPSession]) -> None:
+        """The SDK's client must be closed by the task that opened it."""
+        try:
+            async with self._opener() as client:
+                ready.set_result(session := _MCPSession(client))
+                await session.ended.wait()
+        except Exception as error:
+            if not ready.done():
+                ready.set_exception(error)
+
+    def _retire(self, session: _MCPSession) -> None:
+        if session is self._session:
+            self._session = None
+
+    def _cause(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        return f"no answer within {self._start_seconds:g} s" if isinstance(error, TimeoutError) else describe(error)
+
+
+def _listed(tool: mcp_types.Tool) -> dict[str, Any]:
+    hints = tool.annotations or mcp_types.ToolAnnotations()
+    hint = "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
+    return {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema, "hint": hint}
+
+
+def _text_of(block: mcp_types.ContentBlock) -> str:
+    """What is not text is named, since a tool's result is text to every model."""
+    inner = getattr(block, "resource", block)
+    if isinstance(text := getattr(inner, "text", None), str):
+        return text
+    about = (getattr(inner, field, None) for field in ("mime_type", "uri"))
+    return f"[{' '.join([block.type, *map(str, filter(None, about))])}]"

@@ -1,0 +1,117 @@
+"""Finds the hosted tasks that nobody else would move on. Every step of it can be cut short and done again."""
+
+import contextlib
+import logging
+import sqlite3
+import time
+from typing import Literal
+
+from ...core.backend import Service, use
+from ...core.display import plural
+from ...core.errors import ConflictError
+from ...core.jsontext import from_json
+from ...core.workspace import Workspace
+from ..durable import control
+from ..durable.journal import LEASE_SECONDS
+from ..durable.records import STOPPED, LeaseHolder, is_dead
+from . import rows
+
+Cause = Literal["dead", "stuck"]
+
+DELETED_AT_A_TIME = 1_000
+
+logger = logging.getLogger("checkrein")
+
+
+class Watchdog(Service):
+    """Runs beside the workspace, so it has no operations."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._awake_ns = time.time_ns()  # while the server was down, its workers could tell it nothing
+        self._seen_stopping: set[str] = set()
+
+    def look(self) -> None:
+        with self.catalog.read() as db:
+            has_work = self._lost(db) or rows.answered(db) or _gone_workers(db) or self._expired(db)
+        if has_work:
+            with self.catalog.write() as db:
+                for task, cause in self._lost(db):
+                    self._take_back(db, task, cause)
+                rows.queue_answered(db)
+                db.executemany("DELETE FROM workers WHERE id = ?", _gone_workers(db))
+                db.executemany("DELETE FROM tasks WHERE trace_id = ?", self._expired(db))
+        self._end_stopped()
+
+    def _lost(self, db: sqlite3.Connection) -> list[tuple[sqlite3.Row, Cause]]:
+        now, patience_ns = time.time_ns(), self.workspace.settings.hosting.stuck_seconds * 1e9
+        found: list[tuple[sqlite3.Row, Cause]] = []
+        for task in db.execute(
+            "SELECT trace_id, h.agent, durable, losses, steps, holder, lease_ns, updated_ns, changed_ns "
+            "FROM hosted h CROSS JOIN tasks t USING (trace_id) WHERE h.status = 'running' AND t.status = 'running'"
+        ):
+            has_lapsed = now > max(task["lease_ns"], self._awake_ns + LEASE_SECONDS * 10**9)
+            if has_lapsed or is_dead(from_json(LeaseHolder, task["holder"])):
+                found.append((task, "dead"))
+            elif now > max(task["updated_ns"], task["changed_ns"], self._awake_ns) + patience_ns:
+                found.append((task, "stuck"))
+        return found
+
+    def _take_back(self, db: sqlite3.Connection, task: sqlite3.Row, cause: Cause) -> None:
+        """A task that got further since its last loss is not what kills its workers."""
+        trace_id, limits = task["trace_id"], self.workspace.settings.hosting
+        (steps,) = db.execute("SELECT count(*) FROM journal WHERE trace_id = ?", (trace_id,)).fetchone()
+        losses = 1 if steps > task["steps"] else task["losses"] + 1
+        db.execute("UPDATE hosted SET losses = ?, steps = ? WHERE trace_id = ?", (losses, steps, trace_id))
+        rows.count(db, task["agent"], cause)
+        words = "Its worker died." if cause == "dead" else f"It made no progress for {limits.stuck_seconds:g} seconds."
+        if losses < limits.attempts or not task["durable"]:
+            rows.hand_back(db, trace_id, words)
+        else:
+            words += f" It was given up after {plural(losses, 'attempt')} that got no further."
+            rows.move(db, trace_id, "interrupted", words)
+            db.execute("UPDATE tasks SET signal = 'stop' WHERE trace_id = ?", (trace_id,))
+            rows.count(db, task["agent"], "given up")
+        logger.warning(words, extra={"trace_id": trace_id, "agent": task["agent"]})
+
+    def _end_stopped(self) -> None:
+        """Those that were given up, and those whose stop no worker obeyed."""
+        with self.catalog.read() as db:
+            found = db.execute(
+                "SELECT trace_id, t.status, t.reason FROM tasks t INDEXED BY tasks_to_stop "
+                "CROSS JOIN hosted h USING (trace_id) "
+                "WHERE signal = 'stop' AND call IS NOT NULL AND (t.status <> 'running' OR h.status <> 'running')"
+            ).fetchall()
+        seen_before, self._seen_stopping = self._seen_stopping, {row["trace_id"] for row in found}
+        for trace_id, status, reason in found:
+            with contextlib.suppress(ConflictError):
+                if status == "interrupted":
+                    control.end(trace_id, "failed", reason)
+                elif trace_id in seen_before:  # or else whoever stopped it may be ending it now
+                    control.end(trace_id, "stopped", STOPPED)
+
+    def _expired(self, db: sqlite3.Connection) -> list[sqlite3.Row]:
+        """A conversation is kept whole for as long as its latest turn."""
+        query = """
+            SELECT trace_id FROM hosted h INDEXED BY hosted_by_age
+            WHERE changed_ns < :old AND status IN ('completed', 'stopped', 'failed') AND NOT EXISTS (
+                SELECT 1 FROM hosted o WHERE o.conversation = h.conversation AND o.agent = h.agent
+                AND (o.changed_ns >= :old OR o.status IN ('queued', 'running', 'suspended'))
+            ) LIMIT :most
+        """
+        old = time.time_ns() - self.workspace.settings.hosting.keep_days * 86_400e9
+        return db.execute(query, {"old": old, "most": DELETED_AT_A_TIME}).fetchall()
+
+
+def _gone_workers(db: sqlite3.Connection) -> list[tuple[str]]:
+    long_ago = time.time_ns() - 86_400 * 10**9  # until then, its last report may come again
+    return [
+        (each["id"],)
+        for each in db.execute("SELECT * FROM workers")
+        if each["seen_ns"] < long_ago or is_dead(from_json(LeaseHolder, each["holder"]))
+    ]
+
+
+def run_watchdog() -> None:
+    """For a server's timer."""
+    use(Watchdog).look()
