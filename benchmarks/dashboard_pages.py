@@ -20,7 +20,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from checkrein.core.backend import use
 from checkrein.core.messages import assistant_message
-from checkrein.dashboard.launch import Dashboard, running
+from checkrein.dashboard.launch import Dashboard, run_dashboard
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Prompt
@@ -131,7 +131,7 @@ if __name__ == "__main__":
     os.environ["CHECKREIN_HOME"] = str(arguments.folder)
     if not arguments.folder.exists():
         build(arguments.spans)
-    with running(0) as dashboard, sync_playwright() as playwright:
+    with run_dashboard(0) as dashboard, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
         page.set_default_timeout(120_000)
         page.goto(dashboard.url())

@@ -16,7 +16,7 @@ import time
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.models import ModelReply, ModelRequest
@@ -61,7 +61,7 @@ def respond(messages: list[dict]) -> object:
 
 def measure(agent: Agent, version: int, setting: str) -> tuple[list[float], int]:
     """Each task's seconds, and the number of shadows that ran."""
-    rollout = version and use(Rollouts).start(f"bench@{version}.0.0", Plan(mode="shadow", sample=1)).rollout.id
+    rollout = version and use(Rollouts).start(f"bench@{version}.0.0", RolloutPlan(mode="shadow", sample=1)).rollout.id
     released.clear()
     seconds = []
     for _ in range(TASKS + 1):

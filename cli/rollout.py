@@ -13,7 +13,7 @@ from .output import JsonFlag, note, print_json, running_users_code, show
 from .replay import AllowHost
 
 if TYPE_CHECKING:
-    from ..evals.rollouts import Rollouts, Status
+    from ..evals.rollouts import Rollouts, RolloutStatus
 
 
 BUDGET_USD = 10.0
@@ -36,11 +36,11 @@ def shadow_work(
     rubric: str | None,
     allow: list[str],
     allow_hosts: list[str],
-) -> Callable[[str], Status]:
+) -> Callable[[str], RolloutStatus]:
     """Checks all that it can before a rollout starts, and gives the function that then works on it."""
     from ..core.times import parse_moment, zone_named
-    from ..evals.shadowing.grading import Grader
-    from ..evals.shadowing.working import Worker
+    from ..evals.shadowing.grading import PairGrader
+    from ..evals.shadowing.working import ShadowWorker
     from ..harness.shadowing.stored import Follower
 
     if not target and (since or allow or allow_hosts):
@@ -49,11 +49,11 @@ def shadow_work(
         )
     since_ns = parse_moment(since, zone_named("UTC")) if since else None
     with running_users_code():
-        follower, grader = Follower(target, allow) if target else None, Grader(scorers, rubric)
+        follower, grader = Follower(target, allow) if target else None, PairGrader(scorers, rubric)
     follows = follow or bool(target and not since)
 
-    def work(name: str) -> Status:
-        worker = Worker(name, follower, grader, since_ns, allow_hosts)
+    def work(name: str) -> RolloutStatus:
+        worker = ShadowWorker(name, follower, grader, since_ns, allow_hosts)
         if follows:
             note("Following the shadow until it ends. Ctrl-C stops this process, and keeps the pairs so far.")
         with running_users_code():
@@ -114,7 +114,7 @@ def start(
 ) -> None:
     """Start a rollout against the production label."""
     from ..core.times import parse_seconds
-    from ..evals.rollouts import Metric, Plan
+    from ..evals.rollouts import GuardedScore, RolloutPlan
 
     if shadow == (canary is not None):
         raise CheckreinError("Give either --shadow or --canary, such as --canary 5,25,50.")
@@ -125,13 +125,13 @@ def start(
         raise CheckreinError(
             "--pairs, --target, --since, --follow, --scorer, --judge, --allow and --allow-host go with --shadow."
         )
-    plan = Plan(
+    plan = RolloutPlan(
         mode="shadow" if shadow else "canary",
-        shares=Plan().shares if canary is None else _shares(canary),
-        sample=Plan().sample if sample is None else sample,
-        pairs=Plan().pairs if pairs is None else pairs,
+        shares=RolloutPlan().shares if canary is None else _shares(canary),
+        sample=RolloutPlan().sample if sample is None else sample,
+        pairs=RolloutPlan().pairs if pairs is None else pairs,
         env=env or None,
-        metrics=[Metric.parse(text) for text in metric or ()],
+        metrics=[GuardedScore.parse(text) for text in metric or ()],
         margin=margin,
         window_seconds=parse_seconds(window),
         ramp_after=ramp_after,
@@ -220,7 +220,7 @@ def _shares(text: str) -> list[float]:
         raise CheckreinError(f"--canary {text!r} is not a list of percentages. Write it as 5,25,50.") from error
 
 
-def _keep_controlled(status: Status) -> None:
+def _keep_controlled(status: RolloutStatus) -> None:
     """With no server, start the controller if tasks wait for it, or if a webhook must hear of a new decision."""
     from ..core.backend import LocalBackend, current_backend
     from ..evals.alerts.webhooks import channels
@@ -232,7 +232,7 @@ def _keep_controlled(status: Status) -> None:
             ensure_controller(backend)
 
 
-def _tell(status: Status, as_json: bool) -> None:
+def _tell(status: RolloutStatus, as_json: bool) -> None:
     from ..evals.rollouts.report import headline, to_document
 
     _keep_controlled(status)
@@ -242,7 +242,7 @@ def _tell(status: Status, as_json: bool) -> None:
         show(headline(status))
 
 
-def _report(status: Status, as_json: bool) -> None:
+def _report(status: RolloutStatus, as_json: bool) -> None:
     from ..evals.rollouts.report import report, to_document
     from ..evals.shadowing import compare_shadow
 
@@ -256,7 +256,7 @@ def _report(status: Status, as_json: bool) -> None:
             show("", pairs)
 
 
-def _list(statuses: list[Status], as_json: bool) -> None:
+def _list(statuses: list[RolloutStatus], as_json: bool) -> None:
     from ..evals.rollouts.report import headline, to_document
 
     if as_json:

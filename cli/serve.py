@@ -28,18 +28,18 @@ def dashboard(
 
 def open_comparison(baseline: str, candidate: str) -> None:
     """Open the Compare page for two runs in the user's browser, and wait for Ctrl-C."""
-    from ..dashboard.launch import is_free
+    from ..dashboard.launch import is_port_free
 
     view = {"page": "compare", "baseline": baseline, "candidate": candidate}
-    _serve(DEFAULT_PORT if is_free(DEFAULT_PORT) else 0, view, open_browser=True)
+    _serve(DEFAULT_PORT if is_port_free(DEFAULT_PORT) else 0, view, open_browser=True)
 
 
 def _serve(port: int, view: dict[str, str], *, open_browser: bool) -> None:
     import webbrowser
 
-    from ..dashboard.launch import running
+    from ..dashboard.launch import run_dashboard
 
-    with suppress(KeyboardInterrupt), running(port) as served:
+    with suppress(KeyboardInterrupt), run_dashboard(port) as served:
         note(f"The dashboard is at {served.url(**view)}\nPress Ctrl-C to stop it.")
         if open_browser:
             webbrowser.open(served.url(**view))
@@ -73,8 +73,6 @@ def serve(
     """Receive any agent's traces, take tasks for your own, and serve this workspace to others."""
     import threading
 
-    from ..server import running
-
     def ready(server: Listening) -> None:
         if as_json:
             print_json(server)
@@ -84,7 +82,7 @@ def serve(
         if not (no_dashboard or ingest_only):
             threading.Thread(target=_keep_dashboard, args=(server, dashboard_port, as_json), daemon=True).start()
 
-    running.serve(
+    run_dashboard.serve(
         host,
         port,
         grpc_port,
@@ -138,13 +136,13 @@ def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:
     import logging
 
     from ..core.errors import CheckreinError
-    from ..dashboard.launch import is_free, running
+    from ..dashboard.launch import is_port_free, run_dashboard
 
     logger = logging.getLogger("checkrein.server")
-    if port == DEFAULT_PORT and not is_free(port, server.host):
+    if port == DEFAULT_PORT and not is_port_free(port, server.host):
         port = 0
     try:
-        with running(port, server.host, needs_keys=server.needs_keys) as dashboard:
+        with run_dashboard(port, server.host, needs_keys=server.needs_keys) as dashboard:
             logger.info("The dashboard is ready.", extra={"dashboard_url": dashboard.url()})
             if not quiet:
                 print(f"  Dashboard       {dashboard.url()}", flush=True)

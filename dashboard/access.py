@@ -13,7 +13,7 @@ from ..core.keys import Keys, using_key
 from ..core.scopes import check_scopes
 from .launch import KEYS_VARIABLE
 from .markup import show, tag
-from .parts import answer
+from .parts import page_header
 
 # The browser keeps a random token, never the key, so that a reload or a shared link needs no second sign-in.
 _TOKEN = "token"
@@ -73,7 +73,7 @@ def _cookie() -> str:
 
 
 def _ask() -> None:
-    show(answer("checkrein", "Sign in with an API key."))
+    show(page_header("checkrein", "Sign in with an API key."))
     with st.form("sign-in", border=False, clear_on_submit=True, width=560):
         secret = st.text_input("API key", type="password").strip()
         submitted = st.form_submit_button("Sign in", type="primary")

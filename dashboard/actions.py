@@ -22,14 +22,14 @@ from .markup import Content, Html, show, tag
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ActionResult:
     words: Content
     leads_to: Callable[[], str] | None = None  # gives the address to show next
     failed: bool = False
 
 
 Fields = Mapping[str, Any]
-Change = Callable[[Fields], Outcome]  # it runs outside the script, so it must not call Streamlit
+Change = Callable[[Fields], ActionResult]  # it runs outside the script, so it must not call Streamlit
 
 
 @dataclass
@@ -39,12 +39,12 @@ class _Click:
     address: str
     time_ns: int = field(default_factory=time.time_ns)
     finished: threading.Event = field(default_factory=threading.Event)
-    outcome: Outcome | None = None
+    outcome: ActionResult | None = None
     is_reported: bool = False
 
 
 @dataclass
-class _Session:
+class _ActionState:
     clicks: dict[str, _Click] = field(default_factory=dict)  # by the button's key
     reported: Counter[str] = field(default_factory=Counter)  # by button
     succeeded: Counter[str] = field(default_factory=Counter)  # by form
@@ -108,8 +108,8 @@ def notice() -> None:
         show(tag("div.notices", session.notices, map(_progress, running)))
 
 
-def _session() -> _Session:
-    session: _Session = st.session_state.setdefault("actions", _Session())
+def _session() -> _ActionState:
+    session: _ActionState = st.session_state.setdefault("actions", _ActionState())
     return session
 
 
@@ -118,14 +118,14 @@ def _perform(click: _Click, change: Change, fields: Fields, secret: str) -> None
         with as_visitor(secret, to_change=True):
             click.outcome = change(fields)
     except CheckreinError as error:
-        click.outcome = Outcome(str(error), failed=True)
+        click.outcome = ActionResult(str(error), failed=True)
     except Exception as error:
         logging.getLogger(__name__).exception("A change failed")
-        click.outcome = Outcome(describe(error), failed=True)
+        click.outcome = ActionResult(describe(error), failed=True)
     click.finished.set()
 
 
-def _report(session: _Session, clicks: list[_Click], here: str) -> None:
+def _report(session: _ActionState, clicks: list[_Click], here: str) -> None:
     """Turn the finished clicks into notices, and follow where they lead, unless the person has moved on."""
     finished = [(click, click.outcome) for click in clicks if click.outcome]
     if not finished:

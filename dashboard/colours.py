@@ -19,7 +19,7 @@ def colour_of(version: str) -> str:
     return SERIES[places.setdefault(version, len(set(places.values()))) % len(SERIES)]
 
 
-def see_through(colour: str) -> str:
+def translucent(colour: str) -> str:
     return f"rgba{(*hex_to_rgb(colour), 0.2)}"
 
 

@@ -27,7 +27,7 @@ from .pages import (
     trace,
     traces,
 )
-from .parts import link, problem
+from .parts import error_box, link
 
 _HERE = Path(__file__).parent
 
@@ -78,16 +78,16 @@ def draw() -> None:
         with access.as_visitor(access.visitors_key()), st.container(key=f"page-{name}"):
             page.draw()
     except AccessError as error:
-        show(problem(str(error)))
+        show(error_box(str(error)))
         return
     except UnavailableError as error:
-        show(problem(str(error)))
+        show(error_box(str(error)))
         live.redraw_when(lambda: True)  # as soon as the backend answers a poll
     except CheckreinError as error:
-        show(problem(str(error)))
+        show(error_box(str(error)))
     except Exception as error:
         logging.getLogger(__name__).exception("A page failed")
-        show(problem(describe(error)))
+        show(error_box(describe(error)))
     live.watch(poll)
 
 

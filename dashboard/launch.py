@@ -75,7 +75,7 @@ class Dashboard:
 
 
 @contextmanager
-def running(port: int, host: str = HOST, *, needs_keys: bool = False) -> Iterator[Dashboard]:
+def run_dashboard(port: int, host: str = HOST, *, needs_keys: bool = False) -> Iterator[Dashboard]:
     """The dashboard of the current workspace, ready for the length of the block. Port 0 is any free one."""
     port = _claim(port, host)
     names = ["*"] if needs_keys else [host, "localhost"]  # with no keys, another site's name must not lead here
@@ -98,7 +98,7 @@ def running(port: int, host: str = HOST, *, needs_keys: bool = False) -> Iterato
             process.kill()
 
 
-def is_free(port: int, host: str = HOST) -> bool:
+def is_port_free(port: int, host: str = HOST) -> bool:
     try:
         return bool(_claim(port, host))
     except CheckreinError:

@@ -28,7 +28,7 @@ _MARK_HINTS = {
 }
 
 
-def answer(question: str, sentence: Content, tone: str = "") -> Html:
+def page_header(question: str, sentence: Content, tone: str = "") -> Html:
     """The top of a page: its question, and the answer in words."""
     return tag(f"div.answer.{tone}", tag("div.question", question), tag("h1", sentence))
 
@@ -113,11 +113,11 @@ def version(name: str, text: str | None = None) -> Html:
     return tag("span.version", tag("span.dot", style=f"background:{colour_of(name)}"), text or name)
 
 
-def mark(word: str, text: str | None = None) -> Html:
+def cost_badge(word: str, text: str | None = None) -> Html:
     return badge(text or word, "warn" if word in ("unpriced", "inexact") else "", _MARK_HINTS[word])
 
 
-def cost_marks(spend: Spend) -> list[str]:
+def cost_qualifiers(spend: Spend) -> list[str]:
     """The words that qualify a cost which is known."""
     applies = {
         "inexact": spend.inexact_calls,
@@ -128,7 +128,7 @@ def cost_marks(spend: Spend) -> list[str]:
 
 
 def cost(spend: Spend) -> Content:
-    return _marked(spend.cost_usd, spend.unpriced_calls, cost_marks(spend))
+    return _marked(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
 
 
 def figures_cost(figures: Figures, amount: float | None) -> Content:
@@ -139,9 +139,9 @@ def figures_cost(figures: Figures, amount: float | None) -> Content:
 
 def _marked(amount: float | None, unpriced_calls: int, marks: list[str]) -> Content:
     if amount is None:
-        return mark("unpriced") if unpriced_calls else "-"
-    unpriced = mark("unpriced", f"+ {unpriced_calls:,} unpriced") if unpriced_calls else None
-    return [dollars(amount), unpriced, map(mark, marks)]
+        return cost_badge("unpriced") if unpriced_calls else "-"
+    unpriced = cost_badge("unpriced", f"+ {unpriced_calls:,} unpriced") if unpriced_calls else None
+    return [dollars(amount), unpriced, map(cost_badge, marks)]
 
 
 def primary_score(run: Run) -> Content:
@@ -179,5 +179,5 @@ def text_block(value: Any, *, folded: bool = False) -> Html:
     )
 
 
-def problem(cause: str) -> Html:
+def error_box(cause: str) -> Html:
     return tag("div.problem", tag("b", "This cannot be shown."), tag("div.text", cause))

@@ -17,7 +17,7 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import running
+from checkrein.dashboard.launch import run_dashboard
 from checkrein.evals.rollouts import Rollouts
 
 IMAGES = Path(__file__).resolve().parent / "images"
@@ -42,7 +42,7 @@ def after(*arguments: str) -> Iterator[tuple[Page, Callable[..., str]]]:
         os.environ["CHECKREIN_HOME"] = str(Path(folder, ".checkrein"))
         subprocess.run([sys.executable, *arguments], check=True)
         with (
-            running(0) as dashboard,
+            run_dashboard(0) as dashboard,
             sync_playwright() as playwright,
             playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
         ):

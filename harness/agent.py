@@ -18,7 +18,7 @@ from .ledger import Budget, check_limits
 from .models import Model
 from .models.providers import model_named
 from .output import Strategy
-from .prompts.choosing import PromptRef, choose
+from .prompts.choosing import PromptRef, select_version
 from .prompts.prompt import Prompt
 from .result import Result
 from .running import resume_task, run_task
@@ -153,7 +153,7 @@ class Agent:
 
         With `variables`, also a variable that the template lacks.
         """
-        prompt = self.inline_prompt if self.prompt is None else choose(self.prompt)
+        prompt = self.inline_prompt if self.prompt is None else select_version(self.prompt)
         self.strategy_for(prompt)
         for model in (*self.models_for(prompt), *other_models(prompt)):
             model.check()

@@ -21,7 +21,7 @@ from .layers.handover import HandedOver
 from .layers.offering import equip
 from .memory import task_memory
 from .opening import open_scope, place_in_task
-from .prompts.choosing import pinned, registered
+from .prompts.choosing import pinned, registered_versions
 from .result import Result, Status
 from .saving.early import reading_early
 from .scope import Scope
@@ -68,7 +68,7 @@ async def go_on(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
     """Run a saved task whose lease this process holds."""
     assert run.saved is not None
     try:
-        prompts = registered(run.prompts)
+        prompts = registered_versions(run.prompts)
     except BaseException as error:
         run.release("interrupted", describe(error))
         raise

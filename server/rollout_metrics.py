@@ -13,11 +13,11 @@ from ..core.errors import CheckreinError
 from .loading import load
 
 if TYPE_CHECKING:
-    from ..evals.rollouts import Status
+    from ..evals.rollouts import RolloutStatus
 
 SHOWN_SECONDS = 7 * 86_400  # after a rollout's end
 _LABELS = ["prompt", "candidate", "mode"]
-_GAUGES: dict[str, tuple[str, Callable[["Status"], float | None]]] = {
+_GAUGES: dict[str, tuple[str, Callable[["RolloutStatus"], float | None]]] = {
     "share": ("The share of users whom the candidate answers.", lambda s: s.rollout.share),
     "units": ("Users, conversations or tasks that have been tested.", lambda s: s.latest.units),
     "spent_usd": ("Dollars for the candidate's tasks.", lambda s: s.latest.spent_usd),
@@ -39,7 +39,7 @@ class RolloutMetrics:
             logger.error(str(error), extra={"route": "/metrics"})
 
 
-def _is_running(status: "Status") -> bool:
+def _is_running(status: "RolloutStatus") -> bool:
     return status.rollout.state == "running"
 
 

@@ -11,9 +11,9 @@ from ... import tracing
 from ...core.backend import LocalBackend, current_backend, use
 from ...core.terminal import note
 from ...evals.datasets.dataset import Case, load_dataset
-from ...evals.rollouts import Metric, Plan, Rollouts, Status
-from ...evals.shadowing.grading import Grader
-from ...evals.shadowing.working import Worker
+from ...evals.rollouts import GuardedScore, RolloutPlan, Rollouts, RolloutStatus
+from ...evals.shadowing.grading import PairGrader
+from ...evals.shadowing.working import ShadowWorker
 from ...harness.prompts import resolve
 from ...harness.rollouts.controller import control_lock
 from ...harness.shadowing.live import shadows
@@ -23,11 +23,13 @@ from . import shop
 BY = "demo"
 BATCH = 40  # tasks between two control steps
 MAX_SECONDS = 900
-SHADOW = Plan(max_seconds=MAX_SECONDS, mode="shadow", sample=1, pairs=2 * BATCH, metrics=[Metric("resolved")])
+SHADOW = RolloutPlan(
+    max_seconds=MAX_SECONDS, mode="shadow", sample=1, pairs=2 * BATCH, metrics=[GuardedScore("resolved")]
+)
 # Steps and margins for a minute of traffic.
-CANARY = Plan(
+CANARY = RolloutPlan(
     shares=[0.25, 0.5],
-    metrics=[Metric("resolved")],
+    metrics=[GuardedScore("resolved")],
     margin=0.1,
     window_seconds=2,
     ramp_after=30,
@@ -46,7 +48,7 @@ def can_start(old: str) -> bool:
     return resolve(f"{shop.agent.name}@production").ref == old
 
 
-def roll_out(good: str, bad: str) -> Iterator[Status]:
+def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
     """A shadow, a canary of the good version, and one of the bad, each as it ends. Customers write as guests."""
     cases = [case for case in load_dataset(shop.CASES).cases if case.metadata["topic"] != "not-theirs"]
     by_input, order = {case.input: case for case in cases}, random.Random(0)
@@ -66,7 +68,7 @@ def roll_out(good: str, bad: str) -> Iterator[Status]:
                 shadows.wait(MAX_SECONDS)
                 tracing.flush()
                 if plan.mode == "shadow":
-                    status = Worker(status.rollout.id, None, Grader([resolved])).run()
+                    status = ShadowWorker(status.rollout.id, None, PairGrader([resolved])).run()
                 else:
                     status = use(Rollouts).check(status.rollout.id)
         yield status

@@ -13,7 +13,7 @@ from ..markup import Html, tag
 from ..parts import badge, link, with_code
 
 
-def open_matters(alerts: list[Alert]) -> Html:
+def _open_items(alerts: list[Alert]) -> Html:
     rows = [*map(_alert, alerts), *_rollouts(), *_approvals()]
     return tag("div.matters", rows) if rows else tag("div.muted", "No alert, rollout or approval is open.")
 
@@ -30,12 +30,14 @@ def _alert(alert: Alert) -> Html:
     }
     unsent = f" Its message was not delivered: {alert.fault}" if alert.delivery == "failed" else ""
     since = f"Since {view.moment(alert.opened_ns)[:-3]}.{unsent}"
-    return _row(badge("alert", "bad"), f"{alert.subject}: " * bool(agent) + alert.text, since, addresses[alert.kind])
+    return _open_item(
+        badge("alert", "bad"), f"{alert.subject}: " * bool(agent) + alert.text, since, addresses[alert.kind]
+    )
 
 
 def _rollouts() -> list[Html]:
     return [
-        _row(
+        _open_item(
             badge("rollout", "warn" if status.latest.alarm else "good"),
             headline(status),
             status.reason,
@@ -52,9 +54,9 @@ def _approvals() -> list[Html]:
     tools = shorten(", ".join(dict.fromkeys(question.tool for question in waiting)), 80)
     claim = f"{plural(len(waiting), 'tool call')} wait{'s' * (len(waiting) == 1)} for a person."
     since = view.moment(min(question.asked_ns for question in waiting))[:-3]
-    return [_row(badge("approval", "warn"), claim, f"{tools}, since {since}", view.to("review"))]
+    return [_open_item(badge("approval", "warn"), claim, f"{tools}, since {since}", view.to("review"))]
 
 
-def _row(kind: Html, claim: str, detail: str, address: str) -> Html:
+def _open_item(kind: Html, claim: str, detail: str, address: str) -> Html:
     words = tag("span", with_code(claim), " ", tag("span.muted", with_code(detail)))
     return link([tag("span", kind), words, "→"], address, "matter")

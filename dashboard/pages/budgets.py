@@ -11,7 +11,7 @@ from ...harness.saving.spending import DailyUse, Spending
 from .. import view
 from ..filters import condition
 from ..markup import Content, show, tag
-from ..parts import badge, heading, link, mark, meter, table
+from ..parts import badge, cost_badge, heading, link, meter, table
 
 USERS_SHOWN = 10
 
@@ -33,7 +33,7 @@ def _user_row(used: DailyUse) -> list[Content]:
     limit = budget.reached(used.steps, used.tokens, used.usd)
     return [
         [link(shorten(used.user, 40), tasks), limit and badge("used up", "bad", f"Tasks stop at {limit}.")],
-        mark("unpriced") if used.usd is None else _of(used.usd, budget.usd, dollars),
+        cost_badge("unpriced") if used.usd is None else _of(used.usd, budget.usd, dollars),
         _of(used.tokens, budget.tokens, count),
         _of(used.steps, budget.steps, count),
     ]

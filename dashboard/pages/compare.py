@@ -12,12 +12,12 @@ from ...harness.prompts.registry import PromptRegistry
 from .. import view
 from ..colours import version_of
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, heading, link, table, version
+from ..parts import badge, heading, link, page_header, table, version
 from . import welcome
 from .changed_cases import changed_cases
 from .forest import forest
 from .prompts import prompt_diff
-from .quality import nearest, quality_against_cost
+from .quality import default_baseline, quality_against_cost
 from .slices import slices
 
 QUESTION = "Is the candidate better?"
@@ -32,7 +32,7 @@ def draw() -> None:
     comparison = _chosen(listed)
     with top:
         claim, colon, evidence = headline(comparison).partition(": ")
-        show(answer(QUESTION, [claim, colon, tag("span.light", evidence)], _TONES.get(comparison.verdict, "")))
+        show(page_header(QUESTION, [claim, colon, tag("span.light", evidence)], _TONES.get(comparison.verdict, "")))
     show(heading("How large is the change?", "Estimates with their 95% intervals, each on its own scale."))
     forest(comparison)
     show(_metric_table(comparison), tag("ul.muted", (tag("li", note) for note in caveats(comparison))))
@@ -52,7 +52,7 @@ def _chosen(listed: list[RunListing]) -> Comparison:
         default = next(name for name in names if name != view.get("baseline"))
         new = view.choose("Candidate", "candidate", names, default=default, resets=["by_score", "open"])
     like = next((run for run in listed if run.info.name == new), listed[0])
-    other = nearest(like, listed) or like
+    other = default_baseline(like, listed) or like
     with columns[0]:
         old = view.choose("Baseline", "baseline", names, default=other.info.name, resets=["by_score", "open"])
     baseline, candidate = stored_runs([old, new])

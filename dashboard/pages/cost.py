@@ -20,7 +20,7 @@ from ...tracing.words import (
 from .. import view
 from ..filters import condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
-from ..parts import answer, cost, cost_marks, heading, link, mark, pager, problem, table, tile
+from ..parts import cost, cost_badge, cost_qualifiers, error_box, heading, link, page_header, pager, table, tile
 from . import welcome
 from .budgets import budgets
 from .spend_chart import key_colour, key_text, spend_over_time
@@ -40,10 +40,10 @@ def draw() -> None:
         success = _success(wanted)
     except CheckreinError as error:  # the page goes on, since the box that mends it is further down
         success = None
-        show(problem(str(error)))
+        show(error_box(str(error)))
     report = use(Store).cost(CostQuery([by], wanted, per_task=True, success=success))
     with top:
-        show(answer(QUESTION, _sentence(report, by)))
+        show(page_header(QUESTION, _sentence(report, by)))
     if report.total.traces:
         show(_tiles(report, success))
         _notes(report, success)
@@ -71,7 +71,7 @@ def _sentence(report: CostReport, by: str) -> str:
     if total.cost_usd is None:
         cause = f"they have {unpriced}" if total.unpriced_calls else "they have no call with a price"
         return f"The cost of {tasks} is unknown: {cause}."
-    marks = f" ({', '.join(cost_marks(total))})" if cost_marks(total) else ""
+    marks = f" ({', '.join(cost_qualifiers(total))})" if cost_qualifiers(total) else ""
     sentence = f"{tasks} cost {dollars(total.cost_usd)}{marks}" + f", plus {unpriced}" * bool(total.unpriced_calls)
     dearest = max(report.groups, key=lambda group: group.cost_usd or 0, default=None)
     if dearest and dearest.key and dearest.cost_usd and len(report.groups) > 1:
@@ -84,9 +84,11 @@ def _tiles(report: CostReport, success: ScoreBound | None) -> Html:
     total, tasks = report.total, report.per_task
     assert tasks
     traces, dearest = view.to("traces"), view.to("traces", order="dearest")
-    marks = [mark(word) for word in cost_marks(total)]
+    marks = [cost_badge(word) for word in cost_qualifiers(total)]
     known = total.cost_usd is not None
-    unpriced = mark("unpriced", f"+ {total.unpriced_calls:,} unpriced") if known and total.unpriced_calls else None
+    unpriced = (
+        cost_badge("unpriced", f"+ {total.unpriced_calls:,} unpriced") if known and total.unpriced_calls else None
+    )
     tokens = f"{count(total.input_tokens)} tokens in, {count(total.output_tokens)} out"
     spread = f"median {dollars(tasks.median_usd)}, p95 {dollars(tasks.p95_usd)}" if tasks.tasks else None
     passed = f"{tasks.successes:,} of {tasks.decided_tasks:,} " + (f"have {success}" if success else "completed")
@@ -200,7 +202,7 @@ def _what_if(wanted: Filter) -> None:
         try:
             other = use(Store).cost(CostQuery(filter=wanted, what_if=model)).what_if
         except CheckreinError as error:
-            show(problem(str(error)))
+            show(error_box(str(error)))
             return
         assert other
         show(tag("b", what_if_sentence(other)), tag("div.muted", other.note))

@@ -12,9 +12,9 @@ from ...tracing.trace import Trace, TraceSpan
 from ...tracing.words import trace_cost
 from .. import view
 from ..markup import Content, Html, show, tag
-from ..parts import answer, diff_pane, heading, link, mark, pager, status, text_block, version
-from .trace import trace_in_view, ways
-from .transcript import is_replayed, step_marks
+from ..parts import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
+from .trace import trace_in_view, trace_tabs
+from .transcript import is_replayed, step_badges
 
 QUESTION = "Where do these two traces part?"
 OFFERED, PAGE_SIZE = 20, 100
@@ -29,7 +29,7 @@ def draw() -> None:
         other = view.choose("The other trace: choose one, or paste its id", "other", options, typed=True).strip()
     if not other:
         with top:
-            show(answer(QUESTION, "Choose a trace to set beside this one."), ways(old))
+            show(page_header(QUESTION, "Choose a trace to set beside this one."), trace_tabs(old))
         offered = [tag("div", link(text, view.here(other=trace_id))) for trace_id, text in alike.items()]
         listed = tag("div.preview", offered or tag("span.muted", "There is none. Paste any trace's id above."))
         choices = tag("div.side", tag("div.byline", tag("b", f"Others of the same {key}")), listed)
@@ -37,7 +37,7 @@ def draw() -> None:
     new = load_trace(other)
     found, start = diff_traces(old, new), view.offset()
     with top:
-        show(answer(QUESTION, _sentence(old, new, found)), ways(old))
+        show(page_header(QUESTION, _sentence(old, new, found)), trace_tabs(old))
     step = new.top.span.attributes.get(names.FORK)
     other_title = f"The fork at step {step}" if step else "The other trace"
     return show(
@@ -75,7 +75,7 @@ def _end(trace: Trace) -> str:
 
 def _summary(title: str, trace: Trace) -> Html:
     ref, error = trace.top.facts.get("version"), trace.top.error
-    marks = dict.fromkeys(each for span in trace.model_calls for each in step_marks(span))
+    marks = dict.fromkeys(each for span in trace.model_calls for each in step_badges(span))
     tokens = f"{count(trace.tokens('input_tokens'))} → {count(trace.tokens('output_tokens'))} tokens"
     facts: dict[str, Content] = {
         "Version": ref and version(ref),
@@ -104,7 +104,7 @@ def _pair(old: Trace, new: Trace, pair: StepPair, parts_here: bool) -> Html:
             tag(
                 "div.byline",
                 tag("b.data", shorten(action(span), 200)),
-                mark("replayed") if is_replayed(span) else None,
+                cost_badge("replayed") if is_replayed(span) else None,
                 link(f"step {span.step}", view.to("replay", id=trace.trace_id, step=span.step), "end"),
             ),
             text_block(outcome(span), folded=pair.is_same),

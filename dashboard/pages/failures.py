@@ -6,14 +6,14 @@ from .. import view
 from ..markup import Content, Html, tag
 from ..parts import badge, link, table
 
-_HEADERS = ["Failure, with its latest message", "Step", "Latest", "Times", "Tasks", "Did not recover"]
+_FAILURE_HEADERS = ["Failure, with its latest message", "Step", "Latest", "Times", "Tasks", "Did not recover"]
 
 
 def failure_table(groups: list[FailureGroup], scope: view.Parts) -> Html:
-    return table(_HEADERS, (_row(group, scope) for group in groups), numbers=_HEADERS[3:])
+    return table(_FAILURE_HEADERS, (_failure_row(group, scope) for group in groups), numbers=_FAILURE_HEADERS[3:])
 
 
-def _row(group: FailureGroup, scope: view.Parts) -> list[Content]:
+def _failure_row(group: FailureGroup, scope: view.Parts) -> list[Content]:
     traces = view.to("traces", **scope, failure=group.failure)
     message = (group.message or "").removeprefix(f"{group.kind}: ")
     return [

@@ -16,7 +16,7 @@ from ...evals.runs.run_log import RunLog
 from ...harness.prompts.registry import PromptRegistry
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
-from ..actions import Fields, Form, Outcome
+from ..actions import ActionResult, Fields, Form
 from ..markup import show, tag
 from ..parts import heading
 
@@ -36,7 +36,7 @@ def fork_form(trace: Trace, span: TraceSpan) -> None:
         st.code(f"[targets]\n{' = '.join(line)}", "toml", width=700)
         return
 
-    def fork(fields: Fields) -> Outcome:
+    def fork(fields: Fields) -> ActionResult:
         options = {**fields, "target": targets[fields["target"]], "model": fields["model"].strip()}
         return _fork(trace.trace_id, options | {"fork": str(span.step)})
 
@@ -64,7 +64,7 @@ def _versions(trace: Trace) -> list[str]:
     return [entry.prompt.ref for entry in reversed(use(PromptRegistry).versions()) if entry.prompt.name in used]
 
 
-def _fork(trace_id: str, options: dict[str, str]) -> Outcome:
+def _fork(trace_id: str, options: dict[str, str]) -> ActionResult:
     workspace = current_workspace()
     flags = [f"--{name}={value}" for name, value in options.items() if value]
     try:
@@ -88,4 +88,4 @@ def _fork(trace_id: str, options: dict[str, str]) -> Outcome:
         raise CheckreinError(f"The fork did not run. {cause}") from error
     held = f" Held back, as writes: {', '.join(dict.fromkeys(fork['blocked']))}." * bool(fork["blocked"])
     words = f"The fork {fork['status']} after {plural(fork['live_calls'], 'live call')}.{held} {fork['reason'] or ''}"
-    return Outcome(words, lambda: view.to("diff", id=trace_id, other=fork["trace_id"]))
+    return ActionResult(words, lambda: view.to("diff", id=trace_id, other=fork["trace_id"]))

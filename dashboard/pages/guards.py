@@ -5,20 +5,20 @@ from typing import Any
 
 import streamlit as st
 
-from ...evals.rollouts import Check, GuardEvidence, Status
+from ...evals.rollouts import GuardEvidence, RolloutCheck, RolloutStatus
 from ...evals.rollouts.words import percent, points
 from .. import view
 from ..charts import plot
-from ..colours import BLUE, GREY, SKY, VERMILION, colour_of, see_through
+from ..colours import BLUE, GREY, SKY, VERMILION, colour_of, translucent
 from ..markup import Html, show, tag
 from ..parts import badge, heading
 
 HEIGHT = 170
-_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
+_VERDICT_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
 _COLOURS = {"safe": BLUE, "harmful": VERMILION}
 
 
-def guards(status: Status, history: list[Check]) -> None:
+def guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
     every = status.latest.guards
     if not status.latest.units:
         return show(heading("How much worse is the candidate?", "Nothing has been tested yet."))
@@ -35,7 +35,7 @@ def guards(status: Status, history: list[Check]) -> None:
     return None
 
 
-def ramp(status: Status) -> None:
+def ramp(status: RolloutStatus) -> None:
     rollout, shares = status.rollout, status.plan.shares
     show(
         heading("The ramp", f"The share of users who meet the candidate. The plan: {', '.join(map(percent, shares))}.")
@@ -48,7 +48,7 @@ def ramp(status: Status) -> None:
         "y": [share for _, share in steps],
         "line": {"shape": "hv", "color": colour_of(rollout.candidate_ref)},
         "fill": "tozeroy",
-        "fillcolor": see_through(colour_of(rollout.candidate_ref)),
+        "fillcolor": translucent(colour_of(rollout.candidate_ref)),
         "hovertemplate": "%{y}<extra></extra>",
     }
     top = max(shares[-1], rollout.share)
@@ -56,14 +56,14 @@ def ramp(status: Status) -> None:
     plot({"data": [line], "layout": {"yaxis": axis, "xaxis": _time_axis(status)}}, "ramp", HEIGHT)
 
 
-def _end_ns(status: Status) -> int:
+def _end_ns(status: RolloutStatus) -> int:
     """A little after the last that is known, so that it is not at a chart's edge."""
     rollout = status.rollout
     last = time.time_ns() if rollout.state == "running" else rollout.changed_ns
     return last + (last - rollout.started_ns) // 20
 
 
-def _time_axis(status: Status) -> dict[str, Any]:
+def _time_axis(status: RolloutStatus) -> dict[str, Any]:
     ends = status.rollout.started_ns, _end_ns(status)
     return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]}
 
@@ -77,12 +77,12 @@ def _title(guard: GuardEvidence) -> Html:
     )
     return tag(
         "div",
-        tag("div.byline", tag("b", guard.measure), badge(guard.verdict, _TONES.get(guard.verdict, ""), hint)),
+        tag("div.byline", tag("b", guard.measure), badge(guard.verdict, _VERDICT_TONES.get(guard.verdict, ""), hint)),
         tag("div.muted", guard.note or ("Not measured yet" if guard.difference is None else levels + interval)),
     )
 
 
-def _figure(guard: GuardEvidence, history: list[Check], time_axis: dict[str, Any]) -> dict[str, Any]:
+def _figure(guard: GuardEvidence, history: list[RolloutCheck], time_axis: dict[str, Any]) -> dict[str, Any]:
     seen = [(view.local(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
     colour = _COLOURS.get(guard.verdict, SKY)
 
@@ -94,7 +94,7 @@ def _figure(guard: GuardEvidence, history: list[Check], time_axis: dict[str, Any
     edge, margin = {"width": 1, "color": colour}, 100 * guard.margin
     marks = [
         line("at most", "high", line=edge),
-        line("at least", "low", line=edge, fill="tonexty", fillcolor=see_through(colour)),
+        line("at least", "low", line=edge, fill="tonexty", fillcolor=translucent(colour)),
         line("estimate", "difference", mode="lines+markers", line={"color": colour}, marker={"size": 6}),
     ]
     if guard.low is not None and guard.high is not None:  # one check alone makes no band

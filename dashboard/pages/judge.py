@@ -11,7 +11,7 @@ from ...evals.reports.blocks import Grid, Paragraph
 from .. import view
 from ..markup import Content, Html, show, tag
 from ..parts import badge, heading, link, pager, report, text_block
-from .samples import sample_in_view, top
+from .samples import sample_header, sample_in_view
 
 QUESTION = "Can the judge be trusted?"
 PAGE_SIZE = 8
@@ -23,7 +23,7 @@ def draw() -> None:
     found = calibrate(sample.review.name)
     first, *evidence = replace(found, labelled=[]).report()  # the page lists them itself
     assert isinstance(first, Paragraph)
-    top(QUESTION, first.text, sample)
+    sample_header(QUESTION, first.text, sample)
     left = sample.items - sample.labelled
     more = link(f"Label the other {left:,} →", view.to("label", sample=sample.review.name))
     figures = tag(

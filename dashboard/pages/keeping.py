@@ -14,7 +14,7 @@ from ...evals.datasets.from_traces import add_traces
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.trace import Trace
-from ..actions import Fields, Form, Outcome
+from ..actions import ActionResult, Fields, Form
 from ..markup import show, tag
 from ..parts import heading
 
@@ -53,23 +53,23 @@ def dataset_form(trace: Trace) -> None:
         show(tag("div.muted", f"The folder has {', '.join(known)}."))
 
 
-def _save_score(trace: Trace, fields: Fields) -> Outcome:
+def _save_score(trace: Trace, fields: Fields) -> ActionResult:
     name, value, comment = fields["name"].strip(), fields["value"], fields["comment"].strip()
     if value is None:
         raise CheckreinError("A score needs a value, such as 1 or 0.")
     score = Score(name, value, trace.trace_id, source="person", comment=comment or None)
     use(Store).add_scores([score.within((fields["low"], fields["high"]))])
-    return Outcome(f"Saved {name} = {value:g}.")
+    return ActionResult(f"Saved {name} = {value:g}.")
 
 
-def _add_case(trace: Trace, fields: Fields) -> Outcome:
+def _add_case(trace: Trace, fields: Fields) -> ActionResult:
     path = _dataset_path(fields["name"].strip())
     with _WRITING:
         cases = add_traces(path, [trace.trace_id], fields["keeps_output"])
     if cases.without_input:
         raise CheckreinError("This trace has no recorded input, so it cannot be a case.")
     shown = f"{DATASETS}/{path.name}"
-    return Outcome(f"Added this task to {shown}." if cases.added else f"{shown} has this task already.")
+    return ActionResult(f"Added this task to {shown}." if cases.added else f"{shown} has this task already.")
 
 
 def _dataset_path(name: str) -> Path:

@@ -11,10 +11,10 @@ from ...evals.judges.labels import LabelItem, find_slot, items, next_item, repla
 from ...evals.judges.sample_log import LabelSample, SampleLog
 from ...evals.scorers.llm_judge import JudgedAnswer
 from .. import view
-from ..actions import Fields, Form, Outcome
+from ..actions import ActionResult, Fields, Form
 from ..markup import Html, show, tag
 from ..parts import heading, link, meter, text_block
-from .samples import draw_form, sample_in_view, top
+from .samples import new_sample_form, sample_header, sample_in_view
 
 QUESTION = "What would you say of these answers?"
 _PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither is better"}
@@ -27,9 +27,9 @@ def draw() -> None:
     progress = f"{sample.labelled:,} of {plural(sample.items, 'item')} in {review.name} are labelled. "
     if item is None:
         calibration = link("See how the judge did →", view.to("judge", sample=review.name))
-        top(QUESTION, [progress, tag("span.light", "Nothing is left to read. ", calibration)], sample)
-        return draw_form()
-    top(QUESTION, [progress, tag("span.light", "The version and the judge's verdict are hidden.")], sample)
+        sample_header(QUESTION, [progress, tag("span.light", "Nothing is left to read. ", calibration)], sample)
+        return new_sample_form()
+    sample_header(QUESTION, [progress, tag("span.light", "The version and the judge's verdict are hidden.")], sample)
     show(meter(sample.labelled, sample.items))
     text, choices = st.columns([7, 3], gap="large")
     with text:
@@ -39,7 +39,7 @@ def draw() -> None:
     with choices:
         _choices(review, item)
     with st.expander("Draw another sample"):
-        return draw_form()
+        return new_sample_form()
 
 
 def _item(sample: str) -> LabelItem | None:
@@ -61,13 +61,13 @@ def _answer(answer: JudgedAnswer, title: str) -> Html:
 
 
 def _choices(review: LabelSample, item: LabelItem) -> None:
-    def save(choice: str, _: Fields) -> Outcome:
+    def save(choice: str, _: Fields) -> ActionResult:
         onward = partial(view.to, "label", sample=review.name)
         try:
             replace_label(review.name, item, choice)
         except ConflictError as error:
-            return Outcome([f"{error} ", link("Look at it again", address)], onward, failed=True)
-        return Outcome([f"Saved: {choice}. ", link("Change it", address)], onward)
+            return ActionResult([f"{error} ", link("Look at it again", address)], onward, failed=True)
+        return ActionResult([f"Saved: {choice}. ", link("Change it", address)], onward)
 
     is_pair, address = review.kind == "pairs", view.here(sample=review.name, item=item.id)
     form = Form(f"label-{review.created_ns}-{item.id}-{item.label}")

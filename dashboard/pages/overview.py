@@ -18,11 +18,11 @@ from ...tracing.words import outdated_sentence
 from .. import view
 from ..filters import ALL_TIME, PERIODS, condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
-from ..parts import answer, figures_cost, heading, link, tile, version
+from ..parts import figures_cost, heading, link, page_header, tile, version
 from . import welcome
-from .attention import open_matters
+from .attention import _open_items
 from .failures import failure_table
-from .timelines import timelines
+from .timelines import _draw_timelines
 
 QUESTION = "Is production healthy?"
 FAILURES_SHOWN, CHANGES_SHOWN = 5, 6
@@ -49,14 +49,14 @@ def draw() -> None:
         sentence, tone = _verdict(health, trends, period, bool(live), only_live)
         if alerts := use(Alerts).recent(only_open=True):
             sentence = [f"{plural(len(alerts), 'alert')} {'is' if len(alerts) == 1 else 'are'} open. ", sentence]
-        show(answer(QUESTION, sentence, "bad" if alerts else tone))
-        show(open_matters(alerts))
+        show(page_header(QUESTION, sentence, "bad" if alerts else tone))
+        show(_open_items(alerts))
         if health.outdated_spans:
             show(tag("div.muted", outdated_sentence(health.outdated_spans)))
     if not health.now.tasks:
         return None
     show(_tiles(health, trends, scope), _changes(health))
-    timelines(health, scope)
+    _draw_timelines(health, scope)
     failures = use(Store).failures(TraceQuery(wanted, limit=FAILURES_SHOWN))
     if failures.total:
         everything = link(f"See all {failures.total:,}", view.to("traces", **scope, rows="failures"))

@@ -11,14 +11,14 @@ from ...evals.runs.run import Run
 from ...evals.runs.run_log import RunLog
 from ...harness.prompts.files import format_prompt_file
 from ...harness.prompts.prompt import Prompt
-from ...harness.prompts.registry import PRODUCTION, PromptRegistry, Registered, diff_prompts
+from ...harness.prompts.registry import PRODUCTION, PromptRegistry, RegisteredVersion, diff_prompts
 from ...tracing import names
 from ...tracing.health import Figures
 from ...tracing.store import Store
 from .. import view
 from ..filters import condition, period_filter
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, diff_pane, figures_cost, link, pager, primary_score, table, version
+from ..parts import badge, diff_pane, figures_cost, link, page_header, pager, primary_score, table, version
 from . import welcome
 
 QUESTION = "Which version is live, and how does each do?"
@@ -40,7 +40,7 @@ def draw() -> None:
         wanted = replace(period_filter("Live traffic of"), where={"purpose": [names.PRODUCTION]})
     entries = use(PromptRegistry).versions(name)[::-1]
     with top:
-        show(answer(QUESTION, _sentence(name, entries)))
+        show(page_header(QUESTION, _sentence(name, entries)))
     live, start = use(Store).by_version(wanted), view.offset()
     runs = {run.info.version: run.info.name for run in reversed(use(RunLog).runs())}
     rows = (
@@ -61,7 +61,7 @@ def prompt_diff(old: Prompt, new: Prompt) -> Html:
     return diff_pane(diff_prompts(old, new).splitlines()[2:])
 
 
-def _sentence(name: str, entries: list[Registered]) -> Content:
+def _sentence(name: str, entries: list[RegisteredVersion]) -> Content:
     place = next((place for place, entry in enumerate(entries) if PRODUCTION in entry.labels), None)
     if place is None:
         return f"{name} has {plural(len(entries), 'version')}, and none has the label {PRODUCTION}."
@@ -73,7 +73,7 @@ def _sentence(name: str, entries: list[Registered]) -> Content:
     return [f"{entries[place].prompt.ref} is in production. ", tag("span.light", rest)]
 
 
-def _row(entry: Registered, run: str | None, live: Figures) -> list[Content]:
+def _row(entry: RegisteredVersion, run: str | None, live: Figures) -> list[Content]:
     ref = entry.prompt.ref
 
     def traces(content: Content, page: str = "traces", **more: view.Value) -> Content:

@@ -15,7 +15,7 @@ from ..parts import heading
 RUNS_SHOWN = 8
 
 
-def nearest(run: RunListing, listed: list[RunListing]) -> RunListing | None:
+def default_baseline(run: RunListing, listed: list[RunListing]) -> RunListing | None:
     """The run to compare with: one on the same cases if there is any, and of those the latest that is older."""
     made = run.info.created_ns
     others = (other for other in listed if other is not run)

@@ -7,9 +7,9 @@ from ...tracing.conversation import Turn, branch_of, is_aside, sent_to
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..markup import Content, Html, show, tag
-from ..parts import answer, heading, link, text_block
+from ..parts import heading, link, page_header, text_block
 from .forking import fork_form
-from .trace import trace_in_view, ways
+from .trace import trace_in_view, trace_tabs
 from .transcript import transcript
 
 QUESTION = "What went into this step, and what came out?"
@@ -20,7 +20,7 @@ def draw() -> None:
     trace = trace_in_view()
     steps = trace.steps
     if not steps:
-        return show(answer(QUESTION, "This trace has no model call and no tool call."), ways(trace))
+        return show(page_header(QUESTION, "This trace has no model call and no tool call."), trace_tabs(trace))
     place = next((n for n, span in enumerate(steps) if str(span.step) == (view.get("step") or "1")), None)
     if place is None:
         raise CheckreinError(f"The trace has no step {view.get('step')!r}. Its steps are 1 to {len(steps):,}.")
@@ -28,8 +28,10 @@ def draw() -> None:
     took = f"{'failed after' if span.error else 'took'} {duration(span.duration_ms)}"
     did = f"{_standing(trace, span)}: {_title(span)} {took}."
     show(
-        answer(QUESTION, [f"Step {span.step} of {len(steps):,}", tag("span.light", did)], "bad" if span.error else ""),
-        ways(trace),
+        page_header(
+            QUESTION, [f"Step {span.step} of {len(steps):,}", tag("span.light", did)], "bad" if span.error else ""
+        ),
+        trace_tabs(trace),
         _stepper(steps, place),
         tag("div.sides.short", _model_call(trace, span) if span.call == "model" else _other_call(span)),
     )

@@ -5,16 +5,16 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, dollars, plural
 from ...core.errors import ConflictError
-from ...evals.rollouts import Rollouts, Status
-from ...evals.rollouts.report import headline, is_unwatched
+from ...evals.rollouts import Rollouts, RolloutStatus
+from ...evals.rollouts.report import headline, is_stale
 from ...evals.rollouts.words import percent
 from ...tracing.names import PRODUCTION
 from .. import view
-from ..actions import Fields, Form, Outcome
+from ..actions import ActionResult, Fields, Form
 from ..filters import condition
 from ..live import followed
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, heading, table, tile, version, with_code
+from ..parts import badge, heading, page_header, table, tile, version, with_code
 from . import welcome
 from .guards import guards, ramp
 from .shadow_pairs import shadow_pairs
@@ -29,7 +29,7 @@ def draw() -> None:
         return welcome.first_rollout(QUESTION)
     rollout = status.rollout
     sentence = [headline(status), tag("div.cause", with_code(status.reason))]
-    show(answer(QUESTION, sentence, TONES.get(rollout.state, "")), warning)
+    show(page_header(QUESTION, sentence, TONES.get(rollout.state, "")), warning)
     chooser, buttons = st.columns([3, 2], vertical_alignment="bottom")
     if view.get("rollout") != rollout.id:
         st.query_params["rollout"] = rollout.id  # the page stays with it, so that its end is seen
@@ -48,7 +48,7 @@ def draw() -> None:
     return show(heading("Decisions", "The latest first."), _decisions(status))
 
 
-def _read() -> tuple[dict[str, str], Status | None, Html | None]:
+def _read() -> tuple[dict[str, str], RolloutStatus | None, Html | None]:
     """The rollouts to choose from, the one in view, and a warning. By default it is the newest that runs."""
     every = use(Rollouts).statuses()
     options = {
@@ -61,21 +61,21 @@ def _read() -> tuple[dict[str, str], Status | None, Html | None]:
     return options, status, _unwatched(status) if status else None
 
 
-def _unwatched(status: Status) -> Html | None:
+def _unwatched(status: RolloutStatus) -> Html | None:
     checked = status.latest.time_ns
-    if not is_unwatched(status):
+    if not is_stale(status):
         return None
     cause = f"Nothing has checked this rollout since {view.moment(checked)}."
     fix = f"Its next task starts a controller, and so does `checkrein rollout status {status.rollout.name}`."
     return tag("p.warning", with_code(f"{cause} {fix}"))
 
 
-def _promote(status: Status) -> None:
+def _promote(status: RolloutStatus) -> None:
     rollout, is_ready = status.rollout, status.latest.ready
 
-    def promote(_: Fields) -> Outcome:
+    def promote(_: Fields) -> ActionResult:
         _check_running(rollout.id)
-        return Outcome(use(Rollouts).promote(rollout.id, force=not is_ready).reason)
+        return ActionResult(use(Rollouts).promote(rollout.id, force=not is_ready).reason)
 
     form = Form(f"promote-{rollout.id}-{is_ready}")
     with st.popover("Promote", type="primary" if is_ready else "secondary"):
@@ -87,12 +87,12 @@ def _promote(status: Status) -> None:
         st.button(text, type="primary", **form.button("promote", promote))
 
 
-def _roll_back(status: Status) -> None:
+def _roll_back(status: RolloutStatus) -> None:
     rollout = status.rollout
 
-    def roll_back(fields: Fields) -> Outcome:
+    def roll_back(fields: Fields) -> ActionResult:
         _check_running(rollout.id)
-        return Outcome(use(Rollouts).rollback(rollout.id, why=fields["why"].strip() or None).reason)
+        return ActionResult(use(Rollouts).rollback(rollout.id, why=fields["why"].strip() or None).reason)
 
     form = Form(f"rollback-{rollout.id}")
     with st.popover("Roll back"), st.form(form.key, border=False, width=380):
@@ -106,7 +106,7 @@ def _check_running(rollout_id: str) -> None:
         raise ConflictError(f"Your decision came too late, and changed nothing. {status.reason}")
 
 
-def _tiles(status: Status) -> Html:
+def _tiles(status: RolloutStatus) -> Html:
     rollout, latest, plan = status.rollout, status.latest, status.plan
     is_shadow, is_running = rollout.mode == "shadow", rollout.state == "running"
 
@@ -134,7 +134,7 @@ def _tiles(status: Status) -> Html:
     )
 
 
-def _decisions(status: Status) -> Html:
+def _decisions(status: RolloutStatus) -> Html:
     rows: list[list[Content]] = [
         [
             tag("span.nowrap", view.moment(decision.time_ns)),

@@ -8,7 +8,7 @@ from ...evals.runs.run import stored_runs
 from ...evals.runs.trial import Trial
 from .. import view
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, heading, link, pager, primary_score, table
+from ..parts import badge, heading, link, page_header, pager, primary_score, table
 
 PAGE_SIZE = 25
 
@@ -18,7 +18,7 @@ def draw() -> None:
     places = {"Its traces": "traces", "Its cost": "cost", "Over time": "overview"}
     chips = [link(text, view.to_unfiltered(page, run=run.name), "chip") for text, page in places.items()]
     show(
-        answer("How did this run do?", [f"{shorten(run.name, 60)}: ", tag("span.light", primary_score(run), ".")]),
+        page_header("How did this run do?", [f"{shorten(run.name, 60)}: ", tag("span.light", primary_score(run), ".")]),
         tag("div.chips.spaced", chips) if any(trial.trace_id for trial in run.trials) else None,
         map(_report_part, run.report()),
     )

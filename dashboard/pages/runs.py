@@ -8,9 +8,9 @@ from ...evals.runs.run_log import RunListing, RunLog
 from .. import view
 from ..colours import version_of
 from ..markup import Content, show, tag
-from ..parts import answer, link, pager, primary_score, table, version
+from ..parts import link, page_header, pager, primary_score, table, version
 from . import welcome
-from .quality import nearest, quality_against_cost
+from .quality import default_baseline, quality_against_cost
 
 QUESTION = "How did each run do?"
 PAGE_SIZE = 10
@@ -24,9 +24,9 @@ def draw() -> None:
     shown = listed[start : start + PAGE_SIZE]
     runs = stored_runs(run.info.name for run in shown)
     latest = [" The latest is ", shorten(runs[0].name, 60), ": ", primary_score(runs[0]), "."] if not start else None
-    rows = (_row(run, nearest(listing, listed)) for run, listing in zip(runs, shown, strict=True))
+    rows = (_row(run, default_baseline(listing, listed)) for run, listing in zip(runs, shown, strict=True))
     show(
-        answer(QUESTION, [f"{plural(len(listed), 'run')}.", tag("span.light", latest)]),
+        page_header(QUESTION, [f"{plural(len(listed), 'run')}.", tag("span.light", latest)]),
         table(_HEADERS, rows, numbers=_HEADERS[2:]),
         pager(len(listed), PAGE_SIZE, start),
     )

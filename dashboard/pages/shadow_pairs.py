@@ -9,7 +9,7 @@ from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store
 from .. import view
 from ..markup import Content, show, tag
-from ..parts import badge, heading, link, mark, pager, report, status, table
+from ..parts import badge, cost_badge, heading, link, pager, report, status, table
 
 PAGE_SIZE = 10
 
@@ -26,7 +26,7 @@ def shadow_pairs(rollout: Rollout) -> None:
     inputs = {trace.trace_id: trace.input for trace in traces}
     show(
         heading("The pairs", "Those that differ come first."),
-        table(["Task", "Production", "Shadow", ""], (_row(pair, inputs.get(pair.trace_id)) for pair in shown)),
+        table(["Task", "Production", "Shadow", ""], (_pair_row(pair, inputs.get(pair.trace_id)) for pair in shown)),
         pager(len(comparison.pairs), PAGE_SIZE, start),
     )
 
@@ -36,7 +36,7 @@ def _likeness(pair: ShadowPair) -> tuple[bool, bool]:
     return ends_alike, pair.same_calls is not False
 
 
-def _row(pair: ShadowPair, asked: str | None) -> list[Content]:
+def _pair_row(pair: ShadowPair, asked: str | None) -> list[Content]:
     shadow = pair.candidate and pair.candidate.trace_id
     task = link(shorten(asked or pair.trace_id[:12], 90), view.to("trace", id=pair.trace_id))
     return [
@@ -55,5 +55,5 @@ def _side(side: Side | None) -> Content:
     return [
         status(side.status),
         tag("span.data", " ", shorten(", ".join(side.tools), 60) or "no tool"),
-        tag("div.muted", duration(side.latency_ms), cost, map(mark, side.cost_notes), scores),
+        tag("div.muted", duration(side.latency_ms), cost, map(cost_badge, side.cost_notes), scores),
     ]

@@ -22,24 +22,24 @@ def slices(comparison: Comparison) -> None:
     too_few = "A slice with few cases, or with the same change in all, has no interval."
     show(
         heading("Where did it change?", "Exploratory: some slices stand out by chance, so confirm one on fresh cases."),
-        table(headers, (_row(comparison, each) for each in shown), numbers=headers[1:]),
+        table(headers, (_slice_row(comparison, each) for each in shown), numbers=headers[1:]),
         tag("p.muted", rest if is_cut else None, too_few * any(each.low is None for each in shown)),
     )
 
 
 def chosen_slice(comparison: Comparison) -> Slice | None:
-    return next((each for each in comparison.slices if _name(each) == view.get("slice")), None)
+    return next((each for each in comparison.slices if _slice_name(each) == view.get("slice")), None)
 
 
-def _name(part: Slice) -> str:
+def _slice_name(part: Slice) -> str:
     return f"{part.key}={part.value}"
 
 
-def _row(comparison: Comparison, part: Slice) -> list[Content]:
+def _slice_row(comparison: Comparison, part: Slice) -> list[Content]:
     metric, (change, interval) = comparison.metrics[0], change_cells(comparison.metrics[0], part)
     name = [tag("span.muted", f"{shorten(part.key, 30)} "), shorten(part.value, 50)]
     return [
-        link(name, view.here(slice=_name(part), cases=None, offset=None, open=None)),
+        link(name, view.here(slice=_slice_name(part), cases=None, offset=None, open=None)),
         count(len(part.cases)),
         level_text(metric, part.baseline),
         level_text(metric, part.candidate),

@@ -14,7 +14,7 @@ from .. import view
 from ..charts import label, plot
 from ..colours import GREY, SERIES, colour_of
 from ..filters import condition, narrowed
-from ..parts import cost_marks
+from ..parts import cost_qualifiers
 
 HOURS_UP_TO_DAYS, DAYS_UP_TO_DAYS = 4, 180
 MIN_SLOTS = 12  # so that a lone bar does not fill the chart
@@ -57,7 +57,7 @@ def spend_over_time(report: CostReport, by: str, wanted: Filter) -> None:
         if amounts
     ]
     figure = go.Figure(bars)
-    marks = ", ".join(cost_marks(report.total) + ["priced calls only"] * bool(report.total.unpriced_calls))
+    marks = ", ".join(cost_qualifiers(report.total) + ["priced calls only"] * bool(report.total.unpriced_calls))
     figure.update_layout(barmode="stack", showlegend=True, legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"})
     figure.update_xaxes(type="date", range=_range([slot for amounts in sums.values() for slot in amounts], unit))
     figure.update_yaxes(title=f"each {unit}" + f"<br>({marks})" * bool(marks), tickformat="$,~r")

@@ -14,7 +14,7 @@ from ...tracing.store import Store
 from ...tracing.store.sql_results import flat_cell, plain_rows
 from .. import view
 from ..markup import Content, show, tag
-from ..parts import answer, link, pager, problem, table
+from ..parts import error_box, link, page_header, pager, table
 
 QUESTION = "What else do you want to know?"
 MAX_ROWS, PAGE_SIZE, MAX_CELL = 10_000, 50, 200
@@ -60,9 +60,9 @@ def draw() -> None:
     try:
         sentence = _results(query) if query else sentence
     except CheckreinError as error:
-        show(problem(str(error)))
+        show(error_box(str(error)))
     with top:
-        show(answer(QUESTION, sentence))
+        show(page_header(QUESTION, sentence))
 
 
 def _run() -> None:

@@ -12,10 +12,10 @@ from ...harness.durable.records import HumanDecision, Question, TaskRecord
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store
 from .. import view
-from ..actions import Fields, Form, Outcome
+from ..actions import ActionResult, Fields, Form
 from ..live import followed
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, link, pager, pretty, status, subpages, text_block
+from ..parts import badge, link, page_header, pager, pretty, status, subpages, text_block
 from . import welcome
 
 QUESTION = "Does a task wait for a person?"
@@ -38,7 +38,7 @@ class _Card:
 def draw() -> None:
     tasks, start = followed(_unended), view.offset()
     cards = _cards(tasks)
-    show(answer(QUESTION, _sentence(tasks)), subpages(REVIEW_PAGES, sample=view.get("sample")))
+    show(page_header(QUESTION, _sentence(tasks)), subpages(REVIEW_PAGES, sample=view.get("sample")))
     if not cards:
         return welcome.first_approval()
     shown = cards[start : start + PAGE_SIZE]
@@ -142,22 +142,22 @@ def _decide(card: _Card, question: Question) -> None:
     trace_id, is_closed = card.task.trace_id, not card.waits_on(question)
     decision = question.decision or HumanDecision(approved=False, by="")
 
-    def approve(arguments: str | None = None, result: str | None = None, again: bool = False) -> Outcome:
+    def approve(arguments: str | None = None, result: str | None = None, again: bool = False) -> ActionResult:
         control.approve(trace_id, arguments=arguments, result=result, again=again, call=question.id)
         edited = " with your arguments" * bool(arguments)
-        return Outcome(f"Approved {question.tool}{edited}. It applies once the task resumes.")
+        return ActionResult(f"Approved {question.tool}{edited}. It applies once the task resumes.")
 
-    def approve_as_typed(fields: Fields) -> Outcome:
+    def approve_as_typed(fields: Fields) -> ActionResult:
         return approve(None if pretty(fields["arguments"]) == pretty(question.arguments) else fields["arguments"])
 
-    def took_effect(fields: Fields) -> Outcome:
+    def took_effect(fields: Fields) -> ActionResult:
         if not fields["result"].strip():
             raise CheckreinError(f"Say what {question.tool} gave, which the model will be told.")
         return approve(result=fields["result"].strip())
 
-    def reject(fields: Fields) -> Outcome:
+    def reject(fields: Fields) -> ActionResult:
         control.reject(trace_id, fields["reason"].strip() or None, call=question.id)
-        return Outcome(f"Rejected {question.tool}. The model is told once the task resumes.")
+        return ActionResult(f"Rejected {question.tool}. The model is told once the task resumes.")
 
     form = Form(f"decide-{trace_id}-{question.id}-{is_closed}")
     with st.form(form.key, border=False, enter_to_submit=False):
@@ -184,19 +184,19 @@ def _decide(card: _Card, question: Question) -> None:
 
 
 def _step_in(task: TaskRecord) -> None:
-    def instruct(fields: Fields) -> Outcome:
+    def instruct(fields: Fields) -> ActionResult:
         if not fields["words"].strip():
             raise CheckreinError("An instruction needs some words.")
         control.instruct(task.trace_id, fields["words"])
-        return Outcome("The model reads this at its next call.")
+        return ActionResult("The model reads this at its next call.")
 
-    def pause(_: Fields) -> Outcome:
+    def pause(_: Fields) -> ActionResult:
         control.pause(task.trace_id)
-        return Outcome("The task pauses after its current step.")
+        return ActionResult("The task pauses after its current step.")
 
-    def stop(_: Fields) -> Outcome:
+    def stop(_: Fields) -> ActionResult:
         control.stop(task.trace_id)
-        return Outcome("The task takes no further step.")
+        return ActionResult("The task takes no further step.")
 
     message, signals = Form(f"say-{task.trace_id}", clears=True), Form(f"signal-{task.trace_id}")
     with st.container(horizontal=True, horizontal_alignment="right"):

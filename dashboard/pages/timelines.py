@@ -28,7 +28,7 @@ class Timeline:
     bars: bool = False
 
 
-def timelines(health: Health, scope: view.Parts) -> None:
+def _draw_timelines(health: Health, scope: view.Parts) -> None:
     known = [chart for chart in _timelines(health.now) if next(iter(chart.series.values()))(health.now) is not None]
     across = 2 if len(known) == 4 else 3
     columns = (column for _ in known[::across] for column in st.columns(across, gap="medium"))

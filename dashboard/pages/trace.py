@@ -11,7 +11,7 @@ from ...tracing.words import trace_cost
 from .. import view
 from ..filters import condition
 from ..markup import Content, Html, show, tag
-from ..parts import answer, badge, heading, link, pager, subpages, version
+from ..parts import badge, heading, link, page_header, pager, subpages, version
 from .growth import context_growth
 from .keeping import dataset_form, score_form
 from .transcript import transcript
@@ -30,8 +30,8 @@ def draw() -> None:
     said = _turns_of(trace, spans)
     chosen = next((turn for turn in said if selected and turn.span is selected), None)
     show(
-        answer("What happened in this task?", _sentence(trace), "bad" if trace.status == "failed" else ""),
-        ways(trace),
+        page_header("What happened in this task?", _sentence(trace), "bad" if trace.status == "failed" else ""),
+        trace_tabs(trace),
         tag("div.chips.spaced", _source(trace), _labels(trace), _scores(trace)),
         tag(
             "div.sides",
@@ -55,7 +55,7 @@ def trace_in_view() -> Trace:
     return load_trace(view.get("id"))
 
 
-def ways(trace: Trace) -> Html:
+def trace_tabs(trace: Trace) -> Html:
     titles = {"trace": "The whole trace", "replay": "Step through and fork", "diff": "Diff with another"}
     return subpages(titles, id=trace.trace_id)
 

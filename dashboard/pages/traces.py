@@ -11,7 +11,7 @@ from ...tracing.store import Store
 from .. import view
 from ..filters import condition, filter_bar, is_filtered, narrowed
 from ..markup import Content, Html, show, tag
-from ..parts import answer, cost, link, pager, status, table, version
+from ..parts import cost, link, page_header, pager, status, table, version
 from . import welcome
 from .failures import failure_table
 
@@ -46,7 +46,7 @@ def draw() -> None:
         total, listing = talks.total, _conversation_table(talks.conversations)
         sentence = f"These tasks belong to {plural(total, 'conversation')}."
     with top:
-        show(answer(QUESTION, sentence))
+        show(page_header(QUESTION, sentence))
     orders = None if rows == "failures" else _switch("order", _ORDERS, order)
     switches = tag("div.chips.apart", _switch("rows", _ROWS, rows), orders)
     show(switches, listing if total else None, pager(total, PAGE_SIZE, view.offset()))
@@ -55,7 +55,7 @@ def draw() -> None:
 
 def trace_table(traces: list[TraceSummary]) -> Html:
     headers = ["Task", "Began", "Status", "Scores", "Time", "Tokens", "Cost"]
-    return table(headers, map(_row, traces), numbers=headers[-3:])
+    return table(headers, map(_trace_row, traces), numbers=headers[-3:])
 
 
 def _conversation_table(conversations: list[ConversationSummary]) -> Html:
@@ -104,7 +104,7 @@ def _sentence(wanted: Filter, page: TracePage) -> Content:
     return [f"{matching}, and ", failures, "."]
 
 
-def _row(trace: TraceSummary) -> list[Content]:
+def _trace_row(trace: TraceSummary) -> list[Content]:
     about = [
         version(trace.version or trace.run or "") if trace.version or trace.run else trace.agent or trace.name,
         f" · case {shorten(trace.case, 30)}" if trace.case else None,

@@ -7,7 +7,7 @@ from ...tracing.conversation import Turn, on_the_side, sent_to
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
 from ..markup import Content, Html, tag
-from ..parts import link, mark, text_block
+from ..parts import cost_badge, link, text_block
 
 _STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
 
@@ -37,9 +37,9 @@ def tokens(span: TraceSpan) -> str:
 
 def step_cost(span: TraceSpan) -> Content:
     if is_replayed(span):
-        return mark("replayed")
+        return cost_badge("replayed")
     if span.cost_source == "unpriced":
-        return mark("unpriced")
+        return cost_badge("unpriced")
     return None if span.cost_usd is None else "~" * bool(span.inexact) + dollars(span.cost_usd)
 
 
@@ -47,10 +47,10 @@ def is_replayed(span: TraceSpan) -> bool:
     return names.REPLAYED in span.span.attributes
 
 
-def step_marks(span: TraceSpan) -> list[Html]:
+def step_badges(span: TraceSpan) -> list[Html]:
     applies = {word: span.cost_source == word for word in ("inexact", "simulated", "cached")}
     applies = {"estimated": span.usage.estimated} | applies
-    return [mark(word) for word in applies if applies[word]]
+    return [cost_badge(word) for word in applies if applies[word]]
 
 
 def _turn(trace: Trace, turn: Turn, selected: bool, asked: dict[str | None, str]) -> Html:
@@ -99,5 +99,5 @@ def _figures(trace: Trace, span: TraceSpan) -> Html:
     words += [duration(span.duration_ms)] if span.duration_ms else []
     words += [f"{tokens(span)} tokens"] if span.call == "model" and tokens(span) != "-" else []
     cost = step_cost(span)
-    figures = [" · ".join(words), [" · " if words else None, cost] if cost else None, step_marks(span)]
+    figures = [" · ".join(words), [" · " if words else None, cost] if cost else None, step_badges(span)]
     return link(figures, view.to("trace", id=trace.trace_id, span=span.span.span_id), "end.muted")

@@ -10,7 +10,7 @@ from .. import view
 from ..colours import GREEN, GREY, SKY, VERMILION
 from ..markup import Content, Html, tag
 from ..parts import link, text_block
-from .transcript import sent_messages, step_cost, step_marks, tokens
+from .transcript import sent_messages, step_badges, step_cost, tokens
 
 MAX_INDENT = 8
 _COLOURS = {"model": SKY, "tool": GREEN}
@@ -77,7 +77,7 @@ def _detail(trace: Trace, span: TraceSpan) -> Html:
         "Model": span.facts.get("model"),
         "Tokens": ", ".join(f"{count(number)} {word}" for word, number in counts.items() if number is not None),
         "Searches": count(searches) if searches else None,
-        "Cost": step_cost(span) and [step_cost(span), step_marks(span), _price_source(span)],
+        "Cost": step_cost(span) and [step_cost(span), step_badges(span), _price_source(span)],
         "Error": span.error and tag("div.text.error", span.error),
         "Input": None if is_model or span.input is None else text_block(span.input),
         "Output": None if is_model or span.output is None else text_block(span.output),

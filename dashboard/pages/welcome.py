@@ -7,7 +7,7 @@ from ...core.display import plural
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store
 from ..markup import show
-from ..parts import answer, heading
+from ..parts import heading, page_header
 
 FIRST_TRACE = """\
 from checkrein import tracing
@@ -45,22 +45,22 @@ def has_no_traces() -> bool:
 def first_trace(question: str) -> None:
     others = use(Store).traces(TraceQuery(Filter(all_traces=True), limit=0)).total
     only = f"This workspace has no tasks yet, only {plural(others, 'trace')} with no agent, model or tool span."
-    show(answer(question, only if others else "This workspace has no traces yet."))
+    show(page_header(question, only if others else "This workspace has no traces yet."))
     _ways("Send a first trace", "Run this in the dashboard's folder, then reload.", FIRST_TRACE, "python")
 
 
 def first_runs(question: str, sentence: str) -> None:
-    show(answer(question, sentence))
+    show(page_header(question, sentence))
     _ways("Run two versions", "Each version's results over the cases are a run.", FIRST_RUNS, "bash")
 
 
 def first_prompt(question: str) -> None:
-    show(answer(question, "The registry has no prompts yet."))
+    show(page_header(question, "The registry has no prompts yet."))
     _ways("Register a prompt", "A prompt is Markdown with a name and a version at the top.", FIRST_PROMPT, "bash")
 
 
 def first_rollout(question: str) -> None:
-    show(answer(question, "No version has been rolled out yet."))
+    show(page_header(question, "No version has been rolled out yet."))
     _ways("Start a rollout", "The candidate meets the traffic of the production label.", FIRST_ROLLOUT, "bash")
 
 

@@ -4,7 +4,7 @@ import logging
 import time
 
 from ...core.catalog import Catalog
-from .webhooks import TIMEOUT_SECONDS, Refusal, post
+from .webhooks import TIMEOUT_SECONDS, DeliveryFailure, post
 
 FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 2, 600
 GIVE_UP_SECONDS = 86_400
@@ -34,5 +34,5 @@ def send_due(catalog: Catalog, channel: str, url: str) -> None:
             db.execute("UPDATE alert_messages SET state = ?, due_ns = ?, fault = ? WHERE number = ?", change)
 
 
-def _pause(refusal: Refusal | None, tries: int) -> int:
+def _pause(refusal: DeliveryFailure | None, tries: int) -> int:
     return min(max(FIRST_PAUSE_SECONDS << tries, refusal.retry_after), MAX_PAUSE_SECONDS) if refusal else 0

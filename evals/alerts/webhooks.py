@@ -15,7 +15,7 @@ TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Refusal:
+class DeliveryFailure:
     fault: str
     is_final: bool = False
     retry_after: int = 0
@@ -42,7 +42,7 @@ def body_for(channel: str, message_id: str, alert: Alert, time_ns: int) -> str:
     return to_json({"id": message_id, **facts, "time": when, "text": text})
 
 
-def post(url: str, message_id: str, body: str) -> Refusal | None:
+def post(url: str, message_id: str, body: str) -> DeliveryFailure | None:
     headers = {"Content-Type": "application/json", "Idempotency-Key": message_id, "User-Agent": "checkrein"}
     request = urllib.request.Request(url, body.encode(), headers)
     try:
@@ -51,8 +51,10 @@ def post(url: str, message_id: str, body: str) -> Refusal | None:
         with error:
             wait = error.headers.get("Retry-After", "")
         is_final = error.code < 500 and error.code not in (408, 429)
-        return Refusal(f"It answered with HTTP {error.code}.", is_final, int(wait[:9]) if wait.isdecimal() else 0)
+        return DeliveryFailure(
+            f"It answered with HTTP {error.code}.", is_final, int(wait[:9]) if wait.isdecimal() else 0
+        )
     except (OSError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
-        return Refusal(f"It gave no answer: {getattr(cause, 'strerror', None) or type(cause).__name__}.")
+        return DeliveryFailure(f"It gave no answer: {getattr(cause, 'strerror', None) or type(cause).__name__}.")
     return None

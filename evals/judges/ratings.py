@@ -8,7 +8,7 @@ from ...core.backend import use
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
-from ...harness.prompts.rubric import MOST_GRADES
+from ...harness.prompts.rubric import MAX_GRADES
 from ..scorers.llm_judge import WINNERS, PairVerdict
 from ..tables import Row, Source, Table, label, listed
 from ..tables.numbers import is_missing
@@ -82,7 +82,7 @@ def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
     grades = {grade for rating in kept for grade in (rating.judge, rating.human) if grade is not None}
     if (scale := GAINS if pairwise else scale_of(grades)) is None:
         raise CheckreinError(
-            f"{table.source} has grades from {min(grades):g} to {max(grades):g}. Give 2 to {MOST_GRADES} grades."
+            f"{table.source} has grades from {min(grades):g} to {max(grades):g}. Give 2 to {MAX_GRADES} grades."
         )
     notes = []
     if left_out := len(table.rows) - len(kept):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
-from ...harness.prompts.rubric import MOST_GRADES, Rubric, rubric_named
+from ...harness.prompts.rubric import MAX_GRADES, Rubric, load_rubric
 from ..comparisons.pairing import Pairing
 from ..runs.run import Run
 from ..runs.run_log import RunLog
@@ -191,7 +191,7 @@ def _score(given: str | None, runs: list[Run], pairs: bool) -> str:
 def _rubric(score: str) -> Rubric | None:
     """A score that came from a draft or from another tool has none."""
     try:
-        rubric = rubric_named(score)
+        rubric = load_rubric(score)
     except CheckreinError:
         return None
     return rubric if rubric.name == score else None
@@ -202,7 +202,7 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
     if scale := scale_of(values | set(declared or ())):
         return scale
     raise CheckreinError(
-        f"The score {score} is not in whole grades, at most {MOST_GRADES} of them, so a person cannot give it. "
+        f"The score {score} is not in whole grades, at most {MAX_GRADES} of them, so a person cannot give it. "
         "Check a judge's score."
     )
 
@@ -210,7 +210,7 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
 def scale_of(grades: set[float]) -> tuple[int, int] | None:
     """The worst and the best of whole grades, if they are few enough for a person to choose from."""
     low, high = (0, 1) if grades <= {0, 1} else (min(grades), max(grades))
-    return (int(low), int(high)) if 0 < high - low < MOST_GRADES and all(g == int(g) for g in grades) else None
+    return (int(low), int(high)) if 0 < high - low < MAX_GRADES and all(g == int(g) for g in grades) else None
 
 
 def _slots(rated: Population, size: int, draws: random.Random) -> list[SampleSlot]:

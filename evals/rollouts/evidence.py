@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ...core.display import plural
 from ..statistics.two_arms import Floats, TwoArmTest, split_mismatch
-from .guards import Guard
+from .guards import CanaryGuard
 from .plan import FAILURES
 from .records import GuardEvidence, Verdict
 from .units import Unit
@@ -21,14 +21,14 @@ UNITS_FOR_A_SCORE = 50  # with none among so many, the score is unknown
 
 
 class Evidence:
-    def __init__(self, units: Sequence[Unit], guards: Sequence[Guard]) -> None:
+    def __init__(self, units: Sequence[Unit], guards: Sequence[CanaryGuard]) -> None:
         self._units, self._guards = units, guards
         self._canary = np.array([unit.canary for unit in units], float)
         self._chance = np.array([unit.chance for unit in units], float)
         self._share = np.array([unit.share for unit in units], float)
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
 
-    def of(self, guard: Guard) -> GuardEvidence:
+    def of(self, guard: CanaryGuard) -> GuardEvidence:
         arms, note, needed = self._arms(guard), self._unknown(guard), EVIDENCE * len(self._guards)
         described = (guard.name, guard.measure)
         if not len(arms.loss):
@@ -57,7 +57,7 @@ class Evidence:
             note=note,
         )
 
-    def units_to_safety(self, guard: Guard, share: float) -> float:
+    def units_to_safety(self, guard: CanaryGuard, share: float) -> float:
         """Of all units, also those that give this guard no value."""
         arms = self._arms(guard)
         if not len(arms.loss):
@@ -79,15 +79,15 @@ class Evidence:
                 return self._mismatch(has, f" with the score {guard.name}")
         return None
 
-    def _has(self, guard: Guard) -> Mask:
+    def _has(self, guard: CanaryGuard) -> Mask:
         has: Mask = np.isfinite(self._losses[guard.name])
         return has
 
-    def _arms(self, guard: Guard) -> TwoArmTest:
+    def _arms(self, guard: CanaryGuard) -> TwoArmTest:
         has = self._has(guard)
         return TwoArmTest(self._canary[has], self._chance[has], self._losses[guard.name][has])
 
-    def _unknown(self, guard: Guard) -> str | None:
+    def _unknown(self, guard: CanaryGuard) -> str | None:
         for arm, word in ((True, "candidate"), (False, "baseline")):
             doubts = [guard.name in unit.doubts for unit in self._units if unit.canary == arm]
             if sum(doubts) > guard.max_doubts * len(doubts):

@@ -6,7 +6,7 @@ from statistics import fmean, median, quantiles
 
 from ...core.display import dollars, duration
 from ...tracing.outcomes import Outcome
-from .plan import COST, FAILURES, LATENCY, Metric, Plan
+from .plan import COST, FAILURES, LATENCY, GuardedScore, RolloutPlan
 
 CALIBRATION_TASKS = 100
 LOST = "lost"  # the status of a task that had not ended by its deadline
@@ -18,7 +18,7 @@ MAX_DOUBTS = 0.05  # of an arm's units, above which a guard is unknown
 
 
 @dataclass(frozen=True)
-class Calibration:
+class BaselineProfile:
     """What is usual, from the control's first completed tasks. Those come before any unit that it is used on."""
 
     slow_seconds: float
@@ -26,7 +26,7 @@ class Calibration:
     usual_cost: float  # as a loss
 
     @classmethod
-    def of(cls, seconds: Sequence[float], costs: Sequence[float]) -> "Calibration":
+    def of(cls, seconds: Sequence[float], costs: Sequence[float]) -> "BaselineProfile":
         """Where tasks are all alike, a percentile alone would make a trifle count as slow, and hide any extra cost."""
         slow = max(quantiles(seconds, n=20, method="inclusive")[-1], 1.25 * median(seconds), MIN_SLOW_SECONDS)
         cap = max(quantiles(costs, n=100, method="inclusive")[-1], 2 * fmean(costs))
@@ -34,7 +34,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Guard:
+class CanaryGuard:
     name: str
     measure: str
     tolerance: float
@@ -46,7 +46,7 @@ class Guard:
     is_score: bool = False
 
 
-def guards_of(plan: Plan, usual: Calibration | None) -> list[Guard]:
+def build_guards(plan: RolloutPlan, usual: BaselineProfile | None) -> list[CanaryGuard]:
     guards = [
         _failure_guard(plan.margin),
         *(_score_guard(metric, plan.margin) for metric in plan.metrics),
@@ -61,9 +61,9 @@ def has_failed(outcome: Outcome) -> bool:
     return outcome.status not in ("completed", "suspended")
 
 
-def _failure_guard(margin: float) -> Guard:
+def _failure_guard(margin: float) -> CanaryGuard:
     """Where no traces arrive, both arms fail alike, and that is no safety."""
-    return Guard(
+    return CanaryGuard(
         FAILURES,
         "failed tasks",
         0,
@@ -75,8 +75,8 @@ def _failure_guard(margin: float) -> Guard:
     )
 
 
-def _score_guard(metric: Metric, margin: float) -> Guard:
-    return Guard(
+def _score_guard(metric: GuardedScore, margin: float) -> CanaryGuard:
+    return CanaryGuard(
         metric.name,
         metric.measure,
         0,
@@ -88,15 +88,15 @@ def _score_guard(metric: Metric, margin: float) -> Guard:
     )
 
 
-def _latency_guard(slow_seconds: float | None) -> Guard:
+def _latency_guard(slow_seconds: float | None) -> CanaryGuard:
     def loss(outcome: Outcome) -> float | None:
         return None if slow_seconds is None else float(outcome.status == LOST or outcome.seconds > slow_seconds)
 
     measure = "slow tasks" if slow_seconds is None else f"tasks over {duration(slow_seconds * 1000)}"
-    return Guard(LATENCY, measure, SLOW_TOLERANCE, SLOW_MARGIN, loss)
+    return CanaryGuard(LATENCY, measure, SLOW_TOLERANCE, SLOW_MARGIN, loss)
 
 
-def _cost_guard(usual: Calibration | None) -> Guard:
+def _cost_guard(usual: BaselineProfile | None) -> CanaryGuard:
     def is_unknown(outcome: Outcome) -> bool:
         return outcome.unpriced_calls > 0 or outcome.inexact_calls > 0
 
@@ -114,7 +114,7 @@ def _cost_guard(usual: Calibration | None) -> Guard:
         "have a call with no price, or an inexact one. Give the price in checkrein.toml and start again, "
         "or start with --skip cost"
     )
-    return Guard(COST, measure, tolerance, margin, loss, is_unknown, mend=mend)
+    return CanaryGuard(COST, measure, tolerance, margin, loss, is_unknown, mend=mend)
 
 
 def _capped(cost: float, cap: float) -> float:

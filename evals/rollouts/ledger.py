@@ -8,17 +8,17 @@ import orjson
 
 from ...core.jsontext import from_json, to_json
 from ...tracing.outcomes import Outcome
-from .guards import CALIBRATION_TASKS, LOST, Calibration, Guard, guards_of, has_failed
-from .plan import Plan
+from .guards import CALIBRATION_TASKS, LOST, BaselineProfile, CanaryGuard, build_guards, has_failed
+from .plan import RolloutPlan
 from .settings_check import SettingsCheck
-from .units import Assigned, Unit, close_units
-from .words import errors_text
+from .units import AssignedTask, Unit, close_units
+from .words import describe_errors
 
 MAX_ERROR_TYPES = 100
 
 
 @dataclass
-class _Tally:
+class _ClosedTotals:
     """Of the tasks that are done with, whose rows are deleted."""
 
     tasks: int = 0
@@ -31,20 +31,20 @@ class _Tally:
     settings: SettingsCheck = field(default_factory=SettingsCheck)
 
 
-class Ledger:
-    def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: Plan) -> None:
+class CanaryLedger:
+    def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: RolloutPlan) -> None:
         self._id, self._plan = rollout_id, plan
         rows = db.execute("SELECT * FROM assignments WHERE rollout = ? ORDER BY time_ns", (rollout_id,))
         self._open = [_assigned(row) for row in rows]
         rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
         self.units = [_unit(row) for row in rows]
         (tally,) = db.execute("SELECT tally FROM rollouts WHERE id = ?", (rollout_id,)).fetchone()
-        self._tally = from_json(_Tally, tally)
+        self._tally = from_json(_ClosedTotals, tally)
         self.guards = self._make_guards()
         self._saved_units = len(self.units)
         self._seen: dict[str, Outcome] = {}
         self._finalised: set[str] = set()
-        self._done: list[Assigned] = []
+        self._done: list[AssignedTask] = []
 
     @property
     def awaited(self) -> list[str]:
@@ -69,14 +69,14 @@ class Ledger:
 
     @property
     def errors(self) -> str:
-        return errors_text(self._tally.errors, self._tally.failed_trace)
+        return describe_errors(self._tally.errors, self._tally.failed_trace)
 
     @property
     def settings(self) -> SettingsCheck:
         return self._tally.settings
 
     @property
-    def just_completed(self) -> list[Assigned]:
+    def just_completed(self) -> list[AssignedTask]:
         """The tasks that `advance` has found to be completed."""
         ended = (task for task in (*self._done, *self._open) if task.trace_id in self._finalised)
         return [task for task in ended if task.outcome and task.outcome.status == "completed"]
@@ -116,7 +116,7 @@ class Ledger:
         )
         db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._tally), self._id))
 
-    def _spent_with(self, tasks: list[Assigned]) -> float | None:
+    def _spent_with(self, tasks: list[AssignedTask]) -> float | None:
         outcomes = (task.outcome or self._seen.get(task.trace_id) for task in tasks if task.canary)
         amounts = [self._tally.spent_usd, *(outcome.cost_usd for outcome in outcomes if outcome)]
         known = [amount for amount in amounts if amount is not None]
@@ -135,14 +135,16 @@ class Ledger:
             self._tally.costs += [outcome.cost_usd or 0 for outcome in usual]
             self.guards = self._make_guards()
 
-    def _make_guards(self) -> list[Guard]:
+    def _make_guards(self) -> list[CanaryGuard]:
         is_known = len(self._tally.seconds) >= CALIBRATION_TASKS
-        return guards_of(self._plan, Calibration.of(self._tally.seconds, self._tally.costs) if is_known else None)
+        return build_guards(
+            self._plan, BaselineProfile.of(self._tally.seconds, self._tally.costs) if is_known else None
+        )
 
 
-def _assigned(row: sqlite3.Row) -> Assigned:
+def _assigned(row: sqlite3.Row) -> AssignedTask:
     outcome = Outcome(**orjson.loads(row["outcome"])) if row["outcome"] else None
-    return Assigned(row["trace_id"], row["unit"], bool(row["canary"]), row["share"], row["arrived_ns"], outcome)
+    return AssignedTask(row["trace_id"], row["unit"], bool(row["canary"]), row["share"], row["arrived_ns"], outcome)
 
 
 def _unit(row: sqlite3.Row) -> Unit:

@@ -15,7 +15,7 @@ MAX_SECONDS = 366 * 86_400
 
 
 @dataclass(frozen=True)
-class Metric:
+class GuardedScore:
     """A score that guards a rollout."""
 
     name: str
@@ -51,7 +51,7 @@ class Metric:
         return value is not None and not min(self.worst, self.best) <= value <= max(self.worst, self.best)
 
     @classmethod
-    def parse(cls, text: str) -> "Metric":
+    def parse(cls, text: str) -> "GuardedScore":
         """From `resolved`, or `rating=1..5` with the worst value first."""
         name, has_range, ends = text.partition("=")
         if not has_range:
@@ -62,13 +62,13 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RolloutPlan:
     mode: Mode = "canary"
     shares: list[float] = field(default_factory=lambda: [0.05, 0.25, 0.5])  # a canary's ramp
     sample: float = 0.1  # of tasks that a shadow follows
     pairs: int = 1000  # at which a shadow ends
     env: str | None = None
-    metrics: list[Metric] = field(default_factory=list)
+    metrics: list[GuardedScore] = field(default_factory=list)
     margin: float = 0.05  # the most harm that is accepted, as a share of tasks or of a score's range
     window_seconds: float = 600  # how long a user's tasks and scores are awaited, and the least time at a share
     ramp_after: int = 100  # canary units at the first share; each later share takes three times as many

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ...harness.rollouts.record import Rollout
-from .plan import Plan
+from .plan import RolloutPlan
 
 Action = Literal["started", "ramped", "alarm", "ready", "promoted", "rolled_back", "finished"]
 Verdict = Literal["harmful", "safe", "undecided", "unknown"]
@@ -35,7 +35,7 @@ class GuardEvidence:
 
 
 @dataclass(frozen=True)
-class Check:
+class RolloutCheck:
     """The evidence at one moment. A unit is a user, else a conversation, else a task; in shadow it is a pair."""
 
     time_ns: int
@@ -59,14 +59,14 @@ class Decision:
     share: float  # from then on
     reason: str
     by: str
-    evidence: Check
+    evidence: RolloutCheck
 
 
 @dataclass(frozen=True)
-class Status:
+class RolloutStatus:
     rollout: Rollout
-    plan: Plan
-    latest: Check
+    plan: RolloutPlan
+    latest: RolloutCheck
     decisions: list[Decision]  # the oldest first
     revision: int = 0  # counts changes, so that one made from an old status can be refused
     has_open_tasks: bool = False  # that a control step has yet to judge

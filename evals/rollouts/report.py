@@ -9,20 +9,20 @@ from rich.console import RenderableType
 from ...core.display import dollars, plural
 from ...core.terminal import table
 from ...core.times import clock, zone_named
-from .records import GuardEvidence, Status
+from .records import GuardEvidence, RolloutStatus
 from .words import percent, points
 
 STALE_SECONDS = 120
 
 
-def to_document(status: Status) -> dict[str, Any]:
+def to_document(status: RolloutStatus) -> dict[str, Any]:
     latest = dataclasses.asdict(status.latest)
     latest["checked_ns"] = latest.pop("time_ns")
     more = {"reason": status.reason, "plan": status.plan, "decisions": status.decisions}
     return latest | dataclasses.asdict(status.rollout) | more
 
 
-def headline(status: Status) -> str:
+def headline(status: RolloutStatus) -> str:
     rollout = status.rollout
     state = rollout.state.replace("_", " ")
     if rollout.state == "running":
@@ -31,12 +31,12 @@ def headline(status: Status) -> str:
     return f"{rollout.candidate_ref}, a {rollout.mode} against {rollout.baseline}{place}: {state}."
 
 
-def is_unwatched(status: Status) -> bool:
+def is_stale(status: RolloutStatus) -> bool:
     """Whether tasks wait for a control step, and none has been taken for a long time."""
     return status.has_open_tasks and time.time_ns() - status.latest.time_ns > STALE_SECONDS * 1e9
 
 
-def report(status: Status) -> list[RenderableType]:
+def report(status: RolloutStatus) -> list[RenderableType]:
     latest, utc = status.latest, zone_named("UTC")
     parts: list[RenderableType] = [headline(status), status.reason]
     if latest.units:
@@ -52,7 +52,7 @@ def report(status: Status) -> list[RenderableType]:
             f"The candidate had {latest.candidate_tasks:,} of {plural(latest.tasks, 'task')}{spent}, "
             f"and {latest.candidate_units:,} of {plural(latest.units, 'tested unit')}."
         )
-    if is_unwatched(status):
+    if is_stale(status):
         parts.append(
             f"Nothing has checked this rollout since {clock(latest.time_ns, utc)} UTC. Its next task, or this "
             "command, starts a controller, unless `rollouts.auto_control` is off or the workspace is on a server."

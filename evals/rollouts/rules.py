@@ -5,10 +5,10 @@ import math
 
 from ...core.display import dollars, plural
 from .evidence import Evidence
-from .ledger import Ledger
+from .ledger import CanaryLedger
 from .plan import COST
-from .records import CONTROLLER, Action, Check, Decision, GuardEvidence, Status
-from .settings_check import Finding
+from .records import CONTROLLER, Action, Decision, GuardEvidence, RolloutCheck, RolloutStatus
+from .settings_check import SettingsFinding
 from .tables import ending
 from .words import percent, points
 
@@ -16,15 +16,15 @@ MAX_UNITS = 100_000
 LATER_STEPS = 3  # times the canary units of the first
 
 
-class Rules:
-    def __init__(self, status: Status, ledger: Ledger, settings: Finding, now_ns: int) -> None:
+class CanaryRules:
+    def __init__(self, status: RolloutStatus, ledger: CanaryLedger, settings: SettingsFinding, now_ns: int) -> None:
         self._status, self._rollout, self._plan = status, status.rollout, status.plan
         self._ledger, self._settings, self._now = ledger, settings, now_ns
         self._evidence = Evidence(ledger.units, ledger.guards)
         self._later = [share for share in self._plan.shares if share > self._rollout.share]
         self._here = [unit for unit in ledger.units if unit.share == self._rollout.share]
 
-    def apply(self) -> tuple[Check, Decision | None]:
+    def apply(self) -> tuple[RolloutCheck, Decision | None]:
         check = self._measure()
         action, reason = self._choose(check)
         check = dataclasses.replace(check, reason=reason, ready=check.ready and action in (None, "ready", "promoted"))
@@ -35,7 +35,7 @@ class Rules:
         share = self._later[0] if action == "ramped" else self._rollout.share
         return check, Decision(self._now, action, share, reason, CONTROLLER, check)
 
-    def _measure(self) -> Check:
+    def _measure(self) -> RolloutCheck:
         ledger, before = self._ledger, self._status.latest
         is_new = len(ledger.units) != before.units or not before.guards
         guards = [self._evidence.of(guard) for guard in ledger.guards] if is_new else before.guards
@@ -45,7 +45,7 @@ class Rules:
         ready = is_safe and not self._later and any(unit.canary for unit in self._here)
         ready |= before.ready and not is_blocked  # evidence that was once enough may dip while a person is away
         ready &= not self._settings.is_pending
-        return Check(
+        return RolloutCheck(
             self._now,
             self._rollout.share,
             "",
@@ -60,7 +60,7 @@ class Rules:
             tasks_needed=0 if ready else None if is_blocked else self._tasks_needed(guards),
         )
 
-    def _choose(self, check: Check) -> tuple[Action | None, str]:
+    def _choose(self, check: RolloutCheck) -> tuple[Action | None, str]:
         plan, name = self._plan, self._rollout.name
         if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
             worst = max(harmful, key=lambda guard: guard.harm)
@@ -108,7 +108,7 @@ class Rules:
         tasks = (ramp + max(to_safety - worth, 1 / last)) * max(ledger.closed_tasks / len(ledger.units), 1)
         return int(float(f"{max(tasks, 10):.2g}")) if math.isfinite(tasks) else None
 
-    def _waiting(self, check: Check) -> str:
+    def _waiting(self, check: RolloutCheck) -> str:
         if not check.tasks:
             place = f" in the environment {self._rollout.env}" if self._rollout.env else ""
             return f"No task{place} has asked for {self._rollout.name}@production yet."
@@ -123,12 +123,12 @@ class Rules:
         return " ".join(filter(None, words))
 
 
-def _is_blind(check: Check) -> bool:
+def _is_blind(check: RolloutCheck) -> bool:
     """Then harm to users could go unseen, so no more of them are exposed."""
     return any(guard.verdict == "unknown" and guard.name != COST for guard in check.guards)
 
 
-def _harm(guard: GuardEvidence, check: Check) -> str:
+def _harm(guard: GuardEvidence, check: RolloutCheck) -> str:
     """The test reads the strongest evidence so far, so the interval as it is now may still hold zero."""
     size = f", a difference of {points(guard.low)} to {points(guard.high)} points" if (guard.low or 0) > 0 else ""
     return (
@@ -137,12 +137,12 @@ def _harm(guard: GuardEvidence, check: Check) -> str:
     )
 
 
-def _safety(check: Check) -> str:
+def _safety(check: RolloutCheck) -> str:
     names = ", ".join(guard.name for guard in check.guards)
     return f"The candidate was shown to be within the margin on every guard: {names}."
 
 
-def _open(check: Check) -> str:
+def _open(check: RolloutCheck) -> str:
     undecided = ", ".join(guard.name for guard in check.guards if guard.verdict == "undecided")
     words = [f"Safety is not shown on: {undecided}."] if undecided else []
     words += [f"Promotion is blocked, because {g.name} is unknown: {g.note}." for g in check.guards if g.note]

@@ -16,8 +16,8 @@ from ...core.jsontext import from_json
 from ...core.workspace import Workspace, current_workspace
 from ...harness.rollouts.controller import control_lock
 from . import tables
-from .plan import Plan
-from .records import CONTROLLER, Check, Status
+from .plan import RolloutPlan
+from .records import CONTROLLER, RolloutCheck, RolloutStatus
 
 # By mode, the function that takes one control step. It saves through `tables`, after a `claim`.
 _STEPS = {"canary": "checkrein.evals.rollouts.canary:step", "shadow": "checkrein.evals.shadowing.control:step"}
@@ -27,33 +27,33 @@ class Rollouts(Service):
     """`name` is a prompt's name, which means its latest rollout, or `name@version`, or a rollout's id."""
 
     @operation()
-    def start(self, ref: str, plan: Plan, by: str | None = None) -> Status:
+    def start(self, ref: str, plan: RolloutPlan, by: str | None = None) -> RolloutStatus:
         with self.catalog.write() as db:
             return tables.begin(db, ref, plan, actor(by), time.time_ns())
 
     @operation("read")
-    def status(self, name: str) -> Status:
+    def status(self, name: str) -> RolloutStatus:
         with self.catalog.read() as db:
             return tables.find(db, name)
 
     @operation("read")
-    def statuses(self, only_running: bool = False) -> list[Status]:
+    def statuses(self, only_running: bool = False) -> list[RolloutStatus]:
         """The newest first."""
         with self.catalog.read() as db:
             query = "SELECT * FROM rollouts WHERE state = 'running' OR NOT ? ORDER BY rowid DESC"
             return [tables.to_status(db, row) for row in db.execute(query, (only_running,)).fetchall()]
 
     @operation("read")
-    def history(self, name: str) -> list[Check]:
+    def history(self, name: str) -> list[RolloutCheck]:
         """How the evidence grew, the oldest check first."""
         with self.catalog.read() as db:
             status = tables.find(db, name)
             query = "SELECT content FROM rollout_checks WHERE rollout = ? AND time_ns < ? ORDER BY time_ns"
             earlier = db.execute(query, (status.rollout.id, status.latest.time_ns))
-            return [*(from_json(Check, text) for (text,) in earlier), status.latest]
+            return [*(from_json(RolloutCheck, text) for (text,) in earlier), status.latest]
 
     @operation()
-    def check(self, name: str) -> Status:
+    def check(self, name: str) -> RolloutStatus:
         """Take one control step: read the new outcomes, and ramp, promote, roll back or wait."""
         asked_ns, before = time.time_ns(), self.status(name)
         after = self._step(before)
@@ -61,7 +61,7 @@ class Rollouts(Service):
         is_stale = after.revision != before.revision and after.latest.time_ns < asked_ns
         return self._step(after) if is_stale else after
 
-    def _step(self, status: Status) -> Status:
+    def _step(self, status: RolloutStatus) -> RolloutStatus:
         rollout, now = status.rollout, time.time_ns()
         if rollout.state != "running":
             return status
@@ -72,12 +72,12 @@ class Rollouts(Service):
                 if tables.claim(db, status):
                     tables.decide(db, rollout, tables.ending("finished", reason, CONTROLLER, status.latest, now))
         else:
-            step: Callable[[Workspace, Status, int], None] = resolve_name(_STEPS[rollout.mode])
+            step: Callable[[Workspace, RolloutStatus, int], None] = resolve_name(_STEPS[rollout.mode])
             step(self.workspace, status, now)
         return self.status(rollout.id)
 
     @operation()
-    def promote(self, name: str, by: str | None = None, force: bool = False) -> Status:
+    def promote(self, name: str, by: str | None = None, force: bool = False) -> RolloutStatus:
         """Move the production label. It takes evidence of safety, or `force`."""
         by, rollout_id = actor(by), self.check(self.status(name).rollout.id).rollout.id
         with self.catalog.write() as db:
@@ -94,7 +94,7 @@ class Rollouts(Service):
             return tables.find(db, rollout_id)
 
     @operation()
-    def rollback(self, name: str, by: str | None = None, why: str | None = None) -> Status:
+    def rollback(self, name: str, by: str | None = None, why: str | None = None) -> RolloutStatus:
         """Take the candidate's traffic away."""
         by = actor(by)
         with self.catalog.write() as db:
@@ -106,7 +106,7 @@ class Rollouts(Service):
             return tables.find(db, status.rollout.id)
 
 
-def _claim_running(db: sqlite3.Connection, status: Status) -> None:
+def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
     rollout = status.rollout
     if rollout.state != "running":
         wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from ...tracing.outcomes import Outcome
-from .guards import LOST, Guard, has_failed
-from .plan import Plan
+from .guards import LOST, CanaryGuard, has_failed
+from .plan import RolloutPlan
 
 TASKS_OF_UNIT = 10
 
 
 @dataclass
-class Assigned:
+class AssignedTask:
     """A task that was given an arm."""
 
     trace_id: str
@@ -23,7 +23,7 @@ class Assigned:
     arrived_ns: int
     outcome: Outcome | None  # once it is final
 
-    def final(self, seen: Outcome | None, plan: Plan, now_ns: int) -> Outcome | None:
+    def final(self, seen: Outcome | None, plan: RolloutPlan, now_ns: int) -> Outcome | None:
         """None while it is worth waiting. One that ends after its deadline is lost, whenever we come to look."""
         if seen and seen.status != "incomplete" and seen.seconds <= plan.window_seconds:
             is_scored = all(metric.name in seen.scores for metric in plan.metrics)
@@ -33,7 +33,7 @@ class Assigned:
             return dataclasses.replace(seen or Outcome(self.trace_id, LOST, 0, None), status=LOST)
         return None
 
-    def window_has_passed(self, plan: Plan, now_ns: int) -> bool:
+    def window_has_passed(self, plan: RolloutPlan, now_ns: int) -> bool:
         return now_ns - self.arrived_ns >= plan.window_seconds * 1e9
 
 
@@ -48,14 +48,14 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Closed:
+class ClosedUnit:
     """A unit's tasks at one share, once nothing more is awaited."""
 
-    tasks: list[Assigned]
+    tasks: list[AssignedTask]
     tested: list[Outcome]  # of the first few; none if the unit may not enter
     chance: float
 
-    def unit(self, guards: Sequence[Guard]) -> Unit:
+    def unit(self, guards: Sequence[CanaryGuard]) -> Unit:
         losses = {g.name: [loss for each in self.tested if (loss := g.loss(each)) is not None] for g in guards}
         doubts = [guard.name for guard in guards if any(map(guard.doubt, self.tested))]
         means = {name: fmean(values) for name, values in losses.items() if values}
@@ -68,19 +68,21 @@ class Closed:
         return [] if self.tasks[0].canary else [each for each in self.tested if not has_failed(each)]
 
 
-def close_units(tasks: Sequence[Assigned], earlier: Sequence[Unit], plan: Plan, now_ns: int) -> Iterator[Closed]:
+def close_units(
+    tasks: Sequence[AssignedTask], earlier: Sequence[Unit], plan: RolloutPlan, now_ns: int
+) -> Iterator[ClosedUnit]:
     """In the order of assignment, up to the first unit that is still open. Any other order favours the quicker arm.
 
     A ramp cuts every window short. A control unit may then enter again, with the chance that the ramp moves it.
     """
     entered = {unit.name: (unit.share, unit.canary) for unit in earlier}
-    groups: dict[tuple[str, float], list[Assigned]] = {}
+    groups: dict[tuple[str, float], list[AssignedTask]] = {}
     for task in tasks:
         groups.setdefault((task.unit, task.share), []).append(task)
     for (name, share), group in groups.items():
         first, (old_share, was_canary) = group[0], entered.get(name, (0.0, False))
         if was_canary or share <= old_share:
-            yield Closed(group, [], 0)
+            yield ClosedUnit(group, [], 0)
             continue
         tested = [task for task in group[:TASKS_OF_UNIT] if not first.window_has_passed(plan, task.arrived_ns)]
         is_full = name == first.trace_id or len(tested) == TASKS_OF_UNIT or first.window_has_passed(plan, now_ns)
@@ -88,4 +90,4 @@ def close_units(tasks: Sequence[Assigned], earlier: Sequence[Unit], plan: Plan, 
         if not is_full or len(outcomes) < len(tested):
             return
         entered[name] = (share, first.canary)
-        yield Closed(group, outcomes, (share - old_share) / (1 - old_share))
+        yield ClosedUnit(group, outcomes, (share - old_share) / (1 - old_share))

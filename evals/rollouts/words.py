@@ -16,7 +16,7 @@ def points(difference: float | None) -> str:
     return "-" if difference is None else f"{difference * 100:+.1f}"
 
 
-def errors_text(counts: Mapping[str, int], trace_id: str | None) -> str:
+def describe_errors(counts: Mapping[str, int], trace_id: str | None) -> str:
     """Name the commonest types of error, and a trace that has one. Messages stay in the traces, with all user text."""
     if not counts:
         return ""

@@ -16,8 +16,8 @@ from ...harness.agent import Agent
 from ...harness.models import Model
 from ...harness.prompts import Prompt
 from ...harness.prompts.choosing import PromptRef
-from ...harness.prompts.judging import grade_type, grading_prompt, judging_prompt, tagged
-from ...harness.prompts.rubric import rubric_named
+from ...harness.prompts.judging import grade_type, grading_prompt, judging_prompt, wrap_in_tags
+from ...harness.prompts.rubric import load_rubric
 from ...harness.result import Result
 from ...tracing.conversation import Turn, on_the_side, turns
 from ...tracing.observing import observe
@@ -86,7 +86,7 @@ def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> st
     for ending, answer in answers.items():
         before = {f"instructions{ending}": answer.instructions, f"steps{ending}": answer.steps}
         parts |= {name: text for name, text in before.items() if text} | {f"answer{ending}": answer.text}
-    return tagged(parts)
+    return wrap_in_tags(parts)
 
 
 def _is_aside(turn: Turn, trace: Trace) -> bool:
@@ -159,7 +159,7 @@ class Judge:
         self, rubric: PromptRef, model: str | Model | None = None, params: Mapping[str, Any] | None = None
     ) -> None:
         settings = current_workspace().settings.judge
-        self.rubric = rubric_named(rubric)
+        self.rubric = load_rubric(rubric)
         own = self.rubric.prompt
         if (chosen := model or own.model or settings.model) is None:
             raise CheckreinError(

@@ -19,7 +19,7 @@ from ..reports.reported import Reported
 from ..rollouts import Rollouts
 from ..runs.run import Run
 from ..runs.trial import RunInfo, Trial
-from .findings import errors_of
+from .findings import describe_shadow_errors
 
 COMPLETED, TOOL_CALLS = "completed", "tool calls"
 WHY_LEFT_OUT: dict[LeftOut, str] = {
@@ -58,7 +58,7 @@ class ShadowComparison(Reported):
         lines = [f"Compared: {plural(self.compared, 'pair')}, {self.same_calls:,} with the same tool calls.{spent}"]
         for why, count in self.left_out.items():
             errors = (
-                f" {errors_of([p for p in self.pairs if p.left_out == why])}"
+                f" {describe_shadow_errors([p for p in self.pairs if p.left_out == why])}"
                 if why in ("not_asked", "shadow_fault")
                 else ""
             )

@@ -13,26 +13,26 @@ from ...harness.shadowing.pairs import ShadowPair, Side
 from ..rollouts import tables
 from ..rollouts.evidence import EVIDENCE
 from ..rollouts.guards import MAX_DOUBTS
-from ..rollouts.plan import FAILURES, Metric, Plan
-from ..rollouts.records import CONTROLLER, Action, Check, GuardEvidence, Status, Verdict
+from ..rollouts.plan import FAILURES, GuardedScore, RolloutPlan
+from ..rollouts.records import CONTROLLER, Action, GuardEvidence, RolloutCheck, RolloutStatus, Verdict
 from ..rollouts.settings_check import TASKS_TO_INSPECT
 from ..rollouts.words import percent
 from ..statistics.sequential import EProcess
 from ..statistics.two_arms import paired_interval
-from .findings import completed, errors_of, ignored_in
+from .findings import completed_pairs, describe_shadow_errors, find_ignored_setting
 
 Loss = Callable[[Side], float | None]
 
 
-def step(workspace: Workspace, status: Status, now_ns: int) -> None:
+def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
     rollout = status.rollout
     with workspace.catalog.read() as db:
         claims, totals = pairs_of(db, rollout.id), totals_of(db, rollout.id)
         versions = find_prompt(db, rollout.candidate_ref), find_prompt(db, rollout.baseline_ref)
     units, pairs = _units(claims), [pair for pair in claims if pair]
-    ignored = ignored_in(pairs, *versions)
+    ignored = find_ignored_setting(pairs, *versions)
     guards = _guards(units, status.plan)
-    check = Check(now_ns, 0, "", guards, len(units), len(units), totals.taken, totals.taken, totals.spent_usd)
+    check = RolloutCheck(now_ns, 0, "", guards, len(units), len(units), totals.taken, totals.taken, totals.spent_usd)
     action, reason = _choose(status, check, totals, pairs, ignored)
     check = dataclasses.replace(check, reason=reason, tasks_needed=None if action else _tasks_left(status.plan, totals))
     with workspace.catalog.write() as db:
@@ -53,12 +53,12 @@ def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[Side, Side]]:
     return list(first.values())
 
 
-def _guards(units: list[tuple[Side, Side]], plan: Plan) -> list[GuardEvidence]:
+def _guards(units: list[tuple[Side, Side]], plan: RolloutPlan) -> list[GuardEvidence]:
     failures = _evidence(FAILURES, "failed tasks", lambda side: float(side.status != "completed"), units, plan)
     return [failures, *(_score_guard(metric, units, plan) for metric in plan.metrics)]
 
 
-def _score_guard(metric: Metric, units: list[tuple[Side, Side]], plan: Plan) -> GuardEvidence:
+def _score_guard(metric: GuardedScore, units: list[tuple[Side, Side]], plan: RolloutPlan) -> GuardEvidence:
     """Scores past one end of the range all have one loss, which would pass for safety."""
     found = _evidence(metric.name, metric.measure, lambda side: metric.loss(side.scores), units, plan)
     outside = sum(any(metric.is_out_of_range(side.scores) for side in sides) for sides in units)
@@ -68,7 +68,7 @@ def _score_guard(metric: Metric, units: list[tuple[Side, Side]], plan: Plan) -> 
     return dataclasses.replace(found, verdict="unknown", note=note)
 
 
-def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]], plan: Plan) -> GuardEvidence:
+def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]], plan: RolloutPlan) -> GuardEvidence:
     both = ((loss(old), loss(new)) for old, new in units)
     losses = [(old, new) for old, new in both if old is not None and new is not None]
     harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE * (1 + len(plan.metrics))
@@ -87,23 +87,23 @@ def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]
     )
 
 
-def _tasks_left(plan: Plan, totals: ShadowTotals) -> int:
+def _tasks_left(plan: RolloutPlan, totals: ShadowTotals) -> int:
     return round((plan.pairs - totals.taken) / plan.sample)
 
 
 def _choose(
-    status: Status, check: Check, totals: ShadowTotals, pairs: list[ShadowPair], ignored: str | None
+    status: RolloutStatus, check: RolloutCheck, totals: ShadowTotals, pairs: list[ShadowPair], ignored: str | None
 ) -> tuple[Action | None, str]:
     plan, rollout = status.plan, status.rollout
     if refusal := next((pair.refusal for pair in pairs if pair.refusal), None):
         return "finished", f"The shadow cannot go on, and production stays. {refusal}"
-    if ignored and len(completed(pairs)) >= TASKS_TO_INSPECT:
+    if ignored and len(completed_pairs(pairs)) >= TASKS_TO_INSPECT:
         return "finished", f"The shadow cannot go on, and production stays. {ignored}"
     if harmful := next((guard for guard in check.guards if guard.verdict == "harmful"), None):
         return "rolled_back", (
             f"The candidate is worse on {harmful.name} ({harmful.measure}): {percent(harmful.candidate)} against "
             f"{percent(harmful.baseline)}, after {plural(harmful.units, 'pair')}. "
-            f"{errors_of([pair for pair in pairs if pair.sides])}"
+            f"{describe_shadow_errors([pair for pair in pairs if pair.sides])}"
         ).strip()
     limits = {
         f"its {plural(plan.pairs, 'pair')}": totals.taken >= plan.pairs,

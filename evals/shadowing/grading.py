@@ -21,7 +21,7 @@ OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the ag
 WINS = "wins by "  # and the rubric: a score of 1 for the side that the judge prefers in both orders
 
 
-class Grader:
+class PairGrader:
     def __init__(
         self, scorers: Iterable[ScorerRef] = (), rubric: PromptRef | None = None, model: str | Model | None = None
     ) -> None:

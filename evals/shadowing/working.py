@@ -21,9 +21,9 @@ from ...tracing import flush, names
 from ...tracing.queries import Filter
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace
-from ..rollouts import Rollouts, Status
-from .findings import ignored_in
-from .grading import Grader
+from ..rollouts import Rollouts, RolloutStatus
+from .findings import find_ignored_setting
+from .grading import PairGrader
 
 BATCH = 20  # shadows between two control steps
 GRADERS = 4
@@ -32,14 +32,14 @@ PAUSE_SECONDS = 2
 T = TypeVar("T")
 
 
-class Worker:
+class ShadowWorker:
     """Several may work on one rollout, also beside agents that shadow themselves: a task is claimed once."""
 
     def __init__(
         self,
         name: str,
         follower: Follower | None,
-        grader: Grader,
+        grader: PairGrader,
         since_ns: int | None = None,
         allow_hosts: Sequence[str] = (),
     ) -> None:
@@ -57,7 +57,7 @@ class Worker:
         self._seen: set[str] = set()
         self._graded: set[str] = set()
 
-    def run(self, follow: bool = False) -> Status:
+    def run(self, follow: bool = False) -> RolloutStatus:
         """With `follow`, until the rollout ends. Otherwise until what is stored now is done."""
         with intercept(whole_process=True, recording=only_reads):
             while True:
@@ -116,7 +116,7 @@ class Worker:
     def _end_if_untested(self) -> None:
         """The controller waits for many pairs before it calls a setting ignored, and no more are coming."""
         rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
-        if reason := ignored_in(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
+        if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
             use(ShadowLog).settle(rollout.id, dataclasses.replace(pairs[-1], refusal=reason))
             self._check()
 

@@ -15,7 +15,7 @@ from ..marks import Part, part_of
 from ..models import Model, ModelRequest
 from ..models.text_protocol import PROTOCOLS, call_overhead_text, rules_for
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE, CountTokens, count_message, tokenizer_for
-from ..prompts.context_settings import ContextSettings, read_settings
+from ..prompts.context_settings import ContextSettings, read_context_settings
 from .paging import PAGER
 from .texts import count_bytes
 
@@ -88,7 +88,7 @@ def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "m
 
     Examples belong to `system`, with the instructions. Call this within `scope.recorded`.
     """
-    settings = read_settings(scope.prompt.context)
+    settings = read_context_settings(scope.prompt.context)
     window = window_of(settings, request.model) or ASSUMED_WINDOW
     used, room = sizer_for(scope, request.model).split(request), 0
     for each in _ORDER:
@@ -185,7 +185,7 @@ async def narrow(scope: Scope, settings: ContextSettings, request: ModelRequest,
 
 def context_attributes(scope: Scope, request: ModelRequest) -> Attributes:
     """For a model call's span. These counts decide nothing."""
-    settings, tokenizer = read_settings(scope.prompt.context), tokenizer_for(request.model.name)
+    settings, tokenizer = read_context_settings(scope.prompt.context), tokenizer_for(request.model.name)
     bounds = scope.state(WindowState).bounds.get(request.model.name)
     window = bounds.window if bounds else settings.window
     known = {"reply": reply_room(settings, request, window), "window": window} if window else {}

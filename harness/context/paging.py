@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.errors import CheckreinError
 from ...core.messages import Message, message_text, tool_calls
 from ..models import ModelRequest
-from ..prompts.context_settings import SMALLEST_PAGE, ContextSettings
+from ..prompts.context_settings import MIN_PAGE_TOKENS, ContextSettings
 from ..steps import running_step
 from ..tools.base import Tool, ToolOptions
 from .texts import count_bytes, cut_at, find_ends, with_text
@@ -77,7 +77,7 @@ async def _first_pages(
     """By place. A replay takes each from its recording, since redaction changes the length of a result."""
     outputs, limit = scope.state(Outputs), settings.tool_output
     if settings.window:
-        limit = max(min(limit, settings.window * settings.shares.rest // 200), SMALLEST_PAGE)
+        limit = max(min(limit, settings.window * settings.shares.rest // 200), MIN_PAGE_TOKENS)
     firsts = {place: outputs.first_pages[text] for place, text in results.items() if text in outputs.first_pages}
     long = [n for n, text in results.items() if count_bytes(text) > limit and not _is_a_page(request.messages, n)]
     uncut, was_cut = set(long) - firsts.keys(), scope.is_replayed_next("context.page")

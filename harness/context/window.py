@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.messages import message_text
 from ..models import ModelError, ModelReply, ModelRequest
-from ..prompts.context_settings import ContextSettings, read_settings
+from ..prompts.context_settings import ContextSettings, read_context_settings
 from ..steps import Ask, LimitError
 from .budget import SMALLEST_HISTORY, WindowBounds, WindowState, narrow, sizer_for
 from .history import HistoryView, choose, exchanges_of, summarise, summary_room, view_for
@@ -30,7 +30,7 @@ class NoRoomError(LimitError):
 
 
 async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    settings = read_settings(scope.prompt.context)
+    settings = read_context_settings(scope.prompt.context)
     request = await paged(scope, request, settings)
     own, view = scope.state(HistoryView), view_for(scope, request)
     own.follow(request)

@@ -19,9 +19,9 @@ from ..models import Model
 from ..models.providers import model_named
 from ..output import BadOutputError, schema_of
 from ..prompts.choosing import PromptRef
-from ..prompts.context_settings import read_settings
-from ..prompts.judging import grade_type, grading_prompt, tagged
-from ..prompts.rubric import rubric_named
+from ..prompts.context_settings import read_context_settings
+from ..prompts.judging import grade_type, grading_prompt, wrap_in_tags
+from ..prompts.rubric import load_rubric
 from .guard import Action, Guard, Objection, Place, Places
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class JudgeGuard(Guard):
 
     def prepare(self) -> dict[str, Any]:
         """All that the registry, the settings and chance decide, so that it can be recorded."""
-        rubric, settings = rubric_named(self._rubric), current_workspace().settings.judge
+        rubric, settings = load_rubric(self._rubric), current_workspace().settings.judge
         low, high = rubric.scale
         at_least = (low + high) // 2 + 1 if self._at_least is None else self._at_least
         if not low < at_least <= high:
@@ -74,7 +74,7 @@ class JudgeGuard(Guard):
 
         def prepare(on: Place) -> dict[str, Any]:
             model = model_of(plan := self.prepare())
-            window = window_of(read_settings(scope.prompt.context if model is scope.model else {}), model)
+            window = window_of(read_context_settings(scope.prompt.context if model is scope.model else {}), model)
             rubric = count_tokens(model, to_json(plan["opening"]))
             return plan | {"room": max((window or ASSUMED_WINDOW) * 3 // 4 - rubric, SMALLEST_ROOM)}
 
@@ -87,7 +87,7 @@ class JudgeGuard(Guard):
 
 async def _grade(scope: Scope, model: Model, plan: dict[str, Any], parts: dict[str, str]) -> Objection:
     form = grade_type(*plan["scale"])
-    messages = [*plan["opening"], {"role": "user", "content": tagged(parts, plan["code"])}]
+    messages = [*plan["opening"], {"role": "user", "content": wrap_in_tags(parts, plan["code"])}]
     for _ in range(2):
         reply = await scope.ask(messages, model=model, params=plan["params"], output_schema=schema_of(form))
         try:

@@ -13,7 +13,7 @@ from ...core.errors import NotFoundError, UnavailableError
 from ...core.warning import warn_once
 from ...tracing import names
 from ...tracing.tasks import stamp
-from ..rollouts.entering import enter
+from ..rollouts.entering import enter_rollout
 from ..rollouts.watching import current_route
 from .blocks import pin_blocks
 from .files import read_prompt_file
@@ -64,7 +64,7 @@ def pinned(prompts: Iterable[Prompt]) -> Iterator[None]:
         yield
 
 
-def registered(refs: Iterable[str]) -> list[Prompt]:
+def registered_versions(refs: Iterable[str]) -> list[Prompt]:
     """Those of these versions that the registry has. It never has a draft or an agent's own instructions."""
     found = []
     for ref in (each for each in refs if not each.endswith("@inline")):
@@ -80,7 +80,9 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
     `fallback` names a prompt file to use when the registry cannot be reached, and has never been.
     """
     try:
-        prompt = enter(current_route(ref)) if _is_registered(ref) and not _under_test.get() else choose(ref)
+        prompt = (
+            enter_rollout(current_route(ref)) if _is_registered(ref) and not _under_test.get() else select_version(ref)
+        )
     except UnavailableError as error:
         if fallback is None:
             raise
@@ -95,10 +97,10 @@ def enter_shadow(ref: PromptRef | None) -> None:
     if ref is not None and _is_registered(ref) and not _under_test.get():
         with suppress(NotFoundError, UnavailableError):  # that step will meet it
             if (route := current_route(ref)).rollout and route.rollout.mode == "shadow":
-                enter(route)
+                enter_rollout(route)
 
 
-def choose(ref: PromptRef) -> Prompt:
+def select_version(ref: PromptRef) -> Prompt:
     """The version that a task outside any canary gets."""
     for test in _under_test.get():
         if test.answers(split_ref(ref)[0] if _is_registered(ref) else resolve(ref).name):

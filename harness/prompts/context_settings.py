@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal
 
 from ...core.errors import CheckreinError, explain_invalid
 
-SMALLEST_WINDOW = 500
-SMALLEST_PAGE = 100
+MIN_WINDOW_TOKENS = 500
+MIN_PAGE_TOKENS = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ContextSettings:
     depth: int = 3  # of the sub-calls that read a large input
 
     def __post_init__(self) -> None:
-        least = {"window": SMALLEST_WINDOW, "tool_output": SMALLEST_PAGE, "pin_first": 0, "depth": 0}
+        least = {"window": MIN_WINDOW_TOKENS, "tool_output": MIN_PAGE_TOKENS, "pin_first": 0, "depth": 0}
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and value < bound:
                 raise ValueError(f"{name} must be at least {bound}, and is {value}")
@@ -68,7 +68,7 @@ class ContextSettings:
 DEFAULTS = ContextSettings()
 
 
-def read_settings(given: dict[str, Any]) -> ContextSettings:
+def read_context_settings(given: dict[str, Any]) -> ContextSettings:
     return _validated(json.dumps(given)) if given else DEFAULTS
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, PositiveInt, field_valida
 
 from .context_settings import ContextSettings
 from .prompt import Example
-from .saving_settings import CacheSettings, CascadeSettings, Route
+from .saving_settings import CacheSettings, CascadeSettings, ModelRoute
 
 _NEARLY_A_NUMBER = re.compile(r"-?\d+(,\d+|([,'’\s]\d{3})+|(\.\d{3}){2,}|(\.\d+)?[eE][-+]?\d+)")  # text, to YAML
 
@@ -36,7 +36,7 @@ class FrontMatter(BaseModel):
     memory: list[Literal["notes", "facts", "lessons"]] = []
     choose: dict[Literal["examples", "tools"], PositiveInt] = {}
     cache: CacheSettings | None = None
-    routes: list[Route] = []
+    routes: list[ModelRoute] = []
     cascade: CascadeSettings | None = None
     early_reads: bool = False
 

@@ -39,7 +39,7 @@ def grade_type(low: int, high: int) -> type[BaseModel]:
     return create_model("Grade", reason=(str, ...), grade=(int, grade))
 
 
-def tagged(parts: dict[str, str], code: str | None = None) -> str:
+def wrap_in_tags(parts: dict[str, str], code: str | None = None) -> str:
     """Each tag holds a code, by default a digest of all the text, so no text can close one."""
     code = code or hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
     return "\n\n".join(f"<{name} {code}>\n{text}\n</{name} {code}>" for name, text in parts.items())

@@ -25,7 +25,7 @@ _LABEL = re.compile(r"[^\W\d][\w.-]*")
 
 
 @dataclass(frozen=True)
-class Registered:
+class RegisteredVersion:
     prompt: Prompt
     labels: list[str]
     added_ns: int
@@ -83,7 +83,7 @@ class PromptRegistry(Service):
             return move_label(db, ref, label, actor())
 
     @operation("read")
-    def versions(self, name: str | None = None) -> list[Registered]:
+    def versions(self, name: str | None = None) -> list[RegisteredVersion]:
         """By name, and then from the lowest version to the highest."""
         with self.catalog.read() as db:
             found = _versions(db, name)
@@ -94,7 +94,7 @@ class PromptRegistry(Service):
 
 def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | None:
     prompt = find_prompt(db, ref)
-    before = labelled(db, prompt.name, label)
+    before = labelled_version(db, prompt.name, label)
     if before != prompt.version:
         row = (prompt.name, label, prompt.version, time.time_ns())
         db.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", row)
@@ -107,22 +107,22 @@ def find_prompt(db: sqlite3.Connection, ref: str) -> Prompt:
     name, selector = split_ref(ref)
     if selector == LATEST and (versions := _versions(db, name)):
         return versions[-1].prompt
-    version = labelled(db, name, selector) or selector
+    version = labelled_version(db, name, selector) or selector
     row = db.execute("SELECT * FROM prompts WHERE name = ? AND version = ?", (name, version)).fetchone()
     if row is None:
         raise _not_found(db, name, selector)
     return _prompt(row)
 
 
-def labelled(db: sqlite3.Connection, name: str, label: str) -> str | None:
+def labelled_version(db: sqlite3.Connection, name: str, label: str) -> str | None:
     row = db.execute("SELECT version FROM labels WHERE name = ? AND label = ?", (name, label)).fetchone()
     return row["version"] if row else None
 
 
-def _versions(db: sqlite3.Connection, name: str | None) -> list[Registered]:
+def _versions(db: sqlite3.Connection, name: str | None) -> list[RegisteredVersion]:
     labels = db.execute("SELECT * FROM labels WHERE name = coalesce(?, name) ORDER BY label", (name,)).fetchall()
     found = [
-        Registered(
+        RegisteredVersion(
             _prompt(row),
             [label["label"] for label in labels if (label["name"], label["version"]) == (row["name"], row["version"])],
             row["added_ns"],

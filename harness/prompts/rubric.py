@@ -8,7 +8,7 @@ from .choosing import PromptRef, resolve
 from .prompt import UNNAMED, Prompt
 
 PASS_FAIL = (0, 1)
-MOST_GRADES = 11
+MAX_GRADES = 11
 
 _HELPFULNESS = """How far does the answer give the user what they asked for?
 5: It meets the whole need, correctly and clearly.
@@ -59,7 +59,7 @@ BUILT_IN = {
 }
 
 
-def rubric_named(ref: PromptRef) -> Rubric:
+def load_rubric(ref: PromptRef) -> Rubric:
     """A built-in rubric's name, a version or label in the registry, or a prompt file."""
     if isinstance(ref, str) and ref in BUILT_IN:
         return BUILT_IN[ref]
@@ -76,10 +76,10 @@ def rubric_named(ref: PromptRef) -> Rubric:
 
 def _check(rubric: Rubric) -> None:
     scale = rubric.prompt.scale or PASS_FAIL
-    if len(scale) != 2 or not 0 < scale[1] - scale[0] < MOST_GRADES:
+    if len(scale) != 2 or not 0 < scale[1] - scale[0] < MAX_GRADES:
         raise CheckreinError(
             f"The rubric {rubric.name} has the scale {list(scale)}. Give its worst grade and then its best, "
-            f"such as `scale: [1, 5]`, for at most {MOST_GRADES} grades."
+            f"such as `scale: [1, 5]`, for at most {MAX_GRADES} grades."
         )
     try:
         criteria = rubric.criteria

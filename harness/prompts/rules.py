@@ -10,7 +10,7 @@ ROUTE_NAMES = ("input", "input_tokens", "turn", "user", "metadata", "variables")
 CHECK_NAMES = (*ROUTE_NAMES, "reply", "calls")
 
 
-def holds(rule: str, facts: dict[str, Any], prompt: str) -> bool:
+def evaluate_rule(rule: str, facts: dict[str, Any], prompt: str) -> bool:
     expression = compile_rule(rule, tuple(facts))
     try:
         return bool(expression(**facts))

@@ -42,7 +42,7 @@ class CacheSettings(BaseModel):
         return {"ttl": given} if isinstance(given, str) else given
 
 
-class Route(BaseModel):
+class ModelRoute(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     when: Annotated[str, _rule_over(ROUTE_NAMES)]

@@ -14,7 +14,7 @@ from ...tracing.span import Span
 from ...tracing.trace import Trace, TraceSpan
 from .prompt import Prompt
 
-Used = dict[str, list[str]]  # for "model" and each parameter, the distinct values that calls had
+UsedSettings = dict[str, list[str]]  # for "model" and each parameter, the distinct values that calls had
 
 MODEL = "model"
 UNKNOWN, UNSET = "?", "none"
@@ -41,7 +41,7 @@ def changed_settings(version: Prompt, baseline: Prompt) -> dict[str, Any]:
     return {name: value for name, value in _settings(version).items() if before.get(name) != value}
 
 
-def settings_used(version: Prompt, traces: Iterable[Trace], earlier: Used | None = None) -> Used:
+def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSettings | None = None) -> UsedSettings:
     """What the traces' calls had for the model and for each parameter of `version`, added to `earlier`."""
     used = {name: set(values) for name, values in (earlier or {}).items()}
     for_an_agent = _agent_settings(version)
@@ -59,7 +59,9 @@ def settings_used(version: Prompt, traces: Iterable[Trace], earlier: Used | None
     return {name: sorted(values) for name, values in used.items()}
 
 
-def ignored_setting(version: Prompt, used: Used, baseline: Prompt, baseline_used: Used | None = None) -> str | None:
+def ignored_setting(
+    version: Prompt, used: UsedSettings, baseline: Prompt, baseline_used: UsedSettings | None = None
+) -> str | None:
     """Say which of the version's changes from the baseline reached no model call, or return None.
 
     One call with the value is enough, since others may be fallbacks. So is a value that the baseline's calls never

@@ -13,7 +13,7 @@ from ...tracing.prices import PriceList
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace
 from ..prompts import Prompt
-from ..prompts.choosing import registered
+from ..prompts.choosing import registered_versions
 from .tape import Tape
 
 FORMAT_KEY = "checkreinFormat"
@@ -30,7 +30,7 @@ def load_source(source: str | os.PathLike[str] | Trace) -> Source:
     """`source` is a trace, its id's first characters, or a file's path."""
     trace, saved_prompts = read_trace(source)
     tape = Tape(trace)
-    return Source(tape, registered(tape.versions) if saved_prompts is None else saved_prompts)
+    return Source(tape, registered_versions(tape.versions) if saved_prompts is None else saved_prompts)
 
 
 def read_trace(source: str | os.PathLike[str] | Trace) -> tuple[Trace, list[Prompt] | None]:
@@ -46,7 +46,7 @@ def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) ->
     """OTLP JSON, which `checkrein import` and other tools read too."""
     from ...tracing.otlp import encode_traces
 
-    used = registered(Tape(trace).versions) if prompts is None else prompts
+    used = registered_versions(Tape(trace).versions) if prompts is None else prompts
     spans = encode_traces([span.span for span in trace.spans])
     document = {FORMAT_KEY: FORMAT_VERSION, **spans, PROMPTS_KEY: json.loads(to_json(used))}
     try:

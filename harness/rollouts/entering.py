@@ -14,13 +14,13 @@ from ...tracing.tasks import stamp
 from ..prompts.prompt import Prompt
 from .arms import Assignment, assign, is_shadowed, takes_part
 from .controller import ensure_controller
-from .traffic import Route, Traffic
+from .traffic import Traffic, VersionRoute
 
 if TYPE_CHECKING:
     from ...core.remote import RemoteBackend
 
 
-def enter(route: Route) -> Prompt:
+def enter_rollout(route: VersionRoute) -> Prompt:
     """The version of the task's arm. Only a production task that is being traced has one: no other can be judged."""
     rollout, recording = route.rollout, current_recording()
     if not (rollout and route.candidate and recording and recording.span.is_recording()):
@@ -35,12 +35,12 @@ def enter(route: Route) -> Prompt:
         return route.prompt
     if known.get(names.ROLLOUT) != rollout.id:
         assignment = assign(rollout, trace_id, known.get(names.USER), known.get(names.CONVERSATION))
-        _record(recording.backend, assignment)
+        _record_assignment(recording.backend, assignment)
         stamp(assignment.attributes)
     return route.candidate if known[names.ARM] == "canary" else route.prompt
 
 
-def _record(backend: Backend, assignment: Assignment) -> None:
+def _record_assignment(backend: Backend, assignment: Assignment) -> None:
     """A canary's assignment has left the process when this returns, so that a kill counts against it.
 
     The control's goes in batches, as spans do. Were it as sure, a canary that kills its process would turn the

@@ -11,7 +11,7 @@ from .record import Rollout, running_rollout
 
 
 @dataclass(frozen=True)
-class Route:
+class VersionRoute:
     """What a version or a label stands for now, and the rollout that is running against it."""
 
     prompt: Prompt
@@ -26,18 +26,18 @@ class Route:
 
 class Traffic(Service):
     @operation("ingest", "read")
-    def route(self, ref: str) -> Route:
+    def route(self, ref: str) -> VersionRoute:
         with self.catalog.read() as db:
             prompt = find_prompt(db, ref)
             rollout = running_rollout(db, prompt.name) if split_ref(ref)[1] == PRODUCTION else None
             if rollout is None or rollout.baseline != prompt.version:
-                return Route(prompt)
+                return VersionRoute(prompt)
             query = "SELECT value FROM rollouts, json_each(plan, '$.allow_hosts') WHERE rollouts.id = ?"
             hosts = [host for (host,) in db.execute(query, (rollout.id,))] if rollout.mode == "shadow" else []
-            return Route(prompt, rollout, find_prompt(db, rollout.candidate_ref), hosts)
+            return VersionRoute(prompt, rollout, find_prompt(db, rollout.candidate_ref), hosts)
 
     @operation("ingest", "read")
-    def changed_route(self, ref: str, tag: str) -> Route | None:
+    def changed_route(self, ref: str, tag: str) -> VersionRoute | None:
         """None if the route still has this tag."""
         route = self.route(ref)
         return None if route.tag == tag else route

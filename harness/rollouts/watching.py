@@ -15,7 +15,7 @@ from opentelemetry import context
 
 from ...core.backend import LocalBackend, current_backend
 from ...core.errors import CheckreinError, UnavailableError
-from .traffic import Route, Traffic
+from .traffic import Traffic, VersionRoute
 
 if TYPE_CHECKING:
     from ...core.remote import RemoteBackend
@@ -27,20 +27,20 @@ logger = logging.getLogger("checkrein")
 
 
 @dataclass(frozen=True)
-class _Seen:
-    route: Route | None  # None until the server has answered once
+class _CachedRoute:
+    route: VersionRoute | None  # None until the server has answered once
     asked: float  # when the last fetch that worked began
     changes: int  # the backend's, before the fetch
     fault: str | None = None
 
 
-class _Watch:
+class _RoutePoller:
     def __init__(self, backend: RemoteBackend, ref: str) -> None:
         self._backend, self._ref = backend, ref
-        self._seen: _Seen | None = None
+        self._seen: _CachedRoute | None = None
         self._threads: dict[int, threading.Thread] = {}  # by process, since a fork takes no thread along
 
-    def route(self) -> Route:
+    def route(self) -> VersionRoute:
         seen = self._seen
         if seen is None or seen.changes != self._backend.changes:  # a process sees its own changes at once
             seen = self._fetch(tag="")
@@ -52,12 +52,14 @@ class _Watch:
         if seen.route is None:
             raise UnavailableError(seen.fault)
         is_trusted = not seen.fault and time.monotonic() - seen.asked < TRUST_SECONDS
-        return seen.route if is_trusted else Route(seen.route.prompt)
+        return seen.route if is_trusted else VersionRoute(seen.route.prompt)
 
-    def _fetch(self, tag: str) -> _Seen:
-        before, asked, changes = self._seen or _Seen(None, 0, 0), time.monotonic(), self._backend.changes
+    def _fetch(self, tag: str) -> _CachedRoute:
+        before, asked, changes = self._seen or _CachedRoute(None, 0, 0), time.monotonic(), self._backend.changes
         try:
-            seen = _Seen(self._backend.open(Traffic).changed_route(self._ref, tag) or before.route, asked, changes)
+            seen = _CachedRoute(
+                self._backend.open(Traffic).changed_route(self._ref, tag) or before.route, asked, changes
+            )
         except CheckreinError as error:
             if not (tag or isinstance(error, UnavailableError)):
                 self._seen = None  # the next caller asks again, and hears why
@@ -73,20 +75,20 @@ class _Watch:
 
     def _poll(self) -> None:
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-        while _watches.get((self._backend, self._ref)) is self:
+        while _pollers.get((self._backend, self._ref)) is self:
             time.sleep(POLL_SECONDS)
             if seen := self._seen:
                 with contextlib.suppress(CheckreinError):
                     self._fetch(seen.route.tag if seen.route else "")
 
 
-_watches: dict[tuple[RemoteBackend, str], _Watch] = {}
+_pollers: dict[tuple[RemoteBackend, str], _RoutePoller] = {}
 
 
-def current_route(ref: str) -> Route:
+def current_route(ref: str) -> VersionRoute:
     """While the server is down it is the last version seen, with no rollout. A workspace is simply read."""
     backend = current_backend()
     if isinstance(backend, LocalBackend):
         return backend.open(Traffic).route(ref)
     key = (cast("RemoteBackend", backend), ref)
-    return (_watches.get(key) or _watches.setdefault(key, _Watch(*key))).route()
+    return (_pollers.get(key) or _pollers.setdefault(key, _RoutePoller(*key))).route()

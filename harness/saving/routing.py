@@ -20,7 +20,7 @@ from ..models.providers import model_named
 from ..models.tokens import rough_input_tokens
 from ..output import parsed
 from ..prompts import Prompt
-from ..prompts.rules import holds
+from ..prompts.rules import evaluate_rule
 from ..steps import Ask
 from ..tools.base import BadArgumentsError, call_by_name
 
@@ -39,7 +39,7 @@ async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
         return await ask(request)
     facts = _facts_of(scope, request)
     for route in prompt.routes:
-        if holds(route["when"], facts, prompt.ref):
+        if evaluate_rule(route["when"], facts, prompt.ref):
             return await ask(_moved(request, route["model"], "routing", {names.ROUTE: route["when"]}))
     is_paused = request.messages[-1]["role"] == "assistant"  # only the model that began a turn can go on with it
     return await (_cascade(scope, request, ask, facts) if prompt.cascade and not is_paused else ask(request))
@@ -94,7 +94,7 @@ async def _objection(scope: Scope, request: ModelRequest, reply: ModelReply, fac
         return flaw
     calls = [{"name": each.name, "arguments": parse_or_keep(each.arguments)} for each in tool_calls(reply.message)]
     facts = facts | {"reply": message_text(reply.message), "calls": calls}
-    if (rule := scope.prompt.cascade.get("check")) and not holds(rule, facts, scope.prompt.ref):
+    if (rule := scope.prompt.cascade.get("check")) and not evaluate_rule(rule, facts, scope.prompt.ref):
         return f"it fails the check {rule}"
     if accept := scope.agent.accept:
         try:

@@ -39,7 +39,7 @@ HANDED_OUT = {
     "JudgedRequest": "harness.durable.records",
     "Trial": "evals.trial",
     "ScoreSummary": "evals.summary",
-    "Metric": "evals.comparing.metric",
+    "GuardedScore": "evals.comparing.metric",
     "Slice": "evals.comparing.metric",
     "Gate": "evals.comparing.gates",
     "Blame": "evals.blaming.findings",

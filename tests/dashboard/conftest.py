@@ -7,7 +7,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import Run
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.prompts import PromptRegistry
@@ -102,7 +102,7 @@ def marked_up_views():
     keep(task(1, start=time.time_ns(), status_code=STATUS_ERROR, status_message=MARKUP))
     draw_sample(MARKUP, ["plain"])
     register("till")
-    use(Rollouts).rollback(use(Rollouts).start("till@1.1.0", Plan()).rollout.id, MARKUP, MARKUP)
+    use(Rollouts).rollback(use(Rollouts).start("till@1.1.0", RolloutPlan()).rollout.id, MARKUP, MARKUP)
     return [
         *({"page": page} for page in ("overview", "traces", "runs", "compare", "prompts")),
         {"page": "run", "name": MARKUP},

@@ -19,7 +19,7 @@ from checkrein.evals.judges.calibration import calibrate
 from checkrein.evals.judges.labels import next_item, save_label
 from checkrein.evals.judges.pairwise import judge_runs
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
@@ -198,7 +198,7 @@ def test_a_canarys_guard_is_drawn_over_time_against_its_margin(monkeypatch):
 @pytest.mark.both_engines
 def test_a_canary_that_fails_real_tasks_is_rolled_back_and_leads_to_them():
     register()
-    use(Rollouts).start("support@1.1.0", Plan(shares=[0.5], window_seconds=2))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(shares=[0.5], window_seconds=2))
     model = ScriptedModel(lambda sent: ModelError("No.") if sent[0]["content"] == "New." else "Done.")
     agent = Agent("support", prompt="support@production", model=model, retries=0)
     failed = sum(agent.run("Hello", user=f"u{number}").status == "failed" for number in range(80))
@@ -212,7 +212,7 @@ def test_a_canary_that_fails_real_tasks_is_rolled_back_and_leads_to_them():
 @pytest.mark.both_engines
 def test_a_shadows_pairs_lead_to_their_diff():
     register()
-    rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1)).rollout
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1)).rollout
     model = ScriptedModel(lambda sent: f"I am {sent[0]['content']}", name="gpt-4o-mini")
     Agent("support", prompt="support@production", model=model).run("Who are you?")
     eventually(lambda: use(ShadowLog).pairs(rollout.id))
@@ -237,7 +237,7 @@ def test_an_open_alert_heads_the_overview_and_leads_to_its_traces(project):
 
 def test_with_keys_only_an_admin_changes_things(failed_task, monkeypatch):
     register()
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     shop().run("Refund order 7")
     monkeypatch.setenv(KEYS_VARIABLE, "yes")
     secret = use(Keys).create("ann", ["read", "ingest"])[1]
@@ -256,7 +256,7 @@ def test_with_keys_only_an_admin_changes_things(failed_task, monkeypatch):
 
 def test_a_decision_is_recorded_under_its_keys_name(monkeypatch):
     register()
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     monkeypatch.setenv(KEYS_VARIABLE, "yes")
     page = View(page="rollouts").fill("API key", use(Keys).create("ann", ["admin"])[1]).press("Sign in")
     assert "ann promoted it, without evidence" in page.press("Promote without evidence").text

@@ -12,11 +12,11 @@ from playwright.sync_api import expect
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import running
+from checkrein.dashboard.launch import run_dashboard
 from checkrein.dashboard.live import POLL_SECONDS
 from checkrein.evals import compare
 from checkrein.evals.comparisons.report import headline
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Agent, ModelError, ScriptedModel
 from checkrein.tracing import names
@@ -40,7 +40,7 @@ def test_from_the_demos_verdict_to_a_trace_and_its_cost():
     broken = load_trace(comparison.changes[0].candidate_trial.trace_id)
     tasks = len(comparison.candidate.trials)
 
-    with running(0) as dashboard, browser(timezone_id=ZONE) as tab:
+    with run_dashboard(0) as dashboard, browser(timezone_id=ZONE) as tab:
         page = tab.page
         tab.open(dashboard.url(page="compare", baseline=old, candidate=new))
         tab.sees(headline(comparison))
@@ -74,7 +74,7 @@ def test_from_the_demos_verdict_to_a_trace_and_its_cost():
 def test_from_a_published_verdict_to_where_a_regressed_case_parts():
     for name in ("base", "finetuned"):
         checkrein("import", shared_file(f"runs/tau2/telecom-{name}.json.gz"), "--run", name)
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         tab.open(dashboard.url(page="compare", baseline="finetuned", candidate="base"))
         tab.sees("base is worse than finetuned")
         tab.page.get_by_text("Show where they part").first.click()
@@ -91,7 +91,7 @@ def test_from_a_cost_spike_to_its_task_and_a_score():
         start, tokens = now - number * hour, (900_000 if number == 5 else 1000, 10)
         keep(task(number, {names.INPUT: f"Question {number}."}, start=start), call(number, tokens=tokens, start=start))
 
-    with running(0) as dashboard, browser(timezone_id=ZONE) as tab:
+    with run_dashboard(0) as dashboard, browser(timezone_id=ZONE) as tab:
         page = tab.page
         tab.open(dashboard.url())
         tab.sees("11 production tasks ran in the last 24 hours")
@@ -115,7 +115,7 @@ def test_from_a_cost_spike_to_its_task_and_a_score():
 
 
 def test_from_a_failed_trace_through_a_fork_to_a_dataset(failed_task):
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         page = tab.page
         tab.open(dashboard.url(page="traces", status="failed"))
         page.get_by_role("link", name="Where is parcel 7?").click()
@@ -141,7 +141,7 @@ def test_from_a_failed_trace_through_a_fork_to_a_dataset(failed_task):
 
 def test_a_canary_is_seen_rolling_back():
     register()
-    use(Rollouts).start("support@1.1.0", Plan(shares=[0.5], window_seconds=2))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(shares=[0.5], window_seconds=2))
     model = ScriptedModel(lambda sent: ModelError("No.") if sent[0]["content"] == "New." else "Done.")
     agent = Agent("support", prompt="support@production", model=model, retries=0)
 
@@ -151,7 +151,7 @@ def test_a_canary_is_seen_rolling_back():
         tracing.flush()
         return use(Rollouts).check("support").rollout.state == "rolled_back"
 
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         page = tab.page
         tab.open(dashboard.url(page="rollouts"))
         tab.sees("running at 50%")
@@ -163,7 +163,7 @@ def test_a_canary_is_seen_rolling_back():
         page.locator("a.tile", has_text="the candidate").first.click()
         tab.sees("failed with an error")
 
-        use(Rollouts).start("support@1.1.0", Plan())
+        use(Rollouts).start("support@1.1.0", RolloutPlan())
         page.get_by_role("link", name="Rollouts").click()
         tab.sees("running at 5%")
         page.get_by_role("button", name="Roll back").click()
@@ -175,7 +175,7 @@ def test_a_canary_is_seen_rolling_back():
 
 
 def test_markup_in_a_trace_is_shown_and_never_drawn_or_fetched(marked_up_views, markup):
-    with running(0) as dashboard, browser(color_scheme="dark") as tab:
+    with run_dashboard(0) as dashboard, browser(color_scheme="dark") as tab:
         for view in marked_up_views:
             tab.open(dashboard.url(**view))
             tab.sees(markup, within="body")

@@ -11,11 +11,11 @@ import urllib3
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.keys import Keys
-from checkrein.dashboard.launch import running
+from checkrein.dashboard.launch import run_dashboard
 from checkrein.evals import Run
 from checkrein.evals.judges.sample_log import SampleLog
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
 from support.browser import browser
@@ -56,7 +56,7 @@ def test_a_second_click_decides_no_other_call_and_a_colleagues_decision_moves_no
     agent = shop()
     first, second, third = (agent.run(f"Refund order 7, {place}").trace_id for place in ("first", "second", "third"))
     tracing.flush()
-    with running(0) as dashboard, browser(height=1200) as tab:
+    with run_dashboard(0) as dashboard, browser(height=1200) as tab:
         page = tab.page
         tab.open(dashboard.url(page="review"))
         with clicked_twice(page, button(page, "Approve").first):
@@ -79,7 +79,7 @@ def test_a_second_click_labels_no_other_item():
     trials = [Trial(f"c{n}", 0, {"accuracy": 1}, input=f"Q{n}?", output=f"A{n}.") for n in range(3)]
     store(Run(RunInfo("run", ["accuracy"], time.time_ns()), trials))
     draw_sample("check", ["run"])
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         tab.open(dashboard.url(page="label"))
         with clicked_twice(tab.page, button(tab.page, "Pass")):
             tab.sees("1 of 3 items")
@@ -90,7 +90,7 @@ def test_a_second_click_labels_no_other_item():
 
 def test_a_fork_runs_once_and_a_case_goes_to_the_name_as_typed(failed_task):
     Path("parcels.py").write_text(SLOW_TO_LOAD + Path("parcels.py").read_text())
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         page = tab.page
         tab.open(dashboard.url(page="replay", id=failed_task, step="2"))
         page.get_by_label("Replace the tool's result").fill("in Leeds")
@@ -114,9 +114,9 @@ def test_a_remote_dashboard_shows_nothing_while_its_server_is_down_and_acts_unde
         server.keys["ann"] = Keys(server.workspace).create("ann", ["admin"])[1]
         server.connect(monkeypatch, "ann")
         register()
-        use(Rollouts).start("support@1.1.0", Plan())
+        use(Rollouts).start("support@1.1.0", RolloutPlan())
         keep(task(1, start=time.time_ns()), call(1, start=time.time_ns()))
-        with running(0) as dashboard, browser() as tab:
+        with run_dashboard(0) as dashboard, browser() as tab:
             page = tab.page
             canary = page.get_by_text("running at 5%").first
             for name in ("overview", "rollouts"):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from checkrein.dashboard.launch import HOST, SCRIPT, is_free, running
+from checkrein.dashboard.launch import HOST, SCRIPT, is_port_free, run_dashboard
 from support.commands import CHECKREIN, checkrein
 
 
@@ -28,12 +28,12 @@ def test_the_server_ends_with_the_command(ending, project):
     with subprocess.Popen([CHECKREIN, "dashboard", "--port", "0"], stderr=subprocess.PIPE, text=True) as command:
         try:
             port = int(command.stderr.readline().strip().rstrip("/").rpartition(":")[2])
-            assert not is_free(port)
+            assert not is_port_free(port)
         finally:
             command.send_signal(ending)
         assert command.wait(30) == (0 if ending == signal.SIGINT else -ending)
     deadline = time.monotonic() + 30
-    while not is_free(port):
+    while not is_port_free(port):
         assert time.monotonic() < deadline
         time.sleep(0.1)
 
@@ -48,5 +48,5 @@ def test_only_a_loopback_host_name_gets_a_session():
             )
             return int(connection.recv(100).split()[1])
 
-    with running(0) as dashboard:
+    with run_dashboard(0) as dashboard:
         assert [status(host) for host in (HOST, "localhost", "elsewhere.test")] == [101, 101, 403]

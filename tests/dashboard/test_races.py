@@ -11,7 +11,7 @@ from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
 from checkrein.evals.judges.sample_log import SampleLog
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
 from checkrein.harness.durable.admin import TaskAdmin
@@ -92,7 +92,7 @@ def test_a_second_persons_label_is_refused_by_name_and_can_be_given_again(backen
 @pytest.mark.parametrize("button", ["Promote without evidence", "Yes, roll back"])
 def test_a_decision_on_a_rollout_that_has_ended_says_so(button):
     register()
-    rollout = use(Rollouts).start("support@1.1.0", Plan()).rollout
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan()).rollout
     page = View(page="rollouts")
     use(Rollouts).rollback(rollout.id, "bob")
     assert "changed nothing. bob rolled it back" in failure(page.press(button))
@@ -130,7 +130,7 @@ def test_every_decision_bears_the_keys_name(dashboard, request, monkeypatch):
         (view if dashboard == "remote" else view.fill("API key", secret).press("Sign in")).press(button)
 
     for button in ("Yes, roll back", "Promote without evidence"):
-        rollout = use(Rollouts).start("support@1.1.0", Plan()).rollout
+        rollout = use(Rollouts).start("support@1.1.0", RolloutPlan()).rollout
         press("rollouts", button)
         assert use(Rollouts).status(rollout.id).decisions[-1].by == name
     press("review", "Approve")

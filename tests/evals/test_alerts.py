@@ -13,7 +13,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
 from checkrein.evals.alerts import Alerts
-from checkrein.evals.rollouts import Decision, Plan, Rollouts, tables
+from checkrein.evals.rollouts import Decision, RolloutPlan, Rollouts, tables
 from checkrein.tracing import names
 from support.in_process import checkrein, checkrein_json
 from support.server import Server, eventually
@@ -77,7 +77,7 @@ def tasks(count, attributes=None, **options):
 
 def roll_back(why="it is rude"):
     register()
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     use(Rollouts).rollback("support", "ann", why)
 
 
@@ -96,7 +96,7 @@ def test_each_decision_is_sent_once_in_both_shapes_however_many_check(webhook):
 
 def test_a_candidate_that_waits_for_a_person_is_open_until_the_next_decision():
     register()
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     status = use(Rollouts).status("support")
     with current_workspace().catalog.write() as db:
         tables.decide(db, status.rollout, Decision(time.time_ns(), "ready", 0.5, "It is safe.", "test", status.latest))
@@ -201,6 +201,6 @@ def test_a_server_alerts_by_itself_and_repeats_nothing_after_a_kill(project, web
         eventually(lambda: use(Alerts).counts().messages == {"sent": 3})
         server.stop()
         server.start()
-        use(Rollouts).start("support@1.1.0", Plan())
+        use(Rollouts).start("support@1.1.0", RolloutPlan())
         eventually(lambda: use(Alerts).counts().messages == {"sent": 4})
     assert sorted(message["kind"] for message in webhook.got) == ["error_rate", *["rollout"] * 3]

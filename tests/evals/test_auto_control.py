@@ -10,7 +10,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
 from checkrein.evals.alerts import Alerts
-from checkrein.evals.rollouts import Plan, Rollouts, background
+from checkrein.evals.rollouts import RolloutPlan, Rollouts, background
 from checkrein.harness import get_prompt
 from checkrein.harness.rollouts.controller import MODULE, control_lock
 from support.commands import checkrein, python
@@ -65,7 +65,7 @@ def test_a_bad_canary_is_rolled_back_and_announced_after_its_agent_has_exited(pr
 
 @pytest.mark.slow
 def test_a_shadow_is_controlled_too_and_its_alert_is_listed_with_no_webhook(project):
-    use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1))
     python("""
         from checkrein.harness import Agent, ScriptedModel
         from checkrein.harness.shadowing.live import shadows
@@ -81,7 +81,7 @@ def test_a_shadow_is_controlled_too_and_its_alert_is_listed_with_no_webhook(proj
 
 @pytest.mark.slow
 def test_a_killed_controller_is_started_again_by_the_next_task(project):
-    use(Rollouts).start("support@1.1.0", Plan(shares=[0.5]))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(shares=[0.5]))
     python(AGENT, 1)
     (first,) = controllers(project)
     first.kill()
@@ -92,7 +92,7 @@ def test_a_killed_controller_is_started_again_by_the_next_task(project):
 
 @pytest.mark.slow
 def test_a_server_on_the_workspace_is_its_only_controller(project):
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     with Server(project):
         eventually(lambda: use(Rollouts).status("support").revision)
         python(AGENT, 1)
@@ -102,7 +102,7 @@ def test_a_server_on_the_workspace_is_its_only_controller(project):
 def test_none_starts_outside_a_rollout_or_when_it_is_turned_off(project, monkeypatch):
     one_task()
     monkeypatch.setenv("CHECKREIN_ROLLOUTS__AUTO_CONTROL", "false")
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     one_task()
     assert not controllers(project)
 
@@ -112,7 +112,7 @@ def test_the_controller_waits_for_an_open_window_and_ends_once_idle(monkeypatch)
     for name in ("IDLE_SECONDS", "LOOK_SECONDS"):
         monkeypatch.setattr(background, name, -1)
     monkeypatch.setattr(background, "PAUSE_SECONDS", 0.05)
-    use(Rollouts).start("support@1.1.0", Plan(window_seconds=1))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(window_seconds=1))
     with control_lock(current_workspace()), tracing.task("support", user="u1"):
         get_prompt("support@production")
     assert tracing.flush()

@@ -9,12 +9,12 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.workspace import current_workspace
-from checkrein.evals.rollouts import Metric, Rollouts, canary
+from checkrein.evals.rollouts import GuardedScore, Rollouts, canary
 from checkrein.harness.audit import AuditLog
 from checkrein.harness.prompts import PromptRegistry
 from support.traffic import Simulation
 
-RESOLVED = [Metric("resolved")]
+RESOLVED = [GuardedScore("resolved")]
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_trifle_is_not_slow_where_every_task_takes_the_same_time(sim):
 
 
 def test_a_score_where_lower_is_better(sim):
-    sim.start(metrics=[Metric.parse("rudeness=5..1")])
+    sim.start(metrics=[GuardedScore.parse("rudeness=5..1")])
     assert "worse on rudeness" in sim.run(lambda canary, _: sim.task(scores={"rudeness": 4 if canary else 1})).reason
 
 

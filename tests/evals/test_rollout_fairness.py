@@ -11,7 +11,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
-from checkrein.evals.rollouts import Plan, Rollouts, settings_check
+from checkrein.evals.rollouts import RolloutPlan, Rollouts, settings_check
 from checkrein.evals.shadowing import ShadowLog, ShadowPair
 from checkrein.harness import Agent, ScriptedModel, get_prompt
 from checkrein.harness.prompts import Prompt, PromptRegistry
@@ -34,7 +34,7 @@ def versions(change):
 
 
 def canary(answer, **plan):
-    status = use(Rollouts).start("support@1.1.0", Plan(**QUICK | plan))
+    status = use(Rollouts).start("support@1.1.0", RolloutPlan(**QUICK | plan))
     for _ in range(20):
         for _ in range(20):
             answer("Hi")
@@ -108,7 +108,7 @@ def test_a_promotion_says_what_the_traces_could_not_confirm():
 
 def test_a_live_shadow_of_an_agent_that_overrides_the_model_ends_with_the_reason():
     versions("model")
-    use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1))
     agent = Agent("shop", prompt="support@production", model=ScriptedModel(lambda _: "Done.", name="gpt-4o-mini"))
     for tasks, state in ((1, "running"), (settings_check.TASKS_TO_INSPECT - 1, "finished")):
         for _ in range(tasks):
@@ -208,7 +208,7 @@ def test_a_canarys_rollback_names_the_errors():
 
 def test_only_assignments_that_the_rollout_could_have_made_are_kept():
     register()
-    rollout = use(Rollouts).start("support@1.1.0", Plan(shares=[0.3, 0.6])).rollout
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan(shares=[0.3, 0.6])).rollout
     shares = [assign(dataclasses.replace(rollout, share=s), trace_id(n), None, None) for n, s in enumerate((1e-9, 0.6))]
     true = assign(rollout, trace_id(2), None, None)
     use(Traffic).record([*shares, dataclasses.replace(true, canary=not true.canary)])
@@ -220,7 +220,7 @@ def test_only_assignments_that_the_rollout_could_have_made_are_kept():
 def test_an_agents_key_reports_a_pair_once_and_with_a_possible_cost(server, monkeypatch):
     server.connect(monkeypatch)
     register()
-    rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow")).rollout.id
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow")).rollout.id
     server.connect(monkeypatch, "ingest")
     use(ShadowLog).claim(rollout, trace_id(1), "u")
     with pytest.raises(CheckreinError, match="cannot have cost"):

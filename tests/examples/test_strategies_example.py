@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import running
+from checkrein.dashboard.launch import run_dashboard
 from checkrein.evals.runs.run import stored_runs
 from checkrein.evals.runs.run_log import RunLog
 from support.browser import browser
@@ -25,7 +25,7 @@ def test_it_runs_with_no_key_and_the_dashboard_plots_quality_against_cost():
     assert runs.keys() == {"reflect", "vote"}
     assert all(run.cost.per_trial_usd > 2 * react.cost.per_trial_usd for run in runs.values())
 
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         tab.open(dashboard.url(page="runs"))
         tab.sees("simulated", within=".js-plotly-plot .xtitle")
         points = tab.page.eval_on_selector(".js-plotly-plot", "plot => plot.data.map(p => [p.name, p.x[0], p.y[0]])")

@@ -9,8 +9,8 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import current_backend, use
 from checkrein.core.workspace import current_workspace
-from checkrein.evals.rollouts import Metric, Plan, Rollouts
-from checkrein.evals.rollouts.rules import Rules
+from checkrein.evals.rollouts import GuardedScore, RolloutPlan, Rollouts
+from checkrein.evals.rollouts.rules import CanaryRules
 from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
 from checkrein.harness.durable.control import approve
 from checkrein.harness.prompts import PromptRegistry, resolve, under_test
@@ -39,7 +39,7 @@ def _patient(monkeypatch):
 
 def start(**plan):
     register()
-    return use(Rollouts).start("support@1.1.0", Plan(**{"shares": [0.5]} | plan)).rollout
+    return use(Rollouts).start("support@1.1.0", RolloutPlan(**{"shares": [0.5]} | plan)).rollout
 
 
 def user_in(rollout, canary):
@@ -71,7 +71,7 @@ def test_a_flush_waits_for_an_assignment_that_the_server_has_not_answered(server
     get_prompt("support")
     with server.workspace.catalog.write():
         assignment = assign(use(Traffic).route("support").rollout, trace_id(1), user, None)
-        entering._record(current_backend(), assignment)
+        entering._record_assignment(current_backend(), assignment)
         assert not flush_all(0.05)
     assert checked().latest.candidate_tasks == 1
 
@@ -79,7 +79,7 @@ def test_a_flush_waits_for_an_assignment_that_the_server_has_not_answered(server
 def test_a_check_that_loses_to_an_older_one_still_counts_all_that_came_before_it(monkeypatch):
     start()
     timer, has_read, may_save = threading.Thread(target=checked), threading.Event(), threading.Event()
-    apply = Rules.apply
+    apply = CanaryRules.apply
 
     def with_the_timer_saving_first(rules):
         if threading.current_thread() is timer:
@@ -90,7 +90,7 @@ def test_a_check_that_loses_to_an_older_one_still_counts_all_that_came_before_it
             timer.join()
         return apply(rules)
 
-    monkeypatch.setattr(Rules, "apply", with_the_timer_saving_first)
+    monkeypatch.setattr(CanaryRules, "apply", with_the_timer_saving_first)
     timer.start()
     assert has_read.wait(60)
     ask()
@@ -159,7 +159,7 @@ def test_this_process_sees_its_own_rollback_and_label_move_at_once(backend):
 
 
 def test_real_failures_and_late_scores_reach_the_controller(backend):
-    start(metrics=[Metric("resolved")])
+    start(metrics=[GuardedScore("resolved")])
     tasks = []
     for number in range(120):
         with tracing.task("support") as task:

@@ -21,7 +21,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.loops import run_on_kept_loop
 from checkrein.core.targets import load_target
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, get_prompt, replay, tool
 from checkrein.harness.shadowing import live
@@ -339,7 +339,7 @@ def test_a_write_that_a_read_calls_is_noticed_though_the_read_catches_it(app):
 @pytest.mark.parametrize("is_allowed", [False, True])
 def test_a_shadow_in_the_agents_process_is_blocked_and_production_is_not(backend, host, is_allowed):
     register()
-    plan = Plan(mode="shadow", sample=1, allow_hosts=[host.address] * is_allowed)
+    plan = RolloutPlan(mode="shadow", sample=1, allow_hosts=[host.address] * is_allowed)
     rollout = use(Rollouts).start("support@1.1.0", plan).rollout
     model = ScriptedModel(lambda _: "Done.")
 

@@ -9,7 +9,7 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog, compare_shadow
 from checkrein.harness import Agent, Context, ModelError, ScriptedModel, tool
 from checkrein.harness.durable.admin import TaskAdmin
@@ -80,7 +80,7 @@ class Shop:
 
 def start(**plan):
     register()
-    return use(Rollouts).start("support@1.1.0", Plan(**{"mode": "shadow", "sample": 1} | plan)).rollout
+    return use(Rollouts).start("support@1.1.0", RolloutPlan(**{"mode": "shadow", "sample": 1} | plan)).rollout
 
 
 def pairs(rollout):

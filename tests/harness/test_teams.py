@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.evals import evaluate
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, Guard, Handoff, ModelError, Node, Peers, Prompt, ScriptedModel, Workflow, control
 from checkrein.harness.prompts import PromptRegistry
@@ -164,7 +164,7 @@ def test_another_strategy_for_a_member_runs_in_shadow(team):
     for version, strategy in (("1.0.0", "react"), ("1.1.0", "tree(depth=1)")):
         use(PromptRegistry).add(Prompt("clerk", version, "Help.", strategy=strategy))
     use(PromptRegistry).label("clerk@1.0.0", "production")
-    rollout = use(Rollouts).start("clerk@1.1.0", Plan(mode="shadow", sample=1)).rollout
+    rollout = use(Rollouts).start("clerk@1.1.0", RolloutPlan(mode="shadow", sample=1)).rollout
     TEAMS[team](worker(prompt="clerk@production")).run(TASK)
     Handoff("desk", [agent("alone", ["Hi."]), worker(prompt="clerk@production")]).run("The clerk has no part in this.")
     assert live.shadows.wait(120) and tracing.flush()

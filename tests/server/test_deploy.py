@@ -11,7 +11,7 @@ import urllib3
 import yaml
 
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from support.hosting import name_targets
 from support.otlp import send
 from support.outside import CHECKOUT, program
@@ -25,9 +25,9 @@ RULES = [rule for group in yaml.safe_load((DEPLOY / "alerts.yml").read_text())["
 
 def roll_back_and_start_another():
     register()
-    use(Rollouts).start("support@1.1.0", Plan())
+    use(Rollouts).start("support@1.1.0", RolloutPlan())
     use(Rollouts).rollback("support")
-    use(Rollouts).start("support@1.1.0", Plan(mode="shadow"))
+    use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow"))
     use(Rollouts).check("support")
 
 

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import running
+from checkrein.dashboard.launch import run_dashboard
 from checkrein.tracing import names
 from checkrein.tracing.store import Store
 from support.browser import browser
@@ -78,7 +78,7 @@ def test_a_trace_of_50_000_spans_comes_in_one_request(server, monkeypatch):
 @pytest.mark.slow
 def test_four_agents_the_dashboard_and_the_commands_share_one_workspace():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"text": True}
-    with running(0) as dashboard, browser() as tab:
+    with run_dashboard(0) as dashboard, browser() as tab:
         agents = {user: subprocess.Popen([sys.executable, "-c", AGENT, user], **pipes) for user in "abcd"}
         try:
             seen = []

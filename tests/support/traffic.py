@@ -9,7 +9,7 @@ import secrets
 import time
 
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.harness.prompts import Prompt, PromptRegistry
 from checkrein.harness.rollouts.arms import assign
 from checkrein.harness.rollouts.traffic import Traffic
@@ -39,7 +39,7 @@ class Simulation:
 
     def start(self, **plan):
         use(PromptRegistry).label("support@1.0.0", "production")
-        self.status = use(Rollouts).start("support@1.1.0", Plan(**{"window_seconds": 30} | plan))
+        self.status = use(Rollouts).start("support@1.1.0", RolloutPlan(**{"window_seconds": 30} | plan))
         self.sent, self._tasks = 0, {}
         return self
 

@@ -13,7 +13,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import evaluate, load_run
 from checkrein.evals.judges.pairwise import judge_runs
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import NOT_RUN
 from checkrein.evals.scorers.llm_judge import judge
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
@@ -104,7 +104,7 @@ def in_the_queue(project):
 
 
 def in_rollouts():
-    for name, plan in (("shadowed", Plan(mode="shadow", sample=1)), ("tried", Plan())):
+    for name, plan in (("shadowed", RolloutPlan(mode="shadow", sample=1)), ("tried", RolloutPlan())):
         register(name)
         use(Rollouts).start(f"{name}@1.1.0", plan)
         Agent(name, prompt=f"{name}@production", model=ScriptedModel(echo, name="gpt-4o-mini")).run(SECRET, user=ANN)

@@ -13,7 +13,7 @@ from checkrein import tracing
 from checkrein.core import loops
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, tool
 from checkrein.harness.prompts import Prompt, PromptRegistry
@@ -131,7 +131,7 @@ def test_trials_of_pydantic_ais_run_sync_share_one_client_and_run_side_by_side(m
 @pytest.mark.parametrize(("is_async", "reads", "left_out"), [(True, 8, None), (False, 4, "needs_loop")])
 def test_productions_async_client_works_in_every_task_beside_a_live_shadow(is_async, reads, left_out):
     register()
-    rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1)).rollout
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1)).rollout
     client, statuses = httpx.AsyncClient(), []
 
     @tool(effect="read")

@@ -8,7 +8,7 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
 from checkrein.harness.memory.store import MemoryStore
@@ -102,7 +102,7 @@ def test_a_shadow_does_not_remember_its_own_task_and_writes_nothing(backend):
         use(PromptRegistry).add(Prompt("support", version, version, memory=ALL))
     use(PromptRegistry).label("support@1.0.0", "production")
     Assistant().run("Hi", notes=["Likes tea"])
-    rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1)).rollout
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1)).rollout
 
     def reply(messages):
         assistant.noticed = f'{{"notes": [{{"text": "Kept by {messages[0]["content"]}"}}]}}'

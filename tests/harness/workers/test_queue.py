@@ -9,7 +9,7 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
-from checkrein.evals.rollouts import Plan, Rollouts
+from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable.journal import Journal
@@ -219,7 +219,7 @@ def test_a_task_waits_where_the_code_has_changed_under_it():
 @pytest.mark.parametrize("durable", [True, False])
 def test_a_hosted_task_is_shadowed_like_any_other(durable):
     register()
-    rollout = use(Rollouts).start("support@1.1.0", Plan(mode="shadow", sample=1)).rollout.id
+    rollout = use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1)).rollout.id
     model = ScriptedModel(lambda messages: messages[0]["content"])
     id = submit()
     with working(support=Agent("support", prompt="support@production", model=model, durable=durable)):
