@@ -24,12 +24,12 @@ from checkrein.dashboard.launch import Dashboard, run_dashboard
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Prompt
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names
 from checkrein.tracing.genai import encode_input, encode_output
 from checkrein.tracing.scores import Score
 from checkrein.tracing.span import STATUS_ERROR, Span
 from checkrein.tracing.store import Store
+from checkrein.versions import PromptRegistry
 
 SECOND, DAYS = 10**9, 30
 TASK_SPANS, LONG_TRACE_SPANS, SCORED_SHARE = 8, 10_000, 0.25

@@ -16,12 +16,12 @@ import time
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.models import ModelReply, ModelRequest
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.harness.shadowing.live import shadows
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog
+from checkrein.versions import PromptRegistry
 
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 MODEL_SECONDS = (float(sys.argv[2]) if sys.argv[2:] else 500) / 1000

@@ -9,7 +9,7 @@ import typer
 from .output import JsonFlag, print_json, show, show_table
 
 if TYPE_CHECKING:
-    from ..evals.alerts import Alerts
+    from ..rollouts.alerts import Alerts
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -46,7 +46,7 @@ def test(json: JsonFlag = False) -> None:
 
 def _alerts() -> Alerts:
     from ..core.backend import use
-    from ..evals.alerts import Alerts
+    from ..rollouts.alerts import Alerts
 
     return use(Alerts)
 

@@ -22,7 +22,7 @@ def add(
     """Register prompt files. A version never changes once it is added."""
     from ..core.backend import use
     from ..core.errors import CheckreinError
-    from ..harness.prompts import PromptRegistry, read_prompt_file
+    from ..versions import PromptRegistry, read_prompt_file
 
     registry, results = use(PromptRegistry), []
     for path, prompt in [(path, read_prompt_file(path)) for path in files]:
@@ -50,7 +50,7 @@ def move_label(
 ) -> None:
     """Point a label at a version."""
     from ..core.backend import use
-    from ..harness.prompts import PromptRegistry
+    from ..versions import PromptRegistry
 
     prompt = use(PromptRegistry).get(ref)
     before = use(PromptRegistry).label(prompt.ref, label)
@@ -66,7 +66,7 @@ def list_versions(name: Annotated[str | None, typer.Argument()] = None, json: Js
     from datetime import datetime
 
     from ..core.backend import use
-    from ..harness.prompts import PromptRegistry
+    from ..versions import PromptRegistry
 
     rows = [
         {
@@ -98,8 +98,8 @@ def list_versions(name: Annotated[str | None, typer.Argument()] = None, json: Js
 @app.command("show")
 def show_version(ref: Ref, json: JsonFlag = False) -> None:
     """Print a version as a prompt file."""
-    from ..harness.prompts import resolve
-    from ..harness.prompts.files import format_prompt_file
+    from ..versions import resolve
+    from ..versions.files import format_prompt_file
 
     prompt = resolve(ref)
     if json:
@@ -112,8 +112,8 @@ def show_version(ref: Ref, json: JsonFlag = False) -> None:
 def diff(old: Ref, new: Ref, json: JsonFlag = False) -> None:
     """Show what changed between two versions."""
     from ..core.terminal import console, plain
-    from ..harness.prompts import resolve
-    from ..harness.prompts.registry import diff_prompts
+    from ..versions import resolve
+    from ..versions.registry import diff_prompts
 
     before, after = resolve(old), resolve(new)
     text = diff_prompts(before, after)

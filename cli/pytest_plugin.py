@@ -13,9 +13,9 @@ def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
 
     def run(source: str | Path, target: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        from ..harness.prompts import resolve
         from ..harness.replaying.running import replay
         from ..harness.replaying.sources import load_source
+        from ..versions import resolve
 
         loaded = load_source(source)
         if options.get("prompt"):

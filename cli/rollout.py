@@ -13,7 +13,7 @@ from .output import JsonFlag, note, print_json, running_users_code, show
 from .replay import AllowHost
 
 if TYPE_CHECKING:
-    from ..evals.rollouts import Rollouts, RolloutStatus
+    from ..rollouts import Rollouts, RolloutStatus
 
 
 BUDGET_USD = 10.0
@@ -39,9 +39,8 @@ def shadow_work(
 ) -> Callable[[str], RolloutStatus]:
     """Checks all that it can before a rollout starts, and gives the function that then works on it."""
     from ..core.times import parse_moment, zone_named
-    from ..evals.shadowing.grading import PairGrader
-    from ..evals.shadowing.working import ShadowWorker
     from ..harness.shadowing.stored import Follower
+    from ..rollouts.shadow.worker import PairGrader, ShadowWorker
 
     if not target and (since or allow or allow_hosts):
         raise CheckreinError(
@@ -114,7 +113,7 @@ def start(
 ) -> None:
     """Start a rollout against the production label."""
     from ..core.times import parse_seconds
-    from ..evals.rollouts import GuardedScore, RolloutPlan
+    from ..rollouts import GuardedScore, RolloutPlan
 
     if shadow == (canary is not None):
         raise CheckreinError("Give either --shadow or --canary, such as --canary 5,25,50.")
@@ -208,7 +207,7 @@ def rollback(
 
 def _rollouts() -> Rollouts:
     from ..core.backend import use
-    from ..evals.rollouts import Rollouts
+    from ..rollouts import Rollouts
 
     return use(Rollouts)
 
@@ -223,8 +222,8 @@ def _shares(text: str) -> list[float]:
 def _keep_controlled(status: RolloutStatus) -> None:
     """With no server, start the controller if tasks wait for it, or if a webhook must hear of a new decision."""
     from ..core.backend import LocalBackend, current_backend
-    from ..evals.alerts.webhooks import channels
-    from ..harness.rollouts.controller import ensure_controller
+    from ..rollouts.alerts.webhooks import channels
+    from ..versions.controller_launch import ensure_controller
 
     if isinstance(backend := current_backend(), LocalBackend):
         is_news = time.time_ns() - status.decisions[-1].time_ns < NEWS_SECONDS * 1e9
@@ -233,7 +232,7 @@ def _keep_controlled(status: RolloutStatus) -> None:
 
 
 def _tell(status: RolloutStatus, as_json: bool) -> None:
-    from ..evals.rollouts.report import headline, to_document
+    from ..rollouts.report import headline, to_document
 
     _keep_controlled(status)
     if as_json:
@@ -243,8 +242,8 @@ def _tell(status: RolloutStatus, as_json: bool) -> None:
 
 
 def _report(status: RolloutStatus, as_json: bool) -> None:
-    from ..evals.rollouts.report import report, to_document
-    from ..evals.shadowing import compare_shadow
+    from ..rollouts.report import report, to_document
+    from ..rollouts.shadow import compare_shadow
 
     _keep_controlled(status)
     pairs = compare_shadow(status.rollout.id) if status.rollout.mode == "shadow" else None
@@ -257,7 +256,7 @@ def _report(status: RolloutStatus, as_json: bool) -> None:
 
 
 def _list(statuses: list[RolloutStatus], as_json: bool) -> None:
-    from ..evals.rollouts.report import headline, to_document
+    from ..rollouts.report import headline, to_document
 
     if as_json:
         print_json([to_document(each) for each in statuses])

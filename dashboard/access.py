@@ -6,14 +6,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 import streamlit as st
+from starlette.concurrency import run_in_threadpool
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
 from ..core.backend import use
-from ..core.errors import AccessError
+from ..core.errors import AccessError, CheckreinError
 from ..core.keys import Keys, using_key
 from ..core.scopes import check_scopes
+from .elements import page_header
 from .launch import KEYS_VARIABLE
 from .markup import show, tag
-from .parts import page_header
 
 # The browser keeps a random token, never the key, so that a reload or a shared link needs no second sign-in.
 _TOKEN = "token"
@@ -87,3 +92,29 @@ def _ask() -> None:
             token = st.session_state[_TOKEN] = secrets.token_hex(32)
             _secrets[token] = secret
             st.rerun()
+
+
+# JOINED: Access control for plain HTTP requests to the dashboard's process, such as downloads under /media/.
+
+
+# What a browser needs to show the sign-in form. None of it holds users' data.
+_PUBLIC = {"/", "/favicon.png", "/_stcore/health", "/_stcore/host-config"}
+_PUBLIC_FOLDER = "/static/"
+
+
+class RequireKey(BaseHTTPMiddleware):
+    """Refuse all but the public files, unless the visitor may read. Pages use a WebSocket, and check for themselves."""
+
+    async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        path = request.scope["path"]
+        if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER):
+            return await call_next(request)
+        if not is_host_allowed(request.headers.get("Host")):
+            return PlainTextResponse("This dashboard answers only to localhost and its own address.", 403)
+        try:
+            await run_in_threadpool(check_reader, key_in_cookies(request.cookies))
+        except CheckreinError as error:
+            return PlainTextResponse(str(error), 403 if isinstance(error, AccessError) else 503)
+        response = await call_next(request)
+        response.headers["Cache-Control"] = "no-store"  # a proxy would serve its copy with no key
+        return response

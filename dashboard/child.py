@@ -20,7 +20,7 @@ if __name__ == "__main__":
     from starlette.middleware import Middleware
     from streamlit.web.server.starlette import starlette_websocket
 
-    from .http_access import RequireKey
+    from .access import RequireKey
 
     # Only the dashboard's own pages may connect. Streamlit has no option for that: it lets in any port of localhost,
     # and for other origins asks a service on the internet for this machine's address.

@@ -11,8 +11,8 @@ from ..core.times import parse_moment
 from ..evals.runs.run_log import RunLog
 from ..tracing.queries import STATUSES, Filter, ScoreBound, parse_where
 from . import view
+from .elements import link
 from .markup import Html, show, tag
-from .parts import link
 
 ALL_TIME = "all"
 PERIODS = {ALL_TIME: "All time", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}

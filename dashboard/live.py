@@ -10,8 +10,8 @@ from streamlit.delta_generator import DeltaGenerator
 from ..core.errors import AccessError, CheckreinError
 from . import view
 from .access import as_visitor, visitors_key
+from .elements import with_code
 from .markup import show, tag
-from .parts import with_code
 
 POLL_SECONDS = 3
 _CHECKS = "checks"

@@ -18,7 +18,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from checkrein.core.backend import use
 from checkrein.dashboard.launch import run_dashboard
-from checkrein.evals.rollouts import Rollouts
+from checkrein.rollouts import Rollouts
 
 IMAGES = Path(__file__).resolve().parent / "images"
 WIDTH, COLOURS = 1280, 128

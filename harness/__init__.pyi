@@ -1,3 +1,4 @@
+from ..versions import Prompt, get_prompt
 from .agent import Agent
 from .durable import control
 from .guards.guard import Guard
@@ -6,7 +7,6 @@ from .models import ModelError
 from .models.anthropic_messages import AnthropicModel
 from .models.openai_chat import OpenAIModel
 from .models.scripted import ScriptedModel
-from .prompts import Prompt, get_prompt
 from .replaying.running import replay
 from .result import Result
 from .sandboxes import sandbox

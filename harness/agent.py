@@ -11,6 +11,8 @@ from ..core.errors import CheckreinError
 from ..core.loops import run_on_kept_loop
 from ..core.messages import Message
 from ..core.threads import run_sync
+from ..versions.lookup import PromptRef, select_version
+from ..versions.prompt import Prompt
 from .call import Call
 from .guards.guard import Guard
 from .layers.offering import AllowList, check_allow_list, with_served
@@ -18,8 +20,6 @@ from .ledger import Budget, check_limits
 from .models import Model
 from .models.providers import model_named
 from .output import Strategy
-from .prompts.choosing import PromptRef, select_version
-from .prompts.prompt import Prompt
 from .result import Result
 from .running import resume_task, run_task
 from .saving.routing import other_models

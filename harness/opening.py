@@ -11,10 +11,10 @@ from ..core.jsontext import to_json
 from ..tracing import genai, names
 from ..tracing.recording import current_recording
 from ..tracing.tasks import Task
+from ..versions import get_prompt
 from .call import Call
 from .ledger import Budget, Ledger
 from .marks import Inserted
-from .prompts import get_prompt
 from .scope import Scope
 from .steps import Path, ToolRequest, path_text, running_step
 from .tools.base import Context, SubAgent

@@ -11,6 +11,7 @@ from ..core.messages import Message, assistant_message, message_text
 from ..tracing import genai, names
 from ..tracing.recording import current_recording
 from ..tracing.tasks import Task, mark_failed
+from ..versions.lookup import pinned, registered_versions
 from .call import Call
 from .context.selection import choose_examples, choose_tools
 from .durable.control import claim, wait_for_lease
@@ -21,7 +22,6 @@ from .layers.handover import HandedOver
 from .layers.offering import equip
 from .memory import task_memory
 from .opening import open_scope, place_in_task
-from .prompts.choosing import pinned, registered_versions
 from .result import Result, Status
 from .saving.early import reading_early
 from .scope import Scope

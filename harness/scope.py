@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..core.jsontext import to_json
 from ..core.messages import Message, ToolCall
+from ..versions import Prompt
 from .durable.run import DurableRun
 from .guards.enforcement import append_tool_results
 from .guards.guard import Flag
@@ -24,7 +25,6 @@ from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
 from .models.providers import model_named
 from .output import schema_of
-from .prompts import Prompt
 from .seam import TURN_LAYERS, perform, perform_chore
 from .steps import Answer, Ask, ChoreError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
 from .tools.base import Context, InternalTool, Tool

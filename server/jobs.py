@@ -22,10 +22,10 @@ class Job(NamedTuple):
 
 
 JOBS = [
-    Job("rollouts", "checkrein.evals.rollouts.service:check_all", 2),
-    Job("alerts", "checkrein.evals.alerts.service:announce", 2),
+    Job("rollouts", "checkrein.rollouts.service:check_all", 2),
+    Job("alerts", "checkrein.rollouts.alerts.service:announce", 2),
     Job("watchdog", "checkrein.harness.workers.watchdog:run_watchdog", 2),
-    Job("limits", "checkrein.evals.alerts.service:watch_limits", 30),
+    Job("limits", "checkrein.rollouts.alerts.service:watch_limits", 30),
     Job("upkeep", "checkrein.tracing.store.service:keep_up", 5),
     Job("memory", "checkrein.server.tuning:free_memory", 5),
     Job("judge", "checkrein.server.judging:keep_judging", 30),

@@ -26,8 +26,8 @@ class _Asked(BaseModel):
 def serve_prompt(body: bytes) -> bytes:
     """The assignment is on disk before the answer leaves."""
     load("checkrein.harness")
-    from ..harness.rollouts.arms import assign, takes_part
-    from ..harness.rollouts.traffic import Traffic
+    from ..versions.arms import assign, takes_part
+    from ..versions.traffic import Traffic
 
     try:
         asked = _Asked.model_validate_json(body)

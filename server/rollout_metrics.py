@@ -13,7 +13,7 @@ from ..core.errors import CheckreinError
 from .loading import load
 
 if TYPE_CHECKING:
-    from ..evals.rollouts import RolloutStatus
+    from ..rollouts import RolloutStatus
 
 SHOWN_SECONDS = 7 * 86_400  # after a rollout's end
 _LABELS = ["prompt", "candidate", "mode"]
@@ -45,9 +45,9 @@ def _is_running(status: "RolloutStatus") -> bool:
 
 def _rollouts() -> Iterator[Metric]:
     """A version that was tried twice in one mode shows its latest try."""
-    load("checkrein.evals.rollouts")
-    from ..evals.rollouts import Rollouts
-    from ..harness.rollouts.record import State
+    load("checkrein.rollouts")
+    from ..rollouts import Rollouts
+    from ..versions.arms import State
 
     latest = {(s.rollout.name, s.rollout.candidate, s.rollout.mode): s for s in reversed(use(Rollouts).statuses())}
     oldest = time.time_ns() - SHOWN_SECONDS * 10**9
@@ -71,8 +71,8 @@ def _rollouts() -> Iterator[Metric]:
 
 
 def _alerts() -> Iterator[Metric]:
-    from ..evals.alerts.records import Delivery, Kind
-    from ..evals.alerts.service import Alerts
+    from ..rollouts.alerts.records import Delivery, Kind
+    from ..rollouts.alerts.service import Alerts
 
     counts = use(Alerts).counts()
     opened = _family("open_alerts", "Alerts that are not resolved.", ["kind"])

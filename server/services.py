@@ -9,8 +9,8 @@ from .loading import load
 
 SERVICES = (
     "checkrein.core.keys:Keys",
-    "checkrein.evals.alerts.service:Alerts",
-    "checkrein.evals.rollouts.service:Rollouts",
+    "checkrein.rollouts.alerts.service:Alerts",
+    "checkrein.rollouts.service:Rollouts",
     "checkrein.evals.judges.judge_log:JudgeLog",
     "checkrein.evals.judges.sample_log:SampleLog",
     "checkrein.evals.runs.run_log:RunLog",
@@ -21,8 +21,8 @@ SERVICES = (
     "checkrein.harness.workers.queue:TaskQueue",
     "checkrein.harness.workers.watchdog:Watchdog",
     "checkrein.harness.memory.store:MemoryStore",
-    "checkrein.harness.prompts.registry:PromptRegistry",
-    "checkrein.harness.rollouts.traffic:Traffic",
+    "checkrein.versions.registry:PromptRegistry",
+    "checkrein.versions.traffic:Traffic",
     "checkrein.harness.saving.rates:RateLimits",
     "checkrein.harness.saving.shelf:AnswerCache",
     "checkrein.harness.shadowing.log:ShadowLog",

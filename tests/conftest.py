@@ -33,7 +33,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")  # a download fails here, on loopback
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "no-vocabulary")  # so that counts are the same on every machine
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "no-models")  # as on a fresh machine
-    monkeypatch.setattr("checkrein.harness.rollouts.watching._pollers", {})  # as a new process, it knows no label
+    monkeypatch.setattr("checkrein.versions.traffic._pollers", {})  # as a new process, it knows no label
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -85,7 +85,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="By def
 def _register(files: list[Path]) -> list[str]:
     """A production label that the user has moved stays where it is."""
     from ...core.backend import use
-    from ...harness.prompts import PromptRegistry, read_prompt_file
+    from ...versions import PromptRegistry, read_prompt_file
 
     registry, prompts = use(PromptRegistry), [read_prompt_file(file) for file in files]
     for prompt in prompts:
@@ -98,8 +98,8 @@ def _register(files: list[Path]) -> list[str]:
 
 
 def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[str, Any]]:
-    from ...evals.rollouts.report import headline, to_document
-    from ...evals.shadowing import compare_shadow
+    from ...rollouts.report import headline, to_document
+    from ...rollouts.shadow import compare_shadow
     from . import traffic
 
     if not traffic.can_start(old):

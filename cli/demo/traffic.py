@@ -11,13 +11,12 @@ from ... import tracing
 from ...core.backend import LocalBackend, current_backend, use
 from ...core.terminal import note
 from ...evals.datasets.dataset import Case, load_dataset
-from ...evals.rollouts import GuardedScore, RolloutPlan, Rollouts, RolloutStatus
-from ...evals.shadowing.grading import PairGrader
-from ...evals.shadowing.working import ShadowWorker
-from ...harness.prompts import resolve
-from ...harness.rollouts.controller import control_lock
 from ...harness.shadowing.live import shadows
+from ...rollouts import GuardedScore, RolloutPlan, Rollouts, RolloutStatus
+from ...rollouts.shadow.worker import PairGrader, ShadowWorker
 from ...tracing.trace import Trace
+from ...versions import resolve
+from ...versions.controller_launch import control_lock
 from . import shop
 
 BY = "demo"

@@ -1,24 +1,30 @@
 """Compare: is the candidate better than the baseline?"""
 
+from typing import Any
+
+import plotly.graph_objects as go
 import streamlit as st
+from plotly.subplots import make_subplots
 
 from ...core.backend import use
+from ...core.display import count, plural, shorten
 from ...core.errors import CheckreinError, NotFoundError
 from ...evals.comparisons.comparison import Comparison, compare
-from ...evals.comparisons.report import caveats, headline, metric_grid
-from ...evals.runs.run import stored_runs
+from ...evals.comparisons.report import case_score_text, caveats, change_cells, headline, metric_grid
+from ...evals.comparisons.results import CaseChange, Metric, Slice, change_text, level_text
+from ...evals.runs.run import Run, stored_runs
 from ...evals.runs.run_log import RunListing, RunLog
-from ...harness.prompts.registry import PromptRegistry
+from ...evals.runs.trial import Trial
+from ...tracing.conversation import first_difference, turns
+from ...tracing.store import load_trace
+from ...versions.registry import PromptRegistry
 from .. import view
-from ..colours import version_of
+from ..charts import BLUE, GREY, VERMILION, label, plot, version_of
+from ..elements import badge, heading, link, page_header, pager, prompt_diff, table, text_block, version
 from ..markup import Content, Html, show, tag
-from ..parts import badge, heading, link, page_header, table, version
-from . import welcome
-from .changed_cases import changed_cases
-from .forest import forest
-from .prompts import prompt_diff
-from .quality import default_baseline, quality_against_cost
-from .slices import slices
+from ..panels import welcome
+from ..panels.quality_chart import default_baseline, quality_against_cost
+from ..panels.transcript import transcript
 
 QUESTION = "Is the candidate better?"
 _TONES = {"better": "good", "worse": "bad"}
@@ -97,3 +103,198 @@ def _prompt_diff(comparison: Comparison) -> None:
     except NotFoundError:  # a draft, or a version of another workspace
         return
     show(heading("What changed in the prompt?", [version(old), " → ", version(new)]), diff)
+
+
+# JOINED: A comparison's intervals, one row a metric. Each has its own scale, turned so that right is always better.
+
+
+ROW_HEIGHT = 50
+MIN_REACH = 0.2  # of a ratio or a pass rate, so that a tiny change looks tiny
+_COLOURS = {"better": BLUE, "worse": VERMILION}
+
+
+def forest(comparison: Comparison) -> None:
+    metrics, names = comparison.metrics, [row[0] for row in metric_grid(comparison).rows]
+    figure = make_subplots(rows=len(metrics), cols=1, vertical_spacing=0)
+    for row, (metric, name) in enumerate(zip(metrics, names, strict=True), 1):
+        margin = comparison.margin if row == 1 else None
+        _draw_row(figure, row, metric, margin)
+        figure.update_yaxes(
+            tickvals=[0], ticktext=[label(name, 34) + " "], range=[-0.7, 1.3], tickfont_size=14, row=row
+        )
+    for x, anchor, text in ((0.48, "right", "← candidate worse"), (0.52, "left", "candidate better →")):
+        figure.add_annotation(
+            x=x, y=1, xref="paper", yref="paper", xanchor=anchor, yanchor="bottom", text=text, showarrow=False
+        )
+    figure.add_shape(type="line", x0=0.5, x1=0.5, y0=0, y1=1, xref="paper", yref="paper", line_color=GREY, line_width=1)
+    figure.update_xaxes(visible=False)
+    figure.update_yaxes(showgrid=True, zeroline=False)
+    figure.update_layout(showlegend=False, hovermode=False, margin={"l": 0, "r": 0, "t": 24, "b": 0})
+    plot(figure, "forest", 24 + ROW_HEIGHT * len(metrics))
+
+
+def _draw_row(figure: go.Figure, row: int, metric: Metric, margin: float | None) -> None:
+    def placed(change: float) -> float:
+        gain = change - 1 if metric.scale == "ratio" else change
+        return -gain if metric.lower_is_better else gain
+
+    def add(xs: list[float], **style: Any) -> None:
+        figure.add_trace(go.Scatter(x=xs, y=[0] * len(xs), **style), row=row, col=1)
+
+    colour = _COLOURS.get(metric.verdict, GREY)
+    known = [abs(placed(change)) for change in (metric.low, metric.difference, metric.high) if change is not None]
+    least = MIN_REACH if metric.scale == "ratio" or metric.pass_fail else 0
+    reach = 1.3 * max(least, margin or 0, *known) or 1
+    figure.update_xaxes(range=[-reach, reach], row=row)
+    if metric.difference is None:
+        add([0], mode="text", text=["  unknown"], textposition="top right")
+        return
+    if metric.low is not None and metric.high is not None:
+        add([placed(metric.low), placed(metric.high)], mode="lines", line={"color": colour, "width": 3})
+    middle = placed(metric.difference)
+    text = f" <b>{change_text(metric, metric.difference)}{' pts' if metric.pass_fail else ''}</b> {metric.verdict} "
+    away_from_zero = "top right" if middle >= 0 else "top left"
+    add([middle], mode="markers+text", marker={"color": colour, "size": 13}, text=[text], textposition=away_from_zero)
+    if margin:
+        figure.add_vrect(-margin, margin, fillcolor=GREY, opacity=0.15, line_width=0, row=row, col=1)
+
+
+# JOINED: The primary score by the cases' metadata. A slice leads to its changed cases.
+
+
+AT_EACH_END, MOST = 3, 200
+
+
+def slices(comparison: Comparison) -> None:
+    every = sorted(comparison.slices, key=lambda each: each.difference)
+    if not any(each.difference for each in every):
+        return
+    is_cut = len(every) > 2 * AT_EACH_END + 1 and not view.get("slices")
+    shown = every[:AT_EACH_END] + every[-AT_EACH_END:] if is_cut else every[:MOST]
+    headers = ["Slice", "Cases", "Baseline", "Candidate", "Change", "95% interval"]
+    rest = ["These are the worst and the best. ", link(f"Show all {len(every):,}.", view.here(slices="all")), " "]
+    too_few = "A slice with few cases, or with the same change in all, has no interval."
+    show(
+        heading("Where did it change?", "Exploratory: some slices stand out by chance, so confirm one on fresh cases."),
+        table(headers, (_slice_row(comparison, each) for each in shown), numbers=headers[1:]),
+        tag("p.muted", rest if is_cut else None, too_few * any(each.low is None for each in shown)),
+    )
+
+
+def chosen_slice(comparison: Comparison) -> Slice | None:
+    return next((each for each in comparison.slices if _slice_name(each) == view.get("slice")), None)
+
+
+def _slice_name(part: Slice) -> str:
+    return f"{part.key}={part.value}"
+
+
+def _slice_row(comparison: Comparison, part: Slice) -> list[Content]:
+    metric, (change, interval) = comparison.metrics[0], change_cells(comparison.metrics[0], part)
+    name = [tag("span.muted", f"{shorten(part.key, 30)} "), shorten(part.value, 50)]
+    return [
+        link(name, view.here(slice=_slice_name(part), cases=None, offset=None, open=None)),
+        count(len(part.cases)),
+        level_text(metric, part.baseline),
+        level_text(metric, part.candidate),
+        tag("span.error" if part.difference < 0 else "span", change),
+        interval,
+    ]
+
+
+# JOINED: The cases whose score moved, with both outputs side by side.
+
+
+PAGE_SIZE = 5
+MAX_TURNS = 500
+_KINDS = {"worse": "got worse", "better": "got better", "flaky": "flaky"}
+
+
+def changed_cases(comparison: Comparison) -> None:
+    part = chosen_slice(comparison)
+    cases = set(part.cases if part else comparison.paired)
+    changes = [change for change in comparison.changes if change.case in cases]
+    kinds = {
+        "worse": [change for change in changes if change.difference < 0],
+        "better": [change for change in reversed(changes) if change.difference > 0],
+        "flaky": [change for change in comparison.flaky_changes if change.case in cases],
+    }
+    shown = view.get("cases") if view.get("cases") in kinds else next((kind for kind in kinds if kinds[kind]), "worse")
+    listed, start = kinds[shown], view.offset()
+    tabs = [
+        link(
+            f"{len(kinds[kind]):,} {words}",
+            view.here(cases=kind, offset=None, open=None),
+            "chip.current" if kind == shown else "chip",
+        )
+        for kind, words in _KINDS.items()
+        if kind != "flaky" or kinds[kind]
+    ]
+    same = f"{plural(len(cases) - sum(map(len, kinds.values())), 'case')} stayed the same."
+    about_flaky = " A flaky case's own repeats disagree as much as the versions do." * (shown == "flaky")
+    every_case = view.here(slice=None, offset=None)
+    only = link(f"Only {shorten(part.key, 30)} {shorten(part.value, 50)} ✕", every_case, "chip") if part else None
+    show(
+        heading("Which cases changed?", only),
+        tag("div.chips", tabs, tag("span.muted", same, about_flaky)),
+        (_card(comparison, change) for change in listed[start : start + PAGE_SIZE]),
+        None if listed else tag("div.card.muted", "There is no such case."),
+        pager(len(listed), PAGE_SIZE, start),
+    )
+
+
+def _card(comparison: Comparison, change: CaseChange) -> Html:
+    old, new = change.baseline_trial, change.candidate_trial
+    is_open = view.get("open") == change.case
+    given = {
+        "Input": old.input if new.input is None else new.input,
+        "Expected": old.expected if new.expected is None else new.expected,
+    }
+    fields = [[tag("span.muted", name), text_block(value)] for name, value in given.items() if value is not None]
+    toggle = link(
+        "Show only the outputs" if is_open else "Show where they part",
+        view.here(open=None if is_open else change.case),
+        "end",
+    )
+    both_traced = bool(old.trace_id and new.trace_id)
+    remark, bodies = _conversations(old, new) if is_open and both_traced else (None, [_output(old), _output(new)])
+    tones = ("", "") if change.flaky else ("good", "bad") if change.difference < 0 else ("bad", "good")
+    before = badge(case_score_text(change.baseline, comparison.metrics[0]), tones[0])
+    after = badge(case_score_text(change.candidate, comparison.metrics[0]), tones[1])
+    sides = [_side(comparison.baseline, old, before, bodies[0]), _side(comparison.candidate, new, after, bodies[1])]
+    return tag(
+        "div.card",
+        tag(
+            "div.byline",
+            tag("b", f"Case {shorten(change.case, 100)}", title=change.case),
+            toggle if both_traced else None,
+        ),
+        tag("div.fields", fields),
+        tag("div.sides", sides),
+        tag("div.muted", remark),
+    )
+
+
+def _side(run: Run, trial: Trial, score: Html, body: Content) -> Html:
+    trace = link("Open trace →", view.to("trace", id=trial.trace_id), "end") if trial.trace_id else None
+    name = tag("b", version(version_of(run.info), run.name))
+    return tag("div.side", tag("div.byline", name, score, trace), body)
+
+
+def _output(trial: Trial) -> Content:
+    if trial.output is None and not trial.error:
+        return tag("span.muted", "No output was recorded.")
+    error = tag("div.text.error", trial.error) if trial.error else None
+    return [error, None if trial.output is None else text_block(trial.output)]
+
+
+def _conversations(old: Trial, new: Trial) -> tuple[Content, list[Content]]:
+    try:
+        traces = [load_trace(trial.trace_id or "") for trial in (old, new)]
+    except NotFoundError as error:
+        return str(error), [_output(old), _output(new)]
+    said = [list(turns(trace))[:MAX_TURNS] for trace in traces]
+    what, parting = first_difference(said[0], said[1])
+    remark = f"The outline marks the first {what} that differs." if any(parting) else "The conversations are the same."
+    steps = link("Diff them step by step →", view.to("diff", id=old.trace_id, other=new.trace_id))
+    return [remark, " ", steps], [transcript(*side) for side in zip(traces, said, parting, strict=True)]

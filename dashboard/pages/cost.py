@@ -1,11 +1,20 @@
 """Cost: where does the money go?"""
 
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any, cast
+
+import plotly.graph_objects as go
 import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, dollars, plural, shorten
 from ...core.errors import CheckreinError
+from ...core.workspace import current_workspace
+from ...evals.judges.judge_log import JudgeLog
 from ...evals.runs.run_log import success_threshold
+from ...harness.saving.spending import DailyUse, Spending
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
 from ...tracing.words import (
@@ -18,13 +27,25 @@ from ...tracing.words import (
     what_if_sentence,
 )
 from .. import view
+from ..charts import GREY, SERIES, colour_of, label, plot
+from ..elements import (
+    badge,
+    cost,
+    cost_badge,
+    cost_qualifiers,
+    error_box,
+    heading,
+    link,
+    meter,
+    page_header,
+    pager,
+    table,
+    tile,
+)
 from ..filters import condition, filter_bar, narrowed
 from ..markup import Content, Html, show, tag
-from ..parts import cost, cost_badge, cost_qualifiers, error_box, heading, link, page_header, pager, table, tile
-from . import welcome
-from .budgets import budgets
-from .spend_chart import key_colour, key_text, spend_over_time
-from .traces import trace_table
+from ..panels import welcome
+from ..panels.trace_tables import trace_table
 
 QUESTION = "Where does the money go?"
 PAGE_SIZE = 15
@@ -206,3 +227,109 @@ def _what_if(wanted: Filter) -> None:
             return
         assert other
         show(tag("b", what_if_sentence(other)), tag("div.muted", other.note))
+
+
+# JOINED: Spend over time, as bars stacked by a key.
+
+
+HOURS_UP_TO_DAYS, DAYS_UP_TO_DAYS = 4, 180
+MIN_SLOTS = 12  # so that a lone bar does not fill the chart
+_HOUR_MS = 3_600_000
+_SLOT_MS = {"hour": _HOUR_MS, "day": 24 * _HOUR_MS, "month": 30 * 24 * _HOUR_MS}
+
+
+def key_text(by: str, key: str | None) -> str:
+    return f"no {by}" if key is None else key
+
+
+def key_colour(report: CostReport, by: str, key: str | None) -> str:
+    """The dearest keys have a colour each, and the rest share grey."""
+    named = _named(report)
+    if key is None or key not in named:
+        return GREY
+    return colour_of(key) if by == "version" else SERIES[-1 - named.index(key)]  # versions start at the other end
+
+
+def spend_over_time(report: CostReport, by: str, wanted: Filter) -> None:
+    unit, named = _unit(wanted), _named(report)
+    sums: dict[str | None, dict[str, float]] = {key: defaultdict(float) for key in (*named, None)}
+    for group in use(Store).cost_groups(CostQuery([unit, by], wanted)):
+        slot, key = cast(list[str], group.key)
+        if group.cost_usd is not None:
+            sums[key if key in named else None][slot] += group.cost_usd
+    rest = "all others" if sum(bool(g.key and g.cost_usd) for g in report.groups) > len(named) else key_text(by, None)
+    bars = [
+        go.Bar(
+            x=list(amounts),
+            y=list(amounts.values()),
+            width=_SLOT_MS[unit] * 0.8,
+            name=label(rest if key is None else key),
+            marker_color=key_colour(report, by, key),
+            customdata=[[condition(unit, slot), "" if key is None else condition(by, key)] for slot in amounts],
+            hovertext=[f"{slot}: {dollars(amount)}" for slot, amount in amounts.items()],
+            hoverinfo="text+name",
+        )
+        for key, amounts in sums.items()
+        if amounts
+    ]
+    figure = go.Figure(bars)
+    marks = ", ".join(cost_qualifiers(report.total) + ["priced calls only"] * bool(report.total.unpriced_calls))
+    figure.update_layout(barmode="stack", showlegend=True, legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"})
+    figure.update_xaxes(type="date", range=_range([slot for amounts in sums.values() for slot in amounts], unit))
+    figure.update_yaxes(title=f"each {unit}" + f"<br>({marks})" * bool(marks), tickformat="$,~r")
+    plot(figure, "spend", 300, _open_traces)
+
+
+def _open_traces(conditions: list[str]) -> None:
+    view.go(view.to("traces", where=narrowed(*filter(None, conditions)), order="dearest"))
+
+
+def _named(report: CostReport) -> list[str]:
+    return [str(group.key) for group in report.groups if group.key is not None and group.cost_usd][: len(SERIES)]
+
+
+def _unit(wanted: Filter) -> str:
+    first, last = use(Store).time_range(wanted) or (0, 0)
+    length = (view.local(last).date() - view.local(first).date()).days + 1
+    return "hour" if length <= HOURS_UP_TO_DAYS else "day" if length <= DAYS_UP_TO_DAYS else "month"
+
+
+def _range(slots: list[str], unit: str) -> list[datetime]:
+    times = [datetime.fromisoformat(f"{slot}-01" if unit == "month" else slot) for slot in slots]
+    step = timedelta(milliseconds=_SLOT_MS[unit])
+    return [min(min(times) - step, max(times) - step * MIN_SLOTS), max(times) + step]
+
+
+# JOINED: Today's use of the daily budgets.
+
+
+USERS_SHOWN = 10
+
+
+def budgets() -> None:
+    rows = [_user_row(used) for used in use(Spending).today(USERS_SHOWN)]
+    if (limit := current_workspace().settings.judge.live.daily_usd) is not None:
+        judge = link("The live judge", view.to_unfiltered("traces", where=condition("purpose", "judge"), since="24h"))
+        rows.append([judge, _of(use(JudgeLog).spent_today(), limit, dollars), "-", "-"])
+    if not rows:
+        none = ["No user has drawn on one today. Set it with ", tag("code", "Agent(user_budget=Budget(usd=2))"), "."]
+        return show(heading("Daily budgets", none))
+    remark = "Today in UTC, whatever the filters. The users who spent the most come first."
+    return show(heading("Daily budgets", remark), table(["Who", "Spend", "Tokens", "Steps"], rows))
+
+
+def _user_row(used: DailyUse) -> list[Content]:
+    budget, tasks = used.budget, view.to_unfiltered("traces", where=condition("user", used.user), since="24h")
+    limit = budget.reached(used.steps, used.tokens, used.usd)
+    return [
+        [link(shorten(used.user, 40), tasks), limit and badge("used up", "bad", f"Tasks stop at {limit}.")],
+        cost_badge("unpriced") if used.usd is None else _of(used.usd, budget.usd, dollars),
+        _of(used.tokens, budget.tokens, count),
+        _of(used.steps, budget.steps, count),
+    ]
+
+
+def _of(used: float, limit: float | None, text: Callable[[Any], str]) -> Content:
+    if limit is None:
+        return text(used)
+    return [text(used), tag("span.muted", f" of {text(limit)}"), meter(used, limit, "bad" if used >= limit else "")]

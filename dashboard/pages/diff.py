@@ -11,10 +11,9 @@ from ...tracing.store import Store, load_trace
 from ...tracing.trace import Trace, TraceSpan
 from ...tracing.words import trace_cost
 from .. import view
+from ..elements import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
 from ..markup import Content, Html, show, tag
-from ..parts import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
-from .trace import trace_in_view, trace_tabs
-from .transcript import is_replayed, step_badges
+from ..panels.transcript import is_replayed, step_badges, trace_in_view, trace_tabs
 
 QUESTION = "Where do these two traces part?"
 OFFERED, PAGE_SIZE = 20, 100

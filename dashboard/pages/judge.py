@@ -9,9 +9,9 @@ from ...evals.judges.calibration import Calibration, LabelledAnswer, calibrate
 from ...evals.judges.sample_log import LabelSample
 from ...evals.reports.blocks import Grid, Paragraph
 from .. import view
+from ..elements import badge, heading, link, pager, report, text_block
 from ..markup import Content, Html, show, tag
-from ..parts import badge, heading, link, pager, report, text_block
-from .samples import sample_header, sample_in_view
+from ..panels.samples import sample_header, sample_in_view
 
 QUESTION = "Can the judge be trusted?"
 PAGE_SIZE = 8

@@ -12,9 +12,9 @@ from ...evals.judges.sample_log import LabelSample, SampleLog
 from ...evals.scorers.llm_judge import JudgedAnswer
 from .. import view
 from ..actions import ActionResult, Fields, Form
+from ..elements import heading, link, meter, text_block
 from ..markup import Html, show, tag
-from ..parts import heading, link, meter, text_block
-from .samples import new_sample_form, sample_header, sample_in_view
+from ..panels.samples import new_sample_form, sample_header, sample_in_view
 
 QUESTION = "What would you say of these answers?"
 _PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither is better"}

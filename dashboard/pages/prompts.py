@@ -9,17 +9,17 @@ from ...core.display import count, duration, plural, shorten
 from ...evals.reports.figures import score_text
 from ...evals.runs.run import Run
 from ...evals.runs.run_log import RunLog
-from ...harness.prompts.files import format_prompt_file
-from ...harness.prompts.prompt import Prompt
-from ...harness.prompts.registry import PRODUCTION, PromptRegistry, RegisteredVersion, diff_prompts
 from ...tracing import names
 from ...tracing.health import Figures
 from ...tracing.store import Store
+from ...versions.files import format_prompt_file
+from ...versions.prompt import Prompt
+from ...versions.registry import PRODUCTION, PromptRegistry, RegisteredVersion
 from .. import view
+from ..elements import badge, figures_cost, link, page_header, pager, primary_score, prompt_diff, table, version
 from ..filters import condition, period_filter
-from ..markup import Content, Html, show, tag
-from ..parts import badge, diff_pane, figures_cost, link, page_header, pager, primary_score, table, version
-from . import welcome
+from ..markup import Content, show, tag
+from ..panels import welcome
 
 QUESTION = "Which version is live, and how does each do?"
 PAGE_SIZE = 8
@@ -55,10 +55,6 @@ def draw() -> None:
     )
     _text_and_diff([entry.prompt for entry in entries], runs)
     return None
-
-
-def prompt_diff(old: Prompt, new: Prompt) -> Html:
-    return diff_pane(diff_prompts(old, new).splitlines()[2:])
 
 
 def _sentence(name: str, entries: list[RegisteredVersion]) -> Content:

@@ -1,16 +1,27 @@
 """Replay: what went into each step of a task, and what came out?"""
 
-from ...core.display import duration, shorten
+import json
+import os
+import subprocess
+import sys
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
+from ...core.jsontext import to_json
+from ...core.workspace import current_workspace
+from ...evals.runs.run_log import RunLog
 from ...tracing import names
 from ...tracing.conversation import Turn, branch_of, is_aside, sent_to
 from ...tracing.trace import Trace, TraceSpan
+from ...versions.registry import PromptRegistry
 from .. import view
+from ..actions import ActionResult, Fields, Form
+from ..elements import heading, link, page_header, text_block
 from ..markup import Content, Html, show, tag
-from ..parts import heading, link, page_header, text_block
-from .forking import fork_form
-from .trace import trace_in_view, trace_tabs
-from .transcript import transcript
+from ..panels.transcript import trace_in_view, trace_tabs, transcript
 
 QUESTION = "What went into this step, and what came out?"
 NEIGHBOURS = 3  # steps offered on each side
@@ -87,3 +98,77 @@ def _other_call(span: TraceSpan) -> Content:
         return tag("div.pane.talk", tag("span.muted", "Nothing was recorded.") if value is None else text_block(value))
 
     return [tag("div", heading("It was given"), pane(given)), tag("div", heading("It gave"), pane(got, span.error))]
+
+
+# JOINED: A fork from a step. It runs in a child process, because a replay takes over the whole of its own.
+
+
+MAX_MINUTES = 10
+AS_RECORDED = "As recorded"
+
+
+def fork_form(trace: Trace, span: TraceSpan) -> None:
+    remark = "Earlier steps come from the trace. This one and the rest run live, and are billed. No write tool runs."
+    show(heading(f"Fork from step {span.step}", remark))
+    targets, agent = current_workspace().settings.targets, trace.top.facts.get("agent")
+    if not targets:
+        show(tag("span", "A fork runs only an agent that checkrein.toml names. Add yours as below, and reload."))
+        recipes = (run.info.recipe for run in use(RunLog).runs() if run.info.name == trace.top.facts.get("run"))
+        known = (recipe.target for recipe in recipes if recipe)
+        line = map(to_json, (agent or "support", next(known, None) or "agent.py:agent"))
+        st.code(f"[targets]\n{' = '.join(line)}", "toml", width=700)
+        return
+
+    def fork(fields: Fields) -> ActionResult:
+        options = {**fields, "target": targets[fields["target"]], "model": fields["model"].strip()}
+        return _fork(trace.trace_id, options | {"fork": str(span.step)})
+
+    form = Form(f"fork-{trace.trace_id}-{span.step}")
+    with st.form(form.key, border=False):
+        left, middle, right = st.columns(3)
+        with left:
+            form.select("Agent", "target", {name: name for name in sorted(targets, key=lambda name: name != agent)})
+        with middle:
+            form.select("Prompt", "prompt", {"": AS_RECORDED} | {ref: ref for ref in _versions(trace)})
+        right.text_input("Model", placeholder=AS_RECORDED, key=form.field("model"))
+        is_tool = span.call == "tool"
+        *boxes, button = st.columns([4, 4, 1.3] if is_tool else [8, 1.3], vertical_alignment="bottom")
+        hint = "The model reads it at its next call"
+        boxes[0].text_input("Add an instruction", placeholder=hint, key=form.field("instruct"))
+        if is_tool:
+            hint = "What it should have given"
+            boxes[1].text_input("Replace the tool's result", placeholder=hint, key=form.field("result"))
+        button.form_submit_button("Fork", type="primary", width="stretch", **form.button("fork", fork))
+
+
+def _versions(trace: Trace) -> list[str]:
+    """Registered ones only, since a file's path would be taken too."""
+    used = {span.facts["version"].partition("@")[0] for span in trace.spans if span.facts.get("version")}
+    return [entry.prompt.ref for entry in reversed(use(PromptRegistry).versions()) if entry.prompt.name in used]
+
+
+def _fork(trace_id: str, options: dict[str, str]) -> ActionResult:
+    workspace = current_workspace()
+    flags = [f"--{name}={value}" for name, value in options.items() if value]
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "checkrein.cli", "replay", trace_id, "--json", *flags],
+            cwd=workspace.project,
+            env=os.environ | {"CHECKREIN_HOME": str(workspace.home), "PYTHONIOENCODING": "utf-8"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=MAX_MINUTES * 60,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise CheckreinError(f"The fork was ended after {MAX_MINUTES} minutes. Use `checkrein replay`.") from error
+    try:
+        fork = json.loads(done.stdout)
+    except ValueError as error:
+        last = (done.stderr.strip().splitlines() or [f"It ended with the status {done.returncode}."])[-1]
+        cause = done.stderr.rpartition("error: ")[2].strip() if done.returncode == 2 else last
+        raise CheckreinError(f"The fork did not run. {cause}") from error
+    held = f" Held back, as writes: {', '.join(dict.fromkeys(fork['blocked']))}." * bool(fork["blocked"])
+    words = f"The fork {fork['status']} after {plural(fork['live_calls'], 'live call')}.{held} {fork['reason'] or ''}"
+    return ActionResult(words, lambda: view.to("diff", id=trace_id, other=fork["trace_id"]))

@@ -1,23 +1,43 @@
 """Rollouts: is the candidate safe on live traffic?"""
 
+import time
+from typing import Any
+
 import streamlit as st
 
 from ...core.backend import use
-from ...core.display import count, dollars, plural
+from ...core.display import count, dollars, duration, plural, shorten
 from ...core.errors import ConflictError
-from ...evals.rollouts import Rollouts, RolloutStatus
-from ...evals.rollouts.report import headline, is_stale
-from ...evals.rollouts.words import percent
+from ...rollouts import GuardEvidence, RolloutCheck, Rollouts, RolloutStatus
+from ...rollouts.display import percent, points
+from ...rollouts.report import headline, is_stale
+from ...rollouts.shadow import ShadowPair, Side, compare_shadow
+from ...rollouts.shadow.comparison import WHY_LEFT_OUT
 from ...tracing.names import PRODUCTION
+from ...tracing.queries import Filter, TraceQuery
+from ...tracing.store import Store
+from ...versions.arms import Rollout
 from .. import view
 from ..actions import ActionResult, Fields, Form
+from ..charts import BLUE, GREY, SKY, VERMILION, colour_of, plot, translucent
+from ..elements import (
+    badge,
+    cost_badge,
+    heading,
+    link,
+    page_header,
+    pager,
+    report,
+    status,
+    table,
+    tile,
+    version,
+    with_code,
+)
 from ..filters import condition
 from ..live import followed
 from ..markup import Content, Html, show, tag
-from ..parts import badge, heading, page_header, table, tile, version, with_code
-from . import welcome
-from .guards import guards, ramp
-from .shadow_pairs import shadow_pairs
+from ..panels import welcome
 
 QUESTION = "Is the candidate safe on live traffic?"
 TONES = {"promoted": "good", "ready": "good", "rolled_back": "bad", "alarm": "warn"}
@@ -146,3 +166,158 @@ def _decisions(status: RolloutStatus) -> Html:
         for decision in reversed(status.decisions)
     ]
     return table(["Time", "Decision", "Share", "By", "Reason"], rows, numbers=["Share"])
+
+
+# JOINED: A rollout over time: each guard's interval against its margin, and the ramp.
+
+
+HEIGHT = 170
+_VERDICT_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
+_COLOURS = {"safe": BLUE, "harmful": VERMILION}
+
+
+def guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
+    every = status.latest.guards
+    if not status.latest.units:
+        return show(heading("How much worse is the candidate?", "Nothing has been tested yet."))
+    key = "The line is the estimate, in points, and lower is better. "
+    key += "The band is a 95% interval that holds however often you look."
+    show(heading("How much worse is the candidate?", key))
+    across = 2 if len(every) in (2, 4) else 3
+    columns = (column for _ in every[::across] for column in st.columns(across, gap="medium"))
+    for number, (guard, column) in enumerate(zip(every, columns, strict=False)):
+        with column:
+            show(_title(guard))
+            if guard.difference is not None:
+                plot(_figure(guard, history, _time_axis(status)), f"guard-{number}", HEIGHT)
+    return None
+
+
+def ramp(status: RolloutStatus) -> None:
+    rollout, shares = status.rollout, status.plan.shares
+    show(
+        heading("The ramp", f"The share of users who meet the candidate. The plan: {', '.join(map(percent, shares))}.")
+    )
+    steps = [*((decision.time_ns, decision.share) for decision in status.decisions), (_end_ns(status), rollout.share)]
+    line = {
+        "type": "scatter",
+        "mode": "lines",
+        "x": [view.local(moment) for moment, _ in steps],
+        "y": [share for _, share in steps],
+        "line": {"shape": "hv", "color": colour_of(rollout.candidate_ref)},
+        "fill": "tozeroy",
+        "fillcolor": translucent(colour_of(rollout.candidate_ref)),
+        "hovertemplate": "%{y}<extra></extra>",
+    }
+    top = max(shares[-1], rollout.share)
+    axis = {"tickformat": ".3~%", "tickvals": [*shares, 1], "range": [0, 1.1 * top]}
+    plot({"data": [line], "layout": {"yaxis": axis, "xaxis": _time_axis(status)}}, "ramp", HEIGHT)
+
+
+def _end_ns(status: RolloutStatus) -> int:
+    """A little after the last that is known, so that it is not at a chart's edge."""
+    rollout = status.rollout
+    last = time.time_ns() if rollout.state == "running" else rollout.changed_ns
+    return last + (last - rollout.started_ns) // 20
+
+
+def _time_axis(status: RolloutStatus) -> dict[str, Any]:
+    ends = status.rollout.started_ns, _end_ns(status)
+    return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]}
+
+
+def _title(guard: GuardEvidence) -> Html:
+    levels = f"Candidate {percent(guard.candidate)}, baseline {percent(guard.baseline)}"
+    interval = "" if guard.low is None else f". Change: {points(guard.low)} to {points(guard.high)} points"
+    hint = (
+        f"Evidence of harm is {guard.harm:.3g} and decides at {guard.harm_needed:g}. Evidence of safety is "
+        f"{guard.safety:.3g} and decides at {guard.safety_needed:g}, which can be before the band clears the margin."
+    )
+    return tag(
+        "div",
+        tag("div.byline", tag("b", guard.measure), badge(guard.verdict, _VERDICT_TONES.get(guard.verdict, ""), hint)),
+        tag("div.muted", guard.note or ("Not measured yet" if guard.difference is None else levels + interval)),
+    )
+
+
+def _figure(guard: GuardEvidence, history: list[RolloutCheck], time_axis: dict[str, Any]) -> dict[str, Any]:
+    seen = [(view.local(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
+    colour = _COLOURS.get(guard.verdict, SKY)
+
+    def line(name: str, part: str, **style: Any) -> dict[str, Any]:
+        values = [getattr(each, part) for _, each in seen]
+        ys = [None if value is None else 100 * value for value in values]
+        return {"type": "scatter", "name": name, "x": [x for x, _ in seen], "y": ys, "mode": "lines"} | style
+
+    edge, margin = {"width": 1, "color": colour}, 100 * guard.margin
+    marks = [
+        line("at most", "high", line=edge),
+        line("at least", "low", line=edge, fill="tonexty", fillcolor=translucent(colour)),
+        line("estimate", "difference", mode="lines+markers", line={"color": colour}, marker={"size": 6}),
+    ]
+    if guard.low is not None and guard.high is not None:  # one check alone makes no band
+        latest = {"x": [seen[-1][0]] * 2, "y": [100 * guard.low, 100 * guard.high], "hoverinfo": "skip"}
+        marks.append({"type": "scatter", "mode": "lines", "line": {"color": colour, "width": 3}} | latest)
+    across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1}
+    label = {"text": f"margin {points(guard.margin)}", "textposition": "start", "yanchor": "bottom"}
+    shapes = [
+        across | {"y0": 0, "y1": 0, "line": {"color": GREY, "width": 1}},
+        across | {"y0": margin, "y1": margin, "line": {"color": GREY, "dash": "dash", "width": 1.5}, "label": label},
+    ]
+    # The first intervals span everything, so the axis follows the latest.
+    ends = [0, margin, *(100 * end for end in (guard.low, guard.difference, guard.high) if end is not None)]
+    room = 0.5 * (max(ends) - min(ends))
+    axis = {"range": [max(min(ends) - room, -105), min(max(ends) + room, 105)], "nticks": 5, "hoverformat": "+.1f"}
+    layout = {"showlegend": False, "hovermode": "x unified", "shapes": shapes, "yaxis": axis}
+    return {"data": marks, "layout": layout | {"xaxis": time_axis}}
+
+
+# JOINED: A shadow's pairs: production's task beside the candidate's try at it.
+
+
+PAGE_SIZE = 10
+
+
+def shadow_pairs(rollout: Rollout) -> None:
+    comparison, start = compare_shadow(rollout.id), view.offset()
+    if not comparison.pairs:
+        return
+    show(heading("Shadow against production", "Paired, on the same tasks."), report(comparison.report()))
+    pairs = comparison.pairs[::-1]
+    pairs.sort(key=_likeness)
+    shown = pairs[start : start + PAGE_SIZE]
+    traces = use(Store).traces(TraceQuery(Filter(where={"trace": [pair.trace_id for pair in shown]}))).traces
+    inputs = {trace.trace_id: trace.input for trace in traces}
+    show(
+        heading("The pairs", "Those that differ come first."),
+        table(["Task", "Production", "Shadow", ""], (_pair_row(pair, inputs.get(pair.trace_id)) for pair in shown)),
+        pager(len(comparison.pairs), PAGE_SIZE, start),
+    )
+
+
+def _likeness(pair: ShadowPair) -> tuple[bool, bool]:
+    ends_alike = not pair.sides or pair.sides[0].status == pair.sides[1].status
+    return ends_alike, pair.same_calls is not False
+
+
+def _pair_row(pair: ShadowPair, asked: str | None) -> list[Content]:
+    shadow = pair.candidate and pair.candidate.trace_id
+    task = link(shorten(asked or pair.trace_id[:12], 90), view.to("trace", id=pair.trace_id))
+    return [
+        [task, badge("left out", "warn", WHY_LEFT_OUT[pair.left_out]) if pair.left_out else None],
+        _side(pair.baseline),
+        _side(pair.candidate),
+        link("Diff →", view.to("diff", id=pair.trace_id, other=shadow), "nowrap") if shadow else None,
+    ]
+
+
+def _side(side: Side | None) -> Content:
+    if side is None:
+        return "-"
+    scores = "".join(f" · {name} {value:g}" for name, value in side.scores.items() if value is not None)
+    cost = "" if side.cost_usd is None else f" · {dollars(side.cost_usd)}"
+    return [
+        status(side.status),
+        tag("span.data", " ", shorten(", ".join(side.tools), 60) or "no tool"),
+        tag("div.muted", duration(side.latency_ms), cost, map(cost_badge, side.cost_notes), scores),
+    ]

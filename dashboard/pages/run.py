@@ -7,8 +7,8 @@ from ...evals.reports.figures import cost_text, score_text
 from ...evals.runs.run import stored_runs
 from ...evals.runs.trial import Trial
 from .. import view
+from ..elements import badge, heading, link, page_header, pager, primary_score, table
 from ..markup import Content, Html, show, tag
-from ..parts import badge, heading, link, page_header, pager, primary_score, table
 
 PAGE_SIZE = 25
 

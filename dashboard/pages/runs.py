@@ -6,11 +6,11 @@ from ...evals.reports.figures import cost_text
 from ...evals.runs.run import Run, stored_runs
 from ...evals.runs.run_log import RunListing, RunLog
 from .. import view
-from ..colours import version_of
+from ..charts import version_of
+from ..elements import link, page_header, pager, primary_score, table, version
 from ..markup import Content, show, tag
-from ..parts import link, page_header, pager, primary_score, table, version
-from . import welcome
-from .quality import default_baseline, quality_against_cost
+from ..panels import welcome
+from ..panels.quality_chart import default_baseline, quality_against_cost
 
 QUESTION = "How did each run do?"
 PAGE_SIZE = 10

@@ -13,8 +13,8 @@ from ...core.spreadsheet import to_csv
 from ...tracing.store import Store
 from ...tracing.store.sql_results import flat_cell, plain_rows
 from .. import view
+from ..elements import error_box, link, page_header, pager, table
 from ..markup import Content, show, tag
-from ..parts import error_box, link, page_header, pager, table
 
 QUESTION = "What else do you want to know?"
 MAX_ROWS, PAGE_SIZE, MAX_CELL = 10_000, 50, 200

@@ -1,21 +1,34 @@
 """Trace: what happened in this task?"""
 
-from ...core.display import duration, plural, shorten
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import count, duration, plural, shorten
 from ...core.errors import CheckreinError
-from ...core.jsontext import to_text
+from ...core.jsontext import parse_or_keep, to_text
+from ...core.workspace import current_workspace
+from ...evals.datasets.from_traces import add_traces
 from ...tracing import names
-from ...tracing.conversation import Turn, has_turn, on_the_side, turns
-from ...tracing.store import load_trace
+from ...tracing.conversation import Turn, branch_of, has_turn, is_aside, on_the_side, turns
+from ...tracing.scores import Score
+from ...tracing.store import Store
 from ...tracing.trace import Trace, TraceSpan
 from ...tracing.words import trace_cost
 from .. import view
+from ..actions import ActionResult, Fields, Form
+from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot
+from ..elements import badge, heading, link, page_header, pager, text_block, version
 from ..filters import condition
 from ..markup import Content, Html, show, tag
-from ..parts import badge, heading, link, page_header, pager, subpages, version
-from .growth import context_growth
-from .keeping import dataset_form, score_form
-from .transcript import transcript
-from .waterfall import legend, waterfall
+from ..panels.transcript import sent_messages, step_badges, step_cost, tokens, trace_in_view, trace_tabs, transcript
 
 PAGE_SIZE = 300  # spans
 _LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "purpose")
@@ -47,17 +60,6 @@ def draw() -> None:
     context_growth(trace)
     score_form(trace)
     dataset_form(trace)
-
-
-def trace_in_view() -> Trace:
-    if not view.get("id"):
-        raise CheckreinError("The address names no trace. Choose one under Traces.")
-    return load_trace(view.get("id"))
-
-
-def trace_tabs(trace: Trace) -> Html:
-    titles = {"trace": "The whole trace", "replay": "Step through and fork", "diff": "Diff with another"}
-    return subpages(titles, id=trace.trace_id)
 
 
 def _source(trace: Trace) -> Html | None:
@@ -137,3 +139,220 @@ def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[Turn]:
             kept += leading
         leading = []
     return kept + leading
+
+
+# JOINED: A trace's spans on its time line. The selected span opens in place.
+
+
+MAX_INDENT = 8
+_COLOURS = {"model": SKY, "tool": GREEN}
+
+
+def waterfall(trace: Trace, spans: Sequence[TraceSpan], selected: TraceSpan | None) -> Html:
+    headers = [tag("b", "Step"), tag("span"), *(tag("b.number", word) for word in ("Time", "Tokens", "Cost"))]
+    last_attempts = {id(span) for span in trace.steps}
+    rows = [
+        [
+            _row(trace, span, span is selected, retried=span.step is not None and id(span) not in last_attempts),
+            _detail(trace, span) if span is selected else None,
+        ]
+        for span in spans
+    ]
+    return tag("div.pane", tag("div.step.muted", headers), rows)
+
+
+def legend() -> Content:
+    colours = _COLOURS | {"✕ error": VERMILION}
+    return [[tag("span.dot", style=f"background:{colour}"), word, "\u2003"] for word, colour in colours.items()]
+
+
+def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
+    whole, aside = trace.duration_ms or 1, on_the_side(span, trace)
+    start = min(max((span.span.start_ns - trace.start_ns) / 1e6 / whole, 0), 0.98)
+    width = min(span.duration_ms / whole, 1 - start)
+    colour = VERMILION if span.error else GREY if aside else _COLOURS.get(span.call or "", GREY)
+    name = [
+        tag("span.muted", f"{span.step} ") if span.step else None,
+        tag("b.error", "✕ retried " if retried else "✕ ") if span.error else None,
+        f"{span.facts['purpose'].replace('_', ' ')}: " if aside else None,
+        tag("span.muted", f"branch {branch}: ") if (branch := branch_of(span, trace)) else None,
+        tag("span.muted", "aside: ") if is_aside(span) else None,
+        span.name,
+    ]
+    return tag(
+        f"a.step.{'selected' if selected else ''}.{'aside' if aside else ''}",
+        tag("span.name", name, style=f"padding-left:{min(span.depth, MAX_INDENT) * 0.6:.1f}rem", title=span.name),
+        tag("div", tag("div.bar", style=f"margin-left:{start:.2%};width:{width:.2%};background:{colour}")),
+        tag("span.number", duration(span.duration_ms)),
+        tag("span.number", tokens(span) if span.call == "model" else None),
+        tag("span.number", step_cost(span)),
+        href=view.here(span=None if selected else span.span.span_id),
+    )
+
+
+def _detail(trace: Trace, span: TraceSpan) -> Html:
+    usage, raw, is_model = span.usage, span.span, span.call == "model"
+    counts = {
+        "input": usage.input_tokens,
+        "read from cache": usage.cache_read_tokens,
+        "written to cache": usage.cache_write_tokens,
+        "output": usage.output_tokens,
+        "reasoning": usage.reasoning_tokens,
+        "audio input": usage.input_audio_tokens or None,
+        "audio output": usage.output_audio_tokens or None,
+        "image input": usage.input_image_tokens or None,
+        "image output": usage.output_image_tokens or None,
+    }
+    searches = (usage.web_searches or 0) + (usage.file_searches or 0)
+    facts: dict[str, Content] = {
+        "Began": view.moment(raw.start_ns),
+        "Model": span.facts.get("model"),
+        "Tokens": ", ".join(f"{count(number)} {word}" for word, number in counts.items() if number is not None),
+        "Searches": count(searches) if searches else None,
+        "Cost": step_cost(span) and [step_cost(span), step_badges(span), _price_source(span)],
+        "Error": span.error and tag("div.text.error", span.error),
+        "Input": None if is_model or span.input is None else text_block(span.input),
+        "Output": None if is_model or span.output is None else text_block(span.output),
+    }
+    identity = {"span id": raw.span_id, "parent id": raw.parent_id}
+    beside = {"events": raw.events, "links": raw.links, "resource": raw.resource, "scope": raw.scope}
+    return tag(
+        "div.detail",
+        tag("div.fields", ([tag("span.muted", name), tag("div", fact)] for name, fact in facts.items() if fact)),
+        link("Fork from this step →", view.to("replay", id=trace.trace_id, step=span.step)) if span.step else None,
+        sent_messages(trace, span) if is_model else None,
+        tag(
+            "details",
+            tag("summary", "Raw attributes"),
+            _attributes(raw.attributes | {name: value for name, value in (identity | beside).items() if value}),
+        ),
+    )
+
+
+def _price_source(span: TraceSpan) -> Html | None:
+    sources = {"billed": "as billed", "user": "at your price", "recorded": "as recorded", "list": "at the list price"}
+    source = span.inexact or sources.get(span.cost_source or "")
+    return tag("span.muted", f" {source}") if source else None
+
+
+def _attributes(values: Mapping[str, Any]) -> Html:
+    rows = ([tag("span.data.muted", key), text_block(value, folded=True)] for key, value in values.items())
+    return tag("div.fields.attributes", rows)
+
+
+# JOINED: How a trace's context grew, and for our own agents, what filled it.
+
+
+MOST_BARS = 300
+MIN_BARS = 12  # so that two bars do not fill the chart
+_PARTS = {"system": PURPLE, "tools": ORANGE, "memory": GREEN, "history": SKY}
+
+
+def context_growth(trace: Trace) -> None:
+    turns = (span for span in trace.model_calls if has_turn(span, trace))
+    calls = [span for span in turns if span.usage.input_tokens][:MOST_BARS]
+    if len(calls) < 2:
+        return
+    first, last = calls[0].usage.input_tokens, calls[-1].usage.input_tokens
+    estimated = " (estimated)" if any(span.usage.estimated for span in calls) else ""
+    remark = f"From {count(first)} to {count(last)} input tokens{estimated} over {plural(len(calls), 'model call')}."
+    splits = [_split(span) for span in calls]
+    totals = [
+        ("input tokens", GREY if all(splits) else SKY, [span.usage.input_tokens for span in calls]),
+        ("of those, read from cache", BLUE, [span.usage.cache_read_tokens for span in calls]),
+    ]
+    bars, dots = totals, []
+    if all(splits):
+        bars, dots = [(part, colour, [each[part] for each in splits]) for part, colour in _PARTS.items()], totals
+        remark += f" The window is {count(window)}." if isinstance(window := splits[-1].get("window"), int) else ""
+        remark += " The parts are estimates." if any(each.get("estimated") for each in splits) else ""
+    show(heading("How the context grew", remark))
+    ids, steps = [[span.span.span_id] for span in calls], [span.step for span in calls]
+    each_step = {"x": steps, "customdata": ids, "hovertemplate": "step %{x}: %{y:,}"}
+    figure = go.Figure(
+        [go.Bar(y=y, name=name, marker_color=colour, **each_step) for name, colour, y in bars if any(y)]
+        + [go.Scatter(y=y, name=name, mode="markers", marker_color=c, **each_step) for name, c, y in dots if any(y)]
+    )
+    figure.update_layout(barmode="stack" if dots else "overlay", yaxis_title="input tokens")
+    figure.update_xaxes(title="step", type="category", range=[-0.5, max(len(calls), MIN_BARS) - 0.5])
+    plot(figure, "context", 220, lambda clicked: view.go(view.here(span=clicked[0])))
+
+
+def _split(span: TraceSpan) -> dict[str, Any]:
+    """Empty where the sender recorded none."""
+    split = parse_or_keep(span.span.attributes.get(names.CONTEXT))
+    return split if isinstance(split, dict) and all(isinstance(split.get(part), int) for part in _PARTS) else {}
+
+
+# JOINED: What a person makes of a trace: a score, or a case in a dataset.
+
+
+DATASETS = "datasets"
+_DATASET_NAME = re.compile(r"(\w[\w-]{0,59})(\.jsonl|\.csv)?")
+_WRITING = threading.Lock()  # or two visitors could both add a case, or a header, that the file lacks
+
+
+def score_form(trace: Trace) -> None:
+    show(heading("Give a score", "1 is a pass and 0 a fail, or give another range. The latest of a name counts."))
+    form = Form(f"score-{trace.trace_id}", clears=True)
+    with st.form(form.key, border=False):
+        columns = st.columns([1.8, 1.3, 1.3, 1.3, 2.4, 1.6], vertical_alignment="bottom")
+        columns[0].text_input("Name", "correct", key=form.field("name"))
+        columns[1].number_input("Value", value=None, step=1.0, format="%g", key=form.field("value"))
+        columns[2].number_input("Lowest", value=0.0, step=1.0, format="%g", key=form.field("low"))
+        columns[3].number_input("Highest", value=1.0, step=1.0, format="%g", key=form.field("high"))
+        columns[4].text_input("Comment", key=form.field("comment"))
+        columns[5].form_submit_button("Save score", width="stretch", **form.button("save", partial(_save_score, trace)))
+
+
+def dataset_form(trace: Trace) -> None:
+    show(heading("Add to a dataset", f"The task's input becomes a case, in the project's {DATASETS}/ folder."))
+    files = (current_workspace().project / DATASETS).glob("*.*")
+    known = sorted(file.name for file in files if _DATASET_NAME.fullmatch(file.name))
+    form = Form(f"dataset-{trace.trace_id}")
+    with st.form(form.key, border=False):
+        columns = st.columns([3.4, 4.7, 1.6], vertical_alignment="bottom")
+        # A select box would drop a name that is typed without Enter.
+        columns[0].text_input("Dataset, new or not", next(iter(known), "cases.jsonl"), key=form.field("name"))
+        columns[1].checkbox("Its answer is right, so expect it", key=form.field("keeps_output"))
+        columns[2].form_submit_button(
+            "Add to dataset", width="stretch", **form.button("add", partial(_add_case, trace))
+        )
+    if known:
+        show(tag("div.muted", f"The folder has {', '.join(known)}."))
+
+
+def _save_score(trace: Trace, fields: Fields) -> ActionResult:
+    name, value, comment = fields["name"].strip(), fields["value"], fields["comment"].strip()
+    if value is None:
+        raise CheckreinError("A score needs a value, such as 1 or 0.")
+    score = Score(name, value, trace.trace_id, source="person", comment=comment or None)
+    use(Store).add_scores([score.within((fields["low"], fields["high"]))])
+    return ActionResult(f"Saved {name} = {value:g}.")
+
+
+def _add_case(trace: Trace, fields: Fields) -> ActionResult:
+    path = _dataset_path(fields["name"].strip())
+    with _WRITING:
+        cases = add_traces(path, [trace.trace_id], fields["keeps_output"])
+    if cases.without_input:
+        raise CheckreinError("This trace has no recorded input, so it cannot be a case.")
+    shown = f"{DATASETS}/{path.name}"
+    return ActionResult(f"Added this task to {shown}." if cases.added else f"{shown} has this task already.")
+
+
+def _dataset_path(name: str) -> Path:
+    """A visitor names a file in one folder, and never a path."""
+    folder = (current_workspace().project / DATASETS).resolve()
+    parts = _DATASET_NAME.fullmatch(name)
+    if not parts or (path := folder / (name if parts[2] else _with_ending(folder, name))).is_symlink():
+        raise CheckreinError(
+            f"{name!r} is not a file of the folder {DATASETS}. Give a name of letters, digits and dashes, "
+            "such as refunds.jsonl or refunds.csv."
+        )
+    return path
+
+
+def _with_ending(folder: Path, name: str) -> str:
+    """Return the name of the file that has this stem, or else of a new JSONL file."""
+    return next((file for file in (f"{name}.jsonl", f"{name}.csv") if (folder / file).exists()), f"{name}.jsonl")

@@ -6,18 +6,17 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
-from ...tracing.queries import ConversationSummary, Filter, TracePage, TraceQuery, TraceSummary
+from ...tracing.queries import ConversationSummary, Filter, TracePage, TraceQuery
 from ...tracing.store import Store
 from .. import view
+from ..elements import cost, link, page_header, pager, table
 from ..filters import condition, filter_bar, is_filtered, narrowed
 from ..markup import Content, Html, show, tag
-from ..parts import cost, link, page_header, pager, status, table, version
-from . import welcome
-from .failures import failure_table
+from ..panels import welcome
+from ..panels.trace_tables import failure_table, trace_table
 
 QUESTION = "What have the agents been doing?"
 PAGE_SIZE = 25
-SCORES_SHOWN = 2
 _ROWS = ("tasks", "conversations", "failures")
 _ORDERS = ("newest", "oldest", "slowest", "dearest")
 
@@ -51,11 +50,6 @@ def draw() -> None:
     switches = tag("div.chips.apart", _switch("rows", _ROWS, rows), orders)
     show(switches, listing if total else None, pager(total, PAGE_SIZE, view.offset()))
     return None
-
-
-def trace_table(traces: list[TraceSummary]) -> Html:
-    headers = ["Task", "Began", "Status", "Scores", "Time", "Tokens", "Cost"]
-    return table(headers, map(_trace_row, traces), numbers=headers[-3:])
 
 
 def _conversation_table(conversations: list[ConversationSummary]) -> Html:
@@ -102,29 +96,3 @@ def _sentence(wanted: Filter, page: TracePage) -> Content:
         return f"{matching}, and none failed with an error."
     failures = link(f"{failed:,} failed with an error", view.here(status="failed", offset=None))
     return [f"{matching}, and ", failures, "."]
-
-
-def _trace_row(trace: TraceSummary) -> list[Content]:
-    about = [
-        version(trace.version or trace.run or "") if trace.version or trace.run else trace.agent or trace.name,
-        f" · case {shorten(trace.case, 30)}" if trace.case else None,
-        f" · {trace.purpose}" if trace.purpose != "production" else None,
-        " · " if trace.error or trace.output else None,
-        tag("span.error", trace.error) if trace.error else trace.output,
-    ]
-    day, time = view.moment(trace.start_ns).split()
-    scores = [tag("div", f"{shorten(name, 16)} ", tag("b", f"{value:.3g}")) for name, value in trace.scores.items()]
-    return [
-        tag(
-            "div.preview", link(trace.input or trace.name, view.to("trace", id=trace.trace_id)), tag("div.muted", about)
-        ),
-        tag("div.nowrap", time, tag("div.muted", day)),
-        status(trace.status),
-        tag("div.nowrap", scores[:SCORES_SHOWN] or "-", title=", ".join(f"{n} {v:g}" for n, v in trace.scores.items())),
-        duration(trace.duration_ms),
-        [
-            f"{count(trace.input_tokens)} → {count(trace.output_tokens)}" if trace.llm_calls else "-",
-            tag("div.muted", plural(trace.llm_calls, "model call")),
-        ],
-        tag("div.stack", cost(trace)),
-    ]

@@ -1,5 +1,5 @@
 """What Streamlit runs for each view. It is a script, so its import is absolute."""
 
-from checkrein.dashboard.frame import draw
+from checkrein.dashboard.app import draw
 
 draw()

@@ -10,8 +10,8 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
-from ...harness.prompts import Prompt
-from ...harness.prompts.prompt import compile_template
+from ...versions import Prompt
+from ...versions.prompt import compile_template
 from ..runner.target import VersionSpec
 
 ALIKE = 0.25  # the share of words that makes one paragraph an edit of another

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
-from ...harness.prompts.settings_used import ignored_setting
+from ...versions.settings_used import ignored_setting
 from ..runs.run import Run
 from ..runs.trial import RunInfo, Scoring, Trial
 from ..scorers import Scorer

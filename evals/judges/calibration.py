@@ -10,7 +10,7 @@ from statistics import StatisticsError, correlation, fmean
 from typing import Any
 
 from ...core.display import plural, shorten
-from ...harness.prompts.rubric import PASS_FAIL
+from ...versions.rubrics import PASS_FAIL
 from ..reports.blocks import Grid, Paragraph, Report
 from ..reports.figures import p_text
 from ..reports.reported import Reported

@@ -11,8 +11,8 @@ from ...core.errors import CheckreinError, ConflictError, NotFoundError
 from ...core.jsontext import to_text
 from ...core.spreadsheet import to_readable_csv
 from ...core.terminal import progress
-from ...harness.prompts.rubric import BUILT_IN, PASS_FAIL
 from ...tracing.store.service import find_trace
+from ...versions.rubrics import BUILT_IN, PASS_FAIL
 from ..scorers.llm_judge import JudgedAnswer, JudgedRequest
 from ..tables import Source, Table, key_columns, label, listed, read_table, rename
 from ..tables import label as cell_text

@@ -14,9 +14,9 @@ from ...core.errors import CheckreinError
 from ...core.terminal import note, progress
 from ...core.threads import call, run_sync
 from ...harness.models import Model
-from ...harness.prompts.choosing import PromptRef
 from ...tracing import flush
 from ...tracing.observing import observe
+from ...versions.lookup import PromptRef
 from ..comparisons.pairing import Pairing
 from ..reports.blocks import Grid, Paragraph, Report, Tone
 from ..reports.figures import p_text

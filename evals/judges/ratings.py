@@ -8,7 +8,7 @@ from ...core.backend import use
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
-from ...harness.prompts.rubric import MAX_GRADES
+from ...versions.rubrics import MAX_GRADES
 from ..scorers.llm_judge import WINNERS, PairVerdict
 from ..tables import Row, Source, Table, label, listed
 from ..tables.numbers import is_missing

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
-from ...harness.prompts.rubric import MAX_GRADES, Rubric, load_rubric
+from ...versions.rubrics import MAX_GRADES, Rubric, load_rubric
 from ..comparisons.pairing import Pairing
 from ..runs.run import Run
 from ..runs.run_log import RunLog

@@ -14,9 +14,9 @@ from ...core.loops import run_on_kept_loop
 from ...core.terminal import note
 from ...core.threads import run_sync
 from ...harness.models import Model
-from ...harness.prompts import resolve
-from ...harness.prompts.choosing import PromptRef
 from ...tracing import flush
+from ...versions import resolve
+from ...versions.lookup import PromptRef
 from ..comparisons.fairness import check_scored_alike, score_command
 from ..datasets.dataset import Dataset, load_dataset, refuse_unread_answers, refuse_unread_criteria
 from ..runs.run import Run, RunRef, load_run

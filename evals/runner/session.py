@@ -10,7 +10,7 @@ from statistics import fmean
 from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.terminal import note, progress
-from ...harness.prompts.settings_used import ignored_setting, settings_used
+from ...versions.settings_used import ignored_setting, settings_used
 from ..comparisons.fairness import untested_change
 from ..datasets.dataset import Case, Dataset
 from ..reports.figures import cost_text

@@ -22,13 +22,13 @@ from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
 from ...harness.models.providers import model_named
-from ...harness.prompts import resolve, under_test
-from ...harness.prompts.prompt import Prompt
-from ...harness.prompts.settings_used import MODEL, ignored_setting
 from ...harness.replaying.arguments import named_arguments
 from ...tracing import names
 from ...tracing.sdk import make_global
 from ...tracing.tasks import Task, stamp
+from ...versions import resolve, under_test
+from ...versions.prompt import Prompt
+from ...versions.settings_used import MODEL, ignored_setting
 from ..datasets.dataset import Case
 
 

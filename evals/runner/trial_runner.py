@@ -17,9 +17,9 @@ from ...core.loops import is_loop_fault
 from ...core.targets import load_target
 from ...core.terminal import note
 from ...harness.interception import intercept
-from ...harness.prompts import under_test
 from ...tracing.observing import observe
 from ...tracing.trace import Trace
+from ...versions import under_test
 from ..datasets.dataset import Case
 from ..runs.trial import NOT_RUN, Outcome, Trial
 from ..scorers import Scorer

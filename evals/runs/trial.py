@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...harness.prompts.prompt import Prompt
+from ...versions.prompt import Prompt
 
 # failed: the agent crashed or hit a limit, which is a result. missing: the fault was not the agent's.
 Outcome = Literal["completed", "failed", "missing"]

@@ -14,15 +14,14 @@ from ...core.threads import run_sync
 from ...core.workspace import current_workspace
 from ...harness.agent import Agent
 from ...harness.models import Model
-from ...harness.prompts import Prompt
-from ...harness.prompts.choosing import PromptRef
-from ...harness.prompts.judging import grade_type, grading_prompt, judging_prompt, wrap_in_tags
-from ...harness.prompts.rubric import load_rubric
 from ...harness.result import Result
 from ...tracing.conversation import Turn, on_the_side, turns
 from ...tracing.observing import observe
 from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace
+from ...versions import Prompt
+from ...versions.lookup import PromptRef
+from ...versions.rubrics import grade_type, grading_prompt, judging_prompt, load_rubric, wrap_in_tags
 from ..datasets.dataset import Case, digest
 from ..runs.trial import Trial
 from .base import Scorer

@@ -11,11 +11,11 @@ from ...core.messages import Message
 from ...tracing import names
 from ...tracing.prices import Priced
 from ...tracing.span import Attributes
+from ...versions.agent_settings import ContextSettings, read_context_settings
 from ..marks import Part, part_of
 from ..models import Model, ModelRequest
 from ..models.text_protocol import PROTOCOLS, call_overhead_text, rules_for
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE, CountTokens, count_message, tokenizer_for
-from ..prompts.context_settings import ContextSettings, read_context_settings
 from .paging import PAGER
 from .texts import count_bytes
 

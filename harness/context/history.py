@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.messages import Message, message_text, tool_calls
+from ...versions.agent_settings import ContextSettings
 from ..marks import MARK, Inserted, part_of
 from ..models import ModelError, ModelRequest
 from ..models.providers import model_named
-from ..prompts.context_settings import ContextSettings
 from .budget import RequestSizer
 from .embeddings import similarities
 from .texts import INSTRUCTION_TOKENS, as_lines, clipped, side_call, split

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import CheckreinError
 from ...core.messages import Message, message_text, tool_calls
+from ...versions.agent_settings import MIN_PAGE_TOKENS, ContextSettings
 from ..models import ModelRequest
-from ..prompts.context_settings import MIN_PAGE_TOKENS, ContextSettings
 from ..steps import running_step
 from ..tools.base import Tool, ToolOptions
 from .texts import count_bytes, cut_at, find_ends, with_text

@@ -13,8 +13,8 @@ from ...core.threads import call
 from ..tools.base import as_name_list
 
 if TYPE_CHECKING:
+    from ...versions.lookup import PromptRef
     from ..models import Model
-    from ..prompts.choosing import PromptRef
     from ..scope import Scope
 
 Place = Literal["input", "output", "tool_results"]

@@ -12,16 +12,15 @@ from ...core.errors import CheckreinError, explain_invalid
 from ...core.jsontext import loose_json, to_json
 from ...core.messages import Message, last_words, message_text, tool_calls
 from ...core.workspace import current_workspace
+from ...versions.agent_settings import read_context_settings
+from ...versions.lookup import PromptRef
+from ...versions.rubrics import grade_type, grading_prompt, load_rubric, wrap_in_tags
 from ..context import count_tokens
 from ..context.budget import ASSUMED_WINDOW, window_of
 from ..context.texts import abridged, as_written, split
 from ..models import Model
 from ..models.providers import model_named
 from ..output import BadOutputError, schema_of
-from ..prompts.choosing import PromptRef
-from ..prompts.context_settings import read_context_settings
-from ..prompts.judging import grade_type, grading_prompt, wrap_in_tags
-from ..prompts.rubric import load_rubric
 from .guard import Action, Guard, Objection, Place, Places
 
 if TYPE_CHECKING:

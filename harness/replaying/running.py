@@ -18,12 +18,12 @@ from ...core.threads import read_to_the_end, run_sync
 from ...tracing import flush, genai, names
 from ...tracing.observing import observe
 from ...tracing.trace import Trace
+from ...versions import Prompt, resolve, under_test
+from ...versions.lookup import PromptRef, pinned
 from ..agent import Agent
 from ..call import Call
 from ..interception import intercept
 from ..models import Model
-from ..prompts import Prompt, resolve, under_test
-from ..prompts.choosing import PromptRef, pinned
 from ..result import Result, Status
 from ..targets import run_target
 from ..tools.base import as_name_list

@@ -12,8 +12,8 @@ from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
 from ...tracing.prices import PriceList
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace
-from ..prompts import Prompt
-from ..prompts.choosing import registered_versions
+from ...versions import Prompt
+from ...versions.lookup import registered_versions
 from .tape import Tape
 
 FORMAT_KEY = "checkreinFormat"

@@ -14,13 +14,13 @@ from ...core.threads import call
 from ...tracing import names
 from ...tracing.prices import price_key
 from ...tracing.savings import ACCEPTED, Way, saving_mark
+from ...versions import Prompt
+from ...versions.agent_settings import evaluate_rule
 from ..context.window import NoRoomError
 from ..models import Model, ModelError, ModelReply, ModelRequest
 from ..models.providers import model_named
 from ..models.tokens import rough_input_tokens
 from ..output import parsed
-from ..prompts import Prompt
-from ..prompts.rules import evaluate_rule
 from ..steps import Ask
 from ..tools.base import BadArgumentsError, call_by_name
 

@@ -20,14 +20,14 @@ from ...core.errors import describe
 from ...tracing import names
 from ...tracing.observing import Observation
 from ...tracing.recording import current_recording
+from ...versions.controller_launch import ensure_controller
+from ...versions.lookup import enter_shadow
+from ...versions.traffic import current_route
 from ..call import Call
-from ..prompts.choosing import enter_shadow
-from ..rollouts.controller import ensure_controller
-from ..rollouts.watching import current_route
 
 if TYPE_CHECKING:
+    from ...versions import Prompt
     from ..agent import Agent
-    from ..prompts import Prompt
     from .pairs import ShadowPair
 
 MAX_WAITING = 100

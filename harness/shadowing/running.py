@@ -15,11 +15,11 @@ from ...tracing import names
 from ...tracing.observing import observe
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.trace import Trace
+from ...versions import Prompt, under_test
+from ...versions.settings_used import settings_used
 from ..agent import Agent
 from ..call import Call
 from ..interception import intercept
-from ..prompts import Prompt, under_test
-from ..prompts.settings_used import settings_used
 from ..replaying.firewall import blocking
 from ..replaying.hosts import Hosts
 from ..replaying.running import linked_to

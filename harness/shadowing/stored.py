@@ -11,14 +11,14 @@ from ...core.loops import shared_loop
 from ...core.targets import load_target
 from ...tracing import names
 from ...tracing.trace import Trace
+from ...versions import Prompt, resolve, under_test
+from ...versions.arms import Rollout
 from ..agent import Agent
-from ..prompts import Prompt, resolve, under_test
 from ..replaying import redirecting
 from ..replaying.endpoint import endpoint
 from ..replaying.hosts import Hosts
 from ..replaying.running import prepare
 from ..replaying.tape import Tape
-from ..rollouts.record import Rollout
 from .live import WORKERS
 from .log import ShadowLog
 from .pairs import ShadowPair

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ...core.errors import CheckreinError
+from ...versions.agent_settings import parse_strategy
 from ..loop import react
 from ..output import Strategy, answer
-from ..prompts.strategy_text import parse_strategy
 from ..scope import Scope
 from .graph import graph
 from .mcts import mcts

@@ -9,13 +9,13 @@ from typing import Any, TypedDict, Unpack
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...core.messages import Message, assistant_message
+from ...versions import Prompt
 from ..agent import Agent
 from ..call import Call
 from ..guards.guard import Guard
 from ..ledger import Budget
 from ..models import Model, ModelReply, ModelRequest
 from ..output import Strategy
-from ..prompts import Prompt
 from ..result import Result
 from ..running import run_task
 from ..scope import Scope

@@ -20,12 +20,12 @@ from pydantic import BaseModel
 from checkrein.cli.main import app
 from checkrein.core.backend import use
 from checkrein.core.settings import Settings
-from checkrein.harness.prompts.front_matter import FrontMatter
 from checkrein.harness.teams.team import TeamOptions
 from checkrein.server import feedback, prompting
 from checkrein.server.hosting.openapi import document
 from checkrein.server.routes import Routes
 from checkrein.tracing.store import Store
+from checkrein.versions.front_matter import FrontMatter
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("public.txt")

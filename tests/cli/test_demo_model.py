@@ -6,7 +6,7 @@ from checkrein.cli.demo import shop
 from checkrein.cli.demo.model import SimulatedModel
 from checkrein.evals import evaluate
 from checkrein.evals.datasets.dataset import load_dataset
-from checkrein.harness.prompts import read_prompt_file
+from checkrein.versions import read_prompt_file
 
 BEST = read_prompt_file(shop.PROMPT_FILES[1]).template.replace("$400", "$500")
 

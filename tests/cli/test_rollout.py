@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from checkrein.cli.main import app
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.harness.prompts import Prompt, PromptRegistry
+from checkrein.versions import Prompt, PromptRegistry
 from support.traffic import SECOND, Simulation, register
 
 

@@ -7,12 +7,12 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import Run
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
-from checkrein.harness.prompts import PromptRegistry
+from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing.observing import observe
 from checkrein.tracing.span import STATUS_ERROR
+from checkrein.versions import PromptRegistry
 from support.runs import store
 from support.shop import shop
 from support.spans import keep, task, trace_id

@@ -14,20 +14,20 @@ from checkrein.core.backend import use
 from checkrein.core.keys import Keys
 from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
-from checkrein.evals.alerts import Alerts
 from checkrein.evals.judges.calibration import calibrate
 from checkrein.evals.judges.labels import next_item, save_label
 from checkrein.evals.judges.pairwise import judge_runs
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.alerts import Alerts
+from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import load_trace
+from checkrein.versions import PromptRegistry
 from support.judging import choice
 from support.pages import View
 from support.runs import store

@@ -16,9 +16,9 @@ from checkrein.dashboard.launch import run_dashboard
 from checkrein.dashboard.live import POLL_SECONDS
 from checkrein.evals import compare
 from checkrein.evals.comparisons.report import headline
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Agent, ModelError, ScriptedModel
+from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing import names
 from checkrein.tracing.store import load_trace
 from support.browser import browser

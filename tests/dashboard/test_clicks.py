@@ -15,9 +15,9 @@ from checkrein.dashboard.launch import run_dashboard
 from checkrein.evals import Run
 from checkrein.evals.judges.sample_log import SampleLog
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
+from checkrein.rollouts import RolloutPlan, Rollouts
 from support.browser import browser
 from support.runs import store
 from support.server import Server, eventually

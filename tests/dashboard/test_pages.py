@@ -15,10 +15,10 @@ from checkrein.evals import Run, compare
 from checkrein.evals.comparisons.report import headline
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import Agent, Budget, ScriptedModel
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing import names
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import Store
+from checkrein.versions import PromptRegistry
 from support.pages import View
 from support.runs import pass_fail_runs, store
 from support.spans import NOON, SECOND, call, keep, select, task, tool_call, trace_id

@@ -11,10 +11,10 @@ from checkrein.dashboard.launch import KEYS_VARIABLE
 from checkrein.evals import Run
 from checkrein.evals.judges.sample_log import SampleLog
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import control
 from checkrein.harness.durable.admin import TaskAdmin
+from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing.store import load_trace
 from support.pages import View
 from support.runs import store

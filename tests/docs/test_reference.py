@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from checkrein.core import files, yaml_documents
 from checkrein.core.settings import Settings
 from checkrein.evals.datasets import from_traces
-from checkrein.evals.rollouts import rules
 from checkrein.evals.tables import delimited
+from checkrein.rollouts.canary import control
 from checkrein.server import counters, crowding, intake
 from checkrein.server.hosting import endpoints, openapi
 from checkrein.tracing import labels, outbox
@@ -130,7 +130,7 @@ def test_limits_have_the_values_of_the_code():
         "An SQL query's rows": service.MAX_SQL_ROWS,
         "Sets of labels in a day's metrics": counters.MAX_DAILY_LABEL_SETS,
         "Sets of labels in `/metrics`": counters.MAX_LABEL_SETS,
-        "Units that a canary tests": rules.MAX_UNITS,
+        "Units that a canary tests": control.MAX_UNITS,
     }
 
 

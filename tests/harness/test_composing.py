@@ -9,8 +9,8 @@ from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import to_json
 from checkrein.harness import Agent, Prompt, ScriptedModel, get_prompt, replay, tool
 from checkrein.harness.context import count_tokens
-from checkrein.harness.prompts import read_prompt_file, resolve
-from checkrein.harness.prompts.prompt import Example
+from checkrein.versions import read_prompt_file, resolve
+from checkrein.versions.prompt import Example
 from support import commands
 from support.in_process import checkrein
 from support.model_server import failure

@@ -10,10 +10,10 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, replay, tool
-from checkrein.harness.prompts import Prompt, PromptRegistry
 from checkrein.harness.replaying.diffing import action, diff_traces, outcome
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store, load_trace
+from checkrein.versions import Prompt, PromptRegistry
 from support import shop
 from support.commands import checkrein, checkrein_json
 from support.shop import ANSWER, agent, call, completed_task, happened

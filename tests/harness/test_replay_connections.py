@@ -21,10 +21,10 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.loops import run_on_kept_loop
 from checkrein.core.targets import load_target
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, get_prompt, replay, tool
 from checkrein.harness.shadowing import live
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog
 from support.hosts import OtherHost
 from support.in_process import checkrein, checkrein_json
 from support.model_server import calls

@@ -9,11 +9,11 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog, compare_shadow
 from checkrein.harness import Agent, Context, ModelError, ScriptedModel, tool
 from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.harness.shadowing import live
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog, compare_shadow
 from checkrein.tracing import names
 from checkrein.tracing.queries import Filter
 from checkrein.tracing.store import Store, load_trace

@@ -11,8 +11,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Prompt, ScriptedModel, control, replay, tool
-from checkrein.harness.prompts import PromptRegistry, resolve
 from checkrein.harness.strategies import strategy
+from checkrein.versions import PromptRegistry, resolve
 from support import shop
 from support.model_server import calls
 from support.remembering import shown, stored

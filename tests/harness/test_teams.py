@@ -11,12 +11,12 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.evals import evaluate
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, Guard, Handoff, ModelError, Node, Peers, Prompt, ScriptedModel, Workflow, control
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.harness.shadowing import live
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
+from checkrein.versions import PromptRegistry
 from support import shop, ways
 from support.hosting import name_targets, working
 from support.in_process import checkrein, checkrein_json

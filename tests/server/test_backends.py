@@ -13,11 +13,11 @@ from checkrein.core.keys import Keys
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import get_prompt
-from checkrein.harness.prompts.prompt import Example, Prompt
-from checkrein.harness.prompts.registry import PromptRegistry
 from checkrein.tracing.queries import CostQuery, Filter, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store
+from checkrein.versions.prompt import Example, Prompt
+from checkrein.versions.registry import PromptRegistry
 from support.spans import call, keep, select, task, total, trace_id
 
 pytestmark = pytest.mark.usefixtures("backend")

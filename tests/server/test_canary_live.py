@@ -9,8 +9,8 @@ import time
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import Rollouts
-from checkrein.harness.prompts import Prompt, PromptRegistry
+from checkrein.rollouts import Rollouts
+from checkrein.versions import Prompt, PromptRegistry
 from support.commands import checkrein, checkrein_json
 from support.server import Server, eventually
 

@@ -11,7 +11,7 @@ import urllib3
 import yaml
 
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts import RolloutPlan, Rollouts
 from support.hosting import name_targets
 from support.otlp import send
 from support.outside import CHECKOUT, program

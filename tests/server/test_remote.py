@@ -13,10 +13,10 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.wire import adapter, operations
 from checkrein.harness import get_prompt
-from checkrein.harness.prompts.prompt import Prompt
-from checkrein.harness.prompts.registry import PromptRegistry
 from checkrein.server.services import SERVICES
 from checkrein.tracing.store import Store
+from checkrein.versions.prompt import Prompt
+from checkrein.versions.registry import PromptRegistry
 from support.commands import checkrein, checkrein_json, python
 from support.outside import CHECKOUT
 from support.server import Server

@@ -17,7 +17,7 @@ import yaml
 from checkrein import tracing
 from checkrein.cli.main import app
 from checkrein.core.settings import Settings
-from checkrein.harness.prompts import read_prompt_file
+from checkrein.versions import read_prompt_file
 from support.commands import CHECKREIN
 from support.in_process import checkrein
 from support.outside import CHECKOUT

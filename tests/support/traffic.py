@@ -9,12 +9,12 @@ import secrets
 import time
 
 from checkrein.core.backend import use
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.harness.prompts import Prompt, PromptRegistry
-from checkrein.harness.rollouts.arms import assign
-from checkrein.harness.rollouts.traffic import Traffic
+from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing.outcomes import Outcome
 from checkrein.tracing.store import Store
+from checkrein.versions import Prompt, PromptRegistry
+from checkrein.versions.arms import assign
+from checkrein.versions.traffic import Traffic
 
 SECOND = 10**9
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from checkrein.core.backend import use
 from checkrein.harness import Prompt, get_prompt
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.tracing.store import Store
+from checkrein.versions import PromptRegistry
 from support.commands import checkrein
 from support.spans import call, keep, total
 

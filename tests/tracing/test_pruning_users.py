@@ -13,13 +13,13 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import evaluate, load_run
 from checkrein.evals.judges.pairwise import judge_runs
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
 from checkrein.evals.runs.trial import NOT_RUN
 from checkrein.evals.scorers.llm_judge import judge
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
 from checkrein.harness.shadowing import live
 from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission
+from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store, file_erasure

@@ -17,8 +17,8 @@ from checkrein.evals.datasets.dataset import load_dataset
 from checkrein.evals.runner.target import VersionSpec
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Agent, Prompt, get_prompt
-from checkrein.harness.prompts import read_prompt_file
-from checkrein.harness.prompts.prompt import Example
+from checkrein.versions import read_prompt_file
+from checkrein.versions.prompt import Example
 from support.runs import pass_fail_runs
 
 CASES = [{"id": f"q{number}", "input": f"q{number}", "expected": "yes"} for number in range(4)]

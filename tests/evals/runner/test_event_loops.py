@@ -13,11 +13,11 @@ from checkrein import tracing
 from checkrein.core import loops
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.harness.prompts import Prompt, PromptRegistry
 from checkrein.harness.shadowing import live
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog
+from checkrein.versions import Prompt, PromptRegistry
 from support.commands import checkrein_json, python
 from support.hosts import OtherHost
 from support.model_server import calls

@@ -9,10 +9,10 @@ from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate, judge, score_run
 from checkrein.evals.scorers.llm_judge import judge_pair
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.harness.prompts import PromptRegistry, read_prompt_file
 from checkrein.tracing.queries import CostQuery, Filter
 from checkrein.tracing.store import Store
 from checkrein.tracing.store.service import load_trace
+from checkrein.versions import PromptRegistry, read_prompt_file
 from support.judging import choice, grade, parts
 from support.model_server import failure
 

@@ -10,10 +10,10 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, Prompt, ScriptedModel, replay
-from checkrein.harness.prompts.prompt import Example
 from checkrein.harness.saving import rates
 from checkrein.harness.saving.spending import Spending
 from checkrein.tracing.store import load_trace
+from checkrein.versions.prompt import Example
 from support.embedders import by_words
 from support.model_server import Raw, failure
 from support.remembering import Assistant, stored

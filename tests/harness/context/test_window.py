@@ -14,9 +14,9 @@ from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control,
 from checkrein.harness.context import count_tokens, token_budget
 from checkrein.harness.context.paging import PAGER
 from checkrein.harness.marks import placed
-from checkrein.harness.prompts.files import read_prompt_file
-from checkrein.harness.prompts.prompt import Example
-from checkrein.harness.prompts.registry import PromptRegistry
+from checkrein.versions.files import read_prompt_file
+from checkrein.versions.prompt import Example
+from checkrein.versions.registry import PromptRegistry
 from support.model_server import failure
 from support.windows import GAP, agent_with, chores, is_part, splits, tokens, turns
 

@@ -9,9 +9,9 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.audit import AuditLog
-from checkrein.harness.prompts import Prompt, PromptRegistry
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store, load_trace
+from checkrein.versions import Prompt, PromptRegistry
 from support import shop
 from support.commands import checkrein, checkrein_json
 from support.shop import ANSWER, agent, call, completed_task, happened

@@ -8,13 +8,13 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
 from checkrein.harness.memory.store import MemoryStore
-from checkrein.harness.prompts import PromptRegistry
 from checkrein.harness.shadowing import live
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
+from checkrein.versions import PromptRegistry
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
 from support.remembering import ALL, Assistant, remote_is_slow, shown, stored

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, replay, tool
 from checkrein.harness.marks import MARK
-from checkrein.harness.prompts import read_prompt_file
+from checkrein.versions import read_prompt_file
 from support.tooling import scripted, stored, told
 from support.windows import GAP, splits, tokens
 

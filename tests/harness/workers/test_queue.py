@@ -9,8 +9,6 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
-from checkrein.evals.rollouts import RolloutPlan, Rollouts
-from checkrein.evals.shadowing import ShadowLog
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable.journal import Journal
 from checkrein.harness.durable.records import JournalEntry, Release, new_holder
@@ -21,6 +19,8 @@ from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission, TaskSearch
 from checkrein.harness.workers.watchdog import run_watchdog
 from checkrein.harness.workers.worker import load_targets
+from checkrein.rollouts import RolloutPlan, Rollouts
+from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
 from support.disk import files_holding
 from support.hosting import name_targets, obedient, working

@@ -1,0 +1,189 @@
+"""The pieces that pages are made of."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ..core.display import dollars
+from ..core.jsontext import parse_or_keep, to_text
+from ..evals.reports.blocks import Grid, Report
+from ..evals.reports.figures import score_text
+from ..evals.runs.run import Run
+from ..tracing.health import Figures
+from ..tracing.queries import Spend
+from ..versions.prompt import Prompt
+from ..versions.registry import diff_prompts
+from . import view
+from .charts import colour_of
+from .markup import Content, Html, tag
+
+FOLD_CHARACTERS, FOLD_LINES = 700, 10
+MAX_CHARACTERS = 50_000
+_STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn", "interrupted": "warn"}
+_MARK_HINTS = {
+    "cached": "Answered from the cache, at no cost.",
+    "unpriced": "No price is known for these calls, so they are not in the sum.",
+    "inexact": "Some usage is in doubt or has no rate, so this is only the nearest figure.",
+    "estimated": "The provider reported no usage, so checkrein counted the tokens.",
+    "replayed": "It was answered from the recording, so it cost nothing.",
+    "simulated": "A stand-in model with a made-up price. Nothing was spent.",
+}
+
+
+def page_header(question: str, sentence: Content, tone: str = "") -> Html:
+    """The top of a page: its question, and the answer in words."""
+    return tag(f"div.answer.{tone}", tag("div.question", question), tag("h1", sentence))
+
+
+def heading(title: Content, remark: Content = None) -> Html:
+    return tag("div.heading", tag("h2", title), tag("span.muted", remark))
+
+
+def link(content: Content, address: str | None, style: str = "") -> Html:
+    return tag(f"a.{style}", content, href=address) if address else tag(f"span.{style}", content)
+
+
+def subpages(titles: Mapping[str, str], **parts: view.Value) -> Html:
+    """Tabs for pages that belong together, and share `parts` of their address."""
+    here = view.get("page")
+    return tag("div.subpages", (link(titles[p], view.to(p, **parts), "current" if p == here else "") for p in titles))
+
+
+def meter(used: float, whole: float, tone: str = "") -> Html:
+    return tag(f"div.meter.{tone}", tag("div", style=f"width:{min(used / whole, 1) if whole else 1:.1%}"))
+
+
+def tile(label: Content, value: Content, remark: Content = None, address: str | None = None) -> Html:
+    return link([tag("div.muted", label), tag("div.value", value), tag("div.muted", remark)], address, "tile")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Sequence[str] = ()) -> Html:
+    """A table whose columns named in `numbers` are set to the right."""
+    styles = ["number" if header in numbers else "" for header in headers]
+
+    def row(cell: str, contents: Sequence[Content]) -> Html:
+        return tag("tr", (tag(f"{cell}.{style}", content) for style, content in zip(styles, contents, strict=True)))
+
+    return tag("div.table", tag("table", tag("thead", row("th", headers)), tag("tbody", (row("td", r) for r in rows))))
+
+
+def report(parts: Report, cells: Callable[[Grid], Iterable[Sequence[Content]]] = lambda grid: grid.rows) -> Html:
+    """What a command prints. `cells` may make links of a table's rows."""
+    styles = {"plain": "p", "note": "p.muted"}
+    drawn = [
+        table(part.headers, cells(part), part.numbers)
+        if isinstance(part, Grid)
+        else tag(styles.get(part.tone, "p.strong"), with_code(part.text))
+        for part in parts
+    ]
+    return tag("div.report", drawn)
+
+
+def with_code(text: str) -> Content:
+    """A message, with its `commands` set as code."""
+    return [tag("code", piece) if place % 2 else piece for place, piece in enumerate(text.split("`"))]
+
+
+def diff_pane(lines: Iterable[str]) -> Html:
+    styles = {"+": "added", "-": "removed", "@": "muted"}
+    drawn = [tag(f"div.text.{styles.get(line[:1], '')}", line[:MAX_CHARACTERS]) for line in lines]
+    return tag("div.pane.diff.data", drawn or "They are the same.")
+
+
+def pager(total: int, size: int, start: int) -> Html | None:
+    if total <= size and not start:
+        return None
+    last = max(total - 1, 0) // size * size
+    return tag(
+        "div.pager",
+        link("← Previous", view.here(span=None, offset=min(max(start - size, 0), last)) if start else None, "chip"),
+        tag("span.muted", f"{start + 1:,}–{min(start + size, total):,} of {total:,}" if start < total else "No more"),
+        link("Next →", view.here(span=None, offset=start + size) if start + size < total else None, "chip"),
+    )
+
+
+def badge(text: str, tone: str = "", hint: str | None = None) -> Html:
+    return tag(f"span.badge.{tone}", text, title=hint)
+
+
+def status(name: str) -> Html:
+    return badge(name, _STATUS_TONES.get(name, ""))
+
+
+def version(name: str, text: str | None = None) -> Html:
+    """A version, or a run of it, beside that version's colour."""
+    return tag("span.version", tag("span.dot", style=f"background:{colour_of(name)}"), text or name)
+
+
+def cost_badge(word: str, text: str | None = None) -> Html:
+    return badge(text or word, "warn" if word in ("unpriced", "inexact") else "", _MARK_HINTS[word])
+
+
+def cost_qualifiers(spend: Spend) -> list[str]:
+    """The words that qualify a cost which is known."""
+    applies = {
+        "inexact": spend.inexact_calls,
+        "estimated": spend.estimated_calls,
+        "simulated": "simulated" in spend.sources,
+    }
+    return [word for word in applies if applies[word] and spend.cost_usd is not None]
+
+
+def cost(spend: Spend) -> Content:
+    return _marked(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
+
+
+def figures_cost(figures: Figures, amount: float | None) -> Content:
+    """One of these figures' sums of dollars."""
+    marks = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
+    return _marked(amount, figures.unpriced_calls, marks)
+
+
+def _marked(amount: float | None, unpriced_calls: int, marks: list[str]) -> Content:
+    if amount is None:
+        return cost_badge("unpriced") if unpriced_calls else "-"
+    unpriced = cost_badge("unpriced", f"+ {unpriced_calls:,} unpriced") if unpriced_calls else None
+    return [dollars(amount), unpriced, map(cost_badge, marks)]
+
+
+def primary_score(run: Run) -> Content:
+    for name, summary in run.scores.items():
+        mean, low, high = (score_text(v, bool(summary.pass_hat_k)) for v in (summary.mean, summary.low, summary.high))
+        return [f"{name} ", tag("b", mean), None if summary.low is None else f" ({low} to {high})"]
+    return "no score"
+
+
+def pretty(value: Any) -> str:
+    return json.dumps(parse_or_keep(value), indent=2, ensure_ascii=False, default=str)
+
+
+def text_block(value: Any, *, folded: bool = False) -> Html:
+    """Any value as it reads best. A long one shows its start, and the rest on request."""
+    data = parse_or_keep(value)
+    is_data = isinstance(data, dict | list)
+    text = to_text(value)
+    if is_data and len(text) > 80:
+        text = pretty(data)
+    style = "div.text.data" if is_data else "div.text"
+    if len(text) <= (160 if folded else FOLD_CHARACTERS) and text.count("\n") < FOLD_LINES:
+        return tag(style, text)
+    start = to_text(value)[: 160 if folded or is_data else FOLD_CHARACTERS // 2]
+    cut = f"\n… cut at {MAX_CHARACTERS:,} characters" if len(text) > MAX_CHARACTERS else None
+    return tag(
+        "details.fold",
+        tag(
+            "summary",
+            tag(f"{style}.start", "\n".join([*filter(None, start.splitlines())][:5]), "…"),
+            tag("span.more", f"Show all {len(text):,} characters"),
+            tag("span.less", "Show less"),
+        ),
+        tag(style, text[:MAX_CHARACTERS], cut),
+    )
+
+
+def error_box(cause: str) -> Html:
+    return tag("div.problem", tag("b", "This cannot be shown."), tag("div.text", cause))
+
+
+def prompt_diff(old: Prompt, new: Prompt) -> Html:
+    return diff_pane(diff_prompts(old, new).splitlines()[2:])

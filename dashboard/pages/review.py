@@ -1,0 +1,214 @@
+"""Review: does a task wait for a person?"""
+
+from dataclasses import dataclass, field, replace
+
+import streamlit as st
+
+from ...core.backend import use
+from ...core.display import plural, shorten
+from ...core.errors import CheckreinError
+from ...harness import control
+from ...harness.durable.records import HumanDecision, Question, TaskRecord
+from ...tracing.queries import Filter, TraceQuery
+from ...tracing.store import Store
+from .. import view
+from ..actions import ActionResult, Fields, Form
+from ..elements import badge, link, page_header, pager, pretty, status, subpages, text_block
+from ..live import followed
+from ..markup import Content, Html, show, tag
+from ..panels import welcome
+from ..panels.samples import REVIEW_PAGES
+
+QUESTION = "Does a task wait for a person?"
+PAGE_SIZE = 10
+
+
+@dataclass
+class _Card:
+    """A task, with every question of it that this page has shown."""
+
+    task: TaskRecord
+    questions: dict[str, Question] = field(default_factory=dict)  # by id
+    has_ended: bool = False
+
+    def waits_on(self, question: Question) -> bool:
+        return not self.has_ended and any(each.id == question.id for each in self.task.waiting)
+
+
+def draw() -> None:
+    tasks, start = followed(_unended), view.offset()
+    cards = _cards(tasks)
+    show(page_header(QUESTION, _sentence(tasks)), subpages(REVIEW_PAGES, sample=view.get("sample")))
+    if not cards:
+        return welcome.first_approval()
+    shown = cards[start : start + PAGE_SIZE]
+    traces = use(Store).traces(TraceQuery(Filter(where={"trace": [card.task.trace_id for card in shown]}))).traces
+    inputs = {trace.trace_id: trace.input or trace.name for trace in traces}
+    for card in shown:
+        with st.container(border=True, key=f"task-{card.task.trace_id}"):
+            about, controls = st.columns([7, 3])
+            with about:
+                _about(card, inputs.get(card.task.trace_id))
+            if not card.has_ended:
+                with controls:
+                    _step_in(card.task)
+            for question in card.questions.values():
+                _decide(card, question)
+    if not all(card.waits_on(question) for card in cards for question in card.questions.values()):
+        st.button("Clear the decided calls", on_click=_clear)
+    return show(pager(len(cards), PAGE_SIZE, start))
+
+
+def _unended() -> list[TaskRecord]:
+    """Those with a question first, the oldest question at the top."""
+    tasks = [replace(task, updated_ns=0) for task in control.tasks(ended=0)]  # a step taken is no news
+    return sorted(tasks, key=lambda task: (0, task.waiting[0].asked_ns) if task.waiting else (1, task.started_ns))
+
+
+def _cards(tasks: list[TaskRecord]) -> list[_Card]:
+    """Return the cards in order. A question keeps its place once it is decided, so that no other slides into it."""
+    kept: dict[str, _Card] = view.page_memory()
+    for card in kept.values():
+        card.has_ended = True
+    for task in tasks:
+        if task.waiting or task.trace_id in kept:
+            card = kept.setdefault(task.trace_id, _Card(task))
+            card.task, card.has_ended = task, False
+            card.questions |= {each.id: each for each in task.decided if each.id in card.questions}
+            card.questions |= {each.id: each for each in task.waiting}
+    return [*kept.values(), *(_Card(task) for task in tasks if task.trace_id not in kept)]
+
+
+def _clear() -> None:
+    view.page_memory().clear()
+    view.go(view.here(offset=None))
+
+
+def _awaits_a_resume(task: TaskRecord) -> bool:
+    return task.status not in ("running", "queued") and not task.waiting
+
+
+def _sentence(tasks: list[TaskRecord]) -> Content:
+    calls, running = sum(len(task.waiting) for task in tasks), sum(task.status == "running" for task in tasks)
+    idle, queued = sum(map(_awaits_a_resume, tasks)), sum(task.status == "queued" for task in tasks)
+    rest = f"{plural(running, 'task')} {'is' if running == 1 else 'are'} running" if running else "No task is running"
+    rest += f", {queued:,} {'is' if queued == 1 else 'are'} queued" * bool(queued)
+    rest += f", and {idle:,} can be resumed" * bool(idle)
+    claim = f"{plural(calls, 'tool call')} wait{'s' * (calls == 1)}" if calls else "No tool call waits"
+    return [f"{claim} for a decision. ", tag("span.light", f"{rest}.")]
+
+
+def _about(card: _Card, asked: str | None) -> None:
+    task, state = card.task, "ended" if card.has_ended else card.task.status
+    user = f"for {shorten(task.user, 40)} · " if task.user else ""
+    show(
+        tag(
+            "div.byline",
+            tag("b", shorten(task.agent, 60)),
+            status(state),
+            badge(f"asked to {task.signal}", "warn") if task.signal and state == "running" else None,
+            tag("span.muted", f"{user}began {view.moment(task.started_ns)}"),
+            link("Open trace →", view.to("trace", id=task.trace_id)) if asked else None,
+        ),
+        tag("div.text", asked),
+        tag("div.muted", task.reason, _how_to_resume(task)) if _awaits_a_resume(task) and not card.questions else None,
+    )
+
+
+def _how_to_resume(task: TaskRecord) -> Content:
+    return [" It goes on with ", tag("code", f"checkrein resume {task.trace_id[:12]}"), "."]
+
+
+def _asks(question: Question) -> Html:
+    tool = tag("b.data", question.tool)
+    until = f" Its time runs out at {view.moment(question.expires_ns)}." if question.expires_ns else None
+    if question.kind == "approval":
+        return tag("div", "It asks to call ", tool, ".", until)
+    return tag("div", tool, " may or may not have taken effect. Find out, and say which.", until)
+
+
+def _was_decided(card: _Card, question: Question) -> Html:
+    if decision := question.decision:
+        verb = "edited and approved" if decision.word == "edited" else decision.word
+        words = f"{shorten(decision.by, 40)} {verb} {question.tool}."
+    else:
+        cause = "its task has ended" if card.has_ended else "its time ran out"
+        words = f"{question.tool} waits for no decision: {cause}."
+    is_idle = not card.has_ended and _awaits_a_resume(card.task)
+    return tag("div", tag("b", words), tag("span.muted", _how_to_resume(card.task)) if is_idle else None)
+
+
+def _decide(card: _Card, question: Question) -> None:
+    trace_id, is_closed = card.task.trace_id, not card.waits_on(question)
+    decision = question.decision or HumanDecision(approved=False, by="")
+
+    def approve(arguments: str | None = None, result: str | None = None, again: bool = False) -> ActionResult:
+        control.approve(trace_id, arguments=arguments, result=result, again=again, call=question.id)
+        edited = " with your arguments" * bool(arguments)
+        return ActionResult(f"Approved {question.tool}{edited}. It applies once the task resumes.")
+
+    def approve_as_typed(fields: Fields) -> ActionResult:
+        return approve(None if pretty(fields["arguments"]) == pretty(question.arguments) else fields["arguments"])
+
+    def took_effect(fields: Fields) -> ActionResult:
+        if not fields["result"].strip():
+            raise CheckreinError(f"Say what {question.tool} gave, which the model will be told.")
+        return approve(result=fields["result"].strip())
+
+    def reject(fields: Fields) -> ActionResult:
+        control.reject(trace_id, fields["reason"].strip() or None, call=question.id)
+        return ActionResult(f"Rejected {question.tool}. The model is told once the task resumes.")
+
+    form = Form(f"decide-{trace_id}-{question.id}-{is_closed}")
+    with st.form(form.key, border=False, enter_to_submit=False):
+        show(
+            _was_decided(card, question) if is_closed else _asks(question),
+            text_block(question.arguments) if question.kind == "outcome" else None,
+        )
+        left, right = st.columns(2)
+        label = "If you reject it, the model is told why"
+        right.text_input(label, decision.reason or "", key=form.field("reason"), disabled=is_closed)
+        right.form_submit_button("Reject", disabled=is_closed, **form.button("reject", reject))
+        if question.kind == "approval":
+            label, text = "Arguments, which you may edit", pretty(decision.arguments or question.arguments)
+            left.text_area(label, text, "content", key=form.field("arguments"), disabled=is_closed)
+            on_click = form.button("approve", approve_as_typed)
+            left.form_submit_button("Approve", type="primary", disabled=is_closed, **on_click)
+        else:
+            label = "If it took effect, what it gave"
+            left.text_input(label, decision.result or "", key=form.field("result"), disabled=is_closed)
+            with left.container(horizontal=True):
+                st.form_submit_button("It took effect", disabled=is_closed, **form.button("took-effect", took_effect))
+                on_click = form.button("again", lambda _: approve(again=True))
+                st.form_submit_button("It did not: run it again", disabled=is_closed, **on_click)
+
+
+def _step_in(task: TaskRecord) -> None:
+    def instruct(fields: Fields) -> ActionResult:
+        if not fields["words"].strip():
+            raise CheckreinError("An instruction needs some words.")
+        control.instruct(task.trace_id, fields["words"])
+        return ActionResult("The model reads this at its next call.")
+
+    def pause(_: Fields) -> ActionResult:
+        control.pause(task.trace_id)
+        return ActionResult("The task pauses after its current step.")
+
+    def stop(_: Fields) -> ActionResult:
+        control.stop(task.trace_id)
+        return ActionResult("The task takes no further step.")
+
+    message, signals = Form(f"say-{task.trace_id}", clears=True), Form(f"signal-{task.trace_id}")
+    with st.container(horizontal=True, horizontal_alignment="right"):
+        # The keys keep an open popover with its task when the cards move.
+        with (
+            st.popover("Instruct", type="tertiary", key=f"instruct-{task.trace_id}"),
+            st.form(message.key, border=False, width=420),
+        ):
+            st.text_input("A message for the model's next call", key=message.field("words"))
+            st.form_submit_button("Send", **message.button("send", instruct))
+        if task.status == "running":
+            st.button("Pause", type="tertiary", **signals.button("pause", pause))
+        with st.popover("Stop", type="tertiary", key=f"stop-{task.trace_id}"):
+            show("A stopped task cannot be resumed.")
+            st.button("Yes, stop it", type="primary", **signals.button("stop", stop))

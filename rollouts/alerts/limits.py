@@ -1,0 +1,90 @@
+"""Production against the limits in the settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...core.display import dollars, duration, plural
+from ...core.settings import Alerting
+from ...core.times import clock, zone_named
+from ...tracing import names
+from ...tracing.queries import CostQuery, Filter
+from ...tracing.store import Store
+from ..display import percent
+from .records import Kind
+
+RECOVERY = 0.8  # of its limit, to which a figure must fall, so that one that hovers there raises one alert
+DAY_NS = 86_400 * 10**9
+
+
+@dataclass(frozen=True)
+class LimitReading:
+    kind: Kind
+    subject: str
+    is_broken: bool | None  # None leaves an alert as it is
+    text: str = ""
+    part: str = ""  # tells apart several alerts of one kind and subject
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.subject} {self.part}".strip()
+
+
+def readings(store: Store, settings: Alerting, now_ns: int) -> Iterator[LimitReading]:
+    for agent in settings.agents or (None,):
+        chosen = {"purpose": names.PRODUCTION, "env": settings.env, "agent": agent}
+        wanted = Filter(where={key: [value] for key, value in chosen.items() if value})
+        for read in (_recent, _spend, _silence):
+            yield from read(store, settings, wanted, agent or names.PRODUCTION, now_ns)
+
+
+def _recent(store: Store, settings: Alerting, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+    if settings.error_rate is None and settings.p95_seconds is None:
+        return
+    seen = store.health(replace(wanted, since_ns=now_ns - int(settings.window_minutes * 60e9))).now
+    among = f"{plural(seen.finished, 'task')} in the last {settings.window_minutes:g} minutes"
+
+    def broken(value: float | None, limit: float) -> bool | None:
+        if value is None or seen.finished < settings.min_tasks:
+            return None
+        return True if value > limit else False if value <= RECOVERY * limit else None
+
+    if (rate := settings.error_rate) is not None:
+        text = f"{percent(seen.failure_rate)} of {among} failed. The limit is {percent(rate)}."
+        yield LimitReading("error_rate", subject, broken(seen.failure_rate, rate), text)
+    if (seconds := settings.p95_seconds) is not None:
+        text = f"The p95 of {among} is {duration(seen.p95_ms)}. The limit is {duration(seconds * 1000)}."
+        yield LimitReading("latency", subject, broken(seen.p95_ms, seconds * 1000), text)
+
+
+def _spend(store: Store, settings: Alerting, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+    """Of every purpose, since the provider bills for all."""
+    if (limit := settings.daily_usd) is None:
+        return
+    where = {key: values for key, values in wanted.where.items() if key != "purpose"}
+    spend = store.cost(CostQuery(filter=Filter(now_ns // DAY_NS * DAY_NS, where=where))).total
+    day = clock(now_ns, zone_named("UTC"))[:10]
+    spent = dollars(spend.cost_usd, spend.unpriced_calls) + " (inexact)" * bool(spend.inexact_calls)
+    text = f"Spend on {day} (UTC) is {spent}. The limit is {dollars(limit)}."
+    yield LimitReading("spend", subject, (spend.cost_usd or 0) > limit, text, day)
+    unknown = f"{text} What has no price cannot be held to it: `checkrein cost` shows how to give one."
+    yield LimitReading(
+        "spend", subject, spend.unpriced_calls > 0, unknown if spend.unpriced_calls else text, f"{day} unpriced"
+    )
+    doubt = f"{text} The true spend may be on either side of it: `checkrein cost` says why."
+    yield LimitReading(
+        "spend", subject, spend.inexact_calls > 0, doubt if spend.inexact_calls else text, f"{day} inexact"
+    )
+
+
+def _silence(store: Store, settings: Alerting, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+    if (minutes := settings.silence_minutes) is None:
+        return
+    if store.time_range(replace(wanted, since_ns=now_ns - int(minutes * 60e9))):
+        yield LimitReading("silence", subject, False, "Tasks arrive again.")
+        return
+    utc, past, ever = zone_named("UTC"), store.time_range(replace(wanted, since_ns=0)), store.time_range(wanted)
+    last = f"The last began at {clock(past[1], utc)} UTC." if past else "" if ever else "None has ever arrived."
+    if ever and ever != past:
+        last = f"{last} One is dated {clock(ever[1], utc)} UTC: check its sender's clock.".lstrip()
+    is_expected = bool(ever or settings.agents)  # a new workspace is not silent, but a named agent may be misspelt
+    yield LimitReading("silence", subject, is_expected or None, f"No task has begun for {minutes:g} minutes. {last}")

@@ -1,0 +1,152 @@
+"""Alerts' rows in the catalog. Each function works within its caller's transaction."""
+
+import sqlite3
+import time
+import uuid
+from dataclasses import dataclass, replace
+
+from ...core.backend import Service, operation, use
+from ...core.errors import CheckreinError
+from ...core.jsontext import from_json
+from ...core.settings import Alerting
+from ...tracing.store import Store
+from ..records import Decision
+from .limits import DAY_NS, readings
+from .records import Alert, Delivery, Kind
+from .webhooks import body_for, channels, post, send_due
+
+
+def raise_alert(db: sqlite3.Connection, alert: Alert, settings: Alerting) -> None:
+    row = (alert.key, alert.kind, alert.subject, alert.state, alert.text, alert.opened_ns)
+    for (number,) in db.execute(
+        "INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id", row
+    ).fetchall():
+        _queue(db, number, alert, alert.opened_ns, settings)
+
+
+def resolve(db: sqlite3.Connection, key: str, now_ns: int, settings: Alerting, news: str | None = None) -> None:
+    """With no `news`, nobody is told."""
+    change = "UPDATE alerts SET state = 'resolved', resolved_ns = ? WHERE key = ? AND state = 'open' RETURNING *"
+    for number, *fields in db.execute(change, (now_ns, key)).fetchall():
+        if news:
+            _queue(db, number, replace(Alert(*fields), text=news), now_ns, settings)
+
+
+def listed(db: sqlite3.Connection, only_open: bool, limit: int) -> list[Alert]:
+    query = """
+        SELECT key, kind, subject, alerts.state, text, opened_ns, resolved_ns, worst.state, worst.fault
+        FROM alerts LEFT JOIN alert_messages worst ON worst.number = (
+            SELECT number FROM alert_messages WHERE alert = alerts.id ORDER BY state = 'sent', state LIMIT 1
+        )
+        WHERE alerts.state = 'open' OR NOT ? ORDER BY alerts.state <> 'open', alerts.id DESC LIMIT ?
+    """
+    return [Alert(*row) for row in db.execute(query, (only_open, limit))]
+
+
+def _queue(db: sqlite3.Connection, number: int, alert: Alert, time_ns: int, settings: Alerting) -> None:
+    for channel in channels(settings):
+        message_id = uuid.uuid4().hex
+        db.execute(
+            "INSERT INTO alert_messages (id, alert, channel, body, made_ns) VALUES (?, ?, ?, ?, ?)",
+            (message_id, number, channel, body_for(channel, message_id, alert, time_ns), time_ns),
+        )
+
+
+# JOINED: Raising, listing and sending alerts. The settings that count are those beside the workspace.
+
+
+_WAITS_FOR_A_PERSON = ("alarm", "ready")  # such a decision is open until the rollout's next
+
+
+@dataclass(frozen=True)
+class AlertCounts:
+    open: dict[Kind, int]
+    messages: dict[Delivery, int]
+
+
+class Alerts(Service):
+    @operation("read")
+    def recent(self, only_open: bool = False, limit: int = 100) -> list[Alert]:
+        """The open ones first, and then the newest."""
+        with self.catalog.read() as db:
+            return listed(db, only_open, limit)
+
+    @operation("read")
+    def counts(self) -> AlertCounts:
+        with self.catalog.read() as db:
+            kinds = db.execute("SELECT kind, count(*) FROM alerts WHERE state = 'open' GROUP BY 1").fetchall()
+            states = db.execute("SELECT state, count(*) FROM alert_messages GROUP BY 1").fetchall()
+        return AlertCounts(dict(map(tuple, kinds)), dict(map(tuple, states)))
+
+    @operation()
+    def watch_limits(self) -> None:
+        """Open an alert for each limit that is broken, and resolve those that hold again, or are gone."""
+        settings, now = self.workspace.settings.alerts, time.time_ns()
+        found = {reading.key: reading for reading in readings(Store(self.workspace), settings, now)}
+        gone = {alert.key for alert in self.recent(True, -1) if alert.kind != "rollout"} - found.keys()
+        if not found and not gone:
+            return
+        with self.catalog.write() as db:
+            for key in gone:
+                resolve(db, key, now, settings)
+            for key, reading in found.items():
+                if reading.is_broken:
+                    raise_alert(db, Alert(key, reading.kind, reading.subject, "open", reading.text, now), settings)
+                elif reading.is_broken is not None:
+                    resolve(db, key, now, settings, reading.text)
+
+    @operation()
+    def announce(self) -> None:
+        """Raise an alert for each new rollout decision of the last day, and send the messages that are due."""
+        settings, now = self.workspace.settings.alerts, time.time_ns()
+        new = """
+            SELECT number, content, name || '@' || candidate,
+                (SELECT max(number) FROM rollout_decisions WHERE rollout = d.rollout AND number < d.number)
+            FROM rollout_decisions d JOIN rollouts ON rollouts.id = rollout
+            WHERE number > (SELECT coalesce(max(substr(key, 10) + 0), 0) FROM alerts WHERE kind = 'rollout')
+                AND json_extract(content, '$.time_ns') > ?
+            ORDER BY number
+        """
+        with self.catalog.read() as db:
+            has_news = db.execute(new, (now - DAY_NS,)).fetchone()
+        if has_news:
+            with self.catalog.write() as db:
+                for number, content, version, before in db.execute(new, (now - DAY_NS,)).fetchall():
+                    resolve(db, f"decision {before}", now, settings)
+                    raise_alert(db, _of_decision(number, from_json(Decision, content), version), settings)
+        for channel, url in channels(settings).items():
+            send_due(self.catalog, channel, url)
+
+    @operation()
+    def test(self) -> dict[str, str | None]:
+        """Send one message to each webhook now, and give each one's fault."""
+        if not (urls := channels(self.workspace.settings.alerts)):
+            raise CheckreinError(
+                "No webhook is set. Set CHECKREIN_ALERTS__SLACK or CHECKREIN_ALERTS__WEBHOOK where the server runs, "
+                "or `slack` or `webhook` under [alerts] in its checkrein.toml."
+            )
+        alert, message_id = (
+            Alert("test", "rollout", "a test", "event", "Alerts reach you.", time.time_ns()),
+            uuid.uuid4().hex,
+        )
+        sent = {
+            name: post(url, message_id, body_for(name, message_id, alert, alert.opened_ns))
+            for name, url in urls.items()
+        }
+        return {name: refusal.fault if refusal else None for name, refusal in sent.items()}
+
+
+def _of_decision(number: int, decision: Decision, version: str) -> Alert:
+    text = f"{decision.action.replace('_', ' ').capitalize()}. {decision.reason}"
+    is_open = decision.action in _WAITS_FOR_A_PERSON
+    return Alert(f"decision {number}", "rollout", version, "open" if is_open else "event", text, decision.time_ns)
+
+
+def announce() -> None:
+    """For a server's timer."""
+    use(Alerts).announce()
+
+
+def watch_limits() -> None:
+    """For a server's timer."""
+    use(Alerts).watch_limits()

@@ -1,0 +1,98 @@
+"""One message to one webhook. Its address is a secret, and so is in no error."""
+
+import html
+import http.client
+import logging
+import time
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ...core.catalog import Catalog
+from ...core.jsontext import to_json
+from ...core.settings import Alerting
+from .records import Alert
+
+TIMEOUT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class DeliveryFailure:
+    fault: str
+    is_final: bool = False
+    retry_after: int = 0
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirected POST becomes a GET, whose success would pass for a delivery."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def channels(settings: Alerting) -> dict[str, str]:
+    """The addresses that are set, by the name of their setting."""
+    return {name: str(url) for name, url in (("webhook", settings.webhook), ("slack", settings.slack)) if url}
+
+
+def body_for(channel: str, message_id: str, alert: Alert, time_ns: int) -> str:
+    text = f"[checkrein] {'Resolved: ' * (alert.state == 'resolved')}{alert.subject}: {alert.text}"
+    if channel == "slack":  # there, <...> is a link or a mention
+        return to_json({"text": html.escape(text, quote=False), "mrkdwn": False})
+    when = datetime.fromtimestamp(time_ns // 10**9, UTC).isoformat()
+    facts = {name: getattr(alert, name) for name in ("key", "kind", "subject", "state")}
+    return to_json({"id": message_id, **facts, "time": when, "text": text})
+
+
+def post(url: str, message_id: str, body: str) -> DeliveryFailure | None:
+    headers = {"Content-Type": "application/json", "Idempotency-Key": message_id, "User-Agent": "checkrein"}
+    request = urllib.request.Request(url, body.encode(), headers)
+    try:
+        urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        with error:
+            wait = error.headers.get("Retry-After", "")
+        is_final = error.code < 500 and error.code not in (408, 429)
+        return DeliveryFailure(
+            f"It answered with HTTP {error.code}.", is_final, int(wait[:9]) if wait.isdecimal() else 0
+        )
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        return DeliveryFailure(f"It gave no answer: {getattr(cause, 'strerror', None) or type(cause).__name__}.")
+    return None
+
+
+# JOINED: The queue of messages. Each webhook gets its own in order, so an alert's end never comes before its start.
+
+
+FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 2, 600
+GIVE_UP_SECONDS = 86_400
+LEASE_SECONDS = 6 * TIMEOUT_SECONDS  # in which no other process sends a message that one has taken
+
+logger = logging.getLogger("checkrein.server")
+
+
+def send_due(catalog: Catalog, channel: str, url: str) -> None:
+    first = "SELECT * FROM alert_messages WHERE state = 'waiting' AND channel = ? ORDER BY number LIMIT 1"
+    while True:
+        with catalog.read() as db:
+            message = db.execute(first, (channel,)).fetchone()
+        if message is None or message["due_ns"] > (now := time.time_ns()):
+            return
+        with catalog.write() as db:
+            take = "UPDATE alert_messages SET tries = tries + 1, due_ns = ? WHERE number = ? AND tries = ?"
+            if not db.execute(take, (now + LEASE_SECONDS * 10**9, message["number"], message["tries"])).rowcount:
+                return
+        refusal = post(url, message["id"], message["body"])
+        is_old = now - message["made_ns"] > GIVE_UP_SECONDS * 1e9
+        state = "sent" if refusal is None else "failed" if refusal.is_final or is_old else "waiting"
+        if fault := refusal and f"alerts.{channel}: {refusal.fault}":
+            logger.error("An alert was not delivered to %s", fault)
+        with catalog.write() as db:
+            change = (state, time.time_ns() + _pause(refusal, message["tries"]) * 10**9, fault, message["number"])
+            db.execute("UPDATE alert_messages SET state = ?, due_ns = ?, fault = ? WHERE number = ?", change)
+
+
+def _pause(refusal: DeliveryFailure | None, tries: int) -> int:
+    return min(max(FIRST_PAUSE_SECONDS << tries, refusal.retry_after), MAX_PAUSE_SECONDS) if refusal else 0

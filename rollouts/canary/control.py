@@ -1,0 +1,180 @@
+"""When a canary is rolled back, ramped, promoted or given up, and why in plain words."""
+
+import dataclasses
+import functools
+import math
+import time
+
+from ...core.display import dollars, plural
+from ...core.workspace import Workspace
+from ...tracing.store import Store
+from ...versions.registry import find_prompt
+from .. import tables
+from ..display import percent, points
+from ..plan import COST
+from ..records import CONTROLLER, Action, Decision, GuardEvidence, RolloutCheck, RolloutStatus
+from ..tables import ending
+from .evidence import Evidence
+from .ledger import CanaryLedger, SettingsFinding
+
+MAX_UNITS = 100_000
+LATER_STEPS = 3  # times the canary units of the first
+
+
+class CanaryRules:
+    def __init__(self, status: RolloutStatus, ledger: CanaryLedger, settings: SettingsFinding, now_ns: int) -> None:
+        self._status, self._rollout, self._plan = status, status.rollout, status.plan
+        self._ledger, self._settings, self._now = ledger, settings, now_ns
+        self._evidence = Evidence(ledger.units, ledger.guards)
+        self._later = [share for share in self._plan.shares if share > self._rollout.share]
+        self._here = [unit for unit in ledger.units if unit.share == self._rollout.share]
+
+    def apply(self) -> tuple[RolloutCheck, Decision | None]:
+        check = self._measure()
+        action, reason = self._choose(check)
+        check = dataclasses.replace(check, reason=reason, ready=check.ready and action in (None, "ready", "promoted"))
+        if action is None or (action in ("alarm", "ready") and self._status.decisions[-1].action == action):
+            return check, None
+        if action in ("promoted", "rolled_back", "finished"):
+            return check, ending(action, reason, CONTROLLER, check, self._now)
+        share = self._later[0] if action == "ramped" else self._rollout.share
+        return check, Decision(self._now, action, share, reason, CONTROLLER, check)
+
+    def _measure(self) -> RolloutCheck:
+        ledger, before = self._ledger, self._status.latest
+        is_new = len(ledger.units) != before.units or not before.guards
+        guards = [self._evidence.of(guard) for guard in ledger.guards] if is_new else before.guards
+        alarm = self._evidence.alarm() if is_new else before.alarm
+        is_safe = not alarm and all(guard.verdict == "safe" for guard in guards)
+        is_blocked = bool(alarm) or any(guard.verdict in ("unknown", "harmful") for guard in guards)
+        ready = is_safe and not self._later and any(unit.canary for unit in self._here)
+        ready |= before.ready and not is_blocked  # evidence that was once enough may dip while a person is away
+        ready &= not self._settings.is_pending
+        return RolloutCheck(
+            self._now,
+            self._rollout.share,
+            "",
+            guards,
+            units=len(ledger.units),
+            candidate_units=sum(unit.canary for unit in ledger.units),
+            tasks=ledger.tasks,
+            candidate_tasks=ledger.candidate_tasks,
+            spent_usd=ledger.spent_usd,
+            alarm=alarm,
+            ready=ready,
+            tasks_needed=0 if ready else None if is_blocked else self._tasks_needed(guards),
+        )
+
+    def _choose(self, check: RolloutCheck) -> tuple[Action | None, str]:
+        plan, name = self._plan, self._rollout.name
+        if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
+            worst = max(harmful, key=lambda guard: guard.harm)
+            return "rolled_back", f"{_harm(worst, check)} {self._ledger.errors}".strip()
+        if plan.max_usd and (check.spent_usd or 0) >= plan.max_usd:
+            spent = f"The candidate's tasks cost {dollars(check.spent_usd)}"
+            return "rolled_back", f"{spent}, which reached the limit of {dollars(plan.max_usd)}."
+        if check.alarm and self._evidence.lacks_canary_units():
+            return "rolled_back", f"{check.alarm} Its tasks go missing, as when a process dies before it can report."
+        is_late = self._now - self._rollout.started_ns >= plan.max_seconds * 1e9 or check.units >= MAX_UNITS
+        if self._settings.ignored and (self._settings.is_final or check.ready or is_late):
+            return "finished", f"The canary cannot go on, and production stays. {self._settings.ignored}"
+        safety = f"{_safety(check)} {self._settings.doubt or ''}".strip()
+        if check.ready and plan.manual:
+            return "ready", f"{safety} It waits for `checkrein rollout promote {name}`."
+        if check.ready:
+            return "promoted", safety
+        if is_late:
+            limit = f"{MAX_UNITS:,} units" if check.units >= MAX_UNITS else "its time"
+            return "finished", f"It was still undecided at the limit of {limit}, so production stays. {_open(check)}"
+        if check.alarm:
+            return "alarm", f"{check.alarm} The arms cannot be compared, which blocks the ramp and promotion."
+        has_waited = self._now - self._rollout.changed_ns >= plan.window_seconds * 1e9
+        if self._later and has_waited and not self._lacking() and not _is_blind(check):
+            tested = plural(sum(unit.canary for unit in self._here), "canary unit")
+            step = f"at {percent(check.share)}, so the share rose to {percent(self._later[0])}"
+            return "ramped", f"{tested} gave no evidence of harm {step}."
+        return None, self._waiting(check)
+
+    def _lacking(self) -> int:
+        """Canary units before the next share."""
+        needed = self._plan.ramp_after * (1 if self._rollout.share == self._plan.shares[0] else LATER_STEPS)
+        return max(0, needed - sum(unit.canary for unit in self._here))
+
+    def _tasks_needed(self, guards: list[GuardEvidence]) -> int | None:
+        ledger, last = self._ledger, self._plan.shares[-1]
+        if not ledger.units:
+            return None
+        steps = [(self._lacking(), self._rollout.share)] if self._later else []
+        steps += [(self._plan.ramp_after * LATER_STEPS, share) for share in self._later[:-1]]
+        ramp = sum(lacking / share for lacking, share in steps)
+        worth = sum(lacking * (1 - share) for lacking, share in steps) / (last * (1 - last))  # in units at `last`
+        unsafe = (guard for guard, seen in zip(ledger.guards, guards, strict=True) if seen.verdict != "safe")
+        to_safety = max((self._evidence.units_to_safety(guard, last) for guard in unsafe), default=0)
+        tasks = (ramp + max(to_safety - worth, 1 / last)) * max(ledger.closed_tasks / len(ledger.units), 1)
+        return int(float(f"{max(tasks, 10):.2g}")) if math.isfinite(tasks) else None
+
+    def _waiting(self, check: RolloutCheck) -> str:
+        if not check.tasks:
+            place = f" in the environment {self._rollout.env}" if self._rollout.env else ""
+            return f"No task{place} has asked for {self._rollout.name}@production yet."
+        if not check.units:
+            return f"{plural(check.tasks, 'task')} began. A unit is tested once its window has closed."
+        words = ["There is no evidence of harm.", _open(check)]
+        if self._later and not _is_blind(check):
+            lacking = plural(self._lacking(), "more canary unit") if self._lacking() else "a whole window at this one"
+            words.append(f"The next share, {percent(self._later[0])}, comes after {lacking}.")
+        if check.tasks_needed:
+            words.append(f"If the versions are equal, promotion needs about {check.tasks_needed:,} more tasks.")
+        return " ".join(filter(None, words))
+
+
+def _is_blind(check: RolloutCheck) -> bool:
+    """Then harm to users could go unseen, so no more of them are exposed."""
+    return any(guard.verdict == "unknown" and guard.name != COST for guard in check.guards)
+
+
+def _harm(guard: GuardEvidence, check: RolloutCheck) -> str:
+    """The test reads the strongest evidence so far, so the interval as it is now may still hold zero."""
+    size = f", a difference of {points(guard.low)} to {points(guard.high)} points" if (guard.low or 0) > 0 else ""
+    return (
+        f"The candidate is worse on {guard.name} ({guard.measure}): {percent(guard.candidate)} against "
+        f"{percent(guard.baseline)}{size}, after {plural(check.candidate_units, 'canary unit')}."
+    )
+
+
+def _safety(check: RolloutCheck) -> str:
+    names = ", ".join(guard.name for guard in check.guards)
+    return f"The candidate was shown to be within the margin on every guard: {names}."
+
+
+def _open(check: RolloutCheck) -> str:
+    undecided = ", ".join(guard.name for guard in check.guards if guard.verdict == "undecided")
+    words = [f"Safety is not shown on: {undecided}."] if undecided else []
+    words += [f"Promotion is blocked, because {g.name} is unknown: {g.note}." for g in check.guards if g.note]
+    return " ".join(filter(None, [*words, check.alarm]))
+
+
+# JOINED: One control step of a canary.
+
+
+_store = functools.lru_cache(maxsize=8)(Store)  # it remembers the fresh spans that it has worked out
+
+
+def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
+    """The slow work holds no lock. Its result is dropped if the rollout has changed meanwhile."""
+    rollout = status.rollout
+    with workspace.catalog.read() as db:
+        ledger = CanaryLedger(db, rollout.id, status.plan)
+        versions = find_prompt(db, rollout.candidate_ref), find_prompt(db, rollout.baseline_ref)
+    awaited = ledger.awaited
+    ledger.advance(_store(workspace).outcomes(awaited) if awaited else [], now_ns)
+    finding = ledger.settings.inspect(ledger.just_completed, _store(workspace), *versions)
+    check, decision = CanaryRules(status, ledger, finding, now_ns).apply()
+    with workspace.catalog.write() as db:
+        if tables.overtaken(db, rollout) or not tables.claim(db, status):
+            return
+        ledger.save(db)
+        if decision:
+            tables.decide(db, rollout, dataclasses.replace(decision, time_ns=time.time_ns()))
+        else:
+            tables.keep_check(db, rollout, check)

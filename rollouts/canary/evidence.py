@@ -1,0 +1,110 @@
+"""What the tested units say, guard by guard."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.display import plural
+from ...evals.statistics.two_arms import Floats, TwoArmTest, split_mismatch
+from ..plan import FAILURES
+from ..records import GuardEvidence, Verdict
+from .guards import CanaryGuard
+from .units import Unit
+
+Mask = NDArray[np.bool_]
+
+EVIDENCE = 20  # for a 5% chance of a false finding
+MISMATCH_EVIDENCE = 1000
+UNITS_FOR_A_SCORE = 50  # with none among so many, the score is unknown
+
+
+class Evidence:
+    def __init__(self, units: Sequence[Unit], guards: Sequence[CanaryGuard]) -> None:
+        self._units, self._guards = units, guards
+        self._canary = np.array([unit.canary for unit in units], float)
+        self._chance = np.array([unit.chance for unit in units], float)
+        self._share = np.array([unit.share for unit in units], float)
+        self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
+
+    def of(self, guard: CanaryGuard) -> GuardEvidence:
+        arms, note, needed = self._arms(guard), self._unknown(guard), EVIDENCE * len(self._guards)
+        described = (guard.name, guard.measure)
+        if not len(arms.loss):
+            verdict: Verdict = "unknown" if note else "undecided"
+            return GuardEvidence(*described, verdict, guard.tolerance, guard.margin, harm_needed=needed, note=note)
+        harm, safety = float(arms.harm(guard.tolerance).max()), float(arms.safety(guard.margin)[-1])
+        verdict = "harmful" if harm >= needed else "unknown" if note else "safe" if safety >= EVIDENCE else "undecided"
+        shares = self._share[self._has(guard)]
+        means = [_mean(arms.loss[(shares == shares.max()) & (arms.canary == arm)]) for arm in (0, 1)]
+        low, high = arms.interval()
+        return GuardEvidence(
+            *described,
+            verdict,
+            guard.tolerance,
+            guard.margin,
+            units=len(arms.loss),
+            baseline=means[0],
+            candidate=means[1],
+            difference=arms.difference() if 0 < arms.canary.sum() < len(arms.canary) else None,
+            low=low,
+            high=high,
+            harm=harm,
+            harm_needed=needed,
+            safety=safety,
+            safety_needed=EVIDENCE,
+            note=note,
+        )
+
+    def units_to_safety(self, guard: CanaryGuard, share: float) -> float:
+        """Of all units, also those that give this guard no value."""
+        arms = self._arms(guard)
+        if not len(arms.loss):
+            return math.inf if guard.is_score else 0
+        sparseness = len(self._units) / len(arms.loss) if guard.is_score else 1
+        return arms.units_to_safety(guard.margin, EVIDENCE, share) * sparseness
+
+    def lacks_canary_units(self) -> bool:
+        everyone = np.ones(len(self._units), bool)
+        return self._is_mismatched(everyone) and bool(self._canary.sum() < self._chance.sum())
+
+    def alarm(self) -> str | None:
+        """A score may be missing because its task failed, which is for the guard on failures to judge."""
+        if self._is_mismatched(everyone := np.ones(len(self._units), bool)):
+            return self._mismatch(everyone)
+        for guard in self._guards:
+            has = self._has(guard)
+            if guard.is_score and self._is_mismatched(has) and self._is_mismatched(has | (self._losses[FAILURES] > 0)):
+                return self._mismatch(has, f" with the score {guard.name}")
+        return None
+
+    def _has(self, guard: CanaryGuard) -> Mask:
+        has: Mask = np.isfinite(self._losses[guard.name])
+        return has
+
+    def _arms(self, guard: CanaryGuard) -> TwoArmTest:
+        has = self._has(guard)
+        return TwoArmTest(self._canary[has], self._chance[has], self._losses[guard.name][has])
+
+    def _unknown(self, guard: CanaryGuard) -> str | None:
+        for arm, word in ((True, "candidate"), (False, "baseline")):
+            doubts = [guard.name in unit.doubts for unit in self._units if unit.canary == arm]
+            if sum(doubts) > guard.max_doubts * len(doubts):
+                return f"{sum(doubts):,} of the {word}'s {plural(len(doubts), 'unit')} {guard.mend}"
+        if guard.is_score and len(self._units) >= UNITS_FOR_A_SCORE and not self._has(guard).any():
+            return "no task was given that score within the window. Check its name, and --window"
+        return None
+
+    def _is_mismatched(self, among: Mask) -> bool:
+        return bool(split_mismatch(self._canary[among], self._chance[among]).max(initial=0) >= MISMATCH_EVIDENCE)
+
+    def _mismatch(self, among: Mask, which: str = "") -> str:
+        return (
+            f"The candidate has {self._canary[among].sum():,.0f} of {plural(int(among.sum()), 'unit')}{which}, "
+            f"where about {self._chance[among].sum():,.0f} were due."
+        )
+
+
+def _mean(losses: Floats) -> float | None:
+    return float(losses.mean()) if len(losses) else None

@@ -1,0 +1,203 @@
+"""Whether a canary's model calls use the model and parameters that its version changes."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import orjson
+
+from ...core.errors import NotFoundError
+from ...core.jsontext import from_json, to_json
+from ...tracing.outcomes import Outcome
+from ...tracing.store import Store
+from ...tracing.trace import Trace
+from ...versions import Prompt
+from ...versions.settings_used import UNKNOWN, UsedSettings, changed_settings, ignored_setting, settings_used
+from ..display import describe_errors
+from ..plan import RolloutPlan
+from .guards import CALIBRATION_TASKS, LOST, BaselineProfile, CanaryGuard, build_guards, has_failed
+from .units import AssignedTask, Unit, close_units
+
+TASKS_TO_INSPECT = 25  # of each arm; an agent may use the version's model in only some of its tasks
+
+
+@dataclass(frozen=True)
+class SettingsFinding:
+    is_pending: bool = False  # no task of the candidate has been inspected yet
+    is_final: bool = False  # no further task will be
+    ignored: str | None = None  # the reason, if a changed setting has reached no call
+    doubt: str | None = None  # what the traces cannot confirm
+
+
+@dataclass
+class _ArmSettings:
+    tasks: int = 0
+    used: UsedSettings = field(default_factory=dict)
+
+
+@dataclass
+class SettingsCheck:
+    """What the first completed tasks of each arm used. It is saved between control steps."""
+
+    canary: _ArmSettings = field(default_factory=_ArmSettings)
+    control: _ArmSettings = field(default_factory=_ArmSettings)
+
+    def inspect(
+        self, completed: Iterable[AssignedTask], store: Store, candidate: Prompt, baseline: Prompt
+    ) -> SettingsFinding:
+        if not (changed := changed_settings(candidate, baseline)):
+            return SettingsFinding()
+        for task in completed:
+            if (arm := self.canary if task.canary else self.control).tasks < TASKS_TO_INSPECT:
+                with contextlib.suppress(NotFoundError):  # it was pruned
+                    stored = store.trace(task.trace_id)
+                    arm.used = settings_used(candidate, [Trace(stored.spans, stored.prices)], arm.used)
+                    arm.tasks += 1
+        unseen = [name for name in changed if not set(self.canary.used.get(name, ())) - {UNKNOWN}]
+        return SettingsFinding(
+            is_pending=not self.canary.tasks,
+            is_final=self.canary.tasks >= TASKS_TO_INSPECT and self.control.tasks > 0,
+            ignored=ignored_setting(candidate, self.canary.used, baseline, self.control.used),
+            doubt=f"Its traces do not record which {' and '.join(unseen)} the calls had." if unseen else None,
+        )
+
+
+# JOINED: A running canary's tasks and units: read in one transaction, advanced in memory, and saved in another.
+
+
+MAX_ERROR_TYPES = 100
+
+
+@dataclass
+class _ClosedTotals:
+    """Of the tasks that are done with, whose rows are deleted."""
+
+    tasks: int = 0
+    candidate_tasks: int = 0
+    spent_usd: float | None = None
+    seconds: list[float] = field(default_factory=list)  # of the control's first completed tasks
+    costs: list[float] = field(default_factory=list)
+    errors: dict[str, int] = field(default_factory=dict)  # the candidate's failed tasks, by the type of error
+    failed_trace: str | None = None  # one of those
+    settings: SettingsCheck = field(default_factory=SettingsCheck)
+
+
+class CanaryLedger:
+    def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: RolloutPlan) -> None:
+        self._id, self._plan = rollout_id, plan
+        rows = db.execute("SELECT * FROM assignments WHERE rollout = ? ORDER BY time_ns", (rollout_id,))
+        self._open = [_assigned(row) for row in rows]
+        rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
+        self.units = [_unit(row) for row in rows]
+        (tally,) = db.execute("SELECT tally FROM rollouts WHERE id = ?", (rollout_id,)).fetchone()
+        self._tally = from_json(_ClosedTotals, tally)
+        self.guards = self._make_guards()
+        self._saved_units = len(self.units)
+        self._seen: dict[str, Outcome] = {}
+        self._finalised: set[str] = set()
+        self._done: list[AssignedTask] = []
+
+    @property
+    def awaited(self) -> list[str]:
+        return [task.trace_id for task in self._open if task.outcome is None]
+
+    @property
+    def tasks(self) -> int:
+        return self._tally.tasks + len(self._open)
+
+    @property
+    def closed_tasks(self) -> int:
+        return self._tally.tasks
+
+    @property
+    def candidate_tasks(self) -> int:
+        return self._tally.candidate_tasks + sum(task.canary for task in self._open)
+
+    @property
+    def spent_usd(self) -> float | None:
+        """By the candidate's tasks, also those that still run."""
+        return self._spent_with(self._open)
+
+    @property
+    def errors(self) -> str:
+        return describe_errors(self._tally.errors, self._tally.failed_trace)
+
+    @property
+    def settings(self) -> SettingsCheck:
+        return self._tally.settings
+
+    @property
+    def just_completed(self) -> list[AssignedTask]:
+        """The tasks that `advance` has found to be completed."""
+        ended = (task for task in (*self._done, *self._open) if task.trace_id in self._finalised)
+        return [task for task in ended if task.outcome and task.outcome.status == "completed"]
+
+    def advance(self, outcomes: Iterable[Outcome], now_ns: int) -> None:
+        """Take the awaited tasks' outcomes so far, and test the units that they close."""
+        self._seen = {outcome.trace_id: outcome for outcome in outcomes}
+        for task in self._open:
+            if task.outcome is None and (final := task.final(self._seen.get(task.trace_id), self._plan, now_ns)):
+                task.outcome = final
+                self._finalised.add(task.trace_id)
+                if task.canary and has_failed(final):
+                    self._count_error(final)
+        for closed in close_units(self._open, self.units, self._plan, now_ns):
+            self._done += [task for task in closed.tasks if task.outcome]
+            if closed.tested:
+                self.units.append(closed.unit(self.guards))
+                self._calibrate(closed.usual)
+        done = {task.trace_id for task in self._done}
+        self._open = [task for task in self._open if task.trace_id not in done]
+        self._tally.tasks += len(self._done)
+        self._tally.candidate_tasks += sum(task.canary for task in self._done)
+        self._tally.spent_usd = self._spent_with(self._done)
+
+    def save(self, db: sqlite3.Connection) -> None:
+        waiting = (task for task in self._open if task.trace_id in self._finalised)
+        change = "UPDATE assignments SET outcome = ? WHERE trace_id = ? AND rollout = ?"
+        db.executemany(change, ((to_json(task.outcome), task.trace_id, self._id) for task in waiting))
+        forget = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
+        db.executemany(forget, ((task.trace_id, self._id) for task in self._done))
+        db.executemany(
+            "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+            (
+                (self._id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.doubts]))
+                for unit in self.units[self._saved_units :]
+            ),
+        )
+        db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._tally), self._id))
+
+    def _spent_with(self, tasks: list[AssignedTask]) -> float | None:
+        outcomes = (task.outcome or self._seen.get(task.trace_id) for task in tasks if task.canary)
+        amounts = [self._tally.spent_usd, *(outcome.cost_usd for outcome in outcomes if outcome)]
+        known = [amount for amount in amounts if amount is not None]
+        return sum(known) if known else None
+
+    def _count_error(self, outcome: Outcome) -> None:
+        kind = "no end within the window" if outcome.status == LOST else outcome.error_type or outcome.status
+        if kind in self._tally.errors or len(self._tally.errors) < MAX_ERROR_TYPES:
+            self._tally.errors[kind] = self._tally.errors.get(kind, 0) + 1
+        if outcome.status != LOST:
+            self._tally.failed_trace = outcome.trace_id
+
+    def _calibrate(self, usual: list[Outcome]) -> None:
+        if len(self._tally.seconds) < CALIBRATION_TASKS:
+            self._tally.seconds += [outcome.seconds for outcome in usual]
+            self._tally.costs += [outcome.cost_usd or 0 for outcome in usual]
+            self.guards = self._make_guards()
+
+    def _make_guards(self) -> list[CanaryGuard]:
+        is_known = len(self._tally.seconds) >= CALIBRATION_TASKS
+        return build_guards(
+            self._plan, BaselineProfile.of(self._tally.seconds, self._tally.costs) if is_known else None
+        )
+
+
+def _assigned(row: sqlite3.Row) -> AssignedTask:
+    outcome = Outcome(**orjson.loads(row["outcome"])) if row["outcome"] else None
+    return AssignedTask(row["trace_id"], row["unit"], bool(row["canary"]), row["share"], row["arrived_ns"], outcome)
+
+
+def _unit(row: sqlite3.Row) -> Unit:
+    return Unit(row["unit"], bool(row["canary"]), row["share"], row["chance"], *orjson.loads(row["losses"]))

@@ -1,0 +1,102 @@
+"""What a rollout will do. It is fixed before the first result is seen."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..core.errors import CheckreinError
+from ..harness.replaying.hosts import parse_host
+from ..versions.arms import Mode
+
+FAILURES, LATENCY, COST = "failures", "latency", "cost"
+MAX_SECONDS = 366 * 86_400
+
+
+@dataclass(frozen=True)
+class GuardedScore:
+    """A score that guards a rollout."""
+
+    name: str
+    worst: float = 0
+    best: float = 1
+
+    def __post_init__(self) -> None:
+        if self.name in ("", FAILURES, LATENCY, COST):
+            raise CheckreinError(
+                f"--metric {self.name!r} cannot be a score's name. Failures, latency and cost are guarded anyway."
+            )
+        if not 0 < abs(self.best - self.worst) < math.inf:
+            raise CheckreinError(f"The score {self.name} needs two different ends, such as {self.name}=1..5.")
+
+    @property
+    def measure(self) -> str:
+        return f"{self.name} below its best"
+
+    @property
+    def range_mend(self) -> str:
+        return (
+            f"have a score outside {self.worst:g}..{self.best:g}. "
+            f"Start again with its range, as --metric {self.name}=WORST..BEST"
+        )
+
+    def loss(self, scores: Mapping[str, float | None]) -> float | None:
+        """From 0 at the best to 1 at the worst. None where the score was not given."""
+        value = scores.get(self.name)
+        return None if value is None else min(max((self.best - value) / (self.best - self.worst), 0), 1)
+
+    def is_out_of_range(self, scores: Mapping[str, float | None]) -> bool:
+        value = scores.get(self.name)
+        return value is not None and not min(self.worst, self.best) <= value <= max(self.worst, self.best)
+
+    @classmethod
+    def parse(cls, text: str) -> "GuardedScore":
+        """From `resolved`, or `rating=1..5` with the worst value first."""
+        name, has_range, ends = text.partition("=")
+        if not has_range:
+            return cls(name.strip())
+        if not (numbers := re.fullmatch(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)", ends.strip())):
+            raise CheckreinError(f"--metric {text!r} has no range. Write NAME=WORST..BEST, such as rating=1..5.")
+        return cls(name.strip(), float(numbers[1]), float(numbers[2]))
+
+
+@dataclass(frozen=True)
+class RolloutPlan:
+    mode: Mode = "canary"
+    shares: list[float] = field(default_factory=lambda: [0.05, 0.25, 0.5])  # a canary's ramp
+    sample: float = 0.1  # of tasks that a shadow follows
+    pairs: int = 1000  # at which a shadow ends
+    env: str | None = None
+    metrics: list[GuardedScore] = field(default_factory=list)
+    margin: float = 0.05  # the most harm that is accepted, as a share of tasks or of a score's range
+    window_seconds: float = 600  # how long a user's tasks and scores are awaited, and the least time at a share
+    ramp_after: int = 100  # canary units at the first share; each later share takes three times as many
+    slo_seconds: float | None = None  # what counts as slow, in place of the baseline's 95th percentile
+    skip: list[str] = field(default_factory=list)  # guards that are left out
+    max_usd: float | None = None  # that the candidate's tasks may spend
+    max_seconds: float = 7 * 86_400
+    manual: bool = False  # promotion waits for a person
+    allow_hosts: list[str] = field(default_factory=list)  # that a shadow may connect to
+
+    def __post_init__(self) -> None:
+        for host in self.allow_hosts:
+            parse_host(host)
+        names = [metric.name for metric in self.metrics]
+        rules = {
+            "--canary takes rising percentages above 0 and below 100, such as 5,25,50. Promotion makes it 100.": (
+                bool(self.shares) and all(a < b for a, b in itertools.pairwise([0, *self.shares, 1]))
+            ),
+            "--sample is a share above 0 and up to 1, such as 0.1.": 0 < self.sample <= 1,
+            "--pairs is a count from 1 to 10,000.": 1 <= self.pairs <= 10_000,
+            "--margin is a share above 0 and below 1, such as 0.05.": 0 < self.margin < 1,
+            "--window must be above 0 and shorter than --max-time.": 0 < self.window_seconds < self.max_seconds,
+            "--max-time is at most a year.": self.max_seconds <= MAX_SECONDS,
+            "--ramp-after is a count of at least 1.": self.ramp_after >= 1,
+            "--slo is a time above 0, such as 8s.": self.slo_seconds is None or self.slo_seconds > 0,
+            f"--skip takes {LATENCY} or {COST}.": set(self.skip) <= {LATENCY, COST},
+            "--max-usd is an amount above 0.": self.max_usd is None or 0 < self.max_usd < math.inf,
+            "--metric names a score twice. Name each once.": len(set(names)) == len(names),
+        }
+        if broken := [rule for rule, holds in rules.items() if not holds]:
+            raise CheckreinError(broken[0])

@@ -1,0 +1,141 @@
+"""Starting, watching and ending rollouts."""
+
+import contextlib
+import functools
+import sqlite3
+import time
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from filelock import Timeout
+
+from ..core.backend import Service, operation, use
+from ..core.caller import actor
+from ..core.errors import CheckreinError
+from ..core.jsontext import from_json
+from ..core.workspace import Workspace, current_workspace
+from ..versions.controller_launch import control_lock
+from . import tables
+from .plan import RolloutPlan
+from .records import CONTROLLER, RolloutCheck, RolloutStatus
+
+# By mode, the function that takes one control step. It saves through `tables`, after a `claim`.
+_STEPS = {"canary": "checkrein.rollouts.canary.control:step", "shadow": "checkrein.rollouts.shadow.control:step"}
+
+
+class Rollouts(Service):
+    """`name` is a prompt's name, which means its latest rollout, or `name@version`, or a rollout's id."""
+
+    @operation()
+    def start(self, ref: str, plan: RolloutPlan, by: str | None = None) -> RolloutStatus:
+        with self.catalog.write() as db:
+            return tables.begin(db, ref, plan, actor(by), time.time_ns())
+
+    @operation("read")
+    def status(self, name: str) -> RolloutStatus:
+        with self.catalog.read() as db:
+            return tables.find(db, name)
+
+    @operation("read")
+    def statuses(self, only_running: bool = False) -> list[RolloutStatus]:
+        """The newest first."""
+        with self.catalog.read() as db:
+            query = "SELECT * FROM rollouts WHERE state = 'running' OR NOT ? ORDER BY rowid DESC"
+            return [tables.to_status(db, row) for row in db.execute(query, (only_running,)).fetchall()]
+
+    @operation("read")
+    def history(self, name: str) -> list[RolloutCheck]:
+        """How the evidence grew, the oldest check first."""
+        with self.catalog.read() as db:
+            status = tables.find(db, name)
+            query = "SELECT content FROM rollout_checks WHERE rollout = ? AND time_ns < ? ORDER BY time_ns"
+            earlier = db.execute(query, (status.rollout.id, status.latest.time_ns))
+            return [*(from_json(RolloutCheck, text) for (text,) in earlier), status.latest]
+
+    @operation()
+    def check(self, name: str) -> RolloutStatus:
+        """Take one control step: read the new outcomes, and ramp, promote, roll back or wait."""
+        asked_ns, before = time.time_ns(), self.status(name)
+        after = self._step(before)
+        # Another controller saved first, and what it had read is older than this call. The next to save reads later.
+        is_stale = after.revision != before.revision and after.latest.time_ns < asked_ns
+        return self._step(after) if is_stale else after
+
+    def _step(self, status: RolloutStatus) -> RolloutStatus:
+        rollout, now = status.rollout, time.time_ns()
+        if rollout.state != "running":
+            return status
+        with self.catalog.read() as db:
+            reason = tables.overtaken(db, rollout)
+        if reason:
+            with self.catalog.write() as db:
+                if tables.claim(db, status):
+                    tables.decide(db, rollout, tables.ending("finished", reason, CONTROLLER, status.latest, now))
+        else:
+            step: Callable[[Workspace, RolloutStatus, int], None] = resolve_name(_STEPS[rollout.mode])
+            step(self.workspace, status, now)
+        return self.status(rollout.id)
+
+    @operation()
+    def promote(self, name: str, by: str | None = None, force: bool = False) -> RolloutStatus:
+        """Move the production label. It takes evidence of safety, or `force`."""
+        by, rollout_id = actor(by), self.check(self.status(name).rollout.id).rollout.id
+        with self.catalog.write() as db:
+            if (status := tables.find(db, rollout_id)).rollout.state == "promoted":
+                return status
+            _claim_running(db, status)
+            if not (status.latest.ready or force):
+                raise CheckreinError(
+                    f"{status.rollout.candidate_ref} is not shown to be safe. {status.reason} "
+                    "Wait, or add --force to promote it without that evidence."
+                )
+            reason = f"{by} promoted it, {'on' if status.latest.ready else 'without'} evidence of safety."
+            tables.decide(db, status.rollout, tables.ending("promoted", reason, by, status.latest, time.time_ns()))
+            return tables.find(db, rollout_id)
+
+    @operation()
+    def rollback(self, name: str, by: str | None = None, why: str | None = None) -> RolloutStatus:
+        """Take the candidate's traffic away."""
+        by = actor(by)
+        with self.catalog.write() as db:
+            if (status := tables.find(db, name)).rollout.state == "rolled_back":
+                return status
+            _claim_running(db, status)
+            reason = f"{by} rolled it back" + (f": {why}" if why else ".")
+            tables.decide(db, status.rollout, tables.ending("rolled_back", reason, by, status.latest, time.time_ns()))
+            return tables.find(db, status.rollout.id)
+
+
+def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
+    rollout = status.rollout
+    if rollout.state != "running":
+        wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref
+        raise CheckreinError(
+            f"The rollout of {rollout.candidate_ref} has ended. {status.reason} "
+            f"To make {wanted} the production version, run `checkrein prompts label {wanted} production`."
+        )
+    tables.claim(db, status)
+
+
+def check_all() -> None:
+    """For a server's timer. It keeps the controller's lock, so that agents beside it start no controller."""
+    workspace = current_workspace()
+    if workspace.catalog.path.exists() and not (lock := _server_lock(workspace)).is_locked:
+        with contextlib.suppress(Timeout):  # two controllers do no harm
+            lock.acquire()
+    check_running()
+
+
+_server_lock = functools.cache(control_lock)
+
+
+def check_running() -> None:
+    """Take a control step for each running rollout. One rollout's fault holds up no other."""
+    faults = []
+    for status in use(Rollouts).statuses(only_running=True):
+        try:
+            use(Rollouts).check(status.rollout.id)
+        except Exception as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]

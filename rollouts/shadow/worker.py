@@ -1,0 +1,247 @@
+"""Scores and a judge's verdict for a pair, from its two traces."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from ...core.backend import use
+from ...core.errors import AccessError, CheckreinError, UnavailableError
+from ...core.terminal import note, progress
+from ...core.threads import call, run_sync
+from ...evals.datasets.dataset import Case
+from ...evals.runs.trial import Trial
+from ...evals.scorers.llm_judge import Judge, judge_pair
+from ...evals.scorers.registry import ScorerRef, scorers_named
+from ...evals.scorers.scoring import has_failed, score_trial
+from ...harness.interception import intercept
+from ...harness.models import Model
+from ...harness.replaying.hosts import Hosts
+from ...harness.shadowing.log import ShadowLog
+from ...harness.shadowing.pairs import ShadowPair, Side
+from ...harness.shadowing.playback import only_reads
+from ...harness.shadowing.stored import Follower, RefusedError
+from ...tracing import flush, names
+from ...tracing.observing import observe
+from ...tracing.queries import Filter
+from ...tracing.store import Store
+from ...tracing.store.service import find_trace
+from ...tracing.trace import Trace
+from ...versions import resolve
+from ...versions.lookup import PromptRef
+from .. import Rollouts, RolloutStatus
+from .control import find_ignored_setting
+
+OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the agent gave itself
+WINS = "wins by "  # and the rubric: a score of 1 for the side that the judge prefers in both orders
+
+
+class PairGrader:
+    def __init__(
+        self, scorers: Iterable[ScorerRef] = (), rubric: PromptRef | None = None, model: str | Model | None = None
+    ) -> None:
+        self._scorers, self._rubric, self._model = scorers_named(scorers), rubric, model
+        for scorer in self._scorers:
+            # With a setting, a built-in scorer reads no expected value.
+            if scorer.needs_expected or ({"expected", "deps"} & set(scorer.needs) and not scorer.is_built_in):
+                raise CheckreinError(
+                    f"The scorer {scorer.name} needs an expected value or deps, and live tasks have neither. "
+                    "Choose one that reads only `input`, `output`, `case` or `trace`."
+                )
+        self._wins = WINS + Judge(rubric, model).rubric.name if rubric else None
+        self._names = [OWN_SCORES, *(scorer.name for scorer in self._scorers), *filter(None, [self._wins])]
+        self.can_spend = bool(rubric) or any(scorer.source == "judge" for scorer in self._scorers)
+
+    def wants(self, pair: ShadowPair) -> bool:
+        return pair.sides is not None and not set(self._names) <= set(pair.graded_by)
+
+    def grade(self, pair: ShadowPair) -> ShadowPair | None:
+        """None while a trace is absent: it may be on its way."""
+        assert pair.sides is not None
+        traces = [find_trace(side.trace_id) for side in pair.sides]
+        source = traces[0]
+        absent = (not t or t.status == "incomplete" for s, t in zip(pair.sides, traces, strict=True) if s.trace_id)
+        if source is None or any(absent):
+            return None
+        with observe("judge", source=source.trace_id) as judging:
+            marked = [self._marked(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True)]
+        (old, new), failed = (side for side, _ in marked), [name for _, names in marked for name in names]
+        graded_by = [name for name in self._names if name not in (self._wins, *failed)]  # a failure is tried again
+        spent = [pair.spent_usd, *(trace.priced_usd for trace in judging.traces())]
+        if self._wins and self._wins not in pair.graded_by:
+            gain, usd = self._preference(old, new, source, traces[1])
+            old, new = (
+                dataclasses.replace(side, scores=side.scores | {self._wins: gain and float(gain == sign)})
+                for side, sign in ((old, -1), (new, 1))
+            )
+            spent.append(usd)
+            graded_by += [self._wins] * (gain is not None)  # a missing verdict is asked for again
+        ranges = {name: each.range for each in self._scorers if each.range for name in (each.name, *each.score_names)}
+        ranges |= {score.name: score.range for trace in traces if trace for score in trace.all_scores if score.range}
+        known = [usd for usd in spent if usd is not None]
+        return dataclasses.replace(
+            pair,
+            baseline=old,
+            candidate=new,
+            spent_usd=sum(known) if known else None,
+            ranges=pair.ranges | ranges,
+            graded_by=list(dict.fromkeys([*pair.graded_by, *graded_by])),
+        )
+
+    def _marked(self, side: Side, trace: Trace | None, source: Trace, done: list[str]) -> tuple[Side, list[str]]:
+        """With the scorers that failed. A conversation's scores are left out, since both sides would get them."""
+        own = {score.name: score.value for score in trace.all_scores if score.trace_id} if trace else {}
+        case = Case(source.trace_id, source.input, user=source.top.facts.get("user"), metadata=source.metadata)
+        trial = Trial(case.id, 0, {}, "completed", case.input, output=trace and trace.output)
+        trial = trial if side.status == "completed" else dataclasses.replace(trial, outcome="failed")
+        wanted = [scorer for scorer in self._scorers if scorer.name not in done]
+        marked = run_sync(score_trial(trial, wanted, case, trace))
+        failed = [scorer.name for scorer in wanted if has_failed(scorer, marked)]
+        standing = {name: side.scores.get(name) for name in failed}
+        return dataclasses.replace(side, scores=own | side.scores | marked.scores | standing), failed
+
+    def _preference(self, old: Side, new: Side, source: Trace, shadow: Trace | None) -> tuple[int | None, float | None]:
+        """An agent that fails loses to one that answers."""
+        if shadow is None or not old.status == new.status == "completed":
+            return (new.status == "completed") - (old.status == "completed"), None
+        assert self._rubric is not None
+        labels = {"judged_trace": source.trace_id}
+        verdict = judge_pair(
+            source, shadow, input=source.input or "", rubric=self._rubric, model=self._model, metadata=labels
+        )
+        return verdict.gain, verdict.cost_usd
+
+
+# JOINED: The process that shadows stored traces, and grades pairs.
+
+
+BATCH = 20  # shadows between two control steps
+GRADERS = 4
+PAUSE_SECONDS = 2
+
+T = TypeVar("T")
+
+
+class ShadowWorker:
+    """Several may work on one rollout, also beside agents that shadow themselves: a task is claimed once."""
+
+    def __init__(
+        self,
+        name: str,
+        follower: Follower | None,
+        grader: PairGrader,
+        since_ns: int | None = None,
+        allow_hosts: Sequence[str] = (),
+    ) -> None:
+        self._status, self._follower, self._grader = use(Rollouts).status(name), follower, grader
+        self._rollout = rollout = self._status.rollout
+        if rollout.mode != "shadow":
+            raise CheckreinError(
+                f"The latest rollout of {name} is a canary. Start a shadow with "
+                f"`checkrein rollout start {rollout.name}@VERSION --shadow`."
+            )
+        where: dict[str, list[str | None]] = {"purpose": [names.PRODUCTION], "version": [rollout.baseline_ref]}
+        since_ns = rollout.started_ns if since_ns is None else since_ns
+        self._wanted = Filter(since_ns, where=where | ({"env": [rollout.env]} if rollout.env else {}))
+        self._hosts = Hosts([*self._status.plan.allow_hosts, *allow_hosts])
+        self._seen: set[str] = set()
+        self._graded: set[str] = set()
+
+    def run(self, follow: bool = False) -> RolloutStatus:
+        """With `follow`, until the rollout ends. Otherwise until what is stored now is done."""
+        with intercept(whole_process=True, recording=only_reads):
+            while True:
+                try:
+                    self._pass()
+                except RefusedError as error:
+                    flush()
+                    self._check()
+                    raise CheckreinError(
+                        f"{error} This ends the shadow. Start another with `checkrein rollout start`."
+                    ) from error
+                except UnavailableError as error:
+                    if not follow:
+                        raise
+                    note(f"{error} Trying again.")
+                if not follow and self._follower and not self._has_ended:
+                    self._end_if_untested()
+                if not follow or self._has_ended:
+                    return self._status
+                time.sleep(PAUSE_SECONDS)
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._status.rollout.state != "running"
+
+    def _pass(self) -> None:
+        if self._follower and not self._has_ended:
+            self._shadow_all(self._follower)
+        self._check()  # so that an end is seen before the last pairs are graded
+        with progress("Grading", len(waiting := self._ungraded())) as advance:
+            _each(self._grade, waiting, GRADERS, advance)
+        flush()  # the judge's own spans, so that a cost report agrees with what the rollout has spent
+        if waiting:
+            self._check()
+
+    def _shadow_all(self, follower: Follower) -> None:
+        rollout = self._rollout
+        self._seen |= {pair.trace_id for pair in use(ShadowLog).pairs(rollout.id)}
+        sampled = use(Store).sample(self._wanted, rollout.sample)
+        waiting = [trace_id for trace_id in sampled if trace_id not in self._seen][: self._status.plan.pairs]
+
+        def shadow(trace_id: str) -> None:
+            if source := find_trace(trace_id):
+                follower.shadow(rollout, source, self._hosts)
+            self._seen.add(trace_id)
+
+        with progress("Shadowing", len(waiting)) as advance:
+            for start in range(0, len(waiting), BATCH):
+                _each(shadow, waiting[start : start + BATCH], follower.concurrency, advance)
+                flush()
+                _each(self._grade, self._ungraded(), GRADERS)
+                self._check()
+                if self._has_ended:
+                    return
+
+    def _end_if_untested(self) -> None:
+        """The controller waits for many pairs before it calls a setting ignored, and no more are coming."""
+        rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
+        if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
+            use(ShadowLog).settle(rollout.id, dataclasses.replace(pairs[-1], refusal=reason))
+            self._check()
+
+    def _ungraded(self) -> list[ShadowPair]:
+        pairs = use(ShadowLog).pairs(self._rollout.id)
+        return [pair for pair in pairs if self._grader.wants(pair) and pair.trace_id not in self._graded]
+
+    def _grade(self, pair: ShadowPair) -> None:
+        log, limit = use(ShadowLog), self._status.plan.max_usd
+        if self._grader.can_spend and limit and (log.totals(self._rollout.id).spent_usd or 0) >= limit:
+            return
+        if graded := self._grader.grade(pair):
+            log.settle(self._rollout.id, graded)
+            self._graded.add(pair.trace_id)
+
+    def _check(self) -> None:
+        """A key that may not take a control step leaves that to its server."""
+        try:
+            self._status = use(Rollouts).check(self._rollout.id)
+        except AccessError:
+            self._status = use(Rollouts).status(self._rollout.id)
+
+
+def _each(
+    work: Callable[[T], None], items: Sequence[T], concurrency: int, advance: Callable[[], None] = lambda: None
+) -> None:
+    queue = iter(items)
+
+    async def worker() -> None:
+        for item in queue:
+            await call(work, item)
+            advance()
+
+    async def workers() -> None:
+        await asyncio.gather(*(worker() for _ in range(concurrency)))
+
+    run_sync(workers())

@@ -1,0 +1,74 @@
+"""Starting the rollouts' controller where no server runs it. It has a process of its own, which outlives the agent."""
+
+import functools
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from ..core.backend import Backend, LocalBackend
+from ..core.permissions import file_mode
+from ..core.workspace import Workspace
+
+MODULE = "checkrein.rollouts.controller"
+LOOK_SECONDS = 2  # between two looks for a running controller
+START_SECONDS = 10  # that a new one gets to take the lock, and the pause after one has failed
+
+logger = logging.getLogger("checkrein")
+
+
+def control_lock(workspace: Workspace) -> BaseFileLock:
+    """The lock that a server or a background controller holds while it controls. The system frees it on a kill."""
+    return FileLock(workspace.home / "rollouts.lock", timeout=0, mode=file_mode(workspace.home), thread_local=False)
+
+
+def ensure_controller(backend: Backend) -> None:
+    """Start a controller unless one runs. This is cheap enough to call in every task."""
+    if isinstance(backend, LocalBackend):
+        _starter(backend.workspace, os.getpid()).start_if_needed()
+
+
+class _Starter:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._next_look = 0.0
+
+    def start_if_needed(self) -> None:
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + LOOK_SECONDS
+        if not self._workspace.settings.rollouts.auto_control:
+            return
+        try:
+            with control_lock(self._workspace):
+                self._next_look = now + START_SECONDS
+            threading.Thread(target=self._watch, args=(self._start(),), daemon=True).start()
+        except Timeout:  # one runs
+            pass
+        except (OSError, RuntimeError) as error:
+            self._note_failure(error)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-P", "-m", MODULE, str(self._workspace.start), str(self._workspace.home)]
+        env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # numpy's other threads would only spin
+        null, pipe = subprocess.DEVNULL, subprocess.PIPE
+        return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env, start_new_session=True)
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        _, errors = process.communicate()
+        self._next_look = 0.0
+        if process.returncode:
+            self._note_failure(errors.decode(errors="replace")[-500:])
+
+    def _note_failure(self, cause: object) -> None:
+        logger.warning("The controller of rollouts has failed, and a later task starts it again: %s", cause)
+        self._next_look = time.monotonic() + START_SECONDS
+
+
+@functools.lru_cache(maxsize=8)
+def _starter(workspace: Workspace, _process: int) -> _Starter:
+    return _Starter(workspace)

@@ -1,0 +1,153 @@
+"""Immutable prompt versions, and the movable labels that point to them."""
+
+import dataclasses
+import difflib
+import json
+import re
+import sqlite3
+import time
+from dataclasses import dataclass
+
+from semver import Version
+
+from ..core.backend import Service, operation
+from ..core.caller import actor
+from ..core.errors import CheckreinError, NotFoundError
+from ..harness.audit import Event, append_events
+from .files import format_prompt_file
+from .prompt import UNNAMED, Block, Example, Prompt, pin_blocks
+
+PRODUCTION = "production"
+LATEST = "latest"  # always the highest version
+_NAME = re.compile(r"\w[\w.-]*")
+_LABEL = re.compile(r"[^\W\d][\w.-]*")
+
+
+@dataclass(frozen=True)
+class RegisteredVersion:
+    prompt: Prompt
+    labels: list[str]
+    added_ns: int
+
+
+def split_ref(ref: str) -> tuple[str, str]:
+    """A name, and a version or label. A bare name means its production label."""
+    name, _, selector = ref.partition("@")
+    return name, selector or PRODUCTION
+
+
+def diff_prompts(old: Prompt, new: Prompt) -> str:
+    before, after = (format_prompt_file(prompt).splitlines(keepends=True) for prompt in (old, new))
+    return "".join(difflib.unified_diff(before, after, old.ref, new.ref))
+
+
+class PromptRegistry(Service):
+    @operation()
+    def add(self, prompt: Prompt) -> bool:
+        """Register a version. False if it was there already; other content under a used version is refused."""
+        if prompt.name == UNNAMED or not _NAME.fullmatch(prompt.name):
+            raise CheckreinError("The prompt needs a `name` of letters, digits, `_`, `.` and `-` in its front matter.")
+        if not Version.is_valid(prompt.version):
+            raise CheckreinError(
+                f"The prompt {prompt.name} needs a semantic `version` in its front matter, such as 1.0.0"
+                + (f", and has {prompt.version!r}." if prompt.version else ".")
+            )
+        with self.catalog.write() as db:
+            versions = {entry.prompt.version: entry.prompt for entry in _versions(db, prompt.name)}
+            if prompt.version not in versions:
+                content = pin_blocks(prompt, lambda ref: find_prompt(db, ref)).content
+                row = (prompt.name, prompt.version, json.dumps(content), time.time_ns())
+                db.execute("INSERT INTO prompts VALUES (?, ?, ?, ?)", row)
+                return True
+        known = versions[prompt.version]
+        if known.content != dataclasses.replace(prompt, blocks=known.blocks).content:  # its first pins stay
+            raise CheckreinError(
+                f"{prompt.ref} is registered with other content, and a version never changes. "
+                f"Give this one a new version, such as {max(map(Version.parse, versions)).bump_minor()}."
+            )
+        return False
+
+    @operation("ingest", "read")
+    def get(self, ref: str) -> Prompt:
+        """The version that `name@1.2.0` or `name@label` stands for."""
+        with self.catalog.read() as db:
+            return find_prompt(db, ref)
+
+    @operation()
+    def label(self, ref: str, label: str) -> str | None:
+        """Point a label at a version, and return the version that it pointed at before."""
+        if label == LATEST or not _LABEL.fullmatch(label):
+            raise CheckreinError(f"{label!r} cannot be a label. Use a word such as production, but not {LATEST}.")
+        with self.catalog.write() as db:
+            return move_label(db, ref, label, actor())
+
+    @operation("read")
+    def versions(self, name: str | None = None) -> list[RegisteredVersion]:
+        """By name, and then from the lowest version to the highest."""
+        with self.catalog.read() as db:
+            found = _versions(db, name)
+            if name and not found:
+                raise _not_found(db, name, None)
+        return found
+
+
+def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | None:
+    prompt = find_prompt(db, ref)
+    before = labelled_version(db, prompt.name, label)
+    if before != prompt.version:
+        row = (prompt.name, label, prompt.version, time.time_ns())
+        db.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", row)
+        detail = {"label": label, "from": before or "", "to": prompt.version}
+        append_events(db, [Event("label.moved", prompt.name, by, detail)])
+    return before
+
+
+def find_prompt(db: sqlite3.Connection, ref: str) -> Prompt:
+    name, selector = split_ref(ref)
+    if selector == LATEST and (versions := _versions(db, name)):
+        return versions[-1].prompt
+    version = labelled_version(db, name, selector) or selector
+    row = db.execute("SELECT * FROM prompts WHERE name = ? AND version = ?", (name, version)).fetchone()
+    if row is None:
+        raise _not_found(db, name, selector)
+    return _prompt(row)
+
+
+def labelled_version(db: sqlite3.Connection, name: str, label: str) -> str | None:
+    row = db.execute("SELECT version FROM labels WHERE name = ? AND label = ?", (name, label)).fetchone()
+    return row["version"] if row else None
+
+
+def _versions(db: sqlite3.Connection, name: str | None) -> list[RegisteredVersion]:
+    labels = db.execute("SELECT * FROM labels WHERE name = coalesce(?, name) ORDER BY label", (name,)).fetchall()
+    found = [
+        RegisteredVersion(
+            _prompt(row),
+            [label["label"] for label in labels if (label["name"], label["version"]) == (row["name"], row["version"])],
+            row["added_ns"],
+        )
+        for row in db.execute("SELECT * FROM prompts WHERE name = coalesce(?, name)", (name,))
+    ]
+    return sorted(found, key=lambda entry: (entry.prompt.name, Version.parse(entry.prompt.version)))
+
+
+def _prompt(row: sqlite3.Row) -> Prompt:
+    content = json.loads(row["content"])
+    examples = [Example(**example) for example in content.pop("examples", ())]
+    blocks = {path: Block(**block) for path, block in content.pop("blocks", {}).items()}
+    return Prompt(row["name"], row["version"], examples=examples, blocks=blocks, **content)
+
+
+def _not_found(db: sqlite3.Connection, name: str, selector: str | None) -> NotFoundError:
+    versions = _versions(db, name)
+    if not versions:
+        names = [row["name"] for row in db.execute("SELECT DISTINCT name FROM prompts ORDER BY name")]
+        return NotFoundError(
+            f"There is no prompt {name}{f'@{selector}' if selector else ''}"
+            + (f"; the registry has {', '.join(names)}. " if names else ": the registry is empty. ")
+            + "Add it with `checkrein prompts add FILE`."
+        )
+    known = ", ".join(e.prompt.version + "".join(f" ({label})" for label in e.labels) for e in versions)
+    is_label = _LABEL.fullmatch(selector or "")
+    mend = f"checkrein prompts label {versions[-1].prompt.ref} {selector}" if is_label else "checkrein prompts add FILE"
+    return NotFoundError(f"There is no {name}@{selector}; the registry has {known}. Use one of those, or run `{mend}`.")

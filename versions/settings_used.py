@@ -1,0 +1,152 @@
+"""Whether an agent's model calls really used the model and parameters of a prompt version.
+
+Only recorded evidence counts against a version. What an instrumentation does not record is never a mismatch.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..core.jsontext import parse_or_keep
+from ..tracing import names
+from ..tracing.span import Span
+from ..tracing.trace import Trace, TraceSpan
+from .prompt import Prompt
+
+UsedSettings = dict[str, list[str]]  # for "model" and each parameter, the distinct values that calls had
+
+MODEL = "model"
+UNKNOWN, UNSET = "?", "none"
+_AGENT_ONLY = (  # settings that an Agent carries out, and that no other framework can be given
+    *("strategy", "context", "memory", "choose", "tool_protocol", "mark_results"),
+    *("cache", "routes", "cascade", "early_reads"),
+)
+_ALL_PARAMETERS = (names.PARAMS, "llm.invocation_parameters")  # each holds a request's parameters as JSON
+_MODEL_KEYS = ("model", "model_name", "model_id", "azure_deployment", "deployment_name")
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+_COMMON = (*_SAMPLING, *_TOKEN_LIMITS, "seed", "reasoning_effort")
+# By the start of an instrumentation's name, the parameters that it records whenever a call sets them.
+_RECORDED_BY = {
+    names.SCOPE: _COMMON,
+    "pydantic-ai": (*_SAMPLING, "max_tokens", "seed"),
+    "opentelemetry.instrumentation.openai": _SAMPLING,
+}
+
+
+def changed_settings(version: Prompt, baseline: Prompt) -> dict[str, Any]:
+    """The model, the parameters and the Agent's settings that `version` names, and that `baseline` does not have."""
+    before = _settings(baseline)
+    return {name: value for name, value in _settings(version).items() if before.get(name) != value}
+
+
+def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSettings | None = None) -> UsedSettings:
+    """What the traces' calls had for the model and for each parameter of `version`, added to `earlier`."""
+    used = {name: set(values) for name, values in (earlier or {}).items()}
+    for_an_agent = _agent_settings(version)
+    for trace in traces:
+        for call in (call for call in trace.model_calls if call.kind != "embedding"):
+            used.setdefault(MODEL, set()).update(_models(call))
+            for name in version.params:
+                used.setdefault(name, set()).update(_values(call, name))
+        # An Agent's span names its own model, also where a route or a cascade sent every call to another.
+        agents = [span for span in trace.spans if span.kind == "agent" and span.facts["sender"] == names.SCOPE]
+        if models := set(filter(None, (span.facts.get("request_model") for span in agents))):
+            used.setdefault(MODEL, set()).update(models)
+        for name, value in for_an_agent.items():
+            used.setdefault(name, set()).add(_text(value) if models else UNSET)
+    return {name: sorted(values) for name, values in used.items()}
+
+
+def ignored_setting(
+    version: Prompt, used: UsedSettings, baseline: Prompt, baseline_used: UsedSettings | None = None
+) -> str | None:
+    """Say which of the version's changes from the baseline reached no model call, or return None.
+
+    One call with the value is enough, since others may be fallbacks. So is a value that the baseline's calls never
+    had, since the agent may translate the version's names into its own.
+    """
+    for name, wanted in changed_settings(version, baseline).items():
+        seen, before = set(used.get(name, ())), set((baseline_used or {}).get(name, ()))
+        is_used = any(_is_model(wanted, each) for each in seen) if name == MODEL else _text(wanted) in seen
+        if not seen or UNKNOWN in seen or is_used or (before and seen - before):
+            continue
+        calls = ", ".join(sorted(seen))
+        if name in _agent_settings(version):
+            return (
+                f"{version.ref} changes `{name.removeprefix('prompt.')}`, which only checkrein's Agent carries out, "
+                "and no Agent ran, so that change is not tested. Take it out of the version, or use an Agent."
+            )
+        if name == MODEL:
+            return (
+                f"{version.ref} names the model {wanted}, but the agent calls {calls}, so that model is not tested. "
+                "Pass prompt.model_name to your model client, or leave `model` out of Agent(...)."
+            )
+        return (
+            f"{version.ref} sets {name} to {_text(wanted)}, but the agent's calls have {calls}, so that value is not "
+            "tested. Pass prompt.params to your model client."
+        )
+    return None
+
+
+def _settings(prompt: Prompt) -> dict[str, Any]:
+    """Lists and objects are left out, because clients reshape them."""
+    given = prompt.params | {MODEL: prompt.model_name}
+    return {name: value for name, value in given.items() if isinstance(value, str | int | float)} | _agent_settings(
+        prompt
+    )
+
+
+def _agent_settings(prompt: Prompt) -> dict[str, Any]:
+    return {f"prompt.{name}": value for name, value in prompt.content.items() if name in _AGENT_ONLY}
+
+
+def _is_model(wanted: str, called: str) -> bool:
+    """The called name may add a provider, a region, a date or a revision."""
+    name = re.sub(r"[-:]latest$", "", wanted.rpartition("/")[2])
+    suffix = r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4})|-v\d+:\d+|[-:]latest"
+    return re.fullmatch(rf"(?:.*[/:.])?{re.escape(name)}(?:{suffix})*", called, re.IGNORECASE) is not None
+
+
+def _models(call: TraceSpan) -> set[str]:
+    """The name that was asked for and the one that answered. They differ for an alias or a deployment."""
+    requests = [_parameters(span) for span in (call.span, *call.twins)]
+    found = [call.facts.get("request_model"), call.facts.get("model")]
+    found += [request.get(key) for request in requests for key in _MODEL_KEYS]
+    return {name for name in found if name and isinstance(name, str)} or {UNKNOWN}
+
+
+def _values(call: TraceSpan, name: str) -> set[str]:
+    reports = (call.span, *call.twins)
+    values = {_text(value) for span in reports for value in _recorded(span, name) if value is not None}
+    return values or {UNSET if any(_would_record(span, name) for span in reports) else UNKNOWN}
+
+
+def _recorded(span: Span, name: str) -> Iterator[Any]:
+    parameters = _parameters(span)
+    for key in _TOKEN_LIMITS if name in _TOKEN_LIMITS else [name]:
+        yield parameters.get(key)
+        yield span.attributes.get(f"gen_ai.request.{key}")
+    if name == "reasoning_effort" and isinstance(reasoning := parameters.get("reasoning"), dict):
+        yield reasoning.get("effort")
+
+
+def _would_record(span: Span, name: str) -> bool:
+    """Whether the span would show the parameter if the call had set it. A client may keep a rare one to itself."""
+    sender = str(span.scope.get("name"))
+    if any(name in recorded for start, recorded in _RECORDED_BY.items() if sender.startswith(start)):
+        return True
+    parameters = _parameters(span)
+    is_nested = any(isinstance(value, dict) and name in value for value in parameters.values())
+    return name in _COMMON and MODEL in parameters and not is_nested
+
+
+def _parameters(span: Span) -> dict[str, Any]:
+    found = (parse_or_keep(span.attributes.get(key)) for key in _ALL_PARAMETERS)
+    return next((each for each in found if isinstance(each, dict)), {})
+
+
+def _text(value: Any) -> str:
+    """The same for 1 and 1.0, and for a number that was recorded in single precision."""
+    return f"{value:.7g}" if isinstance(value, float) else json.dumps(value, default=str, sort_keys=True)
