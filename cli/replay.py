@@ -12,7 +12,7 @@ from ..core.errors import CheckreinError
 from .output import JsonFlag, note, print_json, running_users_code, show, show_table
 
 if TYPE_CHECKING:
-    from ..harness.replaying.comparing import Difference
+    from ..harness.replaying.comparing import StepDifference
     from ..harness.replaying.running import Replay
     from ..tracing.trace import Trace
 
@@ -65,7 +65,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     """Align two traces, and show the first step where they part."""
     from ..core.display import count, duration, shorten
     from ..core.jsontext import to_text
-    from ..harness.replaying.diffing import action, diff_traces, outcome
+    from ..harness.replaying.diffing import diff_traces, step_action, step_outcome
     from ..harness.replaying.sources import read_trace
     from ..tracing.words import trace_cost
 
@@ -82,7 +82,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     ids = [trace.trace_id[:12] for trace in traces]
     lines = [
         [" " if pair.is_same else "≠"]
-        + [shorten(f"{s.step}. {action(s)}: {outcome(s)}", 70) if s else "" for s in (pair.old, pair.new)]
+        + [shorten(f"{s.step}. {step_action(s)}: {step_outcome(s)}", 70) if s else "" for s in (pair.old, pair.new)]
         for pair in found.pairs
     ]
     show("")
@@ -104,17 +104,17 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
 def _step_through(trace: Trace, as_json: bool) -> None:
     from ..core.jsontext import to_text
     from ..core.terminal import plain
-    from ..harness.replaying.diffing import action, outcome
+    from ..harness.replaying.diffing import step_action, step_outcome
 
     if as_json:
-        steps = [{"step": s.step, "action": action(s), "outcome": outcome(s)} for s in trace.steps]
+        steps = [{"step": s.step, "action": step_action(s), "outcome": step_outcome(s)} for s in trace.steps]
         print_json(_summary(trace) | {"diverged_at": None, "live_calls": 0, "steps": steps})
         return
     pauses = sys.stdin.isatty() and sys.stdout.isatty()
     show(f"Input: {to_text(trace.input)}", *(["Enter shows the next step."] if pauses else []))
     for span in trace.steps:
         input() if pauses else show("")
-        show(plain(f"Step {span.step} of {len(trace.steps)}: {action(span)}", "bold"), outcome(span))
+        show(plain(f"Step {span.step} of {len(trace.steps)}: {step_action(span)}", "bold"), step_outcome(span))
     show("", f"The task {trace.status}. To run your code against it, add --target module:attribute.")
 
 
@@ -141,7 +141,7 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
         note(f"{name} was asked for with new arguments, and did not run. --allow {name} lets it.")
 
 
-def _show_differences(differences: list[Difference]) -> None:
+def _show_differences(differences: list[StepDifference]) -> None:
     from ..core.terminal import plain
 
     for each in differences:

@@ -39,7 +39,7 @@ def shadow_work(
 ) -> Callable[[str], RolloutStatus]:
     """Checks all that it can before a rollout starts, and gives the function that then works on it."""
     from ..core.times import parse_moment, zone_named
-    from ..harness.shadowing.stored import Follower
+    from ..harness.shadowing.stored import StoredShadowRunner
     from ..rollouts.shadow.worker import PairGrader, ShadowWorker
 
     if not target and (since or allow or allow_hosts):
@@ -48,7 +48,7 @@ def shadow_work(
         )
     since_ns = parse_moment(since, zone_named("UTC")) if since else None
     with running_users_code():
-        follower, grader = Follower(target, allow) if target else None, PairGrader(scorers, rubric)
+        follower, grader = StoredShadowRunner(target, allow) if target else None, PairGrader(scorers, rubric)
     follows = follow or bool(target and not since)
 
     def work(name: str) -> RolloutStatus:

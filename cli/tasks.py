@@ -30,7 +30,7 @@ def run(
     """Run one task. The exit status is 1 if it does not complete."""
     from ..core.targets import load_target
     from ..core.threads import run_sync
-    from ..harness.call import Call
+    from ..harness.call import TaskCall
     from ..harness.targets import run_target
 
     if bad := [each for each in var or () if "=" not in each]:
@@ -38,7 +38,7 @@ def run(
     variables = dict(each.split("=", 1) for each in var or ())
     place, _, attribute = target.rpartition(":")
     home = f"{Path(place).resolve()}:{attribute}" if place.endswith(".py") else target
-    call = Call(input, user, conversation, variables=variables, target=home)
+    call = TaskCall(input, user, conversation, variables=variables, target=home)
     with running_users_code():
         result = run_sync(run_target(load_target(target), call))
     _finish(result, json)

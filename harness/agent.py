@@ -13,9 +13,9 @@ from ..core.messages import Message
 from ..core.threads import run_sync
 from ..versions.lookup import PromptRef, select_version
 from ..versions.prompt import Prompt
-from .call import Call
+from .call import TaskCall
 from .guards.guard import Guard
-from .layers.offering import AllowList, check_allow_list, with_served
+from .layers.offering import AllowList, check_allow_list, merge_tools
 from .ledger import Budget, check_limits
 from .models import Model
 from .models.providers import model_named
@@ -122,7 +122,7 @@ class Agent:
 
         `on_text` gets the model's words as they stream in.
         """
-        call = Call(input, user, conversation, history, variables, metadata, deps, on_text)
+        call = TaskCall(input, user, conversation, history, variables, metadata, deps, on_text)
         return run_sync(run_task(self, call), run_on_kept_loop)
 
     async def arun(
@@ -138,7 +138,7 @@ class Agent:
         on_text: Callable[[str], None] | None = None,
     ) -> Result:
         """`run`, for async code."""
-        return await run_task(self, Call(input, user, conversation, history, variables, metadata, deps, on_text))
+        return await run_task(self, TaskCall(input, user, conversation, history, variables, metadata, deps, on_text))
 
     def resume(self, trace_id: str, *, deps: Any = None, on_text: Callable[[str], None] | None = None) -> Result:
         """Go on with a task that was suspended or interrupted. No finished step runs again."""
@@ -209,7 +209,7 @@ class Agent:
         """An agent with MCP servers has no tools until it is given theirs."""
         if self.servers and served is None:
             return {}
-        tools = with_served(self.name, self._tools, served or ())
+        tools = merge_tools(self.name, self._tools, served or ())
         if self.servers:
             self._check_names(tools)
         if unknown := {*prompt.tools, *(prompt.only_tools or ())} - set(tools):
@@ -256,7 +256,7 @@ def _as_tool(agent: Agent) -> SubAgent:
         step = running_step.get()
         assert step is not None
         scope, context = step.scope, step.scope.context
-        call = Call(input, context.user, context.conversation, (), scope.variables, context.metadata)
+        call = TaskCall(input, context.user, context.conversation, (), scope.variables, context.metadata)
         result = await run_task(agent, call)
         if result.status != "completed":
             raise RuntimeError(f"The agent {agent.name} {result.status}. {result.reason}")

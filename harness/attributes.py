@@ -26,12 +26,12 @@ def span_name(step: Step) -> str:
     request = step.request
     if isinstance(request, ModelRequest):
         return f"chat {request.model.name}"
-    return request.call.name if step.is_chore else f"execute_tool {request.call.name}"
+    return request.call.name if step.is_internal else f"execute_tool {request.call.name}"
 
 
 def request_attributes(step: Step) -> Attributes:
     request = step.request
-    if step.is_chore:
+    if step.is_internal:
         call = cast(ToolRequest, request).call
         return {names.CHORE: call.name, names.STEP: path_text(step.path), names.INPUT: call.arguments}
     attributes = _identity(request) | {names.STEP: path_text(step.path) or None, names.ASIDE: step.aside or None}
@@ -65,7 +65,7 @@ def request_attributes(step: Step) -> Attributes:
 def answer_attributes(step: Step, answer: Answer) -> Attributes:
     if isinstance(answer, ToolResult):
         attributes = {
-            names.OUTPUT if step.is_chore else names.TOOL_RESULT: answer.content,
+            names.OUTPUT if step.is_internal else names.TOOL_RESULT: answer.content,
             names.OUTPUT_TYPE: names.JSON_TYPE if answer.is_json else None,
             names.ERROR_TYPE: answer.error_type,
         }
@@ -97,7 +97,7 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
 
 def replayed_attributes(step: Step) -> Attributes:
     """A replayed step costs nothing. What it once cost is kept apart, where no report counts it."""
-    if step.is_chore:
+    if step.is_internal:
         return {names.REPLAYED: to_json(step.notes.charge)}
     no_tokens = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 0} if isinstance(step.request, ModelRequest) else {}
     return {names.REPLAYED: to_json(step.notes.charge), names.BILLED_USD: 0.0} | no_tokens

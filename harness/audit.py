@@ -20,7 +20,7 @@ LATE_SECONDS = 60  # a call reported further than this from its own time has bot
 
 
 @dataclass(frozen=True)
-class Event:
+class AuditEvent:
     kind: str  # such as tool.called, approval.approved or label.moved
     subject: str  # a trace id, or a prompt's name
     actor: str
@@ -55,13 +55,13 @@ def check_trace_id(trace_id: str) -> None:
         raise CheckreinError(f"The trace id {trace_id[:40]!r} is not 32 hex digits in lower case.")
 
 
-def reported(kind: str, trace_id: str, agent: str, detail: dict[str, str]) -> Event:
+def reported(kind: str, trace_id: str, agent: str, detail: dict[str, str]) -> AuditEvent:
     """Return an event that rests on an agent's word, with the name of the key that gave it."""
     caller = current_caller()
-    return Event(kind, trace_id, agent, detail | ({"key": caller.name} if caller.has_key else {}))
+    return AuditEvent(kind, trace_id, agent, detail | ({"key": caller.name} if caller.has_key else {}))
 
 
-def append_events(db: sqlite3.Connection, events: Iterable[Event]) -> None:
+def append_events(db: sqlite3.Connection, events: Iterable[AuditEvent]) -> None:
     """Within the transaction that makes the change, so that neither exists without the other."""
     for event in events:
         last = db.execute("SELECT hash FROM audit ORDER BY number DESC LIMIT 1").fetchone()
@@ -77,12 +77,14 @@ class AuditLog(Service):
             append_events(db, map(_to_event, calls))
 
     @operation("read")
-    def events(self, subject: str = "", limit: int = 50) -> list[Event]:
+    def events(self, subject: str = "", limit: int = 50) -> list[AuditEvent]:
         """The latest events whose subject starts with `subject`, the oldest first."""
         with self.catalog.read() as db:
             query = "SELECT * FROM audit WHERE substr(subject, 1, ?) = ? ORDER BY number DESC LIMIT ?"
             rows = db.execute(query, (len(subject), subject, limit)).fetchall()
-        return [Event(r["kind"], r["subject"], r["actor"], json.loads(r["detail"]), r["time_ns"]) for r in rows[::-1]]
+        return [
+            AuditEvent(r["kind"], r["subject"], r["actor"], json.loads(r["detail"]), r["time_ns"]) for r in rows[::-1]
+        ]
 
     @operation("read")
     def verify(self, earlier_head: str | None = None) -> Verification:
@@ -98,7 +100,7 @@ class AuditLog(Service):
         return Verification(entries, head, None if has_earlier else f"No entry has the hash {earlier_head}.")
 
 
-def _to_event(call: ReportedCall) -> Event:
+def _to_event(call: ReportedCall) -> AuditEvent:
     check_trace_id(call.trace_id)
     detail = {"tool": call.tool, "arguments": call.arguments}
     if abs(time.time_ns() - call.time_ns) > LATE_SECONDS * 10**9 and 0 <= call.time_ns < 2**63:

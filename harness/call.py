@@ -17,7 +17,7 @@ _SAVED = ("input", "user", "conversation", "history", "metadata")
 
 
 @dataclass(frozen=True)
-class Call:
+class TaskCall:
     input: Any
     user: str | None = None
     conversation: str | None = None
@@ -40,7 +40,7 @@ class Call:
         return {name: str(value) if to_json(value).startswith('"') else value for name, value in given}
 
     @classmethod
-    def from_json(cls, text: str, **unsaved: Any) -> Call:
+    def from_json(cls, text: str, **unsaved: Any) -> TaskCall:
         return cls(**json.loads(text), **unsaved)
 
     def task(self, agent: str, trace_id: str | None = None) -> Task:

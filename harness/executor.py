@@ -33,7 +33,7 @@ async def delegate(step: Step, proceed: Proceed) -> Answer:
     return await (execute(step) if isinstance(step.tool, SubAgent) else proceed(step))
 
 
-def returned(value: Any) -> ToolResult:
+def tool_result(value: Any) -> ToolResult:
     return ToolResult(readable(to_text(value)), is_json=not isinstance(value, str))
 
 
@@ -48,7 +48,7 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         offered = ", ".join(scope.tools) or "none"
         return tool_error(f"there is no tool {request.call.name}. The tools are: {offered}.", "unknown_tool", ran=False)
     try:
-        arguments = {} if step.is_chore else tool.bind(request.call.arguments)
+        arguments = {} if step.is_internal else tool.bind(request.call.arguments)
     except BadArgumentsError as error:
         return tool_error(f"bad arguments: {error}", "bad_arguments", ran=False)
     for name in tool.context_names:
@@ -56,9 +56,9 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         arguments[name] = dataclasses.replace(scope.context, deps=scope.deps(), idempotency_key=key)
     try:
         value = await call(tool.function, **arguments)
-        if step.is_chore:
+        if step.is_internal:
             return ToolResult(to_json(value), is_json=True)
-        return tool_error(fault, "bad_output") if (fault := output_error(tool.function, value)) else returned(value)
+        return tool_error(fault, "bad_output") if (fault := output_error(tool.function, value)) else tool_result(value)
     except CheckreinError:
         raise  # a mistake in the set-up, which the model cannot mend
     except NoAnswerError as error:

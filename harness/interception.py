@@ -11,25 +11,25 @@ from ..core.errors import CheckreinError
 from ..tracing import names
 from ..tracing.recording import current_recording
 from .ledger import Budget
-from .steps import Halt, Layer, Path
+from .steps import Halt, Middleware, StepPath
 
 
 class Replayed(Protocol):
     """What a replay or a fork knows of its source, by each step's path."""
 
-    def plays(self, path: Path) -> bool:
+    def plays(self, path: StepPath) -> bool:
         """Whether it plays a step at this place, or within it."""
 
-    def played_at(self, path: Path) -> str | None:
+    def played_at(self, path: StepPath) -> str | None:
         """The name of the chore that it plays there. It is empty for another step, and None for none."""
 
-    def stop_around(self, path: Path) -> str | None:
+    def stop_around(self, path: StepPath) -> str | None:
         """Why the sub-agent with this step stopped, if it did and might not by itself."""
 
-    def budget_of(self, agent: Path) -> Budget | None:
+    def budget_of(self, agent: StepPath) -> Budget | None:
         """The limits that an agent had, where the replay is held to them."""
 
-    def went_past(self, path: Path, limit: str) -> Halt:
+    def went_past(self, path: StepPath, limit: str) -> Halt:
         """Note that the code goes on to this step, where a limit stopped the source."""
 
 
@@ -37,7 +37,7 @@ class Replayed(Protocol):
 class Interception:
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     allowed: frozenset[str] = frozenset()  # the write tools that may run
-    recording: Layer | None = None
+    recording: Middleware | None = None
     replayed: Replayed | None = None
     refusals: list[CheckreinError] = field(default_factory=list)  # kept, because a framework may catch them
 

@@ -16,7 +16,7 @@ from ..tracing.prices import INEXACT, PriceList, price_key
 from ..tracing.rows import Row, to_row
 from ..tracing.span import Attributes, Span
 from ..tracing.store import Store
-from .steps import Path
+from .steps import StepPath
 
 
 def check_limits(owner: str, **limits: object) -> None:
@@ -53,7 +53,7 @@ class Budget:
 
 
 @dataclass
-class Charge:
+class StepCharge:
     """A call by its span's attributes, so that it is priced here just as the store will price it."""
 
     attributes: Attributes
@@ -88,13 +88,13 @@ class Charge:
 
 
 @dataclass
-class Ledger:
+class UsageLedger:
     budget: Budget
-    parent: Ledger | None = None
-    agent: Path | None = None  # the place of the agent whose limits these are. A branch has none of its own.
-    steps: set[Path] = field(default_factory=set)
+    parent: UsageLedger | None = None
+    agent: StepPath | None = None  # the place of the agent whose limits these are. A branch has none of its own.
+    steps: set[StepPath] = field(default_factory=set)
     tokens: int = 0
-    charges: list[Charge] = field(default_factory=list)
+    charges: list[StepCharge] = field(default_factory=list)
 
     @cached_property
     def prices(self) -> PriceList | None:
@@ -104,16 +104,16 @@ class Ledger:
         except UnavailableError:
             return None
 
-    def with_parents(self) -> Iterator[Ledger]:
+    def with_parents(self) -> Iterator[UsageLedger]:
         yield self
         if self.parent:
             yield from self.parent.with_parents()
 
-    def count(self, step: Path) -> None:
+    def count(self, step: StepPath) -> None:
         for ledger in self.with_parents():
             ledger.steps.add(step)
 
-    def enter(self, charge: Charge) -> None:
+    def enter(self, charge: StepCharge) -> None:
         for ledger in self.with_parents():
             ledger.charges.append(charge)
             ledger.tokens += charge.tokens
@@ -128,6 +128,6 @@ class Ledger:
         live = [charge for charge in self.charges if not charge.replayed]
         return self._sum(live) if self.prices and not any(charge.is_inexact(self.prices) for charge in live) else None
 
-    def _sum(self, charges: list[Charge]) -> float | None:
+    def _sum(self, charges: list[StepCharge]) -> float | None:
         costs = [charge.usd(self.prices) for charge in charges]
         return None if None in costs else sum(cost or 0.0 for cost in costs)

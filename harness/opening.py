@@ -12,18 +12,18 @@ from ..tracing import genai, names
 from ..tracing.recording import current_recording
 from ..tracing.tasks import Task
 from ..versions import get_prompt
-from .call import Call
-from .ledger import Budget, Ledger
+from .call import TaskCall
+from .ledger import Budget, UsageLedger
 from .marks import Inserted
 from .scope import Scope
-from .steps import Path, ToolRequest, path_text, running_step
+from .steps import StepPath, ToolRequest, path_text, running_step
 from .tools.base import Context, SubAgent
 
 if TYPE_CHECKING:
     from .agent import Agent
 
 
-def place_in_task() -> Path:
+def next_agent_path() -> StepPath:
     """Empty for a task of its own. A sub-agent takes its step's path, and any other inner agent the next free one."""
     outer, recording = running_step.get(), current_recording()
     if recording is None:
@@ -34,7 +34,7 @@ def place_in_task() -> Path:
     return (*around, next(recording.counters.setdefault(around, itertools.count(1))))
 
 
-def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
+def open_scope(agent: Agent, call: TaskCall, task: Task, path: StepPath) -> Scope:
     outer = running_step.get()
     parent = outer.owner if outer and path else None
     prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
@@ -67,7 +67,7 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
         messages=messages,
         on_text=call.on_text,
         path=path,
-        ledger=Ledger(budget, parent.ledger if parent else None, path),
+        ledger=UsageLedger(budget, parent.ledger if parent else None, path),
         user_budget=agent.user_budget or (parent.user_budget if parent else None),
         deadline=min(filter(None, [own_deadline, parent.deadline if parent else None]), default=None),
         run=parent.run if parent else None,
@@ -77,6 +77,6 @@ def open_scope(agent: Agent, call: Call, task: Task, path: Path) -> Scope:
     )
 
 
-def _deps(agent: Agent, call: Call, parent: Scope | None) -> Any:
+def _deps(agent: Agent, call: TaskCall, parent: Scope | None) -> Any:
     deps = parent.deps() if call.deps is None and parent else call.deps
     return agent.deps() if deps is None and agent.deps else deps

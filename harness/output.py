@@ -33,7 +33,7 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
     return output.model_json_schema()
 
 
-def parsed(output: type[BaseModel], text: str) -> BaseModel:
+def parse_output(output: type[BaseModel], text: str) -> BaseModel:
     """Parse the answer that follows any `<think>` block.
 
     It may be in a code fence, unless an object outside the fence leaves open which one is meant.
@@ -45,7 +45,7 @@ def parsed(output: type[BaseModel], text: str) -> BaseModel:
     return output.model_validate_json((inside.removeprefix("json") if is_fenced else text).strip())
 
 
-async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:
+async def run_strategy(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:
     output = scope.output
     if output is None:
         return await strategy(scope)
@@ -58,7 +58,7 @@ async def answer(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any
             scope.messages.append(Inserted(role="user", content=repair))
         text = to_text(await (repair_with if problem else strategy)(scope))
         try:
-            return parsed(output, text)
+            return parse_output(output, text)
         except ValidationError as error:
             problem = explain_invalid(error)
     raise BadOutputError(f"The answer is no valid {output.__name__} after {MAX_REPAIRS} repairs: {problem}.")

@@ -12,20 +12,20 @@ from ..tracing import genai, names
 from ..tracing.recording import current_recording
 from ..tracing.tasks import Task, mark_failed
 from ..versions.lookup import pinned, registered_versions
-from .call import Call
+from .call import TaskCall
 from .context.selection import choose_examples, choose_tools
 from .durable.control import claim, wait_for_lease
 from .durable.records import Start
 from .durable.run import DurableRun
 from .guards.enforcement import enforces, guarding, screen_input, screen_output
 from .layers.handover import HandedOver
-from .layers.offering import equip
+from .layers.offering import load_tools
 from .memory import task_memory
-from .opening import open_scope, place_in_task
+from .opening import next_agent_path, open_scope
 from .result import Result, Status
-from .saving.early import reading_early
+from .saving.early import prefetching
 from .scope import Scope
-from .shadowing.live import follow
+from .shadowing.live import prepare_shadow
 from .steps import BoundError, Halt, LimitError
 from .strategies.choosing import follow_strategy
 
@@ -33,13 +33,13 @@ if TYPE_CHECKING:
     from .agent import Agent
 
 
-async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> Result:
+async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) -> Result:
     """`run` is given to resume a task."""
-    path, task = place_in_task(), call.task(agent.name, run.trace_id if run else None)
+    path, task = next_agent_path(), call.task(agent.name, run.trace_id if run else None)
     try:
         with task:
             scope = open_scope(agent, call, task, path)
-            shadow = None if path or (run and run.saved and run.saved.has_begun) else follow(agent, call)
+            shadow = None if path or (run and run.saved and run.saved.has_begun) else prepare_shadow(agent, call)
             if run:
                 run.resume_under(task)
             elif not path and agent.durable and _may_keep_a_journal():
@@ -61,10 +61,10 @@ async def run_task(agent: Agent, call: Call, run: DurableRun | None = None) -> R
 
 async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
     await threads.call(wait_for_lease, trace_id)
-    return await go_on(agent, claim(trace_id), **unsaved)
+    return await resume_claimed(agent, claim(trace_id), **unsaved)
 
 
-async def go_on(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
+async def resume_claimed(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
     """Run a saved task whose lease this process holds."""
     assert run.saved is not None
     try:
@@ -73,7 +73,7 @@ async def go_on(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
         run.release("interrupted", describe(error))
         raise
     with pinned(prompts):
-        return await run_task(agent, Call.from_json(run.saved.call, **unsaved), run)
+        return await run_task(agent, TaskCall.from_json(run.saved.call, **unsaved), run)
 
 
 async def _work(scope: Scope, task: Task) -> Result:
@@ -83,9 +83,9 @@ async def _work(scope: Scope, task: Task) -> Result:
     try:
         with guarding(scope, task):
             await screen_input(scope)
-            await equip(scope)
+            await load_tools(scope)
             await choose_examples(scope)
-            async with task_memory(scope), reading_early(scope):
+            async with task_memory(scope), prefetching(scope):
                 await choose_tools(scope)  # they get the room that memory leaves
                 task.output = await screen_output(scope, await follow_strategy(scope))
         task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))

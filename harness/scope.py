@@ -20,13 +20,13 @@ from .guards.enforcement import append_tool_results
 from .guards.guard import Flag
 from .interception import current_replay
 from .layers.unfinished import finish_side_call
-from .ledger import Budget, Ledger
+from .ledger import Budget, UsageLedger
 from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
 from .models.providers import model_named
 from .output import schema_of
-from .seam import TURN_LAYERS, perform, perform_chore
-from .steps import Answer, Ask, ChoreError, Path, Request, Step, ToolRequest, ToolResult, TurnLayer
+from .seam import TURN_MIDDLEWARE, perform, perform_chore
+from .steps import Answer, Ask, ChoreError, Request, Step, StepPath, ToolRequest, ToolResult, TurnMiddleware
 from .tools.base import Context, InternalTool, Tool
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class Scope:
     variables: dict[str, Any]
     messages: list[Message]  # the conversation so far, without the prompt's opening
     on_text: Callable[[str], None] | None
-    path: Path
-    ledger: Ledger
+    path: StepPath
+    ledger: UsageLedger
     user_budget: Budget | None
     deadline: float | None  # on the monotonic clock
     run: DurableRun | None
@@ -86,7 +86,7 @@ class Scope:
         forced, self._forced = self._forced, None  # forcing every call would leave no way to answer
         request = self.request(forced)
         ask: Ask = self._complete
-        for layer in reversed(TURN_LAYERS):
+        for layer in reversed(TURN_MIDDLEWARE):
             ask = functools.partial(_take_turn, layer, self, ask)
         reply = await ask(request)
         self.messages.append(reply.message)
@@ -152,7 +152,7 @@ class Scope:
         child = copy.copy(self)
         child.path, child.messages = self._next_path(), list(self.messages if messages is None else messages)
         child.on_text, child.leads, child._issued = None, False, 0
-        child.ledger, child.branches = Ledger(Budget(), self.ledger), (*self.branches, len(child.path))
+        child.ledger, child.branches = UsageLedger(Budget(), self.ledger), (*self.branches, len(child.path))
         inherited = self._states.items() if messages is None else ()
         child._states = {kind: _forked(state) for kind, state in inherited if dataclasses.is_dataclass(state)}
         if read_only:
@@ -195,7 +195,7 @@ class Scope:
     def _issue(self, request: Request) -> Awaitable[Answer]:
         return perform(Step(request, self, self._next_path()))
 
-    def _next_path(self) -> Path:
+    def _next_path(self) -> StepPath:
         self._issued += 1
         return (*self.path, self._issued)
 
@@ -207,5 +207,5 @@ def _forked(state: T) -> T:
     return fork
 
 
-async def _take_turn(layer: TurnLayer, scope: Scope, ask: Ask, request: ModelRequest) -> ModelReply:
+async def _take_turn(layer: TurnMiddleware, scope: Scope, ask: Ask, request: ModelRequest) -> ModelReply:
     return await layer(scope, request, ask)

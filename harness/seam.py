@@ -7,78 +7,78 @@ from .executor import delegate, execute
 from .layers.approval import approval
 from .layers.audit import audit
 from .layers.budget import budget, meter
-from .layers.handover import handover
-from .layers.intercept import guard, recording, stand_in
+from .layers.handover import stop_after_handoff
+from .layers.intercept import block_writes, play_recording, stand_in
 from .layers.journal import journal
-from .layers.loops import loops
-from .layers.offering import still_allowed
-from .layers.once import note_doubts, once
+from .layers.loops import detect_loops
+from .layers.offering import allow_list
+from .layers.once import at_most_once, track_uncertain_writes
 from .layers.retry import fallback, retry
 from .layers.text_protocol import text_protocol
 from .layers.thinking import drop_stale_thinking
-from .layers.timing import step_time, task_time
+from .layers.timing import step_timeout, task_timeout
 from .layers.trace import trace
 from .layers.unfinished import finish_turn
-from .saving.allowance import allowance
+from .saving.allowance import daily_budget
 from .saving.cache import cache
-from .saving.early import start_reads, take_read
+from .saving.early import start_prefetch, use_prefetched
 from .saving.rates import rate_limit
 from .saving.routing import routing
-from .steps import Layer, Proceed, TurnLayer
+from .steps import Middleware, Proceed, TurnMiddleware
 
 # Around each turn of the conversation, outermost first. These may reshape the request, and take several steps.
-TURN_LAYERS: list[TurnLayer] = [
-    handover,
-    start_reads,
+TURN_MIDDLEWARE: list[TurnMiddleware] = [
+    stop_after_handoff,
+    start_prefetch,
     finish_turn,
     routing,  # nothing between it and the model may take a step after the reply
     window,  # the last that may change the messages
 ]
 
 # Around each step, outermost first.
-LAYERS: list[Layer] = [
+STEP_MIDDLEWARE: list[Middleware] = [
     # These see every step, so a resume or a replay decides just as the first run did.
     budget,
-    loops,
-    note_doubts,
+    detect_loops,
+    track_uncertain_writes,
     delegate,
     # These may answer in place of the world.
     stand_in,
-    recording,
-    guard,
+    play_recording,
+    block_writes,
     journal,
     # These see only what really happens.
-    still_allowed,
+    allow_list,
     approval,
-    allowance,
-    task_time,
-    once,
+    daily_budget,
+    task_timeout,
+    at_most_once,
     audit,
     fallback,
     cache,
     drop_stale_thinking,
     retry,
     rate_limit,
-    take_read,
+    use_prefetched,
     trace,
     text_protocol,
-    step_time,
+    step_timeout,
 ]
 
 # For a tool that another framework calls. That framework has its own loop, limits and retries.
-GUEST_LAYERS: list[Layer] = [stand_in, recording, guard, approval, audit, trace]
+EXTERNAL_TOOL_MIDDLEWARE: list[Middleware] = [stand_in, play_recording, block_writes, approval, audit, trace]
 
 # For the harness's own steps, which no limit stops.
-CHORE_LAYERS: list[Layer] = [meter, recording, journal, trace]
+INTERNAL_STEP_MIDDLEWARE: list[Middleware] = [meter, play_recording, journal, trace]
 
 
-def through(layers: list[Layer], end: Proceed) -> Proceed:
+def compose(layers: list[Middleware], end: Proceed) -> Proceed:
     return functools.reduce(lambda inner, layer: _around(inner, layer), reversed(layers), end)
 
 
-def _around(inner: Proceed, layer: Layer) -> Proceed:
+def _around(inner: Proceed, layer: Middleware) -> Proceed:
     return lambda step: layer(step, inner)
 
 
-perform = through(LAYERS, execute)
-perform_chore = through(CHORE_LAYERS, execute)
+perform = compose(STEP_MIDDLEWARE, execute)
+perform_chore = compose(INTERNAL_STEP_MIDDLEWARE, execute)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .durable.run import DurableRun
     from .scope import Scope
 
-Path = tuple[int, ...]
+StepPath = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ Answer = ModelReply | ToolResult
 
 
 @dataclass
-class Notes:
+class StepNotes:
     """What the inner layers tell the outer ones about a step."""
 
     spans: list[Any] = field(default_factory=list)  # the SDK's span of each attempt
@@ -68,8 +68,8 @@ class Step:
 
     request: Request
     owner: Scope | None = None
-    path: Path = ()
-    notes: Notes = field(default_factory=Notes)
+    path: StepPath = ()
+    notes: StepNotes = field(default_factory=StepNotes)
     aside: bool = False  # a model call that is no turn of the conversation
 
     @property
@@ -86,7 +86,7 @@ class Step:
         return self.request.tool if isinstance(self.request, ToolRequest) else None
 
     @property
-    def is_chore(self) -> bool:
+    def is_internal(self) -> bool:
         return isinstance(self.tool, InternalTool)
 
     @property
@@ -108,9 +108,9 @@ class Step:
 
 
 Proceed = Callable[[Step], Coroutine[Any, Any, Answer]]
-Layer = Callable[[Step, Proceed], Coroutine[Any, Any, Answer]]
+Middleware = Callable[[Step, Proceed], Coroutine[Any, Any, Answer]]
 Ask = Callable[[ModelRequest], Coroutine[Any, Any, ModelReply]]
-TurnLayer = Callable[["Scope", ModelRequest, Ask], Coroutine[Any, Any, ModelReply]]
+TurnMiddleware = Callable[["Scope", ModelRequest, Ask], Coroutine[Any, Any, ModelReply]]
 
 running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)  # set while a tool runs
 
@@ -135,15 +135,15 @@ class Halt(BaseException):
         self.status, self.reason = status, reason
 
 
-def raise_gravest(outcomes: Iterable[object]) -> None:
+def raise_most_severe(outcomes: Iterable[object]) -> None:
     """Of what parallel steps raised, a wait comes before a failure, and that before a limit."""
     if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
         raise min(failures, key=lambda failure: (isinstance(failure, Exception), isinstance(failure, LimitError)))
 
 
-def path_text(path: Path) -> str:
+def path_text(path: StepPath) -> str:
     return ".".join(map(str, path))
 
 
-def parse_path(text: str) -> Path:
+def parse_path(text: str) -> StepPath:
     return tuple(int(part) for part in text.split(".") if part.isdecimal())

@@ -12,7 +12,7 @@ from ..tracing import flush
 from ..tracing.sdk import make_global
 from ..tracing.tasks import Task
 from .agent import Agent
-from .call import Call
+from .call import TaskCall
 from .durable.admin import TaskAdmin
 from .durable.records import check_not_ended
 from .result import Result
@@ -20,7 +20,7 @@ from .running import run_task
 from .steps import Halt
 
 
-async def run_target(target: Any, call: Call, name: str | None = None) -> Result:
+async def run_target(target: Any, call: TaskCall, name: str | None = None) -> Result:
     """A function runs inside a task, so that the spans of any instrumentation make one trace."""
     if isinstance(target, Agent):
         return await run_task(target, call)

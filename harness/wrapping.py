@@ -18,10 +18,10 @@ from ..core.jsontext import parse_or_keep, to_json
 from ..core.messages import ToolCall
 from ..core.threads import run_sync
 from ..tracing.recording import current_recording
-from .executor import returned
+from .executor import tool_result
 from .interception import current_interception
 from .layers.intercept import refuse_write
-from .seam import GUEST_LAYERS, through
+from .seam import EXTERNAL_TOOL_MIDDLEWARE, compose
 from .steps import Answer, Step, ToolRequest, ToolResult, running_step
 from .tools.base import OPTIONS, Effect, Tool, ToolOptions
 
@@ -102,11 +102,11 @@ async def _perform(made: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is
         finally:
             running_step.reset(token)
         values.append(value)
-        return returned(value)
+        return tool_result(value)
 
     given = inspect.signature(made.function).bind(*args, **kwargs).arguments
     arguments = to_json({name: value for name, value in given.items() if _is_from_the_model(name, value)})
-    result = await through(GUEST_LAYERS, run)(Step(ToolRequest(ToolCall("", made.name, arguments), made)))
+    result = await compose(EXTERNAL_TOOL_MIDDLEWARE, run)(Step(ToolRequest(ToolCall("", made.name, arguments), made)))
     return values[0] if values else _recorded_value(made, typing.cast(ToolResult, result))
 
 

@@ -6,7 +6,7 @@ import sqlite3
 
 from ..core.errors import CheckreinError, NotFoundError
 from ..core.jsontext import from_json, to_json
-from ..harness.audit import Event, append_events
+from ..harness.audit import AuditEvent, append_events
 from ..harness.shadowing.log import totals_of
 from ..versions.arms import COLUMNS, Rollout, running_rollout
 from ..versions.registry import PRODUCTION, find_prompt, labelled_version, move_label
@@ -96,7 +96,7 @@ def decide(db: sqlite3.Connection, rollout: Rollout, decision: Decision) -> None
     keep_check(db, rollout, decision.evidence, always=True)
     db.execute("INSERT INTO rollout_decisions VALUES (NULL, ?, ?)", (rollout.id, to_json(decision)))
     detail = {"rollout": rollout.id, "candidate": rollout.candidate, "share": f"{decision.share:g}"}
-    event = Event(f"rollout.{decision.action}", rollout.name, decision.by, detail | {"reason": decision.reason})
+    event = AuditEvent(f"rollout.{decision.action}", rollout.name, decision.by, detail | {"reason": decision.reason})
     append_events(db, [event])
     has_ended = decision.action in _SHARE_AT_END
     if has_ended or decision.action == "ramped":

@@ -13,7 +13,7 @@ from semver import Version
 from ..core.backend import Service, operation
 from ..core.caller import actor
 from ..core.errors import CheckreinError, NotFoundError
-from ..harness.audit import Event, append_events
+from ..harness.audit import AuditEvent, append_events
 from .files import format_prompt_file
 from .prompt import UNNAMED, Block, Example, Prompt, pin_blocks
 
@@ -98,7 +98,7 @@ def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | N
         row = (prompt.name, label, prompt.version, time.time_ns())
         db.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)", row)
         detail = {"label": label, "from": before or "", "to": prompt.version}
-        append_events(db, [Event("label.moved", prompt.name, by, detail)])
+        append_events(db, [AuditEvent("label.moved", prompt.name, by, detail)])
     return before
 
 

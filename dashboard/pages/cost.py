@@ -14,7 +14,7 @@ from ...core.errors import CheckreinError
 from ...core.workspace import current_workspace
 from ...evals.judges.judge_log import JudgeLog
 from ...evals.runs.run_log import success_threshold
-from ...harness.saving.spending import DailyUse, Spending
+from ...harness.saving.spending import DailySpending, DailyUse
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
 from ...tracing.words import (
@@ -307,7 +307,7 @@ USERS_SHOWN = 10
 
 
 def budgets() -> None:
-    rows = [_user_row(used) for used in use(Spending).today(USERS_SHOWN)]
+    rows = [_user_row(used) for used in use(DailySpending).today(USERS_SHOWN)]
     if (limit := current_workspace().settings.judge.live.daily_usd) is not None:
         judge = link("The live judge", view.to_unfiltered("traces", where=condition("purpose", "judge"), since="24h"))
         rows.append([judge, _of(use(JudgeLog).spent_today(), limit, dollars), "-", "-"])

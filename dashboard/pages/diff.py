@@ -4,7 +4,7 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, shorten
-from ...harness.replaying.diffing import StepPair, TraceDiff, action, diff_traces, outcome
+from ...harness.replaying.diffing import StepPair, TraceDiff, diff_traces, step_action, step_outcome
 from ...tracing import names
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
@@ -102,11 +102,11 @@ def _pair(old: Trace, new: Trace, pair: StepPair, parts_here: bool) -> Html:
             f"div.turn.{'failed' if span.error else ''}.{'selected' if parts_here else ''}",
             tag(
                 "div.byline",
-                tag("b.data", shorten(action(span), 200)),
+                tag("b.data", shorten(step_action(span), 200)),
                 cost_badge("replayed") if is_replayed(span) else None,
                 link(f"step {span.step}", view.to("replay", id=trace.trace_id, step=span.step), "end"),
             ),
-            text_block(outcome(span), folded=pair.is_same),
+            text_block(step_outcome(span), folded=pair.is_same),
         )
 
     is_dim = pair.is_same and not parts_here

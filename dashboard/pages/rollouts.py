@@ -11,7 +11,7 @@ from ...core.errors import ConflictError
 from ...rollouts import GuardEvidence, RolloutCheck, Rollouts, RolloutStatus
 from ...rollouts.display import percent, points
 from ...rollouts.report import headline, is_stale
-from ...rollouts.shadow import ShadowPair, Side, compare_shadow
+from ...rollouts.shadow import PairSide, ShadowPair, compare_shadow
 from ...rollouts.shadow.comparison import WHY_LEFT_OUT
 from ...tracing.names import PRODUCTION
 from ...tracing.queries import Filter, TraceQuery
@@ -311,7 +311,7 @@ def _pair_row(pair: ShadowPair, asked: str | None) -> list[Content]:
     ]
 
 
-def _side(side: Side | None) -> Content:
+def _side(side: PairSide | None) -> Content:
     if side is None:
         return "-"
     scores = "".join(f" · {name} {value:g}" for name, value in side.scores.items() if value is not None)

@@ -12,7 +12,7 @@ from ...tracing import names
 from ...tracing.prices import Priced
 from ...tracing.span import Attributes
 from ...versions.agent_settings import ContextSettings, read_context_settings
-from ..marks import Part, part_of
+from ..marks import ContextPart, part_of
 from ..models import Model, ModelRequest
 from ..models.text_protocol import PROTOCOLS, call_overhead_text, rules_for
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE, CountTokens, count_message, tokenizer_for
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 ATTACHMENT_TOKENS = 1000  # for an image or a file, whose real cost only the provider knows
-_EMPTY: dict[Part, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
+_EMPTY: dict[ContextPart, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
 
 
 def count_tokens(model: Model, text: str) -> int:
@@ -37,7 +37,7 @@ class RequestSizer:
     def __init__(self, count: CountTokens, tool_protocol: str) -> None:
         self.count, self._protocol = count, PROTOCOLS.get(tool_protocol)
         self._per_call = TOKENS_AROUND_A_MESSAGE + count(call_overhead_text(self._protocol)) if self._protocol else 0
-        self._last: tuple[list[Message], dict[Part, int]] = [], _EMPTY
+        self._last: tuple[list[Message], dict[ContextPart, int]] = [], _EMPTY
         self._tools: tuple[object, int] = None, 0
 
     def message(self, message: Message) -> int:
@@ -46,7 +46,7 @@ class RequestSizer:
             size += ATTACHMENT_TOKENS * sum(isinstance(part, dict) and "text" not in part for part in content)
         return size
 
-    def split(self, request: ModelRequest) -> dict[Part, int]:
+    def split(self, request: ModelRequest) -> dict[ContextPart, int]:
         """The size of each part."""
         (known, split), tools = self._last, self._tools  # read once, since branches share a scale across threads
         if request.messages[: len(known)] != known:
@@ -80,7 +80,11 @@ def sizer_for(scope: Scope, model: Model | None) -> RequestSizer:
 
 
 ASSUMED_WINDOW = 128_000  # for the shares, where a model's window is not known
-_ORDER: tuple[Part, ...] = ("system", "memory", "tools")  # in which unused room is passed on; history has what is left
+_ORDER: tuple[ContextPart, ...] = (
+    "system",
+    "memory",
+    "tools",
+)  # in which unused room is passed on; history has what is left
 
 
 def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "memory", "tools"]) -> int:

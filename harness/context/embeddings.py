@@ -22,10 +22,10 @@ from ...tracing.sdk import joined
 from ...tracing.span import Attributes
 from ...tracing.tasks import mark_failed
 from ..layers.retry import retry
-from ..ledger import Charge, Ledger
+from ..ledger import StepCharge, UsageLedger
 from ..models import ModelError, ModelReply, ModelRequest
 from ..models.embedders import Embedder, HostedEmbedder, Vectors, embedder_for
-from ..saving.allowance import allowance
+from ..saving.allowance import daily_budget
 from ..saving.rates import rate_limit
 from ..steps import Answer, LimitError, Step, running_step
 
@@ -97,7 +97,7 @@ async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_
     try:
         if not past_limits:
             _check_task_limits(scope)
-        await allowance(Step(request, scope), attempts, is_step=False, refuses=not past_limits)
+        await daily_budget(Step(request, scope), attempts, is_step=False, refuses=not past_limits)
     except LimitError as limit:  # the caller goes on without vectors, and the task's next step meets the limit
         raise ModelError(str(limit), "quota") from limit
     return made[0]
@@ -106,10 +106,10 @@ async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_
 def _check_task_limits(scope: Scope) -> None:
     """Raise at a limit on tokens or dollars. A recorded step's earlier calls count, though it has not ended yet."""
     step = running_step.get()
-    pending = [Charge(step.notes.charge)] if step and step.is_chore and step.notes.charge else []
+    pending = [StepCharge(step.notes.charge)] if step and step.is_internal and step.notes.charge else []
     for ledger in scope.ledger.with_parents():
         tokens = ledger.tokens + sum(charge.tokens for charge in pending)
-        so_far = Ledger(ledger.budget, ledger, tokens=tokens, charges=[*ledger.charges, *pending])
+        so_far = UsageLedger(ledger.budget, ledger, tokens=tokens, charges=[*ledger.charges, *pending])
         if limit := so_far.limit_reached(dataclasses.replace(ledger.budget, steps=None)):
             raise LimitError(f"It reached {limit}.")
 
@@ -125,7 +125,7 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str], marks: Att
     span = joined().tracer.start_span(
         f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.known(identity | marks)
     )
-    if (step := running_step.get()) and step.is_chore:
+    if (step := running_step.get()) and step.is_internal:
         step.notes.spans.insert(0, span)  # for the journal
     with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
         try:
@@ -143,8 +143,8 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str], marks: Att
 def _enter(scope: Scope, charge: Attributes) -> None:
     """A recorded step carries the sum of its calls, so that a resume or a replay meets a limit where this run does."""
     step = running_step.get()
-    if step is None or not step.is_chore:
-        scope.ledger.enter(Charge(charge))
+    if step is None or not step.is_internal:
+        scope.ledger.enter(StepCharge(charge))
         return
     sums = {key: step.notes.charge.get(key, 0) + charge[key] for key in _SUMMED if key in charge}
     step.notes.charge = charge | sums

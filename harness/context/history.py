@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.messages import Message, message_text, tool_calls
 from ...versions.agent_settings import ContextSettings
-from ..marks import MARK, Inserted, part_of
+from ..marks import UNTRUSTED_PREFIX, Inserted, part_of
 from ..models import ModelError, ModelRequest
 from ..models.providers import model_named
 from .budget import RequestSizer
@@ -187,7 +187,7 @@ def _importance(scope: Scope, exchange: Exchange) -> int:
         return 4
     if not results:
         return 2
-    if all(message_text(result).removeprefix(MARK).startswith("Error") for result in results):
+    if all(message_text(result).removeprefix(UNTRUSTED_PREFIX).startswith("Error") for result in results):
         return 0
     called = (scope.tools.get(call.name) for call in tool_calls(first))
     return 3 if any(tool and tool.options.effect != "read" for tool in called) else 1

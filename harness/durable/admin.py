@@ -10,7 +10,7 @@ from ...core.caller import actor, current_caller
 from ...core.errors import CheckreinError, ConflictError
 from ...core.jsontext import parse_or_keep, to_json
 from ...tracing.privacy.guard import Guard, guard_of
-from ..audit import Event, append_events, digest
+from ..audit import AuditEvent, append_events, digest
 from ..models.base import ToolSpec
 from ..tools.base import BadArgumentsError, SchemaTool, ToolOptions
 from . import tables
@@ -54,7 +54,7 @@ class TaskAdmin(Service):
             detail = {name: digest(text) for name, text in (given | {"reason": decision.reason}).items() if text}
             kind = f"{question.kind}.{decision.word}"
             detail |= {"tool": question.tool, "path": question.path}
-            append_events(db, [Event(kind, record.trace_id, decision.by, detail)])
+            append_events(db, [AuditEvent(kind, record.trace_id, decision.by, detail)])
         return question
 
     @operation()
@@ -68,7 +68,7 @@ class TaskAdmin(Service):
                 db.execute(hold, (PAUSED, record.trace_id))
             change = "UPDATE tasks SET signal = ? WHERE trace_id = ? AND signal IS NOT 'stop'"
             db.execute(change, (signal, record.trace_id))
-            append_events(db, [Event(f"task.{signal}", record.trace_id, actor(by))])
+            append_events(db, [AuditEvent(f"task.{signal}", record.trace_id, actor(by))])
         return record
 
     @operation()
@@ -78,7 +78,7 @@ class TaskAdmin(Service):
             record = _unended(db, prefix)
             instructions = [*tables.signals_of(tables.find_task(db, prefix)).instructions, text]
             db.execute("UPDATE tasks SET instructions = ? WHERE trace_id = ?", (to_json(instructions), record.trace_id))
-            append_events(db, [Event("task.instruct", record.trace_id, actor(by), {"text": digest(text)})])
+            append_events(db, [AuditEvent("task.instruct", record.trace_id, actor(by), {"text": digest(text)})])
         return record
 
     def _shown(self, db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:

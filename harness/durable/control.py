@@ -13,7 +13,7 @@ from ...core.backend import use
 from ...core.jsontext import to_json, to_text
 from ...core.warning import warn_once
 from ...tracing import names
-from ..call import Call
+from ..call import TaskCall
 from .admin import TaskAdmin
 from .journal import LEASE_SECONDS, Journal
 from .records import (
@@ -82,7 +82,7 @@ def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> Non
     wait_for_lease(trace_id)
     run = _claim(trace_id, use(Journal).claim_to_end)
     assert run.saved is not None
-    with Call.from_json(run.saved.call).task(run.saved.record.agent, run.trace_id) as task:
+    with TaskCall.from_json(run.saved.call).task(run.saved.record.agent, run.trace_id) as task:
         run.resume_under(task)
         task.status = status
         task.span.set_attribute(names.REASON, reason)

@@ -94,7 +94,7 @@ class JournalEntry:
         return bool(self.reply or self.result or self.error)
 
     @property
-    def is_chore(self) -> bool:
+    def is_internal(self) -> bool:
         return self.tool is None and self.result is not None
 
 

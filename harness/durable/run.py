@@ -20,7 +20,7 @@ from ...tracing.span import Span
 from ...tracing.tasks import Task, stamp
 from ..audit import digest
 from ..models import ModelError, ModelReply
-from ..steps import Answer, Halt, Path, Step, ToolRequest, ToolResult, parse_path, path_text
+from ..steps import Answer, Halt, Step, StepPath, ToolRequest, ToolResult, parse_path, path_text
 from ..tools.base import BadArgumentsError
 from ..transcript import Transcript
 from ..waiting import ask_backend
@@ -59,7 +59,7 @@ class DurableRun:
         self._token, self._backend = holder.token, current_backend()
         self._journal = self._backend.open(Journal)
         self._entries = {entry.path: entry for entry in saved.entries} if saved else {}
-        self._inside: dict[Path, list[JournalEntry]] = {}
+        self._inside: dict[StepPath, list[JournalEntry]] = {}
         for entry in self._entries.values():
             path = parse_path(entry.path)
             for depth in range(1, len(path)):
@@ -214,7 +214,7 @@ class DurableRun:
         return bool(is_gate and not is_opened and entry.result and not entry.result.error_type)
 
     def _entry(self, step: Step) -> JournalEntry:
-        tool = step.request.call.name if isinstance(step.request, ToolRequest) and not step.is_chore else None
+        tool = step.request.call.name if isinstance(step.request, ToolRequest) and not step.is_internal else None
         scope, instructions = step.scope, step.notes.instructions
         return JournalEntry(
             path_text(step.path), tool, digests_of(step), scope.prompt.ref, instructions, branches=scope.branches

@@ -13,10 +13,10 @@ from ...tracing import names
 from ...tracing.tasks import Task, score
 from ..context.paging import PAGER
 from ..context.texts import with_text
-from ..marks import MARK
+from ..marks import UNTRUSTED_PREFIX
 from ..models import ModelError
 from ..output import BadOutputError
-from ..steps import Answer, ChoreError, Halt, LimitError, ToolResult, raise_gravest
+from ..steps import Answer, ChoreError, Halt, LimitError, ToolResult, raise_most_severe
 from .guard import Flag, Place
 
 if TYPE_CHECKING:
@@ -53,13 +53,13 @@ async def append_tool_results(scope: Scope, calls: list[ToolCall], answers: list
         elif not (failures and enforces(scope, "tool_results")):
             try:  # a task that is ending takes no more steps, since a resume would number them anew
                 content = answer.content if failures else await _screen(scope, "tool_results", answer.content)
-                content = MARK + content if _is_untrusted(scope, call) else content
+                content = UNTRUSTED_PREFIX + content if _is_untrusted(scope, call) else content
             except GuardBlockedError:  # its reason may quote the result
                 content = "Error: the call ran, and a guard blocked its result."
             except Halt as halt:
                 failures.append(halt)
         scope.messages.append(tool_message(call.id, content))
-    raise_gravest(failures)
+    raise_most_severe(failures)
 
 
 async def screen_output(scope: Scope, output: Any) -> Any:

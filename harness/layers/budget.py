@@ -1,7 +1,7 @@
 """Limits on a task. A sub-agent's steps count against its own limits and those of every agent above it."""
 
 from ..interception import current_replay
-from ..ledger import Charge, Ledger
+from ..ledger import StepCharge, UsageLedger
 from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
 
 
@@ -19,7 +19,7 @@ async def budget(step: Step, proceed: Proceed) -> Answer:
 async def meter(step: Step, proceed: Proceed) -> Answer:
     answer = await proceed(step)
     if step.notes.charge:
-        step.scope.ledger.enter(Charge(step.notes.charge, step.notes.replayed))
+        step.scope.ledger.enter(StepCharge(step.notes.charge, step.notes.replayed))
     return answer
 
 
@@ -34,13 +34,13 @@ def _notice_a_raised_limit(step: Step) -> None:
         raise replay.went_past(step.path, limit)
 
 
-def _won_a_race(step: Step, ledger: Ledger, limit: str) -> bool:
+def _won_a_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
     """Parallel work races for a budget that it shares, so a resume or a replay lets the first run's winners through."""
     is_alone = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)
     return not is_alone and _was_admitted(step) and _limit_in_source(ledger) == limit
 
 
-def _limit_in_source(ledger: Ledger) -> str | None:
+def _limit_in_source(ledger: UsageLedger) -> str | None:
     """The limit that would now be reached under the budget of a replay's source. Any other run has only its own."""
     replay = current_replay()
     recorded = replay.budget_of(ledger.agent) if replay and ledger.agent is not None else None

@@ -12,14 +12,14 @@ from ..steps import Ask
 if TYPE_CHECKING:
     from ..scope import Scope
 
-PREFIX = "transfer_to_"
+TRANSFER_PREFIX = "transfer_to_"
 
 
 class HandedOver(BaseException):
     """The agent gives no answer, since another goes on. It is no Exception, so that nothing takes it for a failure."""
 
 
-async def handover(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
+async def stop_after_handoff(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     """No agent has a transfer to itself, so the one that brought the conversation here does not count."""
     if scope.transfers and last_transfer(scope.messages) in scope.transfers:
         raise HandedOver
@@ -33,7 +33,7 @@ def last_transfer(messages: Sequence[Message]) -> str | None:
         if message["role"] == "tool" and not message_text(message).startswith("Error: "):
             succeeded.add(message["tool_call_id"])
         elif calls := tool_calls(message):
-            if made := [call.name for call in calls if call.id in succeeded and call.name.startswith(PREFIX)]:
+            if made := [call.name for call in calls if call.id in succeeded and call.name.startswith(TRANSFER_PREFIX)]:
                 return made[0]
             succeeded.clear()
     return None

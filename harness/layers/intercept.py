@@ -15,12 +15,12 @@ async def stand_in(step: Step, proceed: Proceed) -> Answer:
     return await proceed(step)
 
 
-async def recording(step: Step, proceed: Proceed) -> Answer:
+async def play_recording(step: Step, proceed: Proceed) -> Answer:
     interception = current_interception()
     return await (interception.recording(step, proceed) if interception and interception.recording else proceed(step))
 
 
-async def guard(step: Step, proceed: Proceed) -> Answer:
+async def block_writes(step: Step, proceed: Proceed) -> Answer:
     if step.tool:
         refuse_write(step.tool)
     return await proceed(step)

@@ -7,15 +7,15 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ..marks import Inserted
-from ..steps import Answer, BoundError, Path, Proceed, Step, ToolRequest, ToolResult
+from ..steps import Answer, BoundError, Proceed, Step, StepPath, ToolRequest, ToolResult
 
 WINDOW = 5
 REPEATS = 3  # of one call within the window
 
 
 @dataclass
-class Watch:
-    unjudged: dict[Path, tuple[Step, ToolResult]] = field(default_factory=dict)
+class LoopDetector:
+    unjudged: dict[StepPath, tuple[Step, ToolResult]] = field(default_factory=dict)
     recent: deque[tuple[str, ...]] = field(default_factory=lambda: deque(maxlen=WINDOW))
     seen: set[int] = field(default_factory=set)
     fruitless: int = 0  # calls in a row that failed, or told nothing new
@@ -41,10 +41,10 @@ class Watch:
         return None
 
 
-async def loops(step: Step, proceed: Proceed) -> Answer:
+async def detect_loops(step: Step, proceed: Proceed) -> Answer:
     if step.aside or not step.scope.agent.detect_loops:
         return await proceed(step)
-    watch = step.scope.state(Watch)
+    watch = step.scope.state(LoopDetector)
     if not isinstance(step.request, ToolRequest) and (finding := watch.finding()):
         if watch.warned:
             raise BoundError(f"It was in a loop: after a warning, it again {finding}.")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 AllowList = Collection[str] | Mapping[str, Collection[str]] | Callable[..., Iterable[str]]
 
 
-async def equip(scope: Scope) -> None:
+async def load_tools(scope: Scope) -> None:
     """Both answers are recorded, so a resume and a replay ask neither a server nor the allow list."""
     agent = scope.agent
     if not agent.servers and agent.allow_tools is None:
@@ -37,7 +37,7 @@ async def equip(scope: Scope) -> None:
     scope.offer(tools | built_in)
 
 
-def with_served(agent: str, own: dict[str, Tool], served: Iterable[Tool]) -> dict[str, Tool]:
+def merge_tools(agent: str, own: dict[str, Tool], served: Iterable[Tool]) -> dict[str, Tool]:
     tools = dict(own)
     for each in served:
         if tools.setdefault(each.name, each) is not each:
@@ -59,7 +59,7 @@ def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str])
         )
 
 
-async def still_allowed(step: Step, proceed: Proceed) -> Answer:
+async def allow_list(step: Step, proceed: Proceed) -> Answer:
     """A task may wait for days, so the list is asked again before a call really runs."""
     if (tool := step.tool) and not await is_allowed(step):
         return await answer_with(step, tool_error(f"this user may not use {tool.name}.", "blocked", ran=False))

@@ -11,26 +11,26 @@ _NOT_REPEATED = "it is not known whether this call took effect, and it was not r
 
 
 @dataclass
-class _Doubts:
+class _UncertainWrites:
     calls: set[tuple[str, str]] = field(default_factory=set)  # by tool and arguments
 
 
-async def note_doubts(step: Step, proceed: Proceed) -> Answer:
+async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
     """Remember each write that may have taken effect though it ended in an error, until the same call succeeds."""
     answer = await proceed(step)
     if step.writes and isinstance(step.request, ToolRequest) and isinstance(answer, ToolResult):
         if not answer.error_type:
-            step.scope.state(_Doubts).calls.discard(step.request.key)
+            step.scope.state(_UncertainWrites).calls.discard(step.request.key)
         elif IN_DOUBT in answer.content or answer.error_type == "unknown_outcome":
-            step.scope.state(_Doubts).calls.add(step.request.key)
+            step.scope.state(_UncertainWrites).calls.add(step.request.key)
     return answer
 
 
-async def once(step: Step, proceed: Proceed) -> Answer:
+async def at_most_once(step: Step, proceed: Proceed) -> Answer:
     run = step.run
     if not step.writes or step.tool is None or not isinstance(step.request, ToolRequest):
         return await proceed(step)
-    if step.request.key in step.scope.state(_Doubts).calls or (run and run.began(step)):
+    if step.request.key in step.scope.state(_UncertainWrites).calls or (run and run.began(step)):
         decision = await run.decision(step, "outcome") if run else None
         if not (decision and decision.approved):
             cause = f"{_NOT_REPEATED} {(decision and decision.reason) or ''}"

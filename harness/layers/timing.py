@@ -9,7 +9,7 @@ from ..steps import Answer, LimitError, Proceed, Step, ToolRequest
 from ..tools.base import NoAnswerError
 
 
-async def task_time(step: Step, proceed: Proceed) -> Answer:
+async def task_timeout(step: Step, proceed: Proceed) -> Answer:
     """A write that has begun is left to finish, so that its outcome is known."""
     if step.scope.deadline is None:
         return await proceed(step)
@@ -23,7 +23,7 @@ async def task_time(step: Step, proceed: Proceed) -> Answer:
     raise LimitError("It reached its time limit.")
 
 
-async def step_time(step: Step, proceed: Proceed) -> Answer:
+async def step_timeout(step: Step, proceed: Proceed) -> Answer:
     """A sync tool cannot be cancelled: its thread goes on, and its result is dropped."""
     if (seconds := step.scope.agent.max_step_seconds) is None:
         return await proceed(step)

@@ -24,7 +24,7 @@ async def trace(step: Step, proceed: Proceed) -> Answer:
         except BaseException as error:
             mark_failed(span, error)
             raise
-        if not notes.replayed and not step.is_chore:
+        if not notes.replayed and not step.is_internal:
             notes.charge = charge_attributes(request, answer)
             span.set_attributes(notes.charge)
         span.set_attributes(answer_attributes(step, answer))

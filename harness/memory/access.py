@@ -18,7 +18,7 @@ from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, R
 from .store import MemoryStore
 
 if TYPE_CHECKING:
-    from ..replaying.tape import Tape
+    from ..replaying.tape import Recording
     from ..scope import Scope
 
 
@@ -84,5 +84,5 @@ def _unsaved(user: str) -> MemoryChanges:
 def _start_of_source() -> int | None:
     """A fork or a shadow begins when its source did. Else it would remember how that task ended."""
     interception = current_interception()
-    tape: Tape | None = getattr(interception and interception.recording, "tape", None)
+    tape: Recording | None = getattr(interception and interception.recording, "tape", None)
     return tape.trace.top.span.start_ns if tape else None

@@ -11,7 +11,7 @@ from ..models import ModelReply
 Body = dict[str, Any]
 
 
-def respond(request: Body, reply: ModelReply) -> Body | Iterator[Body | str]:
+def chat_response(request: Body, reply: ModelReply) -> Body | Iterator[Body | str]:
     whole = completion(request, reply)
     if not request.get("stream"):
         return whole

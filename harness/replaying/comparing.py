@@ -12,24 +12,24 @@ from ...core.jsontext import parse_or_keep, to_text
 from ...core.messages import Message, tool_calls
 from ...tracing import names
 from ...tracing.trace import TraceSpan
-from ..marks import MARK
+from ..marks import UNTRUSTED_PREFIX
 from ..models import ModelRequest
 
 Redact = Callable[[str], str] | None
-Finding = tuple[str, Any, Any]  # what differs, as it was, and as it is now
+Mismatch = tuple[str, Any, Any]  # what differs, as it was, and as it is now
 
 _PLACEHOLDER = re.compile(r"\[redacted [\w-]+\]")
 
 
 @dataclass(frozen=True)
-class Difference:
+class StepDifference:
     step: int
     what: str
     recorded: str
     now: str
 
     @classmethod
-    def at(cls, step: int, finding: Finding) -> "Difference":
+    def at(cls, step: int, finding: Mismatch) -> "StepDifference":
         what, *sides = finding
         return cls(step, what, *(_readable(side) for side in sides))
 
@@ -42,7 +42,7 @@ class Difference:
         return [line for line in itertools.islice(diff, 2, None) if not line.startswith("@@")]
 
 
-class Said(NamedTuple):
+class NormalizedMessage(NamedTuple):
     """A message without what frameworks vary freely: ids, spacing in JSON, and the shape of its content."""
 
     role: str
@@ -54,7 +54,7 @@ class Said(NamedTuple):
         return "\n".join([*filter(None, [self.text]), *(f"{name}({to_text(given)})" for name, given in self.calls)])
 
 
-def normalise(messages: list[Message]) -> list[Said]:
+def normalize_messages(messages: list[Message]) -> list[NormalizedMessage]:
     places: dict[str, int] = {}
     said, count = [], itertools.count()
     for message in messages:
@@ -62,12 +62,12 @@ def normalise(messages: list[Message]) -> list[Said]:
         places |= {call.id: next(count) for call in calls}  # a result pairs with the nearest earlier call of its id
         role = "system" if message["role"] == "developer" else message["role"]
         asked = [(call.name, parse_or_keep(call.arguments)) for call in calls]
-        said.append(Said(role, _text(message), asked, places.get(message.get("tool_call_id") or "?")))
+        said.append(NormalizedMessage(role, _text(message), asked, places.get(message.get("tool_call_id") or "?")))
     groups = itertools.groupby(said, key=lambda each: each.role == "tool")
     return [each for _, group in groups for each in sorted(group, key=lambda each: each.answers or 0)]
 
 
-def request_findings(span: TraceSpan, request: ModelRequest, redact: Redact, is_ours: bool) -> Iterator[Finding]:
+def request_findings(span: TraceSpan, request: ModelRequest, redact: Redact, is_ours: bool) -> Iterator[Mismatch]:
     """Only our own spans hold the model and its parameters exactly as they were asked for."""
     if not span.facts.get("truncated"):
         added = () if is_ours else parse_or_keep(span.span.attributes.get(names.INSTRUCTIONS)) or ()
@@ -85,10 +85,10 @@ def request_findings(span: TraceSpan, request: ModelRequest, redact: Redact, is_
             yield "the parameters", params, request.params
 
 
-def message_findings(recorded: list[Message], now: list[Message], redact: Redact = None) -> Iterator[Finding]:
+def message_findings(recorded: list[Message], now: list[Message], redact: Redact = None) -> Iterator[Mismatch]:
     if not recorded:
         return
-    before, after = normalise(recorded), normalise(now)
+    before, after = normalize_messages(recorded), normalize_messages(now)
     if all(each.role != "system" for each in before):
         after = [each for each in after if each.role != "system"]
     for place, (old, new) in enumerate(itertools.zip_longest(before, after), 1):
@@ -100,7 +100,7 @@ def message_findings(recorded: list[Message], now: list[Message], redact: Redact
                 return  # the rest may only be shifted
 
 
-def tool_findings(recorded: dict[str, Any], now: dict[str, Any], redact: Redact = None) -> Iterator[Finding]:
+def tool_findings(recorded: dict[str, Any], now: dict[str, Any], redact: Redact = None) -> Iterator[Mismatch]:
     if recorded.keys() != now.keys():
         yield "the tools on offer", "\n".join(sorted(recorded)), "\n".join(sorted(now))
     for name in sorted(recorded.keys() & now.keys()):
@@ -124,7 +124,7 @@ def is_same(recorded: Any, now: Any, redact: Redact) -> bool:
     return _fits_placeholders(old, new) or parse_or_keep(redact(new)) == parse_or_keep(old)
 
 
-def _is_same_message(old: Said, new: Said, redact: Redact) -> bool:
+def _is_same_message(old: NormalizedMessage, new: NormalizedMessage, redact: Redact) -> bool:
     return old == new or (
         old.role == new.role
         and old.answers in (None, new.answers)
@@ -148,7 +148,7 @@ def _fits_placeholders(recorded: str, now: str) -> bool:
 def _unmarked(message: Message) -> Message:
     """Another framework gave its model the same results without our mark."""
     content = message.get("content")
-    return message | {"content": content.removeprefix(MARK)} if isinstance(content, str) else message
+    return message | {"content": content.removeprefix(UNTRUSTED_PREFIX)} if isinstance(content, str) else message
 
 
 def _text(message: Message) -> str:

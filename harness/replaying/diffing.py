@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...core.jsontext import to_text
 from ...tracing.trace import Trace, TraceSpan
 from .alignment import matches
-from .comparing import Difference, Finding, message_findings, normalise, tool_findings
+from .comparing import Mismatch, StepDifference, message_findings, normalize_messages, tool_findings
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class StepPair:
 class TraceDiff:
     pairs: list[StepPair]
     parting: StepPair | None
-    differences: list[Difference]  # at the parting
+    differences: list[StepDifference]  # at the parting
 
 
 def diff_traces(old: Trace, new: Trace) -> TraceDiff:
@@ -34,25 +34,25 @@ def diff_traces(old: Trace, new: Trace) -> TraceDiff:
     if parting is None:
         return TraceDiff(pairs, None, [])
     number = next(span.step or 0 for span in (parting.old, parting.new) if span)
-    return TraceDiff(pairs, parting, [Difference.at(number, finding) for finding in _findings(parting)])
+    return TraceDiff(pairs, parting, [StepDifference.at(number, finding) for finding in _findings(parting)])
 
 
-def action(span: TraceSpan | None) -> str:
+def step_action(span: TraceSpan | None) -> str:
     """What a step did."""
     if span is None:
         return ""
     return "model" if span.call == "model" else f"{span.name} {to_text(span.arguments)}" if span.call else span.name
 
 
-def outcome(span: TraceSpan) -> str:
+def step_outcome(span: TraceSpan) -> str:
     if span.call == "model" and span.output_message:
-        return normalise([span.output_message])[0].shown()
+        return normalize_messages([span.output_message])[0].shown()
     given = span.result if span.call == "tool" else span.output
     return f"error: {span.error}" if span.error else "" if given is None else to_text(given)
 
 
 def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
-    before, after = ([(action(span), outcome(span)) for span in steps] for steps in (old, new))
+    before, after = ([(step_action(span), step_outcome(span)) for span in steps] for steps in (old, new))
     old_from = new_from = 0
     for old_at, new_at in [*matches(before, after), (len(old), len(new))]:
         for one, other in itertools.zip_longest(old[old_from:old_at], new[new_from:new_at]):
@@ -62,10 +62,10 @@ def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
         old_from, new_from = old_at + 1, new_at + 1
 
 
-def _findings(pair: StepPair) -> Iterator[Finding]:
+def _findings(pair: StepPair) -> Iterator[Mismatch]:
     old, new = pair.old, pair.new
-    if old is None or new is None or action(old) != action(new):
-        yield "what it does", action(old), action(new)
+    if old is None or new is None or step_action(old) != step_action(new):
+        yield "what it does", step_action(old), step_action(new)
         return
     if old.call == "model":
         was, now = (span.facts.get("request_model") or span.facts.get("model") for span in (old, new))
@@ -75,4 +75,4 @@ def _findings(pair: StepPair) -> Iterator[Finding]:
         before, after = ({t["function"]["name"]: t["function"] for t in span.tool_definitions} for span in (old, new))
         yield from tool_findings(before, after)
     if not pair.is_same:
-        yield "the reply" if old.call == "model" else "the result", outcome(old), outcome(new)
+        yield "the reply" if old.call == "model" else "the result", step_outcome(old), step_outcome(new)

@@ -22,13 +22,13 @@ MAX_BODY_BYTES = 256 << 20
 _STATUSES = {"unavailable": 503, "rate_limit": 429, "quota": 402, "refused_key": 401}
 
 
-class Endpoint(ThreadingHTTPServer):
+class ReplayEndpoint(ThreadingHTTPServer):
     """One for the process, since a client keeps its address. Only who knows a whole URL is served."""
 
     request_queue_size = 128
 
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _ReplayHandler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         own_servers.add(("127.0.0.1", self.server_port))
         self.providers: dict[str, str] = {}  # by the secret in their URL here
@@ -57,11 +57,11 @@ class Endpoint(ThreadingHTTPServer):
             self.answer, self.conversations = None, responses_api.Conversations()
 
 
-endpoint = functools.cache(Endpoint)
+endpoint = functools.cache(ReplayEndpoint)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Endpoint
+class _ReplayHandler(BaseHTTPRequestHandler):
+    server: ReplayEndpoint
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -92,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         provider = self.server.providers[secret], self.headers.get("Authorization", "").removeprefix("Bearer ")
         if route.endswith("/chat/completions"):
             body = json.loads(content)
-            return chat_api.respond(body, answer(body, *provider))
+            return chat_api.chat_response(body, answer(body, *provider))
         if route.endswith("/responses"):
             return self.server.conversations.respond(json.loads(content), lambda body: answer(body, *provider))
         self.server.unsupported = CheckreinError(

@@ -19,7 +19,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ...core.errors import CheckreinError
-from .hosts import Address, Hosts, host_text
+from .hosts import Address, AllowedHosts, host_text
 
 # Modules whose background threads export telemetry for the whole process, whichever task happens to start them.
 _EXPORTERS = ("checkrein.", "opentelemetry.", "agents.tracing.", "langsmith.")
@@ -36,7 +36,7 @@ class _BlockedWriteError(BlockedError, PermissionError):
 
 
 class Firewall:
-    def __init__(self, hosts: Hosts) -> None:
+    def __init__(self, hosts: AllowedHosts) -> None:
         self.hosts, self.is_over = hosts, False
         self._blocked: dict[str, None] = {}
 
@@ -63,7 +63,7 @@ _pairs: weakref.WeakSet[socket.socket] = weakref.WeakSet()  # on Windows, these 
 
 
 @contextlib.contextmanager
-def blocking(hosts: Hosts) -> Iterator[Firewall]:
+def blocking(hosts: AllowedHosts) -> Iterator[Firewall]:
     """Let this block, and the threads and asyncio tasks that it starts, connect only to `hosts`."""
     _install()
     firewall = Firewall(hosts)

@@ -13,7 +13,7 @@ from ..models import Model, ModelReply, ModelRequest
 from ..models.base import ToolSpec
 from ..models.openai_chat import OpenAIModel
 from ..models.providers import model_named
-from ..seam import through
+from ..seam import compose
 from ..steps import Halt, Step
 from ..wrapping import wrapped_names
 from .playback import Playback
@@ -26,10 +26,10 @@ class _StrictToolSpec(ToolSpec):
     strict: bool = True
 
 
-class ForeignCalls:
+class ExternalModelCalls:
     def __init__(self, playback: Playback) -> None:
         self._playback = playback
-        self._perform = through([playback, trace], execute)
+        self._perform = compose([playback, trace], execute)
         self.refusal: CheckreinError | None = None
 
     def check_tools(self) -> None:

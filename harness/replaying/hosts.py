@@ -15,7 +15,7 @@ Address = tuple[str, int | None]  # a host and a port, where None is any port; o
 _DEFAULT_PORTS = {"http": 80, "https": 443, "clickhouse": 8123, "clickhouses": 8443}
 
 
-class Hosts:
+class AllowedHosts:
     """A list of allowed hosts, which also knows them by the IP addresses that their names resolve to."""
 
     def __init__(self, allowed: Iterable[str]) -> None:

@@ -16,11 +16,11 @@ from ..executor import tool_error
 from ..layers.trace import answer_with
 from ..ledger import Budget
 from ..models import Model, ModelRequest
-from ..opening import place_in_task
-from ..steps import Answer, Halt, Path, Proceed, Step, ToolRequest, ToolResult, parse_path
-from .comparing import Difference, Finding, has_same_arguments, request_findings
+from ..opening import next_agent_path
+from ..steps import Answer, Halt, Proceed, Step, StepPath, ToolRequest, ToolResult, parse_path
+from .comparing import Mismatch, StepDifference, has_same_arguments, request_findings
 from .firewall import unblocked
-from .tape import Recorded, Tape
+from .tape import RecordedStep, Recording
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class Fork:
 
 class Playback:
     def __init__(
-        self, tape: Tape, fork: Fork | None = None, lenient: bool = False, allowed: frozenset[str] = frozenset()
+        self, tape: Recording, fork: Fork | None = None, lenient: bool = False, allowed: frozenset[str] = frozenset()
     ) -> None:
         self.tape, self.fork, self.lenient, self.allowed = tape, fork, lenient, allowed
-        self.differences: list[Difference] = []
+        self.differences: list[StepDifference] = []
         self.ending: Halt | None = None  # once set, every further request meets it, whatever a framework swallows
         self.live_calls = 0
         self.blocked: list[str] = []  # the write tools that were asked for, and neither recorded nor allowed
@@ -53,7 +53,7 @@ class Playback:
         with self._lock:
             recorded = self._take(step, path) or self._same_write(step)
             is_blocked = not recorded and step.tool is not None and not self._may_run(step)
-            self.live_calls += not (recorded or is_blocked or step.is_chore)
+            self.live_calls += not (recorded or is_blocked or step.is_internal)
         if recorded:
             return await self._play(step, recorded)
         if is_blocked:
@@ -61,13 +61,13 @@ class Playback:
         with unblocked() if self.fork else contextlib.nullcontext():
             return await proceed(self._edited(step))
 
-    def plays(self, path: Path) -> bool:
+    def plays(self, path: StepPath) -> bool:
         path = path[self.skipped_levels :]
         if path in self.tape.agents and not self.fork:
             return True  # it may have had no step
         return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.tape.steps)
 
-    def stop_around(self, path: Path) -> str | None:
+    def stop_around(self, path: StepPath) -> str | None:
         around = path[self.skipped_levels : -1]
         while around and around not in self.tape.agents:
             around = around[:-1]
@@ -81,7 +81,7 @@ class Playback:
             return None
         return agent.span.attributes.get(names.REASON)
 
-    def budget_of(self, agent: Path) -> Budget | None:
+    def budget_of(self, agent: StepPath) -> Budget | None:
         path = agent[self.skipped_levels :]
         span = self.tape.agents.get(path) if path else self.tape.trace.top
         if span and not self.fork and (limits := span.span.attributes.get(names.LIMITS)):
@@ -89,18 +89,20 @@ class Playback:
                 return from_json(Budget, limits)
         return None
 
-    def went_past(self, path: Path, limit: str) -> Halt:
+    def went_past(self, path: StepPath, limit: str) -> Halt:
         number = 1 + sum(
             parse_path(each.facts.get("step") or "") < path[self.skipped_levels :] for each in self.tape.trace.steps
         )
         with self._lock:
-            return self.ending or self._diverge(Difference(number, "its limits", f"It reached {limit}.", "It goes on."))
+            return self.ending or self._diverge(
+                StepDifference(number, "its limits", f"It reached {limit}.", "It goes on.")
+            )
 
-    def played_at(self, path: Path) -> str | None:
+    def played_at(self, path: StepPath) -> str | None:
         recorded = self.tape.by_path.get(path[self.skipped_levels :])
-        return None if not recorded or self._is_live(recorded) else recorded.tool or "" if recorded.is_chore else ""
+        return None if not recorded or self._is_live(recorded) else recorded.tool or "" if recorded.is_internal else ""
 
-    def next_unused(self) -> Recorded | None:
+    def next_unused(self) -> RecordedStep | None:
         """A foreign tool that is not wrapped may have run unseen. Every other step is sure to be asked for."""
         sure = (s for s in self._unused if s.path or not s.tool or (s.is_wrapped and s.tool not in self.allowed))
         return next(sure, None)
@@ -111,16 +113,16 @@ class Playback:
             return
         trace, now = self.tape.trace, f"the task {status}. {reason or ''}".strip()
         left = self.next_unused()  # a chore may have followed the stop that cut the recording short
-        if left and not self._is_live(left) and not (left.is_chore and self.tape.is_cut_short):
-            self.differences.append(Difference(left.number, "that it never came", _describe(left.tool), now))
+        if left and not self._is_live(left) and not (left.is_internal and self.tape.is_cut_short):
+            self.differences.append(StepDifference(left.number, "that it never came", _describe(left.tool), now))
         elif not self.fork and trace.status == "completed" != status:
-            self.differences.append(Difference(len(trace.steps) + 1, "how it ends", "the task completed.", now))
+            self.differences.append(StepDifference(len(trace.steps) + 1, "how it ends", "the task completed.", now))
 
-    def _take(self, step: Step, path: Path) -> Recorded | None:
+    def _take(self, step: Step, path: StepPath) -> RecordedStep | None:
         """The recorded step that this one repeats, or None if it is live."""
         if self.ending:
             raise self.ending
-        if step.is_chore and not self.tape.has_paths:
+        if step.is_internal and not self.tape.has_paths:
             return None  # another framework recorded none
         recorded = self.tape.by_path.get(path) if path and self.tape.has_paths else self._by_content(step)
         if self.fork and (recorded is None or self._is_live(recorded)):
@@ -131,7 +133,7 @@ class Playback:
         if recorded is None or recorded.answer is None or recorded.tool != tool:
             raise self._end(recorded or self.next_unused(), tool)
         del self._unused[recorded]
-        found = [Difference.at(recorded.number, each) for each in self._findings(step, recorded)]
+        found = [StepDifference.at(recorded.number, each) for each in self._findings(step, recorded)]
         known = {(each.what, each.now) for each in self.differences}
         self.differences += [each for each in found if (each.what, each.now) not in known]
         if found and not self.lenient and not self.fork:
@@ -139,7 +141,7 @@ class Playback:
             raise self.ending
         return recorded
 
-    def _by_content(self, step: Step) -> Recorded | None:
+    def _by_content(self, step: Step) -> RecordedStep | None:
         """The first unused step that is the same, so that parallel calls may come in any order. Else the next one."""
         tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
         alike, in_order = itertools.tee(each for each in self._unused if each.tool == tool and not each.path)
@@ -148,7 +150,7 @@ class Playback:
             return next(same, None)
         return next(same, None) or next(in_order, None)
 
-    def _findings(self, step: Step, recorded: Recorded) -> Iterator[Finding]:
+    def _findings(self, step: Step, recorded: RecordedStep) -> Iterator[Mismatch]:
         request = step.request
         if isinstance(request, ModelRequest) and recorded.span:
             yield from request_findings(recorded.span, request, self._redact, is_ours=bool(recorded.path and step.path))
@@ -160,16 +162,16 @@ class Playback:
             if not self._has_arguments(recorded, recorded.arguments, arguments):
                 yield f"the arguments of {recorded.tool}", recorded.arguments, parse_or_keep(arguments)
 
-    def _end(self, expected: Recorded | None, tool: str | None) -> Halt:
+    def _end(self, expected: RecordedStep | None, tool: str | None) -> Halt:
         """The recording has no answer. If it was itself cut short here, that is no difference."""
         if expected is None and self.tape.is_cut_short:
             self.ending = self._end_of_recording()
             return self.ending
         number = expected.number if expected else len(self.tape.trace.steps) + 1
         was = _describe(expected.tool) if expected else "the end of the task"
-        return self._diverge(Difference(number, "what it is", was, _describe(tool)))
+        return self._diverge(StepDifference(number, "what it is", was, _describe(tool)))
 
-    def _diverge(self, difference: Difference) -> Halt:
+    def _diverge(self, difference: StepDifference) -> Halt:
         self.differences.append(difference)
         self.ending = Halt("stopped", f"The replay diverged at step {difference.step}.")
         return self.ending
@@ -178,7 +180,7 @@ class Playback:
         why = self.tape.trace.top.span.attributes.get(names.REASON, "")
         return Halt("stopped", f"The recording ends here, as {self.tape.trace.status}. {why}".strip())
 
-    def _is_live(self, recorded: Recorded) -> bool:
+    def _is_live(self, recorded: RecordedStep) -> bool:
         """A tool is live too if the fork lies within it."""
         if self.fork is None:
             return False
@@ -189,13 +191,13 @@ class Playback:
     def _may_run(self, step: Step) -> bool:
         return step.tool is None or step.tool.options.effect == "read" or step.tool.name in self.allowed
 
-    def _same_write(self, step: Step) -> Recorded | None:
+    def _same_write(self, step: Step) -> RecordedStep | None:
         """A write that may not run gets the result of the recorded call with its name and arguments, once."""
         if self._may_run(step) or not isinstance(step.request, ToolRequest):
             return None
         return self._same_call(step.request)
 
-    def _same_call(self, request: ToolRequest) -> Recorded | None:
+    def _same_call(self, request: ToolRequest) -> RecordedStep | None:
         for each in self._unused:
             asked = parse_or_keep(each.approval.input) if each.approval else each.arguments
             if (
@@ -207,22 +209,22 @@ class Playback:
                 return each
         return None
 
-    def _has_arguments(self, recorded: Recorded, asked: object, arguments: str) -> bool:
+    def _has_arguments(self, recorded: RecordedStep, asked: object, arguments: str) -> bool:
         """Where we recorded them ourselves no framework has filled any in, so a further one makes another call."""
         now = parse_or_keep(arguments)
         if recorded.is_wrapped and isinstance(asked, dict) and isinstance(now, dict):
             asked = dict.fromkeys(now) | asked
         return has_same_arguments(asked, now, self._redact)
 
-    def _pass_over(self, inner: list[Recorded], is_guest: bool) -> None:
+    def _pass_over(self, inner: list[RecordedStep], is_guest: bool) -> None:
         """A tool that does not run makes no calls. The agents in it still take their places, for those after them."""
         with self._lock:
             for each in inner:
                 self._unused.pop(each, None)
         for _ in {each.path[0] for each in inner if each.path and is_guest}:
-            place_in_task()
+            next_agent_path()
 
-    async def _play(self, step: Step, recorded: Recorded) -> Answer:
+    async def _play(self, step: Step, recorded: RecordedStep) -> Answer:
         assert recorded.answer is not None
         self._pass_over(recorded.inside, is_guest=not step.path)
         step.notes.replayed, step.notes.charge = True, recorded.charge

@@ -12,7 +12,7 @@ from ..models.openai_chat import OpenAIModel
 from .endpoint import endpoint
 
 
-def environment(needs_no_key: bool) -> AbstractContextManager[Any]:
+def redirect_environment(needs_no_key: bool) -> AbstractContextManager[Any]:
     """For clients that are yet to be made, in any language."""
     url = endpoint().url_for(OpenAIModel("").base_url)
     changes = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL"), url)
@@ -22,7 +22,7 @@ def environment(needs_no_key: bool) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def sdk_clients() -> Iterator[None]:
+def redirect_clients() -> Iterator[None]:
     """For clients that exist already, or that have an address of their own."""
     import openai
 

@@ -21,7 +21,7 @@ from ...tracing.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.lookup import PromptRef, pinned
 from ..agent import Agent
-from ..call import Call
+from ..call import TaskCall
 from ..interception import intercept
 from ..models import Model
 from ..result import Result, Status
@@ -29,14 +29,14 @@ from ..targets import run_target
 from ..tools.base import as_name_list
 from . import redirecting
 from .arguments import with_input
-from .comparing import Difference
+from .comparing import StepDifference
 from .endpoint import endpoint
 from .firewall import blocking
-from .foreign import ForeignCalls, fork_model
-from .hosts import Hosts
+from .foreign import ExternalModelCalls, fork_model
+from .hosts import AllowedHosts
 from .playback import Fork, Playback
-from .sources import Source, load_source, save_trace
-from .tape import Tape
+from .sources import ReplaySource, load_source, save_trace
+from .tape import Recording
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,19 @@ class Replay:
     diverged_at: int | None  # the first step whose request was not the recorded one; a fork may differ freely
     live_calls: int
     reason: str | None
-    differences: list[Difference] = field(repr=False)
+    differences: list[StepDifference] = field(repr=False)
     blocked: list[str] = field(repr=False)  # write tools that a fork asked for, and that did not run
     trace: Trace = field(repr=False)
     _prompts: list[Prompt] = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the new trace and its prompts as one file, which can be replayed in turn."""
-        used = Tape(self.trace).versions
+        used = Recording(self.trace).versions
         save_trace(self.trace, Path(path), [prompt for prompt in self._prompts if prompt.ref in used])
 
 
 def replay(
-    source: str | os.PathLike[str] | Trace | Source,
+    source: str | os.PathLike[str] | Trace | ReplaySource,
     target: Agent | Callable[..., Any] | str,
     *,
     fork: int | None = None,
@@ -78,16 +78,16 @@ def replay(
     `instruction`. Only the write tools in `allow` run. The task may connect only to `allow_hosts`, each a HOST or
     HOST:PORT, apart from a fork's live model calls and the tools that it runs.
     """
-    hosts = Hosts(as_name_list(allow_hosts))
-    source = source if isinstance(source, Source) else load_source(source)
+    hosts = AllowedHosts(as_name_list(allow_hosts))
+    source = source if isinstance(source, ReplaySource) else load_source(source)
     tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
     playback = Playback(
         tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(as_name_list(allow))
     )
     tape.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
-        target, call, foreign = prepare(stack, target, playback)
-        if isinstance(target, Agent) and tape.has_paths and not tape.is_an_agents:
+        target, call, foreign = prepare_target(stack, target, playback)
+        if isinstance(target, Agent) and tape.has_paths and not tape.is_agent_trace:
             raise CheckreinError(
                 f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
             )
@@ -112,7 +112,7 @@ def replay(
 
 
 def _plan_fork(
-    tape: Tape, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
+    tape: Recording, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
 ) -> Fork | None:
     if step is None:
         if model or result is not None or instruction:
@@ -128,27 +128,29 @@ def _plan_fork(
     return Fork(step, fork_model(model) if model else None, result, instruction)
 
 
-def prepare(stack: ExitStack, target: Any, playback: Playback) -> tuple[Any, Call, ForeignCalls | None]:
+def prepare_target(
+    stack: ExitStack, target: Any, playback: Playback
+) -> tuple[Any, TaskCall, ExternalModelCalls | None]:
     """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
     tape, call = playback.tape, playback.tape.call()
     is_all_ours = tape.has_paths and all(step.path or step.tool for step in tape.steps)
-    foreign = None if is_all_ours and playback.fork else ForeignCalls(playback)
+    foreign = None if is_all_ours and playback.fork else ExternalModelCalls(playback)
     with ExitStack() as environment:
         if not (tape.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
-            environment.enter_context(redirecting.environment(needs_no_key=not playback.fork))
+            environment.enter_context(redirecting.redirect_environment(needs_no_key=not playback.fork))
         target = load_target(target) if isinstance(target, str) else target
         if isinstance(target, Agent):
             return target, call, None
         stack.enter_context(environment.pop_all())
     if foreign:
         foreign.check_tools()
-    playback.skipped_levels = int(tape.is_an_agents)
+    playback.skipped_levels = int(tape.is_agent_trace)
 
     async def served(input: Any) -> Any:
         with ExitStack() as serving:
             if foreign:
                 serving.enter_context(endpoint().serving(foreign.answer))
-                serving.enter_context(redirecting.sdk_clients())
+                serving.enter_context(redirecting.redirect_clients())
             return await read_to_the_end(await call_aside(with_shared_loop(with_input(target, input))))
 
     return served if callable(target) else target, call, foreign

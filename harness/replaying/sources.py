@@ -14,23 +14,23 @@ from ...tracing.store import load_trace
 from ...tracing.trace import Trace
 from ...versions import Prompt
 from ...versions.lookup import registered_versions
-from .tape import Tape
+from .tape import Recording
 
 FORMAT_KEY = "checkreinFormat"
 PROMPTS_KEY = "checkreinPrompts"
 
 
 @dataclass(frozen=True)
-class Source:
-    tape: Tape
+class ReplaySource:
+    tape: Recording
     prompts: list[Prompt]
 
 
-def load_source(source: str | os.PathLike[str] | Trace) -> Source:
+def load_source(source: str | os.PathLike[str] | Trace) -> ReplaySource:
     """`source` is a trace, its id's first characters, or a file's path."""
     trace, saved_prompts = read_trace(source)
-    tape = Tape(trace)
-    return Source(tape, registered_versions(tape.versions) if saved_prompts is None else saved_prompts)
+    tape = Recording(trace)
+    return ReplaySource(tape, registered_versions(tape.versions) if saved_prompts is None else saved_prompts)
 
 
 def read_trace(source: str | os.PathLike[str] | Trace) -> tuple[Trace, list[Prompt] | None]:
@@ -46,7 +46,7 @@ def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) ->
     """OTLP JSON, which `checkrein import` and other tools read too."""
     from ...tracing.otlp import encode_traces
 
-    used = registered_versions(Tape(trace).versions) if prompts is None else prompts
+    used = registered_versions(Recording(trace).versions) if prompts is None else prompts
     spans = encode_traces([span.span for span in trace.spans])
     document = {FORMAT_KEY: FORMAT_VERSION, **spans, PROMPTS_KEY: json.loads(to_json(used))}
     try:

@@ -14,25 +14,25 @@ from ...tracing import genai, names
 from ...tracing.price_gaps import lacks_rate
 from ...tracing.span import Attributes
 from ...tracing.trace import Trace, TraceSpan
-from ..call import Call
+from ..call import TaskCall
 from ..models import ModelError, ModelReply
 from ..models.base import Fault
-from ..steps import Path, ToolResult, parse_path
+from ..steps import StepPath, ToolResult, parse_path
 
 
 @dataclass(eq=False)
-class Recorded:
+class RecordedStep:
     """One model call, tool call or chore."""
 
     number: int  # its step; a tool call that left no span has that of the model call that asked for it
-    path: Path
+    path: StepPath
     answer: ModelReply | ModelError | ToolResult | None  # None where the trace lacks it
     span: TraceSpan | None  # its first attempt in the run that finished it
     tool: str | None = None
     arguments: Any = None
     charge: Attributes = dataclasses.field(default_factory=dict)
     approval: TraceSpan | None = None
-    inside: list["Recorded"] = dataclasses.field(default_factory=list)  # the calls that a tool made itself
+    inside: list["RecordedStep"] = dataclasses.field(default_factory=list)  # the calls that a tool made itself
 
     @property
     def is_wrapped(self) -> bool:
@@ -40,7 +40,7 @@ class Recorded:
         return self.span is not None and names.TOOL_EFFECT in self.span.span.attributes
 
     @property
-    def is_chore(self) -> bool:
+    def is_internal(self) -> bool:
         return self.span is not None and names.CHORE in self.span.span.attributes
 
     @property
@@ -48,7 +48,7 @@ class Recorded:
         return list(parse_or_keep(self.span.span.attributes.get(names.INSTRUCTIONS)) or ()) if self.span else []
 
 
-class Tape:
+class Recording:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.steps = sorted(_read_steps(trace), key=lambda step: step.number)
@@ -64,7 +64,7 @@ class Tape:
         self.is_redacted = any(names.REDACTED in span.span.attributes for span in trace.spans)
 
     @property
-    def is_an_agents(self) -> bool:
+    def is_agent_trace(self) -> bool:
         """Whether its top span is an Agent's, and not a task around one."""
         attributes = self.trace.top.span.attributes
         return self.trace.top.facts["sender"] == names.SCOPE and names.REQUEST_MODEL in attributes
@@ -79,14 +79,14 @@ class Tape:
     def versions(self) -> list[str]:
         return sorted({span.facts["version"] for span in self.trace.spans if span.facts.get("version")})
 
-    def call(self) -> Call:
+    def call(self) -> TaskCall:
         """The arguments that the task began with."""
         top = self.trace.top
         first = next((step.span for step in self.steps if step.span and not step.tool), top)
-        opening = [m for m in (top if self.is_an_agents else first).input_messages if m["role"] != "system"]
+        opening = [m for m in (top if self.is_agent_trace else first).input_messages if m["role"] != "system"]
         variables = parse_or_keep(top.span.attributes.get(names.VARIABLES))
         facts = top.facts.get("user"), top.facts.get("conversation")
-        return Call(self.trace.input, *facts, opening[:-1], variables, self.trace.metadata)
+        return TaskCall(self.trace.input, *facts, opening[:-1], variables, self.trace.metadata)
 
     def check(self, before: int | None = None) -> None:
         """Raise if the steps before that one cannot be played."""
@@ -96,10 +96,10 @@ class Tape:
             for step in needed
             if step.answer is None and (step.path or not step.tool)
         ]
-        is_silent = not self.is_an_agents and all(step.tool and not step.is_wrapped for step in self.steps)
+        is_silent = not self.is_agent_trace and all(step.tool and not step.is_wrapped for step in self.steps)
         if is_silent and (before is None or self.trace.input is None):  # any code at all would match it
             lacking.append("any call of a model or a wrapped tool")
-        if self.is_an_agents and self.trace.input is None:
+        if self.is_agent_trace and self.trace.input is None:
             lacking.insert(0, "the task's input")
         if lacking:
             is_removed = any(names.CONTENT_REMOVED in span.span.attributes for span in self.trace.spans)
@@ -124,7 +124,7 @@ class Tape:
     def _take_results_from_messages(self) -> None:
         """What the model was told next is the truest copy of a foreign tool's result, and often the only one."""
         models = [step for step in self.steps if not step.tool and not step.path]
-        tools_after: dict[Recorded | None, list[Recorded]] = defaultdict(list)  # by the model call before them
+        tools_after: dict[RecordedStep | None, list[RecordedStep]] = defaultdict(list)  # by the model call before them
         latest = None
         for step in self.steps:
             if not step.tool and not step.path:
@@ -139,7 +139,7 @@ class Tape:
             for call in calls:
                 arguments = parse_or_keep(call.arguments)
                 named = sorted((s for s in spans if s.tool == call.name), key=lambda s: s.arguments != arguments)
-                step = named[0] if named else Recorded(asking.number, (), None, None, call.name, arguments)
+                step = named[0] if named else RecordedStep(asking.number, (), None, None, call.name, arguments)
                 spans.remove(step) if named else self.steps.append(step)
                 if call.id in told and not step.is_wrapped:
                     step.answer = ToolResult(told[call.id])
@@ -157,7 +157,7 @@ def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]
     return results
 
 
-def _read_steps(trace: Trace) -> Iterator[Recorded]:
+def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
     attempts: dict[int, list[TraceSpan]] = {}
     for span in sorted(trace.spans, key=lambda span: span.span.start_ns):
         if (span.call or names.CHORE in span.span.attributes) and span.step is not None and not _is_unused(trace, span):
@@ -169,8 +169,8 @@ def _read_steps(trace: Trace) -> Iterator[Recorded]:
         path = first.facts.get("step") or "" if first.facts["sender"] == names.SCOPE else ""
         if path and last.facts.get("error_type") == "CancelledError":
             continue  # its agent ended first, so it has no answer to play
-        step = Recorded(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
-        if step.is_chore:
+        step = RecordedStep(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
+        if step.is_internal:
             given = last.span.attributes
             step.tool, step.arguments = given[names.CHORE], parse_or_keep(given.get(names.INPUT))
             step.answer = _result(last, names.OUTPUT)

@@ -19,14 +19,14 @@ from ...tracing.savings import saving_mark
 from ..audit import digest
 from ..interception import is_production
 from ..layers.trace import answer_with
-from ..ledger import Charge
+from ..ledger import StepCharge
 from ..models import ModelReply, ModelRequest
 from ..models.base import is_normal_stop
 from ..steps import Answer, Proceed, Step, ToolResult
 from ..tools.base import Tool, caching_tools
 from ..waiting import ask_backend
 from .routing import flaw_in
-from .shelf import AnswerCache, Cached, Wanted
+from .shelf import CacheEntry, CacheLookup, CacheStore
 
 logger = logging.getLogger("checkrein")
 
@@ -41,12 +41,12 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
         try:
             return await proceed(step)
         finally:
-            await _unless_down(use(AnswerCache).wrote, _user(step))
+            await _unless_down(use(CacheStore).wrote, _user(step))
     wanted = _wanted(step)
-    found = await _unless_down(use(AnswerCache).find, wanted) if wanted else None
-    if isinstance(found, Cached) and found.reply and not is_normal_stop(found.reply.finish_reason):
+    found = await _unless_down(use(CacheStore).find, wanted) if wanted else None
+    if isinstance(found, CacheEntry) and found.reply and not is_normal_stop(found.reply.finish_reason):
         return await proceed(step)  # a workspace of format 1 may hold such a reply
-    if isinstance(found, Cached):
+    if isinstance(found, CacheEntry):
         return await _serve(step, found)
     answer = await proceed(step)
     if found is not None and (made := _worth_keeping(step, answer)):
@@ -54,12 +54,12 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
     return answer
 
 
-def _keep(place: int, wanted: Wanted, answer: Cached) -> None:
+def _keep(place: int, wanted: CacheLookup, answer: CacheEntry) -> None:
     if all(map(answer.passes, guards(current_backend()))):
-        use(AnswerCache).keep(place, wanted, answer)
+        use(CacheStore).keep(place, wanted, answer)
 
 
-def _wanted(step: Step) -> Wanted | None:
+def _wanted(step: Step) -> CacheLookup | None:
     request, scope, user = step.request, step.scope, _user(step)
     if isinstance(request, ModelRequest):
         if not (settings := scope.prompt.cache):
@@ -69,13 +69,13 @@ def _wanted(step: Step) -> Wanted | None:
         audience = None if settings.get("shared") else [user]
         # With the step's place in the key, the samples of a vote stay apart.
         parts: list[Any] = [model.identity, scope.prompt.ref, step.path, asked, audience]
-        return Wanted(_key(parts), user, parse_seconds(settings["ttl"]), until_a_write=False)
+        return CacheLookup(_key(parts), user, parse_seconds(settings["ttl"]), until_a_write=False)
     tool = request.tool
     if tool is None or not tool.options.cache_seconds or request.preface:
         return None
     shared = tool.options.cache_shared
     parts = [scope.agent.name, tool.spec, request.key, None if shared else _audience(step, tool)]
-    return Wanted(_key(parts), user, tool.options.cache_seconds, until_a_write=not shared)
+    return CacheLookup(_key(parts), user, tool.options.cache_seconds, until_a_write=not shared)
 
 
 def _audience(step: Step, tool: Tool) -> list[Any]:
@@ -96,18 +96,18 @@ def _user(step: Step) -> str | None:
     return None if step.scope.user is None else pseudonym(step.scope.user)
 
 
-def _worth_keeping(step: Step, answer: Answer) -> Cached | None:
+def _worth_keeping(step: Step, answer: Answer) -> CacheEntry | None:
     if answer.error_type if isinstance(answer, ToolResult) else flaw_in(answer):
         return None
-    call = Charge(step.notes.charge).call()
-    made = Cached(step.scope.context.trace_id, saving_mark("cache", call["price_key"], call))
+    call = StepCharge(step.notes.charge).call()
+    made = CacheEntry(step.scope.context.trace_id, saving_mark("cache", call["price_key"], call))
     if isinstance(answer, ToolResult):
         return dataclasses.replace(made, result=answer)
     free = ModelReply(answer.message, Usage(0, 0), answer.model, finish_reason=answer.finish_reason)
     return dataclasses.replace(made, reply=free)
 
 
-async def _serve(step: Step, found: Cached) -> Answer:
+async def _serve(step: Step, found: CacheEntry) -> Answer:
     request, answer = step.request, found.reply or found.result
     assert answer is not None
     if isinstance(request, ModelRequest) and request.on_text and found.reply and message_text(found.reply.message):

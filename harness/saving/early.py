@@ -22,18 +22,18 @@ from ..attributes import charge_attributes
 from ..executor import execute
 from ..interception import current_interception
 from ..layers.offering import is_allowed
-from ..layers.timing import step_time
+from ..layers.timing import step_timeout
 from ..layers.trace import trace
-from ..ledger import Charge
+from ..ledger import StepCharge
 from ..models import ModelReply, ModelRequest
-from ..steps import Answer, Ask, Notes, Path, Proceed, Step, ToolRequest, ToolResult, path_text
+from ..steps import Answer, Ask, Proceed, Step, StepNotes, StepPath, ToolRequest, ToolResult, path_text
 from ..tools.base import SubAgent
 
 if TYPE_CHECKING:
     from ..scope import Scope
 
 
-class Read:
+class Prefetch:
     def __init__(self, step: Step, context: contextvars.Context) -> None:
         self.step, self._ended_ns = step, 0
         self.task = asyncio.create_task(self._run(), context=context)
@@ -42,7 +42,7 @@ class Read:
         if not await is_allowed(self.step):
             return None
         try:
-            return await trace(self.step, lambda step: step_time(step, execute))
+            return await trace(self.step, lambda step: step_timeout(step, execute))
         finally:
             self._ended_ns = time.time_ns()
 
@@ -65,7 +65,7 @@ class Read:
             if notes.spans:
                 charge = notes.charge or charge_attributes(request, ToolResult(""))
                 self._end(charge | {names.EARLY: names.UNUSED})
-                self.step.scope.ledger.enter(Charge(charge))
+                self.step.scope.ledger.enter(StepCharge(charge))
 
     def _end(self, attributes: Attributes) -> None:
         for span in self.step.notes.spans:
@@ -74,35 +74,35 @@ class Read:
 
 
 @dataclass
-class Reads:
+class Prefetches:
     """Those of a scope's latest turn that no step has taken yet, by their calls."""
 
-    waiting: dict[tuple[str, str], Read] = field(default_factory=dict)
-    asking: Path = ()  # the model step under way
+    waiting: dict[tuple[str, str], Prefetch] = field(default_factory=dict)
+    asking: StepPath = ()  # the model step under way
     started: int = 0
 
 
-async def start_reads(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
+async def start_prefetch(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     """A branch may be thrown away, so only an agent's own conversation reads early."""
     if not scope.prompt.early_reads or not request.tools or _reading.get() is not scope:
         return await ask(request)
-    reads, context = scope.state(Reads), contextvars.copy_context()
+    reads, context = scope.state(Prefetches), contextvars.copy_context()
     await _drop_all(reads)
 
     def on_call(call: ToolCall) -> None:
         wanted = ToolRequest(call, scope.tools.get(call.name))
         if wanted.key not in reads.waiting and _may_start(scope, wanted, len(reads.waiting)):
             reads.started += 1
-            step = Step(wanted, scope, (*reads.asking, reads.started), Notes(stays_open=True))
-            reads.waiting[wanted.key] = Read(step, context.copy())
+            step = Step(wanted, scope, (*reads.asking, reads.started), StepNotes(stays_open=True))
+            reads.waiting[wanted.key] = Prefetch(step, context.copy())
 
     return await ask(dataclasses.replace(request, on_call=on_call))
 
 
-async def take_read(step: Step, proceed: Proceed) -> Answer:
+async def use_prefetched(step: Step, proceed: Proceed) -> Answer:
     if not step.scope.prompt.early_reads:
         return await proceed(step)
-    reads, request = step.scope.state(Reads), step.request
+    reads, request = step.scope.state(Prefetches), step.request
     if isinstance(request, ModelRequest):
         reads.asking = step.path
     elif (read := reads.waiting.pop(request.key, None)) and (answer := await read.use(step, request.call)):
@@ -111,7 +111,7 @@ async def take_read(step: Step, proceed: Proceed) -> Answer:
 
 
 @contextlib.asynccontextmanager
-async def reading_early(scope: Scope) -> AsyncIterator[None]:
+async def prefetching(scope: Scope) -> AsyncIterator[None]:
     """Around an agent's work, so that however it ends, no read goes unrecorded."""
     interception = current_interception()
     if not scope.prompt.early_reads or scope.user_budget or (interception and interception.recording):
@@ -122,7 +122,7 @@ async def reading_early(scope: Scope) -> AsyncIterator[None]:
         yield
     finally:
         _reading.reset(token)
-        await _drop_all(scope.state(Reads))
+        await _drop_all(scope.state(Prefetches))
 
 
 _reading: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("reading_early", default=None)
@@ -138,6 +138,6 @@ def _may_start(scope: Scope, request: ToolRequest, ahead: int) -> bool:
     return all(most is None or steps < most for most, steps in limits)
 
 
-async def _drop_all(reads: Reads) -> None:
+async def _drop_all(reads: Prefetches) -> None:
     dropped, reads.waiting = reads.waiting, {}
     await asyncio.gather(*(read.drop() for read in dropped.values()))

@@ -14,7 +14,7 @@ from ...core.bucket import Bucket
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.workspace import current_workspace
 from ...tracing import names
-from ..ledger import Charge
+from ..ledger import StepCharge
 from ..models import ModelError, ModelRequest
 from ..models.tokens import rough_input_tokens
 from ..steps import Answer, Proceed, Step
@@ -26,7 +26,7 @@ logger = logging.getLogger("checkrein")
 
 
 @dataclass(frozen=True)
-class Draw:
+class BucketDraw:
     bucket: str
     per_minute: float
     amount: float
@@ -38,7 +38,7 @@ class Draw:
 
 class RateLimits(Service):
     @operation("ingest")
-    def take(self, draws: list[Draw]) -> float:
+    def take(self, draws: list[BucketDraw]) -> float:
         """Seconds to wait before the call. Each bucket holds a minute's worth."""
         with self.catalog.write() as db:
             now, wait = time.time(), 0.0
@@ -48,14 +48,14 @@ class RateLimits(Service):
         return wait
 
     @operation("ingest")
-    def correct(self, draws: list[Draw]) -> None:
+    def correct(self, draws: list[BucketDraw]) -> None:
         """Take more, or give back. A bucket that filled up during a long call still pays for that call."""
         with self.catalog.write() as db:
             for draw, bucket in _buckets(db, draws):
                 bucket.take(draw.amount, time.time())
 
 
-def _buckets(db: sqlite3.Connection, draws: list[Draw]) -> Iterator[tuple[Draw, Bucket]]:
+def _buckets(db: sqlite3.Connection, draws: list[BucketDraw]) -> Iterator[tuple[BucketDraw, Bucket]]:
     """Each is saved once the caller has changed it. A changed limit is a new bucket."""
     for draw in draws:
         key = (draw.bucket, draw.per_minute)
@@ -65,7 +65,7 @@ def _buckets(db: sqlite3.Connection, draws: list[Draw]) -> Iterator[tuple[Draw, 
         db.execute("INSERT OR REPLACE INTO rate_buckets VALUES (?, ?, ?)", (*key, full_at))
 
 
-class _Settings:
+class _RateLimitSettings:
     """Read once for each scope, and not for each call."""
 
     def __init__(self) -> None:
@@ -74,7 +74,7 @@ class _Settings:
 
 async def rate_limit(step: Step, proceed: Proceed) -> Answer:
     request = step.request
-    if not isinstance(request, ModelRequest) or not (limits := step.scope.state(_Settings).limits):
+    if not isinstance(request, ModelRequest) or not (limits := step.scope.state(_RateLimitSettings).limits):
         return await proceed(step)
     model = request.model
     spellings = (f"{model.provider}:{model.name}", model.server, model.provider)
@@ -82,9 +82,9 @@ async def rate_limit(step: Step, proceed: Proceed) -> Answer:
         return await proceed(step)
     limit = limits[name]
 
-    def draws(requests: int, tokens: float) -> list[Draw]:
+    def draws(requests: int, tokens: float) -> list[BucketDraw]:
         both = (("requests", limit.requests_per_minute, requests), ("tokens", limit.tokens_per_minute, tokens))
-        return [Draw(f"{name} {what}", rate, amount) for what, rate, amount in both if rate and amount]
+        return [BucketDraw(f"{name} {what}", rate, amount) for what, rate, amount in both if rate and amount]
 
     async def correct(requests: int, tokens: float) -> None:
         with contextlib.suppress(UnavailableError):
@@ -109,5 +109,5 @@ async def rate_limit(step: Step, proceed: Proceed) -> Answer:
     except ModelError:
         await correct(0, -guess)
         raise
-    await correct(0, (Charge(step.notes.charge).tokens or guess) - guess)
+    await correct(0, (StepCharge(step.notes.charge).tokens or guess) - guess)
     return answer

@@ -20,7 +20,7 @@ from ..context.window import NoRoomError
 from ..models import Model, ModelError, ModelReply, ModelRequest
 from ..models.providers import model_named
 from ..models.tokens import rough_input_tokens
-from ..output import parsed
+from ..output import parse_output
 from ..steps import Ask
 from ..tools.base import BadArgumentsError, call_by_name
 
@@ -118,7 +118,7 @@ def _misfit(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | Non
         return "it lacks the forced tool call"
     if scope.output and request.output_schema and not calls:
         try:
-            parsed(scope.output, message_text(reply.message))
+            parse_output(scope.output, message_text(reply.message))
         except ValueError:
             return f"it is no valid {scope.output.__name__}"
     return None

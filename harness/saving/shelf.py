@@ -12,7 +12,7 @@ from ..steps import ToolResult
 
 
 @dataclass(frozen=True)
-class Cached:
+class CacheEntry:
     trace_id: str  # of the task that made it
     saving: str  # the mark for a call that it answers
     reply: ModelReply | None = None
@@ -25,16 +25,16 @@ class Cached:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CacheLookup:
     key: str
     user: str | None  # a pseudonym
     seconds: float
     until_a_write: bool  # by this user
 
 
-class AnswerCache(Service):
+class CacheStore(Service):
     @operation("memory")
-    def find(self, wanted: Wanted) -> Cached | int:
+    def find(self, wanted: CacheLookup) -> CacheEntry | int:
         """The answer, or else the number of an empty place for it.
 
         A write or a prune takes that place away too, so that what was read before them is never kept after them.
@@ -44,7 +44,7 @@ class AnswerCache(Service):
             query = "SELECT answer FROM cached WHERE key = ? AND answer IS NOT NULL AND made_ns > ? AND expires_ns > ?"
             row = db.execute(query, (key, now - life_ns, now)).fetchone()
         if row:
-            return from_json(Cached, row["answer"])
+            return from_json(CacheEntry, row["answer"])
         with self.catalog.write() as db:
             db.execute("DELETE FROM cached WHERE expires_ns <= ?", (now,))
             db.execute("DELETE FROM cached WHERE key = ? AND made_ns <= ?", (key, now - life_ns))
@@ -55,7 +55,7 @@ class AnswerCache(Service):
             return int(db.execute("SELECT place FROM cached WHERE key = ?", (key,)).fetchone()["place"])
 
     @operation("memory")
-    def keep(self, place: int, wanted: Wanted, answer: Cached) -> None:
+    def keep(self, place: int, wanted: CacheLookup, answer: CacheEntry) -> None:
         if not answer.passes(guard_of(self.workspace)):
             return
         with self.catalog.write() as db:
@@ -68,7 +68,7 @@ class AnswerCache(Service):
             db.execute("DELETE FROM cached WHERE user IS ? AND until_a_write", (user,))
 
 
-def _own_key(wanted: Wanted) -> str:
+def _own_key(wanted: CacheLookup) -> str:
     """Return the entry's key among those of the caller, so that no API key can answer the calls of another."""
     caller = current_caller()
     return f"{caller.name}\n{wanted.key}" if caller.has_key else wanted.key

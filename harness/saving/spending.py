@@ -19,7 +19,7 @@ class DailyUse:
     budget: Budget
 
 
-class Spending(Service):
+class DailySpending(Service):
     @operation("ingest")
     def admit(self, user: str, budget: Budget, is_step: bool = True) -> str | None:
         """Return the limit that forbids a call, or None. An allowed call counts as one step, if it is one."""

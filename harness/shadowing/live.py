@@ -23,7 +23,7 @@ from ...tracing.recording import current_recording
 from ...versions.controller_launch import ensure_controller
 from ...versions.lookup import enter_shadow
 from ...versions.traffic import current_route
-from ..call import Call
+from ..call import TaskCall
 
 if TYPE_CHECKING:
     from ...versions import Prompt
@@ -40,18 +40,18 @@ logger = logging.getLogger("checkrein")
 
 
 @dataclass(frozen=True)
-class _Job:
+class _ShadowJob:
     rollout: str
     prompt: str  # the reference that is under the rollout
     agent: Agent
-    call: Call
+    call: TaskCall
     had_deps: bool
     spans: list[Any]
     ended: float  # production's task, on the monotonic clock
     loop: asyncio.AbstractEventLoop  # production's
 
 
-class Shadows:
+class ShadowQueue:
     """A bounded queue, and its workers."""
 
     def __init__(self) -> None:
@@ -59,12 +59,12 @@ class Shadows:
         self.reset()
 
     def reset(self) -> None:
-        self._waiting: deque[_Job] = deque()
+        self._waiting: deque[_ShadowJob] = deque()
         self._changed = threading.Condition()
         self._workers = self._running = self._unreported = 0
         self._is_closed = False
 
-    def offer(self, job: _Job) -> None:
+    def offer(self, job: _ShadowJob) -> None:
         with self._changed:
             if self._is_closed or len(self._waiting) >= MAX_WAITING:
                 self._unreported += 1
@@ -104,7 +104,7 @@ class Shadows:
                 self._running -= 1
                 self._changed.notify_all()
 
-    def _next(self) -> tuple[_Job, int] | None:
+    def _next(self) -> tuple[_ShadowJob, int] | None:
         """A job, and how many were dropped since the last."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, IDLE_SECONDS) or self._is_closed:
@@ -114,9 +114,9 @@ class Shadows:
             self._running += 1
             return self._waiting.popleft(), dropped
 
-    def _shadow(self, job: _Job, dropped: int) -> None:
-        from ..replaying.hosts import Hosts
-        from ..replaying.tape import Tape
+    def _shadow(self, job: _ShadowJob, dropped: int) -> None:
+        from ..replaying.hosts import AllowedHosts
+        from ..replaying.tape import Recording
         from .log import ShadowLog
         from .playback import ShadowPlayback
         from .running import claim, make_pair, run_shadow
@@ -124,26 +124,26 @@ class Shadows:
         route, source = current_route(job.prompt), Observation({}, job.spans).trace()
         if not (source and route.candidate and route.rollout and route.rollout.id == job.rollout):
             return
-        tape = Tape(source)
+        tape = Recording(source)
         took_part = any(version.startswith(f"{route.candidate.name}@") for version in tape.versions)
         if took_part and source.status != "suspended" and (seconds := claim(job.rollout, source, dropped)):
             ensure_controller(current_backend())  # the task may have outlasted the one that it started
 
             def run(version: Prompt) -> ShadowPair:
                 playback = ShadowPlayback(tape, needs_no_deps=not job.had_deps, loop=job.loop)
-                return run_shadow(job.agent, job.call, playback, version, seconds, Hosts(route.allow_hosts))
+                return run_shadow(job.agent, job.call, playback, version, seconds, AllowedHosts(route.allow_hosts))
 
             pair = make_pair(job.rollout, run, route.candidate, route.prompt)
             if not self._is_closed:
                 use(ShadowLog).settle(job.rollout, pair)
 
 
-shadows = Shadows()
+shadows = ShadowQueue()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=shadows.reset)
 
 
-def follow(agent: Agent, call: Call) -> Callable[[], None] | None:
+def prepare_shadow(agent: Agent, call: TaskCall) -> Callable[[], None] | None:
     """If the task that has just opened is in a shadow's sample, the function to call once it has ended.
 
     The shadow gets neither the caller's stream nor its deps, which may be closed or in use by then.
@@ -163,4 +163,4 @@ def follow(agent: Agent, call: Call) -> Callable[[], None] | None:
     copies: dict[str, Any] = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
     own = dataclasses.replace(call, deps=None, on_text=None, trace_id=None, **copies)
     had_deps, loop = call.deps is not None, asyncio.get_running_loop()
-    return lambda: shadows.offer(_Job(rollout, prompt, agent, own, had_deps, spans, time.monotonic(), loop))
+    return lambda: shadows.offer(_ShadowJob(rollout, prompt, agent, own, had_deps, spans, time.monotonic(), loop))

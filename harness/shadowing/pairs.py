@@ -15,7 +15,7 @@ LeftOut = Literal[
 
 
 @dataclass(frozen=True)
-class Side:
+class PairSide:
     trace_id: str | None  # None for a shadow that hung before it left one
     status: str
     latency_ms: float | None = None
@@ -27,7 +27,7 @@ class Side:
     settings: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters that its calls had
 
     @classmethod
-    def of(cls, trace: Trace, only_calls: bool, borrowed: Sequence[TraceSpan] = ()) -> "Side":
+    def of(cls, trace: Trace, only_calls: bool, borrowed: Sequence[TraceSpan] = ()) -> "PairSide":
         """A shadow is charged the time and the cost of the production calls whose results it `borrowed`.
 
         An Agent's time is `only_calls`, since production keeps a journal and its shadow does not.
@@ -55,15 +55,15 @@ class Side:
         )
 
     @property
-    def met_an_outage(self) -> bool:
+    def had_outage(self) -> bool:
         return self.error_type in OUTAGES
 
 
 @dataclass(frozen=True)
 class ShadowPair:
     trace_id: str  # production's
-    baseline: Side | None = None
-    candidate: Side | None = None
+    baseline: PairSide | None = None
+    candidate: PairSide | None = None
     left_out: LeftOut | None = None
     held_tools: list[str] = field(default_factory=list)  # that the candidate asked for, and that did not run
     same_calls: bool | None = None  # both called the same tools with the same arguments
@@ -74,7 +74,7 @@ class ShadowPair:
     refusal: str | None = None  # a mistake in the set-up, with which the controller ends the rollout
 
     @property
-    def sides(self) -> tuple[Side, Side] | None:
+    def sides(self) -> tuple[PairSide, PairSide] | None:
         """Only where the two can be compared."""
         return (self.baseline, self.candidate) if self.baseline and self.candidate and not self.left_out else None
 

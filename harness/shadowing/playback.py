@@ -10,7 +10,7 @@ from ..models.hosted import HostedModel
 from ..models.scripted import ScriptedModel
 from ..replaying.firewall import unblocked
 from ..replaying.playback import Fork, Playback
-from ..replaying.tape import Tape
+from ..replaying.tape import Recording
 from ..steps import Answer, Halt, Proceed, Step, ToolRequest
 from .pairs import LeftOut
 
@@ -25,7 +25,7 @@ class ShadowPlayback(Playback):
 
     def __init__(
         self,
-        tape: Tape,
+        tape: Recording,
         allowed: frozenset[str] = frozenset(),
         needs_no_deps: bool = False,
         loop: asyncio.AbstractEventLoop | None = None,
@@ -38,12 +38,12 @@ class ShadowPlayback(Playback):
 
     @property
     def same_calls(self) -> bool:
-        return not self._has_strayed and not any(each.tool and not each.is_chore for each in self._unused)
+        return not self._has_strayed and not any(each.tool and not each.is_internal for each in self._unused)
 
     async def __call__(self, step: Step, proceed: Proceed) -> Answer:
         if self.ending:
             raise self.ending
-        if step.is_chore or not isinstance(step.request, ToolRequest):
+        if step.is_internal or not isinstance(step.request, ToolRequest):
             return await self._run_live(step, proceed)
         with self._lock:
             recorded = self._same_call(step.request)
@@ -62,7 +62,7 @@ class ShadowPlayback(Playback):
         with unblocked():
             if loop and not is_kept(loop):
                 return await run_on(loop, lambda: proceed(step))
-            if loop and not step.is_chore and has_connections(loop):  # using them from here would break production
+            if loop and not step.is_internal and has_connections(loop):  # using them from here would break production
                 await self._hold(step, "needs_loop", "its async clients belong to the event loop of Agent.run")
             return await proceed(step)
 

@@ -18,15 +18,15 @@ from ...tracing.trace import Trace
 from ...versions import Prompt, under_test
 from ...versions.settings_used import settings_used
 from ..agent import Agent
-from ..call import Call
+from ..call import TaskCall
 from ..interception import intercept
 from ..replaying.firewall import blocking
-from ..replaying.hosts import Hosts
+from ..replaying.hosts import AllowedHosts
 from ..replaying.running import linked_to
 from ..steps import Halt
 from ..targets import run_target
 from .log import ShadowLog
-from .pairs import LeftOut, ShadowPair, Side
+from .pairs import LeftOut, PairSide, ShadowPair
 from .playback import ShadowPlayback
 
 UNWIND_SECONDS = 2  # that a shadow gets to end its spans after its time limit
@@ -63,10 +63,10 @@ def make_pair(rollout: str, run: Callable[[Prompt], ShadowPair], candidate: Prom
 
 
 def run_shadow(
-    target: Any, call: Call, playback: ShadowPlayback, version: Prompt, seconds: float, hosts: Hosts
+    target: Any, call: TaskCall, playback: ShadowPlayback, version: Prompt, seconds: float, hosts: AllowedHosts
 ) -> ShadowPair:
     """Run one version on a production task's input. Whatever it does is in the pair."""
-    source, is_ours, is_agent = playback.tape.trace, playback.tape.is_an_agents, isinstance(target, Agent)
+    source, is_ours, is_agent = playback.tape.trace, playback.tape.is_agent_trace, isinstance(target, Agent)
     with (
         under_test(version) as tried,
         observe(names.SHADOW) as observation,
@@ -80,15 +80,15 @@ def run_shadow(
     playback.ending = playback.ending or Halt("stopped", "The shadow is over.")  # for any thread that still runs
     traces = observation.traces()
     trace = next((each for each in traces if each.top.span.parent_id is None), None)
-    side = Side.of(trace, is_ours, playback.borrowed) if trace else Side(None, "failed")
+    side = PairSide.of(trace, is_ours, playback.borrowed) if trace else PairSide(None, "failed")
     if fault:
         latency_ms = seconds * 1000 if fault == TIMED_OUT else side.latency_ms
         side = dataclasses.replace(side, status="failed", error_type=fault, latency_ms=latency_ms)
-    baseline, spent = Side.of(source, is_ours), [each.priced_usd for each in traces if each.priced_usd is not None]
+    baseline, spent = PairSide.of(source, is_ours), [each.priced_usd for each in traces if each.priced_usd is not None]
     causes: dict[LeftOut, object] = {
         "refused": firewall.refusal,
         playback.left_out or "unrecorded_write": playback.left_out or interception.refusals,
-        "outage": baseline.met_an_outage or side.met_an_outage,
+        "outage": baseline.had_outage or side.had_outage,
         "shadow_fault": any(map(_has_loop_fault, traces)) and not _has_loop_fault(source),
         "not_asked": not tried.asked,
     }

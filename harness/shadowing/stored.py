@@ -16,9 +16,9 @@ from ...versions.arms import Rollout
 from ..agent import Agent
 from ..replaying import redirecting
 from ..replaying.endpoint import endpoint
-from ..replaying.hosts import Hosts
-from ..replaying.running import prepare
-from ..replaying.tape import Tape
+from ..replaying.hosts import AllowedHosts
+from ..replaying.running import prepare_target
+from ..replaying.tape import Recording
 from .live import WORKERS
 from .log import ShadowLog
 from .pairs import ShadowPair
@@ -26,18 +26,18 @@ from .playback import ShadowPlayback
 from .running import claim, make_pair, run_shadow
 
 
-class RefusedError(CheckreinError):
+class ShadowRefusedError(CheckreinError):
     """A shadow cannot run as it is set up."""
 
 
-class Follower:
+class StoredShadowRunner:
     """An agent on another framework makes its model calls through the replay endpoint, one task at a time.
 
     There a reply that asks for a tool that is not wrapped is refused before the framework sees it.
     """
 
     def __init__(self, target: str, allow: Iterable[str] = ()) -> None:
-        with redirecting.environment(needs_no_key=False):
+        with redirecting.redirect_environment(needs_no_key=False):
             self._target = load_target(target)
         self._is_ours, self._allowed = isinstance(self._target, Agent), frozenset(allow)
         if not self._is_ours and not callable(self._target):
@@ -47,12 +47,12 @@ class Follower:
         self.concurrency = WORKERS if self._is_ours else 1
         self._has_asked = False  # for its prompt, in any task
 
-    def shadow(self, rollout: Rollout, source: Trace, hosts: Hosts) -> None:
+    def shadow(self, rollout: Rollout, source: Trace, hosts: AllowedHosts) -> None:
         """Shadow one task. A mistake in the set-up is raised, and also stored, so that it ends the rollout."""
         if not (seconds := claim(rollout.id, source)):
             return
         try:
-            pair = self._pair(rollout, Tape(source), seconds, hosts)
+            pair = self._pair(rollout, Recording(source), seconds, hosts)
         except BaseException as error:
             if not isinstance(error, CheckreinError) or isinstance(error, UnavailableError | AccessError):
                 use(ShadowLog).release(rollout.id, source.trace_id)
@@ -60,9 +60,9 @@ class Follower:
             pair = _refused(ShadowPair(source.trace_id), error)
         use(ShadowLog).settle(rollout.id, pair)
         if pair.refusal:
-            raise RefusedError(pair.refusal)
+            raise ShadowRefusedError(pair.refusal)
 
-    def _pair(self, rollout: Rollout, tape: Tape, seconds: float, hosts: Hosts) -> ShadowPair:
+    def _pair(self, rollout: Rollout, tape: Recording, seconds: float, hosts: AllowedHosts) -> ShadowPair:
         if tape.trace.input is None or names.CONTENT_REMOVED in tape.trace.top.span.attributes:
             return ShadowPair(tape.trace.trace_id, left_out="no_input")
         run = functools.partial(self._run, tape, seconds, hosts)
@@ -78,14 +78,14 @@ class Follower:
         )
         return _refused(pair, f"The target never asked for the prompt {rollout.name}, so it ran no candidate. {fix}")
 
-    def _run(self, tape: Tape, seconds: float, hosts: Hosts, version: Prompt) -> ShadowPair:
+    def _run(self, tape: Recording, seconds: float, hosts: AllowedHosts, version: Prompt) -> ShadowPair:
         if self._is_ours:
             with under_test(version):
                 self._target.check()  # a key that this process lacks is not the candidate's fault
             playback = ShadowPlayback(tape, loop=shared_loop())
             return run_shadow(self._target, tape.call(), playback, version, seconds, hosts)
         with ExitStack() as stack:
-            target, call, foreign = prepare(stack, self._target, playback := ShadowPlayback(tape, self._allowed))
+            target, call, foreign = prepare_target(stack, self._target, playback := ShadowPlayback(tape, self._allowed))
             endpoint().unsupported = None
             pair = run_shadow(target, call, playback, version, seconds, hosts)
         refusal = (foreign and foreign.refusal) or endpoint().unsupported

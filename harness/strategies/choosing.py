@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ...core.errors import CheckreinError
 from ...versions.agent_settings import parse_strategy
 from ..loop import react
-from ..output import Strategy, answer
+from ..output import Strategy, run_strategy
 from ..scope import Scope
 from .graph import graph
 from .mcts import mcts
@@ -35,7 +35,7 @@ def strategy(function: F) -> F:
 
 
 async def follow_strategy(scope: Scope) -> Any:
-    return await answer(scope, scope.agent.strategy_for(scope.prompt), repair_with=react)
+    return await run_strategy(scope, scope.agent.strategy_for(scope.prompt), repair_with=react)
 
 
 def strategy_named(text: str, place: str) -> Strategy:

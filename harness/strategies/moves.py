@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from ..context.history import HistoryView
 from ..loop import react
 from ..marks import Inserted
-from ..output import answer
+from ..output import run_strategy
 from ..scope import Scope
-from ..steps import raise_gravest
+from ..steps import raise_most_severe
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -43,13 +43,13 @@ async def decide(scope: Scope, question: str, form: type[M]) -> M:
     aside.offer_only([])
     aside.output = form
     tell(aside, question)
-    return cast(M, await answer(aside, react, repair_with=react))
+    return cast(M, await run_strategy(aside, react, repair_with=react))
 
 
 async def parallel(work: Iterable[Awaitable[T]]) -> list[T]:
     """The results in order. None is cut off by another's failure, so no write is left half done."""
     results = await asyncio.gather(*work, return_exceptions=True)
-    raise_gravest(results)
+    raise_most_severe(results)
     return cast(list[T], results)
 
 

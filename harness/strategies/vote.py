@@ -7,7 +7,7 @@ from ...core.messages import Message, message_text, tool_calls
 from ..layers.unfinished import CutShortError
 from ..models import ModelError
 from ..scope import Scope
-from ..steps import raise_gravest
+from ..steps import raise_most_severe
 from .moves import announce, decide, parallel
 
 CHOOSE = """Here are {count} independent responses to the task above.
@@ -23,7 +23,7 @@ async def vote(scope: Scope, *, samples: int = 5) -> str:
         moves = await parallel(_next_move(branch, errors) for branch in branches)
         voters = [(branch, move) for branch, move in zip(branches, moves, strict=True) if move]
         if not voters:
-            raise_gravest(errors)
+            raise_most_severe(errors)
         winner, move = voters[await _count(scope, [move for _, move in voters])]
         scope.adopt(winner)
         if not (calls := tool_calls(move)):

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from ...core.errors import CheckreinError
 from ...core.messages import last_words
 from ..agent import Agent
-from ..layers.handover import PREFIX, last_transfer
+from ..layers.handover import TRANSFER_PREFIX, last_transfer
 from ..scope import Scope
 from ..steps import BoundError
 from ..tools.base import Tool, ToolOptions, Transfer, as_name_list, as_tool_name
@@ -69,4 +69,4 @@ def _transfer_to(agent: Agent) -> Transfer:
         f"Hand the conversation over to the agent {agent.name}, who sees all of it and your `note`. "
         f"{agent.description or ''}"
     ).strip()
-    return Transfer(transfer, ToolOptions(effect="read", name=as_tool_name(PREFIX + agent.name)))
+    return Transfer(transfer, ToolOptions(effect="read", name=as_tool_name(TRANSFER_PREFIX + agent.name)))

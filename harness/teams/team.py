@@ -11,7 +11,7 @@ from ...core.jsontext import to_text
 from ...core.messages import Message, assistant_message
 from ...versions import Prompt
 from ..agent import Agent
-from ..call import Call
+from ..call import TaskCall
 from ..guards.guard import Guard
 from ..ledger import Budget
 from ..models import Model, ModelReply, ModelRequest
@@ -91,7 +91,7 @@ async def run_member(
     With `conversation`, it goes on from those messages, and speaks for the task.
     """
     context, results = scope.context, []
-    call = Call(
+    call = TaskCall(
         input,
         context.user,
         context.conversation,

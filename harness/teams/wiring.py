@@ -7,7 +7,7 @@ from ...core.errors import CheckreinError
 from .nodes import Node
 
 
-class Wiring:
+class WorkflowGraph:
     def __init__(self, workflow: str, nodes: Sequence[Node], start: list[str]) -> None:
         self.start = start
         self._edges = {node.name: node.successors for node in nodes}

@@ -23,7 +23,7 @@ from ..strategies import parallel
 from ..tools.base import Tool, as_name_list
 from .nodes import Approval, Names, Node
 from .team import Team, TeamError, TeamOptions, run_member, say
-from .wiring import Wiring
+from .wiring import WorkflowGraph
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -53,7 +53,7 @@ class Workflow(Team):
         if not nodes or not all(isinstance(node, Node) for node in nodes):
             raise CheckreinError(f"The workflow {name} needs a list of one or more Nodes.")
         self._state, self._answer, self._nodes = state, answer, {node.name: node for node in nodes}
-        self._wiring = Wiring(name, nodes, as_name_list(start or nodes[0].name))
+        self._wiring = WorkflowGraph(name, nodes, as_name_list(start or nodes[0].name))
         self._calls = {node.name: Tool(node.work) for node in nodes if not isinstance(node.work, Agent)}
         members = [node.work for node in nodes if isinstance(node.work, Agent)]
         tools = dict.fromkeys(tool.function for tool in self._calls.values())

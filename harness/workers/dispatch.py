@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, readable, to_json
-from ..call import Call
+from ..call import TaskCall
 from ..durable import tables
 from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
 from ..durable.records import LeaseHolder, Release, SavedTask
@@ -177,7 +177,7 @@ def _give(db: sqlite3.Connection, task: sqlite3.Row, report: WorkerReport) -> No
             (task["conversation"], agent),
         )
         history = [message for (messages,) in turns for message in json.loads(messages or "[]")]
-        call = dataclasses.replace(Call.from_json(tables.find_task(db, trace_id)["call"]), history=history)
+        call = dataclasses.replace(TaskCall.from_json(tables.find_task(db, trace_id)["call"]), history=history)
         db.execute("UPDATE tasks SET call = ? WHERE trace_id = ?", (call.to_json(), trace_id))
     db.execute("UPDATE tasks SET agent = ? WHERE trace_id = ?", (offer.agent, trace_id))
     db.execute("UPDATE hosted SET durable = ?, goes_on = false WHERE trace_id = ?", (offer.durable, trace_id))

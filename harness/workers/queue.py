@@ -10,9 +10,8 @@ from ...core.backend import Service, operation
 from ...core.caller import actor
 from ...core.errors import ConflictError, NotFoundError, UnavailableError
 from ...core.jsontext import parse_or_keep, to_json
-from ..audit import Event as AuditEvent
-from ..audit import append_events, digest
-from ..call import Call
+from ..audit import AuditEvent, append_events, digest
+from ..call import TaskCall
 from ..durable.records import check_not_ended, has_ended
 from . import rows
 from .records import HostedAgent, StatusEvent, Submission, Task, TaskEvent, TaskSearch
@@ -147,7 +146,7 @@ class TaskQueue(Service):
 
 def _insert(db: sqlite3.Connection, given: Submission, key: str | None, request: str) -> str:
     trace_id, now = secrets.token_hex(16), time.time_ns()
-    call = Call(given.input, given.user, given.conversation, (), given.variables, given.metadata)
+    call = TaskCall(given.input, given.user, given.conversation, (), given.variables, given.metadata)
     db.execute(
         "INSERT INTO tasks (trace_id, agent, user, call, started_ns, updated_ns, prompt, status, lease_ns, key_name) "
         "VALUES (?, ?, ?, ?, ?, ?, '', 'queued', 0, '')",

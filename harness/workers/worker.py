@@ -18,7 +18,7 @@ from ...core.threads import call as aside
 from ...core.workspace import current_workspace
 from ...tracing.delivery import span_outbox
 from ..agent import Agent
-from ..call import Call
+from ..call import TaskCall
 from ..durable import journal
 from ..durable.journal import Journal
 from ..durable.records import (
@@ -34,7 +34,7 @@ from ..durable.records import (
 )
 from ..durable.run import DurableRun
 from ..result import Result
-from ..running import go_on
+from ..running import resume_claimed
 from ..steps import Halt, Step
 from ..targets import run_target
 from .dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerAssignments, WorkerReport
@@ -86,7 +86,7 @@ class HostedRun(DurableRun):
         return is_written
 
     def _tell(self, entry: JournalEntry) -> None:
-        if entry.is_finished and not entry.is_chore:
+        if entry.is_finished and not entry.is_internal:
             failed = bool(entry.error or (entry.result and entry.result.error_type))
             self._on_step(StepEvent(path=entry.path, tool=entry.tool, failed=failed))
 
@@ -218,7 +218,7 @@ class TaskWorker:
         self._has_room.set()
 
     async def _attempt(self, name: str, saved: SavedTask, holder: LeaseHolder) -> RunEnding:
-        target, call, key = self._targets[name], Call.from_json(saved.call), (saved.record.trace_id, holder.token)
+        target, call, key = self._targets[name], TaskCall.from_json(saved.call), (saved.record.trace_id, holder.token)
         loop, has_asked = asyncio.get_running_loop(), False
 
         def on_text(text: str) -> None:
@@ -229,7 +229,7 @@ class TaskWorker:
 
         if self._offers[name].durable:
             run = await aside(HostedRun, holder, saved, on_step, self._leaving)
-            result: Result = await go_on(target, run, on_text=on_text)
+            result: Result = await resume_claimed(target, run, on_text=on_text)
             has_asked = run.has_asked
         else:
             result = await run_target(target, dataclasses.replace(call, on_text=on_text, trace_id=key[0]), name)

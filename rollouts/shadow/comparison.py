@@ -17,7 +17,7 @@ from ...evals.reports.reported import Reported
 from ...evals.runs.run import Run
 from ...evals.runs.trial import RunInfo, Trial
 from ...harness.shadowing.log import ShadowLog, ShadowTotals
-from ...harness.shadowing.pairs import LeftOut, ShadowPair, Side
+from ...harness.shadowing.pairs import LeftOut, PairSide, ShadowPair
 from .. import Rollouts
 from .control import describe_shadow_errors
 
@@ -101,7 +101,9 @@ def compare_shadow(name: str) -> ShadowComparison:
     )
 
 
-def _metrics(compared: list[tuple[str, tuple[Side, Side]]], ranges: dict[str, tuple[float, float]]) -> list[Metric]:
+def _metrics(
+    compared: list[tuple[str, tuple[PairSide, PairSide]]], ranges: dict[str, tuple[float, float]]
+) -> list[Metric]:
     """A score that only production can get, such as a user's thumb, is no part of it."""
     from ...evals.comparisons.verdicts import PairedSample, compute_metrics, cost_and_latency_samples, score_sample
 
@@ -119,6 +121,6 @@ def _metrics(compared: list[tuple[str, tuple[Side, Side]]], ranges: dict[str, tu
     return [metric for metric, _ in compute_metrics(samples)]
 
 
-def _trial(unit: str, number: int, side: Side) -> Trial:
+def _trial(unit: str, number: int, side: PairSide) -> Trial:
     scores = side.scores | {COMPLETED: float(side.status == "completed")}
     return Trial(unit, number, scores, latency_ms=side.latency_ms, cost_usd=side.cost_usd, cost_notes=side.cost_notes)

@@ -11,7 +11,7 @@ from ...core.workspace import Workspace
 from ...evals.statistics.sequential import EProcess
 from ...evals.statistics.two_arms import paired_interval
 from ...harness.shadowing.log import ShadowTotals, pairs_of, totals_of
-from ...harness.shadowing.pairs import ShadowPair, Side
+from ...harness.shadowing.pairs import PairSide, ShadowPair
 from ...versions import Prompt
 from ...versions.registry import find_prompt
 from ...versions.settings_used import UsedSettings, ignored_setting
@@ -31,7 +31,7 @@ def describe_shadow_errors(pairs: Sequence[ShadowPair]) -> str:
     return describe_errors(counts, next((side.trace_id for side in failed if side.trace_id), None))
 
 
-def completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[Side, Side]]:
+def completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
     """The sides of the compared pairs whose shadow completed."""
     return [pair.sides for pair in pairs if pair.sides and pair.sides[1].status == "completed"]
 
@@ -51,7 +51,7 @@ def _merged(tasks: list[UsedSettings]) -> UsedSettings:
 # JOINED: te.
 
 
-Loss = Callable[[Side], float | None]
+Loss = Callable[[PairSide], float | None]
 
 
 def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
@@ -74,21 +74,21 @@ def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
             tables.keep_check(db, rollout, check)
 
 
-def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[Side, Side]]:
+def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[PairSide, PairSide]]:
     """Each user's first pair, up to one that is still running. Any other order would favour the quick ones."""
-    first: dict[str, tuple[Side, Side]] = {}
+    first: dict[str, tuple[PairSide, PairSide]] = {}
     for pair in itertools.takewhile(bool, pairs):
         if pair and pair.sides:
             first.setdefault(pair.unit, pair.sides)
     return list(first.values())
 
 
-def _guards(units: list[tuple[Side, Side]], plan: RolloutPlan) -> list[GuardEvidence]:
+def _guards(units: list[tuple[PairSide, PairSide]], plan: RolloutPlan) -> list[GuardEvidence]:
     failures = _evidence(FAILURES, "failed tasks", lambda side: float(side.status != "completed"), units, plan)
     return [failures, *(_score_guard(metric, units, plan) for metric in plan.metrics)]
 
 
-def _score_guard(metric: GuardedScore, units: list[tuple[Side, Side]], plan: RolloutPlan) -> GuardEvidence:
+def _score_guard(metric: GuardedScore, units: list[tuple[PairSide, PairSide]], plan: RolloutPlan) -> GuardEvidence:
     """Scores past one end of the range all have one loss, which would pass for safety."""
     found = _evidence(metric.name, metric.measure, lambda side: metric.loss(side.scores), units, plan)
     outside = sum(any(metric.is_out_of_range(side.scores) for side in sides) for sides in units)
@@ -98,7 +98,9 @@ def _score_guard(metric: GuardedScore, units: list[tuple[Side, Side]], plan: Rol
     return dataclasses.replace(found, verdict="unknown", note=note)
 
 
-def _evidence(name: str, measure: str, loss: Loss, units: list[tuple[Side, Side]], plan: RolloutPlan) -> GuardEvidence:
+def _evidence(
+    name: str, measure: str, loss: Loss, units: list[tuple[PairSide, PairSide]], plan: RolloutPlan
+) -> GuardEvidence:
     both = ((loss(old), loss(new)) for old, new in units)
     losses = [(old, new) for old, new in both if old is not None and new is not None]
     harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE * (1 + len(plan.metrics))

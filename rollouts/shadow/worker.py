@@ -17,11 +17,11 @@ from ...evals.scorers.registry import ScorerRef, scorers_named
 from ...evals.scorers.scoring import has_failed, score_trial
 from ...harness.interception import intercept
 from ...harness.models import Model
-from ...harness.replaying.hosts import Hosts
+from ...harness.replaying.hosts import AllowedHosts
 from ...harness.shadowing.log import ShadowLog
-from ...harness.shadowing.pairs import ShadowPair, Side
+from ...harness.shadowing.pairs import PairSide, ShadowPair
 from ...harness.shadowing.playback import only_reads
-from ...harness.shadowing.stored import Follower, RefusedError
+from ...harness.shadowing.stored import ShadowRefusedError, StoredShadowRunner
 from ...tracing import flush, names
 from ...tracing.observing import observe
 from ...tracing.queries import Filter
@@ -89,7 +89,9 @@ class PairGrader:
             graded_by=list(dict.fromkeys([*pair.graded_by, *graded_by])),
         )
 
-    def _marked(self, side: Side, trace: Trace | None, source: Trace, done: list[str]) -> tuple[Side, list[str]]:
+    def _marked(
+        self, side: PairSide, trace: Trace | None, source: Trace, done: list[str]
+    ) -> tuple[PairSide, list[str]]:
         """With the scorers that failed. A conversation's scores are left out, since both sides would get them."""
         own = {score.name: score.value for score in trace.all_scores if score.trace_id} if trace else {}
         case = Case(source.trace_id, source.input, user=source.top.facts.get("user"), metadata=source.metadata)
@@ -101,7 +103,9 @@ class PairGrader:
         standing = {name: side.scores.get(name) for name in failed}
         return dataclasses.replace(side, scores=own | side.scores | marked.scores | standing), failed
 
-    def _preference(self, old: Side, new: Side, source: Trace, shadow: Trace | None) -> tuple[int | None, float | None]:
+    def _preference(
+        self, old: PairSide, new: PairSide, source: Trace, shadow: Trace | None
+    ) -> tuple[int | None, float | None]:
         """An agent that fails loses to one that answers."""
         if shadow is None or not old.status == new.status == "completed":
             return (new.status == "completed") - (old.status == "completed"), None
@@ -129,7 +133,7 @@ class ShadowWorker:
     def __init__(
         self,
         name: str,
-        follower: Follower | None,
+        follower: StoredShadowRunner | None,
         grader: PairGrader,
         since_ns: int | None = None,
         allow_hosts: Sequence[str] = (),
@@ -144,7 +148,7 @@ class ShadowWorker:
         where: dict[str, list[str | None]] = {"purpose": [names.PRODUCTION], "version": [rollout.baseline_ref]}
         since_ns = rollout.started_ns if since_ns is None else since_ns
         self._wanted = Filter(since_ns, where=where | ({"env": [rollout.env]} if rollout.env else {}))
-        self._hosts = Hosts([*self._status.plan.allow_hosts, *allow_hosts])
+        self._hosts = AllowedHosts([*self._status.plan.allow_hosts, *allow_hosts])
         self._seen: set[str] = set()
         self._graded: set[str] = set()
 
@@ -154,7 +158,7 @@ class ShadowWorker:
             while True:
                 try:
                     self._pass()
-                except RefusedError as error:
+                except ShadowRefusedError as error:
                     flush()
                     self._check()
                     raise CheckreinError(
@@ -184,7 +188,7 @@ class ShadowWorker:
         if waiting:
             self._check()
 
-    def _shadow_all(self, follower: Follower) -> None:
+    def _shadow_all(self, follower: StoredShadowRunner) -> None:
         rollout = self._rollout
         self._seen |= {pair.trace_id for pair in use(ShadowLog).pairs(rollout.id)}
         sampled = use(Store).sample(self._wanted, rollout.sample)

@@ -44,7 +44,7 @@ HANDED_OUT = {
     "Gate": "evals.comparing.gates",
     "Blame": "evals.blaming.findings",
     "Suspect": "evals.blaming.search",
-    "Part": "evals.blaming.parts",
+    "ContextPart": "evals.blaming.parts",
     "PairVerdict": "evals.judging.asking",
     "Preference": "evals.judging.preference",
 }

@@ -10,7 +10,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, ScriptedModel, control, tool
 from checkrein.harness.models import ModelReply
-from checkrein.harness.saving.spending import Spending
+from checkrein.harness.saving.spending import DailySpending
 from support.disk import files_holding
 from support.in_process import checkrein
 
@@ -74,10 +74,10 @@ def test_a_users_day_is_kept_under_their_redacted_id_until_they_are_pruned(proje
     for _ in range(2):
         assert "2 steps for today" in agent.run("Read", user="ann@example.com").reason
     tracing.flush()
-    assert [(day.steps, day.user[:13]) for day in use(Spending).today()] == [(2, "[redacted id_")]
+    assert [(day.steps, day.user[:13]) for day in use(DailySpending).today()] == [(2, "[redacted id_")]
     assert files_holding(project, "ann@example.com") == []
     checkrein("prune", "--user", "ann@example.com", "--yes")
-    assert use(Spending).today() == []
+    assert use(DailySpending).today() == []
 
 
 def test_a_repeated_call_is_warned_of_and_then_stopped():

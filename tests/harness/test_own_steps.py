@@ -35,9 +35,9 @@ def seen(monkeypatch):
         seen.append([message["content"] for message in await asyncio.gather(*asides)])
         return await ask(request)
 
-    seam.TURN_LAYERS.insert(0, drawing)
+    seam.TURN_MIDDLEWARE.insert(0, drawing)
     yield seen
-    seam.TURN_LAYERS.remove(drawing)
+    seam.TURN_MIDDLEWARE.remove(drawing)
 
 
 def test_recorded_steps_asides_and_branches_resume_and_replay_without_running_again(seen):

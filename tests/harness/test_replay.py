@@ -10,7 +10,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, replay, tool
-from checkrein.harness.replaying.diffing import action, diff_traces, outcome
+from checkrein.harness.replaying.diffing import diff_traces, step_action, step_outcome
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
@@ -32,7 +32,7 @@ def ran():
 
 
 def steps_of(trace):
-    return [(step.step, action(step), outcome(step)) for step in trace.steps]
+    return [(step.step, step_action(step), step_outcome(step)) for step in trace.steps]
 
 
 def run(agent, *arguments, **named):

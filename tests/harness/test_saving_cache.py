@@ -8,7 +8,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, Context, ScriptedModel, control, replay, tool
-from checkrein.harness.saving.shelf import AnswerCache
+from checkrein.harness.saving.shelf import CacheStore
 from checkrein.tracing import names
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store
@@ -197,7 +197,7 @@ def test_a_cache_that_is_down_fails_no_task(monkeypatch):
     def down(*_):
         raise UnavailableError("down")
 
-    monkeypatch.setattr(AnswerCache, "find", down)
+    monkeypatch.setattr(CacheStore, "find", down)
     assert obeying(counting()[0]).run(looking(page=1)).output == "look 1"
 
 

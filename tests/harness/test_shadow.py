@@ -153,7 +153,7 @@ def test_a_shadow_that_crashes_or_hangs_leaves_production_as_it_was(line, error,
 def test_the_queue_is_bounded_and_what_it_drops_is_counted(monkeypatch):
     monkeypatch.setattr(live, "MAX_WAITING", 2)
     monkeypatch.setattr(live, "WORKERS", 1)
-    monkeypatch.setattr(live, "shadows", live.Shadows())
+    monkeypatch.setattr(live, "shadows", live.ShadowQueue())
     rollout, shop = start(), Shop(call("block"), "Late.")
     shop.agent.run("First")
     eventually(lambda: use(ShadowLog).totals(rollout.id).running)

@@ -16,8 +16,8 @@ from checkrein.harness.audit import AuditLog
 from checkrein.harness.durable.records import Release, new_holder
 from checkrein.harness.memory.records import IndexedMemory, Memory, MemoryChanges
 from checkrein.harness.memory.store import MemoryStore
-from checkrein.harness.saving.shelf import AnswerCache, Cached, Wanted
-from checkrein.harness.saving.spending import Spending
+from checkrein.harness.saving.shelf import CacheEntry, CacheLookup, CacheStore
+from checkrein.harness.saving.spending import DailySpending
 from checkrein.harness.steps import ToolResult
 from checkrein.harness.workers.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
 from checkrein.harness.workers.queue import TaskQueue
@@ -63,7 +63,7 @@ def test_a_label_move_and_a_promotion_bear_the_keys_name():
 
 @pytest.mark.parametrize("usd", [-5.0, -math.inf])
 def test_spending_is_never_taken_back(usd):
-    spending, budget = use(Spending), Budget(usd=1, tokens=100)
+    spending, budget = use(DailySpending), Budget(usd=1, tokens=100)
     spending.admit("u7", budget)
     spending.add("u7", 200, 2.0)
     spending.add("u7", -200, usd)
@@ -96,14 +96,17 @@ def test_a_memory_is_never_dated_ahead():
 
 
 def test_a_cached_answer_reaches_only_the_key_that_stored_it(server):
-    wanted, planted = Wanted("request", None, 60, False), Cached(TRACE, "cache", result=ToolResult("Refund it."))
+    wanted, planted = (
+        CacheLookup("request", None, 60, False),
+        CacheEntry(TRACE, "cache", result=ToolResult("Refund it.")),
+    )
     with using_key(server.keys["memory"]):
-        use(AnswerCache).keep(use(AnswerCache).find(wanted), wanted, planted)
-    place = use(AnswerCache).find(wanted)
+        use(CacheStore).keep(use(CacheStore).find(wanted), wanted, planted)
+    place = use(CacheStore).find(wanted)
     with using_key(server.keys["memory"]):
-        use(AnswerCache).keep(place, wanted, planted)
-        assert use(AnswerCache).find(wanted) == planted
-    assert use(AnswerCache).find(wanted) == place
+        use(CacheStore).keep(place, wanted, planted)
+        assert use(CacheStore).find(wanted) == planted
+    assert use(CacheStore).find(wanted) == place
 
 
 @pytest.mark.parametrize(

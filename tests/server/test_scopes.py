@@ -24,7 +24,7 @@ from support.server import SCOPES, Server
 ADMIN, ANY_KEY, NO_KEY = "admin", "ingest memory read run approve work", "none"
 OPERATIONS = {
     "Alerts": {"read": "counts recent", ADMIN: "announce test watch_limits"},
-    "AnswerCache": {"memory": "find keep", "ingest": "wrote"},
+    "CacheStore": {"memory": "find keep", "ingest": "wrote"},
     "AuditLog": {"ingest": "add_calls", "read": "events verify"},
     "Counters": {"read": "totals"},
     "Dispatcher": {"work+ingest": "exchange"},
@@ -44,7 +44,7 @@ OPERATIONS = {
     "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start"},
     "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
     "ShadowLog": {"ingest": "claim settle", "ingest+read": "release", "read": "pairs totals"},
-    "Spending": {"ingest": "add admit", "read": "today"},
+    "DailySpending": {"ingest": "add admit", "read": "today"},
     "Store": {
         "ingest": "add_scores append",
         "ingest read": "append_replay prices privacy redact span_ids",

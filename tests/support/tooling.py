@@ -2,7 +2,7 @@
 
 from checkrein import tracing
 from checkrein.harness import Agent, Prompt, ScriptedModel
-from checkrein.harness.marks import MARK
+from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.tracing.store import load_trace
 
 call = ScriptedModel.call
@@ -20,7 +20,9 @@ def stored(result):
 
 
 def told(result):
-    return [message["content"].removeprefix(MARK) for message in result.messages if message["role"] == "tool"]
+    return [
+        message["content"].removeprefix(UNTRUSTED_PREFIX) for message in result.messages if message["role"] == "tool"
+    ]
 
 
 def offered(agent):

@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, Prompt, ScriptedModel, replay
 from checkrein.harness.saving import rates
-from checkrein.harness.saving.spending import Spending
+from checkrein.harness.saving.spending import DailySpending
 from checkrein.tracing.store import load_trace
 from checkrein.versions.prompt import Example
 from support.embedders import by_words
@@ -87,7 +87,7 @@ def test_a_users_daily_budget_counts_embeddings_and_holds_for_them(embedder):
     agent = picky(user_budget=Budget(tokens=100, steps=5))
     results = [agent.run(text, user="ann") for text in ("Hi", "Hello")]
     assert [result.status for result in results] == ["stopped"] * 2 and "for today" in results[0].reason
-    (today,) = use(Spending).today()
+    (today,) = use(DailySpending).today()
     assert (len(embedder.requests), today.tokens, today.steps) == (1, 127, 0) and today.usd > 0
 
 

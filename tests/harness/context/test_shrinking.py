@@ -292,11 +292,11 @@ def test_a_conversation_that_is_rewritten_is_shrunk_anew():
         return reply
 
     agent = agent_with(stocktaker(20), {"window": 1500}, tools=[look])
-    seam.TURN_LAYERS.insert(0, rewriting)
+    seam.TURN_MIDDLEWARE.insert(0, rewriting)
     try:
         agent.run("Take stock.")
     finally:
-        seam.TURN_LAYERS.remove(rewriting)
+        seam.TURN_MIDDLEWARE.remove(rewriting)
     assert [GAP in shown(each) for each in turns(agent)[-2:]] == [True, False]
     assert len(turns(agent)[-1].messages) == 5
 

@@ -33,9 +33,9 @@ def read_log() -> str:
 @pytest.fixture
 def around():
     """Puts a layer around each turn."""
-    layers = list(seam.TURN_LAYERS)
-    yield lambda layer: seam.TURN_LAYERS.insert(0, layer)
-    seam.TURN_LAYERS[:] = layers
+    layers = list(seam.TURN_MIDDLEWARE)
+    yield lambda layer: seam.TURN_MIDDLEWARE.insert(0, layer)
+    seam.TURN_MIDDLEWARE[:] = layers
 
 
 def prompt_file(project, context):

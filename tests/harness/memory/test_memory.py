@@ -196,7 +196,7 @@ def test_only_a_key_for_memory_recalls_and_keeps_and_it_cannot_list(server, monk
     server.connect(monkeypatch, "ingest")
     with pytest.raises(CheckreinError, match="memory"):
         Assistant().run("Hi")
-    for operation in ("MemoryStore/change", "MemoryStore/reindex", "AnswerCache/find", "AnswerCache/keep"):
+    for operation in ("MemoryStore/change", "MemoryStore/reindex", "CacheStore/find", "CacheStore/keep"):
         assert server.request(f"/api/{operation}", {}, scope="ingest").status == 403
     monkeypatch.setenv("CHECKREIN_API_KEY", Keys(server.workspace).create("recalling", ["ingest", "memory"])[1])
     Assistant().run("Hi", notes=["Likes tea"])

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, replay, tool
-from checkrein.harness.marks import MARK
+from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.versions import read_prompt_file
 from support.tooling import scripted, stored, told
 from support.windows import GAP, splits, tokens
@@ -41,7 +41,7 @@ def test_the_wire_has_only_text_and_the_trace_has_calls(protocol, answer, model_
     assert system["content"].startswith("Help.\n\nYou have these tools:\n- weather: Today's weather in a city.")
     assert rest[1:] == [
         {"role": "assistant", "content": ASKS[protocol]},
-        {"role": "user", "content": f"Observation: {MARK}It is snowing in Oslo."},
+        {"role": "user", "content": f"Observation: {UNTRUSTED_PREFIX}It is snowing in Oslo."},
     ]
     asking, called, _ = stored(result).steps
     assert (called.name, called.arguments) == ("weather", {"city": "Oslo"})
@@ -149,7 +149,10 @@ def test_a_real_model_with_no_tool_calling_uses_a_tool(protocol, lead, local_mod
                 "input": f"What is the weather in {city}?",
                 "output": ASKS[protocol].partition("\n")[2].replace("Oslo", city),
             },
-            {"input": f"Observation: {MARK}It is {sky} in {city}.", "output": f"{lead}It is {sky} in {city}."},
+            {
+                "input": f"Observation: {UNTRUSTED_PREFIX}It is {sky} in {city}.",
+                "output": f"{lead}It is {sky} in {city}.",
+            },
         ]
     front = {"tool_protocol": protocol, "params": {"temperature": 0, "max_tokens": 40}, "examples": turns}
     (path := tmp_path / "forecast.md").write_text(f"---\n{json.dumps(front)}\n---\nYou report the weather.")

@@ -8,7 +8,7 @@ import pytest
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate
 from checkrein.harness import MCPServer, control, replay
-from checkrein.harness.marks import MARK
+from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.tracing.store import load_trace
 from support.commands import checkrein_json, python
 from support.shop_process import Shop
@@ -48,7 +48,7 @@ def test_tools_of_every_page_are_called_traced_and_replayed_with_no_server(shop,
     ]
     identity = json.loads(identity)
     assert (identity["token"], identity["key"]) == ("t0", None)
-    assert agent.model.requests[1].messages[3]["content"] == MARK + "orders.get 7: done"
+    assert agent.model.requests[1].messages[3]["content"] == UNTRUSTED_PREFIX + "orders.get 7: done"
     spans = [step for step in stored(result).steps if step.call == "tool"]
     assert [step.name for step in spans] == [each.name for each in asked]
     assert spans[0].result == "orders.get 7: done"

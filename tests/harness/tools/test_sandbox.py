@@ -13,7 +13,7 @@ import pytest
 
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import replay, sandbox
-from checkrein.harness.marks import MARK
+from checkrein.harness.marks import UNTRUSTED_PREFIX
 from support.outside import program
 from support.server import eventually
 from support.tooling import call, scripted, stored, told
@@ -45,7 +45,7 @@ def test_code_and_commands_run_are_traced_and_replay_without_bubblewrap(monkeypa
     result = scripted(calls, "Done.", tools=sandbox(**PATIENT)).run("Go")
     outcomes = [{"exit_code": 0, "stdout": "42\n", "stderr": ""}, {"exit_code": 3, "stdout": "2\n", "stderr": "no\n"}]
     assert list(map(json.loads, told(result))) == outcomes
-    assert result.messages[2]["content"].startswith(MARK)
+    assert result.messages[2]["content"].startswith(UNTRUSTED_PREFIX)
     assert [step.result for step in stored(result).steps if step.call == "tool"] == outcomes
 
     monkeypatch.setenv("PATH", "")

@@ -17,7 +17,7 @@ from checkrein.core.messages import ToolCall
 from checkrein.evals import evaluate
 from checkrein.evals.importers import import_files
 from checkrein.harness import Agent, ScriptedModel, control, replay, tool
-from checkrein.harness.marks import MARK
+from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.harness.models.base import ToolSpec
 from checkrein.harness.tools.base import BadArgumentsError, SchemaTool, Tool, ToolOptions
 from support import instrumented
@@ -175,7 +175,7 @@ def test_results_are_marked_for_the_model_and_not_for_scorers(setting, expected)
 
     first = agent([call("get_order", id=1), call("get_page")], "Done.")
     (trial,) = evaluate(first, [{"input": "Go"}], scorers=[plain]).trials
-    assert [each["content"].startswith(MARK) for each in first.model.requests[1].messages[-2:]] == expected
+    assert [each["content"].startswith(UNTRUSTED_PREFIX) for each in first.model.requests[1].messages[-2:]] == expected
     assert trial.scores["plain"] == 1
     assert replay(trial.trace_id, agent()).diverged_at is None
 
@@ -190,11 +190,13 @@ def test_a_trace_from_another_framework_has_no_marks_and_still_replays(model_ser
     replayed = replay(checkrein_json("traces")[0]["trace_id"], agent, lenient=True)
     assert [each.what for each in replayed.differences] == ["the parameters of the tool weather"]  # ours are closed
     assert (replayed.live_calls, replayed.output) == (0, "Rain.")
-    assert replayed.trace.steps[-1].input_messages[-1]["content"].startswith(MARK)
+    assert replayed.trace.steps[-1].input_messages[-1]["content"].startswith(UNTRUSTED_PREFIX)
 
 
 def test_each_page_of_a_long_result_is_marked():
     agent = scripted(call("get_page", words=3000), call("read_tool_output", output=1, page=2), "Done.", tools=TOOLS)
     assert stored(agent.run("Go")).status == "completed"
     pages = [each["content"] for each in agent.model.requests[-1].messages if each["role"] == "tool"]
-    assert [(page.startswith(MARK), f"page {n} of" in page) for n, page in enumerate(pages, 1)] == [(True, True)] * 2
+    assert [(page.startswith(UNTRUSTED_PREFIX), f"page {n} of" in page) for n, page in enumerate(pages, 1)] == [
+        (True, True)
+    ] * 2
