@@ -16,10 +16,10 @@ def list_events(
     json: JsonFlag = False,
 ) -> None:
     """List tool calls, approvals, label moves and other interventions."""
+    from ..core.audit import AuditLog
     from ..core.backend import use
     from ..core.display import shorten
     from ..core.times import clock, zone_named
-    from ..harness.audit import AuditLog
 
     events = use(AuditLog).events(subject, limit)
     if json:
@@ -43,8 +43,8 @@ def verify(
     json: JsonFlag = False,
 ) -> None:
     """Check the chain of hashes. The exit status is 1 if it is broken."""
+    from ..core.audit import AuditLog
     from ..core.backend import use
-    from ..harness.audit import AuditLog
 
     found = use(AuditLog).verify(head)
     if json:

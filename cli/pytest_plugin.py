@@ -13,8 +13,8 @@ def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
 
     def run(source: str | Path, target: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        from ..harness.replaying.running import replay
-        from ..harness.replaying.sources import load_source
+        from ..harness.replays.recording import load_source
+        from ..harness.replays.runner import replay
         from ..versions import resolve
 
         loaded = load_source(source)

@@ -12,8 +12,8 @@ from ..core.errors import CheckreinError
 from .output import JsonFlag, note, print_json, running_users_code, show, show_table
 
 if TYPE_CHECKING:
-    from ..harness.replaying.comparing import StepDifference
-    from ..harness.replaying.running import Replay
+    from ..harness.replays.differences import StepDifference
+    from ..harness.replays.runner import Replay
     from ..tracing.trace import Trace
 
 TraceRef = Annotated[str, typer.Argument(metavar="ID|FILE", help="A trace's id, or a file from `trace --save`.")]
@@ -40,8 +40,8 @@ def replay(
 ) -> None:
     """Step through a trace, or run today's code against it. The exit status is 1 if that diverges."""
 
-    from ..harness.replaying.running import replay as run_replay
-    from ..harness.replaying.sources import load_source
+    from ..harness.replays.recording import load_source
+    from ..harness.replays.runner import replay as run_replay
 
     loaded = load_source(source)
     if target is None:
@@ -65,8 +65,8 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     """Align two traces, and show the first step where they part."""
     from ..core.display import count, duration, shorten
     from ..core.jsontext import to_text
-    from ..harness.replaying.diffing import diff_traces, step_action, step_outcome
-    from ..harness.replaying.sources import read_trace
+    from ..harness.replays.recording import read_trace
+    from ..harness.replays.trace_diff import diff_traces, step_action, step_outcome
     from ..tracing.words import trace_cost
 
     traces = [read_trace(each)[0] for each in (old, new)]
@@ -104,7 +104,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
 def _step_through(trace: Trace, as_json: bool) -> None:
     from ..core.jsontext import to_text
     from ..core.terminal import plain
-    from ..harness.replaying.diffing import step_action, step_outcome
+    from ..harness.replays.trace_diff import step_action, step_outcome
 
     if as_json:
         steps = [{"step": s.step, "action": step_action(s), "outcome": step_outcome(s)} for s in trace.steps]

@@ -39,7 +39,7 @@ def shadow_work(
 ) -> Callable[[str], RolloutStatus]:
     """Checks all that it can before a rollout starts, and gives the function that then works on it."""
     from ..core.times import parse_moment, zone_named
-    from ..harness.shadowing.stored import StoredShadowRunner
+    from ..harness.shadow.stored import StoredShadowRunner
     from ..rollouts.shadow.worker import PairGrader, ShadowWorker
 
     if not target and (since or allow or allow_hosts):

@@ -13,7 +13,7 @@ from .output import JsonFlag, note, print_json, running_users_code, show, show_t
 
 if TYPE_CHECKING:
     from ..harness.durable.records import Question, TaskRecord
-    from ..harness.result import Result
+    from ..harness.task import Result
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's trace id, or its first characters.")]
 CallOption = Annotated[str | None, typer.Option(metavar="PATH", help="Which call. By default, the only one.")]
@@ -30,8 +30,8 @@ def run(
     """Run one task. The exit status is 1 if it does not complete."""
     from ..core.targets import load_target
     from ..core.threads import run_sync
-    from ..harness.call import TaskCall
     from ..harness.targets import run_target
+    from ..harness.task import TaskCall
 
     if bad := [each for each in var or () if "=" not in each]:
         raise CheckreinError(f"--var {bad[0]} has no value. Write it as NAME=VALUE.")
@@ -51,8 +51,8 @@ def resume(
 ) -> None:
     """Go on with a suspended or interrupted task. No finished step runs again."""
     from ..core.backend import use
+    from ..harness.agent import agent_of_task
     from ..harness.durable.admin import TaskAdmin
-    from ..harness.targets import agent_of_task
 
     if (record := use(TaskAdmin).task(trace_id)).is_hosted:
         _queue_again(record.trace_id, json)

@@ -93,7 +93,7 @@ def trace(
 
     zone, found = zone_named(tz), load_trace(trace_id)
     if save:
-        from ..harness.replaying.sources import save_trace
+        from ..harness.replays.recording import save_trace
 
         save_trace(found, save)
         note(f"Saved the trace {found.trace_id[:12]} as {save}.")

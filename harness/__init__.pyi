@@ -1,19 +1,19 @@
 from ..versions import Prompt, get_prompt
 from .agent import Agent
+from .budget import Budget
 from .durable import control
 from .guards.guard import Guard
-from .ledger import Budget
 from .models import ModelError
 from .models.anthropic_messages import AnthropicModel
 from .models.openai_chat import OpenAIModel
 from .models.scripted import ScriptedModel
-from .replaying.running import replay
-from .result import Result
+from .replays.runner import replay
 from .sandboxes import sandbox
+from .task import Result
 from .teams import Approval, Handoff, Node, Peers, Workflow
+from .tool_decorator import tool
 from .tools.base import Context
 from .tools.mcp_server import MCPServer
-from .wrapping import tool
 
 __all__ = [
     "Agent",

@@ -5,26 +5,30 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from ..core.backend import LocalBackend, current_backend, use
 from ..core.errors import CheckreinError
 from ..core.loops import run_on_kept_loop
 from ..core.messages import Message
+from ..core.targets import load_target
 from ..core.threads import run_sync
 from ..versions.lookup import PromptRef, select_version
 from ..versions.prompt import Prompt
-from .call import TaskCall
+from .budget import Budget, check_limits
+from .durable.admin import TaskAdmin
+from .durable.records import check_not_ended
 from .guards.guard import Guard
-from .layers.offering import AllowList, check_allow_list, merge_tools
-from .ledger import Budget, check_limits
+from .middleware.permissions import AllowList, check_allow_list, merge_tools
+from .middleware.routing import other_models
 from .models import Model
 from .models.providers import model_named
-from .output import Strategy
-from .result import Result
-from .running import resume_task, run_task
-from .saving.routing import other_models
-from .steps import running_step
-from .strategies.choosing import strategy_named
+from .run import resume_task, run_task
+from .scope import Strategy
+from .step import running_step
+from .strategies.registry import strategy_named
+from .task import Result, TaskCall
 from .tools.base import SubAgent, Tool
 from .tools.mcp_server import MCPServer
 
@@ -264,3 +268,24 @@ def _as_tool(agent: Agent) -> SubAgent:
 
     delegate.__doc__ = agent.description or f"Give a task to the agent {agent.name}, and get its answer."
     return SubAgent(delegate, agent)
+
+
+def agent_of_task(trace_id: str, target: str | None) -> Agent:
+    """Load the agent that a task began on. A server's or a key's word is trusted only within the current folder."""
+    record = use(TaskAdmin).task(trace_id)
+    check_not_ended(record.trace_id, record.status)
+    is_own_word = isinstance(current_backend(), LocalBackend) and not record.key_name
+    is_trusted = record.target and (is_own_word or _is_here(record.target))
+    if not target and not is_trusted:
+        known = f"; it began on {record.target}" if record.target else ""
+        raise CheckreinError(f"Say where the agent {record.agent} is, with --target module:attribute{known}.")
+    agent = load_target(target or str(record.target))
+    if not isinstance(agent, Agent) or agent.name != record.agent:
+        raise CheckreinError(f"{target or record.target} is not the Agent {record.agent}. Name that with --target.")
+    return agent
+
+
+def _is_here(target: str) -> bool:
+    place = target.rpartition(":")[0]
+    file = Path(place if place.endswith(".py") else place.replace(".", "/") + ".py").resolve()
+    return file.is_file() and file.is_relative_to(Path.cwd().resolve())

@@ -1,7 +1,14 @@
 """The agent loop. It knows nothing of tracing, retries or limits, which are layers on the seam."""
 
-from ..core.messages import message_text, tool_calls
-from .scope import Scope
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.errors import explain_invalid
+from ..core.jsontext import to_json, to_text
+from ..core.messages import Inserted, message_text, tool_calls
+from .output import BadOutputError, parse_output, schema_of
+from .scope import Scope, Strategy
 
 
 async def react(scope: Scope) -> str:
@@ -11,3 +18,25 @@ async def react(scope: Scope) -> str:
         if not calls:
             return message_text(message)
         await scope.run_tools(calls)
+
+
+MAX_REPAIRS = 2
+
+
+async def run_strategy(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:
+    output = scope.output
+    if output is None:
+        return await strategy(scope)
+    from pydantic import ValidationError
+
+    problem = None
+    for _ in range(1 + MAX_REPAIRS):
+        if problem:
+            repair = f"That answer is not valid: {problem}. Reply with only JSON that fits {to_json(schema_of(output))}"
+            scope.messages.append(Inserted(role="user", content=repair))
+        text = to_text(await (repair_with if problem else strategy)(scope))
+        try:
+            return parse_output(output, text)
+        except ValidationError as error:
+            problem = explain_invalid(error)
+    raise BadOutputError(f"The answer is no valid {output.__name__} after {MAX_REPAIRS} repairs: {problem}.")

@@ -20,8 +20,8 @@ import psutil
 
 from ..core.errors import CheckreinError
 from ..core.threads import call
+from .tool_decorator import tool
 from .tools.base import Context
-from .wrapping import tool
 
 WORK = "/work"
 NOBODY = 65534

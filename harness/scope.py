@@ -15,22 +15,24 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from ..core.jsontext import to_json
 from ..core.messages import Message, ToolCall
 from ..versions import Prompt
+from .budget import Budget, UsageLedger
 from .durable.run import DurableRun
 from .guards.enforcement import append_tool_results
 from .guards.guard import Flag
-from .interception import current_replay
-from .layers.unfinished import finish_side_call
-from .ledger import Budget, UsageLedger
+from .middleware.unfinished_replies import finish_side_call
 from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
 from .models.providers import model_named
 from .output import schema_of
-from .seam import TURN_MIDDLEWARE, perform, perform_chore
-from .steps import Answer, Ask, ChoreError, Request, Step, StepPath, ToolRequest, ToolResult, TurnMiddleware
+from .pipeline import TURN_MIDDLEWARE, perform, perform_chore
+from .requests import Answer, Ask, ChoreError, Request, StepPath, ToolRequest, ToolResult
+from .run_mode import current_replay
+from .step import Step, TurnMiddleware
 from .tools.base import Context, InternalTool, Tool
 
 if TYPE_CHECKING:
     from .agent import Agent
+
 
 T = TypeVar("T")
 
@@ -209,3 +211,6 @@ def _forked(state: T) -> T:
 
 async def _take_turn(layer: TurnMiddleware, scope: Scope, ask: Ask, request: ModelRequest) -> ModelReply:
     return await layer(scope, request, ask)
+
+
+Strategy = Callable[["Scope"], Awaitable[Any]]

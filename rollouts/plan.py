@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..core.errors import CheckreinError
-from ..harness.replaying.hosts import parse_host
+from ..harness.replays.firewall import parse_host
 from ..versions.arms import Mode
 
 FAILURES, LATENCY, COST = "failures", "latency", "cost"

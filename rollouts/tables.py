@@ -4,10 +4,10 @@ import dataclasses
 import secrets
 import sqlite3
 
+from ..core.audit import AuditEvent, append_events
 from ..core.errors import CheckreinError, NotFoundError
 from ..core.jsontext import from_json, to_json
-from ..harness.audit import AuditEvent, append_events
-from ..harness.shadowing.log import totals_of
+from ..harness.shadow.pairs import totals_of
 from ..versions.arms import COLUMNS, Rollout, running_rollout
 from ..versions.registry import PRODUCTION, find_prompt, labelled_version, move_label
 from .plan import RolloutPlan

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import CheckreinError, NotFoundError, describe
-from ..core.messages import Message
-from ..harness.marks import placed
+from ..core.messages import Message, placed
 
 if TYPE_CHECKING:
     from jinja2 import Template

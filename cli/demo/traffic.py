@@ -11,7 +11,7 @@ from ... import tracing
 from ...core.backend import LocalBackend, current_backend, use
 from ...core.terminal import note
 from ...evals.datasets.dataset import Case, load_dataset
-from ...harness.shadowing.live import shadows
+from ...harness.shadow.live import shadows
 from ...rollouts import GuardedScore, RolloutPlan, Rollouts, RolloutStatus
 from ...rollouts.shadow.worker import PairGrader, ShadowWorker
 from ...tracing.trace import Trace

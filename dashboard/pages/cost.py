@@ -14,7 +14,7 @@ from ...core.errors import CheckreinError
 from ...core.workspace import current_workspace
 from ...evals.judges.judge_log import JudgeLog
 from ...evals.runs.run_log import success_threshold
-from ...harness.saving.spending import DailySpending, DailyUse
+from ...harness.middleware.daily_budget import DailySpending, DailyUse
 from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
 from ...tracing.store import Store
 from ...tracing.words import (

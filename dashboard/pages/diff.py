@@ -4,7 +4,7 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, shorten
-from ...harness.replaying.diffing import StepPair, TraceDiff, diff_traces, step_action, step_outcome
+from ...harness.replays.trace_diff import StepPair, TraceDiff, diff_traces, step_action, step_outcome
 from ...tracing import names
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store, load_trace

@@ -22,7 +22,7 @@ from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
 from ...harness.models.providers import model_named
-from ...harness.replaying.arguments import named_arguments
+from ...harness.replays.external_agents import named_arguments
 from ...tracing import names
 from ...tracing.sdk import make_global
 from ...tracing.tasks import Task, stamp

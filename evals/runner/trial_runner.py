@@ -16,7 +16,7 @@ from ...core.jsontext import parse_or_keep, to_json
 from ...core.loops import is_loop_fault
 from ...core.targets import load_target
 from ...core.terminal import note
-from ...harness.interception import intercept
+from ...harness.run_mode import intercept
 from ...tracing.observing import observe
 from ...tracing.trace import Trace
 from ...versions import under_test

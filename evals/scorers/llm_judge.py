@@ -14,7 +14,7 @@ from ...core.threads import run_sync
 from ...core.workspace import current_workspace
 from ...harness.agent import Agent
 from ...harness.models import Model
-from ...harness.result import Result
+from ...harness.task import Result
 from ...tracing.conversation import Turn, on_the_side, turns
 from ...tracing.observing import observe
 from ...tracing.store.service import find_trace

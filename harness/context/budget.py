@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from ...core.jsontext import to_json
-from ...core.messages import Message
+from ...core.messages import ContextPart, Message, part_of
 from ...tracing import names
 from ...tracing.prices import Priced
 from ...tracing.span import Attributes
 from ...versions.agent_settings import ContextSettings, read_context_settings
-from ..marks import ContextPart, part_of
 from ..models import Model, ModelRequest
 from ..models.text_protocol import PROTOCOLS, call_overhead_text, rules_for
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE, CountTokens, count_message, tokenizer_for

@@ -21,13 +21,14 @@ from ...tracing import genai, names
 from ...tracing.sdk import joined
 from ...tracing.span import Attributes
 from ...tracing.tasks import mark_failed
-from ..layers.retry import retry
-from ..ledger import StepCharge, UsageLedger
+from ..budget import StepCharge, UsageLedger
+from ..middleware.daily_budget import daily_budget
+from ..middleware.rate_limits import rate_limit
+from ..middleware.retries import retry
 from ..models import ModelError, ModelReply, ModelRequest
 from ..models.embedders import Embedder, HostedEmbedder, Vectors, embedder_for
-from ..saving.allowance import daily_budget
-from ..saving.rates import rate_limit
-from ..steps import Answer, LimitError, Step, running_step
+from ..requests import Answer, LimitError
+from ..step import Step, running_step
 
 if TYPE_CHECKING:
     from ..scope import Scope

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...core.messages import Message, message_text, tool_calls
+from ...core.messages import UNTRUSTED_PREFIX, Inserted, Message, message_text, part_of, tool_calls
 from ...versions.agent_settings import ContextSettings
-from ..marks import UNTRUSTED_PREFIX, Inserted, part_of
 from ..models import ModelError, ModelRequest
 from ..models.providers import model_named
 from .budget import RequestSizer

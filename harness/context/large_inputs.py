@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...core.display import plural
-from ...core.messages import Message, message_text
-from ..marks import part_of
+from ...core.messages import Message, message_text, part_of
 from ..models import ModelRequest
-from ..steps import LimitError
+from ..requests import LimitError
 from .texts import INSTRUCTION_TOKENS, side_call, split, with_text
 
 if TYPE_CHECKING:

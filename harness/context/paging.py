@@ -10,7 +10,7 @@ from ...core.errors import CheckreinError
 from ...core.messages import Message, message_text, tool_calls
 from ...versions.agent_settings import MIN_PAGE_TOKENS, ContextSettings
 from ..models import ModelRequest
-from ..steps import running_step
+from ..step import running_step
 from ..tools.base import Tool, ToolOptions
 from .texts import count_bytes, cut_at, find_ends, with_text
 

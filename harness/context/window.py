@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.messages import message_text
 from ...versions.agent_settings import ContextSettings, read_context_settings
 from ..models import ModelError, ModelReply, ModelRequest
-from ..steps import Ask, LimitError
+from ..requests import Ask, LimitError
 from .budget import SMALLEST_HISTORY, WindowBounds, WindowState, narrow, sizer_for
 from .history import HistoryView, choose, exchanges_of, summarise, summary_room, view_for
 from .large_inputs import read_in_parts

@@ -5,12 +5,12 @@ import sqlite3
 import time
 from typing import Literal
 
+from ...core.audit import AuditEvent, append_events, digest
 from ...core.backend import Service, operation
 from ...core.caller import actor, current_caller
 from ...core.errors import CheckreinError, ConflictError
 from ...core.jsontext import parse_or_keep, to_json
 from ...tracing.privacy.guard import Guard, guard_of
-from ..audit import AuditEvent, append_events, digest
 from ..models.base import ToolSpec
 from ..tools.base import BadArgumentsError, SchemaTool, ToolOptions
 from . import tables

@@ -13,7 +13,7 @@ from ...core.backend import use
 from ...core.jsontext import to_json, to_text
 from ...core.warning import warn_once
 from ...tracing import names
-from ..call import TaskCall
+from ..task import TaskCall
 from .admin import TaskAdmin
 from .journal import LEASE_SECONDS, Journal
 from .records import (

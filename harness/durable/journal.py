@@ -8,13 +8,13 @@ import sqlite3
 import threading
 import time
 
+from ...core.audit import append_events, check_trace_id, digest, reported
 from ...core.backend import Backend, Service, operation
 from ...core.caller import current_caller
 from ...core.errors import AccessError, CheckreinError, ConflictError
 from ...core.jsontext import to_json
 from ...core.workspace import Workspace
 from ...tracing.span import Span
-from ..audit import append_events, check_trace_id, digest, reported
 from . import tables
 from .records import (
     JournalEntry,

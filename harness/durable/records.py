@@ -14,7 +14,7 @@ from ...core.errors import ConflictError
 from ...tracing.span import Attributes, Span
 from ..models import ModelReply
 from ..models.base import Fault
-from ..steps import ToolResult
+from ..requests import ToolResult
 
 State = Literal["queued", "running", "suspended", "interrupted", "completed", "stopped", "failed"]
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...core.audit import digest
 from ...core.backend import Backend, current_backend
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.jsontext import to_json
@@ -18,11 +19,11 @@ from ...tracing.delivery import span_outbox
 from ...tracing.outbox import Outbox
 from ...tracing.span import Span
 from ...tracing.tasks import Task, stamp
-from ..audit import digest
 from ..models import ModelError, ModelReply
-from ..steps import Answer, Halt, Step, StepPath, ToolRequest, ToolResult, parse_path, path_text
+from ..requests import Answer, Halt, StepPath, ToolRequest, ToolResult, parse_path, path_text
+from ..span_attributes import Transcript
+from ..step import Step
 from ..tools.base import BadArgumentsError
-from ..transcript import Transcript
 from ..waiting import ask_backend
 from . import journal
 from .journal import Journal

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from ...core.audit import digest
 from ...core.backend import current_backend, use
 from ...core.messages import ToolCall
 from ...tracing import genai, names
@@ -12,9 +13,9 @@ from ...tracing.rows import is_content
 from ...tracing.sdk import send_finished
 from ...tracing.span import Attributes, Span
 from ...tracing.store import Store
-from ..attributes import answer_attributes, request_attributes
-from ..audit import digest
-from ..steps import Step, path_text
+from ..requests import path_text
+from ..span_attributes import answer_attributes, request_attributes
+from ..step import Step
 from .records import JournalEntry, SavedTask
 
 

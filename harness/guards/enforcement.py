@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import describe
 from ...core.jsontext import parse_or_keep, to_json, to_text
-from ...core.messages import ToolCall, assistant_message, message_text, tool_message
+from ...core.messages import UNTRUSTED_PREFIX, ToolCall, assistant_message, message_text, tool_message
 from ...tracing import names
 from ...tracing.tasks import Task, score
 from ..context.paging import PAGER
 from ..context.texts import with_text
-from ..marks import UNTRUSTED_PREFIX
 from ..models import ModelError
 from ..output import BadOutputError
-from ..steps import Answer, ChoreError, Halt, LimitError, ToolResult, raise_most_severe
+from ..requests import Answer, ChoreError, Halt, LimitError, ToolResult, raise_most_severe
 from .guard import Flag, Place
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
 from ..context.embeddings import LONGEST_TEXT as LONGEST_CUE
 from ..context.embeddings import current_embedder, embed
-from ..interception import current_interception, is_production
+from ..run_mode import current_interception, is_production
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery
 from .store import MemoryStore
 
 if TYPE_CHECKING:
-    from ..replaying.tape import Recording
+    from ..replays.recording import Recording
     from ..scope import Scope
 
 

@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError, UnavailableError, describe
-from ...core.messages import Message, last_words, tool_calls
+from ...core.messages import Message, last_words, placed, tool_calls
 from ...core.warning import warn_once
 from ...tracing.privacy.rules import pseudonym
 from ..context import count_tokens, token_budget
 from ..context.budget import ASSUMED_WINDOW
 from ..guards.enforcement import GuardBlockedError
-from ..interception import is_production
-from ..marks import placed
 from ..models import ModelError
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE
-from ..steps import ChoreError, LimitError
+from ..requests import ChoreError, LimitError
+from ..run_mode import is_production
 from .records import Kind, Memory
 
 if TYPE_CHECKING:

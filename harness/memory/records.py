@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..audit import digest
+from ...core.audit import digest
 
 Kind = Literal["note", "fact", "lesson"]
 

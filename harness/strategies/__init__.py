@@ -2,7 +2,7 @@
 
 from ..loop import react
 from ..scope import Scope
-from .choosing import strategy
-from .moves import decide, draft, parallel, tell
+from .primitives import decide, draft, parallel, tell
+from .registry import strategy
 
 __all__ = ["Scope", "decide", "draft", "parallel", "react", "strategy", "tell"]

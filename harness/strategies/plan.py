@@ -2,7 +2,7 @@
 
 from ..loop import react
 from ..scope import Scope
-from .moves import decide, draft, tell
+from .primitives import decide, draft, tell
 
 PLAN = """Plan the task above as a few short steps, {steps} at most. Do not carry any out yet. Your tools will be:
 {tools}
@@ -15,7 +15,7 @@ FINISH = "Now finish the task, and give your final answer in the form that was a
 
 
 async def plan(scope: Scope, *, steps: int = 6) -> str:
-    from .forms import Plan
+    from .schemas import Plan
 
     tools = "\n".join(f"- {spec.name}: {spec.description}" for spec in scope.specs) or "none"
     ahead = (await decide(scope, PLAN.format(steps=steps, tools=tools), Plan)).steps

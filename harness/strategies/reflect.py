@@ -3,7 +3,7 @@
 from ..loop import react
 from ..memory import save_lesson
 from ..scope import Scope
-from .moves import announce, decide, tell
+from .primitives import announce, decide, tell
 
 REVIEW = """Review your last attempt strictly. Is its answer right and complete, and was all done that was asked?
 If not, draw a lesson: one sentence that would also prevent this mistake in other tasks.
@@ -14,7 +14,7 @@ Try again, and give the whole answer. What your tools have changed is still in e
 
 
 async def reflect(scope: Scope, *, attempts: int = 3) -> str:
-    from .forms import Review
+    from .schemas import Review
 
     on_text, scope.on_text = scope.on_text, None
     for attempt in range(1, attempts + 1):

@@ -3,12 +3,16 @@
 A thought may be dropped, so it is offered only tools that read. The others wait for the conclusion.
 """
 
+from __future__ import annotations
+
+import math
+import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..loop import react
 from ..scope import Scope
-from .moves import decide, draft, parallel, tell
+from .primitives import decide, draft, parallel, tell
 
 PROPOSE = """Think about the task above one step at a time. You can look things up, and change nothing yet.
 The steps so far:
@@ -69,7 +73,7 @@ def best_first(thoughts: Iterable[Thought]) -> list[Thought]:
 
 
 async def _rated(scope: Scope, steps: tuple[str, ...]) -> Thought:
-    from .forms import Rating
+    from .schemas import Rating
 
     rating = await decide(scope, RATE.format(steps=_numbered(steps)), Rating)
     return Thought(steps, rating.score / 10, rating.solved)
@@ -77,3 +81,63 @@ async def _rated(scope: Scope, steps: tuple[str, ...]) -> Thought:
 
 def _numbered(steps: tuple[str, ...]) -> str:
     return "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1)) or "none"
+
+
+# JOINED: Tree of Thoughts: a beam search, which keeps the best few thoughts at each depth.
+
+
+async def tree(scope: Scope, *, depth: int = 3, proposals: int = 3, keep: int = 2) -> str:
+    beam = [Thought()]
+    for _ in range(depth):
+        beam = (await advance(scope, beam, proposals))[:keep]
+        if beam[0].solved:
+            break
+    return await conclude(scope, beam[0])
+
+
+# JOINED: Graph of Thoughts: at each depth the best few thoughts are also merged into one, which competes with them.
+
+
+async def graph(scope: Scope, *, depth: int = 3, proposals: int = 3, keep: int = 2) -> str:
+    kept = [Thought()]
+    for _ in range(depth):
+        kept = (await advance(scope, kept, proposals))[:keep]
+        if len(kept) > 1:
+            kept = best_first([await merge(scope, kept), *kept])[:keep]
+        if kept[0].solved:
+            break
+    return await conclude(scope, kept[0])
+
+
+# JOINED: Reasoning by planning: a Monte Carlo tree search, which can go back to a thought that looked weak at first.
+
+
+@dataclass
+class _SearchNode:
+    thought: Thought
+    children: list[_SearchNode] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)  # of the rollouts that went through it
+    spent: bool = False  # whether every line through it has been followed to its end
+
+    def promise(self, child: _SearchNode) -> float:
+        """The upper confidence bound. A thought's own score counts as its first reward."""
+        seen = [child.thought.score, *child.rewards]
+        return statistics.fmean(seen) + math.sqrt(2 * math.log(1 + len(self.rewards)) / len(seen))
+
+
+async def mcts(scope: Scope, *, rollouts: int = 4, depth: int = 3, proposals: int = 2) -> str:
+    root, ends = _SearchNode(Thought()), []
+    for _ in range(rollouts):
+        line = [node := root]
+        while not node.thought.solved and len(node.thought.steps) < depth:
+            node.children = node.children or [
+                _SearchNode(each) for each in await expand(scope, [node.thought], proposals)
+            ]
+            line.append(node := max((child for child in node.children if not child.spent), key=node.promise))
+        ends.append(end := node.thought)
+        for each in reversed(line):
+            each.rewards.append(end.score)
+            each.spent = all(child.spent for child in each.children)
+        if root.spent or (end.solved and end.score == 1):
+            break
+    return await conclude(scope, best_first(ends)[0])

@@ -4,11 +4,11 @@ import json
 
 from ...core.jsontext import parse_or_keep
 from ...core.messages import Message, message_text, tool_calls
-from ..layers.unfinished import CutShortError
+from ..middleware.unfinished_replies import CutShortError
 from ..models import ModelError
+from ..requests import raise_most_severe
 from ..scope import Scope
-from ..steps import raise_most_severe
-from .moves import announce, decide, parallel
+from .primitives import announce, decide, parallel
 
 CHOOSE = """Here are {count} independent responses to the task above.
 {responses}
@@ -52,7 +52,7 @@ async def _next_move(branch: Scope, errors: list[Exception]) -> Message | None:
 
 async def _count(scope: Scope, moves: list[Message]) -> int:
     """Without a majority of equal ballots, they may differ only in wording, which takes a model to tell."""
-    from .forms import choice_among
+    from .schemas import choice_among
 
     ballots = [_ballot(move) for move in moves]
     keys = [" ".join(ballot.casefold().split()).rstrip(".") for ballot in ballots]

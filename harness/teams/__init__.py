@@ -1,8 +1,7 @@
 """Agents that are made of other agents."""
 
 from .handoff import Handoff
-from .nodes import Approval, Node
 from .peers import Peers
-from .workflow import Workflow
+from .workflow import Approval, Node, Workflow
 
 __all__ = ["Approval", "Handoff", "Node", "Peers", "Workflow"]

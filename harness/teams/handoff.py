@@ -6,9 +6,9 @@ from typing import Any, Unpack
 from ...core.errors import CheckreinError
 from ...core.messages import last_words
 from ..agent import Agent
-from ..layers.handover import TRANSFER_PREFIX, last_transfer
+from ..middleware.handoff import TRANSFER_PREFIX, last_transfer
+from ..requests import BoundError
 from ..scope import Scope
-from ..steps import BoundError
 from ..tools.base import Tool, ToolOptions, Transfer, as_name_list, as_tool_name
 from .team import Team, TeamOptions, by_name, run_member
 

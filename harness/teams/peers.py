@@ -5,11 +5,10 @@ from typing import Any, Unpack
 
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
-from ...core.messages import message_text
+from ...core.messages import Inserted, message_text
 from ..agent import Agent
-from ..marks import Inserted
+from ..requests import BoundError
 from ..scope import Scope
-from ..steps import BoundError
 from .team import Team, TeamOptions, by_name, run_member, say
 
 

@@ -11,15 +11,13 @@ from ...core.jsontext import to_text
 from ...core.messages import Message, assistant_message
 from ...versions import Prompt
 from ..agent import Agent
-from ..call import TaskCall
+from ..budget import Budget
 from ..guards.guard import Guard
-from ..ledger import Budget
 from ..models import Model, ModelReply, ModelRequest
-from ..output import Strategy
-from ..result import Result
-from ..running import run_task
-from ..scope import Scope
-from ..steps import LimitError
+from ..requests import LimitError
+from ..run import run_task
+from ..scope import Scope, Strategy
+from ..task import Result, TaskCall
 from ..tools.base import SubAgent, Tool
 
 

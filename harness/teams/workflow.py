@@ -1,32 +1,148 @@
-"""A workflow: a graph of agents, tools and approvals over a typed state.
-
-It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then applied in
-the order that the nodes were listed. So timing changes nothing, and a resume or a replay takes the same way.
-"""
+"""The nodes of a workflow: what each does with the state, and which come after it."""
 
 from __future__ import annotations
 
 import contextlib
+import graphlib
+import inspect
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ...core.errors import CheckreinError, explain_invalid
 from ...core.jsontext import parse_or_keep, to_json
 from ...core.messages import last_words
 from ..agent import Agent
-from ..layers.approval import without_preface
+from ..middleware.permissions import without_preface
+from ..requests import BoundError, LimitError
 from ..scope import Scope
-from ..steps import BoundError, LimitError
 from ..strategies import parallel
-from ..tools.base import Tool, as_name_list
-from .nodes import Approval, Names, Node
+from ..tools.base import OPTIONS, Tool, ToolOptions, as_name_list
 from .team import Team, TeamError, TeamOptions, run_member, say
-from .wiring import WorkflowGraph
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+
+Names = str | Sequence[str]  # several run in parallel
+Condition = Callable[[Any], object] | bool
+
+_UNCHANGED = "\0"  # of a field that a person's edit leaves out
+
+
+@dataclass(frozen=True)
+class Node:
+    """`work` is an Agent, or a tool that takes any of the state's fields by name.
+
+    An agent is given `input`: a field's name, or a function of the state. By default it is the whole state.
+    The result goes `into` a field. Without that, a result that is a dict or a model updates the fields that it names.
+    `then` names what runs next. As a dict, it is the first key whose condition on the state holds.
+    `otherwise` runs next if the node fails or a person rejects it. `max_visits` bounds a cycle.
+    """
+
+    name: str
+    work: Agent | Callable[..., Any]
+    _: KW_ONLY
+    input: str | Callable[[Any], Any] | None = None
+    into: str | None = None
+    then: Names | Mapping[str | tuple[str, ...], Condition] = ()
+    otherwise: Names | None = None
+    max_visits: int | None = None
+
+    @property
+    def choices(self) -> list[tuple[list[str], Condition]]:
+        pairs = self.then.items() if isinstance(self.then, Mapping) else [(self.then, True)]
+        return [(as_name_list(names), condition) for names, condition in pairs]
+
+    @property
+    def successors(self) -> list[str]:
+        return [*(name for names, _ in self.choices for name in names), *as_name_list(self.otherwise or ())]
+
+    def after(self, state: Any) -> list[str]:
+        return next((names for names, holds in self.choices if (holds(state) if callable(holds) else holds)), [])
+
+
+class Approval(Node):
+    """Suspends the task until a person decides. They see the fields in `show`, and may change them."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        show: Names = (),
+        then: Names | Mapping[str | tuple[str, ...], Condition] = (),
+        otherwise: Names | None = None,
+        max_visits: int | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        async def approved(**fields: Any) -> dict[str, Any]:
+            return {name: value for name, value in fields.items() if value != _UNCHANGED}
+
+        if not all(field.isidentifier() for field in as_name_list(show)):
+            raise CheckreinError(f"The `show` of the approval {name} must name fields of the state.")
+        parameters = [
+            inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY, default=_UNCHANGED) for field in as_name_list(show)
+        ]
+        options = ToolOptions(effect="read", name=name, approval=True, approval_seconds=seconds)
+        vars(approved).update({"__signature__": inspect.Signature(parameters), OPTIONS: options})
+        super().__init__(name, approved, then=then, otherwise=otherwise, max_visits=max_visits)
+
+
+# JOINED: The shape of a workflow: whether it is sound, and which nodes must wait for which.
+
+
+class WorkflowGraph:
+    def __init__(self, workflow: str, nodes: Sequence[Node], start: list[str]) -> None:
+        self.start = start
+        self._edges = {node.name: node.successors for node in nodes}
+        if problem := self._problem(nodes):
+            raise CheckreinError(f"The workflow {workflow} {problem}")
+        # A way to a node that leads through one of its gates comes round again, and is no branch to wait for.
+        beyond = {gate: self._edges.keys() - self._reach(start, avoiding={gate}) for gate in self._edges}
+        gates = {name: {gate for gate in beyond if name in beyond[gate]} - {name} for name in self._edges}
+        self._awaited = {
+            name: {other for other in self._edges if other != name and name in self._reach([other], gates[name])}
+            for name in self._edges
+        }
+
+    def ready(self, due: Collection[str]) -> list[str]:
+        """Where branches join, the node waits for all that may still come to it, and so runs once."""
+        in_order = [name for name in self._edges if name in due]
+        return [name for name in in_order if self._awaited[name].isdisjoint(due)] or in_order
+
+    def _reach(self, origins: Iterable[str], avoiding: Collection[str] = ()) -> set[str]:
+        reached, ahead = set(), list(origins)
+        while ahead:
+            if (name := ahead.pop()) not in reached and name not in avoiding:
+                reached.add(name)
+                ahead += self._edges[name]
+        return reached
+
+    def _problem(self, nodes: Sequence[Node]) -> str | None:
+        if len(self._edges) < len(nodes):
+            return "has two nodes of one name. Rename one."
+        for origin, names in [("its start", self.start), *self._edges.items()]:
+            if unknown := [name for name in names if not isinstance(name, str) or name not in self._edges]:
+                return f"goes from {origin} to {unknown[0]!r}, which names none of its nodes: {', '.join(self._edges)}."
+        if lost := self._edges.keys() - self._reach(self.start):
+            return f"never comes to the node {min(lost)}. Name it in another's `then`, or remove it."
+        unbounded = {node.name: node.successors for node in nodes if node.max_visits is None}
+        try:
+            graphlib.TopologicalSorter(unbounded).prepare()
+        except graphlib.CycleError as error:
+            return f"has a cycle with no bound: {' -> '.join(reversed(error.args[1]))}. Give one node `max_visits`."
+        return None
+
+
+# JOINED: A workflow: a graph of agents, tools and approvals over a typed state.
+# JOINED:
+# JOINED: It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then ap
+# JOINED: plied in
+# JOINED: the order that the nodes were listed. So timing changes nothing, and a resume or a replay takes the same way
+# JOINED: .
+
 
 Updates = dict[str, Any]
 

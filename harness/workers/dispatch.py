@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, readable, to_json
-from ..call import TaskCall
 from ..durable import tables
 from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
 from ..durable.records import LeaseHolder, Release, SavedTask
+from ..task import TaskCall
 from . import rows
 from .records import EVENTS
 

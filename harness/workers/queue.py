@@ -6,13 +6,13 @@ import sqlite3
 import time
 from dataclasses import dataclass
 
+from ...core.audit import AuditEvent, append_events, digest
 from ...core.backend import Service, operation
 from ...core.caller import actor
 from ...core.errors import ConflictError, NotFoundError, UnavailableError
 from ...core.jsontext import parse_or_keep, to_json
-from ..audit import AuditEvent, append_events, digest
-from ..call import TaskCall
 from ..durable.records import check_not_ended, has_ended
+from ..task import TaskCall
 from . import rows
 from .records import HostedAgent, StatusEvent, Submission, Task, TaskEvent, TaskSearch
 

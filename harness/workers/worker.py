@@ -18,7 +18,6 @@ from ...core.threads import call as aside
 from ...core.workspace import current_workspace
 from ...tracing.delivery import span_outbox
 from ..agent import Agent
-from ..call import TaskCall
 from ..durable import journal
 from ..durable.journal import Journal
 from ..durable.records import (
@@ -33,10 +32,11 @@ from ..durable.records import (
     new_holder,
 )
 from ..durable.run import DurableRun
-from ..result import Result
-from ..running import resume_claimed
-from ..steps import Halt, Step
+from ..requests import Halt
+from ..run import resume_claimed
+from ..step import Step
 from ..targets import run_target
+from ..task import Result, TaskCall
 from .dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerAssignments, WorkerReport
 from .records import StepEvent
 

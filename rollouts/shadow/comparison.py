@@ -16,8 +16,7 @@ from ...evals.reports.figures import p_text, score_text
 from ...evals.reports.reported import Reported
 from ...evals.runs.run import Run
 from ...evals.runs.trial import RunInfo, Trial
-from ...harness.shadowing.log import ShadowLog, ShadowTotals
-from ...harness.shadowing.pairs import LeftOut, PairSide, ShadowPair
+from ...harness.shadow.pairs import LeftOut, PairSide, ShadowLog, ShadowPair, ShadowTotals
 from .. import Rollouts
 from .control import describe_shadow_errors
 

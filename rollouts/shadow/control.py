@@ -10,8 +10,7 @@ from ...core.display import dollars, plural
 from ...core.workspace import Workspace
 from ...evals.statistics.sequential import EProcess
 from ...evals.statistics.two_arms import paired_interval
-from ...harness.shadowing.log import ShadowTotals, pairs_of, totals_of
-from ...harness.shadowing.pairs import PairSide, ShadowPair
+from ...harness.shadow.pairs import PairSide, ShadowPair, ShadowTotals, pairs_of, totals_of
 from ...versions import Prompt
 from ...versions.registry import find_prompt
 from ...versions.settings_used import UsedSettings, ignored_setting

@@ -15,13 +15,12 @@ from ...evals.runs.trial import Trial
 from ...evals.scorers.llm_judge import Judge, judge_pair
 from ...evals.scorers.registry import ScorerRef, scorers_named
 from ...evals.scorers.scoring import has_failed, score_trial
-from ...harness.interception import intercept
 from ...harness.models import Model
-from ...harness.replaying.hosts import AllowedHosts
-from ...harness.shadowing.log import ShadowLog
-from ...harness.shadowing.pairs import PairSide, ShadowPair
-from ...harness.shadowing.playback import only_reads
-from ...harness.shadowing.stored import ShadowRefusedError, StoredShadowRunner
+from ...harness.replays.firewall import AllowedHosts
+from ...harness.run_mode import intercept
+from ...harness.shadow.pairs import PairSide, ShadowLog, ShadowPair
+from ...harness.shadow.runner import only_reads
+from ...harness.shadow.stored import ShadowRefusedError, StoredShadowRunner
 from ...tracing import flush, names
 from ...tracing.observing import observe
 from ...tracing.queries import Filter

@@ -12,7 +12,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt
-from checkrein.harness.shadowing import live
+from checkrein.harness.shadow import live
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.canary import ledger
 from checkrein.rollouts.shadow import ShadowLog, ShadowPair

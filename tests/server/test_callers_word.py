@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys, using_key
@@ -12,13 +13,12 @@ from checkrein.evals import evaluate
 from checkrein.evals.judges.judge_log import JudgeLog, LiveGrade
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Budget
-from checkrein.harness.audit import AuditLog
 from checkrein.harness.durable.records import Release, new_holder
 from checkrein.harness.memory.records import IndexedMemory, Memory, MemoryChanges
 from checkrein.harness.memory.store import MemoryStore
-from checkrein.harness.saving.shelf import CacheEntry, CacheLookup, CacheStore
-from checkrein.harness.saving.spending import DailySpending
-from checkrein.harness.steps import ToolResult
+from checkrein.harness.middleware.cache import CacheEntry, CacheLookup, CacheStore
+from checkrein.harness.middleware.daily_budget import DailySpending
+from checkrein.harness.requests import ToolResult
 from checkrein.harness.workers.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
 from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission

@@ -14,10 +14,10 @@ from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
 
+from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
 from checkrein.core.keys import Keys
 from checkrein.harness import Agent, ModelError, ScriptedModel, tool
-from checkrein.harness.audit import AuditLog
 from checkrein.tracing.store import load_trace
 from support.commands import python
 from support.hosting import name_targets, obedient, working

@@ -11,17 +11,17 @@ import pytest
 from pydantic import BaseModel
 
 from checkrein import tracing
+from checkrein.core.audit import AuditLog, digest
 from checkrein.core.backend import use
 from checkrein.core.caller import login
 from checkrein.core.errors import AccessError, CheckreinError, ConflictError
 from checkrein.core.keys import Keys, using_key
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool
-from checkrein.harness.audit import AuditLog, digest
+from checkrein.harness.agent import agent_of_task
 from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.harness.durable.journal import Journal
 from checkrein.harness.durable.records import HumanDecision, JournalEntry, Question, Release, Start, new_holder
-from checkrein.harness.steps import ToolResult
-from checkrein.harness.targets import agent_of_task
+from checkrein.harness.requests import ToolResult
 from checkrein.tracing.span import Span
 from support import shop
 from support.commands import checkrein, checkrein_json

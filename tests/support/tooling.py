@@ -1,8 +1,8 @@
 """Scripted agents, and what their tools told the model."""
 
 from checkrein import tracing
+from checkrein.core.messages import UNTRUSTED_PREFIX
 from checkrein.harness import Agent, Prompt, ScriptedModel
-from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.tracing.store import load_trace
 
 call = ScriptedModel.call

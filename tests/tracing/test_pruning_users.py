@@ -16,7 +16,7 @@ from checkrein.evals.judges.pairwise import judge_runs
 from checkrein.evals.runs.trial import NOT_RUN
 from checkrein.evals.scorers.llm_judge import judge
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
-from checkrein.harness.shadowing import live
+from checkrein.harness.shadow import live
 from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission
 from checkrein.rollouts import RolloutPlan, Rollouts

@@ -14,7 +14,7 @@ from checkrein.core import loops
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.harness.shadowing import live
+from checkrein.harness.shadow import live
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog
 from checkrein.versions import Prompt, PromptRegistry

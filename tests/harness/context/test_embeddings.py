@@ -10,8 +10,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, Prompt, ScriptedModel, replay
-from checkrein.harness.saving import rates
-from checkrein.harness.saving.spending import DailySpending
+from checkrein.harness.middleware import rate_limits
+from checkrein.harness.middleware.daily_budget import DailySpending
 from checkrein.tracing.store import load_trace
 from checkrein.versions.prompt import Example
 from support.embedders import by_words
@@ -74,8 +74,8 @@ def test_each_attempt_waits_for_the_rate_limit(embedder, monkeypatch):
     async def sleep(seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr(rates, "sleep", sleep)
-    monkeypatch.setattr(rates, "time", type("Clock", (), {"time": lambda: 1e9}))
+    monkeypatch.setattr(rate_limits, "sleep", sleep)
+    monkeypatch.setattr(rate_limits, "time", type("Clock", (), {"time": lambda: 1e9}))
     Path("checkrein.toml").write_text('[rate_limits."openai:text-embedding-3-small"]\nrequests_per_minute = 1')
     embedder.script = [failure(429, retry_after_ms="1")]
     _, spans = embeddings_of(picky().run("Hi"))

@@ -10,7 +10,7 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.messages import ToolCall, assistant_message, tool_message
-from checkrein.harness import Agent, Guard, ScriptedModel, control, replay, seam, tool
+from checkrein.harness import Agent, Guard, ScriptedModel, control, pipeline, replay, tool
 from support.model_server import failure
 from support.outside import shared_file
 from support.windows import GAP, WAYS, agent_with, assert_paired, chores, is_part, is_summary, tokens, turns
@@ -292,11 +292,11 @@ def test_a_conversation_that_is_rewritten_is_shrunk_anew():
         return reply
 
     agent = agent_with(stocktaker(20), {"window": 1500}, tools=[look])
-    seam.TURN_MIDDLEWARE.insert(0, rewriting)
+    pipeline.TURN_MIDDLEWARE.insert(0, rewriting)
     try:
         agent.run("Take stock.")
     finally:
-        seam.TURN_MIDDLEWARE.remove(rewriting)
+        pipeline.TURN_MIDDLEWARE.remove(rewriting)
     assert [GAP in shown(each) for each in turns(agent)[-2:]] == [True, False]
     assert len(turns(agent)[-1].messages) == 5
 

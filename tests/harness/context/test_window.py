@@ -10,10 +10,10 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import to_json
-from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, replay, seam, tool
+from checkrein.core.messages import placed
+from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, pipeline, replay, tool
 from checkrein.harness.context import count_tokens, token_budget
 from checkrein.harness.context.paging import PAGER
-from checkrein.harness.marks import placed
 from checkrein.versions.files import read_prompt_file
 from checkrein.versions.prompt import Example
 from checkrein.versions.registry import PromptRegistry
@@ -33,9 +33,9 @@ def read_log() -> str:
 @pytest.fixture
 def around():
     """Puts a layer around each turn."""
-    layers = list(seam.TURN_MIDDLEWARE)
-    yield lambda layer: seam.TURN_MIDDLEWARE.insert(0, layer)
-    seam.TURN_MIDDLEWARE[:] = layers
+    layers = list(pipeline.TURN_MIDDLEWARE)
+    yield lambda layer: pipeline.TURN_MIDDLEWARE.insert(0, layer)
+    pipeline.TURN_MIDDLEWARE[:] = layers
 
 
 def prompt_file(project, context):

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from checkrein import tracing
+from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, control, tool
-from checkrein.harness.audit import AuditLog
 from checkrein.tracing.pruning import Pruning
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry

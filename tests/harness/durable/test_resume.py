@@ -76,7 +76,7 @@ def test_a_resume_that_cannot_begin_gives_its_lease_back(monkeypatch):
 
     trace_id = shop.agent.run("Refund order 7").trace_id
     with monkeypatch.context() as patch, pytest.raises(CheckreinError, match="out of reach"):
-        patch.setattr("checkrein.harness.running.registered_versions", unreachable)
+        patch.setattr("checkrein.harness.run.registered_versions", unreachable)
         shop.agent.resume(trace_id)
     assert shop.agent.resume(trace_id).status == "suspended"
 

@@ -10,7 +10,7 @@ from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
 from checkrein.harness.memory.store import MemoryStore
-from checkrein.harness.shadowing import live
+from checkrein.harness.shadow import live
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace

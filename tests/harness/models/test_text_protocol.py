@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from checkrein.core.errors import CheckreinError
+from checkrein.core.messages import UNTRUSTED_PREFIX
 from checkrein.harness import Agent, replay, tool
-from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.versions import read_prompt_file
 from support.tooling import scripted, stored, told
 from support.windows import GAP, splits, tokens

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from checkrein.core.errors import CheckreinError
+from checkrein.core.messages import UNTRUSTED_PREFIX
 from checkrein.evals import evaluate
 from checkrein.harness import MCPServer, control, replay
-from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.tracing.store import load_trace
 from support.commands import checkrein_json, python
 from support.shop_process import Shop

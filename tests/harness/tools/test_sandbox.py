@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from checkrein.core.errors import CheckreinError
+from checkrein.core.messages import UNTRUSTED_PREFIX
 from checkrein.harness import replay, sandbox
-from checkrein.harness.marks import UNTRUSTED_PREFIX
 from support.outside import program
 from support.server import eventually
 from support.tooling import call, scripted, stored, told

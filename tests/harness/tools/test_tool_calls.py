@@ -13,11 +13,10 @@ from pydantic import BaseModel
 
 from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import loose_json
-from checkrein.core.messages import ToolCall
+from checkrein.core.messages import UNTRUSTED_PREFIX, ToolCall
 from checkrein.evals import evaluate
 from checkrein.evals.importers import import_files
 from checkrein.harness import Agent, ScriptedModel, control, replay, tool
-from checkrein.harness.marks import UNTRUSTED_PREFIX
 from checkrein.harness.models.base import ToolSpec
 from checkrein.harness.tools.base import BadArgumentsError, SchemaTool, Tool, ToolOptions
 from support import instrumented

@@ -12,7 +12,7 @@ from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable.journal import Journal
 from checkrein.harness.durable.records import JournalEntry, Release, new_holder
-from checkrein.harness.shadowing import live
+from checkrein.harness.shadow import live
 from checkrein.harness.teams import Handoff
 from checkrein.harness.workers.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
 from checkrein.harness.workers.queue import TaskQueue

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.workspace import current_workspace
-from checkrein.harness.audit import AuditLog
 from checkrein.rollouts import GuardedScore, Rollouts
 from checkrein.rollouts.canary import control
 from checkrein.versions import PromptRegistry

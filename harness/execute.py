@@ -1,0 +1,72 @@
+"""The end of the seam, where a request is really carried out."""
+
+import dataclasses
+from typing import Any
+
+from ..core.display import shorten
+from ..core.errors import CheckreinError, describe
+from ..core.jsontext import readable, to_json, to_text
+from ..core.threads import call
+from .models import ModelRequest
+from .requests import Answer, ToolRequest, ToolResult, path_text
+from .step import Proceed, Step, running_step
+from .tools.base import BadArgumentsError, NoAnswerError, SubAgent, is_outcome_unknown
+from .tools.validation import output_error
+
+MAX_ERROR_LENGTH = 500
+IN_DOUBT = "this call got no answer, and may or may not have taken effect."  # a resume finds it in recorded results
+
+
+async def execute(step: Step) -> Answer:
+    request = step.request
+    if isinstance(request, ModelRequest):
+        return await request.model.complete(request)
+    token = running_step.set(step)
+    try:
+        result = await _run_tool(step, request)
+    finally:
+        running_step.reset(token)
+    return dataclasses.replace(result, content=request.preface + result.content) if request.preface else result
+
+
+async def delegate(step: Step, proceed: Proceed) -> Answer:
+    """A sub-agent skips the inner layers. It has a span of its own, and its steps go through them all."""
+    return await (execute(step) if isinstance(step.tool, SubAgent) else proceed(step))
+
+
+def tool_result(value: Any) -> ToolResult:
+    return ToolResult(readable(to_text(value)), is_json=not isinstance(value, str))
+
+
+def tool_error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
+    return ToolResult(shorten(f"Error: {cause}", MAX_ERROR_LENGTH), error_type, ran)
+
+
+async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
+    """A tool's error is a result like any other, so that the model can try something else."""
+    tool, scope = request.tool, step.scope
+    if tool is None:
+        offered = ", ".join(scope.tools) or "none"
+        return tool_error(f"there is no tool {request.call.name}. The tools are: {offered}.", "unknown_tool", ran=False)
+    try:
+        arguments = {} if step.is_internal else tool.bind(request.call.arguments)
+    except BadArgumentsError as error:
+        return tool_error(f"bad arguments: {error}", "bad_arguments", ran=False)
+    for name in tool.context_names:
+        key = f"{scope.context.trace_id}-{path_text(step.path)}"
+        arguments[name] = dataclasses.replace(scope.context, deps=scope.deps(), idempotency_key=key)
+    try:
+        value = await call(tool.function, **arguments)
+        if step.is_internal:
+            return ToolResult(to_json(value), is_json=True)
+        return tool_error(fault, "bad_output") if (fault := output_error(tool.function, value)) else tool_result(value)
+    except CheckreinError:
+        raise  # a mistake in the set-up, which the model cannot mend
+    except NoAnswerError as error:
+        if step.writes:
+            raise
+        return tool_error(str(error), "timeout")
+    except Exception as error:
+        if step.writes and is_outcome_unknown(error):
+            return tool_error(f"{IN_DOUBT} {describe(error)}", type(error).__name__)
+        return tool_error(describe(error), type(error).__name__)

@@ -1,0 +1,76 @@
+"""Answers finished steps from the task's journal, and notes the outcome of each new one."""
+
+from dataclasses import dataclass, field
+
+from ..budget import StepCharge
+from ..execute import IN_DOUBT, tool_error
+from ..models import ModelError
+from ..requests import Answer, Halt, ToolRequest, ToolResult, parse_path
+from ..step import Proceed, Step
+from ..tools.base import NoAnswerError
+from .spans import answer_with
+
+
+async def journal(step: Step, proceed: Proceed) -> Answer:
+    run = step.run
+    if run is None:
+        return await proceed(step)
+    step = step.instructed(run.instructions_for(step))
+    if (answer := run.recall(step)) is not None:
+        for inner in run.entries_inside(step):  # they are not asked again, and still count
+            if not (inner.is_internal or inner.stop):
+                step.scope.ledger.count(parse_path(inner.path))
+            if inner.charge:
+                step.scope.ledger.enter(StepCharge(inner.charge))
+        return answer
+    run.obey_signals()
+    try:
+        answer = await proceed(step)
+    except ModelError as error:
+        await run.note(step, error)
+        raise
+    await run.note(step, answer)
+    return answer
+
+
+# JOINED: A write never runs twice. Its start is on disk before it runs, and a start with no outcome goes to a person.
+
+
+_NOT_REPEATED = "it is not known whether this call took effect, and it was not repeated."
+
+
+@dataclass
+class _UncertainWrites:
+    calls: set[tuple[str, str]] = field(default_factory=set)  # by tool and arguments
+
+
+async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
+    """Remember each write that may have taken effect though it ended in an error, until the same call succeeds."""
+    answer = await proceed(step)
+    if step.writes and isinstance(step.request, ToolRequest) and isinstance(answer, ToolResult):
+        if not answer.error_type:
+            step.scope.state(_UncertainWrites).calls.discard(step.request.key)
+        elif IN_DOUBT in answer.content or answer.error_type == "unknown_outcome":
+            step.scope.state(_UncertainWrites).calls.add(step.request.key)
+    return answer
+
+
+async def at_most_once(step: Step, proceed: Proceed) -> Answer:
+    run = step.run
+    if not step.writes or step.tool is None or not isinstance(step.request, ToolRequest):
+        return await proceed(step)
+    if step.request.key in step.scope.state(_UncertainWrites).calls or (run and run.began(step)):
+        decision = await run.decision(step, "outcome") if run else None
+        if not (decision and decision.approved):
+            cause = f"{_NOT_REPEATED} {(decision and decision.reason) or ''}"
+            return await answer_with(step, tool_error(cause, "unknown_outcome"))
+        if decision.result is not None:
+            return await answer_with(step, ToolResult(decision.result))
+    if run:
+        await run.note_start(step)
+    try:
+        return await proceed(step)
+    except NoAnswerError as error:
+        if run:
+            await run.decision(step, "outcome", is_new=True)
+        raise Halt("stopped", f"{step.tool.name} gave {error}, and may or may not have taken effect.") from error

@@ -1,0 +1,161 @@
+"""Which tools one task gets: the agent's own and its servers', less those that its user may not use."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from ...core.audit import AuditLog, ReportedCall, digest
+from ...core.backend import Backend
+from ...core.errors import CheckreinError
+from ...core.jsontext import parse_or_keep
+from ...core.threads import call
+from ...tracing import names
+from ...tracing.outbox import Outbox
+from ...tracing.privacy.rules import pseudonym
+from ...tracing.recording import current_recording
+from ..durable.spans import send_approval
+from ..execute import tool_error
+from ..requests import Answer, ToolRequest
+from ..run_mode import current_interception
+from ..step import Proceed, Step
+from ..tools.base import BadArgumentsError, Tool, as_name_list, call_by_name, matches_any
+from .spans import answer_with
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+
+AllowList = Collection[str] | Mapping[str, Collection[str]] | Callable[..., Iterable[str]]
+
+
+async def load_tools(scope: Scope) -> None:
+    """Both answers are recorded, so a resume and a replay ask neither a server nor the allow list."""
+    agent = scope.agent
+    if not agent.servers and agent.allow_tools is None:
+        return
+    served: list[Tool] = []
+    for server in agent.servers:
+        served += server.tools(await scope.recorded("mcp_tools", server.listing))
+    tools = agent.tools_for(scope.prompt, served)
+    built_in = {name: each for name, each in scope.tools.items() if name not in tools}
+    if agent.allow_tools is not None:
+        allowed = await scope.recorded("allowed_tools", lambda: _allowed(scope))
+        tools = {name: each for name, each in tools.items() if matches_any(name, allowed)}
+        scope.listed = frozenset(tools)
+    scope.offer(tools | built_in)
+
+
+def merge_tools(agent: str, own: dict[str, Tool], served: Iterable[Tool]) -> dict[str, Tool]:
+    tools = dict(own)
+    for each in served:
+        if tools.setdefault(each.name, each) is not each:
+            raise CheckreinError(
+                f"The agent {agent} has two tools named {each.name}. "
+                "Give its MCP server a `prefix`, or leave one out with `only`."
+            )
+    return tools
+
+
+def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str]) -> None:
+    if rule is None or callable(rule):
+        return
+    lists = rule.values() if isinstance(rule, Mapping) else [rule]
+    if unknown := {name for each in lists for name in as_name_list(each) if "*" not in name and name not in tools}:
+        raise CheckreinError(
+            f"`allow_tools` names tools that the agent {agent} lacks: {', '.join(sorted(unknown))}. "
+            f"The agent has: {', '.join(tools) or 'none'}."
+        )
+
+
+async def allow_list(step: Step, proceed: Proceed) -> Answer:
+    """A task may wait for days, so the list is asked again before a call really runs."""
+    if (tool := step.tool) and not await is_allowed(step):
+        return await answer_with(step, tool_error(f"this user may not use {tool.name}.", "blocked", ran=False))
+    return await proceed(step)
+
+
+async def is_allowed(step: Step) -> bool:
+    tool = step.tool
+    return not (tool and tool.name in step.scope.listed) or matches_any(tool.name, await _allowed(step.scope))
+
+
+async def _allowed(scope: Scope) -> list[str]:
+    rule, context = scope.agent.allow_tools, scope.context
+    if callable(rule):
+        rule = await call(call_by_name, rule, {"user": context.user, "metadata": context.metadata})
+    elif isinstance(rule, Mapping):
+        by_user = {str(user): names for user, names in rule.items()}
+        if current_interception():  # a fork or a shadow of a redacted trace knows its user only so
+            by_user |= {pseudonym(user): names for user, names in by_user.items()}
+        rule = by_user.get("*" if scope.user is None else scope.user, by_user.get("*"))
+    return sorted(as_name_list(rule or ()))
+
+
+# JOINED: Tool calls that wait for a person.
+
+
+_EDITED = "A person changed the arguments to"
+
+
+async def approval(step: Step, proceed: Proceed) -> Answer:
+    request, run = step.request, step.run
+    if not isinstance(request, ToolRequest) or request.tool is None or current_interception():
+        return await proceed(step)
+    if not (run and run.question(step, "approval")) and not _needs_approval(step, request, request.tool):
+        return await proceed(step)
+    if run is None:
+        raise CheckreinError(
+            f"The tool {request.tool.name} needs approval and did not run, because this task cannot wait. Only a "
+            "durable Agent can, when it is not called inside another task and its workspace or server is in reach."
+        )
+    decision = await run.decision(step, "approval")
+    asked = run.question(step, "approval")
+    details = {names.APPROVAL: decision.word, names.REASON: decision.reason, names.APPROVER: decision.by}
+    step.notes.approval = send_approval(
+        step, request.call, details, asked.asked_ns if asked else decision.time_ns, decision.time_ns
+    )
+    if not decision.approved:
+        cause = f"this call was rejected, and did not run. {decision.reason or ''}"
+        return await answer_with(step, tool_error(cause, "rejected", ran=False))
+    if decision.arguments:
+        edited = dataclasses.replace(request.call, arguments=decision.arguments)
+        step = step.changed(call=edited, preface=f"{_EDITED} {decision.arguments}.\n")
+    return await proceed(step)
+
+
+def without_preface(content: str) -> str:
+    """The result as the tool gave it. JSON holds no full stop at the end of a line."""
+    return content.partition(".\n")[2] if content.startswith(_EDITED) else content
+
+
+def _needs_approval(step: Step, request: ToolRequest, tool: Tool) -> bool:
+    rule = tool.options.approval
+    if not rule:
+        return False
+    try:
+        arguments = tool.bind(request.call.arguments) if step.owner else parse_or_keep(request.call.arguments)
+    except BadArgumentsError:
+        return False  # it cannot run, and goes back to the model
+    if step.owner:
+        arguments |= dict.fromkeys(tool.context_names, step.owner.context)
+    return bool(call_by_name(rule, arguments)) if callable(rule) else True
+
+
+# JOINED: Production's tool calls go to the audit log. A durable task's journal takes them there itself.
+
+
+async def audit(step: Step, proceed: Proceed) -> Answer:
+    request, task = step.request, current_recording()
+    if isinstance(request, ToolRequest) and task and not step.run and task.purpose == names.PRODUCTION:
+        trace_id = f"{task.span.get_span_context().trace_id:032x}"
+        call = ReportedCall(trace_id, task.inherited[names.AGENT], request.call.name, digest(request.call.arguments))
+        _outbox(task.backend).put(call)
+    return await proceed(step)
+
+
+@functools.lru_cache(maxsize=8)
+def _outbox(backend: Backend) -> Outbox[ReportedCall]:
+    return Outbox("audit events", lambda calls: backend.open(AuditLog).add_calls(calls))

@@ -1,0 +1,104 @@
+"""Handle replies that the model did not finish, so that none is taken for an answer and none of their tools run.
+
+Each reply is a step of its own, so it is billed, journalled and replayed like any other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from ...core.messages import Inserted, Message, assistant_message, message_text, tool_calls, tool_message
+from ..guards.enforcement import enforces
+from ..models import ModelError, ModelReply, ModelRequest
+from ..models.anthropic_messages import join_paused_turn
+from ..requests import Ask, BoundError
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+MAX_ATTEMPTS = 3
+MAX_PAUSES = 20
+
+_NOT_RUN = "Error: your reply reached the token limit, so none of its calls ran. Make fewer or shorter calls."
+_NO_ANSWER = "Your last reply held only reasoning. Give your answer now."
+
+
+class CutShortError(BoundError):
+    """The model's token limit ended a reply before it was of any use."""
+
+
+async def finish_turn(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
+    """Get a finished reply for a turn. If there is none, the model's last words stay in the conversation."""
+    # A structured answer is validated, which tells whether it is whole.
+    reply = await _ask_again(request, ask, scope.messages, may_be_cut=scope.is_drafting or bool(request.output_schema))
+    if reply.unfinished is None:
+        return reply
+    if reply.unfinished != "invalid" and (text := message_text(reply.message)) and not enforces(scope, "output"):
+        scope.messages.append(assistant_message(text))
+    raise _error(reply)
+
+
+async def finish_side_call(request: ModelRequest, ask: Ask) -> ModelReply:
+    """Get a finished reply outside the conversation. A summary or a note is of use even if it lacks its end."""
+    reply = await _ask_again(request, ask, [], may_be_cut=True)
+    if reply.unfinished:
+        raise _error(reply)
+    return reply
+
+
+async def _ask_again(request: ModelRequest, ask: Ask, conversation: list[Message], *, may_be_cut: bool) -> ModelReply:
+    """Ask until a reply is finished, or another attempt would not help. What the model is told joins `conversation`."""
+    said = len(conversation)
+
+    async def ask_with(*paused: Message) -> ModelReply:
+        return await ask(dataclasses.replace(request, messages=[*request.messages, *conversation[said:], *paused]))
+
+    async def ask_through_pauses() -> ModelReply:
+        reply = await ask_with()
+        for _ in range(MAX_PAUSES):
+            if reply.unfinished != "paused":
+                break
+            rest = await ask_with(reply.message)
+            reply = dataclasses.replace(rest, message=join_paused_turn(reply.message, rest.message))
+        return reply
+
+    reply = await ask_through_pauses()
+    for _ in range(MAX_ATTEMPTS - 1):
+        if (feedback := _feedback(reply)) is None:
+            break
+        conversation += feedback
+        reply = await ask_through_pauses()
+    is_cut_text = _is_cut(reply) and message_text(reply.message).strip() and not tool_calls(reply.message)
+    return dataclasses.replace(reply, unfinished=None) if may_be_cut and is_cut_text else reply
+
+
+def _feedback(reply: ModelReply) -> list[Message] | None:
+    """The messages to add before another attempt, or None if none is made."""
+    if _is_cut(reply) and (calls := tool_calls(reply.message)):
+        return [reply.message, *(tool_message(call.id, _NOT_RUN) for call in calls)]
+    if reply.unfinished == "reasoning_only":
+        return [Inserted(role="user", content=_NO_ANSWER)]
+    return [] if reply.unfinished == "invalid" else None
+
+
+def _is_cut(reply: ModelReply) -> bool:
+    return reply.unfinished in ("cut", "overflow")
+
+
+def _error(reply: ModelReply) -> Exception:
+    if _is_cut(reply):
+        return CutShortError(
+            "The model's reply reached its token limit before it was finished. Raise `max_tokens` in its `params`: "
+            "reasoning counts towards that too."
+        )
+    if reply.unfinished == "paused":
+        return BoundError(f"The provider paused one turn more than {MAX_PAUSES} times.")
+    if reply.unfinished == "refused":
+        return ModelError("The model refused to answer, or the provider's filter stopped its reply.", "refusal")
+    if reply.unfinished == "unknown":
+        return ModelError(
+            f"The model's reply ended for a reason that is not known: {reply.finish_reason}.", "bad_reply"
+        )
+    flaw = "held only reasoning" if reply.unfinished == "reasoning_only" else f"was invalid ({reply.finish_reason})"
+    return ModelError(f"After {MAX_ATTEMPTS} attempts, the model's reply still {flaw}.", "bad_reply")

@@ -1,1 +1,0 @@
-"""Running today's code against a recorded trace: replay, fork and diff."""

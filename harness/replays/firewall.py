@@ -1,0 +1,234 @@
+"""The hosts that a replayed task may connect to."""
+
+import contextlib
+import functools
+import os
+import socket
+import ssl
+import sys
+import threading
+import weakref
+from _socket import getaddrinfo
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from ...core.backend import server_url
+from ...core.errors import CheckreinError
+from ...tracing.store.storage import STORE_VARIABLE
+
+Address = tuple[str, int | None]  # a host and a port, where None is any port; or the path of a Unix socket and None
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "clickhouse": 8123, "clickhouses": 8443}
+
+
+class AllowedHosts:
+    """A list of allowed hosts, which also knows them by the IP addresses that their names resolve to."""
+
+    def __init__(self, allowed: Iterable[str]) -> None:
+        own = [url for url in (server_url(), os.environ.get(STORE_VARIABLE, "").strip()) if url]
+        self._named = {parse_host(text) for text in (*allowed, *own)}
+        self._resolved: set[Address] = set()
+
+    def allows(self, host: str, port: int | None) -> bool:
+        wanted = {(_plain(host), port), (_plain(host), None)}
+        if not (wanted & self._named or wanted & self._resolved) and (host[:1].isdigit() or ":" in host):
+            for name, its_port in self._named:  # an open connection or a client's DNS cache gives only the address
+                if its_port in (port, None):
+                    with contextlib.suppress(OSError, UnicodeError):
+                        self.learn(name, port, (each[4][0] for each in getaddrinfo(name, port)))
+        return bool(wanted & self._named or wanted & self._resolved)
+
+    def learn(self, host: str, port: int | None, addresses: Iterable[object]) -> None:
+        """Note what a name resolved to, since the next look-up may give other addresses."""
+        if {(_plain(host), port), (_plain(host), None)} & self._named:
+            self._resolved |= {(str(address), port) for address in addresses}
+
+
+def parse_host(text: str) -> Address:
+    """Read `HOST`, `HOST:PORT`, a URL, or the absolute path of a Unix socket."""
+    if text.startswith("/"):
+        return text, None
+    with contextlib.suppress(ValueError):
+        url = urlsplit(text if "://" in text else f"//{text}")
+        if url.hostname and not set(url.hostname) & set("*, "):
+            return _plain(url.hostname), url.port or _DEFAULT_PORTS.get(url.scheme)
+    raise CheckreinError(
+        f"--allow-host {text!r} is not a host. Write HOST or HOST:PORT, such as db.example.com:5432, "
+        "and repeat the option for each."
+    )
+
+
+def host_text(host: str, port: int | None) -> str:
+    """An address as `--allow-host` takes it."""
+    return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _plain(host: str) -> str:
+    return host if host.startswith("/") else host.lower().rstrip(".")
+
+
+# JOINED: Blocking the network connections of one task: a replay, a fork or a shadow.
+# JOINED:
+# JOINED: A context variable says whose work is running. An audit hook sees new connections. Python audits neither a w
+# JOINED: rite to an
+# JOINED: open connection nor the start of a thread's work, so those few functions are wrapped, once for the process.
+# JOINED: Outside a blocked task, the hook and the wrappers change nothing.
+
+
+# Modules whose background threads export telemetry for the whole process, whichever task happens to start them.
+_EXPORTERS = ("checkrein.", "opentelemetry.", "agents.tracing.", "langsmith.")
+
+own_servers: set[Address] = set()  # those in this process, which every task may reach
+
+
+class BlockedError(CheckreinError):
+    """No OSError, so that a client neither retries it nor waits for an answer."""
+
+
+class _BlockedWriteError(BlockedError, PermissionError):
+    """For asyncio's transports, which close the connection on an OSError and log any other error as a bug."""
+
+
+class Firewall:
+    def __init__(self, hosts: AllowedHosts) -> None:
+        self.hosts, self.is_over = hosts, False
+        self._blocked: dict[str, None] = {}
+
+    @property
+    def refusal(self) -> CheckreinError | None:
+        """The error that names what was blocked. It is kept here, since the agent may catch the one that it got."""
+        return CheckreinError(_explain(list(self._blocked))) if self._blocked else None
+
+    def check(self, address: Any, error: type[BlockedError] = BlockedError, name: str | None = None) -> None:
+        host, port = address[:2] if isinstance(address, tuple) else (address, None)
+        host = os.fsdecode(bytes(host) if isinstance(host, bytearray) else host)
+        if (host, port) not in own_servers and not any(self.hosts.allows(each, port) for each in (name, host) if each):
+            self._blocked[blocked := host_text(name or host, port)] = None
+            raise error(_explain([blocked]))
+
+
+class _Work(NamedTuple):
+    firewall: Firewall
+    is_daemon: bool = False  # such a thread may go on to serve the process, so it is blocked only while the task runs
+
+
+_work: ContextVar[_Work | None] = ContextVar("firewall", default=None)
+_pairs: weakref.WeakSet[socket.socket] = weakref.WeakSet()  # on Windows, these are TCP connections on loopback
+
+
+@contextlib.contextmanager
+def blocking(hosts: AllowedHosts) -> Iterator[Firewall]:
+    """Let this block, and the threads and asyncio tasks that it starts, connect only to `hosts`."""
+    _install()
+    firewall = Firewall(hosts)
+    try:
+        with _as(_Work(firewall)):
+            yield firewall
+    finally:
+        firewall.is_over = True
+
+
+def unblocked() -> contextlib.AbstractContextManager[None]:
+    """Let a step that is meant to be live connect to anything."""
+    return _as(None)
+
+
+def _explain(blocked: list[str]) -> str:
+    return (
+        f"The task tried to connect to {', '.join(blocked)}, and was blocked, since that call would be real. Only "
+        "calls through the `openai` package, an Agent's own steps and tools wrapped in @tool are replayed. "
+        f"To let it connect, add {' '.join(f'--allow-host {each}' for each in blocked)} (in Python, allow_hosts=)."
+    )
+
+
+@contextlib.contextmanager
+def _as(work: _Work | None) -> Iterator[None]:
+    token = _work.set(work)
+    try:
+        yield
+    finally:
+        _work.reset(token)
+
+
+def _current() -> Firewall | None:
+    work = _work.get()
+    return work.firewall if work and not (work.is_daemon and work.firewall.is_over) else None
+
+
+@functools.cache
+def _install() -> None:
+    sys.addaudithook(_audit)
+    _wrap(socket, "getaddrinfo", _getaddrinfo)
+    _wrap(socket, "socketpair", _socketpair)
+    for name in ("send", "sendall", "sendmsg", "sendfile"):
+        _wrap(socket.socket, name, _send)
+    for name in ("send", "write"):  # its `sendall` and `sendfile` call `send`
+        _wrap(ssl.SSLSocket, name, _send)
+    _wrap(threading.Thread, "start", _start)
+    _wrap(ThreadPoolExecutor, "submit", _submit)
+
+
+def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Within a blocked task, call `around(firewall, real, ...)` in place of the real function."""
+    if (real := getattr(owner, name, None)) is None:
+        return
+
+    @functools.wraps(real)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        firewall = _current()
+        return around(firewall, real, *args, **kwargs) if firewall else real(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event == "socket.connect" and (firewall := _current()) and args[0].type == socket.SOCK_STREAM:
+        firewall.check(args[1])
+
+
+def _getaddrinfo(firewall: Firewall, real: Callable[..., Any], /, host: Any, port: Any, *args: Any, **more: Any) -> Any:
+    """Block by name before the look-up, which would fail first on a machine that is offline."""
+    number = int(port) if str(port).isdecimal() else None
+    if host and number and socket.SOCK_DGRAM not in (*args[1:2], more.get("type")):
+        firewall.check((host, number))
+    found = real(host, port, *args, **more)
+    firewall.hosts.learn(os.fsdecode(host or ""), number or None, (each[4][0] for each in found))
+    return found
+
+
+def _socketpair(_: Firewall, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with unblocked():
+        _pairs.update(pair := real(*args, **kwargs))
+    return pair
+
+
+def _send(firewall: Firewall, real: Callable[..., Any], sock: socket.socket, /, *args: Any, **kwargs: Any) -> Any:
+    """Block a request on a connection that was opened before the task."""
+    try:
+        peer = sock.getpeername() if sock.type == socket.SOCK_STREAM and sock not in _pairs else None
+    except OSError:  # it is not connected
+        peer = None
+    if peer:
+        error = BlockedError if sock.getblocking() else _BlockedWriteError
+        firewall.check(peer, error, getattr(sock, "server_hostname", None))
+    return real(sock, *args, **kwargs)
+
+
+def _start(firewall: Firewall, real: Callable[..., None], thread: threading.Thread, /) -> None:
+    module = getattr(getattr(thread, "_target", None), "__module__", None) or type(thread).__module__
+    if not module.startswith(_EXPORTERS):
+        thread.run = _as(_Work(firewall, thread.daemon))(thread.run)  # type: ignore[method-assign]
+    with unblocked():  # a thread may inherit its starter's context
+        real(thread)
+
+
+def _submit(
+    firewall: Firewall, real: Callable[..., Any], pool: Any, function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """The work is the task's. The pool's threads are not, since they serve whoever submits next."""
+    work = _as(_Work(firewall))(functools.partial(function, *args, **kwargs))
+    with unblocked():
+        return real(pool, work)

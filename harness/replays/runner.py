@@ -1,0 +1,181 @@
+"""One replay or fork, from its arguments to its outcome."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from opentelemetry import trace as otel
+
+from ...core.errors import CheckreinError
+from ...core.loops import run_on_kept_loop, with_shared_loop
+from ...core.targets import load_target
+from ...core.threads import call as call_aside
+from ...core.threads import read_to_the_end, run_sync
+from ...tracing import flush, genai, names
+from ...tracing.observing import observe
+from ...tracing.trace import Trace
+from ...versions import Prompt, resolve, under_test
+from ...versions.lookup import PromptRef, pinned
+from ..agent import Agent
+from ..models import Model
+from ..run_mode import intercept
+from ..targets import run_target
+from ..task import Result, Status, TaskCall
+from ..tools.base import as_name_list
+from . import external_agents
+from .differences import StepDifference
+from .endpoint import endpoint
+from .external_agents import ExternalModelCalls, fork_model, with_input
+from .firewall import AllowedHosts, blocking
+from .playback import Fork, Playback
+from .recording import Recording, ReplaySource, load_source, save_trace
+
+
+@dataclass(frozen=True)
+class Replay:
+    status: Status
+    output: Any
+    trace_id: str  # of the new trace
+    diverged_at: int | None  # the first step whose request was not the recorded one; a fork may differ freely
+    live_calls: int
+    reason: str | None
+    differences: list[StepDifference] = field(repr=False)
+    blocked: list[str] = field(repr=False)  # write tools that a fork asked for, and that did not run
+    trace: Trace = field(repr=False)
+    _prompts: list[Prompt] = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the new trace and its prompts as one file, which can be replayed in turn."""
+        used = Recording(self.trace).versions
+        save_trace(self.trace, Path(path), [prompt for prompt in self._prompts if prompt.ref in used])
+
+
+def replay(
+    source: str | os.PathLike[str] | Trace | ReplaySource,
+    target: Agent | Callable[..., Any] | str,
+    *,
+    fork: int | None = None,
+    prompt: PromptRef | None = None,
+    model: str | Model | None = None,
+    result: str | None = None,
+    instruction: str | None = None,
+    allow: Iterable[str] = (),
+    allow_hosts: Iterable[str] = (),
+    lenient: bool = False,
+    deps: Any = None,
+) -> Replay:
+    """Run `target` against a trace's recorded model and tool results. `source` is the trace's id, or a saved file.
+
+    With `fork`, that step and all later ones are live, with another `prompt`, `model`, tool `result` or added
+    `instruction`. Only the write tools in `allow` run. The task may connect only to `allow_hosts`, each a HOST or
+    HOST:PORT, apart from a fork's live model calls and the tools that it runs.
+    """
+    hosts = AllowedHosts(as_name_list(allow_hosts))
+    source = source if isinstance(source, ReplaySource) else load_source(source)
+    tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
+    playback = Playback(
+        tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(as_name_list(allow))
+    )
+    tape.check(before=playback.fork.step if playback.fork else None)
+    with ExitStack() as stack:
+        target, call, foreign = prepare_target(stack, target, playback)
+        if isinstance(target, Agent) and tape.has_paths and not tape.is_agent_trace:
+            raise CheckreinError(
+                f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
+            )
+        stack.enter_context(pinned(source.prompts))
+        tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
+        observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
+        observation.attributes |= genai.known({names.FORK: fork})
+        stack.enter_context(linked_to(tape.trace))
+        interception = stack.enter_context(
+            intercept(whole_process=True, recording=playback, replayed=playback, allowed=playback.allowed)
+        )
+        firewall = stack.enter_context(blocking(hosts))
+        task = run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent"))
+        outcome = run_sync(task, run_on_kept_loop)
+    flush()
+    for refusal in (foreign and foreign.refusal, firewall.refusal, *interception.refusals):
+        if refusal:  # the agent may have caught it
+            raise refusal
+    if tried and not tried.asked:
+        raise CheckreinError(f"The target never asked for the prompt {prompts[-1].name}, so --prompt changed nothing.")
+    return _conclude(outcome, playback, observation.traces(), prompts)
+
+
+def _plan_fork(
+    tape: Recording, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
+) -> Fork | None:
+    if step is None:
+        if model or result is not None or instruction:
+            raise CheckreinError("Another model, result or instruction needs --fork STEP, from which it applies.")
+        return None
+    last = len(tape.trace.steps)
+    if not 1 <= step <= last + 1:
+        raise CheckreinError(
+            f"The trace has {last} steps, so it cannot fork at {step}. `checkrein trace ID` numbers them."
+        )
+    if result is not None and not any(each.number == step and each.tool and each.span for each in tape.steps):
+        raise CheckreinError(f"Step {step} is no tool call, so it has no result to replace. Fork at a tool's step.")
+    return Fork(step, fork_model(model) if model else None, result, instruction)
+
+
+def prepare_target(
+    stack: ExitStack, target: Any, playback: Playback
+) -> tuple[Any, TaskCall, ExternalModelCalls | None]:
+    """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
+    tape, call = playback.tape, playback.tape.call()
+    is_all_ours = tape.has_paths and all(step.path or step.tool for step in tape.steps)
+    foreign = None if is_all_ours and playback.fork else ExternalModelCalls(playback)
+    with ExitStack() as environment:
+        if not (tape.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
+            environment.enter_context(external_agents.redirect_environment(needs_no_key=not playback.fork))
+        target = load_target(target) if isinstance(target, str) else target
+        if isinstance(target, Agent):
+            return target, call, None
+        stack.enter_context(environment.pop_all())
+    if foreign:
+        foreign.check_tools()
+    playback.skipped_levels = int(tape.is_agent_trace)
+
+    async def served(input: Any) -> Any:
+        with ExitStack() as serving:
+            if foreign:
+                serving.enter_context(endpoint().serving(foreign.answer))
+                serving.enter_context(external_agents.redirect_clients())
+            return await read_to_the_end(await call_aside(with_shared_loop(with_input(target, input))))
+
+    return served if callable(target) else target, call, foreign
+
+
+@contextmanager
+def linked_to(source: Trace) -> Iterator[None]:
+    """A task links to the span that is current when it begins."""
+    context = otel.SpanContext(int(source.trace_id, 16), int(source.top.span.span_id, 16), is_remote=True)
+    with otel.use_span(otel.NonRecordingSpan(context), record_exception=False, set_status_on_exception=False):
+        yield
+
+
+def _conclude(outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt]) -> Replay:
+    playback.finish(outcome.status, outcome.reason)
+    trace = next((each for each in traces if each.trace_id == outcome.trace_id), None)
+    if trace is None:
+        raise CheckreinError("The replay left no trace. Unset OTEL_SDK_DISABLED.")
+    ending, differences = playback.ending, playback.differences
+    counted = differences[-1:] if ending and playback.fork else [] if playback.fork else differences
+    return Replay(
+        ending.status if ending else outcome.status,
+        outcome.output,
+        outcome.trace_id,
+        min((each.step for each in counted), default=None),
+        playback.live_calls,
+        ending.reason if ending else outcome.reason,
+        differences,
+        playback.blocked,
+        trace,
+        prompts,
+    )

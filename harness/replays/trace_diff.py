@@ -1,0 +1,135 @@
+"""Two traces side by side: their steps aligned, and the first at which they part."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ...core.jsontext import to_text
+from ...tracing.trace import Trace, TraceSpan
+from .differences import Mismatch, StepDifference, message_findings, normalize_messages, tool_findings
+
+
+@dataclass(frozen=True)
+class StepPair:
+    """None is a step that only the other trace has."""
+
+    old: TraceSpan | None
+    new: TraceSpan | None
+    is_same: bool  # in what was done and what came of it; a model's request may still differ
+
+
+@dataclass(frozen=True)
+class TraceDiff:
+    pairs: list[StepPair]
+    parting: StepPair | None
+    differences: list[StepDifference]  # at the parting
+
+
+def diff_traces(old: Trace, new: Trace) -> TraceDiff:
+    """They part at the first step that goes otherwise or, if none does, at the first that was asked otherwise."""
+    pairs = list(_align(old.steps, new.steps))
+    asked_otherwise = (pair for pair in pairs if next(_findings(pair), None))
+    parting = next((pair for pair in pairs if not pair.is_same), None) or next(asked_otherwise, None)
+    if parting is None:
+        return TraceDiff(pairs, None, [])
+    number = next(span.step or 0 for span in (parting.old, parting.new) if span)
+    return TraceDiff(pairs, parting, [StepDifference.at(number, finding) for finding in _findings(parting)])
+
+
+def step_action(span: TraceSpan | None) -> str:
+    """What a step did."""
+    if span is None:
+        return ""
+    return "model" if span.call == "model" else f"{span.name} {to_text(span.arguments)}" if span.call else span.name
+
+
+def step_outcome(span: TraceSpan) -> str:
+    if span.call == "model" and span.output_message:
+        return normalize_messages([span.output_message])[0].shown()
+    given = span.result if span.call == "tool" else span.output
+    return f"error: {span.error}" if span.error else "" if given is None else to_text(given)
+
+
+def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
+    before, after = ([(step_action(span), step_outcome(span)) for span in steps] for steps in (old, new))
+    old_from = new_from = 0
+    for old_at, new_at in [*matches(before, after), (len(old), len(new))]:
+        for one, other in itertools.zip_longest(old[old_from:old_at], new[new_from:new_at]):
+            yield StepPair(one, other, is_same=False)
+        if old_at < len(old):
+            yield StepPair(old[old_at], new[new_at], is_same=True)
+        old_from, new_from = old_at + 1, new_at + 1
+
+
+def _findings(pair: StepPair) -> Iterator[Mismatch]:
+    old, new = pair.old, pair.new
+    if old is None or new is None or step_action(old) != step_action(new):
+        yield "what it does", step_action(old), step_action(new)
+        return
+    if old.call == "model":
+        was, now = (span.facts.get("request_model") or span.facts.get("model") for span in (old, new))
+        if was != now:
+            yield "the model", was, now
+        yield from message_findings(old.input_messages, new.input_messages)
+        before, after = ({t["function"]["name"]: t["function"] for t in span.tool_definitions} for span in (old, new))
+        yield from tool_findings(before, after)
+    if not pair.is_same:
+        yield "the reply" if old.call == "model" else "the result", step_outcome(old), step_outcome(new)
+
+
+# JOINED: Matching the equal items of two sequences, in time that grows in step with their length.
+
+
+WINDOW = 10_000  # items of each side that are compared at once, which takes WINDOW² bits
+
+
+def matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
+    """Yield the indexes of a longest common subsequence.
+
+    Sequences longer than `WINDOW` are matched a window at a time. Only a window's first half is kept, since what
+    follows may change the best match of its second half. An insertion of over half a window may cost some matches.
+    """
+    i = j = 0
+    while i < len(old) and j < len(new):
+        is_last = max(len(old) - i, len(new) - j) <= WINDOW
+        start_i, start_j, kept = i, j, WINDOW if is_last else WINDOW // 2
+        for down, across, is_match in _walk(old[i : i + WINDOW], new[j : j + WINDOW]):
+            if is_match:
+                yield i, j
+            i, j = start_i + down, start_j + across
+            if max(down, across) >= kept:
+                break
+
+
+def _walk(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int, bool]]:
+    """Yield each move of a best alignment: the indexes after it, and whether it matched two items.
+
+    This is the bit-parallel form of the usual table. Bit k of `rows[n]` is set where the k-th item from the end of
+    `new` adds nothing to the longest match with the last n items of `old`.
+    """
+    places: dict[Hashable, int] = defaultdict(int)
+    for bit, item in enumerate(reversed(new)):
+        places[item] |= 1 << bit
+    rows = [ones := (1 << len(new)) - 1]
+    for item in reversed(old):
+        found = rows[-1] & places[item]
+        rows.append(((rows[-1] + found) | (rows[-1] - found)) & ones)
+    i = j = 0
+    while i < len(old) and j < len(new):
+        if is_match := old[i] == new[j]:
+            i, j = i + 1, j + 1
+        else:
+            bit = 1 << (len(new) - 1 - j)
+            # Where either side may be skipped, the one that lags is, so that unlike stretches advance together.
+            can_skip_old = _length(rows[len(old) - i - 1], bit) == _length(rows[len(old) - i], bit)
+            if can_skip_old and (i <= j or not rows[len(old) - i] & bit):
+                i += 1
+            else:
+                j += 1
+        yield i, j, is_match
+
+
+def _length(row: int, bit: int) -> int:
+    """The length of the longest match that a row holds, up to and including `bit`."""
+    return (~row & (2 * bit - 1)).bit_count()

@@ -1,0 +1,177 @@
+"""One task of an agent, from its arguments to its result."""
+
+from __future__ import annotations
+
+import functools
+import time
+from typing import TYPE_CHECKING, Any
+
+from ..core import threads
+from ..core.errors import CheckreinError, describe
+from ..core.jsontext import to_json, to_text
+from ..core.messages import Inserted, Message, assistant_message, message_text
+from ..tracing import genai, names
+from ..tracing.recording import current_recording
+from ..tracing.tasks import Task, mark_failed
+from ..versions import get_prompt
+from ..versions.lookup import pinned, registered_versions
+from .budget import Budget, UsageLedger
+from .context.selection import choose_examples, choose_tools
+from .durable.control import claim, wait_for_lease
+from .durable.records import Start
+from .durable.run import DurableRun
+from .guards.enforcement import enforces, guarding, screen_input, screen_output
+from .memory import task_memory
+from .middleware.handoff import HandedOver
+from .middleware.permissions import load_tools
+from .middleware.prefetch import prefetching
+from .requests import BoundError, Halt, LimitError, StepPath, ToolRequest, path_text
+from .scope import Scope
+from .shadow.live import prepare_shadow
+from .step import next_agent_path, running_step
+from .strategies.registry import follow_strategy
+from .task import Result, Status, TaskCall
+from .tools.base import Context
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+
+async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) -> Result:
+    """`run` is given to resume a task."""
+    path, task = next_agent_path(), call.task(agent.name, run.trace_id if run else None)
+    try:
+        with task:
+            scope = open_scope(agent, call, task, path)
+            shadow = None if path or (run and run.saved and run.saved.has_begun) else prepare_shadow(agent, call)
+            if run:
+                run.resume_under(task)
+            elif not path and agent.durable and _may_keep_a_journal():
+                target = call.target or agent.target()
+                start = Start(task.trace_id, agent.name, target, scope.user, scope.prompt.ref, call.to_json())
+                run = await DurableRun.begin(start, task)
+            scope.run = scope.run or run
+            result = await _work(scope, task)
+    except BaseException as error:
+        if run:  # a resume that cannot go on, a cancellation and Ctrl-C all leave the task to be resumed
+            run.release("failed" if isinstance(error, Exception) and not run.saved else "interrupted", describe(error))
+        raise
+    if run:
+        run.release(result.status, result.reason)
+    if shadow:
+        shadow()
+    return result
+
+
+async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
+    await threads.call(wait_for_lease, trace_id)
+    return await resume_claimed(agent, claim(trace_id), **unsaved)
+
+
+async def resume_claimed(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
+    """Run a saved task whose lease this process holds."""
+    assert run.saved is not None
+    try:
+        prompts = registered_versions(run.prompts)
+    except BaseException as error:
+        run.release("interrupted", describe(error))
+        raise
+    with pinned(prompts):
+        return await run_task(agent, TaskCall.from_json(run.saved.call, **unsaved), run)
+
+
+async def _work(scope: Scope, task: Task) -> Result:
+    status: Status = "completed"
+    reason = error = None
+    earlier = len(scope.messages)
+    try:
+        with guarding(scope, task):
+            await screen_input(scope)
+            await load_tools(scope)
+            await choose_examples(scope)
+            async with task_memory(scope), prefetching(scope):
+                await choose_tools(scope)  # they get the room that memory leaves
+                task.output = await screen_output(scope, await follow_strategy(scope))
+        task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
+    except HandedOver:
+        pass
+    except LimitError as limit:
+        status, reason = "stopped", str(limit)
+        if isinstance(limit, BoundError):
+            task.span.set_attribute(names.MET_BOUND, True)
+        if scope.run and scope.path:
+            await scope.run.note_stop(scope, reason)
+    except Halt as halt:
+        if scope.path:
+            raise  # the agents above it halt too
+        status, reason = halt.status, halt.reason
+    except CheckreinError:
+        raise
+    except Exception as failure:
+        status, reason, error = "failed", describe(failure), failure
+        mark_failed(task.span, failure)
+    if reason:
+        task.status, task.output = status, None if enforces(scope, "output") else _last_words(scope.messages[earlier:])
+        task.span.set_attribute(names.REASON, reason)
+    return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
+
+
+def _may_keep_a_journal() -> bool:
+    recording = current_recording()
+    return bool(recording and recording.span.is_recording() and recording.purpose == names.PRODUCTION)
+
+
+def _last_words(messages: list[Message]) -> str | None:
+    said = (message_text(message) for message in reversed(messages) if message["role"] == "assistant")
+    return next(filter(None, said), None)
+
+
+# JOINED: Setting an agent up for one task, or for its part of another's.
+
+
+def open_scope(agent: Agent, call: TaskCall, task: Task, path: StepPath) -> Scope:
+    outer = running_step.get()
+    parent = outer.owner if outer and path else None
+    prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
+    model, *fallbacks = agent.models_for(prompt)
+    messages = call.messages()
+    if parent and not call.takes_over:  # its input comes from the agent or the workflow above it
+        messages[-1] = Inserted(messages[-1])
+    request = outer.request if outer and outer.path == path else None
+    budget = Budget(agent.max_usd, agent.max_tokens, agent.max_steps)
+    attributes = {
+        names.PROVIDER: model.provider,
+        names.REQUEST_MODEL: model.name,
+        names.INPUT_MESSAGES: genai.encode_input(messages),
+        names.VARIABLES: to_json(call.saved_variables()) if call.variables else None,
+        names.LIMITS: to_json(budget),
+        names.STEP: path_text(path) or None,
+        names.TOOL_CALL_ID: request.call.id if isinstance(request, ToolRequest) else None,
+    }
+    task.span.set_attributes(genai.known(attributes))
+    own_deadline = None if agent.max_seconds is None else time.monotonic() + agent.max_seconds
+    return Scope(
+        agent=agent,
+        prompt=prompt,
+        model=model,
+        fallbacks=fallbacks,
+        tools=agent.tools_for(prompt) | dict(call.transfers),
+        context=Context(None, call.user, call.conversation, dict(call.metadata or {}), task.trace_id),
+        deps=functools.cache(lambda: _deps(agent, call, parent)),
+        variables=dict(call.variables or {}),
+        messages=messages,
+        on_text=call.on_text,
+        path=path,
+        ledger=UsageLedger(budget, parent.ledger if parent else None, path),
+        user_budget=agent.user_budget or (parent.user_budget if parent else None),
+        deadline=min(filter(None, [own_deadline, parent.deadline if parent else None]), default=None),
+        run=parent.run if parent else None,
+        leads=not path or bool(call.takes_over and parent and parent.leads),
+        transfers=frozenset(call.transfers),
+        branches=parent.branches if parent else (),
+    )
+
+
+def _deps(agent: Agent, call: TaskCall, parent: Scope | None) -> Any:
+    deps = parent.deps() if call.deps is None and parent else call.deps
+    return agent.deps() if deps is None and agent.deps else deps

@@ -1,0 +1,176 @@
+"""A production task and its shadow, as figures. The text stays in their traces."""
+
+import dataclasses
+import math
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ...core.backend import Service, operation
+from ...core.caller import current_caller
+from ...core.errors import CheckreinError
+from ...core.jsontext import from_json, to_json
+from ...tracing.trace import Trace, TraceSpan
+from ..models.base import OUTAGES
+from ..models.faults import recorded_fault
+
+# Why a pair says nothing of the candidate. None of them is a failure.
+LeftOut = Literal[
+    "unrecorded_write", "needs_deps", "needs_loop", "outage", "no_input", "lost", "not_asked", "shadow_fault", "refused"
+]
+
+
+@dataclass(frozen=True)
+class PairSide:
+    trace_id: str | None  # None for a shadow that hung before it left one
+    status: str
+    latency_ms: float | None = None
+    cost_usd: float | None = None  # None if a call has no price
+    cost_notes: list[Literal["unpriced", "inexact", "estimated", "simulated"]] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)  # that it called, in order
+    error_type: str | None = None
+    scores: dict[str, float | None] = field(default_factory=dict)
+    settings: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters that its calls had
+
+    @classmethod
+    def of(cls, trace: Trace, only_calls: bool, borrowed: Sequence[TraceSpan] = ()) -> "PairSide":
+        """A shadow is charged the time and the cost of the production calls whose results it `borrowed`.
+
+        An Agent's time is `only_calls`, since production keeps a journal and its shadow does not.
+        """
+        roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # a resume adds one
+        cost, own_error = None if trace.unpriced_calls else trace.priced_usd, trace.top.facts.get("error_type")
+        last_call = max(trace.model_calls, key=lambda span: span.span.start_ns, default=None)  # it names an outage
+        if own_error and last_call and last_call.error:
+            named = last_call.facts.get("error_type")
+            own_error = recorded_fault(named, last_call.error) or named or own_error
+        applies: dict[Any, bool] = {
+            "unpriced": trace.unpriced_calls > 0,
+            "inexact": trace.inexact_calls > 0,
+            "estimated": any(span.usage and span.usage.estimated for span in trace.model_calls),
+            "simulated": any(span.cost_source == "simulated" for span in trace.model_calls),
+        }
+        return cls(
+            trace.trace_id,
+            trace.status,
+            _busy_ms(trace.model_calls + trace.tool_calls if only_calls else roots) + _busy_ms(borrowed),
+            None if cost is None else cost + sum(span.cost_usd or 0 for span in borrowed),
+            [note for note in applies if applies[note]],
+            [span.name for span in trace.tool_calls],
+            own_error,
+        )
+
+    @property
+    def had_outage(self) -> bool:
+        return self.error_type in OUTAGES
+
+
+@dataclass(frozen=True)
+class ShadowPair:
+    trace_id: str  # production's
+    baseline: PairSide | None = None
+    candidate: PairSide | None = None
+    left_out: LeftOut | None = None
+    held_tools: list[str] = field(default_factory=list)  # that the candidate asked for, and that did not run
+    same_calls: bool | None = None  # both called the same tools with the same arguments
+    spent_usd: float | None = None  # really, by the shadow and by any judge of the pair
+    graded_by: list[str] = field(default_factory=list)
+    unit: str = ""  # stands for the user, else the conversation, else the task; the log fills it in
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
+    refusal: str | None = None  # a mistake in the set-up, with which the controller ends the rollout
+
+    @property
+    def sides(self) -> tuple[PairSide, PairSide] | None:
+        """Only where the two can be compared."""
+        return (self.baseline, self.candidate) if self.baseline and self.candidate and not self.left_out else None
+
+
+def _busy_ms(spans: Iterable[TraceSpan]) -> float:
+    """Spans that ran side by side count once."""
+    total = covered = 0
+    for start, end in sorted((each.span.start_ns, each.span.end_ns) for each in spans):
+        total += max(end - max(start, covered), 0)
+        covered = max(covered, end)
+    return total / 1e6
+
+
+# JOINED: Which tasks a shadow has taken, and what came of each.
+
+
+GRACE_SECONDS = 30  # after its time limit, before a shadow that has not reported is lost
+
+
+@dataclass(frozen=True)
+class ShadowTotals:
+    taken: int
+    running: int
+    dropped: int  # sampled tasks that met a full queue
+    spent_usd: float | None
+
+
+class ShadowLog(Service):
+    @operation("ingest")
+    def claim(self, rollout: str, trace_id: str, unit: str, dropped: int = 0) -> float | None:
+        """The seconds that the task's shadow may take. None if another has it, or the rollout is at a limit or over."""
+        limits = """
+            SELECT json_extract(plan, '$.window_seconds'), json_extract(plan, '$.pairs'),
+                json_extract(plan, '$.max_usd')
+            FROM rollouts WHERE id = ? AND state = 'running' AND mode = 'shadow'
+        """
+        with self.catalog.write() as db:
+            if not (found := db.execute(limits, (rollout,)).fetchone()):
+                return None
+            (seconds, pairs, max_usd), totals = found, totals_of(db, rollout)
+            if totals.taken >= pairs or (max_usd and (totals.spent_usd or 0) >= max_usd):
+                return None
+            row = (rollout, trace_id, unit, max(dropped, 0), time.time_ns() + int((seconds + GRACE_SECONDS) * 1e9))
+            added = db.execute("INSERT OR IGNORE INTO shadow_pairs VALUES (NULL, ?, ?, ?, ?, ?, NULL, NULL)", row)
+            return float(seconds) if added.rowcount else None
+
+    @operation("ingest", also="read")
+    def release(self, rollout: str, trace_id: str) -> None:
+        """Give back a claim whose shadow could not be set up."""
+        with self.catalog.write() as db:
+            change = "DELETE FROM shadow_pairs WHERE rollout = ? AND trace_id = ? AND content IS NULL"
+            db.execute(change, (rollout, trace_id))
+
+    @operation("ingest")
+    def settle(self, rollout: str, pair: ShadowPair) -> None:
+        """Keep the result of a claim, or replace it with a graded one. Only a key that may read can grade."""
+        if not 0 <= (pair.spent_usd or 0) < math.inf:
+            raise CheckreinError(f"A shadow cannot have cost {pair.spent_usd} dollars. Give an amount of 0 or more.")
+        with self.catalog.write() as db:
+            change = "UPDATE shadow_pairs SET usd = ?, content = ? WHERE rollout = ? AND trace_id = ?"
+            only_first = "" if current_caller().has("read") else " AND content IS NULL"
+            db.execute(change + only_first, (pair.spent_usd, to_json(pair), rollout, pair.trace_id))
+
+    @operation("read")
+    def pairs(self, rollout: str) -> list[ShadowPair]:
+        """Those that have ended, in the order that they began. `rollout` is its id."""
+        with self.catalog.read() as db:
+            return [pair for pair in pairs_of(db, rollout) if pair]
+
+    @operation("read")
+    def totals(self, rollout: str) -> ShadowTotals:
+        with self.catalog.read() as db:
+            return totals_of(db, rollout)
+
+
+def totals_of(db: sqlite3.Connection, rollout: str) -> ShadowTotals:
+    query = """
+        SELECT count(*), count(*) FILTER (WHERE content IS NULL AND due_ns > ?), coalesce(sum(dropped), 0), sum(usd)
+        FROM shadow_pairs WHERE rollout = ?
+    """
+    return ShadowTotals(*db.execute(query, (time.time_ns(), rollout)).fetchone())
+
+
+def pairs_of(db: sqlite3.Connection, rollout: str) -> list[ShadowPair | None]:
+    """None stands for one that is running."""
+    now, found = time.time_ns(), []
+    for row in db.execute("SELECT * FROM shadow_pairs WHERE rollout = ? ORDER BY number", (rollout,)):
+        lost = ShadowPair(row["trace_id"], left_out="lost") if row["due_ns"] <= now else None
+        pair = from_json(ShadowPair, row["content"]) if row["content"] else lost
+        found.append(pair and dataclasses.replace(pair, unit=row["unit"]))
+    return found

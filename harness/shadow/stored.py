@@ -1,0 +1,94 @@
+"""Shadows of stored traces, in a process that does nothing else."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from ...core.backend import use
+from ...core.errors import AccessError, CheckreinError, UnavailableError
+from ...core.loops import shared_loop
+from ...core.targets import load_target
+from ...tracing import names
+from ...tracing.trace import Trace
+from ...versions import Prompt, resolve, under_test
+from ...versions.arms import Rollout
+from ..agent import Agent
+from ..replays import external_agents
+from ..replays.endpoint import endpoint
+from ..replays.firewall import AllowedHosts
+from ..replays.recording import Recording
+from ..replays.runner import prepare_target
+from .live import WORKERS
+from .pairs import ShadowLog, ShadowPair
+from .runner import ShadowPlayback, claim, make_pair, run_shadow
+
+
+class ShadowRefusedError(CheckreinError):
+    """A shadow cannot run as it is set up."""
+
+
+class StoredShadowRunner:
+    """An agent on another framework makes its model calls through the replay endpoint, one task at a time.
+
+    There a reply that asks for a tool that is not wrapped is refused before the framework sees it.
+    """
+
+    def __init__(self, target: str, allow: Iterable[str] = ()) -> None:
+        with external_agents.redirect_environment(needs_no_key=False):
+            self._target = load_target(target)
+        self._is_ours, self._allowed = isinstance(self._target, Agent), frozenset(allow)
+        if not self._is_ours and not callable(self._target):
+            raise CheckreinError(f"{target} is a {type(self._target).__name__}. Name an Agent or a function.")
+        if self._is_ours and self._allowed:
+            raise CheckreinError("--allow is for tools that are not wrapped in @tool. No write tool runs in shadow.")
+        self.concurrency = WORKERS if self._is_ours else 1
+        self._has_asked = False  # for its prompt, in any task
+
+    def shadow(self, rollout: Rollout, source: Trace, hosts: AllowedHosts) -> None:
+        """Shadow one task. A mistake in the set-up is raised, and also stored, so that it ends the rollout."""
+        if not (seconds := claim(rollout.id, source)):
+            return
+        try:
+            pair = self._pair(rollout, Recording(source), seconds, hosts)
+        except BaseException as error:
+            if not isinstance(error, CheckreinError) or isinstance(error, UnavailableError | AccessError):
+                use(ShadowLog).release(rollout.id, source.trace_id)
+                raise
+            pair = _refused(ShadowPair(source.trace_id), error)
+        use(ShadowLog).settle(rollout.id, pair)
+        if pair.refusal:
+            raise ShadowRefusedError(pair.refusal)
+
+    def _pair(self, rollout: Rollout, tape: Recording, seconds: float, hosts: AllowedHosts) -> ShadowPair:
+        if tape.trace.input is None or names.CONTENT_REMOVED in tape.trace.top.span.attributes:
+            return ShadowPair(tape.trace.trace_id, left_out="no_input")
+        run = functools.partial(self._run, tape, seconds, hosts)
+        pair = make_pair(rollout.id, run, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref))
+        self._has_asked |= pair.sides is not None
+        if self._has_asked or pair.left_out != "not_asked":
+            return pair
+        error = pair.candidate and pair.candidate.error_type
+        fix = (
+            f"It failed first, with {error}: see `checkrein trace {(pair.candidate.trace_id or '')[:12]}`."
+            if pair.candidate and error
+            else f'Call get_prompt("{rollout.name}@production") within each task.'
+        )
+        return _refused(pair, f"The target never asked for the prompt {rollout.name}, so it ran no candidate. {fix}")
+
+    def _run(self, tape: Recording, seconds: float, hosts: AllowedHosts, version: Prompt) -> ShadowPair:
+        if self._is_ours:
+            with under_test(version):
+                self._target.check()  # a key that this process lacks is not the candidate's fault
+            playback = ShadowPlayback(tape, loop=shared_loop())
+            return run_shadow(self._target, tape.call(), playback, version, seconds, hosts)
+        with ExitStack() as stack:
+            target, call, foreign = prepare_target(stack, self._target, playback := ShadowPlayback(tape, self._allowed))
+            endpoint().unsupported = None
+            pair = run_shadow(target, call, playback, version, seconds, hosts)
+        refusal = (foreign and foreign.refusal) or endpoint().unsupported
+        return _refused(pair, refusal) if refusal else pair
+
+
+def _refused(pair: ShadowPair, why: object) -> ShadowPair:
+    return dataclasses.replace(pair, left_out="refused", refusal=str(why))
