@@ -21,7 +21,7 @@ from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
 from checkrein.tracing.store import Store, load_trace
-from checkrein.tracing.store.inventory import take_inventory
+from checkrein.tracing.store.inventory import read_manifest
 
 INGESTED_SPANS = 100_000
 BARE_COST = """
@@ -47,7 +47,7 @@ def queries(folder: Path) -> Figures:
     os.environ["CHECKREIN_HOME"] = str(folder / ".checkrein")
     store = use(Store)
     store.compact()
-    segments = take_inventory(current_workspace()).settled
+    segments = read_manifest(current_workspace()).settled
     files = [[str(segment.path) for segment in segments]]
     oldest = store.traces(TraceQuery(order="oldest", limit=1)).traces[0].trace_id
     return {

@@ -87,20 +87,22 @@ def cost(
 def _show_groups(report: CostReport, query: CostQuery) -> None:
     from ..core.display import count, dollars, plural
     from ..core.terminal import plain
-    from ..tracing.words import cost_of, key_values
+    from ..tracing.words import format_spend, key_values
 
     def row(group: CostGroup) -> list[str]:
         tokens = (group.input_tokens, group.cache_read_tokens, group.cache_write_tokens, group.output_tokens)
         cells = [value or "(none)" for value in key_values(group)]
         cells += map(count, (group.traces, group.llm_calls + group.tool_calls * ("tool" in query.by), *tokens))
-        return [*cells, cost_of(group), *([dollars(group.what_if_usd)] if report.what_if else [])]
+        return [*cells, format_spend(group), *([dollars(group.what_if_usd)] if report.what_if else [])]
 
     total = report.total
     calls = f"{plural(total.llm_calls, 'model call')} and {plural(total.tool_calls, 'tool call')}"
-    show(plain(f"Total: {cost_of(total)}, for {calls} in {plural(total.traces, 'trace')}.", "bold"))
+    show(plain(f"Total: {format_spend(total)}, for {calls} in {plural(total.traces, 'trace')}.", "bold"))
     show(f"Tokens: {count(total.input_tokens)} in, {count(total.output_tokens)} out.")
     for group in report.apart:
-        show(plain(f"Apart from that, {group.key}: {cost_of(group)}, for {plural(group.llm_calls, 'model call')}."))
+        show(
+            plain(f"Apart from that, {group.key}: {format_spend(group)}, for {plural(group.llm_calls, 'model call')}.")
+        )
     keys = [f"{key} ({query.filter.time_zone})" if key in ("day", "hour", "month") else key for key in query.by]
     numbers = ["traces", "calls", "input", "cache read", "cache write", "output", "cost"]
     numbers += ["what if"] if report.what_if else []
@@ -132,7 +134,7 @@ def _show_findings(report: CostReport, query: CostQuery) -> None:
 
 def _show_dearest(figures: PerTask) -> None:
     from ..core.display import count
-    from ..tracing.words import marked_cost
+    from ..tracing.words import format_cost
 
     rows = [
         (
@@ -140,7 +142,7 @@ def _show_dearest(figures: PerTask) -> None:
             task.agent or "-",
             task.status,
             count(task.llm_calls),
-            marked_cost(
+            format_cost(
                 task.cost_usd, task.unpriced_calls, task.estimated_calls > 0, task.simulated, task.inexact_calls > 0
             ),
         )

@@ -9,7 +9,7 @@ from ..core.display import count, dollars, plural
 from ..core.spreadsheet import to_csv
 from ..evals.bills import BillComparison, BillGap, compare_with_bill
 from ..tracing.queries import Filter
-from ..tracing.words import marked_cost, outdated_sentence
+from ..tracing.words import format_cost, outdated_sentence
 from .output import note, print_json, show, show_table
 
 MAX_TABLE_ROWS = 100
@@ -85,7 +85,7 @@ def _notes(found: BillComparison) -> Iterator[str]:
 
 
 def _traced(gap: BillGap) -> str:
-    return marked_cost(gap.traced.cost_usd, gap.unpriced_calls, False, False, inexact=gap.inexact_calls > 0)
+    return format_cost(gap.traced.cost_usd, gap.unpriced_calls, False, False, inexact=gap.inexact_calls > 0)
 
 
 def _signed(amount: float) -> str:

@@ -82,7 +82,7 @@ def export(
     from ..core.backend import use
     from ..core.display import plural
     from ..core.terminal import progress
-    from ..tracing.export.pages import Page
+    from ..tracing.export.pages import ExportPage
     from ..tracing.export.writing import format_of, matching_pages, write_file, write_stream
     from ..tracing.queries import TraceQuery
     from ..tracing.store import Store
@@ -99,7 +99,7 @@ def export(
     written = 0
     with progress("Exporting traces", total or 1) as advance:
 
-        def count(page: Page) -> None:
+        def count(page: ExportPage) -> None:
             nonlocal written
             written += len(page.trace_ids)
             for _ in page.trace_ids:

@@ -13,7 +13,7 @@ from . import filters
 from .output import JsonFlag, note, print_json, show
 
 if TYPE_CHECKING:
-    from ..tracing.pruning import Pruned
+    from ..tracing.pruning import PruneResult
     from ..tracing.store.doctor import Damage, Diagnosis
 
 
@@ -80,13 +80,13 @@ def copy(
     from ..core.display import plural
     from ..core.terminal import progress
     from ..core.workspace import current_workspace
-    from ..tracing.store.storage import STORE_VARIABLE, in_clickhouse, store_url
+    from ..tracing.store.storage import STORE_VARIABLE, open_clickhouse, store_url
 
     if server_url() or not store_url():
         raise CheckreinError(
             f"Run this on the host that has the workspace, with {STORE_VARIABLE} set and without {URL_VARIABLE}."
         )
-    target = in_clickhouse(current_workspace(), store_url())
+    target = open_clickhouse(current_workspace(), store_url())
     from ..tracing.store.clickhouse.copying import copy_workspace
 
     copied = copy_workspace(current_workspace(), target, functools.partial(progress, "Copying segments"), move)
@@ -118,11 +118,11 @@ def prune(
     from ..core.backend import use
     from ..core.times import parse_moment, zone_named
     from ..harness.memory.store import MemoryStore
-    from ..tracing.pruning import Pruning
+    from ..tracing.pruning import PruneRequest
     from ..tracing.store import Store
 
     before_ns = None if before is None else parse_moment(before, zone_named(tz))
-    pruning = Pruning(before_ns, trace or [], user or [], content_only)
+    pruning = PruneRequest(before_ns, trace or [], user or [], content_only)
     pruned = use(Store).prune(pruning, dry_run=True)
     memories = use(MemoryStore).count_pruned(pruning, pruned.trace_ids)
     if not dry_run and (pruned.spans or pruned.scores or memories):
@@ -150,7 +150,7 @@ def _confirm() -> bool:
     return typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
 
 
-def _in_words(verb: str, pruned: Pruned, memories: int, content_only: bool) -> str:
+def _in_words(verb: str, pruned: PruneResult, memories: int, content_only: bool) -> str:
     from ..core.display import plural, shorten
 
     traces = f"{plural(len(pruned.trace_ids), 'trace')} ({plural(pruned.spans, 'span')})"

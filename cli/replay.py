@@ -67,7 +67,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     from ..core.jsontext import to_text
     from ..harness.replays.recording import read_trace
     from ..harness.replays.trace_diff import diff_traces, step_action, step_outcome
-    from ..tracing.words import trace_cost
+    from ..tracing.words import format_trace_cost
 
     traces = [read_trace(each)[0] for each in (old, new)]
     found = diff_traces(*traces)
@@ -90,7 +90,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     rows = [
         ["status", *(trace.status for trace in traces)],
         ["output", *(shorten(to_text(trace.output), 200) if trace.output is not None else "-" for trace in traces)],
-        ["cost", *(trace_cost(trace) for trace in traces)],
+        ["cost", *(format_trace_cost(trace) for trace in traces)],
         ["tokens in", *(count(trace.tokens("input_tokens")) for trace in traces)],
         ["tokens out", *(count(trace.tokens("output_tokens")) for trace in traces)],
         ["time", *(duration(trace.duration_ms) for trace in traces)],
@@ -121,7 +121,7 @@ def _step_through(trace: Trace, as_json: bool) -> None:
 def _report(done: Replay, fork: int | None, as_json: bool) -> None:
     from ..core.display import plural
     from ..core.jsontext import to_text
-    from ..tracing.words import trace_cost
+    from ..tracing.words import format_trace_cost
 
     if as_json:
         fields = ("diverged_at", "live_calls", "output", "trace_id", "status", "reason", "differences", "blocked")
@@ -135,7 +135,7 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
         show(f"{how} {done.status}. {done.reason or ''}".strip())
     if done.output is not None:
         show("", f"Output: {to_text(done.output)}")
-    cost = trace_cost(done.trace)
+    cost = format_trace_cost(done.trace)
     note(f"{plural(done.live_calls, 'live call')}, {cost}. The new trace is {done.trace_id[:12]}.")
     for name in dict.fromkeys(done.blocked):
         note(f"{name} was asked for with new arguments, and did not run. --allow {name} lets it.")

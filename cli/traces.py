@@ -135,7 +135,7 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
     from ..core.display import count, duration, shorten
     from ..core.terminal import console
     from ..core.times import clock
-    from ..tracing.words import cost_of
+    from ..tracing.words import format_spend
 
     length = next(n for n in range(MIN_ID_LENGTH, 33) if len({t.trace_id[:n] for t in listed}) == len(listed))
     columns = {
@@ -144,7 +144,7 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
         "agent": [shorten(t.agent or t.name, 24) for t in listed],
         "status": [t.status for t in listed],
         "time": [duration(t.duration_ms) for t in listed],
-        "cost": [cost_of(t) for t in listed],
+        "cost": [format_spend(t) for t in listed],
     }
     where_there_is_room = {
         "input": [shorten(t.input or "", 32) for t in listed],
@@ -163,10 +163,17 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
 def _show_conversations(listed: list[ConversationSummary], zone: ZoneInfo) -> None:
     from ..core.display import count
     from ..core.times import clock
-    from ..tracing.words import cost_of
+    from ..tracing.words import format_spend
 
     rows = [
-        (c.conversation, clock(c.last_ns, zone), c.user or "-", count(c.traces), count(c.failed_traces), cost_of(c))
+        (
+            c.conversation,
+            clock(c.last_ns, zone),
+            c.user or "-",
+            count(c.traces),
+            count(c.failed_traces),
+            format_spend(c),
+        )
         for c in listed
     ]
     numbers = ["traces", "failed", "cost"]

@@ -9,7 +9,7 @@ from ..core.jsontext import parse_or_keep, to_text
 from ..evals.reports.blocks import Grid, Report
 from ..evals.reports.figures import score_text
 from ..evals.runs.run import Run
-from ..tracing.health import Figures
+from ..tracing.health import TaskStats
 from ..tracing.queries import Spend
 from ..versions.prompt import Prompt
 from ..versions.registry import diff_prompts
@@ -133,7 +133,7 @@ def cost(spend: Spend) -> Content:
     return _marked(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
 
 
-def figures_cost(figures: Figures, amount: float | None) -> Content:
+def figures_cost(figures: TaskStats, amount: float | None) -> Content:
     """One of these figures' sums of dollars."""
     marks = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
     return _marked(amount, figures.unpriced_calls, marks)

@@ -13,7 +13,7 @@ from collections import defaultdict
 
 from ..core.backend import Service, operation, use
 from ..tracing.store import Store
-from ..tracing.tally import LABELS, STORED_SPANS, Tally
+from ..tracing.tally import LABELS, STORED_SPANS, DailySum
 
 MAX_DAILY_LABEL_SETS = 200  # further ones of that day are counted as OTHER
 MAX_LABEL_SETS = 500  # that are shown: the most recently used
@@ -44,7 +44,7 @@ class Counters(Service):
             return [(figure, tuple(json.loads(labels)), detail, value) for figure, labels, detail, value in rows]
 
 
-def _count_growth(db: sqlite3.Connection, day: int, tallies: list[Tally]) -> None:
+def _count_growth(db: sqlite3.Connection, day: int, tallies: list[DailySum]) -> None:
     rows = db.execute("SELECT figure, labels, detail, value FROM tallies WHERE day = ?", (day,))
     counted = {(figure, tuple(json.loads(labels)), detail): value for figure, labels, detail, value in rows}
     spans_before = counted.pop((STORED_SPANS, (), ""), math.inf)  # format 1 has none, and counted other traces as tasks

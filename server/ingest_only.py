@@ -17,7 +17,7 @@ from ..tracing.scores import Score
 from ..tracing.span import Span
 from ..tracing.store import Store
 from ..tracing.store.service import row_batches
-from ..tracing.store.storage import STORE_VARIABLE, in_clickhouse, store_url
+from ..tracing.store.storage import STORE_VARIABLE, open_clickhouse, store_url
 
 TRUSTED_SECONDS = 600  # for which spans are still taken while the main server is away
 
@@ -35,7 +35,7 @@ class Receivers(Service):
     def terms(self) -> Terms:
         url, workspace = store_url(), self.workspace
         rules, has_function = guard_of(workspace).rules, bool(workspace.settings.privacy.function)
-        database = in_clickhouse(workspace, url).ledger.server.database if url else None
+        database = open_clickhouse(workspace, url).ledger.server.database if url else None
         return Terms(Keys(workspace).by_digest(), rules, has_function, database)
 
 
@@ -49,7 +49,7 @@ class IngestOnly:
                 f"in {URL_VARIABLE} and {KEY_VARIABLE}."
             )
         self._main = current_backend().open(Receivers)
-        self._storage = in_clickhouse(current_workspace(), store_url())
+        self._storage = open_clickhouse(current_workspace(), store_url())
         self.name = f"ClickHouse at {self._storage.name}"
         self.refresh()
         self._storage.backlog()  # makes the tables, or says why it cannot

@@ -26,7 +26,7 @@ JOBS = [
     Job("alerts", "checkrein.rollouts.alerts.service:announce", 2),
     Job("watchdog", "checkrein.harness.workers.watchdog:run_watchdog", 2),
     Job("limits", "checkrein.rollouts.alerts.service:watch_limits", 30),
-    Job("upkeep", "checkrein.tracing.store.service:keep_up", 5),
+    Job("upkeep", "checkrein.tracing.store.service:start_due_maintenance", 5),
     Job("memory", "checkrein.server.tuning:free_memory", 5),
     Job("judge", "checkrein.server.judging:keep_judging", 30),
 ]

@@ -17,7 +17,7 @@ from ..core.backend import URL_VARIABLE, fix_backend, use
 from ..core.errors import CheckreinError
 from ..core.keys import Keys
 from ..core.workspace import current_workspace
-from ..tracing.store.storage import in_clickhouse, store_url
+from ..tracing.store.storage import open_clickhouse, store_url
 from .access import Access
 from .ingest_only import IngestOnly
 from .intake import Intake
@@ -111,7 +111,7 @@ def serve(
             with workspace.catalog.write():  # makes the workspace, or says why it cannot
                 pass
             if store_url():
-                in_clickhouse(workspace, store_url()).claim()
+                open_clickhouse(workspace, store_url()).claim()
         log_as_json()
         await grpc.start()
         url, grpc_url = (f"http://{name}:{number}" for number in ports)

@@ -11,7 +11,7 @@ class ScoreMean:
 
 
 @dataclass(frozen=True)
-class Figures:
+class TaskStats:
     """Some tasks in a few numbers. A judge's or a simulated user's calls are no part of the cost."""
 
     tasks: int = 0
@@ -34,11 +34,11 @@ class Figures:
 
 
 @dataclass(frozen=True)
-class Slot:
+class TimeSlot:
     start_ns: int
     end_ns: int
-    now: Figures
-    before: Figures  # the same stretch of the period before
+    now: TaskStats
+    before: TaskStats  # the same stretch of the period before
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class VersionChange:
 class Health:
     """The tasks that began in a period. Only a filter with `since_ns` has a period before, of the same length."""
 
-    now: Figures
-    before: Figures | None
-    slots: list[Slot]
+    now: TaskStats
+    before: TaskStats | None
+    slots: list[TimeSlot]
     changes: list[VersionChange]
     outdated_spans: int = 0  # as in the cost report
 

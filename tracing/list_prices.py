@@ -9,9 +9,9 @@ from typing import Any
 
 from genai_prices import types
 
-from .listed_models import find_listed
-from .price_gaps import Gap
-from .prices import DAY_SECONDS, NO_END, Priced, Rate
+from .listed_models import find_listed_model
+from .price_gaps import RateGap
+from .prices import DAY_SECONDS, NO_END, PriceKey, Rate
 
 _RATE_NAMES = {
     "input": "input_mtok",
@@ -37,8 +37,8 @@ _TIER_KEYS = ("service_tier", "processing", "speed")
 
 
 @functools.lru_cache(maxsize=4096)
-def list_rates(priced: Priced) -> list[Rate]:
-    found = find_listed(priced)
+def list_rates(priced: PriceKey) -> list[Rate]:
+    found = find_listed_model(priced)
     if found is None:
         return []
     provider, model = found
@@ -51,7 +51,7 @@ def list_rates(priced: Priced) -> list[Rate]:
     ):
         moment = datetime.fromtimestamp(from_ns // 10**9, UTC) + timedelta(seconds=from_second)
         price, has_tier = _price_at(model, moment, variants)
-        gaps = Gap.TIER if len(priced.tiers) > has_tier else 0
+        gaps = RateGap.TIER if len(priced.tiers) > has_tier else 0
         rates += [
             dataclasses.replace(
                 rate, from_ns=from_ns, until_ns=until_ns, from_second=from_second, until_second=until_second
@@ -61,9 +61,9 @@ def list_rates(priced: Priced) -> list[Rate]:
     return rates
 
 
-def listed_window(priced: Priced) -> int | None:
+def listed_window(priced: PriceKey) -> int | None:
     """The model's context window, in tokens."""
-    found = find_listed(priced)
+    found = find_listed_model(priced)
     return found[1].context_window if found else None
 
 
@@ -113,8 +113,8 @@ def _rates_by_size(price: types.ModelPrice, only_draws: bool) -> Iterator[Rate]:
         given["output_image"] = given["output_image"] or given["output"]
     listed = {key: rate for key, rate in vars(price).items() if rate is not None}
     fees = {name: (_rate_above(listed[key], 0) or 0) / 1000 for name, key in _FEE_NAMES.items() if key in listed}
-    gaps = Gap.OTHER_UNITS if any(listed[key] for key in listed.keys() - _COVERED_NAMES) else 0
-    gaps |= Gap.CACHE_WRITE_1H if given["cache_write_1h"] is None else 0
+    gaps = RateGap.OTHER_UNITS if any(listed[key] for key in listed.keys() - _COVERED_NAMES) else 0
+    gaps |= RateGap.CACHE_WRITE_1H if given["cache_write_1h"] is None else 0
     for above, up_to in itertools.pairwise(sorted({-1, NO_END, *(tier.start for tier in tiers)})):
         rate = Rate.of("list", **fees, **{name: _rate_above(rate, above) for name, rate in given.items()})
         yield dataclasses.replace(rate, above_tokens=above, up_to_tokens=up_to).with_gaps(gaps)

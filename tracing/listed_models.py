@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from genai_prices import types
 from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 
-from .prices import Priced
+from .prices import PriceKey
 
 Listed = tuple[types.Provider, types.ModelInfo]
 
@@ -25,7 +25,7 @@ _GOOGLE_PATH = re.compile(r"^(.*publishers/[^/]+/)?models/")
 _PATH_START = re.compile(r"(?<=[\w)])/")  # within the pattern of a provider's address
 
 
-def find_listed(priced: Priced) -> Listed | None:
+def find_listed_model(priced: PriceKey) -> Listed | None:
     for given in filter(None, (priced.model, priced.request_model)):
         for model, provider_id in _places_to_look(_GOOGLE_PATH.sub("", given.lower()), priced):
             if found := _look_up(model, provider_id):
@@ -40,7 +40,7 @@ def _look_up(model: str, provider_id: str | None) -> Listed | None:
         return None
 
 
-def _places_to_look(model: str, priced: Priced) -> Iterator[tuple[str, str | None]]:
+def _places_to_look(model: str, priced: PriceKey) -> Iterator[tuple[str, str | None]]:
     """The server knows best who bills: the provider's name is an instrumentation's guess."""
     provider, is_closed = (priced.provider or "").lower(), bool(_CLOSED_MODEL.search(model))
     if priced.server:

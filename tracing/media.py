@@ -27,7 +27,7 @@ _SAMPLE_STEP = 31
 _ESCAPE_LENGTH = len("u0000")
 _SLICE_BYTES = 16 << 20
 
-Load = Callable[[str], str | None]  # the text that has a digest, or None if the store does not know it
+MediaLoader = Callable[[str], str | None]  # the text that has a digest, or None if the store does not know it
 
 
 @dataclass
@@ -59,16 +59,16 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def restore_text(text: str, load: Load) -> str:
+def restore_text(text: str, load: MediaLoader) -> str:
     return REFERENCE.sub(lambda reference: load(reference[1]) or reference[0], text)
 
 
-def restore_rows(rows: list[Row], load: Load) -> list[Row]:
+def restore_rows(rows: list[Row], load: MediaLoader) -> list[Row]:
     load = functools.cache(load)
     return [row | {name: restore_text(row[name], load) for name in _COLUMNS if row.get(name)} for row in rows]
 
 
-def restore_table(table: pa.Table, load: Load) -> Iterator[pa.Table]:
+def restore_table(table: pa.Table, load: MediaLoader) -> Iterator[pa.Table]:
     """Yield a table in slices of bounded size, with the media back in its text columns. There is at least one slice."""
     import pyarrow as pa
     import pyarrow.compute as pc

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .rows import Row
 
 
-class Gap(IntFlag):
+class RateGap(IntFlag):
     TIER = auto()
     OTHER_UNITS = auto()
     INPUT_AUDIO = auto()
@@ -23,7 +23,7 @@ class Gap(IntFlag):
     CACHED_IMAGE_COUNT = auto()
 
 
-class Check(NamedTuple):
+class GapCheck(NamedTuple):
     """A rate's gap affects a call whose `used` counts are all above 0, and which lacks the `unknown` count.
 
     An embedding has no output, so it never lacks a count.
@@ -44,23 +44,25 @@ class Check(NamedTuple):
 
 
 NO_RATE = "no rate for "  # how the reasons start that a price of the user's own takes away
-CHECKS = {
-    Gap.TIER: Check(NO_RATE + "the service tier on that date"),
-    Gap.OTHER_UNITS: Check("the model also bills units that spans do not count"),
-    Gap.INPUT_AUDIO: Check(NO_RATE + "input_audio", ("input_audio_tokens",)),
-    Gap.CACHE_AUDIO_READ: Check(NO_RATE + "cache_audio_read", ("cache_audio_read_tokens",)),
-    Gap.OUTPUT_AUDIO: Check(NO_RATE + "output_audio", ("output_audio_tokens",)),
-    Gap.OUTPUT_IMAGE: Check(NO_RATE + "output_image", ("output_image_tokens",)),
-    Gap.CACHE_WRITE_1H: Check(NO_RATE + "cache_write_1h", ("cache_write_1h_tokens",)),
-    Gap.WEB_SEARCH: Check(NO_RATE + "web_search", ("web_searches",)),
-    Gap.FILE_SEARCH: Check(NO_RATE + "file_search", ("file_searches",)),
-    Gap.OUTPUT_COUNT: Check("no count of output tokens", unknown="output_tokens"),
-    Gap.AUDIO_COUNT: Check("no count of audio output tokens", unknown="output_audio_tokens"),
-    Gap.IMAGE_COUNT: Check("no count of image output tokens", unknown="output_image_tokens"),
-    Gap.CACHED_AUDIO_COUNT: Check(
+GAP_CHECKS = {
+    RateGap.TIER: GapCheck(NO_RATE + "the service tier on that date"),
+    RateGap.OTHER_UNITS: GapCheck("the model also bills units that spans do not count"),
+    RateGap.INPUT_AUDIO: GapCheck(NO_RATE + "input_audio", ("input_audio_tokens",)),
+    RateGap.CACHE_AUDIO_READ: GapCheck(NO_RATE + "cache_audio_read", ("cache_audio_read_tokens",)),
+    RateGap.OUTPUT_AUDIO: GapCheck(NO_RATE + "output_audio", ("output_audio_tokens",)),
+    RateGap.OUTPUT_IMAGE: GapCheck(NO_RATE + "output_image", ("output_image_tokens",)),
+    RateGap.CACHE_WRITE_1H: GapCheck(NO_RATE + "cache_write_1h", ("cache_write_1h_tokens",)),
+    RateGap.WEB_SEARCH: GapCheck(NO_RATE + "web_search", ("web_searches",)),
+    RateGap.FILE_SEARCH: GapCheck(NO_RATE + "file_search", ("file_searches",)),
+    RateGap.OUTPUT_COUNT: GapCheck("no count of output tokens", unknown="output_tokens"),
+    RateGap.AUDIO_COUNT: GapCheck("no count of audio output tokens", unknown="output_audio_tokens"),
+    RateGap.IMAGE_COUNT: GapCheck("no count of image output tokens", unknown="output_image_tokens"),
+    RateGap.CACHED_AUDIO_COUNT: GapCheck(
         "no count of cached audio tokens", ("input_audio_tokens", "cache_read_tokens"), "cache_audio_read_tokens"
     ),
-    Gap.CACHED_IMAGE_COUNT: Check("no count of cached image tokens", ("input_image_tokens", "cache_read_tokens")),
+    RateGap.CACHED_IMAGE_COUNT: GapCheck(
+        "no count of cached image tokens", ("input_image_tokens", "cache_read_tokens")
+    ),
 }
 
 

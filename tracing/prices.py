@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import orjson
 
 from ..core.errors import CheckreinError
-from .price_gaps import CHECKS, Gap
+from .price_gaps import GAP_CHECKS, RateGap
 from .rows import Row
 from .savings import FROM_CACHE
 from .span import STATUS_ERROR
@@ -31,7 +31,7 @@ INEXACT = "inexact"  # the source of a cost that is only the nearest figure that
 _STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_demand", "unspecified")
 
 
-class Priced(NamedTuple):
+class PriceKey(NamedTuple):
     """All that a call's rates depend on, apart from its time and size."""
 
     model: str | None = None
@@ -48,7 +48,7 @@ class Priced(NamedTuple):
         return [tier.removeprefix("on_demand_") for tier in named if tier not in _STANDARD_TIERS]
 
 
-_MODEL_COLUMNS = Priced._fields[:-1]
+_MODEL_COLUMNS = PriceKey._fields[:-1]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Rate:
     web_search: float = 0
     file_search: float = 0
     per_call: float = 0
-    gaps: int = 0  # the flags of `Gap`
+    gaps: int = 0  # the flags of `RateGap`
     from_ns: int = 0
     until_ns: int = NO_END
     from_second: int = 0  # of the day, in UTC
@@ -122,7 +122,7 @@ class Rate:
 
     def why_inexact(self, call: Row) -> str | None:
         """Return the reasons why `cost` is not exact for this call, or None if it is."""
-        gaps = (check.reason for gap, check in CHECKS.items() if self.gaps & gap.value and check.applies(call))
+        gaps = (check.reason for gap, check in GAP_CHECKS.items() if self.gaps & gap.value and check.applies(call))
         return ", ".join(filter(None, (call.get("inexact"), *gaps))) or None
 
 
@@ -133,20 +133,20 @@ _CONTAINED_IN = {
 }
 # Providers charge for these apart. An image in the input is billed as text unless it has a rate.
 _NEEDS_OWN_RATE = {
-    "input_audio": Gap.INPUT_AUDIO,
-    "cache_audio_read": Gap.CACHE_AUDIO_READ,
-    "output_audio": Gap.OUTPUT_AUDIO,
-    "output_image": Gap.OUTPUT_IMAGE,
-    "web_search": Gap.WEB_SEARCH,
-    "file_search": Gap.FILE_SEARCH,
+    "input_audio": RateGap.INPUT_AUDIO,
+    "cache_audio_read": RateGap.CACHE_AUDIO_READ,
+    "output_audio": RateGap.OUTPUT_AUDIO,
+    "output_image": RateGap.OUTPUT_IMAGE,
+    "web_search": RateGap.WEB_SEARCH,
+    "file_search": RateGap.FILE_SEARCH,
 }
 # A count matters only where these two rates differ.
 _NEEDS_COUNT = {
-    Gap.OUTPUT_COUNT: ("output", ""),
-    Gap.AUDIO_COUNT: ("output_audio", "output"),
-    Gap.IMAGE_COUNT: ("output_image", "output"),
-    Gap.CACHED_AUDIO_COUNT: ("input_audio", "input"),
-    Gap.CACHED_IMAGE_COUNT: ("input_image", "input"),
+    RateGap.OUTPUT_COUNT: ("output", ""),
+    RateGap.AUDIO_COUNT: ("output_audio", "output"),
+    RateGap.IMAGE_COUNT: ("output_image", "output"),
+    RateGap.CACHED_AUDIO_COUNT: ("input_audio", "input"),
+    RateGap.CACHED_IMAGE_COUNT: ("input_image", "input"),
 }
 EXTRAS = (
     *("input_audio_tokens", "cache_audio_read_tokens", "output_audio_tokens", "input_image_tokens"),
@@ -159,7 +159,7 @@ _SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
 
 
 def price_key(call: Row) -> str:
-    """`Priced` as text, by which SQL joins calls to rates."""
+    """`PriceKey` as text, by which SQL joins calls to rates."""
     if call["call"] == "tool":
         return _tool_key(call.get("tool"))
     return _as_key(*map(call.get, _MODEL_COLUMNS))
@@ -167,7 +167,7 @@ def price_key(call: Row) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _tool_key(tool: str | None) -> str:
-    return _as_key(*Priced(tool=tool))
+    return _as_key(*PriceKey(tool=tool))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -205,14 +205,14 @@ class PriceList:
     def rates(self, key: str) -> list[Rate]:
         """Rates that never overlap. None at all means that there is no price."""
         if key not in self._found:
-            self._found[key] = self._find(Priced(*orjson.loads(key)))
+            self._found[key] = self._find(PriceKey(*orjson.loads(key)))
         return self._found[key]
 
     @functools.cached_property
     def _found(self) -> dict[str, list[Rate]]:
         return {}
 
-    def _find(self, priced: Priced) -> list[Rate]:
+    def _find(self, priced: PriceKey) -> list[Rate]:
         if priced.tool is not None:
             return [Rate("user", per_call=self.tools[priced.tool])] if priced.tool in self.tools else []
         if own := self._own_rate(priced):
@@ -258,14 +258,14 @@ class PriceList:
         rates = self.rates(call["price_key"]) if sent is not None or call["call"] == "tool" else []
         return next((rate for rate in rates if rate.covers(call["start_ns"], sent or 0)), None)
 
-    def _own_rate(self, priced: Priced) -> Rate | None:
+    def _own_rate(self, priced: PriceKey) -> Rate | None:
         if (name := self._own_name(priced)) is None:
             return None
         if tier := "+".join(priced.tiers):
-            return self.tiers.get(name, {}).get(tier) or self.models[name].with_gaps(Gap.TIER)
+            return self.tiers.get(name, {}).get(tier) or self.models[name].with_gaps(RateGap.TIER)
         return self.models[name]
 
-    def _own_name(self, priced: Priced) -> str | None:
+    def _own_name(self, priced: PriceKey) -> str | None:
         models = [model.lower() for model in (priced.model, priced.request_model) if model]
         spellings = [name for model in models for name in (f"{priced.provider}:{model}".lower(), model)]
         own = {name.lower(): name for name in self.models}

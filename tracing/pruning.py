@@ -6,7 +6,7 @@ from ..core.errors import CheckreinError
 
 
 @dataclass(frozen=True)
-class Pruning:
+class PruneRequest:
     """Whole traces, for which every part that is given holds."""
 
     before_ns: int | None = None  # their last span ended before this
@@ -24,7 +24,7 @@ class Pruning:
 
 
 @dataclass(frozen=True)
-class Pruned:
+class PruneResult:
     trace_ids: list[str]
     spans: int
     scores: int  # with `content_only`, those that lose a comment

@@ -8,14 +8,14 @@ from .counting import COUNT_COLUMNS
 from .dialects.facts import MAX_COUNT
 from .rows import Row
 
-Way = Literal["cache", "routing", "cascade"]
+SavingMethod = Literal["cache", "routing", "cascade"]
 
 ACCEPTED = "accepted"  # marks the step after a cascade's cheap call, if its reply passed the check
 FROM_CACHE = '["cache"'  # how the mark of a cached answer starts
 BILL_COLUMNS = (*COUNT_COLUMNS, "billed_usd", "recorded_usd")
 
 
-def saving_mark(way: Way, price_key: str | None = None, bill: Row | None = None) -> str:
+def encode_saving(way: SavingMethod, price_key: str | None = None, bill: Row | None = None) -> str:
     """The call stood in for one at the rates of `price_key`, with the usage of `bill` or else its own.
 
     With no `price_key` it stood in for none, and so its whole cost is a loss.
@@ -26,8 +26,8 @@ def saving_mark(way: Way, price_key: str | None = None, bill: Row | None = None)
     return orjson.dumps([way, price_key and orjson.loads(price_key), usage]).decode()
 
 
-def read_mark(mark: str) -> tuple[Way, str | None, dict[str, Any] | None] | None:
-    """None for any text that `saving_mark` did not write."""
+def decode_saving(mark: str) -> tuple[SavingMethod, str | None, dict[str, Any] | None] | None:
+    """None for any text that `encode_saving` did not write."""
     try:
         way, key, usage = orjson.loads(mark)
     except (ValueError, TypeError):
@@ -41,14 +41,14 @@ def read_mark(mark: str) -> tuple[Way, str | None, dict[str, Any] | None] | None
     return way, key and orjson.dumps(key).decode(), usage
 
 
-def settle_cascades(rows: list[Row]) -> None:
+def finalize_cascades(rows: list[Row]) -> None:
     """A cheap reply saves nothing until it is accepted, which is known only after its span has ended."""
     if not (marked := [row for row in rows if row.get("saving")]):
         return
     accepted = {_step_before(row.get("step") or "") for row in marked if row["saving"] == ACCEPTED}
     for row in marked:
         if row["saving"].startswith('["cascade"') and row.get("step") not in accepted:
-            row["saving"] = saving_mark("cascade")
+            row["saving"] = encode_saving("cascade")
 
 
 def _is_amount(value: Any) -> bool:

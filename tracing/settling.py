@@ -12,7 +12,7 @@ from . import names
 from .counting import mark_calls
 from .prices import price_key
 from .rows import Row
-from .savings import settle_cascades
+from .savings import finalize_cascades
 from .span import LOG, STATUS_ERROR
 from .tree import Node, build_tree
 
@@ -31,7 +31,7 @@ def settle(rows: list[Row]) -> list[Node]:
     top = _top(nodes)
     status = _status(top)
     mark_calls(nodes)
-    settle_cascades(rows)
+    finalize_cascades(rows)
     _inherit(nodes, top, logs)
     if len({row.get("agent") for row in rows}) > 1:
         _replace_default_agent_names(nodes)

@@ -10,7 +10,7 @@ STORED_SPANS = "spans"  # a figure with no labels, which falls only when traces 
 
 
 @dataclass(frozen=True)
-class Tally:
+class DailySum:
     """A part of one figure of one day. What is unknown, such as an unpriced model's cost, has no tally."""
 
     figure: str

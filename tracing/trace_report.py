@@ -18,7 +18,7 @@ from .counting import COUNT_COLUMNS
 from .prices import SIMULATED
 from .settling import INHERITED
 from .trace import Trace, TraceSpan
-from .words import marked_cost, trace_cost
+from .words import format_cost, format_trace_cost
 
 MAX_TEXT_LENGTH = 600
 _TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every span that it passes
@@ -60,7 +60,7 @@ def draw(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
         plain(
             f"{plural(len(trace.model_calls), 'model call')}, {plural(len(trace.tool_calls), 'tool call')}. "
             f"Tokens: {count(trace.tokens('input_tokens'))} in, {count(trace.tokens('output_tokens'))} out. "
-            f"Cost: {trace_cost(trace)}"
+            f"Cost: {format_trace_cost(trace)}"
         ),
         plain("  ".join(f"{k}={shorten(to_text(v), 60)}" for k, v in labels.items() if v is not None), "dim"),
         "",
@@ -137,7 +137,7 @@ def _cost(span: TraceSpan) -> str:
     if span.cost_source is None:
         return ""
     unpriced, simulated = span.cost_source == "unpriced", span.cost_source == SIMULATED
-    return marked_cost(span.cost_usd, unpriced, span.usage.estimated, simulated, bool(span.inexact))
+    return format_cost(span.cost_usd, unpriced, span.usage.estimated, simulated, bool(span.inexact))
 
 
 def _said(span: TraceSpan) -> tuple[Any, Any]:

@@ -34,21 +34,21 @@ def no_tasks_sentence(traces: int) -> str:
     )
 
 
-def marked_cost(amount: float | None, unpriced_calls: int, estimated: bool, simulated: bool, inexact: bool) -> str:
+def format_cost(amount: float | None, unpriced_calls: int, estimated: bool, simulated: bool, inexact: bool) -> str:
     """Dollars, with whatever makes them less than a real and whole figure."""
     marks = [INEXACT] * inexact + ["estimated"] * estimated + [SIMULATED] * simulated
     return dollars(amount, unpriced_calls) + (f" ({', '.join(marks)})" if marks else "")
 
 
-def cost_of(spend: Spend) -> str:
+def format_spend(spend: Spend) -> str:
     estimated, simulated = spend.estimated_calls > 0, SIMULATED in spend.sources
-    return marked_cost(spend.cost_usd, spend.unpriced_calls, estimated, simulated, spend.inexact_calls > 0)
+    return format_cost(spend.cost_usd, spend.unpriced_calls, estimated, simulated, spend.inexact_calls > 0)
 
 
-def trace_cost(trace: Trace) -> str:
+def format_trace_cost(trace: Trace) -> str:
     calls = trace.model_calls
     estimated, simulated = any(c.usage.estimated for c in calls), any(c.cost_source == SIMULATED for c in calls)
-    return marked_cost(trace.priced_usd, trace.unpriced_calls, estimated, simulated, trace.inexact_calls > 0)
+    return format_cost(trace.priced_usd, trace.unpriced_calls, estimated, simulated, trace.inexact_calls > 0)
 
 
 def per_task_sentences(figures: PerTask, success: ScoreBound | None, simulated: bool) -> list[str]:

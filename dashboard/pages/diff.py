@@ -9,7 +9,7 @@ from ...tracing import names
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
 from ...tracing.trace import Trace, TraceSpan
-from ...tracing.words import trace_cost
+from ...tracing.words import format_trace_cost
 from .. import view
 from ..elements import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
 from ..markup import Content, Html, show, tag
@@ -79,7 +79,7 @@ def _summary(title: str, trace: Trace) -> Html:
     facts: dict[str, Content] = {
         "Version": ref and version(ref),
         "Took": [
-            f"{duration(trace.duration_ms)} · {tokens} · {trace_cost(trace)}",
+            f"{duration(trace.duration_ms)} · {tokens} · {format_trace_cost(trace)}",
             marks,
         ],
         "Scores": ", ".join(f"{name} {value:g}" for name, value in trace.scores.items()),

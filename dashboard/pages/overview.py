@@ -15,7 +15,7 @@ from ...harness import control
 from ...rollouts import Rollouts
 from ...rollouts.alerts import Alert, Alerts
 from ...rollouts.report import headline
-from ...tracing.health import Figures, Health, ScoreMean
+from ...tracing.health import Health, ScoreMean, TaskStats
 from ...tracing.names import PRODUCTION
 from ...tracing.queries import Filter, TraceQuery
 from ...tracing.store import Store
@@ -76,7 +76,7 @@ def _period_holding(first_ns: int, latest_ns: int) -> str:
 
 
 def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> tuple[Content, str]:
-    now, before = health.now, health.before or Figures()
+    now, before = health.now, health.before or TaskStats()
     when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
     noun = "production task" if only_live else "task"
     if not now.tasks:
@@ -101,12 +101,12 @@ def _trend_text(trend: Trend) -> str:
     return f"Failures are {way}" if trend.score is None else f"{shorten(trend.score, 30)} is {way}"
 
 
-def _rate(figures: Figures) -> str:
+def _rate(figures: TaskStats) -> str:
     return score_text(figures.failure_rate, pass_fail=True)
 
 
 def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
-    now, before = health.now, health.before or Figures()
+    now, before = health.now, health.before or TaskStats()
     tones = {trend.score: "error" if trend.worse else "" for trend in trends}
 
     def traces(**more: view.Value) -> str:
@@ -234,7 +234,7 @@ SCORES_SHOWN, HEIGHT = 5, 170
 @dataclass(frozen=True)
 class Timeline:
     title: str
-    series: dict[str, Callable[[Figures], float | None]]  # the first is also drawn for the period before
+    series: dict[str, Callable[[TaskStats], float | None]]  # the first is also drawn for the period before
     text: Callable[[Any], str]
     axis: dict[str, Any]
     leads_to: view.Parts = field(default_factory=dict)
@@ -252,7 +252,7 @@ def _draw_timelines(health: Health, scope: view.Parts) -> None:
             plot(_figure(chart, health, scope), f"timeline-{number}", HEIGHT, lambda clicked: view.go(clicked[0]))
 
 
-def _timelines(whole: Figures) -> list[Timeline]:
+def _timelines(whole: TaskStats) -> list[Timeline]:
     marks = ["priced calls only"] * bool(whole.unpriced_calls) + ["inexact"] * whole.inexact
     marks += ["simulated"] * whole.simulated
     return [

@@ -10,7 +10,7 @@ from ...evals.reports.figures import score_text
 from ...evals.runs.run import Run
 from ...evals.runs.run_log import RunLog
 from ...tracing import names
-from ...tracing.health import Figures
+from ...tracing.health import TaskStats
 from ...tracing.store import Store
 from ...versions.files import format_prompt_file
 from ...versions.prompt import Prompt
@@ -44,7 +44,7 @@ def draw() -> None:
     live, start = use(Store).by_version(wanted), view.offset()
     runs = {run.info.version: run.info.name for run in reversed(use(RunLog).runs())}
     rows = (
-        _row(entry, runs.get(entry.prompt.ref), live.get(entry.prompt.ref, Figures()))
+        _row(entry, runs.get(entry.prompt.ref), live.get(entry.prompt.ref, TaskStats()))
         for entry in entries[start : start + PAGE_SIZE]
     )
     caveat = "Versions met different traffic at different times, so their live figures are no fair comparison."
@@ -69,7 +69,7 @@ def _sentence(name: str, entries: list[RegisteredVersion]) -> Content:
     return [f"{entries[place].prompt.ref} is in production. ", tag("span.light", rest)]
 
 
-def _row(entry: RegisteredVersion, run: str | None, live: Figures) -> list[Content]:
+def _row(entry: RegisteredVersion, run: str | None, live: TaskStats) -> list[Content]:
     ref = entry.prompt.ref
 
     def traces(content: Content, page: str = "traces", **more: view.Value) -> Content:

@@ -21,7 +21,7 @@ from ...tracing.conversation import Turn, branch_of, has_turn, is_aside, on_the_
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.trace import Trace, TraceSpan
-from ...tracing.words import trace_cost
+from ...tracing.words import format_trace_cost
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot
@@ -90,7 +90,7 @@ def _cost_clause(trace: Trace) -> str:
         return ", at an unknown cost because its calls are unpriced" if trace.unpriced_calls else ""
     aside = {span.facts["purpose"].replace("_", " ") for span in trace.spans if on_the_side(span, trace)}
     without = f", not counting the {' and the '.join(sorted(aside))}" if aside else ""
-    return f", for {trace_cost(trace)}{without}"
+    return f", for {format_trace_cost(trace)}{without}"
 
 
 def _labels(trace: Trace) -> list[Html]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...tracing.health import Figures
+from ...tracing.health import TaskStats
 from ..statistics.pass_fail import pass_rate_interval
 
 
@@ -17,7 +17,7 @@ class Trend:
         return (self.now > self.before) == (self.score is None)
 
 
-def clear_trends(now: Figures, before: Figures) -> list[Trend]:
+def clear_trends(now: TaskStats, before: TaskStats) -> list[Trend]:
     """The rates whose 95% intervals do not overlap, which is stricter than a test: the page is looked at often."""
     counts: dict[str | None, list[tuple[int, int]]] = {None: [(f.failed, f.finished) for f in (before, now)]}
     for name, score in now.scores.items():

@@ -16,7 +16,7 @@ from ...core.threads import call, run_sync
 from ...harness.models import Model, ModelError
 from ...tracing import flush, names
 from ...tracing.observing import observe
-from ...tracing.prices import Priced, price_key, price_lines
+from ...tracing.prices import PriceKey, price_key, price_lines
 from ...tracing.queries import Filter
 from ...tracing.scores import Score
 from ...tracing.store import Store
@@ -151,7 +151,7 @@ def live_question(trace: Trace) -> JudgedRequest:
 
 
 def _check_price(model: Model) -> None:
-    priced = Priced(model.name, model.name, model.provider, model.server)
+    priced = PriceKey(model.name, model.name, model.provider, model.server)
     if not use(Store).prices().rates(price_key({"call": "model", **priced._asdict()})):
         raise CheckreinError(
             f"The daily budget cannot be kept, because the judge's model {model.name} has no price. "

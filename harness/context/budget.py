@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from ...core.jsontext import to_json
 from ...core.messages import ContextPart, Message, part_of
 from ...tracing import names
-from ...tracing.prices import Priced
+from ...tracing.prices import PriceKey
 from ...tracing.span import Attributes
 from ...versions.agent_settings import ContextSettings, read_context_settings
 from ..models import Model, ModelRequest
@@ -110,7 +110,7 @@ def window_of(settings: ContextSettings, model: Model) -> int | None:
         return settings.window
     from ...tracing.list_prices import listed_window
 
-    return listed_window(Priced(request_model=model.name, provider=model.provider, server=model.server))
+    return listed_window(PriceKey(request_model=model.name, provider=model.provider, server=model.server))
 
 
 def reply_room(settings: ContextSettings, request: ModelRequest, window: int) -> int:

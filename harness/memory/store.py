@@ -13,7 +13,7 @@ from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
 from ...tracing.privacy.guard import Guard, guard_of
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.pruning import Pruning
+from ...tracing.pruning import PruneRequest
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery, RecallResult
 
 MOST = {"lesson": 5, "note": 10, "fact": 20}
@@ -144,7 +144,7 @@ class MemoryStore(Service):
         return len(gone)
 
     @operation()
-    def count_pruned(self, pruning: Pruning, trace_ids: list[str]) -> int:
+    def count_pruned(self, pruning: PruneRequest, trace_ids: list[str]) -> int:
         """How many the triggers delete for a pruning that takes these traces."""
         owners = json.dumps([pseudonym(user) for user in pruning.users])
         query = """

@@ -20,7 +20,7 @@ from ...tracing.privacy.guard import Guard, guard_of
 from ...tracing.privacy.outgoing import guards
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
-from ...tracing.savings import saving_mark
+from ...tracing.savings import encode_saving
 from ..budget import StepCharge
 from ..models import ModelReply, ModelRequest
 from ..models.base import is_normal_stop
@@ -172,7 +172,7 @@ def _worth_keeping(step: Step, answer: Answer) -> CacheEntry | None:
     if answer.error_type if isinstance(answer, ToolResult) else flaw_in(answer):
         return None
     call = StepCharge(step.notes.charge).call()
-    made = CacheEntry(step.scope.context.trace_id, saving_mark("cache", call["price_key"], call))
+    made = CacheEntry(step.scope.context.trace_id, encode_saving("cache", call["price_key"], call))
     if isinstance(answer, ToolResult):
         return dataclasses.replace(made, result=answer)
     free = ModelReply(answer.message, Usage(0, 0), answer.model, finish_reason=answer.finish_reason)

@@ -13,7 +13,7 @@ from ...core.messages import last_words, message_text, tool_calls
 from ...core.threads import call
 from ...tracing import names
 from ...tracing.prices import price_key
-from ...tracing.savings import ACCEPTED, Way, saving_mark
+from ...tracing.savings import ACCEPTED, SavingMethod, encode_saving
 from ...versions import Prompt
 from ...versions.agent_settings import evaluate_rule
 from ..context.window import NoRoomError
@@ -124,9 +124,9 @@ def _misfit(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | Non
     return None
 
 
-def _moved(request: ModelRequest, name: str, way: Way, marks: dict[str, Any]) -> ModelRequest:
+def _moved(request: ModelRequest, name: str, way: SavingMethod, marks: dict[str, Any]) -> ModelRequest:
     model, usual = model_named(name), request.model
     if (model.provider, model.name) == (usual.provider, usual.name):
         return dataclasses.replace(request, marks=marks)
     call = {"call": "model", "model": usual.name, "provider": usual.provider, "server": usual.server}
-    return dataclasses.replace(request, model=model, marks=marks | {names.SAVING: saving_mark(way, price_key(call))})
+    return dataclasses.replace(request, model=model, marks=marks | {names.SAVING: encode_saving(way, price_key(call))})

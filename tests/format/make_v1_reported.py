@@ -20,7 +20,7 @@ from checkrein.core.backend import use
 from checkrein.core.catalog import FORMAT_VERSION
 from checkrein.tracing import names
 from checkrein.tracing.files.reading import read_trace_file
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, files, segments
 from support.clickhouse import running_clickhouse
 from support.commands import checkrein
@@ -67,7 +67,7 @@ def fill(traces):
     segments.MIN_SUMMED_SPANS = 1
     Path("checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
     keep(*others(), *copies(SETTLED), *(each for each in copies(SPLIT) if not each.parent_id))
-    use(Store).prune(Pruning(trace_ids=[trace_id(11)], content_only=True))
+    use(Store).prune(PruneRequest(trace_ids=[trace_id(11)], content_only=True))
     files.MIN_SEGMENT_SPANS = 1
     keep(*copies(RAW))
     files.MIN_SEGMENT_SPANS = 500

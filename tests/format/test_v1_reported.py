@@ -16,14 +16,14 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.warning import warn_once
 from checkrein.core.workspace import current_workspace
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.store import Store, compaction, remapping, segments
 from checkrein.tracing.store.clickhouse import storage as clickhouse_storage
-from checkrein.tracing.store.clickhouse.server import Server as ClickHouse
+from checkrein.tracing.store.clickhouse.server import ClickHouseClient as ClickHouse
 from checkrein.tracing.store.inventory import Outdated, list_segments
 from checkrein.tracing.store.storage import storage_of
-from checkrein.tracing.store.upkeep import BackgroundCompaction, upkeep_lock
+from checkrein.tracing.store.upkeep import BackgroundMaintenance, maintenance_lock
 from support.in_process import checkrein, checkrein_json
 from support.pages import View
 from support.spans import call, keep, select, trace_id
@@ -66,7 +66,7 @@ def large(monkeypatch):
 
 @pytest.fixture
 def no_background(monkeypatch):
-    monkeypatch.setattr(BackgroundCompaction, "start_if_idle", lambda self: None)
+    monkeypatch.setattr(BackgroundMaintenance, "start_if_idle", lambda self: None)
 
 
 def report():
@@ -126,7 +126,7 @@ def test_removed_and_redacted_content_stays_so():
 
 @pytest.mark.usefixtures("large", "no_background")
 def test_content_that_is_removed_before_the_remapping_keeps_its_usage():
-    use(Store).prune(Pruning(before_ns=2**62, content_only=True))
+    use(Store).prune(PruneRequest(before_ns=2**62, content_only=True))
     checkrein("compact")
     assert_right()
     assert select("SELECT count(input) AS inputs FROM spans") == [{"inputs": 0}]
@@ -165,7 +165,7 @@ def test_a_report_starts_the_remapping_in_the_background():
 
 @pytest.mark.usefixtures("large", "no_background")
 def test_a_kill_before_or_after_any_commit_loses_nothing(engine, monkeypatch):
-    owner, name = (compaction, "swap") if engine == "files" else (clickhouse_storage.Ledger, "commit")
+    owner, name = (compaction, "swap") if engine == "files" else (clickhouse_storage.RoundLog, "commit")
     monkeypatch.setattr(compaction, "STEP_BYTES", 1)
     monkeypatch.setattr(compaction, "SMALL_BYTES", 1)
     monkeypatch.setattr(clickhouse_storage, "_TRACES_AT_A_TIME", 15)
@@ -198,7 +198,7 @@ def test_a_late_span_joins_a_trace_that_is_not_remapped_yet():
 
 def test_a_report_does_not_wait_for_ever_for_the_upkeep_lock(monkeypatch):
     monkeypatch.setattr(remapping, "LOCK_WAIT_SECONDS", 0)
-    with upkeep_lock(current_workspace()):
+    with maintenance_lock(current_workspace()):
         assert report().outdated_spans > 0
     assert_right()
 
@@ -219,7 +219,7 @@ def test_a_full_disk_gives_the_old_figures_and_says_so(monkeypatch, caplog):
 @pytest.mark.one_engine
 @pytest.mark.usefixtures("no_background")
 def test_a_damaged_segment_is_not_written_anew_under_a_good_checksum():
-    use(Store).prune(Pruning(before_ns=1))  # which settles the fresh spans
+    use(Store).prune(PruneRequest(before_ns=1))  # which settles the fresh spans
     outdated = [segment for segment in list_segments(current_workspace()) if segment.dialect_version == 1]
     content = outdated[0].path.read_bytes()
     outdated[0].path.write_bytes(content[:100] + bytes(50) + content[150:])

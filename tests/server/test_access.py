@@ -6,7 +6,7 @@ from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys
 from checkrein.tracing.store import Store
 from checkrein.tracing.store.files import MIN_SEGMENT_SPANS
-from checkrein.tracing.store.inventory import take_inventory
+from checkrein.tracing.store.inventory import read_manifest
 from support.commands import checkrein, checkrein_json
 from support.otlp import as_message, send, send_by_grpc
 from support.server import Server
@@ -106,7 +106,7 @@ def test_with_no_keys_only_this_machine_and_no_web_page_is_served(project):
 def test_sql_over_the_network_touches_no_other_file(server, monkeypatch, query):
     (server.folder / "private.csv").write_text("word\nprivate\n")
     send(server, *(task(number + 1) for number in range(MIN_SEGMENT_SPANS)))
-    (segment,) = take_inventory(server.workspace).raw
+    (segment,) = read_manifest(server.workspace).raw
     server.connect(monkeypatch, "read")
     with pytest.raises(CheckreinError) as raised:
         select(query.format(folder=server.folder, segment=segment.path))

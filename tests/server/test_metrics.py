@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from checkrein.server.counters import MAX_DAILY_LABEL_SETS
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store
 from support.otlp import send
 from support.outside import program
@@ -74,7 +74,7 @@ def test_a_running_trace_waits_for_the_root_that_names_its_agent(server):
 def test_counters_go_on_rising_after_old_traces_are_deleted(server):
     send(server, task(1), call(1))
     assert scrape(server)("input_tokens_total") == 1000
-    assert Store(server.workspace).prune(Pruning(trace_ids=[trace_id(1)])).spans == 2
+    assert Store(server.workspace).prune(PruneRequest(trace_ids=[trace_id(1)])).spans == 2
     send(server, task(2, start=time.time_ns()), call(2, tokens=(7, 1), start=time.time_ns()))
     assert scrape(server)("input_tokens_total") == 1007
 
@@ -82,7 +82,7 @@ def test_counters_go_on_rising_after_old_traces_are_deleted(server):
 def test_work_after_a_deletion_counts_at_once_on_the_same_day(server):
     send(server, *(each for n in (1, 2, 3) for each in (task(n), call(n))))
     assert scrape(server)("input_tokens_total") == 3000
-    Store(server.workspace).prune(Pruning(trace_ids=[trace_id(1), trace_id(2)]))
+    Store(server.workspace).prune(PruneRequest(trace_ids=[trace_id(1), trace_id(2)]))
     assert scrape(server)("input_tokens_total") == 3000
     send(server, task(4), call(4, tokens=(7, 1)))
     figure = scrape(server)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from checkrein.tracing.store.clickhouse.server import Server
+from checkrein.tracing.store.clickhouse.server import ClickHouseClient
 from support.outside import program
 
 
@@ -37,7 +37,7 @@ def _content(path):
 def _tables_holding(text):
     if "CHECKREIN_STORE" not in os.environ:
         return []
-    server = Server(os.environ["CHECKREIN_STORE"])
+    server = ClickHouseClient(os.environ["CHECKREIN_STORE"])
     tables = server.read(f"SELECT name FROM system.tables WHERE database = '{server.database}'")["name"].to_pylist()
     every_row = "SELECT * FROM {}.{} SETTINGS apply_deleted_mask = 0"
     return [name for name in tables if text in str(server.read(every_row.format(server.database, name)).to_pylist())]

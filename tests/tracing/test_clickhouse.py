@@ -8,11 +8,11 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.queries import CostQuery, Filter, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store, load_trace
-from checkrein.tracing.store.clickhouse.server import Server, literal
+from checkrein.tracing.store.clickhouse.server import ClickHouseClient, literal
 from checkrein.tracing.store.clickhouse.tables import definitions
 from checkrein.tracing.store.storage import storage_of
 from support.disk import files_holding
@@ -28,7 +28,7 @@ WRAPPER = {names.INPUT_TOKENS: 1000, names.OUTPUT_TOKENS: 100}  # a root that re
 @pytest.fixture
 def server(clickhouse_url, monkeypatch):
     monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
-    return Server(clickhouse_url)
+    return ClickHouseClient(clickhouse_url)
 
 
 def rows_in(server, table):
@@ -63,7 +63,7 @@ QUESTIONS = {
     "outcomes": lambda store: sorted(store.outcomes([trace_id(1), trace_id(2)]), key=str),
     "tallies": lambda store: sorted(store.tallies(), key=str),
     "export": exported,
-    "prune": lambda store: store.prune(Pruning(trace_ids=["1"]), dry_run=True),
+    "prune": lambda store: store.prune(PruneRequest(trace_ids=["1"]), dry_run=True),
     "sql": lambda store: store.sql(
         "SELECT agent, date_trunc('day', start_time) AS day, metadata->>'x', median(duration_ms), avg(value), "
         "(sum(input_tokens) / 7)::INT FROM traces LEFT JOIN scores USING (trace_id) GROUP BY ALL ORDER BY ALL"
@@ -79,25 +79,25 @@ QUESTIONS = {
 @pytest.mark.parametrize("cluster", ["", pytest.param("?cluster=alone", marks=pytest.mark.slow)])
 @pytest.mark.slow
 def test_both_engines_give_the_same_answers(clickhouse_url, monkeypatch, cluster):
-    def without_keeper(self, statement, run=Server.run, **settings):
+    def without_keeper(self, statement, run=ClickHouseClient.run, **settings):
         statement = re.sub(r"Replicated(\w+)\('[^']*', '{replica}',?", r"\1(", statement)
         run(self, statement.replace(" ON CLUSTER 'alone'", ""), **settings)
 
-    monkeypatch.setattr(Server, "run", without_keeper)
+    monkeypatch.setattr(ClickHouseClient, "run", without_keeper)
     fill()
     on_files = {name: ask(use(Store)) for name, ask in QUESTIONS.items()}
     monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url + cluster)
     fill()
     for name, ask in QUESTIONS.items():
         assert ask(use(Store)) == on_files[name], name
-    use(Store).prune(Pruning(trace_ids=["1"]))
+    use(Store).prune(PruneRequest(trace_ids=["1"]))
     assert (total().traces, use(Store).fresh_spans()) == (3, 0)
 
 
 def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):
     late = []
 
-    def killed(self, statement, run=Server.run, **settings):
+    def killed(self, statement, run=ClickHouseClient.run, **settings):
         if ".rounds VALUES" in statement:
             late.append(statement)
             raise UnavailableError("killed")
@@ -107,7 +107,7 @@ def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):
     use(Store).compact()
     keep(call(1))
     with monkeypatch.context() as patch, pytest.raises(UnavailableError):
-        patch.setattr(Server, "run", killed)
+        patch.setattr(ClickHouseClient, "run", killed)
         use(Store).compact()
     assert (rows_in(server, "settled"), use(Store).fresh_spans(), total().input_tokens) == (3, 1, 1000)
     assert (use(Store).compact(), total().input_tokens) == (1, 1000)
@@ -120,12 +120,12 @@ def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):
 def test_a_batch_counts_only_when_all_of_it_has_reached_the_shards(server, monkeypatch):
     rest = []
 
-    def piecemeal(self, table, rows, insert=Server.insert):
+    def piecemeal(self, table, rows, insert=ClickHouseClient.insert):
         insert(self, table, rows[:1])
         rest.append((table, rows[1:]))
 
     with monkeypatch.context() as patch:
-        patch.setattr(Server, "insert", piecemeal)
+        patch.setattr(ClickHouseClient, "insert", piecemeal)
         keep(task(1), call(1))
     assert use(Store).compact() == 0
     server.insert(*rest[0])
@@ -152,7 +152,7 @@ def test_pruning_leaves_no_copy_in_any_table(server, project):
     keep(call(1))
     use(Store).add_scores([Score("ok", 1, trace_id(1), comment="a-secret")])
     assert sorted(files_holding(project, "a-secret")) == ["arrivals", "scores", "settled"]
-    use(Store).prune(Pruning(users=["ann"], content_only=True))
+    use(Store).prune(PruneRequest(users=["ann"], content_only=True))
     assert (files_holding(project, "a-secret"), rows_in(server, "settled")) == ([], 3)
 
 
@@ -199,7 +199,7 @@ def test_a_copy_goes_on_where_it_stopped(clickhouse_url, monkeypatch):
         raise UnavailableError("The line broke.")
 
     with monkeypatch.context() as patch:
-        patch.setattr("checkrein.tracing.store.clickhouse.ledger.Ledger.append", lost)
+        patch.setattr("checkrein.tracing.store.clickhouse.ledger.RoundLog.append", lost)
         assert "The line broke" in checkrein("copy", status=2).stderr
     copied = checkrein_json("copy", "--move")
     assert [copied[name] for name in ("traces", "spans", "scores", "sent_spans")] == [4, 9, 2, 1]
@@ -244,7 +244,7 @@ def test_a_bad_address_is_explained_without_its_password(url, words, monkeypatch
 
 
 def test_tables_of_an_earlier_format_gain_the_columns_that_they_lack(clickhouse_url, monkeypatch):
-    server = Server(clickhouse_url)
+    server = ClickHouseClient(clickhouse_url)
     for statement in definitions(server.database, None):
         server.run(statement)
     for table in ("arrivals", "settled"):
@@ -258,14 +258,14 @@ def test_tables_of_an_earlier_format_gain_the_columns_that_they_lack(clickhouse_
 def test_a_large_delete_sends_no_long_list_and_spares_the_newer_rows(server, monkeypatch):
     deletes = []
 
-    def noted(self, statement, run=Server.run, **settings):
+    def noted(self, statement, run=ClickHouseClient.run, **settings):
         deletes.extend([statement] if statement.startswith("DELETE") and ".settled" in statement else [])
         run(self, statement, **settings)
 
     for spans in (map(task, range(1, 1001)), [*map(call, range(1, 501)), *map(task, range(1001, 1501))]):
         keep(*spans)
         use(Store).compact()
-    monkeypatch.setattr(Server, "run", noted)
-    use(Store).prune(Pruning(trace_ids=[trace_id(number) for number in range(401, 1401)]))
+    monkeypatch.setattr(ClickHouseClient, "run", noted)
+    use(Store).prune(PruneRequest(trace_ids=[trace_id(number) for number in range(401, 1401)]))
     assert (total().traces, total().llm_calls, rows_in(server, "settled")) == (500, 400, 900)
     assert deletes and max(statement.count(",") for statement in deletes) < 10

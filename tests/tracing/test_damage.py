@@ -12,10 +12,10 @@ from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, compaction, load_trace, segments, service
 from checkrein.tracing.store.inventory import list_segments
-from checkrein.tracing.store.upkeep import BackgroundCompaction, check_is_due
+from checkrein.tracing.store.upkeep import BackgroundMaintenance, check_is_due
 from support import commands
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
@@ -64,7 +64,7 @@ def first(monkeypatch):
 
 @pytest.fixture
 def no_upkeep(monkeypatch):
-    monkeypatch.setattr(BackgroundCompaction, "start_if_idle", lambda self: None)
+    monkeypatch.setattr(BackgroundMaintenance, "start_if_idle", lambda self: None)
 
 
 @pytest.fixture(params=["checksums", "format 1"])
@@ -80,7 +80,7 @@ def test_no_answer_depends_on_a_damaged_derived_file(first, either_format, no_up
     assert [load_trace(prefix).input for prefix in ("10", "40", "a0")] == ["secret-1.", "secret-4.", "secret-10."]
     assert use(Store).add_new(spans(range(1, 11))).spans == 0
     assert (total().traces, total().input_tokens) == (20, 20_000)
-    assert use(Store).prune(Pruning(users=["u10"])).spans == 2
+    assert use(Store).prune(PruneRequest(users=["u10"])).spans == 2
     assert (total().traces, files_holding(project, "secret-10.")) == (19, [])
 
 
@@ -98,7 +98,7 @@ def test_derived_files_are_rebuilt_after_any_read(first, either_format):
 @pytest.mark.parametrize("harm", [cut, Path.unlink])
 def test_a_damaged_segment_is_named_and_gives_no_figures(first, either_format, no_upkeep, harm):
     harm(first.path)
-    for ask in (total, lambda: load_trace("10"), lambda: use(Store).prune(Pruning(users=["u1"]))):
+    for ask in (total, lambda: load_trace("10"), lambda: use(Store).prune(PruneRequest(users=["u1"]))):
         with pytest.raises(UnavailableError, match=f"{first.path.name} is damaged.*checkrein doctor"):
             ask()
 
@@ -114,7 +114,7 @@ def test_the_weekly_check_finds_a_wrong_byte(first):
     rot(first.path)
     with current_workspace().catalog.write() as db:
         db.execute("UPDATE segments SET checked_ns = checked_ns - 8 * 86400e9")
-    service.keep_up()
+    service.start_due_maintenance()
     eventually(lambda: list_segments(current_workspace())[0].damaged)
     with pytest.raises(UnavailableError, match="its checksum is wrong"):
         total()

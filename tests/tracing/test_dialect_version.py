@@ -12,8 +12,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import rows
-from checkrein.tracing.prices import Priced
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.prices import PriceKey
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, inventory
 from checkrein.tracing.store.inventory import list_segments
 from checkrein.tracing.store.storage import storage_of
@@ -38,7 +38,7 @@ def test_the_version_changes_with_the_rules():
     folder = Path(tracing.__file__).parent
     paths = [path for pattern in RULES for path in sorted(folder.glob(pattern)) if path.name not in ONLY_FOR_DISPLAY]
     assert len(paths) > len(RULES)
-    digest = hashlib.sha256("".join([*map(code_of, paths), *Priced._fields]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256("".join([*map(code_of, paths), *PriceKey._fields]).encode()).hexdigest()[:16]
     assert (rows.DIALECT_VERSION, digest) == RECORDED, (
         "The rules for reading or counting spans have changed. Raise DIALECT_VERSION in tracing/rows.py, unless no "
         "stored span can come out differently or no release has had this version. Then update RECORDED."
@@ -61,5 +61,5 @@ def test_the_next_version_reads_stored_spans_again_and_keeps_their_media(monkeyp
     assert select("SELECT input FROM spans") == [{"input": image}] * 2
     remapped = list_segments(current_workspace())
     assert (use(Store).compact(), list_segments(current_workspace())) == (engine == "clickhouse", remapped)
-    use(Store).prune(Pruning(trace_ids=[trace_id(1)]))
+    use(Store).prune(PruneRequest(trace_ids=[trace_id(1)]))
     assert select("SELECT input FROM spans") == [{"input": image}]

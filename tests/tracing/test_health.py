@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.health import Figures, ScoreMean
+from checkrein.tracing.health import ScoreMean, TaskStats
 from checkrein.tracing.queries import Filter, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.span import STATUS_ERROR
@@ -45,8 +45,8 @@ def test_a_period_against_the_one_before(settled, project):
         use(Store).compact()
 
     found = use(Store).health(Filter(since_ns=NOON, until_ns=NOON + 24 * HOUR))
-    assert found.now == Figures(3, 2, 1, 0, 2000, 2900, 2, 1, 1, scores={"ok": ScoreMean(0.5, 2, True)})
-    assert found.before == Figures(1, 1, 0, 0, 9000, 9000, 1, 1)
+    assert found.now == TaskStats(3, 2, 1, 0, 2000, 2900, 2, 1, 1, scores={"ok": ScoreMean(0.5, 2, True)})
+    assert found.before == TaskStats(1, 1, 0, 0, 9000, 9000, 1, 1)
     assert [(slot.now.tasks, slot.before.tasks) for slot in found.slots] == [(2, 1), (1, 0), *[(0, 0)] * 22]
     assert (found.slots[1].now.cost_usd, found.slots[1].now.failure_rate) == (None, None)
 

@@ -9,8 +9,8 @@ from genai_prices.data_snapshot import get_snapshot
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.listed_models import find_listed
-from checkrein.tracing.prices import Priced
+from checkrein.tracing.listed_models import find_listed_model
+from checkrein.tracing.prices import PriceKey
 from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.store import Store, load_trace, segments
 from support.commands import checkrein, checkrein_json
@@ -207,5 +207,5 @@ def test_the_commands_say_how_many_calls_are_inexact_and_why():
     ],
 )
 def test_a_model_gets_the_price_of_whoever_served_it(model, provider, server, wanted):
-    found = find_listed(Priced(model, model, provider, server))
+    found = find_listed_model(PriceKey(model, model, provider, server))
     assert (found and found[0].id) == wanted

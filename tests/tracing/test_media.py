@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from checkrein.core.backend import use
 from checkrein.tracing import media, names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, load_trace
 from support.disk import files_holding
 from support.in_process import checkrein
@@ -63,7 +63,7 @@ def test_every_way_out_gives_the_images_back(backend):
             assert [text for (text,) in db.sql(inputs.format(source)).fetchall()] == sent
     with Path("all.csv").open(newline="") as file:
         assert [row["input"] for row in csv.DictReader(file) if row["kind"] == "llm"] == sent
-    use(Store).prune(Pruning(trace_ids=["1"]))
+    use(Store).prune(PruneRequest(trace_ids=["1"]))
     checkrein("import", "all.jsonl")
     assert [each.span.attributes[names.INPUT_MESSAGES] for each in load_trace("1").model_calls] == sent
 
@@ -87,9 +87,9 @@ def test_an_image_leaves_the_disk_with_the_last_trace_that_has_it(project, conte
     keep(task(1, {names.USER: "ann", names.INPUT: f"{image(1)} {image(2)}"}))
     keep(task(2, {names.USER: "bob", names.INPUT: image(2)}))
     assert files_holding(project, image(1)[:99])
-    use(Store).prune(Pruning(users=["ann"], content_only=content_only))
+    use(Store).prune(PruneRequest(users=["ann"], content_only=content_only))
     assert (files_holding(project, image(1)[:99]), load_trace("2").input) == ([], image(2))
-    use(Store).prune(Pruning(users=["bob"], content_only=content_only))
+    use(Store).prune(PruneRequest(users=["bob"], content_only=content_only))
     assert files_holding(project, image(2)[:99]) == []
 
 

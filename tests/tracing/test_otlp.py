@@ -15,7 +15,7 @@ from checkrein.tracing import names
 from checkrein.tracing.otlp import decode_logs, decode_traces, encode_traces
 from checkrein.tracing.otlp.decoded import MAX_NESTING, MAX_TEXT_LENGTH
 from checkrein.tracing.otlp.to_json import to_pairs
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.queries import CostQuery, TraceQuery
 from checkrein.tracing.span import plain_value
 from checkrein.tracing.store import Store, load_trace
@@ -215,7 +215,7 @@ def test_log_records_are_pruned_with_or_without_their_span(content_only, project
     record = said("gen_ai.user.message", content="a secret")
     keep(call(1), *logs("json", record, record | {"traceId": trace_id(2)}).spans)
     assert files_holding(project, "a secret")
-    pruned = use(Store).prune(Pruning(NOON + 9 * SECOND, content_only=content_only))
+    pruned = use(Store).prune(PruneRequest(NOON + 9 * SECOND, content_only=content_only))
     assert (pruned.spans, files_holding(project, "a secret")) == (1, [])
     assert len(select("FROM spans")) == content_only
 

@@ -8,10 +8,10 @@ from checkrein.core.workspace import current_workspace
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store, compaction, files, load_trace, service
-from checkrein.tracing.store.upkeep import upkeep_lock
+from checkrein.tracing.store.upkeep import maintenance_lock
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
 from support.server import eventually
@@ -43,7 +43,7 @@ def ann_and_bob(monkeypatch, engine):
 @pytest.mark.parametrize("content_only", [False, True])
 @pytest.mark.parametrize("which", [{"users": ["ann"]}, {"trace_ids": ["10"]}, {"before_ns": NOON + DAY}])
 def test_the_bytes_leave_the_disk(ann_and_bob, project, which, content_only):
-    pruning, bill = Pruning(**which, content_only=content_only), total()
+    pruning, bill = PruneRequest(**which, content_only=content_only), total()
     planned = use(Store).prune(pruning, dry_run=True)
     assert (planned.trace_ids, planned.spans, planned.scores, planned.runs) == ([trace_id(1)], 3, 2, ["r"])
     assert len(files_holding(project, SECRET)) >= 4
@@ -59,13 +59,13 @@ def test_the_bytes_leave_the_disk(ann_and_bob, project, which, content_only):
 
 
 def test_a_late_span_settles_with_a_trace_that_lost_its_content(ann_and_bob):
-    use(Store).prune(Pruning(users=["ann"], content_only=True))
+    use(Store).prune(PruneRequest(users=["ann"], content_only=True))
     keep(call(1, 4))
     assert (total(where={"user": ["ann"]}).cost_usd, load_trace("1").input) == (0.00042, None)
 
 
 def test_every_part_must_hold(ann_and_bob):
-    assert use(Store).prune(Pruning(NOON + DAY, users=["bob"])).trace_ids == []
+    assert use(Store).prune(PruneRequest(NOON + DAY, users=["bob"])).trace_ids == []
 
 
 def test_scores_without_one_trace_of_their_own():
@@ -73,10 +73,10 @@ def test_scores_without_one_trace_of_their_own():
     lone = [Score("old", 1, trace_id(8), time_ns=NOON), Score("new", 1, trace_id(9), time_ns=NOON + 2 * DAY)]
     use(Store).add_scores([*lone, Score("whole", 1, conversation="c", time_ns=NOON)])
     for pruning, left in [
-        (Pruning(users=["nobody"]), ["new", "old", "whole"]),
-        (Pruning(NOON + DAY), ["new", "whole"]),
-        (Pruning(trace_ids=[trace_id(9)]), ["whole"]),
-        (Pruning(trace_ids=["2"]), []),
+        (PruneRequest(users=["nobody"]), ["new", "old", "whole"]),
+        (PruneRequest(NOON + DAY), ["new", "whole"]),
+        (PruneRequest(trace_ids=[trace_id(9)]), ["whole"]),
+        (PruneRequest(trace_ids=["2"]), []),
     ]:
         use(Store).prune(pruning)
         assert [row["name"] for row in select("FROM scores ORDER BY name")] == left
@@ -85,19 +85,21 @@ def test_scores_without_one_trace_of_their_own():
 def test_a_user_whose_id_was_redacted_is_found(project):
     (project / "checkrein.toml").write_text('[privacy]\nredact = ["emails"]')
     keep(task(1, {names.USER: "ann@example.com"}), task(2, {names.USER: "bob@example.com"}))
-    assert use(Store).prune(Pruning(users=["ann@example.com"])).trace_ids == [trace_id(1)]
+    assert use(Store).prune(PruneRequest(users=["ann@example.com"])).trace_ids == [trace_id(1)]
 
 
 def test_pruning_waits_for_compaction(ann_and_bob):
     with ThreadPoolExecutor() as pool:
-        with upkeep_lock(current_workspace()):
-            pruning = pool.submit(use(Store).prune, Pruning(users=["ann"]))
+        with maintenance_lock(current_workspace()):
+            pruning = pool.submit(use(Store).prune, PruneRequest(users=["ann"]))
             with pytest.raises(TimeoutError):
                 pruning.result(1)
         assert pruning.result().spans == 3
 
 
-@pytest.mark.parametrize("trigger", [lambda: keep(task(9)), service.keep_up], ids=["an append", "a server's timer"])
+@pytest.mark.parametrize(
+    "trigger", [lambda: keep(task(9)), service.start_due_maintenance], ids=["an append", "a server's timer"]
+)
 def test_retention_runs_by_itself(project, trigger):
     now = time.time_ns()
     for number, days in ((1, 40), (2, 10), (3, 1)):

@@ -21,7 +21,7 @@ from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, file_erasure
 from support.commands import python
 from support.disk import files_holding
@@ -152,7 +152,7 @@ def linked(trace, request, more=None):
 
 
 def doomed(**pruning):
-    return sorted(int(each[0], 16) for each in use(Store).prune(Pruning(**pruning), dry_run=True).trace_ids)
+    return sorted(int(each[0], 16) for each in use(Store).prune(PruneRequest(**pruning), dry_run=True).trace_ids)
 
 
 @pytest.mark.both_engines
@@ -184,7 +184,7 @@ def test_a_prune_that_was_killed_is_finished_though_the_users_own_trace_has_gone
     keep(span(1, 1, None, {"url.query": SECRET}), linked(2, 1, {names.USER: ANN}))
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.setattr(file_erasure, "erase_from_files", killed)
-        use(Store).prune(Pruning(users=[ANN]))
+        use(Store).prune(PruneRequest(users=[ANN]))
     checkrein("prune", "--user", ANN, "--yes")
     assert files_holding(project, SECRET) == []
 
@@ -192,7 +192,7 @@ def test_a_prune_that_was_killed_is_finished_though_the_users_own_trace_has_gone
 @pytest.mark.one_engine
 def test_old_trials_with_no_trace_lose_their_text_by_age():
     store(make_run("old", [None], input=[SECRET], error=[NOT_RUN]))
-    use(Store).prune(Pruning(NOON + SECOND, content_only=True))
+    use(Store).prune(PruneRequest(NOON + SECOND, content_only=True))
     assert [(trial.input, trial.error) for trial in load_run("old").trials] == [(None, NOT_RUN)]
 
 

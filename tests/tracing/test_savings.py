@@ -8,7 +8,7 @@ from checkrein.core.backend import use
 from checkrein.harness import replay, tool
 from checkrein.tracing import names
 from checkrein.tracing.queries import CostQuery, Filter, Saving
-from checkrein.tracing.savings import ACCEPTED, saving_mark
+from checkrein.tracing.savings import ACCEPTED, encode_saving
 from checkrein.tracing.store import Store
 from support.in_process import checkrein, checkrein_json
 from support.model_server import Raw, calls, failure
@@ -119,7 +119,7 @@ def test_a_cascade_is_charged_for_the_cheap_replies_that_it_threw_away(model_ser
 
 
 def stood_in(way, model):
-    return {names.SAVING: saving_mark(way, f'["{model}",null,null,null,null]')}
+    return {names.SAVING: encode_saving(way, f'["{model}",null,null,null,null]')}
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.queries import Filter, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store, load_trace, upkeep
@@ -96,11 +96,11 @@ def test_sql_touches_no_other_file_and_changes_nothing(query, project):
 
 
 def test_compaction_runs_by_itself():
-    keep(*(call(trace) for trace in range(1, upkeep.DUE.spans + 1)))
+    keep(*(call(trace) for trace in range(1, upkeep.COMPACTION_THRESHOLD.spans + 1)))
     deadline = time.monotonic() + 240  # it gives way to whatever else the machine does
     while use(Store).fresh_spans() and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert (use(Store).fresh_spans(), total().llm_calls) == (0, upkeep.DUE.spans)
+    assert (use(Store).fresh_spans(), total().llm_calls) == (0, upkeep.COMPACTION_THRESHOLD.spans)
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_query_starts_again_when_a_segment_is_deleted_under_it(monkeypatch):
 
     def confine_after_a_prune(*arguments):
         monkeypatch.setattr(store_engine, "confine", confine)
-        use(Store).prune(Pruning(trace_ids=[trace_id(1)]))
+        use(Store).prune(PruneRequest(trace_ids=[trace_id(1)]))
         confine(*arguments)
 
     confine = store_engine.confine

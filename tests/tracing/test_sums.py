@@ -9,7 +9,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
 from checkrein.tracing.store import Store, compaction, load_trace, segments
 from support.commands import checkrein
@@ -85,7 +85,7 @@ def test_reports_are_the_same_from_sums_as_from_spans(project):
 def test_a_backup_holds_the_sums_and_pruning_reaches_them(project, monkeypatch):
     keep(*traffic(1, NOON))
     use(Store).compact()
-    use(Store).prune(Pruning(users=["user-7"]))
+    use(Store).prune(PruneRequest(users=["user-7"]))
     (file,) = summed_files(project)
     users = set(pyarrow.parquet.read_table(file)["user"].to_pylist())
     assert users == {f"user-{number}" for number in range(1, 21) if number != 7}
@@ -118,7 +118,7 @@ def test_traces_are_found_through_the_index_of_ids(project):
     use(Store).compact()
     assert (total().traces, total().input_tokens) == (30, 610)
 
-    use(Store).prune(Pruning(trace_ids=[ids[15]]))
+    use(Store).prune(PruneRequest(trace_ids=[ids[15]]))
     assert total().traces == 29
     assert len(list(project.glob(".checkrein/segments/*.ids"))) == len(summed_files(project))
 

@@ -17,7 +17,7 @@ from checkrein.tracing import names
 from checkrein.tracing.observing import observe
 from checkrein.tracing.outbox import flush_all
 from checkrein.tracing.privacy.rules import pseudonym
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store
 from checkrein.versions import PromptRegistry, lookup, resolve, traffic, under_test
 from checkrein.versions.arms import assign
@@ -212,7 +212,7 @@ def test_pruning_a_user_reaches_assignments_that_have_no_trace():
     for user in ("ana@example.com", "bo"):
         use(Traffic).record([assign(rollout, pseudonym(user)[13:29] * 2, user, None)])
     eventually(lambda: checked().latest.units == 2)
-    use(Store).prune(Pruning(users=["ana@example.com"]))
+    use(Store).prune(PruneRequest(users=["ana@example.com"]))
     stored = current_workspace().catalog.path.read_bytes()
     assert pseudonym("bo").encode() in stored
     assert pseudonym("ana@example.com")[13:29].encode() not in stored

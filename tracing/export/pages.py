@@ -6,12 +6,12 @@ from typing import Literal
 from ..scores import Score
 from ..span import Span
 
-View = Literal["spans", "traces", "scores"]
+ExportView = Literal["spans", "traces", "scores"]
 FIRST_PAGE = (-1, "")
 
 
 @dataclass
-class Page:
+class ExportPage:
     """Whole traces that fit in memory together, with references in place of their media."""
 
     trace_ids: list[str]
@@ -24,6 +24,6 @@ class Page:
 
 
 @dataclass(frozen=True)
-class PageContent:
+class ExportContent:
     spans: list[Span]
     scores: list[Score]

@@ -13,12 +13,12 @@ import orjson
 from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...core.spreadsheet import to_csv
-from ..media import REFERENCE, Load, restore_table, restore_text
+from ..media import REFERENCE, MediaLoader, restore_table, restore_text
 from ..otlp import encode_scores, encode_traces
 from ..queries import Filter
 from ..span import Span
 from ..store import Store
-from .pages import FIRST_PAGE, Page, View
+from .pages import FIRST_PAGE, ExportPage, ExportView
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,7 +31,7 @@ _FORMATS: dict[str, Format] = {
     ".parquet": "parquet",
     ".duckdb": "duckdb",
 }
-_NO_TRACES = Page([], [], 0)  # gives each table its columns, however few traces match
+_NO_TRACES = ExportPage([], [], 0)  # gives each table its columns, however few traces match
 _CACHED_MEDIA = 128  # each turn of a conversation repeats those before it
 
 _MAX_LINE_CHARACTERS = 8 << 20
@@ -45,7 +45,7 @@ def format_of(path: Path) -> Format:
     )
 
 
-def matching_pages(wanted: Filter, on_written: Callable[[Page], None]) -> Iterator[Page]:
+def matching_pages(wanted: Filter, on_written: Callable[[ExportPage], None]) -> Iterator[ExportPage]:
     after = FIRST_PAGE
     while pages := use(Store).export_pages(wanted, after):
         for page in pages:
@@ -54,7 +54,7 @@ def matching_pages(wanted: Filter, on_written: Callable[[Page], None]) -> Iterat
         after = pages[-1].end
 
 
-def write_file(path: Path, pages: Iterable[Page], form: Format, view: View) -> None:
+def write_file(path: Path, pages: Iterable[ExportPage], form: Format, view: ExportView) -> None:
     """The file appears whole or not at all. A name that ends in .gz is packed."""
     packed = path.suffix.lower() == ".gz"
     if packed and form in ("parquet", "duckdb"):
@@ -74,7 +74,7 @@ def write_file(path: Path, pages: Iterable[Page], form: Format, view: View) -> N
         raise CheckreinError(f"{path}: {error.strerror or error}. Choose a place that can be written.") from error
 
 
-def write_stream(file: IO[bytes] | gzip.GzipFile, pages: Iterable[Page], form: Format, view: View) -> None:
+def write_stream(file: IO[bytes] | gzip.GzipFile, pages: Iterable[ExportPage], form: Format, view: ExportView) -> None:
     if form == "otlp":
         file.writelines(_otlp_lines(pages))
     elif form == "csv":
@@ -87,11 +87,11 @@ def write_stream(file: IO[bytes] | gzip.GzipFile, pages: Iterable[Page], form: F
                 writer.write_table(table)
 
 
-def _media_loader() -> Load:
+def _media_loader() -> MediaLoader:
     return functools.lru_cache(_CACHED_MEDIA)(use(Store).media)
 
 
-def _tables(pages: Iterable[Page], views: Iterable[View]) -> Iterator[tuple[View, "pa.Table"]]:
+def _tables(pages: Iterable[ExportPage], views: Iterable[ExportView]) -> Iterator[tuple[ExportView, "pa.Table"]]:
     """Pages hold references to their media, which are put back a few rows at a time."""
     load = _media_loader()
     for page in pages:
@@ -100,7 +100,7 @@ def _tables(pages: Iterable[Page], views: Iterable[View]) -> Iterator[tuple[View
                 yield view, table
 
 
-def _otlp_lines(pages: Iterable[Page]) -> Iterator[bytes]:
+def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
     """Each line is a request that an OTLP receiver would take."""
     load = _media_loader()
     for page in pages:
@@ -111,7 +111,7 @@ def _otlp_lines(pages: Iterable[Page]) -> Iterator[bytes]:
             yield orjson.dumps(encode_scores(content.scores), option=orjson.OPT_APPEND_NEWLINE)
 
 
-def _span_lines(spans: list[Span], load: Load) -> Iterator[bytes]:
+def _span_lines(spans: list[Span], load: MediaLoader) -> Iterator[bytes]:
     """A span with media gets a line of its own, since its size was not known when the batch was cut."""
     line = orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE).decode()
     if len(spans) > 1 and REFERENCE.search(line):
@@ -121,7 +121,7 @@ def _span_lines(spans: list[Span], load: Load) -> Iterator[bytes]:
         yield restore_text(line, load).encode()
 
 
-def _csv_blocks(pages: Iterable[Page], view: View) -> Iterator[bytes]:
+def _csv_blocks(pages: Iterable[ExportPage], view: ExportView) -> Iterator[bytes]:
     from ..store.sql_results import plain_rows
 
     for place, (_, table) in enumerate(_tables(chain([_NO_TRACES], pages), [view])):
@@ -129,10 +129,10 @@ def _csv_blocks(pages: Iterable[Page], view: View) -> Iterator[bytes]:
         yield to_csv(() if place else headers, rows).encode()
 
 
-def _write_database(path: Path, pages: Iterable[Page]) -> None:
+def _write_database(path: Path, pages: Iterable[ExportPage]) -> None:
     from ..store.standalone import write_database
 
-    write_database(path, _tables(chain([_NO_TRACES], pages), get_args(View)))
+    write_database(path, _tables(chain([_NO_TRACES], pages), get_args(ExportView)))
 
 
 def _split_by_size(spans: list[Span]) -> Iterator[list[Span]]:

@@ -14,7 +14,7 @@ from .remapping import remap
 from .repair import check_due_segments
 from .reserve import using_reserve
 from .storage import storage_of
-from .upkeep import is_due, note_retention, retention_is_due, upkeep_lock
+from .upkeep import compaction_is_due, maintenance_lock, note_retention, retention_is_due
 
 PAUSE_SECONDS = 0.25
 BUSY_SPANS = 250  # in a pause
@@ -30,7 +30,7 @@ def main(workspace: Workspace) -> None:
 
 def _keep_up(workspace: Workspace, wait: bool = False) -> bool:
     """Return whether it remapped any spans, so that more may be left."""
-    with upkeep_lock(workspace, wait):
+    with maintenance_lock(workspace, wait):
         try:
             check_due_segments(workspace)
             if retention_is_due(workspace):
@@ -49,8 +49,8 @@ def _falls_due_soon(workspace: Workspace) -> bool:
     while True:
         time.sleep(PAUSE_SECONDS)
         before, now = now, storage.backlog()
-        if is_due(now) or now.spans - before.spans < BUSY_SPANS:
-            return is_due(now)
+        if compaction_is_due(now) or now.spans - before.spans < BUSY_SPANS:
+            return compaction_is_due(now)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from .checksums import find_fault
 from .disk import sync_folder
 from .inventory import read_segments, segment_folder
 from .media_files import MediaFiles, digests_in
-from .upkeep import upkeep_lock
+from .upkeep import maintenance_lock
 
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]  # of a number of files
 
@@ -32,7 +32,7 @@ def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
     try:
         make_private_folder(folder)
         with (
-            upkeep_lock(workspace),
+            maintenance_lock(workspace),
             closing(sqlite3.connect(draft)) as copied,
         ):  # no file is replaced or swept meanwhile
             with workspace.catalog.read() as live:

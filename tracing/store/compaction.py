@@ -12,22 +12,22 @@ from . import engine
 from .checksums import DamagedError
 from .columns import BULK, FACTS, SCHEMA, TRACE_IDS
 from .inventory import (
-    Inventory,
+    Manifest,
     Segment,
     StagedBatch,
     list_segments,
     measure_backlog,
     measure_outdated,
+    read_manifest,
+    replace_segments,
     segment_folder,
-    swap,
-    sweep,
-    take_inventory,
+    sweep_segments,
 )
 from .repair import check_segment
 from .reserve import fit_reserve
-from .segments import among, apart_from, concatenate, read_staged, read_whole, settled_order, write_segment
-from .settled import settle_table, unsettle, up_to_date
-from .upkeep import is_due
+from .segments import concatenate, finalized_order, only_traces, read_rows, read_staged, without_traces, write_segment
+from .settled import finalize_table, remap_if_outdated, remap_table
+from .upkeep import compaction_is_due
 
 STEP_BYTES = 96 << 20  # in memory; a step needs about three times this
 SMALL_BYTES = 4 << 20  # a segment that is cheap to write again
@@ -46,9 +46,9 @@ def compact(workspace: Workspace, spans: int) -> int:
 
 def compact_while_due(workspace: Workspace) -> None:
     while True:
-        sweep(workspace, GRACE_SECONDS)
+        sweep_segments(workspace, GRACE_SECONDS)
         with workspace.catalog.read() as db:
-            if not is_due(measure_backlog(db)):
+            if not compaction_is_due(measure_backlog(db)):
                 break
         _step(workspace)
     workspace.catalog.release_free_pages()
@@ -56,13 +56,13 @@ def compact_while_due(workspace: Workspace) -> None:
 
 def remap_step(workspace: Workspace) -> int:
     """Read some outdated spans again, the latest first, and return how many. The caller holds the upkeep lock."""
-    inventory = take_inventory(workspace)
+    inventory = read_manifest(workspace)
     fresh: list[Segment | StagedBatch] = [*inventory.staged, *inventory.raw]
     is_fresh_outdated = any(piece.dialect_version < DIALECT_VERSION for piece in fresh)
     if done := _step(workspace) if is_fresh_outdated else _remap_latest(workspace, inventory.settled):
         with workspace.catalog.read() as db:
             is_finished = not measure_outdated(db).spans
-        sweep(workspace, 0 if is_finished else GRACE_SECONDS)
+        sweep_segments(workspace, 0 if is_finished else GRACE_SECONDS)
         if is_finished:
             workspace.catalog.release_free_pages()
     return done
@@ -73,12 +73,14 @@ def _remap_latest(workspace: Workspace, settled: Sequence[Segment]) -> int:
     outdated = (segment for segment in settled if segment.dialect_version < DIALECT_VERSION and not segment.damaged)
     for segment in sorted(outdated, key=lambda segment: -segment.last_ns):
         try:
-            table = unsettle(read_whole([segment])).combine_chunks()
+            table = remap_table(read_rows([segment])).combine_chunks()
         except DamagedError:
             check_segment(workspace, segment)
             continue
         parts = _settled_parts(table, len(table), waiting=())
-        swap(workspace, [segment], [write_segment(segment_folder(workspace), part, settled=True) for part in parts])
+        replace_segments(
+            workspace, [segment], [write_segment(segment_folder(workspace), part, settled=True) for part in parts]
+        )
         fit_reserve(workspace, list_segments(workspace))
         return segment.spans
     return 0
@@ -86,14 +88,14 @@ def _remap_latest(workspace: Workspace, settled: Sequence[Segment]) -> int:
 
 def _step(workspace: Workspace) -> int:
     """Settle the oldest fresh spans into a new segment, together with the earlier spans of their traces."""
-    inventory, folder = take_inventory(workspace), segment_folder(workspace)
+    inventory, folder = read_manifest(workspace), segment_folder(workspace)
     pieces = _oldest_fresh(inventory)
     if not pieces:
         return 0
     table, unsettled, replaced, written = _gather(pieces, inventory.settled, folder)
     table, waiting = table.combine_chunks(), [segment for segment in inventory.raw if segment not in pieces]
     written += [write_segment(folder, part, settled=True) for part in _settled_parts(table, unsettled, waiting)]
-    swap(workspace, [*pieces, *replaced], written)
+    replace_segments(workspace, [*pieces, *replaced], written)
     fit_reserve(workspace, list_segments(workspace))
     return sum(piece.spans for piece in pieces)
 
@@ -106,8 +108,8 @@ def _gather(
     Then the settled segments that gave up rows, and those written for the rows that they had besides.
     """
     staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
-    fresh = concatenate([staged, read_whole(piece for piece in pieces if isinstance(piece, Segment))])
-    fresh = up_to_date(fresh)
+    fresh = concatenate([staged, read_rows(piece for piece in pieces if isinstance(piece, Segment))])
+    fresh = remap_if_outdated(fresh)
     trace_ids = pc.unique(fresh["trace_id"])
     with engine.connect() as db:
         touched = engine.segments_holding(db, settled, trace_ids)
@@ -117,9 +119,9 @@ def _gather(
     replaced = list(dict.fromkeys([*touched, *absorbed]))
     earlier, kept, written = [], [], []
     for segment in replaced:
-        rows = read_whole([segment])
-        earlier.append(unsettle(among(rows, trace_ids)))
-        rows = apart_from(rows, trace_ids)
+        rows = read_rows([segment])
+        earlier.append(remap_table(only_traces(rows, trace_ids)))
+        rows = without_traces(rows, trace_ids)
         if segment in absorbed:
             kept.append(rows)
         elif rows.num_rows:
@@ -133,9 +135,9 @@ def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> I
     Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten.
     """
     facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
-    settled = settle_table(facts[:fresh])
+    settled = finalize_table(facts[:fresh])
     facts = pa.concat_tables([settled, facts[fresh:]])
-    order = settled_order(facts)
+    order = finalized_order(facts)
     is_apart = pc.is_in(facts["trace_id"], _unfinished(settled, waiting)).take(order)
     is_apart = pc.and_(is_apart, table.nbytes > SMALL_BYTES)
     for places in filter(len, (order.filter(pc.invert(is_apart)), order.filter(is_apart))):
@@ -147,11 +149,11 @@ def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> I
 def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
     """The traces that will probably gain a span: their root has not come, or more of them is next in line."""
     tops = settled.select(["trace_id", "parent_id"]).filter(settled["is_top"])
-    coming = read_whole(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)
+    coming = read_rows(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)
     return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), coming], TRACE_IDS)["trace_id"])
 
 
-def _oldest_fresh(inventory: Inventory) -> list[Segment | StagedBatch]:
+def _oldest_fresh(inventory: Manifest) -> list[Segment | StagedBatch]:
     pieces: list[Segment | StagedBatch] = []
     size = 0
     waiting: list[Segment | StagedBatch] = [*inventory.staged, *inventory.raw]

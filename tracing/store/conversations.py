@@ -1,11 +1,11 @@
 """A page of conversations."""
 
 from ..queries import ConversationPage, ConversationSummary, TraceQuery
-from .filters import on_tops
+from .filters import top_span_conditions
 from .pricing import SPEND
 from .snapshot import Snapshot
 
-_ORDERS = {
+_CONVERSATION_ORDERS = {
     "newest": "last_ns DESC",
     "oldest": "start_ns",
     "slowest": "duration_ms DESC",
@@ -14,7 +14,7 @@ _ORDERS = {
 
 
 def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:
-    picked = on_tops(snapshot, query.filter).and_also("conversation IS NOT NULL")
+    picked = top_span_conditions(snapshot, query.filter).and_also("conversation IS NOT NULL")
     snapshot.db.execute(
         f"""
         CREATE TEMP TABLE turns AS
@@ -24,7 +24,7 @@ def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage
         picked.parameters,
     )
     order, page = (
-        f"ORDER BY {_ORDERS[query.order]}, conversation",
+        f"ORDER BY {_CONVERSATION_ORDERS[query.order]}, conversation",
         f"LIMIT {max(query.limit, 0):d} OFFSET {max(query.offset, 0):d}",
     )
     early, late = ("", page) if query.order == "dearest" else (f"{order} {page}", "")  # price only the page, if we can

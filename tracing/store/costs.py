@@ -6,8 +6,8 @@ from .. import names
 from ..prices import price_lines
 from ..queries import CostGroup, CostQuery, CostReport, InexactCalls, Spend, UnpricedModel, WhatIf
 from .engine import literal
-from .filters import KEYS_OF_CALLS, TIME_KEYS, key_sql, on_calls
-from .lumps import make_lumps
+from .filters import KEYS_OF_CALLS, TIME_KEYS, call_conditions, key_sql
+from .lumps import create_cost_groups
 from .pricing import MAY_COST, SUMMED_SPEND, priced, rate_table
 from .savings import savings
 from .snapshot import Snapshot
@@ -24,7 +24,7 @@ class Costs:
 
     def __init__(self, snapshot: Snapshot, query: CostQuery) -> None:
         wanted, prices = query.filter, snapshot.prices
-        self._snapshot, self._query, self._spans = snapshot, query, on_calls(snapshot, wanted)
+        self._snapshot, self._query, self._spans = snapshot, query, call_conditions(snapshot, wanted)
         self._rows = "priced_sums" if "source" in (*query.by, *wanted.where) else "sums"
         self._agents = _COUNTS if "purpose" in wanted.where else f"{_COUNTS} AND NOT {_ON_THE_SIDE}"
         self._is_of_runs = wanted.run is not None or "run" in wanted.where
@@ -33,7 +33,7 @@ class Costs:
         other = [prices.key_of_model(query.what_if)] if query.what_if else []
         rates = [rate for key in other for rate in prices.rates(key)]
         snapshot.sum_up(wanted.since_ns, snapshot.end_of(wanted), rates=rates)
-        make_lumps(
+        create_cost_groups(
             snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), [*snapshot.rates(), *rates]
         )
         self._lumps = self._with_what_if(*other)

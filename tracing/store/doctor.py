@@ -12,13 +12,13 @@ from ...core.workspace import Workspace
 from .backup import Progress
 from .disk import explaining_os_errors
 from .id_index import read_marks
-from .inventory import Segment, list_segments, swap, sweep
+from .inventory import Segment, list_segments, replace_segments, sweep_segments
 from .media_files import MediaFiles
-from .reader import Reader
+from .reader import SpanReader
 from .repair import check_segment
 from .reserve import MIN_FREE_BYTES, free_bytes, using_reserve
 from .storage import storage_of, store_url
-from .upkeep import upkeep_lock
+from .upkeep import maintenance_lock
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def diagnose(workspace: Workspace, progress: Progress, set_aside: Path | None = 
     if set_aside and set_aside.resolve().is_relative_to(workspace.home.resolve()):
         raise CheckreinError(f"{set_aside} is inside the workspace. Name a folder outside it.")
     free = free_bytes(workspace)
-    with explaining_os_errors(workspace), upkeep_lock(workspace), using_reserve(workspace):
+    with explaining_os_errors(workspace), maintenance_lock(workspace), using_reserve(workspace):
         _check_catalog(workspace)
         segments, media, users = list_segments(workspace), MediaFiles(workspace), defaultdict(list)
         for trace_id, digest in media.uses():
@@ -110,15 +110,15 @@ def _set_aside(workspace: Workspace, segments: list[Segment], digests: list[str]
     """The files are copied before the catalog forgets them, so a kill loses nothing."""
     media = MediaFiles(workspace)
     _copy([*(path for segment in segments for path in segment.files), *map(media.path, digests)], folder)
-    swap(workspace, segments, [])
+    replace_segments(workspace, segments, [])
     media.forget_digests(digests)
     if segments:  # no prune could find the media of the traces that are lost
         uses = media.uses()
         traces = {trace_id for trace_id, _ in uses}
-        lost = traces - {trace_id for trace_id, _ in Reader(workspace).stored_ids(traces)}
+        lost = traces - {trace_id for trace_id, _ in SpanReader(workspace).stored_ids(traces)}
         _copy({media.path(digest) for trace_id, digest in uses if trace_id in lost}, folder)
         media.forget(lost)
-    sweep(workspace, grace_seconds=0)
+    sweep_segments(workspace, grace_seconds=0)
     media.sweep()
 
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from .. import names
 from ..privacy.rules import pseudonym
-from ..pruning import Pruned, Pruning
+from ..pruning import PruneRequest, PruneResult
 from ..span import LOG
 from .filters import Conditions
 from .snapshot import Snapshot
@@ -56,7 +56,7 @@ _ADD_COPIES = f"""
 """
 
 
-def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]]:
+def find_deletion_targets(snapshot: Snapshot, pruning: PruneRequest) -> tuple[PruneResult, list[str]]:
     """What would go, and the ids of the scores among it. The trace ids in `pruning` must be whole."""
     db, traces = snapshot.db, Conditions(["is_top"])
     db.execute(_SUBJECTS)
@@ -97,10 +97,10 @@ def find_doomed(snapshot: Snapshot, pruning: Pruning) -> tuple[Pruned, list[str]
         FROM subjects WHERE trace_id IN ({changing})
     """)
     score_ids = _doomed_scores(snapshot, pruning)
-    return Pruned(sorted(found["trace_ids"]), found["spans"], len(score_ids), sorted(found["runs"])), score_ids
+    return PruneResult(sorted(found["trace_ids"]), found["spans"], len(score_ids), sorted(found["runs"])), score_ids
 
 
-def _doomed_scores(snapshot: Snapshot, pruning: Pruning) -> list[str]:
+def _doomed_scores(snapshot: Snapshot, pruning: PruneRequest) -> list[str]:
     """A conversation's score goes with its user, or with its last trace. One whose trace never came goes by itself."""
     scores = snapshot.scores.rows("comment IS NOT NULL" if pruning.content_only else "true")
     snapshot.db.register("candidates", score_arrow(scores))

@@ -6,24 +6,24 @@ from ...core.errors import UnavailableError
 from ...core.workspace import Workspace
 from ..prices import PriceList
 from ..privacy.rules import pseudonym
-from ..pruning import Pruned, Pruning
+from ..pruning import PruneRequest, PruneResult
 from .disk import is_disk_full
-from .doomed import find_doomed
+from .doomed import find_deletion_targets
 from .file_erasure import in_parts_that_fit
 from .files import FileStorage
 from .future_traces import future_traces_seen_before
-from .inventory import sweep
+from .inventory import sweep_segments
 from .remapping import remap
 from .storage import Storage, storage_of, store_url
 
 _DAY_NS = 86_400 * 10**9
 
 
-def preview(storage: Storage, pruning: Pruning) -> tuple[Pruned, list[str]]:
-    return storage.reader.ask(PriceList(), lambda snapshot: find_doomed(snapshot, pruning))
+def preview(storage: Storage, pruning: PruneRequest) -> tuple[PruneResult, list[str]]:
+    return storage.reader.ask(PriceList(), lambda snapshot: find_deletion_targets(snapshot, pruning))
 
 
-def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
+def prune(workspace: Workspace, pruning: PruneRequest) -> PruneResult:
     """The caller holds the upkeep lock. The spans go last, so a prune that was killed can be run again."""
     storages = [storage_of(workspace)]
     if store_url():  # the workspace keeps what was copied to ClickHouse
@@ -38,7 +38,7 @@ def prune(workspace: Workspace, pruning: Pruning) -> Pruned:
     return found[-1]
 
 
-def _prune_in(workspace: Workspace, storage: Storage, pruning: Pruning) -> Pruned:
+def _prune_in(workspace: Workspace, storage: Storage, pruning: PruneRequest) -> PruneResult:
     """Traces that were picked by user or id are only noted as pending."""
     catalog, content_only = workspace.catalog, pruning.content_only
     _try_to_settle(workspace, storage, with_remapping=bool(pruning.users))
@@ -80,9 +80,9 @@ def apply_retention(workspace: Workspace) -> None:
     for days, content_only in ((retention.traces_days, False), (retention.content_days, True)):
         if days:
             before_ns = time.time_ns() - int(days * _DAY_NS)
-            prunings = [Pruning(before_ns, content_only=content_only)]
+            prunings = [PruneRequest(before_ns, content_only=content_only)]
             if overdue := future_traces_seen_before(workspace, before_ns):
-                prunings.append(Pruning(trace_ids=overdue, content_only=content_only))
+                prunings.append(PruneRequest(trace_ids=overdue, content_only=content_only))
             for pruning in prunings:
                 pruned = prune(workspace, pruning)
                 changed |= bool(pruned.trace_ids or pruned.scores)
@@ -105,7 +105,7 @@ def _try_to_settle(workspace: Workspace, storage: Storage, with_remapping: bool)
         if not is_disk_full(error):
             raise
         workspace.catalog.empty_log()
-        sweep(workspace, grace_seconds=0)
+        sweep_segments(workspace, grace_seconds=0)
 
 
 def _erase_pending(workspace: Workspace, storages: list[Storage]) -> None:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ..export.pages import Page, PageContent, View
+from ..export.pages import ExportContent, ExportPage, ExportView
 from ..queries import Filter
 from ..rows import to_span
-from .filters import on_tops
+from .filters import top_span_conditions
 from .snapshot import Snapshot
 from .views import create_views, score_arrow
 
@@ -17,9 +17,9 @@ _ROW_BYTES = 1_500  # what a span takes beside its text
 _TEXT_BYTES = " + ".join(f"coalesce(strlen({c}), 0)" for c in ("input", "output", "content", "attributes", "events"))
 
 
-def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> list[Page]:
+def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
     """The next pages, oldest traces first. A trace is never cut, and a conversation goes with its first trace."""
-    picked = on_tops(snapshot, replace(wanted, all_traces=True))
+    picked = top_span_conditions(snapshot, replace(wanted, all_traces=True))
     traces = snapshot.db.execute(
         f"""
         WITH tops AS MATERIALIZED (
@@ -34,11 +34,11 @@ def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> li
         """,
         [*picked.parameters, *after],
     ).fetchall()
-    pages: list[Page] = []
+    pages: list[ExportPage] = []
     room = 0
     for start_ns, trace_id, conversation, size in traces:
         if size > room:
-            pages.append(Page([], [], start_ns))
+            pages.append(ExportPage([], [], start_ns))
             room = PAGE_BYTES
         room -= size
         pages[-1].trace_ids.append(trace_id)
@@ -47,15 +47,15 @@ def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> li
     return pages
 
 
-def page_content(snapshot: Snapshot, page: Page) -> PageContent:
+def page_content(snapshot: Snapshot, page: ExportPage) -> ExportContent:
     snapshot.narrow(page.trace_ids)
     rows = snapshot.db.sql("SELECT DISTINCT ON (trace_id, span_id) * FROM stored").to_arrow_table().to_pylist()
     place = {trace_id: index for index, trace_id in enumerate(page.trace_ids)}
     rows.sort(key=lambda row: (place[row["trace_id"]], row["start_ns"], row["span_id"]))
-    return PageContent([to_span(row) for row in rows], snapshot.scores.of(page.trace_ids, page.conversations))
+    return ExportContent([to_span(row) for row in rows], snapshot.scores.of(page.trace_ids, page.conversations))
 
 
-def page_table(snapshot: Snapshot, page: Page, view: View) -> pa.Table:
+def page_table(snapshot: Snapshot, page: ExportPage, view: ExportView) -> pa.Table:
     snapshot.narrow(page.trace_ids)
     create_views(snapshot, with_scores=False)
     if view == "scores":

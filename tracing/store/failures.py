@@ -3,13 +3,13 @@
 from ..health import FailureGroup, FailurePage
 from ..queries import TraceQuery
 from .failure_origins import FAILURES
-from .filters import on_tops
+from .filters import top_span_conditions
 from .previews import PREVIEW_LENGTH
 from .snapshot import Snapshot
 
 
 def failure_page(snapshot: Snapshot, query: TraceQuery) -> FailurePage:
-    picked = on_tops(snapshot, query.filter)
+    picked = top_span_conditions(snapshot, query.filter)
     latest = "(start_ns, trace_id, span_id)"
     snapshot.db.execute(
         f"""

@@ -11,25 +11,27 @@ from ..rows import Row, to_row, to_span
 from . import engine
 from .columns import BULK, FACTS, TRACE_IDS, to_table
 from .disk import is_disk_full
-from .inventory import Segment, restage, segment_folder, swap, sweep, take_inventory
+from .inventory import Segment, read_manifest, replace_segments, restage, segment_folder, sweep_segments
 from .media_files import MediaFiles
-from .segments import among, apart_from, concatenate, read_whole, settled_order, write_segment
+from .segments import concatenate, finalized_order, only_traces, read_rows, without_traces, write_segment
 
 _ROWS_AT_A_TIME = 2_000
 
 
 def erase_from_files(workspace: Workspace, trace_ids: list[str], content_only: bool) -> None:
     """Each step gives its space back before the next begins, so a nearly full disk is enough."""
-    media, doomed, inventory = MediaFiles(workspace), pa.array(trace_ids, pa.string()), take_inventory(workspace)
+    media, doomed, inventory = MediaFiles(workspace), pa.array(trace_ids, pa.string()), read_manifest(workspace)
     in_parts_that_fit(workspace, trace_ids, media.forget)
     media.sweep()
-    sweep(workspace, grace_seconds=0)
+    sweep_segments(workspace, grace_seconds=0)
     with engine.connect() as connection:
         holders = engine.segments_holding(connection, (*inventory.settled, *inventory.raw), doomed)
-    for segment in sorted(holders, key=lambda segment: apart_from(read_whole([segment], TRACE_IDS), doomed).num_rows):
+    for segment in sorted(
+        holders, key=lambda segment: without_traces(read_rows([segment], TRACE_IDS), doomed).num_rows
+    ):
         workspace.catalog.empty_log()
         _rewrite(workspace, segment, doomed, content_only)
-        sweep(workspace, grace_seconds=0)
+        sweep_segments(workspace, grace_seconds=0)
     wanted = set(trace_ids)
     for batch in inventory.staged:
         kept: list[Row] = []
@@ -58,13 +60,13 @@ def in_parts_that_fit(workspace: Workspace, ids: list[str], write: Callable[[lis
 
 
 def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, content_only: bool) -> None:
-    table = read_whole([segment])
-    rest = apart_from(table, trace_ids)
+    table = read_rows([segment])
+    rest = without_traces(table, trace_ids)
     if content_only:
-        rest = concatenate([rest, without_contents(among(table, trace_ids))])
-        rest = rest.take(settled_order(rest))
+        rest = concatenate([rest, without_contents(only_traces(table, trace_ids))])
+        rest = rest.take(finalized_order(rest))
     written = [write_segment(segment_folder(workspace), rest, segment.settled)] if rest.num_rows else []
-    swap(workspace, [segment], written)
+    replace_segments(workspace, [segment], written)
 
 
 def _bare(row: Row) -> Row:

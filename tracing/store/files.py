@@ -17,7 +17,7 @@ from .reserve import grow_reserve
 from .score_table import ScoreTable
 
 if TYPE_CHECKING:
-    from .reader import Reader
+    from .reader import SpanReader
 
 MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is quicker and makes no tiny file
 
@@ -29,10 +29,10 @@ class FileStorage:
         self.media = MediaFiles(workspace)
 
     @functools.cached_property
-    def reader(self) -> Reader:
-        from .reader import Reader
+    def reader(self) -> SpanReader:
+        from .reader import SpanReader
 
-        return Reader(self._workspace)
+        return SpanReader(self._workspace)
 
     def exists(self) -> bool:
         return self._catalog.path.exists()
@@ -48,7 +48,7 @@ class FileStorage:
             self.media.enter(db, media)
             # A sweep takes any file that the catalog does not name yet, and cannot run during this transaction.
             if segment and segment.path.exists():
-                inventory.enter(db, segment)
+                inventory.register_segment(db, segment)
             else:
                 inventory.stage(db, rows)
             return inventory.measure_backlog(db)
@@ -60,12 +60,12 @@ class FileStorage:
     def settle(self, one_step: bool = False) -> int:
         from .compaction import compact
 
-        now = first = inventory.take_inventory(self._workspace)
+        now = first = inventory.read_manifest(self._workspace)
         done = 0
         while not {*first.raw, *first.staged}.isdisjoint((*now.raw, *now.staged)) and not (done and one_step):
             done += compact(self._workspace, 1)
-            now = inventory.take_inventory(self._workspace)
-        inventory.sweep(self._workspace, grace_seconds=0)
+            now = inventory.read_manifest(self._workspace)
+        inventory.sweep_segments(self._workspace, grace_seconds=0)
         return done
 
     def settle_while_due(self) -> None:

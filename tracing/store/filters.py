@@ -58,7 +58,7 @@ def key_sql(key: str, time_zone: str) -> str:
     return f'"{_COLUMNS.get(key, key)}"'
 
 
-def on_calls(snapshot: Snapshot, wanted: Filter) -> Conditions:
+def call_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
     """Conditions on rows of `priced`, for a cost report."""
     conditions = _common(snapshot, wanted, "start_ns")
     if not wanted.all_traces:
@@ -70,7 +70,7 @@ def on_calls(snapshot: Snapshot, wanted: Filter) -> Conditions:
     return conditions
 
 
-def on_tops(snapshot: Snapshot, wanted: Filter) -> Conditions:
+def top_span_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
     """Conditions on rows of `facts` that pick the top span of each matching task."""
     conditions = _common(snapshot, wanted, "trace_start_ns")
     conditions.add("is_top" if wanted.all_traces else f"is_top AND {is_task(snapshot, wanted.since_ns)}")

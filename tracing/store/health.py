@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from ...core.times import zone_named
-from ..health import Figures, Health, ScoreMean, Slot, VersionChange
+from ..health import Health, ScoreMean, TaskStats, TimeSlot, VersionChange
 from ..queries import Filter
-from .filters import latest_scores, on_tops
+from .filters import latest_scores, top_span_conditions
 from .snapshot import Snapshot
 from .task_traces import task_duration
 
@@ -23,7 +23,7 @@ _SLOT_MINUTES = (1, 5, 15, 60, 3 * 60, 6 * 60, 24 * 60, 7 * 24 * 60)
 
 
 def time_range(snapshot: Snapshot, wanted: Filter) -> tuple[int, int] | None:
-    picked = on_tops(snapshot, wanted)
+    picked = top_span_conditions(snapshot, wanted)
     query = f"SELECT min(trace_start_ns) AS first, max(trace_start_ns) AS last FROM facts WHERE {picked.sql}"
     (found,) = snapshot.rows(query, picked.parameters)
     return None if found["first"] is None else (found["first"], found["last"])
@@ -38,7 +38,7 @@ def health(snapshot: Snapshot, wanted: Filter) -> Health:
         since, until = max(wanted.since_ns, 0), time.time_ns() if wanted.until_ns is None else wanted.until_ns
         shift = until - since
     if until <= since:
-        return Health(Figures(), None, [], [])
+        return Health(TaskStats(), None, [], [])
     _gather(snapshot, replace(wanted, since_ns=since - shift, until_ns=until) if shift else wanted)
     edges = _edges(since, until, wanted.time_zone)
     starts = [edge - shift for edge in edges[:-1]] * bool(shift) + edges[:-1]
@@ -49,14 +49,14 @@ def health(snapshot: Snapshot, wanted: Filter) -> Health:
         now=periods[True],
         before=periods[False] if shift else None,
         slots=[
-            Slot(start, end, slots[start], slots[start - shift] if shift else Figures())
+            TimeSlot(start, end, slots[start], slots[start - shift] if shift else TaskStats())
             for start, end in itertools.pairwise(edges)
         ],
         changes=_changes(snapshot, since),
     )
 
 
-def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, Figures]:
+def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, TaskStats]:
     _gather(snapshot, wanted)
     used = "SELECT DISTINCT trace_id, version AS grouped FROM facts WHERE version IS NOT NULL"
     snapshot.db.execute(f"CREATE TEMP TABLE uses AS FROM tasks JOIN ({used}) USING (trace_id)")
@@ -64,7 +64,7 @@ def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, Figures]:
 
 
 def _gather(snapshot: Snapshot, wanted: Filter) -> None:
-    picked = on_tops(snapshot, wanted)
+    picked = top_span_conditions(snapshot, wanted)
     snapshot.sum_up()
     snapshot.db.execute(
         f"""
@@ -84,7 +84,7 @@ def _gather(snapshot: Snapshot, wanted: Filter) -> None:
     snapshot.db.execute(f"CREATE TEMP TABLE task_scores AS {latest_scores(snapshot, 'tasks')}")
 
 
-def _figures(snapshot: Snapshot, tasks: str) -> defaultdict[Any, Figures]:
+def _figures(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
     """For each value of `grouped`, a column that the query `tasks` adds to the table."""
     scores: dict[Any, dict[str, ScoreMean]] = defaultdict(dict)
     graded = snapshot.scores.graded_names()
@@ -93,7 +93,7 @@ def _figures(snapshot: Snapshot, tasks: str) -> defaultdict[Any, Figures]:
         FROM ({tasks}) JOIN task_scores USING (trace_id) GROUP BY ALL ORDER BY tasks DESC, name
     """):
         scores[row["grouped"]][row["name"]] = ScoreMean(row["mean"], row["tasks"], row["name"] not in graded)
-    figures: defaultdict[Any, Figures] = defaultdict(Figures)
+    figures: defaultdict[Any, TaskStats] = defaultdict(TaskStats)
     for row in snapshot.rows(f"""
         SELECT grouped, count(*) AS tasks, count(ms) AS finished,
             count(*) FILTER (status = 'failed') AS failed, count(*) FILTER (status = 'stopped') AS stopped,
@@ -105,7 +105,7 @@ def _figures(snapshot: Snapshot, tasks: str) -> defaultdict[Any, Figures]:
         FROM ({tasks}) GROUP BY grouped
     """):
         group = row.pop("grouped")
-        figures[group] = Figures(**row, scores=scores[group])
+        figures[group] = TaskStats(**row, scores=scores[group])
     return figures
 
 

@@ -71,7 +71,7 @@ class StagedBatch:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class Manifest:
     """One consistent view, oldest first."""
 
     settled: tuple[Segment, ...]
@@ -119,12 +119,12 @@ def list_segments(workspace: Workspace) -> list[Segment]:
         return read_segments(db, segment_folder(workspace))
 
 
-def take_inventory(workspace: Workspace) -> Inventory:
+def read_manifest(workspace: Workspace) -> Manifest:
     with workspace.catalog.read() as db:
         segments = read_segments(db, segment_folder(workspace))
         batches = db.execute("SELECT id, spans, rows, dialect_version FROM staged ORDER BY id")
         staged = tuple(StagedBatch(*row) for row in batches)
-    return Inventory(tuple(s for s in segments if s.settled), tuple(s for s in segments if not s.settled), staged)
+    return Manifest(tuple(s for s in segments if s.settled), tuple(s for s in segments if not s.settled), staged)
 
 
 def measure_backlog(db: sqlite3.Connection) -> Backlog:
@@ -153,7 +153,7 @@ def stage(db: sqlite3.Connection, rows: list[Row]) -> None:
     db.execute(insert, (len(rows), len(text), text, DIALECT_VERSION))
 
 
-def enter(db: sqlite3.Connection, segment: Segment) -> None:
+def register_segment(db: sqlite3.Connection, segment: Segment) -> None:
     """Make a written file live."""
     size, times = (segment.spans, segment.bytes), (segment.first_ns, segment.last_ns)
     row = (
@@ -193,7 +193,7 @@ def restage(workspace: Workspace, batch: StagedBatch, rows: list[Row]) -> None:
             db.execute("DELETE FROM staged WHERE id = ?", (batch.id,))
 
 
-def swap(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterable[Segment]) -> None:
+def replace_segments(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterable[Segment]) -> None:
     """Replace `old` with `new` in one step, or not at all if any of `old` is no longer live."""
     with workspace.catalog.write() as db:
         for piece in old:
@@ -205,10 +205,10 @@ def swap(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterab
             if removed.rowcount != 1:
                 raise RuntimeError("The store changed under the lock for upkeep; nothing was replaced.")
         for segment in new:
-            enter(db, segment)
+            register_segment(db, segment)
 
 
-def sweep(workspace: Workspace, grace_seconds: float) -> None:
+def sweep_segments(workspace: Workspace, grace_seconds: float) -> None:
     """Delete the files that were replaced, or left by a killed writer, longer ago than the grace period."""
     cutoff_ns = time.time_ns() - int(grace_seconds * 1e9)
     with workspace.catalog.write() as db:

@@ -6,7 +6,7 @@ import orjson
 
 from ..queries import Filter, TracePage, TraceQuery, TraceSummary
 from ..span import STATUS_ERROR
-from .filters import on_tops
+from .filters import top_span_conditions
 from .previews import previews
 from .pricing import MAY_COST, SUMMED_SPEND
 from .snapshot import Snapshot
@@ -24,7 +24,7 @@ _WITH_SPENT = f"""facts LEFT JOIN (
 
 
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
-    picked = on_tops(snapshot, query.filter)
+    picked = top_span_conditions(snapshot, query.filter)
     if query.order == "dearest":
         snapshot.sum_up()
     snapshot.db.execute(
@@ -88,7 +88,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
 
 
 def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
-    picked = on_tops(snapshot, wanted).and_also("status IN ('completed', 'failed', 'stopped')")
+    picked = top_span_conditions(snapshot, wanted).and_also("status IN ('completed', 'failed', 'stopped')")
     query = f"""
         SELECT trace_id FROM facts WHERE {picked.sql} AND md5_number_lower(trace_id) / 2 ** 64 < ?
         ORDER BY md5_number_upper(trace_id) LIMIT {MAX_SAMPLE}

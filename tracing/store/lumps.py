@@ -11,7 +11,9 @@ from .sums import grain, summed
 _ALWAYS_APART = ("call", "price_key", "model", "purpose", "is_top", "usage_estimated", "truncated", "saving", "inexact")
 
 
-def make_lumps(snapshot: Snapshot, rows: str, picked: Conditions, keys: list[str], rates: Iterable[Rate]) -> None:
+def create_cost_groups(
+    snapshot: Snapshot, rows: str, picked: Conditions, keys: list[str], rates: Iterable[Rate]
+) -> None:
     """The table `lumps`: like `priced_sums`, but summed across traces too.
 
     `keys` are further columns to keep apart, each as `expression AS name`.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
-from ..price_gaps import CHECKS
+from ..price_gaps import GAP_CHECKS
 from ..prices import DAY_SECONDS, EXTRAS, INEXACT, Rate
 from ..savings import FROM_CACHE
 from ..span import STATUS_ERROR
@@ -16,9 +16,11 @@ MAY_COST = """call IS NOT NULL
     AND (call = 'model' OR billed_usd IS NOT NULL OR recorded_usd > 0 OR price_key IN (SELECT price_key FROM rates))"""
 HAS_EXTRAS = " OR ".join(f"{name} > 0" for name in EXTRAS)  # few calls have, and the others skip the arithmetic
 
-_GAPS = {check.reason: f"{check.sql} AND r.gaps // {gap.value} % 2 = 1" for gap, check in CHECKS.items()}
+_GAPS = {check.reason: f"{check.sql} AND r.gaps // {gap.value} % 2 = 1" for gap, check in GAP_CHECKS.items()}
 _USUAL_GAPS, _GAPS_OF_EXTRAS = (
-    " OR ".join(f"({_GAPS[check.reason]})" for check in CHECKS.values() if set(check.used).isdisjoint(EXTRAS) == usual)
+    " OR ".join(
+        f"({_GAPS[check.reason]})" for check in GAP_CHECKS.values() if set(check.used).isdisjoint(EXTRAS) == usual
+    )
     for usual in (True, False)
 )
 _IS_INEXACT = f"inexact IS NOT NULL OR {_USUAL_GAPS} OR if(has_extras, {_GAPS_OF_EXTRAS}, false)"

@@ -15,29 +15,29 @@ from ..span import LOG, Span
 from . import engine
 from .checksums import DamagedError
 from .columns import to_dicts
-from .fresh import Fresh
+from .fresh import UncompactedSpans
 from .id_index import may_hold, may_hold_prefix
-from .inventory import Inventory, take_inventory
+from .inventory import Manifest, read_manifest
 from .score_table import ScoreTable
 from .snapshot import Snapshot
-from .upkeep import BackgroundCompaction
+from .upkeep import BackgroundMaintenance
 
 T = TypeVar("T")
 
 _READ_ERRORS = (duckdb.Error, duckdb.IOException, duckdb.InvalidInputException)  # for a file that is gone or damaged
 
 
-class Reader:
+class SpanReader:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._fresh: Fresh | None = None
-        self._upkeep = BackgroundCompaction(workspace)
+        self._fresh: UncompactedSpans | None = None
+        self._upkeep = BackgroundMaintenance(workspace)
 
     def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
         """A question that changes the engine's settings needs to be `alone` in it."""
 
-        def on_snapshot(db: engine.Connection, inventory: Inventory) -> T:
-            fresh = self._fresh = (self._fresh or Fresh.none(inventory)).updated(inventory, db)
+        def on_snapshot(db: engine.Connection, inventory: Manifest) -> T:
+            fresh = self._fresh = (self._fresh or UncompactedSpans.none(inventory)).updated(inventory, db)
             return question(Snapshot(db, fresh, prices, ScoreTable(self._workspace.catalog)))
 
         return self._read(on_snapshot, engine.connect_alone if alone else engine.connect)
@@ -45,7 +45,7 @@ class Reader:
     def free_memory(self) -> None:
         """Let go of the engine, and of fresh spans that compaction has settled since the last question."""
         engine.release()
-        if (fresh := self._fresh) and fresh.inventory.settled != take_inventory(self._workspace).settled:
+        if (fresh := self._fresh) and fresh.inventory.settled != read_manifest(self._workspace).settled:
             self._fresh = None
 
     def spans_of(self, prefix: str) -> list[Span]:
@@ -68,7 +68,7 @@ class Reader:
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
         """The trace id and span id of every stored span of these traces."""
 
-        def find(db: engine.Connection, inventory: Inventory) -> set[tuple[str, str]]:
+        def find(db: engine.Connection, inventory: Manifest) -> set[tuple[str, str]]:
             wanted = pa.array(trace_ids, pa.string())
             db.register("wanted", pa.table({"trace_id": wanted}))
             segments = engine.scan(may_hold((*inventory.settled, *inventory.raw), wanted))
@@ -83,10 +83,10 @@ class Reader:
 
     def _read(
         self,
-        read: Callable[[engine.Connection, Inventory], T],
+        read: Callable[[engine.Connection, Manifest], T],
         connect: Callable[[], engine.Connection] = engine.connect,
     ) -> T:
-        inventory = take_inventory(self._workspace)
+        inventory = read_manifest(self._workspace)
         self._upkeep.start_if_unchecked((*inventory.settled, *inventory.raw))
         while True:
             try:
@@ -95,7 +95,7 @@ class Reader:
             except (DamagedError, OSError, duckdb.Error, pa.ArrowInvalid) as error:
                 if isinstance(error, duckdb.Error) and type(error) not in _READ_ERRORS:
                     raise
-                before, inventory = inventory, take_inventory(self._workspace)
+                before, inventory = inventory, read_manifest(self._workspace)
                 if {*before.settled, *before.raw} <= {*inventory.settled, *inventory.raw}:
                     if isinstance(error, DamagedError):
                         raise
@@ -104,7 +104,7 @@ class Reader:
                     ) from error
 
 
-def _rows_in(db: engine.Connection, inventory: Inventory, prefix: str) -> list[Row]:
+def _rows_in(db: engine.Connection, inventory: Manifest, prefix: str) -> list[Row]:
     segments = may_hold_prefix((*inventory.settled, *inventory.raw), prefix)
     mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
     staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]

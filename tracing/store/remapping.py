@@ -14,13 +14,13 @@ from ...core.workspace import Workspace
 from .disk import explaining_os_errors
 from .inventory import Outdated
 from .storage import Storage
-from .upkeep import BackgroundCompaction, upkeep_lock
+from .upkeep import BackgroundMaintenance, maintenance_lock
 
 SMALL = Outdated(spans=25_000, bytes=128 << 20)  # a few seconds of work
 LOCK_WAIT_SECONDS = 30
 
 
-def catch_up(workspace: Workspace, storage: Storage, background: BackgroundCompaction) -> int:
+def remap_or_schedule(workspace: Workspace, storage: Storage, background: BackgroundMaintenance) -> int:
     """Remap a small store now, or start on a large one. Return how many spans are still outdated."""
     outdated = storage.outdated()
     if not outdated.spans or not storage.can_remap():
@@ -29,7 +29,7 @@ def catch_up(workspace: Workspace, storage: Storage, background: BackgroundCompa
         background.start_if_idle()
         return outdated.spans
     try:
-        lock = upkeep_lock(workspace)
+        lock = maintenance_lock(workspace)
         with explaining_os_errors(workspace), suppress(Timeout), lock.acquire(LOCK_WAIT_SECONDS):
             remap(storage)
     except UnavailableError as error:  # a report on a full disk still works

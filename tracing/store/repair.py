@@ -10,7 +10,7 @@ from .columns import FACTS
 from .disk import write_file
 from .inventory import Segment, list_segments, record_check
 from .reserve import fit_reserve
-from .segments import derived_content, read_whole
+from .segments import derived_content, read_rows
 from .upkeep import check_is_due
 
 _RUN_SECONDS = 10  # after which compaction has its turn
@@ -39,7 +39,7 @@ def check_segment(workspace: Workspace, segment: Segment) -> tuple[str | None, l
         if path.name not in segment.checksums or find_fault(segment, path, thorough=True)
     ]
     if stale:
-        content = derived_content(segment, read_whole([segment], FACTS))
+        content = derived_content(segment, read_rows([segment], FACTS))
         for path in stale:
             path.unlink(missing_ok=True)
             write_file(path, content[path])

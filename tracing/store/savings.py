@@ -5,7 +5,7 @@ import pyarrow as pa
 from ..counting import COUNT_COLUMNS
 from ..prices import INEXACT
 from ..queries import Saving
-from ..savings import BILL_COLUMNS, read_mark
+from ..savings import BILL_COLUMNS, decode_saving
 from .pricing import priced
 from .snapshot import Snapshot
 
@@ -22,7 +22,7 @@ def savings(snapshot: Snapshot, picked: str) -> list[Saving]:
     marked = f"(FROM lumps WHERE saving IS NOT NULL AND call IS NOT NULL AND {picked})"
     marks = []
     for row in snapshot.rows(f"SELECT DISTINCT saving FROM {marked}"):
-        if mark := read_mark(row["saving"]):
+        if mark := decode_saving(row["saving"]):
             way, key, bill = mark
             labels = {"mark": row["saving"], "way": way, "key": key, "has_bill": bill is not None}
             marks.append((bill or {}) | labels | {"doubted": INEXACT if INEXACT in (bill or {}) else None})

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..rows import DIALECT_VERSION, FIRST_DIALECT_VERSION
-from ..savings import read_mark
+from ..savings import decode_saving
 from .checksums import require_intact
 from .columns import FACTS, SCHEMA, filled, to_table, used_columns
 from .disk import sync_folder, write_file
@@ -33,7 +33,7 @@ _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key
 def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
     """Write a segment and force it to disk. It is not live until the catalog names it.
 
-    Settled rows must be in `settled_order`.
+    Settled rows must be in `finalized_order`.
     """
     folder.mkdir(parents=True, exist_ok=True)
     path, times = folder / f"{uuid.uuid4().hex}.parquet", pc.min_max(table["start_ns"]).as_py()
@@ -64,7 +64,7 @@ def derived_content(segment: Segment, table: pa.Table) -> dict[Path, pa.Buffer |
     }
 
 
-def settled_order(table: pa.Table) -> pa.Array:
+def finalized_order(table: pa.Table) -> pa.Array:
     """A trace lies together, but for its top span. Those come first, so that a list of traces reads no other row.
 
     Within a trace, the model calls follow each other, so that each is stored as what it adds to the last.
@@ -72,7 +72,7 @@ def settled_order(table: pa.Table) -> pa.Array:
     return pc.sort_indices(table, [(name, "ascending") for name in ("is_top", "trace_id", "kind")])
 
 
-def read_whole(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
+def read_rows(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
     """Rows that are read with every column may be written anew, so damage must not pass under a new checksum."""
     names, tables = schema.names, []
     for segment in segments:
@@ -86,18 +86,18 @@ def read_staged(batches: Iterable[StagedBatch]) -> pa.Table:
     return to_table([row for batch in batches for row in batch.rows()])
 
 
-def among(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
+def only_traces(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
     return _where(table, pc.is_in(table["trace_id"], trace_ids))
 
 
-def apart_from(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
+def without_traces(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
     return _where(table, pc.invert(pc.is_in(table["trace_id"], trace_ids)))
 
 
 def price_keys(table: pa.Table) -> tuple[str, ...]:
     """Of its calls, and of those that they stood in for."""
     keys, marks = (pc.unique(table[name]).drop_null().to_pylist() for name in ("price_key", "saving"))
-    return tuple(dict.fromkeys([*keys, *(mark[1] for mark in map(read_mark, marks) if mark and mark[1])]))
+    return tuple(dict.fromkeys([*keys, *(mark[1] for mark in map(decode_saving, marks) if mark and mark[1])]))
 
 
 def oldest_version(table: pa.Table) -> int:

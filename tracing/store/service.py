@@ -16,32 +16,32 @@ from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError, NotFoundError, UnavailableError
 from ...core.workspace import Workspace
 from .. import names
-from ..export.pages import Page, PageContent, View
-from ..health import FailurePage, Figures, Health
+from ..export.pages import ExportContent, ExportPage, ExportView
+from ..health import FailurePage, Health, TaskStats
 from ..media import restore_rows, restore_table
 from ..outcomes import Outcome
 from ..prices import NO_END, PriceList
 from ..privacy.guard import guard_of
 from ..privacy.rules import Rules
-from ..pruning import Pruned, Pruning
+from ..pruning import PruneRequest, PruneResult
 from ..queries import ConversationPage, CostGroup, CostQuery, CostReport, Filter, TracePage, TraceQuery
 from ..rows import Row, to_rows, to_span
 from ..scores import Score
 from ..span import Span
-from ..tally import Tally
+from ..tally import DailySum
 from ..trace import Trace
 from ..words import outdated_sentence
 from .disk import explaining_os_errors
 from .inventory import list_segments
-from .remapping import catch_up, remap
+from .remapping import remap, remap_or_schedule
 from .reserve import MIN_FREE_BYTES, free_bytes, using_reserve
 from .storage import Storage, storage_of
-from .upkeep import BackgroundCompaction, upkeep_lock
+from .upkeep import BackgroundMaintenance, maintenance_lock
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from .reader import Reader
+    from .reader import SpanReader
     from .snapshot import Snapshot
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ logger = logging.getLogger("checkrein")
 
 
 @dataclass(frozen=True)
-class Added:
+class AddedSpans:
     trace_ids: list[str]  # of the traces that gained a span
     spans: int
     duplicates: int
@@ -62,9 +62,9 @@ class Added:
     def traces(self) -> int:
         return len(self.trace_ids)
 
-    def __add__(self, other: Added) -> Added:
+    def __add__(self, other: AddedSpans) -> AddedSpans:
         trace_ids = sorted({*self.trace_ids, *other.trace_ids})
-        return Added(trace_ids, self.spans + other.spans, self.duplicates + other.duplicates)
+        return AddedSpans(trace_ids, self.spans + other.spans, self.duplicates + other.duplicates)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class StoredTrace:
 class Store(Service):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._compaction = BackgroundCompaction(workspace)
+        self._compaction = BackgroundMaintenance(workspace)
         self._has_warned = False
 
     @operation("ingest", in_parts="spans")
@@ -106,7 +106,7 @@ class Store(Service):
         self.append(spans)
 
     @operation(in_parts="spans")
-    def add_new(self, spans: list[Span]) -> Added:
+    def add_new(self, spans: list[Span]) -> AddedSpans:
         """Store the spans that are not here yet, and count them, as an import does."""
         seen = self._reader.stored_ids({span.trace_id for span in spans})
         new = []
@@ -115,7 +115,7 @@ class Store(Service):
                 seen.add((span.trace_id, span.span_id))
                 new.append(span)
         self.append(new)
-        return Added(sorted({span.trace_id for span in new}), len(new), len(spans) - len(new))
+        return AddedSpans(sorted({span.trace_id for span in new}), len(new), len(spans) - len(new))
 
     @operation("ingest", "read")
     def span_ids(self, trace_id: str) -> list[str]:
@@ -206,7 +206,7 @@ class Store(Service):
         return replace(found, outdated_spans=outdated)
 
     @operation("read")
-    def by_version(self, wanted: Filter) -> dict[str, Figures]:
+    def by_version(self, wanted: Filter) -> dict[str, TaskStats]:
         """The figures of the matching tasks that used each version, at any step."""
         from .health import by_version
 
@@ -230,27 +230,27 @@ class Store(Service):
         return pa.concat_tables(restore_table(table, functools.cache(self._storage.media.load)))
 
     @operation("read")
-    def tallies(self) -> list[Tally]:
+    def tallies(self) -> list[DailySum]:
         """Sums over all traces, for metrics. Those that may still get their root are left for later."""
-        from .tallies import tallies
+        from .tallies import daily_sums
 
-        return self._ask(tallies)
+        return self._ask(daily_sums)
 
     @operation("read")
-    def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[Page]:
+    def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
         """The next of the matching traces, after the `end` of a page. Empty when there are no more."""
         from .exporting import plan_pages
 
         return self._ask(lambda snapshot: plan_pages(snapshot, wanted, after))
 
     @operation("read")
-    def export_content(self, page: Page) -> PageContent:
+    def export_content(self, page: ExportPage) -> ExportContent:
         from .exporting import page_content
 
         return self._ask(lambda snapshot: page_content(snapshot, page))
 
     @operation("read")
-    def export_table(self, page: Page, view: View) -> pa.Table:
+    def export_table(self, page: ExportPage, view: ExportView) -> pa.Table:
         from .exporting import page_table
 
         return self._ask(lambda snapshot: page_table(snapshot, page, view))
@@ -273,7 +273,7 @@ class Store(Service):
         """Settle every outdated or fresh span now, or as many as fit in memory at once, and return their number."""
         if not self._storage.exists():
             return 0
-        with upkeep_lock(self.workspace), explaining_os_errors(self.workspace):
+        with maintenance_lock(self.workspace), explaining_os_errors(self.workspace):
             settled = self._storage.remap_step() if one_step else remap(self._storage)
             if not (one_step and settled):
                 settled += self._storage.settle(one_step)
@@ -281,14 +281,14 @@ class Store(Service):
         return settled
 
     @operation()
-    def prune(self, pruning: Pruning, dry_run: bool = False) -> Pruned:
+    def prune(self, pruning: PruneRequest, dry_run: bool = False) -> PruneResult:
         """Delete traces with their scores, or only their content. The bytes have left the disk when this returns."""
         from . import erasing
 
         if pruning.users and dry_run:
             self._catch_up()
         only_looks = dry_run or not self._storage.exists()
-        lock = nullcontext() if only_looks else upkeep_lock(self.workspace)
+        lock = nullcontext() if only_looks else maintenance_lock(self.workspace)
         with explaining_os_errors(self.workspace), lock, using_reserve(self.workspace):
             pruning = replace(pruning, trace_ids=[self._reader.whole_id(prefix) for prefix in pruning.trace_ids])
             if only_looks:
@@ -322,14 +322,14 @@ class Store(Service):
         return self._reader.ask(self.prices(), question, alone=alone)
 
     def _catch_up(self) -> int:
-        return catch_up(self.workspace, self._storage, self._compaction)
+        return remap_or_schedule(self.workspace, self._storage, self._compaction)
 
     @property
     def _storage(self) -> Storage:
         return storage_of(self.workspace)
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> SpanReader:
         return self._storage.reader
 
 
@@ -361,6 +361,6 @@ def find_trace(trace_id: str | None) -> Trace | None:
         return None
 
 
-def keep_up() -> None:
+def start_due_maintenance() -> None:
     """For a server's timer: retention must run while no spans arrive, too."""
     use(Store).start_upkeep()

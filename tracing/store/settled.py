@@ -19,7 +19,7 @@ _READ = pa.schema(field for field in FACTS if field.name not in _UNTOUCHED)
 _WORKED_ON = pa.schema(field for field in _READ if field.name not in _ONLY_READ)
 
 
-def settle_table(table: pa.Table) -> pa.Table:
+def finalize_table(table: pa.Table) -> pa.Table:
     """Drop second copies, settle each trace, and sort so that a trace lies together. The first copy wins."""
     order = pc.sort_indices(table["trace_id"])  # stable
     facts = table.select(_READ.names).take(order).append_column("position", order)
@@ -37,15 +37,15 @@ def settle_table(table: pa.Table) -> pa.Table:
     return pa.table({name: (kept if name in kept.schema.names else settled)[name] for name in table.column_names})
 
 
-def unsettle(table: pa.Table) -> pa.Table:
+def remap_table(table: pa.Table) -> pa.Table:
     """Rows as they would come today, read again from their own attributes, to be settled anew."""
     slices = (table.slice(start, _ROWS_AT_A_TIME) for start in range(0, len(table), _ROWS_AT_A_TIME))
     return concatenate(to_table(to_rows(map(to_span, to_dicts(part)))) for part in slices)
 
 
-def up_to_date(fresh: pa.Table) -> pa.Table:
+def remap_if_outdated(fresh: pa.Table) -> pa.Table:
     """Read unsettled rows again if an earlier version read any of them."""
-    return unsettle(fresh) if is_outdated(fresh) else fresh
+    return remap_table(fresh) if is_outdated(fresh) else fresh
 
 
 def is_outdated(table: pa.Table) -> bool:

@@ -20,7 +20,7 @@ from ..span import LOG
 from . import engine, pricing, sums
 from .checksums import is_usable
 from .columns import BULK, FACTS
-from .fresh import Fresh
+from .fresh import UncompactedSpans
 from .id_index import may_hold
 from .inventory import Segment
 from .score_table import ScoreTable
@@ -33,7 +33,7 @@ _FEW_SEGMENTS = 8  # quicker to read than to search first
 class Snapshot:
     _lazy = "WITH (defer_binding)"  # a question pays only for the views that it reads
 
-    def __init__(self, db: engine.Connection, fresh: Fresh, prices: PriceList, scores: ScoreTable) -> None:
+    def __init__(self, db: engine.Connection, fresh: UncompactedSpans, prices: PriceList, scores: ScoreTable) -> None:
         self.db, self.inventory, self.prices, self.scores = db, fresh.inventory, prices, scores
         settled, raw = self.inventory.settled, self.inventory.raw
         self._settled: Sequence[Segment] = settled

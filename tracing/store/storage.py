@@ -15,7 +15,7 @@ from .score_table import ScoreTable
 
 if TYPE_CHECKING:
     from .clickhouse.storage import ClickHouseStorage
-    from .reader import Reader
+    from .reader import SpanReader
 
 STORE_VARIABLE = "CHECKREIN_STORE"
 
@@ -32,7 +32,7 @@ class Storage(Protocol):
     def scores(self) -> ScoreTable: ...
 
     @property
-    def reader(self) -> Reader: ...
+    def reader(self) -> SpanReader: ...
 
     @property
     def media(self) -> MediaStore: ...
@@ -76,7 +76,7 @@ def storage_of(workspace: Workspace) -> Storage:
     return _open(workspace, store_url())
 
 
-def in_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
+def open_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
     try:
         from .clickhouse.storage import ClickHouseStorage
     except ModuleNotFoundError as error:
@@ -88,4 +88,4 @@ def in_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
 def _open(workspace: Workspace, url: str) -> Storage:
     from .files import FileStorage
 
-    return in_clickhouse(workspace, url) if url else FileStorage(workspace)
+    return open_clickhouse(workspace, url) if url else FileStorage(workspace)

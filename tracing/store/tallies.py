@@ -4,7 +4,7 @@ import time
 
 from ..prices import DAY_SECONDS
 from ..span import STATUS_ERROR
-from ..tally import BUCKET_SECONDS, LABEL_LENGTH, LABELS, STORED_SPANS, TOKEN_CLASSES, Tally
+from ..tally import BUCKET_SECONDS, LABEL_LENGTH, LABELS, STORED_SPANS, TOKEN_CLASSES, DailySum
 from .snapshot import Snapshot
 from .task_traces import is_task, task_duration
 
@@ -23,7 +23,7 @@ _CALL_SUMS = {f"{name}_tokens": f"sum({name}_tokens)" for name in TOKEN_CLASSES}
 }
 
 
-def tallies(snapshot: Snapshot) -> list[Tally]:
+def daily_sums(snapshot: Snapshot) -> list[DailySum]:
     """For each of task, model and tool: `task` by status, `task_bucket` and `task_seconds`. Then the sums of calls."""
     recent = time.time_ns() - ROOT_WAIT_SECONDS * 10**9
     rootless = f"is_top AND parent_id IS NOT NULL AND trace_end_ns BETWEEN {recent} AND {snapshot.present_ns}"
@@ -35,11 +35,11 @@ def tallies(snapshot: Snapshot) -> list[Tally]:
             AND trace_id NOT IN (FROM rootless)
     )"""
     days = snapshot.db.execute(f"SELECT {_DAY}, count(*) FROM facts GROUP BY 1").fetchall()
-    spans = [Tally(STORED_SPANS, day, (), "", count) for day, count in days]
+    spans = [DailySum(STORED_SPANS, day, (), "", count) for day, count in days]
     return [*_summed(snapshot, tasks, {}), *_summed(snapshot, _CALLS, _CALL_SUMS), *spans]
 
 
-def _summed(snapshot: Snapshot, rows: str, sums: dict[str, str]) -> list[Tally]:
+def _summed(snapshot: Snapshot, rows: str, sums: dict[str, str]) -> list[DailySum]:
     labels = ", ".join(f"left(coalesce({name}, ''), {LABEL_LENGTH})" for name in LABELS)
     bucket = " + ".join(f"(seconds > {bound})::INTEGER" for bound in BUCKET_SECONDS)
     groups = snapshot.db.execute(f"""
@@ -48,7 +48,7 @@ def _summed(snapshot: Snapshot, rows: str, sums: dict[str, str]) -> list[Tally]:
         FROM {rows} WHERE start_ns < {snapshot.present_ns} GROUP BY 1, 2, 3, 4, 5
     """).fetchall()
     return [
-        Tally(figure, day, tuple(values), detail, value)
+        DailySum(figure, day, tuple(values), detail, value)
         for what, day, values, status, number, count, seconds, *summed in groups
         for figure, detail, value in (
             (what, status, count),

@@ -14,7 +14,7 @@ from ...core.workspace import Workspace
 from .checksums import is_untouched
 from .inventory import Backlog, Segment
 
-DUE = Backlog(spans=10_000, bytes=96 << 20, staged_bytes=32 << 20, pieces=500)
+COMPACTION_THRESHOLD = Backlog(spans=10_000, bytes=96 << 20, staged_bytes=32 << 20, pieces=500)
 RETENTION_PAUSE_SECONDS = 3600
 CHECK_PAUSE_SECONDS = 7 * 86_400
 _PAUSE_SECONDS = 2
@@ -22,8 +22,8 @@ _PAUSE_SECONDS = 2
 logger = logging.getLogger("checkrein")
 
 
-def is_due(backlog: Backlog) -> bool:
-    return any(amount >= limit for amount, limit in zip(backlog, DUE, strict=True))
+def compaction_is_due(backlog: Backlog) -> bool:
+    return any(amount >= limit for amount, limit in zip(backlog, COMPACTION_THRESHOLD, strict=True))
 
 
 def check_is_due(segment: Segment) -> bool:
@@ -48,19 +48,19 @@ def note_retention(workspace: Workspace) -> None:
     (workspace.home / "retention.stamp").write_text(workspace.settings.retention.model_dump_json(), encoding="utf-8")
 
 
-def upkeep_lock(workspace: Workspace, wait: bool = True) -> BaseFileLock:
+def maintenance_lock(workspace: Workspace, wait: bool = True) -> BaseFileLock:
     """Whoever replaces segments holds this. The system frees it when its holder dies."""
     workspace.catalog.create()
     return FileLock(workspace.home / "upkeep.lock", timeout=-1 if wait else 0)
 
 
-class BackgroundCompaction:
+class BackgroundMaintenance:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._running = threading.Lock()
 
     def start_if_due(self, backlog: Backlog) -> None:
-        if is_due(backlog) or retention_is_due(self._workspace):
+        if compaction_is_due(backlog) or retention_is_due(self._workspace):
             self.start_if_idle()
 
     def start_if_unchecked(self, segments: Iterable[Segment]) -> None:
@@ -70,7 +70,7 @@ class BackgroundCompaction:
     def start_if_idle(self) -> None:
         if self._running.acquire(blocking=False):
             try:
-                with upkeep_lock(self._workspace, wait=False):
+                with maintenance_lock(self._workspace, wait=False):
                     pass
                 threading.Thread(target=self._watch, args=(self._start(),), daemon=True).start()
             except (Timeout, OSError, RuntimeError):  # another is at it, or none can start now: a later append retries

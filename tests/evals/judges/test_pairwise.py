@@ -6,7 +6,7 @@ from checkrein.evals import evaluate
 from checkrein.evals.judges.judge_log import JudgeLog
 from checkrein.evals.judges.pairwise import judge_runs
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.queries import CostQuery, Filter
 from checkrein.tracing.store import Store
 from support.judging import choice, parts
@@ -109,7 +109,7 @@ def test_pruning_a_user_takes_the_judges_words_about_them():
         evaluate(lambda input, name=name: name, [{"input": "Hi", "user": "u7"}], scorers=["completed"], name=name)
     judge_runs("bad", "good")
 
-    pruned = use(Store).prune(Pruning(users=["u7"]))
+    pruned = use(Store).prune(PruneRequest(users=["u7"]))
 
     (pair,) = use(JudgeLog).pairs("bad", "good")["helpfulness"]
     assert (len(pruned.trace_ids), pair.verdict.winner, pair.verdict.reasons) == (4, "candidate", ("", ""))

@@ -11,7 +11,7 @@ from checkrein import tracing
 from checkrein.core import CheckreinError
 from checkrein.evals import Scorer, compare, evaluate
 from checkrein.tracing.store import load_trace
-from checkrein.tracing.store.clickhouse.server import Server as ClickHouse
+from checkrein.tracing.store.clickhouse.server import ClickHouseClient as ClickHouse
 from support.in_process import checkrein, checkrein_json
 from support.judging import grade
 from support.pages import View

@@ -9,7 +9,7 @@ from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, control, tool
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
 from support import shop
@@ -204,7 +204,7 @@ def test_an_ended_task_leaves_no_content_in_the_journal():
 def test_pruning_takes_waiting_tasks_and_leaves_the_audit_log_valid():
     completed_task(user="user-9041")
     agent.run("Refund order 7, it is urgent", user="user-9041")
-    use(Store).prune(Pruning(users=["user-9041"]))
+    use(Store).prune(PruneRequest(users=["user-9041"]))
     assert statuses() == []
     assert b"urgent" not in workspace_bytes() and b"user-9041" not in workspace_bytes()
     kinds = [event.kind for event in use(AuditLog).events()]

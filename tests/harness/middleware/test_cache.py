@@ -10,7 +10,7 @@ from checkrein.evals import evaluate
 from checkrein.harness import Agent, Context, ScriptedModel, control, replay, tool
 from checkrein.harness.middleware.cache import CacheStore
 from checkrein.tracing import names
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store
 from support.disk import files_holding
 from support.model_server import Raw, calls, failure
@@ -154,7 +154,7 @@ def test_a_hit_resumes_and_replays_after_the_cache_has_lost_it():
     first = agent.run(looking(page=1))
     waiting = agent.run([*looking(page=1), [["send", {}]]])
     trace_of(first)
-    use(Store).prune(Pruning(trace_ids=[first.trace_id]))
+    use(Store).prune(PruneRequest(trace_ids=[first.trace_id]))
     control.approve(waiting.trace_id)
     assert trace_of(agent.resume(waiting.trace_id)).status == "completed"
     again = replay(waiting.trace_id, agent)
@@ -170,7 +170,7 @@ def test_prune_by_user_takes_that_users_answers_off_the_disk(project):
 
     for user in ("ana", "bo"):
         trace_of(obeying(look).run(looking(), user=user))
-    use(Store).prune(Pruning(users=["ana"]))
+    use(Store).prune(PruneRequest(users=["ana"]))
     catalog = b"".join(path.read_bytes() for path in project.glob(".checkrein/catalog*"))
     assert b"diagnosis of ana" not in catalog and b"diagnosis of bo" in catalog
 

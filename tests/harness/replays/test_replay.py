@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, replay, tool
 from checkrein.harness.replays.trace_diff import diff_traces, step_action, step_outcome
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
 from support import shop
@@ -191,7 +191,7 @@ def test_a_redacted_trace_is_compared_after_redaction():
 
 
 def test_a_trace_without_content_says_what_it_lacks(recorded):
-    use(Store).prune(Pruning(trace_ids=[recorded], content_only=True))
+    use(Store).prune(PruneRequest(trace_ids=[recorded], content_only=True))
     with pytest.raises(CheckreinError, match=r"lacks the task's input, the reply at step 1.*pruned"):
         replay(recorded, agent)
 
@@ -201,7 +201,7 @@ def test_pruning_a_trace_takes_its_forks_and_theirs(recorded):
     fork = replay(recorded, agent, fork=7)
     copies = [fork.trace_id, replay(fork.trace_id, agent).trace_id]
     completed_task()
-    assert use(Store).prune(Pruning(trace_ids=[recorded])).trace_ids == sorted([recorded, *copies])
+    assert use(Store).prune(PruneRequest(trace_ids=[recorded])).trace_ids == sorted([recorded, *copies])
 
 
 def test_a_laptop_with_a_read_key_replays_and_forks(server, monkeypatch):

@@ -11,7 +11,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.targets import load_target
 from checkrein.rollouts import Rollouts
-from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.pruning import PruneRequest
 from checkrein.tracing.store import Store
 from support.commands import CHECKREIN
 from support.in_process import checkrein, checkrein_json
@@ -157,7 +157,7 @@ def test_a_tool_that_is_not_wrapped_runs_only_when_allowed_and_a_write_never(app
 def test_a_trace_with_no_text_is_left_out(app):
     register()
     app("agent", "1")
-    use(Store).prune(Pruning(trace_ids=[checkrein_json("sql", "FROM traces")[0]["trace_id"]], content_only=True))
+    use(Store).prune(PruneRequest(trace_ids=[checkrein_json("sql", "FROM traces")[0]["trace_id"]], content_only=True))
     status = checkrein_json(*START, "--target", "shadowed_app.py:agent", "--since", "1h")
     assert status["shadow"]["left_out"] == {"no_input": 1}
 

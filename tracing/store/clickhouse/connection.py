@@ -17,13 +17,13 @@ from sqlglot import exp
 from ....core.errors import CheckreinError, UnavailableError
 from .. import engine
 from ..views import MAX_SQL_SECONDS
-from .server import RefusedError, Server
+from .server import ClickHouseClient, QueryRefusedError
 from .tables import column_types
 from .translation import parse, tables_of, translate
 
 
-class Connection:
-    def __init__(self, server: Server, local: engine.Connection) -> None:
+class ClickHouseConnection:
+    def __init__(self, server: ClickHouseClient, local: engine.Connection) -> None:
         self._server, self._local, self._session = server, local, uuid.uuid4().hex
         self._remote: dict[str, str] = {}  # what stands for a table in ClickHouse
         self._views: dict[str, exp.Expr] = {}
@@ -91,7 +91,7 @@ class Connection:
     def read_only(self, query: str, schema: pa.Schema) -> pa.Table:
         try:
             return self._read(f"{query} SETTINGS max_execution_time = {MAX_SQL_SECONDS}, readonly = 1", schema)
-        except RefusedError as error:
+        except QueryRefusedError as error:
             raise CheckreinError(str(error)) from error
 
     def _reads_spans(self, query: exp.Expr) -> bool:
@@ -142,7 +142,7 @@ class _Rows:
 
 @dataclass(frozen=True)
 class _Relation:
-    connection: Connection
+    connection: ClickHouseConnection
     query: str
     schema: pa.Schema
     ending: str = ""

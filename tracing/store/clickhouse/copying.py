@@ -16,13 +16,13 @@ from ...scores import Score
 from ...span import LOG
 from ..backup import Progress
 from ..files import FileStorage
-from ..inventory import swap, sweep, take_inventory
+from ..inventory import read_manifest, replace_segments, sweep_segments
 from ..remapping import remap
-from ..segments import among, apart_from, read_whole
+from ..segments import only_traces, read_rows, without_traces
 from ..service import Store
-from ..settled import unsettle
+from ..settled import remap_table
 from ..snapshot import Snapshot
-from ..upkeep import upkeep_lock
+from ..upkeep import maintenance_lock
 from .ledger import Change
 from .server import in_parts
 from .storage import ClickHouseStorage
@@ -51,17 +51,17 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
     source, prices = FileStorage(workspace), Store(workspace).prices()
     if not source.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
-    with upkeep_lock(workspace):
+    with maintenance_lock(workspace):
         target.claim()
         source.settle()
         remap(source)
         remap(target)  # an earlier copy may be there, and the totals must agree
-        segments, sent, spans, traces = take_inventory(workspace).settled, 0, 0, 0
+        segments, sent, spans, traces = read_manifest(workspace).settled, 0, 0, 0
         moved: set[str] = set()
         _send_media(source, target)
         with progress(len(segments)) as advance:
             for segment in segments:
-                rows = read_whole([segment])
+                rows = read_rows([segment])
                 moved.update(pc.unique(rows["trace_id"]).to_pylist() if move else ())
                 count, grown = _send_missing(rows, target)
                 wanted = list(set(rows["trace_id"].to_pylist()) - grown)
@@ -75,8 +75,8 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
         _check({"scores": len(scores)}, {"scores": len(scores) - len(_missing(scores, target))}, "the workspace")
         if move:
             source.scores.forget([score.id for score in scores], only_comments=False)
-            swap(workspace, segments, [])
-            sweep(workspace, grace_seconds=0)
+            replace_segments(workspace, segments, [])
+            sweep_segments(workspace, grace_seconds=0)
             source.media.forget(moved)
             source.media.sweep()
             workspace.catalog.erase_deleted()
@@ -102,10 +102,10 @@ def _send_missing(rows: pa.Table, target: ClickHouseStorage) -> tuple[int, set[s
     known = target.reader.stored_ids(trace_ids)
     begun = pa.array({trace_id for trace_id, _ in known}, pa.string())
     missing = rows.filter(pa.array([pair not in known for pair in pairs]))
-    if (new := apart_from(missing, begun)).num_rows:
+    if (new := without_traces(missing, begun)).num_rows:
         target.ledger.commit(target.ledger.now(), Change(new))
-    if (late := among(missing, begun)).num_rows:
-        target.ledger.append(unsettle(late))
+    if (late := only_traces(missing, begun)).num_rows:
+        target.ledger.append(remap_table(late))
     found = target.reader.stored_ids(trace_ids)
     _check({"spans": len(pairs)}, {"spans": len(found.intersection(pairs))}, "a segment")
     return missing.num_rows, {trace_id for trace_id, _ in found.difference(pairs)}

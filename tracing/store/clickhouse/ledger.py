@@ -31,7 +31,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Moment:
+class LogState:
     round: int
     swept: int  # what the rounds up to this one replaced is gone
     sweeping: int  # and up to this one, it may be
@@ -58,7 +58,7 @@ def among(trace_ids: Iterable[str]) -> str:
     return f"trace_id IN {literal(list(trace_ids))}"
 
 
-class Ledger:
+class RoundLog:
     def __init__(self, tables: Tables) -> None:
         self.tables, self.server = tables, tables.server
 
@@ -69,7 +69,7 @@ class Ledger:
             rows = rows.append_column(name, pa.repeat(value, count))
         self.server.insert(self.tables["arrivals"], rows.append_column("place", pa.arange(0, count)))
 
-    def now(self) -> Moment:
+    def now(self) -> LogState:
         while True:
             last = self._last_round()
             found = self.server.read(f"""
@@ -80,7 +80,7 @@ class Ledger:
             if self._is_intact(last):
                 return replace(last, batches=tuple(Batch(**row) for row in found.to_pylist()))
 
-    def read(self, read: Callable[[Moment], T]) -> T:
+    def read(self, read: Callable[[LogState], T]) -> T:
         """Readers take no lock: one whose rows may have been swept meanwhile starts again."""
         while True:
             moment = self.now()
@@ -93,7 +93,7 @@ class Ledger:
                 if self._is_intact(moment):
                     return answer
 
-    def settled(self, moment: Moment) -> str:
+    def settled(self, moment: LogState) -> str:
         """A FROM and a WHERE, to which conditions can be added."""
         return f"""
             FROM {self.tables["settled"]}
@@ -104,7 +104,7 @@ class Ledger:
     def arrived(self, batches: Sequence[Batch]) -> str:
         return f"FROM {self.tables['arrivals']} WHERE batch IN {literal([batch.id for batch in batches])}"
 
-    def stored(self, moment: Moment, schema: pa.Schema, where: str, settled_where: str = "true") -> str:
+    def stored(self, moment: LogState, schema: pa.Schema, where: str, settled_where: str = "true") -> str:
         """A query for settled and fresh rows. The first copy of a span has the least `turn`."""
         return f"""
             SELECT {listed(schema)}, ('', toInt64(0)) AS turn {self.settled(moment)} AND {where} AND {settled_where}
@@ -114,7 +114,7 @@ class Ledger:
     def read_arrived(self, batches: Sequence[Batch], schema: pa.Schema = SCHEMA) -> pa.Table:
         return self.server.read(f"SELECT {listed(schema)} {self.arrived(batches)} ORDER BY batch, place").cast(schema)
 
-    def read_settled(self, moment: Moment, trace_ids: Sequence[str]) -> pa.Table:
+    def read_settled(self, moment: LogState, trace_ids: Sequence[str]) -> pa.Table:
         """With the column `round`."""
         schema = SCHEMA.append(pa.field("round", pa.int64()))
         queries = (f"SELECT {listed(schema)} {self.settled(moment)} AND {among(part)}" for part in in_parts(trace_ids))
@@ -124,7 +124,7 @@ class Ledger:
         query = f"SELECT DISTINCT arrayJoin(price_keys) AS key FROM {self.tables['rounds']}"
         return list(self.server.read(query)["key"].to_pylist())
 
-    def commit(self, moment: Moment, change: Change) -> None:
+    def commit(self, moment: LogState, change: Change) -> None:
         """The caller holds the upkeep lock."""
         number, rows = max(time.time_ns(), moment.round + 1), change.rows
         if rows.num_rows:
@@ -167,11 +167,11 @@ class Ledger:
             self.tables.hide("settled", f"round IN {literal(part)}")
         self.commit(replace(self._last_round(), swept=up_to), Change())
 
-    def _last_round(self) -> Moment:
+    def _last_round(self) -> LogState:
         query = f"SELECT round, swept, sweeping FROM {self.tables['rounds']} ORDER BY round DESC LIMIT 1"
-        return next((Moment(**row) for row in self.server.read(query).to_pylist()), Moment(0, 0, 0))
+        return next((LogState(**row) for row in self.server.read(query).to_pylist()), LogState(0, 0, 0))
 
-    def _is_intact(self, moment: Moment) -> bool:
+    def _is_intact(self, moment: LogState) -> bool:
         return self._last_round().sweeping <= moment.round
 
     def _counting(self, after: int, up_to: int) -> str:

@@ -13,44 +13,46 @@ from ...rows import Row
 from ...span import LOG
 from .. import engine, pricing
 from ..columns import BULK, FACTS, SCHEMA
-from ..inventory import Inventory
-from ..reader import Reader, only_one
+from ..inventory import Manifest
+from ..reader import SpanReader, only_one
 from ..score_table import ScoreTable
 from ..segments import concatenate, price_keys
-from ..settled import is_outdated, settle_table, unsettle
+from ..settled import finalize_table, is_outdated, remap_table
 from ..snapshot import Snapshot
-from .connection import Connection
-from .ledger import Ledger, Moment, among, listed
+from .connection import ClickHouseConnection
+from .ledger import LogState, RoundLog, among, listed
 from .server import in_parts, literal
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Fresh:
-    moment: Moment
+class _UncompactedRows:
+    moment: LogState
     facts: pa.Table
     reopened: list[str]  # the traces among them that have settled rows too
     price_keys: set[str]
 
     @classmethod
-    def at(cls, moment: Moment, ledger: Ledger) -> "_Fresh":
+    def at(cls, moment: LogState, ledger: RoundLog) -> "_UncompactedRows":
         new = ledger.read_arrived(moment.batches, FACTS)
         if is_outdated(new):
-            new = unsettle(ledger.read_arrived(moment.batches))
-        earlier = unsettle(ledger.read_settled(moment, pc.unique(new["trace_id"]).to_pylist()))
-        facts = settle_table(concatenate([earlier, new], FACTS))
+            new = remap_table(ledger.read_arrived(moment.batches))
+        earlier = remap_table(ledger.read_settled(moment, pc.unique(new["trace_id"]).to_pylist()))
+        facts = finalize_table(concatenate([earlier, new], FACTS))
         return cls(
             moment, facts, pc.unique(earlier["trace_id"]).to_pylist(), {*ledger.price_keys(), *price_keys(facts)}
         )
 
 
-class _Snapshot(Snapshot):
+class _ClickHouseSnapshot(Snapshot):
     _lazy, _settled = "", ()
 
-    def __init__(self, db: Connection, ledger: Ledger, fresh: _Fresh, prices: PriceList, scores: ScoreTable) -> None:
+    def __init__(
+        self, db: ClickHouseConnection, ledger: RoundLog, fresh: _UncompactedRows, prices: PriceList, scores: ScoreTable
+    ) -> None:
         self.db, self.prices, self.scores = cast(engine.Connection, db), prices, scores
-        self.inventory, self.price_keys = Inventory((), (), ()), fresh.price_keys
+        self.inventory, self.price_keys = Manifest((), (), ()), fresh.price_keys
         self._remote, self._ledger, self._fresh = db, ledger, fresh
         self._fresh_rows = db.send(fresh.facts) if fresh.facts.num_rows else None
         self._define("true")
@@ -79,18 +81,18 @@ class _Snapshot(Snapshot):
         self._remote.define("whole", SCHEMA, whole)
 
 
-class ClickHouseReader(Reader):
-    def __init__(self, ledger: Ledger, scores: ScoreTable) -> None:
+class ClickHouseReader(SpanReader):
+    def __init__(self, ledger: RoundLog, scores: ScoreTable) -> None:
         self._ledger, self._scores = ledger, scores
-        self._last: _Fresh | None = None
+        self._last: _UncompactedRows | None = None
 
     def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
-        def on_snapshot(moment: Moment) -> T:
+        def on_snapshot(moment: LogState) -> T:
             if (fresh := self._last) is None or fresh.moment != moment:
-                fresh = self._last = _Fresh.at(moment, self._ledger)
+                fresh = self._last = _UncompactedRows.at(moment, self._ledger)
             connect = engine.connect_alone if alone else engine.connect
-            with connect() as local, closing(Connection(self._ledger.server, local)) as db:
-                return question(_Snapshot(db, self._ledger, fresh, prices, self._scores))
+            with connect() as local, closing(ClickHouseConnection(self._ledger.server, local)) as db:
+                return question(_ClickHouseSnapshot(db, self._ledger, fresh, prices, self._scores))
 
         return self._ledger.read(on_snapshot)
 

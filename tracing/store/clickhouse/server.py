@@ -42,11 +42,11 @@ _CLUSTER_SETTINGS = {
 }
 
 
-class RefusedError(UnavailableError):
+class QueryRefusedError(UnavailableError):
     """ClickHouse was reached, and did not run a statement."""
 
 
-class Server:
+class ClickHouseClient:
     def __init__(self, url: str) -> None:
         try:
             self._url = urlsplit(url)
@@ -110,7 +110,7 @@ class Server:
                 f"Check that it runs, and that {STORE_VARIABLE} names its HTTP port."
             ) from error
         except ClickHouseError as error:
-            raise RefusedError(f"ClickHouse at {self.name} refused: {str(error)[:600]}") from error
+            raise QueryRefusedError(f"ClickHouse at {self.name} refused: {str(error)[:600]}") from error
 
 
 def in_parts(items: Sequence[T], size: int = 50_000) -> Iterator[list[T]]:

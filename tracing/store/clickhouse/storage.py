@@ -16,14 +16,14 @@ from ..compaction import STEP_BYTES
 from ..file_erasure import without_contents
 from ..inventory import Backlog, Outdated
 from ..segments import concatenate
-from ..settled import settle_table, unsettle, up_to_date
-from ..upkeep import is_due
+from ..settled import finalize_table, remap_if_outdated, remap_table
+from ..upkeep import compaction_is_due
 from ..views import MAX_SQL_SECONDS
-from .ledger import Batch, Change, Ledger, Moment, among
+from .ledger import Batch, Change, LogState, RoundLog, among
 from .media import ClickHouseMedia
 from .reader import ClickHouseReader
 from .scores import ClickHouseScores
-from .server import Server, in_parts, literal
+from .server import ClickHouseClient, in_parts, literal
 from .tables import Tables
 
 GRACE_SECONDS = MAX_SQL_SECONDS  # for which replaced rows stay, so that a long query need not start again
@@ -35,10 +35,10 @@ _IS_OUTDATED = f"coalesce(dialect_version, {FIRST_DIALECT_VERSION}) < {DIALECT_V
 
 class ClickHouseStorage:
     def __init__(self, workspace: Workspace, url: str) -> None:
-        self._workspace, self._tables = workspace, Tables(Server(url))
+        self._workspace, self._tables = workspace, Tables(ClickHouseClient(url))
         self._next_look = 0.0
         self._is_up_to_date, self._last_remapped = False, ""
-        self.name, self.ledger = self._tables.server.name, Ledger(self._tables)
+        self.name, self.ledger = self._tables.server.name, RoundLog(self._tables)
         self.scores = ClickHouseScores(self._tables)
         self.media = ClickHouseMedia(self._tables)
         self.reader = ClickHouseReader(self.ledger, self.scores)
@@ -74,7 +74,7 @@ class ClickHouseStorage:
 
     def settle_while_due(self) -> None:
         self.claim()
-        while is_due((moment := self.ledger.now()).backlog):
+        while compaction_is_due((moment := self.ledger.now()).backlog):
             self._settle(moment, _first_step(moment.batches))
             self.ledger.sweep(GRACE_SECONDS)
 
@@ -101,7 +101,7 @@ class ClickHouseStorage:
             self._is_up_to_date = True
             return 0
         rows = ledger.read_settled(moment, trace_ids)
-        ledger.commit(moment, Change(settle_table(unsettle(rows)), replaced=rows))
+        ledger.commit(moment, Change(finalize_table(remap_table(rows)), replaced=rows))
         ledger.sweep(GRACE_SECONDS)
         self._last_remapped = trace_ids[-1]
         return int(rows.num_rows)
@@ -147,7 +147,7 @@ class ClickHouseStorage:
         first = f"SELECT catalog FROM {self._tables['owner']} ORDER BY since_ns, catalog LIMIT 1"
         return next(iter(self._tables.server.read(first)["catalog"].to_pylist()), None)
 
-    def _outdated_after(self, moment: Moment, trace_id: str) -> list[str]:
+    def _outdated_after(self, moment: LogState, trace_id: str) -> list[str]:
         found = self.ledger.server.read(f"""
             SELECT DISTINCT trace_id {self.ledger.settled(moment)} AND {_IS_OUTDATED} AND trace_id > {literal(trace_id)}
             ORDER BY trace_id LIMIT {_TRACES_AT_A_TIME}
@@ -159,10 +159,10 @@ class ClickHouseStorage:
             db.execute("INSERT INTO identity SELECT ? WHERE NOT EXISTS (SELECT 1 FROM identity)", (uuid.uuid4().hex,))
             return str(db.execute("SELECT id FROM identity").fetchone()[0])
 
-    def _settle(self, moment: Moment, batches: Sequence[Batch]) -> int:
-        fresh = up_to_date(self.ledger.read_arrived(batches))
+    def _settle(self, moment: LogState, batches: Sequence[Batch]) -> int:
+        fresh = remap_if_outdated(self.ledger.read_arrived(batches))
         earlier = self.ledger.read_settled(moment, pc.unique(fresh["trace_id"]).to_pylist())
-        self.ledger.commit(moment, Change(settle_table(concatenate([unsettle(earlier), fresh])), batches, earlier))
+        self.ledger.commit(moment, Change(finalize_table(concatenate([remap_table(earlier), fresh])), batches, earlier))
         return int(fresh.num_rows)
 
 

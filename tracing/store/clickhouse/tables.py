@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ..columns import SCHEMA
-from .server import Server, literal, quoted
+from .server import ClickHouseClient, literal, quoted
 
 _TYPES = {"string": "String", "large_string": "String", "double": "Float64", "bool": "Bool"}
 _TYPES |= {"int32": "Int32", "int64": "Int64"}
@@ -29,7 +29,7 @@ def _span_column(field: pa.Field) -> str:
     return f"{quoted(field.name)} {f'LowCardinality({kind})' if field.name in _FEW_VALUES else kind} CODEC(ZSTD(1))"
 
 
-class _Table(NamedTuple):
+class _TableSpec(NamedTuple):
     columns: str
     layout: str
     shard_by: str
@@ -39,31 +39,31 @@ class _Table(NamedTuple):
 
 _SPAN = ", ".join(map(_span_column, SCHEMA))
 TABLES = {
-    "arrivals": _Table(
+    "arrivals": _TableSpec(
         f"{_SPAN}, batch String, place Int64, batch_spans Int64, batch_bytes Int64",
         "ORDER BY (batch, trace_id)",
         "trace_id",
     ),
-    "settled": _Table(
+    "settled": _TableSpec(
         f"{_SPAN}, round Int64, INDEX by_round round TYPE minmax, INDEX by_trace_start trace_start_ns TYPE minmax",
         "PARTITION BY intDiv(start_ns, 86400000000000) ORDER BY trace_id",
         "trace_id",
     ),
-    "rounds": _Table(
+    "rounds": _TableSpec(
         "round Int64, after Int64, swept Int64, sweeping Int64, "
         "batches Array(String), replaced Array(Tuple(String, Int64)), "
         "price_keys Array(String)",
         "ORDER BY round",
         "round",
     ),
-    "media": _Table(
+    "media": _TableSpec(
         "digest String, text String CODEC(ZSTD(1)), written Int64", "ORDER BY digest", "digest", "ReplacingMergeTree"
     ),
-    "media_uses": _Table(
+    "media_uses": _TableSpec(
         "trace_id String, digest String, written Int64", "ORDER BY (trace_id, digest)", "trace_id", "ReplacingMergeTree"
     ),
-    "owner": _Table("catalog String, since_ns Int64", "ORDER BY since_ns", "catalog"),
-    "scores": _Table(
+    "owner": _TableSpec("catalog String, since_ns Int64", "ORDER BY since_ns", "catalog"),
+    "scores": _TableSpec(
         "id String, name String, value Float64, trace_id Nullable(String), conversation Nullable(String), "
         "source String, comment Nullable(String), time_ns Int64, written Int64, "
         "low Nullable(Float64), high Nullable(Float64), "
@@ -113,7 +113,7 @@ def _additions(database: str, cluster: str | None, columns: set[tuple[str, str]]
 class Tables:
     """Made or upgraded at the first use. `tables["settled"]` is that table's whole name."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ClickHouseClient) -> None:
         self.server, self._exist = server, False
 
     def __getitem__(self, name: str) -> str:
