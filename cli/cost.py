@@ -14,7 +14,7 @@ from .options import MapOption, parse_mapping
 from .output import JsonFlag, note, print_json, show, show_table
 
 if TYPE_CHECKING:
-    from ..tracing.queries import CostGroup, CostQuery, CostReport, PerTask
+    from ..tracing.queries.records import CostGroup, CostQuery, CostReport, PerTask
 
 MAX_TABLE_GROUPS = 100
 MAX_INEXACT_LINES = 20
@@ -49,9 +49,9 @@ def cost(
     """Show what was spent, on what, and for each task."""
     from ..core.backend import use
     from ..evals.runs.run_log import success_threshold
-    from ..tracing.queries import CostQuery, ScoreBound
+    from ..tracing.queries.cost_text import cost_csv, outdated_sentence
+    from ..tracing.queries.records import CostQuery, ScoreBound
     from ..tracing.store import Store
-    from ..tracing.words import cost_csv, outdated_sentence
 
     if as_csv and as_json:
         raise CheckreinError("--csv and --json each write the whole output. Give one of them.")
@@ -87,7 +87,7 @@ def cost(
 def _show_groups(report: CostReport, query: CostQuery) -> None:
     from ..core.display import count, dollars, plural
     from ..core.terminal import plain
-    from ..tracing.words import format_spend, key_values
+    from ..tracing.queries.cost_text import format_spend, key_values
 
     def row(group: CostGroup) -> list[str]:
         tokens = (group.input_tokens, group.cache_read_tokens, group.cache_write_tokens, group.output_tokens)
@@ -114,27 +114,27 @@ def _show_groups(report: CostReport, query: CostQuery) -> None:
 
 
 def _show_findings(report: CostReport, query: CostQuery) -> None:
-    from ..tracing import words
-    from ..tracing.prices import SIMULATED
+    from ..tracing.cost.rates import SIMULATED
+    from ..tracing.queries import cost_text
 
     simulated = SIMULATED in report.total.sources
     assert report.per_task
-    _paragraph(*words.per_task_sentences(report.per_task, query.success, simulated), *words.cost_notes(report))
-    _paragraph(*map(words.saving_sentence, report.savings))
+    _paragraph(*cost_text.per_task_sentences(report.per_task, query.success, simulated), *cost_text.cost_notes(report))
+    _paragraph(*map(cost_text.saving_sentence, report.savings))
     if other := report.what_if:
-        _paragraph(words.what_if_sentence(other), other.note)
+        _paragraph(cost_text.what_if_sentence(other), other.note)
     if len(report.per_task.dearest) > 1 and "trace" not in query.by:
         _show_dearest(report.per_task)
-    _paragraph(*map(words.inexact_sentence, report.inexact[:MAX_INEXACT_LINES]))
+    _paragraph(*map(cost_text.inexact_sentence, report.inexact[:MAX_INEXACT_LINES]))
     if len(report.inexact) > MAX_INEXACT_LINES:
         show(f"These are the first {MAX_INEXACT_LINES} of {len(report.inexact):,} kinds. --json gives all.")
     for model in report.unpriced:
-        _paragraph(words.unpriced_sentence(model), *filter(None, [model.price_lines]))
+        _paragraph(cost_text.unpriced_sentence(model), *filter(None, [model.price_lines]))
 
 
 def _show_dearest(figures: PerTask) -> None:
     from ..core.display import count
-    from ..tracing.words import format_cost
+    from ..tracing.cost.prices import format_cost
 
     rows = [
         (

@@ -8,8 +8,9 @@ from typing import Any
 from ..core.display import count, dollars, plural
 from ..core.spreadsheet import to_csv
 from ..evals.bills import BillComparison, BillGap, compare_with_bill
-from ..tracing.queries import Filter
-from ..tracing.words import format_cost, outdated_sentence
+from ..tracing.cost.prices import format_cost
+from ..tracing.queries.cost_text import outdated_sentence
+from ..tracing.queries.records import Filter
 from .output import note, print_json, show, show_table
 
 MAX_TABLE_ROWS = 100

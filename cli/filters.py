@@ -9,7 +9,7 @@ import typer
 from ..core.errors import CheckreinError
 
 if TYPE_CHECKING:
-    from ..tracing.queries import Filter
+    from ..tracing.queries.records import Filter
 
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="From an age (7d, 24h), a date, or a date and time.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time. A date includes that day.")]
@@ -37,7 +37,7 @@ def make_filter(
     scores: list[str] | None,
 ) -> Filter:
     from ..core.times import parse_moment, parse_month, zone_named
-    from ..tracing.queries import Filter, ScoreBound, parse_where
+    from ..tracing.queries.records import Filter, ScoreBound, parse_where
 
     zone = zone_named(tz)
     since_ns = None if since is None else parse_moment(since, zone)
@@ -55,9 +55,9 @@ def make_filter(
 def why_empty(wanted: Filter) -> str:
     """What to say when nothing matches. A run that does not exist is an error."""
     from ..core.backend import use
-    from ..tracing.queries import Filter, TraceQuery
+    from ..tracing.queries.cost_text import FIRST_TRACE, no_tasks_sentence
+    from ..tracing.queries.records import Filter, TraceQuery
     from ..tracing.store import Store
-    from ..tracing.words import FIRST_TRACE, no_tasks_sentence
 
     if use(Store).traces(TraceQuery(Filter(run=wanted.run), limit=0)).total:
         return "Nothing matches. Widen the time range, or leave out a filter."

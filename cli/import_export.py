@@ -82,9 +82,8 @@ def export(
     from ..core.backend import use
     from ..core.display import plural
     from ..core.terminal import progress
-    from ..tracing.export.pages import ExportPage
-    from ..tracing.export.writing import format_of, matching_pages, write_file, write_stream
-    from ..tracing.queries import TraceQuery
+    from ..tracing.export.formats import format_of, matching_pages, write_file, write_stream
+    from ..tracing.queries.records import ExportPage, TraceQuery
     from ..tracing.store import Store
 
     form = form or (format_of(file) if file else "otlp")
@@ -139,7 +138,7 @@ def dataset(
     from ..core.display import plural
     from ..evals.datasets.from_traces import add_traces
     from ..tracing.names import SIDE_PURPOSES
-    from ..tracing.queries import TraceQuery
+    from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
     wanted = filters.make_filter(since, until, month, tz, where, run, status, score)

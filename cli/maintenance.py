@@ -13,7 +13,7 @@ from . import filters
 from .output import JsonFlag, note, print_json, show
 
 if TYPE_CHECKING:
-    from ..tracing.pruning import PruneResult
+    from ..tracing.queries.records import PruneResult
     from ..tracing.store.doctor import Damage, Diagnosis
 
 
@@ -51,8 +51,8 @@ def backup(
     from ..core.backend import URL_VARIABLE, server_url
     from ..core.terminal import progress
     from ..core.workspace import current_workspace
+    from ..tracing.clickhouse.address import store_url
     from ..tracing.store.backup import back_up
-    from ..tracing.store.storage import store_url
 
     if server_url():
         raise CheckreinError(
@@ -80,14 +80,15 @@ def copy(
     from ..core.display import plural
     from ..core.terminal import progress
     from ..core.workspace import current_workspace
-    from ..tracing.store.storage import STORE_VARIABLE, open_clickhouse, store_url
+    from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
+    from ..tracing.store.storages import open_clickhouse
 
     if server_url() or not store_url():
         raise CheckreinError(
             f"Run this on the host that has the workspace, with {STORE_VARIABLE} set and without {URL_VARIABLE}."
         )
     target = open_clickhouse(current_workspace(), store_url())
-    from ..tracing.store.clickhouse.copying import copy_workspace
+    from ..tracing.store.clickhouse_copy import copy_workspace
 
     copied = copy_workspace(current_workspace(), target, functools.partial(progress, "Copying segments"), move)
     if as_json:
@@ -118,7 +119,7 @@ def prune(
     from ..core.backend import use
     from ..core.times import parse_moment, zone_named
     from ..harness.memory.store import MemoryStore
-    from ..tracing.pruning import PruneRequest
+    from ..tracing.queries.records import PruneRequest
     from ..tracing.store import Store
 
     before_ns = None if before is None else parse_moment(before, zone_named(tz))

@@ -67,7 +67,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     from ..core.jsontext import to_text
     from ..harness.replays.recording import read_trace
     from ..harness.replays.trace_diff import diff_traces, step_action, step_outcome
-    from ..tracing.words import format_trace_cost
+    from ..tracing.queries.cost_text import format_trace_cost
 
     traces = [read_trace(each)[0] for each in (old, new)]
     found = diff_traces(*traces)
@@ -121,7 +121,7 @@ def _step_through(trace: Trace, as_json: bool) -> None:
 def _report(done: Replay, fork: int | None, as_json: bool) -> None:
     from ..core.display import plural
     from ..core.jsontext import to_text
-    from ..tracing.words import format_trace_cost
+    from ..tracing.queries.cost_text import format_trace_cost
 
     if as_json:
         fields = ("diverged_at", "live_calls", "output", "trace_id", "status", "reason", "differences", "blocked")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from zoneinfo import ZoneInfo
 
-    from ..tracing.queries import ConversationSummary, TraceSummary
+    from ..tracing.queries.records import ConversationSummary, TraceSummary
 
 MAX_TABLE_ROWS = 1_000
 MAX_CELL_LENGTH = 200
@@ -50,7 +50,7 @@ def traces(
 
     from ..core.backend import use
     from ..core.times import zone_named
-    from ..tracing.queries import TraceQuery
+    from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
     named = {"agent": agent, "version": version, "user": user, "model": model, "conversation": conversation}
@@ -114,8 +114,8 @@ def sql(
     from ..core.backend import use
     from ..core.display import shorten
     from ..core.spreadsheet import to_csv
+    from ..tracing.export.tables import exact_json, flat_cell, plain_rows
     from ..tracing.store import Store
-    from ..tracing.store.sql_results import exact_json, flat_cell, plain_rows
 
     table = use(Store).sql(query)
     headers, rows = plain_rows(table if as_json or as_csv else table.slice(0, MAX_TABLE_ROWS))
@@ -135,7 +135,7 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
     from ..core.display import count, duration, shorten
     from ..core.terminal import console
     from ..core.times import clock
-    from ..tracing.words import format_spend
+    from ..tracing.queries.cost_text import format_spend
 
     length = next(n for n in range(MIN_ID_LENGTH, 33) if len({t.trace_id[:n] for t in listed}) == len(listed))
     columns = {
@@ -163,7 +163,7 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
 def _show_conversations(listed: list[ConversationSummary], zone: ZoneInfo) -> None:
     from ..core.display import count
     from ..core.times import clock
-    from ..tracing.words import format_spend
+    from ..tracing.queries.cost_text import format_spend
 
     rows = [
         (

@@ -9,8 +9,7 @@ from ..core.jsontext import parse_or_keep, to_text
 from ..evals.reports.blocks import Grid, Report
 from ..evals.reports.figures import score_text
 from ..evals.runs.run import Run
-from ..tracing.health import TaskStats
-from ..tracing.queries import Spend
+from ..tracing.queries.records import Spend, TaskStats
 from ..versions.prompt import Prompt
 from ..versions.registry import diff_prompts
 from . import view

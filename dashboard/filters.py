@@ -9,7 +9,7 @@ from ..core.display import shorten
 from ..core.errors import CheckreinError
 from ..core.times import parse_moment
 from ..evals.runs.run_log import RunLog
-from ..tracing.queries import STATUSES, Filter, ScoreBound, parse_where
+from ..tracing.queries.records import STATUSES, Filter, ScoreBound, parse_where
 from . import view
 from .elements import link
 from .markup import Html, show, tag

@@ -11,8 +11,8 @@ from numbers import Real
 from ..core.backend import use
 from ..core.errors import CheckreinError, UnavailableError
 from ..tracing import names
-from ..tracing.price_gaps import lacks_rate
-from ..tracing.prices import INEXACT, PriceList, price_key
+from ..tracing.cost.prices import PriceList
+from ..tracing.cost.rates import INEXACT, lacks_rate, price_key
 from ..tracing.rows import Row, to_row
 from ..tracing.span import Attributes, Span
 from ..tracing.store import Store

@@ -12,8 +12,8 @@ import sqlite3
 from collections import defaultdict
 
 from ..core.backend import Service, operation, use
+from ..tracing.queries.records import LABELS, STORED_SPANS, DailySum
 from ..tracing.store import Store
-from ..tracing.tally import LABELS, STORED_SPANS, DailySum
 
 MAX_DAILY_LABEL_SETS = 200  # further ones of that day are counted as OTHER
 MAX_LABEL_SETS = 500  # that are shown: the most recently used

@@ -10,6 +10,7 @@ from ..core.backend import KEY_VARIABLE, URL_VARIABLE, S, Service, current_backe
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.keys import Key, Keys, digest
 from ..core.workspace import current_workspace
+from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
 from ..tracing.privacy.guard import guard_for, guard_of
 from ..tracing.privacy.rules import Rules
 from ..tracing.rows import Row
@@ -17,7 +18,7 @@ from ..tracing.scores import Score
 from ..tracing.span import Span
 from ..tracing.store import Store
 from ..tracing.store.service import row_batches
-from ..tracing.store.storage import STORE_VARIABLE, open_clickhouse, store_url
+from ..tracing.store.storages import open_clickhouse
 
 TRUSTED_SECONDS = 600  # for which spans are still taken while the main server is away
 

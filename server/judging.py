@@ -3,7 +3,7 @@
 import logging
 
 from ..core.workspace import current_workspace
-from ..tracing.queries import Filter
+from ..tracing.queries.records import Filter
 
 PASS_SECONDS = 50  # so that a change to the settings soon takes hold
 

@@ -14,8 +14,8 @@ from starlette.requests import Request
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
+from ..tracing.queries.records import BUCKET_SECONDS, LABELS, TOKEN_CLASSES
 from ..tracing.store import Store
-from ..tracing.tally import BUCKET_SECONDS, LABELS, TOKEN_CLASSES
 from .counters import Counters, Labels
 from .health import REGISTRY
 from .hosting.metrics import QueueMetrics

@@ -17,7 +17,8 @@ from ..core.backend import URL_VARIABLE, fix_backend, use
 from ..core.errors import CheckreinError
 from ..core.keys import Keys
 from ..core.workspace import current_workspace
-from ..tracing.store.storage import open_clickhouse, store_url
+from ..tracing.clickhouse.address import store_url
+from ..tracing.store.storages import open_clickhouse
 from .access import Access
 from .ingest_only import IngestOnly
 from .intake import Intake

@@ -9,10 +9,10 @@ from collections import defaultdict
 import orjson
 
 from . import names
+from .cost.rates import price_key
+from .cost.savings import finalize_cascades
 from .counting import mark_calls
-from .prices import price_key
 from .rows import Row
-from .savings import finalize_cascades
 from .span import LOG, STATUS_ERROR
 from .tree import Node, build_tree
 

@@ -11,7 +11,8 @@ from typing import Any
 from ..core.jsontext import parse_or_keep
 from ..core.messages import ToolCall, last_words, tool_calls
 from . import names
-from .prices import INEXACT, PriceList
+from .cost.prices import PriceList
+from .cost.rates import INEXACT
 from .rows import to_rows
 from .scores import Score
 from .settling import settle

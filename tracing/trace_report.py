@@ -14,11 +14,12 @@ from ..core.terminal import plain, table
 from ..core.times import clock
 from . import names
 from .conversation import branch_of, is_aside
+from .cost.prices import format_cost
+from .cost.rates import SIMULATED
 from .counting import COUNT_COLUMNS
-from .prices import SIMULATED
+from .queries.cost_text import format_trace_cost
 from .settling import INHERITED
 from .trace import Trace, TraceSpan
-from .words import format_cost, format_trace_cost
 
 MAX_TEXT_LENGTH = 600
 _TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every span that it passes

@@ -13,7 +13,7 @@ from ...core.jsontext import parse_or_keep, to_json
 from ...core.messages import ToolCall, assistant_message, message_text, tool_calls
 from ...harness.models import Model, ModelReply, ModelRequest
 from ...harness.models.tokens import count_roughly, count_usage
-from ...tracing.prices import SIMULATED
+from ...tracing.cost.rates import SIMULATED
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,7 @@ from ...core.workspace import current_workspace
 from ...evals.judges.judge_log import JudgeLog
 from ...evals.runs.run_log import success_threshold
 from ...harness.middleware.daily_budget import DailySpending, DailyUse
-from ...tracing.queries import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
-from ...tracing.store import Store
-from ...tracing.words import (
+from ...tracing.queries.cost_text import (
     cost_csv,
     cost_notes,
     inexact_sentence,
@@ -26,6 +24,8 @@ from ...tracing.words import (
     unpriced_sentence,
     what_if_sentence,
 )
+from ...tracing.queries.records import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
+from ...tracing.store import Store
 from .. import view
 from ..charts import GREY, SERIES, colour_of, label, plot
 from ..elements import (

@@ -6,10 +6,10 @@ from ...core.backend import use
 from ...core.display import count, duration, shorten
 from ...harness.replays.trace_diff import StepPair, TraceDiff, diff_traces, step_action, step_outcome
 from ...tracing import names
-from ...tracing.queries import Filter, TraceQuery
+from ...tracing.queries.cost_text import format_trace_cost
+from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
 from ...tracing.trace import Trace, TraceSpan
-from ...tracing.words import format_trace_cost
 from .. import view
 from ..elements import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
 from ..markup import Content, Html, show, tag

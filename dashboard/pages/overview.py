@@ -15,11 +15,10 @@ from ...harness import control
 from ...rollouts import Rollouts
 from ...rollouts.alerts import Alert, Alerts
 from ...rollouts.report import headline
-from ...tracing.health import Health, ScoreMean, TaskStats
 from ...tracing.names import PRODUCTION
-from ...tracing.queries import Filter, TraceQuery
+from ...tracing.queries.cost_text import outdated_sentence
+from ...tracing.queries.records import Filter, Health, ScoreMean, TaskStats, TraceQuery
 from ...tracing.store import Store
-from ...tracing.words import outdated_sentence
 from .. import view
 from ..charts import BLUE, GREY, SKY, VERMILION, colour_of, plot
 from ..elements import badge, figures_cost, heading, link, page_header, tile, version, with_code

@@ -10,7 +10,7 @@ from ...evals.reports.figures import score_text
 from ...evals.runs.run import Run
 from ...evals.runs.run_log import RunLog
 from ...tracing import names
-from ...tracing.health import TaskStats
+from ...tracing.queries.records import TaskStats
 from ...tracing.store import Store
 from ...versions.files import format_prompt_file
 from ...versions.prompt import Prompt

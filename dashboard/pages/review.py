@@ -9,7 +9,7 @@ from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...harness import control
 from ...harness.durable.records import HumanDecision, Question, TaskRecord
-from ...tracing.queries import Filter, TraceQuery
+from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
 from .. import view
 from ..actions import ActionResult, Fields, Form

@@ -14,7 +14,7 @@ from ...rollouts.report import headline, is_stale
 from ...rollouts.shadow import PairSide, ShadowPair, compare_shadow
 from ...rollouts.shadow.comparison import WHY_LEFT_OUT
 from ...tracing.names import PRODUCTION
-from ...tracing.queries import Filter, TraceQuery
+from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
 from ...versions.arms import Rollout
 from .. import view

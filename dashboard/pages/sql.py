@@ -10,8 +10,8 @@ from ...core.backend import use
 from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.spreadsheet import to_csv
+from ...tracing.export.tables import flat_cell, plain_rows
 from ...tracing.store import Store
-from ...tracing.store.sql_results import flat_cell, plain_rows
 from .. import view
 from ..elements import error_box, link, page_header, pager, table
 from ..markup import Content, show, tag

@@ -18,10 +18,10 @@ from ...core.workspace import current_workspace
 from ...evals.datasets.from_traces import add_traces
 from ...tracing import names
 from ...tracing.conversation import Turn, branch_of, has_turn, is_aside, on_the_side, turns
+from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.trace import Trace, TraceSpan
-from ...tracing.words import format_trace_cost
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot

@@ -6,7 +6,7 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
-from ...tracing.queries import ConversationSummary, Filter, TracePage, TraceQuery
+from ...tracing.queries.records import ConversationSummary, Filter, TracePage, TraceQuery
 from ...tracing.store import Store
 from .. import view
 from ..elements import cost, link, page_header, pager, table

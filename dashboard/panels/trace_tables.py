@@ -1,8 +1,7 @@
 """Failures by kind and step, the most frequent first."""
 
 from ...core.display import count, duration, plural, shorten
-from ...tracing.health import FailureGroup
-from ...tracing.queries import TraceSummary
+from ...tracing.queries.records import FailureGroup, TraceSummary
 from .. import view
 from ..elements import badge, cost, link, status, table, version
 from ..markup import Content, Html, tag

@@ -4,7 +4,7 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import plural
-from ...tracing.queries import Filter, TraceQuery
+from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
 from ..elements import heading, page_header
 from ..markup import show

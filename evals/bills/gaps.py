@@ -13,10 +13,11 @@ from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...core.times import zone_named
 from ...tracing import names
-from ...tracing.prices import SIMULATED, PriceList, Rate
-from ...tracing.queries import CostGroup, CostQuery, Filter
+from ...tracing.cost.prices import PriceList
+from ...tracing.cost.rates import SIMULATED, Rate
+from ...tracing.queries.cost_text import key_values
+from ...tracing.queries.records import CostGroup, CostQuery, Filter
 from ...tracing.store import Store
-from ...tracing.words import key_values
 from .bill_table import BillFigures, read_bill
 
 _HOST = re.compile(r"^(.*/|([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.)")

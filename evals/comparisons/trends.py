@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...tracing.health import TaskStats
+from ...tracing.queries.records import TaskStats
 from ..statistics.pass_fail import pass_rate_interval
 
 

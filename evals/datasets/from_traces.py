@@ -14,7 +14,7 @@ from ...core.messages import message_text
 from ...core.spreadsheet import to_readable_csv
 from ...core.terminal import progress
 from ...tracing import names
-from ...tracing.queries import Filter, TraceQuery
+from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
 from ...tracing.trace import Trace
 from ..tables import Table, parse_table, rename

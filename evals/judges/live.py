@@ -15,9 +15,10 @@ from ...core.terminal import progress
 from ...core.threads import call, run_sync
 from ...harness.models import Model, ModelError
 from ...tracing import flush, names
+from ...tracing.cost.prices import price_lines
+from ...tracing.cost.rates import PriceKey, price_key
 from ...tracing.observing import observe
-from ...tracing.prices import PriceKey, price_key, price_lines
-from ...tracing.queries import Filter
+from ...tracing.queries.records import Filter
 from ...tracing.scores import Score
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace

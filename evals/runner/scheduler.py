@@ -12,8 +12,8 @@ from ...core.bucket import Bucket
 from ...core.display import dollars, plural
 from ...core.errors import CheckreinError
 from ...core.terminal import note
-from ...tracing.price_gaps import lacks_rate
-from ...tracing.prices import price_lines
+from ...tracing.cost.prices import price_lines
+from ...tracing.cost.rates import lacks_rate
 from ...tracing.trace import Trace
 from ..runs.trial import Outcome
 

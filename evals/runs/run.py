@@ -151,7 +151,7 @@ def _read_file(path: Path) -> Run:
 def _with_costs(runs: list[Run]) -> list[Run]:
     if not any(trial.trace_id for run in runs for trial in run.trials):
         return runs
-    from ...tracing.queries import CostQuery, Filter
+    from ...tracing.queries.records import CostQuery, Filter
     from ...tracing.store import Store
 
     query = CostQuery(by=["trace"], filter=Filter(where={"run": [run.name for run in runs]}))

@@ -12,7 +12,7 @@ from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_json
 from ...tracing.privacy.guard import Guard, guard_of
-from ...tracing.queries import ScoreBound
+from ...tracing.queries.records import ScoreBound
 from .trial import NOT_RUN, RunInfo, Trial
 
 _INFO = TypeAdapter(RunInfo)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from ...core.jsontext import to_json
 from ...core.messages import ContextPart, Message, part_of
 from ...tracing import names
-from ...tracing.prices import PriceKey
+from ...tracing.cost.rates import PriceKey
 from ...tracing.span import Attributes
 from ...versions.agent_settings import ContextSettings, read_context_settings
 from ..models import Model, ModelRequest
@@ -108,7 +108,7 @@ def window_of(settings: ContextSettings, model: Model) -> int | None:
     """The list changes with its package, so decide by this only within `scope.recorded`."""
     if settings.window:
         return settings.window
-    from ...tracing.list_prices import listed_window
+    from ...tracing.cost.list_prices import listed_window
 
     return listed_window(PriceKey(request_model=model.name, provider=model.provider, server=model.server))
 

@@ -13,7 +13,7 @@ from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
 from ...tracing.privacy.guard import Guard, guard_of
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.pruning import PruneRequest
+from ...tracing.queries.records import PruneRequest
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery, RecallResult
 
 MOST = {"lesson": 5, "note": 10, "fact": 20}

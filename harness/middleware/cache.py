@@ -16,11 +16,11 @@ from ...core.messages import message_text
 from ...core.times import parse_seconds
 from ...core.usage import Usage
 from ...tracing import names
+from ...tracing.cost.savings import encode_saving
 from ...tracing.privacy.guard import Guard, guard_of
 from ...tracing.privacy.outgoing import guards
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.recording import current_recording
-from ...tracing.savings import encode_saving
 from ..budget import StepCharge
 from ..models import ModelReply, ModelRequest
 from ..models.base import is_normal_stop

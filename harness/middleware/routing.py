@@ -12,8 +12,8 @@ from ...core.jsontext import parse_or_keep
 from ...core.messages import last_words, message_text, tool_calls
 from ...core.threads import call
 from ...tracing import names
-from ...tracing.prices import price_key
-from ...tracing.savings import ACCEPTED, SavingMethod, encode_saving
+from ...tracing.cost.rates import price_key
+from ...tracing.cost.savings import ACCEPTED, SavingMethod, encode_saving
 from ...versions import Prompt
 from ...versions.agent_settings import evaluate_rule
 from ..context.window import NoRoomError

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from ...core.backend import server_url
 from ...core.errors import CheckreinError
-from ...tracing.store.storage import STORE_VARIABLE
+from ...tracing.clickhouse.address import STORE_VARIABLE
 
 Address = tuple[str, int | None]  # a host and a port, where None is any port; or the path of a Unix socket and None
 

@@ -16,8 +16,8 @@ from ...core.jsontext import from_json, parse_or_keep, to_json, to_text
 from ...core.messages import message_text, tool_calls
 from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
 from ...tracing import genai, names
-from ...tracing.price_gaps import lacks_rate
-from ...tracing.prices import PriceList
+from ...tracing.cost.prices import PriceList
+from ...tracing.cost.rates import lacks_rate
 from ...tracing.span import Attributes
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace, TraceSpan

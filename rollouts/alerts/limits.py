@@ -7,7 +7,7 @@ from ...core.display import dollars, duration, plural
 from ...core.settings import Alerting
 from ...core.times import clock, zone_named
 from ...tracing import names
-from ...tracing.queries import CostQuery, Filter
+from ...tracing.queries.records import CostQuery, Filter
 from ...tracing.store import Store
 from ..display import percent
 from .records import Kind

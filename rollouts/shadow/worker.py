@@ -23,7 +23,7 @@ from ...harness.shadow.runner import only_reads
 from ...harness.shadow.stored import ShadowRefusedError, StoredShadowRunner
 from ...tracing import flush, names
 from ...tracing.observing import observe
-from ...tracing.queries import Filter
+from ...tracing.queries.records import Filter
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace

@@ -19,7 +19,7 @@ RUNNABLE = [
     if any(not each.mark and each.language in ("python", "sh", "bash", "console") for each in examples_of(page))
 ]
 SLOW_IMPORTS = ["pytest", "openai.resources", "pandas", "scipy.stats", "genai_prices.data", "checkrein.cli.main"]
-SLOW_IMPORTS += ["checkrein.evals.runner.evaluation", "checkrein.tracing.store.files"]
+SLOW_IMPORTS += ["checkrein.evals.runner.evaluation", "checkrein.tracing.storage.file_storage"]
 
 pytestmark = pytest.mark.one_engine
 

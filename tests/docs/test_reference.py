@@ -18,7 +18,9 @@ from checkrein.server.hosting import endpoints, openapi
 from checkrein.tracing import labels, outbox
 from checkrein.tracing.dialects import facts
 from checkrein.tracing.otlp import decoded, decoding
-from checkrein.tracing.store import service, snapshot, views
+from checkrein.tracing.storage import snapshot
+from checkrein.tracing.storage.engine import MAX_SQL_SECONDS
+from checkrein.tracing.store import service
 from support.manual import COMMANDS, PAGES, find_command, prose_of
 from support.outside import CHECKOUT
 
@@ -126,7 +128,7 @@ def test_limits_have_the_values_of_the_code():
         "Time to send a body": intake.UPLOAD_SECONDS,
         "A hosted task's request": openapi.MAX_BODY_BYTES,
         "The `wait` for a hosted task": endpoints.MAX_WAIT_SECONDS,
-        "An SQL query's time": views.MAX_SQL_SECONDS,
+        "An SQL query's time": MAX_SQL_SECONDS,
         "An SQL query's rows": service.MAX_SQL_ROWS,
         "Sets of labels in a day's metrics": counters.MAX_DAILY_LABEL_SETS,
         "Sets of labels in `/metrics`": counters.MAX_LABEL_SETS,

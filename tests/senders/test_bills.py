@@ -6,7 +6,7 @@ A call is written as its client and its options. `untraced` turns off the `anthr
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.tracing.queries import CostQuery
+from checkrein.tracing.queries.records import CostQuery
 from checkrein.tracing.store import Store, load_trace
 from support.billing_provider import INPUT, OUTPUT, READ, TEXT, WRITTEN
 from support.senders import spans_from, spans_from_claude_code

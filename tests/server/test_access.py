@@ -4,9 +4,9 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys
+from checkrein.tracing.storage.file_storage import MIN_SEGMENT_SPANS
+from checkrein.tracing.storage.manifest import read_manifest
 from checkrein.tracing.store import Store
-from checkrein.tracing.store.files import MIN_SEGMENT_SPANS
-from checkrein.tracing.store.inventory import read_manifest
 from support.commands import checkrein, checkrein_json
 from support.otlp import as_message, send, send_by_grpc
 from support.server import Server
@@ -64,7 +64,7 @@ def test_a_key_is_shown_once_stored_hashed_and_refused_once_revoked(server, monk
 
 
 def test_a_query_without_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("checkrein.tracing.store.views.MAX_SQL_SECONDS", 0.5)
+    monkeypatch.setattr("checkrein.tracing.storage.engine.MAX_SQL_SECONDS", 0.5)
     with pytest.raises(CheckreinError, match="was stopped after"):
         select("SELECT sum(hash(range)) FROM range(10_000_000_000)")
 

@@ -13,7 +13,7 @@ from checkrein.core.keys import Keys
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import get_prompt
-from checkrein.tracing.queries import CostQuery, Filter, ScoreBound, TraceQuery
+from checkrein.tracing.queries.records import CostQuery, Filter, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import Store
 from checkrein.versions.prompt import Example, Prompt

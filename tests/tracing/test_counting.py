@@ -6,9 +6,10 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries import Filter
+from checkrein.tracing.queries.records import Filter
 from checkrein.tracing.span import plain_value
-from checkrein.tracing.store import Store, compaction, files, load_trace
+from checkrein.tracing.storage import compaction, file_storage
+from checkrein.tracing.store import Store, load_trace
 from support.spans import NOON, SECOND, call, keep, select, span, task, tool_call, total, trace_id
 
 pytestmark = pytest.mark.both_engines
@@ -59,7 +60,7 @@ def test_tokens_count_once(shape):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_totals_never_depend_on_arrival_or_compaction(seed, monkeypatch, project, engine):
-    monkeypatch.setattr(files, "MIN_SEGMENT_SPANS", 8)  # both files and staged batches
+    monkeypatch.setattr(file_storage, "MIN_SEGMENT_SPANS", 8)  # both files and staged batches
     monkeypatch.setattr(compaction, "SMALL_BYTES", seed * 5_000)  # so that unfinished traces are set apart
     spans = [each for trace, shape in enumerate(SHAPES.values(), 1) for each in shape(trace)]
     views = ["FROM traces ORDER BY trace_id", "FROM spans ORDER BY trace_id, span_id"]

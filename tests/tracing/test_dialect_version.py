@@ -12,11 +12,12 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import rows
-from checkrein.tracing.prices import PriceKey
-from checkrein.tracing.pruning import PruneRequest
-from checkrein.tracing.store import Store, inventory
-from checkrein.tracing.store.inventory import list_segments
-from checkrein.tracing.store.storage import storage_of
+from checkrein.tracing.cost.rates import PriceKey
+from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.storage import manifest
+from checkrein.tracing.storage.manifest import list_segments
+from checkrein.tracing.store import Store
+from checkrein.tracing.store.storages import storage_of
 from support.spans import call, keep, select, total, trace_id
 
 RULES = ("dialects/*.py", "rows.py", "tree.py", "counting.py", "settling.py", "savings.py", "store/sums.py")
@@ -50,7 +51,7 @@ def test_the_next_version_reads_stored_spans_again_and_keeps_their_media(monkeyp
     image = "data:image/png;base64," + base64.b64encode(bytes(range(256)) * 60).decode()
     storage_of(current_workspace()).settle()  # its modules load now, and so keep the real version
     with monkeypatch.context() as earlier:
-        for module in (rows, inventory):
+        for module in (rows, manifest):
             earlier.setattr(module, "DIALECT_VERSION", rows.FIRST_DIALECT_VERSION)
         earlier.setattr(rows, "read_facts", lambda *span, read=rows.read_facts: read(*span) | {"output_tokens": 7})
         keep(call(1, parent=None, more={"input.value": image}))

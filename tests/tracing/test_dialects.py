@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from checkrein.core.messages import ToolCall, assistant_message, tool_message
 from checkrein.tracing import names
 from checkrein.tracing.conversation import turns
+from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.dialects import content_tables as tables
-from checkrein.tracing.prices import PriceList
 from checkrein.tracing.trace import Trace
 from support.spans import NOON, SECOND, call, span, task, tool_call
 

@@ -15,8 +15,7 @@ from checkrein.tracing import names
 from checkrein.tracing.otlp import decode_logs, decode_traces, encode_traces
 from checkrein.tracing.otlp.decoded import MAX_NESTING, MAX_TEXT_LENGTH
 from checkrein.tracing.otlp.to_json import to_pairs
-from checkrein.tracing.pruning import PruneRequest
-from checkrein.tracing.queries import CostQuery, TraceQuery
+from checkrein.tracing.queries.records import CostQuery, PruneRequest, TraceQuery
 from checkrein.tracing.span import plain_value
 from checkrein.tracing.store import Store, load_trace
 from checkrein.tracing.trace_report import to_document

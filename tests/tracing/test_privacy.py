@@ -12,8 +12,8 @@ from checkrein.core.jsontext import parse_or_keep
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.tracing import names
+from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.files import read_trace_file
-from checkrein.tracing.prices import PriceList
 from checkrein.tracing.privacy.guard import Guard
 from checkrein.tracing.privacy.outgoing import redact
 from checkrein.tracing.privacy.rules import Rules

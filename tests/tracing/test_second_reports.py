@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries import CostQuery
+from checkrein.tracing.queries.records import CostQuery
 from checkrein.tracing.store import Store
 from support.spans import NOON, SECOND, call, keep, select, span, task, total
 

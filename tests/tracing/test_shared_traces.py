@@ -8,9 +8,9 @@ from checkrein.core.backend import use
 from checkrein.core.files import read_bytes
 from checkrein.core.messages import tool_calls
 from checkrein.tracing.conversation import turns
+from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.files import read_trace_file
-from checkrein.tracing.prices import PriceList
-from checkrein.tracing.queries import TraceQuery
+from checkrein.tracing.queries.records import TraceQuery
 from checkrein.tracing.store import Store
 from checkrein.tracing.trace import Trace
 from support.outside import expected, shared_file

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from checkrein.core.files import read_bytes
 from checkrein.tracing import names
+from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.dialects.usage_tables import KEPT, SENDER_GAPS
 from checkrein.tracing.files import read_trace_file
-from checkrein.tracing.prices import PriceList
 from checkrein.tracing.privacy.guard import Guard
 from checkrein.tracing.privacy.rules import Rules
 from checkrein.tracing.rows import to_row

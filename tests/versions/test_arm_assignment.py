@@ -17,7 +17,7 @@ from checkrein.tracing import names
 from checkrein.tracing.observing import observe
 from checkrein.tracing.outbox import flush_all
 from checkrein.tracing.privacy.rules import pseudonym
-from checkrein.tracing.pruning import PruneRequest
+from checkrein.tracing.queries.records import PruneRequest
 from checkrein.tracing.store import Store
 from checkrein.versions import PromptRegistry, lookup, resolve, traffic, under_test
 from checkrein.versions.arms import assign

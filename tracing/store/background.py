@@ -9,12 +9,12 @@ from pathlib import Path
 from filelock import Timeout
 
 from ...core.workspace import Workspace
-from .erasing import apply_retention
-from .remapping import remap
-from .repair import check_due_segments
-from .reserve import using_reserve
-from .storage import storage_of
-from .upkeep import compaction_is_due, maintenance_lock, note_retention, retention_is_due
+from ..storage.disk import using_reserve
+from ..storage.manifest import compaction_is_due
+from ..storage.segments import check_due_segments
+from .maintenance import maintenance_lock, note_retention, remap, retention_is_due
+from .pruning import apply_retention
+from .storages import storage_of
 
 PAUSE_SECONDS = 0.25
 BUSY_SPANS = 250  # in a pause

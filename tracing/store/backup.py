@@ -10,11 +10,11 @@ from pathlib import Path
 from ...core.errors import CheckreinError
 from ...core.permissions import file_mode, make_private_folder, set_mode
 from ...core.workspace import Workspace
-from .checksums import find_fault
-from .disk import sync_folder
-from .inventory import read_segments, segment_folder
-from .media_files import MediaFiles, digests_in
-from .upkeep import maintenance_lock
+from ..storage.checksums import find_fault
+from ..storage.disk import sync_folder
+from ..storage.manifest import read_segments, segment_folder
+from ..storage.media import MediaFiles, digests_in
+from .maintenance import maintenance_lock
 
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]  # of a number of files
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from ...core.errors import CheckreinError
 from ...core.permissions import make_private_folder
 from ...core.workspace import Workspace
+from ..clickhouse.address import store_url
+from ..storage.disk import MIN_FREE_BYTES, explaining_os_errors, free_bytes, using_reserve
+from ..storage.manifest import Segment, list_segments, replace_segments, sweep_segments
+from ..storage.media import MediaFiles
+from ..storage.reader import SpanReader
+from ..storage.segments import check_segment
+from ..storage.trace_index import read_marks
 from .backup import Progress
-from .disk import explaining_os_errors
-from .id_index import read_marks
-from .inventory import Segment, list_segments, replace_segments, sweep_segments
-from .media_files import MediaFiles
-from .reader import SpanReader
-from .repair import check_segment
-from .reserve import MIN_FREE_BYTES, free_bytes, using_reserve
-from .storage import storage_of, store_url
-from .upkeep import maintenance_lock
+from .maintenance import maintenance_lock
+from .storages import storage_of
 
 
 @dataclass(frozen=True)

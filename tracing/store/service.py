@@ -16,33 +16,45 @@ from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError, NotFoundError, UnavailableError
 from ...core.workspace import Workspace
 from .. import names
-from ..export.pages import ExportContent, ExportPage, ExportView
-from ..health import FailurePage, Health, TaskStats
-from ..media import restore_rows, restore_table
+from ..cost.prices import PriceList
+from ..cost.rates import NO_END
 from ..outcomes import Outcome
-from ..prices import NO_END, PriceList
 from ..privacy.guard import guard_of
 from ..privacy.rules import Rules
-from ..pruning import PruneRequest, PruneResult
-from ..queries import ConversationPage, CostGroup, CostQuery, CostReport, Filter, TracePage, TraceQuery
+from ..queries.cost_text import outdated_sentence
+from ..queries.records import (
+    ConversationPage,
+    CostGroup,
+    CostQuery,
+    CostReport,
+    DailySum,
+    ExportContent,
+    ExportPage,
+    ExportView,
+    FailurePage,
+    Filter,
+    Health,
+    PruneRequest,
+    PruneResult,
+    TaskStats,
+    TracePage,
+    TraceQuery,
+)
 from ..rows import Row, to_rows, to_span
 from ..scores import Score
 from ..span import Span
-from ..tally import DailySum
+from ..storage.disk import MIN_FREE_BYTES, explaining_os_errors, free_bytes, using_reserve
+from ..storage.manifest import list_segments
+from ..storage.media import restore_rows, restore_table
 from ..trace import Trace
-from ..words import outdated_sentence
-from .disk import explaining_os_errors
-from .inventory import list_segments
-from .remapping import remap, remap_or_schedule
-from .reserve import MIN_FREE_BYTES, free_bytes, using_reserve
-from .storage import Storage, storage_of
-from .upkeep import BackgroundMaintenance, maintenance_lock
+from .maintenance import BackgroundMaintenance, maintenance_lock, remap, remap_or_schedule
+from .storages import Storage, storage_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from .reader import SpanReader
-    from .snapshot import Snapshot
+    from ..storage.reader import SpanReader
+    from ..storage.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -150,27 +162,27 @@ class Store(Service):
 
     @operation("read")
     def traces(self, query: TraceQuery) -> TracePage:
-        from .listing import trace_page
+        from ..queries.traces import trace_page
 
         return self._ask(lambda snapshot: trace_page(snapshot, query))
 
     @operation("read")
     def sample(self, wanted: Filter, share: float) -> list[str]:
         """The ids of a share of the matching tasks that have ended, in a random order. A trace's id decides both."""
-        from .listing import sampled_ids
+        from ..queries.traces import sampled_ids
 
         return self._ask(lambda snapshot: sampled_ids(snapshot, wanted, share))
 
     @operation("read")
     def conversations(self, query: TraceQuery) -> ConversationPage:
         """The matching traces, by conversation. Those that belong to none are left out."""
-        from .conversations import conversation_page
+        from ..queries.traces import conversation_page
 
         return self._ask(lambda snapshot: conversation_page(snapshot, query))
 
     @operation("read")
     def cost(self, query: CostQuery) -> CostReport:
-        from .costs import Costs
+        from ..queries.costs import Costs
 
         outdated = self._catch_up()
         report = self._reader.ask(self.prices(), lambda snapshot: Costs(snapshot, query).report())
@@ -179,27 +191,27 @@ class Store(Service):
     @operation("read")
     def cost_groups(self, query: CostQuery) -> list[CostGroup]:
         """The groups of `cost` alone, in one pass."""
-        from .costs import Costs
+        from ..queries.costs import Costs
 
         return self._ask(lambda snapshot: Costs(snapshot, query).groups())
 
     @operation("read")
     def failures(self, query: TraceQuery) -> FailurePage:
         """What went wrong in the matching traces, also in those that recovered. The query's order is not used."""
-        from .failures import failure_page
+        from ..queries.health import failure_page
 
         return self._ask(lambda snapshot: failure_page(snapshot, query))
 
     @operation("read")
     def time_range(self, wanted: Filter) -> tuple[int, int] | None:
         """When the first and the last matching trace began."""
-        from .health import time_range
+        from ..queries.health import time_range
 
         return self._ask(lambda snapshot: time_range(snapshot, wanted))
 
     @operation("read")
     def health(self, wanted: Filter) -> Health:
-        from .health import health
+        from ..queries.health import health
 
         outdated = self._catch_up()
         found = self._reader.ask(self.prices(), lambda snapshot: health(snapshot, wanted))
@@ -208,14 +220,14 @@ class Store(Service):
     @operation("read")
     def by_version(self, wanted: Filter) -> dict[str, TaskStats]:
         """The figures of the matching tasks that used each version, at any step."""
-        from .health import by_version
+        from ..queries.health import by_version
 
         return self._ask(lambda snapshot: by_version(snapshot, wanted))
 
     @operation("read")
     def outcomes(self, trace_ids: list[str]) -> list[Outcome]:
         """Of those of these traces that have a span."""
-        from .outcomes import outcomes
+        from ..queries.traces import outcomes
 
         return self._ask(lambda snapshot: outcomes(snapshot, trace_ids))
 
@@ -223,7 +235,7 @@ class Store(Service):
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
         import pyarrow as pa
 
-        from .views import run_sql
+        from ..queries.sql import run_sql
 
         run = functools.partial(run_sql, query=query, max_rows=MAX_SQL_ROWS, first_rows=first_rows)
         table = self._ask(run, alone=True)
@@ -232,26 +244,26 @@ class Store(Service):
     @operation("read")
     def tallies(self) -> list[DailySum]:
         """Sums over all traces, for metrics. Those that may still get their root are left for later."""
-        from .tallies import daily_sums
+        from ..queries.health import daily_sums
 
         return self._ask(daily_sums)
 
     @operation("read")
     def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
         """The next of the matching traces, after the `end` of a page. Empty when there are no more."""
-        from .exporting import plan_pages
+        from ..queries.export_pages import plan_pages
 
         return self._ask(lambda snapshot: plan_pages(snapshot, wanted, after))
 
     @operation("read")
     def export_content(self, page: ExportPage) -> ExportContent:
-        from .exporting import page_content
+        from ..queries.export_pages import page_content
 
         return self._ask(lambda snapshot: page_content(snapshot, page))
 
     @operation("read")
     def export_table(self, page: ExportPage, view: ExportView) -> pa.Table:
-        from .exporting import page_table
+        from ..queries.export_pages import page_table
 
         return self._ask(lambda snapshot: page_table(snapshot, page, view))
 
@@ -283,7 +295,7 @@ class Store(Service):
     @operation()
     def prune(self, pruning: PruneRequest, dry_run: bool = False) -> PruneResult:
         """Delete traces with their scores, or only their content. The bytes have left the disk when this returns."""
-        from . import erasing
+        from . import pruning as erasing
 
         if pruning.users and dry_run:
             self._catch_up()

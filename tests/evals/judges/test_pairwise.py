@@ -6,8 +6,7 @@ from checkrein.evals import evaluate
 from checkrein.evals.judges.judge_log import JudgeLog
 from checkrein.evals.judges.pairwise import judge_runs
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.tracing.pruning import PruneRequest
-from checkrein.tracing.queries import CostQuery, Filter
+from checkrein.tracing.queries.records import CostQuery, Filter, PruneRequest
 from checkrein.tracing.store import Store
 from support.judging import choice, parts
 from support.model_server import failure

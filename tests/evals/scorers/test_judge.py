@@ -9,7 +9,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate, judge, score_run
 from checkrein.evals.scorers.llm_judge import judge_pair
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.tracing.queries import CostQuery, Filter
+from checkrein.tracing.queries.records import CostQuery, Filter
 from checkrein.tracing.store import Store
 from checkrein.tracing.store.service import load_trace
 from checkrein.versions import PromptRegistry, read_prompt_file

@@ -1,0 +1,264 @@
+"""What the store's queries take for a DuckDB connection, though the spans are in ClickHouse.
+
+A real DuckDB holds the same views over no rows. It checks each query and gives its columns' names and types.
+A query that reads spans then runs in ClickHouse, and one that reads only small tables runs where it is.
+"""
+
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlglot import exp
+
+from ...core.errors import CheckreinError, UnavailableError
+from ..cost.prices import PriceList
+from ..rows import Row
+from ..span import LOG
+from ..storage import engine, pricing
+from ..storage.columns import BULK, FACTS, SCHEMA
+from ..storage.engine import MAX_SQL_SECONDS
+from ..storage.finalize import finalize_table, is_outdated, remap_table
+from ..storage.manifest import Manifest
+from ..storage.reader import SpanReader, only_one
+from ..storage.score_table import ScoreTable
+from ..storage.segments import concatenate, price_keys
+from ..storage.snapshot import Snapshot
+from .client import ClickHouseClient, QueryRefusedError, in_parts, literal
+from .round_log import LogState, RoundLog, among, listed
+from .tables import column_types
+from .translation import parse, tables_of, translate
+
+
+class ClickHouseConnection:
+    def __init__(self, server: ClickHouseClient, local: engine.Connection) -> None:
+        self._server, self._local, self._session = server, local, uuid.uuid4().hex
+        self._remote: dict[str, str] = {}  # what stands for a table in ClickHouse
+        self._views: dict[str, exp.Expr] = {}
+        self._sent: dict[str, str] = {}  # the copies of local tables
+        self._temporary: list[str] = []
+        self.extract_statements, self.interrupt = local.extract_statements, local.interrupt
+
+    def close(self) -> None:
+        with suppress(UnavailableError):  # they also end with the session
+            for name in self._temporary:
+                self._server.run(f"DROP TEMPORARY TABLE IF EXISTS {name}", session_id=self._session)
+
+    def define(self, name: str, schema: pa.Schema, query: str) -> None:
+        """A view, by a query in ClickHouse's own SQL."""
+        self._local.register(name, schema.empty_table())
+        self._remote[name] = f"({query})"
+
+    def register(self, name: str, table: pa.Table) -> None:
+        self._local.register(name, table)
+        self._sent.pop(name, None)
+
+    def send(self, table: pa.Table) -> str:
+        """The name of a copy in ClickHouse, which lasts as long as this connection."""
+        name = self._create(f"({column_types(table.schema)})")
+        if table.num_rows:
+            self._server.insert(name, table, session_id=self._session)
+        return name
+
+    def execute(self, query: str, parameters: Sequence[Any] | None = None) -> Any:
+        statement, *more = parse(query, parameters or ())
+        if isinstance(statement, exp.Create) and statement.kind == "VIEW":
+            self._views |= {view.this.name: view.expression for view in (statement, *more)}
+            return self._local.execute(query)
+        select = statement.expression if isinstance(statement, exp.Create | exp.Insert) else statement
+        if not self._reads_spans(select):
+            return self._local.execute(query, parameters)
+        if isinstance(statement, exp.Query):
+            schema = self._local.sql(query, params=parameters).to_arrow_table().schema
+            return _Rows(self._read(self._translate(select), schema))
+        name, text = statement.this.name, self._translate(select)
+        self._local.execute(query, parameters)
+        if isinstance(statement, exp.Insert):
+            added = self._create(f"AS {text}")
+            self._server.run(f"INSERT INTO {self._remote[name]} SELECT * FROM {added}", session_id=self._session)
+            return _Rows(self._read(f"SELECT count() FROM {added}", pa.schema({"count": pa.int64()})))
+        schema = self._local.table(name).to_arrow_table().schema
+        if "trace_id" in schema.names:  # it grows with the store, so it stays there
+            self._remote[name] = self._create(f"AS {text}")
+        else:
+            self._local.execute(f"DROP TABLE {name}")
+            self.register(name, self._read(text, schema))
+        return None
+
+    def sql(self, query: str) -> Any:
+        """For any text, a user's too: ClickHouse is told to refuse all but reading."""
+        relation = self._local.sql(query)
+        (statement,) = parse(query)
+        words = set(re.findall(r"\w+", query.lower()))  # in no form may it read the empty stand-ins
+        if isinstance(statement, exp.Describe) or not any(map(self._holds_spans, words)):
+            return relation
+        if not isinstance(statement, exp.Query):
+            raise CheckreinError("A store in ClickHouse runs only SELECT and DESCRIBE over spans.")
+        return _Relation(self, self._translate(statement), relation.limit(0).to_arrow_table().schema)
+
+    def read_only(self, query: str, schema: pa.Schema) -> pa.Table:
+        try:
+            return self._read(f"{query} SETTINGS max_execution_time = {MAX_SQL_SECONDS}, readonly = 1", schema)
+        except QueryRefusedError as error:
+            raise CheckreinError(str(error)) from error
+
+    def _reads_spans(self, query: exp.Expr) -> bool:
+        return isinstance(query, exp.Query) and any(map(self._holds_spans, tables_of(query)))
+
+    def _holds_spans(self, name: str) -> bool:
+        return name in self._remote or (name in self._views and self._reads_spans(self._views[name]))
+
+    def _translate(self, query: exp.Expr) -> str:
+        sources = {name: self._source(name) for name in tables_of(query)}
+        return translate(query, {name: self._local.table(name).columns for name in sources}, sources)
+
+    def _source(self, name: str) -> str:
+        if name in self._remote:
+            return self._remote[name]
+        if name in self._views:
+            return f"({self._translate(self._views[name])})"
+        if not name.isidentifier():
+            raise CheckreinError(f"A store in ClickHouse cannot read {name} together with spans.")
+        if name not in self._sent:
+            self._sent[name] = self.send(self._local.table(name).to_arrow_table())
+        return self._sent[name]
+
+    def _create(self, definition: str) -> str:
+        self._temporary.append(name := f"temporary_{len(self._temporary)}")
+        self._server.run(f"CREATE TEMPORARY TABLE {name} {definition}", session_id=self._session)
+        return name
+
+    def _read(self, query: str, schema: pa.Schema) -> pa.Table:
+        found = self._server.read(query, session_id=self._session)
+        columns = zip(found.columns, schema.types, strict=True)
+        return pa.Table.from_arrays([column.cast(kind) for column, kind in columns], schema=schema)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    table: pa.Table
+
+    @property
+    def description(self) -> list[tuple[str]]:
+        return [(name,) for name in self.table.column_names]
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        """DuckDB gives a sum of whole numbers as an int in rows, and as a decimal in Arrow."""
+        columns = (c.cast(pa.int64()) if c.type == pa.decimal128(38, 0) else c for c in self.table.columns)
+        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+@dataclass(frozen=True)
+class _Relation:
+    connection: ClickHouseConnection
+    query: str
+    schema: pa.Schema
+    ending: str = ""
+
+    def limit(self, rows: int) -> "_Relation":
+        return replace(self, ending=f"LIMIT {rows}")
+
+    def to_arrow_table(self) -> pa.Table:
+        return self.connection.read_only(f"SELECT * FROM ({self.query}) {self.ending}", self.schema)
+
+
+# JOINED: Reading from ClickHouse. Fresh spans are settled here, as on files, and sent back for the length of a questi
+# JOINED: on.
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _UncompactedRows:
+    moment: LogState
+    facts: pa.Table
+    reopened: list[str]  # the traces among them that have settled rows too
+    price_keys: set[str]
+
+    @classmethod
+    def at(cls, moment: LogState, ledger: RoundLog) -> "_UncompactedRows":
+        new = ledger.read_arrived(moment.batches, FACTS)
+        if is_outdated(new):
+            new = remap_table(ledger.read_arrived(moment.batches))
+        earlier = remap_table(ledger.read_settled(moment, pc.unique(new["trace_id"]).to_pylist()))
+        facts = finalize_table(concatenate([earlier, new], FACTS))
+        return cls(
+            moment, facts, pc.unique(earlier["trace_id"]).to_pylist(), {*ledger.price_keys(), *price_keys(facts)}
+        )
+
+
+class _ClickHouseSnapshot(Snapshot):
+    _lazy, _settled = "", ()
+
+    def __init__(
+        self, db: ClickHouseConnection, ledger: RoundLog, fresh: _UncompactedRows, prices: PriceList, scores: ScoreTable
+    ) -> None:
+        self.db, self.prices, self.scores = cast(engine.Connection, db), prices, scores
+        self.inventory, self.price_keys = Manifest((), (), ()), fresh.price_keys
+        self._remote, self._ledger, self._fresh = db, ledger, fresh
+        self._fresh_rows = db.send(fresh.facts) if fresh.facts.num_rows else None
+        self._define("true")
+        db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
+        db.execute(f"CREATE TEMP VIEW priced AS {pricing.priced('facts')}")
+
+    def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
+        page = pa.table({"trace_id": pa.array(trace_ids, pa.string())})
+        self.db.register("page", page)
+        self._define(f"trace_id IN (SELECT trace_id FROM {self._remote.send(page)})")
+
+    def _define(self, where: str) -> None:
+        ledger, moment, reopened = self._ledger, self._fresh.moment, among(self._fresh.reopened)
+        settled = f"{ledger.settled(moment)} AND kind != '{LOG}' AND NOT {reopened} AND {where}"
+        facts, whole = (f"SELECT {listed(schema)} {settled}" for schema in (FACTS, SCHEMA))
+        if self._fresh_rows:
+            fresh = f"SELECT {listed(FACTS)} FROM {self._fresh_rows} WHERE kind != '{LOG}' AND {where}"
+            copies = ledger.stored(moment, SCHEMA, where, settled_where=reopened)
+            bulk = (
+                f"SELECT trace_id, span_id, {listed(BULK)} FROM ({copies}) ORDER BY turn LIMIT 1 BY trace_id, span_id"
+            )
+            facts += f" UNION ALL {fresh}"
+            whole += f" UNION ALL SELECT {listed(SCHEMA)} FROM ({bulk}) b JOIN ({fresh}) f USING (trace_id, span_id)"
+        self._remote.define("stored", SCHEMA, ledger.stored(moment, SCHEMA, where))
+        self._remote.define("facts", FACTS, facts)
+        self._remote.define("whole", SCHEMA, whole)
+
+
+class ClickHouseReader(SpanReader):
+    def __init__(self, ledger: RoundLog, scores: ScoreTable) -> None:
+        self._ledger, self._scores = ledger, scores
+        self._last: _UncompactedRows | None = None
+
+    def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+        def on_snapshot(moment: LogState) -> T:
+            if (fresh := self._last) is None or fresh.moment != moment:
+                fresh = self._last = _UncompactedRows.at(moment, self._ledger)
+            connect = engine.connect_alone if alone else engine.connect
+            with connect() as local, closing(ClickHouseConnection(self._ledger.server, local)) as db:
+                return question(_ClickHouseSnapshot(db, self._ledger, fresh, prices, self._scores))
+
+        return self._ledger.read(on_snapshot)
+
+    def free_memory(self) -> None:
+        engine.release()
+        self._last = None
+
+    def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
+        schema = pa.schema(FACTS.field(name) for name in ("trace_id", "span_id"))
+        rows = (row for part in in_parts(list(trace_ids)) for row in self._stored(schema, among(part)))
+        return {(row["trace_id"], row["span_id"]) for row in rows}
+
+    def _rows_by_prefix(self, prefix: str) -> list[Row]:
+        ledger, matching = self._ledger, f"startsWith(trace_id, {literal(prefix)})"
+        query = "SELECT DISTINCT trace_id FROM ({}) LIMIT 2"
+        found = ledger.read(lambda moment: ledger.server.read(query.format(ledger.stored(moment, FACTS, matching))))
+        return self._stored(SCHEMA, among([only_one(prefix, set(found["trace_id"].to_pylist()))]))
+
+    def _stored(self, schema: pa.Schema, where: str) -> list[Row]:
+        ledger, query = self._ledger, f"SELECT {listed(schema)} FROM ({{}}) ORDER BY turn"
+        found = ledger.read(lambda moment: ledger.server.read(query.format(ledger.stored(moment, schema, where))))
+        return list(found.cast(schema).to_pylist())

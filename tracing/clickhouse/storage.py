@@ -1,0 +1,254 @@
+"""Media in ClickHouse: a row for each digest, and a row for each trace that uses it."""
+
+import dataclasses
+import itertools
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.errors import CheckreinError, UnavailableError
+from ...core.workspace import Workspace
+from ..rows import DIALECT_VERSION, FIRST_DIALECT_VERSION, Row
+from ..scores import Score
+from ..storage.columns import score_arrow, to_table
+from ..storage.compaction import STEP_BYTES
+from ..storage.engine import MAX_SQL_SECONDS
+from ..storage.erasure import without_contents
+from ..storage.finalize import finalize_table, remap_if_outdated, remap_table
+from ..storage.manifest import Backlog, Outdated, compaction_is_due
+from ..storage.media import Media, extract_media
+from ..storage.score_table import COLUMNS, GRADED, ScoreTable
+from ..storage.segments import concatenate
+from .client import ClickHouseClient, in_parts, literal, packed_set
+from .reader import ClickHouseReader
+from .round_log import Batch, Change, LogState, RoundLog, among
+from .tables import Tables
+
+_DELETED_AT_A_TIME = 200  # whose texts are in memory
+
+
+class ClickHouseMedia:
+    def __init__(self, tables: Tables) -> None:
+        self._tables, self._server = tables, tables.server
+
+    def add(self, media: Media) -> None:
+        """The uses go first, so that `forget` sees them if it deletes a text that was found here."""
+        if not media.uses:
+            return
+        uses = [{"trace_id": trace_id, "digest": digest} for trace_id, digest in media.uses]
+        self._insert("media_uses", uses)
+        known = self._present("media", list(media.texts))
+        self._insert("media", [{"digest": key, "text": text} for key, text in media.texts.items() if key not in known])
+
+    def load(self, digest: str) -> str | None:
+        query = f"SELECT text FROM {self._tables['media']} WHERE digest = {literal(digest)} LIMIT 1"
+        return next(iter(self._server.read(query)["text"].to_pylist()), None)
+
+    def forget(self, trace_ids: list[str]) -> None:
+        """Delete these traces' uses, and the texts that have no other. One that gains a use meanwhile is put back."""
+        tables = self._tables
+        for part in in_parts(trace_ids):
+            if self._server.read(f"SELECT digest FROM {tables['media_uses']} WHERE {among(part)} LIMIT 1").num_rows:
+                tables.alter("media_uses", f"DELETE WHERE trace_id IN {packed_set(part)}")
+        unused = f"SELECT digest FROM {tables['media']} WHERE digest NOT IN (SELECT digest FROM {tables['media_uses']})"
+        for digests in in_parts(self._server.read(unused)["digest"].to_pylist(), _DELETED_AT_A_TIME):
+            rows = self._server.read(f"SELECT digest, text FROM {tables['media']} WHERE digest IN {literal(digests)}")
+            tables.alter("media", f"DELETE WHERE digest IN {literal(digests)}")
+            used = self._present("media_uses", digests)
+            self._insert("media", [row for row in rows.to_pylist() if row["digest"] in used])
+
+    def _present(self, table: str, digests: list[str]) -> set[str]:
+        query = f"SELECT DISTINCT digest FROM {self._tables[table]} WHERE digest IN {literal(digests)}"
+        return set(self._server.read(query)["digest"].to_pylist())
+
+    def _insert(self, table: str, rows: list[dict[str, str]]) -> None:
+        """Rows that were deleted may rightly come again. Their time keeps ClickHouse from taking them for a retry."""
+        if rows:
+            written = pa.repeat(time.time_ns(), len(rows))
+            self._server.insert(self._tables[table], pa.Table.from_pylist(rows).append_column("written", written))
+
+
+# JOINED: Scores in ClickHouse, where the last that was written with an id stands.
+
+
+class ClickHouseScores(ScoreTable):
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    def add(self, scores: Iterable[Score]) -> None:
+        if rows := [dataclasses.astuple(score) for score in scores]:
+            now = time.time_ns()
+            table = score_arrow(rows).append_column("written", pa.arange(now, now + len(rows)))
+            self._tables.server.insert(self._tables["scores"], table)
+
+    def of(self, trace_ids: Iterable[str], conversations: Iterable[str | None]) -> list[Score]:
+        traces, talks = literal(list(trace_ids)), literal([each for each in conversations if each is not None])
+        return [
+            Score(*row) for row in self.rows(f"trace_id IN {traces} OR (conversation IN {talks} AND trace_id IS NULL)")
+        ]
+
+    def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
+        where = where.replace("?", "{}").format(*map(literal, parameters)) if parameters else where
+        query = f"SELECT {COLUMNS} FROM {self._tables['scores']} FINAL WHERE {where} ORDER BY time_ns, written"
+        return list(zip(*self._tables.server.read(query).to_pydict().values(), strict=True))
+
+    def graded_names(self) -> set[str]:
+        query = f"SELECT DISTINCT name FROM {self._tables['scores']} FINAL WHERE {GRADED}"
+        return set(self._tables.server.read(query).to_pydict()["name"])
+
+    def forget(self, ids: list[str], only_comments: bool) -> None:
+        change = "UPDATE comment = NULL" if only_comments else "DELETE"
+        for part in in_parts(ids):
+            self._tables.alter("scores", f"{change} WHERE id IN {literal(part)}")
+
+
+# JOINED: Rows at rest in ClickHouse.
+
+
+GRACE_SECONDS = MAX_SQL_SECONDS  # for which replaced rows stay, so that a long query need not start again
+_TRACES_AT_A_TIME = 1_000  # whose content is in memory
+_LOOK_SECONDS = 2  # between an appender's looks at the backlog
+_LARGE_BATCH = 1_000  # after which it looks at once
+_IS_OUTDATED = f"coalesce(dialect_version, {FIRST_DIALECT_VERSION}) < {DIALECT_VERSION}"
+
+
+class ClickHouseStorage:
+    def __init__(self, workspace: Workspace, url: str) -> None:
+        self._workspace, self._tables = workspace, Tables(ClickHouseClient(url))
+        self._next_look = 0.0
+        self._is_up_to_date, self._last_remapped = False, ""
+        self.name, self.ledger = self._tables.server.name, RoundLog(self._tables)
+        self.scores = ClickHouseScores(self._tables)
+        self.media = ClickHouseMedia(self._tables)
+        self.reader = ClickHouseReader(self.ledger, self.scores)
+
+    def exists(self) -> bool:
+        return True
+
+    def deliver(self, rows: list[Row]) -> None:
+        rows, media = extract_media(rows)
+        self.media.add(media)
+        self.ledger.append(to_table(rows))
+
+    def append(self, rows: list[Row]) -> Backlog:
+        self._workspace.catalog.create()  # retention runs only where there is a workspace
+        self.deliver(rows)
+        if len(rows) < _LARGE_BATCH and time.monotonic() < self._next_look:
+            return Backlog(0, 0, 0, 0)
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        return self.backlog()
+
+    def backlog(self) -> Backlog:
+        return self.ledger.now().backlog
+
+    def settle(self, one_step: bool = False) -> int:
+        self.claim()
+        waiting, done = self.ledger.now().batches, 0
+        while waiting and not (done and one_step):
+            step = _first_step(waiting)
+            done += self._settle(self.ledger.now(), step)
+            waiting = waiting[len(step) :]
+        self.ledger.sweep(GRACE_SECONDS)
+        return done
+
+    def settle_while_due(self) -> None:
+        self.claim()
+        while compaction_is_due((moment := self.ledger.now()).backlog):
+            self._settle(moment, _first_step(moment.batches))
+            self.ledger.sweep(GRACE_SECONDS)
+
+    def outdated(self) -> Outdated:
+        """Only settled rows count, since readers and settling read fresh ones again. So none is ever added."""
+        if self._is_up_to_date:
+            return Outdated(0, 0)
+        ledger, query = self.ledger, f"SELECT toInt64(count()) AS spans {{}} AND {_IS_OUTDATED}"
+        spans = ledger.read(lambda moment: ledger.server.read(query.format(ledger.settled(moment))))["spans"][0].as_py()
+        self._is_up_to_date = not spans
+        return Outdated(spans, bytes=0)
+
+    def can_remap(self) -> bool:
+        return self._workspace.catalog.path.exists() and self._owner() == self._identity()
+
+    def remap_step(self) -> int:
+        """It goes through the traces in the order of their ids, so that a step reads only its own part of the table."""
+        if self._is_up_to_date:
+            return 0
+        self.claim()
+        ledger, moment = self.ledger, self.ledger.now()
+        trace_ids = self._outdated_after(moment, self._last_remapped) or self._outdated_after(moment, "")
+        if not trace_ids:
+            self._is_up_to_date = True
+            return 0
+        rows = ledger.read_settled(moment, trace_ids)
+        ledger.commit(moment, Change(finalize_table(remap_table(rows)), replaced=rows))
+        ledger.sweep(GRACE_SECONDS)
+        self._last_remapped = trace_ids[-1]
+        return int(rows.num_rows)
+
+    def erase(self, trace_ids: list[str], content_only: bool) -> None:
+        """Each part is one round, so a trace goes whole or not at all."""
+        ledger = self.ledger
+        self.media.forget(trace_ids)
+        for part in in_parts(trace_ids, _TRACES_AT_A_TIME) if content_only else in_parts(trace_ids):
+            moment = ledger.now()
+            if content_only:
+                rows = ledger.read_settled(moment, part)
+                ledger.commit(moment, Change(without_contents(rows), replaced=rows))
+            else:
+                places = f"SELECT DISTINCT trace_id, round {ledger.settled(moment)} AND {among(part)}"
+                ledger.commit(moment, Change(replaced=ledger.server.read(places)))
+        ledger.sweep(grace_seconds=0)
+        for table in ("arrivals", "settled"):
+            self._tables.alter(table, "APPLY DELETED MASK")
+
+    def check_health(self) -> None:
+        try:
+            self._tables.server.read(f"SELECT round FROM {self._tables['rounds']} LIMIT 1")
+        except UnavailableError as error:
+            raise UnavailableError("ClickHouse cannot be read. `checkrein doctor` says why.") from error
+
+    def free_memory(self) -> None:
+        self.reader.free_memory()
+
+    def claim(self) -> None:
+        """The upkeep lock reaches one workspace. Two that settled the same spans would count them twice."""
+        server, owner = self._tables.server, self._tables["owner"]
+        if self._owner() is None:
+            server.run(f"INSERT INTO {owner} SELECT '{self._identity()}', toUnixTimestamp64Nano(now64(9))")
+        if self._owner() != self._identity():
+            raise CheckreinError(
+                f"The store at {self.name} belongs to another workspace than {self._workspace.home}. Set CHECKREIN_URL "
+                f"to the server that has it. If that workspace is gone for good, run in ClickHouse: "
+                f"TRUNCATE TABLE {self._tables.local('owner')}"
+            )
+
+    def _owner(self) -> str | None:
+        first = f"SELECT catalog FROM {self._tables['owner']} ORDER BY since_ns, catalog LIMIT 1"
+        return next(iter(self._tables.server.read(first)["catalog"].to_pylist()), None)
+
+    def _outdated_after(self, moment: LogState, trace_id: str) -> list[str]:
+        found = self.ledger.server.read(f"""
+            SELECT DISTINCT trace_id {self.ledger.settled(moment)} AND {_IS_OUTDATED} AND trace_id > {literal(trace_id)}
+            ORDER BY trace_id LIMIT {_TRACES_AT_A_TIME}
+        """)
+        return list(found["trace_id"].to_pylist())
+
+    def _identity(self) -> str:
+        with self._workspace.catalog.write() as db:
+            db.execute("INSERT INTO identity SELECT ? WHERE NOT EXISTS (SELECT 1 FROM identity)", (uuid.uuid4().hex,))
+            return str(db.execute("SELECT id FROM identity").fetchone()[0])
+
+    def _settle(self, moment: LogState, batches: Sequence[Batch]) -> int:
+        fresh = remap_if_outdated(self.ledger.read_arrived(batches))
+        earlier = self.ledger.read_settled(moment, pc.unique(fresh["trace_id"]).to_pylist())
+        self.ledger.commit(moment, Change(finalize_table(concatenate([remap_table(earlier), fresh])), batches, earlier))
+        return int(fresh.num_rows)
+
+
+def _first_step(batches: Sequence[Batch]) -> Sequence[Batch]:
+    sizes = itertools.accumulate(batch.bytes for batch in batches)
+    return batches[: max(sum(size <= STEP_BYTES for size in sizes), 1)]

@@ -1,0 +1,215 @@
+"""Finding a call's model in genai-prices, by its sender's names for the server, the provider and the model."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from genai_prices import types
+from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+
+from .rates import DAY_SECONDS, NO_END, PriceKey, Rate, RateGap
+
+Listed = tuple[types.Provider, types.ModelInfo]
+
+# By the first word of a provider's name.
+_PROVIDER_IDS = {"x": "x-ai", "az": "azure", "azure": "azure", "togetherai": "together", "zhipu": "zhipuai"}
+# These name the client, which can call any server.
+_CLIENTS = re.compile(r"(openai|anthropic|litellm|langchain)|$")
+_SELF_HOSTED = re.compile(r"ollama|vllm|sglang|llama[._-]?(cpp|file)|lm[_-]?studio")
+_LOCAL_MODEL = re.compile(r":(latest|(\d+x|e)?[\d.]+[bm]|q\d)([-_][\w.-]*)?$|gguf")  # an Ollama tag, or a weights file
+_BEDROCK_MODEL = re.compile(r"^([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.")
+# Nobody else can serve these models, so an unknown server that answers with one is a proxy.
+_CLOSED_MODEL = re.compile(
+    r"(^|[/:.])(gpt-(?!oss)|chatgpt|o\d|text-(multilingual-)?embedding|embed-(english|multilingual|v\d)|claude|gemini|grok)"
+)
+_GOOGLE_PATH = re.compile(r"^(.*publishers/[^/]+/)?models/")
+_PATH_START = re.compile(r"(?<=[\w)])/")  # within the pattern of a provider's address
+
+
+def find_listed_model(priced: PriceKey) -> Listed | None:
+    for given in filter(None, (priced.model, priced.request_model)):
+        for model, provider_id in _places_to_look(_GOOGLE_PATH.sub("", given.lower()), priced):
+            if found := _look_up(model, provider_id):
+                return found
+    return None
+
+
+def _look_up(model: str, provider_id: str | None) -> Listed | None:
+    try:
+        return get_snapshot().find_provider_model(model, None, provider_id, None)
+    except LookupError:
+        return None
+
+
+def _places_to_look(model: str, priced: PriceKey) -> Iterator[tuple[str, str | None]]:
+    """The server knows best who bills: the provider's name is an instrumentation's guess."""
+    provider, is_closed = (priced.provider or "").lower(), bool(_CLOSED_MODEL.search(model))
+    if priced.server:
+        if hosts := _providers_at(priced.server):
+            yield from _on_host(model, hosts, provider)
+            return
+        if provider.partition(".")[0] in ("", "openai") and not is_closed:
+            return
+    prefix, _, rest = model.partition("/")
+    if _SELF_HOSTED.search(provider) or (rest and _SELF_HOSTED.search(prefix)):
+        return
+    if _LOCAL_MODEL.search(model) and not is_closed:
+        return
+    if provider_id := _provider_id(provider):
+        yield model, provider_id
+        if rest and _provider_id(prefix) == provider_id:
+            yield rest, provider_id
+    if _BEDROCK_MODEL.match(model):
+        yield model, "aws"
+    elif is_closed or _CLIENTS.match(provider):  # any other provider has prices of its own for an open model
+        if rest and (named := _provider_id(prefix)):
+            yield _GOOGLE_PATH.sub("", rest), named
+        if "distill" not in model:  # which bears the name of a maker that does not serve it
+            yield model, None
+        if is_closed:
+            yield from ((model, maker) for maker in ("openai", "google", "cohere"))
+
+
+def _provider_id(name: str) -> str | None:
+    """Resolve a name such as `groq.chat` or `azure.ai.inference`."""
+    first, providers = re.split(r"[._-]", name)[0], get_snapshot().providers
+    spellings = (_PROVIDER_IDS.get(first, name), name.partition(".")[0], name.partition("_")[0])
+    return next((found.id for each in spellings if (found := find_provider_by_id(providers, each))), None)
+
+
+def _providers_at(server: str) -> list[types.Provider]:
+    """Most spans name only the host, so a provider whose address has a path is matched without it."""
+    url, providers = server if "://" in server else f"https://{server}", get_snapshot().providers
+    if whole := next((each for each in providers if re.match(each.api_pattern, url)), None):
+        return [whole]
+    return [each for each in providers if re.match(_PATH_START.split(each.api_pattern)[0], url)]
+
+
+def _on_host(model: str, hosts: list[types.Provider], provider: str) -> Iterator[tuple[str, str]]:
+    """Hugging Face's router serves many providers, of which `model:provider` picks one."""
+    if len(hosts) > 1:
+        model, _, route = model.partition(":")
+        named = [host for host in hosts if host.id.endswith(f"_{route}") or host.id == _provider_id(provider)]
+        hosts = [host for host in (named if named or route else hosts) if _look_up(model, host.id)]
+    if len(hosts) == 1:
+        yield model, hosts[0].id
+
+
+# JOINED: List prices from genai-prices, as rates by date, hour and size that SQL can join.
+
+
+_RATE_NAMES = {
+    "input": "input_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+    "output": "output_mtok",
+    "reasoning": "output_reasoning_mtok",
+    "input_audio": "input_audio_mtok",
+    "cache_audio_read": "cache_audio_read_mtok",
+    "output_audio": "output_audio_mtok",
+    "input_image": "input_image_mtok",
+    "output_image": "output_image_mtok",
+}
+_FEE_NAMES = {
+    "web_search": "web_searches_kcount",
+    "file_search": "storage_searches_kcount",
+    "per_call": "requests_kcount",
+}
+# Video in the input shows as a count that is not read, and cached images have a check of their own.
+_COVERED_NAMES = {*_RATE_NAMES.values(), *_FEE_NAMES.values(), "input_video_mtok", "cache_image_read_mtok"}
+_TIER_KEYS = ("service_tier", "processing", "speed")
+
+
+@functools.lru_cache(maxsize=4096)
+def list_rates(priced: PriceKey) -> list[Rate]:
+    found = find_listed_model(priced)
+    if found is None:
+        return []
+    provider, model = found
+    is_own_model = any(model is own for own in provider.models)  # a reseller has none of the maker's tiers
+    variants = _variants(model, priced.tiers[0]) if priced.tiers and is_own_model else []
+    days, seconds = _changes(model)
+    rates = []
+    for (from_ns, until_ns), (from_second, until_second) in itertools.product(
+        itertools.pairwise(days), itertools.pairwise(seconds)
+    ):
+        moment = datetime.fromtimestamp(from_ns // 10**9, UTC) + timedelta(seconds=from_second)
+        price, has_tier = _price_at(model, moment, variants)
+        gaps = RateGap.TIER if len(priced.tiers) > has_tier else 0
+        rates += [
+            dataclasses.replace(
+                rate, from_ns=from_ns, until_ns=until_ns, from_second=from_second, until_second=until_second
+            ).with_gaps(gaps)
+            for rate in _rates_by_size(price, only_draws=model.id.startswith("gpt-image"))
+        ]
+    return rates
+
+
+def listed_window(priced: PriceKey) -> int | None:
+    """The model's context window, in tokens."""
+    found = find_listed_model(priced)
+    return found[1].context_window if found else None
+
+
+def _variants(model: types.ModelInfo, tier: str) -> list[types.PriceVariant]:
+    contexts = [{key: tier} for key in _TIER_KEYS]
+    return [variant for variant in model.price_variants or () if variant.when in contexts]
+
+
+def _price_at(
+    model: types.ModelInfo, moment: datetime, variants: list[types.PriceVariant]
+) -> tuple[types.ModelPrice, bool]:
+    """Return the price in a tier, and whether the tier had one then. Before it did, its first price is the nearest."""
+    context = {key: tier for variant in variants for key, tier in variant.when.items()}
+    constraints = [variant.constraint for variant in variants]
+    if any(constraint is None or constraint.active(moment) for constraint in constraints):
+        return model.get_prices(moment, context), True
+    starts = [each.start_date for each in constraints if isinstance(each, types.StartDateConstraint)]
+    return model.get_prices(datetime.combine(min(starts), moment.timetz()) if starts else moment, context), False
+
+
+def _changes(model: types.ModelInfo) -> tuple[list[int], list[int]]:
+    """The moments in time, and the seconds of the day, at which the model's prices change."""
+    days, seconds = {0, NO_END}, {0, DAY_SECONDS}
+    conditional: list[Any] = [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]
+    for constraint in (price.constraint for price in conditional):
+        if isinstance(constraint, types.StartDateConstraint):
+            days.add(_timestamp(constraint.start_date, time()) * 10**9)
+        elif isinstance(constraint, types.TimeOfDateConstraint):
+            seconds |= {
+                _timestamp(date(2000, 1, 1), edge) % DAY_SECONDS
+                for edge in (constraint.start_time, constraint.end_time)
+            }
+    return sorted(days), sorted(seconds)
+
+
+def _timestamp(day: date, hour: time) -> int:
+    return int(datetime.combine(day, hour, hour.tzinfo or UTC).timestamp())
+
+
+def _rates_by_size(price: types.ModelPrice, only_draws: bool) -> Iterator[Rate]:
+    """Past a threshold of input, every token of the call pays the higher rate."""
+    given = {name: getattr(price, key) for name, key in _RATE_NAMES.items()}
+    if not any(given.values()) and any(vars(price).values()):
+        return  # billed by something that spans do not count, such as seconds of audio
+    tiers = [tier for rate in given.values() if isinstance(rate, types.TieredPrices) for tier in rate.tiers]
+    if only_draws:
+        given["output_image"] = given["output_image"] or given["output"]
+    listed = {key: rate for key, rate in vars(price).items() if rate is not None}
+    fees = {name: (_rate_above(listed[key], 0) or 0) / 1000 for name, key in _FEE_NAMES.items() if key in listed}
+    gaps = RateGap.OTHER_UNITS if any(listed[key] for key in listed.keys() - _COVERED_NAMES) else 0
+    gaps |= RateGap.CACHE_WRITE_1H if given["cache_write_1h"] is None else 0
+    for above, up_to in itertools.pairwise(sorted({-1, NO_END, *(tier.start for tier in tiers)})):
+        rate = Rate.of("list", **fees, **{name: _rate_above(rate, above) for name, rate in given.items()})
+        yield dataclasses.replace(rate, above_tokens=above, up_to_tokens=up_to).with_gaps(gaps)
+
+
+def _rate_above(rate: Any, tokens: int) -> float | None:
+    if isinstance(rate, types.TieredPrices):
+        rate = next((tier.price for tier in reversed(rate.tiers) if tokens >= tier.start), rate.base)
+    return None if rate is None else float(rate)

@@ -1,0 +1,139 @@
+"""What a call costs. Dollars are derived when asked, so a price added later applies to old traces.
+
+The cost is the first of: the provider's own bill, the user's price, a cost above 0 that the sender recorded,
+the list price. With none of them the call is unpriced. A cost from rates is inexact if the call's usage is in doubt, or
+the rates do not cover all of it. store/pricing.py is the same rule in SQL.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+import orjson
+
+from ...core.display import dollars
+from ...core.errors import CheckreinError
+from ..rows import Row
+from ..span import STATUS_ERROR
+from .rates import INEXACT, SIMULATED, PriceKey, Rate, RateGap, price_key
+from .savings import FROM_CACHE
+
+if TYPE_CHECKING:
+    from ...core.settings import Settings
+
+
+_SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
+
+
+def price_lines(model: str) -> str:
+    """What checkrein.toml needs to price a model. They are comments, so pasting them unedited changes nothing."""
+    name = orjson.dumps(model).decode().replace("\x7f", "\\u007f")
+    return f"# [prices.{name}]\n# input = DOLLARS_PER_MILLION_TOKENS\n# output = DOLLARS_PER_MILLION_TOKENS"
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """The user's own prices, in front of the list prices."""
+
+    models: dict[str, Rate] = field(default_factory=dict)
+    tools: dict[str, float] = field(default_factory=dict)
+    tiers: dict[str, dict[str, Rate]] = field(default_factory=dict)  # by the names in `models`, and then by tier
+
+    @classmethod
+    def of(cls, settings: Settings) -> PriceList:
+        """Read the user's prices. A tier has token rates of its own, and the model's fees unless it gives others."""
+        models, tiers = {}, {}
+        for name, price in settings.prices.items():
+            models[name] = Rate.of("user", **price.model_dump(exclude={"tiers"}))
+            fees = {"web_search": price.web_search, "file_search": price.file_search}
+            tiers[name] = {
+                tier.lower(): Rate.of("user", **fees | rates.model_dump(exclude_none=True))
+                for tier, rates in price.tiers.items()
+            }
+        return cls(models, dict(settings.tool_prices), tiers)
+
+    def rates(self, key: str) -> list[Rate]:
+        """Rates that never overlap. None at all means that there is no price."""
+        if key not in self._found:
+            self._found[key] = self._find(PriceKey(*orjson.loads(key)))
+        return self._found[key]
+
+    @functools.cached_property
+    def _found(self) -> dict[str, list[Rate]]:
+        return {}
+
+    def _find(self, priced: PriceKey) -> list[Rate]:
+        if priced.tool is not None:
+            return [Rate("user", per_call=self.tools[priced.tool])] if priced.tool in self.tools else []
+        if own := self._own_rate(priced):
+            return [own]
+        if priced.provider == SIMULATED:
+            return [_SIMULATED_RATE]
+        from .list_prices import list_rates
+
+        return list_rates(priced)
+
+    def key_of_model(self, name: str) -> str:
+        """The price key of a model that a user names, as `model` or `provider:model`."""
+        provider, _, model = name.partition(":")
+        for call in ({"provider": provider, "model": model}, {"model": name}):
+            if call["model"] and self.rates(key := price_key({"call": "model", **call})):
+                return key
+        raise CheckreinError(
+            f"The model {name!r} has no price. Check its name, write it as provider:model, "
+            f"or give its price in checkrein.toml:\n{price_lines(name)}"
+        )
+
+    def price(self, call: Row) -> tuple[float | None, str | None]:
+        """A settled call's cost and its source. With no cost that is "unpriced", "failed", or None for a free tool."""
+        if call.get("billed_usd") is not None:
+            return call["billed_usd"], "cached" if (call.get("saving") or "").startswith(FROM_CACHE) else "billed"
+        has_usage = call.get("input_tokens") is not None or call.get("output_tokens") is not None
+        rate = self._rate_of(call)
+        if call.get("recorded_usd") and not (rate and rate.source == "user"):
+            return call["recorded_usd"], "recorded"
+        if rate:
+            return rate.cost(call), INEXACT if rate.why_inexact(call) else rate.source
+        if call["call"] == "tool":
+            return None, None
+        return None, "failed" if call["status_code"] == STATUS_ERROR and not has_usage else "unpriced"
+
+    def why_inexact(self, call: Row) -> str | None:
+        """Return the reasons for a call whose source is "inexact"."""
+        rate = self._rate_of(call)
+        return rate.why_inexact(call) if rate else None
+
+    def _rate_of(self, call: Row) -> Rate | None:
+        sent = call.get("input_tokens")
+        rates = self.rates(call["price_key"]) if sent is not None or call["call"] == "tool" else []
+        return next((rate for rate in rates if rate.covers(call["start_ns"], sent or 0)), None)
+
+    def _own_rate(self, priced: PriceKey) -> Rate | None:
+        if (name := self._own_name(priced)) is None:
+            return None
+        if tier := "+".join(priced.tiers):
+            return self.tiers.get(name, {}).get(tier) or self.models[name].with_gaps(RateGap.TIER)
+        return self.models[name]
+
+    def _own_name(self, priced: PriceKey) -> str | None:
+        models = [model.lower() for model in (priced.model, priced.request_model) if model]
+        spellings = [name for model in models for name in (f"{priced.provider}:{model}".lower(), model)]
+        own = {name.lower(): name for name in self.models}
+        exact = (own[name] for name in spellings if name in own)
+        patterns = sorted((name for name in own if "*" in name), key=len, reverse=True)
+        matched = (own[pattern] for pattern in patterns if any(_fits(name, pattern) for name in spellings))
+        return next(exact, None) or next(matched, None)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """Only `*` is special: some models have brackets in their names."""
+    return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+def format_cost(amount: float | None, unpriced_calls: int, estimated: bool, simulated: bool, inexact: bool) -> str:
+    """Dollars, with whatever makes them less than a real and whole figure."""
+    marks = [INEXACT] * inexact + ["estimated"] * estimated + [SIMULATED] * simulated
+    return dollars(amount, unpriced_calls) + (f" ({', '.join(marks)})" if marks else "")

@@ -1,0 +1,146 @@
+"""The formats of an export."""
+
+import functools
+import gzip
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Literal, get_args
+
+import orjson
+
+from ...core.backend import use
+from ...core.errors import CheckreinError
+from ...core.spreadsheet import to_csv
+from ..otlp import encode_scores, encode_traces
+from ..queries.records import FIRST_PAGE, ExportPage, ExportView, Filter
+from ..span import Span
+from ..storage.media import REFERENCE, MediaLoader, restore_table, restore_text
+from ..store import Store
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Format = Literal["otlp", "csv", "parquet", "duckdb"]
+_FORMATS: dict[str, Format] = {
+    ".jsonl": "otlp",
+    ".ndjson": "otlp",
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".duckdb": "duckdb",
+}
+_NO_TRACES = ExportPage([], [], 0)  # gives each table its columns, however few traces match
+_CACHED_MEDIA = 128  # each turn of a conversation repeats those before it
+
+_MAX_LINE_CHARACTERS = 8 << 20
+
+
+def format_of(path: Path) -> Format:
+    if found := _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix):
+        return found
+    raise CheckreinError(
+        f"{path}: the name does not tell the format. End it in .jsonl, .csv, .parquet or .duckdb, or give --format."
+    )
+
+
+def matching_pages(wanted: Filter, on_written: Callable[[ExportPage], None]) -> Iterator[ExportPage]:
+    after = FIRST_PAGE
+    while pages := use(Store).export_pages(wanted, after):
+        for page in pages:
+            yield page
+            on_written(page)
+        after = pages[-1].end
+
+
+def write_file(path: Path, pages: Iterable[ExportPage], form: Format, view: ExportView) -> None:
+    """The file appears whole or not at all. A name that ends in .gz is packed."""
+    packed = path.suffix.lower() == ".gz"
+    if packed and form in ("parquet", "duckdb"):
+        raise CheckreinError(f"{path}: a {form} file is compressed already. Leave out the .gz.")
+    if path.exists() and not path.is_file():
+        raise CheckreinError(f"{path} is not a file. Name one, or none to write to the standard output.")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".checkrein-export-", dir=path.parent) as folder:
+            partial = Path(folder, f"export{path.suffix}")
+            if form == "duckdb":
+                _write_database(partial, pages)
+            else:
+                with gzip.open(partial, "wb", compresslevel=6) if packed else partial.open("wb") as file:
+                    write_stream(file, pages, form, view)
+            partial.replace(path)
+    except OSError as error:
+        raise CheckreinError(f"{path}: {error.strerror or error}. Choose a place that can be written.") from error
+
+
+def write_stream(file: IO[bytes] | gzip.GzipFile, pages: Iterable[ExportPage], form: Format, view: ExportView) -> None:
+    if form == "otlp":
+        file.writelines(_otlp_lines(pages))
+    elif form == "csv":
+        file.writelines(_csv_blocks(pages, view))
+    else:
+        from pyarrow.parquet import ParquetWriter
+
+        with ParquetWriter(file, use(Store).export_table(_NO_TRACES, view).schema, compression="zstd") as writer:
+            for _, table in _tables(pages, [view]):
+                writer.write_table(table)
+
+
+def _media_loader() -> MediaLoader:
+    return functools.lru_cache(_CACHED_MEDIA)(use(Store).media)
+
+
+def _tables(pages: Iterable[ExportPage], views: Iterable[ExportView]) -> Iterator[tuple[ExportView, "pa.Table"]]:
+    """Pages hold references to their media, which are put back a few rows at a time."""
+    load = _media_loader()
+    for page in pages:
+        for view in views:
+            for table in restore_table(use(Store).export_table(page, view), load):
+                yield view, table
+
+
+def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
+    """Each line is a request that an OTLP receiver would take."""
+    load = _media_loader()
+    for page in pages:
+        content = use(Store).export_content(page)
+        for spans in _split_by_size(content.spans):
+            yield from _span_lines(spans, load)
+        if content.scores:
+            yield orjson.dumps(encode_scores(content.scores), option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _span_lines(spans: list[Span], load: MediaLoader) -> Iterator[bytes]:
+    """A span with media gets a line of its own, since its size was not known when the batch was cut."""
+    line = orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE).decode()
+    if len(spans) > 1 and REFERENCE.search(line):
+        yield from _span_lines(spans[: len(spans) // 2], load)
+        yield from _span_lines(spans[len(spans) // 2 :], load)
+    else:
+        yield restore_text(line, load).encode()
+
+
+def _csv_blocks(pages: Iterable[ExportPage], view: ExportView) -> Iterator[bytes]:
+    from .tables import plain_rows
+
+    for place, (_, table) in enumerate(_tables(chain([_NO_TRACES], pages), [view])):
+        headers, rows = plain_rows(table)
+        yield to_csv(() if place else headers, rows).encode()
+
+
+def _write_database(path: Path, pages: Iterable[ExportPage]) -> None:
+    from .tables import write_database
+
+    write_database(path, _tables(chain([_NO_TRACES], pages), get_args(ExportView)))
+
+
+def _split_by_size(spans: list[Span]) -> Iterator[list[Span]]:
+    """Batches that a server will take, however long the prompts are."""
+    start = size = 0
+    for index, span in enumerate(spans):
+        length = 300 + sum(len(value) for value in span.attributes.values() if isinstance(value, str))
+        if size and size + length > _MAX_LINE_CHARACTERS:
+            yield spans[start:index]
+            start, size = index, 0
+        size += length
+    yield spans[start:]

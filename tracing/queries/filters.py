@@ -1,0 +1,177 @@
+"""Which stored traces are tasks. Every query that counts, lists or samples tasks takes its condition from here."""
+
+import json
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from ...core.errors import CheckreinError
+from ...core.times import zone_named
+from ..privacy.rules import pseudonym
+from ..storage.columns import score_arrow
+from ..storage.engine import literal
+from ..storage.snapshot import Snapshot
+from ..storage.sums import QUARTER_HOUR_NS
+from .failure_origins import FAILURES
+from .records import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
+
+# Spans compacted in format 1 lack `is_task`, so this is the rule of `settling.makes_a_task` in SQL.
+_MAKES_A_TASK = "((call IS NOT NULL OR kind = 'agent' OR status = 'incomplete') IS TRUE)"
+
+
+def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
+    """Return a condition that holds for the top spans of tasks, among those in `facts` or `sums` since that time."""
+    marked = "coalesce(is_task, true)"
+    unmarked = f"""
+        SELECT trace_id FROM facts
+        WHERE is_top AND is_task IS NULL AND start_ns >= {since_ns or 0:d} AND NOT {_MAKES_A_TASK}
+    """
+    if not snapshot.rows(f"{unmarked} LIMIT 1"):
+        return marked
+    with_steps = f"SELECT trace_id FROM facts WHERE {_MAKES_A_TASK}"
+    return f"({marked} AND trace_id NOT IN (FROM ({unmarked}) ANTI JOIN ({with_steps}) USING (trace_id)))"
+
+
+def task_duration(snapshot: Snapshot) -> str:
+    """Return a task's nanoseconds, for its top span. A step that is dated in the future does not lengthen it."""
+    has_future_step = f"trace_start_ns < {snapshot.present_ns} AND trace_end_ns >= {snapshot.present_ns}"
+    return f"greatest(if({has_future_step}, end_ns, trace_end_ns) - trace_start_ns, 0)"
+
+
+# JOINED: Typed filters as SQL. Users' values only ever travel as parameters.
+
+
+TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
+_COLUMNS = {"trace": "trace_id", "source": "cost_source"}
+KEYS_OF_CALLS = ("model", "provider", "tool", "source")
+_KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
+_SEARCHED = ("input", "output", "content", "events", "status_message")
+
+# Priced spans, without those of a judge or a simulated user within another's task.
+OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
+
+
+@dataclass
+class Conditions:
+    parts: list[str] = field(default_factory=list)
+    parameters: list[Any] = field(default_factory=list)
+
+    def add(self, sql: str, *parameters: Any) -> None:
+        self.parts.append(f"({sql})")
+        self.parameters += parameters
+
+    @property
+    def sql(self) -> str:
+        return " AND ".join(self.parts) or "true"
+
+    def and_also(self, sql: str) -> "Conditions":
+        return Conditions([*self.parts, f"({sql})"], [*self.parameters])
+
+
+def key_sql(key: str, time_zone: str) -> str:
+    """The value of a cost key, as text, for a row of the view `priced`."""
+    if key.startswith(METADATA_KEY_PREFIX):
+        pointer = "/" + key.removeprefix(METADATA_KEY_PREFIX).replace("~", "~0").replace("/", "~1")
+        return f"json_extract_string(metadata, {literal(pointer)})"
+    if key in TIME_KEYS:
+        moment = f"to_timestamp(start_ns // {QUARTER_HOUR_NS} * 900)"
+        return f"strftime(timezone({literal(zone_named(time_zone).key)}, {moment}), '{TIME_KEYS[key]}')"
+    if key not in KEYS:
+        raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
+    return f'"{_COLUMNS.get(key, key)}"'
+
+
+def call_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
+    """Conditions on rows of `priced`, for a cost report."""
+    conditions = _common(snapshot, wanted, "start_ns")
+    if not wanted.all_traces:
+        conditions.add(f"is_top IS NULL OR {is_task(snapshot, wanted.since_ns)}")
+    for key, values in wanted.where.items():
+        conditions.add(*_has_value(key, values, wanted.time_zone))
+    if wanted.status:
+        conditions.add("trace_id IN (SELECT trace_id FROM facts WHERE is_top AND status = ?)", wanted.status)
+    return conditions
+
+
+def top_span_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
+    """Conditions on rows of `facts` that pick the top span of each matching task."""
+    conditions = _common(snapshot, wanted, "trace_start_ns")
+    conditions.add("is_top" if wanted.all_traces else f"is_top AND {is_task(snapshot, wanted.since_ns)}")
+    for key, values in wanted.where.items():
+        sql, *parameters = _has_value(key, values, wanted.time_zone)
+        if key in _KEYS_OF_STEPS:
+            sql = f"trace_id IN (SELECT trace_id FROM {'priced' if key == 'source' else 'facts'} WHERE {sql})"
+        conditions.add(sql, *parameters)
+    if wanted.status:
+        conditions.add("status = ?", wanted.status)
+    return conditions
+
+
+def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
+    if wanted.status and wanted.status not in STATUSES:
+        raise CheckreinError(f"{wanted.status!r} is not a status. The statuses are: {', '.join(STATUSES)}.")
+    conditions = Conditions()
+    if wanted.since_ns is not None:
+        conditions.add(f"{time_column} >= ?", wanted.since_ns)
+    if (until_ns := snapshot.end_of(wanted)) is not None:
+        conditions.add(f"{time_column} < ?", until_ns)
+    if wanted.run is not None:
+        conditions.add("run = ?", wanted.run)
+    if wanted.min_cost_usd is not None:
+        dear = f"SELECT trace_id FROM {OWN_SPANS} GROUP BY trace_id HAVING round(fsum(cost_usd), 12) >= ?"
+        conditions.add(f"trace_id IN ({dear})", wanted.min_cost_usd)
+    if wanted.text:
+        conditions.add(*_has_text(wanted.text))
+    if wanted.failure:
+        conditions.add(f"trace_id IN (SELECT trace_id FROM ({FAILURES}) WHERE failure = ?)", wanted.failure)
+    for bound in wanted.scores:
+        conditions.add(f"trace_id IN (SELECT trace_id FROM ({score_outcomes(snapshot, bound)}) WHERE holds)")
+    return conditions
+
+
+def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
+    """A query for each trace that has the score, or whose conversation has, and whether the latest `holds`."""
+    operator = {symbol: symbol for symbol in ("<", "<=", "=", "!=", ">=", ">")}[bound.operator]
+    latest = latest_scores(snapshot, "(FROM facts WHERE is_top)", bound.name)
+    return f"SELECT trace_id, value {operator} {literal(repr(float(bound.value)))}::DOUBLE AS holds FROM ({latest})"
+
+
+def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str:
+    """A query for each trace's latest `value` of each `name`. A conversation's score goes to its traces in `tops`."""
+    table = f"scores_{uuid.uuid4().hex}"
+    scores = score_arrow(snapshot.scores.rows() if only is None else snapshot.scores.rows("name = ?", only))
+    snapshot.db.register(table, scores.append_column("place", pa.array(range(len(scores)), pa.int64())))
+    return f"""
+        SELECT trace_id, name, arg_max(value, place) AS value FROM (
+            SELECT trace_id, name, value, place FROM {table} WHERE trace_id IS NOT NULL
+            UNION ALL
+            SELECT f.trace_id, s.name, value, place FROM {table} s JOIN {tops} f USING (conversation)
+            WHERE s.trace_id IS NULL
+        ) GROUP BY trace_id, name
+    """
+
+
+def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any, ...]:
+    """A model also matches by the name that was requested, a version by its prompt's name, and a trace by a prefix."""
+    column = key_sql(key, time_zone)
+    if key in ("user", "conversation"):
+        values = [*values, *(pseudonym(value) for value in values if value)]
+    test = {
+        "model": "? IN (model, request_model)",
+        "version": "? IN (version, split_part(version, '@', 1))",
+        "trace": "starts_with(trace_id, lower(?))",
+    }.get(key, f"{column} = ?")
+    tests = [f"{column} IS NULL" if value is None else test for value in values]
+    return " OR ".join(tests) or "false", *(value for value in values if value is not None)
+
+
+def _has_text(text: str) -> tuple[Any, ...]:
+    """Messages are stored as JSON, sometimes twice over, so the text is also sought as JSON would spell it."""
+    spellings = {text, text.lower(), text.capitalize(), text.upper()}
+    for _ in range(2):
+        spellings |= {json.dumps(word, ensure_ascii=only)[1:-1] for word in spellings for only in (True, False)}
+    literals = {"".join(f"\\x{{{ord(letter):x}}}" for letter in spelling) for spelling in spellings}
+    tests = " OR ".join(f"regexp_matches({column}, ?)" for column in _SEARCHED)
+    return f"trace_id IN (SELECT trace_id FROM stored WHERE {tests})", *[f"(?i){'|'.join(literals)}"] * len(_SEARCHED)

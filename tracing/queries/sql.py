@@ -1,0 +1,92 @@
+"""The views `spans`, `traces` and `scores`, and users' own SQL over them."""
+
+import re
+import threading
+
+import duckdb
+import pyarrow as pa
+
+from ...core.errors import CheckreinError
+from ..cost.rates import EXTRAS
+from ..span import STATUS_ERROR
+from ..storage import engine, pricing
+from ..storage.columns import score_arrow
+from ..storage.engine import MAX_SQL_SECONDS
+from ..storage.snapshot import Snapshot
+from .filters import is_task
+
+_LABELS = """agent, version, "user", conversation, env, purpose, run, "case", trial, metadata::JSON AS metadata"""
+_ERROR = f"if(status_code = {STATUS_ERROR}, coalesce(nullif(status_message, ''), error_type, 'error'), NULL) AS error"
+_READING_NODES = {"SELECT", "SET_OPERATION", "RECURSIVE_CTE", "CTE"}
+_RUNNING_TEXT = ("query", "json_execute_serialized_sql")  # functions that run SQL which the parser has not seen
+
+_VIEWS = f"""
+    CREATE TEMP VIEW spans AS
+    SELECT trace_id, span_id, parent_id, name, kind, call, step,
+        make_timestamp(start_ns // 1000) AS start_time, greatest(end_ns - start_ns, 0) / 1e6 AS duration_ms,
+        first_token_ms, {_ERROR}, error_type, provider, model, request_model, tool, tool_call_id,
+        input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, reasoning_tokens,
+        {", ".join(EXTRAS)}, service_tier,
+        coalesce(usage_estimated, false) AS usage_estimated, cost_usd, cost_source, why_inexact AS inexact, {_LABELS},
+        input, output, content::JSON AS content, attributes::JSON AS attributes, events::JSON AS events,
+        links::JSON AS links, resource::JSON AS resource, sender, coalesce(truncated, false) AS truncated,
+        coalesce(input_corrected, false) AS input_corrected, start_ns, end_ns
+    FROM ({pricing.priced("whole", explained=True)});
+
+    CREATE TEMP VIEW traces AS
+    SELECT trace_id, name, make_timestamp(trace_start_ns // 1000) AS start_time,
+        greatest(trace_end_ns - trace_start_ns, 0) / 1e6 AS duration_ms, status, {_ERROR}, {_LABELS},
+        sums.* EXCLUDE (trace_id, purpose), input, output
+    FROM task_tops JOIN (
+        SELECT trace_id, purpose, (sum(count(*)) OVER (PARTITION BY trace_id))::BIGINT AS spans, {pricing.SPEND}
+        FROM priced GROUP BY trace_id, purpose
+    ) sums USING (trace_id, purpose);
+
+    CREATE TEMP VIEW scores AS
+    SELECT trace_id, conversation, name, value, low, high, source, comment, make_timestamp(time_ns // 1000) AS time
+    FROM score_rows;
+"""
+
+
+def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
+    snapshot.db.register("score_rows", score_arrow(snapshot.scores.rows() if with_scores else []))
+    snapshot.db.execute(f"CREATE TEMP VIEW task_tops AS FROM whole WHERE is_top AND {is_task(snapshot)}; {_VIEWS}")
+
+
+def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | None = None) -> pa.Table:
+    """One query that only reads, and reads nothing but the store."""
+    create_views(snapshot, with_scores="scores" in query.lower())
+    segments = (*snapshot.inventory.settled, *snapshot.inventory.raw)
+    engine.confine(snapshot.db, segments)
+    deadline = threading.Timer(MAX_SQL_SECONDS, snapshot.db.interrupt)
+    deadline.start()
+    try:
+        statements = snapshot.db.extract_statements(query)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT] or _writes(snapshot, query):
+            raise CheckreinError("Give one query that only reads, such as SELECT, DESCRIBE or SUMMARIZE.")
+        table = snapshot.db.sql(query).limit(min(first_rows or max_rows + 1, max_rows + 1)).to_arrow_table()
+    except duckdb.IOException:
+        raise
+    except duckdb.InterruptException as error:
+        raise CheckreinError(f"The query was stopped after {MAX_SQL_SECONDS} seconds. Narrow it.") from error
+    except duckdb.PermissionException as error:
+        for segment in segments:  # a confined engine says the same of a file that is gone, and then the reader retries
+            segment.path.stat()
+        raise CheckreinError("A query cannot touch files. It may read the views spans, traces and scores.") from error
+    except duckdb.Error as error:
+        raise CheckreinError(
+            f"{error}\nThe views are spans, traces and scores; DESCRIBE shows their columns."
+        ) from error
+    finally:
+        deadline.cancel()
+    if table.num_rows > max_rows:
+        raise CheckreinError(f"The query gives more than {max_rows:,} rows. Add a LIMIT, or use `checkrein export`.")
+    return table
+
+
+def _writes(snapshot: Snapshot, query: str) -> bool:
+    """A SELECT may hold a COPY or another statement in its WITH clause, and COPY could overwrite a segment."""
+    (parsed,) = snapshot.rows("SELECT json_serialize_sql(?) AS tree", [query])
+    nodes = set(re.findall(r'"type":"(\w+)_NODE"', parsed["tree"]))
+    functions = {name.lower() for name in re.findall(r'"function_name":"(\w+)"', parsed["tree"])}
+    return not nodes or not nodes <= _READING_NODES or not functions.isdisjoint(_RUNNING_TEXT)

@@ -1,0 +1,243 @@
+"""The words that stand for a trace in a list. Other senders' top spans hold none, or a framework's whole state."""
+
+from collections import defaultdict
+
+import orjson
+import pyarrow as pa
+
+from ...core.messages import Message, last_words
+from .. import names
+from ..dialects.content import Content
+from ..outcomes import Outcome
+from ..rows import Row
+from ..span import STATUS_ERROR, Span
+from ..storage.pricing import MAY_COST, SPEND, SUMMED_SPEND
+from ..storage.snapshot import Snapshot
+from .filters import top_span_conditions
+from .records import ConversationPage, ConversationSummary, Filter, TracePage, TraceQuery, TraceSummary
+
+PREVIEW_LENGTH = 300
+_MAX_READ = 200_000  # characters; of a longer value, only the start is shown
+
+
+def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
+    """Each trace's `input`, `output` and `error`. The snapshot must be narrowed to these traces."""
+    foreign = {top["trace_id"] for top in tops if top["sender"] != names.SCOPE}
+    snapshot.db.register("previewed", pa.table({key: [top[key] for top in tops] for key in ("trace_id", "span_id")}))
+    rows = snapshot.rows(f"""
+        SELECT trace_id, input_key, left(input, {_MAX_READ}) AS input, output_key,
+            left(output, {_MAX_READ}) AS output, left(status_message, {PREVIEW_LENGTH}) AS error
+        FROM whole SEMI JOIN previewed USING (trace_id, span_id) WHERE is_top
+    """)
+    found = {row["trace_id"]: row for row in rows}
+    is_silent = any(None in (found[trace_id]["input"], found[trace_id]["output"]) for trace_id in foreign)
+    calls, inner = (_first_and_last_calls(snapshot), _first_agents(snapshot)) if is_silent else ({}, {})
+    for trace_id, own in found.items():
+        for side, role in (("input", "user"), ("output", "assistant")):
+            if trace_id in foreign:
+                source = own if own[side] is not None else calls.get(trace_id, {})
+                fallback = inner.get(trace_id, {}).get(side) if own[side] is None else own[side]
+                own[side] = last_words(_messages(source, side), role) or fallback
+            own[side] = own[side] and own[side][:PREVIEW_LENGTH]
+    return found
+
+
+def _first_and_last_calls(snapshot: Snapshot) -> dict[str, Row]:
+    """What each trace's first model call was told, and what its last one answered."""
+    content = f"if(length(content) <= {_MAX_READ}, content, NULL)"  # messages that are spread over many attributes
+    rows = snapshot.rows(f"""
+        SELECT trace_id,
+            arg_min(input_key, start_ns) AS input_key, arg_min(left(input, {_MAX_READ}), start_ns) AS input,
+            arg_max(output_key, end_ns) AS output_key, arg_max(left(output, {_MAX_READ}), end_ns) AS output,
+            arg_min({content}, start_ns) AS input_content, arg_max({content}, end_ns) AS output_content
+        FROM stored WHERE kind = 'llm' AND (input IS NOT NULL OR output IS NOT NULL OR content IS NOT NULL)
+        GROUP BY trace_id
+    """)
+    return {row["trace_id"]: row for row in rows}
+
+
+def _first_agents(snapshot: Snapshot) -> dict[str, Row]:
+    """The input and the output of each trace's first agent or chain that has one."""
+    rows = snapshot.rows(f"""
+        SELECT trace_id, arg_min(left(input, {PREVIEW_LENGTH}), start_ns) AS input,
+            arg_min(left(output, {PREVIEW_LENGTH}), start_ns) AS output
+        FROM stored WHERE kind IN ('agent', 'chain') GROUP BY trace_id
+    """)
+    return {row["trace_id"]: row for row in rows}
+
+
+def _messages(row: Row, side: str) -> list[Message]:
+    attributes = orjson.loads(row.get(f"{side}_content") or "{}") | {row.get(f"{side}_key") or "": row.get(side)}
+    content = Content(Span("", "", None, "", 0, 0, attributes), is_model=True)
+    return content.input_messages() if side == "input" else content.output_messages()
+
+
+# JOINED: A page of traces. The page is picked first, and only its traces are summed up.
+
+
+MAX_SAMPLE = 100_000
+_ORDERS = {
+    "newest": "-trace_start_ns",
+    "oldest": "trace_start_ns",
+    "slowest": "trace_start_ns - trace_end_ns",
+    "dearest": "-spent",
+}
+_WITH_SPENT = f"""facts LEFT JOIN (
+    SELECT trace_id, purpose, sum(cost_usd) AS spent FROM priced_sums WHERE {MAY_COST} GROUP BY ALL
+) USING (trace_id, purpose)"""
+
+
+def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
+    picked = top_span_conditions(snapshot, query.filter)
+    if query.order == "dearest":
+        snapshot.sum_up()
+    snapshot.db.execute(
+        f"""
+        CREATE TEMP TABLE matching AS
+        SELECT trace_id, trace_start_ns, status = 'failed' AS failed, {_ORDERS[query.order]} AS place
+        FROM {_WITH_SPENT if query.order == "dearest" else "facts"} WHERE {picked.sql}
+        """,
+        picked.parameters,
+    )
+    (counted,) = snapshot.rows("SELECT count(*) AS total, count(*) FILTER (failed) AS failed FROM matching")
+    chosen = snapshot.rows(
+        "SELECT trace_id, trace_start_ns FROM matching ORDER BY place NULLS LAST, trace_id LIMIT ? OFFSET ?",
+        [max(query.limit, 0), max(query.offset, 0)],
+    )
+    if not chosen:
+        return TracePage([], **counted)
+
+    ids = [top["trace_id"] for top in chosen]
+    snapshot.narrow(ids, min(top["trace_start_ns"] for top in chosen))
+    snapshot.sum_up()
+    tops = snapshot.rows("""
+        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
+            status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata
+        FROM facts WHERE is_top AND trace_id IN (FROM page)
+    """)
+    tops.sort(key=lambda top: ids.index(top["trace_id"]))
+    sums = snapshot.rows(f"""
+        SELECT trace_id, purpose, sum(calls) AS spans, {SUMMED_SPEND}
+        FROM priced_sums WHERE trace_id IN (FROM page) GROUP BY trace_id, purpose
+    """)
+    span_counts: dict[str, int] = defaultdict(int)
+    for row in sums:
+        span_counts[row["trace_id"]] += row.pop("spans")
+    spend_of = {(row.pop("trace_id"), row.pop("purpose")): row for row in sums}
+    text_of = previews(snapshot, tops)
+    scores = snapshot.scores.of((top["trace_id"] for top in tops), (top["conversation"] for top in tops))
+    scores_of = defaultdict(list)
+    for score in scores:
+        scores_of[score.trace_id, None if score.trace_id else score.conversation].append(score)
+
+    summaries = []
+    for top in tops:
+        trace_id, text = top["trace_id"], text_of[top["trace_id"]]
+        own = sorted(scores_of[trace_id, None] + scores_of[None, top["conversation"]], key=lambda s: s.time_ns)
+        summaries.append(
+            TraceSummary(
+                **{column: top[column] for column in _COPIED},
+                **spend_of[trace_id, top["purpose"]],
+                traces=1,
+                spans=span_counts[trace_id],
+                duration_ms=max(top["trace_end_ns"] - top["start_ns"], 0) / 1e6,
+                metadata=orjson.loads(top["metadata"] or "{}"),
+                input=text["input"],
+                output=text["output"],
+                error=(text["error"] or top["error_type"] or "error") if top["status_code"] == STATUS_ERROR else None,
+                scores={score.name: score.value for score in own},
+            )
+        )
+    return TracePage(summaries, **counted)
+
+
+def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
+    picked = top_span_conditions(snapshot, wanted).and_also("status IN ('completed', 'failed', 'stopped')")
+    query = f"""
+        SELECT trace_id FROM facts WHERE {picked.sql} AND md5_number_lower(trace_id) / 2 ** 64 < ?
+        ORDER BY md5_number_upper(trace_id) LIMIT {MAX_SAMPLE}
+    """
+    return [row["trace_id"] for row in snapshot.rows(query, [*picked.parameters, share])]
+
+
+_COPIED = (
+    *("trace_id", "name", "start_ns", "status", "agent", "version"),
+    *("user", "conversation", "env", "purpose", "run", "case"),
+)
+
+
+# JOINED: A page of conversations.
+
+
+_CONVERSATION_ORDERS = {
+    "newest": "last_ns DESC",
+    "oldest": "start_ns",
+    "slowest": "duration_ms DESC",
+    "dearest": "cost_usd DESC NULLS LAST",
+}
+
+
+def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:
+    picked = top_span_conditions(snapshot, query.filter).and_also("conversation IS NOT NULL")
+    snapshot.db.execute(
+        f"""
+        CREATE TEMP TABLE turns AS
+        SELECT trace_id, purpose, conversation, "user", agent, status, trace_start_ns, trace_end_ns
+        FROM facts WHERE {picked.sql}
+        """,
+        picked.parameters,
+    )
+    order, page = (
+        f"ORDER BY {_CONVERSATION_ORDERS[query.order]}, conversation",
+        f"LIMIT {max(query.limit, 0):d} OFFSET {max(query.offset, 0):d}",
+    )
+    early, late = ("", page) if query.order == "dearest" else (f"{order} {page}", "")  # price only the page, if we can
+    rows = snapshot.rows(
+        f"""
+        WITH shown AS MATERIALIZED (
+            SELECT conversation, count(*) AS traces, count(*) FILTER (status = 'failed') AS failed_traces,
+                min(trace_start_ns) AS start_ns, max(trace_start_ns) AS last_ns,
+                sum(greatest(trace_end_ns - trace_start_ns, 0)) / 1e6 AS duration_ms,
+                arg_max("user", trace_start_ns) AS "user", arg_max(agent, trace_start_ns) AS agent,
+                arg_max(trace_id, trace_start_ns) AS last_trace_id
+            FROM turns GROUP BY conversation {early}
+        )
+        FROM shown JOIN (
+            SELECT turns.conversation, {SPEND}
+            FROM priced JOIN (FROM turns SEMI JOIN shown USING (conversation)) turns USING (trace_id, purpose)
+            GROUP BY turns.conversation
+        ) USING (conversation)
+        {order} {late}
+        """
+    )
+    (counted,) = snapshot.rows("SELECT count(DISTINCT conversation) AS total FROM turns")
+    return ConversationPage([ConversationSummary(**row) for row in rows], counted["total"])
+
+
+# JOINED: The outcomes of given traces.
+
+
+def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[Outcome]:
+    snapshot.db.register("wanted", pa.table({"trace_id": pa.array(trace_ids, pa.string())}))
+    rows = snapshot.rows("""
+        WITH spans AS MATERIALIZED (
+            SELECT trace_id, parent_id, is_top, kind, status, purpose, conversation, start_ns, end_ns, cost_usd,
+                cost_source, error_type
+            FROM priced WHERE trace_id IN (FROM wanted)
+        )
+        SELECT top.trace_id, top.conversation, top.error_type,
+            if(top.parent_id IS NULL OR top.kind = 'agent', top.status, 'incomplete') AS status,
+            coalesce(sum(greatest(s.end_ns - s.start_ns, 0)) FILTER (s.parent_id IS NULL OR s.is_top), 0) / 1e9
+                AS seconds,
+            round(fsum(s.cost_usd), 12) AS cost_usd, count(*) FILTER (s.cost_source = 'unpriced') AS unpriced_calls,
+            count(*) FILTER (s.cost_source = 'inexact') AS inexact_calls
+        FROM spans top JOIN spans s USING (trace_id, purpose) WHERE top.is_top GROUP BY 1, 2, 3, 4
+    """)
+    scored = defaultdict(list)
+    for place, score in enumerate(snapshot.scores.of(trace_ids, {row["conversation"] for row in rows})):
+        scored[score.trace_id, None if score.trace_id else score.conversation].append((place, score.name, score.value))
+    found = []
+    for row in rows:
+        own = sorted(scored[row["trace_id"], None] + scored[None, row.pop("conversation")])
+        found.append(Outcome(**row, scores={name: value for _, name, value in own}))
+    return found

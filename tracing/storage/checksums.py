@@ -1,0 +1,93 @@
+"""Checking a segment's files against the size and checksum that the catalog holds for them."""
+
+import functools
+import time
+import zlib
+from pathlib import Path
+
+from ...core.errors import UnavailableError
+from .manifest import Checksum, Segment
+
+_BLOCK_BYTES = 1 << 20
+
+
+class DamagedError(UnavailableError):
+    """A stored file is missing, or is not as it was written."""
+
+    def __init__(self, path: Path, fault: str) -> None:
+        super().__init__(f"{path} is damaged: {fault}. `checkrein doctor` says what it held, and what you can do.")
+
+
+def checksum_of(path: Path) -> Checksum:
+    status, crc = path.stat(), 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            crc = zlib.crc32(block, crc)
+    return Checksum(status.st_size, crc, status.st_mtime_ns)
+
+
+def require_intact(segment: Segment, *, thorough: bool = False) -> None:
+    if fault := find_fault(segment, segment.path, thorough=thorough):
+        raise DamagedError(segment.path, fault)
+
+
+def is_usable(segment: Segment, derived: Path) -> bool:
+    """Whether a segment's sums or its index can be trusted. If not, readers use the segment itself."""
+    return derived.name in segment.checksums and not find_fault(segment, derived)
+
+
+def is_untouched(segment: Segment, path: Path) -> bool:
+    """Whether a file has the size and the modification time that it had when it was last checked."""
+    try:
+        status, recorded = path.stat(), segment.checksums[path.name]
+    except (FileNotFoundError, KeyError):
+        return False
+    return (status.st_size, status.st_mtime_ns) == (recorded.bytes, recorded.modified_ns)
+
+
+def find_fault(segment: Segment, path: Path, *, thorough: bool = False) -> str | None:
+    """Say what is wrong with one of a segment's files, if anything is.
+
+    A thorough check reads all of the file. Otherwise a process reads a file once, and again when it changes. It does
+    not read the spans of a large segment that is untouched, since reports need few of their columns.
+    """
+    is_quick = not thorough and path == segment.path and segment.has_sums and not segment.damaged
+    if is_quick and is_untouched(segment, path):
+        return None
+    try:
+        status, recorded = path.stat(), segment.checksums.get(path.name)
+        if recorded and status.st_size != recorded.bytes:
+            return f"it has {status.st_size:,} bytes, and {recorded.bytes:,} were written"
+        check = _fault_in_content.__wrapped__ if thorough else _fault_in_content
+        state = (status.st_ino, status.st_size, status.st_ctime_ns, segment.damaged)
+        return check(path, recorded and recorded.crc32, segment.spans, is_quick, state)
+    except FileNotFoundError:
+        return "it is missing"
+
+
+@functools.lru_cache(maxsize=16_384)
+def _fault_in_content(path: Path, crc32: int | None, spans: int, only_footer: bool, _state: object) -> str | None:
+    """A segment of format 1 has no checksum until upkeep records one, so it is decoded and its rows are counted."""
+    if crc32 is not None:
+        return None if checksum_of(path).crc32 == crc32 else "its checksum is wrong"
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as source:
+        try:
+            file = pq.ParquetFile(source)
+            for group in range(0 if only_footer else file.num_row_groups):
+                file.read_row_group(group, use_threads=False).validate(full=True)
+        except (pa.ArrowException, OSError, ValueError):
+            return "it cannot be read as Parquet"
+    found = file.metadata.num_rows
+    return None if found == spans else f"it has {found:,} spans, and {spans:,} were written"
+
+
+CHECK_PAUSE_SECONDS = 7 * 86_400
+
+
+def check_is_due(segment: Segment) -> bool:
+    """Once a week, and at once when a file has changed or has no checksum. Known damage waits for `doctor`."""
+    is_overdue = time.time_ns() - segment.checked_ns > CHECK_PAUSE_SECONDS * 10**9
+    return is_overdue or not (segment.damaged or all(is_untouched(segment, path) for path in segment.files))

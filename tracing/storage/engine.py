@@ -1,0 +1,123 @@
+"""DuckDB as the engine over segment files."""
+
+import functools
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from .checksums import require_intact
+from .columns import SCHEMA
+from .manifest import Segment
+from .trace_index import may_hold
+
+Connection = duckdb.DuckDBPyConnection
+
+ENGINE_SECONDS = 60  # an engine remembers the footer of each file that it has read, long after the file is gone
+_TYPES = {"string": "VARCHAR", "large_string": "VARCHAR", "int64": "BIGINT", "int32": "INTEGER"}
+
+
+def connect() -> Connection:
+    """A connection with temporary views of its own. This process's connections share one engine, as a start is slow."""
+    return _prepared(_shared_engine(time.monotonic() // ENGINE_SECONDS).cursor())
+
+
+def connect_alone() -> Connection:
+    return _prepared(_new_engine())
+
+
+def release() -> None:
+    """The shared engine ends with its last connection, and the next one starts another."""
+    _shared_engine.cache_clear()
+
+
+def _new_engine() -> Connection:
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(Path(tempfile.gettempdir(), f"checkrein-{uuid.uuid4().hex}")),
+        }
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _shared_engine(_period: float) -> Connection:
+    return _new_engine().execute("SET GLOBAL parquet_metadata_cache = true")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=release)  # a child would inherit it without its threads
+
+
+def _prepared(db: Connection) -> Connection:
+    db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    db.register("no_rows", SCHEMA.empty_table())
+    return db
+
+
+def literal(text: str) -> str:
+    """Text as an SQL literal, for the statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def scan(segments: Sequence[Segment]) -> str:
+    """The rows of some segments, as something to select from. A damaged one is refused."""
+    for segment in segments:
+        require_intact(segment)
+    return scan_files([segment.path for segment in segments], SCHEMA) if segments else "no_rows"
+
+
+def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
+    """A column that a file lacks reads as null."""
+    files = ", ".join(literal(_without_wildcards(path)) for path in paths)
+    types = {field.name: _TYPES.get(str(field.type), field.type) for field in schema}
+    columns = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+    )
+    return f"read_parquet([{files}], hive_partitioning = false, schema = MAP {{{columns}}})"
+
+
+def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> list[Segment]:
+    if not len(trace_ids) or not (segments := may_hold(segments, trace_ids)):
+        return []
+    db.register("wanted", pa.table({"trace_id": trace_ids}))
+    try:
+        found = db.execute(f"SELECT DISTINCT filename FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").fetchall()
+    except duckdb.Error:
+        for segment in segments:
+            require_intact(segment, thorough=True)
+        raise
+    return named(segments, (filename for (filename,) in found))
+
+
+def named(segments: Sequence[Segment], filenames: Iterable[str]) -> list[Segment]:
+    names = {Path(filename).name for filename in filenames}
+    return [segment for segment in segments if segment.path.name in names]
+
+
+def rows_of_traces(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> pa.Table:
+    db.register("wanted", pa.table({"trace_id": trace_ids}))
+    return db.sql(f"FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").to_arrow_table()
+
+
+def confine(db: Connection, segments: Iterable[Segment]) -> None:
+    """From here on, a connection that is alone can touch no file but these, and no setting can be changed."""
+    db.execute(
+        "SET allowed_paths = ?", [[path for s in segments for path in (str(s.path), _without_wildcards(s.path))]]
+    )
+    db.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+def _without_wildcards(path: Path) -> str:
+    return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))
+
+
+MAX_SQL_SECONDS = 600  # on a server, a query goes on when the one who asked has gone

@@ -1,0 +1,226 @@
+"""The catalog's list of what the store holds: staged batches, raw segments and settled segments."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from ...core.workspace import Workspace
+from ..rows import DIALECT_VERSION, Row
+
+_COLUMNS = (
+    "name, settled, spans, bytes, price_keys, first_ns, last_ns, has_sums, checksums, checked_ns, damaged, "
+    "dialect_version"
+)
+
+
+class Checksum(NamedTuple):
+    bytes: int
+    crc32: int
+    modified_ns: int
+
+
+@dataclass(frozen=True)
+class Segment:
+    """An immutable Parquet file. A settled one has no second copies, and every span of its traces up to then."""
+
+    path: Path
+    settled: bool
+    spans: int
+    bytes: int  # in memory
+    price_keys: tuple[str, ...]
+    first_ns: int  # when its first and its last span began
+    last_ns: int
+    has_sums: bool  # and an index of its ids
+    checksums: Mapping[str, Checksum] = field(default_factory=dict, compare=False)  # by file name; none in format 1
+    checked_ns: int = field(default_factory=time.time_ns, compare=False)  # when its files were last read in full
+    damaged: bool = field(default=False, compare=False)  # as that check found
+    dialect_version: int = DIALECT_VERSION  # the oldest among its rows
+
+    @property
+    def sums_path(self) -> Path:
+        return self.path.with_suffix(".sums.parquet")
+
+    @property
+    def ids_path(self) -> Path:
+        return self.path.with_suffix(".ids")
+
+    @property
+    def derived_files(self) -> list[Path]:
+        return [self.sums_path, self.ids_path] if self.has_sums else []
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *self.derived_files]
+
+
+@dataclass(frozen=True)
+class StagedBatch:
+    id: int
+    spans: int
+    json: bytes
+    dialect_version: int
+
+    def rows(self) -> list[Row]:
+        rows: list[Row] = orjson.loads(self.json)
+        return rows
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One consistent view, oldest first."""
+
+    settled: tuple[Segment, ...]
+    raw: tuple[Segment, ...]
+    staged: tuple[StagedBatch, ...]
+
+
+class Backlog(NamedTuple):
+    """What compaction has yet to settle."""
+
+    spans: int
+    bytes: int
+    staged_bytes: int  # every reader loads these whole
+    pieces: int
+
+
+class Outdated(NamedTuple):
+    """What an earlier version of the dialects read, and remapping has yet to read again."""
+
+    spans: int
+    bytes: int
+    fresh_spans: int = 0  # those among them that are in the backlog too
+
+
+def segment_folder(workspace: Workspace) -> Path:
+    return workspace.home / "segments"
+
+
+def read_segments(db: sqlite3.Connection, folder: Path) -> list[Segment]:
+    rows = db.execute(f"SELECT {_COLUMNS} FROM segments ORDER BY id")
+    return [
+        Segment(
+            *(folder / name, bool(settled), spans, size, tuple(orjson.loads(keys)), first, last, bool(has_sums)),
+            checksums={file: Checksum(*values) for file, values in orjson.loads(checksums).items()},
+            checked_ns=checked_ns,
+            damaged=bool(damaged),
+            dialect_version=version,
+        )
+        for name, settled, spans, size, keys, first, last, has_sums, checksums, checked_ns, damaged, version in rows
+    ]
+
+
+def list_segments(workspace: Workspace) -> list[Segment]:
+    with workspace.catalog.read() as db:
+        return read_segments(db, segment_folder(workspace))
+
+
+def read_manifest(workspace: Workspace) -> Manifest:
+    with workspace.catalog.read() as db:
+        segments = read_segments(db, segment_folder(workspace))
+        batches = db.execute("SELECT id, spans, rows, dialect_version FROM staged ORDER BY id")
+        staged = tuple(StagedBatch(*row) for row in batches)
+    return Manifest(tuple(s for s in segments if s.settled), tuple(s for s in segments if not s.settled), staged)
+
+
+def measure_backlog(db: sqlite3.Connection) -> Backlog:
+    sums = db.execute("""
+        SELECT total(spans), total(bytes), total(bytes * staged), count(*) FROM (
+            SELECT spans, bytes, 1 AS staged FROM staged
+            UNION ALL SELECT spans, bytes, 0 FROM segments WHERE settled = 0
+        )
+    """).fetchone()
+    return Backlog(*map(int, sums))
+
+
+def measure_outdated(db: sqlite3.Connection) -> Outdated:
+    sums = db.execute(f"""
+        SELECT total(spans), total(bytes), total(spans * (1 - settled)) FROM (
+            SELECT spans, bytes, 0 AS settled, dialect_version FROM staged
+            UNION ALL SELECT spans, bytes, settled, dialect_version FROM segments WHERE NOT damaged
+        ) WHERE dialect_version < {DIALECT_VERSION}
+    """).fetchone()
+    return Outdated(*map(int, sums))
+
+
+def stage(db: sqlite3.Connection, rows: list[Row]) -> None:
+    text = orjson.dumps(rows)
+    insert = "INSERT INTO staged (spans, bytes, rows, dialect_version) VALUES (?, ?, ?, ?)"
+    db.execute(insert, (len(rows), len(text), text, DIALECT_VERSION))
+
+
+def register_segment(db: sqlite3.Connection, segment: Segment) -> None:
+    """Make a written file live."""
+    size, times = (segment.spans, segment.bytes), (segment.first_ns, segment.last_ns)
+    row = (
+        segment.path.name,
+        segment.settled,
+        *size,
+        orjson.dumps(segment.price_keys).decode(),
+        *times,
+        segment.has_sums,
+        _checksums_json(segment),
+        segment.checked_ns,
+        segment.damaged,
+        segment.dialect_version,
+    )
+    db.execute(f"INSERT INTO segments ({_COLUMNS}) VALUES ({', '.join('?' * len(row))})", row)
+
+
+def record_check(workspace: Workspace, segment: Segment) -> None:
+    """Store what a full check of the segment's files has just found."""
+    row = (_checksums_json(segment), time.time_ns(), segment.damaged, segment.path.name)
+    with workspace.catalog.write() as db:
+        db.execute("UPDATE segments SET checksums = ?, checked_ns = ?, damaged = ? WHERE name = ?", row)
+
+
+def _checksums_json(segment: Segment) -> str:
+    return orjson.dumps(segment.checksums, default=list).decode()
+
+
+def restage(workspace: Workspace, batch: StagedBatch, rows: list[Row]) -> None:
+    """Replace a staged batch's rows. It keeps its place in the order."""
+    text = orjson.dumps(rows)
+    with workspace.catalog.write() as db:
+        if rows:
+            update = "UPDATE staged SET spans = ?, bytes = ?, rows = ? WHERE id = ?"
+            db.execute(update, (len(rows), len(text), text, batch.id))
+        else:
+            db.execute("DELETE FROM staged WHERE id = ?", (batch.id,))
+
+
+def replace_segments(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterable[Segment]) -> None:
+    """Replace `old` with `new` in one step, or not at all if any of `old` is no longer live."""
+    with workspace.catalog.write() as db:
+        for piece in old:
+            if isinstance(piece, StagedBatch):
+                removed = db.execute("DELETE FROM staged WHERE id = ?", (piece.id,))
+            else:
+                removed = db.execute("DELETE FROM segments WHERE name = ?", (piece.path.name,))
+                db.execute("INSERT OR REPLACE INTO retired_segments VALUES (?, ?)", (piece.path.name, time.time_ns()))
+            if removed.rowcount != 1:
+                raise RuntimeError("The store changed under the lock for upkeep; nothing was replaced.")
+        for segment in new:
+            register_segment(db, segment)
+
+
+def sweep_segments(workspace: Workspace, grace_seconds: float) -> None:
+    """Delete the files that were replaced, or left by a killed writer, longer ago than the grace period."""
+    cutoff_ns = time.time_ns() - int(grace_seconds * 1e9)
+    with workspace.catalog.write() as db:
+        db.execute("DELETE FROM retired_segments WHERE retired_ns <= ?", (cutoff_ns,))
+        needed = {name for (name,) in db.execute("SELECT name FROM segments UNION SELECT name FROM retired_segments")}
+        for path in (*segment_folder(workspace).glob("*.parquet"), *segment_folder(workspace).glob("*.ids")):
+            if f"{path.name.partition('.')[0]}.parquet" not in needed and path.stat().st_mtime_ns <= cutoff_ns:
+                path.unlink()
+
+
+COMPACTION_THRESHOLD = Backlog(spans=10_000, bytes=96 << 20, staged_bytes=32 << 20, pieces=500)
+
+
+def compaction_is_due(backlog: Backlog) -> bool:
+    return any(amount >= limit for amount, limit in zip(backlog, COMPACTION_THRESHOLD, strict=True))

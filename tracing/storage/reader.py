@@ -1,0 +1,124 @@
+"""Reading the store. Readers take no lock: one that finds a file gone starts again from a new inventory."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from ...core.errors import CheckreinError, NotFoundError, UnavailableError
+from ...core.workspace import Workspace
+from ..cost.prices import PriceList
+from ..rows import Row, to_span
+from ..span import LOG, Span
+from ..store.maintenance import BackgroundMaintenance
+from . import engine
+from .checksums import DamagedError
+from .columns import to_dicts
+from .manifest import Manifest, read_manifest
+from .score_table import ScoreTable
+from .snapshot import Snapshot, UncompactedSpans
+from .trace_index import may_hold, may_hold_prefix
+
+T = TypeVar("T")
+
+_READ_ERRORS = (duckdb.Error, duckdb.IOException, duckdb.InvalidInputException)  # for a file that is gone or damaged
+
+
+class SpanReader:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._fresh: UncompactedSpans | None = None
+        self._upkeep = BackgroundMaintenance(workspace)
+
+    def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+        """A question that changes the engine's settings needs to be `alone` in it."""
+
+        def on_snapshot(db: engine.Connection, inventory: Manifest) -> T:
+            fresh = self._fresh = (self._fresh or UncompactedSpans.none(inventory)).updated(inventory, db)
+            return question(Snapshot(db, fresh, prices, ScoreTable(self._workspace.catalog)))
+
+        return self._read(on_snapshot, engine.connect_alone if alone else engine.connect)
+
+    def free_memory(self) -> None:
+        """Let go of the engine, and of fresh spans that compaction has settled since the last question."""
+        engine.release()
+        if (fresh := self._fresh) and fresh.inventory.settled != read_manifest(self._workspace).settled:
+            self._fresh = None
+
+    def spans_of(self, prefix: str) -> list[Span]:
+        return [to_span(row) for row in self.rows_of(prefix)]
+
+    def rows_of(self, prefix: str) -> list[Row]:
+        """The rows of the one trace whose id starts so. The first copy of each comes first."""
+        prefix = prefix.strip().lower()
+        if not re.fullmatch("[0-9a-f]{1,32}", prefix):
+            raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")
+        rows = self._rows_by_prefix(prefix)
+        if all(row["kind"] == LOG for row in rows):
+            raise NotFoundError(f"Only log records of the trace {prefix} have arrived, and none of its spans.")
+        return rows
+
+    def whole_id(self, prefix: str) -> str:
+        """A whole id needs no spans: scores may have come without them."""
+        return prefix.lower() if re.fullmatch("[0-9a-fA-F]{32}", prefix) else self.spans_of(prefix)[0].trace_id
+
+    def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
+        """The trace id and span id of every stored span of these traces."""
+
+        def find(db: engine.Connection, inventory: Manifest) -> set[tuple[str, str]]:
+            wanted = pa.array(trace_ids, pa.string())
+            db.register("wanted", pa.table({"trace_id": wanted}))
+            segments = engine.scan(may_hold((*inventory.settled, *inventory.raw), wanted))
+            found = db.sql(f"SELECT trace_id, span_id FROM {segments} WHERE trace_id IN (FROM wanted)").fetchall()
+            staged = (row for batch in inventory.staged for row in batch.rows() if row["trace_id"] in trace_ids)
+            return {*found, *((row["trace_id"], row["span_id"]) for row in staged)}
+
+        return self._read(find)
+
+    def _rows_by_prefix(self, prefix: str) -> list[Row]:
+        return self._read(lambda db, inventory: _rows_in(db, inventory, prefix))
+
+    def _read(
+        self,
+        read: Callable[[engine.Connection, Manifest], T],
+        connect: Callable[[], engine.Connection] = engine.connect,
+    ) -> T:
+        inventory = read_manifest(self._workspace)
+        self._upkeep.start_if_unchecked((*inventory.settled, *inventory.raw))
+        while True:
+            try:
+                with connect() as db:
+                    return read(db, inventory)
+            except (DamagedError, OSError, duckdb.Error, pa.ArrowInvalid) as error:
+                if isinstance(error, duckdb.Error) and type(error) not in _READ_ERRORS:
+                    raise
+                before, inventory = inventory, read_manifest(self._workspace)
+                if {*before.settled, *before.raw} <= {*inventory.settled, *inventory.raw}:
+                    if isinstance(error, DamagedError):
+                        raise
+                    raise UnavailableError(
+                        f"The spans in {self._workspace.home} cannot be read: {error}. Run `checkrein doctor`."
+                    ) from error
+
+
+def _rows_in(db: engine.Connection, inventory: Manifest, prefix: str) -> list[Row]:
+    segments = may_hold_prefix((*inventory.settled, *inventory.raw), prefix)
+    mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
+    staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]
+    matching = f"trace_id BETWEEN '{prefix}' AND '{prefix.ljust(32, 'f')}'"
+    query = f"SELECT trace_id, list(DISTINCT filename) FROM {engine.scan(segments)} WHERE {matching} GROUP BY 1 LIMIT 2"
+    files = dict(db.execute(query).fetchall()) if segments else {}
+    trace_id = only_one(prefix, {*files, *(row["trace_id"] for row in staged)})
+    holding = engine.named(segments, files.get(trace_id, ()))
+    return to_dicts(engine.rows_of_traces(db, holding, pa.array([trace_id]))) + staged
+
+
+def only_one(prefix: str, matching: set[str]) -> str:
+    ids = sorted(matching)
+    if not ids:
+        raise NotFoundError(f"No trace has an id that starts with {prefix}. `checkrein traces` lists them.")
+    if len(ids) > 1:
+        raise CheckreinError(f"Several traces start with {prefix}, such as {ids[0]} and {ids[1]}. Give more digits.")
+    return ids[0]

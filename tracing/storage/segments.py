@@ -1,0 +1,183 @@
+"""Writing and reading segment files."""
+
+import time
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ...core.workspace import Workspace
+from ..cost.savings import decode_saving
+from ..rows import DIALECT_VERSION, FIRST_DIALECT_VERSION
+from .checksums import check_is_due, checksum_of, find_fault, require_intact
+from .columns import FACTS, SCHEMA, filled, to_table, used_columns
+from .disk import fit_reserve, sync_folder, write_file
+from .manifest import Segment, StagedBatch, list_segments, record_check
+from .trace_index import encode_ids
+
+MIN_SUMMED_SPANS = 20_000  # for fewer, further files would save a query no time
+MIN_SUMMED_BYTES = 48 << 20  # long messages fill a segment with fewer spans, and a store then has very many
+ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding two row groups
+_MESSAGES = ("input", "output", "content", "events")  # only these gain from a slower compressor
+_TIMES = ("start_ns", "end_ns")
+_ENCODINGS = {
+    **dict.fromkeys(("input", "content", "events"), "DELTA_BYTE_ARRAY"),  # omits the start shared with the row before
+    **dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT"),
+}
+_UNIQUE = ("span_id", "response_id", "tool_call_id", *_TIMES, "trace_start_ns", "trace_end_ns")
+_REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key", "output_key", "resource", "scope"]
+
+
+def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
+    """Write a segment and force it to disk. It is not live until the catalog names it.
+
+    Settled rows must be in `finalized_order`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    path, times = folder / f"{uuid.uuid4().hex}.parquet", pc.min_max(table["start_ns"]).as_py()
+    spans, size = len(table), table.nbytes
+    has_sums = settled and (spans >= MIN_SUMMED_SPANS or size >= MIN_SUMMED_BYTES)
+    segment = Segment(path, settled, spans, size, price_keys(table), times["min"], times["max"], has_sums)
+    try:
+        checksums = {}
+        for file, content in ({path: _encode(table, settled)} | derived_content(segment, table)).items():
+            checksums[file.name] = write_file(file, content)
+        sync_folder(folder)
+    except OSError:
+        for file in segment.files:
+            file.unlink(missing_ok=True)
+        raise
+    return replace(segment, checksums=checksums, dialect_version=oldest_version(table))
+
+
+def derived_content(segment: Segment, table: pa.Table) -> dict[Path, pa.Buffer | bytes]:
+    """Return the content of each of a segment's derived files, given its rows."""
+    if not segment.has_sums:
+        return {}
+    from .sums import sums_of
+
+    return {
+        segment.sums_path: _encode_sums(sums_of(table.select(FACTS.names))),
+        segment.ids_path: encode_ids(pc.unique(table["trace_id"])),
+    }
+
+
+def finalized_order(table: pa.Table) -> pa.Array:
+    """A trace lies together, but for its top span. Those come first, so that a list of traces reads no other row.
+
+    Within a trace, the model calls follow each other, so that each is stored as what it adds to the last.
+    """
+    return pc.sort_indices(table, [(name, "ascending") for name in ("is_top", "trace_id", "kind")])
+
+
+def read_rows(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
+    """Rows that are read with every column may be written anew, so damage must not pass under a new checksum."""
+    names, tables = schema.names, []
+    for segment in segments:
+        require_intact(segment, thorough=schema is SCHEMA)
+        with pq.ParquetFile(segment.path, pre_buffer=False) as file:
+            tables.append(file.read(names, use_threads=False))
+    return filled(pa.concat_tables(tables, promote_options="default"), schema) if tables else schema.empty_table()
+
+
+def read_staged(batches: Iterable[StagedBatch]) -> pa.Table:
+    return to_table([row for batch in batches for row in batch.rows()])
+
+
+def only_traces(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
+    return _where(table, pc.is_in(table["trace_id"], trace_ids))
+
+
+def without_traces(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
+    return _where(table, pc.invert(pc.is_in(table["trace_id"], trace_ids)))
+
+
+def price_keys(table: pa.Table) -> tuple[str, ...]:
+    """Of its calls, and of those that they stood in for."""
+    keys, marks = (pc.unique(table[name]).drop_null().to_pylist() for name in ("price_key", "saving"))
+    return tuple(dict.fromkeys([*keys, *(mark[1] for mark in map(decode_saving, marks) if mark and mark[1])]))
+
+
+def oldest_version(table: pa.Table) -> int:
+    """Return the oldest version of the dialects that read one of these rows."""
+    return int(pc.min(table["dialect_version"].fill_null(FIRST_DIALECT_VERSION)).as_py() or DIALECT_VERSION)
+
+
+def concatenate(tables: Iterable[pa.Table], schema: pa.Schema = SCHEMA) -> pa.Table:
+    return pa.concat_tables(
+        [table.select(schema.names) for table in tables if table.num_rows] or [schema.empty_table()]
+    )
+
+
+def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
+    """In memory, since each of its hundreds of writes to a Python file would wait for the interpreter's lock."""
+    encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
+    table = table.select(used_columns(table))
+    # A raw segment is soon replaced, and starting zstd would take longer than writing one of its small columns.
+    levels = dict.fromkeys(table.column_names if settled else (), 1) | dict.fromkeys(_MESSAGES, 3 if settled else 1)
+    with pq.ParquetWriter(
+        encoded,
+        table.schema,
+        compression={name: "zstd" if name in levels else "snappy" for name in table.column_names},
+        compression_level=levels,
+        column_encoding=_ENCODINGS if settled else None,
+        use_dictionary=_REPEATING if settled else False,
+        write_statistics=["trace_id", "start_ns", "trace_start_ns", "run", "is_top", "is_task"],
+        store_schema=False,
+    ) as writer:
+        for part in filter(len, (table[:tops], table[tops:])):
+            writer.write_table(part, row_group_size=max(len(part) * ROW_GROUP_BYTES // part.nbytes, 1))
+    return encoded.getvalue()
+
+
+def _encode_sums(sums: pa.Table) -> pa.Buffer:
+    encoded = pa.BufferOutputStream()
+    sums = sums.select(used_columns(sums) or ["trace_id"])  # logs alone have no sums, and a file needs a column
+    pq.write_table(sums, encoded, compression="zstd", write_statistics=["start_ns", "run"], store_schema=False)
+    return encoded.getvalue()
+
+
+def _where(table: pa.Table, wanted: pa.ChunkedArray) -> pa.Table:
+    return table if pc.all(wanted).as_py() else table.filter(wanted)  # a filter copies even what it keeps whole
+
+
+# JOINED: Verifying segments, and rebuilding the files that are derived from them. The caller holds the upkeep lock.
+
+
+_RUN_SECONDS = 10  # after which compaction has its turn
+
+
+def check_due_segments(workspace: Workspace) -> None:
+    deadline = time.monotonic() + _RUN_SECONDS
+    for segment in filter(check_is_due, list_segments(workspace)):
+        check_segment(workspace, segment)
+        if time.monotonic() > deadline:
+            break
+    fit_reserve(workspace, list_segments(workspace))
+
+
+def check_segment(workspace: Workspace, segment: Segment) -> tuple[str | None, list[Path]]:
+    """Read all of a segment's files, and record the result. Return its fault, and the derived files that were rebuilt.
+
+    Derived files of format 1 have no checksum, and so are always rebuilt.
+    """
+    if fault := find_fault(segment, segment.path, thorough=True):
+        record_check(workspace, replace(segment, damaged=True))
+        return fault, []
+    stale = [
+        path
+        for path in segment.derived_files
+        if path.name not in segment.checksums or find_fault(segment, path, thorough=True)
+    ]
+    if stale:
+        content = derived_content(segment, read_rows([segment], FACTS))
+        for path in stale:
+            path.unlink(missing_ok=True)
+            write_file(path, content[path])
+    checksums = {path.name: checksum_of(path) for path in segment.files}
+    record_check(workspace, replace(segment, checksums=checksums, damaged=False))
+    return None, stale

@@ -1,0 +1,169 @@
+"""The traces that have spans which compaction has yet to settle, worked out in memory."""
+
+import functools
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..cost.prices import PriceList
+from ..cost.rates import Rate
+from ..queries.records import Filter
+from ..span import LOG
+from . import engine, pricing, sums
+from .checksums import is_usable
+from .columns import BULK, FACTS, SCHEMA, TRACE_IDS
+from .finalize import finalize_table, remap_table
+from .manifest import Manifest, Segment
+from .score_table import ScoreTable
+from .segments import concatenate, only_traces, price_keys, read_rows, read_staged, without_traces
+from .trace_index import may_hold
+
+
+@dataclass(frozen=True)
+class UncompactedSpans:
+    inventory: Manifest
+    staged: pa.Table  # as they came
+    raw: pa.Table  # the facts of the raw segments, as they came
+    facts: pa.Table  # of both, settled, and of the earlier spans of their traces
+    reopened: pa.Table  # the ids of the traces that a settled segment also holds
+
+    @classmethod
+    def none(cls, inventory: Manifest) -> "UncompactedSpans":
+        facts = FACTS.empty_table()
+        return cls(Manifest(inventory.settled, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
+
+    def updated(self, inventory: Manifest, db: engine.Connection) -> "UncompactedSpans":
+        """After appends, only what they added is read, and only the traces that gained a span are settled again."""
+        known = self.inventory
+        if inventory == known:
+            return replace(self, inventory=inventory)  # whose checksums may be newer
+        staged, raw = len(known.staged), len(known.raw)
+        if Manifest(inventory.settled, inventory.raw[:raw], inventory.staged[:staged]) != known:
+            return UncompactedSpans.none(inventory).updated(inventory, db)
+        new_raw = read_rows(inventory.raw[raw:], FACTS)
+        return self._with(inventory, read_staged(inventory.staged[staged:]), new_raw, db)
+
+    def _with(
+        self, inventory: Manifest, new_staged: pa.Table, new_raw: pa.Table, db: engine.Connection
+    ) -> "UncompactedSpans":
+        grown = pc.unique(concatenate([new_staged, new_raw], TRACE_IDS)["trace_id"])
+        earlier = remap_table(engine.rows_of_traces(db, engine.segments_holding(db, inventory.settled, grown), grown))
+        staged = concatenate([self.staged, new_staged]).combine_chunks()
+        raw = concatenate([self.raw, new_raw], FACTS).combine_chunks()
+        settled = finalize_table(only_traces(concatenate([earlier, staged, raw], FACTS), grown))
+        facts = concatenate([without_traces(self.facts, grown), settled], FACTS).combine_chunks()
+        reopened = pc.unique(concatenate([self.reopened, earlier], TRACE_IDS)["trace_id"])
+        return UncompactedSpans(inventory, staged, raw, facts, pa.table({"trace_id": reopened}))
+
+
+# JOINED: The store at one moment, as DuckDB views. Fresh spans look the same as settled ones.
+# JOINED:
+# JOINED: facts   every span once, settled, with the small columns only
+# JOINED: priced  facts with cost_usd, cost_source and cache_savings_usd
+# JOINED: whole   facts with the bulky columns too
+# JOINED: sums    like facts, but a row stands for `calls` spans of one trace; priced_sums has their cost. See `sum_up
+# JOINED: `
+# JOINED: stored  the rows as they lie in files and staging, second copies and logs included: the quick way to bulky c
+# JOINED: olumns
+
+
+CLOCK_SKEW_NS = 300 * 10**9  # by which a sender's clock may be ahead
+_FEW_SEGMENTS = 8  # quicker to read than to search first
+
+
+class Snapshot:
+    _lazy = "WITH (defer_binding)"  # a question pays only for the views that it reads
+
+    def __init__(self, db: engine.Connection, fresh: UncompactedSpans, prices: PriceList, scores: ScoreTable) -> None:
+        self.db, self.inventory, self.prices, self.scores = db, fresh.inventory, prices, scores
+        settled, raw = self.inventory.settled, self.inventory.raw
+        self._settled: Sequence[Segment] = settled
+        self.price_keys = {*price_keys(fresh.facts), *(key for segment in settled for key in segment.price_keys)}
+        db.register("fresh_rows", fresh.facts)
+        db.register("staged", fresh.staged)
+        db.register("reopened", fresh.reopened)
+        db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
+        facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
+        self._is_reopened = is_reopened = "trace_id IN (FROM reopened)" if fresh.reopened.num_rows else "false"
+        db.execute(f"""
+            CREATE TEMP VIEW settled {self._lazy} AS FROM {engine.scan(settled)};
+            CREATE TEMP VIEW unsettled {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
+            CREATE TEMP VIEW stored {self._lazy} AS FROM settled UNION ALL FROM unsettled;
+            CREATE TEMP VIEW settled_spans {self._lazy} AS FROM settled WHERE kind <> '{LOG}' AND NOT ({is_reopened});
+            CREATE TEMP VIEW fresh_facts {self._lazy} AS FROM fresh_rows WHERE kind <> '{LOG}';
+            CREATE TEMP VIEW facts {self._lazy} AS SELECT {facts} FROM settled_spans UNION ALL FROM fresh_facts;
+            CREATE TEMP VIEW priced {self._lazy} AS {pricing.priced("facts")};
+            CREATE TEMP VIEW whole {self._lazy} AS
+                FROM settled_spans
+                UNION ALL BY NAME
+                FROM fresh_facts JOIN (
+                    SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk}
+                    FROM (FROM unsettled UNION ALL FROM settled WHERE {is_reopened})
+                ) USING (trace_id, span_id);
+        """)
+
+    @functools.cached_property
+    def present_ns(self) -> int:
+        """Where the present ends. A span that is dated later counts in no current period until its time comes."""
+        return time.time_ns() + CLOCK_SKEW_NS
+
+    def end_of(self, wanted: Filter) -> int | None:
+        """Return the end of the filter's period. One that began in the past and names no end ends with the present."""
+        is_current = wanted.until_ns is None and wanted.since_ns is not None and wanted.since_ns < self.present_ns
+        return self.present_ns if is_current else wanted.until_ns
+
+    def rates(self) -> list[Rate]:
+        return [rate for key in self.price_keys for rate in self.prices.rates(key)]
+
+    def sum_up(self, *cuts_ns: int | None, rates: Iterable[Rate] = ()) -> None:
+        """Make the views `sums` and `priced_sums`. They can be cut at these times, and priced at these rates too."""
+        rows = self._sums(cuts_ns) if sums.are_fine_enough([*self.rates(), *rates]) else None
+        self.db.execute(f"""
+            CREATE OR REPLACE TEMP VIEW sums {self._lazy} AS {rows or f"SELECT {sums.AS_SUMS} FROM facts"};
+            CREATE OR REPLACE TEMP VIEW priced_sums {self._lazy} AS {pricing.priced("sums", summed=True)};
+        """)
+
+    def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
+        """Make the views read only these traces, which become the table `page`, at the same cost in any store.
+
+        If none of them began before `since_ns`, no older segment is opened.
+        """
+        db, wanted = self.db, pa.array(trace_ids, pa.string())
+        settled, raw = (self._holding(each, wanted, since_ns) for each in (self.inventory.settled, self.inventory.raw))
+        self._settled = settled
+        db.register("page", pa.table({"trace_id": wanted}))
+        db.execute(f"""
+            CREATE OR REPLACE TEMP VIEW settled {self._lazy} AS
+                FROM {engine.scan(settled)} WHERE trace_id IN (FROM page);
+            CREATE OR REPLACE TEMP VIEW unsettled {self._lazy} AS
+                FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
+        """)
+
+    def rows(self, query: str, parameters: list[Any] | None = None) -> list[dict[str, Any]]:
+        cursor = self.db.execute(query, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def _sums(self, cuts_ns: Iterable[int | None]) -> str | None:
+        """A segment that a cut goes through is read span by span."""
+        settled, cuts = self._settled, [cut for cut in cuts_ns if cut is not None]
+        uncut = (s for s in settled if not any(s.first_ns < cut <= s.last_ns for cut in cuts))
+        whole = [segment for segment in uncut if is_usable(segment, segment.sums_path)]
+        if not whole:
+            return None
+        summed = engine.scan_files([segment.sums_path for segment in whole], sums.SCHEMA)
+        others = engine.scan([segment for segment in settled if segment not in whole])
+        return f"""
+            FROM {summed} WHERE NOT ({self._is_reopened})
+            UNION ALL SELECT {sums.AS_SUMS} FROM {others} WHERE kind <> '{LOG}' AND NOT ({self._is_reopened})
+            UNION ALL SELECT {sums.AS_SUMS} FROM fresh_facts
+        """
+
+    def _holding(self, segments: Iterable[Segment], trace_ids: pa.Array, since_ns: int) -> list[Segment]:
+        near = may_hold((segment for segment in segments if segment.last_ns >= since_ns), trace_ids)
+        unindexed = sum(not segment.has_sums for segment in near)
+        return near if unindexed <= _FEW_SEGMENTS else engine.segments_holding(self.db, near, trace_ids)

@@ -1,0 +1,93 @@
+"""A large segment's spans, summed within each trace. Reports read these, which are several times fewer.
+
+Spans share a row only if they agree in every label, and cost the same for each token at any usual rate.
+"""
+
+import math
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from ..cost.rates import EXTRAS, NO_END, Rate
+from ..counting import COUNT_COLUMNS
+from ..span import LOG, STATUS_ERROR
+from . import engine
+from .columns import FACTS
+from .pricing import HAS_EXTRAS
+
+QUARTER_HOUR_NS = 900 * 10**9
+BAND_TOKENS = 8_000  # list prices change at multiples of this size of input
+
+LABELS = (
+    *("trace_id", "call", "price_key", "provider", "model", "request_model", "tool", "agent", "version", "user"),
+    *("conversation", "env", "purpose", "run", "case", "metadata", "is_top", "usage_estimated", "truncated"),
+    *("saving", "is_task", "inexact"),
+)
+_AMOUNTS = ("billed_usd", "recorded_usd")
+_KEPT = (*LABELS, "start_ns", "status_code", "kind", *COUNT_COLUMNS, *_AMOUNTS)
+SCHEMA = pa.schema([*map(FACTS.field, _KEPT), ("calls", pa.int64()), ("size", pa.int64())])
+AS_SUMS = ", ".join([*(f'"{name}"' for name in _KEPT), "1 AS calls", "coalesce(input_tokens, 0) AS size"])
+
+# Every test that pricing makes on a call. Among calls that agree in these, cost is linear in the tokens.
+_BRANCHES = (
+    "input_tokens IS NULL",
+    "output_tokens IS NULL",
+    "billed_usd IS NULL",
+    "recorded_usd > 0",
+    f"status_code = {STATUS_ERROR}",
+    "coalesce(input_tokens, 0) < coalesce(cache_read_tokens, 0) + coalesce(cache_write_tokens, 0)",
+    "cache_write_1h_tokens > coalesce(cache_write_tokens, 0)",
+    "reasoning_tokens > coalesce(output_tokens, 0)",
+    "cache_write_1h_tokens > 0",
+    "output_audio_tokens IS NULL",
+    "output_image_tokens IS NULL",
+    "kind = 'embedding'",
+)
+_BRANCHES_OF_EXTRAS = (
+    "coalesce(input_audio_tokens, 0) < cache_audio_read_tokens",
+    "cache_audio_read_tokens IS NULL",
+    *(f"{name} > 0" for name in (*EXTRAS, "cache_read_tokens")),
+)
+
+
+def summed(rows: str, keys: Iterable[str], period_ns: int, tier: str) -> str:
+    """A query that sums `rows`, each of which stands for `calls` spans with at most `size` input tokens.
+
+    It keeps `keys` apart, and periods of time, and the values of `tier`, which is an expression in `size`.
+    """
+    tests = [f"if({test}, {1 << bit}, 0)" for bit, test in enumerate(_BRANCHES + _BRANCHES_OF_EXTRAS)]
+    usual, of_extras = " + ".join(tests[: len(_BRANCHES)]), " + ".join(tests[len(_BRANCHES) :])
+    sums = [f"sum({name})::BIGINT AS {name}" for name in ("calls", *COUNT_COLUMNS)]
+    return f"""
+        SELECT {", ".join(keys)}, start_ns // {period_ns} AS period,
+            {usual} + if({HAS_EXTRAS}, {of_extras}, 0) + (({tier})::BIGINT << {len(tests)}) AS branch,
+            min(start_ns) AS start_ns, max(size) AS size, any_value(status_code) AS status_code,
+            any_value(kind) AS kind,
+            {", ".join([*sums, *(f"fsum({name}) AS {name}" for name in _AMOUNTS)])}
+        FROM {rows} GROUP BY ALL
+    """
+
+
+def sums_of(settled: pa.Table) -> pa.Table:
+    spans = f"(SELECT {AS_SUMS} FROM spans WHERE kind <> '{LOG}')"
+    query = summed(
+        spans, (f'"{name}"' for name in LABELS), QUARTER_HOUR_NS, f"(size + {BAND_TOKENS - 1}) // {BAND_TOKENS}"
+    )
+    with engine.connect() as db:
+        db.register("spans", settled)
+        return db.sql(f"FROM ({query}) ORDER BY trace_id").to_arrow_table().select(SCHEMA.names)
+
+
+def grain(rates: Iterable[Rate]) -> tuple[int, set[int]]:
+    """The longest period, up to a quarter of an hour, within which no rate changes, and the sizes at which one does."""
+    period_ns, tiers = QUARTER_HOUR_NS, set()
+    for rate in rates:
+        until_ns = 0 if rate.until_ns == NO_END else rate.until_ns
+        period_ns = math.gcd(period_ns, rate.from_ns, until_ns, rate.from_second * 10**9, rate.until_second * 10**9)
+        tiers |= {rate.above_tokens, rate.up_to_tokens} - {-1, NO_END}
+    return period_ns, tiers
+
+
+def are_fine_enough(rates: Iterable[Rate]) -> bool:
+    period_ns, tiers = grain(rates)
+    return period_ns == QUARTER_HOUR_NS and not any(tokens % BAND_TOKENS for tokens in tiers)

@@ -1,0 +1,128 @@
+"""Copying a workspace's spans and scores into ClickHouse. Only what is missing is sent, so it can be run again."""
+
+import functools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.errors import CheckreinError
+from ...core.workspace import Workspace
+from ..clickhouse.client import in_parts
+from ..clickhouse.round_log import Change
+from ..clickhouse.storage import ClickHouseStorage
+from ..counting import TOKEN_COLUMNS
+from ..scores import Score
+from ..span import LOG
+from ..storage.file_storage import FileStorage
+from ..storage.finalize import remap_table
+from ..storage.manifest import read_manifest, replace_segments, sweep_segments
+from ..storage.media import Media
+from ..storage.segments import only_traces, read_rows, without_traces
+from ..storage.snapshot import Snapshot
+from .backup import Progress
+from .maintenance import maintenance_lock, remap
+from .service import Store
+
+_MEDIA_AT_A_TIME = 50
+_TOTALS = f"""
+    SELECT count(*) AS spans, count(*) FILTER (is_top) AS traces, count(call) AS calls, fsum(cost_usd) AS cost_usd,
+        {", ".join(f"sum({column}) AS {column}" for column in TOKEN_COLUMNS)}
+    FROM priced WHERE trace_id IN (FROM page)
+"""
+
+
+@dataclass(frozen=True)
+class Copied:
+    """`traces`, `spans` and `scores` are the workspace's, all of which were found in ClickHouse."""
+
+    store: str
+    traces: int
+    spans: int
+    scores: int
+    sent_spans: int
+
+
+def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Progress, move: bool) -> Copied:
+    """With `move`, what has been checked then leaves the workspace."""
+    source, prices = FileStorage(workspace), Store(workspace).prices()
+    if not source.exists():
+        raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
+    with maintenance_lock(workspace):
+        target.claim()
+        source.settle()
+        remap(source)
+        remap(target)  # an earlier copy may be there, and the totals must agree
+        segments, sent, spans, traces = read_manifest(workspace).settled, 0, 0, 0
+        moved: set[str] = set()
+        _send_media(source, target)
+        with progress(len(segments)) as advance:
+            for segment in segments:
+                rows = read_rows([segment])
+                moved.update(pc.unique(rows["trace_id"]).to_pylist() if move else ())
+                count, grown = _send_missing(rows, target)
+                wanted = list(set(rows["trace_id"].to_pylist()) - grown)
+                here, there = (s.reader.ask(prices, functools.partial(_totals, wanted)) for s in (source, target))
+                _check(here, there, f"the traces of {segment.path.name}")
+                sent, spans = sent + count, spans + pc.sum(pc.not_equal(rows["kind"], LOG)).as_py()
+                traces += pc.sum(rows["is_top"], min_count=0).as_py()
+                advance()
+        scores = [Score(*row) for row in source.scores.rows()]
+        target.scores.add(_missing(scores, target))
+        _check({"scores": len(scores)}, {"scores": len(scores) - len(_missing(scores, target))}, "the workspace")
+        if move:
+            source.scores.forget([score.id for score in scores], only_comments=False)
+            replace_segments(workspace, segments, [])
+            sweep_segments(workspace, grace_seconds=0)
+            source.media.forget(moved)
+            source.media.sweep()
+            workspace.catalog.erase_deleted()
+    return Copied(target.name, traces, spans, len(scores), sent)
+
+
+def _send_media(source: FileStorage, target: ClickHouseStorage) -> None:
+    uses = defaultdict(set)
+    for trace_id, digest in source.media.uses():
+        uses[digest].add((trace_id, digest))
+    for digests in in_parts(list(uses), _MEDIA_AT_A_TIME):
+        texts = {digest: text for digest in digests if (text := source.media.load(digest))}
+        target.media.add(Media(texts, {use for digest in digests for use in uses[digest]}))
+
+
+def _send_missing(rows: pa.Table, target: ClickHouseStorage) -> tuple[int, set[str]]:
+    """A trace that is new there goes settled, as it is. Spans of one that is known must be settled with the others.
+
+    Gives how many rows were sent, and the traces that have further spans there, whose totals are rightly others.
+    """
+    pairs = list(zip(rows["trace_id"].to_pylist(), rows["span_id"].to_pylist(), strict=True))
+    trace_ids = {trace_id for trace_id, _ in pairs}
+    known = target.reader.stored_ids(trace_ids)
+    begun = pa.array({trace_id for trace_id, _ in known}, pa.string())
+    missing = rows.filter(pa.array([pair not in known for pair in pairs]))
+    if (new := without_traces(missing, begun)).num_rows:
+        target.ledger.commit(target.ledger.now(), Change(new))
+    if (late := only_traces(missing, begun)).num_rows:
+        target.ledger.append(remap_table(late))
+    found = target.reader.stored_ids(trace_ids)
+    _check({"spans": len(pairs)}, {"spans": len(found.intersection(pairs))}, "a segment")
+    return missing.num_rows, {trace_id for trace_id, _ in found.difference(pairs)}
+
+
+def _missing(scores: list[Score], target: ClickHouseStorage) -> list[Score]:
+    known = {Score(*row).id for row in target.scores.rows()}
+    return [score for score in scores if score.id not in known]
+
+
+def _totals(trace_ids: list[str], snapshot: Snapshot) -> dict[str, float]:
+    snapshot.narrow(trace_ids)
+    return {name: value or 0 for name, value in snapshot.rows(_TOTALS)[0].items()}
+
+
+def _check(here: dict[str, float], there: dict[str, float], subject: str) -> None:
+    if differing := [name for name in here if not math.isclose(here[name], there[name], rel_tol=1e-12, abs_tol=1e-9)]:
+        figures = "; ".join(f"{name} {here[name]:,} here and {there[name]:,} there" for name in differing)
+        raise CheckreinError(
+            f"The copy of {subject} differs: {figures}. Keep the workspace, and copy into a new database."
+        )

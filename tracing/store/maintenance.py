@@ -1,0 +1,122 @@
+"""Starting compaction, retention and file checks when due, in a process of their own, so that no agent pays for it."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from ...core.errors import UnavailableError
+from ...core.warning import warn_once
+from ...core.workspace import Workspace
+from ..storage.checksums import check_is_due
+from ..storage.disk import explaining_os_errors
+from ..storage.manifest import Backlog, Outdated, Segment, compaction_is_due
+from .storages import Storage
+
+RETENTION_PAUSE_SECONDS = 3600
+_PAUSE_SECONDS = 2
+
+logger = logging.getLogger("checkrein")
+
+
+def retention_is_due(workspace: Workspace) -> bool:
+    """Once an hour, and at once when its settings change."""
+    retention, stamp = workspace.settings.retention, workspace.home / "retention.stamp"
+    if not (retention.traces_days or retention.content_days) or not workspace.catalog.path.exists():
+        return False
+    try:
+        is_recent = time.time() - stamp.stat().st_mtime < RETENTION_PAUSE_SECONDS
+        return not is_recent or stamp.read_text(encoding="utf-8") != retention.model_dump_json()
+    except FileNotFoundError:
+        return True
+
+
+def note_retention(workspace: Workspace) -> None:
+    (workspace.home / "retention.stamp").write_text(workspace.settings.retention.model_dump_json(), encoding="utf-8")
+
+
+def maintenance_lock(workspace: Workspace, wait: bool = True) -> BaseFileLock:
+    """Whoever replaces segments holds this. The system frees it when its holder dies."""
+    workspace.catalog.create()
+    return FileLock(workspace.home / "upkeep.lock", timeout=-1 if wait else 0)
+
+
+class BackgroundMaintenance:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._running = threading.Lock()
+
+    def start_if_due(self, backlog: Backlog) -> None:
+        if compaction_is_due(backlog) or retention_is_due(self._workspace):
+            self.start_if_idle()
+
+    def start_if_unchecked(self, segments: Iterable[Segment]) -> None:
+        if any(map(check_is_due, segments)):
+            self.start_if_idle()
+
+    def start_if_idle(self) -> None:
+        if self._running.acquire(blocking=False):
+            try:
+                with maintenance_lock(self._workspace, wait=False):
+                    pass
+                threading.Thread(target=self._watch, args=(self._start(),), daemon=True).start()
+            except (Timeout, OSError, RuntimeError):  # another is at it, or none can start now: a later append retries
+                self._running.release()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        folders = str(self._workspace.start), str(self._workspace.home)
+        command = [sys.executable, "-P", "-m", f"{__package__}.background", *folders]
+        env = {name: value for name, value in os.environ.items() if name != "ARROW_DEFAULT_MEMORY_POOL"}  # a server's
+        env["OPENBLAS_NUM_THREADS"] = "1"  # numpy's other threads would only spin
+        null, pipe = subprocess.DEVNULL, subprocess.PIPE
+        return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env, start_new_session=True)
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        _, errors = process.communicate()
+        if process.returncode:
+            logger.warning("Upkeep failed, and will be tried again: %s", errors.decode(errors="replace")[-500:])
+            time.sleep(_PAUSE_SECONDS)
+        self._running.release()
+
+
+# JOINED: Deciding when spans that an earlier version read are read again: before a report if they are few, or else la
+# JOINED: ter.
+# JOINED:
+# JOINED: Each step replaces whole traces at once, as compaction does. A kill loses only that step's work.
+
+
+SMALL = Outdated(spans=25_000, bytes=128 << 20)  # a few seconds of work
+LOCK_WAIT_SECONDS = 30
+
+
+def remap_or_schedule(workspace: Workspace, storage: Storage, background: BackgroundMaintenance) -> int:
+    """Remap a small store now, or start on a large one. Return how many spans are still outdated."""
+    outdated = storage.outdated()
+    if not outdated.spans or not storage.can_remap():
+        return outdated.spans
+    if outdated.spans > SMALL.spans or outdated.bytes > SMALL.bytes:
+        background.start_if_idle()
+        return outdated.spans
+    try:
+        lock = maintenance_lock(workspace)
+        with explaining_os_errors(workspace), suppress(Timeout), lock.acquire(LOCK_WAIT_SECONDS):
+            remap(storage)
+    except UnavailableError as error:  # a report on a full disk still works
+        warn_once(f"Spans from an earlier version could not be read again. {error}")
+    return storage.outdated().spans
+
+
+def remap(storage: Storage, seconds: float = float("inf")) -> int:
+    """Take steps until none is left or the time is up, and return their spans. The caller holds the upkeep lock."""
+    deadline, done = time.monotonic() + seconds, 0
+    while spans := storage.remap_step():
+        done += spans
+        if time.monotonic() >= deadline:
+            break
+    return done
