@@ -89,7 +89,7 @@ def trace(
     """Show one trace as a tree, with each step's time, tokens and cost."""
     from ..core.times import zone_named
     from ..tracing.store import load_trace
-    from ..tracing.trace_report import draw, to_document
+    from ..tracing.trace_report import render_trace, to_document
 
     zone, found = zone_named(tz), load_trace(trace_id)
     if save:
@@ -100,7 +100,7 @@ def trace(
     if as_json:
         print_json(to_document(found))
     elif not save:
-        show(draw(found, zone, full))
+        show(render_trace(found, zone, full))
 
 
 def sql(

@@ -11,7 +11,7 @@ from ..core.errors import CheckreinError, describe
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, Message, assistant_message, message_text
 from ..tracing import genai, names
-from ..tracing.recording import current_recording
+from ..tracing.recording import active_task
 from ..tracing.tasks import Task, mark_failed
 from ..versions import get_prompt
 from ..versions.lookup import pinned, registered_versions
@@ -117,7 +117,7 @@ async def _work(scope: Scope, task: Task) -> Result:
 
 
 def _may_keep_a_journal() -> bool:
-    recording = current_recording()
+    recording = active_task()
     return bool(recording and recording.span.is_recording() and recording.purpose == names.PRODUCTION)
 
 
@@ -148,7 +148,7 @@ def open_scope(agent: Agent, call: TaskCall, task: Task, path: StepPath) -> Scop
         names.STEP: path_text(path) or None,
         names.TOOL_CALL_ID: request.call.id if isinstance(request, ToolRequest) else None,
     }
-    task.span.set_attributes(genai.known(attributes))
+    task.span.set_attributes(genai.without_none(attributes))
     own_deadline = None if agent.max_seconds is None else time.monotonic() + agent.max_seconds
     return Scope(
         agent=agent,

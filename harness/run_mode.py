@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from ..core.errors import CheckreinError
 from ..tracing import names
 from ..tracing.observing import LOADING
-from ..tracing.recording import current_recording
+from ..tracing.recording import active_task
 from .budget import Budget
 from .requests import Answer, Halt, StepPath
 from .step import Middleware, Proceed, Step
@@ -60,7 +60,7 @@ def current_replay() -> Replayed | None:
 
 def is_production() -> bool:
     """An evaluation, a shadow and a fork measure the real thing, and leave nothing behind for production."""
-    task = current_recording()
+    task = active_task()
     return task is not None and task.purpose == names.PRODUCTION and current_interception() is None
 
 
@@ -102,7 +102,7 @@ async def block_writes(step: Step, proceed: Proceed) -> Answer:
 
 def refuse_write(tool: Tool) -> None:
     """An evaluation may repeat an idempotent call. A fork or a shadow may only read."""
-    interception, task = current_interception(), current_recording()
+    interception, task = current_interception(), active_task()
     if task and task.purpose == LOADING and tool.options.effect == "write":
         raise CheckreinError(
             f"A task that runs on import called the tool {tool.name}, which writes, and did not run. "

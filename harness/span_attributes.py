@@ -62,8 +62,8 @@ def request_attributes(step: Step) -> Attributes:
     request = step.request
     if step.is_internal:
         call = cast(ToolRequest, request).call
-        return {names.CHORE: call.name, names.STEP: path_text(step.path), names.INPUT: call.arguments}
-    attributes = _identity(request) | {names.STEP: path_text(step.path) or None, names.ASIDE: step.aside or None}
+        return {names.INTERNAL_STEP: call.name, names.STEP: path_text(step.path), names.INPUT: call.arguments}
+    attributes = _identity(request) | {names.STEP: path_text(step.path) or None, names.SIDE_CALL: step.aside or None}
     if isinstance(request, ToolRequest):
         attributes |= {
             names.TOOL_CALL_ID: request.call.id,
@@ -71,7 +71,7 @@ def request_attributes(step: Step) -> Attributes:
             "gen_ai.tool.type": "function",
             names.TOOL_EFFECT: request.tool and request.tool.options.effect,
         }
-        return genai.known(attributes)
+        return genai.without_none(attributes)
     transcript = step.owner.state(Transcript) if step.owner else Transcript()
     attributes[names.INPUT_MESSAGES] = transcript.json(request.messages)
     attributes[names.INSERTED] = [n for n, each in enumerate(request.messages) if isinstance(each, Inserted)] or None
@@ -88,7 +88,7 @@ def request_attributes(step: Step) -> Attributes:
             for key, name in _CONVENTIONAL_PARAMS.items()
             if key in request.params
         }
-    return genai.known(attributes)
+    return genai.without_none(attributes)
 
 
 def answer_attributes(step: Step, answer: Answer) -> Attributes:
@@ -98,8 +98,8 @@ def answer_attributes(step: Step, answer: Answer) -> Attributes:
             names.OUTPUT_TYPE: names.JSON_TYPE if answer.is_json else None,
             names.ERROR_TYPE: answer.error_type,
         }
-        return genai.known(attributes)
-    return genai.known(
+        return genai.without_none(attributes)
+    return genai.without_none(
         {
             names.OUTPUT_MESSAGES: genai.encode_output(answer.message, answer.finish_reason),
             names.RESPONSE_ID: answer.id,
@@ -121,7 +121,7 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
     else:
         tool = request.tool if isinstance(request, ToolRequest) else None
         charge = {names.RECORDED_USD: tool and tool.options.cost} if answer.ran else {names.BILLED_USD: 0.0}
-    return genai.known(_identity(request) | charge | request.marks)
+    return genai.without_none(_identity(request) | charge | request.marks)
 
 
 def replayed_attributes(step: Step) -> Attributes:

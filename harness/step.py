@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..tracing.recording import current_recording
+from ..tracing.recording import active_task
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
 from .requests import Answer, Ask, Request, StepPath, ToolRequest
@@ -89,7 +89,7 @@ running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
 
 def next_agent_path() -> StepPath:
     """Empty for a task of its own. A sub-agent takes its step's path, and any other inner agent the next free one."""
-    outer, recording = running_step.get(), current_recording()
+    outer, recording = running_step.get(), active_task()
     if recording is None:
         return ()
     if outer and isinstance(outer.tool, SubAgent):

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, overload
 from ..core.jsontext import parse_or_keep, to_json
 from ..core.messages import ToolCall
 from ..core.threads import run_sync
-from ..tracing.recording import current_recording
+from ..tracing.recording import active_task
 from .execute import tool_result
 from .pipeline import EXTERNAL_TOOL_MIDDLEWARE, compose
 from .requests import Answer, ToolRequest, ToolResult
@@ -87,7 +87,7 @@ def _guard_within_a_read(made: Tool) -> None:
 
 def _is_guest() -> bool:
     """Not so for a plain call outside any task, nor for one that is part of a running tool."""
-    return running_step.get() is None and (current_recording() is not None or current_interception() is not None)
+    return running_step.get() is None and (active_task() is not None or current_interception() is not None)
 
 
 async def _perform(made: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> Any:

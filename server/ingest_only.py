@@ -11,8 +11,8 @@ from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.keys import Key, Keys, digest
 from ..core.workspace import current_workspace
 from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
-from ..tracing.privacy.guard import guard_for, guard_of
-from ..tracing.privacy.rules import Rules
+from ..tracing.privacy.guard import filter_for_rules, workspace_filter
+from ..tracing.privacy.rules import PrivacyRules
 from ..tracing.rows import Row
 from ..tracing.scores import Score
 from ..tracing.span import Span
@@ -26,7 +26,7 @@ TRUSTED_SECONDS = 600  # for which spans are still taken while the main server i
 @dataclass(frozen=True)
 class Terms:
     keys: dict[str, Key]  # those in use, by the hashes of their secrets
-    rules: Rules
+    rules: PrivacyRules
     has_function: bool
     database: str | None
 
@@ -35,7 +35,7 @@ class Receivers(Service):
     @operation()
     def terms(self) -> Terms:
         url, workspace = store_url(), self.workspace
-        rules, has_function = guard_of(workspace).rules, bool(workspace.settings.privacy.function)
+        rules, has_function = workspace_filter(workspace).rules, bool(workspace.settings.privacy.function)
         database = open_clickhouse(workspace, url).ledger.server.database if url else None
         return Terms(Keys(workspace).by_digest(), rules, has_function, database)
 
@@ -68,7 +68,7 @@ class IngestOnly:
             )
         self._keys, self._guard = (
             terms.keys,
-            guard_for(terms.rules, function, workspace.project if function else Path()),
+            filter_for_rules(terms.rules, function, workspace.project if function else Path()),
         )
         self._trusted_until = time.monotonic() + TRUSTED_SECONDS
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..core.jsontext import readable
-from ..tracing.files.langfuse import to_score
+from ..tracing.files.langfuse import langfuse_score
 from ..tracing.otlp.decoded import MAX_RECORDS, BadRecordError
 from ..tracing.otlp.from_json import Document, typed
 from ..tracing.store import Store
@@ -73,7 +73,9 @@ def _keep(events: list[Document]) -> list[tuple[str | None, str | None]]:
                 raise BadRecordError(
                     "only scores are read here. Langfuse's Python SDK 3 and JS SDK 4 send spans as OTLP"
                 )
-            scores.append(to_score({"timestamp": event.get("timestamp")} | typed(event.get("body"), dict, "a score")))
+            scores.append(
+                langfuse_score({"timestamp": event.get("timestamp")} | typed(event.get("body"), dict, "a score"))
+            )
             results.append((scores[-1].id, None))
         except BadRecordError as error:
             results.append((None, f"A {str(event.get('type'))[:40]!r} event was not kept: {error}."))

@@ -14,14 +14,14 @@ from .trace import Trace, TraceSpan
 
 
 @dataclass(frozen=True)
-class Turn:
+class ConversationTurn:
     message: Message
     span: TraceSpan | None = None  # the call that made it; None for what came from outside, such as a user's words
     inserted: bool = False  # the harness wrote it, whatever its role
     branch: str | None = None  # of a call on a branch, whose work may have been dropped
 
 
-def turns(trace: Trace) -> Iterator[Turn]:
+def turns(trace: Trace) -> Iterator[ConversationTurn]:
     """Each message once, in order, though every model call repeats those before it. A failed call is a turn too.
 
     A call aside from the conversation, such as for a summary or an embedding, is none.
@@ -30,18 +30,18 @@ def turns(trace: Trace) -> Iterator[Turn]:
     told: Counter[Hashable] = Counter()
     last_answer = None
 
-    def tell(turn: Turn) -> Turn:
+    def tell(turn: ConversationTurn) -> ConversationTurn:
         told[_identity(turn.message)] += 1
         return turn
 
-    first = next((span for span in calls if span.call == "model" and not on_the_side(span, trace)), None)
-    opening = sent_to(first) if first else []
+    first = next((span for span in calls if span.call == "model" and not has_side_purpose(span, trace)), None)
+    opening = input_turns(first) if first else []
     if trace.input is not None and all(turn.inserted or turn.message["role"] == "system" for turn in opening):
-        yield tell(Turn({"role": "user", "content": to_text(trace.input)}))
+        yield tell(ConversationTurn({"role": "user", "content": to_text(trace.input)}))
     for span in calls:
-        aside, branch = on_the_side(span, trace), branch_of(span, trace)
+        aside, branch = has_side_purpose(span, trace), branch_of(span, trace)
         if span.call == "tool":
-            yield tell(Turn(tool_message(span.tool_call_id or "", _text(span.result)), span, branch=branch))
+            yield tell(ConversationTurn(tool_message(span.tool_call_id or "", _text(span.result)), span, branch=branch))
             continue
         sent: Counter[Hashable] = Counter()
         inserted = _inserted(span)
@@ -49,37 +49,39 @@ def turns(trace: Trace) -> Iterator[Turn]:
             identity = _identity(message)
             sent[identity] += 1
             if sent[identity] > told[identity]:
-                yield tell(Turn(message, inserted=place in inserted))
+                yield tell(ConversationTurn(message, inserted=place in inserted))
         for answer in span.output_messages or [assistant_message(_text(span.output))]:
             if not aside and not branch:
                 last_answer = message_text(answer) or last_answer
             as_user = aside and span.facts["purpose"] == "simulated_user"
-            yield tell(Turn(answer | {"role": "user"} if as_user else answer, span, branch=branch))
+            yield tell(ConversationTurn(answer | {"role": "user"} if as_user else answer, span, branch=branch))
     repeats_state = last_answer and trace.top.facts["sender"] != names.SCOPE  # a framework's output is its whole state
     if trace.output is not None and not trace.top.call and not repeats_state and to_text(trace.output) != last_answer:
-        yield Turn(assistant_message(to_text(trace.output)))
+        yield ConversationTurn(assistant_message(to_text(trace.output)))
 
 
-def sent_to(span: TraceSpan) -> list[Turn]:
+def input_turns(span: TraceSpan) -> list[ConversationTurn]:
     """Exactly what one model call was given."""
     inserted = _inserted(span)
     return [
-        Turn(message, inserted=place in inserted or (is_aside(span) and message["role"] == "user"))
+        ConversationTurn(message, inserted=place in inserted or (is_side_call(span) and message["role"] == "user"))
         for place, message in enumerate(span.input_messages)
     ]
 
 
-def first_difference(old: list[Turn], new: list[Turn]) -> tuple[str, tuple[Turn | None, Turn | None]]:
+def first_difference(
+    old: list[ConversationTurn], new: list[ConversationTurn]
+) -> tuple[str, tuple[ConversationTurn | None, ConversationTurn | None]]:
     """Where two conversations part: at a "tool call" or, if those agree, at a "message". None is an earlier end.
 
     Wording differs between most tries, so what was done comes first. System prompts, the harness's own messages and
     drafts on a branch are expected to differ.
     """
 
-    def done(turn: Turn) -> Any:
+    def done(turn: ConversationTurn) -> Any:
         return [(call.name, parse_or_keep(call.arguments)) for call in tool_calls(turn.message)]
 
-    def said(turn: Turn) -> Any:
+    def said(turn: ConversationTurn) -> Any:
         return not (turn.message["role"] == "system" or turn.inserted or turn.branch) and message_text(turn.message)
 
     for what, gist in (("tool call", done), ("message", said)):
@@ -90,17 +92,17 @@ def first_difference(old: list[Turn], new: list[Turn]) -> tuple[str, tuple[Turn 
 
 
 def has_turn(span: TraceSpan, trace: Trace) -> bool:
-    return bool(span.call) and span.kind != "embedding" and (not is_aside(span) or on_the_side(span, trace))
+    return bool(span.call) and span.kind != "embedding" and (not is_side_call(span) or has_side_purpose(span, trace))
 
 
-def on_the_side(span: TraceSpan, trace: Trace) -> bool:
+def has_side_purpose(span: TraceSpan, trace: Trace) -> bool:
     """Whether a span is the work of a simulated user or a judge within the task."""
     return bool(span.facts["purpose"] != trace.top.facts["purpose"])
 
 
-def is_aside(span: TraceSpan) -> bool:
+def is_side_call(span: TraceSpan) -> bool:
     """Whether the harness asked this of a model for its own ends: a summary, memories, a guard's verdict."""
-    return names.ASIDE in span.span.attributes
+    return names.SIDE_CALL in span.span.attributes
 
 
 def branch_of(span: TraceSpan, trace: Trace) -> str | None:

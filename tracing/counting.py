@@ -11,7 +11,7 @@ from .dialects.usage_tables import FAST, SENDER_GAPS
 from .names import SCOPE
 from .rows import Row
 from .span import STATUS_ERROR
-from .tree import Node
+from .tree import SpanNode
 
 MODEL_KINDS = ("llm", "embedding")
 TOKEN_COLUMNS = (
@@ -37,7 +37,7 @@ _LITELLM = "litellm"
 _OPENLLMETRY_ANTHROPIC = "opentelemetry.instrumentation.anthropic"
 
 
-def mark_calls(nodes: list[Node]) -> None:
+def mark_calls(nodes: list[SpanNode]) -> None:
     """Set `call` to "model" or "tool" on the rows that count, and clear the usage of all others.
 
     A model call's `twins` are the ids of the other spans that report it, which may hold messages that it lacks.
@@ -67,7 +67,7 @@ def _has_usage(row: Row) -> bool:
     return row.get("input_tokens") is not None or row.get("output_tokens") is not None
 
 
-def _above(nodes: list[Node], starts: set[int]) -> tuple[set[int], set[int]]:
+def _above(nodes: list[SpanNode], starts: set[int]) -> tuple[set[int], set[int]]:
     """The ancestors of `starts`: all of them, and those reached without passing through a tool."""
     every: set[int] = set()
     direct: set[int] = set()
@@ -80,13 +80,13 @@ def _above(nodes: list[Node], starts: set[int]) -> tuple[set[int], set[int]]:
     return every, direct
 
 
-def _innermost(nodes: list[Node], candidates: set[int]) -> set[int]:
+def _innermost(nodes: list[SpanNode], candidates: set[int]) -> set[int]:
     """The candidates with none below them. One below a tool never cancels a model call above that tool."""
     every, direct = _above(nodes, candidates)
     return {i for i in candidates if i not in (direct if nodes[i].row["kind"] in MODEL_KINDS else every)}
 
 
-def _totals_of_detached_calls(nodes: list[Node], counted: set[int]) -> set[int]:
+def _totals_of_detached_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
     """Parents that repeat the total of calls whose link to them, a span in between, never arrived."""
     totals = [i for i in counted if nodes[i].row["kind"] not in MODEL_KINDS]
     if not totals:
@@ -98,7 +98,7 @@ def _totals_of_detached_calls(nodes: list[Node], counted: set[int]) -> set[int]:
     return {i for i in totals if any(_contains(nodes[i].row, call) for call in calls)}
 
 
-def _calls_without_usage(nodes: list[Node], counted: set[int]) -> set[int]:
+def _calls_without_usage(nodes: list[SpanNode], counted: set[int]) -> set[int]:
     """Model spans that report no usage, and are neither around nor inside a call that does."""
     silent = {i for i, node in enumerate(nodes) if node.row["kind"] in MODEL_KINDS and not _has_usage(node.row)}
     if not silent:
@@ -110,7 +110,7 @@ def _calls_without_usage(nodes: list[Node], counted: set[int]) -> set[int]:
     return {i for i in _innermost(nodes, silent | counted) if i in silent and not inside[i]}
 
 
-def _overwritten_calls(nodes: list[Node], counted: set[int]) -> set[int]:
+def _overwritten_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
     """LiteLLM writes a call's usage on the application's current span, over that of the call before.
 
     What is left of each call is a span of its raw request. All but the last are calls without usage.
@@ -123,7 +123,7 @@ def _overwritten_calls(nodes: list[Node], counted: set[int]) -> set[int]:
     return {i for group in requests.values() for i in sorted(group, key=lambda i: nodes[i].row["end_ns"])[:-1]}
 
 
-def _borrow_from_wrappers(nodes: list[Node], index: int) -> None:
+def _borrow_from_wrappers(nodes: list[SpanNode], index: int) -> None:
     """Model spans around a call may know what it does not: the model, the cache counts, the bill."""
     row, parent, _ = nodes[index]
     while parent is not None and nodes[parent].row["kind"] in MODEL_KINDS:
@@ -143,7 +143,7 @@ def _totals_agree(one: Row, other: Row) -> bool:
     return bool(is_unsure and one.get("output_tokens") and one["output_tokens"] == other.get("output_tokens"))
 
 
-def _second_reports(nodes: list[Node], counted: set[int]) -> set[int]:
+def _second_reports(nodes: list[SpanNode], counted: set[int]) -> set[int]:
     """Calls that another instrumentation reported beside them. The surest matches are made first.
 
     Some leave out a count of 0, which is what a replayed answer has. So no usage is also a second report of that.
@@ -253,7 +253,7 @@ def _contains(outer: Row, inner: Row, slack_ns: int = _CLOCK_SLACK_NS) -> bool:
     return bool(outer["start_ns"] - slack_ns <= inner["start_ns"] and inner["end_ns"] <= outer["end_ns"] + slack_ns)
 
 
-def _around_our_tools(nodes: list[Node]) -> set[int]:
+def _around_our_tools(nodes: list[SpanNode]) -> set[int]:
     """A framework's own spans of the calls that `@tool` recorded too. Ours count, since they know the tool's price."""
     tools = [index for index, node in enumerate(nodes) if node.row["kind"] == "tool"]
     theirs = defaultdict(list)
@@ -269,7 +269,7 @@ def _around_our_tools(nodes: list[Node]) -> set[int]:
     return found
 
 
-def _is_tool_call(nodes: list[Node], node: Node) -> bool:
+def _is_tool_call(nodes: list[SpanNode], node: SpanNode) -> bool:
     """A tool span, unless it repeats the tool span around it, as an MCP server's does."""
     if node.row["kind"] != "tool" or node.row.get("tool") == MERGED_TOOLS:
         return False

@@ -14,8 +14,8 @@ from ..core.backend import Backend, LocalBackend
 from . import names
 from .outbox import Outbox
 from .privacy.content import without_content
-from .privacy.guard import Guard
-from .privacy.outgoing import guards
+from .privacy.guard import PrivacyFilter
+from .privacy.outgoing import outgoing_filters
 from .scores import Score
 from .span import STATUS_ERROR, Attributes, Span, plain_value
 from .store import Store
@@ -46,9 +46,9 @@ def score_outbox(backend: Backend) -> Outbox[Score]:
     return Outbox("scores", send, size=lambda score: 300 + len(score.comment or ""))
 
 
-def _before_the_network(backend: Backend) -> list[Guard]:
+def _before_the_network(backend: Backend) -> list[PrivacyFilter]:
     """A store applies its own rules, which is soon enough only in this process."""
-    return [] if isinstance(backend, LocalBackend) else guards(backend)
+    return [] if isinstance(backend, LocalBackend) else outgoing_filters(backend)
 
 
 def span_bytes(span: ReadableSpan) -> int:

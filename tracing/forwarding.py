@@ -14,7 +14,7 @@ from ..core.errors import AccessError, CheckreinError, TooLargeError, Unavailabl
 from ..core.forks import forks_wait
 from .delivery import from_sdk, span_bytes, span_without_content, to_sdk
 from .outbox import Outbox
-from .privacy.outgoing import guards
+from .privacy.outgoing import outgoing_filters
 
 REQUEST_BYTES = 3 << 20  # gRPC receivers take 4 MiB by default
 
@@ -71,7 +71,7 @@ class _LastExport:
 def _guarded(finished: list[ReadableSpan], backend: Backend) -> list[ReadableSpan]:
     """A span that the privacy rules leave alone goes out as it is."""
     before = after = from_sdk(finished)
-    for guard in guards(backend):
+    for guard in outgoing_filters(backend):
         after = guard.spans(after)
     return [original if new is old else to_sdk(new) for original, old, new in zip(finished, before, after, strict=True)]
 

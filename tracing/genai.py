@@ -40,7 +40,7 @@ def usage_attributes(usage: Usage) -> Attributes:
         names.USAGE_INEXACT: usage.inexact,
         names.USAGE_ESTIMATED: usage.estimated or None,
     }
-    return known(counts)
+    return without_none(counts)
 
 
 def content_attributes(key: str, type_key: str, value: Any) -> Attributes:
@@ -52,11 +52,11 @@ def content_attributes(key: str, type_key: str, value: Any) -> Attributes:
 def metadata_attributes(metadata: Mapping[str, Any]) -> Attributes:
     return {
         f"{names.METADATA_PREFIX}{key}": value if isinstance(value, int | float) else to_text(value)
-        for key, value in known(dict(metadata)).items()
+        for key, value in without_none(dict(metadata)).items()
     }
 
 
-def known(attributes: Attributes) -> Attributes:
+def without_none(attributes: Attributes) -> Attributes:
     return {key: value for key, value in attributes.items() if value is not None}
 
 

@@ -42,8 +42,8 @@ class _Resuming(_RuntimeContext):
         return current
 
 
-def hold(frame: FrameType, outside: context.Context, inside: context.Context) -> FrameType | None:
-    """If `frame` is a generator's, note that it has entered a block, and return it for `release`."""
+def enter_generator_block(frame: FrameType, outside: context.Context, inside: context.Context) -> FrameType | None:
+    """If `frame` is a generator's, note that it has entered a block, and return it for `exit_generator_block`."""
     if not frame.f_code.co_flags & inspect.CO_GENERATOR:
         return None
     with _installing:
@@ -53,7 +53,7 @@ def hold(frame: FrameType, outside: context.Context, inside: context.Context) ->
     return frame
 
 
-def release(frame: FrameType | None) -> None:
+def exit_generator_block(frame: FrameType | None) -> None:
     if frame:
         _held[frame].pop()
         if not _held[frame]:

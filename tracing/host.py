@@ -58,7 +58,7 @@ class TaskSampler(Sampler):
 
 
 @contextmanager
-def silently() -> Iterator[None]:
+def suppress_spans() -> Iterator[None]:
     """For our own work outside any task, where each span of a library would become a trace."""
     token = context.attach(context.set_value(_SILENT, True))
     try:

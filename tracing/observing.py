@@ -12,7 +12,7 @@ from ..core.backend import use
 from ..core.loading import is_loading
 from . import names
 from .delivery import from_sdk
-from .genai import known
+from .genai import without_none
 from .span import Attributes
 from .store import Store
 from .trace import Trace
@@ -50,7 +50,7 @@ def observe(
     `source` is the id of a trace whose text they copy. Pruning that one takes them too.
     """
     marks = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
-    observation = Observation(known(marks))
+    observation = Observation(without_none(marks))
     token, outside = _observation.set(observation), context.attach(context.Context())
     try:
         yield observation
@@ -68,7 +68,7 @@ def purpose_attributes() -> Attributes:
     if observation := _observation.get():
         return observation.attributes
     purpose = LOADING if is_loading() else next(reversed(_process_purposes), None)
-    return known({names.PURPOSE: purpose})
+    return without_none({names.PURPOSE: purpose})
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from opentelemetry import context
 from ..core.errors import AccessError, TooLargeError, UnavailableError
 from ..core.forks import forks_wait
 from ..core.threads import COURIER
-from .recording import current_recording
+from .recording import active_task
 
 T = TypeVar("T")
 
@@ -29,8 +29,8 @@ BATCH_BYTES = 8 << 20
 MAX_REFUSALS = 100  # of one batch's parts; after that, a refused part is dropped without being split
 LINGER_SECONDS = 0.2
 MAX_PAUSE_SECONDS = 1  # between tries
-EXIT_PATIENCE_SECONDS = 5  # how long a receiver that is down may hold up a flush or the exit
-STOP_PATIENCE_SECONDS = 8  # for a flush before a process may be killed; Docker allows ten
+EXIT_TIMEOUT_SECONDS = 5  # how long a receiver that is down may hold up a flush or the exit
+STOP_TIMEOUT_SECONDS = 8  # for a flush before a process may be killed; Docker allows ten
 THREAD_NAME = "checkrein-outbox"
 
 logger = logging.getLogger("checkrein")
@@ -72,7 +72,7 @@ class Outbox(Generic[T]):
     def put(self, item: T, *, more_follows: bool = False) -> None:
         """Queue an item. A pool's worker may be killed once its job returns, so there the last item is waited for."""
         self._enqueue(item)
-        if not more_follows and _is_pool_worker() and current_recording() is None:
+        if not more_follows and _is_pool_worker() and active_task() is None:
             _flush_working_outboxes()
 
     def _enqueue(self, item: T) -> None:
@@ -132,7 +132,7 @@ class Outbox(Generic[T]):
 
     def _is_down(self) -> bool:
         """Counted from the start of the outage, so that it holds up one flush and not each of them."""
-        return self._failing and time.monotonic() - self._failing_since >= EXIT_PATIENCE_SECONDS
+        return self._failing and time.monotonic() - self._failing_since >= EXIT_TIMEOUT_SECONDS
 
     def _work(self) -> None:
         token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
@@ -235,7 +235,7 @@ def _is_pool_worker() -> bool:
 def _flush_working_outboxes() -> None:
     """Wait for what can be sent now. Unlike `flush_all`, it leaves earlier losses for the next flush to report."""
     if threading.current_thread().name != THREAD_NAME:
-        deadline = time.monotonic() + STOP_PATIENCE_SECONDS
+        deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
         for outbox in list(_outboxes):
             outbox.drain(deadline)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskOutcome:
     trace_id: str
     status: str  # "incomplete" while only its steps have arrived
     seconds: float  # of its own work, without the wait between a suspension and a resume

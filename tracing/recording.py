@@ -18,7 +18,7 @@ _KEY = context.create_key("checkrein-recording")
 
 
 @dataclass
-class Recording:
+class ActiveTask:
     span: Span  # the task's own
     backend: Backend
     inherited: Attributes  # put on each span that begins within the task
@@ -34,6 +34,6 @@ class Recording:
         return context.set_value(_KEY, self, parent)
 
 
-def current_recording(within: context.Context | None = None) -> Recording | None:
+def active_task(within: context.Context | None = None) -> ActiveTask | None:
     recording = context.get_value(_KEY, within)
-    return recording if isinstance(recording, Recording) else None
+    return recording if isinstance(recording, ActiveTask) else None

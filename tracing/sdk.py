@@ -18,27 +18,27 @@ from .host import exports_otlp, lift_limits, record_all_of_tasks
 from .instrumenting import keep_litellm_calls_apart, switch_on
 from .observing import purpose_attributes
 from .outbox import flush_all
-from .recording import Recording, current_recording
+from .recording import ActiveTask, active_task
 from .sigterm import flush_if_stopping, flush_on_sigterm
 
 logger = logging.getLogger("checkrein")
 
 
-class Recorder(SpanProcessor):
+class SpanRecorder(SpanProcessor):
     """Stamps the spans of a task with what they inherit, and hands finished spans to the outboxes."""
 
     def __init__(self, forwards: bool) -> None:
         self._forwards = forwards
-        self._open: dict[int, Recording] = {}  # by span id
+        self._open: dict[int, ActiveTask] = {}  # by span id
 
-    def follow(self, span: trace.Span, recording: Recording) -> None:
+    def follow(self, span: trace.Span, recording: ActiveTask) -> None:
         if span.is_recording():
             self._open[span.get_span_context().span_id] = recording
 
-    def recording_around(self, parent_context: context.Context | None) -> Recording | None:
+    def recording_around(self, parent_context: context.Context | None) -> ActiveTask | None:
         """Some frameworks hand on the parent span alone, without the rest of the context."""
         parent = trace.get_current_span(parent_context).get_span_context()
-        return current_recording(parent_context) or self._open.get(parent.span_id)
+        return active_task(parent_context) or self._open.get(parent.span_id)
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
         if recording := self.recording_around(parent_context):
@@ -53,7 +53,7 @@ class Recorder(SpanProcessor):
         if recording or _state.records_everything:
             self.deliver(span, recording)
 
-    def deliver(self, span: ReadableSpan, recording: Recording | None) -> None:
+    def deliver(self, span: ReadableSpan, recording: ActiveTask | None) -> None:
         try:
             backend = recording.backend if recording else current_backend()
             is_root = span.parent is None or span.parent.is_remote
@@ -74,12 +74,12 @@ class Recorder(SpanProcessor):
         flush_all()
 
 
-class Joined:
+class TracerSetup:
     """A tracer provider with our recorder on it."""
 
     def __init__(self, provider: TracerProvider, forwards: bool) -> None:
         self.provider = provider
-        self.recorder = Recorder(forwards)
+        self.recorder = SpanRecorder(forwards)
         record_all_of_tasks(provider, lambda around: self.recorder.recording_around(around) is not None)
         lift_limits(provider)
         provider.add_span_processor(self.recorder)
@@ -90,7 +90,7 @@ class Joined:
 class _State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.joined: Joined | None = None
+        self.joined: TracerSetup | None = None
         self.records_everything = False
 
 
@@ -113,20 +113,20 @@ def init(*, instrument: str | None = None) -> None:
 
 def send_finished(span: spans.Span) -> None:
     """Send a span under its own ids and times, as a resume does for those that a kill lost. Its first copy wins."""
-    sdk = joined()
+    sdk = tracer_setup()
     resource, scope = span.resource or dict(sdk.provider.resource.attributes), span.scope or {"name": names.SCOPE}
-    sdk.recorder.deliver(to_sdk(dataclasses.replace(span, resource=resource, scope=scope)), current_recording())
+    sdk.recorder.deliver(to_sdk(dataclasses.replace(span, resource=resource, scope=scope)), active_task())
 
 
 def make_global() -> None:
     """Let any instrumentation's spans reach the tasks that they begin in."""
     with forks_wait(), _state.lock:
-        provider = joined().provider
+        provider = tracer_setup().provider
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             trace.set_tracer_provider(provider)
 
 
-def joined() -> Joined:
+def tracer_setup() -> TracerSetup:
     """The application's provider if it has set one. Otherwise our own, which only `init` makes the global one."""
     current, host = _state.joined, trace.get_tracer_provider()
     if current and (current.provider is host or not isinstance(host, TracerProvider)):
@@ -135,9 +135,11 @@ def joined() -> Joined:
         flush_on_sigterm()
         if isinstance(host, TracerProvider):
             if _state.joined is None or _state.joined.provider is not host:
-                _state.joined = Joined(host, forwards=not exports_otlp(host))
+                _state.joined = TracerSetup(host, forwards=not exports_otlp(host))
         elif _state.joined is None:
             unset = SpanLimits.UNSET
             limits = SpanLimits(unset, unset, unset, unset, unset, unset, unset, unset)
-            _state.joined = Joined(TracerProvider(ALWAYS_ON, span_limits=limits, shutdown_on_exit=False), forwards=True)
+            _state.joined = TracerSetup(
+                TracerProvider(ALWAYS_ON, span_limits=limits, shutdown_on_exit=False), forwards=True
+            )
         return _state.joined

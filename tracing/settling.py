@@ -14,7 +14,7 @@ from .cost.savings import finalize_cascades
 from .counting import mark_calls
 from .rows import Row
 from .span import LOG, STATUS_ERROR
-from .tree import Node, build_tree
+from .tree import SpanNode, build_tree
 
 INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
 _PASSED_DOWN = frozenset((*INHERITED, "metadata"))
@@ -22,7 +22,7 @@ _PASSED_DOWN = frozenset((*INHERITED, "metadata"))
 _DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
 
 
-def settle(rows: list[Row]) -> list[Node]:
+def finalize_trace(rows: list[Row]) -> list[SpanNode]:
     """Complete the rows of one trace in place, and return its spans as a tree. They must be fresh from `to_row`."""
     logs = sorted((row for row in rows if row["kind"] == LOG), key=lambda row: row["span_id"])
     if logs and not (rows := [row for row in rows if row["kind"] != LOG]):
@@ -54,7 +54,7 @@ def makes_a_task(row: Row) -> bool:
     return bool(row["kind"] == "agent" or row.get("call"))
 
 
-def _top(nodes: list[Node]) -> Row:
+def _top(nodes: list[SpanNode]) -> Row:
     """The span that stands for the trace. A resumed task has several, and the latest says how it ended."""
     roots = [node.row for node in nodes if node.parent is None]
     if true_roots := [row for row in roots if row.get("parent_id") is None]:
@@ -68,7 +68,7 @@ def _status(top: Row) -> str:
     return top.get("status") or ("failed" if top["status_code"] == STATUS_ERROR else "completed")
 
 
-def _inherit(nodes: list[Node], top: Row, logs: list[Row]) -> None:
+def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
     """A span takes what it lacks from its parent, and a root from the first span of the trace that has it."""
     rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
@@ -92,13 +92,13 @@ def _inherit(nodes: list[Node], top: Row, logs: list[Row]) -> None:
 _DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
 
 
-def _replace_default_agent_names(nodes: list[Node]) -> None:
+def _replace_default_agent_names(nodes: list[SpanNode]) -> None:
     for row, parent, _ in nodes:
         if parent is not None and row["sender"] != names.SCOPE and row["agent"].lower() in _DEFAULT_AGENT_NAMES:
             row["agent"] = nodes[parent].row["agent"]
 
 
-def _name_lone_agents_after_tasks(nodes: list[Node]) -> None:
+def _name_lone_agents_after_tasks(nodes: list[SpanNode]) -> None:
     """A framework's agent that makes all of a task's chat calls is the agent that the task names.
 
     Its own name may be no more than that of a variable. Where several agents share the work, each keeps its name.

@@ -5,18 +5,18 @@ import signal
 import threading
 from types import FrameType
 
-from .outbox import STOP_PATIENCE_SECONDS, flush_all
+from .outbox import STOP_TIMEOUT_SECONDS, flush_all
 
 
-class _Handler:
+class _SigtermHandler:
     received = False
 
     def __init__(self) -> None:
         self._before = signal.getsignal(signal.SIGTERM)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        _Handler.received = True
-        flush_all(STOP_PATIENCE_SECONDS)
+        _SigtermHandler.received = True
+        flush_all(STOP_TIMEOUT_SECONDS)
         if callable(self._before):
             self._before(number, frame)
         else:
@@ -27,12 +27,12 @@ class _Handler:
 def flush_on_sigterm() -> None:
     """Flush, and then do what the signal did before. Only the main thread can set this up."""
     before = signal.getsignal(signal.SIGTERM)
-    can_follow = before is signal.SIG_DFL or (callable(before) and not isinstance(before, _Handler))
+    can_follow = before is signal.SIG_DFL or (callable(before) and not isinstance(before, _SigtermHandler))
     if can_follow and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _Handler())
+        signal.signal(signal.SIGTERM, _SigtermHandler())
 
 
 def flush_if_stopping() -> None:
     """A web server finishes its requests after SIGTERM, and may then die by that signal with no further notice."""
-    if _Handler.received:
-        flush_all(STOP_PATIENCE_SECONDS)
+    if _SigtermHandler.received:
+        flush_all(STOP_TIMEOUT_SECONDS)

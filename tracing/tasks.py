@@ -16,12 +16,12 @@ from ..core.loading import skip_task_if_loading
 from ..core.workspace import current_workspace
 from . import generators, names
 from .delivery import score_outbox
-from .genai import content_attributes, known, metadata_attributes
+from .genai import content_attributes, metadata_attributes, without_none
 from .labels import labels_in
 from .observing import current_observation, purpose_attributes
-from .recording import Recording, current_recording
+from .recording import ActiveTask, active_task
 from .scores import Score
-from .sdk import joined
+from .sdk import tracer_setup
 from .span import Attributes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,11 +57,11 @@ class Task:
         self._outside = context.get_current()
         self.begin()
         context.attach(self.context)
-        self._generator = generators.hold(sys._getframe(1), self._outside, self.context)
+        self._generator = generators.enter_generator_block(sys._getframe(1), self._outside, self.context)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        generators.release(self._generator)
+        generators.exit_generator_block(self._generator)
         # A generator may leave the block in another context than it entered, where `detach` would fail.
         if context.get_current() is self.context:
             context.attach(self._outside)
@@ -91,7 +91,7 @@ class Task:
         return followed(self, chunks)
 
     def begin(self) -> None:
-        outer, observation, sdk = current_recording(), current_observation(), joined()
+        outer, observation, sdk = active_task(), current_observation(), tracer_setup()
         if outer is None and observation is None:
             skip_task_if_loading()
         around_labels = outer.inherited if outer else _outermost_attributes()
@@ -105,7 +105,7 @@ class Task:
         if self.continues and self.span.is_recording():  # the SDK takes a trace id only from a parent
             self.span._context = _in_trace(self.span.get_span_context(), self.continues)  # type: ignore[attr-defined]
         collected = outer.collected if outer else observation.spans if observation else None
-        recording = Recording(self.span, outer.backend if outer else current_backend(), inherited, collected)
+        recording = ActiveTask(self.span, outer.backend if outer else current_backend(), inherited, collected)
         if outer:
             recording.counters, recording.shared = outer.counters, outer.shared
         sdk.recorder.follow(self.span, recording)
@@ -130,7 +130,7 @@ class Task:
 
 
 def _label_attributes(agent: str | None = None, user: str | None = None, conversation: str | None = None) -> Attributes:
-    labels = known({names.AGENT: agent, names.USER: user, names.CONVERSATION: conversation})
+    labels = without_none({names.AGENT: agent, names.USER: user, names.CONVERSATION: conversation})
     return {key: str(value) for key, value in labels.items()}
 
 
@@ -143,9 +143,9 @@ def mark_failed(span: trace.Span, error: BaseException) -> None:
     span.set_attribute(names.ERROR_TYPE, getattr(error, "error_type", type(error).__name__))
 
 
-def stamp(attributes: Attributes) -> None:
+def set_task_attributes(attributes: Attributes) -> None:
     """Put attributes on the current task, and on the spans that begin in it from now on."""
-    if recording := current_recording():
+    if recording := active_task():
         recording.inherited.update(attributes)
         if recording.span.is_recording():
             recording.span.set_attributes(attributes)
@@ -164,7 +164,7 @@ def score(
 
     `range` is its lowest and highest possible value, such as (1, 5).
     """
-    recording = current_recording()
+    recording = active_task()
     if trace_id is None and conversation is None:
         current = (recording.span if recording else trace.get_current_span()).get_span_context()
         if recording and not current.is_valid:
@@ -180,4 +180,4 @@ def score(
 
 def _outermost_attributes() -> Attributes:
     env = os.environ.get("CHECKREIN_ENV") or current_workspace().settings.env
-    return known({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | purpose_attributes()
+    return without_none({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | purpose_attributes()

@@ -15,10 +15,10 @@ from .cost.prices import PriceList
 from .cost.rates import INEXACT
 from .rows import to_rows
 from .scores import Score
-from .settling import settle
+from .settling import finalize_trace
 from .span import Attributes, Span
 from .trace_span import TraceSpan
-from .tree import Node
+from .tree import SpanNode
 
 __all__ = ["Trace", "TraceSpan"]
 
@@ -30,7 +30,7 @@ class Trace:
         by_id: dict[str, Span] = {}
         for span in spans:
             by_id.setdefault(span.span_id, span)
-        nodes = settle(to_rows(by_id.values()))
+        nodes = finalize_trace(to_rows(by_id.values()))
         _fold_logs(by_id)
         self.spans = [_place(by_id, node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
@@ -167,7 +167,7 @@ def _fold_logs(by_id: dict[str, Span]) -> None:
         by_id[span_id] = replace(by_id[span_id], events=by_id[span_id].events + events[span_id])
 
 
-def _place(by_id: dict[str, Span], node: Node, prices: PriceList) -> TraceSpan:
+def _place(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> TraceSpan:
     cost, source = prices.price(node.row) if node.row.get("call") else (None, None)
     twins = [by_id[span_id] for span_id in node.row.pop("twins", ())]
     span, inexact = by_id[node.row["span_id"]], prices.why_inexact(node.row) if source == INEXACT else None

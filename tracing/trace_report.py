@@ -13,7 +13,7 @@ from ..core.jsontext import to_text
 from ..core.terminal import plain, table
 from ..core.times import clock
 from . import names
-from .conversation import branch_of, is_aside
+from .conversation import branch_of, is_side_call
 from .cost.prices import format_cost
 from .cost.rates import SIMULATED
 from .counting import COUNT_COLUMNS
@@ -51,7 +51,7 @@ def to_document(trace: Trace) -> dict[str, Any]:
     }
 
 
-def draw(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
+def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
     labels = {label: trace.top.facts.get(label) for label in INHERITED}
     labels |= {f"meta.{name}": value for name, value in trace.metadata.items()}
     numbers = ["step", "time", "in", "cached", "out", "cost"]
@@ -127,7 +127,7 @@ def _label(span: TraceSpan, trace: Trace) -> str:
         label += " (cached)" if span.cost_source == "cached" else " (started early, and not used)"
     if branch := branch_of(span, trace):
         label += f" (branch {branch})"
-    if is_aside(span):
+    if is_side_call(span):
         label += " (aside from the conversation)"
     if span.facts["purpose"] != trace.top.facts["purpose"]:
         label += f" ({span.facts['purpose']}, not in the total)"

@@ -8,7 +8,7 @@ from ..core.jsontext import parse_or_keep
 from ..core.messages import Message, ToolCall
 from ..core.usage import Usage
 from .counting import COUNT_COLUMNS
-from .dialects.content import Content
+from .dialects.content import SpanContent
 from .rows import Row
 from .span import STATUS_ERROR, Span
 
@@ -107,8 +107,8 @@ class TraceSpan:
         return self.span.status_message or self.facts.get("error_type") or "error"
 
     @cached_property
-    def _contents(self) -> list[Content]:
-        return [Content(span, self.kind == "llm") for span in (self.span, *self.twins)]
+    def _contents(self) -> list[SpanContent]:
+        return [SpanContent(span, self.kind == "llm") for span in (self.span, *self.twins)]
 
 
 def _fullest(reports: list[list[Message]]) -> list[Message]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from .rows import Row
 
 
-class Node(NamedTuple):
+class SpanNode(NamedTuple):
     row: Row
     parent: int | None  # an index into the same list, always below this node's own
     depth: int
 
 
-def build_tree(rows: list[Row]) -> list[Node]:
+def build_tree(rows: list[Row]) -> list[SpanNode]:
     """Every row once, depth first. A row whose parent is absent is a root, and so is one row of each cycle."""
     ordered = sorted(rows, key=_order)
     by_id = {row["span_id"]: row for row in ordered}
@@ -21,18 +21,18 @@ def build_tree(rows: list[Row]) -> list[Node]:
         parent_id = row.get("parent_id")
         children[parent_id if parent_id in by_id else None].append(row)
 
-    nodes: list[Node] = []
+    nodes: list[SpanNode] = []
     placed: set[str] = set()
 
     def place(root: Row) -> None:
-        stack = [Node(root, None, 0)]
+        stack = [SpanNode(root, None, 0)]
         while stack:
             node = stack.pop()
             span_id = node.row["span_id"]
             if span_id not in placed:
                 placed.add(span_id)
                 if span_id in children:
-                    stack += [Node(child, len(nodes), node.depth + 1) for child in reversed(children[span_id])]
+                    stack += [SpanNode(child, len(nodes), node.depth + 1) for child in reversed(children[span_id])]
                 nodes.append(node)
 
     for root in children[None]:

@@ -16,8 +16,8 @@ from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.warning import warn_once
 from ..tracing import names
 from ..tracing.outbox import Outbox
-from ..tracing.recording import current_recording
-from ..tracing.tasks import stamp
+from ..tracing.recording import active_task
+from ..tracing.tasks import set_task_attributes
 from .arms import Assignment, assign, is_shadowed, takes_part
 from .controller_launch import ensure_controller
 from .files import read_prompt_file
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def enter_rollout(route: VersionRoute) -> Prompt:
     """The version of the task's arm. Only a production task that is being traced has one: no other can be judged."""
-    rollout, recording = route.rollout, current_recording()
+    rollout, recording = route.rollout, active_task()
     if not (rollout and route.candidate and recording and recording.span.is_recording()):
         return route.prompt
     known = recording.inherited
@@ -40,12 +40,12 @@ def enter_rollout(route: VersionRoute) -> Prompt:
     ensure_controller(recording.backend)
     trace_id = f"{recording.span.get_span_context().trace_id:032x}"
     if rollout.mode == "shadow":
-        stamp({names.SHADOWED: rollout.id} if is_shadowed(rollout, trace_id) else {})
+        set_task_attributes({names.SHADOWED: rollout.id} if is_shadowed(rollout, trace_id) else {})
         return route.prompt
     if known.get(names.ROLLOUT) != rollout.id:
         assignment = assign(rollout, trace_id, known.get(names.USER), known.get(names.CONVERSATION))
         _record_assignment(recording.backend, assignment)
-        stamp(assignment.attributes)
+        set_task_attributes(assignment.attributes)
     return route.candidate if known[names.ARM] == "canary" else route.prompt
 
 
@@ -146,7 +146,7 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
             raise
         warn_once(f"checkrein uses {fallback} in place of {ref}: {error}")
         prompt = resolve(Path(fallback))
-    stamp({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
+    set_task_attributes({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
     return prompt
 
 

@@ -14,7 +14,7 @@ from ...core.jsontext import to_json
 from ...core.workspace import current_workspace
 from ...evals.runs.run_log import RunLog
 from ...tracing import names
-from ...tracing.conversation import Turn, branch_of, is_aside, sent_to
+from ...tracing.conversation import ConversationTurn, branch_of, input_turns, is_side_call
 from ...tracing.trace import Trace, TraceSpan
 from ...versions.registry import PromptRegistry
 from .. import view
@@ -50,10 +50,10 @@ def draw() -> None:
 
 
 def _standing(trace: Trace, span: TraceSpan) -> str:
-    if names.CHORE in span.span.attributes:
+    if names.INTERNAL_STEP in span.span.attributes:
         return ", the harness's own"
     branch = branch_of(span, trace)
-    return ", aside from the conversation" if is_aside(span) else f", on branch {branch}" if branch else ""
+    return ", aside from the conversation" if is_side_call(span) else f", on branch {branch}" if branch else ""
 
 
 def _title(span: TraceSpan) -> str:
@@ -70,7 +70,7 @@ def _stepper(steps: list[TraceSpan], place: int) -> Html:
             [
                 tag("span.muted", f"{span.step} "),
                 tag("b.error", "✕ ") if span.error else None,
-                "aside" if is_aside(span) else "model" if span.call == "model" else shorten(span.name, 16),
+                "aside" if is_side_call(span) else "model" if span.call == "model" else shorten(span.name, 16),
             ],
             to(other),
             "chip.current" if other == place else "chip",
@@ -81,8 +81,10 @@ def _stepper(steps: list[TraceSpan], place: int) -> Html:
 
 
 def _model_call(trace: Trace, span: TraceSpan) -> Content:
-    sent = sent_to(span)
-    replies = [Turn(message, span) for message in span.output_messages or [{"role": "assistant", "content": ""}]]
+    sent = input_turns(span)
+    replies = [
+        ConversationTurn(message, span) for message in span.output_messages or [{"role": "assistant", "content": ""}]
+    ]
     return [
         tag("div", heading("The model was sent"), transcript(trace, sent, sent[-1] if sent else None)),
         tag("div", heading("It replied"), transcript(trace, replies)),

@@ -17,7 +17,7 @@ from ...core.jsontext import parse_or_keep, to_text
 from ...core.workspace import current_workspace
 from ...evals.datasets.from_traces import add_traces
 from ...tracing import names
-from ...tracing.conversation import Turn, branch_of, has_turn, is_aside, on_the_side, turns
+from ...tracing.conversation import ConversationTurn, branch_of, has_side_purpose, has_turn, is_side_call, turns
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.scores import Score
 from ...tracing.store import Store
@@ -88,7 +88,7 @@ def _sentence(trace: Trace) -> Content:
 def _cost_clause(trace: Trace) -> str:
     if trace.priced_usd is None:
         return ", at an unknown cost because its calls are unpriced" if trace.unpriced_calls else ""
-    aside = {span.facts["purpose"].replace("_", " ") for span in trace.spans if on_the_side(span, trace)}
+    aside = {span.facts["purpose"].replace("_", " ") for span in trace.spans if has_side_purpose(span, trace)}
     without = f", not counting the {' and the '.join(sorted(aside))}" if aside else ""
     return f", for {format_trace_cost(trace)}{without}"
 
@@ -121,13 +121,13 @@ def _scores(trace: Trace) -> list[Html]:
     ]
 
 
-def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[Turn]:
+def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[ConversationTurn]:
     """The turns that these spans made, each with the words from outside that led to it."""
     if len(spans) == len(trace.spans):
         return list(turns(trace))
     left = {id(span) for span in spans if has_turn(span, trace)}
-    kept: list[Turn] = []
-    leading: list[Turn] = []
+    kept: list[ConversationTurn] = []
+    leading: list[ConversationTurn] = []
     for turn in turns(trace):
         leading.append(turn)
         if turn.span is None:
@@ -167,7 +167,7 @@ def legend() -> Content:
 
 
 def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
-    whole, aside = trace.duration_ms or 1, on_the_side(span, trace)
+    whole, aside = trace.duration_ms or 1, has_side_purpose(span, trace)
     start = min(max((span.span.start_ns - trace.start_ns) / 1e6 / whole, 0), 0.98)
     width = min(span.duration_ms / whole, 1 - start)
     colour = VERMILION if span.error else GREY if aside else _COLOURS.get(span.call or "", GREY)
@@ -176,7 +176,7 @@ def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
         tag("b.error", "✕ retried " if retried else "✕ ") if span.error else None,
         f"{span.facts['purpose'].replace('_', ' ')}: " if aside else None,
         tag("span.muted", f"branch {branch}: ") if (branch := branch_of(span, trace)) else None,
-        tag("span.muted", "aside: ") if is_aside(span) else None,
+        tag("span.muted", "aside: ") if is_side_call(span) else None,
         span.name,
     ]
     return tag(

@@ -4,7 +4,7 @@ from ...core.display import count, dollars, duration, plural
 from ...core.errors import CheckreinError
 from ...core.messages import message_text, tool_calls
 from ...tracing import names
-from ...tracing.conversation import Turn, on_the_side, sent_to
+from ...tracing.conversation import ConversationTurn, has_side_purpose, input_turns
 from ...tracing.store import load_trace
 from ...tracing.trace import Trace, TraceSpan
 from .. import view
@@ -14,7 +14,7 @@ from ..markup import Content, Html, tag
 _STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
 
 
-def transcript(trace: Trace, turns: list[Turn], selected: Turn | None = None) -> Html:
+def transcript(trace: Trace, turns: list[ConversationTurn], selected: ConversationTurn | None = None) -> Html:
     asked: dict[str | None, str] = {}  # the tools, by call. Some senders use an id again, so the latest counts.
     drawn = []
     for turn in turns:
@@ -25,7 +25,7 @@ def transcript(trace: Trace, turns: list[Turn], selected: Turn | None = None) ->
 
 def sent_messages(trace: Trace, span: TraceSpan) -> Html | None:
     """Exactly what one model call was given, which the conversation does not show once a context is trimmed."""
-    sent = sent_to(span)
+    sent = input_turns(span)
     title = tag("summary", f"The {plural(len(sent), 'message')} sent to the model")
     return tag("details", title, transcript(trace, sent)) if sent else None
 
@@ -55,7 +55,7 @@ def step_badges(span: TraceSpan) -> list[Html]:
     return [cost_badge(word) for word in applies if applies[word]]
 
 
-def _turn(trace: Trace, turn: Turn, selected: bool, asked: dict[str | None, str]) -> Html:
+def _turn(trace: Trace, turn: ConversationTurn, selected: bool, asked: dict[str | None, str]) -> Html:
     """Unless a model `asked` for the tools, and so has shown their arguments, each tool shows its own."""
     role, span, text = turn.message["role"], turn.span, message_text(turn.message)
     style, error = "system" if turn.inserted else _STYLES.get(role, "system"), span and span.error
@@ -80,9 +80,11 @@ def _turn(trace: Trace, turn: Turn, selected: bool, asked: dict[str | None, str]
     )
 
 
-def _speaker(trace: Trace, turn: Turn) -> str:
+def _speaker(trace: Trace, turn: ConversationTurn) -> str:
     role, span = str(turn.message["role"]), turn.span
-    owner = str(span.facts["purpose"]).replace("_", " ").capitalize() if span and on_the_side(span, trace) else None
+    owner = (
+        str(span.facts["purpose"]).replace("_", " ").capitalize() if span and has_side_purpose(span, trace) else None
+    )
     if span and role == "tool":
         return f"{owner}'s {span.name}" if owner else span.name
     agent = span.facts.get("agent") if span else None
@@ -90,7 +92,7 @@ def _speaker(trace: Trace, turn: Turn) -> str:
     return "Harness" if turn.inserted else owner or member or role.capitalize()
 
 
-def _standing(turn: Turn) -> str | None:
+def _standing(turn: ConversationTurn) -> str | None:
     if turn.inserted:
         return f"in the role of {turn.message['role']}"
     return turn.branch and f"on branch {turn.branch}"

@@ -15,7 +15,7 @@ from ...core.jsontext import parse_or_keep, to_json
 from ...core.terminal import progress
 from ...tracing import names
 from ...tracing.files import TraceFile, read_trace_file, read_trace_rows
-from ...tracing.files.langfuse import Export
+from ...tracing.files.langfuse import LangfuseExport
 from ...tracing.scores import Score
 from ...tracing.span import Span
 from ...tracing.store import Store
@@ -54,7 +54,7 @@ def import_files(paths: Sequence[Path], run: str | None = None, mapping: Mapping
     """Each result file becomes a run named after it. With `run`, all that the files hold is one run of that name."""
     if run is not None and not run.strip():
         raise CheckreinError("A run's name cannot be empty. Give one with --run.")
-    imported, found, langfuse, empty = Imported(), [], Export(), []
+    imported, found, langfuse, empty = Imported(), [], LangfuseExport(), []
     for path in _files(paths):
         content = read_bytes(path)
         if _NO_RECORDS.fullmatch(content):

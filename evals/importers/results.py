@@ -72,7 +72,7 @@ class Episode:
                 plain_value(name.strip()),
                 call.start_ns,
                 call.end_ns,
-                plain_value(genai.known(shared | attributes)),
+                plain_value(genai.without_none(shared | attributes)),
                 STATUS_ERROR if call.error else 0,
                 plain_value(call.error),
                 scope={"name": f"{names.SCOPE}.import"},

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from ...core.backend import Service, operation
 from ...core.jsontext import to_json
-from ...tracing.privacy.guard import guard_of
+from ...tracing.privacy.guard import workspace_filter
 from ..scorers.llm_judge import PairVerdict
 
 
@@ -37,7 +37,7 @@ class JudgeLog(Service):
     @operation("ingest", also="read")
     def add_pair(self, baseline: str, candidate: str, rubric: str, pair: JudgedPair) -> None:
         """A verdict replaces the case's earlier one. A missing verdict replaces nothing."""
-        first, second = (guard_of(self.workspace).content(reason) or "" for reason in pair.verdict.reasons)
+        first, second = (workspace_filter(self.workspace).content(reason) or "" for reason in pair.verdict.reasons)
         kept = replace(pair, verdict=replace(pair.verdict, reasons=(first, second)))
         with self.catalog.write() as db:
             row = (baseline, candidate, rubric, pair.case, *pair.trace_ids, to_json(kept))

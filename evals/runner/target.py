@@ -25,7 +25,7 @@ from ...harness.models.providers import model_named
 from ...harness.replays.external_agents import named_arguments
 from ...tracing import names
 from ...tracing.sdk import make_global
-from ...tracing.tasks import Task, stamp
+from ...tracing.tasks import Task, set_task_attributes
 from ...versions import resolve, under_test
 from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting
@@ -109,7 +109,7 @@ class BoundTarget:
         whole = inputs if case.turns else inputs[0]
         with Task(self.name, input=whole, user=case.user, conversation=conversation, metadata=case.metadata) as task:
             if self.prompt:
-                stamp({names.PROMPT_NAME: self.prompt.name, names.PROMPT_VERSION: self.prompt.version})
+                set_task_attributes({names.PROMPT_NAME: self.prompt.name, names.PROMPT_VERSION: self.prompt.version})
             history: list[Message] = []
             for input in inputs:
                 history = await self._turn(input, given, history, outputs)

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_json
-from ...tracing.privacy.guard import Guard, guard_of
+from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
 from ...tracing.queries.records import ScoreBound
 from .trial import NOT_RUN, RunInfo, Trial
 
@@ -55,7 +55,7 @@ class RunLog(Service):
     @operation("ingest", also="read", in_parts="trials")
     def add(self, name: str, trials: list[Trial]) -> None:
         """Add a batch of trials. One with the case and number of an earlier trial replaces it."""
-        guard = guard_of(self.workspace)
+        guard = workspace_filter(self.workspace)
         rows = [(name, trial.case, trial.trial, to_json(_guarded(trial, guard))) for trial in trials]
         with self.catalog.write() as db:
             _info(db, name)
@@ -89,7 +89,7 @@ class RunLog(Service):
             db.execute("DELETE FROM runs WHERE name = ?", (name,))
 
 
-def _guarded(trial: Trial, guard: Guard) -> Trial:
+def _guarded(trial: Trial, guard: PrivacyFilter) -> Trial:
     return replace(
         trial,
         input=guard.content(trial.input),

@@ -15,7 +15,7 @@ from ...core.workspace import current_workspace
 from ...harness.agent import Agent
 from ...harness.models import Model
 from ...harness.task import Result
-from ...tracing.conversation import Turn, on_the_side, turns
+from ...tracing.conversation import ConversationTurn, has_side_purpose, turns
 from ...tracing.observing import observe
 from ...tracing.store.service import find_trace
 from ...tracing.trace import Trace
@@ -88,11 +88,11 @@ def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> st
     return wrap_in_tags(parts)
 
 
-def _is_aside(turn: Turn, trace: Trace) -> bool:
-    return turn.span is not None and on_the_side(turn.span, trace)
+def _is_aside(turn: ConversationTurn, trace: Trace) -> bool:
+    return turn.span is not None and has_side_purpose(turn.span, trace)
 
 
-def _lines(turn: Turn) -> list[str]:
+def _lines(turn: ConversationTurn) -> list[str]:
     role, text = "harness" if turn.inserted else turn.message["role"], message_text(turn.message)
     if role == "tool" and turn.span:
         return [f"tool {turn.span.name}({text_of(turn.span.arguments)}) gave: {text or turn.span.error or ''}"]

@@ -18,7 +18,7 @@ from opentelemetry.trace import SpanKind, get_current_span, use_span
 from ...core.jsontext import readable, to_json
 from ...core.workspace import current_workspace
 from ...tracing import genai, names
-from ...tracing.sdk import joined
+from ...tracing.sdk import tracer_setup
 from ...tracing.span import Attributes
 from ...tracing.tasks import mark_failed
 from ..budget import StepCharge, UsageLedger
@@ -123,8 +123,8 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str], marks: Att
         names.REQUEST_MODEL: embedder.name,
         names.SERVER: embedder.server,
     }
-    span = joined().tracer.start_span(
-        f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.known(identity | marks)
+    span = tracer_setup().tracer.start_span(
+        f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.without_none(identity | marks)
     )
     if (step := running_step.get()) and step.is_internal:
         step.notes.spans.insert(0, span)  # for the journal
@@ -135,7 +135,7 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str], marks: Att
             mark_failed(span, error)
             raise
         usage = {names.INPUT_TOKENS: made.tokens, names.OUTPUT_TOKENS: 0} if made.tokens is not None else {}
-        charge = genai.known(identity | usage | {names.BILLED_USD: made.billed_usd})
+        charge = genai.without_none(identity | usage | {names.BILLED_USD: made.billed_usd})
         span.set_attributes(charge)
     _enter(scope, charge)
     return made.vectors, charge
@@ -149,4 +149,4 @@ def _enter(scope: Scope, charge: Attributes) -> None:
         return
     sums = {key: step.notes.charge.get(key, 0) + charge[key] for key in _SUMMED if key in charge}
     step.notes.charge = charge | sums
-    get_current_span().set_attribute(names.CHORE_CHARGE, to_json(step.notes.charge))
+    get_current_span().set_attribute(names.INTERNAL_STEP_CHARGE, to_json(step.notes.charge))

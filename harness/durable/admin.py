@@ -10,7 +10,7 @@ from ...core.backend import Service, operation
 from ...core.caller import actor, current_caller
 from ...core.errors import CheckreinError, ConflictError
 from ...core.jsontext import parse_or_keep, to_json
-from ...tracing.privacy.guard import Guard, guard_of
+from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
 from ..models.base import ToolSpec
 from ..tools.base import BadArgumentsError, SchemaTool, ToolOptions
 from . import tables
@@ -85,10 +85,10 @@ class TaskAdmin(Service):
         """The journal's text is exact. A key that may only look gets it as a trace would show it."""
         record = mark_if_interrupted(tables.to_record(db, row))
         is_exact = current_caller().has("ingest") and is_own(db, row)
-        return record if is_exact else _redacted(record, guard_of(self.workspace))
+        return record if is_exact else _redacted(record, workspace_filter(self.workspace))
 
 
-def _redacted(record: TaskRecord, guard: Guard) -> TaskRecord:
+def _redacted(record: TaskRecord, guard: PrivacyFilter) -> TaskRecord:
     def redact(question: Question) -> Question:
         if decision := question.decision:
             texts = {name: guard.content(getattr(decision, name)) for name in ("reason", "arguments", "result")}

@@ -18,7 +18,7 @@ from ...tracing import names
 from ...tracing.delivery import span_outbox
 from ...tracing.outbox import Outbox
 from ...tracing.span import Span
-from ...tracing.tasks import Task, stamp
+from ...tracing.tasks import Task, set_task_attributes
 from ..models import ModelError, ModelReply
 from ..requests import Answer, Halt, StepPath, ToolRequest, ToolResult, parse_path, path_text
 from ..span_attributes import Transcript
@@ -93,7 +93,9 @@ class DurableRun:
     def resume_under(self, task: Task) -> None:
         """The new top span says what the first one did, even if this process has another environment."""
         if self.saved and self.saved.top:
-            stamp({key: value for key, value in self.saved.top.attributes.items() if key.startswith(_KEPT_ON_RESUME)})
+            set_task_attributes(
+                {key: value for key, value in self.saved.top.attributes.items() if key.startswith(_KEPT_ON_RESUME)}
+            )
         self._top = without_content(task.span)
 
     def instructions_for(self, step: Step) -> list[str]:

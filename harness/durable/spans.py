@@ -8,7 +8,7 @@ from ...core.backend import current_backend, use
 from ...core.messages import ToolCall
 from ...tracing import genai, names
 from ...tracing.delivery import span_outbox
-from ...tracing.recording import current_recording
+from ...tracing.recording import active_task
 from ...tracing.rows import is_content
 from ...tracing.sdk import send_finished
 from ...tracing.span import Attributes, Span
@@ -41,7 +41,7 @@ def spans_to_keep(step: Step) -> list[Span]:
 
 def send_approval(step: Step, call: ToolCall, details: Attributes, asked_ns: int, decided_ns: int) -> Span:
     """A span from the question to its answer. Its id is derived, so that it is the same in every run."""
-    task = current_recording()
+    task = active_task()
     assert task is not None
     context, path = task.span.get_span_context(), path_text(step.path)
     trace_id = f"{context.trace_id:032x}"
@@ -53,7 +53,7 @@ def send_approval(step: Step, call: ToolCall, details: Attributes, asked_ns: int
         f"approval {call.name}: {details[names.APPROVAL]}",
         asked_ns,
         decided_ns,
-        genai.known(task.inherited | own | details),
+        genai.without_none(task.inherited | own | details),
     )
     send_finished(span)
     return span

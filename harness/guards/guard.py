@@ -65,14 +65,14 @@ class Guard:
         name: str = "personal_data",
     ) -> Guard:
         """Finds what the traces' redaction finds. `patterns` are further ones by name, in RE2's syntax."""
-        from ...tracing.privacy.guard import guard_for
-        from ...tracing.privacy.rules import Rules
+        from ...tracing.privacy.guard import filter_for_rules
+        from ...tracing.privacy.rules import PrivacyRules
 
-        rules = Rules(redact=tuple(as_name_list(kinds)), patterns=tuple((patterns or {}).items()))
+        rules = PrivacyRules(redact=tuple(as_name_list(kinds)), patterns=tuple((patterns or {}).items()))
         if rules.redact or not rules.patterns:
             _choose(f"A kind of data for the guard {name}", rules.redact, PERSONAL)
         try:
-            privacy = guard_for(rules)
+            privacy = filter_for_rules(rules)
         except CheckreinError as error:
             where = "under [privacy.patterns] in checkrein.toml"
             raise CheckreinError(str(error).replace(where, f"of the guard {name}")) from error

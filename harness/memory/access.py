@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from ...core.backend import current_backend, use
 from ...core.threads import call
-from ...tracing.privacy.outgoing import guards, redact_all
+from ...tracing.privacy.outgoing import outgoing_filters, redact_all
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.recording import current_recording
+from ...tracing.recording import active_task
 from ..context.embeddings import LONGEST_TEXT as LONGEST_CUE
 from ..context.embeddings import current_embedder, embed
 from ..run_mode import current_interception, is_production
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 async def may_keep() -> bool:
     """Memories are content, so `capture_content` rules them too."""
-    return all(guard.rules.capture_content for guard in await call(guards, current_backend()))
+    return all(guard.rules.capture_content for guard in await call(outgoing_filters, current_backend()))
 
 
 async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Memory]:
@@ -75,7 +75,7 @@ async def _indexed(scope: Scope, memories: list[Memory], past_limits: bool = Fal
 
 
 def _unsaved(user: str) -> MemoryChanges:
-    recording = current_recording()
+    recording = active_task()
     assert recording is not None
     changes: MemoryChanges = recording.shared.setdefault((MemoryChanges, pseudonym(user)), MemoryChanges())
     return changes

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
-from ...tracing.privacy.guard import Guard, guard_of
+from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.queries.records import PruneRequest
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery, RecallResult
@@ -94,7 +94,7 @@ class MemoryStore(Service):
     @operation("memory")
     def change(self, user: str, changes: MemoryChanges) -> None:
         """Under this workspace's privacy rules. Past the limit, the oldest and least important memories go."""
-        guard, owner = guard_of(self.workspace), pseudonym(user)
+        guard, owner = workspace_filter(self.workspace), pseudonym(user)
         shown = user if guard.text(user) == user else owner
         rows = [_row(owner, shown, guard, each) for each in changes.kept if guard.rules.capture_content]
         with self.catalog.write() as db:
@@ -166,7 +166,7 @@ def _picked(user: str | None, kind: Kind | None, ids: list[str]) -> tuple[str, l
     return " AND ".join(conditions) or "true", list(conditions.values())
 
 
-def _row(owner: str, user: str, guard: Guard, indexed: IndexedMemory) -> tuple[object, ...]:
+def _row(owner: str, user: str, guard: PrivacyFilter, indexed: IndexedMemory) -> tuple[object, ...]:
     text, *entities = (guard.text(each)[:LONGEST_TEXT] for each in (indexed.memory.text, *indexed.memory.entities))
     memory = dataclasses.replace(indexed.memory, text=text, time_ns=min(indexed.memory.time_ns, time.time_ns()))
     vector = _packed(indexed) if text == indexed.memory.text else b""  # a vector would give away what was redacted

@@ -17,10 +17,10 @@ from ...core.times import parse_seconds
 from ...core.usage import Usage
 from ...tracing import names
 from ...tracing.cost.savings import encode_saving
-from ...tracing.privacy.guard import Guard, guard_of
-from ...tracing.privacy.outgoing import guards
+from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
+from ...tracing.privacy.outgoing import outgoing_filters
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.recording import current_recording
+from ...tracing.recording import active_task
 from ..budget import StepCharge
 from ..models import ModelReply, ModelRequest
 from ..models.base import is_normal_stop
@@ -40,7 +40,7 @@ class CacheEntry:
     reply: ModelReply | None = None
     result: ToolResult | None = None
 
-    def passes(self, guard: Guard) -> bool:
+    def passes(self, guard: PrivacyFilter) -> bool:
         """A hit must be exact, so an answer that the privacy rules would change is not kept at all."""
         text = self.result.content if self.result else to_json(self.reply and self.reply.message)
         return guard.rules.capture_content and guard.text(text) == text
@@ -78,7 +78,7 @@ class CacheStore(Service):
 
     @operation("memory")
     def keep(self, place: int, wanted: CacheLookup, answer: CacheEntry) -> None:
-        if not answer.passes(guard_of(self.workspace)):
+        if not answer.passes(workspace_filter(self.workspace)):
             return
         with self.catalog.write() as db:
             change = "UPDATE cached SET answer = ?, trace_id = ?, user = ? WHERE place = ? AND key = ?"
@@ -127,7 +127,7 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
 
 
 def _keep(place: int, wanted: CacheLookup, answer: CacheEntry) -> None:
-    if all(map(answer.passes, guards(current_backend()))):
+    if all(map(answer.passes, outgoing_filters(current_backend()))):
         use(CacheStore).keep(place, wanted, answer)
 
 
@@ -160,7 +160,7 @@ def _audience(step: Step, tool: Tool) -> list[Any]:
 
 
 def _key(parts: list[Any]) -> str:
-    task = current_recording()
+    task = active_task()
     return digest(to_json([task and task.inherited.get(names.ENV), *parts]))
 
 

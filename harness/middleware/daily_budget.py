@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from ...core.backend import Service, operation, use
 from ...core.errors import UnavailableError
-from ...tracing.privacy.guard import guard_of
+from ...tracing.privacy.guard import workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ..budget import Budget, StepCharge
 from ..requests import Answer, LimitError
@@ -60,7 +60,7 @@ class DailySpending(Service):
 
     def _redacted(self, user: str) -> str:
         try:
-            return str(guard_of(self.workspace).identity(user))
+            return str(workspace_filter(self.workspace).identity(user))
         except UnavailableError:  # the rules are faulty, and the budget must still hold
             return pseudonym(user)
 

@@ -15,7 +15,7 @@ from ...core.threads import call
 from ...tracing import names
 from ...tracing.outbox import Outbox
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.recording import current_recording
+from ...tracing.recording import active_task
 from ..durable.spans import send_approval
 from ..execute import tool_error
 from ..requests import Answer, ToolRequest
@@ -148,7 +148,7 @@ def _needs_approval(step: Step, request: ToolRequest, tool: Tool) -> bool:
 
 
 async def audit(step: Step, proceed: Proceed) -> Answer:
-    request, task = step.request, current_recording()
+    request, task = step.request, active_task()
     if isinstance(request, ToolRequest) and task and not step.run and task.purpose == names.PRODUCTION:
         trace_id = f"{task.span.get_span_context().trace_id:032x}"
         call = ReportedCall(trace_id, task.inherited[names.AGENT], request.call.name, digest(request.call.arguments))

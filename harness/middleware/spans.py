@@ -2,7 +2,7 @@
 
 from opentelemetry.trace import SpanKind, StatusCode, use_span
 
-from ...tracing.sdk import joined
+from ...tracing.sdk import tracer_setup
 from ...tracing.tasks import mark_failed
 from ..context.budget import context_attributes
 from ..models import ModelRequest
@@ -17,7 +17,7 @@ async def trace(step: Step, proceed: Proceed) -> Answer:
     attributes = request_attributes(step) | (replayed_attributes(step) if notes.replayed else {})
     if isinstance(request, ModelRequest) and step.owner and not notes.replayed:
         attributes |= context_attributes(step.owner, request)
-    span = joined().tracer.start_span(span_name(step), kind=kind, attributes=attributes)
+    span = tracer_setup().tracer.start_span(span_name(step), kind=kind, attributes=attributes)
     notes.spans.append(span)
     with use_span(span, end_on_exit=not notes.stays_open, record_exception=False, set_status_on_exception=False):
         try:

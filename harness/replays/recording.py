@@ -50,7 +50,7 @@ class RecordedStep:
 
     @property
     def is_internal(self) -> bool:
-        return self.span is not None and names.CHORE in self.span.span.attributes
+        return self.span is not None and names.INTERNAL_STEP in self.span.span.attributes
 
     @property
     def instructions(self) -> list[str]:
@@ -169,7 +169,11 @@ def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]
 def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
     attempts: dict[int, list[TraceSpan]] = {}
     for span in sorted(trace.spans, key=lambda span: span.span.start_ns):
-        if (span.call or names.CHORE in span.span.attributes) and span.step is not None and not _is_unused(trace, span):
+        if (
+            (span.call or names.INTERNAL_STEP in span.span.attributes)
+            and span.step is not None
+            and not _is_unused(trace, span)
+        ):
             attempts.setdefault(span.step, []).append(span)
     approvals = {span.facts.get("step"): span for span in trace.spans if names.APPROVAL in span.span.attributes}
     for number, spans in attempts.items():
@@ -181,7 +185,7 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
         step = RecordedStep(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
         if step.is_internal:
             given = last.span.attributes
-            step.tool, step.arguments = given[names.CHORE], parse_or_keep(given.get(names.INPUT))
+            step.tool, step.arguments = given[names.INTERNAL_STEP], parse_or_keep(given.get(names.INPUT))
             step.answer = _result(last, names.OUTPUT)
         elif last.call == "tool":
             step.tool, step.arguments, step.answer = last.name, last.arguments, _result(last)
@@ -229,10 +233,10 @@ def _charge(span: TraceSpan) -> Attributes:
     if replayed := span.span.attributes.get(names.REPLAYED):
         return dict(parse_or_keep(replayed))
     if not span.call:
-        return dict(parse_or_keep(span.span.attributes.get(names.CHORE_CHARGE)) or {})
+        return dict(parse_or_keep(span.span.attributes.get(names.INTERNAL_STEP_CHARGE)) or {})
     usd = None if lacks_rate(span.inexact) else span.cost_usd
     kind = {names.OPERATION: "execute_tool" if span.call == "tool" else "chat", names.BILLED_USD: usd}
-    return genai.known(kind) | genai.usage_attributes(span.usage)
+    return genai.without_none(kind) | genai.usage_attributes(span.usage)
 
 
 # JOINED: What a replay starts from: a stored trace, or one saved as a file with the prompts that it used.

@@ -90,7 +90,7 @@ def replay(
         stack.enter_context(pinned(source.prompts))
         tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
         observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
-        observation.attributes |= genai.known({names.FORK: fork})
+        observation.attributes |= genai.without_none({names.FORK: fork})
         stack.enter_context(linked_to(tape.trace))
         interception = stack.enter_context(
             intercept(whole_process=True, recording=playback, replayed=playback, allowed=playback.allowed)

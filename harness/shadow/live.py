@@ -19,7 +19,7 @@ from ...core.backend import current_backend, use
 from ...core.errors import describe
 from ...tracing import names
 from ...tracing.observing import Observation
-from ...tracing.recording import current_recording
+from ...tracing.recording import active_task
 from ...versions.controller_launch import ensure_controller
 from ...versions.lookup import enter_shadow
 from ...versions.traffic import current_route
@@ -147,7 +147,7 @@ def prepare_shadow(agent: Agent, call: TaskCall) -> Callable[[], None] | None:
 
     The shadow gets neither the caller's stream nor its deps, which may be closed or in use by then.
     """
-    recording = current_recording()
+    recording = active_task()
     if recording is None:
         return None
     prompt = str(agent.prompt)

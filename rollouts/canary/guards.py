@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, quantiles
 
 from ...core.display import dollars, duration
-from ...tracing.outcomes import Outcome
+from ...tracing.outcomes import TaskOutcome
 from ..plan import COST, FAILURES, LATENCY, GuardedScore, RolloutPlan
 
 CALIBRATION_TASKS = 100
@@ -39,8 +39,8 @@ class CanaryGuard:
     measure: str
     tolerance: float
     margin: float
-    loss: Callable[[Outcome], float | None]  # None where the task says nothing
-    doubt: Callable[[Outcome], bool] = lambda _: False  # that the loss cannot be known, though it should be
+    loss: Callable[[TaskOutcome], float | None]  # None where the task says nothing
+    doubt: Callable[[TaskOutcome], bool] = lambda _: False  # that the loss cannot be known, though it should be
     max_doubts: float = MAX_DOUBTS
     mend: str = ""
     is_score: bool = False
@@ -56,7 +56,7 @@ def build_guards(plan: RolloutPlan, usual: BaselineProfile | None) -> list[Canar
     return [guard for guard in guards if guard.name not in plan.skip]
 
 
-def has_failed(outcome: Outcome) -> bool:
+def has_failed(outcome: TaskOutcome) -> bool:
     """A task that waits for a person has not."""
     return outcome.status not in ("completed", "suspended")
 
@@ -89,7 +89,7 @@ def _score_guard(metric: GuardedScore, margin: float) -> CanaryGuard:
 
 
 def _latency_guard(slow_seconds: float | None) -> CanaryGuard:
-    def loss(outcome: Outcome) -> float | None:
+    def loss(outcome: TaskOutcome) -> float | None:
         return None if slow_seconds is None else float(outcome.status == LOST or outcome.seconds > slow_seconds)
 
     measure = "slow tasks" if slow_seconds is None else f"tasks over {duration(slow_seconds * 1000)}"
@@ -97,10 +97,10 @@ def _latency_guard(slow_seconds: float | None) -> CanaryGuard:
 
 
 def _cost_guard(usual: BaselineProfile | None) -> CanaryGuard:
-    def is_unknown(outcome: Outcome) -> bool:
+    def is_unknown(outcome: TaskOutcome) -> bool:
         return outcome.unpriced_calls > 0 or outcome.inexact_calls > 0
 
-    def loss(outcome: Outcome) -> float | None:
+    def loss(outcome: TaskOutcome) -> float | None:
         if usual is None or is_unknown(outcome) or outcome.status == LOST:
             return None
         return _capped(outcome.cost_usd or 0, usual.cap_usd)

@@ -9,7 +9,7 @@ import orjson
 
 from ...core.errors import NotFoundError
 from ...core.jsontext import from_json, to_json
-from ...tracing.outcomes import Outcome
+from ...tracing.outcomes import TaskOutcome
 from ...tracing.store import Store
 from ...tracing.trace import Trace
 from ...versions import Prompt
@@ -94,7 +94,7 @@ class CanaryLedger:
         self._tally = from_json(_ClosedTotals, tally)
         self.guards = self._make_guards()
         self._saved_units = len(self.units)
-        self._seen: dict[str, Outcome] = {}
+        self._seen: dict[str, TaskOutcome] = {}
         self._finalised: set[str] = set()
         self._done: list[AssignedTask] = []
 
@@ -133,7 +133,7 @@ class CanaryLedger:
         ended = (task for task in (*self._done, *self._open) if task.trace_id in self._finalised)
         return [task for task in ended if task.outcome and task.outcome.status == "completed"]
 
-    def advance(self, outcomes: Iterable[Outcome], now_ns: int) -> None:
+    def advance(self, outcomes: Iterable[TaskOutcome], now_ns: int) -> None:
         """Take the awaited tasks' outcomes so far, and test the units that they close."""
         self._seen = {outcome.trace_id: outcome for outcome in outcomes}
         for task in self._open:
@@ -174,14 +174,14 @@ class CanaryLedger:
         known = [amount for amount in amounts if amount is not None]
         return sum(known) if known else None
 
-    def _count_error(self, outcome: Outcome) -> None:
+    def _count_error(self, outcome: TaskOutcome) -> None:
         kind = "no end within the window" if outcome.status == LOST else outcome.error_type or outcome.status
         if kind in self._tally.errors or len(self._tally.errors) < MAX_ERROR_TYPES:
             self._tally.errors[kind] = self._tally.errors.get(kind, 0) + 1
         if outcome.status != LOST:
             self._tally.failed_trace = outcome.trace_id
 
-    def _calibrate(self, usual: list[Outcome]) -> None:
+    def _calibrate(self, usual: list[TaskOutcome]) -> None:
         if len(self._tally.seconds) < CALIBRATION_TASKS:
             self._tally.seconds += [outcome.seconds for outcome in usual]
             self._tally.costs += [outcome.cost_usd or 0 for outcome in usual]
@@ -195,7 +195,7 @@ class CanaryLedger:
 
 
 def _assigned(row: sqlite3.Row) -> AssignedTask:
-    outcome = Outcome(**orjson.loads(row["outcome"])) if row["outcome"] else None
+    outcome = TaskOutcome(**orjson.loads(row["outcome"])) if row["outcome"] else None
     return AssignedTask(row["trace_id"], row["unit"], bool(row["canary"]), row["share"], row["arrived_ns"], outcome)
 
 

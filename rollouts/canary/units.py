@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from ...tracing.outcomes import Outcome
+from ...tracing.outcomes import TaskOutcome
 from ..plan import RolloutPlan
 from .guards import LOST, CanaryGuard, has_failed
 
@@ -21,16 +21,16 @@ class AssignedTask:
     canary: bool
     share: float
     arrived_ns: int
-    outcome: Outcome | None  # once it is final
+    outcome: TaskOutcome | None  # once it is final
 
-    def final(self, seen: Outcome | None, plan: RolloutPlan, now_ns: int) -> Outcome | None:
+    def final(self, seen: TaskOutcome | None, plan: RolloutPlan, now_ns: int) -> TaskOutcome | None:
         """None while it is worth waiting. One that ends after its deadline is lost, whenever we come to look."""
         if seen and seen.status != "incomplete" and seen.seconds <= plan.window_seconds:
             is_scored = all(metric.name in seen.scores for metric in plan.metrics)
             is_over = seen.status != "suspended" and is_scored
             return seen if is_over or self.window_has_passed(plan, now_ns) else None
         if self.window_has_passed(plan, now_ns):
-            return dataclasses.replace(seen or Outcome(self.trace_id, LOST, 0, None), status=LOST)
+            return dataclasses.replace(seen or TaskOutcome(self.trace_id, LOST, 0, None), status=LOST)
         return None
 
     def window_has_passed(self, plan: RolloutPlan, now_ns: int) -> bool:
@@ -52,7 +52,7 @@ class ClosedUnit:
     """A unit's tasks at one share, once nothing more is awaited."""
 
     tasks: list[AssignedTask]
-    tested: list[Outcome]  # of the first few; none if the unit may not enter
+    tested: list[TaskOutcome]  # of the first few; none if the unit may not enter
     chance: float
 
     def unit(self, guards: Sequence[CanaryGuard]) -> Unit:
@@ -63,7 +63,7 @@ class ClosedUnit:
         return Unit(first.unit, first.canary, first.share, self.chance, means, doubts)
 
     @property
-    def usual(self) -> list[Outcome]:
+    def usual(self) -> list[TaskOutcome]:
         """Those that show what is usual for the baseline."""
         return [] if self.tasks[0].canary else [each for each in self.tested if not has_failed(each)]
 

@@ -10,7 +10,7 @@ import time
 
 from checkrein.core.backend import use
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.tracing.outcomes import Outcome
+from checkrein.tracing.outcomes import TaskOutcome
 from checkrein.tracing.store import Store
 from checkrein.versions import Prompt, PromptRegistry
 from checkrein.versions.arms import assign
@@ -79,5 +79,5 @@ class Simulation:
             if result:
                 fields, score_after = result
                 early = {"scores": {}} if self.now < began + score_after * SECOND else {}
-                found.append(Outcome(trace_id, **fields | early))
+                found.append(TaskOutcome(trace_id, **fields | early))
         return found

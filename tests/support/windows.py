@@ -60,4 +60,4 @@ def splits(trace_id):
 
 def chores(trace_id):
     assert tracing.flush()
-    return [name for each in load_trace(trace_id).spans if (name := each.span.attributes.get(names.CHORE))]
+    return [name for each in load_trace(trace_id).spans if (name := each.span.attributes.get(names.INTERNAL_STEP))]

@@ -14,9 +14,9 @@ from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.tracing import names
 from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.files import read_trace_file
-from checkrein.tracing.privacy.guard import Guard
+from checkrein.tracing.privacy.guard import PrivacyFilter
 from checkrein.tracing.privacy.outgoing import redact
-from checkrein.tracing.privacy.rules import Rules
+from checkrein.tracing.privacy.rules import PrivacyRules
 from checkrein.tracing.scores import Score
 from checkrein.tracing.sdk import send_finished
 from checkrein.tracing.store import Store, load_trace
@@ -177,11 +177,15 @@ def test_no_rule_changes_the_bill_or_breaks_json_in_any_public_trace_file():
         values = [parse_or_keep(value) for span in spans for value in span.attributes.values()]
         return [isinstance(value, dict | list) for value in values]
 
-    greedy = Guard(Rules(redact=("keys", "emails", "cards", "phones"), patterns=(("word", r"\bthe\b|\d{5,}"),)))
+    greedy = PrivacyFilter(
+        PrivacyRules(redact=("keys", "emails", "cards", "phones"), patterns=(("word", r"\bthe\b|\d{5,}"),))
+    )
     for path in sorted(shared_file("traces").glob("*/*.json*")):
         spans = sorted(read_trace_file(read_bytes(path), path).spans, key=lambda span: span.trace_id)
         redacted = greedy.spans(spans)
-        assert bills(spans) == bills(redacted) == bills(Guard(Rules(capture_content=False)).spans(spans)), path
+        assert (
+            bills(spans) == bills(redacted) == bills(PrivacyFilter(PrivacyRules(capture_content=False)).spans(spans))
+        ), path
         for each in redacted:
             each.attributes.pop(names.REDACTED, None)
         assert json_values(spans) == json_values(redacted), path

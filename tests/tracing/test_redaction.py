@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from checkrein.core.errors import CheckreinError
 from checkrein.tracing import names
-from checkrein.tracing.privacy.guard import Guard
-from checkrein.tracing.privacy.rules import Rules
+from checkrein.tracing.privacy.guard import PrivacyFilter
+from checkrein.tracing.privacy.rules import PrivacyRules
 from support.spans import call
 
 ALL = ("keys", "emails", "cards", "phones")
-redact = Guard(Rules(redact=ALL, patterns=(("order", r"ORD-\d+"),))).text
+redact = PrivacyFilter(PrivacyRules(redact=ALL, patterns=(("order", r"ORD-\d+"),))).text
 
 PRIVATE = {
     "key": [
@@ -60,7 +60,10 @@ def test_lookalikes_stay():
 
 @pytest.mark.parametrize(
     ("redact", "samples"),
-    [(redact, SAMPLES), (Guard(Rules(redact=("keys",))).text, [sample for sample in SAMPLES if sample[0] == "key"])],
+    [
+        (redact, SAMPLES),
+        (PrivacyFilter(PrivacyRules(redact=("keys",))).text, [sample for sample in SAMPLES if sample[0] == "key"]),
+    ],
     ids=["all", "default"],
 )
 @given(st.data(), st.text('"\\/\n\t é🙂{}[]:,n', max_size=8), st.lists(st.integers(0, 5), max_size=4))
@@ -108,7 +111,7 @@ def test_odd_json(text, wanted):
 
 
 def test_own_patterns_see_one_value_at_a_time_and_cut_no_number():
-    own = Guard(Rules(patterns=(("ssn", r"^\d{9}$"), ("word", "red[a-z]+"), ("quoted", 'x".*y')))).text
+    own = PrivacyFilter(PrivacyRules(patterns=(("ssn", r"^\d{9}$"), ("word", "red[a-z]+"), ("quoted", 'x".*y')))).text
     once = own('{"ssn": "123456789", "n": 123456789, "t": 1790000000123, "c": "reddish", "x": "y"}')
     assert json.loads(once) == json.loads(own(once))
     assert list(json.loads(once).values()) == [*["[redacted ssn]"] * 2, 1790000000123, "[redacted word]", "y"]
@@ -117,11 +120,11 @@ def test_own_patterns_see_one_value_at_a_time_and_cut_no_number():
 @pytest.mark.parametrize(("pattern", "said"), [("(?<=a)b", "no look-around"), ("(", "is not valid"), ("a*", "empty")])
 def test_a_bad_pattern_is_named(pattern, said):
     with pytest.raises(CheckreinError, match=f"'mine'.*{said}"):
-        Guard(Rules(patterns=(("mine", pattern),)))
+        PrivacyFilter(PrivacyRules(patterns=(("mine", pattern),)))
 
 
 def test_a_function_gets_plain_values_and_its_failure_leaks_nothing():
-    guard = Guard(Rules(), lambda text: {"Ann\n": 'the "user"'}[text])
+    guard = PrivacyFilter(PrivacyRules(), lambda text: {"Ann\n": 'the "user"'}[text])
     assert json.loads(guard.text('{"name": "Ann\\n", "city": "Oslo"}')) == {
         "name": 'the "user"',
         "city": "[redacted unchecked]",
@@ -130,7 +133,7 @@ def test_a_function_gets_plain_values_and_its_failure_leaks_nothing():
 
 @given(st.lists(st.sampled_from(["hi", "ann@example.com", "long " * 500, "}]", '{"role": 4111111111111111}'])))
 def test_a_growing_history_is_redacted_as_if_it_were_new(contents):
-    guard = Guard(Rules(redact=ALL))
+    guard = PrivacyFilter(PrivacyRules(redact=ALL))
     for length in (*range(len(contents) + 1), 1):
         messages = [{"role": "user", "content": content} for content in contents[:length]]
         wanted = [message | {"content": redact(message["content"])} for message in messages]

@@ -153,7 +153,7 @@ def test_an_unwritable_workspace_never_fails_the_task(project, monkeypatch):
 
 
 def test_a_flush_waits_for_a_receiver_that_is_back_however_slow_it_is(monkeypatch):
-    monkeypatch.setattr("checkrein.tracing.outbox.EXIT_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("checkrein.tracing.outbox.EXIT_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr("checkrein.tracing.outbox.MAX_PAUSE_SECONDS", 0)
     faults, answered = [UnavailableError("down")], threading.Event()
 

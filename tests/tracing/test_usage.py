@@ -18,8 +18,8 @@ from checkrein.tracing import names
 from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.dialects.usage_tables import KEPT, SENDER_GAPS
 from checkrein.tracing.files import read_trace_file
-from checkrein.tracing.privacy.guard import Guard
-from checkrein.tracing.privacy.rules import Rules
+from checkrein.tracing.privacy.guard import PrivacyFilter
+from checkrein.tracing.privacy.rules import PrivacyRules
 from checkrein.tracing.rows import to_row
 from checkrein.tracing.trace import Trace
 from support.outside import SHARED_DATA, expected, shared_file
@@ -400,9 +400,9 @@ def test_a_gateways_own_cost_in_the_reply_is_used_unless_it_is_only_a_fee():
 
 
 GUARDS = {
-    "no content": Guard(Rules(capture_content=False)),
-    "a greedy pattern": Guard(Rules(patterns=(("all", r"\d+|flex|fast|priority"),))),
-    "a function": Guard(Rules(), lambda text: "[gone]"),
+    "no content": PrivacyFilter(PrivacyRules(capture_content=False)),
+    "a greedy pattern": PrivacyFilter(PrivacyRules(patterns=(("all", r"\d+|flex|fast|priority"),))),
+    "a function": PrivacyFilter(PrivacyRules(), lambda text: "[gone]"),
 }
 
 

@@ -15,7 +15,7 @@ _ONLY_LISTS = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES)  # what is in these 
 _MAX_PATH = 12  # pieces in the name of an attribute of a spread list
 
 
-class Content:
+class SpanContent:
     def __init__(self, span: Span, is_model: bool) -> None:
         self._events = span.events
         self._is_model = is_model

@@ -9,7 +9,7 @@ import orjson
 
 from ...core.errors import CheckreinError
 from .. import names
-from ..genai import known
+from ..genai import without_none
 from ..scores import Score
 from ..span import Attributes, Span
 
@@ -72,7 +72,7 @@ def score_attributes(score: Score) -> Attributes:
     """The attributes of the event that `to_score` reads as this score."""
     attributes = dict(zip(_EVENT_FIELDS, (score.name, float(score.value), None, score.comment), strict=True))
     attributes |= {names.CONVERSATION: score.conversation, _SOURCE: score.source, _ID: score.id}
-    return known(attributes | {_RANGE: list(score.range) if score.range else None})
+    return without_none(attributes | {_RANGE: list(score.range) if score.range else None})
 
 
 def _finite(value: Any) -> float | None:

@@ -24,16 +24,16 @@ def _kind_reader(words_by_kind: dict[str, tuple[str, ...]]) -> Callable[[Any], s
     return lambda value: kinds.get(value.lower()) if isinstance(value, str) else None
 
 
-class _Source(NamedTuple):
+class _FactSource(NamedTuple):
     key: str
     column: str
     read: Callable[[Any], Any]
 
 
 _SOURCES = [
-    *(_Source(key, "kind", _kind_reader(words)) for key, words in tables.KINDS.items()),
+    *(_FactSource(key, "kind", _kind_reader(words)) for key, words in tables.KINDS.items()),
     *(
-        _Source(key, column, read)
+        _FactSource(key, column, read)
         for table, read in (
             (tables.TEXTS, read_text),
             (tables.COUNTS, read_count),
@@ -53,8 +53,8 @@ FACT_KEYS = (
 )
 
 
-class _Plan(NamedTuple):
-    sources: list[_Source]
+class _FactPlan(NamedTuple):
+    sources: list[_FactSource]
     metadata: list[tuple[str, str]]  # attribute and name
 
 
@@ -106,11 +106,11 @@ def _implied_kind(name: str, attributes: Attributes) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(keys: tuple[str, ...]) -> _Plan:
+def _plan(keys: tuple[str, ...]) -> _FactPlan:
     """Spans of one sender repeat their keys, so the tables are searched once for each set of keys."""
     present = set(keys)
     metadata = [(key, key[len(start) :]) for start in tables.METADATA_PREFIXES for key in keys if key.startswith(start)]
-    return _Plan(
+    return _FactPlan(
         [source for source in _SOURCES if source.key in present],
         [pair for pair in metadata if pair[0].startswith(names.SCOPE) or not pair[1].startswith(tables.NOT_METADATA)],
     )

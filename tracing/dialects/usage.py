@@ -12,7 +12,7 @@ from ..span import Attributes, Span
 from . import usage_tables as tables
 from .tables import METADATA_PREFIXES
 from .usage_fields import namespace_of, usage_fields
-from .usage_names import IGNORED, UNREAD, Name, read_name
+from .usage_names import IGNORED, UNREAD, UsageName, read_name
 from .values import MAX_COUNT, read_amount, read_count
 
 MAX_DOUBTS = 6
@@ -55,7 +55,7 @@ class _Traits(NamedTuple):
     marks: list[str]
 
 
-class _Plan(NamedTuple):
+class _UsagePlan(NamedTuple):
     """What follows from the names of a span's usage fields."""
 
     counts: list[tuple[str, str]]  # field and count, in the order in which they win
@@ -163,7 +163,7 @@ def _is_stray(key: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(keys: tuple[str, ...]) -> _Plan:
+def _plan(keys: tuple[str, ...]) -> _UsagePlan:
     requested = [key for key in keys if key in _REQUESTED or key.startswith(tables.REQUESTS)]
     billed = [key for key in keys if key.endswith(tables.SETTINGS) and key not in requested]
     rank = {space: place for place, space in enumerate(tables.NAMESPACES)}
@@ -186,7 +186,7 @@ def _plan(keys: tuple[str, ...]) -> _Plan:
     renamed = {
         count for key, count in counts if named[key].space == tables.LANGFUSE and not is_bucketed.get(count, True)
     }
-    return _Plan(
+    return _UsagePlan(
         counts=counts,
         unread=[key for key, name in named.items() if name.meaning == UNREAD],
         twins=[
@@ -209,7 +209,7 @@ def _plan(keys: tuple[str, ...]) -> _Plan:
     )
 
 
-def _buckets(named: dict[str, Name], whole: str) -> list[str]:
+def _buckets(named: dict[str, UsageName], whole: str) -> list[str]:
     """The fields that Langfuse keeps beside its input or its output. Cache writes are summed elsewhere."""
     start = whole.removesuffix("tokens")
     return [
@@ -221,7 +221,7 @@ def _buckets(named: dict[str, Name], whole: str) -> list[str]:
     ]
 
 
-def _first_counts(fields: Attributes, plan: _Plan, doubts: set[str]) -> Counts:
+def _first_counts(fields: Attributes, plan: _UsagePlan, doubts: set[str]) -> Counts:
     """The first field for each count. A part that is 0 gives way, since some senders write 0 for what they lack."""
     counts: Counts = {}
     for key, count in plan.counts:
@@ -246,7 +246,7 @@ def _join_cache_lifetimes(counts: Counts, is_bucketed: bool) -> None:
             counts[WRITE] = written + split
 
 
-def _add_buckets(counts: Counts, fields: Attributes, plan: _Plan) -> None:
+def _add_buckets(counts: Counts, fields: Attributes, plan: _UsagePlan) -> None:
     """A total that already equals the input and the output shows that the sender took nothing out of them."""
     if counts.get("total") == counts.get(INPUT, 0) + counts.get(OUTPUT, 0):
         return
@@ -328,7 +328,7 @@ def _check_parts(counts: Counts, doubts: set[str]) -> None:
         counts.setdefault("output_image_tokens", 0)
 
 
-def _tier(fields: Attributes, plan: _Plan) -> str | None:
+def _tier(fields: Attributes, plan: _UsagePlan) -> str | None:
     """What the reply names, or else what was asked for. Speed, tier and region are joined, as in `fast+us`."""
     named = [("service_tier", tier) for key, tier in plan.named_tiers if fields[key]]
     billed, requested = ([(key, fields[key]) for key in keys] for keys in (plan.billed_tiers, plan.requested_tiers))

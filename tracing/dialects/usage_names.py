@@ -23,7 +23,7 @@ _HOLDER = re.compile(
 )
 
 
-class Name(NamedTuple):
+class UsageName(NamedTuple):
     space: str  # the namespace or object that holds the field
     rest: str
     meaning: str  # a key of `tables.COUNTS`, UNREAD or IGNORED
@@ -43,7 +43,7 @@ _COUNTS = {
 
 
 @functools.lru_cache(maxsize=4096)
-def read_name(key: str) -> Name:
+def read_name(key: str) -> UsageName:
     found = _REPLY_OBJECT.match(key) or _HOLDER.match(key)
     space = namespace_of(key) or (found[0] if found and key.startswith(found[0] + ".") else "")
     rest = key[len(space) + 1 :] if space else key
@@ -59,7 +59,7 @@ def read_name(key: str) -> Name:
         count = UNREAD if written[-1:] == ["details"] else _COUNTS.get(frozenset(words - {tier}), UNREAD)
     if tier and count in ("input_tokens", "output_tokens"):
         count = "tier_" + count  # what is left of that side without the cache reads, or the reasoning
-    return Name(space, rest, count, tier)
+    return UsageName(space, rest, count, tier)
 
 
 def is_count(key: str) -> bool:

@@ -111,7 +111,7 @@ def _attributes(holder: Document) -> Document:
 
 def _pairs(attributes: Any) -> Any:
     attributes = parse_or_keep(attributes)
-    return to_pairs(attributes) if isinstance(attributes, dict) else spellings.renamed(attributes)
+    return to_pairs(attributes) if isinstance(attributes, dict) else spellings.with_standard_keys(attributes)
 
 
 def nanoseconds(moment: Any) -> Any:

@@ -17,7 +17,7 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, to_text
 from .. import names
 from ..otlp import from_json
-from ..otlp.decoded import BadRecordError, Decoded
+from ..otlp.decoded import BadRecordError, DecodedBatch
 from ..otlp.from_json import Document
 from ..scores import Score
 from ..span import STATUS_ERROR, Attributes, Span, plain_value
@@ -56,7 +56,7 @@ _snake_case = functools.lru_cache(maxsize=1024)(to_snake)
 
 
 @dataclass
-class Export:
+class LangfuseExport:
     """The spans of any number of files. A record that changed is exported again, and its latest version counts."""
 
     _latest: dict[tuple[str, str], tuple[tuple[int, bool], Span]] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Export:
         if key not in self._latest or version > self._latest[key][0]:
             self._latest[key] = version, span
 
-    def merge(self, other: "Export") -> None:
+    def merge(self, other: "LangfuseExport") -> None:
         for version, span in other._latest.values():
             self.add(span, version)
 
@@ -87,7 +87,7 @@ class Export:
         return sorted(spans.values(), key=lambda span: (span.trace_id, span.start_ns))
 
 
-def read_record(value: Document, export: Export, decoded: Decoded) -> bool:
+def read_record(value: Document, export: LangfuseExport, decoded: DecodedBatch) -> bool:
     """Read a trace, an observation or a score, and say whether the value was one."""
     if "id" not in value:
         return False
@@ -102,7 +102,7 @@ def read_record(value: Document, export: Export, decoded: Decoded) -> bool:
         return False
     try:
         if what == "score":
-            decoded.scores.append(to_score(value))
+            decoded.scores.append(langfuse_score(value))
         else:
             span = _observation(record, _is_enriched(value)) if what == "observation" else _trace(record)
             export.add(span, (_time(record.get("updated_at", 0)), _is_enriched(value)))
@@ -116,7 +116,7 @@ def read_record(value: Document, export: Export, decoded: Decoded) -> bool:
     return True
 
 
-def to_score(value: Document) -> Score:
+def langfuse_score(value: Document) -> Score:
     """A score as it is exported, or as the SDK sends it. A category is the score `NAME:LABEL` with the value 1."""
     record = _fields(value)
     name, number, kind = str(record.get("name", "")), record.get("value"), record.get("data_type")

@@ -13,11 +13,11 @@ from ...core.errors import CheckreinError
 from ...core.files import decode_text
 from ...core.json_documents import json_documents
 from ..otlp import from_json, from_protobuf
-from ..otlp.decoded import MAX_NESTING, BadRecordError, Decoded
+from ..otlp.decoded import MAX_NESTING, BadRecordError, DecodedBatch
 from ..scores import Score
 from ..span import Span
 from . import dumps, jaeger, langfuse, spellings
-from .langfuse import Export
+from .langfuse import LangfuseExport
 
 MAX_WRAPPERS = 3  # objects around the traces, as in {"result": {"data": [...]}}
 
@@ -35,12 +35,12 @@ class TraceFile:
     scores: list[Score]
     skipped: int  # records that were not kept
     reason: str | None  # for the first of those
-    langfuse: Export  # more spans, whose traces may go on in other files
+    langfuse: LangfuseExport  # more spans, whose traces may go on in other files
 
 
 @dataclass
-class _Found(Decoded):
-    langfuse: Export = field(default_factory=Export)
+class _Found(DecodedBatch):
+    langfuse: LangfuseExport = field(default_factory=LangfuseExport)
 
 
 class _UnreadError(ValueError):
@@ -121,7 +121,7 @@ def _read_all(value: Any, decoded: _Found, wrappers: int) -> bool:
     if not isinstance(value, dict):
         return False
     if spellings.is_otlp(value):
-        _read_otlp(spellings.standard(value), decoded)
+        _read_otlp(spellings.to_standard_otlp(value), decoded)
     elif jaeger.is_trace(value):
         for span in value["spans"]:
             _read_span(jaeger.to_otlp, span, decoded, value.get("processes"))
@@ -134,19 +134,19 @@ def _read_all(value: Any, decoded: _Found, wrappers: int) -> bool:
     return True
 
 
-def _skip_strays(found: list[bool], decoded: Decoded) -> bool:
+def _skip_strays(found: list[bool], decoded: DecodedBatch) -> bool:
     """Whether any of a row of values held traces. If so, those that held none are counted as skipped."""
     for _ in range(found.count(False) if any(found) else 0):
         decoded.reject("record", None, "it is neither a span nor a document of spans")
     return any(found)
 
 
-def _read_otlp(document: from_json.Document, decoded: Decoded) -> None:
+def _read_otlp(document: from_json.Document, decoded: DecodedBatch) -> None:
     _read_spans(document, decoded)
     from_json.read_logs(document, decoded)
 
 
-def _read_spans(document: from_json.Document, decoded: Decoded) -> None:
+def _read_spans(document: from_json.Document, decoded: DecodedBatch) -> None:
     """OTLP has a receiver ignore the fields that it does not know. A file's values must not be lost that way."""
     before = len(decoded.spans)
     from_json.read_traces(document, decoded)
@@ -165,7 +165,7 @@ def _check_values(part: Any) -> None:
         _check_values(inner)
 
 
-def _read_span(convert: Callable[..., from_json.Document], span: Any, decoded: Decoded, *context: Any) -> None:
+def _read_span(convert: Callable[..., from_json.Document], span: Any, decoded: DecodedBatch, *context: Any) -> None:
     try:
         _read_spans(convert(from_json.typed(span, dict, "a span"), *context), decoded)
     except BadRecordError as error:

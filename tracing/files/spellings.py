@@ -20,24 +20,24 @@ def is_otlp(value: Document) -> bool:
         return True
     groups = next((value[key] for key in _OTHER_TOPS if isinstance(value.get(key), list)), ())
     keys = (key for group in groups if isinstance(group, dict) for key in group)
-    return any(_name(key) in ("scopeSpans", "scopeLogs") for key in keys)
+    return any(_standard_key(key) in ("scopeSpans", "scopeLogs") for key in keys)
 
 
-def standard(document: Document) -> Document:
+def to_standard_otlp(document: Document) -> Document:
     """Users' own keys are values in OTLP JSON, so renaming every key touches none of them."""
     groups = document.get("resourceSpans", document.get("resourceLogs"))
     if isinstance(groups, list) and not any(isinstance(g, dict) and "instrumentationLibrarySpans" in g for g in groups):
         return document
-    return dict(renamed(document))
+    return dict(with_standard_keys(document))
 
 
-def renamed(value: Any) -> Any:
+def with_standard_keys(value: Any) -> Any:
     """A part of an OTLP document, with the standard name for every key."""
     if isinstance(value, dict):
-        return {_name(key): renamed(item) for key, item in value.items()}
-    return [renamed(item) for item in value] if isinstance(value, list) else value
+        return {_standard_key(key): with_standard_keys(item) for key, item in value.items()}
+    return [with_standard_keys(item) for item in value] if isinstance(value, list) else value
 
 
-def _name(key: str) -> str:
+def _standard_key(key: str) -> str:
     camel = to_camel(key) if "_" in key else key
     return _OLD_NAMES.get(camel, camel)

@@ -45,7 +45,7 @@ class LogRecord(NamedTuple):
 
 
 @dataclass
-class Decoded:
+class DecodedBatch:
     spans: list[Span] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     rejected: int = 0

@@ -9,29 +9,29 @@ from google.protobuf.message import DecodeError
 
 from ...core.errors import CheckreinError, TooLargeError
 from . import from_json, from_protobuf
-from .decoded import MAX_NESTING, MAX_RECORDS, Decoded
+from .decoded import MAX_NESTING, MAX_RECORDS, DecodedBatch
 
 Encoding = Literal["protobuf", "json"]
 
 MAX_COPIED_BYTES = 256 << 20
 
 
-def decode_traces(body: bytes, encoding: Encoding) -> Decoded:
+def decode_traces(body: bytes, encoding: Encoding) -> DecodedBatch:
     """A bad span is counted in `rejected`, and the rest are kept. A body that cannot be decoded raises."""
     if encoding == "json":
         return _decode_json(body, from_json.read_traces, "resourceSpans")
     return _decode_protobuf(body, from_protobuf.read_traces)
 
 
-def decode_logs(body: bytes, encoding: Encoding) -> Decoded:
+def decode_logs(body: bytes, encoding: Encoding) -> DecodedBatch:
     """GenAI events: content as log rows, which are stored like spans, and evaluation results as scores."""
     if encoding == "json":
         return _decode_json(body, from_json.read_logs, "resourceLogs")
     return _decode_protobuf(body, from_protobuf.read_logs)
 
 
-def _decode_protobuf(body: bytes, read: Callable[[bytes, Decoded], None]) -> Decoded:
-    decoded = Decoded(room=MAX_RECORDS)
+def _decode_protobuf(body: bytes, read: Callable[[bytes, DecodedBatch], None]) -> DecodedBatch:
+    decoded = DecodedBatch(room=MAX_RECORDS)
     try:
         read(body, decoded)
     except DecodeError as error:
@@ -42,8 +42,8 @@ def _decode_protobuf(body: bytes, read: Callable[[bytes, Decoded], None]) -> Dec
     return _checked(decoded)
 
 
-def _decode_json(body: bytes, read: Callable[[from_json.Document, Decoded], None], key: str) -> Decoded:
-    decoded = Decoded(room=MAX_RECORDS)
+def _decode_json(body: bytes, read: Callable[[from_json.Document, DecodedBatch], None], key: str) -> DecodedBatch:
+    decoded = DecodedBatch(room=MAX_RECORDS)
     try:
         # Not orjson, which would refuse a whole batch for one NaN, or for half an emoji that JavaScript cut off.
         document = from_json.typed(json.loads(body or b"{}"), dict, "the request")
@@ -57,7 +57,7 @@ def _decode_json(body: bytes, read: Callable[[from_json.Document, Decoded], None
     return _checked(decoded)
 
 
-def _checked(decoded: Decoded) -> Decoded:
+def _checked(decoded: DecodedBatch) -> DecodedBatch:
     """A resource and a scope are sent once, and stored with each of their spans."""
     copied, size, last = 0, 0, None
     for span in decoded.spans:

@@ -11,7 +11,7 @@ from ..span import Attributes, Span, plain_value
 from .decoded import (
     RARE_FIELDS,
     BadRecordError,
-    Decoded,
+    DecodedBatch,
     LogRecord,
     check_events_and_links,
     check_nesting,
@@ -27,7 +27,7 @@ STATUS_CODES = ("UNSET", "OK", "ERROR")
 _HEX = re.compile("[0-9a-fA-F]*")
 
 
-def read_traces(document: Document, decoded: Decoded) -> None:
+def read_traces(document: Document, decoded: DecodedBatch) -> None:
     """Raises BadRecordError only if the envelope around the spans is wrong."""
     for origin, span in _records(document, "resourceSpans", "scopeSpans", "spans"):
         try:
@@ -36,7 +36,7 @@ def read_traces(document: Document, decoded: Decoded) -> None:
             decoded.reject("span", isinstance(span, dict) and span.get("name"), error)
 
 
-def read_logs(document: Document, decoded: Decoded) -> None:
+def read_logs(document: Document, decoded: DecodedBatch) -> None:
     for origin, record in _records(document, "resourceLogs", "scopeLogs", "logRecords"):
         try:
             decoded.add_log(_log(typed(record, dict, "a log record"), *origin()))
@@ -47,7 +47,7 @@ def read_logs(document: Document, decoded: Decoded) -> None:
 def only_span(document: Document) -> Span:
     """The span of a document that holds one. Raises BadRecordError if it cannot be kept."""
     [(origin, span)] = _records(document, "resourceSpans", "scopeSpans", "spans")
-    decoded = Decoded()
+    decoded = DecodedBatch()
     decoded.add_span(_span(span, *origin()))
     return decoded.spans[0]
 

@@ -13,7 +13,7 @@ from .decoded import (
     MAX_TEXT_LENGTH,
     RARE_FIELDS,
     BadRecordError,
-    Decoded,
+    DecodedBatch,
     LogRecord,
     check_events_and_links,
     check_nesting,
@@ -24,7 +24,7 @@ from .decoded import (
 _rare_values = attrgetter(*RARE_FIELDS)
 
 
-def read_traces(body: bytes, decoded: Decoded) -> None:
+def read_traces(body: bytes, decoded: DecodedBatch) -> None:
     for group in trace_pb2.TracesData.FromString(body).resource_spans:  # on the wire, the same as an export request
         for scoped in group.scope_spans:
             origin = None
@@ -36,7 +36,7 @@ def read_traces(body: bytes, decoded: Decoded) -> None:
                     decoded.reject("span", span.name, error)
 
 
-def read_logs(body: bytes, decoded: Decoded) -> None:
+def read_logs(body: bytes, decoded: DecodedBatch) -> None:
     for group in logs_pb2.LogsData.FromString(body).resource_logs:
         for scoped in group.scope_logs:
             origin = None

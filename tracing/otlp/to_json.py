@@ -22,11 +22,11 @@ def encode_traces(spans: Iterable[Span]) -> Document:
         resource_key = orjson.dumps([span.resource, span.scope.get("resource_schema_url")])
         scope_key = resource_key + orjson.dumps(span.scope)
         if resource_key not in groups:
-            groups[resource_key] = _group(span)
+            groups[resource_key] = _encode_resource(span)
         if scope_key not in scopes:
-            scopes[scope_key] = _scope(span.scope)
+            scopes[scope_key] = _encode_scope(span.scope)
             groups[resource_key]["scopeSpans"].append(scopes[scope_key])
-        scopes[scope_key]["spans"].append(_span(span))
+        scopes[scope_key]["spans"].append(_encode_span(span))
     return {"resourceSpans": list(groups.values())}
 
 
@@ -44,18 +44,18 @@ def encode_scores(scores: Iterable[Score]) -> Document:
     return {"resourceLogs": [{"scopeLogs": [{"scope": {"name": names.SCOPE}, "logRecords": records}]}]}
 
 
-def _group(span: Span) -> Document:
+def _encode_resource(span: Span) -> Document:
     url = present(schemaUrl=span.scope.get("resource_schema_url"))
     return {"resource": {"attributes": to_pairs(span.resource)}, **url, "scopeSpans": []}
 
 
-def _scope(scope: Attributes) -> Document:
+def _encode_scope(scope: Attributes) -> Document:
     named = present(name=scope.get("name"), version=scope.get("version"))
     attributes = present(attributes=to_pairs(scope.get("attributes", {})))
     return {"scope": named | attributes, **present(schemaUrl=scope.get("schema_url")), "spans": []}
 
 
-def _span(span: Span) -> Document:
+def _encode_span(span: Span) -> Document:
     return present(
         traceId=span.trace_id,
         spanId=span.span_id,
@@ -65,26 +65,28 @@ def _span(span: Span) -> Document:
         startTimeUnixNano=str(span.start_ns),
         endTimeUnixNano=str(span.end_ns),
         attributes=to_pairs(span.attributes),
-        events=[{"name": e["name"], "timeUnixNano": str(e["time_ns"]), **_details(e)} for e in span.events],
-        links=[{"traceId": link["trace_id"], "spanId": link["span_id"], **_details(link)} for link in span.links],
+        events=[{"name": e["name"], "timeUnixNano": str(e["time_ns"]), **_encode_details(e)} for e in span.events],
+        links=[
+            {"traceId": link["trace_id"], "spanId": link["span_id"], **_encode_details(link)} for link in span.links
+        ],
         status=present(code=span.status_code, message=span.status_message),
-        **_rare(span.extras),
+        **_encode_rare_fields(span.extras),
     )
 
 
-def _details(event_or_link: Attributes) -> Document:
-    return {"attributes": to_pairs(event_or_link["attributes"]), **_rare(event_or_link)}
+def _encode_details(event_or_link: Attributes) -> Document:
+    return {"attributes": to_pairs(event_or_link["attributes"]), **_encode_rare_fields(event_or_link)}
 
 
-def _rare(fields: Attributes) -> Document:
+def _encode_rare_fields(fields: Attributes) -> Document:
     return {key: fields[name] for name, key in RARE_FIELDS.items() if name in fields}
 
 
 def to_pairs(attributes: Attributes) -> list[Document]:
-    return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
+    return [{"key": key, "value": _encode_value(value)} for key, value in attributes.items()]
 
 
-def _value(value: Any) -> Document:
+def _encode_value(value: Any) -> Document:
     match value:
         case str():
             return {"stringValue": value}
@@ -95,7 +97,7 @@ def _value(value: Any) -> Document:
         case float():
             return {"doubleValue": value}
         case list():
-            return {"arrayValue": {"values": [_value(item) for item in value]}}
+            return {"arrayValue": {"values": [_encode_value(item) for item in value]}}
         case {"bytesValue": str()} if len(value) == 1:
             return dict(value)
         case {"doubleValue": word} if len(value) == 1 and word in _NOT_FINITE:

@@ -12,7 +12,7 @@ from ..span import Attributes, Span
 
 _KEPT = FACT_KEYS | {
     *tables.KIND_BY_PRESENCE,
-    *(names.FINISH_REASONS, names.TOOL_EFFECT, names.CHORE, names.SOURCE, "gen_ai.tool.type", "exception.type"),
+    *(names.FINISH_REASONS, names.TOOL_EFFECT, names.INTERNAL_STEP, names.SOURCE, "gen_ai.tool.type", "exception.type"),
     names.CONTEXT,
     *("http.method", "http.request.method", "http.route", "db.system", "db.system.name", "rpc.method"),
 }

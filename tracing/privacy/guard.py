@@ -21,7 +21,7 @@ from ..dialects.usage_names import is_count
 from ..scores import Score
 from ..span import Attributes, Span
 from .content import without_content
-from .rules import Rules, pseudonym
+from .rules import PrivacyRules, pseudonym
 
 _IDENTITIES = frozenset((*tables.TEXTS["user"], *tables.TEXTS["conversation"]))
 _INPUTS = frozenset(INPUTS)
@@ -36,15 +36,15 @@ _UNTOUCHED = frozenset(
         *(key for table in (tables.COUNTS, tables.AMOUNTS, tables.FLAGS) for keys in table.values() for key in keys),
         *(key for column, keys in tables.TEXTS.items() if column not in _FREE_TEXTS for key in keys),
         *(names.INPUT_TYPE, names.OUTPUT_TYPE, names.SOURCE, names.FORK, names.REPLAYED, names.LOG_PLACE),
-        *(names.CACHED, names.EARLY, names.ROLLOUT, names.ARM, names.SHARE, names.CHORE_CHARGE),
+        *(names.CACHED, names.EARLY, names.ROLLOUT, names.ARM, names.SHARE, names.INTERNAL_STEP_CHARGE),
     )
 )
 
 
-class Guard:
+class PrivacyFilter:
     """With no rules and no function, it changes nothing and costs nothing."""
 
-    def __init__(self, rules: Rules, function: Callable[[str], str] | None = None) -> None:
+    def __init__(self, rules: PrivacyRules, function: Callable[[str], str] | None = None) -> None:
         self.rules = rules
         self._redacts = bool(rules.redact or rules.patterns or function)
         if self._redacts:
@@ -163,20 +163,20 @@ class Guard:
         return base64.b64encode(self._redactor.text(text).encode()).decode()
 
 
-def guard_of(workspace: Workspace) -> Guard:
+def workspace_filter(workspace: Workspace) -> PrivacyFilter:
     """By the settings as they are now. While they are faulty nothing may be stored, so senders keep their spans."""
     try:
         privacy, path = workspace.settings.privacy, workspace.settings_file
-        rules = Rules(privacy.capture_content, privacy.redact, tuple(privacy.patterns.items()))
-        return guard_for(rules, privacy.function, path.parent if path else Path.cwd())
+        rules = PrivacyRules(privacy.capture_content, privacy.redact, tuple(privacy.patterns.items()))
+        return filter_for_rules(rules, privacy.function, path.parent if path else Path.cwd())
     except CheckreinError as error:
         raise UnavailableError(str(error)) from error
 
 
 @functools.lru_cache(maxsize=4)
 @forks_wait()
-def guard_for(rules: Rules, function: str | None = None, folder: Path = Path()) -> Guard:
-    return Guard(rules, _load_function(function, folder) if function else None)
+def filter_for_rules(rules: PrivacyRules, function: str | None = None, folder: Path = Path()) -> PrivacyFilter:
+    return PrivacyFilter(rules, _load_function(function, folder) if function else None)
 
 
 def _load_function(spec: str, folder: Path) -> Callable[[str], str]:

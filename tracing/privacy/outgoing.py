@@ -6,20 +6,20 @@ from ...core.backend import Backend, LocalBackend, current_backend
 from ...core.errors import UnavailableError
 from ...core.workspace import current_workspace
 from ..store import Store
-from .guard import Guard, guard_for, guard_of
-from .rules import Rules
+from .guard import PrivacyFilter, filter_for_rules, workspace_filter
+from .rules import PrivacyRules
 
 REFRESH_SECONDS = 30
 
-_fetched: dict[Backend, tuple[float, Rules]] = {}
+_fetched: dict[Backend, tuple[float, PrivacyRules]] = {}
 
 
-def guards(backend: Backend) -> list[Guard]:
+def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
     """Raises UnavailableError until the server has once given its rules."""
     if isinstance(backend, LocalBackend):
-        return [guard_of(backend.workspace)]
-    own, theirs = guard_of(current_workspace()), _rules_of(backend)
-    return [own] if theirs == own.rules else [own, guard_for(theirs)]
+        return [workspace_filter(backend.workspace)]
+    own, theirs = workspace_filter(current_workspace()), _rules_of(backend)
+    return [own] if theirs == own.rules else [own, filter_for_rules(theirs)]
 
 
 def redact(text: str) -> str:
@@ -30,11 +30,11 @@ def redact(text: str) -> str:
 def redact_all(texts: list[str]) -> list[str]:
     backend = current_backend()
     if not isinstance(backend, LocalBackend):
-        texts = list(map(guard_of(current_workspace()).text, texts))
+        texts = list(map(workspace_filter(current_workspace()).text, texts))
     return backend.open(Store).redact(texts)
 
 
-def _rules_of(server: Backend) -> Rules:
+def _rules_of(server: Backend) -> PrivacyRules:
     if server not in _fetched or time.monotonic() - _fetched[server][0] > REFRESH_SECONDS:
         try:
             rules = server.open(Store).privacy()

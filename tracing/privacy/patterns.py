@@ -7,7 +7,7 @@ from typing import Any
 import re2
 
 from ...core.errors import CheckreinError
-from .rules import Rules
+from .rules import PrivacyRules
 
 SECRET_NAME = (
     r"(?i:api[_-]?key|password|passwd|secret|secret[_-]?(?:access[_-]?)?key|(?:access|refresh|auth)[_-]?token"
@@ -57,7 +57,7 @@ def placeholder(name: str) -> str:
 
 
 class Patterns:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: PrivacyRules) -> None:
         for name, pattern in rules.patterns:
             _check(name, pattern)
         sought = [*rules.patterns, *(entry for kind, entry in _BUILT_IN.items() if kind in rules.redact)]

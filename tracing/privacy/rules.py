@@ -8,7 +8,7 @@ _PSEUDONYM = re.compile(r"\[redacted id_[0-9a-f]{16}\]")
 
 
 @dataclass(frozen=True)
-class Rules:
+class PrivacyRules:
     """The user's function is no part of this: a server never names code for an agent to run."""
 
     capture_content: bool = True

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from ...core.messages import Message, last_words
 from .. import names
-from ..dialects.content import Content
-from ..outcomes import Outcome
+from ..dialects.content import SpanContent
+from ..outcomes import TaskOutcome
 from ..rows import Row
 from ..span import STATUS_ERROR, Span
 from ..storage.pricing import MAY_COST, SPEND, SUMMED_SPEND
@@ -68,7 +68,7 @@ def _first_agents(snapshot: Snapshot) -> dict[str, Row]:
 
 def _messages(row: Row, side: str) -> list[Message]:
     attributes = orjson.loads(row.get(f"{side}_content") or "{}") | {row.get(f"{side}_key") or "": row.get(side)}
-    content = Content(Span("", "", None, "", 0, 0, attributes), is_model=True)
+    content = SpanContent(Span("", "", None, "", 0, 0, attributes), is_model=True)
     return content.input_messages() if side == "input" else content.output_messages()
 
 
@@ -217,7 +217,7 @@ def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage
 # JOINED: The outcomes of given traces.
 
 
-def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[Outcome]:
+def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[TaskOutcome]:
     snapshot.db.register("wanted", pa.table({"trace_id": pa.array(trace_ids, pa.string())}))
     rows = snapshot.rows("""
         WITH spans AS MATERIALIZED (
@@ -239,5 +239,5 @@ def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[Outcome]:
     found = []
     for row in rows:
         own = sorted(scored[row["trace_id"], None] + scored[None, row.pop("conversation")])
-        found.append(Outcome(**row, scores={name: value for _, name, value in own}))
+        found.append(TaskOutcome(**row, scores={name: value for _, name, value in own}))
     return found

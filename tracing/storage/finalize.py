@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..rows import DIALECT_VERSION, Row, to_rows, to_span
-from ..settling import settle
+from ..settling import finalize_trace
 from ..span import LOG
 from .columns import FACTS, to_dicts, to_table
 from .segments import concatenate, oldest_version
@@ -28,7 +28,7 @@ def finalize_table(table: pa.Table) -> pa.Table:
         rows: list[Row] = []
         for trace in traces:
             given = list(trace.values())
-            nodes = settle(given)
+            nodes = finalize_trace(given)
             rows += [node.row for node in nodes]
             rows += [row for row in given if row["kind"] == LOG] if len(nodes) < len(given) else ()
         parts.append(to_table(rows, _WORKED_ON))

@@ -18,9 +18,9 @@ from ...core.workspace import Workspace
 from .. import names
 from ..cost.prices import PriceList
 from ..cost.rates import NO_END
-from ..outcomes import Outcome
-from ..privacy.guard import guard_of
-from ..privacy.rules import Rules
+from ..outcomes import TaskOutcome
+from ..privacy.guard import workspace_filter
+from ..privacy.rules import PrivacyRules
 from ..queries.cost_text import outdated_sentence
 from ..queries.records import (
     ConversationPage,
@@ -99,7 +99,7 @@ class Store(Service):
 
     def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
         """The half of `append` that is all Python."""
-        return row_batches(guard_of(self.workspace).spans(spans))
+        return row_batches(workspace_filter(self.workspace).spans(spans))
 
     def append_rows(self, batches: Iterable[list[Row]]) -> None:
         for rows in batches:
@@ -138,17 +138,17 @@ class Store(Service):
         """Store scores, whether or not their traces have arrived. None is dated later than now."""
         now_ns = time.time_ns()
         scores = [replace(score, time_ns=min(score.time_ns, now_ns)) for score in scores]
-        self._storage.scores.add(list(map(guard_of(self.workspace).score, scores)))
+        self._storage.scores.add(list(map(workspace_filter(self.workspace).score, scores)))
 
     @operation("ingest", "read")
-    def privacy(self) -> Rules:
+    def privacy(self) -> PrivacyRules:
         """What an agent applies before it sends anything."""
-        return guard_of(self.workspace).rules
+        return workspace_filter(self.workspace).rules
 
     @operation("ingest", "read")
     def redact(self, texts: list[str]) -> list[str]:
         """The texts as they would be stored."""
-        return list(map(guard_of(self.workspace).text, texts))
+        return list(map(workspace_filter(self.workspace).text, texts))
 
     @operation("ingest", "read")
     def prices(self) -> PriceList:
@@ -225,7 +225,7 @@ class Store(Service):
         return self._ask(lambda snapshot: by_version(snapshot, wanted))
 
     @operation("read")
-    def outcomes(self, trace_ids: list[str]) -> list[Outcome]:
+    def outcomes(self, trace_ids: list[str]) -> list[TaskOutcome]:
         """Of those of these traces that have a span."""
         from ..queries.traces import outcomes
 

@@ -63,7 +63,7 @@ def store_as(request, monkeypatch):
     """Gives a function that stores spans in one of the states that a store can hold them in."""
 
     def settle_unmarked(rows):
-        nodes = settling.settle(rows)
+        nodes = settling.finalize_trace(rows)
         for row in rows:
             row.pop("is_task", None)
         return nodes
@@ -73,7 +73,7 @@ def store_as(request, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("checkrein.tracing.storage.segments.MIN_SUMMED_SPANS", 1)
             if request.param == "format 1":
-                patch.setattr("checkrein.tracing.storage.finalize.settle", settle_unmarked)
+                patch.setattr("checkrein.tracing.storage.finalize.finalize_trace", settle_unmarked)
             if request.param != "fresh":
                 use(Store).compact()
 
