@@ -78,7 +78,7 @@ def evaluate(
     from ..evals.datasets.dataset import load_dataset
     from ..evals.runner.evaluation import evaluate, scorers_for
     from ..evals.runs.run import load_run
-    from ..tracing.observing import process_purpose
+    from ..tracing.sdk.observation import process_purpose
 
     settings = _parameter_grid(params or [])
     versions = len(prompts or [0]) * len(models or [0]) * len(settings)
@@ -139,7 +139,7 @@ def score(
 ) -> None:
     """Score a run again, without running its agent."""
     from ..evals.runner.rescoring import score_run
-    from ..tracing.observing import process_purpose
+    from ..tracing.sdk.observation import process_purpose
 
     with running_users_code(), process_purpose("judge"):
         scored = score_run(run, scorers or (), concurrency=concurrency, max_cost=max_cost)
@@ -198,7 +198,7 @@ def blame(
     The target, scorer, setup and stand-ins are by default those that CANDIDATE was made with.
     """
     from ..evals.blame_analysis.analysis import blame
-    from ..tracing.observing import process_purpose
+    from ..tracing.sdk.observation import process_purpose
 
     with running_users_code(), process_purpose("eval"):
         found = blame(

@@ -14,7 +14,7 @@ from .output import JsonFlag, note, print_json, running_users_code, show, show_t
 if TYPE_CHECKING:
     from ..harness.replays.differences import StepDifference
     from ..harness.replays.runner import Replay
-    from ..tracing.trace import Trace
+    from ..tracing.traces.trace import Trace
 
 TraceRef = Annotated[str, typer.Argument(metavar="ID|FILE", help="A trace's id, or a file from `trace --save`.")]
 AllowHost = Annotated[

@@ -11,8 +11,8 @@ from ..core.errors import CheckreinError, describe
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, Message, assistant_message, message_text
 from ..tracing import genai, names
-from ..tracing.recording import active_task
-from ..tracing.tasks import Task, mark_failed
+from ..tracing.sdk.task_context import active_task
+from ..tracing.sdk.tasks import Task, mark_failed
 from ..versions import get_prompt
 from ..versions.lookup import pinned, registered_versions
 from .budget import Budget, UsageLedger

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from ..core.errors import CheckreinError
 from ..tracing import names
-from ..tracing.observing import LOADING
-from ..tracing.recording import active_task
+from ..tracing.sdk.observation import LOADING
+from ..tracing.sdk.task_context import active_task
 from .budget import Budget
 from .requests import Answer, Halt, StepPath
 from .step import Middleware, Proceed, Step

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..tracing.recording import active_task
+from ..tracing.sdk.task_context import active_task
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
 from .requests import Answer, Ask, Request, StepPath, ToolRequest

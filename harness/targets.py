@@ -6,8 +6,8 @@ from ..core.errors import AccessError, CheckreinError, UnavailableError, describ
 from ..core.threads import call as call_aside
 from ..core.threads import read_to_the_end
 from ..tracing import flush
-from ..tracing.sdk import make_global
-from ..tracing.tasks import Task
+from ..tracing.sdk.provider import make_global
+from ..tracing.sdk.tasks import Task
 from .agent import Agent
 from .requests import Halt
 from .run import run_task

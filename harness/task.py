@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ..core.errors import CheckreinError
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Message
-from ..tracing.tasks import Task
+from ..tracing.sdk.tasks import Task
 from .guards.guard import Flag
 from .tools.base import Tool
 
@@ -47,7 +47,7 @@ class TaskCall:
 
     def task(self, agent: str, trace_id: str | None = None) -> Task:
         task = Task(agent, input=self.input, user=self.user, conversation=self.conversation, metadata=self.metadata)
-        task.continues = trace_id or self.trace_id
+        task.resumed_trace_id = trace_id or self.trace_id
         return task
 
     def messages(self) -> list[Message]:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, overload
 from ..core.jsontext import parse_or_keep, to_json
 from ..core.messages import ToolCall
 from ..core.threads import run_sync
-from ..tracing.recording import active_task
+from ..tracing.sdk.task_context import active_task
 from .execute import tool_result
 from .pipeline import EXTERNAL_TOOL_MIDDLEWARE, compose
 from .requests import Answer, ToolRequest, ToolResult

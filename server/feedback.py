@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, S
 
 from ..core.backend import use
 from ..core.errors import CheckreinError, explain_invalid
-from ..tracing.otlp.decoded import MAX_RECORDS
+from ..tracing.ingest.batch import MAX_RECORDS
 from ..tracing.scores import Score
 from ..tracing.store import Store
 from .crowding import check_json

@@ -11,7 +11,7 @@ from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.keys import Key, Keys, digest
 from ..core.workspace import current_workspace
 from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
-from ..tracing.privacy.guard import filter_for_rules, workspace_filter
+from ..tracing.privacy.filters import filter_for_rules, workspace_filter
 from ..tracing.privacy.rules import PrivacyRules
 from ..tracing.rows import Row
 from ..tracing.scores import Score

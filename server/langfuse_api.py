@@ -7,9 +7,9 @@ from typing import Any
 from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..core.jsontext import readable
-from ..tracing.files.langfuse import langfuse_score
-from ..tracing.otlp.decoded import MAX_RECORDS, BadRecordError
-from ..tracing.otlp.from_json import Document, typed
+from ..tracing.ingest.batch import MAX_RECORDS, BadRecordError
+from ..tracing.ingest.langfuse import langfuse_score
+from ..tracing.ingest.otlp_json import Document, typed
 from ..tracing.store import Store
 from .crowding import check_json
 

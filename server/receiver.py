@@ -15,7 +15,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from ..core.backend import use
-from ..tracing.otlp import Encoding, decode_logs, decode_traces
+from ..tracing.ingest.pipeline import Encoding, decode_logs, decode_traces
 from ..tracing.store import Store
 from .crowding import check_json, check_protobuf
 from .health import EXPORT_SECONDS, RECEIVED

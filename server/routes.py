@@ -18,7 +18,7 @@ from ..core.errors import NotFoundError
 from ..core.keys import Keys
 from ..core.scopes import AGENT_SCOPES, Scope, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
-from ..tracing.otlp import Encoding
+from ..tracing.ingest.pipeline import Encoding
 from ..tracing.store import Store
 from . import langfuse_api
 from .access import Access

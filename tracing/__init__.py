@@ -1,10 +1,10 @@
 """Spans in, and answers out: tasks and scores for any agent, the store, and the cost model."""
 
-from .outbox import flush_all as _flush_all
-from .sdk import init
-from .tasks import Task as task
-from .tasks import score
-from .trace import Trace
+from .sdk.outbox import flush_all as _flush_all
+from .sdk.provider import init
+from .sdk.tasks import Task as task
+from .sdk.tasks import score
+from .traces.trace import Trace
 
 __all__ = ["Trace", "flush", "init", "score", "task"]
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from .dialects.content_tables import CONTENT_PREFIXES, INPUTS, OUTPUTS
 from .dialects.facts import read_facts
+from .dialects.tables import CONTENT_PREFIXES, INPUTS, OUTPUTS
 from .span import Span
 
 Row = dict[str, Any]  # by column name; a missing column is null
@@ -116,3 +116,24 @@ _cached_layout = functools.lru_cache(maxsize=1024)(_layout)
 
 def _json(value: Any) -> str:
     return orjson.dumps(value).decode()
+
+
+TOKEN_COLUMNS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "reasoning_tokens",
+    "input_audio_tokens",
+    "cache_audio_read_tokens",
+    "output_audio_tokens",
+    "input_image_tokens",
+    "output_image_tokens",
+)
+
+
+COUNT_COLUMNS = (*TOKEN_COLUMNS, "web_searches", "file_searches")
+
+
+USAGE_COLUMNS = (*COUNT_COLUMNS, "usage_estimated", "inexact", "billed_usd", "recorded_usd")

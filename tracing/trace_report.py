@@ -13,13 +13,13 @@ from ..core.jsontext import to_text
 from ..core.terminal import plain, table
 from ..core.times import clock
 from . import names
-from .conversation import branch_of, is_side_call
 from .cost.prices import format_cost
 from .cost.rates import SIMULATED
-from .counting import COUNT_COLUMNS
 from .queries.cost_text import format_trace_cost
-from .settling import INHERITED
-from .trace import Trace, TraceSpan
+from .rows import COUNT_COLUMNS
+from .traces.conversation import branch_of, is_side_call
+from .traces.finalize import INHERITED
+from .traces.trace import Trace, TraceSpan
 
 MAX_TEXT_LENGTH = 600
 _TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every span that it passes

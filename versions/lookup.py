@@ -15,9 +15,9 @@ from ..core.backend import Backend, LocalBackend, use
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.warning import warn_once
 from ..tracing import names
-from ..tracing.outbox import Outbox
-from ..tracing.recording import active_task
-from ..tracing.tasks import set_task_attributes
+from ..tracing.sdk.outbox import Outbox
+from ..tracing.sdk.task_context import active_task
+from ..tracing.sdk.tasks import set_task_attributes
 from .arms import Assignment, assign, is_shadowed, takes_part
 from .controller_launch import ensure_controller
 from .files import read_prompt_file

@@ -11,7 +11,7 @@ from typing import Any
 from ..core.jsontext import parse_or_keep
 from ..tracing import names
 from ..tracing.span import Span
-from ..tracing.trace import Trace, TraceSpan
+from ..tracing.traces.trace import Trace, TraceSpan
 from .prompt import Prompt
 
 UsedSettings = dict[str, list[str]]  # for "model" and each parameter, the distinct values that calls had

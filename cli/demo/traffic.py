@@ -14,7 +14,7 @@ from ...evals.datasets.dataset import Case, load_dataset
 from ...harness.shadow.live import shadows
 from ...rollouts import GuardedScore, RolloutPlan, Rollouts, RolloutStatus
 from ...rollouts.shadow.worker import PairGrader, ShadowWorker
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ...versions import resolve
 from ...versions.controller_launch import control_lock
 from . import shop

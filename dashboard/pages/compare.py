@@ -15,8 +15,8 @@ from ...evals.comparisons.results import CaseChange, Metric, Slice, change_text,
 from ...evals.runs.run import Run, stored_runs
 from ...evals.runs.run_log import RunListing, RunLog
 from ...evals.runs.trial import Trial
-from ...tracing.conversation import first_difference, turns
 from ...tracing.store import load_trace
+from ...tracing.traces.conversation import first_difference, turns
 from ...versions.registry import PromptRegistry
 from .. import view
 from ..charts import BLUE, GREY, VERMILION, label, plot, version_of

@@ -9,7 +9,7 @@ from ...tracing import names
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
 from ..elements import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
 from ..markup import Content, Html, show, tag

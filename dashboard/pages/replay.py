@@ -14,8 +14,8 @@ from ...core.jsontext import to_json
 from ...core.workspace import current_workspace
 from ...evals.runs.run_log import RunLog
 from ...tracing import names
-from ...tracing.conversation import ConversationTurn, branch_of, input_turns, is_side_call
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.conversation import ConversationTurn, branch_of, input_turns, is_side_call
+from ...tracing.traces.trace import Trace, TraceSpan
 from ...versions.registry import PromptRegistry
 from .. import view
 from ..actions import ActionResult, Fields, Form

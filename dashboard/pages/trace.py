@@ -17,11 +17,11 @@ from ...core.jsontext import parse_or_keep, to_text
 from ...core.workspace import current_workspace
 from ...evals.datasets.from_traces import add_traces
 from ...tracing import names
-from ...tracing.conversation import ConversationTurn, branch_of, has_side_purpose, has_turn, is_side_call, turns
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.scores import Score
 from ...tracing.store import Store
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.conversation import ConversationTurn, branch_of, has_side_purpose, has_turn, is_side_call, turns
+from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot

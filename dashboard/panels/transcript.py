@@ -4,9 +4,9 @@ from ...core.display import count, dollars, duration, plural
 from ...core.errors import CheckreinError
 from ...core.messages import message_text, tool_calls
 from ...tracing import names
-from ...tracing.conversation import ConversationTurn, has_side_purpose, input_turns
 from ...tracing.store import load_trace
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.conversation import ConversationTurn, has_side_purpose, input_turns
+from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
 from ..elements import cost_badge, link, subpages, text_block
 from ..markup import Content, Html, tag

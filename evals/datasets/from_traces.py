@@ -16,7 +16,7 @@ from ...core.terminal import progress
 from ...tracing import names
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ..tables import Table, parse_table, rename
 from .dataset import FIELDS, FROM_TRACE, KEYS, Case, Turn, table_cases
 

@@ -14,8 +14,8 @@ from ...core.files import read_bytes
 from ...core.jsontext import parse_or_keep, to_json
 from ...core.terminal import progress
 from ...tracing import names
-from ...tracing.files import TraceFile, read_trace_file, read_trace_rows
-from ...tracing.files.langfuse import LangfuseExport
+from ...tracing.ingest.langfuse import LangfuseExport
+from ...tracing.ingest.trace_files import TraceFile, read_trace_file, read_trace_rows
 from ...tracing.scores import Score
 from ...tracing.span import Span
 from ...tracing.store import Store

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from ...core.backend import Service, operation
 from ...core.jsontext import to_json
-from ...tracing.privacy.guard import workspace_filter
+from ...tracing.privacy.filters import workspace_filter
 from ..scorers.llm_judge import PairVerdict
 
 

@@ -17,12 +17,12 @@ from ...harness.models import Model, ModelError
 from ...tracing import flush, names
 from ...tracing.cost.prices import price_lines
 from ...tracing.cost.rates import PriceKey, price_key
-from ...tracing.observing import observe
 from ...tracing.queries.records import Filter
 from ...tracing.scores import Score
+from ...tracing.sdk.observation import observe
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ..scorers.llm_judge import Judge, JudgedAnswer, JudgedRequest
 from .judge_log import JudgeLog, LiveGrade
 

@@ -15,7 +15,7 @@ from ...core.terminal import note, progress
 from ...core.threads import call, run_sync
 from ...harness.models import Model
 from ...tracing import flush
-from ...tracing.observing import observe
+from ...tracing.sdk.observation import observe
 from ...versions.lookup import PromptRef
 from ..comparisons.pairing import Pairing
 from ..reports.blocks import Grid, Paragraph, Report, Tone

@@ -7,7 +7,7 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...harness.models.base import OUTAGES, Fault, ModelError
 from ...harness.models.faults import fault_of, recorded_fault
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 
 # The packages whose exceptions are a provider's. They are known by name, so that none is imported here.
 _SDKS = ("openai", "anthropic", "google.genai", "groq", "mistralai", "cohere", "ollama", "pydantic_ai")

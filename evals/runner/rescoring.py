@@ -14,7 +14,7 @@ from ...core.loops import run_on_kept_loop
 from ...core.terminal import note, progress
 from ...core.threads import call, run_sync
 from ...tracing import flush
-from ...tracing.observing import observe
+from ...tracing.sdk.observation import observe
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace
 from ..comparisons.fairness import is_scored_alike

@@ -14,7 +14,7 @@ from ...core.errors import CheckreinError
 from ...core.terminal import note
 from ...tracing.cost.prices import price_lines
 from ...tracing.cost.rates import lacks_rate
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ..runs.trial import Outcome
 
 MISSING_IN_A_ROW = 20

@@ -24,8 +24,8 @@ from ...harness.models.hosted import HostedModel
 from ...harness.models.providers import model_named
 from ...harness.replays.external_agents import named_arguments
 from ...tracing import names
-from ...tracing.sdk import make_global
-from ...tracing.tasks import Task, set_task_attributes
+from ...tracing.sdk.provider import make_global
+from ...tracing.sdk.tasks import Task, set_task_attributes
 from ...versions import resolve, under_test
 from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting

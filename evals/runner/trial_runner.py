@@ -17,8 +17,8 @@ from ...core.loops import is_loop_fault
 from ...core.targets import load_target
 from ...core.terminal import note
 from ...harness.run_mode import intercept
-from ...tracing.observing import observe
-from ...tracing.trace import Trace
+from ...tracing.sdk.observation import observe
+from ...tracing.traces.trace import Trace
 from ...versions import under_test
 from ..datasets.dataset import Case
 from ..runs.trial import NOT_RUN, Outcome, Trial

@@ -18,8 +18,8 @@ from ...core.errors import CheckreinError
 from ...core.threads import call
 from ...harness import Agent
 from ...harness.models import Model
-from ...tracing.delivery import span_outbox
 from ...tracing.scores import Score
+from ...tracing.sdk.delivery import span_outbox
 from ...tracing.store import Store
 from ..comparisons.fairness import check_scored_alike
 from ..datasets.dataset import Dataset, digest

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_json
-from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
+from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.queries.records import ScoreBound
 from .trial import NOT_RUN, RunInfo, Trial
 

@@ -11,7 +11,7 @@ from ...core.display import dollars, duration, shorten
 from ...core.errors import CheckreinError
 from ...core.files import read_text
 from ...core.jsontext import parse_or_keep, to_json, to_text
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.trace import Trace, TraceSpan
 from ..datasets.dataset import Case, digest
 from .base import PASS_FAIL, Scorer
 

@@ -15,10 +15,10 @@ from ...core.workspace import current_workspace
 from ...harness.agent import Agent
 from ...harness.models import Model
 from ...harness.task import Result
-from ...tracing.conversation import ConversationTurn, has_side_purpose, turns
-from ...tracing.observing import observe
+from ...tracing.sdk.observation import observe
 from ...tracing.store.service import find_trace
-from ...tracing.trace import Trace
+from ...tracing.traces.conversation import ConversationTurn, has_side_purpose, turns
+from ...tracing.traces.trace import Trace
 from ...versions import Prompt
 from ...versions.lookup import PromptRef
 from ...versions.rubrics import grade_type, grading_prompt, judging_prompt, load_rubric, wrap_in_tags

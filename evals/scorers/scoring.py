@@ -11,7 +11,7 @@ from ...core.errors import CheckreinError, describe
 from ...core.loops import with_shared_loop
 from ...core.threads import call
 from ...tracing.scores import Score
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ..datasets.dataset import Case
 from ..runs.trial import RunInfo, Scoring, Trial
 from .base import Scorer, ScoreValue

@@ -18,9 +18,9 @@ from opentelemetry.trace import SpanKind, get_current_span, use_span
 from ...core.jsontext import readable, to_json
 from ...core.workspace import current_workspace
 from ...tracing import genai, names
-from ...tracing.sdk import tracer_setup
+from ...tracing.sdk.provider import tracer_setup
+from ...tracing.sdk.tasks import mark_failed
 from ...tracing.span import Attributes
-from ...tracing.tasks import mark_failed
 from ..budget import StepCharge, UsageLedger
 from ..middleware.daily_budget import daily_budget
 from ..middleware.rate_limits import rate_limit

@@ -10,7 +10,7 @@ from ...core.backend import Service, operation
 from ...core.caller import actor, current_caller
 from ...core.errors import CheckreinError, ConflictError
 from ...core.jsontext import parse_or_keep, to_json
-from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
+from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ..models.base import ToolSpec
 from ..tools.base import BadArgumentsError, SchemaTool, ToolOptions
 from . import tables

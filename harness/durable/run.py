@@ -15,10 +15,10 @@ from ...core.errors import CheckreinError, UnavailableError
 from ...core.jsontext import to_json
 from ...core.warning import warn_once
 from ...tracing import names
-from ...tracing.delivery import span_outbox
-from ...tracing.outbox import Outbox
+from ...tracing.sdk.delivery import span_outbox
+from ...tracing.sdk.outbox import Outbox
+from ...tracing.sdk.tasks import Task, set_task_attributes
 from ...tracing.span import Span
-from ...tracing.tasks import Task, set_task_attributes
 from ..models import ModelError, ModelReply
 from ..requests import Answer, Halt, StepPath, ToolRequest, ToolResult, parse_path, path_text
 from ..span_attributes import Transcript

@@ -7,10 +7,10 @@ from ...core.audit import digest
 from ...core.backend import current_backend, use
 from ...core.messages import ToolCall
 from ...tracing import genai, names
-from ...tracing.delivery import span_outbox
-from ...tracing.recording import active_task
 from ...tracing.rows import is_content
-from ...tracing.sdk import send_finished
+from ...tracing.sdk.delivery import span_outbox
+from ...tracing.sdk.provider import send_finished
+from ...tracing.sdk.task_context import active_task
 from ...tracing.span import Attributes, Span
 from ...tracing.store import Store
 from ..requests import path_text

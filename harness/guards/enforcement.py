@@ -10,7 +10,7 @@ from ...core.errors import describe
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import UNTRUSTED_PREFIX, ToolCall, assistant_message, message_text, tool_message
 from ...tracing import names
-from ...tracing.tasks import Task, score
+from ...tracing.sdk.tasks import Task, score
 from ..context.paging import PAGER
 from ..context.texts import with_text
 from ..models import ModelError

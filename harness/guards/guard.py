@@ -65,7 +65,7 @@ class Guard:
         name: str = "personal_data",
     ) -> Guard:
         """Finds what the traces' redaction finds. `patterns` are further ones by name, in RE2's syntax."""
-        from ...tracing.privacy.guard import filter_for_rules
+        from ...tracing.privacy.filters import filter_for_rules
         from ...tracing.privacy.rules import PrivacyRules
 
         rules = PrivacyRules(redact=tuple(as_name_list(kinds)), patterns=tuple((patterns or {}).items()))

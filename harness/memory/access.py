@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from ...core.backend import current_backend, use
 from ...core.threads import call
-from ...tracing.privacy.outgoing import outgoing_filters, redact_all
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.recording import active_task
+from ...tracing.sdk.delivery import outgoing_filters, redact_all
+from ...tracing.sdk.task_context import active_task
 from ..context.embeddings import LONGEST_TEXT as LONGEST_CUE
 from ..context.embeddings import current_embedder, embed
 from ..run_mode import current_interception, is_production

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
-from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
+from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.queries.records import PruneRequest
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery, RecallResult

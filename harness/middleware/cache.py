@@ -17,10 +17,10 @@ from ...core.times import parse_seconds
 from ...core.usage import Usage
 from ...tracing import names
 from ...tracing.cost.savings import encode_saving
-from ...tracing.privacy.guard import PrivacyFilter, workspace_filter
-from ...tracing.privacy.outgoing import outgoing_filters
+from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.recording import active_task
+from ...tracing.sdk.delivery import outgoing_filters
+from ...tracing.sdk.task_context import active_task
 from ..budget import StepCharge
 from ..models import ModelReply, ModelRequest
 from ..models.base import is_normal_stop

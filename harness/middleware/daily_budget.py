@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from ...core.backend import Service, operation, use
 from ...core.errors import UnavailableError
-from ...tracing.privacy.guard import workspace_filter
+from ...tracing.privacy.filters import workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ..budget import Budget, StepCharge
 from ..requests import Answer, LimitError

@@ -13,9 +13,9 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep
 from ...core.threads import call
 from ...tracing import names
-from ...tracing.outbox import Outbox
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.recording import active_task
+from ...tracing.sdk.outbox import Outbox
+from ...tracing.sdk.task_context import active_task
 from ..durable.spans import send_approval
 from ..execute import tool_error
 from ..requests import Answer, ToolRequest

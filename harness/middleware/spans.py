@@ -2,8 +2,8 @@
 
 from opentelemetry.trace import SpanKind, StatusCode, use_span
 
-from ...tracing.sdk import tracer_setup
-from ...tracing.tasks import mark_failed
+from ...tracing.sdk.provider import tracer_setup
+from ...tracing.sdk.tasks import mark_failed
 from ..context.budget import context_attributes
 from ..models import ModelRequest
 from ..requests import Answer, ToolResult

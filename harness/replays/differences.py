@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...core.jsontext import parse_or_keep, to_text
 from ...core.messages import UNTRUSTED_PREFIX, Message, tool_calls
 from ...tracing import names
-from ...tracing.trace import TraceSpan
+from ...tracing.traces.trace import TraceSpan
 from ..models import ModelRequest
 
 Redact = Callable[[str], str] | None

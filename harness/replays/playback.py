@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ...core.jsontext import from_json, parse_or_keep
 from ...tracing import names
-from ...tracing.privacy.outgoing import redact
+from ...tracing.sdk.delivery import redact
 from ..budget import Budget
 from ..durable.spans import send_approval
 from ..execute import tool_error

@@ -20,7 +20,7 @@ from ...tracing.cost.prices import PriceList
 from ...tracing.cost.rates import lacks_rate
 from ...tracing.span import Attributes
 from ...tracing.store import load_trace
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.trace import Trace, TraceSpan
 from ...versions import Prompt
 from ...versions.lookup import registered_versions
 from ..models import ModelError, ModelReply
@@ -270,7 +270,7 @@ def read_trace(source: str | os.PathLike[str] | Trace) -> tuple[Trace, list[Prom
 
 def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) -> None:
     """OTLP JSON, which `checkrein import` and other tools read too."""
-    from ...tracing.otlp import encode_traces
+    from ...tracing.ingest.otlp_json import encode_traces
 
     used = registered_versions(Recording(trace).versions) if prompts is None else prompts
     spans = encode_traces([span.span for span in trace.spans])
@@ -283,7 +283,7 @@ def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) ->
 
 
 def _read(path: Path) -> tuple[Trace, list[Prompt] | None]:
-    from ...tracing.files import read_trace_file
+    from ...tracing.ingest.trace_files import read_trace_file
 
     content = read_bytes(path)
     document = parse_or_keep(content.decode("utf-8-sig", errors="replace"))

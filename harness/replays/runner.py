@@ -16,8 +16,8 @@ from ...core.targets import load_target
 from ...core.threads import call as call_aside
 from ...core.threads import read_to_the_end, run_sync
 from ...tracing import flush, genai, names
-from ...tracing.observing import observe
-from ...tracing.trace import Trace
+from ...tracing.sdk.observation import observe
+from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.lookup import PromptRef, pinned
 from ..agent import Agent

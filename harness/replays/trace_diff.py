@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.jsontext import to_text
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.trace import Trace, TraceSpan
 from .differences import Mismatch, StepDifference, message_findings, normalize_messages, tool_findings
 
 

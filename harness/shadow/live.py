@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 from ...core.backend import current_backend, use
 from ...core.errors import describe
 from ...tracing import names
-from ...tracing.observing import Observation
-from ...tracing.recording import active_task
+from ...tracing.sdk.observation import Observation
+from ...tracing.sdk.task_context import active_task
 from ...versions.controller_launch import ensure_controller
 from ...versions.lookup import enter_shadow
 from ...versions.traffic import current_route

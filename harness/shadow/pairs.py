@@ -12,7 +12,7 @@ from ...core.backend import Service, operation
 from ...core.caller import current_caller
 from ...core.errors import CheckreinError
 from ...core.jsontext import from_json, to_json
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.traces.trace import Trace, TraceSpan
 from ..models.base import OUTAGES
 from ..models.faults import recorded_fault
 

@@ -13,9 +13,9 @@ from ...core.loops import has_connections, is_kept, is_loop_fault, run_on, run_o
 from ...core.threads import call as call_aside
 from ...core.threads import run_sync
 from ...tracing import names
-from ...tracing.observing import observe
 from ...tracing.privacy.rules import pseudonym
-from ...tracing.trace import Trace, TraceSpan
+from ...tracing.sdk.observation import observe
+from ...tracing.traces.trace import Trace, TraceSpan
 from ...versions import Prompt, under_test
 from ...versions.settings_used import settings_used
 from ..agent import Agent

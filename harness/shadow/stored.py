@@ -10,7 +10,7 @@ from ...core.errors import AccessError, CheckreinError, UnavailableError
 from ...core.loops import shared_loop
 from ...core.targets import load_target
 from ...tracing import names
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.arms import Rollout
 from ..agent import Agent

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from ...core.errors import CheckreinError
 from ...core.extras import missing_extra
 from ...core.threads import call, run_sync
-from ...tracing.host import suppress_spans
+from ...tracing.sdk.provider import suppress_spans
 from ..models.base import ToolSpec
 from ..models.network import network_loop
 from .base import Effect, SchemaTool, Tool, ToolOptions, as_name_list, as_tool_name, matches_any

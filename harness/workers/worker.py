@@ -16,7 +16,7 @@ from ...core.jsontext import to_json
 from ...core.targets import load_target
 from ...core.threads import call as aside
 from ...core.workspace import current_workspace
-from ...tracing.delivery import span_outbox
+from ...tracing.sdk.delivery import span_outbox
 from ..agent import Agent
 from ..durable import journal
 from ..durable.journal import Journal
@@ -257,5 +257,5 @@ def _send(report: WorkerReport) -> WorkerAssignments:
     spans = span_outbox(current_backend())
     if report.endings and not spans.flush():
         use(Journal).renew({})  # raises if the whole server is down. A store that fails alone holds up no task.
-        spans.flush(is_back=True)
+        spans.flush(receiver_recovered=True)
     return use(Dispatcher).exchange(report)

@@ -11,7 +11,7 @@ from ...core.errors import NotFoundError
 from ...core.jsontext import from_json, to_json
 from ...tracing.outcomes import TaskOutcome
 from ...tracing.store import Store
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ...versions import Prompt
 from ...versions.settings_used import UNKNOWN, UsedSettings, changed_settings, ignored_setting, settings_used
 from ..display import describe_errors

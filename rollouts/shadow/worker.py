@@ -22,11 +22,11 @@ from ...harness.shadow.pairs import PairSide, ShadowLog, ShadowPair
 from ...harness.shadow.runner import only_reads
 from ...harness.shadow.stored import ShadowRefusedError, StoredShadowRunner
 from ...tracing import flush, names
-from ...tracing.observing import observe
 from ...tracing.queries.records import Filter
+from ...tracing.sdk.observation import observe
 from ...tracing.store import Store
 from ...tracing.store.service import find_trace
-from ...tracing.trace import Trace
+from ...tracing.traces.trace import Trace
 from ...versions import resolve
 from ...versions.lookup import PromptRef
 from .. import Rollouts, RolloutStatus

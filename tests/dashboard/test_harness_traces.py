@@ -7,8 +7,8 @@ from checkrein import tracing
 from checkrein.core.messages import message_text
 from checkrein.evals.scorers.llm_judge import JudgedAnswer
 from checkrein.harness import Agent, Handoff, Peers, ScriptedModel
-from checkrein.tracing.conversation import first_difference, turns
 from checkrein.tracing.store import load_trace
+from checkrein.tracing.traces.conversation import first_difference, turns
 from support.judging import command
 from support.pages import View
 from support.remembering import Assistant

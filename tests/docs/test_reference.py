@@ -15,9 +15,9 @@ from checkrein.evals.tables import delimited
 from checkrein.rollouts.canary import control
 from checkrein.server import counters, crowding, intake
 from checkrein.server.hosting import endpoints, openapi
-from checkrein.tracing import labels, outbox
 from checkrein.tracing.dialects import facts
-from checkrein.tracing.otlp import decoded, decoding
+from checkrein.tracing.ingest import batch, pipeline
+from checkrein.tracing.sdk import outbox, tasks
 from checkrein.tracing.storage import snapshot
 from checkrein.tracing.storage.engine import MAX_SQL_SECONDS
 from checkrein.tracing.store import service
@@ -113,17 +113,17 @@ def test_limits_have_the_values_of_the_code():
         "Lines above a table's header": delimited.MAX_TITLE_LINES,
         "Values in a YAML file, with its aliases expanded": yaml_documents.MAX_VALUES,
         "Turns of a case that is made from traces": from_traces.MAX_TURNS,
-        "One attribute's text": decoded.MAX_TEXT_LENGTH,
-        "One attribute's nesting": decoded.MAX_NESTING,
+        "One attribute's text": batch.MAX_TEXT_LENGTH,
+        "One attribute's nesting": batch.MAX_NESTING,
         "A count of tokens": facts.MAX_COUNT,
         "Spans that wait in an agent's process": outbox.MAX_WAITING,
         "Their size in memory": outbox.MAX_WAITING_BYTES,
-        "A `user` or `conversation` taken from a task's input": labels.MAX_ID_LENGTH,
+        "A `user` or `conversation` taken from a task's input": tasks.MAX_ID_LENGTH,
         "How far a sender's clock may be ahead": snapshot.CLOCK_SKEW_NS / 1e9,
         "A request's body, after decompression": serve["max_body_mib"] << 20,
-        "Spans, events, links and log records in a request": decoded.MAX_RECORDS,
+        "Spans, events, links and log records in a request": batch.MAX_RECORDS,
         "Protobuf messages, or JSON objects and lists, in a body": crowding.MAX_PARTS,
-        "A request's resources and scopes, counted once for each span": decoding.MAX_COPIED_BYTES,
+        "A request's resources and scopes, counted once for each span": pipeline.MAX_COPIED_BYTES,
         "Requests that are not answered yet": intake.MAX_WAITING_REQUESTS,
         "Time to send a body": intake.UPLOAD_SECONDS,
         "A hosted task's request": openapi.MAX_BODY_BYTES,

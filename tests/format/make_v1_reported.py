@@ -19,7 +19,7 @@ from make_v1_hosted import MADE, check_anonymous, dump
 from checkrein.core.backend import use
 from checkrein.core.catalog import FORMAT_VERSION
 from checkrein.tracing import names
-from checkrein.tracing.files.reading import read_trace_file
+from checkrein.tracing.ingest.trace_files import read_trace_file
 from checkrein.tracing.queries.records import PruneRequest
 from checkrein.tracing.storage import file_storage, segments
 from checkrein.tracing.store import Store

@@ -14,10 +14,10 @@ from checkrein.harness.durable.control import approve
 from checkrein.rollouts import GuardedScore, RolloutPlan, Rollouts
 from checkrein.rollouts.canary.control import CanaryRules
 from checkrein.tracing import names
-from checkrein.tracing.observing import observe
-from checkrein.tracing.outbox import flush_all
 from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.sdk.observation import observe
+from checkrein.tracing.sdk.outbox import flush_all
 from checkrein.tracing.store import Store
 from checkrein.versions import PromptRegistry, lookup, resolve, traffic, under_test
 from checkrein.versions.arms import assign

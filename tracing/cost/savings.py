@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 import orjson
 
-from ..counting import COUNT_COLUMNS
 from ..dialects.facts import MAX_COUNT
-from ..rows import Row
+from ..rows import COUNT_COLUMNS, Row
 
 SavingMethod = Literal["cache", "routing", "cascade"]
 

@@ -11,8 +11,7 @@ from .. import names
 from ..span import Attributes, Span
 from . import usage_tables as tables
 from .tables import METADATA_PREFIXES
-from .usage_fields import namespace_of, usage_fields
-from .usage_names import IGNORED, UNREAD, UsageName, read_name
+from .usage_fields import IGNORED, UNREAD, UsageName, namespace_of, read_name, usage_fields
 from .values import MAX_COUNT, read_amount, read_count
 
 MAX_DOUBTS = 6

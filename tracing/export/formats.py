@@ -13,7 +13,7 @@ import orjson
 from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...core.spreadsheet import to_csv
-from ..otlp import encode_scores, encode_traces
+from ..ingest.otlp_json import encode_scores, encode_traces
 from ..queries.records import FIRST_PAGE, ExportPage, ExportView, Filter
 from ..span import Span
 from ..storage.media import REFERENCE, MediaLoader, restore_table, restore_text

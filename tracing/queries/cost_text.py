@@ -6,7 +6,7 @@ from ...core.display import dollars, plural
 from ...core.spreadsheet import to_csv
 from ..cost.prices import format_cost
 from ..cost.rates import INEXACT, SIMULATED, lacks_rate
-from ..trace import Trace
+from ..traces.trace import Trace
 from .records import CostGroup, CostReport, InexactCalls, PerTask, Saving, ScoreBound, Spend, UnpricedModel, WhatIf
 
 FIRST_TRACE = (

@@ -9,7 +9,7 @@ from .. import names
 from ..cost.prices import price_lines
 from ..cost.rates import INEXACT, Rate
 from ..cost.savings import BILL_COLUMNS, decode_saving
-from ..counting import COUNT_COLUMNS
+from ..rows import COUNT_COLUMNS
 from ..storage.engine import literal
 from ..storage.pricing import MAY_COST, SUMMED_SPEND, priced, rate_table
 from ..storage.snapshot import Snapshot

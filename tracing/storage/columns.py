@@ -5,8 +5,7 @@ import functools
 
 import pyarrow as pa
 
-from ..counting import COUNT_COLUMNS
-from ..rows import Row
+from ..rows import COUNT_COLUMNS, Row
 from ..scores import Score
 
 _TEXTS = (

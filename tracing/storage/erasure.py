@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from ...core.errors import UnavailableError
 from ...core.workspace import Workspace
-from ..privacy.content import without_content
+from ..privacy.filters import without_content
 from ..rows import Row, to_row, to_span
 from . import engine
 from .columns import BULK, FACTS, TRACE_IDS, to_table

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..rows import DIALECT_VERSION, Row, to_rows, to_span
-from ..settling import finalize_trace
 from ..span import LOG
+from ..traces.finalize import finalize_trace
 from .columns import FACTS, to_dicts, to_table
 from .segments import concatenate, oldest_version
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from ..cost.rates import EXTRAS, NO_END, Rate
-from ..counting import COUNT_COLUMNS
+from ..rows import COUNT_COLUMNS
 from ..span import LOG, STATUS_ERROR
 from . import engine
 from .columns import FACTS

@@ -13,7 +13,7 @@ from ...core.workspace import Workspace
 from ..clickhouse.client import in_parts
 from ..clickhouse.round_log import Change
 from ..clickhouse.storage import ClickHouseStorage
-from ..counting import TOKEN_COLUMNS
+from ..rows import TOKEN_COLUMNS
 from ..scores import Score
 from ..span import LOG
 from ..storage.file_storage import FileStorage

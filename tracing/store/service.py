@@ -19,7 +19,7 @@ from .. import names
 from ..cost.prices import PriceList
 from ..cost.rates import NO_END
 from ..outcomes import TaskOutcome
-from ..privacy.guard import workspace_filter
+from ..privacy.filters import workspace_filter
 from ..privacy.rules import PrivacyRules
 from ..queries.cost_text import outdated_sentence
 from ..queries.records import (
@@ -46,7 +46,7 @@ from ..span import Span
 from ..storage.disk import MIN_FREE_BYTES, explaining_os_errors, free_bytes, using_reserve
 from ..storage.manifest import list_segments
 from ..storage.media import restore_rows, restore_table
-from ..trace import Trace
+from ..traces.trace import Trace
 from .maintenance import BackgroundMaintenance, maintenance_lock, remap, remap_or_schedule
 from .storages import Storage, storage_of
 

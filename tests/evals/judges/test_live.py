@@ -8,8 +8,8 @@ from checkrein.evals.judges.calibration import calibrate
 from checkrein.evals.judges.judge_log import JudgeLog
 from checkrein.evals.judges.labels import next_item, save_label
 from checkrein.evals.judges.samples import draw_sample
-from checkrein.tracing.observing import observe
 from checkrein.tracing.queries.records import Filter
+from checkrein.tracing.sdk.observation import observe
 from checkrein.tracing.store import Store
 from checkrein.tracing.store.service import load_trace
 from support.judging import command, command_json, grade, parts

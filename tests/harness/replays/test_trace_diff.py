@@ -13,7 +13,7 @@ from checkrein.harness.replays.recording import load_source
 from checkrein.harness.replays.trace_diff import diff_traces
 from checkrein.tracing import names
 from checkrein.tracing.cost.prices import PriceList
-from checkrein.tracing.trace import Trace
+from checkrein.tracing.traces.trace import Trace
 from support.in_process import checkrein_json
 from support.spans import NOON, call, keep, task, tool_call, trace_id
 

@@ -6,9 +6,10 @@ import time
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.tracing import names, settling
+from checkrein.tracing import names
 from checkrein.tracing.queries.records import CostQuery, Filter, TraceQuery
 from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.traces import finalize
 from support.commands import python
 from support.in_process import checkrein, checkrein_json
 from support.judging import grade
@@ -63,7 +64,7 @@ def store_as(request, monkeypatch):
     """Gives a function that stores spans in one of the states that a store can hold them in."""
 
     def settle_unmarked(rows):
-        nodes = settling.finalize_trace(rows)
+        nodes = finalize.finalize_trace(rows)
         for row in rows:
             row.pop("is_task", None)
         return nodes

@@ -1,0 +1,366 @@
+"""OTLP JSON as spans. It is not protobuf's own JSON: ids are hex, and unknown fields are ignored."""
+
+import base64
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import orjson
+from pydantic.alias_generators import to_camel
+
+from .. import names
+from ..dialects.evaluations import EVALUATION_EVENT, score_attributes
+from ..scores import Score
+from ..span import Attributes, Span, plain_value
+from .batch import (
+    RARE_FIELDS,
+    BadRecordError,
+    DecodedBatch,
+    LogRecord,
+    check_events_and_links,
+    check_nesting,
+    checked_text,
+    present,
+)
+
+T = TypeVar("T")
+Document = dict[str, Any]
+
+SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+STATUS_CODES = ("UNSET", "OK", "ERROR")
+_HEX = re.compile("[0-9a-fA-F]*")
+
+
+def read_traces(document: Document, decoded: DecodedBatch) -> None:
+    """Raises BadRecordError only if the envelope around the spans is wrong."""
+    for origin, span in _records(document, "resourceSpans", "scopeSpans", "spans"):
+        try:
+            decoded.add_span(_span(typed(span, dict, "a span"), *origin()))
+        except BadRecordError as error:
+            decoded.reject("span", isinstance(span, dict) and span.get("name"), error)
+
+
+def read_logs(document: Document, decoded: DecodedBatch) -> None:
+    for origin, record in _records(document, "resourceLogs", "scopeLogs", "logRecords"):
+        try:
+            decoded.add_log(_log(typed(record, dict, "a log record"), *origin()))
+        except BadRecordError as error:
+            decoded.reject("log record", isinstance(record, dict) and record.get("eventName"), error)
+
+
+def only_span(document: Document) -> Span:
+    """The span of a document that holds one. Raises BadRecordError if it cannot be kept."""
+    [(origin, span)] = _records(document, "resourceSpans", "scopeSpans", "spans")
+    decoded = DecodedBatch()
+    decoded.add_span(_span(span, *origin()))
+    return decoded.spans[0]
+
+
+def typed(value: Any, kind: type[T], what: str) -> T:
+    """The value, or the empty one of its kind for null."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        wanted = {"dict": "an object", "list": "a list", "str": "text"}[kind.__name__]
+        raise BadRecordError(f"{what} must be {wanted}")
+    return value
+
+
+def objects(holder: Document, key: str) -> list[Document]:
+    return [typed(item, dict, f"each of {key}") for item in typed(holder.get(key), list, key)]
+
+
+def text(holder: Document, key: str) -> str:
+    return checked_text(plain_value(typed(holder.get(key), str, key)))
+
+
+def hex_id(written: str) -> str:
+    """Protobuf's own JSON printer writes ids in base64, whose padding tells it from hex."""
+    if _HEX.fullmatch(written):
+        return written.lower()
+    if written.endswith("="):
+        with suppress(ValueError):
+            return base64.b64decode(written, altchars=b"-_", validate=True).hex()
+    raise BadRecordError(f"the id {written[:40]!r} is not hex")
+
+
+def enum_number(value: Any, words: tuple[str, ...]) -> int:
+    """A number, or a name with any prefix, such as SPAN_KIND_CLIENT or SpanKind.CLIENT. An unknown name is 0."""
+    if type(number := _integer(value)) is int and abs(number) < 2**31:
+        return number
+    word = re.split("[._]", str(value))[-1].upper()
+    return words.index(word) if word in words else 0
+
+
+def unsigned(value: Any, what: str, bits: int = 64) -> int:
+    number = _integer(value or 0)
+    if type(number) is not int or not 0 <= number < 2**bits:
+        raise BadRecordError(f"{what} must be a whole number of {bits} bits, and not negative")
+    return number
+
+
+def attributes_of(holder: Document, key: str = "attributes", depth: int = 0) -> Attributes:
+    return {text(pair, "key"): _value(pair.get("value"), depth) for pair in objects(holder, key)}
+
+
+def _records(
+    document: Document, groups: str, scopes: str, records: str
+) -> Iterator[tuple[Callable[[], tuple[Attributes, Attributes]], Any]]:
+    """Each record, with a way to its resource and scope: a fault in those is a fault of the record."""
+    for group in objects(document, groups):
+        for scoped in objects(group, scopes):
+            origin = functools.cache(functools.partial(_origin, group, scoped))
+            for record in typed(scoped.get(records), list, records):
+                yield origin, record
+
+
+def _origin(group: Document, scoped: Document) -> tuple[Attributes, Attributes]:
+    scope = typed(scoped.get("scope"), dict, "scope")
+    return attributes_of(typed(group.get("resource"), dict, "resource")), present(
+        name=text(scope, "name"),
+        version=text(scope, "version"),
+        attributes=attributes_of(scope),
+        schema_url=text(scoped, "schemaUrl"),
+        resource_schema_url=text(group, "schemaUrl"),
+    )
+
+
+def _span(span: Document, resource: Attributes, scope: Attributes) -> Span:
+    status = typed(span.get("status"), dict, "status")
+    events, links = (typed(span.get(key), list, key) for key in ("events", "links"))
+    check_events_and_links(len(events) + len(links))
+    return Span(
+        **_ids(span),
+        parent_id=hex_id(text(span, "parentSpanId")),
+        name=text(span, "name"),
+        start_ns=_time(span, "startTimeUnixNano"),
+        end_ns=_time(span, "endTimeUnixNano"),
+        attributes=attributes_of(span),
+        status_code=enum_number(status.get("code", 0), STATUS_CODES),
+        status_message=text(status, "message") or None,
+        otel_kind=enum_number(span.get("kind", 0), SPAN_KINDS),
+        events=[_event(event) for event in objects(span, "events")],
+        links=[_ids(link) | {"attributes": attributes_of(link)} | _rare(link) for link in objects(span, "links")],
+        resource=resource,
+        scope=scope,
+        extras=_rare(span),
+    )
+
+
+def _event(event: Document) -> Attributes:
+    fields = {"name": text(event, "name"), "time_ns": _time(event, "timeUnixNano"), "attributes": attributes_of(event)}
+    return fields | _rare(event)
+
+
+def _log(record: Document, resource: Attributes, scope: Attributes) -> LogRecord:
+    return LogRecord(
+        **_ids(record),
+        event_name=text(record, "eventName"),
+        time_ns=_time(record, "timeUnixNano") or _time(record, "observedTimeUnixNano"),
+        attributes=attributes_of(record),
+        body=_value(record.get("body"), 0),
+        resource=resource,
+        scope=scope,
+    )
+
+
+def _ids(holder: Document) -> dict[str, Any]:
+    return {"trace_id": hex_id(text(holder, "traceId")), "span_id": hex_id(text(holder, "spanId"))}
+
+
+def _time(holder: Document, key: str) -> int:
+    return unsigned(holder.get(key), key)
+
+
+def _rare(holder: Document) -> Attributes:
+    fields = {
+        name: text(holder, key) if name == "trace_state" else unsigned(holder[key], key, bits=32)
+        for name, key in RARE_FIELDS.items()
+        if key in holder
+    }
+    return present(**fields)
+
+
+def _value(wrapped: Any, depth: int) -> Any:
+    for field, value in typed(wrapped, dict, "an attribute's value").items():
+        if value is None:
+            continue
+        if field == "arrayValue":
+            check_nesting(depth)
+            return [_value(item, depth + 1) for item in objects(typed(value, dict, field), "values")]
+        if field == "kvlistValue":
+            check_nesting(depth)
+            return attributes_of(typed(value, dict, field), "values", depth + 1)
+        if field == "bytesValue":
+            return {field: text(wrapped, field)}
+        if field in _SCALARS:
+            if isinstance(value, dict | list):
+                raise BadRecordError(f"{field} must not be a list or an object")
+            return plain_value(_SCALARS[field](checked_text(value) if isinstance(value, str) else value))
+    return None
+
+
+def _integer(value: Any) -> Any:
+    """A whole number, in any way that JSON may spell it. Anything else stays as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value)
+    number = _double(value) if isinstance(value, str) else value
+    return int(number) if isinstance(number, float) and number.is_integer() else value
+
+
+def _double(value: Any) -> Any:
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return value
+
+
+_SCALARS: dict[str, Callable[[Any], Any]] = {
+    "stringValue": lambda value: value,
+    "boolValue": lambda value: value,
+    "intValue": _integer,
+    "doubleValue": _double,
+}
+VALUE_FIELDS = frozenset((*_SCALARS, "arrayValue", "kvlistValue", "bytesValue"))
+
+
+# JOINED: Spans and scores as OTLP JSON documents, which decode to the same spans and scores.
+
+
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+def encode_traces(spans: Iterable[Span]) -> Document:
+    groups: dict[bytes, Document] = {}
+    scopes: dict[bytes, Document] = {}
+    for span in spans:
+        resource_key = orjson.dumps([span.resource, span.scope.get("resource_schema_url")])
+        scope_key = resource_key + orjson.dumps(span.scope)
+        if resource_key not in groups:
+            groups[resource_key] = _encode_resource(span)
+        if scope_key not in scopes:
+            scopes[scope_key] = _encode_scope(span.scope)
+            groups[resource_key]["scopeSpans"].append(scopes[scope_key])
+        scopes[scope_key]["spans"].append(_encode_span(span))
+    return {"resourceSpans": list(groups.values())}
+
+
+def encode_scores(scores: Iterable[Score]) -> Document:
+    """A logs document of evaluation results."""
+    records = [
+        present(
+            eventName=EVALUATION_EVENT,
+            traceId=score.trace_id,
+            timeUnixNano=str(score.time_ns),
+            attributes=to_pairs(score_attributes(score)),
+        )
+        for score in scores
+    ]
+    return {"resourceLogs": [{"scopeLogs": [{"scope": {"name": names.SCOPE}, "logRecords": records}]}]}
+
+
+def _encode_resource(span: Span) -> Document:
+    url = present(schemaUrl=span.scope.get("resource_schema_url"))
+    return {"resource": {"attributes": to_pairs(span.resource)}, **url, "scopeSpans": []}
+
+
+def _encode_scope(scope: Attributes) -> Document:
+    named = present(name=scope.get("name"), version=scope.get("version"))
+    attributes = present(attributes=to_pairs(scope.get("attributes", {})))
+    return {"scope": named | attributes, **present(schemaUrl=scope.get("schema_url")), "spans": []}
+
+
+def _encode_span(span: Span) -> Document:
+    return present(
+        traceId=span.trace_id,
+        spanId=span.span_id,
+        parentSpanId=span.parent_id,
+        name=span.name,
+        kind=span.otel_kind,
+        startTimeUnixNano=str(span.start_ns),
+        endTimeUnixNano=str(span.end_ns),
+        attributes=to_pairs(span.attributes),
+        events=[{"name": e["name"], "timeUnixNano": str(e["time_ns"]), **_encode_details(e)} for e in span.events],
+        links=[
+            {"traceId": link["trace_id"], "spanId": link["span_id"], **_encode_details(link)} for link in span.links
+        ],
+        status=present(code=span.status_code, message=span.status_message),
+        **_encode_rare_fields(span.extras),
+    )
+
+
+def _encode_details(event_or_link: Attributes) -> Document:
+    return {"attributes": to_pairs(event_or_link["attributes"]), **_encode_rare_fields(event_or_link)}
+
+
+def _encode_rare_fields(fields: Attributes) -> Document:
+    return {key: fields[name] for name, key in RARE_FIELDS.items() if name in fields}
+
+
+def to_pairs(attributes: Attributes) -> list[Document]:
+    return [{"key": key, "value": _encode_value(value)} for key, value in attributes.items()]
+
+
+def _encode_value(value: Any) -> Document:
+    match value:
+        case str():
+            return {"stringValue": value}
+        case bool():
+            return {"boolValue": value}
+        case int():
+            return {"intValue": str(value)}
+        case float():
+            return {"doubleValue": value}
+        case list():
+            return {"arrayValue": {"values": [_encode_value(item) for item in value]}}
+        case {"bytesValue": str()} if len(value) == 1:
+            return dict(value)
+        case {"doubleValue": word} if len(value) == 1 and word in _NOT_FINITE:
+            return dict(value)
+        case dict():
+            return {"kvlistValue": {"values": to_pairs(value)}}
+    return {}
+
+
+# JOINED: OTLP JSON under other names: protobuf's own snake_case, and those from before OTLP 1.0, which Tempo still wr
+# JOINED: ites.
+
+
+_STANDARD_TOPS = ("resourceSpans", "resourceLogs")
+_OTHER_TOPS = ("resource_spans", "resource_logs", "batches")
+_OLD_NAMES = {
+    "batches": "resourceSpans",
+    "instrumentationLibrarySpans": "scopeSpans",
+    "instrumentationLibrary": "scope",
+}
+
+
+def is_otlp(value: Document) -> bool:
+    if any(key in value for key in _STANDARD_TOPS):
+        return True
+    groups = next((value[key] for key in _OTHER_TOPS if isinstance(value.get(key), list)), ())
+    keys = (key for group in groups if isinstance(group, dict) for key in group)
+    return any(_standard_key(key) in ("scopeSpans", "scopeLogs") for key in keys)
+
+
+def to_standard_otlp(document: Document) -> Document:
+    """Users' own keys are values in OTLP JSON, so renaming every key touches none of them."""
+    groups = document.get("resourceSpans", document.get("resourceLogs"))
+    if isinstance(groups, list) and not any(isinstance(g, dict) and "instrumentationLibrarySpans" in g for g in groups):
+        return document
+    return dict(with_standard_keys(document))
+
+
+def with_standard_keys(value: Any) -> Any:
+    """A part of an OTLP document, with the standard name for every key."""
+    if isinstance(value, dict):
+        return {_standard_key(key): with_standard_keys(item) for key, item in value.items()}
+    return [with_standard_keys(item) for item in value] if isinstance(value, list) else value
+
+
+def _standard_key(key: str) -> str:
+    camel = to_camel(key) if "_" in key else key
+    return _OLD_NAMES.get(camel, camel)

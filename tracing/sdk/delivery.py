@@ -1,0 +1,259 @@
+"""The rules for what leaves this process: its own, and those of the server that it reports to."""
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+from ...core.backend import Backend, LocalBackend, current_backend
+from ...core.errors import AccessError, CheckreinError, TooLargeError, UnavailableError
+from ...core.forks import forks_wait
+from ...core.workspace import current_workspace
+from .. import names
+from ..privacy.filters import PrivacyFilter, filter_for_rules, without_content, workspace_filter
+from ..privacy.rules import PrivacyRules
+from ..scores import Score
+from ..span import STATUS_ERROR, Attributes, Span, plain_value
+from ..store import Store
+from .outbox import Outbox
+
+REFRESH_SECONDS = 30
+
+_fetched: dict[Backend, tuple[float, PrivacyRules]] = {}
+
+
+def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
+    """Raises UnavailableError until the server has once given its rules."""
+    if isinstance(backend, LocalBackend):
+        return [workspace_filter(backend.workspace)]
+    own, theirs = workspace_filter(current_workspace()), _rules_of(backend)
+    return [own] if theirs == own.rules else [own, filter_for_rules(theirs)]
+
+
+def redact(text: str) -> str:
+    """The text as it would be stored, by every rule of this process and of its workspace or server."""
+    return redact_all([text])[0]
+
+
+def redact_all(texts: list[str]) -> list[str]:
+    backend = current_backend()
+    if not isinstance(backend, LocalBackend):
+        texts = list(map(workspace_filter(current_workspace()).text, texts))
+    return backend.open(Store).redact(texts)
+
+
+def _rules_of(server: Backend) -> PrivacyRules:
+    if server not in _fetched or time.monotonic() - _fetched[server][0] > REFRESH_SECONDS:
+        try:
+            rules = server.open(Store).privacy()
+        except UnavailableError:
+            if server not in _fetched:
+                raise
+            rules = _fetched[server][1]
+        _fetched[server] = time.monotonic(), rules
+    return _fetched[server][1]
+
+
+# JOINED: Finished spans and scores on their way from this process to the store.
+
+
+@functools.lru_cache(maxsize=8)
+def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
+    def send(finished: list[ReadableSpan]) -> None:
+        spans = from_sdk(finished)
+        for guard in _before_the_network(backend):
+            spans = guard.spans(spans)
+        store = backend.open(Store)
+        for is_replay, group in itertools.groupby(
+            spans, lambda span: span.attributes.get(names.PURPOSE) == names.REPLAY
+        ):
+            (store.append_replay if is_replay and not isinstance(backend, LocalBackend) else store.append)(list(group))
+
+    return Outbox("spans", send, size=span_bytes, shrink=span_without_content)
+
+
+@functools.lru_cache(maxsize=8)
+def score_outbox(backend: Backend) -> Outbox[Score]:
+    def send(scores: list[Score]) -> None:
+        for guard in _before_the_network(backend):
+            scores = [guard.score(score) for score in scores]
+        backend.open(Store).add_scores(scores)
+
+    return Outbox("scores", send, size=lambda score: 300 + len(score.comment or ""))
+
+
+def _before_the_network(backend: Backend) -> list[PrivacyFilter]:
+    """A store applies its own rules, which is soon enough only in this process."""
+    return [] if isinstance(backend, LocalBackend) else outgoing_filters(backend)
+
+
+def span_bytes(span: ReadableSpan) -> int:
+    """Estimate the memory that a span takes, which is also about its size in a request."""
+    size = 1000
+    parts: tuple[Any, ...] = (span, *span.events, *span.links)
+    for attributes in (part.attributes for part in parts):
+        for value in attributes.copy().values() if attributes else ():
+            size += value.__sizeof__() if isinstance(value, str | bytes | int | float) else len(repr(value))
+    return size
+
+
+def span_without_content(span: ReadableSpan) -> ReadableSpan:
+    """Keep a span's ids, times, labels and usage, so that its call is still counted and priced."""
+    return to_sdk(without_content(from_sdk([span])[0]))
+
+
+def from_sdk(spans: Iterable[ReadableSpan]) -> list[Span]:
+    """Neighbours with one resource and scope share them here too, so that the store encodes those once."""
+    converted, source, sender = [], None, None
+    for span in spans:
+        if span.resource is not source or span.instrumentation_scope is not sender:
+            source, sender = span.resource, span.instrumentation_scope
+            resource = _attributes(source.attributes)
+            scope = {"name": sender.name, **({"version": sender.version} if sender.version else {})} if sender else {}
+        converted.append(_span(span, resource, scope))
+    return converted
+
+
+def _span(span: ReadableSpan, resource: Attributes, scope: Attributes) -> Span:
+    assert span.context is not None
+    losses = {
+        "dropped_attributes_count": span.dropped_attributes,
+        "dropped_events_count": span.dropped_events,
+        "dropped_links_count": span.dropped_links,
+    }
+    return Span(
+        trace_id=f"{span.context.trace_id:032x}",
+        span_id=f"{span.context.span_id:016x}",
+        parent_id=f"{span.parent.span_id:016x}" if span.parent else None,
+        name=plain_value(span.name),
+        start_ns=span.start_time or 0,
+        end_ns=span.end_time or 0,
+        attributes=_attributes(span.attributes),
+        status_code=span.status.status_code.value,
+        status_message=plain_value(span.status.description),
+        otel_kind=span.kind.value + 1,  # OTLP keeps 0 for "unspecified"
+        events=[
+            {"name": plain_value(event.name), "time_ns": event.timestamp, "attributes": _attributes(event.attributes)}
+            for event in span.events
+        ],
+        links=[
+            {
+                "trace_id": f"{link.context.trace_id:032x}",
+                "span_id": f"{link.context.span_id:016x}",
+                "attributes": _attributes(link.attributes),
+            }
+            for link in span.links
+        ],
+        resource=resource,
+        scope=scope,
+        extras={counter: count for counter, count in losses.items() if count},
+    )
+
+
+def to_sdk(span: Span) -> ReadableSpan:
+    def context(trace_id: str, span_id: str) -> SpanContext:
+        return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
+
+    return ReadableSpan(
+        span.name,
+        context(span.trace_id, span.span_id),
+        context(span.trace_id, span.parent_id) if span.parent_id else None,
+        Resource(span.resource),
+        span.attributes,
+        [Event(event["name"], event["attributes"], event["time_ns"]) for event in span.events],
+        [Link(context(link["trace_id"], link["span_id"]), link["attributes"]) for link in span.links],
+        SpanKind(max(span.otel_kind - 1, 0)),
+        status=Status(StatusCode(span.status_code), span.status_message if span.status_code == STATUS_ERROR else None),
+        start_time=span.start_ns,
+        end_time=span.end_ns,
+        instrumentation_scope=InstrumentationScope(span.scope.get("name", ""), span.scope.get("version")),
+    )
+
+
+def _attributes(attributes: Any) -> Attributes:
+    """A copy is a dict, which is far quicker to go through than the SDK's own mapping."""
+    return {key: plain_value(value) for key, value in attributes.copy().items()} if attributes else {}
+
+
+# JOINED: A copy of every span for the collector that OTEL_EXPORTER_OTLP_ENDPOINT names.
+
+
+REQUEST_BYTES = 3 << 20  # gRPC receivers take 4 MiB by default
+
+_REFUSALS: dict[int | str, type[CheckreinError]] = {  # by HTTP status or gRPC code; after any other, a retry may work
+    **dict.fromkeys((400, 422, 500, "INVALID_ARGUMENT", "INTERNAL"), CheckreinError),
+    **dict.fromkeys((401, 403, 404, 405, 415, "UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"), AccessError),
+    413: TooLargeError,
+}
+
+
+def collector_outbox(backend: Backend) -> Outbox[ReadableSpan] | None:
+    endpoint = _variable("ENDPOINT")
+    if not endpoint or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
+        return None
+    return _outbox(endpoint, _variable("PROTOCOL") == "grpc", backend, os.getpid())
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+
+@functools.lru_cache(maxsize=4)
+def _outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> Outbox[ReadableSpan]:
+    """A forked child gets its own, since it must not share its parent's connection."""
+    exporter, last = _exporter(use_grpc), _LastExport()
+    exporter._metrics = last  # type: ignore[attr-defined]
+
+    def send(finished: list[ReadableSpan]) -> None:
+        spans = _guarded(finished, backend)
+        with forks_wait(False):
+            if exporter.export(spans) is not SpanExportResult.SUCCESS:
+                raise last.as_error(endpoint)
+
+    what = "spans for the OTLP endpoint"
+    return Outbox(what, send, size=span_bytes, shrink=span_without_content, batch_bytes=REQUEST_BYTES)
+
+
+class _LastExport:
+    """Takes the place of an exporter's private metrics recorder, the only one that it tells why an export failed."""
+
+    @contextmanager
+    def export_operation(self, _count: int) -> Iterator[SimpleNamespace]:
+        self._result = SimpleNamespace(error=None, error_attrs=None)
+        yield self._result
+
+    def as_error(self, endpoint: str) -> CheckreinError:
+        status = next(iter((self._result.error_attrs or {}).values()), "")
+        cause = f"{type(self._result.error).__name__} {self._result.error}"
+        is_too_large = "PayloadTooLarge" in cause or (status == "RESOURCE_EXHAUSTED" and "larger than max" in cause)
+        kind = TooLargeError if is_too_large else _REFUSALS.get(status, UnavailableError)
+        return kind(f"{endpoint} did not take them" + (f" ({status})" if status else ""))
+
+
+def _guarded(finished: list[ReadableSpan], backend: Backend) -> list[ReadableSpan]:
+    """A span that the privacy rules leave alone goes out as it is."""
+    before = after = from_sdk(finished)
+    for guard in outgoing_filters(backend):
+        after = guard.spans(after)
+    return [original if new is old else to_sdk(new) for original, old, new in zip(finished, before, after, strict=True)]
+
+
+def _exporter(use_grpc: bool) -> SpanExporter:
+    """The official exporters read the headers, certificates and compression from the environment."""
+    if use_grpc:
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
+
+        return GrpcExporter()
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    return OTLPSpanExporter()

@@ -1,0 +1,122 @@
+"""What can only be known from a whole trace: its real calls, what each span inherits, and how it ended.
+
+The result depends on the set of spans alone, never on the order in which they came.
+"""
+
+import functools
+from collections import defaultdict
+
+import orjson
+
+from .. import names
+from ..cost.rates import price_key
+from ..cost.savings import finalize_cascades
+from ..rows import Row
+from ..span import LOG, STATUS_ERROR
+from .calls import mark_calls
+from .tree import SpanNode, build_tree
+
+INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
+_PASSED_DOWN = frozenset((*INHERITED, "metadata"))
+# What frameworks call an agent that its author gave no name, in lower case.
+_DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
+
+
+def finalize_trace(rows: list[Row]) -> list[SpanNode]:
+    """Complete the rows of one trace in place, and return its spans as a tree. They must be fresh from `to_row`."""
+    logs = sorted((row for row in rows if row["kind"] == LOG), key=lambda row: row["span_id"])
+    if logs and not (rows := [row for row in rows if row["kind"] != LOG]):
+        return []
+    nodes = build_tree(rows)
+    top = _top(nodes)
+    status = _status(top)
+    mark_calls(nodes)
+    finalize_cascades(rows)
+    _inherit(nodes, top, logs)
+    if len({row.get("agent") for row in rows}) > 1:
+        _replace_default_agent_names(nodes)
+        _name_lone_agents_after_tasks(nodes)
+    for row in rows:
+        if row.get("call"):
+            row["price_key"] = price_key(row)
+    top.update(
+        is_top=True,
+        is_task=status == "incomplete" or any(map(makes_a_task, rows)),
+        status=status,
+        trace_start_ns=min(row["start_ns"] for row in rows),
+        trace_end_ns=max(row["end_ns"] for row in rows),
+    )
+    return nodes
+
+
+def makes_a_task(row: Row) -> bool:
+    """Whether this span is an agent's, a model call or a tool call. A trace of only HTTP or other spans is no task."""
+    return bool(row["kind"] == "agent" or row.get("call"))
+
+
+def _top(nodes: list[SpanNode]) -> Row:
+    """The span that stands for the trace. A resumed task has several, and the latest says how it ended."""
+    roots = [node.row for node in nodes if node.parent is None]
+    if true_roots := [row for row in roots if row.get("parent_id") is None]:
+        return true_roots[-1]
+    return max(roots, key=lambda row: row["end_ns"] - row["start_ns"])
+
+
+def _status(top: Row) -> str:
+    if top.get("parent_id") and top.get("purpose"):
+        return "incomplete"  # a step of one of our tasks, which is still running or was killed
+    return top.get("status") or ("failed" if top["status_code"] == STATUS_ERROR else "completed")
+
+
+def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
+    """A span takes what it lacks from its parent, and a root from the first span of the trace that has it."""
+    rows = [top, *(node.row for node in nodes), *logs]
+    defaults: Row = {"purpose": names.PRODUCTION}
+    for column in _PASSED_DOWN.intersection(set().union(*rows)):
+        if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
+            defaults[column] = value
+    if defaults["purpose"] in names.SIDE_PURPOSES and top.get("purpose") is None:
+        defaults["purpose"] = names.PRODUCTION  # a judge within a task does not make the task a judge's
+    has_metadata = "metadata" in defaults
+    columns = [column for column in INHERITED if column in defaults]
+    for row, parent, _ in nodes:
+        source = defaults if parent is None else nodes[parent].row
+        for column in columns:
+            if row.get(column) is None:
+                row[column] = source[column]
+        if has_metadata:
+            row["metadata"] = _merge(source["metadata"], row.get("metadata"))
+
+
+# What frameworks call an agent that its author gave no name, in lower case.
+_DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
+
+
+def _replace_default_agent_names(nodes: list[SpanNode]) -> None:
+    for row, parent, _ in nodes:
+        if parent is not None and row["sender"] != names.SCOPE and row["agent"].lower() in _DEFAULT_AGENT_NAMES:
+            row["agent"] = nodes[parent].row["agent"]
+
+
+def _name_lone_agents_after_tasks(nodes: list[SpanNode]) -> None:
+    """A framework's agent that makes all of a task's chat calls is the agent that the task names.
+
+    Its own name may be no more than that of a variable. Where several agents share the work, each keeps its name.
+    """
+    tasks: list[int | None] = []  # for each span, the innermost of our tasks that it is in
+    callers = defaultdict(set)
+    for index, (row, parent, _) in enumerate(nodes):
+        is_task = row["sender"] == names.SCOPE and row["kind"] == "agent"
+        tasks.append(task := index if is_task else None if parent is None else tasks[parent])
+        if row.get("call") and row["kind"] == "llm" and row["purpose"] not in names.SIDE_PURPOSES:
+            callers[task].add(row["agent"])
+    for (row, _, _), task in zip(nodes, tasks, strict=True):
+        if task is not None and row["sender"] != names.SCOPE and callers[task] == {row["agent"]}:
+            row["agent"] = nodes[task].row["agent"]
+
+
+@functools.lru_cache(maxsize=256)
+def _merge(inherited: str, own: str | None) -> str:
+    if own is None or own == inherited:
+        return inherited
+    return orjson.dumps(orjson.loads(inherited) | orjson.loads(own)).decode()

@@ -1,0 +1,55 @@
+"""The spans of one trace as a tree, whatever is missing from it."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..rows import Row
+
+
+class SpanNode(NamedTuple):
+    row: Row
+    parent: int | None  # an index into the same list, always below this node's own
+    depth: int
+
+
+def build_tree(rows: list[Row]) -> list[SpanNode]:
+    """Every row once, depth first. A row whose parent is absent is a root, and so is one row of each cycle."""
+    ordered = sorted(rows, key=_order)
+    by_id = {row["span_id"]: row for row in ordered}
+    children: dict[str | None, list[Row]] = defaultdict(list)
+    for row in ordered:
+        parent_id = row.get("parent_id")
+        children[parent_id if parent_id in by_id else None].append(row)
+
+    nodes: list[SpanNode] = []
+    placed: set[str] = set()
+
+    def place(root: Row) -> None:
+        stack = [SpanNode(root, None, 0)]
+        while stack:
+            node = stack.pop()
+            span_id = node.row["span_id"]
+            if span_id not in placed:
+                placed.add(span_id)
+                if span_id in children:
+                    stack += [SpanNode(child, len(nodes), node.depth + 1) for child in reversed(children[span_id])]
+                nodes.append(node)
+
+    for root in children[None]:
+        place(root)
+    for row in ordered:
+        if row["span_id"] not in placed:
+            place(_row_on_cycle(row, by_id))
+    return nodes
+
+
+def _order(row: Row) -> tuple[int, int, str]:
+    return row["start_ns"], -row["end_ns"], row["span_id"]
+
+
+def _row_on_cycle(row: Row, by_id: dict[str, Row]) -> Row:
+    seen = set()
+    while row["span_id"] not in seen:
+        seen.add(row["span_id"])
+        row = by_id[row["parent_id"]]
+    return row
