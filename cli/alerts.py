@@ -52,14 +52,20 @@ def _alerts() -> Alerts:
 
 
 def _list(only_open: bool, as_json: bool) -> None:
-    from ..core.times import clock, zone_named
+    from ..core.times import format_timestamp, parse_time_zone
 
-    found, utc = _alerts().recent(only_open), zone_named("UTC")
+    found, utc = _alerts().recent(only_open), parse_time_zone("UTC")
     if as_json:
         print_json(found)
     elif found:
         rows = (
-            [clock(a.opened_ns, utc), a.state, a.subject, a.text, f"{a.delivery or 'no webhook'} {a.fault or ''}"]
+            [
+                format_timestamp(a.opened_ns, utc),
+                a.state,
+                a.subject,
+                a.text,
+                f"{a.delivery or 'no webhook'} {a.fault or ''}",
+            ]
             for a in found
         )
         show_table(["time (UTC)", "state", "subject", "alert", "message"], rows)

@@ -19,7 +19,7 @@ def list_events(
     from ..core.audit import AuditLog
     from ..core.backend import use
     from ..core.display import shorten
-    from ..core.times import clock, zone_named
+    from ..core.times import format_timestamp, parse_time_zone
 
     events = use(AuditLog).events(subject, limit)
     if json:
@@ -27,7 +27,7 @@ def list_events(
         return
     rows = (
         [
-            *(clock(each.time_ns, zone_named("UTC")), each.kind, shorten(each.subject, 20), each.actor),
+            *(format_timestamp(each.time_ns, parse_time_zone("UTC")), each.kind, shorten(each.subject, 20), each.actor),
             " ".join(
                 f"{name}={shorten(value, 12 if len(value) == 64 else 200)}" for name, value in each.detail.items()
             ),

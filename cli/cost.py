@@ -86,7 +86,7 @@ def cost(
 
 def _show_groups(report: CostReport, query: CostQuery) -> None:
     from ..core.display import count, dollars, plural
-    from ..core.terminal import plain
+    from ..core.terminal import literal_text
     from ..tracing.queries.cost_text import format_spend, key_values
 
     def row(group: CostGroup) -> list[str]:
@@ -97,11 +97,13 @@ def _show_groups(report: CostReport, query: CostQuery) -> None:
 
     total = report.total
     calls = f"{plural(total.llm_calls, 'model call')} and {plural(total.tool_calls, 'tool call')}"
-    show(plain(f"Total: {format_spend(total)}, for {calls} in {plural(total.traces, 'trace')}.", "bold"))
+    show(literal_text(f"Total: {format_spend(total)}, for {calls} in {plural(total.traces, 'trace')}.", "bold"))
     show(f"Tokens: {count(total.input_tokens)} in, {count(total.output_tokens)} out.")
     for group in report.apart:
         show(
-            plain(f"Apart from that, {group.key}: {format_spend(group)}, for {plural(group.llm_calls, 'model call')}.")
+            literal_text(
+                f"Apart from that, {group.key}: {format_spend(group)}, for {plural(group.llm_calls, 'model call')}."
+            )
         )
     keys = [f"{key} ({query.filter.time_zone})" if key in ("day", "hour", "month") else key for key in query.by]
     numbers = ["traces", "calls", "input", "cache read", "cache write", "output", "cost"]
@@ -154,7 +156,7 @@ def _show_dearest(figures: PerTask) -> None:
 
 def _paragraph(*lines: str) -> None:
     """Lines are never wrapped, so that they can be pasted."""
-    from ..core.terminal import plain
+    from ..core.terminal import literal_text
 
     if lines:
-        show("", *(plain(line).plain for line in lines))
+        show("", *(literal_text(line).plain for line in lines))

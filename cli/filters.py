@@ -36,12 +36,12 @@ def make_filter(
     status: str | None,
     scores: list[str] | None,
 ) -> Filter:
-    from ..core.times import parse_moment, parse_month, zone_named
+    from ..core.times import parse_month, parse_time_zone, parse_user_time
     from ..tracing.queries.records import Filter, ScoreBound, parse_where
 
-    zone = zone_named(tz)
-    since_ns = None if since is None else parse_moment(since, zone)
-    until_ns = None if until is None else parse_moment(until, zone, end_of_day=True)
+    zone = parse_time_zone(tz)
+    since_ns = None if since is None else parse_user_time(since, zone)
+    until_ns = None if until is None else parse_user_time(until, zone, end_of_day=True)
     if month is not None:
         if since or until:
             raise CheckreinError("--month sets the whole time range. Leave out --since and --until, or --month.")

@@ -97,14 +97,14 @@ def sample(
     as_json: JsonFlag = False,
 ) -> None:
     """Draw a random sample for people to label, blind to the version and to the judge's verdict."""
-    from ..core.times import parse_moment, zone_named
+    from ..core.times import parse_time_zone, parse_user_time
     from ..evals.judges.samples import draw_sample
 
     if since and runs:
         raise CheckreinError("--since is for a sample of live traces. Leave out either it or --run.")
     if out and out.exists():
         raise CheckreinError(f"--out {out} exists already, and may hold labels. Name another file.")
-    since_ns = parse_moment(since, zone_named("UTC")) if since else 0
+    since_ns = parse_user_time(since, parse_time_zone("UTC")) if since else 0
     draw_sample(name, runs or (), score=score, pairs=of_pairs, size=size, since_ns=since_ns, seed=seed)
     samples(name, out=out, as_json=as_json)
 

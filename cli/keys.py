@@ -5,12 +5,12 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from ..core.scopes import Scope
+from ..core.scopes import KeyScope
 from .output import JsonFlag, note, print_json, show, show_table
 
 app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_is_help=True, rich_markup_mode=None)
 
-ScopeName = StrEnum("ScopeName", get_args(Scope))  # type: ignore[misc]  # Typer takes no list of literals
+ScopeName = StrEnum("ScopeName", get_args(KeyScope))  # type: ignore[misc]  # Typer takes no list of literals
 _SCOPE_HELP = (
     "ingest (the default) is what an agent needs, memory adds users' memories and the cache, read is for looking, "
     "run gives tasks to hosted agents, approve answers their waiting calls, a worker needs work and ingest, "
@@ -28,7 +28,7 @@ def create(
     from ..core.backend import KEY_VARIABLE, use
     from ..core.keys import Keys
 
-    key, secret = use(Keys).create(name, cast(list[Scope], list(map(str, scope))) if scope else ["ingest"])
+    key, secret = use(Keys).create(name, cast(list[KeyScope], list(map(str, scope))) if scope else ["ingest"])
     if as_json:
         print_json(vars(key) | {"key": secret})
     else:
@@ -41,13 +41,16 @@ def list_keys(as_json: JsonFlag = False) -> None:
     """List the keys, without their secrets."""
     from ..core.backend import use
     from ..core.keys import Keys
-    from ..core.times import clock, zone_named
+    from ..core.times import format_timestamp, parse_time_zone
 
-    keys, utc = use(Keys).issued(), zone_named("UTC")
+    keys, utc = use(Keys).issued(), parse_time_zone("UTC")
     if as_json:
         print_json(keys)
     elif keys:
-        times = [[clock(time_ns, utc) if time_ns else "" for time_ns in (k.created_ns, k.revoked_ns)] for k in keys]
+        times = [
+            [format_timestamp(time_ns, utc) if time_ns else "" for time_ns in (k.created_ns, k.revoked_ns)]
+            for k in keys
+        ]
         rows = [[key.id, key.name, ", ".join(key.scopes), *when] for key, when in zip(keys, times, strict=True)]
         show_table(["id", "name", "scopes", "made (UTC)", "revoked"], rows)
     else:

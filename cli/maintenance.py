@@ -117,12 +117,12 @@ def prune(
 ) -> None:
     """Delete traces and their scores from the disk, for good. Every option that is given must hold."""
     from ..core.backend import use
-    from ..core.times import parse_moment, zone_named
+    from ..core.times import parse_time_zone, parse_user_time
     from ..harness.memory.store import MemoryStore
     from ..tracing.queries.records import PruneRequest
     from ..tracing.store import Store
 
-    before_ns = None if before is None else parse_moment(before, zone_named(tz))
+    before_ns = None if before is None else parse_user_time(before, parse_time_zone(tz))
     pruning = PruneRequest(before_ns, trace or [], user or [], content_only)
     pruned = use(Store).prune(pruning, dry_run=True)
     memories = use(MemoryStore).count_pruned(pruning, pruned.trace_ids)
@@ -222,11 +222,11 @@ def _lines(found: Diagnosis, set_aside: Path | None) -> list[str]:
 
 def _held(damage: Damage) -> str:
     from ..core.display import plural, shorten
-    from ..core.times import clock, zone_named
+    from ..core.times import format_timestamp, parse_time_zone
 
     if damage.first_ns is None or damage.last_ns is None:
         traces = shorten(", ".join(trace_id[:8] for trace_id in damage.trace_ids), 100)
         return f"an image or other media of {plural(len(damage.trace_ids), 'trace')}: {traces}"
-    first, last = (clock(moment, zone_named("UTC")) for moment in (damage.first_ns, damage.last_ns))
+    first, last = (format_timestamp(moment, parse_time_zone("UTC")) for moment in (damage.first_ns, damage.last_ns))
     traces = f" of about {plural(damage.traces, 'trace')}" if damage.traces else ""
     return f"{plural(damage.spans, 'span')}{traces}, which began between {first} and {last} UTC"

@@ -21,7 +21,7 @@ def list_memories(
 ) -> None:
     """List memories, the newest first."""
     from ..core.backend import use
-    from ..core.times import clock, zone_named
+    from ..core.times import format_timestamp, parse_time_zone
     from ..harness.memory.store import MemoryStore
 
     found = use(MemoryStore).newest(user, kind, limit + 1)
@@ -31,8 +31,10 @@ def list_memories(
     if json:
         print_json([{"id": each.id, "user": each.user} | vars(each.memory) for each in found])
     elif found:
-        utc = zone_named("UTC")
-        rows = ([e.id, e.user, e.memory.kind, clock(e.memory.time_ns, utc)[:10], e.memory.text] for e in found)
+        utc = parse_time_zone("UTC")
+        rows = (
+            [e.id, e.user, e.memory.kind, format_timestamp(e.memory.time_ns, utc)[:10], e.memory.text] for e in found
+        )
         show_table(["id", "user", "kind", "kept", "text"], rows)
     elif user is None and kind is None:
         show("There are no memories yet. A prompt turns them on with `memory: true`.")

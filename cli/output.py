@@ -39,10 +39,10 @@ def running_users_code() -> AbstractContextManager[object]:
 
 
 def show(*renderables: RenderableType) -> None:
-    from ..core.terminal import console, plain
+    from ..core.terminal import console, literal_text
 
     for each in renderables:
-        console().print(plain(each) if isinstance(each, str) else each, soft_wrap=isinstance(each, str))
+        console().print(literal_text(each) if isinstance(each, str) else each, soft_wrap=isinstance(each, str))
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[str] = ()) -> None:
@@ -54,4 +54,4 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: S
 def note(text: str) -> None:
     from ..core import terminal
 
-    terminal.note(text)
+    terminal.print_note(text)

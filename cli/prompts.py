@@ -111,7 +111,7 @@ def show_version(ref: Ref, json: JsonFlag = False) -> None:
 @app.command()
 def diff(old: Ref, new: Ref, json: JsonFlag = False) -> None:
     """Show what changed between two versions."""
-    from ..core.terminal import console, plain
+    from ..core.terminal import console, literal_text
     from ..versions import resolve
     from ..versions.registry import diff_prompts
 
@@ -121,4 +121,4 @@ def diff(old: Ref, new: Ref, json: JsonFlag = False) -> None:
         print_json({"old": before.ref, "new": after.ref, "same": before.content == after.content, "diff": text})
         return
     for line in text.splitlines() or ["They are the same."]:
-        console().print(plain(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")), soft_wrap=True)
+        console().print(literal_text(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")), soft_wrap=True)

@@ -103,7 +103,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
 
 def _step_through(trace: Trace, as_json: bool) -> None:
     from ..core.jsontext import to_text
-    from ..core.terminal import plain
+    from ..core.terminal import literal_text
     from ..harness.replays.trace_diff import step_action, step_outcome
 
     if as_json:
@@ -114,7 +114,7 @@ def _step_through(trace: Trace, as_json: bool) -> None:
     show(f"Input: {to_text(trace.input)}", *(["Enter shows the next step."] if pauses else []))
     for span in trace.steps:
         input() if pauses else show("")
-        show(plain(f"Step {span.step} of {len(trace.steps)}: {step_action(span)}", "bold"), step_outcome(span))
+        show(literal_text(f"Step {span.step} of {len(trace.steps)}: {step_action(span)}", "bold"), step_outcome(span))
     show("", f"The task {trace.status}. To run your code against it, add --target module:attribute.")
 
 
@@ -142,12 +142,12 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
 
 
 def _show_differences(differences: list[StepDifference]) -> None:
-    from ..core.terminal import plain
+    from ..core.terminal import literal_text
 
     for each in differences:
         lines = each.lines()
-        show("", plain(f"Step {each.step} differs in {each.what}:", "bold"))
-        show(*(plain(line, {"+": "green", "-": "red"}.get(line[0], "")) for line in lines[:MAX_DIFF_LINES]))
+        show("", literal_text(f"Step {each.step} differs in {each.what}:", "bold"))
+        show(*(literal_text(line, {"+": "green", "-": "red"}.get(line[0], "")) for line in lines[:MAX_DIFF_LINES]))
         if len(lines) > MAX_DIFF_LINES:
             show(f"… and {len(lines) - MAX_DIFF_LINES} more lines, which --json gives.")
 

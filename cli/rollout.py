@@ -38,7 +38,7 @@ def shadow_work(
     allow_hosts: list[str],
 ) -> Callable[[str], RolloutStatus]:
     """Checks all that it can before a rollout starts, and gives the function that then works on it."""
-    from ..core.times import parse_moment, zone_named
+    from ..core.times import parse_time_zone, parse_user_time
     from ..harness.shadow.stored import StoredShadowRunner
     from ..rollouts.shadow.worker import PairGrader, ShadowWorker
 
@@ -46,7 +46,7 @@ def shadow_work(
         raise CheckreinError(
             "--since, --allow and --allow-host are for stored traces. Name the agent to run on them with --target."
         )
-    since_ns = parse_moment(since, zone_named("UTC")) if since else None
+    since_ns = parse_user_time(since, parse_time_zone("UTC")) if since else None
     with running_users_code():
         follower, grader = StoredShadowRunner(target, allow) if target else None, PairGrader(scorers, rubric)
     follows = follow or bool(target and not since)

@@ -11,7 +11,7 @@ import typer
 from .output import JsonFlag, note, print_json
 
 if TYPE_CHECKING:
-    from ..server.running import Listening
+    from ..server.running import ServerInfo
 
 
 DEFAULT_PORT = 8501
@@ -73,7 +73,7 @@ def serve(
     """Receive any agent's traces, take tasks for your own, and serve this workspace to others."""
     import threading
 
-    def ready(server: Listening) -> None:
+    def ready(server: ServerInfo) -> None:
         if as_json:
             print_json(server)
         else:
@@ -93,7 +93,7 @@ def serve(
     )
 
 
-def _greeting(server: Listening, ingest_only: bool) -> str:
+def _greeting(server: ServerInfo, ingest_only: bool) -> str:
     lines = [
         f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.",
         f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}",
@@ -131,7 +131,7 @@ def worker(
     asyncio.run(work())
 
 
-def _keep_dashboard(server: Listening, port: int, quiet: bool) -> None:
+def _keep_dashboard(server: ServerInfo, port: int, quiet: bool) -> None:
     """Spans matter more: the server neither waits for the dashboard nor ends with it."""
     import logging
 

@@ -68,7 +68,7 @@ def tasks(
 ) -> None:
     """List unfinished tasks, and the latest that ended."""
     from ..core.display import shorten
-    from ..core.times import clock, zone_named
+    from ..core.times import format_timestamp, parse_time_zone
     from ..harness import control
 
     records = control.tasks(ended)
@@ -78,7 +78,13 @@ def tasks(
         show("There are no tasks yet. Start one with `checkrein run TARGET INPUT`.")
     else:
         rows = (
-            [r.trace_id[:12], r.agent, r.status, clock(r.started_ns, zone_named("UTC")), shorten(_waits_for(r), 200)]
+            [
+                r.trace_id[:12],
+                r.agent,
+                r.status,
+                format_timestamp(r.started_ns, parse_time_zone("UTC")),
+                shorten(_waits_for(r), 200),
+            ]
             for r in records
         )
         show_table(["task", "agent", "status", "began (UTC)", "waits for"], rows)

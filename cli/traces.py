@@ -49,7 +49,7 @@ def traces(
     import dataclasses
 
     from ..core.backend import use
-    from ..core.times import zone_named
+    from ..core.times import parse_time_zone
     from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
@@ -72,7 +72,7 @@ def traces(
         print_json(listed)
     elif listed:
         draw: Callable[[Any, ZoneInfo], None] = _show_conversations if conversations else _show_traces
-        draw(listed, zone_named(tz))
+        draw(listed, parse_time_zone(tz))
     if len(listed) < total:
         note(f"Listed {len(listed):,} of {total:,}. --limit and --offset give the others.")
 
@@ -87,11 +87,11 @@ def trace(
     as_json: JsonFlag = False,
 ) -> None:
     """Show one trace as a tree, with each step's time, tokens and cost."""
-    from ..core.times import zone_named
+    from ..core.times import parse_time_zone
     from ..tracing.store import load_trace
     from ..tracing.trace_report import render_trace, to_document
 
-    zone, found = zone_named(tz), load_trace(trace_id)
+    zone, found = parse_time_zone(tz), load_trace(trace_id)
     if save:
         from ..harness.replays.recording import save_trace
 
@@ -134,13 +134,13 @@ def sql(
 def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
     from ..core.display import count, duration, shorten
     from ..core.terminal import console
-    from ..core.times import clock
+    from ..core.times import format_timestamp
     from ..tracing.queries.cost_text import format_spend
 
     length = next(n for n in range(MIN_ID_LENGTH, 33) if len({t.trace_id[:n] for t in listed}) == len(listed))
     columns = {
         "trace": [t.trace_id[:length] for t in listed],
-        f"started ({zone.key})": [clock(t.start_ns, zone)[:-3] for t in listed],
+        f"started ({zone.key})": [format_timestamp(t.start_ns, zone)[:-3] for t in listed],
         "agent": [shorten(t.agent or t.name, 24) for t in listed],
         "status": [t.status for t in listed],
         "time": [duration(t.duration_ms) for t in listed],
@@ -162,13 +162,13 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
 
 def _show_conversations(listed: list[ConversationSummary], zone: ZoneInfo) -> None:
     from ..core.display import count
-    from ..core.times import clock
+    from ..core.times import format_timestamp
     from ..tracing.queries.cost_text import format_spend
 
     rows = [
         (
             c.conversation,
-            clock(c.last_ns, zone),
+            format_timestamp(c.last_ns, zone),
             c.user or "-",
             count(c.traces),
             count(c.failed_traces),

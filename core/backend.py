@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, cast
 
-from .scopes import Scope
+from .scopes import KeyScope
 from .workspace import Workspace, current_workspace
 
 URL_VARIABLE = "CHECKREIN_URL"
@@ -32,19 +32,19 @@ S = TypeVar("S", bound=Service)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def operation(*scopes: Scope, also: Scope | None = None, in_parts: str | None = None) -> Callable[[F], F]:
+def operation(*scopes: KeyScope, also: KeyScope | None = None, split_argument: str | None = None) -> Callable[[F], F]:
     """Offer a service's method to callers that hold one of `scopes`, and `also` if given. An admin may call all.
 
     The arguments are the caller's word. `core.caller` says who the caller is.
 
-    `in_parts` names a list that may go to a server in several calls, if it is too large for one. Their results,
+    `split_argument` names a list that may go to a server in several calls, if it is too large for one. Their results,
     unless they are None, are joined with `+`.
     """
 
     def mark(method: F) -> F:
         method.scopes = frozenset({*scopes, "admin"})  # type: ignore[attr-defined]
         method.also = also  # type: ignore[attr-defined]
-        method.in_parts = in_parts  # type: ignore[attr-defined]
+        method.split_argument = split_argument  # type: ignore[attr-defined]
         return method
 
     return mark
@@ -81,7 +81,7 @@ def current_backend() -> Backend:
     return _local(current_workspace())
 
 
-def fix_backend(backend: Backend) -> None:
+def set_backend(backend: Backend) -> None:
     """From here on, this process uses no other."""
     global _fixed
     _fixed = backend

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Bucket:
+class TokenBucket:
     """It may be overdrawn, so that those who wait keep their order."""
 
     per_minute: float

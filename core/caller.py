@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from .scopes import Scope
+from .scopes import KeyScope
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str  # the key's name, or else a login
-    scopes: Sequence[Scope] = ("admin",)
+    scopes: Sequence[KeyScope] = ("admin",)
     has_key: bool = False
 
-    def has(self, scope: Scope) -> bool:
+    def has(self, scope: KeyScope) -> bool:
         return scope in self.scopes or "admin" in self.scopes
 
 

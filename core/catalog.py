@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .connections import connect, pooled_connection
 from .errors import CheckreinError, UnavailableError
-from .forks import forks_wait
+from .forks import delay_forks
 from .migrations import FORMAT_VERSION, format_of, migrate, steps, steps_done
 from .permissions import file_mode, make_private_folder, set_mode
 
@@ -27,7 +27,7 @@ class Catalog:
             with self._connection() as db, self._transaction(db, "BEGIN"):
                 yield db
         else:
-            with forks_wait(), closing(connect(":memory:")) as db:
+            with delay_forks(), closing(connect(":memory:")) as db:
                 migrate(db)
                 yield db
 

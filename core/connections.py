@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .forks import before_fork, forks_wait
+from .forks import before_fork, delay_forks
 
 MAX_IDLE = 16
 
@@ -34,7 +34,7 @@ def pooled_connection(path: Path, open_new: Callable[[Path], sqlite3.Connection]
 
     A fork waits until the connection is given back.
     """
-    with forks_wait():
+    with delay_forks():
         if any(process != os.getpid() for process in _lent_in.copy().values()):
             raise sqlite3.OperationalError("this process was forked in the middle of a transaction")
         db = _take(path) or open_new(path)

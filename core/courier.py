@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from .threads import COURIER
+from .threads import RESPONSE_THREAD_NAME
 
 CONNECTIONS = 8
 IDLE_SECONDS = 20  # well below what the server and common proxies allow
@@ -23,7 +23,7 @@ TIMEOUT_SECONDS = 3
 _FAULTS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 
-class Courier:
+class PreconnectedClient:
     def __init__(self, address: urllib3.util.Url, headers: Mapping[str, str]) -> None:
         self._address, self._headers = address, headers
         self._by_process: dict[int, deque[tuple[HTTPConnection, float]]] = {}
@@ -48,7 +48,7 @@ class Courier:
             return otherwise()
         try:
             connection.request("POST", (self._address.path or "").rstrip("/") + path, body, self._headers)
-            threading.Thread(target=self._await, args=(connection, otherwise), name=COURIER).start()
+            threading.Thread(target=self._await, args=(connection, otherwise), name=RESPONSE_THREAD_NAME).start()
         except (RuntimeError, *_FAULTS):  # no thread starts while Python exits
             self._give_up(connection, otherwise)
 

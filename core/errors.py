@@ -35,7 +35,7 @@ class AccessError(CheckreinError):
 _UNKNOWN_NAME = ("extra_forbidden", "unexpected_keyword_argument")  # for a model, and for a dataclass
 
 
-def explain_invalid(error: ValidationError) -> str:
+def format_validation_error(error: ValidationError) -> str:
     """Pydantic's findings on one line, each as `field: cause`."""
     findings = []
     for finding in error.errors(include_url=False):
@@ -45,6 +45,6 @@ def explain_invalid(error: ValidationError) -> str:
     return "; ".join(findings)
 
 
-def describe(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """An exception as `Type: message`."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

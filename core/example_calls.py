@@ -8,13 +8,13 @@ from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
-from .loading import Load, SkippedTask
+from .loading import ImportState, SkippedTask
 
 _GUARD = "__checkrein_statement__"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 
 
-def run_module(module: ModuleType, path: Path, wanted: str, load: Load) -> list[int]:
+def run_module(module: ModuleType, path: Path, wanted: str, load: ImportState) -> list[int]:
     """Run a module's source, and return the lines of the top-level statements that were skipped.
 
     A statement is skipped when it begins a task, or needs the result of one that was skipped. One that `wanted` or

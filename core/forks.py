@@ -20,7 +20,7 @@ _WITH_FORK_HOOKS = (concurrent.futures.thread, logging, filelock)
 MAX_WAIT_SECONDS = 90  # longer than a transaction waits for the catalog's lock
 
 
-class _Gate:
+class _ForkBarrier:
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.busy: set[int] = set()  # the threads that a fork waits for
@@ -40,13 +40,13 @@ class _Gate:
             return was_busy
 
 
-_gate = _Gate()
+_gate = _ForkBarrier()
 _before_fork: list[Callable[[], None]] = []
 
 
 @contextmanager
-def forks_wait(wait: bool = True) -> Iterator[None]:
-    """Make a fork wait until this block ends. Within it, `forks_wait(False)` exempts a part, such as a network call."""
+def delay_forks(wait: bool = True) -> Iterator[None]:
+    """Make a fork wait until this block ends. Within it, `delay_forks(False)` exempts a part, such as a network call."""
     before = _gate.set_busy(wait)
     try:
         yield
@@ -55,7 +55,7 @@ def forks_wait(wait: bool = True) -> Iterator[None]:
 
 
 def before_fork(function: Callable[[], None]) -> None:
-    """Call `function` before each fork, once the other threads have left their `forks_wait` blocks."""
+    """Call `function` before each fork, once the other threads have left their `delay_forks` blocks."""
     _before_fork.append(function)
 
 
@@ -76,7 +76,7 @@ def _open_gate() -> None:
 
 def _new_gate() -> None:
     global _gate
-    _gate = _Gate()
+    _gate = _ForkBarrier()
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from .errors import CheckreinError
-from .jsontext import whole_characters
+from .jsontext import replace_surrogate_escapes
 
 _START = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte order marks
 
 
 def json_documents(text: str, path: Path, **hooks: Any) -> Iterator[tuple[int, Any]]:
     """Each document, after the number of the line that it starts in. `hooks` are those of `json.loads`."""
-    text, decoder = whole_characters(text), json.JSONDecoder(**hooks)
+    text, decoder = replace_surrogate_escapes(text), json.JSONDecoder(**hooks)
     line, start, end = 1, 0, 0
     while following := _START.search(text, end):
         line, start = line + text.count("\n", start, following.start()), following.start()

@@ -38,7 +38,7 @@ def parse_or_keep(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(whole_characters(value) if "\\" in value else value)
+        return json.loads(replace_surrogate_escapes(value) if "\\" in value else value)
     except (ValueError, RecursionError):
         return value
 
@@ -49,7 +49,7 @@ def from_json(kind: type[T], text: str) -> T:
     return made
 
 
-def loose_json(text: str) -> Any:
+def parse_lenient_json(text: str) -> Any:
     """JSON, also in a code fence, with a last comma or a bare line break, or as Python writes it.
 
     Text that was cut short is never completed. Raises ValueError.
@@ -64,12 +64,12 @@ def loose_json(text: str) -> Any:
         raise ValueError("it is nested too deeply") from error
 
 
-def readable(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Half a surrogate pair, as in a file's name that is not UTF-8, is refused by providers and by SQLite."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def whole_characters(text: str) -> str:
+def replace_surrogate_escapes(text: str) -> str:
     """JSON text with a `?` for each half of an emoji, as JavaScript leaves them. UTF-8 cannot hold one."""
     if "\\ud" not in text and "\\uD" not in text:
         return text

@@ -12,14 +12,14 @@ from typing import get_args
 from .backend import Service, key_in_use, operation, server_url, use
 from .caller import Caller, called_by, current_caller
 from .errors import AccessError, CheckreinError, NotFoundError
-from .scopes import Scope
+from .scopes import KeyScope
 
 
 @dataclass(frozen=True)
 class Key:
     id: str  # the start of the secret
     name: str
-    scopes: list[Scope]
+    scopes: list[KeyScope]
     created_ns: int
     revoked_ns: int | None = None
 
@@ -30,7 +30,7 @@ class Key:
 
 class Keys(Service):
     @operation()
-    def create(self, name: str | None, scopes: list[Scope]) -> tuple[Key, str]:
+    def create(self, name: str | None, scopes: list[KeyScope]) -> tuple[Key, str]:
         """A new key, and its secret, which cannot be had again."""
         key_id = f"ck_{secrets.token_hex(4)}"
         name = key_id if name is None else name
@@ -41,7 +41,7 @@ class Keys(Service):
         with self.catalog.write() as db:
             if db.execute("SELECT 1 FROM api_keys WHERE name = ? AND revoked_ns IS NULL", (name,)).fetchone():
                 raise CheckreinError(f"A key named {name!r} exists already. Choose another name, or revoke that key.")
-            row = (key.id, name, digest(secret), " ".join(key.scopes), key.created_ns)
+            row = (key.id, name, hash_secret(secret), " ".join(key.scopes), key.created_ns)
             db.execute("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, NULL)", row)
         return key, secret
 
@@ -65,10 +65,10 @@ class Keys(Service):
         """The key in use that has this secret."""
         with self.catalog.read() as db:
             query = "SELECT * FROM api_keys WHERE digest = ? AND revoked_ns IS NULL"
-            row = db.execute(query, (digest(secret),)).fetchone()
+            row = db.execute(query, (hash_secret(secret),)).fetchone()
         return _key(row) if row else None
 
-    @operation(*get_args(Scope))
+    @operation(*get_args(KeyScope))
     def caller(self) -> Caller:
         """Return whom the backend takes the caller for."""
         return current_caller()
@@ -98,7 +98,7 @@ def using_key(secret: str) -> Iterator[None]:
         raise AccessError("This key is unknown or revoked.")
 
 
-def digest(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 

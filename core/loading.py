@@ -12,25 +12,25 @@ class SkippedTask(BaseException):
 
 
 @dataclass(eq=False)
-class Load:
+class ImportState:
     """One import that is under way."""
 
     may_skip: bool = False  # whether nothing needs the statement that is running
     older_threads: list[threading.Thread] | None = None  # if given, any other thread is part of the import
 
 
-_current: ContextVar[Load | None] = ContextVar("load", default=None)
-_under_way: list[Load] = []
+_current: ContextVar[ImportState | None] = ContextVar("load", default=None)
+_under_way: list[ImportState] = []
 
 
 @contextmanager
-def loading() -> Iterator[Load]:
+def loading() -> Iterator[ImportState]:
     """Mark this block as the import of a user's module.
 
     On the main thread, so are the threads that start during it. Elsewhere those may be a running server's requests.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    load = Load(older_threads=threading.enumerate() if is_main else None)
+    load = ImportState(older_threads=threading.enumerate() if is_main else None)
     token = _current.set(load)
     _under_way.append(load)
     try:
@@ -50,7 +50,7 @@ def skip_task_if_loading() -> None:
         raise SkippedTask
 
 
-def _load() -> Load | None:
+def _load() -> ImportState | None:
     """A context that was copied during an import may outlive it, so the import must still be under way."""
     for load in reversed(_under_way):
         if load is _current.get() or (load.older_threads and threading.current_thread() not in load.older_threads):

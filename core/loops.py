@@ -29,12 +29,12 @@ _kept: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 _shared: dict[int, "SharedLoop"] = {}  # by process, since a fork takes no thread along
 
 
-def is_loop_fault(message: str) -> bool:
+def is_wrong_loop_error(message: str) -> bool:
     """Whether an error's text says that an object was used on another loop than its own."""
     return _LOOP_FAULT.search(message) is not None
 
 
-def run_on_kept_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_on_persistent_loop(coroutine: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, but the loop stays open, and the next call runs on it too."""
     try:
         runner = _idle_runners.pop()
@@ -53,8 +53,8 @@ def run_on_kept_loop(coroutine: Coroutine[Any, Any, T]) -> T:
     return result
 
 
-def is_kept(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether the loop is one of `run_on_kept_loop`, and so runs only during such a call."""
+def is_persistent_loop(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether the loop is one of `run_on_persistent_loop`, and so runs only during such a call."""
     return loop in _kept
 
 
@@ -140,7 +140,7 @@ def with_shared_loop(function: Callable[[], Any]) -> Callable[[], Any]:
     return run
 
 
-async def run_on(loop: asyncio.AbstractEventLoop, begin: Callable[[], Awaitable[T]]) -> T:
+async def run_on_loop(loop: asyncio.AbstractEventLoop, begin: Callable[[], Awaitable[T]]) -> T:
     """Await `begin()` on another thread's loop. If that loop has stopped, or stops first, begin again on this one."""
 
     async def work() -> Callable[[], T]:

@@ -48,7 +48,7 @@ def message_text(message: Message) -> str:
     )
 
 
-def last_words(messages: Sequence[Message], role: str) -> str | None:
+def last_message_text(messages: Sequence[Message], role: str) -> str | None:
     """The text of the last message in this role, if it has any."""
     return next((message_text(message) for message in reversed(messages) if message["role"] == role), None) or None
 

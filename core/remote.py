@@ -11,9 +11,9 @@ import urllib3
 
 from .backend import KEY_VARIABLE, URL_VARIABLE, S
 from .caller import login
-from .courier import Courier
+from .courier import PreconnectedClient
 from .errors import CheckreinError, TooLargeError, UnavailableError
-from .forks import forks_wait
+from .forks import delay_forks
 from .scopes import AGENT_SCOPES
 from .wire import ARROW, ERROR_HEADER, JSON, LOGIN_HEADER, Operation, operations, rebuild_error, write_json
 
@@ -35,7 +35,7 @@ class RemoteBackend:
         self._headers = {"Content-Type": JSON} | caller
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
         self._proxies: dict[type, SimpleNamespace] = {}
-        self.courier = Courier(self._address, self._headers)
+        self.courier = PreconnectedClient(self._address, self._headers)
         self.changes = 0  # counts this process's calls that only an admin may make, after which caches are old
 
     def open(self, service: type[S]) -> S:
@@ -46,7 +46,7 @@ class RemoteBackend:
 
     def _call(self, operation: Operation, /, *args: Any, **kwargs: Any) -> Any:
         arguments = operation.by_name(*args, **kwargs)
-        body, name = write_json(arguments), operation.in_parts
+        body, name = write_json(arguments), operation.split_argument
         if not name or len(items := arguments[name]) < 2:
             return self._result(operation, self._post(operation, body))
         if len(body) <= PART_BYTES and (reply := self._post(operation, body)).status != 413:
@@ -60,7 +60,7 @@ class RemoteBackend:
         for_agents = AGENT_SCOPES & operation.scopes
         seconds = AGENT_SECONDS + AGENT_SECONDS_PER_MEGABYTE * (len(body) >> 20) if for_agents else REPORT_SECONDS
         try:
-            with forks_wait(False):
+            with delay_forks(False):
                 return self._pool().urlopen(
                     "POST",
                     (self._address.path or "").rstrip("/") + operation.path,

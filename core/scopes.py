@@ -5,12 +5,12 @@ from typing import Literal
 
 from .errors import AccessError
 
-Scope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"]
+KeyScope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"]
 # Their calls are short, and must not wait for reports.
-AGENT_SCOPES: frozenset[Scope] = frozenset({"ingest", "memory", "work"})
+AGENT_SCOPES: frozenset[KeyScope] = frozenset({"ingest", "memory", "work"})
 
 
-def check_scopes(held: Collection[Scope], allowed: Collection[Scope], also: Scope | None = None) -> None:
+def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also: KeyScope | None = None) -> None:
     """Refuse a key that is no admin's, unless it holds one of `allowed`, and `also` if that is given."""
     if "admin" in held:
         return

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, HttpUrl, JsonValue, Validatio
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from .display import shorten
-from .errors import CheckreinError, explain_invalid
+from .errors import CheckreinError, format_validation_error
 from .files import read_text
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -61,7 +61,7 @@ class ModelPrice(TierPrice):
     tiers: dict[str, TierPrice] = {}
 
 
-class Privacy(Section):
+class PrivacySettings(Section):
     capture_content: bool = True
     redact: tuple[Literal["keys", "emails", "cards", "phones"], ...] = ("keys",)
     patterns: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], str] = {}
@@ -82,20 +82,20 @@ class Privacy(Section):
         return given
 
 
-class Retention(Section):
+class RetentionSettings(Section):
     """Days after which traces are deleted, and after which only their content is."""
 
     traces_days: float | None = Field(default=None, gt=0, le=36_500)
     content_days: float | None = Field(default=None, gt=0, le=36_500)
 
 
-class RolloutControl(Section):
+class RolloutSettings(Section):
     """With no server, whether a task that joins a rollout starts the controller in a background process."""
 
     auto_control: bool = True
 
 
-class LiveJudging(Section):
+class LiveJudgeSettings(Section):
     """`sample` is the share of production tasks to judge, among those that `where` picks."""
 
     rubrics: tuple[str, ...] = ()
@@ -104,13 +104,13 @@ class LiveJudging(Section):
     where: dict[str, str] = {}
 
 
-class Judging(Section):
+class JudgeSettings(Section):
     model: str | None = None
     params: dict[str, JsonValue] = {}
-    live: LiveJudging = LiveJudging()
+    live: LiveJudgeSettings = LiveJudgeSettings()
 
 
-class Alerting(Section):
+class AlertSettings(Section):
     """Where alerts go, and the limits on production that raise them. Each of `agents` is held to them by itself."""
 
     webhook: HttpUrl | None = None
@@ -125,7 +125,7 @@ class Alerting(Section):
     agents: tuple[str, ...] = ()
 
 
-class Embeddings(Section):
+class EmbeddingSettings(Section):
     """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY."""
 
     model: str = Field(default="local:Xenova/all-MiniLM-L6-v2", pattern=r"^(local|openai):.+")
@@ -133,7 +133,7 @@ class Embeddings(Section):
     api_key: str | None = Field(default=None, repr=False)
 
 
-class Hosting(Section):
+class HostingSettings(Section):
     """The queue of the tasks that the server takes for its targets."""
 
     max_queued: int = Field(default=10_000, ge=1)
@@ -155,15 +155,15 @@ class Settings(BaseSettings):
     env: str | None = None
     prices: dict[str, ModelPrice] = {}
     tool_prices: dict[str, Dollars] = {}
-    privacy: Privacy = Privacy()
-    rollouts: RolloutControl = RolloutControl()
-    retention: Retention = Retention()
-    judge: Judging = Judging()
+    privacy: PrivacySettings = PrivacySettings()
+    rollouts: RolloutSettings = RolloutSettings()
+    retention: RetentionSettings = RetentionSettings()
+    judge: JudgeSettings = JudgeSettings()
     targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the agents that others may run, by name
-    hosting: Hosting = Hosting()
-    alerts: Alerting = Alerting()
+    hosting: HostingSettings = HostingSettings()
+    alerts: AlertSettings = AlertSettings()
     rate_limits: dict[str, RateLimit] = {}  # by provider, host or provider:model
-    embeddings: Embeddings = Embeddings()
+    embeddings: EmbeddingSettings = EmbeddingSettings()
 
     @classmethod
     def settings_customise_sources(
@@ -186,7 +186,7 @@ def load_settings(path: Path | None) -> Settings:
     except SettingsError as error:
         raise CheckreinError(f"A CHECKREIN_* variable has a bad setting: {error}. Write it as JSON.") from error
     except ValueError as error:
-        cause = explain_invalid(error) if isinstance(error, ValidationError) else error
+        cause = format_validation_error(error) if isinstance(error, ValidationError) else error
         raise CheckreinError(f"{place} has a bad setting. {cause}.") from error
 
 

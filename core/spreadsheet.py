@@ -13,12 +13,12 @@ def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def to_readable_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def to_importable_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """For a file that checkrein will read again, which with a NUL byte would be taken for UTF-16."""
     return to_csv(headers, rows).replace("\0", "\ufffd")
 
 
-def original(cell: str) -> str:
+def unescape_cell(cell: str) -> str:
     """The text that `to_csv` wrote as this cell."""
     return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
 

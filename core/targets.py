@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .errors import CheckreinError, describe
+from .errors import CheckreinError, describe_exception
 from .example_calls import run_module
-from .loading import Load, loading
+from .loading import ImportState, loading
 
 _import_locks: dict[str, threading.RLock] = {}  # so that no thread gets a module that another has only half run
 
@@ -62,7 +62,9 @@ def _import(place: str, wanted: str) -> ModuleType:
                 "Run the command from your project's folder, or name the file: path/to/file.py:attribute."
             ) from error
         mend = f"Install {missing} for {sys.executable}." if missing else "Mend that, so that it can be imported."
-        raise CheckreinError(f"{place} does not import: {describe(error)}{_place_of(error)}. {mend}") from error
+        raise CheckreinError(
+            f"{place} does not import: {describe_exception(error)}{_place_of(error)}. {mend}"
+        ) from error
 
 
 def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
@@ -81,7 +83,7 @@ def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
     return name, importlib.util.spec_from_file_location(name, path)
 
 
-def _run(name: str, spec: ModuleSpec | None, wanted: str, load: Load) -> ModuleType:
+def _run(name: str, spec: ModuleSpec | None, wanted: str, load: ImportState) -> ModuleType:
     """Import a module. Finding it imports its package, which may import the module in turn."""
     spec = None if name in sys.modules else spec or importlib.util.find_spec(name)
     if name in sys.modules or not (spec and isinstance(spec.loader, SourceFileLoader)):

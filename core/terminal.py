@@ -20,13 +20,13 @@ def console(stderr: bool = False) -> Console:
     return made
 
 
-def plain(text: str, style: str = "") -> Text:
+def literal_text(text: str, style: str = "") -> Text:
     return Text(text.translate(_CONTROLS), style)
 
 
-def note(text: str) -> None:
+def print_note(text: str) -> None:
     """A line on stderr, where progress goes too."""
-    console(stderr=True).print(plain(text), soft_wrap=True)
+    console(stderr=True).print(literal_text(text), soft_wrap=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers: Sequence[str] = ()) -> Table:
@@ -34,9 +34,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers:
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
         is_number = header in numbers
-        made.add_column(plain(header), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold")
+        made.add_column(
+            literal_text(header), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
+        )
     for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        made.add_row(*(cell if isinstance(cell, Text) else literal_text(cell) for cell in row))
     return made
 
 

@@ -14,7 +14,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-COURIER = "checkrein-courier"  # the name of a thread that awaits the answer to a request, which a flush waits for
+RESPONSE_THREAD_NAME = (
+    "checkrein-courier"  # the name of a thread that awaits the answer to a request, which a flush waits for
+)
 MAX_IDLE_THREADS = 4
 
 _idle: list[SimpleQueue[Callable[[], None]]] = []  # the inbox of each thread that waits for work
@@ -42,7 +44,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T], run: Callable[[Coroutine[Any, An
         raise
 
 
-async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def call_nonblocking(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's function, sync or async, without blocking the event loop."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
@@ -50,12 +52,12 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await result if inspect.isawaitable(result) else result
 
 
-async def read_to_the_end(returned: Any) -> Any:
+async def consume_generator(returned: Any) -> Any:
     """A generator's chunks, joined if they are text. Anything else as it is."""
     if inspect.isasyncgen(returned):
         chunks: list[Any] = [chunk async for chunk in returned]
     elif inspect.isgenerator(returned):
-        chunks = await call(list, returned)
+        chunks = await call_nonblocking(list, returned)
     else:
         return returned
     return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks

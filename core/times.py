@@ -12,7 +12,7 @@ _LENGTH = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
-def zone_named(name: str) -> ZoneInfo:
+def parse_time_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo("UTC" if name.lower() == "utc" else name)
     except (KeyError, ValueError, OSError) as error:
@@ -25,7 +25,7 @@ def parse_seconds(text: str) -> float:
     return float(length[1]) * _UNIT_SECONDS[length[2]]
 
 
-def parse_moment(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
+def parse_user_time(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
     """An age such as 7d, a date, or a date and time. With `end_of_day`, a date means the midnight after it."""
     if _LENGTH.fullmatch(text):
         return time.time_ns() - int(parse_seconds(text) * 1e9)
@@ -50,12 +50,12 @@ def parse_month(text: str, zone: ZoneInfo) -> tuple[int, int]:
         raise CheckreinError(f"{text!r} is not a month. Write it as 2026-09.") from error
 
 
-def parse_instant(text: str) -> int:
+def parse_iso_time(text: str) -> int:
     """An ISO 8601 time that a program wrote, in UTC unless it names an offset. Raises ValueError."""
-    return _nanoseconds(datetime.fromisoformat(text), zone_named("UTC"))
+    return _nanoseconds(datetime.fromisoformat(text), parse_time_zone("UTC"))
 
 
-def clock(time_ns: int, zone: ZoneInfo) -> str:
+def format_timestamp(time_ns: int, zone: ZoneInfo) -> str:
     return f"{datetime.fromtimestamp(time_ns // 10**9, zone):%Y-%m-%d %H:%M:%S}"
 
 

@@ -11,9 +11,9 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from .backend import Service
-from .errors import CheckreinError, explain_invalid
+from .errors import CheckreinError, format_validation_error
 from .jsontext import to_json
-from .scopes import Scope
+from .scopes import KeyScope
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
@@ -29,9 +29,9 @@ class Operation:
     def __init__(self, service: type[Service], method: Callable[..., Any]) -> None:
         self.name = f"{service.__name__}.{method.__name__}"
         self.path = f"/api/{service.__name__}/{method.__name__}"
-        self.scopes: frozenset[Scope] = method.scopes  # type: ignore[attr-defined]
-        self.also: Scope | None = method.also  # type: ignore[attr-defined]
-        self.in_parts: str | None = method.in_parts  # type: ignore[attr-defined]
+        self.scopes: frozenset[KeyScope] = method.scopes  # type: ignore[attr-defined]
+        self.also: KeyScope | None = method.also  # type: ignore[attr-defined]
+        self.split_argument: str | None = method.split_argument  # type: ignore[attr-defined]
         self._method = method
         self._signature = inspect.Signature(list(inspect.signature(method).parameters.values())[1:])
 
@@ -76,7 +76,7 @@ class Operation:
             return adapter(self.hints[name]).validate_python({name: value})[name]
         except ValidationError as error:
             raise CheckreinError(
-                f"{self.name} got a value that does not fit. {explain_invalid(error)[:1000]}. "
+                f"{self.name} got a value that does not fit. {format_validation_error(error)[:1000]}. "
                 "Check that the client and the server run the same version of checkrein."
             ) from error
 

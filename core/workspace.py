@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .catalog import Catalog
-from .forks import forks_wait
+from .forks import delay_forks
 
 if TYPE_CHECKING:
     from .settings import Settings
@@ -55,7 +55,7 @@ def _find(folder: str, home: str | None) -> Workspace:
 
 
 @functools.lru_cache(maxsize=8)
-@forks_wait()
+@delay_forks()
 def _load(path: Path | None, _state: object) -> Settings:
     from .settings import load_settings
 

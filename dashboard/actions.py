@@ -15,7 +15,7 @@ from typing import Any
 
 import streamlit as st
 
-from ..core.errors import CheckreinError, describe
+from ..core.errors import CheckreinError, describe_exception
 from . import live, view
 from .access import as_visitor, visitors_key
 from .markup import Content, Html, show, tag
@@ -121,7 +121,7 @@ def _perform(click: _Click, change: Change, fields: Fields, secret: str) -> None
         click.outcome = ActionResult(str(error), failed=True)
     except Exception as error:
         logging.getLogger(__name__).exception("A change failed")
-        click.outcome = ActionResult(describe(error), failed=True)
+        click.outcome = ActionResult(describe_exception(error), failed=True)
     click.finished.set()
 
 

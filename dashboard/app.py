@@ -7,7 +7,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from ..core.errors import AccessError, CheckreinError, NotFoundError, UnavailableError, describe
+from ..core.errors import AccessError, CheckreinError, NotFoundError, UnavailableError, describe_exception
 from . import access, actions, live, view
 from .elements import error_box, link
 from .markup import show, tag
@@ -87,7 +87,7 @@ def draw() -> None:
         show(error_box(str(error)))
     except Exception as error:
         logging.getLogger(__name__).exception("A page failed")
-        show(error_box(describe(error)))
+        show(error_box(describe_exception(error)))
     live.watch(poll)
 
 

@@ -7,7 +7,7 @@ import streamlit as st
 from ..core.backend import use
 from ..core.display import shorten
 from ..core.errors import CheckreinError
-from ..core.times import parse_moment
+from ..core.times import parse_user_time
 from ..evals.runs.run_log import RunLog
 from ..tracing.queries.records import STATUSES, Filter, ScoreBound, parse_where
 from . import view
@@ -64,7 +64,7 @@ def _choose_period(label: str, default: str) -> str:
 
 def _clock_text(given: str) -> str:
     try:
-        return view.moment(parse_moment(given, view.zone()))[5:-3]
+        return view.moment(parse_user_time(given, view.zone()))[5:-3]
     except (CheckreinError, ValueError, OverflowError):  # the filter itself is refused later, with the cause
         return given
 
@@ -95,8 +95,8 @@ def _chips() -> list[Html]:
 def _in_period(since: str) -> Filter:
     zone, until = view.zone(), view.get("until")
     return Filter(
-        since_ns=None if since == ALL_TIME else parse_moment(since, zone),
-        until_ns=parse_moment(until, zone, end_of_day=True) if until else None,
+        since_ns=None if since == ALL_TIME else parse_user_time(since, zone),
+        until_ns=parse_user_time(until, zone, end_of_day=True) if until else None,
         time_zone=zone.key,
     )
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import streamlit as st
 
 from ..core.errors import CheckreinError
-from ..core.times import clock, zone_named
+from ..core.times import format_timestamp, parse_time_zone
 
 Value = str | int | Sequence[str] | None
 Parts = dict[str, Value]
@@ -92,13 +92,13 @@ def page_memory() -> dict[str, Any]:
 def zone() -> ZoneInfo:
     """The viewer's time zone."""
     try:
-        return zone_named(st.context.timezone or "UTC")
+        return parse_time_zone(st.context.timezone or "UTC")
     except CheckreinError:
         return ZoneInfo("UTC")
 
 
 def moment(time_ns: int) -> str:
-    return clock(time_ns, zone())
+    return format_timestamp(time_ns, zone())
 
 
 def local(time_ns: int) -> datetime:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..core.backend import LocalBackend, current_backend, use
 from ..core.errors import CheckreinError
-from ..core.loops import run_on_kept_loop
+from ..core.loops import run_on_persistent_loop
 from ..core.messages import Message
 from ..core.targets import load_target
 from ..core.threads import run_sync
@@ -127,7 +127,7 @@ class Agent:
         `on_text` gets the model's words as they stream in.
         """
         call = TaskCall(input, user, conversation, history, variables, metadata, deps, on_text)
-        return run_sync(run_task(self, call), run_on_kept_loop)
+        return run_sync(run_task(self, call), run_on_persistent_loop)
 
     async def arun(
         self,
@@ -146,7 +146,7 @@ class Agent:
 
     def resume(self, trace_id: str, *, deps: Any = None, on_text: Callable[[str], None] | None = None) -> Result:
         """Go on with a task that was suspended or interrupted. No finished step runs again."""
-        return run_sync(self.aresume(trace_id, deps=deps, on_text=on_text), run_on_kept_loop)
+        return run_sync(self.aresume(trace_id, deps=deps, on_text=on_text), run_on_persistent_loop)
 
     async def aresume(self, trace_id: str, *, deps: Any = None, on_text: Callable[[str], None] | None = None) -> Result:
         """`resume`, for async code."""

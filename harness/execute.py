@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from ..core.display import shorten
-from ..core.errors import CheckreinError, describe
-from ..core.jsontext import readable, to_json, to_text
-from ..core.threads import call
+from ..core.errors import CheckreinError, describe_exception
+from ..core.jsontext import replace_surrogates, to_json, to_text
+from ..core.threads import call_nonblocking
 from .models import ModelRequest
 from .requests import Answer, ToolRequest, ToolResult, path_text
 from .step import Proceed, Step, running_step
@@ -35,7 +35,7 @@ async def delegate(step: Step, proceed: Proceed) -> Answer:
 
 
 def tool_result(value: Any) -> ToolResult:
-    return ToolResult(readable(to_text(value)), is_json=not isinstance(value, str))
+    return ToolResult(replace_surrogates(to_text(value)), is_json=not isinstance(value, str))
 
 
 def tool_error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
@@ -56,7 +56,7 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         key = f"{scope.context.trace_id}-{path_text(step.path)}"
         arguments[name] = dataclasses.replace(scope.context, deps=scope.deps(), idempotency_key=key)
     try:
-        value = await call(tool.function, **arguments)
+        value = await call_nonblocking(tool.function, **arguments)
         if step.is_internal:
             return ToolResult(to_json(value), is_json=True)
         return tool_error(fault, "bad_output") if (fault := output_error(tool.function, value)) else tool_result(value)
@@ -68,5 +68,5 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         return tool_error(str(error), "timeout")
     except Exception as error:
         if step.writes and is_outcome_unknown(error):
-            return tool_error(f"{IN_DOUBT} {describe(error)}", type(error).__name__)
-        return tool_error(describe(error), type(error).__name__)
+            return tool_error(f"{IN_DOUBT} {describe_exception(error)}", type(error).__name__)
+        return tool_error(describe_exception(error), type(error).__name__)

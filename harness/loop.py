@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core.errors import explain_invalid
+from ..core.errors import format_validation_error
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, message_text, tool_calls
 from .output import BadOutputError, parse_output, schema_of
@@ -38,5 +38,5 @@ async def run_strategy(scope: Scope, strategy: Strategy, repair_with: Strategy) 
         try:
             return parse_output(output, text)
         except ValidationError as error:
-            problem = explain_invalid(error)
+            problem = format_validation_error(error)
     raise BadOutputError(f"The answer is no valid {output.__name__} after {MAX_REPAIRS} repairs: {problem}.")

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from ..core import threads
-from ..core.errors import CheckreinError, describe
+from ..core.errors import CheckreinError, describe_exception
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, Message, assistant_message, message_text
 from ..tracing import genai, names
@@ -54,7 +54,9 @@ async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) 
             result = await _work(scope, task)
     except BaseException as error:
         if run:  # a resume that cannot go on, a cancellation and Ctrl-C all leave the task to be resumed
-            run.release("failed" if isinstance(error, Exception) and not run.saved else "interrupted", describe(error))
+            run.release(
+                "failed" if isinstance(error, Exception) and not run.saved else "interrupted", describe_exception(error)
+            )
         raise
     if run:
         run.release(result.status, result.reason)
@@ -64,7 +66,7 @@ async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) 
 
 
 async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
-    await threads.call(wait_for_lease, trace_id)
+    await threads.call_nonblocking(wait_for_lease, trace_id)
     return await resume_claimed(agent, claim(trace_id), **unsaved)
 
 
@@ -74,7 +76,7 @@ async def resume_claimed(agent: Agent, run: DurableRun, **unsaved: object) -> Re
     try:
         prompts = registered_versions(run.prompts)
     except BaseException as error:
-        run.release("interrupted", describe(error))
+        run.release("interrupted", describe_exception(error))
         raise
     with pinned(prompts):
         return await run_task(agent, TaskCall.from_json(run.saved.call, **unsaved), run)
@@ -108,7 +110,7 @@ async def _work(scope: Scope, task: Task) -> Result:
     except CheckreinError:
         raise
     except Exception as failure:
-        status, reason, error = "failed", describe(failure), failure
+        status, reason, error = "failed", describe_exception(failure), failure
         mark_failed(task.span, failure)
     if reason:
         task.status, task.output = status, None if enforces(scope, "output") else _last_words(scope.messages[earlier:])

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from ..core.errors import CheckreinError
-from ..core.threads import call
+from ..core.threads import call_nonblocking
 from .tool_decorator import tool
 from .tools.base import Context
 
@@ -228,7 +228,7 @@ def sandbox(
         chosen = folder(ctx or Context()) if callable(folder) else folder
         cancelled = threading.Event()
         try:
-            return dict(await call(_run, program, chosen, shown, limits, cancelled))
+            return dict(await call_nonblocking(_run, program, chosen, shown, limits, cancelled))
         finally:
             cancelled.set()
 

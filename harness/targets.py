@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..core.errors import AccessError, CheckreinError, UnavailableError, describe
-from ..core.threads import call as call_aside
-from ..core.threads import read_to_the_end
+from ..core.errors import AccessError, CheckreinError, UnavailableError, describe_exception
+from ..core.threads import call_nonblocking as call_aside
+from ..core.threads import consume_generator
 from ..tracing import flush
 from ..tracing.sdk.provider import make_global
 from ..tracing.sdk.tasks import Task
@@ -24,14 +24,14 @@ async def run_target(target: Any, call: TaskCall, name: str | None = None) -> Re
     task, reason, error = call.task(name or getattr(target, "__name__", "agent")), None, None
     try:
         with task:
-            returned = await read_to_the_end(await call_aside(target, call.input))
+            returned = await consume_generator(await call_aside(target, call.input))
             task.output = returned.output if isinstance(returned, Result) else returned
     except CheckreinError:
         raise
     except Halt as halt:
         reason = halt.reason
     except Exception as failure:
-        reason, error = describe(failure), failure
+        reason, error = describe_exception(failure), failure
     return Result(task.status, task.output, [], task.trace_id, reason, error, lambda: _stored_cost(task))  # type: ignore[arg-type]
 
 

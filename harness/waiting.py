@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
 from ..core.backend import LocalBackend, current_backend
-from ..core.threads import call
+from ..core.threads import call_nonblocking
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -14,4 +14,4 @@ async def ask_backend(operation: Callable[P, T], *args: P.args, **kwargs: P.kwar
     """A local write takes less time than a change of threads. A remote one must not block the loop."""
     if isinstance(current_backend(), LocalBackend):
         return operation(*args, **kwargs)
-    return cast(T, await call(operation, *args, **kwargs))
+    return cast(T, await call_nonblocking(operation, *args, **kwargs))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from ..core.backend import LocalBackend, fix_backend, use
+from ..core.backend import LocalBackend, set_backend, use
 from ..core.errors import UnavailableError
 from ..core.workspace import Workspace
 from ..versions.controller_launch import LOOK_SECONDS, control_lock
@@ -24,7 +24,7 @@ MAX_FAULTS = 30  # in a row
 
 
 def main(workspace: Workspace) -> None:
-    fix_backend(LocalBackend(workspace))
+    set_backend(LocalBackend(workspace))
     with contextlib.suppress(Timeout):  # another controls
         while True:
             with control_lock(workspace).acquire(timeout=1):  # an agent holds it for a moment when it looks

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from ..core.display import dollars, plural
 from ..core.terminal import table
-from ..core.times import clock, zone_named
+from ..core.times import format_timestamp, parse_time_zone
 from .display import percent, points
 from .records import GuardEvidence, RolloutStatus
 
@@ -37,7 +37,7 @@ def is_stale(status: RolloutStatus) -> bool:
 
 
 def report(status: RolloutStatus) -> list[RenderableType]:
-    latest, utc = status.latest, zone_named("UTC")
+    latest, utc = status.latest, parse_time_zone("UTC")
     parts: list[RenderableType] = [headline(status), status.reason]
     if latest.units:
         numbers = ["baseline", "candidate", "worse by (95%)", "margin", "harm", "safety"]
@@ -54,10 +54,10 @@ def report(status: RolloutStatus) -> list[RenderableType]:
         )
     if is_stale(status):
         parts.append(
-            f"Nothing has checked this rollout since {clock(latest.time_ns, utc)} UTC. Its next task, or this "
+            f"Nothing has checked this rollout since {format_timestamp(latest.time_ns, utc)} UTC. Its next task, or this "
             "command, starts a controller, unless `rollouts.auto_control` is off or the workspace is on a server."
         )
-    rows = ([clock(d.time_ns, utc), d.action.replace("_", " "), d.by, d.reason] for d in status.decisions)
+    rows = ([format_timestamp(d.time_ns, utc), d.action.replace("_", " "), d.by, d.reason] for d in status.decisions)
     return [*parts, "", table(["time (UTC)", "decision", "by", "reason"], rows)]
 
 

@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
 
 from ..core.backend import use
-from ..core.errors import CheckreinError, explain_invalid
+from ..core.errors import CheckreinError, format_validation_error
 from ..tracing.ingest.batch import MAX_RECORDS
 from ..tracing.scores import Score
 from ..tracing.store import Store
 from .crowding import check_json
 
 
-class _Sent(BaseModel):
+class ScoreRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -26,17 +26,19 @@ class _Sent(BaseModel):
     id: Annotated[str, Field(min_length=1)] | None = None
 
 
-_SEVERAL = TypeAdapter(Annotated[list[_Sent], Field(fail_fast=True, max_length=MAX_RECORDS)])
+_SEVERAL = TypeAdapter(Annotated[list[ScoreRequest], Field(fail_fast=True, max_length=MAX_RECORDS)])
 
 
-def keep_scores(body: bytes) -> bytes:
+def store_scores(body: bytes) -> bytes:
     """Store one score or a list of them, all or none, and answer with their ids."""
     check_json(body)
     try:
-        sent = _SEVERAL.validate_json(body) if body.lstrip().startswith(b"[") else [_Sent.model_validate_json(body)]
+        sent = (
+            _SEVERAL.validate_json(body) if body.lstrip().startswith(b"[") else [ScoreRequest.model_validate_json(body)]
+        )
     except ValidationError as error:
         raise CheckreinError(
-            f"No score was kept. {explain_invalid(error)[:1000]}. "
+            f"No score was kept. {format_validation_error(error)[:1000]}. "
             'Send a score such as {"trace_id": "...", "name": "thumbs_up", "value": 1}, or a list of them.'
         ) from error
     scores = [Score(**one.model_dump(exclude_none=True, exclude={"range"})).within(one.range) for one in sent]

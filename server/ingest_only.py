@@ -8,7 +8,7 @@ from typing import NoReturn, cast
 
 from ..core.backend import KEY_VARIABLE, URL_VARIABLE, S, Service, current_backend, operation, server_url
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
-from ..core.keys import Key, Keys, digest
+from ..core.keys import Key, Keys, hash_secret
 from ..core.workspace import current_workspace
 from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
 from ..tracing.privacy.filters import filter_for_rules, workspace_filter
@@ -78,7 +78,7 @@ class IngestOnly:
         return cast(S, self) if service in (Keys, Store) else self.__getattr__(service.__name__)
 
     def holder(self, secret: str) -> Key | None:
-        return self._keys.get(digest(secret))
+        return self._keys.get(hash_secret(secret))
 
     def issued(self) -> list[Key]:
         return list(self._keys.values())

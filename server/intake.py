@@ -23,7 +23,7 @@ UPLOAD_SECONDS = 120
 _THREADS: dict[Lane, int] = {"batches": 2, "agents": 8, "reports": 4}
 
 
-class Intake:
+class RequestExecutor:
     """Used from the event loop alone, so its counts need no lock."""
 
     def __init__(self, max_body_bytes: int) -> None:

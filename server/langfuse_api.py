@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
-from ..core.jsontext import readable
+from ..core.jsontext import replace_surrogates
 from ..tracing.ingest.batch import MAX_RECORDS, BadRecordError
 from ..tracing.ingest.langfuse import langfuse_score
 from ..tracing.ingest.otlp_json import Document, typed
@@ -18,7 +18,7 @@ Answer = tuple[Document, int]  # a body and its status
 logger = logging.getLogger("checkrein.server")
 
 
-def keep_scores(body: bytes) -> Answer:
+def store_langfuse_scores(body: bytes) -> Answer:
     """Store one score, or those of a list that can be kept."""
     sent = _parse(body)
     if not isinstance(sent, list):
@@ -34,7 +34,7 @@ def keep_scores(body: bytes) -> Answer:
     return {"message": "Accepted"}, 202
 
 
-def keep_events(body: bytes) -> Answer:
+def store_langfuse_events(body: bytes) -> Answer:
     """Store the scores in a batch of events, as older SDKs send them, and answer for each event."""
     sent = _parse(body)
     batch = sent.get("batch") if isinstance(sent, dict) else None
@@ -43,7 +43,7 @@ def keep_events(body: bytes) -> Answer:
     answer: Document = {"successes": [], "errors": []}
     for event, (_, cause) in zip(batch, _keep(batch), strict=True):
         result = {"status": 400, "message": cause} if cause else {"status": 201}
-        answer["errors" if cause else "successes"].append({"id": readable(str(event.get("id")))} | result)
+        answer["errors" if cause else "successes"].append({"id": replace_surrogates(str(event.get("id")))} | result)
     return answer, 207
 
 

@@ -9,7 +9,7 @@ _one_at_a_time = threading.RLock()
 
 
 @functools.cache
-def load(path: str) -> Any:
+def lazy_import(path: str) -> Any:
     """`module:name`. Two threads that begin to import one package by different modules can deadlock."""
     with _one_at_a_time:
         return resolve_name(path)

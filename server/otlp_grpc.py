@@ -11,9 +11,9 @@ from google.rpc.status_pb2 import Status
 from ..core.errors import CheckreinError
 from ..core.scopes import check_scopes
 from .access import Access
-from .intake import Intake
+from .intake import RequestExecutor
 from .receiver import Signal, receive
-from .refusals import RETRY_SECONDS, Refusal, refuse
+from .refusals import RETRY_SECONDS, ErrorResponse, refuse
 
 MAX_UPLOADS = 8  # a message's size is known only once it is in memory
 _SERVICES: dict[Signal, str] = {
@@ -23,7 +23,7 @@ _SERVICES: dict[Signal, str] = {
 }
 
 
-def grpc_server(access: Access, intake: Intake) -> grpc.aio.Server:
+def grpc_server(access: Access, intake: RequestExecutor) -> grpc.aio.Server:
     uploads = asyncio.Semaphore(MAX_UPLOADS)
 
     async def first_of(messages: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -54,7 +54,7 @@ def grpc_server(access: Access, intake: Intake) -> grpc.aio.Server:
     return grpc.aio.server(handlers=handlers, options=options)
 
 
-def _retry_advice(refusal: Refusal) -> tuple[tuple[str, bytes], ...]:
+def _retry_advice(refusal: ErrorResponse) -> tuple[tuple[str, bytes], ...]:
     """In the status's details, as the specification has it, and apart, where Python's exporter looks."""
     if refusal.grpc_code != "UNAVAILABLE":
         return ()

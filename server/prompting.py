@@ -6,13 +6,13 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from ..core.backend import use
-from ..core.errors import CheckreinError, explain_invalid
+from ..core.errors import CheckreinError, format_validation_error
 from ..core.jsontext import to_json
 from ..tracing import names
-from .loading import load
+from .loading import lazy_import
 
 
-class _Asked(BaseModel):
+class PromptRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     prompt: str
@@ -25,15 +25,15 @@ class _Asked(BaseModel):
 
 def serve_prompt(body: bytes) -> bytes:
     """The assignment is on disk before the answer leaves."""
-    load("checkrein.harness")
+    lazy_import("checkrein.harness")
     from ..versions.arms import assign, takes_part
     from ..versions.traffic import Traffic
 
     try:
-        asked = _Asked.model_validate_json(body)
+        asked = PromptRequest.model_validate_json(body)
     except ValidationError as error:
         raise CheckreinError(
-            f"{explain_invalid(error)[:1000]}. "
+            f"{format_validation_error(error)[:1000]}. "
             'Ask with {"prompt": "support@production", "trace_id": "<32 hex digits>", "user": "u7"}.'
         ) from error
     route = use(Traffic).route(asked.prompt)

@@ -28,7 +28,7 @@ class InternalError(CheckreinError):
     """A fault of the server's own."""
 
 
-class Refusal(NamedTuple):
+class ErrorResponse(NamedTuple):
     error: CheckreinError
     http_status: int
     grpc_code: str
@@ -50,7 +50,7 @@ for _answer in _ANSWERS:
     REFUSALS.labels(_answer[1])  # Prometheus sees no increase in a series' first value
 
 
-def refuse(cause: Exception, route: str) -> Refusal:
+def refuse(cause: Exception, route: str) -> ErrorResponse:
     """The answer to a request that raised, which is also counted and logged."""
     if isinstance(cause, CheckreinError):
         error = cause
@@ -60,4 +60,4 @@ def refuse(cause: Exception, route: str) -> Refusal:
     status, code = next((status, code) for kind, status, code in _ANSWERS if isinstance(error, kind))
     REFUSALS.labels(status).inc()
     logger.warning(shorten(str(error), 500), extra={"route": shorten(route, 100), "status": status})
-    return Refusal(error, status, code)
+    return ErrorResponse(error, status, code)

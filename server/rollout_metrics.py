@@ -10,14 +10,14 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
-from .loading import load
+from .loading import lazy_import
 
 if TYPE_CHECKING:
     from ..rollouts import RolloutStatus
 
 SHOWN_SECONDS = 7 * 86_400  # after a rollout's end
-_LABELS = ["prompt", "candidate", "mode"]
-_GAUGES: dict[str, tuple[str, Callable[["RolloutStatus"], float | None]]] = {
+_ROLLOUT_LABELS = ["prompt", "candidate", "mode"]
+_ROLLOUT_GAUGES: dict[str, tuple[str, Callable[["RolloutStatus"], float | None]]] = {
     "share": ("The share of users whom the candidate answers.", lambda s: s.rollout.share),
     "units": ("Users, conversations or tasks that have been tested.", lambda s: s.latest.units),
     "spent_usd": ("Dollars for the candidate's tasks.", lambda s: s.latest.spent_usd),
@@ -45,16 +45,16 @@ def _is_running(status: "RolloutStatus") -> bool:
 
 def _rollouts() -> Iterator[Metric]:
     """A version that was tried twice in one mode shows its latest try."""
-    load("checkrein.rollouts")
+    lazy_import("checkrein.rollouts")
     from ..rollouts import Rollouts
     from ..versions.arms import State
 
     latest = {(s.rollout.name, s.rollout.candidate, s.rollout.mode): s for s in reversed(use(Rollouts).statuses())}
     oldest = time.time_ns() - SHOWN_SECONDS * 10**9
     shown = {labels: s for labels, s in latest.items() if _is_running(s) or s.rollout.changed_ns > oldest}
-    states = _family("rollout_state", "1 for the state that a rollout is in.", [*_LABELS, "state"])
-    harm = _family("rollout_harm_evidence", "Evidence of harm. At 1 it rolls back.", [*_LABELS, "guard"])
-    safety = _family("rollout_safety_evidence", "Evidence of safety. At 1 it is shown.", [*_LABELS, "guard"])
+    states = _family("rollout_state", "1 for the state that a rollout is in.", [*_ROLLOUT_LABELS, "state"])
+    harm = _family("rollout_harm_evidence", "Evidence of harm. At 1 it rolls back.", [*_ROLLOUT_LABELS, "guard"])
+    safety = _family("rollout_safety_evidence", "Evidence of safety. At 1 it is shown.", [*_ROLLOUT_LABELS, "guard"])
     for labels, status in shown.items():
         for state in typing.get_args(State):
             states.add_metric([*labels, state], status.rollout.state == state)
@@ -62,8 +62,8 @@ def _rollouts() -> Iterator[Metric]:
             harm.add_metric([*labels, guard.name], guard.harm / guard.harm_needed)
             safety.add_metric([*labels, guard.name], guard.safety / guard.safety_needed)
     yield from (states, harm, safety)
-    for name, (meaning, read) in _GAUGES.items():
-        family = _family(f"rollout_{name}", meaning, _LABELS)
+    for name, (meaning, read) in _ROLLOUT_GAUGES.items():
+        family = _family(f"rollout_{name}", meaning, _ROLLOUT_LABELS)
         for labels, status in shown.items():
             if (value := read(status)) is not None:
                 family.add_metric(labels, value)

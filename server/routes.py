@@ -16,16 +16,16 @@ from ..core.backend import use
 from ..core.caller import called_by
 from ..core.errors import NotFoundError
 from ..core.keys import Keys
-from ..core.scopes import AGENT_SCOPES, Scope, check_scopes
+from ..core.scopes import AGENT_SCOPES, KeyScope, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
 from ..tracing.ingest.pipeline import Encoding
 from ..tracing.store import Store
 from . import langfuse_api
 from .access import Access
 from .crowding import check_json
-from .feedback import keep_scores
-from .hosting.door import PATHS, Door
-from .intake import SMALL_BYTES, Intake, Lane
+from .feedback import store_scores
+from .hosting.door import PATHS, LazyTasksApi
+from .intake import SMALL_BYTES, Lane, RequestExecutor
 from .metrics import CONTENT_TYPE, Metrics, own_metrics
 from .prompting import serve_prompt
 from .receiver import Signal, receive
@@ -41,20 +41,20 @@ _EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(
 
 
 class Routes:
-    def __init__(self, access: Access, intake: Intake, *, ingest_only: bool = False) -> None:
+    def __init__(self, access: Access, intake: RequestExecutor, *, ingest_only: bool = False) -> None:
         self._access, self._intake = access, intake
-        self.hosting = None if ingest_only else Door(access, intake, self._guarded)
+        self.hosting = None if ingest_only else LazyTasksApi(access, intake, self._guarded)
         self._metrics_text = own_metrics if ingest_only else Metrics().text
 
     def application(self) -> Starlette:
         exports = [(f"/v1/{signal}", "POST", functools.partial(self._export, signal)) for signal in get_args(Signal)]
         table: list[tuple[str, str, Handler]] = [
             *exports,
-            ("/v1/scores", "POST", functools.partial(self._plain, keep_scores)),
+            ("/v1/scores", "POST", functools.partial(self._plain, store_scores)),
             ("/v1/prompts", "POST", functools.partial(self._plain, serve_prompt)),
             ("/api/public/otel/v1/traces", "POST", functools.partial(self._export, "traces")),
-            ("/api/public/scores", "POST", functools.partial(self._langfuse, langfuse_api.keep_scores)),
-            ("/api/public/ingestion", "POST", functools.partial(self._langfuse, langfuse_api.keep_events)),
+            ("/api/public/scores", "POST", functools.partial(self._langfuse, langfuse_api.store_langfuse_scores)),
+            ("/api/public/ingestion", "POST", functools.partial(self._langfuse, langfuse_api.store_langfuse_events)),
             ("/api/public/projects", "GET", functools.partial(self._langfuse, langfuse_api.list_projects)),
             ("/api/{service}/{operation}", "POST", self._operation),
             ("/metrics", "GET", self._scrape),
@@ -115,7 +115,7 @@ class Routes:
         await self._intake.run("agents", use(Store).check_health)
         return Response(b'{"status":"ok"}', media_type=JSON)
 
-    def _scopes(self, request: Request) -> Collection[Scope]:
+    def _scopes(self, request: Request) -> Collection[KeyScope]:
         return self._access.caller(request.headers).scopes
 
     async def _work(self, request: Request, lane: Lane, work: Callable[[bytes], T]) -> T:

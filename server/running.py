@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import uvicorn
 from grpc.aio import Server as GrpcServer
 
-from ..core.backend import URL_VARIABLE, fix_backend, use
+from ..core.backend import URL_VARIABLE, set_backend, use
 from ..core.errors import CheckreinError
 from ..core.keys import Keys
 from ..core.workspace import current_workspace
@@ -21,7 +21,7 @@ from ..tracing.clickhouse.address import store_url
 from ..tracing.store.storages import open_clickhouse
 from .access import Access
 from .ingest_only import IngestOnly
-from .intake import Intake
+from .intake import RequestExecutor
 from .jobs import INGEST_ONLY_JOBS, JOBS, running_jobs
 from .logs import log_as_json
 from .otlp_grpc import grpc_server
@@ -36,7 +36,7 @@ logger = logging.getLogger("checkrein.server")
 
 
 @dataclass(frozen=True)
-class Listening:
+class ServerInfo:
     host: str
     url: str
     grpc_url: str
@@ -64,7 +64,7 @@ def serve(
     require_keys: bool,
     max_body_bytes: int,
     ingest_only: bool,
-    ready: Callable[[Listening], None],
+    ready: Callable[[ServerInfo], None],
 ) -> None:
     """Take over this process: its log, its signals and its backend, which is local unless `ingest_only`."""
     tune()
@@ -72,7 +72,7 @@ def serve(
     settings = workspace.settings  # a bad setting is refused now, and not at each request
     agents = [] if ingest_only else list(settings.targets)
     if ingest_only:
-        fix_backend(receiver := IngestOnly())
+        set_backend(receiver := IngestOnly())
         place = receiver.name
     else:
         os.environ.pop(URL_VARIABLE, None)
@@ -84,7 +84,7 @@ def serve(
             f"Serving on {host} needs API keys here, and {'the main server' if ingest_only else place} has none. "
             "Make one with `checkrein keys create NAME --scope ingest`, and start again."
         )
-    intake = Intake(max_body_bytes)
+    intake = RequestExecutor(max_body_bytes)
     routes = Routes(access, intake, ingest_only=ingest_only)
     config = uvicorn.Config(
         routes.application(),
@@ -116,7 +116,7 @@ def serve(
         log_as_json()
         await grpc.start()
         url, grpc_url = (f"http://{name}:{number}" for number in ports)
-        listening = Listening(address, url, grpc_url, place, access.needs_keys, agents)
+        listening = ServerInfo(address, url, grpc_url, place, access.needs_keys, agents)
         logger.info("Listening.", extra=vars(listening))
         ready(listening)
         with running_jobs(INGEST_ONLY_JOBS if ingest_only else JOBS):

@@ -5,7 +5,7 @@ import functools
 from ..core.backend import Service
 from ..core.errors import NotFoundError
 from ..core.wire import Operation, operations
-from .loading import load
+from .loading import lazy_import
 
 SERVICES = (
     "checkrein.core.keys:Keys",
@@ -37,7 +37,7 @@ _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}
 @functools.cache  # only what is found is kept
 def find_operation(service_name: str, name: str) -> tuple[type[Service], Operation]:
     if service_name in _BY_NAME:
-        service = load(_BY_NAME[service_name])
+        service = lazy_import(_BY_NAME[service_name])
         if operation := operations(service).get(name):
             return service, operation
     raise NotFoundError(

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from ..core.display import count, duration, plural, shorten
 from ..core.jsontext import to_text
-from ..core.terminal import plain, table
-from ..core.times import clock
+from ..core.terminal import literal_text, table
+from ..core.times import format_timestamp
 from . import names
 from .cost.prices import format_cost
 from .cost.rates import SIMULATED
@@ -56,19 +56,21 @@ def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
     labels |= {f"meta.{name}": value for name, value in trace.metadata.items()}
     numbers = ["step", "time", "in", "cached", "out", "cost"]
     parts: list[RenderableType] = [
-        plain(f"Trace {trace.trace_id}: {trace.status}", "bold"),
-        plain(f"Began {clock(trace.start_ns, zone)} {zone.key} and took {duration(trace.duration_ms)}."),
-        plain(
+        literal_text(f"Trace {trace.trace_id}: {trace.status}", "bold"),
+        literal_text(
+            f"Began {format_timestamp(trace.start_ns, zone)} {zone.key} and took {duration(trace.duration_ms)}."
+        ),
+        literal_text(
             f"{plural(len(trace.model_calls), 'model call')}, {plural(len(trace.tool_calls), 'tool call')}. "
             f"Tokens: {count(trace.tokens('input_tokens'))} in, {count(trace.tokens('output_tokens'))} out. "
             f"Cost: {format_trace_cost(trace)}"
         ),
-        plain("  ".join(f"{k}={shorten(to_text(v), 60)}" for k, v in labels.items() if v is not None), "dim"),
+        literal_text("  ".join(f"{k}={shorten(to_text(v), 60)}" for k, v in labels.items() if v is not None), "dim"),
         "",
         table(["step", "span", *numbers[1:]], _rows(trace, full), numbers),
     ]
     for reasons, number in Counter(span.inexact for span in trace.spans if span.inexact).items():
-        parts.append(plain(f"The cost of {plural(number, 'call')} is inexact: {reasons}."))
+        parts.append(literal_text(f"The cost of {plural(number, 'call')} is inexact: {reasons}."))
     for mark, meaning in _PRIVACY_MARKS.items():
         if marked := sum(mark in span.span.attributes for span in trace.spans):
             parts.append(f"{meaning} {plural(marked, 'span')}.")
@@ -77,7 +79,7 @@ def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
     ending = list(_contents(trace.input, trace.output, full))
     for score in {score.name: score for score in trace.all_scores}.values():
         comment = f": {_cut(score.comment, full)}" if score.comment else ""
-        ending.append(Text.assemble(("Score: ", "bold"), plain(f"{score.name} = {score.value:g}{comment}")))
+        ending.append(Text.assemble(("Score: ", "bold"), literal_text(f"{score.name} = {score.value:g}{comment}")))
     return Group(*parts, *([""] if ending else []), *ending)
 
 
@@ -105,10 +107,10 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
             is_last, above = last_child[span.parent] == index, stems[span.parent][: 3 * MAX_INDENT]
             branch, stem = above + ("└─ " if is_last else "├─ "), above + ("   " if is_last else "│  ")
         stems.append(stem)
-        label = plain(branch + _label(span, trace))
+        label = literal_text(branch + _label(span, trace))
         if span.error:
             error = span.error if full else span.error.partition(_TRACEBACK)[0] or span.error
-            label += plain(f"\n{stem}error: {_cut(error, full)}", "red")
+            label += literal_text(f"\n{stem}error: {_cut(error, full)}", "red")
         if full and span is not trace.top:
             label = Text("\n").join([label, *_contents(*_said(span), full)])
         usage = span.usage
@@ -151,7 +153,7 @@ def _said(span: TraceSpan) -> tuple[Any, Any]:
 def _contents(taken: Any, given: Any, full: bool) -> Iterator[Text]:
     for title, value in (("Input: ", taken), ("Output: ", given)):
         if value is not None:
-            yield Text.assemble((title, "bold"), plain(_cut(to_text(value), full)))
+            yield Text.assemble((title, "bold"), literal_text(_cut(to_text(value), full)))
 
 
 def _cut(text: str, full: bool) -> str:

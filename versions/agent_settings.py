@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from ..core.errors import CheckreinError, describe, explain_invalid
+from ..core.errors import CheckreinError, describe_exception, format_validation_error
 
 MIN_WINDOW_TOKENS = 500
 MIN_PAGE_TOKENS = 100
@@ -81,7 +81,7 @@ def _validated(text: str) -> ContextSettings:
     try:
         return TypeAdapter(ContextSettings).validate_json(text)
     except ValidationError as error:
-        raise CheckreinError(f"The prompt's `context` is wrong. {explain_invalid(error)}.") from error
+        raise CheckreinError(f"The prompt's `context` is wrong. {format_validation_error(error)}.") from error
 
 
 # JOINED: How a strategy is written: its name, and perhaps its settings, as in `vote(samples=7)`.
@@ -115,7 +115,7 @@ def evaluate_rule(rule: str, facts: dict[str, Any], prompt: str) -> bool:
         return bool(expression(**facts))
     except Exception as error:
         raise CheckreinError(
-            f"The prompt {prompt} has a rule that cannot be worked out, {rule!r}: {describe(error)}. "
+            f"The prompt {prompt} has a rule that cannot be worked out, {rule!r}: {describe_exception(error)}. "
             "Give a value that may be missing a default, as in metadata.get('seats', 0)."
         ) from error
 

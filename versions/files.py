@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import CheckreinError, explain_invalid
+from ..core.errors import CheckreinError, format_validation_error
 from ..core.files import read_text
 from .agent_settings import parse_strategy
 from .prompt import UNNAMED, Prompt, compile_template
@@ -93,7 +93,7 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
         front = FrontMatter.model_validate(given)
     except ValidationError as error:
         raise CheckreinError(
-            f"{path}: the front matter is wrong. {explain_invalid(error)}. "
+            f"{path}: the front matter is wrong. {format_validation_error(error)}. "
             f"It takes: {', '.join(FrontMatter.model_fields)}."
         ) from error
     parse_strategy(front.strategy, str(path))

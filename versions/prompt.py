@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import CheckreinError, NotFoundError, describe
+from ..core.errors import CheckreinError, NotFoundError, describe_exception
 from ..core.messages import Message, placed
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Prompt:
                 f'The prompt {self.ref} includes "{error.name}", and only a prompt file can. Move it into one.'
             ) from error
         except Exception as error:
-            raise CheckreinError(f"The prompt {self.ref} cannot be filled in: {describe(error)}.") from error
+            raise CheckreinError(f"The prompt {self.ref} cannot be filled in: {describe_exception(error)}.") from error
 
     def opening(self, variables: Mapping[str, Any]) -> list[Message]:
         """The messages before the conversation: the instructions, and the examples as earlier turns."""

@@ -9,7 +9,7 @@ from filelock import Timeout
 
 from ... import tracing
 from ...core.backend import LocalBackend, current_backend, use
-from ...core.terminal import note
+from ...core.terminal import print_note
 from ...evals.datasets.dataset import Case, load_dataset
 from ...harness.shadow.live import shadows
 from ...rollouts import GuardedScore, RolloutPlan, Rollouts, RolloutStatus
@@ -58,7 +58,7 @@ def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
         return shop.as_policy_asks([(_ACTIONS[c.name], c.arguments["order_id"]) for c in done], output, by_input[input])
 
     for ref, plan in ((good, SHADOW), (good, CANARY), (bad, CANARY)):
-        note(f"Sending live traffic, with {ref} as a {plan.mode}.")
+        print_note(f"Sending live traffic, with {ref} as a {plan.mode}.")
         status = use(Rollouts).start(ref, plan, BY)
         with _in_control():
             while status.rollout.state == "running":

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
-from ...core.times import zone_named
+from ...core.times import parse_time_zone
 from ...tracing import names
 from ...tracing.cost.prices import PriceList
 from ...tracing.cost.rates import SIMULATED, Rate
@@ -62,7 +62,7 @@ class BillComparison:
 
 def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> BillComparison:
     """Compare the days from the table's first to its last, or the whole days of those that `wanted` leaves."""
-    zone = zone_named(wanted.time_zone)
+    zone = parse_time_zone(wanted.time_zone)
     since, until = wanted.since_ns or 0, wanted.until_ns or 2**63
     charges = [
         charge

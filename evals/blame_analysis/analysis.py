@@ -11,8 +11,8 @@ from typing import Any
 
 from ...core.backend import LocalBackend, current_backend, use
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_kept_loop
-from ...core.terminal import note, progress
+from ...core.loops import run_on_persistent_loop
+from ...core.terminal import print_note, progress
 from ...core.threads import run_sync
 from ...harness import Agent
 from ...harness.models import Model
@@ -89,7 +89,7 @@ def blame(
     search, stopped = BlameSearch(difference.parts, trials.try_out, max_trials), None
     try:
         if cases:
-            run_sync(search.run(list(cases)), run_on_kept_loop)
+            run_sync(search.run(list(cases)), run_on_persistent_loop)
     except StoppedError as error:
         stopped = str(error)
     finally:
@@ -221,5 +221,5 @@ class VariantRunner:
         except CheckreinError as error:
             if len(reverted) in (0, len(self.difference.parts)):
                 raise
-            note(f"It cannot run with only {', '.join(part.name for part in reverted)} reverted. {error}")
+            print_note(f"It cannot run with only {', '.join(part.name for part in reverted)} reverted. {error}")
             return None

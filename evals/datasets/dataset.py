@@ -17,7 +17,7 @@ from typing import Any
 from ...core.display import shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, to_json, to_text
-from ...core.spreadsheet import original
+from ...core.spreadsheet import unescape_cell
 from ..tables import Row, Source, Table, fold, key_columns, label, listed, read_table, rename
 
 FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
@@ -105,7 +105,7 @@ def digest(content: Any) -> str:
 def _case(table: Table, row: Row) -> Case:
     cells = {name: value for name, value in row.cells.items() if value is not None}
     if table.delimiter and FROM_TRACE in cells:
-        cells = {name: original(value) for name, value in cells.items()}
+        cells = {name: unescape_cell(value) for name, value in cells.items()}
     variables, metadata = _named_values(table, row, "variables"), _named_values(table, row, "metadata")
     for name, value in cells.items():
         group, dot, inner = name.partition(".")

@@ -11,7 +11,7 @@ from ...core.errors import CheckreinError
 from ...core.files import read_bytes
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import message_text
-from ...core.spreadsheet import to_readable_csv
+from ...core.spreadsheet import to_importable_csv
 from ...core.terminal import progress
 from ...tracing import names
 from ...tracing.queries.records import Filter, TraceQuery
@@ -106,7 +106,7 @@ def _csv(cases: list[Case], header: bool) -> str:
         metadata = {name: value for name, value in case.metadata.items() if name != FROM_TRACE}
         cells = _filled(replace(case, metadata=metadata)) | {FROM_TRACE: case.id}
         rows.append([to_text(cells[name]) if name in cells else None for name in _COLUMNS])
-    text = to_readable_csv(_COLUMNS if header else (), rows)
+    text = to_importable_csv(_COLUMNS if header else (), rows)
     return "\ufeff" + text if header else text  # without the mark, Excel misreads UTF-8
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_message
-from ...core.times import parse_instant
+from ...core.times import parse_iso_time
 from ...core.usage import Usage
 from ..datasets.dataset import digest
 from ..runs.trial import Trial
@@ -37,7 +37,7 @@ def _episode(sample: Record, spec: Record) -> Episode:
     sample = _with_attachments(sample, sample.get("attachments") or {})
     events, given, scores = sample.get("events") or [], sample["input"], dict(_scores(sample))
     calls = list(_calls(events))
-    start = parse_instant(events[0]["timestamp"] if events else spec["created"])
+    start = parse_iso_time(events[0]["timestamp"] if events else spec["created"])
     seconds, error = sample.get("total_time"), (sample.get("error") or {}).get("message")
     end = max([start + round((seconds or 0) * 1e9), *(call.end_ns for call in calls)])
     given = given if isinstance(given, str) else [_message(message) for message in given]
@@ -82,7 +82,7 @@ def _calls(events: list[Record]) -> Iterator[EpisodeModelCall | EpisodeToolCall]
 
 
 def _call(event: Record, side: str | None) -> EpisodeModelCall | EpisodeToolCall:
-    start, end = parse_instant(event["timestamp"]), parse_instant(event.get("completed") or event["timestamp"])
+    start, end = parse_iso_time(event["timestamp"]), parse_iso_time(event.get("completed") or event["timestamp"])
     if event["event"] == "tool":
         result, error = message_text({"content": event.get("result")}), (event.get("error") or {}).get("message")
         return EpisodeToolCall(

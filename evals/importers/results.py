@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.jsontext import to_json, to_text
 from ...core.messages import Message, ToolCall
 from ...core.usage import Usage
@@ -149,7 +149,7 @@ def read_episodes(path: Path, what: str, records: list[Any], read: Callable[[Any
         try:
             episodes.append(read(record))
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else describe(error)
+            cause = f"it has no {error}" if isinstance(error, KeyError) else describe_exception(error)
             raise CheckreinError(
                 f"{path}, {what} {number}: this cannot be read ({cause}). Import the file as its tool wrote it."
             ) from error

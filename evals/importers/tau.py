@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.jsontext import to_text
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls, tool_message
-from ...core.times import parse_instant
+from ...core.times import parse_iso_time
 from ...core.usage import Usage
 from ..datasets.dataset import digest
 from ..runs.trial import Trial
@@ -64,7 +64,7 @@ def _tau_bench(result: dict[str, Any]) -> Episode:
 
 
 def _tau2(simulation: dict[str, Any], document: dict[str, Any]) -> Episode:
-    start, end = parse_instant(simulation["start_time"]), parse_instant(simulation["end_time"])
+    start, end = parse_iso_time(simulation["start_time"]), parse_iso_time(simulation["end_time"])
     seen, calls = _tau2_conversation(simulation["messages"], document["info"], start)
     task = next((task for task in document.get("tasks") or () if task["id"] == simulation["task_id"]), None)
     reward, ending = _part(simulation, "reward_info", REWARD), simulation.get("termination_reason")
@@ -88,7 +88,7 @@ def _tau2_conversation(
     calls: list[EpisodeModelCall | EpisodeToolCall] = []
     asked: dict[str, ToolCall] = {}
     for index, entry in enumerate(entries):
-        end = max(parse_instant(entry["timestamp"]) if entry.get("timestamp") else start, start + 1000)
+        end = max(parse_iso_time(entry["timestamp"]) if entry.get("timestamp") else start, start + 1000)
         side = _SIMULATED_USER if "user" in (entry["role"], entry.get("requestor")) else None
         if entry["role"] == "tool":
             text = message_text(entry)

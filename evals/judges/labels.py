@@ -9,7 +9,7 @@ from ...core.backend import use
 from ...core.display import shorten
 from ...core.errors import CheckreinError, ConflictError, NotFoundError
 from ...core.jsontext import to_text
-from ...core.spreadsheet import to_readable_csv
+from ...core.spreadsheet import to_importable_csv
 from ...core.terminal import progress
 from ...tracing.store.service import find_trace
 from ...versions.rubrics import BUILT_IN, PASS_FAIL
@@ -146,7 +146,7 @@ def write_sheet(sample: str, path: Path) -> int:
     shown = [name for name in rows[0] if name == "label" or any(row[name] for row in rows)]
     try:
         with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:  # the BOM is for Excel
-            file.write(to_readable_csv(shown, ([row[name] for name in shown] for row in rows)))
+            file.write(to_importable_csv(shown, ([row[name] for name in shown] for row in rows)))
     except OSError as error:
         raise CheckreinError(
             f"{path} cannot be written: {error.strerror}. Give another path to `checkrein judge samples NAME --out`."

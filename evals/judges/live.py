@@ -12,7 +12,7 @@ from ...core.backend import use
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.jsontext import parse_or_keep
 from ...core.terminal import progress
-from ...core.threads import call, run_sync
+from ...core.threads import call_nonblocking, run_sync
 from ...harness.models import Model, ModelError
 from ...tracing import flush, names
 from ...tracing.cost.prices import price_lines
@@ -106,7 +106,7 @@ class _LiveGrader:
         if self.outage or not self.queue or time.monotonic() > self.deadline:
             return False
         log, claim = use(JudgeLog), self.queue.popleft()
-        if (ours := await call(log.claim, *claim, self.done.daily_usd)) is None:
+        if (ours := await call_nonblocking(log.claim, *claim, self.done.daily_usd)) is None:
             self.queue.appendleft(claim)
             return False
         try:
@@ -122,7 +122,7 @@ class _LiveGrader:
         return True
 
     async def _grade(self, trace_id: str, score: str) -> None:
-        judge, trace = self.judges[score], await call(find_trace, trace_id)
+        judge, trace = self.judges[score], await call_nonblocking(find_trace, trace_id)
         grade = LiveGrade(trace_id, score, None)
         usd: float | None = 0.0
         if trace and trace.status != "completed":
@@ -138,12 +138,12 @@ class _LiveGrader:
             if isinstance(result.error, ModelError) and result.error.is_outage and result.cost_usd == 0:
                 raise UnavailableError(f"The judge's model cannot be used now: {result.error}")
             grade, usd, self.has_paid = LiveGrade(trace_id, score, value, len(answer.text)), result.cost_usd, True
-        await call(use(JudgeLog).settle, grade, usd)
+        await call_nonblocking(use(JudgeLog).settle, grade, usd)
         if grade.value is None:
             self.done.missing, self.done.last_failure = self.done.missing + 1, reason
         else:
             graded = Score(score, grade.value, trace_id, source="judge", comment=reason).within(judge.rubric.scale)
-            await call(use(Store).add_scores, [graded])
+            await call_nonblocking(use(Store).add_scores, [graded])
             self.done.graded += 1
 
 

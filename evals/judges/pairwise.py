@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ...core.backend import use
 from ...core.display import dollars, plural, shorten
 from ...core.errors import CheckreinError
-from ...core.terminal import note, progress
-from ...core.threads import call, run_sync
+from ...core.terminal import print_note, progress
+from ...core.threads import call_nonblocking, run_sync
 from ...harness.models import Model
 from ...tracing import flush
 from ...tracing.sdk.observation import observe
@@ -255,13 +255,13 @@ async def _judge_all(
 
     async def keep(_: object, asked: _PairResult) -> None:
         judged[asked.pair.case] = asked.pair
-        await call(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, asked.pair)
+        await call_nonblocking(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, asked.pair)
         advance()
 
     with progress("Judging", len(waiting)) as advance:
         await run_jobs(ask, waiting, limits, keep)
     if len(judged) < len(waiting):
-        note(f"Stopped: {limits.stopped}\nRun the command again to judge the rest.")
+        print_note(f"Stopped: {limits.stopped}\nRun the command again to judge the rest.")
     return judged
 
 
@@ -269,6 +269,6 @@ async def _judge_one(judge: Judge, old: Trial, new: Trial) -> JudgedPair:
     if winner := _BY_CRASHES.get((old.outcome == "failed", new.outcome == "failed")):
         verdict = PairVerdict.by_rule(winner, "An agent that fails loses to one that answers.")
     else:
-        answers = await call(JudgedAnswer.of_trial, old), await call(JudgedAnswer.of_trial, new)
+        answers = await call_nonblocking(JudgedAnswer.of_trial, old), await call_nonblocking(JudgedAnswer.of_trial, new)
         verdict = await judge.choose(JudgedRequest.of_trial(old), *answers, user=old.user)
     return JudgedPair(old.case, verdict, judge.identity, (old.trial, new.trial), (old.trace_id, new.trace_id))

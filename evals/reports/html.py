@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from ...core.terminal import plain
+from ...core.terminal import literal_text
 from .blocks import Fields, Grid, Paragraph, Report
 
 # A notebook may drop a style sheet, so what carries meaning is styled in place.
@@ -77,4 +77,4 @@ def _row(tag: str, texts: Sequence[str], styles: Sequence[str]) -> str:
 
 
 def _text(text: str) -> str:
-    return escape(plain(text).plain)
+    return escape(literal_text(text).plain)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ...core.terminal import plain
+from ...core.terminal import literal_text
 from .blocks import Fields, Grid, Paragraph, Report
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]|^[-+=](?![\d$])|(?<=\d)[.)](?= )")
@@ -21,7 +21,7 @@ def _part(part: Paragraph | Grid) -> str:
         head, *rows = ([_text(cell) for cell in row] for row in (part.headers, *part.rows))
         return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
     if isinstance(part, Fields):
-        text = plain("\n".join([part.text, *(f"  {line}" for line in part.lines)])).plain
+        text = literal_text("\n".join([part.text, *(f"  {line}" for line in part.lines)])).plain
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         return f"{fence}text\n{text}\n{fence}"
     lines = [_text(line) for line in part.text.splitlines() if line.strip()]
@@ -31,5 +31,5 @@ def _part(part: Paragraph | Grid) -> str:
 
 
 def _text(text: str) -> str:
-    line = " ".join(plain(text).plain.split())
+    line = " ".join(literal_text(text).plain.split())
     return _MARKUP.sub(r"\\\g<0>", _FOUND_LATER.sub("\\g<0>\u2060", line))

@@ -33,12 +33,14 @@ class Reported(ABC):
     def __rich__(self) -> Group:
         from rich.console import Group
 
-        from ...core.terminal import plain, table
+        from ...core.terminal import literal_text, table
 
         drawn = [
             table(part.headers, part.rows, part.numbers)
             if isinstance(part, Grid)
-            else plain("\n  ".join([part.text, *(part.lines if isinstance(part, Fields) else ())]), _STYLES[part.tone])
+            else literal_text(
+                "\n  ".join([part.text, *(part.lines if isinstance(part, Fields) else ())]), _STYLES[part.tone]
+            )
             for part in self.report()
         ]
         return Group(*[piece for part in drawn for piece in ("", part)][1:])

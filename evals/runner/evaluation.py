@@ -10,8 +10,8 @@ from typing import Any
 from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_kept_loop
-from ...core.terminal import note
+from ...core.loops import run_on_persistent_loop
+from ...core.terminal import print_note
 from ...core.threads import run_sync
 from ...harness.models import Model
 from ...tracing import flush
@@ -116,7 +116,7 @@ def _each(given: Any) -> list[Any]:
 def _carry_out(session: EvalSession) -> None:
     arms, worthless = session.arms, False
     try:
-        run_sync(session.run(), run_on_kept_loop)
+        run_sync(session.run(), run_on_persistent_loop)
     except CheckreinError as error:
         worthless = isinstance(error, UntestedError) or all(t.error == NOT_RUN for t in _trials(arms))
         raise
@@ -134,7 +134,7 @@ def _carry_out(session: EvalSession) -> None:
 def _note_what_is_missing(arms: Sequence[OpenRun], stopped: str | None) -> None:
     missing = sum(trial.outcome == "missing" for trial in _trials(arms))
     if missing and (stopped or not any(arm.info.stopped_against for arm in arms)):
-        note(
+        print_note(
             (f"Stopped: {stopped}\n" if stopped else "")
             + f"No result yet for {missing:,} of {plural(len(_trials(arms)), 'trial')}. "
             "To run only those, give the same command with --resume (in Python, resume=True)."

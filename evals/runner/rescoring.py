@@ -10,9 +10,9 @@ from typing import TypeVar
 from ...core.backend import use
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_kept_loop
-from ...core.terminal import note, progress
-from ...core.threads import call, run_sync
+from ...core.loops import run_on_persistent_loop
+from ...core.terminal import print_note, progress
+from ...core.threads import call_nonblocking, run_sync
 from ...tracing import flush
 from ...tracing.sdk.observation import observe
 from ...tracing.store import Store
@@ -50,7 +50,7 @@ def score_run(
     alike = [each for each in chosen if each.name in info.scorer_settings and is_scored_alike(each.name, info, new)]
     left_over = [trial for trial in trials if any(trial.reasons.get(each.name) == NOT_SCORED for each in chosen)]
     wanted = left_over if left_over and len(alike) == len(chosen) else trials
-    marked = run_sync(_mark_all(info.name, chosen, wanted, limits), run_on_kept_loop)
+    marked = run_sync(_mark_all(info.name, chosen, wanted, limits), run_on_persistent_loop)
     new, marked = finalize_scores(new, chosen, marked, marked)
     _check_nothing_is_erased(info.name, new.scores, wanted, marked)
     marked = _without_failures(alike, wanted, _with_gaps(new.scores, marked))
@@ -65,7 +65,9 @@ def score_run(
         use(Store).add_scores([score for trial in marked for score in trace_scores(trial, chosen)])
     flush()
     if limits.stopped:
-        note(f"Stopped: {limits.stopped}\nTo score the trials that have no score yet, give the same command again.")
+        print_note(
+            f"Stopped: {limits.stopped}\nTo score the trials that have no score yet, give the same command again."
+        )
     return load_run(found.file or info.name)
 
 
@@ -130,7 +132,7 @@ def _without_failures(alike: list[Scorer], old: list[Trial], fresh: list[Trial])
 
     trials = list(map(cleared, old, fresh))
     for name, number in standing.items():
-        note(f"The scorer {name} failed on {plural(number, 'trial')}. There, the earlier score stands.")
+        print_note(f"The scorer {name} failed on {plural(number, 'trial')}. There, the earlier score stands.")
     return trials
 
 
@@ -165,7 +167,7 @@ async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], limits
 
     async def score(index: int) -> _Marked:
         trial = trials[index]
-        trace = await call(find_trace, trial.trace_id) if reads_traces else None
+        trace = await call_nonblocking(find_trace, trial.trace_id) if reads_traces else None
         with observe("judge", run, trial.case, trial.trial, trial.trace_id) as scoring:
             trial = await score_trial(trial, scorers, case_of(trial), trace)
         is_billed = may_cost and trial.outcome == "completed"

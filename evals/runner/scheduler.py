@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from ...core.bucket import Bucket
+from ...core.bucket import TokenBucket
 from ...core.display import dollars, plural
 from ...core.errors import CheckreinError
-from ...core.terminal import note
+from ...core.terminal import print_note
 from ...tracing.cost.prices import price_lines
 from ...tracing.cost.rates import lacks_rate
 from ...tracing.traces.trace import Trace
@@ -42,7 +42,7 @@ class JobLimits:
         for name, value in {"concurrency": concurrency, "rpm": rpm, "max_cost": max_cost}.items():
             check_positive(name, value)
         self.concurrency, self.rpm, self.max_cost, self.unit = concurrency, rpm, max_cost, unit
-        self._calls_allowed = Bucket(rpm or math.inf)
+        self._calls_allowed = TokenBucket(rpm or math.inf)
         self.stopped: str | None = None  # why
         self.spent_usd = self._dearest_usd = 0.0
         self._running = self._finished = self._calls = self._missing_in_a_row = 0
@@ -179,7 +179,7 @@ async def run_jobs(
         await _finish(running)
     except asyncio.CancelledError:
         if running:
-            note(f"Finishing {plural(len(running), f'running {limits.unit}')}. Press Ctrl-C again to drop them.")
+            print_note(f"Finishing {plural(len(running), f'running {limits.unit}')}. Press Ctrl-C again to drop them.")
         await _finish(running)
         raise
     if errors:

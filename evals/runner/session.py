@@ -9,7 +9,7 @@ from statistics import fmean
 
 from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
-from ...core.terminal import note, progress
+from ...core.terminal import print_note, progress
 from ...versions.settings_used import ignored_setting, settings_used
 from ..comparisons.fairness import untested_change
 from ..datasets.dataset import Case, Dataset
@@ -137,14 +137,14 @@ class EvalSession:
         get_snapshot()  # loaded later, the prices would hold up the trials that are running
         jobs = self._jobs()
         if not all(arm.is_new for arm in self.arms):
-            note(f"Resuming {', '.join(self._arms)}: {plural(len(jobs), 'trial')} to run.")
+            print_note(f"Resuming {', '.join(self._arms)}: {plural(len(jobs), 'trial')} to run.")
         if len(jobs) >= max(LARGE_RUN, 2 * (first := max(SAMPLE, self.limits.concurrency))):
             sample: list[Attempt] = []
             early = set(sorted(jobs, key=lambda job: job.number)[:first])  # as many different cases as can be
             await self._run([job for job in jobs if job in early], sample.append)
             jobs = [job for job in jobs if job not in early]
             if not self.limits.stopped:
-                note(str(expected := estimate_run(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
+                print_note(str(expected := estimate_run(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
                 if self.confirm and not self.confirm(expected):
                     self.limits.stop("The estimate was declined.")
         await self._run(jobs)
@@ -242,7 +242,7 @@ class EvalSession:
         if watch.is_clear and not arm.info.stopped_against:
             against = self.baseline.name if self.baseline else self.arms[0].info.name
             arm.update(dataclasses.replace(arm.info, stopped_against=against))
-            note(f"Stopping {arm.info.name} early: it is clearly worse than {against}.")
+            print_note(f"Stopping {arm.info.name} early: it is clearly worse than {against}.")
 
     def _can_pair(self, case: Case) -> bool:
         if self.baseline is None:
@@ -256,4 +256,4 @@ class EvalSession:
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
-            note(shorten(text, 400))
+            print_note(shorten(text, 400))

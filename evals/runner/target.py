@@ -17,7 +17,7 @@ from ...core.jsontext import to_text
 from ...core.loops import with_shared_loop
 from ...core.messages import Message, assistant_message
 from ...core.targets import load_target
-from ...core.threads import call, read_to_the_end
+from ...core.threads import call_nonblocking, consume_generator
 from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
@@ -120,7 +120,7 @@ class BoundTarget:
     ) -> list[Message]:
         offered = given | {"history": list(history)}
         bound = self._bound(input, {name: offered[name] for name in self.takes})
-        returned = await read_to_the_end(await call(with_shared_loop(bound)))
+        returned = await consume_generator(await call_nonblocking(with_shared_loop(bound)))
         if not isinstance(returned, Result):
             outputs.append(returned)
             return [*history, {"role": "user", "content": to_text(input)}, assistant_message(to_text(returned))]

@@ -11,11 +11,11 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.jsontext import parse_or_keep, to_json
-from ...core.loops import is_loop_fault
+from ...core.loops import is_wrong_loop_error
 from ...core.targets import load_target
-from ...core.terminal import note
+from ...core.terminal import print_note
 from ...harness.run_mode import intercept
 from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
@@ -154,8 +154,8 @@ class TrialRunner:
             raise
         except Exception as error:
             if attempt is None:
-                return Attempt(dataclasses.replace(job.blank(), error=f"The setup failed: {describe(error)}"))
-            note(f"The setup of case {job.case.id} failed as it cleaned up: {describe(error)}")
+                return Attempt(dataclasses.replace(job.blank(), error=f"The setup failed: {describe_exception(error)}"))
+            print_note(f"The setup of case {job.case.id} failed as it cleaned up: {describe_exception(error)}")
         assert attempt is not None
         return attempt
 
@@ -195,8 +195,8 @@ class TrialRunner:
 
 
 def _outcome(failure: BaseException | None, trace: Trace | None, subject: BoundTarget) -> tuple[Outcome, str | None]:
-    cause = str(failure) if isinstance(failure, NotCompletedError) else describe(failure) if failure else None
-    if failure and (outages.is_outage(failure) or is_loop_fault(cause or "")):
+    cause = str(failure) if isinstance(failure, NotCompletedError) else describe_exception(failure) if failure else None
+    if failure and (outages.is_outage(failure) or is_wrong_loop_error(cause or "")):
         return "missing", cause
     if trace and (outage := outages.outage_in(trace, at_any_step=subject.is_agent)):
         return "missing", outage

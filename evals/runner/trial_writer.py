@@ -15,7 +15,7 @@ from itertools import zip_longest
 
 from ...core.backend import current_backend, use
 from ...core.errors import CheckreinError
-from ...core.threads import call
+from ...core.threads import call_nonblocking
 from ...harness import Agent
 from ...harness.models import Model
 from ...tracing.scores import Score
@@ -118,7 +118,7 @@ class TrialWriter:
         async with self._writing:
             if batch is self._waiting:
                 self._waiting = defaultdict(list)
-                await call(self._write, batch)
+                await call_nonblocking(self._write, batch)
 
     def _write(self, batch: dict[str, list[Trial]]) -> None:
         span_outbox(current_backend()).flush()

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...core.backend import use
 from ...core.display import count, dollars, plural, shorten
-from ...core.errors import CheckreinError, NotFoundError, explain_invalid
+from ...core.errors import CheckreinError, NotFoundError, format_validation_error
 from ...core.files import read_text, write_text
 from ...core.jsontext import to_json
 from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
@@ -131,7 +131,7 @@ def parse_run_file(document: dict[str, Any], path: Path) -> Run:
         return TypeAdapter(Run).validate_python(document | {"file": path})
     except ValidationError as error:
         raise CheckreinError(
-            f"{path}: the run is damaged ({explain_invalid(error)[:300]}). Save it again with `checkrein eval --out`."
+            f"{path}: the run is damaged ({format_validation_error(error)[:300]}). Save it again with `checkrein eval --out`."
         ) from error
 
 

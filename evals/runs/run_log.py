@@ -52,7 +52,7 @@ class RunLog(Service):
             _info(db, info.name)
             db.execute("UPDATE runs SET info = ? WHERE name = ?", (to_json(info), info.name))
 
-    @operation("ingest", also="read", in_parts="trials")
+    @operation("ingest", also="read", split_argument="trials")
     def add(self, name: str, trials: list[Trial]) -> None:
         """Add a batch of trials. One with the case and number of an earlier trial replaces it."""
         guard = workspace_filter(self.workspace)

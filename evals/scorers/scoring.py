@@ -7,9 +7,9 @@ import time
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.loops import with_shared_loop
-from ...core.threads import call
+from ...core.threads import call_nonblocking
 from ...tracing.scores import Score
 from ...tracing.traces.trace import Trace
 from ..datasets.dataset import Case
@@ -143,7 +143,7 @@ async def _mark(scorer: Scorer, evidence: dict[str, Any]) -> dict[str, ScoreValu
         return {scorer.name: ScoreValue(None, "The case has no expected value.")}
     try:
         bound = functools.partial(scorer.function, **{name: evidence[name] for name in scorer.takes})
-        return scorer.read(await call(bound if scorer.is_built_in else with_shared_loop(bound)))
+        return scorer.read(await call_nonblocking(bound if scorer.is_built_in else with_shared_loop(bound)))
     except Exception as error:
         lacking = " (the trial has no trace)" if "trace" in scorer.takes and evidence["trace"] is None else ""
-        return {scorer.name: ScoreValue(None, SCORER_FAILED + describe(error) + lacking)}
+        return {scorer.name: ScoreValue(None, SCORER_FAILED + describe_exception(error) + lacking)}

@@ -12,7 +12,7 @@ from zipfile import ZipFile
 import openpyxl
 from openpyxl.utils import get_column_letter
 
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.files import MAX_FILE_BYTES
 from .delimited import MAX_TITLE_LINES, Line, bare_header, find_header, grid_table
 from .table import Table, listed
@@ -31,7 +31,7 @@ def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
         raise
     except Exception as error:  # openpyxl has no error class of its own
         raise CheckreinError(
-            f"{path} is not a whole .xlsx workbook ({describe(error)}). Save it again as .xlsx or as CSV."
+            f"{path} is not a whole .xlsx workbook ({describe_exception(error)}). Save it again as .xlsx or as CSV."
         ) from error
     headers = {name: index for name, lines in sheets.items() if (index := find_header(lines, keys)) is not None}
     if not headers:

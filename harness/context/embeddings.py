@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.trace import SpanKind, get_current_span, use_span
 
-from ...core.jsontext import readable, to_json
+from ...core.jsontext import replace_surrogates, to_json
 from ...core.workspace import current_workspace
 from ...tracing import genai, names
 from ...tracing.sdk.provider import tracer_setup
@@ -64,7 +64,7 @@ async def embed(scope: Scope, texts: Sequence[str], *, past_limits: bool = False
     import numpy as np
 
     embedder = current_embedder()
-    cut = [readable(text.strip()[:LONGEST_TEXT]) or "." for text in texts]
+    cut = [replace_surrogates(text.strip()[:LONGEST_TEXT]) or "." for text in texts]
     keys = {text: hashlib.sha256(f"{embedder.name} {embedder.place} {text}".encode()).digest() for text in cut}
     with _lock:
         known = {text: _cache[key] for text, key in keys.items() if key in _cache}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...core.jsontext import to_json
-from ...core.messages import last_words, tool_calls
+from ...core.messages import last_message_text, tool_calls
 from ..models import ModelError
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE
 from . import count_tokens, token_budget
@@ -75,7 +75,7 @@ async def _most_similar(
     if len(order) <= most and fits(order):
         return order
     try:
-        cosines = await similarities(scope, last_words(scope.messages, "user") or "", texts)
+        cosines = await similarities(scope, last_message_text(scope.messages, "user") or "", texts)
         order.sort(key=lambda number: -cosines[number])
     except ModelError as error:
         logger.warning("The agent %s takes examples and tools in their given order: %s", scope.agent.name, error)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ...core.errors import describe
+from ...core.errors import describe_exception
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import UNTRUSTED_PREFIX, ToolCall, assistant_message, message_text, tool_message
 from ...tracing import names
@@ -105,7 +105,7 @@ async def _screen(scope: Scope, place: Place, text: str) -> str:
         try:
             objection = await guard.inspect(scope, place, text)
         except (ChoreError, ModelError, BadOutputError, LimitError) as error:
-            objection = {"reason": f"its check failed ({describe(error).removeprefix('ChoreError: ')})"}
+            objection = {"reason": f"its check failed ({describe_exception(error).removeprefix('ChoreError: ')})"}
         scope.screened_by.add(guard.name)
         if not objection:
             continue

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError
-from ...core.threads import call
+from ...core.threads import call_nonblocking
 from ..tools.base import as_name_list
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Guard:
 
     async def inspect(self, scope: Scope, place: Place, text: str) -> Objection:
         async def run(on: Place) -> Objection:
-            said = await call(self._check, text)
+            said = await call_nonblocking(self._check, text)
             if self.action == "redact" and isinstance(said, str):
                 return {} if said == text else {"reason": "it replaced some of the text", "text": said}
             return {"reason": said if isinstance(said, str) else "its check objected"} if said else {}

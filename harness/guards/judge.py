@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from ...core.errors import CheckreinError, explain_invalid
-from ...core.jsontext import loose_json, to_json
-from ...core.messages import Message, last_words, message_text, tool_calls
+from ...core.errors import CheckreinError, format_validation_error
+from ...core.jsontext import parse_lenient_json, to_json
+from ...core.messages import Message, last_message_text, message_text, tool_calls
 from ...core.workspace import current_workspace
 from ...versions.agent_settings import read_context_settings
 from ...versions.lookup import PromptRef
@@ -90,10 +90,10 @@ async def _grade(scope: Scope, model: Model, plan: dict[str, Any], parts: dict[s
     for _ in range(2):
         reply = await scope.ask(messages, model=model, params=plan["params"], output_schema=schema_of(form))
         try:
-            verdict = form.model_validate(loose_json(message_text(reply))).model_dump()
+            verdict = form.model_validate(parse_lenient_json(message_text(reply))).model_dump()
             return {} if verdict["grade"] >= plan["at_least"] else {"reason": verdict["reason"] or "a low grade"}
         except ValueError as error:
-            problem = explain_invalid(error) if isinstance(error, ValidationError) else "it is no JSON"
+            problem = format_validation_error(error) if isinstance(error, ValidationError) else "it is no JSON"
             repair = f"That is not valid: {problem}. Reply with only the JSON object."
             messages = [*messages, reply, {"role": "user", "content": repair}]
     raise BadOutputError(f"the judge gave no verdict: {problem}")
@@ -110,9 +110,12 @@ async def _fitted(scope: Scope, model: Model, parts: dict[str, str], room: int) 
 
 
 def _parts(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
-    parts = {"request": place != "input" and last_words(scope.messages, "user"), "context": _STANDS_FOR.get(place)}
+    parts = {
+        "request": place != "input" and last_message_text(scope.messages, "user"),
+        "context": _STANDS_FOR.get(place),
+    }
     if place == "output":
-        parts["instructions"] = reads_instructions and last_words(scope.opening, "system")
+        parts["instructions"] = reads_instructions and last_message_text(scope.opening, "system")
         parts["steps"] = "\n".join(line for message in scope.messages for line in _steps(message))
     return {name: part for name, part in parts.items() if part} | {"answer": text}
 

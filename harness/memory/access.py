@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ...core.backend import current_backend, use
-from ...core.threads import call
+from ...core.threads import call_nonblocking
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.sdk.delivery import outgoing_filters, redact_all
 from ...tracing.sdk.task_context import active_task
@@ -24,29 +24,31 @@ if TYPE_CHECKING:
 
 async def may_keep() -> bool:
     """Memories are content, so `capture_content` rules them too."""
-    return all(guard.rules.capture_content for guard in await call(outgoing_filters, current_backend()))
+    return all(guard.rules.capture_content for guard in await call_nonblocking(outgoing_filters, current_backend()))
 
 
 async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Memory]:
     """The user's memories that bear on the text, by id and the most useful first."""
     store, unsaved = use(MemoryStore), _unsaved(user)
-    (text,) = await call(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
+    (text,) = await call_nonblocking(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
     (vector,) = await embed(scope, [text])
     cue = RecallQuery(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _start_of_source())
-    recalled = await call(store.recall, user, cue, unsaved)
+    recalled = await call_nonblocking(store.recall, user, cue, unsaved)
     if recalled.stale:
         renewed = await _indexed(scope, recalled.stale)
         if is_production():
-            await call(store.reindex, user, renewed)
+            await call_nonblocking(store.reindex, user, renewed)
         else:
             unsaved.kept.extend(renewed)
-        recalled = await call(store.recall, user, cue, unsaved)
+        recalled = await call_nonblocking(store.recall, user, cue, unsaved)
     return dict(recalled.memories)
 
 
 async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[str]) -> None:
     """Texts are redacted before they are embedded, or leave the process for the store."""
-    clean = iter(await call(redact_all, [text for each in memories for text in (each.text, *each.entities)]))
+    clean = iter(
+        await call_nonblocking(redact_all, [text for each in memories for text in (each.text, *each.entities)])
+    )
     redacted = [
         dataclasses.replace(
             each,
@@ -61,7 +63,7 @@ async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[
     # A task that used up a budget keeps what it learned. One that the budget never let start has learned nothing.
     kept = await _indexed(scope, redacted, past_limits=bool(scope.ledger.charges))
     if is_production():
-        await call(use(MemoryStore).change, user, MemoryChanges(kept, outdated))
+        await call_nonblocking(use(MemoryStore).change, user, MemoryChanges(kept, outdated))
         return
     unsaved, owner = _unsaved(user), pseudonym(user)
     unsaved.kept[:] = [*(each for each in unsaved.kept if each.memory.id_for(owner) not in outdated), *kept]

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, cast
 
 from ...core.display import shorten
-from ...core.errors import CheckreinError, UnavailableError, describe
-from ...core.messages import Message, last_words, placed, tool_calls
+from ...core.errors import CheckreinError, UnavailableError, describe_exception
+from ...core.messages import Message, last_message_text, placed, tool_calls
 from ...core.warning import warn_once
 from ...tracing.privacy.rules import pseudonym
 from ..context import count_tokens, token_budget
@@ -47,7 +47,7 @@ async def task_memory(scope: Scope) -> AsyncIterator[None]:
         yield
         return
     kinds = [cast(Kind, name.removesuffix("s")) for name in scope.prompt.memory]
-    earlier, text = list(scope.messages), last_words(scope.messages, "user") or ""
+    earlier, text = list(scope.messages), last_message_text(scope.messages, "user") or ""
     recalled = await _step(scope, "recall memory", lambda: _recall(scope, user, text, kinds)) or {}
     if known := recalled.get("memories", {}):
         scope.opening = [*scope.opening, placed({"role": "user", "content": _written(list(known.values()))}, "memory")]
@@ -106,9 +106,9 @@ async def _learn(
     from .extraction import UnreadableError, extract_memories
 
     exchange = {
-        "assistant, before": last_words(earlier, "assistant"),
+        "assistant, before": last_message_text(earlier, "assistant"),
         "user": task.text,
-        "assistant": last_words(scope.messages[len(earlier) :], "assistant"),
+        "assistant": last_message_text(scope.messages[len(earlier) :], "assistant"),
     }
     longest = min(LONGEST_SAID, scope.prompt.context.get("window", ASSUMED_WINDOW) // 3)
     said = {who: text[:longest] for who, text in exchange.items() if text}
@@ -151,6 +151,6 @@ async def _step(scope: Scope, name: str, work: Callable[[], Awaitable[Any]]) -> 
 def _account_of(scope: Scope, failure: Exception, messages: list[Message]) -> str:
     """No model writes it, since a task that reached a limit may make no further call."""
     calls = [call.name for message in messages for call in tool_calls(message) if call.name in scope.tools]
-    cause = str(failure) if isinstance(failure, LimitError) else describe(failure)
+    cause = str(failure) if isinstance(failure, LimitError) else describe_exception(failure)
     tried = f" Its last calls were {', '.join(calls[-5:])}." if calls else ""
     return f"It did not finish. {shorten(cause, 300)}{tried} Try another way."

@@ -106,7 +106,7 @@ class MemoryStore(Service):
                 worst = sorted(held, key=lambda row: standing(_memory(row), now))[: count - MOST_FOR_A_USER]
                 db.executemany("DELETE FROM memories WHERE id = ?", [(row["id"],) for row in worst])
 
-    @operation("memory", in_parts="renewed")
+    @operation("memory", split_argument="renewed")
     def reindex(self, user: str, renewed: list[IndexedMemory]) -> None:
         """Give memories another model's vectors. One that was forgotten meanwhile stays so."""
         owner = pseudonym(user)

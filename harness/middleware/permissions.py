@@ -11,7 +11,7 @@ from ...core.audit import AuditLog, ReportedCall, digest
 from ...core.backend import Backend
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep
-from ...core.threads import call
+from ...core.threads import call_nonblocking
 from ...tracing import names
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.sdk.outbox import Outbox
@@ -85,7 +85,7 @@ async def is_allowed(step: Step) -> bool:
 async def _allowed(scope: Scope) -> list[str]:
     rule, context = scope.agent.allow_tools, scope.context
     if callable(rule):
-        rule = await call(call_by_name, rule, {"user": context.user, "metadata": context.metadata})
+        rule = await call_nonblocking(call_by_name, rule, {"user": context.user, "metadata": context.metadata})
     elif isinstance(rule, Mapping):
         by_user = {str(user): names for user, names in rule.items()}
         if current_interception():  # a fork or a shadow of a redacted trace knows its user only so

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...core.backend import Service, operation, use
-from ...core.bucket import Bucket
+from ...core.bucket import TokenBucket
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.workspace import current_workspace
 from ...tracing import names
@@ -56,12 +56,12 @@ class RateLimits(Service):
                 bucket.take(draw.amount, time.time())
 
 
-def _buckets(db: sqlite3.Connection, draws: list[BucketDraw]) -> Iterator[tuple[BucketDraw, Bucket]]:
+def _buckets(db: sqlite3.Connection, draws: list[BucketDraw]) -> Iterator[tuple[BucketDraw, TokenBucket]]:
     """Each is saved once the caller has changed it. A changed limit is a new bucket."""
     for draw in draws:
         key = (draw.bucket, draw.per_minute)
         row = db.execute("SELECT full_at FROM rate_buckets WHERE name = ? AND per_minute = ?", key).fetchone()
-        yield draw, (bucket := Bucket(draw.per_minute, draw.per_minute, row["full_at"] if row else 0))
+        yield draw, (bucket := TokenBucket(draw.per_minute, draw.per_minute, row["full_at"] if row else 0))
         full_at = min(bucket.full_at, time.time() + MAX_DEBT_SECONDS)
         db.execute("INSERT OR REPLACE INTO rate_buckets VALUES (?, ?, ?)", (*key, full_at))
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import get_current_span
 
-from ...core.errors import describe
+from ...core.errors import describe_exception
 from ...core.jsontext import parse_or_keep
-from ...core.messages import last_words, message_text, tool_calls
-from ...core.threads import call
+from ...core.messages import last_message_text, message_text, tool_calls
+from ...core.threads import call_nonblocking
 from ...tracing import names
 from ...tracing.cost.rates import price_key
 from ...tracing.cost.savings import ACCEPTED, SavingMethod, encode_saving
@@ -48,7 +48,7 @@ async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 def _facts_of(scope: Scope, request: ModelRequest) -> dict[str, Any]:
     """All of them follow from the task's arguments and recorded steps, so a resume and a replay decide the same."""
     return {
-        "input": last_words(scope.messages, "user") or "",
+        "input": last_message_text(scope.messages, "user") or "",
         "input_tokens": rough_input_tokens(request),
         "turn": 1 + sum(message["role"] == "assistant" for message in scope.messages),
         "user": scope.user,
@@ -98,9 +98,11 @@ async def _objection(scope: Scope, request: ModelRequest, reply: ModelReply, fac
         return f"it fails the check {rule}"
     if accept := scope.agent.accept:
         try:
-            return None if await call(call_by_name, accept, facts) else "the agent's `accept` turned it down"
+            return (
+                None if await call_nonblocking(call_by_name, accept, facts) else "the agent's `accept` turned it down"
+            )
         except Exception as error:
-            return f"the agent's `accept` raised {describe(error)}"
+            return f"the agent's `accept` raised {describe_exception(error)}"
     return None
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError
 from ...core.extras import missing_extra
-from ...core.jsontext import parse_or_keep, readable, to_json
+from ...core.jsontext import parse_or_keep, replace_surrogates, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
 from ...core.warning import warn_once
 from . import schemas
@@ -67,7 +67,7 @@ def _calls(blocks: list[Block]) -> list[ToolCall]:
 
 
 def _blocks(message: Message) -> list[Block]:
-    text = readable(message_text(message))
+    text = replace_surrogates(message_text(message))
     calls = tool_calls(message)
     if message["role"] == "tool":
         result = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": text}

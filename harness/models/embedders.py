@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.extras import missing_extra
-from ...core.threads import call
+from ...core.threads import call_nonblocking
 from .base import ModelError
 from .faults import model_error
 from .network import StreamRelay
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from ...core.settings import Embeddings
+    from ...core.settings import EmbeddingSettings
 
 Vectors: TypeAlias = "NDArray[np.float32]"
 
@@ -58,7 +58,9 @@ class HostedEmbedder(OpenAIModel):
             usage = body.get("usage") or {}
             return Embedded(vectors, usage.get("prompt_tokens", usage.get("total_tokens")), usage.get("cost"))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise ModelError(f"{self._address} gave embeddings that cannot be read: {describe(error)}") from error
+            raise ModelError(
+                f"{self._address} gave embeddings that cannot be read: {describe_exception(error)}"
+            ) from error
 
     async def _post(self, texts: list[str]) -> Any:
         import openai
@@ -87,7 +89,7 @@ class LocalEmbedder:
     server = None
 
     async def embed(self, texts: list[str]) -> Embedded:
-        made: Embedded = await call(self._embed, texts)
+        made: Embedded = await call_nonblocking(self._embed, texts)
         return made
 
     def _embed(self, texts: list[str]) -> Embedded:
@@ -108,7 +110,7 @@ class LocalEmbedder:
 Embedder = HostedEmbedder | LocalEmbedder
 
 
-def embedder_for(settings: Embeddings, project: Path) -> Embedder:
+def embedder_for(settings: EmbeddingSettings, project: Path) -> Embedder:
     provider, _, name = settings.model.partition(":")
     if provider == "local":
         return LocalEmbedder(name, project / name)
@@ -146,6 +148,6 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
         return tokenizer.compile(), onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise CheckreinError(
-            f"The embedding model local:{name} cannot be loaded: {describe(error)}. Under [embeddings] in "
+            f"The embedding model local:{name} cannot be loaded: {describe_exception(error)}. Under [embeddings] in "
             f"checkrein.toml, name a Hugging Face repository or a folder that holds {' and '.join(LOCAL_FILES)}."
         ) from error

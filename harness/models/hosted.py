@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from opentelemetry import context
 
-from ...core.errors import CheckreinError, describe
-from ...core.threads import call
+from ...core.errors import CheckreinError, describe_exception
+from ...core.threads import call_nonblocking
 from ...core.warning import warn_once
 from .base import Model, ModelError, ModelReply, ModelRequest
 from .network import StreamRelay
@@ -85,7 +85,7 @@ class HostedModel(Model):
         reply = await relay.run(self._guarded_exchange(body, relay))
         usage = reply.usage
         if usage.input_tokens is None or usage.output_tokens is None:
-            usage = await call(fill_in_usage, request, reply)
+            usage = await call_nonblocking(fill_in_usage, request, reply)
         return dataclasses.replace(reply, usage=usage, first_token_seconds=relay.first_token_seconds)
 
     def params_of(self, request: ModelRequest) -> dict[str, Any]:
@@ -115,7 +115,9 @@ class HostedModel(Model):
         try:
             return await self._exchange(body, relay)
         except (json.JSONDecodeError, UnicodeDecodeError, LookupError, AttributeError) as error:
-            raise ModelError(f"{self._address} gave a reply that cannot be read: {describe(error)}") from error
+            raise ModelError(
+                f"{self._address} gave a reply that cannot be read: {describe_exception(error)}"
+            ) from error
 
     @property
     def _address(self) -> str:
@@ -123,7 +125,7 @@ class HostedModel(Model):
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
     def _lost(self, error: Exception) -> ModelError:
-        return ModelError(f"The connection to {self._address} failed: {describe(error.__cause__ or error)}")
+        return ModelError(f"The connection to {self._address} failed: {describe_exception(error.__cause__ or error)}")
 
     def _cut(self) -> ModelError:
         return ModelError(f"The stream from {self._address} ended before the reply did.")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.jsontext import loose_json, parse_or_keep, to_json
+from ...core.jsontext import parse_lenient_json, parse_or_keep, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
 from .base import ModelRequest, ToolSpec
 from .schemas import schema_instruction
@@ -67,7 +67,7 @@ def _read_json(text: str, tools: dict[str, ToolSpec]) -> Reading:
     while start >= 0:
         found = _object_at(text, start)
         try:
-            action = _action(loose_json(found), tools)
+            action = _action(parse_lenient_json(found), tools)
         except ValueError:
             action = _broken_action(found)
         if action:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.jsontext import to_text
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls, tool_message
 from ..models import ModelError, ModelReply
@@ -219,7 +219,7 @@ class _ReplayHandler(BaseHTTPRequestHandler):
         except ModelError as error:
             self._refuse(_STATUSES.get(error.fault, 400), str(error))
         except (CheckreinError, ValueError, KeyError, TypeError) as error:
-            self._refuse(400, str(error) if isinstance(error, CheckreinError) else describe(error))
+            self._refuse(400, str(error) if isinstance(error, CheckreinError) else describe_exception(error))
         else:
             if isinstance(answer, dict):
                 self._send(200, "application/json", json.dumps(answer))

@@ -11,10 +11,10 @@ from typing import Any
 from opentelemetry import trace as otel
 
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_kept_loop, with_shared_loop
+from ...core.loops import run_on_persistent_loop, with_shared_loop
 from ...core.targets import load_target
-from ...core.threads import call as call_aside
-from ...core.threads import read_to_the_end, run_sync
+from ...core.threads import call_nonblocking as call_aside
+from ...core.threads import consume_generator, run_sync
 from ...tracing import flush, genai, names
 from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
@@ -97,7 +97,7 @@ def replay(
         )
         firewall = stack.enter_context(blocking(hosts))
         task = run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent"))
-        outcome = run_sync(task, run_on_kept_loop)
+        outcome = run_sync(task, run_on_persistent_loop)
     flush()
     for refusal in (foreign and foreign.refusal, firewall.refusal, *interception.refusals):
         if refusal:  # the agent may have caught it
@@ -147,7 +147,7 @@ def prepare_target(
             if foreign:
                 serving.enter_context(endpoint().serving(foreign.answer))
                 serving.enter_context(external_agents.redirect_clients())
-            return await read_to_the_end(await call_aside(with_shared_loop(with_input(target, input))))
+            return await consume_generator(await call_aside(with_shared_loop(with_input(target, input))))
 
     return served if callable(target) else target, call, foreign
 

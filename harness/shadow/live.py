@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...core.backend import current_backend, use
-from ...core.errors import describe
+from ...core.errors import describe_exception
 from ...tracing import names
 from ...tracing.sdk.observation import Observation
 from ...tracing.sdk.task_context import active_task
@@ -99,7 +99,7 @@ class ShadowQueue:
                 time.sleep(max(taken[0].ended + LINGER_SECONDS - time.monotonic(), 0))
                 self._shadow(*taken)
             except Exception as error:
-                logger.warning("checkrein could not shadow a task: %s", describe(error))
+                logger.warning("checkrein could not shadow a task: %s", describe_exception(error))
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()

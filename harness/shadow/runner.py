@@ -9,8 +9,8 @@ from typing import Any
 
 from ...core.backend import use
 from ...core.errors import AccessError, UnavailableError
-from ...core.loops import has_connections, is_kept, is_loop_fault, run_on, run_on_kept_loop
-from ...core.threads import call as call_aside
+from ...core.loops import has_connections, is_persistent_loop, is_wrong_loop_error, run_on_loop, run_on_persistent_loop
+from ...core.threads import call_nonblocking as call_aside
 from ...core.threads import run_sync
 from ...tracing import names
 from ...tracing.privacy.rules import pseudonym
@@ -79,8 +79,8 @@ class ShadowPlayback(Playback):
     async def _run_live(self, step: Step, proceed: Proceed) -> Answer:
         loop = self._loop if _may_hold_async_clients(step) else None
         with unblocked():
-            if loop and not is_kept(loop):
-                return await run_on(loop, lambda: proceed(step))
+            if loop and not is_persistent_loop(loop):
+                return await run_on_loop(loop, lambda: proceed(step))
             if loop and not step.is_internal and has_connections(loop):  # using them from here would break production
                 await self._hold(step, "needs_loop", "its async clients belong to the event loop of Agent.run")
             return await proceed(step)
@@ -155,7 +155,9 @@ def run_shadow(
         blocking(hosts) as firewall,
     ):
         observation.attributes[names.SOURCE] = source.trace_id
-        run = asyncio.run if is_agent else run_on_kept_loop  # an Agent's playback moves each live step to its loop
+        run = (
+            asyncio.run if is_agent else run_on_persistent_loop
+        )  # an Agent's playback moves each live step to its loop
         fault = _attempt(lambda: run_target(target, call, source.top.facts.get("agent")), seconds, run)
     playback.ending = playback.ending or Halt("stopped", "The shadow is over.")  # for any thread that still runs
     traces = observation.traces()
@@ -185,7 +187,7 @@ def run_shadow(
 
 
 def _has_loop_fault(trace: Trace) -> bool:
-    return any(is_loop_fault(span.error or "") for span in trace.spans)
+    return any(is_wrong_loop_error(span.error or "") for span in trace.spans)
 
 
 def _attempt(begin: Callable[[], Any], seconds: float, run: Callable[[Any], None]) -> str | None:

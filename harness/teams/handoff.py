@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from ...core.errors import CheckreinError
-from ...core.messages import last_words
+from ...core.messages import last_message_text
 from ..agent import Agent
 from ..middleware.handoff import TRANSFER_PREFIX, last_transfer
 from ..requests import BoundError
@@ -50,7 +50,7 @@ class Handoff(Team):
 
     async def _pass_around(self, scope: Scope) -> Any:
         holder = self._takers.get(last_transfer(scope.messages) or "", self._first)
-        asked = last_words(scope.messages, "user")
+        asked = last_message_text(scope.messages, "user")
         for _ in range(1 + self._max_handoffs):
             transfers = self._transfers.get(holder.name, {})
             result = await run_member(scope, holder, asked, scope.messages, transfers)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ...core.errors import CheckreinError, explain_invalid
+from ...core.errors import CheckreinError, format_validation_error
 from ...core.jsontext import parse_or_keep, to_json
-from ...core.messages import last_words
+from ...core.messages import last_message_text
 from ..agent import Agent
 from ..middleware.permissions import without_preface
 from ..requests import BoundError, LimitError
@@ -253,7 +253,7 @@ class Workflow(Team):
         return parse_or_keep(content) if result.is_json or not node.into else content
 
     def _first_state(self, scope: Scope) -> BaseModel:
-        text = last_words(scope.messages, "user") or ""
+        text = last_message_text(scope.messages, "user") or ""
         given = parse_or_keep(text)
         fields = given if isinstance(given, dict) else {self._fields[0]: given if self._takes_list(given) else text}
         return self._checked(fields, "The input")
@@ -280,7 +280,9 @@ class Workflow(Team):
         try:
             return self._state.model_validate(fields, by_name=True)
         except ValidationError as error:
-            raise TeamError(f"{source} does not fit {self._state.__name__}: {explain_invalid(error)}.") from error
+            raise TeamError(
+                f"{source} does not fit {self._state.__name__}: {format_validation_error(error)}."
+            ) from error
 
     def _no_field(self, name: str) -> str:
         return f"{name}, which is no field of {self._state.__name__}. Its fields are: {', '.join(self._fields)}."

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from ...core.errors import CheckreinError, describe, explain_invalid
-from ...core.jsontext import loose_json
+from ...core.errors import CheckreinError, describe_exception, format_validation_error
+from ...core.jsontext import parse_lenient_json
 from ..models.base import ToolSpec
 from .validation import coerce_to_schema
 
@@ -110,7 +110,7 @@ class Tool:
             raise
         except Exception as error:
             raise CheckreinError(
-                f"The tool {self.name} has a parameter that a model cannot write as JSON ({describe(error)[:200]}). "
+                f"The tool {self.name} has a parameter that a model cannot write as JSON ({describe_exception(error)[:200]}). "
                 "Pass such things in `deps`, and take them from a `Context` parameter."
             ) from error
         for part in (schema, *schema["properties"].values()):
@@ -124,7 +124,7 @@ class Tool:
         try:
             checked = self._validate(arguments.strip() or "{}")
         except ValidationError as error:
-            raise BadArgumentsError(explain_invalid(error)) from error
+            raise BadArgumentsError(format_validation_error(error)) from error
         return {p.name: getattr(checked, f"argument_{number}") for number, p in enumerate(self._parameters)}
 
     def replaced_by(self, stand_in: Callable[..., Any]) -> Tool:
@@ -141,7 +141,7 @@ class Tool:
             return self._arguments.model_validate_json(arguments)
         except ValidationError as error:
             try:
-                given = loose_json(arguments)
+                given = parse_lenient_json(arguments)
             except ValueError:
                 raise error from None
         return self._arguments.model_validate_json(json.dumps(coerce_to_schema(given, self.spec.parameters)))
@@ -222,7 +222,7 @@ class SchemaTool(Tool):
 
     def bind(self, arguments: str) -> dict[str, Any]:
         try:
-            given = loose_json(arguments.strip() or "{}")
+            given = parse_lenient_json(arguments.strip() or "{}")
         except ValueError as error:
             raise BadArgumentsError(f"Invalid JSON: {error}") from error
         if self._faults(given) and (faults := self._faults(given := coerce_to_schema(given, self.spec.parameters))):

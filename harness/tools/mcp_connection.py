@@ -16,7 +16,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from ...core.display import shorten
-from ...core.errors import describe
+from ...core.errors import describe_exception
 from ...core.jsontext import to_json
 from .base import NoAnswerError
 
@@ -130,7 +130,7 @@ class MCPConnection:
         if isinstance(error, TimeoutError | RequestTimeoutError):
             return NoAnswerError(f"no answer within {self._seconds:g} s")
         if response is None and isinstance(error.__cause__, httpx2.ConnectError):
-            return MCPError(f"The MCP server {self._name} cannot be reached: {describe(error.__cause__)}")
+            return MCPError(f"The MCP server {self._name} cannot be reached: {describe_exception(error.__cause__)}")
         if isinstance(error, ConnectionClosedError):
             return NoAnswerError("no answer before the connection to its server was lost")
         if status >= 500 or status in (408, 499):
@@ -141,7 +141,7 @@ class MCPConnection:
             return (_SessionExpiredError if is_expired else MCPError)(f"HTTP {status}: {error}")
         if isinstance(error, mcp.MCPError) and error.code not in _NO_ANSWER_CODES:
             return MCPError(str(error))
-        return NoAnswerError(f"no answer that can be read ({shorten(describe(error), 200)})")
+        return NoAnswerError(f"no answer that can be read ({shorten(describe_exception(error), 200)})")
 
     async def _list_pages(self) -> list[dict[str, Any]]:
         tools: list[dict[str, Any]] = []
@@ -201,7 +201,11 @@ class MCPConnection:
     def _cause(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        return f"no answer within {self._start_seconds:g} s" if isinstance(error, TimeoutError) else describe(error)
+        return (
+            f"no answer within {self._start_seconds:g} s"
+            if isinstance(error, TimeoutError)
+            else describe_exception(error)
+        )
 
 
 def _listed(tool: mcp_types.Tool) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from ...core.errors import CheckreinError
 from ...core.extras import missing_extra
-from ...core.threads import call, run_sync
+from ...core.threads import call_nonblocking, run_sync
 from ...tracing.sdk.provider import suppress_spans
 from ..models.base import ToolSpec
 from ..models.network import network_loop
@@ -104,7 +104,9 @@ class MCPServer:
         return SchemaTool(run, options, ToolSpec(offered, description, {"properties": {}} | parameters))
 
     async def _ask(self, request: Callable[[MCPConnection], Coroutine[Any, Any, T]]) -> T:
-        connection = self._connections.get(os.getpid()) or await call(self._connection)  # the SDK is slow to import
+        connection = self._connections.get(os.getpid()) or await call_nonblocking(
+            self._connection
+        )  # the SDK is slow to import
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request(connection), network_loop()))
 
     def _connection(self) -> MCPConnection:

@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ...core.errors import explain_invalid
-from ...core.jsontext import loose_json, to_json
+from ...core.errors import format_validation_error
+from ...core.jsontext import parse_lenient_json, to_json
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -57,7 +57,7 @@ def _converted(value: Any, kinds: set[str]) -> Any:
         if kinds & {"integer", "number"} and _NUMBER.fullmatch(text):
             return _converted(json.loads(text), kinds - {"string"})
         with contextlib.suppress(ValueError):
-            if _kind(inner := loose_json(text)) in kinds & {"object", "array"}:
+            if _kind(inner := parse_lenient_json(text)) in kinds & {"object", "array"}:
                 return inner
     if type(value) is float and "integer" in kinds and value.is_integer() and abs(value) < 2**53:
         return int(value)
@@ -102,7 +102,7 @@ def output_error(function: Callable[..., Any], value: Any) -> str | None:
     try:
         shape.validate_python(value, from_attributes=True)
     except ValidationError as error:
-        return f"the tool ran, but its output is not what it declares: {explain_invalid(error)}"
+        return f"the tool ran, but its output is not what it declares: {format_validation_error(error)}"
     return None
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...core.backend import Service, operation
 from ...core.errors import CheckreinError
-from ...core.jsontext import parse_or_keep, readable, to_json
+from ...core.jsontext import parse_or_keep, replace_surrogates, to_json
 from ..durable import tables
 from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
 from ..durable.records import LeaseHolder, Release, SavedTask
@@ -155,7 +155,7 @@ def _end(db: sqlite3.Connection, ending: RunEnding) -> None:
     release = ending.release
     if not held(db, release.trace_id, release.token):
         return
-    reason = release.reason and readable(release.reason)
+    reason = release.reason and replace_surrogates(release.reason)
     end_lease(db, dataclasses.replace(release, reason=reason))
     if release.status == "interrupted":
         rows.hand_back(db, release.trace_id, reason or "")

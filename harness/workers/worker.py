@@ -11,10 +11,10 @@ from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ...core.backend import current_backend, use
-from ...core.errors import CheckreinError, UnavailableError, describe
+from ...core.errors import CheckreinError, UnavailableError, describe_exception
 from ...core.jsontext import to_json
 from ...core.targets import load_target
-from ...core.threads import call as aside
+from ...core.threads import call_nonblocking as aside
 from ...core.workspace import current_workspace
 from ...tracing.sdk.delivery import span_outbox
 from ..agent import Agent
@@ -211,7 +211,7 @@ class TaskWorker:
         except Exception as error:  # with a journal it waits, since other code or settings may let it go on
             is_known = isinstance(error, CheckreinError)
             logger.error("A task cannot run.", exc_info=not is_known, extra=about)
-            ending = without_result("suspended" if saved.has_begun else "failed", describe(error))
+            ending = without_result("suspended" if saved.has_begun else "failed", describe_exception(error))
         logger.info("A run ends.", extra=about | {"status": ending.release.status})
         self._endings.append(ending)
         del self._running[trace_id]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...core.display import dollars, duration, plural
-from ...core.settings import Alerting
-from ...core.times import clock, zone_named
+from ...core.settings import AlertSettings
+from ...core.times import format_timestamp, parse_time_zone
 from ...tracing import names
 from ...tracing.queries.records import CostQuery, Filter
 from ...tracing.store import Store
@@ -29,7 +29,7 @@ class LimitReading:
         return f"{self.kind} {self.subject} {self.part}".strip()
 
 
-def readings(store: Store, settings: Alerting, now_ns: int) -> Iterator[LimitReading]:
+def readings(store: Store, settings: AlertSettings, now_ns: int) -> Iterator[LimitReading]:
     for agent in settings.agents or (None,):
         chosen = {"purpose": names.PRODUCTION, "env": settings.env, "agent": agent}
         wanted = Filter(where={key: [value] for key, value in chosen.items() if value})
@@ -37,7 +37,7 @@ def readings(store: Store, settings: Alerting, now_ns: int) -> Iterator[LimitRea
             yield from read(store, settings, wanted, agent or names.PRODUCTION, now_ns)
 
 
-def _recent(store: Store, settings: Alerting, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+def _recent(store: Store, settings: AlertSettings, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
     if settings.error_rate is None and settings.p95_seconds is None:
         return
     seen = store.health(replace(wanted, since_ns=now_ns - int(settings.window_minutes * 60e9))).now
@@ -56,13 +56,13 @@ def _recent(store: Store, settings: Alerting, wanted: Filter, subject: str, now_
         yield LimitReading("latency", subject, broken(seen.p95_ms, seconds * 1000), text)
 
 
-def _spend(store: Store, settings: Alerting, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+def _spend(store: Store, settings: AlertSettings, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
     """Of every purpose, since the provider bills for all."""
     if (limit := settings.daily_usd) is None:
         return
     where = {key: values for key, values in wanted.where.items() if key != "purpose"}
     spend = store.cost(CostQuery(filter=Filter(now_ns // DAY_NS * DAY_NS, where=where))).total
-    day = clock(now_ns, zone_named("UTC"))[:10]
+    day = format_timestamp(now_ns, parse_time_zone("UTC"))[:10]
     spent = dollars(spend.cost_usd, spend.unpriced_calls) + " (inexact)" * bool(spend.inexact_calls)
     text = f"Spend on {day} (UTC) is {spent}. The limit is {dollars(limit)}."
     yield LimitReading("spend", subject, (spend.cost_usd or 0) > limit, text, day)
@@ -76,15 +76,19 @@ def _spend(store: Store, settings: Alerting, wanted: Filter, subject: str, now_n
     )
 
 
-def _silence(store: Store, settings: Alerting, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+def _silence(
+    store: Store, settings: AlertSettings, wanted: Filter, subject: str, now_ns: int
+) -> Iterator[LimitReading]:
     if (minutes := settings.silence_minutes) is None:
         return
     if store.time_range(replace(wanted, since_ns=now_ns - int(minutes * 60e9))):
         yield LimitReading("silence", subject, False, "Tasks arrive again.")
         return
-    utc, past, ever = zone_named("UTC"), store.time_range(replace(wanted, since_ns=0)), store.time_range(wanted)
-    last = f"The last began at {clock(past[1], utc)} UTC." if past else "" if ever else "None has ever arrived."
+    utc, past, ever = parse_time_zone("UTC"), store.time_range(replace(wanted, since_ns=0)), store.time_range(wanted)
+    last = (
+        f"The last began at {format_timestamp(past[1], utc)} UTC." if past else "" if ever else "None has ever arrived."
+    )
     if ever and ever != past:
-        last = f"{last} One is dated {clock(ever[1], utc)} UTC: check its sender's clock.".lstrip()
+        last = f"{last} One is dated {format_timestamp(ever[1], utc)} UTC: check its sender's clock.".lstrip()
     is_expected = bool(ever or settings.agents)  # a new workspace is not silent, but a named agent may be misspelt
     yield LimitReading("silence", subject, is_expected or None, f"No task has begun for {minutes:g} minutes. {last}")

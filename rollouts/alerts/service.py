@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...core.backend import Service, operation, use
 from ...core.errors import CheckreinError
 from ...core.jsontext import from_json
-from ...core.settings import Alerting
+from ...core.settings import AlertSettings
 from ...tracing.store import Store
 from ..records import Decision
 from .limits import DAY_NS, readings
@@ -16,7 +16,7 @@ from .records import Alert, Delivery, Kind
 from .webhooks import body_for, channels, post, send_due
 
 
-def raise_alert(db: sqlite3.Connection, alert: Alert, settings: Alerting) -> None:
+def raise_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings) -> None:
     row = (alert.key, alert.kind, alert.subject, alert.state, alert.text, alert.opened_ns)
     for (number,) in db.execute(
         "INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id", row
@@ -24,7 +24,7 @@ def raise_alert(db: sqlite3.Connection, alert: Alert, settings: Alerting) -> Non
         _queue(db, number, alert, alert.opened_ns, settings)
 
 
-def resolve(db: sqlite3.Connection, key: str, now_ns: int, settings: Alerting, news: str | None = None) -> None:
+def resolve(db: sqlite3.Connection, key: str, now_ns: int, settings: AlertSettings, news: str | None = None) -> None:
     """With no `news`, nobody is told."""
     change = "UPDATE alerts SET state = 'resolved', resolved_ns = ? WHERE key = ? AND state = 'open' RETURNING *"
     for number, *fields in db.execute(change, (now_ns, key)).fetchall():
@@ -43,7 +43,7 @@ def listed(db: sqlite3.Connection, only_open: bool, limit: int) -> list[Alert]:
     return [Alert(*row) for row in db.execute(query, (only_open, limit))]
 
 
-def _queue(db: sqlite3.Connection, number: int, alert: Alert, time_ns: int, settings: Alerting) -> None:
+def _queue(db: sqlite3.Connection, number: int, alert: Alert, time_ns: int, settings: AlertSettings) -> None:
     for channel in channels(settings):
         message_id = uuid.uuid4().hex
         db.execute(

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from ...core.catalog import Catalog
 from ...core.jsontext import to_json
-from ...core.settings import Alerting
+from ...core.settings import AlertSettings
 from .records import Alert
 
 TIMEOUT_SECONDS = 10
@@ -31,7 +31,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def channels(settings: Alerting) -> dict[str, str]:
+def channels(settings: AlertSettings) -> dict[str, str]:
     """The addresses that are set, by the name of their setting."""
     return {name: str(url) for name, url in (("webhook", settings.webhook), ("slack", settings.slack)) if url}
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from ...core.backend import use
 from ...core.errors import AccessError, CheckreinError, UnavailableError
-from ...core.terminal import note, progress
-from ...core.threads import call, run_sync
+from ...core.terminal import print_note, progress
+from ...core.threads import call_nonblocking, run_sync
 from ...evals.datasets.dataset import Case
 from ...evals.runs.trial import Trial
 from ...evals.scorers.llm_judge import Judge, judge_pair
@@ -166,7 +166,7 @@ class ShadowWorker:
                 except UnavailableError as error:
                     if not follow:
                         raise
-                    note(f"{error} Trying again.")
+                    print_note(f"{error} Trying again.")
                 if not follow and self._follower and not self._has_ended:
                     self._end_if_untested()
                 if not follow or self._has_ended:
@@ -241,7 +241,7 @@ def _each(
 
     async def worker() -> None:
         for item in queue:
-            await call(work, item)
+            await call_nonblocking(work, item)
             advance()
 
     async def workers() -> None:

@@ -9,16 +9,16 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from ..access import Access
-from ..intake import Intake
-from ..loading import load
+from ..intake import RequestExecutor
+from ..loading import lazy_import
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 PATHS = ("/v1/openapi.json", "/v1/agents", "/v1/tasks", "/v1/tasks/{rest:path}")
 
 
-class Door:
-    def __init__(self, access: Access, intake: Intake, guarded: Callable[[Handler], Handler]) -> None:
+class LazyTasksApi:
+    def __init__(self, access: Access, intake: RequestExecutor, guarded: Callable[[Handler], Handler]) -> None:
         self.access, self.intake, self.guarded = access, intake, guarded
         self.is_closing = False
         self._router: Router | None = None
@@ -29,6 +29,8 @@ class Door:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._router is None:
-            make = await self.intake.run("agents", functools.partial(load, "checkrein.server.hosting.routing:router"))
+            make = await self.intake.run(
+                "agents", functools.partial(lazy_import, "checkrein.server.hosting.routing:router")
+            )
             self._router = self._router or make(self)
         await self._router({**scope, "path_params": {}}, receive, send)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, JsonValue
 
 from ...core.backend import use
 from ...core.errors import ConflictError
-from ...core.scopes import Scope
+from ...core.scopes import KeyScope
 from ...harness import control
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import HostedAgent, RequestModel, Submission, Task, TaskSearch
@@ -18,7 +18,7 @@ from ...harness.workers.records import HostedAgent, RequestModel, Submission, Ta
 MAX_WAIT_SECONDS = 300
 
 
-class Patience(RequestModel):
+class WaitQuery(RequestModel):
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for it to end or to be suspended.")
 
 
@@ -40,17 +40,17 @@ class Reconnection(RequestModel):
     last: int | None = Field(None, alias="Last-Event-ID", ge=0, lt=2**63, description="As `after`, over which it wins.")
 
 
-class Answer(RequestModel):
+class CallChoice(RequestModel):
     call: str | None = Field(None, description="The `id` or the `call` of one in `waiting`. By default, the only one.")
 
 
-class Approval(Answer):
+class Approval(CallChoice):
     arguments: dict[str, JsonValue] | None = Field(None, description="Run the call with these instead.")
     result: JsonValue = Field(None, description="A write whose outcome is unknown did take effect, and gave this.")
     again: bool = Field(False, description="A write whose outcome is unknown did not take effect: run it.")
 
 
-class Rejection(Answer):
+class Rejection(CallChoice):
     reason: str | None = Field(None, description="What the model is told.")
 
 
@@ -79,7 +79,7 @@ def list_agents() -> Agents:
     return Agents(agents=use(TaskQueue).agents())
 
 
-def submit_task(body: Submission, query: Patience, headers: Once) -> Submitted:
+def submit_task(body: Submission, query: WaitQuery, headers: Once) -> Submitted:
     """Queue a task, or the next turn of a conversation."""
     return Submitted(*use(TaskQueue).submit(body, headers.key))
 
@@ -89,7 +89,7 @@ def list_tasks(query: TaskSearch) -> Tasks:
     return Tasks(tasks=use(TaskQueue).tasks(query))
 
 
-def get_task(id: str, query: Patience) -> Task:
+def get_task(id: str, query: WaitQuery) -> Task:
     """Read a task."""
     return use(TaskQueue).task(id)
 
@@ -136,7 +136,7 @@ class Endpoint:
     method: str
     path: str
     function: Callable[..., Any]
-    scopes: tuple[Scope, ...] = ("run",)  # a key needs one of them
+    scopes: tuple[KeyScope, ...] = ("run",)  # a key needs one of them
 
     @property
     def hints(self) -> dict[str, Any]:

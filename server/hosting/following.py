@@ -9,15 +9,15 @@ from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import Task, TaskEvent
-from .door import Door
+from .door import LazyTasksApi
 from .endpoints import Stream
 
 LOOK_SECONDS = 0.05
 KEEP_ALIVE_SECONDS = 15
 
 
-class Follower:
-    def __init__(self, door: Door) -> None:
+class TaskWatcher:
+    def __init__(self, door: LazyTasksApi) -> None:
         self._door = door
         self._bells: dict[asyncio.Event, str] = {}
         self._watch: asyncio.Task[None] | None = None

@@ -10,19 +10,19 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...core.workspace import current_workspace
-from ..loading import load
+from ..loading import lazy_import
 
 if TYPE_CHECKING:
     from ...harness.workers.queue import QueueStats
 
-_GAUGES: dict[str, tuple[str, Callable[["QueueStats"], float]]] = {
+_QUEUE_GAUGES: dict[str, tuple[str, Callable[["QueueStats"], float]]] = {
     "queue_depth": ("Tasks that are queued.", lambda each: each.tasks["queued"]),
     "queue_longest_wait_seconds": ("Of the tasks that wait only for a worker.", lambda each: each.longest_wait_seconds),
     "running_tasks": ("Hosted tasks that a worker holds.", lambda each: each.tasks["running"]),
     "suspended_tasks": ("Hosted tasks that wait for a person.", lambda each: each.tasks["suspended"]),
     "workers": ("Workers that run this agent.", lambda each: each.workers),
 }
-_COUNTERS = {
+_QUEUE_COUNTERS = {
     "stuck_tasks": ("Tasks taken from a worker because they made no progress.", "stuck"),
     "orphaned_tasks": ("Tasks taken from a worker that died.", "dead"),
     "given_up_tasks": ("Tasks that failed because they kept losing their worker.", "given up"),
@@ -40,23 +40,26 @@ class QueueMetrics:
 
 
 def _queue() -> Iterator[Metric]:
-    figures = use(load("checkrein.harness.workers.queue:TaskQueue")).figures()
+    figures = use(lazy_import("checkrein.harness.workers.queue:TaskQueue")).figures()
     if not figures:
         return
     capacity = current_workspace().settings.hosting.max_queued
     yield GaugeMetricFamily("checkrein_queue_capacity", "Queued tasks of all agents, past which it is full.", capacity)
-    for name, (meaning, read) in _GAUGES.items():
+    for name, (meaning, read) in _QUEUE_GAUGES.items():
         gauge = GaugeMetricFamily(f"checkrein_{name}", meaning, labels=["agent"])
         for each in figures:
             gauge.add_metric([each.agent], read(each))
         yield gauge
-    for name, (meaning, figure) in _COUNTERS.items():
+    for name, (meaning, figure) in _QUEUE_COUNTERS.items():
         counter = CounterMetricFamily(f"checkrein_{name}", meaning, labels=["agent"])
         for each in figures:
             counter.add_metric([each.agent], each.counts.get(figure, 0))
         yield counter
     waits = HistogramMetricFamily("checkrein_queue_wait_seconds", "From the queue to a worker.", labels=["agent"])
-    bounds = [*(str(float(bound)) for bound in load("checkrein.harness.workers.dispatch:WAIT_BUCKET_SECONDS")), "+Inf"]
+    bounds = [
+        *(str(float(bound)) for bound in lazy_import("checkrein.harness.workers.dispatch:WAIT_BUCKET_SECONDS")),
+        "+Inf",
+    ]
     for each in figures:
         up_to = itertools.accumulate(each.counts.get(f"waited {number}", 0) for number in range(len(bounds)))
         waits.add_metric([each.agent], list(zip(bounds, up_to, strict=True)), each.counts.get("waited seconds", 0))

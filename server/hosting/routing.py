@@ -10,21 +10,21 @@ from starlette.routing import Route, Router
 
 from ...core.backend import use
 from ...core.caller import Caller, called_by
-from ...core.errors import CheckreinError, TooLargeError, explain_invalid
+from ...core.errors import CheckreinError, TooLargeError, format_validation_error
 from ...core.jsontext import to_json
 from ...core.scopes import check_scopes
 from ...core.wire import JSON
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import Task
-from .door import Door
-from .endpoints import ENDPOINTS, Endpoint, Patience, Stream, Submitted
-from .following import Follower
+from .door import LazyTasksApi
+from .endpoints import ENDPOINTS, Endpoint, Stream, Submitted, WaitQuery
+from .following import TaskWatcher
 from .openapi import EVENT_STREAM, MAX_BODY_BYTES, document
 
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
-def router(door: Door) -> Router:
+def router(door: LazyTasksApi) -> Router:
     api, paths = _Api(door), dict.fromkeys(each.path for each in ENDPOINTS)
     routes = [Route("/v1/openapi.json", door.guarded(_describe))]
     for path in paths:
@@ -38,8 +38,8 @@ async def _describe(request: Request) -> Response:
 
 
 class _Api:
-    def __init__(self, door: Door) -> None:
-        self._door, self._intake, self._follower = door, door.intake, Follower(door)
+    def __init__(self, door: LazyTasksApi) -> None:
+        self._door, self._intake, self._follower = door, door.intake, TaskWatcher(door)
 
     async def answer(self, by_method: dict[str, Endpoint], request: Request) -> Response:
         endpoint = by_method.get(request.method) or by_method["GET"]
@@ -62,7 +62,7 @@ class _Api:
         if isinstance(result, Submitted):
             status, result = 201 if result.is_new else 200, result.task
             headers["Location"] = f"/v1/tasks/{result.id}"
-        if isinstance(query, Patience) and query.wait and isinstance(result, Task):
+        if isinstance(query, WaitQuery) and query.wait and isinstance(result, Task):
             result = await self._follower.at_rest(result.id, query.wait)
             self._caller(request, endpoint)  # the key may have been revoked meanwhile
         return Response(to_json(result.model_dump()) + "\n", status, headers, JSON)
@@ -86,7 +86,9 @@ def _arguments(endpoint: Endpoint, request: Request, body: bytes) -> dict[str, A
         if "headers" in hints:
             given["headers"] = _from_headers(hints["headers"], request)
     except ValidationError as error:
-        raise CheckreinError(f"{explain_invalid(error)[:1000]}. /v1/openapi.json describes this route.") from error
+        raise CheckreinError(
+            f"{format_validation_error(error)[:1000]}. /v1/openapi.json describes this route."
+        ) from error
     return {name: value for name, value in given.items() if name in hints}
 
 

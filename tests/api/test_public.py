@@ -183,8 +183,8 @@ def routes():
     for route in Routes(None, None).application().routes:
         if route.methods and not route.path.startswith("/api/"):
             yield f"{min(route.methods)} {route.path}"
-    yield from fields(feedback._Sent, "POST /v1/scores: ")
-    yield from fields(prompting._Asked, "POST /v1/prompts: ")
+    yield from fields(feedback.ScoreRequest, "POST /v1/scores: ")
+    yield from fields(prompting.PromptRequest, "POST /v1/prompts: ")
     yield "GET /v1/openapi.json"
     for path, methods in document()["paths"].items():
         for method, operation in methods.items():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from checkrein.core.spreadsheet import original
+from checkrein.core.spreadsheet import unescape_cell
 from support.judging import choice, command, command_json, parts, read_csv, write_csv
 from support.outside import expected, shared_file
 
@@ -79,7 +79,7 @@ def test_judging_in_both_orders_and_labelling_blind_give_them_too(model_server):
     runs = ("--run", "output-1", "--run", "output-2")
     command("judge", "sample", "gold", *runs, "--pairs", "--size", 100, "--out", "sheet.csv")
     labelled = [
-        row | {"label": better[tuple(original(row[name]) for name in ("request", "answer_1", "answer_2"))]}
+        row | {"label": better[tuple(unescape_cell(row[name]) for name in ("request", "answer_1", "answer_2"))]}
         for row in read_csv("sheet.csv")
     ]
     command("judge", "label", "gold", write_csv("sheet.csv", labelled))

@@ -1,7 +1,7 @@
 from pkgutil import resolve_name
 
 from checkrein.server.health import REGISTRY
-from checkrein.server.jobs import JOBS, Job, running_jobs
+from checkrein.server.jobs import JOBS, PeriodicJob, running_jobs
 from support.server import eventually
 
 
@@ -10,7 +10,7 @@ def runs(name, outcome):
 
 
 def test_a_job_that_fails_is_logged_and_run_again_beside_the_others(caplog):
-    with running_jobs([Job("broken", "math:sqrt", 0.01), Job("sound", "time:time", 0.01)]):
+    with running_jobs([PeriodicJob("broken", "math:sqrt", 0.01), PeriodicJob("sound", "time:time", 0.01)]):
         eventually(lambda: runs("broken", "failed") >= 2 and runs("sound", "done") >= 2)
     assert {record.job for record in caplog.records} == {"broken"}
 

@@ -15,7 +15,7 @@ from checkrein.core.wire import operations
 from checkrein.server.access import Access
 from checkrein.server.hosting.door import PATHS
 from checkrein.server.hosting.endpoints import ENDPOINTS
-from checkrein.server.intake import Intake
+from checkrein.server.intake import RequestExecutor
 from checkrein.server.routes import Routes
 from checkrein.server.services import SERVICES
 from support.server import SCOPES, Server
@@ -136,7 +136,7 @@ def test_every_operation_has_a_row():
 
 
 def test_every_route_has_a_row():
-    routes = Routes(Access(needs_keys=True), Intake(1)).application().routes
+    routes = Routes(Access(needs_keys=True), RequestExecutor(1)).application().routes
     own = {f"{method} {each.path}" for each in routes if each.path not in PATHS for method in each.methods - {"HEAD"}}
     hosted = {"GET /v1/openapi.json", *(f"{each.method} {each.path}" for each in ENDPOINTS)}
     assert own | hosted == {*ROUTES, "POST /api/{service}/{operation}"}

@@ -113,7 +113,7 @@ class ClickHouseClient:
             raise QueryRefusedError(f"ClickHouse at {self.name} refused: {str(error)[:600]}") from error
 
 
-def in_parts(items: Sequence[T], size: int = 50_000) -> Iterator[list[T]]:
+def split_argument(items: Sequence[T], size: int = 50_000) -> Iterator[list[T]]:
     """As many as one statement may list."""
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 

@@ -28,7 +28,7 @@ from ..storage.reader import SpanReader, only_one
 from ..storage.score_table import ScoreTable
 from ..storage.segments import concatenate, price_keys
 from ..storage.snapshot import Snapshot
-from .client import ClickHouseClient, QueryRefusedError, in_parts, literal
+from .client import ClickHouseClient, QueryRefusedError, literal, split_argument
 from .round_log import LogState, RoundLog, among, listed
 from .tables import column_types
 from .translation import parse, tables_of, translate
@@ -249,7 +249,7 @@ class ClickHouseReader(SpanReader):
 
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
         schema = pa.schema(FACTS.field(name) for name in ("trace_id", "span_id"))
-        rows = (row for part in in_parts(list(trace_ids)) for row in self._stored(schema, among(part)))
+        rows = (row for part in split_argument(list(trace_ids)) for row in self._stored(schema, among(part)))
         return {(row["trace_id"], row["span_id"]) for row in rows}
 
     def _rows_by_prefix(self, prefix: str) -> list[Row]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..storage.columns import SCHEMA
 from ..storage.manifest import Backlog
 from ..storage.segments import concatenate, price_keys
-from .client import in_parts, literal, packed_set, quoted
+from .client import literal, packed_set, quoted, split_argument
 from .tables import Tables
 
 T = TypeVar("T")
@@ -117,7 +117,9 @@ class RoundLog:
     def read_settled(self, moment: LogState, trace_ids: Sequence[str]) -> pa.Table:
         """With the column `round`."""
         schema = SCHEMA.append(pa.field("round", pa.int64()))
-        queries = (f"SELECT {listed(schema)} {self.settled(moment)} AND {among(part)}" for part in in_parts(trace_ids))
+        queries = (
+            f"SELECT {listed(schema)} {self.settled(moment)} AND {among(part)}" for part in split_argument(trace_ids)
+        )
         return concatenate((self.server.read(query).cast(schema) for query in queries), schema)
 
     def price_keys(self) -> list[str]:
@@ -156,14 +158,14 @@ class RoundLog:
             WHERE round > {moment.swept} AND round NOT IN ({self._counting(moment.swept, moment.round)})
         """)["round"].to_pylist()
         self.commit(replace(moment, sweeping=max(up_to, moment.sweeping)), Change())
-        for part in in_parts(batches.to_pylist() + broken.to_pylist()):
+        for part in split_argument(batches.to_pylist() + broken.to_pylist()):
             self.tables.hide("arrivals", f"batch IN {literal(part)}")
-        for pairs in in_parts(replaced.to_pylist()):
+        for pairs in split_argument(replaced.to_pylist()):
             trace_ids, rounds = zip(*(pair.values() for pair in pairs), strict=True)
             keys = [f"{trace_id}:{number}" for trace_id, number in zip(trace_ids, rounds, strict=True)]
             by_index = f"trace_id IN {packed_set(trace_ids)}"
             self.tables.hide("settled", f"{by_index} AND concat(trace_id, ':', round) IN {packed_set(keys)}")
-        for part in in_parts(killed):
+        for part in split_argument(killed):
             self.tables.hide("settled", f"round IN {literal(part)}")
         self.commit(replace(self._last_round(), swept=up_to), Change())
 

@@ -23,7 +23,7 @@ from ..storage.manifest import Backlog, Outdated, compaction_is_due
 from ..storage.media import Media, extract_media
 from ..storage.score_table import COLUMNS, GRADED, ScoreTable
 from ..storage.segments import concatenate
-from .client import ClickHouseClient, in_parts, literal, packed_set
+from .client import ClickHouseClient, literal, packed_set, split_argument
 from .reader import ClickHouseReader
 from .round_log import Batch, Change, LogState, RoundLog, among
 from .tables import Tables
@@ -51,11 +51,11 @@ class ClickHouseMedia:
     def forget(self, trace_ids: list[str]) -> None:
         """Delete these traces' uses, and the texts that have no other. One that gains a use meanwhile is put back."""
         tables = self._tables
-        for part in in_parts(trace_ids):
+        for part in split_argument(trace_ids):
             if self._server.read(f"SELECT digest FROM {tables['media_uses']} WHERE {among(part)} LIMIT 1").num_rows:
                 tables.alter("media_uses", f"DELETE WHERE trace_id IN {packed_set(part)}")
         unused = f"SELECT digest FROM {tables['media']} WHERE digest NOT IN (SELECT digest FROM {tables['media_uses']})"
-        for digests in in_parts(self._server.read(unused)["digest"].to_pylist(), _DELETED_AT_A_TIME):
+        for digests in split_argument(self._server.read(unused)["digest"].to_pylist(), _DELETED_AT_A_TIME):
             rows = self._server.read(f"SELECT digest, text FROM {tables['media']} WHERE digest IN {literal(digests)}")
             tables.alter("media", f"DELETE WHERE digest IN {literal(digests)}")
             used = self._present("media_uses", digests)
@@ -102,7 +102,7 @@ class ClickHouseScores(ScoreTable):
 
     def forget(self, ids: list[str], only_comments: bool) -> None:
         change = "UPDATE comment = NULL" if only_comments else "DELETE"
-        for part in in_parts(ids):
+        for part in split_argument(ids):
             self._tables.alter("scores", f"{change} WHERE id IN {literal(part)}")
 
 
@@ -193,7 +193,7 @@ class ClickHouseStorage:
         """Each part is one round, so a trace goes whole or not at all."""
         ledger = self.ledger
         self.media.forget(trace_ids)
-        for part in in_parts(trace_ids, _TRACES_AT_A_TIME) if content_only else in_parts(trace_ids):
+        for part in split_argument(trace_ids, _TRACES_AT_A_TIME) if content_only else split_argument(trace_ids):
             moment = ledger.now()
             if content_only:
                 rows = ledger.read_settled(moment, part)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from ...core.jsontext import parse_or_keep, to_text
-from ...core.times import parse_instant
+from ...core.times import parse_iso_time
 from ..span import Attributes
 from . import otlp_json
 from .batch import RARE_FIELDS, BadRecordError, check_nesting
@@ -180,7 +180,7 @@ def nanoseconds(moment: Any) -> Any:
             return next((ns for ns in readings if _PLAUSIBLE_NS[0] <= ns < _PLAUSIBLE_NS[1]), moment)
         case str():
             try:
-                to_microseconds = parse_instant(moment)
+                to_microseconds = parse_iso_time(moment)
             except ValueError as error:
                 raise BadRecordError(f"{moment[:40]!r} is not a time") from error
             past_microseconds = re.search(r"\.\d{6}(\d{1,3})", moment)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import CheckreinError, UnavailableError
-from ...core.forks import forks_wait
+from ...core.forks import delay_forks
 from ...core.jsontext import to_json
 from ...core.targets import load_target
 from ...core.workspace import Workspace
@@ -205,7 +205,7 @@ def workspace_filter(workspace: Workspace) -> PrivacyFilter:
 
 
 @functools.lru_cache(maxsize=4)
-@forks_wait()
+@delay_forks()
 def filter_for_rules(rules: PrivacyRules, function: str | None = None, folder: Path = Path()) -> PrivacyFilter:
     return PrivacyFilter(rules, _load_function(function, folder) if function else None)
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...core.errors import CheckreinError
-from ...core.times import zone_named
+from ...core.times import parse_time_zone
 from ..privacy.rules import pseudonym
 from ..storage.columns import score_arrow
 from ..storage.engine import literal
@@ -77,7 +77,7 @@ def key_sql(key: str, time_zone: str) -> str:
         return f"json_extract_string(metadata, {literal(pointer)})"
     if key in TIME_KEYS:
         moment = f"to_timestamp(start_ns // {QUARTER_HOUR_NS} * 900)"
-        return f"strftime(timezone({literal(zone_named(time_zone).key)}, {moment}), '{TIME_KEYS[key]}')"
+        return f"strftime(timezone({literal(parse_time_zone(time_zone).key)}, {moment}), '{TIME_KEYS[key]}')"
     if key not in KEYS:
         raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
     return f'"{_COLUMNS.get(key, key)}"'

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...core.times import zone_named
+from ...core.times import parse_time_zone
 from ..cost.rates import DAY_SECONDS
 from ..span import STATUS_ERROR
 from ..storage.snapshot import Snapshot
@@ -151,7 +151,7 @@ def _edges(since: int, until: int, time_zone: str) -> list[int]:
     least = (until - since) / _MINUTE_NS / MAX_SLOTS
     week = _SLOT_MINUTES[-1]
     minutes = next((size for size in _SLOT_MINUTES if size >= least), (least // week + 1) * week)
-    start = datetime.fromtimestamp(since // 10**9, zone_named(time_zone))
+    start = datetime.fromtimestamp(since // 10**9, parse_time_zone(time_zone))
     midnight = start.replace(hour=0, minute=0, second=0, fold=0)
     rounds = (int((midnight + timedelta(minutes=minutes * n)).timestamp()) * 10**9 for n in itertools.count())
     inner = {edge for edge in itertools.takewhile(lambda edge: edge < until, rounds) if edge > since}

@@ -5,7 +5,7 @@ from collections import defaultdict
 import orjson
 import pyarrow as pa
 
-from ...core.messages import Message, last_words
+from ...core.messages import Message, last_message_text
 from .. import names
 from ..dialects.content import SpanContent
 from ..outcomes import TaskOutcome
@@ -37,7 +37,7 @@ def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
             if trace_id in foreign:
                 source = own if own[side] is not None else calls.get(trace_id, {})
                 fallback = inner.get(trace_id, {}).get(side) if own[side] is None else own[side]
-                own[side] = last_words(_messages(source, side), role) or fallback
+                own[side] = last_message_text(_messages(source, side), role) or fallback
             own[side] = own[side] and own[side][:PREVIEW_LENGTH]
     return found
 

@@ -17,7 +17,7 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 
 from ...core.backend import Backend, LocalBackend, current_backend
 from ...core.errors import AccessError, CheckreinError, TooLargeError, UnavailableError
-from ...core.forks import forks_wait
+from ...core.forks import delay_forks
 from ...core.workspace import current_workspace
 from .. import names
 from ..privacy.filters import PrivacyFilter, filter_for_rules, without_content, workspace_filter
@@ -216,7 +216,7 @@ def _outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> O
 
     def send(finished: list[ReadableSpan]) -> None:
         spans = _guarded(finished, backend)
-        with forks_wait(False):
+        with delay_forks(False):
             if exporter.export(spans) is not SpanExportResult.SUCCESS:
                 raise last.as_error(endpoint)
 

@@ -18,8 +18,8 @@ from typing import Any, Generic, TypeVar
 from opentelemetry import context
 
 from ...core.errors import AccessError, TooLargeError, UnavailableError
-from ...core.forks import forks_wait
-from ...core.threads import COURIER
+from ...core.forks import delay_forks
+from ...core.threads import RESPONSE_THREAD_NAME
 from .task_context import active_task
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class Outbox(Generic[T]):
 
         Where the caller has seen that the receiver `receiver_recovered`, only a new try that fails ends the wait early.
         """
-        with forks_wait(False), self._changed:
+        with delay_forks(False), self._changed:
             goal, began = self._accepted, time.monotonic()
             while self._finished < goal:
                 now = time.monotonic()
@@ -127,7 +127,7 @@ class Outbox(Generic[T]):
 
     def drain(self, deadline: float) -> None:
         """Wait for all that was put so far, unless the receiver fails."""
-        with forks_wait(False), self._changed:
+        with delay_forks(False), self._changed:
             goal = self._accepted
             while self._finished < goal and not self._failing and time.monotonic() < deadline:
                 self._hurry = True
@@ -192,7 +192,7 @@ class Outbox(Generic[T]):
         while True:
             began = time.monotonic()
             try:
-                with forks_wait():
+                with delay_forks():
                     self._send(batch)
             except UnavailableError as error:
                 self._last_failure_began = began
@@ -223,7 +223,7 @@ class Outbox(Generic[T]):
 
 def flush_all(seconds: float = math.inf) -> bool:
     deadline = time.monotonic() + seconds
-    couriers = [thread for thread in threading.enumerate() if thread.name == COURIER and thread.is_alive()]
+    couriers = [thread for thread in threading.enumerate() if thread.name == RESPONSE_THREAD_NAME and thread.is_alive()]
     for courier in couriers:  # first, since one that gets no answer hands its item to an outbox
         courier.join(deadline - time.monotonic() if deadline < math.inf else None)
     flushed = [outbox.flush(deadline) for outbox in list(_outboxes)]

@@ -20,7 +20,7 @@ from opentelemetry.trace import get_current_span
 
 from ...core.backend import current_backend
 from ...core.errors import CheckreinError
-from ...core.forks import forks_wait
+from ...core.forks import delay_forks
 from .. import names
 from .. import span as spans
 from .delivery import collector_outbox, span_outbox, to_sdk
@@ -230,7 +230,7 @@ def init(*, instrument: str | None = None) -> None:
     `instrument` also switches one on: that of "langgraph", "langchain", "pydantic-ai" or "openai".
     Call it after the application has set its own global TracerProvider, if it sets one. Calling it again is harmless.
     """
-    with forks_wait(), _state.lock:
+    with delay_forks(), _state.lock:
         _state.records_everything = True
         make_global()
         flush_on_sigterm()
@@ -247,7 +247,7 @@ def send_finished(span: spans.Span) -> None:
 
 def make_global() -> None:
     """Let any instrumentation's spans reach the tasks that they begin in."""
-    with forks_wait(), _state.lock:
+    with delay_forks(), _state.lock:
         provider = tracer_setup().provider
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             trace.set_tracer_provider(provider)
@@ -258,7 +258,7 @@ def tracer_setup() -> TracerSetup:
     current, host = _state.joined, trace.get_tracer_provider()
     if current and (current.provider is host or not isinstance(host, TracerProvider)):
         return current
-    with forks_wait(), _state.lock:
+    with delay_forks(), _state.lock:
         flush_on_sigterm()
         if isinstance(host, TracerProvider):
             if _state.joined is None or _state.joined.provider is not host:

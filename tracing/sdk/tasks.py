@@ -25,7 +25,7 @@ from uuid import UUID
 from opentelemetry import context, trace
 
 from ...core.backend import current_backend
-from ...core.errors import CheckreinError, describe
+from ...core.errors import CheckreinError, describe_exception
 from ...core.loading import skip_task_if_loading
 from ...core.workspace import current_workspace
 from .. import names
@@ -186,7 +186,7 @@ def _in_trace(own: trace.SpanContext, trace_id: str) -> trace.SpanContext:
 
 
 def mark_failed(span: trace.Span, error: BaseException) -> None:
-    span.set_status(trace.StatusCode.ERROR, describe(error))
+    span.set_status(trace.StatusCode.ERROR, describe_exception(error))
     span.set_attribute(names.ERROR_TYPE, getattr(error, "error_type", type(error).__name__))
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ...core.errors import CheckreinError
 from ...core.workspace import Workspace
-from ..clickhouse.client import in_parts
+from ..clickhouse.client import split_argument
 from ..clickhouse.round_log import Change
 from ..clickhouse.storage import ClickHouseStorage
 from ..rows import TOKEN_COLUMNS
@@ -86,7 +86,7 @@ def _send_media(source: FileStorage, target: ClickHouseStorage) -> None:
     uses = defaultdict(set)
     for trace_id, digest in source.media.uses():
         uses[digest].add((trace_id, digest))
-    for digests in in_parts(list(uses), _MEDIA_AT_A_TIME):
+    for digests in split_argument(list(uses), _MEDIA_AT_A_TIME):
         texts = {digest: text for digest in digests if (text := source.media.load(digest))}
         target.media.add(Media(texts, {use for digest in digests for use in uses[digest]}))
 

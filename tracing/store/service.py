@@ -92,7 +92,7 @@ class Store(Service):
         self._compaction = BackgroundMaintenance(workspace)
         self._has_warned = False
 
-    @operation("ingest", in_parts="spans")
+    @operation("ingest", split_argument="spans")
     def append(self, spans: list[Span]) -> None:
         """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
         self.append_rows(self.rows_for(spans))
@@ -105,7 +105,7 @@ class Store(Service):
         for rows in batches:
             self._compaction.start_if_due(self._storage.append(rows))
 
-    @operation("ingest", "read", in_parts="spans")
+    @operation("ingest", "read", split_argument="spans")
     def append_replay(self, spans: list[Span]) -> None:
         """Whoever may read a trace may replay it and keep the result. That can add to no other kind of trace."""
         known = {trace_id for trace_id, _ in self._reader.stored_ids({span.trace_id for span in spans})}
@@ -117,7 +117,7 @@ class Store(Service):
             raise CheckreinError("These spans are not a replay's. Send them with a key that has the ingest scope.")
         self.append(spans)
 
-    @operation(in_parts="spans")
+    @operation(split_argument="spans")
     def add_new(self, spans: list[Span]) -> AddedSpans:
         """Store the spans that are not here yet, and count them, as an import does."""
         seen = self._reader.stored_ids({span.trace_id for span in spans})
@@ -133,7 +133,7 @@ class Store(Service):
     def span_ids(self, trace_id: str) -> list[str]:
         return [span_id for _, span_id in self._reader.stored_ids({trace_id})]
 
-    @operation("ingest", in_parts="scores")
+    @operation("ingest", split_argument="scores")
     def add_scores(self, scores: list[Score]) -> None:
         """Store scores, whether or not their traces have arrived. None is dated later than now."""
         now_ns = time.time_ns()

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from ...core.jsontext import parse_or_keep
-from ...core.messages import Message, ToolCall, last_words, tool_calls
+from ...core.messages import Message, ToolCall, last_message_text, tool_calls
 from ...core.usage import Usage
 from .. import names
 from ..cost.prices import PriceList
@@ -167,13 +167,13 @@ class Trace:
     def input(self) -> Any:
         """The task's input. Where another sender's top span holds none, or messages, the user's latest words."""
         speakers = self._speakers(self.top.input)
-        return (speakers and last_words(speakers[0].input_messages, "user")) or self._outermost("input")
+        return (speakers and last_message_text(speakers[0].input_messages, "user")) or self._outermost("input")
 
     @property
     def output(self) -> Any:
         """The task's output. Where another sender's top span holds none, or messages, the model's last words."""
         speakers = self._speakers(self.top.output)
-        return (speakers and last_words(speakers[-1].output_messages, "assistant")) or self._outermost("output")
+        return (speakers and last_message_text(speakers[-1].output_messages, "assistant")) or self._outermost("output")
 
     @property
     def start_ns(self) -> int:

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrein.core.errors import CheckreinError
-from checkrein.core.spreadsheet import to_readable_csv
+from checkrein.core.spreadsheet import to_importable_csv
 from checkrein.evals.datasets.dataset import Case, Turn, load_dataset
 from support.outside import expected, shared_file
 
@@ -201,7 +201,7 @@ def test_a_spreadsheets_error_does_no_harm_outside_the_table_or_as_text():
 
 
 def test_a_csv_file_that_checkrein_wrote_is_not_taken_for_utf_16():
-    assert load("a.csv", to_readable_csv(["input"], [["a\0b"]])).cases[0].input == "a\ufffdb"
+    assert load("a.csv", to_importable_csv(["input"], [["a\0b"]])).cases[0].input == "a\ufffdb"
 
 
 def test_gsm8k_loads_with_a_mapping():

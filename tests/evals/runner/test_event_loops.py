@@ -153,7 +153,7 @@ def test_productions_async_client_works_in_every_task_beside_a_live_shadow(is_as
             asyncio.run(serve())
         else:
             assert all(agent.run("Hi") and live.shadows.wait(120) for _ in range(4))
-            loops.run_on_kept_loop(client.aclose())
+            loops.run_on_persistent_loop(client.aclose())
     assert tracing.flush()
     assert (statuses, [pair.left_out for pair in use(ShadowLog).pairs(rollout.id)]) == ([200] * reads, [left_out] * 4)
 
@@ -186,7 +186,7 @@ def test_work_begins_again_here_when_the_other_loop_ends_first():
         return "done"
 
     async def production(pool):
-        shadow = pool.submit(asyncio.run, loops.run_on(asyncio.get_running_loop(), work))
+        shadow = pool.submit(asyncio.run, loops.run_on_loop(asyncio.get_running_loop(), work))
         await asyncio.to_thread(began.wait, 120)
         return shadow
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from checkrein.core.bucket import Bucket
+from checkrein.core.bucket import TokenBucket
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, replay
 from checkrein.harness.middleware import rate_limits
@@ -32,7 +32,7 @@ def limit(name="openai", **limits):
 
 
 def test_a_bucket_refills_at_its_rate_and_never_past_its_size():
-    bucket = Bucket(per_minute=60, size=60)
+    bucket = TokenBucket(per_minute=60, size=60)
     bucket.take(70, now=100)
     assert [bucket.wait(now) for now in (100, 104, 110, 999)] == [10, 6, 0, 0]
     bucket.take(61, now=999)

@@ -19,7 +19,7 @@ import urllib3
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.core.loops import run_on_kept_loop
+from checkrein.core.loops import run_on_persistent_loop
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt, replay, tool
 from checkrein.harness.shadow import live
@@ -95,7 +95,7 @@ def with_boto3(stack, url, certificate):
 
 def with_async_httpx(stack, url, certificate):
     client = httpx.AsyncClient(verify=ssl.create_default_context(cafile=certificate), trust_env=False)
-    stack.callback(lambda: run_on_kept_loop(client.aclose()))
+    stack.callback(lambda: run_on_persistent_loop(client.aclose()))
     return lambda: client.post(url, json={})
 
 
@@ -107,8 +107,8 @@ def with_aiohttp(stack, url, certificate):
         async with session.post(url, json={}, ssl=trust) as response:
             await response.read()
 
-    session, trust = run_on_kept_loop(begin()), ssl.create_default_context(cafile=certificate)
-    stack.callback(lambda: run_on_kept_loop(session.close()))
+    session, trust = run_on_persistent_loop(begin()), ssl.create_default_context(cafile=certificate)
+    stack.callback(lambda: run_on_persistent_loop(session.close()))
     return post
 
 
@@ -128,7 +128,7 @@ def test_a_replay_reaches_only_an_allowed_host_whoever_catches_the_error(client,
             return look(order)
 
         answer = answer_async if is_async else catching(post)
-        outside = (lambda: run_on_kept_loop(answer("7"))) if is_async else post
+        outside = (lambda: run_on_persistent_loop(answer("7"))) if is_async else post
         for _ in range(2 * is_open):
             outside()
         assert len(host.clients) == is_open

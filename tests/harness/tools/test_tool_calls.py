@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from checkrein.core.errors import CheckreinError
-from checkrein.core.jsontext import loose_json
+from checkrein.core.jsontext import parse_lenient_json
 from checkrein.core.messages import UNTRUSTED_PREFIX, ToolCall
 from checkrein.evals import evaluate
 from checkrein.evals.importers import import_files
@@ -145,7 +145,7 @@ def test_nothing_is_guessed(kind, arguments, named):
 
 @given(st.recursive(st.text() | st.text(',]}"\\` ') | st.integers(), lambda inner: st.lists(inner, max_size=3)))
 def test_valid_json_is_read_as_it_is(value):
-    assert loose_json(json.dumps({"a": value})) == {"a": value}
+    assert parse_lenient_json(json.dumps({"a": value})) == {"a": value}
 
 
 def test_an_address_in_a_servers_schema_is_not_fetched(model_server):
