@@ -5,7 +5,7 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from ..core.scopes import KeyScope
+from ..core.access import KeyScope
 from .output import JsonFlag, note, print_json, show, show_table
 
 app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_is_help=True, rich_markup_mode=None)
@@ -25,8 +25,9 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a key. Its secret is printed once, and only a hash is stored."""
-    from ..core.backend import KEY_VARIABLE, use
+    from ..core.backend import use
     from ..core.keys import Keys
+    from ..core.workspace import KEY_VARIABLE
 
     key, secret = use(Keys).create(name, cast(list[KeyScope], list(map(str, scope))) if scope else ["ingest"])
     if as_json:

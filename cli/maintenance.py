@@ -48,9 +48,9 @@ def backup(
     """Copy the workspace, also while it is in use, and check the copy."""
     import functools
 
-    from ..core.backend import URL_VARIABLE, server_url
+    from ..core.backend import server_url
     from ..core.terminal import progress
-    from ..core.workspace import current_workspace
+    from ..core.workspace import URL_VARIABLE, current_workspace
     from ..tracing.clickhouse.address import store_url
     from ..tracing.store.backup import back_up
 
@@ -76,10 +76,10 @@ def copy(
     """Copy the workspace's spans and scores into the ClickHouse of CHECKREIN_STORE, and check them there."""
     import functools
 
-    from ..core.backend import URL_VARIABLE, server_url
+    from ..core.backend import server_url
     from ..core.display import plural
     from ..core.terminal import progress
-    from ..core.workspace import current_workspace
+    from ..core.workspace import URL_VARIABLE, current_workspace
     from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
     from ..tracing.store.storages import open_clickhouse
 
@@ -181,9 +181,9 @@ def doctor(
     """Check every stored file, and rebuild what can be rebuilt. Exits with 1 if a fault is left."""
     import functools
 
-    from ..core.backend import URL_VARIABLE, server_url
+    from ..core.backend import server_url
     from ..core.terminal import progress
-    from ..core.workspace import current_workspace
+    from ..core.workspace import URL_VARIABLE, current_workspace
     from ..tracing.store.doctor import diagnose
 
     if server_url():

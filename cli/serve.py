@@ -11,7 +11,7 @@ import typer
 from .output import JsonFlag, note, print_json
 
 if TYPE_CHECKING:
-    from ..server.running import ServerInfo
+    from ..server.serve import ServerInfo
 
 
 DEFAULT_PORT = 8501
@@ -118,7 +118,7 @@ def worker(
     import signal
 
     from ..harness.workers.worker import TaskWorker, load_targets
-    from ..server.logs import log_as_json
+    from ..server.process import log_as_json
 
     log_as_json()
     working = TaskWorker(load_targets(names or ()), concurrency)

@@ -28,8 +28,8 @@ def run(
     json: JsonFlag = False,
 ) -> None:
     """Run one task. The exit status is 1 if it does not complete."""
+    from ..core.concurrency import run_sync
     from ..core.targets import load_target
-    from ..core.threads import run_sync
     from ..harness.targets import run_target
     from ..harness.task import TaskCall
 

@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from .backend import Service, operation
-from .caller import current_caller
+from .access import current_caller
 from .errors import CheckreinError
+from .service import Service, operation
 
 LATE_SECONDS = 60  # a call reported further than this from its own time has both times in the log
 

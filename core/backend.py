@@ -7,47 +7,16 @@ in this process or on a server.
 
 import functools
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, cast
+from typing import Protocol, cast
 
-from .scopes import KeyScope
-from .workspace import Workspace, current_workspace
-
-URL_VARIABLE = "CHECKREIN_URL"
-KEY_VARIABLE = "CHECKREIN_API_KEY"
+from .service import S, Service
+from .workspace import KEY_VARIABLE, URL_VARIABLE, Workspace, current_workspace
 
 key_in_use: ContextVar[str] = ContextVar(
     "checkrein_key", default=""
 )  # sent in place of the variable's; see `using_key`
-
-
-class Service:
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self.catalog = workspace.catalog
-
-
-S = TypeVar("S", bound=Service)
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def operation(*scopes: KeyScope, also: KeyScope | None = None, split_argument: str | None = None) -> Callable[[F], F]:
-    """Offer a service's method to callers that hold one of `scopes`, and `also` if given. An admin may call all.
-
-    The arguments are the caller's word. `core.caller` says who the caller is.
-
-    `split_argument` names a list that may go to a server in several calls, if it is too large for one. Their results,
-    unless they are None, are joined with `+`.
-    """
-
-    def mark(method: F) -> F:
-        method.scopes = frozenset({*scopes, "admin"})  # type: ignore[attr-defined]
-        method.also = also  # type: ignore[attr-defined]
-        method.split_argument = split_argument  # type: ignore[attr-defined]
-        return method
-
-    return mark
 
 
 class Backend(Hashable, Protocol):

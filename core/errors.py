@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import logging
+import shlex
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -48,3 +51,23 @@ def format_validation_error(error: ValidationError) -> str:
 def describe_exception(error: BaseException) -> str:
     """An exception as `Type: message`."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+# JOINED: The message for a feature whose optional packages are not installed.
+
+
+def missing_extra(feature: str, extra: str) -> str:
+    """It names the extra's own packages, so the command works wherever checkrein was installed from."""
+    from importlib.metadata import requires
+
+    marker = f'; extra == "{extra}"'
+    packages = [line.removesuffix(marker) for line in requires("checkrein") or [] if line.endswith(marker)]
+    return f"{feature} needs the extra {extra}. Run `pip install {shlex.join(packages)}`."
+
+
+# JOINED: A warning that every task would otherwise repeat.
+
+
+@functools.lru_cache(maxsize=64)
+def warn_once(message: str) -> None:
+    logging.getLogger("checkrein").warning(message)

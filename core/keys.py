@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from .backend import Service, key_in_use, operation, server_url, use
-from .caller import Caller, called_by, current_caller
+from .access import Caller, KeyScope, called_by, current_caller
+from .backend import key_in_use, server_url, use
 from .errors import AccessError, CheckreinError, NotFoundError
-from .scopes import KeyScope
+from .service import Service, operation
 
 
 @dataclass(frozen=True)

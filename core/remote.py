@@ -9,13 +9,13 @@ from urllib.parse import quote
 
 import urllib3
 
-from .backend import KEY_VARIABLE, URL_VARIABLE, S
-from .caller import login
-from .courier import PreconnectedClient
+from .access import AGENT_SCOPES, login
 from .errors import CheckreinError, TooLargeError, UnavailableError
 from .forks import delay_forks
-from .scopes import AGENT_SCOPES
+from .http_client import PreconnectedClient
+from .service import S
 from .wire import ARROW, ERROR_HEADER, JSON, LOGIN_HEADER, Operation, operations, rebuild_error, write_json
+from .workspace import KEY_VARIABLE, URL_VARIABLE
 
 CONNECT_SECONDS = 3
 AGENT_SECONDS = 10  # for an answer to what agents ask, who must not hang on a server that does

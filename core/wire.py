@@ -10,10 +10,10 @@ from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from .backend import Service
+from .access import KeyScope
 from .errors import CheckreinError, format_validation_error
 from .jsontext import to_json
-from .scopes import KeyScope
+from .service import Service
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"

@@ -13,6 +13,7 @@ from .forks import delay_forks
 if TYPE_CHECKING:
     from .settings import Settings
 
+
 FOLDER_NAME = ".checkrein"
 SETTINGS_NAME = "checkrein.toml"
 
@@ -60,3 +61,9 @@ def _load(path: Path | None, _state: object) -> Settings:
     from .settings import load_settings
 
     return load_settings(path)
+
+
+URL_VARIABLE = "CHECKREIN_URL"
+
+
+KEY_VARIABLE = "CHECKREIN_API_KEY"

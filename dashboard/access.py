@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
+from ..core.access import check_scopes
 from ..core.backend import use
 from ..core.errors import AccessError, CheckreinError
 from ..core.keys import Keys, using_key
-from ..core.scopes import check_scopes
 from .elements import page_header
 from .launch import KEYS_VARIABLE
 from .markup import show, tag

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..core.backend import LocalBackend, current_backend, use
+from ..core.concurrency import run_on_persistent_loop, run_sync
 from ..core.errors import CheckreinError
-from ..core.loops import run_on_persistent_loop
 from ..core.messages import Message
 from ..core.targets import load_target
-from ..core.threads import run_sync
 from ..versions.lookup import PromptRef, select_version
 from ..versions.prompt import Prompt
 from .budget import Budget, check_limits

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
+from ..core.concurrency import call_nonblocking
 from ..core.display import shorten
 from ..core.errors import CheckreinError, describe_exception
 from ..core.jsontext import replace_surrogates, to_json, to_text
-from ..core.threads import call_nonblocking
 from .models import ModelRequest
 from .requests import Answer, ToolRequest, ToolResult, path_text
 from .step import Proceed, Step, running_step

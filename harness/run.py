@@ -6,7 +6,7 @@ import functools
 import time
 from typing import TYPE_CHECKING, Any
 
-from ..core import threads
+from ..core import concurrency
 from ..core.errors import CheckreinError, describe_exception
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, Message, assistant_message, message_text
@@ -66,7 +66,7 @@ async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) 
 
 
 async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
-    await threads.call_nonblocking(wait_for_lease, trace_id)
+    await concurrency.call_nonblocking(wait_for_lease, trace_id)
     return await resume_claimed(agent, claim(trace_id), **unsaved)
 
 

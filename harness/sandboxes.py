@@ -18,8 +18,8 @@ from typing import Any
 
 import psutil
 
+from ..core.concurrency import call_nonblocking
 from ..core.errors import CheckreinError
-from ..core.threads import call_nonblocking
 from .tool_decorator import tool
 from .tools.base import Context
 

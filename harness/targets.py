@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..core.concurrency import call_nonblocking as call_aside
+from ..core.concurrency import consume_generator
 from ..core.errors import AccessError, CheckreinError, UnavailableError, describe_exception
-from ..core.threads import call_nonblocking as call_aside
-from ..core.threads import consume_generator
 from ..tracing import flush
 from ..tracing.sdk.provider import make_global
 from ..tracing.sdk.tasks import Task

@@ -14,9 +14,9 @@ import uuid
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, overload
 
+from ..core.concurrency import run_sync
 from ..core.jsontext import parse_or_keep, to_json
 from ..core.messages import ToolCall
-from ..core.threads import run_sync
 from ..tracing.sdk.task_context import active_task
 from .execute import tool_result
 from .pipeline import EXTERNAL_TOOL_MIDDLEWARE, compose

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
 from ..core.backend import LocalBackend, current_backend
-from ..core.threads import call_nonblocking
+from ..core.concurrency import call_nonblocking
 
 P = ParamSpec("P")
 T = TypeVar("T")

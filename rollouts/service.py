@@ -9,10 +9,11 @@ from pkgutil import resolve_name
 
 from filelock import Timeout
 
-from ..core.backend import Service, operation, use
-from ..core.caller import actor
+from ..core.access import actor
+from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..core.jsontext import from_json
+from ..core.service import Service, operation
 from ..core.workspace import Workspace, current_workspace
 from ..versions.controller_launch import control_lock
 from . import tables

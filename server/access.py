@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from ..core.backend import KEY_VARIABLE, use
-from ..core.caller import Caller
+from ..core.access import Caller
+from ..core.backend import use
 from ..core.errors import AccessError
 from ..core.keys import Keys
 from ..core.wire import LOGIN_HEADER
-from .refusals import KeyNeededError
+from ..core.workspace import KEY_VARIABLE
+from .errors import KeyNeededError
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")  # a proxy may also rewrite Host to loopback
 

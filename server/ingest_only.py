@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn, cast
 
-from ..core.backend import KEY_VARIABLE, URL_VARIABLE, S, Service, current_backend, operation, server_url
+from ..core.backend import current_backend, server_url
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.keys import Key, Keys, hash_secret
-from ..core.workspace import current_workspace
+from ..core.service import S, Service, operation
+from ..core.workspace import KEY_VARIABLE, URL_VARIABLE, current_workspace
 from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
 from ..tracing.privacy.filters import filter_for_rules, workspace_filter
 from ..tracing.privacy.rules import PrivacyRules

@@ -1,4 +1,4 @@
-"""Work that the server repeats by itself. Each job has a thread, so a slow one holds up no other."""
+"""The job that grades live traces. A server that judges nothing never loads the judge."""
 
 import logging
 import threading
@@ -7,12 +7,33 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..core.errors import CheckreinError, describe_exception
-from .health import JOB_RUNS
-from .loading import lazy_import
+from ..core.workspace import current_workspace
+from ..tracing.queries.records import Filter
+from .process import lazy_import
+from .server_metrics import JOB_RUNS
 
-FIRST_RUN_SECONDS = 5  # after the start, which belongs to the first spans
+PASS_SECONDS = 50  # so that a change to the settings soon takes hold
 
 logger = logging.getLogger("checkrein.server")
+
+
+def keep_judging() -> None:
+    live = current_workspace().settings.judge.live
+    if live.rubrics:
+        from ..evals.judges.live import judge_live
+
+        wanted = Filter(where={key: [value or None] for key, value in live.where.items()})
+        done = judge_live(
+            live.rubrics, sample=live.sample, daily_usd=live.daily_usd, wanted=wanted, background_seconds=PASS_SECONDS
+        )
+        if done.missing:
+            logger.warning("Some live grades are missing.", extra={"job": "judge", "missing": done.missing})
+
+
+# JOINED: Work that the server repeats by itself. Each job has a thread, so a slow one holds up no other.
+
+
+FIRST_RUN_SECONDS = 5  # after the start, which belongs to the first spans
 
 
 class PeriodicJob(NamedTuple):
@@ -27,8 +48,8 @@ JOBS = [
     PeriodicJob("watchdog", "checkrein.harness.workers.watchdog:run_watchdog", 2),
     PeriodicJob("limits", "checkrein.rollouts.alerts.service:watch_limits", 30),
     PeriodicJob("upkeep", "checkrein.tracing.store.service:start_due_maintenance", 5),
-    PeriodicJob("memory", "checkrein.server.tuning:free_memory", 5),
-    PeriodicJob("judge", "checkrein.server.judging:keep_judging", 30),
+    PeriodicJob("memory", "checkrein.server.process:free_memory", 5),
+    PeriodicJob("judge", "checkrein.server.jobs:keep_judging", 30),
 ]
 INGEST_ONLY_JOBS = [PeriodicJob("terms", "checkrein.server.ingest_only:refresh", 5)]
 

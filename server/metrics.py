@@ -1,12 +1,14 @@
-"""The text of /metrics: the agents' figures from the store, and the server's own."""
+"""Rollouts and alerts in /metrics."""
 
 import itertools
 import logging
 import threading
 import time
+import typing
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -14,13 +16,145 @@ from starlette.requests import Request
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
+from ..core.workspace import current_workspace
 from ..tracing.queries.records import BUCKET_SECONDS, LABELS, TOKEN_CLASSES
 from ..tracing.store import Store
-from .counters import Counters, Labels
-from .health import REGISTRY
-from .hosting.metrics import QueueMetrics
-from .new_series import NewSeries, scraper_of
-from .rollout_metrics import RolloutMetrics
+from .counters import Counters, Labels, NewSeries, scraper_of
+from .process import lazy_import
+from .server_metrics import REGISTRY
+
+if TYPE_CHECKING:
+    from ..harness.workers.queue import QueueStats
+    from ..rollouts import RolloutStatus
+
+
+SHOWN_SECONDS = 7 * 86_400  # after a rollout's end
+_ROLLOUT_LABELS = ["prompt", "candidate", "mode"]
+_ROLLOUT_GAUGES: dict[str, tuple[str, Callable[["RolloutStatus"], float | None]]] = {
+    "share": ("The share of users whom the candidate answers.", lambda s: s.rollout.share),
+    "units": ("Users, conversations or tasks that have been tested.", lambda s: s.latest.units),
+    "spent_usd": ("Dollars for the candidate's tasks.", lambda s: s.latest.spent_usd),
+    "alarm": ("1 while the arms cannot be compared.", lambda s: _is_running(s) and bool(s.latest.alarm)),
+    "ready": ("1 while a safe candidate waits for a person.", lambda s: _is_running(s) and s.latest.ready),
+    "changed_timestamp_seconds": ("When its state or share last changed.", lambda s: s.rollout.changed_ns / 1e9),
+    "checked_timestamp_seconds": ("When it last had a control step.", lambda s: s.latest.time_ns / 1e9),
+}
+
+logger = logging.getLogger("checkrein.server")
+
+
+class RolloutMetrics:
+    def collect(self) -> Iterator[Metric]:
+        try:
+            yield from _rollouts()
+            yield from _alerts()
+        except CheckreinError as error:
+            logger.error(str(error), extra={"route": "/metrics"})
+
+
+def _is_running(status: "RolloutStatus") -> bool:
+    return status.rollout.state == "running"
+
+
+def _rollouts() -> Iterator[Metric]:
+    """A version that was tried twice in one mode shows its latest try."""
+    lazy_import("checkrein.rollouts")
+    from ..rollouts import Rollouts
+    from ..versions.arms import State
+
+    latest = {(s.rollout.name, s.rollout.candidate, s.rollout.mode): s for s in reversed(use(Rollouts).statuses())}
+    oldest = time.time_ns() - SHOWN_SECONDS * 10**9
+    shown = {labels: s for labels, s in latest.items() if _is_running(s) or s.rollout.changed_ns > oldest}
+    states = _family("rollout_state", "1 for the state that a rollout is in.", [*_ROLLOUT_LABELS, "state"])
+    harm = _family("rollout_harm_evidence", "Evidence of harm. At 1 it rolls back.", [*_ROLLOUT_LABELS, "guard"])
+    safety = _family("rollout_safety_evidence", "Evidence of safety. At 1 it is shown.", [*_ROLLOUT_LABELS, "guard"])
+    for labels, status in shown.items():
+        for state in typing.get_args(State):
+            states.add_metric([*labels, state], status.rollout.state == state)
+        for guard in status.latest.guards:
+            harm.add_metric([*labels, guard.name], guard.harm / guard.harm_needed)
+            safety.add_metric([*labels, guard.name], guard.safety / guard.safety_needed)
+    yield from (states, harm, safety)
+    for name, (meaning, read) in _ROLLOUT_GAUGES.items():
+        family = _family(f"rollout_{name}", meaning, _ROLLOUT_LABELS)
+        for labels, status in shown.items():
+            if (value := read(status)) is not None:
+                family.add_metric(labels, value)
+        yield family
+
+
+def _alerts() -> Iterator[Metric]:
+    from ..rollouts.alerts.records import Delivery, Kind
+    from ..rollouts.alerts.service import Alerts
+
+    counts = use(Alerts).counts()
+    opened = _family("open_alerts", "Alerts that are not resolved.", ["kind"])
+    for kind in typing.get_args(Kind):
+        opened.add_metric([kind], counts.open.get(kind, 0))
+    messages = _family("alert_messages", "Messages for webhooks, by what has become of them.", ["state"])
+    for state in typing.get_args(Delivery):
+        messages.add_metric([state], counts.messages.get(state, 0))
+    yield from (opened, messages)
+
+
+def _family(name: str, meaning: str, labels: list[str]) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"checkrein_{name}", meaning, labels=labels)
+
+
+# JOINED: The queue in /metrics. Its counters are in the catalog, since workers beside it never call the server.
+
+
+_QUEUE_GAUGES: dict[str, tuple[str, Callable[["QueueStats"], float]]] = {
+    "queue_depth": ("Tasks that are queued.", lambda each: each.tasks["queued"]),
+    "queue_longest_wait_seconds": ("Of the tasks that wait only for a worker.", lambda each: each.longest_wait_seconds),
+    "running_tasks": ("Hosted tasks that a worker holds.", lambda each: each.tasks["running"]),
+    "suspended_tasks": ("Hosted tasks that wait for a person.", lambda each: each.tasks["suspended"]),
+    "workers": ("Workers that run this agent.", lambda each: each.workers),
+}
+_QUEUE_COUNTERS = {
+    "stuck_tasks": ("Tasks taken from a worker because they made no progress.", "stuck"),
+    "orphaned_tasks": ("Tasks taken from a worker that died.", "dead"),
+    "given_up_tasks": ("Tasks that failed because they kept losing their worker.", "given up"),
+}
+
+
+class QueueMetrics:
+    def collect(self) -> Iterator[Metric]:
+        try:
+            yield from _queue()
+        except CheckreinError as error:
+            logger.error(str(error), extra={"route": "/metrics"})
+
+
+def _queue() -> Iterator[Metric]:
+    figures = use(lazy_import("checkrein.harness.workers.queue:TaskQueue")).figures()
+    if not figures:
+        return
+    capacity = current_workspace().settings.hosting.max_queued
+    yield GaugeMetricFamily("checkrein_queue_capacity", "Queued tasks of all agents, past which it is full.", capacity)
+    for name, (meaning, read) in _QUEUE_GAUGES.items():
+        gauge = GaugeMetricFamily(f"checkrein_{name}", meaning, labels=["agent"])
+        for each in figures:
+            gauge.add_metric([each.agent], read(each))
+        yield gauge
+    for name, (meaning, figure) in _QUEUE_COUNTERS.items():
+        counter = CounterMetricFamily(f"checkrein_{name}", meaning, labels=["agent"])
+        for each in figures:
+            counter.add_metric([each.agent], each.counts.get(figure, 0))
+        yield counter
+    waits = HistogramMetricFamily("checkrein_queue_wait_seconds", "From the queue to a worker.", labels=["agent"])
+    bounds = [
+        *(str(float(bound)) for bound in lazy_import("checkrein.harness.workers.dispatch:WAIT_BUCKET_SECONDS")),
+        "+Inf",
+    ]
+    for each in figures:
+        up_to = itertools.accumulate(each.counts.get(f"waited {number}", 0) for number in range(len(bounds)))
+        waits.add_metric([each.agent], list(zip(bounds, up_to, strict=True)), each.counts.get("waited seconds", 0))
+    yield waits
+
+
+# JOINED: The text of /metrics: the agents' figures from the store, and the server's own.
+
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 QUICK_SECONDS = 1  # figures that took longer to count are kept for ten times the excess
@@ -36,8 +170,6 @@ _SUMS = {
 }
 
 Figures = dict[str, dict[Labels, dict[str, float]]]  # by figure, labels and detail
-
-logger = logging.getLogger("checkrein.server")
 
 
 def own_metrics(request: Request) -> bytes:

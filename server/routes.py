@@ -12,25 +12,23 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from ..core.access import AGENT_SCOPES, KeyScope, called_by, check_scopes
 from ..core.backend import use
-from ..core.caller import called_by
 from ..core.errors import NotFoundError
 from ..core.keys import Keys
-from ..core.scopes import AGENT_SCOPES, KeyScope, check_scopes
 from ..core.wire import ERROR_HEADER, JSON, error_names
 from ..tracing.ingest.pipeline import Encoding
 from ..tracing.store import Store
-from . import langfuse_api
+from . import scores_api
 from .access import Access
-from .crowding import check_json
-from .feedback import store_scores
-from .hosting.door import PATHS, LazyTasksApi
-from .intake import SMALL_BYTES, Lane, RequestExecutor
+from .errors import RETRY_SECONDS, UnsupportedError, WrongMethodError, refuse
+from .limits import SMALL_BYTES, Lane, RequestExecutor, check_json
 from .metrics import CONTENT_TYPE, Metrics, own_metrics
-from .prompting import serve_prompt
-from .receiver import Signal, receive
-from .refusals import RETRY_SECONDS, UnsupportedError, WrongMethodError, refuse
+from .otlp import Signal, receive
+from .prompts_api import serve_prompt
+from .scores_api import store_scores
 from .services import find_operation
+from .tasks_api.loader import PATHS, LazyTasksApi
 
 T = TypeVar("T")
 Handler = Callable[[Request], Awaitable[Response]]
@@ -53,9 +51,9 @@ class Routes:
             ("/v1/scores", "POST", functools.partial(self._plain, store_scores)),
             ("/v1/prompts", "POST", functools.partial(self._plain, serve_prompt)),
             ("/api/public/otel/v1/traces", "POST", functools.partial(self._export, "traces")),
-            ("/api/public/scores", "POST", functools.partial(self._langfuse, langfuse_api.store_langfuse_scores)),
-            ("/api/public/ingestion", "POST", functools.partial(self._langfuse, langfuse_api.store_langfuse_events)),
-            ("/api/public/projects", "GET", functools.partial(self._langfuse, langfuse_api.list_projects)),
+            ("/api/public/scores", "POST", functools.partial(self._langfuse, scores_api.store_langfuse_scores)),
+            ("/api/public/ingestion", "POST", functools.partial(self._langfuse, scores_api.store_langfuse_events)),
+            ("/api/public/projects", "GET", functools.partial(self._langfuse, scores_api.list_projects)),
             ("/api/{service}/{operation}", "POST", self._operation),
             ("/metrics", "GET", self._scrape),
             ("/healthz", "GET", self._health),
@@ -86,7 +84,7 @@ class Routes:
         check_scopes(self._scopes(request), ["ingest"])
         return Response(await self._work(request, "agents", answer), media_type=JSON)
 
-    async def _langfuse(self, answer: Callable[[bytes], langfuse_api.Answer], request: Request) -> Response:
+    async def _langfuse(self, answer: Callable[[bytes], scores_api.Answer], request: Request) -> Response:
         check_scopes(self._scopes(request), ["ingest"])
         return JSONResponse(*await self._work(request, "agents", answer))
 

@@ -2,10 +2,10 @@
 
 import functools
 
-from ..core.backend import Service
 from ..core.errors import NotFoundError
+from ..core.service import Service
 from ..core.wire import Operation, operations
-from .loading import lazy_import
+from .process import lazy_import
 
 SERVICES = (
     "checkrein.core.keys:Keys",

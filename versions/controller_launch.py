@@ -11,7 +11,7 @@ import time
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..core.backend import Backend, LocalBackend
-from ..core.permissions import file_mode
+from ..core.files import file_mode
 from ..core.workspace import Workspace
 
 MODULE = "checkrein.rollouts.controller"

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard, cast
 
 from ..core.backend import Backend, LocalBackend, use
-from ..core.errors import CheckreinError, NotFoundError, UnavailableError
-from ..core.warning import warn_once
+from ..core.errors import CheckreinError, NotFoundError, UnavailableError, warn_once
 from ..tracing import names
 from ..tracing.sdk.outbox import Outbox
 from ..tracing.sdk.task_context import active_task

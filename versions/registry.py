@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from semver import Version
 
+from ..core.access import actor
 from ..core.audit import AuditEvent, append_events
-from ..core.backend import Service, operation
-from ..core.caller import actor
 from ..core.errors import CheckreinError, NotFoundError
+from ..core.service import Service, operation
 from .files import format_prompt_file
 from .prompt import UNNAMED, Block, Example, Prompt, pin_blocks
 

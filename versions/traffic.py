@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, cast
 
 from opentelemetry import context
 
-from ..core.backend import LocalBackend, Service, current_backend, operation
+from ..core.backend import LocalBackend, current_backend
 from ..core.errors import CheckreinError, UnavailableError
+from ..core.service import Service, operation
 from .arms import Assignment, Rollout, is_canary, running_rollout
 from .prompt import Prompt
 from .registry import PRODUCTION, find_prompt, split_ref

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.backend import LocalBackend, current_backend, use
+from ...core.concurrency import run_on_persistent_loop, run_sync
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_persistent_loop
 from ...core.terminal import print_note, progress
-from ...core.threads import run_sync
 from ...harness import Agent
 from ...harness.models import Model
 from ...tracing import flush

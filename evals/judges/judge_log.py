@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
-from ...core.backend import Service, operation
 from ...core.jsontext import to_json
+from ...core.service import Service, operation
 from ...tracing.privacy.filters import workspace_filter
 from ..scorers.llm_judge import PairVerdict
 

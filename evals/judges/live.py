@@ -9,10 +9,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from ...core.backend import use
+from ...core.concurrency import call_nonblocking, run_sync
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.jsontext import parse_or_keep
 from ...core.terminal import progress
-from ...core.threads import call_nonblocking, run_sync
 from ...harness.models import Model, ModelError
 from ...tracing import flush, names
 from ...tracing.cost.prices import price_lines

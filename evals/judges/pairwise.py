@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ...core.backend import use
+from ...core.concurrency import call_nonblocking, run_sync
 from ...core.display import dollars, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.terminal import print_note, progress
-from ...core.threads import call_nonblocking, run_sync
 from ...harness.models import Model
 from ...tracing import flush
 from ...tracing.sdk.observation import observe

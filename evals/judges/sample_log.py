@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from ...core.backend import Service, operation
-from ...core.caller import actor
+from ...core.access import actor
 from ...core.errors import CheckreinError, ConflictError, NotFoundError
 from ...core.jsontext import to_json
+from ...core.service import Service, operation
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.backend import use
+from ...core.concurrency import run_on_persistent_loop, run_sync
 from ...core.display import plural
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_persistent_loop
 from ...core.terminal import print_note
-from ...core.threads import run_sync
 from ...harness.models import Model
 from ...tracing import flush
 from ...versions import resolve

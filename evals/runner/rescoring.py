@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...core.backend import use
+from ...core.concurrency import call_nonblocking, run_on_persistent_loop, run_sync
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_persistent_loop
 from ...core.terminal import print_note, progress
-from ...core.threads import call_nonblocking, run_sync
 from ...tracing import flush
 from ...tracing.sdk.observation import observe
 from ...tracing.store import Store

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from ...core.bucket import TokenBucket
 from ...core.display import dollars, plural
 from ...core.errors import CheckreinError
 from ...core.terminal import print_note
+from ...core.token_bucket import TokenBucket
 from ...tracing.cost.prices import price_lines
 from ...tracing.cost.rates import lacks_rate
 from ...tracing.traces.trace import Trace

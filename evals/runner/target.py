@@ -12,12 +12,11 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...core.concurrency import call_nonblocking, consume_generator, with_shared_loop
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
-from ...core.loops import with_shared_loop
 from ...core.messages import Message, assistant_message
 from ...core.targets import load_target
-from ...core.threads import call_nonblocking, consume_generator
 from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel

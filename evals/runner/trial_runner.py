@@ -11,9 +11,9 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass
 from typing import Any
 
+from ...core.concurrency import is_wrong_loop_error
 from ...core.errors import CheckreinError, describe_exception
 from ...core.jsontext import parse_or_keep, to_json
-from ...core.loops import is_wrong_loop_error
 from ...core.targets import load_target
 from ...core.terminal import print_note
 from ...harness.run_mode import intercept

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from ...core.backend import current_backend, use
+from ...core.concurrency import call_nonblocking
 from ...core.errors import CheckreinError
-from ...core.threads import call_nonblocking
 from ...harness import Agent
 from ...harness.models import Model
 from ...tracing.scores import Score

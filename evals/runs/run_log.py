@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
-from ...core.backend import Service, operation, use
+from ...core.backend import use
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_json
+from ...core.service import Service, operation
 from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.queries.records import ScoreBound
 from .trial import NOT_RUN, RunInfo, Trial

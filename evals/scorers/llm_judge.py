@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from ...core.concurrency import run_sync
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_json, to_text
 from ...core.messages import message_text, tool_calls
-from ...core.threads import run_sync
 from ...core.workspace import current_workspace
 from ...harness.agent import Agent
 from ...harness.models import Model

@@ -7,9 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from ...core.concurrency import call_nonblocking, with_shared_loop
 from ...core.errors import CheckreinError, describe_exception
-from ...core.loops import with_shared_loop
-from ...core.threads import call_nonblocking
 from ...tracing.scores import Score
 from ...tracing.traces.trace import Trace
 from ..datasets.dataset import Case

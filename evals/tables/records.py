@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
-from ...core.json_documents import json_documents
+from ...core.jsontext import json_documents
 from .table import NoTableError, Row, Table, fold
 
 

@@ -5,11 +5,11 @@ import sqlite3
 import time
 from typing import Literal
 
+from ...core.access import actor, current_caller
 from ...core.audit import AuditEvent, append_events, digest
-from ...core.backend import Service, operation
-from ...core.caller import actor, current_caller
 from ...core.errors import CheckreinError, ConflictError
 from ...core.jsontext import parse_or_keep, to_json
+from ...core.service import Service, operation
 from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ..models.base import ToolSpec
 from ..tools.base import BadArgumentsError, SchemaTool, ToolOptions

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from ...core.backend import use
+from ...core.errors import warn_once
 from ...core.jsontext import to_json, to_text
-from ...core.warning import warn_once
 from ...tracing import names
 from ..task import TaskCall
 from .admin import TaskAdmin

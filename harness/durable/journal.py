@@ -8,11 +8,12 @@ import sqlite3
 import threading
 import time
 
+from ...core.access import current_caller
 from ...core.audit import append_events, check_trace_id, digest, reported
-from ...core.backend import Backend, Service, operation
-from ...core.caller import current_caller
+from ...core.backend import Backend
 from ...core.errors import AccessError, CheckreinError, ConflictError
 from ...core.jsontext import to_json
+from ...core.service import Service, operation
 from ...core.workspace import Workspace
 from ...tracing.span import Span
 from . import tables

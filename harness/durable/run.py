@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...core.audit import digest
 from ...core.backend import Backend, current_backend
-from ...core.errors import CheckreinError, UnavailableError
+from ...core.errors import CheckreinError, UnavailableError, warn_once
 from ...core.jsontext import to_json
-from ...core.warning import warn_once
 from ...tracing import names
 from ...tracing.sdk.delivery import span_outbox
 from ...tracing.sdk.outbox import Outbox

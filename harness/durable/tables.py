@@ -6,8 +6,8 @@ import time
 
 import orjson
 
+from ...core.access import current_caller
 from ...core.audit import append_events, digest, reported
-from ...core.caller import current_caller
 from ...core.errors import AccessError, CheckreinError, ConflictError, NotFoundError
 from ...core.jsontext import from_json, to_json
 from ...tracing.span import Span

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from ...core.concurrency import call_nonblocking
 from ...core.errors import CheckreinError
-from ...core.threads import call_nonblocking
 from ..tools.base import as_name_list
 
 if TYPE_CHECKING:

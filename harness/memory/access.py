@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ...core.backend import current_backend, use
-from ...core.threads import call_nonblocking
+from ...core.concurrency import call_nonblocking
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.sdk.delivery import outgoing_filters, redact_all
 from ...tracing.sdk.task_context import active_task

@@ -10,9 +10,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, cast
 
 from ...core.display import shorten
-from ...core.errors import CheckreinError, UnavailableError, describe_exception
+from ...core.errors import CheckreinError, UnavailableError, describe_exception, warn_once
 from ...core.messages import Message, last_message_text, placed, tool_calls
-from ...core.warning import warn_once
 from ...tracing.privacy.rules import pseudonym
 from ..context import count_tokens, token_budget
 from ..context.budget import ASSUMED_WINDOW

@@ -9,8 +9,8 @@ import sqlite3
 import time
 from dataclasses import dataclass
 
-from ...core.backend import Service, operation
 from ...core.errors import CheckreinError, NotFoundError
+from ...core.service import Service, operation
 from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.queries.records import PruneRequest

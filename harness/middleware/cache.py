@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ...core.access import current_caller
 from ...core.audit import digest
-from ...core.backend import Service, current_backend, operation, use
-from ...core.caller import current_caller
+from ...core.backend import current_backend, use
 from ...core.errors import UnavailableError
 from ...core.jsontext import from_json, to_json
 from ...core.messages import message_text
+from ...core.service import Service, operation
 from ...core.times import parse_seconds
 from ...core.usage import Usage
 from ...tracing import names

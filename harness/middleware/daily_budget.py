@@ -5,8 +5,9 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ...core.backend import Service, operation, use
+from ...core.backend import use
 from ...core.errors import UnavailableError
+from ...core.service import Service, operation
 from ...tracing.privacy.filters import workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ..budget import Budget, StepCharge

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from ...core.audit import AuditLog, ReportedCall, digest
 from ...core.backend import Backend
+from ...core.concurrency import call_nonblocking
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep
-from ...core.threads import call_nonblocking
 from ...tracing import names
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.sdk.outbox import Outbox

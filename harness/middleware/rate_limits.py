@@ -9,9 +9,10 @@ from asyncio import CancelledError, sleep
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...core.backend import Service, operation, use
-from ...core.bucket import TokenBucket
+from ...core.backend import use
 from ...core.errors import CheckreinError, UnavailableError
+from ...core.service import Service, operation
+from ...core.token_bucket import TokenBucket
 from ...core.workspace import current_workspace
 from ...tracing import names
 from ..budget import StepCharge

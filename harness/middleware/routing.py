@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import get_current_span
 
+from ...core.concurrency import call_nonblocking
 from ...core.errors import describe_exception
 from ...core.jsontext import parse_or_keep
 from ...core.messages import last_message_text, message_text, tool_calls
-from ...core.threads import call_nonblocking
 from ...tracing import names
 from ...tracing.cost.rates import price_key
 from ...tracing.cost.savings import ACCEPTED, SavingMethod, encode_saving

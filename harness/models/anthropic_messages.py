@@ -9,11 +9,9 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
-from ...core.errors import CheckreinError
-from ...core.extras import missing_extra
+from ...core.errors import CheckreinError, missing_extra, warn_once
 from ...core.jsontext import parse_or_keep, replace_surrogates, to_json
 from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
-from ...core.warning import warn_once
 from . import schemas
 from .base import ModelError, ModelReply, ModelRequest, why_unfinished
 from .faults import model_error

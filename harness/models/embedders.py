@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
-from ...core.errors import CheckreinError, describe_exception
-from ...core.extras import missing_extra
-from ...core.threads import call_nonblocking
+from ...core.concurrency import call_nonblocking
+from ...core.errors import CheckreinError, describe_exception, missing_extra
 from .base import ModelError
 from .faults import model_error
 from .network import StreamRelay

@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 
 from opentelemetry import context
 
-from ...core.errors import CheckreinError, describe_exception
-from ...core.threads import call_nonblocking
-from ...core.warning import warn_once
+from ...core.concurrency import call_nonblocking
+from ...core.errors import CheckreinError, describe_exception, warn_once
 from .base import Model, ModelError, ModelReply, ModelRequest
 from .network import StreamRelay
 from .reasoning import since_restart

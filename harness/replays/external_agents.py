@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any, cast
 from unittest.mock import patch
 
+from ...core.concurrency import run_sync
 from ...core.errors import CheckreinError
 from ...core.messages import tool_calls
-from ...core.threads import run_sync
 from ..execute import execute
 from ..middleware.spans import trace
 from ..models import Model, ModelReply, ModelRequest

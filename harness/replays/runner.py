@@ -10,11 +10,10 @@ from typing import Any
 
 from opentelemetry import trace as otel
 
+from ...core.concurrency import call_nonblocking as call_aside
+from ...core.concurrency import consume_generator, run_on_persistent_loop, run_sync, with_shared_loop
 from ...core.errors import CheckreinError
-from ...core.loops import run_on_persistent_loop, with_shared_loop
 from ...core.targets import load_target
-from ...core.threads import call_nonblocking as call_aside
-from ...core.threads import consume_generator, run_sync
 from ...tracing import flush, genai, names
 from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace

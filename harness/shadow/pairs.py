@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...core.backend import Service, operation
-from ...core.caller import current_caller
+from ...core.access import current_caller
 from ...core.errors import CheckreinError
 from ...core.jsontext import from_json, to_json
+from ...core.service import Service, operation
 from ...tracing.traces.trace import Trace, TraceSpan
 from ..models.base import OUTAGES
 from ..models.faults import recorded_fault

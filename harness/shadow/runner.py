@@ -8,10 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.backend import use
+from ...core.concurrency import call_nonblocking as call_aside
+from ...core.concurrency import (
+    has_connections,
+    is_persistent_loop,
+    is_wrong_loop_error,
+    run_on_loop,
+    run_on_persistent_loop,
+    run_sync,
+)
 from ...core.errors import AccessError, UnavailableError
-from ...core.loops import has_connections, is_persistent_loop, is_wrong_loop_error, run_on_loop, run_on_persistent_loop
-from ...core.threads import call_nonblocking as call_aside
-from ...core.threads import run_sync
 from ...tracing import names
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.sdk.observation import observe

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from ...core.backend import use
+from ...core.concurrency import shared_loop
 from ...core.errors import AccessError, CheckreinError, UnavailableError
-from ...core.loops import shared_loop
 from ...core.targets import load_target
 from ...tracing import names
 from ...tracing.traces.trace import Trace

@@ -12,9 +12,8 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from ...core.errors import CheckreinError
-from ...core.extras import missing_extra
-from ...core.threads import call_nonblocking, run_sync
+from ...core.concurrency import call_nonblocking, run_sync
+from ...core.errors import CheckreinError, missing_extra
 from ...tracing.sdk.provider import suppress_spans
 from ..models.base import ToolSpec
 from ..models.network import network_loop

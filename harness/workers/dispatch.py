@@ -7,9 +7,9 @@ import sqlite3
 import time
 from dataclasses import dataclass
 
-from ...core.backend import Service, operation
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, replace_surrogates, to_json
+from ...core.service import Service, operation
 from ..durable import tables
 from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
 from ..durable.records import LeaseHolder, Release, SavedTask

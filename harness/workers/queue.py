@@ -6,11 +6,11 @@ import sqlite3
 import time
 from dataclasses import dataclass
 
+from ...core.access import actor
 from ...core.audit import AuditEvent, append_events, digest
-from ...core.backend import Service, operation
-from ...core.caller import actor
 from ...core.errors import ConflictError, NotFoundError, UnavailableError
 from ...core.jsontext import parse_or_keep, to_json
+from ...core.service import Service, operation
 from ..durable.records import check_not_ended, has_ended
 from ..task import TaskCall
 from . import rows

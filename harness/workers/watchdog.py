@@ -6,10 +6,11 @@ import sqlite3
 import time
 from typing import Literal
 
-from ...core.backend import Service, use
+from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import ConflictError
 from ...core.jsontext import from_json
+from ...core.service import Service
 from ...core.workspace import Workspace
 from ..durable import control
 from ..durable.journal import LEASE_SECONDS

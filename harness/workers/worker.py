@@ -11,10 +11,10 @@ from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar, cast
 
 from ...core.backend import current_backend, use
+from ...core.concurrency import call_nonblocking as aside
 from ...core.errors import CheckreinError, UnavailableError, describe_exception
 from ...core.jsontext import to_json
 from ...core.targets import load_target
-from ...core.threads import call_nonblocking as aside
 from ...core.workspace import current_workspace
 from ...tracing.sdk.delivery import span_outbox
 from ..agent import Agent

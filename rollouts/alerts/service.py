@@ -5,9 +5,10 @@ import time
 import uuid
 from dataclasses import dataclass, replace
 
-from ...core.backend import Service, operation, use
+from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...core.jsontext import from_json
+from ...core.service import Service, operation
 from ...core.settings import AlertSettings
 from ...tracing.store import Store
 from ..records import Decision

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from ...core.backend import use
+from ...core.concurrency import call_nonblocking, run_sync
 from ...core.errors import AccessError, CheckreinError, UnavailableError
 from ...core.terminal import print_note, progress
-from ...core.threads import call_nonblocking, run_sync
 from ...evals.datasets.dataset import Case
 from ...evals.runs.trial import Trial
 from ...evals.scorers.llm_judge import Judge, judge_pair

@@ -21,9 +21,9 @@ from checkrein.cli.main import app
 from checkrein.core.backend import use
 from checkrein.core.settings import Settings
 from checkrein.harness.teams.team import TeamOptions
-from checkrein.server import feedback, prompting
-from checkrein.server.hosting.openapi import document
+from checkrein.server import prompts_api, scores_api
 from checkrein.server.routes import Routes
+from checkrein.server.tasks_api.openapi import document
 from checkrein.tracing.store import Store
 from checkrein.versions.front_matter import FrontMatter
 
@@ -183,8 +183,8 @@ def routes():
     for route in Routes(None, None).application().routes:
         if route.methods and not route.path.startswith("/api/"):
             yield f"{min(route.methods)} {route.path}"
-    yield from fields(feedback.ScoreRequest, "POST /v1/scores: ")
-    yield from fields(prompting.PromptRequest, "POST /v1/prompts: ")
+    yield from fields(scores_api.ScoreRequest, "POST /v1/scores: ")
+    yield from fields(prompts_api.PromptRequest, "POST /v1/prompts: ")
     yield "GET /v1/openapi.json"
     for path, methods in document()["paths"].items():
         for method, operation in methods.items():

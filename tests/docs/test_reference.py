@@ -13,8 +13,9 @@ from checkrein.core.settings import Settings
 from checkrein.evals.datasets import from_traces
 from checkrein.evals.tables import delimited
 from checkrein.rollouts.canary import control
-from checkrein.server import counters, crowding, intake
-from checkrein.server.hosting import endpoints, openapi
+from checkrein.server import counters, limits
+from checkrein.server import limits as crowding
+from checkrein.server.tasks_api import openapi, routes
 from checkrein.tracing.dialects import facts
 from checkrein.tracing.ingest import batch, pipeline
 from checkrein.tracing.sdk import outbox, tasks
@@ -124,10 +125,10 @@ def test_limits_have_the_values_of_the_code():
         "Spans, events, links and log records in a request": batch.MAX_RECORDS,
         "Protobuf messages, or JSON objects and lists, in a body": crowding.MAX_PARTS,
         "A request's resources and scopes, counted once for each span": pipeline.MAX_COPIED_BYTES,
-        "Requests that are not answered yet": intake.MAX_WAITING_REQUESTS,
-        "Time to send a body": intake.UPLOAD_SECONDS,
+        "Requests that are not answered yet": limits.MAX_WAITING_REQUESTS,
+        "Time to send a body": limits.UPLOAD_SECONDS,
         "A hosted task's request": openapi.MAX_BODY_BYTES,
-        "The `wait` for a hosted task": endpoints.MAX_WAIT_SECONDS,
+        "The `wait` for a hosted task": routes.MAX_WAIT_SECONDS,
         "An SQL query's time": MAX_SQL_SECONDS,
         "An SQL query's rows": service.MAX_SQL_ROWS,
         "Sets of labels in a day's metrics": counters.MAX_DAILY_LABEL_SETS,

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.core.warning import warn_once
+from checkrein.core.errors import warn_once
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing.clickhouse import storage as clickhouse_storage
 from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse

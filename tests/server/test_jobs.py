@@ -1,7 +1,7 @@
 from pkgutil import resolve_name
 
-from checkrein.server.health import REGISTRY
 from checkrein.server.jobs import JOBS, PeriodicJob, running_jobs
+from checkrein.server.server_metrics import REGISTRY
 from support.server import eventually
 
 

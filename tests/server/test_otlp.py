@@ -16,7 +16,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from checkrein.core.errors import TooLargeError
-from checkrein.server.receiver import receive
+from checkrein.server.otlp import receive
 from checkrein.tracing.store import Store
 from support.commands import checkrein
 from support.otlp import PROTOBUF, as_json, as_message, send, send_by_grpc
@@ -250,7 +250,7 @@ def test_brackets_in_text_are_no_parts(server):
 
 
 def test_protobuf_messages_are_counted_before_they_are_parsed(monkeypatch):
-    monkeypatch.setattr("checkrein.server.crowding.MAX_PARTS", 100)
+    monkeypatch.setattr("checkrein.server.limits.MAX_PARTS", 100)
     name = field(5, b"\x5a\0" * 500)  # text that reads like events
 
     def with_events(count):

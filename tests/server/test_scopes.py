@@ -13,11 +13,11 @@ import urllib3
 from checkrein.core.keys import Keys
 from checkrein.core.wire import operations
 from checkrein.server.access import Access
-from checkrein.server.hosting.door import PATHS
-from checkrein.server.hosting.endpoints import ENDPOINTS
-from checkrein.server.intake import RequestExecutor
+from checkrein.server.limits import RequestExecutor
 from checkrein.server.routes import Routes
 from checkrein.server.services import SERVICES
+from checkrein.server.tasks_api.loader import PATHS
+from checkrein.server.tasks_api.routes import ENDPOINTS
 from support.server import SCOPES, Server
 
 # A rule lists the keys that are let in besides an admin's. `a+b` is a key with both scopes.

@@ -11,9 +11,9 @@ import pytest
 from pydantic import BaseModel
 
 from checkrein import tracing
+from checkrein.core.access import login
 from checkrein.core.audit import AuditLog, digest
 from checkrein.core.backend import use
-from checkrein.core.caller import login
 from checkrein.core.errors import AccessError, CheckreinError, ConflictError
 from checkrein.core.keys import Keys, using_key
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool

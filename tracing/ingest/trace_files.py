@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ...core.errors import CheckreinError
 from ...core.files import decode_text
-from ...core.json_documents import json_documents
+from ...core.jsontext import json_documents
 from ..scores import Score
 from ..span import Span
 from . import jaeger, langfuse, otlp_json, otlp_protobuf, span_dumps

@@ -9,7 +9,7 @@ from opentelemetry import context
 from opentelemetry.sdk.trace import ReadableSpan
 
 from ...core.backend import use
-from ...core.loading import is_loading
+from ...core.import_state import is_loading
 from .. import names
 from ..genai import without_none
 from ..span import Attributes

@@ -17,9 +17,9 @@ from typing import Any, Generic, TypeVar
 
 from opentelemetry import context
 
+from ...core.concurrency import RESPONSE_THREAD_NAME
 from ...core.errors import AccessError, TooLargeError, UnavailableError
 from ...core.forks import delay_forks
-from ...core.threads import RESPONSE_THREAD_NAME
 from .task_context import active_task
 
 T = TypeVar("T")

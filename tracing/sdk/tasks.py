@@ -26,7 +26,7 @@ from opentelemetry import context, trace
 
 from ...core.backend import current_backend
 from ...core.errors import CheckreinError, describe_exception
-from ...core.loading import skip_task_if_loading
+from ...core.import_state import skip_task_if_loading
 from ...core.workspace import current_workspace
 from .. import names
 from ..genai import content_attributes, metadata_attributes, without_none

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
 from ...core.errors import CheckreinError
-from ...core.permissions import file_mode, make_private_folder, set_mode
+from ...core.files import file_mode, make_private_folder, set_mode
 from ...core.workspace import Workspace
 from ..storage.checksums import find_fault
 from ..storage.disk import sync_folder

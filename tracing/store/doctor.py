@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...core.errors import CheckreinError
-from ...core.permissions import make_private_folder
+from ...core.files import make_private_folder
 from ...core.workspace import Workspace
 from ..clickhouse.address import store_url
 from ..storage.disk import MIN_FREE_BYTES, explaining_os_errors, free_bytes, using_reserve

@@ -11,8 +11,7 @@ from contextlib import suppress
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ...core.errors import UnavailableError
-from ...core.warning import warn_once
+from ...core.errors import UnavailableError, warn_once
 from ...core.workspace import Workspace
 from ..storage.checksums import check_is_due
 from ..storage.disk import explaining_os_errors

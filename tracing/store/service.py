@@ -12,8 +12,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
-from ...core.backend import Service, operation, use
+from ...core.backend import use
 from ...core.errors import CheckreinError, NotFoundError, UnavailableError
+from ...core.service import Service, operation
 from ...core.workspace import Workspace
 from .. import names
 from ..cost.prices import PriceList

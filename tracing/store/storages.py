@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Protocol
 
-from ...core.errors import CheckreinError
-from ...core.extras import missing_extra
+from ...core.errors import CheckreinError, missing_extra
 from ...core.workspace import Workspace
 from ..clickhouse.address import STORE_VARIABLE, store_url
 from ..rows import Row

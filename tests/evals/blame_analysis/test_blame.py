@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from checkrein.cli.demo import shop
 from checkrein.cli.demo.model import SimulatedModel
 from checkrein.core.backend import use
+from checkrein.core.concurrency import run_sync
 from checkrein.core.errors import CheckreinError
-from checkrein.core.threads import run_sync
 from checkrein.evals import blame, evaluate
 from checkrein.evals.blame_analysis.parts import VersionDiff
 from checkrein.evals.blame_analysis.search import BlameSearch

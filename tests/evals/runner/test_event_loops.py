@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from checkrein import tracing
-from checkrein.core import loops
+from checkrein.core import concurrency
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, ScriptedModel, tool
@@ -153,7 +153,7 @@ def test_productions_async_client_works_in_every_task_beside_a_live_shadow(is_as
             asyncio.run(serve())
         else:
             assert all(agent.run("Hi") and live.shadows.wait(120) for _ in range(4))
-            loops.run_on_persistent_loop(client.aclose())
+            concurrency.run_on_persistent_loop(client.aclose())
     assert tracing.flush()
     assert (statuses, [pair.left_out for pair in use(ShadowLog).pairs(rollout.id)]) == ([200] * reads, [left_out] * 4)
 
@@ -163,16 +163,16 @@ def test_the_shared_loop_outlives_an_exit_and_is_replaced_once_it_is_stuck(monke
         sys.exit(3)
 
     def run(coroutine):
-        return loops.with_shared_loop(lambda: asyncio.get_event_loop().run_until_complete(coroutine))()
+        return concurrency.with_shared_loop(lambda: asyncio.get_event_loop().run_until_complete(coroutine))()
 
     with ThreadPoolExecutor(1) as pool:
         with pytest.raises(SystemExit):
             pool.submit(run, leave()).result()
         assert pool.submit(run, asyncio.sleep(0, "on")).result() == "on"
-    before = loops.shared_loop()
-    assert loops.shared_loop() is before
-    monkeypatch.setattr(loops, "STUCK_SECONDS", -1)
-    assert loops.shared_loop() is not before
+    before = concurrency.shared_loop()
+    assert concurrency.shared_loop() is before
+    monkeypatch.setattr(concurrency, "STUCK_SECONDS", -1)
+    assert concurrency.shared_loop() is not before
 
 
 def test_work_begins_again_here_when_the_other_loop_ends_first():
@@ -186,7 +186,7 @@ def test_work_begins_again_here_when_the_other_loop_ends_first():
         return "done"
 
     async def production(pool):
-        shadow = pool.submit(asyncio.run, loops.run_on_loop(asyncio.get_running_loop(), work))
+        shadow = pool.submit(asyncio.run, concurrency.run_on_loop(asyncio.get_running_loop(), work))
         await asyncio.to_thread(began.wait, 120)
         return shadow
 

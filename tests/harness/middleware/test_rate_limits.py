@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from checkrein.core.bucket import TokenBucket
 from checkrein.core.errors import CheckreinError
+from checkrein.core.token_bucket import TokenBucket
 from checkrein.harness import Agent, replay
 from checkrein.harness.middleware import rate_limits
 from checkrein.tracing import names

@@ -18,8 +18,8 @@ import urllib3
 
 from checkrein import tracing
 from checkrein.core.backend import use
+from checkrein.core.concurrency import run_on_persistent_loop
 from checkrein.core.errors import CheckreinError
-from checkrein.core.loops import run_on_persistent_loop
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt, replay, tool
 from checkrein.harness.shadow import live

@@ -28,7 +28,7 @@ REFUND = call("refund", order="7")
 @pytest.fixture(autouse=True)
 def new_loop(monkeypatch):
     """As in a new process, no other test's client has a connection on the loop of `Agent.run`."""
-    monkeypatch.setattr("checkrein.core.loops._idle_runners", [])
+    monkeypatch.setattr("checkrein.core.concurrency._idle_runners", [])
 
 
 class Shop:

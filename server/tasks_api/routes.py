@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue
 
+from ...core.access import KeyScope
 from ...core.backend import use
 from ...core.errors import ConflictError
-from ...core.scopes import KeyScope
 from ...harness import control
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import HostedAgent, RequestModel, Submission, Task, TaskSearch

@@ -411,5 +411,5 @@ def test_metrics_hold_the_depth_and_the_waits(api):
 
 @pytest.mark.slow
 def test_the_server_starts_without_the_harness():
-    loaded = python("import sys, checkrein.server.running; print(*sys.modules)").stdout.split()
-    assert not {"checkrein.harness", "checkrein.server.hosting.endpoints", "openai", "pandas"} & set(loaded)
+    loaded = python("import sys, checkrein.server.serve; print(*sys.modules)").stdout.split()
+    assert not {"checkrein.harness", "checkrein.server.tasks_api.routes", "openai", "pandas"} & set(loaded)

@@ -13,20 +13,19 @@ from dataclasses import dataclass
 import uvicorn
 from grpc.aio import Server as GrpcServer
 
-from ..core.backend import URL_VARIABLE, set_backend, use
+from ..core.backend import set_backend, use
 from ..core.errors import CheckreinError
 from ..core.keys import Keys
-from ..core.workspace import current_workspace
+from ..core.workspace import URL_VARIABLE, current_workspace
 from ..tracing.clickhouse.address import store_url
 from ..tracing.store.storages import open_clickhouse
 from .access import Access
 from .ingest_only import IngestOnly
-from .intake import RequestExecutor
 from .jobs import INGEST_ONLY_JOBS, JOBS, running_jobs
-from .logs import log_as_json
-from .otlp_grpc import grpc_server
+from .limits import RequestExecutor
+from .otlp import grpc_server
+from .process import log_as_json, tune
 from .routes import Routes
-from .tuning import tune
 
 DRAIN_SECONDS = 20
 LAST_WORK_SECONDS = 5  # for a report or a job that nobody waits for

@@ -9,8 +9,8 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from ..access import Access
-from ..intake import RequestExecutor
-from ..loading import lazy_import
+from ..limits import RequestExecutor
+from ..process import lazy_import
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -30,7 +30,7 @@ class LazyTasksApi:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._router is None:
             make = await self.intake.run(
-                "agents", functools.partial(lazy_import, "checkrein.server.hosting.routing:router")
+                "agents", functools.partial(lazy_import, "checkrein.server.tasks_api.app:router")
             )
             self._router = self._router or make(self)
         await self._router({**scope, "path_params": {}}, receive, send)

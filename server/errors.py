@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..core.display import shorten
 from ..core.errors import AccessError, CheckreinError, ConflictError, NotFoundError, TooLargeError, UnavailableError
-from .health import REFUSALS
+from .server_metrics import REFUSALS
 
 RETRY_SECONDS = 1  # an OpenTelemetry exporter drops a batch that it cannot retry within 10 seconds
 

@@ -9,7 +9,7 @@ from ..core.backend import use
 from ..core.errors import CheckreinError, format_validation_error
 from ..core.jsontext import to_json
 from ..tracing import names
-from .loading import lazy_import
+from .process import lazy_import
 
 
 class PromptRequest(BaseModel):

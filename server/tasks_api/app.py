@@ -8,18 +8,17 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 
+from ...core.access import Caller, called_by, check_scopes
 from ...core.backend import use
-from ...core.caller import Caller, called_by
 from ...core.errors import CheckreinError, TooLargeError, format_validation_error
 from ...core.jsontext import to_json
-from ...core.scopes import check_scopes
 from ...core.wire import JSON
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import Task
-from .door import LazyTasksApi
-from .endpoints import ENDPOINTS, Endpoint, Stream, Submitted, WaitQuery
-from .following import TaskWatcher
+from .loader import LazyTasksApi
 from .openapi import EVENT_STREAM, MAX_BODY_BYTES, document
+from .routes import ENDPOINTS, Endpoint, Stream, Submitted, WaitQuery
+from .watcher import TaskWatcher
 
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 

@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from ...core.wire import JSON
 from ...harness.workers.records import EVENTS, Task
-from .endpoints import ENDPOINTS, Endpoint, Stream, Submitted
+from .routes import ENDPOINTS, Endpoint, Stream, Submitted
 
 EVENT_STREAM = "text/event-stream"
 MAX_BODY_BYTES = 8 << 20

@@ -9,8 +9,8 @@ from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import Task, TaskEvent
-from .door import LazyTasksApi
-from .endpoints import Stream
+from .loader import LazyTasksApi
+from .routes import Stream
 
 LOOK_SECONDS = 0.05
 KEEP_ALIVE_SECONDS = 15

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from .threads import RESPONSE_THREAD_NAME
+from .concurrency import RESPONSE_THREAD_NAME
 
 CONNECTIONS = 8
 IDLE_SECONDS = 20  # well below what the server and common proxies allow
