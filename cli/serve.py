@@ -73,6 +73,8 @@ def serve(
     """Receive any agent's traces, take tasks for your own, and serve this workspace to others."""
     import threading
 
+    from ..server.serve import serve as run_server
+
     def ready(server: ServerInfo) -> None:
         if as_json:
             print_json(server)
@@ -82,7 +84,7 @@ def serve(
         if not (no_dashboard or ingest_only):
             threading.Thread(target=_keep_dashboard, args=(server, dashboard_port, as_json), daemon=True).start()
 
-    run_dashboard.serve(
+    run_server(
         host,
         port,
         grpc_port,

@@ -46,7 +46,7 @@ _before_fork: list[Callable[[], None]] = []
 
 @contextmanager
 def delay_forks(wait: bool = True) -> Iterator[None]:
-    """Make a fork wait until this block ends. Within it, `delay_forks(False)` exempts a part, such as a network call."""
+    """Make a fork wait until this block ends. Within it, `delay_forks(False)` exempts a part, such as a send."""
     before = _gate.set_busy(wait)
     try:
         yield

@@ -1,4 +1,3 @@
-from ..versions import Prompt, get_prompt
 from .agent import Agent
 from .budget import Budget
 from .durable import control
@@ -14,6 +13,7 @@ from .teams import Approval, Handoff, Node, Peers, Workflow
 from .tool_decorator import tool
 from .tools.base import Context
 from .tools.mcp_server import MCPServer
+from .version_exports import Prompt, get_prompt
 
 __all__ = [
     "Agent",

@@ -54,7 +54,8 @@ def report(status: RolloutStatus) -> list[RenderableType]:
         )
     if is_stale(status):
         parts.append(
-            f"Nothing has checked this rollout since {format_timestamp(latest.time_ns, utc)} UTC. Its next task, or this "
+            f"Nothing has checked this rollout since {format_timestamp(latest.time_ns, utc)} UTC. "
+            "Its next task, or this "
             "command, starts a controller, unless `rollouts.auto_control` is off or the workspace is on a server."
         )
     rows = ([format_timestamp(d.time_ns, utc), d.action.replace("_", " "), d.by, d.reason] for d in status.decisions)

@@ -1,6 +1,7 @@
 """The numbered SQL steps that build a new catalog and upgrade an old one.
 
-A step is a file `NNN_name.sql` in this folder. It never changes once it is on main. docs/internals/format.md has the rules.
+A step is a file `NNN_name.sql` in this folder. It never changes once it is on main.
+docs/internals/format.md has the rules.
 """
 
 import functools

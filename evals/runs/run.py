@@ -131,7 +131,8 @@ def parse_run_file(document: dict[str, Any], path: Path) -> Run:
         return TypeAdapter(Run).validate_python(document | {"file": path})
     except ValidationError as error:
         raise CheckreinError(
-            f"{path}: the run is damaged ({format_validation_error(error)[:300]}). Save it again with `checkrein eval --out`."
+            f"{path}: the run is damaged ({format_validation_error(error)[:300]}). "
+            "Save it again with `checkrein eval --out`."
         ) from error
 
 

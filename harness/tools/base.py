@@ -110,7 +110,8 @@ class Tool:
             raise
         except Exception as error:
             raise CheckreinError(
-                f"The tool {self.name} has a parameter that a model cannot write as JSON ({describe_exception(error)[:200]}). "
+                f"The tool {self.name} has a parameter that a model cannot write as JSON "
+                f"({describe_exception(error)[:200]}). "
                 "Pass such things in `deps`, and take them from a `Context` parameter."
             ) from error
         for part in (schema, *schema["properties"].values()):

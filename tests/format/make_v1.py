@@ -28,7 +28,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from checkrein import tracing
 from checkrein.core.targets import load_target
 from checkrein.core.workspace import current_workspace
-from checkrein.tracing.storage import file_storage, segments
+from checkrein.tracing.store import files, segments
 from support.in_process import checkrein
 from support.model_server import ModelServer, calls, failure
 from support.otlp import as_json
@@ -95,9 +95,9 @@ def fill():
     spans = [task(1, agent="other", start=start), call(1, model="shop-model", start=start)]
     spans.append(call(1, 3, model="own-model", start=start + 2 * 10**9))
     Path("other.json").write_bytes(as_json(*spans))
-    usual, file_storage.MIN_SEGMENT_SPANS = file_storage.MIN_SEGMENT_SPANS, 1
+    usual, files.MIN_SEGMENT_SPANS = files.MIN_SEGMENT_SPANS, 1
     checkrein("import", "other.json")
-    file_storage.MIN_SEGMENT_SPANS = usual
+    files.MIN_SEGMENT_SPANS = usual
 
     assert agent.run("Refund order 12.", user="u12", variables=SHOP).status == "suspended"
     timing = ("--window", "5s", "--max-time", "1h")

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from checkrein.core.catalog import FORMAT_VERSION
 from checkrein.core.workspace import current_workspace
-from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse
+from checkrein.tracing.store.clickhouse.server import Server as ClickHouse
 from support.clickhouse import running_clickhouse
 from support.commands import CHECKREIN, checkrein, python
 from support.embedders import by_words

@@ -19,10 +19,9 @@ from make_v1_hosted import MADE, check_anonymous, dump
 from checkrein.core.backend import use
 from checkrein.core.catalog import FORMAT_VERSION
 from checkrein.tracing import names
-from checkrein.tracing.ingest.trace_files import read_trace_file
-from checkrein.tracing.queries.records import PruneRequest
-from checkrein.tracing.storage import file_storage, segments
-from checkrein.tracing.store import Store
+from checkrein.tracing.files.reading import read_trace_file
+from checkrein.tracing.pruning import Pruning
+from checkrein.tracing.store import Store, files, segments
 from support.clickhouse import running_clickhouse
 from support.commands import checkrein
 from support.outside import shared_file
@@ -68,10 +67,10 @@ def fill(traces):
     segments.MIN_SUMMED_SPANS = 1
     Path("checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
     keep(*others(), *copies(SETTLED), *(each for each in copies(SPLIT) if not each.parent_id))
-    use(Store).prune(PruneRequest(trace_ids=[trace_id(11)], content_only=True))
-    file_storage.MIN_SEGMENT_SPANS = 1
+    use(Store).prune(Pruning(trace_ids=[trace_id(11)], content_only=True))
+    files.MIN_SEGMENT_SPANS = 1
     keep(*copies(RAW))
-    file_storage.MIN_SEGMENT_SPANS = 500
+    files.MIN_SEGMENT_SPANS = 500
     keep(*copies(STAGED), *(each for each in copies(SPLIT) if each.parent_id))
     keep(*copies(RAW)[:5], *copies(SETTLED)[:5])  # second copies
 

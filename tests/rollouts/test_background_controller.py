@@ -68,7 +68,7 @@ def test_a_shadow_is_controlled_too_and_its_alert_is_listed_with_no_webhook(proj
     use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1))
     python("""
         from checkrein.harness import Agent, ScriptedModel
-        from checkrein.harness.shadowing.live import shadows
+        from checkrein.harness.shadow.live import shadows
 
         model = ScriptedModel(lambda messages: {"Old.": "Done."}[messages[0]["content"]])
         for _ in range(12):
@@ -108,7 +108,7 @@ def test_none_starts_outside_a_rollout_or_when_it_is_turned_off(project, monkeyp
 
 
 def test_the_controller_waits_for_an_open_window_and_ends_once_idle(monkeypatch):
-    monkeypatch.setattr(controller, "fix_backend", lambda _: None)
+    monkeypatch.setattr(controller, "set_backend", lambda _: None)
     for name in ("IDLE_SECONDS", "LOOK_SECONDS"):
         monkeypatch.setattr(controller, name, -1)
     monkeypatch.setattr(controller, "PAUSE_SECONDS", 0.05)

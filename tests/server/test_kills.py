@@ -27,7 +27,8 @@ import os, sys
 from pathlib import Path
 import pandas  # which Arrow would import in each child
 from checkrein.core.workspace import Workspace
-from checkrein.tracing.store import Store, compaction
+from checkrein.tracing.storage import compaction
+from checkrein.tracing.store import Store
 
 compaction.STEP_BYTES = 1 << 20  # short steps, so that kills fall in every part of one
 for _ in sys.stdin:

@@ -1,4 +1,7 @@
-"""Reading the manual's pages, and running their examples as a reader would. docs/internals/contributing.md has the rules."""
+"""Reading the manual's pages, and running their examples as a reader would.
+
+docs/internals/contributing.md has the rules.
+"""
 
 import json
 import os

@@ -98,7 +98,7 @@ def test_equal_grades_give_no_interval_of_one_point():
 
 
 def test_stored_grades_of_format_1_get_their_range(project):
-    shutil.copytree(Path(__file__).parents[1] / "format" / "v1" / "workspace", project / ".checkrein")
+    shutil.copytree(Path(__file__).parents[2] / "format" / "v1" / "workspace", project / ".checkrein")
     with closing(sqlite3.connect(".checkrein/catalog.sqlite", isolation_level=None)) as db:
         db.execute("""INSERT INTO prompts VALUES ('mood', '1.0.0', '{"template": "Kind?", "scale": [1, 3]}', 0)""")
         info = '{"name": "r", "scores": ["stars"], "created_ns": 0, "ranges": {"stars": [1, 10]}}'

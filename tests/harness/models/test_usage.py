@@ -74,7 +74,7 @@ def test_anthropics_cache_is_priced_by_its_reads_and_both_lifetimes(model_server
 
 @pytest.mark.slow
 def test_instrumentations_of_the_sdks_add_no_second_call(model_server, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     model_server.usage = lambda request: {"prompt_tokens": 10, "completion_tokens": 5}
     model_server.script = ["plain", "streamed", claude_says("Hi"), "the application's own"]
     python(

@@ -199,7 +199,7 @@ def test_an_exit_waits_a_moment_for_a_shadow_but_not_for_a_hung_one(seconds, end
     source = """
         import sys, time
         from checkrein.harness import Agent, ScriptedModel, tool
-        from checkrein.harness.shadowing import live
+        from checkrein.harness.shadow import live
 
         @tool(effect="read")
         def wait() -> None:

@@ -17,7 +17,7 @@ from support.spans import total
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 OLD_EVENTS = {CAPTURE: "true"}
 NEW_EVENTS = {CAPTURE: "EVENT_ONLY", "OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental"}
-PROGRAM = Path(__file__).parents[1] / "support" / "instrumented.py"
+PROGRAM = Path(__file__).parents[2] / "support" / "instrumented.py"
 
 
 def slow(*case):

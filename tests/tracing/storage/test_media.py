@@ -127,7 +127,7 @@ def test_references_keep_json_valid_and_lose_nothing(pieces):
 
 @pytest.mark.one_engine
 def test_a_catalog_of_format_1_gives_its_free_pages_back(project):
-    shutil.copytree(Path(__file__).parents[1] / "format" / "v1" / "workspace", project / ".checkrein")
+    shutil.copytree(Path(__file__).parents[2] / "format" / "v1" / "workspace", project / ".checkrein")
     keep(*(task(number, {names.INPUT: "Some words. " * 50_000}) for number in range(1, 11)))
     use(Store).compact()
     assert (project / ".checkrein" / "catalog.sqlite").stat().st_size < 2_000_000

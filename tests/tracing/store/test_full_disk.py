@@ -13,12 +13,13 @@ from pathlib import Path
 from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
 from checkrein.tracing import names
-from checkrein.tracing.store import Store, upkeep
+from checkrein.tracing.storage import manifest
+from checkrein.tracing.store import Store
 from support.commands import checkrein, checkrein_json
 from support.disk import files_holding, fill_disk
 from support.spans import NOON, SECOND, keep, task
 
-upkeep.DUE = upkeep.Backlog(*[10**12] * 4)  # so that the test decides what is settled
+manifest.COMPACTION_THRESHOLD = manifest.Backlog(*[10**12] * 4)  # so that the test decides what is compacted
 
 def write(first, count):
     words = random.Random(first)
