@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...core.display import count, plural, shorten
 from ...core.jsontext import to_text
 from ..reports.blocks import Fields, Grid, Paragraph, Report, Tone
 from ..reports.figures import cost_suffix, p_text, score_text
 from ..runs.trial import Trial
-from .comparison import Comparison
 from .fairness import score_command, scorer_ref, unlike_scoring
 from .results import MIN_CASES, CaseChange, Metric, Slice, change_text, level_text, size_text
+
+if TYPE_CHECKING:
+    from .comparison import Comparison
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
 
