@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 from ...core.errors import CheckreinError
-from ..tables import Row, Table, key_columns, label, listed, read_table, rename
-from ..tables.numbers import is_missing, score_readings
+from ..tables import Row, Table, is_missing, key_columns, label, listed, read_table, rename, score_readings
 
 # What each column may be called. The first name that a table has is read.
 COLUMNS = {

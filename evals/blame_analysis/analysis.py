@@ -30,7 +30,7 @@ from ..scorers.registry import ScorerRef, scorers_named
 from ..tables import Source
 from .findings import Blame
 from .parts import VersionDiff
-from .search import Reverted, Scores
+from .search import BlameSearch, Reverted, Scores
 
 
 def blame(
@@ -57,7 +57,6 @@ def blame(
     The target, scorer, setup, stand-ins and cases are by default the candidate's. `allow` never is.
     `models` holds any Model objects that the runs used, besides the agent's own. The rest is as for `evaluate`.
     """
-    from .search import BlameSearch
 
     check_positive("timeout", timeout)
     limits, comparison = JobLimits(concurrency, rpm, max_cost), compare(baseline, candidate, score=score)

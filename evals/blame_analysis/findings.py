@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.display import plural, shorten
 from ..comparisons.comparison import Comparison
@@ -12,9 +12,7 @@ from ..reports.figures import cost_text, p_text, score_text
 from ..reports.reported import Reported
 from ..runner.trial_runner import Attempt
 from .parts import Part
-
-if TYPE_CHECKING:
-    from .search import BlameSearch, Suspect
+from .search import BlameSearch, Suspect
 
 TEXT_WIDTH = 600
 

@@ -12,66 +12,26 @@ from ...core.errors import CheckreinError
 from ..reports.blocks import Report
 from ..reports.reported import Reported
 from ..runs.run import Run, RunRef, load_run
-from .breakdowns import case_changes
 from .fairness import is_scored_alike, score_command, scorer_ref, unlike_scoring, untested_change, with_scorer_versions
 from .gates import Gate, GateRules
-from .pairing import LeftOut, Pairing
-from .report import headline
-from .results import MAX_MISSING, CaseChange, GateReason, Metric, SampleSizePlan, Slice
+from .pairing import Pairing
+from .report import PAGE, comparison_report, headline
+from .results import MAX_MISSING, ComparisonResult, Metric
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..statistics.estimates import Verdict
     from .verdicts import PairedSample
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Reported):
-    baseline: Run
-    candidate: Run
-    metrics: list[Metric]  # the primary one first
-    changes: list[CaseChange]  # the cases that got worse or better, the greatest loss first
-    flaky_changes: list[CaseChange]  # in the same order
-    slices: list[Slice]
-    left_out: LeftOut
-    missing_share: float
-    margin: float | None
-    plan: SampleSizePlan | None  # only where the verdict or the margin is open
-    gate_reason: GateReason  # of the primary score alone, however much is missing
+class Comparison(ComparisonResult, Reported):
     _sample: PairedSample
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.metrics[0].verdict
-
-    @property
-    def cases(self) -> int:
-        return self.metrics[0].cases
 
     @property
     def paired(self) -> Mapping[str, tuple[float, float]]:
         """Each compared case's mean primary score, in the baseline and in the candidate."""
         return self._sample.means
-
-    @property
-    def improved(self) -> list[str]:
-        return [change.case for change in self.changes if change.difference > 0]
-
-    @property
-    def regressed(self) -> list[str]:
-        return [change.case for change in self.changes if change.difference < 0]
-
-    @property
-    def flaky(self) -> list[str]:
-        """The cases whose own repeats disagree as much as the versions do. They count in the verdict like any other."""
-        return [change.case for change in self.flaky_changes]
-
-    @property
-    def scored_differently(self) -> list[str]:
-        """The scores that were left out, because each run's were made with another setting, judge or code."""
-        old, new = self.baseline.info, self.candidate.info
-        return [name for name in old.scores if name in new.scores and not is_scored_alike(name, old, new)]
 
     @cached_property
     def tries(self) -> list[Metric]:
@@ -121,14 +81,10 @@ class Comparison(Reported):
         return pd.DataFrame([metric.to_dict() for metric in self.metrics])
 
     def report(self) -> Report:
-        from .report import comparison_report
-
-        return comparison_report(self)
+        return comparison_report(self, self.tries)
 
     def full_report(self) -> Report:
-        from .report import PAGE, comparison_report
-
-        return comparison_report(self, PAGE)
+        return comparison_report(self, self.tries, PAGE)
 
 
 @overload
@@ -191,7 +147,7 @@ def compare_each(
     primary = score or next(iter(base.info.scores), "")
     others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]
 
-    from .breakdowns import slices
+    from .breakdowns import case_changes, slices
     from .verdicts import compute_metrics, cost_and_latency_samples, plan, score_sample
 
     samples = [score_sample(pairing, primary) for pairing in pairings]

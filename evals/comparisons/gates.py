@@ -13,11 +13,10 @@ from ..reports.blocks import Paragraph, Report, Tone
 from ..reports.figures import score_text
 from ..reports.reported import Reported
 from ..runs.run import Run
-from .results import MAX_MISSING, MIN_CASES, GateReason, Kind, Outcome, outcome_of, size_text
+from .results import MAX_MISSING, MIN_CASES, ComparisonResult, GateReason, Kind, Outcome, outcome_of, size_text
 
 if TYPE_CHECKING:
     from ..scorers import Scorer
-    from .comparison import Comparison
 
 
 _SAID: dict[Outcome, tuple[str, Tone]] = {
@@ -96,7 +95,7 @@ class GateRules:
                 )
             _check_floor(name, floor, ranges.get(name))
 
-    def gate(self, result: Comparison | Run) -> Gate:
+    def gate(self, result: ComparisonResult | Run) -> Gate:
         if isinstance(result, Run):
             if self.ratios or not self.floors:
                 raise CheckreinError("One run can only be held to floors. Give a floor, or compare it with a baseline.")
@@ -134,7 +133,7 @@ class GateRules:
             f"{name} is {mean}, and the missing results could put it on either side of the floor of {least}",
         )
 
-    def _limit(self, comparison: Comparison, kind: Kind, limit: float) -> tuple[GateReason, str]:
+    def _limit(self, comparison: ComparisonResult, kind: Kind, limit: float) -> tuple[GateReason, str]:
         metric = next((metric for metric in comparison.metrics if metric.kind == kind), None)
         if metric is None or not metric.cases:
             return "no_pairs", f"the change in {kind} is unknown"
@@ -174,7 +173,7 @@ def _filled_mean(run: Run, name: str, fill: float) -> float:
     return round(fmean(fmean(fill if value is None else value for value in values) for values in cases), 12)
 
 
-def gate_clause(comparison: Comparison, reason: GateReason, max_missing: float) -> str:
+def gate_clause(comparison: ComparisonResult, reason: GateReason, max_missing: float) -> str:
     metric, new = comparison.metrics[0], comparison.candidate.name
     margin = size_text(metric, comparison.margin or 0)
     reasons = {

@@ -1,10 +1,7 @@
 """A comparison in sentences, for the terminal and the dashboard."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ...core.display import count, plural, shorten
 from ...core.jsontext import to_text
@@ -12,15 +9,12 @@ from ..reports.blocks import Fields, Grid, Paragraph, Report, Tone
 from ..reports.figures import cost_suffix, p_text, score_text
 from ..runs.trial import Trial
 from .fairness import score_command, scorer_ref, unlike_scoring
-from .results import MIN_CASES, CaseChange, Metric, Slice, change_text, level_text, size_text
-
-if TYPE_CHECKING:
-    from .comparison import Comparison
+from .results import MIN_CASES, CaseChange, ComparisonResult, Metric, Slice, change_text, level_text, size_text
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
 
 
-def headline(comparison: Comparison) -> str:
+def headline(comparison: ComparisonResult) -> str:
     """One sentence: the verdict, the size of the change, how sure that is, and what it does to cost."""
     metric, old, new = comparison.metrics[0], comparison.baseline.name, comparison.candidate.name
     if not metric.cases:
@@ -36,7 +30,7 @@ def headline(comparison: Comparison) -> str:
     return f"{claim}: {_score_clause(metric)}{_cost_clause(comparison)}."
 
 
-def caveats(comparison: Comparison) -> list[str]:
+def caveats(comparison: ComparisonResult) -> list[str]:
     """What was left out, what weakens the result, and what would settle it."""
     primary = comparison.metrics[0]
     notes = [*_unlike_scorers(comparison), *_left_out(comparison), *_failures(comparison), *_advice(comparison)]
@@ -76,7 +70,7 @@ def _score_clause(metric: Metric) -> str:
     return f"{moved} (95% sure that the true change is between {low} and {high}{unit})"
 
 
-def _cost_clause(comparison: Comparison) -> str:
+def _cost_clause(comparison: ComparisonResult) -> str:
     cost = next((metric for metric in comparison.metrics if metric.kind == "cost"), None)
     if cost is None:
         return ""
@@ -95,7 +89,7 @@ def _cost_clause(comparison: Comparison) -> str:
     return f", and cost{marks} is {moved}" + (", which may be chance" if cost.verdict == "inconclusive" else "")
 
 
-def left_out_causes(comparison: Comparison) -> list[tuple[str, list[str]]]:
+def left_out_causes(comparison: ComparisonResult) -> list[tuple[str, list[str]]]:
     left, old, new = comparison.left_out, comparison.baseline.name, comparison.candidate.name
     return [
         ("whose content differs between the runs", left.changed),
@@ -106,7 +100,7 @@ def left_out_causes(comparison: Comparison) -> list[tuple[str, list[str]]]:
     ]
 
 
-def _unlike_scorers(comparison: Comparison) -> list[str]:
+def _unlike_scorers(comparison: ComparisonResult) -> list[str]:
     runs = comparison.baseline, comparison.candidate
     notes = [f"Left out {name}. {unlike_scoring(name, *runs)}" for name in comparison.scored_differently]
     for name in (metric.name for metric in comparison.metrics if metric.kind == "score"):
@@ -119,7 +113,7 @@ def _unlike_scorers(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _left_out(comparison: Comparison) -> list[str]:
+def _left_out(comparison: ComparisonResult) -> list[str]:
     notes = [
         f"Left out {plural(len(cases), 'case')} {cause}: {shorten(', '.join(cases), 80)}"
         for cause, cases in left_out_causes(comparison)
@@ -131,7 +125,7 @@ def _left_out(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _failures(comparison: Comparison) -> list[str]:
+def _failures(comparison: ComparisonResult) -> list[str]:
     notes = []
     for run in (comparison.baseline, comparison.candidate):
         if errors := Counter(trial.error or "no cause recorded" for trial in run.trials if trial.outcome == "failed"):
@@ -140,7 +134,7 @@ def _failures(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _advice(comparison: Comparison) -> list[str]:
+def _advice(comparison: ComparisonResult) -> list[str]:
     metric, plan = comparison.metrics[0], comparison.plan
     notes = [f"A verdict on {metric.name} needs at least {MIN_CASES} cases."] if _too_few(metric) else []
     if plan is None:
@@ -189,9 +183,9 @@ class ReportSize:
 SCREEN, PAGE = ReportSize(10, 20, 140), ReportSize(200, 200, 4000, is_page=True)
 
 
-def comparison_report(comparison: Comparison, room: ReportSize = SCREEN) -> Report:
+def comparison_report(comparison: ComparisonResult, tries: list[Metric], room: ReportSize = SCREEN) -> Report:
     report: Report = [Paragraph(headline(comparison), _TONES.get(comparison.verdict, "heading"))]
-    tries = comparison.tries if room.is_page else comparison.tries[-2:]
+    tries = tries if room.is_page else tries[-2:]
     report.append(_grid(comparison, [comparison.metrics[0], *tries, *comparison.metrics[1:]]))
     legend = ["pass@k: at least one of k tries passes. pass^k: all of them do."] if tries else []
     if notes := legend + caveats(comparison):
@@ -201,11 +195,11 @@ def comparison_report(comparison: Comparison, room: ReportSize = SCREEN) -> Repo
     return report
 
 
-def metric_grid(comparison: Comparison) -> Grid:
+def metric_grid(comparison: ComparisonResult) -> Grid:
     return _grid(comparison, comparison.metrics)
 
 
-def _grid(comparison: Comparison, metrics: list[Metric]) -> Grid:
+def _grid(comparison: ComparisonResult, metrics: list[Metric]) -> Grid:
     headers = ["metric", "baseline", "candidate", "change", "95% interval", "p", "verdict"]
     return Grid(headers, [_metric_row(comparison, metric) for metric in metrics], headers[1:-1])
 
@@ -216,7 +210,7 @@ def change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
     return [change_text(metric, change.difference) + unit, "-" if change.low is None else interval]
 
 
-def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
+def _metric_row(comparison: ComparisonResult, metric: Metric) -> list[str]:
     notes = sorted({*comparison.baseline.cost.notes, *comparison.candidate.cost.notes} - {"unpriced"})
     name = {"score": metric.name, "cost": ", ".join(["cost a task", *notes]), "latency": "typical latency"}[metric.kind]
     old_notes, new_notes = (
@@ -232,7 +226,7 @@ def _metric_row(comparison: Comparison, metric: Metric) -> list[str]:
     ]
 
 
-def _slices(comparison: Comparison, room: ReportSize) -> Report:
+def _slices(comparison: ComparisonResult, room: ReportSize) -> Report:
     metric, every = comparison.metrics[0], comparison.slices
     if not any(each.difference for each in every):
         return []
@@ -257,7 +251,7 @@ def _slices(comparison: Comparison, room: ReportSize) -> Report:
     ]
 
 
-def _cases(comparison: Comparison, room: ReportSize) -> Report:
+def _cases(comparison: ComparisonResult, room: ReportSize) -> Report:
     def listed(changes: list[CaseChange], key: str) -> Report:
         shown: Report = [case_fields(change, comparison.metrics[0], room) for change in changes[: room.cases]]
         more = Paragraph(f"And {len(changes) - room.cases:,} more, which --json lists under `{key}`.", "note")

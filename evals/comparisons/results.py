@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ...core.display import dollars, duration
 from ..reports.figures import cost_text, score_text
+from ..runs.run import Run
 from ..runs.trial import Trial
+from .fairness import is_scored_alike
+from .pairing import LeftOut
 
 if TYPE_CHECKING:
     from ..statistics.estimates import Verdict
@@ -84,6 +87,61 @@ class Slice:
     high: float | None
 
 
+@dataclass(frozen=True)
+class CaseChange:
+    """A case's mean primary score on each side, with the two trials that show its change best."""
+
+    case: str
+    baseline: float
+    candidate: float
+    difference: float
+    flaky: bool
+    baseline_trial: Trial
+    candidate_trial: Trial
+
+
+@dataclass(frozen=True, repr=False)
+class ComparisonResult:
+    baseline: Run
+    candidate: Run
+    metrics: list[Metric]  # the primary one first
+    changes: list[CaseChange]  # the cases that got worse or better, the greatest loss first
+    flaky_changes: list[CaseChange]  # in the same order
+    slices: list[Slice]
+    left_out: LeftOut
+    missing_share: float
+    margin: float | None
+    plan: SampleSizePlan | None  # only where the verdict or the margin is open
+    gate_reason: GateReason  # of the primary score alone, however much is missing
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.metrics[0].verdict
+
+    @property
+    def cases(self) -> int:
+        return self.metrics[0].cases
+
+    @property
+    def improved(self) -> list[str]:
+        return [change.case for change in self.changes if change.difference > 0]
+
+    @property
+    def regressed(self) -> list[str]:
+        return [change.case for change in self.changes if change.difference < 0]
+
+    @property
+    def flaky(self) -> list[str]:
+        """The cases whose own repeats disagree as much as the versions do. They count in the verdict like any other."""
+        return [change.case for change in self.flaky_changes]
+
+    @property
+    def scored_differently(self) -> list[str]:
+        """The scores that were left out, because each run's were made with another setting, judge or code."""
+        old, new = self.baseline.info, self.candidate.info
+        return [name for name in old.scores if name in new.scores and not is_scored_alike(name, old, new)]
+
+
 def outcome_of(reason: GateReason) -> Outcome:
     return "pass" if reason in get_args(_Passing) else "fail" if reason in get_args(_Failing) else "undecided"
 
@@ -112,16 +170,3 @@ def size_text(metric: Metric, change: float) -> str:
         return score_text(abs(change), False)
     points = f"{abs(change) * 100:.1f}".removesuffix(".0")
     return f"{points} point" + ("" if points == "1" else "s")
-
-
-@dataclass(frozen=True)
-class CaseChange:
-    """A case's mean primary score on each side, with the two trials that show its change best."""
-
-    case: str
-    baseline: float
-    candidate: float
-    difference: float
-    flaky: bool
-    baseline_trial: Trial
-    candidate_trial: Trial

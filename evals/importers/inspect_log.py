@@ -11,7 +11,7 @@ from ...core.times import parse_iso_time
 from ...core.usage import Usage
 from ..datasets.dataset import digest
 from ..runs.trial import Trial
-from ..tables.numbers import score_readings
+from ..tables import score_readings
 from .results import Episode, EpisodeModelCall, EpisodeToolCall, Results, read_episodes, run_info
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect, no answer

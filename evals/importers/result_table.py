@@ -7,8 +7,19 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ..runs.trial import Trial
-from ..tables import NoTableError, Table, fold, key_columns, label, listed, parse_table, rename
-from ..tables.numbers import column_numbers, is_missing, score_readings
+from ..tables import (
+    NoTableError,
+    Table,
+    column_numbers,
+    fold,
+    is_missing,
+    key_columns,
+    label,
+    listed,
+    parse_table,
+    rename,
+    score_readings,
+)
 from .results import Results, run_info
 
 _TEXTS = ("input", "expected", "output", "error")

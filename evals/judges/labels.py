@@ -14,9 +14,8 @@ from ...core.terminal import progress
 from ...tracing.store.service import find_trace
 from ...versions.rubrics import BUILT_IN, PASS_FAIL
 from ..scorers.llm_judge import JudgedAnswer, JudgedRequest
-from ..tables import Source, Table, key_columns, label, listed, read_table, rename
+from ..tables import Source, Table, is_missing, key_columns, label, listed, read_table, rename, score_readings
 from ..tables import label as cell_text
-from ..tables.numbers import is_missing, score_readings
 from .live import live_question
 from .sample_log import LabelSample, SampleLog, SampleSlot
 from .samples import population, runs_of

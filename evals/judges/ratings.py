@@ -10,8 +10,7 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...versions.rubrics import MAX_GRADES
 from ..scorers.llm_judge import WINNERS, PairVerdict
-from ..tables import Row, Source, Table, label, listed
-from ..tables.numbers import is_missing
+from ..tables import Row, Source, Table, is_missing, label, listed
 from .labels import read_gain, read_grade, table_with
 from .sample_log import SampleLog
 from .samples import GAINS, PAIRS, JudgeRating, Population, log_length, population, runs_of, scale_of

@@ -1,1 +1,17 @@
-"""Running versions of an agent over cases. `Bench` makes one trial, `run_jobs` many, and `evaluate` keeps them."""
+"""Running versions of an agent over a dataset.
+
+One case passes through these modules, in order:
+
+1. `evaluation.evaluate` validates the arguments and opens one run for each version.
+2. `session.EvalSession` orders the trials, and `scheduler.run_jobs` starts them within the limits.
+3. `trial_runner.TrialRunner` sets a trial up, calls the target (`target.BoundTarget`) and scores the answer.
+   `outages` decides whether an error was the provider's fault.
+4. `trial_writer.TrialWriter` stores the trial.
+
+`rescoring.score_run` scores a finished run again, without calling the target.
+"""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

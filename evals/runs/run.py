@@ -23,13 +23,12 @@ from ..reports.blocks import Grid, Paragraph, Report
 from ..reports.figures import cost_text, score_text
 from ..reports.reported import Reported
 from .run_log import RunLog
-from .summary import ScoreSummary
 from .trial import CostNote, RunInfo, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .summary import CostSummary
+    from .summary import CostSummary, ScoreSummary
 
 
 FILE_MARKER = "checkrein_run"
@@ -58,7 +57,7 @@ class Run(Reported):
         """Each score's mean and 95% interval, the primary one first."""
         from .summary import summarize_score
 
-        return {name: summarize_score(self, name) for name in self.info.scores}
+        return {name: summarize_score(self.cases, name, self.info.ranges.get(name)) for name in self.info.scores}
 
     @cached_property
     def cost(self) -> CostSummary:

@@ -1,18 +1,12 @@
 """One run's results in a few numbers."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from ..statistics.estimates import mean
 from ..statistics.pass_fail import pass_at_k, pass_hat_k, pass_rate_interval
 from .trial import CostNote, Trial
-
-if TYPE_CHECKING:
-    from .run import Run
 
 
 @dataclass(frozen=True)
@@ -33,15 +27,17 @@ class CostSummary:
     notes: list[CostNote]
 
 
-def summarize_score(run: Run, name: str) -> ScoreSummary:
-    scored = ([v for trial in trials if (v := trial.score(name)) is not None] for trials in run.cases.values())
+def summarize_score(
+    trials_by_case: Mapping[str, list[Trial]], name: str, declared: tuple[float, float] | None
+) -> ScoreSummary:
+    scored = ([v for trial in trials if (v := trial.score(name)) is not None] for trials in trials_by_case.values())
     cases = [values for values in scored if values]
-    missing = len(run.trials) - sum(map(len, cases))
+    missing = sum(map(len, trials_by_case.values())) - sum(map(len, cases))
     if not cases:
         return ScoreSummary(None, None, None, missing)
     means = [fmean(values) for values in cases]
     values = [value for values in cases for value in values]
-    limits = score_limits(values, run.info.ranges.get(name))
+    limits = score_limits(values, declared)
     if not is_pass_fail(values, limits):
         return ScoreSummary(fmean(means), *_interval(means, limits), missing)
     # Where every case always passes or always fails, repeats add nothing, and the t interval could be a point.

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -288,3 +289,19 @@ def _each_has_its_own(wanted: list[ExpectedCall], made: list[TraceSpan]) -> bool
         return False
     fits = [[each.fits(call) for call in made] for each in wanted]
     return all(fits[row][column] for row, column in zip(*linear_sum_assignment(fits, maximize=True), strict=True))
+
+
+# `name=setting` calls the maker with the text after the sign, and `name` alone calls it with nothing.
+BUILT_IN: dict[str, Callable[..., Scorer]] = {
+    "exact": exact,
+    "contains": contains,
+    "regex": regex,
+    "numeric": numeric,
+    "json_schema": json_schema,
+    "json_match": json_match,
+    "tool_calls": tool_calls,
+    "max_steps": max_steps,
+    "max_cost": max_cost,
+    "max_latency": max_latency,
+    "completed": completed,
+}

@@ -6,28 +6,10 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.targets import load_target
-from . import built_in as conduct
-from . import built_in as structure
-from . import built_in as text
 from .base import Scorer
+from .built_in import BUILT_IN
 
 ScorerRef = str | Scorer | Callable[..., Any]
-
-
-# `name=setting` calls the maker with the text after the sign, and `name` alone calls it with nothing.
-BUILT_IN: dict[str, Callable[..., Scorer]] = {
-    "exact": text.exact,
-    "contains": text.contains,
-    "regex": text.regex,
-    "numeric": text.numeric,
-    "json_schema": structure.json_schema,
-    "json_match": structure.json_match,
-    "tool_calls": conduct.tool_calls,
-    "max_steps": conduct.max_steps,
-    "max_cost": conduct.max_cost,
-    "max_latency": conduct.max_latency,
-    "completed": conduct.completed,
-}
 
 
 def scorers_named(refs: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:

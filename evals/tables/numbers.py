@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from ...core.display import shorten
-from . import Row, Table
+from .table import Row, Table
 
 _TRUE = (
     *("true", "yes", "y", "pass", "passed", "correct", "✓", "✔", "✅"),

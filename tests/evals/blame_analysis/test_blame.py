@@ -5,17 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkrein.cli.demo import shop
-from checkrein.cli.demo.model import SimulatedModel
+from checkrein.cli.demo import SimulatedModel, shop
 from checkrein.core.backend import use
 from checkrein.core.concurrency import run_sync
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import blame, evaluate
-from checkrein.evals.blame_analysis.parts import VersionDiff
-from checkrein.evals.blame_analysis.search import BlameSearch
-from checkrein.evals.datasets.dataset import load_dataset
-from checkrein.evals.runner.target import VersionSpec
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.blame_analysis import BlameSearch, VersionDiff
+from checkrein.evals.datasets import load_dataset
+from checkrein.evals.runner import VersionSpec
+from checkrein.evals.runs import RunLog
 from checkrein.harness import Agent, Prompt, get_prompt
 from checkrein.versions import read_prompt_file
 from checkrein.versions.prompt import Example

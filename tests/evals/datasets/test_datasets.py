@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from checkrein.core.errors import CheckreinError
 from checkrein.core.spreadsheet import to_importable_csv
-from checkrein.evals.datasets.dataset import Case, Turn, load_dataset
+from checkrein.evals import Case
+from checkrein.evals.datasets import Turn, load_dataset
 from support.outside import expected, shared_file
 
 ROWS = [

@@ -6,7 +6,7 @@ import pytest
 
 from checkrein.core import CheckreinError
 from checkrein.evals import evaluate
-from checkrein.evals.datasets.dataset import load_dataset
+from checkrein.evals.datasets import load_dataset
 from support.in_process import checkrein
 
 PROMPTFOO = """

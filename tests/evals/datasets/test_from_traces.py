@@ -6,8 +6,7 @@ import pytest
 from checkrein import tracing
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate
-from checkrein.evals.datasets.dataset import Turn, load_dataset
-from checkrein.evals.datasets.from_traces import add_traces
+from checkrein.evals.datasets import Turn, add_traces, load_dataset
 from checkrein.harness import Agent, ScriptedModel
 from support.commands import checkrein_json
 

@@ -6,11 +6,8 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import Run
-from checkrein.evals.judges.calibration import calibrate, calibrate_table
-from checkrein.evals.judges.labels import next_item, save_label
-from checkrein.evals.judges.sample_log import SampleLog
-from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.judges import SampleLog, calibrate, calibrate_table, draw_sample, next_item, save_label
+from checkrein.evals.runs import RunLog
 from support.judging import command, command_json, read_csv, write_csv
 from support.runs import make_run, store
 

@@ -3,15 +3,10 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
-from checkrein.evals.judges import judge_log
-from checkrein.evals.judges.calibration import calibrate
-from checkrein.evals.judges.judge_log import JudgeLog
-from checkrein.evals.judges.labels import next_item, save_label
-from checkrein.evals.judges.samples import draw_sample
+from checkrein.evals.judges import JudgeLog, calibrate, draw_sample, judge_log, next_item, save_label
 from checkrein.tracing.queries.records import Filter
 from checkrein.tracing.sdk.observation import observe
-from checkrein.tracing.store import Store
-from checkrein.tracing.store.service import load_trace
+from checkrein.tracing.store import Store, load_trace
 from support.judging import command, command_json, grade, parts
 from support.model_server import failure
 from support.server import Server, eventually

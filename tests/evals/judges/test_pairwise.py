@@ -2,10 +2,8 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.evals import evaluate
-from checkrein.evals.judges.judge_log import JudgeLog
-from checkrein.evals.judges.pairwise import judge_runs
-from checkrein.evals.judges.samples import draw_sample
+from checkrein.evals import evaluate, judge_runs
+from checkrein.evals.judges import JudgeLog, draw_sample
 from checkrein.tracing.queries.records import CostQuery, Filter, PruneRequest
 from checkrein.tracing.store import Store
 from support.judging import choice, parts

@@ -3,7 +3,7 @@ import pytest
 
 from checkrein.evals import compare, evaluate
 from checkrein.harness import Agent, Prompt
-from checkrein.tracing.store.service import load_trace
+from checkrein.tracing.store import load_trace
 from support.commands import checkrein_json
 
 CASES = [

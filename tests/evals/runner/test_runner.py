@@ -9,9 +9,9 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import Scorer, compare, evaluate, score_run
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs import RunLog
 from checkrein.harness import Agent, Context, Prompt, ScriptedModel, get_prompt, tool
-from checkrein.tracing.store.service import load_trace
+from checkrein.tracing.store import load_trace
 from checkrein.versions import PromptRegistry
 from support.commands import python
 from support.model_server import failure

@@ -11,7 +11,7 @@ import pytest
 
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import compare, evaluate, load_run
-from checkrein.evals.statistics.sequential import EProcess
+from checkrein.evals.statistics import EProcess
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, get_prompt
 from support.commands import CHECKREIN, checkrein, checkrein_json
 

@@ -6,7 +6,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.evals import compare, load_run
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.runs import RunLog
 from checkrein.tracing import names
 from checkrein.tracing.span import Span
 from checkrein.tracing.store import Store

@@ -6,12 +6,10 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.evals import evaluate, judge, score_run
-from checkrein.evals.scorers.llm_judge import judge_pair
+from checkrein.evals import evaluate, judge, judge_pair, score_run
 from checkrein.harness import Agent, ScriptedModel, tool
 from checkrein.tracing.queries.records import CostQuery, Filter
-from checkrein.tracing.store import Store
-from checkrein.tracing.store.service import load_trace
+from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import PromptRegistry, read_prompt_file
 from support.judging import choice, grade, parts
 from support.model_server import failure

@@ -6,8 +6,7 @@ import json
 import pytest
 
 from checkrein.core import CheckreinError
-from checkrein.evals import compare, evaluate, load_run, score_run
-from checkrein.evals.scorers.llm_judge import judge_pair
+from checkrein.evals import compare, evaluate, judge_pair, load_run, score_run
 from support.judging import choice, grade
 from support.outside import shared_file
 

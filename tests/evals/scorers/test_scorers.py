@@ -6,11 +6,10 @@ import pytest
 
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import Case, Scorer, evaluate, score_run
-from checkrein.evals.runs.trial import Trial
-from checkrein.evals.scorers.registry import scorers_named
-from checkrein.evals.scorers.scoring import score_trial
+from checkrein.evals.runs import Trial
+from checkrein.evals.scorers import score_trial, scorers_named
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.tracing.store.service import load_trace
+from checkrein.tracing.store import load_trace
 
 SCHEMA = {"type": "object", "required": ["a"], "properties": {"a": {"type": "integer"}}}
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from checkrein.evals.statistics.agreement import corrected_mean, kappa, length_slope, position_p_value
+from checkrein.evals.statistics import corrected_mean, kappa, length_slope, position_p_value
 
 
 def near(*values, within=0.0005):

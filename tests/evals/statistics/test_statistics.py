@@ -3,17 +3,20 @@ import math
 import pytest
 from scipy import stats
 
-from checkrein.evals.statistics import power
-from checkrein.evals.statistics.estimates import (
+from checkrein.evals.statistics import (
     Estimate,
     geometric_ratio,
     holm,
+    mcnemar,
     mean,
     padded_mean,
+    pass_at_k,
+    pass_hat_k,
+    pass_rate_interval,
+    power,
     ratio_of_totals,
     t_critical,
 )
-from checkrein.evals.statistics.pass_fail import mcnemar, pass_at_k, pass_hat_k, pass_rate_interval
 
 
 def near(expected):

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from checkrein.evals.statistics.sequential import EProcess
-from checkrein.evals.statistics.two_arms import TwoArmTest, paired_interval, split_mismatch
+from checkrein.evals.statistics import EProcess, TwoArmTest, paired_interval, split_mismatch
 
 
 def arms(*units):

@@ -1,0 +1,18 @@
+from .run import Run, RunRef, load_run, stored_runs
+from .run_log import RunListing, RunLog, success_threshold
+from .trial import NOT_RUN, RunInfo, RunSpec, Scoring, Trial
+
+__all__ = [
+    "NOT_RUN",
+    "Run",
+    "RunInfo",
+    "RunListing",
+    "RunLog",
+    "RunRef",
+    "RunSpec",
+    "Scoring",
+    "Trial",
+    "load_run",
+    "stored_runs",
+    "success_threshold",
+]
