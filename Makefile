@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-all benchmark lint types setup
+.PHONY: demo test test-all docs benchmark lint types setup
 
 # The dashboard runs until Ctrl-C, so it opens only at a terminal.
 demo: setup
@@ -13,8 +13,12 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-all: lint .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready
+test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# Builds the manual into site/. A broken link or anchor fails the build.
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 benchmark: setup .tools/peers/ready
 	$(BIN)/python benchmarks/everything.py
@@ -24,7 +28,7 @@ lint: setup types
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 
-# mypy cannot follow an editable install's mapping of rooms, so it reads them through links.
+# mypy cannot follow an editable install's mapping of packages, so it reads them through links.
 types: setup
 	@mkdir -p .tools/types/checkrein
 	@for marker in */py.typed; do ln -sfn "$(CURDIR)/$${marker%/*}" .tools/types/checkrein/; done

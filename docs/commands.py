@@ -1,4 +1,4 @@
-"""Writes commands.md from the commands' own help. Run it as `python docs/commands.py`."""
+"""Writes reference/commands.md from the commands' own help. Run it as `python docs/commands.py`."""
 
 import re
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ HEAD = """\
 
 # Commands
 
-`checkrein COMMAND --help` says the same. `TARGET` is `module:attribute` or `file.py:attribute`, and the first
-characters of a trace's id are enough. Progress goes to stderr. Every command that prints results takes `--json`, which
-writes one JSON document to stdout, with `null` for what is unknown.
+This page has the same text as `checkrein COMMAND --help`. `TARGET` is `module:attribute` or `file.py:attribute`.
+A trace id can be shortened to a prefix. Progress goes to stderr. Every command that prints results takes `--json`,
+which writes one JSON document to stdout, with `null` for unknown values.
 
 | exit status | meaning |
 | --- | --- |
-| 0 | Done. |
+| 0 | Success. |
 | 1 | A [gate](gates.md) failed, a replay diverged, or a task did not complete. |
-| 2 | Bad usage or bad input. One message on stderr names the place, the cause and the mend. |
+| 2 | Bad usage or bad input. One message on stderr says where the problem is, its cause, and how to fix it. |
 | 3 | A gate is undecided, or `blame` was stopped early. |
 """
 
@@ -46,7 +46,7 @@ def sections(command: Any, name: str) -> Iterator[str]:
         records = filter(None, (parameter.get_help_record(context) for parameter in command.params))
         told = {re.sub(r"^([^-]\S*) <.*", r"\1", flag): text for flag, text in records if flag != "--json"}
         if rows := [row(flag, text) for flag, text in told.items() if text not in ("", "[required]")]:
-            yield f"| takes | meaning |\n| --- | --- |\n{''.join(rows)}"
+            yield f"| argument or option | meaning |\n| --- | --- |\n{''.join(rows)}"
     for word, below in getattr(command, "commands", {}).items():
         yield from sections(below, f"{name} {word}")
 
@@ -57,7 +57,7 @@ def usage_of(argument: Any) -> str:
 
 
 def plain(text: str) -> str:
-    """On one line, and with no sign that Markdown would read outside code."""
+    """Return the text on one line, with Markdown characters outside code spans escaped."""
     return re.sub(r"`[^`]*`|([*<])", lambda found: "\\" * bool(found[1]) + found[0], " ".join(text.split()))
 
 
@@ -66,4 +66,4 @@ def row(flag: str, text: str) -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_suffix(".md").write_text(page(), encoding="utf-8")
+    (Path(__file__).parent / "reference" / "commands.md").write_text(page(), encoding="utf-8")

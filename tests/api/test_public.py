@@ -1,4 +1,4 @@
-"""The public surface, held to public.txt.
+"""The public interface, compared with the snapshot in public.txt.
 
 After adding to it, renew the file with `RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api`, and read its diff.
 Once a line is released it may gain optional parameters, and must not otherwise change or go.
@@ -26,47 +26,24 @@ from checkrein.server.routes import Routes
 from checkrein.server.tasks_api.openapi import document
 from checkrein.tracing.store import Store
 from checkrein.versions.front_matter import FrontMatter
+from support.public_api import documented_classes, documented_names
+from support.sources import PACKAGES
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("public.txt")
 RENEW = "RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api"
-ROWS = re.findall(r"^\| (`.*) \| (.*) \|$", (ROOT / "docs/reference/api.md").read_text(), re.MULTILINE)
-HANDED_OUT = {
-    "TraceSpan": "tracing.trace_span",
-    "Flag": "harness.guards.guard",
-    "Replay": "harness.replaying.running",
-    "TaskRecord": "harness.durable.records",
-    "JudgedRequest": "harness.durable.records",
-    "Trial": "evals.trial",
-    "ScoreSummary": "evals.summary",
-    "GuardedScore": "evals.comparing.metric",
-    "Slice": "evals.comparing.metric",
-    "Gate": "evals.comparing.gates",
-    "Blame": "evals.blaming.findings",
-    "Suspect": "evals.blaming.search",
-    "ContextPart": "evals.blaming.parts",
-    "PairVerdict": "evals.judging.asking",
-    "Preference": "evals.judging.preference",
-}
+PRIVATE_PACKAGES = {"versions", "rollouts"}  # their `__all__` is an interface for the other packages
 
 
-def quoted(cell):
-    return re.findall(r"`([^`]+)`", cell)
-
-
-def documented_names():
-    return {quoted(first)[0]: quoted(names) for first, names in ROWS if first.startswith("`checkrein.")}
-
-
-def test_the_rooms_export_what_the_manual_lists():
-    rooms = {f"checkrein.{marker.parent.name}": [] for marker in ROOT.glob("*/py.typed")}
-    for module, names in (rooms | documented_names()).items():
+def test_the_packages_export_what_the_manual_lists():
+    packages = {f"checkrein.{name}": [] for name in PACKAGES if name not in PRIVATE_PACKAGES}
+    for module, names in (packages | documented_names()).items():
         assert sorted(pkgutil.resolve_name(module).__all__) == sorted(names), module
 
 
 def test_the_manual_and_the_examples_import_only_public_names():
     public, found = documented_names() | {"checkrein": ["tracing", "harness", "evals"]}, []
-    for pattern in ("README.md", "docs/*.md", "examples/**/*.py", "cli/demo/starter/*.py"):
+    for pattern in ("README.md", "docs/**/*.md", "examples/**/*.py", "cli/demo/starter/*.py"):
         for path in ROOT.glob(pattern):
             for module, names in re.findall(
                 r"^from (checkrein\S*) import (\w+(?:, \w+)*)", path.read_text(), re.MULTILINE
@@ -94,23 +71,20 @@ def test_the_public_surface_is_as_pinned():
 
 
 def python():
-    known = {name: f"checkrein.{module}:{name}" for name, module in HANDED_OUT.items()}
     for module, names in documented_names().items():
         for name in sorted(names):
-            known[name] = f"{module}:{name}"
-            yield from described(f"{module}.{name}", pkgutil.resolve_name(known[name]))
-    for first, members in ROWS:
-        for mention in re.findall(r"(?:^|, )`(\w+(?:\(\.\.\.\))?)`", first):
-            owner = pkgutil.resolve_name(known[name := mention.removesuffix("(...)")])
-            if name != mention:
-                yield name + parameters(owner.__init__)
-            for member in quoted(members):
-                assert has_member(owner, member), f"docs/reference/api.md lists {name}.{member}, which is not there"
-                yield from described(f"{name}.{member}", getattr(owner, member, None))
+            yield from described(f"{module}.{name}", pkgutil.resolve_name(f"{module}:{name}"))
+    for name, place, is_callable, members in documented_classes():
+        owner = pkgutil.resolve_name(place)
+        if is_callable:
+            yield name + parameters(owner.__init__)
+        for member in members:
+            assert has_member(owner, member), f"docs/reference/api.md lists {name}.{member}, which is not there"
+            yield from described(f"{name}.{member}", getattr(owner, member, None))
 
 
 def has_member(owner, name):
-    """An attribute of the class, a field, or a name that its constructor sets."""
+    """Return whether `name` is a class attribute, a field, or set by the constructor."""
     return hasattr(owner, name) or any(
         name in vars(each).get("__annotations__", ())
         or (inspect.isfunction(each.__init__) and name in each.__init__.__code__.co_names)
@@ -126,7 +100,7 @@ def described(name, value):
 
 
 def parameters(function):
-    """Without annotations, which may name private types."""
+    """Return the signature without annotations, which may name private types."""
     shown = []
     for each in inspect.signature(function).parameters.values():
         if each.kind is each.VAR_KEYWORD and "TeamOptions" in str(each.annotation):

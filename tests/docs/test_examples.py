@@ -1,4 +1,7 @@
-"""Every example in the manual is parsed, and is run unless it is marked."""
+"""Every example in the manual is parsed, is run unless it is marked, and prints the output that it shows.
+
+`RENEW_OUTPUT=1 pytest tests/docs/test_examples.py` rewrites the output that does not match. Read the diff afterwards.
+"""
 
 import multiprocessing
 import os
@@ -10,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from support import manual_project
-from support.manual import PAGES, Example, examples_of, parse
+from support.manual import PAGES, Example, examples_of, page_id, parse
 from support.model_server import ModelServer
+from support.shown_output import matches
 
 RUNNABLE = [
     page
@@ -25,7 +29,7 @@ pytestmark = pytest.mark.one_engine
 
 
 def in_own_process(function, *arguments):
-    """Each is forked from one that has made the slow imports."""
+    """Call the function in a process that is forked from one with the slow imports already done."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(SLOW_IMPORTS)
     with ProcessPoolExecutor(1, context) as pool:
@@ -56,24 +60,49 @@ def made(tmp_path_factory, variables):
 def read(made, variables, project):
     folder, ids = made
     shutil.copytree(folder, project, dirs_exist_ok=True)
-    return lambda page: in_own_process(manual_project.read, page, project, variables, ids)
+    return lambda page, renew=False: in_own_process(manual_project.read, page, project, variables, ids, renew)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE, ids=page_id)
 def test_the_examples_run(page, read):
-    read(page)
+    read(page, renew=bool(os.environ.get("RENEW_OUTPUT")))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("block", ["sh\ncheckrein runs absent", "python\nfrom checkrein.evals import absent"])
+@pytest.mark.parametrize(
+    "block",
+    [
+        "sh\ncheckrein runs absent",
+        "python\nfrom checkrein.evals import absent",
+        "console\n$ checkrein runs\nThere are no runs.",
+        "python\nprint(1)\n```\n```text output\n2",
+    ],
+)
 def test_a_broken_example_fails(block, read, project):
     (page := project / "page.md").write_text(f"# A page\n\n```{block}\n```\n")
-    with pytest.raises(AssertionError, match=r"page\.md:3"):
+    with pytest.raises(AssertionError, match=r"page\.md:[36]"):
         read(page)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    ("shown", "printed", "is_match"),
+    [
+        ("cases  12", "cases      12\n", True),
+        ("cases 12", "cases 120", False),
+        ("a\n...\nz", "a\nb\nc\nz", True),
+        ("a\nz", "a\nb\nz", False),
+        ("a", "a\nb", False),
+        ("rose by ... points", "rose by 4 points", True),
+        ("trace 0123abcd took 3 ms", "trace 77aa88bb took 1.2 s", True),
+        ("resolved 50%", "resolved 51%", False),
+    ],
+)
+def test_shown_output_may_differ_only_where_it_varies_or_is_left_out(shown, printed, is_match):
+    assert matches(shown, printed) is is_match
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_the_examples_parse(page, subtests):
     for example in examples_of(page):
         with subtests.test(example.place):

@@ -22,19 +22,19 @@ from checkrein.tracing.sdk import outbox, tasks
 from checkrein.tracing.storage import snapshot
 from checkrein.tracing.storage.engine import MAX_SQL_SECONDS
 from checkrein.tracing.store import service
-from support.manual import COMMANDS, PAGES, find_command, prose_of
+from support.manual import COMMANDS, PAGES, examples_of, find_command, page_id, prose_of
 from support.outside import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
 OTHER_PROGRAMS_FLAGS = {"--both-engines", "--preload", "--upgrade-package"}
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20}
 
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=page_id)
 
 
 def rows_of(name):
     """The cells of each table's rows, by the first."""
-    lines = re.findall(r"^\| (.*) \|$(?!\n\| ---)", prose_of(DOCS / name), re.MULTILINE)
+    lines = re.findall(r"^\| (.*) \|$(?!\n\| ---)", prose_of(DOCS / "reference" / name), re.MULTILINE)
     return {first: rest for first, *rest in (line.split(" | ") for line in lines) if first != "---"}
 
 
@@ -71,8 +71,18 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors_of(target)), f"{path}#{anchor}"
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", prose_of(PAGES[0]))) == {page.name for page in PAGES[1:]}
+def test_the_index_links_to_every_page():
+    linked = set(re.findall(r"\]\(([\w/-]+\.md)", prose_of(DOCS / "index.md")))
+    assert linked | {"index.md"} == {page_id(page) for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize("page", sorted((DOCS / "guides").glob("*.md")), ids=page_id)
+def test_a_guide_shows_checked_output(page):
+    assert any(
+        each.mark == "output"
+        or (each.language == "console" and not each.mark and re.search(r"^[^$\s]", each.text, re.M))
+        for each in examples_of(page)
+    )
 
 
 @every_page
@@ -87,7 +97,7 @@ def test_commands_and_flags_in_the_text_exist(page):
 
 def test_the_page_of_commands_is_up_to_date():
     written = runpy.run_path(str(DOCS / "commands.py"))["page"]()
-    assert (DOCS / "commands.md").read_text(encoding="utf-8") == written, "run `python docs/commands.py`"
+    assert (DOCS / "reference" / "commands.md").read_text(encoding="utf-8") == written, "run `python docs/commands.py`"
 
 
 def test_every_setting_is_listed_with_its_default():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from checkrein.harness import Agent, control
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "reference"
 
 
 def names_after(manual):

@@ -3,6 +3,7 @@
 docs/internals/contributing.md has the rules.
 """
 
+import io
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,8 +26,9 @@ from support.commands import CHECKREIN
 from support.in_process import checkrein
 from support.outside import CHECKOUT
 from support.server import Server
+from support.shown_output import matches
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*) *(.*)\n((?s:.*?))^```$", re.MULTILINE)
 USUAL_ADDRESS = "http://localhost:4318"
 COMMANDS = typer.main.get_command(app)
@@ -36,7 +38,7 @@ COMMANDS = typer.main.get_command(app)
 class Example:
     place: str
     language: str
-    mark: str  # what follows the language: nothing, `file=NAME` or `not-run: REASON`
+    mark: str  # what follows the language: nothing, `output`, `file=NAME` or `not-run: REASON`
     text: str
 
     @property
@@ -47,6 +49,10 @@ class Example:
         if self.language == "console":
             return re.findall(r"^\$ (.*)", text, re.MULTILINE)
         return text.splitlines() if self.language in ("sh", "bash") else []
+
+
+def page_id(page):
+    return str(page.relative_to(CHECKOUT)).removeprefix("docs/")
 
 
 def examples_of(page):
@@ -60,7 +66,7 @@ def prose_of(page):
 
 
 def commands_in(line):
-    """The words of each simple command in a line of shell."""
+    """Return the words of each simple command in a line of shell."""
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     commands = [[]]
@@ -70,7 +76,7 @@ def commands_in(line):
 
 
 def find_command(words):
-    """The command that the first words name, and the rest of them."""
+    """Return the command that the first words name, and the remaining words."""
     command = COMMANDS
     while words and words[0] in getattr(command, "commands", ()):
         command, words = command.commands[words[0]], words[1:]
@@ -78,8 +84,8 @@ def find_command(words):
 
 
 def parse(example):
-    """Raises if its language or checkrein would refuse the example. Nothing is run."""
-    assert re.fullmatch(r"|file=\S+|not-run: .+", example.mark), f"{example.mark!r} is no mark"
+    """Raise if the example's language or checkrein would refuse it. Nothing is run."""
+    assert re.fullmatch(r"|output|file=\S+|not-run: .+", example.mark), f"{example.mark!r} is no mark"
     match example.language:
         case "python":
             compile(example.text, example.place, "exec")
@@ -99,30 +105,61 @@ def parse(example):
 
 
 class Reader(ExitStack):
-    """Follows a page in the current folder. `stand_ins` has real values for the made-up ones in its examples."""
+    """Runs a page's examples in the current folder, and checks the output that they show.
 
-    def __init__(self, names, stand_ins):
+    `stand_ins` maps the made-up ids in the examples to real ones. With `renew_in`, output that does not match is
+    rewritten in that page instead of failing.
+    """
+
+    def __init__(self, names, stand_ins, renew_in=None):
         super().__init__()
-        self._names, self._stand_ins, self._server = names, stand_ins, None
+        self._names, self._stand_ins, self._renew_in, self._server = names, stand_ins, renew_in, None
+        self._python_output = None
 
     def follow(self, example):
         if example.mark.startswith("file="):
             Path(example.mark.removeprefix("file=")).write_text(example.text, encoding="utf-8")
+        elif example.mark == "output":
+            assert self._python_output is not None, "an output block must follow a Python example"
+            self._renew(example, self._checked(example.text, self._python_output))
         elif example.language == "python":
-            exec(compile(example.text, example.place, "exec"), self._names)
+            with redirect_stdout(io.StringIO()) as printed:
+                exec(compile(example.text, example.place, "exec"), self._names)
+            self._python_output = printed.getvalue()
             tracing.flush()
+        elif example.language == "console":
+            session = ""
+            for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", example.text, re.MULTILINE):
+                printed = self.type(command.replace("\\\n", " "))
+                session += f"$ {command}\n{self._checked(shown, *printed) if shown.strip() else shown}"
+            self._renew(example, session)
         elif example.language != "yaml":
             for line in example.shell_lines:
                 self.type(line)
 
     def type(self, line):
+        """Run a line of shell, and return its stdout and stderr."""
         assert "://" not in line.replace(USUAL_ADDRESS, ""), "an example that needs another host must be marked not-run"
         if USUAL_ADDRESS in line:
             line = line.replace(USUAL_ADDRESS, self._serve().url)
         line = re.sub(r"\w+", lambda word: self._stand_ins.get(word[0], word[0]), line)
         status = int(found[1]) if (found := re.search(r"#.*exits with (\d)", line)) else 0
-        for words in commands_in(line):
-            self._run([os.path.expandvars(word) for word in words], status)
+        results = [self._run([os.path.expandvars(word) for word in words], status) for words in commands_in(line)]
+        finished = list(filter(None, results))
+        return "".join(each.stdout for each in finished), "".join(each.stderr for each in finished)
+
+    def _checked(self, shown, stdout, stderr=""):
+        """Return the text that the page should show. It may leave out stderr, where progress and notes go."""
+        if any(matches(shown, printed) for printed in (stdout, stderr + stdout, stdout + stderr)):
+            return shown
+        assert self._renew_in, f"The page shows:\n{shown}\nThe example printed:\n{stderr}{stdout}"
+        return "".join(f"{line.rstrip()}\n" for line in (stdout or stderr).splitlines())
+
+    def _renew(self, example, text):
+        if self._renew_in and text != example.text:
+            opening = f"```{example.language} {example.mark}".rstrip() + "\n"
+            page = self._renew_in.read_text(encoding="utf-8")
+            self._renew_in.write_text(page.replace(f"{opening}{example.text}```", f"{opening}{text}```", 1), "utf-8")
 
     def _run(self, words, status):
         match words:
@@ -137,14 +174,16 @@ class Reader(ExitStack):
                 self.callback(self.enter_context(subprocess.Popen([CHECKREIN, "worker", *options])).kill)
             case ["checkrein", *arguments]:
                 assert arguments[0] != "dashboard", "it runs until Ctrl-C, so mark it not-run"
-                checkrein(*arguments, status=status)
+                return checkrein(*arguments, status=status)
             case _:
-                strictly = ["--fail-with-body", "--noproxy", "*"] * (words[0] == "curl")
+                strictly = ["--silent", "--show-error", "--fail-with-body", "--noproxy", "*"] * (words[0] == "curl")
                 done = subprocess.run([*words, *strictly], capture_output=True, text=True, timeout=300)
                 assert done.returncode == status, done.stdout + done.stderr
+                return done
+        return None
 
     def _serve(self):
-        """On free ports of loopback, whatever the example's flags say."""
+        """Start a server on free loopback ports, whatever the example's flags say."""
         self._server = self._server or self.enter_context(Server(Path.cwd()))
         return self._server
 

@@ -59,10 +59,11 @@ def make(folder, variables):
     return ids
 
 
-def read(page, folder, variables, ids):
-    """Runs the page's examples in order. They may change anything, so give it a process of its own."""
+def read(page, folder, variables, ids, renew):
+    """Run the page's examples in order. They may change anything, so call this in a separate process."""
     _enter(folder, variables)
-    with Reader(runpy.run_path("given.py", {"trace_id": ids["3fa2"]}, "__main__"), ids) as reader:
+    names = runpy.run_path("given.py", {"trace_id": ids["3fa2"]}, "__main__")
+    with Reader(names, ids, renew_in=page if renew else None) as reader:
         for example in examples_of(page):
             try:
                 example.mark.startswith("not-run") or reader.follow(example)
