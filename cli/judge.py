@@ -206,7 +206,7 @@ def _print_samples(listings: list[SampleListing], as_json: bool) -> None:
 
 
 def _print_sample(name: str, out: Path | None, as_json: bool) -> None:
-    from ..evals.judges.labels import choices
+    from ..evals.judges.labels import label_choices
 
     listing = _listing(name)
     if as_json:
@@ -217,7 +217,7 @@ def _print_sample(name: str, out: Path | None, as_json: bool) -> None:
         show("", listing.review.criteria)
     if out:
         asked = "the better answer" if listing.review.kind == "pairs" else "a grade"
-        given = ", ".join(choices(listing.review))
+        given = ", ".join(label_choices(listing.review))
         show("", f"In {out}, put {asked} ({given}) under `label`. Then run `checkrein judge label NAME FILE`.")
     else:
         show("", "`checkrein judge samples NAME --out FILE` writes the items as a sheet to fill in.")

@@ -7,7 +7,7 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import ConflictError
-from ...evals.judges.labels import LabelItem, find_slot, items, next_item, replace_label
+from ...evals.judges.labels import LabelItem, find_slot, label_items, next_item, replace_label
 from ...evals.judges.sample_log import LabelSample, SampleLog
 from ...evals.scorers.llm_judge import JudgedAnswer
 from .. import view
@@ -46,7 +46,7 @@ def _item(sample: str) -> LabelItem | None:
     if not view.get("item"):
         return next_item(sample)
     review, slots = use(SampleLog).load(sample)
-    return next(items(review, [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]), None)
+    return next(label_items(review, [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]), None)
 
 
 def _fields(texts: dict[str, str], folded: bool = False) -> Html:

@@ -12,7 +12,14 @@ from ...core.errors import CheckreinError
 from ..reports.blocks import Report
 from ..reports.reported import Reported
 from ..runs.run import Run, RunRef, load_run
-from .fairness import is_scored_alike, score_command, scorer_ref, unlike_scoring, untested_change, with_scorer_versions
+from .fairness import (
+    explain_scoring_mismatch,
+    is_scored_alike,
+    score_command,
+    scorer_ref,
+    untested_change,
+    with_scorer_versions,
+)
 from .gates import Gate, GateRules
 from .pairing import Pairing
 from .report import PAGE, comparison_report, headline
@@ -148,7 +155,7 @@ def compare_each(
     others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]
 
     from .breakdowns import case_changes, slices
-    from .verdicts import compute_metrics, cost_and_latency_samples, plan, score_sample
+    from .verdicts import compute_metrics, cost_and_latency_samples, plan_sample_size, score_sample
 
     samples = [score_sample(pairing, primary) for pairing in pairings]
     check_margin(margin, primary, samples[0].limits)
@@ -173,7 +180,7 @@ def compare_each(
                 left_out=pairing.left_out(primary),
                 missing_share=pairing.missing_share(primary),
                 margin=margin,
-                plan=plan(sample, margin, len(candidates)) if is_open else None,
+                plan=plan_sample_size(sample, margin, len(candidates)) if is_open else None,
                 gate_reason=gate,
                 _sample=sample,
             )
@@ -193,7 +200,7 @@ def _shared_scores(pairing: Pairing, primary: str) -> list[str]:
         mend = "Choose one that both have with --score." if shared else f"Run `{command}`, and add --score {newest}."
         raise CheckreinError(f"{cause}: {held}. {mend}")
     if not is_scored_alike(primary, old.info, new.info):
-        raise CheckreinError(f"There is no verdict. {unlike_scoring(primary, old, new)}")
+        raise CheckreinError(f"There is no verdict. {explain_scoring_mismatch(primary, old, new)}")
     return [name for name in shared if is_scored_alike(name, old.info, new.info)]
 
 

@@ -60,7 +60,7 @@ def _mark_again(scorer: Scorer, trial: Trial) -> float | None:
     return None
 
 
-def unlike_scoring(score: str, one: Run, other: Run) -> str:
+def explain_scoring_mismatch(score: str, one: Run, other: Run) -> str:
     """Say how the two runs' scores differ, and which command makes the older one's like the newer one's."""
     old, new = sorted((one, other), key=lambda run: _scored_ns(run.info, score))
     settings = [run.info.scorer_settings.get(score, "") for run in (old, new)]
@@ -81,7 +81,7 @@ def check_scored_alike(run: Run, scorers: Sequence[Scorer], otherwise: str) -> N
     run = with_scorer_versions(run, planned.info)
     for score in planned.info.scores:
         if not is_scored_alike(score, run.info, planned.info):
-            raise CheckreinError(f"{otherwise}. {unlike_scoring(score, run, planned)}")
+            raise CheckreinError(f"{otherwise}. {explain_scoring_mismatch(score, run, planned)}")
 
 
 def score_command(run: Run, ref: str) -> str:

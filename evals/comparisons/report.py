@@ -8,7 +8,7 @@ from ...core.jsontext import to_text
 from ..reports.blocks import Fields, Grid, Paragraph, Report, Tone
 from ..reports.figures import cost_suffix, p_text, score_text
 from ..runs.trial import Trial
-from .fairness import score_command, scorer_ref, unlike_scoring
+from .fairness import explain_scoring_mismatch, score_command, scorer_ref
 from .results import MIN_CASES, CaseChange, ComparisonResult, Metric, Slice, change_text, level_text, size_text
 
 COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
@@ -102,7 +102,7 @@ def left_out_causes(comparison: ComparisonResult) -> list[tuple[str, list[str]]]
 
 def _unlike_scorers(comparison: ComparisonResult) -> list[str]:
     runs = comparison.baseline, comparison.candidate
-    notes = [f"Left out {name}. {unlike_scoring(name, *runs)}" for name in comparison.scored_differently]
+    notes = [f"Left out {name}. {explain_scoring_mismatch(name, *runs)}" for name in comparison.scored_differently]
     for name in (metric.name for metric in comparison.metrics if metric.kind == "score"):
         for run, other in (runs, runs[::-1]):
             if name not in run.info.scoring and name in other.info.scoring and other.info.scoring[name].code:

@@ -194,7 +194,7 @@ def compute_metrics(samples: list[PairedSample], margin: float | None = None) ->
     return judged
 
 
-def plan(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
+def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
     """Plans for the margin or a fixed effect. The observed effect is mostly noise when a result is open.
 
     A loss that keeps a gate undecided is the exception, since the question is then whether such a loss is real.

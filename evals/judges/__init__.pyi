@@ -1,6 +1,16 @@
 from .calibration import Calibration, LabelledAnswer, calibrate, calibrate_table
 from .judge_log import JudgeLog, LiveGrade
-from .labels import LabelItem, choices, find_slot, items, next_item, read_sheet, replace_label, save_label, write_sheet
+from .labels import (
+    LabelItem,
+    find_slot,
+    label_choices,
+    label_items,
+    next_item,
+    read_sheet,
+    replace_label,
+    save_label,
+    write_sheet,
+)
 from .live import judge_live
 from .pairwise import Preference, judge_runs
 from .sample_log import LabelSample, SampleListing, SampleLog
@@ -18,12 +28,12 @@ __all__ = [
     "SampleLog",
     "calibrate",
     "calibrate_table",
-    "choices",
     "draw_sample",
     "find_slot",
-    "items",
     "judge_live",
     "judge_runs",
+    "label_choices",
+    "label_items",
     "next_item",
     "read_sheet",
     "replace_label",

@@ -77,7 +77,7 @@ class JudgeLog(Service):
             return bool(db.execute("INSERT OR IGNORE INTO live_grades VALUES (?, ?, ?, ?, NULL, NULL)", row).rowcount)
 
     @operation("ingest", also="read")
-    def settle(self, grade: LiveGrade, usd: float | None) -> None:
+    def record_grade(self, grade: LiveGrade, usd: float | None) -> None:
         """Store a claimed grade, once. A cost that is not known stays as it was claimed."""
         with self.catalog.write() as db:
             db.execute(

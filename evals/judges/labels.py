@@ -38,7 +38,7 @@ class LabelItem:
 def next_item(sample: str, skip: Collection[str] = ()) -> LabelItem | None:
     """The first item that has no label and whose id is not in `skip`, or None when there is none."""
     review, slots = use(SampleLog).load(sample)
-    return next(items(review, [slot for slot in slots if slot.label is None and slot.id not in skip]), None)
+    return next(label_items(review, [slot for slot in slots if slot.label is None and slot.id not in skip]), None)
 
 
 def save_label(sample: str, item: str, label: str | int) -> None:
@@ -60,7 +60,7 @@ def replace_label(sample: str, seen: LabelItem, label: str) -> None:
         )
 
 
-def items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
+def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
     """Without those that have nothing to read: a rule decided them, or the text was pruned."""
     rated = population(review, runs_of(review)) if review.runs else {}
     reads_instructions = (
@@ -77,11 +77,11 @@ def items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
         if question.request or any(answer.text for answer in answers):
             shown = [answer if reads_instructions else answer.without_instructions() for answer in answers]
             yield LabelItem(
-                slot.id, question, shown[::-1] if slot.flipped else shown, choices(review), _given(review, slot)
+                slot.id, question, shown[::-1] if slot.flipped else shown, label_choices(review), _given(review, slot)
             )
 
 
-def choices(review: LabelSample) -> list[str]:
+def label_choices(review: LabelSample) -> list[str]:
     return PAIR_CHOICES if review.kind == "pairs" else grade_names(review.scale)
 
 
@@ -103,7 +103,9 @@ def read_label(review: LabelSample, slot: SampleSlot, label: Any) -> float:
     low, high = review.scale
     if review.kind != "pairs" and (grade := read_grade(label)) is not None and low <= grade <= high:
         return grade
-    raise CheckreinError(f"The label is {shorten(to_text(label), 40)!r}. Give one of: {', '.join(choices(review))}.")
+    raise CheckreinError(
+        f"The label is {shorten(to_text(label), 40)!r}. Give one of: {', '.join(label_choices(review))}."
+    )
 
 
 def read_gain(cell: Any) -> int | None:
@@ -123,7 +125,7 @@ def _given(review: LabelSample, slot: SampleSlot) -> str | None:
         return None
     if review.kind == "pairs":
         return {-1: "1", 1: "2", 0: "tie"}[int(-slot.label if slot.flipped else slot.label)]
-    return choices(review)[int(slot.label) - review.scale[0]]
+    return label_choices(review)[int(slot.label) - review.scale[0]]
 
 
 # JOINED: A sample as a spreadsheet to fill in.
@@ -137,7 +139,7 @@ def write_sheet(sample: str, path: Path) -> int:
     review, slots = use(SampleLog).load(sample)
     rows = []
     with progress("Reading", len(slots)) as advance:
-        for item in items(review, slots):
+        for item in label_items(review, slots):
             rows.append(_row(item))
             advance()
     if not rows:

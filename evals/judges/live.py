@@ -138,7 +138,7 @@ class _LiveGrader:
             if isinstance(result.error, ModelError) and result.error.is_outage and result.cost_usd == 0:
                 raise UnavailableError(f"The judge's model cannot be used now: {result.error}")
             grade, usd, self.has_paid = LiveGrade(trace_id, score, value, len(answer.text)), result.cost_usd, True
-        await call_nonblocking(use(JudgeLog).settle, grade, usd)
+        await call_nonblocking(use(JudgeLog).record_grade, grade, usd)
         if grade.value is None:
             self.done.missing, self.done.last_failure = self.done.missing + 1, reason
         else:

@@ -73,11 +73,11 @@ def test_spending_is_never_taken_back(usd):
 def test_the_judges_spending_is_never_taken_back():
     log = use(JudgeLog)
     assert log.claim(TRACE, "helpful", 5)
-    log.settle(LiveGrade(TRACE, "helpful", 1), 2.0)
-    log.settle(LiveGrade(TRACE, "helpful", 5), 0.0)
+    log.record_grade(LiveGrade(TRACE, "helpful", 1), 2.0)
+    log.record_grade(LiveGrade(TRACE, "helpful", 5), 0.0)
     log.release(TRACE, "helpful")
     assert log.claim(OTHER, "helpful", 5)
-    log.settle(LiveGrade(OTHER, "helpful", 3), -9.0)
+    log.record_grade(LiveGrade(OTHER, "helpful", 3), -9.0)
     assert log.spent_today() == 2
     assert [grade.value for grade in log.live_grades("helpful", 0, time.time_ns())] == [1, 3]
 
