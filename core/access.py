@@ -1,4 +1,4 @@
-"""What a key may do."""
+"""Who is calling an operation, and the scopes that say what an API key may do."""
 
 import contextlib
 import getpass
@@ -10,12 +10,15 @@ from typing import Literal
 from .errors import AccessError
 
 KeyScope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"]
-# Their calls are short, and must not wait for reports.
+# The scopes of running agents. Their operations are short, and the server never queues them behind reports.
 AGENT_SCOPES: frozenset[KeyScope] = frozenset({"ingest", "memory", "work"})
+
+# A key that is sent to the server in place of CHECKREIN_API_KEY. `backend.using_key` sets it.
+key_override: ContextVar[str] = ContextVar("checkrein_key", default="")
 
 
 def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also: KeyScope | None = None) -> None:
-    """Refuse a key that is no admin's, unless it holds one of `allowed`, and `also` if that is given."""
+    """Raise AccessError unless `held` has "admin", or has one of `allowed` and, if it is given, `also`."""
     if "admin" in held:
         return
     if not any(scope in allowed for scope in held):
@@ -27,12 +30,11 @@ def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also
     raise AccessError(f"This needs a key with the scope {wanted}, and the key has only {' and '.join(held)}.")
 
 
-# JOINED: Who is calling an operation: an API key on a server, or this machine's user on a workspace.
-
-
 @dataclass(frozen=True)
 class Caller:
-    name: str  # the key's name, or else a login
+    """The caller of an operation: an API key on a server, or this machine's user on a workspace."""
+
+    name: str  # the key's name, or else a login name
     scopes: Sequence[KeyScope] = ("admin",)
     has_key: bool = False
 
@@ -44,7 +46,7 @@ _caller: ContextVar[Caller | None] = ContextVar("checkrein_caller", default=None
 
 
 def current_caller() -> Caller:
-    """Return the caller whom the server has identified. Outside a request it is the user of this process."""
+    """Return the caller that the server has identified. Outside a request, return the user of this process."""
     return _caller.get() or Caller(login())
 
 
@@ -59,9 +61,9 @@ def called_by(caller: Caller) -> Iterator[None]:
 
 
 def actor(by: str | None = None) -> str:
-    """Return the name to record beside a decision. Call it inside the operation, where the caller is known.
+    """Return the name to record with a decision. Call it inside the operation, where the caller is known.
 
-    `by` is a person whom the caller says it acts for. That never hides the name of a key.
+    `by` is a person for whom the caller claims to act. It replaces a login name, but is only added to a key's name.
     """
     caller = current_caller()
     if not by or by == caller.name:

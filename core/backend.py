@@ -1,33 +1,98 @@
-"""The one way to stored state.
+"""The backend, through which all stored state is read and written.
 
-A room keeps its state in a `Service`, whose methods marked `@operation` are all that other code may call.
-Their arguments and results are typed values that can be written as JSON, so a backend is free to run them
-in this process or on a server.
+`use(SomeService)` returns the service itself on a workspace, and an HTTP proxy for it when CHECKREIN_URL is set.
+Callers do not check which backend they have. Whatever must differ between the two is a member of `Backend`.
 """
 
+import contextlib
 import functools
 import os
-from collections.abc import Hashable
-from contextvars import ContextVar
-from typing import Protocol, cast
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
+from .access import called_by, key_override
+from .errors import AccessError, CheckreinError
 from .service import S, Service
 from .workspace import KEY_VARIABLE, URL_VARIABLE, Workspace, current_workspace
 
-key_in_use: ContextVar[str] = ContextVar(
-    "checkrein_key", default=""
-)  # sent in place of the variable's; see `using_key`
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Backend(Hashable, Protocol):
-    def open(self, service: type[S]) -> S: ...
+    """The place where operations run: `LocalBackend` or `remote.RemoteBackend`.
+
+    Attributes:
+        urls: The addresses that the backend connects to.
+        enforces_scopes: Whether an operation is refused if the caller's key lacks its scope.
+        trusts_stored_code: Whether a stored `module:attribute` may be imported without asking. A server's records may
+            come from other users, and importing a module runs it.
+        admin_calls: A number that changes when this process calls an admin-only operation. A cache that is passed to
+            `read` must be refreshed then, so that the process sees its own changes.
+    """
+
+    urls: Sequence[str]
+    enforces_scopes: bool
+    trusts_stored_code: bool
+    admin_calls: int
+
+    @property
+    def settings_workspace(self) -> Workspace:
+        """The workspace whose settings apply to this process. Use it for settings only."""
+
+    def open(self, service: type[S]) -> S:
+        """Return an object whose methods run the operations of `service`."""
+
+    async def call(self, operation: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call an operation from an event loop, without blocking the loop on the network."""
+
+    def read(self, direct: Callable[[], T], cached: Callable[[], T]) -> T:
+        """Return `direct()` if reading is cheap, or `cached()` if each read would be a network request."""
+
+    def before_sending(self, value: T, prepare: Callable[[T], T]) -> T:
+        """Return `prepare(value)` if an operation's arguments leave this process, and otherwise `value`."""
+
+    def send(self, service: type[Service], name: str, arguments: dict[str, Any], fallback: Callable[[], None]) -> None:
+        """Call the operation `name` so that it survives a kill of this process, without waiting on the network.
+
+        `fallback` is called, at once or from another thread, unless the operation is known to have succeeded. That
+        includes the case that `prepare_to_send` has left no connection open.
+        """
+
+    def prepare_to_send(self) -> None:
+        """Open the connections that `send` needs. This waits on the network, so call it early and regularly."""
+
+    def reset_connections(self) -> None:
+        """Close the connections that `prepare_to_send` opened. Call it after an outage, which leaves them dead."""
+
+    def maintain(self, work: Callable[[Workspace], T]) -> T | None:
+        """Return `work(workspace)`, or None if a server does the workspace's background work itself."""
+
+    def require_workspace(self, command: str) -> Workspace:
+        """Return the workspace, for a command such as "checkrein backup" that needs its files.
+
+        Raises:
+            CheckreinError: If the workspace is on a server.
+        """
+
+    def using_key(self, secret: str) -> AbstractContextManager[None]:
+        """Return a context in which `use` acts as the holder of this API key, such as a dashboard's visitor.
+
+        Unless `enforces_scopes` is true, the caller must check the key's scopes.
+        """
 
 
 class LocalBackend:
-    """Runs operations in this process, on a workspace."""
+    """The backend that runs operations in this process, on a workspace. `Backend` documents its members."""
+
+    urls: Sequence[str] = ()
+    enforces_scopes = False
+    trusts_stored_code = True
+    admin_calls = 0  # `read` never uses a cache
 
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+        self.settings_workspace = self.workspace = workspace
         self._services: dict[type[Service], Service] = {}
 
     def open(self, service: type[S]) -> S:
@@ -35,30 +100,71 @@ class LocalBackend:
             self._services[service] = service(self.workspace)
         return cast(S, self._services[service])
 
+    async def call(self, operation: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return operation(*args, **kwargs)  # a local write takes less time than a switch of threads
+
+    def read(self, direct: Callable[[], T], cached: Callable[[], T]) -> T:
+        return direct()
+
+    def before_sending(self, value: T, prepare: Callable[[T], T]) -> T:
+        return value
+
+    def send(self, service: type[Service], name: str, arguments: dict[str, Any], fallback: Callable[[], None]) -> None:
+        try:
+            getattr(self.open(service), name)(**arguments)
+        except CheckreinError:
+            fallback()
+
+    def prepare_to_send(self) -> None:
+        """Do nothing, since `send` needs no connection."""
+
+    def reset_connections(self) -> None:
+        """Do nothing, since `send` needs no connection."""
+
+    def maintain(self, work: Callable[[Workspace], T]) -> T | None:
+        return work(self.workspace)
+
+    def require_workspace(self, command: str) -> Workspace:
+        return self.workspace
+
+    @contextlib.contextmanager
+    def using_key(self, secret: str) -> Iterator[None]:
+        from .keys import Keys
+
+        if not (key := self.open(Keys).find(secret)):
+            raise AccessError("This key is unknown or revoked.")
+        with called_by(key.caller):
+            yield
+
 
 def server_url() -> str:
-    """Empty where the backend is a workspace."""
+    """Return the value of CHECKREIN_URL, or an empty string."""
     return os.environ.get(URL_VARIABLE, "").strip()
 
 
 def current_backend() -> Backend:
-    """The server that CHECKREIN_URL names, or else the workspace."""
+    """Return the backend for the server at CHECKREIN_URL, or for the current workspace if that is not set."""
     if _fixed:
         return _fixed
     if url := server_url():
-        return _remote(url, key_in_use.get() or os.environ.get(KEY_VARIABLE, "").strip())
+        return _remote(url, key_override.get() or os.environ.get(KEY_VARIABLE, "").strip())
     return _local(current_workspace())
 
 
 def set_backend(backend: Backend) -> None:
-    """From here on, this process uses no other."""
+    """Use this backend for the rest of the process, whatever the environment says."""
     global _fixed
     _fixed = backend
 
 
 def use(service: type[S]) -> S:
-    """A service on the current backend."""
+    """Return a service on the current backend."""
     return current_backend().open(service)
+
+
+def using_key(secret: str) -> AbstractContextManager[None]:
+    """Return a context in which the current backend acts as the holder of this API key."""
+    return current_backend().using_key(secret)
 
 
 _fixed: Backend | None = None

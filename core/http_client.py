@@ -1,82 +1,184 @@
-"""Small requests that outlive their process, and keep no caller waiting.
+"""The HTTP client for checkrein's own requests: to its server, to webhooks and to the dashboard.
 
-A request is written to a connection that is already open. From then on the operating system holds it, and
-delivers it even if the process is killed. Only the answer is left to a thread.
+Nothing here retries a request or follows a redirect. Model providers, MCP servers and ClickHouse are reached through
+their own libraries.
 """
 
 import contextlib
 import http.client
+import logging
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from urllib.parse import unquote
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from .concurrency import RESPONSE_THREAD_NAME
 
-CONNECTIONS = 8
-IDLE_SECONDS = 20  # well below what the server and common proxies allow
-TIMEOUT_SECONDS = 3
-_FAULTS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
+POOL_SIZE = 32
+STANDBY_CONNECTIONS = 8
+STANDBY_MAX_IDLE_SECONDS = 20  # well below the idle timeout of the server and of common proxies
+STANDBY_TIMEOUT_SECONDS = 3
+
+_NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 
-class PreconnectedClient:
+class NoResponseError(Exception):
+    """A request that got no HTTP response. The message is a short cause, and never contains the URL."""
+
+
+def request_once(
+    method: str,
+    url: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    *,
+    timeout: float,
+    use_proxy: bool = True,
+) -> tuple[int, Mapping[str, str]]:
+    """Send one request on a new connection, and return the response's status and headers without reading its body.
+
+    The URL appears in no error and no log, because a webhook's URL is a secret.
+
+    Args:
+        method: The HTTP method.
+        url: The full URL.
+        body: The request's body.
+        headers: The request's headers.
+        timeout: Seconds to wait for the connection, and for each read.
+        use_proxy: Whether to obey HTTP_PROXY, HTTPS_PROXY, NO_PROXY and the system's proxy settings.
+
+    Raises:
+        NoResponseError: If the connection failed or timed out.
+    """
+    try:
+        with _urllib3_logs_hidden(), _proxy_manager(url) if use_proxy else urllib3.PoolManager() as manager:
+            response = manager.request(
+                method, url, body, headers=headers, timeout=timeout, retries=False, preload_content=False
+            )
+            response.close()
+            return response.status, response.headers
+    except _NETWORK_ERRORS as error:
+        cause: BaseException = error
+        while not isinstance(cause, OSError) and (inner := cause.__cause__ or cause.__context__):
+            cause = inner
+        raise NoResponseError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+
+
+def _proxy_manager(url: str) -> urllib3.PoolManager:
+    """Return a manager that uses the proxy that is configured for `url`, if there is one."""
+    from urllib.request import getproxies, proxy_bypass
+
+    address = urllib3.util.parse_url(url)
+    proxy = getproxies().get(address.scheme or "")
+    if not proxy or proxy_bypass(address.netloc or ""):
+        return urllib3.PoolManager()
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    login = urllib3.util.parse_url(proxy).auth
+    return urllib3.ProxyManager(proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=login and unquote(login)))
+
+
+@contextlib.contextmanager
+def _urllib3_logs_hidden() -> Iterator[None]:
+    """Drop the records that urllib3 logs on this thread, since they contain the URL."""
+    thread = threading.get_ident()
+    loggers = [logging.getLogger(name) for name in ("urllib3.connection", "urllib3.connectionpool")]
+
+    def is_from_other_thread(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread
+
+    for logger in loggers:
+        logger.addFilter(is_from_other_thread)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_from_other_thread)
+
+
+class HttpClient:
+    """A client for many requests to one server. It ignores proxy settings.
+
+    Connections are kept by process id, because a forked child must not share its parent's.
+    """
+
     def __init__(self, address: urllib3.util.Url, headers: Mapping[str, str]) -> None:
+        self.url = address._replace(auth=None).url.rstrip("/")
         self._address, self._headers = address, headers
-        self._by_process: dict[int, deque[tuple[HTTPConnection, float]]] = {}
+        self._base_path = (address.path or "").rstrip("/")
+        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+        self._standby_by_process: dict[int, deque[tuple[HTTPConnection, float]]] = {}
 
-    def stand_by(self) -> None:
-        """Open connections, and replace old ones. This waits on the network, so call it ahead of need, and often."""
-        with contextlib.suppress(IndexError, *_FAULTS):
-            for _ in range(len(self._idle)):
-                connection, since = self._idle.popleft()
-                if time.monotonic() - since < IDLE_SECONDS and len(self._idle) < CONNECTIONS:
-                    self._idle.append((connection, since))
+    def post(self, path: str, body: bytes, *, connect_seconds: float, read_seconds: float) -> urllib3.BaseHTTPResponse:
+        """Send a POST request and return the response.
+
+        Raises:
+            urllib3.exceptions.HTTPError: If no response came.
+        """
+        if os.getpid() not in self._pools:
+            self._pools = {os.getpid(): urllib3.connection_from_url(self.url, maxsize=POOL_SIZE)}
+        timeout = urllib3.Timeout(connect=connect_seconds, read=read_seconds)
+        pool = self._pools[os.getpid()]
+        return pool.urlopen("POST", self._base_path + path, body, self._headers, retries=False, timeout=timeout)
+
+    def post_without_waiting(self, path: str, body: bytes, fallback: Callable[[], None]) -> None:
+        """Write a small POST request to a standby connection, and read the response on another thread.
+
+        Once the request is written, the operating system delivers it even if this process is killed. `fallback` is
+        called, at once or from that thread, unless the server responds with 200.
+        """
+        try:
+            connection, _ = self._standby.pop()
+        except IndexError:
+            return fallback()
+        try:
+            connection.request("POST", self._base_path + path, body, self._headers)
+            threading.Thread(target=self._read_response, args=(connection, fallback), name=RESPONSE_THREAD_NAME).start()
+        except (RuntimeError, *_NETWORK_ERRORS):  # RuntimeError: no thread can start while Python exits
+            self._fail(connection, fallback)
+
+    def open_standby_connections(self) -> None:
+        """Open the connections for `post_without_waiting`, and replace those that have been idle for too long."""
+        with contextlib.suppress(IndexError, *_NETWORK_ERRORS):
+            for _ in range(len(self._standby)):
+                connection, idle_since = self._standby.popleft()
+                is_recent = time.monotonic() - idle_since < STANDBY_MAX_IDLE_SECONDS
+                if is_recent and len(self._standby) < STANDBY_CONNECTIONS:
+                    self._standby.append((connection, idle_since))
                 else:
                     connection.close()
-            for _ in range(CONNECTIONS - len(self._idle)):
-                self._idle.append((self._connect(), time.monotonic()))
+            for _ in range(STANDBY_CONNECTIONS - len(self._standby)):
+                self._standby.append((self._connect(), time.monotonic()))
 
-    def post(self, path: str, body: bytes, otherwise: Callable[[], None]) -> None:
-        """`otherwise` is called, now or from a thread, unless the server says that it has the request."""
-        try:
-            connection, _ = self._idle.pop()
-        except IndexError:
-            return otherwise()
-        try:
-            connection.request("POST", (self._address.path or "").rstrip("/") + path, body, self._headers)
-            threading.Thread(target=self._await, args=(connection, otherwise), name=RESPONSE_THREAD_NAME).start()
-        except (RuntimeError, *_FAULTS):  # no thread starts while Python exits
-            self._give_up(connection, otherwise)
-
-    def forget(self) -> None:
-        """After an outage, the connections are dead."""
+    def close_standby_connections(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                self._idle.pop()[0].close()
+                self._standby.pop()[0].close()
 
     @property
-    def _idle(self) -> deque[tuple[HTTPConnection, float]]:
-        return self._by_process.setdefault(os.getpid(), deque())
+    def _standby(self) -> deque[tuple[HTTPConnection, float]]:
+        """This process's standby connections, each with the time since which it has been idle."""
+        return self._standby_by_process.setdefault(os.getpid(), deque())
 
     def _connect(self) -> HTTPConnection:
         kind = HTTPSConnection if self._address.scheme == "https" else HTTPConnection
-        connection = kind(str(self._address.host).strip("[]"), self._address.port, timeout=TIMEOUT_SECONDS)
+        connection = kind(str(self._address.host).strip("[]"), self._address.port, timeout=STANDBY_TIMEOUT_SECONDS)
         connection.connect()
         return connection
 
-    def _await(self, connection: HTTPConnection, otherwise: Callable[[], None]) -> None:
-        with contextlib.suppress(*_FAULTS):
+    def _read_response(self, connection: HTTPConnection, fallback: Callable[[], None]) -> None:
+        with contextlib.suppress(*_NETWORK_ERRORS):
             if connection.getresponse().status == 200:
                 if not connection.is_closed:
-                    self._idle.append((connection, time.monotonic()))
+                    self._standby.append((connection, time.monotonic()))
                 return
-        self._give_up(connection, otherwise)
+        self._fail(connection, fallback)
 
-    def _give_up(self, connection: HTTPConnection, otherwise: Callable[[], None]) -> None:
+    def _fail(self, connection: HTTPConnection, fallback: Callable[[], None]) -> None:
         connection.close()
-        self.forget()
-        otherwise()
+        self.close_standby_connections()  # the others are probably dead too
+        fallback()

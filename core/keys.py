@@ -1,22 +1,21 @@
-"""API keys. A secret is 256 random bits, so a plain hash of it is safe to store and quick to check."""
+"""API keys. A secret is 256 random bits, so a plain hash of it is safe to store and fast to check."""
 
-import contextlib
 import hashlib
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from .access import Caller, KeyScope, called_by, current_caller
-from .backend import key_in_use, server_url, use
-from .errors import AccessError, CheckreinError, NotFoundError
+from .access import Caller, KeyScope, current_caller
+from .errors import CheckreinError, NotFoundError
 from .service import Service, operation
 
 
 @dataclass(frozen=True)
 class Key:
+    """An API key, without its secret."""
+
     id: str  # the start of the secret
     name: str
     scopes: list[KeyScope]
@@ -29,9 +28,11 @@ class Key:
 
 
 class Keys(Service):
+    """The workspace's API keys. A key is active until it is revoked."""
+
     @operation()
     def create(self, name: str | None, scopes: list[KeyScope]) -> tuple[Key, str]:
-        """A new key, and its secret, which cannot be had again."""
+        """Create a key, and return it with its secret. Only the secret's hash is stored."""
         key_id = f"ck_{secrets.token_hex(4)}"
         name = key_id if name is None else name
         if not name.strip() or not name.isprintable() or not scopes:
@@ -47,9 +48,9 @@ class Keys(Service):
 
     @operation()
     def issued(self) -> list[Key]:
-        """Every key, revoked ones too, the oldest first."""
+        """Return every key, including revoked ones, oldest first."""
         with self.catalog.read() as db:
-            return [_key(row) for row in db.execute("SELECT * FROM api_keys ORDER BY created_ns")]
+            return [_to_key(row) for row in db.execute("SELECT * FROM api_keys ORDER BY created_ns")]
 
     @operation()
     def revoke(self, id_or_name: str) -> Key:
@@ -58,49 +59,31 @@ class Keys(Service):
             rows = db.execute(query, (time.time_ns(), id_or_name)).fetchall()
         if not rows:
             raise NotFoundError(f"No key in use has the id or name {id_or_name!r}. `checkrein keys list` shows them.")
-        return _key(rows[0])
+        return _to_key(rows[0])
 
     @operation()
-    def holder(self, secret: str) -> Key | None:
-        """The key in use that has this secret."""
+    def find(self, secret: str) -> Key | None:
+        """Return the active key that has this secret, or None."""
         with self.catalog.read() as db:
             query = "SELECT * FROM api_keys WHERE digest = ? AND revoked_ns IS NULL"
             row = db.execute(query, (hash_secret(secret),)).fetchone()
-        return _key(row) if row else None
+        return _to_key(row) if row else None
 
     @operation(*get_args(KeyScope))
     def caller(self) -> Caller:
-        """Return whom the backend takes the caller for."""
+        """Return the caller, as the backend has identified it."""
         return current_caller()
 
     def by_digest(self) -> dict[str, Key]:
-        """The keys in use."""
+        """Return the active keys by the hashes of their secrets."""
         with self.catalog.read() as db:
-            return {row["digest"]: _key(row) for row in db.execute("SELECT * FROM api_keys WHERE revoked_ns IS NULL")}
-
-
-@contextlib.contextmanager
-def using_key(secret: str) -> Iterator[None]:
-    """Make the block's calls in the name of this key, as the dashboard does for a visitor who has signed in.
-
-    A server gets the key in place of the process's own. On a workspace, check the key's scopes yourself.
-    """
-    if server_url():
-        token = key_in_use.set(secret)
-        try:
-            yield
-        finally:
-            key_in_use.reset(token)
-    elif key := use(Keys).holder(secret):
-        with called_by(key.caller):
-            yield
-    else:
-        raise AccessError("This key is unknown or revoked.")
+            rows = db.execute("SELECT * FROM api_keys WHERE revoked_ns IS NULL")
+            return {row["digest"]: _to_key(row) for row in rows}
 
 
 def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def _key(row: sqlite3.Row) -> Key:
+def _to_key(row: sqlite3.Row) -> Key:
     return Key(row["id"], row["name"], row["scopes"].split(), row["created_ns"], row["revoked_ns"])

@@ -1,3 +1,10 @@
+"""Services, which own the stored state, and the `operation` decorator, which exposes their methods.
+
+A package keeps its state behind a `Service`. Other code calls only the methods marked `@operation`, through
+`backend.use`. Their arguments and results are typed values that can be written as JSON, so a backend can run them in
+this process or on a server. To serve a new service, add it to `SERVICES` in `server/services.py`.
+"""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -6,24 +13,27 @@ from .workspace import Workspace
 
 
 class Service:
+    """Base class for a group of operations on one workspace."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.catalog = workspace.catalog
 
 
 S = TypeVar("S", bound=Service)
-
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def operation(*scopes: KeyScope, also: KeyScope | None = None, split_argument: str | None = None) -> Callable[[F], F]:
-    """Offer a service's method to callers that hold one of `scopes`, and `also` if given. An admin may call all.
+    """Expose a service's method to callers, on a workspace and over HTTP alike.
 
-    The arguments are the caller's word. `core.caller` says who the caller is.
+    The arguments come from the caller and may be false. Use `access.current_caller` to learn who is calling.
 
-    `split_argument` names a list that may go to a server in several calls, if it is too large for one. Their results,
-    unless they are None, are joined with `+`.
+    Args:
+        *scopes: A key needs one of these scopes. An admin key may call every operation.
+        also: A scope that the key needs in addition.
+        split_argument: The name of a list argument that may be sent in several requests if it is too large for one.
+            The results are combined with `+`, unless they are None.
     """
 
     def mark(method: F) -> F:

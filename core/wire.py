@@ -1,6 +1,8 @@
-"""An operation's call, result and error as they cross HTTP. The client and the server both read it from type hints."""
+"""How an operation's arguments, result and errors are encoded over HTTP.
 
-import dataclasses
+The client and the server both derive the encoding from the operation's type hints, so the two cannot disagree.
+"""
+
 import functools
 import inspect
 import json
@@ -12,20 +14,22 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from .access import KeyScope
 from .errors import CheckreinError, format_validation_error
-from .jsontext import to_json
+from .jsontext import to_exact_json
 from .service import Service
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
-ERROR_HEADER = "Checkrein-Error"  # the names of the error's classes, the most exact first
+ERROR_HEADER = "Checkrein-Error"  # the names of the error's class and its bases, the most specific first
 LOGIN_HEADER = "Checkrein-Login"  # the client's user, percent-encoded. Only a server without keys reads it.
 
 
-class Table:
-    """Stands for `pa.Table` in hints, since services import Arrow only for the type checker."""
+class _ArrowTableHint:
+    """A placeholder for `pa.Table` in type hints, since services import pyarrow only for the type checker."""
 
 
 class Operation:
+    """One `@operation` method: its path, its scopes, and the encoding of its arguments and result."""
+
     def __init__(self, service: type[Service], method: Callable[..., Any]) -> None:
         self.name = f"{service.__name__}.{method.__name__}"
         self.path = f"/api/{service.__name__}/{method.__name__}"
@@ -35,20 +39,22 @@ class Operation:
         self._method = method
         self._signature = inspect.Signature(list(inspect.signature(method).parameters.values())[1:])
 
-    def by_name(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def bind(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Return a call's arguments by parameter name."""
         return self._signature.bind(*args, **kwargs).arguments
 
-    def read_call(self, body: bytes) -> dict[str, Any]:
+    def decode_arguments(self, body: bytes) -> dict[str, Any]:
+        """Parse and validate the arguments in a request's body."""
         try:
-            given = self.by_name(**json.loads(body or b"{}"))
+            given = self.bind(**json.loads(body or b"{}"))
         except (TypeError, ValueError, RecursionError) as error:
             raise CheckreinError(f"{self.name} takes a JSON object of its arguments: {error}.") from error
-        return {name: self._read(name, value) for name, value in given.items()}
+        return {name: self._validate(name, value) for name, value in given.items()}
 
-    def write_result(self, result: Any) -> tuple[bytes, str]:
-        """The body, and its media type."""
-        if not self.gives_table:
-            return write_json(result), JSON
+    def encode_result(self, result: Any) -> tuple[bytes, str]:
+        """Return the response's body and its media type: Arrow for a table, and JSON for anything else."""
+        if not self.returns_table:
+            return to_exact_json(result).encode(), JSON
         import pyarrow as pa
 
         sink = pa.BufferOutputStream()
@@ -56,68 +62,59 @@ class Operation:
             stream.write_table(result)
         return sink.getvalue().to_pybytes(), ARROW
 
-    def read_result(self, body: bytes) -> Any:
-        if self.gives_table:
+    def decode_result(self, body: bytes) -> Any:
+        if self.returns_table:
             import pyarrow as pa
 
             return pa.ipc.open_stream(body).read_all()
-        return None if body == b"null" else self._read("return", json.loads(body))
+        return None if body == b"null" else self._validate("return", json.loads(body))
 
     @functools.cached_property
     def hints(self) -> dict[str, Any]:
-        return get_type_hints(self._method, localns={"pa": SimpleNamespace(Table=Table)}, include_extras=True)
+        names = {"pa": SimpleNamespace(Table=_ArrowTableHint)}
+        return get_type_hints(self._method, localns=names, include_extras=True)
 
     @property
-    def gives_table(self) -> bool:
-        return getattr(self.hints["return"], "__name__", None) == Table.__name__
+    def returns_table(self) -> bool:
+        """Whether the result is a `pa.Table`. The hint is the real class where its module imports pyarrow."""
+        hint = self.hints["return"]
+        return hint is _ArrowTableHint or getattr(hint, "__module__", "").startswith("pyarrow")
 
-    def _read(self, name: str, value: Any) -> Any:
+    def _validate(self, name: str, value: Any) -> Any:
         try:
             return adapter(self.hints[name]).validate_python({name: value})[name]
         except ValidationError as error:
             raise CheckreinError(
-                f"{self.name} got a value that does not fit. {format_validation_error(error)[:1000]}. "
+                f"{self.name} got an invalid value. {format_validation_error(error)[:1000]}. "
                 "Check that the client and the server run the same version of checkrein."
             ) from error
 
 
 def operations(service: type[Service]) -> dict[str, Operation]:
+    """Return a service's operations by method name."""
     methods = inspect.getmembers(service, lambda member: hasattr(member, "scopes"))
     return {name: Operation(service, method) for name, method in methods}
 
 
 @functools.cache
 def adapter(hint: Any) -> TypeAdapter[dict[str, Any]]:
-    """Reads a value under its name, so that a finding says where it is."""
+    """Return a validator for `{name: value}`. Wrapping the value makes an error message name the parameter."""
     return TypeAdapter(dict[str, hint], config=ConfigDict(val_json_bytes="base64"))
 
 
 def error_names(error: CheckreinError) -> str:
+    """Return the value of `ERROR_HEADER` for an error."""
     return " ".join(kind.__name__ for kind in type(error).__mro__ if issubclass(kind, CheckreinError))
 
 
 def rebuild_error(names: str, message: str) -> CheckreinError:
-    """The error as its own class, or as the nearest one that this process knows."""
-    known = {kind.__name__: kind for kind in _family(CheckreinError)}
+    """Return an error of the first class in `names` that this process has imported."""
+    known = {kind.__name__: kind for kind in _class_and_subclasses(CheckreinError)}
     kind = next((known[name] for name in names.split() if name in known), CheckreinError)
-    return kind.__new__(kind, message)  # a subclass's __init__ may take other arguments
+    return kind.__new__(kind, message)  # skips __init__, which may take other arguments in a subclass
 
 
-def _family(kind: type[CheckreinError]) -> Iterator[type[CheckreinError]]:
+def _class_and_subclasses(kind: type[CheckreinError]) -> Iterator[type[CheckreinError]]:
     yield kind
     for child in kind.__subclasses__():
-        yield from _family(child)
-
-
-def write_json(value: Any) -> bytes:
-    """Python's own JSON, which keeps NaN, infinity and every digit of an integer."""
-    try:
-        return json.dumps(value, default=_plain, separators=(",", ":")).encode()
-    except (TypeError, ValueError, RecursionError):  # a user's value with odd keys or a cycle
-        return to_json(value).encode()
-
-
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return json.loads(to_json(value))
+        yield from _class_and_subclasses(child)

@@ -37,7 +37,7 @@ class Access:
     def caller(self, headers: Mapping[str, str]) -> Caller:
         """Identify the sender of a request. Without keys it is a user of this machine, who may do everything."""
         secret = _secret(headers.get("authorization", ""))
-        key = None if secret is None else use(Keys).holder(secret)
+        key = None if secret is None else use(Keys).find(secret)
         if not self.needs_keys:
             return Caller(key.name, has_key=True) if key else Caller(unquote(headers.get(LOGIN_HEADER, "localhost")))
         if secret is None:

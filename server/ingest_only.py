@@ -78,7 +78,7 @@ class IngestOnly:
             raise UnavailableError("This receiver lacks the main server's current keys and rules. Its log says why.")
         return cast(S, self) if service in (Keys, Store) else self.__getattr__(service.__name__)
 
-    def holder(self, secret: str) -> Key | None:
+    def find(self, secret: str) -> Key | None:
         return self._keys.get(hash_secret(secret))
 
     def issued(self) -> list[Key]:

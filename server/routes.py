@@ -96,7 +96,7 @@ class Routes:
         def call(body: bytes) -> tuple[bytes, str]:
             check_json(body)
             with called_by(caller):
-                return operation.write_result(getattr(use(service), name)(**operation.read_call(body)))
+                return operation.encode_result(getattr(use(service), name)(**operation.decode_arguments(body)))
 
         content, media_type = await self._work(
             request, "agents" if AGENT_SCOPES & operation.scopes else "reports", call

@@ -97,10 +97,10 @@ def test_errors_keep_their_class_and_message():
 
 def test_a_key_is_known_by_its_secret_until_it_is_revoked():
     key, secret = use(Keys).create("ci", ["read", "ingest"])
-    assert (use(Keys).holder(secret), use(Keys).holder(secret[:-1])) == (key, None)
+    assert (use(Keys).find(secret), use(Keys).find(secret[:-1])) == (key, None)
     with pytest.raises(CheckreinError, match="exists already"):
         use(Keys).create("ci", ["read"])
     assert use(Keys).revoke("ci").id == key.id
-    assert use(Keys).holder(secret) is None
+    assert use(Keys).find(secret) is None
     with pytest.raises(NotFoundError):
         use(Keys).revoke(key.id)

@@ -38,7 +38,7 @@ def test_every_service_is_offered():
 def test_every_operation_has_types_that_can_cross(path):
     for operation in operations(resolve_name(path)).values():
         for name, hint in operation.hints.items():
-            if not (name == "return" and operation.gives_table):
+            if not (name == "return" and operation.returns_table):
                 assert adapter(hint).validate_python({}) == {}
 
 

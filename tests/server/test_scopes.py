@@ -30,7 +30,7 @@ OPERATIONS = {
     "Dispatcher": {"work+ingest": "exchange"},
     "Journal": {"ingest": "ask begin claim release renew reopen write", ADMIN: "claim_to_end"},
     "JudgeLog": {"ingest+read": "add_pair claim release settle", "read": "live_grades pairs spent_today unjudged"},
-    "Keys": {ANY_KEY: "caller", ADMIN: "create holder issued revoke"},
+    "Keys": {ANY_KEY: "caller", ADMIN: "create find issued revoke"},
     "MemoryStore": {
         "memory": "change reindex",
         "memory read": "recall",

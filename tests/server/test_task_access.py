@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from checkrein import tracing
 from checkrein.core.access import login
 from checkrein.core.audit import AuditLog, digest
-from checkrein.core.backend import use
+from checkrein.core.backend import use, using_key
 from checkrein.core.errors import AccessError, CheckreinError, ConflictError
-from checkrein.core.keys import Keys, using_key
+from checkrein.core.keys import Keys
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool
 from checkrein.harness.agent import agent_of_task
 from checkrein.harness.durable.admin import TaskAdmin

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from checkrein.core.audit import AuditLog
-from checkrein.core.backend import use
+from checkrein.core.backend import use, using_key
 from checkrein.core.errors import AccessError, CheckreinError
-from checkrein.core.keys import Keys, using_key
+from checkrein.core.keys import Keys
 from checkrein.evals import evaluate
 from checkrein.evals.judges.judge_log import JudgeLog, LiveGrade
 from checkrein.evals.runs.run_log import RunLog
