@@ -19,12 +19,12 @@ from .budget import Budget, check_limits
 from .durable.admin import TaskAdmin
 from .durable.records import check_not_ended
 from .guards.guard import Guard
-from .middleware.permissions import AllowList, check_allow_list, merge_tools
+from .middleware.permissions import check_allow_list, merge_tools
 from .middleware.routing import other_models
 from .models import Model
 from .models.providers import model_named
 from .run import resume_task, run_task
-from .scope import Strategy
+from .scope import AllowList, BaseAgent, Strategy
 from .step import running_step
 from .strategies.registry import strategy_named
 from .task import Result, TaskCall
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 
-class Agent:
+class Agent(BaseAgent):
     """Give either `prompt` (a version, a label or a file) or `instructions` (a template).
 
     `fallback_prompt` is a file to use where the registry has never been reached.
@@ -49,6 +49,7 @@ class Agent:
     `accept` says whether the cheap reply of the prompt's cascade will do.
     """
 
+    guards: list[Guard]
     _module: str
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -176,12 +177,14 @@ class Agent:
 
     # The rest serves the harness, and is no part of the public interface.
 
+    async def run_call(self, call: TaskCall) -> Result:
+        return await run_task(self, call)
+
     @property
     def inline_prompt(self) -> Prompt:
         return Prompt(self.name, "inline", self.instructions or "")
 
     def models_for(self, prompt: Prompt) -> list[Model]:
-        """The model, and then its fallbacks."""
         model = self.model or prompt.model
         if model is None:
             raise CheckreinError(
@@ -209,7 +212,6 @@ class Agent:
         return not self.servers and all(each.only_reads for each in own) and all(below)
 
     def tools_for(self, prompt: Prompt, served: Iterable[Tool] | None = None) -> dict[str, Tool]:
-        """An agent with MCP servers has no tools until it is given theirs."""
         if self.servers and served is None:
             return {}
         tools = merge_tools(self.name, self._tools, served or ())
@@ -223,7 +225,6 @@ class Agent:
         return tools if prompt.only_tools is None else {name: tools[name] for name in prompt.only_tools}
 
     def target(self) -> str | None:
-        """Where another process can import this agent. A script has no such place: importing it would run it."""
         module = getattr(sys.modules.get(self._module), "__dict__", {})
         name = next((name for name, value in list(module.items()) if value is self), None)
         if name is None or "__file__" not in module or self._module == "__main__":

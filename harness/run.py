@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..core import concurrency
 from ..core.errors import CheckreinError, describe_exception
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, Message, assistant_message, message_text
 from ..tracing import genai, names
-from ..tracing.sdk.task_context import active_task
 from ..tracing.sdk.tasks import Task, mark_failed
 from ..versions import get_prompt
 from ..versions.lookup import pinned, registered_versions
+from . import pipeline
 from .budget import Budget, UsageLedger
 from .context.selection import choose_examples, choose_tools
 from .durable.control import claim, wait_for_lease
@@ -23,21 +23,20 @@ from .durable.run import DurableRun
 from .guards.enforcement import enforces, guarding, screen_input, screen_output
 from .memory import task_memory
 from .middleware.handoff import HandedOver
+from .middleware.journal import durable_run
 from .middleware.permissions import load_tools
 from .middleware.prefetch import prefetching
 from .requests import BoundError, Halt, LimitError, StepPath, ToolRequest, path_text
-from .scope import Scope
+from .run_mode import current_mode
+from .scope import BaseAgent, Scope
 from .shadow.live import prepare_shadow
 from .step import next_agent_path, running_step
 from .strategies.registry import follow_strategy
 from .task import Result, Status, TaskCall
 from .tools.base import Context
 
-if TYPE_CHECKING:
-    from .agent import Agent
 
-
-async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) -> Result:
+async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = None) -> Result:
     """`run` is given to resume a task."""
     path, task = next_agent_path(), call.task(agent.name, run.trace_id if run else None)
     try:
@@ -46,7 +45,7 @@ async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) 
             shadow = None if path or (run and run.saved and run.saved.has_begun) else prepare_shadow(agent, call)
             if run:
                 run.resume_under(task)
-            elif not path and agent.durable and _may_keep_a_journal():
+            elif not path and agent.durable and current_mode().keeps_journal:
                 target = call.target or agent.target()
                 start = Start(task.trace_id, agent.name, target, scope.user, scope.prompt.ref, call.to_json())
                 run = await DurableRun.begin(start, task)
@@ -65,12 +64,12 @@ async def run_task(agent: Agent, call: TaskCall, run: DurableRun | None = None) 
     return result
 
 
-async def resume_task(agent: Agent, trace_id: str, **unsaved: object) -> Result:
+async def resume_task(agent: BaseAgent, trace_id: str, **unsaved: object) -> Result:
     await concurrency.call_nonblocking(wait_for_lease, trace_id)
     return await resume_claimed(agent, claim(trace_id), **unsaved)
 
 
-async def resume_claimed(agent: Agent, run: DurableRun, **unsaved: object) -> Result:
+async def resume_claimed(agent: BaseAgent, run: DurableRun, **unsaved: object) -> Result:
     """Run a saved task whose lease this process holds."""
     assert run.saved is not None
     try:
@@ -101,8 +100,8 @@ async def _work(scope: Scope, task: Task) -> Result:
         status, reason = "stopped", str(limit)
         if isinstance(limit, BoundError):
             task.span.set_attribute(names.MET_BOUND, True)
-        if scope.run and scope.path:
-            await scope.run.note_stop(scope, reason)
+        if scope.path and (run := durable_run(scope)):
+            await run.note_stop(scope, reason)
     except Halt as halt:
         if scope.path:
             raise  # the agents above it halt too
@@ -118,11 +117,6 @@ async def _work(scope: Scope, task: Task) -> Result:
     return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
 
 
-def _may_keep_a_journal() -> bool:
-    recording = active_task()
-    return bool(recording and recording.span.is_recording() and recording.purpose == names.PRODUCTION)
-
-
 def _last_words(messages: list[Message]) -> str | None:
     said = (message_text(message) for message in reversed(messages) if message["role"] == "assistant")
     return next(filter(None, said), None)
@@ -131,7 +125,7 @@ def _last_words(messages: list[Message]) -> str | None:
 # JOINED: Setting an agent up for one task, or for its part of another's.
 
 
-def open_scope(agent: Agent, call: TaskCall, task: Task, path: StepPath) -> Scope:
+def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> Scope:
     outer = running_step.get()
     parent = outer.owner if outer and path else None
     prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
@@ -154,6 +148,7 @@ def open_scope(agent: Agent, call: TaskCall, task: Task, path: StepPath) -> Scop
     own_deadline = None if agent.max_seconds is None else time.monotonic() + agent.max_seconds
     return Scope(
         agent=agent,
+        pipeline=pipeline,
         prompt=prompt,
         model=model,
         fallbacks=fallbacks,
@@ -174,6 +169,6 @@ def open_scope(agent: Agent, call: TaskCall, task: Task, path: StepPath) -> Scop
     )
 
 
-def _deps(agent: Agent, call: TaskCall, parent: Scope | None) -> Any:
+def _deps(agent: BaseAgent, call: TaskCall, parent: Scope | None) -> Any:
     deps = parent.deps() if call.deps is None and parent else call.deps
     return agent.deps() if deps is None and agent.deps else deps

@@ -1,11 +1,23 @@
-"""Runs that are not production: what answers in place of the world, and which tools may still change it."""
+"""`RunMode`: why a task runs, and so what may run and what answers each step.
+
+| mode       | model calls            | tools                                                    |
+| ---------- | ---------------------- | -------------------------------------------------------- |
+| production | live                   | all run                                                  |
+| eval       | live                   | stand-ins replace tools; a write runs only if allowed    |
+| replay     | from the recording     | from the recording                                       |
+| fork       | live from a given step | live from that step; a non-read runs only if allowed     |
+| shadow     | live                   | production's result for the same call, else only a read  |
+
+Code that behaves differently outside production asks `current_mode()`. An evaluation, a replay or a shadow sets the
+mode with `running_as`. The three middleware at the end of this module apply the mode to each step.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from ..core.errors import CheckreinError
 from ..tracing import names
@@ -13,106 +25,168 @@ from ..tracing.sdk.observation import LOADING
 from ..tracing.sdk.task_context import active_task
 from .budget import Budget
 from .requests import Answer, Halt, StepPath
+from .scope import Scope
 from .step import Middleware, Proceed, Step
 from .tools.base import Tool
 
+ModeKind = Literal["production", "eval", "replay", "fork", "shadow"]
 
-class Replayed(Protocol):
-    """What a replay or a fork knows of its source, by each step's path."""
+
+class RecordedRun(Protocol):
+    """The run that a replay or a fork repeats, as limits and the context window need to see it.
+
+    `replays.playback.Playback` implements this.
+    """
 
     def plays(self, path: StepPath) -> bool:
-        """Whether it plays a step at this place, or within it."""
+        """Return whether the step at `path`, or any step nested in it, is answered from the recording."""
 
     def played_at(self, path: StepPath) -> str | None:
-        """The name of the chore that it plays there. It is empty for another step, and None for none."""
+        """Return the name of the internal step played at `path`, "" for another kind of step, or None for no step."""
 
-    def stop_around(self, path: StepPath) -> str | None:
-        """Why the sub-agent with this step stopped, if it did and might not by itself."""
+    def stop_reason(self, path: StepPath) -> str | None:
+        """Return why the sub-agent that owns this step stopped, if the replay would not stop it again by itself."""
 
     def budget_of(self, agent: StepPath) -> Budget | None:
-        """The limits that an agent had, where the replay is held to them."""
+        """Return the limits that the agent at this path had, or None if the run is not checked against them."""
 
-    def went_past(self, path: StepPath, limit: str) -> Halt:
-        """Note that the code goes on to this step, where a limit stopped the source."""
+    def diverge_at_limit(self, path: StepPath, limit: str) -> Halt:
+        """Record that the code reached this step although `limit` stopped the recorded run. Return the `Halt`."""
 
 
 @dataclass(frozen=True, eq=False)
-class Interception:
+class RunMode:
+    """The rules under which the current task runs.
+
+    Attributes:
+        kind: Why the task runs.
+        stand_ins: Functions that run in place of tools, by tool name.
+        allowed: The names of the write tools that may run outside production.
+        playback: The middleware that answers steps from a recording, in a replay, a fork or a shadow.
+        recorded_run: The run being repeated, in a replay or a fork.
+        source_start_ns: When the recorded task began. Memory is read as of that time, or else a fork or a shadow
+            would remember how the recorded task ended.
+        refusals: The errors raised for blocked writes. They are kept because the agent's framework may catch them.
+    """
+
+    kind: ModeKind = "production"
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    allowed: frozenset[str] = frozenset()  # the write tools that may run
-    recording: Middleware | None = None
-    replayed: Replayed | None = None
-    refusals: list[CheckreinError] = field(default_factory=list)  # kept, because a framework may catch them
+    allowed: frozenset[str] = frozenset()
+    playback: Middleware | None = None
+    recorded_run: RecordedRun | None = None
+    source_start_ns: int | None = None
+    refusals: list[CheckreinError] = field(default_factory=list)
+
+    @property
+    def is_production(self) -> bool:
+        """Whether the task serves a real user. Only then do approvals and daily budgets apply."""
+        return self.kind == "production"
+
+    @property
+    def is_audited(self) -> bool:
+        """Whether the task's tool calls go to the audit log.
+
+        This follows the trace's purpose, which also excludes a judge's tasks and those that run on import.
+        """
+        task = active_task()
+        return task is not None and task.purpose == names.PRODUCTION
+
+    @property
+    def keeps_journal(self) -> bool:
+        """Whether a durable agent journals the task. An untraced task has no journal."""
+        task = active_task()
+        return task is not None and task.span.is_recording() and self.is_audited
+
+    @property
+    def uses_shared_state(self) -> bool:
+        """Whether the task uses the cache and saves memories.
+
+        Other tasks must measure uncached calls, and must leave nothing behind that production would read.
+        """
+        return self.is_production and self.is_audited
+
+    def replays_next(self, scope: Scope, name: str) -> bool | None:
+        """Return whether the scope's next step is played from a recorded internal step called `name`.
+
+        Return None if the next step is live. An internal step that is taken only sometimes asks this first, so that a
+        fork with another prompt still numbers its steps as the recording does.
+        """
+        played = self.recorded_run.played_at(scope.peek_path()) if self.recorded_run else None
+        return None if played is None else played == name
+
+    def check_tool(self, tool: Tool) -> None:
+        """Raise `CheckreinError` if the tool may not run. An evaluation may run idempotent tools as well as reads."""
+        task = active_task()
+        if task and task.purpose == LOADING and tool.options.effect == "write":
+            raise CheckreinError(
+                f"A task that runs on import called the tool {tool.name}, which writes, and did not run. "
+                'Move that call under `if __name__ == "__main__":`.'
+            )
+        harmless = ("read",) if self.playback else ("read", "idempotent")
+        if not self.is_production and tool.options.effect not in harmless and tool.name not in self.allowed:
+            refusal = CheckreinError(
+                f"The tool {tool.name} writes, and did not run. If it may, list it with --allow {tool.name}; "
+                'if it changes nothing, declare it with @tool(effect="read").'
+            )
+            self.refusals.append(refusal)
+            raise refusal
 
 
-_current: ContextVar[Interception | None] = ContextVar("interception", default=None)
-_whole_process: list[Interception] = []
+class _Overrides(TypedDict, total=False):
+    stand_ins: Mapping[str, Callable[..., Any]]
+    allowed: frozenset[str]
+    playback: Middleware
+    recorded_run: RecordedRun
+    source_start_ns: int
 
 
-def current_interception() -> Interception | None:
-    return _current.get() or (_whole_process[-1] if _whole_process else None)
+_PRODUCTION = RunMode()
+_context_mode: ContextVar[RunMode | None] = ContextVar("run_mode", default=None)
+_process_modes: list[RunMode] = []
 
 
-def current_replay() -> Replayed | None:
-    interception = current_interception()
-    return interception.replayed if interception else None
-
-
-def is_production() -> bool:
-    """An evaluation, a shadow and a fork measure the real thing, and leave nothing behind for production."""
-    task = active_task()
-    return task is not None and task.purpose == names.PRODUCTION and current_interception() is None
+def current_mode() -> RunMode:
+    """Return the mode of the current context, else that of the whole process, else production."""
+    return _context_mode.get() or (_process_modes[-1] if _process_modes else _PRODUCTION)
 
 
 @contextmanager
-def intercept(whole_process: bool = False, **changes: Any) -> Iterator[Interception]:
-    """`whole_process` also reaches threads that were started without the caller's context."""
-    made = dataclasses.replace(_current.get() or Interception(), refusals=[], **changes)
-    token = _current.set(made)
+def running_as(kind: ModeKind, *, whole_process: bool = False, **overrides: Unpack[_Overrides]) -> Iterator[RunMode]:
+    """Set the run mode for the block.
+
+    Args:
+        kind: Why the tasks in the block run.
+        whole_process: Also apply the mode to threads that were started without the caller's context.
+        **overrides: Fields of `RunMode`. The others are inherited from an enclosing `running_as` block.
+    """
+    mode = dataclasses.replace(_context_mode.get() or _PRODUCTION, kind=kind, refusals=[], **overrides)
+    token = _context_mode.set(mode)
     if whole_process:
-        _whole_process.append(made)
+        _process_modes.append(mode)
     try:
-        yield made
+        yield mode
     finally:
-        _current.reset(token)
+        _context_mode.reset(token)
         if whole_process:
-            _whole_process.remove(made)
-
-
-# JOINED: The layers that keep an evaluation, a replay or a shadow from touching the world.
+            _process_modes.remove(mode)
 
 
 async def stand_in(step: Step, proceed: Proceed) -> Answer:
-    interception, tool = current_interception(), step.tool
-    if interception and tool and tool.name in interception.stand_ins:
-        step = step.changed(tool=tool.replaced_by(interception.stand_ins[tool.name]))
+    """Replace a tool's function with its stand-in, if the mode has one."""
+    stand_ins, tool = current_mode().stand_ins, step.tool
+    if tool and tool.name in stand_ins:
+        step = step.changed(tool=tool.replaced_by(stand_ins[tool.name]))
     return await proceed(step)
 
 
 async def play_recording(step: Step, proceed: Proceed) -> Answer:
-    interception = current_interception()
-    return await (interception.recording(step, proceed) if interception and interception.recording else proceed(step))
+    """Pass the step to the mode's playback, which answers it from a recording or lets it proceed."""
+    playback = current_mode().playback
+    return await (playback(step, proceed) if playback else proceed(step))
 
 
 async def block_writes(step: Step, proceed: Proceed) -> Answer:
+    """Refuse a tool call that the mode does not allow."""
     if step.tool:
-        refuse_write(step.tool)
+        current_mode().check_tool(step.tool)
     return await proceed(step)
-
-
-def refuse_write(tool: Tool) -> None:
-    """An evaluation may repeat an idempotent call. A fork or a shadow may only read."""
-    interception, task = current_interception(), active_task()
-    if task and task.purpose == LOADING and tool.options.effect == "write":
-        raise CheckreinError(
-            f"A task that runs on import called the tool {tool.name}, which writes, and did not run. "
-            'Move that call under `if __name__ == "__main__":`.'
-        )
-    harmless = ("read",) if interception and interception.recording else ("read", "idempotent")
-    if interception and tool.options.effect not in harmless and tool.name not in interception.allowed:
-        refusal = CheckreinError(
-            f"The tool {tool.name} writes, and did not run. If it may, list it with --allow {tool.name}; "
-            'if it changes nothing, declare it with @tool(effect="read").'
-        )
-        interception.refusals.append(refusal)
-        raise refusal

@@ -7,39 +7,43 @@ import copy
 import dataclasses
 import functools
 import json
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from ..core.jsontext import to_json
 from ..core.messages import Message, ToolCall
+from ..tracing.span import Attributes
 from ..versions import Prompt
 from .budget import Budget, UsageLedger
-from .durable.run import DurableRun
-from .guards.enforcement import append_tool_results
-from .guards.guard import Flag
-from .middleware.unfinished_replies import finish_side_call
 from .models import Model, ModelReply, ModelRequest
 from .models.base import ToolSpec
 from .models.providers import model_named
 from .output import schema_of
-from .pipeline import TURN_MIDDLEWARE, perform, perform_chore
-from .requests import Answer, Ask, ChoreError, Request, StepPath, ToolRequest, ToolResult
-from .run_mode import current_replay
-from .step import Step, TurnMiddleware
+from .requests import Answer, ChoreError, StepPath, ToolRequest, ToolResult
+from .task import Action, Flag, Place, Result, TaskCall
 from .tools.base import Context, InternalTool, Tool
 
 if TYPE_CHECKING:
-    from .agent import Agent
+    from os import PathLike
 
+    from pydantic import BaseModel
+
+    from ..versions.lookup import PromptRef
+    from .tools.mcp_server import MCPServer
 
 T = TypeVar("T")
+
+Strategy = Callable[["Scope"], Awaitable[Any]]
+AllowList = Collection[str] | Mapping[str, Collection[str]] | Callable[..., Iterable[str]]
 
 
 @dataclass
 class Scope:
-    agent: Agent
+    agent: BaseAgent
+    pipeline: Pipeline
     prompt: Prompt
     model: Model
     fallbacks: list[Model]
@@ -53,7 +57,7 @@ class Scope:
     ledger: UsageLedger
     user_budget: Budget | None
     deadline: float | None  # on the monotonic clock
-    run: DurableRun | None
+    run: object | None  # the task's `DurableRun`, if it keeps a journal; see `middleware.journal.durable_run`
     leads: bool  # whether its conversation is the task's, which a person's instructions join
     transfers: frozenset[str]  # those of its tools that hand the conversation to another agent
     listed: frozenset[str] = frozenset()  # those of its tools that an allow list let in
@@ -86,11 +90,7 @@ class Scope:
     async def ask_model(self) -> Message:
         """The model's next message, which joins the conversation."""
         forced, self._forced = self._forced, None  # forcing every call would leave no way to answer
-        request = self.request(forced)
-        ask: Ask = self._complete
-        for layer in reversed(TURN_MIDDLEWARE):
-            ask = functools.partial(_take_turn, layer, self, ask)
-        reply = await ask(request)
+        reply = await self.pipeline.run_turn(self, self.request(forced))
         self.messages.append(reply.message)
         return reply.message
 
@@ -124,27 +124,19 @@ class Scope:
         request = ModelRequest(
             model, messages, list(tools), params, None, output_schema, params_for=params_for or model
         )
-        return (await finish_side_call(request, self._complete_aside)).message
+        return (await self.pipeline.run_side_call(self, request)).message
 
     async def recorded(self, name: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
         """Call a function that is not repeatable, as a step. A resume and a replay get its result, and do not call it.
 
         The arguments are recorded and compared, so keep them small. The result comes back through JSON.
         """
-        chore = InternalTool(name, functools.partial(function, **arguments))
-        request = ToolRequest(ToolCall("", name, to_json(arguments)), chore)
-        result = cast(ToolResult, await perform_chore(Step(request, self, self._next_path())))
+        tool = InternalTool(name, functools.partial(function, **arguments))
+        request = ToolRequest(ToolCall("", name, to_json(arguments)), tool)
+        result = cast(ToolResult, await self.pipeline.run_internal_step(self, request))
         if result.error_type:
             raise ChoreError(f"{name}: {result.content.removeprefix('Error: ')}")
         return json.loads(result.content)
-
-    def is_replayed_next(self, name: str) -> bool | None:
-        """Whether a replay's next step is this recorded one. None where no recording has that step.
-
-        It serves a step that is taken only now and then, which a fork's other prompt must not move.
-        """
-        played = replay.played_at((*self.path, self._issued + 1)) if (replay := current_replay()) else None
-        return None if played is None else played == name
 
     def branch(self, messages: Sequence[Message] | None = None, *, read_only: bool = False) -> Scope:
         """A scope for work that may run beside this one's. It has its own conversation, and the same budget.
@@ -152,7 +144,7 @@ class Scope:
         A branch that may be dropped is `read_only`, and has no tool that could change anything.
         """
         child = copy.copy(self)
-        child.path, child.messages = self._next_path(), list(self.messages if messages is None else messages)
+        child.path, child.messages = self.next_path(), list(self.messages if messages is None else messages)
         child.on_text, child.leads, child._issued = None, False, 0
         child.ledger, child.branches = UsageLedger(Budget(), self.ledger), (*self.branches, len(child.path))
         inherited = self._states.items() if messages is None else ()
@@ -174,13 +166,14 @@ class Scope:
 
     async def call(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
         """One call that no model asked for, outside the conversation."""
-        return cast(ToolResult, await self._issue(ToolRequest(ToolCall("", tool.name, to_json(arguments)), tool)))
+        request = ToolRequest(ToolCall("", tool.name, to_json(arguments)), tool)
+        return cast(ToolResult, await self.pipeline.run_step(self, request))
 
     async def run_tools(self, calls: list[ToolCall]) -> None:
         """Run calls in parallel. Each gets a result in the conversation, and none is cut off by another's failure."""
-        issued = [self._issue(ToolRequest(call, self.tools.get(call.name))) for call in calls]
+        issued = [self.pipeline.run_step(self, ToolRequest(call, self.tools.get(call.name))) for call in calls]
         answers = await asyncio.gather(*issued, return_exceptions=True)
-        await append_tool_results(self, calls, answers)
+        await self.pipeline.append_tool_results(self, calls, answers)
 
     def state(self, kind: type[T], key: str | None = None) -> T:
         """What one layer remembers between this scope's steps. With `key`, it can have several of a kind."""
@@ -188,18 +181,14 @@ class Scope:
             self._states[kind, key] = kind()
         return cast(T, self._states[kind, key])
 
-    async def _complete(self, request: ModelRequest) -> ModelReply:
-        return cast(ModelReply, await self._issue(request))
-
-    async def _complete_aside(self, request: ModelRequest) -> ModelReply:
-        return cast(ModelReply, await perform(Step(request, self, self._next_path(), aside=True)))
-
-    def _issue(self, request: Request) -> Awaitable[Answer]:
-        return perform(Step(request, self, self._next_path()))
-
-    def _next_path(self) -> StepPath:
+    def next_path(self) -> StepPath:
+        """Allocate the path of this scope's next step or branch."""
         self._issued += 1
         return (*self.path, self._issued)
+
+    def peek_path(self) -> StepPath:
+        """Return the path that `next_path` would allocate."""
+        return (*self.path, self._issued + 1)
 
 
 def _forked(state: T) -> T:
@@ -209,8 +198,105 @@ def _forked(state: T) -> T:
     return fork
 
 
-async def _take_turn(layer: TurnMiddleware, scope: Scope, ask: Ask, request: ModelRequest) -> ModelReply:
-    return await layer(scope, request, ask)
+class Pipeline(Protocol):
+    """What a scope sends its requests through. The module `pipeline` implements this, and documents each function.
+
+    A scope is given the pipeline and does not import it, so that middleware can import `Scope`.
+    """
+
+    async def run_turn(self, scope: Scope, request: ModelRequest) -> ModelReply: ...
+
+    async def run_side_call(self, scope: Scope, request: ModelRequest) -> ModelReply: ...
+
+    def run_step(self, scope: Scope, request: ToolRequest) -> Awaitable[Answer]: ...
+
+    def run_internal_step(self, scope: Scope, request: ToolRequest) -> Awaitable[Answer]: ...
+
+    async def run_embedding(
+        self,
+        scope: Scope,
+        request: ModelRequest,
+        send: Callable[[Attributes], Awaitable[Attributes]],
+        *,
+        retries: int,
+        past_limits: bool,
+    ) -> None: ...
+
+    async def append_tool_results(
+        self, scope: Scope, calls: list[ToolCall], answers: list[Answer | BaseException]
+    ) -> None: ...
 
 
-Strategy = Callable[["Scope"], Awaitable[Any]]
+class TextGuard(Protocol):
+    """A check on an agent's input, tool results or output. `Guard` implements this."""
+
+    name: str
+    action: Action
+
+    @property
+    def on(self) -> Sequence[str]: ...
+
+    async def inspect(self, scope: Scope, place: Place, text: str) -> dict[str, str]: ...
+
+
+class BaseAgent(ABC):
+    """The part of `Agent` that a running task uses. `Agent` documents the attributes.
+
+    `Agent` imports the whole harness, so the rest of the harness refers to this class instead.
+    """
+
+    name: str
+    prompt: PromptRef | None
+    fallback_prompt: str | PathLike[str] | None
+    model: str | Model | None
+    servers: list[MCPServer]
+    allow_tools: AllowList | None
+    guards: Sequence[TextGuard]
+    deps: Callable[[], Any] | None
+    output: type[BaseModel] | None
+    tool_choice: str | None
+    accept: Callable[..., Any] | None
+    retries: int
+    max_steps: int | None
+    max_tokens: int | None
+    max_usd: float | None
+    max_seconds: float | None
+    max_step_seconds: float | None
+    user_budget: Budget | None
+    detect_loops: bool
+    durable: bool
+
+    @abstractmethod
+    async def run_call(self, call: TaskCall) -> Result:
+        """Run one task with the given arguments."""
+
+    @property
+    @abstractmethod
+    def inline_prompt(self) -> Prompt:
+        """The prompt made from `instructions`, for an agent that names no prompt."""
+
+    @abstractmethod
+    def models_for(self, prompt: Prompt) -> list[Model]:
+        """Return the model to use with `prompt`, followed by its fallbacks."""
+
+    @abstractmethod
+    def strategy_for(self, prompt: Prompt) -> Strategy:
+        """Return the strategy that the agent or the prompt names."""
+
+    @abstractmethod
+    def tools_for(self, prompt: Prompt, served: Iterable[Tool] | None = None) -> dict[str, Tool]:
+        """Return the tools to offer with `prompt`, by name.
+
+        `served` holds the tools of the agent's MCP servers. An agent with servers has no tools until that is given.
+        """
+
+    @abstractmethod
+    def agents_within(self) -> Sequence[BaseAgent]:
+        """Return the agent's sub-agents and team members, at every depth."""
+
+    @abstractmethod
+    def target(self) -> str | None:
+        """Return the `module:attribute` by which another process can import this agent.
+
+        Return None for an agent defined in a script, because importing the script would run it.
+        """

@@ -7,17 +7,14 @@ import itertools
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..tracing.sdk.task_context import active_task
 from ..tracing.span import Attributes, Span
 from .models import ModelReply, ModelRequest
 from .requests import Answer, Ask, Request, StepPath, ToolRequest
+from .scope import Scope
 from .tools.base import InternalTool, SubAgent, Tool
-
-if TYPE_CHECKING:
-    from .durable.run import DurableRun
-    from .scope import Scope
 
 
 @dataclass
@@ -51,10 +48,6 @@ class Step:
         return self.owner
 
     @property
-    def run(self) -> DurableRun | None:
-        return self.owner.run if self.owner else None
-
-    @property
     def tool(self) -> Tool | None:
         return self.request.tool if isinstance(self.request, ToolRequest) else None
 
@@ -82,7 +75,7 @@ class Step:
 
 Proceed = Callable[[Step], Coroutine[Any, Any, Answer]]
 Middleware = Callable[[Step, Proceed], Coroutine[Any, Any, Answer]]
-TurnMiddleware = Callable[["Scope", ModelRequest, Ask], Coroutine[Any, Any, ModelReply]]
+TurnMiddleware = Callable[[Scope, ModelRequest, Ask], Coroutine[Any, Any, ModelReply]]
 
 running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)  # set while a tool runs
 

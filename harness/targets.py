@@ -8,16 +8,15 @@ from ..core.errors import AccessError, CheckreinError, UnavailableError, describ
 from ..tracing import flush
 from ..tracing.sdk.provider import make_global
 from ..tracing.sdk.tasks import Task
-from .agent import Agent
 from .requests import Halt
-from .run import run_task
+from .scope import BaseAgent
 from .task import Result, TaskCall
 
 
 async def run_target(target: Any, call: TaskCall, name: str | None = None) -> Result:
     """A function runs inside a task, so that the spans of any instrumentation make one trace."""
-    if isinstance(target, Agent):
-        return await run_task(target, call)
+    if isinstance(target, BaseAgent):
+        return await target.run_call(call)
     if not callable(target):
         raise CheckreinError(f"The target is a {type(target).__name__}. Name an Agent or a function.")
     make_global()

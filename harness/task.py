@@ -12,8 +12,11 @@ from ..core.errors import CheckreinError
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Message
 from ..tracing.sdk.tasks import Task
-from .guards.guard import Flag
 from .tools.base import Tool
+
+Status = Literal["completed", "suspended", "stopped", "failed"]
+Place = Literal["input", "output", "tool_results"]  # where a guard checks
+Action = Literal["block", "redact", "flag"]  # what a guard does when it objects
 
 _SAVED = ("input", "user", "conversation", "history", "metadata")
 
@@ -72,7 +75,14 @@ def _is_content_part(value: Any) -> bool:
 # JOINED: How a task ended.
 
 
-Status = Literal["completed", "suspended", "stopped", "failed"]
+@dataclass(frozen=True)
+class Flag:
+    """A guard's objection to a text."""
+
+    guard: str
+    on: Place
+    action: Action
+    reason: str
 
 
 @dataclass

@@ -21,7 +21,7 @@ from ..tracing.sdk.task_context import active_task
 from .execute import tool_result
 from .pipeline import EXTERNAL_TOOL_MIDDLEWARE, compose
 from .requests import Answer, ToolRequest, ToolResult
-from .run_mode import current_interception, refuse_write
+from .run_mode import current_mode
 from .step import Step, running_step
 from .tools.base import OPTIONS, Effect, Tool, ToolOptions
 
@@ -82,12 +82,12 @@ def _guard_within_a_read(made: Tool) -> None:
     """A read runs freely in a fork or an evaluation, and a write that it calls must not run with it."""
     around = step.tool if (step := running_step.get()) else None
     if around and around.options.effect == "read" and around.name != made.name:
-        refuse_write(made)
+        current_mode().check_tool(made)
 
 
 def _is_guest() -> bool:
     """Not so for a plain call outside any task, nor for one that is part of a running tool."""
-    return running_step.get() is None and (active_task() is not None or current_interception() is not None)
+    return running_step.get() is None and (active_task() is not None or not current_mode().is_production)
 
 
 async def _perform(made: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> Any:

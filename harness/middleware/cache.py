@@ -26,7 +26,7 @@ from ..budget import StepCharge
 from ..models import ModelReply, ModelRequest
 from ..models.base import is_normal_stop
 from ..requests import Answer, ToolResult
-from ..run_mode import is_production
+from ..run_mode import current_mode
 from ..step import Proceed, Step
 from ..tools.base import Tool, caching_tools
 from ..waiting import ask_backend
@@ -108,7 +108,7 @@ T = TypeVar("T")
 
 async def cache(step: Step, proceed: Proceed) -> Answer:
     tool = step.tool
-    if not (step.scope.prompt.cache or caching_tools) or not is_production():
+    if not (step.scope.prompt.cache or caching_tools) or not current_mode().uses_shared_state:
         return await proceed(step)
     if tool and tool.options.effect != "read" and caching_tools:
         try:

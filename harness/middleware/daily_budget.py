@@ -12,7 +12,7 @@ from ...tracing.privacy.filters import workspace_filter
 from ...tracing.privacy.rules import pseudonym
 from ..budget import Budget, StepCharge
 from ..requests import Answer, LimitError
-from ..run_mode import current_interception
+from ..run_mode import current_mode
 from ..step import Proceed, Step
 from ..waiting import ask_backend
 
@@ -78,7 +78,7 @@ logger = logging.getLogger("checkrein")
 
 async def daily_budget(step: Step, proceed: Proceed, *, is_step: bool = True, refuses: bool = True) -> Answer:
     scope, user = step.scope, step.scope.user or ""
-    if scope.user_budget is None or current_interception():
+    if scope.user_budget is None or not current_mode().is_production:
         return await proceed(step)
     try:
         limit = await ask_backend(use(DailySpending).admit, user, scope.user_budget, is_step)

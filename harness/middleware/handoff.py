@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ...core.messages import Message, message_text, tool_calls
 from ..models import ModelReply, ModelRequest
 from ..requests import Ask
-
-if TYPE_CHECKING:
-    from ..scope import Scope
+from ..scope import Scope
 
 TRANSFER_PREFIX = "transfer_to_"
 

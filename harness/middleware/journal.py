@@ -1,18 +1,26 @@
 """Answers finished steps from the task's journal, and notes the outcome of each new one."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 from ..budget import StepCharge
+from ..durable.run import DurableRun
 from ..execute import IN_DOUBT, tool_error
 from ..models import ModelError
 from ..requests import Answer, Halt, ToolRequest, ToolResult, parse_path
+from ..scope import Scope
 from ..step import Proceed, Step
 from ..tools.base import NoAnswerError
 from .spans import answer_with
 
 
+def durable_run(scope: Scope | None) -> DurableRun | None:
+    """Return the journal writer of the scope's task, or None if the task keeps no journal."""
+    return cast("DurableRun | None", scope.run) if scope else None
+
+
 async def journal(step: Step, proceed: Proceed) -> Answer:
-    run = step.run
+    run = durable_run(step.owner)
     if run is None:
         return await proceed(step)
     step = step.instructed(run.instructions_for(step))
@@ -56,7 +64,7 @@ async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
 
 
 async def at_most_once(step: Step, proceed: Proceed) -> Answer:
-    run = step.run
+    run = durable_run(step.owner)
     if not step.writes or step.tool is None or not isinstance(step.request, ToolRequest):
         return await proceed(step)
     if step.request.key in step.scope.state(_UncertainWrites).calls or (run and run.began(step)):

@@ -7,9 +7,10 @@ from ..budget import StepCharge, UsageLedger
 from ..execute import tool_error
 from ..models import ModelError
 from ..requests import Answer, LimitError, ToolRequest
-from ..run_mode import current_replay
+from ..run_mode import current_mode
 from ..step import Proceed, Step
 from ..tools.base import NoAnswerError
+from .journal import durable_run
 
 
 async def budget(step: Step, proceed: Proceed) -> Answer:
@@ -32,13 +33,13 @@ async def meter(step: Step, proceed: Proceed) -> Answer:
 
 def _notice_a_raised_limit(step: Step) -> None:
     """A replay diverges where its source's limits would stop it, and its own do not."""
-    if not (replay := current_replay()) or replay.plays(step.path):
+    if not (replay := current_mode().recorded_run) or replay.plays(step.path):
         return
     ledgers = list(step.scope.ledger.with_parents())
     if any(ledger.limit_reached(ledger.budget) for ledger in ledgers):
         return
     if limit := next(filter(None, map(_limit_in_source, ledgers)), None):
-        raise replay.went_past(step.path, limit)
+        raise replay.diverge_at_limit(step.path, limit)
 
 
 def _won_a_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
@@ -49,22 +50,24 @@ def _won_a_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
 
 def _limit_in_source(ledger: UsageLedger) -> str | None:
     """The limit that would now be reached under the budget of a replay's source. Any other run has only its own."""
-    replay = current_replay()
+    replay = current_mode().recorded_run
     recorded = replay.budget_of(ledger.agent) if replay and ledger.agent is not None else None
     return ledger.limit_reached(recorded or ledger.budget)
 
 
 def _earlier_stop(step: Step) -> str | None:
     """Why this sub-agent stopped in the first run. Its supervisor has acted on that, so it must go no further now."""
-    if replay := current_replay():
-        return replay.stop_around(step.path)
-    return step.run.stop_around(step) if step.run else None
+    if replay := current_mode().recorded_run:
+        return replay.stop_reason(step.path)
+    run = durable_run(step.owner)
+    return run.stop_around(step) if run else None
 
 
 def _was_admitted(step: Step) -> bool:
-    if replay := current_replay():
+    if replay := current_mode().recorded_run:
         return replay.plays(step.path)
-    return step.run is not None and (step.run.began(step) or bool(step.run.entries_inside(step)))
+    run = durable_run(step.owner)
+    return run is not None and (run.began(step) or bool(run.entries_inside(step)))
 
 
 # JOINED: Time limits.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping
 
 from ...core.audit import AuditLog, ReportedCall, digest
 from ...core.backend import Backend
@@ -19,16 +18,12 @@ from ...tracing.sdk.task_context import active_task
 from ..durable.spans import send_approval
 from ..execute import tool_error
 from ..requests import Answer, ToolRequest
-from ..run_mode import current_interception
+from ..run_mode import current_mode
+from ..scope import AllowList, Scope
 from ..step import Proceed, Step
 from ..tools.base import BadArgumentsError, Tool, as_name_list, call_by_name, matches_any
+from .journal import durable_run
 from .spans import answer_with
-
-if TYPE_CHECKING:
-    from ..scope import Scope
-
-
-AllowList = Collection[str] | Mapping[str, Collection[str]] | Callable[..., Iterable[str]]
 
 
 async def load_tools(scope: Scope) -> None:
@@ -88,7 +83,7 @@ async def _allowed(scope: Scope) -> list[str]:
         rule = await call_nonblocking(call_by_name, rule, {"user": context.user, "metadata": context.metadata})
     elif isinstance(rule, Mapping):
         by_user = {str(user): names for user, names in rule.items()}
-        if current_interception():  # a fork or a shadow of a redacted trace knows its user only so
+        if not current_mode().is_production:  # a fork or a shadow of a redacted trace knows its user only so
             by_user |= {pseudonym(user): names for user, names in by_user.items()}
         rule = by_user.get("*" if scope.user is None else scope.user, by_user.get("*"))
     return sorted(as_name_list(rule or ()))
@@ -101,8 +96,8 @@ _EDITED = "A person changed the arguments to"
 
 
 async def approval(step: Step, proceed: Proceed) -> Answer:
-    request, run = step.request, step.run
-    if not isinstance(request, ToolRequest) or request.tool is None or current_interception():
+    request, run = step.request, durable_run(step.owner)
+    if not isinstance(request, ToolRequest) or request.tool is None or not current_mode().is_production:
         return await proceed(step)
     if not (run and run.question(step, "approval")) and not _needs_approval(step, request, request.tool):
         return await proceed(step)
@@ -149,7 +144,7 @@ def _needs_approval(step: Step, request: ToolRequest, tool: Tool) -> bool:
 
 async def audit(step: Step, proceed: Proceed) -> Answer:
     request, task = step.request, active_task()
-    if isinstance(request, ToolRequest) and task and not step.run and task.purpose == names.PRODUCTION:
+    if isinstance(request, ToolRequest) and task and not durable_run(step.owner) and current_mode().is_audited:
         trace_id = f"{task.span.get_span_context().trace_id:032x}"
         call = ReportedCall(trace_id, task.inherited[names.AGENT], request.call.name, digest(request.call.arguments))
         _outbox(task.backend).put(call)

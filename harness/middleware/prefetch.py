@@ -13,7 +13,6 @@ import dataclasses
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ...core.messages import ToolCall
 from ...tracing import names
@@ -22,16 +21,14 @@ from ..budget import StepCharge
 from ..execute import execute
 from ..models import ModelReply, ModelRequest
 from ..requests import Answer, Ask, StepPath, ToolRequest, ToolResult, path_text
-from ..run_mode import current_interception
+from ..run_mode import current_mode
+from ..scope import Scope
 from ..span_attributes import charge_attributes
 from ..step import Proceed, Step, StepNotes
 from ..tools.base import SubAgent
 from .limits import step_timeout
 from .permissions import is_allowed
 from .spans import trace
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 
 class Prefetch:
@@ -114,8 +111,7 @@ async def use_prefetched(step: Step, proceed: Proceed) -> Answer:
 @contextlib.asynccontextmanager
 async def prefetching(scope: Scope) -> AsyncIterator[None]:
     """Around an agent's work, so that however it ends, no read goes unrecorded."""
-    interception = current_interception()
-    if not scope.prompt.early_reads or scope.user_budget or (interception and interception.recording):
+    if not scope.prompt.early_reads or scope.user_budget or current_mode().playback:
         yield
         return
     token = _reading.set(scope)
@@ -130,10 +126,10 @@ _reading: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("reading
 
 
 def _may_start(scope: Scope, request: ToolRequest, ahead: int) -> bool:
-    tool, interception = request.tool, current_interception()
+    tool = request.tool
     if tool is None or isinstance(tool, SubAgent) or not tool.only_reads or tool.options.cache_seconds:
         return False
-    if interception and tool.name in interception.stand_ins:
+    if tool.name in current_mode().stand_ins:
         return False
     limits = ((ledger.budget.steps, len(ledger.steps) + ahead) for ledger in scope.ledger.with_parents())
     return all(most is None or steps < most for most, steps in limits)

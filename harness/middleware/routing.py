@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.trace import get_current_span
 
@@ -22,10 +22,8 @@ from ..models.providers import model_named
 from ..models.tokens import rough_input_tokens
 from ..output import parse_output
 from ..requests import Ask
+from ..scope import Scope
 from ..tools.base import BadArgumentsError, call_by_name
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 
 def other_models(prompt: Prompt) -> list[Model]:

@@ -6,16 +6,13 @@ Each reply is a step of its own, so it is billed, journalled and replayed like a
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 from ...core.messages import Inserted, Message, assistant_message, message_text, tool_calls, tool_message
 from ..guards.enforcement import enforces
 from ..models import ModelError, ModelReply, ModelRequest
 from ..models.anthropic_messages import join_paused_turn
 from ..requests import Ask, BoundError
-
-if TYPE_CHECKING:
-    from ..scope import Scope
+from ..scope import Scope
 
 MAX_ATTEMPTS = 3
 MAX_PAUSES = 20

@@ -67,7 +67,7 @@ class Playback:
             return True  # it may have had no step
         return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.tape.steps)
 
-    def stop_around(self, path: StepPath) -> str | None:
+    def stop_reason(self, path: StepPath) -> str | None:
         around = path[self.skipped_levels : -1]
         while around and around not in self.tape.agents:
             around = around[:-1]
@@ -89,7 +89,7 @@ class Playback:
                 return from_json(Budget, limits)
         return None
 
-    def went_past(self, path: StepPath, limit: str) -> Halt:
+    def diverge_at_limit(self, path: StepPath, limit: str) -> Halt:
         number = 1 + sum(
             parse_path(each.facts.get("step") or "") < path[self.skipped_levels :] for each in self.tape.trace.steps
         )

@@ -19,9 +19,9 @@ from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.lookup import PromptRef, pinned
-from ..agent import Agent
 from ..models import Model
-from ..run_mode import intercept
+from ..run_mode import running_as
+from ..scope import BaseAgent
 from ..targets import run_target
 from ..task import Result, Status, TaskCall
 from ..tools.base import as_name_list
@@ -55,7 +55,7 @@ class Replay:
 
 def replay(
     source: str | os.PathLike[str] | Trace | ReplaySource,
-    target: Agent | Callable[..., Any] | str,
+    target: BaseAgent | Callable[..., Any] | str,
     *,
     fork: int | None = None,
     prompt: PromptRef | None = None,
@@ -82,7 +82,7 @@ def replay(
     tape.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
         target, call, foreign = prepare_target(stack, target, playback)
-        if isinstance(target, Agent) and tape.has_paths and not tape.is_agent_trace:
+        if isinstance(target, BaseAgent) and tape.has_paths and not tape.is_agent_trace:
             raise CheckreinError(
                 f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
             )
@@ -91,14 +91,21 @@ def replay(
         observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
         observation.attributes |= genai.without_none({names.FORK: fork})
         stack.enter_context(linked_to(tape.trace))
-        interception = stack.enter_context(
-            intercept(whole_process=True, recording=playback, replayed=playback, allowed=playback.allowed)
+        mode = stack.enter_context(
+            running_as(
+                "fork" if playback.fork else "replay",
+                whole_process=True,
+                allowed=playback.allowed,
+                playback=playback,
+                recorded_run=playback,
+                source_start_ns=tape.trace.top.span.start_ns,
+            )
         )
         firewall = stack.enter_context(blocking(hosts))
         task = run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent"))
         outcome = run_sync(task, run_on_persistent_loop)
     flush()
-    for refusal in (foreign and foreign.refusal, firewall.refusal, *interception.refusals):
+    for refusal in (foreign and foreign.refusal, firewall.refusal, *mode.refusals):
         if refusal:  # the agent may have caught it
             raise refusal
     if tried and not tried.asked:
@@ -134,7 +141,7 @@ def prepare_target(
         if not (tape.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
             environment.enter_context(external_agents.redirect_environment(needs_no_key=not playback.fork))
         target = load_target(target) if isinstance(target, str) else target
-        if isinstance(target, Agent):
+        if isinstance(target, BaseAgent):
             return target, call, None
         stack.enter_context(environment.pop_all())
     if foreign:

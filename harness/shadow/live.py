@@ -27,7 +27,7 @@ from ..task import TaskCall
 
 if TYPE_CHECKING:
     from ...versions import Prompt
-    from ..agent import Agent
+    from ..scope import BaseAgent
     from .pairs import ShadowPair
 
 MAX_WAITING = 100
@@ -43,7 +43,7 @@ logger = logging.getLogger("checkrein")
 class _ShadowJob:
     rollout: str
     prompt: str  # the reference that is under the rollout
-    agent: Agent
+    agent: BaseAgent
     call: TaskCall
     had_deps: bool
     spans: list[Any]
@@ -142,7 +142,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=shadows.reset)
 
 
-def prepare_shadow(agent: Agent, call: TaskCall) -> Callable[[], None] | None:
+def prepare_shadow(agent: BaseAgent, call: TaskCall) -> Callable[[], None] | None:
     """If the task that has just opened is in a shadow's sample, the function to call once it has ended.
 
     The shadow gets neither the caller's stream nor its deps, which may be closed or in use by then.

@@ -24,7 +24,6 @@ from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace, TraceSpan
 from ...versions import Prompt, under_test
 from ...versions.settings_used import settings_used
-from ..agent import Agent
 from ..models import ModelRequest
 from ..models.hosted import HostedModel
 from ..models.scripted import ScriptedModel
@@ -33,7 +32,8 @@ from ..replays.playback import Fork, Playback
 from ..replays.recording import Recording
 from ..replays.runner import linked_to
 from ..requests import Answer, Halt, ToolRequest
-from ..run_mode import intercept
+from ..run_mode import running_as
+from ..scope import BaseAgent
 from ..step import Proceed, Step
 from ..targets import run_target
 from ..task import TaskCall
@@ -152,12 +152,18 @@ def run_shadow(
     target: Any, call: TaskCall, playback: ShadowPlayback, version: Prompt, seconds: float, hosts: AllowedHosts
 ) -> ShadowPair:
     """Run one version on a production task's input. Whatever it does is in the pair."""
-    source, is_ours, is_agent = playback.tape.trace, playback.tape.is_agent_trace, isinstance(target, Agent)
+    source, is_ours, is_agent = playback.tape.trace, playback.tape.is_agent_trace, isinstance(target, BaseAgent)
     with (
         under_test(version) as tried,
         observe(names.SHADOW) as observation,
         linked_to(source),
-        intercept(whole_process=not is_agent, recording=playback, allowed=frozenset()) as interception,
+        running_as(
+            "shadow",
+            whole_process=not is_agent,
+            allowed=frozenset(),
+            playback=playback,
+            source_start_ns=source.top.span.start_ns,
+        ) as mode,
         blocking(hosts) as firewall,
     ):
         observation.attributes[names.SOURCE] = source.trace_id
@@ -175,7 +181,7 @@ def run_shadow(
     baseline, spent = PairSide.of(source, is_ours), [each.priced_usd for each in traces if each.priced_usd is not None]
     causes: dict[LeftOut, object] = {
         "refused": firewall.refusal,
-        playback.left_out or "unrecorded_write": playback.left_out or interception.refusals,
+        playback.left_out or "unrecorded_write": playback.left_out or mode.refusals,
         "outage": baseline.had_outage or side.had_outage,
         "shadow_fault": any(map(_has_loop_fault, traces)) and not _has_loop_fault(source),
         "not_asked": not tried.asked,

@@ -13,12 +13,12 @@ from ...tracing import names
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.arms import Rollout
-from ..agent import Agent
 from ..replays import external_agents
 from ..replays.endpoint import endpoint
 from ..replays.firewall import AllowedHosts
 from ..replays.recording import Recording
 from ..replays.runner import prepare_target
+from ..scope import BaseAgent
 from .live import WORKERS
 from .pairs import ShadowLog, ShadowPair
 from .runner import ShadowPlayback, claim, make_pair, run_shadow
@@ -37,7 +37,7 @@ class StoredShadowRunner:
     def __init__(self, target: str, allow: Iterable[str] = ()) -> None:
         with external_agents.redirect_environment(needs_no_key=False):
             self._target = load_target(target)
-        self._is_ours, self._allowed = isinstance(self._target, Agent), frozenset(allow)
+        self._is_ours, self._allowed = isinstance(self._target, BaseAgent), frozenset(allow)
         if not self._is_ours and not callable(self._target):
             raise CheckreinError(f"{target} is a {type(self._target).__name__}. Name an Agent or a function.")
         if self._is_ours and self._allowed:

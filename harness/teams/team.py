@@ -16,7 +16,7 @@ from ..guards.guard import Guard
 from ..models import Model, ModelReply, ModelRequest
 from ..requests import LimitError
 from ..run import run_task
-from ..scope import Scope, Strategy
+from ..scope import BaseAgent, Scope, Strategy
 from ..task import Result, TaskCall
 from ..tools.base import SubAgent, Tool
 
@@ -121,7 +121,7 @@ def say(scope: Scope, output: Any) -> None:
     scope.messages.append(assistant_message(to_text(output)))
 
 
-def _seated(member: Agent, team: Agent) -> Agent:
+def _seated(member: Agent, team: BaseAgent) -> Agent:
     if team.model is None:
         return member
     seated = copy.copy(member)

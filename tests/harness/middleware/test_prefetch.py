@@ -5,7 +5,7 @@ import pytest
 
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
-from checkrein.harness.run_mode import intercept
+from checkrein.harness.run_mode import running_as
 from checkrein.tracing import names
 from support.model_server import Raw, calls, chunk, events
 from support.providers import claude, claude_events
@@ -172,6 +172,6 @@ def test_an_evaluation_reads_early_but_never_past_a_stand_in(model_server):
     agent = thrifty(EARLY, tools=[library.look])
     model_server.script = [library.holding_back(asking(1), ENDING), "ok", calls(("look", {"page": 2}))]
     evaluate(agent, [{"input": "Read", "expected": "ok"}], scorers=["exact"])
-    with intercept(stand_ins={"look": lambda: "made up"}):
+    with running_as("eval", stand_ins={"look": lambda: "made up"}):
         assert agent.run("Read").messages[2]["content"] == "made up"
     assert library.ran == [1]
