@@ -48,19 +48,15 @@ def backup(
     """Copy the workspace, also while it is in use, and check the copy."""
     import functools
 
-    from ..core.backend import server_url
+    from ..core.backend import current_backend
     from ..core.terminal import progress
-    from ..core.workspace import URL_VARIABLE, current_workspace
     from ..tracing.clickhouse.address import store_url
     from ..tracing.store.backup import back_up
 
-    if server_url():
-        raise CheckreinError(
-            f"A backup is made on the host that has the workspace. Run it there, without {URL_VARIABLE}."
-        )
+    workspace = current_backend().require_workspace("checkrein backup")
     if store_url():
         note("Spans and scores in ClickHouse are no part of this backup. Back them up with its BACKUP DATABASE.")
-    size = back_up(current_workspace(), folder, functools.partial(progress, "Copying files"))
+    size = back_up(workspace, folder, functools.partial(progress, "Copying files"))
     if as_json:
         print_json({"folder": str(folder), "bytes": size})
     else:
@@ -76,21 +72,19 @@ def copy(
     """Copy the workspace's spans and scores into the ClickHouse of CHECKREIN_STORE, and check them there."""
     import functools
 
-    from ..core.backend import server_url
+    from ..core.backend import current_backend
     from ..core.display import plural
     from ..core.terminal import progress
-    from ..core.workspace import URL_VARIABLE, current_workspace
     from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
     from ..tracing.store.storages import open_clickhouse
 
-    if server_url() or not store_url():
-        raise CheckreinError(
-            f"Run this on the host that has the workspace, with {STORE_VARIABLE} set and without {URL_VARIABLE}."
-        )
-    target = open_clickhouse(current_workspace(), store_url())
+    workspace = current_backend().require_workspace("checkrein copy")
+    if not store_url():
+        raise CheckreinError(f"There is no ClickHouse to copy to. Run this with {STORE_VARIABLE} set to its address.")
+    target = open_clickhouse(workspace, store_url())
     from ..tracing.store.clickhouse_copy import copy_workspace
 
-    copied = copy_workspace(current_workspace(), target, functools.partial(progress, "Copying segments"), move)
+    copied = copy_workspace(workspace, target, functools.partial(progress, "Copying segments"), move)
     if as_json:
         print_json(copied)
     else:
@@ -181,14 +175,12 @@ def doctor(
     """Check every stored file, and rebuild what can be rebuilt. Exits with 1 if a fault is left."""
     import functools
 
-    from ..core.backend import server_url
+    from ..core.backend import current_backend
     from ..core.terminal import progress
-    from ..core.workspace import URL_VARIABLE, current_workspace
     from ..tracing.store.doctor import diagnose
 
-    if server_url():
-        raise CheckreinError(f"Run this on the host that has the workspace, without {URL_VARIABLE}.")
-    found = diagnose(current_workspace(), functools.partial(progress, "Checking files"), set_aside)
+    workspace = current_backend().require_workspace("checkrein doctor")
+    found = diagnose(workspace, functools.partial(progress, "Checking files"), set_aside)
     if as_json:
         print_json(found)
     else:

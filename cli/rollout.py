@@ -221,14 +221,14 @@ def _shares(text: str) -> list[float]:
 
 def _keep_controlled(status: RolloutStatus) -> None:
     """With no server, start the controller if tasks wait for it, or if a webhook must hear of a new decision."""
-    from ..core.backend import LocalBackend, current_backend
+    from ..core.backend import current_backend
     from ..rollouts.alerts.webhooks import channels
     from ..versions.controller_launch import ensure_controller
 
-    if isinstance(backend := current_backend(), LocalBackend):
-        is_news = time.time_ns() - status.decisions[-1].time_ns < NEWS_SECONDS * 1e9
-        if status.has_open_tasks or (is_news and channels(backend.workspace.settings.alerts)):
-            ensure_controller(backend)
+    backend = current_backend()
+    is_news = time.time_ns() - status.decisions[-1].time_ns < NEWS_SECONDS * 1e9
+    if status.has_open_tasks or (is_news and backend.maintain(lambda workspace: channels(workspace.settings.alerts))):
+        ensure_controller(backend)
 
 
 def _tell(status: RolloutStatus, as_json: bool) -> None:

@@ -13,9 +13,9 @@ from starlette.responses import PlainTextResponse, Response
 from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
 from ..core.access import check_scopes
-from ..core.backend import use
+from ..core.backend import use, using_key
 from ..core.errors import AccessError, CheckreinError
-from ..core.keys import Keys, using_key
+from ..core.keys import Keys
 from .elements import page_header
 from .launch import KEYS_VARIABLE
 from .markup import show, tag

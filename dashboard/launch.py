@@ -1,6 +1,5 @@
 """Starting the dashboard as a child process. This module imports no Streamlit."""
 
-import http.client
 import json
 import os
 import socket
@@ -120,11 +119,10 @@ def _claim(port: int, host: str) -> int:
 
 
 def _answers(host: str, port: int) -> bool:
-    connection = http.client.HTTPConnection(host, port, timeout=5)  # unlike urllib, it ignores proxy settings
+    from ..core.http_client import NoResponseError, request_once
+
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     try:
-        connection.request("GET", "/_stcore/health")
-        return connection.getresponse().status == http.client.OK
-    except (OSError, http.client.HTTPException):
+        return request_once("GET", f"{url}/_stcore/health", timeout=5, use_proxy=False)[0] == 200
+    except NoResponseError:
         return False
-    finally:
-        connection.close()

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..core.backend import LocalBackend, current_backend, use
+from ..core.backend import current_backend, use
 from ..core.concurrency import run_on_persistent_loop, run_sync
 from ..core.errors import CheckreinError
 from ..core.messages import Message
@@ -274,7 +274,7 @@ def agent_of_task(trace_id: str, target: str | None) -> Agent:
     """Load the agent that a task began on. A server's or a key's word is trusted only within the current folder."""
     record = use(TaskAdmin).task(trace_id)
     check_not_ended(record.trace_id, record.status)
-    is_own_word = isinstance(current_backend(), LocalBackend) and not record.key_name
+    is_own_word = current_backend().trusts_stored_code and not record.key_name
     is_trusted = record.target and (is_own_word or _is_here(record.target))
     if not target and not is_trusted:
         known = f"; it began on {record.target}" if record.target else ""

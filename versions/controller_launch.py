@@ -10,7 +10,7 @@ import time
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ..core.backend import Backend, LocalBackend
+from ..core.backend import Backend
 from ..core.files import file_mode
 from ..core.workspace import Workspace
 
@@ -28,8 +28,7 @@ def control_lock(workspace: Workspace) -> BaseFileLock:
 
 def ensure_controller(backend: Backend) -> None:
     """Start a controller unless one runs. This is cheap enough to call in every task."""
-    if isinstance(backend, LocalBackend):
-        _starter(backend.workspace, os.getpid()).start_if_needed()
+    backend.maintain(lambda workspace: _starter(workspace, os.getpid()).start_if_needed())
 
 
 class _Starter:

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard, cast
+from typing import TypeGuard
 
-from ..core.backend import Backend, LocalBackend, use
-from ..core.errors import CheckreinError, NotFoundError, UnavailableError, warn_once
+from ..core.backend import Backend, use
+from ..core.errors import NotFoundError, UnavailableError, warn_once
 from ..tracing import names
 from ..tracing.sdk.outbox import Outbox
 from ..tracing.sdk.task_context import active_task
@@ -23,9 +23,6 @@ from .files import read_prompt_file
 from .prompt import UNNAMED, Prompt, pin_blocks
 from .registry import PromptRegistry, split_ref
 from .traffic import Traffic, VersionRoute, current_route
-
-if TYPE_CHECKING:
-    from ..core.remote import RemoteBackend
 
 
 def enter_rollout(route: VersionRoute) -> Prompt:
@@ -55,18 +52,10 @@ def _record_assignment(backend: Backend, assignment: Assignment) -> None:
     control's last tasks, whose spans die in the buffer, into failures too, and so hide behind them.
     """
     later = functools.partial(_outbox(backend).put, assignment)
-    if not assignment.canary:
-        later()
-    elif isinstance(backend, LocalBackend):
-        try:
-            backend.open(Traffic).record([assignment])
-        except CheckreinError:
-            later()
+    if assignment.canary:
+        backend.send(Traffic, "record", {"assignments": [assignment]}, later)
     else:
-        from ..core.wire import operations, write_json
-
-        record = operations(Traffic)["record"]
-        cast("RemoteBackend", backend).courier.post(record.path, write_json({"assignments": [assignment]}), later)
+        later()
 
 
 @functools.lru_cache(maxsize=8)

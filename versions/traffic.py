@@ -9,19 +9,15 @@ import os
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
 
 from opentelemetry import context
 
-from ..core.backend import LocalBackend, current_backend
+from ..core.backend import Backend, current_backend
 from ..core.errors import CheckreinError, UnavailableError
 from ..core.service import Service, operation
 from .arms import Assignment, Rollout, is_canary, running_rollout
 from .prompt import Prompt
 from .registry import PRODUCTION, find_prompt, split_ref
-
-if TYPE_CHECKING:
-    from ..core.remote import RemoteBackend
 
 
 @dataclass(frozen=True)
@@ -97,14 +93,14 @@ class _CachedRoute:
 
 
 class _RoutePoller:
-    def __init__(self, backend: RemoteBackend, ref: str) -> None:
+    def __init__(self, backend: Backend, ref: str) -> None:
         self._backend, self._ref = backend, ref
         self._seen: _CachedRoute | None = None
         self._threads: dict[int, threading.Thread] = {}  # by process, since a fork takes no thread along
 
     def route(self) -> VersionRoute:
         seen = self._seen
-        if seen is None or seen.changes != self._backend.changes:  # a process sees its own changes at once
+        if seen is None or seen.changes != self._backend.admin_calls:  # a process sees its own changes at once
             seen = self._fetch(tag="")
         is_fixed = seen.route and seen.route.prompt.ref == self._ref
         if os.getpid() not in self._threads and not is_fixed:
@@ -117,7 +113,7 @@ class _RoutePoller:
         return seen.route if is_trusted else VersionRoute(seen.route.prompt)
 
     def _fetch(self, tag: str) -> _CachedRoute:
-        before, asked, changes = self._seen or _CachedRoute(None, 0, 0), time.monotonic(), self._backend.changes
+        before, asked, changes = self._seen or _CachedRoute(None, 0, 0), time.monotonic(), self._backend.admin_calls
         try:
             seen = _CachedRoute(
                 self._backend.open(Traffic).changed_route(self._ref, tag) or before.route, asked, changes
@@ -128,10 +124,10 @@ class _RoutePoller:
                 raise
             if before.route and not before.fault:
                 logger.warning("checkrein keeps %s for %s: %s", before.route.prompt.ref, self._ref, error)
-            self._backend.courier.forget()
+            self._backend.reset_connections()
             seen = dataclasses.replace(before, changes=changes, fault=str(error))
         if seen.route and seen.route.rollout and seen.route.rollout.share:
-            self._backend.courier.stand_by()
+            self._backend.prepare_to_send()
         self._seen = seen
         return seen
 
@@ -144,13 +140,14 @@ class _RoutePoller:
                     self._fetch(seen.route.tag if seen.route else "")
 
 
-_pollers: dict[tuple[RemoteBackend, str], _RoutePoller] = {}
+_pollers: dict[tuple[Backend, str], _RoutePoller] = {}
 
 
 def current_route(ref: str) -> VersionRoute:
     """While the server is down it is the last version seen, with no rollout. A workspace is simply read."""
     backend = current_backend()
-    if isinstance(backend, LocalBackend):
-        return backend.open(Traffic).route(ref)
-    key = (cast("RemoteBackend", backend), ref)
-    return (_pollers.get(key) or _pollers.setdefault(key, _RoutePoller(*key))).route()
+    return backend.read(lambda: backend.open(Traffic).route(ref), cached=lambda: _poller(backend, ref).route())
+
+
+def _poller(backend: Backend, ref: str) -> _RoutePoller:
+    return _pollers.get((backend, ref)) or _pollers.setdefault((backend, ref), _RoutePoller(backend, ref))

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from filelock import Timeout
 
 from ... import tracing
-from ...core.backend import LocalBackend, current_backend, use
+from ...core.backend import current_backend, use
 from ...core.terminal import print_note
 from ...evals.datasets.dataset import Case, load_dataset
 from ...harness.shadow.live import shadows
@@ -76,8 +76,8 @@ def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
 def _in_control() -> AbstractContextManager[object]:
     """The demo takes the control steps itself, so its tasks need start no controller."""
     with suppress(Timeout):
-        if isinstance(backend := current_backend(), LocalBackend):
-            return control_lock(backend.workspace).acquire()
+        if lock := current_backend().maintain(control_lock):
+            return lock.acquire()
     return nullcontext()
 
 

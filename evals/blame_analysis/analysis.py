@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.backend import LocalBackend, current_backend, use
+from ...core.backend import current_backend, use
 from ...core.concurrency import run_on_persistent_loop, run_sync
 from ...core.errors import CheckreinError
 from ...core.terminal import print_note, progress
@@ -106,7 +106,7 @@ def _recipe(run: Run) -> RunSpec:
 
 def _recaller(run: Run) -> Callable[[str, str], str]:
     """Loading code runs it, so only the word of a run that was made in this workspace is taken for where it is."""
-    is_local = isinstance(current_backend(), LocalBackend) and run.info.source is None
+    is_local = current_backend().trusts_stored_code and run.info.source is None
     is_own = is_local and any(listing.info == run.info for listing in use(RunLog).runs())
 
     def recall(ref: str, flag: str) -> str:

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...core.backend import server_url
+from ...core.backend import current_backend
 from ...core.errors import CheckreinError
 from ...tracing.clickhouse.address import STORE_VARIABLE
 
@@ -28,7 +28,7 @@ class AllowedHosts:
     """A list of allowed hosts, which also knows them by the IP addresses that their names resolve to."""
 
     def __init__(self, allowed: Iterable[str]) -> None:
-        own = [url for url in (server_url(), os.environ.get(STORE_VARIABLE, "").strip()) if url]
+        own = [url for url in (*current_backend().urls, os.environ.get(STORE_VARIABLE, "").strip()) if url]
         self._named = {parse_host(text) for text in (*allowed, *own)}
         self._resolved: set[Address] = set()
 

@@ -1,15 +1,13 @@
 """One message to one webhook. Its address is a secret, and so is in no error."""
 
 import html
-import http.client
 import logging
 import time
-import urllib.error
-import urllib.request
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ...core.catalog import Catalog
+from ...core.http_client import NoResponseError, request_once
 from ...core.jsontext import to_json
 from ...core.settings import AlertSettings
 from .records import Alert
@@ -22,13 +20,6 @@ class DeliveryFailure:
     fault: str
     is_final: bool = False
     retry_after: int = 0
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirected POST becomes a GET, whose success would pass for a delivery."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
 
 
 def channels(settings: AlertSettings) -> dict[str, str]:
@@ -47,20 +38,15 @@ def body_for(channel: str, message_id: str, alert: Alert, time_ns: int) -> str:
 
 def post(url: str, message_id: str, body: str) -> DeliveryFailure | None:
     headers = {"Content-Type": "application/json", "Idempotency-Key": message_id, "User-Agent": "checkrein"}
-    request = urllib.request.Request(url, body.encode(), headers)
     try:
-        urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
-    except urllib.error.HTTPError as error:
-        with error:
-            wait = error.headers.get("Retry-After", "")
-        is_final = error.code < 500 and error.code not in (408, 429)
-        return DeliveryFailure(
-            f"It answered with HTTP {error.code}.", is_final, int(wait[:9]) if wait.isdecimal() else 0
-        )
-    except (OSError, http.client.HTTPException) as error:
-        cause = getattr(error, "reason", error)
-        return DeliveryFailure(f"It gave no answer: {getattr(cause, 'strerror', None) or type(cause).__name__}.")
-    return None
+        status, received = request_once("POST", url, body.encode(), headers, timeout=TIMEOUT_SECONDS)
+    except NoResponseError as error:
+        return DeliveryFailure(f"It gave no answer: {error}.")
+    if 200 <= status < 300:
+        return None
+    wait = received.get("Retry-After", "")
+    is_final = status < 500 and status not in (408, 429)  # this includes a redirect, which is not followed
+    return DeliveryFailure(f"It answered with HTTP {status}.", is_final, int(wait[:9]) if wait.isdecimal() else 0)
 
 
 # JOINED: The queue of messages. Each webhook gets its own in order, so an alert's end never comes before its start.
