@@ -16,7 +16,7 @@ from ...core.errors import CheckreinError, describe_exception
 from ...core.jsontext import parse_or_keep, to_json
 from ...core.targets import load_target
 from ...core.terminal import print_note
-from ...harness.run_mode import intercept
+from ...harness.run_mode import running_as
 from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
 from ...versions import under_test
@@ -166,7 +166,9 @@ class TrialRunner:
             observe("eval", job.run, job.case.id, job.number) as observation,
             under_test(subject.prompt) if subject.prompt else nullcontext() as test,
             # Another framework may call tools on threads of its own.
-            intercept(whole_process=not subject.is_agent, allowed=self._allow, stand_ins=self._stand_ins) as held,
+            running_as(
+                "eval", whole_process=not subject.is_agent, allowed=self._allow, stand_ins=self._stand_ins
+            ) as held,
         ):
             began, limit = time.perf_counter(), asyncio.timeout(self.timeout)
             try:

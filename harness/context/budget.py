@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ...core.jsontext import to_json
 from ...core.messages import ContextPart, Message, part_of
@@ -15,12 +15,9 @@ from ...versions.agent_settings import ContextSettings, read_context_settings
 from ..models import Model, ModelRequest
 from ..models.text_protocol import PROTOCOLS, call_overhead_text, rules_for
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE, CountTokens, count_message, tokenizer_for
+from ..scope import Scope
 from .paging import PAGER
 from .texts import count_bytes
-
-if TYPE_CHECKING:
-    from ..scope import Scope
-
 
 ATTACHMENT_TOKENS = 1000  # for an image or a file, whose real cost only the provider knows
 _EMPTY: dict[ContextPart, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}

@@ -6,12 +6,10 @@ Vectors are not repeatable, so an agent decides by them only within `scope.recor
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from opentelemetry.trace import SpanKind, get_current_span, use_span
 
@@ -22,16 +20,11 @@ from ...tracing.sdk.provider import tracer_setup
 from ...tracing.sdk.tasks import mark_failed
 from ...tracing.span import Attributes
 from ..budget import StepCharge, UsageLedger
-from ..middleware.daily_budget import daily_budget
-from ..middleware.rate_limits import rate_limit
-from ..middleware.retries import retry
-from ..models import ModelError, ModelReply, ModelRequest
+from ..models import ModelError, ModelRequest
 from ..models.embedders import Embedder, HostedEmbedder, Vectors, embedder_for
-from ..requests import Answer, LimitError
-from ..step import Step, running_step
-
-if TYPE_CHECKING:
-    from ..scope import Scope
+from ..requests import LimitError
+from ..scope import Scope
+from ..step import running_step
 
 LONGEST_TEXT = 2000  # characters, which every common model takes
 BATCH = 64
@@ -88,17 +81,16 @@ async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_
         return (await _traced(scope, embedder, texts, {}))[0]
     made: list[Vectors] = []
 
-    async def send(step: Step) -> Answer:
-        vectors, step.notes.charge = await _traced(scope, embedder, texts, step.request.marks)
+    async def send(marks: Attributes) -> Attributes:
+        vectors, charge = await _traced(scope, embedder, texts, marks)
         made.append(vectors)
-        return ModelReply({})
+        return charge
 
-    attempts = functools.partial(retry, proceed=functools.partial(rate_limit, proceed=send), times=RETRIES)
     request = ModelRequest(embedder, [{"role": "user", "content": " ".join(texts)}])
     try:
         if not past_limits:
             _check_task_limits(scope)
-        await daily_budget(Step(request, scope), attempts, is_step=False, refuses=not past_limits)
+        await scope.pipeline.run_embedding(scope, request, send, retries=RETRIES, past_limits=past_limits)
     except LimitError as limit:  # the caller goes on without vectors, and the task's next step meets the limit
         raise ModelError(str(limit), "quota") from limit
     return made[0]

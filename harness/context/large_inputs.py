@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ...core.display import plural
 from ...core.messages import Message, message_text, part_of
 from ..models import ModelRequest
 from ..requests import LimitError
+from ..scope import Scope
 from .texts import INSTRUCTION_TOKENS, side_call, split, with_text
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 AT_ONCE = 4
 EDGE_CHARACTERS = 1200  # of the input's start and of its end, which is where people put their question

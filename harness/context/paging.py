@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.messages import Message, message_text, tool_calls
 from ...versions.agent_settings import MIN_PAGE_TOKENS, ContextSettings
 from ..models import ModelRequest
+from ..run_mode import current_mode
+from ..scope import Scope
 from ..step import running_step
 from ..tools.base import Tool, ToolOptions
 from .texts import count_bytes, cut_at, find_ends, with_text
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 _FOOTER_TOKENS = 40
 
@@ -80,7 +79,7 @@ async def _first_pages(
         limit = max(min(limit, settings.window * settings.shares.rest // 200), MIN_PAGE_TOKENS)
     firsts = {place: outputs.first_pages[text] for place, text in results.items() if text in outputs.first_pages}
     long = [n for n, text in results.items() if count_bytes(text) > limit and not _is_a_page(request.messages, n)]
-    uncut, was_cut = set(long) - firsts.keys(), scope.is_replayed_next("context.page")
+    uncut, was_cut = set(long) - firsts.keys(), current_mode().replays_next(scope, "context.page")
     if not (uncut if was_cut is None else was_cut):
         return firsts
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.jsontext import to_json
 from ...core.messages import last_message_text, tool_calls
 from ..models import ModelError
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE
+from ..scope import Scope
 from . import count_tokens, token_budget
 from .embeddings import similarities
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 logger = logging.getLogger("checkrein")
 

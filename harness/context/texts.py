@@ -11,10 +11,10 @@ from ...core.messages import Message, ToolCall, message_text, tool_calls
 from ..models import ModelRequest
 from ..models.reasoning import ANTHROPIC_BLOCKS
 from ..models.tokens import CountTokens, tokenizer_for
+from ..scope import Scope
 
 if TYPE_CHECKING:
     from ..models import Model
-    from ..scope import Scope
 
 
 INSTRUCTION_TOKENS = 150  # enough for our own words in a call aside

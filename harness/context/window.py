@@ -6,19 +6,18 @@ import bisect
 import copy
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.messages import message_text
 from ...versions.agent_settings import ContextSettings, read_context_settings
 from ..models import ModelError, ModelReply, ModelRequest
 from ..requests import Ask, LimitError
+from ..run_mode import current_mode
+from ..scope import Scope
 from .budget import SMALLEST_HISTORY, WindowBounds, WindowState, narrow, sizer_for
 from .history import HistoryView, choose, exchanges_of, summarise, summary_room, view_for
 from .large_inputs import read_in_parts
 from .paging import paged
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 OVERFLOW_RETRIES = 8
 SHORTEST_CUT = 120  # characters of a message
@@ -54,7 +53,7 @@ async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 
 async def _fitted(scope: Scope, settings: ContextSettings, request: ModelRequest) -> ModelRequest:
     view, gauge = view_for(scope, request), scope.state(WindowState)
-    shown, was_counted = view.apply(request), scope.is_replayed_next("context.fit")
+    shown, was_counted = view.apply(request), current_mode().replays_next(scope, "context.fit")
     if gauge.surely_fits(settings, shown, sizer_for(scope, None)) if was_counted is None else not was_counted:
         return shown
     plan = await scope.recorded("context.fit", functools.partial(_plan, scope, settings, request))

@@ -7,7 +7,7 @@ import functools
 import json
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ...core.audit import digest
 from ...core.backend import Backend, current_backend
@@ -20,6 +20,7 @@ from ...tracing.sdk.tasks import Task, set_task_attributes
 from ...tracing.span import Span
 from ..models import ModelError, ModelReply
 from ..requests import Answer, Halt, StepPath, ToolRequest, ToolResult, parse_path, path_text
+from ..scope import Scope
 from ..span_attributes import Transcript
 from ..step import Step
 from ..tools.base import BadArgumentsError
@@ -43,10 +44,6 @@ from .records import (
     new_holder,
 )
 from .spans import LostSpans, spans_to_keep, without_content
-
-if TYPE_CHECKING:
-    from ..scope import Scope
-
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.errors import describe_exception
 from ...core.jsontext import parse_or_keep, to_json, to_text
@@ -16,11 +16,8 @@ from ..context.texts import with_text
 from ..models import ModelError
 from ..output import BadOutputError
 from ..requests import Answer, ChoreError, Halt, LimitError, ToolResult, raise_most_severe
-from .guard import Flag, Place
-
-if TYPE_CHECKING:
-    from ..scope import Scope
-
+from ..scope import Scope
+from ..task import Flag, Place
 
 _SUBJECTS = {"input": "the input", "output": "the output", "tool_results": "this result"}
 

@@ -5,35 +5,23 @@ from __future__ import annotations
 import re
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ...core.concurrency import call_nonblocking
 from ...core.errors import CheckreinError
+from ..scope import Scope
+from ..task import Action, Place
 from ..tools.base import as_name_list
 
 if TYPE_CHECKING:
     from ...versions.lookup import PromptRef
     from ..models import Model
-    from ..scope import Scope
 
-Place = Literal["input", "output", "tool_results"]
-Action = Literal["block", "redact", "flag"]
 Places = Place | Iterable[Place]
 Objection = dict[str, str]  # a `reason`, and any `text` to use instead. It is empty if there is none.
 
 EVERYWHERE: tuple[Place, ...] = typing.get_args(Place)
 PERSONAL = ("keys", "emails", "cards", "phones")
-
-
-@dataclass(frozen=True)
-class Flag:
-    """A guard's objection to a text."""
-
-    guard: str
-    on: Place
-    action: Action
-    reason: str
 
 
 class Guard:

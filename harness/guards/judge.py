@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -21,10 +21,9 @@ from ..context.texts import abridged, as_written, split
 from ..models import Model
 from ..models.providers import model_named
 from ..output import BadOutputError, schema_of
-from .guard import Action, Guard, Objection, Place, Places
-
-if TYPE_CHECKING:
-    from ..scope import Scope
+from ..scope import Scope
+from ..task import Action, Place
+from .guard import Guard, Objection, Places
 
 SMALLEST_ROOM = 500  # tokens, for the material
 

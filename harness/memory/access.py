@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from typing import TYPE_CHECKING
 
 from ...core.backend import current_backend, use
 from ...core.concurrency import call_nonblocking
@@ -13,13 +12,10 @@ from ...tracing.sdk.delivery import outgoing_filters, redact_all
 from ...tracing.sdk.task_context import active_task
 from ..context.embeddings import LONGEST_TEXT as LONGEST_CUE
 from ..context.embeddings import current_embedder, embed
-from ..run_mode import current_interception, is_production
+from ..run_mode import current_mode
+from ..scope import Scope
 from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, RecallQuery
 from .store import MemoryStore
-
-if TYPE_CHECKING:
-    from ..replays.recording import Recording
-    from ..scope import Scope
 
 
 async def may_keep() -> bool:
@@ -32,11 +28,13 @@ async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[st
     store, unsaved = use(MemoryStore), _unsaved(user)
     (text,) = await call_nonblocking(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
     (vector,) = await embed(scope, [text])
-    cue = RecallQuery(text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, _start_of_source())
+    cue = RecallQuery(
+        text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, current_mode().source_start_ns
+    )
     recalled = await call_nonblocking(store.recall, user, cue, unsaved)
     if recalled.stale:
         renewed = await _indexed(scope, recalled.stale)
-        if is_production():
+        if current_mode().uses_shared_state:
             await call_nonblocking(store.reindex, user, renewed)
         else:
             unsaved.kept.extend(renewed)
@@ -62,7 +60,7 @@ async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[
     ]
     # A task that used up a budget keeps what it learned. One that the budget never let start has learned nothing.
     kept = await _indexed(scope, redacted, past_limits=bool(scope.ledger.charges))
-    if is_production():
+    if current_mode().uses_shared_state:
         await call_nonblocking(use(MemoryStore).change, user, MemoryChanges(kept, outdated))
         return
     unsaved, owner = _unsaved(user), pseudonym(user)
@@ -81,10 +79,3 @@ def _unsaved(user: str) -> MemoryChanges:
     assert recording is not None
     changes: MemoryChanges = recording.shared.setdefault((MemoryChanges, pseudonym(user)), MemoryChanges())
     return changes
-
-
-def _start_of_source() -> int | None:
-    """A fork or a shadow begins when its source did. Else it would remember how that task ended."""
-    interception = current_interception()
-    tape: Recording | None = getattr(interception and interception.recording, "tape", None)
-    return tape.trace.top.span.start_ns if tape else None

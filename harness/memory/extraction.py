@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
@@ -11,10 +10,8 @@ from ...core.display import shorten
 from ...core.jsontext import to_json
 from ...core.messages import message_text
 from ..output import schema_of
+from ..scope import Scope
 from .records import Kind, Memory
-
-if TYPE_CHECKING:
-    from ..scope import Scope
 
 MOST_OF_A_KIND = 10
 LONGEST_NOTE = 400

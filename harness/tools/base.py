@@ -24,8 +24,6 @@ from .validation import coerce_to_schema
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from ..agent import Agent
-
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -174,10 +172,18 @@ class Tool:
         return create_model(self.name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
 
 
+class _Delegate(typing.Protocol):
+    """What `SubAgent` needs of an `Agent`."""
+
+    name: str
+
+    def only_reads(self) -> bool: ...
+
+
 class SubAgent(Tool):
     """Another agent, offered as a tool."""
 
-    def __init__(self, function: Callable[..., Any], agent: Agent) -> None:
+    def __init__(self, function: Callable[..., Any], agent: _Delegate) -> None:
         super().__init__(function, ToolOptions(effect="read", name=as_tool_name(agent.name)))
         self.agent = agent
 

@@ -17,7 +17,7 @@ from ...evals.scorers.registry import ScorerRef, scorers_named
 from ...evals.scorers.scoring import has_failed, score_trial
 from ...harness.models import Model
 from ...harness.replays.firewall import AllowedHosts
-from ...harness.run_mode import intercept
+from ...harness.run_mode import running_as
 from ...harness.shadow.pairs import PairSide, ShadowLog, ShadowPair
 from ...harness.shadow.runner import only_reads
 from ...harness.shadow.stored import ShadowRefusedError, StoredShadowRunner
@@ -153,7 +153,7 @@ class ShadowWorker:
 
     def run(self, follow: bool = False) -> RolloutStatus:
         """With `follow`, until the rollout ends. Otherwise until what is stored now is done."""
-        with intercept(whole_process=True, recording=only_reads):
+        with running_as("shadow", whole_process=True, playback=only_reads):
             while True:
                 try:
                     self._pass()
