@@ -47,7 +47,7 @@ def replay(
     if target is None:
         if fork is not None or prompt or model or result or instruct or allow or allow_host or lenient or save:
             raise CheckreinError("These options run code. Name the agent with --target module:attribute.")
-        _step_through(loaded.tape.trace, json)
+        _step_through(loaded.recording.trace, json)
         return
     edits: dict[str, Any] = {"prompt": prompt, "model": model, "result": result, "instruction": instruct}
     with running_users_code():

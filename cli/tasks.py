@@ -51,14 +51,14 @@ def resume(
 ) -> None:
     """Go on with a suspended or interrupted task. No finished step runs again."""
     from ..core.backend import use
-    from ..harness.agent import agent_of_task
+    from ..harness.agent import load_task_agent
     from ..harness.durable.admin import TaskAdmin
 
     if (record := use(TaskAdmin).task(trace_id)).is_hosted:
         _queue_again(record.trace_id, json)
         return
     with running_users_code():
-        result = agent_of_task(trace_id, target).resume(trace_id)
+        result = load_task_agent(trace_id, target).resume(trace_id)
     _finish(result, json)
 
 

@@ -55,7 +55,7 @@ def check_trace_id(trace_id: str) -> None:
         raise CheckreinError(f"The trace id {trace_id[:40]!r} is not 32 hex digits in lower case.")
 
 
-def reported(kind: str, trace_id: str, agent: str, detail: dict[str, str]) -> AuditEvent:
+def reported_event(kind: str, trace_id: str, agent: str, detail: dict[str, str]) -> AuditEvent:
     """Return an event that rests on an agent's word, with the name of the key that gave it."""
     caller = current_caller()
     return AuditEvent(kind, trace_id, agent, detail | ({"key": caller.name} if caller.has_key else {}))
@@ -105,7 +105,7 @@ def _to_event(call: ReportedCall) -> AuditEvent:
     detail = {"tool": call.tool, "arguments": call.arguments}
     if abs(time.time_ns() - call.time_ns) > LATE_SECONDS * 10**9 and 0 <= call.time_ns < 2**63:
         detail["reported_time"] = datetime.fromtimestamp(call.time_ns // 10**9, UTC).isoformat()
-    return reported("tool.called", call.trace_id, call.agent, detail)
+    return reported_event("tool.called", call.trace_id, call.agent, detail)
 
 
 def _link(before: str, row: tuple[object, ...]) -> str:

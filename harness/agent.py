@@ -270,7 +270,7 @@ def _as_tool(agent: Agent) -> SubAgent:
     return SubAgent(delegate, agent)
 
 
-def agent_of_task(trace_id: str, target: str | None) -> Agent:
+def load_task_agent(trace_id: str, target: str | None) -> Agent:
     """Load the agent that a task began on. A server's or a key's word is trusted only within the current folder."""
     record = use(TaskAdmin).task(trace_id)
     check_not_ended(record.trace_id, record.status)

@@ -14,7 +14,9 @@ from .tools.base import BadArgumentsError, NoAnswerError, SubAgent, is_outcome_u
 from .tools.validation import output_error
 
 MAX_ERROR_LENGTH = 500
-IN_DOUBT = "this call got no answer, and may or may not have taken effect."  # a resume finds it in recorded results
+OUTCOME_UNKNOWN = (
+    "this call got no answer, and may or may not have taken effect."  # a resume finds it in recorded results
+)
 
 
 async def execute(step: Step) -> Answer:
@@ -68,5 +70,5 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
         return tool_error(str(error), "timeout")
     except Exception as error:
         if step.writes and is_outcome_unknown(error):
-            return tool_error(f"{IN_DOUBT} {describe_exception(error)}", type(error).__name__)
+            return tool_error(f"{OUTCOME_UNKNOWN} {describe_exception(error)}", type(error).__name__)
         return tool_error(describe_exception(error), type(error).__name__)

@@ -104,7 +104,7 @@ async def run_side_call(scope: Scope, request: ModelRequest) -> ModelReply:
     """Get a finished reply to a model call that is not part of the conversation."""
 
     async def ask_once(request: ModelRequest) -> ModelReply:
-        return cast(ModelReply, await _perform(Step(request, scope, scope.next_path(), aside=True)))
+        return cast(ModelReply, await _perform(Step(request, scope, scope.next_path(), is_side_call=True)))
 
     return await finish_side_call(request, ask_once)
 
@@ -137,7 +137,7 @@ async def run_embedding(
     """
 
     async def attempt(step: Step) -> Answer:
-        step.notes.charge = await send(step.request.marks)
+        step.notes.charge = await send(step.request.extra_attributes)
         return ModelReply({})
 
     middleware: list[Middleware] = [

@@ -19,7 +19,7 @@ class ToolRequest:
     call: ToolCall
     tool: Tool | None  # None if the model made the name up
     preface: str = ""  # what the model is told ahead of the result
-    marks: Attributes = field(default_factory=dict)  # for the span, once the call is answered
+    extra_attributes: Attributes = field(default_factory=dict)  # for the span, once the call is answered
 
     @property
     def key(self) -> tuple[str, str]:

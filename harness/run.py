@@ -163,7 +163,7 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> 
         user_budget=agent.user_budget or (parent.user_budget if parent else None),
         deadline=min(filter(None, [own_deadline, parent.deadline if parent else None]), default=None),
         run=parent.run if parent else None,
-        leads=not path or bool(call.takes_over and parent and parent.leads),
+        is_main_conversation=not path or bool(call.takes_over and parent and parent.is_main_conversation),
         transfers=frozenset(call.transfers),
         branches=parent.branches if parent else (),
     )

@@ -58,7 +58,7 @@ class Scope:
     user_budget: Budget | None
     deadline: float | None  # on the monotonic clock
     run: object | None  # the task's `DurableRun`, if it keeps a journal; see `middleware.journal.durable_run`
-    leads: bool  # whether its conversation is the task's, which a person's instructions join
+    is_main_conversation: bool  # whether its conversation is the task's, which a person's instructions join
     transfers: frozenset[str]  # those of its tools that hand the conversation to another agent
     listed: frozenset[str] = frozenset()  # those of its tools that an allow list let in
     flags: list[Flag] = field(default_factory=list)  # shared with its branches, as is the next
@@ -145,7 +145,7 @@ class Scope:
         """
         child = copy.copy(self)
         child.path, child.messages = self.next_path(), list(self.messages if messages is None else messages)
-        child.on_text, child.leads, child._issued = None, False, 0
+        child.on_text, child.is_main_conversation, child._issued = None, False, 0
         child.ledger, child.branches = UsageLedger(Budget(), self.ledger), (*self.branches, len(child.path))
         inherited = self._states.items() if messages is None else ()
         child._states = {kind: _forked(state) for kind, state in inherited if dataclasses.is_dataclass(state)}

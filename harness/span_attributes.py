@@ -63,7 +63,10 @@ def request_attributes(step: Step) -> Attributes:
     if step.is_internal:
         call = cast(ToolRequest, request).call
         return {names.INTERNAL_STEP: call.name, names.STEP: path_text(step.path), names.INPUT: call.arguments}
-    attributes = _identity(request) | {names.STEP: path_text(step.path) or None, names.SIDE_CALL: step.aside or None}
+    attributes = _identity(request) | {
+        names.STEP: path_text(step.path) or None,
+        names.SIDE_CALL: step.is_side_call or None,
+    }
     if isinstance(request, ToolRequest):
         attributes |= {
             names.TOOL_CALL_ID: request.call.id,
@@ -121,7 +124,7 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
     else:
         tool = request.tool if isinstance(request, ToolRequest) else None
         charge = {names.RECORDED_USD: tool and tool.options.cost} if answer.ran else {names.BILLED_USD: 0.0}
-    return genai.without_none(_identity(request) | charge | request.marks)
+    return genai.without_none(_identity(request) | charge | request.extra_attributes)
 
 
 def replayed_attributes(step: Step) -> Attributes:

@@ -40,7 +40,7 @@ class Step:
     owner: Scope | None = None
     path: StepPath = ()
     notes: StepNotes = field(default_factory=StepNotes)
-    aside: bool = False  # a model call that is no turn of the conversation
+    is_side_call: bool = False  # a model call that is no turn of the conversation
 
     @property
     def scope(self) -> Scope:
@@ -63,7 +63,7 @@ class Step:
         """The same step, with some fields of its request replaced."""
         return dataclasses.replace(self, request=dataclasses.replace(self.request, **changes))
 
-    def instructed(self, instructions: list[str]) -> Step:
+    def with_instructions(self, instructions: list[str]) -> Step:
         """The same model call, after a person's words have joined the conversation."""
         if not instructions or not isinstance(self.request, ModelRequest):
             return self

@@ -7,7 +7,7 @@ import sqlite3
 from ..core.audit import AuditEvent, append_events
 from ..core.errors import CheckreinError, NotFoundError
 from ..core.jsontext import from_json, to_json
-from ..harness.shadow.pairs import totals_of
+from ..harness.shadow.pairs import read_totals
 from ..versions.arms import COLUMNS, Rollout, running_rollout
 from ..versions.registry import PRODUCTION, find_prompt, labelled_version, move_label
 from .plan import RolloutPlan
@@ -69,7 +69,7 @@ def to_status(db: sqlite3.Connection, row: sqlite3.Row) -> RolloutStatus:
 def _has_open_tasks(db: sqlite3.Connection, rollout: Rollout, latest: RolloutCheck) -> bool:
     if rollout.mode == "canary":
         return bool(db.execute("SELECT 1 FROM assignments WHERE rollout = ?", (rollout.id,)).fetchone())
-    totals = totals_of(db, rollout.id)
+    totals = read_totals(db, rollout.id)
     return totals.running > 0 or totals.taken > latest.tasks
 
 

@@ -81,8 +81,8 @@ async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_
         return (await _traced(scope, embedder, texts, {}))[0]
     made: list[Vectors] = []
 
-    async def send(marks: Attributes) -> Attributes:
-        vectors, charge = await _traced(scope, embedder, texts, marks)
+    async def send(extra_attributes: Attributes) -> Attributes:
+        vectors, charge = await _traced(scope, embedder, texts, extra_attributes)
         made.append(vectors)
         return charge
 
@@ -107,7 +107,9 @@ def _check_task_limits(scope: Scope) -> None:
             raise LimitError(f"It reached {limit}.")
 
 
-async def _traced(scope: Scope, embedder: Embedder, texts: list[str], marks: Attributes) -> tuple[Vectors, Attributes]:
+async def _traced(
+    scope: Scope, embedder: Embedder, texts: list[str], extra_attributes: Attributes
+) -> tuple[Vectors, Attributes]:
     """Make one call under a span. Returns its vectors, and the attributes that price it."""
     identity = {
         names.OPERATION: "embeddings",
@@ -116,7 +118,7 @@ async def _traced(scope: Scope, embedder: Embedder, texts: list[str], marks: Att
         names.SERVER: embedder.server,
     }
     span = tracer_setup().tracer.start_span(
-        f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.without_none(identity | marks)
+        f"embeddings {embedder.name}", kind=SpanKind.CLIENT, attributes=genai.without_none(identity | extra_attributes)
     )
     if (step := running_step.get()) and step.is_internal:
         step.notes.spans.insert(0, span)  # for the journal

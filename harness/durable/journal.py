@@ -9,7 +9,7 @@ import threading
 import time
 
 from ...core.access import current_caller
-from ...core.audit import append_events, check_trace_id, digest, reported
+from ...core.audit import append_events, check_trace_id, digest, reported_event
 from ...core.backend import Backend
 from ...core.errors import AccessError, CheckreinError, ConflictError
 from ...core.jsontext import to_json
@@ -135,7 +135,7 @@ def _open(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) -> None:
     question = dataclasses.replace(asked, asked_ns=now, expires_ns=expires_ns, decision=None)
     tables.put_question(db, task["trace_id"], question)
     detail = {"tool": question.tool, "path": question.path, "arguments": digest(question.arguments)}
-    append_events(db, [reported(f"{question.kind}.asked", task["trace_id"], task["agent"], detail)])
+    append_events(db, [reported_event(f"{question.kind}.asked", task["trace_id"], task["agent"], detail)])
 
 
 def forget_journals(workspace: Workspace) -> None:

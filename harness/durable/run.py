@@ -97,7 +97,7 @@ class DurableRun:
     def instructions_for(self, step: Step) -> list[str]:
         if entry := self._entries.get(path_text(step.path)):
             return entry.instructions
-        if isinstance(step.request, ToolRequest) or step.aside or not step.scope.leads:
+        if isinstance(step.request, ToolRequest) or step.is_side_call or not step.scope.is_main_conversation:
             return []
         new = self._signals.instructions[self._instructions_given :]
         self._instructions_given += len(new)

@@ -7,7 +7,7 @@ import time
 import orjson
 
 from ...core.access import current_caller
-from ...core.audit import append_events, digest, reported
+from ...core.audit import append_events, digest, reported_event
 from ...core.errors import AccessError, CheckreinError, ConflictError, NotFoundError
 from ...core.jsontext import from_json, to_json
 from ...tracing.span import Span
@@ -108,7 +108,9 @@ def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Journal
             detail |= {"result": digest(entry.result.content), "outcome": entry.result.error_type or "ok"}
         else:  # a person's word to try again is good for one try
             db.execute("DELETE FROM questions WHERE trace_id = ? AND path = ? AND kind = 'outcome'", key)
-        append_events(db, [reported("tool.called" if entry.result else "tool.started", key[0], task["agent"], detail)])
+        append_events(
+            db, [reported_event("tool.called" if entry.result else "tool.started", key[0], task["agent"], detail)]
+        )
 
 
 def _arguments_used(db: sqlite3.Connection, trace_id: str, entry: JournalEntry) -> str:

@@ -30,7 +30,7 @@ from ..run_mode import current_mode
 from ..step import Proceed, Step
 from ..tools.base import Tool, caching_tools
 from ..waiting import ask_backend
-from .routing import flaw_in
+from .routing import reply_problem
 from .spans import answer_with
 
 
@@ -170,7 +170,7 @@ def _user(step: Step) -> str | None:
 
 
 def _worth_keeping(step: Step, answer: Answer) -> CacheEntry | None:
-    if answer.error_type if isinstance(answer, ToolResult) else flaw_in(answer):
+    if answer.error_type if isinstance(answer, ToolResult) else reply_problem(answer):
         return None
     call = StepCharge(step.notes.charge).call()
     made = CacheEntry(step.scope.context.trace_id, encode_saving("cache", call["price_key"], call))
@@ -185,8 +185,8 @@ async def _serve(step: Step, found: CacheEntry) -> Answer:
     assert answer is not None
     if isinstance(request, ModelRequest) and request.on_text and found.reply and message_text(found.reply.message):
         request.on_text(message_text(found.reply.message))
-    marks = {names.CACHED: found.trace_id, names.SAVING: found.saving, names.BILLED_USD: 0.0}
-    return await answer_with(step.changed(marks=request.marks | marks), answer)
+    extra_attributes = {names.CACHED: found.trace_id, names.SAVING: found.saving, names.BILLED_USD: 0.0}
+    return await answer_with(step.changed(extra_attributes=request.extra_attributes | extra_attributes), answer)
 
 
 async def _unless_down(operation: Callable[..., T], *arguments: Any) -> T | None:

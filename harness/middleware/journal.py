@@ -5,7 +5,7 @@ from typing import cast
 
 from ..budget import StepCharge
 from ..durable.run import DurableRun
-from ..execute import IN_DOUBT, tool_error
+from ..execute import OUTCOME_UNKNOWN, tool_error
 from ..models import ModelError
 from ..requests import Answer, Halt, ToolRequest, ToolResult, parse_path
 from ..scope import Scope
@@ -23,7 +23,7 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
     run = durable_run(step.owner)
     if run is None:
         return await proceed(step)
-    step = step.instructed(run.instructions_for(step))
+    step = step.with_instructions(run.instructions_for(step))
     if (answer := run.recall(step)) is not None:
         for inner in run.entries_inside(step):  # they are not asked again, and still count
             if not (inner.is_internal or inner.stop):
@@ -58,7 +58,7 @@ async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
     if step.writes and isinstance(step.request, ToolRequest) and isinstance(answer, ToolResult):
         if not answer.error_type:
             step.scope.state(_UncertainWrites).calls.discard(step.request.key)
-        elif IN_DOUBT in answer.content or answer.error_type == "unknown_outcome":
+        elif OUTCOME_UNKNOWN in answer.content or answer.error_type == "unknown_outcome":
             step.scope.state(_UncertainWrites).calls.add(step.request.key)
     return answer
 

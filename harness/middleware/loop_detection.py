@@ -43,7 +43,7 @@ class LoopDetector:
 
 
 async def detect_loops(step: Step, proceed: Proceed) -> Answer:
-    if step.aside or not step.scope.agent.detect_loops:
+    if step.is_side_call or not step.scope.agent.detect_loops:
         return await proceed(step)
     watch = step.scope.state(LoopDetector)
     if not isinstance(step.request, ToolRequest) and (finding := watch.finding()):

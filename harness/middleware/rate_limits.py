@@ -105,7 +105,7 @@ async def rate_limit(step: Step, proceed: Proceed) -> Answer:
         except CancelledError:
             await correct(-1, -guess)
             raise
-        step = step.changed(marks=request.marks | {names.RATE_WAIT_SECONDS: wait})
+        step = step.changed(extra_attributes=request.extra_attributes | {names.RATE_WAIT_SECONDS: wait})
     try:
         answer = await proceed(step)
     except ModelError:

@@ -55,7 +55,7 @@ def _facts_of(scope: Scope, request: ModelRequest) -> dict[str, Any]:
     }
 
 
-def flaw_in(reply: ModelReply) -> str | None:
+def reply_problem(reply: ModelReply) -> str | None:
     """Why a reply is of no use, whatever was asked."""
     if reply.unfinished:
         return f"it is unfinished ({reply.unfinished})"
@@ -88,7 +88,7 @@ async def _cascade(scope: Scope, request: ModelRequest, ask: Ask, facts: dict[st
 
 
 async def _objection(scope: Scope, request: ModelRequest, reply: ModelReply, facts: dict[str, Any]) -> str | None:
-    if flaw := flaw_in(reply) or _misfit(scope, request, reply):
+    if flaw := reply_problem(reply) or _misfit(scope, request, reply):
         return flaw
     calls = [{"name": each.name, "arguments": parse_or_keep(each.arguments)} for each in tool_calls(reply.message)]
     facts = facts | {"reply": message_text(reply.message), "calls": calls}
@@ -124,9 +124,11 @@ def _misfit(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | Non
     return None
 
 
-def _moved(request: ModelRequest, name: str, way: SavingMethod, marks: dict[str, Any]) -> ModelRequest:
+def _moved(request: ModelRequest, name: str, way: SavingMethod, extra_attributes: dict[str, Any]) -> ModelRequest:
     model, usual = model_named(name), request.model
     if (model.provider, model.name) == (usual.provider, usual.name):
-        return dataclasses.replace(request, marks=marks)
+        return dataclasses.replace(request, extra_attributes=extra_attributes)
     call = {"call": "model", "model": usual.name, "provider": usual.provider, "server": usual.server}
-    return dataclasses.replace(request, model=model, marks=marks | {names.SAVING: encode_saving(way, price_key(call))})
+    return dataclasses.replace(
+        request, model=model, extra_attributes=extra_attributes | {names.SAVING: encode_saving(way, price_key(call))}
+    )

@@ -44,7 +44,7 @@ class ModelRequest:
     output_schema: dict[str, Any] | None = None  # a JSON schema that the final answer must fit
     on_text: Callable[[str], None] | None = None  # streams the reply; called in the caller's loop and context
     on_call: Callable[[ToolCall], None] | None = None  # likewise, with each tool call as soon as it is whole
-    marks: dict[str, Any] = field(default_factory=dict)  # for the span, once the call is answered
+    extra_attributes: dict[str, Any] = field(default_factory=dict)  # for the span, once the call is answered
     params_for: Model | None = None  # the model that `params` were written for, if that may be another
 
 

@@ -45,7 +45,7 @@ class ExternalModelCalls:
 
     def check_tools(self) -> None:
         """Before anything runs. A tool that was wrapped when it was recorded may be made only inside the target."""
-        steps = self._playback.tape.steps
+        steps = self._playback.recording.steps
         were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
         self._refuse_unwrapped(step.tool for step in steps if step.tool and step.tool not in were_wrapped)
 
@@ -69,7 +69,7 @@ class ExternalModelCalls:
 
     def _refuse_unrecorded(self) -> None:
         fork = self._playback.fork
-        if all(step.tool for step in self._playback.tape.steps) and not (fork and fork.step == 1):
+        if all(step.tool for step in self._playback.recording.steps) and not (fork and fork.step == 1):
             self.refusal = CheckreinError(
                 "The target calls a model, and the trace holds no model call. Install and start an OpenTelemetry "
                 "instrumentation of its client, such as openinference-instrumentation-openai, and record it again."

@@ -33,23 +33,27 @@ class Fork:
 
 class Playback:
     def __init__(
-        self, tape: Recording, fork: Fork | None = None, lenient: bool = False, allowed: frozenset[str] = frozenset()
+        self,
+        recording: Recording,
+        fork: Fork | None = None,
+        lenient: bool = False,
+        allowed: frozenset[str] = frozenset(),
     ) -> None:
-        self.tape, self.fork, self.lenient, self.allowed = tape, fork, lenient, allowed
+        self.recording, self.fork, self.lenient, self.allowed = recording, fork, lenient, allowed
         self.differences: list[StepDifference] = []
         self.ending: Halt | None = None  # once set, every further request meets it, whatever a framework swallows
         self.live_calls = 0
         self.blocked: list[str] = []  # the write tools that were asked for, and neither recorded nor allowed
         self.skipped_levels = 0  # of each path, where a task stands around an agent that was recorded without one
-        self._unused = dict.fromkeys(tape.steps)
-        self._redact = functools.cache(redact) if tape.is_redacted else None
+        self._unused = dict.fromkeys(recording.steps)
+        self._redact = functools.cache(redact) if recording.is_redacted else None
         self._instructed_at: int | None = None
         self._lock = threading.RLock()
 
     async def __call__(self, step: Step, proceed: Proceed) -> Answer:
         path = step.path[self.skipped_levels :]
-        if (at_path := self.tape.by_path.get(path)) and not self._is_live(at_path):
-            step = step.instructed(at_path.instructions)
+        if (at_path := self.recording.by_path.get(path)) and not self._is_live(at_path):
+            step = step.with_instructions(at_path.instructions)
         with self._lock:
             recorded = self._take(step, path) or self._same_write(step)
             is_blocked = not recorded and step.tool is not None and not self._may_run(step)
@@ -63,27 +67,27 @@ class Playback:
 
     def plays(self, path: StepPath) -> bool:
         path = path[self.skipped_levels :]
-        if path in self.tape.agents and not self.fork:
+        if path in self.recording.agents and not self.fork:
             return True  # it may have had no step
-        return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.tape.steps)
+        return any(each.path[: len(path)] == path and not self._is_live(each) for each in self.recording.steps)
 
     def stop_reason(self, path: StepPath) -> str | None:
         around = path[self.skipped_levels : -1]
-        while around and around not in self.tape.agents:
+        while around and around not in self.recording.agents:
             around = around[:-1]
-        agent = self.tape.agents.get(around)
+        agent = self.recording.agents.get(around)
         if agent is None or agent.span.attributes.get(names.STATUS) != "stopped":
             return None
         if names.MET_BOUND in agent.span.attributes and not self.fork:
             return None
-        inside = (each for each in self.tape.steps if each.path[: len(around)] == around)
+        inside = (each for each in self.recording.steps if each.path[: len(around)] == around)
         if self.fork and (self.fork.step <= (agent.step or 0) or any(map(self._is_live, inside))):
             return None
         return agent.span.attributes.get(names.REASON)
 
     def budget_of(self, agent: StepPath) -> Budget | None:
         path = agent[self.skipped_levels :]
-        span = self.tape.agents.get(path) if path else self.tape.trace.top
+        span = self.recording.agents.get(path) if path else self.recording.trace.top
         if span and not self.fork and (limits := span.span.attributes.get(names.LIMITS)):
             with contextlib.suppress(ValueError):  # redaction may take a long number for a secret
                 return from_json(Budget, limits)
@@ -91,7 +95,8 @@ class Playback:
 
     def diverge_at_limit(self, path: StepPath, limit: str) -> Halt:
         number = 1 + sum(
-            parse_path(each.facts.get("step") or "") < path[self.skipped_levels :] for each in self.tape.trace.steps
+            parse_path(each.facts.get("step") or "") < path[self.skipped_levels :]
+            for each in self.recording.trace.steps
         )
         with self._lock:
             return self.ending or self._diverge(
@@ -99,7 +104,7 @@ class Playback:
             )
 
     def played_at(self, path: StepPath) -> str | None:
-        recorded = self.tape.by_path.get(path[self.skipped_levels :])
+        recorded = self.recording.by_path.get(path[self.skipped_levels :])
         return None if not recorded or self._is_live(recorded) else recorded.tool or "" if recorded.is_internal else ""
 
     def next_unused(self) -> RecordedStep | None:
@@ -111,9 +116,9 @@ class Playback:
         """Note that the code asked for less than the recording holds, or that it no longer completes."""
         if self.ending:
             return
-        trace, now = self.tape.trace, f"the task {status}. {reason or ''}".strip()
+        trace, now = self.recording.trace, f"the task {status}. {reason or ''}".strip()
         left = self.next_unused()  # a chore may have followed the stop that cut the recording short
-        if left and not self._is_live(left) and not (left.is_internal and self.tape.is_cut_short):
+        if left and not self._is_live(left) and not (left.is_internal and self.recording.is_cut_short):
             self.differences.append(StepDifference(left.number, "that it never came", _describe(left.tool), now))
         elif not self.fork and trace.status == "completed" != status:
             self.differences.append(StepDifference(len(trace.steps) + 1, "how it ends", "the task completed.", now))
@@ -122,13 +127,13 @@ class Playback:
         """The recorded step that this one repeats, or None if it is live."""
         if self.ending:
             raise self.ending
-        if step.is_internal and not self.tape.has_paths:
+        if step.is_internal and not self.recording.has_paths:
             return None  # another framework recorded none
-        recorded = self.tape.by_path.get(path) if path and self.tape.has_paths else self._by_content(step)
+        recorded = self.recording.by_path.get(path) if path and self.recording.has_paths else self._by_content(step)
         if self.fork and (recorded is None or self._is_live(recorded)):
             return None
         tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
-        if recorded is None and path and self.tape.has_paths and self.tape.is_cut_short:
+        if recorded is None and path and self.recording.has_paths and self.recording.is_cut_short:
             raise self._end_of_recording()  # the calls beside this one may have finished, and still play
         if recorded is None or recorded.answer is None or recorded.tool != tool:
             raise self._end(recorded or self.next_unused(), tool)
@@ -164,10 +169,10 @@ class Playback:
 
     def _end(self, expected: RecordedStep | None, tool: str | None) -> Halt:
         """The recording has no answer. If it was itself cut short here, that is no difference."""
-        if expected is None and self.tape.is_cut_short:
+        if expected is None and self.recording.is_cut_short:
             self.ending = self._end_of_recording()
             return self.ending
-        number = expected.number if expected else len(self.tape.trace.steps) + 1
+        number = expected.number if expected else len(self.recording.trace.steps) + 1
         was = _describe(expected.tool) if expected else "the end of the task"
         return self._diverge(StepDifference(number, "what it is", was, _describe(tool)))
 
@@ -177,8 +182,8 @@ class Playback:
         return self.ending
 
     def _end_of_recording(self) -> Halt:
-        why = self.tape.trace.top.span.attributes.get(names.REASON, "")
-        return Halt("stopped", f"The recording ends here, as {self.tape.trace.status}. {why}".strip())
+        why = self.recording.trace.top.span.attributes.get(names.REASON, "")
+        return Halt("stopped", f"The recording ends here, as {self.recording.trace.status}. {why}".strip())
 
     def _is_live(self, recorded: RecordedStep) -> bool:
         """A tool is live too if the fork lies within it."""
@@ -246,12 +251,12 @@ class Playback:
             return step
         if fork.model:
             step = step.changed(model=fork.model)
-        if fork.instruction is None or step.aside or (step.owner and self._instructed_at is not None):
+        if fork.instruction is None or step.is_side_call or (step.owner and self._instructed_at is not None):
             return step
         if self._instructed_at is None:
             self._instructed_at = len(request.messages)
         if step.owner:
-            return step.instructed([fork.instruction])
+            return step.with_instructions([fork.instruction])
         # Another framework's history never gains the message, so each request gets it at the same place.
         before, after = request.messages[: self._instructed_at], request.messages[self._instructed_at :]
         step.notes.instructions.append(fork.instruction)

@@ -248,15 +248,15 @@ PROMPTS_KEY = "checkreinPrompts"
 
 @dataclass(frozen=True)
 class ReplaySource:
-    tape: Recording
+    recording: Recording
     prompts: list[Prompt]
 
 
 def load_source(source: str | os.PathLike[str] | Trace) -> ReplaySource:
     """`source` is a trace, its id's first characters, or a file's path."""
     trace, saved_prompts = read_trace(source)
-    tape = Recording(trace)
-    return ReplaySource(tape, registered_versions(tape.versions) if saved_prompts is None else saved_prompts)
+    recording = Recording(trace)
+    return ReplaySource(recording, registered_versions(recording.versions) if saved_prompts is None else saved_prompts)
 
 
 def read_trace(source: str | os.PathLike[str] | Trace) -> tuple[Trace, list[Prompt] | None]:

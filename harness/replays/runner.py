@@ -75,22 +75,22 @@ def replay(
     """
     hosts = AllowedHosts(as_name_list(allow_hosts))
     source = source if isinstance(source, ReplaySource) else load_source(source)
-    tape, prompts = source.tape, [*source.prompts, *([resolve(prompt)] if prompt else [])]
+    recording, prompts = source.recording, [*source.prompts, *([resolve(prompt)] if prompt else [])]
     playback = Playback(
-        tape, _plan_fork(tape, fork, model, result, instruction), lenient, frozenset(as_name_list(allow))
+        recording, _plan_fork(recording, fork, model, result, instruction), lenient, frozenset(as_name_list(allow))
     )
-    tape.check(before=playback.fork.step if playback.fork else None)
+    recording.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
         target, call, foreign = prepare_target(stack, target, playback)
-        if isinstance(target, BaseAgent) and tape.has_paths and not tape.is_agent_trace:
+        if isinstance(target, BaseAgent) and recording.has_paths and not recording.is_agent_trace:
             raise CheckreinError(
                 f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
             )
         stack.enter_context(pinned(source.prompts))
         tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
-        observation = stack.enter_context(observe(names.REPLAY, source=tape.trace.trace_id))
+        observation = stack.enter_context(observe(names.REPLAY, source=recording.trace.trace_id))
         observation.attributes |= genai.without_none({names.FORK: fork})
-        stack.enter_context(linked_to(tape.trace))
+        stack.enter_context(linked_to(recording.trace))
         mode = stack.enter_context(
             running_as(
                 "fork" if playback.fork else "replay",
@@ -98,11 +98,11 @@ def replay(
                 allowed=playback.allowed,
                 playback=playback,
                 recorded_run=playback,
-                source_start_ns=tape.trace.top.span.start_ns,
+                source_start_ns=recording.trace.top.span.start_ns,
             )
         )
         firewall = stack.enter_context(blocking(hosts))
-        task = run_target(target, dataclasses.replace(call, deps=deps), tape.trace.top.facts.get("agent"))
+        task = run_target(target, dataclasses.replace(call, deps=deps), recording.trace.top.facts.get("agent"))
         outcome = run_sync(task, run_on_persistent_loop)
     flush()
     for refusal in (foreign and foreign.refusal, firewall.refusal, *mode.refusals):
@@ -114,18 +114,18 @@ def replay(
 
 
 def _plan_fork(
-    tape: Recording, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
+    recording: Recording, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
 ) -> Fork | None:
     if step is None:
         if model or result is not None or instruction:
             raise CheckreinError("Another model, result or instruction needs --fork STEP, from which it applies.")
         return None
-    last = len(tape.trace.steps)
+    last = len(recording.trace.steps)
     if not 1 <= step <= last + 1:
         raise CheckreinError(
             f"The trace has {last} steps, so it cannot fork at {step}. `checkrein trace ID` numbers them."
         )
-    if result is not None and not any(each.number == step and each.tool and each.span for each in tape.steps):
+    if result is not None and not any(each.number == step and each.tool and each.span for each in recording.steps):
         raise CheckreinError(f"Step {step} is no tool call, so it has no result to replace. Fork at a tool's step.")
     return Fork(step, fork_model(model) if model else None, result, instruction)
 
@@ -134,11 +134,11 @@ def prepare_target(
     stack: ExitStack, target: Any, playback: Playback
 ) -> tuple[Any, TaskCall, ExternalModelCalls | None]:
     """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
-    tape, call = playback.tape, playback.tape.call()
-    is_all_ours = tape.has_paths and all(step.path or step.tool for step in tape.steps)
+    recording, call = playback.recording, playback.recording.call()
+    is_all_ours = recording.has_paths and all(step.path or step.tool for step in recording.steps)
     foreign = None if is_all_ours and playback.fork else ExternalModelCalls(playback)
     with ExitStack() as environment:
-        if not (tape.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
+        if not (recording.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
             environment.enter_context(external_agents.redirect_environment(needs_no_key=not playback.fork))
         target = load_target(target) if isinstance(target, str) else target
         if isinstance(target, BaseAgent):
@@ -146,7 +146,7 @@ def prepare_target(
         stack.enter_context(environment.pop_all())
     if foreign:
         foreign.check_tools()
-    playback.skipped_levels = int(tape.is_agent_trace)
+    playback.skipped_levels = int(recording.is_agent_trace)
 
     async def served(input: Any) -> Any:
         with ExitStack() as serving:

@@ -118,18 +118,18 @@ class ShadowQueue:
         from ..replays.firewall import AllowedHosts
         from ..replays.recording import Recording
         from .pairs import ShadowLog
-        from .runner import ShadowPlayback, claim, make_pair, run_shadow
+        from .runner import ShadowPlayback, claim_shadow, make_pair, run_shadow
 
         route, source = current_route(job.prompt), Observation({}, job.spans).trace()
         if not (source and route.candidate and route.rollout and route.rollout.id == job.rollout):
             return
-        tape = Recording(source)
-        took_part = any(version.startswith(f"{route.candidate.name}@") for version in tape.versions)
-        if took_part and source.status != "suspended" and (seconds := claim(job.rollout, source, dropped)):
+        recording = Recording(source)
+        took_part = any(version.startswith(f"{route.candidate.name}@") for version in recording.versions)
+        if took_part and source.status != "suspended" and (seconds := claim_shadow(job.rollout, source, dropped)):
             ensure_controller(current_backend())  # the task may have outlasted the one that it started
 
             def run(version: Prompt) -> ShadowPair:
-                playback = ShadowPlayback(tape, needs_no_deps=not job.had_deps, loop=job.loop)
+                playback = ShadowPlayback(recording, needs_no_deps=not job.had_deps, loop=job.loop)
                 return run_shadow(job.agent, job.call, playback, version, seconds, AllowedHosts(route.allow_hosts))
 
             pair = make_pair(job.rollout, run, route.candidate, route.prompt)

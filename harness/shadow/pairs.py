@@ -122,7 +122,7 @@ class ShadowLog(Service):
         with self.catalog.write() as db:
             if not (found := db.execute(limits, (rollout,)).fetchone()):
                 return None
-            (seconds, pairs, max_usd), totals = found, totals_of(db, rollout)
+            (seconds, pairs, max_usd), totals = found, read_totals(db, rollout)
             if totals.taken >= pairs or (max_usd and (totals.spent_usd or 0) >= max_usd):
                 return None
             row = (rollout, trace_id, unit, max(dropped, 0), time.time_ns() + int((seconds + GRACE_SECONDS) * 1e9))
@@ -150,15 +150,15 @@ class ShadowLog(Service):
     def pairs(self, rollout: str) -> list[ShadowPair]:
         """Those that have ended, in the order that they began. `rollout` is its id."""
         with self.catalog.read() as db:
-            return [pair for pair in pairs_of(db, rollout) if pair]
+            return [pair for pair in read_pairs(db, rollout) if pair]
 
     @operation("read")
     def totals(self, rollout: str) -> ShadowTotals:
         with self.catalog.read() as db:
-            return totals_of(db, rollout)
+            return read_totals(db, rollout)
 
 
-def totals_of(db: sqlite3.Connection, rollout: str) -> ShadowTotals:
+def read_totals(db: sqlite3.Connection, rollout: str) -> ShadowTotals:
     query = """
         SELECT count(*), count(*) FILTER (WHERE content IS NULL AND due_ns > ?), coalesce(sum(dropped), 0), sum(usd)
         FROM shadow_pairs WHERE rollout = ?
@@ -166,7 +166,7 @@ def totals_of(db: sqlite3.Connection, rollout: str) -> ShadowTotals:
     return ShadowTotals(*db.execute(query, (time.time_ns(), rollout)).fetchone())
 
 
-def pairs_of(db: sqlite3.Connection, rollout: str) -> list[ShadowPair | None]:
+def read_pairs(db: sqlite3.Connection, rollout: str) -> list[ShadowPair | None]:
     """None stands for one that is running."""
     now, found = time.time_ns(), []
     for row in db.execute("SELECT * FROM shadow_pairs WHERE rollout = ? ORDER BY number", (rollout,)):

@@ -50,12 +50,12 @@ class ShadowPlayback(Playback):
 
     def __init__(
         self,
-        tape: Recording,
+        recording: Recording,
         allowed: frozenset[str] = frozenset(),
         needs_no_deps: bool = False,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
-        super().__init__(tape, Fork(step=1), allowed=allowed)
+        super().__init__(recording, Fork(step=1), allowed=allowed)
         self._needs_no_deps, self._loop = needs_no_deps, loop
         self.borrowed: list[TraceSpan] = []
         self.left_out: LeftOut | None = None
@@ -105,7 +105,7 @@ def _may_hold_async_clients(step: Step) -> bool:
     return step.tool is not None and inspect.iscoroutinefunction(step.tool.function)
 
 
-async def only_reads(step: Step, proceed: Proceed) -> Answer:
+async def allow_only_reads(step: Step, proceed: Proceed) -> Answer:
     """For a thread that outlives its shadow."""
     if step.tool and step.tool.options.effect != "read":
         raise Halt("stopped", f"{step.tool.name} does not run in shadow.")
@@ -121,7 +121,7 @@ TIMED_OUT = "TimeoutError"
 _production_errors: dict[str, set[str | None]] = defaultdict(set)  # by rollout, the error types that production had
 
 
-def claim(rollout: str, source: Trace, dropped: int = 0) -> float | None:
+def claim_shadow(rollout: str, source: Trace, dropped: int = 0) -> float | None:
     facts = source.top.facts
     who = facts.get("user") or facts.get("conversation")
     return use(ShadowLog).claim(rollout, source.trace_id, pseudonym(who) if who else source.trace_id, dropped)
@@ -152,7 +152,11 @@ def run_shadow(
     target: Any, call: TaskCall, playback: ShadowPlayback, version: Prompt, seconds: float, hosts: AllowedHosts
 ) -> ShadowPair:
     """Run one version on a production task's input. Whatever it does is in the pair."""
-    source, is_ours, is_agent = playback.tape.trace, playback.tape.is_agent_trace, isinstance(target, BaseAgent)
+    source, is_ours, is_agent = (
+        playback.recording.trace,
+        playback.recording.is_agent_trace,
+        isinstance(target, BaseAgent),
+    )
     with (
         under_test(version) as tried,
         observe(names.SHADOW) as observation,

@@ -21,7 +21,7 @@ from ..replays.runner import prepare_target
 from ..scope import BaseAgent
 from .live import WORKERS
 from .pairs import ShadowLog, ShadowPair
-from .runner import ShadowPlayback, claim, make_pair, run_shadow
+from .runner import ShadowPlayback, claim_shadow, make_pair, run_shadow
 
 
 class ShadowRefusedError(CheckreinError):
@@ -47,7 +47,7 @@ class StoredShadowRunner:
 
     def shadow(self, rollout: Rollout, source: Trace, hosts: AllowedHosts) -> None:
         """Shadow one task. A mistake in the set-up is raised, and also stored, so that it ends the rollout."""
-        if not (seconds := claim(rollout.id, source)):
+        if not (seconds := claim_shadow(rollout.id, source)):
             return
         try:
             pair = self._pair(rollout, Recording(source), seconds, hosts)
@@ -60,10 +60,10 @@ class StoredShadowRunner:
         if pair.refusal:
             raise ShadowRefusedError(pair.refusal)
 
-    def _pair(self, rollout: Rollout, tape: Recording, seconds: float, hosts: AllowedHosts) -> ShadowPair:
-        if tape.trace.input is None or names.CONTENT_REMOVED in tape.trace.top.span.attributes:
-            return ShadowPair(tape.trace.trace_id, left_out="no_input")
-        run = functools.partial(self._run, tape, seconds, hosts)
+    def _pair(self, rollout: Rollout, recording: Recording, seconds: float, hosts: AllowedHosts) -> ShadowPair:
+        if recording.trace.input is None or names.CONTENT_REMOVED in recording.trace.top.span.attributes:
+            return ShadowPair(recording.trace.trace_id, left_out="no_input")
+        run = functools.partial(self._run, recording, seconds, hosts)
         pair = make_pair(rollout.id, run, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref))
         self._has_asked |= pair.sides is not None
         if self._has_asked or pair.left_out != "not_asked":
@@ -76,14 +76,16 @@ class StoredShadowRunner:
         )
         return _refused(pair, f"The target never asked for the prompt {rollout.name}, so it ran no candidate. {fix}")
 
-    def _run(self, tape: Recording, seconds: float, hosts: AllowedHosts, version: Prompt) -> ShadowPair:
+    def _run(self, recording: Recording, seconds: float, hosts: AllowedHosts, version: Prompt) -> ShadowPair:
         if self._is_ours:
             with under_test(version):
                 self._target.check()  # a key that this process lacks is not the candidate's fault
-            playback = ShadowPlayback(tape, loop=shared_loop())
-            return run_shadow(self._target, tape.call(), playback, version, seconds, hosts)
+            playback = ShadowPlayback(recording, loop=shared_loop())
+            return run_shadow(self._target, recording.call(), playback, version, seconds, hosts)
         with ExitStack() as stack:
-            target, call, foreign = prepare_target(stack, self._target, playback := ShadowPlayback(tape, self._allowed))
+            target, call, foreign = prepare_target(
+                stack, self._target, playback := ShadowPlayback(recording, self._allowed)
+            )
             endpoint().unsupported = None
             pair = run_shadow(target, call, playback, version, seconds, hosts)
         refusal = (foreign and foreign.refusal) or endpoint().unsupported

@@ -10,7 +10,7 @@ from ...core.display import dollars, plural
 from ...core.workspace import Workspace
 from ...evals.statistics.sequential import EProcess
 from ...evals.statistics.two_arms import paired_interval
-from ...harness.shadow.pairs import PairSide, ShadowPair, ShadowTotals, pairs_of, totals_of
+from ...harness.shadow.pairs import PairSide, ShadowPair, ShadowTotals, read_pairs, read_totals
 from ...versions import Prompt
 from ...versions.registry import find_prompt
 from ...versions.settings_used import UsedSettings, ignored_setting
@@ -56,7 +56,7 @@ Loss = Callable[[PairSide], float | None]
 def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
     rollout = status.rollout
     with workspace.catalog.read() as db:
-        claims, totals = pairs_of(db, rollout.id), totals_of(db, rollout.id)
+        claims, totals = read_pairs(db, rollout.id), read_totals(db, rollout.id)
         versions = find_prompt(db, rollout.candidate_ref), find_prompt(db, rollout.baseline_ref)
     units, pairs = _units(claims), [pair for pair in claims if pair]
     ignored = find_ignored_setting(pairs, *versions)

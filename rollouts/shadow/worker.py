@@ -19,7 +19,7 @@ from ...harness.models import Model
 from ...harness.replays.firewall import AllowedHosts
 from ...harness.run_mode import running_as
 from ...harness.shadow.pairs import PairSide, ShadowLog, ShadowPair
-from ...harness.shadow.runner import only_reads
+from ...harness.shadow.runner import allow_only_reads
 from ...harness.shadow.stored import ShadowRefusedError, StoredShadowRunner
 from ...tracing import flush, names
 from ...tracing.queries.records import Filter
@@ -153,7 +153,7 @@ class ShadowWorker:
 
     def run(self, follow: bool = False) -> RolloutStatus:
         """With `follow`, until the rollout ends. Otherwise until what is stored now is done."""
-        with running_as("shadow", whole_process=True, playback=only_reads):
+        with running_as("shadow", whole_process=True, playback=allow_only_reads):
             while True:
                 try:
                     self._pass()

@@ -17,7 +17,7 @@ from checkrein.core.backend import use, using_key
 from checkrein.core.errors import AccessError, CheckreinError, ConflictError
 from checkrein.core.keys import Keys
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool
-from checkrein.harness.agent import agent_of_task
+from checkrein.harness.agent import load_task_agent
 from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.harness.durable.journal import Journal
 from checkrein.harness.durable.records import HumanDecision, JournalEntry, Question, Release, Start, new_holder
@@ -209,7 +209,7 @@ def test_the_servers_host_loads_no_code_that_a_key_has_named(server, monkeypatch
     monkeypatch.delenv("CHECKREIN_URL")
     monkeypatch.setenv("CHECKREIN_HOME", str(server.workspace.home))
     with pytest.raises(CheckreinError, match="Say where the agent shop is"):
-        agent_of_task(trace_id, None)
+        load_task_agent(trace_id, None)
     assert not Path("ran.txt").exists()
 
 

@@ -48,7 +48,7 @@ def test_four_times_the_steps_take_four_times_the_work():
     def work(turns):
         sides = (["wait"] * turns, ["wait", "busy"] * (turns // 2))
         old, new = (Trace(polling(1, results), PriceList()) for results in sides)
-        return lines_run(lambda: diff_traces(load_source(old).tape.trace, new))
+        return lines_run(lambda: diff_traces(load_source(old).recording.trace, new))
 
     assert work(200) < 4.2 * work(50)
 
