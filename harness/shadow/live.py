@@ -134,7 +134,7 @@ class ShadowQueue:
 
             pair = make_pair(job.rollout, run, route.candidate, route.prompt)
             if not self._is_closed:
-                use(ShadowLog).settle(job.rollout, pair)
+                use(ShadowLog).save_pair(job.rollout, pair)
 
 
 shadows = ShadowQueue()

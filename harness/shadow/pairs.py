@@ -137,7 +137,7 @@ class ShadowLog(Service):
             db.execute(change, (rollout, trace_id))
 
     @operation("ingest")
-    def settle(self, rollout: str, pair: ShadowPair) -> None:
+    def save_pair(self, rollout: str, pair: ShadowPair) -> None:
         """Keep the result of a claim, or replace it with a graded one. Only a key that may read can grade."""
         if not 0 <= (pair.spent_usd or 0) < math.inf:
             raise CheckreinError(f"A shadow cannot have cost {pair.spent_usd} dollars. Give an amount of 0 or more.")

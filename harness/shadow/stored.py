@@ -56,7 +56,7 @@ class StoredShadowRunner:
                 use(ShadowLog).release(rollout.id, source.trace_id)
                 raise
             pair = _refused(ShadowPair(source.trace_id), error)
-        use(ShadowLog).settle(rollout.id, pair)
+        use(ShadowLog).save_pair(rollout.id, pair)
         if pair.refusal:
             raise ShadowRefusedError(pair.refusal)
 

@@ -211,7 +211,7 @@ class ShadowWorker:
         """The controller waits for many pairs before it calls a setting ignored, and no more are coming."""
         rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
         if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
-            use(ShadowLog).settle(rollout.id, dataclasses.replace(pairs[-1], refusal=reason))
+            use(ShadowLog).save_pair(rollout.id, dataclasses.replace(pairs[-1], refusal=reason))
             self._check()
 
     def _ungraded(self) -> list[ShadowPair]:
@@ -223,7 +223,7 @@ class ShadowWorker:
         if self._grader.can_spend and limit and (log.totals(self._rollout.id).spent_usd or 0) >= limit:
             return
         if graded := self._grader.grade(pair):
-            log.settle(self._rollout.id, graded)
+            log.save_pair(self._rollout.id, graded)
             self._graded.add(pair.trace_id)
 
     def _check(self) -> None:

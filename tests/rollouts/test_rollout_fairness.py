@@ -225,8 +225,8 @@ def test_an_agents_key_reports_a_pair_once_and_with_a_possible_cost(server, monk
     server.connect(monkeypatch, "ingest")
     use(ShadowLog).claim(rollout, trace_id(1), "u")
     with pytest.raises(CheckreinError, match="cannot have cost"):
-        use(ShadowLog).settle(rollout, ShadowPair(trace_id(1), spent_usd=-5))
+        use(ShadowLog).save_pair(rollout, ShadowPair(trace_id(1), spent_usd=-5))
     for usd in (1, 2):
-        use(ShadowLog).settle(rollout, ShadowPair(trace_id(1), spent_usd=usd))
+        use(ShadowLog).save_pair(rollout, ShadowPair(trace_id(1), spent_usd=usd))
     server.connect(monkeypatch)
     assert use(ShadowLog).totals(rollout).spent_usd == 1
