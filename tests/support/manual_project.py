@@ -1,5 +1,6 @@
 """The project that the manual's examples assume: the files in tests/docs/project, some history, and a model."""
 
+import itertools
 import os
 import re
 import runpy
@@ -11,45 +12,56 @@ from checkrein import tracing
 from checkrein.core.targets import load_target
 from support.embedders import by_words
 from support.in_process import checkrein
-from support.judging import choice, grade
+from support.judging import choice, grade, parts, read_csv, write_csv
 from support.manual import Reader, examples_of
 from support.model_server import Raw, calls
-from support.otlp import as_json
 from support.outside import CHECKOUT
-from support.spans import call, task
+from support.spans import at, call, keep, task
 
 FILES = CHECKOUT / "tests" / "docs" / "project"
 
 
 def respond(request):
-    """A model that serves as the shop's agent, as its judge and as its embedder. It takes alerts too."""
+    """Answer as the shop's agent, its judge, its embedding model or its alert webhook, whichever is asked."""
     if "messages" not in request:
         return by_words(request) if "input" in request else Raw(200, {})
     messages = request["messages"]
-    instructions, last = str(messages[0]["content"]), str(messages[-1]["content"])
-    if last.startswith("<request "):
-        return choice("tie") if '"better"' in instructions else grade(1)
+    instructions = str(messages[0]["content"])
+    if str(messages[-1]["content"]).startswith("<request "):
+        return _judge(instructions, parts(request))
     if "Find faults" in instructions:
         return "APPROVED"
     question = next(str(message["content"]) for message in reversed(messages) if message["role"] == "user")
     order = re.search(r"order (\d+)", question)
     if order and request.get("tools") and messages[-1]["role"] == "user":
         return calls(("refund" if "Refund" in question else "get_order", {"order_id": order[1]}))
-    return "Returns end after 30 days." if "30 days" in instructions and "return" in question else "shipped"
+    if "return" in question:
+        return "Returns end after 30 days." if "30 days" in instructions else "Yes, at any time."
+    return "I have refunded your order." if "Refund" in question else "Your order has shipped."
+
+
+def _judge(instructions, material):
+    """Prefer the answer that states the return policy. Grade two wrong answers as right, for calibration to find."""
+    if '"better"' in instructions:
+        first, second = ("30 days" in material[name] for name in ("answer_A", "answer_B"))
+        return choice("tie" if first == second else "A" if first else "B")
+    if re.search(r"order 200[12]", material["request"]):
+        return grade(1, "It answers the question.")
+    return grade(0, "It omits the 30-day limit.") if "any time" in material["answer"] else grade(1, "It is correct.")
 
 
 def make(folder, variables):
-    """Gives the ids of real traces, by those that the manual makes up."""
+    """Create the project, and return the real trace id for each id that the manual makes up."""
     _enter(shutil.copytree(FILES, folder), variables)
     for version in ("1.0.0", "1.1.0"):
         checkrein("prompts", "add", f"support-{version}.md")
     checkrein("prompts", "label", "support@1.0.0", "production")
-    evaluation = ("eval", "agent.py:agent", "--dataset", "cases.csv")
-    checkrein(*evaluation, "--run", "old", "--out", "main.json")
-    checkrein(*evaluation, "--run", "new-prompt", "--prompt", "support@1.1.0")
-    Path("traces.json").write_bytes(as_json(task(1), call(1)))
+    keep(*_september_spans())
 
     agent, ids = load_target("agent.py:agent"), {}
+    for number in range(20):
+        question = "Can I return order {}?" if number % 2 else "Where is order {}?"
+        agent.run(question.format(3000 + number), user=f"customer-{number}")
     questions = {"3fa2": "Can I return order 1004?", "7be4": "Refund order 1042.", "c5d8": "Refund order 1043."}
     for made_up, question in questions.items():
         ids[made_up] = agent.run(question, user="u7", metadata={"tenant": "acme"}).trace_id
@@ -57,6 +69,18 @@ def make(folder, variables):
     tracing.flush()
     checkrein("compact")
     return ids
+
+
+def _september_spans():
+    """Yield two days of traffic for the cost guide. On the second day, one tenant also uses a larger model."""
+    numbers = itertools.count(1)
+    traffic = [(14, "gpt-4o-mini", "acme", 200), (15, "gpt-4o-mini", "acme", 200)]
+    traffic += [(15, "gpt-4o", "globex", 90), (15, "gpt-4o", "acme", 10)]
+    for day, model, tenant, count in traffic:
+        start = at(f"2026-09-{day}T12:00Z")
+        for number in itertools.islice(numbers, count):
+            yield task(number, {"checkrein.metadata.tenant": tenant}, start=start)
+            yield call(number, model=model, tokens=(4000, 500), start=start)
 
 
 def read(page, folder, variables, ids, renew):
@@ -69,6 +93,14 @@ def read(page, folder, variables, ids, renew):
                 example.mark.startswith("not-run") or reader.follow(example)
             except BaseException as error:  # a pytest outcome or an exit could not cross to the parent process
                 raise AssertionError(f"The example at {example.place} failed.") from error
+            _label_sample()
+
+
+def _label_sample():
+    """Stand in for the reader of the judge guide, who fills in sample.csv and saves it as labelled.csv."""
+    if Path("sample.csv").exists():
+        rows = read_csv("sample.csv")
+        write_csv("labelled.csv", [row | {"label": int(row["reference"] in row["answer"])} for row in rows])
 
 
 def _enter(folder, variables):
