@@ -20,7 +20,7 @@ from .durable.admin import TaskAdmin
 from .durable.records import check_not_ended
 from .guards.guard import Guard
 from .middleware.permissions import check_allow_list, merge_tools
-from .middleware.routing import other_models
+from .middleware.routing import routed_models
 from .models import Model
 from .models.providers import model_named
 from .run import resume_task, run_task
@@ -159,7 +159,7 @@ class Agent(BaseAgent):
         """
         prompt = self.inline_prompt if self.prompt is None else select_version(self.prompt)
         self.strategy_for(prompt)
-        for model in (*self.models_for(prompt), *other_models(prompt)):
+        for model in (*self.models_for(prompt), *routed_models(prompt)):
             model.check()
         for each in self.tools_for(prompt, self._served()).values():
             _ = each.spec

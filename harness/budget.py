@@ -113,7 +113,7 @@ class UsageLedger:
         for ledger in self.with_parents():
             ledger.steps.add(step)
 
-    def enter(self, charge: StepCharge) -> None:
+    def add_charge(self, charge: StepCharge) -> None:
         for ledger in self.with_parents():
             ledger.charges.append(charge)
             ledger.tokens += charge.tokens

@@ -131,7 +131,7 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> 
     prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
     model, *fallbacks = agent.models_for(prompt)
     messages = call.messages()
-    if parent and not call.takes_over:  # its input comes from the agent or the workflow above it
+    if parent and not call.continues_conversation:  # its input comes from the agent or the workflow above it
         messages[-1] = Inserted(messages[-1])
     request = outer.request if outer and outer.path == path else None
     budget = Budget(agent.max_usd, agent.max_tokens, agent.max_steps)
@@ -163,7 +163,7 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> 
         user_budget=agent.user_budget or (parent.user_budget if parent else None),
         deadline=min(filter(None, [own_deadline, parent.deadline if parent else None]), default=None),
         run=parent.run if parent else None,
-        is_main_conversation=not path or bool(call.takes_over and parent and parent.is_main_conversation),
+        is_main_conversation=not path or bool(call.continues_conversation and parent and parent.is_main_conversation),
         transfers=frozenset(call.transfers),
         branches=parent.branches if parent else (),
     )

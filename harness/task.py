@@ -33,7 +33,9 @@ class TaskCall:
     on_text: Callable[[str], None] | None = None
     target: str | None = None  # where a resume finds the agent, if the caller knows better than the agent does
     trace_id: str | None = None  # where the task had its id before it began
-    takes_over: bool = False  # of a team's member: `history` ends with the input, and it speaks for the team
+    continues_conversation: bool = (
+        False  # of a team's member: `history` ends with the input, and it speaks for the team
+    )
     transfers: Mapping[str, Tool] = field(default_factory=dict)  # by which a member hands the conversation on
 
     def to_json(self) -> str:
@@ -60,7 +62,7 @@ class TaskCall:
                 '`history` must be a list of messages such as {"role": "user", "content": "Hi"}. '
                 "An earlier result's `messages` will do."
             )
-        if self.takes_over:
+        if self.continues_conversation:
             return list(self.history)
         given = self.input if isinstance(self.input, str) else json.loads(to_json(self.input))  # as a resume has it
         is_parts = isinstance(given, list) and given and all(map(_is_content_part, given))

@@ -43,7 +43,7 @@ def draw() -> None:
         tag("div.sides", _summary("This trace", old), _summary(other_title, new)),
         ([heading(f"Step {each.step} differs in {each.what}"), diff_pane(each.lines())] for each in found.differences),
         heading("Step by step", "Steps that are the same are dimmed.") if found.pairs else None,
-        (_pair(old, new, pair, pair is found.parting) for pair in found.pairs[start : start + PAGE_SIZE]),
+        (_pair(old, new, pair, pair is found.divergence) for pair in found.pairs[start : start + PAGE_SIZE]),
         pager(len(found.pairs), PAGE_SIZE, start),
     )
 
@@ -62,9 +62,9 @@ def _alike(trace: Trace, key: str) -> dict[str, str]:
 
 def _sentence(old: Trace, new: Trace, found: TraceDiff) -> Content:
     ends = f"Each {_end(old)}." if old.status == new.status else f"This one {_end(old)}, and the other {_end(new)}."
-    if not found.parting:
+    if not found.divergence:
         return ["Their steps are the same. ", tag("span.light", ends)]
-    step = next(span.step for span in (found.parting.old, found.parting.new) if span)
+    step = next(span.step for span in (found.divergence.old, found.divergence.new) if span)
     return [f"They part at step {step}. ", tag("span.light", ends)]
 
 

@@ -139,7 +139,7 @@ def _enter(scope: Scope, charge: Attributes) -> None:
     """A recorded step carries the sum of its calls, so that a resume or a replay meets a limit where this run does."""
     step = running_step.get()
     if step is None or not step.is_internal:
-        scope.ledger.enter(StepCharge(charge))
+        scope.ledger.add_charge(StepCharge(charge))
         return
     sums = {key: step.notes.charge.get(key, 0) + charge[key] for key in _SUMMED if key in charge}
     step.notes.charge = charge | sums

@@ -29,7 +29,7 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
             if not (inner.is_internal or inner.stop):
                 step.scope.ledger.count(parse_path(inner.path))
             if inner.charge:
-                step.scope.ledger.enter(StepCharge(inner.charge))
+                step.scope.ledger.add_charge(StepCharge(inner.charge))
         return answer
     run.obey_signals()
     try:

@@ -27,7 +27,7 @@ async def budget(step: Step, proceed: Proceed) -> Answer:
 async def meter(step: Step, proceed: Proceed) -> Answer:
     answer = await proceed(step)
     if step.notes.charge:
-        step.scope.ledger.enter(StepCharge(step.notes.charge, step.notes.replayed))
+        step.scope.ledger.add_charge(StepCharge(step.notes.charge, step.notes.replayed))
     return answer
 
 

@@ -63,7 +63,7 @@ class Prefetch:
             if notes.spans:
                 charge = notes.charge or charge_attributes(request, ToolResult(""))
                 self._end(charge | {names.EARLY: names.UNUSED})
-                self.step.scope.ledger.enter(StepCharge(charge))
+                self.step.scope.ledger.add_charge(StepCharge(charge))
 
     def _end(self, attributes: Attributes) -> None:
         for span in self.step.notes.spans:

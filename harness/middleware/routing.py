@@ -26,7 +26,7 @@ from ..scope import Scope
 from ..tools.base import BadArgumentsError, call_by_name
 
 
-def other_models(prompt: Prompt) -> list[Model]:
+def routed_models(prompt: Prompt) -> list[Model]:
     """Those that a turn may go to in place of the prompt's own."""
     return [model_named(each["model"]) for each in (*prompt.routes, prompt.cascade) if each]
 

@@ -118,7 +118,7 @@ class Playback:
             return
         trace, now = self.recording.trace, f"the task {status}. {reason or ''}".strip()
         left = self.next_unused()  # a chore may have followed the stop that cut the recording short
-        if left and not self._is_live(left) and not (left.is_internal and self.recording.is_cut_short):
+        if left and not self._is_live(left) and not (left.is_internal and self.recording.ended_early):
             self.differences.append(StepDifference(left.number, "that it never came", _describe(left.tool), now))
         elif not self.fork and trace.status == "completed" != status:
             self.differences.append(StepDifference(len(trace.steps) + 1, "how it ends", "the task completed.", now))
@@ -133,7 +133,7 @@ class Playback:
         if self.fork and (recorded is None or self._is_live(recorded)):
             return None
         tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
-        if recorded is None and path and self.recording.has_paths and self.recording.is_cut_short:
+        if recorded is None and path and self.recording.has_paths and self.recording.ended_early:
             raise self._end_of_recording()  # the calls beside this one may have finished, and still play
         if recorded is None or recorded.answer is None or recorded.tool != tool:
             raise self._end(recorded or self.next_unused(), tool)
@@ -169,7 +169,7 @@ class Playback:
 
     def _end(self, expected: RecordedStep | None, tool: str | None) -> Halt:
         """The recording has no answer. If it was itself cut short here, that is no difference."""
-        if expected is None and self.recording.is_cut_short:
+        if expected is None and self.recording.ended_early:
             self.ending = self._end_of_recording()
             return self.ending
         number = expected.number if expected else len(self.recording.trace.steps) + 1

@@ -79,7 +79,7 @@ class Recording:
         return self.trace.top.facts["sender"] == names.SCOPE and names.REQUEST_MODEL in attributes
 
     @property
-    def is_cut_short(self) -> bool:
+    def ended_early(self) -> bool:
         """Whether it ends early for a reason that a replay need not meet again."""
         is_early = self.trace.status in ("stopped", "suspended", "incomplete", "interrupted")
         return is_early and names.MET_BOUND not in self.trace.top.span.attributes

@@ -81,7 +81,7 @@ def replay(
     )
     recording.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
-        target, call, foreign = prepare_target(stack, target, playback)
+        target, call, external = prepare_target(stack, target, playback)
         if isinstance(target, BaseAgent) and recording.has_paths and not recording.is_agent_trace:
             raise CheckreinError(
                 f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
@@ -105,7 +105,7 @@ def replay(
         task = run_target(target, dataclasses.replace(call, deps=deps), recording.trace.top.facts.get("agent"))
         outcome = run_sync(task, run_on_persistent_loop)
     flush()
-    for refusal in (foreign and foreign.refusal, firewall.refusal, *mode.refusals):
+    for refusal in (external and external.refusal, firewall.refusal, *mode.refusals):
         if refusal:  # the agent may have caught it
             raise refusal
     if tried and not tried.asked:
@@ -136,7 +136,7 @@ def prepare_target(
     """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
     recording, call = playback.recording, playback.recording.call()
     is_all_ours = recording.has_paths and all(step.path or step.tool for step in recording.steps)
-    foreign = None if is_all_ours and playback.fork else ExternalModelCalls(playback)
+    external = None if is_all_ours and playback.fork else ExternalModelCalls(playback)
     with ExitStack() as environment:
         if not (recording.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
             environment.enter_context(external_agents.redirect_environment(needs_no_key=not playback.fork))
@@ -144,18 +144,18 @@ def prepare_target(
         if isinstance(target, BaseAgent):
             return target, call, None
         stack.enter_context(environment.pop_all())
-    if foreign:
-        foreign.check_tools()
+    if external:
+        external.check_tools()
     playback.skipped_levels = int(recording.is_agent_trace)
 
     async def served(input: Any) -> Any:
         with ExitStack() as serving:
-            if foreign:
-                serving.enter_context(endpoint().serving(foreign.answer))
+            if external:
+                serving.enter_context(endpoint().serving(external.answer))
                 serving.enter_context(external_agents.redirect_clients())
             return await consume_generator(await call_aside(with_shared_loop(with_input(target, input))))
 
-    return served if callable(target) else target, call, foreign
+    return served if callable(target) else target, call, external
 
 
 @contextmanager

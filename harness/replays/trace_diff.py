@@ -22,7 +22,7 @@ class StepPair:
 @dataclass(frozen=True)
 class TraceDiff:
     pairs: list[StepPair]
-    parting: StepPair | None
+    divergence: StepPair | None
     differences: list[StepDifference]  # at the parting
 
 
@@ -30,11 +30,11 @@ def diff_traces(old: Trace, new: Trace) -> TraceDiff:
     """They part at the first step that goes otherwise or, if none does, at the first that was asked otherwise."""
     pairs = list(_align(old.steps, new.steps))
     asked_otherwise = (pair for pair in pairs if next(_findings(pair), None))
-    parting = next((pair for pair in pairs if not pair.is_same), None) or next(asked_otherwise, None)
-    if parting is None:
+    divergence = next((pair for pair in pairs if not pair.is_same), None) or next(asked_otherwise, None)
+    if divergence is None:
         return TraceDiff(pairs, None, [])
-    number = next(span.step or 0 for span in (parting.old, parting.new) if span)
-    return TraceDiff(pairs, parting, [StepDifference.at(number, finding) for finding in _findings(parting)])
+    number = next(span.step or 0 for span in (divergence.old, divergence.new) if span)
+    return TraceDiff(pairs, divergence, [StepDifference.at(number, finding) for finding in _findings(divergence)])
 
 
 def step_action(span: TraceSpan | None) -> str:

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 MAX_WAITING = 100
 WORKERS = 4
 IDLE_SECONDS = 30  # before a worker ends, and its connection with it
-LINGER_SECONDS = 0.05  # so that production's caller has its answer before a worker wants the interpreter
-EXIT_PATIENCE_SECONDS = 3
+START_DELAY_SECONDS = 0.05  # so that production's caller has its answer before a worker wants the interpreter
+EXIT_WAIT_SECONDS = 3
 
 logger = logging.getLogger("checkrein")
 
@@ -90,13 +90,13 @@ class ShadowQueue:
             return self._changed.wait_for(lambda: not self._running and not self._waiting, seconds)
 
     def _close(self) -> None:
-        self.wait(EXIT_PATIENCE_SECONDS)
+        self.wait(EXIT_WAIT_SECONDS)
         self._is_closed = True
 
     def _work(self) -> None:
         while taken := self._next():
             try:
-                time.sleep(max(taken[0].ended + LINGER_SECONDS - time.monotonic(), 0))
+                time.sleep(max(taken[0].ended + START_DELAY_SECONDS - time.monotonic(), 0))
                 self._shadow(*taken)
             except Exception as error:
                 logger.warning("checkrein could not shadow a task: %s", describe_exception(error))

@@ -83,12 +83,12 @@ class StoredShadowRunner:
             playback = ShadowPlayback(recording, loop=shared_loop())
             return run_shadow(self._target, recording.call(), playback, version, seconds, hosts)
         with ExitStack() as stack:
-            target, call, foreign = prepare_target(
+            target, call, external = prepare_target(
                 stack, self._target, playback := ShadowPlayback(recording, self._allowed)
             )
             endpoint().unsupported = None
             pair = run_shadow(target, call, playback, version, seconds, hosts)
-        refusal = (foreign and foreign.refusal) or endpoint().unsupported
+        refusal = (external and external.refusal) or endpoint().unsupported
         return _refused(pair, refusal) if refusal else pair
 
 

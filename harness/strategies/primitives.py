@@ -52,7 +52,7 @@ async def parallel(work: Iterable[Awaitable[T]]) -> list[T]:
     return cast(list[T], results)
 
 
-def announce(scope: Scope, text: str) -> str:
+def stream_answer(scope: Scope, text: str) -> str:
     """Stream an answer that was not known to be the answer while it was written."""
     if scope.on_text:
         scope.on_text(text)

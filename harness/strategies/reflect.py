@@ -3,7 +3,7 @@
 from ..loop import react
 from ..memory import save_lesson
 from ..scope import Scope
-from .primitives import announce, decide, tell
+from .primitives import decide, stream_answer, tell
 
 REVIEW = """Review your last attempt strictly. Is its answer right and complete, and was all done that was asked?
 If not, draw a lesson: one sentence that would also prevent this mistake in other tasks.
@@ -26,4 +26,4 @@ async def reflect(scope: Scope, *, attempts: int = 3) -> str:
         if attempt < attempts:
             tell(scope, RETRY.format(critique=review.critique, lesson=review.lesson))
     scope.on_text = on_text
-    return announce(scope, answer)
+    return stream_answer(scope, answer)

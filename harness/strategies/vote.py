@@ -8,7 +8,7 @@ from ..middleware.unfinished_replies import CutShortError
 from ..models import ModelError
 from ..requests import raise_most_severe
 from ..scope import Scope
-from .primitives import announce, decide, parallel
+from .primitives import decide, parallel, stream_answer
 
 CHOOSE = """Here are {count} independent responses to the task above.
 {responses}
@@ -27,7 +27,7 @@ async def vote(scope: Scope, *, samples: int = 5) -> str:
         winner, move = voters[await _count(scope, [move for _, move in voters])]
         scope.adopt(winner)
         if not (calls := tool_calls(move)):
-            return announce(scope, message_text(move))
+            return stream_answer(scope, message_text(move))
         await scope.run_tools(calls)
 
 

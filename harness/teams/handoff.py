@@ -10,7 +10,7 @@ from ..middleware.handoff import TRANSFER_PREFIX, last_transfer
 from ..requests import BoundError
 from ..scope import Scope
 from ..tools.base import Tool, ToolOptions, Transfer, as_name_list, as_tool_name
-from .team import Team, TeamOptions, by_name, run_member
+from .team import Team, TeamOptions, members_by_name, run_member
 
 
 class Handoff(Team):
@@ -28,7 +28,7 @@ class Handoff(Team):
         max_handoffs: int = 5,
         **options: Unpack[TeamOptions],
     ) -> None:
-        members = by_name(name, agents)
+        members = members_by_name(name, agents)
         if routes is None:
             routes = dict.fromkeys(members, tuple(members))
         routes = {giver: as_name_list(takers) for giver, takers in routes.items()}

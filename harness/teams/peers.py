@@ -9,7 +9,7 @@ from ...core.messages import Inserted, message_text
 from ..agent import Agent
 from ..requests import BoundError
 from ..scope import Scope
-from .team import Team, TeamOptions, by_name, run_member, say
+from .team import Team, TeamOptions, append_reply, members_by_name, run_member
 
 
 class Peers(Team):
@@ -29,7 +29,7 @@ class Peers(Team):
         answer: str | None = None,
         **options: Unpack[TeamOptions],
     ) -> None:
-        members = by_name(name, agents)
+        members = members_by_name(name, agents)
         if answer is not None and answer not in members:
             raise CheckreinError(f"The `answer` of {name} must name one of its agents: {', '.join(members)}.")
         if rounds < 1:
@@ -47,7 +47,7 @@ class Peers(Team):
             result = await run_member(scope, speaker, message_text(view[-1]), view)
             views[speaker.name], outputs[speaker.name] = result.messages, result.output
             words = f"{speaker.name}: {to_text(result.output)}"
-            say(scope, words)
+            append_reply(scope, words)
             for listener in views.keys() - {speaker.name}:
                 views[listener].append(Inserted(role="user", content=words))
             if self._until and self._until(result.output) and (self._answer or speaker.name) in outputs:
@@ -56,5 +56,5 @@ class Peers(Team):
             if self._until:
                 raise BoundError(f"It reached the limit of {self._rounds} rounds.")
         answer = outputs[self._answer or speaker.name]
-        say(scope, answer)
+        append_reply(scope, answer)
         return answer

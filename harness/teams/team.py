@@ -68,7 +68,7 @@ class Team(Agent):
         return [_NoModel()]
 
 
-def by_name(team: str, agents: Sequence[Agent]) -> dict[str, Agent]:
+def members_by_name(team: str, agents: Sequence[Agent]) -> dict[str, Agent]:
     if len(agents) < 2 or not all(isinstance(agent, Agent) for agent in agents):
         raise CheckreinError(f"The team {team} needs a list of two or more Agents.")
     named = {agent.name: agent for agent in agents}
@@ -97,7 +97,7 @@ async def run_member(
         scope.variables,
         context.metadata,
         on_text=scope.on_text if conversation else None,
-        takes_over=bool(conversation),
+        continues_conversation=bool(conversation),
         transfers=transfers or {},
     )
 
@@ -109,7 +109,7 @@ async def run_member(
         raise TeamError(f"The agent {member.name} did not start. {step.content}")
     result = results[0]
     if result.status != "completed" and result.output:
-        say(scope, result.output)
+        append_reply(scope, result.output)
     if result.status == "stopped":
         raise LimitError(f"The agent {member.name} stopped. {result.reason}")
     if result.error:
@@ -117,7 +117,7 @@ async def run_member(
     return result
 
 
-def say(scope: Scope, output: Any) -> None:
+def append_reply(scope: Scope, output: Any) -> None:
     scope.messages.append(assistant_message(to_text(output)))
 
 

@@ -20,7 +20,7 @@ from ..requests import BoundError, LimitError
 from ..scope import Scope
 from ..strategies import parallel
 from ..tools.base import OPTIONS, Tool, ToolOptions, as_name_list
-from .team import Team, TeamError, TeamOptions, run_member, say
+from .team import Team, TeamError, TeamOptions, append_reply, run_member
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -223,7 +223,7 @@ class Workflow(Team):
             for node in ready:
                 due.update(node.after(state) if node.name in done else as_name_list(node.otherwise or ()))
         answer = getattr(state, self._answer) if self._answer else state
-        say(scope, answer)
+        append_reply(scope, answer)
         return answer
 
     async def _visit(self, scope: Scope, node: Node, state: BaseModel) -> Updates | None:
