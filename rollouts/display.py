@@ -1,26 +1,139 @@
-"""A rollout's figures in words."""
+"""Formatting of a rollout's figures, shared by the terminal, alerts and the dashboard.
 
+Guards are tested and stored as losses from 0 to 1, where higher is worse. `GuardScale` converts a loss back to the
+guard's own unit and direction, so that a user reads "resolved fell from 95% to 50%".
+"""
+
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from ..core.display import shorten
+from ..harness.shadow.pairs import ShadowPair
+from .plan import COST, COST_MARGIN, FAILURES, LATENCY, RolloutPlan
+from .records import GuardEvidence
 
-MAX_ERRORS = 3
+MAX_ERRORS = 3  # error types named in one message
+COST_NOTE = "Cost is a multiple of the baseline's usual cost per task. Unusually expensive tasks are capped."
+
+
+@dataclass(frozen=True)
+class GuardScale:
+    """The linear map from a guard's loss to the value that a user knows.
+
+    Attributes:
+        label: What the value measures, such as "failed tasks" or a score's name.
+        kind: A "rate" shows as a percentage, a "score" as a plain number, and a "cost" as a multiple of the
+            baseline's usual cost per task.
+        best: The value at a loss of 0.
+        slope: How much the value changes from a loss of 0 to a loss of 1. It is negative where higher is better.
+    """
+
+    label: str
+    kind: Literal["rate", "score", "cost"] = "rate"
+    best: float = 0
+    slope: float = 1
+
+    @classmethod
+    def of(cls, guard: GuardEvidence, plan: RolloutPlan) -> "GuardScale":
+        """Return the scale of `guard`. The plan supplies a score's range."""
+        if score := next((each for each in plan.metrics if each.name == guard.name), None):
+            is_rate = {score.worst, score.best} == {0, 1}
+            return cls(score.name, "rate" if is_rate else "score", score.best, score.worst - score.best)
+        # The cost guard has a tolerance only once the usual cost is known. Its margin is a fixed share of that cost.
+        if guard.name == COST and guard.tolerance:
+            return cls("cost per task", "cost", 0, COST_MARGIN / guard.margin)
+        return cls(guard.measure)
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.slope < 0
+
+    @property
+    def change_unit(self) -> str:
+        """The suffix for a number from `change`."""
+        return {"rate": " pts", "score": "", "cost": "x"}[self.kind]
+
+    def level(self, loss: float | None) -> str:
+        """Format an arm's mean loss as the guard's own value, such as "95%", "4.20" or "1.30x"."""
+        if loss is None:
+            return "-"
+        value = round(self.best + self.slope * loss, 12)
+        return percent(value) if self.kind == "rate" else f"{value:,.2f}{self.change_unit}"
+
+    def change(self, difference: float) -> float:
+        """Convert a difference of losses to a change of the guard's own value. A rate's is in percentage points."""
+        return self.slope * difference * (100 if self.kind == "rate" else 1)
+
+    def change_text(self, difference: float) -> str:
+        """Format a difference of losses, such as "-5.0 pts"."""
+        return self._signed(self.change(difference)) + self.change_unit
+
+    def interval_text(self, guard: GuardEvidence) -> str:
+        """Format the 95% interval of the candidate's change, such as "-58.0 to -31.2 pts"."""
+        if guard.low is None or guard.high is None:
+            return "-"
+        low, high = sorted(map(self.change, (guard.low, guard.high)))
+        return f"{self._signed(low)} to {self._signed(high)}{self.change_unit}"
+
+    def _signed(self, change: float) -> str:
+        return f"{change:+z,.1f}" if self.kind == "rate" else f"{change:+z,.2f}"
 
 
 def percent(share: float | None) -> str:
+    """Format a share as a percentage with three significant digits, or "-" if it is unknown."""
     return "-" if share is None else f"{share * 100:.3g}%"
 
 
-def points(difference: float | None) -> str:
-    return "-" if difference is None else f"{difference * 100:+.1f}"
+def evidence_progress(evidence: float, needed: float) -> str:
+    """Format an e-value as the percentage of the way from no evidence (1) to the value that decides.
+
+    The scale is logarithmic, because the logarithm of an e-value grows roughly in proportion to the sample size.
+    """
+    if evidence >= needed:
+        return "100%"
+    return f"{math.floor(100 * math.log(max(evidence, 1)) / math.log(needed))}%"
+
+
+def describe_harm(guard: GuardEvidence, plan: RolloutPlan, sample: str) -> str:
+    """Say how the candidate is worse on a guard.
+
+    Args:
+        guard: A guard whose verdict is "harmful".
+        plan: The rollout's plan.
+        sample: How much was tested, such as "40 pairs".
+    """
+    scale = GuardScale.of(guard, plan)
+    # The verdict rests on the strongest evidence so far, so the current interval may still include zero.
+    change = f" Over the whole rollout, the change is {scale.interval_text(guard)} (95% interval)."
+    interval = change if (guard.low or 0) > 0 else ""
+    # The levels are of the latest share alone, where an arm may have too few units to show the harm.
+    if guard.baseline is None or guard.candidate is None or guard.candidate <= guard.baseline:
+        return f"The candidate is worse on {scale.label}, after {sample}.{interval}"
+    counts_tasks = scale.kind == "rate" and guard.name in (FAILURES, LATENCY, COST)
+    subject = f"the share of {scale.label}" if counts_tasks else scale.label
+    levels = f"from {scale.level(guard.baseline)} to {scale.level(guard.candidate)}"
+    movement = f"{'fell' if scale.higher_is_better else 'rose'} {levels}{' the usual cost' * (scale.kind == 'cost')}"
+    return f"The candidate is worse: {subject} {movement}, after {sample}.{interval}"
 
 
 def describe_errors(counts: Mapping[str, int], trace_id: str | None) -> str:
-    """Name the commonest types of error, and a trace that has one. Messages stay in the traces, with all user text."""
+    """Name the most common error types, and a trace that has one of them.
+
+    Error messages are left out, because they may hold user text, which stays in the traces.
+    """
     if not counts:
         return ""
     named = [f"{shorten(kind, 60)} ({count:,})" for kind, count in Counter(counts).most_common(MAX_ERRORS)]
     more = f" and {len(counts) - MAX_ERRORS:,} more" if len(counts) > MAX_ERRORS else ""
     example = f" For an example, run `checkrein trace {trace_id[:12]}`." if trace_id else ""
-    return f"The errors: {', '.join(named)}{more}.{example}"
+    return f"Errors: {', '.join(named)}{more}.{example}"
+
+
+def describe_shadow_errors(pairs: Sequence[ShadowPair]) -> str:
+    """Name the errors of the pairs whose candidate did not complete."""
+    failed = [pair.candidate for pair in pairs if pair.candidate and pair.candidate.status != "completed"]
+    counts = Counter(side.error_type or side.status for side in failed)
+    return describe_errors(counts, next((side.trace_id for side in failed if side.trace_id), None))

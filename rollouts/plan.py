@@ -10,8 +10,16 @@ from ..core.errors import CheckreinError
 from ..harness.replays.firewall import parse_host
 from ..versions.arms import Mode
 
-FAILURES, LATENCY, COST = "failures", "latency", "cost"
+FAILURES, LATENCY, COST = "failures", "latency", "cost"  # the names of the built-in guards
 MAX_SECONDS = 366 * 86_400
+
+# Thresholds that are the same in every rollout.
+EVIDENCE_NEEDED = 20  # the e-value that decides a test, for a 5% chance of a false finding
+MAX_UNKNOWN_SHARE = 0.05  # a guard is "unknown" if more of an arm's units than this cannot be measured
+TASKS_TO_INSPECT = 25  # per arm, to see which settings are used; an agent may use them in only some of its tasks
+SLOW_TOLERANCE, SLOW_MARGIN = 0.025, 0.05  # as shares of tasks
+COST_TOLERANCE, COST_MARGIN = 0.10, 0.25  # as shares of the baseline's mean cost
+FREE_MARGIN = 0.05  # the share of tasks that may have a cost, where the baseline's tasks are free
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class GuardedScore:
         return f"{self.name} below its best"
 
     @property
-    def range_mend(self) -> str:
+    def out_of_range_advice(self) -> str:
         return (
             f"have a score outside {self.worst:g}..{self.best:g}. "
             f"Start again with its range, as --metric {self.name}=WORST..BEST"

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from ..core.display import dollars, plural
 from ..core.terminal import table
 from ..core.times import format_timestamp, parse_time_zone
-from .display import percent, points
+from .display import COST_NOTE, GuardScale, evidence_progress, percent
 from .records import GuardEvidence, RolloutStatus
 
 STALE_SECONDS = 120
@@ -40,17 +40,13 @@ def report(status: RolloutStatus) -> list[RenderableType]:
     latest, utc = status.latest, parse_time_zone("UTC")
     parts: list[RenderableType] = [headline(status), status.reason]
     if latest.units:
-        numbers = ["baseline", "candidate", "worse by (95%)", "margin", "harm", "safety"]
-        parts += [
-            "",
-            table(["guard", *numbers, "verdict"], map(_row, latest.guards), numbers),
-            "Harm and safety are evidence: each starts at 1, and decides when it reaches the number after it.",
-        ]
+        parts += ["", *_guard_table(status)]
     if latest.tasks and status.rollout.mode == "canary":
         spent = "" if latest.spent_usd is None else f", for {dollars(latest.spent_usd)}"
         parts.append(
             f"The candidate had {latest.candidate_tasks:,} of {plural(latest.tasks, 'task')}{spent}, "
-            f"and {latest.candidate_units:,} of {plural(latest.units, 'tested unit')}."
+            f"and {latest.candidate_units:,} of {plural(latest.units, 'tested unit')}. "
+            "A unit is a user, or else a conversation, or else a task."
         )
     if is_stale(status):
         parts.append(
@@ -62,18 +58,30 @@ def report(status: RolloutStatus) -> list[RenderableType]:
     return [*parts, "", table(["time (UTC)", "decision", "by", "reason"], rows)]
 
 
-def _row(guard: GuardEvidence) -> list[str]:
-    return [
-        guard.measure,
-        percent(guard.baseline),
-        percent(guard.candidate),
-        "-" if guard.low is None else f"{points(guard.low)} to {points(guard.high)}",
-        points(guard.margin),
-        f"{_evidence(guard.harm)} / {guard.harm_needed:g}",
-        f"{_evidence(guard.safety)} / {guard.safety_needed:g}",
-        guard.verdict,
+def _guard_table(status: RolloutStatus) -> list[RenderableType]:
+    """Return the table of guards, followed by the notes that explain its columns."""
+    guards = status.latest.guards
+    scales = [GuardScale.of(guard, status.plan) for guard in guards]
+    numbers = ["baseline", "candidate", "change (95% interval)", "margin"]
+    notes = [
+        "The margin is the worst change that is accepted. An undecided guard shows how much of the evidence "
+        "for each verdict has been collected."
     ]
+    if any(scale.kind == "cost" for scale in scales):
+        notes.append(COST_NOTE)
+    return [table(["guard", *numbers, "verdict"], map(_guard_row, guards, scales), numbers), *notes]
 
 
-def _evidence(value: float) -> str:
-    return ">999" if value > 999 else f"{value:.0f}" if value >= 100 else f"{value:.1f}"
+def _guard_row(guard: GuardEvidence, scale: GuardScale) -> list[str]:
+    verdict: str = guard.verdict
+    if verdict == "undecided":
+        safe = evidence_progress(guard.safety, guard.safety_needed)
+        verdict += f": {safe} to safe, {evidence_progress(guard.harm, guard.harm_needed)} to harmful"
+    return [
+        scale.label,
+        scale.level(guard.baseline),
+        scale.level(guard.candidate),
+        scale.interval_text(guard),
+        scale.change_text(guard.margin),
+        verdict,
+    ]

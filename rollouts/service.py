@@ -4,8 +4,6 @@ import contextlib
 import functools
 import sqlite3
 import time
-from collections.abc import Callable
-from pkgutil import resolve_name
 
 from filelock import Timeout
 
@@ -14,14 +12,11 @@ from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..core.jsontext import from_json
 from ..core.service import Service, operation
-from ..core.workspace import Workspace, current_workspace
+from ..core.workspace import current_workspace
 from ..versions.controller_launch import control_lock
 from . import tables
 from .plan import RolloutPlan
 from .records import CONTROLLER, RolloutCheck, RolloutStatus
-
-# By mode, the function that takes one control step. It saves through `tables`, after a `claim`.
-_STEPS = {"canary": "checkrein.rollouts.canary.control:step", "shadow": "checkrein.rollouts.shadow.control:step"}
 
 
 class Rollouts(Service):
@@ -30,12 +25,12 @@ class Rollouts(Service):
     @operation()
     def start(self, ref: str, plan: RolloutPlan, by: str | None = None) -> RolloutStatus:
         with self.catalog.write() as db:
-            return tables.begin(db, ref, plan, actor(by), time.time_ns())
+            return tables.start_rollout(db, ref, plan, actor(by), time.time_ns())
 
     @operation("read")
     def status(self, name: str) -> RolloutStatus:
         with self.catalog.read() as db:
-            return tables.find(db, name)
+            return tables.find_status(db, name)
 
     @operation("read")
     def statuses(self, only_running: bool = False) -> list[RolloutStatus]:
@@ -48,7 +43,7 @@ class Rollouts(Service):
     def history(self, name: str) -> list[RolloutCheck]:
         """How the evidence grew, the oldest check first."""
         with self.catalog.read() as db:
-            status = tables.find(db, name)
+            status = tables.find_status(db, name)
             query = "SELECT content FROM rollout_checks WHERE rollout = ? AND time_ns < ? ORDER BY time_ns"
             earlier = db.execute(query, (status.rollout.id, status.latest.time_ns))
             return [*(from_json(RolloutCheck, text) for (text,) in earlier), status.latest]
@@ -67,13 +62,18 @@ class Rollouts(Service):
         if rollout.state != "running":
             return status
         with self.catalog.read() as db:
-            reason = tables.overtaken(db, rollout)
+            reason = tables.baseline_moved(db, rollout)
         if reason:
             with self.catalog.write() as db:
                 if tables.claim(db, status):
-                    tables.decide(db, rollout, tables.ending("finished", reason, CONTROLLER, status.latest, now))
+                    decision = tables.final_decision("finished", reason, CONTROLLER, status.latest, now)
+                    tables.apply_decision(db, rollout, decision)
         else:
-            step: Callable[[Workspace, RolloutStatus, int], None] = resolve_name(_STEPS[rollout.mode])
+            # Imported here because the steps need NumPy, and reading a status does not.
+            if rollout.mode == "canary":
+                from .canary.control import step
+            else:
+                from .shadow.control import step
             step(self.workspace, status, now)
         return self.status(rollout.id)
 
@@ -82,7 +82,7 @@ class Rollouts(Service):
         """Move the production label. It takes evidence of safety, or `force`."""
         by, rollout_id = actor(by), self.check(self.status(name).rollout.id).rollout.id
         with self.catalog.write() as db:
-            if (status := tables.find(db, rollout_id)).rollout.state == "promoted":
+            if (status := tables.find_status(db, rollout_id)).rollout.state == "promoted":
                 return status
             _claim_running(db, status)
             if not (status.latest.ready or force):
@@ -91,20 +91,22 @@ class Rollouts(Service):
                     "Wait, or add --force to promote it without that evidence."
                 )
             reason = f"{by} promoted it, {'on' if status.latest.ready else 'without'} evidence of safety."
-            tables.decide(db, status.rollout, tables.ending("promoted", reason, by, status.latest, time.time_ns()))
-            return tables.find(db, rollout_id)
+            decision = tables.final_decision("promoted", reason, by, status.latest, time.time_ns())
+            tables.apply_decision(db, status.rollout, decision)
+            return tables.find_status(db, rollout_id)
 
     @operation()
     def rollback(self, name: str, by: str | None = None, why: str | None = None) -> RolloutStatus:
         """Take the candidate's traffic away."""
         by = actor(by)
         with self.catalog.write() as db:
-            if (status := tables.find(db, name)).rollout.state == "rolled_back":
+            if (status := tables.find_status(db, name)).rollout.state == "rolled_back":
                 return status
             _claim_running(db, status)
             reason = f"{by} rolled it back" + (f": {why}" if why else ".")
-            tables.decide(db, status.rollout, tables.ending("rolled_back", reason, by, status.latest, time.time_ns()))
-            return tables.find(db, status.rollout.id)
+            decision = tables.final_decision("rolled_back", reason, by, status.latest, time.time_ns())
+            tables.apply_decision(db, status.rollout, decision)
+            return tables.find_status(db, status.rollout.id)
 
 
 def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
@@ -112,7 +114,7 @@ def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
     if rollout.state != "running":
         wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref
         raise CheckreinError(
-            f"The rollout of {rollout.candidate_ref} has ended. {status.reason} "
+            f"The rollout of {rollout.candidate_ref} has already ended. {status.reason} "
             f"To make {wanted} the production version, run `checkrein prompts label {wanted} production`."
         )
     tables.claim(db, status)

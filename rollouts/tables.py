@@ -17,21 +17,21 @@ HISTORY_GROWTH = 1.02  # a check joins the history once the units have grown by 
 _SHARE_AT_END = {"promoted": 1.0, "rolled_back": 0.0, "finished": 0.0}
 
 
-def begin(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, now_ns: int) -> RolloutStatus:
+def start_rollout(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, now_ns: int) -> RolloutStatus:
     candidate = find_prompt(db, ref)
     name, baseline = candidate.name, labelled_version(db, candidate.name, PRODUCTION)
     if other := running_rollout(db, name):
         raise CheckreinError(
             f"{other.candidate_ref} is still in a {other.mode}, and a prompt has one rollout at a time. "
-            f"Wait for its end, or run `checkrein rollout rollback {name}`."
+            f"Wait until it ends, or run `checkrein rollout rollback {name}`."
         )
     if baseline is None:
         raise CheckreinError(
             f"{name} has no production version to compare with. "
-            f"Name one with `checkrein prompts label {name}@VERSION {PRODUCTION}`."
+            f"Set one with `checkrein prompts label {name}@VERSION {PRODUCTION}`."
         )
     if baseline == candidate.version:
-        raise CheckreinError(f"{candidate.ref} is the production version already. Name another, as {name}@VERSION.")
+        raise CheckreinError(f"{candidate.ref} is already the production version. Give another {name}@VERSION.")
     share, sample = (plan.shares[0], 0.0) if plan.mode == "canary" else (0.0, plan.sample)
     versions = (baseline, candidate.version)
     rollout = Rollout(
@@ -41,11 +41,11 @@ def begin(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, now_ns: 
     check = RolloutCheck(now_ns, share, reason)
     row = (*dataclasses.astuple(rollout), to_json(plan), to_json(check))
     db.execute(f"INSERT INTO rollouts ({COLUMNS}, plan, latest) VALUES ({', '.join('?' * len(row))})", row)
-    decide(db, rollout, Decision(now_ns, "started", share, reason, by, check))
-    return find(db, rollout.id)
+    apply_decision(db, rollout, Decision(now_ns, "started", share, reason, by, check))
+    return find_status(db, rollout.id)
 
 
-def find(db: sqlite3.Connection, name: str) -> RolloutStatus:
+def find_status(db: sqlite3.Connection, name: str) -> RolloutStatus:
     """The latest rollout of a prompt or of one version, or the one with this id."""
     query = "SELECT * FROM rollouts WHERE ? IN (id, name, name || '@' || candidate) ORDER BY rowid DESC LIMIT 1"
     if row := db.execute(query, (name,)).fetchone():
@@ -79,7 +79,7 @@ def claim(db: sqlite3.Connection, status: RolloutStatus) -> bool:
     return db.execute(change, (status.rollout.id, status.revision)).rowcount == 1
 
 
-def keep_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, always: bool = False) -> None:
+def save_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, always: bool = False) -> None:
     db.execute("UPDATE rollouts SET latest = ? WHERE id = ?", (to_json(check), rollout.id))
     (before,) = db.execute("SELECT max(units) FROM rollout_checks WHERE rollout = ?", (rollout.id,)).fetchone()
     if always or check.units > (before or 0) * HISTORY_GROWTH:
@@ -87,13 +87,13 @@ def keep_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, al
         db.execute("INSERT OR REPLACE INTO rollout_checks VALUES (?, ?, ?, ?)", row)
 
 
-def ending(action: Action, reason: str, by: str, evidence: RolloutCheck, now_ns: int) -> Decision:
+def final_decision(action: Action, reason: str, by: str, evidence: RolloutCheck, now_ns: int) -> Decision:
     return Decision(now_ns, action, _SHARE_AT_END[action], reason, by, evidence)
 
 
-def decide(db: sqlite3.Connection, rollout: Rollout, decision: Decision) -> None:
+def apply_decision(db: sqlite3.Connection, rollout: Rollout, decision: Decision) -> None:
     """Carry a decision out, and keep it with its evidence and in the audit log."""
-    keep_check(db, rollout, decision.evidence, always=True)
+    save_check(db, rollout, decision.evidence, always=True)
     db.execute("INSERT INTO rollout_decisions VALUES (NULL, ?, ?)", (rollout.id, to_json(decision)))
     detail = {"rollout": rollout.id, "candidate": rollout.candidate, "share": f"{decision.share:g}"}
     event = AuditEvent(f"rollout.{decision.action}", rollout.name, decision.by, detail | {"reason": decision.reason})
@@ -106,7 +106,7 @@ def decide(db: sqlite3.Connection, rollout: Rollout, decision: Decision) -> None
         move_label(db, rollout.candidate_ref, PRODUCTION, decision.by)
 
 
-def overtaken(db: sqlite3.Connection, rollout: Rollout) -> str | None:
+def baseline_moved(db: sqlite3.Connection, rollout: Rollout) -> str | None:
     """Why the rollout has lost its baseline, if it has."""
     if (production := labelled_version(db, rollout.name, PRODUCTION)) == rollout.baseline:
         return None

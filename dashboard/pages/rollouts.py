@@ -9,14 +9,13 @@ from ...core.backend import use
 from ...core.display import count, dollars, duration, plural, shorten
 from ...core.errors import ConflictError
 from ...rollouts import GuardEvidence, RolloutCheck, Rollouts, RolloutStatus
-from ...rollouts.display import percent, points
+from ...rollouts.display import COST_NOTE, GuardScale, evidence_progress, percent
 from ...rollouts.report import headline, is_stale
 from ...rollouts.shadow import PairSide, ShadowPair, compare_shadow
 from ...rollouts.shadow.comparison import WHY_LEFT_OUT
 from ...tracing.names import PRODUCTION
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
-from ...versions.arms import Rollout
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..charts import BLUE, GREY, SKY, VERMILION, colour_of, plot, translucent
@@ -62,7 +61,7 @@ def draw() -> None:
     show(_tiles(status))
     guards(status, use(Rollouts).history(rollout.id))
     if rollout.mode == "shadow":
-        shadow_pairs(rollout)
+        shadow_pairs(status)
     else:
         ramp(status)
     return show(heading("Decisions", "The latest first."), _decisions(status))
@@ -171,6 +170,7 @@ def _decisions(status: RolloutStatus) -> Html:
 # JOINED: A rollout over time: each guard's interval against its margin, and the ramp.
 
 
+GUARDS_TITLE = "How does the candidate compare with the baseline?"
 HEIGHT = 170
 _VERDICT_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
 _COLOURS = {"safe": BLUE, "harmful": VERMILION}
@@ -179,17 +179,17 @@ _COLOURS = {"safe": BLUE, "harmful": VERMILION}
 def guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
     every = status.latest.guards
     if not status.latest.units:
-        return show(heading("How much worse is the candidate?", "Nothing has been tested yet."))
-    key = "The line is the estimate, in points, and lower is better. "
-    key += "The band is a 95% interval that holds however often you look."
-    show(heading("How much worse is the candidate?", key))
+        return show(heading(GUARDS_TITLE, "Nothing has been tested yet."))
+    key = "The line is the estimated change, and the band its 95% interval, which stays valid however often you look. "
+    show(heading(GUARDS_TITLE, key + "The dashed margin is the worst change that is accepted."))
     across = 2 if len(every) in (2, 4) else 3
     columns = (column for _ in every[::across] for column in st.columns(across, gap="medium"))
     for number, (guard, column) in enumerate(zip(every, columns, strict=False)):
         with column:
-            show(_title(guard))
+            scale = GuardScale.of(guard, status.plan)
+            show(_title(guard, scale))
             if guard.difference is not None:
-                plot(_figure(guard, history, _time_axis(status)), f"guard-{number}", HEIGHT)
+                plot(_figure(guard, scale, history, _time_axis(status)), f"guard-{number}", HEIGHT)
     return None
 
 
@@ -226,48 +226,56 @@ def _time_axis(status: RolloutStatus) -> dict[str, Any]:
     return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]}
 
 
-def _title(guard: GuardEvidence) -> Html:
-    levels = f"Candidate {percent(guard.candidate)}, baseline {percent(guard.baseline)}"
-    interval = "" if guard.low is None else f". Change: {points(guard.low)} to {points(guard.high)} points"
+def _title(guard: GuardEvidence, scale: GuardScale) -> Html:
+    levels = f"Baseline {scale.level(guard.baseline)}, candidate {scale.level(guard.candidate)}"
+    interval = "" if guard.low is None else f". Change: {scale.interval_text(guard)}"
     hint = (
-        f"Evidence of harm is {guard.harm:.3g} and decides at {guard.harm_needed:g}. Evidence of safety is "
-        f"{guard.safety:.3g} and decides at {guard.safety_needed:g}, which can be before the band clears the margin."
+        f"Evidence of harm is at {evidence_progress(guard.harm, guard.harm_needed)} of the amount that rolls back. "
+        f"Evidence of safety is at {evidence_progress(guard.safety, guard.safety_needed)} of the amount that passes "
+        "this guard, which it can reach before the band clears the margin."
     )
+    name = tag("b", scale.label, title=COST_NOTE if scale.kind == "cost" else None)
+    direction = tag("span.muted", f"{'higher' if scale.higher_is_better else 'lower'} is better")
     return tag(
         "div",
-        tag("div.byline", tag("b", guard.measure), badge(guard.verdict, _VERDICT_TONES.get(guard.verdict, ""), hint)),
+        tag("div.byline", name, badge(guard.verdict, _VERDICT_TONES.get(guard.verdict, ""), hint), direction),
         tag("div.muted", guard.note or ("Not measured yet" if guard.difference is None else levels + interval)),
     )
 
 
-def _figure(guard: GuardEvidence, history: list[RolloutCheck], time_axis: dict[str, Any]) -> dict[str, Any]:
+def _figure(
+    guard: GuardEvidence, scale: GuardScale, history: list[RolloutCheck], time_axis: dict[str, Any]
+) -> dict[str, Any]:
     seen = [(view.local(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
     colour = _COLOURS.get(guard.verdict, SKY)
 
     def line(name: str, part: str, **style: Any) -> dict[str, Any]:
         values = [getattr(each, part) for _, each in seen]
-        ys = [None if value is None else 100 * value for value in values]
+        ys = [None if value is None else scale.change(value) for value in values]
         return {"type": "scatter", "name": name, "x": [x for x, _ in seen], "y": ys, "mode": "lines"} | style
 
-    edge, margin = {"width": 1, "color": colour}, 100 * guard.margin
+    edge, margin = {"width": 1, "color": colour}, scale.change(guard.margin)
+    upper, lower = ("low", "high") if scale.higher_is_better else ("high", "low")  # the ends of the interval of losses
     marks = [
-        line("at most", "high", line=edge),
-        line("at least", "low", line=edge, fill="tonexty", fillcolor=translucent(colour)),
+        line("at most", upper, line=edge),
+        line("at least", lower, line=edge, fill="tonexty", fillcolor=translucent(colour)),
         line("estimate", "difference", mode="lines+markers", line={"color": colour}, marker={"size": 6}),
     ]
     if guard.low is not None and guard.high is not None:  # one check alone makes no band
-        latest = {"x": [seen[-1][0]] * 2, "y": [100 * guard.low, 100 * guard.high], "hoverinfo": "skip"}
+        latest = {"x": [seen[-1][0]] * 2, "y": [*map(scale.change, (guard.low, guard.high))], "hoverinfo": "skip"}
         marks.append({"type": "scatter", "mode": "lines", "line": {"color": colour, "width": 3}} | latest)
     across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1}
-    label = {"text": f"margin {points(guard.margin)}", "textposition": "start", "yanchor": "bottom"}
+    label = {"text": f"margin {scale.change_text(guard.margin)}", "textposition": "start"}
+    label["yanchor"] = "top" if scale.higher_is_better else "bottom"  # on the side away from zero
     shapes = [
         across | {"y0": 0, "y1": 0, "line": {"color": GREY, "width": 1}},
         across | {"y0": margin, "y1": margin, "line": {"color": GREY, "dash": "dash", "width": 1.5}, "label": label},
     ]
     # The first intervals span everything, so the axis follows the latest.
-    ends = [0, margin, *(100 * end for end in (guard.low, guard.difference, guard.high) if end is not None)]
-    room = 0.5 * (max(ends) - min(ends))
-    axis = {"range": [max(min(ends) - room, -105), min(max(ends) + room, 105)], "nticks": 5, "hoverformat": "+.1f"}
+    ends = [0, margin, *(scale.change(end) for end in (guard.low, guard.difference, guard.high) if end is not None)]
+    padding, limit = 0.5 * (max(ends) - min(ends)), abs(scale.change(1.05))
+    axis = {"range": [max(min(ends) - padding, -limit), min(max(ends) + padding, limit)], "nticks": 5}
+    axis["hoverformat"] = "+.1f" if scale.kind == "rate" else "+.2f"
     layout = {"showlegend": False, "hovermode": "x unified", "shapes": shapes, "yaxis": axis}
     return {"data": marks, "layout": layout | {"xaxis": time_axis}}
 
@@ -278,8 +286,8 @@ def _figure(guard: GuardEvidence, history: list[RolloutCheck], time_axis: dict[s
 PAGE_SIZE = 10
 
 
-def shadow_pairs(rollout: Rollout) -> None:
-    comparison, start = compare_shadow(rollout.id), view.offset()
+def shadow_pairs(status: RolloutStatus) -> None:
+    comparison, start = compare_shadow(status), view.offset()
     if not comparison.pairs:
         return
     show(heading("Shadow against production", "Paired, on the same tasks."), report(comparison.report()))

@@ -1,0 +1,12 @@
+"""Canary rollouts: the candidate answers a growing share of users, and sequential tests compare the two arms.
+
+Start with `control.step`. It loads the assigned tasks (`ledger`), groups them into units (`units`), turns their
+outcomes into losses (`guards`), tests the losses (`evidence`), and decides (`control.CanaryRules`).
+
+To add a guard, write a function in `guards.py` that returns a `CanaryGuard`, and list it in `build_guards`. If its
+loss is not a share of tasks, also give it a scale in `rollouts.display.GuardScale.of`.
+"""
+
+from .control import MAX_UNITS, CanaryRules, step
+
+__all__ = ["MAX_UNITS", "CanaryRules", "step"]

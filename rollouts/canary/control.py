@@ -1,4 +1,4 @@
-"""When a canary is rolled back, ramped, promoted or given up, and why in plain words."""
+"""When a canary is rolled back, ramped, promoted or given up, and why in plain sentences."""
 
 import dataclasses
 import functools
@@ -10,15 +10,14 @@ from ...core.workspace import Workspace
 from ...tracing.store import Store
 from ...versions.registry import find_prompt
 from .. import tables
-from ..display import percent, points
+from ..display import describe_harm, percent
 from ..plan import COST
 from ..records import CONTROLLER, Action, Decision, GuardEvidence, RolloutCheck, RolloutStatus
-from ..tables import ending
 from .evidence import Evidence
 from .ledger import CanaryLedger, SettingsFinding
 
 MAX_UNITS = 100_000
-LATER_STEPS = 3  # times the canary units of the first
+LATER_STEP_FACTOR = 3  # times the canary units of the first
 
 
 class CanaryRules:
@@ -26,18 +25,18 @@ class CanaryRules:
         self._status, self._rollout, self._plan = status, status.rollout, status.plan
         self._ledger, self._settings, self._now = ledger, settings, now_ns
         self._evidence = Evidence(ledger.units, ledger.guards)
-        self._later = [share for share in self._plan.shares if share > self._rollout.share]
-        self._here = [unit for unit in ledger.units if unit.share == self._rollout.share]
+        self._later_shares = [share for share in self._plan.shares if share > self._rollout.share]
+        self._current_units = [unit for unit in ledger.units if unit.share == self._rollout.share]
 
     def apply(self) -> tuple[RolloutCheck, Decision | None]:
         check = self._measure()
-        action, reason = self._choose(check)
+        action, reason = self._choose_action(check)
         check = dataclasses.replace(check, reason=reason, ready=check.ready and action in (None, "ready", "promoted"))
         if action is None or (action in ("alarm", "ready") and self._status.decisions[-1].action == action):
             return check, None
         if action in ("promoted", "rolled_back", "finished"):
-            return check, ending(action, reason, CONTROLLER, check, self._now)
-        share = self._later[0] if action == "ramped" else self._rollout.share
+            return check, tables.final_decision(action, reason, CONTROLLER, check, self._now)
+        share = self._later_shares[0] if action == "ramped" else self._rollout.share
         return check, Decision(self._now, action, share, reason, CONTROLLER, check)
 
     def _measure(self) -> RolloutCheck:
@@ -47,7 +46,7 @@ class CanaryRules:
         alarm = self._evidence.alarm() if is_new else before.alarm
         is_safe = not alarm and all(guard.verdict == "safe" for guard in guards)
         is_blocked = bool(alarm) or any(guard.verdict in ("unknown", "harmful") for guard in guards)
-        ready = is_safe and not self._later and any(unit.canary for unit in self._here)
+        ready = is_safe and not self._later_shares and any(unit.canary for unit in self._current_units)
         ready |= before.ready and not is_blocked  # evidence that was once enough may dip while a person is away
         ready &= not self._settings.is_pending
         return RolloutCheck(
@@ -65,47 +64,49 @@ class CanaryRules:
             tasks_needed=0 if ready else None if is_blocked else self._tasks_needed(guards),
         )
 
-    def _choose(self, check: RolloutCheck) -> tuple[Action | None, str]:
+    def _choose_action(self, check: RolloutCheck) -> tuple[Action | None, str]:
         plan, name = self._plan, self._rollout.name
         if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
             worst = max(harmful, key=lambda guard: guard.harm)
-            return "rolled_back", f"{_harm(worst, check)} {self._ledger.errors}".strip()
+            harm = describe_harm(worst, plan, f"{plural(check.candidate_tasks, 'task')} on the candidate")
+            return "rolled_back", f"{harm} {self._ledger.errors}".strip()
         if plan.max_usd and (check.spent_usd or 0) >= plan.max_usd:
             spent = f"The candidate's tasks cost {dollars(check.spent_usd)}"
             return "rolled_back", f"{spent}, which reached the limit of {dollars(plan.max_usd)}."
         if check.alarm and self._evidence.lacks_canary_units():
-            return "rolled_back", f"{check.alarm} Its tasks go missing, as when a process dies before it can report."
+            return "rolled_back", f"{check.alarm} Its tasks are going missing, perhaps because their process dies."
         is_late = self._now - self._rollout.started_ns >= plan.max_seconds * 1e9 or check.units >= MAX_UNITS
         if self._settings.ignored and (self._settings.is_final or check.ready or is_late):
-            return "finished", f"The canary cannot go on, and production stays. {self._settings.ignored}"
-        safety = f"{_safety(check)} {self._settings.doubt or ''}".strip()
+            return "finished", f"The canary cannot continue, and production is unchanged. {self._settings.ignored}"
+        safety = f"{_describe_safety(check)} {self._settings.caveat or ''}".strip()
         if check.ready and plan.manual:
-            return "ready", f"{safety} It waits for `checkrein rollout promote {name}`."
+            return "ready", f"{safety} To promote it, run `checkrein rollout promote {name}`."
         if check.ready:
             return "promoted", safety
         if is_late:
-            limit = f"{MAX_UNITS:,} units" if check.units >= MAX_UNITS else "its time"
-            return "finished", f"It was still undecided at the limit of {limit}, so production stays. {_open(check)}"
+            limit = f"limit of {MAX_UNITS:,} units" if check.units >= MAX_UNITS else "time limit (--max-time)"
+            reason = f"The canary was still undecided at its {limit}, so production is unchanged."
+            return "finished", f"{reason} {_describe_blockers(check)}"
         if check.alarm:
-            return "alarm", f"{check.alarm} The arms cannot be compared, which blocks the ramp and promotion."
+            return "alarm", f"{check.alarm} The arms cannot be compared, so the ramp and promotion are blocked."
         has_waited = self._now - self._rollout.changed_ns >= plan.window_seconds * 1e9
-        if self._later and has_waited and not self._lacking() and not _is_blind(check):
-            tested = plural(sum(unit.canary for unit in self._here), "canary unit")
-            step = f"at {percent(check.share)}, so the share rose to {percent(self._later[0])}"
+        if self._later_shares and has_waited and not self._units_before_ramp() and not _has_unknown_guard(check):
+            tested = plural(sum(unit.canary for unit in self._current_units), "canary unit")
+            step = f"at {percent(check.share)}, so the share rose to {percent(self._later_shares[0])}"
             return "ramped", f"{tested} gave no evidence of harm {step}."
-        return None, self._waiting(check)
+        return None, self._describe_progress(check)
 
-    def _lacking(self) -> int:
+    def _units_before_ramp(self) -> int:
         """Canary units before the next share."""
-        needed = self._plan.ramp_after * (1 if self._rollout.share == self._plan.shares[0] else LATER_STEPS)
-        return max(0, needed - sum(unit.canary for unit in self._here))
+        needed = self._plan.ramp_after * (1 if self._rollout.share == self._plan.shares[0] else LATER_STEP_FACTOR)
+        return max(0, needed - sum(unit.canary for unit in self._current_units))
 
     def _tasks_needed(self, guards: list[GuardEvidence]) -> int | None:
         ledger, last = self._ledger, self._plan.shares[-1]
         if not ledger.units:
             return None
-        steps = [(self._lacking(), self._rollout.share)] if self._later else []
-        steps += [(self._plan.ramp_after * LATER_STEPS, share) for share in self._later[:-1]]
+        steps = [(self._units_before_ramp(), self._rollout.share)] if self._later_shares else []
+        steps += [(self._plan.ramp_after * LATER_STEP_FACTOR, share) for share in self._later_shares[:-1]]
         ramp = sum(lacking / share for lacking, share in steps)
         worth = sum(lacking * (1 - share) for lacking, share in steps) / (last * (1 - last))  # in units at `last`
         unsafe = (guard for guard, seen in zip(ledger.guards, guards, strict=True) if seen.verdict != "safe")
@@ -113,45 +114,37 @@ class CanaryRules:
         tasks = (ramp + max(to_safety - worth, 1 / last)) * max(ledger.closed_tasks / len(ledger.units), 1)
         return int(float(f"{max(tasks, 10):.2g}")) if math.isfinite(tasks) else None
 
-    def _waiting(self, check: RolloutCheck) -> str:
+    def _describe_progress(self, check: RolloutCheck) -> str:
         if not check.tasks:
             place = f" in the environment {self._rollout.env}" if self._rollout.env else ""
             return f"No task{place} has asked for {self._rollout.name}@production yet."
         if not check.units:
-            return f"{plural(check.tasks, 'task')} began. A unit is tested once its window has closed."
-        words = ["There is no evidence of harm.", _open(check)]
-        if self._later and not _is_blind(check):
-            lacking = plural(self._lacking(), "more canary unit") if self._lacking() else "a whole window at this one"
-            words.append(f"The next share, {percent(self._later[0])}, comes after {lacking}.")
+            return f"{plural(check.tasks, 'task')} began. Results count once their window (--window) has closed."
+        sentences = ["There is no evidence of harm.", _describe_blockers(check)]
+        if self._later_shares and not _has_unknown_guard(check):
+            missing = self._units_before_ramp()
+            lacking = plural(missing, "more canary unit") if missing else "a whole window at the current share"
+            sentences.append(f"The next share, {percent(self._later_shares[0])}, comes after {lacking}.")
         if check.tasks_needed:
-            words.append(f"If the versions are equal, promotion needs about {check.tasks_needed:,} more tasks.")
-        return " ".join(filter(None, words))
+            sentences.append(f"If the versions are equal, promotion needs about {check.tasks_needed:,} more tasks.")
+        return " ".join(filter(None, sentences))
 
 
-def _is_blind(check: RolloutCheck) -> bool:
+def _has_unknown_guard(check: RolloutCheck) -> bool:
     """Then harm to users could go unseen, so no more of them are exposed."""
     return any(guard.verdict == "unknown" and guard.name != COST for guard in check.guards)
 
 
-def _harm(guard: GuardEvidence, check: RolloutCheck) -> str:
-    """The test reads the strongest evidence so far, so the interval as it is now may still hold zero."""
-    size = f", a difference of {points(guard.low)} to {points(guard.high)} points" if (guard.low or 0) > 0 else ""
-    return (
-        f"The candidate is worse on {guard.name} ({guard.measure}): {percent(guard.candidate)} against "
-        f"{percent(guard.baseline)}{size}, after {plural(check.candidate_units, 'canary unit')}."
-    )
-
-
-def _safety(check: RolloutCheck) -> str:
+def _describe_safety(check: RolloutCheck) -> str:
     names = ", ".join(guard.name for guard in check.guards)
     return f"The candidate was shown to be within the margin on every guard: {names}."
 
 
-def _open(check: RolloutCheck) -> str:
+def _describe_blockers(check: RolloutCheck) -> str:
     undecided = ", ".join(guard.name for guard in check.guards if guard.verdict == "undecided")
-    words = [f"Safety is not shown on: {undecided}."] if undecided else []
-    words += [f"Promotion is blocked, because {g.name} is unknown: {g.note}." for g in check.guards if g.note]
-    return " ".join(filter(None, [*words, check.alarm]))
+    sentences = [f"There is not enough evidence of safety on: {undecided}."] if undecided else []
+    sentences += [f"Promotion is blocked, because {g.name} is unknown: {g.note}." for g in check.guards if g.note]
+    return " ".join(filter(None, [*sentences, check.alarm]))
 
 
 # JOINED: One control step of a canary.
@@ -171,10 +164,10 @@ def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
     finding = ledger.settings.inspect(ledger.just_completed, _store(workspace), *versions)
     check, decision = CanaryRules(status, ledger, finding, now_ns).apply()
     with workspace.catalog.write() as db:
-        if tables.overtaken(db, rollout) or not tables.claim(db, status):
+        if tables.baseline_moved(db, rollout) or not tables.claim(db, status):
             return
         ledger.save(db)
         if decision:
-            tables.decide(db, rollout, dataclasses.replace(decision, time_ns=time.time_ns()))
+            tables.apply_decision(db, rollout, dataclasses.replace(decision, time_ns=time.time_ns()))
         else:
-            tables.keep_check(db, rollout, check)
+            tables.save_check(db, rollout, check)

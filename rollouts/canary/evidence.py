@@ -8,16 +8,15 @@ from numpy.typing import NDArray
 
 from ...core.display import plural
 from ...evals.statistics.two_arms import Floats, TwoArmTest, split_mismatch
-from ..plan import FAILURES
+from ..plan import EVIDENCE_NEEDED, FAILURES
 from ..records import GuardEvidence, Verdict
 from .guards import CanaryGuard
 from .units import Unit
 
 Mask = NDArray[np.bool_]
 
-EVIDENCE = 20  # for a 5% chance of a false finding
-MISMATCH_EVIDENCE = 1000
-UNITS_FOR_A_SCORE = 50  # with none among so many, the score is unknown
+MISMATCH_EVIDENCE = 1000  # the e-value at which the arms' sizes count as a sample ratio mismatch
+MAX_UNITS_WITHOUT_SCORE = 50  # with none among so many, the score is unknown
 
 
 class Evidence:
@@ -29,14 +28,16 @@ class Evidence:
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
 
     def of(self, guard: CanaryGuard) -> GuardEvidence:
-        arms, note, needed = self._arms(guard), self._unknown(guard), EVIDENCE * len(self._guards)
+        arms, note, needed = self._arms(guard), self._why_unknown(guard), EVIDENCE_NEEDED * len(self._guards)
         described = (guard.name, guard.measure)
         if not len(arms.loss):
             verdict: Verdict = "unknown" if note else "undecided"
             return GuardEvidence(*described, verdict, guard.tolerance, guard.margin, harm_needed=needed, note=note)
         harm, safety = float(arms.harm(guard.tolerance).max()), float(arms.safety(guard.margin)[-1])
-        verdict = "harmful" if harm >= needed else "unknown" if note else "safe" if safety >= EVIDENCE else "undecided"
-        shares = self._share[self._has(guard)]
+        verdict = (
+            "harmful" if harm >= needed else "unknown" if note else "safe" if safety >= EVIDENCE_NEEDED else "undecided"
+        )
+        shares = self._share[self._measured(guard)]
         means = [_mean(arms.loss[(shares == shares.max()) & (arms.canary == arm)]) for arm in (0, 1)]
         low, high = arms.interval()
         return GuardEvidence(
@@ -53,7 +54,7 @@ class Evidence:
             harm=harm,
             harm_needed=needed,
             safety=safety,
-            safety_needed=EVIDENCE,
+            safety_needed=EVIDENCE_NEEDED,
             note=note,
         )
 
@@ -63,7 +64,7 @@ class Evidence:
         if not len(arms.loss):
             return math.inf if guard.is_score else 0
         sparseness = len(self._units) / len(arms.loss) if guard.is_score else 1
-        return arms.units_to_safety(guard.margin, EVIDENCE, share) * sparseness
+        return arms.units_to_safety(guard.margin, EVIDENCE_NEEDED, share) * sparseness
 
     def lacks_canary_units(self) -> bool:
         everyone = np.ones(len(self._units), bool)
@@ -74,26 +75,27 @@ class Evidence:
         if self._is_mismatched(everyone := np.ones(len(self._units), bool)):
             return self._mismatch(everyone)
         for guard in self._guards:
-            has = self._has(guard)
-            if guard.is_score and self._is_mismatched(has) and self._is_mismatched(has | (self._losses[FAILURES] > 0)):
-                return self._mismatch(has, f" with the score {guard.name}")
+            measured = self._measured(guard)
+            measured_or_failed = measured | (self._losses[FAILURES] > 0)
+            if guard.is_score and self._is_mismatched(measured) and self._is_mismatched(measured_or_failed):
+                return self._mismatch(measured, f" with the score {guard.name}")
         return None
 
-    def _has(self, guard: CanaryGuard) -> Mask:
-        has: Mask = np.isfinite(self._losses[guard.name])
-        return has
+    def _measured(self, guard: CanaryGuard) -> Mask:
+        measured: Mask = np.isfinite(self._losses[guard.name])
+        return measured
 
     def _arms(self, guard: CanaryGuard) -> TwoArmTest:
-        has = self._has(guard)
-        return TwoArmTest(self._canary[has], self._chance[has], self._losses[guard.name][has])
+        measured = self._measured(guard)
+        return TwoArmTest(self._canary[measured], self._chance[measured], self._losses[guard.name][measured])
 
-    def _unknown(self, guard: CanaryGuard) -> str | None:
-        for arm, word in ((True, "candidate"), (False, "baseline")):
-            doubts = [guard.name in unit.doubts for unit in self._units if unit.canary == arm]
-            if sum(doubts) > guard.max_doubts * len(doubts):
-                return f"{sum(doubts):,} of the {word}'s {plural(len(doubts), 'unit')} {guard.mend}"
-        if guard.is_score and len(self._units) >= UNITS_FOR_A_SCORE and not self._has(guard).any():
-            return "no task was given that score within the window. Check its name, and --window"
+    def _why_unknown(self, guard: CanaryGuard) -> str | None:
+        for arm, arm_name in ((True, "candidate"), (False, "baseline")):
+            unknown = [guard.name in unit.unknown_guards for unit in self._units if unit.canary == arm]
+            if sum(unknown) > guard.max_unknown_share * len(unknown):
+                return f"{sum(unknown):,} of the {arm_name}'s {plural(len(unknown), 'unit')} {guard.advice}"
+        if guard.is_score and len(self._units) >= MAX_UNITS_WITHOUT_SCORE and not self._measured(guard).any():
+            return "no task was given that score within the window. Check the score's name, or raise --window"
         return None
 
     def _is_mismatched(self, among: Mask) -> bool:
@@ -102,7 +104,7 @@ class Evidence:
     def _mismatch(self, among: Mask, which: str = "") -> str:
         return (
             f"The candidate has {self._canary[among].sum():,.0f} of {plural(int(among.sum()), 'unit')}{which}, "
-            f"where about {self._chance[among].sum():,.0f} were due."
+            f"where about {self._chance[among].sum():,.0f} were expected."
         )
 
 

@@ -6,20 +6,28 @@ from statistics import fmean, median, quantiles
 
 from ...core.display import dollars, duration
 from ...tracing.outcomes import TaskOutcome
-from ..plan import COST, FAILURES, LATENCY, GuardedScore, RolloutPlan
+from ..plan import (
+    COST,
+    COST_MARGIN,
+    COST_TOLERANCE,
+    FAILURES,
+    FREE_MARGIN,
+    LATENCY,
+    MAX_UNKNOWN_SHARE,
+    SLOW_MARGIN,
+    SLOW_TOLERANCE,
+    GuardedScore,
+    RolloutPlan,
+)
 
 CALIBRATION_TASKS = 100
 LOST = "lost"  # the status of a task that had not ended by its deadline
-SLOW_TOLERANCE, SLOW_MARGIN = 0.025, 0.05  # as shares of tasks
-COST_TOLERANCE, COST_MARGIN = 0.10, 0.25  # as shares of the baseline's mean cost
-FREE_MARGIN = 0.05  # the share of tasks that may cost anything, where the baseline's cost nothing
 MIN_SLOW_SECONDS = 0.1
-MAX_DOUBTS = 0.05  # of an arm's units, above which a guard is unknown
 
 
 @dataclass(frozen=True)
 class BaselineProfile:
-    """What is usual, from the control's first completed tasks. Those come before any unit that it is used on."""
+    """What is profile, from the control's first completed tasks. Those come before any unit that it is used on."""
 
     slow_seconds: float
     cap_usd: float
@@ -40,18 +48,18 @@ class CanaryGuard:
     tolerance: float
     margin: float
     loss: Callable[[TaskOutcome], float | None]  # None where the task says nothing
-    doubt: Callable[[TaskOutcome], bool] = lambda _: False  # that the loss cannot be known, though it should be
-    max_doubts: float = MAX_DOUBTS
-    mend: str = ""
+    is_unknown: Callable[[TaskOutcome], bool] = lambda _: False  # that the loss cannot be known, though it should be
+    max_unknown_share: float = MAX_UNKNOWN_SHARE
+    advice: str = ""
     is_score: bool = False
 
 
-def build_guards(plan: RolloutPlan, usual: BaselineProfile | None) -> list[CanaryGuard]:
+def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[CanaryGuard]:
     guards = [
         _failure_guard(plan.margin),
         *(_score_guard(metric, plan.margin) for metric in plan.metrics),
-        _latency_guard(plan.slo_seconds or (usual.slow_seconds if usual else None)),
-        _cost_guard(usual),
+        _latency_guard(plan.slo_seconds or (profile.slow_seconds if profile else None)),
+        _cost_guard(profile),
     ]
     return [guard for guard in guards if guard.name not in plan.skip]
 
@@ -69,9 +77,9 @@ def _failure_guard(margin: float) -> CanaryGuard:
         0,
         margin,
         loss=lambda outcome: float(has_failed(outcome)),
-        doubt=lambda outcome: outcome.status == LOST,
-        max_doubts=0.5,
-        mend="have a task with no finished trace within the window. Check that spans arrive, and --window",
+        is_unknown=lambda outcome: outcome.status == LOST,
+        max_unknown_share=0.5,
+        advice="have a task with no finished trace within the window. Check that spans arrive, and --window",
     )
 
 
@@ -82,8 +90,8 @@ def _score_guard(metric: GuardedScore, margin: float) -> CanaryGuard:
         0,
         margin,
         loss=lambda outcome: metric.loss(outcome.scores),
-        doubt=lambda outcome: metric.is_out_of_range(outcome.scores),
-        mend=metric.range_mend,
+        is_unknown=lambda outcome: metric.is_out_of_range(outcome.scores),
+        advice=metric.out_of_range_advice,
         is_score=True,
     )
 
@@ -96,25 +104,25 @@ def _latency_guard(slow_seconds: float | None) -> CanaryGuard:
     return CanaryGuard(LATENCY, measure, SLOW_TOLERANCE, SLOW_MARGIN, loss)
 
 
-def _cost_guard(usual: BaselineProfile | None) -> CanaryGuard:
+def _cost_guard(profile: BaselineProfile | None) -> CanaryGuard:
     def is_unknown(outcome: TaskOutcome) -> bool:
         return outcome.unpriced_calls > 0 or outcome.inexact_calls > 0
 
     def loss(outcome: TaskOutcome) -> float | None:
-        if usual is None or is_unknown(outcome) or outcome.status == LOST:
+        if profile is None or is_unknown(outcome) or outcome.status == LOST:
             return None
-        return _capped(outcome.cost_usd or 0, usual.cap_usd)
+        return _capped(outcome.cost_usd or 0, profile.cap_usd)
 
-    if usual and usual.cap_usd:
-        measure = f"cost, as a share of {dollars(usual.cap_usd)}"
-        tolerance, margin = COST_TOLERANCE * usual.usual_cost, COST_MARGIN * usual.usual_cost
+    if profile and profile.cap_usd:
+        measure = f"cost, as a share of {dollars(profile.cap_usd)}"
+        tolerance, margin = COST_TOLERANCE * profile.usual_cost, COST_MARGIN * profile.usual_cost
     else:
-        measure, tolerance, margin = "tasks with a recorded cost" if usual else COST, 0, FREE_MARGIN
-    mend = (
+        measure, tolerance, margin = "tasks with a recorded cost" if profile else COST, 0, FREE_MARGIN
+    advice = (
         "have a call with no price, or an inexact one. Give the price in checkrein.toml and start again, "
         "or start with --skip cost"
     )
-    return CanaryGuard(COST, measure, tolerance, margin, loss, is_unknown, mend=mend)
+    return CanaryGuard(COST, measure, tolerance, margin, loss, is_unknown, advice=advice)
 
 
 def _capped(cost: float, cap: float) -> float:

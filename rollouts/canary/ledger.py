@@ -15,11 +15,11 @@ from ...tracing.traces.trace import Trace
 from ...versions import Prompt
 from ...versions.settings_used import UNKNOWN, UsedSettings, changed_settings, ignored_setting, settings_used
 from ..display import describe_errors
-from ..plan import RolloutPlan
+from ..plan import TASKS_TO_INSPECT, RolloutPlan
 from .guards import CALIBRATION_TASKS, LOST, BaselineProfile, CanaryGuard, build_guards, has_failed
 from .units import AssignedTask, Unit, close_units
 
-TASKS_TO_INSPECT = 25  # of each arm; an agent may use the version's model in only some of its tasks
+MAX_ERROR_TYPES = 100  # distinct error types counted for one rollout
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class SettingsFinding:
     is_pending: bool = False  # no task of the candidate has been inspected yet
     is_final: bool = False  # no further task will be
     ignored: str | None = None  # the reason, if a changed setting has reached no call
-    doubt: str | None = None  # what the traces cannot confirm
+    caveat: str | None = None  # what the traces cannot confirm
 
 
 @dataclass
@@ -55,18 +55,16 @@ class SettingsCheck:
                     arm.used = settings_used(candidate, [Trace(stored.spans, stored.prices)], arm.used)
                     arm.tasks += 1
         unseen = [name for name in changed if not set(self.canary.used.get(name, ())) - {UNKNOWN}]
+        caveat = f"The candidate's traces do not record which {' and '.join(unseen)} the calls had."
         return SettingsFinding(
             is_pending=not self.canary.tasks,
             is_final=self.canary.tasks >= TASKS_TO_INSPECT and self.control.tasks > 0,
             ignored=ignored_setting(candidate, self.canary.used, baseline, self.control.used),
-            doubt=f"Its traces do not record which {' and '.join(unseen)} the calls had." if unseen else None,
+            caveat=caveat if unseen else None,
         )
 
 
 # JOINED: A running canary's tasks and units: read in one transaction, advanced in memory, and saved in another.
-
-
-MAX_ERROR_TYPES = 100
 
 
 @dataclass
@@ -91,11 +89,11 @@ class CanaryLedger:
         rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
         self.units = [_unit(row) for row in rows]
         (tally,) = db.execute("SELECT tally FROM rollouts WHERE id = ?", (rollout_id,)).fetchone()
-        self._tally = from_json(_ClosedTotals, tally)
+        self._totals = from_json(_ClosedTotals, tally)
         self.guards = self._make_guards()
         self._saved_units = len(self.units)
         self._seen: dict[str, TaskOutcome] = {}
-        self._finalised: set[str] = set()
+        self._finalized: set[str] = set()
         self._done: list[AssignedTask] = []
 
     @property
@@ -104,15 +102,15 @@ class CanaryLedger:
 
     @property
     def tasks(self) -> int:
-        return self._tally.tasks + len(self._open)
+        return self._totals.tasks + len(self._open)
 
     @property
     def closed_tasks(self) -> int:
-        return self._tally.tasks
+        return self._totals.tasks
 
     @property
     def candidate_tasks(self) -> int:
-        return self._tally.candidate_tasks + sum(task.canary for task in self._open)
+        return self._totals.candidate_tasks + sum(task.canary for task in self._open)
 
     @property
     def spent_usd(self) -> float | None:
@@ -121,16 +119,16 @@ class CanaryLedger:
 
     @property
     def errors(self) -> str:
-        return describe_errors(self._tally.errors, self._tally.failed_trace)
+        return describe_errors(self._totals.errors, self._totals.failed_trace)
 
     @property
     def settings(self) -> SettingsCheck:
-        return self._tally.settings
+        return self._totals.settings
 
     @property
     def just_completed(self) -> list[AssignedTask]:
         """The tasks that `advance` has found to be completed."""
-        ended = (task for task in (*self._done, *self._open) if task.trace_id in self._finalised)
+        ended = (task for task in (*self._done, *self._open) if task.trace_id in self._finalized)
         return [task for task in ended if task.outcome and task.outcome.status == "completed"]
 
     def advance(self, outcomes: Iterable[TaskOutcome], now_ns: int) -> None:
@@ -139,22 +137,22 @@ class CanaryLedger:
         for task in self._open:
             if task.outcome is None and (final := task.final(self._seen.get(task.trace_id), self._plan, now_ns)):
                 task.outcome = final
-                self._finalised.add(task.trace_id)
+                self._finalized.add(task.trace_id)
                 if task.canary and has_failed(final):
                     self._count_error(final)
         for closed in close_units(self._open, self.units, self._plan, now_ns):
             self._done += [task for task in closed.tasks if task.outcome]
             if closed.tested:
                 self.units.append(closed.unit(self.guards))
-                self._calibrate(closed.usual)
+                self._calibrate(closed.baseline_outcomes)
         done = {task.trace_id for task in self._done}
         self._open = [task for task in self._open if task.trace_id not in done]
-        self._tally.tasks += len(self._done)
-        self._tally.candidate_tasks += sum(task.canary for task in self._done)
-        self._tally.spent_usd = self._spent_with(self._done)
+        self._totals.tasks += len(self._done)
+        self._totals.candidate_tasks += sum(task.canary for task in self._done)
+        self._totals.spent_usd = self._spent_with(self._done)
 
     def save(self, db: sqlite3.Connection) -> None:
-        waiting = (task for task in self._open if task.trace_id in self._finalised)
+        waiting = (task for task in self._open if task.trace_id in self._finalized)
         change = "UPDATE assignments SET outcome = ? WHERE trace_id = ? AND rollout = ?"
         db.executemany(change, ((to_json(task.outcome), task.trace_id, self._id) for task in waiting))
         forget = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
@@ -162,35 +160,35 @@ class CanaryLedger:
         db.executemany(
             "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             (
-                (self._id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.doubts]))
+                (self._id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.unknown_guards]))
                 for unit in self.units[self._saved_units :]
             ),
         )
-        db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._tally), self._id))
+        db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._totals), self._id))
 
     def _spent_with(self, tasks: list[AssignedTask]) -> float | None:
         outcomes = (task.outcome or self._seen.get(task.trace_id) for task in tasks if task.canary)
-        amounts = [self._tally.spent_usd, *(outcome.cost_usd for outcome in outcomes if outcome)]
+        amounts = [self._totals.spent_usd, *(outcome.cost_usd for outcome in outcomes if outcome)]
         known = [amount for amount in amounts if amount is not None]
         return sum(known) if known else None
 
     def _count_error(self, outcome: TaskOutcome) -> None:
         kind = "no end within the window" if outcome.status == LOST else outcome.error_type or outcome.status
-        if kind in self._tally.errors or len(self._tally.errors) < MAX_ERROR_TYPES:
-            self._tally.errors[kind] = self._tally.errors.get(kind, 0) + 1
+        if kind in self._totals.errors or len(self._totals.errors) < MAX_ERROR_TYPES:
+            self._totals.errors[kind] = self._totals.errors.get(kind, 0) + 1
         if outcome.status != LOST:
-            self._tally.failed_trace = outcome.trace_id
+            self._totals.failed_trace = outcome.trace_id
 
-    def _calibrate(self, usual: list[TaskOutcome]) -> None:
-        if len(self._tally.seconds) < CALIBRATION_TASKS:
-            self._tally.seconds += [outcome.seconds for outcome in usual]
-            self._tally.costs += [outcome.cost_usd or 0 for outcome in usual]
+    def _calibrate(self, outcomes: list[TaskOutcome]) -> None:
+        if len(self._totals.seconds) < CALIBRATION_TASKS:
+            self._totals.seconds += [outcome.seconds for outcome in outcomes]
+            self._totals.costs += [outcome.cost_usd or 0 for outcome in outcomes]
             self.guards = self._make_guards()
 
     def _make_guards(self) -> list[CanaryGuard]:
-        is_known = len(self._tally.seconds) >= CALIBRATION_TASKS
+        is_known = len(self._totals.seconds) >= CALIBRATION_TASKS
         return build_guards(
-            self._plan, BaselineProfile.of(self._tally.seconds, self._tally.costs) if is_known else None
+            self._plan, BaselineProfile.of(self._totals.seconds, self._totals.costs) if is_known else None
         )
 
 

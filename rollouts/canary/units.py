@@ -9,7 +9,7 @@ from ...tracing.outcomes import TaskOutcome
 from ..plan import RolloutPlan
 from .guards import LOST, CanaryGuard, has_failed
 
-TASKS_OF_UNIT = 10
+MAX_TASKS_PER_UNIT = 10
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Unit:
     share: float
     chance: float  # that it had of getting the canary
     losses: dict[str, float]  # by guard
-    doubts: list[str] = field(default_factory=list)  # the guards whose loss could not be known
+    unknown_guards: list[str] = field(default_factory=list)  # the guards whose loss could not be known
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class ClosedUnit:
 
     def unit(self, guards: Sequence[CanaryGuard]) -> Unit:
         losses = {g.name: [loss for each in self.tested if (loss := g.loss(each)) is not None] for g in guards}
-        doubts = [guard.name for guard in guards if any(map(guard.doubt, self.tested))]
+        unknown_guards = [guard.name for guard in guards if any(map(guard.is_unknown, self.tested))]
         means = {name: fmean(values) for name, values in losses.items() if values}
         first = self.tasks[0]
-        return Unit(first.unit, first.canary, first.share, self.chance, means, doubts)
+        return Unit(first.unit, first.canary, first.share, self.chance, means, unknown_guards)
 
     @property
-    def usual(self) -> list[TaskOutcome]:
-        """Those that show what is usual for the baseline."""
+    def baseline_outcomes(self) -> list[TaskOutcome]:
+        """Those that show what is baseline_outcomes for the baseline."""
         return [] if self.tasks[0].canary else [each for each in self.tested if not has_failed(each)]
 
 
@@ -84,8 +84,8 @@ def close_units(
         if was_canary or share <= old_share:
             yield ClosedUnit(group, [], 0)
             continue
-        tested = [task for task in group[:TASKS_OF_UNIT] if not first.window_has_passed(plan, task.arrived_ns)]
-        is_full = name == first.trace_id or len(tested) == TASKS_OF_UNIT or first.window_has_passed(plan, now_ns)
+        tested = [task for task in group[:MAX_TASKS_PER_UNIT] if not first.window_has_passed(plan, task.arrived_ns)]
+        is_full = name == first.trace_id or len(tested) == MAX_TASKS_PER_UNIT or first.window_has_passed(plan, now_ns)
         outcomes = [task.outcome for task in tested if task.outcome]
         if not is_full or len(outcomes) < len(tested):
             return

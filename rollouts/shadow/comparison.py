@@ -17,19 +17,19 @@ from ...evals.reports.reported import Reported
 from ...evals.runs.run import Run
 from ...evals.runs.trial import RunInfo, Trial
 from ...harness.shadow.pairs import LeftOut, PairSide, ShadowLog, ShadowPair, ShadowTotals
-from .. import Rollouts
-from .control import describe_shadow_errors
+from ..display import describe_shadow_errors
+from ..records import RolloutStatus
 
 COMPLETED, TOOL_CALLS = "completed", "tool calls"
 WHY_LEFT_OUT: dict[LeftOut, str] = {
     "unrecorded_write": "the candidate asked for a write that production had not made, which did not run",
-    "needs_deps": "the candidate asked for a read that may need deps; give the Agent a factory, as deps=",
-    "needs_loop": "async code keeps connections on the loop of Agent.run; serve with Agent.arun, or use --target",
+    "needs_deps": "the candidate called a read tool that may need deps; pass the Agent a factory in deps=",
+    "needs_loop": "async clients are bound to the event loop of Agent.run; serve with Agent.arun, or use --target",
     "outage": "the model's provider failed",
     "no_input": "the stored trace holds no input",
-    "lost": "its process ended before the shadow did",
+    "lost": "the agent's process ended before the shadow finished",
     "not_asked": "the task ended before it asked for the prompt",
-    "shadow_fault": "running in shadow caused an error, whatever the version",
+    "shadow_fault": "running in shadow caused an error that is not the version's fault",
     "refused": "the shadow was refused",
 }
 
@@ -61,11 +61,12 @@ class ShadowComparison(Reported):
                 if why in ("not_asked", "shadow_fault")
                 else ""
             )
-            lines.append(f"Left out: {plural(count, 'pair')}, as {WHY_LEFT_OUT[why]}.{errors}".strip())
+            lines.append(f"Left out: {plural(count, 'pair')}, because {WHY_LEFT_OUT[why]}.{errors}".strip())
         if self.held_tools:
-            lines.append(f"Held back: {', '.join(f'{name} ({n:,})' for name, n in self.held_tools.items())}.")
+            tools = ", ".join(f"{name} ({count:,})" for name, count in self.held_tools.items())
+            lines.append(f"Write tools held back: {tools}.")
         if totals.dropped:
-            lines.append(f"Not shadowed, as the queue was full: {plural(totals.dropped, 'task')}. Lower --sample.")
+            lines.append(f"Not shadowed, because the queue was full: {plural(totals.dropped, 'task')}. Lower --sample.")
         return [*report, Paragraph("\n".join(lines))]
 
     def _row(self, metric: Metric) -> list[str]:
@@ -76,14 +77,13 @@ class ShadowComparison(Reported):
         else:
             texts = [level_text(metric, level, [n for n in self.cost_notes if n == "unpriced"]) for level in levels]
         if metric.kind == "cost":
-            name = ", ".join(["cost a task", *(note for note in self.cost_notes if note != "unpriced")])
+            name = ", ".join(["cost per task", *(note for note in self.cost_notes if note != "unpriced")])
         verdict = metric.verdict + (", fragile" if metric.fragile else "")
         return [name, *texts, *change_cells(metric, metric), p_text(metric.adjusted_p_value), verdict]
 
 
-def compare_shadow(name: str) -> ShadowComparison:
-    """`name` is a rollout's id, or a prompt's name for its latest rollout."""
-    status = use(Rollouts).status(name)
+def compare_shadow(status: RolloutStatus) -> ShadowComparison:
+    """Load a shadow rollout's pairs, and compare its candidate with production."""
     rollout, pairs = status.rollout, use(ShadowLog).pairs(status.rollout.id)
     ranges = {each.name: (each.worst, each.best) for each in status.plan.metrics if each.worst < each.best != 1}
     ranges |= {score: ends for pair in pairs for score, ends in pair.ranges.items()}

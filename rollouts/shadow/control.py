@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
@@ -15,29 +14,21 @@ from ...versions import Prompt
 from ...versions.registry import find_prompt
 from ...versions.settings_used import UsedSettings, ignored_setting
 from .. import tables
-from ..canary.evidence import EVIDENCE
-from ..canary.guards import MAX_DOUBTS
-from ..canary.ledger import TASKS_TO_INSPECT
-from ..display import describe_errors, percent
-from ..plan import FAILURES, GuardedScore, RolloutPlan
+from ..display import describe_harm, describe_shadow_errors
+from ..plan import EVIDENCE_NEEDED, FAILURES, MAX_UNKNOWN_SHARE, TASKS_TO_INSPECT, GuardedScore, RolloutPlan
 from ..records import CONTROLLER, Action, GuardEvidence, RolloutCheck, RolloutStatus, Verdict
 
-
-def describe_shadow_errors(pairs: Sequence[ShadowPair]) -> str:
-    """Name the errors of the shadows that did not complete."""
-    failed = [pair.candidate for pair in pairs if pair.candidate and pair.candidate.status != "completed"]
-    counts = Counter(side.error_type or side.status for side in failed)
-    return describe_errors(counts, next((side.trace_id for side in failed if side.trace_id), None))
+Loss = Callable[[PairSide], float | None]
 
 
-def completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
+def _completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
     """The sides of the compared pairs whose shadow completed."""
     return [pair.sides for pair in pairs if pair.sides and pair.sides[1].status == "completed"]
 
 
 def find_ignored_setting(pairs: Sequence[ShadowPair], candidate: Prompt, baseline: Prompt) -> str | None:
     """Say which of the candidate's changed settings reached none of its model calls, or return None."""
-    before, after = (_merged([sides[place].settings for sides in completed_pairs(pairs)]) for place in (0, 1))
+    before, after = (_merged([sides[place].settings for sides in _completed_pairs(pairs)]) for place in (0, 1))
     return ignored_setting(candidate, after, baseline, before)
 
 
@@ -50,9 +41,6 @@ def _merged(tasks: list[UsedSettings]) -> UsedSettings:
 # JOINED: te.
 
 
-Loss = Callable[[PairSide], float | None]
-
-
 def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
     rollout = status.rollout
     with workspace.catalog.read() as db:
@@ -62,15 +50,15 @@ def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
     ignored = find_ignored_setting(pairs, *versions)
     guards = _guards(units, status.plan)
     check = RolloutCheck(now_ns, 0, "", guards, len(units), len(units), totals.taken, totals.taken, totals.spent_usd)
-    action, reason = _choose(status, check, totals, pairs, ignored)
+    action, reason = _choose_action(status, check, totals, pairs, ignored)
     check = dataclasses.replace(check, reason=reason, tasks_needed=None if action else _tasks_left(status.plan, totals))
     with workspace.catalog.write() as db:
         if not tables.claim(db, status):
             return
         if action:
-            tables.decide(db, rollout, tables.ending(action, reason, CONTROLLER, check, now_ns))
+            tables.apply_decision(db, rollout, tables.final_decision(action, reason, CONTROLLER, check, now_ns))
         else:
-            tables.keep_check(db, rollout, check)
+            tables.save_check(db, rollout, check)
 
 
 def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[PairSide, PairSide]]:
@@ -91,9 +79,9 @@ def _score_guard(metric: GuardedScore, units: list[tuple[PairSide, PairSide]], p
     """Scores past one end of the range all have one loss, which would pass for safety."""
     found = _evidence(metric.name, metric.measure, lambda side: metric.loss(side.scores), units, plan)
     outside = sum(any(metric.is_out_of_range(side.scores) for side in sides) for sides in units)
-    if found.verdict == "harmful" or outside <= MAX_DOUBTS * len(units):
+    if found.verdict == "harmful" or outside <= MAX_UNKNOWN_SHARE * len(units):
         return found
-    note = f"{outside:,} of {plural(len(units), 'pair')} {metric.range_mend}"
+    note = f"{outside:,} of {plural(len(units), 'pair')} {metric.out_of_range_advice}"
     return dataclasses.replace(found, verdict="unknown", note=note)
 
 
@@ -102,12 +90,12 @@ def _evidence(
 ) -> GuardEvidence:
     both = ((loss(old), loss(new)) for old, new in units)
     losses = [(old, new) for old, new in both if old is not None and new is not None]
-    harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE * (1 + len(plan.metrics))
+    harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE_NEEDED * (1 + len(plan.metrics))
     for old, new in losses:
         harm.add(new - old, bound=1)
         safety.add(old - new + plan.margin, bound=1 - plan.margin)
         highest = max(highest, harm.evidence)
-    verdict: Verdict = "harmful" if highest >= needed else "safe" if safety.evidence >= EVIDENCE else "undecided"
+    verdict: Verdict = "harmful" if highest >= needed else "safe" if safety.evidence >= EVIDENCE_NEEDED else "undecided"
     found = GuardEvidence(name, measure, verdict, 0, plan.margin, len(losses), harm=highest, harm_needed=needed)
     if not losses:
         return found
@@ -122,40 +110,39 @@ def _tasks_left(plan: RolloutPlan, totals: ShadowTotals) -> int:
     return round((plan.pairs - totals.taken) / plan.sample)
 
 
-def _choose(
+def _choose_action(
     status: RolloutStatus, check: RolloutCheck, totals: ShadowTotals, pairs: list[ShadowPair], ignored: str | None
 ) -> tuple[Action | None, str]:
     plan, rollout = status.plan, status.rollout
     if refusal := next((pair.refusal for pair in pairs if pair.refusal), None):
-        return "finished", f"The shadow cannot go on, and production stays. {refusal}"
-    if ignored and len(completed_pairs(pairs)) >= TASKS_TO_INSPECT:
-        return "finished", f"The shadow cannot go on, and production stays. {ignored}"
+        return "finished", f"The shadow cannot continue, and production is unchanged. {refusal}"
+    if ignored and len(_completed_pairs(pairs)) >= TASKS_TO_INSPECT:
+        return "finished", f"The shadow cannot continue, and production is unchanged. {ignored}"
     if harmful := next((guard for guard in check.guards if guard.verdict == "harmful"), None):
-        return "rolled_back", (
-            f"The candidate is worse on {harmful.name} ({harmful.measure}): {percent(harmful.candidate)} against "
-            f"{percent(harmful.baseline)}, after {plural(harmful.units, 'pair')}. "
-            f"{describe_shadow_errors([pair for pair in pairs if pair.sides])}"
-        ).strip()
+        harm = describe_harm(harmful, plan, plural(harmful.units, "pair"))
+        return "rolled_back", f"{harm} {describe_shadow_errors([pair for pair in pairs if pair.sides])}".strip()
     limits = {
         f"its {plural(plan.pairs, 'pair')}": totals.taken >= plan.pairs,
         f"its budget of {dollars(plan.max_usd)}": plan.max_usd and (totals.spent_usd or 0) >= plan.max_usd,
     }
     is_late = check.time_ns - rollout.started_ns >= plan.max_seconds * 1e9
-    limit = next((name for name in limits if limits[name] and not totals.running), "its time" if is_late else None)
+    reached = (name for name in limits if limits[name] and not totals.running)
+    limit = next(reached, "its time limit (--max-time)" if is_late else None)
     undecided = ", ".join(guard.name for guard in check.guards if guard.verdict != "safe")
     names = ", ".join(guard.name for guard in check.guards)
-    safety = f"Safety is not shown on: {undecided}." if undecided else f"It is within the margin on: {names}."
+    if undecided:
+        safety = f"There is not enough evidence of safety on: {undecided}."
+    else:
+        safety = f"The candidate is within the margin on: {names}."
     safety += "".join(f" {guard.name} is unknown: {guard.note}." for guard in check.guards if guard.note)
     safety = ignored or safety
     if limit:
-        return "finished", f"The shadow reached {limit}, and production stays. {safety}"
+        return "finished", f"The shadow reached {limit}, and production is unchanged. {safety}"
     if not totals.taken:
         return None, (
-            f"No task has been shadowed yet. An Agent on {rollout.name}@production does it by itself; for any other, "
-            f"run `checkrein rollout shadow {rollout.name} --target module:attribute`."
+            f"No task has been shadowed yet. An Agent on {rollout.name}@production shadows its tasks automatically. "
+            f"For any other agent, run `checkrein rollout shadow {rollout.name} --target module:attribute`."
         )
     left = plural(_tasks_left(plan, totals), "more task")
-    return (
-        None,
-        f"There is no evidence of harm. {safety} It has {totals.taken:,} of {plan.pairs:,} pairs: about {left}.",
-    )
+    progress = f"The shadow has {totals.taken:,} of {plan.pairs:,} pairs, and needs about {left}."
+    return None, f"There is no evidence of harm. {safety} {progress}"

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ...core.backend import use
 from ...core.concurrency import call_nonblocking, run_sync
@@ -29,7 +29,7 @@ from ...tracing.store.service import find_trace
 from ...tracing.traces.trace import Trace
 from ...versions import resolve
 from ...versions.lookup import PromptRef
-from .. import Rollouts, RolloutStatus
+from ..records import RolloutStatus
 from .control import find_ignored_setting
 
 OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the agent gave itself
@@ -52,7 +52,7 @@ class PairGrader:
         self._names = [OWN_SCORES, *(scorer.name for scorer in self._scorers), *filter(None, [self._wins])]
         self.can_spend = bool(rubric) or any(scorer.source == "judge" for scorer in self._scorers)
 
-    def wants(self, pair: ShadowPair) -> bool:
+    def needs_grading(self, pair: ShadowPair) -> bool:
         return pair.sides is not None and not set(self._names) <= set(pair.graded_by)
 
     def grade(self, pair: ShadowPair) -> ShadowPair | None:
@@ -64,8 +64,8 @@ class PairGrader:
         if source is None or any(absent):
             return None
         with observe("judge", source=source.trace_id) as judging:
-            marked = [self._marked(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True)]
-        (old, new), failed = (side for side, _ in marked), [name for _, names in marked for name in names]
+            scored = [self._score_side(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True)]
+        (old, new), failed = (side for side, _ in scored), [name for _, names in scored for name in names]
         graded_by = [name for name in self._names if name not in (self._wins, *failed)]  # a failure is tried again
         spent = [pair.spent_usd, *(trace.priced_usd for trace in judging.traces())]
         if self._wins and self._wins not in pair.graded_by:
@@ -88,7 +88,7 @@ class PairGrader:
             graded_by=list(dict.fromkeys([*pair.graded_by, *graded_by])),
         )
 
-    def _marked(
+    def _score_side(
         self, side: PairSide, trace: Trace | None, source: Trace, done: list[str]
     ) -> tuple[PairSide, list[str]]:
         """With the scorers that failed. A conversation's scores are left out, since both sides would get them."""
@@ -97,10 +97,10 @@ class PairGrader:
         trial = Trial(case.id, 0, {}, "completed", case.input, output=trace and trace.output)
         trial = trial if side.status == "completed" else dataclasses.replace(trial, outcome="failed")
         wanted = [scorer for scorer in self._scorers if scorer.name not in done]
-        marked = run_sync(score_trial(trial, wanted, case, trace))
-        failed = [scorer.name for scorer in wanted if has_failed(scorer, marked)]
-        standing = {name: side.scores.get(name) for name in failed}
-        return dataclasses.replace(side, scores=own | side.scores | marked.scores | standing), failed
+        scored = run_sync(score_trial(trial, wanted, case, trace))
+        failed = [scorer.name for scorer in wanted if has_failed(scorer, scored)]
+        previous = {name: side.scores.get(name) for name in failed}
+        return dataclasses.replace(side, scores=own | side.scores | scored.scores | previous), failed
 
     def _preference(
         self, old: PairSide, new: PairSide, source: Trace, shadow: Trace | None
@@ -126,18 +126,28 @@ PAUSE_SECONDS = 2
 T = TypeVar("T")
 
 
+class RolloutControl(Protocol):
+    """The operations of the `Rollouts` service that a worker calls."""
+
+    def status(self, name: str) -> RolloutStatus: ...
+
+    def check(self, name: str) -> RolloutStatus: ...
+
+
 class ShadowWorker:
     """Several may work on one rollout, also beside agents that shadow themselves: a task is claimed once."""
 
     def __init__(
         self,
+        rollouts: RolloutControl,
         name: str,
-        follower: StoredShadowRunner | None,
+        runner: StoredShadowRunner | None,
         grader: PairGrader,
         since_ns: int | None = None,
         allow_hosts: Sequence[str] = (),
     ) -> None:
-        self._status, self._follower, self._grader = use(Rollouts).status(name), follower, grader
+        self._rollouts, self._runner, self._grader = rollouts, runner, grader
+        self._status = rollouts.status(name)
         self._rollout = rollout = self._status.rollout
         if rollout.mode != "shadow":
             raise CheckreinError(
@@ -146,7 +156,7 @@ class ShadowWorker:
             )
         where: dict[str, list[str | None]] = {"purpose": [names.PRODUCTION], "version": [rollout.baseline_ref]}
         since_ns = rollout.started_ns if since_ns is None else since_ns
-        self._wanted = Filter(since_ns, where=where | ({"env": [rollout.env]} if rollout.env else {}))
+        self._filter = Filter(since_ns, where=where | ({"env": [rollout.env]} if rollout.env else {}))
         self._hosts = AllowedHosts([*self._status.plan.allow_hosts, *allow_hosts])
         self._seen: set[str] = set()
         self._graded: set[str] = set()
@@ -156,7 +166,7 @@ class ShadowWorker:
         with running_as("shadow", whole_process=True, playback=allow_only_reads):
             while True:
                 try:
-                    self._pass()
+                    self._run_once()
                 except ShadowRefusedError as error:
                     flush()
                     self._check()
@@ -167,7 +177,7 @@ class ShadowWorker:
                     if not follow:
                         raise
                     print_note(f"{error} Trying again.")
-                if not follow and self._follower and not self._has_ended:
+                if not follow and self._runner and not self._has_ended:
                     self._end_if_untested()
                 if not follow or self._has_ended:
                     return self._status
@@ -177,32 +187,32 @@ class ShadowWorker:
     def _has_ended(self) -> bool:
         return self._status.rollout.state != "running"
 
-    def _pass(self) -> None:
-        if self._follower and not self._has_ended:
-            self._shadow_all(self._follower)
+    def _run_once(self) -> None:
+        if self._runner and not self._has_ended:
+            self._shadow_all(self._runner)
         self._check()  # so that an end is seen before the last pairs are graded
         with progress("Grading", len(waiting := self._ungraded())) as advance:
-            _each(self._grade, waiting, GRADERS, advance)
+            _for_each(self._grade, waiting, GRADERS, advance)
         flush()  # the judge's own spans, so that a cost report agrees with what the rollout has spent
         if waiting:
             self._check()
 
-    def _shadow_all(self, follower: StoredShadowRunner) -> None:
+    def _shadow_all(self, runner: StoredShadowRunner) -> None:
         rollout = self._rollout
         self._seen |= {pair.trace_id for pair in use(ShadowLog).pairs(rollout.id)}
-        sampled = use(Store).sample(self._wanted, rollout.sample)
+        sampled = use(Store).sample(self._filter, rollout.sample)
         waiting = [trace_id for trace_id in sampled if trace_id not in self._seen][: self._status.plan.pairs]
 
         def shadow(trace_id: str) -> None:
             if source := find_trace(trace_id):
-                follower.shadow(rollout, source, self._hosts)
+                runner.shadow(rollout, source, self._hosts)
             self._seen.add(trace_id)
 
         with progress("Shadowing", len(waiting)) as advance:
             for start in range(0, len(waiting), BATCH):
-                _each(shadow, waiting[start : start + BATCH], follower.concurrency, advance)
+                _for_each(shadow, waiting[start : start + BATCH], runner.concurrency, advance)
                 flush()
-                _each(self._grade, self._ungraded(), GRADERS)
+                _for_each(self._grade, self._ungraded(), GRADERS)
                 self._check()
                 if self._has_ended:
                     return
@@ -216,7 +226,7 @@ class ShadowWorker:
 
     def _ungraded(self) -> list[ShadowPair]:
         pairs = use(ShadowLog).pairs(self._rollout.id)
-        return [pair for pair in pairs if self._grader.wants(pair) and pair.trace_id not in self._graded]
+        return [pair for pair in pairs if self._grader.needs_grading(pair) and pair.trace_id not in self._graded]
 
     def _grade(self, pair: ShadowPair) -> None:
         log, limit = use(ShadowLog), self._status.plan.max_usd
@@ -229,12 +239,12 @@ class ShadowWorker:
     def _check(self) -> None:
         """A key that may not take a control step leaves that to its server."""
         try:
-            self._status = use(Rollouts).check(self._rollout.id)
+            self._status = self._rollouts.check(self._rollout.id)
         except AccessError:
-            self._status = use(Rollouts).status(self._rollout.id)
+            self._status = self._rollouts.status(self._rollout.id)
 
 
-def _each(
+def _for_each(
     work: Callable[[T], None], items: Sequence[T], concurrency: int, advance: Callable[[], None] = lambda: None
 ) -> None:
     queue = iter(items)

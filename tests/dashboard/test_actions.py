@@ -205,7 +205,7 @@ def test_a_canary_that_fails_real_tasks_is_rolled_back_and_leads_to_them():
     assert tracing.flush()
     eventually(lambda: use(Rollouts).check("support").rollout.state == "rolled_back")
     page = View(page="rollouts")
-    assert "worse on failures" in page.text
+    assert "the share of failed tasks rose from" in page.text
     assert f"{failed} tasks match, and {failed} failed" in page.follow("the candidate").text
 
 

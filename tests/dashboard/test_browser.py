@@ -157,7 +157,7 @@ def test_a_canary_is_seen_rolling_back():
         tab.sees("running at 50%")
         eventually(serve)
         tab.sees("rolled back")
-        tab.sees("worse on failures")
+        tab.sees("the share of failed tasks rose from")
         page.wait_for_selector(".st-key-guard-0 .scatterlayer .js-fill", state="attached")
         expect(page.get_by_role("button", name="Promote")).to_have_count(0)
         page.locator("a.tile", has_text="the candidate").first.click()

@@ -13,8 +13,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt
 from checkrein.harness.shadow import live
-from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.canary import ledger
+from checkrein.rollouts import TASKS_TO_INSPECT, RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog, ShadowPair
 from checkrein.versions import Prompt, PromptRegistry
 from checkrein.versions.arms import assign
@@ -111,7 +110,7 @@ def test_a_live_shadow_of_an_agent_that_overrides_the_model_ends_with_the_reason
     versions("model")
     use(Rollouts).start("support@1.1.0", RolloutPlan(mode="shadow", sample=1))
     agent = Agent("shop", prompt="support@production", model=ScriptedModel(lambda _: "Done.", name="gpt-4o-mini"))
-    for tasks, state in ((1, "running"), (ledger.TASKS_TO_INSPECT - 1, "finished")):
+    for tasks, state in ((1, "running"), (TASKS_TO_INSPECT - 1, "finished")):
         for _ in range(tasks):
             agent.run("Hi")
         assert live.shadows.wait(120)
@@ -179,7 +178,7 @@ def test_an_error_that_running_in_shadow_causes_does_not_count():
     register()
     status = shadow("totals", 12)
     assert (status["state"], status["units"], status["shadow"]["left_out"]) == ("running", 0, {"shadow_fault": 12})
-    assert "The errors: AttributeError (12)" in checkrein("rollout", "status", "support").stdout
+    assert "Errors: AttributeError (12)" in checkrein("rollout", "status", "support").stdout
 
 
 def test_a_target_that_fails_before_it_asks_for_the_prompt_is_refused():
@@ -191,7 +190,7 @@ def test_a_target_that_fails_before_it_asks_for_the_prompt_is_refused():
 def test_a_shadows_rollback_names_the_errors():
     register()
     status = shadow("breaks", 12)
-    assert status["state"] == "rolled_back" and "The errors: KeyError (12)" in status["reason"]
+    assert status["state"] == "rolled_back" and "Errors: KeyError (12)" in status["reason"]
     assert "KeyError" in checkrein("trace", status["reason"].split()[-1].strip("`.")).stdout
 
 
@@ -203,7 +202,7 @@ def test_a_canarys_rollback_names_the_errors():
 
     register()
     status = canary(answer, margin=0.05)
-    assert status.rollout.state == "rolled_back" and "The errors: KeyError (" in status.reason
+    assert status.rollout.state == "rolled_back" and "Errors: KeyError (" in status.reason
     assert "KeyError" in checkrein("trace", status.reason.split()[-1].strip("`.")).stdout
 
 

@@ -99,7 +99,9 @@ def test_a_candidate_that_waits_for_a_person_is_open_until_the_next_decision():
     use(Rollouts).start("support@1.1.0", RolloutPlan())
     status = use(Rollouts).status("support")
     with current_workspace().catalog.write() as db:
-        tables.decide(db, status.rollout, Decision(time.time_ns(), "ready", 0.5, "It is safe.", "test", status.latest))
+        tables.apply_decision(
+            db, status.rollout, Decision(time.time_ns(), "ready", 0.5, "It is safe.", "test", status.latest)
+        )
     assert [(a["text"], a["delivery"]) for a in checkrein_json("alerts", "check")] == [("Ready. It is safe.", None)]
     use(Rollouts).promote("support", force=True)
     assert checkrein_json("alerts", "check") == []

@@ -1,6 +1,7 @@
 """The controller's rules, on simulated traffic."""
 
 import itertools
+import re
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +12,9 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.workspace import current_workspace
 from checkrein.rollouts import GuardedScore, Rollouts
-from checkrein.rollouts.canary import control
+from checkrein.rollouts.canary import step
 from checkrein.versions import PromptRegistry
+from support.in_process import checkrein
 from support.traffic import Simulation
 
 RESOLVED = [GuardedScore("resolved")]
@@ -52,35 +54,50 @@ def test_an_equal_version_is_ramped_and_promoted_with_a_record_of_why(sim):
 
 
 @pytest.mark.parametrize(
-    ("name", "bad"),
+    ("reason", "bad"),
     [
-        ("failures", {"success": 0.6}),
-        ("failures", {"status": "stopped"}),
-        ("latency", {"slower": 2}),
-        ("cost", {"dearer": 2}),
-        ("resolved", {"scores": {"resolved": 0.2}, "score_after": 25}),
+        (r"the share of failed tasks rose from [\d.]+% to [\d.]+%", {"success": 0.6}),
+        (r"the share of failed tasks rose from [\d.]+% to 100%", {"status": "stopped"}),
+        (r"the share of tasks over [\d.]+ s rose from [\d.]+% to [\d.]+%", {"slower": 2}),
+        (r"cost per task rose from [\d.]+x to [\d.]+x the usual cost", {"dearer": 2}),
+        ("resolved fell from 90% to 20%", {"scores": {"resolved": 0.2}, "score_after": 25}),
     ],
 )
-def test_each_guard_rolls_back(sim, name, bad):
+def test_each_guard_rolls_back(sim, reason, bad):
     usual = {"scores": {"resolved": 0.9}, "score_after": 25}
     status = sim.start(metrics=RESOLVED).run(lambda canary, _: sim.task(**usual | (bad if canary else {})))
     assert (status.rollout.state, status.rollout.share, production()) == ("rolled_back", 0, "1.0.0")
-    assert f"worse on {name}" in status.reason
+    assert re.match(f"The candidate is worse: {reason}", status.reason)
 
 
-def test_a_dearer_version_shows_where_every_task_costs_the_same(sim):
+def test_a_more_expensive_version_is_caught_where_every_task_costs_the_same(sim):
     status = sim.start().run(lambda canary, _: sim.task(cost_usd=0.05 if canary else 0.01))
-    assert "worse on cost" in status.reason
+    assert "cost per task rose from 1.00x to 2.00x the usual cost" in status.reason
 
 
-def test_a_trifle_is_not_slow_where_every_task_takes_the_same_time(sim):
+def test_a_tiny_delay_is_not_slow_where_every_task_takes_the_same_time(sim):
     status = sim.start().run(lambda canary, _: sim.task(seconds=2.01 if canary else 2))
     assert status.rollout.state == "promoted"
 
 
 def test_a_score_where_lower_is_better(sim):
     sim.start(metrics=[GuardedScore.parse("rudeness=5..1")])
-    assert "worse on rudeness" in sim.run(lambda canary, _: sim.task(scores={"rudeness": 4 if canary else 1})).reason
+    status = sim.run(lambda canary, _: sim.task(scores={"rudeness": 4 if canary else 1}))
+    assert "rudeness rose from 1.00 to 4.00" in status.reason
+
+
+def test_the_report_shows_each_guard_in_its_own_unit_and_direction(sim):
+    sim.start(shares=[0.5], metrics=[GuardedScore("resolved"), GuardedScore.parse("rating=1..5")])
+    sim.send(400, lambda canary, _: sim.task(1, scores={"resolved": 0.95, "rating": 3 if canary else 4.5}))
+    sim.check()
+    rows = {
+        row.split()[0]: " ".join(row.split())
+        for row in checkrein("rollout", "status", "support").stdout.splitlines()
+        if row
+    }
+    assert re.fullmatch(r"rating 4.50 3.00 -1.\d\d to -1.\d\d -0.20 harmful", rows["rating"])
+    assert re.fullmatch(r"resolved 95% 95% -\S+ to \+\S+ pts -5.0 pts (safe|undec.*)", rows["resolved"])
+    assert re.fullmatch(r"failed tasks 0% 0% -\S+ to \+\S+ pts \+5.0 pts (safe|undec.*)", rows["failed"])
 
 
 @pytest.mark.parametrize("end", [None, {"status": "incomplete"}, {"seconds": 31}])
@@ -89,7 +106,7 @@ def test_a_task_that_dies_or_hangs_is_a_failure_once_its_window_has_passed(sim, 
         60, lambda canary, _: (end and sim.task(**end)) if canary else sim.task(1)
     )
     assert sim.check(after=29).rollout.state == "running"
-    assert "worse on failures" in sim.check(after=1).reason
+    assert "the share of failed tasks rose from 0% to 100%" in sim.check(after=1).reason
 
 
 def test_a_task_that_waits_for_a_person_is_no_failure(sim):
@@ -183,11 +200,11 @@ def test_two_controllers_never_both_act(sim):
     sim.start(ramp_after=10).send(600, lambda *_: sim.task())
     stale = sim.status
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: control.step(current_workspace(), stale, sim.now + 1), range(4)))
+        list(pool.map(lambda _: step(current_workspace(), stale, sim.now + 1), range(4)))
     status = sim.check()
     assert (actions(status), status.latest.units) == (["started", "ramped"], 600)
     use(Rollouts).rollback("support", "ana")
-    control.step(current_workspace(), status, sim.now + 10**15)
+    step(current_workspace(), status, sim.now + 10**15)
     assert actions(sim.check()) == ["started", "ramped", "rolled_back"]
 
 

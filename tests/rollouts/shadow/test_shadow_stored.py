@@ -125,7 +125,7 @@ def test_past_traces_of_an_agent_are_shadowed_scored_and_judged_once(backend, ap
     spent = checkrein_json("cost", "--where", "purpose=shadow", "--where", "purpose=judge")["total"]["cost_usd"]
     assert status["spent_usd"] == pytest.approx(spent)
     asked = len(model_server.requests)
-    assert "Held back: refund (1)" in checkrein("rollout", "shadow", "support", *flags).stdout
+    assert "Write tools held back: refund (1)" in checkrein("rollout", "shadow", "support", *flags).stdout
     assert len(model_server.requests) == asked
 
 
