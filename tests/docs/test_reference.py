@@ -26,7 +26,7 @@ from support.manual import COMMANDS, PAGES, examples_of, find_command, page_id, 
 from support.outside import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
-OTHER_PROGRAMS_FLAGS = {"--both-engines", "--preload", "--upgrade-package"}
+OTHER_PROGRAMS_FLAGS = {"--both-engines", "--upgrade-package"}
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=page_id)
@@ -120,29 +120,29 @@ def test_limits_have_the_values_of_the_code():
 
     serve = {parameter.name: parameter.default for parameter in COMMANDS.commands["serve"].params}
     assert {name: value(cells[0]) for name, cells in rows_of("limits.md").items()} == {
-        "A file, after unpacking": files.MAX_FILE_BYTES,
+        "File size, after decompression": files.MAX_FILE_BYTES,
         "Lines above a table's header": delimited.MAX_TITLE_LINES,
         "Values in a YAML file, with its aliases expanded": yaml_documents.MAX_VALUES,
-        "Turns of a case that is made from traces": from_traces.MAX_TURNS,
-        "One attribute's text": batch.MAX_TEXT_LENGTH,
-        "One attribute's nesting": batch.MAX_NESTING,
-        "A count of tokens": facts.MAX_COUNT,
-        "Spans that wait in an agent's process": outbox.MAX_WAITING,
-        "Their size in memory": outbox.MAX_WAITING_BYTES,
+        "Turns in a case created from traces": from_traces.MAX_TURNS,
+        "Length of an attribute": batch.MAX_TEXT_LENGTH,
+        "Nesting of an attribute": batch.MAX_NESTING,
+        "Token count": facts.MAX_COUNT,
+        "Spans buffered in an agent's process": outbox.MAX_WAITING,
+        "Size of the buffered spans": outbox.MAX_WAITING_BYTES,
         "A `user` or `conversation` taken from a task's input": tasks.MAX_ID_LENGTH,
-        "How far a sender's clock may be ahead": snapshot.CLOCK_SKEW_NS / 1e9,
-        "A request's body, after decompression": serve["max_body_mib"] << 20,
+        "A sender's clock skew": snapshot.CLOCK_SKEW_NS / 1e9,
+        "Request body, after decompression": serve["max_body_mib"] << 20,
         "Spans, events, links and log records in a request": batch.MAX_RECORDS,
         "Protobuf messages, or JSON objects and lists, in a body": crowding.MAX_PARTS,
         "A request's resources and scopes, counted once for each span": pipeline.MAX_COPIED_BYTES,
-        "Requests that are not answered yet": limits.MAX_WAITING_REQUESTS,
+        "Pending requests": limits.MAX_WAITING_REQUESTS,
         "Time to send a body": limits.UPLOAD_SECONDS,
         "A hosted task's request": openapi.MAX_BODY_BYTES,
         "The `wait` for a hosted task": routes.MAX_WAIT_SECONDS,
-        "An SQL query's time": MAX_SQL_SECONDS,
-        "An SQL query's rows": service.MAX_SQL_ROWS,
-        "Sets of labels in a day's metrics": counters.MAX_DAILY_LABEL_SETS,
-        "Sets of labels in `/metrics`": counters.MAX_LABEL_SETS,
+        "SQL query time": MAX_SQL_SECONDS,
+        "SQL query rows": service.MAX_SQL_ROWS,
+        "Metric label sets per day": counters.MAX_DAILY_LABEL_SETS,
+        "Label sets in `/metrics`": counters.MAX_LABEL_SETS,
         "Units that a canary tests": control.MAX_UNITS,
     }
 
