@@ -1,4 +1,4 @@
-"""Every benchmark, one after another and each in a process of its own. It takes about 50 minutes: make benchmark"""
+"""Run every benchmark in turn, each in its own process. It takes about 50 minutes: make benchmark"""
 
 import subprocess
 import sys

@@ -1,6 +1,6 @@
-"""What the harness costs with an instant model, and how a resume grows: python benchmarks/harness.py
+"""The harness's overhead with an instant model, and how resume time grows with steps: python benchmarks/harness.py
 
-A round is one model call and one tool call. Our times include storing the spans. LangGraph runs untraced.
+A round is one model call and one tool call. checkrein's times include storing the spans. LangGraph runs untraced.
 """
 
 import json
@@ -86,7 +86,7 @@ def milliseconds_a_round(run_task: Callable[[], object]) -> float:
 
 
 def resume(steps: int) -> dict[str, float]:
-    """A task that waits for approval at its last tool call."""
+    """Time the resume of a task that waits for approval at its last tool call."""
     tools = [tool(effect="read")(look), tool(name="sign", approval=True)(look)]
     agent = Agent("reader", model=Instant(steps // 2, "sign"), tools=tools, max_steps=None)
     trace_id = agent.run("Read.").trace_id

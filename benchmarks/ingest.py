@@ -1,7 +1,8 @@
-"""How fast `checkrein serve` takes spans in, and what they cost it: python benchmarks/ingest.py
+"""The ingest rate of `checkrein serve`, and its memory and disk use: python benchmarks/ingest.py
 
-The load and the floor are ../shared/tools/otlp_load.py and ingest_floor.py. A rate runs from the first request until
-a report has counted every token that was sent. Like the floor, the server has had one batch before the clock starts.
+../shared/tools/otlp_load.py generates the load. The "floor" is ../shared/tools/ingest_floor.py, a minimal receiver to
+compare with. A rate is timed from the first request until a report has counted every token that was sent. Both servers
+get one warm-up batch before the clock starts.
 """
 
 import argparse
@@ -46,12 +47,12 @@ def our_rate(bodies: list[bytes], totals: otlp_load.Totals, settings: str = "") 
         return {
             "spans_a_second": round(totals.spans / seconds),
             "server_cpu_us_a_span": round(cpu / totals.spans * 1e6),
-            "compactor_cpu_us_a_span": round(server.upkeep_cpu_seconds() / totals.spans * 1e6),
+            "compactor_cpu_us_a_span": round(server.compaction_cpu_seconds() / totals.spans * 1e6),
         }
 
 
 def rates(shape: str, spans: int) -> Figures:
-    """Medians of rounds in which the floor and the server take turns, since a shared machine's speed drifts."""
+    """Return median rates. The floor and the server alternate, because a shared machine's speed drifts."""
     totals, rounds = otlp_load.Totals(), []
     bodies = list(otlp_load.requests(spans, shape == "chat", BATCH, 1, totals))
     floors = [floor_rate(bodies, totals.spans)]
@@ -75,7 +76,7 @@ def idle() -> Figures:
     with serving() as server:
         server.load()
         server.report()
-        server.upkeep_cpu_seconds()
+        server.compaction_cpu_seconds()
         time.sleep(2 * IDLE_SECONDS)
         return {"mb": megabytes(server.process)}
 
@@ -98,7 +99,7 @@ def start() -> Figures:
 
 
 def after_small_writes(write: Callable[[Server], object]) -> Figures:
-    """The seconds that a report and a page of traces take, before and after."""
+    """Time a report and a page of traces, before and after many small writes."""
 
     def read(server: Server) -> float:
         server.load("--shape=lean", "--spans=1")  # so that nothing is answered from memory
@@ -112,7 +113,7 @@ def after_small_writes(write: Callable[[Server], object]) -> Figures:
         server.store.compact()
         before = statistics.median(read(server) for _ in range(7))
         write(server)
-        server.upkeep_cpu_seconds()
+        server.compaction_cpu_seconds()
         after = statistics.median(read(server) for _ in range(7))
         files = len(list(server.folder.rglob("*.parquet")))
     return {"read_seconds_before": round(before, 3), "read_seconds_after": round(after, 3), "files": files}
@@ -123,7 +124,7 @@ def one_span_requests(count: int) -> Figures:
 
 
 def short_lived_agents(count: int) -> Figures:
-    """Each writes to the workspace itself, and exits."""
+    """Measure many short-lived processes that each write to the workspace and exit."""
 
     def run(server: Server) -> None:
         def agent(_: int) -> None:
@@ -138,7 +139,7 @@ def short_lived_agents(count: int) -> Figures:
 def measure(spans: int = 200_000, requests: int = 10_000, agents: int = 1_000) -> Figures:
     return {
         "chat": rates("chat", spans),
-        "lean": rates("lean", 2 * spans),  # for about as long
+        "lean": rates("lean", 2 * spans),  # twice the spans take about as long
         "idle": idle(),
         "disk": disk(),
         "start": start(),

@@ -59,7 +59,7 @@ class Trial:
         raise SystemExit(f"{self._peer.name} did not start.")
 
     def load(self, *options: str) -> Figures:
-        """What was sent, and the `seconds` until all of it was stored."""
+        """Send the load. Return its totals, and the `seconds` until all of it was stored."""
         options = (f"--url={self._url}/v1/traces", f"--seed={self._loads}", *self._peer.options, *options)
         sent = send_load(*options)
         self._loads, self._spans = self._loads + 1, self._spans + sent["spans"]

@@ -1,7 +1,7 @@
-"""Queries and ingest on the two workspaces that soak.py leaves: python benchmarks/scale.py FOLDER
+"""Query times and ingest rates on the two workspaces that soak.py leaves: python benchmarks/scale.py FOLDER
 
-A query is asked of the store in this process, as the dashboard asks it, and its time is the median of seven. A bare
-scan is DuckDB alone on the same files. It groups and sums the tokens, and neither prices them nor counts traces.
+Each query runs in this process, as in the dashboard, and its time is the median of seven. A "bare scan" is DuckDB alone
+on the same files: it groups and sums the tokens, but does not price them or count traces.
 """
 
 import argparse
@@ -63,14 +63,14 @@ def queries(folder: Path) -> Figures:
 
 
 def ingest(folder: Path) -> Figures:
-    """Into a copy, until the spans are acknowledged and the compactor is done with them."""
+    """Time an ingest into a copy of the workspace, until the spans are acknowledged and compacted."""
     with tempfile.TemporaryDirectory() as copy, serving(shutil.copytree(folder, Path(copy, "copy"))) as server:
         server.load("--shape=lean", "--spans=600", "--seed=100")
         time.sleep(IDLE_SECONDS)
         sent = server.load("--shape=lean", f"--spans={INGESTED_SPANS}", "--seed=101")
         return {
             "acknowledged_a_second": round(sent["spans"] / sent["seconds"]),
-            "upkeep_cpu_seconds": round(server.upkeep_cpu_seconds(), 1),
+            "compaction_cpu_seconds": round(server.upkeep_cpu_seconds(), 1),
         }
 
 

@@ -1,4 +1,4 @@
-"""A `checkrein serve` to measure, and the load for it, which is ../shared/tools/otlp_load.py."""
+"""Starting a `checkrein serve` for a benchmark, and sending it load with ../shared/tools/otlp_load.py."""
 
 import importlib
 import json
@@ -40,7 +40,7 @@ class Server:
         self.tokens = self._loads = 0
 
     def load(self, *options: str) -> Figures:
-        """A later `--seed` in `options` wins."""
+        """Send load to the server. A `--seed` in `options` overrides the default one."""
         sent = send_load(f"--url={self.url}/v1/traces", f"--seed={self._loads}", *options)
         self._loads += 1
         self.tokens += sent["input_tokens"]
@@ -56,8 +56,8 @@ class Server:
     def cpu_seconds(self) -> float:
         return float(sum(self.process.cpu_times()[:2]))
 
-    def upkeep_cpu_seconds(self) -> float:
-        """Of the processes that compact, once they have ended."""
+    def compaction_cpu_seconds(self) -> float:
+        """Wait for the compaction processes to end, and return the CPU seconds that they used."""
         while self.process.children():
             time.sleep(0.1)
         return float(sum(self.process.cpu_times()[2:4]))
@@ -65,7 +65,7 @@ class Server:
 
 @contextmanager
 def serving(folder: Path | None = None, settings: str = "") -> Iterator[Server]:
-    """On the workspace in `folder`, or on a new one."""
+    """Start a server on the workspace in `folder`, or on a new workspace."""
     command = [COMMAND, "serve", "--json", "--no-dashboard", "--port=0", "--grpc-port=0"]
     with tempfile.TemporaryDirectory() as temporary:
         folder = folder or Path(temporary)
@@ -86,7 +86,7 @@ def running(command: list[Any], folder: Path, env: dict[str, str], stdout: int) 
 
 
 def megabytes(*processes: psutil.Process) -> int:
-    """Resident memory."""
+    """Return resident memory in megabytes."""
     size = 0
     for process in processes:
         with suppress(psutil.NoSuchProcess):

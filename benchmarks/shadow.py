@@ -1,9 +1,10 @@
-"""Production's latency while every task has a shadow that answers, hangs, crashes or asks for a write.
+"""Production latency while every task has a shadow that answers, hangs, crashes or attempts a write.
 
     python benchmarks/shadow.py [ROUNDS] [MODEL_MS]
 
-A task is two model calls and a tool call, and tasks follow each other with no pause. The settings take turns, so that
-other load on the machine meets all alike. The exit status is 1 if a median is more than 5% above that with no shadow.
+A task is two model calls and a tool call, and tasks follow each other with no pause. The settings alternate, so that
+other load on the machine affects them equally. The exit status is 1 if a median is more than 5% above the one with no
+shadow.
 """
 
 import asyncio
@@ -60,7 +61,7 @@ def respond(messages: list[dict]) -> object:
 
 
 def measure(agent: Agent, version: int, setting: str) -> tuple[list[float], int]:
-    """Each task's seconds, and the number of shadows that ran."""
+    """Return each task's duration in seconds, and the number of shadows that ran."""
     rollout = version and use(Rollouts).start(f"bench@{version}.0.0", RolloutPlan(mode="shadow", sample=1)).rollout.id
     released.clear()
     seconds = []

@@ -22,7 +22,7 @@ from serving import BATCH, COMMAND, Figures, Server, environment, megabytes, otl
 from checkrein.tracing.queries.records import CostQuery, Filter, TraceQuery
 
 QUERY_PAUSE_SECONDS = 5
-PARTS = 5  # of the time, for each of which the memory is given
+PARTS = 5  # memory is reported for each fifth of the run
 
 
 def send(server: Server, spans: int, seconds: float, tenth: Path) -> None:
@@ -54,7 +54,7 @@ def ask(server: Server, done: threading.Event) -> int:
 
 
 def watch(server: Server, done: threading.Event) -> list[tuple[int, int]]:
-    """The server's megabytes and its compactor's, five times a second."""
+    """Sample the memory of the server and of its compaction process, five times a second."""
     samples = []
     while not done.wait(0.2):
         samples.append((megabytes(server.process), megabytes(*server.process.children())))

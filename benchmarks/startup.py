@@ -1,6 +1,6 @@
-"""The seconds that a new process takes, as the median of nine: python benchmarks/startup.py
+"""Start-up times of a new process, each the median of nine runs: python benchmarks/startup.py
 
-The sources must have their bytecode, as they do after `make setup` or an install.
+The sources must already be compiled to bytecode, as they are after `make setup` or an install.
 """
 
 import json

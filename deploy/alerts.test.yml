@@ -34,7 +34,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {agent: slow, severity: warning}
-            exp_annotations: {summary: The p95 of slow is 58s.}
+            exp_annotations: {summary: The p95 latency of slow is 58s.}
 
   - name: spend
     interval: 1m
@@ -67,7 +67,7 @@ tests:
         eval_time: 60m
         exp_alerts:
           - exp_labels: {agent: gone, severity: warning}
-            exp_annotations: {summary: gone has ended no task for 30 minutes.}
+            exp_annotations: {summary: gone has finished no task for 30 minutes.}
 
   - name: a rollback, for an hour
     interval: 1m
@@ -95,7 +95,7 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {prompt: support, candidate: 1.1.0, severity: warning}
-            exp_annotations: {summary: The split of support@1.1.0 is not the one that was set.}
+            exp_annotations: {summary: The traffic split of support@1.1.0 differs from the configured share.}
       - {alertname: CheckreinRolloutWaitsForAPerson, eval_time: 2m}
       - {alertname: CheckreinArmsCannotBeCompared, eval_time: 10m}
       - alertname: CheckreinRolloutWaitsForAPerson
@@ -108,7 +108,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {prompt: support, candidate: 1.1.0, state: running, severity: critical}
-            exp_annotations: {summary: "Nothing checks support@1.1.0, so nothing would roll it back."}
+            exp_annotations: {summary: "No controller is checking support@1.1.0, so it would not be rolled back."}
 
   - name: the queue
     interval: 1m
@@ -173,7 +173,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The server turns requests away: it is behind, or its queue or disk is full."}
+            exp_annotations: {summary: "The server is rejecting requests: it is overloaded, or its queue or disk is full."}
       - alertname: CheckreinJobFails
         eval_time: 20m
         exp_alerts:
@@ -184,4 +184,4 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {state: waiting, severity: warning}
-            exp_annotations: {summary: "A webhook does not take its messages. `checkrein alerts` says why."}
+            exp_annotations: {summary: "Deliveries to a webhook are failing. `checkrein alerts` says why."}

@@ -18,7 +18,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The p95 of {{ $labels.agent }} is {{ $value | humanizeDuration }}."
+          summary: "The p95 latency of {{ $labels.agent }} is {{ $value | humanizeDuration }}."
       - alert: CheckreinSpendIsHigh
         expr: sum(increase(checkrein_cost_usd_total[1h])) > 10
         labels: {severity: warning}
@@ -35,7 +35,7 @@ groups:
           and sum by (agent) (increase(checkrein_tasks_total{purpose="production"}[1d])) >= 100
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.agent }} has ended no task for 30 minutes."
+          summary: "{{ $labels.agent }} has finished no task for 30 minutes."
 
   - name: checkrein-rollouts
     rules:
@@ -50,7 +50,7 @@ groups:
         expr: checkrein_rollout_alarm == 1
         labels: {severity: warning}
         annotations:
-          summary: "The split of {{ $labels.prompt }}@{{ $labels.candidate }} is not the one that was set."
+          summary: "The traffic split of {{ $labels.prompt }}@{{ $labels.candidate }} differs from the configured share."
       - alert: CheckreinRolloutWaitsForAPerson
         expr: checkrein_rollout_ready == 1
         labels: {severity: info}
@@ -62,7 +62,7 @@ groups:
           and ignoring (state) time() - checkrein_rollout_checked_timestamp_seconds > 300
         labels: {severity: critical}
         annotations:
-          summary: "Nothing checks {{ $labels.prompt }}@{{ $labels.candidate }}, so nothing would roll it back."
+          summary: "No controller is checking {{ $labels.prompt }}@{{ $labels.candidate }}, so it would not be rolled back."
 
   - name: checkrein-queue
     rules:
@@ -107,7 +107,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The server turns requests away: it is behind, or its queue or disk is full."
+          summary: "The server is rejecting requests: it is overloaded, or its queue or disk is full."
       - alert: CheckreinJobFails
         expr: sum by (name) (increase(checkrein_job_runs_total{outcome="failed"}[5m])) > 0
         for: 10m
@@ -119,4 +119,4 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "A webhook does not take its messages. `checkrein alerts` says why."
+          summary: "Deliveries to a webhook are failing. `checkrein alerts` says why."

@@ -37,7 +37,9 @@ def main() -> None:
 
 @contextlib.contextmanager
 def after(*arguments: str) -> Iterator[tuple[Page, Callable[..., str]]]:
-    """A tab, and the addresses of the dashboard of a new workspace that a Python program has filled."""
+    """Fill a new workspace by running a Python program. Yield a browser tab, and a function for its dashboard's
+    URLs.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["CHECKREIN_HOME"] = str(Path(folder, ".checkrein"))
         subprocess.run([sys.executable, *arguments], check=True)
@@ -52,7 +54,7 @@ def after(*arguments: str) -> Iterator[tuple[Page, Callable[..., str]]]:
 
 
 def shoot(page: Page, url: str, next_heading: str | None, name: str) -> None:
-    """The page down to a heading, or to the end of its chart."""
+    """Save a screenshot of the page down to a heading, or to the end of that heading's chart."""
     page.goto(url)
     page.wait_for_selector(".js-plotly-plot .scatterlayer .point")
     page.wait_for_selector('[data-testid="stApp"][data-test-script-state="notRunning"]')

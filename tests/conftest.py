@@ -33,7 +33,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")  # a download fails here, on loopback
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "no-vocabulary")  # so that counts are the same on every machine
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "no-models")  # as on a fresh machine
-    monkeypatch.setattr("checkrein.versions.traffic._pollers", {})  # as a new process, it knows no label
+    monkeypatch.setattr("checkrein.versions.traffic._pollers", {})  # start with no cached labels
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -66,7 +66,7 @@ def server(request, engine, tmp_path_factory):
 
 @pytest.fixture(params=["local", "remote"])
 def backend(request, monkeypatch, project):
-    """Runs a test on a workspace, and again through a server. Gives the folder whose checkrein.toml then counts."""
+    """Run a test on a workspace, and again through a server. Yield the folder whose checkrein.toml is in effect."""
     if request.param == "local":
         yield project
     else:
@@ -84,7 +84,7 @@ def _clickhouse_server(tmp_path_factory):
 
 @pytest.fixture
 def clickhouse_url(_clickhouse_server):
-    """The address of a store that is not made yet."""
+    """Yield the address of a ClickHouse database that does not exist yet."""
     yield (url := f"{_clickhouse_server}/test_{uuid.uuid4().hex}")
     server = ClickHouse(url)
     server.run(f"DROP DATABASE IF EXISTS {server.database} SYNC")
@@ -112,5 +112,5 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_make_parametrize_id(val, argname):
-    """Every worker must give a test the same name, and packed bytes hold the time."""
+    """Leave bytes out of test ids. Compressed bytes contain a timestamp, and all workers must see the same ids."""
     return argname if isinstance(val, bytes) else None

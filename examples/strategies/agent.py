@@ -1,7 +1,7 @@
-"""An agent that does sums, on a scripted model so that it needs no key.
+"""An agent that does arithmetic, with a scripted model so that it needs no key.
 
-No language model is called. The script below slips at rates that were made up, whatever the strategy. So the scores
-show how each strategy copes with such slips, and say nothing about any real model. The token prices are made up too.
+No language model is called. The script below makes mistakes at invented rates, whatever the strategy. The scores show
+how each strategy copes with such mistakes, and say nothing about a real model. The token prices are invented too.
 """
 
 import json
@@ -12,8 +12,8 @@ from typing import Any
 
 from checkrein.harness import Agent, ScriptedModel
 
-SLIPS = 0.35  # the share of its answers that are wrong
-NOTICES = 0.6  # the share of its wrong answers that it finds fault with, when asked to review
+MISTAKE_RATE = 0.35  # the share of its answers that are wrong
+CATCH_RATE = 0.6  # the share of its wrong answers that it catches when asked to review them
 
 chance = random.Random(0)
 
@@ -22,13 +22,13 @@ def reply(messages: list[dict[str, Any]]) -> str:
     a, b, c = map(int, re.findall(r"\d+", messages[1]["content"]))
     right, asked = a * b + c, messages[-1]["content"]
     if asked.startswith("Review"):
-        passed = messages[-2]["content"] == str(right) or chance.random() > NOTICES
+        passed = messages[-2]["content"] == str(right) or chance.random() > CATCH_RATE
         return json.dumps(
             {"critique": "" if passed else "A carry is lost.", "passed": passed, "lesson": "Check carries."}
         )
     if answers := re.findall(r"Response \d+: (\d+)", asked):
         return json.dumps({"number": answers.index(max(answers, key=answers.count)) + 1})
-    return str(right + chance.choice([-1000, -100, -10, 10, 100, 1000]) if chance.random() < SLIPS else right)
+    return str(right + chance.choice([-1000, -100, -10, 10, 100, 1000]) if chance.random() < MISTAKE_RATE else right)
 
 
 model = ScriptedModel(reply, name="scripted-sums")

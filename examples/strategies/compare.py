@@ -24,7 +24,7 @@ baseline, *candidates = evaluate(
     model=model,
     name=[f"{name}-{suffix}" for name in STRATEGIES],
     scorers=["numeric"],
-    concurrency=8 if model else 1,  # one at a time, the script draws the same slips in every run
+    concurrency=8 if model else 1,  # one at a time, the script draws the same mistakes in every run
 )
 for candidate in candidates:
     print(compare(baseline, candidate), end="\n\n")

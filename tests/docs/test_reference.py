@@ -1,4 +1,4 @@
-"""The manual's links, flags, settings and limits are those of the code."""
+"""The manual's links, flags, settings and limits match the code."""
 
 import json
 import re
@@ -33,7 +33,7 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=page_id)
 
 
 def rows_of(name):
-    """The cells of each table's rows, by the first."""
+    """Return the table rows of a reference page, keyed by their first cell."""
     lines = re.findall(r"^\| (.*) \|$(?!\n\| ---)", prose_of(DOCS / "reference" / name), re.MULTILINE)
     return {first: rest for first, *rest in (line.split(" | ") for line in lines) if first != "---"}
 
@@ -44,7 +44,7 @@ def anchors_of(page):
 
 
 def flags_of(command):
-    """Its own, and those of any commands below it."""
+    """Return the flags of a command and of its subcommands."""
     own = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
     return own.union(["--help"], *map(flags_of, getattr(command, "commands", {}).values()))
 

@@ -1,6 +1,6 @@
-"""Makes v1/workspace, v1/run.json and v1/trace.json, which stand for what users of the first release have on disk.
+"""Makes v1/workspace, v1/run.json and v1/trace.json: what users of the first release have on disk.
 
-Once that release is out, they must never be made again. Run it as `python tests/format/make_v1.py`.
+They must never be made again. This ran as `python tests/format/make_v1.py`, with the first release installed.
 """
 
 # ruff: noqa: E402

@@ -1,4 +1,4 @@
-"""What the first release stored must open for ever. When a test here fails, mend the code and never the files."""
+"""Data stored in format 1 opens in every later release. When a test here fails, fix the code and never the files."""
 
 import json
 import re

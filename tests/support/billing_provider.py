@@ -16,14 +16,14 @@ from checkrein.tracing.ingest.pipeline import decode_traces
 
 from .model_server import events
 
-# Each part is smaller than what is left without it, so no reader can tell from the sizes whether a total includes it.
+# Each part is less than half of its total, so the numbers alone do not show whether the total includes the part.
 UNCACHED, READ, WRITTEN, ANSWER, REASONING = 6000, 3000, 1000, 300, 200
 INPUT, OUTPUT = UNCACHED + READ + WRITTEN, ANSWER + REASONING
 TEXT = "It rains."
 
 
 class BillingProvider(ThreadingHTTPServer):
-    """Only Claude reports tokens written to the cache. The other models have them as plain input."""
+    """The server. Only Claude reports cache-write tokens; the other models count them as ordinary input."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -177,7 +177,7 @@ def _message(request):
 
 
 def _message_events(request):
-    """The first event counts one token of output. The last count is cumulative, and includes that one."""
+    """Return Anthropic's stream events. The first counts one output token, and the last count is cumulative."""
     message = _message(request)
     start = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
     usage = {name: count for name, count in message["usage"].items() if name.endswith("_tokens")}
@@ -262,7 +262,7 @@ def _invoke_stream(request):
 
 
 def _frame(event, body):
-    """One message in the binary event stream of AWS."""
+    """Encode one message in AWS's binary event stream format."""
     fields = {":event-type": event, ":content-type": "application/json", ":message-type": "event"}
     headers = b"".join(
         bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()

@@ -20,7 +20,7 @@ _QUIET = [
 
 
 class Browser:
-    """One tab. `hosts` has every host that its pages asked for, and requests beyond loopback are not sent."""
+    """One browser tab. `hosts` records every host that its pages requested. Requests beyond loopback are blocked."""
 
     def __init__(self, page):
         self.page, self.hosts = page, set()
@@ -34,7 +34,7 @@ class Browser:
         self.settle()
 
     def settle(self):
-        """Wait until the page has drawn all of itself."""
+        """Wait until the page has finished drawing."""
         self.page.wait_for_selector(".cr h1, .cr .problem")
         self.page.wait_for_selector('[data-testid="stApp"][data-test-script-state="notRunning"]')
         expect(self.page.locator('[data-testid="stSkeleton"]')).to_have_count(0, timeout=PATIENCE_MS)
@@ -50,7 +50,7 @@ class Browser:
 
 @contextmanager
 def browser(height=900, **context):
-    """`context` is for Playwright's `new_context`, such as `color_scheme` and `timezone_id`."""
+    """Open a tab. `context` is passed to Playwright's `new_context`, as in `color_scheme` or `timezone_id`."""
     chromium = program("chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=_QUIET) as running:
         yield Browser(running.new_context(viewport={"width": 1280, "height": height}, **context).new_page())

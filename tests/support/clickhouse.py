@@ -1,6 +1,6 @@
-"""ClickHouse's engine (chdb) behind the part of its HTTP interface that the store uses, as a process on loopback.
+"""A ClickHouse server for tests: the embedded engine, chdb, behind the part of the HTTP interface that the store uses.
 
-chdb serves one process, and has no listener. With this, the real client is used, from any number of processes.
+chdb has no listener of its own. This one lets tests use the real client, from any number of processes.
 """
 
 import re
@@ -20,7 +20,7 @@ _OF_HTTP = re.compile("query|session_|wait_end|.*http_|client_protocol|buffer_si
 
 @contextmanager
 def running_clickhouse(folder):
-    """Gives its address, to which a database's name can be added."""
+    """Start the server and yield its address. Append a database's name to use it."""
     with subprocess.Popen([sys.executable, "-P", __file__, str(folder)], stdout=subprocess.PIPE, text=True) as process:
         try:
             yield f"clickhouse://127.0.0.1:{int(process.stdout.readline())}"

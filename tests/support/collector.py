@@ -1,4 +1,4 @@
-"""A loopback server that keeps what is posted to it."""
+"""An OTLP collector on loopback that records the spans posted to it."""
 
 import threading
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ def spans_in(request):
 
 @contextmanager
 def collector(monkeypatch, status_for=lambda body: 200):
-    """Stands at OTEL_EXPORTER_OTLP_ENDPOINT, and yields the list of the spans that it takes."""
+    """Point OTEL_EXPORTER_OTLP_ENDPOINT at a collector, and yield the list of spans that it receives."""
     received = []
 
     class Collector(BaseHTTPRequestHandler):

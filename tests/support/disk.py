@@ -1,4 +1,4 @@
-"""Searching everything that a workspace has on disk, and a disk that is small enough to fill."""
+"""Searching a workspace's files for a text, and running a program on a disk that is small enough to fill."""
 
 import gzip
 import os
@@ -14,7 +14,9 @@ from support.outside import program
 
 
 def files_holding(folder, text):
-    """Parquet and gzip are searched as they lie and decompressed. ClickHouse's tables count as files."""
+    """Return the files and ClickHouse tables that contain the text. Parquet and gzip files are also searched
+    decompressed.
+    """
     return _tables_holding(text) + [
         path.name
         for path in folder.rglob("*")
@@ -28,7 +30,9 @@ def files_holding(folder, text):
 
 
 def _content(path):
-    """Another process reads SQLite's files, since closing one here would drop this process's locks on it."""
+    """Return a file's bytes. SQLite's files are read by a child process, since closing one here would drop our
+    locks.
+    """
     if ".sqlite" in path.name or path.suffix == ".lock":
         return subprocess.run(["cat", path], capture_output=True).stdout
     return path.read_bytes()
@@ -55,7 +59,7 @@ def on_small_disk(source, megabytes):
 
 
 def fill_disk():
-    """Take every byte that is free on the small disk."""
+    """Use up all free space on the small disk."""
     assert Path.cwd().name == "small-disk"
     with Path("filler").open("ab", buffering=0) as file:
         try:

@@ -12,7 +12,7 @@ from .outside import CHECKOUT, absent
 
 
 def by_words(request):
-    """An answer of the embeddings API, in which texts are as similar as the words that they share."""
+    """Return an embeddings API response in which texts that share more words are more similar."""
     data, tokens = [], 0
     for index, text in enumerate(request["input"]):
         vector = [0.0] * 512

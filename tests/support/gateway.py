@@ -1,4 +1,4 @@
-"""An HTTP gateway on loopback, in front of a real MCP server, that fails as a test tells it to."""
+"""An HTTP gateway on loopback, in front of a real MCP server, with failures that a test can inject."""
 
 import contextlib
 import http.client
@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Gateway:
-    """`faults` are for the next tool calls: None, or (status, body, whether the call is passed on first).
+    """The gateway. Each item of `faults` applies to one tool call: None, or (status, body, forward the call first).
 
-    With `sessions`, it hides the newest protocol, so that client and server agree on one with sessions and SSE.
+    With `sessions`, it hides the newest protocol version, so that client and server agree on one with sessions and SSE.
     """
 
     def __init__(self, port, sessions=False):

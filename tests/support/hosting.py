@@ -13,14 +13,14 @@ from support.commands import CHECKREIN
 
 
 def name_targets(folder, *names, **hosting):
-    """Each is an attribute of agents.py."""
+    """Configure these attributes of agents.py as hosted agents."""
     lines = ["[targets]", *(f'{name} = "agents.py:{name}"' for name in names), "[hosting]"]
     lines += [f"{name} = {value}" for name, value in hosting.items()]
     (folder / "checkrein.toml").write_text("\n".join(lines))
 
 
 def obedient(*tools, **options):
-    """It calls in turn the tools that its input names, and then repeats what the user and the tools have said."""
+    """Act as a model that calls each tool named in its input, and then repeats the user's and the tools' messages."""
 
     def reply(messages):
         turn = max(number for number, message in enumerate(messages) if message["role"] == "user")
@@ -36,7 +36,7 @@ def obedient(*tools, **options):
 
 @contextlib.contextmanager
 def working(concurrency=4, **targets):
-    """Gives the function that tells the worker to leave."""
+    """Run a worker in a thread, and yield a function that stops it."""
     worker, loop = TaskWorker(targets, concurrency), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_until_complete, args=(worker.work(),))
     thread.start()

@@ -1,4 +1,4 @@
-"""A server on loopback that stands for another host, and counts what reaches it."""
+"""A loopback server that plays the part of a remote host, and counts the requests that reach it."""
 
 import json
 import threading
@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class OtherHost(ThreadingHTTPServer):
-    """It keeps connections alive, and answers any POST as Bedrock's Converse API does."""
+    """The server. It keeps connections alive, and answers any POST like Bedrock's Converse API."""
 
     def __init__(self, tls=None):
         self.requests, self.clients = [], set()
@@ -35,7 +35,7 @@ class OtherHost(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://{self.address}"
 
     def handle_error(self, request, client_address):
-        """A client that was blocked hangs up."""
+        """Ignore the error: a client that the firewall blocks drops its connection."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,4 +1,4 @@
-"""What a stand-in for a judge's model reads and says."""
+"""Reading a judge's request and writing its reply, for tests that mock the judge's model."""
 
 import csv
 import json
@@ -11,7 +11,7 @@ from checkrein.cli.main import app
 
 
 def parts(request):
-    """The material of a judge's request, by tag."""
+    """Return the sections of a judge's request, by tag."""
     text = next(m["content"] for m in request["messages"] if m["content"].startswith("<request "))
     return {name: body for name, _, body in re.findall(r"<(\w+) (\w{8})>\n(.*?)\n</\1 \2>", text, re.DOTALL)}
 
@@ -38,7 +38,7 @@ def read_csv(path):
 
 
 def command(*arguments):
-    """What a command prints, run in this process."""
+    """Run a command in this process, and return its output."""
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 

@@ -43,7 +43,7 @@ def local_model_url(tmp_path_factory):
 
 @pytest.fixture
 def local_model(local_model_url, monkeypatch):
-    """The model's name as checkrein takes it. The `openai` package finds its server through the variables."""
+    """Start the model and return its checkrein name. Environment variables point the `openai` package at it."""
     monkeypatch.setenv("OPENAI_BASE_URL", local_model_url)
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     return f"openai:{MODEL}"

@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @dataclass
 class Raw:
-    """An answer sent as it is. A body of text goes out as an event stream.
+    """A response that is sent unchanged. A text body, or an iterator of text, is sent as an event stream.
 
-    So does an iterator of text, piece by piece. With `cut`, the connection drops after the body's last byte.
+    With `cut`, the connection drops after the body's last byte.
     """
 
     status: int
@@ -24,7 +24,7 @@ class Raw:
 
 
 def events(*bodies):
-    """Server-sent events. A body with a `type` is named by it, as Anthropic's are."""
+    """Encode server-sent events. A body's `type`, if it has one, is also the event's name, as in Anthropic's API."""
     return "".join((f"event: {b['type']}\n" if "type" in b else "") + f"data: {json.dumps(b)}\n\n" for b in bodies)
 
 

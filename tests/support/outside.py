@@ -25,7 +25,7 @@ def shared_file(name):
 
 
 def expected(name):
-    """The values that a correct reader gives for a shared file."""
+    """Return the correct figures for a shared data file."""
     return json.loads(shared_file("expected.json").read_text())[name]
 
 

@@ -1,4 +1,6 @@
-"""Evaluating and forking an agent from the manual. It may switch an instrumentation on, so give it its own process."""
+"""Evaluate and fork an agent from the manual. Call this in a separate process: the agent may enable an
+instrumentation.
+"""
 
 import importlib
 import os
@@ -28,7 +30,7 @@ def evaluate_and_fork(folder, variables, page, source, name):
     checkrein("prompts", "add", "support-1.0.0.md")
     checkrein("prompts", "label", "support@1.0.0", "production")
     if "MCPServer" in source:
-        importlib.import_module("mcp.client.stdio")  # it keeps the stderr of its import, which must be a real file
+        importlib.import_module("mcp.client.stdio")  # it saves sys.stderr on import, which must be a real file
     with ModelServer() as model:
         model.respond = lambda body: (
             claude_says("shipped") if "claude" in body["model"] else manual_project.respond(body)

@@ -1,4 +1,4 @@
-"""Errors as providers word them, each with the fault that it stands for."""
+"""Providers' real error responses, each with the fault that checkrein should classify it as."""
 
 from .model_server import Raw
 

@@ -1,4 +1,4 @@
-"""Asking a provider directly, and answers in Anthropic's form."""
+"""Calling a model class directly, and building responses in Anthropic's format."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ def ask(model, messages=HELLO, **fields):
 
 
 def claude_says(*blocks, stop_reason="end_turn", **usage):
-    """Each block is text, or a content block."""
+    """Return a response. Each block is a string of text or a content block."""
     body = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
     content = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
     usage = {"input_tokens": 10, "output_tokens": 5} | usage
@@ -34,7 +34,7 @@ def claude_says(*blocks, stop_reason="end_turn", **usage):
 
 
 def claude_events(*pieces):
-    """The events of a streamed answer of text."""
+    """Return the stream events of a text response."""
     return [
         {"type": "message_start", "message": claude_says(stop_reason=None, output_tokens=1).body},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
@@ -46,7 +46,7 @@ def claude_events(*pieces):
 
 
 def claude_stream(answer):
-    """An answer of `claude_says`, as a stream."""
+    """Convert a response from `claude_says` to a stream."""
     body = answer.body
     sent = [{"type": "message_start", "message": body | {"content": [], "stop_reason": None}}]
     for index, block in enumerate(body["content"]):

@@ -1,4 +1,4 @@
-"""An agent with memory, whose model notices what a test tells it to."""
+"""An agent with memory, whose model extracts the memories that a test gives it."""
 
 import json
 
@@ -16,7 +16,7 @@ remote_is_slow = pytest.mark.parametrize(
 
 
 class Assistant:
-    """`reply` is the model's for each turn: a line, or a function of the messages."""
+    """The agent. `reply` is what the model says at each turn: a string, or a function of the messages."""
 
     def __init__(self, name="helper", memory=ALL, reply="Fine.", context=None, prompt=None, **options):
         self.noticed, self.read_again, self.reply = "{}", [], reply
@@ -25,7 +25,7 @@ class Assistant:
         self.agent = Agent(name, prompt=prompt, model=self.model, retries=0, **options)
 
     def run(self, input, user="ann", notes=(), facts=(), outdated=(), **arguments):
-        """A note is text, or text and importance. A fact is `subject|relation|object`."""
+        """Run a task. A note is a text or a (text, importance) pair. A fact is `subject|relation|object`."""
         notes = [(note, 5) if isinstance(note, str) else note for note in notes]
         self.noticed = json.dumps(
             {

@@ -7,7 +7,9 @@ from checkrein.evals.runs.trial import RunInfo, Trial
 
 
 def make_run(name, scores, *, limits=None, **columns):
-    """`scores` has a value or a list of repeats for each case. `columns` gives other fields of a trial, by case."""
+    """Return a run. `scores` has a value, or a list of repeats, for each case. `columns` sets other trial fields by
+    case.
+    """
     trials = [
         Trial(f"c{case}", number, {"ok": value}, **{field: values[case] for field, values in columns.items()})
         for case, repeats in enumerate(scores)
@@ -17,7 +19,7 @@ def make_run(name, scores, *, limits=None, **columns):
 
 
 def pass_fail_runs(gained, lost, cases):
-    """A baseline and a candidate that both pass all the other cases."""
+    """Return a baseline and a candidate with the given numbers of differing cases. Both pass the remaining cases."""
     same = [1] * (cases - gained - lost)
     return make_run("old", [0] * gained + [1] * lost + same), make_run("new", [1] * gained + [0] * lost + same)
 

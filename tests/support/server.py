@@ -16,7 +16,7 @@ SCOPES = ("ingest", "memory", "read", "run", "approve", "work", "admin")
 
 
 class Server:
-    """`folder` is where it runs, so a checkrein.toml there holds its settings."""
+    """The server process. It runs in `folder`, and reads its settings from a checkrein.toml there."""
 
     def __init__(self, folder, *flags, keys=False, dashboard=False, env=None, **popen):
         self.folder, self._env, self._popen = Path(folder), env or {}, popen
@@ -27,7 +27,7 @@ class Server:
         self.port = self.grpc_port = 0
 
     def start(self):
-        """A second start takes the same ports."""
+        """Start the server. A restart reuses the same ports."""
         command = [CHECKREIN, "serve", "--json", f"--port={self.port}", f"--grpc-port={self.grpc_port}", *self._flags]
         env = {name: value for name, value in os.environ.items() if not name.startswith(("CHECKREIN_", "OTEL_"))}
         env["CHECKREIN_STORE"] = os.environ.get("CHECKREIN_STORE", "")
@@ -53,7 +53,7 @@ class Server:
         self.stop()
 
     def variables(self, scope="admin"):
-        """What puts a process in remote mode."""
+        """Return the environment variables that make a process use this server."""
         return {"CHECKREIN_URL": self.url, "CHECKREIN_API_KEY": self.keys.get(scope, "")}
 
     def connect(self, monkeypatch, scope="admin"):
@@ -61,7 +61,7 @@ class Server:
             monkeypatch.setenv(name, value)
 
     def request(self, path, body=None, headers=None, scope="admin"):
-        """A POST if there is a body. A dict or a list is sent as JSON."""
+        """Send a GET, or a POST if there is a body. A dict or a list is sent as JSON."""
         if isinstance(body, dict | list):
             body = json.dumps(body)
         sent = {"Content-Type": "application/json"}
@@ -78,7 +78,7 @@ class Server:
         return eventually(lambda: next((line["dashboard_url"] for line in self.log() if "dashboard_url" in line), None))
 
     def empty(self):
-        """Forget all but the keys, so that the next test need not wait for a new process."""
+        """Delete all data except the API keys, so that the next test can reuse this process."""
         with self.workspace.catalog.write() as db:
             db.execute("PRAGMA defer_foreign_keys = ON")
             tables = (
@@ -91,7 +91,7 @@ class Server:
 
 
 def eventually(check, seconds=120):
-    """The first true result of `check`."""
+    """Call `check` until it returns a true value, and return that value."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "it never happened"

@@ -13,7 +13,7 @@ _timing = random.Random(0)
 
 
 def note(event):
-    """What really ran, in a file, so that it outlives a kill."""
+    """Record a tool call in a file, so that the record survives a killed process."""
     with Path("happened.txt").open("a") as log:
         log.write(f"{event}\n")
 
@@ -69,7 +69,9 @@ agent = shop()
 
 
 def completed_task(agent=agent, **arguments):
-    """Its steps: 1 model, 2 and 3 reads, 4 model (retried), 5 approval, 6 refund, 7 model."""
+    """Run a refund to its end. The steps are: 1 model, 2 and 3 reads, 4 model (retried), 5 approval, 6 refund, 7
+    model.
+    """
     from checkrein import tracing
     from checkrein.harness import control
 

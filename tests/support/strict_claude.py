@@ -1,4 +1,6 @@
-"""Claude's rule on thinking blocks, for a `ModelServer`: each is bound to all that came before it in its request."""
+"""A `ModelServer` responder that enforces Claude's rule: a thinking block is valid only after the same earlier
+messages.
+"""
 
 import hashlib
 import json
@@ -13,7 +15,9 @@ STALE = (
 
 
 class StrictClaude:
-    """Thinks before each reply. `answer(request)` gives the rest: text, or a tool's name and arguments."""
+    """Starts each reply with a thinking block. `answer(request)` gives the rest: text, or a tool's name and
+    arguments.
+    """
 
     def __init__(self, answer):
         self._answer, self.refused, self.answered = answer, [], []

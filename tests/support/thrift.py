@@ -1,4 +1,4 @@
-"""Agents whose prompts spend less, on the model server."""
+"""Agents whose prompts set cost controls, such as a cache or routes, running against the model server."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ def prompt_file(settings="", model=STRONG):
 
 
 def thrifty(settings="", **options):
-    """`settings` are lines of front matter."""
+    """Return such an agent. `settings` are lines of the prompt's front matter."""
     checkrein("prompts", "add", prompt_file(settings, options.pop("strong", STRONG)))
     return Agent("thrifty", prompt="thrifty@1.0.0", **options)
 

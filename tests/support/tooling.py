@@ -1,4 +1,4 @@
-"""Scripted agents, and what their tools told the model."""
+"""Agents with a scripted model, and the tool results that the model received."""
 
 from checkrein import tracing
 from checkrein.core.messages import UNTRUSTED_PREFIX
@@ -9,7 +9,7 @@ call = ScriptedModel.call
 
 
 def scripted(*script, front=None, **settings):
-    """`front` is what a prompt file's front matter would say."""
+    """Return such an agent. `front` holds the prompt's front matter."""
     prompt = Prompt("helper", "1.0.0", "Help.", **(front or {}))
     return Agent("helper", prompt=prompt, model=ScriptedModel(script, name="gpt-4o-mini"), **settings)
 

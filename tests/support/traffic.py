@@ -1,6 +1,6 @@
-"""Simulated live traffic on a simulated clock, for the real assignment, record and controller of a canary.
+"""Simulated traffic on a simulated clock, which drives a canary's real assignment code and controller.
 
-Only the agents and their spans are left out: the store's answer about each task is made here.
+No agent runs and no span is stored: the simulation supplies each task's outcome in place of the store.
 """
 
 import itertools
@@ -20,14 +20,14 @@ SECOND = 10**9
 
 
 def register(name="support"):
-    """Production is 1.0.0, and 1.1.0 is there to try."""
+    """Register version 1.0.0 as production, and 1.1.0 as a candidate."""
     for version, template in (("1.0.0", "Old."), ("1.1.0", "New.")):
         use(PromptRegistry).add(Prompt(name, version, template))
     use(PromptRegistry).label(f"{name}@1.0.0", "production")
 
 
 class Simulation:
-    """A task begins each second."""
+    """Traffic in which one task starts each second."""
 
     def __init__(self, monkeypatch, seed=0):
         self.random, self.now = random.Random(seed), time.time_ns()
@@ -44,7 +44,9 @@ class Simulation:
         return self
 
     def send(self, count, behave, user=lambda: None, reports=lambda _: True):
-        """`behave(canary, user)` gives a task's result, from `task`, or None for one that dies."""
+        """Send tasks. `behave(canary, user)` returns a task's outcome, made with `task`, or None if the task
+        crashes.
+        """
         assignments = []
         for _ in range(count):
             who = user()
@@ -66,7 +68,7 @@ class Simulation:
         return self.status
 
     def run(self, behave, batch=500, limit=20_000, **traffic):
-        """Until the controller ends it, or `limit` tasks were sent."""
+        """Send tasks until the controller ends the rollout, or `limit` tasks have been sent."""
         while self.status.rollout.state == "running" and self.sent < limit:
             self.send(batch, behave, **traffic)
             self.check()

@@ -1,3 +1,5 @@
+"""A tokenizer vocabulary for tests, which needs no download."""
+
 import hashlib
 
 import pytest
@@ -6,7 +8,7 @@ import tiktoken
 
 @pytest.fixture
 def vocabulary(monkeypatch, tmp_path):
-    """A vocabulary on this machine, with one token a byte."""
+    """Install a vocabulary in which each byte is one token."""
     address = b"https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
     (tmp_path / hashlib.sha1(address).hexdigest()).touch()
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))

@@ -31,7 +31,9 @@ async def second_opinion(scope, *, opinions=2):
 
 
 class Uneven(ScriptedModel):
-    """Its calls take uneven time, so that parallel ones end in any order. `before` runs ahead of each."""
+    """A model whose calls take uneven time, so that parallel calls finish in any order. `before` runs before each
+    call.
+    """
 
     before = staticmethod(lambda: None)
     _timing = random.Random(0)
@@ -47,7 +49,7 @@ class Uneven(ScriptedModel):
 
 
 def clerk(messages):
-    """It follows whatever a strategy last asked of it."""
+    """Act as a model that follows the strategy's latest instruction."""
     asked = next(message["content"] for message in reversed(messages) if message["role"] == "user")
     results = " ".join(message["content"] for message in messages if message["role"] == "tool")
     left = [step for step, sign in (("look it up", "total"), ("refund it", "paid")) if sign not in results]

@@ -1,4 +1,4 @@
-"""Agents with a small window, and checks of what they send."""
+"""Agents with a small context window, and checks of the requests that they send."""
 
 import dataclasses
 import json
@@ -27,12 +27,12 @@ def is_part(messages):
 
 
 def turns(agent):
-    """The requests of the conversation itself."""
+    """Return the requests of the main conversation, without side calls."""
     return [each for each in agent.model.requests if not is_summary(each.messages) and not is_part(each.messages)]
 
 
 def tokens(request):
-    """Its texts, and three tokens more around each message."""
+    """Count a request's tokens: its text, plus three for each message."""
     texts = [json.dumps([dataclasses.asdict(tool) for tool in request.tools], separators=",:")] if request.tools else []
     for message in request.messages:
         calls = [call["function"] for call in message.get("tool_calls") or ()]
@@ -41,7 +41,7 @@ def tokens(request):
 
 
 def assert_paired(messages):
-    """Each result follows its call, and each call has its result."""
+    """Assert that every tool result follows its call, and that every call has a result."""
     waiting = []
     for message in messages:
         if message["role"] == "tool":
