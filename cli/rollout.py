@@ -52,7 +52,7 @@ def shadow_work(
     follows = follow or bool(target and not since)
 
     def work(name: str) -> RolloutStatus:
-        worker = ShadowWorker(name, follower, grader, since_ns, allow_hosts)
+        worker = ShadowWorker(_rollouts(), name, follower, grader, since_ns, allow_hosts)
         if follows:
             note("Following the shadow until it ends. Ctrl-C stops this process, and keeps the pairs so far.")
         with running_users_code():
@@ -246,7 +246,7 @@ def _report(status: RolloutStatus, as_json: bool) -> None:
     from ..rollouts.shadow import compare_shadow
 
     _keep_controlled(status)
-    pairs = compare_shadow(status.rollout.id) if status.rollout.mode == "shadow" else None
+    pairs = compare_shadow(status) if status.rollout.mode == "shadow" else None
     if as_json:
         print_json(to_document(status) | ({"shadow": pairs.to_dict()} if pairs else {}))
     else:

@@ -109,7 +109,7 @@ def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[st
     for status in traffic.roll_out(new, careless):
         documents.append(to_document(status))
         if is_shown:
-            pairs = [compare_shadow(status.rollout.id)] if status.rollout.mode == "shadow" else []
+            pairs = [compare_shadow(status)] if status.rollout.mode == "shadow" else []
             show(headline(status), *(f"  {decision.reason}" for decision in status.decisions), *pairs, "")
     return documents
 

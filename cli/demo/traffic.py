@@ -67,7 +67,7 @@ def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
                 shadows.wait(MAX_SECONDS)
                 tracing.flush()
                 if plan.mode == "shadow":
-                    status = ShadowWorker(status.rollout.id, None, PairGrader([resolved])).run()
+                    status = ShadowWorker(use(Rollouts), status.rollout.id, None, PairGrader([resolved])).run()
                 else:
                     status = use(Rollouts).check(status.rollout.id)
         yield status

@@ -37,7 +37,7 @@ def test_status_says_how_sure_it_is_what_is_needed_and_when_nothing_checks(monke
     sim = Simulation(monkeypatch).start()
     sim.send(1000, lambda *_: sim.task())
     text = rollout("check support")
-    for words in ("failed tasks", "worse by (95%)", "undecided", "The next share, 25%", "more tasks", "of 1,000 tasks"):
+    for words in ("failed tasks", "(95% interval)", "undecided", "The next share, 25%", "more tasks", "of 1,000 tasks"):
         assert words in text
     assert "Nothing has checked" not in text
     sim.send(1, lambda *_: sim.task())
@@ -59,7 +59,7 @@ def test_status_says_how_sure_it_is_what_is_needed_and_when_nothing_checks(monke
         ("start support@1.1.0 --canary 5 --metric cost", "guarded anyway"),
         ("start support@1.1.0 --canary 5 --skip failures", "--skip takes"),
         ("start support@2.0.0 --canary 5", "There is no support@2.0.0"),
-        ("start support --canary 5", "production version already"),
+        ("start support --canary 5", "already the production version"),
         ("start sales@1.0.0 --canary 5", "no production version"),
         ("status support", "There is no rollout of support"),
     ],

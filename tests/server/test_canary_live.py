@@ -93,7 +93,7 @@ def test_bad_canaries_are_rolled_back_and_a_good_one_is_promoted(served):
         start(version)
         status, later = end()
         assert (status["state"], status["share"], later) == ("rolled_back", 0, {"Help."})
-        assert "worse on failures" in status["reason"]
+        assert "the share of failed tasks rose from" in status["reason"]
         assert all(VERSIONS[version] in each for each in since(0))
 
     start("1.3.0")

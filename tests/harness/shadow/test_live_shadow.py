@@ -118,7 +118,7 @@ def test_an_unrecorded_write_never_runs_and_is_no_failure(lines):
     assert shop.ran == [("look", "7", None), ("refund", "7")]
     assert (pair.left_out, pair.held_tools) == ("unrecorded_write", [lines[-1].name])
     assert use(Rollouts).check("support").latest.units == 0
-    assert "asked for a write that production had not made" in str(compare_shadow("support"))
+    assert "asked for a write that production had not made" in str(compare_shadow(use(Rollouts).status("support")))
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,8 @@ def test_a_failing_candidate_ends_its_shadow_and_one_user_counts_once(users, sta
     for number in range(12):
         shop.agent.run("Hi", user=f"u{number % users}")
     assert len(pairs(rollout)) == 12
-    status, completed = use(Rollouts).check("support"), compare_shadow("support").metrics[0]
+    status = use(Rollouts).check("support")
+    completed = compare_shadow(status).metrics[0]
     assert (status.rollout.state, status.latest.units, completed.cases) == (state, users, users)
     assert (completed.name, completed.difference, completed.verdict == "worse") == ("completed", -1, users == 12)
 
