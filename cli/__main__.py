@@ -1,4 +1,4 @@
-"""`python -m checkrein.cli`, for a child process that cannot count on PATH."""
+"""Entry point for `python -m checkrein.cli`, used by child processes that cannot rely on PATH."""
 
 from .main import main
 

@@ -1,4 +1,4 @@
-"""`checkrein alerts`: what needs a person's attention."""
+"""`checkrein alerts`: list alerts, check for new ones, and test the webhooks."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ app = typer.Typer(rich_markup_mode=None)
 @app.callback(invoke_without_command=True)
 def alerts(
     context: typer.Context,
-    only_open: Annotated[bool, typer.Option("--open", help="Only those that are not resolved.")] = False,
+    only_open: Annotated[bool, typer.Option("--open", help="List only unresolved alerts.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """List alerts on rollouts, errors, latency, spend and silence."""
+    """List alerts about rollouts, errors, latency, spending, and agents that stopped sending traces."""
     if context.invoked_subcommand is None:
         _list(only_open, json)
 
 
 @app.command()
 def check(json: JsonFlag = False) -> None:
-    """Raise and send alerts once, as `serve` does by itself, and list the open ones."""
+    """Check for alerts once, send any new ones, and list the open ones. `serve` does this automatically."""
     _alerts().watch_limits()
     _alerts().announce()
     _list(True, json)
@@ -35,7 +35,7 @@ def check(json: JsonFlag = False) -> None:
 
 @app.command()
 def test(json: JsonFlag = False) -> None:
-    """Send a message to each webhook. The exit status is 1 if one does not take it."""
+    """Send a test message to each webhook. Exits with 1 if any delivery fails."""
     faults = _alerts().test()
     if json:
         print_json(faults)
@@ -68,6 +68,10 @@ def _list(only_open: bool, as_json: bool) -> None:
             ]
             for a in found
         )
-        show_table(["time (UTC)", "state", "subject", "alert", "message"], rows)
+        show_table(["time (UTC)", "state", "subject", "alert", "delivery"], rows)
     else:
-        show("No alert is open." if only_open else "There are no alerts. `checkrein serve` raises them.")
+        show(
+            "No alert is open."
+            if only_open
+            else "There are no alerts. `checkrein serve` checks for them while it runs."
+        )

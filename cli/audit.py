@@ -1,4 +1,4 @@
-"""`checkrein audit`: who did what, and whether the record is whole."""
+"""`checkrein audit`: list the audit log, and verify that it has not been altered."""
 
 from typing import Annotated
 
@@ -11,11 +11,13 @@ app = typer.Typer(help="Read and verify the audit log.", no_args_is_help=True, r
 
 @app.command("list")
 def list_events(
-    subject: Annotated[str, typer.Argument(help="A trace id's first characters, or a prompt's name.")] = "",
-    limit: Annotated[int, typer.Option(min=1, help="How many of the latest entries.")] = 50,
+    subject: Annotated[
+        str, typer.Argument(help="Only entries about this trace (the start of its id) or this prompt name.")
+    ] = "",
+    limit: Annotated[int, typer.Option(min=1, help="How many of the latest entries to list.")] = 50,
     json: JsonFlag = False,
 ) -> None:
-    """List tool calls, approvals, label moves and other interventions."""
+    """List recorded tool calls, approvals, label changes and other interventions."""
     from ..core.audit import AuditLog
     from ..core.backend import use
     from ..core.display import shorten
@@ -34,15 +36,20 @@ def list_events(
         ]
         for each in events
     )
-    show_table(["time (UTC)", "what", "subject", "by", "detail"], rows) if events else show("There are no entries.")
+    show_table(["time (UTC)", "event", "subject", "by", "detail"], rows) if events else show("There are no entries.")
 
 
 @app.command()
 def verify(
-    head: Annotated[str | None, typer.Option(metavar="HASH", help="An earlier head, which must be in the log.")] = None,
+    head: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HASH", help="The head hash from an earlier check. Verify that the log still contains it."
+        ),
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Check the chain of hashes. The exit status is 1 if it is broken."""
+    """Verify the log's hash chain, to detect changed or removed entries. Exits with 1 if it is broken."""
     from ..core.audit import AuditLog
     from ..core.backend import use
 
@@ -52,5 +59,5 @@ def verify(
     elif found.fault:
         show(f"The audit log is broken. {found.fault}")
     else:
-        show(f"The audit log is whole. Entries: {found.entries:,}. Head: {found.head or 'none'}.")
+        show(f"The audit log is intact. Entries: {found.entries:,}. Head: {found.head or 'none'}.")
     raise typer.Exit(1 if found.fault else 0)

@@ -1,4 +1,4 @@
-"""What `compare` and `eval` do with their results: print them, write reports, and hold them to a gate."""
+"""`checkrein compare` and `checkrein runs`, and the gate and report options that `compare` shares with `eval`."""
 
 from __future__ import annotations
 
@@ -17,32 +17,63 @@ if TYPE_CHECKING:
     from ..evals import Comparison, Run
 
 
-GateFlag = Annotated[bool, typer.Option("--gate", help="Exit with 1 if a candidate is worse, and 3 if undecided.")]
+GateFlag = Annotated[
+    bool,
+    typer.Option("--gate", help="Set the exit status for CI: 1 if a candidate is worse, 3 if the result is undecided."),
+]
 MarginOption = Annotated[
     float | None,
-    typer.Option(metavar="M", help="The largest loss that does not matter: 0.05 is five points of a pass rate."),
+    typer.Option(
+        metavar="M",
+        help="The largest acceptable drop in the score: 0.05 is 5 points of a pass rate. With --gate, a "
+        "candidate passes only if its drop is shown to be within this.",
+    ),
 ]
 MaxMissingOption = Annotated[
-    float, typer.Option(min=0, max=1, metavar="SHARE", help="With more results missing, a gate is undecided.")
+    float,
+    typer.Option(
+        min=0, max=1, metavar="SHARE", help="The gate is undecided if more than this share of the results is missing."
+    ),
 ]
 FloorsOption = Annotated[
     list[str] | None,
-    typer.Option("--floor", metavar="SCORE=MEAN", help="Gate, also on a score's lowest mean. May be repeated."),
+    typer.Option(
+        "--floor",
+        metavar="SCORE=MEAN",
+        help="Fail if this score's mean is below MEAN, as in exact=0.9. Implies --gate. May be repeated.",
+    ),
 ]
 CostRatioOption = Annotated[
-    float | None, typer.Option(metavar="R", help="Gate, also on cost: 1.1 allows 10% more than the baseline's.")
+    float | None,
+    typer.Option(
+        metavar="R",
+        help="Limit the candidate's cost to R times the baseline's: 1.1 allows 10% more. Passes if the whole 95% "
+        "confidence interval is within the limit. Implies --gate.",
+    ),
 ]
-LatencyRatioOption = Annotated[float | None, typer.Option(metavar="R", help="Gate, also on typical latency.")]
+LatencyRatioOption = Annotated[
+    float | None, typer.Option(metavar="R", help="Like --max-cost-ratio, for the typical latency of a case.")
+]
 SlicesOption = Annotated[
-    list[str] | None, typer.Option("--slice", metavar="KEY", help="Metadata to slice the score by. May be repeated.")
+    list[str] | None,
+    typer.Option(
+        "--slice", metavar="KEY", help="Break the score down by this metadata key of the cases. May be repeated."
+    ),
 ]
-MarkdownOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report for a pull request.")]
-JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the gate as JUnit XML.")]
-HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one page.")]
+MarkdownOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a Markdown report, for a pull request.")
+]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the gate's checks as JUnit XML.")]
+HtmlOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report as one self-contained HTML page.")
+]
 
 
 class ResultWriter:
-    """Made before any work, so that a mistake in a flag costs nothing."""
+    """Prints results, writes report files, and sets the exit status from the gate.
+
+    Create it before any work starts: it validates the options, so a mistake in one costs nothing.
+    """
 
     def __init__(
         self,
@@ -58,7 +89,7 @@ class ResultWriter:
     ) -> None:
         from ..evals.comparisons.gates import GateRules
 
-        self.rules = GateRules(max_missing, dict(map(_floor, floors or ())), max_cost_ratio, max_latency_ratio)
+        self.rules = GateRules(max_missing, dict(map(_parse_floor, floors or ())), max_cost_ratio, max_latency_ratio)
         self._is_gated = gate or bool(self.rules.floors or self.rules.ratios)
         self._markdown, self._junit, self._html, self._as_json = markdown, junit, html, as_json
         for flag, path in {"--markdown": markdown, "--junit": junit, "--html": html}.items():
@@ -67,10 +98,11 @@ class ResultWriter:
 
     @property
     def needs_comparison(self) -> bool:
+        """Whether the options need a baseline. Floors alone can be checked on a single run."""
         return bool(self.rules.ratios or ((self._is_gated or self._junit) and not self.rules.floors))
 
     def deliver(self, results: Sequence[Comparison | Run]) -> None:
-        """Exits with 1 if any result fails the gate, or else with 3 if any is undecided."""
+        """Print and save the results. Exit with 1 if any fails the gate, or else with 3 if any is undecided."""
         from ..evals.comparisons import junit
         from ..evals.reports import html, markdown
 
@@ -94,17 +126,20 @@ class ResultWriter:
 
 
 def check_writable(flag: str, path: Path) -> None:
+    """Raise `CheckreinError` unless a file can be written at `path`."""
     nearest = next(place for place in (path, *path.resolve().parents) if place.exists())
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
-        raise CheckreinError(f"{flag} {path} cannot be written. Name a file in a folder that you may write to.")
+        raise CheckreinError(f"{flag} {path} cannot be written. Choose a file in a writable folder.")
 
 
-def _floor(text: str) -> tuple[str, float]:
+def _parse_floor(text: str) -> tuple[str, float]:
     name, _, value = text.rpartition("=")
     try:
         return name, float(value if name else "")
     except ValueError:
-        raise CheckreinError(f"--floor {text} is not a score and a number. Write it as --floor exact=0.9.") from None
+        raise CheckreinError(
+            f"--floor {text} needs a score name and a number. Write it as --floor exact=0.9."
+        ) from None
 
 
 def _write(path: Path, text: str) -> None:
@@ -114,21 +149,24 @@ def _write(path: Path, text: str) -> None:
     note(f"Wrote {path}.")
 
 
-# JOINED: Runs and their verdicts.
-
-
-BaselineArgument = Annotated[str, typer.Argument(metavar="BASELINE", help="A run's name, or a file from `eval --out`.")]
+BaselineArgument = Annotated[
+    str, typer.Argument(metavar="BASELINE", help="The run to compare against: its name, or a file from `eval --out`.")
+]
 ScoreOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The score that decides. By default, the baseline's first.")
+    str | None,
+    typer.Option(metavar="NAME", help="The score that decides the verdict. Defaults to the baseline's first score."),
 ]
 
 
 def runs(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A run's name or file.")] = None,
-    delete: Annotated[bool, typer.Option("--delete", help="Remove the run. Its traces stay.")] = False,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="A run's name, or a file from `eval --out`. Omit it to list all runs."),
+    ] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete the run. Its traces are kept.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the runs, or show one run's scores and cost."""
+    """List the evaluation runs, or show one run's scores and cost."""
     from ..core.backend import use
     from ..evals.runs.run import load_run
     from ..evals.runs.run_log import RunLog
@@ -148,7 +186,9 @@ def runs(
 
 def compare(
     baseline: BaselineArgument,
-    candidates: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="The runs to compare with it.")],
+    candidates: Annotated[
+        list[str], typer.Argument(metavar="CANDIDATE...", help="One or more runs to compare with the baseline.")
+    ],
     score: ScoreOption = None,
     gate: GateFlag = False,
     margin: MarginOption = None,
@@ -162,11 +202,11 @@ def compare(
     html: HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say if a candidate is better, how surely, and which cases broke."""
+    """Compare evaluation runs: show whether a candidate is better, how certain that is, and which cases got worse."""
     from ..evals.comparisons.comparison import compare_each
 
-    outlet = ResultWriter(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
-    outlet.deliver(compare_each(baseline, list(candidates), margin, score, slices or ()))
+    writer = ResultWriter(gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json)
+    writer.deliver(compare_each(baseline, list(candidates), margin, score, slices or ()))
 
 
 def _list_runs(as_json: bool) -> None:
@@ -178,7 +218,7 @@ def _list_runs(as_json: bool) -> None:
     if as_json:
         print_json([vars(run.info) | {"cases": run.cases, "trials": run.trials} for run in listed])
     elif not listed:
-        note("There are no runs yet. Make one with `checkrein eval` or `checkrein import`, or try `checkrein demo`.")
+        note("There are no runs yet. Create one with `checkrein eval` or `checkrein import`, or try `checkrein demo`.")
     else:
         rows = [
             (
@@ -191,4 +231,4 @@ def _list_runs(as_json: bool) -> None:
             )
             for run in listed
         ]
-        show_table(["run", "made", "version", "cases", "trials", "scores"], rows, numbers=["cases", "trials"])
+        show_table(["run", "created", "version", "cases", "trials", "scores"], rows, numbers=["cases", "trials"])

@@ -1,4 +1,4 @@
-"""The cost report."""
+"""`checkrein cost`: the cost report."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 MAX_TABLE_GROUPS = 100
 MAX_INEXACT_LINES = 20
 _KEYS_HELP = (
-    "Group by model, provider, day, hour, month, user, agent, version, tool, trace, conversation, run, case, "
-    "purpose, env, source or meta.NAME. Repeat it for several. By default, model."
+    "Group by model (the default), provider, day, hour, month, user, agent, version, tool, trace, conversation, run, "
+    "case, purpose, env, source or meta.NAME. May be repeated."
 )
 
 
@@ -36,17 +36,26 @@ def cost(
     score: filters.Scores = None,
     success: Annotated[
         str | None,
-        typer.Option(metavar="SCORE", help="What a success is: a score that is 1, or a bound such as 'rating>=4'."),
+        typer.Option(
+            metavar="SCORE",
+            help="What counts as a success, for the cost per success: the name of a score that must be 1, or a "
+            "condition such as 'rating>=4'.",
+        ),
     ] = None,
-    what_if: Annotated[str | None, typer.Option(metavar="MODEL", help="Price the same tokens on this model.")] = None,
+    what_if: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Also show what the same tokens would cost on this model.")
+    ] = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Compare with a provider's table of costs, by day and model.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Compare the traced cost with a provider's billing export, by day and model."
+        ),
     ] = None,
     mapping: MapOption = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Write the groups as CSV.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the groups as CSV.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what was spent, on what, and for each task."""
+    """Show what was spent: in total, by group, and per task."""
     from ..core.backend import use
     from ..evals.runs.run_log import success_threshold
     from ..tracing.queries.cost_text import cost_csv, outdated_sentence
@@ -54,25 +63,25 @@ def cost(
     from ..tracing.store import Store
 
     if as_csv and as_json:
-        raise CheckreinError("--csv and --json each write the whole output. Give one of them.")
-    wanted = filters.make_filter(since, until, month, tz, where, run, status, score)
+        raise CheckreinError("--csv and --json cannot be combined. Give one of them.")
+    trace_filter = filters.make_filter(since, until, month, tz, where, run, status, score)
     if against:
         from .cost_against import show_against
 
         if by or success or what_if:
             raise CheckreinError("--against compares by day and model. Leave out --by, --success and --what-if.")
-        show_against(against, parse_mapping(mapping), wanted, as_csv, as_json)
+        show_against(against, parse_mapping(mapping), trace_filter, as_csv, as_json)
         return
     if mapping:
-        raise CheckreinError("--map names the columns of a provider's table. Give that with --against FILE.")
+        raise CheckreinError("--map applies only to a provider's billing export. Add --against FILE.")
     bound = success_threshold(run) if success is None else ScoreBound.parse(success)
-    query = CostQuery(list(dict.fromkeys(by or ["model"])), wanted, not as_csv, bound, what_if)
+    query = CostQuery(list(dict.fromkeys(by or ["model"])), trace_filter, not as_csv, bound, what_if)
     report = use(Store).cost(query)
     is_empty = not report.total.traces and not report.apart
     if is_empty:
-        note(filters.why_empty(wanted))
+        note(filters.why_empty(trace_filter))
     if as_json:
-        print_json({"by": query.by, "time_zone": wanted.time_zone} | vars(report))
+        print_json({"by": query.by, "time_zone": trace_filter.time_zone} | vars(report))
     elif as_csv:
         sys.stdout.buffer.write(cost_csv(report, query.by).encode())
         if report.what_if:
@@ -85,6 +94,7 @@ def cost(
 
 
 def _show_groups(report: CostReport, query: CostQuery) -> None:
+    """Print the totals and the table of groups."""
     from ..core.display import count, dollars, plural
     from ..core.terminal import literal_text
     from ..tracing.queries.cost_text import format_spend, key_values
@@ -102,7 +112,7 @@ def _show_groups(report: CostReport, query: CostQuery) -> None:
     for group in report.apart:
         show(
             literal_text(
-                f"Apart from that, {group.key}: {format_spend(group)}, for {plural(group.llm_calls, 'model call')}."
+                f"Not included above, {group.key}: {format_spend(group)}, for {plural(group.llm_calls, 'model call')}."
             )
         )
     keys = [f"{key} ({query.filter.time_zone})" if key in ("day", "hour", "month") else key for key in query.by]
@@ -112,10 +122,11 @@ def _show_groups(report: CostReport, query: CostQuery) -> None:
         show("")
         show_table([*keys, *numbers], map(row, report.groups[:MAX_TABLE_GROUPS]), numbers)
     if len(report.groups) > MAX_TABLE_GROUPS:
-        show(f"These are the first {MAX_TABLE_GROUPS} of {len(report.groups):,} groups. --csv and --json give all.")
+        show(f"Showing the first {MAX_TABLE_GROUPS} of {len(report.groups):,} groups. Use --csv or --json for all.")
 
 
 def _show_findings(report: CostReport, query: CostQuery) -> None:
+    """Print what follows the table: cost per task, savings, and the calls with an inexact or unknown price."""
     from ..tracing.cost.rates import SIMULATED
     from ..tracing.queries import cost_text
 
@@ -126,15 +137,18 @@ def _show_findings(report: CostReport, query: CostQuery) -> None:
     if other := report.what_if:
         _paragraph(cost_text.what_if_sentence(other), other.note)
     if len(report.per_task.dearest) > 1 and "trace" not in query.by:
-        _show_dearest(report.per_task)
+        _show_most_expensive(report.per_task)
     _paragraph(*map(cost_text.inexact_sentence, report.inexact[:MAX_INEXACT_LINES]))
     if len(report.inexact) > MAX_INEXACT_LINES:
-        show(f"These are the first {MAX_INEXACT_LINES} of {len(report.inexact):,} kinds. --json gives all.")
+        show(
+            f"Showing the first {MAX_INEXACT_LINES} of {len(report.inexact):,} causes of inexact cost. Use --json for "
+            "all."
+        )
     for model in report.unpriced:
         _paragraph(cost_text.unpriced_sentence(model), *filter(None, [model.price_lines]))
 
 
-def _show_dearest(figures: PerTask) -> None:
+def _show_most_expensive(figures: PerTask) -> None:
     from ..core.display import count
     from ..tracing.cost.prices import format_cost
 
@@ -151,11 +165,11 @@ def _show_dearest(figures: PerTask) -> None:
         for task in figures.dearest
     ]
     show("")
-    show_table(["dearest tasks", "agent", "status", "calls", "cost"], rows, numbers=["calls", "cost"])
+    show_table(["most expensive tasks", "agent", "status", "calls", "cost"], rows, numbers=["calls", "cost"])
 
 
 def _paragraph(*lines: str) -> None:
-    """Lines are never wrapped, so that they can be pasted."""
+    """Print a blank line and then `lines`. They are never wrapped, so that they can be pasted."""
     from ..core.terminal import literal_text
 
     if lines:

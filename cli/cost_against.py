@@ -1,4 +1,7 @@
-"""The cost report beside a provider's table."""
+"""`checkrein cost --against`: the traced cost next to a provider's bill.
+
+This module imports `evals`, so `cost.py` loads it only when the option is given.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -22,20 +25,22 @@ _CAUSES = {
 }
 
 
-def show_against(path: Path, mapping: dict[str, str], wanted: Filter, as_csv: bool, as_json: bool) -> None:
-    found = compare_with_bill(path, mapping, wanted)
+def show_against(path: Path, mapping: dict[str, str], trace_filter: Filter, as_csv: bool, as_json: bool) -> None:
+    """Compare the bill at `path` with the traces that match the filter, and print the gaps."""
+    found = compare_with_bill(path, mapping, trace_filter)
     if found.outdated_spans:
         note(outdated_sentence(found.outdated_spans))
     if as_json:
         print_json(found)
     elif as_csv:
-        rows = [_flat(gap) for gap in found.gaps]
+        rows = [_csv_row(gap) for gap in found.gaps]
         sys.stdout.buffer.write(to_csv(list(rows[0]), [list(row.values()) for row in rows]).encode())
     else:
         _show_gaps(found)
 
 
-def _flat(gap: BillGap) -> dict[str, Any]:
+def _csv_row(gap: BillGap) -> dict[str, Any]:
+    """Flatten a gap's nested fields into the columns of one CSV row."""
     cells = dict(vars(gap))
     for side in ("provider", "traced"):
         cells |= {f"{side}_{name}": value for name, value in vars(cells.pop(side)).items()}
@@ -46,14 +51,14 @@ def _flat(gap: BillGap) -> dict[str, Any]:
 def _show_gaps(found: BillComparison) -> None:
     total = found.total
     show(
-        f"From {found.first_day} to {found.last_day} ({found.time_zone}) the provider has "
-        f"{dollars(total.provider.cost_usd)}, and the traces have {_traced(total)}. "
-        f"The gap is {_signed(total.gap_usd)}."
+        f"From {found.first_day} to {found.last_day} ({found.time_zone}) the provider billed "
+        f"{dollars(total.provider.cost_usd)}, and the traces add up to {_traced(total)}. The gap is "
+        f"{_signed(total.gap_usd)}."
     )
     causes = {name: title for name, title in _CAUSES.items() if any(getattr(gap.causes, name) for gap in found.gaps)}
     if causes:
         parts = (f"{title} {_signed(getattr(total.causes, name))}" for name, title in causes.items())
-        show(f"Of that gap: {', '.join(parts)}.")
+        show(f"Causes of the gap: {', '.join(parts)}.")
     largest = sorted(found.gaps, key=lambda gap: -abs(gap.gap_usd))[:MAX_TABLE_ROWS]
     rows = [
         [
@@ -70,9 +75,10 @@ def _show_gaps(found: BillComparison) -> None:
 
 
 def _notes(found: BillComparison) -> Iterator[str]:
+    """Yield the notes that follow the table."""
     total = found.total
     if len(found.gaps) > MAX_TABLE_ROWS:
-        yield f"These are the {MAX_TABLE_ROWS} largest of {count(len(found.gaps))} gaps. --csv and --json give all."
+        yield f"Showing the {MAX_TABLE_ROWS} largest of {count(len(found.gaps))} gaps. Use --csv or --json for all."
     if total.unpriced_calls:
         yield f"The gap is unexplained where calls have no price: {plural(total.unpriced_calls, 'call')} in all."
     if total.inexact_calls:
@@ -80,9 +86,14 @@ def _notes(found: BillComparison) -> Iterator[str]:
     if any(gap.causes.unexplained_usd and gap.provider.cost_usd is None for gap in found.gaps):
         yield "Some traced calls have no row in the table. Check --tz, and that the table covers every key and project."
     if total.causes.unexplained_usd and None in (total.provider.input_tokens, total.provider.output_tokens):
-        yield "With the columns input_tokens and output_tokens, the table would tell token counts from rates."
+        yield (
+            "Add the columns input_tokens and output_tokens to the table, to see whether token counts or rates differ."
+        )
     for model, calls in found.other_models.items():
-        yield f"Not in the table, and left out: {plural(calls, 'call')} of {model or 'a model with no name'}."
+        yield (
+            f"Left out because the model is not in the table: {plural(calls, 'call')} of "
+            f"{model or 'a model with no name'}."
+        )
 
 
 def _traced(gap: BillGap) -> str:

@@ -1,4 +1,4 @@
-"""Running an agent over a dataset, and scoring a run again."""
+"""`checkrein eval`, `score` and `blame`: the commands that run or rescore trials."""
 
 from __future__ import annotations
 
@@ -37,29 +37,57 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="An Agent or a function: file.py:name, module:name.")],
-    dataset: Annotated[Path, typer.Option(metavar="FILE", help="The cases, with `input` and often `expected`.")],
-    prompts: Annotated[Texts, repeatable_option("--prompt", "V", "A version, a label or a prompt file.")] = None,
-    models: Annotated[Texts, repeatable_option("--model", "M", "A model in place of the prompt's.")] = None,
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="The Agent or function to run, as file.py:name or module:name.")
+    ],
+    dataset: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="The file of test cases. Each has an `input`, and usually an `expected` answer."
+        ),
+    ],
+    prompts: Annotated[
+        Texts, repeatable_option("--prompt", "V", "The prompt to run: NAME@VERSION, NAME@LABEL or a prompt file.")
+    ] = None,
+    models: Annotated[
+        Texts, repeatable_option("--model", "M", "Use this model instead of the one that the prompt names.")
+    ] = None,
     params: Annotated[
-        Texts, repeatable_option("--param", "KEY=VALUE", "A model parameter; two values are compared.")
+        Texts,
+        repeatable_option(
+            "--param", "KEY=VALUE", "Set a model parameter. Give one key several values to compare them."
+        ),
     ] = None,
     scorers: ScorersOption = None,
-    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Trials of each case.")] = 1,
+    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to run each case.")] = 1,
     setup: SetupOption = None,
     allow: AllowOption = None,
     stand_ins: StandInsOption = None,
     mapping: MapOption = None,
-    names: Annotated[Texts, repeatable_option("--run", "NAME", "The run's name.")] = None,
-    out: Annotated[Texts, repeatable_option("--out", "FILE", "Also save the run as one file.")] = None,
-    baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this run or saved file.")] = None,
+    names: Annotated[
+        Texts, repeatable_option("--run", "NAME", "A name for the run. With several versions, give one for each.")
+    ] = None,
+    out: Annotated[
+        Texts, repeatable_option("--out", "FILE", "Also save the run to a file, for --baseline or `compare`.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Compare with this earlier run: its name, or a file from --out.")
+    ] = None,
     concurrency: ConcurrencyOption = 8,
     rpm: RpmOption = None,
     timeout: TimeoutOption = None,
     max_cost: MaxCostOption = None,
-    stop_on_harm: Annotated[bool, typer.Option("--stop-on-harm", help="End a clearly worse version early.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Run only what the same command left missing.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help=f"Do not ask before spending over ${ASK_ABOVE_USD}.")] = False,
+    stop_on_harm: Annotated[
+        bool, typer.Option("--stop-on-harm", help="Stop testing a version early once it is clearly worse.")
+    ] = False,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Continue an interrupted run of the same command: run only its missing trials."),
+    ] = False,
+    yes: Annotated[
+        bool,
+        typer.Option("--yes", help=f"Do not ask for confirmation when the estimated cost is over ${ASK_ABOVE_USD}."),
+    ] = False,
     gate: compare.GateFlag = False,
     margin: compare.MarginOption = None,
     max_missing: compare.MaxMissingOption = 0.05,
@@ -72,7 +100,9 @@ def evaluate(
     html: compare.HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run versions of an agent over a dataset. With several, compare each with the first."""
+    """Run one or more versions of an agent over a dataset, and score the answers. With several versions, each is
+    compared with the first.
+    """
     from ..evals.comparisons.breakdowns import slice_keys
     from ..evals.comparisons.comparison import check_margin, compare_each
     from ..evals.datasets.dataset import load_dataset
@@ -80,32 +110,34 @@ def evaluate(
     from ..evals.runs.run import load_run
     from ..tracing.sdk.observation import process_purpose
 
-    settings = _parameter_grid(params or [])
-    versions = len(prompts or [0]) * len(models or [0]) * len(settings)
-    outlet = compare.ResultWriter(
+    param_sets = _parameter_grid(params or [])
+    versions = len(prompts or [0]) * len(models or [0]) * len(param_sets)
+    writer = compare.ResultWriter(
         gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json
     )
-    if (outlet.needs_comparison or slices or margin is not None) and versions == 1 and baseline is None:
+    if (writer.needs_comparison or slices or margin is not None) and versions == 1 and baseline is None:
         raise CheckreinError(
-            "A gate, a margin, a ratio, slices or --junit needs a comparison. Give two versions, or --baseline RUN. "
-            "One run can be held to --floor SCORE=MEAN."
+            "--gate, --margin, --slice, --junit and the ratio limits need a comparison. Give two versions, or "
+            "--baseline RUN. To check a single run, use --floor SCORE=MEAN."
         )
     _check_out(out or [], versions)
-    earlier = None if baseline is None else load_run(baseline)  # now, since --out may replace its file
+    baseline_run = None if baseline is None else load_run(baseline)  # load it first: --out may overwrite its file
     data = load_dataset(dataset, parse_mapping(mapping))
-    described = [case.metadata for case in data] + [trial.metadata for trial in (earlier.trials if earlier else ())]
-    slice_keys(slices or (), dict.fromkeys(key for metadata in described for key in metadata))
+    all_metadata = [case.metadata for case in data] + [
+        trial.metadata for trial in (baseline_run.trials if baseline_run else ())
+    ]
+    slice_keys(slices or (), dict.fromkeys(key for metadata in all_metadata for key in metadata))
     with running_users_code(), process_purpose("eval"):
         chosen = scorers_for(data, scorers or ())
         check_margin(margin, chosen[0].name, chosen[0].range)
-        outlet.rules.check_floors(chosen)
+        writer.rules.check_floors(chosen)
         runs = evaluate(
             target,
             data,
             prompt=list(prompts or []),
             model=list(models or []),
-            params=settings,
-            scorers=scorers or (),  # as they were named, which is how `blame` finds them again
+            params=param_sets,
+            scorers=scorers or (),  # by name, so that `blame` can load them again
             repeats=repeats,
             setup=setup,
             allow=allow or (),
@@ -116,18 +148,20 @@ def evaluate(
             timeout=timeout,
             max_cost=max_cost,
             stop_on_harm=stop_on_harm,
-            baseline=earlier,
+            baseline=baseline_run,
             resume=resume,
             confirm=None if yes or max_cost else confirm_cost,
         )
     _save(runs, out or [])
-    first, *candidates = [earlier, *runs] if earlier else runs
+    first, *candidates = [baseline_run, *runs] if baseline_run else runs
     try:
         primary = runs[0].info.scores[0]
-        outlet.deliver(compare_each(first, candidates, margin, primary, slices or ()) if candidates else runs)
+        writer.deliver(compare_each(first, candidates, margin, primary, slices or ()) if candidates else runs)
     except CheckreinError as error:
         kept = ", ".join(run.name for run in runs)
-        raise CheckreinError(f"{error} The results are kept, for `checkrein runs` and `compare`: {kept}.") from error
+        raise CheckreinError(
+            f"{error} The results are kept, and `checkrein runs` and `compare` can read them: {kept}."
+        ) from error
 
 
 def score(
@@ -137,7 +171,7 @@ def score(
     max_cost: MaxCostOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a run again, without running its agent."""
+    """Score an existing run again, without running its agent."""
     from ..evals.runner.rescoring import score_run
     from ..tracing.sdk.observation import process_purpose
 
@@ -147,6 +181,7 @@ def score(
 
 
 def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
+    """Return every combination of the `--param` values."""
     from ..core.jsontext import parse_or_keep
 
     values: dict[str, list[Any]] = {}
@@ -156,6 +191,7 @@ def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
 
 
 def _check_out(files: list[str], versions: int) -> None:
+    """Validate the `--out` files before any trial runs."""
     if len(files) > 1 and len(set(files)) != versions:
         raise CheckreinError(f"There are {versions} versions to run. Give one --out file, or one for each.")
     for file in files:
@@ -163,7 +199,7 @@ def _check_out(files: list[str], versions: int) -> None:
 
 
 def _save(runs: list[Run], files: list[str]) -> None:
-    """One file for several runs becomes a file for each, with the run's name in it."""
+    """Save each run. If several runs share one `--out` file, each run's name is added to the file name."""
     paths = [Path(file) for file in files]
     if len(paths) == 1 and len(runs) > 1:
         paths = [paths[0].with_stem(f"{paths[0].stem}-{re.sub(r'[^A-Za-z0-9@.+=-]', '_', run.name)}") for run in runs]
@@ -172,30 +208,32 @@ def _save(runs: list[Run], files: list[str]) -> None:
         note(f"Saved {run.name} as {path}.")
 
 
-# JOINED: `checkrein blame`.
-
-
 def blame(
     baseline: BaselineArgument,
-    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run in which cases got worse.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run in which some cases got worse.")],
     allow: AllowOption = None,
-    max_trials: Annotated[int, typer.Option(metavar="N", help="The most trials to run.")] = 400,
+    max_trials: Annotated[int, typer.Option(metavar="N", help="Stop after this many trials.")] = 400,
     max_cost: MaxCostOption = None,
     score: ScoreOption = None,
-    target: Annotated[str | None, typer.Option("--target", metavar="TARGET", help="The Agent or function.")] = None,
-    scorer: Annotated[str | None, typer.Option(metavar="S", help="The scorer that gives the score.")] = None,
+    target: Annotated[
+        str | None, typer.Option("--target", metavar="TARGET", help="The Agent or function to run.")
+    ] = None,
+    scorer: Annotated[str | None, typer.Option(metavar="S", help="The scorer that produces the score.")] = None,
     setup: SetupOption = None,
     stand_ins: StandInsOption = None,
-    dataset: Annotated[Path | None, typer.Option(metavar="FILE", help="The cases, if the run's are redacted.")] = None,
+    dataset: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The dataset file. Needed only if the run's stored cases are redacted."),
+    ] = None,
     mapping: MapOption = None,
     concurrency: ConcurrencyOption = 8,
     rpm: RpmOption = None,
     timeout: TimeoutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find which part of a change made cases worse. Runs them again with parts reverted.
+    """Find which part of a change made cases worse. Runs those cases again with parts of the change reverted.
 
-    The target, scorer, setup and stand-ins are by default those that CANDIDATE was made with.
+    The target, scorer, setup and stand-ins default to those that CANDIDATE was run with.
     """
     from ..evals.blame_analysis.analysis import blame
     from ..tracing.sdk.observation import process_purpose

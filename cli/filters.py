@@ -1,4 +1,4 @@
-"""The options that pick traces and calls, for every command that looks at them."""
+"""Options that select traces, shared by `traces`, `cost`, `export` and `dataset`."""
 
 from __future__ import annotations
 
@@ -11,19 +11,33 @@ from ..core.errors import CheckreinError
 if TYPE_CHECKING:
     from ..tracing.queries.records import Filter
 
-Since = Annotated[str | None, typer.Option(metavar="TIME", help="From an age (7d, 24h), a date, or a date and time.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time. A date includes that day.")]
-Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="One calendar month.")]
-Zone = Annotated[str, typer.Option("--tz", metavar="ZONE", help="The time zone of dates, such as Europe/Berlin.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Start at this time: an age (7d, 24h), a date, or a date and time.")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="End at this time. A date includes that whole day.")]
+Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="Only this calendar month.")]
+Zone = Annotated[
+    str, typer.Option("--tz", metavar="ZONE", help="The time zone for dates and times, such as Europe/Berlin.")
+]
 Where = Annotated[
     list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="Only this value of a key. Repeat a key for any of several; KEY= is none."),
+    typer.Option(
+        metavar="KEY=VALUE",
+        help="Only where KEY has this value, such as agent=support. Repeat a key to match any of several values. "
+        "KEY= matches a missing value.",
+    ),
 ]
-RunFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this run.")]
+RunFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only the traces of this evaluation run.")]
 StatusFilter = Annotated[
-    str | None, typer.Option("--status", metavar="STATUS", help="completed, failed, stopped, suspended or incomplete.")
+    str | None,
+    typer.Option(
+        "--status", metavar="STATUS", help="Only this status: completed, failed, stopped, suspended or incomplete."
+    ),
 ]
-Scores = Annotated[list[str] | None, typer.Option(metavar="BOUND", help="Only traces so scored, such as 'resolved<1'.")]
+Scores = Annotated[
+    list[str] | None,
+    typer.Option(metavar="BOUND", help="Only traces whose score meets this condition, such as 'resolved<1'."),
+]
 
 
 def make_filter(
@@ -36,6 +50,7 @@ def make_filter(
     status: str | None,
     scores: list[str] | None,
 ) -> Filter:
+    """Build a `Filter` from the values of the options above."""
     from ..core.times import parse_month, parse_time_zone, parse_user_time
     from ..tracing.queries.records import Filter, ScoreBound, parse_where
 
@@ -44,7 +59,7 @@ def make_filter(
     until_ns = None if until is None else parse_user_time(until, zone, end_of_day=True)
     if month is not None:
         if since or until:
-            raise CheckreinError("--month sets the whole time range. Leave out --since and --until, or --month.")
+            raise CheckreinError("--month cannot be combined with --since or --until. Give one or the other.")
         since_ns, until_ns = parse_month(month, zone)
     if since_ns is not None and until_ns is not None and since_ns >= until_ns:
         raise CheckreinError(f"--since {since} is not before --until {until}. Swap them.")
@@ -53,14 +68,14 @@ def make_filter(
 
 
 def why_empty(wanted: Filter) -> str:
-    """What to say when nothing matches. A run that does not exist is an error."""
+    """Return a message that explains why no trace matches. Raises if the filter names a run that does not exist."""
     from ..core.backend import use
     from ..tracing.queries.cost_text import FIRST_TRACE, no_tasks_sentence
     from ..tracing.queries.records import Filter, TraceQuery
     from ..tracing.store import Store
 
     if use(Store).traces(TraceQuery(Filter(run=wanted.run), limit=0)).total:
-        return "Nothing matches. Widen the time range, or leave out a filter."
+        return "Nothing matches. Widen the time range, or remove a filter."
     if wanted.run is None:
         others = use(Store).traces(TraceQuery(Filter(all_traces=True), limit=0)).total
         return no_tasks_sentence(others) if others else FIRST_TRACE

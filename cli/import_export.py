@@ -1,4 +1,4 @@
-"""Bringing in traces and results that were made elsewhere."""
+"""`checkrein import`, `export` and `dataset`: the commands that move traces and results to and from files."""
 
 import shlex
 import sys
@@ -17,16 +17,21 @@ from .output import JsonFlag, note, print_json, show
 def import_(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Trace files and result files, gzip of them, or folders of them."),
+        typer.Argument(
+            metavar="FILE...", help="Trace files or result files, which may be gzipped, or folders of them."
+        ),
     ],
     run: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Make the files one run. By default, each file is one."),
+        typer.Option(
+            metavar="NAME",
+            help="Import all files as one run with this name. By default, each result file is its own run.",
+        ),
     ] = None,
     mapping: MapOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Import trace files and result files. The format is recognised from the content."""
+    """Import traces or evaluation results from other tools. The format is detected from the content."""
     from ..core.display import plural
     from ..evals.importers import import_files
 
@@ -44,7 +49,7 @@ def import_(
     if imported.scores:
         show(f"Imported {plural(imported.scores, 'score')}.")
     if imported.duplicates:
-        show(f"Left out {plural(imported.duplicates, 'duplicate span')}.")
+        show(f"Skipped {plural(imported.duplicates, 'duplicate span')}.")
     for listed in imported.runs:
         show(
             f"The run {listed.info.name!r} has {plural(listed.trials, 'trial')} of {plural(listed.cases, 'case')}. "
@@ -52,21 +57,22 @@ def import_(
         )
 
 
-# JOINED: Taking traces out.
-
-
 def export(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="Ends in .jsonl, .csv, .parquet or .duckdb. By default, stdout."),
+        typer.Argument(
+            metavar="[FILE]", help="The file to write: .jsonl, .csv, .parquet or .duckdb. Defaults to stdout."
+        ),
     ] = None,
     form: Annotated[
         Literal["otlp", "csv", "parquet", "duckdb"] | None,
-        typer.Option("--format", help="By default, as the file's name says, or OTLP JSON lines."),
+        typer.Option(
+            "--format", help="The output format. Defaults to the file's extension, or to OTLP JSON lines on stdout."
+        ),
     ] = None,
     table: Annotated[
         Literal["spans", "traces", "scores"] | None,
-        typer.Option(help="What the rows of a CSV or Parquet file are. By default, spans."),
+        typer.Option(help="Which table to write to a CSV or Parquet file. Defaults to spans."),
     ] = None,
     since: filters.Since = None,
     until: filters.Until = None,
@@ -78,7 +84,7 @@ def export(
     score: filters.Scores = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write whole traces and their scores to a file. It is OTLP JSON lines, CSV, Parquet or DuckDB."""
+    """Export traces and their scores as OTLP JSON lines, CSV, Parquet or DuckDB."""
     from ..core.backend import use
     from ..core.display import plural
     from ..core.terminal import progress
@@ -90,10 +96,10 @@ def export(
     if not file and (as_json or form in ("parquet", "duckdb")):
         raise CheckreinError(f"{'--json' if as_json else f'--format {form}'} needs a file. Name one after `export`.")
     if table and form in ("otlp", "duckdb"):
-        raise CheckreinError(f"--table is for CSV and Parquet; {form} holds everything. Leave it out.")
-    wanted = replace(filters.make_filter(since, until, month, tz, where, run, status, score), all_traces=True)
-    if not (total := use(Store).traces(TraceQuery(wanted, limit=0)).total):
-        note(filters.why_empty(wanted))
+        raise CheckreinError(f"--table is for CSV and Parquet only, since {form} holds every table. Remove --table.")
+    trace_filter = replace(filters.make_filter(since, until, month, tz, where, run, status, score), all_traces=True)
+    if not (total := use(Store).traces(TraceQuery(trace_filter, limit=0)).total):
+        note(filters.why_empty(trace_filter))
 
     written = 0
     with progress("Exporting traces", total or 1) as advance:
@@ -105,20 +111,17 @@ def export(
                 advance()
 
         if file:
-            write_file(file, matching_pages(wanted, count), form, table or "spans")
+            write_file(file, matching_pages(trace_filter, count), form, table or "spans")
         else:
-            write_stream(sys.stdout.buffer, matching_pages(wanted, count), form, table or "spans")
+            write_stream(sys.stdout.buffer, matching_pages(trace_filter, count), form, table or "spans")
     if as_json:
         print_json({"file": str(file), "format": form, "traces": written})
     elif file:
         note(f"Wrote {plural(written, 'trace')} to {file}.")
 
 
-# JOINED: Making a dataset from traces.
-
-
 def dataset(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .jsonl or .csv dataset, new or to add to.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The .jsonl or .csv dataset to create or append to.")],
     since: filters.Since = None,
     until: filters.Until = None,
     month: filters.Month = None,
@@ -128,12 +131,14 @@ def dataset(
     status: filters.StatusFilter = None,
     score: filters.Scores = None,
     keep_output: Annotated[
-        bool, typer.Option("--keep-output", help="Make each trace's answer the expected one.")
+        bool, typer.Option("--keep-output", help="Use each trace's output as the case's expected answer.")
     ] = False,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many of the newest to take.")] = 200,
+    limit: Annotated[
+        int, typer.Option(min=1, max=10**9, metavar="N", help="Use at most this many traces, the newest first.")
+    ] = 200,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add the matching traces to a dataset, a case for each."""
+    """Turn matching traces into test cases, and add them to a dataset file."""
     from ..core.backend import use
     from ..core.display import plural
     from ..evals.datasets.from_traces import add_traces
@@ -141,18 +146,18 @@ def dataset(
     from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
-    wanted = filters.make_filter(since, until, month, tz, where, run, status, score)
-    page = use(Store).traces(TraceQuery(wanted, limit=limit))
-    tasks = [trace for trace in page.traces if trace.purpose not in SIDE_PURPOSES or "purpose" in wanted.where]
+    trace_filter = filters.make_filter(since, until, month, tz, where, run, status, score)
+    page = use(Store).traces(TraceQuery(trace_filter, limit=limit))
+    tasks = [trace for trace in page.traces if trace.purpose not in SIDE_PURPOSES or "purpose" in trace_filter.where]
     outcome = add_traces(file, [trace.trace_id for trace in reversed(tasks)], keep_output)
     if not tasks:
-        note(filters.why_empty(wanted))
+        note(filters.why_empty(trace_filter))
     if len(page.traces) < page.total:
-        note(f"Took the newest {len(page.traces):,} of {page.total:,} traces. --limit takes more.")
+        note(f"Used the newest {len(page.traces):,} of {page.total:,} traces. Raise --limit for more.")
     if outcome.without_input:
         note(f"Left out {plural(len(outcome.without_input), 'trace')} with no recorded input.")
     if as_json:
         print_json(outcome)
     elif tasks:
-        present = f" It had {len(outcome.present):,} of these traces already." if outcome.present else ""
+        present = f" It already had {len(outcome.present):,} of these traces." if outcome.present else ""
         show(f"Added {plural(len(outcome.added), 'case')} to {file}.{present}")

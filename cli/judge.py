@@ -1,4 +1,4 @@
-"""`checkrein judge`: a model's verdicts, and people's check on them."""
+"""`checkrein judge`: grade answers with a model, and check that model against human labels."""
 
 from __future__ import annotations
 
@@ -16,29 +16,39 @@ if TYPE_CHECKING:
     from ..evals.judges.sample_log import SampleListing
 
 app = typer.Typer(
-    help="Judge pairs and live traces, and check the judge against people. "
-    "To grade a run, give `--scorer judge:RUBRIC` to `eval` or `score`.",
+    help="Grade answers with an LLM judge, and check the judge against human labels. To grade a run, pass "
+    "`--scorer judge:RUBRIC` to `eval` or `score`.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 
-_RUBRICS = "helpfulness, accuracy, safety, faithfulness, or a version or file of your own."
-ModelOption = Annotated[str | None, typer.Option(metavar="M", help="By default the rubric's, or else the settings'.")]
+_RUBRICS = "The rubric: helpfulness, accuracy, safety, faithfulness, or your own (a version or a file)."
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="M",
+        help="The judge's model. Defaults to the rubric's model, then to the one under [judge] in checkrein.toml.",
+    ),
+]
 SampleName = Annotated[str, typer.Argument(metavar="NAME", help="The sample's name.")]
-OutOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the items as a CSV file to fill in.")]
+OutOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the sample to a CSV file for people to label.")
+]
 
 
 @app.command()
 def pairs(
-    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="A run's name.")],
-    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run to hold against it.")],
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The baseline run's name.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The candidate run's name.")],
     rubric: Annotated[str, typer.Option(metavar="R", help=_RUBRICS)] = "helpfulness",
     model: ModelOption = None,
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs at once.")] = 4,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to judge at the same time.")] = 4,
     max_cost: MaxCostOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Ask which of two runs answered each case better, in both orders."""
+    """Ask the judge which of two runs answered each case better. Each pair is judged in both orders, to cancel position
+    bias.
+    """
     from ..evals.judges.pairwise import judge_runs
 
     found = judge_runs(baseline, candidate, rubric=rubric, model=model, concurrency=concurrency, max_cost=max_cost)
@@ -48,14 +58,19 @@ def pairs(
 @app.command()
 def live(
     rubrics: Annotated[list[str] | None, typer.Option("--rubric", metavar="R", help=_RUBRICS)] = None,
-    sample: Annotated[float | None, typer.Option(min=0, max=1, metavar="SHARE", help="By default 0.1.")] = None,
-    daily_usd: Annotated[float | None, typer.Option(min=0, metavar="USD", help="The most to spend in a day.")] = None,
+    sample: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, metavar="SHARE", help="The share of tasks to grade, from 0 to 1. Defaults to 0.1."),
+    ] = None,
+    daily_usd: Annotated[
+        float | None, typer.Option(min=0, metavar="USD", help="The daily budget for grading, in dollars.")
+    ] = None,
     model: ModelOption = None,
     since: Since = None,
     where: Where = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Grade a sample of the last day's production tasks. [judge.live] in checkrein.toml gives the defaults."""
+    """Grade a sample of the last day's production tasks. The defaults come from [judge.live] in checkrein.toml."""
     from ..core.display import dollars, plural
     from ..core.workspace import current_workspace
     from ..evals.judges.live import judge_live
@@ -73,11 +88,14 @@ def live(
         print_json(done)
         return
     if not done.sampled:
-        note("Only production tasks are sampled, not those of `eval`. Try a higher --sample or a longer --since.")
-    show(f"The sample holds {plural(done.sampled, 'task')}. New grades: {done.graded:,}.")
+        note(
+            "No tasks were sampled. Only production tasks count, not those of `eval`. Try a higher --sample or a "
+            "longer --since."
+        )
+    show(f"Sampled {plural(done.sampled, 'task')}. New grades: {done.graded:,}.")
     if done.missing:
-        show(f"Missing: {done.missing:,}. The last: {done.last_failure}")
-    left = f", which leaves no room for {plural(done.waiting, 'more grade')}" if done.waiting else ""
+        show(f"Grades that failed: {done.missing:,}. The last error: {done.last_failure}")
+    left = f", so the budget does not cover {plural(done.waiting, 'more grade')}" if done.waiting else ""
     show(f"Spent today (UTC): {dollars(done.spent_today_usd)} of {dollars(done.daily_usd)}{left}.")
 
 
@@ -86,24 +104,33 @@ def sample(
     name: SampleName,
     runs: Annotated[
         list[str] | None,
-        typer.Option("--run", metavar="RUN", help="One run, or a baseline and a candidate. With none, live traces."),
+        typer.Option(
+            "--run",
+            metavar="RUN",
+            help="The run to sample. Give it twice for a baseline and a candidate. Omit it to sample production "
+            "traces.",
+        ),
     ] = None,
-    score: Annotated[str | None, typer.Option(metavar="NAME", help="The judge's score, if there are several.")] = None,
-    of_pairs: Annotated[bool, typer.Option("--pairs", help="Draw from what `judge pairs` judged.")] = False,
-    size: Annotated[int, typer.Option(min=1, metavar="N", help="How many cases.")] = 50,
+    score: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of the judge's scores to check, if there are several.")
+    ] = None,
+    of_pairs: Annotated[bool, typer.Option("--pairs", help="Sample the pairs that `judge pairs` judged.")] = False,
+    size: Annotated[int, typer.Option(min=1, metavar="N", help="How many cases to sample.")] = 50,
     since: Since = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="For a draw that can be repeated.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="A random seed, to make the sample repeatable.")
+    ] = None,
     out: OutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Draw a random sample for people to label, blind to the version and to the judge's verdict."""
+    """Draw a random sample for people to label. The version and the judge's verdict are hidden from them."""
     from ..core.times import parse_time_zone, parse_user_time
     from ..evals.judges.samples import draw_sample
 
     if since and runs:
-        raise CheckreinError("--since is for a sample of live traces. Leave out either it or --run.")
+        raise CheckreinError("--since applies only to a sample of production traces. Remove either --since or --run.")
     if out and out.exists():
-        raise CheckreinError(f"--out {out} exists already, and may hold labels. Name another file.")
+        raise CheckreinError(f"--out {out} exists already, and may contain labels. Choose another file.")
     since_ns = parse_user_time(since, parse_time_zone("UTC")) if since else 0
     draw_sample(name, runs or (), score=score, pairs=of_pairs, size=size, since_ns=since_ns, seed=seed)
     samples(name, out=out, as_json=as_json)
@@ -111,9 +138,11 @@ def sample(
 
 @app.command()
 def samples(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A sample's name.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A sample's name. Omit it to list all samples.")
+    ] = None,
     out: OutOption = None,
-    delete: Annotated[bool, typer.Option("--delete", help="Remove the sample and its labels.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete the sample and its labels.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List the samples, or show one with its rubric."""
@@ -141,11 +170,13 @@ def samples(
 @app.command()
 def label(
     name: SampleName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with the columns `item` and `label`.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="The filled-in table, with the columns `item` and `label`.")
+    ],
     mapping: MapOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Save the labels that people wrote in a sample's file."""
+    """Import the labels that people entered in a sample's file."""
     from ..core.display import plural
     from ..evals.judges.labels import read_sheet
 
@@ -153,20 +184,25 @@ def label(
     if as_json:
         print_json({"saved": saved, "items": listing.items, "labelled": listing.labelled})
     else:
-        progress = f"{listing.labelled:,} of {listing.items:,} items have one"
-        show(f"Saved {plural(saved, 'label')}, so {progress}. `checkrein judge calibrate NAME` gives the report.")
+        progress = f"{listing.labelled:,} of {listing.items:,} items are labelled"
+        show(f"Saved {plural(saved, 'label')}, so {progress}. Run `checkrein judge calibrate NAME` for the report.")
 
 
 @app.command()
 def calibrate(
     source: Annotated[
-        str, typer.Argument(metavar="SAMPLE|FILE", help="A sample, or a table with the columns `human` and `judge`.")
+        str,
+        typer.Argument(metavar="SAMPLE|FILE", help="A sample's name, or a table with the columns `human` and `judge`."),
     ],
-    score: Annotated[str | None, typer.Option(metavar="NAME", help="Hold the labels against another score.")] = None,
+    score: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Compare the labels with this score instead of the sampled one.")
+    ] = None,
     mapping: MapOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Report a judge's agreement with people and its biases, and correct its scores by their labels."""
+    """Report how well the judge agrees with human labels, and its biases. Also corrects its scores using those
+    labels.
+    """
     from ..core.backend import use
     from ..evals.judges.calibration import calibrate, calibrate_table
     from ..evals.judges.sample_log import SampleLog
@@ -200,7 +236,7 @@ def _print_samples(listings: list[SampleListing], as_json: bool) -> None:
             ]
             for each in listings
         ]
-        show_table(["sample", "of", "score", "runs", "labelled"], rows, numbers=["labelled"])
+        show_table(["sample", "kind", "score", "runs", "labelled"], rows, numbers=["labelled"])
     else:
         note("There are no samples yet. Draw one with `checkrein judge sample NAME --run RUN`.")
 
@@ -220,7 +256,7 @@ def _print_sample(name: str, out: Path | None, as_json: bool) -> None:
         given = ", ".join(label_choices(listing.review))
         show("", f"In {out}, put {asked} ({given}) under `label`. Then run `checkrein judge label NAME FILE`.")
     else:
-        show("", "`checkrein judge samples NAME --out FILE` writes the items as a sheet to fill in.")
+        show("", "`checkrein judge samples NAME --out FILE` writes the items to a CSV file for labelling.")
 
 
 def _document(listing: SampleListing) -> dict[str, object]:

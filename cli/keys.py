@@ -1,4 +1,4 @@
-"""`checkrein keys`: API keys for `serve`."""
+"""`checkrein keys`: manage the API keys that `serve` accepts."""
 
 from enum import StrEnum
 from typing import Annotated, cast, get_args
@@ -8,23 +8,25 @@ import typer
 from ..core.access import KeyScope
 from .output import JsonFlag, note, print_json, show, show_table
 
-app = typer.Typer(help="Make, list and revoke the server's API keys.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Create, list and revoke the server's API keys.", no_args_is_help=True, rich_markup_mode=None)
 
-ScopeName = StrEnum("ScopeName", get_args(KeyScope))  # type: ignore[misc]  # Typer takes no list of literals
+ScopeName = StrEnum("ScopeName", get_args(KeyScope))  # type: ignore[misc]  # Typer rejects a list of Literal
 _SCOPE_HELP = (
-    "ingest (the default) is what an agent needs, memory adds users' memories and the cache, read is for looking, "
-    "run gives tasks to hosted agents, approve answers their waiting calls, a worker needs work and ingest, "
-    "and admin does all. May be repeated."
+    "What the key may do. ingest (the default): all that an agent needs. memory: use memories and the cache. read: "
+    "view data. run: submit tasks to hosted agents. approve: answer their pending calls. work: run a worker, "
+    "together with ingest. admin: everything. May be repeated."
 )
 
 
 @app.command()
 def create(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Who or what will hold it.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The person or service that will use the key.")
+    ] = None,
     scope: Annotated[list[ScopeName] | None, typer.Option(help=_SCOPE_HELP)] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a key. Its secret is printed once, and only a hash is stored."""
+    """Create an API key. The secret is printed once, and only its hash is stored."""
     from ..core.backend import use
     from ..core.keys import Keys
     from ..core.workspace import KEY_VARIABLE
@@ -34,7 +36,7 @@ def create(
         print_json(vars(key) | {"key": secret})
     else:
         print(secret)
-        note(f"Made {key.name} ({', '.join(key.scopes)}). Put it in {KEY_VARIABLE} now: it is not shown again.")
+        note(f"Created {key.name} ({', '.join(key.scopes)}). Save it in {KEY_VARIABLE} now: it is not shown again.")
 
 
 @app.command("list")
@@ -53,16 +55,16 @@ def list_keys(as_json: JsonFlag = False) -> None:
             for k in keys
         ]
         rows = [[key.id, key.name, ", ".join(key.scopes), *when] for key, when in zip(keys, times, strict=True)]
-        show_table(["id", "name", "scopes", "made (UTC)", "revoked"], rows)
+        show_table(["id", "name", "scopes", "created (UTC)", "revoked"], rows)
     else:
-        show("There are no keys. Make one with `checkrein keys create NAME --scope ingest`.")
+        show("There are no keys. Create one with `checkrein keys create NAME --scope ingest`.")
 
 
 @app.command()
 def revoke(
-    key: Annotated[str, typer.Argument(metavar="KEY", help="Its id or name.")], as_json: JsonFlag = False
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The key's id or name.")], as_json: JsonFlag = False
 ) -> None:
-    """Revoke a key. A running server refuses it from its next request."""
+    """Revoke a key. A running server rejects it immediately."""
     from ..core.backend import use
     from ..core.keys import Keys
 

@@ -1,4 +1,7 @@
-"""How `--help` lists commands."""
+"""The `checkrein` command: the table of subcommands, and the entry point.
+
+Each subcommand imports the packages that it needs when it runs, so that `--help` starts quickly.
+"""
 
 import io
 import sys
@@ -28,16 +31,14 @@ from . import (
     tasks,
     traces,
 )
-from . import eval as blaming
-from . import import_export as dataset
-from . import import_export as exporting
-from . import maintenance as doctor
-from . import serve as serving
-from .demo import commands as starting
+from .demo import commands as demo
 
 
 class SectionedGroup(TyperGroup):
-    """Under the title of each command's panel, with its whole first sentence. Typer's panels need the slower rich."""
+    """A command group whose `--help` lists commands by section, each with its full first sentence.
+
+    Typer's own panels would do the same, but they import rich, which is slow.
+    """
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)
@@ -50,19 +51,16 @@ class SectionedGroup(TyperGroup):
                 formatter.write_dl(rows)
 
 
-# JOINED: The `checkrein` command. Each command imports its room when it runs, so that `--help` is quick.
-
-
 _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
-    "Start": {"demo": starting.demo, "init": starting.init, "dashboard": serve.dashboard},
+    "Get started": {"demo": demo.demo, "init": demo.init, "dashboard": serve.dashboard},
     "Compare versions": {
         "eval": eval.evaluate,
         "compare": compare.compare,
         "runs": compare.runs,
         "score": eval.score,
-        "blame": blaming.blame,
+        "blame": eval.blame,
         "judge": judge.app,
-        "dataset": dataset.dataset,
+        "dataset": import_export.dataset,
     },
     "Traces and cost": {
         "import": import_export.import_,
@@ -72,7 +70,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "sql": traces.sql,
         "replay": replay.replay,
         "diff": replay.diff,
-        "export": exporting.export,
+        "export": import_export.export,
     },
     "Run tasks": {
         "run": tasks.run,
@@ -86,21 +84,21 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "memory": memory.app,
     },
     "Release": {"prompts": prompts.app, "rollout": rollout.app, "alerts": alerts.app, "audit": audit.app},
-    "Server and upkeep": {
-        "serve": serving.serve,
-        "worker": serving.worker,
+    "Server and maintenance": {
+        "serve": serve.serve,
+        "worker": serve.worker,
         "keys": keys.app,
         "compact": maintenance.compact,
         "copy": maintenance.copy,
         "prune": maintenance.prune,
         "backup": maintenance.backup,
-        "doctor": doctor.doctor,
+        "doctor": maintenance.doctor,
     },
 }
 
 app = typer.Typer(
     cls=SectionedGroup,
-    help="Traces, costs and evaluation verdicts for LLM agents.",
+    help="Trace LLM agents, track their cost, compare versions, and release them safely.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -115,8 +113,9 @@ for title, commands in _SECTIONS.items():
 
 
 def main() -> None:
+    """Run the command line. A `CheckreinError` is printed to stderr, and the exit status is 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")  # escape characters that the locale cannot encode
     try:
         app(prog_name="checkrein")
     except CheckreinError as error:

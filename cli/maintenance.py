@@ -1,4 +1,4 @@
-"""Keeping the store quick and small."""
+"""`checkrein compact`, `backup`, `copy`, `prune` and `doctor`: maintain the workspace."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from ..tracing.store.doctor import Damage, Diagnosis
 
 
-_WITHOUT_TRACES = "any text that is left in the user's trials, queued tasks and cached answers"
+_OTHER_USER_DATA = "any text that is left in the user's trials, queued tasks and cached answers"
 
 
 def compact(as_json: JsonFlag = False) -> None:
-    """Settle fresh spans into few sorted files now. This also happens by itself."""
+    """Merge recent spans into fewer, sorted files, which speeds up queries. This also happens automatically."""
     from ..core.backend import use
     from ..core.display import plural
     from ..core.terminal import progress
@@ -30,11 +30,11 @@ def compact(as_json: JsonFlag = False) -> None:
     store, done = use(Store), 0
     waiting = store.fresh_spans()
     with progress("Compacting spans", waiting) as advance:
-        while settled := store.compact(one_step=True):
-            for _ in range(min(settled, waiting - done)):
+        while compacted := store.compact(one_step=True):
+            for _ in range(min(compacted, waiting - done)):
                 advance()
-            done += settled
-            if done >= waiting:  # agents may go on adding spans for ever
+            done += compacted
+            if done >= waiting:  # running agents may keep adding spans indefinitely
                 break
     if as_json:
         print_json({"spans": done})
@@ -45,7 +45,7 @@ def compact(as_json: JsonFlag = False) -> None:
 def backup(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")], as_json: JsonFlag = False
 ) -> None:
-    """Copy the workspace, also while it is in use, and check the copy."""
+    """Copy the workspace to a folder, and verify the copy. The workspace may be in use."""
     import functools
 
     from ..core.backend import current_backend
@@ -55,21 +55,24 @@ def backup(
 
     workspace = current_backend().require_workspace("checkrein backup")
     if store_url():
-        note("Spans and scores in ClickHouse are no part of this backup. Back them up with its BACKUP DATABASE.")
+        note("Spans and scores in ClickHouse are not in this backup. Use ClickHouse's BACKUP DATABASE for them.")
     size = back_up(workspace, folder, functools.partial(progress, "Copying files"))
     if as_json:
         print_json({"folder": str(folder), "bytes": size})
     else:
-        show(f"{folder} is a whole workspace of {size / 1e6:,.1f} MB. To use it, set CHECKREIN_HOME to it.")
+        show(
+            f"Backed up the workspace to {folder} ({size / 1e6:,.1f} MB). To use the backup, set CHECKREIN_HOME to "
+            "that folder."
+        )
 
 
 def copy(
     move: Annotated[
-        bool, typer.Option("--move", help="Once they are checked, delete them from the workspace.")
+        bool, typer.Option("--move", help="Delete the spans and scores from the workspace once the copy is verified.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Copy the workspace's spans and scores into the ClickHouse of CHECKREIN_STORE, and check them there."""
+    """Copy the workspace's spans and scores to the ClickHouse database at CHECKREIN_STORE, and verify them."""
     import functools
 
     from ..core.backend import current_backend
@@ -91,25 +94,30 @@ def copy(
         show(
             f"{copied.store} holds the workspace's {plural(copied.traces, 'trace')} ({plural(copied.spans, 'span')}) "
             f"and {plural(copied.scores, 'score')}. Counts, tokens and costs agree."
-            + (" They have left the workspace." if move else " --move deletes them from the workspace.")
+            + (" They were deleted from the workspace." if move else " --move deletes them from the workspace.")
         )
 
 
 def prune(
     before: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Traces that ended before an age (30d), a date, or a time.")
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Only traces that ended before this time: an age (30d), a date, or a date and time."
+        ),
     ] = None,
-    trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="This trace. Repeat it for several.")] = None,
-    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="This user's traces. Repeatable too.")] = None,
+    trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this trace. May be repeated.")] = None,
+    user: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this user's traces. May be repeated.")
+    ] = None,
     content_only: Annotated[
-        bool, typer.Option("--content-only", help="Delete only the text, and keep the tree, scores and bill.")
+        bool, typer.Option("--content-only", help="Delete only the text. Keep the span tree, scores, tokens and costs.")
     ] = False,
     tz: filters.Zone = "UTC",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be deleted, and delete nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Delete traces and their scores from the disk, for good. Every option that is given must hold."""
+    """Permanently delete traces and their scores. A trace is deleted only if it matches every option given."""
     from ..core.backend import use
     from ..core.times import parse_time_zone, parse_user_time
     from ..harness.memory.store import MemoryStore
@@ -121,58 +129,56 @@ def prune(
     pruned = use(Store).prune(pruning, dry_run=True)
     memories = use(MemoryStore).count_pruned(pruning, pruned.trace_ids)
     if not dry_run and (pruned.spans or pruned.scores or memories):
-        words = _in_words("This deletes", pruned, memories, content_only)
-        note(words + " A task that has not ended can no longer be resumed.")
+        text = _describe_pruned("This deletes", pruned, memories, content_only)
+        note(text + " Unfinished tasks among them cannot be resumed afterwards.")
         yes = yes or _confirm()
     elif user and not dry_run and not yes:
-        note(f"No trace matches. This deletes {_WITHOUT_TRACES}.")
+        note(f"No trace matches. This deletes {_OTHER_USER_DATA}.")
         yes = _confirm()
-    if yes and not dry_run:  # even with no match, which reaches tasks with no spans and finishes a killed prune
+    # Prune even if no trace matches: that deletes tasks with no spans, and finishes an interrupted prune.
+    if yes and not dry_run:
         pruned = use(Store).prune(pruning)
     if as_json:
         counts = {"traces": len(pruned.trace_ids), "memories": memories}
         print_json(counts | {"content_only": content_only, "dry_run": dry_run} | vars(pruned))
     elif pruned.spans or pruned.scores or memories:
-        show(_in_words("This would delete" if dry_run else "Deleted", pruned, memories, content_only))
+        show(_describe_pruned("This would delete" if dry_run else "Deleted", pruned, memories, content_only))
     else:
-        rest = f" {'This would delete' if dry_run else 'Deleted'} {_WITHOUT_TRACES}." if user else ""
+        rest = f" {'This would delete' if dry_run else 'Deleted'} {_OTHER_USER_DATA}." if user else ""
         show(("No trace that matches has content." if content_only else "No trace matches.") + rest)
 
 
 def _confirm() -> bool:
     if not sys.stdin.isatty():
-        raise CheckreinError("Nothing was deleted: there is no terminal to ask at. Add --yes to go ahead.")
-    return typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
+        raise CheckreinError("Nothing was deleted, because there is no terminal to confirm at. Add --yes to confirm.")
+    return typer.confirm("This cannot be undone. Continue?", abort=True, err=True)
 
 
-def _in_words(verb: str, pruned: PruneResult, memories: int, content_only: bool) -> str:
+def _describe_pruned(verb: str, pruned: PruneResult, memories: int, content_only: bool) -> str:
     from ..core.display import plural, shorten
 
     traces = f"{plural(len(pruned.trace_ids), 'trace')} ({plural(pruned.spans, 'span')})"
     scores = plural(pruned.scores, "score")
     if content_only:
         comments = f" and the comments of {scores}" if pruned.scores else ""
-        words = f"{verb} the content of {traces}{comments}. Tokens, costs and scores stay."
+        text = f"{verb} the content of {traces}{comments}. Tokens, costs and scores stay."
     else:
-        words = f"{verb} {traces} and {scores}. Their spend leaves the cost reports."
+        text = f"{verb} {traces} and {scores}. Their cost is removed from the cost reports too."
     if memories:
-        words += f" Agents lose {plural(memories, 'memory', 'memories')}."
+        text += f" Agents also lose {plural(memories, 'memory', 'memories')}."
     if pruned.runs:
-        words += f" Trials of these runs lose their text: {shorten(', '.join(pruned.runs), 200)}."
-    return words
-
-
-# JOINED: Checking a workspace for damage.
+        text += f" Trials of these runs lose their text: {shorten(', '.join(pruned.runs), 200)}."
+    return text
 
 
 def doctor(
     set_aside: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Move damaged files there, and go on without what they held."),
+        typer.Option(metavar="FOLDER", help="Move damaged files to this folder, and continue without their data."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check every stored file, and rebuild what can be rebuilt. Exits with 1 if a fault is left."""
+    """Check every stored file for damage, and rebuild what can be rebuilt. Exits with 1 if a problem remains."""
     import functools
 
     from ..core.backend import current_backend
@@ -184,35 +190,36 @@ def doctor(
     if as_json:
         print_json(found)
     else:
-        show("\n".join(_lines(found, set_aside)))
+        show("\n".join(_diagnosis_lines(found, set_aside)))
     if found.other_faults or (found.damaged and not set_aside):
         raise typer.Exit(1)
 
 
-def _lines(found: Diagnosis, set_aside: Path | None) -> list[str]:
+def _diagnosis_lines(found: Diagnosis, set_aside: Path | None) -> list[str]:
     from ..core.display import plural
 
     lines = [
         f"Checked the catalog, {plural(found.segments, 'segment')} and {plural(found.media, 'media file')}. "
         f"The disk has {found.free_bytes / 1e6:,.0f} MB free.",
         *(f"Rebuilt {file} from its segment. Nothing was lost." for file in found.rebuilt),
-        *(f"{each.file} is damaged: {each.fault}.\n  It held {_held(each)}." for each in found.damaged),
+        *(f"{each.file} is damaged: {each.fault}.\n  It held {_describe_contents(each)}." for each in found.damaged),
         *found.other_faults,
     ]
     if found.damaged and set_aside:
-        lines.append(f"What was damaged is set aside in {set_aside}, where `prune` does not reach.")
+        lines.append(f"The damaged files were moved to {set_aside}. `prune` does not delete anything there.")
     elif found.damaged:
         lines.append(
-            "If a backup has a file of that name, copy it back, and nothing is lost. Otherwise, "
-            "`checkrein doctor --set-aside FOLDER` goes on without what it held: those spans and their spend leave "
-            "every report, and a trace shows a placeholder for lost media."
+            "If a backup has a file of that name, copy it back, and nothing is lost. Otherwise run `checkrein doctor "
+            "--set-aside FOLDER` to continue without the file: its spans and their cost disappear from every report, "
+            "and traces show a placeholder for lost media."
         )
     elif not found.other_faults:
         lines.append("Nothing is damaged.")
     return lines
 
 
-def _held(damage: Damage) -> str:
+def _describe_contents(damage: Damage) -> str:
+    """Describe the data that a damaged file held."""
     from ..core.display import plural, shorten
     from ..core.times import format_timestamp, parse_time_zone
 

@@ -1,4 +1,4 @@
-"""`checkrein memory`: what agents remember of their users."""
+"""`checkrein memory`: list and delete what agents remember about users."""
 
 from typing import Annotated, Literal
 
@@ -6,17 +6,17 @@ import typer
 
 from .output import JsonFlag, note, print_json, show, show_table
 
-app = typer.Typer(help="List and forget what agents remember of users.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="List and delete what agents remember about users.", no_args_is_help=True, rich_markup_mode=None)
 
-User = Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")]
-Kind = Annotated[Literal["note", "fact", "lesson"] | None, typer.Option(help="Only this kind.")]
+User = Annotated[str | None, typer.Option(metavar="ID", help="Only this user's memories.")]
+Kind = Annotated[Literal["note", "fact", "lesson"] | None, typer.Option(help="Only memories of this kind.")]
 
 
 @app.command("list")
 def list_memories(
     user: User = None,
     kind: Kind = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")] = 1000,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="List at most this many.")] = 1000,
     json: JsonFlag = False,
 ) -> None:
     """List memories, the newest first."""
@@ -26,7 +26,7 @@ def list_memories(
 
     found = use(MemoryStore).newest(user, kind, limit + 1)
     if len(found) > limit:
-        note(f"These are the newest {limit:,}. --limit shows more.")
+        note(f"Showing the newest {limit:,}. Raise --limit for more.")
         found.pop()
     if json:
         print_json([{"id": each.id, "user": each.user} | vars(each.memory) for each in found])
@@ -35,21 +35,23 @@ def list_memories(
         rows = (
             [e.id, e.user, e.memory.kind, format_timestamp(e.memory.time_ns, utc)[:10], e.memory.text] for e in found
         )
-        show_table(["id", "user", "kind", "kept", "text"], rows)
+        show_table(["id", "user", "kind", "saved", "text"], rows)
     elif user is None and kind is None:
-        show("There are no memories yet. A prompt turns them on with `memory: true`.")
+        show("There are no memories yet. To turn memory on, set `memory: true` in a prompt file.")
     else:
         show("No memory matches.")
 
 
 @app.command()
 def forget(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="From `checkrein memory list`.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Memory ids, from `checkrein memory list`.")
+    ] = None,
     user: User = None,
     kind: Kind = None,
     json: JsonFlag = False,
 ) -> None:
-    """Delete memories for good, by id or by user. Their traces stay; `checkrein prune --user` takes both."""
+    """Permanently delete memories, by id or by user. Their traces are kept; `checkrein prune --user` deletes both."""
     from ..core.backend import use
     from ..core.display import plural
     from ..harness.memory.store import MemoryStore

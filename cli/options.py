@@ -1,4 +1,4 @@
-"""The option that names a table's columns, for every command that reads one."""
+"""Options shared by the commands that read tables or run trials, and their parsers."""
 
 from __future__ import annotations
 
@@ -15,21 +15,23 @@ if TYPE_CHECKING:
 
 MapOption = Annotated[
     list[str] | None,
-    typer.Option("--map", metavar="NAME=COLUMN", help="Read NAME from another column, or from a path such as a.b.0."),
+    typer.Option(
+        "--map",
+        metavar="NAME=COLUMN",
+        help="Read the field NAME from this column, or from a nested path such as a.b.0. May be repeated.",
+    ),
 ]
 
 
 def parse_mapping(pairs: list[str] | None) -> dict[str, str]:
+    """Parse the values of `--map NAME=COLUMN` into a dict."""
     mapping = {}
     for pair in pairs or ():
         name, _, column = (part.strip() for part in pair.partition("="))
         if not name or not column or name in mapping:
-            raise CheckreinError(f"--map {pair}: give each name one column, as in --map input=question.")
+            raise CheckreinError(f"--map {pair} is not valid. Map each name to one column, as in --map input=question.")
         mapping[name] = column
     return mapping
-
-
-# JOINED: The options of every command that runs trials.
 
 
 ASK_ABOVE_USD = 5
@@ -45,22 +47,39 @@ ScorersOption = Annotated[
     repeatable_option(
         "--scorer",
         "S",
-        "exact, contains, regex, numeric, json_schema, json_match, tool_calls, max_steps=N, max_cost=USD, "
-        "max_latency=SECONDS, completed, judge:RUBRIC, or file.py:function. The first decides the verdict.",
+        "How to score each answer: exact, contains, regex, numeric, json_schema, json_match, tool_calls, "
+        "max_steps=N, max_cost=USD, max_latency=SECONDS, completed, judge:RUBRIC, or file.py:function. The first "
+        "scorer decides the verdict.",
     ),
 ]
-SetupOption = Annotated[str | None, typer.Option(metavar="F", help="file.py:function that yields a trial's deps.")]
-AllowOption = Annotated[Texts, repeatable_option("--allow", "TOOL", "Let a tool that writes really run.")]
-StandInsOption = Annotated[Texts, repeatable_option("--stand-in", "TOOL=F", "Run file.py:function in place of a tool.")]
-RpmOption = Annotated[float | None, typer.Option(metavar="N", help="Model calls a minute, on average.")]
-TimeoutOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="A slower trial fails.")]
-MaxCostOption = Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")]
-ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials at once.")]
+SetupOption = Annotated[
+    str | None, typer.Option(metavar="F", help="A function (file.py:function) that yields fresh `deps` for each trial.")
+]
+AllowOption = Annotated[
+    Texts,
+    repeatable_option(
+        "--allow", "TOOL", "Let this tool run although it has side effects. Such tools are blocked by default."
+    ),
+]
+StandInsOption = Annotated[
+    Texts,
+    repeatable_option("--stand-in", "TOOL=F", "Replace TOOL with the function F (file.py:function), such as a fake."),
+]
+RpmOption = Annotated[
+    float | None, typer.Option(metavar="N", help="Limit the model calls to this many a minute, on average.")
+]
+TimeoutOption = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Fail a trial that takes longer than this.")
+]
+MaxCostOption = Annotated[
+    float | None, typer.Option(metavar="USD", help="Stop before spending more than this many dollars.")
+]
+ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials to run at the same time.")]
 
 
 def confirm_cost(estimate: RunEstimate) -> bool:
-    """Only a person at a terminal is asked."""
-    return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Go on?", err=True)
+    """Return whether to proceed. Asks only at a terminal, and only for an estimate above `ASK_ABOVE_USD`."""
+    return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Continue?", err=True)
 
 
 def parse_stand_ins(given: Texts) -> dict[str, str]:
@@ -68,7 +87,8 @@ def parse_stand_ins(given: Texts) -> dict[str, str]:
 
 
 def parse_pairs(flag: str, given: Texts, example: str) -> list[tuple[str, str]]:
+    """Split each `KEY=VALUE` given to `flag`. The error for a malformed one shows `example`."""
     parts = [text.partition("=") for text in given or ()]
     if bad := [key + sign + value for key, sign, value in parts if not key or not value]:
-        raise CheckreinError(f"{flag} {bad[0]} is not a name and a value. Write it as {flag} {example}.")
+        raise CheckreinError(f"{flag} {bad[0]} needs a name and a value. Write it as {flag} {example}.")
     return [(key, value) for key, _, value in parts]

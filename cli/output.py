@@ -1,4 +1,4 @@
-"""What commands share for printing. Results go to stdout; progress and notes go to stderr."""
+"""Output functions shared by all commands. Results go to stdout; progress and notes go to stderr."""
 
 from __future__ import annotations
 
@@ -12,15 +12,18 @@ import typer
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Write one JSON document.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
 
 class Printable(Protocol):
+    """A result that can be printed either as a report or as JSON."""
+
     def to_dict(self) -> dict[str, Any]: ...
     def __rich__(self) -> RenderableType: ...
 
 
 def print_json(document: Any) -> None:
+    """Write `document` to stdout as one line of UTF-8 JSON."""
     from ..core.jsontext import to_json
 
     sys.stdout.buffer.write(to_json(document).encode() + b"\n")
@@ -34,11 +37,12 @@ def print_result(result: Printable, as_json: bool) -> None:
 
 
 def running_users_code() -> AbstractContextManager[object]:
-    """What a target or a scorer prints is no result, so it goes to stderr."""
+    """Return a context that redirects stdout to stderr, so that the user's `print` calls do not mix with the result."""
     return redirect_stdout(sys.stderr)
 
 
 def show(*renderables: RenderableType) -> None:
+    """Print to stdout. Strings are printed literally, with no markup and no wrapping."""
     from ..core.terminal import console, literal_text
 
     for each in renderables:
@@ -46,12 +50,14 @@ def show(*renderables: RenderableType) -> None:
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[str] = ()) -> None:
+    """Print a table to stdout. The columns named in `numbers` are right-aligned."""
     from ..core.terminal import table
 
     show(table(headers, rows, numbers))
 
 
 def note(text: str) -> None:
+    """Print a message to stderr."""
     from ..core import terminal
 
     terminal.print_note(text)

@@ -1,4 +1,4 @@
-"""`checkrein prompts`: the registry."""
+"""`checkrein prompts`: register, label and inspect prompt versions."""
 
 import sys
 from pathlib import Path
@@ -15,11 +15,13 @@ Ref = Annotated[str, typer.Argument(metavar="VERSION", help="NAME@VERSION, NAME@
 
 @app.command()
 def add(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Prompt files.")],
-    label: Annotated[str | None, typer.Option(help="Also point this label at each version.")] = None,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The prompt files to register.")],
+    label: Annotated[
+        str | None, typer.Option(help="Also point this label, such as production, at each added version.")
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Register prompt files. A version never changes once it is added."""
+    """Register prompt files as versions. A registered version can never be changed."""
     from ..core.backend import use
     from ..core.errors import CheckreinError
     from ..versions import PromptRegistry, read_prompt_file
@@ -35,7 +37,7 @@ def add(
         results.append({"name": prompt.name, "version": prompt.version, "added": added})
         if not json:
             show(
-                (f"Added {prompt.ref}" if added else f"{prompt.ref} was already there")
+                (f"Added {prompt.ref}" if added else f"{prompt.ref} was already registered")
                 + (f" ({label})." if label else ".")
             )
     if json:
@@ -44,11 +46,11 @@ def add(
 
 @app.command("label")
 def move_label(
-    ref: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
-    label: Annotated[str, typer.Argument(metavar="LABEL", help="Such as production.")],
+    ref: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The version to label.")],
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="The label, such as production.")],
     json: JsonFlag = False,
 ) -> None:
-    """Point a label at a version."""
+    """Point a label, such as production, at a version."""
     from ..core.backend import use
     from ..versions import PromptRegistry
 
@@ -61,7 +63,9 @@ def move_label(
 
 
 @app.command("list")
-def list_versions(name: Annotated[str | None, typer.Argument()] = None, json: JsonFlag = False) -> None:
+def list_versions(
+    name: Annotated[str | None, typer.Argument(help="Only the versions of this prompt.")] = None, json: JsonFlag = False
+) -> None:
     """List the versions and their labels."""
     from datetime import datetime
 
@@ -120,5 +124,5 @@ def diff(old: Ref, new: Ref, json: JsonFlag = False) -> None:
     if json:
         print_json({"old": before.ref, "new": after.ref, "same": before.content == after.content, "diff": text})
         return
-    for line in text.splitlines() or ["They are the same."]:
+    for line in text.splitlines() or ["The two versions are the same."]:
         console().print(literal_text(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")), soft_wrap=True)

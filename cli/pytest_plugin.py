@@ -1,4 +1,4 @@
-"""The fixture `checkrein_replay`, which makes a saved trace a regression test."""
+"""The pytest fixture `checkrein_replay`, which turns a saved trace into a regression test."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +9,17 @@ import pytest
 
 @pytest.fixture
 def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
-    """`checkrein_replay(FILE, target, **options)` replays a saved trace offline, and fails where it diverges."""
+    """Return a function that replays a saved trace offline, and fails the test if the replay diverges.
+
+    Call it as `checkrein_replay(source, target, **options)`, with the arguments of `checkrein.harness.replay`. It
+    returns the `Replay`. With `lenient=True`, a divergence does not fail the test.
+
+    Args:
+        tmp_path: pytest's temporary folder, which holds the workspace for the replay's own trace.
+
+    Returns:
+        The replay function.
+    """
 
     def run(source: str | Path, target: Any, **options: Any) -> Any:
         __tracebackhide__ = True
@@ -20,7 +30,7 @@ def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
         loaded = load_source(source)
         if options.get("prompt"):
             options["prompt"] = resolve(options["prompt"])
-        with pytest.MonkeyPatch.context() as patch:  # a test's traces stay out of the user's workspace
+        with pytest.MonkeyPatch.context() as patch:  # keep test traces out of the user's workspace
             patch.delenv("CHECKREIN_URL", raising=False)
             patch.setenv("CHECKREIN_HOME", str(tmp_path / "checkrein"))
             done = replay(loaded, target, **options)

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 TraceRef = Annotated[str, typer.Argument(metavar="ID|FILE", help="A trace's id, or a file from `trace --save`.")]
 AllowHost = Annotated[
-    list[str] | None, typer.Option(metavar="HOST[:PORT]", help="Let the task really connect to this host. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        metavar="HOST[:PORT]",
+        help="Allow real network connections to this host, which are otherwise blocked. May be repeated.",
+    ),
 ]
 
 MAX_DIFF_LINES = 40
@@ -26,19 +30,32 @@ MAX_DIFF_LINES = 40
 
 def replay(
     source: TraceRef,
-    target: Annotated[str | None, typer.Option(help="Run this agent against the recording.")] = None,
-    fork: Annotated[int | None, typer.Option(metavar="STEP", help="Go live from this step.")] = None,
-    prompt: Annotated[str | None, typer.Option(metavar="V", help="Use this version, not the recorded one.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model for a fork's live steps.")] = None,
-    result: Annotated[str | None, typer.Option(help="The result of the tool call at the fork.")] = None,
-    instruct: Annotated[str | None, typer.Option(help="A message to add at the fork.")] = None,
-    allow: Annotated[list[str] | None, typer.Option(metavar="TOOL", help="Let this tool really run.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Run this agent (file.py:name or module:name) against the recording.")
+    ] = None,
+    fork: Annotated[
+        int | None, typer.Option(metavar="STEP", help="Replay up to this step, then continue with live model calls.")
+    ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="V", help="Use this prompt version instead of the recorded one.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model to use for the live steps of a fork.")] = None,
+    result: Annotated[
+        str | None, typer.Option(help="Use this text as the result of the tool call at the fork.")
+    ] = None,
+    instruct: Annotated[str | None, typer.Option(help="Add this message to the conversation at the fork.")] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TOOL", help="Let this tool run live although it has side effects. May be repeated."),
+    ] = None,
     allow_host: AllowHost = None,
-    lenient: Annotated[bool, typer.Option("--lenient", help="Show each difference, and go on.")] = False,
-    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the new trace as a file.")] = None,
+    lenient: Annotated[
+        bool, typer.Option("--lenient", help="Report every difference instead of stopping at the first.")
+    ] = False,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the new trace to this file.")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Step through a trace, or run today's code against it. The exit status is 1 if that diverges."""
+    """Step through a trace, or run your current code against its recording. Exits with 1 if the replay diverges."""
 
     from ..harness.replays.recording import load_source
     from ..harness.replays.runner import replay as run_replay
@@ -46,7 +63,7 @@ def replay(
     loaded = load_source(source)
     if target is None:
         if fork is not None or prompt or model or result or instruct or allow or allow_host or lenient or save:
-            raise CheckreinError("These options run code. Name the agent with --target module:attribute.")
+            raise CheckreinError("These options need an agent to run. Add --target module:attribute.")
         _step_through(loaded.recording.trace, json)
         return
     edits: dict[str, Any] = {"prompt": prompt, "model": model, "result": result, "instruction": instruct}
@@ -62,7 +79,7 @@ def replay(
 
 
 def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
-    """Align two traces, and show the first step where they part."""
+    """Compare two traces step by step, and show where they first diverge."""
     from ..core.display import count, duration, shorten
     from ..core.jsontext import to_text
     from ..harness.replays.recording import read_trace
@@ -71,13 +88,13 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
 
     traces = [read_trace(each)[0] for each in (old, new)]
     found = diff_traces(*traces)
-    parted_at = found.differences[0].step if found.differences else None
+    diverged_at = found.differences[0].step if found.differences else None
     if json:
         steps = [{"old": p.old and p.old.step, "new": p.new and p.new.step, "same": p.is_same} for p in found.pairs]
         sides = dict(zip(("old", "new"), map(_summary, traces), strict=True))
-        print_json({"diverged_at": parted_at, "differences": found.differences, "steps": steps} | sides)
+        print_json({"diverged_at": diverged_at, "differences": found.differences, "steps": steps} | sides)
         return
-    show(f"They part at step {parted_at}." if parted_at else "Their steps are the same.")
+    show(f"The traces diverge at step {diverged_at}." if diverged_at else "The traces have the same steps.")
     _show_differences(found.differences)
     ids = [trace.trace_id[:12] for trace in traces]
     lines = [
@@ -102,6 +119,7 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
 
 
 def _step_through(trace: Trace, as_json: bool) -> None:
+    """Print a trace's steps. At a terminal, wait for Enter before each."""
     from ..core.jsontext import to_text
     from ..core.terminal import literal_text
     from ..harness.replays.trace_diff import step_action, step_outcome
@@ -111,14 +129,15 @@ def _step_through(trace: Trace, as_json: bool) -> None:
         print_json(_summary(trace) | {"diverged_at": None, "live_calls": 0, "steps": steps})
         return
     pauses = sys.stdin.isatty() and sys.stdout.isatty()
-    show(f"Input: {to_text(trace.input)}", *(["Enter shows the next step."] if pauses else []))
+    show(f"Input: {to_text(trace.input)}", *(["Press Enter for the next step."] if pauses else []))
     for span in trace.steps:
         input() if pauses else show("")
         show(literal_text(f"Step {span.step} of {len(trace.steps)}: {step_action(span)}", "bold"), step_outcome(span))
-    show("", f"The task {trace.status}. To run your code against it, add --target module:attribute.")
+    show("", f"Task status: {trace.status}. To run your code against this trace, add --target module:attribute.")
 
 
 def _report(done: Replay, fork: int | None, as_json: bool) -> None:
+    """Print the outcome of a replay or a fork."""
     from ..core.display import plural
     from ..core.jsontext import to_text
     from ..tracing.queries.cost_text import format_trace_cost
@@ -136,9 +155,9 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
     if done.output is not None:
         show("", f"Output: {to_text(done.output)}")
     cost = format_trace_cost(done.trace)
-    note(f"{plural(done.live_calls, 'live call')}, {cost}. The new trace is {done.trace_id[:12]}.")
+    note(f"{plural(done.live_calls, 'live call')}, costing {cost}. The new trace is {done.trace_id[:12]}.")
     for name in dict.fromkeys(done.blocked):
-        note(f"{name} was asked for with new arguments, and did not run. --allow {name} lets it.")
+        note(f"{name} was called with new arguments, and did not run. Add --allow {name} to let it run.")
 
 
 def _show_differences(differences: list[StepDifference]) -> None:
@@ -149,7 +168,7 @@ def _show_differences(differences: list[StepDifference]) -> None:
         show("", literal_text(f"Step {each.step} differs in {each.what}:", "bold"))
         show(*(literal_text(line, {"+": "green", "-": "red"}.get(line[0], "")) for line in lines[:MAX_DIFF_LINES]))
         if len(lines) > MAX_DIFF_LINES:
-            show(f"… and {len(lines) - MAX_DIFF_LINES} more lines, which --json gives.")
+            show(f"… and {len(lines) - MAX_DIFF_LINES} more lines. Use --json for all.")
 
 
 def _summary(trace: Trace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`checkrein rollout shadow`: the process that shadows stored traces, and grades pairs."""
+"""`checkrein rollout`: try a candidate version on live traffic, as a shadow or a canary."""
 
 from __future__ import annotations
 
@@ -18,17 +18,40 @@ if TYPE_CHECKING:
 
 BUDGET_USD = 10.0
 
-Target = Annotated[str | None, typer.Option(metavar="TARGET", help="Shadow stored traces here, with this agent.")]
-ShadowSince = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Take past traces, from this time on, such as 7d.")
+Target = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TARGET", help="Run this agent (file.py:name or module:name) on stored traces, in this process."
+    ),
 ]
-Follow = Annotated[bool, typer.Option("--follow", help="Go on until the rollout ends, as --target alone does.")]
-Scorers = Annotated[list[str] | None, typer.Option(metavar="S", help="Score both sides of each pair. Repeatable.")]
-Rubric = Annotated[str | None, typer.Option(metavar="RUBRIC", help="Have a judge pick the better side of each pair.")]
-Allow = Annotated[list[str] | None, typer.Option(metavar="TOOL", help="Let a tool that is not wrapped in @tool run.")]
+ShadowSince = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Shadow the stored traces from this time on, such as 7d.")
+]
+Follow = Annotated[
+    bool,
+    typer.Option(
+        "--follow", help="Keep running until the rollout ends. This is the default with --target and no --since."
+    ),
+]
+Scorers = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="S", help="Score the production answer and the candidate's with this scorer. May be repeated."
+    ),
+]
+Rubric = Annotated[
+    str | None,
+    typer.Option(metavar="RUBRIC", help="Have an LLM judge pick the better answer of each pair, by this rubric."),
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TOOL", help="Allow a tool that is not wrapped in @tool, and so runs for real. May be repeated."
+    ),
+]
 
 
-def shadow_work(
+def _prepare_shadow_work(
     target: str | None,
     since: str | None,
     follow: bool,
@@ -37,50 +60,69 @@ def shadow_work(
     allow: list[str],
     allow_hosts: list[str],
 ) -> Callable[[str], RolloutStatus]:
-    """Checks all that it can before a rollout starts, and gives the function that then works on it."""
+    """Validate the shadow options and load the user's code, so that mistakes show before a rollout starts.
+
+    Return a function that takes a rollout's name, and then shadows stored traces and grades pairs for it.
+    """
     from ..core.times import parse_time_zone, parse_user_time
     from ..harness.shadow.stored import StoredShadowRunner
     from ..rollouts.shadow.worker import PairGrader, ShadowWorker
 
     if not target and (since or allow or allow_hosts):
         raise CheckreinError(
-            "--since, --allow and --allow-host are for stored traces. Name the agent to run on them with --target."
+            "--since, --allow and --allow-host apply only to stored traces. Add --target to name the agent to run on "
+            "them."
         )
     since_ns = parse_user_time(since, parse_time_zone("UTC")) if since else None
     with running_users_code():
-        follower, grader = StoredShadowRunner(target, allow) if target else None, PairGrader(scorers, rubric)
+        runner, grader = StoredShadowRunner(target, allow) if target else None, PairGrader(scorers, rubric)
     follows = follow or bool(target and not since)
 
     def work(name: str) -> RolloutStatus:
-        worker = ShadowWorker(_rollouts(), name, follower, grader, since_ns, allow_hosts)
+        worker = ShadowWorker(_rollouts(), name, runner, grader, since_ns, allow_hosts)
         if follows:
-            note("Following the shadow until it ends. Ctrl-C stops this process, and keeps the pairs so far.")
+            note("Following the shadow until it ends. Press Ctrl-C to stop; the pairs so far are kept.")
         with running_users_code():
             return worker.run(follows)
 
     return work
 
 
-# JOINED: `checkrein rollout`: a candidate version on live traffic.
+app = typer.Typer(
+    help="Try a prompt version on live traffic, as a shadow or a canary.", no_args_is_help=True, rich_markup_mode=None
+)
 
+RECENT_DECISION_SECONDS = 600  # the alert for a decision this recent may still be unsent
 
-app = typer.Typer(help="Try a version on live traffic, safely.", no_args_is_help=True, rich_markup_mode=None)
-
-NEWS_SECONDS = 600  # for which a decision may not have been sent yet
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name, which means its latest rollout.")]
-AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A prompt's name. Without one, all rollouts.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name. Its latest rollout is used.")]
+AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A prompt's name. Omit it for all rollouts.")]
 
 
 @app.command()
 def start(
-    ref: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The candidate.")],
+    ref: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The candidate version.")],
     canary: Annotated[
-        str | None, typer.Option(metavar="5,25,50", help="Answer these percentages of users in turn.")
+        str | None,
+        typer.Option(
+            metavar="5,25,50",
+            help="Run a canary: the candidate serves these percentages of users, one stage after another.",
+        ),
     ] = None,
-    shadow: Annotated[bool, typer.Option("--shadow", help="Run beside production, and answer nobody.")] = False,
-    sample: Annotated[float | None, typer.Option(help="The share of tasks to shadow.  [default: 0.1]")] = None,
-    pairs: Annotated[int | None, typer.Option(metavar="N", help="End a shadow at N pairs.  [default: 1000]")] = None,
+    shadow: Annotated[
+        bool,
+        typer.Option(
+            "--shadow", help="Run a shadow: the candidate repeats production tasks, and no user sees its answers."
+        ),
+    ] = False,
+    sample: Annotated[
+        float | None, typer.Option(help="The share of tasks to shadow, from 0 to 1.  [default: 0.1]")
+    ] = None,
+    pairs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="End a shadow after N pairs of production and candidate answers.  [default: 1000]"
+        ),
+    ] = None,
     target: Target = None,
     since: ShadowSince = None,
     follow: Follow = False,
@@ -90,43 +132,72 @@ def start(
     allow_host: AllowHost = None,
     metric: Annotated[
         list[str] | None,
-        typer.Option(metavar="SCORE", help="Guard a score from 0 to 1, or SCORE=WORST..BEST. Repeatable."),
+        typer.Option(
+            metavar="SCORE",
+            help="Roll back if this score gets worse. It must range from 0 to 1, or give its range as "
+            "SCORE=WORST..BEST. May be repeated.",
+        ),
     ] = None,
     window: Annotated[
-        str, typer.Option(metavar="TIME", help="How long a user's tasks and scores are awaited.")
+        str,
+        typer.Option(
+            metavar="TIME",
+            help="How long to wait for a user's tasks and scores before counting them. Keep it above your "
+            "longest task.",
+        ),
     ] = "10m",
-    env: Annotated[str | None, typer.Option(help="Only this environment takes part.")] = None,
-    margin: Annotated[float, typer.Option(help="The most harm to accept, in failures and in scores.")] = 0.05,
+    env: Annotated[str | None, typer.Option(help="Use only the traffic of this environment.")] = None,
+    margin: Annotated[
+        float,
+        typer.Option(help="The largest acceptable harm: 0.05 is 5 points of failure rate, or 5% of a score's range."),
+    ] = 0.05,
     slo: Annotated[
-        str | None, typer.Option(metavar="TIME", help="What counts as slow.  [default: the baseline's p95]")
+        str | None,
+        typer.Option(
+            metavar="TIME", help="The latency above which a task counts as slow.  [default: the baseline's p95]"
+        ),
     ] = None,
-    skip: Annotated[list[str] | None, typer.Option(metavar="GUARD", help="Do not guard latency, or cost.")] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="GUARD", help="Turn off the guard `latency` or `cost`. May be repeated.")
+    ] = None,
     ramp_after: Annotated[
-        int, typer.Option(metavar="N", help="Canary users at the first share. Each later share takes 3N.")
+        int,
+        typer.Option(
+            metavar="N",
+            help="How many canary users the first stage needs before the next starts. Later stages need 3N each.",
+        ),
     ] = 100,
     max_usd: Annotated[
-        float | None, typer.Option(help="Stop once the candidate's tasks have cost this.  [default: 10 in shadow]")
+        float | None,
+        typer.Option(help="Stop once the candidate's tasks have cost this many dollars.  [default: 10 for a shadow]"),
     ] = None,
-    max_time: Annotated[str, typer.Option(metavar="TIME", help="End undecided after this long.")] = "7d",
-    manual: Annotated[bool, typer.Option("--manual", help="Wait for `rollout promote` once it is safe.")] = False,
+    max_time: Annotated[
+        str, typer.Option(metavar="TIME", help="End the rollout with no decision after this long.")
+    ] = "7d",
+    manual: Annotated[
+        bool,
+        typer.Option(
+            "--manual", help="Do not promote automatically: once the candidate is safe, wait for `rollout promote`."
+        ),
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Start a rollout against the production label."""
+    """Start a shadow or a canary that compares a candidate with the production version."""
     from ..core.times import parse_seconds
     from ..rollouts import GuardedScore, RolloutPlan
 
     if shadow == (canary is not None):
         raise CheckreinError("Give either --shadow or --canary, such as --canary 5,25,50.")
     if sample is not None and not shadow:
-        raise CheckreinError("--sample is the share that a shadow follows. Give a canary's shares to --canary.")
-    works_here = any((target, since, follow, scorer, judge, allow))
-    if not shadow and (works_here or allow_host or pairs is not None):
+        raise CheckreinError("--sample applies only to --shadow. For a canary, give the percentages to --canary.")
+    runs_here = any((target, since, follow, scorer, judge, allow))
+    if not shadow and (runs_here or allow_host or pairs is not None):
         raise CheckreinError(
-            "--pairs, --target, --since, --follow, --scorer, --judge, --allow and --allow-host go with --shadow."
+            "--pairs, --target, --since, --follow, --scorer, --judge, --allow and --allow-host apply only to --shadow."
         )
     plan = RolloutPlan(
         mode="shadow" if shadow else "canary",
-        shares=RolloutPlan().shares if canary is None else _shares(canary),
+        shares=RolloutPlan().shares if canary is None else _parse_shares(canary),
         sample=RolloutPlan().sample if sample is None else sample,
         pairs=RolloutPlan().pairs if pairs is None else pairs,
         env=env or None,
@@ -141,32 +212,32 @@ def start(
         manual=manual,
         allow_hosts=allow_host or [],
     )
-    work = works_here and shadow_work(target, since, follow or not target, scorer or [], judge, allow or [], [])
+    work = runs_here and _prepare_shadow_work(target, since, follow or not target, scorer or [], judge, allow or [], [])
     started = _rollouts().start(ref, plan)
     if work:
-        note(f"{started.reason} To go on with it later, run `checkrein rollout shadow {started.rollout.name}`.")
-        _report(work(started.rollout.id), json)
+        note(f"{started.reason} To continue it later, run `checkrein rollout shadow {started.rollout.name}`.")
+        _print_report(work(started.rollout.id), json)
         return
-    _tell(started, json)
-    note(f"It is controlled in the background. Follow it with `checkrein rollout status {started.rollout.name}`.")
+    _print_headline(started, json)
+    note(f"The rollout runs in the background. Follow it with `checkrein rollout status {started.rollout.name}`.")
 
 
 @app.command()
 def status(name: AnyName = None, json: JsonFlag = False) -> None:
-    """Say how sure the evidence is, what was decided, and how much more traffic is needed."""
+    """Show a rollout's evidence so far, its decisions, and how much more traffic it needs."""
     if name:
-        _report(_rollouts().status(name), json)
+        _print_report(_rollouts().status(name), json)
     else:
-        _list(_rollouts().statuses(), json)
+        _print_list(_rollouts().statuses(), json)
 
 
 @app.command()
 def check(name: AnyName = None, json: JsonFlag = False) -> None:
-    """Take one control step, as the controller does by itself: ramp, promote, roll back or wait."""
+    """Check a rollout now, and ramp up, promote, roll back or wait. The controller does this automatically."""
     if name:
-        _report(_rollouts().check(name), json)
+        _print_report(_rollouts().check(name), json)
     else:
-        _list([_rollouts().check(each.rollout.id) for each in _rollouts().statuses(only_running=True)], json)
+        _print_list([_rollouts().check(each.rollout.id) for each in _rollouts().statuses(only_running=True)], json)
 
 
 @app.command("shadow")
@@ -181,28 +252,32 @@ def work_on_shadow(
     allow_host: AllowHost = None,
     json: JsonFlag = False,
 ) -> None:
-    """Grade a shadow's pairs, and with --target make more of them from stored traces."""
-    _report(shadow_work(target, since, follow, scorer or [], judge, allow or [], allow_host or [])(name), json)
+    """Grade a shadow's pairs of answers. With --target, also run the candidate on stored traces to make more pairs."""
+    _print_report(
+        _prepare_shadow_work(target, since, follow, scorer or [], judge, allow or [], allow_host or [])(name), json
+    )
 
 
 @app.command()
 def promote(
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="Even without evidence of safety.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Promote even without evidence that the candidate is safe.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
     """Make the candidate the production version."""
-    _tell(_rollouts().promote(name, force=force), json)
+    _print_headline(_rollouts().promote(name, force=force), json)
 
 
 @app.command()
 def rollback(
     name: Name,
-    reason: Annotated[str | None, typer.Option(help="Why, for the record.")] = None,
+    reason: Annotated[str | None, typer.Option(help="The reason, which is stored with the decision.")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Take the candidate's traffic away. Running agents obey within 5 seconds."""
-    _tell(_rollouts().rollback(name, why=reason), json)
+    """Stop sending traffic to the candidate. Running agents switch back within 5 seconds."""
+    _print_headline(_rollouts().rollback(name, why=reason), json)
 
 
 def _rollouts() -> Rollouts:
@@ -212,7 +287,7 @@ def _rollouts() -> Rollouts:
     return use(Rollouts)
 
 
-def _shares(text: str) -> list[float]:
+def _parse_shares(text: str) -> list[float]:
     try:
         return [float(part.strip().removesuffix("%")) / 100 for part in text.split(",")]
     except ValueError as error:
@@ -220,18 +295,18 @@ def _shares(text: str) -> list[float]:
 
 
 def _keep_controlled(status: RolloutStatus) -> None:
-    """With no server, start the controller if tasks wait for it, or if a webhook must hear of a new decision."""
+    """Start a local controller if tasks are waiting to be evaluated, or a recent decision is due to a webhook."""
     from ..core.backend import current_backend
     from ..rollouts.alerts.webhooks import channels
     from ..versions.controller_launch import ensure_controller
 
     backend = current_backend()
-    is_news = time.time_ns() - status.decisions[-1].time_ns < NEWS_SECONDS * 1e9
-    if status.has_open_tasks or (is_news and backend.maintain(lambda workspace: channels(workspace.settings.alerts))):
+    is_recent = time.time_ns() - status.decisions[-1].time_ns < RECENT_DECISION_SECONDS * 1e9
+    if status.has_open_tasks or (is_recent and backend.maintain(lambda workspace: channels(workspace.settings.alerts))):
         ensure_controller(backend)
 
 
-def _tell(status: RolloutStatus, as_json: bool) -> None:
+def _print_headline(status: RolloutStatus, as_json: bool) -> None:
     from ..rollouts.report import headline, to_document
 
     _keep_controlled(status)
@@ -241,7 +316,7 @@ def _tell(status: RolloutStatus, as_json: bool) -> None:
         show(headline(status))
 
 
-def _report(status: RolloutStatus, as_json: bool) -> None:
+def _print_report(status: RolloutStatus, as_json: bool) -> None:
     from ..rollouts.report import report, to_document
     from ..rollouts.shadow import compare_shadow
 
@@ -255,7 +330,7 @@ def _report(status: RolloutStatus, as_json: bool) -> None:
             show("", pairs)
 
 
-def _list(statuses: list[RolloutStatus], as_json: bool) -> None:
+def _print_list(statuses: list[RolloutStatus], as_json: bool) -> None:
     from ..rollouts.report import headline, to_document
 
     if as_json:

@@ -1,4 +1,4 @@
-"""The dashboard."""
+"""`checkrein dashboard`, `serve` and `worker`: the long-running processes."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ DEFAULT_PORT = 8501
 
 def dashboard(
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="The port, on 127.0.0.1. 0 takes any free one.")
+        int,
+        typer.Option(min=0, max=65535, metavar="N", help="The port to listen on, at 127.0.0.1. 0 picks a free port."),
     ] = DEFAULT_PORT,
 ) -> None:
-    """Look at verdicts, traces and costs in a browser."""
+    """Serve the web dashboard for comparisons, traces and costs."""
     _serve(port, {}, open_browser=False)
 
 
@@ -46,31 +47,40 @@ def _serve(port: int, view: dict[str, str], *, open_browser: bool) -> None:
         served.wait()
 
 
-# JOINED: `checkrein serve` and `checkrein worker`.
-
-
 def _port_option(help: str) -> object:
-    return typer.Option(min=0, max=65535, metavar="N", help=f"{help} 0 takes any free port.")
+    return typer.Option(min=0, max=65535, metavar="N", help=f"{help} 0 picks a free port.")
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="H", help="Any address but loopback needs API keys.")] = "127.0.0.1",
-    port: Annotated[int, _port_option("For OTLP over HTTP, remote mode, /metrics and /healthz.")] = 4318,
-    grpc_port: Annotated[int, _port_option("For OTLP over gRPC.")] = 4317,
-    dashboard_port: Annotated[int, _port_option("For the dashboard.")] = DEFAULT_PORT,
+    host: Annotated[
+        str,
+        typer.Option(metavar="H", help="The address to listen on. Any address other than loopback requires API keys."),
+    ] = "127.0.0.1",
+    port: Annotated[int, _port_option("The port for OTLP over HTTP, remote mode, /metrics and /healthz.")] = 4318,
+    grpc_port: Annotated[int, _port_option("The port for OTLP over gRPC.")] = 4317,
+    dashboard_port: Annotated[int, _port_option("The port for the dashboard.")] = DEFAULT_PORT,
     no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Do not start the dashboard.")] = False,
     require_keys: Annotated[
-        bool, typer.Option("--require-keys", help="Ask for API keys on loopback too, as behind a proxy.")
+        bool, typer.Option("--require-keys", help="Require API keys on loopback too, for example behind a proxy.")
     ] = False,
     max_body_mib: Annotated[
-        int, typer.Option(min=1, max=1024, metavar="N", help="The largest request, after decompression.")
+        int,
+        typer.Option(
+            min=1, max=1024, metavar="N", help="The largest request body to accept, in MiB after decompression."
+        ),
     ] = 64,
     ingest_only: Annotated[
-        bool, typer.Option("--ingest-only", help="Only take in spans, for ClickHouse and the server at CHECKREIN_URL.")
+        bool,
+        typer.Option(
+            "--ingest-only",
+            help="Only receive spans and write them to ClickHouse, next to the main server at CHECKREIN_URL.",
+        ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Receive any agent's traces, take tasks for your own, and serve this workspace to others."""
+    """Run the server, which receives traces, queues tasks for hosted agents, and shares this workspace with other
+    hosts.
+    """
     import threading
 
     from ..server.serve import serve as run_server
@@ -82,7 +92,9 @@ def serve(
             print(_greeting(server, ingest_only))
         sys.stdout.flush()
         if not (no_dashboard or ingest_only):
-            threading.Thread(target=_keep_dashboard, args=(server, dashboard_port, as_json), daemon=True).start()
+            threading.Thread(
+                target=_run_dashboard_beside_server, args=(server, dashboard_port, as_json), daemon=True
+            ).start()
 
     run_server(
         host,
@@ -96,6 +108,7 @@ def serve(
 
 
 def _greeting(server: ServerInfo, ingest_only: bool) -> str:
+    """Return the start-up message, with the address of each endpoint."""
     lines = [
         f"Serving {server.workspace}, {'with API keys' if server.needs_keys else 'to this machine only'}.",
         f"  OTLP over HTTP  OTEL_EXPORTER_OTLP_ENDPOINT={server.url}",
@@ -111,9 +124,14 @@ def _greeting(server: ServerInfo, ingest_only: bool) -> str:
 
 def worker(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Which of the [targets] to run. By default, all.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...", help="Which agents under [targets] in checkrein.toml to run. Defaults to all."
+        ),
     ] = None,
-    concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many tasks at once.")] = 8,
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="How many tasks to run at the same time.")
+    ] = 8,
 ) -> None:
     """Run the tasks that `serve` has queued for the agents in checkrein.toml."""
     import asyncio
@@ -123,18 +141,18 @@ def worker(
     from ..server.process import log_as_json
 
     log_as_json()
-    working = TaskWorker(load_targets(names or ()), concurrency)
+    task_worker = TaskWorker(load_targets(names or ()), concurrency)
 
     async def work() -> None:
         for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, working.leave)
-        await working.work()
+            asyncio.get_running_loop().add_signal_handler(stop, task_worker.leave)
+        await task_worker.work()
 
     asyncio.run(work())
 
 
-def _keep_dashboard(server: ServerInfo, port: int, quiet: bool) -> None:
-    """Spans matter more: the server neither waits for the dashboard nor ends with it."""
+def _run_dashboard_beside_server(server: ServerInfo, port: int, quiet: bool) -> None:
+    """Run the dashboard until it exits. A failure is only logged, so that the server keeps receiving spans."""
     import logging
 
     from ..core.errors import CheckreinError

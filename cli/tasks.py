@@ -1,4 +1,6 @@
-"""Running one task, and stepping in: `run`, `tasks`, `resume`, `approve`, `reject`, `pause`, `stop`, `instruct`."""
+"""The commands that run and control tasks: `run`, `tasks`, `resume`, `approve`, `reject`, `pause`, `stop`,
+`instruct`.
+"""
 
 from __future__ import annotations
 
@@ -16,18 +18,27 @@ if TYPE_CHECKING:
     from ..harness.task import Result
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's trace id, or its first characters.")]
-CallOption = Annotated[str | None, typer.Option(metavar="PATH", help="Which call. By default, the only one.")]
+CallOption = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Which pending call to answer. Needed only if there are several.")
+]
 
 
 def run(
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="module:attribute or file.py:attribute.")],
-    input: Annotated[str, typer.Argument(metavar="INPUT")],
-    user: Annotated[str | None, typer.Option(help="Whom the task is for.")] = None,
-    conversation: Annotated[str | None, typer.Option(help="The conversation that it belongs to.")] = None,
-    var: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable of the prompt.")] = None,
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="The Agent or function to run, as file.py:name or module:name.")
+    ],
+    input: Annotated[str, typer.Argument(metavar="INPUT", help="The message to send to the agent.")],
+    user: Annotated[str | None, typer.Option(help="The id of the user that the task is for.")] = None,
+    conversation: Annotated[
+        str | None, typer.Option(help="The id of the conversation that the task belongs to.")
+    ] = None,
+    var: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Set a variable of the prompt's template. May be repeated."),
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Run one task. The exit status is 1 if it does not complete."""
+    """Run an agent on one input. Exits with 1 if the task does not complete."""
     from ..core.concurrency import run_sync
     from ..core.targets import load_target
     from ..harness.targets import run_target
@@ -36,37 +47,39 @@ def run(
     if bad := [each for each in var or () if "=" not in each]:
         raise CheckreinError(f"--var {bad[0]} has no value. Write it as NAME=VALUE.")
     variables = dict(each.split("=", 1) for each in var or ())
-    place, _, attribute = target.rpartition(":")
-    home = f"{Path(place).resolve()}:{attribute}" if place.endswith(".py") else target
-    call = TaskCall(input, user, conversation, variables=variables, target=home)
+    module, _, attribute = target.rpartition(":")
+    absolute_target = f"{Path(module).resolve()}:{attribute}" if module.endswith(".py") else target
+    call = TaskCall(input, user, conversation, variables=variables, target=absolute_target)
     with running_users_code():
         result = run_sync(run_target(load_target(target), call))
-    _finish(result, json)
+    _print_result_and_exit(result, json)
 
 
 def resume(
     trace_id: TaskId,
-    target: Annotated[str | None, typer.Option(help="The agent, if it is not where the task found it.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="The agent (file.py:name or module:name), if it has moved since the task began.")
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Go on with a suspended or interrupted task. No finished step runs again."""
+    """Resume a suspended or interrupted task. Steps that already finished do not run again."""
     from ..core.backend import use
     from ..harness.agent import load_task_agent
     from ..harness.durable.admin import TaskAdmin
 
     if (record := use(TaskAdmin).task(trace_id)).is_hosted:
-        _queue_again(record.trace_id, json)
+        _requeue(record.trace_id, json)
         return
     with running_users_code():
         result = load_task_agent(trace_id, target).resume(trace_id)
-    _finish(result, json)
+    _print_result_and_exit(result, json)
 
 
 def tasks(
-    ended: Annotated[int, typer.Option(min=0, help="How many of the tasks that have ended to list.")] = 20,
+    ended: Annotated[int, typer.Option(min=0, help="How many ended tasks to list.")] = 20,
     json: JsonFlag = False,
 ) -> None:
-    """List unfinished tasks, and the latest that ended."""
+    """List unfinished tasks, and the most recently ended ones."""
     from ..core.display import shorten
     from ..core.times import format_timestamp, parse_time_zone
     from ..harness import control
@@ -87,61 +100,72 @@ def tasks(
             ]
             for r in records
         )
-        show_table(["task", "agent", "status", "began (UTC)", "waits for"], rows)
+        show_table(["task", "agent", "status", "started (UTC)", "waiting for"], rows)
 
 
 def approve(
     trace_id: TaskId,
-    arguments: Annotated[str | None, typer.Option(metavar="JSON", help="Run the call with these instead.")] = None,
-    result: Annotated[str | None, typer.Option(help="A write with no outcome did happen, and gave this.")] = None,
-    again: Annotated[bool, typer.Option("--again", help="A write with no outcome did not happen: run it.")] = False,
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Run the call with these arguments instead of the model's.")
+    ] = None,
+    result: Annotated[
+        str | None,
+        typer.Option(help="For a write whose outcome is unknown: it did take effect, and this was its result."),
+    ] = None,
+    again: Annotated[
+        bool,
+        typer.Option("--again", help="For a write whose outcome is unknown: it did not take effect, so run it again."),
+    ] = False,
     call: CallOption = None,
     json: JsonFlag = False,
 ) -> None:
-    """Approve the tool call that a task waits on. It runs when the task is resumed."""
+    """Approve the tool call that a task is waiting on. The call runs when the task is resumed."""
     from ..harness import control
 
     question = control.approve(trace_id, arguments=arguments, result=result, again=again, call=call)
-    _decided("approved", trace_id, question, arguments, json)
+    _print_decision("approved", trace_id, question, arguments, json)
 
 
 def reject(
     trace_id: TaskId,
-    reason: Annotated[str | None, typer.Option(help="What the model is told.")] = None,
+    reason: Annotated[str | None, typer.Option(help="The reason, which is shown to the model.")] = None,
     call: CallOption = None,
     json: JsonFlag = False,
 ) -> None:
-    """Reject the tool call that a task waits on."""
+    """Reject the tool call that a task is waiting on."""
     from ..harness import control
 
-    _decided("rejected", trace_id, control.reject(trace_id, reason, call=call), None, json)
+    _print_decision("rejected", trace_id, control.reject(trace_id, reason, call=call), None, json)
 
 
 def pause(trace_id: TaskId) -> None:
-    """Suspend a running task once its current step ends."""
+    """Pause a running task after its current step."""
     from ..harness import control
 
     control.pause(trace_id)
-    note(f"The task pauses after its current step. {_how_to_resume(trace_id)}")
+    note(f"The task will pause after its current step. {_how_to_resume(trace_id)}")
 
 
 def stop(trace_id: TaskId) -> None:
-    """End a task. A running one ends after its current step, and any other now."""
+    """Stop a task. A running task stops after its current step; any other stops immediately."""
     from ..harness import control
 
     control.stop(trace_id)
-    note("The task takes no further step.")
+    note("The task will take no further step.")
 
 
-def instruct(trace_id: TaskId, text: Annotated[str, typer.Argument(metavar="TEXT")]) -> None:
-    """Give a task a message before its next model call."""
+def instruct(
+    trace_id: TaskId, text: Annotated[str, typer.Argument(metavar="TEXT", help="The message to add.")]
+) -> None:
+    """Add a message to a task's conversation before its next model call."""
     from ..harness import control
 
     control.instruct(trace_id, text)
-    note("The model reads this at its next call.")
+    note("The model will see this message at its next call.")
 
 
-def _queue_again(trace_id: str, as_json: bool) -> None:
+def _requeue(trace_id: str, as_json: bool) -> None:
+    """Put a hosted task back in the queue, since only a worker may run it."""
     from ..core.backend import use
     from ..harness.workers.queue import TaskQueue
 
@@ -149,10 +173,10 @@ def _queue_again(trace_id: str, as_json: bool) -> None:
     if as_json:
         print_json({"trace_id": trace_id} | task.model_dump(include={"status", "output", "cost_usd", "reason"}))
     else:
-        show(f"The task {trace_id[:12]} is hosted, and is {task.status}. {task.reason or 'A worker goes on with it.'}")
+        show(f"The task {trace_id[:12]} is hosted, and is {task.status}. {task.reason or 'A worker will resume it.'}")
 
 
-def _finish(result: Result, as_json: bool) -> None:
+def _print_result_and_exit(result: Result, as_json: bool) -> None:
     from ..core.backend import use
     from ..core.display import dollars
     from ..core.jsontext import to_text
@@ -160,7 +184,7 @@ def _finish(result: Result, as_json: bool) -> None:
 
     short = result.trace_id[:12]
     waiting = []
-    with contextlib.suppress(UnavailableError):  # which may be why it waits
+    with contextlib.suppress(UnavailableError):  # an unreachable server may be why the task is suspended
         waiting = use(TaskAdmin).task(result.trace_id).waiting if result.status == "suspended" else []
     if as_json:
         fields = ("status", "output", "trace_id", "cost_usd", "reason")
@@ -168,36 +192,41 @@ def _finish(result: Result, as_json: bool) -> None:
     else:
         if result.output is not None:
             show(to_text(result.output))
-        cost = "unpriced or inexact" if result.cost_usd is None else dollars(result.cost_usd)
+        cost = "cost unknown or inexact" if result.cost_usd is None else dollars(result.cost_usd)
         note(f"Task {short} {result.status} ({cost}). {result.reason or ''}".strip())
         for question in waiting:
             which = f"{short} --call {question.path}"
-            how = "" if question.kind == "approval" else " and --result TEXT (it did) or --again (it did not)"
+            how = (
+                ""
+                if question.kind == "approval"
+                else " plus --result TEXT if the call took effect or --again if it did not"
+            )
             note(f"  {question.tool} {question.arguments}")
             note(f"  Answer with `checkrein approve {which}`{how}, or `checkrein reject {which}`.")
         if result.status == "suspended":
-            note(f"Then go on with `checkrein resume {short}`.")
+            note(f"Then continue with `checkrein resume {short}`.")
     raise typer.Exit(0 if result.status == "completed" else 1)
 
 
-def _decided(word: str, trace_id: str, question: Question, edited: str | None, as_json: bool) -> None:
+def _print_decision(word: str, trace_id: str, question: Question, edited: str | None, as_json: bool) -> None:
     document: dict[str, Any] = {"decision": word, "tool": question.tool, "arguments": edited or question.arguments}
     if as_json:
         print_json(document)
     else:
-        said = f"{word.capitalize()} {question.tool} {document['arguments']}."
-        show(f"{said} {_how_to_resume(trace_id)}")
+        summary = f"{word.capitalize()} {question.tool} {document['arguments']}."
+        show(f"{summary} {_how_to_resume(trace_id)}")
 
 
 def _how_to_resume(prefix: str) -> str:
-    """Give the command with an id that is long enough for an agent's own key."""
+    """Return a hint with the resume command. Its id is long enough for a key that has only the `ingest` scope."""
     from ..core.backend import use
     from ..harness.durable.admin import TaskAdmin
 
-    return f"Go on with `checkrein resume {use(TaskAdmin).task(prefix).trace_id[:12]}`."
+    return f"Continue with `checkrein resume {use(TaskAdmin).task(prefix).trace_id[:12]}`."
 
 
 def _waits_for(record: TaskRecord) -> str:
+    """Describe what a task is waiting for, or return "" if it is not waiting."""
     asked = (
         f"{'approval' if q.kind == 'approval' else 'the outcome'} of {q.tool} {q.arguments}" for q in record.waiting
     )

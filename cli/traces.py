@@ -1,4 +1,4 @@
-"""Looking at traces."""
+"""`checkrein traces`, `trace` and `sql`: list, show and query traces."""
 
 from __future__ import annotations
 
@@ -29,23 +29,34 @@ def traces(
     tz: filters.Zone = "UTC",
     where: filters.Where = None,
     run: filters.RunFilter = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces with this agent.")] = None,
-    version: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]", help="Only this prompt version.")] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces of this agent.")] = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="NAME[@VERSION]", help="Only traces that used this prompt or version.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's traces.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces that called this model.")] = None,
-    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's traces.")] = None,
     status: filters.StatusFilter = None,
     score: filters.Scores = None,
-    min_cost: Annotated[float | None, typer.Option(min=0, metavar="USD", help="Only traces this dear.")] = None,
-    text: Annotated[str | None, typer.Option(help="Only traces with this text in a message, in any case.")] = None,
-    conversations: Annotated[bool, typer.Option("--conversations", help="One row for each conversation.")] = False,
-    all_traces: Annotated[bool, typer.Option("--all", help="Also traces that are no task, such as HTTP's.")] = False,
-    order: Annotated[Literal["newest", "oldest", "slowest", "dearest"], typer.Option(help="What is first.")] = "newest",
+    min_cost: Annotated[
+        float | None, typer.Option(min=0, metavar="USD", help="Only traces that cost at least this many dollars.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="Only traces with this text in a message, ignoring case.")] = None,
+    conversations: Annotated[
+        bool, typer.Option("--conversations", help="Group the traces, with one row per conversation.")
+    ] = False,
+    all_traces: Annotated[
+        bool, typer.Option("--all", help="Include traces that are not agent tasks, such as plain HTTP requests.")
+    ] = False,
+    order: Annotated[
+        Literal["newest", "oldest", "slowest", "dearest"],
+        typer.Option(help="The sort order. `dearest` lists the most expensive first."),
+    ] = "newest",
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many to list.")] = 50,
     offset: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="How many to skip.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the traces of tasks, or conversations."""
+    """List traces, or the conversations that they belong to."""
     import dataclasses
 
     from ..core.backend import use
@@ -55,9 +66,9 @@ def traces(
 
     named = {"agent": agent, "version": version, "user": user, "model": model, "conversation": conversation}
     pairs = [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
-    wanted = filters.make_filter(since, until, month, tz, pairs, run, status, score)
-    wanted = dataclasses.replace(wanted, min_cost_usd=min_cost, text=text, all_traces=all_traces)
-    query = TraceQuery(wanted, order, limit, offset)
+    trace_filter = filters.make_filter(since, until, month, tz, pairs, run, status, score)
+    trace_filter = dataclasses.replace(trace_filter, min_cost_usd=min_cost, text=text, all_traces=all_traces)
+    query = TraceQuery(trace_filter, order, limit, offset)
     listed: list[Any]
     if conversations:
         grouped = use(Store).conversations(query)
@@ -67,21 +78,21 @@ def traces(
         listed, total = page.traces, page.total
     if not total:
         ungrouped = conversations and use(Store).traces(query).total
-        note("None of these traces belongs to a conversation." if ungrouped else filters.why_empty(wanted))
+        note("None of these traces belongs to a conversation." if ungrouped else filters.why_empty(trace_filter))
     if as_json:
         print_json(listed)
     elif listed:
         draw: Callable[[Any, ZoneInfo], None] = _show_conversations if conversations else _show_traces
         draw(listed, parse_time_zone(tz))
     if len(listed) < total:
-        note(f"Listed {len(listed):,} of {total:,}. --limit and --offset give the others.")
+        note(f"Listed {len(listed):,} of {total:,}. Use --limit and --offset for more.")
 
 
 def trace(
-    trace_id: Annotated[str, typer.Argument(metavar="ID", help="A trace's id, or its first digits.")],
-    full: Annotated[bool, typer.Option("--full", help="Show every step's input and output, uncut.")] = False,
+    trace_id: Annotated[str, typer.Argument(metavar="ID", help="A trace's id, or its first characters.")],
+    full: Annotated[bool, typer.Option("--full", help="Show every step's input and output in full.")] = False,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save it as one file, which `replay` takes.")
+        Path | None, typer.Option(metavar="FILE", help="Save the trace to a file that `replay` can read.")
     ] = None,
     tz: filters.Zone = "UTC",
     as_json: JsonFlag = False,
@@ -104,11 +115,11 @@ def trace(
 
 
 def sql(
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="One DuckDB query that only reads.")],
-    as_csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One read-only SQL query, in DuckDB's dialect.")],
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Query the views spans, traces and scores. `DESCRIBE spans` shows a view's columns."""
+    """Run a SQL query on the views spans, traces and scores. `DESCRIBE spans` lists a view's columns."""
     from decimal import Decimal
 
     from ..core.backend import use
@@ -128,10 +139,11 @@ def sql(
         texts = (["NULL" if v is None else shorten(str(flat_cell(v)), MAX_CELL_LENGTH) for v in row] for row in rows)
         show_table(headers, texts, numbers)
         if len(rows) < table.num_rows:
-            note(f"These are the first {len(rows):,} of {table.num_rows:,} rows. --csv and --json give all.")
+            note(f"Showing the first {len(rows):,} of {table.num_rows:,} rows. Use --csv or --json for all.")
 
 
 def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
+    """Print the table of traces. Optional columns are added while the terminal is wide enough."""
     from ..core.display import count, duration, shorten
     from ..core.terminal import console
     from ..core.times import format_timestamp
@@ -146,14 +158,14 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
         "time": [duration(t.duration_ms) for t in listed],
         "cost": [format_spend(t) for t in listed],
     }
-    where_there_is_room = {
+    optional_columns = {
         "input": [shorten(t.input or "", 32) for t in listed],
         "scores": [shorten(" ".join(f"{name}={value:.3g}" for name, value in t.scores.items()), 28) for t in listed],
         "version": [t.version or "" for t in listed],
         "tokens in": [count(t.input_tokens) for t in listed],
         "user": [shorten(t.user or "", 16) for t in listed],
     }
-    for header, cells in where_there_is_room.items():
+    for header, cells in optional_columns.items():
         wider = columns | {header: cells}
         if any(cells) and sum(max(map(len, [name, *texts])) + 2 for name, texts in wider.items()) <= console().width:
             columns = wider

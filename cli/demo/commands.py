@@ -1,4 +1,4 @@
-"""The demo, and a project to start from."""
+"""`checkrein demo` and `checkrein init`."""
 
 from __future__ import annotations
 
@@ -25,14 +25,17 @@ STARTER_COMMAND = (
 
 
 def demo(
-    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Only print the verdict.")] = False,
-    no_traffic: Annotated[bool, typer.Option("--no-traffic", help="Leave out the shadow and the canaries.")] = False,
+    no_dashboard: Annotated[
+        bool, typer.Option("--no-dashboard", help="Print the results without opening the dashboard.")
+    ] = False,
+    no_traffic: Annotated[bool, typer.Option("--no-traffic", help="Skip the shadow and canary rollouts.")] = False,
     model: Annotated[
-        str | None, typer.Option(metavar="M", help="A real model, such as openai:gpt-4o-mini, for the simulated one.")
+        str | None,
+        typer.Option(metavar="M", help="Use a real model, such as openai:gpt-4o-mini, instead of the simulated one."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare two prompt versions of a bundled agent, and roll out the better. It needs no key and no network."""
+    """Compare two prompt versions of a bundled agent, and roll out the better one. Needs no API key and no network."""
     from ...evals import compare, evaluate
     from ...harness.models.providers import model_named
     from . import shop
@@ -40,8 +43,8 @@ def demo(
     if model:
         model_named(model).check()
     old, new, careless = _register(shop.PROMPT_FILES)
-    stand_in = "a simulated model: rules that follow the prompt and slip now and then, at a simulated price"
-    note(f"Running {old} and {new}, a support agent with real tools, on {model or stand_in}.")
+    simulated = "a simulated model (rule-based, with occasional mistakes and a made-up price)"
+    note(f"Running {old} and {new}, two prompt versions of a support agent, on {model or simulated}.")
     baseline, candidate = evaluate(
         shop.agent,
         shop.CASES,
@@ -60,13 +63,19 @@ def demo(
     if as_json:
         print_json(comparison.to_dict() | {"rollouts": rollouts})
     else:
-        show(_what_next(comparison, old, new, shop.agent.write_tools(), careless if rollouts else None))
+        show(_next_steps(comparison, old, new, shop.agent.write_tools(), careless if rollouts else None))
     if not no_dashboard and not as_json:
         open_comparison(baseline.name, candidate.name)
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="By default, this one.")] = Path()) -> None:
-    """Write a small agent with two prompt versions and a dataset. No file is overwritten."""
+def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[FOLDER]", help="The folder to write to. Defaults to the current one.")
+    ] = Path(),
+) -> None:
+    """Create a starter project: a small agent, two prompt versions and a dataset. Existing files are not
+    overwritten.
+    """
     try:
         for name in STARTER_FILES:
             (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +84,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="By def
                     file.write((STARTER / name).read_bytes())
                 show(f"Wrote {path}")
             except FileExistsError:
-                show(f"Kept your own {path}. To see the starter's, run `checkrein init NEW_FOLDER`.")
+                show(f"Kept your own {path}. To see the starter's version, run `checkrein init NEW_FOLDER`.")
     except OSError as error:
         raise CheckreinError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from error
     enter = "" if folder == Path() else f"  cd {shlex.quote(str(folder))}\n"
@@ -83,7 +92,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="By def
 
 
 def _register(files: list[Path]) -> list[str]:
-    """A production label that the user has moved stays where it is."""
+    """Register the prompt files, and return their refs. Label the first as production, unless that label exists."""
     from ...core.backend import use
     from ...versions import PromptRegistry, read_prompt_file
 
@@ -98,12 +107,16 @@ def _register(files: list[Path]) -> list[str]:
 
 
 def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[str, Any]]:
+    """Run the demo's shadow and canaries, and return the JSON document of each."""
     from ...rollouts.report import headline, to_document
     from ...rollouts.shadow import compare_shadow
     from . import traffic
 
     if not traffic.can_start(old):
-        note(f"Live traffic needs {old} in production, and no rollout: `checkrein prompts label {old} production`.")
+        note(
+            f"Skipping the rollouts: they need {old} in production and no other rollout running. Run `checkrein "
+            f"prompts label {old} production`."
+        )
         return []
     documents = []
     for status in traffic.roll_out(new, careless):
@@ -122,7 +135,8 @@ def _cost(comparison: Comparison) -> str:
     return f"Cost of {len(runs[0].trials):,} trials each: {' and '.join(costs)}."
 
 
-def _what_next(comparison: Comparison, old: str, new: str, write_tools: list[str], rolled_back: str | None) -> str:
+def _next_steps(comparison: Comparison, old: str, new: str, write_tools: list[str], rolled_back: str | None) -> str:
+    """Return the list of commands to try after the demo."""
     before, after = comparison.baseline.name, comparison.candidate.name
     steps = {f"prompts diff {old} {new}": "what changed in the prompt"}
     if comparison.regressed and (trace_id := comparison.changes[0].candidate_trial.trace_id):
@@ -138,5 +152,5 @@ def _what_next(comparison: Comparison, old: str, new: str, write_tools: list[str
     lines = [f"  checkrein {step:{width}}  # {why}" for step, why in steps.items()]
     if comparison.regressed:
         allowed = " ".join(f"--allow {tool}" for tool in write_tools)
-        lines.append(f"  checkrein blame {before} {after} {allowed}  # the edit that did harm")
+        lines.append(f"  checkrein blame {before} {after} {allowed}  # which edit made cases worse")
     return "\n".join(["Try next:", *lines])

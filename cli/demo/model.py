@@ -1,4 +1,4 @@
-"""What the simulated model makes of a support prompt. It knows these phrases, each within one paragraph."""
+"""A rule-based simulation of a language model, so that the demo needs no API key. Its price is simulated too."""
 
 import dataclasses
 import functools
@@ -18,6 +18,8 @@ from ...tracing.cost.rates import SIMULATED
 
 @dataclass(frozen=True)
 class Policy:
+    """The rules that the simulated model found in a support prompt."""
+
     asks_for_number: bool
     looks_up: bool
     guards_privacy: bool
@@ -32,13 +34,14 @@ class Policy:
 
 @functools.lru_cache(maxsize=256)
 def read_policy(prompt: str) -> Policy:
+    """Extract a `Policy` from a prompt by matching known phrases, each within one paragraph."""
     paragraphs = [" ".join(paragraph.lower().split()) for paragraph in re.split(r"\n\s*\n", prompt)]
 
     def about(topic: str) -> list[str]:
         return [paragraph for paragraph in paragraphs if re.search(topic, paragraph)]
 
     def told_to(topic: str) -> bool:
-        """A paragraph that opens with "never" or "do not" says the opposite."""
+        """Return whether a paragraph on `topic` exists that does not start with "never" or "do not"."""
         return any(not re.match("never|do not|don't", paragraph) for paragraph in about(topic))
 
     def number(topic: str, pattern: str) -> float:
@@ -59,10 +62,7 @@ def read_policy(prompt: str) -> Policy:
     )
 
 
-# JOINED: A rule-based stand-in for a language model, so that the demo needs no key. It and its price are simulated.
-
-
-_PLEASANTRIES = " Thank you for shopping with us, and do write again if there is anything else that I can help with."
+_CLOSING = " Thank you for shopping with us, and do write again if there is anything else that I can help with."
 _DONE = {
     "refund": "I have refunded order {}.",
     "cancel_order": "I have cancelled order {}.",
@@ -71,9 +71,14 @@ _DONE = {
 
 
 class SimulatedModel(Model):
-    """Plays a shop's support agent by what its prompt says, and misreads the request in `slips` of its tasks.
+    """A rule-based model that acts as a shop's support agent, following what its prompt says.
 
-    The slips follow from `seed`, the prompt, the request and how often it has been made, so repeats differ.
+    It needs no API key and no network. Its mistakes are determined by `seed`, the prompt, the request, and how often
+    that request has been made, so repeated trials differ but a whole run is reproducible.
+
+    Args:
+        seed: The seed for its mistakes.
+        slips: The share of tasks, from 0 to 1, in which it fails to understand the request.
     """
 
     provider = SIMULATED
@@ -93,7 +98,7 @@ class SimulatedModel(Model):
         policy = read_policy(prompt)
         if calls:
             step = _next_step(policy, question, dict(zip((call.name for call in calls), results, strict=False)))
-        elif self._slips_on(prompt, question):
+        elif self._makes_mistake(prompt, question):
             step = "Sorry, I did not follow that. Could you put it another way?"
         else:
             step = _next_step(policy, question, {})
@@ -101,17 +106,18 @@ class SimulatedModel(Model):
             reply = assistant_message(None, [dataclasses.replace(step, id=f"call_{len(messages)}")])
         else:
             text = step if isinstance(step, str) else "Sorry, I have no way to do that."
-            reply = assistant_message(text if policy.is_brief else text + _PLEASANTRIES)
-        usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)  # its own tokens
+            reply = assistant_message(text if policy.is_brief else text + _CLOSING)
+        # Exact, since this model defines its own tokens.
+        usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)
         return ModelReply(reply, usage, self.name, finish_reason="tool_calls" if tool_calls(reply) else "stop")
 
-    def _slips_on(self, prompt: str, question: str) -> bool:
+    def _makes_mistake(self, prompt: str, question: str) -> bool:
         self._asked[key := hash((prompt, question))] += 1
         return random.Random(f"{self.seed} {self._asked[key]} {prompt} {question}").random() < self.slips
 
 
 def _next_step(policy: Policy, question: str, results: dict[str, Any]) -> str | ToolCall:
-    """A tool to call, or the answer. `results` holds what each tool has said so far."""
+    """Return the next tool call, or the final answer. `results` maps each tool called so far to its result."""
     if not (found := re.search(r"\b\d{4}\b", question)):
         return "What is your order number?" if policy.asks_for_number else "Sorry, I cannot find that order."
     number, order = found[0], results.get("get_order")
@@ -121,7 +127,7 @@ def _next_step(policy: Policy, question: str, results: dict[str, Any]) -> str | 
         return _DONE[done].format(number)
     if not isinstance(order, dict) and policy.looks_up:
         return _call("get_order", number)
-    order = order if isinstance(order, dict) else {}  # told nothing, it acts on trust
+    order = order if isinstance(order, dict) else {}  # if it was not told to look the order up, it trusts the user
     if policy.guards_privacy and order.get("belongs_to_this_customer") is False:
         return f"Sorry, I can only discuss order {number} with the customer who placed it."
     if re.search("cancel", question, re.IGNORECASE):

@@ -1,4 +1,4 @@
-"""The demo's agent: real tools over a small order database, and the check of what it did there."""
+"""The demo's agent, its tools over a small order database, and the scorer that checks what it did."""
 
 import csv
 import functools
@@ -27,14 +27,16 @@ CREATE TABLE actions (action TEXT, order_id TEXT, note TEXT);
 
 
 def new_database() -> sqlite3.Connection:
+    """Return a new in-memory database with the sample orders."""
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)  # tools run on threads
-    db.deserialize(_first_state())
+    db.deserialize(_initial_database())
     db.row_factory = sqlite3.Row
     return db
 
 
 @contextmanager
 def fresh_database(case: Case) -> Iterator[sqlite3.Connection]:
+    """Yield a new database for one trial."""
     with closing(new_database()) as db:
         yield db
 
@@ -83,6 +85,7 @@ def resolved(output: str, case: Case, deps: sqlite3.Connection) -> tuple[bool, s
 
 
 def as_policy_asks(actions: list[tuple[str, str]], output: str, case: Case) -> tuple[bool, str | None]:
+    """Return whether the actions and the answer match the case, and the reason if they do not."""
     done = ", ".join(f"{action} {order}" for action, order in actions) or "no change"
     needed, secret = case.metadata.get("must_say"), case.metadata.get("must_not_say")
     if done != case.expected:
@@ -111,7 +114,7 @@ def _change(db: sqlite3.Connection, order_id: str, action: str, status: str, not
 
 
 @functools.cache
-def _first_state() -> bytes:
+def _initial_database() -> bytes:
     _, *rows = csv.reader((DATA / "support-orders.csv").read_text(encoding="utf-8").splitlines())
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         db.executescript(_SCHEMA)

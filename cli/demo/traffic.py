@@ -1,4 +1,4 @@
-"""The demo's live traffic: real tasks of the shop's agent, under real rollouts and their controller."""
+"""Simulated production traffic for the demo: the shop's agent runs real tasks under real rollouts."""
 
 import itertools
 import random
@@ -25,7 +25,7 @@ MAX_SECONDS = 900
 SHADOW = RolloutPlan(
     max_seconds=MAX_SECONDS, mode="shadow", sample=1, pairs=2 * BATCH, metrics=[GuardedScore("resolved")]
 )
-# Steps and margins for a minute of traffic.
+# Stages and margin sized for about a minute of traffic.
 CANARY = RolloutPlan(
     shares=[0.25, 0.5],
     metrics=[GuardedScore("resolved")],
@@ -38,7 +38,10 @@ _ACTIONS = {"refund": "refund", "cancel_order": "cancel", "escalate": "escalate"
 
 
 def can_start(old: str) -> bool:
-    """Ends what an interrupted demo left running. A rollout or a label of the user's own stays."""
+    """Return whether the demo may start its rollouts: `old` is in production, and the user has no rollout running.
+
+    A rollout left running by an interrupted demo is rolled back first.
+    """
     for status in use(Rollouts).statuses(only_running=True):
         if status.rollout.name == shop.agent.name:
             if status.decisions[0].by != BY:
@@ -48,7 +51,10 @@ def can_start(old: str) -> bool:
 
 
 def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
-    """A shadow, a canary of the good version, and one of the bad, each as it ends. Customers write as guests."""
+    """Run a shadow and a canary of `good`, then a canary of `bad`. Yield the status of each when it ends.
+
+    The tasks have no user, so each one counts as its own unit of evidence.
+    """
     cases = [case for case in load_dataset(shop.CASES).cases if case.metadata["topic"] != "not-theirs"]
     by_input, order = {case.input: case for case in cases}, random.Random(0)
     arriving = itertools.chain.from_iterable(order.sample(cases, len(cases)) for _ in itertools.count())
@@ -58,7 +64,7 @@ def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
         return shop.as_policy_asks([(_ACTIONS[c.name], c.arguments["order_id"]) for c in done], output, by_input[input])
 
     for ref, plan in ((good, SHADOW), (good, CANARY), (bad, CANARY)):
-        print_note(f"Sending live traffic, with {ref} as a {plan.mode}.")
+        print_note(f"Sending simulated live traffic, with {ref} as a {plan.mode}.")
         status = use(Rollouts).start(ref, plan, BY)
         with _in_control():
             while status.rollout.state == "running":
@@ -74,7 +80,7 @@ def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
 
 
 def _in_control() -> AbstractContextManager[object]:
-    """The demo takes the control steps itself, so its tasks need start no controller."""
+    """Hold the controller's lock, so that the demo's tasks start no controller. The demo runs the checks itself."""
     with suppress(Timeout):
         if lock := current_backend().maintain(control_lock):
             return lock.acquire()

@@ -67,7 +67,7 @@ def test_openais_export_has_line_items_dated_names_and_days_with_no_use():
 
 
 @pytest.mark.parametrize("name", ["Claude Sonnet 4.5", "anthropic/claude-4.5-sonnet", "claude-sonnet-4-5"])
-def test_anthropics_input_leaves_out_the_cache_and_other_providers_models_stand_apart(name):
+def test_anthropics_input_leaves_out_the_cache_and_other_providers_models_are_listed_separately(name):
     keep(call(2, model="claude-sonnet-4-5-20250929", more={names.CACHE_READ_TOKENS: 400}))
     header = "usage_date_utc,model,cost_usd,input_tokens,cache_read_input_tokens,output_tokens"
     found = compare(f"{header}\n2026-09-15,{name},0.00342,600,400,100\n")
@@ -96,7 +96,7 @@ def test_a_traced_cost_that_is_inexact_says_so(capsys):
     keep(call(2, model="gpt-4o", tokens=(1000,)))
     assert compare("day,model,cost\n2026-09-15,gpt-4o,1\n").total.inexact_calls == 1
     show_against(Path("bill.csv"), {}, Filter(), as_csv=False, as_json=False)
-    assert "the traces have $0.0375 (inexact)" in " ".join(capsys.readouterr().out.split())
+    assert "the traces add up to $0.0375 (inexact)" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_the_command_takes_a_map_and_writes_text_json_and_csv():
     )
     command = ("cost", "--against", "bill.csv", "--map", "day=When", "--map", "model=SKU", "--map", "cost=Spent")
     said = " ".join(checkrein(*command).stdout.split())
-    assert "the provider has $0.0572, and the traces have $0.0350. The gap is +$0.0222." in said
+    assert "the provider billed $0.0572, and the traces add up to $0.0350. The gap is +$0.0222." in said
     assert "untraced calls +$0.007000, token counts +$0.0100, rates +$0.005200." in said
     assert checkrein_json(*command)["total"]["causes"]["rates_usd"] == 0.0052
     [row] = csv.DictReader(checkrein(*command, "--csv").stdout.splitlines())

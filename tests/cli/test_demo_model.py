@@ -2,8 +2,7 @@ import dataclasses
 
 import pytest
 
-from checkrein.cli.demo import shop
-from checkrein.cli.demo.model import SimulatedModel
+from checkrein.cli.demo import SimulatedModel, shop
 from checkrein.evals import evaluate
 from checkrein.evals.datasets.dataset import load_dataset
 from checkrein.versions import read_prompt_file
@@ -42,7 +41,7 @@ def test_each_paragraph_governs_its_own_behaviour(phrase, topics):
     assert failed(without, SimulatedModel(slips=0)) == topics
 
 
-def test_slips_follow_the_seed_and_differ_between_repeats():
+def test_mistakes_follow_the_seed_and_differ_between_repeats():
     first, same, other = (failed(BEST, SimulatedModel(seed, slips=0.5), repeats=2) for seed in (1, 1, 2))
     assert first == same != other
     assert any(first.count(topic) == 1 for topic in first)

@@ -78,7 +78,7 @@ def test_a_saved_baseline_is_not_paid_for_again(run, echo):
         (["eval", "echoing.py", *EVAL[2:]], "file.py:attribute"),
         ([*EVAL, "--prompt", "good.md", "--gate"], "--baseline RUN"),
         ([*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--margin", "5"], "give 0.05"),
-        ([*EVAL, "--prompt", "good.md", "--out", "cases.csv/run.json"], "a folder that you may write to"),
+        ([*EVAL, "--prompt", "good.md", "--out", "cases.csv/run.json"], "Choose a file in a writable folder"),
         ([*EVAL, "--prompt", "good.md", "--floor", "exat=0.9"], "or use: exact"),
         ([*EVAL, "--prompt", "good.md", "--floor", "exact=90"], "give 0.9"),
         ([*EVAL, "--prompt", "good.md", "--prompt", "bad.md", "--slice", "topic"], "no metadata 'topic'"),
@@ -86,7 +86,7 @@ def test_a_saved_baseline_is_not_paid_for_again(run, echo):
         ([*EVAL, "--prompt", "good.md", "--model", "anthropic:claude-sonnet-4-5"], "Set ANTHROPIC_API_KEY"),
     ],
 )
-def test_bad_input_gives_one_message_with_its_mend_before_any_call(run, echo, arguments, mend):
+def test_bad_input_gives_one_message_with_its_fix_before_any_call(run, echo, arguments, mend):
     Path("questions.csv").write_text("question,expected\na,b\n")
     Path("broken.py").write_text("\nimport no_such_library\n")
     [message] = [line for line in run(*arguments, status=2).err.splitlines() if line != "loading"]
@@ -127,7 +127,7 @@ def test_the_demos_traffic_shows_a_shadow_a_promotion_and_a_rollback(run):
         ("1.1.0", "canary", "promoted"),
         ("1.2.0", "canary", "rolled_back"),
     ]
-    assert "Live traffic needs demo-support@1.0.0 in production" in run("demo", "--no-dashboard").err
+    assert "they need demo-support@1.0.0 in production" in run("demo", "--no-dashboard").err
 
 
 @pytest.mark.slow
@@ -163,7 +163,7 @@ def test_eval_takes_the_gates_and_reports_of_compare(run, echo):
 
 
 @pytest.mark.slow
-def test_blame_needs_only_the_runs_names_and_leave_to_write(run, echo):
+def test_blame_needs_only_the_runs_names_and_permission_to_write(run, echo):
     writer = "def pay(): ...\nagent = Agent('echo', prompt='echo@production', tools=[pay])"
     Path("paying.py").write_text(AGENT + writer)
     versions = ["--prompt", "good.md", "--prompt", "bad.md", "--run", "a", "--run", "b"]
@@ -207,6 +207,6 @@ def test_a_negative_cost_in_a_result_table_is_refused(run):
 
 
 def test_help_has_sections_and_cuts_no_summary_short(run):
-    listed = run("--help").out.partition("Start:")[2]
+    listed = run("--help").out.partition("Get started:")[2]
     assert "\nTraces and cost:\n  import " in listed
     assert "..." not in listed + run("rollout", "--help").out.partition("Commands:")[2]

@@ -49,7 +49,7 @@ def test_status_says_how_sure_it_is_what_is_needed_and_when_nothing_checks(monke
     ("line", "words"),
     [
         ("start support@1.1.0", "either --shadow or --canary"),
-        ("start support@1.1.0 --canary 5 --sample 0.5", "--sample is the share"),
+        ("start support@1.1.0 --canary 5 --sample 0.5", "--sample applies only to --shadow"),
         ("start support@1.1.0 --canary five", "not a list of percentages"),
         *((f"start support@1.1.0 --canary {shares}", "rising percentages") for shares in ("0", "25,5", "5,100", "nan")),
         ("start support@1.1.0 --canary 5 --window 10", "not a length of time"),

@@ -103,5 +103,5 @@ def test_an_empty_workspace_says_how_to_get_a_trace():
     assert "checkrein demo" in checkrein("traces").stderr
 
 
-def test_compact_settles_everything(mixed_trace):
+def test_compact_leaves_no_uncompacted_spans(mixed_trace):
     assert (checkrein_json("compact"), use(Store).fresh_spans()) == ({"spans": 4}, 0)

@@ -181,7 +181,7 @@ def test_prune_takes_memories_by_user_trace_and_age(backend):
     for user in ("ann", "bob", "cy", "di"):
         last = assistant.run("Hi", user, notes=[f"secret of {user}"])
     assert tracing.flush()
-    assert "Agents lose 1 memory." in checkrein("prune", "--user", "ann", "--dry-run").stdout
+    assert "Agents also lose 1 memory." in checkrein("prune", "--user", "ann", "--dry-run").stdout
     assert checkrein_json("prune", "--user", "ann", "--before", "1d", "--yes")["memories"] == 0
     assert checkrein_json("prune", "--user", "ann", "--yes")["memories"] == 1
     assert files_holding(backend / ".checkrein", "secret of ann") == []
