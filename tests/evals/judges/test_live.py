@@ -58,7 +58,7 @@ def test_production_tasks_are_graded_once_within_the_budget(backend, project, mo
 
 def test_the_budget_starts_anew_each_day():
     serve_users(2)
-    assert "no room for 1 more grade" in command("judge", "live", "--daily-usd", 1)
+    assert "does not cover 1 more grade" in command("judge", "live", "--daily-usd", 1)
     with use(JudgeLog).catalog.write() as db:
         db.execute("UPDATE live_grades SET time_ns = ?", (judge_log._midnight_ns() - 1,))
     assert live("--daily-usd", 1)["graded"] == 1

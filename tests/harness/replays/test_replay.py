@@ -225,7 +225,7 @@ def test_the_commands_and_the_pytest_fixture(recorded, monkeypatch):
     assert "Step 6 of 7: refund" in checkrein("replay", recorded[:8]).stdout
     fork = checkrein_json("replay", recorded, "--target", target, "--fork", 2, "--result", '{"total": 3}')
     assert (fork["diverged_at"], fork["live_calls"], fork["blocked"]) == (None, 3, ["refund"])
-    assert "They part at step 2" in checkrein("diff", recorded, fork["trace_id"]).stdout
+    assert "The traces diverge at step 2" in checkrein("diff", recorded, fork["trace_id"]).stdout
     checkrein("trace", recorded, "--save", "traces/refund.json")
     Path("changed.py").write_text("from support.shop import shop\nagent = shop(instructions='Be rude.')")
     monkeypatch.setenv("PYTHONPATH", str(Path(shop.__file__).parents[1]))

@@ -132,7 +132,7 @@ def test_a_backup_with_a_damaged_segment_is_not_called_whole(first, either_forma
 
 def test_a_backup_leaves_out_a_damaged_index_and_is_whole(first, no_upkeep, monkeypatch):
     cut(first.ids_path)
-    assert "is a whole workspace" in checkrein("backup", "copy").stdout
+    assert "Backed up the workspace" in checkrein("backup", "copy").stdout
     monkeypatch.setenv("CHECKREIN_HOME", "copy")
     assert checkrein_json("doctor")["rebuilt"] == [f"segments/{first.ids_path.name}"]
     assert load_trace("a0").input == "secret-10."
