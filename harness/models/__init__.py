@@ -1,6 +1,17 @@
-"""Model providers. Each turns a `ModelRequest` into a `ModelReply`, or raises `ModelError`."""
+"""Model providers. A `Model` turns a `ModelRequest` into a `ModelReply`, or raises `ModelError`.
 
-from .base import Model, ModelError, ModelReply, ModelRequest
+Start with `base.py`, which defines those four. Retries, fallbacks and tracing are middleware, so a provider has none.
+
+To add a provider:
+
+1. Subclass `HostedModel` (`hosted.py`) in a new module, as `openai_chat.py` does, and implement `_build_body` and
+`_exchange`. A model that needs no HTTP subclasses `Model`, as `scripted.py` does.
+2. Add its prefix to `model_named` in `providers.py`, and the parameters that it accepts to `_ACCEPTED_PARAMS` in
+`hosted.py`.
+3. Add any error codes of its own to `faults.py`, and any stop reasons to `base.py`.
+"""
+
+from .base import Model, ModelError, ModelReply, ModelRequest, ToolSpec
 from .providers import model_named
 
-__all__ = ["Model", "ModelError", "ModelReply", "ModelRequest", "model_named"]
+__all__ = ["Model", "ModelError", "ModelReply", "ModelRequest", "ToolSpec", "model_named"]

@@ -1,4 +1,4 @@
-"""Our messages as Anthropic's content blocks, and back."""
+"""The provider for Anthropic's Messages API, and the conversion between our messages and its content blocks."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ Block = dict[str, Any]
 
 
 def write_messages(messages: list[Message]) -> tuple[list[Block], list[dict[str, Any]]]:
-    """The system blocks and the turns. A later system message goes as the user's, which leaves the cache valid."""
+    """Convert messages to Anthropic's system blocks and turns.
+
+    A system message later in the conversation is sent as a user message, which keeps the prompt cache valid.
+    """
     opening = list(itertools.takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     turns: list[dict[str, Any]] = []
     for message in messages[len(opening) :]:
@@ -42,6 +45,7 @@ def write_messages(messages: list[Message]) -> tuple[list[Block], list[dict[str,
 
 
 def read_message(blocks: list[Block]) -> Message:
+    """Convert a reply's content blocks to a message. The blocks are kept too, unless all are text or tool calls."""
     text, calls = _text(blocks), _calls(blocks)
     message = assistant_message(text or (None if calls else ""), calls)
     if any(block["type"] not in ("text", "tool_use") for block in blocks):
@@ -65,19 +69,21 @@ def _calls(blocks: list[Block]) -> list[ToolCall]:
 
 
 def _blocks(message: Message) -> list[Block]:
+    """Convert one message to content blocks."""
     text = replace_surrogates(message_text(message))
     calls = tool_calls(message)
     if message["role"] == "tool":
-        result = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": text}
+        result = {"type": "tool_result", "tool_use_id": _safe_id(message["tool_call_id"]), "content": text}
         return [result | {"is_error": True} if text.startswith("Error: ") else result]
-    kept = message.get(ANTHROPIC_BLOCKS) or []
-    if kept and (_text(kept), _calls(kept)) == (text, calls):  # nobody has edited the message
-        return list(kept)
+    original = message.get(ANTHROPIC_BLOCKS) or []
+    if original and (_text(original), _calls(original)) == (text, calls):  # unedited, so send the original blocks
+        return list(original)
     content = message.get("content")
     parts = content if isinstance(content, list) else [{"type": "text", "text": text}]
     return [
-        *(block for block in kept if block["type"] in THINKING_TYPES),
-        *(_part(part) for part in parts if part["type"] != "text" or part["text"].strip()),  # blank text is refused
+        *(block for block in original if block["type"] in THINKING_TYPES),
+        # The API rejects blank text.
+        *(_part(part) for part in parts if part["type"] != "text" or part["text"].strip()),
         *map(_tool_use, calls),
     ]
 
@@ -85,11 +91,11 @@ def _blocks(message: Message) -> list[Block]:
 def _tool_use(call: ToolCall) -> Block:
     arguments = parse_or_keep(call.arguments)
     given = arguments if isinstance(arguments, dict) else {}
-    return {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": given}
+    return {"type": "tool_use", "id": _safe_id(call.id), "name": call.name, "input": given}
 
 
-def _id(call_id: str) -> str:
-    """Other providers' ids may hold characters that Anthropic refuses."""
+def _safe_id(call_id: str) -> str:
+    """Replace the characters that Anthropic rejects, which another provider's call ids may contain."""
     return re.sub("[^a-zA-Z0-9_-]", "_", call_id)
 
 
@@ -107,11 +113,9 @@ def _source(url: str) -> dict[str, str]:
     return {"type": "url", "url": url}
 
 
-# JOINED: Anthropic's Messages API.
-
-
-_ANSWER_TOKENS = 8192  # the default limit, and the most that the SDK lets every model give without streaming
-_REFUSED_PARAMS = (
+# The default `max_tokens`. It is also the most that the SDK allows every model without streaming.
+_DEFAULT_MAX_TOKENS = 8192
+_UNSUPPORTED_PARAMS = (
     *("temperature", "top_p", "top_k", "seed"),
     *("frequency_penalty", "presence_penalty", "logit_bias", "reasoning_effort"),
 )
@@ -126,9 +130,17 @@ _FINISH_REASONS = {
 
 
 class AnthropicModel(HostedModel):
-    """`base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY. `params` go to this model alone.
+    """A model served by Anthropic's Messages API. It needs the `anthropic` extra.
 
-    `cache` is how long Anthropic keeps the prompt. None turns caching off.
+    Args:
+        name: The model's name at Anthropic.
+        base_url: The API's address. Defaults to ANTHROPIC_BASE_URL, then to Anthropic's own.
+        api_key: The API key. Defaults to ANTHROPIC_API_KEY.
+        params: Request parameters for this model only. They override the prompt's.
+        cache: How long Anthropic caches the prompt: "5m" or "1h". None turns prompt caching off.
+
+    Raises:
+        CheckreinError: If `cache` has any other value.
     """
 
     provider = "anthropic"
@@ -153,12 +165,12 @@ class AnthropicModel(HostedModel):
             raise CheckreinError(missing_extra(f"The model anthropic:{self.name}", "anthropic"))
         super().check()
 
-    def _write(self, request: ModelRequest) -> dict[str, Any]:
+    def _build_body(self, request: ModelRequest) -> dict[str, Any]:
         import anthropic
 
         system, turns = write_messages(request.messages)
-        body: dict[str, Any] = _translated(request.params) | {"model": self.name, "messages": turns}
-        one_at_a_time = body.pop("parallel_tool_calls", None) is False
+        body: dict[str, Any] = _from_openai_params(request.params) | {"model": self.name, "messages": turns}
+        no_parallel_calls = body.pop("parallel_tool_calls", None) is False
         if request.tools:
             own = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -167,7 +179,7 @@ class AnthropicModel(HostedModel):
             body["tools"] = [*own, *body.get("tools", ())]
             if request.tool_choice:
                 body["tool_choice"] = _tool_choice(request.tool_choice)
-        if one_at_a_time:
+        if no_parallel_calls:
             body["tool_choice"] = body.get("tool_choice", {"type": "auto"}) | {"disable_parallel_tool_use": True}
         if given := body.get("system"):
             system[:0] = [{"type": "text", "text": given}] if isinstance(given, str) else given
@@ -177,12 +189,13 @@ class AnthropicModel(HostedModel):
         elif schema:
             system.append({"type": "text", "text": schemas.schema_instruction(schema)})
         if self._cache:
-            # One mark follows the conversation's end. One after the system prompt serves the tasks that come next.
-            mark = body.setdefault("cache_control", {"type": "ephemeral", "ttl": self._cache})
-            system[-1:] = [block | {"cache_control": mark} for block in system[-1:]]
+            # Two cache breakpoints: one moves with the end of the conversation, and one after the system prompt is
+            # reused by later tasks.
+            cache_control = body.setdefault("cache_control", {"type": "ephemeral", "ttl": self._cache})
+            system[-1:] = [block | {"cache_control": cache_control} for block in system[-1:]]
         if system:
             body["system"] = system
-        if request.on_text or request.on_call or body["max_tokens"] > _ANSWER_TOKENS:
+        if request.on_text or request.on_call or body["max_tokens"] > _DEFAULT_MAX_TOKENS:
             body["stream"] = True
         return body
 
@@ -191,7 +204,7 @@ class AnthropicModel(HostedModel):
 
         messages = _client(self.base_url, self._key(), os.getpid()).messages
         streamed = body.pop("stream", False)
-        # As extra_body, the rest skips the SDK's checks, so that parameters newer than the SDK pass.
+        # The rest goes in extra_body, which the SDK does not validate, so that parameters newer than the SDK work.
         required = {key: body.pop(key) for key in ("model", "max_tokens", "messages")}
         relay.start_clock()
         try:
@@ -203,29 +216,30 @@ class AnthropicModel(HostedModel):
             status = None if error.response.is_success else error.status_code
             raise model_error(status, error.body, error.response.headers) from error
         except anthropic.APIConnectionError as error:
-            raise self._lost(error) from error
+            raise self._connection_error(error) from error
         return _read_reply(_as_json(answer) if isinstance(answer, anthropic.BaseModel) else answer, body)
 
     async def _read_stream(self, opening: AsyncMessageStreamManager[Any], relay: StreamRelay) -> Any:
         finished, written = False, ""
-        usage: dict[str, Any] = {}  # the SDK keeps only the counts that it knows
+        usage: dict[str, Any] = {}  # collected here, since the SDK drops counts that it does not know
         async with opening as stream:
             try:
                 async for event in stream:
                     if event.type == "input_json":
                         written += event.partial_json
                     if event.type == "content_block_stop" and (block := event.content_block).type == "tool_use":
-                        relay.called(ToolCall(block.id, block.name, written or to_json(block.input)))  # even if cut
+                        # Even if truncated.
+                        relay.call_received(ToolCall(block.id, block.name, written or to_json(block.input)))
                         written = ""
                     if event.type == "content_block_delta":
-                        relay.arrived(event.delta.text if event.delta.type == "text_delta" else None)
+                        relay.output_received(event.delta.text if event.delta.type == "text_delta" else None)
                     if event.type == "message_delta":
                         usage |= {name: value for name, value in _as_json(event.usage).items() if value is not None}
                     finished = finished or event.type == "message_stop"
-            except (ValueError, RuntimeError) as error:  # the SDK's words for broken JSON, and for events out of order
+            except (ValueError, RuntimeError) as error:  # how the SDK reports broken JSON and out-of-order events
                 raise ModelError(f"The stream from {self._address} cannot be read: {error}") from error
             if not finished:
-                raise self._cut()
+                raise self._truncated_stream_error()
             message = _as_json(stream.current_message_snapshot)
             return message | {"usage": message["usage"] | usage}
 
@@ -234,17 +248,17 @@ def _as_json(answer: BaseModel) -> dict[str, Any]:
     return answer.to_dict(mode="json", warnings=False)
 
 
-def _translated(params: dict[str, Any]) -> dict[str, Any]:
-    """A prompt's parameters may have been written for OpenAI, with this model as the fallback."""
-    for name in params.keys() & _REFUSED_PARAMS:
+def _from_openai_params(params: dict[str, Any]) -> dict[str, Any]:
+    """Convert OpenAI-style parameters to Anthropic's, since this model may be the fallback for an OpenAI prompt."""
+    for name in params.keys() & _UNSUPPORTED_PARAMS:
         warn_once(f"Anthropic's API refuses the parameter {name}, so it is not sent.")
-    body = {name: value for name, value in params.items() if name not in _REFUSED_PARAMS and value is not None}
+    body = {name: value for name, value in params.items() if name not in _UNSUPPORTED_PARAMS and value is not None}
     if stop := body.pop("stop", None):
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     if isinstance(choice := body.get("tool_choice"), str):
         body["tool_choice"] = {"type": "any" if choice == "required" else choice}
-    room = _ANSWER_TOKENS + body.get("thinking", {}).get("budget_tokens", 0)
-    body.setdefault("max_tokens", body.pop("max_completion_tokens", room))
+    default_limit = _DEFAULT_MAX_TOKENS + body.get("thinking", {}).get("budget_tokens", 0)
+    body.setdefault("max_tokens", body.pop("max_completion_tokens", default_limit))
     return body
 
 
@@ -271,9 +285,10 @@ def _read_reply(body: Any, request: dict[str, Any]) -> ModelReply:
 
 @functools.lru_cache(maxsize=32)
 def _client(base_url: str, api_key: str, _process: int) -> AsyncAnthropic:
+    """Return a shared SDK client. `_process` is part of the cache key, so that a forked child gets its own."""
     import anthropic
 
-    # Our span for each attempt takes the place of the SDK's own span and retries.
+    # Turn off the SDK's own retries and spans: the harness retries, and records a span for each attempt.
     return anthropic.AsyncAnthropic(
         base_url=base_url,
         api_key=api_key,

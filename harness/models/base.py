@@ -1,4 +1,4 @@
-"""What the harness asks of a model."""
+"""The interface of a model: requests, replies, errors, and the meaning of each provider's stop reasons."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ Fault = Literal[
     "refusal",
     "bad_reply",
 ]
-OUTAGES = ("unavailable", "rate_limit", "quota", "refused_key")  # the faults of the provider or the account
+OUTAGES = ("unavailable", "rate_limit", "quota", "refused_key")  # faults of the provider or account, not the agent
 Unfinished = Literal["cut", "overflow", "refused", "paused", "invalid", "reasoning_only", "unknown"]
 
 
 @dataclass(frozen=True)
 class ToolSpec:
-    """A tool as the model sees it."""
+    """A tool's name, description and parameters, as they are sent to the model."""
 
     name: str
     description: str
@@ -36,38 +36,54 @@ class ToolSpec:
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """One call to a model, in a form that is the same for every provider."""
+
     model: Model
     messages: list[Message]
     tools: list[ToolSpec] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
     tool_choice: str | None = None  # "required", or a tool's name
     output_schema: dict[str, Any] | None = None  # a JSON schema that the final answer must fit
-    on_text: Callable[[str], None] | None = None  # streams the reply; called in the caller's loop and context
-    on_call: Callable[[ToolCall], None] | None = None  # likewise, with each tool call as soon as it is whole
-    extra_attributes: dict[str, Any] = field(default_factory=dict)  # for the span, once the call is answered
-    params_for: Model | None = None  # the model that `params` were written for, if that may be another
+    on_text: Callable[[str], None] | None = None  # receives streamed text, in the caller's loop and context
+    on_call: Callable[[ToolCall], None] | None = None  # receives each streamed tool call once it is complete
+    extra_attributes: dict[str, Any] = field(default_factory=dict)  # added to the span once the call is answered
+    params_for: Model | None = None  # the model that `params` were written for, if it may differ
 
 
 @dataclass(frozen=True)
 class ModelReply:
+    """A model's answer to one request, with its token usage."""
+
     message: Message
     usage: Usage = field(default_factory=Usage)
-    model: str | None = None  # as the provider names it
+    model: str | None = None  # the model's name as the provider reports it
     id: str | None = None
     finish_reason: str | None = None
     service_tier: str | None = None
     billed_usd: float | None = None
     first_token_seconds: float | None = None  # known only for a streamed reply
-    unfinished: Unfinished | None = None  # why it cannot be acted on as it is
+    unfinished: Unfinished | None = None  # why the reply cannot be used as it is
 
 
 class ModelError(Exception):
-    """A call that gave no reply, or none that can be used."""
+    """A model call that returned no usable reply.
+
+    Raise one from a `ScriptedModel` to test how an agent handles a provider's failure.
+
+    Args:
+        message: What went wrong.
+        fault: The kind of failure: "unavailable", "rate_limit", "quota", "refused_key", "context_overflow",
+            "stale_thinking", "bad_request", "refusal" or "bad_reply". The first two are retried.
+        retry_after: The seconds that the provider asked the caller to wait, if it said so.
+
+    Attributes:
+        fault: The kind of failure, as above.
+    """
 
     def __init__(self, message: str, fault: Fault = "unavailable", retry_after: float | None = None) -> None:
         super().__init__(message)
         self.fault, self.retry_after = fault, retry_after
-        self.error_type = fault  # for the span
+        self.error_type = fault  # recorded on the span as error.type
         self.worth_retrying = fault in ("unavailable", "rate_limit")
 
     @property
@@ -77,34 +93,33 @@ class ModelError(Exception):
 
 
 class Model(ABC):
+    """The base class of every model provider."""
+
     provider: str
     name: str
 
     @property
     def server(self) -> str | None:
-        """The host that serves it, which decides whose prices apply."""
+        """The host that serves the model, which determines whose prices apply."""
         return None
 
     @property
     def identity(self) -> list[Any]:
-        """All of the model's own that shapes a reply."""
+        """The model's own settings that affect a reply. They are part of the cache key."""
         return [self.provider, self.name, self.server]
 
     def check(self) -> None:  # noqa: B027 (most models need nothing)
-        """Raise CheckreinError if a call could not even be made, as with no key."""
+        """Raise `CheckreinError` if the model cannot be called at all, for example because its API key is missing."""
 
     @abstractmethod
-    async def complete(self, request: ModelRequest) -> ModelReply: ...
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        """Return the model's reply to `request`, or raise `ModelError`."""
 
 
-# JOINED: What a provider's reason for ending a reply means. Only a reason that is known to be normal counts as finish
-# JOINED: ed.
-
-
-# Those of Anthropic, of OpenAI, and of the servers that are compatible with OpenAI.
+# The stop reasons of Anthropic, OpenAI and OpenAI-compatible servers.
 _ANSWERED = ("", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete")
 _CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
-_BROKEN_OFF = ("error", "network_error", "server_timeout", "insufficient_system_resource", "abort")
+_FAILED_MIDWAY = ("error", "network_error", "server_timeout", "insufficient_system_resource", "abort")
 _UNFINISHED: dict[str, Unfinished] = {
     "length": "cut",
     "max_tokens": "cut",
@@ -121,9 +136,13 @@ _UNFINISHED: dict[str, Unfinished] = {
 
 
 def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool = False) -> Unfinished | None:
-    """Say why a reply cannot be acted on as it is, or None if it can. Raises if the provider failed in mid-reply."""
-    reason = _plain(stop_reason)
-    if reason in _BROKEN_OFF:
+    """Return why a reply cannot be used as it is, or None if it can.
+
+    Only a stop reason that is known to be normal counts as finished. Raises `ModelError` if the provider failed
+    mid-reply.
+    """
+    reason = _normalize_reason(stop_reason)
+    if reason in _FAILED_MIDWAY:
         raise ModelError(f"The provider broke off its reply ({stop_reason}).")
     if not is_normal_stop(reason):
         return _UNFINISHED.get(reason, "unknown")
@@ -133,9 +152,9 @@ def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool 
 
 
 def is_normal_stop(stop_reason: str | None) -> bool:
-    """Whether the model itself chose to end the reply there."""
-    return _plain(stop_reason) in (*_ANSWERED, *_CALLED)
+    """Return whether the model itself chose to end the reply."""
+    return _normalize_reason(stop_reason) in (*_ANSWERED, *_CALLED)
 
 
-def _plain(stop_reason: str | None) -> str:
+def _normalize_reason(stop_reason: str | None) -> str:
     return str(stop_reason or "").partition(":")[0].lower()  # Gemini adds a cause after a colon

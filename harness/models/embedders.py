@@ -1,4 +1,4 @@
-"""Embedding models: at an OpenAI-compatible server, or in this process."""
+"""Embedding models, either at an OpenAI-compatible server or in this process."""
 
 from __future__ import annotations
 
@@ -34,14 +34,19 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class Embedded:
+    """The vectors for a batch of texts, with the call's tokens and any billed cost."""
+
     vectors: Vectors
     tokens: int | None
     billed_usd: float | None = None
 
 
 class HostedEmbedder(OpenAIModel):
+    """An embedding model at an OpenAI-compatible server."""
+
     @property
     def place(self) -> str:
+        """Where the model is served. It is part of the key of cached vectors."""
         return self.base_url
 
     async def embed(self, texts: list[str]) -> Embedded:
@@ -75,21 +80,21 @@ class HostedEmbedder(OpenAIModel):
         except openai.APIStatusError as error:
             raise model_error(error.status_code, error.body, error.response.headers) from error
         except (openai.APIConnectionError, ValueError) as error:
-            raise self._lost(error) from error
+            raise self._connection_error(error) from error
 
 
 @dataclass(frozen=True)
 class LocalEmbedder:
-    """A sentence encoder in ONNX, with mean pooling."""
+    """An ONNX sentence encoder with mean pooling, run in this process."""
 
-    name: str  # a repository on the Hugging Face hub, or a folder
-    place: Path  # the folder, if it is one
+    name: str  # a Hugging Face repository, or a folder
+    place: Path  # the path of `name`, used if it is a folder
     provider = "local"
     server = None
 
     async def embed(self, texts: list[str]) -> Embedded:
-        made: Embedded = await call_nonblocking(self._embed, texts)
-        return made
+        embedded: Embedded = await call_nonblocking(self._embed, texts)
+        return embedded
 
     def _embed(self, texts: list[str]) -> Embedded:
         import numpy as np
@@ -97,7 +102,7 @@ class LocalEmbedder:
         with _loading:
             tokenizer, session = _load(self.name, self.place)
         vectors, tokens = [], 0
-        for text in texts:  # one at a time needs no padding
+        for text in texts:  # one at a time, so that no padding is needed
             encoded = tokenizer.encode(text)
             given = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask}
             inputs = {each.name: np.array([given.get(each.name, encoded.type_ids)]) for each in session.get_inputs()}
@@ -110,6 +115,7 @@ Embedder = HostedEmbedder | LocalEmbedder
 
 
 def embedder_for(settings: EmbeddingSettings, project: Path) -> Embedder:
+    """Return the embedder that the `[embeddings]` settings name. A local folder is relative to `project`."""
     provider, _, name = settings.model.partition(":")
     if provider == "local":
         return LocalEmbedder(name, project / name)
@@ -117,12 +123,13 @@ def embedder_for(settings: EmbeddingSettings, project: Path) -> Embedder:
         return HostedEmbedder(name, api_key=settings.api_key)
     url = str(settings.base_url)
     is_openai = urlsplit(url).hostname == urlsplit(OpenAIModel.default_url).hostname
-    # OPENAI_API_KEY is never sent to a server that it was not meant for.
+    # Never send OPENAI_API_KEY to another server.
     return HostedEmbedder(name, base_url=url, api_key=settings.api_key or (None if is_openai else "none"))
 
 
 @functools.lru_cache(maxsize=2)
 def _load(name: str, folder: Path) -> tuple[Any, Any]:
+    """Return a local model's tokenizer and ONNX session, downloading its files if needed."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
@@ -137,7 +144,7 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
     onnxruntime.disable_telemetry_events()
 
     def fetch(file: str) -> str:
-        cached = huggingface_hub.try_to_load_from_cache(name, file)  # asks no server
+        cached = huggingface_hub.try_to_load_from_cache(name, file)  # makes no network request
         return cached if isinstance(cached, str) else str(huggingface_hub.hf_hub_download(name, file))
 
     try:

@@ -1,6 +1,6 @@
-"""Classify a provider's error, for the harness's own calls and for those of other frameworks.
+"""Classify provider errors, from the harness's own calls and from other frameworks' spans.
 
-The body counts as well as the status: an error can follow HTTP 200, and a 400 can mean that the money is gone.
+Both the body and the status are used: an error can follow HTTP 200, and a 400 can mean that the credit has run out.
 """
 
 import re
@@ -14,20 +14,18 @@ from ...core.jsontext import to_text
 from .base import Fault, ModelError
 
 
-class _Signs(NamedTuple):
+class _Rule(NamedTuple):
     fault: Fault
-    codes: str  # whole values of a field such as `code` or `type`, or an exception's class name. Spaces part them.
-    wordings: tuple[str, ...] = ()  # regular expressions, for errors that only their message tells apart
+    codes: str  # space-separated values of a field such as `code` or `type`, or exception class names
+    patterns: tuple[str, ...] = ()  # regular expressions, for errors that only the message identifies
 
 
-# In lower case. The first row that matches wins, whatever the status.
-_SIGNS = (
-    # These quote the request, which may hold any of the words below.
-    _Signs("bad_request", "", ("invalid schema for", r"\btools[.\[]\d", r"flagged_input\W+:")),
-    _Signs(
-        "stale_thinking", "", (r"invalid `\w+` in `\w*thinking` block", "thinking` blocks in .* cannot be modified")
-    ),
-    _Signs(
+# All in lower case. The first matching rule wins, whatever the status.
+_RULES = (
+    # These errors quote the request, which could contain any of the phrases below.
+    _Rule("bad_request", "", ("invalid schema for", r"\btools[.\[]\d", r"flagged_input\W+:")),
+    _Rule("stale_thinking", "", (r"invalid `\w+` in `\w*thinking` block", "thinking` blocks in .* cannot be modified")),
+    _Rule(
         "quota",
         "insufficient_quota billing_error billing_hard_limit_reached credit_balance_exhausted usage_limit_reached "
         "enforced_spend_limit_reached organization_spend_limit_exceeded project_spend_limit_exceeded "
@@ -39,7 +37,7 @@ _SIGNS = (
             "enable billing on your project",  # Gemini
         ),
     ),
-    _Signs(
+    _Rule(
         "refused_key",
         "invalid_api_key api_key_invalid organization_on_hold authentication_error permission_error",
         (
@@ -48,7 +46,7 @@ _SIGNS = (
             "incorrect api key provided",  # xAI
         ),
     ),
-    _Signs(
+    _Rule(
         "context_overflow",
         "context_length_exceeded exceed_context_size_error invalid_request_prompt_too_long",
         (
@@ -63,12 +61,12 @@ _SIGNS = (
         ),
     ),
 )
-# For an error that has no status: one inside a stream, a lost connection, or what a span kept of an exception.
-_SIGNS_WITHOUT_STATUS = (
-    _Signs("refused_key", "authenticationerror permissiondeniederror accessdeniedexception"),
-    _Signs("rate_limit", "rate_limit_error rate_limit_exceeded too_many_requests ratelimiterror throttlingexception"),
-    _Signs("bad_request", "invalid_request_error not_found_error model_not_found request_too_large"),
-    _Signs(
+# For errors with no HTTP status: an error inside a stream, a lost connection, or an exception recorded on a span.
+_RULES_WITHOUT_STATUS = (
+    _Rule("refused_key", "authenticationerror permissiondeniederror accessdeniedexception"),
+    _Rule("rate_limit", "rate_limit_error rate_limit_exceeded too_many_requests ratelimiterror throttlingexception"),
+    _Rule("bad_request", "invalid_request_error not_found_error model_not_found request_too_large"),
+    _Rule(
         "unavailable",
         "api_error server_error overloaded_error timeout_error internalservererror overloadederror "
         "apiconnectionerror apitimeouterror modelconnectionerror modeltimeouterror modelemptyresponseerror "
@@ -77,7 +75,7 @@ _SIGNS_WITHOUT_STATUS = (
     ),
 )
 _BY_STATUS: dict[int, Fault] = {401: "refused_key", 402: "quota", 403: "refused_key", 429: "rate_limit"}
-# Bodies come as JSON, as Python prints a dict, or as either inside a gateway's own message.
+# A body may be JSON, a printed Python dict, or either of those inside a gateway's own message.
 _CODE = re.compile(r"""["'](?:code|type|error_code|reason)\\*["']: ?\\*["'](\w+)\\*["']""")
 _QUOTED_REQUEST = re.compile(r"""["'](?:input|failed_generation)\\*["']: ?(?:"(?:[^"\\]|\\.)*"|.*)""", re.DOTALL)
 _STATUS = re.compile(r"(?:^|error: |error code: |status_code: |http )([45]\d\d)\b")
@@ -85,7 +83,7 @@ _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d+(?:\.\d+)?)s"')
 
 
 def model_error(status: int | None, body: Any, headers: Mapping[str, str]) -> ModelError:
-    """Build the error for a provider's answer. `status` is None for an error inside a successful answer."""
+    """Build the `ModelError` for a provider's response. `status` is None for an error inside a successful response."""
     detail = body.get("error", body) if isinstance(body, dict) else body
     if status is None and isinstance(detail, dict) and isinstance(detail.get("code"), int):
         status = detail["code"]
@@ -104,12 +102,14 @@ def model_error(status: int | None, body: Any, headers: Mapping[str, str]) -> Mo
 
 
 def fault_of(status: int | None, text: str, class_names: Iterable[str] = ()) -> Fault | None:
-    """Classify an error by its body or message, and then by its status. None if neither says what it is."""
+    """Classify an error by its body or message, and failing that by its status. Return None if neither identifies
+    it.
+    """
     text = _QUOTED_REQUEST.sub("", text.lower())
     codes = {*_CODE.findall(text), *map(str.lower, class_names)}
-    for signs in _SIGNS if status else _SIGNS + _SIGNS_WITHOUT_STATUS:
-        if codes.intersection(signs.codes.split()) or any(re.search(each, text) for each in signs.wordings):
-            return signs.fault
+    for rule in _RULES if status else _RULES + _RULES_WITHOUT_STATUS:
+        if codes.intersection(rule.codes.split()) or any(re.search(each, text) for each in rule.patterns):
+            return rule.fault
     if status is None:
         return None
     if status in (408, 409) or status >= 500:
@@ -118,7 +118,7 @@ def fault_of(status: int | None, text: str, class_names: Iterable[str] = ()) -> 
 
 
 def recorded_fault(error_type: str | None, message: str | None) -> Fault | None:
-    """Classify the error of a model call's span, whichever instrumentation wrote it."""
+    """Classify the error on a model call's span, whichever instrumentation recorded it."""
     if error_type in get_args(Fault):
         return cast(Fault, error_type)
     text = f"{error_type or ''}: {message or ''}"
@@ -128,6 +128,7 @@ def recorded_fault(error_type: str | None, message: str | None) -> Fault | None:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds to wait according to the response headers, or None."""
     if not (hint := headers.get("retry-after-ms") or headers.get("retry-after")):
         return None
     try:

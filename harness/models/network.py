@@ -1,7 +1,7 @@
-"""One event loop for every provider's connections.
+"""A background event loop that owns every provider and MCP connection.
 
-A connection belongs to the loop that made it, and tasks run on many loops. Calls made here share their
-connections across tasks and threads, and can still be cancelled.
+A connection belongs to the loop that opened it, and tasks run on many loops. Running all calls on this one lets tasks
+and threads share connections, and the calls can still be cancelled.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ _starting = threading.Lock()
 
 
 class StreamRelay:
-    """Carries a stream from the network loop to the loop that made the relay, and times the first token."""
+    """Relays streamed output from the network loop to the caller's loop, and measures the time to first token."""
 
     def __init__(
         self, on_text: Callable[[str], None] | None = None, on_call: Callable[[ToolCall], None] | None = None
@@ -35,19 +35,23 @@ class StreamRelay:
     def start_clock(self) -> None:
         self._began = time.perf_counter()
 
-    def arrived(self, text: str | None) -> None:
-        """Output has come. Reasoning and tool calls have no `text`, but do stop the clock."""
+    def output_received(self, text: str | None) -> None:
+        """Report output. Reasoning and tool calls have no `text`, but still count as the first token."""
         if self.first_token_seconds is None:
             self.first_token_seconds = time.perf_counter() - self._began
         if text and self._on_text:
             self._caller.call_soon_threadsafe(self._pieces.put_nowait, functools.partial(self._on_text, text))
 
-    def called(self, call: ToolCall) -> None:
+    def call_received(self, call: ToolCall) -> None:
+        """Report a tool call that is complete."""
         if self._on_call:
             self._caller.call_soon_threadsafe(self._pieces.put_nowait, functools.partial(self._on_call, call))
 
     async def run(self, exchange: Coroutine[Any, Any, T]) -> T:
-        """Run `exchange` on the network loop. An error in `on_text` hangs up, and is raised as it is."""
+        """Run `exchange` on the network loop, and call the callbacks on this one.
+
+        An exception in a callback cancels the exchange, and is raised unchanged.
+        """
         outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(exchange, network_loop()))
         outcome.add_done_callback(lambda _: self._pieces.put_nowait(None))
         try:
@@ -59,11 +63,13 @@ class StreamRelay:
 
 
 def network_loop() -> asyncio.AbstractEventLoop:
+    """Return this process's network loop, starting it on first use."""
     with _starting:
         return _loop(os.getpid())
 
 
 def is_on_network_thread() -> bool:
+    """Return whether the caller runs on the network loop, which means that the harness made the call."""
     return threading.current_thread().name == _THREAD
 
 

@@ -1,8 +1,4 @@
-"""The chunks of a chat completion, joined into the body that an unstreamed call gives.
-
-The SDK's accumulator suits OpenAI's own streams only. Other servers repeat roles and ids, which it would join, leave
-out a call's index, and send usage before the last chunk.
-"""
+"""The provider for OpenAI's Chat Completions API, at OpenAI or any compatible server."""
 
 from __future__ import annotations
 
@@ -25,15 +21,21 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI, AsyncStream
 
 
-_GROWING = ("refusal", "reasoning_content", "arguments", "text", "summary", "signature")
-_OUTPUT = ("content", "refusal", "tool_calls", "reasoning", "reasoning_content", "reasoning_details")
+_CONCATENATED_FIELDS = ("refusal", "reasoning_content", "arguments", "text", "summary", "signature")
+_OUTPUT_FIELDS = ("content", "refusal", "tool_calls", "reasoning", "reasoning_content", "reasoning_details")
 
 
 class StreamedCompletion:
+    """Accumulates the chunks of a streamed chat completion into the body that an unstreamed call returns.
+
+    The SDK's accumulator handles only OpenAI's own streams. Other servers repeat roles and ids (which it would
+    concatenate), omit a call's index, and send usage before the last chunk.
+    """
+
     def __init__(self) -> None:
         self._message: dict[str, Any] = {"content": [], "tool_calls": [], "reasoning_details": []}
         self._choice: dict[str, Any] = {"message": self._message}
-        self._calls: dict[int | None, dict[str, Any]] = {}  # the latest at each index
+        self._calls: dict[int | None, dict[str, Any]] = {}  # the latest tool call at each index
         self._announced = 0
         self.body: dict[str, Any] = {"choices": [self._choice]}
 
@@ -42,7 +44,7 @@ class StreamedCompletion:
         return "finish_reason" in self._choice
 
     def add(self, chunk: dict[str, Any]) -> str | None:
-        """The text that the chunk adds: empty for other output, and None for no output."""
+        """Add a chunk, and return its text: "" if it has only other output, and None if it has no output."""
         self.body |= {key: value for key, value in chunk.items() if value and key != "choices"}
         choice: dict[str, Any] = next((each for each in chunk.get("choices") or () if not each.get("index")), {})
         self._choice |= {key: choice[key] for key in ("finish_reason", "error") if choice.get(key)}
@@ -54,13 +56,16 @@ class StreamedCompletion:
             self._add_call(piece)
         for piece in delta.get("reasoning_details") or ():
             self._add_reasoning(piece)
-        if not any(delta.get(key) for key in _OUTPUT):
+        if not any(delta.get(key) for key in _OUTPUT_FIELDS):
             return None
-        said, _ = split_content(parts)
-        return message_text({"content": said or delta.get("refusal")})
+        answer_text, _ = split_content(parts)
+        return message_text({"content": answer_text or delta.get("refusal")})
 
-    def newly_whole_calls(self) -> list[ToolCall]:
-        """In their order. No chunk says that a call has ended, but nothing can follow a whole JSON object."""
+    def new_complete_calls(self) -> list[ToolCall]:
+        """Return the tool calls that have become complete since the last time, in order.
+
+        No chunk marks the end of a call, so a call counts as complete once its arguments are a whole JSON object.
+        """
         whole = []
         for call in self._message["tool_calls"][self._announced :]:
             name, text = (call.get("function", {}).get(key) for key in ("name", "arguments"))
@@ -75,41 +80,48 @@ class StreamedCompletion:
         index = piece.get("index")
         known = self._calls.get(index)
         has_other_id = known and piece.get("id") and known.get("id") not in (None, piece["id"])
-        is_named_anew = index is None and not piece.get("id") and (piece.get("function") or {}).get("name")
-        if known is None or has_other_id or is_named_anew:
+        starts_new_call = index is None and not piece.get("id") and (piece.get("function") or {}).get("name")
+        if known is None or has_other_id or starts_new_call:
             self._calls[index] = {}
             self._message["tool_calls"].append(self._calls[index])
         _merge(self._calls[index], piece)
 
     def _add_reasoning(self, piece: dict[str, Any]) -> None:
         details = self._message["reasoning_details"]
-        goes_on = details and "data" not in piece and all(details[-1].get(k) == piece.get(k) for k in ("type", "index"))
-        if goes_on:
+        continues_last = (
+            details and "data" not in piece and all(details[-1].get(k) == piece.get(k) for k in ("type", "index"))
+        )
+        if continues_last:
             _merge(details[-1], piece)
         else:
             details.append(piece)
 
 
 def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    """Merge a streamed delta into `whole`. Text fields are concatenated, and other fields are replaced."""
     for key, value in piece.items():
         if isinstance(value, dict):
             _merge(whole.setdefault(key, {}), value)
-        elif key in _GROWING and isinstance(value, str):
+        elif key in _CONCATENATED_FIELDS and isinstance(value, str):
             whole[key] = (whole.get(key) or "") + value
         elif value not in (None, ""):
             whole[key] = value
 
 
-# JOINED: OpenAI's chat completions, at OpenAI or any compatible server.
-
-
 class OpenAIModel(HostedModel):
-    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. `params` go to this model alone."""
+    """A model served by OpenAI's Chat Completions API, or by any compatible server.
+
+    Args:
+        name: The model's name at the server.
+        base_url: The API's address. Defaults to OPENAI_BASE_URL, then to OpenAI's own.
+        api_key: The API key. Defaults to OPENAI_API_KEY. For a local server that checks none, any text will do.
+        params: Request parameters for this model only. They override the prompt's.
+    """
 
     provider = "openai"
     default_url = "https://api.openai.com/v1"
 
-    def _write(self, request: ModelRequest) -> dict[str, Any]:
+    def _build_body(self, request: ModelRequest) -> dict[str, Any]:
         address = self._address
         messages = [reasoning.for_chat_server(message, address) for message in request.messages]
         body: dict[str, Any] = request.params | {"model": self.name, "messages": messages}
@@ -125,7 +137,7 @@ class OpenAIModel(HostedModel):
         elif schema:
             messages.insert(0, {"role": "system", "content": schemas.schema_instruction(schema)})
         if request.on_text or request.on_call or body.get("stream"):
-            options = body.get("stream_options", {})  # None is for a server that refuses them
+            options = body.get("stream_options", {})  # the user sets None for a server that rejects them
             body["stream_options"] = None if options is None else {"include_usage": True} | options
             body["stream"] = True
         return body
@@ -136,7 +148,7 @@ class OpenAIModel(HostedModel):
         client = openai_client(self.base_url, self._key(), os.getpid())
         relay.start_clock()
         try:
-            # The plain `post` builds no typed objects, and passes by instrumentations that cannot be suppressed.
+            # The low-level `post` builds no typed objects, and bypasses instrumentations that cannot be suppressed.
             answer = await client.post(
                 "/chat/completions",
                 cast_to=object,
@@ -151,7 +163,7 @@ class OpenAIModel(HostedModel):
         except openai.APIStatusError as error:
             raise model_error(error.status_code, error.body, error.response.headers) from error
         except openai.APIConnectionError as error:
-            raise self._lost(error) from error
+            raise self._connection_error(error) from error
         except openai.APIError as error:
             raise model_error(None, error.body, {}) from error
 
@@ -163,22 +175,22 @@ class OpenAIModel(HostedModel):
             try:
                 await stream.response.aread()
             except httpx2.RequestError as error:
-                raise self._lost(error) from error
+                raise self._connection_error(error) from error
             reply = _read_reply(stream.response.json(), request, self._address)
-            relay.arrived(message_text(reply.message))
+            relay.output_received(message_text(reply.message))
             return reply
         completion = StreamedCompletion()
         try:
             async for chunk in stream:
                 if (text := completion.add(chunk)) is not None:
-                    relay.arrived(text)
-                    for call in completion.newly_whole_calls():
-                        relay.called(call)
+                    relay.output_received(text)
+                    for call in completion.new_complete_calls():
+                        relay.call_received(call)
         except openai.APIConnectionError:
-            if not completion.finished:  # after that, only the usage is lost
+            if not completion.finished:  # once it has finished, only the usage can be lost
                 raise
         if not completion.finished:
-            raise self._cut()
+            raise self._truncated_stream_error()
         return _read_reply(completion.body, request, self._address)
 
 
@@ -194,8 +206,8 @@ def _read_reply(body: Any, request: dict[str, Any], address: str) -> ModelReply:
         ToolCall(each.id or f"call_{uuid.uuid4().hex[:24]}", each.name, each.arguments)
         for each in tool_calls({"tool_calls": functions})
     ]
-    said, thinking = reasoning.split_content(given.get("content"))
-    message = assistant_message(said or given.get("refusal") or (None if calls else ""), calls)
+    answer_text, thinking = reasoning.split_content(given.get("content"))
+    message = assistant_message(answer_text or given.get("refusal") or (None if calls else ""), calls)
     if thinking:
         message |= {reasoning.CHAT_PARTS: thinking, reasoning.CHAT_ORIGIN: address}
     for source, kept in ((given, message), *zip(functions, message.get("tool_calls", ()), strict=True)):
@@ -218,7 +230,10 @@ def _read_reply(body: Any, request: dict[str, Any], address: str) -> ModelReply:
 
 
 def _read_bill(usage: dict[str, Any]) -> float | None:
-    """OpenRouter reports its charge. With the user's own key, the model's maker bills the rest."""
+    """Return the dollars that OpenRouter reports for a call, or None if they are unknown.
+
+    When the user brings their own key, the upstream provider's charge is added.
+    """
     cost = usage.get("cost")
     if not isinstance(cost, int | float):
         return None
@@ -230,9 +245,10 @@ def _read_bill(usage: dict[str, Any]) -> float | None:
 
 @functools.lru_cache(maxsize=32)
 def openai_client(base_url: str, api_key: str, _process: int) -> AsyncOpenAI:
+    """Return a shared SDK client. `_process` is part of the cache key, so that a forked child gets its own."""
     import openai
 
-    # The SDK's own retries are off: ours show each attempt as a span.
+    # Turn off the SDK's own retries: the harness retries, and records a span for each attempt.
     return openai.AsyncOpenAI(
         base_url=base_url, api_key=api_key, max_retries=0, http_client=openai.DefaultAsyncHttpxClient()
     )

@@ -1,18 +1,23 @@
-"""A model's reasoning, kept in its message because the next request must hold it. No other provider is sent it."""
+"""Reasoning ("thinking") content in messages.
+
+A model's reasoning is stored in its message, because the provider requires it in the next request. It is never sent to
+a different provider.
+"""
 
 from typing import Any
 
 from ...core.messages import Message, message_text
 
 ANTHROPIC_BLOCKS = "anthropic_content"
-THINKING_TYPES = ("thinking", "redacted_thinking")  # of a block, or of a part of a chat message's content
-CHAT_FIELDS = ("reasoning_details", "reasoning_content", "extra_content")  # of OpenRouter, DeepSeek and Gemini
-CHAT_PARTS = "reasoning_parts"  # the parts of the content that were thinking, as Mistral sends them
+THINKING_TYPES = ("thinking", "redacted_thinking")  # types of a block, or of a chat content part
+CHAT_FIELDS = ("reasoning_details", "reasoning_content", "extra_content")  # OpenRouter, DeepSeek, Gemini
+CHAT_PARTS = "reasoning_parts"  # the thinking parts of the content, as Mistral sends them
 CHAT_ORIGIN = "reasoned_at"  # the address of the server that wrote those fields and parts
-RESTARTED = "thinking_restarted"  # on a message that was written without the thinking of those before it
+RESTARTED = "thinking_restarted"  # marks a reply made without the earlier messages' thinking
 
 
 def for_chat_server(message: Message, address: str) -> Message:
+    """Return the message as it is sent to the chat server at `address`, with only that server's own reasoning."""
     is_own = message.get(CHAT_ORIGIN, address) == address
     hidden = {ANTHROPIC_BLOCKS, CHAT_ORIGIN, CHAT_PARTS, RESTARTED, *(() if is_own else CHAT_FIELDS)}
     shown = {key: value for key, value in message.items() if key not in hidden}
@@ -24,13 +29,13 @@ def for_chat_server(message: Message, address: str) -> Message:
 
 
 def split_content(content: Any) -> tuple[Any, list[Any]]:
-    """Split a chat reply's content into what the model said, as text if it is all text, and its thinking parts."""
+    """Split a chat reply's content into its visible part (a string, if it is all text) and its thinking parts."""
     if not isinstance(content, list):
         return content, []
     parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
-    said = [part for part in parts if part.get("type") not in THINKING_TYPES]
+    visible = [part for part in parts if part.get("type") not in THINKING_TYPES]
     thinking = [part for part in parts if part.get("type") in THINKING_TYPES]
-    return "".join(part["text"] for part in said) if all("text" in part for part in said) else said, thinking
+    return "".join(part["text"] for part in visible) if all("text" in part for part in visible) else visible, thinking
 
 
 def without_thinking(message: Message) -> Message:
@@ -44,6 +49,9 @@ def without_thinking(message: Message) -> Message:
 
 
 def since_restart(messages: list[Message]) -> list[Message]:
-    """Leave out the thinking that was left out before, since later thinking is bound to the request without it."""
-    start = max((place for place, message in enumerate(messages) if message.get(RESTARTED)), default=0)
+    """Remove the thinking from all messages before the last one marked `RESTARTED`.
+
+    Thinking from that point on was signed for a request without the earlier thinking, so it is valid only without it.
+    """
+    start = max((index for index, message in enumerate(messages) if message.get(RESTARTED)), default=0)
     return [*map(without_thinking, messages[:start]), *messages[start:]]

@@ -1,4 +1,7 @@
-"""What a provider can enforce of an answer's JSON schema. A schema past that is asked for, and checked afterwards."""
+"""Decide whether a provider can enforce an output's JSON schema.
+
+A schema that it cannot enforce is put in the prompt instead, and the answer is validated afterwards.
+"""
 
 import copy
 import graphlib
@@ -17,23 +20,24 @@ _STRICT_KEYWORDS = {
 
 
 def schema_instruction(schema: Schema) -> str:
+    """Return the prompt text that asks for an answer in this schema."""
     return f"Give your final answer as JSON alone, fitting this schema: {to_json(schema)}"
 
 
 def is_closed(schema: Schema) -> bool:
-    """Whether it names every key and type. Enforcing any other would leave a `dict` field empty."""
+    """Return whether the schema names every key and type. Enforcing an open schema would leave `dict` fields empty."""
     return all(
         part.keys() & {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
         and not part.get("additionalProperties")
         and (part.get("type") != "object" or "properties" in part)
         and (part.get("type") != "array" or "items" in part)
-        for part in _parts(schema)
+        for part in _subschemas(schema)
     )
 
 
 def is_recursive(schema: Schema) -> bool:
     named = {"#": schema} | {f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}
-    uses = {name: [part["$ref"] for part in _parts(root) if "$ref" in part] for name, root in named.items()}
+    uses = {name: [part["$ref"] for part in _subschemas(root) if "$ref" in part] for name, root in named.items()}
     try:
         graphlib.TopologicalSorter(uses).prepare()
     except graphlib.CycleError:
@@ -42,9 +46,9 @@ def is_recursive(schema: Schema) -> bool:
 
 
 def strict_form(schema: Schema) -> Schema | None:
-    """The schema for OpenAI's strict mode, or None if that mode would refuse it or change its meaning."""
+    """Return the schema for OpenAI's strict mode, or None if that mode would reject it or change its meaning."""
     strict = copy.deepcopy(schema)
-    for part in _parts(strict):
+    for part in _subschemas(strict):
         has_optional = part.get("properties", {}).keys() - set(part.get("required", ()))
         if has_optional or part.keys() - _STRICT_KEYWORDS or ("$ref" in part and len(part) > 1):
             return None
@@ -53,10 +57,10 @@ def strict_form(schema: Schema) -> Schema | None:
     return strict if is_closed(schema) else None
 
 
-def _parts(schema: Schema) -> Iterator[Schema]:
+def _subschemas(schema: Schema) -> Iterator[Schema]:
     yield schema
     named = (part for key in ("properties", "$defs") for part in schema.get(key, {}).values())
     listed = (part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ()))
     for part in (*named, *listed, schema.get("items")):
         if isinstance(part, dict):
-            yield from _parts(part)
+            yield from _subschemas(part)

@@ -1,6 +1,7 @@
-"""Tool calls as plain text, for a model that has none of its own.
+"""Tool calling in plain text (JSON or ReAct), for models without native tool calls.
 
-Like a provider's format, it exists only on the wire. The loop, the spans and the scorers see ordinary calls.
+The text form exists only in what is sent to and received from the model. The loop, spans and scorers see ordinary tool
+calls.
 """
 
 import json
@@ -13,7 +14,7 @@ from ...core.messages import Message, ToolCall, assistant_message, message_text,
 from .base import ModelRequest, ToolSpec
 from .schemas import schema_instruction
 
-Reading = tuple[str, tuple[str, str] | None]  # the words, and any tool's name and arguments
+ParsedReply = tuple[str, tuple[str, str] | None]  # the reply's text, and the name and arguments of any tool call
 
 _OBSERVATION = "Observation: "
 _BRACE_OR_STRING = re.compile(r'[{}]|\\"|"(?:[^"\\]|\\.)*+"', re.DOTALL)
@@ -23,17 +24,20 @@ _HEADING = re.compile(r"^[ \t*#]*(Thought|Action Input|Action|Observation|Final 
 
 
 class TextProtocol(NamedTuple):
+    """A text format for tool calls: the instructions for the model, and functions to write and parse a call."""
+
     rules: str
     write: Callable[[str, ToolCall], str]
-    read: Callable[[str, dict[str, ToolSpec]], Reading]
+    read: Callable[[str, dict[str, ToolSpec]], ParsedReply]
 
 
 def call_overhead_text(protocol: TextProtocol) -> str:
-    """All that a call and its result gain on the wire, at most."""
+    """Return the most text that the protocol adds around one call and its result, for counting tokens."""
     return f"assistant {protocol.write('.', ToolCall('', '', ''))} {_OBSERVATION}"
 
 
 def rules_for(request: ModelRequest, protocol: TextProtocol) -> str:
+    """Return the system prompt that lists the request's tools and explains the protocol."""
     tools = [f"- {tool.name}: {tool.description} Arguments: {to_json(tool.parameters)}" for tool in request.tools]
     lines = ["You have these tools:", *tools, "", protocol.rules]
     if choice := request.tool_choice:
@@ -42,7 +46,10 @@ def rules_for(request: ModelRequest, protocol: TextProtocol) -> str:
 
 
 def as_text(messages: list[Message], protocol: TextProtocol) -> list[Message]:
-    """Each call is followed by its own result, since many chat templates need the roles to alternate."""
+    """Rewrite tool calls and results as plain messages.
+
+    Each call is followed directly by its result, since many chat templates require the roles to alternate.
+    """
     written: list[Message] = []
     waiting: dict[str, str] = {}
     for message in messages:
@@ -57,12 +64,14 @@ def as_text(messages: list[Message], protocol: TextProtocol) -> list[Message]:
     return written
 
 
-def _write_json(words: str, call: ToolCall) -> str:
-    return f'{words}\n{{"tool": {to_json(call.name)}, "arguments": {call.arguments}}}'.strip()
+def _write_json(thought: str, call: ToolCall) -> str:
+    return f'{thought}\n{{"tool": {to_json(call.name)}, "arguments": {call.arguments}}}'.strip()
 
 
-def _read_json(text: str, tools: dict[str, ToolSpec]) -> Reading:
-    """Only the first action counts: what follows it is a guess at its result."""
+def _read_json(text: str, tools: dict[str, ToolSpec]) -> ParsedReply:
+    """Parse a reply in the JSON protocol. Only the first call counts: any text after it is the model's guess at the
+    result.
+    """
     start = text.find("{")
     while start >= 0:
         found = _object_at(text, start)
@@ -77,60 +86,65 @@ def _read_json(text: str, tools: dict[str, ToolSpec]) -> Reading:
 
 
 def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str] | None:
-    """Many models were taught `name` and `parameters`. An answer may have such keys too, and names no tool in them."""
+    """Return the tool's name and arguments if the object is a call, or else None.
+
+    Many models were trained to use the keys `name` and `parameters`. A final answer may have those keys too, so they
+    count only if `name` is a known tool.
+    """
     name = given.get("tool", given.get("name"))
     if not isinstance(name, str):
         return None
     key = next((key for key in ("arguments", "parameters") if key in given), None)
     if key and ("tool" in given or name in tools):
-        return name, _as_written(given[key] or {})
+        return name, _dump_arguments(given[key] or {})
     if "tool" in given and name in tools:
-        return name, _as_written({key: value for key, value in given.items() if key != "tool"})
+        return name, _dump_arguments({key: value for key, value in given.items() if key != "tool"})
     return None
 
 
 def _broken_action(written: str) -> tuple[str, str] | None:
-    """It goes back for repair, if it names a tool."""
+    """Return the name and raw arguments of a call that is invalid JSON, so that the model can be asked to fix it."""
     named, arguments = _TOOL_KEY.match(written), _ARGUMENTS_KEY.search(written)
     return named and (named[1], written[arguments.end() :] if arguments else written)
 
 
-def _as_written(arguments: Any) -> str:
-    """Spaced as models write it, since they will read it again."""
+def _dump_arguments(arguments: Any) -> str:
+    """Serialize arguments with the spacing that models use, since the model will read them again."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
-def _write_react(words: str, call: ToolCall) -> str:
-    return f"Thought: {words}\n" * bool(words) + f"Action: {call.name}\nAction Input: {call.arguments}"
+def _write_react(thought: str, call: ToolCall) -> str:
+    return f"Thought: {thought}\n" * bool(thought) + f"Action: {call.name}\nAction Input: {call.arguments}"
 
 
-def _read_react(text: str, tools: dict[str, ToolSpec]) -> Reading:
+def _read_react(text: str, tools: dict[str, ToolSpec]) -> ParsedReply:
+    """Parse a reply in the ReAct protocol."""
     before, *rest = _HEADING.split(text)
     parts = [(heading.lower(), body.strip()) for heading, body in zip(rest[::2], rest[1::2], strict=True)]
     thoughts = [before.strip()]
-    for place, (match, (heading, body)) in enumerate(zip(_HEADING.finditer(text), parts, strict=True)):
+    for index, (match, (heading, body)) in enumerate(zip(_HEADING.finditer(text), parts, strict=True)):
         if heading == "final answer":
             return text[match.end() :].strip(), None
         name = body.partition("\n")[0].strip(" `*\"'")
         if heading == "action" and (name in tools or name.lower() not in ("", "none", "n/a")):
-            given = next((body for heading, body in parts[place + 1 : place + 2] if heading == "action input"), "")
-            return "\n".join(filter(None, thoughts)), (name, _input_of(given, tools.get(name)))
+            given = next((body for heading, body in parts[index + 1 : index + 2] if heading == "action input"), "")
+            return "\n".join(filter(None, thoughts)), (name, _react_arguments(given, tools.get(name)))
         thoughts.append(body if heading == "thought" else "")
     return "\n".join(filter(None, thoughts)), None
 
 
-def _input_of(given: str, tool: ToolSpec | None) -> str:
-    """A tool with one parameter may be given the bare value."""
+def _react_arguments(given: str, tool: ToolSpec | None) -> str:
+    """Return an "Action Input" as JSON arguments. A tool with one parameter may be given the bare value."""
     if opening := re.match(r"(?:```\w*)?\s*(?=\{)", given):
         return _object_at(given, opening.end())
     parameters = tool.parameters.get("properties", {}) if tool else {}
     if given and len(parameters) == 1:
-        return _as_written(dict.fromkeys(parameters, parse_or_keep(given) if given.startswith('"') else given))
+        return _dump_arguments(dict.fromkeys(parameters, parse_or_keep(given) if given.startswith('"') else given))
     return given if given and parameters else "{}"
 
 
 def _object_at(text: str, start: int) -> str:
-    """From a brace to the one that closes it, or to the end."""
+    """Return the text from the brace at `start` to its closing brace, or to the end if it has none."""
     depth = 0
     for token in _BRACE_OR_STRING.finditer(text, start):
         if not (depth := depth + {"{": 1, "}": -1}.get(token[0], 0)):

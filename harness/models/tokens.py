@@ -1,4 +1,4 @@
-"""Token counts of our own: for the window, and for a live reply whose provider left them out."""
+"""Local token counting, for the context window and for replies whose provider reported no usage."""
 
 import contextlib
 import dataclasses
@@ -21,19 +21,22 @@ from .base import ModelReply, ModelRequest
 CountTokens = Callable[[str], int]
 
 TOKENS_AROUND_A_MESSAGE = 3
-_SECONDS_TO_READ_A_VOCABULARY = 5
+_VOCABULARY_TIMEOUT_SECONDS = 5
 _VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
-_VOCABULARIES = ("o200k_base", "cl100k_base")  # the first stands in for a model that tiktoken does not know
-_DENSE = (string.digits + string.punctuation).encode()
+_VOCABULARIES = ("o200k_base", "cl100k_base")  # the first is the fallback for an unknown model
+_DIGITS_AND_PUNCTUATION = (string.digits + string.punctuation).encode()
 
 
 class Tokenizer(NamedTuple):
-    name: str  # a vocabulary's, or "estimate"
+    """A named function that counts the tokens in a text."""
+
+    name: str  # a tiktoken vocabulary's name, or "estimate"
     count: CountTokens
-    is_own: bool = False  # whether it is the model's own
+    is_own: bool = False  # whether this is the vocabulary that the model really uses
 
 
 def fill_in_usage(request: ModelRequest, reply: ModelReply) -> Usage:
+    """Return the reply's usage with missing token counts estimated, and marked as estimated."""
     counted, given = count_usage(request, reply.message, tokenizer_for(request.model.name).count), reply.usage
     return dataclasses.replace(
         given,
@@ -44,13 +47,14 @@ def fill_in_usage(request: ModelRequest, reply: ModelReply) -> Usage:
 
 
 def count_usage(request: ModelRequest, answer: Message, count: CountTokens) -> Usage:
+    """Estimate the input and output tokens of a call."""
     sent = sum(count_message(message, count) for message in request.messages)
     tools = count(to_json(request.tools)) if request.tools else 0
     return Usage(sent + tools + TOKENS_AROUND_A_MESSAGE, count(_text(answer)), estimated=True)
 
 
 def count_roughly(text: str) -> int:
-    """Four bytes a token, which is near for English prose."""
+    """Estimate tokens at four bytes each, which is close for English prose."""
     return math.ceil(len(text.encode(errors="replace")) / 4)
 
 
@@ -63,7 +67,7 @@ def count_message(message: Message, count: CountTokens) -> int:
 
 
 def tokenizer_for(model: str) -> Tokenizer:
-    """tiktoken if its vocabulary is on this machine, and otherwise an estimate."""
+    """Return a tiktoken tokenizer if a vocabulary is cached on this machine, and otherwise an estimator."""
     return _tokenizer(model, os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR"))
 
 
@@ -85,9 +89,12 @@ def _tokenizer(model: str, folder: str | None) -> Tokenizer:
 
 
 def _estimate(text: str) -> int:
-    """Five bytes a token, and half a token more for a digit or a mark. That is near for prose, code and JSON alike."""
+    """Estimate tokens at five bytes each, plus half a token for each digit or punctuation mark.
+
+    This is close for prose, code and JSON alike.
+    """
     data = text.encode(errors="replace")
-    return math.ceil((2 * len(data) + 5 * (len(data) - len(data.translate(None, _DENSE)))) / 10)
+    return math.ceil((2 * len(data) + 5 * (len(data) - len(data.translate(None, _DIGITS_AND_PUNCTUATION)))) / 10)
 
 
 def _text(message: Message) -> str:
@@ -95,23 +102,26 @@ def _text(message: Message) -> str:
 
 
 def _cache_file(name: str, folder: str | None) -> Path:
-    """Where tiktoken keeps a vocabulary. It cannot be asked."""
+    """Return the path where tiktoken caches a vocabulary. tiktoken has no API for this."""
     file_name = hashlib.sha1(_VOCABULARY_URL.format(name).encode()).hexdigest()
     return Path(folder or Path(tempfile.gettempdir(), "data-gym-cache"), file_name)
 
 
 @functools.cache
 def _load(name: str, folder: str | None) -> CountTokens | None:
-    """In a thread, since tiktoken downloads a damaged vocabulary again, and with no time limit."""
+    """Load a vocabulary and return its counting function, or None on failure or timeout.
+
+    It loads in a thread, because tiktoken downloads a damaged vocabulary again, with no timeout.
+    """
     import tiktoken
 
     loaded: list[tiktoken.Encoding] = []
 
     def load() -> None:
-        with contextlib.suppress(Exception):  # the counts stay rough
+        with contextlib.suppress(Exception):  # on failure, the caller falls back to estimates
             loaded.append(tiktoken.get_encoding(name))
 
     loading = threading.Thread(target=load, name="checkrein-vocabulary", daemon=True)
     loading.start()
-    loading.join(_SECONDS_TO_READ_A_VOCABULARY)
+    loading.join(_VOCABULARY_TIMEOUT_SECONDS)
     return (lambda text: len(loaded[0].encode_ordinary(text))) if loaded else None

@@ -1,4 +1,4 @@
-"""Reading a provider's usage object. A count that is not read, or does not add up, makes the usage inexact."""
+"""Parse a provider's usage object. A count that is not understood, or does not add up, marks the usage as inexact."""
 
 import math
 import re
@@ -8,54 +8,57 @@ from typing import Any
 
 from ...core.usage import Usage
 
-# Amounts of money, times and speeds.
+# Fields that hold money, times or speeds.
 _NOT_A_COUNT = re.compile(r"cost|price|time|latency|duration|per_s|_ms$|tps$")
 _MAX_NAMES = 8
 
 
 class _Counts:
-    """The counts of a usage object, by their dotted paths. Those that are never taken are reported as unread."""
+    """The counts in a usage object, by dotted path. Counts that are never taken are reported as unread."""
 
     def __init__(self, usage: dict[str, Any]) -> None:
-        self._left = dict(_flattened(usage))
+        self._unread = dict(_flattened(usage))
 
     def take(self, *paths: str) -> int | None:
-        """Return the count that goes by any of these names. One that disagrees with the first stays unread."""
-        given = {path: self._left[path] for path in paths if path in self._left}
+        """Return the count stored under any of these paths. A path whose count disagrees with the first stays
+        unread.
+        """
+        given = {path: self._unread[path] for path in paths if path in self._unread}
         first = next(filter(None, given.values()), 0 if given else None)
         self.ignore(*(path for path, count in given.items() if count == first))
         return None if first is None else round(first)
 
     def ignore(self, *paths: str) -> None:
         for path in paths:
-            self._left.pop(path, None)
+            self._unread.pop(path, None)
 
-    def doubts(self, usage: Usage, others: list[str]) -> str | None:
-        unread = sorted(f"usage.{path}" for path, count in self._left.items() if count > 0)
+    def problems(self, usage: Usage, others: list[str]) -> str | None:
+        """Return the reasons why `usage` is inexact as one string, or None if there are none."""
+        unread = sorted(f"usage.{path}" for path, count in self._unread.items() if count > 0)
         return ", ".join(sorted([*unread[:_MAX_NAMES], *_excess_parts(usage), *others])) or None
 
 
 def read_chat_usage(body: dict[str, Any], request: dict[str, Any]) -> Usage:
     """Read the usage of a chat completion, from OpenAI or a compatible server."""
-    counts, doubts = _Counts(body.get("usage") or {}), []
+    counts, problems = _Counts(body.get("usage") or {}), []
     model = str(body.get("model") or request["model"]).lower()
     prompt, completion = "prompt_tokens_details.", "completion_tokens_details."
     sent, received, total = map(counts.take, ("prompt_tokens", "completion_tokens", "total_tokens"))
     reasoning = counts.take(completion + "reasoning_tokens", "reasoning_tokens")
-    if total and sent is not None and received is not None and (beyond := total - sent - received):
+    if total and sent is not None and received is not None and (surplus := total - sent - received):
         # xAI and Gemini leave thinking out of the completion, and Gemini shows it in the total alone.
-        if beyond > 0 and not reasoning and "gemini" in model:
-            reasoning = beyond
-        received += max(beyond, 0)
-        doubts += ["usage.total_tokens is not the sum of its parts"] * (beyond != reasoning)
+        if surplus > 0 and not reasoning and "gemini" in model:
+            reasoning = surplus
+        received += max(surplus, 0)
+        problems += ["usage.total_tokens is not the sum of its parts"] * (surplus != reasoning)
     searches = counts.take(
-        *(place + "web_search_requests" for place in ("server_tool_use_details.", "server_tool_use.", prompt))
+        *(prefix + "web_search_requests" for prefix in ("server_tool_use_details.", "server_tool_use.", prompt))
     )
     if searches is None and ("web_search_options" in request or re.search(r"-search-(preview|api)", model)):
         searches = 1  # these models search once for each call, and do not report it
     if searches is None:
         kinds = {str(tool.get("type")) for tool in request.get("tools") or ()} - {"function", "custom"}
-        doubts += [f"no count for the provider's tool {kind}" for kind in kinds]
+        problems += [f"no count for the provider's tool {kind}" for kind in kinds]
     counts.ignore(prompt + "text_tokens", completion + "text_tokens", "prompt_cache_miss_tokens")
     counts.ignore(completion + "accepted_prediction_tokens", completion + "rejected_prediction_tokens")
     usage = Usage(
@@ -75,23 +78,23 @@ def read_chat_usage(body: dict[str, Any], request: dict[str, Any]) -> Usage:
         output_image_tokens=counts.take(completion + "image_tokens"),
         web_searches=searches,
     )
-    return replace(usage, inexact=counts.doubts(usage, doubts))
+    return replace(usage, inexact=counts.problems(usage, problems))
 
 
 def read_messages_usage(body: dict[str, Any]) -> Usage:
     """Read the usage of a reply from Anthropic's Messages API."""
     given = dict(body.get("usage") or {})
-    # The counts at the top are the sums of the ordinary steps, and leave out an advisor's or a compaction's.
+    # The top-level counts cover only ordinary iterations, and omit those of an advisor or a compaction.
     steps = {step.get("type") for step in given.pop("iterations", None) or ()} - {"message"}
-    counts, doubts = _Counts(given), [f"usage.iterations.{step}" for step in steps]
-    fresh, read, written = (counts.take(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
+    counts, problems = _Counts(given), [f"usage.iterations.{step}" for step in steps]
+    uncached, read, written = (counts.take(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
     searches, fetches = (counts.take(f"server_tool_use.web_{kind}_requests") for kind in ("search", "fetch"))
     ran_code = any(block["type"].endswith("code_execution_tool_result") for block in body["content"])
-    if ran_code and not (searches or fetches):  # beside these it is free
-        doubts.append("code execution is billed by the hour")
+    if ran_code and not (searches or fetches):  # it is free together with search or fetch
+        problems.append("code execution is billed by the hour")
     counts.ignore("cache_creation.ephemeral_5m_input_tokens")
     usage = Usage(
-        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+        input_tokens=None if uncached is None else uncached + (read or 0) + (written or 0),
         output_tokens=counts.take("output_tokens"),
         cache_read_tokens=read,
         cache_write_tokens=written,
@@ -99,11 +102,11 @@ def read_messages_usage(body: dict[str, Any]) -> Usage:
         reasoning_tokens=counts.take("output_tokens_details.thinking_tokens"),
         web_searches=searches,
     )
-    return replace(usage, inexact=counts.doubts(usage, doubts))
+    return replace(usage, inexact=counts.problems(usage, problems))
 
 
 def messages_tier(usage: dict[str, Any], request: dict[str, Any]) -> str | None:
-    """Join all that changes Anthropic's rates into one name, such as `fast+us`."""
+    """Return one tier name, such as `fast+us`, for all the options that change Anthropic's rates."""
     speed, region = (usage.get(name) or request.get(name) for name in ("speed", "inference_geo"))
     parts = (speed, usage.get("service_tier"), region)
     special = [str(part) for part in parts if part not in (None, "standard", "global", "not_available")]
@@ -119,6 +122,7 @@ def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, float]]:
 
 
 def _excess_parts(usage: Usage) -> Iterator[str]:
+    """Yield a description of each partial count that exceeds its total."""
     sent, received = usage.input_tokens, usage.output_tokens
     for parts_name, parts, whole_name, whole in (
         ("cache", (usage.cache_read_tokens, usage.cache_write_tokens), "input", sent),

@@ -1,4 +1,4 @@
-"""One connection to an MCP server. It lives on the network loop, so that all tasks share it."""
+"""A connection to an MCP server. It runs on the network loop, so that all tasks share it."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from ...core.jsontext import to_json
 from .base import NoAnswerError
 
 MAX_PAGES = 100
-# What the SDK, or a proxy in between, reports when it has no readable answer from the tool.
+# The error codes that the SDK or a proxy reports when it has no readable answer from the tool.
 _NO_ANSWER_CODES = (
     mcp_types.CONNECTION_CLOSED,
     mcp_types.REQUEST_TIMEOUT,
@@ -31,16 +31,16 @@ _NO_ANSWER_CODES = (
 
 Opener = Callable[[], AbstractAsyncContextManager[Client]]
 
-# The HTTP responses to the call under way. The SDK's errors do not say what the status was.
+# The HTTP responses of the current call, since the SDK's errors do not include the status.
 _responses: ContextVar[list[httpx2.Response] | None] = ContextVar("mcp_responses", default=None)
 
 
 class MCPError(Exception):
-    """The server cannot be reached, or says that a call failed."""
+    """The server cannot be reached, or reports that a call failed."""
 
 
 class _SessionExpiredError(MCPError):
-    """The server turned a call away, since it does not know the session."""
+    """The server rejected a call because it does not know the session."""
 
 
 def over_stdio(command: list[str], env: dict[str, str] | None, cwd: str | None) -> Opener:
@@ -48,14 +48,16 @@ def over_stdio(command: list[str], env: dict[str, str] | None, cwd: str | None) 
 
 
 def over_http(url: str, headers: dict[str, str] | None) -> Opener:
-    async def note(response: httpx2.Response) -> None:
+    async def record_response(response: httpx2.Response) -> None:
         if response.request.method == "POST" and (responses := _responses.get()) is not None:
             responses.append(response)
 
     @contextlib.asynccontextmanager
     async def opened() -> AsyncIterator[Client]:
-        # Each request has our own time limit.
-        async with httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note]}) as http:
+        # No client timeout: each call applies its own.
+        async with httpx2.AsyncClient(
+            headers=headers, timeout=None, event_hooks={"response": [record_response]}
+        ) as http:
             transport = streamable_http_client(
                 url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
             )
@@ -66,7 +68,7 @@ def over_http(url: str, headers: dict[str, str] | None) -> Opener:
 
 
 def _client(transport: Any) -> Client:
-    """A result that breaks its tool's output schema is kept: as an error, it would hide that the tool has run."""
+    """Create an SDK client that does not validate results. A validation error would hide that the tool has run."""
     return Client(transport, validate_tool_results=False)
 
 
@@ -78,13 +80,13 @@ class _MCPSession:
 
 
 class MCPConnection:
-    """It opens on first use, and again after it was lost or its session expired."""
+    """A connection that opens on first use, and reopens after it is lost or its session expires."""
 
     def __init__(self, opener: Opener, name: str, seconds: float, start_seconds: float) -> None:
         self._opener, self._name, self._seconds, self._start_seconds = opener, name, seconds, start_seconds
         self._lock = asyncio.Lock()
         self._session: _MCPSession | None = None
-        self._holders: set[asyncio.Task[None]] = set()
+        self._keepers: set[asyncio.Task[None]] = set()
 
     async def list_tools(self) -> list[dict[str, Any]]:
         if self._session:
@@ -93,7 +95,10 @@ class MCPConnection:
         return await self._list_pages()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """Call a tool. Raises NoAnswerError if it may have run, and MCPError if it failed or surely did not run."""
+        """Call a tool and return its result as text.
+
+        Raises `NoAnswerError` if the tool may have run, and `MCPError` if it failed or certainly did not run.
+        """
         try:
             result = await self._call_once(name, arguments)
         except _SessionExpiredError:
@@ -107,7 +112,7 @@ class MCPConnection:
         if session := self._session:
             self._retire(session)
             session.ended.set()
-        await asyncio.gather(*self._holders, return_exceptions=True)
+        await asyncio.gather(*self._keepers, return_exceptions=True)
 
     async def _call_once(self, name: str, arguments: dict[str, Any]) -> mcp_types.CallToolResult:
         async with self._in_session() as session:
@@ -117,15 +122,18 @@ class MCPConnection:
                 async with asyncio.timeout(self._seconds):
                     return await session.client.call_tool(name, arguments)
             except Exception as error:
-                failure = self._failure(error, responses[-1] if responses else None)
+                failure = self._classify_failure(error, responses[-1] if responses else None)
                 if isinstance(error, ConnectionClosedError) or isinstance(failure, _SessionExpiredError):
                     self._retire(session)
                 raise failure from error
             finally:
                 _responses.reset(token)
 
-    def _failure(self, error: Exception, response: httpx2.Response | None) -> Exception:
-        """The outcome is unknown, unless the call was never sent, was turned away, or failed by the server's word."""
+    def _classify_failure(self, error: Exception, response: httpx2.Response | None) -> Exception:
+        """Return the exception to raise for a failed call.
+
+        The outcome is unknown unless the call was never sent, was rejected, or was reported as failed by the server.
+        """
         status = response.status_code if response else 200
         if isinstance(error, TimeoutError | RequestTimeoutError):
             return NoAnswerError(f"no answer within {self._seconds:g} s")
@@ -151,7 +159,7 @@ class MCPConnection:
                     cursor = None
                     for _ in range(MAX_PAGES):
                         page = await session.client.list_tools(cursor=cursor, cache_mode="refresh")
-                        tools += map(_listed, page.tools)
+                        tools += map(_describe_tool, page.tools)
                         if not (cursor := page.next_cursor):
                             return tools
             except Exception as error:
@@ -161,7 +169,7 @@ class MCPConnection:
 
     @contextlib.asynccontextmanager
     async def _in_session(self) -> AsyncIterator[_MCPSession]:
-        """Use the current session. One that was retired stays open until the calls under way in it have ended."""
+        """Use the current session, opening one if needed. A retired session stays open until its last call ends."""
         async with self._lock:
             session = self._session = self._session or await self._open()
             session.users += 1
@@ -174,18 +182,18 @@ class MCPConnection:
 
     async def _open(self) -> _MCPSession:
         ready: asyncio.Future[_MCPSession] = asyncio.get_running_loop().create_future()
-        self._holders.add(holder := asyncio.create_task(self._hold(ready)))
-        holder.add_done_callback(self._holders.discard)
+        self._keepers.add(keeper := asyncio.create_task(self._keep_open(ready)))
+        keeper.add_done_callback(self._keepers.discard)
         try:
             return await asyncio.wait_for(ready, self._start_seconds)
         except Exception as error:
             raise MCPError(f"The MCP server {self._name} cannot be reached: {self._cause(error)}") from error
         finally:
             if ready.cancelled():
-                holder.cancel()
+                keeper.cancel()
 
-    async def _hold(self, ready: asyncio.Future[_MCPSession]) -> None:
-        """The SDK's client must be closed by the task that opened it."""
+    async def _keep_open(self, ready: asyncio.Future[_MCPSession]) -> None:
+        """Open a client and hold it until its session ends. The SDK requires the task that opened it to close it."""
         try:
             async with self._opener() as client:
                 ready.set_result(session := _MCPSession(client))
@@ -208,14 +216,14 @@ class MCPConnection:
         )
 
 
-def _listed(tool: mcp_types.Tool) -> dict[str, Any]:
+def _describe_tool(tool: mcp_types.Tool) -> dict[str, Any]:
     hints = tool.annotations or mcp_types.ToolAnnotations()
     hint = "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
     return {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema, "hint": hint}
 
 
 def _text_of(block: mcp_types.ContentBlock) -> str:
-    """What is not text is named, since a tool's result is text to every model."""
+    """Return a content block's text, or a short description of other content, since tool results are always text."""
     inner = getattr(block, "resource", block)
     if isinstance(text := getattr(inner, "text", None), str):
         return text

@@ -1,4 +1,4 @@
-"""The tools of an MCP server."""
+"""`MCPServer`: use the tools of an MCP server in an agent."""
 
 from __future__ import annotations
 
@@ -27,11 +27,25 @@ Listing = list[dict[str, Any]]
 
 
 class MCPServer:
-    """A server's tools, for `Agent(tools=...)`. `address` is a URL for streamable HTTP, or a command for stdio.
+    """The tools of an MCP server. Pass it in `Agent(tools=[...])`. It needs the `mcp` extra.
 
-    `only` and `approval` name tools as the server does, and take `*`. `prefix` goes before each name.
-    Each tool counts as a write, unless the server is `trusted` to say otherwise.
-    `seconds` limits a call, and `start_seconds` the start and the listing.
+    The connection opens on first use, and all tasks share it.
+
+    Args:
+        address: A URL for streamable HTTP, or a command (a string or a list of arguments) for stdio.
+        only: The tools to offer, by the server's names for them. `*` is a wildcard.
+        prefix: Text to put before each tool's name.
+        trusted: Whether to believe the server's hints that a tool is read-only or idempotent. If False, every tool
+            counts as a write.
+        approval: True if every call waits for a person's approval, or the names of the tools that do, as in `only`.
+        headers: HTTP headers, for a URL.
+        env: Environment variables, for a command.
+        cwd: The working directory, for a command.
+        seconds: The timeout for one tool call.
+        start_seconds: The timeout for connecting, and for listing the tools.
+
+    Raises:
+        CheckreinError: If `address` is empty, `headers` is given with a command, or `env` or `cwd` with a URL.
     """
 
     def __init__(
@@ -58,21 +72,25 @@ class MCPServer:
         self._approval = ["*"] * approval if isinstance(approval, bool) else as_name_list(approval)
         self._headers, self._env, self._cwd = dict(headers or {}), dict(env or {}), str(cwd) if cwd else None
         self._seconds = seconds, start_seconds
-        self._connections: dict[int, MCPConnection] = {}  # by process, since a fork cannot share one
+        self._connections: dict[int, MCPConnection] = {}  # by process id, since a forked child needs its own
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
         return f"MCPServer({self.name!r})"
 
     def close(self) -> None:
-        """End the connection, and the process if there is one. An exit does this by itself, and a later use reopens."""
+        """Close the connection, and end the server's process if there is one.
+
+        This happens automatically at exit. Using the server again reopens the connection.
+        """
         if connection := self._connections.get(os.getpid()):
             asyncio.run_coroutine_threadsafe(connection.close(), network_loop()).result()
 
-    # The rest serves the harness, and is no part of the public interface.
+    # The methods below are for the harness, and are not public.
 
     async def listing(self) -> Listing:
-        listed = await self._ask(lambda connection: connection.list_tools())
+        """Fetch the descriptions of the tools that `only` selects."""
+        listed = await self._on_connection(lambda connection: connection.list_tools())
         names = [each["name"] for each in listed]
         if unknown := [name for name in (*self._only, *self._approval) if "*" not in name and name not in names]:
             raise CheckreinError(
@@ -81,7 +99,7 @@ class MCPServer:
         return [each for each in listed if matches_any(each["name"], self._only)]
 
     def tools_now(self) -> list[Tool]:
-        """For checks outside any task."""
+        """Fetch and return the tools synchronously, for checks made outside a task."""
         try:
             with suppress_spans():
                 return self.tools(run_sync(self.listing()))
@@ -91,18 +109,19 @@ class MCPServer:
             raise CheckreinError(str(error)) from error
 
     def tools(self, listing: Listing) -> list[Tool]:
+        """Build the tools that a listing describes."""
         return [self._tool(**each) for each in listing]
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any], hint: Effect) -> Tool:
         async def run(**arguments: Any) -> str:
-            return await self._ask(lambda connection: connection.call(name, arguments))
+            return await self._on_connection(lambda connection: connection.call(name, arguments))
 
         offered = as_tool_name(self._prefix + name)
         effect: Effect = hint if self._trusted else "write"
         options = ToolOptions(effect, name=offered, approval=matches_any(name, self._approval), untrusted=True)
         return SchemaTool(run, options, ToolSpec(offered, description, {"properties": {}} | parameters))
 
-    async def _ask(self, request: Callable[[MCPConnection], Coroutine[Any, Any, T]]) -> T:
+    async def _on_connection(self, request: Callable[[MCPConnection], Coroutine[Any, Any, T]]) -> T:
         connection = self._connections.get(os.getpid()) or await call_nonblocking(
             self._connection
         )  # the SDK is slow to import
@@ -114,7 +133,9 @@ class MCPServer:
         except ModuleNotFoundError as error:
             raise CheckreinError(missing_extra("An MCPServer", "mcp")) from error
         if not (self._url or self._cwd or shutil.which(self.name, path=self._env.get("PATH"))):
-            raise CheckreinError(f"The MCP server {self.name} is no program on PATH, and no http:// or https:// URL.")
+            raise CheckreinError(
+                f"The MCP server {self.name} is neither a program on PATH nor an http:// or https:// URL."
+            )
         opener = over_http(self._url, self._headers) if self._url else over_stdio(self._command, self._env, self._cwd)
         with self._lock:
             if os.getpid() not in self._connections:

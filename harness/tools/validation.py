@@ -1,4 +1,4 @@
-"""Reading what a model meant by its arguments, where it can mean only one thing."""
+"""Coerce a model's tool arguments to their schema, and validate a tool's output before a model sees it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "i
 
 
 def coerce_to_schema(value: Any, schema: Any, root: Schema | None = None) -> Any:
-    """The value in the type that the schema asks for. What does not fit stays as it is, for validation to name."""
+    """Convert `value` to the types that `schema` asks for, wherever the conversion is unambiguous.
+
+    A value that cannot be converted is left unchanged, so that validation reports it.
+    """
     root = schema if root is None else root
     choices = _choices(schema, root)
     kinds = {kind for choice in choices for kind in _kinds(choice)}
@@ -65,6 +68,7 @@ def _converted(value: Any, kinds: set[str]) -> Any:
 
 
 def _choices(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+    """Return the alternatives that a schema allows, with `$ref`, `anyOf` and `oneOf` expanded."""
     if not isinstance(schema, dict) or depth > 8:
         return [{}]
     if isinstance(ref := schema.get("$ref"), str):
@@ -87,11 +91,11 @@ def _kind(value: Any) -> str:
     return _KINDS.get(type(value), "null")
 
 
-# JOINED: A tool's output is checked before a model sees it.
-
-
 def output_error(function: Callable[..., Any], value: Any) -> str | None:
-    """Why a model should not be given this, in words that say that the tool did run."""
+    """Return why a tool's output must not be given to the model, or None if it is valid.
+
+    The message says that the tool did run, so that the model does not repeat it.
+    """
     if isinstance(value, bytes | bytearray):
         return f"the tool ran, but gave {len(value):,} bytes of binary data, and not text."
     declared = getattr(function, "__annotations__", {}).get("return", Any)
@@ -108,11 +112,14 @@ def output_error(function: Callable[..., Any], value: Any) -> str | None:
 
 @functools.lru_cache(maxsize=1024)
 def _declared_shape(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
-    """Only a return type with named fields is held to. A bare `dict` or `int` is too often a loose remark."""
+    """Return a validator for the function's return type, or None if that type has no named fields.
+
+    A bare `dict` or `int` annotation is too often inaccurate to enforce.
+    """
     from pydantic import PydanticUserError, TypeAdapter
 
     try:
         shape: TypeAdapter[Any] = TypeAdapter(inspect.signature(function, eval_str=True).return_annotation)
         return shape if '"properties"' in to_json(shape.json_schema()) else None
-    except (PydanticUserError, NameError):  # a type that pydantic does not know says nothing about its JSON
+    except (PydanticUserError, NameError):  # a type that pydantic does not know cannot be validated
         return None
