@@ -1,4 +1,8 @@
-"""The command line that confines a program. All that is set here, the kernel holds."""
+"""The `sandbox` tools, which run model-written code inside bubblewrap.
+
+The kernel enforces isolation and per-process limits. A monitor enforces the limits on time, output, and the total CPU
+and memory of all the processes.
+"""
 
 import contextlib
 import functools
@@ -27,12 +31,16 @@ WORK = "/work"
 NOBODY = 65534
 MAX_OPEN_FILES = 256
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
-_WALLS = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --new-session --clearenv"
+_SYSTEM_PATHS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+_ISOLATION_FLAGS = (
+    "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --new-session --clearenv"
+)
 
 
 @dataclass(frozen=True)
 class SandboxLimits:
+    """The resource limits of one call."""
+
     seconds: float
     cpu_seconds: float
     memory_mb: int
@@ -49,51 +57,74 @@ class SandboxLimits:
 def sandbox_command(
     program: Sequence[str], folder: Path | None, readable: Sequence[Path], limits: SandboxLimits
 ) -> list[str]:
-    """With no `folder`, the one writable place is in memory, and goes with the program."""
-    bwrap, file_bytes = _program("bwrap", "bubblewrap"), int(limits.file_mb * 2**20)
+    """Return the command line that runs `program` in the sandbox.
+
+    With no `folder`, the only writable directory is in memory, and disappears when the program exits.
+    """
+    bwrap, file_bytes = _find_program("bwrap", "bubblewrap"), int(limits.file_mb * 2**20)
     sources = {path: str(path) for path in (*readable, *filter(None, [folder]))}
     command = []
     if os.getuid() == 0:
         sources = {path: f"/tmp/{number}" for number, path in enumerate(sources)}
-        command = _leaving_root(bwrap, sources, _user_for(folder))
-    command += [bwrap, *_WALLS.split(), "--as-pid-1", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-    for place in _SYSTEM:
+        command = _drop_root_command(bwrap, sources, _user_for(folder))
+    command += [
+        bwrap,
+        *_ISOLATION_FLAGS.split(),
+        "--as-pid-1",
+        "--hostname",
+        "sandbox",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
+    for place in _SYSTEM_PATHS:
         command += ["--ro-bind-try", place, place]
     command += ["--bind", sources[folder], WORK] if folder else ["--size", str(file_bytes), "--tmpfs", WORK]
     for path in readable:
         command += ["--ro-bind", sources[path], str(path)]
     command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORK]
     search = ":".join([*(f"{path}/bin" for path in readable), "/usr/local/bin:/usr/bin:/bin"])
-    # Each thread of a numeric library, and each of malloc's arenas, would reserve much of the address space.
+    # Limit numeric libraries' threads and malloc's arenas, since each reserves a lot of address space.
     variables = {"PATH": search, "HOME": WORK, "TMPDIR": WORK, "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
     for name, value in (variables | {"OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}).items():
         command += ["--setenv", name, value]
-    # These are set inside the user namespace, where the count of processes is of this sandbox alone.
-    held = {
+    # Set inside the user namespace, so that the process count covers only this sandbox.
+    rlimits = {
         "as": int(limits.memory_mb * 2**20),
-        "cpu": math.ceil(limits.cpu_seconds) + 1,  # just past where the watch ends it, and can say why
-        "nproc": int(limits.processes) + 1,  # with the first, below
+        "cpu": math.ceil(limits.cpu_seconds) + 1,  # just above the monitor's limit, so that it can report the cause
+        "nproc": int(limits.processes) + 1,  # plus the shell that is PID 1
         "fsize": file_bytes,
         "nofile": MAX_OPEN_FILES,
         "core": 0,
     }
-    prlimit = _program("prlimit", "util-linux")
-    command += [prlimit, *(f"--{name}={value}" for name, value in held.items())]
-    # A shell is the first process and collects orphans. bubblewrap's own would be in the code's reach, with no limits.
+    prlimit = _find_program("prlimit", "util-linux")
+    command += [prlimit, *(f"--{name}={value}" for name, value in rlimits.items())]
+    # Use a shell as PID 1 to reap orphans. The code could take over bubblewrap's own PID 1, which has no limits.
     return [*command, "--", "sh", "-c", '"$@"; exit', "sh", *program]
 
 
-def _leaving_root(bwrap: str, sources: dict[Path, str], user: tuple[int, int]) -> list[str]:
-    """No limit on processes binds root. So root puts the folders in another user's reach, and becomes that user."""
+def _drop_root_command(bwrap: str, sources: dict[Path, str], user: tuple[int, int]) -> list[str]:
+    """Return a command prefix that mounts the folders where `user` can reach them, and then switches to that user.
+
+    The process limit does not apply to root, so code never runs as root.
+    """
     command = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--chdir", "/"]
-    for path, within_reach in sources.items():
-        command += ["--bind", str(path), within_reach]
-    # When the agent dies, only a parent that keeps root's powers can pass the signal on to another user's process.
-    command += [_program("unshare", "util-linux"), "--fork"]
-    return [*command, _program("setpriv", "util-linux"), f"--reuid={user[0]}", f"--regid={user[1]}", "--clear-groups"]
+    for path, mount_point in sources.items():
+        command += ["--bind", str(path), mount_point]
+    # When the agent dies, only a parent that is still root can pass the signal on to another user's process.
+    command += [_find_program("unshare", "util-linux"), "--fork"]
+    return [
+        *command,
+        _find_program("setpriv", "util-linux"),
+        f"--reuid={user[0]}",
+        f"--regid={user[1]}",
+        "--clear-groups",
+    ]
 
 
 def _user_for(folder: Path | None) -> tuple[int, int]:
+    """Return the uid and gid to run as: the folder's owner, or nobody. An empty folder of root's is given to nobody."""
     if folder and (status := folder.stat()).st_uid:
         return status.st_uid, status.st_gid or NOBODY
     if folder:
@@ -106,7 +137,7 @@ def _user_for(folder: Path | None) -> tuple[int, int]:
     return NOBODY, NOBODY
 
 
-def _program(name: str, package: str) -> str:
+def _find_program(name: str, package: str) -> str:
     if found := shutil.which(name):
         return found
     raise CheckreinError(
@@ -115,63 +146,69 @@ def _program(name: str, package: str) -> str:
     )
 
 
-# JOINED: Running a confined program, and ending it when its processes together pass a limit.
+POLL_SECONDS = 0.02
 
 
-LOOK_SECONDS = 0.02
+def _run_monitored(command: list[str], limits: SandboxLimits, cancelled: threading.Event) -> dict[str, Any]:
+    """Run a command, and kill it if it exceeds a limit. Return its output, with `exit_code` or `stopped_by`.
 
-
-def run_watched(command: list[str], limits: SandboxLimits, cancelled: threading.Event) -> dict[str, Any]:
-    """bubblewrap dies with the thread that started it, so this one stays until the end."""
+    This blocks until the end, because bubblewrap dies with the thread that started it.
+    """
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env={}, start_new_session=True
     ) as process:
         output = {"stdout": bytearray(), "stderr": bytearray()}
         try:
-            passed = _watch(process, output, limits, cancelled)
+            exceeded = _monitor(process, output, limits, cancelled)
         finally:
             if process.poll() is None:
-                _end(process.pid)
+                _kill_tree(process.pid)
     texts = {name: written.decode(errors="replace") for name, written in output.items()}
-    return ({"stopped_by": passed} if passed else {"exit_code": process.returncode}) | texts
+    return ({"stopped_by": exceeded} if exceeded else {"exit_code": process.returncode}) | texts
 
 
-def _end(top: int) -> None:
-    """Code can ask not to die with its parent. But the sandbox's first process takes all others with it."""
+def _kill_tree(top: int) -> None:
+    """Kill a process and its descendants.
+
+    Code can opt out of dying with its parent, but killing the sandbox's PID 1 kills every process in it.
+    """
     for process in psutil.Process(top).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
     os.killpg(top, signal.SIGKILL)
 
 
-def _watch(
+def _monitor(
     process: subprocess.Popen[bytes], output: dict[str, bytearray], limits: SandboxLimits, cancelled: threading.Event
 ) -> str | None:
-    """Collect the output until the program ends, or give the limit that it passed."""
-    top, room, began = psutil.Process(process.pid), int(limits.output_bytes), time.monotonic()
-    next_look = began + LOOK_SECONDS
+    """Collect output until the program exits or exceeds a limit. Return a description of that limit, or None."""
+    top, bytes_left, began = psutil.Process(process.pid), int(limits.output_bytes), time.monotonic()
+    next_poll = began + POLL_SECONDS
     with selectors.DefaultSelector() as pipes:
         for name, written in output.items():
             pipes.register(getattr(process, name), selectors.EVENT_READ, written)
         while pipes.get_map() or process.poll() is None:
-            for key, _ in pipes.select(LOOK_SECONDS if pipes.get_map() else 0.001):
+            for key, _ in pipes.select(POLL_SECONDS if pipes.get_map() else 0.001):
                 if not (chunk := os.read(key.fd, 1 << 16)):
                     pipes.unregister(key.fileobj)
-                key.data.extend(chunk[:room])
-                if (room := room - len(chunk)) < 0:
+                key.data.extend(chunk[:bytes_left])
+                if (bytes_left := bytes_left - len(chunk)) < 0:
                     return f"the limit of {limits.output_bytes} bytes of output"
             if cancelled.is_set() or time.monotonic() - began > limits.seconds:
                 return f"the limit of {limits.seconds:g} s"
-            if time.monotonic() >= next_look:
-                if passed := _limit_passed(top, limits):
-                    return passed
-                next_look = time.monotonic() + LOOK_SECONDS
+            if time.monotonic() >= next_poll:
+                if exceeded := _exceeded_limit(top, limits):
+                    return exceeded
+                next_poll = time.monotonic() + POLL_SECONDS
     return None
 
 
-def _limit_passed(top: psutil.Process, limits: SandboxLimits) -> str | None:
-    """A parent is read before its children, so one that ends meanwhile never counts twice."""
+def _exceeded_limit(top: psutil.Process, limits: SandboxLimits) -> str | None:
+    """Describe the CPU or memory limit that the processes together exceed, or return None.
+
+    A parent is read before its children, so a child that exits meanwhile is never counted twice.
+    """
     cpu_seconds, resident = 0.0, {}
     with contextlib.suppress(psutil.NoSuchProcess):
         for process in top.children(recursive=True):
@@ -180,14 +217,14 @@ def _limit_passed(top: psutil.Process, limits: SandboxLimits) -> str | None:
                 resident[process] = process.memory_info().rss
     if cpu_seconds > limits.cpu_seconds:
         return f"the limit of {limits.cpu_seconds:g} s of CPU"
-    most = limits.memory_mb * 2**20
-    if sum(resident.values()) > most and sum(_share(*each) for each in resident.items()) > most:
+    max_bytes = limits.memory_mb * 2**20
+    if sum(resident.values()) > max_bytes and sum(_proportional_memory(*each) for each in resident.items()) > max_bytes:
         return f"the limit of {limits.memory_mb:g} MB of memory"
     return None
 
 
-def _share(process: psutil.Process, resident: int) -> int:
-    """Its memory with each shared page split among those that share it, which is slower to learn."""
+def _proportional_memory(process: psutil.Process, resident: int) -> int:
+    """Return the process's memory with shared pages divided among their users (PSS), which is slow to read."""
     try:
         return int(process.memory_full_info().pss)
     except psutil.AccessDenied:
@@ -196,12 +233,9 @@ def _share(process: psutil.Process, resident: int) -> int:
         return 0
 
 
-# JOINED: Tools that run a model's code, confined.
-
-
 Folder = str | PathLike[str]
 
-_AMPLE = SandboxLimits(seconds=60, cpu_seconds=60, memory_mb=256, processes=64, file_mb=1, output_bytes=2000)
+_PROBE_LIMITS = SandboxLimits(seconds=60, cpu_seconds=60, memory_mb=256, processes=64, file_mb=1, output_bytes=2000)
 
 
 def sandbox(
@@ -216,19 +250,39 @@ def sandbox(
     output_bytes: int = 100_000,
     approval: bool | Callable[..., bool] = False,
 ) -> list[Callable[..., Any]]:
-    """The tools `run_python` and `run_shell`. They run in bubblewrap, with no network, or not at all.
+    """Create the tools `run_python` and `run_shell`, which run a model's code in bubblewrap, with no network.
 
-    `folder` is the one place that they can write, or a function that picks it for a task. With none, each call gets
-    an empty one. `readable` are further paths to read, such as data or a virtual environment. Limits are for one call.
+    The limits apply to each call. If the sandbox cannot be built, the call raises `CheckreinError` and the code does
+    not run. This needs Linux and bubblewrap 0.8 or later.
+
+    Args:
+        folder: The only folder that the code can write to, or a function of the task's `Context` that returns it. If
+            None, each call gets a new empty folder.
+        readable: More paths that the code may read, such as data or a virtual environment.
+        seconds: The limit on elapsed time.
+        cpu_seconds: The limit on CPU time, for all processes together.
+        memory_mb: The limit on memory, for all processes together.
+        processes: The limit on the number of processes.
+        file_mb: The limit on the size of a file, and of the whole folder if `folder` is None.
+        output_bytes: The limit on stdout and stderr together.
+        approval: Whether a call waits for a person's approval, or a rule that decides, as for `tool`.
+
+    Returns:
+        The two tools, for `Agent(tools=...)`.
+
+    Raises:
+        CheckreinError: If a limit is not a positive number.
     """
     limits = SandboxLimits(seconds, cpu_seconds, memory_mb, processes, file_mb, output_bytes)
-    shown = [Path(path).absolute() for path in ([readable] if isinstance(readable, str | PathLike) else readable)]
+    readable_paths = [
+        Path(path).absolute() for path in ([readable] if isinstance(readable, str | PathLike) else readable)
+    ]
 
     async def run(ctx: Context | None, *program: str) -> dict[str, Any]:
         chosen = folder(ctx or Context()) if callable(folder) else folder
         cancelled = threading.Event()
         try:
-            return dict(await call_nonblocking(_run, program, chosen, shown, limits, cancelled))
+            return dict(await call_nonblocking(_run, program, chosen, readable_paths, limits, cancelled))
         finally:
             cancelled.set()
 
@@ -262,15 +316,18 @@ def _run(
             folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise CheckreinError(f"The sandbox cannot use {error.filename}: {error.strerror}.") from error
-    _check(tuple(sandbox_command(["true"], folder, readable, _AMPLE)))
-    return run_watched(sandbox_command(program, folder, readable, limits), limits, cancelled)
+    _probe(tuple(sandbox_command(["true"], folder, readable, _PROBE_LIMITS)))
+    return _run_monitored(sandbox_command(program, folder, readable, limits), limits, cancelled)
 
 
 @functools.lru_cache(maxsize=256)
-def _check(command: tuple[str, ...]) -> None:
-    """A sandbox that cannot be built is the user's to mend, and must not look like a fault in the model's code."""
+def _probe(command: tuple[str, ...]) -> None:
+    """Run a trivial sandbox, and raise `CheckreinError` if it fails.
 
-    outcome = run_watched(list(command), _AMPLE, threading.Event())
+    A broken set-up is for the user to fix, and must not look like an error in the model's code.
+    """
+
+    outcome = _run_monitored(list(command), _PROBE_LIMITS, threading.Event())
     if outcome.get("exit_code") != 0:
         raise CheckreinError(
             f"The sandbox cannot be built here, so the code did not run: {outcome['stderr'].strip() or outcome}. "
