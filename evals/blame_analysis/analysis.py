@@ -99,7 +99,7 @@ def _recipe(run: Run) -> RunSpec:
     if run.info.recipe is None or run.info.recipe.prompt is None:
         raise CheckreinError(
             f"The run {run.name} does not say what prompt it used, so its change cannot be split into parts. "
-            "Make both runs with `checkrein eval`, and for a target that is no Agent, with --prompt."
+            "Make both runs with `checkrein eval`, and add --prompt if the target is not an Agent."
         )
     return run.info.recipe
 
@@ -118,7 +118,7 @@ def _recaller(run: Run) -> Callable[[str, str], str]:
         if not is_own:
             raise CheckreinError(
                 f"The run {run.name} was not made in this workspace, so the code that it names is not loaded "
-                f"unasked. If it is right, add {flag}={ref}"
+                f"automatically. If you trust it, add {flag}={ref}"
             )
         return ref
 
@@ -157,7 +157,7 @@ def _worse_cases(comparison: Comparison, dataset: Dataset | None) -> dict[str, C
         case = cases[change.case] = known.get(change.case) or case_of(change.candidate_trial)
         if case.hash != change.candidate_trial.case_hash:
             raise CheckreinError(
-                f"The case {case.id} is not as it was run: it was redacted when it was stored, or has been edited. "
+                f"The case {case.id} differs from the one that was run: it was redacted when stored, or edited since. "
                 "Give the dataset that the runs used, with --dataset."
             )
     return cases
@@ -219,5 +219,5 @@ class VariantRunner:
         except CheckreinError as error:
             if len(reverted) in (0, len(self.difference.parts)):
                 raise
-            print_note(f"It cannot run with only {', '.join(part.name for part in reverted)} reverted. {error}")
+            print_note(f"The target cannot run with only {', '.join(part.name for part in reverted)} reverted. {error}")
             return None

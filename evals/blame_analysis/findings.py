@@ -50,18 +50,18 @@ class Blame(Reported):
         old, new = self.comparison.baseline.name, self.comparison.candidate.name
         if self.culprits:
             names = "; and ".join(_names(culprit.parts) for culprit in self.culprits)
-            return f"To blame for cases that got worse in {new}: {names}."
+            return f"Cases got worse in {new} because of {names}."
         if self.stopped:
             return f"The search stopped before it had an answer. {self.stopped}"
         if not self.worse:
             return f"Nothing is to blame: no case is worse in {new} than in {old}."
         if not self.search.reproduced:
             return (
-                f"No part is named: on fresh trials, the version of {old} did no better on the cases that got worse. "
+                f"No cause was found: in new trials, the version of {old} did no better on the cases that got worse. "
                 "The loss was chance, or its cause is outside the prompt, model and parameters."
             )
-        more = " A larger --max-trials would also try parts together." if self.search.ran_out else ""
-        return f"No part is named: none was confirmed on fresh trials. The loss may be chance, or too rare.{more}"
+        more = " A larger --max-trials would also try reverting parts together." if self.search.ran_out else ""
+        return f"No cause was confirmed in new trials. The loss may be chance, or too rare to detect.{more}"
 
     def to_dict(self) -> dict[str, Any]:
         """What `checkrein blame --json` prints."""
@@ -92,7 +92,7 @@ class Blame(Reported):
             report += [_part(part) for part in culprit.parts]
             report.append(Paragraph(self._evidence(culprit)))
         if self.search.mended:
-            headers = ["part", "change", "text", "cases mended without it"]
+            headers = ["part", "change", "text", "cases fixed by reverting it"]
             report.append(Grid(headers, [self._row(part) for part in self.search.parts], headers[-1:]))
         return [*report, Paragraph("\n".join(self._notes()), "note")] if self.trials else report
 
@@ -105,8 +105,8 @@ class Blame(Reported):
         before, after = (score_text(value, metric.pass_fail) for value in (suspect.candidate, suspect.reverted))
         return (
             f"Reverting {_names(suspect.parts)} took {metric.name} from {before} to {after} in "
-            f"{plural(suspect.pairs, 'fresh pair')} of trials on {plural(len(suspect.tried), 'case')} "
-            f"(p {p_text(suspect.p_value)}). It mended {shorten(', '.join(sorted(suspect.cases)), 200) or 'none'}."
+            f"{plural(suspect.pairs, 'new pair')} of trials on {plural(len(suspect.tried), 'case')} "
+            f"(p {p_text(suspect.p_value)}). Cases fixed: {shorten(', '.join(sorted(suspect.cases)), 200) or 'none'}."
         )
 
     def _notes(self) -> list[str]:
@@ -114,15 +114,15 @@ class Blame(Reported):
         notes = [f"Not confirmed: {self._evidence(suspect)}" for suspect in search.suspects if not suspect.confirmed]
         if search.reproduced or not self.stopped:
             notes.append(
-                f"{plural(len(self.worse), 'case')} scored lower in the runs. Of {len(search.retried)} tried again, "
-                f"{len(search.reproduced)} did so again, and {len(search.searched)} went into the search."
+                f"{plural(len(self.worse), 'case')} scored lower in the candidate. Of {len(search.retried)} that were "
+                f"run again, {len(search.reproduced)} scored lower again. The search used {len(search.searched)}."
             )
         if self.culprits:
             explained = {case for culprit in self.culprits for case in culprit.cases}
             if rest := [case for case in search.searched if case not in explained]:
-                notes.append(f"Not explained: {shorten(', '.join(rest), 200)}")
+                notes.append(f"Cases with no cause found: {shorten(', '.join(rest), 200)}")
             if verdict != "worse":
-                notes.append(f"Over all cases the verdict is {verdict}, so what is named may help other cases.")
+                notes.append(f"Over all cases the verdict is {verdict}, so this change may help other cases.")
         missing = f", {self.missing:,} of them with no score" if self.missing else ""
         return [*notes, f"{plural(self.trials, 'trial')}{missing}. Cost: {cost_text(self.cost_usd, self.cost_notes)}."]
 

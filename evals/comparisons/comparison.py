@@ -224,6 +224,6 @@ def assert_gate(
     rules = GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio)
     gated = [(each, rules.gate(each)) for each in (result if isinstance(result, Sequence) else [result])]
     if not gated:
-        raise CheckreinError("There is nothing to hold to the gate. Give a comparison or a run.")
+        raise CheckreinError("There is nothing for the gate to check. Give a comparison or a run.")
     if reports := [f"{gate!r}\n\n{each!r}" for each, gate in gated if gate.outcome != "pass"]:
         raise AssertionError("\n\n".join(reports))

@@ -68,11 +68,11 @@ def explain_scoring_mismatch(score: str, one: Run, other: Run) -> str:
     if settings[0] != settings[1]:
         cause = f"{score} was scored with {before} in {old.name}, and with {after} in {new.name}."
     else:
-        cause = f"The code, range, rubric or schema that gives {score} differs between {old.name} and {new.name}."
+        cause = f"The code, range, rubric or schema of the scorer {score} differs between {old.name} and {new.name}."
     scoring = new.info.scoring.get(score)
     if scoring and scoring.needs_deps:
-        return f"{cause} Its scorer reads `deps`, so make {old.name} again with `checkrein eval`."
-    return f"{cause} To score them alike, run `{score_command(old, scorer_ref(new.info, score))}`."
+        return f"{cause} Its scorer reads `deps`, so run {old.name} again with `checkrein eval`."
+    return f"{cause} To score both the same way, run `{score_command(old, scorer_ref(new.info, score))}`."
 
 
 def check_scored_alike(run: Run, scorers: Sequence[Scorer], otherwise: str) -> None:

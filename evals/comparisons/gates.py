@@ -75,10 +75,10 @@ class GateRules:
 
     def __post_init__(self) -> None:
         if not 0 <= self.max_missing <= 1:
-            raise CheckreinError(f"The share that may be missing is {self.max_missing:g}. For 5%, give 0.05.")
+            raise CheckreinError(f"--max-missing is {self.max_missing:g}, and must be from 0 to 1. For 5%, give 0.05.")
         for kind, ratio in self.ratios.items():
             if not 0 < ratio < math.inf:
-                raise CheckreinError(f"The limit on {kind} is {ratio:g}. Give a ratio: 1.1 allows 10% more.")
+                raise CheckreinError(f"The limit on {kind} is {ratio:g}. Give a ratio above 0: 1.1 allows 10% more.")
 
     @property
     def ratios(self) -> dict[Kind, float]:
@@ -91,14 +91,17 @@ class GateRules:
         for name, floor in self.floors.items():
             if name not in ranges and all(scorer.is_built_in for scorer in scorers):
                 raise CheckreinError(
-                    f"No scorer gives a score {name!r} for a floor. Add its --scorer, or use: {', '.join(ranges)}."
+                    f"There is a floor for {name!r}, but no scorer gives that score. "
+                    f"Add its --scorer, or use: {', '.join(ranges)}."
                 )
             _check_floor(name, floor, ranges.get(name))
 
     def gate(self, result: ComparisonResult | Run) -> Gate:
         if isinstance(result, Run):
             if self.ratios or not self.floors:
-                raise CheckreinError("One run can only be held to floors. Give a floor, or compare it with a baseline.")
+                raise CheckreinError(
+                    "A single run can only be checked against floors. Give a floor, or compare it with a baseline."
+                )
             return Gate(self._floors(result))
         too_few = result.cases and result.missing_share > self.max_missing
         reason = "missing" if too_few else result.gate_reason
@@ -153,7 +156,7 @@ class GateRules:
             return "past_limit", f"the {kind} of {comparison.baseline.name} was 0, so any {kind} is over the limit"
         ratio, low, high = metric.difference, metric.low, metric.high
         if metric.cases < MIN_CASES or metric.scale != "ratio" or ratio is None or low is None or high is None:
-            return "limit_open", f"a limit on {kind} needs at least {MIN_CASES} cases that have one"
+            return "limit_open", f"a limit on {kind} needs at least {MIN_CASES} cases with a known {kind}"
         found = f"{kind} is {ratio:.2f} times the baseline's (95% interval {low:.2f} to {high:.2f})"
         if round(high, 12) <= limit:
             return "within_limit", f"{found}, within the limit of {limit:g}"
@@ -177,19 +180,20 @@ def gate_clause(comparison: ComparisonResult, reason: GateReason, max_missing: f
     metric, new = comparison.metrics[0], comparison.candidate.name
     margin = size_text(metric, comparison.margin or 0)
     reasons = {
-        "not_worse": f"{new} is not shown to be worse (to demand proof that it is not, add --margin)",
+        "not_worse": f"{new} is not significantly worse (to require proof that any loss is small, add --margin)",
         "within_margin": f"{new} is shown to be no more than {margin} worse",
         "worse": f"{new} is worse",
         "no_pairs": f"no case of {new} could be compared",
         "missing": f"{comparison.missing_share:.1%} of the results for {new} are missing or left out, "
         f"and --max-missing allows {max_missing:.1%}",
-        "fragile": f"{new} would not pass if the missing results went against it",
+        "fragile": f"{new} would not pass if the missing results were the worst possible for it",
         "rare_failures": f"{new} looks no more than {margin} worse, "
-        "but there are too few cases to rule out rare total failures",
+        "but there are too few cases to rule out rare, large drops",
         "margin_open": f"{new} may be more than {margin} worse",
-        "loss_open": f"{new} lost {size_text(metric, metric.difference or 0)}, over a tenth of the score's range, "
-        "and the cases are too few to tell if that is chance",
-        "all_worst": f"every trial of both versions has the worst {metric.name} score, so no loss could show",
+        "loss_open": f"{metric.name} fell by {size_text(metric, metric.difference or 0)} in {new}, which is over 10% "
+        "of the score's range, but there are too few cases to tell whether that is chance",
+        "all_worst": f"every trial of both versions has the worst {metric.name} score, "
+        "so a regression could not be detected",
     }
     if comparison.verdict == "better":
         reasons["not_worse"] = f"{new} is better"

@@ -35,7 +35,7 @@ def _cases(comparison: Comparison, gate: Gate) -> Iterator[_Test]:
     failing = set(comparison.regressed if gate.checks[0].outcome == "fail" else ())
     for case in comparison.baseline.cases | comparison.candidate.cases:
         if case in left_out:
-            yield case, "skipped", f"Left out, as a case {left_out[case]}."
+            yield case, "skipped", f"Left out: a case {left_out[case]}."
         elif case in moved:
             shown = case_fields(moved[case], comparison.metrics[0])
             yield case, "failure" if case in failing else "system-out", "\n".join([shown.text, *shown.lines])

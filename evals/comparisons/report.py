@@ -35,20 +35,23 @@ def caveats(comparison: ComparisonResult) -> list[str]:
     primary = comparison.metrics[0]
     notes = [*_unlike_scorers(comparison), *_left_out(comparison), *_failures(comparison), *_advice(comparison)]
     if comparison.candidate.info.stopped_against == comparison.baseline.name:
-        notes.append(f"{comparison.candidate.name} was stopped early for clear harm, so the loss may be overstated.")
+        notes.append(f"{comparison.candidate.name} was stopped early by --stop-on-harm, so the loss may be overstated.")
     for metric in comparison.metrics:
         if metric.cases and (metric.missing_baseline or metric.missing_candidate):
             notes.append(
                 f"Missing {metric.name} results: {metric.missing_baseline:,} in {comparison.baseline.name} and "
                 f"{metric.missing_candidate:,} in {comparison.candidate.name}; {plural(metric.cases, 'case')} compared."
-                + (" Fragile: at their worst or best they would change the verdict." if metric.fragile else "")
+                + (" The verdict is fragile: it depends on the missing results." if metric.fragile else "")
             )
         if metric.method == "ratio_of_totals" and 1 < metric.cases < COST_EXACT_FROM:
             notes.append(f"The interval for cost is approximate below {COST_EXACT_FROM} cases.")
     if comparison.margin and not primary.limits:
-        notes.append(f"{primary.name} has no declared range, so the margin cannot allow for rare total failures.")
+        notes.append(
+            f"{primary.name} has no declared range, so the test of the margin "
+            "cannot allow for rare, large drops that these cases missed."
+        )
     if any(metric.p_value != metric.adjusted_p_value for metric in comparison.metrics):
-        notes.append("P-values are adjusted for making several comparisons (Holm); intervals are unadjusted.")
+        notes.append("P-values are adjusted for multiple comparisons (Holm's method). Intervals are not.")
     return notes
 
 
@@ -60,14 +63,15 @@ def _score_clause(metric: Metric) -> str:
     else:
         moved = f"on {cases}, {metric.name} {'rose' if metric.difference > 0 else 'fell'} from {before} to {after}"
     if _too_few(metric):
-        return f"{moved} (too few cases to be sure)"
+        return f"{moved} (too few cases for a verdict)"
+    uniform = "by the same amount in every case" if metric.difference else "no case changed"
     if metric.low is None or metric.high is None:
-        return f"{moved} (alike in every case)"
+        return f"{moved} ({uniform})"
     unit = " points" if metric.pass_fail else ""
     low, high = change_text(metric, metric.low), change_text(metric, metric.high)
     if low == high:
-        return f"{moved} (alike in every case)"
-    return f"{moved} (95% sure that the true change is between {low} and {high}{unit})"
+        return f"{moved} ({uniform})"
+    return f"{moved} (95% confidence interval for the change: {low} to {high}{unit})"
 
 
 def _cost_clause(comparison: ComparisonResult) -> str:
@@ -84,7 +88,7 @@ def _cost_clause(comparison: ComparisonResult) -> str:
     change = change_text(cost, cost.difference)
     if not change.strip("+-$0.%"):
         return f", and cost{marks} is the same"
-    amount = change[1:] + (" a task" if cost.scale == "difference" else "")
+    amount = change[1:] + (" per task" if cost.scale == "difference" else "")
     moved = f"{'down' if change.startswith('-') else 'up'} {amount}"
     return f", and cost{marks} is {moved}" + (", which may be chance" if cost.verdict == "inconclusive" else "")
 
@@ -107,7 +111,7 @@ def _unlike_scorers(comparison: ComparisonResult) -> list[str]:
         for run, other in (runs, runs[::-1]):
             if name not in run.info.scoring and name in other.info.scoring and other.info.scoring[name].code:
                 notes.append(
-                    f"{run.name} does not record the code that gave {name}. If that has changed since, "
+                    f"{run.name} does not record which scorer code produced {name}. If that code has changed since, "
                     f"run `{score_command(run, scorer_ref(other.info, name))}`."
                 )
     return notes
@@ -130,7 +134,9 @@ def _failures(comparison: ComparisonResult) -> list[str]:
     for run in (comparison.baseline, comparison.candidate):
         if errors := Counter(trial.error or "no cause recorded" for trial in run.trials if trial.outcome == "failed"):
             cause = shorten(errors.most_common(1)[0][0], 120)
-            notes.append(f"{errors.total():,} of {len(run.trials):,} trials of {run.name} failed, most often: {cause}")
+            notes.append(
+                f"{errors.total():,} of {len(run.trials):,} trials of {run.name} failed. Most common error: {cause}"
+            )
     return notes
 
 
@@ -142,18 +148,20 @@ def _advice(comparison: ComparisonResult) -> list[str]:
     effect = size_text(metric, plan.effect)
     if plan.cases > metric.cases:
         aim = (
-            f"show that an equally good version is no more than {effect} worse"
+            f"showing that an equally good version is no more than {effect} worse"
             if comparison.margin
-            else f"find a change of {effect}"
+            else f"detecting a change of {effect}"
         )
-        advice = f"To settle it, run about {plan.cases:,} fresh cases, for an 80% chance to {aim}."
+        advice = f"For a clear answer, run about {plan.cases:,} new cases. That gives an 80% chance of {aim}."
         if plan.detectable:
-            advice += f" These {metric.cases:,} could miss any change under {size_text(metric, plan.detectable)}."
+            advice += (
+                f" The current {metric.cases:,} could miss a change smaller than {size_text(metric, plan.detectable)}."
+            )
     elif comparison.margin:
-        advice = f"These cases usually suffice for a margin of {effect}, so the versions may differ by a little."
+        advice = f"This many cases are usually enough for a margin of {effect}, so the versions may differ slightly."
     else:
         advice = (
-            f"These cases would probably have shown a change of {effect}. "
+            f"This many cases would probably have detected a change of {effect}. "
             f"To test whether the versions are equivalent, add --margin {plan.effect:.2g}."
         )
     return [*notes, advice]
@@ -187,7 +195,7 @@ def comparison_report(comparison: ComparisonResult, tries: list[Metric], room: R
     report: Report = [Paragraph(headline(comparison), _TONES.get(comparison.verdict, "heading"))]
     tries = tries if room.is_page else tries[-2:]
     report.append(_grid(comparison, [comparison.metrics[0], *tries, *comparison.metrics[1:]]))
-    legend = ["pass@k: at least one of k tries passes. pass^k: all of them do."] if tries else []
+    legend = ["pass@k: at least one of k trials passes. pass^k: all k trials pass."] if tries else []
     if notes := legend + caveats(comparison):
         report.append(Paragraph("\n".join(notes), "note"))
     if comparison.cases:
@@ -212,7 +220,9 @@ def change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
 
 def _metric_row(comparison: ComparisonResult, metric: Metric) -> list[str]:
     notes = sorted({*comparison.baseline.cost.notes, *comparison.candidate.cost.notes} - {"unpriced"})
-    name = {"score": metric.name, "cost": ", ".join(["cost a task", *notes]), "latency": "typical latency"}[metric.kind]
+    name = {"score": metric.name, "cost": ", ".join(["cost per task", *notes]), "latency": "typical latency"}[
+        metric.kind
+    ]
     old_notes, new_notes = (
         [note for note in run.cost.notes if note == "unpriced"] for run in (comparison.baseline, comparison.candidate)
     )
@@ -243,7 +253,7 @@ def _slices(comparison: ComparisonResult, room: ReportSize) -> Report:
         if each in worst
     ]
     some = f" These are the {len(rows)} worst of {len(every):,}." if len(rows) < len(every) else ""
-    warning = f"Exploratory: among many slices some stand out by chance, so confirm one on fresh cases.{some}"
+    warning = f"Slices are exploratory: some stand out by chance, so confirm a finding on new cases.{some}"
     return [
         Paragraph(f"{metric.name} by slice", "heading"),
         Grid(headers, rows, headers[1:]),
@@ -265,7 +275,7 @@ def _cases(comparison: ComparisonResult, room: ReportSize) -> Report:
         f"{plural(len(worse), 'case')} got worse, {len(better):,} got better{unsteady} and {same:,} stayed the same."
     )
     report: Report = [Paragraph(tally, "heading"), *listed(worse, "regressed")]
-    about_flaky = "Flaky, with repeats that disagree as much as the versions do"
+    about_flaky = "Flaky cases, whose repeats differ as much as the versions do"
     if flaky and room.is_page:
         report += [Paragraph(about_flaky, "heading"), *listed(flaky, "flaky")]
     elif flaky:

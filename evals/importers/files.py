@@ -120,7 +120,7 @@ def _store_run(name: str, parts: list[Results], imported: Imported) -> None:
     for (case, number), times in Counter((trial.case, trial.trial) for trial in trials).items():
         if times > 1:
             raise CheckreinError(
-                f"{sources}: trial {number} of the case {case!r} is there {times} times, so this is not one run. "
+                f"{sources}: trial {number} of the case {case!r} appears {times} times, so this is not one run. "
                 "Import each run by itself."
             )
     _open_run(info, trials)
@@ -181,7 +181,7 @@ def read_results(content: bytes, path: Path, mapping: Mapping[str, str]) -> Resu
     for trial in (record.trial if isinstance(record, Episode) else record for record in results.records):
         if abs(trial.trial) >= 2**31:
             raise CheckreinError(
-                f"{path}: the case {trial.case!r} has the trial {trial.trial}. Count its trials from 0."
+                f"{path}: the case {trial.case!r} has the trial number {trial.trial}. Number trials from 0."
             )
     return results
 

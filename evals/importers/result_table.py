@@ -60,7 +60,7 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
                 "give each its own number in a column named 'trial'.",
             )
         if negative := [name for name in _AMOUNTS if (values[name] or 0) < 0]:
-            raise table.error(row, f"{negative[0]!r} is below 0. Mend it, or empty it if it is unknown.")
+            raise table.error(row, f"{negative[0]!r} is below 0. Fix it, or empty it if it is unknown.")
         given = {name: cell for name, cell in row.cells.items() if cell is not None}
         fields: dict[str, Any] = {name: given.get(name) for name in _TEXTS} | {name: values[name] for name in _AMOUNTS}
         fields["error"] = label(fields["error"])
@@ -69,7 +69,7 @@ def read_result_table(content: bytes, path: Path, mapping: Mapping[str, str]) ->
     notes = [f"{path.name}: kept as metadata, not as scores: {listed(kept)}."] if kept else []
     if empty:
         notes.append(
-            f"{path.name}: empty, and so read as scores that are always missing: {listed(empty)}. "
+            f"{path.name}: these columns are empty, so they were read as missing scores: {listed(empty)}. "
             f"The primary score is {fold(scored[0])!r}."
         )
     return Results(run_info(path, map(fold, scored)), trials, notes)
@@ -87,7 +87,7 @@ def _table(content: bytes, path: Path, mapping: Mapping[str, str]) -> Table:
             "If one of them names the case, say which with --map case=COLUMN."
         )
     if not table.rows:
-        raise CheckreinError(f"{table.source} holds no results. Check that it was saved whole.")
+        raise CheckreinError(f"{table.source} holds no results. Check that it was saved completely.")
     for row in (table.rows[0], table.rows[-1]):
         if (case := label(row.cells.get("case"))) and _SUMS.fullmatch(case.lower().rstrip(":")):
             raise table.error(row, f"{case!r} looks like a row of sums. Remove it, or rename the case.")

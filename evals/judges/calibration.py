@@ -137,7 +137,9 @@ def _calibration(ratings: Ratings) -> Calibration:
     estimates, difference = _corrections(ratings)
     every = (rating for cases in ratings.versions.values() for trials in cases.values() for rating in trials)
     ruled = sum(rating.by_rule and rating.human is not None for rating in every)
-    about_rules = f"Counted as labelled, since the agent failed or both answers are the same: {plural(ruled, 'item')}."
+    about_rules = (
+        f"{plural(ruled, 'item')} counted as labelled, because the agent failed or both answers were the same."
+    )
     return Calibration(
         name=ratings.name,
         scale=ratings.scale,
@@ -233,7 +235,7 @@ def _corrected(
 # JOINED: A calibration in words and tables.
 
 
-_ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order with the other"}
+_ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order against the other"}
 
 
 def calibration_report(found: Calibration) -> Report:
@@ -255,7 +257,7 @@ def calibration_report(found: Calibration) -> Report:
             ]
             for each in shown
         ]
-        report.append(Grid(["widest disagreements", "people", "judge", "the judge's reason"], rows))
+        report.append(Grid(["largest disagreements", "people", "judge", "the judge's reason"], rows))
     return [*report, *(Paragraph(note, "note") for note in found.notes)]
 
 
@@ -265,13 +267,15 @@ def _no_labels(found: Calibration) -> Paragraph:
 
 def _agreement_blocks(found: Calibration, agreement: Agreement) -> Report:
     counted = f"{agreement.agreed:,} of {plural(agreement.items, 'pair' if found.pairwise else 'answer')}"
-    figures = [f"Kappa is {_kappa(agreement.kappa)}: 0 is chance and 1 is full agreement."]
+    figures = [f"Cohen's kappa is {_kappa(agreement.kappa)}, where 0 is chance and 1 is full agreement."]
     if agreement.weighted_kappa:
-        figures.append(f"With near misses counted as near, it is {_kappa(agreement.weighted_kappa)}.")
+        figures.append(
+            f"Weighted kappa, which gives partial credit for near misses, is {_kappa(agreement.weighted_kappa)}."
+        )
     if agreement.sensitivity is not None:
-        figures.append(f"The judge passes {agreement.sensitivity:.0%} of what people pass (sensitivity).")
+        figures.append(f"The judge passes {agreement.sensitivity:.0%} of the answers that people pass (sensitivity).")
     if agreement.specificity is not None:
-        figures.append(f"It fails {agreement.specificity:.0%} of what they fail (specificity).")
+        figures.append(f"It fails {agreement.specificity:.0%} of the answers that people fail (specificity).")
     headers = [f"judge: {name}" for name in agreement.labels]
     rows = [[name, *map(str, row)] for name, row in zip(agreement.labels, agreement.table, strict=True)]
     return [
@@ -286,7 +290,11 @@ def _agreement_cells(agreement: Agreement) -> list[str]:
 
 
 def _kappa(kappa: Kappa | None) -> str:
-    return f"{kappa.value:z.2f} ({kappa.low:z.2f} to {kappa.high:z.2f})" if kappa else "unknown, with one label in use"
+    return (
+        f"{kappa.value:z.2f} ({kappa.low:z.2f} to {kappa.high:z.2f})"
+        if kappa
+        else "undefined (only one label was used)"
+    )
 
 
 def _length(found: Calibration) -> Paragraph:
@@ -295,12 +303,15 @@ def _length(found: Calibration) -> Paragraph:
         finding = f"Length bias: the judge favours {favoured} answers" if bias.biased else "No length bias found"
         value, low, high = (_figure(found, each, signed=True) for each in (bias.per_doubling, bias.low, bias.high))
         return Paragraph(
-            f"{finding} (p {p_text(bias.p_value)}). Where people's label is the same, twice the length changes "
-            f"the judge's score by {value} ({low} to {high})."
+            f"{finding} (p {p_text(bias.p_value)}). Between answers with the same human label, doubling the "
+            f"length changes the judge's score by {value} ({low} to {high})."
         )
-    text = f"Length bias is not known: it takes {MIN_LABELS} labelled answers, of varied labels and lengths."
+    text = f"Length bias was not tested: that needs {MIN_LABELS} labelled answers that vary in label and length."
     if found.length_correlation is not None:
-        text += f" Score and length correlate at {found.length_correlation:z.2f}, which may be deserved."
+        text += (
+            f" The correlation of score and length is {found.length_correlation:z.2f}, "
+            "but longer answers may really be better."
+        )
     return Paragraph(text)
 
 
@@ -309,19 +320,21 @@ def _corrected_blocks(found: Calibration) -> Report:
         values = (each.judge_only, each.value, each.low, each.high)
         judge, value, low, high = (_figure(found, value, signed=each is found.difference) for value in values)
         interval = "-" if each.value is None else f"{low} to {high}"
-        return [each.name, f"{each.cases:,}", f"{each.labelled:,}", judge, value, interval]
+        compared = ["wins", "losses"] if found.pairwise else [version.name for version in reversed(found.estimates)]
+        name = " minus ".join(compared) if each is found.difference else each.name
+        return [name, f"{each.cases:,}", f"{each.labelled:,}", judge, value, interval]
 
     headers = ["", "cases", "labelled", "judge alone", "corrected", "95% interval"]
     report: Report = [Grid(headers, [row(each) for each in (*found.estimates, found.difference) if each], headers[1:])]
     if (difference := found.difference) is None:
         return report
     if difference.labelled < MIN_LABELS:
-        text = f"Inconclusive: a verdict takes {MIN_LABELS} labelled cases, and there are {difference.labelled}."
+        text = f"Inconclusive: a verdict needs {MIN_LABELS} labelled cases, and there are {difference.labelled}."
     elif difference.verdict == "inconclusive":
-        text = f"Inconclusive once corrected (p {p_text(difference.p_value)}). More labels would narrow the interval."
+        text = f"Inconclusive after correction (p {p_text(difference.p_value)}). More labels would narrow the interval."
     else:
         candidate = found.estimates[-1].name if found.estimates else "the candidate"
-        text = f"Once corrected, {candidate} is {difference.verdict} (p {p_text(difference.p_value)})."
+        text = f"After correction by the labels, {candidate} is {difference.verdict} (p {p_text(difference.p_value)})."
     return [*report, Paragraph(text, TONES.get(difference.verdict, "heading"))]
 
 

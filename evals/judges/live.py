@@ -126,9 +126,12 @@ class _LiveGrader:
         grade = LiveGrade(trace_id, score, None)
         usd: float | None = 0.0
         if trace and trace.status != "completed":
-            grade, reason = replace(grade, value=judge.rubric.scale[0]), f"The task {trace.status}: the worst grade."
+            grade, reason = (
+                replace(grade, value=judge.rubric.scale[0]),
+                f"The task {trace.status}, so it gets the worst grade.",
+            )
         elif trace is None or trace.input is None or names.CONTENT_REMOVED in trace.top.span.attributes:
-            reason = "The trace holds no text to judge."
+            reason = "The trace has no text to judge."
         else:
             answer, labels = JudgedAnswer.of(trace.output, trace), {"judged_trace": trace_id}
             with observe("judge", source=trace_id):
@@ -155,6 +158,6 @@ def _check_price(model: Model) -> None:
     priced = PriceKey(model.name, model.name, model.provider, model.server)
     if not use(Store).prices().rates(price_key({"call": "model", **priced._asdict()})):
         raise CheckreinError(
-            f"The daily budget cannot be kept, because the judge's model {model.name} has no price. "
+            f"The daily budget cannot be enforced, because the judge's model {model.name} has no price. "
             f"Give it in checkrein.toml, as 0 if it is free:\n{price_lines(model.name)}"
         )

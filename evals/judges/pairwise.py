@@ -51,9 +51,10 @@ class PositionBias:
             f"Position bias: the judge favours the answer shown {side}" if self.biased else "No position bias found"
         )
         return Paragraph(
-            f"{finding} (p {p_text(self.p_value)}). Of {plural(self.pairs, 'pair')}, it gave {self.consistent:,} the "
-            f"same verdict in both orders, picked the first both times in {self.first_both_times:,}, and the second "
-            f"in {self.second_both_times:,}. A pair that the order decides is a tie."
+            f"{finding} (p {p_text(self.p_value)}). Of {plural(self.pairs, 'pair')} judged in both orders, "
+            f"{self.consistent:,} got the same verdict both times. The answer shown first won both times in "
+            f"{self.first_both_times:,}, and the answer shown second in {self.second_both_times:,}. "
+            "A pair whose verdict depends on the order counts as a tie."
         )
 
 
@@ -102,10 +103,12 @@ class Preference(Reported):
         if self.missing:
             failures = (r for pair in self.pairs for r in pair.verdict.reasons if r.startswith(NO_VERDICT))
             fragile = " They could change the verdict." if self.fragile else ""
-            text = f"Missing, and left out: {plural(self.missing, 'case')}.{fragile} {shorten(next(failures, ''), 300)}"
+            text = (
+                f"Left out {plural(self.missing, 'case')} with no verdict.{fragile} {shorten(next(failures, ''), 300)}"
+            )
             report.append(Paragraph(text.strip()))
         if self.changed:
-            report.append(Paragraph(f"Left out, as their content differs: {plural(self.changed, 'case')}."))
+            report.append(Paragraph(f"Left out {plural(self.changed, 'case')} whose content differs between the runs."))
         if self.position_bias.pairs:
             report.append(self.position_bias.paragraph())
         if lost := [pair for pair in self.pairs if pair.verdict.winner == "baseline"][:SHOWN_CASES]:
@@ -113,18 +116,20 @@ class Preference(Reported):
             report.append(Grid(["lost case", f"reason (A is {self.baseline})"], rows))
         ending = (
             f"The longer answer won {plural(self.longer_won, 'time')}, and the shorter {self.shorter_won:,}. "
-            "Only people's labels can tell whether that is bias: see `checkrein judge sample --pairs`. "
-            f"This judging cost: {'unpriced' if self.cost_usd is None else dollars(self.cost_usd)}."
+            "Only human labels can show whether that is a length bias: see `checkrein judge sample --pairs`. "
+            f"Cost of judging: {'unpriced' if self.cost_usd is None else dollars(self.cost_usd)}."
         )
         return [*report, Paragraph(ending, "note")]
 
     def _headline(self) -> Paragraph:
         if self.difference is None or self.low is None or self.high is None:
             return Paragraph("Inconclusive: no pair has a verdict.", "heading")
-        finding = {"better": "is better than", "worse": "is worse than"}.get(self.verdict, "cannot be told from")
+        finding = {"better": "is better than", "worse": "is worse than"}.get(
+            self.verdict, "does not clearly differ from"
+        )
         return Paragraph(
             f"By {self.rubric}, {self.candidate} {finding} {self.baseline}: it won {self.wins:,}, lost "
-            f"{self.losses:,} and tied {self.ties:,}. Wins less losses: {self.difference:+.1%} of cases "
+            f"{self.losses:,} and tied {self.ties:,}. Wins minus losses: {self.difference:+.1%} of cases "
             f"(95% interval {self.low:+.1%} to {self.high:+.1%}, p {p_text(self.p_value)}).",
             TONES.get(self.verdict, "heading"),
         )
@@ -223,7 +228,7 @@ def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
     for run in (pairing.baseline, pairing.candidate):
         if not any(trial.input is not None and trial.output is not None for trial in run.trials):
             raise CheckreinError(
-                f"The run {run.name!r} holds no trial with an input and an output, so there is nothing to judge. "
+                f"The run {run.name!r} has no trial with an input and an output, so there is nothing to judge. "
                 "In a result table, give them in columns named input and output."
             )
     found = ((pair.case, first(pair.baseline), first(pair.candidate)) for pair in pairing.pairs)

@@ -33,10 +33,12 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
     rated = population(replace(review, score=score or review.score), runs_of(review))
     values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
     if not values:
-        raise CheckreinError(f"Nothing that {sample!r} was drawn from has the score {score or review.score}. Check it.")
+        raise CheckreinError(
+            f"The runs or traces of the sample {sample!r} have no {score or review.score} score. Check the name."
+        )
     if not values <= set(range(review.scale[0], review.scale[1] + 1)):
         raise CheckreinError(
-            f"The score {score or review.score} is not in the sample's grades, {review.scale[0]} to "
+            f"The score {score or review.score} has values outside the sample's scale, {review.scale[0]} to "
             f"{review.scale[1]}. Draw a sample for it."
         )
     # What a rule decided counts only as far as people have got, or it would be too common in the sample.
@@ -49,7 +51,9 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
                 ratings[place] = replace(rating, human=rating.judge if slot.by_rule else slot.label)
     notes = []
     if skipped := sum(slot.label is None and not slot.by_rule for slot in slots[:reach]):
-        notes.append(f"Skipped in the sample: {plural(skipped, 'item')}. If those were the hard ones, this flatters.")
+        notes.append(
+            f"Skipped in the sample: {plural(skipped, 'item')}. If they were the hard ones, agreement is overstated."
+        )
     name = f"{score or review.score} on {' and '.join(review.runs) or 'live traces'}"
     return Ratings(name, review.scale, review.kind == "pairs", rated, notes)
 
@@ -85,9 +89,9 @@ def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
         )
     notes = []
     if left_out := len(table.rows) - len(kept):
-        notes.append(f"Left out, as the judge's verdict on their case is missing: {plural(left_out, 'row')}.")
+        notes.append(f"Left out {plural(left_out, 'row')} whose case lacks a verdict from the judge.")
     if any(rating.human is None for rating in kept):
-        notes.append("The corrected figures hold only if the labelled rows were drawn at random.")
+        notes.append("The corrected figures are valid only if the labelled rows were drawn at random.")
     return Ratings(table.source, scale, pairwise, shared, notes)
 
 

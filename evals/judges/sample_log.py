@@ -81,7 +81,7 @@ class SampleLog(Service):
             if clashes := [row for row in others if labels.get(row["id"], row["label"]) != row["label"]]:
                 items = ", ".join(f"{row['id']} (by {row['labelled_by']})" for row in clashes[:10])
                 raise ConflictError(
-                    f"Another person gave other labels, so nothing was saved: {items}. "
+                    f"Another person gave different labels, so nothing was saved: {items}. "
                     "Empty those cells to keep theirs, or change them on the dashboard's Label page."
                 )
             _save(db, name, labels)

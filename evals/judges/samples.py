@@ -60,8 +60,8 @@ def runs_of(review: LabelSample) -> list[Run]:
     for run, created_ns in zip(runs, review.runs_created_ns, strict=True):
         if run.info.created_ns != created_ns:
             raise CheckreinError(
-                f"The run {run.name!r} was made anew after the sample {review.name!r} was drawn from it, "
-                "so the labels are of other answers. Draw a new sample."
+                f"The run {run.name!r} was replaced after the sample {review.name!r} was drawn from it, "
+                "so the labels belong to other answers. Draw a new sample."
             )
     return runs
 
@@ -101,8 +101,8 @@ def _pairs(rubric: str, baseline: Run, candidate: Run) -> dict[str, list[JudgeRa
     rated, pairs = {}, use(JudgeLog).pairs(baseline.name, candidate.name).get(rubric, [])
     if len(judges := sorted({pair.judge for pair in pairs if pair.verdict.winner and pair.verdict.asked})) > 1:
         raise CheckreinError(
-            f"The pairs of {baseline.name} and {candidate.name} were judged in part by each of {' and '.join(judges)}. "
-            "Run `checkrein judge pairs` to its end with one of them."
+            f"The pairs of {baseline.name} and {candidate.name} had different judges: {' and '.join(judges)}. "
+            "Run `checkrein judge pairs` to completion with one of them."
         )
     for pair in pairs:
         if (gain := pair.verdict.gain) is not None:
@@ -140,7 +140,9 @@ def draw_sample(
     With `pairs` it is of the pairs that `judge_runs` judged. `score` may be left out where there is only one.
     """
     if len(runs) > 2 or len(set(runs)) < len(runs) or (pairs and len(runs) < 2):
-        raise CheckreinError("A sample is of one run or of two, and of pairs only with two. Name the baseline first.")
+        raise CheckreinError(
+            "A sample takes one run or two different runs, and --pairs needs two. Name the baseline first."
+        )
     loaded = [Run(*use(RunLog).load(run)) for run in runs]
     score = _score(score, loaded, pairs)
     rubric = _rubric(score)
@@ -158,7 +160,7 @@ def draw_sample(
     )
     rated = population(review, loaded)
     if not all(rated.values()):
-        source = f"case of {' and '.join(runs)}" if runs else "live trace of that time"
+        source = f"case of {' and '.join(runs)}" if runs else "live trace in that period"
         raise CheckreinError(
             f"No {source} has a verdict by {score}, so there is nothing to label. Run the judge first."
         )
@@ -202,8 +204,8 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
     if scale := scale_of(values | set(declared or ())):
         return scale
     raise CheckreinError(
-        f"The score {score} is not in whole grades, at most {MAX_GRADES} of them, so a person cannot give it. "
-        "Check a judge's score."
+        f"The score {score} is not on a scale of at most {MAX_GRADES} whole grades, so a person cannot label it. "
+        "Choose a judge's score."
     )
 
 

@@ -103,7 +103,7 @@ def _check_baseline(baseline: Run, data: Dataset, deciding: Scorer) -> None:
     if deciding.range and deciding.name not in baseline.info.scores:  # one with no range may name its scores itself
         raise CheckreinError(
             f"The baseline {baseline.name} has no {deciding.name} score. "
-            f"Add it with `{score_command(baseline, deciding.ref)}`, or put first a scorer that it has: "
+            f"Add it with `{score_command(baseline, deciding.ref)}`, or list one of its scorers first: "
             f"{', '.join(baseline.info.scores)}."
         )
 

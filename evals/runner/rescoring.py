@@ -98,7 +98,7 @@ def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], fres
             cause = next((trial.reasons[score] for trial in fresh if score in trial.reasons), "It returned None.")
             raise CheckreinError(
                 f"No trial got a new {score} score, so the run {run!r} is left as it was. "
-                f"Mend the cause, and score it again: {shorten(cause, 300)}"
+                f"Fix this error and score it again: {shorten(cause, 300)}"
             )
 
 
@@ -108,7 +108,7 @@ def _check_traces(file: Path, scorers: list[Scorer], trials: list[Trial]) -> Non
     trace_id = next(filter(None, (trial.trace_id for trial in trials)), None)
     if reader and trace_id and not find_trace(trace_id):
         raise CheckreinError(
-            f"The scorer {reader.name} reads each trial's trace, and those of {file} are not in this workspace. "
+            f"The scorer {reader.name} reads each trial's trace, and the traces of {file} are not in this workspace. "
             "Make the file again with `checkrein eval --out`, and give that command the scorer."
         )
 
@@ -131,7 +131,7 @@ def _without_failures(alike: list[Scorer], old: list[Trial], fresh: list[Trial])
 
     trials = list(map(cleared, old, fresh))
     for name, number in standing.items():
-        print_note(f"The scorer {name} failed on {plural(number, 'trial')}. There, the earlier score stands.")
+        print_note(f"The scorer {name} failed on {plural(number, 'trial')}. Their earlier scores were kept.")
     return trials
 
 

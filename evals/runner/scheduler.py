@@ -57,7 +57,7 @@ class JobLimits:
                     await asyncio.wait_for(self._changed.wait(), None if pause == math.inf else pause)
             elif self.max_cost and self.spent_usd + self.spent_usd / max(self._finished, 1) > self.max_cost:
                 spent, cap = dollars(self.spent_usd), dollars(self.max_cost)
-                self.stop(f"It spent {spent}, and one more {self.unit} would pass the cap of {cap}.")
+                self.stop(f"{spent} was spent, and one more {self.unit} would exceed the cap of {cap}.")
             else:
                 self._running += 1
                 self._calls_allowed.take(1, time.monotonic())
@@ -77,7 +77,7 @@ class JobLimits:
         self.spent_usd, self._dearest_usd = self.spent_usd + cost, max(self._dearest_usd, cost)
         self._missing_in_a_row = self._missing_in_a_row + 1 if spent.outcome == "missing" else 0
         if self._missing_in_a_row >= MISSING_IN_A_ROW:
-            self.stop(f"{MISSING_IN_A_ROW} {self.unit}s in a row gave no result. The last: {spent.error}")
+            self.stop(f"{MISSING_IN_A_ROW} {self.unit}s in a row gave no result. Last error: {spent.error}")
         if self.max_cost:
             self._check_cost_is_known(spent)
 
@@ -103,17 +103,17 @@ class JobLimits:
         if unpriced := next((call for call in calls if call.cost_source == "unpriced"), None):
             model = str(unpriced.facts.get("request_model") or unpriced.facts.get("model"))
             raise CheckreinError(
-                f"The spending cap cannot be kept, because the cost of a call to {model} is not known. "
+                f"The spending cap cannot be enforced, because the cost of a call to {model} is not known. "
                 f"Leave out --max-cost, or give its price in checkrein.toml:\n{price_lines(model)}"
             )
         if inexact := next((call for call in calls if lacks_rate(call.inexact)), None):
             raise CheckreinError(
-                f"The spending cap cannot be kept, because the cost of a call to {inexact.facts.get('model')} is "
+                f"The spending cap cannot be enforced, because the cost of a call to {inexact.facts.get('model')} is "
                 f"inexact: {inexact.inexact}. Leave out --max-cost, or give the missing rate in checkrein.toml."
             )
         if self._finished >= TRIALS_TO_SEE_A_CALL and not self._calls and spent.outcome == "completed":
             raise CheckreinError(
-                f"The spending cap cannot be kept, because {self._finished} trials recorded no model call. "
+                f"The spending cap cannot be enforced, because {self._finished} trials recorded no model call. "
                 "Turn on an OpenTelemetry instrumentation for the target's model client, or leave out --max-cost."
             )
 

@@ -38,7 +38,7 @@ class RunEstimate:
         cost = f"about {cost_text(self.cost_usd, self.notes)}" if self.cost_usd is not None else "an unknown amount"
         time = f"{self.seconds / 60:,.0f} min" if self.seconds > 120 else duration(self.seconds * 1000)
         first = plural(self.sampled, "trial")
-        return f"Going by the first {first}, the other {self.trials:,} will cost {cost} and take about {time}."
+        return f"Based on the first {first}, the other {self.trials:,} will cost {cost} and take about {time}."
 
 
 def estimate_run(sample: Sequence[Attempt], remaining: int, concurrency: int, rpm: float | None) -> RunEstimate:
@@ -214,7 +214,7 @@ class EvalSession:
         if prompt and completed >= within and arm.info.name not in self._asked:
             raise UntestedError(
                 f"In {plural(completed, 'trial')}, {arm.subject.name} never asked for the prompt {prompt.name}, so "
-                f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time that it runs, '
+                f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time the target runs, '
                 "not once on import."
             )
 

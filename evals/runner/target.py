@@ -168,14 +168,14 @@ class Target:
             return _agent_under(self.target, version, cases)
         if version.prompt is None and version.parts:
             raise CheckreinError(
-                f"A model or parameters reach the function {self.name} through the prompt that it gets from "
-                "get_prompt, as prompt.model and prompt.params. Name that prompt too, with --prompt."
+                f"--model and --param need --prompt, because the function {self.name} can only receive them through "
+                "the prompt that it gets from get_prompt, as prompt.model and prompt.params."
             )
         make_global()  # so that any instrumentation's spans land in the trial's trace
         takes = _offers_taken(self.target, self.name)
         if any(len(case.turns or ()) > 1 for case in cases) and not {"history", "conversation", "deps"} & set(takes):
             raise CheckreinError(
-                f"The dataset has conversations, and {self.name} could not know their earlier turns. "
+                f"The dataset has conversations, and {self.name} has no way to see their earlier turns. "
                 "Give it a parameter `history` (the messages so far) or `conversation` (an id)."
             )
         prompt = version.prompt and version.applied_to(version.prompt)

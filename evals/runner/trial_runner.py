@@ -136,7 +136,7 @@ class TrialRunner:
                 f"The agent {self.target.name} has tools that write, which every trial would really run: "
                 f"{', '.join(refused)}. If that is safe, add {' '.join(f'--allow {name}' for name in refused)} "
                 f"(in Python, allow=[...]). Or replace one with --stand-in {refused[0]}=file.py:function, "
-                'or mark one that changes nothing @tool(effect="read").'
+                'or, if a tool changes nothing, mark it @tool(effect="read").'
             )
 
     async def attempt(self, job: TrialJob) -> Attempt:
@@ -155,7 +155,7 @@ class TrialRunner:
         except Exception as error:
             if attempt is None:
                 return Attempt(dataclasses.replace(job.blank(), error=f"The setup failed: {describe_exception(error)}"))
-            print_note(f"The setup of case {job.case.id} failed as it cleaned up: {describe_exception(error)}")
+            print_note(f"The setup of case {job.case.id} failed during cleanup: {describe_exception(error)}")
         assert attempt is not None
         return attempt
 
@@ -177,7 +177,11 @@ class TrialRunner:
             except (Exception, SystemExit) as error:
                 if mistake := outages.set_up_mistake(error):
                     raise mistake from mistake.__cause__
-                failure = TimeoutError(f"It passed the time limit of {self.timeout:g} s.") if limit.expired() else error
+                failure = (
+                    TimeoutError(f"The trial exceeded the time limit of {self.timeout:g} s.")
+                    if limit.expired()
+                    else error
+                )
             latency_ms = (time.perf_counter() - began) * 1000
         if held.refusals:  # the target caught it, and answered without the tool
             raise held.refusals[0]

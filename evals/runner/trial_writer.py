@@ -156,7 +156,7 @@ def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resum
         )
     if named and not resume:
         raise CheckreinError(
-            f"A run named {name!r} exists already. Add --resume to run only what it lacks, choose another name, "
+            f"A run named {name!r} exists already. Add --resume to run its missing trials, choose another name, "
             f"or remove it with `checkrein runs {name} --delete`."
         )
     return named

@@ -203,7 +203,7 @@ def _score_row(name: str, score: ScoreSummary) -> list[str]:
 
 def _reliability(run: Run) -> list[str]:
     return [
-        f"{name}, passing all of k tries: "
+        f"{name}, chance that all k trials pass: "
         + ", ".join(f"pass^{k} {rate:.3f}" for k, rate in enumerate(score.pass_hat_k[:HIGHEST_K_SHOWN], 1))
         for name, score in run.scores.items()
         if score.pass_hat_k and len(score.pass_hat_k) > 1
@@ -214,8 +214,8 @@ def _cost(run: Run) -> list[str]:
     cost = run.cost
     if cost.total_usd is None:
         return [f"Cost: {cost_text(None, cost.notes)}"] if cost.notes else []
-    unknown = f", without {plural(cost.unknown_trials, 'trial')} of unknown cost" if cost.unknown_trials else ""
-    return [f"Cost: {cost_text(cost.total_usd, cost.notes)}, or {dollars(cost.per_trial_usd)} a trial{unknown}"]
+    unknown = f", excluding {plural(cost.unknown_trials, 'trial')} of unknown cost" if cost.unknown_trials else ""
+    return [f"Cost: {cost_text(cost.total_usd, cost.notes)}, or {dollars(cost.per_trial_usd)} per trial{unknown}"]
 
 
 def _errors(run: Run) -> list[str]:
@@ -226,7 +226,7 @@ def _errors(run: Run) -> list[str]:
         f"{plural(number, 'trial')} {outcome}: {error}" for (outcome, error), number in errors.most_common(ERRORS_SHOWN)
     ]
     if rest := sum(number for _, number in errors.most_common()[ERRORS_SHOWN:]):
-        lines.append(f"{plural(rest, 'more trial')} did not complete, for other causes.")
+        lines.append(f"{plural(rest, 'more trial')} did not complete, for other reasons.")
     return lines
 
 

@@ -43,7 +43,7 @@ class Scorer:
             raise CheckreinError(f"The scorer {self.name} has the range {self.range}. Give it as (lowest, highest).")
         if unknown := [name for name in self.needs if name not in EVIDENCE]:
             raise CheckreinError(
-                f"The scorer {self.name} takes `{unknown[0]}`, which a trial cannot give. "
+                f"The scorer {self.name} takes `{unknown[0]}`, which is not available to scorers. "
                 f"Name its parameters from: {', '.join(EVIDENCE)}."
             )
 
@@ -84,7 +84,7 @@ class Scorer:
         if value is None:
             return ScoreValue(None, reason and str(reason))
         if not isinstance(value, SupportsFloat) or not math.isfinite(number := float(value)):
-            raise TypeError(f"it returned {shorten(repr(value), 60)}, where a number, True or False belongs")
+            raise TypeError(f"it returned {shorten(repr(value), 60)}, which is not a number, True or False")
         if self.range and not self.range[0] <= number <= self.range[1]:
             raise ValueError(f"it returned {number:g}, outside its range of {self.range[0]:g} to {self.range[1]:g}")
         return ScoreValue(number, reason and str(reason))

@@ -56,7 +56,7 @@ def regex(pattern: str | None = None) -> Scorer:
     try:
         re.compile(pattern or "")
     except re.error as error:
-        raise CheckreinError(f"The scorer regex={pattern} is not a regular expression: {error}. Mend it.") from error
+        raise CheckreinError(f"The scorer regex={pattern} is not a regular expression: {error}. Fix it.") from error
 
     def found(output: Any, expected: Any) -> bool:
         return re.search(pattern or to_text(expected), _said(output)) is not None
@@ -71,11 +71,11 @@ def numeric(tolerance: str = "1e-10%") -> Scorer:
     def near(output: Any, expected: Any) -> tuple[bool, str | None]:
         wanted, given = _last_number(expected), _last_number(output)
         if wanted is None:
-            raise ValueError("the expected value holds no number")
+            raise ValueError("the expected value contains no number")
         if given is None:
-            return False, "the answer holds no number"
+            return False, "the answer contains no number"
         close = abs(given - wanted) <= (allowed * abs(wanted) / 100 if relative else allowed)
-        return close, None if close else f"{given} in place of {wanted}"
+        return close, None if close else f"got {given}, expected {wanted}"
 
     return Scorer("numeric", near, PASS_FAIL, needs_expected=True, version=VERSIONS["numeric"])
 
@@ -154,7 +154,7 @@ def difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> 
     elif given == wanted and isinstance(given, bool) == isinstance(wanted, bool):
         return None
     else:
-        return f"{path} is {shorten(to_json(given), 60)} in place of {shorten(to_json(wanted), 60)}"
+        return f"{path} is {shorten(to_json(given), 60)}, expected {shorten(to_json(wanted), 60)}"
     return next(filter(None, (difference(a, b, more_keys=more_keys, path=place) for a, b, place in inner)), None)
 
 
@@ -176,7 +176,7 @@ def _read_schema(path: Path) -> Any:
         return _validator(json.loads(read_text(path)))
     except (ValueError, SchemaError) as error:
         cause = getattr(error, "message", error)
-        raise CheckreinError(f"{path} is not a JSON schema: {cause}. Mend the file.") from error
+        raise CheckreinError(f"{path} is not a JSON schema: {cause}. Fix the file.") from error
 
 
 def _validator(schema: Any) -> Any:

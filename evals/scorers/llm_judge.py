@@ -217,7 +217,7 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
 
     async def grade(input: Any, output: Any, case: Case, trace: Trace | None = None) -> tuple[int | None, str]:
         if input is None and output is None:
-            return None, "The trial holds no text to judge."
+            return None, "The trial has no text to judge."
         question = JudgedRequest.of(
             input, reference(case.expected, [turn.expected for turn in case.turns]), case.variables
         )
@@ -246,7 +246,7 @@ def judge_pair(
     """
     sides = (baseline, candidate)
     if input is None and (input := next((s.input for s in sides if isinstance(s, Trace)), None)) is None:
-        raise CheckreinError("The judge needs the request that the two answers are to. Pass it as `input`.")
+        raise CheckreinError("The judge needs the request that the two answers respond to. Pass it as `input`.")
     first, second = (
         JudgedAnswer.of(side.output, side) if isinstance(side, Trace) else JudgedAnswer.of(side) for side in sides
     )

@@ -48,6 +48,6 @@ def _look_up(ref: str) -> Any:
     if ":" in ref and ref.partition(":")[0] not in BUILT_IN:
         return load_target(ref)
     raise CheckreinError(
-        f"There is no scorer {ref!r}. Built in, each with any setting after `=`: {', '.join(BUILT_IN)}. "
+        f"There is no scorer {ref!r}. The built-in scorers, with any setting after `=`, are: {', '.join(BUILT_IN)}. "
         "Name a judge as judge:helpfulness, and a function of your own as file.py:function."
     )

@@ -69,9 +69,9 @@ def column_numbers(table: Table, columns: list[str]) -> list[dict[str, float | N
             return None
         cell = str(row.cells[name])
         if not ways:
-            problem = "not a number, true or false. Mend it, or empty it if it is missing."
+            problem = "not a number, true or false. Fix it, or empty it if it is missing."
         elif name in in_percent and "%" not in cell and min(ways.values()) > 1:
-            problem = "among percentages. Give it a % too, or write the whole column without."
+            problem = "but the column has percentages. Add a % to it, or remove the % from the other cells."
         elif len(set(ways.values())) == 1:
             return next(iter(ways.values()))
         elif "," in cell and len(marks) == 1:
@@ -81,7 +81,7 @@ def column_numbers(table: Table, columns: list[str]) -> list[dict[str, float | N
         else:
             problem = (
                 f"which may mean {min(ways.values()):g} or {max(ways.values()):g}. "
-                "Save the table with commas between cells, decimal points and no thousands mark."
+                "Save the table with commas between cells, decimal points and no thousands separator."
             )
         raise table.error(row, f"{name!r} is {shorten(cell, 40)!r}, {problem}")
 

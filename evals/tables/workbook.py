@@ -31,7 +31,7 @@ def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
         raise
     except Exception as error:  # openpyxl has no error class of its own
         raise CheckreinError(
-            f"{path} is not a whole .xlsx workbook ({describe_exception(error)}). Save it again as .xlsx or as CSV."
+            f"{path} is not a valid .xlsx workbook ({describe_exception(error)}). Save it again as .xlsx or as CSV."
         ) from error
     headers = {name: index for name, lines in sheets.items() if (index := find_header(lines, keys)) is not None}
     if not headers:
@@ -45,7 +45,7 @@ def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
             if isinstance(cell, _ErrorCell):
                 raise CheckreinError(
                     f"{source}, cell {get_column_letter(column)}{row}: {cell} is a spreadsheet's error, not a value. "
-                    "Mend the formula, or empty the cell. If it is text, type an apostrophe before it."
+                    "Fix the formula, or empty the cell. If it is text, type an apostrophe before it."
                 )
     return grid_table(source, lines)
 
@@ -67,7 +67,7 @@ def _sheets(content: bytes, path: Path) -> dict[str, list[Line]]:
                 if source.data_type == "f" and cell.value is None and cell.data_type == "n":
                     raise CheckreinError(
                         f"{path}, sheet {sheet.title!r}, cell {source.coordinate}: this formula has never been "
-                        "worked out. Open the file in a spreadsheet program and save it."
+                        "calculated. Open the file in a spreadsheet program and save it."
                     )
             lines.append((f"row {number}", [_text(cell) for cell in cells]))
     return sheets
