@@ -85,7 +85,7 @@ def test_scores_need_ten_cases(cases):
 def test_an_open_result_says_how_many_cases_would_settle_it():
     result = compare(*pass_fail_runs(5, 4, 98))
     assert (result.plan.cases, result.plan.effect) == (337, 0.05)
-    assert "about 337 fresh cases" in repr(result)
+    assert "about 337 new cases" in repr(result)
 
 
 def test_less_cost_and_latency_is_better():
@@ -205,7 +205,7 @@ def test_slices_show_where_a_change_lies_and_claim_nothing():
     refund, other = result.slices
     assert (refund.value, len(refund.cases), refund.difference, other.difference) == ("refund", 10, -0.6, 0)
     assert refund.low < -0.6 < refund.high
-    assert "Exploratory" in repr(result)
+    assert "Slices are exploratory" in repr(result)
     assert result.to_dict()["slices"][0]["exploratory"]
     assert len(compare(old, new, slices="meta.serial").slices) == 40
     with pytest.raises(CheckreinError, match="They have: topic, serial, shop"):
@@ -215,5 +215,5 @@ def test_slices_show_where_a_change_lies_and_claim_nothing():
 def test_two_runs_that_only_crashed_say_so_and_get_advice():
     crashed = make_run("run", [[0, 0]] * 20, outcome=["failed"] * 20, error=["KeyError: 'id'"] * 20)
     said = repr(compare(crashed, crashed))
-    assert "40 of 40 trials of run failed, most often: KeyError: 'id'" in said
-    assert "To settle it" in said
+    assert "40 of 40 trials of run failed. Most common error: KeyError: 'id'" in said
+    assert "For a clear answer" in said

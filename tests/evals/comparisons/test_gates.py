@@ -73,7 +73,7 @@ def test_the_assertion_agrees_with_the_gate():
         ({"floors": {"ok": float("nan")}}, r"give 0\.9"),
         ({"max_cost_ratio": 0}, "Give a ratio"),
         ({"max_missing": 5}, r"give 0\.05"),
-        ({}, "only be held to floors"),
+        ({}, "only be checked against floors"),
     ],
 )
 def test_a_gate_that_could_not_work_is_refused(limits, mend):

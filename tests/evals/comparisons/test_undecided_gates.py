@@ -11,7 +11,7 @@ def test_a_fall_from_5_of_5_to_0_of_5_exits_with_3():
     for run in pass_fail_runs(gained=0, lost=5, cases=5):
         store(run)
     said = checkrein("compare", "old", "new", "--gate", status=3).stdout
-    assert "new lost 100 points, over a tenth" in said and "to find a change of 50 points" in said
+    assert "ok fell by 100 points in new, which is over 10%" in said and "of detecting a change of 50 points" in said
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_other_scorer_code_gives_no_verdict(write, scorer, edit):
     old = evaluate(echo, CASES, scorers=scorer, name="old")
     write(*edit)
     new = evaluate(echo, CASES, scorers=scorer, name="new")
-    with pytest.raises(CheckreinError, match=f"gives polite differs.*`checkrein score old --scorer {scorer}`"):
+    with pytest.raises(CheckreinError, match=f"the scorer polite differs.*`checkrein score old --scorer {scorer}`"):
         compare(old, new)
     assert compare(score_run(old, scorer), new).cases == 2
 
@@ -181,7 +181,7 @@ def test_a_run_that_recorded_no_code_is_compared_and_says_so(write):
     Path("old.json").write_text(json.dumps(saved))
     result = compare("old.json", evaluate(echo, CASES, scorers=["shop.py:polite", "completed"]))
     assert result.gate().outcome == "pass"
-    assert re.findall(r"old does not record the code that gave (\w+)", str(result)) == ["polite"]
+    assert re.findall(r"old does not record which scorer code produced (\w+)", str(result)) == ["polite"]
 
 
 def test_score_stops_at_max_cost_and_goes_on_from_there(model_server, write):
@@ -190,7 +190,7 @@ def test_score_stops_at_max_cost_and_goes_on_from_there(model_server, write):
     evaluate(echo, [{"input": f"q{n}"} for n in range(5)], name="r")
     command = ("score", "r", "--scorer", "judge:helpfulness=m", "--max-cost", "3.5")
 
-    assert "would pass the cap" in checkrein(*command).stderr
+    assert "would exceed the cap" in checkrein(*command).stderr
     assert (len(model_server.requests), load_run("r").scores["helpfulness"].missing) == (3, 2)
     checkrein(*command)
     assert (len(model_server.requests), load_run("r").scores["helpfulness"].missing) == (5, 0)

@@ -181,7 +181,7 @@ REFUSED = [
     ("a.xlsx", workbook(Old=GRID, New=GRID), "the sheets 'Old', 'New' each hold a table"),
     ("a.xlsx", workbook(Cases=[["input", "expected"], ["a", "=1+1"]]), "cell B2: this formula"),
     ("a.xlsx", workbook(Cases=[["May"], [], ["input", "expected"], ["a", "#REF!"]]), "cell B4: #REF! is a spreadsheet"),
-    ("a.xlsx", SAVED["title.xlsx"][:900], "not a whole .xlsx"),
+    ("a.xlsx", SAVED["title.xlsx"][:900], "not a valid .xlsx"),
     ("a.parquet", SAVED["plain.parquet"][:900], "Parquet data is damaged"),
 ]
 

@@ -62,7 +62,7 @@ def test_columns_that_are_not_scores_keep_their_meaning():
 def test_an_empty_column_is_pointed_out_and_is_never_the_primary_score():
     Path("a.csv").write_text("case,remarks,ok\na,,1\n")
     assert import_files([Path("a.csv")]).notes == [
-        "a.csv: empty, and so read as scores that are always missing: 'remarks'. The primary score is 'ok'."
+        "a.csv: these columns are empty, so they were read as missing scores: 'remarks'. The primary score is 'ok'."
     ]
     assert load_run("a").info.scores == ["ok", "remarks"]
 
@@ -78,7 +78,7 @@ def test_other_cells_settle_what_a_comma_means(other, number):
         ("case;score\na;1,234\n", "line 2: 'score' is '1,234', which may mean 1.234 or 1234"),
         ("case;score\na;1.234\nb;0,5\n", "line 2: 'score' is '1.234', which may mean"),
         ("case;score\na;980\nb;1.200\n", "line 3: 'score' is '1.200', which may mean 1.2 or 1200"),
-        ("case,score\na,80%\nb,75\n", "line 3: 'score' is '75', among percentages"),
+        ("case,score\na,80%\nb,75\n", "line 3: 'score' is '75', but the column has percentages"),
         ('{"case": "a", "ok": 1}\n{"case": "b", "OK": 0}', "'ok', 'OK' name the same score"),
         ('{"case": "a", "ok": 1}\n{"case": "b", "ok": Infinity}', "line 2: 'ok' is 'inf', not a number"),
         ("case,score\nGesamt,1\na,1\nb,0\n", "line 2: 'Gesamt' looks like a row of sums"),
@@ -94,7 +94,7 @@ def test_other_cells_settle_what_a_comma_means(other, number):
         ("id,score\na,1\n", "--map case=COLUMN"),
         ('{"hello": "world"}', "`import` takes a trace file"),
         ('[{"task_id": 1, "traj": []}]', "result 1: this cannot be read .it has no 'reward'"),
-        (json.dumps([{"task_id": 1, "traj": [], "reward": 1, "trial": 10**30}]), "Count its trials from 0"),
+        (json.dumps([{"task_id": 1, "traj": [], "reward": 1, "trial": 10**30}]), "Number trials from 0"),
         ('{"eval": {"task": "t", "model": "m"}}', "Inspect log with no samples"),
     ],
 )
@@ -130,7 +130,7 @@ def test_several_files_make_one_run_unless_they_overlap():
         path.write_text(f"case,ok\n{path.stem},1\n")
     import_files(paths, "both")
     assert list(load_run("both").cases) == ["one", "two"]
-    with pytest.raises(CheckreinError, match="the case 'one' is there 2 times"):
+    with pytest.raises(CheckreinError, match="the case 'one' appears 2 times"):
         import_files([paths[0], paths[0]], "twice")
 
 

@@ -91,7 +91,7 @@ def test_repeats_count_as_one_case_and_labels_serve_another_judge():
     store(Run(replace(run.info, scores=["ok", "strict", "share"]), trials))
     with pytest.raises(CheckreinError, match="with --score"):
         draw_sample("check", ["run"])
-    with pytest.raises(CheckreinError, match="not in whole grades"):
+    with pytest.raises(CheckreinError, match="not on a scale of at most"):
         draw_sample("check", ["run"], score="share")
     draw_sample("check", ["run"], score="ok")
     label_sheet("check", lambda row: 0)
@@ -110,7 +110,7 @@ def test_labels_are_never_held_against_other_answers():
     use(RunLog).delete("run")
     anew = make_run("run", [0, 1])
     store(Run(replace(anew.info, created_ns=1), anew.trials))
-    with pytest.raises(CheckreinError, match="made anew"):
+    with pytest.raises(CheckreinError, match="was replaced after"):
         calibrate("check")
     command("judge", "samples", "check", "--delete")
     assert command_json("judge", "samples") == []
@@ -169,7 +169,7 @@ def test_a_table_of_any_judges_grades_gives_the_oracles_figures():
     (estimate,) = found["estimates"]
     assert [estimate[name] for name in ("value", "low", "high")] == pytest.approx([0.625, 0.1781, 1], abs=0.0005)
     assert found["agreement"]["table"] == [[2, 1], [0, 5]]
-    assert "missing: 1 row" in found["notes"][0]
+    assert "Left out 1 row" in found["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -74,10 +74,10 @@ def test_the_cap_is_kept_among_free_ties_and_the_rest_is_judged_later(project, m
     answers("new", ["good"] * 6 + ["same"] * 30)
     capped = judge_runs("old", "new", model="judge", max_cost=3.5)
     assert (capped.wins, capped.cost_usd, len(model_server.requests)) == (3, 3, 6)
-    assert "one more pair would pass the cap" in capsys.readouterr().err
+    assert "one more pair would exceed the cap" in capsys.readouterr().err
     rest = judge_runs("old", "new", model="judge")
     assert (rest.wins, rest.ties, rest.cost_usd) == (6, 30, 3)
-    with pytest.raises(CheckreinError, match="cap cannot be kept"):
+    with pytest.raises(CheckreinError, match="cap cannot be enforced"):
         judge_runs("old", "new", model="homemade", max_cost=1)
 
 
@@ -90,14 +90,14 @@ def test_another_judge_erases_no_verdict_by_failing_and_is_not_sampled_with_the_
     assert (judge_runs("old", "new").wins, len(model_server.requests)) == (2, 8)
 
     assert judge_runs("old", "new", model="gpt-4o", max_cost=1e-6).wins == 1
-    with pytest.raises(CheckreinError, match="judged in part by each of"):
+    with pytest.raises(CheckreinError, match="had different judges"):
         draw_sample("check", ["old", "new"], pairs=True)
 
 
 def test_runs_with_no_text_are_refused():
     answers("old", ["good"])
     store(make_run("bare", [1]))
-    with pytest.raises(CheckreinError, match="'bare' holds no trial with an input and an output"):
+    with pytest.raises(CheckreinError, match="'bare' has no trial with an input and an output"):
         judge_runs("old", "bare")
 
 

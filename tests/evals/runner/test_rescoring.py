@@ -34,7 +34,7 @@ def test_a_partial_outage_of_the_judge_erases_no_grade(half_out, capsys):
     assert grades(again) == {"a": 2, "b": 5}
     assert again.trials[1].reasons == half_out.trials[1].reasons
     assert load_trace(again.trials[1].trace_id).scores == {"helpfulness": 5}
-    assert "failed on 1 trial. There, the earlier score stands" in capsys.readouterr().err
+    assert "failed on 1 trial. Their earlier scores were kept" in capsys.readouterr().err
 
 
 def test_two_judges_grades_are_never_mixed(half_out):

@@ -206,7 +206,7 @@ def test_a_crash_or_a_time_out_is_the_worst_of_every_score():
     assert [trial.scores for trial in run.trials] == [{"stars": 4, "gain": -3, "fine": 1}, worst, worst]
     assert [trial.error for trial in run.trials[1:]] == [
         "SystemExit: bad",
-        "TimeoutError: It passed the time limit of 1 s.",
+        "TimeoutError: The trial exceeded the time limit of 1 s.",
     ]
     assert load_trace(run.trials[2].trace_id).scores == worst
 
@@ -273,7 +273,7 @@ def test_a_conversation_is_one_trial_and_its_worst_turn_counts(target):
         (plain, {"dataset": [{"turns": TURNS}]}, "parameter `history`"),
         (lambda question, other: 1, {}, "missing a required argument: 'other'"),
         (3, {}, "cannot be called"),
-        (plain, {"model": "gpt-4o"}, "Name that prompt"),
+        (plain, {"model": "gpt-4o"}, "need --prompt"),
         (plain, {"repeats": 0}, "above 0"),
         (plain, {"max_cost": float("nan")}, "above 0"),
         (plain, {"setup": lambda: 1}, r"def setup\(case\)"),

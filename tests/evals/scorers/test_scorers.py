@@ -69,7 +69,7 @@ def test_a_scorer_marks_an_answer(scorer, output, expected, score):
 @pytest.mark.parametrize(
     ("scorer", "message"),
     [
-        ("exakt", "Built in"),
+        ("exakt", "The built-in scorers"),
         ("exact=1", "takes no setting"),
         ("max_steps", "max_steps=6"),
         ("numeric=-1", "needs a number"),
