@@ -1,6 +1,7 @@
-"""The process that controls rollouts where no server does, and sends their alerts.
+"""The background process that controls rollouts and sends their alerts when no server runs.
 
-Its arguments are the folder to look for settings from, and the workspace. It ends once nothing is left to wait for.
+`versions.controller_launch` starts it with `-m`. Its arguments are the folder from which to search for settings, and
+the workspace's folder. It exits when no task or alert is pending.
 """
 
 import contextlib
@@ -13,23 +14,25 @@ from filelock import Timeout
 from ..core.backend import LocalBackend, set_backend, use
 from ..core.errors import UnavailableError
 from ..core.workspace import Workspace
-from ..versions.controller_launch import LOOK_SECONDS, control_lock
+from ..versions.controller_launch import PROBE_SECONDS, control_lock
 from .alerts.service import Alerts
 from .alerts.webhooks import channels
 from .service import Rollouts, check_running
 
 PAUSE_SECONDS = 2
-IDLE_SECONDS = 30  # while tasks keep coming, waiting is cheaper than another start
-MAX_FAULTS = 30  # in a row
+IDLE_SECONDS = 30  # before exiting; while tasks keep coming, waiting is cheaper than restarting
+MAX_ERRORS = 30  # consecutive steps that find the backend unavailable
 
 
 def main(workspace: Workspace) -> None:
+    """Control the workspace's rollouts until no work is left. Return at once if another controller runs."""
     set_backend(LocalBackend(workspace))
-    with contextlib.suppress(Timeout):  # another controls
+    with contextlib.suppress(Timeout):  # another controller holds the lock
         while True:
-            with control_lock(workspace).acquire(timeout=1):  # an agent holds it for a moment when it looks
+            with control_lock(workspace).acquire(timeout=1):  # agents hold the lock briefly to probe it
                 _control(workspace)
-            time.sleep(LOOK_SECONDS + 1)  # an agent that has just seen the lock held does not look again till then
+            # An agent that just saw the lock held starts no controller until its next probe, so check for work again.
+            time.sleep(PROBE_SECONDS + 1)
             if not workspace.catalog.path.exists():
                 return
             use(Alerts).announce()
@@ -38,7 +41,8 @@ def main(workspace: Workspace) -> None:
 
 
 def _control(workspace: Workspace) -> None:
-    faults, busy_at = 0, time.monotonic()
+    """Take control steps and send alerts until the workspace is idle or deleted."""
+    errors, busy_at = 0, time.monotonic()
     while workspace.catalog.path.exists():
         try:
             if _has_work(workspace):
@@ -46,20 +50,20 @@ def _control(workspace: Workspace) -> None:
             try:
                 check_running()
             finally:
-                if channels(workspace.settings.alerts):  # else a server, which may have a webhook, goes first
+                if channels(workspace.settings.alerts):  # otherwise leave it to a server, which may have one
                     use(Alerts).announce()
             is_idle = time.monotonic() - busy_at > IDLE_SECONDS or not use(Rollouts).statuses(only_running=True)
             if is_idle and not _has_work(workspace):
                 return
-            faults = 0
+            errors = 0
         except UnavailableError:
-            if (faults := faults + 1) >= MAX_FAULTS:
+            if (errors := errors + 1) >= MAX_ERRORS:
                 raise
         time.sleep(PAUSE_SECONDS)
 
 
 def _has_work(workspace: Workspace) -> bool:
-    """Whether a task waits for a control step, or an alert for its webhook."""
+    """Return whether a task awaits a control step, or an alert awaits delivery to a configured webhook."""
     if any(status.has_open_tasks for status in use(Rollouts).statuses(only_running=True)):
         return True
     with workspace.catalog.read() as db:

@@ -1,4 +1,7 @@
-"""What a rollout will do. It is fixed before the first result is seen."""
+"""A rollout's plan, and the thresholds that all rollouts share.
+
+The plan is fixed before the first result is seen, which the statistical tests require.
+"""
 
 import itertools
 import math
@@ -24,7 +27,7 @@ FREE_MARGIN = 0.05  # the share of tasks that may have a cost, where the baselin
 
 @dataclass(frozen=True)
 class GuardedScore:
-    """A score that guards a rollout."""
+    """A score that a rollout guards, with its range. `worst` is above `best` for a score where lower is better."""
 
     name: str
     worst: float = 0
@@ -33,24 +36,28 @@ class GuardedScore:
     def __post_init__(self) -> None:
         if self.name in ("", FAILURES, LATENCY, COST):
             raise CheckreinError(
-                f"--metric {self.name!r} cannot be a score's name. Failures, latency and cost are guarded anyway."
+                f"--metric {self.name!r} cannot be a score's name. Failures, latency and cost have built-in guards."
             )
         if not 0 < abs(self.best - self.worst) < math.inf:
-            raise CheckreinError(f"The score {self.name} needs two different ends, such as {self.name}=1..5.")
+            raise CheckreinError(
+                f"The score {self.name} needs a range with two different ends, such as {self.name}=1..5."
+            )
 
     @property
     def measure(self) -> str:
+        """The description of the score's loss, as stored in `GuardEvidence.measure`."""
         return f"{self.name} below its best"
 
     @property
     def out_of_range_advice(self) -> str:
+        """The end of a sentence that begins with a count of units, for scores outside the range."""
         return (
             f"have a score outside {self.worst:g}..{self.best:g}. "
-            f"Start again with its range, as --metric {self.name}=WORST..BEST"
+            f"Start again and give its range: --metric {self.name}=WORST..BEST"
         )
 
     def loss(self, scores: Mapping[str, float | None]) -> float | None:
-        """From 0 at the best to 1 at the worst. None where the score was not given."""
+        """Map this score to a loss, from 0 at its best to 1 at its worst. Return None if the score is missing."""
         value = scores.get(self.name)
         return None if value is None else min(max((self.best - value) / (self.best - self.worst), 0), 1)
 
@@ -60,7 +67,7 @@ class GuardedScore:
 
     @classmethod
     def parse(cls, text: str) -> "GuardedScore":
-        """From `resolved`, or `rating=1..5` with the worst value first."""
+        """Parse a `--metric` value: `resolved`, or `rating=1..5` with the worst value first."""
         name, has_range, ends = text.partition("=")
         if not has_range:
             return cls(name.strip())
@@ -71,21 +78,41 @@ class GuardedScore:
 
 @dataclass(frozen=True)
 class RolloutPlan:
+    """The settings of one rollout. Validation errors name the flags of `checkrein rollout start`.
+
+    Attributes:
+        mode: Whether the candidate answers users ("canary") or only repeats their tasks ("shadow").
+        shares: The shares of users that a canary ramps through.
+        sample: The share of tasks that a shadow repeats.
+        pairs: The number of pairs at which a shadow ends.
+        env: If set, only tasks of this environment take part.
+        metrics: The scores to guard, besides failures, latency and cost.
+        margin: The most harm that is accepted, as a share of tasks or of a score's range.
+        window_seconds: How long to wait for a user's tasks and scores. Also the minimum time at each share.
+        ramp_after: The canary units needed at the first share. Each later share needs three times as many.
+        slo_seconds: The duration above which a task is slow. By default, about the baseline's 95th percentile.
+        skip: The built-in guards to leave out.
+        max_usd: The most that the candidate's tasks may spend.
+        max_seconds: The time after which an undecided rollout ends.
+        manual: Whether promotion waits for a person.
+        allow_hosts: The hosts that a shadow may connect to.
+    """
+
     mode: Mode = "canary"
-    shares: list[float] = field(default_factory=lambda: [0.05, 0.25, 0.5])  # a canary's ramp
-    sample: float = 0.1  # of tasks that a shadow follows
-    pairs: int = 1000  # at which a shadow ends
+    shares: list[float] = field(default_factory=lambda: [0.05, 0.25, 0.5])
+    sample: float = 0.1
+    pairs: int = 1000
     env: str | None = None
     metrics: list[GuardedScore] = field(default_factory=list)
-    margin: float = 0.05  # the most harm that is accepted, as a share of tasks or of a score's range
-    window_seconds: float = 600  # how long a user's tasks and scores are awaited, and the least time at a share
-    ramp_after: int = 100  # canary units at the first share; each later share takes three times as many
-    slo_seconds: float | None = None  # what counts as slow, in place of the baseline's 95th percentile
-    skip: list[str] = field(default_factory=list)  # guards that are left out
-    max_usd: float | None = None  # that the candidate's tasks may spend
+    margin: float = 0.05
+    window_seconds: float = 600
+    ramp_after: int = 100
+    slo_seconds: float | None = None
+    skip: list[str] = field(default_factory=list)
+    max_usd: float | None = None
     max_seconds: float = 7 * 86_400
-    manual: bool = False  # promotion waits for a person
-    allow_hosts: list[str] = field(default_factory=list)  # that a shadow may connect to
+    manual: bool = False
+    allow_hosts: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for host in self.allow_hosts:

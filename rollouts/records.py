@@ -1,4 +1,7 @@
-"""What is known of a rollout, and what was decided."""
+"""The records of a rollout's evidence, decisions and status.
+
+Checks and decisions are stored as JSON, and appear in `--json` output, so their field names must not change.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,54 +12,81 @@ from .plan import RolloutPlan
 Action = Literal["started", "ramped", "alarm", "ready", "promoted", "rolled_back", "finished"]
 Verdict = Literal["harmful", "safe", "undecided", "unknown"]
 
-CONTROLLER = "controller"  # who decided, where no person did
+CONTROLLER = "controller"  # the author of automatic decisions
 
 
 @dataclass(frozen=True)
 class GuardEvidence:
-    """Figures are of a loss from 0 to 1, so a difference above 0 is against the candidate."""
+    """The result of one guard's sequential tests.
+
+    Levels and differences are losses from 0 to 1, so a positive difference counts against the candidate.
+    `display.GuardScale` converts them for people.
+
+    Attributes:
+        name: The guard's name: "failures", "latency", "cost" or a score's name.
+        measure: A description of the loss, such as "tasks over 2.1 s".
+        verdict: The conclusion so far.
+        tolerance: The candidate is harmful if the difference is shown to be above this.
+        margin: The candidate is safe if the difference is shown to be below this.
+        units: The number of units, in both arms, for which this guard has a value.
+        baseline: The baseline's mean loss, at the latest share only.
+        candidate: The candidate's mean loss, at the latest share only.
+        difference: The estimate of the candidate's mean loss minus the baseline's, over all shares.
+        low: The lower end of the difference's 95% confidence sequence, which is valid however often it is read.
+        high: The upper end of that interval.
+        harm: The highest e-value for harm so far.
+        harm_needed: The e-value that makes the verdict "harmful".
+        safety: The current e-value for safety.
+        safety_needed: The e-value that makes the verdict "safe".
+        note: Why the guard cannot be measured, and how to fix that.
+    """
 
     name: str
-    measure: str  # the loss in words, such as "tasks slower than 2.1 s"
+    measure: str
     verdict: Verdict
-    tolerance: float  # evidence of more harm than this rolls back
-    margin: float  # evidence of less harm than this is safety
-    units: int = 0  # that gave this guard a value, in both arms
-    baseline: float | None = None  # each arm's mean, at the latest share alone
+    tolerance: float
+    margin: float
+    units: int = 0
+    baseline: float | None = None
     candidate: float | None = None
     difference: float | None = None
-    low: float | None = None  # a 95% interval that holds however often it is looked at
+    low: float | None = None
     high: float | None = None
-    harm: float = 1  # the highest evidence of harm so far
+    harm: float = 1
     harm_needed: float = 20
-    safety: float = 1  # the evidence of safety now
+    safety: float = 1
     safety_needed: float = 20
-    note: str | None = None  # why it is unknown
+    note: str | None = None
 
 
 @dataclass(frozen=True)
 class RolloutCheck:
-    """The evidence at one moment. A unit is a user, else a conversation, else a task; in shadow it is a pair."""
+    """The result of one control step.
+
+    A canary's unit is a user, or else a conversation, or else a task. A shadow's is a user's first pair.
+    """
 
     time_ns: int
     share: float
     reason: str
     guards: list[GuardEvidence] = field(default_factory=list)
-    units: int = 0  # that have been tested
+    units: int = 0  # units tested so far, in both arms
     candidate_units: int = 0
-    tasks: int = 0  # that were assigned, tested or not
+    tasks: int = 0  # tasks assigned so far in both arms, tested or not
     candidate_tasks: int = 0
-    spent_usd: float | None = None  # by the candidate's tasks
+    spent_usd: float | None = None  # the cost of the candidate's tasks
     alarm: str | None = None  # why the arms cannot be compared
-    ready: bool = False  # the evidence allows promotion
-    tasks_needed: int | None = None  # about how many more, in both arms, if the versions are equal
+    ready: bool = False  # whether the evidence allows promotion
+    tasks_needed: int | None = None  # an estimate of the further tasks, in both arms, if the versions are equal
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A change to a rollout, with its author and the evidence at that time."""
+
     time_ns: int
     action: Action
-    share: float  # from then on
+    share: float  # the candidate's share after this decision
     reason: str
     by: str
     evidence: RolloutCheck
@@ -64,13 +94,16 @@ class Decision:
 
 @dataclass(frozen=True)
 class RolloutStatus:
+    """A rollout with its plan, its latest check and all of its decisions."""
+
     rollout: Rollout
     plan: RolloutPlan
     latest: RolloutCheck
-    decisions: list[Decision]  # the oldest first
-    revision: int = 0  # counts changes, so that one made from an old status can be refused
-    has_open_tasks: bool = False  # that a control step has yet to judge
+    decisions: list[Decision]  # oldest first
+    revision: int = 0  # counts changes, for optimistic locking; see `tables.claim`
+    has_open_tasks: bool = False  # whether any task awaits a control step
 
     @property
     def reason(self) -> str:
+        """The explanation of the current state: the latest check's while running, and then the final decision's."""
         return self.latest.reason if self.rollout.state == "running" else self.decisions[-1].reason

@@ -1,4 +1,4 @@
-"""A rollout's status for people and for programs."""
+"""A rollout's status as terminal output and as JSON."""
 
 import dataclasses
 import time
@@ -12,10 +12,11 @@ from ..core.times import format_timestamp, parse_time_zone
 from .display import COST_NOTE, GuardScale, evidence_progress, percent
 from .records import GuardEvidence, RolloutStatus
 
-STALE_SECONDS = 120
+STALE_SECONDS = 120  # without a control step, after which the user is warned
 
 
 def to_document(status: RolloutStatus) -> dict[str, Any]:
+    """Return the status as the flat dict that `--json` prints."""
     latest = dataclasses.asdict(status.latest)
     latest["checked_ns"] = latest.pop("time_ns")
     more = {"reason": status.reason, "plan": status.plan, "decisions": status.decisions}
@@ -23,6 +24,7 @@ def to_document(status: RolloutStatus) -> dict[str, Any]:
 
 
 def headline(status: RolloutStatus) -> str:
+    """Return one sentence with the rollout's versions, mode and state."""
     rollout = status.rollout
     state = rollout.state.replace("_", " ")
     if rollout.state == "running":
@@ -32,11 +34,12 @@ def headline(status: RolloutStatus) -> str:
 
 
 def is_stale(status: RolloutStatus) -> bool:
-    """Whether tasks wait for a control step, and none has been taken for a long time."""
+    """Return whether tasks await a control step, and no step has been taken for `STALE_SECONDS`."""
     return status.has_open_tasks and time.time_ns() - status.latest.time_ns > STALE_SECONDS * 1e9
 
 
 def report(status: RolloutStatus) -> list[RenderableType]:
+    """Return the output of `checkrein rollout status`: the state, the guards and the decisions."""
     latest, utc = status.latest, parse_time_zone("UTC")
     parts: list[RenderableType] = [headline(status), status.reason]
     if latest.units:

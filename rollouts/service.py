@@ -1,4 +1,4 @@
-"""Starting, watching and ending rollouts."""
+"""The service that starts, checks, promotes and rolls back rollouts."""
 
 import contextlib
 import functools
@@ -20,10 +20,14 @@ from .records import CONTROLLER, RolloutCheck, RolloutStatus
 
 
 class Rollouts(Service):
-    """`name` is a prompt's name, which means its latest rollout, or `name@version`, or a rollout's id."""
+    """The operations on rollouts.
+
+    A `name` argument is a rollout's id, or a prompt's name or `name@version`, which means its latest rollout.
+    """
 
     @operation()
     def start(self, ref: str, plan: RolloutPlan, by: str | None = None) -> RolloutStatus:
+        """Start a rollout of the version `ref` against the production version."""
         with self.catalog.write() as db:
             return tables.start_rollout(db, ref, plan, actor(by), time.time_ns())
 
@@ -34,14 +38,14 @@ class Rollouts(Service):
 
     @operation("read")
     def statuses(self, only_running: bool = False) -> list[RolloutStatus]:
-        """The newest first."""
+        """Return all rollouts, newest first."""
         with self.catalog.read() as db:
             query = "SELECT * FROM rollouts WHERE state = 'running' OR NOT ? ORDER BY rowid DESC"
             return [tables.to_status(db, row) for row in db.execute(query, (only_running,)).fetchall()]
 
     @operation("read")
     def history(self, name: str) -> list[RolloutCheck]:
-        """How the evidence grew, the oldest check first."""
+        """Return a rollout's stored checks, oldest first."""
         with self.catalog.read() as db:
             status = tables.find_status(db, name)
             query = "SELECT content FROM rollout_checks WHERE rollout = ? AND time_ns < ? ORDER BY time_ns"
@@ -53,7 +57,7 @@ class Rollouts(Service):
         """Take one control step: read the new outcomes, and ramp, promote, roll back or wait."""
         asked_ns, before = time.time_ns(), self.status(name)
         after = self._step(before)
-        # Another controller saved first, and what it had read is older than this call. The next to save reads later.
+        # If another controller saved first, its data may be older than this call. Any step after that reads newer data.
         is_stale = after.revision != before.revision and after.latest.time_ns < asked_ns
         return self._step(after) if is_stale else after
 
@@ -79,7 +83,7 @@ class Rollouts(Service):
 
     @operation()
     def promote(self, name: str, by: str | None = None, force: bool = False) -> RolloutStatus:
-        """Move the production label. It takes evidence of safety, or `force`."""
+        """Make the candidate the production version. This requires evidence of safety, or `force`."""
         by, rollout_id = actor(by), self.check(self.status(name).rollout.id).rollout.id
         with self.catalog.write() as db:
             if (status := tables.find_status(db, rollout_id)).rollout.state == "promoted":
@@ -97,7 +101,7 @@ class Rollouts(Service):
 
     @operation()
     def rollback(self, name: str, by: str | None = None, why: str | None = None) -> RolloutStatus:
-        """Take the candidate's traffic away."""
+        """End a rollout, so that the baseline serves all traffic."""
         by = actor(by)
         with self.catalog.write() as db:
             if (status := tables.find_status(db, name)).rollout.state == "rolled_back":
@@ -110,6 +114,7 @@ class Rollouts(Service):
 
 
 def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
+    """Claim a rollout for a manual decision, or raise if it has ended."""
     rollout = status.rollout
     if rollout.state != "running":
         wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref
@@ -121,10 +126,13 @@ def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
 
 
 def check_all() -> None:
-    """For a server's timer. It keeps the controller's lock, so that agents beside it start no controller."""
+    """Check every running rollout, as a server's periodic job.
+
+    The server keeps the controller's lock, so that agents on its host start no background controller.
+    """
     workspace = current_workspace()
     if workspace.catalog.path.exists() and not (lock := _server_lock(workspace)).is_locked:
-        with contextlib.suppress(Timeout):  # two controllers do no harm
+        with contextlib.suppress(Timeout):  # a second controller is harmless
             lock.acquire()
     check_running()
 
@@ -133,12 +141,14 @@ _server_lock = functools.cache(control_lock)
 
 
 def check_running() -> None:
-    """Take a control step for each running rollout. One rollout's fault holds up no other."""
-    faults = []
+    """Take a control step for each running rollout. Errors do not stop the others, and the first is raised at the
+    end.
+    """
+    errors = []
     for status in use(Rollouts).statuses(only_running=True):
         try:
             use(Rollouts).check(status.rollout.id)
         except Exception as error:
-            faults.append(error)
-    if faults:
-        raise faults[0]
+            errors.append(error)
+    if errors:
+        raise errors[0]

@@ -1,4 +1,4 @@
-"""A rollout's rows in the catalog. Each function works within its caller's transaction."""
+"""The catalog rows of rollouts, their checks and their decisions. Every function runs in its caller's transaction."""
 
 import dataclasses
 import secrets
@@ -13,11 +13,12 @@ from ..versions.registry import PRODUCTION, find_prompt, labelled_version, move_
 from .plan import RolloutPlan
 from .records import Action, Decision, RolloutCheck, RolloutStatus
 
-HISTORY_GROWTH = 1.02  # a check joins the history once the units have grown by this factor, or with a decision
+HISTORY_GROWTH = 1.02  # a check is added to the history when the unit count has grown by this factor
 _SHARE_AT_END = {"promoted": 1.0, "rolled_back": 0.0, "finished": 0.0}
 
 
 def start_rollout(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, now_ns: int) -> RolloutStatus:
+    """Insert a running rollout of the version `ref` against its prompt's production version."""
     candidate = find_prompt(db, ref)
     name, baseline = candidate.name, labelled_version(db, candidate.name, PRODUCTION)
     if other := running_rollout(db, name):
@@ -46,7 +47,7 @@ def start_rollout(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, 
 
 
 def find_status(db: sqlite3.Connection, name: str) -> RolloutStatus:
-    """The latest rollout of a prompt or of one version, or the one with this id."""
+    """Return the rollout whose id is `name`, or else the latest rollout of that prompt or `name@version`."""
     query = "SELECT * FROM rollouts WHERE ? IN (id, name, name || '@' || candidate) ORDER BY rowid DESC LIMIT 1"
     if row := db.execute(query, (name,)).fetchone():
         return to_status(db, row)
@@ -58,6 +59,7 @@ def find_status(db: sqlite3.Connection, name: str) -> RolloutStatus:
 
 
 def to_status(db: sqlite3.Connection, row: sqlite3.Row) -> RolloutStatus:
+    """Build a status from a row of the `rollouts` table."""
     rollout = Rollout(*(row[field.name] for field in dataclasses.fields(Rollout)))
     texts = db.execute("SELECT content FROM rollout_decisions WHERE rollout = ? ORDER BY number", (rollout.id,))
     decisions = [from_json(Decision, text) for (text,) in texts]
@@ -74,12 +76,16 @@ def _has_open_tasks(db: sqlite3.Connection, rollout: Rollout, latest: RolloutChe
 
 
 def claim(db: sqlite3.Connection, status: RolloutStatus) -> bool:
-    """False if anyone has changed the rollout since `status` was read. So two controllers never both act."""
+    """Take the right to change a rollout. Return False if it has changed since `status` was read.
+
+    This is optimistic locking, which keeps two controllers from both acting on the same evidence.
+    """
     change = "UPDATE rollouts SET revision = revision + 1 WHERE id = ? AND revision = ?"
     return db.execute(change, (status.rollout.id, status.revision)).rowcount == 1
 
 
 def save_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, always: bool = False) -> None:
+    """Store `check` as the latest. Also add it to the history if `always` is set, or it has enough new units."""
     db.execute("UPDATE rollouts SET latest = ? WHERE id = ?", (to_json(check), rollout.id))
     (before,) = db.execute("SELECT max(units) FROM rollout_checks WHERE rollout = ?", (rollout.id,)).fetchone()
     if always or check.units > (before or 0) * HISTORY_GROWTH:
@@ -88,11 +94,12 @@ def save_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, al
 
 
 def final_decision(action: Action, reason: str, by: str, evidence: RolloutCheck, now_ns: int) -> Decision:
+    """Return a decision that ends a rollout, with the share that `action` leaves the candidate."""
     return Decision(now_ns, action, _SHARE_AT_END[action], reason, by, evidence)
 
 
 def apply_decision(db: sqlite3.Connection, rollout: Rollout, decision: Decision) -> None:
-    """Carry a decision out, and keep it with its evidence and in the audit log."""
+    """Store a decision, add it to the audit log, and update the rollout's state, share and production label."""
     save_check(db, rollout, decision.evidence, always=True)
     db.execute("INSERT INTO rollout_decisions VALUES (NULL, ?, ?)", (rollout.id, to_json(decision)))
     detail = {"rollout": rollout.id, "candidate": rollout.candidate, "share": f"{decision.share:g}"}
@@ -107,7 +114,7 @@ def apply_decision(db: sqlite3.Connection, rollout: Rollout, decision: Decision)
 
 
 def baseline_moved(db: sqlite3.Connection, rollout: Rollout) -> str | None:
-    """Why the rollout has lost its baseline, if it has."""
+    """Return the reason to end the rollout if the production label has left its baseline, and otherwise None."""
     if (production := labelled_version(db, rollout.name, PRODUCTION)) == rollout.baseline:
         return None
     return f"The production label was moved from {rollout.baseline} to {production}, which ends the comparison."

@@ -1,4 +1,7 @@
-"""What a prompt version says under `context`."""
+"""Parsers for the settings that a version gives the `Agent`: `context`, `strategy`, and routing rules.
+
+A rule is an expression that runs in Jinja's sandbox, so a version from a registry can never run arbitrary code.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..core.errors import CheckreinError, describe_exception, format_validation_error
+from ..core.jsontext import to_stable_json
 
 MIN_WINDOW_TOKENS = 500
 MIN_PAGE_TOKENS = 100
+MAX_STRATEGY_SETTING = 100
+_SETTING = r"\s*(\w+)\s*=\s*([0-9]{1,9})\s*"
+_STRATEGY = re.compile(rf"\s*(\w+)\s*(?:\((?:{_SETTING}(?:,{_SETTING})*)?\)\s*)?")
+ROUTE_NAMES = ("input", "input_tokens", "turn", "user", "metadata", "variables")
+CHECK_NAMES = (*ROUTE_NAMES, "reply", "calls")
 
 
 @dataclass(frozen=True)
 class Shares:
-    """Percentages of the window. History has the rest, unless it is given."""
+    """The percentages of the context window for each part of a request. History gets the rest by default."""
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
@@ -41,27 +50,29 @@ class Shares:
 
 @dataclass(frozen=True)
 class ContextSettings:
+    """A version's `context` settings: how the conversation is kept within the model's window."""
+
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
-    window: int | None = None  # tokens; by default, the model's listed window
+    window: int | None = None  # in tokens; by default, the model's listed window
     shares: Shares = Shares()
     shrink: Literal["sliding", "summary", "tiers", "relevance", "importance"] = "sliding"
     summary_model: str | None = None
-    pin_first: int = 1  # exchanges
+    pin_first: int = 1  # the number of opening exchanges that are never dropped
     pin_tools: tuple[str, ...] = ()
     pin_texts: tuple[str, ...] = ()
-    tool_output: int = 2000  # tokens of a page
-    depth: int = 3  # of the sub-calls that read a large input
+    tool_output: int = 2000  # the tokens in one page of a long tool result
+    depth: int = 3  # the maximum nesting of the side calls that read a large input
 
     def __post_init__(self) -> None:
-        least = {"window": MIN_WINDOW_TOKENS, "tool_output": MIN_PAGE_TOKENS, "pin_first": 0, "depth": 0}
-        for name, bound in least.items():
+        minimums = {"window": MIN_WINDOW_TOKENS, "tool_output": MIN_PAGE_TOKENS, "pin_first": 0, "depth": 0}
+        for name, bound in minimums.items():
             if (value := getattr(self, name)) is not None and value < bound:
-                raise ValueError(f"{name} must be at least {bound}, and is {value}")
+                raise ValueError(f"{name} must be at minimums {bound}, and is {value}")
 
     def changes(self) -> dict[str, Any]:
-        """What differs from the defaults, as JSON, so that a default changes no version's hash."""
-        given, default = (json.loads(json.dumps(dataclasses.asdict(each))) for each in (self, DEFAULTS))
+        """Return the settings that differ from the defaults, as JSON values. Defaults stay out of a version's hash."""
+        given, default = (json.loads(to_stable_json(dataclasses.asdict(each))) for each in (self, DEFAULTS))
         shares = {part: n for part, n in given["shares"].items() if part != "history" and n != default["shares"][part]}
         changed = {key: value for key, value in given.items() if key != "shares" and value != default[key]}
         return changed | ({"shares": shares} if shares else {})
@@ -71,7 +82,8 @@ DEFAULTS = ContextSettings()
 
 
 def read_context_settings(given: dict[str, Any]) -> ContextSettings:
-    return _validated(json.dumps(given)) if given else DEFAULTS
+    """Validate the `context` field of a `Prompt`, and return it with the defaults filled in."""
+    return _validated(to_stable_json(given)) if given else DEFAULTS
 
 
 @functools.lru_cache(maxsize=64)
@@ -81,47 +93,35 @@ def _validated(text: str) -> ContextSettings:
     try:
         return TypeAdapter(ContextSettings).validate_json(text)
     except ValidationError as error:
-        raise CheckreinError(f"The prompt's `context` is wrong. {format_validation_error(error)}.") from error
-
-
-# JOINED: How a strategy is written: its name, and perhaps its settings, as in `vote(samples=7)`.
-
-
-MAX_STRATEGY_SETTING = 100
-_SETTING = r"\s*(\w+)\s*=\s*([0-9]{1,9})\s*"
-_STRATEGY = re.compile(rf"\s*(\w+)\s*(?:\((?:{_SETTING}(?:,{_SETTING})*)?\)\s*)?")
+        raise CheckreinError(f"The prompt's `context` is invalid. {format_validation_error(error)}.") from error
 
 
 def parse_strategy(text: str, place: str) -> tuple[str, dict[str, int]]:
+    """Parse text such as `vote(samples=7)` into a name and settings. `place` names the source in an error."""
     match, settings = _STRATEGY.fullmatch(text), {name: int(value) for name, value in re.findall(_SETTING, text)}
     if not match or not all(1 <= value <= MAX_STRATEGY_SETTING for value in settings.values()):
         raise CheckreinError(
-            f"{place}: {text!r} is no strategy. Write a name, such as vote, or a name with settings from 1 to "
+            f"{place}: {text!r} is not a valid strategy. Write a name, such as vote, or a name with settings from 1 to "
             f"{MAX_STRATEGY_SETTING}, such as vote(samples=7)."
         )
     return match[1], settings
 
 
-# JOINED: A prompt's rules are expressions in Jinja's sandbox, so a version from a registry never names code to run.
-
-
-ROUTE_NAMES = ("input", "input_tokens", "turn", "user", "metadata", "variables")
-CHECK_NAMES = (*ROUTE_NAMES, "reply", "calls")
-
-
-def evaluate_rule(rule: str, facts: dict[str, Any], prompt: str) -> bool:
-    expression = compile_rule(rule, tuple(facts))
+def evaluate_rule(rule: str, values: dict[str, Any], prompt: str) -> bool:
+    """Return whether a rule is true for `values`. `prompt` names the version in an error."""
+    expression = compile_rule(rule, tuple(values))
     try:
-        return bool(expression(**facts))
+        return bool(expression(**values))
     except Exception as error:
         raise CheckreinError(
-            f"The prompt {prompt} has a rule that cannot be worked out, {rule!r}: {describe_exception(error)}. "
-            "Give a value that may be missing a default, as in metadata.get('seats', 0)."
+            f"The prompt {prompt} has a rule that cannot be evaluated, {rule!r}: {describe_exception(error)}. "
+            "If a value may be missing, give it a default, as in metadata.get('seats', 0)."
         ) from error
 
 
 @functools.lru_cache(maxsize=256)
 def compile_rule(rule: str, known: tuple[str, ...]) -> Callable[..., Any]:
+    """Compile a rule, and check that it uses only the `known` variables."""
     from jinja2 import TemplateSyntaxError, meta
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -132,5 +132,5 @@ def compile_rule(rule: str, known: tuple[str, ...]) -> Callable[..., Any]:
     except TemplateSyntaxError as error:
         raise CheckreinError(f"{rule!r} is not a Jinja expression: {(error.message or '').rstrip('.')}.") from error
     if unknown:
-        raise CheckreinError(f"{rule!r} names {', '.join(sorted(unknown))}. It may name {', '.join(known)}.")
+        raise CheckreinError(f"{rule!r} uses {', '.join(sorted(unknown))}. It may use only {', '.join(known)}.")
     return expression

@@ -1,4 +1,7 @@
-"""A rollout's record."""
+"""A rollout's record, and the assignment of tasks to its arms.
+
+Assignment is a pure hash, so every process gives a user the same arm.
+"""
 
 import dataclasses
 import hashlib
@@ -17,17 +20,17 @@ State = Literal["running", "promoted", "rolled_back", "finished"]
 
 @dataclass(frozen=True)
 class Rollout:
-    """A candidate version that meets the traffic of a prompt's production label. A prompt has one at a time."""
+    """A test of a candidate version on the traffic of a prompt's production label. A prompt runs one at a time."""
 
-    id: str  # random, and also the salt of the hash that picks arms
-    name: str  # the prompt's
+    id: str  # random; it also salts the hash that assigns arms
+    name: str  # the prompt's name
     mode: Mode
     baseline: str  # a version, such as 1.0.0
     candidate: str
-    env: str | None  # only tasks of this environment take part
+    env: str | None  # if set, only tasks of this environment take part
     state: State
-    share: float  # of users whom the candidate answers: 0 in shadow and after an end, but 1 once promoted
-    sample: float  # of tasks that are shadowed
+    share: float  # the share of users who get the candidate: 1 once promoted, and 0 in shadow or after any other end
+    sample: float  # the share of tasks that are shadowed
     started_ns: int
     changed_ns: int  # when the state or the share last changed
 
@@ -48,16 +51,13 @@ def running_rollout(db: sqlite3.Connection, name: str) -> Rollout | None:
     return Rollout(*row) if row else None
 
 
-# JOINED: Which arm of a canary a task is in. The answer is the same in every process.
-
-
 @dataclass(frozen=True)
 class Assignment:
-    """Recorded before the task works, because one that is killed or hangs leaves no span."""
+    """A task's arm in a canary. It is recorded before the task runs, as a killed or hung task leaves no span."""
 
     trace_id: str
-    rollout: str  # its id
-    unit: str  # a pseudonym of the user, else of the conversation; else the trace id
+    rollout: str  # the rollout's id
+    unit: str  # the user's pseudonym, or else the conversation's, or else the trace id
     canary: bool
     share: float
     time_ns: int
@@ -72,21 +72,29 @@ class Assignment:
 
 
 def takes_part(rollout: Rollout, env: str | None) -> bool:
+    """Return whether tasks of the environment `env` take part in the rollout."""
     return rollout.env in (None, env)
 
 
 def is_shadowed(rollout: Rollout, trace_id: str) -> bool:
-    """By the hash that the store samples with, so a shadow of stored traces picks the same tasks."""
+    """Return whether a task is in a shadow's sample.
+
+    This is the hash that the store samples with, so a shadow of stored traces picks the same tasks.
+    """
     digest = hashlib.md5(trace_id.encode(), usedforsecurity=False).digest()
     return int.from_bytes(digest[8:], "little") / 2**64 < rollout.sample
 
 
 def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str | None) -> Assignment:
+    """Assign a task to an arm by its user, or else its conversation, or else its trace id."""
     unit = pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id
     canary = is_canary(rollout.id, unit, rollout.share)
     return Assignment(trace_id, rollout.id, unit, canary, rollout.share, time.time_ns())
 
 
 def is_canary(rollout_id: str, unit: str, share: float) -> bool:
-    """Whether a unit gets the candidate at this share. Its place from 0 to 1 is fixed, so a ramp only adds units."""
+    """Return whether a unit gets the candidate at this share.
+
+    Each unit hashes to a fixed point from 0 to 1, so a ramp only adds units to the canary.
+    """
     return int.from_bytes(hashlib.sha256(f"{rollout_id} {unit}".encode()).digest()[:8]) / 2**64 < share

@@ -1,4 +1,7 @@
-"""Starting the rollouts' controller where no server runs it. It has a process of its own, which outlives the agent."""
+"""Starts the background rollout controller, `rollouts.controller`, when no server controls the workspace.
+
+The controller runs in its own process, which outlives the agent.
+"""
 
 import functools
 import logging
@@ -15,41 +18,41 @@ from ..core.files import file_mode
 from ..core.workspace import Workspace
 
 MODULE = "checkrein.rollouts.controller"
-LOOK_SECONDS = 2  # between two looks for a running controller
-START_SECONDS = 10  # that a new one gets to take the lock, and the pause after one has failed
+PROBE_SECONDS = 2  # between two checks for a running controller
+START_SECONDS = 10  # the time that a new controller gets to take the lock, and the backoff after a failure
 
 logger = logging.getLogger("checkrein")
 
 
 def control_lock(workspace: Workspace) -> BaseFileLock:
-    """The lock that a server or a background controller holds while it controls. The system frees it on a kill."""
+    """Return the lock that a server or a background controller holds. The OS releases it if the holder is killed."""
     return FileLock(workspace.home / "rollouts.lock", timeout=0, mode=file_mode(workspace.home), thread_local=False)
 
 
 def ensure_controller(backend: Backend) -> None:
-    """Start a controller unless one runs. This is cheap enough to call in every task."""
+    """Start a controller unless one is running or the backend is a server. Cheap enough to call in every task."""
     backend.maintain(lambda workspace: _starter(workspace, os.getpid()).start_if_needed())
 
 
 class _Starter:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._next_look = 0.0
+        self._next_probe = 0.0
 
     def start_if_needed(self) -> None:
-        if (now := time.monotonic()) < self._next_look:
+        if (now := time.monotonic()) < self._next_probe:
             return
-        self._next_look = now + LOOK_SECONDS
+        self._next_probe = now + PROBE_SECONDS
         if not self._workspace.settings.rollouts.auto_control:
             return
         try:
             with control_lock(self._workspace):
-                self._next_look = now + START_SECONDS
+                self._next_probe = now + START_SECONDS
             threading.Thread(target=self._watch, args=(self._start(),), daemon=True).start()
-        except Timeout:  # one runs
+        except Timeout:  # a controller is running
             pass
         except (OSError, RuntimeError) as error:
-            self._note_failure(error)
+            self._log_failure(error)
 
     def _start(self) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-P", "-m", MODULE, str(self._workspace.start), str(self._workspace.home)]
@@ -59,15 +62,16 @@ class _Starter:
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         _, errors = process.communicate()
-        self._next_look = 0.0
+        self._next_probe = 0.0
         if process.returncode:
-            self._note_failure(errors.decode(errors="replace")[-500:])
+            self._log_failure(errors.decode(errors="replace")[-500:])
 
-    def _note_failure(self, cause: object) -> None:
-        logger.warning("The controller of rollouts has failed, and a later task starts it again: %s", cause)
-        self._next_look = time.monotonic() + START_SECONDS
+    def _log_failure(self, cause: object) -> None:
+        logger.warning("The rollout controller failed, and a later task will restart it: %s", cause)
+        self._next_probe = time.monotonic() + START_SECONDS
 
 
 @functools.lru_cache(maxsize=8)
 def _starter(workspace: Workspace, _process: int) -> _Starter:
+    """Return the workspace's starter. The process id is part of the cache key, so that a fork gets its own."""
     return _Starter(workspace)

@@ -1,4 +1,4 @@
-"""Prompt files: Markdown with YAML front matter and a Jinja body."""
+"""Reading and writing prompt files: YAML front matter, followed by a Jinja template."""
 
 import re
 from pathlib import Path
@@ -10,15 +10,15 @@ from .agent_settings import parse_strategy
 from .prompt import UNNAMED, Prompt, compile_template
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
-_STRAY_FRONT_MATTER = re.compile(  # after a title, or between other marks than `---`
+_STRAY_FRONT_MATTER = re.compile(  # front matter below a title, or with other delimiters than `---`
     r"(?:.*\n){0,5}?(name|version|model|params) ?[:=].*\n(?:.+\n)*?(?:-{2,}|[—–]-?|\+{3})[ \t]*$", re.MULTILINE
 )
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
-_NEVER_COUNTS = re.compile(r"name|version|model|tools|examples|temperature|top_p|.*_penalty")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")  # a dot that may be a thousands separator
+_NON_COUNT_KEYS = re.compile(r"name|version|model|tools|examples|temperature|top_p|.*_penalty")
 
 
 def read_prompt_file(path: Path) -> Prompt:
-    """The file's prompt, under the name and version that it gives. It may give neither."""
+    """Parse and validate a prompt file. Its name and version are optional, and its includes are not pinned yet."""
     text = re.sub(r"\r\n?", "\n", read_text(path))
     if not text.strip():
         raise CheckreinError(f"{path} is empty. Write the prompt in it, and save it.")
@@ -33,10 +33,11 @@ def read_prompt_file(path: Path) -> Prompt:
     body = text[match.end() :] if match else text
     compile_template(body, str(path), first_line=text.count("\n") - body.count("\n") + 1)
     given = _parse_front_matter(match[1], path, text.count("\n", 0, match.start(1)) + 1) if match else {}
-    return _build(given, body.strip(), path)
+    return _build_prompt(given, body.strip(), path)
 
 
 def format_prompt_file(prompt: Prompt) -> str:
+    """Return the text of a prompt file for this version, with its pinned includes as comments."""
     import yaml
 
     settings = {"name": prompt.name, "version": prompt.version} | prompt.content
@@ -61,21 +62,21 @@ def _parse_front_matter(source: str, path: Path, line: int) -> dict[str, Any]:
         case _, []:
             return {}
         case [dict(texts)], [dict(values)]:
-            _refuse_thousands(yaml.compose(source, yaml.SafeLoader), "", path, line)
+            _reject_ambiguous_numbers(yaml.compose(source, yaml.SafeLoader), "", path, line)
             given = {key: text for key, text in texts.items() if values.get(key, text) is not None}
             return given | ({"params": values["params"]} if "params" in given else {})
     raise CheckreinError(f"{path}: the front matter must be lines of `key: value`, with a space after each colon.")
 
 
-def _refuse_thousands(node: Any, name: str, path: Path, line: int) -> None:
-    """`max_tokens: 1.000` and `window: 8.000` would be read as 1 and 8."""
+def _reject_ambiguous_numbers(node: Any, name: str, path: Path, line: int) -> None:
+    """Reject values such as `max_tokens: 1.000` and `window: 8.000`, which YAML would read as 1 and 8."""
     if node.id == "mapping":
         for key, value in node.value:
-            if not _NEVER_COUNTS.fullmatch(key.value):
-                _refuse_thousands(value, key.value, path, line)
+            if not _NON_COUNT_KEYS.fullmatch(key.value):
+                _reject_ambiguous_numbers(value, key.value, path, line)
     elif node.id == "sequence":
         for item in node.value:
-            _refuse_thousands(item, name, path, line)
+            _reject_ambiguous_numbers(item, name, path, line)
     elif node.style is None and _THOUSANDS.fullmatch(text := node.value):
         whole = text.replace(".", "")
         raise CheckreinError(
@@ -84,7 +85,7 @@ def _refuse_thousands(node: Any, name: str, path: Path, line: int) -> None:
         )
 
 
-def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
+def _build_prompt(given: dict[str, Any], template: str, path: Path) -> Prompt:
     from pydantic import ValidationError
 
     from .front_matter import FrontMatter
@@ -93,8 +94,8 @@ def _build(given: dict[str, Any], template: str, path: Path) -> Prompt:
         front = FrontMatter.model_validate(given)
     except ValidationError as error:
         raise CheckreinError(
-            f"{path}: the front matter is wrong. {format_validation_error(error)}. "
-            f"It takes: {', '.join(FrontMatter.model_fields)}."
+            f"{path}: the front matter is invalid. {format_validation_error(error)}. "
+            f"The front matter takes: {', '.join(FrontMatter.model_fields)}."
         ) from error
     parse_strategy(front.strategy, str(path))
     return Prompt(

@@ -1,4 +1,7 @@
-"""What a prompt version says under `cache`, `routes` and `cascade`."""
+"""The schema of a prompt file's front matter.
+
+It is imported only when a file is read, because building pydantic models is slow.
+"""
 
 import re
 from typing import Annotated, Literal
@@ -20,9 +23,12 @@ from .agent_settings import CHECK_NAMES, ROUTE_NAMES, ContextSettings, compile_r
 from .prompt import Example
 
 _Model = Annotated[str, Field(min_length=1)]
+_MISWRITTEN_NUMBER = re.compile(
+    r"-?\d+(,\d+|([,'’\s]\d{3})+|(\.\d{3}){2,}|(\.\d+)?[eE][-+]?\d+)"
+)  # YAML reads it as text
 
 
-def _time_to_live(text: str) -> str:
+def _validate_ttl(text: str) -> str:
     try:
         parse_seconds(text)
     except CheckreinError as error:
@@ -30,7 +36,7 @@ def _time_to_live(text: str) -> str:
     return text
 
 
-def _rule_over(known: tuple[str, ...]) -> AfterValidator:
+def _rule_validator(known: tuple[str, ...]) -> AfterValidator:
     def check(rule: str) -> str:
         try:
             compile_rule(rule, known)
@@ -42,9 +48,11 @@ def _rule_over(known: tuple[str, ...]) -> AfterValidator:
 
 
 class CacheSettings(BaseModel):
+    """The `cache` key. A plain string is short for its `ttl`."""
+
     model_config = ConfigDict(extra="forbid")
 
-    ttl: Annotated[str, AfterValidator(_time_to_live)]
+    ttl: Annotated[str, AfterValidator(_validate_ttl)]
     shared: bool = False
 
     @model_validator(mode="before")
@@ -54,28 +62,26 @@ class CacheSettings(BaseModel):
 
 
 class ModelRoute(BaseModel):
+    """One entry of `routes`: the model to use when an expression is true."""
+
     model_config = ConfigDict(extra="forbid")
 
-    when: Annotated[str, _rule_over(ROUTE_NAMES)]
+    when: Annotated[str, _rule_validator(ROUTE_NAMES)]
     model: _Model
 
 
 class CascadeSettings(BaseModel):
+    """The `cascade` key. A plain string is short for its `model`."""
+
     model_config = ConfigDict(extra="forbid")
 
     model: _Model
-    check: Annotated[str, _rule_over(CHECK_NAMES)] | None = None
+    check: Annotated[str, _rule_validator(CHECK_NAMES)] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _short_form(cls, given: object) -> object:
         return {"model": given} if isinstance(given, str) else given
-
-
-# JOINED: What a prompt file's front matter may say.
-
-
-_NEARLY_A_NUMBER = re.compile(r"-?\d+(,\d+|([,'’\s]\d{3})+|(\.\d{3}){2,}|(\.\d+)?[eE][-+]?\d+)")  # text, to YAML
 
 
 class ListedTool(BaseModel):
@@ -86,13 +92,15 @@ class ListedTool(BaseModel):
 
 
 class FrontMatter(BaseModel):
+    """The keys of a prompt file. `Prompt` describes their meaning."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str | None = None
     version: str | None = None
     model: str | None = None
     params: dict[str, JsonValue] = {}
-    tools: dict[str, str] | list[str | ListedTool] = {}  # a list also says that no other tool is offered
+    tools: dict[str, str] | list[str | ListedTool] = {}  # a list also restricts the agent to those tools
     examples: list[Example] = []
     strategy: str = "react"
     scale: list[int] | None = None
@@ -108,16 +116,16 @@ class FrontMatter(BaseModel):
 
     @field_validator("memory", mode="before")
     @classmethod
-    def _all_or_none(cls, given: object) -> object:
+    def _expand_memory(cls, given: object) -> object:
         if not isinstance(given, str):
             return given
         return {"true": ["notes", "facts", "lessons"], "false": []}.get(given.lower(), [given])
 
     @field_validator("params")
     @classmethod
-    def _numbers_are_numbers(cls, given: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    def _reject_miswritten_numbers(cls, given: dict[str, JsonValue]) -> dict[str, JsonValue]:
         for name, value in given.items():
-            if isinstance(value, str) and name != "stop" and _NEARLY_A_NUMBER.fullmatch(value):
+            if isinstance(value, str) and name != "stop" and _MISWRITTEN_NUMBER.fullmatch(value):
                 raise ValueError(f"{name} is {value!r}, which YAML reads as text; write it like 0.7 or 1000")
         return given
 
@@ -127,6 +135,7 @@ class FrontMatter(BaseModel):
         return {tool.name: tool.description for tool in self.tools if isinstance(tool, ListedTool)}
 
     def listed_tools(self) -> list[str] | None:
+        """Return the names of the only tools to offer, or None if the file does not restrict them."""
         if isinstance(self.tools, dict):
             return None
         return [tool if isinstance(tool, str) else tool.name for tool in self.tools]

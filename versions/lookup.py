@@ -1,4 +1,8 @@
-"""Entering the current task in a rollout."""
+"""`get_prompt`, and the rules for which version of a prompt a task gets.
+
+A version under test, set by an evaluation, replay or shadow, comes first. Otherwise a running canary assigns the task
+to an arm. Otherwise the task gets the version that its reference names.
+"""
 
 from __future__ import annotations
 
@@ -24,60 +28,23 @@ from .prompt import UNNAMED, Prompt, pin_blocks
 from .registry import PromptRegistry, split_ref
 from .traffic import Traffic, VersionRoute, current_route
 
-
-def enter_rollout(route: VersionRoute) -> Prompt:
-    """The version of the task's arm. Only a production task that is being traced has one: no other can be judged."""
-    rollout, recording = route.rollout, active_task()
-    if not (rollout and route.candidate and recording and recording.span.is_recording()):
-        return route.prompt
-    known = recording.inherited
-    if recording.purpose != names.PRODUCTION or not takes_part(rollout, known.get(names.ENV)):
-        return route.prompt
-    ensure_controller(recording.backend)
-    trace_id = f"{recording.span.get_span_context().trace_id:032x}"
-    if rollout.mode == "shadow":
-        set_task_attributes({names.SHADOWED: rollout.id} if is_shadowed(rollout, trace_id) else {})
-        return route.prompt
-    if known.get(names.ROLLOUT) != rollout.id:
-        assignment = assign(rollout, trace_id, known.get(names.USER), known.get(names.CONVERSATION))
-        _record_assignment(recording.backend, assignment)
-        set_task_attributes(assignment.attributes)
-    return route.candidate if known[names.ARM] == "canary" else route.prompt
-
-
-def _record_assignment(backend: Backend, assignment: Assignment) -> None:
-    """A canary's assignment has left the process when this returns, so that a kill counts against it.
-
-    The control's goes in batches, as spans do. Were it as sure, a canary that kills its process would turn the
-    control's last tasks, whose spans die in the buffer, into failures too, and so hide behind them.
-    """
-    later = functools.partial(_outbox(backend).put, assignment)
-    if assignment.canary:
-        backend.send(Traffic, "record", {"assignments": [assignment]}, later)
-    else:
-        later()
-
-
-@functools.lru_cache(maxsize=8)
-def _outbox(backend: Backend) -> Outbox[Assignment]:
-    return Outbox("canary assignments", backend.open(Traffic).record)
-
-
-# JOINED: Which version of a prompt a task gets.
-
-
 PromptRef = str | os.PathLike[str] | Prompt  # `name@version`, `name@label`, a file's path, or the prompt itself
 
 
 @dataclass
 class UnderTest:
+    """A version that replaces every version of its prompt, with a record of what the agent asked for."""
+
     prompt: Prompt
-    asked: bool = False
+    asked: bool = False  # whether the agent asked for this prompt
     others: list[str] = field(default_factory=list)  # the names of the other prompts that were asked for
     _stands_in_for: str | None = None
 
     def answers(self, name: str) -> bool:
-        """A draft with no name stands in for the first prompt that is asked for."""
+        """Record a request for the prompt `name`, and return whether this version replaces it.
+
+        An unnamed draft replaces the first prompt that is requested.
+        """
         if self._stands_in_for is None:
             self._stands_in_for = name if self.prompt.name == UNNAMED else self.prompt.name
         if name != self._stands_in_for:
@@ -87,12 +54,71 @@ class UnderTest:
         return True
 
 
-_under_test: ContextVar[tuple[UnderTest, ...]] = ContextVar("under_test", default=())  # the innermost first
+_under_test: ContextVar[tuple[UnderTest, ...]] = ContextVar("under_test", default=())  # innermost first
+
+
+def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None) -> Prompt:
+    """Return the version of a prompt that the current task should use, and record it on the task's trace.
+
+    Call this in each task, not once at start-up. During a canary against the production label it returns the
+    version of the task's arm, and during an evaluation, replay or shadow it returns the version under test.
+
+    Args:
+        ref: "name@1.2.0", "name@label", a bare name for its production label, a prompt file's path, or a `Prompt`.
+        fallback: A prompt file to use if the server is unreachable and this process has never fetched `ref`. After a
+            successful fetch, an outage returns the last version seen.
+
+    Returns:
+        The version, with its template, model and parameters.
+
+    Raises:
+        NotFoundError: The registry has no such prompt, version or label.
+        UnavailableError: The registry is unreachable, no version is cached, and there is no `fallback`.
+        CheckreinError: The prompt file is missing or invalid.
+    """
+    try:
+        if _is_registered(ref) and not _under_test.get():
+            prompt = _enter_rollout(current_route(ref))
+        else:
+            prompt = select_version(ref)
+    except UnavailableError as error:
+        if fallback is None:
+            raise
+        warn_once(f"checkrein cannot fetch {ref}, and uses {fallback} instead: {error}")
+        prompt = resolve(Path(fallback))
+    set_task_attributes({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
+    return prompt
+
+
+def select_version(ref: PromptRef) -> Prompt:
+    """Return the version under test, or else the one that `ref` names, without entering a rollout."""
+    for test in _under_test.get():
+        if test.answers(split_ref(ref)[0] if _is_registered(ref) else resolve(ref).name):
+            return test.prompt
+    return current_route(ref).prompt if _is_registered(ref) else resolve(ref)
+
+
+def resolve(ref: PromptRef) -> Prompt:
+    """Return exactly the version that `ref` names, ignoring versions under test. A file gives a draft."""
+    if isinstance(ref, Prompt):
+        return ref
+    if _is_registered(ref):
+        return use(PromptRegistry).get(ref)
+    return pin_blocks(read_prompt_file(Path(ref)), lambda block: use(PromptRegistry).get(block)).as_draft()
+
+
+def registered_versions(refs: Iterable[str]) -> list[Prompt]:
+    """Return the versions among `refs` that the registry has. Drafts and inline instructions are never registered."""
+    found = []
+    for ref in (each for each in refs if not each.endswith("@inline")):
+        with suppress(NotFoundError):
+            found.append(use(PromptRegistry).get(ref))
+    return found
 
 
 @contextmanager
 def under_test(prompt: Prompt) -> Iterator[UnderTest]:
-    """Within the block, whoever asks for any version of this prompt gets this one."""
+    """Within the block, answer every request for any version of this prompt with `prompt`."""
     test = UnderTest(prompt)
     token = _under_test.set((test, *_under_test.get()))
     try:
@@ -103,64 +129,61 @@ def under_test(prompt: Prompt) -> Iterator[UnderTest]:
 
 @contextmanager
 def pinned(prompts: Iterable[Prompt]) -> Iterator[None]:
-    """`under_test` for several prompts."""
+    """Apply `under_test` to several prompts at once."""
     with ExitStack() as stack:
         for prompt in prompts:
             stack.enter_context(under_test(prompt))
         yield
 
 
-def registered_versions(refs: Iterable[str]) -> list[Prompt]:
-    """Those of these versions that the registry has. It never has a draft or an agent's own instructions."""
-    found = []
-    for ref in (each for each in refs if not each.endswith("@inline")):
-        with suppress(NotFoundError):
-            found.append(use(PromptRegistry).get(ref))
-    return found
-
-
-def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None) -> Prompt:
-    """The version that this task should use, which is also stamped on its trace.
-
-    While a canary runs against the production label, this picks the task's arm.
-    `fallback` names a prompt file to use when the registry cannot be reached, and has never been.
-    """
-    try:
-        prompt = (
-            enter_rollout(current_route(ref)) if _is_registered(ref) and not _under_test.get() else select_version(ref)
-        )
-    except UnavailableError as error:
-        if fallback is None:
-            raise
-        warn_once(f"checkrein uses {fallback} in place of {ref}: {error}")
-        prompt = resolve(Path(fallback))
-    set_task_attributes({names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version})
-    return prompt
-
-
 def enter_shadow(ref: PromptRef | None) -> None:
-    """Join a shadow's sample ahead of time, for a prompt that a later step of the task may ask for."""
+    """Enter the task in a running shadow early, for a prompt that a later step of the task may ask for."""
     if ref is not None and _is_registered(ref) and not _under_test.get():
-        with suppress(NotFoundError, UnavailableError):  # that step will meet it
+        with suppress(NotFoundError, UnavailableError):  # the later step reports the error
             if (route := current_route(ref)).rollout and route.rollout.mode == "shadow":
-                enter_rollout(route)
+                _enter_rollout(route)
 
 
-def select_version(ref: PromptRef) -> Prompt:
-    """The version that a task outside any canary gets."""
-    for test in _under_test.get():
-        if test.answers(split_ref(ref)[0] if _is_registered(ref) else resolve(ref).name):
-            return test.prompt
-    return current_route(ref).prompt if _is_registered(ref) else resolve(ref)
+def _enter_rollout(route: VersionRoute) -> Prompt:
+    """Assign the current task to an arm of the route's rollout, and return that arm's version.
+
+    Only traced production tasks take part, since no others can be measured. In a shadow the task always gets the
+    baseline, and is marked if it falls in the sample.
+    """
+    rollout, task = route.rollout, active_task()
+    if not (rollout and route.candidate and task and task.span.is_recording()):
+        return route.prompt
+    attributes = task.inherited
+    if task.purpose != names.PRODUCTION or not takes_part(rollout, attributes.get(names.ENV)):
+        return route.prompt
+    ensure_controller(task.backend)
+    trace_id = f"{task.span.get_span_context().trace_id:032x}"
+    if rollout.mode == "shadow":
+        set_task_attributes({names.SHADOWED: rollout.id} if is_shadowed(rollout, trace_id) else {})
+        return route.prompt
+    if attributes.get(names.ROLLOUT) != rollout.id:
+        assignment = assign(rollout, trace_id, attributes.get(names.USER), attributes.get(names.CONVERSATION))
+        _record_assignment(task.backend, assignment)
+        set_task_attributes(assignment.attributes)
+    return route.candidate if attributes[names.ARM] == "canary" else route.prompt
 
 
-def resolve(ref: PromptRef) -> Prompt:
-    """Exactly the version that `ref` names, whatever is under test."""
-    if isinstance(ref, Prompt):
-        return ref
-    if _is_registered(ref):
-        return use(PromptRegistry).get(ref)
-    return pin_blocks(read_prompt_file(Path(ref)), lambda block: use(PromptRegistry).get(block)).as_draft()
+def _record_assignment(backend: Backend, assignment: Assignment) -> None:
+    """Record an assignment. A canary assignment is sent before this returns, so a killed task counts against it.
+
+    Control assignments are batched, as spans are. If they were sent at once too, a candidate that kills its process
+    would also fail the control's last tasks, whose buffered spans are lost, and the arms would look alike.
+    """
+    enqueue = functools.partial(_outbox(backend).put, assignment)
+    if assignment.canary:
+        backend.send(Traffic, "record", {"assignments": [assignment]}, enqueue)
+    else:
+        enqueue()
+
+
+@functools.lru_cache(maxsize=8)
+def _outbox(backend: Backend) -> Outbox[Assignment]:
+    return Outbox("canary assignments", backend.open(Traffic).record)
 
 
 def _is_registered(ref: PromptRef) -> TypeGuard[str]:

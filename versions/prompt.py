@@ -1,17 +1,17 @@
-"""One version of a prompt."""
+"""The `Prompt` record, the rendering of its Jinja template, and the pinning of the prompts that it includes."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import hashlib
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import CheckreinError, NotFoundError, describe_exception
+from ..core.jsontext import to_stable_json
 from ..core.messages import Message, placed
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DRAFT_PREFIX = "draft-"
 UNNAMED = "draft"
-# As checkrein, pydantic-ai and LangChain write them. Ollama's tags, as in `mistral:7b`, are part of a model's name.
+# Provider prefixes of checkrein, pydantic-ai and LangChain. An Ollama tag, as in `mistral:7b`, is not a prefix.
 _PROVIDER = re.compile(
     r"^(?:gateway/)?(?:openai|anthropic|azure|bedrock|cerebras|cohere|deepseek|fireworks|google|groq|huggingface|litellm"
     r"|mistral|mistralai|moonshotai|ollama|openrouter|together|vercel|vllm|xai)(?:[-_](?:chat|responses|openai|genai|vertexai|vertex|gla|cloud|converse))?"
@@ -30,65 +30,107 @@ _PROVIDER = re.compile(
 
 @dataclass(frozen=True)
 class Example:
+    """A few-shot example, sent to the model as an earlier exchange."""
+
     input: str
     output: str
 
 
 @dataclass(frozen=True)
 class Block:
+    """A copy of an included prompt's template, pinned to one version."""
+
     ref: str  # the exact version
     template: str
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """A template with all else that shapes the model's behaviour."""
+    """One immutable version of a prompt: a template, and the other settings that shape the model's behaviour.
+
+    Get one from `get_prompt`. The fields from `strategy` to `early_reads` are applied only by checkrein's `Agent`,
+    except `scale`, which a judge reads.
+
+    Attributes:
+        name: The prompt's name.
+        version: A semantic version, or "draft-" and a hash of the content for an unregistered file.
+        template: The instructions, as a Jinja template.
+        model: The model, possibly with its provider, as in "openai:gpt-4o".
+        params: Parameters for each model call, such as `temperature`.
+        tools: Tool descriptions by tool name, which replace the functions' docstrings.
+        only_tools: If set, the names of the only tools to offer.
+        examples: Few-shot examples.
+        strategy: The reasoning strategy, such as "react" or "vote(samples=7)".
+        scale: For a judge's rubric, its worst and its best grade.
+        context: The context window settings that differ from the defaults.
+        tool_protocol: How tools are called: "native", "json" or "react".
+        mark_results: Which tool results are marked as untrusted data: "untrusted", "all" or "none".
+        memory: The kinds of memory to use, among "notes", "facts" and "lessons".
+        choose: The maximum number of "examples" and of "tools" to select for a task.
+        cache: The reply cache's `ttl`, and whether it is `shared` between users.
+        routes: Model routing rules, each with a `when` expression and a `model`.
+        cascade: The cheap `model` to try first, and an optional `check` expression.
+        early_reads: Whether read tools may start before the model's reply is complete.
+        blocks: The pinned includes, keyed by their chain of references joined with "/".
+    """
 
     name: str
-    version: str  # semantic, or for a file that is not registered, `draft-` and its content's hash
+    version: str
     template: str
     model: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    tools: dict[str, str] = field(default_factory=dict)  # descriptions, in place of the functions' docstrings
+    tools: dict[str, str] = field(default_factory=dict)
     only_tools: list[str] | None = None
     examples: list[Example] = field(default_factory=list)
     strategy: str = "react"
-    scale: list[int] | None = None  # of a judge's rubric: its worst grade and its best
-    context: dict[str, Any] = field(default_factory=dict)  # what differs from the defaults of `ContextSettings`
+    scale: list[int] | None = None
+    context: dict[str, Any] = field(default_factory=dict)
     tool_protocol: str = "native"
-    mark_results: str = "untrusted"  # which tools' results the model is told not to obey
-    memory: list[str] = field(default_factory=list)  # which of notes, facts and lessons
-    choose: dict[str, int] = field(default_factory=dict)  # the most examples and tools that a task gets
-    cache: dict[str, Any] = field(default_factory=dict)  # of replies: `ttl`, and whether it is `shared`
-    routes: list[dict[str, str]] = field(default_factory=list)  # each a `when` and a `model`
-    cascade: dict[str, str] = field(default_factory=dict)  # the cheap `model`, and any `check`
+    mark_results: str = "untrusted"
+    memory: list[str] = field(default_factory=list)
+    choose: dict[str, int] = field(default_factory=dict)
+    cache: dict[str, Any] = field(default_factory=dict)
+    routes: list[dict[str, str]] = field(default_factory=list)
+    cascade: dict[str, str] = field(default_factory=dict)
     early_reads: bool = False
-    blocks: dict[str, Block] = field(default_factory=dict)  # by the includes that lead to each, joined with `/`
+    blocks: dict[str, Block] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return self.ref
 
     @property
     def ref(self) -> str:
+        """The reference to this exact version, such as "support@1.2.0"."""
         return f"{self.name}@{self.version}"
 
     @property
     def model_name(self) -> str | None:
-        """The model without its provider, as a provider's own client takes it: `gpt-4o` for `openai:gpt-4o`."""
+        """The model without its provider, as the provider's own client takes it: "gpt-4o" for "openai:gpt-4o"."""
         return self.model and _PROVIDER.sub("", self.model)
 
     @property
     def content(self) -> dict[str, Any]:
-        """What the version says. Defaults are left out, so that a new setting changes no old hash."""
+        """The fields that define this version. Defaults are left out, so adding a setting changes no old hash."""
         given, default = dataclasses.asdict(self), dataclasses.asdict(Prompt(self.name, self.version, ""))
         return {"template": self.template} | {key: value for key, value in given.items() if value != default[key]}
 
     def as_draft(self) -> Prompt:
-        digest = hashlib.sha256(json.dumps(self.content, sort_keys=True).encode()).hexdigest()
+        """Return a copy whose version is "draft-" and a hash of its content."""
+        digest = hashlib.sha256(to_stable_json(self.content, sort_keys=True).encode()).hexdigest()
         return dataclasses.replace(self, version=DRAFT_PREFIX + digest[:8])
 
     def render(self, /, **variables: Any) -> str:
-        """The template, filled in. Values go in as they are, and are never read as templates."""
+        """Render the template.
+
+        Args:
+            **variables: The template's variables. Values are inserted as they are, and never read as templates.
+
+        Returns:
+            The instructions, as text.
+
+        Raises:
+            CheckreinError: A variable is missing, or the template is invalid or fails.
+        """
         from jinja2 import TemplateNotFound, UndefinedError
 
         blocks = tuple((path, block.template) for path, block in self.blocks.items())
@@ -97,17 +139,18 @@ class Prompt:
             return template.render(variables)
         except UndefinedError as error:
             raise CheckreinError(
-                f"The prompt {self.ref} lacks a variable: {error.message}. Pass it in `variables`, or to `render`."
+                f"The prompt {self.ref} is missing a variable: {error.message}. Pass it in `variables`, or to `render`."
             ) from error
         except TemplateNotFound as error:
             raise CheckreinError(
-                f'The prompt {self.ref} includes "{error.name}", and only a prompt file can. Move it into one.'
+                f'The prompt {self.ref} includes "{error.name}", but includes work only in prompt files. '
+                "Move the prompt into a file."
             ) from error
         except Exception as error:
-            raise CheckreinError(f"The prompt {self.ref} cannot be filled in: {describe_exception(error)}.") from error
+            raise CheckreinError(f"The prompt {self.ref} cannot be rendered: {describe_exception(error)}.") from error
 
     def opening(self, variables: Mapping[str, Any]) -> list[Message]:
-        """The messages before the conversation: the instructions, and the examples as earlier turns."""
+        """Return the messages that precede the conversation: the instructions, then the examples as earlier turns."""
         instructions = self.render(**variables)
         messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
         for example in self.examples:
@@ -118,31 +161,29 @@ class Prompt:
 
 @functools.lru_cache(maxsize=256)
 def compile_template(
-    source: str, place: str, first_line: int = 1, blocks: tuple[tuple[str, str], ...] = ()
+    source: str, source_name: str, first_line: int = 1, blocks: tuple[tuple[str, str], ...] = ()
 ) -> Template:
+    """Compile a template in Jinja's sandbox. `source_name` and `first_line` locate it in a syntax error's message."""
     from jinja2 import DictLoader, StrictUndefined, TemplateSyntaxError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    class Composing(ImmutableSandboxedEnvironment):
+    class BlockEnvironment(ImmutableSandboxedEnvironment):
         def join_path(self, template: str, parent: str) -> str:
             return f"{parent}/{template}"
 
     try:
-        return Composing(undefined=StrictUndefined, loader=DictLoader(dict(blocks))).from_string(source)
+        return BlockEnvironment(undefined=StrictUndefined, loader=DictLoader(dict(blocks))).from_string(source)
     except TemplateSyntaxError as error:
         raise CheckreinError(
-            f"{place}, line {error.lineno + first_line - 1}: the template is not valid Jinja: {error.message}. "
+            f"{source_name}, line {error.lineno + first_line - 1}: the template is not valid Jinja: {error.message}. "
             "Put text with literal {{ or {% between {% raw %} and {% endraw %}."
         ) from error
 
 
-# JOINED: Templates that include registered prompts, with each block's version fixed once.
-
-
 def pin_blocks(prompt: Prompt, find: Callable[[str], Prompt]) -> Prompt:
-    """The prompt with a copy of each block that it includes, and of the blocks that those have pinned."""
+    """Return the prompt with a copy of each prompt that it includes, and of the blocks that those have pinned."""
     blocks = {}
-    for ref in _included(prompt):
+    for ref in _included_refs(prompt):
         try:
             block = find(ref)
         except NotFoundError as error:
@@ -152,7 +193,7 @@ def pin_blocks(prompt: Prompt, find: Callable[[str], Prompt]) -> Prompt:
     return dataclasses.replace(prompt, blocks=blocks)
 
 
-def _included(prompt: Prompt) -> list[str]:
+def _included_refs(prompt: Prompt) -> list[str]:
     if "{%" not in prompt.template:
         return []
     from jinja2.meta import find_referenced_templates

@@ -1,4 +1,4 @@
-"""Immutable prompt versions, and the movable labels that point to them."""
+"""The registry of immutable prompt versions, and of the movable labels that point to them."""
 
 import dataclasses
 import difflib
@@ -13,6 +13,7 @@ from semver import Version
 from ..core.access import actor
 from ..core.audit import AuditEvent, append_events
 from ..core.errors import CheckreinError, NotFoundError
+from ..core.jsontext import to_stable_json
 from ..core.service import Service, operation
 from .files import format_prompt_file
 from .prompt import UNNAMED, Block, Example, Prompt, pin_blocks
@@ -25,26 +26,31 @@ _LABEL = re.compile(r"[^\W\d][\w.-]*")
 
 @dataclass(frozen=True)
 class RegisteredVersion:
+    """A version with its current labels, and the time at which it was added."""
+
     prompt: Prompt
     labels: list[str]
     added_ns: int
 
 
 def split_ref(ref: str) -> tuple[str, str]:
-    """A name, and a version or label. A bare name means its production label."""
+    """Split a reference into a name and a version or label. A bare name means the production label."""
     name, _, selector = ref.partition("@")
     return name, selector or PRODUCTION
 
 
 def diff_prompts(old: Prompt, new: Prompt) -> str:
+    """Return a unified diff of two versions, as prompt files."""
     before, after = (format_prompt_file(prompt).splitlines(keepends=True) for prompt in (old, new))
     return "".join(difflib.unified_diff(before, after, old.ref, new.ref))
 
 
 class PromptRegistry(Service):
+    """The operations on the registry."""
+
     @operation()
     def add(self, prompt: Prompt) -> bool:
-        """Register a version. False if it was there already; other content under a used version is refused."""
+        """Register a version. Return False if it is already there, and raise if it is there with other content."""
         if prompt.name == UNNAMED or not _NAME.fullmatch(prompt.name):
             raise CheckreinError("The prompt needs a `name` of letters, digits, `_`, `.` and `-` in its front matter.")
         if not Version.is_valid(prompt.version):
@@ -56,20 +62,20 @@ class PromptRegistry(Service):
             versions = {entry.prompt.version: entry.prompt for entry in _versions(db, prompt.name)}
             if prompt.version not in versions:
                 content = pin_blocks(prompt, lambda ref: find_prompt(db, ref)).content
-                row = (prompt.name, prompt.version, json.dumps(content), time.time_ns())
+                row = (prompt.name, prompt.version, to_stable_json(content), time.time_ns())
                 db.execute("INSERT INTO prompts VALUES (?, ?, ?, ?)", row)
                 return True
         known = versions[prompt.version]
-        if known.content != dataclasses.replace(prompt, blocks=known.blocks).content:  # its first pins stay
+        if known.content != dataclasses.replace(prompt, blocks=known.blocks).content:  # blocks stay as first pinned
             raise CheckreinError(
-                f"{prompt.ref} is registered with other content, and a version never changes. "
+                f"{prompt.ref} is already registered with other content, and a version never changes. "
                 f"Give this one a new version, such as {max(map(Version.parse, versions)).bump_minor()}."
             )
         return False
 
     @operation("ingest", "read")
     def get(self, ref: str) -> Prompt:
-        """The version that `name@1.2.0` or `name@label` stands for."""
+        """Return the version that `name@1.2.0` or `name@label` refers to."""
         with self.catalog.read() as db:
             return find_prompt(db, ref)
 
@@ -83,7 +89,7 @@ class PromptRegistry(Service):
 
     @operation("read")
     def versions(self, name: str | None = None) -> list[RegisteredVersion]:
-        """By name, and then from the lowest version to the highest."""
+        """Return the versions of one prompt or of all, sorted by name and then from the lowest version."""
         with self.catalog.read() as db:
             found = _versions(db, name)
             if name and not found:
@@ -92,6 +98,7 @@ class PromptRegistry(Service):
 
 
 def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | None:
+    """Point a label at a version and log that, in the caller's transaction. Return its previous version."""
     prompt = find_prompt(db, ref)
     before = labelled_version(db, prompt.name, label)
     if before != prompt.version:
@@ -103,6 +110,7 @@ def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | N
 
 
 def find_prompt(db: sqlite3.Connection, ref: str) -> Prompt:
+    """Return the version that `ref` names, or raise `NotFoundError` with the ones that exist."""
     name, selector = split_ref(ref)
     if selector == LATEST and (versions := _versions(db, name)):
         return versions[-1].prompt
@@ -110,10 +118,11 @@ def find_prompt(db: sqlite3.Connection, ref: str) -> Prompt:
     row = db.execute("SELECT * FROM prompts WHERE name = ? AND version = ?", (name, version)).fetchone()
     if row is None:
         raise _not_found(db, name, selector)
-    return _prompt(row)
+    return _row_to_prompt(row)
 
 
 def labelled_version(db: sqlite3.Connection, name: str, label: str) -> str | None:
+    """Return the version that a label points to, or None."""
     row = db.execute("SELECT version FROM labels WHERE name = ? AND label = ?", (name, label)).fetchone()
     return row["version"] if row else None
 
@@ -122,7 +131,7 @@ def _versions(db: sqlite3.Connection, name: str | None) -> list[RegisteredVersio
     labels = db.execute("SELECT * FROM labels WHERE name = coalesce(?, name) ORDER BY label", (name,)).fetchall()
     found = [
         RegisteredVersion(
-            _prompt(row),
+            _row_to_prompt(row),
             [label["label"] for label in labels if (label["name"], label["version"]) == (row["name"], row["version"])],
             row["added_ns"],
         )
@@ -131,7 +140,7 @@ def _versions(db: sqlite3.Connection, name: str | None) -> list[RegisteredVersio
     return sorted(found, key=lambda entry: (entry.prompt.name, Version.parse(entry.prompt.version)))
 
 
-def _prompt(row: sqlite3.Row) -> Prompt:
+def _row_to_prompt(row: sqlite3.Row) -> Prompt:
     content = json.loads(row["content"])
     examples = [Example(**example) for example in content.pop("examples", ())]
     blocks = {path: Block(**block) for path, block in content.pop("blocks", {}).items()}
@@ -149,5 +158,5 @@ def _not_found(db: sqlite3.Connection, name: str, selector: str | None) -> NotFo
         )
     known = ", ".join(e.prompt.version + "".join(f" ({label})" for label in e.labels) for e in versions)
     is_label = _LABEL.fullmatch(selector or "")
-    mend = f"checkrein prompts label {versions[-1].prompt.ref} {selector}" if is_label else "checkrein prompts add FILE"
-    return NotFoundError(f"There is no {name}@{selector}; the registry has {known}. Use one of those, or run `{mend}`.")
+    fix = f"checkrein prompts label {versions[-1].prompt.ref} {selector}" if is_label else "checkrein prompts add FILE"
+    return NotFoundError(f"There is no {name}@{selector}; the registry has {known}. Use one of those, or run `{fix}`.")

@@ -1,6 +1,6 @@
-"""Whether an agent's model calls really used the model and parameters of a prompt version.
+"""Checks of whether an agent's model calls really used the model and parameters of a prompt version.
 
-Only recorded evidence counts against a version. What an instrumentation does not record is never a mismatch.
+Only recorded values count against a version. A value that an instrumentation does not record is never a mismatch.
 """
 
 import json
@@ -14,11 +14,11 @@ from ..tracing.span import Span
 from ..tracing.traces.trace import Trace, TraceSpan
 from .prompt import Prompt
 
-UsedSettings = dict[str, list[str]]  # for "model" and each parameter, the distinct values that calls had
+UsedSettings = dict[str, list[str]]  # the distinct values that calls used, for "model" and for each parameter
 
 MODEL = "model"
 UNKNOWN, UNSET = "?", "none"
-_AGENT_ONLY = (  # settings that an Agent carries out, and that no other framework can be given
+_AGENT_ONLY = (  # settings that only the harness's Agent applies
     *("strategy", "context", "memory", "choose", "tool_protocol", "mark_results"),
     *("cache", "routes", "cascade", "early_reads"),
 )
@@ -27,7 +27,7 @@ _MODEL_KEYS = ("model", "model_name", "model_id", "azure_deployment", "deploymen
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _COMMON = (*_SAMPLING, *_TOKEN_LIMITS, "seed", "reasoning_effort")
-# By the start of an instrumentation's name, the parameters that it records whenever a call sets them.
+# The parameters that an instrumentation always records when a call sets them, by the prefix of its name.
 _RECORDED_BY = {
     names.SCOPE: _COMMON,
     "pydantic-ai": (*_SAMPLING, "max_tokens", "seed"),
@@ -36,13 +36,13 @@ _RECORDED_BY = {
 
 
 def changed_settings(version: Prompt, baseline: Prompt) -> dict[str, Any]:
-    """The model, the parameters and the Agent's settings that `version` names, and that `baseline` does not have."""
+    """Return the model, parameters and `Agent` settings of `version` whose values differ from those of `baseline`."""
     before = _settings(baseline)
     return {name: value for name, value in _settings(version).items() if before.get(name) != value}
 
 
 def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSettings | None = None) -> UsedSettings:
-    """What the traces' calls had for the model and for each parameter of `version`, added to `earlier`."""
+    """Return the values that the traces' calls used for the model and each setting of `version`, plus `earlier`."""
     used = {name: set(values) for name, values in (earlier or {}).items()}
     for_an_agent = _agent_settings(version)
     for trace in traces:
@@ -50,7 +50,7 @@ def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSetting
             used.setdefault(MODEL, set()).update(_models(call))
             for name in version.params:
                 used.setdefault(name, set()).update(_values(call, name))
-        # An Agent's span names its own model, also where a route or a cascade sent every call to another.
+        # An Agent's span names its own model, even if a route or a cascade sent every call to another.
         agents = [span for span in trace.spans if span.kind == "agent" and span.facts["sender"] == names.SCOPE]
         if models := set(filter(None, (span.facts.get("request_model") for span in agents))):
             used.setdefault(MODEL, set()).update(models)
@@ -62,10 +62,10 @@ def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSetting
 def ignored_setting(
     version: Prompt, used: UsedSettings, baseline: Prompt, baseline_used: UsedSettings | None = None
 ) -> str | None:
-    """Say which of the version's changes from the baseline reached no model call, or return None.
+    """Describe a change from the baseline that no model call used, or return None.
 
-    One call with the value is enough, since others may be fallbacks. So is a value that the baseline's calls never
-    had, since the agent may translate the version's names into its own.
+    One call with the value is enough, since the others may be fallbacks. A value that the baseline's calls never had
+    is enough too, since the agent may translate the version's names into its own.
     """
     for name, wanted in changed_settings(version, baseline).items():
         seen, before = set(used.get(name, ())), set((baseline_used or {}).get(name, ()))
@@ -75,7 +75,7 @@ def ignored_setting(
         calls = ", ".join(sorted(seen))
         if name in _agent_settings(version):
             return (
-                f"{version.ref} changes `{name.removeprefix('prompt.')}`, which only checkrein's Agent carries out, "
+                f"{version.ref} changes `{name.removeprefix('prompt.')}`, which only checkrein's Agent applies, "
                 "and no Agent ran, so that change is not tested. Take it out of the version, or use an Agent."
             )
         if name == MODEL:
@@ -91,7 +91,7 @@ def ignored_setting(
 
 
 def _settings(prompt: Prompt) -> dict[str, Any]:
-    """Lists and objects are left out, because clients reshape them."""
+    """Return the settings to check. List and object parameters are left out, because clients reshape them."""
     given = prompt.params | {MODEL: prompt.model_name}
     return {name: value for name, value in given.items() if isinstance(value, str | int | float)} | _agent_settings(
         prompt
@@ -103,14 +103,14 @@ def _agent_settings(prompt: Prompt) -> dict[str, Any]:
 
 
 def _is_model(wanted: str, called: str) -> bool:
-    """The called name may add a provider, a region, a date or a revision."""
+    """Return whether `called` is the model `wanted`, allowing an added provider, region, date or revision."""
     name = re.sub(r"[-:]latest$", "", wanted.rpartition("/")[2])
     suffix = r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4})|-v\d+:\d+|[-:]latest"
     return re.fullmatch(rf"(?:.*[/:.])?{re.escape(name)}(?:{suffix})*", called, re.IGNORECASE) is not None
 
 
 def _models(call: TraceSpan) -> set[str]:
-    """The name that was asked for and the one that answered. They differ for an alias or a deployment."""
+    """Return a call's requested and responding model names, which differ for an alias or a deployment."""
     requests = [_parameters(span) for span in (call.span, *call.twins)]
     found = [call.facts.get("request_model"), call.facts.get("model")]
     found += [request.get(key) for request in requests for key in _MODEL_KEYS]
@@ -133,7 +133,7 @@ def _recorded(span: Span, name: str) -> Iterator[Any]:
 
 
 def _would_record(span: Span, name: str) -> bool:
-    """Whether the span would show the parameter if the call had set it. A client may keep a rare one to itself."""
+    """Return whether the span would show the parameter if the call had set it. Clients may omit rare ones."""
     sender = str(span.scope.get("name"))
     if any(name in recorded for start, recorded in _RECORDED_BY.items() if sender.startswith(start)):
         return True
@@ -148,5 +148,5 @@ def _parameters(span: Span) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    """The same for 1 and 1.0, and for a number that was recorded in single precision."""
+    """Format a value for comparison, so that 1 equals 1.0 and a single-precision number equals its original."""
     return f"{value:.7g}" if isinstance(value, float) else json.dumps(value, default=str, sort_keys=True)

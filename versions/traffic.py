@@ -1,4 +1,7 @@
-"""What agents ask and tell about live traffic."""
+"""The service through which agents learn what a label points to, and report their canary assignments.
+
+With a server, a background thread keeps each route cached, so only the first fetch waits on the network.
+"""
 
 from __future__ import annotations
 
@@ -19,24 +22,33 @@ from .arms import Assignment, Rollout, is_canary, running_rollout
 from .prompt import Prompt
 from .registry import PRODUCTION, find_prompt, split_ref
 
+POLL_SECONDS = 1
+TRUST_SECONDS = 4  # a rollout that the server has not confirmed for this long gets no traffic
+
+logger = logging.getLogger("checkrein")
+
 
 @dataclass(frozen=True)
 class VersionRoute:
-    """What a version or a label stands for now, and the rollout that is running against it."""
+    """The version that a reference currently names, and the rollout that is running against it, if any."""
 
     prompt: Prompt
     rollout: Rollout | None = None
     candidate: Prompt | None = None
-    allow_hosts: list[str] = field(default_factory=list)  # that the rollout's shadows may connect to
+    allow_hosts: list[str] = field(default_factory=list)  # hosts that the rollout's shadows may connect to
 
     @property
     def tag(self) -> str:
+        """A string that changes whenever the route does, like an HTTP ETag."""
         return self.prompt.version + (f" {self.rollout.id} {self.rollout.share}" if self.rollout else "")
 
 
 class Traffic(Service):
+    """The rollout operations that an agent's key may call."""
+
     @operation("ingest", "read")
     def route(self, ref: str) -> VersionRoute:
+        """Return the route of `ref`. Only the production label can have a rollout."""
         with self.catalog.read() as db:
             prompt = find_prompt(db, ref)
             rollout = running_rollout(db, prompt.name) if split_ref(ref)[1] == PRODUCTION else None
@@ -48,15 +60,15 @@ class Traffic(Service):
 
     @operation("ingest", "read")
     def changed_route(self, ref: str, tag: str) -> VersionRoute | None:
-        """None if the route still has this tag."""
+        """Return the route of `ref`, or None if its tag is still `tag`."""
         route = self.route(ref)
         return None if route.tag == tag else route
 
     @operation("ingest")
     def record(self, assignments: list[Assignment]) -> None:
-        """Keep those assignments that the rollout could have made: at a share that it has had, in the unit's own arm.
+        """Store valid assignments: those at a share that the running rollout has reached, in the unit's own arm.
 
-        A second copy changes nothing. An agent's clock may be wrong, so deadlines count from the arrival.
+        Duplicates are ignored. An agent's clock may be wrong, so deadlines count from the time of arrival.
         """
         now = time.time_ns()
         with self.catalog.write() as db:
@@ -75,78 +87,76 @@ class Traffic(Service):
             )
 
 
-# JOINED: Routes, without waiting on the network: after the first fetch, a thread keeps each one fresh.
+def current_route(ref: str) -> VersionRoute:
+    """Return the route of `ref`: from the catalog of a workspace, or from the cache for a server.
 
-
-POLL_SECONDS = 1
-TRUST_SECONDS = 4  # a rollout that the server has not confirmed for this long gets no traffic
-
-logger = logging.getLogger("checkrein")
+    While the server is down, this is the last version seen, with no rollout.
+    """
+    backend = current_backend()
+    return backend.read(lambda: backend.open(Traffic).route(ref), cached=lambda: _poller(backend, ref).route())
 
 
 @dataclass(frozen=True)
 class _CachedRoute:
     route: VersionRoute | None  # None until the server has answered once
-    asked: float  # when the last fetch that worked began
-    changes: int  # the backend's, before the fetch
-    fault: str | None = None
+    fetched_at: float  # the monotonic time at which the last successful fetch began
+    admin_calls: int  # the backend's count of changes made by this process, before the fetch
+    error: str | None = None  # set if the last fetch failed
 
 
 class _RoutePoller:
+    """The cached route of one reference, and the thread that refreshes it."""
+
     def __init__(self, backend: Backend, ref: str) -> None:
         self._backend, self._ref = backend, ref
-        self._seen: _CachedRoute | None = None
-        self._threads: dict[int, threading.Thread] = {}  # by process, since a fork takes no thread along
+        self._cached: _CachedRoute | None = None
+        self._threads: dict[int, threading.Thread] = {}  # by process id, since threads do not survive a fork
 
     def route(self) -> VersionRoute:
-        seen = self._seen
-        if seen is None or seen.changes != self._backend.admin_calls:  # a process sees its own changes at once
-            seen = self._fetch(tag="")
-        is_fixed = seen.route and seen.route.prompt.ref == self._ref
-        if os.getpid() not in self._threads and not is_fixed:
+        cached = self._cached
+        if cached is None or cached.admin_calls != self._backend.admin_calls:  # a process sees its own changes at once
+            cached = self._fetch(tag="")
+        is_exact_version = cached.route and cached.route.prompt.ref == self._ref
+        if os.getpid() not in self._threads and not is_exact_version:
             thread = threading.Thread(target=self._poll, name="checkrein-labels", daemon=True)
             if self._threads.setdefault(os.getpid(), thread) is thread and threading.main_thread().is_alive():
                 thread.start()
-        if seen.route is None:
-            raise UnavailableError(seen.fault)
-        is_trusted = not seen.fault and time.monotonic() - seen.asked < TRUST_SECONDS
-        return seen.route if is_trusted else VersionRoute(seen.route.prompt)
+        if cached.route is None:
+            raise UnavailableError(cached.error)
+        is_trusted = not cached.error and time.monotonic() - cached.fetched_at < TRUST_SECONDS
+        return cached.route if is_trusted else VersionRoute(cached.route.prompt)
 
     def _fetch(self, tag: str) -> _CachedRoute:
-        before, asked, changes = self._seen or _CachedRoute(None, 0, 0), time.monotonic(), self._backend.admin_calls
+        before = self._cached or _CachedRoute(None, 0, 0)
+        fetched_at, admin_calls = time.monotonic(), self._backend.admin_calls
         try:
-            seen = _CachedRoute(
-                self._backend.open(Traffic).changed_route(self._ref, tag) or before.route, asked, changes
-            )
+            changed = self._backend.open(Traffic).changed_route(self._ref, tag)
+            cached = _CachedRoute(changed or before.route, fetched_at, admin_calls)
         except CheckreinError as error:
             if not (tag or isinstance(error, UnavailableError)):
-                self._seen = None  # the next caller asks again, and hears why
+                self._cached = None  # so that the next caller fetches again, and gets the error too
                 raise
-            if before.route and not before.fault:
-                logger.warning("checkrein keeps %s for %s: %s", before.route.prompt.ref, self._ref, error)
+            if before.route and not before.error:
+                logger.warning(
+                    "checkrein cannot refresh %s, and keeps %s: %s", self._ref, before.route.prompt.ref, error
+                )
             self._backend.reset_connections()
-            seen = dataclasses.replace(before, changes=changes, fault=str(error))
-        if seen.route and seen.route.rollout and seen.route.rollout.share:
+            cached = dataclasses.replace(before, admin_calls=admin_calls, error=str(error))
+        if cached.route and cached.route.rollout and cached.route.rollout.share:
             self._backend.prepare_to_send()
-        self._seen = seen
-        return seen
+        self._cached = cached
+        return cached
 
     def _poll(self) -> None:
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while _pollers.get((self._backend, self._ref)) is self:
             time.sleep(POLL_SECONDS)
-            if seen := self._seen:
+            if cached := self._cached:
                 with contextlib.suppress(CheckreinError):
-                    self._fetch(seen.route.tag if seen.route else "")
+                    self._fetch(cached.route.tag if cached.route else "")
 
 
 _pollers: dict[tuple[Backend, str], _RoutePoller] = {}
-
-
-def current_route(ref: str) -> VersionRoute:
-    """While the server is down it is the last version seen, with no rollout. A workspace is simply read."""
-    backend = current_backend()
-    return backend.read(lambda: backend.open(Traffic).route(ref), cached=lambda: _poller(backend, ref).route())
 
 
 def _poller(backend: Backend, ref: str) -> _RoutePoller:

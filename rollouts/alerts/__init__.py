@@ -1,4 +1,8 @@
-"""Alerts on rollout decisions and on production's limits, and their way to a webhook."""
+"""Alerts on rollout decisions and on production limits, and their delivery to webhooks.
+
+Start with `service.Alerts`. To add a limit, write a reader in `limits.py`, list it in `read_limits`, and add its
+kind to `records.Kind`.
+"""
 
 from .records import Alert
 from .service import Alerts

@@ -1,4 +1,4 @@
-"""Production against the limits in the settings."""
+"""Checks of production against the limits under `[alerts]` in the settings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,83 +12,98 @@ from ...tracing.store import Store
 from ..display import percent
 from .records import Kind
 
-RECOVERY = 0.8  # of its limit, to which a figure must fall, so that one that hovers there raises one alert
+RECOVERY = 0.8  # an alert resolves at this fraction of its limit, so that a value near the limit does not flap
 DAY_NS = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
 class LimitReading:
+    """The state of one limit for one subject, with the text of its alert."""
+
     kind: Kind
     subject: str
-    is_broken: bool | None  # None leaves an alert as it is
+    is_broken: bool | None  # None leaves the alert's state unchanged
     text: str = ""
-    part: str = ""  # tells apart several alerts of one kind and subject
+    part: str = ""  # distinguishes alerts of the same kind and subject
 
     @property
     def key(self) -> str:
         return f"{self.kind} {self.subject} {self.part}".strip()
 
 
-def readings(store: Store, settings: AlertSettings, now_ns: int) -> Iterator[LimitReading]:
+def read_limits(store: Store, settings: AlertSettings, now_ns: int) -> Iterator[LimitReading]:
+    """Yield a reading of each configured limit, for each configured agent or else for all of production."""
     for agent in settings.agents or (None,):
         chosen = {"purpose": names.PRODUCTION, "env": settings.env, "agent": agent}
-        wanted = Filter(where={key: [value] for key, value in chosen.items() if value})
-        for read in (_recent, _spend, _silence):
-            yield from read(store, settings, wanted, agent or names.PRODUCTION, now_ns)
+        task_filter = Filter(where={key: [value] for key, value in chosen.items() if value})
+        for read in (_read_errors_and_latency, _read_spend, _read_silence):
+            yield from read(store, settings, task_filter, agent or names.PRODUCTION, now_ns)
 
 
-def _recent(store: Store, settings: AlertSettings, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
+def _read_errors_and_latency(
+    store: Store, settings: AlertSettings, task_filter: Filter, subject: str, now_ns: int
+) -> Iterator[LimitReading]:
     if settings.error_rate is None and settings.p95_seconds is None:
         return
-    seen = store.health(replace(wanted, since_ns=now_ns - int(settings.window_minutes * 60e9))).now
-    among = f"{plural(seen.finished, 'task')} in the last {settings.window_minutes:g} minutes"
+    figures = store.health(replace(task_filter, since_ns=now_ns - int(settings.window_minutes * 60e9))).now
+    among = f"{plural(figures.finished, 'task')} in the last {settings.window_minutes:g} minutes"
 
     def broken(value: float | None, limit: float) -> bool | None:
-        if value is None or seen.finished < settings.min_tasks:
+        if value is None or figures.finished < settings.min_tasks:
             return None
         return True if value > limit else False if value <= RECOVERY * limit else None
 
     if (rate := settings.error_rate) is not None:
-        text = f"{percent(seen.failure_rate)} of {among} failed. The limit is {percent(rate)}."
-        yield LimitReading("error_rate", subject, broken(seen.failure_rate, rate), text)
+        text = f"{percent(figures.failure_rate)} of {among} failed. The limit is {percent(rate)}."
+        yield LimitReading("error_rate", subject, broken(figures.failure_rate, rate), text)
     if (seconds := settings.p95_seconds) is not None:
-        text = f"The p95 of {among} is {duration(seen.p95_ms)}. The limit is {duration(seconds * 1000)}."
-        yield LimitReading("latency", subject, broken(seen.p95_ms, seconds * 1000), text)
+        text = f"The p95 latency of {among} is {duration(figures.p95_ms)}. The limit is {duration(seconds * 1000)}."
+        yield LimitReading("latency", subject, broken(figures.p95_ms, seconds * 1000), text)
 
 
-def _spend(store: Store, settings: AlertSettings, wanted: Filter, subject: str, now_ns: int) -> Iterator[LimitReading]:
-    """Of every purpose, since the provider bills for all."""
+def _read_spend(
+    store: Store, settings: AlertSettings, task_filter: Filter, subject: str, now_ns: int
+) -> Iterator[LimitReading]:
+    """Check today's spend, counting traces of every purpose, since the provider bills for them all."""
     if (limit := settings.daily_usd) is None:
         return
-    where = {key: values for key, values in wanted.where.items() if key != "purpose"}
+    where = {key: values for key, values in task_filter.where.items() if key != "purpose"}
     spend = store.cost(CostQuery(filter=Filter(now_ns // DAY_NS * DAY_NS, where=where))).total
     day = format_timestamp(now_ns, parse_time_zone("UTC"))[:10]
     spent = dollars(spend.cost_usd, spend.unpriced_calls) + " (inexact)" * bool(spend.inexact_calls)
     text = f"Spend on {day} (UTC) is {spent}. The limit is {dollars(limit)}."
     yield LimitReading("spend", subject, (spend.cost_usd or 0) > limit, text, day)
-    unknown = f"{text} What has no price cannot be held to it: `checkrein cost` shows how to give one."
+    unknown = f"{text} Unpriced calls do not count towards the limit: `checkrein cost` shows how to set their price."
     yield LimitReading(
         "spend", subject, spend.unpriced_calls > 0, unknown if spend.unpriced_calls else text, f"{day} unpriced"
     )
-    doubt = f"{text} The true spend may be on either side of it: `checkrein cost` says why."
+    inexact = f"{text} The true spend may be above or below the limit: `checkrein cost` says why."
     yield LimitReading(
-        "spend", subject, spend.inexact_calls > 0, doubt if spend.inexact_calls else text, f"{day} inexact"
+        "spend", subject, spend.inexact_calls > 0, inexact if spend.inexact_calls else text, f"{day} inexact"
     )
 
 
-def _silence(
-    store: Store, settings: AlertSettings, wanted: Filter, subject: str, now_ns: int
+def _read_silence(
+    store: Store, settings: AlertSettings, task_filter: Filter, subject: str, now_ns: int
 ) -> Iterator[LimitReading]:
     if (minutes := settings.silence_minutes) is None:
         return
-    if store.time_range(replace(wanted, since_ns=now_ns - int(minutes * 60e9))):
-        yield LimitReading("silence", subject, False, "Tasks arrive again.")
+    if store.time_range(replace(task_filter, since_ns=now_ns - int(minutes * 60e9))):
+        yield LimitReading("silence", subject, False, "Tasks are arriving again.")
         return
-    utc, past, ever = parse_time_zone("UTC"), store.time_range(replace(wanted, since_ns=0)), store.time_range(wanted)
+    utc, past, ever = (
+        parse_time_zone("UTC"),
+        store.time_range(replace(task_filter, since_ns=0)),
+        store.time_range(task_filter),
+    )
     last = (
-        f"The last began at {format_timestamp(past[1], utc)} UTC." if past else "" if ever else "None has ever arrived."
+        f"The last task began at {format_timestamp(past[1], utc)} UTC."
+        if past
+        else ""
+        if ever
+        else "No task has ever arrived."
     )
     if ever and ever != past:
-        last = f"{last} One is dated {format_timestamp(ever[1], utc)} UTC: check its sender's clock.".lstrip()
+        last = f"{last} One task is dated {format_timestamp(ever[1], utc)} UTC: check its sender's clock.".lstrip()
     is_expected = bool(ever or settings.agents)  # a new workspace is not silent, but a named agent may be misspelt
     yield LimitReading("silence", subject, is_expected or None, f"No task has begun for {minutes:g} minutes. {last}")

@@ -1,4 +1,4 @@
-"""An alert, as it is listed and sent."""
+"""The record of an alert."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,12 +9,14 @@ Delivery = Literal["waiting", "sent", "failed"]
 
 @dataclass(frozen=True)
 class Alert:
-    key: str  # names its cause. While it is not resolved, that cause raises no other.
+    """A broken limit or a rollout decision, as it is listed and sent."""
+
+    key: str  # identifies the cause, which raises no second alert until this one is resolved
     kind: Kind
     subject: str  # a version, an agent, or "production"
-    state: Literal["open", "resolved", "event"]  # an event, such as a rollback, has no end
+    state: Literal["open", "resolved", "event"]  # an event, such as a rollback, is never open or resolved
     text: str
     opened_ns: int
     resolved_ns: int | None = None
-    delivery: Delivery | None = None  # the worst of its messages; None where no webhook was set
-    fault: str | None = None  # of the last try that failed
+    delivery: Delivery | None = None  # the worst state among its messages; None if no webhook was set
+    fault: str | None = None  # the error of that message's last failed attempt

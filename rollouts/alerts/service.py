@@ -1,4 +1,7 @@
-"""Alerts' rows in the catalog. Each function works within its caller's transaction."""
+"""The service that opens, resolves, lists and sends alerts.
+
+It uses the settings of the process that holds the workspace, which is the server if there is one.
+"""
 
 import sqlite3
 import time
@@ -12,65 +15,29 @@ from ...core.service import Service, operation
 from ...core.settings import AlertSettings
 from ...tracing.store import Store
 from ..records import Decision
-from .limits import DAY_NS, readings
+from .limits import DAY_NS, read_limits
 from .records import Alert, Delivery, Kind
 from .webhooks import body_for, channels, post, send_due
 
-
-def raise_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings) -> None:
-    row = (alert.key, alert.kind, alert.subject, alert.state, alert.text, alert.opened_ns)
-    for (number,) in db.execute(
-        "INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id", row
-    ).fetchall():
-        _queue(db, number, alert, alert.opened_ns, settings)
-
-
-def resolve(db: sqlite3.Connection, key: str, now_ns: int, settings: AlertSettings, news: str | None = None) -> None:
-    """With no `news`, nobody is told."""
-    change = "UPDATE alerts SET state = 'resolved', resolved_ns = ? WHERE key = ? AND state = 'open' RETURNING *"
-    for number, *fields in db.execute(change, (now_ns, key)).fetchall():
-        if news:
-            _queue(db, number, replace(Alert(*fields), text=news), now_ns, settings)
-
-
-def listed(db: sqlite3.Connection, only_open: bool, limit: int) -> list[Alert]:
-    query = """
-        SELECT key, kind, subject, alerts.state, text, opened_ns, resolved_ns, worst.state, worst.fault
-        FROM alerts LEFT JOIN alert_messages worst ON worst.number = (
-            SELECT number FROM alert_messages WHERE alert = alerts.id ORDER BY state = 'sent', state LIMIT 1
-        )
-        WHERE alerts.state = 'open' OR NOT ? ORDER BY alerts.state <> 'open', alerts.id DESC LIMIT ?
-    """
-    return [Alert(*row) for row in db.execute(query, (only_open, limit))]
-
-
-def _queue(db: sqlite3.Connection, number: int, alert: Alert, time_ns: int, settings: AlertSettings) -> None:
-    for channel in channels(settings):
-        message_id = uuid.uuid4().hex
-        db.execute(
-            "INSERT INTO alert_messages (id, alert, channel, body, made_ns) VALUES (?, ?, ?, ?, ?)",
-            (message_id, number, channel, body_for(channel, message_id, alert, time_ns), time_ns),
-        )
-
-
-# JOINED: Raising, listing and sending alerts. The settings that count are those beside the workspace.
-
-
-_WAITS_FOR_A_PERSON = ("alarm", "ready")  # such a decision is open until the rollout's next
+_NEEDS_ATTENTION = ("alarm", "ready")  # their alerts stay open until the rollout's next decision
 
 
 @dataclass(frozen=True)
 class AlertCounts:
+    """The number of open alerts by kind, and of webhook messages by state."""
+
     open: dict[Kind, int]
     messages: dict[Delivery, int]
 
 
 class Alerts(Service):
+    """The operations on alerts."""
+
     @operation("read")
     def recent(self, only_open: bool = False, limit: int = 100) -> list[Alert]:
-        """The open ones first, and then the newest."""
+        """Return alerts, the open ones first and then the newest. A `limit` of -1 returns all."""
         with self.catalog.read() as db:
-            return listed(db, only_open, limit)
+            return _list_alerts(db, only_open, limit)
 
     @operation("read")
     def counts(self) -> AlertCounts:
@@ -81,24 +48,24 @@ class Alerts(Service):
 
     @operation()
     def watch_limits(self) -> None:
-        """Open an alert for each limit that is broken, and resolve those that hold again, or are gone."""
+        """Open an alert for each broken limit. Resolve alerts whose limit is met again or was removed."""
         settings, now = self.workspace.settings.alerts, time.time_ns()
-        found = {reading.key: reading for reading in readings(Store(self.workspace), settings, now)}
+        found = {reading.key: reading for reading in read_limits(Store(self.workspace), settings, now)}
         gone = {alert.key for alert in self.recent(True, -1) if alert.kind != "rollout"} - found.keys()
         if not found and not gone:
             return
         with self.catalog.write() as db:
             for key in gone:
-                resolve(db, key, now, settings)
+                _resolve_alert(db, key, now, settings)
             for key, reading in found.items():
                 if reading.is_broken:
-                    raise_alert(db, Alert(key, reading.kind, reading.subject, "open", reading.text, now), settings)
+                    _open_alert(db, Alert(key, reading.kind, reading.subject, "open", reading.text, now), settings)
                 elif reading.is_broken is not None:
-                    resolve(db, key, now, settings, reading.text)
+                    _resolve_alert(db, key, now, settings, reading.text)
 
     @operation()
     def announce(self) -> None:
-        """Raise an alert for each new rollout decision of the last day, and send the messages that are due."""
+        """Open an alert for each new rollout decision of the last day, and send the messages that are due."""
         settings, now = self.workspace.settings.alerts, time.time_ns()
         new = """
             SELECT number, content, name || '@' || candidate,
@@ -109,45 +76,84 @@ class Alerts(Service):
             ORDER BY number
         """
         with self.catalog.read() as db:
-            has_news = db.execute(new, (now - DAY_NS,)).fetchone()
-        if has_news:
+            has_new_decisions = db.execute(new, (now - DAY_NS,)).fetchone()
+        if has_new_decisions:
             with self.catalog.write() as db:
                 for number, content, version, before in db.execute(new, (now - DAY_NS,)).fetchall():
-                    resolve(db, f"decision {before}", now, settings)
-                    raise_alert(db, _of_decision(number, from_json(Decision, content), version), settings)
+                    _resolve_alert(db, f"decision {before}", now, settings)
+                    _open_alert(db, _decision_alert(number, from_json(Decision, content), version), settings)
         for channel, url in channels(settings).items():
             send_due(self.catalog, channel, url)
 
     @operation()
     def test(self) -> dict[str, str | None]:
-        """Send one message to each webhook now, and give each one's fault."""
+        """Send a test message to each webhook. Return each webhook's error, or None for a success."""
         if not (urls := channels(self.workspace.settings.alerts)):
             raise CheckreinError(
                 "No webhook is set. Set CHECKREIN_ALERTS__SLACK or CHECKREIN_ALERTS__WEBHOOK where the server runs, "
                 "or `slack` or `webhook` under [alerts] in its checkrein.toml."
             )
         alert, message_id = (
-            Alert("test", "rollout", "a test", "event", "Alerts reach you.", time.time_ns()),
+            Alert("test", "rollout", "a test", "event", "This webhook receives alerts.", time.time_ns()),
             uuid.uuid4().hex,
         )
         sent = {
             name: post(url, message_id, body_for(name, message_id, alert, alert.opened_ns))
             for name, url in urls.items()
         }
-        return {name: refusal.fault if refusal else None for name, refusal in sent.items()}
-
-
-def _of_decision(number: int, decision: Decision, version: str) -> Alert:
-    text = f"{decision.action.replace('_', ' ').capitalize()}. {decision.reason}"
-    is_open = decision.action in _WAITS_FOR_A_PERSON
-    return Alert(f"decision {number}", "rollout", version, "open" if is_open else "event", text, decision.time_ns)
+        return {name: failure.fault if failure else None for name, failure in sent.items()}
 
 
 def announce() -> None:
-    """For a server's timer."""
+    """Run `Alerts.announce`, as a server's periodic job."""
     use(Alerts).announce()
 
 
 def watch_limits() -> None:
-    """For a server's timer."""
+    """Run `Alerts.watch_limits`, as a server's periodic job."""
     use(Alerts).watch_limits()
+
+
+def _open_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings) -> None:
+    """Store an alert and queue its messages, unless an unresolved alert has the same key."""
+    row = (alert.key, alert.kind, alert.subject, alert.state, alert.text, alert.opened_ns)
+    for (number,) in db.execute(
+        "INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id", row
+    ).fetchall():
+        _queue_messages(db, number, alert, alert.opened_ns, settings)
+
+
+def _resolve_alert(
+    db: sqlite3.Connection, key: str, now_ns: int, settings: AlertSettings, message: str | None = None
+) -> None:
+    """Resolve the open alert with this key, if any. Webhooks are told only if `message` is given."""
+    change = "UPDATE alerts SET state = 'resolved', resolved_ns = ? WHERE key = ? AND state = 'open' RETURNING *"
+    for number, *fields in db.execute(change, (now_ns, key)).fetchall():
+        if message:
+            _queue_messages(db, number, replace(Alert(*fields), text=message), now_ns, settings)
+
+
+def _list_alerts(db: sqlite3.Connection, only_open: bool, limit: int) -> list[Alert]:
+    query = """
+        SELECT key, kind, subject, alerts.state, text, opened_ns, resolved_ns, worst.state, worst.fault
+        FROM alerts LEFT JOIN alert_messages worst ON worst.number = (
+            SELECT number FROM alert_messages WHERE alert = alerts.id ORDER BY state = 'sent', state LIMIT 1
+        )
+        WHERE alerts.state = 'open' OR NOT ? ORDER BY alerts.state <> 'open', alerts.id DESC LIMIT ?
+    """
+    return [Alert(*row) for row in db.execute(query, (only_open, limit))]
+
+
+def _queue_messages(db: sqlite3.Connection, number: int, alert: Alert, time_ns: int, settings: AlertSettings) -> None:
+    for channel in channels(settings):
+        message_id = uuid.uuid4().hex
+        db.execute(
+            "INSERT INTO alert_messages (id, alert, channel, body, made_ns) VALUES (?, ?, ?, ?, ?)",
+            (message_id, number, channel, body_for(channel, message_id, alert, time_ns), time_ns),
+        )
+
+
+def _decision_alert(number: int, decision: Decision, version: str) -> Alert:
+    text = f"{decision.action.replace('_', ' ').capitalize()}. {decision.reason}"
+    is_open = decision.action in _NEEDS_ATTENTION
+    return Alert(f"decision {number}", "rollout", version, "open" if is_open else "event", text, decision.time_ns)

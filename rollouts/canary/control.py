@@ -1,4 +1,4 @@
-"""When a canary is rolled back, ramped, promoted or given up, and why in plain sentences."""
+"""One control step of a canary, and the rules for rolling back, ramping, promoting or giving up."""
 
 import dataclasses
 import functools
@@ -17,10 +17,36 @@ from .evidence import Evidence
 from .ledger import CanaryLedger, SettingsFinding
 
 MAX_UNITS = 100_000
-LATER_STEP_FACTOR = 3  # times the canary units of the first
+LATER_STEP_FACTOR = 3  # each later share needs this many times the canary units of the first
+_store = functools.lru_cache(maxsize=8)(Store)  # reused, because it caches finalized uncompacted spans
+
+
+def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
+    """Take one control step, and save the result.
+
+    The slow work holds no lock. Its result is discarded if the rollout has changed in the meantime.
+    """
+    rollout = status.rollout
+    with workspace.catalog.read() as db:
+        ledger = CanaryLedger(db, rollout.id, status.plan)
+        versions = find_prompt(db, rollout.candidate_ref), find_prompt(db, rollout.baseline_ref)
+    awaited = ledger.awaited
+    ledger.advance(_store(workspace).outcomes(awaited) if awaited else [], now_ns)
+    finding = ledger.settings.inspect(ledger.just_completed, _store(workspace), *versions)
+    check, decision = CanaryRules(status, ledger, finding, now_ns).apply()
+    with workspace.catalog.write() as db:
+        if tables.baseline_moved(db, rollout) or not tables.claim(db, status):
+            return
+        ledger.save(db)
+        if decision:
+            tables.apply_decision(db, rollout, dataclasses.replace(decision, time_ns=time.time_ns()))
+        else:
+            tables.save_check(db, rollout, check)
 
 
 class CanaryRules:
+    """Turns a canary's evidence into a decision, with a reason for people to read."""
+
     def __init__(self, status: RolloutStatus, ledger: CanaryLedger, settings: SettingsFinding, now_ns: int) -> None:
         self._status, self._rollout, self._plan = status, status.rollout, status.plan
         self._ledger, self._settings, self._now = ledger, settings, now_ns
@@ -29,6 +55,7 @@ class CanaryRules:
         self._current_units = [unit for unit in ledger.units if unit.share == self._rollout.share]
 
     def apply(self) -> tuple[RolloutCheck, Decision | None]:
+        """Return the new check, and the decision if there is one. An alarm or "ready" is not repeated."""
         check = self._measure()
         action, reason = self._choose_action(check)
         check = dataclasses.replace(check, reason=reason, ready=check.ready and action in (None, "ready", "promoted"))
@@ -47,7 +74,7 @@ class CanaryRules:
         is_safe = not alarm and all(guard.verdict == "safe" for guard in guards)
         is_blocked = bool(alarm) or any(guard.verdict in ("unknown", "harmful") for guard in guards)
         ready = is_safe and not self._later_shares and any(unit.canary for unit in self._current_units)
-        ready |= before.ready and not is_blocked  # evidence that was once enough may dip while a person is away
+        ready |= before.ready and not is_blocked  # stay ready if the evidence dips before a person promotes
         ready &= not self._settings.is_pending
         return RolloutCheck(
             self._now,
@@ -65,6 +92,7 @@ class CanaryRules:
         )
 
     def _choose_action(self, check: RolloutCheck) -> tuple[Action | None, str]:
+        """Return the action, or None to wait, and its reason. The first rule that applies wins."""
         plan, name = self._plan, self._rollout.name
         if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
             worst = max(harmful, key=lambda guard: guard.harm)
@@ -97,21 +125,24 @@ class CanaryRules:
         return None, self._describe_progress(check)
 
     def _units_before_ramp(self) -> int:
-        """Canary units before the next share."""
+        """Return how many more canary units the current share needs."""
         needed = self._plan.ramp_after * (1 if self._rollout.share == self._plan.shares[0] else LATER_STEP_FACTOR)
         return max(0, needed - sum(unit.canary for unit in self._current_units))
 
     def _tasks_needed(self, guards: list[GuardEvidence]) -> int | None:
+        """Estimate the further tasks until promotion, to two significant digits, if the versions are equal."""
         ledger, last = self._ledger, self._plan.shares[-1]
         if not ledger.units:
             return None
         steps = [(self._units_before_ramp(), self._rollout.share)] if self._later_shares else []
         steps += [(self._plan.ramp_after * LATER_STEP_FACTOR, share) for share in self._later_shares[:-1]]
-        ramp = sum(lacking / share for lacking, share in steps)
-        worth = sum(lacking * (1 - share) for lacking, share in steps) / (last * (1 - last))  # in units at `last`
+        ramp = sum(remaining / share for remaining, share in steps)
+        ramp_evidence = sum(remaining * (1 - share) for remaining, share in steps) / (
+            last * (1 - last)
+        )  # as units at the last share
         unsafe = (guard for guard, seen in zip(ledger.guards, guards, strict=True) if seen.verdict != "safe")
         to_safety = max((self._evidence.units_to_safety(guard, last) for guard in unsafe), default=0)
-        tasks = (ramp + max(to_safety - worth, 1 / last)) * max(ledger.closed_tasks / len(ledger.units), 1)
+        tasks = (ramp + max(to_safety - ramp_evidence, 1 / last)) * max(ledger.closed_tasks / len(ledger.units), 1)
         return int(float(f"{max(tasks, 10):.2g}")) if math.isfinite(tasks) else None
 
     def _describe_progress(self, check: RolloutCheck) -> str:
@@ -123,15 +154,15 @@ class CanaryRules:
         sentences = ["There is no evidence of harm.", _describe_blockers(check)]
         if self._later_shares and not _has_unknown_guard(check):
             missing = self._units_before_ramp()
-            lacking = plural(missing, "more canary unit") if missing else "a whole window at the current share"
-            sentences.append(f"The next share, {percent(self._later_shares[0])}, comes after {lacking}.")
+            remaining = plural(missing, "more canary unit") if missing else "a whole window at the current share"
+            sentences.append(f"The next share, {percent(self._later_shares[0])}, comes after {remaining}.")
         if check.tasks_needed:
             sentences.append(f"If the versions are equal, promotion needs about {check.tasks_needed:,} more tasks.")
         return " ".join(filter(None, sentences))
 
 
 def _has_unknown_guard(check: RolloutCheck) -> bool:
-    """Then harm to users could go unseen, so no more of them are exposed."""
+    """Return whether a guard other than cost is unknown. Harm to users could then go unseen, so the ramp stops."""
     return any(guard.verdict == "unknown" and guard.name != COST for guard in check.guards)
 
 
@@ -145,29 +176,3 @@ def _describe_blockers(check: RolloutCheck) -> str:
     sentences = [f"There is not enough evidence of safety on: {undecided}."] if undecided else []
     sentences += [f"Promotion is blocked, because {g.name} is unknown: {g.note}." for g in check.guards if g.note]
     return " ".join(filter(None, [*sentences, check.alarm]))
-
-
-# JOINED: One control step of a canary.
-
-
-_store = functools.lru_cache(maxsize=8)(Store)  # it remembers the fresh spans that it has worked out
-
-
-def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
-    """The slow work holds no lock. Its result is dropped if the rollout has changed meanwhile."""
-    rollout = status.rollout
-    with workspace.catalog.read() as db:
-        ledger = CanaryLedger(db, rollout.id, status.plan)
-        versions = find_prompt(db, rollout.candidate_ref), find_prompt(db, rollout.baseline_ref)
-    awaited = ledger.awaited
-    ledger.advance(_store(workspace).outcomes(awaited) if awaited else [], now_ns)
-    finding = ledger.settings.inspect(ledger.just_completed, _store(workspace), *versions)
-    check, decision = CanaryRules(status, ledger, finding, now_ns).apply()
-    with workspace.catalog.write() as db:
-        if tables.baseline_moved(db, rollout) or not tables.claim(db, status):
-            return
-        ledger.save(db)
-        if decision:
-            tables.apply_decision(db, rollout, dataclasses.replace(decision, time_ns=time.time_ns()))
-        else:
-            tables.save_check(db, rollout, check)

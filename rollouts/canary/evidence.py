@@ -1,4 +1,4 @@
-"""What the tested units say, guard by guard."""
+"""The sequential tests of a canary: harm and safety on each guard, and sample ratio mismatch between the arms."""
 
 import math
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ from .units import Unit
 Mask = NDArray[np.bool_]
 
 MISMATCH_EVIDENCE = 1000  # the e-value at which the arms' sizes count as a sample ratio mismatch
-MAX_UNITS_WITHOUT_SCORE = 50  # with none among so many, the score is unknown
+MAX_UNITS_WITHOUT_SCORE = 50  # if none of this many units has a score, its guard is unknown
 
 
 class Evidence:
+    """The tests over a canary's units, which must be in order of assignment."""
+
     def __init__(self, units: Sequence[Unit], guards: Sequence[CanaryGuard]) -> None:
         self._units, self._guards = units, guards
         self._canary = np.array([unit.canary for unit in units], float)
@@ -28,6 +30,9 @@ class Evidence:
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
 
     def of(self, guard: CanaryGuard) -> GuardEvidence:
+        """Test one guard. The threshold for harm is multiplied by the number of guards, as any of them can roll
+        back.
+        """
         arms, note, needed = self._arms(guard), self._why_unknown(guard), EVIDENCE_NEEDED * len(self._guards)
         described = (guard.name, guard.measure)
         if not len(arms.loss):
@@ -59,26 +64,30 @@ class Evidence:
         )
 
     def units_to_safety(self, guard: CanaryGuard, share: float) -> float:
-        """Of all units, also those that give this guard no value."""
+        """Estimate how many more units it takes to show safety at `share`, counting units with no value for `guard`."""
         arms = self._arms(guard)
         if not len(arms.loss):
             return math.inf if guard.is_score else 0
-        sparseness = len(self._units) / len(arms.loss) if guard.is_score else 1
-        return arms.units_to_safety(guard.margin, EVIDENCE_NEEDED, share) * sparseness
+        units_per_value = len(self._units) / len(arms.loss) if guard.is_score else 1
+        return arms.units_to_safety(guard.margin, EVIDENCE_NEEDED, share) * units_per_value
 
     def lacks_canary_units(self) -> bool:
+        """Return whether the canary has significantly fewer units than its share implies."""
         everyone = np.ones(len(self._units), bool)
         return self._is_mismatched(everyone) and bool(self._canary.sum() < self._chance.sum())
 
     def alarm(self) -> str | None:
-        """A score may be missing because its task failed, which is for the guard on failures to judge."""
+        """Describe a sample ratio mismatch, among all units or among those with a score, or return None.
+
+        Scores that are missing because their tasks failed raise no alarm, since the guard on failures covers those.
+        """
         if self._is_mismatched(everyone := np.ones(len(self._units), bool)):
-            return self._mismatch(everyone)
+            return self._describe_mismatch(everyone)
         for guard in self._guards:
             measured = self._measured(guard)
             measured_or_failed = measured | (self._losses[FAILURES] > 0)
             if guard.is_score and self._is_mismatched(measured) and self._is_mismatched(measured_or_failed):
-                return self._mismatch(measured, f" with the score {guard.name}")
+                return self._describe_mismatch(measured, f" with the score {guard.name}")
         return None
 
     def _measured(self, guard: CanaryGuard) -> Mask:
@@ -90,6 +99,7 @@ class Evidence:
         return TwoArmTest(self._canary[measured], self._chance[measured], self._losses[guard.name][measured])
 
     def _why_unknown(self, guard: CanaryGuard) -> str | None:
+        """Return why `guard` cannot be measured, or None if it can."""
         for arm, arm_name in ((True, "candidate"), (False, "baseline")):
             unknown = [guard.name in unit.unknown_guards for unit in self._units if unit.canary == arm]
             if sum(unknown) > guard.max_unknown_share * len(unknown):
@@ -101,7 +111,7 @@ class Evidence:
     def _is_mismatched(self, among: Mask) -> bool:
         return bool(split_mismatch(self._canary[among], self._chance[among]).max(initial=0) >= MISMATCH_EVIDENCE)
 
-    def _mismatch(self, among: Mask, which: str = "") -> str:
+    def _describe_mismatch(self, among: Mask, which: str = "") -> str:
         return (
             f"The candidate has {self._canary[among].sum():,.0f} of {plural(int(among.sum()), 'unit')}{which}, "
             f"where about {self._chance[among].sum():,.0f} were expected."

@@ -1,4 +1,7 @@
-"""What a canary is judged on. Each guard turns a task's outcome into a loss from 0 to 1, where higher is worse."""
+"""The guards of a canary. Each maps a task's outcome to a loss from 0 to 1, where higher is worse.
+
+To add a guard, write a function that returns a `CanaryGuard`, and list it in `build_guards`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,22 +23,29 @@ from ..plan import (
     RolloutPlan,
 )
 
-CALIBRATION_TASKS = 100
+CALIBRATION_TASKS = 100  # completed control tasks from which the baseline's profile is computed
 LOST = "lost"  # the status of a task that had not ended by its deadline
-MIN_SLOW_SECONDS = 0.1
+MIN_SLOW_SECONDS = 0.1  # no shorter task counts as slow, unless the plan sets an SLO
 
 
 @dataclass(frozen=True)
 class BaselineProfile:
-    """What is profile, from the control's first completed tasks. Those come before any unit that it is used on."""
+    """The baseline's usual latency and cost, which scale the guards on latency and cost.
 
-    slow_seconds: float
-    cap_usd: float
-    usual_cost: float  # as a loss
+    It comes from the control's first completed tasks, and is applied only to later units, so it cannot bias the tests.
+    """
+
+    slow_seconds: float  # a task that takes longer is slow
+    cap_usd: float  # the cost that maps to a loss of 1
+    usual_cost: float  # the mean cost, as a loss
 
     @classmethod
     def of(cls, seconds: Sequence[float], costs: Sequence[float]) -> "BaselineProfile":
-        """Where tasks are all alike, a percentile alone would make a trifle count as slow, and hide any extra cost."""
+        """Compute the profile from the durations and costs of completed tasks.
+
+        Each percentile has a floor. If all tasks were alike, a percentile alone would make a tiny delay count as slow,
+        and would cap away any extra cost.
+        """
         slow = max(quantiles(seconds, n=20, method="inclusive")[-1], 1.25 * median(seconds), MIN_SLOW_SECONDS)
         cap = max(quantiles(costs, n=100, method="inclusive")[-1], 2 * fmean(costs))
         return cls(slow, cap, fmean(_capped(cost, cap) for cost in costs))
@@ -43,18 +53,35 @@ class BaselineProfile:
 
 @dataclass(frozen=True)
 class CanaryGuard:
+    """One measure on which the candidate must be no worse than the baseline.
+
+    Attributes:
+        name: The key under which its losses are stored.
+        measure: A description of the loss, such as "failed tasks".
+        tolerance: Evidence that the mean loss rose by more than this rolls the candidate back.
+        margin: Evidence that the mean loss rose by less than this shows safety.
+        loss: Returns a task's loss, or None if the task has no value for this guard.
+        is_unknown: Returns whether a task should have a valid loss but lacks one, as with an unpriced call.
+        max_unknown_share: The share of an arm's units with such a task above which the verdict is "unknown".
+        advice: Completes the sentence "N of the candidate's M units ..." when the verdict is "unknown".
+        is_score: Whether the guard reads a score, which some tasks may not get.
+    """
+
     name: str
     measure: str
     tolerance: float
     margin: float
-    loss: Callable[[TaskOutcome], float | None]  # None where the task says nothing
-    is_unknown: Callable[[TaskOutcome], bool] = lambda _: False  # that the loss cannot be known, though it should be
+    loss: Callable[[TaskOutcome], float | None]
+    is_unknown: Callable[[TaskOutcome], bool] = lambda _: False
     max_unknown_share: float = MAX_UNKNOWN_SHARE
     advice: str = ""
     is_score: bool = False
 
 
 def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[CanaryGuard]:
+    """Return a plan's guards. Until `profile` is known, cost has no loss, nor has latency unless the plan sets an
+    SLO.
+    """
     guards = [
         _failure_guard(plan.margin),
         *(_score_guard(metric, plan.margin) for metric in plan.metrics),
@@ -65,12 +92,15 @@ def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[Can
 
 
 def has_failed(outcome: TaskOutcome) -> bool:
-    """A task that waits for a person has not."""
+    """Return whether a task failed. A task that is suspended for a person has not."""
     return outcome.status not in ("completed", "suspended")
 
 
 def _failure_guard(margin: float) -> CanaryGuard:
-    """Where no traces arrive, both arms fail alike, and that is no safety."""
+    """Return the guard on failed tasks.
+
+    If no traces arrive, both arms fail alike. The guard is then unknown, so that this is not taken for safety.
+    """
     return CanaryGuard(
         FAILURES,
         "failed tasks",
@@ -126,4 +156,5 @@ def _cost_guard(profile: BaselineProfile | None) -> CanaryGuard:
 
 
 def _capped(cost: float, cap: float) -> float:
+    """Return a cost as a share of `cap`, at most 1. With a cap of 0, any cost is a loss of 1."""
     return min(cost / cap, 1) if cap else float(cost > 0)

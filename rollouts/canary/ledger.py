@@ -1,4 +1,4 @@
-"""Whether a canary's model calls use the model and parameters that its version changes."""
+"""The state that a running canary keeps between control steps: its open tasks, tested units and totals."""
 
 import contextlib
 import sqlite3
@@ -24,10 +24,12 @@ MAX_ERROR_TYPES = 100  # distinct error types counted for one rollout
 
 @dataclass(frozen=True)
 class SettingsFinding:
+    """Whether the candidate's model calls used the model and parameters that its version changes."""
+
     is_pending: bool = False  # no task of the candidate has been inspected yet
-    is_final: bool = False  # no further task will be
-    ignored: str | None = None  # the reason, if a changed setting has reached no call
-    caveat: str | None = None  # what the traces cannot confirm
+    is_final: bool = False  # no further task will be inspected
+    ignored: str | None = None  # a message, if no model call used one of the changed settings
+    caveat: str | None = None  # a message, if the traces do not record one of them
 
 
 @dataclass
@@ -38,7 +40,7 @@ class _ArmSettings:
 
 @dataclass
 class SettingsCheck:
-    """What the first completed tasks of each arm used. It is saved between control steps."""
+    """The settings that the first completed tasks of each arm used. It is stored between control steps."""
 
     canary: _ArmSettings = field(default_factory=_ArmSettings)
     control: _ArmSettings = field(default_factory=_ArmSettings)
@@ -46,11 +48,12 @@ class SettingsCheck:
     def inspect(
         self, completed: Iterable[AssignedTask], store: Store, candidate: Prompt, baseline: Prompt
     ) -> SettingsFinding:
+        """Read the traces of newly completed tasks, up to `TASKS_TO_INSPECT` per arm, and return the finding so far."""
         if not (changed := changed_settings(candidate, baseline)):
             return SettingsFinding()
         for task in completed:
             if (arm := self.canary if task.canary else self.control).tasks < TASKS_TO_INSPECT:
-                with contextlib.suppress(NotFoundError):  # it was pruned
+                with contextlib.suppress(NotFoundError):  # the trace was pruned
                     stored = store.trace(task.trace_id)
                     arm.used = settings_used(candidate, [Trace(stored.spans, stored.prices)], arm.used)
                     arm.tasks += 1
@@ -64,24 +67,23 @@ class SettingsCheck:
         )
 
 
-# JOINED: A running canary's tasks and units: read in one transaction, advanced in memory, and saved in another.
-
-
 @dataclass
 class _ClosedTotals:
-    """Of the tasks that are done with, whose rows are deleted."""
+    """Totals over the closed tasks, whose rows are deleted. Stored as JSON in `rollouts.tally`."""
 
     tasks: int = 0
     candidate_tasks: int = 0
     spent_usd: float | None = None
-    seconds: list[float] = field(default_factory=list)  # of the control's first completed tasks
-    costs: list[float] = field(default_factory=list)
-    errors: dict[str, int] = field(default_factory=dict)  # the candidate's failed tasks, by the type of error
-    failed_trace: str | None = None  # one of those
+    seconds: list[float] = field(default_factory=list)  # durations of the control's first completed tasks
+    costs: list[float] = field(default_factory=list)  # costs of the same tasks
+    errors: dict[str, int] = field(default_factory=dict)  # the number of the candidate's failed tasks, by error type
+    failed_trace: str | None = None  # the id of one such task
     settings: SettingsCheck = field(default_factory=SettingsCheck)
 
 
 class CanaryLedger:
+    """A canary's tasks and units. They are loaded in one transaction, advanced in memory, and saved in another."""
+
     def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: RolloutPlan) -> None:
         self._id, self._plan = rollout_id, plan
         rows = db.execute("SELECT * FROM assignments WHERE rollout = ? ORDER BY time_ns", (rollout_id,))
@@ -92,12 +94,13 @@ class CanaryLedger:
         self._totals = from_json(_ClosedTotals, tally)
         self.guards = self._make_guards()
         self._saved_units = len(self.units)
-        self._seen: dict[str, TaskOutcome] = {}
+        self._outcomes: dict[str, TaskOutcome] = {}
         self._finalized: set[str] = set()
-        self._done: list[AssignedTask] = []
+        self._closed: list[AssignedTask] = []
 
     @property
     def awaited(self) -> list[str]:
+        """The trace ids of the tasks that have no final outcome yet."""
         return [task.trace_id for task in self._open if task.outcome is None]
 
     @property
@@ -114,11 +117,12 @@ class CanaryLedger:
 
     @property
     def spent_usd(self) -> float | None:
-        """By the candidate's tasks, also those that still run."""
+        """The cost of the candidate's tasks, including those that are still running."""
         return self._spent_with(self._open)
 
     @property
     def errors(self) -> str:
+        """A sentence that names the candidate's most common errors, or an empty string."""
         return describe_errors(self._totals.errors, self._totals.failed_trace)
 
     @property
@@ -127,36 +131,38 @@ class CanaryLedger:
 
     @property
     def just_completed(self) -> list[AssignedTask]:
-        """The tasks that `advance` has found to be completed."""
-        ended = (task for task in (*self._done, *self._open) if task.trace_id in self._finalized)
+        """The tasks that `advance` found to have completed successfully."""
+        ended = (task for task in (*self._closed, *self._open) if task.trace_id in self._finalized)
         return [task for task in ended if task.outcome and task.outcome.status == "completed"]
 
     def advance(self, outcomes: Iterable[TaskOutcome], now_ns: int) -> None:
-        """Take the awaited tasks' outcomes so far, and test the units that they close."""
-        self._seen = {outcome.trace_id: outcome for outcome in outcomes}
+        """Record the latest outcomes of the awaited tasks, and add the units that they close."""
+        self._outcomes = {outcome.trace_id: outcome for outcome in outcomes}
         for task in self._open:
-            if task.outcome is None and (final := task.final(self._seen.get(task.trace_id), self._plan, now_ns)):
+            if task.outcome is None and (
+                final := task.final_outcome(self._outcomes.get(task.trace_id), self._plan, now_ns)
+            ):
                 task.outcome = final
                 self._finalized.add(task.trace_id)
                 if task.canary and has_failed(final):
                     self._count_error(final)
         for closed in close_units(self._open, self.units, self._plan, now_ns):
-            self._done += [task for task in closed.tasks if task.outcome]
+            self._closed += [task for task in closed.tasks if task.outcome]
             if closed.tested:
-                self.units.append(closed.unit(self.guards))
+                self.units.append(closed.to_unit(self.guards))
                 self._calibrate(closed.baseline_outcomes)
-        done = {task.trace_id for task in self._done}
-        self._open = [task for task in self._open if task.trace_id not in done]
-        self._totals.tasks += len(self._done)
-        self._totals.candidate_tasks += sum(task.canary for task in self._done)
-        self._totals.spent_usd = self._spent_with(self._done)
+        closed_ids = {task.trace_id for task in self._closed}
+        self._open = [task for task in self._open if task.trace_id not in closed_ids]
+        self._totals.tasks += len(self._closed)
+        self._totals.candidate_tasks += sum(task.canary for task in self._closed)
+        self._totals.spent_usd = self._spent_with(self._closed)
 
     def save(self, db: sqlite3.Connection) -> None:
         waiting = (task for task in self._open if task.trace_id in self._finalized)
         change = "UPDATE assignments SET outcome = ? WHERE trace_id = ? AND rollout = ?"
         db.executemany(change, ((to_json(task.outcome), task.trace_id, self._id) for task in waiting))
-        forget = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
-        db.executemany(forget, ((task.trace_id, self._id) for task in self._done))
+        delete = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
+        db.executemany(delete, ((task.trace_id, self._id) for task in self._closed))
         db.executemany(
             "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             (
@@ -167,7 +173,7 @@ class CanaryLedger:
         db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._totals), self._id))
 
     def _spent_with(self, tasks: list[AssignedTask]) -> float | None:
-        outcomes = (task.outcome or self._seen.get(task.trace_id) for task in tasks if task.canary)
+        outcomes = (task.outcome or self._outcomes.get(task.trace_id) for task in tasks if task.canary)
         amounts = [self._totals.spent_usd, *(outcome.cost_usd for outcome in outcomes if outcome)]
         known = [amount for amount in amounts if amount is not None]
         return sum(known) if known else None
@@ -180,6 +186,7 @@ class CanaryLedger:
             self._totals.failed_trace = outcome.trace_id
 
     def _calibrate(self, outcomes: list[TaskOutcome]) -> None:
+        """Collect the baseline's durations and costs until there are enough for a `BaselineProfile`."""
         if len(self._totals.seconds) < CALIBRATION_TASKS:
             self._totals.seconds += [outcome.seconds for outcome in outcomes]
             self._totals.costs += [outcome.cost_usd or 0 for outcome in outcomes]

@@ -1,4 +1,7 @@
-"""From tasks to units. One user's tasks are alike, so they count once: as their mean loss over a window."""
+"""Grouping of a canary's tasks into units, the independent observations of its tests.
+
+One user's tasks are correlated, so they count once, as their mean loss over a window.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,28 +12,32 @@ from ...tracing.outcomes import TaskOutcome
 from ..plan import RolloutPlan
 from .guards import LOST, CanaryGuard, has_failed
 
-MAX_TASKS_PER_UNIT = 10
+MAX_TASKS_PER_UNIT = 10  # a unit's later tasks are not tested
 
 
 @dataclass
 class AssignedTask:
-    """A task that was given an arm."""
+    """A task that was assigned to an arm, and whose unit is not closed yet."""
 
     trace_id: str
     unit: str
     canary: bool
     share: float
     arrived_ns: int
-    outcome: TaskOutcome | None  # once it is final
+    outcome: TaskOutcome | None  # set once it is final
 
-    def final(self, seen: TaskOutcome | None, plan: RolloutPlan, now_ns: int) -> TaskOutcome | None:
-        """None while it is worth waiting. One that ends after its deadline is lost, whenever we come to look."""
-        if seen and seen.status != "incomplete" and seen.seconds <= plan.window_seconds:
-            is_scored = all(metric.name in seen.scores for metric in plan.metrics)
-            is_over = seen.status != "suspended" and is_scored
-            return seen if is_over or self.window_has_passed(plan, now_ns) else None
+    def final_outcome(self, latest: TaskOutcome | None, plan: RolloutPlan, now_ns: int) -> TaskOutcome | None:
+        """Return the task's final outcome, or None while its trace or scores may still arrive.
+
+        A task that ran longer than the window is lost even if its trace has arrived by now, so the result does not
+        depend on when the controller looks.
+        """
+        if latest and latest.status != "incomplete" and latest.seconds <= plan.window_seconds:
+            is_scored = all(metric.name in latest.scores for metric in plan.metrics)
+            is_over = latest.status != "suspended" and is_scored
+            return latest if is_over or self.window_has_passed(plan, now_ns) else None
         if self.window_has_passed(plan, now_ns):
-            return dataclasses.replace(seen or TaskOutcome(self.trace_id, LOST, 0, None), status=LOST)
+            return dataclasses.replace(latest or TaskOutcome(self.trace_id, LOST, 0, None), status=LOST)
         return None
 
     def window_has_passed(self, plan: RolloutPlan, now_ns: int) -> bool:
@@ -39,23 +46,25 @@ class AssignedTask:
 
 @dataclass(frozen=True)
 class Unit:
-    name: str | None  # None once its user was pruned
+    """A tested user, conversation or task, with its mean loss on each guard."""
+
+    name: str | None  # None after its user was pruned
     canary: bool
     share: float
-    chance: float  # that it had of getting the canary
-    losses: dict[str, float]  # by guard
-    unknown_guards: list[str] = field(default_factory=list)  # the guards whose loss could not be known
+    chance: float  # the probability that it was assigned to the canary
+    losses: dict[str, float]  # by the guard's name
+    unknown_guards: list[str] = field(default_factory=list)  # guards that could not measure one of its tasks
 
 
 @dataclass(frozen=True)
 class ClosedUnit:
-    """A unit's tasks at one share, once nothing more is awaited."""
+    """The tasks of one unit at one share, once all their outcomes are final."""
 
     tasks: list[AssignedTask]
-    tested: list[TaskOutcome]  # of the first few; none if the unit may not enter
+    tested: list[TaskOutcome]  # the outcomes that count; empty if the unit was already tested
     chance: float
 
-    def unit(self, guards: Sequence[CanaryGuard]) -> Unit:
+    def to_unit(self, guards: Sequence[CanaryGuard]) -> Unit:
         losses = {g.name: [loss for each in self.tested if (loss := g.loss(each)) is not None] for g in guards}
         unknown_guards = [guard.name for guard in guards if any(map(guard.is_unknown, self.tested))]
         means = {name: fmean(values) for name, values in losses.items() if values}
@@ -64,16 +73,17 @@ class ClosedUnit:
 
     @property
     def baseline_outcomes(self) -> list[TaskOutcome]:
-        """Those that show what is baseline_outcomes for the baseline."""
+        """The outcomes from which to build a `BaselineProfile`: the control's tasks that did not fail."""
         return [] if self.tasks[0].canary else [each for each in self.tested if not has_failed(each)]
 
 
 def close_units(
     tasks: Sequence[AssignedTask], earlier: Sequence[Unit], plan: RolloutPlan, now_ns: int
 ) -> Iterator[ClosedUnit]:
-    """In the order of assignment, up to the first unit that is still open. Any other order favours the quicker arm.
+    """Yield the units that are complete, in order of assignment, stopping at the first that is still open.
 
-    A ramp cuts every window short. A control unit may then enter again, with the chance that the ramp moves it.
+    Any other order would favour the faster arm. A ramp ends every unit's window. A control unit may then be tested
+    again at the new share, with the probability that the ramp moves it to the canary.
     """
     entered = {unit.name: (unit.share, unit.canary) for unit in earlier}
     groups: dict[tuple[str, float], list[AssignedTask]] = {}

@@ -1,4 +1,7 @@
-"""A shadow's pairs as paired verdicts. One user's pairs are alike, so they count as one case."""
+"""The paired comparison of a shadow with production.
+
+One user's pairs are correlated, so they count as repeats of one case.
+"""
 
 from __future__ import annotations
 
@@ -36,11 +39,13 @@ WHY_LEFT_OUT: dict[LeftOut, str] = {
 
 @dataclass(frozen=True, repr=False)
 class ShadowComparison(Reported):
+    """A shadow's results: a verdict on each metric, and counts of the pairs that were compared or left out."""
+
     metrics: list[Metric]  # the scores, then completion, cost, latency and tool calls
-    compared: int
-    same_calls: int  # of those, the pairs whose sides made just the same tool calls
-    left_out: dict[LeftOut, int]
-    held_tools: dict[str, int]
+    compared: int  # the number of pairs compared
+    same_calls: int  # the number of compared pairs whose sides made identical tool calls
+    left_out: dict[LeftOut, int]  # the number of other pairs, by the reason
+    held_tools: dict[str, int]  # how often each write tool was held back
     cost_notes: list[str]
     totals: ShadowTotals
     pairs: list[ShadowPair]
@@ -103,7 +108,7 @@ def compare_shadow(status: RolloutStatus) -> ShadowComparison:
 def _metrics(
     compared: list[tuple[str, tuple[PairSide, PairSide]]], ranges: dict[str, tuple[float, float]]
 ) -> list[Metric]:
-    """A score that only production can get, such as a user's thumb, is no part of it."""
+    """Compare the two sides on each metric. Scores that only production gets, such as user feedback, are left out."""
     from ...evals.comparisons.verdicts import PairedSample, compute_metrics, cost_and_latency_samples, score_sample
 
     shared = (name for _, (old, new) in compared for name in old.scores if name in new.scores)

@@ -1,4 +1,8 @@
-"""What a shadow's pairs show besides their figures: the candidate's errors, and settings that the agent ignores."""
+"""One control step of a shadow.
+
+Evidence of harm ends a shadow early, and evidence of safety does not. A shadow never promotes, because no user has
+seen its candidate's answers.
+"""
 
 import dataclasses
 import itertools
@@ -21,27 +25,8 @@ from ..records import CONTROLLER, Action, GuardEvidence, RolloutCheck, RolloutSt
 Loss = Callable[[PairSide], float | None]
 
 
-def _completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
-    """The sides of the compared pairs whose shadow completed."""
-    return [pair.sides for pair in pairs if pair.sides and pair.sides[1].status == "completed"]
-
-
-def find_ignored_setting(pairs: Sequence[ShadowPair], candidate: Prompt, baseline: Prompt) -> str | None:
-    """Say which of the candidate's changed settings reached none of its model calls, or return None."""
-    before, after = (_merged([sides[place].settings for sides in _completed_pairs(pairs)]) for place in (0, 1))
-    return ignored_setting(candidate, after, baseline, before)
-
-
-def _merged(tasks: list[UsedSettings]) -> UsedSettings:
-    names = {name for used in tasks for name in used}
-    return {name: sorted({value for used in tasks for value in used.get(name, ())}) for name in names}
-
-
-# JOINED: One control step of a shadow. It ends early only for harm, and promotes nothing: no user has met its candida
-# JOINED: te.
-
-
 def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
+    """Test the pairs so far, and save the check or the decision. Nothing is saved if the rollout changed meanwhile."""
     rollout = status.rollout
     with workspace.catalog.read() as db:
         claims, totals = read_pairs(db, rollout.id), read_totals(db, rollout.id)
@@ -61,8 +46,27 @@ def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
             tables.save_check(db, rollout, check)
 
 
+def find_ignored_setting(pairs: Sequence[ShadowPair], candidate: Prompt, baseline: Prompt) -> str | None:
+    """Describe a changed setting that none of the candidate's model calls used, or return None."""
+    before, after = (_merged([sides[place].settings for sides in _completed_pairs(pairs)]) for place in (0, 1))
+    return ignored_setting(candidate, after, baseline, before)
+
+
+def _completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
+    """Return both sides of each compared pair whose candidate completed."""
+    return [pair.sides for pair in pairs if pair.sides and pair.sides[1].status == "completed"]
+
+
+def _merged(tasks: list[UsedSettings]) -> UsedSettings:
+    names = {name for used in tasks for name in used}
+    return {name: sorted({value for used in tasks for value in used.get(name, ())}) for name in names}
+
+
 def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[PairSide, PairSide]]:
-    """Each user's first pair, up to one that is still running. Any other order would favour the quick ones."""
+    """Return each user's first pair, stopping at the first pair that is still running.
+
+    Any other order would favour fast tasks.
+    """
     first: dict[str, tuple[PairSide, PairSide]] = {}
     for pair in itertools.takewhile(bool, pairs):
         if pair and pair.sides:
@@ -76,7 +80,7 @@ def _guards(units: list[tuple[PairSide, PairSide]], plan: RolloutPlan) -> list[G
 
 
 def _score_guard(metric: GuardedScore, units: list[tuple[PairSide, PairSide]], plan: RolloutPlan) -> GuardEvidence:
-    """Scores past one end of the range all have one loss, which would pass for safety."""
+    """Test a score. The verdict is "unknown" if too many values are out of range, as clipping could pass for safety."""
     found = _evidence(metric.name, metric.measure, lambda side: metric.loss(side.scores), units, plan)
     outside = sum(any(metric.is_out_of_range(side.scores) for side in sides) for sides in units)
     if found.verdict == "harmful" or outside <= MAX_UNKNOWN_SHARE * len(units):
@@ -88,6 +92,7 @@ def _score_guard(metric: GuardedScore, units: list[tuple[PairSide, PairSide]], p
 def _evidence(
     name: str, measure: str, loss: Loss, units: list[tuple[PairSide, PairSide]], plan: RolloutPlan
 ) -> GuardEvidence:
+    """Run the paired sequential tests of harm and safety on one loss."""
     both = ((loss(old), loss(new)) for old, new in units)
     losses = [(old, new) for old, new in both if old is not None and new is not None]
     harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE_NEEDED * (1 + len(plan.metrics))
@@ -113,6 +118,7 @@ def _tasks_left(plan: RolloutPlan, totals: ShadowTotals) -> int:
 def _choose_action(
     status: RolloutStatus, check: RolloutCheck, totals: ShadowTotals, pairs: list[ShadowPair], ignored: str | None
 ) -> tuple[Action | None, str]:
+    """Return the action, or None to continue, and its reason."""
     plan, rollout = status.plan, status.rollout
     if refusal := next((pair.refusal for pair in pairs if pair.refusal), None):
         return "finished", f"The shadow cannot continue, and production is unchanged. {refusal}"

@@ -1,4 +1,4 @@
-"""Scores and a judge's verdict for a pair, from its two traces."""
+"""The worker behind `checkrein rollout shadow`, which shadows stored traces and scores the pairs."""
 
 import asyncio
 import dataclasses
@@ -32,17 +32,23 @@ from ...versions.lookup import PromptRef
 from ..records import RolloutStatus
 from .control import find_ignored_setting
 
-OWN_SCORES = "tracing.score"  # stands in `graded_by` for the scores that the agent gave itself
-WINS = "wins by "  # and the rubric: a score of 1 for the side that the judge prefers in both orders
+OWN_SCORES = "tracing.score"  # the entry in `graded_by` for the scores that the agent recorded itself
+WINS = "wins by "  # plus the rubric's name: a score of 1 for the side that the judge prefers in both orders
+BATCH = 20  # shadows between two control steps
+GRADERS = 4  # pairs graded concurrently
+PAUSE_SECONDS = 2
+T = TypeVar("T")
 
 
 class PairGrader:
+    """Scores both sides of a pair from their traces, and optionally asks a judge which side is better."""
+
     def __init__(
         self, scorers: Iterable[ScorerRef] = (), rubric: PromptRef | None = None, model: str | Model | None = None
     ) -> None:
         self._scorers, self._rubric, self._model = scorers_named(scorers), rubric, model
         for scorer in self._scorers:
-            # With a setting, a built-in scorer reads no expected value.
+            # A built-in scorer that was given an argument does not read the expected value.
             if scorer.needs_expected or ({"expected", "deps"} & set(scorer.needs) and not scorer.is_built_in):
                 raise CheckreinError(
                     f"The scorer {scorer.name} needs an expected value or deps, and live tasks have neither. "
@@ -56,7 +62,7 @@ class PairGrader:
         return pair.sides is not None and not set(self._names) <= set(pair.graded_by)
 
     def grade(self, pair: ShadowPair) -> ShadowPair | None:
-        """None while a trace is absent: it may be on its way."""
+        """Return the pair with its new scores, or None if one of its traces has not fully arrived yet."""
         assert pair.sides is not None
         traces = [find_trace(side.trace_id) for side in pair.sides]
         source = traces[0]
@@ -66,7 +72,7 @@ class PairGrader:
         with observe("judge", source=source.trace_id) as judging:
             scored = [self._score_side(s, t, source, pair.graded_by) for s, t in zip(pair.sides, traces, strict=True)]
         (old, new), failed = (side for side, _ in scored), [name for _, names in scored for name in names]
-        graded_by = [name for name in self._names if name not in (self._wins, *failed)]  # a failure is tried again
+        graded_by = [name for name in self._names if name not in (self._wins, *failed)]  # failed ones are retried
         spent = [pair.spent_usd, *(trace.priced_usd for trace in judging.traces())]
         if self._wins and self._wins not in pair.graded_by:
             gain, usd = self._preference(old, new, source, traces[1])
@@ -75,7 +81,7 @@ class PairGrader:
                 for side, sign in ((old, -1), (new, 1))
             )
             spent.append(usd)
-            graded_by += [self._wins] * (gain is not None)  # a missing verdict is asked for again
+            graded_by += [self._wins] * (gain is not None)  # a missing verdict is retried
         ranges = {name: each.range for each in self._scorers if each.range for name in (each.name, *each.score_names)}
         ranges |= {score.name: score.range for trace in traces if trace for score in trace.all_scores if score.range}
         known = [usd for usd in spent if usd is not None]
@@ -91,7 +97,10 @@ class PairGrader:
     def _score_side(
         self, side: PairSide, trace: Trace | None, source: Trace, done: list[str]
     ) -> tuple[PairSide, list[str]]:
-        """With the scorers that failed. A conversation's scores are left out, since both sides would get them."""
+        """Return the side with its scores, and the names of the scorers that failed.
+
+        Scores of a whole conversation are left out, since both sides would get them.
+        """
         own = {score.name: score.value for score in trace.all_scores if score.trace_id} if trace else {}
         case = Case(source.trace_id, source.input, user=source.top.facts.get("user"), metadata=source.metadata)
         trial = Trial(case.id, 0, {}, "completed", case.input, output=trace and trace.output)
@@ -105,7 +114,10 @@ class PairGrader:
     def _preference(
         self, old: PairSide, new: PairSide, source: Trace, shadow: Trace | None
     ) -> tuple[int | None, float | None]:
-        """An agent that fails loses to one that answers."""
+        """Return 1 if the candidate is better, -1 if production is, 0 for a tie or None for no verdict, and the cost.
+
+        A side that failed loses to one that completed, with no call to the judge.
+        """
         if shadow is None or not old.status == new.status == "completed":
             return (new.status == "completed") - (old.status == "completed"), None
         assert self._rubric is not None
@@ -114,16 +126,6 @@ class PairGrader:
             source, shadow, input=source.input or "", rubric=self._rubric, model=self._model, metadata=labels
         )
         return verdict.gain, verdict.cost_usd
-
-
-# JOINED: The process that shadows stored traces, and grades pairs.
-
-
-BATCH = 20  # shadows between two control steps
-GRADERS = 4
-PAUSE_SECONDS = 2
-
-T = TypeVar("T")
 
 
 class RolloutControl(Protocol):
@@ -135,7 +137,10 @@ class RolloutControl(Protocol):
 
 
 class ShadowWorker:
-    """Several may work on one rollout, also beside agents that shadow themselves: a task is claimed once."""
+    """Shadows stored traces with `runner`, if one is given, and grades the rollout's pairs.
+
+    Each task is claimed once, so several workers can share a rollout, also with agents that shadow their own tasks.
+    """
 
     def __init__(
         self,
@@ -162,7 +167,7 @@ class ShadowWorker:
         self._graded: set[str] = set()
 
     def run(self, follow: bool = False) -> RolloutStatus:
-        """With `follow`, until the rollout ends. Otherwise until what is stored now is done."""
+        """Process the traces that are stored now. With `follow`, keep processing new ones until the rollout ends."""
         with running_as("shadow", whole_process=True, playback=allow_only_reads):
             while True:
                 try:
@@ -176,7 +181,7 @@ class ShadowWorker:
                 except UnavailableError as error:
                     if not follow:
                         raise
-                    print_note(f"{error} Trying again.")
+                    print_note(f"{error} Retrying.")
                 if not follow and self._runner and not self._has_ended:
                     self._end_if_untested()
                 if not follow or self._has_ended:
@@ -190,7 +195,7 @@ class ShadowWorker:
     def _run_once(self) -> None:
         if self._runner and not self._has_ended:
             self._shadow_all(self._runner)
-        self._check()  # so that an end is seen before the last pairs are graded
+        self._check()  # to notice the rollout's end before the last pairs are graded
         with progress("Grading", len(waiting := self._ungraded())) as advance:
             _for_each(self._grade, waiting, GRADERS, advance)
         flush()  # the judge's own spans, so that a cost report agrees with what the rollout has spent
@@ -218,7 +223,10 @@ class ShadowWorker:
                     return
 
     def _end_if_untested(self) -> None:
-        """The controller waits for many pairs before it calls a setting ignored, and no more are coming."""
+        """End the rollout if the agent ignored a changed setting.
+
+        The controller waits for many pairs before it concludes that, but no more pairs are coming.
+        """
         rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
         if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
             use(ShadowLog).save_pair(rollout.id, dataclasses.replace(pairs[-1], refusal=reason))
@@ -237,7 +245,7 @@ class ShadowWorker:
             self._graded.add(pair.trace_id)
 
     def _check(self) -> None:
-        """A key that may not take a control step leaves that to its server."""
+        """Take a control step. If the API key may not, read the status, and leave the step to the server."""
         try:
             self._status = self._rollouts.check(self._rollout.id)
         except AccessError:
@@ -247,6 +255,7 @@ class ShadowWorker:
 def _for_each(
     work: Callable[[T], None], items: Sequence[T], concurrency: int, advance: Callable[[], None] = lambda: None
 ) -> None:
+    """Call `work` on each item, with at most `concurrency` calls at a time."""
     queue = iter(items)
 
     async def worker() -> None:

@@ -109,7 +109,7 @@ def test_none_starts_outside_a_rollout_or_when_it_is_turned_off(project, monkeyp
 
 def test_the_controller_waits_for_an_open_window_and_ends_once_idle(monkeypatch):
     monkeypatch.setattr(controller, "set_backend", lambda _: None)
-    for name in ("IDLE_SECONDS", "LOOK_SECONDS"):
+    for name in ("IDLE_SECONDS", "PROBE_SECONDS"):
         monkeypatch.setattr(controller, name, -1)
     monkeypatch.setattr(controller, "PAUSE_SECONDS", 0.05)
     use(Rollouts).start("support@1.1.0", RolloutPlan(window_seconds=1))

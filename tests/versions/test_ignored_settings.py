@@ -147,7 +147,7 @@ def test_an_agent_with_a_model_of_its_own_is_refused_before_any_call(model_serve
 
 def test_a_setting_that_only_an_agent_carries_out_is_not_tested_by_another_framework(model_server):
     versions = [version(1, "gpt-4o"), Prompt("support", "2.0.0", "Be brief.", model="gpt-4o", context={"depth": 1})]
-    with pytest.raises(CheckreinError, match="changes `context`, which only checkrein's Agent carries out"):
+    with pytest.raises(CheckreinError, match="changes `context`, which only checkrein's Agent applies"):
         evaluate(reporting(lambda prompt: calling(prompt.model)), CASES, prompt=versions)
     agent = Agent("support", prompt="support")
     assert compare(*evaluate(lambda question: agent.run(question), CASES, prompt=versions)).cases == 3
