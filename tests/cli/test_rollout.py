@@ -56,7 +56,7 @@ def test_status_says_how_sure_it_is_what_is_needed_and_when_nothing_checks(monke
         ("start support@1.1.0 --canary 5 --window 8d", "shorter than --max-time"),
         ("start support@1.1.0 --canary 5 --margin 5", "--margin is a share"),
         ("start support@1.1.0 --canary 5 --metric rating=1-5", "WORST..BEST"),
-        ("start support@1.1.0 --canary 5 --metric cost", "guarded anyway"),
+        ("start support@1.1.0 --canary 5 --metric cost", "have built-in guards"),
         ("start support@1.1.0 --canary 5 --skip failures", "--skip takes"),
         ("start support@2.0.0 --canary 5", "There is no support@2.0.0"),
         ("start support --canary 5", "already the production version"),

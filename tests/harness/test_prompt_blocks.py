@@ -83,7 +83,7 @@ def test_a_block_that_cannot_be_pinned_is_refused(body, cause):
 
 
 def test_instructions_cannot_include():
-    with pytest.raises(CheckreinError, match="only a prompt file can"):
+    with pytest.raises(CheckreinError, match="includes work only in prompt files"):
         Agent("a", instructions='{% include "tone" %}', model=ScriptedModel([])).run("Hi")
 
 
@@ -95,7 +95,7 @@ def test_the_front_matter_turns_memory_and_choice_on():
     assert (prompt.memory, prompt.choose) == (["facts", "lessons", "notes"], {"examples": 2, "tools": 8})
     assert read("memory: notes\n").memory == ["notes"] and read("memory: false\n").content == read("").content
     for wrong in ("memory: [diary]\n", "choose: {tools: 0}\n", "choose: {models: 1}\n"):
-        with pytest.raises(CheckreinError, match="front matter is wrong"):
+        with pytest.raises(CheckreinError, match="front matter is invalid"):
             read(wrong)
 
 

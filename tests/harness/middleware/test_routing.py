@@ -128,10 +128,10 @@ def test_the_settings_belong_to_the_version(backend):
     ("settings", "words"),
     [
         ("cache: 60", "cache.ttl.*not a length of time"),
-        ("routes: [{when: 'tokens < 5', model: m}]", "routes.0.when.*names tokens.*input_tokens"),
+        ("routes: [{when: 'tokens < 5', model: m}]", "routes.0.when.*uses tokens.*input_tokens"),
         ("routes: [{when: 'turn <', model: m}]", "not a Jinja expression"),
         ("routes: [{when: 'turn | huge', model: m}]", "No filter named 'huge'"),
-        ("routes: [{when: 'reply', model: m}]", "names reply"),
+        ("routes: [{when: 'reply', model: m}]", "uses reply"),
         ("cascade: {check: reply}", "cascade.model"),
     ],
 )

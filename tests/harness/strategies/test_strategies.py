@@ -239,10 +239,10 @@ def test_the_strategy_is_a_setting_of_the_version():
         ("vote(sample=3)", "no setting sample. It takes: samples"),
         ("vote(samples=0)", "from 1 to 100"),
         ("vote(samples=101)", "from 1 to 100"),
-        ("vote(3)", "is no strategy"),
+        ("vote(3)", "is not a valid strategy"),
         ("planted", "no strategy planted"),
-        ("planted:run", "is no strategy"),
-        ("planted.py:run", "is no strategy"),
+        ("planted:run", "is not a valid strategy"),
+        ("planted.py:run", "is not a valid strategy"),
     ],
 )
 def test_a_version_can_only_choose_among_known_strategies(text, message, monkeypatch, project):

@@ -29,7 +29,7 @@ def test_the_silence_alert_opens_and_todays_spend_leaves_it_out(project):
     (alert,) = checkrein_json("alerts", "check")
     assert (alert["kind"], alert["state"]) == ("silence", "open")
     began, dated = (time.strftime("%Y-%m", time.gmtime(time.time() + days * 86_400)) for days in (-2, 365))
-    assert f"The last began at {began}" in alert["text"] and f"One is dated {dated}" in alert["text"]
+    assert f"The last task began at {began}" in alert["text"] and f"One task is dated {dated}" in alert["text"]
 
 
 @pytest.mark.parametrize("compacted", [False, True])
