@@ -1,63 +1,72 @@
-"""Errors that a user can mend. The command line prints their message and exits with status 2."""
+"""The errors that a user can fix, and helpers that word errors and warnings.
+
+The command line prints a `CheckreinError`'s message and exits with status 2. The server maps each class to an HTTP
+status, and the remote backend raises the same class again in the client.
+"""
 
 from __future__ import annotations
 
 import functools
-import logging
-import shlex
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+_UNKNOWN_NAME_ERRORS = ("extra_forbidden", "unexpected_keyword_argument")  # pydantic's, for a model and a dataclass
+
 
 class CheckreinError(Exception):
-    """Bad usage or bad input. The message names the place, the cause and the mend."""
+    """An error in usage, input or environment. The message says where it is, its cause, and how to fix it."""
 
 
 class NotFoundError(CheckreinError):
-    """A name or id that the workspace does not hold."""
+    """The workspace has nothing with the given name or id."""
 
 
 class ConflictError(CheckreinError):
-    """A request that is well formed, and does not fit what has happened so far."""
+    """A valid request conflicts with the current state, such as a task's status."""
 
 
 class UnavailableError(CheckreinError):
-    """The workspace or the server cannot be used now; a later try may work."""
+    """The workspace or the server cannot be used at the moment. A retry may succeed."""
 
 
 class TooLargeError(CheckreinError):
-    """A request past a limit. Smaller ones may work."""
+    """A request is over a size limit. Smaller requests may succeed."""
 
 
 class AccessError(CheckreinError):
-    """The server wants a key, or one with another scope."""
-
-
-_UNKNOWN_NAME = ("extra_forbidden", "unexpected_keyword_argument")  # for a model, and for a dataclass
+    """The server requires an API key, or a key with another scope."""
 
 
 def format_validation_error(error: ValidationError) -> str:
-    """Pydantic's findings on one line, each as `field: cause`."""
-    findings = []
-    for finding in error.errors(include_url=False):
-        place = ".".join(str(part) for part in finding["loc"])
-        cause = "not a known name" if finding["type"] in _UNKNOWN_NAME else finding["msg"].removeprefix("Value error, ")
-        findings.append(f"{place}: {cause}" if place else cause)
-    return "; ".join(findings)
+    """Return a pydantic error on one line, with each problem as `field: cause`."""
+    return format_error_details(error.errors(include_url=False))
+
+
+def format_error_details(details: Iterable[Mapping[str, Any]]) -> str:
+    """Return the items of a pydantic error's `errors()` on one line, each as `field: cause`."""
+    problems = []
+    for detail in details:
+        field = ".".join(str(part) for part in detail["loc"])
+        is_unknown = detail["type"] in _UNKNOWN_NAME_ERRORS
+        cause = "not a known name" if is_unknown else detail["msg"].removeprefix("Value error, ")
+        problems.append(f"{field}: {cause}" if field else cause)
+    return "; ".join(problems)
 
 
 def describe_exception(error: BaseException) -> str:
-    """An exception as `Type: message`."""
+    """Return an exception as `Type: message`."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-# JOINED: The message for a feature whose optional packages are not installed.
-
-
 def missing_extra(feature: str, extra: str) -> str:
-    """It names the extra's own packages, so the command works wherever checkrein was installed from."""
+    """Return the message for a feature whose optional packages are not installed.
+
+    The command in it lists the extra's own packages, so it works wherever checkrein was installed from.
+    """
+    import shlex
     from importlib.metadata import requires
 
     marker = f'; extra == "{extra}"'
@@ -65,9 +74,9 @@ def missing_extra(feature: str, extra: str) -> str:
     return f"{feature} needs the extra {extra}. Run `pip install {shlex.join(packages)}`."
 
 
-# JOINED: A warning that every task would otherwise repeat.
-
-
 @functools.lru_cache(maxsize=64)
 def warn_once(message: str) -> None:
+    """Log a warning unless it was logged recently, so that it is not repeated for every task."""
+    import logging  # `checkrein --help` imports this module, and does not need logging
+
     logging.getLogger("checkrein").warning(message)

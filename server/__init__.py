@@ -1,3 +1,13 @@
-"""The process behind `checkrein serve`: OTLP, the API of remote mode, access, metrics and background jobs."""
+"""The process behind `checkrein serve`.
+
+Start at `serve.py`, which sets the process up, and `routes.py`, which lists the HTTP routes. Then:
+
+- `otlp.py`, `scores_api.py` and `prompts_api.py` serve agents in any language.
+- `services.py` lists the services that a remote backend may call. Add a new service there.
+- `tasks_api/` is the REST API for hosted agents. Add a new REST route there.
+- `access.py`, `limits.py` and `errors.py` apply to every request, through `context.py`.
+- `metrics.py` builds /metrics, and `jobs.py` lists the periodic jobs.
+- `ingest_only.py` is for extra receivers in front of ClickHouse.
+"""
 
 __all__: list[str] = []

@@ -1,4 +1,7 @@
-"""Who may do what. With no keys, only programs on this machine can reach the server, and no web page can."""
+"""Authentication of requests.
+
+A server that requires no keys accepts requests only from programs on this machine, and never from a web page.
+"""
 
 import base64
 import ipaddress
@@ -19,14 +22,19 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")  # a proxy may al
 
 @dataclass(frozen=True)
 class Access:
+    """Decides whether a request may reach the server, and identifies its caller."""
+
     needs_keys: bool
 
-    def check_site(self, headers: Mapping[str, str]) -> None:
-        """A page in a browser can send to loopback, and can read the answer if its own name resolves there."""
+    def check_origin(self, headers: Mapping[str, str]) -> None:
+        """Raise AccessError for a request from another site's page or, without keys, one that is not from localhost.
+
+        A page in a browser can send requests to loopback. With DNS rebinding it can also read the responses.
+        """
         host, origin = headers.get("host", ""), headers.get("origin")
         if not self.needs_keys and any(name in headers for name in _PROXY_HEADERS):
             raise AccessError("This server takes no keys, so it answers no proxy. Start it with --require-keys.")
-        if not self.needs_keys and not _names_loopback(host):
+        if not self.needs_keys and not _is_loopback(host):
             raise AccessError(
                 f"This server takes no keys, so it answers only as localhost, and was called as {host!r}. "
                 "Behind a proxy or another name, start it with --require-keys."
@@ -35,8 +43,8 @@ class Access:
             raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
 
     def caller(self, headers: Mapping[str, str]) -> Caller:
-        """Identify the sender of a request. Without keys it is a user of this machine, who may do everything."""
-        secret = _secret(headers.get("authorization", ""))
+        """Return the caller of a request. Without keys it is a user of this machine, who has every scope."""
+        secret = _parse_secret(headers.get("authorization", ""))
         key = None if secret is None else use(Keys).find(secret)
         if not self.needs_keys:
             return Caller(key.name, has_key=True) if key else Caller(unquote(headers.get(LOGIN_HEADER, "localhost")))
@@ -50,8 +58,8 @@ class Access:
         raise KeyNeededError("The API key is unknown or revoked. `checkrein keys create` makes one, on the server.")
 
 
-def _secret(authorization: str) -> str | None:
-    """A bearer token, or the password of HTTP Basic, which is how Langfuse's SDKs send their secret key."""
+def _parse_secret(authorization: str) -> str | None:
+    """Return the bearer token, or the HTTP Basic password, in which Langfuse's SDKs send their secret key."""
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() == "basic":
         try:
@@ -61,7 +69,7 @@ def _secret(authorization: str) -> str | None:
     return credentials.strip() if scheme.lower() == "bearer" else None
 
 
-def _names_loopback(host: str) -> bool:
+def _is_loopback(host: str) -> bool:
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name == "localhost" or ipaddress.ip_address(name).is_loopback

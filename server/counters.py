@@ -1,9 +1,12 @@
-"""Counters that follow the store's sums upward, and never fall.
+"""Prometheus counters over the store's sums, which never decrease and always start at zero.
 
-Counting spans as they arrive would count second copies, and parents that repeat their children's tokens. The store's
-sums do neither, but they fall when traces are pruned, which Prometheus would read as a restart and a burst of work.
-So the catalog keeps what has been counted for each day, and only that day's growth is added. What was counted
-of traces that are gone is set aside, so that the day's later work does not have to make up for it first.
+Counting spans as they arrive would count duplicates, and parents that repeat their children's tokens. The store's sums
+count neither, but they decrease when traces are pruned, which Prometheus would read as a restart and a burst of work.
+So the catalog keeps what has been counted for each day, and `Counters` adds only that day's growth. The counts of
+pruned traces move to a separate row, so that the day's later growth is counted in full.
+
+Prometheus sees only the differences between samples, so it never counts the first value of a series. The labels come
+from traces and cannot be declared in advance. So `NewSeries` gives each scraper 0 once, and then the real value.
 """
 
 import json
@@ -19,30 +22,38 @@ from starlette.requests import Request
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
+from ..core.jsontext import to_stable_json
 from ..core.service import Service, operation
 from ..core.workspace import current_workspace
 from ..tracing.queries.records import LABELS, STORED_SPANS, DailySum
 from ..tracing.store import Store
 
-MAX_DAILY_LABEL_SETS = 200  # further ones of that day are counted as OTHER
-MAX_LABEL_SETS = 500  # that are shown: the most recently used
+MAX_DAILY_LABEL_SETS = 200  # a day's further label sets are counted under OTHER
+MAX_LABEL_SETS = 500  # only this many are exported, the most recently used
 OTHER = ("(other)",) * len(LABELS)
 _ROUNDING = 1e-10
-_SET_ASIDE = -1  # in the place of a day
+_PRUNED_DAY = -1  # the value of `day` in the rows that hold the counts of pruned traces
+NEW_SERIES_NS = 300 * 10**9  # how long a series is new. Prometheus needs scrapes closer together than this.
+_CUMULATIVE = ("counter", "histogram")
+_FIRST_SCRAPE = ""  # the key of a row that records that the workspace was scraped, even if it had no series
 
 Labels = tuple[str, ...]
 
+logger = logging.getLogger("checkrein.server")
+
 
 class Counters(Service):
+    """The counters of /metrics, kept in the catalog's `tallies` table."""
+
     @operation("read")
     def totals(self) -> list[tuple[str, Labels, str, float]]:
-        """Count what is new in the store, and give each figure, with its labels and detail, summed over all days."""
+        """Count what is new in the store, and return (figure, labels, detail, value) summed over all days."""
         days = defaultdict(list)
         for tally in use(Store).tallies():
             days[tally.day].append(tally)
         with self.catalog.write() as db:
             for day, tallies in days.items():
-                _count_growth(db, day, tallies)
+                _add_growth(db, day, tallies)
         with self.catalog.read() as db:
             rows = db.execute(
                 "SELECT figure, labels, detail, sum(value) FROM tallies WHERE labels IN "
@@ -53,10 +64,12 @@ class Counters(Service):
             return [(figure, tuple(json.loads(labels)), detail, value) for figure, labels, detail, value in rows]
 
 
-def _count_growth(db: sqlite3.Connection, day: int, tallies: list[DailySum]) -> None:
+def _add_growth(db: sqlite3.Connection, day: int, tallies: list[DailySum]) -> None:
+    """Raise one day's counters by as much as the store's sums for that day have grown."""
     rows = db.execute("SELECT figure, labels, detail, value FROM tallies WHERE day = ?", (day,))
     counted = {(figure, tuple(json.loads(labels)), detail): value for figure, labels, detail, value in rows}
-    spans_before = counted.pop((STORED_SPANS, (), ""), math.inf)  # format 1 has none, and counted other traces as tasks
+    # Format 1 stored no span count, and counted more traces as tasks. Infinity treats its surplus as pruned.
+    spans_before = counted.pop((STORED_SPANS, (), ""), math.inf)
     (spans,) = (tally.value for tally in tallies if tally.figure == STORED_SPANS)
     known = {labels for _, labels, _ in counted}
     stored: dict[tuple[str, Labels, str], float] = defaultdict(float)
@@ -69,15 +82,15 @@ def _count_growth(db: sqlite3.Connection, day: int, tallies: list[DailySum]) -> 
     if spans != spans_before:
         _save(db, day, (STORED_SPANS, (), ""), spans)
     for key, value in counted.items():
-        if spans < spans_before and (gone := value - stored.get(key, 0)) > _ROUNDING:
+        if spans < spans_before and (pruned := value - stored.get(key, 0)) > _ROUNDING:
             counted[key] = stored.get(key, 0)
             _save(db, day, key, counted[key])
-            _save(db, _SET_ASIDE, key, gone, adding=True)
+            _save(db, _PRUNED_DAY, key, pruned, adding=True)
         growth[key[0]] -= counted[key]
 
     for key, value in stored.items():
         figure, before = key[0], counted.get(key, 0)
-        # No more than the whole figure grew: a late span can move what was counted to other labels.
+        # Add at most the figure's growth over all labels, because a late span can move counts to other labels.
         gain = min(value - before, growth[figure])
         if gain > _ROUNDING or (value == 0 and key not in counted):
             after = value if value - before <= growth[figure] + _ROUNDING else before + max(gain, 0)
@@ -86,28 +99,16 @@ def _count_growth(db: sqlite3.Connection, day: int, tallies: list[DailySum]) -> 
 
 
 def _save(db: sqlite3.Connection, day: int, key: tuple[str, Labels, str], value: float, adding: bool = False) -> None:
+    """Set a counter's value for one day, or add to it."""
     figure, labels, detail = key
     change = "INSERT INTO tallies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value + value * ?"
-    db.execute(change, (day, figure, json.dumps(labels), detail, value, adding))
+    db.execute(change, (day, figure, to_stable_json(labels), detail, value, adding))
 
 
-# JOINED: Starting each new counter at zero for each scraper.
-# JOINED:
-# JOINED: Prometheus sees only the differences between samples, so it would never count the value that a series first
-# JOINED: appears
-# JOINED: with. The labels come from traces and cannot be declared ahead. So a scraper gets 0 once, and then the real
-# JOINED: value.
-
-
-NEW_NS = 300 * 10**9  # how long a series is new: Prometheus needs scrapes closer together than this
-_CUMULATIVE = ("counter", "histogram")
-_FIRST_SCRAPE = ""  # a row that says that the workspace has been scraped, even if it had no series
-
-logger = logging.getLogger("checkrein.server")
-
-
-def scraper_of(request: Request) -> str | None:
-    """Return what tells this scraper from others. A client that asks for no version of the format, as curl, is none."""
+def scraper_id(request: Request) -> str | None:
+    """Return a string that identifies the scraper, or None for a client such as curl that asks for no format
+    version.
+    """
     headers = request.headers
     if "version=" not in headers.get("accept", ""):
         return None
@@ -116,6 +117,8 @@ def scraper_of(request: Request) -> str | None:
 
 
 class NewSeries:
+    """Tracks when each scraper last scraped, in order to show it new series as 0."""
+
     def __init__(self) -> None:
         self._started_ns = time.time_ns()
         self._scraped_ns: dict[str, int] = {}  # by scraper
@@ -124,25 +127,30 @@ class NewSeries:
         """Set to 0 the samples of the series that appeared after this scraper's last scrape."""
         now, cumulative = time.time_ns(), [family for family in families if family.type in _CUMULATIVE]
         try:
-            first_ns = _first_scraped({_key(family, each) for family in cumulative for each in family.samples}, now)
+            first_ns = _first_scraped(
+                {_series_key(family, each) for family in cumulative for each in family.samples}, now
+            )
         except CheckreinError as error:
             logger.error(str(error), extra={"route": "/metrics"})
             return
-        last_ns = max(self._scraped_ns.get(scraper, self._started_ns), now - NEW_NS)
-        self._scraped_ns = {name: ns for name, ns in self._scraped_ns.items() if ns > now - NEW_NS} | {scraper: now}
+        last_ns = max(self._scraped_ns.get(scraper, self._started_ns), now - NEW_SERIES_NS)
+        self._scraped_ns = {name: ns for name, ns in self._scraped_ns.items() if ns > now - NEW_SERIES_NS} | {
+            scraper: now
+        }
         for family in cumulative:
             family.samples = [
-                each._replace(value=0) if first_ns[_key(family, each)] > last_ns else each for each in family.samples
+                each._replace(value=0) if first_ns[_series_key(family, each)] > last_ns else each
+                for each in family.samples
             ]
 
 
-def _key(family: Metric, sample: Sample) -> str:
-    """A histogram's buckets, sum and count are one series here."""
-    return json.dumps([family.name, *(value for label, value in sample.labels.items() if label != "le")])
+def _series_key(family: Metric, sample: Sample) -> str:
+    """Return the stored key of a sample's series. A histogram's buckets, sum and count share one key."""
+    return to_stable_json([family.name, *(value for label, value in sample.labels.items() if label != "le")])
 
 
 def _first_scraped(keys: set[str], now_ns: int) -> dict[str, int]:
-    """Return when each series was first scraped. What the very first scrape finds is history, and is not new."""
+    """Return when each series was first scraped. The series of the workspace's very first scrape are not new."""
     catalog = current_workspace().catalog
     with catalog.read() as db:
         known: dict[str, int] = dict(map(tuple, db.execute("SELECT series, first_ns FROM scraped_series")))

@@ -1,4 +1,7 @@
-"""The job that grades live traces. A server that judges nothing never loads the judge."""
+"""The server's periodic jobs. Each job has its own thread, so a slow job delays no other.
+
+To add one, add a line to `JOBS`.
+"""
 
 import logging
 import threading
@@ -12,31 +15,15 @@ from ..tracing.queries.records import Filter
 from .process import lazy_import
 from .server_metrics import JOB_RUNS
 
-PASS_SECONDS = 50  # so that a change to the settings soon takes hold
+FIRST_RUN_SECONDS = 5  # the longest delay of a first run, which leaves the start-up to the first spans
+JUDGE_PASS_SECONDS = 50  # the limit on one pass of the judge, so that a change to the settings applies soon
 
 logger = logging.getLogger("checkrein.server")
 
 
-def keep_judging() -> None:
-    live = current_workspace().settings.judge.live
-    if live.rubrics:
-        from ..evals.judges.live import judge_live
-
-        wanted = Filter(where={key: [value or None] for key, value in live.where.items()})
-        done = judge_live(
-            live.rubrics, sample=live.sample, daily_usd=live.daily_usd, wanted=wanted, background_seconds=PASS_SECONDS
-        )
-        if done.missing:
-            logger.warning("Some live grades are missing.", extra={"job": "judge", "missing": done.missing})
-
-
-# JOINED: Work that the server repeats by itself. Each job has a thread, so a slow one holds up no other.
-
-
-FIRST_RUN_SECONDS = 5  # after the start, which belongs to the first spans
-
-
 class PeriodicJob(NamedTuple):
+    """A function that the server calls repeatedly. `name` is its label in the metrics and the log."""
+
     name: str
     function: str  # `module:name`, called with no arguments. It must be safe to kill at any moment.
     pause_seconds: float
@@ -49,13 +36,14 @@ JOBS = [
     PeriodicJob("limits", "checkrein.rollouts.alerts.service:watch_limits", 30),
     PeriodicJob("upkeep", "checkrein.tracing.store.service:start_due_maintenance", 5),
     PeriodicJob("memory", "checkrein.server.process:free_memory", 5),
-    PeriodicJob("judge", "checkrein.server.jobs:keep_judging", 30),
+    PeriodicJob("judge", "checkrein.server.jobs:judge_live_traces", 30),
 ]
 INGEST_ONLY_JOBS = [PeriodicJob("terms", "checkrein.server.ingest_only:refresh", 5)]
 
 
 @contextmanager
 def running_jobs(jobs: Sequence[PeriodicJob]) -> Iterator[None]:
+    """Run the jobs until the block ends. A job that raises is logged, and runs again after its pause."""
     stopping = threading.Event()
     for job in jobs:
         threading.Thread(target=_repeat, args=(job, stopping), name=f"checkrein-{job.name}").start()
@@ -79,3 +67,21 @@ def _repeat(job: PeriodicJob, stopping: threading.Event) -> None:
             )
         else:
             done.inc()
+
+
+def judge_live_traces() -> None:
+    """Grade a sample of production traces. The judge is imported only if the settings name a rubric."""
+    live = current_workspace().settings.judge.live
+    if live.rubrics:
+        from ..evals.judges.live import judge_live
+
+        wanted = Filter(where={key: [value or None] for key, value in live.where.items()})
+        result = judge_live(
+            live.rubrics,
+            sample=live.sample,
+            daily_usd=live.daily_usd,
+            wanted=wanted,
+            background_seconds=JUDGE_PASS_SECONDS,
+        )
+        if result.missing:
+            logger.warning("Some live grades are missing.", extra={"job": "judge", "missing": result.missing})

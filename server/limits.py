@@ -1,4 +1,4 @@
-"""Taking in requests in bounded memory, and the threads that work on them."""
+"""The limits on requests: the memory that their bodies take, the threads that serve them, and the objects in a body."""
 
 import asyncio
 import gzip
@@ -18,32 +18,45 @@ from .errors import UnsupportedError
 from .server_metrics import WAITING_BYTES
 
 T = TypeVar("T")
-Lane = Literal["batches", "agents", "reports"]
+PoolName = Literal["batches", "agents", "reports"]
 
-SMALL_BYTES = 64 << 10  # an agent's question, such as for a prompt
+SMALL_BYTES = 64 << 10  # a body up to this size, such as a request for a prompt, is taken even if memory is short
 MAX_WAITING_REQUESTS = 512
 UPLOAD_SECONDS = 120
-# Apart, so that neither a flood of spans nor a long report keeps an agent from its prompt.
-_THREADS: dict[Lane, int] = {"batches": 2, "agents": 8, "reports": 4}
+MAX_PARTS = 4_000_000  # protobuf messages, or JSON objects and lists, in one body. An attribute takes two.
+
+# The pools are separate, so that neither a flood of spans nor a long report delays an agent's calls.
+_THREADS: dict[PoolName, int] = {"batches": 2, "agents": 8, "reports": 4}
+_THROUGH_NEXT_JSON_BRACKET = rb'(?:[^"{\[]++|"(?:[^"\\]++|\\.)*+")*+[{\[]'  # skips brackets in strings
+_VARINT, _LENGTH_DELIMITED = 0, 2  # protobuf's wire types
+_FIXED_BYTES = {1: 8, 5: 4}  # the size of a value of each other wire type
 
 
 class RequestExecutor:
-    """Used from the event loop alone, so its counts need no lock."""
+    """Reads request bodies within a memory limit, and runs the requests' work on thread pools.
+
+    Only the event loop changes the counters, so they need no lock.
+    """
 
     def __init__(self, max_body_bytes: int) -> None:
         self.max_body_bytes = max_body_bytes
         self._requests = self._bytes = 0
-        self._lanes = {lane: ThreadPoolExecutor(threads, f"checkrein-{lane}") for lane, threads in _THREADS.items()}
+        self._pools = {name: ThreadPoolExecutor(threads, f"checkrein-{name}") for name, threads in _THREADS.items()}
         WAITING_BYTES.set_function(lambda: self._bytes)
 
     @asynccontextmanager
-    async def holding(self, chunks: AsyncIterable[bytes], declared_bytes: int = 0) -> AsyncIterator[bytes]:
-        """A request's body, which counts as waiting until the block ends."""
+    async def read_body(self, chunks: AsyncIterable[bytes], declared_bytes: int = 0) -> AsyncIterator[bytes]:
+        """Read and yield a request's body. The request counts toward the limits until the block ends.
+
+        Raises:
+            TooLargeError: If the body is larger than `max_body_bytes`.
+            UnavailableError: If too many requests or bytes are waiting, or the upload times out.
+        """
         self._check_size(declared_bytes)
         parts, size = [], 0
         self._requests += 1
         try:
-            self._check_room(declared_bytes, to_come=declared_bytes)
+            self._check_capacity(declared_bytes, unread_bytes=declared_bytes)
             try:
                 async with asyncio.timeout(UPLOAD_SECONDS):
                     async for chunk in chunks:
@@ -51,7 +64,7 @@ class RequestExecutor:
                         size += len(chunk)
                         self._bytes += len(chunk)
                         self._check_size(size)
-                        self._check_room(size)
+                        self._check_capacity(size)
             except TimeoutError as error:
                 raise UnavailableError(f"The body did not arrive within {UPLOAD_SECONDS} seconds.") from error
             body = b"".join(parts)
@@ -61,11 +74,12 @@ class RequestExecutor:
             self._requests -= 1
             self._bytes -= size
 
-    async def run(self, lane: Lane, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], work)
+    async def run(self, pool: PoolName, work: Callable[[], T]) -> T:
+        """Call `work` on a thread of the named pool."""
+        return await asyncio.get_running_loop().run_in_executor(self._pools[pool], work)
 
-    def unpack(self, body: bytes, compression: str) -> bytes:
-        """No more than the limit is ever unpacked."""
+    def decompress(self, body: bytes, compression: str) -> bytes:
+        """Decompress a body by its Content-Encoding. Decompression stops at the size limit."""
         try:
             if compression in ("", "identity"):
                 return body
@@ -90,32 +104,27 @@ class RequestExecutor:
                 "Send smaller batches, or start the server with a larger --max-body-mib."
             )
 
-    def _check_room(self, size: int, to_come: int = 0) -> None:
-        is_full = size > SMALL_BYTES and self._bytes + to_come > 2 * self.max_body_bytes
+    def _check_capacity(self, size: int, unread_bytes: int = 0) -> None:
+        is_full = size > SMALL_BYTES and self._bytes + unread_bytes > 2 * self.max_body_bytes
         if is_full or self._requests > MAX_WAITING_REQUESTS:
             raise UnavailableError("The server is behind, and kept nothing of this request. Send it again shortly.")
 
 
-# JOINED: Refusing a body of very many tiny parts, before a parser makes an object of each.
-
-
-MAX_PARTS = 4_000_000  # protobuf messages, or JSON objects and lists; an attribute is two
-
-_UP_TO_A_JSON_PART = rb'(?:[^"{\[]++|"(?:[^"\\]++|\\.)*+")*+[{\[]'
-_VARINT, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
-
-
 def check_json(body: bytes) -> None:
-    brackets = body.count(b"{") + body.count(b"[")  # with those in text, which are no parts
-    if brackets > MAX_PARTS and re.match(rb"(?:%b){%d}+" % (_UP_TO_A_JSON_PART, MAX_PARTS + 1), body):
-        raise _crowded()
+    """Raise TooLargeError if a JSON body has too many objects and lists.
+
+    Call this before parsing, which would take far more memory than the body for many tiny objects.
+    """
+    brackets = body.count(b"{") + body.count(b"[")  # a quick upper bound: it includes the brackets in strings
+    if brackets > MAX_PARTS and re.match(rb"(?:%b){%d}+" % (_THROUGH_NEXT_JSON_BRACKET, MAX_PARTS + 1), body):
+        raise _too_many_parts()
 
 
 def check_protobuf(body: bytes, message: Descriptor) -> None:
-    if len(body) > 2 * MAX_PARTS:  # a part takes at least two bytes
+    """Raise TooLargeError if a protobuf body has too many nested messages. Call this before parsing."""
+    if len(body) > 2 * MAX_PARTS:  # a message takes at least two bytes
         try:
-            _count(body, 0, len(body), message, 0)
+            _count_messages(body, 0, len(body), message, 0)
         except (IndexError, KeyError, RecursionError, DecodeError) as error:
             raise CheckreinError(
                 "The body is not an OTLP protobuf request, or nests too deeply. "
@@ -123,34 +132,36 @@ def check_protobuf(body: bytes, message: Descriptor) -> None:
             ) from error
 
 
-def _count(body: bytes, at: int, end: int, message: Descriptor, parts: int) -> int:
+def _count_messages(body: bytes, at: int, end: int, message: Descriptor, count: int) -> int:
+    """Return `count` plus the number of messages nested in `body[at:end]`, or raise once that passes the limit."""
     fields = message.fields_by_number
     while at < end:
-        tag, at = _varint(body, at)
-        if tag & 7 == _DELIMITED:
-            size, at = _varint(body, at)
+        tag, at = _read_varint(body, at)
+        if tag & 7 == _LENGTH_DELIMITED:
+            size, at = _read_varint(body, at)
             if (field := fields.get(tag >> 3)) and (inner := field.message_type):
-                if parts == MAX_PARTS:
-                    raise _crowded()
-                parts = _count(body, at, min(at + size, end), inner, parts + 1)
+                if count == MAX_PARTS:
+                    raise _too_many_parts()
+                count = _count_messages(body, at, min(at + size, end), inner, count + 1)
             at += size
         elif tag & 7 == _VARINT:
-            _, at = _varint(body, at)
+            _, at = _read_varint(body, at)
         else:
             at += _FIXED_BYTES[tag & 7]
-    return parts
+    return count
 
 
-def _varint(body: bytes, at: int) -> tuple[int, int]:
+def _read_varint(body: bytes, at: int) -> tuple[int, int]:
+    """Return the integer at this offset, and the offset after it."""
     if (number := body[at]) < 0x80:
         return number, at + 1
     number = 0
-    for place, byte in enumerate(body[at : at + 10]):
-        number |= (byte & 0x7F) << 7 * place
+    for index, byte in enumerate(body[at : at + 10]):
+        number |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
-            return number, at + place + 1
+            return number, at + index + 1
     raise DecodeError
 
 
-def _crowded() -> TooLargeError:
+def _too_many_parts() -> TooLargeError:
     return TooLargeError(f"The body is past the limit of {MAX_PARTS:,} objects and lists. Send smaller batches.")

@@ -1,4 +1,4 @@
-"""One OTLP export request, from its body to its answer, whichever transport brought it."""
+"""The OTLP receiver. `receive` handles one export request, whether it came over HTTP or gRPC."""
 
 import asyncio
 import functools
@@ -25,44 +25,52 @@ from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..tracing.ingest.pipeline import Encoding, decode_logs, decode_traces
 from ..tracing.store import Store
-from .access import Access
-from .errors import RETRY_SECONDS, ErrorResponse, refuse
-from .limits import RequestExecutor, check_json, check_protobuf
-from .server_metrics import EXPORT_SECONDS, RECEIVED
+from .context import ServerContext
+from .errors import RETRY_SECONDS, ErrorResponse, report_error
+from .limits import check_json, check_protobuf
+from .server_metrics import OTLP_RECORDS, OTLP_SECONDS
 
-# Metrics are answered and dropped: an SDK that is given one base URL sends them too, and would log each refusal.
+# Metrics are acknowledged and dropped. An SDK that is given one base URL sends them too, and would log each error.
 Signal = Literal["traces", "logs", "metrics"]
 for _labels in itertools.product(get_args(Signal), ("kept", "rejected")):
-    RECEIVED.labels(*_labels)  # Prometheus sees no increase in a series' first value
+    OTLP_RECORDS.labels(*_labels)  # start at 0, since Prometheus sees no increase in a series' first sample
 
-# One request is decoded while another is written. Two at once would only fight for the interpreter.
-_TURN = threading.Lock()
+MAX_UPLOADS = 8  # at once over gRPC, where a message's size is known only once it is in memory
+_GRPC_SERVICES: dict[Signal, str] = {
+    "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
+    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
+}
+
+# One request is decoded while another is written. Decoding two at once would only contend for the GIL.
+_DECODING = threading.Lock()
 
 logger = logging.getLogger("checkrein.server")
 
 
 def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
-    """Returns only once all that is kept is on disk."""
+    """Store an export request's records, and return the response. Every accepted record is on disk by then."""
     if signal == "metrics":
-        return ExportTraceServiceResponse()  # every signal's empty answer is the same on the wire
-    with EXPORT_SECONDS.time():
+        return ExportTraceServiceResponse()  # every signal's empty response has the same encoding
+    with OTLP_SECONDS.time():
         if encoding == "json":
             check_json(body)
         else:
             check_protobuf(body, (TracesData if signal == "traces" else LogsData).DESCRIPTOR)
         store = use(Store)
-        with _TURN:
+        with _DECODING:
             decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
             batches = store.rows_for(decoded.spans)
             first = list(itertools.islice(batches, 1))  # seldom are there more
         store.append_rows(itertools.chain(first, batches))
         if decoded.scores:
             store.add_scores(decoded.scores)
-    RECEIVED.labels(signal, "kept").inc(len(decoded.spans) + (len(decoded.scores) if signal == "logs" else 0))
-    RECEIVED.labels(signal, "rejected").inc(decoded.rejected)
+    OTLP_RECORDS.labels(signal, "kept").inc(len(decoded.spans) + (len(decoded.scores) if signal == "logs" else 0))
+    OTLP_RECORDS.labels(signal, "rejected").inc(decoded.rejected)
     if not decoded.reason:
         return ExportTraceServiceResponse()
-    logger.warning(decoded.reason, extra={"signal": signal, "rejected": decoded.rejected})  # Python's exporters won't
+    # Python's exporters do not log a partial success, so the server does.
+    logger.warning(decoded.reason, extra={"signal": signal, "rejected": decoded.rejected})
     if signal == "traces":
         spans = ExportTracePartialSuccess(rejected_spans=decoded.rejected, error_message=decoded.reason)
         return ExportTraceServiceResponse(partial_success=spans)
@@ -70,54 +78,49 @@ def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
     return ExportLogsServiceResponse(partial_success=records)
 
 
-# JOINED: OTLP over gRPC.
-
-
-MAX_UPLOADS = 8  # a message's size is known only once it is in memory
-_SERVICES: dict[Signal, str] = {
-    "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
-    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
-    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
-}
-
-
-def grpc_server(access: Access, intake: RequestExecutor) -> grpc.aio.Server:
+def grpc_server(server: ServerContext) -> grpc.aio.Server:
+    """Return a gRPC server for OTLP's three export services. It listens on no port yet."""
+    access, executor = server.access, server.executor
     uploads = asyncio.Semaphore(MAX_UPLOADS)
 
-    async def first_of(messages: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async def first_message(messages: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         async with uploads:
             message = await anext(messages, None)
-        if message is None:  # cut off or too large, which gRPC has told the sender
-            raise CheckreinError(f"No whole message came. The limit is {intake.max_body_bytes >> 20} MiB.")
+        if message is None:  # it was cut off or too large, and gRPC has already told the sender
+            raise CheckreinError(f"No whole message came. The limit is {executor.max_body_bytes >> 20} MiB.")
         yield message
 
     async def export(signal: Signal, messages: AsyncIterator[bytes], context: grpc.aio.ServicerContext) -> bytes:
         try:
             check_scopes(access.caller(dict(context.invocation_metadata() or ())).scopes, ["ingest"])
-            async with intake.holding(first_of(messages)) as body:
-                answer = await intake.run("batches", lambda: receive(signal, body, "protobuf"))
+            async with executor.read_body(first_message(messages)) as body:
+                answer = await executor.run("batches", lambda: receive(signal, body, "protobuf"))
         except Exception as error:
-            refusal = refuse(error, _SERVICES[signal])
-            await context.abort(grpc.StatusCode[refusal.grpc_code], str(refusal.error), _retry_advice(refusal))
+            response = report_error(error, _GRPC_SERVICES[signal])
+            await context.abort(grpc.StatusCode[response.grpc_code], str(response.error), _retry_metadata(response))
         return answer.SerializeToString()
 
-    # Export is unary. As a stream it is the same on the wire, and the key is checked before the message is read.
+    # Export is unary. A stream is the same on the wire, and lets the key be checked before the message is read.
     handlers = [
         grpc.method_handlers_generic_handler(
             name, {"Export": grpc.stream_unary_rpc_method_handler(functools.partial(export, signal))}
         )
-        for signal, name in _SERVICES.items()
+        for signal, name in _GRPC_SERVICES.items()
     ]
-    options = [("grpc.max_receive_message_length", intake.max_body_bytes), ("grpc.so_reuseport", 0)]
+    options = [("grpc.max_receive_message_length", executor.max_body_bytes), ("grpc.so_reuseport", 0)]
     return grpc.aio.server(handlers=handlers, options=options)
 
 
-def _retry_advice(refusal: ErrorResponse) -> tuple[tuple[str, bytes], ...]:
-    """In the status's details, as the specification has it, and apart, where Python's exporter looks."""
-    if refusal.grpc_code != "UNAVAILABLE":
+def _retry_metadata(response: ErrorResponse) -> tuple[tuple[str, bytes], ...]:
+    """Return the gRPC metadata that tells an exporter when to retry.
+
+    The delay is in the status's details, as the specification says, and under its own key, where Python's exporter
+    looks.
+    """
+    if response.grpc_code != "UNAVAILABLE":
         return ()
     retry = RetryInfo(retry_delay={"seconds": RETRY_SECONDS})
-    status = Status(code=grpc.StatusCode.UNAVAILABLE.value[0], message=str(refusal.error))
+    status = Status(code=grpc.StatusCode.UNAVAILABLE.value[0], message=str(response.error))
     status.details.add().Pack(retry)
     return (
         ("grpc-status-details-bin", status.SerializeToString()),

@@ -1,95 +1,85 @@
-"""The HTTP routes."""
+"""The server's HTTP routes.
+
+These are plain Starlette routes, which start and respond faster than FastAPI's. The REST API for hosted agents is a
+FastAPI application in `tasks_api`, which is imported at its first request.
+"""
 
 import functools
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable
 from typing import TypeVar, get_args
 
-from google.protobuf import json_format
-from google.protobuf.message import Message
-from google.rpc import code_pb2, status_pb2
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..core.access import AGENT_SCOPES, KeyScope, called_by, check_scopes
+from ..core.access import AGENT_SCOPES, called_by, check_scopes
 from ..core.backend import use
-from ..core.errors import NotFoundError
+from ..core.jsontext import to_json
 from ..core.keys import Keys
-from ..core.wire import ERROR_HEADER, JSON, error_names
+from ..core.wire import JSON
 from ..tracing.ingest.pipeline import Encoding
 from ..tracing.store import Store
 from . import scores_api
-from .access import Access
-from .errors import RETRY_SECONDS, UnsupportedError, WrongMethodError, refuse
-from .limits import SMALL_BYTES, Lane, RequestExecutor, check_json
-from .metrics import CONTENT_TYPE, Metrics, own_metrics
+from .context import Handler, ServerContext
+from .errors import PROTOBUF, UnsupportedError, media_type, message_response, not_found, wrong_method
+from .limits import SMALL_BYTES, PoolName, check_json
+from .metrics import CONTENT_TYPE, Metrics, server_metrics_text
 from .otlp import Signal, receive
+from .process import lazy_import
 from .prompts_api import serve_prompt
-from .scores_api import store_scores
 from .services import find_operation
-from .tasks_api.loader import PATHS, LazyTasksApi
 
 T = TypeVar("T")
-Handler = Callable[[Request], Awaitable[Response]]
 
-PROTOBUF = "application/x-protobuf"
+TASKS_API_PATHS = ("/v1/openapi.json", "/v1/agents", "/v1/tasks", "/v1/tasks/{rest:path}")
 _ENCODINGS: dict[str, Encoding] = {PROTOBUF: "protobuf", JSON: "json"}
-_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_SECONDS)}}
 
 
-class Routes:
-    def __init__(self, access: Access, intake: RequestExecutor, *, ingest_only: bool = False) -> None:
-        self._access, self._intake = access, intake
-        self.hosting = None if ingest_only else LazyTasksApi(access, intake, self._guarded)
-        self._metrics_text = own_metrics if ingest_only else Metrics().text
+def create_app(context: ServerContext, *, ingest_only: bool = False) -> Starlette:
+    """Return the server's ASGI application."""
+    handlers, partial = _Handlers(context, ingest_only), functools.partial
+    table: list[tuple[str, str, Handler]] = [
+        *((f"/v1/{signal}", "POST", partial(handlers.otlp, signal)) for signal in get_args(Signal)),
+        ("/v1/scores", "POST", partial(handlers.json, scores_api.store_scores)),
+        ("/v1/prompts", "POST", partial(handlers.json, serve_prompt)),
+        ("/api/public/otel/v1/traces", "POST", partial(handlers.otlp, "traces")),
+        ("/api/public/scores", "POST", partial(handlers.json, scores_api.store_langfuse_scores)),
+        ("/api/public/ingestion", "POST", partial(handlers.json, scores_api.store_langfuse_events)),
+        ("/api/public/projects", "GET", partial(handlers.json, scores_api.list_langfuse_projects)),
+        ("/api/{service}/{operation}", "POST", handlers.operation),
+        ("/metrics", "GET", handlers.metrics),
+        ("/healthz", "GET", handlers.health),
+    ]
+    routes = [Route(path, partial(context.handle, handler), methods=[method]) for path, method, handler in table]
+    if not ingest_only:
+        tasks_api = _LazyTasksApi(context)
+        routes += [Route(path, tasks_api) for path in TASKS_API_PATHS]
+    return Starlette(routes=routes, exception_handlers={404: not_found, 405: _wrong_method})
 
-    def application(self) -> Starlette:
-        exports = [(f"/v1/{signal}", "POST", functools.partial(self._export, signal)) for signal in get_args(Signal)]
-        table: list[tuple[str, str, Handler]] = [
-            *exports,
-            ("/v1/scores", "POST", functools.partial(self._plain, store_scores)),
-            ("/v1/prompts", "POST", functools.partial(self._plain, serve_prompt)),
-            ("/api/public/otel/v1/traces", "POST", functools.partial(self._export, "traces")),
-            ("/api/public/scores", "POST", functools.partial(self._langfuse, scores_api.store_langfuse_scores)),
-            ("/api/public/ingestion", "POST", functools.partial(self._langfuse, scores_api.store_langfuse_events)),
-            ("/api/public/projects", "GET", functools.partial(self._langfuse, scores_api.list_projects)),
-            ("/api/{service}/{operation}", "POST", self._operation),
-            ("/metrics", "GET", self._scrape),
-            ("/healthz", "GET", self._health),
-        ]
-        routes = [Route(path, self._guarded(handler), methods=[method]) for path, method, handler in table]
-        routes += [Route(path, self.hosting) for path in PATHS if self.hosting]
-        return Starlette(routes=routes, exception_handlers={404: _no_route, 405: _wrong_method})
 
-    def _guarded(self, handler: Handler) -> Handler:
-        async def guarded(request: Request) -> Response:
-            try:
-                self._access.check_site(request.headers)
-                return await handler(request)
-            except ClientDisconnect:
-                return Response(status_code=400)
-            except Exception as error:
-                return _refusal(request, error)
+class _Handlers:
+    def __init__(self, context: ServerContext, ingest_only: bool) -> None:
+        self._context, self._executor = context, context.executor
+        self._metrics_text = server_metrics_text if ingest_only else Metrics().text
 
-        return guarded
+    async def otlp(self, signal: Signal, request: Request) -> Response:
+        self._context.authorize(request, ["ingest"])
+        if not (encoding := _ENCODINGS.get(media_type(request))):
+            raise UnsupportedError(f"The Content-Type {media_type(request)!r} is not read. Use {PROTOBUF} or {JSON}.")
+        reply = await self._process_body(request, "batches", lambda body: receive(signal, body, encoding))
+        return message_response(request, reply)
 
-    async def _export(self, signal: Signal, request: Request) -> Response:
-        check_scopes(self._scopes(request), ["ingest"])
-        if not (encoding := _ENCODINGS.get(_media_type(request))):
-            raise UnsupportedError(f"The Content-Type {_media_type(request)!r} is not read. Use {PROTOBUF} or {JSON}.")
-        return _message(request, await self._work(request, "batches", lambda body: receive(signal, body, encoding)))
+    async def json(self, respond: Callable[[bytes], tuple[object, int]], request: Request) -> Response:
+        """Serve a JSON route of the ingest scope. `respond` takes the body, and returns a document and a status."""
+        self._context.authorize(request, ["ingest"])
+        document, status = await self._process_body(request, "agents", respond)
+        return Response(to_json(document), status, media_type=JSON)
 
-    async def _plain(self, answer: Callable[[bytes], bytes], request: Request) -> Response:
-        check_scopes(self._scopes(request), ["ingest"])
-        return Response(await self._work(request, "agents", answer), media_type=JSON)
-
-    async def _langfuse(self, answer: Callable[[bytes], scores_api.Answer], request: Request) -> Response:
-        check_scopes(self._scopes(request), ["ingest"])
-        return JSONResponse(*await self._work(request, "agents", answer))
-
-    async def _operation(self, request: Request) -> Response:
-        caller, name = self._access.caller(request.headers), request.path_params["operation"]
+    async def operation(self, request: Request) -> Response:
+        """Serve a call from a `RemoteBackend`."""
+        caller, name = self._context.access.caller(request.headers), request.path_params["operation"]
         service, operation = find_operation(request.path_params["service"], name)
         check_scopes(caller.scopes, operation.scopes, operation.also)
 
@@ -98,60 +88,43 @@ class Routes:
             with called_by(caller):
                 return operation.encode_result(getattr(use(service), name)(**operation.decode_arguments(body)))
 
-        content, media_type = await self._work(
-            request, "agents" if AGENT_SCOPES & operation.scopes else "reports", call
-        )
-        return Response(content, media_type=media_type)
+        pool: PoolName = "agents" if AGENT_SCOPES & operation.scopes else "reports"
+        content, content_type = await self._process_body(request, pool, call)
+        return Response(content, media_type=content_type)
 
-    async def _scrape(self, request: Request) -> Response:
-        check_scopes(self._scopes(request), ["read"])
-        text = await self._intake.run("reports", functools.partial(self._metrics_text, request))
+    async def metrics(self, request: Request) -> Response:
+        self._context.authorize(request, ["read"])
+        text = await self._executor.run("reports", functools.partial(self._metrics_text, request))
         return Response(text, media_type=CONTENT_TYPE)
 
-    async def _health(self, request: Request) -> Response:
-        await self._intake.run("agents", use(Keys).issued)  # any read shows that the catalog can be used
-        await self._intake.run("agents", use(Store).check_health)
+    async def health(self, request: Request) -> Response:
+        await self._executor.run("agents", use(Keys).issued)  # any read shows that the catalog can be used
+        await self._executor.run("agents", use(Store).check_health)
         return Response(b'{"status":"ok"}', media_type=JSON)
 
-    def _scopes(self, request: Request) -> Collection[KeyScope]:
-        return self._access.caller(request.headers).scopes
-
-    async def _work(self, request: Request, lane: Lane, work: Callable[[bytes], T]) -> T:
+    async def _process_body(self, request: Request, pool: PoolName, process: Callable[[bytes], T]) -> T:
+        """Read and decompress the body, and call `process` with it on a worker thread."""
         compression = request.headers.get("content-encoding", "").strip().lower()
-        async with self._intake.holding(request.stream(), int(request.headers.get("content-length", 0))) as body:
-            if lane == "agents" and (compression or len(body) > SMALL_BYTES):
-                lane = "batches"
-            return await self._intake.run(lane, lambda: work(self._intake.unpack(body, compression)))
+        async with self._context.read_body(request) as body:
+            if pool == "agents" and (compression or len(body) > SMALL_BYTES):  # it would delay other agents' calls
+                pool = "batches"
+            return await self._executor.run(pool, lambda: process(self._executor.decompress(body, compression)))
 
 
-async def _no_route(request: Request, _: Exception) -> Response:
-    mend = (
-        "Spans go to /v1/traces, /v1/openapi.json describes the hosted agents, and the dashboard has a port of its own."
-    )
-    return _refusal(request, NotFoundError(f"There is nothing at {request.url.path}. {mend}"))
+class _LazyTasksApi:
+    """An ASGI application that imports the tasks API at its first request, so that the server starts quickly."""
+
+    def __init__(self, context: ServerContext) -> None:
+        self._context = context
+        self._app: ASGIApp | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._app is None:
+            load = functools.partial(lazy_import, "checkrein.server.tasks_api:TasksApi")
+            app_class = await self._context.executor.run("agents", load)
+            self._app = self._app or app_class(self._context)
+        await self._app(scope, receive, send)
 
 
 async def _wrong_method(request: Request, error: Exception) -> Response:
-    allowed = getattr(error, "headers", {})
-    response = _refusal(request, WrongMethodError(f"{request.url.path} takes {allowed['Allow']}."))
-    response.headers.update(allowed)
-    return response
-
-
-def _refusal(request: Request, cause: Exception) -> Response:
-    error, status, code = refuse(cause, request.url.path)
-    text = str(error).encode(errors="replace").decode()
-    response = _message(request, status_pb2.Status(code=code_pb2.Code.Value(code), message=text), status)
-    response.headers.update({ERROR_HEADER: error_names(error), **_EXTRA_HEADERS.get(status, {})})
-    return response
-
-
-def _message(request: Request, message: Message, status: int = 200) -> Response:
-    """OTLP answers in the encoding of the request, errors too."""
-    if _media_type(request) == PROTOBUF:
-        return Response(message.SerializeToString(), status, media_type=PROTOBUF)
-    return Response(json_format.MessageToJson(message, indent=None), status, media_type=JSON)
-
-
-def _media_type(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    return wrong_method(request, getattr(error, "headers", {})["Allow"].split(", "))

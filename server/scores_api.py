@@ -1,4 +1,7 @@
-"""Scores and user feedback as plain JSON, for applications in any language."""
+"""The routes that receive scores as JSON: POST /v1/scores, and the part of Langfuse's API that its SDKs call.
+
+Langfuse's SDKs send their spans as plain OTLP.
+"""
 
 import json
 import logging
@@ -16,8 +19,14 @@ from ..tracing.scores import Score
 from ..tracing.store import Store
 from .limits import check_json
 
+Reply = tuple[Document, int]  # a response's body and status
+
+logger = logging.getLogger("checkrein.server")
+
 
 class ScoreRequest(BaseModel):
+    """One score in the body of POST /v1/scores."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -30,16 +39,15 @@ class ScoreRequest(BaseModel):
     id: Annotated[str, Field(min_length=1)] | None = None
 
 
-_SEVERAL = TypeAdapter(Annotated[list[ScoreRequest], Field(fail_fast=True, max_length=MAX_RECORDS)])
+_SCORE_LIST = TypeAdapter(Annotated[list[ScoreRequest], Field(fail_fast=True, max_length=MAX_RECORDS)])
 
 
-def store_scores(body: bytes) -> bytes:
-    """Store one score or a list of them, all or none, and answer with their ids."""
+def store_scores(body: bytes) -> Reply:
+    """Store one score or a list of them, and reply with their ids. If any is invalid, none is stored."""
     check_json(body)
     try:
-        sent = (
-            _SEVERAL.validate_json(body) if body.lstrip().startswith(b"[") else [ScoreRequest.model_validate_json(body)]
-        )
+        is_list = body.lstrip().startswith(b"[")
+        sent = _SCORE_LIST.validate_json(body) if is_list else [ScoreRequest.model_validate_json(body)]
     except ValidationError as error:
         raise CheckreinError(
             f"No score was kept. {format_validation_error(error)[:1000]}. "
@@ -47,53 +55,44 @@ def store_scores(body: bytes) -> bytes:
         ) from error
     scores = [Score(**one.model_dump(exclude_none=True, exclude={"range"})).within(one.range) for one in sent]
     use(Store).add_scores(scores)
-    return json.dumps({"ids": [score.id for score in scores]}).encode()
+    return {"ids": [score.id for score in scores]}, 200
 
 
-# JOINED: The part of Langfuse's API to which its SDKs send scores. Their spans are plain OTLP.
-
-
-Answer = tuple[Document, int]  # a body and its status
-
-logger = logging.getLogger("checkrein.server")
-
-
-def store_langfuse_scores(body: bytes) -> Answer:
-    """Store one score, or those of a list that can be kept."""
-    sent = _parse(body)
+def store_langfuse_scores(body: bytes) -> Reply:
+    """Store one score in Langfuse's format, or the valid scores of a list."""
+    sent = _parse_json(body)
     if not isinstance(sent, list):
-        [(score_id, cause)] = _keep([{"type": "score-create", "body": sent}])
+        [(score_id, cause)] = _store_events([{"type": "score-create", "body": sent}])
         if cause:
             raise CheckreinError(cause)
         return {"id": score_id}, 200
-    errors = [
-        {"message": cause} for _, cause in _keep([{"type": "score-create", "body": one} for one in sent]) if cause
-    ]
+    results = _store_events([{"type": "score-create", "body": one} for one in sent])
+    errors = [{"message": cause} for _, cause in results if cause]
     if errors:
         return {"accepted": len(sent) - len(errors), "rejected": len(errors), "errors": errors}, 207
     return {"message": "Accepted"}, 202
 
 
-def store_langfuse_events(body: bytes) -> Answer:
-    """Store the scores in a batch of events, as older SDKs send them, and answer for each event."""
-    sent = _parse(body)
+def store_langfuse_events(body: bytes) -> Reply:
+    """Store the scores in a batch of events, as Langfuse's older SDKs send them, and reply with each event's status."""
+    sent = _parse_json(body)
     batch = sent.get("batch") if isinstance(sent, dict) else None
     if not isinstance(batch, list) or not all(isinstance(event, dict) for event in batch):
         raise CheckreinError('The body is no batch of events. Send {"batch": [{"id": ..., "type": ..., "body": ...}]}.')
     answer: Document = {"successes": [], "errors": []}
-    for event, (_, cause) in zip(batch, _keep(batch), strict=True):
+    for event, (_, cause) in zip(batch, _store_events(batch), strict=True):
         result = {"status": 400, "message": cause} if cause else {"status": 201}
         answer["errors" if cause else "successes"].append({"id": replace_surrogates(str(event.get("id")))} | result)
     return answer, 207
 
 
-def list_projects(_: bytes) -> Answer:
-    """Answer the SDK's `auth_check`, which wants to see one project."""
+def list_langfuse_projects(_: bytes) -> Reply:
+    """Reply to the SDK's `auth_check`, which expects one project."""
     named = {"id": "checkrein", "name": "checkrein"}
     return {"data": [named | {"organization": named, "metadata": {}}]}, 200
 
 
-def _parse(body: bytes) -> Any:
+def _parse_json(body: bytes) -> Any:
     check_json(body)
     try:
         return json.loads(body)
@@ -101,8 +100,8 @@ def _parse(body: bytes) -> Any:
         raise CheckreinError(f"The body is not JSON: {error}.") from error
 
 
-def _keep(events: list[Document]) -> list[tuple[str | None, str | None]]:
-    """Store the events' scores. For each event, return the id of its score or the reason why it was not kept."""
+def _store_events(events: list[Document]) -> list[tuple[str | None, str | None]]:
+    """Store the events' scores. For each event, return (score id, None) or (None, the reason for rejecting it)."""
     if len(events) > MAX_RECORDS:
         raise CheckreinError(f"The request is past the limit of {MAX_RECORDS:,} scores. Send smaller batches.")
     scores = []

@@ -1,4 +1,4 @@
-"""The server's life: listen, serve until SIGTERM or Ctrl-C, and drain."""
+"""Starting the server, running it until SIGTERM or Ctrl-C, and shutting it down gracefully."""
 
 import asyncio
 import ipaddress
@@ -20,15 +20,16 @@ from ..core.workspace import URL_VARIABLE, current_workspace
 from ..tracing.clickhouse.address import store_url
 from ..tracing.store.storages import open_clickhouse
 from .access import Access
+from .context import ServerContext
 from .ingest_only import IngestOnly
 from .jobs import INGEST_ONLY_JOBS, JOBS, running_jobs
 from .limits import RequestExecutor
 from .otlp import grpc_server
-from .process import log_as_json, tune
-from .routes import Routes
+from .process import log_as_json, tune_process
+from .routes import create_app
 
 DRAIN_SECONDS = 20
-LAST_WORK_SECONDS = 5  # for a report or a job that nobody waits for
+LAST_WORK_SECONDS = 5  # after the shutdown, for a report or a job that is still running
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60
 
 logger = logging.getLogger("checkrein.server")
@@ -36,22 +37,25 @@ logger = logging.getLogger("checkrein.server")
 
 @dataclass(frozen=True)
 class ServerInfo:
+    """Where and how a started server listens. `checkrein serve --json` prints these fields."""
+
     host: str
     url: str
     grpc_url: str
     workspace: str
     needs_keys: bool
-    agents: list[str]  # that it hosts
+    agents: list[str]  # the names of the hosted agents
 
 
 class _HttpServer(uvicorn.Server):
+    """A uvicorn server that shuts the gRPC server down too."""
+
     grpc: GrpcServer
-    routes: Routes
+    context: ServerContext
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        logger.info("Draining: requests under way are finished, and no more are taken.")
-        if self.routes.hosting:
-            self.routes.hosting.close()
+        logger.info("Draining: finishing the pending requests, and accepting no more.")
+        self.context.is_closing = True
         await asyncio.gather(super().shutdown(sockets), self.grpc.stop(DRAIN_SECONDS))
 
 
@@ -65,28 +69,37 @@ def serve(
     ingest_only: bool,
     ready: Callable[[ServerInfo], None],
 ) -> None:
-    """Take over this process: its log, its signals and its backend, which is local unless `ingest_only`."""
-    tune()
+    """Run the server until it is told to stop. This takes over the process's logging, signal handlers and backend.
+
+    Args:
+        host: The name or address to listen on. Any address but loopback requires API keys.
+        port: The HTTP port, or 0 for a free one.
+        grpc_port: The gRPC port, or 0 for a free one.
+        require_keys: Whether to require API keys on loopback too.
+        max_body_bytes: The limit on a request's body, after decompression.
+        ingest_only: Whether to only receive spans and scores, for the main server at CHECKREIN_URL.
+        ready: Called once the server is listening.
+    """
+    tune_process()
     workspace = current_workspace()
-    settings = workspace.settings  # a bad setting is refused now, and not at each request
+    settings = workspace.settings  # report a bad setting now, and not at each request
     agents = [] if ingest_only else list(settings.targets)
     if ingest_only:
         set_backend(receiver := IngestOnly())
-        place = receiver.name
+        location = receiver.name
     else:
         os.environ.pop(URL_VARIABLE, None)
-        place = str(workspace.home)
+        location = str(workspace.home)
     family, address = _resolve(host)
     access = Access(needs_keys=require_keys or not ipaddress.ip_address(address).is_loopback)
     if access.needs_keys and all(key.revoked_ns for key in use(Keys).issued()):
         raise CheckreinError(
-            f"Serving on {host} needs API keys here, and {'the main server' if ingest_only else place} has none. "
+            f"Serving on {host} needs API keys here, and {'the main server' if ingest_only else location} has none. "
             "Make one with `checkrein keys create NAME --scope ingest`, and start again."
         )
-    intake = RequestExecutor(max_body_bytes)
-    routes = Routes(access, intake, ingest_only=ingest_only)
+    context = ServerContext(access, RequestExecutor(max_body_bytes))
     config = uvicorn.Config(
-        routes.application(),
+        create_app(context, ingest_only=ingest_only),
         http="httptools",
         ws="none",
         lifespan="off",
@@ -98,30 +111,30 @@ def serve(
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     http = _HttpServer(config)
-    http.routes = routes
-    for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn takes these over, and raises them again once it has drained
+    http.context = context
+    for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn handles these, and raises them again after draining
         signal.signal(stop, http.handle_exit)
     name = f"[{address}]" if family == socket.AF_INET6 else address
 
     async def run(listener: socket.socket) -> None:
-        grpc = http.grpc = grpc_server(access, intake)
-        _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC would not say why it cannot
+        grpc = http.grpc = grpc_server(context)
+        _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC's own error gives no cause
         ports = listener.getsockname()[1], grpc.add_insecure_port(f"{name}:{grpc_port}")
         if not ingest_only:
-            with workspace.catalog.write():  # makes the workspace, or says why it cannot
+            with workspace.catalog.write():  # creates the workspace, or raises
                 pass
             if store_url():
                 open_clickhouse(workspace, store_url()).claim()
         log_as_json()
         await grpc.start()
         url, grpc_url = (f"http://{name}:{number}" for number in ports)
-        listening = ServerInfo(address, url, grpc_url, place, access.needs_keys, agents)
+        listening = ServerInfo(address, url, grpc_url, location, access.needs_keys, agents)
         logger.info("Listening.", extra=vars(listening))
         ready(listening)
         with running_jobs(INGEST_ONLY_JOBS if ingest_only else JOBS):
             await http.serve([listener])
 
-    loop = config.get_loop_factory()  # uvloop's, which reads a large body with few turns at the interpreter
+    loop = config.get_loop_factory()  # uvloop's, which takes the GIL less often while it reads a large body
     with _listen(family, address, port, "--port") as listener, asyncio.Runner(loop_factory=loop) as runner:
         runner.run(run(listener))
     logger.info("Stopped.")
@@ -134,7 +147,7 @@ def _resolve(host: str) -> tuple[socket.AddressFamily, str]:
     try:
         family, *_, address = min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))  # IPv4 first
     except (OSError, UnicodeError) as error:
-        raise CheckreinError(f"--host {host!r} is no address ({error}). Give one such as 0.0.0.0.") from error
+        raise CheckreinError(f"--host {host!r} is not an address ({error}). Give one such as 0.0.0.0.") from error
     return family, str(address[0])
 
 
@@ -146,6 +159,6 @@ def _listen(family: socket.AddressFamily, address: str, port: int, flag: str) ->
             f"The server cannot listen on {address}, port {port}: {os.strerror(error.errno or 0)}. "
             f"Stop what is using that port, or choose another with {flag}."
         ) from error
-    # Connections inherit this. Without it, an answer's body waits 40 ms for the acknowledgement of its headers.
+    # Connections inherit this. Without it, a response's body waits 40 ms for the acknowledgement of its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

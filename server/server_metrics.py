@@ -1,4 +1,4 @@
-"""The server's figures about itself. No label takes its values from a request."""
+"""The server's metrics about itself. No label takes its values from a request, so the series stay few."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
@@ -6,20 +6,20 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
-RECEIVED = Counter(
+OTLP_RECORDS = Counter(
     "checkrein_otlp_records",
-    "Spans and log records that came by OTLP, second copies included.",
+    "Spans and log records received over OTLP, including duplicates.",
     ["signal", "outcome"],
     registry=REGISTRY,
 )
-EXPORT_SECONDS = Histogram(
+OTLP_SECONDS = Histogram(
     "checkrein_otlp_request_duration_seconds", "The time to decode and store one OTLP request.", registry=REGISTRY
 )
-REFUSALS = Counter(
+REFUSED_REQUESTS = Counter(
     "checkrein_refused_requests",
-    "Refused requests, by HTTP status or its match in gRPC.",
+    "Refused requests, by HTTP status or its gRPC equivalent.",
     ["status"],
     registry=REGISTRY,
 )
-WAITING_BYTES = Gauge("checkrein_waiting_bytes", "Request bodies that are not answered yet.", registry=REGISTRY)
+WAITING_BYTES = Gauge("checkrein_waiting_bytes", "The size of the pending requests' bodies.", registry=REGISTRY)
 JOB_RUNS = Counter("checkrein_job_runs", "Runs of background jobs.", ["name", "outcome"], registry=REGISTRY)

@@ -1,4 +1,6 @@
-"""The services that remote mode offers. Each is imported at its first call, so that the server starts quickly."""
+"""The services that a remote backend may call. Each is imported at its first call, so that the server starts
+quickly.
+"""
 
 import functools
 
@@ -34,8 +36,9 @@ SERVICES = (
 _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}
 
 
-@functools.cache  # only what is found is kept
+@functools.cache  # a failed look-up raises, so unknown names do not fill the cache
 def find_operation(service_name: str, name: str) -> tuple[type[Service], Operation]:
+    """Return a service's class and one of its operations, or raise NotFoundError."""
     if service_name in _BY_NAME:
         service = lazy_import(_BY_NAME[service_name])
         if operation := operations(service).get(name):

@@ -1,96 +1,80 @@
-"""From a request to its endpoint's function, and from what that returns to the answer."""
+"""The FastAPI application of the tasks API, and its OpenAPI document."""
 
 import functools
+from importlib.metadata import version
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
-from starlette.routing import Route, Router
+from fastapi import FastAPI, Request, Response
+from fastapi.openapi.constants import REF_TEMPLATE
+from starlette.routing import Match, Route
+from starlette.types import Receive, Scope, Send
 
-from ...core.access import Caller, called_by, check_scopes
-from ...core.backend import use
-from ...core.errors import CheckreinError, TooLargeError, format_validation_error
 from ...core.jsontext import to_json
 from ...core.wire import JSON
-from ...harness.workers.queue import TaskQueue
-from ...harness.workers.records import Task
-from .loader import LazyTasksApi
-from .openapi import EVENT_STREAM, MAX_BODY_BYTES, document
-from .routes import ENDPOINTS, Endpoint, Stream, Submitted, WaitQuery
+from ...harness.workers.records import EVENTS
+from ..context import ServerContext
+from ..errors import not_found, wrong_method
+from .request import SECURITY_SCHEME
+from .routes import router
 from .watcher import TaskWatcher
 
-_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_OPENAPI_PATH = "/v1/openapi.json"
+_API_KEY = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "An API key with one of the route's scopes, if the server requires keys.",
+}
 
 
-def router(door: LazyTasksApi) -> Router:
-    api, paths = _Api(door), dict.fromkeys(each.path for each in ENDPOINTS)
-    routes = [Route("/v1/openapi.json", door.guarded(_describe))]
-    for path in paths:
-        by_method = {each.method: each for each in ENDPOINTS if each.path == path}
-        routes.append(Route(path, door.guarded(functools.partial(api.answer, by_method)), methods=list(by_method)))
-    return Router(routes, redirect_slashes=False)
+class TasksApi(FastAPI):
+    """The ASGI application of the tasks API."""
 
+    def __init__(self, context: ServerContext) -> None:
+        super().__init__(
+            title="checkrein hosted agents",
+            version=version("checkrein"),
+            openapi_url=None,  # also turns off the documentation pages, which load scripts from other hosts
+            redirect_slashes=False,
+            exception_handlers={404: not_found, 405: self._wrong_method},
+            generate_unique_id_function=lambda route: route.name,
+            separate_input_output_schemas=False,
+            telemetry={"tracing": False, "metrics": False, "logs": False},  # or its spans would reach our own store
+        )
+        self.state.context, self.state.watcher = context, TaskWatcher(context)
+        self.include_router(router)
+        self.add_route(_OPENAPI_PATH, functools.partial(context.handle, self._serve_openapi), include_in_schema=False)
 
-async def _describe(request: Request) -> Response:
-    return Response(to_json(document()), media_type=JSON)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve a request. FastAPI has no HEAD, so that is served as GET, and uvicorn drops the body."""
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]
+        await super().__call__({**scope, "method": method, "path_params": {}}, receive, send)
 
+    def openapi(self) -> dict[str, Any]:
+        """Return the OpenAPI document that FastAPI generates, corrected where this API differs from its defaults."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        document = super().openapi()
+        for operation in (operation for methods in document["paths"].values() for operation in methods.values()):
+            operation["responses"].pop("422", None)  # an invalid request gets 400
+            for parameter in operation.get("parameters", ()):  # an optional parameter is omitted, and is never null
+                parameter["schema"] = parameter["schema"].get("anyOf", [parameter["schema"]])[0]
+        schemas = document["components"]["schemas"]
+        del schemas["HTTPValidationError"], schemas["ValidationError"]
+        for model in EVENTS.values():
+            schemas |= (schema := model.model_json_schema(ref_template=REF_TEMPLATE)).pop("$defs", {})
+            schemas[model.__name__] = schema
+        document["components"] = {
+            "schemas": dict(sorted(schemas.items())),
+            "securitySchemes": {SECURITY_SCHEME: _API_KEY},
+        }
+        return document
 
-class _Api:
-    def __init__(self, door: LazyTasksApi) -> None:
-        self._door, self._intake, self._follower = door, door.intake, TaskWatcher(door)
+    async def _serve_openapi(self, request: Request) -> Response:
+        return Response(to_json(self.openapi()), media_type=JSON)
 
-    async def answer(self, by_method: dict[str, Endpoint], request: Request) -> Response:
-        endpoint = by_method.get(request.method) or by_method["GET"]
-        caller = self._caller(request, endpoint)
-
-        def call(body: bytes) -> tuple[Any, Any]:
-            arguments = _arguments(endpoint, request, body)
-            if "id" in arguments:  # neither a prefix nor a task that is not hosted
-                use(TaskQueue).task(arguments["id"])
-            with called_by(caller):
-                return endpoint.function(**arguments), arguments.get("query")
-
-        async with self._intake.holding(request.stream(), int(request.headers.get("content-length", 0))) as body:
-            result, query = await self._intake.run("agents", lambda: call(body))
-        status, headers = 200, {}
-        if isinstance(result, Stream):
-            if not (events := await self._follower.stream(result, lambda: self._caller(request, endpoint))):
-                return Response(status_code=204)  # which tells an EventSource not to come back
-            return StreamingResponse(events, headers=_UNBUFFERED, media_type=EVENT_STREAM)
-        if isinstance(result, Submitted):
-            status, result = 201 if result.is_new else 200, result.task
-            headers["Location"] = f"/v1/tasks/{result.id}"
-        if isinstance(query, WaitQuery) and query.wait and isinstance(result, Task):
-            result = await self._follower.at_rest(result.id, query.wait)
-            self._caller(request, endpoint)  # the key may have been revoked meanwhile
-        return Response(to_json(result.model_dump()) + "\n", status, headers, JSON)
-
-    def _caller(self, request: Request, endpoint: Endpoint) -> Caller:
-        caller = self._door.access.caller(request.headers)
-        check_scopes(caller.scopes, endpoint.scopes)
-        return caller
-
-
-def _arguments(endpoint: Endpoint, request: Request, body: bytes) -> dict[str, Any]:
-    if len(body) > MAX_BODY_BYTES:
-        raise TooLargeError(f"The body is past the limit of {MAX_BODY_BYTES >> 20} MiB. Send a smaller input.")
-    hints = endpoint.hints
-    given: dict[str, Any] = {"id": request.path_params.get("id")}
-    try:
-        if "body" in hints:
-            given["body"] = hints["body"].model_validate_json(body or b"{}")
-        if "query" in hints:
-            given["query"] = hints["query"].model_validate(dict(request.query_params))
-        if "headers" in hints:
-            given["headers"] = _from_headers(hints["headers"], request)
-    except ValidationError as error:
-        raise CheckreinError(
-            f"{format_validation_error(error)[:1000]}. /v1/openapi.json describes this route."
-        ) from error
-    return {name: value for name, value in given.items() if name in hints}
-
-
-def _from_headers(model: type[BaseModel], request: Request) -> BaseModel:
-    names = (field.alias or name for name, field in model.model_fields.items())
-    return model.model_validate({name: request.headers[name] for name in names if name in request.headers})
+    async def _wrong_method(self, request: Request, _: Exception) -> Response:
+        """Respond with all of the path's methods. FastAPI's own error names only those of its first route."""
+        routes = [route for route in (*router.routes, *self.routes) if isinstance(route, Route)]
+        matching = [route for route in routes if route.matches(request.scope)[0] is not Match.NONE]
+        methods = {method for route in matching for method in route.methods or ()}
+        return wrong_method(request, methods | {"HEAD"} if "GET" in methods else methods)

@@ -1,57 +1,44 @@
-"""Every route of the API, once. Requests are checked, and the OpenAPI document is made, from this table."""
+"""The routes of the tasks API. Each function's docstring is its description in the OpenAPI document."""
 
 import contextlib
-import typing
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field, JsonValue
 
-from ...core.access import KeyScope
-from ...core.backend import use
 from ...core.errors import ConflictError
+from ...core.jsontext import to_json
+from ...core.wire import JSON
 from ...harness import control
 from ...harness.workers.queue import TaskQueue
-from ...harness.workers.records import HostedAgent, RequestModel, Submission, Task, TaskSearch
+from ...harness.workers.records import EVENTS, HostedAgent, RequestModel, Submission, Task, TaskSearch
+from .request import MAX_BODY_BYTES, Checked, CheckedRoute, needs_scope
 
 MAX_WAIT_SECONDS = 300
+EVENT_STREAM = "text/event-stream"
 
 
 class WaitQuery(RequestModel):
-    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for it to end or to be suspended.")
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait until the task ends or suspends.")
 
 
-class Place(RequestModel):
-    after: int = Field(0, ge=0, lt=2**63, description="Only the events after this id.")
-
-
-class Once(RequestModel):
-    key: str | None = Field(
-        None,
-        alias="Idempotency-Key",
-        min_length=1,
-        max_length=256,
-        description="The same key and body give the first task again, with 200. With another body, it is 409.",
-    )
-
-
-class Reconnection(RequestModel):
-    last: int | None = Field(None, alias="Last-Event-ID", ge=0, lt=2**63, description="As `after`, over which it wins.")
+class EventsQuery(RequestModel):
+    after: int = Field(0, ge=0, lt=2**63, description="Send only the events after this id.")
 
 
 class CallChoice(RequestModel):
-    call: str | None = Field(None, description="The `id` or the `call` of one in `waiting`. By default, the only one.")
+    call: str | None = Field(None, description="The `id` or `call` of an entry of `waiting`. Optional if there is one.")
 
 
 class Approval(CallChoice):
-    arguments: dict[str, JsonValue] | None = Field(None, description="Run the call with these instead.")
-    result: JsonValue = Field(None, description="A write whose outcome is unknown did take effect, and gave this.")
-    again: bool = Field(False, description="A write whose outcome is unknown did not take effect: run it.")
+    arguments: dict[str, JsonValue] | None = Field(None, description="Run the call with these arguments instead.")
+    result: JsonValue = Field(None, description="For a write with an unknown outcome: it took effect and gave this.")
+    again: bool = Field(False, description="For a write with an unknown outcome: it did not take effect, so run it.")
 
 
 class Rejection(CallChoice):
-    reason: str | None = Field(None, description="What the model is told.")
+    reason: str | None = Field(None, description="The reason that is given to the model.")
 
 
 class Agents(BaseModel):
@@ -62,96 +49,156 @@ class Tasks(BaseModel):
     tasks: list[Task]
 
 
-@dataclass(frozen=True)
-class Submitted:
-    task: Task
-    is_new: bool
+class Error(BaseModel):
+    code: int = Field(description="A google.rpc.Code.")
+    message: str
 
 
-@dataclass(frozen=True)
-class Stream:
-    trace_id: str
-    after: int
+Responses = dict[int | str, dict[str, Any]]
+
+_ERRORS: Responses = {
+    400: {"model": Error, "description": "The request is invalid, or the answer does not suit the waiting call."},
+    401: {"model": Error, "description": "The request has no valid key."},
+    403: {"model": Error, "description": "The key lacks this route's scope, or a page of another origin sent this."},
+    404: {"model": Error, "description": "There is no such agent or task."},
+    503: {
+        "model": Error,
+        "description": "The queue is full, or the server is overloaded. Nothing was stored: retry after Retry-After.",
+        "headers": {"Retry-After": {"description": "In seconds.", "schema": {"type": "integer"}}},
+    },
+}
+_POST_ERRORS: Responses = {
+    409: {
+        "model": Error,
+        "description": "The request conflicts with the task's status, an earlier use of its idempotency key, "
+        "or its conversation's user.",
+    },
+    413: {"model": Error, "description": f"The body is over {MAX_BODY_BYTES >> 20} MiB."},
+}
+_WITH_LOCATION = {"model": Task, "headers": {"Location": {"schema": {"type": "string"}}}}
+_SUBMIT_RESPONSES: Responses = {
+    200: {"description": "The task that this idempotency key created earlier.", **_WITH_LOCATION},
+    201: {"description": "The new task, which is on disk.", **_WITH_LOCATION},
+}
+_EVENT_KINDS = ", ".join(f"`{name}` ({model.__name__})" for name, model in EVENTS.items())
+_EVENT_RESPONSES: Responses = {
+    200: {
+        "description": f"Each event has an `id`, and its `data` is JSON. Ignore any kind other than {_EVENT_KINDS}.",
+        "content": {EVENT_STREAM: {"schema": {"type": "string"}}},
+    },
+    204: {"description": "The task has ended, and has no event after the given one."},
+}
+_RUN, _RUN_OR_APPROVE = needs_scope("run"), needs_scope("run", "approve")
+_APPROVE = needs_scope("approve") | {"requestBody": {"required": False}}
+
+router = APIRouter(prefix="/v1", route_class=CheckedRoute, responses=_ERRORS)
 
 
-def list_agents() -> Agents:
-    """List the hosted agents, with their workers and queued tasks."""
-    return Agents(agents=use(TaskQueue).agents())
+@router.get("/agents", response_model=Agents, openapi_extra=_RUN)
+async def list_agents(request: Checked) -> Response:
+    """List the hosted agents, with their numbers of workers and queued tasks."""
+    return _json(Agents(agents=await request.run(lambda queue: queue.agents())))
 
 
-def submit_task(body: Submission, query: WaitQuery, headers: Once) -> Submitted:
+@router.post("/tasks", response_model=Task, responses=_SUBMIT_RESPONSES | _POST_ERRORS, openapi_extra=_RUN)
+async def submit_task(
+    request: Checked,
+    body: Submission,
+    query: Annotated[WaitQuery, Query()],
+    key: Annotated[
+        str | None,
+        Header(
+            alias="Idempotency-Key",
+            min_length=1,
+            max_length=256,
+            description="A repeat with the same body returns the first task, with 200. Another body gets 409.",
+        ),
+    ] = None,
+) -> Response:
     """Queue a task, or the next turn of a conversation."""
-    return Submitted(*use(TaskQueue).submit(body, headers.key))
+    task, is_new = await request.run(lambda queue: queue.submit(body, key))
+    return _json(await request.wait(task, query.wait), 201 if is_new else 200, {"Location": f"/v1/tasks/{task.id}"})
 
 
-def list_tasks(query: TaskSearch) -> Tasks:
-    """List tasks, the newest first."""
-    return Tasks(tasks=use(TaskQueue).tasks(query))
+@router.get("/tasks", response_model=Tasks, openapi_extra=_RUN_OR_APPROVE)
+async def list_tasks(request: Checked, query: Annotated[TaskSearch, Query()]) -> Response:
+    """List tasks, newest first."""
+    return _json(Tasks(tasks=await request.run(lambda queue: queue.tasks(query))))
 
 
-def get_task(id: str, query: WaitQuery) -> Task:
+@router.get("/tasks/{id}", response_model=Task, openapi_extra=_RUN_OR_APPROVE)
+async def get_task(request: Checked, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
     """Read a task."""
-    return use(TaskQueue).task(id)
+    return _json(await request.wait(await request.run(lambda queue: queue.task(id)), query.wait))
 
 
-def stream_events(id: str, query: Place, headers: Reconnection) -> Stream:
-    """Follow a task as server-sent events, from its start until it ends."""
-    return Stream(id, query.after if headers.last is None else headers.last)
+@router.get("/tasks/{id}/events", response_class=Response, responses=_EVENT_RESPONSES, openapi_extra=_RUN_OR_APPROVE)
+async def stream_events(
+    request: Checked,
+    id: str,
+    query: Annotated[EventsQuery, Query()],
+    last: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, lt=2**63, description="Overrides `after`.")] = None,
+) -> Response:
+    """Stream a task's progress as server-sent events, from its start until it ends."""
+    after = query.after if last is None else last
+    events, has_ended = await request.run(lambda queue: queue.events(id, after))
+    if has_ended and not events:
+        return Response(status_code=204)  # tells an EventSource not to reconnect
+    unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(request.watcher.stream(id, after, request.check_key), 200, unbuffered, EVENT_STREAM)
 
 
-def pause_task(id: str) -> Task:
-    """Suspend a queued task now, and a running one once its current step ends."""
-    control.pause(id)
-    return use(TaskQueue).task(id)
+@router.post("/tasks/{id}/pause", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
+async def pause_task(request: Checked, id: str) -> Response:
+    """Suspend a task. A queued task is suspended at once, and a running task when its current step ends."""
+
+    def pause(queue: TaskQueue) -> Task:
+        control.pause(id)
+        return queue.task(id)
+
+    return _json(await request.run(pause))
 
 
-def resume_task(id: str) -> Task:
+@router.post("/tasks/{id}/resume", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
+async def resume_task(request: Checked, id: str) -> Response:
     """Put a suspended task back in the queue."""
-    return use(TaskQueue).resume(id)
+    return _json(await request.run(lambda queue: queue.resume(id)))
 
 
-def stop_task(id: str) -> Task:
-    """End a task: a running one once its current step ends, and any other now. One that has ended stays as it is."""
-    with contextlib.suppress(ConflictError):
-        control.stop(id)
-    return use(TaskQueue).task(id)
+@router.post("/tasks/{id}/stop", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
+async def stop_task(request: Checked, id: str) -> Response:
+    """Stop a task: a running task when its current step ends, and any other at once. An ended task is unchanged."""
+
+    def stop(queue: TaskQueue) -> Task:
+        with contextlib.suppress(ConflictError):
+            control.stop(id)
+        return queue.task(id)
+
+    return _json(await request.run(stop))
 
 
-def approve_call(id: str, body: Approval) -> Task:
-    """Approve the call that a task waits on. With no other call waiting, the task goes on."""
-    control.approve(id, **body.model_dump())
-    return use(TaskQueue).requeue_if_answered(id)
+@router.post("/tasks/{id}/approve", response_model=Task, responses=_POST_ERRORS, openapi_extra=_APPROVE)
+async def approve_call(request: Checked, id: str, body: Approval) -> Response:
+    """Approve the tool call that a task is waiting on. If no other call is waiting, the task resumes."""
+
+    def approve(queue: TaskQueue) -> Task:
+        control.approve(id, **body.model_dump())
+        return queue.requeue_if_answered(id)
+
+    return _json(await request.run(approve))
 
 
-def reject_call(id: str, body: Rejection) -> Task:
-    """Reject the call that a task waits on. With no other call waiting, the task goes on."""
-    control.reject(id, **body.model_dump())
-    return use(TaskQueue).requeue_if_answered(id)
+@router.post("/tasks/{id}/reject", response_model=Task, responses=_POST_ERRORS, openapi_extra=_APPROVE)
+async def reject_call(request: Checked, id: str, body: Rejection) -> Response:
+    """Reject the tool call that a task is waiting on. If no other call is waiting, the task resumes."""
+
+    def reject(queue: TaskQueue) -> Task:
+        control.reject(id, **body.model_dump())
+        return queue.requeue_if_answered(id)
+
+    return _json(await request.run(reject))
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """The function takes any of `id`, `body`, `query` and `headers`, by name."""
-
-    method: str
-    path: str
-    function: Callable[..., Any]
-    scopes: tuple[KeyScope, ...] = ("run",)  # a key needs one of them
-
-    @property
-    def hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.function)
-
-
-ENDPOINTS = [
-    Endpoint("GET", "/v1/agents", list_agents),
-    Endpoint("POST", "/v1/tasks", submit_task),
-    Endpoint("GET", "/v1/tasks", list_tasks, ("run", "approve")),
-    Endpoint("GET", "/v1/tasks/{id}", get_task, ("run", "approve")),
-    Endpoint("GET", "/v1/tasks/{id}/events", stream_events, ("run", "approve")),
-    Endpoint("POST", "/v1/tasks/{id}/pause", pause_task),
-    Endpoint("POST", "/v1/tasks/{id}/resume", resume_task),
-    Endpoint("POST", "/v1/tasks/{id}/stop", stop_task),
-    Endpoint("POST", "/v1/tasks/{id}/approve", approve_call, ("approve",)),
-    Endpoint("POST", "/v1/tasks/{id}/reject", reject_call, ("approve",)),
-]
+def _json(model: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Return a JSON response. `to_json` accepts any value that an agent returns, which FastAPI's encoder does not."""
+    return Response(to_json(model.model_dump()) + "\n", status, headers, JSON)

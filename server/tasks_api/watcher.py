@@ -1,4 +1,7 @@
-"""Waiting on tasks. Workers write to the catalog from other processes, so one timer reads it for all who wait."""
+"""Long polls and event streams.
+
+Workers write to the catalog from other processes, so the server must poll it. One loop polls for all waiting requests.
+"""
 
 import asyncio
 import contextlib
@@ -8,86 +11,84 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from ...core.backend import use
 from ...core.errors import CheckreinError
 from ...harness.workers.queue import TaskQueue
-from ...harness.workers.records import Task, TaskEvent
-from .loader import LazyTasksApi
-from .routes import Stream
+from ...harness.workers.records import Task
+from ..context import ServerContext
 
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 KEEP_ALIVE_SECONDS = 15
 
 
 class TaskWatcher:
-    def __init__(self, door: LazyTasksApi) -> None:
-        self._door = door
-        self._bells: dict[asyncio.Event, str] = {}
-        self._watch: asyncio.Task[None] | None = None
+    """Wakes the requests that wait on a task when that task has a new event."""
 
-    async def at_rest(self, trace_id: str, seconds: float) -> Task:
-        """The task once it has ended or is suspended, or as it is when the time is up."""
+    def __init__(self, context: ServerContext) -> None:
+        self._context = context
+        self._subscriptions: dict[asyncio.Event, str] = {}  # the trace id that each waiting request watches
+        self._poller: asyncio.Task[None] | None = None
+
+    async def wait_until_inactive(self, trace_id: str, seconds: float) -> Task:
+        """Return the task once it has ended or is suspended, or as it is after `seconds`."""
         deadline = asyncio.get_running_loop().time() + seconds
-        with self._bell(trace_id) as bell:
+        with self._subscribe(trace_id) as changed:
             while True:
-                task = await self._door.intake.run("agents", lambda: use(TaskQueue).task(trace_id))
+                task = await self._context.executor.run("agents", lambda: use(TaskQueue).task(trace_id))
                 left = deadline - asyncio.get_running_loop().time()
-                if task.status not in ("queued", "running") or left <= 0 or self._door.is_closing:
+                if task.status not in ("queued", "running") or left <= 0 or self._context.is_closing:
                     return task
-                await _rings(bell, left)
+                await _wait_and_clear(changed, left)
 
-    async def stream(self, asked: Stream, check_key: Callable[[], object]) -> AsyncIterator[str] | None:
-        """None if the task has ended, and its reader has had every event."""
-        events, is_over = await self._events(asked.trace_id, asked.after)
-        return None if is_over and not events else self._lines(asked.trace_id, asked.after, check_key)
+    async def stream(self, trace_id: str, after: int, check_key: Callable[[], object]) -> AsyncIterator[str]:
+        """Yield the text of the server-sent events after the event number `after`, until the task ends.
 
-    async def _lines(self, trace_id: str, after: int, check_key: Callable[[], object]) -> AsyncIterator[str]:
-        """A revoked key or a pruned task ends the stream, and its reader is told why when it comes back."""
-        with self._bell(trace_id) as bell, contextlib.suppress(CheckreinError):
+        The stream also ends if the key is revoked or the task is pruned. The client gets the error when it reconnects.
+        """
+        with self._subscribe(trace_id) as changed, contextlib.suppress(CheckreinError):
             yield "retry: 1000\n\n"
-            while not self._door.is_closing:
-                events, is_over = await self._events(trace_id, after)
-                check_key()  # after the read, so that nothing newer than a revocation goes out
+            while not self._context.is_closing:
+                read = functools.partial(use(TaskQueue).events, trace_id, after)
+                events, has_ended = await self._context.executor.run("agents", read)
+                check_key()  # after the read, so that no event newer than a revocation is sent
                 if events:
                     after = events[-1].number
                     yield "".join(f"id: {each.number}\nevent: {each.kind}\ndata: {each.data}\n\n" for each in events)
-                if is_over:
+                if has_ended:
                     return
-                if not events and not await _rings(bell, KEEP_ALIVE_SECONDS):
+                if not events and not await _wait_and_clear(changed, KEEP_ALIVE_SECONDS):
                     yield ":\n\n"
 
-    async def _events(self, trace_id: str, after: int) -> tuple[list[TaskEvent], bool]:
-        return await self._door.intake.run("agents", lambda: use(TaskQueue).events(trace_id, after))
-
     @contextlib.contextmanager
-    def _bell(self, trace_id: str) -> Iterator[asyncio.Event]:
-        self._bells[bell := asyncio.Event()] = trace_id
-        if self._watch is None or self._watch.done():
-            self._watch = asyncio.create_task(self._keep_watch())
+    def _subscribe(self, trace_id: str) -> Iterator[asyncio.Event]:
+        """Yield a flag that is set whenever the task may have changed."""
+        self._subscriptions[changed := asyncio.Event()] = trace_id
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(self._poll())
         try:
-            yield bell
+            yield changed
         finally:
-            del self._bells[bell]
+            del self._subscriptions[changed]
 
-    async def _keep_watch(self) -> None:
-        """With no place in the events yet, it cannot tell who has missed one, and wakes all."""
+    async def _poll(self) -> None:
+        """Poll while any request waits. The first poll cannot tell who has missed an event, so it wakes everyone."""
         latest: int | None = None
-        while self._bells:
-            wakes_all, changed = latest is None, set[str]()
+        while self._subscriptions:
+            wakes_all, changed_ids = latest is None, set[str]()
             try:
-                found, latest = await self._door.intake.run(
-                    "agents", functools.partial(use(TaskQueue).tasks_with_new_events, latest)
-                )
-                changed.update(found)
+                read = functools.partial(use(TaskQueue).tasks_with_new_events, latest)
+                found, latest = await self._context.executor.run("agents", read)
+                changed_ids.update(found)
             except CheckreinError:
                 wakes_all = True
-            for bell, trace_id in self._bells.items():
-                if wakes_all or trace_id in changed or self._door.is_closing:
-                    bell.set()
-            await asyncio.sleep(LOOK_SECONDS)
+            for changed, trace_id in self._subscriptions.items():
+                if wakes_all or trace_id in changed_ids or self._context.is_closing:
+                    changed.set()
+            await asyncio.sleep(POLL_SECONDS)
 
 
-async def _rings(bell: asyncio.Event, seconds: float) -> bool:
+async def _wait_and_clear(flag: asyncio.Event, seconds: float) -> bool:
+    """Wait until the flag is set, and clear it. Return False on a timeout."""
     try:
-        await asyncio.wait_for(bell.wait(), seconds)
+        await asyncio.wait_for(flag.wait(), seconds)
     except TimeoutError:
         return False
-    bell.clear()
+    flag.clear()
     return True

@@ -13,11 +13,11 @@ import urllib3
 from checkrein.core.keys import Keys
 from checkrein.core.wire import operations
 from checkrein.server.access import Access
+from checkrein.server.context import ServerContext
 from checkrein.server.limits import RequestExecutor
-from checkrein.server.routes import Routes
+from checkrein.server.routes import TASKS_API_PATHS, create_app
 from checkrein.server.services import SERVICES
-from checkrein.server.tasks_api.loader import PATHS
-from checkrein.server.tasks_api.routes import ENDPOINTS
+from checkrein.server.tasks_api import TasksApi
 from support.server import SCOPES, Server
 
 # A rule lists the keys that are let in besides an admin's. `a+b` is a key with both scopes.
@@ -136,9 +136,11 @@ def test_every_operation_has_a_row():
 
 
 def test_every_route_has_a_row():
-    routes = Routes(Access(needs_keys=True), RequestExecutor(1)).application().routes
-    own = {f"{method} {each.path}" for each in routes if each.path not in PATHS for method in each.methods - {"HEAD"}}
-    hosted = {"GET /v1/openapi.json", *(f"{each.method} {each.path}" for each in ENDPOINTS)}
+    context = ServerContext(Access(needs_keys=True), RequestExecutor(1))
+    routes = [each for each in create_app(context).routes if each.path not in TASKS_API_PATHS]
+    own = {f"{method} {each.path}" for each in routes for method in each.methods - {"HEAD"}}
+    paths = TasksApi(context).openapi()["paths"]
+    hosted = {"GET /v1/openapi.json", *(f"{method.upper()} {path}" for path in paths for method in paths[path])}
     assert own | hosted == {*ROUTES, "POST /api/{service}/{operation}"}
 
 

@@ -359,6 +359,19 @@ def test_a_bad_request_is_told_its_fault_and_makes_no_task(api, path, body, stat
     assert api("/v1/tasks") == {"tasks": []}
 
 
+def test_the_methods_are_those_of_plain_http_and_no_documentation_page_is_served(api):
+    def request(method, path, **options):
+        headers = {"Authorization": f"Bearer {api.server.keys['run']}", "Content-Type": "text/plain"}
+        return urllib3.request(method, api.server.url + path, headers=headers, retries=False, **options)
+
+    head, put = request("HEAD", "/v1/tasks"), request("PUT", "/v1/tasks")
+    assert (head.status, head.data, put.status, put.headers["Allow"]) == (200, b"", 405, "GET, HEAD, POST")
+    created = request("POST", "/v1/tasks", body='{"agent": "support", "input": "hi"}')
+    assert (created.status, created.headers["Location"]) == (201, f"/v1/tasks/{created.json()['id']}")
+    for path in ("/docs", "/redoc", "/v1/tasks/", "/v1/tasks/a/b"):
+        assert request("GET", path).json()["message"].startswith(f"There is nothing at {path}.")
+
+
 def test_a_key_reaches_no_task_by_a_prefix_and_none_that_is_not_hosted(api, refund):
     own = obedient(refund).run("refund").trace_id
     for id in (own, api.submit()[:8]):
@@ -410,6 +423,6 @@ def test_metrics_hold_the_depth_and_the_waits(api):
 
 
 @pytest.mark.slow
-def test_the_server_starts_without_the_harness():
+def test_the_server_starts_without_the_harness_or_fastapi():
     loaded = python("import sys, checkrein.server.serve; print(*sys.modules)").stdout.split()
-    assert not {"checkrein.harness", "checkrein.server.tasks_api.routes", "openai", "pandas"} & set(loaded)
+    assert not {"checkrein.harness", "checkrein.server.tasks_api", "fastapi", "openai", "pandas"} & set(loaded)
