@@ -22,8 +22,9 @@ from checkrein.core.backend import use
 from checkrein.core.settings import Settings
 from checkrein.harness.teams.team import TeamOptions
 from checkrein.server import prompts_api, scores_api
-from checkrein.server.routes import Routes
-from checkrein.server.tasks_api.openapi import document
+from checkrein.server.context import ServerContext
+from checkrein.server.routes import create_app
+from checkrein.server.tasks_api import TasksApi
 from checkrein.tracing.store import Store
 from checkrein.versions.front_matter import FrontMatter
 from support.public_api import documented_classes, documented_names
@@ -154,15 +155,17 @@ def columns():
 
 
 def routes():
-    for route in Routes(None, None).application().routes:
+    context = ServerContext(None, None)
+    document = TasksApi(context).openapi()
+    for route in create_app(context).routes:
         if route.methods and not route.path.startswith("/api/"):
             yield f"{min(route.methods)} {route.path}"
     yield from fields(scores_api.ScoreRequest, "POST /v1/scores: ")
     yield from fields(prompts_api.PromptRequest, "POST /v1/prompts: ")
     yield "GET /v1/openapi.json"
-    for path, methods in document()["paths"].items():
+    for path, methods in document["paths"].items():
         for method, operation in methods.items():
             taken = [f"{each['name']} in {each['in']}" for each in operation.get("parameters", ())]
             yield f"{method.upper()} {path}" + (f": {', '.join(taken)}" if taken else "")
-    for name, schema in document()["components"]["schemas"].items():
+    for name, schema in document["components"]["schemas"].items():
         yield from (f"{name}.{field}" for field in schema.get("properties", ()))

@@ -13,9 +13,8 @@ from checkrein.core.settings import Settings
 from checkrein.evals.datasets import from_traces
 from checkrein.evals.tables import delimited
 from checkrein.rollouts.canary import control
-from checkrein.server import counters, limits
+from checkrein.server import counters, limits, tasks_api
 from checkrein.server import limits as crowding
-from checkrein.server.tasks_api import openapi, routes
 from checkrein.tracing.dialects import facts
 from checkrein.tracing.ingest import batch, pipeline
 from checkrein.tracing.sdk import outbox, tasks
@@ -137,8 +136,8 @@ def test_limits_have_the_values_of_the_code():
         "A request's resources and scopes, counted once for each span": pipeline.MAX_COPIED_BYTES,
         "Pending requests": limits.MAX_WAITING_REQUESTS,
         "Time to send a body": limits.UPLOAD_SECONDS,
-        "A hosted task's request": openapi.MAX_BODY_BYTES,
-        "The `wait` for a hosted task": routes.MAX_WAIT_SECONDS,
+        "A hosted task's request": tasks_api.MAX_BODY_BYTES,
+        "The `wait` for a hosted task": tasks_api.MAX_WAIT_SECONDS,
         "SQL query time": MAX_SQL_SECONDS,
         "SQL query rows": service.MAX_SQL_ROWS,
         "Metric label sets per day": counters.MAX_DAILY_LABEL_SETS,
