@@ -1,4 +1,13 @@
-"""What every room shares: messages, usage, errors, settings, the workspace and the backend."""
+"""The definitions that every other package uses. Each module is its own interface, so import from it directly.
+
+- Stored state: `backend` (start here), `service`, `workspace`, `catalog`, `migrations`, `settings`, `audit`.
+- Remote mode: `remote`, `wire`, `http_client`, `access`, `keys`.
+- Shared types: `messages`, `usage`, `errors`.
+- Text in and out: `jsontext`, `yaml_documents`, `files`, `spreadsheet`, `times`, `display`, `terminal`.
+- Running users' code: `targets`, `import_state`, `concurrency`, `forks`, `token_bucket`.
+
+An agent's process imports most of these, so keep them free of slow imports.
+"""
 
 from .errors import CheckreinError
 

@@ -1,11 +1,11 @@
-"""SQLite connections, pooled for the whole process and closed before it forks.
+"""The catalog: the workspace's SQLite database, which many processes and threads use at once.
 
-SQLite keeps a record in memory of the file locks that its process holds. A child inherits that record and not the
-locks. Other processes then take the database for unused, and delete its log while the child writes to it.
+Connections are pooled for the whole process, and closed before it forks. SQLite keeps an in-memory record of the file
+locks that its process holds, and a child inherits that record but not the locks. Other processes would then consider
+the database unused, and delete its write-ahead log while the child writes to it.
 """
 
 import atexit
-import contextlib
 import os
 import sqlite3
 import threading
@@ -18,79 +18,27 @@ from .files import file_mode, make_private_folder, set_mode
 from .forks import before_fork, delay_forks
 from .migrations import FORMAT_VERSION, format_of, migrate, steps, steps_done
 
-MAX_IDLE = 16
-
-_idle: list[tuple[tuple[Path, int], sqlite3.Connection]] = []  # with the path and inode of each, the oldest first
-_idle_lock = threading.Lock()
-_lent_in: dict[sqlite3.Connection, int] = {}  # the process in which each connection in use was lent
-
-
-def connect(path: Path | str, wait_seconds: float = 0) -> sqlite3.Connection:
-    db = sqlite3.connect(path, timeout=wait_seconds, isolation_level=None, check_same_thread=False)
-    db.row_factory = sqlite3.Row
-    db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON")
-    return db
-
-
-@contextlib.contextmanager
-def pooled_connection(path: Path, open_new: Callable[[Path], sqlite3.Connection]) -> Iterator[sqlite3.Connection]:
-    """Lend a connection to the file that is at `path` now, and roll back whatever it leaves uncommitted.
-
-    A fork waits until the connection is given back.
-    """
-    with delay_forks():
-        if any(process != os.getpid() for process in _lent_in.copy().values()):
-            raise sqlite3.OperationalError("this process was forked in the middle of a transaction")
-        db = _take(path) or open_new(path)
-        file, _lent_in[db] = _identity(path), os.getpid()
-        try:
-            yield db
-        finally:
-            del _lent_in[db]
-            db.rollback()
-            with _idle_lock:
-                _idle.append((file, db))
-            _close_idle(keep=MAX_IDLE)
-
-
-def _identity(path: Path) -> tuple[Path, int]:
-    return path, path.stat().st_ino
-
-
-def _take(path: Path) -> sqlite3.Connection | None:
-    with contextlib.suppress(FileNotFoundError), _idle_lock:
-        wanted = _identity(path)
-        for index in reversed(range(len(_idle))):
-            if _idle[index][0] == wanted:
-                return _idle.pop(index)[1]
-    return None
-
-
-def _close_idle(keep: int = 0) -> None:
-    with _idle_lock:
-        while len(_idle) > keep:
-            _idle.pop(0)[1].close()
-
-
-before_fork(_close_idle)
-atexit.register(_close_idle)
-
-
-# JOINED: The workspace's SQLite database. Many processes and threads use it at once.
-
-
 LOCK_WAIT_SECONDS = 60
-QUICK_WAIT_SECONDS = 0.1
+SHORT_WAIT_SECONDS = 0.1
 MAX_FREE_BYTES = 4 << 20
+MAX_IDLE_CONNECTIONS = 16
+
+_idle: list[tuple[tuple[Path, int], sqlite3.Connection]] = []  # with each one's path and inode, oldest first
+_idle_lock = threading.Lock()
+_in_use: dict[sqlite3.Connection, int] = {}  # the id of the process that took each connection from the pool
 
 
 class Catalog:
+    """Transactions on a workspace's catalog. The file is created at the first write, and migrated when it is opened."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
-        """One consistent snapshot. A workspace that does not exist reads as empty, and is not made."""
+        """Yield a connection that sees one consistent snapshot. A missing workspace reads as empty, and is not
+        created.
+        """
         if self.path.exists():
             with self._connection() as db, self._transaction(db, "BEGIN"):
                 yield db
@@ -101,28 +49,33 @@ class Catalog:
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
-        """One transaction that holds the write lock, and is on disk when the block ends."""
+        """Yield a connection in a transaction that holds the write lock. The changes are on disk when the block
+        ends.
+        """
         with self._connection() as db, self._write_lock(), self._transaction(db, "BEGIN IMMEDIATE"):
             yield db
 
     def erase_deleted(self) -> None:
-        """Deleted text lingers in the log and in the gaps of pages. Write the file anew, and empty the log."""
+        """Rewrite the file and empty the write-ahead log, because deleted text remains in both until then."""
         with self._connection() as db, self._write_lock():
             db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:
                 raise sqlite3.OperationalError("another program keeps the catalog open, so deleted text is still in it")
 
     def empty_log(self) -> None:
-        """The quick part of `erase_deleted`. It gives way to readers and writers, and a later call makes up for it."""
-        with self._connection() as db, suppress(sqlite3.OperationalError), self._write_lock(QUICK_WAIT_SECONDS):
-            _wait_up_to(db, QUICK_WAIT_SECONDS)
+        """Try to empty the write-ahead log, which is the fast part of `erase_deleted`.
+
+        This gives up quickly if there are readers or writers. A later call then does the work.
+        """
+        with self._connection() as db, suppress(sqlite3.OperationalError), self._write_lock(SHORT_WAIT_SECONDS):
+            _set_busy_timeout(db, SHORT_WAIT_SECONDS)
             try:
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
-                _wait_up_to(db, LOCK_WAIT_SECONDS)
+                _set_busy_timeout(db, LOCK_WAIT_SECONDS)
 
     def release_free_pages(self) -> None:
-        """Shrink a catalog that was made with format 1. A later one gives free pages back at each commit."""
+        """Shrink a catalog that was created with format 1. Later formats release free pages at each commit."""
         with self.read() as db:
             query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
             (free_bytes,) = db.execute(query).fetchone()
@@ -130,9 +83,9 @@ class Catalog:
             self.erase_deleted()
 
     def create(self) -> None:
-        """Make the workspace if it is not there. The catalog appears whole or not at all."""
+        """Create the workspace if it does not exist. The catalog file appears atomically."""
         if not self.path.exists():
-            with self._failing_as_unavailable():
+            with self._translate_errors():
                 self._create()
 
     def _create(self) -> None:
@@ -159,7 +112,7 @@ class Catalog:
         write lock does not prevent that: the automatic checkpoint after a commit runs without it.
         """
         with pooled_connection(self.path.with_name("write.lock"), _open_lock) as lock:
-            _wait_up_to(lock, seconds)
+            _set_busy_timeout(lock, seconds)
             lock.execute("BEGIN IMMEDIATE")  # the pool rolls it back
             yield
 
@@ -186,11 +139,12 @@ class Catalog:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         self.create()
-        with self._failing_as_unavailable(), pooled_connection(self.path, self._open) as db:
+        with self._translate_errors(), pooled_connection(self.path, self._open) as db:
             yield db
 
     @contextmanager
-    def _failing_as_unavailable(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn SQLite's and the system's errors into errors that tell the user what to do."""
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
@@ -199,7 +153,7 @@ class Catalog:
                 "Check its disk and permissions, or set CHECKREIN_HOME to another folder."
             ) from error
         except sqlite3.DatabaseError as error:
-            if type(error) is not sqlite3.DatabaseError:  # such as a broken constraint, which is no damage
+            if type(error) is not sqlite3.DatabaseError:  # a subclass, such as IntegrityError, is not damage
                 raise
             raise CheckreinError(f"{self.path} is damaged ({error}). Restore it from a backup.") from error
 
@@ -209,7 +163,7 @@ class Catalog:
             db.execute(f"PRAGMA journal_size_limit = {MAX_FREE_BYTES}")
             self._check_format(db)
             if steps_done(db) < len(steps()):
-                make_private_folder(path.parent)  # format 1 left it open to all
+                make_private_folder(path.parent)  # format 1 left it readable by everyone
                 with self._write_lock():
                     migrate(db)
         except BaseException:
@@ -219,12 +173,65 @@ class Catalog:
 
 
 def _open_lock(path: Path) -> sqlite3.Connection:
-    """Open an empty database that serves as a lock. It works on every system, and is cheaper than a `FileLock`."""
+    """Open an empty database that serves as a lock. That works on every system, and is cheaper than a `FileLock`."""
     lock = connect(path, LOCK_WAIT_SECONDS)
     lock.execute("PRAGMA journal_mode = MEMORY")
     set_mode(path, file_mode(path.parent))
     return lock
 
 
-def _wait_up_to(db: sqlite3.Connection, seconds: float) -> None:
+def _set_busy_timeout(db: sqlite3.Connection, seconds: float) -> None:
     db.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+
+
+def connect(path: Path | str, wait_seconds: float = 0) -> sqlite3.Connection:
+    """Open a connection in autocommit mode, with durable writes, secure deletion and foreign keys."""
+    db = sqlite3.connect(path, timeout=wait_seconds, isolation_level=None, check_same_thread=False)
+    db.row_factory = sqlite3.Row
+    db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON")
+    return db
+
+
+@contextmanager
+def pooled_connection(path: Path, open_new: Callable[[Path], sqlite3.Connection]) -> Iterator[sqlite3.Connection]:
+    """Yield a connection to the file that is currently at `path`, and afterwards roll back anything uncommitted.
+
+    A fork waits until the block ends.
+    """
+    with delay_forks():
+        if any(process != os.getpid() for process in _in_use.copy().values()):
+            raise sqlite3.OperationalError("this process was forked in the middle of a transaction")
+        db = _take_idle(path) or open_new(path)
+        file, _in_use[db] = _file_identity(path), os.getpid()
+        try:
+            yield db
+        finally:
+            del _in_use[db]
+            db.rollback()
+            with _idle_lock:
+                _idle.append((file, db))
+            _close_idle(keep=MAX_IDLE_CONNECTIONS)
+
+
+def _file_identity(path: Path) -> tuple[Path, int]:
+    """Return the path and inode, so that a connection to a replaced file is not reused."""
+    return path, path.stat().st_ino
+
+
+def _take_idle(path: Path) -> sqlite3.Connection | None:
+    with suppress(FileNotFoundError), _idle_lock:
+        wanted = _file_identity(path)
+        for index in reversed(range(len(_idle))):
+            if _idle[index][0] == wanted:
+                return _idle.pop(index)[1]
+    return None
+
+
+def _close_idle(keep: int = 0) -> None:
+    with _idle_lock:
+        while len(_idle) > keep:
+            _idle.pop(0)[1].close()
+
+
+before_fork(_close_idle)
+atexit.register(_close_idle)

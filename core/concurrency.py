@@ -1,4 +1,9 @@
-"""Crossing between sync and async code, with context variables kept."""
+"""Running users' sync and async code from either kind of caller, with context variables preserved.
+
+This module also keeps event loops that outlive a task. An async client is bound to the loop that it first ran on. In
+production that loop lives as long as the process, so agents keep such clients in globals. If an evaluation or a replay
+gave each task a new loop, those clients would fail with "Event loop is closed".
+"""
 
 import asyncio
 import atexit
@@ -18,27 +23,31 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-RESPONSE_THREAD_NAME = (
-    "checkrein-courier"  # the name of a thread that awaits the answer to a request, which a flush waits for
-)
+RESPONSE_THREAD_NAME = "checkrein-response"  # of threads that await an HTTP response. A flush waits for them.
 MAX_IDLE_THREADS = 4
+STUCK_SECONDS = 60  # how long blocking code may stall the shared loop before later tasks get a new one
+POLL_SECONDS = 0.1
 
-_idle: list[SimpleQueue[Callable[[], None]]] = []  # the inbox of each thread that waits for work
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+_WRONG_LOOP_ERROR = re.compile("Event loop is closed|attached to a different loop|bound to a different event loop")
+_idle_runners: list[asyncio.Runner] = []
+_persistent_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+_shared_loops: dict[int, "SharedLoop"] = {}  # by process id, since a forked child has no other threads
+_shared_loop_lock = threading.Lock()
+_inherited_runners: list[asyncio.Runner] = []  # referenced so that a forked child never closes them
+_idle_threads: list[SimpleQueue[Callable[[], None]]] = []  # the work queue of each idle thread
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T], run: Callable[[Coroutine[Any, Any, T]], T] = asyncio.run) -> T:
-    """Run a coroutine to its end with `run`, also where an event loop is already running, as in a notebook."""
+    """Run a coroutine to completion with `run`. This also works inside a running event loop, as in a notebook."""
     if not _loop_is_running():
         return run(coroutine)
     started: Future[asyncio.Task[Any] | None] = Future()
 
-    async def announced() -> T:
+    async def report_task_and_run() -> T:
         started.set_result(asyncio.current_task())
         return await coroutine
 
-    finished = _in_thread(lambda: run(announced()))
+    finished = _in_thread(lambda: run(report_task_and_run()))
     try:
         return finished.result()
     except KeyboardInterrupt:
@@ -57,7 +66,7 @@ async def call_nonblocking(function: Callable[..., Any], /, *args: Any, **kwargs
 
 
 async def consume_generator(returned: Any) -> Any:
-    """A generator's chunks, joined if they are text. Anything else as it is."""
+    """Return a generator's chunks as a list, or joined if they are all strings. Return any other value unchanged."""
     if inspect.isasyncgen(returned):
         chunks: list[Any] = [chunk async for chunk in returned]
     elif inspect.isgenerator(returned):
@@ -76,7 +85,10 @@ def _loop_is_running() -> bool:
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:
-    """An idle daemon thread, or a new one: an executor would cap concurrency, and a hung call would block the exit."""
+    """Call `work` on an idle daemon thread, or a new one.
+
+    An executor would limit concurrency, and a hung call in it would block the process's exit.
+    """
     future: Future[T] = Future()
 
     def run() -> None:
@@ -89,52 +101,36 @@ def _in_thread(work: Callable[[], T]) -> Future[T]:
                 future.set_exception(error)
 
     try:
-        inbox = _idle.pop()
+        inbox = _idle_threads.pop()
     except IndexError:
         inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+        threading.Thread(target=_thread_main, args=(inbox,), daemon=True).start()
     inbox.put(functools.partial(contextvars.copy_context().run, run))
     return future
 
 
-def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+def _thread_main(inbox: SimpleQueue[Callable[[], None]]) -> None:
     inbox.get()()
-    while len(_idle) < MAX_IDLE_THREADS:
-        _idle.append(inbox)
+    while len(_idle_threads) < MAX_IDLE_THREADS:
+        _idle_threads.append(inbox)
         inbox.get()()
 
 
-# JOINED: Event loops that outlive a task, for running a user's agent again and again.
-# JOINED:
-# JOINED: An async client belongs to the loop that it first ran on. In production that loop lives as long as the proce
-# JOINED: ss, so
-# JOINED: agents keep such clients in globals. On a new loop for each task they fail with "Event loop is closed".
-
-
-STUCK_SECONDS = 60  # for which blocking code may hold the shared loop before later tasks get a new one
-POLL_SECONDS = 0.1
-
-_LOOP_FAULT = re.compile("Event loop is closed|attached to a different loop|bound to a different event loop")
-_idle_runners: list[asyncio.Runner] = []
-_kept: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
-_shared: dict[int, "SharedLoop"] = {}  # by process, since a fork takes no thread along
-
-
 def is_wrong_loop_error(message: str) -> bool:
-    """Whether an error's text says that an object was used on another loop than its own."""
-    return _LOOP_FAULT.search(message) is not None
+    """Return whether an error message says that an object was used on a different event loop than its own."""
+    return _WRONG_LOOP_ERROR.search(message) is not None
 
 
 def run_on_persistent_loop(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, but the loop stays open, and the next call runs on it too."""
+    """Run a coroutine as `asyncio.run` does, but keep the loop open for the next call."""
     try:
         runner = _idle_runners.pop()
-    except IndexError:  # the standard loop even if uvloop is the default, since a replay must see its connections
+    except IndexError:  # never uvloop, whose connections a replay's firewall could not see
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop if os.name == "nt" else asyncio.SelectorEventLoop)
-        _kept.add(runner.get_loop())
+        _persistent_loops.add(runner.get_loop())
     try:
         result = runner.run(coroutine, context=contextvars.copy_context())
-    except (KeyboardInterrupt, SystemExit):  # these leave tasks half done, which must not wake in a later run
+    except (KeyboardInterrupt, SystemExit):  # these leave unfinished tasks, which a later run must not resume
         runner.close()
         raise
     except BaseException:
@@ -145,21 +141,21 @@ def run_on_persistent_loop(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def is_persistent_loop(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether the loop is one of `run_on_persistent_loop`, and so runs only during such a call."""
-    return loop in _kept
+    """Return whether the loop belongs to `run_on_persistent_loop`, and so runs only during such a call."""
+    return loop in _persistent_loops
 
 
 def has_connections(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether a client keeps a connection open on this loop."""
+    """Return whether any client has a connection open on this loop."""
     references = loop._transports.valuerefs() if hasattr(loop, "_transports") else ()
     return any(not transport.is_closing() for reference in references if (transport := reference()))
 
 
 class SharedLoop(asyncio.SelectorEventLoop):
-    """A loop that runs on a thread of its own, and that any number of other threads can use as their default loop.
+    """An event loop that runs on its own thread, and that any number of other threads can use as their default loop.
 
-    The `run_sync` of pydantic-ai and of the OpenAI Agents SDK calls `run_until_complete` on the thread's default
-    loop. Here that only waits, so parallel tasks share one loop and its clients.
+    `run_sync` in pydantic-ai and in the OpenAI Agents SDK calls `run_until_complete` on the thread's default loop. On
+    this loop that call only waits for the result, so parallel tasks share one loop and its clients.
     """
 
     _nest_patched = True  # so that nest_asyncio leaves `run_until_complete` as it is
@@ -182,7 +178,7 @@ class SharedLoop(asyncio.SelectorEventLoop):
         return (super().call_soon if self.is_running() else self.call_soon_threadsafe)(callback, *args, context=context)
 
     def is_running(self) -> bool:
-        """To any other thread it looks like an idle loop."""
+        """Return False on any other thread, so that the loop looks idle there."""
         return threading.current_thread() is self._thread and super().is_running()
 
     def run_forever(self) -> None:
@@ -195,29 +191,27 @@ class SharedLoop(asyncio.SelectorEventLoop):
         """Do nothing: other threads still use the loop."""
 
     def _serve(self) -> None:
-        self._beat()
+        self._heartbeat()
         while True:
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # whoever waits for that task gets it
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the thread that waits for the task gets these
                 super().run_forever()
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         self.alive_at = time.monotonic()
-        self.call_later(1, self._beat, context=contextvars.Context())
-
-
-_starting = threading.Lock()
+        self.call_later(1, self._heartbeat, context=contextvars.Context())
 
 
 def shared_loop() -> SharedLoop:
-    with _starting:
-        loop = _shared.get(os.getpid())
+    """Return this process's shared loop. Start a new one if there is none, or if blocking code has stalled it."""
+    with _shared_loop_lock:
+        loop = _shared_loops.get(os.getpid())
         if loop is None or time.monotonic() - loop.alive_at > STUCK_SECONDS:
-            loop = _shared[os.getpid()] = SharedLoop()
+            loop = _shared_loops[os.getpid()] = SharedLoop()
         return loop
 
 
 def with_shared_loop(function: Callable[[], Any]) -> Callable[[], Any]:
-    """Wrap a function for a worker thread, so that the shared loop is that thread's default while it runs."""
+    """Wrap a function for a worker thread, so that the shared loop is that thread's default while it is_alive."""
     if inspect.iscoroutinefunction(function):
         return function
 
@@ -231,36 +225,36 @@ def with_shared_loop(function: Callable[[], Any]) -> Callable[[], Any]:
     return run
 
 
-async def run_on_loop(loop: asyncio.AbstractEventLoop, begin: Callable[[], Awaitable[T]]) -> T:
-    """Await `begin()` on another thread's loop. If that loop has stopped, or stops first, begin again on this one."""
+async def run_on_loop(loop: asyncio.AbstractEventLoop, start: Callable[[], Awaitable[T]]) -> T:
+    """Await `start()` on another thread's loop. If that loop is stopped, or stops first, start again on this loop."""
 
     async def work() -> Callable[[], T]:
         try:
-            result = await begin()
+            result = await start()
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # a SystemExit must not end the other loop
             return functools.partial(_raise, error)
         return lambda: result
 
-    def runs() -> bool:
+    def is_alive() -> bool:
         return isinstance(loop, SharedLoop) or loop.is_running()
 
-    if runs():
+    if is_alive():
         coroutine = work()
         try:
             outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
         except RuntimeError:  # it has just closed
             coroutine.close()
-            return await begin()
+            return await start()
         try:
-            while runs() and not outcome.done():
+            while is_alive() and not outcome.done():
                 await asyncio.wait([outcome], timeout=POLL_SECONDS)
         finally:
             outcome.cancel()
         if not outcome.cancelled():
             return outcome.result()()
-    return await begin()
+    return await start()
 
 
 def _raise(error: BaseException) -> Any:
@@ -270,18 +264,18 @@ def _raise(error: BaseException) -> Any:
 @atexit.register
 def _close_runners() -> None:
     while _idle_runners:
-        with contextlib.suppress(RuntimeError):  # Python starts no thread while it exits
+        with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
             _idle_runners.pop().close()
 
 
 def _forget_after_fork() -> None:
-    """The child must neither use nor close its parent's loops, whose selector it shares."""
-    global _starting
-    _inherited.extend(_idle_runners)
+    """Drop the parent's threads and loops. The child shares the loops' selectors, so it must not use or close them."""
+    global _shared_loop_lock
+    _idle_threads.clear()
+    _inherited_runners.extend(_idle_runners)
     _idle_runners.clear()
-    _starting = threading.Lock()
+    _shared_loop_lock = threading.Lock()
 
 
-_inherited: list[asyncio.Runner] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,7 +1,8 @@
-"""Numbers in words, the same in the terminal and the dashboard. Unknown is never shown as zero."""
+"""Formatting of numbers and text, shared by the terminal and the dashboard. An unknown value is never shown as 0."""
 
 
 def dollars(amount: float | None, unpriced_calls: int = 0) -> str:
+    """Format a cost, with more decimals for a small one, and the number of unpriced calls that it omits."""
     if amount is None:
         return "unpriced" if unpriced_calls else "-"
     decimals = 2 if amount == 0 or abs(amount) >= 10 else 4 if abs(amount) >= 0.01 else 6
@@ -22,10 +23,11 @@ def duration(milliseconds: float | None) -> str:
 
 
 def plural(number: int, noun: str, nouns: str | None = None) -> str:
+    """Return a number and its noun, such as "3 traces". `nouns` is the plural, if that is irregular."""
     return f"{number:,} {noun if number == 1 else nouns or noun + 's'}"
 
 
 def shorten(text: str, width: int) -> str:
-    """One line of at most `width` characters."""
+    """Collapse the text to one line of at most `width` characters."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"

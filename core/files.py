@@ -1,4 +1,4 @@
-"""Reading the files that users bring, and writing those that they ask for."""
+"""Reading and writing users' files with helpful errors, and setting the permissions of checkrein's own folders."""
 
 import contextlib
 import gzip
@@ -12,14 +12,14 @@ MAX_FILE_BYTES = 1 << 30
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it is gzip."""
+    """Return a file's content, decompressed if it is gzip."""
     try:
         with path.open("rb") as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
             too_large = path.stat().st_size > MAX_FILE_BYTES
             content = b"" if too_large else (gzip.open(file) if packed else file).read(MAX_FILE_BYTES + 1)  # noqa: SIM115
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise CheckreinError(f"{path}: the gzip data is damaged ({error}). Copy or pack the file again.") from error
+        raise CheckreinError(f"{path}: the gzip data is damaged ({error}). Copy or compress the file again.") from error
     except OSError as error:
         raise CheckreinError(f"{path}: {error.strerror}. Check the path.") from error
     if too_large or len(content) > MAX_FILE_BYTES:
@@ -28,6 +28,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes, path: Path) -> str:
+    """Decode a file's content as UTF-8. `path` is used in error messages."""
     if content.startswith(b"{\\rtf"):
         raise CheckreinError(f"{path} is rich text (RTF). Save it as plain text; in TextEdit, choose Make Plain Text.")
     if (nul := content.find(b"\0")) >= 0:
@@ -47,6 +48,7 @@ def read_text(path: Path) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file, and create its folder if necessary."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8", errors="replace")
@@ -54,14 +56,11 @@ def write_text(path: Path, text: str) -> None:
         raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
 
 
-# JOINED: Keeping a workspace or a backup private to its owner, unless its folder was set up to be shared.
-
-
 def make_private_folder(folder: Path) -> None:
-    """Create the folder if it is missing, and close it to all users that it was not set up for.
+    """Create the folder if it is missing, and make it private to its owner unless it was set up to be shared.
 
-    A folder stays open to its group if it is setgid or the group may write to it, and to everyone if everyone may.
-    A new folder is shared only by inheriting setgid from its parent.
+    The group keeps its access if the folder is setgid or group-writable, and everyone does if it is world-writable. A
+    new folder is shared only if it inherits setgid from its parent.
     """
     folder.parent.mkdir(parents=True, exist_ok=True)
     folder.mkdir(0o770 if folder.parent.stat().st_mode & stat.S_ISGID else 0o700, exist_ok=True)
@@ -72,10 +71,11 @@ def make_private_folder(folder: Path) -> None:
 
 
 def file_mode(folder: Path) -> int:
-    """Return the mode for a file in this folder: those who may read or write the folder may do so to the file."""
+    """Return the mode for a file in this folder, which is the folder's own read and write permissions."""
     return folder.stat().st_mode & 0o666
 
 
 def set_mode(path: Path, mode: int) -> None:
-    with contextlib.suppress(PermissionError):  # it is another user's, or its file system has no modes
+    """Change a path's mode, if this user is allowed to."""
+    with contextlib.suppress(PermissionError):  # another user owns it, or its file system has no modes
         path.chmod(mode)

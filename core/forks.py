@@ -1,7 +1,7 @@
-"""Making `fork` wait for work that a child must not inherit half done.
+"""Delaying `fork` until other threads have finished work that a child must not inherit half done.
 
-A child gets a copy of every lock, and none of the other threads. So a SQLite transaction or a first import that another
-thread is in the middle of would never end in the child.
+A child gets a copy of every lock, but none of the other threads. A SQLite transaction or an import that another thread
+has begun would therefore never finish in the child.
 """
 
 import concurrent.futures.thread
@@ -13,21 +13,25 @@ from contextlib import contextmanager
 
 import filelock
 
-# These take locks before a fork, which the work that we wait for may need. Python runs the latest hook first, so
-# importing them before ours is registered makes them take their locks after the wait.
+# These modules' fork hooks take locks that a busy thread may need. Python runs the last registered hook first, so
+# they must be imported before ours is registered. They then take their locks only after we have waited.
 _WITH_FORK_HOOKS = (concurrent.futures.thread, logging, filelock)
 
 MAX_WAIT_SECONDS = 90  # longer than a transaction waits for the catalog's lock
 
 
 class _ForkBarrier:
+    """Tracks the threads that are inside `delay_forks`, and whether a fork is in progress."""
+
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.busy: set[int] = set()  # the threads that a fork waits for
         self.is_forking = False
 
     def set_busy(self, busy: bool) -> bool:
-        """Mark the current thread, and return its earlier mark. No thread becomes busy during a fork."""
+        """Mark the current thread as busy or not, and return its earlier state. Becoming busy waits for a fork to
+        end.
+        """
         thread = threading.get_ident()
         with self.changed:
             was_busy = thread in self.busy
@@ -40,18 +44,18 @@ class _ForkBarrier:
             return was_busy
 
 
-_gate = _ForkBarrier()
+_barrier = _ForkBarrier()
 _before_fork: list[Callable[[], None]] = []
 
 
 @contextmanager
 def delay_forks(wait: bool = True) -> Iterator[None]:
-    """Make a fork wait until this block ends. Within it, `delay_forks(False)` exempts a part, such as a send."""
-    before = _gate.set_busy(wait)
+    """Make any fork wait until this block ends. Inside it, `delay_forks(False)` exempts a part, such as a request."""
+    before = _barrier.set_busy(wait)
     try:
         yield
     finally:
-        _gate.set_busy(before)
+        _barrier.set_busy(before)
 
 
 def before_fork(function: Callable[[], None]) -> None:
@@ -59,25 +63,25 @@ def before_fork(function: Callable[[], None]) -> None:
     _before_fork.append(function)
 
 
-def _close_gate() -> None:
-    with _gate.changed:
-        _gate.changed.wait_for(lambda: not _gate.is_forking)
-        _gate.is_forking = True
-        _gate.changed.wait_for(lambda: _gate.busy <= {threading.get_ident()}, MAX_WAIT_SECONDS)
+def _prepare_fork() -> None:
+    with _barrier.changed:
+        _barrier.changed.wait_for(lambda: not _barrier.is_forking)
+        _barrier.is_forking = True
+        _barrier.changed.wait_for(lambda: _barrier.busy <= {threading.get_ident()}, MAX_WAIT_SECONDS)
     for function in _before_fork:
         function()
 
 
-def _open_gate() -> None:
-    with _gate.changed:
-        _gate.is_forking = False
-        _gate.changed.notify_all()
+def _resume_in_parent() -> None:
+    with _barrier.changed:
+        _barrier.is_forking = False
+        _barrier.changed.notify_all()
 
 
-def _new_gate() -> None:
-    global _gate
-    _gate = _ForkBarrier()
+def _reset_in_child() -> None:
+    global _barrier
+    _barrier = _ForkBarrier()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_gate, after_in_parent=_open_gate, after_in_child=_new_gate)
+    os.register_at_fork(before=_prepare_fork, after_in_parent=_resume_in_parent, after_in_child=_reset_in_child)

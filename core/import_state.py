@@ -1,4 +1,7 @@
-"""Telling whether the running code is the top level of a user's module that checkrein is importing."""
+"""Detecting that the running code is the top level of a user's module, which `targets` is importing.
+
+This is separate from `targets` so that tracing can ask without importing the loader.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -8,51 +11,53 @@ from dataclasses import dataclass
 
 
 class SkippedTask(BaseException):
-    """Ends the top-level statement that began a task. It is no Exception, so that no framework swallows it."""
+    """Aborts the top-level statement that began a task. It is not an Exception, so that no framework catches it."""
 
 
 @dataclass(eq=False)
 class ImportState:
-    """One import that is under way."""
+    """One import that is in progress."""
 
-    may_skip: bool = False  # whether nothing needs the statement that is running
-    older_threads: list[threading.Thread] | None = None  # if given, any other thread is part of the import
+    may_skip: bool = False  # whether the running statement can be skipped, because nothing depends on it
+    older_threads: list[threading.Thread] | None = None  # if set, every thread not listed is part of the import
 
 
-_current: ContextVar[ImportState | None] = ContextVar("load", default=None)
-_under_way: list[ImportState] = []
+_current: ContextVar[ImportState | None] = ContextVar("checkrein_import", default=None)
+_in_progress: list[ImportState] = []
 
 
 @contextmanager
 def loading() -> Iterator[ImportState]:
     """Mark this block as the import of a user's module.
 
-    On the main thread, so are the threads that start during it. Elsewhere those may be a running server's requests.
+    On the main thread, threads that start during the block count as part of the import. On other threads they do not,
+    because they may be serving a running server's requests.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    load = ImportState(older_threads=threading.enumerate() if is_main else None)
-    token = _current.set(load)
-    _under_way.append(load)
+    state = ImportState(older_threads=threading.enumerate() if is_main else None)
+    token = _current.set(state)
+    _in_progress.append(state)
     try:
-        yield load
+        yield state
     finally:
-        _under_way.remove(load)
+        _in_progress.remove(state)
         _current.reset(token)
 
 
 def is_loading() -> bool:
-    return _load() is not None
+    """Return whether the caller is running as part of the import of a user's module."""
+    return _current_import() is not None
 
 
 def skip_task_if_loading() -> None:
-    """Call this before a task begins. A script's example call is then not made when the script is only imported."""
-    if (load := _load()) and load.may_skip:
+    """Raise SkippedTask if the caller is an example call in a module being imported. Call it before a task begins."""
+    if (state := _current_import()) and state.may_skip:
         raise SkippedTask
 
 
-def _load() -> ImportState | None:
-    """A context that was copied during an import may outlive it, so the import must still be under way."""
-    for load in reversed(_under_way):
-        if load is _current.get() or (load.older_threads and threading.current_thread() not in load.older_threads):
-            return load
+def _current_import() -> ImportState | None:
+    """Return the import that the caller is part of. It must be in progress, since a copied context can outlive it."""
+    for state in reversed(_in_progress):
+        if state is _current.get() or (state.older_threads and threading.current_thread() not in state.older_threads):
+            return state
     return None

@@ -1,4 +1,4 @@
-"""Settings, from checkrein.toml and from CHECKREIN_* variables, which win."""
+"""The settings, read from checkrein.toml and from CHECKREIN_* environment variables. The variables take precedence."""
 
 import re
 import tomllib
@@ -16,30 +16,35 @@ Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def _check_names(given: dict[str, Any], model: type[BaseModel]) -> None:
+    """Raise ValueError for the first name that is not a field of the model."""
     for name, value in given.items():
         if name not in model.model_fields:
-            mend = f"here they are {', '.join(model.model_fields)}"
+            hint = f"the valid names are {', '.join(model.model_fields)}"
             if isinstance(value, dict) and name[:1].isdigit():
-                mend = 'put a name with a dot in quotes, as in [prices."gpt-4.1"]'
-            raise ValueError(f"{name!r} is not a known name; {mend}")
+                hint = 'put a name with a dot in quotes, as in [prices."gpt-4.1"]'
+            raise ValueError(f"{name!r} is not a known name; {hint}")
 
 
 class Section(BaseModel):
+    """Base class for a table in checkrein.toml. It rejects unknown names, and a boolean where a number is expected."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, given: Any) -> Any:
+    def _check_names_and_booleans(cls, given: Any) -> Any:
         if isinstance(given, dict):
             _check_names(given, cls)
             for name, value in given.items():
-                if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:  # it would count as 1
+                if (
+                    isinstance(value, bool) and cls.model_fields[name].annotation is not bool
+                ):  # pydantic reads it as 0 or 1
                     raise ValueError(f"{name} cannot be true or false; give it a value, or leave it out")
         return given
 
 
 class TierPrice(Section):
-    """Dollars for a million tokens, or for one search. A cache rate that is left out is the input rate."""
+    """Prices in dollars per million tokens, or per search. An omitted cache price equals the input price."""
 
     input: Dollars
     output: Dollars
@@ -62,6 +67,8 @@ class ModelPrice(TierPrice):
 
 
 class PrivacySettings(Section):
+    """`[privacy]`: whether content is stored, and what is redacted from it."""
+
     capture_content: bool = True
     redact: tuple[Literal["keys", "emails", "cards", "phones"], ...] = ("keys",)
     patterns: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], str] = {}
@@ -69,13 +76,13 @@ class PrivacySettings(Section):
 
     @field_validator("redact")
     @classmethod
-    def _with_keys(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        """Asking for more redaction must not turn that of keys off. Only an empty list does."""
+    def _always_redact_keys(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        """Add "keys" to any list that is not empty, so that asking for more redaction never turns that off."""
         return ("keys", *given) if given and "keys" not in given else given
 
     @field_validator("patterns")
     @classmethod
-    def _boundaries_survived(cls, given: dict[str, str]) -> dict[str, str]:
+    def _reject_backspace(cls, given: dict[str, str]) -> dict[str, str]:
         for name, pattern in given.items():
             if "\b" in pattern:
                 raise ValueError(f"{name} would match nothing, as \\b is a backspace in double quotes; use single ones")
@@ -83,20 +90,20 @@ class PrivacySettings(Section):
 
 
 class RetentionSettings(Section):
-    """Days after which traces are deleted, and after which only their content is."""
+    """`[retention]`: the days after which traces are deleted, and the days after which only their content is."""
 
     traces_days: float | None = Field(default=None, gt=0, le=36_500)
     content_days: float | None = Field(default=None, gt=0, le=36_500)
 
 
 class RolloutSettings(Section):
-    """With no server, whether a task that joins a rollout starts the controller in a background process."""
+    """`[rollouts]`: whether, with no server, a task that joins a rollout starts the controller in the background."""
 
     auto_control: bool = True
 
 
 class LiveJudgeSettings(Section):
-    """`sample` is the share of production tasks to judge, among those that `where` picks."""
+    """`[judge.live]`: grading of production tasks. `sample` is the share to grade, among those that match `where`."""
 
     rubrics: tuple[str, ...] = ()
     sample: float = Field(default=0.1, gt=0, le=1)
@@ -105,13 +112,15 @@ class LiveJudgeSettings(Section):
 
 
 class JudgeSettings(Section):
+    """`[judge]`: the judge's model and its parameters."""
+
     model: str | None = None
     params: dict[str, JsonValue] = {}
     live: LiveJudgeSettings = LiveJudgeSettings()
 
 
 class AlertSettings(Section):
-    """Where alerts go, and the limits on production that raise them. Each of `agents` is held to them by itself."""
+    """`[alerts]`: where alerts go, and the thresholds that raise them. Each of `agents` is checked separately."""
 
     webhook: HttpUrl | None = None
     slack: HttpUrl | None = None
@@ -126,7 +135,7 @@ class AlertSettings(Section):
 
 
 class EmbeddingSettings(Section):
-    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY."""
+    """`[embeddings]`: the embedding model. `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY."""
 
     model: str = Field(default="local:Xenova/all-MiniLM-L6-v2", pattern=r"^(local|openai):.+")
     base_url: HttpUrl | None = None
@@ -134,7 +143,7 @@ class EmbeddingSettings(Section):
 
 
 class HostingSettings(Section):
-    """The queue of the tasks that the server takes for its targets."""
+    """`[hosting]`: the limits of the queue of hosted tasks."""
 
     max_queued: int = Field(default=10_000, ge=1)
     stuck_seconds: float = Field(default=900, gt=0, le=31_536_000)
@@ -143,11 +152,15 @@ class HostingSettings(Section):
 
 
 class RateLimit(Section):
+    """One entry of `[rate_limits]`."""
+
     requests_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)
     tokens_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)
 
 
 class Settings(BaseSettings):
+    """All settings. `Workspace.settings` returns the current ones."""
+
     model_config = SettingsConfigDict(
         env_prefix="CHECKREIN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
     )
@@ -159,7 +172,7 @@ class Settings(BaseSettings):
     rollouts: RolloutSettings = RolloutSettings()
     retention: RetentionSettings = RetentionSettings()
     judge: JudgeSettings = JudgeSettings()
-    targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the agents that others may run, by name
+    targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the hosted agents, by name
     hosting: HostingSettings = HostingSettings()
     alerts: AlertSettings = AlertSettings()
     rate_limits: dict[str, RateLimit] = {}  # by provider, host or provider:model
@@ -178,6 +191,7 @@ class Settings(BaseSettings):
 
 
 def load_settings(path: Path | None) -> Settings:
+    """Read the settings from a file, if there is one, and from the environment. Raise CheckreinError if any is bad."""
     place = f"{path} or a CHECKREIN_* variable" if path else "A CHECKREIN_* variable"
     given = {name.lower(): value for name, value in _read_toml(path).items()} if path else {}
     try:

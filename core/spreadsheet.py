@@ -1,4 +1,4 @@
-"""Tables for spreadsheets. Users' text stays text: no cell becomes a formula."""
+"""Writing CSV that is safe to open in a spreadsheet: no user's text becomes a formula."""
 
 import csv
 import io
@@ -7,23 +7,27 @@ from decimal import Decimal
 
 
 def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """None is an empty cell. All text is quoted, since some spreadsheets also split at a semicolon or a tab."""
+    """Return CSV text, with None as an empty cell.
+
+    All text is quoted, because some spreadsheets also split cells at a semicolon or a tab.
+    """
     text, lines = io.StringIO(), (headers, *rows) if headers else rows
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_inert(cell) for cell in row] for row in lines)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_escape_formula(cell) for cell in row] for row in lines)
     return text.getvalue()
 
 
 def to_importable_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """For a file that checkrein will read again, which with a NUL byte would be taken for UTF-16."""
+    """Return CSV that checkrein can read back. NUL is replaced, because the reader would take the file for UTF-16."""
     return to_csv(headers, rows).replace("\0", "\ufffd")
 
 
 def unescape_cell(cell: str) -> str:
-    """The text that `to_csv` wrote as this cell."""
-    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
+    """Return the text that `to_csv` was given for this cell."""
+    return cell[1:] if cell.startswith("'") and _escape_formula(cell[1:]) == cell else cell
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if cell is None or isinstance(cell, int | float | Decimal):
         return cell
     text = str(cell)

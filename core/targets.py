@@ -1,4 +1,7 @@
-"""Importing a script without making its example calls, such as a last line `print(answer("Hi"))`."""
+"""Importing a user's code by name: `module:attribute` or `file.py:attribute`.
+
+A script often ends with an example call, such as `print(answer("Hi"))`. Such calls are skipped during the import.
+"""
 
 import ast
 import difflib
@@ -22,137 +25,69 @@ from .import_state import ImportState, SkippedTask, loading
 
 _GUARD = "__checkrein_statement__"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
-
-
-def run_module(module: ModuleType, path: Path, wanted: str, load: ImportState) -> list[int]:
-    """Run a module's source, and return the lines of the top-level statements that were skipped.
-
-    A statement is skipped when it begins a task, or needs the result of one that was skipped. One that `wanted` or
-    any of the module's functions depends on is never skipped.
-    """
-    source = decode_source(path.read_bytes())
-    tree = ast.parse(source, path)
-    statements, skipped = list(tree.body), list[ast.stmt]()
-
-    @contextmanager
-    def guard(index: int) -> Iterator[None]:
-        load.may_skip = True
-        try:
-            yield
-        except SkippedTask:
-            skipped.append(statements[index])
-        except NameError as error:
-            if not any(error.name in _assigned(statement) for statement in skipped):
-                raise
-            skipped.append(statements[index])
-        finally:
-            load.may_skip = False
-
-    for index in _unneeded(statements, {wanted} | _read_by_functions(symtable.symtable(source, str(path), "exec"))):
-        call = ast.Call(ast.Name(_GUARD, ast.Load()), [ast.Constant(index)], [])
-        tree.body[index] = ast.copy_location(ast.With([ast.withitem(call)], [statements[index]]), statements[index])
-    vars(module)[_GUARD] = guard
-    try:
-        exec(compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True), vars(module))
-    finally:
-        del vars(module)[_GUARD]
-    return [statement.lineno for statement in skipped]
-
-
-def _unneeded(statements: list[ast.stmt], needed: set[str]) -> Iterator[int]:
-    """The positions of the statements that define nothing, and assign nothing that the `needed` names depend on."""
-    for index, statement in reversed(list(enumerate(statements))):
-        nodes = list(ast.walk(statement))
-        if _assigned(statement) & needed or any(isinstance(node, _DEFINITIONS) for node in nodes):
-            if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
-                needed = needed | {node.id for node in nodes if isinstance(node, ast.Name)}
-        elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):  # a docstring
-            yield index
-
-
-def _assigned(statement: ast.stmt) -> set[str]:
-    """The names that it binds or stores into, as `notes` in `notes["a"] = ...` and in `notes.append(...)`."""
-    names = set()
-    for node in ast.walk(statement):
-        is_added_to = isinstance(node, ast.Attribute) and node.attr in ("append", "extend", "add", "update")
-        if is_added_to or isinstance(getattr(node, "ctx", None), ast.Store):
-            while isinstance(node, ast.Attribute | ast.Subscript):
-                node = node.value
-            if isinstance(node, ast.Name):
-                names.add(node.id)
-    return names
-
-
-def _read_by_functions(scope: symtable.SymbolTable) -> set[str]:
-    """The module's names that its functions and classes use."""
-    names = set()
-    for inner in scope.get_children():
-        if inner.get_name() not in ("listcomp", "setcomp", "dictcomp", "genexpr") or scope.get_name() != "top":
-            names |= {symbol.get_name() for symbol in inner.get_symbols() if symbol.is_global()}
-        names |= _read_by_functions(inner)
-    return names
-
-
-# JOINED: Loading the user's code by name: `module:attribute` or `file.py:attribute`.
-
-
-_import_locks: dict[str, threading.RLock] = {}  # so that no thread gets a module that another has only half run
+_import_locks: dict[str, threading.RLock] = {}  # so that no thread gets a module that another is still importing
 
 
 def load_target(spec: str) -> Any:
-    """The object that `spec` names. Modules are also found in the current folder, as by `python -m`.
+    """Import and return the object that `spec` names. Modules are also found in the current folder, as by `python -m`.
 
-    The module's example calls are skipped, and nothing else that it does on import counts as production.
+    The module's example calls are skipped, and nothing else that it does on import is traced as production.
+
+    Raises:
+        CheckreinError: If the module cannot be imported, or lacks the attribute.
     """
-    place, _, attribute = spec.rpartition(":")
-    if not place or not attribute:
+    location, _, attribute = spec.rpartition(":")
+    if not location or not attribute:
         raise CheckreinError(
             f"{spec!r} does not name anything in a module. Write it as module:attribute or file.py:attribute, "
             "such as agent.py:agent."
         )
-    module = _import(place, attribute.partition(".")[0])
+    module = _import(location, attribute.partition(".")[0])
     try:
         return functools.reduce(getattr, attribute.split("."), module)
     except AttributeError as error:
         public = [name for name, value in vars(module).items() if name[0] != "_" and not isinstance(value, ModuleType)]
-        offered = difflib.get_close_matches(attribute, public) or public[-8:]
+        suggestions = difflib.get_close_matches(attribute, public) or public[-8:]
         raise CheckreinError(
-            f"{place} has no {attribute!r}. Name something that it defines"
-            + (f", such as {', '.join(offered)}." if offered else ".")
+            f"{location} has no {attribute!r}. Name something that it defines"
+            + (f", such as {', '.join(suggestions)}." if suggestions else ".")
         ) from error
 
 
-def _import(place: str, wanted: str) -> ModuleType:
-    is_file = place.endswith(".py")
-    if is_file and not Path(place).is_file():
-        raise CheckreinError(f"{place}: there is no such file. Give its path from the current folder.")
-    _search_first(Path.cwd())
+def _import(location: str, wanted: str) -> ModuleType:
+    is_file = location.endswith(".py")
+    if is_file and not Path(location).is_file():
+        raise CheckreinError(f"{location}: there is no such file. Give its path from the current folder.")
+    _prepend_to_path(Path.cwd())
     try:
-        with loading() as load:
-            name, spec = _locate(Path(place).resolve()) if is_file else (place, None)
+        with loading() as state:
+            name, spec = _locate(Path(location).resolve()) if is_file else (location, None)
             with _import_locks.setdefault(name, threading.RLock()):
-                return _run(name, spec, wanted, load)
+                return _load_module(name, spec, wanted, state)
     except CheckreinError:
         raise
     except (Exception, SystemExit) as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        if missing and not is_file and f"{place}.".startswith(f"{missing}."):
+        if missing and not is_file and f"{location}.".startswith(f"{missing}."):
             raise CheckreinError(
-                f"There is no module {place} in this folder or this environment. "
+                f"There is no module {location} in this folder or this environment. "
                 "Run the command from your project's folder, or name the file: path/to/file.py:attribute."
             ) from error
-        mend = f"Install {missing} for {sys.executable}." if missing else "Mend that, so that it can be imported."
+        hint = f"Install {missing} for {sys.executable}." if missing else "Fix that, so that it can be imported."
         raise CheckreinError(
-            f"{place} does not import: {describe_exception(error)}{_place_of(error)}. {mend}"
+            f"{location} does not import: {describe_exception(error)}{_error_location(error)}. {hint}"
         ) from error
 
 
 def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
-    """The name that an `import` gives the file, so that it runs once and its relative imports work."""
+    """Return the module name that `import` would give this file, so that it runs once and relative imports work.
+
+    Also return its spec, unless it is in a package.
+    """
     packages: list[str] = []
     for folder in path.parents:
         if not (folder / "__init__.py").is_file():
-            _search_first(folder)
+            _prepend_to_path(folder)
             break
         packages.insert(0, folder.name)
     name = ".".join([*packages, path.stem])
@@ -163,15 +98,15 @@ def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
     return name, importlib.util.spec_from_file_location(name, path)
 
 
-def _run(name: str, spec: ModuleSpec | None, wanted: str, load: ImportState) -> ModuleType:
-    """Import a module. Finding it imports its package, which may import the module in turn."""
+def _load_module(name: str, spec: ModuleSpec | None, wanted: str, state: ImportState) -> ModuleType:
+    """Import a module without its example calls. Finding it imports its package, which may import the module itself."""
     spec = None if name in sys.modules else spec or importlib.util.find_spec(name)
     if name in sys.modules or not (spec and isinstance(spec.loader, SourceFileLoader)):
         return importlib.import_module(name)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     path = Path(spec.loader.path)
     try:
-        skipped = run_module(module, path, wanted, load)
+        skipped = _exec_without_example_calls(module, path, wanted, state)
     except BaseException:
         del sys.modules[name]
         raise
@@ -184,13 +119,83 @@ def _run(name: str, spec: ModuleSpec | None, wanted: str, load: ImportState) -> 
     return sys.modules[name]
 
 
-def _search_first(folder: Path) -> None:
+def _prepend_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
 
 
-def _place_of(error: BaseException) -> str:
-    """The last line of the user's own code that ran. A syntax error names its place itself."""
+def _error_location(error: BaseException) -> str:
+    """Return the last top-level line of the user's code that ran. A syntax error already includes its location."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     own = [frame for frame in frames if "site-packages" not in frame.filename]
     return f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
+
+
+def _exec_without_example_calls(module: ModuleType, path: Path, wanted: str, state: ImportState) -> list[int]:
+    """Run a module's source, and return the line numbers of the top-level statements that were skipped.
+
+    A statement is skipped if it begins a task, or needs the result of a skipped statement. It is never skipped if the
+    name `wanted` or any of the module's functions depends on it.
+    """
+    source = decode_source(path.read_bytes())
+    tree = ast.parse(source, path)
+    statements, skipped = list(tree.body), list[ast.stmt]()
+
+    @contextmanager
+    def guard(index: int) -> Iterator[None]:
+        state.may_skip = True
+        try:
+            yield
+        except SkippedTask:
+            skipped.append(statements[index])
+        except NameError as error:
+            if not any(error.name in _assigned_names(statement) for statement in skipped):
+                raise
+            skipped.append(statements[index])
+        finally:
+            state.may_skip = False
+
+    needed = {wanted} | _names_used_by_functions(symtable.symtable(source, str(path), "exec"))
+    for index in _skippable_statements(statements, needed):
+        call = ast.Call(ast.Name(_GUARD, ast.Load()), [ast.Constant(index)], [])
+        tree.body[index] = ast.copy_location(ast.With([ast.withitem(call)], [statements[index]]), statements[index])
+    vars(module)[_GUARD] = guard
+    try:
+        exec(compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True), vars(module))
+    finally:
+        del vars(module)[_GUARD]
+    return [statement.lineno for statement in skipped]
+
+
+def _skippable_statements(statements: list[ast.stmt], needed: set[str]) -> Iterator[int]:
+    """Yield the index of each statement that defines nothing, and assigns nothing that the `needed` names depend on."""
+    for index, statement in reversed(list(enumerate(statements))):
+        nodes = list(ast.walk(statement))
+        if _assigned_names(statement) & needed or any(isinstance(node, _DEFINITIONS) for node in nodes):
+            if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+                needed = needed | {node.id for node in nodes if isinstance(node, ast.Name)}
+        elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):  # a docstring
+            yield index
+
+
+def _assigned_names(statement: ast.stmt) -> set[str]:
+    """Return the names that a statement binds or mutates, such as `notes` in `notes[0] = x` or `notes.append(x)`."""
+    names = set()
+    for node in ast.walk(statement):
+        is_added_to = isinstance(node, ast.Attribute) and node.attr in ("append", "extend", "add", "update")
+        if is_added_to or isinstance(getattr(node, "ctx", None), ast.Store):
+            while isinstance(node, ast.Attribute | ast.Subscript):
+                node = node.value
+            if isinstance(node, ast.Name):
+                names.add(node.id)
+    return names
+
+
+def _names_used_by_functions(scope: symtable.SymbolTable) -> set[str]:
+    """Return the global names that the module's functions and classes use."""
+    names = set()
+    for inner in scope.get_children():
+        if inner.get_name() not in ("listcomp", "setcomp", "dictcomp", "genexpr") or scope.get_name() != "top":
+            names |= {symbol.get_name() for symbol in inner.get_symbols() if symbol.is_global()}
+        names |= _names_used_by_functions(inner)
+    return names

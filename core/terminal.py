@@ -1,4 +1,4 @@
-"""Drawing in a terminal. Users' text stays text: it is never read as markup or as an escape sequence."""
+"""Terminal output. Users' text is always shown literally, and is never read as markup or as an escape sequence."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,37 +14,42 @@ _CONTROLS = {code: "\ufffd" for code in (*range(0x20), *range(0x7F, 0xA0)) if ch
 
 
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not made.is_terminal and not made.is_jupyter:
-        made.width = PIPE_WIDTH
-    return made
+    """Return a console with markup off, and a fixed width if the output is piped."""
+    result = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not result.is_terminal and not result.is_jupyter:
+        result.width = PIPE_WIDTH
+    return result
 
 
 def literal_text(text: str, style: str = "") -> Text:
+    """Return text for a console, with control characters replaced."""
     return Text(text.translate(_CONTROLS), style)
 
 
 def print_note(text: str) -> None:
-    """A line on stderr, where progress goes too."""
+    """Print a line on stderr, where progress also goes."""
     console(stderr=True).print(literal_text(text), soft_wrap=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers: Sequence[str] = ()) -> Table:
-    """A table whose columns named in `numbers` are set to the right and never cut."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    """Return a table. The columns named in `numbers` are right-aligned and never wrapped."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
         is_number = header in numbers
-        made.add_column(
+        result.add_column(
             literal_text(header), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
         )
     for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else literal_text(cell) for cell in row))
-    return made
+        result.add_row(*(cell if isinstance(cell, Text) else literal_text(cell) for cell in row))
+    return result
 
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on stderr, or a line for each tenth in a log. Yields the function that advances it by one."""
+    """Show a progress bar on stderr, and yield the function that advances it by one.
+
+    If stderr is not a terminal, print a line at each tenth of the total, at most every two seconds.
+    """
     screen = console(stderr=True)
     animated = screen.is_terminal or screen.is_jupyter
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

@@ -1,4 +1,4 @@
-"""Times as users write and read them. Everything stored is nanoseconds since 1970 in UTC."""
+"""Parsing and formatting of times. Every stored time is in nanoseconds since the Unix epoch."""
 
 import re
 import time
@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from .errors import CheckreinError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LENGTH = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
@@ -20,14 +20,15 @@ def parse_time_zone(name: str) -> ZoneInfo:
 
 
 def parse_seconds(text: str) -> float:
-    if not (length := _LENGTH.fullmatch(text)):
+    """Return the seconds in a duration such as 30s or 7d."""
+    if not (length := _DURATION.fullmatch(text)):
         raise CheckreinError(f"{text!r} is not a length of time. Give a number and a unit: 30s, 10m, 24h, 7d or 2w.")
     return float(length[1]) * _UNIT_SECONDS[length[2]]
 
 
 def parse_user_time(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
-    """An age such as 7d, a date, or a date and time. With `end_of_day`, a date means the midnight after it."""
-    if _LENGTH.fullmatch(text):
+    """Parse an age such as 7d, a date, or a date and time. With `end_of_day`, a date means the midnight after it."""
+    if _DURATION.fullmatch(text):
         return time.time_ns() - int(parse_seconds(text) * 1e9)
     try:
         moment = datetime.fromisoformat(text)
@@ -38,26 +39,26 @@ def parse_user_time(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
             f"{text!r} is not a time. Give an age (30m, 24h, 7d, 2w), a date (2026-09-30) or both date and time "
             "(2026-09-30T14:00)."
         ) from error
-    return _nanoseconds(moment, zone)
+    return _to_nanoseconds(moment, zone)
 
 
 def parse_month(text: str, zone: ZoneInfo) -> tuple[int, int]:
-    """The start of a month such as 2026-09, and the start of the next."""
+    """Return the start of a month such as 2026-09, and the start of the next."""
     try:
         first = datetime.combine(date.fromisoformat(f"{text}-01"), datetime.min.time())
-        return _nanoseconds(first, zone), _nanoseconds((first + timedelta(days=31)).replace(day=1), zone)
+        return _to_nanoseconds(first, zone), _to_nanoseconds((first + timedelta(days=31)).replace(day=1), zone)
     except (ValueError, OverflowError) as error:
         raise CheckreinError(f"{text!r} is not a month. Write it as 2026-09.") from error
 
 
 def parse_iso_time(text: str) -> int:
-    """An ISO 8601 time that a program wrote, in UTC unless it names an offset. Raises ValueError."""
-    return _nanoseconds(datetime.fromisoformat(text), parse_time_zone("UTC"))
+    """Parse an ISO 8601 time, which is in UTC unless it has an offset. Raise ValueError if it is invalid."""
+    return _to_nanoseconds(datetime.fromisoformat(text), parse_time_zone("UTC"))
 
 
 def format_timestamp(time_ns: int, zone: ZoneInfo) -> str:
     return f"{datetime.fromtimestamp(time_ns // 10**9, zone):%Y-%m-%d %H:%M:%S}"
 
 
-def _nanoseconds(moment: datetime, zone: ZoneInfo) -> int:
+def _to_nanoseconds(moment: datetime, zone: ZoneInfo) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or zone) - _EPOCH) // timedelta(microseconds=1) * 1000

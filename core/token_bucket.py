@@ -1,14 +1,14 @@
-"""A token bucket, kept as the moment when it will be full again. Times are seconds on any one clock."""
+"""A token bucket for rate limits. Its state is the time at which it will be full again, in seconds on any one clock."""
 
 from dataclasses import dataclass
 
 
 @dataclass
 class TokenBucket:
-    """It may be overdrawn, so that those who wait keep their order."""
+    """A token bucket that can be overdrawn, so that waiting callers keep their order."""
 
     per_minute: float
-    size: float = 0  # what may be taken at once
+    size: float = 0  # the burst: how much can be taken without waiting
     full_at: float = 0
 
     def take(self, amount: float, now: float) -> None:
@@ -16,9 +16,9 @@ class TokenBucket:
         self.correct(amount)
 
     def correct(self, amount: float) -> None:
-        """What was taken earlier turned out to be more by this much, or less."""
+        """Adjust an earlier `take` by `amount`, which is negative if too much was taken."""
         self.full_at += amount * 60 / self.per_minute
 
     def wait(self, now: float) -> float:
-        """Seconds until it is no longer overdrawn."""
+        """Return the seconds until the bucket is no longer overdrawn."""
         return max(self.full_at - self.size * 60 / self.per_minute - now, 0)

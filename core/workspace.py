@@ -1,4 +1,4 @@
-"""Where data and settings live, found from the current folder as git finds a repository."""
+"""The workspace: the folder of stored data, and its settings. It is found as git finds a repository."""
 
 from __future__ import annotations
 
@@ -16,11 +16,22 @@ if TYPE_CHECKING:
 
 FOLDER_NAME = ".checkrein"
 SETTINGS_NAME = "checkrein.toml"
+URL_VARIABLE = "CHECKREIN_URL"  # names a server, which is then used in place of a workspace
+KEY_VARIABLE = "CHECKREIN_API_KEY"
 
 
 class Workspace:
+    """A workspace's paths, catalog and settings.
+
+    Attributes:
+        start: The folder from which the workspace was searched.
+        home: The folder that holds the data.
+    """
+
     def __init__(self, start: Path, home: Path | None = None) -> None:
-        """The workspace at `home`, or else the nearest one at or above `start`. Nothing is made until a write."""
+        """Use the workspace at `home`, or else the nearest one at or above `start`. Nothing is created until a
+        write.
+        """
         upward = [start, *start.parents]
         project = next((f for f in upward if (f / FOLDER_NAME).is_dir() or (f / SETTINGS_NAME).is_file()), start)
         self.start = start
@@ -34,12 +45,12 @@ class Workspace:
 
     @property
     def project(self) -> Path:
-        """The folder of the settings, from which their paths lead."""
+        """The folder of the settings file, to which paths in the settings are relative."""
         return self.settings_file.parent if self.settings_file else self.start
 
     @property
     def settings(self) -> Settings:
-        """The settings as they are now, so an edit reaches a running process."""
+        """The current settings. They are reloaded when they change, so an edit reaches a running process."""
         path = self.settings_file
         variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith("CHECKREIN_"))
         status = path.stat() if path else None
@@ -47,6 +58,7 @@ class Workspace:
 
 
 def current_workspace() -> Workspace:
+    """Return the workspace at CHECKREIN_HOME, or else the nearest one at or above the current folder."""
     return _find(os.getcwd(), os.environ.get("CHECKREIN_HOME"))  # noqa: PTH109 (text is a faster cache key)
 
 
@@ -58,12 +70,7 @@ def _find(folder: str, home: str | None) -> Workspace:
 @functools.lru_cache(maxsize=8)
 @delay_forks()
 def _load(path: Path | None, _state: object) -> Settings:
+    """Load the settings. `_state` is only a cache key, which changes with the file and the environment."""
     from .settings import load_settings
 
     return load_settings(path)
-
-
-URL_VARIABLE = "CHECKREIN_URL"
-
-
-KEY_VARIABLE = "CHECKREIN_API_KEY"

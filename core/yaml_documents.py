@@ -1,4 +1,4 @@
-"""The YAML in a user's file. Where YAML itself would lose some of what was typed, the file is refused."""
+"""Parsing the YAML in a user's file. A file is rejected where YAML's rules would silently drop some of its text."""
 
 import re
 from pathlib import Path
@@ -9,25 +9,28 @@ import yaml
 from .display import shorten
 from .errors import CheckreinError
 
-MAX_VALUES = 10_000_000  # aliases let a small file stand for a vast one
+MAX_VALUES = 10_000_000  # aliases can expand a small file enormously
 
-_CUT_OFF = re.compile(r" #[^\s#]")  # as in "order #1042" and "a #tag"; a comment has a space after its sign
-_NO_TEXT = re.compile(r"(?:[-+]?[\d.]+|true|false) #\D", re.IGNORECASE)  # so what follows is a comment
-_MEND = "Check the indent, and put quotes around text that holds a colon, a comma or #, or starts with a sign."
+_CUT_OFF = re.compile(r" #[^\s#]")  # as in "order #1042" and "a #tag"; a real comment has a space after its #
+_NUMBER_OR_BOOLEAN_WITH_COMMENT = re.compile(r"(?:[-+]?[\d.]+|true|false) #\D", re.IGNORECASE)
+_HINT = "Check the indent, and put quotes around text that holds a colon, a comma or #, or starts with a sign."
 
 
 def yaml_documents(text: str, path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader], line: int = 1) -> list[Any]:
-    """The documents that are not empty. `text` starts in that `line` of the file, and `loader` gives the types."""
+    """Return the documents that are not empty.
+
+    `text` starts at `line` of the file at `path`. `loader` decides whether scalars are typed or are all strings.
+    """
     try:
         reader, documents = loader(text), []
         while reader.check_node():
             node = reader.get_node()
             if _checked_size(node, text, {}) > MAX_VALUES:
-                raise CheckreinError(f"{path} stands for more than the limit of {MAX_VALUES:,} values. Split it.")
+                raise CheckreinError(f"{path} expands to more than the limit of {MAX_VALUES:,} values. Split it.")
             documents.append(reader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         line += error.problem_mark.line if error.problem_mark else 0
-        raise CheckreinError(f"{path}, line {line}: this is not valid YAML ({error.problem}). {_MEND}") from error
+        raise CheckreinError(f"{path}, line {line}: this is not valid YAML ({error.problem}). {_HINT}") from error
     except yaml.reader.ReaderError as error:
         line += text.count("\n", 0, error.position)
         raise CheckreinError(
@@ -35,15 +38,17 @@ def yaml_documents(text: str, path: Path, loader: type[yaml.SafeLoader | yaml.Ba
         ) from error
     except RecursionError as error:
         raise CheckreinError(f"{path}: values nest too deeply, or hold themselves. Flatten them.") from error
-    except (ValueError, LookupError, AttributeError) as error:  # a date or a tagged value that is none
+    except (ValueError, LookupError, AttributeError) as error:  # an invalid date or tagged value
         raise CheckreinError(f"{path} cannot be read as YAML ({error}). Put quotes around that value.") from error
     return [document for document in documents if document not in (None, "")]
 
 
 def _checked_size(node: Any, text: str, sizes: dict[yaml.Node, int]) -> int:
-    """The number of values that a node stands for."""
+    """Check a node for text that would be lost, and return its number of values with aliases expanded."""
     if isinstance(node, yaml.ScalarNode):
-        is_cut_off = _CUT_OFF.match(text, node.end_mark.index) and not _NO_TEXT.match(text, node.start_mark.index)
+        is_cut_off = _CUT_OFF.match(text, node.end_mark.index) and not _NUMBER_OR_BOOLEAN_WITH_COMMENT.match(
+            text, node.start_mark.index
+        )
         if node.style is None and is_cut_off:
             problem = "the text from # on would be lost as a comment; if it is one, put a space after the #"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.end_mark)
@@ -58,6 +63,7 @@ def _checked_size(node: Any, text: str, sizes: dict[yaml.Node, int]) -> int:
 
 
 def _check_keys(mapping: yaml.MappingNode, text: str) -> None:
+    """Reject a repeated key, and a key without a value between braces, which usually comes from an unquoted comma."""
     seen = set()
     for key, value in mapping.value:
         name = str(key.value) if isinstance(key, yaml.ScalarNode) else text[key.start_mark.index : key.end_mark.index]

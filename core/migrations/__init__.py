@@ -1,6 +1,6 @@
-"""The numbered SQL steps that build a new catalog and upgrade an old one.
+"""The numbered SQL migrations that build a new catalog and upgrade an old one.
 
-A step is a file `NNN_name.sql` in this folder. It never changes once it is on main.
+To add one, put a file `NNN_name.sql` in this folder. A migration never changes once it is on main.
 docs/internals/format.md has the rules.
 """
 
@@ -15,6 +15,7 @@ KNOWN_FORMATS = range(1, FORMAT_VERSION + 1)
 
 @functools.cache
 def steps() -> list[Path]:
+    """Return the migration files, in order."""
     return sorted(Path(__file__).parent.glob("[0-9][0-9][0-9]_*.sql"))
 
 
@@ -24,17 +25,17 @@ def format_of(db: sqlite3.Connection) -> int:
 
 
 def steps_done(db: sqlite3.Connection) -> int:
-    """Return how many steps the catalog has had. Format 1 has no log of them, and is exactly the first step."""
+    """Return the number of migrations applied. Format 1 has no log of them, and equals the first migration."""
     version = format_of(db)
     return version if version < 2 else int(db.execute("SELECT count(*) FROM migrations").fetchone()[0])
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Run the steps that the catalog lacks in one transaction, so that a kill or an error leaves it as it was.
+    """Apply the missing migrations in one transaction, so that a kill or an error leaves the catalog unchanged.
 
-    The steps are counted under the write lock. Of two processes that upgrade at once, the second finds none left.
+    They are counted under the write lock, so if two processes upgrade at once, the second finds none left.
     """
-    db.execute("PRAGMA foreign_keys = OFF")  # or a step that rebuilds a table would delete the rows that refer to it
+    db.execute("PRAGMA foreign_keys = OFF")  # otherwise, rebuilding a table would delete the rows that refer to it
     try:
         db.execute("BEGIN IMMEDIATE")
         with db:
@@ -50,7 +51,7 @@ def migrate(db: sqlite3.Connection) -> None:
 
 
 def _statements(step: Path) -> Iterator[str]:
-    """Split a step into statements, because `executescript` would commit the open transaction."""
+    """Split a migration into statements, because `executescript` would commit the open transaction."""
     statement = ""
     for line in step.read_text(encoding="utf-8").splitlines(keepends=True):
         statement += line

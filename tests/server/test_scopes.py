@@ -29,7 +29,10 @@ OPERATIONS = {
     "Counters": {"read": "totals"},
     "Dispatcher": {"work+ingest": "exchange"},
     "Journal": {"ingest": "ask begin claim release renew reopen write", ADMIN: "claim_to_end"},
-    "JudgeLog": {"ingest+read": "add_pair claim release settle", "read": "live_grades pairs spent_today unjudged"},
+    "JudgeLog": {
+        "ingest+read": "add_pair claim record_grade release",
+        "read": "live_grades pairs spent_today unjudged",
+    },
     "Keys": {ANY_KEY: "caller", ADMIN: "create find issued revoke"},
     "MemoryStore": {
         "memory": "change reindex",
@@ -43,7 +46,7 @@ OPERATIONS = {
     "SampleLog": {"ingest+read": "create label replace_label", "read": "load reviews", ADMIN: "delete"},
     "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start"},
     "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
-    "ShadowLog": {"ingest": "claim settle", "ingest+read": "release", "read": "pairs totals"},
+    "ShadowLog": {"ingest": "claim save_pair", "ingest+read": "release", "read": "pairs totals"},
     "DailySpending": {"ingest": "add admit", "read": "today"},
     "Store": {
         "ingest": "add_scores append",
@@ -53,7 +56,10 @@ OPERATIONS = {
         ADMIN: "add_new compact prune start_upkeep",
     },
     "TaskAdmin": {"ingest read": "task", "read": "tasks", ADMIN: "decide instruct signal"},
-    "TaskQueue": {"read": "figures", ADMIN: "agents events go_on_if_answered resume submit task tasks with_news"},
+    "TaskQueue": {
+        "read": "figures",
+        ADMIN: "agents events requeue_if_answered resume submit task tasks tasks_with_new_events",
+    },
     "Traffic": {"ingest": "record", "ingest read": "changed_route route"},
 }
 # Each has its rule, and the status that a key gets once it is let in.
