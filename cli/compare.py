@@ -68,6 +68,14 @@ HtmlOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the report as one self-contained HTML page.")
 ]
 
+BaselineArgument = Annotated[
+    str, typer.Argument(metavar="BASELINE", help="The run to compare against: its name, or a file from `eval --out`.")
+]
+ScoreOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The score that decides the verdict. Defaults to the baseline's first score."),
+]
+
 
 class ResultWriter:
     """Prints results, writes report files, and sets the exit status from the gate.
@@ -147,15 +155,6 @@ def _write(path: Path, text: str) -> None:
 
     write_text(path, text)
     note(f"Wrote {path}.")
-
-
-BaselineArgument = Annotated[
-    str, typer.Argument(metavar="BASELINE", help="The run to compare against: its name, or a file from `eval --out`.")
-]
-ScoreOption = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The score that decides the verdict. Defaults to the baseline's first score."),
-]
 
 
 def runs(

@@ -66,7 +66,7 @@ StandInsOption = Annotated[
     repeatable_option("--stand-in", "TOOL=F", "Replace TOOL with the function F (file.py:function), such as a fake."),
 ]
 RpmOption = Annotated[
-    float | None, typer.Option(metavar="N", help="Limit the model calls to this many a minute, on average.")
+    float | None, typer.Option(metavar="N", help="Limit the model calls to this many per minute, on average.")
 ]
 TimeoutOption = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Fail a trial that takes longer than this.")

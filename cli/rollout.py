@@ -50,6 +50,13 @@ Allow = Annotated[
     ),
 ]
 
+app = typer.Typer(
+    help="Try a prompt version on live traffic, as a shadow or a canary.", no_args_is_help=True, rich_markup_mode=None
+)
+RECENT_DECISION_SECONDS = 600  # the alert for a decision this recent may still be unsent
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name. Its latest rollout is used.")]
+AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A prompt's name. Omit it for all rollouts.")]
+
 
 def _prepare_shadow_work(
     target: str | None,
@@ -86,16 +93,6 @@ def _prepare_shadow_work(
             return worker.run(follows)
 
     return work
-
-
-app = typer.Typer(
-    help="Try a prompt version on live traffic, as a shadow or a canary.", no_args_is_help=True, rich_markup_mode=None
-)
-
-RECENT_DECISION_SECONDS = 600  # the alert for a decision this recent may still be unsent
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name. Its latest rollout is used.")]
-AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A prompt's name. Omit it for all rollouts.")]
 
 
 @app.command()
@@ -302,7 +299,9 @@ def _keep_controlled(status: RolloutStatus) -> None:
 
     backend = current_backend()
     is_recent = time.time_ns() - status.decisions[-1].time_ns < RECENT_DECISION_SECONDS * 1e9
-    if status.has_open_tasks or (is_recent and backend.maintain(lambda workspace: channels(workspace.settings.alerts))):
+    if status.has_open_tasks or (
+        is_recent and backend.maintain(lambda workspace: bool(channels(workspace.settings.alerts)))
+    ):
         ensure_controller(backend)
 
 

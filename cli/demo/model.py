@@ -15,6 +15,13 @@ from ...harness.models import Model, ModelReply, ModelRequest
 from ...harness.models.tokens import count_roughly, count_usage
 from ...tracing.cost.rates import SIMULATED
 
+_CLOSING = " Thank you for shopping with us, and do write again if there is anything else that I can help with."
+_DONE = {
+    "refund": "I have refunded order {}.",
+    "cancel_order": "I have cancelled order {}.",
+    "escalate": "I have passed order {} to a colleague, who will reply within a day.",
+}
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -60,14 +67,6 @@ def read_policy(prompt: str) -> Policy:
         escalates_above=number("escalate", r"\$(\d[\d,]*)"),
         is_brief=told_to(r"\b(brief|short|concise)"),
     )
-
-
-_CLOSING = " Thank you for shopping with us, and do write again if there is anything else that I can help with."
-_DONE = {
-    "refund": "I have refunded order {}.",
-    "cancel_order": "I have cancelled order {}.",
-    "escalate": "I have passed order {} to a colleague, who will reply within a day.",
-}
 
 
 class SimulatedModel(Model):

@@ -1,4 +1,7 @@
-"""Sizes of a request's parts. Tokens depend on the machine, so decide by them only within `scope.recorded`."""
+"""Measure requests in tokens, and divide the context window among their parts.
+
+Token counts depend on the machine, so base decisions on them only inside `scope.recorded`.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,18 @@ from ..scope import Scope
 from .paging import PAGER
 from .texts import count_bytes
 
-ATTACHMENT_TOKENS = 1000  # for an image or a file, whose real cost only the provider knows
+ATTACHMENT_TOKENS = 1000  # assumed for an image or a file; only the provider knows the real count
 _EMPTY: dict[ContextPart, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
+
+ASSUMED_WINDOW = 128_000  # used for the shares when a model's window is unknown
+# Each part's unused tokens pass to the next, and the history gets what remains.
+_ORDER: tuple[ContextPart, ...] = ("system", "memory", "tools")
+MIN_HISTORY_TOKENS = 300  # tokens
+WARNING_TOKENS = 50  # reserved for loop detection, which adds its warning after the request is fitted
+UNCOUNTED_BYTES = 32_000  # below this size, the model's window is not even looked up
+_STATED_WINDOW = re.compile(
+    r"(?:(?:context|prompt) length is |(?:tokens|\+ \d+) > |context size \(|tokens allowed \(|n_ctx\W+)(\d+)"
+)
 
 
 def count_tokens(model: Model, text: str) -> int:
@@ -28,7 +41,7 @@ def count_tokens(model: Model, text: str) -> int:
 
 
 class RequestSizer:
-    """Weighs the requests of one conversation. It grows at its end, so each message is counted only once."""
+    """Measures the requests of one conversation. A conversation only grows, so each message is counted once."""
 
     def __init__(self, count: CountTokens, tool_protocol: str) -> None:
         self.count, self._protocol = count, PROTOCOLS.get(tool_protocol)
@@ -37,56 +50,46 @@ class RequestSizer:
         self._tools: tuple[object, int] = None, 0
 
     def message(self, message: Message) -> int:
+        """Return the size of one message."""
         size = count_message(message, self.count) + self._per_call * len(message.get("tool_calls") or ())
         if isinstance(content := message.get("content"), list):
             size += ATTACHMENT_TOKENS * sum(isinstance(part, dict) and "text" not in part for part in content)
         return size
 
     def split(self, request: ModelRequest) -> dict[ContextPart, int]:
-        """The size of each part."""
-        (known, split), tools = self._last, self._tools  # read once, since branches share a scale across threads
+        """Return the size of each part of a request: system, memory, tools and history."""
+        (known, split), tools = self._last, self._tools  # read once: branches share a sizer across threads
         if request.messages[: len(known)] != known:
             known, split = [], _EMPTY
         if tools[0] != (offered := (request.tools, request.output_schema, request.tool_choice)):
-            tools = offered, self._offer(request)
+            tools = offered, self._tools_size(request)
         split = {**split, "tools": tools[1]}
         for message in request.messages[len(known) :]:
             split[part_of(message)] += self.message(message)
         self._last, self._tools = (list(request.messages), split), tools
         return split
 
-    def _offer(self, request: ModelRequest) -> int:
+    def _tools_size(self, request: ModelRequest) -> int:
         if self._protocol and request.tools:
             return count_message({"role": "system", "content": rules_for(request, self._protocol)}, self.count)
         return sum(self.count(to_json(each)) for each in (request.tools, request.output_schema) if each)
 
 
 class RequestSizers(dict[str, RequestSizer]):
-    """A scope's scales, by tokenizer."""
+    """A scope's sizers, by tokenizer name."""
 
 
 def sizer_for(scope: Scope, model: Model | None) -> RequestSizer:
-    """With no model, it weighs in bytes."""
+    """Return the scope's sizer for `model`'s tokenizer. With no model, the sizer counts bytes."""
     name, count = tokenizer_for(model.name)[:2] if model else ("bytes", count_bytes)
-    scales = scope.state(RequestSizers)
-    return scales.get(name) or scales.setdefault(name, RequestSizer(count, scope.prompt.tool_protocol))
-
-
-# JOINED: The window and its shares.
-
-
-ASSUMED_WINDOW = 128_000  # for the shares, where a model's window is not known
-_ORDER: tuple[ContextPart, ...] = (
-    "system",
-    "memory",
-    "tools",
-)  # in which unused room is passed on; history has what is left
+    sizers = scope.state(RequestSizers)
+    return sizers.get(name) or sizers.setdefault(name, RequestSizer(count, scope.prompt.tool_protocol))
 
 
 def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "memory", "tools"]) -> int:
-    """The tokens that a part may have in all: its share, and what the parts before it leave unused in this request.
+    """Return how many tokens `part` may use: its share of the window, plus what earlier parts leave unused.
 
-    Examples belong to `system`, with the instructions. Call this within `scope.recorded`.
+    Examples count as `system`, with the instructions. Call this inside `scope.recorded`.
     """
     settings = read_context_settings(scope.prompt.context)
     window = window_of(settings, request.model) or ASSUMED_WINDOW
@@ -96,13 +99,16 @@ def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "m
         if each == part:
             break
         room = max(room - used[each], 0)
-    if part == "tools" and scope.prompt.context:  # the window's own tool joins them
+    if part == "tools" and scope.prompt.context:  # the paging tool is offered too
         room -= count_tokens(request.model, to_json(PAGER.spec))
     return room
 
 
 def window_of(settings: ContextSettings, model: Model) -> int | None:
-    """The list changes with its package, so decide by this only within `scope.recorded`."""
+    """Return the size of the model's window from the settings or the price list, or None if it is unknown.
+
+    The price list changes with its package, so use this only inside `scope.recorded`.
+    """
     if settings.window:
         return settings.window
     from ...tracing.cost.list_prices import listed_window
@@ -110,42 +116,37 @@ def window_of(settings: ContextSettings, model: Model) -> int | None:
     return listed_window(PriceKey(request_model=model.name, provider=model.provider, server=model.server))
 
 
-def reply_room(settings: ContextSettings, request: ModelRequest, window: int) -> int:
-    """Providers hold the input and `max_tokens` together to the window, so that stands in place of the share."""
+def reply_tokens(settings: ContextSettings, request: ModelRequest, window: int) -> int:
+    """Return the tokens to reserve for the reply: the request's `max_tokens`, or else the reply's share.
+
+    Providers require the input plus `max_tokens` to fit in the window.
+    """
     asked = request.params.get("max_completion_tokens") or request.params.get("max_tokens")
     return asked if isinstance(asked, int) else window * settings.shares.reply // 100
 
 
-# JOINED: How full the window is. Tokens are counted, in a recorded step, only when bytes cannot prove that a request
-# JOINED: fits.
-
-
-SMALLEST_HISTORY = 300  # tokens
-WARNING_TOKENS = 50  # kept free for loop detection, which speaks after the request is fitted
-UNCOUNTED_BYTES = 32_000  # below this, a listed window is not even looked up
-_STATED_WINDOW = re.compile(
-    r"(?:(?:context|prompt) length is |(?:tokens|\+ \d+) > |context size \(|tokens allowed \(|n_ctx\W+)(\d+)"
-)
-
-
 @dataclass
 class WindowBounds:
-    """What is known of one model's window."""
+    """The known limits of one model's context window."""
 
     window: int | None
-    ceiling: int | None = None  # on the input by our own count, after the provider refused a request within the window
+    ceiling: int | None = None  # a lower cap on the input, set after the provider rejected a request within `window`
 
     def limit(self, settings: ContextSettings, request: ModelRequest) -> int | None:
-        within = self.window and self.window - reply_room(settings, request, self.window) - WARNING_TOKENS
+        """Return the most input tokens that `request` may have, or None if no limit is known."""
+        within = self.window and self.window - reply_tokens(settings, request, self.window) - WARNING_TOKENS
         return min((each for each in (within, self.ceiling) if each is not None), default=None)
 
 
 @dataclass
 class WindowState:
+    """What a scope has learned about its models' windows."""
+
     bounds: dict[str, WindowBounds] = field(default_factory=dict)  # by model
-    counted: tuple[ModelRequest, int] | None = None  # the last request that was, and its tokens
+    counted: tuple[ModelRequest, int] | None = None  # the last request that was counted, and its tokens
 
     def surely_fits(self, settings: ContextSettings, request: ModelRequest, in_bytes: RequestSizer) -> bool:
+        """Return whether the request's size in bytes proves that it fits, so that no tokens need be counted."""
         bounds = self.bounds.get(request.model.name) or (WindowBounds(settings.window) if settings.window else None)
         limit = bounds.limit(settings, request) if bounds else UNCOUNTED_BYTES
         if limit is None or sum(in_bytes.split(request).values()) <= limit:
@@ -160,34 +161,39 @@ class WindowState:
         )
 
     def look_up(self, settings: ContextSettings, request: ModelRequest) -> WindowBounds:
-        """Only within a recorded step."""
+        """Return the bounds for the request's model. Call this only inside a recorded step."""
         return self.bounds.get(request.model.name) or WindowBounds(window_of(settings, request.model))
 
 
-async def narrow(scope: Scope, settings: ContextSettings, request: ModelRequest, complaint: str) -> bool:
-    """After an overflow, take the window that the provider states, or else halve the history. False if it is tiny."""
-    gauge = scope.state(WindowState)
+async def shrink_after_overflow(
+    scope: Scope, settings: ContextSettings, request: ModelRequest, error_message: str
+) -> bool:
+    """Lower the limit after the provider rejected a request as too long. Return False if it cannot go lower.
+
+    The new limit is the window that the error message states, or else one that halves the history.
+    """
+    state = scope.state(WindowState)
 
     def decide() -> WindowBounds | None:
-        old, split = gauge.look_up(settings, request), sizer_for(scope, request.model).split(request)
+        old, split = state.look_up(settings, request), sizer_for(scope, request.model).split(request)
         tokens = min(sum(split.values()), old.limit(settings, request) or sum(split.values()))
-        fixed, stated = sum(split.values()) - split["history"], _STATED_WINDOW.search(complaint)
+        fixed, stated = sum(split.values()) - split["history"], _STATED_WINDOW.search(error_message)
         new = WindowBounds(min(int(stated[1]), old.window or int(stated[1])) if stated else old.window, old.ceiling)
         if (new.limit(settings, request) or tokens) < tokens:
             return new
-        new.ceiling = fixed + max((tokens - fixed) // 2, SMALLEST_HISTORY)
+        new.ceiling = fixed + max((tokens - fixed) // 2, MIN_HISTORY_TOKENS)
         return new if new.ceiling < tokens else None
 
     if narrowed := await scope.recorded("context.overflow", decide):
-        gauge.bounds[request.model.name] = WindowBounds(**narrowed)
+        state.bounds[request.model.name] = WindowBounds(**narrowed)
     return bool(narrowed)
 
 
 def context_attributes(scope: Scope, request: ModelRequest) -> Attributes:
-    """For a model call's span. These counts decide nothing."""
+    """Return the span attribute with the size of each part of a request. No decision depends on it."""
     settings, tokenizer = read_context_settings(scope.prompt.context), tokenizer_for(request.model.name)
     bounds = scope.state(WindowState).bounds.get(request.model.name)
     window = bounds.window if bounds else settings.window
-    known = {"reply": reply_room(settings, request, window), "window": window} if window else {}
+    known = {"reply": reply_tokens(settings, request, window), "window": window} if window else {}
     split = sizer_for(scope, request.model).split(request)
     return {names.CONTEXT: to_json({**split, **known, "tokenizer": tokenizer.name, "estimated": not tokenizer.is_own})}

@@ -1,6 +1,6 @@
-"""Texts as vectors, by the model under [embeddings] in checkrein.toml. Each real call is a span with its tokens.
+"""Embed texts with the model under [embeddings] in checkrein.toml. Each uncached call is a span with its tokens.
 
-Vectors are not repeatable, so an agent decides by them only within `scope.recorded`.
+Vectors are not reproducible, so base decisions on them only inside `scope.recorded`.
 """
 
 from __future__ import annotations
@@ -26,13 +26,13 @@ from ..requests import LimitError
 from ..scope import Scope
 from ..step import running_step
 
-LONGEST_TEXT = 2000  # characters, which every common model takes
+LONGEST_TEXT = 2000  # characters; every common model accepts this many
 BATCH = 64
 RETRIES = 2
 CACHED_VECTORS = 8192
 _SUMMED = (names.INPUT_TOKENS, names.BILLED_USD)
 
-_cache: OrderedDict[bytes, Vectors] = OrderedDict()  # by digest, so that it holds no text
+_cache: OrderedDict[bytes, Vectors] = OrderedDict()  # an LRU cache, keyed by digest so that it holds no text
 _lock = threading.Lock()
 
 
@@ -42,7 +42,7 @@ def current_embedder() -> Embedder:
 
 
 async def similarities(scope: Scope, query: str, texts: Sequence[str]) -> list[float]:
-    """The cosine of each text with the query."""
+    """Return the cosine similarity of each text to the query."""
     if not texts:
         return []
     vectors = await embed(scope, [query, *texts])
@@ -50,9 +50,9 @@ async def similarities(scope: Scope, query: str, texts: Sequence[str]) -> list[f
 
 
 async def embed(scope: Scope, texts: Sequence[str], *, past_limits: bool = False) -> Vectors:
-    """A row of length one for each text, at the scope's cost. Raises ModelError as a model call does.
+    """Return one unit vector per text, charging the cost to the scope.
 
-    It also raises that once a budget is used up, unless `past_limits` is set.
+    Raises `ModelError` as a model call does, and also once a budget is used up, unless `past_limits` is set.
     """
     import numpy as np
 
@@ -76,13 +76,15 @@ async def embed(scope: Scope, texts: Sequence[str], *, past_limits: bool = False
 
 
 async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_limits: bool) -> Vectors:
-    """A hosted model's call goes through the budgets, retries and rate limits of a chat model's, and counts no step."""
+    """Embed one batch. A hosted model's call obeys the same budgets, retries and rate limits as a chat call, but is not
+    counted as a step.
+    """
     if not isinstance(embedder, HostedEmbedder):
-        return (await _traced(scope, embedder, texts, {}))[0]
+        return (await _embed_in_span(scope, embedder, texts, {}))[0]
     made: list[Vectors] = []
 
     async def send(extra_attributes: Attributes) -> Attributes:
-        vectors, charge = await _traced(scope, embedder, texts, extra_attributes)
+        vectors, charge = await _embed_in_span(scope, embedder, texts, extra_attributes)
         made.append(vectors)
         return charge
 
@@ -91,13 +93,13 @@ async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_
         if not past_limits:
             _check_task_limits(scope)
         await scope.pipeline.run_embedding(scope, request, send, retries=RETRIES, past_limits=past_limits)
-    except LimitError as limit:  # the caller goes on without vectors, and the task's next step meets the limit
+    except LimitError as limit:  # the caller continues without vectors, and the task's next step hits the limit
         raise ModelError(str(limit), "quota") from limit
     return made[0]
 
 
 def _check_task_limits(scope: Scope) -> None:
-    """Raise at a limit on tokens or dollars. A recorded step's earlier calls count, though it has not ended yet."""
+    """Raise `LimitError` at a limit on tokens or dollars, counting the earlier calls of the step in progress."""
     step = running_step.get()
     pending = [StepCharge(step.notes.charge)] if step and step.is_internal and step.notes.charge else []
     for ledger in scope.ledger.with_parents():
@@ -107,10 +109,10 @@ def _check_task_limits(scope: Scope) -> None:
             raise LimitError(f"It reached {limit}.")
 
 
-async def _traced(
+async def _embed_in_span(
     scope: Scope, embedder: Embedder, texts: list[str], extra_attributes: Attributes
 ) -> tuple[Vectors, Attributes]:
-    """Make one call under a span. Returns its vectors, and the attributes that price it."""
+    """Make one call in a span. Return its vectors, and the attributes that determine its price."""
     identity = {
         names.OPERATION: "embeddings",
         names.PROVIDER: embedder.provider,
@@ -131,12 +133,16 @@ async def _traced(
         usage = {names.INPUT_TOKENS: made.tokens, names.OUTPUT_TOKENS: 0} if made.tokens is not None else {}
         charge = genai.without_none(identity | usage | {names.BILLED_USD: made.billed_usd})
         span.set_attributes(charge)
-    _enter(scope, charge)
+    _add_charge(scope, charge)
     return made.vectors, charge
 
 
-def _enter(scope: Scope, charge: Attributes) -> None:
-    """A recorded step carries the sum of its calls, so that a resume or a replay meets a limit where this run does."""
+def _add_charge(scope: Scope, charge: Attributes) -> None:
+    """Charge a call to the task.
+
+    Inside a recorded step, the step carries the sum of its calls, so that a resume or a replay hits a limit at the same
+    point.
+    """
     step = running_step.get()
     if step is None or not step.is_internal:
         scope.ledger.add_charge(StepCharge(charge))

@@ -1,4 +1,7 @@
-"""An input larger than the window is read in parts by sub-calls, and so are their notes until they fit."""
+"""Read an input that is larger than the window.
+
+Side calls take notes on each part of it. If the notes are still too long, they are read in parts too.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from ..requests import LimitError
 from ..scope import Scope
 from .texts import INSTRUCTION_TOKENS, side_call, split, with_text
 
-AT_ONCE = 4
-EDGE_CHARACTERS = 1200  # of the input's start and of its end, which is where people put their question
+MAX_PARALLEL_CALLS = 4
+EDGE_CHARACTERS = 1200  # kept from the input's start and its end, where people put their question
 NOTHING = "NOTHING"
 
 _PART = """An input is too long to read at once.
@@ -32,7 +35,9 @@ _NOTES = """{start}
 
 
 async def read_in_parts(scope: Scope, request: ModelRequest, message: Message, room: int, depth: int) -> Message:
-    """The message with notes in place of its middle. `room` is the history's, and no call made here is larger."""
+    """Return the message with its middle replaced by notes. No call made here exceeds `room`, the history's token
+    limit.
+    """
     text = message_text(message)
     edges = [text[:EDGE_CHARACTERS], text[-EDGE_CHARACTERS:][::-1]]
     start, end = [(await split(scope, request.model, edge, room // 8))[0] for edge in edges]
@@ -48,19 +53,19 @@ class _PartReader:
     start: str
     end: str
     room: int
-    deepest: int
+    max_depth: int
 
     async def notes_on(self, text: str, depth: int) -> str:
-        if depth > self.deepest:
+        if depth > self.max_depth:
             raise LimitError(
-                f"Its input does not fit the window, and it reached the limit of {plural(self.deepest, 'round')} "
+                f"Its input does not fit the window, and it reached the limit of {plural(self.max_depth, 'round')} "
                 "of reading in parts. Raise `context.depth` or `context.window` in the prompt."
             )
         parts = await split(self.scope, self.request.model, text, self.room * 2 // 3 - INSTRUCTION_TOKENS)
-        at_once, notes = self._width(len(parts)), []
+        at_once, notes = self._parallelism(len(parts)), []
         for first in range(0, len(parts), at_once):
-            wave = [self._note(parts, number, depth) for number in range(first, min(first + at_once, len(parts)))]
-            for note in await asyncio.gather(*wave, return_exceptions=True):
+            batch = [self._note(parts, number, depth) for number in range(first, min(first + at_once, len(parts)))]
+            for note in await asyncio.gather(*batch, return_exceptions=True):
                 if isinstance(note, BaseException):
                     raise note
                 notes.append(note)
@@ -70,15 +75,22 @@ class _PartReader:
         fits = len(await split(self.scope, self.request.model, joined, self.room // 3)) == 1
         return joined if fits else await self.notes_on(joined, depth + 1)
 
-    def _width(self, parts: int) -> int:
-        """Under a limit on tokens or dollars the calls go one by one, so that it holds, and timing decides nothing."""
+    def _parallelism(self, parts: int) -> int:
+        """Return how many parts to read at once. Raises `LimitError` if reading them all would pass the step limit.
+
+        Under a limit on tokens or dollars the calls run one at a time, so that the limit holds regardless of timing.
+        """
         budgets = [ledger.budget for ledger in self.scope.ledger.with_parents()]
         if steps := min((budget.steps for budget in budgets if budget.steps and budget.steps <= parts), default=0):
             raise LimitError(
                 f"Its input needs {parts:,} calls to read, which would pass the limit of {steps:,} steps. "
                 "Raise `max_steps`."
             )
-        return 1 if self.scope.user_budget or any(budget.tokens or budget.usd for budget in budgets) else AT_ONCE
+        return (
+            1
+            if self.scope.user_budget or any(budget.tokens or budget.usd for budget in budgets)
+            else MAX_PARALLEL_CALLS
+        )
 
     async def _note(self, parts: list[str], number: int, depth: int) -> str:
         asked = _PART.format(

@@ -1,4 +1,4 @@
-"""A long tool result is sent a page at a time. The conversation and the trace keep all of it."""
+"""Send long tool results to the model one page at a time. The conversation and the trace keep the whole result."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _FOOTER_TOKENS = 40
 
 
 @dataclass
-class Outputs:
-    """Long results go by number, since models and providers reuse the ids of calls."""
+class PagedOutputs:
+    """A scope's long results, split into pages. They are numbered, since models and providers reuse call ids."""
 
     pages: list[list[str]] = field(default_factory=list)
-    first_pages: dict[str, str] = field(default_factory=dict)  # by the whole text
+    first_pages: dict[str, str] = field(default_factory=dict)  # keyed by the result's full text
     given: list[Message] = field(default_factory=list)
     sent: list[Message] = field(default_factory=list)
 
@@ -38,7 +38,7 @@ async def read_tool_output(output: int, page: int) -> str:
     """Read another page of a long output."""
     step = running_step.get()
     assert step is not None
-    outputs = step.scope.state(Outputs)
+    outputs = step.scope.state(PagedOutputs)
     if not 1 <= output <= len(outputs.pages):
         raise LookupError(f"there is no output {output}. So far {len(outputs.pages)} were cut")
     if not 1 <= page <= len(outputs.pages[output - 1]):
@@ -49,16 +49,18 @@ async def read_tool_output(output: int, page: int) -> str:
 PAGER = Tool(read_tool_output, ToolOptions(effect="read"))
 
 
-async def paged(scope: Scope, request: ModelRequest, settings: ContextSettings) -> ModelRequest:
-    outputs = scope.state(Outputs)
+async def page_long_results(scope: Scope, request: ModelRequest, settings: ContextSettings) -> ModelRequest:
+    """Return the request with each long tool result replaced by its first page, and with the paging tool added."""
+    outputs = scope.state(PagedOutputs)
     if request.messages[: len(outputs.given)] != outputs.given:
         outputs.sent = []
     sent = [*outputs.sent, *request.messages[len(outputs.sent) :]]
     if results := {n: message_text(sent[n]) for n in range(len(outputs.sent), len(sent)) if sent[n]["role"] == "tool"}:
-        for place, page in (await _first_pages(scope, request, settings, results)).items():
-            sent[place] = with_text(sent[place], page)
+        for index, page in (await _first_pages(scope, request, settings, results)).items():
+            sent[index] = with_text(sent[index], page)
     outputs.given, outputs.sent = list(request.messages), sent
-    # One more tool changes the prefix that providers cache, so a prompt that plans for its window has it throughout.
+    # Adding a tool invalidates the provider's prompt cache, so a prompt with `context` settings always has the paging
+    # tool.
     if not outputs.pages and not scope.prompt.context:
         return request
     if not scope.tools:
@@ -73,11 +75,14 @@ async def paged(scope: Scope, request: ModelRequest, settings: ContextSettings) 
 async def _first_pages(
     scope: Scope, request: ModelRequest, settings: ContextSettings, results: dict[int, str]
 ) -> dict[int, str]:
-    """By place. A replay takes each from its recording, since redaction changes the length of a result."""
-    outputs, limit = scope.state(Outputs), settings.tool_output
+    """Return the first page of each long result, by message index.
+
+    A replay takes the pages from its recording, since redaction changes a result's length.
+    """
+    outputs, limit = scope.state(PagedOutputs), settings.tool_output
     if settings.window:
         limit = max(min(limit, settings.window * settings.shares.rest // 200), MIN_PAGE_TOKENS)
-    firsts = {place: outputs.first_pages[text] for place, text in results.items() if text in outputs.first_pages}
+    firsts = {index: outputs.first_pages[text] for index, text in results.items() if text in outputs.first_pages}
     long = [n for n, text in results.items() if count_bytes(text) > limit and not _is_a_page(request.messages, n)]
     uncut, was_cut = set(long) - firsts.keys(), current_mode().replays_next(scope, "context.page")
     if not (uncut if was_cut is None else was_cut):
@@ -88,13 +93,14 @@ async def _first_pages(
         return [{"first": text[: ends[0]], "ends": ends} if ends else None for text, ends in found]
 
     cuts = await scope.recorded("context.page", cut, tokens=limit - _FOOTER_TOKENS)
-    for (place, text), made in zip(results.items(), cuts, strict=False):
+    for (index, text), made in zip(results.items(), cuts, strict=False):
         if made:
             outputs.pages.append([made["first"], *cut_at(text, made["ends"])[1:]])
-            firsts[place] = outputs.first_pages[text] = outputs.page(len(outputs.pages), 1)
+            firsts[index] = outputs.first_pages[text] = outputs.page(len(outputs.pages), 1)
     return firsts
 
 
-def _is_a_page(messages: list[Message], place: int) -> bool:
-    calls = next((tool_calls(message) for message in reversed(messages[:place]) if message["role"] != "tool"), [])
-    return any(call.name == PAGER.name and call.id == messages[place].get("tool_call_id") for call in calls)
+def _is_a_page(messages: list[Message], index: int) -> bool:
+    """Return whether the message at `index` is itself a result of the paging tool."""
+    calls = next((tool_calls(message) for message in reversed(messages[:index]) if message["role"] != "tool"), [])
+    return any(call.name == PAGER.name and call.id == messages[index].get("tool_call_id") for call in calls)

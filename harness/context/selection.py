@@ -1,4 +1,7 @@
-"""The examples and tools that are most similar to a task's input. They are chosen once, so provider caches hit."""
+"""Select the examples and tools that are most similar to a task's input.
+
+They are selected once per task, so that the provider's prompt cache stays valid.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,16 @@ from ...core.messages import last_message_text, tool_calls
 from ..models import ModelError
 from ..models.tokens import TOKENS_AROUND_A_MESSAGE
 from ..scope import Scope
-from . import count_tokens, token_budget
+from .budget import count_tokens, token_budget
 from .embeddings import similarities
 
 logger = logging.getLogger("checkrein")
 
 
 async def choose_examples(scope: Scope) -> None:
-    """They share the system's room with the instructions. The most similar stands last, nearest to the task."""
+    """Select the prompt's examples, within the system share of the window. The most similar goes last, nearest the
+    task.
+    """
     examples, most = scope.prompt.examples, scope.prompt.choose.get("examples")
     if not examples or not most:
         return
@@ -43,7 +48,9 @@ async def choose_examples(scope: Scope) -> None:
 
 
 async def choose_tools(scope: Scope) -> None:
-    """A transfer, a tool that is forced, and one that the conversation has already called are always offered."""
+    """Select the tools to offer. Transfers, a forced tool, and tools already called in the conversation are always
+    kept.
+    """
     specs, most = scope.specs, scope.prompt.choose.get("tools")
     if not specs or not most:
         return
@@ -68,7 +75,10 @@ async def choose_tools(scope: Scope) -> None:
 async def _most_similar(
     scope: Scope, texts: list[str], most: int, fits: Callable[[list[int]], bool], given: Sequence[int] = ()
 ) -> list[int]:
-    """The numbers of the texts to use, after those `given`. Where all of them fit, nothing is embedded."""
+    """Return the indexes in `given`, then those of the `most` most similar texts that fit.
+
+    If all the texts fit, nothing is embedded.
+    """
     order, chosen = list(range(len(texts))), list(given)
     if len(order) <= most and fits(order):
         return order
@@ -76,7 +86,11 @@ async def _most_similar(
         cosines = await similarities(scope, last_message_text(scope.messages, "user") or "", texts)
         order.sort(key=lambda number: -cosines[number])
     except ModelError as error:
-        logger.warning("The agent %s takes examples and tools in their given order: %s", scope.agent.name, error)
+        logger.warning(
+            "The agent %s could not rank its examples and tools, and uses their given order: %s",
+            scope.agent.name,
+            error,
+        )
     for number in order:
         if len(chosen) >= len(given) + most:
             break

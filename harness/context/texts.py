@@ -1,29 +1,29 @@
-"""Cutting text to size, and asking a model about it aside from the conversation."""
+"""Split, abridge and format text to fit a token limit, and make side calls about it."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from typing import TYPE_CHECKING
 
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import Message, ToolCall, message_text, tool_calls
-from ..models import ModelRequest
+from ..models import Model, ModelRequest
 from ..models.reasoning import ANTHROPIC_BLOCKS
 from ..models.tokens import CountTokens, tokenizer_for
 from ..scope import Scope
 
-if TYPE_CHECKING:
-    from ..models import Model
-
-
-INSTRUCTION_TOKENS = 150  # enough for our own words in a call aside
+INSTRUCTION_TOKENS = 150  # enough for the harness's instructions in a side call
 _CUT = " [... cut to fit the window ...] "
-_PARAMS_OF_AN_ANSWER = ("response_format", "stop", "tool_choice", "parallel_tool_calls")
+_FINAL_ANSWER_PARAMS = ("response_format", "stop", "tool_choice", "parallel_tool_calls")
+
+
+def count_bytes(text: str) -> int:
+    """Return the text's size in bytes. This is never less than its tokens, and is the same on every machine."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 async def split(scope: Scope, model: Model, text: str, tokens: int) -> list[str]:
-    """Pieces of at most so many tokens, which join to the text."""
+    """Split text into pieces of at most `tokens` tokens, which join to form the original."""
     if count_bytes(text) <= tokens:
         return [text]
     ends = await scope.recorded("context.split", functools.partial(find_ends, model, text), tokens=tokens)
@@ -31,13 +31,13 @@ async def split(scope: Scope, model: Model, text: str, tokens: int) -> list[str]
 
 
 async def abridged(scope: Scope, model: Model, text: str, tokens: int) -> str:
-    """The text without as much of its middle as it must lose."""
+    """Return the text, with its middle removed if it is longer than about `tokens` tokens."""
     pieces = await split(scope, model, text, tokens // 3)
     return text if len(pieces) <= 3 else "".join([pieces[0], _CUT, *pieces[-2:]])
 
 
 def find_ends(model: Model, text: str, tokens: int) -> list[int]:
-    """Where each piece but the last ends. Only within a recorded step."""
+    """Return the offset where each piece but the last ends. Call this only inside a recorded step."""
     ends, count = [0], tokenizer_for(model.name).count
     while ends[-1] < len(text):
         ends.append(_end_of_piece(text, ends[-1], tokens, count))
@@ -49,7 +49,10 @@ def cut_at(text: str, ends: list[int]) -> list[str]:
 
 
 def _end_of_piece(text: str, start: int, tokens: int, count: CountTokens) -> int:
-    """After a line, a word or a value of JSON, if one ends near the limit. Redaction would miss half a secret."""
+    """Return where the piece from `start` ends: after a line, a word or a JSON value if one ends near the limit.
+
+    Cutting inside a word could split a secret, which redaction would then miss.
+    """
     if len(text) - start <= 10 * tokens and count(text[start:]) <= tokens:
         return len(text)
     length = min(5 * tokens, len(text) - start)
@@ -62,13 +65,14 @@ def _end_of_piece(text: str, start: int, tokens: int, count: CountTokens) -> int
 
 
 async def side_call(scope: Scope, request: ModelRequest, messages: list[Message]) -> str:
-    """Plain text from the request's model."""
-    params = {name: value for name, value in request.params.items() if name not in _PARAMS_OF_AN_ANSWER}
+    """Ask the request's model for plain text, outside the conversation."""
+    params = {name: value for name, value in request.params.items() if name not in _FINAL_ANSWER_PARAMS}
     reply = await scope.ask(messages, model=request.model, params=params, params_for=request.params_for)
     return message_text(reply).strip()
 
 
 def as_lines(messages: list[Message]) -> str:
+    """Format messages as a plain-text transcript."""
     lines = []
     for message in messages:
         if text := message_text(message):
@@ -78,27 +82,31 @@ def as_lines(messages: list[Message]) -> str:
 
 
 def as_written(call: ToolCall) -> str:
-    """The same however the model spaced it, since a trace does not keep that for a replay."""
+    """Format a tool call with normalized spacing, since a trace does not keep the original spacing for a replay."""
     return f"{call.name}({to_text(parse_or_keep(call.arguments))})"
 
 
 def with_text(message: Message, text: str) -> Message:
-    """Other words in place of the message's. Its images and files stay."""
+    """Return the message with its text replaced. Its images and files are kept."""
     content = message.get("content")
     attached = [p for p in content if isinstance(p, dict) and "text" not in p] if isinstance(content, list) else []
     return message | {"content": [{"type": "text", "text": text}, *attached] if attached else text}
 
 
 def clipped(message: Message, length: int) -> Message:
-    """The message with about so many characters of its text, and of each call's arguments, which stay JSON."""
+    """Return the message with its text, and each call's arguments, cut to about `length` characters.
+
+    The arguments remain valid JSON.
+    """
     text, calls = message_text(message), tool_calls(message)
     if max(len(text), 0, *(len(call.arguments) for call in calls)) <= length:
         return message
-    cut = with_text(message, _ends(text, length)) if len(text) > length else dict(message)
-    cut.pop(ANTHROPIC_BLOCKS, None)  # they hold the whole message again
+    cut = with_text(message, _cut_middle(text, length)) if len(text) > length else dict(message)
+    cut.pop(ANTHROPIC_BLOCKS, None)  # they contain the untruncated message
     if calls:
         cut["tool_calls"] = [
-            given | {"function": {"name": call.name, "arguments": to_json({"cut": _ends(call.arguments, length)})}}
+            given
+            | {"function": {"name": call.name, "arguments": to_json({"cut": _cut_middle(call.arguments, length)})}}
             if len(call.arguments) > length
             else given
             for given, call in zip(message["tool_calls"], calls, strict=True)
@@ -106,10 +114,5 @@ def clipped(message: Message, length: int) -> Message:
     return cut
 
 
-def _ends(text: str, length: int) -> str:
+def _cut_middle(text: str, length: int) -> str:
     return text[: length * 2 // 3] + _CUT + text[-(length // 3) :]
-
-
-def count_bytes(text: str) -> int:
-    """Never less than its tokens, and the same on every machine."""
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""The journal as people use it: to see tasks, answer their questions, and step in."""
+"""The journal service as people use it: list tasks, answer their questions, and pause, stop or instruct them."""
 
 import dataclasses
 import sqlite3
@@ -28,24 +28,27 @@ from .tables import find_visible, is_own
 
 
 class TaskAdmin(Service):
+    """The service behind `control`, the task commands, and the dashboard's task page."""
+
     @operation("read")
     def tasks(self, ended: int = 20) -> list[TaskRecord]:
-        """Every task that has not ended and the latest that have, the newest first."""
+        """Return every unfinished task, then the latest `ended` tasks that have ended, each the newest first."""
         with self.catalog.read() as db:
             rows = db.execute("SELECT * FROM tasks WHERE call IS NOT NULL ORDER BY started_ns DESC").fetchall()
             rows += db.execute("SELECT * FROM tasks WHERE call IS NULL ORDER BY rowid DESC LIMIT ?", (ended,))
-            return [self._shown(db, row) for row in rows]
+            return [self._visible_record(db, row) for row in rows]
 
     @operation("ingest", "read")
     def task(self, prefix: str) -> TaskRecord:
+        """Return the task whose id starts with `prefix`."""
         with self.catalog.read() as db:
-            return self._shown(db, find_visible(db, prefix))
+            return self._visible_record(db, find_visible(db, prefix))
 
     @operation()
     def decide(self, prefix: str, decision: HumanDecision, call: str | None = None, again: bool = False) -> Question:
-        """Answer the question that a task waits on. `call` names one by its id or its path."""
+        """Answer a question that a task is waiting on, and return it. `call` selects one by its id or path."""
         with self.catalog.write() as db:
-            record = _unended(db, prefix)
+            record = _find_unfinished(db, prefix)
             question = open_question(record, call)
             check_answer(question, decision, again)
             decision = dataclasses.replace(decision, by=actor(decision.by), time_ns=time.time_ns())
@@ -59,9 +62,9 @@ class TaskAdmin(Service):
 
     @operation()
     def signal(self, prefix: str, signal: Literal["pause", "stop"], by: str | None = None) -> TaskRecord:
-        """A running task obeys once its current step ends."""
+        """Ask a task to pause or stop. A running task does so after its current step."""
         with self.catalog.write() as db:
-            record = _unended(db, prefix)
+            record = _find_unfinished(db, prefix)
             if signal == "pause":
                 check_move(record.trace_id, record.status, "suspended")
                 hold = "UPDATE tasks SET status = 'suspended', reason = ? WHERE trace_id = ? AND status = 'queued'"
@@ -73,45 +76,45 @@ class TaskAdmin(Service):
 
     @operation()
     def instruct(self, prefix: str, text: str, by: str | None = None) -> TaskRecord:
-        """The words join the conversation before the task's next model call."""
+        """Add a message to the task's conversation before its next model call."""
         with self.catalog.write() as db:
-            record = _unended(db, prefix)
+            record = _find_unfinished(db, prefix)
             instructions = [*tables.signals_of(tables.find_task(db, prefix)).instructions, text]
             db.execute("UPDATE tasks SET instructions = ? WHERE trace_id = ?", (to_json(instructions), record.trace_id))
             append_events(db, [AuditEvent("task.instruct", record.trace_id, actor(by), {"text": digest(text)})])
         return record
 
-    def _shown(self, db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
-        """The journal's text is exact. A key that may only look gets it as a trace would show it."""
+    def _visible_record(self, db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
+        """Return a task's record, redacted like a trace unless the caller may run the task.
+
+        The journal itself stores unredacted text.
+        """
         record = mark_if_interrupted(tables.to_record(db, row))
         is_exact = current_caller().has("ingest") and is_own(db, row)
         return record if is_exact else _redacted(record, workspace_filter(self.workspace))
 
 
-def _redacted(record: TaskRecord, guard: PrivacyFilter) -> TaskRecord:
+def _redacted(record: TaskRecord, privacy: PrivacyFilter) -> TaskRecord:
     def redact(question: Question) -> Question:
         if decision := question.decision:
-            texts = {name: guard.content(getattr(decision, name)) for name in ("reason", "arguments", "result")}
+            texts = {name: privacy.content(getattr(decision, name)) for name in ("reason", "arguments", "result")}
             decision = dataclasses.replace(decision, **texts)
-        arguments = to_json(guard.content(parse_or_keep(question.arguments)))
+        arguments = to_json(privacy.content(parse_or_keep(question.arguments)))
         return dataclasses.replace(question, arguments=arguments, decision=decision)
 
     return dataclasses.replace(
         record,
-        user=guard.identity(record.user),
-        reason=guard.content(record.reason),
+        user=privacy.identity(record.user),
+        reason=privacy.content(record.reason),
         waiting=list(map(redact, record.waiting)),
         decided=list(map(redact, record.decided)),
     )
 
 
-def _unended(db: sqlite3.Connection, prefix: str) -> TaskRecord:
+def _find_unfinished(db: sqlite3.Connection, prefix: str) -> TaskRecord:
     record = tables.to_record(db, tables.find_task(db, prefix))
     check_not_ended(record.trace_id, record.status)
     return record
-
-
-# JOINED: Checks of a person's decision: that its question is still open, and that it is an answer to it.
 
 
 def open_question(record: TaskRecord, call: str | None) -> Question:
@@ -124,16 +127,17 @@ def open_question(record: TaskRecord, call: str | None) -> Question:
         return waiting[0]
     short = record.trace_id[:12]
     if decided and not waiting:
-        raise ConflictError(f"{_latest_decision(decided)} Nothing was changed in the task {short}.")
+        raise ConflictError(f"{_describe_latest_decision(decided)} Nothing was changed in the task {short}.")
     if call and "@" in call:
         raise ConflictError(f"That question of the task {short} is no longer open, so nothing was changed.")
     if not record.waiting:
-        raise ConflictError(f"The task {short} waits for no decision.")
+        raise ConflictError(f"The task {short} is not waiting for a decision.")
     choices = "; ".join(f"--call {each.path} for {each.tool} {each.arguments}" for each in record.waiting)
-    raise CheckreinError(f"Say which call of the task {short} you mean: {choices}.")
+    raise CheckreinError(f"Choose which call of the task {short} to answer: {choices}.")
 
 
 def check_answer(question: Question, decision: HumanDecision, again: bool) -> None:
+    """Raise `CheckreinError` unless the decision is a valid answer to this kind of question."""
     if question.kind == "approval" and (again or decision.result is not None):
         raise CheckreinError(f"{question.tool} has not run yet, so --result and --again do not apply. Leave them out.")
     if (
@@ -150,17 +154,19 @@ def check_answer(question: Question, decision: HumanDecision, again: bool) -> No
 
 
 def _check_edit(question: Question, arguments: str) -> None:
-    """The tool's code is not here, so its schema stands in for it."""
+    """Validate edited arguments against the tool's schema, since the tool's code is not available here."""
     if not isinstance(parse_or_keep(arguments), dict):
         raise CheckreinError(f"The arguments must be a JSON object, as the model's are: {question.arguments}")
     spec = ToolSpec(question.tool, "", question.parameters)
     try:
         SchemaTool(dict, ToolOptions(), spec).bind(arguments)
     except BadArgumentsError as error:
-        raise CheckreinError(f"{question.tool} cannot take these arguments, so it still waits: {error}.") from error
+        raise CheckreinError(
+            f"{question.tool} cannot take these arguments, so the call is still waiting: {error}."
+        ) from error
 
 
-def _latest_decision(questions: list[Question]) -> str:
+def _describe_latest_decision(questions: list[Question]) -> str:
     answers = [(each.decision, each) for each in questions if each.decision]
     decision, question = max(answers, key=lambda answer: answer[0].time_ns)
     call = f"{question.tool} {decision.arguments or question.arguments}"

@@ -1,6 +1,7 @@
-"""What a person can do with a task, from any process. An id's first characters are enough.
+"""Control durable tasks from any process: list them, answer their questions, and pause, stop or instruct them.
 
-The audit log names the API key, or this machine's user where there is none. `by` names a person whom you act for.
+The first characters of a task's id are enough. The audit log records the API key, or the operating system's user if
+there is no key. Pass `by` to name a person on whose behalf you act.
 """
 
 from __future__ import annotations
@@ -32,7 +33,14 @@ __all__ = ["approve", "instruct", "pause", "reject", "stop", "tasks"]
 
 
 def tasks(ended: int = 20) -> list[TaskRecord]:
-    """Every task that has not ended, and the latest that have."""
+    """List durable tasks.
+
+    Args:
+        ended: How many of the most recently ended tasks to include.
+
+    Returns:
+        Every unfinished task, then the ended ones, each the newest first.
+    """
     return [mark_if_interrupted(record) for record in use(TaskAdmin).tasks(ended)]
 
 
@@ -45,10 +53,24 @@ def approve(
     call: str | None = None,
     by: str | None = None,
 ) -> Question:
-    """Let a waiting tool call run when the task is resumed, perhaps with other `arguments`.
+    """Approve a waiting tool call. It runs when the task is resumed.
 
-    For a write whose outcome is unknown, give its `result` if it did take effect, or `again` if it did not.
-    `call` is the `id` or the `path` of the question that you have seen, so that no other gets this answer.
+    For a write whose outcome is unknown, give exactly one of `result` and `again`.
+
+    Args:
+        trace_id: The task's id, or its first characters.
+        arguments: Arguments to use instead of the model's, as a mapping or a JSON object.
+        result: The result of a write with an unknown outcome that did take effect.
+        again: True to repeat a write with an unknown outcome that did not take effect.
+        call: The `id` or `path` of the question to answer. Needed if several are waiting, and ensures that no other
+            question gets this answer.
+        by: The person on whose behalf you act, for the audit log.
+
+    Returns:
+        The question that was answered.
+
+    Raises:
+        CheckreinError: If there is no such task or open question, or the answer is not valid for the question.
     """
     edited = arguments if arguments is None or isinstance(arguments, str) else to_json(dict(arguments))
     given = None if result is None else to_text(result)
@@ -57,28 +79,66 @@ def approve(
 
 
 def reject(trace_id: str, reason: str | None = None, *, call: str | None = None, by: str | None = None) -> Question:
-    """The call does not run, and the model is told the reason when the task is resumed."""
+    """Reject a waiting tool call. It does not run, and the model is told so when the task is resumed.
+
+    Args:
+        trace_id: The task's id, or its first characters.
+        reason: The reason to give the model.
+        call: The `id` or `path` of the question to answer. Needed if several are waiting.
+        by: The person on whose behalf you act, for the audit log.
+
+    Returns:
+        The question that was answered.
+
+    Raises:
+        CheckreinError: If there is no such task or open question.
+    """
     return use(TaskAdmin).decide(trace_id, HumanDecision(False, by or "", reason), call)
 
 
 def pause(trace_id: str, *, by: str | None = None) -> None:
-    """Suspend a running task once its current step ends."""
+    """Suspend a running task after its current step.
+
+    Args:
+        trace_id: The task's id, or its first characters.
+        by: The person on whose behalf you act, for the audit log.
+
+    Raises:
+        CheckreinError: If there is no such task, or it is neither running nor queued.
+    """
     use(TaskAdmin).signal(trace_id, "pause", by)
 
 
 def instruct(trace_id: str, text: str, *, by: str | None = None) -> None:
-    """Add a message to a task's conversation before its next model call."""
+    """Add a user message to a task's conversation before its next model call.
+
+    Args:
+        trace_id: The task's id, or its first characters.
+        text: The message.
+        by: The person on whose behalf you act, for the audit log.
+
+    Raises:
+        CheckreinError: If there is no such task, or it has ended.
+    """
     use(TaskAdmin).instruct(trace_id, text, by)
 
 
 def stop(trace_id: str, *, by: str | None = None) -> None:
-    """End a task: a running one once its current step ends, and any other now."""
+    """End a task: a running one after its current step, and any other immediately.
+
+    Args:
+        trace_id: The task's id, or its first characters.
+        by: The person on whose behalf you act, for the audit log.
+
+    Raises:
+        CheckreinError: If there is no such task, or it has already ended.
+    """
     if mark_if_interrupted(use(TaskAdmin).signal(trace_id, "stop", by)).status != "running":
         end(trace_id, "stopped", STOPPED)
 
 
 def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> None:
-    """End a task that no process runs. Its trace gets that status, and any spans that a kill lost."""
+    """End a task that no process is running. Its trace gets `status`, and any spans that were lost in a kill."""
     wait_for_lease(trace_id)
     run = _claim(trace_id, use(Journal).claim_to_end)
     assert run.saved is not None
@@ -90,12 +150,12 @@ def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> Non
 
 
 def claim(trace_id: str) -> DurableRun:
-    """Take a task's lease, to go on with it."""
+    """Take a task's lease in order to resume it."""
     return _claim(trace_id, use(Journal).claim)
 
 
 def wait_for_lease(trace_id: str) -> None:
-    """Wait until the lease of a holder that died on this host has lapsed, where the server cannot see it die."""
+    """If the task's process died on this host, wait for its lease to expire. A remote server cannot see it die."""
     for _ in range(LEASE_SECONDS + 1):
         record = use(TaskAdmin).task(trace_id)
         if mark_if_interrupted(record) == record:

@@ -1,4 +1,7 @@
-"""The journal as the process that runs a task uses it. Only the holder of the task's lease can write."""
+"""The journal service, as used by the process that runs a task, and the background renewal of leases.
+
+Only the holder of a task's lease can write to its journal.
+"""
 
 import contextlib
 import dataclasses
@@ -33,13 +36,18 @@ from .tables import check_own, find_visible
 
 LEASE_SECONDS = 30
 
+_leases: dict[Backend, dict[str, str]] = {}
+
 
 class Journal(Service):
+    """The service that records each step of a durable task, so that the task can be resumed."""
+
     @operation("ingest")
     def begin(self, start: Start, holder: LeaseHolder, top: Span) -> None:
+        """Open the journal of a new task, and give its lease to `holder`."""
         check_trace_id(start.trace_id)
         now, caller = time.time_ns(), current_caller()
-        lease = (holder.token, to_json(holder), _lease_end())
+        lease = (holder.token, to_json(holder), _lease_expiry())
         with self.catalog.write() as db:
             db.execute(
                 "INSERT OR IGNORE INTO tasks (trace_id, agent, target, user, prompt, call, started_ns, updated_ns, "
@@ -50,7 +58,7 @@ class Journal(Service):
 
     @operation("ingest")
     def claim(self, prefix: str, holder: LeaseHolder) -> SavedTask:
-        """Take the lease of one of the caller's own tasks, if it is free."""
+        """Take the lease of one of the caller's own tasks, if it is free, and return the saved task."""
         with self.catalog.write() as db:
             row = find_visible(db, prefix)
             if tables.is_hosted(db, row["trace_id"]):
@@ -62,73 +70,74 @@ class Journal(Service):
             check_own(db, row)
             if not (caller := current_caller()).has("admin"):
                 db.execute("UPDATE tasks SET key_name = ? WHERE trace_id = ?", (caller.name, row["trace_id"]))
-            return _take(db, row, holder)
+            return _claim(db, row, holder)
 
     @operation()
     def claim_to_end(self, prefix: str, holder: LeaseHolder) -> SavedTask:
-        """As `claim`, of a hosted task too."""
+        """Take the lease of any task, even a hosted one, in order to end it."""
         with self.catalog.write() as db:
-            return _take(db, tables.find_task(db, prefix), holder)
+            return _claim(db, tables.find_task(db, prefix), holder)
 
     @operation("ingest")
     def write(self, trace_id: str, token: str, entries: list[JournalEntry], top: Span | None = None) -> Signals:
+        """Store entries, extend the lease, and return the task's signals. Stores nothing if the lease was lost."""
         with self.catalog.write() as db:
             if not (row := held(db, trace_id, token)):
                 return Signals(has_lease=False)
             tables.put_entries(db, row, entries)
             change = "UPDATE tasks SET updated_ns = ?, lease_ns = ?, top = coalesce(?, top) WHERE trace_id = ?"
-            db.execute(change, (time.time_ns(), _lease_end(), top and to_json(top), trace_id))
+            db.execute(change, (time.time_ns(), _lease_expiry(), top and to_json(top), trace_id))
             return tables.signals_of(row)
 
     @operation("ingest")
     def ask(self, trace_id: str, token: str, question: Question) -> None:
-        """Put a question to a person. Asking again changes neither the question nor its answer."""
+        """Store a question for a person. Asking again changes neither the question nor its answer."""
         if question.decision:
             raise AccessError("Only a person's decision answers a question, so it must be asked without one.")
         with self.catalog.write() as db:
             row = held(db, trace_id, token)
             if row and not tables.find_question(db, trace_id, question.path, question.kind):
-                _open(db, row, question)
+                _store_question(db, row, question)
 
     @operation("ingest")
     def reopen(self, trace_id: str, token: str, question_id: str) -> None:
-        """Ask again about a call whose tool cannot take the arguments that a person gave it."""
+        """Ask a question again, because the tool rejected the arguments as a person edited them."""
         with self.catalog.write() as db:
             if row := held(db, trace_id, token):
                 for question in tables.questions_of(db, trace_id):
                     if question.id == question_id and question.decision and question.decision.word == "edited":
-                        _open(db, row, question)
+                        _store_question(db, row, question)
 
     @operation("ingest")
     def renew(self, leases: dict[str, str]) -> None:
-        """`leases` has each task's token by its id."""
+        """Extend leases. `leases` maps each task's id to its token."""
         with self.catalog.write() as db:
-            rows = [(_lease_end(), *lease) for lease in leases.items()]
+            rows = [(_lease_expiry(), *lease) for lease in leases.items()]
             db.executemany("UPDATE tasks SET lease_ns = ? WHERE trace_id = ? AND token = ?", rows)
 
     @operation("ingest")
     def release(self, releases: list[Release]) -> None:
-        """Give leases up. A task that has ended loses its content."""
+        """Give up leases. The content of a task that has ended is deleted."""
         with self.catalog.write() as db:
             for each in releases:
                 end_lease(db, each)
         forget_journals(self.workspace)
 
 
-def _take(db: sqlite3.Connection, row: sqlite3.Row, holder: LeaseHolder) -> SavedTask:
-    """A lease is free once it has lapsed, or once this host, where the journal is, sees that its holder has died."""
+def _claim(db: sqlite3.Connection, row: sqlite3.Row, holder: LeaseHolder) -> SavedTask:
+    """Take a task's lease. It is free once it has expired, or once the journal's host sees that its holder has died."""
     record = mark_if_interrupted(tables.to_record(db, row))
     if record.status == "running" and record.holder:
         raise ConflictError(
-            f"The task {record.trace_id[:8]} is running in process {record.holder.pid} on {record.holder.host}. "
-            f"If that has died, its lease is free within {LEASE_SECONDS} seconds."
+            f"The task {record.trace_id[:8]} is running in process {record.holder.pid} on {record.holder.host}. If "
+            f"that process has died, its lease expires within {LEASE_SECONDS} seconds."
         )
     check_move(record.trace_id, record.status, "running")
     lease(db, record.trace_id, holder)
     return tables.to_saved(db, row)
 
 
-def _open(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) -> None:
+def _store_question(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) -> None:
     """Store a question as unanswered, with its time limit counted from now on this host's clock."""
     now = time.time_ns()
     expires_ns = None if asked.expires_ns is None else now + asked.expires_ns - asked.asked_ns
@@ -139,21 +148,23 @@ def _open(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) -> None:
 
 
 def forget_journals(workspace: Workspace) -> None:
-    """Those of tasks that have ended held text that redaction never saw."""
+    """Erase deleted journals from the catalog's write-ahead log if privacy rules are set, since they are unredacted."""
     privacy = workspace.settings.privacy
     if privacy.redact or privacy.model_fields_set:
         workspace.catalog.empty_log()
 
 
 def lease(db: sqlite3.Connection, trace_id: str, holder: LeaseHolder) -> None:
+    """Mark a task as running, and give its lease to `holder`."""
     db.execute(
         "UPDATE tasks SET status = 'running', reason = NULL, signal = nullif(signal, 'pause'), token = ?, "
         "holder = ?, lease_ns = ? WHERE trace_id = ?",
-        (holder.token, to_json(holder), _lease_end(), trace_id),
+        (holder.token, to_json(holder), _lease_expiry(), trace_id),
     )
 
 
 def end_lease(db: sqlite3.Connection, release: Release) -> None:
+    """Apply a release, unless its lease was already lost."""
     if not (row := held(db, release.trace_id, release.token)):
         return
     check_move(release.trace_id, "running", release.status)
@@ -167,38 +178,35 @@ def end_lease(db: sqlite3.Connection, release: Release) -> None:
 
 
 def held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | None:
+    """Return the task's row if `token` holds its lease, or else None."""
     query = "SELECT trace_id, agent, signal, instructions FROM tasks WHERE trace_id = ? AND token = ?"
     row: sqlite3.Row | None = db.execute(query, (trace_id, token)).fetchone()
     return row
 
 
-def _lease_end() -> int:
+def _lease_expiry() -> int:
     return time.time_ns() + LEASE_SECONDS * 10**9
 
 
-# JOINED: The leases that this process holds.
-
-
-_held: dict[Backend, dict[str, str]] = {}
-
-
 def keep_lease(backend: Backend, trace_id: str, token: str) -> None:
-    """Renew a lease in the background, however long a step takes."""
-    _held.setdefault(backend, {})[trace_id] = token
+    """Keep renewing a lease in the background, however long a step takes."""
+    _leases.setdefault(backend, {})[trace_id] = token
     _start_renewing(os.getpid())
 
 
 def stop_renewing(backend: Backend, trace_id: str) -> None:
-    _held.get(backend, {}).pop(trace_id, None)
+    _leases.get(backend, {}).pop(trace_id, None)
 
 
 @functools.cache
 def _start_renewing(_process: int) -> None:
+    """Start the renewal thread. `_process` is the cache key, so that each process starts one."""
+
     def renew() -> None:
         while True:
             time.sleep(LEASE_SECONDS / 3)
-            for backend, leases in list(_held.items()):
-                with contextlib.suppress(CheckreinError):  # the task's next write tells it if the lease is gone
+            for backend, leases in list(_leases.items()):
+                with contextlib.suppress(CheckreinError):  # the task learns of a lost lease at its next write
                     if leases:
                         backend.open(Journal).renew(dict(leases))
 
@@ -206,4 +214,4 @@ def _start_renewing(_process: int) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_held.clear)
+    os.register_at_fork(after_in_child=_leases.clear)

@@ -1,4 +1,4 @@
-"""A task's states, and every move between them."""
+"""The records of the journal: task states, steps, questions and decisions, and the process that holds a lease."""
 
 import dataclasses
 import functools
@@ -18,54 +18,54 @@ from ..requests import ToolResult
 
 State = Literal["queued", "running", "suspended", "interrupted", "completed", "stopped", "failed"]
 
-MOVES: dict[State, tuple[State, ...]] = {
-    "queued": ("running", "suspended"),  # only a hosted task, which waits for a worker
+TRANSITIONS: dict[State, tuple[State, ...]] = {
+    "queued": ("running", "suspended"),  # a hosted task that is waiting for a worker
     "running": ("completed", "stopped", "failed", "suspended", "interrupted", "queued"),
-    "suspended": ("running", "queued"),  # it waits for a person, and holds no process
-    "interrupted": ("running", "queued"),  # its process died, or gave it up
+    "suspended": ("running", "queued"),  # waiting for a person, with no process
+    "interrupted": ("running", "queued"),  # its process died or released it
     "completed": (),
     "stopped": (),
     "failed": (),
 }
 
+QuestionKind = Literal["approval", "outcome"]
+Signal = Literal["pause", "stop"]
+PAUSED, STOPPED = "A person paused it.", "A person stopped it."
+TIME_LIMIT = "time limit"  # the `by` of a rejection for a call that nobody approved in time
+
 
 def has_ended(state: State) -> bool:
-    return not MOVES[state]
+    return not TRANSITIONS[state]
 
 
 def check_not_ended(trace_id: str, state: State) -> None:
+    """Raise `ConflictError` if the task has ended."""
     if has_ended(state):
         short = trace_id[:8]
         raise ConflictError(f"The task {short} has ended as {state}. See it with `checkrein trace {short}`.")
 
 
 def check_move(trace_id: str, old: State, new: State) -> None:
+    """Raise `ConflictError` unless a task may go from the state `old` to `new`."""
     check_not_ended(trace_id, old)
-    if new not in MOVES[old]:
+    if new not in TRANSITIONS[old]:
         raise ConflictError(f"The task {trace_id[:8]} is {old}.")
-
-
-# JOINED: What the journal holds.
-
-
-QuestionKind = Literal["approval", "outcome"]
-Signal = Literal["pause", "stop"]
-PAUSED, STOPPED = "A person paused it.", "A person stopped it."
-TIME_LIMIT = "time limit"  # who rejects a call that nobody has approved in time
 
 
 @dataclass(frozen=True)
 class Process:
+    """The identity of a process on some host."""
+
     host: str
     pid: int
-    born: float  # tells a process from a later one with its number
+    born: float  # start time, to tell it from a later process with the same pid
 
 
 @dataclass(frozen=True)
 class LeaseHolder(Process):
-    """The run of a process that has a task's lease."""
+    """The process that holds a task's lease, with the lease's secret token."""
 
-    token: str  # whoever knows it can write the task's journal, so no record shows it
+    token: str  # grants write access to the journal, so it is never shown
 
     @property
     def process(self) -> Process:
@@ -74,11 +74,11 @@ class LeaseHolder(Process):
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """One step. With no reply, result, error or stop it is a write that has begun."""
+    """The record of one step. An entry with no reply, result, error or stop is a write that has started."""
 
     path: str
     tool: str | None
-    digests: dict[str, str]  # of each part of the request, which is not stored
+    digests: dict[str, str]  # one per part of the request; the request itself is not stored
     prompt: str
     instructions: list[str] = field(default_factory=list)
     reply: ModelReply | None = None
@@ -86,8 +86,8 @@ class JournalEntry:
     error: tuple[str, Fault] | None = None
     charge: Attributes = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)  # without their content
-    stop: str | None = None  # the step is a sub-agent, and this is the limit that it met
-    branches: tuple[int, ...] = ()  # the depths at which its path names a branch, which is no step
+    stop: str | None = None  # if the step is a sub-agent: the limit that stopped it
+    branches: tuple[int, ...] = ()  # the depths at which `path` names a branch, not a step
 
     @property
     def is_finished(self) -> bool:
@@ -100,21 +100,30 @@ class JournalEntry:
 
 @dataclass(frozen=True)
 class HumanDecision:
+    """A person's answer to a `Question`."""
+
     approved: bool
     by: str
     reason: str | None = None
-    arguments: str | None = None  # JSON in place of the model's
-    result: str | None = None  # of a write whose outcome was unknown, and which did take effect
+    arguments: str | None = None  # JSON that replaces the model's arguments
+    result: str | None = None  # the result of a write that took effect but whose outcome was unknown
     time_ns: int = field(default_factory=time.time_ns)
 
     @property
     def word(self) -> str:
+        """The decision as one word: "rejected", "edited" or "approved"."""
         return "rejected" if not self.approved else "edited" if self.arguments else "approved"
 
 
 @dataclass(frozen=True)
 class Question:
-    """Whether a tool call may run, or what came of a write that has no outcome."""
+    """A question for a person: whether a tool call may run, or what happened to a write whose outcome is unknown.
+
+    Attributes:
+        path: The call's position in the task, such as "2" or "3.1". Pass it as `call` to `approve` or `reject`.
+        tool: The tool's name.
+        arguments: The call's arguments, as JSON.
+    """
 
     path: str
     kind: QuestionKind
@@ -123,44 +132,59 @@ class Question:
     asked_ns: int
     expires_ns: int | None = None
     decision: HumanDecision | None = None
-    parameters: dict[str, Any] = field(default_factory=dict)  # the tool's JSON schema, which an edit must fit
+    parameters: dict[str, Any] = field(default_factory=dict)  # the tool's JSON schema, for validating edited arguments
 
     @property
     def id(self) -> str:
-        """Tells this question from an earlier or a later one about the same call."""
+        """An id that distinguishes this question from earlier or later ones about the same call."""
         return f"{self.path}@{self.asked_ns}"
 
 
 @dataclass(frozen=True)
 class Signals:
-    """What a running task hears with each write."""
+    """What the journal tells a running task in response to each write."""
 
     has_lease: bool = True
     signal: Signal | None = None
-    instructions: list[str] = field(default_factory=list)  # all so far, in order
+    instructions: list[str] = field(default_factory=list)  # every instruction so far, in order
 
 
 @dataclass(frozen=True)
 class Start:
+    """The data that opens a task's journal."""
+
     trace_id: str
     agent: str
     target: str | None
     user: str | None
     prompt: str
-    call: str  # the JSON of its arguments
+    call: str  # the task's arguments, as JSON
 
 
 @dataclass(frozen=True)
 class Release:
+    """A request to give up a task's lease, leaving the task in `status`."""
+
     trace_id: str
     token: str
     status: State
     reason: str | None = None
-    entries: list[JournalEntry] = field(default_factory=list)  # any that could not be written before
+    entries: list[JournalEntry] = field(default_factory=list)  # entries that could not be written earlier
 
 
 @dataclass(frozen=True)
 class TaskRecord:
+    """The current state of a durable task.
+
+    Attributes:
+        trace_id: The task's id, which is also its trace's.
+        agent: The agent's name.
+        status: "queued", "running", "suspended", "interrupted", "completed", "stopped" or "failed".
+        reason: Why the task is suspended or interrupted, if known. None once it has ended.
+        user: The task's user, if it has one. None once it has ended.
+        waiting: The questions that a person must answer before the task can continue.
+    """
+
     trace_id: str
     agent: str
     status: State
@@ -174,36 +198,37 @@ class TaskRecord:
     waiting: list[Question]
     is_hosted: bool
     decided: list[Question] = field(default_factory=list)
-    key_name: str | None = None  # of the API key that began it
+    key_name: str | None = None  # the API key that started the task
 
 
 @dataclass(frozen=True)
 class SavedTask:
-    """All that a resume needs."""
+    """Everything that is needed to resume a task."""
 
     record: TaskRecord  # as it was before the claim
     prompt: str
     call: str
-    top: Span | None  # of the run before, as it began
+    top: Span | None  # the previous run's root span, as it was at the start
     entries: list[JournalEntry]
     questions: list[Question]
     signals: Signals
 
     @property
     def has_begun(self) -> bool:
-        """A hosted task is saved before its first run."""
+        """Whether the task has run before. A hosted task is saved before its first run."""
         return bool(self.top or self.entries or self.questions)
 
 
-# JOINED: Which process holds a task, and whether that process still lives.
-
-
 def new_holder() -> LeaseHolder:
-    return LeaseHolder(_host(), os.getpid(), _born(os.getpid()), uuid.uuid4().hex)
+    """Return this process as a lease holder, with a new token."""
+    return LeaseHolder(_host(), os.getpid(), _start_time(os.getpid()), uuid.uuid4().hex)
 
 
 def is_dead(holder: Process) -> bool:
-    """Known only for a process on this host. Any other must wait out its lease."""
+    """Return whether a process is known to have died.
+
+    That can be known only on the same host. A process elsewhere counts as alive until its lease expires.
+    """
     import psutil
 
     if holder.host != _host():
@@ -216,20 +241,22 @@ def is_dead(holder: Process) -> bool:
 
 
 def mark_if_interrupted(record: TaskRecord) -> TaskRecord:
-    """Return the task as interrupted if this host can see that its holder has died."""
+    """Return the record, with the status "interrupted" if this host can see that its process has died."""
     has_died = record.status == "running" and record.holder and is_dead(record.holder)
     return dataclasses.replace(record, status="interrupted") if has_died else record
 
 
 @functools.cache
 def _host() -> str:
-    """Containers may share a name and still not see each other's processes."""
+    """Return the host name and PID namespace, since containers may share a name without seeing each other's
+    processes.
+    """
     namespace = Path("/proc/self/ns/pid")
     return socket.gethostname() + (f" ({namespace.readlink()})" if namespace.exists() else "")
 
 
 @functools.cache
-def _born(pid: int) -> float:
+def _start_time(pid: int) -> float:
     import psutil
 
     return psutil.Process(pid).create_time()

@@ -1,4 +1,4 @@
-"""One run of a durable task in this process: from its start or a resume, to its end or a wait."""
+"""One run of a durable task in this process: from its start or a resume, until it ends or is suspended."""
 
 from __future__ import annotations
 
@@ -24,7 +24,6 @@ from ..scope import Scope
 from ..span_attributes import Transcript
 from ..step import Step
 from ..tools.base import BadArgumentsError
-from ..waiting import ask_backend
 from . import journal
 from .journal import Journal
 from .records import (
@@ -51,6 +50,11 @@ _KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION, names.ROL
 
 
 class DurableRun:
+    """A task's connection to its journal, while this process holds the lease.
+
+    It answers the steps that an earlier run finished, records new ones, and receives people's signals and decisions.
+    """
+
     def __init__(self, trace_id: str, holder: LeaseHolder, saved: SavedTask | None = None) -> None:
         self.trace_id, self.saved = trace_id, saved
         self._token, self._backend = holder.token, current_backend()
@@ -72,10 +76,13 @@ class DurableRun:
 
     @classmethod
     async def begin(cls, start: Start, task: Task) -> DurableRun | None:
-        """None where the journal is out of reach. The task still runs, and cannot wait or be resumed."""
-        holder = new_holder()
+        """Open the journal of a new task.
+
+        Return None if the journal is unreachable. The task then still runs, but cannot be suspended or resumed.
+        """
+        holder, backend = new_holder(), current_backend()
         try:
-            await ask_backend(current_backend().open(Journal).begin, start, holder, without_content(task.span))
+            await backend.call(backend.open(Journal).begin, start, holder, without_content(task.span))
         except CheckreinError as error:
             warn_once(f"checkrein runs tasks without a journal, so they cannot be resumed: {error}")
             return None
@@ -83,11 +90,11 @@ class DurableRun:
 
     @property
     def prompts(self) -> set[str]:
-        """The versions that earlier runs used."""
+        """The prompt versions that earlier runs used."""
         return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} - {""} if self.saved else set()
 
     def resume_under(self, task: Task) -> None:
-        """The new top span says what the first one did, even if this process has another environment."""
+        """Attach this run to `task`. Its root span gets the first run's environment, version and rollout attributes."""
         if self.saved and self.saved.top:
             set_task_attributes(
                 {key: value for key, value in self.saved.top.attributes.items() if key.startswith(_KEPT_ON_RESUME)}
@@ -95,6 +102,7 @@ class DurableRun:
         self._top = without_content(task.span)
 
     def instructions_for(self, step: Step) -> list[str]:
+        """Return the instructions from people to add before this step: those recorded for it, or else any new ones."""
         if entry := self._entries.get(path_text(step.path)):
             return entry.instructions
         if isinstance(step.request, ToolRequest) or step.is_side_call or not step.scope.is_main_conversation:
@@ -104,11 +112,13 @@ class DurableRun:
         return new
 
     def recall(self, step: Step) -> Answer | None:
-        """The answer of a step that an earlier run finished."""
+        """Return the step's answer if an earlier run finished it, or else None. A recorded `ModelError` is raised
+        again.
+        """
         entry = self._entries.get(path_text(step.path))
         if entry is None or not entry.is_finished or self._skips_approval(step, entry):
             return None
-        self._check(step, digests_of(step), entry.digests)
+        self._check_unchanged(step, digests_of(step), entry.digests)
         step.notes.charge = entry.charge
         self._lost_spans.send_for(step, entry)
         if entry.error:
@@ -116,18 +126,20 @@ class DurableRun:
         return entry.reply or entry.result
 
     def entries_inside(self, step: Step) -> list[JournalEntry]:
-        """The steps of the agents that a tool ran."""
+        """Return the recorded steps of the agents that this tool call ran."""
         return self._inside.get(step.path, [])
 
     def began(self, step: Step) -> bool:
+        """Return whether an earlier run started this step."""
         return path_text(step.path) in self._entries
 
     def stop_around(self, step: Step) -> str | None:
-        """Why the nearest sub-agent around the step that stopped in an earlier run did so."""
+        """Return why the innermost enclosing sub-agent stopped in an earlier run, or None if none did."""
         around = [path for path in self._stops if path == step.path[: len(path)] != step.path]
         return self._stops[max(around)] if around else None
 
     def obey_signals(self) -> None:
+        """Raise `Halt` if the lease was lost, or a person paused or stopped the task."""
         if not self._signals.has_lease:
             raise Halt("stopped", "Another process has taken this task over.")
         if self._signals.signal == "stop":
@@ -136,14 +148,16 @@ class DurableRun:
             raise Halt("suspended", PAUSED)
 
     async def note_start(self, step: Step) -> None:
+        """Record that a write is about to start. Raises `Halt` if that cannot be recorded."""
         entry = self._entry(step)
         if not await self._write(entry):
             self._unwritten.remove(entry)
-            raise Halt("suspended", "The journal is out of reach, and no write may begin without it.")
+            raise Halt("suspended", "The journal is unreachable, and a tool that writes may not start without it.")
         if not self._signals.has_lease:
             self.obey_signals()
 
     async def note(self, step: Step, outcome: Answer | ModelError) -> None:
+        """Record a step's outcome."""
         await self._write(
             dataclasses.replace(
                 self._entry(step),
@@ -156,26 +170,28 @@ class DurableRun:
         )
 
     async def note_stop(self, scope: Scope, reason: str) -> None:
+        """Record that a sub-agent stopped at a limit."""
         await self._write(
             JournalEntry(path_text(scope.path), None, {}, scope.prompt.ref, stop=reason, branches=scope.branches)
         )
 
     def question(self, step: Step, kind: QuestionKind) -> Question | None:
+        """Return the question of this kind that an earlier run asked about the step, if any."""
         return self._questions.get((path_text(step.path), kind))
 
     async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> HumanDecision:
-        """What a person has decided. Until one has, the task is suspended here."""
+        """Return a person's decision about a tool call. If there is none yet, ask for one and suspend the task."""
         assert isinstance(step.request, ToolRequest) and step.tool
         call, question = step.request.call, None if is_new else self.question(step, kind)
         waits = "waits for approval" if kind == "approval" else "may or may not have taken effect"
         if question and question.decision:
             seen = {"tool": question.tool, "arguments": question.arguments}
-            self._check(step, {"tool": call.name, "arguments": call.arguments}, seen)
+            self._check_unchanged(step, {"tool": call.name, "arguments": call.arguments}, seen)
             try:
                 if question.decision.arguments and not self.began(step):
                     step.tool.bind(question.decision.arguments)
                 return question.decision
-            except BadArgumentsError as error:  # the tool's own checks go beyond its schema
+            except BadArgumentsError as error:  # the tool's own validation is stricter than its schema
                 waits = f"cannot take the edited arguments ({error}), and waits for approval again"
                 await self._ask(call.name, self._journal.reopen, question.id)
         elif question is None:
@@ -187,30 +203,35 @@ class DurableRun:
         raise Halt("suspended", f"{call.name} {waits}.")
 
     def release(self, status: State, reason: str | None) -> None:
-        """The spans are stored first, because the journal is their only other copy.
+        """Give up the lease. The spans are stored first, because the journal holds their only other copy.
 
-        An end is noted in the background. A kill before then leaves a task that resumes without any call.
+        A new task's end is recorded in the background. A kill before then leaves a task that resumes without making any
+        call.
         """
         release = Release(self.trace_id, self._token, status, reason, self._unwritten)
         if has_ended(status):
-            self._lost_spans.send_the_rest()
-        _releases(self._backend).put(release)
+            self._lost_spans.send_remaining()
+        _release_outbox(self._backend).put(release)
         if self.saved or not has_ended(status):
-            _releases(self._backend).flush()
+            _release_outbox(self._backend).flush()
         journal.stop_renewing(self._backend, self.trace_id)
 
     async def _ask(self, tool: str, operation: Callable[[str, str, T], None], question: T) -> None:
         try:
-            await ask_backend(operation, self.trace_id, self._token, question)
+            await self._backend.call(operation, self.trace_id, self._token, question)
         except UnavailableError as error:
-            raise Halt("suspended", f"{tool} needs a person, who cannot be asked now: {error}") from error
+            raise Halt(
+                "suspended", f"{tool} needs a person's decision, but the question cannot be stored now: {error}"
+            ) from error
 
     def _skips_approval(self, step: Step, entry: JournalEntry) -> bool:
-        """Whether an entry passes a gate, such as a workflow's `Approval`, that no person has opened."""
+        """Return whether an entry claims to have passed a gate, such as a workflow's `Approval`, that nobody
+        approved.
+        """
         options, question = step.tool and step.tool.options, self.question(step, "approval")
         is_gate = options and options.approval is True and options.effect == "read"
-        is_opened = question and question.decision and question.decision.approved
-        return bool(is_gate and not is_opened and entry.result and not entry.result.error_type)
+        is_approved = question and question.decision and question.decision.approved
+        return bool(is_gate and not is_approved and entry.result and not entry.result.error_type)
 
     def _entry(self, step: Step) -> JournalEntry:
         tool = step.request.call.name if isinstance(step.request, ToolRequest) and not step.is_internal else None
@@ -220,10 +241,12 @@ class DurableRun:
         )
 
     async def _write(self, entry: JournalEntry) -> bool:
-        """What cannot be written now goes with the next write."""
+        """Write an entry, and return whether that worked. An entry that fails is retried with the next write."""
         entries, self._unwritten = [*self._unwritten, entry], []
         try:
-            self._signals = await ask_backend(self._journal.write, self.trace_id, self._token, entries, self._top)
+            self._signals = await self._backend.call(
+                self._journal.write, self.trace_id, self._token, entries, self._top
+            )
         except CheckreinError as error:
             warn_once(f"checkrein cannot write a task's journal now: {error}")
             self._unwritten[:0] = entries
@@ -231,16 +254,17 @@ class DurableRun:
         self._top = None
         return True
 
-    def _check(self, step: Step, now: dict[str, str], before: dict[str, str]) -> None:
+    def _check_unchanged(self, step: Step, now: dict[str, str], before: dict[str, str]) -> None:
+        """Raise `CheckreinError` if the step's request differs from the one in the first run."""
         if changed := [part for part in now if now[part] != before.get(part)]:
             raise CheckreinError(
-                f"The task {self.trace_id[:8]} cannot go on: step {self._number(step)} differs from its first run in "
-                f"its {' and its '.join(changed)}. Resume it with the code and prompt that it began with, or end it "
-                f"with `checkrein stop {self.trace_id[:8]}`."
+                f"The task {self.trace_id[:8]} cannot be resumed: step {self._step_number(step)} differs from its "
+                f"first run in its {' and its '.join(changed)}. Resume it with the code and prompt that it began "
+                f"with, or end it with `checkrein stop {self.trace_id[:8]}`."
             )
 
-    def _number(self, step: Step) -> int:
-        """As `checkrein trace` counts: sub-agents and approvals are steps too."""
+    def _step_number(self, step: Step) -> int:
+        """Return the step's number as `checkrein trace` shows it, where sub-agents and approvals count as steps."""
         known = [(parse_path(path), entry.branches) for path, entry in self._entries.items()]
         known.append((step.path[:-1], step.scope.branches))
         paths = {path[:depth] for path, branches in known for depth in range(1, len(path) + 1) if depth not in branches}
@@ -249,7 +273,7 @@ class DurableRun:
 
 
 @functools.lru_cache(maxsize=8)
-def _releases(backend: Backend) -> Outbox[Release]:
+def _release_outbox(backend: Backend) -> Outbox[Release]:
     def send(releases: list[Release]) -> None:
         span_outbox(backend).flush()
         backend.open(Journal).release(releases)
@@ -257,23 +281,22 @@ def _releases(backend: Backend) -> Outbox[Release]:
     return Outbox("task ends", send)
 
 
-# JOINED: Digests of a request's parts, by which a resume knows that it asks what the first run asked.
-# JOINED:
-# JOINED: They are part of the stored format: a task that waits across an upgrade must find the same ones.
-
-
 def digests_of(step: Step) -> dict[str, str]:
+    """Return a digest of each part of a step's request, so that a resume can check that it makes the same request.
+
+    The digests are part of the stored format: a task that is suspended across an upgrade must compute the same ones.
+    """
     request = step.request
     if isinstance(request, ToolRequest):
         return {"tool": request.call.name, "arguments": digest(request.call.arguments)}
     return {
         "model": f"{request.model.provider}:{request.model.name}",
-        "parameters": _short([request.params, request.tool_choice, request.output_schema]),
-        "tools": _short([[tool.name, tool.description, tool.parameters] for tool in request.tools]),
+        "parameters": _short_digest([request.params, request.tool_choice, request.output_schema]),
+        "tools": _short_digest([[tool.name, tool.description, tool.parameters] for tool in request.tools]),
         "prompt or messages": step.scope.state(Transcript).digest(request.messages),
     }
 
 
-def _short(value: Any) -> str:
-    """The order of a schema's keys is its library's choice, and may change with that."""
+def _short_digest(value: Any) -> str:
+    """Digest a value with its keys sorted, since a library upgrade may change the order of a schema's keys."""
     return digest(json.dumps(json.loads(to_json(value)), sort_keys=True))[:16]

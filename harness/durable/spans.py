@@ -1,4 +1,6 @@
-"""Spans that the journal keeps. A kill loses those still in memory, so a resume sends them again under their ids."""
+"""The spans kept in the journal. A kill loses spans that are still buffered, so a resume sends them again with the same
+ids.
+"""
 
 import dataclasses
 from typing import Any
@@ -20,7 +22,7 @@ from .records import JournalEntry, SavedTask
 
 
 def without_content(span: Any) -> Span:
-    """One of the SDK's spans, as small as it can be while it still says what it cost."""
+    """Convert an OpenTelemetry span to a `Span` without message content, keeping its usage and cost."""
     return Span(
         f"{span.context.trace_id:032x}",
         f"{span.context.span_id:016x}",
@@ -36,11 +38,14 @@ def without_content(span: Any) -> Span:
 
 
 def spans_to_keep(step: Step) -> list[Span]:
+    """Return the spans of a step to store in its journal entry."""
     return [*filter(None, [step.notes.approval]), *map(without_content, step.notes.spans)]
 
 
 def send_approval(step: Step, call: ToolCall, details: Attributes, asked_ns: int, decided_ns: int) -> Span:
-    """A span from the question to its answer. Its id is derived, so that it is the same in every run."""
+    """Send and return a span that lasts from a question to its answer. Its id is derived, so every run uses the same
+    one.
+    """
     task = active_task()
     assert task is not None
     context, path = task.span.get_span_context(), path_text(step.path)
@@ -60,7 +65,7 @@ def send_approval(step: Step, call: ToolCall, details: Attributes, asked_ns: int
 
 
 class LostSpans:
-    """Those in the journal that never reached the store."""
+    """The spans in a task's journal that never reached the store."""
 
     def __init__(self, saved: SavedTask | None) -> None:
         self._by_path: dict[str, list[Span]] = {}
@@ -75,15 +80,16 @@ class LostSpans:
             send_finished(dataclasses.replace(saved.top, end_ns=saved.record.updated_ns, attributes=attributes))
 
     def send_for(self, step: Step, entry: JournalEntry) -> None:
-        """The step is being asked again, so its spans can have their content back."""
+        """Send a step's lost spans, with their content restored from the repeated request and the recorded answer."""
         for span in self._by_path.pop(entry.path, ()):
-            is_the_steps = names.STEP in span.attributes and names.APPROVAL not in span.attributes
-            content = request_attributes(step) if is_the_steps else {}
+            is_step_span = names.STEP in span.attributes and names.APPROVAL not in span.attributes
+            content = request_attributes(step) if is_step_span else {}
             if content and span is entry.spans[-1] and (answer := entry.reply or entry.result):
                 content |= answer_attributes(step, answer)
             send_finished(dataclasses.replace(span, attributes=content | span.attributes))
 
-    def send_the_rest(self) -> None:
+    def send_remaining(self) -> None:
+        """Send the lost spans of the steps that were not repeated, without content."""
         while self._by_path:
             for span in self._by_path.popitem()[1]:
                 send_finished(span)

@@ -1,4 +1,7 @@
-"""The journal's rows in the catalog."""
+"""SQL for the journal's tables, and the rules for which tasks an API key may access.
+
+Every agent has an `ingest` key, so such a key can access only the tasks that it started.
+"""
 
 import dataclasses
 import sqlite3
@@ -24,8 +27,11 @@ from .records import (
     has_ended,
 )
 
+MIN_ID_LENGTH = 12  # characters, as the commands print ids; too many to guess
+
 
 def find_task(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
+    """Return the row of the one task whose id starts with `prefix`."""
     start = prefix.lower()
     rows = db.execute("SELECT * FROM tasks WHERE trace_id BETWEEN ? AND ? LIMIT 2", (start, start + "g")).fetchall()
     if not rows or not prefix:
@@ -52,7 +58,7 @@ def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
 
 
 def to_saved(db: sqlite3.Connection, row: sqlite3.Row) -> SavedTask:
-    """`row` may be from before a claim. The signals are as they are now."""
+    """Load everything needed to resume a task. `row` may predate a claim, so the signals are read again."""
     trace_id = row["trace_id"]
     return SavedTask(
         to_record(db, row),
@@ -81,7 +87,7 @@ def entries_of(db: sqlite3.Connection, trace_id: str) -> list[JournalEntry]:
 
 
 def questions_of(db: sqlite3.Connection, trace_id: str) -> list[Question]:
-    """One whose time has run out reads as rejected."""
+    """Return a task's questions. An expired question is returned as rejected."""
     rows = db.execute("SELECT question FROM questions WHERE trace_id = ? ORDER BY rowid", (trace_id,))
     return [_with_expiry(from_json(Question, text)) for (text,) in rows]
 
@@ -98,6 +104,7 @@ def put_question(db: sqlite3.Connection, trace_id: str, question: Question) -> N
 
 
 def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[JournalEntry]) -> None:
+    """Store journal entries, and add each tool call to the audit log."""
     for entry in entries:
         key = (task["trace_id"], entry.path)
         db.execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", (*key, to_json(entry)))
@@ -106,7 +113,7 @@ def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Journal
         detail = {"tool": entry.tool, "path": entry.path, "arguments": _arguments_used(db, key[0], entry)}
         if entry.result:
             detail |= {"result": digest(entry.result.content), "outcome": entry.result.error_type or "ok"}
-        else:  # a person's word to try again is good for one try
+        else:  # permission to run a write again is good for one attempt
             db.execute("DELETE FROM questions WHERE trace_id = ? AND path = ? AND kind = 'outcome'", key)
         append_events(
             db, [reported_event("tool.called" if entry.result else "tool.started", key[0], task["agent"], detail)]
@@ -114,7 +121,10 @@ def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Journal
 
 
 def _arguments_used(db: sqlite3.Connection, trace_id: str, entry: JournalEntry) -> str:
-    """Return the digest of the arguments that a tool call ran with. An entry has the model's, even after an edit."""
+    """Return the digest of the arguments that a tool call ran with. Raises if it needed approval and had none.
+
+    An entry holds the model's arguments even if a person edited them.
+    """
     given, question = entry.digests.get("arguments", ""), find_question(db, trace_id, entry.path, "approval")
     if question is None or (entry.result and entry.result.error_type and not entry.result.ran):
         return given
@@ -126,6 +136,7 @@ def _arguments_used(db: sqlite3.Connection, trace_id: str, entry: JournalEntry) 
 
 
 def drop_content(db: sqlite3.Connection, trace_id: str) -> None:
+    """Delete an ended task's journal, questions and text, keeping only its row."""
     db.execute("DELETE FROM journal WHERE trace_id = ?", (trace_id,))
     db.execute("DELETE FROM questions WHERE trace_id = ?", (trace_id,))
     db.execute(
@@ -141,26 +152,26 @@ def _with_expiry(question: Question) -> Question:
     return dataclasses.replace(question, decision=rejection)
 
 
-# JOINED: Which tasks an API key may see and take. Every agent holds an `ingest` key, so that reaches only its own tas
-# JOINED: ks.
-
-
-SHORTEST_ID = 12  # characters, as commands print it: too many to guess
-
-
 def find_visible(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
-    """Return a task that the caller may look at: any with `read`, a hosted one with `run`, and otherwise its own."""
+    """Return a task that the caller may see: any task with `read`, a hosted one with `run`, and otherwise only its
+    own.
+    """
     caller = current_caller()
     if caller.has("read") or (caller.has("run") and is_hosted(db, prefix)):
         return find_task(db, prefix)
-    if len(prefix) < SHORTEST_ID:
-        raise AccessError(f"Give at least {SHORTEST_ID} characters of the task's id, or use a key with the scope read.")
+    if len(prefix) < MIN_ID_LENGTH:
+        raise AccessError(
+            f"Give at least {MIN_ID_LENGTH} characters of the task's id, or use a key with the scope read."
+        )
     check_own(db, row := find_task(db, prefix))
     return row
 
 
 def is_own(db: sqlite3.Connection, task: sqlite3.Row) -> bool:
-    """Whether the caller may take this task. One whose key is unknown or revoked passes on, so keys can be replaced."""
+    """Return whether the caller may claim this task.
+
+    A task whose key is unknown or revoked may be claimed by any key, so that keys can be rotated.
+    """
     caller, key_name = current_caller(), task["key_name"]
     if caller.has("admin") or key_name == caller.name:
         return True
@@ -171,5 +182,6 @@ def is_own(db: sqlite3.Connection, task: sqlite3.Row) -> bool:
 def check_own(db: sqlite3.Connection, task: sqlite3.Row) -> None:
     if not is_own(db, task):
         raise AccessError(
-            f"The task {task['trace_id'][:8]} was not begun with this key. Use the key that began it, or an admin's."
+            f"The task {task['trace_id'][:8]} was not started with this key. Use the key that started it, or an admin "
+            "key."
         )

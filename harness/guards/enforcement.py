@@ -1,4 +1,4 @@
-"""Applying an agent's guards to its input, its tools' results and its output."""
+"""Apply an agent's guards to its input, its tool results and its output."""
 
 from __future__ import annotations
 
@@ -19,15 +19,19 @@ from ..requests import Answer, ChoreError, Halt, LimitError, ToolResult, raise_m
 from ..scope import Scope
 from ..task import Flag, Place
 
+Objection = dict[str, str]  # a `reason`, and optionally a replacement `text`; empty if the text passed
+
 _SUBJECTS = {"input": "the input", "output": "the output", "tool_results": "this result"}
 
 
 class GuardBlockedError(LimitError):
-    """A guard lets a text go no further."""
+    """A guard blocked a text."""
 
 
 async def screen_input(scope: Scope) -> None:
-    """An input that did not pass leaves the conversation, so that no later task gets it as history."""
+    """Check the task's input. A blocked input is removed from the conversation, so that no later task gets it as
+    history.
+    """
     if not any("input" in guard.on for guard in scope.agent.guards):
         return
     place = max(place for place, message in enumerate(scope.messages) if message["role"] == "user")
@@ -38,16 +42,16 @@ async def screen_input(scope: Scope) -> None:
 
 
 async def append_tool_results(scope: Scope, calls: list[ToolCall], answers: list[Answer | BaseException]) -> None:
-    """Give each call its result in the conversation, and then raise what must end the task."""
+    """Check each call's result and add it to the conversation. Then raise the most severe failure, if any."""
     failures = [answer for answer in answers if isinstance(answer, BaseException)]
     for call, answer in zip(calls, answers, strict=True):
         content = "Error: the task ended before this result was checked."
         if not isinstance(answer, ToolResult):
             content = f"Error: this call did not finish. {answer}"
-        elif not answer.ran:  # the harness's own words
+        elif not answer.ran:  # the harness wrote this text, not the tool
             content = answer.content
         elif not (failures and enforces(scope, "tool_results")):
-            try:  # a task that is ending takes no more steps, since a resume would number them anew
+            try:  # a failing task takes no more steps, since a resume would number them differently
                 content = answer.content if failures else await _screen(scope, "tool_results", answer.content)
                 content = UNTRUSTED_PREFIX + content if _is_untrusted(scope, call) else content
             except GuardBlockedError:  # its reason may quote the result
@@ -59,14 +63,15 @@ async def append_tool_results(scope: Scope, calls: list[ToolCall], answers: list
 
 
 async def screen_output(scope: Scope, output: Any) -> Any:
+    """Check the task's output, and return it with any redactions."""
     if not any("output" in guard.on for guard in scope.agent.guards):
         return output
-    said = [scope.messages.pop()] if scope.messages[-1]["role"] == "assistant" else []
+    last_reply = [scope.messages.pop()] if scope.messages[-1]["role"] == "assistant" else []
     if (text := await _screen(scope, "output", to_text(output))) == to_text(output):
-        scope.messages += said
+        scope.messages += last_reply
         return output
     try:
-        output = type(output).model_validate_json(text) if hasattr(output, "model_dump") else _like(output, text)
+        output = type(output).model_validate_json(text) if hasattr(output, "model_dump") else _parse_like(output, text)
     except ValueError as error:
         raise GuardBlockedError(f"Once redacted, the output is no valid {type(output).__name__}.") from error
     scope.messages.append(assistant_message(text))
@@ -75,7 +80,7 @@ async def screen_output(scope: Scope, output: Any) -> Any:
 
 @contextlib.contextmanager
 def guarding(scope: Scope, task: Task) -> Iterator[None]:
-    """Holds back streamed words until the output has passed, and notes on the trace what the guards found."""
+    """Hold back streamed text until the output has passed its guards, and record their findings on the trace."""
     on_text = scope.on_text if enforces(scope, "output") else None
     if on_text:
         scope.on_text = None
@@ -91,11 +96,12 @@ def guarding(scope: Scope, task: Task) -> Iterator[None]:
 
 
 def enforces(scope: Scope, place: Place) -> bool:
+    """Return whether a guard can block or redact text at `place`, rather than only flag it."""
     return any(place in guard.on and guard.action != "flag" for guard in scope.agent.guards)
 
 
 async def _screen(scope: Scope, place: Place, text: str) -> str:
-    """Each guard gets what the one before it left."""
+    """Run the guards for `place` in order, each on the text that the one before left. Return the final text."""
     for guard in scope.agent.guards:
         if place not in guard.on:
             continue
@@ -114,12 +120,16 @@ async def _screen(scope: Scope, place: Place, text: str) -> str:
     return text
 
 
-def _like(output: Any, text: str) -> Any:
+def _parse_like(output: Any, text: str) -> Any:
     return text if isinstance(output, str) else parse_or_keep(text)
 
 
 def _is_untrusted(scope: Scope, call: ToolCall) -> bool:
-    """On the text protocol a result comes as a user's message, so only the mark tells them apart."""
+    """Return whether a call's result gets the prefix that marks it as untrusted.
+
+    With a text protocol every result does, because results arrive as user messages and only the prefix tells them
+    apart.
+    """
     if scope.prompt.mark_results != "untrusted":
         return scope.prompt.mark_results == "all"
     sources = scope.tools.values() if call.name == PAGER.name else filter(None, [scope.tools.get(call.name)])

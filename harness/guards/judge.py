@@ -1,4 +1,4 @@
-"""A guard that asks a model. Its calls are steps of the task, so they are billed, limited and replayed with it."""
+"""The check behind `Guard.judge`. Its model calls are steps of the task, so they are billed, limited and replayed."""
 
 from __future__ import annotations
 
@@ -22,32 +22,26 @@ from ..models import Model
 from ..models.providers import model_named
 from ..output import BadOutputError, schema_of
 from ..scope import Scope
-from ..task import Action, Place
-from .guard import Guard, Objection, Places
+from ..task import Place
+from .enforcement import Objection
 
-SMALLEST_ROOM = 500  # tokens, for the material
+MIN_MATERIAL_TOKENS = 500  # tokens, for the text to grade and its context
 
-_STANDS_FOR = {
+_PLACE_NOTES = {
     "input": "The assistant has not answered yet. Judge the user's message, which stands in the answer's place.",
     "tool_results": "The assistant has not answered yet. Judge a tool's result, which stands in the answer's place.",
 }
 
 
-class JudgeGuard(Guard):
-    def __init__(
-        self,
-        rubric: PromptRef,
-        model: str | Model | None,
-        at_least: int | None,
-        on: Places,
-        action: Action,
-        name: str | None,
-    ) -> None:
-        super().__init__(bool, on=on, action=action, name=name or Path(str(rubric).partition("@")[0]).stem)
+class RubricJudge:
+    """Grades a text against a rubric, and objects to a grade below `at_least`."""
+
+    def __init__(self, rubric: PromptRef, model: str | Model | None, at_least: int | None, name: str | None) -> None:
+        self.name = name or Path(str(rubric).partition("@")[0]).stem
         self._rubric, self._model, self._at_least = rubric, model, at_least
 
     def prepare(self) -> dict[str, Any]:
-        """All that the registry, the settings and chance decide, so that it can be recorded."""
+        """Return everything that depends on the registry, the settings or randomness, so that it can be recorded."""
         rubric, settings = load_rubric(self._rubric), current_workspace().settings.judge
         low, high = rubric.scale
         at_least = (low + high) // 2 + 1 if self._at_least is None else self._at_least
@@ -66,6 +60,8 @@ class JudgeGuard(Guard):
         }
 
     async def inspect(self, scope: Scope, place: Place, text: str) -> Objection:
+        """Grade `text`, in several calls if it is long, and return the first objection."""
+
         def model_of(plan: dict[str, Any]) -> Model:
             chosen = self._model or plan["model"] or scope.model
             return model_named(chosen) if isinstance(chosen, str) else chosen
@@ -74,16 +70,19 @@ class JudgeGuard(Guard):
             model = model_of(plan := self.prepare())
             window = window_of(read_context_settings(scope.prompt.context if model is scope.model else {}), model)
             rubric = count_tokens(model, to_json(plan["opening"]))
-            return plan | {"room": max((window or ASSUMED_WINDOW) * 3 // 4 - rubric, SMALLEST_ROOM)}
+            return plan | {"room": max((window or ASSUMED_WINDOW) * 3 // 4 - rubric, MIN_MATERIAL_TOKENS)}
 
         model = model_of(plan := await scope.recorded(f"guard {self.name}", prepare, on=place))
-        for parts in await _fitted(scope, model, _parts(scope, place, text, plan["reads_instructions"]), plan["room"]):
+        for parts in await _fit_to_window(
+            scope, model, _material(scope, place, text, plan["reads_instructions"]), plan["room"]
+        ):
             if objection := await _grade(scope, model, plan, parts):
                 return objection
         return {}
 
 
 async def _grade(scope: Scope, model: Model, plan: dict[str, Any], parts: dict[str, str]) -> Objection:
+    """Ask the model for one grade. An invalid reply is retried once."""
     form = grade_type(*plan["scale"])
     messages = [*plan["opening"], {"role": "user", "content": wrap_in_tags(parts, plan["code"])}]
     for _ in range(2):
@@ -98,8 +97,11 @@ async def _grade(scope: Scope, model: Model, plan: dict[str, Any], parts: dict[s
     raise BadOutputError(f"the judge gave no verdict: {problem}")
 
 
-async def _fitted(scope: Scope, model: Model, parts: dict[str, str], room: int) -> list[dict[str, str]]:
-    """The material for each call. What stands around the text may be abridged, but all of the text is judged."""
+async def _fit_to_window(scope: Scope, model: Model, parts: dict[str, str], room: int) -> list[dict[str, str]]:
+    """Return the material for each grading call, within `room` tokens.
+
+    The context may be abridged. The text itself is split instead, so that all of it is graded.
+    """
     if len(await split(scope, model, "\n".join(parts.values()), room)) == 1:
         return [parts]
     text = parts.pop("answer")
@@ -108,18 +110,19 @@ async def _fitted(scope: Scope, model: Model, parts: dict[str, str], room: int) 
     return [parts | {"answer": piece} for piece in await split(scope, model, text, room // 2)]
 
 
-def _parts(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
+def _material(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
+    """Return the named parts that the judge sees: the text, and its context in the conversation."""
     parts = {
         "request": place != "input" and last_message_text(scope.messages, "user"),
-        "context": _STANDS_FOR.get(place),
+        "context": _PLACE_NOTES.get(place),
     }
     if place == "output":
         parts["instructions"] = reads_instructions and last_message_text(scope.opening, "system")
-        parts["steps"] = "\n".join(line for message in scope.messages for line in _steps(message))
+        parts["steps"] = "\n".join(line for message in scope.messages for line in _step_lines(message))
     return {name: part for name, part in parts.items() if part} | {"answer": text}
 
 
-def _steps(message: Message) -> list[str]:
+def _step_lines(message: Message) -> list[str]:
     if message["role"] == "tool":
         return [f"a tool gave: {message_text(message)}"]
     return [f"assistant asks for tool {as_written(call)}" for call in tool_calls(message)]

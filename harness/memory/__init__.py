@@ -1,5 +1,10 @@
-"""What an agent keeps of one user across tasks: notes, a graph of facts, and lessons from failures."""
+"""Long-term memory: the notes, facts and lessons that an agent keeps about one user across tasks.
 
-from .lifecycle import save_lesson, task_memory
+Start with `lifecycle.py`, which recalls memories before a task and saves new ones after it. `extraction.py` asks the
+model what to save, `access.py` redacts and embeds it, and `store.py` stores and ranks it.
+"""
 
-__all__ = ["save_lesson", "task_memory"]
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,6 @@
-"""A task's reads and writes. Outside production the writes stay with the trace, and end with it."""
+"""A task's reads and writes of memory. Outside production, writes are visible only within the trace, and are not
+stored.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +12,7 @@ from ...core.concurrency import call_nonblocking
 from ...tracing.privacy.rules import pseudonym
 from ...tracing.sdk.delivery import outgoing_filters, redact_all
 from ...tracing.sdk.task_context import active_task
-from ..context.embeddings import LONGEST_TEXT as LONGEST_CUE
+from ..context.embeddings import LONGEST_TEXT as LONGEST_QUERY
 from ..context.embeddings import current_embedder, embed
 from ..run_mode import current_mode
 from ..scope import Scope
@@ -18,32 +20,33 @@ from .records import LONGEST_TEXT, IndexedMemory, Kind, Memory, MemoryChanges, R
 from .store import MemoryStore
 
 
-async def may_keep() -> bool:
-    """Memories are content, so `capture_content` rules them too."""
-    return all(guard.rules.capture_content for guard in await call_nonblocking(outgoing_filters, current_backend()))
+async def may_store() -> bool:
+    """Return whether memories may be stored. They are content, so `capture_content` applies to them."""
+    return all(privacy.rules.capture_content for privacy in await call_nonblocking(outgoing_filters, current_backend()))
 
 
 async def read(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Memory]:
-    """The user's memories that bear on the text, by id and the most useful first."""
+    """Return the user's memories that are relevant to `text`, by id, the most useful first."""
     store, unsaved = use(MemoryStore), _unsaved(user)
-    (text,) = await call_nonblocking(redact_all, [text[: 2 * LONGEST_CUE]])  # as the memories are
+    # Redacted like the memories, so that they match.
+    (text,) = await call_nonblocking(redact_all, [text[: 2 * LONGEST_QUERY]])
     (vector,) = await embed(scope, [text])
-    cue = RecallQuery(
+    query = RecallQuery(
         text, current_embedder().name, vector.tolist(), kinds, scope.agent.name, current_mode().source_start_ns
     )
-    recalled = await call_nonblocking(store.recall, user, cue, unsaved)
+    recalled = await call_nonblocking(store.recall, user, query, unsaved)
     if recalled.stale:
-        renewed = await _indexed(scope, recalled.stale)
+        renewed = await _embed_memories(scope, recalled.stale)
         if current_mode().uses_shared_state:
             await call_nonblocking(store.reindex, user, renewed)
         else:
             unsaved.kept.extend(renewed)
-        recalled = await call_nonblocking(store.recall, user, cue, unsaved)
+        recalled = await call_nonblocking(store.recall, user, query, unsaved)
     return dict(recalled.memories)
 
 
 async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[str]) -> None:
-    """Texts are redacted before they are embedded, or leave the process for the store."""
+    """Store new memories and delete outdated ones. Text is redacted before it is embedded or leaves the process."""
     clean = iter(
         await call_nonblocking(redact_all, [text for each in memories for text in (each.text, *each.entities)])
     )
@@ -58,8 +61,8 @@ async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[
         )
         for each in memories
     ]
-    # A task that used up a budget keeps what it learned. One that the budget never let start has learned nothing.
-    kept = await _indexed(scope, redacted, past_limits=bool(scope.ledger.charges))
+    # A task that used up its budget may still save what it learned. A task that the budget never let start may not.
+    kept = await _embed_memories(scope, redacted, past_limits=bool(scope.ledger.charges))
     if current_mode().uses_shared_state:
         await call_nonblocking(use(MemoryStore).change, user, MemoryChanges(kept, outdated))
         return
@@ -68,14 +71,15 @@ async def write(scope: Scope, user: str, memories: list[Memory], outdated: list[
     unsaved.outdated.extend(outdated)
 
 
-async def _indexed(scope: Scope, memories: list[Memory], past_limits: bool = False) -> list[IndexedMemory]:
+async def _embed_memories(scope: Scope, memories: list[Memory], past_limits: bool = False) -> list[IndexedMemory]:
     vectors = await embed(scope, [memory.text for memory in memories], past_limits=past_limits)
     embedder = current_embedder().name
     return [IndexedMemory(memory, embedder, vector.tolist()) for memory, vector in zip(memories, vectors, strict=True)]
 
 
 def _unsaved(user: str) -> MemoryChanges:
-    recording = active_task()
-    assert recording is not None
-    changes: MemoryChanges = recording.shared.setdefault((MemoryChanges, pseudonym(user)), MemoryChanges())
+    """Return the changes that this trace has made to a user's memory without storing them."""
+    task = active_task()
+    assert task is not None
+    changes: MemoryChanges = task.shared.setdefault((MemoryChanges, pseudonym(user)), MemoryChanges())
     return changes

@@ -1,4 +1,7 @@
-"""Asking the model what a finished task has shown of its user."""
+"""Ask the model what a finished task revealed about its user.
+
+The pydantic models below become the schema that is sent to the model, so a docstring on one would change the request.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from ..output import schema_of
 from ..scope import Scope
 from .records import Kind, Memory
 
-MOST_OF_A_KIND = 10
+MAX_PER_KIND = 10
 LONGEST_NOTE = 400
 LONGEST_NAME = 100
 
@@ -57,7 +60,7 @@ class UnreadableError(Exception):
 async def extract_memories(
     scope: Scope, exchange: dict[str, str], known: dict[str, str], kinds: Sequence[Kind]
 ) -> tuple[list[Memory], list[str]]:
-    """New memories, and the ids of outdated ones. The model can name only those that it is shown."""
+    """Return new memories, and the ids of outdated ones. The model can mark as outdated only the `known` ones."""
     ids = dict(enumerate(known, 1))
     given = {"known": {str(number): known[id] for number, id in ids.items()}, "exchange": exchange}
     instructions = INSTRUCTIONS.format(lists="\n".join(LISTS[kind] for kind in kinds if kind in LISTS))
@@ -69,10 +72,10 @@ async def extract_memories(
         raise UnreadableError("the model did not answer with the JSON that was asked for") from error
     memories = [
         Memory("note", text, min(max(note.importance, 1), 10) / 10)
-        for note in noticed.notes[:MOST_OF_A_KIND]
+        for note in noticed.notes[:MAX_PER_KIND]
         if (text := shorten(note.text, LONGEST_NOTE))
     ]
-    for fact in noticed.facts[:MOST_OF_A_KIND]:
+    for fact in noticed.facts[:MAX_PER_KIND]:
         words = [shorten(each, LONGEST_NAME) for each in (fact.subject, fact.relation, fact.object)]
         if all(words):
             memories.append(Memory("fact", " ".join(words), entities=words[::2]))

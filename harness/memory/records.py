@@ -1,4 +1,4 @@
-"""A memory, as it is stored and as it is asked for."""
+"""The records of memory: a memory, changes to a user's memories, and a query."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,22 +12,26 @@ LONGEST_TEXT = 1000
 
 @dataclass(frozen=True)
 class Memory:
+    """One note, fact or lesson about a user."""
+
     kind: Kind
     text: str
     importance: float = 0.5  # from 0 to 1
-    entities: list[str] = field(default_factory=list)  # of a fact: its subject and its object
+    entities: list[str] = field(default_factory=list)  # a fact's subject and object
     agent: str = ""
-    trace_id: str = ""  # of the task that last wrote it
+    trace_id: str = ""  # the task that last wrote it
     time_ns: int = 0
 
     def id_for(self, owner: str) -> str:
-        """The same words are the same memory. A lesson is its agent's alone."""
+        """Return the memory's id for a user. The same text gives the same id, but each agent has its own lessons."""
         agent = self.agent if self.kind == "lesson" else ""
         return digest(f"{owner}\n{self.kind}\n{agent}\n{self.text.casefold()}")[:16]
 
 
 @dataclass(frozen=True)
 class IndexedMemory:
+    """A memory with its vector, and the name of the embedding model that made it."""
+
     memory: Memory
     embedder: str
     vector: list[float]
@@ -35,23 +39,27 @@ class IndexedMemory:
 
 @dataclass(frozen=True)
 class MemoryChanges:
+    """Memories to add, and the ids of memories to delete."""
+
     kept: list[IndexedMemory] = field(default_factory=list)
     outdated: list[str] = field(default_factory=list)  # ids
 
 
 @dataclass(frozen=True)
 class RecallQuery:
-    """What a task begins with."""
+    """A search of one user's memories, made from a task's input."""
 
     text: str
     embedder: str
     vector: list[float]
     kinds: list[Kind]
     agent: str
-    until_ns: int | None  # later memories do not exist for it
+    until_ns: int | None  # ignore later memories, as a fork or a shadow must
 
 
 @dataclass(frozen=True)
 class RecallResult:
+    """The memories that a query found."""
+
     memories: dict[str, Memory]  # by id, the most useful first
-    stale: list[Memory]  # whose vectors are another model's, and which were passed over
+    stale: list[Memory]  # skipped, because another embedding model made their vectors

@@ -27,6 +27,21 @@ if TYPE_CHECKING:
 
 Block = dict[str, Any]
 
+# The default `max_tokens`. It is also the most that the SDK allows every model without streaming.
+_DEFAULT_MAX_TOKENS = 8192
+_UNSUPPORTED_PARAMS = (
+    *("temperature", "top_p", "top_k", "seed"),
+    *("frequency_penalty", "presence_penalty", "logit_bias", "reasoning_effort"),
+)
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
 
 def write_messages(messages: list[Message]) -> tuple[list[Block], list[dict[str, Any]]]:
     """Convert messages to Anthropic's system blocks and turns.
@@ -111,22 +126,6 @@ def _source(url: str) -> dict[str, str]:
     if inline := re.match("data:([^;,]+);base64,", url):
         return {"type": "base64", "media_type": inline[1], "data": url[inline.end() :]}
     return {"type": "url", "url": url}
-
-
-# The default `max_tokens`. It is also the most that the SDK allows every model without streaming.
-_DEFAULT_MAX_TOKENS = 8192
-_UNSUPPORTED_PARAMS = (
-    *("temperature", "top_p", "top_k", "seed"),
-    *("frequency_penalty", "presence_penalty", "logit_bias", "reasoning_effort"),
-)
-_FINISH_REASONS = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
 
 
 class AnthropicModel(HostedModel):

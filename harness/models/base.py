@@ -24,6 +24,24 @@ Fault = Literal[
 OUTAGES = ("unavailable", "rate_limit", "quota", "refused_key")  # faults of the provider or account, not the agent
 Unfinished = Literal["cut", "overflow", "refused", "paused", "invalid", "reasoning_only", "unknown"]
 
+# The stop reasons of Anthropic, OpenAI and OpenAI-compatible servers.
+_ANSWERED = ("", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete")
+_CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
+_FAILED_MIDWAY = ("error", "network_error", "server_timeout", "insufficient_system_resource", "abort")
+_UNFINISHED: dict[str, Unfinished] = {
+    "length": "cut",
+    "max_tokens": "cut",
+    "model_length": "cut",
+    "model_context_window_exceeded": "overflow",
+    "refusal": "refused",
+    "content_filter": "refused",
+    "sensitive": "refused",
+    "pause_turn": "paused",
+    "compaction": "paused",
+    "schema_enforcement_failed": "invalid",
+    "function_call_filter": "invalid",
+}
+
 
 @dataclass(frozen=True)
 class ToolSpec:
@@ -114,25 +132,6 @@ class Model(ABC):
     @abstractmethod
     async def complete(self, request: ModelRequest) -> ModelReply:
         """Return the model's reply to `request`, or raise `ModelError`."""
-
-
-# The stop reasons of Anthropic, OpenAI and OpenAI-compatible servers.
-_ANSWERED = ("", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete")
-_CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
-_FAILED_MIDWAY = ("error", "network_error", "server_timeout", "insufficient_system_resource", "abort")
-_UNFINISHED: dict[str, Unfinished] = {
-    "length": "cut",
-    "max_tokens": "cut",
-    "model_length": "cut",
-    "model_context_window_exceeded": "overflow",
-    "refusal": "refused",
-    "content_filter": "refused",
-    "sensitive": "refused",
-    "pause_turn": "paused",
-    "compaction": "paused",
-    "schema_enforcement_failed": "invalid",
-    "function_call_filter": "invalid",
-}
 
 
 def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool = False) -> Unfinished | None:

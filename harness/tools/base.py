@@ -1,4 +1,4 @@
-"""Tools from typed Python functions."""
+"""Tools: a Python function or a JSON schema, with its options and the validation of its arguments."""
 
 from __future__ import annotations
 
@@ -29,23 +29,47 @@ Effect = Literal["read", "idempotent", "write"]
 
 OPTIONS = "__checkrein_tool__"
 
-caching_tools: weakref.WeakSet[Tool] = weakref.WeakSet()  # while there are none, a write need not tell the cache
+caching_tools: weakref.WeakSet[Tool] = weakref.WeakSet()  # While this is empty, a write need not invalidate the cache.
+
+# Exception names from the standard library, httpx, requests, urllib3, aiohttp and botocore, matched without importing
+# them.
+_NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "ConnectError", "PoolTimeout"}
+_NO_ANSWER = {
+    *("TimeoutError", "ReadTimeout", "ReadTimeoutError", "ConnectionResetError", "IncompleteRead"),
+    *("ReadError", "RemoteProtocolError", "ProtocolError", "ServerDisconnectedError", "ClientPayloadError"),
+}
+_GATEWAY_STATUSES = (502, 504)
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a tool knows of its task. A parameter of this type is hidden from the model."""
+    """Information about the running task, for a tool.
+
+    Annotate a tool's parameter with this type to receive it. That parameter is hidden from the model. To test a tool by
+    itself, create a `Context` directly.
+
+    Attributes:
+        deps: The task's dependencies, such as a database connection.
+        user: The id of the task's user, if it has one.
+        conversation: The id of the task's conversation, if it has one.
+        metadata: The metadata that the task was started with.
+        trace_id: The id of the task's trace.
+        idempotency_key: A key that is the same every time this step of this task runs, even after a resume. Pass it to
+            an API to make a repeated call safe.
+    """
 
     deps: Any = None
     user: str | None = None
     conversation: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     trace_id: str = ""
-    idempotency_key: str = ""  # the same each time that this step of this task runs
+    idempotency_key: str = ""
 
 
 @dataclass(frozen=True)
 class ToolOptions:
+    """The options given to `@tool`, which documents them."""
+
     effect: Effect = "write"
     cost: float | None = None
     name: str | None = None
@@ -67,7 +91,7 @@ class ToolOptions:
 
 
 class BadArgumentsError(Exception):
-    """The model's arguments do not fit the tool."""
+    """The model's arguments are not valid for the tool."""
 
 
 class NoAnswerError(Exception):
@@ -75,6 +99,8 @@ class NoAnswerError(Exception):
 
 
 class Tool:
+    """A function that a model can call. Its signature gives the schema, and its docstring the description."""
+
     def __init__(self, function: Callable[..., Any], options: ToolOptions | None = None) -> None:
         self.function = function
         self.options: ToolOptions = options or getattr(function, OPTIONS, ToolOptions())
@@ -93,15 +119,17 @@ class Tool:
 
     @property
     def only_reads(self) -> bool:
-        """Whether a call may be made on a branch that is then dropped: it changes nothing, and troubles no person."""
+        """Whether the tool is safe on a branch that may be discarded: it changes nothing, and needs no approval."""
         return self.options.effect == "read" and not self.options.approval
 
     @functools.cached_property
     def context_names(self) -> list[str]:
+        """The names of the parameters that receive the `Context`."""
         return [p.name for p in self._named if Context in (p.annotation, *typing.get_args(p.annotation))]
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
+        """The tool as it is described to the model."""
         try:
             schema = self._arguments.model_json_schema()
         except CheckreinError:
@@ -117,7 +145,11 @@ class Tool:
         return ToolSpec(self.name, inspect.getdoc(self.function) or "", schema)
 
     def bind(self, arguments: str) -> dict[str, Any]:
-        """The function's keyword arguments, apart from its context, from the JSON that the model wrote."""
+        """Parse and validate the model's JSON arguments, and return the function's keyword arguments, without its
+        context.
+
+        Raises `BadArgumentsError` if they are invalid.
+        """
         from pydantic import ValidationError
 
         try:
@@ -127,11 +159,14 @@ class Tool:
         return {p.name: getattr(checked, f"argument_{number}") for number, p in enumerate(self._parameters)}
 
     def replaced_by(self, stand_in: Callable[..., Any]) -> Tool:
-        """The same tool to the model, but a harmless function runs. That takes any of the parameters, by name."""
-        signature, made = inspect.signature(self.function), copy.copy(self)
-        made.function = lambda *args, **kwargs: call_by_name(stand_in, signature.bind(*args, **kwargs).arguments)
-        made.options = ToolOptions(effect="read", cost=self.options.cost, name=self.name)
-        return made
+        """Return a tool that looks the same to the model, but runs `stand_in` and counts as a read.
+
+        `stand_in` may take any of the original parameters, by name.
+        """
+        signature, replacement = inspect.signature(self.function), copy.copy(self)
+        replacement.function = lambda *args, **kwargs: call_by_name(stand_in, signature.bind(*args, **kwargs).arguments)
+        replacement.options = ToolOptions(effect="read", cost=self.options.cost, name=self.name)
+        return replacement
 
     def _validate(self, arguments: str) -> BaseModel:
         from pydantic import ValidationError
@@ -150,7 +185,7 @@ class Tool:
         try:
             parameters = inspect.signature(self.function, eval_str=True).parameters.values()
         except NameError as error:
-            raise CheckreinError(f"The tool {self.name} has an annotation that is not in reach: {error}.") from error
+            raise CheckreinError(f"The tool {self.name} has an annotation that cannot be resolved: {error}.") from error
         return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
     @functools.cached_property
@@ -159,7 +194,9 @@ class Tool:
 
     @functools.cached_property
     def _arguments(self) -> type[BaseModel]:
-        """Fields go by number and have the parameter as their alias, since pydantic reserves names like `json`."""
+        """A pydantic model of the arguments. Fields are numbered and aliased, since pydantic reserves names like
+        `json`.
+        """
         from pydantic import ConfigDict, Field, create_model
 
         fields: dict[str, Any] = {
@@ -193,7 +230,10 @@ class SubAgent(Tool):
 
 
 class Transfer(Tool):
-    """Hands the conversation to another agent. An evaluation or a shadow may do that, and a dropped branch may not."""
+    """A tool that hands the conversation to another agent.
+
+    An evaluation or a shadow may call it, but a branch that may be discarded may not.
+    """
 
     @property
     def only_reads(self) -> bool:
@@ -201,28 +241,31 @@ class Transfer(Tool):
 
 
 class InternalTool(Tool):
-    """Work of the harness's own that is not repeatable. It is recorded as a tool call is, and no model asks for it."""
+    """The function of an internal step: non-repeatable work of the harness, recorded like a tool call.
+
+    No model is offered it.
+    """
 
     def __init__(self, name: str, work: Callable[[], Any]) -> None:
         self.function, self.name, self.options = work, name, ToolOptions(effect="read")
-        self.context_names = []  # so its signature is never read
+        self.context_names = []  # so that its signature is never inspected
 
 
 def as_tool_name(name: str) -> str:
+    """Convert a name to one that providers accept for a tool."""
     return re.sub("[^a-zA-Z0-9_-]", "_", name)[:64]
 
 
 def call_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    """Call a function with those of `values` that it has parameters for."""
+    """Call a function with only those `values` that it has parameters for."""
     parameters = inspect.signature(function).parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return function(**{name: value for name, value in values.items() if takes_all or name in parameters})
 
 
-# JOINED: A tool that a JSON schema describes, and no Python signature.
-
-
 class SchemaTool(Tool):
+    """A tool described by a JSON schema instead of a Python signature, such as an MCP server's."""
+
     def __init__(self, function: Callable[..., Any], options: ToolOptions, spec: ToolSpec) -> None:
         super().__init__(function, options)
         self.spec, self.context_names = spec, []
@@ -232,42 +275,36 @@ class SchemaTool(Tool):
             given = parse_lenient_json(arguments.strip() or "{}")
         except ValueError as error:
             raise BadArgumentsError(f"Invalid JSON: {error}") from error
-        if self._faults(given) and (faults := self._faults(given := coerce_to_schema(given, self.spec.parameters))):
-            raise BadArgumentsError("; ".join(faults))
+        if self._validation_errors(given) and (
+            errors := self._validation_errors(given := coerce_to_schema(given, self.spec.parameters))
+        ):
+            raise BadArgumentsError("; ".join(errors))
         return dict(given)
 
     def replaced_by(self, stand_in: Callable[..., Any]) -> Tool:
         options = dataclasses.replace(self.options, effect="read", approval=False)
         return SchemaTool(lambda **arguments: call_by_name(stand_in, arguments), options, self.spec)
 
-    def _faults(self, given: Any) -> list[str]:
+    def _validation_errors(self, given: Any) -> list[str]:
         from jsonschema.validators import Draft202012Validator, validator_for
         from referencing import Registry
 
         if not isinstance(given, dict):
             return ["Input should be an object"]
         schema = self.spec.parameters
-        with contextlib.suppress(Exception):  # a schema that cannot be read is left to its server
-            # With an empty registry, no address in the schema is ever fetched.
+        with contextlib.suppress(Exception):  # an invalid schema is left for the tool's server to enforce
+            # An empty registry ensures that no URL in the schema is fetched.
             found = validator_for(schema, Draft202012Validator)(schema, registry=Registry()).iter_errors(given)
             return [": ".join(filter(None, [".".join(map(str, each.path)), each.message])) for each in found]
         return []
 
 
-# JOINED: Recognise an exception that leaves open whether a tool's own request took effect.
-
-
-# Class names in the standard library, httpx, requests, urllib3, aiohttp and botocore, so that none is imported here.
-_NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "ConnectError", "PoolTimeout"}
-_NO_ANSWER = {
-    *("TimeoutError", "ReadTimeout", "ReadTimeoutError", "ConnectionResetError", "IncompleteRead"),
-    *("ReadError", "RemoteProtocolError", "ProtocolError", "ServerDisconnectedError", "ClientPayloadError"),
-}
-_GATEWAY_STATUSES = (502, 504)
-
-
 def is_outcome_unknown(error: BaseException) -> bool:
-    """Whether the error, or one that led to it, is a time-out, a dropped connection or a gateway's failure."""
+    """Return whether a tool's error leaves it unknown if its request took effect.
+
+    That is so if the error, or any of its causes, is a timeout, a dropped connection or a gateway failure, unless the
+    request was never sent.
+    """
     chain: list[BaseException] = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
@@ -277,12 +314,11 @@ def is_outcome_unknown(error: BaseException) -> bool:
     return not names & _NEVER_SENT and (bool(names & _NO_ANSWER) or any(each in _GATEWAY_STATUSES for each in statuses))
 
 
-# JOINED: Lists of names, as users give them.
-
-
 def as_name_list(given: Iterable[str]) -> list[str]:
+    """Return a list of names, treating a single string as one name."""
     return [given] if isinstance(given, str) else list(given)
 
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    """Return whether `name` matches any of the glob patterns."""
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)

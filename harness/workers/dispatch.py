@@ -1,4 +1,4 @@
-"""The queue as workers use it. One call tells all that has happened in a worker, and gives it more to do."""
+"""The queue service as workers use it. In one call, a worker reports all that has happened and receives more tasks."""
 
 import bisect
 import dataclasses
@@ -22,15 +22,15 @@ WAIT_BUCKET_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 @dataclass(frozen=True)
 class LoadedTarget:
-    """A target that a worker has loaded."""
+    """A target that a worker has loaded and can run."""
 
-    agent: str  # its name in traces
+    agent: str  # the agent's name in traces
     durable: bool
 
 
 @dataclass(frozen=True)
 class RunEvent:
-    """An event of a running task."""
+    """An event from a running task: streamed text, or a finished step."""
 
     trace_id: str
     token: str
@@ -44,7 +44,7 @@ class RunEnding:
     """How a run ended. `output` and `messages` are JSON."""
 
     release: Release
-    has_asked: bool = False  # it halted at a question
+    has_asked: bool = False  # the run was suspended to ask a person
     output: str | None = None
     messages: str | None = None
     cost_usd: float | None = None
@@ -52,49 +52,62 @@ class RunEnding:
 
 @dataclass(frozen=True)
 class WorkerReport:
-    """Its holder's token is new, and is that of the tasks it is given. Sent again, a report changes nothing more."""
+    """Everything that has happened in a worker since its last report.
+
+    Each report has a new token in `holder`, which becomes the lease token of the tasks assigned in response. Sending
+    the same report twice has no further effect.
+    """
 
     holder: LeaseHolder
-    offers: dict[str, LoadedTarget]  # by the target's name
-    room: int
+    targets: dict[str, LoadedTarget]  # by the target's name
+    free_slots: int
     running: dict[str, str]  # each task's token by its id
-    news: list[RunEvent]
+    events: list[RunEvent]
     endings: list[RunEnding]
 
 
 @dataclass(frozen=True)
 class WorkerAssignments:
-    start: list[tuple[str, SavedTask]]  # each with its target's name
-    drop: list[str]  # tasks that are no longer this worker's
+    """The response to a worker's report."""
+
+    start: list[tuple[str, SavedTask]]  # tasks to start, each with its target's name
+    drop: list[str]  # tasks to cancel, since this worker has lost them
 
 
 class Dispatcher(Service):
+    """The service that assigns queued tasks to workers."""
+
     @operation("work", also="ingest")
     def exchange(self, report: WorkerReport) -> WorkerAssignments:
-        _check(report)
-        with self.catalog.read() as db:  # an idle worker costs no write
-            if not (report.news or report.endings or _is_due(db, report) or self._next(db, report)):
-                return _orders(db, report)
+        """Store a worker's events and endings, and assign it tasks for its free slots."""
+        _validate(report)
+        with self.catalog.read() as db:  # so that an idle worker causes no write
+            if not (report.events or report.endings or _needs_heartbeat(db, report) or self._next_task(db, report)):
+                return _assignments(db, report)
         with self.catalog.write() as db:
-            last = db.execute("SELECT holder FROM workers WHERE id = ?", (_id(report.holder),)).fetchone()
+            last = db.execute("SELECT holder FROM workers WHERE id = ?", (_worker_id(report.holder),)).fetchone()
             if not last or last["holder"] != to_json(report.holder):
-                row = (_id(report.holder), to_json(report.holder), to_json(list(report.offers)), time.time_ns())
+                row = (_worker_id(report.holder), to_json(report.holder), to_json(list(report.targets)), time.time_ns())
                 db.execute("INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)", row)
-                _keep_news(db, report.news)
+                _store_events(db, report.events)
                 for ending in report.endings:
-                    _end(db, ending)
-                for _ in range(report.room):
-                    if not (task := self._next(db, report)):
+                    _record_ending(db, ending)
+                for _ in range(report.free_slots):
+                    if not (task := self._next_task(db, report)):
                         break
-                    _give(db, task, report)
-            orders = _orders(db, report)
+                    _assign(db, task, report)
+            assignments = _assignments(db, report)
         if report.endings:
             forget_journals(self.workspace)
-        return orders
+        return assignments
 
-    def _next(self, db: sqlite3.Connection, report: WorkerReport) -> sqlite3.Row | None:
-        """Two tasks on their last attempt never share a worker, so one that kills it takes no other to its end."""
-        if not report.room:
+    def _next_task(self, db: sqlite3.Connection, report: WorkerReport) -> sqlite3.Row | None:
+        """Return the next queued task for this worker, or None.
+
+        Two tasks on their last attempt never share a worker, so that a task that crashes the worker cannot make another
+        fail.
+        """
+        if not report.free_slots:
             return None
         query = f"""
             SELECT h.* FROM hosted h CROSS JOIN tasks t USING (trace_id)
@@ -108,7 +121,7 @@ class Dispatcher(Service):
             ORDER BY priority DESC, number LIMIT 1
         """
         given = {
-            "agents": to_json(list(report.offers)),
+            "agents": to_json(list(report.targets)),
             "running": to_json(list(report.running)),
             "token": report.holder.token,
             "last": max(self.workspace.settings.hosting.attempts - 1, 1),
@@ -117,11 +130,11 @@ class Dispatcher(Service):
         return row
 
 
-def _check(report: WorkerReport) -> None:
-    """Refuse text that would break a task's stream of events, or the later turns of its conversation."""
-    for news in report.news:
-        data, is_one_line = parse_or_keep(news.data), not {"\r", "\n"} & set(news.data)
-        fields = EVENTS[news.kind].model_fields if news.kind in ("text", "step") else None
+def _validate(report: WorkerReport) -> None:
+    """Reject a report whose text would corrupt a task's event stream, or the later turns of its conversation."""
+    for event in report.events:
+        data, is_one_line = parse_or_keep(event.data), not {"\r", "\n"} & set(event.data)
+        fields = EVENTS[event.kind].model_fields if event.kind in ("text", "step") else None
         if not (fields and is_one_line and isinstance(data, dict) and data.keys() == fields.keys()):
             raise CheckreinError("A worker's report has an event that is neither text nor a step.")
     for ending in report.endings:
@@ -130,28 +143,28 @@ def _check(report: WorkerReport) -> None:
             raise CheckreinError("A worker's report has messages that are no JSON list of objects.")
 
 
-def _id(holder: LeaseHolder) -> str:
+def _worker_id(holder: LeaseHolder) -> str:
     return f"{holder.host} {holder.pid} {holder.born}"
 
 
-def _is_due(db: sqlite3.Connection, report: WorkerReport) -> bool:
-    """Whether the worker must be noted again, to count as alive."""
-    recent = (_id(report.holder), to_json(list(report.offers)), time.time_ns() - LEASE_SECONDS * 10**9 // 3)
+def _needs_heartbeat(db: sqlite3.Connection, report: WorkerReport) -> bool:
+    """Return whether the worker's row must be refreshed for it to count as alive."""
+    recent = (_worker_id(report.holder), to_json(list(report.targets)), time.time_ns() - LEASE_SECONDS * 10**9 // 3)
     return not db.execute("SELECT 1 FROM workers WHERE id = ? AND agents = ? AND seen_ns > ?", recent).fetchone()
 
 
-def _keep_news(db: sqlite3.Connection, news: list[RunEvent]) -> None:
-    """Words that stream in count as progress."""
+def _store_events(db: sqlite3.Connection, events: list[RunEvent]) -> None:
+    """Store the events of runs that still hold their lease. Any event, even streamed text, counts as progress."""
     progress = "UPDATE tasks SET updated_ns = ? WHERE trace_id = ? AND token = ?"
-    runs = {(each.trace_id, each.token) for each in news}
+    runs = {(each.trace_id, each.token) for each in events}
     held = {run for run in runs if db.execute(progress, (time.time_ns(), *run)).rowcount}
     db.executemany(
         "INSERT OR IGNORE INTO hosted_events (trace_id, kind, data, path) VALUES (?, ?, ?, ?)",
-        [(each.trace_id, each.kind, each.data, each.path) for each in news if (each.trace_id, each.token) in held],
+        [(each.trace_id, each.kind, each.data, each.path) for each in events if (each.trace_id, each.token) in held],
     )
 
 
-def _end(db: sqlite3.Connection, ending: RunEnding) -> None:
+def _record_ending(db: sqlite3.Connection, ending: RunEnding) -> None:
     release = ending.release
     if not held(db, release.trace_id, release.token):
         return
@@ -164,13 +177,14 @@ def _end(db: sqlite3.Connection, ending: RunEnding) -> None:
         "UPDATE hosted SET output = ?, messages = ?, usd = ?, goes_on = goes_on OR ?, losses = 0 WHERE trace_id = ?",
         (ending.output, ending.messages, ending.cost_usd, ending.has_asked, release.trace_id),
     )
-    if release.status == "suspended":  # its answer may have come while other steps still ran
+    if release.status == "suspended":  # the answer may have arrived while other steps were still running
         rows.queue_answered(db, release.trace_id)
 
 
-def _give(db: sqlite3.Connection, task: sqlite3.Row, report: WorkerReport) -> None:
-    trace_id, agent, offer = task["trace_id"], task["agent"], report.offers[task["agent"]]
-    if task["conversation"] and task["durable"] is None:  # its first run fixes the history for every resume
+def _assign(db: sqlite3.Connection, task: sqlite3.Row, report: WorkerReport) -> None:
+    """Lease a task to the reporting worker, and record how long it waited."""
+    trace_id, agent, target = task["trace_id"], task["agent"], report.targets[task["agent"]]
+    if task["conversation"] and task["durable"] is None:  # the first run fixes the history for every resume
         turns = db.execute(
             "SELECT messages FROM hosted INDEXED BY hosted_by_conversation "
             "WHERE conversation = ? AND agent = ? AND status = 'completed' ORDER BY number",
@@ -179,15 +193,15 @@ def _give(db: sqlite3.Connection, task: sqlite3.Row, report: WorkerReport) -> No
         history = [message for (messages,) in turns for message in json.loads(messages or "[]")]
         call = dataclasses.replace(TaskCall.from_json(tables.find_task(db, trace_id)["call"]), history=history)
         db.execute("UPDATE tasks SET call = ? WHERE trace_id = ?", (call.to_json(), trace_id))
-    db.execute("UPDATE tasks SET agent = ? WHERE trace_id = ?", (offer.agent, trace_id))
-    db.execute("UPDATE hosted SET durable = ?, goes_on = false WHERE trace_id = ?", (offer.durable, trace_id))
+    db.execute("UPDATE tasks SET agent = ? WHERE trace_id = ?", (target.agent, trace_id))
+    db.execute("UPDATE hosted SET durable = ?, goes_on = false WHERE trace_id = ?", (target.durable, trace_id))
     lease(db, trace_id, report.holder)
     waited = max(time.time_ns() - task["changed_ns"], 0) / 1e9
     rows.count(db, agent, f"waited {bisect.bisect_left(WAIT_BUCKET_SECONDS, waited)}")
     rows.count(db, agent, "waited seconds", waited)
 
 
-def _orders(db: sqlite3.Connection, report: WorkerReport) -> WorkerAssignments:
+def _assignments(db: sqlite3.Connection, report: WorkerReport) -> WorkerAssignments:
     query = "SELECT trace_id, h.agent, token FROM hosted h CROSS JOIN tasks USING (trace_id) WHERE h.status = 'running'"
     running = db.execute(f"{query} ORDER BY priority DESC, number").fetchall()
     tokens = {trace_id: token for trace_id, _, token in running}

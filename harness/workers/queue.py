@@ -1,4 +1,4 @@
-"""The queue as callers use it: to hand in tasks, and to follow them."""
+"""The queue service as clients use it: submit tasks, and follow their progress."""
 
 import json
 import secrets
@@ -21,17 +21,24 @@ EVENTS_AT_A_TIME = 500
 
 @dataclass(frozen=True)
 class QueueStats:
+    """The state of one agent's queue, for metrics."""
+
     agent: str
     workers: int
-    tasks: dict[str, int]  # by status, of those that have not ended
-    longest_wait_seconds: float  # among the tasks that wait only for a worker
+    tasks: dict[str, int]  # unfinished tasks, by status
+    longest_wait_seconds: float  # among tasks that are waiting only for a worker
     counts: dict[str, float]
 
 
 class TaskQueue(Service):
+    """The service behind the tasks API."""
+
     @operation()
     def submit(self, submission: Submission, key: str | None = None) -> tuple[Task, bool]:
-        """The task, which is on disk, and whether it is new. An idempotency key that is known gives its first task."""
+        """Queue a task durably, and return it with whether it is new.
+
+        If the idempotency key `key` was used before, the earlier task is returned instead.
+        """
         request = digest(json.dumps(submission.model_dump(), sort_keys=True))
         key = key and digest(key)
         with self.catalog.write() as db:
@@ -42,17 +49,18 @@ class TaskQueue(Service):
                         "Send that body again, or use a new key."
                     )
                 return rows.to_task(db, known), False
-            self._check(db, submission)
+            self._check_submission(db, submission)
             return rows.to_task(db, rows.find(db, _insert(db, submission, key, request))), True
 
     @operation()
     def task(self, trace_id: str) -> Task:
+        """Return the hosted task with this full id."""
         with self.catalog.read() as db:
             return rows.to_task(db, rows.find(db, trace_id))
 
     @operation()
     def tasks(self, search: TaskSearch) -> list[Task]:
-        """The newest first."""
+        """Return the matching tasks, the newest first."""
         wanted = search.model_dump(include={"agent", "conversation", "status"}, exclude_none=True)
         with self.catalog.read() as db:
             end = rows.find(db, search.before)["number"] if search.before else 2**62
@@ -62,13 +70,15 @@ class TaskQueue(Service):
 
     @operation()
     def resume(self, trace_id: str) -> Task:
-        """Put a suspended task back in the queue, or take back a pause that it has yet to obey."""
+        """Put a suspended task back in the queue, or cancel a pause that has not taken effect yet."""
         with self.catalog.write() as db:
             task = rows.to_task(db, rows.find(db, trace_id))
             check_not_ended(trace_id, task.status)
             if task.waiting:
                 calls = ", ".join(each.tool for each in task.waiting)
-                raise ConflictError(f"The task {trace_id[:8]} waits for an answer about {calls}. Approve or reject it.")
+                raise ConflictError(
+                    f"The task {trace_id[:8]} is waiting for an answer about {calls}. Approve or reject it."
+                )
             db.execute("UPDATE tasks SET signal = nullif(signal, 'pause') WHERE trace_id = ?", (trace_id,))
             db.execute("UPDATE hosted SET goes_on = true WHERE trace_id = ?", (trace_id,))
             append_events(db, [AuditEvent("task.resume", trace_id, actor())])
@@ -76,13 +86,14 @@ class TaskQueue(Service):
 
     @operation()
     def requeue_if_answered(self, trace_id: str) -> Task:
+        """Queue a suspended task again if all its questions are answered, and return it."""
         with self.catalog.write() as db:
             rows.queue_answered(db, trace_id)
         return self.task(trace_id)
 
     @operation()
     def events(self, trace_id: str, after: int) -> tuple[list[TaskEvent], bool]:
-        """The next events, and whether the task has no more after them."""
+        """Return a batch of the task's events after the number `after`, and whether they are its last."""
         with self.catalog.read() as db:
             task = rows.find(db, trace_id)
             query = "SELECT * FROM hosted_events WHERE trace_id = ? AND number > ? ORDER BY number LIMIT ?"
@@ -91,7 +102,7 @@ class TaskQueue(Service):
 
     @operation()
     def tasks_with_new_events(self, after: int | None) -> tuple[list[str], int]:
-        """The tasks that have an event after this one, and the number of the latest."""
+        """Return the ids of the tasks with an event after the number `after`, and the latest event number."""
         with self.catalog.read() as db:
             (latest,) = db.execute("SELECT coalesce(max(number), 0) FROM hosted_events").fetchone()
             found = db.execute("SELECT trace_id FROM hosted_events WHERE number > ?", (after,))
@@ -99,12 +110,13 @@ class TaskQueue(Service):
 
     @operation()
     def agents(self) -> list[HostedAgent]:
+        """Return the agents that this server hosts."""
         named = (each for each in self.figures() if each.agent in self.workspace.settings.targets)
         return [HostedAgent(name=each.agent, workers=each.workers, queued=each.tasks["queued"]) for each in named]
 
     @operation("read")
     def figures(self) -> list[QueueStats]:
-        """For each target, and each former one that still has tasks."""
+        """Return the statistics of each target, and of each removed target that still has tasks."""
         states, now = ("queued", "running", "suspended"), time.time_ns()
         with self.catalog.read() as db:
             query = f"SELECT agent, status, count(*) FROM hosted WHERE status IN {states} GROUP BY 1, 2"
@@ -125,7 +137,7 @@ class TaskQueue(Service):
             for agent in sorted({*self.workspace.settings.targets, *(agent for agent, _ in tasks)})
         ]
 
-    def _check(self, db: sqlite3.Connection, submission: Submission) -> None:
+    def _check_submission(self, db: sqlite3.Connection, submission: Submission) -> None:
         settings = self.workspace.settings
         if submission.agent not in settings.targets:
             raise NotFoundError(
@@ -139,8 +151,8 @@ class TaskQueue(Service):
         (queued,) = db.execute("SELECT count(*) FROM hosted WHERE status = 'queued'").fetchone()
         if queued >= settings.hosting.max_queued:
             raise UnavailableError(
-                f"The queue is full, with {queued:,} waiting, and this task was not taken. Send it again shortly. "
-                "If this lasts, start more of `checkrein worker`."
+                f"The queue is full, with {queued:,} tasks waiting, so this task was not accepted. Send it again "
+                "shortly. If this continues, start more `checkrein worker` processes."
             )
 
 

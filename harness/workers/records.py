@@ -1,4 +1,4 @@
-"""What callers give and get. The REST API and its OpenAPI description are both made from these."""
+"""The requests, responses and events of the tasks API. Its OpenAPI document is generated from these models."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -12,6 +12,8 @@ Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class RequestModel(BaseModel):
+    """The base class of request bodies. Unknown fields are rejected."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -19,35 +21,37 @@ class Submission(RequestModel):
     agent: Name = Field(description="A name under [targets] in the server's checkrein.toml.")
     input: JsonValue = Field(description="Text, a list of content parts, or any other JSON value.")
     user: Name | None = None
-    conversation: Name | None = Field(None, description="Tasks that share it run in order, and see earlier turns.")
+    conversation: Name | None = Field(
+        None, description="Tasks with the same conversation run in order, and see the earlier turns."
+    )
     variables: dict[str, JsonValue] = Field({}, description="Values for the prompt's template.")
     metadata: dict[str, JsonValue] = Field({}, description="Labels for the trace.")
-    priority: int = Field(0, ge=-100, le=100, description="A higher one is taken first.")
+    priority: int = Field(0, ge=-100, le=100, description="Tasks with a higher priority run first.")
 
 
 class TaskSearch(RequestModel):
     agent: str | None = None
     conversation: str | None = None
     status: Status | None = None
-    before: str | None = Field(None, description="The id of the last task of the page before.")
+    before: str | None = Field(None, description="The id of the last task on the previous page.")
     limit: int = Field(50, ge=1, le=500)
 
 
 class WaitingCall(BaseModel):
-    id: str = Field(description="Give it as `call`, and your answer can reach no other question.")
+    id: str = Field(description="Send this as `call` with your answer, so that it cannot apply to another question.")
     call: str
-    kind: QuestionKind = Field(description="`outcome` is a write that may or may not have taken effect.")
+    kind: QuestionKind = Field(description="`approval` asks if a call may run. `outcome` asks if a write took effect.")
     tool: str
     arguments: Any
 
 
 class Task(BaseModel):
-    id: str = Field(description="Also the id of its trace.")
+    id: str = Field(description="The task's id, which is also the id of its trace.")
     agent: str
     status: Status
-    reason: str | None = Field(description="Why it waits, or why it did not complete.")
+    reason: str | None = Field(description="Why the task is waiting, or why it did not complete.")
     output: Any
-    cost_usd: float | None = Field(description="Null until it is known, and where a call has no exact price.")
+    cost_usd: float | None = Field(description="Null until the cost is known, and if any call has no exact price.")
     waiting: list[WaitingCall] = Field(description="The calls that need a person's answer.")
     user: str | None
     conversation: str | None
@@ -67,11 +71,11 @@ class StatusEvent(BaseModel):
 
     status: Status
     reason: str | None
-    output: JsonValue = Field(None, description="Only once the task has ended.")
+    output: JsonValue = Field(None, description="The task's output, once it has ended.")
 
 
 class TextEvent(BaseModel):
-    """More of the model's words. After a retry or a lost worker, they start again."""
+    """More of the model's streamed text. The text starts over after a retry or the loss of a worker."""
 
     text: str
 
@@ -88,6 +92,8 @@ EVENTS: dict[str, type[BaseModel]] = {"status": StatusEvent, "text": TextEvent, 
 
 
 class TaskEvent(BaseModel):
+    """A stored event of a task, numbered in order."""
+
     number: int
     kind: str
-    data: str  # the JSON of its class in EVENTS
+    data: str  # JSON for the class in EVENTS that `kind` names

@@ -1,4 +1,4 @@
-"""The queue's rows in the catalog. Each function works within its caller's transaction."""
+"""SQL for the queue's tables. Each function runs inside its caller's transaction."""
 
 import sqlite3
 import time
@@ -14,7 +14,7 @@ from ..durable.journal import LEASE_SECONDS
 from ..durable.records import PAUSED, State
 from .records import Task, WaitingCall
 
-# Of the task `h`: the turn of its conversation that must end before it can begin.
+# For the task `h`, selects the earlier turns of its conversation, which must end before it can start.
 EARLIER_TURN = """
     SELECT e.trace_id FROM hosted e INDEXED BY hosted_by_conversation
     WHERE e.conversation = h.conversation AND e.agent = h.agent AND e.number < h.number
@@ -24,9 +24,10 @@ NO_JOURNAL = "This target keeps no journal, so some of its work may be done. A r
 
 
 def find(db: sqlite3.Connection, trace_id: str) -> sqlite3.Row:
+    """Return the row of the hosted task with this full id, or raise `NotFoundError`."""
     row: sqlite3.Row | None = db.execute("SELECT * FROM hosted WHERE trace_id = ?", (trace_id,)).fetchone()
     if row is None:
-        raise NotFoundError(f"There is no hosted task {trace_id}. Give its whole id. An old one may have been deleted.")
+        raise NotFoundError(f"There is no hosted task {trace_id}. Give its full id. An old task may have been deleted.")
     return row
 
 
@@ -52,18 +53,19 @@ def open_questions(db: sqlite3.Connection, trace_id: str) -> list[WaitingCall]:
 
 
 def workers_by_agent(db: sqlite3.Connection) -> Counter[str]:
+    """Count the live workers for each agent."""
     seen = db.execute("SELECT agents FROM workers WHERE seen_ns > ?", (time.time_ns() - LEASE_SECONDS * 10**9,))
     return Counter(agent for (agents,) in seen for agent in orjson.loads(agents))
 
 
 def move(db: sqlite3.Connection, trace_id: str, status: State, reason: str | None = None) -> None:
-    """Whoever held the task can write no more."""
+    """Set a task's status, and revoke its lease."""
     change = "UPDATE tasks SET status = ?, reason = ?, token = NULL, holder = NULL WHERE trace_id = ?"
     db.execute(change, (status, reason, trace_id))
 
 
 def hand_back(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
-    """A run was cut short. Only a journal makes it safe to go on without a person."""
+    """Requeue a task whose run was cut short. Without a journal that is unsafe, so such a task is suspended instead."""
     if not find(db, trace_id)["durable"]:
         move(db, trace_id, "suspended", f"{cause} {NO_JOURNAL}")
     elif tables.find_task(db, trace_id)["signal"] == "pause":
@@ -73,7 +75,7 @@ def hand_back(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
 
 
 def answered(db: sqlite3.Connection, trace_id: str | None = None) -> list[str]:
-    """The suspended tasks that wait for nothing any more. A question whose time has run out has its answer."""
+    """Return the suspended tasks that are no longer waiting for anything. An expired question counts as answered."""
     query = """
         SELECT trace_id FROM hosted h JOIN tasks USING (trace_id)
         WHERE h.status = 'suspended' AND goes_on AND signal IS NULL AND trace_id = coalesce(:id, trace_id)
@@ -86,16 +88,19 @@ def answered(db: sqlite3.Connection, trace_id: str | None = None) -> list[str]:
 
 
 def queue_answered(db: sqlite3.Connection, trace_id: str | None = None) -> None:
+    """Put the tasks that `answered` returns back in the queue."""
     for each in answered(db, trace_id):
         move(db, each, "queued")
 
 
 def count(db: sqlite3.Connection, agent: str, figure: str, amount: float = 1) -> None:
+    """Add `amount` to one of an agent's counters."""
     change = "INSERT INTO queue_counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value"
     db.execute(change, (agent, figure, amount))
 
 
 def _why_queued(db: sqlite3.Connection, row: sqlite3.Row) -> str | None:
+    """Explain why a queued task cannot start, or return None if it is only waiting for a free slot."""
     if not workers_by_agent(db)[row["agent"]]:
         return f"No worker runs {row['agent']}. Start one with `checkrein worker`."
     (earlier,) = db.execute(f"SELECT ({EARLIER_TURN}) FROM hosted h WHERE number = ?", (row["number"],)).fetchone()

@@ -1,4 +1,7 @@
-"""Finds the hosted tasks that nobody else would move on. Every step of it can be cut short and done again."""
+"""Recover hosted tasks whose worker died or got stuck, and delete expired ones.
+
+Every step can safely be interrupted and repeated.
+"""
 
 import contextlib
 import logging
@@ -25,58 +28,63 @@ logger = logging.getLogger("checkrein")
 
 
 class Watchdog(Service):
-    """Runs beside the workspace, so it has no operations."""
+    """The periodic check of the queue. It runs on the host that has the workspace, so it has no remote operations."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._awake_ns = time.time_ns()  # while the server was down, its workers could tell it nothing
+        self._started_ns = time.time_ns()  # workers could not report before this, while the server was down
         self._seen_stopping: set[str] = set()
 
-    def look(self) -> None:
+    def check(self) -> None:
+        """Reclaim lost tasks, requeue answered ones, end stopped ones, and delete expired tasks and workers."""
         with self.catalog.read() as db:
-            has_work = self._lost(db) or rows.answered(db) or _gone_workers(db) or self._expired(db)
+            has_work = self._lost_tasks(db) or rows.answered(db) or _gone_workers(db) or self._expired(db)
         if has_work:
             with self.catalog.write() as db:
-                for task, cause in self._lost(db):
-                    self._take_back(db, task, cause)
+                for task, cause in self._lost_tasks(db):
+                    self._reclaim(db, task, cause)
                 rows.queue_answered(db)
                 db.executemany("DELETE FROM workers WHERE id = ?", _gone_workers(db))
                 db.executemany("DELETE FROM tasks WHERE trace_id = ?", self._expired(db))
         self._end_stopped()
 
-    def _lost(self, db: sqlite3.Connection) -> list[tuple[sqlite3.Row, Cause]]:
-        now, patience_ns = time.time_ns(), self.workspace.settings.hosting.stuck_seconds * 1e9
+    def _lost_tasks(self, db: sqlite3.Connection) -> list[tuple[sqlite3.Row, Cause]]:
+        """Return the running tasks whose worker is dead or has made no progress, each with that cause."""
+        now, stuck_ns = time.time_ns(), self.workspace.settings.hosting.stuck_seconds * 1e9
         found: list[tuple[sqlite3.Row, Cause]] = []
         for task in db.execute(
             "SELECT trace_id, h.agent, durable, losses, steps, holder, lease_ns, updated_ns, changed_ns "
             "FROM hosted h CROSS JOIN tasks t USING (trace_id) WHERE h.status = 'running' AND t.status = 'running'"
         ):
-            has_lapsed = now > max(task["lease_ns"], self._awake_ns + LEASE_SECONDS * 10**9)
+            has_lapsed = now > max(task["lease_ns"], self._started_ns + LEASE_SECONDS * 10**9)
             if has_lapsed or is_dead(from_json(LeaseHolder, task["holder"])):
                 found.append((task, "dead"))
-            elif now > max(task["updated_ns"], task["changed_ns"], self._awake_ns) + patience_ns:
+            elif now > max(task["updated_ns"], task["changed_ns"], self._started_ns) + stuck_ns:
                 found.append((task, "stuck"))
         return found
 
-    def _take_back(self, db: sqlite3.Connection, task: sqlite3.Row, cause: Cause) -> None:
-        """A task that got further since its last loss is not what kills its workers."""
+    def _reclaim(self, db: sqlite3.Connection, task: sqlite3.Row, cause: Cause) -> None:
+        """Hand a lost task back, or give it up after too many attempts.
+
+        The count restarts if the task made progress since its last loss, since it is then not what crashes its workers.
+        """
         trace_id, limits = task["trace_id"], self.workspace.settings.hosting
         (steps,) = db.execute("SELECT count(*) FROM journal WHERE trace_id = ?", (trace_id,)).fetchone()
         losses = 1 if steps > task["steps"] else task["losses"] + 1
         db.execute("UPDATE hosted SET losses = ?, steps = ? WHERE trace_id = ?", (losses, steps, trace_id))
         rows.count(db, task["agent"], cause)
-        words = "Its worker died." if cause == "dead" else f"It made no progress for {limits.stuck_seconds:g} seconds."
+        reason = "Its worker died." if cause == "dead" else f"It made no progress for {limits.stuck_seconds:g} seconds."
         if losses < limits.attempts or not task["durable"]:
-            rows.hand_back(db, trace_id, words)
+            rows.hand_back(db, trace_id, reason)
         else:
-            words += f" It was given up after {plural(losses, 'attempt')} that got no further."
-            rows.move(db, trace_id, "interrupted", words)
+            reason += f" It was given up after {plural(losses, 'attempt')} without progress."
+            rows.move(db, trace_id, "interrupted", reason)
             db.execute("UPDATE tasks SET signal = 'stop' WHERE trace_id = ?", (trace_id,))
             rows.count(db, task["agent"], "given up")
-        logger.warning(words, extra={"trace_id": trace_id, "agent": task["agent"]})
+        logger.warning(reason, extra={"trace_id": trace_id, "agent": task["agent"]})
 
     def _end_stopped(self) -> None:
-        """Those that were given up, and those whose stop no worker obeyed."""
+        """End the tasks that were given up, and the stopped tasks that no worker ended."""
         with self.catalog.read() as db:
             found = db.execute(
                 "SELECT trace_id, t.status, t.reason FROM tasks t INDEXED BY tasks_to_stop "
@@ -88,11 +96,13 @@ class Watchdog(Service):
             with contextlib.suppress(ConflictError):
                 if status == "interrupted":
                     control.end(trace_id, "failed", reason)
-                elif trace_id in seen_before:  # or else whoever stopped it may be ending it now
+                elif trace_id in seen_before:  # wait one round, since whoever stopped it may be ending it now
                     control.end(trace_id, "stopped", STOPPED)
 
     def _expired(self, db: sqlite3.Connection) -> list[sqlite3.Row]:
-        """A conversation is kept whole for as long as its latest turn."""
+        """Return ended tasks that are older than `keep_days`. A conversation is kept whole until its last turn
+        expires.
+        """
         query = """
             SELECT trace_id FROM hosted h INDEXED BY hosted_by_age
             WHERE changed_ns < :old AND status IN ('completed', 'stopped', 'failed') AND NOT EXISTS (
@@ -105,14 +115,14 @@ class Watchdog(Service):
 
 
 def _gone_workers(db: sqlite3.Connection) -> list[tuple[str]]:
-    long_ago = time.time_ns() - 86_400 * 10**9  # until then, its last report may come again
+    cutoff = time.time_ns() - 86_400 * 10**9  # until then, its last report might still be sent again
     return [
         (each["id"],)
         for each in db.execute("SELECT * FROM workers")
-        if each["seen_ns"] < long_ago or is_dead(from_json(LeaseHolder, each["holder"]))
+        if each["seen_ns"] < cutoff or is_dead(from_json(LeaseHolder, each["holder"]))
     ]
 
 
 def run_watchdog() -> None:
-    """For a server's timer."""
-    use(Watchdog).look()
+    """Run one check. The server calls this on a timer."""
+    use(Watchdog).check()

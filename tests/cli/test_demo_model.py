@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.cli.demo import SimulatedModel, shop
 from checkrein.evals import evaluate
-from checkrein.evals.datasets.dataset import load_dataset
+from checkrein.evals.datasets import load_dataset
 from checkrein.versions import read_prompt_file
 
 BEST = read_prompt_file(shop.PROMPT_FILES[1]).template.replace("$400", "$500")

@@ -13,7 +13,7 @@ from checkrein.harness import Agent, Budget, Prompt, ScriptedModel, replay
 from checkrein.harness.middleware import rate_limits
 from checkrein.harness.middleware.daily_budget import DailySpending
 from checkrein.tracing.store import load_trace
-from checkrein.versions.prompt import Example
+from checkrein.versions import Example
 from support.embedders import by_words
 from support.model_server import Raw, failure
 from support.remembering import Assistant, stored
@@ -62,7 +62,7 @@ def test_a_busy_server_is_asked_again(embedder):
 
 
 def picky(examples=100, **settings):
-    """An agent that embeds its examples, at two tokens each and 64 to a call."""
+    """Return an agent that embeds its examples, at two tokens each and 64 per call."""
     given = [Example(f"question {n}", str(n)) for n in range(examples)]
     prompt = Prompt("a", "1.0.0", "", examples=given, choose={"examples": 1})
     return Agent("a", prompt=prompt, model=ScriptedModel(lambda messages: "Hi", name="gpt-4o-mini"), **settings)
@@ -152,7 +152,7 @@ def test_the_real_embedder_finds_meaning_without_shared_words(real_embedder):
 
 
 @pytest.mark.slow
-def test_a_model_may_lie_in_a_folder(real_embedder):
+def test_a_model_can_be_loaded_from_a_folder(real_embedder):
     from huggingface_hub import try_to_load_from_cache
 
     Path("checkrein.toml").write_text('[embeddings]\nmodel = "local:encoder"\n')

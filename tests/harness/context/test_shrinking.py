@@ -67,7 +67,7 @@ def airline():
 
 
 def play(conversation, way, chance):
-    """The real conversation goes on from one of its user's turns, with its own replies and results."""
+    """Continue the real conversation from one of its user's turns, with its own replies and results."""
     system, *messages = conversation
     begin = chance.choice([place for place, each in enumerate(messages) if each["role"] == "user"][-4:])
     replies = (each for each in messages[begin:] if each["role"] == "assistant")
@@ -100,7 +100,7 @@ def play(conversation, way, chance):
 
 @pytest.mark.parametrize("every", [16, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("way", WAYS)
-def test_no_request_of_a_real_conversation_passes_its_budget_or_parts_a_call_from_its_result(
+def test_no_request_of_a_real_conversation_passes_its_budget_or_separates_a_call_from_its_result(
     airline, embedder, way, every
 ):
     shrunk = 0
@@ -245,7 +245,7 @@ def test_summaries_can_come_from_a_cheaper_model(model_server):
 
 
 @pytest.mark.parametrize("model", ["embedder", pytest.param("real_embedder", marks=pytest.mark.slow)])
-def test_relevance_keeps_an_old_message_that_bears_on_the_question(model, request):
+def test_relevance_keeps_an_old_message_that_is_relevant_to_the_question(model, request):
     request.getfixturevalue(model)
     old = [user("Hello."), *exchange("look", "The wifi password is walrus."), *exchange("look", "Lunch: soup.")]
     agents = {way: agent_with(["ok"], {"window": 1500, "shrink": way}) for way in ("sliding", "relevance")}
@@ -283,7 +283,7 @@ def test_a_task_stops_when_its_pinned_messages_cannot_fit():
     assert "Pin less" in result.reason
 
 
-def test_a_conversation_that_is_rewritten_is_shrunk_anew():
+def test_a_conversation_that_is_rewritten_is_shrunk_again():
     async def rewriting(scope, request, ask):
         reply = await ask(request)
         if not reply.message.get("tool_calls"):
@@ -301,7 +301,7 @@ def test_a_conversation_that_is_rewritten_is_shrunk_anew():
     assert len(turns(agent)[-1].messages) == 5
 
 
-def test_relevance_slides_while_the_embedding_model_fails(embedder):
+def test_relevance_falls_back_to_a_sliding_window_while_the_embedding_model_fails(embedder):
     embedder.respond = lambda request: failure(401)
     agent = agent_with(["ok"], {"window": 1500, "shrink": "relevance"})
     assert agent.run("Go on.", history=filler(30)).output == "ok"

@@ -12,11 +12,8 @@ from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import to_json
 from checkrein.core.messages import placed
 from checkrein.harness import Agent, ModelError, Prompt, ScriptedModel, control, get_prompt, pipeline, replay, tool
-from checkrein.harness.context import count_tokens, token_budget
-from checkrein.harness.context.paging import PAGER
-from checkrein.versions.files import read_prompt_file
-from checkrein.versions.prompt import Example
-from checkrein.versions.registry import PromptRegistry
+from checkrein.harness.context import PAGER, count_tokens, token_budget
+from checkrein.versions import Example, PromptRegistry, read_prompt_file
 from support.model_server import failure
 from support.windows import GAP, agent_with, chores, is_part, splits, tokens, turns
 
@@ -32,7 +29,7 @@ def read_log() -> str:
 
 @pytest.fixture
 def around():
-    """Puts a layer around each turn."""
+    """Add a middleware around each turn."""
     layers = list(pipeline.TURN_MIDDLEWARE)
     yield lambda layer: pipeline.TURN_MIDDLEWARE.insert(0, layer)
     pipeline.TURN_MIDDLEWARE[:] = layers
@@ -73,7 +70,7 @@ def test_an_agent_with_no_settings_has_its_split_and_takes_no_step_for_it():
         (8000, {"memory": 5, "tools": 30}, [1000, 500, 3500]),
     ],
 )
-def test_a_part_has_its_share_and_the_room_that_those_before_it_leave(around, instructions, shares, rooms):
+def test_a_part_has_its_share_plus_what_earlier_parts_leave_unused(around, instructions, shares, rooms):
     async def asking(scope, request, ask):
         seen.extend(token_budget(scope, request, part) for part in ("system", "memory", "tools"))
         return await ask(request)
@@ -136,7 +133,7 @@ def test_instructions_that_leave_no_room_stop_the_task_with_the_reason():
         ("input length and `max_tokens` exceed context limit: 4300 + 100 > 1000, decrease input length", 2),
         ("Please reduce the length of the messages or completion.", 3),
         ("Input is too long for requested model.", 3),
-        ("This model's maximum context length is 6000 tokens.", 3),  # it counts otherwise than we do
+        ("This model's maximum context length is 6000 tokens.", 3),  # it counts tokens differently
     ],
 )
 def test_an_overflow_shrinks_the_context_and_tries_again(model_server, complaint, calls):
@@ -150,7 +147,7 @@ def test_an_overflow_shrinks_the_context_and_tries_again(model_server, complaint
     assert (replayed.output, replayed.diverged_at, len(model_server.requests)) == ("ok", None, calls)
 
 
-def test_a_task_keeps_to_what_an_overflow_taught_it():
+def test_a_task_keeps_the_lower_limit_after_an_overflow():
     def respond(messages):
         if len(messages) > 30:
             return ModelError("too long", "context_overflow")
@@ -174,7 +171,7 @@ def test_a_warning_given_at_the_step_that_overflowed_is_in_the_next_try():
     assert ["Try another way" in each.messages[-1]["content"] for each in turns(agent)] == [False, True, True]
 
 
-def test_an_overflow_that_no_shrinking_mends_fails_the_task():
+def test_an_overflow_that_no_shrinking_fixes_fails_the_task():
     agent = agent_with(lambda messages: ModelError("too long", "context_overflow"), {})
     result = agent.run("Hi", history=CHAT)
     assert (result.status, result.reason) == ("failed", "ModelError: too long")
@@ -286,7 +283,7 @@ def test_a_large_input_is_read_in_parts_after_an_overflow_too():
         ({}, {"max_tokens": 3000}, "the limit of 3,000 tokens", 3),
     ],
 )
-def test_sub_calls_keep_to_their_depth_and_the_tasks_budget(context, options, reason, most_calls):
+def test_sub_calls_respect_their_depth_and_the_tasks_budget(context, options, reason, most_calls):
     agent = agent_with(adder(500), {"window": 2000} | context, **options)
     result = agent.run(haystack(2000))
     assert (result.status, reason in result.reason) == ("stopped", True), result.reason

@@ -1,3 +1,5 @@
+"""Durable tasks: approvals, signals, resumes and the audit log."""
+
 import asyncio
 import sqlite3
 from pathlib import Path
@@ -27,7 +29,7 @@ def workspace_bytes():
 
 
 @pytest.mark.both_engines
-def test_a_task_waits_for_approval_and_goes_on_where_it_was(backend):
+def test_a_task_waits_for_approval_and_resumes_where_it_was(backend):
     waiting = agent.run("Refund order 7")
     assert (waiting.status, statuses()) == ("suspended", ["suspended"])
     assert agent.resume(waiting.trace_id).status == "suspended"

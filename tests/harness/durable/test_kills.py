@@ -1,3 +1,5 @@
+"""A task survives being killed at any write to its journal."""
+
 import shutil
 import signal
 import subprocess
@@ -36,7 +38,7 @@ shop.completed_task()
 
 
 def finish(task):
-    """As a person would, who looks in the shop's own records when a write's outcome is unknown."""
+    """Act as a person who checks the shop's own records when a write's outcome is unknown."""
     while (result := agent.resume(task.trace_id)).status == "suspended":
         if control.tasks()[0].waiting[0].kind == "approval":
             control.approve(task.trace_id)
@@ -65,7 +67,7 @@ def test_a_task_killed_at_every_journal_write_ends_the_same(monkeypatch):
 
         trace, ran = load_trace(task.trace_id), Counter(happened())
         assert (trace.status, trace.output, ran["refund 20"], len(trace.steps)) == ("completed", ANSWER, 1, 7), moment
-        # Only a call whose answer the kill caught before it was noted is made again.
+        # A call is repeated only if the kill came before its answer was recorded.
         again = sum(ran.values()) - len(ran)
         assert again <= (2 if moment % 2 else 1), moment
         repeated.update(name for name, times in ran.items() if times > 1)

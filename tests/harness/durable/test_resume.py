@@ -100,4 +100,4 @@ def test_a_task_whose_server_dies_says_where_it_waits(project, monkeypatch):
         server.connect(monkeypatch)
         monkeypatch.setenv("SERVER_PID", str(server.process.pid))
         waiting = checkrein_json("run", "mine:agent", "Go", status=1)
-    assert waiting["status"] == "suspended" and "journal is out of reach" in waiting["reason"]
+    assert waiting["status"] == "suspended" and "journal is unreachable" in waiting["reason"]

@@ -88,7 +88,7 @@ def test_a_teams_guards_cover_its_members():
     assert "@" not in f"{seen(front)} {seen(back)} {result.messages}"
 
 
-def test_unchecked_words_reach_the_caller_neither_by_a_stream_nor_at_a_limit():
+def test_unchecked_text_reaches_the_caller_neither_by_a_stream_nor_at_a_limit():
     for action, expected in (("block", []), ("redact", ["it holds a secret"]), ("flag", ["output ", "secret"])):
         guarded(Guard(secrets, on="output", action=action)).run("Go", on_text=(streamed := []).append)
         assert streamed == expected
@@ -180,7 +180,7 @@ def test_a_users_rubric_has_a_pass_mark_and_a_judge_with_no_verdict_objects(tmp_
 
 
 @pytest.mark.parametrize(("place", "output"), [("tool_results", "Done."), ("output", None)])
-def test_a_judge_keeps_to_its_window_and_reads_all_of_a_long_text(place, output):
+def test_a_judge_stays_within_its_window_and_reads_all_of_a_long_text(place, output):
     def respond(messages):
         if messages[0]["content"].startswith("You judge"):
             return grade(int("secret" not in messages[1]["content"].partition("<answer")[2]))

@@ -11,7 +11,7 @@ from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.keys import Keys
 from checkrein.harness import ModelError, Prompt, ScriptedModel, tool
 from checkrein.harness.context import count_tokens
-from checkrein.harness.memory.store import MemoryStore
+from checkrein.harness.memory import MemoryStore
 from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.store import load_trace
 from support.model_server import failure
@@ -64,7 +64,7 @@ def test_among_similar_notes_the_important_and_the_recent_come_first(monkeypatch
         assistant.run("Hi", notes=[("dinner once", 5)])
     assistant.run("Hi", notes=[("dinner lately", 5), ("dinner vital", 10)])
     assert assistant.recalls("dinner") == ["dinner vital", "dinner lately", "dinner once"]
-    assistant.run("Hi", notes=[("Dinner once", 6)])  # said again, it is one memory and a new one
+    assistant.run("Hi", notes=[("Dinner once", 6)])  # repeating it renews the memory, and adds no copy
     assert assistant.recalls("dinner") == ["dinner vital", "Dinner once", "dinner lately"]
 
 
@@ -114,7 +114,7 @@ def test_every_call_of_a_task_begins_the_same_and_memory_stays_under_its_share()
     assert second[: len(first)] == first and first[0] == {"role": "system", "content": "Help."}
     assert 2 <= len(shown(first)) < 11 and "user likes flights" in shown(first)
     assert 200 < count_tokens(assistant.model, first[1]["content"]) <= 300  # with what the system leaves unused
-    assert shown(result.messages) == []  # so it is no part of the next turn's history
+    assert shown(result.messages) == []  # so it is not in the next turn's history
 
 
 @remote_is_slow
@@ -129,7 +129,7 @@ def test_a_failed_task_leaves_a_lesson_for_its_agent_and_user(backend):
     assert Assistant("other").recalls("Book a flight") == Assistant().recalls("Book a flight", "bob") == []
 
 
-def test_an_outage_teaches_nothing():
+def test_an_outage_saves_no_lesson():
     assert Assistant(reply=ModelError("down")).run("Hi").status == "failed"
     assert stored() == []
     assert Assistant(reply=ModelError("refused", "bad_request")).run("Hi").status == "failed"
@@ -158,7 +158,7 @@ def test_a_task_that_ends_at_its_limit_completes_and_keeps_nothing():
 
 
 @pytest.mark.parametrize("broken", ["embedder", "store"])
-def test_a_task_goes_on_while_memory_is_out_of_reach(broken, embedder, monkeypatch):
+def test_a_task_continues_while_memory_is_unreachable(broken, embedder, monkeypatch):
     def down(*_):
         raise UnavailableError("The server is down.")
 
@@ -185,8 +185,8 @@ def test_memories_follow_a_change_of_embedding_model(backend, embedder, monkeypa
     assert (assistant.recalls("a car")[0], len(embedder.requests)) == ("Drives a car", 1)
 
 
-def test_past_the_limit_the_least_important_goes(monkeypatch):
-    monkeypatch.setattr("checkrein.harness.memory.store.MOST_FOR_A_USER", 2)
+def test_past_the_limit_the_least_important_is_deleted(monkeypatch):
+    monkeypatch.setattr("checkrein.harness.memory.store.MAX_PER_USER", 2)
     Assistant().run("Hi", user="bob", notes=[("his", 1)])
     Assistant().run("Hi", notes=[("vital", 10), ("trivial", 1), ("useful", 5)])
     assert stored() == ["his", "useful", "vital"]

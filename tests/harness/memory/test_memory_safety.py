@@ -9,7 +9,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
-from checkrein.harness.memory.store import MemoryStore
+from checkrein.harness.memory import MemoryStore
 from checkrein.harness.shadow import live
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog
@@ -202,7 +202,7 @@ def test_memories_are_listed_and_forgotten(backend):
     (fact,) = checkrein_json("memory", "list", "--kind", "fact")
     assert (fact["user"], fact["entities"], fact["agent"]) == ("ann", ["user", "Oslo"], "helper")
 
-    assert "Say what to forget" in checkrein("memory", "forget", status=2).stderr
+    assert "Specify what to forget" in checkrein("memory", "forget", status=2).stderr
     assert "nothing was forgotten" in checkrein("memory", "forget", fact["id"], "nope", status=2).stderr
     checkrein("memory", "forget", fact["id"], "--user", "bob", status=2)
     assert checkrein_json("memory", "forget", "--user", "") == {"forgotten": 0}

@@ -77,12 +77,12 @@ def test_a_reply_of_anthropics(model_server, streamed, usage, wanted):
 @pytest.mark.parametrize(
     ("usage", "usd", "calls", "reason"),
     [
-        ({"new_tokens": 5}, 0.01, 3, "the limit of $0.01"),  # at $0.0035 a call
+        ({"new_tokens": 5}, 0.01, 3, "the limit of $0.01"),  # at $0.0035 per call
         ({"prompt_tokens_details": {"audio_tokens": 5}}, 5, 1, "a missing rate"),
     ],
 )
 @pytest.mark.parametrize("daily", [False, True])
-def test_a_dollar_limit_counts_doubtful_usage_and_stops_at_a_missing_rate(
+def test_a_dollar_limit_counts_inexact_usage_and_stops_at_a_missing_rate(
     model_server, usage, usd, calls, reason, daily
 ):
     @tool

@@ -42,7 +42,7 @@ def play(server, row, on_text=lambda text: None):
     ("name", "api", "replies"),
     [(PROVIDERS, "openai-chat", 35), (PROVIDERS, "anthropic", 38), (OPENROUTER, "openai-chat", 51)],
 )
-def test_every_reply_gives_the_providers_own_figures(model_server, name, api, replies):
+def test_every_reply_gives_the_providers_own_usage(model_server, name, api, replies):
     rows, by_id = [row for row in exchanges(name, api) if not failed(row)], expected(name)["by_id"]
     assert len(rows) == replies
     for row in rows:
@@ -77,7 +77,7 @@ def test_only_replies_with_charges_beyond_their_counts_are_inexact(model_server)
     assert sum(bool(usage.web_searches) for usage in usages.values()) == 4
 
 
-def test_every_error_keeps_the_providers_words_and_only_the_rate_limit_is_worth_retrying(model_server):
+def test_every_error_keeps_the_providers_message_and_only_the_rate_limit_is_worth_retrying(model_server):
     faults = []
     for row in filter(failed, exchanges(PROVIDERS) + exchanges(OPENROUTER)):
         with pytest.raises(ModelError) as raised:

@@ -102,7 +102,7 @@ def test_openai_is_given_other_schemas_unchanged(sent, answer):
 @pytest.mark.parametrize(
     ("model", "answer"), [(claude, WithDict), (claude, WithAny), (claude, Tree), (gpt, RootModel[list[int]])]
 )
-def test_a_schema_that_the_api_cannot_take_is_asked_for_in_words(sent, model, answer):
+def test_a_schema_that_the_api_cannot_take_is_requested_in_the_prompt(sent, model, answer):
     body = sent(model, output_schema=answer.model_json_schema())
     assert not body.keys() & {"output_config", "response_format"}
     assert answer.__name__ in (body["system"][-1]["text"] if model is claude else body["messages"][0]["content"])

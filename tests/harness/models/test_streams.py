@@ -71,7 +71,7 @@ def test_a_cut_stream_is_never_half_an_answer(model_server, model, whole, openin
         ("invalid_request_error", "bad_request"),
     ],
 )
-def test_an_error_inside_a_stream_is_told_by_its_body(model_server, model, whole, opening, kind, fault):
+def test_an_error_inside_a_stream_is_classified_by_its_body(model_server, model, whole, opening, kind, fault):
     error = {"type": "error", "error": {"type": kind, "message": "Not now"}}
     model_server.script = [Raw(200, events(*whole[: opening + 1], error))]
     with pytest.raises(ModelError, match="Not now") as raised:
@@ -89,7 +89,7 @@ def test_a_garbled_stream_is_worth_retrying(model_server, model, whole, opening)
 
 @both
 @pytest.mark.parametrize("ending", [KeyError, asyncio.CancelledError])
-def test_an_error_in_on_text_or_a_cancellation_hangs_up(model_server, model, whole, opening, ending):
+def test_an_error_in_on_text_or_a_cancellation_closes_the_connection(model_server, model, whole, opening, ending):
     hung_up = threading.Event()
 
     def endlessly():
@@ -112,7 +112,7 @@ def test_an_error_in_on_text_or_a_cancellation_hangs_up(model_server, model, who
     assert hung_up.wait(20)
 
 
-def test_concurrent_streams_keep_apart(model_server):
+def test_concurrent_streams_do_not_mix(model_server):
     model_server.respond = lambda request: request["messages"][0]["content"] * 20
     model, heard = gpt(model_server), {f"{number} ": [] for number in range(10)}
 

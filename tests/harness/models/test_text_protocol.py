@@ -111,7 +111,7 @@ def test_a_model_that_repeats_itself_at_length_does_not_hang_the_task(protocol, 
     assert (result.status, result.output) == ("completed", written if protocol == "json" else "Snow.")
 
 
-def test_a_forced_tool_and_a_typed_answer_are_asked_for_in_words():
+def test_a_forced_tool_and_a_typed_answer_are_requested_in_the_prompt():
     class Sky(BaseModel):
         snow: bool
 
@@ -123,7 +123,7 @@ def test_a_forced_tool_and_a_typed_answer_are_asked_for_in_words():
 
 
 @pytest.mark.parametrize("protocol", ASKS)
-def test_the_protocols_own_words_count_in_the_window(protocol):
+def test_the_protocols_own_text_counts_in_the_window(protocol):
     asks = [ASKS[protocol].replace("Oslo", f"Town {n}") for n in range(24)]
     front = {"tool_protocol": protocol, "mark_results": "none", "context": {"window": 1000}}
     agent = scripted(*asks, "Snow.", tools=[weather], front=front)

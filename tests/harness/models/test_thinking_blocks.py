@@ -1,4 +1,4 @@
-"""A task goes on when something before one of Claude's thinking blocks has changed."""
+"""A task continues when something before one of Claude's thinking blocks has changed."""
 
 import itertools
 
@@ -92,7 +92,7 @@ def test_a_strategys_branch_with_other_tools(model_server):
     assert reader(model_server, strategy="reflect").run("Read").status == "completed"
 
 
-def test_a_conversation_that_goes_on_under_another_prompt(model_server, strict):
+def test_a_conversation_that_continues_under_another_prompt(model_server, strict):
     strict(*pages([1]))
     history = reader(model_server).run("Read").messages
     other = Agent("other", instructions="Be brief.", model=claude(model_server), tools=[page])
@@ -108,7 +108,7 @@ def test_claude_behind_a_chat_server(model_server):
     assert [message.keys() - {"role", "content", "tool_calls"} for message in said] == [set(), {"reasoning_details"}]
 
 
-def test_a_provider_that_goes_on_refusing_fails_the_task(model_server):
+def test_a_provider_that_keeps_refusing_fails_the_task(model_server):
     thought = {"type": "thinking", "thinking": "Hmm.", "signature": "signed"}
     model_server.script = [claude_says(thought, "Hi.")]
     model_server.respond = lambda request: failure(400, STALE.format(1))

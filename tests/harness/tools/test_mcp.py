@@ -143,7 +143,7 @@ def test_names_approvals_and_allow_lists_reach_a_servers_tools(shop):
 
 @pytest.mark.slow
 def test_a_server_that_cannot_serve_is_named(shop, model_server):
-    with pytest.raises(CheckreinError, match="no-such-program is no program on PATH"):
+    with pytest.raises(CheckreinError, match="no-such-program is neither a program on PATH"):
         scripted(tools=[MCPServer("no-such-program --token hunter2")]).run("Go")
     for server, cause in (
         (shop.server(env={"ENDLESS": "1"}), "more than 100 pages"),

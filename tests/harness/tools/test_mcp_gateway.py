@@ -73,7 +73,7 @@ def test_a_write_whose_answer_is_lost_waits_for_a_person_and_runs_once(shop, gat
     assert "may or may not have taken effect" in result.reason
 
 
-def test_a_person_settles_the_outcome_and_a_read_is_only_an_error(shop, gateway, server):
+def test_a_person_decides_the_outcome_and_a_read_is_only_an_error(shop, gateway, server):
     gateway.faults = [(504, "", True)] * 2
     agent = scripted(call("orders_get", id=7), call("refund", id=7), "Done.", tools=[server])
     waiting = agent.run("Refund")
@@ -82,7 +82,7 @@ def test_a_person_settles_the_outcome_and_a_read_is_only_an_error(shop, gateway,
     assert ("HTTP 504" in read, write, shop.calls()) == (True, "It went through.", ["orders.get", "refund"])
 
 
-def test_a_write_that_nobody_could_settle_is_not_repeated_by_the_model(shop, gateway, server):
+def test_a_write_that_nobody_could_confirm_is_not_repeated_by_the_model(shop, gateway, server):
     gateway.faults = [(504, "", True)]
     agent = scripted(call("refund", id=7), call("refund", id=7), "Done.", tools=[server])
     control.reject(trace_id := agent.run("Refund").trace_id, "Nobody knows.")
@@ -90,7 +90,7 @@ def test_a_write_that_nobody_could_settle_is_not_repeated_by_the_model(shop, gat
 
 
 @pytest.mark.parametrize("status", [401, 413, 429])
-def test_a_write_that_the_gateway_turned_away_is_an_error(shop, gateway, server, status):
+def test_a_write_that_the_gateway_rejected_is_an_error(shop, gateway, server, status):
     gateway.faults = [(status, "No.", False)]
     result = scripted(call("refund", id=7), call("refund", id=7), "Done.", tools=[server]).run("Refund")
     assert (result.status, shop.calls()) == ("completed", ["refund"]) and f"HTTP {status}" in told(result)[0]

@@ -118,7 +118,7 @@ def test_files_last_only_in_a_given_folder_which_may_be_the_users_own(tmp_path):
     ]
 
 
-def test_a_fork_loop_is_held_and_leaves_nothing_behind():
+def test_a_fork_loop_is_limited_and_leaves_nothing_behind():
     code = f"""
 import os
 for made in range(300):
@@ -139,7 +139,7 @@ def test_the_sandboxs_first_process_has_the_limits_too():
     assert "Max processes 21 21" in " ".join(limits.split())
 
 
-def test_a_memory_hog_is_held():
+def test_a_memory_hog_is_stopped():
     outcome = python(
         "held = []\nfor mb in range(10, 1001, 10): held.append(b'x' * 10 * 2**20); print(mb)", memory_mb=100
     )
@@ -148,7 +148,7 @@ def test_a_memory_hog_is_held():
 
 
 @pytest.mark.slow
-def test_memory_is_held_for_all_processes_together_and_shared_pages_count_once():
+def test_memory_is_limited_for_all_processes_together_and_shared_pages_count_once():
     code = """
 import os, time
 held = b"x" * 40 * 2**20
@@ -163,7 +163,7 @@ time.sleep({})
 
 
 @pytest.mark.slow
-def test_cpu_is_held_for_all_processes_together():
+def test_cpu_is_limited_for_all_processes_together():
     code = """
 import os, time
 for number in range(50):
@@ -176,7 +176,7 @@ for number in range(50):
 
 
 @pytest.mark.slow
-def test_time_output_and_files_are_held(tmp_path):
+def test_time_output_and_files_are_limited(tmp_path):
     code = f"import os; os.system('setsid sleep {(seconds := sleeper())} >&- 2>&-')"
     assert python(code, seconds=0.3)["stopped_by"] == "the limit of 0.3 s"
     eventually(lambda: not running(seconds))

@@ -17,8 +17,8 @@ from checkrein.core.messages import UNTRUSTED_PREFIX, ToolCall
 from checkrein.evals import evaluate
 from checkrein.evals.importers import import_files
 from checkrein.harness import Agent, ScriptedModel, control, replay, tool
-from checkrein.harness.models.base import ToolSpec
-from checkrein.harness.tools.base import BadArgumentsError, SchemaTool, Tool, ToolOptions
+from checkrein.harness.models import ToolSpec
+from checkrein.harness.tools import BadArgumentsError, SchemaTool, Tool, ToolOptions
 from support import instrumented
 from support.commands import checkrein_json
 from support.model_server import calls

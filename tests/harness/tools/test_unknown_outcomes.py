@@ -73,6 +73,6 @@ def test_a_task_that_cannot_wait_is_refused_the_repeat(bank):
     [(failure(429), {}), (failure(504), {"amounts": (5, 6)}), (failure(504), {"effect": "idempotent"})],
     ids=["refused", "another call", "idempotent"],
 )
-def test_other_calls_go_on(bank, answer, settings):
+def test_other_calls_still_run(bank, answer, settings):
     bank.script = [answer]
     assert (payer(bank, **settings).run("Pay").status, len(bank.requests)) == ("completed", 2)

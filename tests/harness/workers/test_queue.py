@@ -1,4 +1,4 @@
-"""Workers, the watchdog and pruning, on a workspace. A worker that is lost is one that sends no more reports."""
+"""Workers, the watchdog and pruning, on a workspace. A lost worker is simulated by sending no more reports."""
 
 import dataclasses
 import threading
@@ -10,15 +10,21 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.harness import Agent, ScriptedModel, control, tool
-from checkrein.harness.durable.journal import Journal
-from checkrein.harness.durable.records import JournalEntry, Release, new_holder
+from checkrein.harness.durable import Journal, JournalEntry, Release, new_holder
 from checkrein.harness.shadow import live
 from checkrein.harness.teams import Handoff
-from checkrein.harness.workers.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
-from checkrein.harness.workers.queue import TaskQueue
-from checkrein.harness.workers.records import Submission, TaskSearch
-from checkrein.harness.workers.watchdog import run_watchdog
-from checkrein.harness.workers.worker import load_targets
+from checkrein.harness.workers import (
+    Dispatcher,
+    LoadedTarget,
+    RunEnding,
+    RunEvent,
+    Submission,
+    TaskQueue,
+    TaskSearch,
+    WorkerReport,
+    load_targets,
+    run_watchdog,
+)
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
@@ -50,11 +56,11 @@ def counts():
     return use(TaskQueue).figures()[0].counts
 
 
-def report(room=9, durable=True, running=None, news=(), endings=(), **holder):
-    """By default from a process of this host that has died."""
+def report(free_slots=9, durable=True, running=None, events=(), endings=(), **holder):
+    """Return a worker's report, by default from a process on this host that has died."""
     holder = dataclasses.replace(new_holder(), **{"born": 0.0} | holder)
     return WorkerReport(
-        holder, {"support": LoadedTarget("support", durable)}, room, running or {}, list(news), list(endings)
+        holder, {"support": LoadedTarget("support", durable)}, free_slots, running or {}, list(events), list(endings)
     )
 
 
@@ -62,7 +68,7 @@ def taken(sent):
     return [saved.record.trace_id for _, saved in use(Dispatcher).exchange(sent).start]
 
 
-def test_a_dead_workers_task_goes_to_another_and_its_late_words_count_for_nothing():
+def test_a_dead_workers_task_goes_to_another_and_its_late_report_is_ignored():
     id, dead = submit(), report()
     assert taken(dead) == [id] and taken(report()) == []
     run_watchdog()
@@ -92,10 +98,10 @@ def test_a_worker_on_another_host_is_dead_once_its_lease_lapses_while_the_server
     assert task(id).status == "queued"
 
 
-def test_a_report_whose_answer_was_lost_gives_the_same_tasks_and_tells_nothing_twice():
+def test_a_report_whose_answer_was_lost_gives_the_same_tasks_and_repeats_no_event():
     first, second, third = submit(), submit(), submit()
     taken(earlier := report(1))
-    sent = report(1, news=[RunEvent(first, earlier.holder.token, "text", '{"text":"once"}')])
+    sent = report(1, events=[RunEvent(first, earlier.holder.token, "text", '{"text":"once"}')])
     assert taken(sent) == taken(sent) == [second]
     assert task(third).status == "queued"
     assert [event.kind for event in use(TaskQueue).events(first, 0)[0]] == ["status", "status", "text"]
@@ -107,7 +113,7 @@ def test_a_task_that_keeps_killing_its_worker_is_given_up_and_takes_no_other_wit
         assert taken(report()) == expected
         run_watchdog()
     assert task(killer).status == load_trace(killer).status == "failed"
-    assert task(killer).reason == "Its worker died. It was given up after 3 attempts that got no further."
+    assert task(killer).reason == "Its worker died. It was given up after 3 attempts without progress."
     assert counts()["given up"] == 1
     with working(support=obedient()):
         assert at_rest(bystander).status == "completed"
@@ -153,7 +159,7 @@ def test_a_stuck_task_is_taken_from_its_worker_and_a_stuck_write_goes_to_a_perso
         return "done" if len(calls) > 1 else str(let.wait(100))
 
     id = submit("hang")
-    with working(1, support=obedient(hang)):  # its one place must come free
+    with working(1, support=obedient(hang)):  # its only slot must become free
         eventually(lambda: calls)
         name_targets(project, "support", stuck_seconds=1e-9)
         eventually(lambda: run_watchdog() or "stuck" in counts())
@@ -167,7 +173,7 @@ def test_a_stuck_task_is_taken_from_its_worker_and_a_stuck_write_goes_to_a_perso
     assert load_trace(id).status == "completed"
 
 
-def test_an_approval_whose_time_runs_out_lets_its_task_go_on():
+def test_an_approval_whose_time_runs_out_lets_its_task_resume():
     @tool(approval=True, approval_seconds=0.3)
     def refund() -> str:
         """Refund."""
@@ -177,7 +183,7 @@ def test_an_approval_whose_time_runs_out_lets_its_task_go_on():
         assert "Nobody approved it in time" in eventually(lambda: run_watchdog() or task(id).output)
 
 
-def test_a_worker_that_leaves_ends_its_step_and_hands_the_task_on():
+def test_a_worker_that_shuts_down_ends_its_step_and_hands_the_task_back():
     paid, let = [], threading.Event()
 
     def pay() -> str:
@@ -253,7 +259,7 @@ def test_prune_reaches_queued_inputs_answers_and_conversations(project, by, flag
     assert [each.id for each in use(TaskQueue).tasks(TaskSearch())] == ([kept] if kept else [])
 
 
-def test_an_old_task_is_deleted_but_not_while_its_conversation_goes_on(project):
+def test_an_old_task_is_deleted_but_not_while_its_conversation_is_active(project):
     alone, turn = submit(), submit(conversation="c")
     with working(support=obedient()):
         at_rest(alone), at_rest(turn)
@@ -298,7 +304,7 @@ def test_only_a_worker_can_write_a_hosted_tasks_journal(server, monkeypatch):
     with pytest.raises(CheckreinError, match="only a worker"):
         use(Journal).claim(id, new_holder())
     server.connect(monkeypatch, "ingest")
-    with pytest.raises(CheckreinError, match="not begun with this key"):
+    with pytest.raises(CheckreinError, match="not started with this key"):
         use(Journal).claim(id, new_holder())
     with pytest.raises(CheckreinError, match="admin"):
         use(Journal).claim_to_end(id, new_holder())
