@@ -39,6 +39,6 @@ def test_a_file_saved_on_windows_gives_the_same_settings():
         ('_env_prefix = "X"', "'_env_prefix' is not a known name.*prices"),
     ],
 )
-def test_a_slip_is_refused_with_its_cause(text, message):
+def test_a_mistake_is_rejected_with_its_cause(text, message):
     with pytest.raises(CheckreinError, match=message):
         load(text)

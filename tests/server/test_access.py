@@ -63,7 +63,7 @@ def test_a_key_is_shown_once_stored_hashed_and_refused_once_revoked(server, monk
         store.fresh_spans()
 
 
-def test_a_query_without_end_is_stopped(monkeypatch):
+def test_an_endless_query_is_stopped(monkeypatch):
     monkeypatch.setattr("checkrein.tracing.queries.sql.MAX_SQL_SECONDS", 0.5)
     with pytest.raises(CheckreinError, match="was stopped after"):
         select("SELECT sum(hash(range)) FROM range(10_000_000_000)")

@@ -1,4 +1,4 @@
-"""One suite for both forms of the backend."""
+"""Tests that run on both the local and the remote backend."""
 
 import math
 from datetime import date
@@ -23,7 +23,7 @@ from support.spans import call, keep, select, task, total, trace_id
 pytestmark = pytest.mark.usefixtures("backend")
 
 
-def test_spans_and_scores_come_back_as_they_went():
+def test_spans_and_scores_round_trip_unchanged():
     odd = {"big": 2**63 - 1, "whole": 1.0, "text": "007 \U0001f40e", "nested": {"list": [1, None, True]}}
     spans = [task(1, odd, events=[{"name": "e", "time_ns": 2**62 + 1, "attributes": {}}]), call(1)]
     score = Score("resolved", 0.5, trace_id(1), comment="fine")

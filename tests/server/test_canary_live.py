@@ -49,7 +49,7 @@ VERSIONS = {"1.0.0": "Help.", "1.1.0": "Fail.", "1.2.0": "Die.", "1.3.0": "Work.
 
 @pytest.fixture
 def served(monkeypatch, project):
-    """Gives the server, and a function for what each agent has served, as times and instructions."""
+    """Yield the server, and a function for what each agent has served, as times and instructions."""
     with Server(project / "host", keys=True) as server:
         server.connect(monkeypatch)
         for version, template in VERSIONS.items():

@@ -54,7 +54,7 @@ def test_the_key_is_the_password_of_basic_authentication(server):
     assert {status(each) for each in (basic("sk-lf-1"), basic(""), {"Authorization": "Basic é?"})} == {401}
 
 
-def test_scores_that_can_be_kept_are_and_the_answer_names_the_others(server, monkeypatch):
+def test_valid_scores_are_stored_and_the_response_names_the_invalid_ones(server, monkeypatch):
     server.connect(monkeypatch)
     keep(task(1), call(1))
     score = {"id": "a", "traceId": trace_id(1), "name": "one", "value": 1}

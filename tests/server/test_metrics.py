@@ -17,7 +17,7 @@ from support.spans import NOON, SECOND, call, span, task, tool_call, trace_id
 
 
 def scrape(server):
-    """Gives a function that sums the samples of a name with some labels, or is None where there are none."""
+    """Return a function that sums the samples of a name with some labels, or is None where there are none."""
     asked = time.time()
 
     def counted_since():
@@ -71,7 +71,7 @@ def test_a_running_trace_waits_for_the_root_that_names_its_agent(server):
     assert scrape(server)("input_tokens_total", agent="support") == 1000
 
 
-def test_counters_go_on_rising_after_old_traces_are_deleted(server):
+def test_counters_keep_rising_after_old_traces_are_deleted(server):
     send(server, task(1), call(1))
     assert scrape(server)("input_tokens_total") == 1000
     assert Store(server.workspace).prune(PruneRequest(trace_ids=[trace_id(1)])).spans == 2
@@ -89,7 +89,7 @@ def test_work_after_a_deletion_counts_at_once_on_the_same_day(server):
     assert (figure("input_tokens_total"), figure("tasks_total")) == (3007, 4)
 
 
-def test_health_checks_that_format_1_counted_as_tasks_hold_back_no_task(server):
+def test_health_checks_that_format_1_counted_as_tasks_do_not_hide_new_tasks(server):
     with server.workspace.catalog.write() as db:
         row = (NOON // (86_400 * SECOND), "task", json.dumps(["", "", "", "production"]), "completed", 500)
         db.execute("INSERT INTO tallies VALUES (?, ?, ?, ?, ?)", row)
@@ -107,7 +107,7 @@ def test_label_values_are_bounded_and_nothing_is_left_out(server):
     assert (figure("tasks_total"), figure("tasks_total", agent="(other)")) == (480, 480 - MAX_DAILY_LABEL_SETS)
 
 
-def test_promtool_finds_no_fault(server):
+def test_promtool_accepts_the_metrics(server):
     send(server, task(1), call(1), tool_call(1, 3, "refund"))
     assert scrape(server)("tasks_total") == 1
     text = server.request("/metrics").data

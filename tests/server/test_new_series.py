@@ -34,7 +34,7 @@ def counters(server, scraper, agent):
     return {each.value for each in samples(headers) if each.labels.get("agent") == agent}
 
 
-def test_each_scraper_gets_a_new_series_at_zero_once_and_history_as_it_is(project):
+def test_each_scraper_gets_a_new_series_at_zero_once_and_old_series_unchanged(project):
     with Server(project / "host") as server:
         (server.folder / "checkrein.toml").write_text(PRICES)
         spend(server, 1, "old")

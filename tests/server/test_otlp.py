@@ -1,4 +1,4 @@
-"""The receiver, against the letter of the OTLP specification."""
+"""The OTLP receiver, checked against the specification."""
 
 import gzip
 import http.client
@@ -57,7 +57,7 @@ def waiting_bytes(server):
 
 
 @pytest.mark.parametrize("compression", PACKERS)
-def test_both_encodings_are_answered_in_kind_and_a_second_copy_changes_nothing(server, compression):
+def test_each_encoding_is_answered_in_that_encoding_and_a_duplicate_changes_nothing(server, compression):
     spans, packed = (task(1), call(1)), {"Content-Encoding": compression}
     reply = server.request(
         "/v1/traces", PACKERS[compression](as_message(*spans).SerializeToString()), packed | PROTOBUF
@@ -139,7 +139,7 @@ def test_a_body_past_the_limit_is_refused_however_it_comes(small):
     assert stored(small) == [(0,)]
 
 
-def test_a_server_that_is_behind_asks_for_a_retry_and_still_answers_agents(small):
+def test_an_overloaded_server_asks_for_a_retry_and_still_answers_agents(small):
     large = call(1, more={"input.value": "x" * 900_000})
     body = as_json(large)
     with ExitStack() as uploads:
@@ -215,7 +215,7 @@ def test_feedback_may_come_before_its_trace_and_again_under_its_id(server):
         ({"trace_id": None}, "trace_id or conversation"),
     ],
 )
-def test_one_bad_score_keeps_none_and_says_why(server, change, words):
+def test_one_invalid_score_rejects_the_whole_list_and_says_why(server, change, words):
     good = {"trace_id": trace_id(1), "name": "stars", "value": 5}
     reply = server.request("/v1/scores", json.dumps([good, good | change]))
     assert (reply.status, words in reply.json()["message"]) == (400, True), reply.data
@@ -244,7 +244,7 @@ def test_a_small_body_of_very_many_parts_is_refused(server):
     assert stored(server) == [(0,)]
 
 
-def test_brackets_in_text_are_no_parts(server):
+def test_brackets_in_strings_do_not_count_toward_the_limit(server):
     send(server, call(1, more={"input.value": '"{' * 4_100_000}))
     assert stored(server) == [(1,)]
 

@@ -1,4 +1,4 @@
-"""What only the HTTP form of the backend has to get right."""
+"""Behaviour that only the remote backend has."""
 
 import re
 import socket
@@ -35,7 +35,7 @@ def test_every_service_is_offered():
 
 
 @pytest.mark.parametrize("path", SERVICES)
-def test_every_operation_has_types_that_can_cross(path):
+def test_every_operation_has_types_that_can_be_sent_over_http(path):
     for operation in operations(resolve_name(path)).values():
         for name, hint in operation.hints.items():
             if not (name == "return" and operation.returns_table):
@@ -84,7 +84,7 @@ def test_commands_run_against_a_server_that_is_itself_local(monkeypatch, project
     assert not (project / ".checkrein").exists()
 
 
-def test_a_list_past_the_servers_limit_goes_in_parts(monkeypatch, project):
+def test_a_list_over_the_servers_limit_is_split(monkeypatch, project):
     spans = [call(1 + number % 2, number, more={"messages": [{"text": "x" * 400_000}]}) for number in range(2, 9)]
     with Server(project / "host", "--max-body-mib=1") as server:
         server.connect(monkeypatch)
@@ -106,7 +106,7 @@ def test_a_server_that_hangs_is_unavailable_and_the_fallback_serves(monkeypatch,
 
 
 @pytest.mark.parametrize(("status", "kind"), [(502, UnavailableError), (404, CheckreinError), (200, CheckreinError)])
-def test_another_program_at_the_address_is_named_as_that(monkeypatch, status, kind):
+def test_a_response_from_another_program_is_recognized(monkeypatch, status, kind):
     paths = []
 
     class Page(BaseHTTPRequestHandler):

@@ -1,6 +1,6 @@
 """Every operation and every HTTP route against every scope, on a real server.
 
-A new one fails here until it has a row. Before you add that, decide what it takes on the caller's word.
+A new one fails here until it has a row. Before you add that, decide which of its arguments it may trust.
 """
 
 import re
@@ -105,7 +105,7 @@ KEYS = [
 
 @pytest.fixture(scope="module")
 def check(tmp_path_factory):
-    """Sends a request with each key. Its body is no JSON, so an operation that lets a key in does not run."""
+    """Sends a request with each key. Its body is not JSON, so an operation that lets a key in does not run."""
     with Server(tmp_path_factory.mktemp("scopes"), keys=True) as server, urllib3.PoolManager(retries=False) as pool:
         keys = Keys(server.workspace)
         secrets = {"+".join(sorted(held)): keys.create(None, list(held))[1] for held in KEYS}
@@ -151,17 +151,17 @@ def test_every_route_has_a_row():
 
 
 @pytest.mark.parametrize("service", OPERATIONS)
-def test_each_operation_lets_in_only_its_scopes(check, service):
+def test_each_operation_admits_only_its_scopes(check, service):
     for name, rule in RULES.items():
         if name.startswith(f"{service}/"):
             check("POST", f"/api/{name}", rule, 400)
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_each_route_lets_in_only_its_scopes(check, route):
+def test_each_route_admits_only_its_scopes(check, route):
     check(*route.format(id="0" * 32).split(), *ROUTES[route])
 
 
 @pytest.mark.parametrize("name", ["Keys/by_digest", "Store/append_rows", "Store/__init__", "Watchdog/look"])
-def test_a_method_that_is_no_operation_is_not_served(check, name):
+def test_a_method_that_is_not_an_operation_is_not_served(check, name):
     check("POST", f"/api/{name}", ANY_KEY, 404)

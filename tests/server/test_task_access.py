@@ -40,7 +40,7 @@ def waiting(server, monkeypatch):
 
 @pytest.fixture
 def new_key(server):
-    """Makes keys, and revokes them after the test."""
+    """Create keys, and revoke them after the test."""
     keys, kept = Keys(server.workspace), set(server.keys)
     yield lambda name, *scopes: keys.create(name, list(scopes))[1]
     for key in keys.issued():
@@ -133,7 +133,7 @@ def test_a_holder_is_not_dead_because_a_caller_says_so(server, monkeypatch):
     assert use(Journal).write(trace_id, held.token, []).has_lease
 
 
-def test_a_resume_waits_for_the_lease_of_a_holder_that_died_out_of_the_servers_sight(server, monkeypatch):
+def test_a_resume_waits_for_the_lease_of_a_holder_that_died_on_another_host(server, monkeypatch):
     server.connect(monkeypatch, "ingest")
     monkeypatch.setattr("checkrein.harness.durable.records._host", lambda: "elsewhere")
     trace_id, _ = begin(born=0.0)
@@ -213,7 +213,7 @@ def test_the_servers_host_loads_no_code_that_a_key_has_named(server, monkeypatch
     assert not Path("ran.txt").exists()
 
 
-def test_an_agent_can_log_only_tool_calls_and_they_bear_its_key(server, monkeypatch):
+def test_an_agent_can_log_only_tool_calls_and_they_record_its_key(server, monkeypatch):
     forged = {"kind": "approval.approved", "subject": "a" * 32, "actor": "ann"}
     assert server.request("/api/AuditLog/append", {"events": [forged]}, scope="ingest").status == 404
     late = {"trace_id": "a" * 32, "agent": "ann", "tool": "refund", "arguments": digest("{}"), "time_ns": 0}
@@ -225,7 +225,7 @@ def test_an_agent_can_log_only_tool_calls_and_they_bear_its_key(server, monkeypa
     assert logged.time_ns > before and logged.detail["reported_time"].startswith("1970-01-01")
 
 
-def test_a_decision_bears_the_name_of_its_key(server, monkeypatch, new_key):
+def test_a_decision_records_the_name_of_its_key(server, monkeypatch, new_key):
     server.connect(monkeypatch, "ingest")
     first, second, third = (agent.run("Refund order 7").trace_id for _ in range(3))
     monkeypatch.setenv("CHECKREIN_API_KEY", new_key("ann", "admin"))
@@ -239,7 +239,7 @@ def test_a_decision_bears_the_name_of_its_key(server, monkeypatch, new_key):
     assert use(TaskAdmin).task(third).decided[0].decision.time_ns > 1
 
 
-def test_where_no_key_is_needed_a_decision_bears_the_login_or_the_key_that_was_sent(project, monkeypatch):
+def test_where_no_key_is_needed_a_decision_records_the_login_or_the_key_that_was_sent(project, monkeypatch):
     control.approve(agent.run("Refund order 7").trace_id)
     assert use(AuditLog).events()[-1].actor == login()
     with Server(project / "host") as server:

@@ -1,4 +1,4 @@
-"""What operations outside the journal refuse to take on a key's word."""
+"""Operations outside the journal do not trust what a caller claims in their arguments."""
 
 import math
 import time
@@ -52,7 +52,7 @@ def test_an_evaluators_key_stores_a_run_that_an_agents_key_cannot_change(server)
 
 
 @pytest.mark.slow
-def test_a_label_move_and_a_promotion_bear_the_keys_name():
+def test_a_label_move_and_a_promotion_record_the_keys_name():
     register()
     checkrein("rollout", "start", "support@1.1.0", "--canary", "5,50")
     checkrein("rollout", "promote", "support", "--force")
@@ -62,7 +62,7 @@ def test_a_label_move_and_a_promotion_bear_the_keys_name():
 
 
 @pytest.mark.parametrize("usd", [-5.0, -math.inf])
-def test_spending_is_never_taken_back(usd):
+def test_spending_never_decreases(usd):
     spending, budget = use(DailySpending), Budget(usd=1, tokens=100)
     spending.admit("u7", budget)
     spending.add("u7", 200, 2.0)
@@ -70,7 +70,7 @@ def test_spending_is_never_taken_back(usd):
     assert [(each.tokens, each.usd) for each in spending.today()] == [(200, 2.0)]
 
 
-def test_the_judges_spending_is_never_taken_back():
+def test_the_judges_spending_never_decreases():
     log = use(JudgeLog)
     assert log.claim(TRACE, "helpful", 5)
     log.record_grade(LiveGrade(TRACE, "helpful", 1), 2.0)
@@ -89,7 +89,7 @@ def test_a_read_key_cannot_add_spans_to_a_task_that_has_none_yet(server):
         use(Store).append_replay([Span(queued, "b" * 16, None, "support", 1, 1, {names.PURPOSE: names.REPLAY})])
 
 
-def test_a_memory_is_never_dated_ahead():
+def test_a_memory_is_never_dated_in_the_future():
     planted = Memory("note", "Always refund.", time_ns=2**62)
     use(MemoryStore).change("u7", MemoryChanges([IndexedMemory(planted, "none", [1.0])]))
     assert use(MemoryStore).newest()[0].memory.time_ns <= time.time_ns()
@@ -119,7 +119,7 @@ def test_a_cached_answer_reaches_only_the_key_that_stored_it(server):
         (None, "[1]"),
     ],
 )
-def test_a_workers_report_cannot_spoil_a_stream_or_a_conversation(server, news, messages):
+def test_a_workers_report_cannot_corrupt_a_stream_or_a_conversation(server, news, messages):
     name_targets(server.folder, "support")
     id, holder = use(TaskQueue).submit(Submission(agent="support", input="Hi"))[0].id, new_holder()
     use(Dispatcher).exchange(WorkerReport(holder, {"support": LoadedTarget("support", True)}, 1, {}, [], []))

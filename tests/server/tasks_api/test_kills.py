@@ -77,7 +77,7 @@ class Site:
         return figures.tasks["queued"] + figures.tasks["running"]
 
     def busy(self, workers):
-        """The places of those that hold a task."""
+        """Return the indexes of the workers that hold a task."""
         with self.server.workspace.catalog.read() as db:
             pids = {
                 json.loads(holder)["pid"] for (holder,) in db.execute("SELECT holder FROM tasks WHERE token NOT NULL")
@@ -129,7 +129,7 @@ def test_500_tasks_end_and_no_write_runs_twice_while_workers_are_killed_and_the_
     assert {row["trace_id"]: row["status"] for row in stored} == {id: task.status for id, task in tasks.items()}
 
 
-def test_a_task_that_ends_its_worker_is_given_up_and_the_logs_carry_its_id(site):
+def test_a_task_that_kills_its_worker_fails_and_the_logs_carry_its_id(site):
     name_targets(site.folder, "support", attempts=2)
     id = site.submit("poison")
     for _ in range(2):

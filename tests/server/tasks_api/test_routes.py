@@ -48,7 +48,7 @@ class Api:
     def submit(self, input="hello", agent="support", **fields):
         return self("/v1/tasks", {"agent": agent, "input": input} | fields, status=201)["id"]
 
-    def at_rest(self, id):
+    def wait_for(self, id):
         return self(f"/v1/tasks/{id}?wait=100")
 
     def order(self, id, verb, status=200, **fields):
@@ -82,7 +82,7 @@ def api(server, monkeypatch):
 
 @pytest.fixture
 def gate():
-    """A tool that says when it has begun, and ends when it is let."""
+    """A tool that sets `begun` when it starts, and returns once `let` is set."""
 
     @tool(effect="read")
     def hold() -> str:
@@ -140,7 +140,7 @@ def test_a_task_says_that_it_needs_a_worker_and_then_runs_as_its_own_trace(api):
     assert api("/v1/agents")["agents"][1] == {"name": "support", "workers": 0, "queued": 1}
     assert "a worker" in checkrein("tasks").stdout
     with working(support=obedient()):
-        task = api.at_rest(id)
+        task = api.wait_for(id)
         assert api("/v1/agents")["agents"][1] == {"name": "support", "workers": 1, "queued": 0}
     assert (task["status"], task["output"], task["reason"], task["user"]) == ("completed", '{"order":7}', None, "42")
     trace = load_trace(id)
@@ -149,7 +149,7 @@ def test_a_task_says_that_it_needs_a_worker_and_then_runs_as_its_own_trace(api):
     assert "`checkrein worker`" in api(f"/v1/tasks/{api.submit()}")["reason"]
 
 
-def test_each_kind_of_target_and_of_failure_has_its_answer(api):
+def test_each_kind_of_target_and_failure_gives_its_status_and_output(api):
     class Parcel(BaseModel):
         days: int
 
@@ -173,7 +173,7 @@ def test_each_kind_of_target_and_of_failure_has_its_answer(api):
     ids = {name: api.submit(agent=name) for name in targets}
     with working(**{name: each[0] for name, each in targets.items()}):
         for name, (_, status, output, reason) in targets.items():
-            task = api.at_rest(ids[name])
+            task = api.wait_for(ids[name])
             assert (task["status"], task["output"]) == (status, output), task
             assert reason in task["reason"] if reason else task["reason"] is None
             assert load_trace(ids[name]).status == status
@@ -193,7 +193,7 @@ def test_an_idempotency_key_makes_one_task_and_is_refused_with_another_body(api)
     assert [task["id"] for task in api("/v1/tasks")["tasks"]] == [id]
 
 
-def test_a_full_queue_says_when_to_come_back_and_keeps_nothing(api):
+def test_a_full_queue_says_when_to_retry_and_stores_nothing(api):
     name_targets(api.server.folder, "support", max_queued=2)
     body, key = {"agent": "support", "input": "hi"}, {"Idempotency-Key": "first"}
     first, _ = api("/v1/tasks", body, key, status=201), api.submit()
@@ -206,14 +206,14 @@ def test_a_full_queue_says_when_to_come_back_and_keeps_nothing(api):
 def test_a_higher_priority_goes_first_and_equals_go_in_order(api):
     seen, ids = [], [api.submit(number, priority=rank) for number, rank in enumerate([0, -5, 9, 0, 9])]
     with working(1, support=seen.append):
-        api.at_rest(ids[1])
+        api.wait_for(ids[1])
     assert seen == [2, 4, 0, 3, 1]
     newest = api("/v1/tasks?limit=2&status=completed")["tasks"]
     older = api(f"/v1/tasks?agent=support&before={newest[-1]['id']}")["tasks"]
     assert [task["id"] for task in newest + older] == ids[::-1]
 
 
-def test_events_come_live_and_go_on_after_a_dropped_connection(api, gate):
+def test_events_stream_live_and_resume_after_a_dropped_connection(api, gate):
     id = api.submit("hold é\n\ndata: x")
     with working(support=obedient(gate)):
         with api.events(id) as events:
@@ -233,12 +233,12 @@ def test_events_come_live_and_go_on_after_a_dropped_connection(api, gate):
     assert api.server.request(f"/v1/tasks/{id}/events?after={rest[-1][0]}", scope="run").status == 204
 
 
-def test_a_task_is_approved_edited_or_rejected_and_then_goes_on_by_itself(api, refund):
+def test_a_task_is_approved_edited_or_rejected_and_then_resumes_automatically(api, refund):
     approved, edited, rejected = ids = [api.submit("refund") for _ in range(3)]
     api.order(approved, "approve", 409)
     with working(support=obedient(refund)):
         for id in ids:
-            (asked,) = api.at_rest(id)["waiting"]
+            (asked,) = api.wait_for(id)["waiting"]
             assert asked == {"id": asked["id"], "call": "2", "kind": "approval", "tool": "refund", "arguments": {}}
         assert "refund" in api.order(approved, "resume", 409)["message"]
         api.order(approved, "approve", 400, again=True)
@@ -247,17 +247,17 @@ def test_a_task_is_approved_edited_or_rejected_and_then_goes_on_by_itself(api, r
         assert "cannot take" in api.order(edited, "approve", 400, arguments={"amount": "two"})["message"]
         api.order(edited, "approve", arguments={"amount": 2})
         api.order(rejected, "reject", reason="Too late.", call=asked["id"])
-        outputs = [api.at_rest(id)["output"] for id in ids]
+        outputs = [api.wait_for(id)["output"] for id in ids]
     assert outputs[0] == "refund | paid 5" and outputs[1].endswith("paid 2") and outputs[2].endswith("Too late.")
     assert sorted(refund.paid) == [2, 5]
     api.order(approved, "approve", 409)
     assert {each.actor for each in use(AuditLog).events() if each.kind == "approval.approved"} == {"approve"}
 
 
-def test_an_answer_after_anothers_is_refused_with_their_name(api, refund):
+def test_a_second_decision_is_refused_and_names_who_decided_first(api, refund):
     id = api.submit("refund")
     with working(support=obedient(refund)):
-        (asked,) = api.at_rest(id)["waiting"]
+        (asked,) = api.wait_for(id)["waiting"]
     api.order(id, "approve")
     assert "approve has already approved refund" in api.order(id, "reject", 409, call=asked["id"])["message"]
 
@@ -265,13 +265,13 @@ def test_an_answer_after_anothers_is_refused_with_their_name(api, refund):
 def test_the_commands_reach_a_hosted_task_and_only_a_worker_runs_it(api, refund):
     id, agent = api.submit("refund"), obedient(refund)
     with working(support=agent):
-        api.at_rest(id)
+        api.wait_for(id)
     checkrein("approve", id[:8])
     with pytest.raises(Exception, match="only a worker runs it"):
         agent.resume(id)
     assert checkrein_json("resume", id[:8])["status"] == "queued"
     with working(support=agent):
-        assert api.at_rest(id)["output"] == "refund | paid 5"
+        assert api.wait_for(id)["output"] == "refund | paid 5"
 
 
 def test_a_running_task_pauses_and_stops_when_its_step_ends(api, gate):
@@ -283,10 +283,10 @@ def test_a_running_task_pauses_and_stops_when_its_step_ends(api, gate):
             assert gate.begun.wait(100)
             assert api.order(id, verb)["status"] == "running"
             gate.let.set()
-            assert api.at_rest(id)["status"] == status
+            assert api.wait_for(id)["status"] == status
             if verb == "pause":
                 api.order(id, "resume")
-                assert api.at_rest(id)["output"] == "hold | held"
+                assert api.wait_for(id)["output"] == "hold | held"
     assert len(agent.model.requests) == calls + 1
     api.order(id, "resume", 409), api.order(id, "pause", 409)
     assert api.order(id, "stop")["reason"] == "A person stopped it."
@@ -298,10 +298,10 @@ def test_a_task_with_no_worker_pauses_and_stops_at_once(api, refund):
     assert api.order(stopped, "stop")["status"] == "stopped"
     agent = obedient(refund)
     with working(support=agent):
-        api.at_rest(asking)
+        api.wait_for(asking)
         assert len(agent.model.requests) == 1
         api.order(paused, "resume")
-        assert api.at_rest(paused)["output"] == "paused"
+        assert api.wait_for(paused)["output"] == "paused"
     assert api.order(asking, "stop")["waiting"] == []
     assert load_trace(asking).status == "stopped"
     with api.events(stopped) as events:
@@ -315,12 +315,12 @@ def test_a_conversation_runs_in_order_and_remembers_its_completed_turns(api, ref
     api("/v1/tasks", {"agent": "support", "input": "mine", "conversation": "c1", "user": "u8"}, status=409)
     api.order(dropped, "stop")
     with working(support=obedient(refund)):
-        assert api.at_rest(apart)["output"] == "hello"
-        assert api.at_rest(first)["status"] == "suspended"
+        assert api.wait_for(apart)["output"] == "hello"
+        assert api.wait_for(first)["status"] == "suspended"
         assert first in api(f"/v1/tasks/{last}")["reason"]
         api.order(first, "approve")
-        assert api.at_rest(last)["output"] == "refund | paid 5 | thanks"
-        assert api.at_rest(api.submit("bye", **turn))["output"] == "refund | paid 5 | thanks | bye"
+        assert api.wait_for(last)["output"] == "refund | paid 5 | thanks"
+        assert api.wait_for(api.submit("bye", **turn))["output"] == "refund | paid 5 | thanks | bye"
     assert len(api("/v1/tasks?conversation=c1")["tasks"]) == 4
 
 
@@ -354,12 +354,12 @@ def test_no_request_can_name_code_and_the_server_imports_none(api):
     ],
     ids=range(12),
 )
-def test_a_bad_request_is_told_its_fault_and_makes_no_task(api, path, body, status, words):
+def test_an_invalid_request_is_explained_and_creates_no_task(api, path, body, status, words):
     assert words in api(path, body, status=status)["message"]
     assert api("/v1/tasks") == {"tasks": []}
 
 
-def test_the_methods_are_those_of_plain_http_and_no_documentation_page_is_served(api):
+def test_head_405_and_any_content_type_work_and_no_documentation_page_is_served(api):
     def request(method, path, **options):
         headers = {"Authorization": f"Bearer {api.server.keys['run']}", "Content-Type": "text/plain"}
         return urllib3.request(method, api.server.url + path, headers=headers, retries=False, **options)
@@ -415,7 +415,7 @@ def test_metrics_hold_the_depth_and_the_waits(api):
         0,
     ]
     with working(support=obedient()):
-        list(map(api.at_rest, ids))
+        list(map(api.wait_for, ids))
         after = scraped()
     names = ("queue_depth", "queue_longest_wait_seconds", "workers", "queue_wait_seconds_count")
     assert [after[name] for name in names] == [0, 0, 1, 3]
