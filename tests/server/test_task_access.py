@@ -80,10 +80,10 @@ def test_an_ingest_key_finds_no_task_by_a_short_prefix(waiting):
 @pytest.mark.parametrize("scopes", [["ingest"], ["ingest", "read", "memory", "work", "run", "approve"]])
 def test_another_key_cannot_take_a_task(server, waiting, new_key, scopes):
     with using_key(new_key("other", *scopes)):
-        with pytest.raises(AccessError, match="not begun with this key"):
+        with pytest.raises(AccessError, match="not started with this key"):
             use(Journal).claim(waiting, new_holder())
         if "read" not in scopes:
-            with pytest.raises(AccessError, match="not begun with this key"):
+            with pytest.raises(AccessError, match="not started with this key"):
                 use(TaskAdmin).task(waiting)
     with admin(server):
         assert agent.resume(waiting).status == "suspended"
@@ -94,7 +94,7 @@ def test_no_key_but_an_admins_takes_a_task_that_began_on_the_workspace(server, m
     monkeypatch.setenv("CHECKREIN_HOME", str(server.workspace.home))
     trace_id = agent.run("Refund order 7").trace_id
     server.connect(monkeypatch, "ingest")
-    with pytest.raises(AccessError, match="not begun with this key"):
+    with pytest.raises(AccessError, match="not started with this key"):
         agent.resume(trace_id)
 
 
@@ -105,7 +105,7 @@ def test_the_task_of_a_revoked_key_goes_to_the_next_key_that_resumes_it(server, 
     Keys(server.workspace).revoke("old")
     with using_key(new_key("new", "ingest")):
         assert agent.resume(trace_id).status == "suspended"
-    with pytest.raises(AccessError, match="not begun with this key"):
+    with pytest.raises(AccessError, match="not started with this key"):
         agent.resume(trace_id)
 
 

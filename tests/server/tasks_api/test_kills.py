@@ -135,7 +135,7 @@ def test_a_task_that_kills_its_worker_fails_and_the_logs_carry_its_id(site):
     for _ in range(2):
         assert (worker := site.worker()).process.wait(300) == 1
     eventually(lambda: site.queue.task(id).status == "failed")
-    assert [line["message"] for line in worker.log() if line.get("trace_id") == id] == ["A task goes on.", "Looking."]
+    assert [line["message"] for line in worker.log() if line.get("trace_id") == id] == ["A task resumes.", "Looking."]
     assert (
         "given up after 2 attempts" in [line for line in site.server.log() if line.get("trace_id") == id][-1]["message"]
     )

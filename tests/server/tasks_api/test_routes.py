@@ -349,7 +349,7 @@ def test_no_request_can_name_code_and_the_server_imports_none(api):
         ("/v1/tasks?wait=nan", {"agent": "support", "input": ""}, 400, "wait"),
         ("/v1/tasks?status=done", None, 400, "'completed'"),
         ("/v1/tasks?limti=1", None, 400, "limti: not a known name"),
-        ("/v1/tasks/abc/events", None, 404, "whole id"),
+        ("/v1/tasks/abc/events", None, 404, "full id"),
         ("/v1/tasks/abc/events?after=-1", None, 400, "after"),
     ],
     ids=range(12),
