@@ -20,7 +20,7 @@ def name_targets(folder, *names, **hosting):
 
 
 def obedient(*tools, **options):
-    """Act as a model that calls each tool named in its input, and then repeats the user's and the tools' messages."""
+    """Return an agent that calls each tool named in its input, and then repeats the user and tool messages."""
 
     def reply(messages):
         turn = max(number for number, message in enumerate(messages) if message["role"] == "user")
