@@ -33,7 +33,8 @@ from support.sources import PACKAGES
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("public.txt")
 RENEW = "RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api"
-PRIVATE_PACKAGES = {"versions", "rollouts"}  # their `__all__` is an interface for the other packages
+# The `__all__` of these packages is an interface for the rest of the project, and is not public.
+PRIVATE_PACKAGES = {"dashboard", "rollouts", "server", "versions"}
 
 
 def test_the_packages_export_what_the_manual_lists():
