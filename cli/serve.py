@@ -145,7 +145,7 @@ def worker(
 
     async def work() -> None:
         for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, task_worker.leave)
+            asyncio.get_running_loop().add_signal_handler(stop, task_worker.shut_down)
         await task_worker.work()
 
     asyncio.run(work())

@@ -18,9 +18,9 @@ from . import pipeline
 from .budget import Budget, UsageLedger
 from .context.selection import choose_examples, choose_tools
 from .durable.control import claim, wait_for_lease
-from .durable.records import Start
+from .durable.records import TaskStart
 from .durable.run import DurableRun
-from .guards.enforcement import enforces, guarding, screen_input, screen_output
+from .guards.enforcement import enforces, guard_task, screen_input, screen_output
 from .memory import task_memory
 from .middleware.handoff import HandedOver
 from .middleware.journal import durable_run
@@ -44,10 +44,10 @@ async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = No
             scope = open_scope(agent, call, task, path)
             shadow = None if path or (run and run.saved and run.saved.has_begun) else prepare_shadow(agent, call)
             if run:
-                run.resume_under(task)
+                run.attach_to_task(task)
             elif not path and agent.durable and current_mode().keeps_journal:
                 target = call.target or agent.target()
-                start = Start(task.trace_id, agent.name, target, scope.user, scope.prompt.ref, call.to_json())
+                start = TaskStart(task.trace_id, agent.name, target, scope.user, scope.prompt.ref, call.to_json())
                 run = await DurableRun.begin(start, task)
             scope.run = scope.run or run
             result = await _work(scope, task)
@@ -86,7 +86,7 @@ async def _work(scope: Scope, task: Task) -> Result:
     reason = error = None
     earlier = len(scope.messages)
     try:
-        with guarding(scope, task):
+        with guard_task(scope, task):
             await screen_input(scope)
             await load_tools(scope)
             await choose_examples(scope)
@@ -101,7 +101,7 @@ async def _work(scope: Scope, task: Task) -> Result:
         if isinstance(limit, BoundError):
             task.span.set_attribute(names.MET_BOUND, True)
         if scope.path and (run := durable_run(scope)):
-            await run.note_stop(scope, reason)
+            await run.record_stop(scope, reason)
     except Halt as halt:
         if scope.path:
             raise  # the agents above it halt too

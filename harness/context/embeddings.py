@@ -58,7 +58,7 @@ async def embed(scope: Scope, texts: Sequence[str], *, past_limits: bool = False
 
     embedder = current_embedder()
     cut = [replace_surrogates(text.strip()[:LONGEST_TEXT]) or "." for text in texts]
-    keys = {text: hashlib.sha256(f"{embedder.name} {embedder.place} {text}".encode()).digest() for text in cut}
+    keys = {text: hashlib.sha256(f"{embedder.name} {embedder.location} {text}".encode()).digest() for text in cut}
     with _lock:
         known = {text: _cache[key] for text, key in keys.items() if key in _cache}
     missing = [text for text in keys if text not in known]

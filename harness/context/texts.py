@@ -30,7 +30,7 @@ async def split(scope: Scope, model: Model, text: str, tokens: int) -> list[str]
     return cut_at(text, ends)
 
 
-async def abridged(scope: Scope, model: Model, text: str, tokens: int) -> str:
+async def abridge(scope: Scope, model: Model, text: str, tokens: int) -> str:
     """Return the text, with its middle removed if it is longer than about `tokens` tokens."""
     pieces = await split(scope, model, text, tokens // 3)
     return text if len(pieces) <= 3 else "".join([pieces[0], _CUT, *pieces[-2:]])
@@ -71,17 +71,17 @@ async def side_call(scope: Scope, request: ModelRequest, messages: list[Message]
     return message_text(reply).strip()
 
 
-def as_lines(messages: list[Message]) -> str:
+def format_transcript(messages: list[Message]) -> str:
     """Format messages as a plain-text transcript."""
     lines = []
     for message in messages:
         if text := message_text(message):
             lines.append(f"{message['role']}: {text}")
-        lines += [f"assistant called {as_written(call)}" for call in tool_calls(message)]
+        lines += [f"assistant called {format_call(call)}" for call in tool_calls(message)]
     return "\n".join(lines)
 
 
-def as_written(call: ToolCall) -> str:
+def format_call(call: ToolCall) -> str:
     """Format a tool call with normalized spacing, since a trace does not keep the original spacing for a replay."""
     return f"{call.name}({to_text(parse_or_keep(call.arguments))})"
 
@@ -93,7 +93,7 @@ def with_text(message: Message, text: str) -> Message:
     return message | {"content": [{"type": "text", "text": text}, *attached] if attached else text}
 
 
-def clipped(message: Message, length: int) -> Message:
+def truncate_message(message: Message, length: int) -> Message:
     """Return the message with its text, and each call's arguments, cut to about `length` characters.
 
     The arguments remain valid JSON.

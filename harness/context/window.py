@@ -33,9 +33,9 @@ async def window(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     settings = read_context_settings(scope.prompt.context)
     request = await page_long_results(scope, request, settings)
     own, view = scope.state(HistoryView), view_for(scope, request)
-    own.follow(request)
+    own.reset_if_rewritten(request)
     if view is not own:
-        view.follow(request)
+        view.reset_if_rewritten(request)
         view.input = own.input
     for _ in range(OVERFLOW_RETRIES):
         message_count = len(scope.messages)

@@ -1,7 +1,7 @@
 from . import control
 from .admin import TaskAdmin
 from .journal import Journal
-from .records import HumanDecision, JournalEntry, Question, Release, Start, TaskRecord, new_holder
+from .records import HumanDecision, JournalEntry, LeaseRelease, Question, TaskRecord, TaskStart, new_holder
 from .run import DurableRun
 
 __all__ = [
@@ -9,11 +9,11 @@ __all__ = [
     "HumanDecision",
     "Journal",
     "JournalEntry",
+    "LeaseRelease",
     "Question",
-    "Release",
-    "Start",
     "TaskAdmin",
     "TaskRecord",
+    "TaskStart",
     "control",
     "new_holder",
 ]

@@ -143,7 +143,7 @@ def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> Non
     run = _claim(trace_id, use(Journal).claim_to_end)
     assert run.saved is not None
     with TaskCall.from_json(run.saved.call).task(run.saved.record.agent, run.trace_id) as task:
-        run.resume_under(task)
+        run.attach_to_task(task)
         task.status = status
         task.span.set_attribute(names.REASON, reason)
     run.release(status, reason)

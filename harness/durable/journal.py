@@ -23,11 +23,11 @@ from . import tables
 from .records import (
     JournalEntry,
     LeaseHolder,
+    LeaseRelease,
     Question,
-    Release,
     SavedTask,
     Signals,
-    Start,
+    TaskStart,
     check_move,
     has_ended,
     mark_if_interrupted,
@@ -43,7 +43,7 @@ class Journal(Service):
     """The service that records each step of a durable task, so that the task can be resumed."""
 
     @operation("ingest")
-    def begin(self, start: Start, holder: LeaseHolder, top: Span) -> None:
+    def begin(self, start: TaskStart, holder: LeaseHolder, top: Span) -> None:
         """Open the journal of a new task, and give its lease to `holder`."""
         check_trace_id(start.trace_id)
         now, caller = time.time_ns(), current_caller()
@@ -116,12 +116,12 @@ class Journal(Service):
             db.executemany("UPDATE tasks SET lease_ns = ? WHERE trace_id = ? AND token = ?", rows)
 
     @operation("ingest")
-    def release(self, releases: list[Release]) -> None:
+    def release(self, releases: list[LeaseRelease]) -> None:
         """Give up leases. The content of a task that has ended is deleted."""
         with self.catalog.write() as db:
             for each in releases:
                 end_lease(db, each)
-        forget_journals(self.workspace)
+        erase_ended_journals(self.workspace)
 
 
 def _claim(db: sqlite3.Connection, row: sqlite3.Row, holder: LeaseHolder) -> SavedTask:
@@ -147,7 +147,7 @@ def _store_question(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) 
     append_events(db, [reported_event(f"{question.kind}.asked", task["trace_id"], task["agent"], detail)])
 
 
-def forget_journals(workspace: Workspace) -> None:
+def erase_ended_journals(workspace: Workspace) -> None:
     """Erase deleted journals from the catalog's write-ahead log if privacy rules are set, since they are unredacted."""
     privacy = workspace.settings.privacy
     if privacy.redact or privacy.model_fields_set:
@@ -163,7 +163,7 @@ def lease(db: sqlite3.Connection, trace_id: str, holder: LeaseHolder) -> None:
     )
 
 
-def end_lease(db: sqlite3.Connection, release: Release) -> None:
+def end_lease(db: sqlite3.Connection, release: LeaseRelease) -> None:
     """Apply a release, unless its lease was already lost."""
     if not (row := held(db, release.trace_id, release.token)):
         return

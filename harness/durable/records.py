@@ -150,7 +150,7 @@ class Signals:
 
 
 @dataclass(frozen=True)
-class Start:
+class TaskStart:
     """The data that opens a task's journal."""
 
     trace_id: str
@@ -162,7 +162,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Release:
+class LeaseRelease:
     """A request to give up a task's lease, leaving the task in `status`."""
 
     trace_id: str

@@ -32,13 +32,13 @@ from .records import (
     HumanDecision,
     JournalEntry,
     LeaseHolder,
+    LeaseRelease,
     Question,
     QuestionKind,
-    Release,
     SavedTask,
     Signals,
-    Start,
     State,
+    TaskStart,
     has_ended,
     new_holder,
 )
@@ -75,7 +75,7 @@ class DurableRun:
         journal.keep_lease(self._backend, trace_id, holder.token)
 
     @classmethod
-    async def begin(cls, start: Start, task: Task) -> DurableRun | None:
+    async def begin(cls, start: TaskStart, task: Task) -> DurableRun | None:
         """Open the journal of a new task.
 
         Return None if the journal is unreachable. The task then still runs, but cannot be suspended or resumed.
@@ -93,7 +93,7 @@ class DurableRun:
         """The prompt versions that earlier runs used."""
         return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} - {""} if self.saved else set()
 
-    def resume_under(self, task: Task) -> None:
+    def attach_to_task(self, task: Task) -> None:
         """Attach this run to `task`. Its root span gets the first run's environment, version and rollout attributes."""
         if self.saved and self.saved.top:
             set_task_attributes(
@@ -133,12 +133,12 @@ class DurableRun:
         """Return whether an earlier run started this step."""
         return path_text(step.path) in self._entries
 
-    def stop_around(self, step: Step) -> str | None:
+    def enclosing_stop_reason(self, step: Step) -> str | None:
         """Return why the innermost enclosing sub-agent stopped in an earlier run, or None if none did."""
         around = [path for path in self._stops if path == step.path[: len(path)] != step.path]
         return self._stops[max(around)] if around else None
 
-    def obey_signals(self) -> None:
+    def check_signals(self) -> None:
         """Raise `Halt` if the lease was lost, or a person paused or stopped the task."""
         if not self._signals.has_lease:
             raise Halt("stopped", "Another process has taken this task over.")
@@ -147,16 +147,16 @@ class DurableRun:
         if self._signals.signal == "pause":
             raise Halt("suspended", PAUSED)
 
-    async def note_start(self, step: Step) -> None:
+    async def record_start(self, step: Step) -> None:
         """Record that a write is about to start. Raises `Halt` if that cannot be recorded."""
         entry = self._entry(step)
         if not await self._write(entry):
             self._unwritten.remove(entry)
             raise Halt("suspended", "The journal is unreachable, and a tool that writes may not start without it.")
         if not self._signals.has_lease:
-            self.obey_signals()
+            self.check_signals()
 
-    async def note(self, step: Step, outcome: Answer | ModelError) -> None:
+    async def record_outcome(self, step: Step, outcome: Answer | ModelError) -> None:
         """Record a step's outcome."""
         await self._write(
             dataclasses.replace(
@@ -169,7 +169,7 @@ class DurableRun:
             )
         )
 
-    async def note_stop(self, scope: Scope, reason: str) -> None:
+    async def record_stop(self, scope: Scope, reason: str) -> None:
         """Record that a sub-agent stopped at a limit."""
         await self._write(
             JournalEntry(path_text(scope.path), None, {}, scope.prompt.ref, stop=reason, branches=scope.branches)
@@ -208,7 +208,7 @@ class DurableRun:
         A new task's end is recorded in the background. A kill before then leaves a task that resumes without making any
         call.
         """
-        release = Release(self.trace_id, self._token, status, reason, self._unwritten)
+        release = LeaseRelease(self.trace_id, self._token, status, reason, self._unwritten)
         if has_ended(status):
             self._lost_spans.send_remaining()
         _release_outbox(self._backend).put(release)
@@ -273,8 +273,8 @@ class DurableRun:
 
 
 @functools.lru_cache(maxsize=8)
-def _release_outbox(backend: Backend) -> Outbox[Release]:
-    def send(releases: list[Release]) -> None:
+def _release_outbox(backend: Backend) -> Outbox[LeaseRelease]:
+    def send(releases: list[LeaseRelease]) -> None:
         span_outbox(backend).flush()
         backend.open(Journal).release(releases)
 

@@ -79,7 +79,7 @@ async def screen_output(scope: Scope, output: Any) -> Any:
 
 
 @contextlib.contextmanager
-def guarding(scope: Scope, task: Task) -> Iterator[None]:
+def guard_task(scope: Scope, task: Task) -> Iterator[None]:
     """Hold back streamed text until the output has passed its guards, and record their findings on the trace."""
     on_text = scope.on_text if enforces(scope, "output") else None
     if on_text:

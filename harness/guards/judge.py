@@ -17,7 +17,7 @@ from ...versions.lookup import PromptRef
 from ...versions.rubrics import grade_type, grading_prompt, load_rubric, wrap_in_tags
 from ..context import count_tokens
 from ..context.budget import ASSUMED_WINDOW, window_of
-from ..context.texts import abridged, as_written, split
+from ..context.texts import abridge, format_call, split
 from ..models import Model
 from ..models.providers import model_named
 from ..output import BadOutputError, schema_of
@@ -106,7 +106,7 @@ async def _fit_to_window(scope: Scope, model: Model, parts: dict[str, str], room
         return [parts]
     text = parts.pop("answer")
     for name, part in parts.items():
-        parts[name] = await abridged(scope, model, part, room // (3 if name == "steps" else 12))
+        parts[name] = await abridge(scope, model, part, room // (3 if name == "steps" else 12))
     return [parts | {"answer": piece} for piece in await split(scope, model, text, room // 2)]
 
 
@@ -125,4 +125,4 @@ def _material(scope: Scope, place: Place, text: str, reads_instructions: bool) -
 def _step_lines(message: Message) -> list[str]:
     if message["role"] == "tool":
         return [f"a tool gave: {message_text(message)}"]
-    return [f"assistant asks for tool {as_written(call)}" for call in tool_calls(message)]
+    return [f"assistant asks for tool {format_call(call)}" for call in tool_calls(message)]

@@ -31,13 +31,13 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
             if inner.charge:
                 step.scope.ledger.add_charge(StepCharge(inner.charge))
         return answer
-    run.obey_signals()
+    run.check_signals()
     try:
         answer = await proceed(step)
     except ModelError as error:
-        await run.note(step, error)
+        await run.record_outcome(step, error)
         raise
-    await run.note(step, answer)
+    await run.record_outcome(step, answer)
     return answer
 
 
@@ -75,7 +75,7 @@ async def at_most_once(step: Step, proceed: Proceed) -> Answer:
         if decision.result is not None:
             return await answer_with(step, ToolResult(decision.result))
     if run:
-        await run.note_start(step)
+        await run.record_start(step)
     try:
         return await proceed(step)
     except NoAnswerError as error:

@@ -60,7 +60,7 @@ def _earlier_stop(step: Step) -> str | None:
     if replay := current_mode().recorded_run:
         return replay.stop_reason(step.path)
     run = durable_run(step.owner)
-    return run.stop_around(step) if run else None
+    return run.enclosing_stop_reason(step) if run else None
 
 
 def _was_admitted(step: Step) -> bool:

@@ -45,7 +45,7 @@ class HostedEmbedder(OpenAIModel):
     """An embedding model at an OpenAI-compatible server."""
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         """Where the model is served. It is part of the key of cached vectors."""
         return self.base_url
 
@@ -88,7 +88,7 @@ class LocalEmbedder:
     """An ONNX sentence encoder with mean pooling, run in this process."""
 
     name: str  # a Hugging Face repository, or a folder
-    place: Path  # the path of `name`, used if it is a folder
+    location: Path  # the path of `name`, used if it is a folder
     provider = "local"
     server = None
 
@@ -100,7 +100,7 @@ class LocalEmbedder:
         import numpy as np
 
         with _loading:
-            tokenizer, session = _load(self.name, self.place)
+            tokenizer, session = _load(self.name, self.location)
         vectors, tokens = [], 0
         for text in texts:  # one at a time, so that no padding is needed
             encoded = tokenizer.encode(text)

@@ -21,7 +21,9 @@ M = TypeVar("M", bound="BaseModel")
 
 def tell(scope: Scope, text: str) -> None:
     """Add a message for the model to the conversation."""
-    scope.state(HistoryView).follow(scope.request())  # so that the window does not take this for the task's input
+    scope.state(HistoryView).reset_if_rewritten(
+        scope.request()
+    )  # so that the window does not take this for the task's input
     scope.messages.append(Inserted(role="user", content=text))
 
 

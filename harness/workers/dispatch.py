@@ -11,8 +11,8 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, replace_surrogates, to_json
 from ...core.service import Service, operation
 from ..durable import tables
-from ..durable.journal import LEASE_SECONDS, end_lease, forget_journals, held, lease
-from ..durable.records import LeaseHolder, Release, SavedTask
+from ..durable.journal import LEASE_SECONDS, end_lease, erase_ended_journals, held, lease
+from ..durable.records import LeaseHolder, LeaseRelease, SavedTask
 from ..task import TaskCall
 from . import rows
 from .records import EVENTS
@@ -43,7 +43,7 @@ class RunEvent:
 class RunEnding:
     """How a run ended. `output` and `messages` are JSON."""
 
-    release: Release
+    release: LeaseRelease
     has_asked: bool = False  # the run was suspended to ask a person
     output: str | None = None
     messages: str | None = None
@@ -98,7 +98,7 @@ class Dispatcher(Service):
                     _assign(db, task, report)
             assignments = _assignments(db, report)
         if report.endings:
-            forget_journals(self.workspace)
+            erase_ended_journals(self.workspace)
         return assignments
 
     def _next_task(self, db: sqlite3.Connection, report: WorkerReport) -> sqlite3.Row | None:
@@ -171,7 +171,7 @@ def _record_ending(db: sqlite3.Connection, ending: RunEnding) -> None:
     reason = release.reason and replace_surrogates(release.reason)
     end_lease(db, dataclasses.replace(release, reason=reason))
     if release.status == "interrupted":
-        rows.hand_back(db, release.trace_id, reason or "")
+        rows.requeue_or_suspend(db, release.trace_id, reason or "")
         return
     db.execute(
         "UPDATE hosted SET output = ?, messages = ?, usd = ?, goes_on = goes_on OR ?, losses = 0 WHERE trace_id = ?",

@@ -64,7 +64,7 @@ def move(db: sqlite3.Connection, trace_id: str, status: State, reason: str | Non
     db.execute(change, (status, reason, trace_id))
 
 
-def hand_back(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
+def requeue_or_suspend(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
     """Requeue a task whose run was cut short. Without a journal that is unsafe, so such a task is suspended instead."""
     if not find(db, trace_id)["durable"]:
         move(db, trace_id, "suspended", f"{cause} {NO_JOURNAL}")

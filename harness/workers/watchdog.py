@@ -75,7 +75,7 @@ class Watchdog(Service):
         rows.count(db, task["agent"], cause)
         reason = "Its worker died." if cause == "dead" else f"It made no progress for {limits.stuck_seconds:g} seconds."
         if losses < limits.attempts or not task["durable"]:
-            rows.hand_back(db, trace_id, reason)
+            rows.requeue_or_suspend(db, trace_id, reason)
         else:
             reason += f" It was given up after {plural(losses, 'attempt')} without progress."
             rows.move(db, trace_id, "interrupted", reason)

@@ -24,8 +24,8 @@ from ..durable.records import (
     HumanDecision,
     JournalEntry,
     LeaseHolder,
+    LeaseRelease,
     QuestionKind,
-    Release,
     SavedTask,
     State,
     has_ended,
@@ -73,8 +73,8 @@ class HostedRun(DurableRun):
         for entry in saved.entries:  # a kill may have lost these steps' events
             self._emit_step_event(entry)
 
-    def obey_signals(self) -> None:
-        super().obey_signals()
+    def check_signals(self) -> None:
+        super().check_signals()
         if self._shutting_down.is_set():
             raise Halt("suspended", SHUTDOWN_REASON)
 
@@ -153,16 +153,16 @@ class TaskWorker:
         self._endings: list[RunEnding] = []
         self._shutting_down, self._slot_freed = asyncio.Event(), asyncio.Event()
 
-    def leave(self) -> None:
+    def shut_down(self) -> None:
         """Begin to shut down: take no more tasks, and hand each running one back after its current step."""
         self._shutting_down.set()
 
     async def work(self) -> None:
-        """Run tasks until `leave` is called."""
+        """Run tasks until `shut_down` is called."""
         reporting = asyncio.create_task(self._keep_reporting())
         shutting_down = asyncio.create_task(self._shutting_down.wait())
         await asyncio.wait([reporting, shutting_down], return_when=asyncio.FIRST_COMPLETED)
-        self.leave()  # also if reporting failed, as with a revoked key; that error is raised below
+        self.shut_down()  # also if reporting failed, as with a revoked key; that error is raised below
         await asyncio.wait([reporting], timeout=DRAIN_SECONDS)
         for _, task in self._running.values():
             task.cancel()
@@ -206,7 +206,7 @@ class TaskWorker:
         trace_id, log_fields = saved.record.trace_id, {"trace_id": saved.record.trace_id, "agent": name}
 
         def without_result(status: State, reason: str) -> RunEnding:
-            return RunEnding(Release(trace_id, holder.token, status, reason))
+            return RunEnding(LeaseRelease(trace_id, holder.token, status, reason))
 
         logger.info("A task resumes." if saved.has_begun else "A task begins.", extra=log_fields)
         try:
@@ -245,7 +245,7 @@ class TaskWorker:
         cost = await call_nonblocking(lambda: result.cost_usd)
         is_turn = call.conversation and result.status == "completed"
         return RunEnding(
-            Release(*key, "interrupted" if result.reason == SHUTDOWN_REASON else result.status, result.reason),
+            LeaseRelease(*key, "interrupted" if result.reason == SHUTDOWN_REASON else result.status, result.reason),
             has_asked,
             to_json(result.output),
             to_json(result.messages[len(call.history) :]) if is_turn else None,

@@ -20,7 +20,7 @@ from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, co
 from checkrein.harness.agent import load_task_agent
 from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.harness.durable.journal import Journal
-from checkrein.harness.durable.records import HumanDecision, JournalEntry, Question, Release, Start, new_holder
+from checkrein.harness.durable.records import HumanDecision, JournalEntry, LeaseRelease, Question, TaskStart, new_holder
 from checkrein.harness.requests import ToolResult
 from checkrein.tracing.span import Span
 from support import shop
@@ -59,7 +59,7 @@ def events(server, kind):
 def begin(trace_id="a" * 32, target=None, **holder):
     """A running task of a process on another host."""
     held = dataclasses.replace(new_holder(), **{"host": "elsewhere"} | holder)
-    start = Start(trace_id, "shop", target, None, "", json.dumps({"input": "Refund order 7"}))
+    start = TaskStart(trace_id, "shop", target, None, "", json.dumps({"input": "Refund order 7"}))
     use(Journal).begin(start, held, Span(trace_id, "b" * 16, None, "shop", 1, 1, {}))
     return trace_id, held
 
@@ -149,7 +149,7 @@ def test_a_holder_can_neither_decide_nor_change_a_question(server, waiting):
         journal.ask(waiting, held.token, dataclasses.replace(asked, decision=HumanDecision(True, "ann")))
     journal.ask(waiting, held.token, dataclasses.replace(asked, arguments=EDIT))
     journal.reopen(waiting, held.token, asked.id)
-    journal.release([Release(waiting, held.token, "suspended")])
+    journal.release([LeaseRelease(waiting, held.token, "suspended")])
     assert use(TaskAdmin).task(waiting).waiting == [asked]
     assert agent.resume(waiting).status == "suspended" and "refund 20" not in happened()
     assert len(events(server, "approval.asked")) == 1
@@ -165,7 +165,7 @@ def test_a_holder_cannot_undo_a_rejection_or_log_the_call_as_made(server, waitin
     made = JournalEntry(asked.path, "refund", {"arguments": digest(asked.arguments)}, "", result=ToolResult("paid"))
     with pytest.raises(ConflictError, match="not approved"):
         journal.write(waiting, held.token, [made])
-    journal.release([Release(waiting, held.token, "suspended")])
+    journal.release([LeaseRelease(waiting, held.token, "suspended")])
     assert "rejected" in agent.resume(waiting).output
 
 
@@ -191,7 +191,7 @@ def test_a_made_up_step_does_not_open_a_workflows_gate(server, monkeypatch):
     passed = JournalEntry(
         asked.path, "check", {"tool": "check", "arguments": digest("{}")}, "", result=ToolResult("{}")
     )
-    use(Journal).release([Release(trace_id, held.token, "suspended", entries=[passed])])
+    use(Journal).release([LeaseRelease(trace_id, held.token, "suspended", entries=[passed])])
     assert (flow.resume(trace_id).status, happened()) == ("suspended", [])
 
 

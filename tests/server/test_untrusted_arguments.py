@@ -13,7 +13,7 @@ from checkrein.evals import evaluate
 from checkrein.evals.judges.judge_log import JudgeLog, LiveGrade
 from checkrein.evals.runs.run_log import RunLog
 from checkrein.harness import Budget
-from checkrein.harness.durable.records import Release, new_holder
+from checkrein.harness.durable.records import LeaseRelease, new_holder
 from checkrein.harness.memory.records import IndexedMemory, Memory, MemoryChanges
 from checkrein.harness.memory.store import MemoryStore
 from checkrein.harness.middleware.cache import CacheEntry, CacheLookup, CacheStore
@@ -124,7 +124,7 @@ def test_a_workers_report_cannot_corrupt_a_stream_or_a_conversation(server, news
     id, holder = use(TaskQueue).submit(Submission(agent="support", input="Hi"))[0].id, new_holder()
     use(Dispatcher).exchange(WorkerReport(holder, {"support": LoadedTarget("support", True)}, 1, {}, [], []))
     told = [RunEvent(id, holder.token, *news)] if news else []
-    ended = [RunEnding(Release(id, holder.token, "completed"), messages=messages)] if messages else []
+    ended = [RunEnding(LeaseRelease(id, holder.token, "completed"), messages=messages)] if messages else []
     with pytest.raises(CheckreinError, match="worker's report"):
         use(Dispatcher).exchange(WorkerReport(new_holder(), {}, 0, {}, told, ended))
     assert [event.kind for event in use(TaskQueue).events(id, 0)[0]] == ["status", "status"]

@@ -41,9 +41,9 @@ def working(concurrency=4, **targets):
     thread = threading.Thread(target=loop.run_until_complete, args=(worker.work(),))
     thread.start()
     try:
-        yield lambda: loop.call_soon_threadsafe(worker.leave)
+        yield lambda: loop.call_soon_threadsafe(worker.shut_down)
     finally:
-        loop.call_soon_threadsafe(worker.leave)
+        loop.call_soon_threadsafe(worker.shut_down)
         thread.join()
         loop.close()
 

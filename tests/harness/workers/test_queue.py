@@ -10,7 +10,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.harness import Agent, ScriptedModel, control, tool
-from checkrein.harness.durable import Journal, JournalEntry, Release, new_holder
+from checkrein.harness.durable import Journal, JournalEntry, LeaseRelease, new_holder
 from checkrein.harness.shadow import live
 from checkrein.harness.teams import Handoff
 from checkrein.harness.workers import (
@@ -74,7 +74,7 @@ def test_a_dead_workers_task_goes_to_another_and_its_late_report_is_ignored():
     run_watchdog()
     assert (task(id).status, counts()["dead"]) == ("queued", 1)
     token = dead.holder.token
-    late = report(0, running={id: token}, endings=[RunEnding(Release(id, token, "completed"), output='"late"')])
+    late = report(0, running={id: token}, endings=[RunEnding(LeaseRelease(id, token, "completed"), output='"late"')])
     assert use(Dispatcher).exchange(late).drop == [id]
     assert not use(Journal).write(id, token, []).has_lease
     with working(support=obedient()):
