@@ -111,11 +111,11 @@ class TaskQueue(Service):
     @operation()
     def agents(self) -> list[HostedAgent]:
         """Return the agents that this server hosts."""
-        named = (each for each in self.figures() if each.agent in self.workspace.settings.targets)
+        named = (each for each in self.stats() if each.agent in self.workspace.settings.targets)
         return [HostedAgent(name=each.agent, workers=each.workers, queued=each.tasks["queued"]) for each in named]
 
     @operation("read")
-    def figures(self) -> list[QueueStats]:
+    def stats(self) -> list[QueueStats]:
         """Return the statistics of each target, and of each removed target that still has tasks."""
         states, now = ("queued", "running", "suspended"), time.time_ns()
         with self.catalog.read() as db:

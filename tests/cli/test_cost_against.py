@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from checkrein.cli.cost_against import show_against
 from checkrein.core.errors import CheckreinError
 from checkrein.evals.bills import compare_with_bill
 from checkrein.tracing import names
@@ -92,11 +91,12 @@ def test_calls_that_no_provider_billed_are_left_out_and_unpriced_ones_explain_no
     assert (house.traced.cost_usd, house.unpriced_calls, astuple(house.causes)) == (None, 1, (0, 0, 0, 3))
 
 
-def test_a_traced_cost_that_is_inexact_says_so(capsys):
+def test_a_traced_cost_that_is_inexact_says_so():
     keep(call(2, model="gpt-4o", tokens=(1000,)))
     assert compare("day,model,cost\n2026-09-15,gpt-4o,1\n").total.inexact_calls == 1
-    show_against(Path("bill.csv"), {}, Filter(), as_csv=False, as_json=False)
-    assert "the traces add up to $0.0375 (inexact)" in " ".join(capsys.readouterr().out.split())
+    assert "the traces add up to $0.0375 (inexact)" in " ".join(
+        checkrein("cost", "--against", "bill.csv").stdout.split()
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def at_rest(id):
 
 
 def counts():
-    return use(TaskQueue).figures()[0].counts
+    return use(TaskQueue).stats()[0].counts
 
 
 def report(free_slots=9, durable=True, running=None, events=(), endings=(), **holder):
