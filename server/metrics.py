@@ -194,7 +194,7 @@ def _alert_metrics() -> Iterator[Metric]:
 
 
 def _queue_metrics() -> Iterator[Metric]:
-    stats = use(lazy_import("checkrein.harness.workers.queue:TaskQueue")).figures()
+    stats = use(lazy_import("checkrein.harness.workers.queue:TaskQueue")).stats()
     if not stats:
         return
     capacity = current_workspace().settings.hosting.max_queued

@@ -57,7 +57,7 @@ OPERATIONS = {
     },
     "TaskAdmin": {"ingest read": "task", "read": "tasks", ADMIN: "decide instruct signal"},
     "TaskQueue": {
-        "read": "figures",
+        "read": "stats",
         ADMIN: "agents events requeue_if_answered resume submit task tasks tasks_with_new_events",
     },
     "Traffic": {"ingest": "record", "ingest read": "changed_route route"},

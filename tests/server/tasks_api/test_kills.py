@@ -73,7 +73,7 @@ class Site:
         return reply.json()["id"]
 
     def unfinished(self):
-        (figures,) = self.queue.figures()
+        (figures,) = self.queue.stats()
         return figures.tasks["queued"] + figures.tasks["running"]
 
     def busy(self, workers):
@@ -124,7 +124,7 @@ def test_500_tasks_end_and_no_write_runs_twice_while_workers_are_killed_and_the_
                 "suspended",
                 [("outcome", "pay")],
             )
-    assert site.queue.figures()[0].counts["dead"] > 0
+    assert site.queue.stats()[0].counts["dead"] > 0
     stored = Store(site.server.workspace).sql("SELECT trace_id, status FROM traces").to_pylist()
     assert {row["trace_id"]: row["status"] for row in stored} == {id: task.status for id, task in tasks.items()}
 
