@@ -1,4 +1,4 @@
-"""Signing in with an API key, where the server asks for keys."""
+"""Sign-in with an API key, and access checks for pages and for plain HTTP requests such as downloads."""
 
 import os
 import secrets
@@ -22,40 +22,43 @@ from .markup import show, tag
 
 # The browser keeps a random token, never the key, so that a reload or a shared link needs no second sign-in.
 _TOKEN = "token"
-_secrets: dict[str, str] = {}  # by token
+_secrets: dict[str, str] = {}  # API keys, by session token
+# The paths that a browser needs to show the sign-in form. None of them serves users' data.
+_PUBLIC = {"/", "/favicon.png", "/_stcore/health", "/_stcore/host-config"}
+_PUBLIC_FOLDER = "/static/"
 
 
 def admit() -> bool:
-    """Whether this visitor may look. If not, they are asked for a key."""
-    if not _asks_for_keys():
+    """Return whether the visitor may read. If not, draw the sign-in form."""
+    if not _requires_keys():
         return True
     try:
         check_reader(visitors_key())
     except AccessError:
-        _ask()
+        _show_sign_in()
         return False
     if token := st.session_state.get(_TOKEN):
-        cookie = f"'{_cookie()}={token}; SameSite=Strict' + (location.protocol === 'https:' ? '; Secure' : '')"
+        cookie = f"'{_cookie_name()}={token}; SameSite=Strict' + (location.protocol === 'https:' ? '; Secure' : '')"
         st.html(f"<script>document.cookie = {cookie}</script>", unsafe_allow_javascript=True)
     return True
 
 
 def visitors_key() -> str:
-    """Return the secret that this session signed in with, or an empty string."""
+    """Return the API key that this session signed in with, or an empty string."""
     return _secrets.get(st.session_state.get(_TOKEN, "")) or key_in_cookies(st.context.cookies)
 
 
 def key_in_cookies(cookies: Mapping[str, str]) -> str:
-    return _secrets.get(cookies.get(_cookie(), ""), "")
+    return _secrets.get(cookies.get(_cookie_name(), ""), "")
 
 
 @contextmanager
 def as_visitor(secret: str, *, to_change: bool = False) -> Iterator[None]:
-    """Run the block in a visitor's name. Their key is looked up each time, so revoking it ends its sessions.
+    """Run the block with a visitor's key. The key is looked up each time, so revoking it ends its sessions.
 
-    A remote dashboard has no sign-in. Its server checks the key of the process, here and at each call.
+    A dashboard of a remote server has no sign-in. That server checks the key of this process, here and on each call.
     """
-    if _asks_for_keys() and not secret:
+    if _requires_keys() and not secret:
         raise AccessError("Sign in with an API key.")
     with using_key(secret) if secret else nullcontext():
         check_scopes(use(Keys).caller().scopes, ["admin" if to_change and secret else "read"])
@@ -63,26 +66,26 @@ def as_visitor(secret: str, *, to_change: bool = False) -> Iterator[None]:
 
 
 def check_reader(secret: str) -> None:
-    """Raise unless the backend answers, and lets this visitor read."""
+    """Raise unless the backend is reachable and this key may read."""
     with as_visitor(secret):
         pass
 
 
-def _asks_for_keys() -> bool:
+def _requires_keys() -> bool:
     return bool(os.environ.get(KEYS_VARIABLE))
 
 
-def _cookie() -> str:
+def _cookie_name() -> str:
     """Return the cookie's name. It holds the port, because the dashboards on one host share their cookies."""
     return f"checkrein_session_{st.get_option('server.port')}"
 
 
-def _ask() -> None:
+def _show_sign_in() -> None:
     show(page_header("checkrein", "Sign in with an API key."))
     with st.form("sign-in", border=False, clear_on_submit=True, width=560):
         secret = st.text_input("API key", type="password").strip()
         submitted = st.form_submit_button("Sign in", type="primary")
-    show(tag("p.muted", "On the server, ", tag("code", "checkrein keys create NAME --scope read"), " makes one."))
+    show(tag("p.muted", "On the server, ", tag("code", "checkrein keys create NAME --scope read"), " creates one."))
     if submitted:
         try:
             check_reader(secret)
@@ -94,16 +97,11 @@ def _ask() -> None:
             st.rerun()
 
 
-# JOINED: Access control for plain HTTP requests to the dashboard's process, such as downloads under /media/.
-
-
-# What a browser needs to show the sign-in form. None of it holds users' data.
-_PUBLIC = {"/", "/favicon.png", "/_stcore/health", "/_stcore/host-config"}
-_PUBLIC_FOLDER = "/static/"
-
-
 class RequireKey(BaseHTTPMiddleware):
-    """Refuse all but the public files, unless the visitor may read. Pages use a WebSocket, and check for themselves."""
+    """Middleware that refuses all but the public paths unless the visitor may read.
+
+    Pages are served over a WebSocket, and do their own check.
+    """
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
         path = request.scope["path"]
@@ -116,5 +114,5 @@ class RequireKey(BaseHTTPMiddleware):
         except CheckreinError as error:
             return PlainTextResponse(str(error), 403 if isinstance(error, AccessError) else 503)
         response = await call_next(request)
-        response.headers["Cache-Control"] = "no-store"  # a proxy would serve its copy with no key
+        response.headers["Cache-Control"] = "no-store"  # or a proxy could serve its copy without a key
         return response

@@ -1,7 +1,7 @@
-"""Buttons that change things. A click acts once, on what the page showed, and a notice says what came of it.
+"""Buttons that change things. Each click acts once, on what the page showed, and a notice reports its result.
 
-Streamlit runs the script again at each click, and abandons that run at the next one. So a click is taken in a callback,
-which belongs to the page that the person saw, and its change runs in a thread, which no later run can cut short.
+Streamlit reruns the script on each click, and abandons that run on the next click. So a click is handled in a callback,
+which belongs to the page that the visitor saw, and its change runs in a thread, which a later run cannot interrupt.
 """
 
 import logging
@@ -23,13 +23,15 @@ from .markup import Content, Html, show, tag
 
 @dataclass(frozen=True)
 class ActionResult:
-    words: Content
-    leads_to: Callable[[], str] | None = None  # gives the address to show next
+    """The result of a change, shown as a notice."""
+
+    message: Content
+    leads_to: Callable[[], str] | None = None  # returns the URL to show next
     failed: bool = False
 
 
 Fields = Mapping[str, Any]
-Change = Callable[[Fields], ActionResult]  # it runs outside the script, so it must not call Streamlit
+Change = Callable[[Fields], ActionResult]  # runs in a thread, so it must not call Streamlit
 
 
 @dataclass
@@ -39,36 +41,36 @@ class _Click:
     address: str
     time_ns: int = field(default_factory=time.time_ns)
     finished: threading.Event = field(default_factory=threading.Event)
-    outcome: ActionResult | None = None
+    result: ActionResult | None = None
     is_reported: bool = False
 
 
 @dataclass
 class _ActionState:
     clicks: dict[str, _Click] = field(default_factory=dict)  # by the button's key
-    reported: Counter[str] = field(default_factory=Counter)  # by button
-    succeeded: Counter[str] = field(default_factory=Counter)  # by form
+    reported: Counter[str] = field(default_factory=Counter)  # the number of reported clicks, by button
+    succeeded: Counter[str] = field(default_factory=Counter)  # the number of successful clicks, by form
     notices: list[Html] = field(default_factory=list)
-    addresses: set[str] = field(default_factory=set)  # the views that show those notices
+    addresses: set[str] = field(default_factory=set)  # the URLs on which the notices stay visible
 
 
 class Form:
-    """The fields and buttons that act on one thing, which `subject` names exactly.
+    """The fields and buttons that act on one object, which `subject` must identify uniquely.
 
-    What was typed stays after a failure. With `clears`, the fields are reset after a success.
+    Typed values are kept after a failure. With `clears`, the fields are reset after a success.
     """
 
     def __init__(self, subject: str, *, clears: bool = False) -> None:
-        self._subject, self._session = subject, _session()
+        self._subject, self._state = subject, _state()
         self._fields: dict[str, str] = {}
-        self.key = f"{subject}-{self._session.succeeded[subject] if clears else 0}"
+        self.key = f"{subject}-{self._state.succeeded[subject] if clears else 0}"
 
     def field(self, name: str) -> str:
-        """Return the key for a widget, whose value a change gets under `name`."""
+        """Return the key for a widget. A change receives the widget's value under `name`."""
         return self._fields.setdefault(name, f"{self.key}-{name}")
 
     def select(self, label: str, name: str, options: Mapping[str, str]) -> str:
-        """Draw a select box, given each value's text. It takes no typing, which it would drop without an Enter."""
+        """Draw a select box, given each value's caption. Typing is disabled, as it is lost without an Enter."""
         return st.selectbox(
             label,
             list(options),
@@ -78,74 +80,77 @@ class Form:
         )
 
     def button(self, name: str, change: Change) -> dict[str, Any]:
-        """Return the arguments for a button. Each key takes one click, and the next comes with that click's notice."""
-        button, secret = f"{self._subject}-{name}", visitors_key()
-        key = f"click-{button}-{self._session.reported[button]}"
+        """Return the keyword arguments for a Streamlit button that runs `change`.
 
-        def take() -> None:
+        Each key accepts one click. The button gets a new key once that click's notice is shown.
+        """
+        button, secret = f"{self._subject}-{name}", visitors_key()
+        key = f"click-{button}-{self._state.reported[button]}"
+
+        def on_click() -> None:
             fields = {name: st.session_state[widget] for name, widget in self._fields.items()}
             click = _Click(self._subject, button, view.here())
-            if self._session.clicks.setdefault(key, click) is click:
+            if self._state.clicks.setdefault(key, click) is click:
                 threading.Thread(target=_perform, args=(click, change, fields, secret), daemon=True).start()
 
-        return {"key": key, "on_click": take}
+        return {"key": key, "on_click": on_click}
 
 
 def notice() -> None:
-    """Wait for the clicks made in this view, and say what came of the latest, for as long as the view stays."""
-    session, here, place = _session(), view.here(), st.container(key="notice").empty()
-    waiting = [click for click in list(session.clicks.values()) if not click.is_reported]
+    """Wait for the actions started in this view, and show the latest results until the visitor leaves the view."""
+    state, here, place = _state(), view.here(), st.container(key="notice").empty()
+    waiting = [click for click in list(state.clicks.values()) if not click.is_reported]
     for click in waiting:
         while click.address == here and not click.finished.wait(0.5):
-            with place:  # drawing also lets Streamlit end this run, if the person has gone elsewhere
+            with place:  # drawing also lets Streamlit interrupt this run if the visitor has navigated away
                 show(tag("div.notices", _progress(click)))
-    _report(session, waiting, here)
-    if here not in session.addresses:
-        session.notices = []
+    _report(state, waiting, here)
+    if here not in state.addresses:
+        state.notices = []
     if running := [click for click in waiting if not click.is_reported]:
-        live.redraw_when(lambda: any(click.outcome for click in running))
+        live.redraw_when(lambda: any(click.result for click in running))
     with place:
-        show(tag("div.notices", session.notices, map(_progress, running)))
+        show(tag("div.notices", state.notices, map(_progress, running)))
 
 
-def _session() -> _ActionState:
-    session: _ActionState = st.session_state.setdefault("actions", _ActionState())
-    return session
+def _state() -> _ActionState:
+    state: _ActionState = st.session_state.setdefault("actions", _ActionState())
+    return state
 
 
 def _perform(click: _Click, change: Change, fields: Fields, secret: str) -> None:
     try:
         with as_visitor(secret, to_change=True):
-            click.outcome = change(fields)
+            click.result = change(fields)
     except CheckreinError as error:
-        click.outcome = ActionResult(str(error), failed=True)
+        click.result = ActionResult(str(error), failed=True)
     except Exception as error:
-        logging.getLogger(__name__).exception("A change failed")
-        click.outcome = ActionResult(describe_exception(error), failed=True)
+        logging.getLogger(__name__).exception("A dashboard action failed")
+        click.result = ActionResult(describe_exception(error), failed=True)
     click.finished.set()
 
 
-def _report(session: _ActionState, clicks: list[_Click], here: str) -> None:
-    """Turn the finished clicks into notices, and follow where they lead, unless the person has moved on."""
-    finished = [(click, click.outcome) for click in clicks if click.outcome]
+def _report(state: _ActionState, clicks: list[_Click], here: str) -> None:
+    """Turn finished actions into notices, and go to the URL that they lead to, unless the visitor has moved on."""
+    finished = [(click, click.result) for click in clicks if click.result]
     if not finished:
         return
     notices, destination = [], here
-    for click, outcome in finished:
+    for click, result in finished:
         onward = None
-        if outcome.leads_to and click.address == here:
-            destination = outcome.leads_to()
-        elif outcome.leads_to:
-            onward = [" ", tag("a", "Show it →", href=outcome.leads_to())]
-        # The id makes a second notice with the same words a new element, so that it shows again.
-        style, close = "problem" if outcome.failed else "done", tag("summary", "✕", title="Close")
-        words = tag("div.text", outcome.words, onward)
-        notices.append(tag(f"details.notice.{style}", close, words, open=True, id=f"n{secrets.token_hex(4)}"))
-    session.notices, session.addresses = notices, {here, destination}
-    for click, outcome in finished:
+        if result.leads_to and click.address == here:
+            destination = result.leads_to()
+        elif result.leads_to:
+            onward = [" ", tag("a", "Show it →", href=result.leads_to())]
+        # The id makes a second notice with the same text a new element, so that it shows again.
+        style, close = "problem" if result.failed else "done", tag("summary", "✕", title="Close")
+        body = tag("div.text", result.message, onward)
+        notices.append(tag(f"details.notice.{style}", close, body, open=True, id=f"n{secrets.token_hex(4)}"))
+    state.notices, state.addresses = notices, {here, destination}
+    for click, result in finished:
         click.is_reported = True
-        session.reported[click.button] += 1
-        session.succeeded[click.form] += not outcome.failed
+        state.reported[click.button] += 1
+        state.succeeded[click.form] += not result.failed
     if destination != here:
         view.go(destination)
         st.rerun()

@@ -1,4 +1,4 @@
-"""What surrounds every page. A page is a function that reads the view and draws; add it to PAGES."""
+"""The table of pages, and what surrounds each: styles, sign-in, navigation and error handling."""
 
 import logging
 from collections.abc import Callable
@@ -34,9 +34,11 @@ _HERE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class Page:
+    """An entry of `PAGES`, whose keys are the values of the URL's `page` parameter."""
+
     title: str
     draw: Callable[[], None]
-    under: str | None = None  # the page that stands for it in the bar
+    under: str | None = None  # for a page with no tab of its own, the page whose tab is highlighted
 
 
 PAGES = {
@@ -59,6 +61,7 @@ PAGES = {
 
 
 def draw() -> None:
+    """Draw the page that the URL names. Streamlit calls this on every run of its script."""
     st.set_page_config(page_title="checkrein", layout="wide")
     st.html(_HERE / "style.css")
     scripts = "".join((_HERE / name).read_text(encoding="utf-8") for name in ("links.js", "clicks.js"))
@@ -69,7 +72,7 @@ def draw() -> None:
             return
         name = view.get("page") or "overview"
         page = PAGES.get(name)
-        _bar(page.under or name if page else None)
+        _navigation_bar(page.under or name if page else None)
         if page is None:
             raise NotFoundError(f"There is no page named {name!r}. Choose one above.")
         st.set_page_config(page_title=f"{page.title} · checkrein")
@@ -91,7 +94,7 @@ def draw() -> None:
     live.watch(poll)
 
 
-def _bar(current: str | None) -> None:
+def _navigation_bar(current: str | None) -> None:
     tabs = [
         link(page.title, view.to(name), "current" if name == current else "")
         for name, page in PAGES.items()

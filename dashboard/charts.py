@@ -1,4 +1,7 @@
-"""Okabe and Ito's colours, which colour-blind people can tell apart, on light and dark backgrounds alike."""
+"""Colours and common settings for the plotly charts.
+
+The palette is Okabe and Ito's, which colour-blind people can tell apart on both light and dark backgrounds.
+"""
 
 from collections.abc import Callable
 from html import escape
@@ -20,9 +23,9 @@ SERIES = (SKY, ORANGE, GREEN, VERMILION, PURPLE, BLUE)
 
 
 def colour_of(version: str) -> str:
-    """A version keeps one colour on every page for as long as the dashboard runs."""
-    places = _places(str(current_workspace().home))
-    return SERIES[places.setdefault(version, len(set(places.values()))) % len(SERIES)]
+    """Return a version's colour, which is the same on every page for as long as the dashboard runs."""
+    indexes = _colour_indexes(str(current_workspace().home))
+    return SERIES[indexes.setdefault(version, len(set(indexes.values()))) % len(SERIES)]
 
 
 def translucent(colour: str) -> str:
@@ -30,33 +33,32 @@ def translucent(colour: str) -> str:
 
 
 def version_of(run: RunInfo) -> str:
+    """Return the name by which a run is coloured: its version, or else its own name."""
     return run.version or run.name
 
 
 @st.cache_resource(show_spinner=False)
-def _places(home: str) -> dict[str, int]:
-    """Versions that have runs come first, oldest first, so they keep their colours after a restart too.
+def _colour_indexes(home: str) -> dict[str, int]:
+    """Return the workspace's shared, mutable map from versions and run names to palette indexes.
 
-    A run's name stands for its version, since the traces of an imported run name only the run.
+    Versions with runs come first, oldest first, so they keep their colours after a restart. A run's name gets its
+    version's colour, since the traces of an imported run name only the run.
     """
-    places: dict[str, int] = {}
+    indexes: dict[str, int] = {}
     for run in reversed(use(RunLog).runs()):
-        places.setdefault(run.info.name, places.setdefault(version_of(run.info), len(set(places.values()))))
-    return places
-
-
-# JOINED: What every plotly chart shares.
+        indexes.setdefault(run.info.name, indexes.setdefault(version_of(run.info), len(set(indexes.values()))))
+    return indexes
 
 
 def label(text: str, width: int = 40) -> str:
-    """Users' text for a chart, which would otherwise read tags, and %{...} as a template."""
+    """Shorten and escape users' text for a chart. Plotly would otherwise interpret tags and %{...} templates."""
     return escape(shorten(text, width), quote=False).replace("%{", "%&#123;")
 
 
 def plot(
     drawn: go.Figure | dict[str, Any], key: str, height: int, on_click: Callable[[Any], None] | None = None
 ) -> None:
-    """Draw a chart. `on_click` is given the `customdata` of the mark that was clicked."""
+    """Draw a chart. `on_click` is called with the `customdata` of the clicked point or bar."""
     figure = drawn if isinstance(drawn, go.Figure) else go.Figure(drawn)
     figure.update_layout(height=height, hoverlabel_namelength=-1, dragmode=False, font_size=13)
     if figure.layout.margin.t is None:

@@ -1,4 +1,4 @@
-"""Streamlit's server, in a process that ends with its parent, even one that is killed."""
+"""The process that runs Streamlit's server. It exits with its parent, even if the parent is killed."""
 
 import gc
 import json
@@ -14,7 +14,7 @@ def _exit_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    gc.set_threshold(50_000)  # a long trace is many objects, and each full collection walks the libraries' too
+    gc.set_threshold(50_000)  # a long trace creates many objects, and full collections are slow
 
     import streamlit as st
     from starlette.middleware import Middleware

@@ -1,11 +1,10 @@
-"""The pieces that pages are made of."""
+"""Small HTML elements that pages are built from: headings, links, tiles, tables, badges and text blocks."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..core.display import dollars
-from ..core.jsontext import parse_or_keep, to_text
+from ..core.jsontext import parse_or_keep, to_indented_json, to_text
 from ..evals.reports.blocks import Grid, Report
 from ..evals.reports.figures import score_text
 from ..evals.runs.run import Run
@@ -19,18 +18,18 @@ from .markup import Content, Html, tag
 FOLD_CHARACTERS, FOLD_LINES = 700, 10
 MAX_CHARACTERS = 50_000
 _STATUS_TONES = {"failed": "bad", "stopped": "warn", "suspended": "warn", "interrupted": "warn"}
-_MARK_HINTS = {
+_COST_HINTS = {
     "cached": "Answered from the cache, at no cost.",
     "unpriced": "No price is known for these calls, so they are not in the sum.",
-    "inexact": "Some usage is in doubt or has no rate, so this is only the nearest figure.",
+    "inexact": "Some usage is uncertain or has no rate, so this cost is approximate.",
     "estimated": "The provider reported no usage, so checkrein counted the tokens.",
-    "replayed": "It was answered from the recording, so it cost nothing.",
-    "simulated": "A stand-in model with a made-up price. Nothing was spent.",
+    "replayed": "Answered from the recording, at no cost.",
+    "simulated": "A simulated model with a made-up price. Nothing was spent.",
 }
 
 
 def page_header(question: str, sentence: Content, tone: str = "") -> Html:
-    """The top of a page: its question, and the answer in words."""
+    """Return the top of a page: the question that the page answers, and the answer in a sentence."""
     return tag(f"div.answer.{tone}", tag("div.question", question), tag("h1", sentence))
 
 
@@ -39,11 +38,12 @@ def heading(title: Content, remark: Content = None) -> Html:
 
 
 def link(content: Content, address: str | None, style: str = "") -> Html:
+    """Return a link, or plain content in the same style if `address` is None."""
     return tag(f"a.{style}", content, href=address) if address else tag(f"span.{style}", content)
 
 
 def subpages(titles: Mapping[str, str], **parts: view.Value) -> Html:
-    """Tabs for pages that belong together, and share `parts` of their address."""
+    """Return tabs for related pages, given their titles by name. Each tab's URL has the parameters in `parts`."""
     here = view.get("page")
     return tag("div.subpages", (link(titles[p], view.to(p, **parts), "current" if p == here else "") for p in titles))
 
@@ -57,7 +57,7 @@ def tile(label: Content, value: Content, remark: Content = None, address: str | 
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Sequence[str] = ()) -> Html:
-    """A table whose columns named in `numbers` are set to the right."""
+    """Return a table. The columns named in `numbers` are right-aligned."""
     styles = ["number" if header in numbers else "" for header in headers]
 
     def row(cell: str, contents: Sequence[Content]) -> Html:
@@ -67,7 +67,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Se
 
 
 def report(parts: Report, cells: Callable[[Grid], Iterable[Sequence[Content]]] = lambda grid: grid.rows) -> Html:
-    """What a command prints. `cells` may make links of a table's rows."""
+    """Render a report that a command also prints. `cells` can replace a table's rows, to add links."""
     styles = {"plain": "p", "note": "p.muted"}
     drawn = [
         table(part.headers, cells(part), part.numbers)
@@ -79,7 +79,7 @@ def report(parts: Report, cells: Callable[[Grid], Iterable[Sequence[Content]]] =
 
 
 def with_code(text: str) -> Content:
-    """A message, with its `commands` set as code."""
+    """Format the `backticked` parts of a message as code."""
     return [tag("code", piece) if place % 2 else piece for place, piece in enumerate(text.split("`"))]
 
 
@@ -90,6 +90,7 @@ def diff_pane(lines: Iterable[str]) -> Html:
 
 
 def pager(total: int, size: int, start: int) -> Html | None:
+    """Return Previous and Next links for a list shown `size` rows at a time, or None if one page holds it all."""
     if total <= size and not start:
         return None
     last = max(total - 1, 0) // size * size
@@ -110,16 +111,17 @@ def status(name: str) -> Html:
 
 
 def version(name: str, text: str | None = None) -> Html:
-    """A version, or a run of it, beside that version's colour."""
+    """Return the name of a version, or `text`, after a dot in that version's colour."""
     return tag("span.version", tag("span.dot", style=f"background:{colour_of(name)}"), text or name)
 
 
 def cost_badge(word: str, text: str | None = None) -> Html:
-    return badge(text or word, "warn" if word in ("unpriced", "inexact") else "", _MARK_HINTS[word])
+    """Return a badge for a cost qualifier, such as "estimated", with its explanation as a tooltip."""
+    return badge(text or word, "warn" if word in ("unpriced", "inexact") else "", _COST_HINTS[word])
 
 
 def cost_qualifiers(spend: Spend) -> list[str]:
-    """The words that qualify a cost which is known."""
+    """Return the qualifiers that apply to a known cost."""
     applies = {
         "inexact": spend.inexact_calls,
         "estimated": spend.estimated_calls,
@@ -129,23 +131,24 @@ def cost_qualifiers(spend: Spend) -> list[str]:
 
 
 def cost(spend: Spend) -> Content:
-    return _marked(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
+    return _cost_with_badges(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
 
 
 def figures_cost(figures: TaskStats, amount: float | None) -> Content:
-    """One of these figures' sums of dollars."""
-    marks = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
-    return _marked(amount, figures.unpriced_calls, marks)
+    """Format `amount`, one of the costs in `figures`, with their qualifiers."""
+    qualifiers = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
+    return _cost_with_badges(amount, figures.unpriced_calls, qualifiers)
 
 
-def _marked(amount: float | None, unpriced_calls: int, marks: list[str]) -> Content:
+def _cost_with_badges(amount: float | None, unpriced_calls: int, qualifiers: list[str]) -> Content:
     if amount is None:
         return cost_badge("unpriced") if unpriced_calls else "-"
     unpriced = cost_badge("unpriced", f"+ {unpriced_calls:,} unpriced") if unpriced_calls else None
-    return [dollars(amount), unpriced, map(cost_badge, marks)]
+    return [dollars(amount), unpriced, map(cost_badge, qualifiers)]
 
 
 def primary_score(run: Run) -> Content:
+    """Return a run's first score, with its 95% interval."""
     for name, summary in run.scores.items():
         mean, low, high = (score_text(v, bool(summary.pass_hat_k)) for v in (summary.mean, summary.low, summary.high))
         return [f"{name} ", tag("b", mean), None if summary.low is None else f" ({low} to {high})"]
@@ -153,11 +156,11 @@ def primary_score(run: Run) -> Content:
 
 
 def pretty(value: Any) -> str:
-    return json.dumps(parse_or_keep(value), indent=2, ensure_ascii=False, default=str)
+    return to_indented_json(parse_or_keep(value), 2)
 
 
 def text_block(value: Any, *, folded: bool = False) -> Html:
-    """Any value as it reads best. A long one shows its start, and the rest on request."""
+    """Show any value as text, or as indented JSON. A long value is collapsed to its beginning."""
     data = parse_or_keep(value)
     is_data = isinstance(data, dict | list)
     text = to_text(value)

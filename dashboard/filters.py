@@ -1,4 +1,4 @@
-"""The filters that pages share: read from the URL, drawn as a bar, and given to the store."""
+"""The filter bar that several pages share. It reads the filters from the URL, and returns a `Filter` for the store."""
 
 from dataclasses import replace
 
@@ -19,12 +19,12 @@ PERIODS = {ALL_TIME: "All time", "1h": "Last hour", "24h": "Last 24 hours", "7d"
 
 
 def condition(key: str, value: str | None) -> str:
-    """A `where` of the URL, written as on the command line."""
+    """Return a value for the URL's `where` parameter, written as on the command line."""
     return f"{key}={value or ''}"
 
 
 def narrowed(*added: str) -> list[str]:
-    """The view's conditions, with these in place of any on their keys."""
+    """Return the URL's `where` conditions, with `added` replacing any that have the same key."""
     keys = {given.partition("=")[0] for given in added}
     return [*(given for given in view.get_all("where") if given.partition("=")[0] not in keys), *added]
 
@@ -34,12 +34,12 @@ def is_filtered() -> bool:
 
 
 def period_filter(label: str, default: str = ALL_TIME) -> Filter:
-    """Draw the choice of a period alone."""
+    """Draw only the time period's selector, and return its filter."""
     return _in_period(_choose_period(label, default))
 
 
 def filter_bar(default_period: str = ALL_TIME) -> Filter:
-    """Draw the filters, and return them. They are drawn first, so that a bad one can be removed."""
+    """Draw the filters, and return them. They are drawn before they are parsed, so an invalid one can be removed."""
     search, period, run, status, more = st.columns([3, 2, 2.6, 1.8, 3])
     with search:
         view.type_in("Search", "q", "Text in any message")
@@ -65,7 +65,7 @@ def _choose_period(label: str, default: str) -> str:
 def _clock_text(given: str) -> str:
     try:
         return view.moment(parse_user_time(given, view.zone()))[5:-3]
-    except (CheckreinError, ValueError, OverflowError):  # the filter itself is refused later, with the cause
+    except (CheckreinError, ValueError, OverflowError):  # `_in_period` reports the error
         return given
 
 

@@ -1,6 +1,5 @@
-"""Starting the dashboard as a child process. This module imports no Streamlit."""
+"""Starts the dashboard as a child process. This module does not import Streamlit."""
 
-import json
 import os
 import socket
 import subprocess
@@ -15,6 +14,7 @@ from typing import IO
 from urllib.parse import urlencode
 
 from ..core.errors import CheckreinError, UnavailableError
+from ..core.jsontext import to_json
 
 HOST = "127.0.0.1"
 KEYS_VARIABLE = "CHECKREIN_DASHBOARD_ASKS_FOR_KEYS"
@@ -24,7 +24,7 @@ SCRIPT = Path(__file__).parent / "script" / "checkrein_dashboard.py"
 _OPTIONS = {
     "server.headless": True,
     "server.fileWatcherType": "none",
-    # These four overrule a .streamlit/config.toml that the user keeps for an app of their own.
+    # These four override a .streamlit/config.toml that the user keeps for an app of their own.
     "server.baseUrlPath": "",
     "server.enableCORS": True,
     "server.enableXsrfProtection": True,
@@ -45,24 +45,26 @@ _OPTIONS = {
 
 @dataclass(frozen=True)
 class Dashboard:
-    host: str  # by which this machine reaches it
+    """A running dashboard."""
+
+    host: str  # the address at which this machine reaches it
     port: int
     _process: subprocess.Popen[bytes]
     _log: IO[bytes]
 
     def url(self, **view: str) -> str:
-        """The address of a view, such as `url(page="compare", baseline="old", candidate="new")`."""
+        """Return the URL of a view, such as `url(page="compare", baseline="old", candidate="new")`."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"http://{host}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
 
     def wait(self) -> None:
-        """Block for as long as the dashboard runs. It never ends by itself unless something is wrong."""
+        """Block while the dashboard runs. It only stops because of an error, so this then raises `UnavailableError`."""
         self._process.wait()
         raise self._failure("stopped")
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while not _answers(self.host, self.port):
+        while not _is_healthy(self.host, self.port):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise self._failure("did not start")
             time.sleep(0.1)
@@ -75,16 +77,16 @@ class Dashboard:
 
 @contextmanager
 def run_dashboard(port: int, host: str = HOST, *, needs_keys: bool = False) -> Iterator[Dashboard]:
-    """The dashboard of the current workspace, ready for the length of the block. Port 0 is any free one."""
-    port = _claim(port, host)
-    names = ["*"] if needs_keys else [host, "localhost"]  # with no keys, another site's name must not lead here
+    """Run the current workspace's dashboard for the duration of the block. Port 0 picks a free port."""
+    port = _check_port(port, host)
+    names = ["*"] if needs_keys else [host, "localhost"]  # without keys, guard against DNS rebinding
     options = _OPTIONS | {"server.address": host, "server.port": port, "server.allowedHosts": names}
     env = os.environ | {KEYS_VARIABLE: "yes" if needs_keys else ""}
     # -P keeps the user's folder off sys.path, where a file such as plotly.py would shadow a library.
-    command = [sys.executable, "-P", "-m", f"{__package__}.child", str(SCRIPT), json.dumps(options)]
+    command = [sys.executable, "-P", "-m", f"{__package__}.child", str(SCRIPT), to_json(options)]
     with (
         tempfile.TemporaryFile() as log,
-        # A session of its own keeps Ctrl-C for the parent, which then ends the child.
+        # In its own session, the child does not get Ctrl-C. The parent does, and then kills the child.
         subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         ) as process,
@@ -99,12 +101,13 @@ def run_dashboard(port: int, host: str = HOST, *, needs_keys: bool = False) -> I
 
 def is_port_free(port: int, host: str = HOST) -> bool:
     try:
-        return bool(_claim(port, host))
+        return bool(_check_port(port, host))
     except CheckreinError:
         return False
 
 
-def _claim(port: int, host: str) -> int:
+def _check_port(port: int, host: str) -> int:
+    """Check that the port can be bound, and return it. For port 0, return a free port."""
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         if os.name == "posix":  # as the server will, so that a connection which is still closing does not count
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -118,7 +121,7 @@ def _claim(port: int, host: str) -> int:
         return int(probe.getsockname()[1])
 
 
-def _answers(host: str, port: int) -> bool:
+def _is_healthy(host: str, port: int) -> bool:
     from ..core.http_client import NoResponseError, request_once
 
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

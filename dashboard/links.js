@@ -14,7 +14,7 @@ if (!window.checkreinLinks) {
     dispatchEvent(new PopStateEvent("popstate"));
   });
 
-  // A pane that scrolls brings its selected step into view.
+  // Scroll each pane to its selected step.
   new MutationObserver(() => {
     for (const selected of document.querySelectorAll(".cr .pane .selected:not([data-seen])")) {
       selected.dataset.seen = "yes";

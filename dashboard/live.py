@@ -1,4 +1,4 @@
-"""Keeping a page current with no reload, and hiding it while that is impossible."""
+"""Automatic refresh: a page is redrawn when its data changes, and hidden while the backend is unreachable."""
 
 import time
 from collections.abc import Callable
@@ -20,26 +20,27 @@ T = TypeVar("T")
 
 
 def start() -> DeltaGenerator:
-    """Forget what the page before followed, and return an empty place for `watch`."""
+    """Clear the previous run's checks, and return an empty placeholder for `watch`."""
     st.session_state[_CHECKS] = []
     return st.empty()
 
 
 def followed(read: Callable[[], T]) -> T:
-    """What `read` gives now. The page is drawn again whenever that changes."""
+    """Return the result of `read()`, and redraw the page whenever that result changes."""
     seen = read()
     redraw_when(lambda: read() != seen)
     return seen
 
 
 def redraw_when(is_outdated: Callable[[], bool]) -> None:
+    """Redraw the page at the first poll at which `is_outdated()` is true."""
     st.session_state[_CHECKS].append(is_outdated)
 
 
 def watch(place: DeltaGenerator) -> None:
-    """Poll for as long as the page is open: does the backend answer, is the key valid, and has anything changed?
+    """Poll while the page is open, to check that the backend answers, the key is valid, and the data is unchanged.
 
-    In an outage the style sheet hides the page. It is not drawn again, so what was typed into it is kept.
+    In an outage the style sheet hides the page. It is not redrawn, so any typed input is kept.
     """
     checks, is_drawing = st.session_state[_CHECKS], True
 

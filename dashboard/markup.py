@@ -1,7 +1,7 @@
-"""The only way to HTML. Whatever is not `Html` already is escaped, so users' text stays text.
+"""Safe HTML. All HTML is built with `tag`, which escapes everything that is not `Html` already.
 
-Streamlit reads Markdown in nearly every label and message, so users' text goes only here, into a select box's
-options, or through `charts.label`.
+Streamlit interprets Markdown in nearly every label and message. So users' text may only be passed to this module, to a
+select box's options, or through `charts.label`.
 """
 
 from collections.abc import Iterable
@@ -12,14 +12,14 @@ import streamlit as st
 
 
 class Html(str):
-    """Markup that `tag` made."""
+    """Markup that `tag` built, and that is not escaped again."""
 
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(selector: str, *content: Content, **attributes: str | bool | None) -> Html:
-    """An element, such as `tag("a.chip", text, href=address)`. The selector is never users' text."""
+    """Build an element, such as `tag("a.chip", text, href=address)`. The selector must never be users' text."""
     name, *classes = selector.split(".")
     given = {"class": " ".join(filter(None, classes))} | attributes
     written = "".join(f' {key.replace("_", "-")}="{escape(str(value))}"' for key, value in given.items() if value)
@@ -27,6 +27,7 @@ def tag(selector: str, *content: Content, **attributes: str | bool | None) -> Ht
 
 
 def show(*content: Content) -> None:
+    """Draw content on the page."""
     st.html(tag("div.cr", content))
 
 

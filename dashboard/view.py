@@ -1,4 +1,4 @@
-"""The view is the URL's query and nothing else, so every view can be linked to and restored."""
+"""The current view, which is held entirely in the URL's query string, so every view can be linked to and restored."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -15,7 +15,7 @@ Value = str | int | Sequence[str] | None
 Parts = dict[str, Value]
 
 FILTERS = ("q", "since", "until", "run", "status", "where", "score", "failure")
-CARRIED = (*FILTERS, "baseline", "candidate")  # from page to page
+CARRIED = (*FILTERS, "baseline", "candidate")  # parameters that links keep from page to page
 
 
 def get(name: str) -> str:
@@ -27,26 +27,27 @@ def get_all(name: str) -> list[str]:
 
 
 def offset() -> int:
-    """How many rows of the page's list come before those shown."""
+    """Return the number of rows to skip in the page's list."""
     return int(get("offset")) if get("offset").isdecimal() and len(get("offset")) < 10 else 0
 
 
 def here(**changes: Value) -> str:
-    """The address of this view with some parts changed. None removes a part."""
+    """Return the URL of the current view with some parameters changed. None removes a parameter."""
     return _address({name: get_all(name) for name in st.query_params} | changes)
 
 
 def to(page: str, /, **parts: Value) -> str:
-    """The address of a page, with the filters that are set."""
+    """Return the URL of a page, keeping the current filters."""
     return _address({"page": page} | {name: get_all(name) for name in st.query_params if name in CARRIED} | parts)
 
 
 def to_unfiltered(page: str, /, **parts: Value) -> str:
+    """Return the URL of a page, without the current filters."""
     return to(page, **(dict.fromkeys(FILTERS) | parts))
 
 
 def go(address: str) -> None:
-    """Follow an address from a widget's callback."""
+    """Navigate to a URL from a widget's callback."""
     st.query_params.from_dict(parse_qs(address.removeprefix("?")))
 
 
@@ -59,7 +60,16 @@ def choose(
     resets: Sequence[str] = (),
     typed: bool = False,
 ) -> str:
-    """A select box for one part of the URL. `options` gives each value's text. With `typed`, any other may be typed."""
+    """Draw a select box that is bound to the URL parameter `name`, and return its value.
+
+    Args:
+        label: The box's label.
+        name: The URL parameter.
+        options: The caption of each value.
+        default: The value when the URL has none.
+        resets: Other parameters to remove when the choice changes.
+        typed: Whether a value that is not among the options may be typed.
+    """
     value = get(name) or default
     texts = {**options} if value in options else {**options, value: value}
     st.selectbox(
@@ -68,18 +78,19 @@ def choose(
         format_func=lambda option: texts.get(option, option),
         accept_new_options=typed,
         key=name,
-        on_change=_follow(name, value, resets),
+        on_change=_bind_widget(name, value, resets),
     )
     return value
 
 
 def type_in(label: str, name: str, placeholder: str) -> str:
-    st.text_input(label, key=name, placeholder=placeholder, on_change=_follow(name, get(name), ()))
+    """Draw a text input that is bound to the URL parameter `name`, and return its value."""
+    st.text_input(label, key=name, placeholder=placeholder, on_change=_bind_widget(name, get(name), ()))
     return get(name)
 
 
 def open_page(name: str) -> None:
-    """Note which page is being drawn. The memory of any other page is dropped."""
+    """Record which page is being drawn, and drop the `page_memory` of any other page."""
     st.session_state["memory"] = {name: st.session_state.get("memory", {}).get(name, {})}
 
 
@@ -90,7 +101,7 @@ def page_memory() -> dict[str, Any]:
 
 
 def zone() -> ZoneInfo:
-    """The viewer's time zone."""
+    """Return the visitor's time zone."""
     try:
         return parse_time_zone(st.context.timezone or "UTC")
     except CheckreinError:
@@ -98,21 +109,22 @@ def zone() -> ZoneInfo:
 
 
 def moment(time_ns: int) -> str:
+    """Format a time in the visitor's zone, as "YYYY-MM-DD HH:MM:SS"."""
     return format_timestamp(time_ns, zone())
 
 
 def local(time_ns: int) -> datetime:
-    """A time as the viewer's clock shows it, for a chart's axis."""
+    """Return a time as a naive datetime in the visitor's zone, for a chart's axis."""
     return datetime.fromtimestamp(time_ns / 1e9, zone()).replace(tzinfo=None)
 
 
 def between(start_ns: int, end_ns: int) -> Parts:
-    """The parts of an address for a stretch of time, which mean the same in any viewer's zone."""
+    """Return the `since` and `until` parameters for a period, with UTC offsets so that a link works in any zone."""
     seconds = {"since": start_ns // 10**9, "until": -(-end_ns // 10**9)}
     return {name: datetime.fromtimestamp(second, zone()).isoformat() for name, second in seconds.items()}
 
 
-def _follow(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:
+def _bind_widget(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:
     """Set a widget from the URL, and return the callback that sets the URL from the widget."""
     st.session_state[name] = value
     return lambda: go(here(**dict.fromkeys(["offset", *resets]), **{name: st.session_state[name]}))

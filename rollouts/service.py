@@ -141,8 +141,9 @@ _server_lock = functools.cache(control_lock)
 
 
 def check_running() -> None:
-    """Take a control step for each running rollout. Errors do not stop the others, and the first is raised at the
-    end.
+    """Take a control step for each running rollout.
+
+    One rollout's error does not hold up the others. The first error is raised at the end.
     """
     errors = []
     for status in use(Rollouts).statuses(only_running=True):

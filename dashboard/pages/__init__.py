@@ -1,1 +1,5 @@
-"""One module a page, each with a `draw` function, and beside them the larger pieces of those pages."""
+"""One module per page, each with a `draw()` function. To add a page, write such a module and list it in `app.PAGES`.
+
+A page reads its state from the URL through `view`, and begins with `elements.page_header`. `runs.py` is a short
+example. Pages do not import each other: a section that several of them show belongs in `panels/`.
+"""

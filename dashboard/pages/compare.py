@@ -1,4 +1,4 @@
-"""Compare: is the candidate better than the baseline?"""
+"""The Compare page: two runs, with their metrics, slices, changed cases and prompt diff."""
 
 from typing import Any
 
@@ -28,6 +28,13 @@ from ..panels.transcript import transcript
 
 QUESTION = "Is the candidate better?"
 _TONES = {"better": "good", "worse": "bad"}
+ROW_HEIGHT = 50
+MIN_HALF_WIDTH = 0.2  # the least half-width of the axis of a ratio or pass rate, so that a tiny change looks tiny
+_COLOURS = {"better": BLUE, "worse": VERMILION}
+SLICES_AT_EACH_END, MAX_SLICES = 3, 200
+PAGE_SIZE = 5
+MAX_TURNS = 500
+_CHANGE_KINDS = {"worse": "got worse", "better": "got better", "flaky": "flaky"}
 
 
 def draw() -> None:
@@ -35,23 +42,23 @@ def draw() -> None:
     if len(listed) < 2:
         return welcome.first_runs(QUESTION, f"A comparison needs two runs, and there is {'one' if listed else 'none'}.")
     top = st.container()
-    comparison = _chosen(listed)
+    comparison = _choose_comparison(listed)
     with top:
         claim, colon, evidence = headline(comparison).partition(": ")
         show(page_header(QUESTION, [claim, colon, tag("span.light", evidence)], _TONES.get(comparison.verdict, "")))
     show(heading("How large is the change?", "Estimates with their 95% intervals, each on its own scale."))
-    forest(comparison)
+    _draw_forest_plot(comparison)
     show(_metric_table(comparison), tag("ul.muted", (tag("li", note) for note in caveats(comparison))))
     if comparison.cases:
-        slices(comparison)
-        changed_cases(comparison)
+        _draw_slices(comparison)
+        _draw_changed_cases(comparison)
     _prompt_diff(comparison)
     quality_against_cost(listed, [comparison.baseline, comparison.candidate], comparison.metrics[0].name)
     return None
 
 
-def _chosen(listed: list[RunListing]) -> Comparison:
-    """By default the newest run, against the newest other one on the same cases."""
+def _choose_comparison(listed: list[RunListing]) -> Comparison:
+    """Draw the selectors, and compare the chosen runs: by default, the newest run with an older one on its cases."""
     names = {run.info.name: run.info.name for run in listed}
     columns = st.columns([3, 3, 2, 2])
     with columns[1]:
@@ -64,13 +71,13 @@ def _chosen(listed: list[RunListing]) -> Comparison:
     baseline, candidate = stored_runs([old, new])
     shared = {name: name for name in baseline.info.scores if name in candidate.info.scores}
     with columns[2]:
-        score = view.choose("Score that decides", "by_score", shared, default=next(iter(shared), ""))
+        score = view.choose("Primary score", "by_score", shared, default=next(iter(shared), ""))
     with columns[3]:
-        margin = view.type_in("Loss that does not matter", "margin", "0.05 is five points")
-    return compare(baseline, candidate, margin=_margin(margin), score=score or None)
+        margin = view.type_in("Margin (acceptable loss)", "margin", "0.05 is five points")
+    return compare(baseline, candidate, margin=_parse_margin(margin), score=score or None)
 
 
-def _margin(text: str) -> float | None:
+def _parse_margin(text: str) -> float | None:
     try:
         return float(text) if text.strip() else None
     except ValueError as error:
@@ -105,20 +112,13 @@ def _prompt_diff(comparison: Comparison) -> None:
     show(heading("What changed in the prompt?", [version(old), " → ", version(new)]), diff)
 
 
-# JOINED: A comparison's intervals, one row a metric. Each has its own scale, turned so that right is always better.
-
-
-ROW_HEIGHT = 50
-MIN_REACH = 0.2  # of a ratio or a pass rate, so that a tiny change looks tiny
-_COLOURS = {"better": BLUE, "worse": VERMILION}
-
-
-def forest(comparison: Comparison) -> None:
+def _draw_forest_plot(comparison: Comparison) -> None:
+    """Draw each metric's change and interval on its own row and scale, oriented so that right is always better."""
     metrics, names = comparison.metrics, [row[0] for row in metric_grid(comparison).rows]
     figure = make_subplots(rows=len(metrics), cols=1, vertical_spacing=0)
     for row, (metric, name) in enumerate(zip(metrics, names, strict=True), 1):
         margin = comparison.margin if row == 1 else None
-        _draw_row(figure, row, metric, margin)
+        _draw_interval(figure, row, metric, margin)
         figure.update_yaxes(
             tickvals=[0], ticktext=[label(name, 34) + " "], range=[-0.7, 1.3], tickfont_size=14, row=row
         )
@@ -133,8 +133,8 @@ def forest(comparison: Comparison) -> None:
     plot(figure, "forest", 24 + ROW_HEIGHT * len(metrics))
 
 
-def _draw_row(figure: go.Figure, row: int, metric: Metric, margin: float | None) -> None:
-    def placed(change: float) -> float:
+def _draw_interval(figure: go.Figure, row: int, metric: Metric, margin: float | None) -> None:
+    def position(change: float) -> float:
         gain = change - 1 if metric.scale == "ratio" else change
         return -gain if metric.lower_is_better else gain
 
@@ -142,16 +142,16 @@ def _draw_row(figure: go.Figure, row: int, metric: Metric, margin: float | None)
         figure.add_trace(go.Scatter(x=xs, y=[0] * len(xs), **style), row=row, col=1)
 
     colour = _COLOURS.get(metric.verdict, GREY)
-    known = [abs(placed(change)) for change in (metric.low, metric.difference, metric.high) if change is not None]
-    least = MIN_REACH if metric.scale == "ratio" or metric.pass_fail else 0
-    reach = 1.3 * max(least, margin or 0, *known) or 1
-    figure.update_xaxes(range=[-reach, reach], row=row)
+    known = [abs(position(change)) for change in (metric.low, metric.difference, metric.high) if change is not None]
+    least = MIN_HALF_WIDTH if metric.scale == "ratio" or metric.pass_fail else 0
+    half_width = 1.3 * max(least, margin or 0, *known) or 1
+    figure.update_xaxes(range=[-half_width, half_width], row=row)
     if metric.difference is None:
         add([0], mode="text", text=["  unknown"], textposition="top right")
         return
     if metric.low is not None and metric.high is not None:
-        add([placed(metric.low), placed(metric.high)], mode="lines", line={"color": colour, "width": 3})
-    middle = placed(metric.difference)
+        add([position(metric.low), position(metric.high)], mode="lines", line={"color": colour, "width": 3})
+    middle = position(metric.difference)
     text = f" <b>{change_text(metric, metric.difference)}{' pts' if metric.pass_fail else ''}</b> {metric.verdict} "
     away_from_zero = "top right" if middle >= 0 else "top left"
     add([middle], mode="markers+text", marker={"color": colour, "size": 13}, text=[text], textposition=away_from_zero)
@@ -159,29 +159,24 @@ def _draw_row(figure: go.Figure, row: int, metric: Metric, margin: float | None)
         figure.add_vrect(-margin, margin, fillcolor=GREY, opacity=0.15, line_width=0, row=row, col=1)
 
 
-# JOINED: The primary score by the cases' metadata. A slice leads to its changed cases.
-
-
-AT_EACH_END, MOST = 3, 200
-
-
-def slices(comparison: Comparison) -> None:
+def _draw_slices(comparison: Comparison) -> None:
+    """Draw the primary score by the cases' metadata. Each slice links to its changed cases."""
     every = sorted(comparison.slices, key=lambda each: each.difference)
     if not any(each.difference for each in every):
         return
-    is_cut = len(every) > 2 * AT_EACH_END + 1 and not view.get("slices")
-    shown = every[:AT_EACH_END] + every[-AT_EACH_END:] if is_cut else every[:MOST]
+    is_cut = len(every) > 2 * SLICES_AT_EACH_END + 1 and not view.get("slices")
+    shown = every[:SLICES_AT_EACH_END] + every[-SLICES_AT_EACH_END:] if is_cut else every[:MAX_SLICES]
     headers = ["Slice", "Cases", "Baseline", "Candidate", "Change", "95% interval"]
     rest = ["These are the worst and the best. ", link(f"Show all {len(every):,}.", view.here(slices="all")), " "]
     too_few = "A slice with few cases, or with the same change in all, has no interval."
     show(
-        heading("Where did it change?", "Exploratory: some slices stand out by chance, so confirm one on fresh cases."),
+        heading("Where did it change?", "Exploratory: some slices stand out by chance, so confirm one on new cases."),
         table(headers, (_slice_row(comparison, each) for each in shown), numbers=headers[1:]),
         tag("p.muted", rest if is_cut else None, too_few * any(each.low is None for each in shown)),
     )
 
 
-def chosen_slice(comparison: Comparison) -> Slice | None:
+def _chosen_slice(comparison: Comparison) -> Slice | None:
     return next((each for each in comparison.slices if _slice_name(each) == view.get("slice")), None)
 
 
@@ -202,16 +197,9 @@ def _slice_row(comparison: Comparison, part: Slice) -> list[Content]:
     ]
 
 
-# JOINED: The cases whose score moved, with both outputs side by side.
-
-
-PAGE_SIZE = 5
-MAX_TURNS = 500
-_KINDS = {"worse": "got worse", "better": "got better", "flaky": "flaky"}
-
-
-def changed_cases(comparison: Comparison) -> None:
-    part = chosen_slice(comparison)
+def _draw_changed_cases(comparison: Comparison) -> None:
+    """List the cases whose score changed, with both outputs side by side."""
+    part = _chosen_slice(comparison)
     cases = set(part.cases if part else comparison.paired)
     changes = [change for change in comparison.changes if change.case in cases]
     kinds = {
@@ -223,27 +211,27 @@ def changed_cases(comparison: Comparison) -> None:
     listed, start = kinds[shown], view.offset()
     tabs = [
         link(
-            f"{len(kinds[kind]):,} {words}",
+            f"{len(kinds[kind]):,} {caption}",
             view.here(cases=kind, offset=None, open=None),
             "chip.current" if kind == shown else "chip",
         )
-        for kind, words in _KINDS.items()
+        for kind, caption in _CHANGE_KINDS.items()
         if kind != "flaky" or kinds[kind]
     ]
     same = f"{plural(len(cases) - sum(map(len, kinds.values())), 'case')} stayed the same."
-    about_flaky = " A flaky case's own repeats disagree as much as the versions do." * (shown == "flaky")
+    about_flaky = " A flaky case varies as much between its repeats as between the versions." * (shown == "flaky")
     every_case = view.here(slice=None, offset=None)
     only = link(f"Only {shorten(part.key, 30)} {shorten(part.value, 50)} ✕", every_case, "chip") if part else None
     show(
         heading("Which cases changed?", only),
         tag("div.chips", tabs, tag("span.muted", same, about_flaky)),
-        (_card(comparison, change) for change in listed[start : start + PAGE_SIZE]),
+        (_case_card(comparison, change) for change in listed[start : start + PAGE_SIZE]),
         None if listed else tag("div.card.muted", "There is no such case."),
         pager(len(listed), PAGE_SIZE, start),
     )
 
 
-def _card(comparison: Comparison, change: CaseChange) -> Html:
+def _case_card(comparison: Comparison, change: CaseChange) -> Html:
     old, new = change.baseline_trial, change.candidate_trial
     is_open = view.get("open") == change.case
     given = {
@@ -252,7 +240,7 @@ def _card(comparison: Comparison, change: CaseChange) -> Html:
     }
     fields = [[tag("span.muted", name), text_block(value)] for name, value in given.items() if value is not None]
     toggle = link(
-        "Show only the outputs" if is_open else "Show where they part",
+        "Show only the outputs" if is_open else "Show where they diverge",
         view.here(open=None if is_open else change.case),
         "end",
     )
@@ -261,7 +249,10 @@ def _card(comparison: Comparison, change: CaseChange) -> Html:
     tones = ("", "") if change.flaky else ("good", "bad") if change.difference < 0 else ("bad", "good")
     before = badge(case_score_text(change.baseline, comparison.metrics[0]), tones[0])
     after = badge(case_score_text(change.candidate, comparison.metrics[0]), tones[1])
-    sides = [_side(comparison.baseline, old, before, bodies[0]), _side(comparison.candidate, new, after, bodies[1])]
+    sides = [
+        _case_side(comparison.baseline, old, before, bodies[0]),
+        _case_side(comparison.candidate, new, after, bodies[1]),
+    ]
     return tag(
         "div.card",
         tag(
@@ -275,7 +266,7 @@ def _card(comparison: Comparison, change: CaseChange) -> Html:
     )
 
 
-def _side(run: Run, trial: Trial, score: Html, body: Content) -> Html:
+def _case_side(run: Run, trial: Trial, score: Html, body: Content) -> Html:
     trace = link("Open trace →", view.to("trace", id=trial.trace_id), "end") if trial.trace_id else None
     name = tag("b", version(version_of(run.info), run.name))
     return tag("div.side", tag("div.byline", name, score, trace), body)
@@ -293,8 +284,10 @@ def _conversations(old: Trial, new: Trial) -> tuple[Content, list[Content]]:
         traces = [load_trace(trial.trace_id or "") for trial in (old, new)]
     except NotFoundError as error:
         return str(error), [_output(old), _output(new)]
-    said = [list(turns(trace))[:MAX_TURNS] for trace in traces]
-    what, parting = first_difference(said[0], said[1])
-    remark = f"The outline marks the first {what} that differs." if any(parting) else "The conversations are the same."
+    transcripts = [list(turns(trace))[:MAX_TURNS] for trace in traces]
+    what, divergence = first_difference(transcripts[0], transcripts[1])
+    remark = (
+        f"The outline marks the first {what} that differs." if any(divergence) else "The conversations are the same."
+    )
     steps = link("Diff them step by step →", view.to("diff", id=old.trace_id, other=new.trace_id))
-    return [remark, " ", steps], [transcript(*side) for side in zip(traces, said, parting, strict=True)]
+    return [remark, " ", steps], [transcript(*side) for side in zip(traces, transcripts, divergence, strict=True)]

@@ -1,4 +1,4 @@
-"""Diff: where do two traces part?"""
+"""The Diff page: two traces side by side, and the step at which they diverge."""
 
 import streamlit as st
 
@@ -15,23 +15,23 @@ from ..elements import cost_badge, diff_pane, heading, link, page_header, pager,
 from ..markup import Content, Html, show, tag
 from ..panels.transcript import is_replayed, step_badges, trace_in_view, trace_tabs
 
-QUESTION = "Where do these two traces part?"
-OFFERED, PAGE_SIZE = 20, 100
+QUESTION = "Where do these two traces diverge?"
+TRACES_OFFERED, PAGE_SIZE = 20, 100
 
 
 def draw() -> None:
     old, top = trace_in_view(), st.container()
     key = "case" if old.top.facts.get("case") else "agent"
-    alike = _alike(old, key)
+    similar = _similar_traces(old, key)
     with st.container(width=760):
-        options = {"": "Not chosen"} | alike
+        options = {"": "Not chosen"} | similar
         other = view.choose("The other trace: choose one, or paste its id", "other", options, typed=True).strip()
     if not other:
         with top:
-            show(page_header(QUESTION, "Choose a trace to set beside this one."), trace_tabs(old))
-        offered = [tag("div", link(text, view.here(other=trace_id))) for trace_id, text in alike.items()]
+            show(page_header(QUESTION, "Choose a trace to compare with this one."), trace_tabs(old))
+        offered = [tag("div", link(text, view.here(other=trace_id))) for trace_id, text in similar.items()]
         listed = tag("div.preview", offered or tag("span.muted", "There is none. Paste any trace's id above."))
-        choices = tag("div.side", tag("div.byline", tag("b", f"Others of the same {key}")), listed)
+        choices = tag("div.side", tag("div.byline", tag("b", f"Other traces of the same {key}")), listed)
         return show(tag("div.sides", _summary("This trace", old), choices))
     new = load_trace(other)
     found, start = diff_traces(old, new), view.offset()
@@ -48,9 +48,9 @@ def draw() -> None:
     )
 
 
-def _alike(trace: Trace, key: str) -> dict[str, str]:
-    """The latest traces that share its value of `key`."""
-    page = use(Store).traces(TraceQuery(Filter(where={key: [trace.top.facts.get(key)]}), limit=OFFERED))
+def _similar_traces(trace: Trace, key: str) -> dict[str, str]:
+    """Return the captions, by id, of the latest other traces with the same value of `key`."""
+    page = use(Store).traces(TraceQuery(Filter(where={key: [trace.top.facts.get(key)]}), limit=TRACES_OFFERED))
     return {
         each.trace_id: " · ".join(
             [each.trace_id[:8], each.run or each.purpose, each.status, shorten(each.input or each.name, 60)]
@@ -65,7 +65,7 @@ def _sentence(old: Trace, new: Trace, found: TraceDiff) -> Content:
     if not found.divergence:
         return ["Their steps are the same. ", tag("span.light", ends)]
     step = next(span.step for span in (found.divergence.old, found.divergence.new) if span)
-    return [f"They part at step {step}. ", tag("span.light", ends)]
+    return [f"They diverge at step {step}. ", tag("span.light", ends)]
 
 
 def _end(trace: Trace) -> str:
@@ -94,12 +94,12 @@ def _summary(title: str, trace: Trace) -> Html:
     )
 
 
-def _pair(old: Trace, new: Trace, pair: StepPair, parts_here: bool) -> Html:
+def _pair(old: Trace, new: Trace, pair: StepPair, diverges_here: bool) -> Html:
     def side(trace: Trace, span: TraceSpan | None) -> Html:
         if span is None:
             return tag("div.turn.tool.muted", "No such step")
         return tag(
-            f"div.turn.{'failed' if span.error else ''}.{'selected' if parts_here else ''}",
+            f"div.turn.{'failed' if span.error else ''}.{'selected' if diverges_here else ''}",
             tag(
                 "div.byline",
                 tag("b.data", shorten(step_action(span), 200)),
@@ -109,5 +109,5 @@ def _pair(old: Trace, new: Trace, pair: StepPair, parts_here: bool) -> Html:
             text_block(step_outcome(span), folded=pair.is_same),
         )
 
-    is_dim = pair.is_same and not parts_here
+    is_dim = pair.is_same and not diverges_here
     return tag(f"div.sides.aligned.{'same' if is_dim else ''}", side(old, pair.old), side(new, pair.new))

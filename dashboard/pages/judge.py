@@ -1,4 +1,4 @@
-"""The judge's calibration: can it be trusted?"""
+"""The Judge page: how well a judge agrees with people's labels."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +33,7 @@ def draw() -> None:
 
 
 def _linked(found: Calibration, review: LabelSample, grid: Grid) -> Iterator[list[Content]]:
-    """A count of labels leads to its items, and a version to its run."""
+    """Yield a table's rows with links: from a count of labels to its items, and from a version to its run."""
     labels = found.agreement.labels if found.agreement else []
     for name, *cells in grid.rows:
         if grid.headers[0] == "people":

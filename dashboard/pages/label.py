@@ -1,4 +1,4 @@
-"""Label: how good is this answer? The page tells neither the version nor the judge's verdict."""
+"""The Label page, on which a person grades sampled answers without seeing the version or the judge's verdict."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ from ..elements import heading, link, meter, text_block
 from ..markup import Html, show, tag
 from ..panels.samples import new_sample_form, sample_header, sample_in_view
 
-QUESTION = "What would you say of these answers?"
+QUESTION = "How good are these answers?"
 _PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither is better"}
 
 
@@ -27,13 +27,17 @@ def draw() -> None:
     progress = f"{sample.labelled:,} of {plural(sample.items, 'item')} in {review.name} are labelled. "
     if item is None:
         calibration = link("See how the judge did →", view.to("judge", sample=review.name))
-        sample_header(QUESTION, [progress, tag("span.light", "Nothing is left to read. ", calibration)], sample)
+        sample_header(QUESTION, [progress, tag("span.light", "Nothing is left to label. ", calibration)], sample)
         return new_sample_form()
     sample_header(QUESTION, [progress, tag("span.light", "The version and the judge's verdict are hidden.")], sample)
     show(meter(sample.labelled, sample.items))
     text, choices = st.columns([7, 3], gap="large")
     with text:
-        asked = {"Request": item.question.request, "Expected": item.question.reference, "Given": item.question.context}
+        asked = {
+            "Request": item.question.request,
+            "Expected": item.question.reference,
+            "Context": item.question.context,
+        }
         answers = [_answer(each, f"Answer {n}") for n, each in enumerate(item.answers, 1)]
         show(_fields(asked), tag("div.sides", answers) if len(answers) > 1 else _answer(item.answers[0], "Answer"))
     with choices:
@@ -55,7 +59,7 @@ def _fields(texts: dict[str, str], folded: bool = False) -> Html:
 
 
 def _answer(answer: JudgedAnswer, title: str) -> Html:
-    text = text_block(answer.text) if answer.text else tag("span.muted", "It gave none.")
+    text = text_block(answer.text) if answer.text else tag("span.muted", "The agent gave no answer.")
     before = _fields({"Instructions": answer.instructions, "Steps": answer.steps})
     return tag("div.side", tag("b", title), text, tag("div.muted", before))
 
@@ -82,6 +86,6 @@ def _choices(review: LabelSample, item: LabelItem) -> None:
             )
     if review.criteria:
         show(
-            tag("b", "Weigh both by the judge's criteria" if is_pair else "The judge's criteria"),
+            tag("b", "Compare both by the judge's criteria" if is_pair else "The judge's criteria"),
             tag("div.text.muted", review.criteria),
         )

@@ -1,4 +1,4 @@
-"""Overview: is production healthy?"""
+"""The Overview page: production's health, open alerts, rollouts and approvals, trends, and common failures."""
 
 import time
 from collections.abc import Callable
@@ -31,21 +31,37 @@ QUESTION = "Is production healthy?"
 FAILURES_SHOWN, CHANGES_SHOWN = 5, 6
 _DEFAULT_PERIODS = {"24h": 1, "7d": 7, "30d": 30}  # in days
 _LIVE: dict[str, list[str | None]] = {"purpose": [PRODUCTION]}
+SCORES_SHOWN, HEIGHT = 5, 170
+
+
+@dataclass(frozen=True)
+class _Timeline:
+    """One of the page's small charts. All share a time axis, and show the previous period and version changes."""
+
+    title: str
+    series: dict[str, Callable[[TaskStats], float | None]]  # the first is also drawn for the period before
+    text: Callable[[Any], str]
+    axis: dict[str, Any]
+    leads_to: view.Parts = field(default_factory=dict)
+    colour: str = BLUE
+    bars: bool = False
 
 
 def draw() -> None:
-    live = use(Store).time_range(Filter(since_ns=0, where=_LIVE))  # a period with a start ends now
+    live = use(Store).time_range(
+        Filter(since_ns=0, where=_LIVE)
+    )  # with a start, the period ends now, so future spans are left out
     if not live and welcome.has_no_traces():
         return welcome.first_trace(QUESTION)
     top = st.container()
-    period = view.get("since") or (_period_holding(*live) if live else ALL_TIME)
-    wanted = filter_bar(period)
-    only_live = bool(live) and not wanted.run and "purpose" not in wanted.where
+    period = view.get("since") or (_default_period(*live) if live else ALL_TIME)
+    task_filter = filter_bar(period)
+    only_live = bool(live) and not task_filter.run and "purpose" not in task_filter.where
     if only_live:
-        wanted = replace(wanted, where=wanted.where | _LIVE)
+        task_filter = replace(task_filter, where=task_filter.where | _LIVE)
     scope: view.Parts = {"since": period, "where": narrowed(*[condition("purpose", PRODUCTION)] * only_live)}
-    health = use(Store).health(wanted)
-    if not only_live:  # evaluations try versions side by side, which changes nothing
+    health = use(Store).health(task_filter)
+    if not only_live:  # evaluations run versions side by side, so no version replaces another
         health = replace(health, changes=[])
     trends = clear_trends(health.now, health.before) if health.before else []
     with top:
@@ -58,23 +74,25 @@ def draw() -> None:
             show(tag("div.muted", outdated_sentence(health.outdated_spans)))
     if not health.now.tasks:
         return None
-    show(_tiles(health, trends, scope), _changes(health))
+    show(_tiles(health, trends, scope), _version_changes(health))
     _draw_timelines(health, scope)
-    failures = use(Store).failures(TraceQuery(wanted, limit=FAILURES_SHOWN))
+    failures = use(Store).failures(TraceQuery(task_filter, limit=FAILURES_SHOWN))
     if failures.total:
         everything = link(f"See all {failures.total:,}", view.to("traces", **scope, rows="failures"))
         show(heading("What goes wrong most often?", everything), failure_table(failures.groups, scope))
     return None
 
 
-def _period_holding(first_ns: int, latest_ns: int) -> str:
-    if latest_ns - first_ns < 3600e9:  # in a day's chart it would all be one bar
+def _default_period(first_ns: int, latest_ns: int) -> str:
+    """Return the shortest period that includes the latest production task."""
+    if latest_ns - first_ns < 3600e9:  # in a chart of a whole day, an hour would be a single bar
         return ALL_TIME
     days_ago = (time.time_ns() - latest_ns) / 86_400e9
     return next((period for period, days in _DEFAULT_PERIODS.items() if days_ago < days), ALL_TIME)
 
 
 def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> tuple[Content, str]:
+    """Return the page's headline and its tone."""
     now, before = health.now, health.before or TaskStats()
     when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
     noun = "production task" if only_live else "task"
@@ -116,7 +134,7 @@ def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
 
     unfinished = f"{now.tasks - now.finished:,} unfinished" if now.finished < now.tasks else "all finished"
     failed = plural(now.failed, "task") + f", and {now.stopped:,} stopped" * bool(now.stopped)
-    each = None if now.per_task_usd is None else f"{dollars(now.per_task_usd)} a priced task"
+    each = None if now.per_task_usd is None else f"{dollars(now.per_task_usd)} per priced task"
     tiles = [
         tile("Tasks", count(now.tasks), remark(unfinished, count(before.tasks)), traces()),
         tile(
@@ -151,7 +169,7 @@ def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
     return tag("div.tiles", tiles)
 
 
-def _changes(health: Health) -> Html | None:
+def _version_changes(health: Health) -> Html | None:
     chips = [
         link(
             [
@@ -165,21 +183,19 @@ def _changes(health: Health) -> Html | None:
         )
         for change in health.changes[-CHANGES_SHOWN:]
     ]
-    key = "Click a mark for its traces." + " Dotted lines are the period before." * bool(
+    key = "Click a point or a bar for its traces." + " Dotted lines are the period before." * bool(
         health.before and health.before.tasks
     )
     return tag("div.chips.spaced", chips, tag("span.muted", key))
 
 
-# JOINED: What is open now, whatever the filters: alerts, rollouts and approvals.
-
-
 def _open_items(alerts: list[Alert]) -> Html:
-    rows = [*map(_alert, alerts), *_rollouts(), *_approvals()]
+    """List the open alerts, running rollouts and pending approvals, regardless of the filters."""
+    rows = [*map(_alert_item, alerts), *_rollout_items(), *_approval_items()]
     return tag("div.matters", rows) if rows else tag("div.muted", "No alert, rollout or approval is open.")
 
 
-def _alert(alert: Alert) -> Html:
+def _alert_item(alert: Alert) -> Html:
     agent = [] if alert.subject == PRODUCTION else [condition("agent", alert.subject)]
     live = [condition("purpose", PRODUCTION), *agent]
     addresses = {
@@ -196,7 +212,7 @@ def _alert(alert: Alert) -> Html:
     )
 
 
-def _rollouts() -> list[Html]:
+def _rollout_items() -> list[Html]:
     return [
         _open_item(
             badge("rollout", "warn" if status.latest.alarm else "good"),
@@ -208,7 +224,7 @@ def _rollouts() -> list[Html]:
     ]
 
 
-def _approvals() -> list[Html]:
+def _approval_items() -> list[Html]:
     waiting = [question for task in control.tasks(ended=0) for question in task.waiting]
     if not waiting:
         return []
@@ -223,24 +239,6 @@ def _open_item(kind: Html, claim: str, detail: str, address: str) -> Html:
     return link([tag("span", kind), words, "→"], address, "matter")
 
 
-# JOINED: The Overview's small charts. They share one time line, with the period before and the version changes on eac
-# JOINED: h.
-
-
-SCORES_SHOWN, HEIGHT = 5, 170
-
-
-@dataclass(frozen=True)
-class Timeline:
-    title: str
-    series: dict[str, Callable[[TaskStats], float | None]]  # the first is also drawn for the period before
-    text: Callable[[Any], str]
-    axis: dict[str, Any]
-    leads_to: view.Parts = field(default_factory=dict)
-    colour: str = BLUE
-    bars: bool = False
-
-
 def _draw_timelines(health: Health, scope: view.Parts) -> None:
     known = [chart for chart in _timelines(health.now) if next(iter(chart.series.values()))(health.now) is not None]
     across = 2 if len(known) == 4 else 3
@@ -248,30 +246,35 @@ def _draw_timelines(health: Health, scope: view.Parts) -> None:
     for number, (chart, column) in enumerate(zip(known, columns, strict=False)):
         with column:
             show(tag("b", chart.title))
-            plot(_figure(chart, health, scope), f"timeline-{number}", HEIGHT, lambda clicked: view.go(clicked[0]))
+            plot(
+                _timeline_figure(chart, health, scope),
+                f"timeline-{number}",
+                HEIGHT,
+                lambda clicked: view.go(clicked[0]),
+            )
 
 
-def _timelines(whole: TaskStats) -> list[Timeline]:
+def _timelines(whole: TaskStats) -> list[_Timeline]:
     marks = ["priced calls only"] * bool(whole.unpriced_calls) + ["inexact"] * whole.inexact
     marks += ["simulated"] * whole.simulated
     return [
-        Timeline("Tasks", {"tasks": lambda f: f.tasks}, count, {}, colour=SKY, bars=True),
-        Timeline(
-            "Share that failed",
+        _Timeline("Tasks", {"tasks": lambda f: f.tasks}, count, {}, colour=SKY, bars=True),
+        _Timeline(
+            "Failure rate",
             {"failed": lambda f: f.failure_rate},
             lambda rate: score_text(rate, True),
             {"tickformat": ".1~%"} | ({} if whole.failed else {"range": [-0.05, 1]}),
             {"status": "failed"},
             VERMILION,
         ),
-        Timeline(
+        _Timeline(
             "Latency, p95 and p50",
             {"p95": lambda f: _seconds(f.p95_ms), "p50": lambda f: _seconds(f.p50_ms)},
             lambda seconds: duration(seconds * 1000),
             {"ticksuffix": " s"},
             {"order": "slowest"},
         ),
-        Timeline(
+        _Timeline(
             "Spend" + f" ({', '.join(marks)})" * bool(marks),
             {"spend": lambda f: f.cost_usd},
             dollars,
@@ -284,8 +287,8 @@ def _timelines(whole: TaskStats) -> list[Timeline]:
     ]
 
 
-def _score_timeline(name: str, score: ScoreMean) -> Timeline:
-    return Timeline(
+def _score_timeline(name: str, score: ScoreMean) -> _Timeline:
+    return _Timeline(
         f"Score: {shorten(name, 30)}",
         {"mean": lambda figures: figures.scores[name].mean if name in figures.scores else None},
         lambda mean: score_text(mean, score.pass_fail),
@@ -298,7 +301,7 @@ def _seconds(milliseconds: float | None) -> float | None:
     return None if milliseconds is None else milliseconds / 1000
 
 
-def _figure(chart: Timeline, health: Health, scope: view.Parts) -> dict[str, Any]:
+def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dict[str, Any]:
     slots = health.slots
     shared = {
         "x": [view.local((slot.start_ns + slot.end_ns) // 2) for slot in slots],

@@ -1,4 +1,4 @@
-"""Prompts: which version is live, and how does each do?"""
+"""The Prompts page: each version's labels, evaluation and live figures, its text, and a diff."""
 
 from dataclasses import replace
 
@@ -21,9 +21,9 @@ from ..filters import condition, period_filter
 from ..markup import Content, show, tag
 from ..panels import welcome
 
-QUESTION = "Which version is live, and how does each do?"
+QUESTION = "Which version is live, and how does each perform?"
 PAGE_SIZE = 8
-_HEADERS = ["Version", "Offline: its latest run", "Live tasks", "Failed", "p95 latency", "Cost a task", "Live score"]
+_HEADERS = ["Version", "Latest eval run", "Live tasks", "Failed", "p95 latency", "Cost per task", "Live score"]
 
 
 def draw() -> None:
@@ -47,7 +47,7 @@ def draw() -> None:
         _row(entry, runs.get(entry.prompt.ref), live.get(entry.prompt.ref, TaskStats()))
         for entry in entries[start : start + PAGE_SIZE]
     )
-    caveat = "Versions met different traffic at different times, so their live figures are no fair comparison."
+    caveat = "Versions served different traffic at different times, so their live figures are not a fair comparison."
     show(
         table(_HEADERS, rows, numbers=_HEADERS[2:]),
         pager(len(entries), PAGE_SIZE, start),

@@ -1,4 +1,4 @@
-"""Replay: what went into each step of a task, and what came out?"""
+"""The Replay page: the input and output of each step of a trace, and a form to fork from a step."""
 
 import json
 import os
@@ -24,7 +24,9 @@ from ..markup import Content, Html, show, tag
 from ..panels.transcript import trace_in_view, trace_tabs, transcript
 
 QUESTION = "What went into this step, and what came out?"
-NEIGHBOURS = 3  # steps offered on each side
+NEIGHBOURS = 3  # steps linked on each side of the current one
+MAX_MINUTES = 10
+AS_RECORDED = "As recorded"
 
 
 def draw() -> None:
@@ -37,7 +39,7 @@ def draw() -> None:
         raise CheckreinError(f"The trace has no step {view.get('step')!r}. Its steps are 1 to {len(steps):,}.")
     span = steps[place]
     took = f"{'failed after' if span.error else 'took'} {duration(span.duration_ms)}"
-    did = f"{_standing(trace, span)}: {_title(span)} {took}."
+    did = f"{_describe_role(trace, span)}: {_title(span)} {took}."
     show(
         page_header(
             QUESTION, [f"Step {span.step} of {len(steps):,}", tag("span.light", did)], "bad" if span.error else ""
@@ -46,14 +48,14 @@ def draw() -> None:
         _stepper(steps, place),
         tag("div.sides.short", _model_call(trace, span) if span.call == "model" else _other_call(span)),
     )
-    return fork_form(trace, span)
+    return _draw_fork_form(trace, span)
 
 
-def _standing(trace: Trace, span: TraceSpan) -> str:
+def _describe_role(trace: Trace, span: TraceSpan) -> str:
     if names.INTERNAL_STEP in span.span.attributes:
-        return ", the harness's own"
+        return ", an internal step"
     branch = branch_of(span, trace)
-    return ", aside from the conversation" if is_side_call(span) else f", on branch {branch}" if branch else ""
+    return ", a side call outside the conversation" if is_side_call(span) else f", on branch {branch}" if branch else ""
 
 
 def _title(span: TraceSpan) -> str:
@@ -70,7 +72,7 @@ def _stepper(steps: list[TraceSpan], place: int) -> Html:
             [
                 tag("span.muted", f"{span.step} "),
                 tag("b.error", "✕ ") if span.error else None,
-                "aside" if is_side_call(span) else "model" if span.call == "model" else shorten(span.name, 16),
+                "side call" if is_side_call(span) else "model" if span.call == "model" else shorten(span.name, 16),
             ],
             to(other),
             "chip.current" if other == place else "chip",
@@ -99,17 +101,10 @@ def _other_call(span: TraceSpan) -> Content:
             return tag("div.pane.talk", tag("div.text.error", error))
         return tag("div.pane.talk", tag("span.muted", "Nothing was recorded.") if value is None else text_block(value))
 
-    return [tag("div", heading("It was given"), pane(given)), tag("div", heading("It gave"), pane(got, span.error))]
+    return [tag("div", heading("Input"), pane(given)), tag("div", heading("Output"), pane(got, span.error))]
 
 
-# JOINED: A fork from a step. It runs in a child process, because a replay takes over the whole of its own.
-
-
-MAX_MINUTES = 10
-AS_RECORDED = "As recorded"
-
-
-def fork_form(trace: Trace, span: TraceSpan) -> None:
+def _draw_fork_form(trace: Trace, span: TraceSpan) -> None:
     remark = "Earlier steps come from the trace. This one and the rest run live, and are billed. No write tool runs."
     show(heading(f"Fork from step {span.step}", remark))
     targets, agent = current_workspace().settings.targets, trace.top.facts.get("agent")
@@ -123,7 +118,7 @@ def fork_form(trace: Trace, span: TraceSpan) -> None:
 
     def fork(fields: Fields) -> ActionResult:
         options = {**fields, "target": targets[fields["target"]], "model": fields["model"].strip()}
-        return _fork(trace.trace_id, options | {"fork": str(span.step)})
+        return _run_fork(trace.trace_id, options | {"fork": str(span.step)})
 
     form = Form(f"fork-{trace.trace_id}-{span.step}")
     with st.form(form.key, border=False):
@@ -131,25 +126,26 @@ def fork_form(trace: Trace, span: TraceSpan) -> None:
         with left:
             form.select("Agent", "target", {name: name for name in sorted(targets, key=lambda name: name != agent)})
         with middle:
-            form.select("Prompt", "prompt", {"": AS_RECORDED} | {ref: ref for ref in _versions(trace)})
+            form.select("Prompt", "prompt", {"": AS_RECORDED} | {ref: ref for ref in _registered_versions(trace)})
         right.text_input("Model", placeholder=AS_RECORDED, key=form.field("model"))
         is_tool = span.call == "tool"
         *boxes, button = st.columns([4, 4, 1.3] if is_tool else [8, 1.3], vertical_alignment="bottom")
         hint = "The model reads it at its next call"
         boxes[0].text_input("Add an instruction", placeholder=hint, key=form.field("instruct"))
         if is_tool:
-            hint = "What it should have given"
+            hint = "What the tool should have returned"
             boxes[1].text_input("Replace the tool's result", placeholder=hint, key=form.field("result"))
         button.form_submit_button("Fork", type="primary", width="stretch", **form.button("fork", fork))
 
 
-def _versions(trace: Trace) -> list[str]:
-    """Registered ones only, since a file's path would be taken too."""
+def _registered_versions(trace: Trace) -> list[str]:
+    """Return the registered versions of the trace's prompts. Visitors cannot type one, since it could be a path."""
     used = {span.facts["version"].partition("@")[0] for span in trace.spans if span.facts.get("version")}
     return [entry.prompt.ref for entry in reversed(use(PromptRegistry).versions()) if entry.prompt.name in used]
 
 
-def _fork(trace_id: str, options: dict[str, str]) -> ActionResult:
+def _run_fork(trace_id: str, options: dict[str, str]) -> ActionResult:
+    """Run a fork with `checkrein replay`. It needs a child process, because a replay takes over its whole process."""
     workspace = current_workspace()
     flags = [f"--{name}={value}" for name, value in options.items() if value]
     try:
@@ -164,13 +160,13 @@ def _fork(trace_id: str, options: dict[str, str]) -> ActionResult:
             timeout=MAX_MINUTES * 60,
         )
     except subprocess.TimeoutExpired as error:
-        raise CheckreinError(f"The fork was ended after {MAX_MINUTES} minutes. Use `checkrein replay`.") from error
+        raise CheckreinError(f"The fork was stopped after {MAX_MINUTES} minutes. Use `checkrein replay`.") from error
     try:
         fork = json.loads(done.stdout)
     except ValueError as error:
         last = (done.stderr.strip().splitlines() or [f"It ended with the status {done.returncode}."])[-1]
         cause = done.stderr.rpartition("error: ")[2].strip() if done.returncode == 2 else last
         raise CheckreinError(f"The fork did not run. {cause}") from error
-    held = f" Held back, as writes: {', '.join(dict.fromkeys(fork['blocked']))}." * bool(fork["blocked"])
-    words = f"The fork {fork['status']} after {plural(fork['live_calls'], 'live call')}.{held} {fork['reason'] or ''}"
-    return ActionResult(words, lambda: view.to("diff", id=trace_id, other=fork["trace_id"]))
+    held = f" Write tools held back: {', '.join(dict.fromkeys(fork['blocked']))}." * bool(fork["blocked"])
+    message = f"The fork {fork['status']} after {plural(fork['live_calls'], 'live call')}.{held} {fork['reason'] or ''}"
+    return ActionResult(message, lambda: view.to("diff", id=trace_id, other=fork["trace_id"]))

@@ -1,4 +1,4 @@
-"""Review: does a task wait for a person?"""
+"""The Review page: open tasks, and the tool calls that await a person's decision."""
 
 from dataclasses import dataclass, field, replace
 
@@ -19,13 +19,13 @@ from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.samples import REVIEW_PAGES
 
-QUESTION = "Does a task wait for a person?"
+QUESTION = "Is a task waiting for a person?"
 PAGE_SIZE = 10
 
 
 @dataclass
 class _Card:
-    """A task, with every question of it that this page has shown."""
+    """A task, with each of its questions that this page has shown."""
 
     task: TaskRecord
     questions: dict[str, Question] = field(default_factory=dict)  # by id
@@ -36,7 +36,7 @@ class _Card:
 
 
 def draw() -> None:
-    tasks, start = followed(_unended), view.offset()
+    tasks, start = followed(_open_tasks), view.offset()
     cards = _cards(tasks)
     show(page_header(QUESTION, _sentence(tasks)), subpages(REVIEW_PAGES, sample=view.get("sample")))
     if not cards:
@@ -48,35 +48,37 @@ def draw() -> None:
         with st.container(border=True, key=f"task-{card.task.trace_id}"):
             about, controls = st.columns([7, 3])
             with about:
-                _about(card, inputs.get(card.task.trace_id))
+                _draw_task_summary(card, inputs.get(card.task.trace_id))
             if not card.has_ended:
                 with controls:
-                    _step_in(card.task)
+                    _draw_task_controls(card.task)
             for question in card.questions.values():
-                _decide(card, question)
+                _draw_decision_form(card, question)
     if not all(card.waits_on(question) for card in cards for question in card.questions.values()):
         st.button("Clear the decided calls", on_click=_clear)
     return show(pager(len(cards), PAGE_SIZE, start))
 
 
-def _unended() -> list[TaskRecord]:
-    """Those with a question first, the oldest question at the top."""
-    tasks = [replace(task, updated_ns=0) for task in control.tasks(ended=0)]  # a step taken is no news
+def _open_tasks() -> list[TaskRecord]:
+    """Return the tasks that have not ended. Those with a question come first, the oldest question at the top."""
+    tasks = [
+        replace(task, updated_ns=0) for task in control.tasks(ended=0)
+    ]  # ignore progress, or every step would redraw the page
     return sorted(tasks, key=lambda task: (0, task.waiting[0].asked_ns) if task.waiting else (1, task.started_ns))
 
 
 def _cards(tasks: list[TaskRecord]) -> list[_Card]:
-    """Return the cards in order. A question keeps its place once it is decided, so that no other slides into it."""
-    kept: dict[str, _Card] = view.page_memory()
-    for card in kept.values():
+    """Return the cards in order. A decided question keeps its place, so that no other slides under the pointer."""
+    remembered: dict[str, _Card] = view.page_memory()
+    for card in remembered.values():
         card.has_ended = True
     for task in tasks:
-        if task.waiting or task.trace_id in kept:
-            card = kept.setdefault(task.trace_id, _Card(task))
+        if task.waiting or task.trace_id in remembered:
+            card = remembered.setdefault(task.trace_id, _Card(task))
             card.task, card.has_ended = task, False
             card.questions |= {each.id: each for each in task.decided if each.id in card.questions}
             card.questions |= {each.id: each for each in task.waiting}
-    return [*kept.values(), *(_Card(task) for task in tasks if task.trace_id not in kept)]
+    return [*remembered.values(), *(_Card(task) for task in tasks if task.trace_id not in remembered)]
 
 
 def _clear() -> None:
@@ -98,7 +100,7 @@ def _sentence(tasks: list[TaskRecord]) -> Content:
     return [f"{claim} for a decision. ", tag("span.light", f"{rest}.")]
 
 
-def _about(card: _Card, asked: str | None) -> None:
+def _draw_task_summary(card: _Card, asked: str | None) -> None:
     task, state = card.task, "ended" if card.has_ended else card.task.status
     user = f"for {shorten(task.user, 40)} · " if task.user else ""
     show(
@@ -116,29 +118,29 @@ def _about(card: _Card, asked: str | None) -> None:
 
 
 def _how_to_resume(task: TaskRecord) -> Content:
-    return [" It goes on with ", tag("code", f"checkrein resume {task.trace_id[:12]}"), "."]
+    return [" Resume it with ", tag("code", f"checkrein resume {task.trace_id[:12]}"), "."]
 
 
-def _asks(question: Question) -> Html:
+def _question_text(question: Question) -> Html:
     tool = tag("b.data", question.tool)
-    until = f" Its time runs out at {view.moment(question.expires_ns)}." if question.expires_ns else None
+    until = f" The request expires at {view.moment(question.expires_ns)}." if question.expires_ns else None
     if question.kind == "approval":
-        return tag("div", "It asks to call ", tool, ".", until)
+        return tag("div", "The agent asks to call ", tool, ".", until)
     return tag("div", tool, " may or may not have taken effect. Find out, and say which.", until)
 
 
-def _was_decided(card: _Card, question: Question) -> Html:
+def _decision_text(card: _Card, question: Question) -> Html:
     if decision := question.decision:
         verb = "edited and approved" if decision.word == "edited" else decision.word
         words = f"{shorten(decision.by, 40)} {verb} {question.tool}."
     else:
-        cause = "its task has ended" if card.has_ended else "its time ran out"
-        words = f"{question.tool} waits for no decision: {cause}."
+        cause = "its task has ended" if card.has_ended else "the request expired"
+        words = f"{question.tool} needs no decision: {cause}."
     is_idle = not card.has_ended and _awaits_a_resume(card.task)
     return tag("div", tag("b", words), tag("span.muted", _how_to_resume(card.task)) if is_idle else None)
 
 
-def _decide(card: _Card, question: Question) -> None:
+def _draw_decision_form(card: _Card, question: Question) -> None:
     trace_id, is_closed = card.task.trace_id, not card.waits_on(question)
     decision = question.decision or HumanDecision(approved=False, by="")
 
@@ -152,7 +154,7 @@ def _decide(card: _Card, question: Question) -> None:
 
     def took_effect(fields: Fields) -> ActionResult:
         if not fields["result"].strip():
-            raise CheckreinError(f"Say what {question.tool} gave, which the model will be told.")
+            raise CheckreinError(f"Enter what {question.tool} returned. The model will get it as the result.")
         return approve(result=fields["result"].strip())
 
     def reject(fields: Fields) -> ActionResult:
@@ -162,11 +164,11 @@ def _decide(card: _Card, question: Question) -> None:
     form = Form(f"decide-{trace_id}-{question.id}-{is_closed}")
     with st.form(form.key, border=False, enter_to_submit=False):
         show(
-            _was_decided(card, question) if is_closed else _asks(question),
+            _decision_text(card, question) if is_closed else _question_text(question),
             text_block(question.arguments) if question.kind == "outcome" else None,
         )
         left, right = st.columns(2)
-        label = "If you reject it, the model is told why"
+        label = "Reason for rejecting, which the model will read"
         right.text_input(label, decision.reason or "", key=form.field("reason"), disabled=is_closed)
         right.form_submit_button("Reject", disabled=is_closed, **form.button("reject", reject))
         if question.kind == "approval":
@@ -175,7 +177,7 @@ def _decide(card: _Card, question: Question) -> None:
             on_click = form.button("approve", approve_as_typed)
             left.form_submit_button("Approve", type="primary", disabled=is_closed, **on_click)
         else:
-            label = "If it took effect, what it gave"
+            label = "If it took effect, what it returned"
             left.text_input(label, decision.result or "", key=form.field("result"), disabled=is_closed)
             with left.container(horizontal=True):
                 st.form_submit_button("It took effect", disabled=is_closed, **form.button("took-effect", took_effect))
@@ -183,10 +185,10 @@ def _decide(card: _Card, question: Question) -> None:
                 st.form_submit_button("It did not: run it again", disabled=is_closed, **on_click)
 
 
-def _step_in(task: TaskRecord) -> None:
+def _draw_task_controls(task: TaskRecord) -> None:
     def instruct(fields: Fields) -> ActionResult:
         if not fields["words"].strip():
-            raise CheckreinError("An instruction needs some words.")
+            raise CheckreinError("The instruction is empty.")
         control.instruct(task.trace_id, fields["words"])
         return ActionResult("The model reads this at its next call.")
 

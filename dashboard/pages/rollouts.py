@@ -1,4 +1,4 @@
-"""Rollouts: is the candidate safe on live traffic?"""
+"""The Rollouts page: a rollout's guards over time, its ramp or its shadow pairs, and its decisions."""
 
 import time
 from typing import Any
@@ -40,10 +40,15 @@ from ..panels import welcome
 
 QUESTION = "Is the candidate safe on live traffic?"
 TONES = {"promoted": "good", "ready": "good", "rolled_back": "bad", "alarm": "warn"}
+GUARDS_TITLE = "How does the candidate compare with the baseline?"
+HEIGHT = 170
+_VERDICT_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
+_COLOURS = {"safe": BLUE, "harmful": VERMILION}
+PAGE_SIZE = 10
 
 
 def draw() -> None:
-    options, status, warning = followed(_read)
+    options, status, warning = followed(_read_rollouts)
     if status is None:
         return welcome.first_rollout(QUESTION)
     rollout = status.rollout
@@ -51,7 +56,7 @@ def draw() -> None:
     show(page_header(QUESTION, sentence, TONES.get(rollout.state, "")), warning)
     chooser, buttons = st.columns([3, 2], vertical_alignment="bottom")
     if view.get("rollout") != rollout.id:
-        st.query_params["rollout"] = rollout.id  # the page stays with it, so that its end is seen
+        st.query_params["rollout"] = rollout.id  # keep showing this rollout after it ends
     with chooser:
         view.choose("Rollout", "rollout", options)
     if rollout.state == "running":
@@ -59,28 +64,28 @@ def draw() -> None:
             _promote(status)
             _roll_back(status)
     show(_tiles(status))
-    guards(status, use(Rollouts).history(rollout.id))
+    _draw_guards(status, use(Rollouts).history(rollout.id))
     if rollout.mode == "shadow":
-        shadow_pairs(status)
+        _draw_shadow_pairs(status)
     else:
-        ramp(status)
+        _draw_ramp(status)
     return show(heading("Decisions", "The latest first."), _decisions(status))
 
 
-def _read() -> tuple[dict[str, str], RolloutStatus | None, Html | None]:
-    """The rollouts to choose from, the one in view, and a warning. By default it is the newest that runs."""
+def _read_rollouts() -> tuple[dict[str, str], RolloutStatus | None, Html | None]:
+    """Return the selector's options, the rollout to show, and any warning. The default is the newest running one."""
     every = use(Rollouts).statuses()
     options = {
-        rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} begun {view.moment(rollout.started_ns)[:-3]}"
+        rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} started {view.moment(rollout.started_ns)[:-3]}"
         + ("" if rollout.state == "running" else f", {rollout.state.replace('_', ' ')}")
         for rollout in (status.rollout for status in every)
     }
     default = min(every, key=lambda status: status.rollout.state != "running", default=None)
     status = use(Rollouts).status(view.get("rollout")) if view.get("rollout") else default
-    return options, status, _unwatched(status) if status else None
+    return options, status, _stale_warning(status) if status else None
 
 
-def _unwatched(status: RolloutStatus) -> Html | None:
+def _stale_warning(status: RolloutStatus) -> Html | None:
     checked = status.latest.time_ns
     if not is_stale(status):
         return None
@@ -115,8 +120,8 @@ def _roll_back(status: RolloutStatus) -> None:
 
     form = Form(f"rollback-{rollout.id}")
     with st.popover("Roll back"), st.form(form.key, border=False, width=380):
-        show(tag("div", "The rollout ends, and ", version(rollout.baseline_ref), " answers every user."))
-        st.text_input("Why, for the record", key=form.field("why"))
+        show(tag("div", "The rollout ends, and ", version(rollout.baseline_ref), " serves every user."))
+        st.text_input("Reason, for the audit log", key=form.field("why"))
         st.form_submit_button("Yes, roll back", type="primary", **form.button("roll-back", roll_back))
 
 
@@ -167,16 +172,8 @@ def _decisions(status: RolloutStatus) -> Html:
     return table(["Time", "Decision", "Share", "By", "Reason"], rows, numbers=["Share"])
 
 
-# JOINED: A rollout over time: each guard's interval against its margin, and the ramp.
-
-
-GUARDS_TITLE = "How does the candidate compare with the baseline?"
-HEIGHT = 170
-_VERDICT_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
-_COLOURS = {"safe": BLUE, "harmful": VERMILION}
-
-
-def guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
+def _draw_guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
+    """Draw a chart for each guard: its change and interval over time, against its margin."""
     every = status.latest.guards
     if not status.latest.units:
         return show(heading(GUARDS_TITLE, "Nothing has been tested yet."))
@@ -187,17 +184,15 @@ def guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
     for number, (guard, column) in enumerate(zip(every, columns, strict=False)):
         with column:
             scale = GuardScale.of(guard, status.plan)
-            show(_title(guard, scale))
+            show(_guard_title(guard, scale))
             if guard.difference is not None:
-                plot(_figure(guard, scale, history, _time_axis(status)), f"guard-{number}", HEIGHT)
+                plot(_guard_figure(guard, scale, history, _time_axis(status)), f"guard-{number}", HEIGHT)
     return None
 
 
-def ramp(status: RolloutStatus) -> None:
+def _draw_ramp(status: RolloutStatus) -> None:
     rollout, shares = status.rollout, status.plan.shares
-    show(
-        heading("The ramp", f"The share of users who meet the candidate. The plan: {', '.join(map(percent, shares))}.")
-    )
+    show(heading("The ramp", f"The share of users who get the candidate. The plan: {', '.join(map(percent, shares))}."))
     steps = [*((decision.time_ns, decision.share) for decision in status.decisions), (_end_ns(status), rollout.share)]
     line = {
         "type": "scatter",
@@ -215,7 +210,7 @@ def ramp(status: RolloutStatus) -> None:
 
 
 def _end_ns(status: RolloutStatus) -> int:
-    """A little after the last that is known, so that it is not at a chart's edge."""
+    """Return the end of the time axis, a little after the last event so that the event is not at the edge."""
     rollout = status.rollout
     last = time.time_ns() if rollout.state == "running" else rollout.changed_ns
     return last + (last - rollout.started_ns) // 20
@@ -226,7 +221,7 @@ def _time_axis(status: RolloutStatus) -> dict[str, Any]:
     return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]}
 
 
-def _title(guard: GuardEvidence, scale: GuardScale) -> Html:
+def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
     levels = f"Baseline {scale.level(guard.baseline)}, candidate {scale.level(guard.candidate)}"
     interval = "" if guard.low is None else f". Change: {scale.interval_text(guard)}"
     hint = (
@@ -243,7 +238,7 @@ def _title(guard: GuardEvidence, scale: GuardScale) -> Html:
     )
 
 
-def _figure(
+def _guard_figure(
     guard: GuardEvidence, scale: GuardScale, history: list[RolloutCheck], time_axis: dict[str, Any]
 ) -> dict[str, Any]:
     seen = [(view.local(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
@@ -261,7 +256,7 @@ def _figure(
         line("at least", lower, line=edge, fill="tonexty", fillcolor=translucent(colour)),
         line("estimate", "difference", mode="lines+markers", line={"color": colour}, marker={"size": 6}),
     ]
-    if guard.low is not None and guard.high is not None:  # one check alone makes no band
+    if guard.low is not None and guard.high is not None:  # so that a single check still shows its interval
         latest = {"x": [seen[-1][0]] * 2, "y": [*map(scale.change, (guard.low, guard.high))], "hoverinfo": "skip"}
         marks.append({"type": "scatter", "mode": "lines", "line": {"color": colour, "width": 3}} | latest)
     across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1}
@@ -271,7 +266,7 @@ def _figure(
         across | {"y0": 0, "y1": 0, "line": {"color": GREY, "width": 1}},
         across | {"y0": margin, "y1": margin, "line": {"color": GREY, "dash": "dash", "width": 1.5}, "label": label},
     ]
-    # The first intervals span everything, so the axis follows the latest.
+    # The first intervals are very wide, so the axis is fitted to the latest.
     ends = [0, margin, *(scale.change(end) for end in (guard.low, guard.difference, guard.high) if end is not None)]
     padding, limit = 0.5 * (max(ends) - min(ends)), abs(scale.change(1.05))
     axis = {"range": [max(min(ends) - padding, -limit), min(max(ends) + padding, limit)], "nticks": 5}
@@ -280,30 +275,24 @@ def _figure(
     return {"data": marks, "layout": layout | {"xaxis": time_axis}}
 
 
-# JOINED: A shadow's pairs: production's task beside the candidate's try at it.
-
-
-PAGE_SIZE = 10
-
-
-def shadow_pairs(status: RolloutStatus) -> None:
+def _draw_shadow_pairs(status: RolloutStatus) -> None:
     comparison, start = compare_shadow(status), view.offset()
     if not comparison.pairs:
         return
     show(heading("Shadow against production", "Paired, on the same tasks."), report(comparison.report()))
     pairs = comparison.pairs[::-1]
-    pairs.sort(key=_likeness)
+    pairs.sort(key=_differences_first)
     shown = pairs[start : start + PAGE_SIZE]
     traces = use(Store).traces(TraceQuery(Filter(where={"trace": [pair.trace_id for pair in shown]}))).traces
     inputs = {trace.trace_id: trace.input for trace in traces}
     show(
-        heading("The pairs", "Those that differ come first."),
+        heading("The pairs", "Pairs that differ come first."),
         table(["Task", "Production", "Shadow", ""], (_pair_row(pair, inputs.get(pair.trace_id)) for pair in shown)),
         pager(len(comparison.pairs), PAGE_SIZE, start),
     )
 
 
-def _likeness(pair: ShadowPair) -> tuple[bool, bool]:
+def _differences_first(pair: ShadowPair) -> tuple[bool, bool]:
     ends_alike = not pair.sides or pair.sides[0].status == pair.sides[1].status
     return ends_alike, pair.same_calls is not False
 
@@ -313,13 +302,13 @@ def _pair_row(pair: ShadowPair, asked: str | None) -> list[Content]:
     task = link(shorten(asked or pair.trace_id[:12], 90), view.to("trace", id=pair.trace_id))
     return [
         [task, badge("left out", "warn", WHY_LEFT_OUT[pair.left_out]) if pair.left_out else None],
-        _side(pair.baseline),
-        _side(pair.candidate),
+        _pair_side(pair.baseline),
+        _pair_side(pair.candidate),
         link("Diff →", view.to("diff", id=pair.trace_id, other=shadow), "nowrap") if shadow else None,
     ]
 
 
-def _side(side: PairSide | None) -> Content:
+def _pair_side(side: PairSide | None) -> Content:
     if side is None:
         return "-"
     scores = "".join(f" · {name} {value:g}" for name, value in side.scores.items() if value is not None)

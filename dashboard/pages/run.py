@@ -1,4 +1,4 @@
-"""Run: how did this run do, and on which cases did it fail?"""
+"""The Run page: one run's report, and its trials from the lowest score up."""
 
 from ...core.display import duration, shorten
 from ...core.jsontext import to_text
@@ -28,7 +28,7 @@ def draw() -> None:
     pass_fail = bool(score and run.scores[score].pass_hat_k)
     rows = (_row(trial, score, pass_fail) for trial in trials[start : start + PAGE_SIZE])
     show(
-        heading("Trials", "The lowest score first."),
+        heading("Trials", "Lowest score first."),
         table(headers, rows, numbers=headers[2:]),
         pager(len(trials), PAGE_SIZE, start),
     )

@@ -1,4 +1,4 @@
-"""Runs: how did each version do on the cases?"""
+"""The Runs page: the list of evaluation runs, and their quality against their cost."""
 
 from ...core.backend import use
 from ...core.display import count, plural, shorten
@@ -14,7 +14,7 @@ from ..panels.quality_chart import default_baseline, quality_against_cost
 
 QUESTION = "How did each run do?"
 PAGE_SIZE = 10
-_HEADERS = ["Run", "Made", "Cases", "Trials", "Score (95% interval)", "Cost a task", ""]
+_HEADERS = ["Run", "Created", "Cases", "Trials", "Score (95% interval)", "Cost per task", ""]
 
 
 def draw() -> None:

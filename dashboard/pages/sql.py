@@ -1,4 +1,4 @@
-"""SQL: any other question. The store runs the user's query; the examples here are only text to start from."""
+"""The SQL page, for read-only queries that a visitor writes. The examples are only text to start from."""
 
 import time
 from decimal import Decimal
@@ -56,7 +56,7 @@ def draw() -> None:
             placeholder="SELECT * FROM traces LIMIT 10",
         )
         st.form_submit_button("Run", on_click=_run)
-    sentence = "Ask the views spans, traces and scores, in DuckDB's SQL. A query can only read."
+    sentence = "Query the views spans, traces and scores in DuckDB's SQL. Queries are read-only."
     try:
         sentence = _results(query) if query else sentence
     except CheckreinError as error:
@@ -83,7 +83,7 @@ def _results(query: str) -> str:
 
     st.download_button("Download CSV", as_csv, "query.csv", "text/csv", on_click="ignore")
     if found.num_rows > MAX_ROWS:
-        return f"These are the first {MAX_ROWS:,} rows. The command checkrein sql gives all."
+        return f"These are the first {MAX_ROWS:,} rows. For all of them, run checkrein sql."
     return f"{plural(kept.num_rows, 'row')} in {took}."
 
 

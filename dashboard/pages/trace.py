@@ -1,4 +1,4 @@
-"""Trace: what happened in this task?"""
+"""The Trace page: one trace's spans, conversation and context growth, with forms to score it or save it as a case."""
 
 import re
 import threading
@@ -32,6 +32,14 @@ from ..panels.transcript import sent_messages, step_badges, step_cost, tokens, t
 
 PAGE_SIZE = 300  # spans
 _LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "purpose")
+MAX_INDENT = 8
+_COLOURS = {"model": SKY, "tool": GREEN}
+MAX_BARS = 300
+MIN_BARS = 12  # so that two bars do not fill the chart
+_PARTS = {"system": PURPLE, "tools": ORANGE, "memory": GREEN, "history": SKY}
+DATASETS = "datasets"
+_DATASET_NAME = re.compile(r"(\w[\w-]{0,59})(\.jsonl|\.csv)?")
+_WRITING = threading.Lock()  # keeps two visitors from both adding the same case or header
 
 
 def draw() -> None:
@@ -40,30 +48,30 @@ def draw() -> None:
     selected = None if place is None else trace.spans[place]
     start = view.offset() if place is None else place // PAGE_SIZE * PAGE_SIZE
     spans = trace.spans[start : start + PAGE_SIZE]
-    said = _turns_of(trace, spans)
-    chosen = next((turn for turn in said if selected and turn.span is selected), None)
+    page_turns = _turns_of(trace, spans)
+    chosen = next((turn for turn in page_turns if selected and turn.span is selected), None)
     show(
         page_header("What happened in this task?", _sentence(trace), "bad" if trace.status == "failed" else ""),
         trace_tabs(trace),
         tag("div.chips.spaced", _source(trace), _labels(trace), _scores(trace)),
         tag(
             "div.sides",
-            tag("div", heading("Steps", legend()), waterfall(trace, spans, selected)),
+            tag("div", heading("Steps", _legend()), _waterfall(trace, spans, selected)),
             tag(
                 "div",
                 heading("Conversation", [view.moment(trace.start_ns), " · ", tag("span.data", trace.trace_id)]),
-                transcript(trace, said, chosen),
+                transcript(trace, page_turns, chosen),
             ),
         ),
         pager(len(trace.spans), PAGE_SIZE, start),
     )
-    context_growth(trace)
-    score_form(trace)
-    dataset_form(trace)
+    _draw_context_chart(trace)
+    _draw_score_form(trace)
+    _draw_dataset_form(trace)
 
 
 def _source(trace: Trace) -> Html | None:
-    """A replay, a fork or a shadow leads to the trace that it follows."""
+    """For a replay, a fork or a shadow, return a link to the diff with its source trace."""
     if not (source := trace.top.span.attributes.get(names.SOURCE)):
         return None
     text = [tag("span.muted", "follows "), str(source)[:12]]
@@ -94,7 +102,7 @@ def _cost_clause(trace: Trace) -> str:
 
 
 def _labels(trace: Trace) -> list[Html]:
-    """Each leads to the traces that share it."""
+    """Return a chip for each of the trace's labels, which links to the traces that share it."""
     labels = {key: trace.top.facts.get(key) for key in _LABELS}
     labels |= {f"meta.{key}": to_text(value) for key, value in trace.metadata.items()}
     chips = []
@@ -122,7 +130,7 @@ def _scores(trace: Trace) -> list[Html]:
 
 
 def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[ConversationTurn]:
-    """The turns that these spans made, each with the words from outside that led to it."""
+    """Return the turns that `spans` produced, each preceded by the user and system messages that led to it."""
     if len(spans) == len(trace.spans):
         return list(turns(trace))
     left = {id(span) for span in spans if has_turn(span, trace)}
@@ -141,32 +149,26 @@ def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[ConversationTurn]:
     return kept + leading
 
 
-# JOINED: A trace's spans on its time line. The selected span opens in place.
-
-
-MAX_INDENT = 8
-_COLOURS = {"model": SKY, "tool": GREEN}
-
-
-def waterfall(trace: Trace, spans: Sequence[TraceSpan], selected: TraceSpan | None) -> Html:
+def _waterfall(trace: Trace, spans: Sequence[TraceSpan], selected: TraceSpan | None) -> Html:
+    """Return the spans on the trace's time axis, with the selected span's details below its row."""
     headers = [tag("b", "Step"), tag("span"), *(tag("b.number", word) for word in ("Time", "Tokens", "Cost"))]
     last_attempts = {id(span) for span in trace.steps}
     rows = [
         [
-            _row(trace, span, span is selected, retried=span.step is not None and id(span) not in last_attempts),
-            _detail(trace, span) if span is selected else None,
+            _span_row(trace, span, span is selected, retried=span.step is not None and id(span) not in last_attempts),
+            _span_detail(trace, span) if span is selected else None,
         ]
         for span in spans
     ]
     return tag("div.pane", tag("div.step.muted", headers), rows)
 
 
-def legend() -> Content:
+def _legend() -> Content:
     colours = _COLOURS | {"✕ error": VERMILION}
     return [[tag("span.dot", style=f"background:{colour}"), word, "\u2003"] for word, colour in colours.items()]
 
 
-def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
+def _span_row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
     whole, aside = trace.duration_ms or 1, has_side_purpose(span, trace)
     start = min(max((span.span.start_ns - trace.start_ns) / 1e6 / whole, 0), 0.98)
     width = min(span.duration_ms / whole, 1 - start)
@@ -176,7 +178,7 @@ def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
         tag("b.error", "✕ retried " if retried else "✕ ") if span.error else None,
         f"{span.facts['purpose'].replace('_', ' ')}: " if aside else None,
         tag("span.muted", f"branch {branch}: ") if (branch := branch_of(span, trace)) else None,
-        tag("span.muted", "aside: ") if is_side_call(span) else None,
+        tag("span.muted", "side call: ") if is_side_call(span) else None,
         span.name,
     ]
     return tag(
@@ -190,7 +192,7 @@ def _row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
     )
 
 
-def _detail(trace: Trace, span: TraceSpan) -> Html:
+def _span_detail(trace: Trace, span: TraceSpan) -> Html:
     usage, raw, is_model = span.usage, span.span, span.call == "model"
     counts = {
         "input": usage.input_tokens,
@@ -205,7 +207,7 @@ def _detail(trace: Trace, span: TraceSpan) -> Html:
     }
     searches = (usage.web_searches or 0) + (usage.file_searches or 0)
     facts: dict[str, Content] = {
-        "Began": view.moment(raw.start_ns),
+        "Started": view.moment(raw.start_ns),
         "Model": span.facts.get("model"),
         "Tokens": ", ".join(f"{count(number)} {word}" for word, number in counts.items() if number is not None),
         "Searches": count(searches) if searches else None,
@@ -240,23 +242,16 @@ def _attributes(values: Mapping[str, Any]) -> Html:
     return tag("div.fields.attributes", rows)
 
 
-# JOINED: How a trace's context grew, and for our own agents, what filled it.
-
-
-MOST_BARS = 300
-MIN_BARS = 12  # so that two bars do not fill the chart
-_PARTS = {"system": PURPLE, "tools": ORANGE, "memory": GREEN, "history": SKY}
-
-
-def context_growth(trace: Trace) -> None:
+def _draw_context_chart(trace: Trace) -> None:
+    """Draw the input tokens of each model call. For checkrein's own agents, split them by part of the context."""
     turns = (span for span in trace.model_calls if has_turn(span, trace))
-    calls = [span for span in turns if span.usage.input_tokens][:MOST_BARS]
+    calls = [span for span in turns if span.usage.input_tokens][:MAX_BARS]
     if len(calls) < 2:
         return
     first, last = calls[0].usage.input_tokens, calls[-1].usage.input_tokens
     estimated = " (estimated)" if any(span.usage.estimated for span in calls) else ""
     remark = f"From {count(first)} to {count(last)} input tokens{estimated} over {plural(len(calls), 'model call')}."
-    splits = [_split(span) for span in calls]
+    splits = [_context_parts(span) for span in calls]
     totals = [
         ("input tokens", GREY if all(splits) else SKY, [span.usage.input_tokens for span in calls]),
         ("of those, read from cache", BLUE, [span.usage.cache_read_tokens for span in calls]),
@@ -278,22 +273,18 @@ def context_growth(trace: Trace) -> None:
     plot(figure, "context", 220, lambda clicked: view.go(view.here(span=clicked[0])))
 
 
-def _split(span: TraceSpan) -> dict[str, Any]:
-    """Empty where the sender recorded none."""
+def _context_parts(span: TraceSpan) -> dict[str, Any]:
+    """Return a call's tokens by part of the context, or an empty dict if they were not recorded."""
     split = parse_or_keep(span.span.attributes.get(names.CONTEXT))
     return split if isinstance(split, dict) and all(isinstance(split.get(part), int) for part in _PARTS) else {}
 
 
-# JOINED: What a person makes of a trace: a score, or a case in a dataset.
-
-
-DATASETS = "datasets"
-_DATASET_NAME = re.compile(r"(\w[\w-]{0,59})(\.jsonl|\.csv)?")
-_WRITING = threading.Lock()  # or two visitors could both add a case, or a header, that the file lacks
-
-
-def score_form(trace: Trace) -> None:
-    show(heading("Give a score", "1 is a pass and 0 a fail, or give another range. The latest of a name counts."))
+def _draw_score_form(trace: Trace) -> None:
+    show(
+        heading(
+            "Give a score", "1 is a pass and 0 a fail, or give another range. The latest score of each name counts."
+        )
+    )
     form = Form(f"score-{trace.trace_id}", clears=True)
     with st.form(form.key, border=False):
         columns = st.columns([1.8, 1.3, 1.3, 1.3, 2.4, 1.6], vertical_alignment="bottom")
@@ -305,7 +296,7 @@ def score_form(trace: Trace) -> None:
         columns[5].form_submit_button("Save score", width="stretch", **form.button("save", partial(_save_score, trace)))
 
 
-def dataset_form(trace: Trace) -> None:
+def _draw_dataset_form(trace: Trace) -> None:
     show(heading("Add to a dataset", f"The task's input becomes a case, in the project's {DATASETS}/ folder."))
     files = (current_workspace().project / DATASETS).glob("*.*")
     known = sorted(file.name for file in files if _DATASET_NAME.fullmatch(file.name))
@@ -313,8 +304,8 @@ def dataset_form(trace: Trace) -> None:
     with st.form(form.key, border=False):
         columns = st.columns([3.4, 4.7, 1.6], vertical_alignment="bottom")
         # A select box would drop a name that is typed without Enter.
-        columns[0].text_input("Dataset, new or not", next(iter(known), "cases.jsonl"), key=form.field("name"))
-        columns[1].checkbox("Its answer is right, so expect it", key=form.field("keeps_output"))
+        columns[0].text_input("Dataset, new or existing", next(iter(known), "cases.jsonl"), key=form.field("name"))
+        columns[1].checkbox("Use its answer as the expected output", key=form.field("keeps_output"))
         columns[2].form_submit_button(
             "Add to dataset", width="stretch", **form.button("add", partial(_add_case, trace))
         )
@@ -342,10 +333,10 @@ def _add_case(trace: Trace, fields: Fields) -> ActionResult:
 
 
 def _dataset_path(name: str) -> Path:
-    """A visitor names a file in one folder, and never a path."""
+    """Return the path of a dataset. A visitor may only name a file in the datasets folder, never a path."""
     folder = (current_workspace().project / DATASETS).resolve()
     parts = _DATASET_NAME.fullmatch(name)
-    if not parts or (path := folder / (name if parts[2] else _with_ending(folder, name))).is_symlink():
+    if not parts or (path := folder / (name if parts[2] else _with_extension(folder, name))).is_symlink():
         raise CheckreinError(
             f"{name!r} is not a file of the folder {DATASETS}. Give a name of letters, digits and dashes, "
             "such as refunds.jsonl or refunds.csv."
@@ -353,6 +344,6 @@ def _dataset_path(name: str) -> Path:
     return path
 
 
-def _with_ending(folder: Path, name: str) -> str:
+def _with_extension(folder: Path, name: str) -> str:
     """Return the name of the file that has this stem, or else of a new JSONL file."""
     return next((file for file in (f"{name}.jsonl", f"{name}.csv") if (folder / file).exists()), f"{name}.jsonl")

@@ -1,4 +1,4 @@
-"""Traces: what have the agents been doing?"""
+"""The Traces page: a filtered list of tasks, conversations or failures."""
 
 from typing import Any, cast
 
@@ -19,30 +19,31 @@ QUESTION = "What have the agents been doing?"
 PAGE_SIZE = 25
 _ROWS = ("tasks", "conversations", "failures")
 _ORDERS = ("newest", "oldest", "slowest", "dearest")
+_CAPTIONS = {"dearest": "Most expensive"}  # of the options whose value is not their caption
 
 
 def draw() -> None:
     if welcome.has_no_traces():
         return welcome.first_trace(QUESTION)
     top = st.container()
-    wanted = filter_bar()
+    task_filter = filter_bar()
     order = view.get("order") if view.get("order") in _ORDERS else _ORDERS[0]
-    query = TraceQuery(wanted, cast(Any, order), PAGE_SIZE, view.offset())
+    query = TraceQuery(task_filter, cast(Any, order), PAGE_SIZE, view.offset())
     rows = view.get("rows") if view.get("rows") in _ROWS else _ROWS[0]
     if rows == "tasks":
         page = use(Store).traces(query)
-        total, listing, sentence = page.total, trace_table(page.traces), _sentence(wanted, page)
+        total, listing, sentence = page.total, trace_table(page.traces), _sentence(task_filter, page)
     elif rows == "failures":
         failures = use(Store).failures(query)
         total, listing = failures.total, failure_table(failures.groups, {})
         sentence = f"These tasks failed in {plural(total, 'way')}." if total else "Nothing failed in these tasks."
         if failures.groups and not query.offset:
             most = failures.groups[0]
-            commonest = f" The commonest is “{shorten(most.failure, 80)}”, in {plural(most.traces, 'task')}."
-            sentence = [sentence, tag("span.light", commonest)]
+            most_common = f" The most common is “{shorten(most.failure, 80)}”, in {plural(most.traces, 'task')}."
+            sentence = [sentence, tag("span.light", most_common)]
     else:
-        talks = use(Store).conversations(query)
-        total, listing = talks.total, _conversation_table(talks.conversations)
+        conversations = use(Store).conversations(query)
+        total, listing = conversations.total, _conversation_table(conversations.conversations)
         sentence = f"These tasks belong to {plural(total, 'conversation')}."
     with top:
         show(page_header(QUESTION, sentence))
@@ -57,18 +58,18 @@ def _conversation_table(conversations: list[ConversationSummary]) -> Html:
     rows = [
         [
             link(
-                shorten(talk.conversation, 40),
-                view.to("traces", where=narrowed(condition("conversation", talk.conversation)), order="oldest"),
+                shorten(summary.conversation, 40),
+                view.to("traces", where=narrowed(condition("conversation", summary.conversation)), order="oldest"),
             ),
-            shorten(talk.user or "-", 30),
-            shorten(talk.agent or "-", 30),
-            link(view.moment(talk.last_ns), view.to("trace", id=talk.last_trace_id)),
-            count(talk.traces),
-            count(talk.failed_traces),
-            duration(talk.duration_ms),
-            cost(talk),
+            shorten(summary.user or "-", 30),
+            shorten(summary.agent or "-", 30),
+            link(view.moment(summary.last_ns), view.to("trace", id=summary.last_trace_id)),
+            count(summary.traces),
+            count(summary.failed_traces),
+            duration(summary.duration_ms),
+            cost(summary),
         ]
-        for talk in conversations
+        for summary in conversations
     ]
     return table(headers, rows, numbers=headers[4:])
 
@@ -76,7 +77,7 @@ def _conversation_table(conversations: list[ConversationSummary]) -> Html:
 def _switch(name: str, options: tuple[str, ...], chosen: str) -> Html:
     chips = [
         link(
-            option.capitalize(),
+            _CAPTIONS.get(option, option.capitalize()),
             view.here(**{name: option}, offset=None),
             "chip.current" if option == chosen else "chip",
         )
@@ -85,12 +86,12 @@ def _switch(name: str, options: tuple[str, ...], chosen: str) -> Html:
     return tag("div.chips", chips)
 
 
-def _sentence(wanted: Filter, page: TracePage) -> Content:
+def _sentence(task_filter: Filter, page: TracePage) -> Content:
     total, failed = page.total, page.failed
     if not total:
         return "No task matches these filters."
     matching = f"{plural(total, 'task')} {'match' + 'es' * (total == 1) if is_filtered() else 'recorded'}"
-    if wanted.status:
+    if task_filter.status:
         return f"{matching}."
     if not failed:
         return f"{matching}, and none failed with an error."

@@ -1,0 +1,1 @@
+"""Sections that appear on more than one page."""

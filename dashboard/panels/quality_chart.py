@@ -1,4 +1,4 @@
-"""Quality against cost, for the runs on the same cases."""
+"""The chart of quality against cost, for runs on the same cases."""
 
 import plotly.graph_objects as go
 
@@ -15,14 +15,14 @@ RUNS_SHOWN = 8
 
 
 def default_baseline(run: RunListing, listed: list[RunListing]) -> RunListing | None:
-    """The run to compare with: one on the same cases if there is any, and of those the latest that is older."""
+    """Return the run to compare `run` with, preferring one on the same cases, and then the latest that is older."""
     made = run.info.created_ns
     others = (other for other in listed if other is not run)
     return max(others, key=lambda other: (_same_cases(run, other), other.info.created_ns <= made), default=None)
 
 
 def quality_against_cost(listed: list[RunListing], loaded: list[Run], score: str) -> None:
-    """Draw the runs that have the cases of the first one in `loaded`: those, and the latest others."""
+    """Draw the runs on the same cases as `loaded[0]`: those in `loaded`, and the latest others in `listed`."""
     known = {run.name for run in loaded}
     first = next(run for run in listed if run.info.name == loaded[0].name)
     latest = [run.info.name for run in listed if _same_cases(first, run)][:RUNS_SHOWN]
@@ -44,9 +44,9 @@ def _draw(runs: list[Run], score: str, pass_fail: bool) -> None:
             left_out.append(run.name)
             continue
         colour = colour_of(version_of(run.info))
-        reach = {}
+        error_bar = {}
         if summary.low is not None and summary.high is not None:
-            reach = {
+            error_bar = {
                 "array": [summary.high - summary.mean],
                 "arrayminus": [summary.mean - summary.low],
                 "color": colour,
@@ -54,7 +54,7 @@ def _draw(runs: list[Run], score: str, pass_fail: bool) -> None:
         point = go.Scatter(
             x=[cost],
             y=[summary.mean],
-            error_y=reach,
+            error_y=error_bar,
             name=label(run.name),
             mode="markers",
             marker={"color": colour, "size": 13},
@@ -65,8 +65,13 @@ def _draw(runs: list[Run], score: str, pass_fail: bool) -> None:
     if len(figure.data) < 2:
         return
     remark = "Runs on the same cases, scored alike. Higher and further left is better."
-    show(heading("Quality against cost", remark + (f" Not drawn, as unknown: {', '.join(left_out)}." * bool(left_out))))
+    show(
+        heading(
+            "Quality against cost",
+            remark + (f" Not drawn, because the score or cost is unknown: {', '.join(left_out)}." * bool(left_out)),
+        )
+    )
     marks = cost_suffix(sorted({note for run in runs for note in run.cost.notes} - {"unpriced"}))
-    figure.update_xaxes(title=f"cost a task{marks}", tickformat="$~r", rangemode="tozero")
+    figure.update_xaxes(title=f"cost per task{marks}", tickformat="$~r", rangemode="tozero")
     figure.update_yaxes(title=label(score), tickformat=".0%" if pass_fail else None)
     plot(figure, "quality", 280, lambda clicked: view.go(view.to("run", name=clicked[0])))

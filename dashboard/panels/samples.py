@@ -1,4 +1,4 @@
-"""Choosing a sample of the judge's verdicts, and drawing a new one."""
+"""The parts that the Label and Judge pages share: the choice of a sample of verdicts, and the form for a new one."""
 
 import streamlit as st
 
@@ -16,15 +16,16 @@ from ..elements import heading, page_header, subpages, with_code
 from ..markup import Content, show, tag
 
 MAX_SIZE = 1000
+REVIEW_PAGES = {"review": "Tasks and approvals", "label": "Label a sample", "judge": "The judge's calibration"}
 
 
 def sample_in_view(question: str) -> SampleListing | None:
-    """By default the newest. Where there is none, this draws the whole page."""
+    """Return the sample that the URL names, or else the newest. If there is none, draw the empty page instead."""
     listed = use(SampleLog).reviews()
     if not listed:
         show(page_header(question, "No sample has been drawn yet."), subpages(REVIEW_PAGES))
         new_sample_form()
-        grading = "A sample is of answers that a judge has graded, as by `checkrein score RUN --scorer judge:accuracy`."
+        grading = "A sample needs answers that a judge graded, as with `checkrein score RUN --scorer judge:accuracy`."
         show(tag("div.muted", with_code(grading)))
         return None
     name = view.get("sample") or listed[0].review.name
@@ -68,13 +69,13 @@ def new_sample_form() -> None:
 
 
 def _verdicts(runs: list[str], scores: dict[str, list[str]]) -> dict[str, tuple[str, bool]]:
-    """What can be checked: a score's name, and whether it is of pairs. None is typed, as a rubric may be a path."""
+    """Return the judge's scores that can be sampled, by caption: each one's name, and whether it compares pairs.
+
+    Visitors choose from these and cannot type one, since a rubric may be a path.
+    """
     if not runs:
         rubrics = current_workspace().settings.judge.live.rubrics or BUILT_IN
         return {rubric.name: (rubric.name, False) for rubric in map(load_rubric, rubrics)}
     pairs = use(JudgeLog).pairs(*runs) if len(runs) == 2 else {}
     grades = {name: (name, False) for name in reversed(scores[runs[0]]) if name in scores[runs[-1]]}
     return {f"{rubric}, in pairs": (rubric, True) for rubric in pairs} | grades
-
-
-REVIEW_PAGES = {"review": "Tasks and approvals", "label": "Label a sample", "judge": "The judge's calibration"}

@@ -1,4 +1,4 @@
-"""Failures by kind and step, the most frequent first."""
+"""The tables of tasks and of failures."""
 
 from ...core.display import count, duration, plural, shorten
 from ...tracing.queries.records import FailureGroup, TraceSummary
@@ -7,30 +7,11 @@ from ..elements import badge, cost, link, status, table, version
 from ..markup import Content, Html, tag
 
 _FAILURE_HEADERS = ["Failure, with its latest message", "Step", "Latest", "Times", "Tasks", "Did not recover"]
-
-
-def failure_table(groups: list[FailureGroup], scope: view.Parts) -> Html:
-    return table(_FAILURE_HEADERS, (_failure_row(group, scope) for group in groups), numbers=_FAILURE_HEADERS[3:])
-
-
-def _failure_row(group: FailureGroup, scope: view.Parts) -> list[Content]:
-    traces = view.to("traces", **scope, failure=group.failure)
-    message = (group.message or "").removeprefix(f"{group.kind}: ")
-    return [
-        tag("div.preview", link(group.kind, traces, "top"), tag("div.muted", message, title=message)),
-        tag("span.nowrap", shorten(group.step, 36), badge(group.call) if group.call else None),
-        link(view.moment(group.last_ns), view.to("trace", id=group.trace_id, span=group.span_id), "nowrap"),
-        count(group.spans),
-        link(count(group.traces), traces, "top"),
-        count(group.fatal_traces),
-    ]
-
-
 SCORES_SHOWN = 2
 
 
 def trace_table(traces: list[TraceSummary]) -> Html:
-    headers = ["Task", "Began", "Status", "Scores", "Time", "Tokens", "Cost"]
+    headers = ["Task", "Started", "Status", "Scores", "Time", "Tokens", "Cost"]
     return table(headers, map(_trace_row, traces), numbers=headers[-3:])
 
 
@@ -57,4 +38,22 @@ def _trace_row(trace: TraceSummary) -> list[Content]:
             tag("div.muted", plural(trace.llm_calls, "model call")),
         ],
         tag("div.stack", cost(trace)),
+    ]
+
+
+def failure_table(groups: list[FailureGroup], scope: view.Parts) -> Html:
+    """Return a table of failures by kind and step. Its links add the URL parameters in `scope`."""
+    return table(_FAILURE_HEADERS, (_failure_row(group, scope) for group in groups), numbers=_FAILURE_HEADERS[3:])
+
+
+def _failure_row(group: FailureGroup, scope: view.Parts) -> list[Content]:
+    traces = view.to("traces", **scope, failure=group.failure)
+    message = (group.message or "").removeprefix(f"{group.kind}: ")
+    return [
+        tag("div.preview", link(group.kind, traces, "top"), tag("div.muted", message, title=message)),
+        tag("span.nowrap", shorten(group.step, 36), badge(group.call) if group.call else None),
+        link(view.moment(group.last_ns), view.to("trace", id=group.trace_id, span=group.span_id), "nowrap"),
+        count(group.spans),
+        link(count(group.traces), traces, "top"),
+        count(group.fatal_traces),
     ]

@@ -1,4 +1,4 @@
-"""A trace's conversation, as a person would read it."""
+"""The parts that pages about a trace share: its tabs, its conversation, and each step's tokens and cost."""
 
 from ...core.display import count, dollars, duration, plural
 from ...core.errors import CheckreinError
@@ -14,8 +14,21 @@ from ..markup import Content, Html, tag
 _STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
 
 
+def trace_in_view() -> Trace:
+    """Load the trace that the URL names."""
+    if not view.get("id"):
+        raise CheckreinError("The address names no trace. Choose one under Traces.")
+    return load_trace(view.get("id"))
+
+
+def trace_tabs(trace: Trace) -> Html:
+    titles = {"trace": "The whole trace", "replay": "Step through and fork", "diff": "Diff with another"}
+    return subpages(titles, id=trace.trace_id)
+
+
 def transcript(trace: Trace, turns: list[ConversationTurn], selected: ConversationTurn | None = None) -> Html:
-    asked: dict[str | None, str] = {}  # the tools, by call. Some senders use an id again, so the latest counts.
+    """Return the turns as a readable conversation, with `selected` highlighted."""
+    asked: dict[str | None, str] = {}  # tool names by call id. Some senders reuse ids, so the latest wins.
     drawn = []
     for turn in turns:
         asked |= {call.id: call.name for call in tool_calls(turn.message)}
@@ -24,7 +37,7 @@ def transcript(trace: Trace, turns: list[ConversationTurn], selected: Conversati
 
 
 def sent_messages(trace: Trace, span: TraceSpan) -> Html | None:
-    """Exactly what one model call was given, which the conversation does not show once a context is trimmed."""
+    """Return exactly what one model call was sent, which differs from the conversation once the context is trimmed."""
     sent = input_turns(span)
     title = tag("summary", f"The {plural(len(sent), 'message')} sent to the model")
     return tag("details", title, transcript(trace, sent)) if sent else None
@@ -56,7 +69,7 @@ def step_badges(span: TraceSpan) -> list[Html]:
 
 
 def _turn(trace: Trace, turn: ConversationTurn, selected: bool, asked: dict[str | None, str]) -> Html:
-    """Unless a model `asked` for the tools, and so has shown their arguments, each tool shows its own."""
+    """Return one turn. A tool's turn shows its arguments only if no model turn, as noted in `asked`, has shown them."""
     role, span, text = turn.message["role"], turn.span, message_text(turn.message)
     style, error = "system" if turn.inserted else _STYLES.get(role, "system"), span and span.error
     given = span.arguments if span and role == "tool" and not asked else None
@@ -70,7 +83,7 @@ def _turn(trace: Trace, turn: ConversationTurn, selected: bool, asked: dict[str 
         tag(
             "div.byline",
             tag("b", speaker),
-            tag("span.muted", _standing(turn)),
+            tag("span.muted", _turn_note(turn)),
             _figures(trace, span) if span else None,
         ),
         tag("div.muted", text_block(given, folded=True)) if given is not None else None,
@@ -92,27 +105,16 @@ def _speaker(trace: Trace, turn: ConversationTurn) -> str:
     return "Harness" if turn.inserted else owner or member or role.capitalize()
 
 
-def _standing(turn: ConversationTurn) -> str | None:
+def _turn_note(turn: ConversationTurn) -> str | None:
     if turn.inserted:
         return f"in the role of {turn.message['role']}"
     return turn.branch and f"on branch {turn.branch}"
 
 
 def _figures(trace: Trace, span: TraceSpan) -> Html:
-    words = [f"step {span.step}"] if span.step else []
-    words += [duration(span.duration_ms)] if span.duration_ms else []
-    words += [f"{tokens(span)} tokens"] if span.call == "model" and tokens(span) != "-" else []
+    parts = [f"step {span.step}"] if span.step else []
+    parts += [duration(span.duration_ms)] if span.duration_ms else []
+    parts += [f"{tokens(span)} tokens"] if span.call == "model" and tokens(span) != "-" else []
     cost = step_cost(span)
-    figures = [" · ".join(words), [" · " if words else None, cost] if cost else None, step_badges(span)]
+    figures = [" · ".join(parts), [" · " if parts else None, cost] if cost else None, step_badges(span)]
     return link(figures, view.to("trace", id=trace.trace_id, span=span.span.span_id), "end.muted")
-
-
-def trace_in_view() -> Trace:
-    if not view.get("id"):
-        raise CheckreinError("The address names no trace. Choose one under Traces.")
-    return load_trace(view.get("id"))
-
-
-def trace_tabs(trace: Trace) -> Html:
-    titles = {"trace": "The whole trace", "replay": "Step through and fork", "diff": "Diff with another"}
-    return subpages(titles, id=trace.trace_id)

@@ -1,4 +1,4 @@
-"""What an empty workspace shows: how to fill it."""
+"""The instructions that pages show when the workspace has no data for them."""
 
 import streamlit as st
 
@@ -27,7 +27,7 @@ checkrein prompts label support@1.0.0 production
 """
 FIRST_ROLLOUT = """\
 checkrein rollout start support@1.1.0 --canary 5,25,50   # or --shadow
-checkrein serve                                          # controls it
+checkrein rollout status support
 """
 FIRST_APPROVAL = '''\
 @tool(approval=True)
@@ -37,7 +37,7 @@ def refund(order_id: str, amount: float) -> str:
 
 
 def has_no_traces() -> bool:
-    """Once a viewer has seen some, the store is not asked again."""
+    """Return whether the workspace has no tasks. Once a session has seen some, the store is not queried again."""
     st.session_state["has-traces"] = st.session_state.get("has-traces") or bool(use(Store).time_range(Filter()))
     return not st.session_state["has-traces"]
 
@@ -46,30 +46,36 @@ def first_trace(question: str) -> None:
     others = use(Store).traces(TraceQuery(Filter(all_traces=True), limit=0)).total
     only = f"This workspace has no tasks yet, only {plural(others, 'trace')} with no agent, model or tool span."
     show(page_header(question, only if others else "This workspace has no traces yet."))
-    _ways("Send a first trace", "Run this in the dashboard's folder, then reload.", FIRST_TRACE, "python")
+    _draw_instructions("Send a first trace", "Run this in the dashboard's folder, then reload.", FIRST_TRACE, "python")
 
 
 def first_runs(question: str, sentence: str) -> None:
     show(page_header(question, sentence))
-    _ways("Run two versions", "Each version's results over the cases are a run.", FIRST_RUNS, "bash")
+    _draw_instructions("Run two versions", "Evaluating a version on a dataset makes a run.", FIRST_RUNS, "bash")
 
 
 def first_prompt(question: str) -> None:
     show(page_header(question, "The registry has no prompts yet."))
-    _ways("Register a prompt", "A prompt is Markdown with a name and a version at the top.", FIRST_PROMPT, "bash")
+    _draw_instructions(
+        "Register a prompt", "A prompt is Markdown with a name and a version at the top.", FIRST_PROMPT, "bash"
+    )
 
 
 def first_rollout(question: str) -> None:
     show(page_header(question, "No version has been rolled out yet."))
-    _ways("Start a rollout", "The candidate meets the traffic of the production label.", FIRST_ROLLOUT, "bash")
+    _draw_instructions(
+        "Start a rollout", "The candidate is tested on the traffic of the production label.", FIRST_ROLLOUT, "bash"
+    )
 
 
 def first_approval() -> None:
-    show(heading("Have a tool ask first", "Its task then waits here, for you to approve, edit or reject the call."))
+    show(
+        heading("Require approval for a tool", "Its task then waits here, for you to approve, edit or reject the call.")
+    )
     st.code(FIRST_APPROVAL, "python", width=700)
 
 
-def _ways(title: str, remark: str, code: str, language: str) -> None:
+def _draw_instructions(title: str, remark: str, code: str, language: str) -> None:
     own, other = st.columns([3, 2], gap="large")
     with own:
         show(heading(title, remark))

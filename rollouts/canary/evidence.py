@@ -30,8 +30,9 @@ class Evidence:
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
 
     def of(self, guard: CanaryGuard) -> GuardEvidence:
-        """Test one guard. The threshold for harm is multiplied by the number of guards, as any of them can roll
-        back.
+        """Test one guard.
+
+        The threshold for harm is multiplied by the number of guards, since any of them can cause a rollback.
         """
         arms, note, needed = self._arms(guard), self._why_unknown(guard), EVIDENCE_NEEDED * len(self._guards)
         described = (guard.name, guard.measure)

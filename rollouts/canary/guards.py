@@ -79,8 +79,9 @@ class CanaryGuard:
 
 
 def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[CanaryGuard]:
-    """Return a plan's guards. Until `profile` is known, cost has no loss, nor has latency unless the plan sets an
-    SLO.
+    """Return a plan's guards.
+
+    Until `profile` is known, the cost guard measures nothing. Nor does the latency guard, unless the plan sets an SLO.
     """
     guards = [
         _failure_guard(plan.margin),

@@ -6,8 +6,8 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.evals import Run
-from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.evals.judges import draw_sample
+from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing.sdk.observation import observe

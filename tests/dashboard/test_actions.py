@@ -12,13 +12,10 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.keys import Keys
-from checkrein.dashboard.launch import KEYS_VARIABLE
-from checkrein.evals import Run
-from checkrein.evals.judges.calibration import calibrate
-from checkrein.evals.judges.labels import next_item, save_label
-from checkrein.evals.judges.pairwise import judge_runs
-from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.dashboard import KEYS_VARIABLE
+from checkrein.evals import Run, judge_runs
+from checkrein.evals.judges import calibrate, draw_sample, next_item, save_label
+from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
 from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission
@@ -39,10 +36,10 @@ from support.traffic import Simulation, register
 call = ScriptedModel.call
 
 
-def test_a_replay_steps_through_what_each_step_was_given_and_gave(failed_task):
+def test_a_replay_steps_through_each_steps_input_and_output(failed_task):
     first = View(page="trace", id=failed_task).follow("Step through")
     assert "Step 1 of 3" in first.text and "???" not in first.text
-    assert 'It was given{"parcel":7}It gave???' in first.follow("Next").text
+    assert 'Input{"parcel":7}Output???' in first.follow("Next").text
     assert "The reply is garbled." in first.follow("Next").follow("Next").text
     assert "Its steps are 1 to 3" in View(page="replay", id=failed_task, step="4").text
 
@@ -51,9 +48,9 @@ def test_a_fork_runs_the_named_target_from_its_own_folder_and_leads_to_the_diff(
     (project / "below").mkdir()
     monkeypatch.chdir(project / "below")
     page = View(page="replay", id=failed_task, step="2").fill("Replace", "--save=in Leeds").press("Fork")
-    assert "They part at step 2. This one failed, and the other completed." in page.text
+    assert "They diverge at step 2. This one failed, and the other completed." in page.text
     assert "It is --save=in Leeds." in page.text
-    assert "They part at step 2" in page.follow("Open trace", nth=1).follow("follows").text
+    assert "They diverge at step 2" in page.follow("Open trace", nth=1).follow("follows").text
 
 
 def test_a_fork_says_what_is_wrong_with_its_target(failed_task, project):
@@ -68,15 +65,15 @@ def test_a_fork_says_what_is_wrong_with_its_target(failed_task, project):
 
 def test_a_regressed_case_leads_to_its_diff_and_any_trace_to_the_others_of_its_case(two_runs):
     old, new = (run.cases["c3"][0].trace_id for run in two_runs)
-    assert "They part at step 1" in View(page="compare", open="c3").follow("step by step").text
+    assert "They diverge at step 1" in View(page="compare", open="c3").follow("step by step").text
     page = View(page="diff", id=old)
     assert [option[:8] for option in page.app.selectbox[0].options[1:]] == [new[:8]]
-    assert "They part at step 1" in page.follow(new[:8]).text
+    assert "They diverge at step 1" in page.follow(new[:8]).text
     page.app.selectbox[0].select(new).run()
     assert '+get_order({"order_id":-3})' in page.text
 
 
-def test_a_trace_joins_a_dataset_once_and_only_in_the_datasets_folder(failed_task, project):
+def test_a_trace_is_added_to_a_dataset_once_and_only_in_the_datasets_folder(failed_task, project):
     page = View(page="trace", id=failed_task)
     assert "Added this task to datasets/cases.jsonl" in page.press("Add to dataset").text
     assert "has this task already" in page.press("Add to dataset").text
@@ -103,19 +100,19 @@ def test_a_waiting_call_is_edited_approved_or_rejected():
     page = View().follow("2 tool calls wait")
     assert "must be a JSON object" in page.fill("Arguments", "[").press("Approve").text
     assert "1 tool call waits" in page.fill("Arguments", '{"order_id": "7", "amount": 5}').press("Approve").text
-    assert "No tool call waits" in page.fill("If you reject", "Too late.").press("Reject").text
+    assert "No tool call waits" in page.fill("Reason for rejecting", "Too late.").press("Reject").text
     assert "Too late." in agent.resume(rejected).output
     assert agent.resume(edited).status == "completed"
     assert [event for event in happened() if event.startswith("refund")] == ["refund 5"]
 
 
-def test_a_person_says_what_came_of_a_write():
+def test_a_person_reports_the_outcome_of_a_write():
     async def pay() -> str:
         await asyncio.Event().wait()
 
     agent = Agent("a", model=ScriptedModel([call("pay"), "Done"]), tools=[pay], max_step_seconds=0.2)
     waiting, page = agent.run("Go"), View(page="review")
-    assert "Say what pay gave" in page.press("It took effect").text
+    assert "Enter what pay returned" in page.press("It took effect").text
     page.fill("If it took effect", "paid").press("It took effect")
     assert agent.resume(waiting.trace_id).messages[-2]["content"] == "paid"
 

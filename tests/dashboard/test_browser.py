@@ -12,11 +12,11 @@ from playwright.sync_api import expect
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import run_dashboard
+from checkrein.dashboard import run_dashboard
 from checkrein.dashboard.live import POLL_SECONDS
 from checkrein.evals import compare
-from checkrein.evals.comparisons.report import headline
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.comparisons import headline
+from checkrein.evals.runs import RunLog
 from checkrein.harness import Agent, ModelError, ScriptedModel
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing import names
@@ -71,13 +71,13 @@ def test_from_the_demos_verdict_to_a_trace_and_its_cost():
     assert tab.hosts == {"127.0.0.1"}
 
 
-def test_from_a_published_verdict_to_where_a_regressed_case_parts():
+def test_from_a_published_verdict_to_where_a_regressed_case_diverges():
     for name in ("base", "finetuned"):
         checkrein("import", shared_file(f"runs/tau2/telecom-{name}.json.gz"), "--run", name)
     with run_dashboard(0) as dashboard, browser() as tab:
         tab.open(dashboard.url(page="compare", baseline="finetuned", candidate="base"))
         tab.sees("base is worse than finetuned")
-        tab.page.get_by_text("Show where they part").first.click()
+        tab.page.get_by_text("Show where they diverge").first.click()
         tab.sees("the first tool call that differs", within=".cr .card")
         marked = tab.page.locator(".turn.selected")
         assert len({turn.locator(".call").first.inner_text() for turn in marked.all()}) == 2
@@ -125,13 +125,13 @@ def test_from_a_failed_trace_through_a_fork_to_a_dataset(failed_task):
         tab.sees("Step 2 of 3")
         page.get_by_label("Replace the tool's result").fill("in Leeds")
         page.get_by_role("button", name="Fork", exact=True).click()
-        tab.sees("They part at step 2. This one failed, and the other completed.")
+        tab.sees("They diverge at step 2. This one failed, and the other completed.")
         page.reload()
-        tab.sees("They part at step 2.")
+        tab.sees("They diverge at step 2.")
 
         page.get_by_role("link", name="Open trace").last.click()
         tab.sees("parcels completed")
-        page.get_by_text("Its answer is right").click()
+        page.get_by_text("Use its answer").click()
         page.get_by_label("Dataset").fill("parcels")
         page.get_by_role("button", name="Add to dataset").click()
         tab.sees("Added this task to datasets/parcels.jsonl", within=".cr .notice")
@@ -167,7 +167,7 @@ def test_a_canary_is_seen_rolling_back():
         page.get_by_role("link", name="Rollouts").click()
         tab.sees("running at 5%")
         page.get_by_role("button", name="Roll back").click()
-        page.get_by_label("Why, for the record").fill("It failed before")
+        page.get_by_label("Reason, for the audit log").fill("It failed before")
         use(Rollouts).check("support")  # the page is drawn again beneath the confirmation, which stays
         page.wait_for_timeout(2000 * POLL_SECONDS)
         page.get_by_role("button", name="Yes, roll back").click()

@@ -11,11 +11,10 @@ import urllib3
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.keys import Keys
-from checkrein.dashboard.launch import run_dashboard
+from checkrein.dashboard import run_dashboard
 from checkrein.evals import Run
-from checkrein.evals.judges.sample_log import SampleLog
-from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.evals.judges import SampleLog, draw_sample
+from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import control
 from checkrein.rollouts import RolloutPlan, Rollouts
 from support.browser import browser

@@ -5,7 +5,7 @@ import re
 
 from checkrein import tracing
 from checkrein.core.messages import message_text
-from checkrein.evals.scorers.llm_judge import JudgedAnswer
+from checkrein.evals.scorers import JudgedAnswer
 from checkrein.harness import Agent, Handoff, Peers, ScriptedModel
 from checkrein.tracing.store import load_trace
 from checkrein.tracing.traces.conversation import first_difference, turns
@@ -51,7 +51,7 @@ def test_a_votes_samples_are_on_branches_and_its_count_is_asked_by_the_harness()
     assert first_difference([*turns(plain)], [*turns(trace)])[1] == (None, None)
 
 
-def test_a_summary_is_no_turn_and_its_prompt_is_the_harnesss():
+def test_a_summary_is_a_side_call_and_its_prompt_is_attributed_to_the_harness():
     agent = agent_with(lambda sent: "In short." if is_summary(sent) else "Done.", {"window": 1500, "shrink": "summary"})
     history = [{"role": role, "content": f"Earlier {n}. " * 60} for n in range(8) for role in ("user", "assistant")]
     trace = trace_of(agent.run("And now?", history=history))
@@ -59,7 +59,7 @@ def test_a_summary_is_no_turn_and_its_prompt_is_the_harnesss():
     (notice,) = (message_text(turn.message) for turn in turns(trace) if turn.inserted)
     assert notice.endswith("In short.") and "Summarise" not in View(page="trace", id=trace.trace_id).text
     page = View(page="replay", id=trace.trace_id, step=str(trace.model_calls[0].step))
-    assert "aside from the conversation" in page.text
+    assert "a side call outside the conversation" in page.text
     assert [name for name, _ in speakers(page)] == ["System", "Harness", "Assistant"]
     assert "aside from" in command("trace", trace.trace_id)
 
@@ -89,7 +89,7 @@ def test_members_of_a_team_speak_under_their_names():
         assert [name for name, _ in speakers(page)] == ["User", *names]
 
 
-def test_parallel_work_is_told_in_the_same_order_whichever_is_quicker():
+def test_parallel_work_is_shown_in_the_same_order_whichever_is_quicker():
     async def both(scope):
         first, second = scope.branch(), scope.branch()
         await second.ask_model()

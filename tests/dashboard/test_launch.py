@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from checkrein.dashboard.launch import HOST, SCRIPT, is_port_free, run_dashboard
+from checkrein.dashboard import HOST, SCRIPT, is_port_free, run_dashboard
 from support.commands import CHECKREIN, checkrein
 
 
-def test_a_taken_port_is_named_with_the_mend():
+def test_a_taken_port_is_named_with_the_fix():
     with socket.create_server((HOST, 0)) as taken:
         port = taken.getsockname()[1]
         message = checkrein("dashboard", "--port", port, status=2).stderr

@@ -12,8 +12,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.dashboard.pages.sql import EXAMPLES
 from checkrein.evals import Run, compare
-from checkrein.evals.comparisons.report import headline
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.evals.comparisons import headline
+from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import Agent, Budget, ScriptedModel
 from checkrein.tracing import names
 from checkrein.tracing.span import STATUS_ERROR
@@ -54,8 +54,8 @@ def test_a_verdict_leads_to_a_regressed_case_and_its_trace(two_runs):
     assert "Order 3 has shipped." in page.text
     assert "+You are new." in page.text
 
-    parted = re.findall(r'class="turn [^"]*selected">(.*?)class="turn ', page.follow("where they part").html)
-    assert [re.search(r"order_id&quot;:(-?\d+)", turn)[1] for turn in parted] == ["3", "-3"]
+    diverged = re.findall(r'class="turn [^"]*selected">(.*?)class="turn ', page.follow("where they diverge").html)
+    assert [re.search(r"order_id&quot;:(-?\d+)", turn)[1] for turn in diverged] == ["3", "-3"]
 
     trace = page.follow("Open trace", nth=1)
     assert "2 model calls and 1 tool call" in trace.text

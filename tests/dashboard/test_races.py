@@ -7,11 +7,10 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.keys import Keys
-from checkrein.dashboard.launch import KEYS_VARIABLE
+from checkrein.dashboard import KEYS_VARIABLE
 from checkrein.evals import Run
-from checkrein.evals.judges.sample_log import SampleLog
-from checkrein.evals.judges.samples import draw_sample
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.evals.judges import SampleLog, draw_sample
+from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import control
 from checkrein.harness.durable.admin import TaskAdmin
 from checkrein.rollouts import RolloutPlan, Rollouts
@@ -41,7 +40,7 @@ def test_a_reject_after_a_colleagues_approval_says_so_and_touches_no_other_call(
     first, second = (shop().run("Refund order 7").trace_id for _ in range(2))
     page = View(page="review")
     control.approve(first, by="bob")
-    said = failure(page.fill("If you reject", "Fraud.").press("Reject"))
+    said = failure(page.fill("Reason for rejecting", "Fraud.").press("Reject"))
     assert "bob" in said and "already approved refund" in said
     assert [task.trace_id for task in control.tasks() if task.waiting] == [second]
 
@@ -115,7 +114,7 @@ def test_a_datasets_name_with_no_ending_means_the_file_that_is_there(failed_task
 
 
 @pytest.mark.parametrize("dashboard", ["remote", "the server's own"])
-def test_every_decision_bears_the_keys_name(dashboard, request, monkeypatch):
+def test_every_decision_is_logged_under_the_keys_name(dashboard, request, monkeypatch):
     if dashboard == "remote":
         request.getfixturevalue("server").connect(monkeypatch)
     name = f"ann-{time.time_ns()}"  # the shared server keeps its keys

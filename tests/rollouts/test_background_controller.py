@@ -12,7 +12,7 @@ from checkrein.core.workspace import current_workspace
 from checkrein.harness import get_prompt
 from checkrein.rollouts import RolloutPlan, Rollouts, controller
 from checkrein.rollouts.alerts import Alerts
-from checkrein.versions.controller_launch import MODULE, control_lock
+from checkrein.versions import control_lock
 from support.commands import checkrein, python
 from support.hosts import OtherHost
 from support.server import Server, eventually
@@ -31,7 +31,7 @@ AGENT = """
 
 def controllers(project):
     """The controllers of this test's own workspace."""
-    wanted = [MODULE, str(project), str(project / ".checkrein")]
+    wanted = [controller.__name__, str(project), str(project / ".checkrein")]
     return [each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[-3:] == wanted]
 
 
@@ -99,7 +99,7 @@ def test_a_server_on_the_workspace_is_its_only_controller(project):
         assert not controllers(project)
 
 
-def test_none_starts_outside_a_rollout_or_when_it_is_turned_off(project, monkeypatch):
+def test_no_controller_starts_outside_a_rollout_or_when_it_is_turned_off(project, monkeypatch):
     one_task()
     monkeypatch.setenv("CHECKREIN_ROLLOUTS__AUTO_CONTROL", "false")
     use(Rollouts).start("support@1.1.0", RolloutPlan())

@@ -15,9 +15,7 @@ from checkrein.harness import Agent, ScriptedModel, get_prompt
 from checkrein.harness.shadow import live
 from checkrein.rollouts import TASKS_TO_INSPECT, RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog, ShadowPair
-from checkrein.versions import Prompt, PromptRegistry
-from checkrein.versions.arms import assign
-from checkrein.versions.traffic import Traffic
+from checkrein.versions import Prompt, PromptRegistry, Traffic, assign
 from support.in_process import checkrein, checkrein_json
 from support.spans import trace_id
 from support.traffic import register

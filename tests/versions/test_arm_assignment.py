@@ -1,4 +1,4 @@
-"""A canary as agents meet it: arms, stamps, records, and outcomes read from real traces."""
+"""A canary from the agent's side: arms, span attributes, assignments, and outcomes read from real traces."""
 
 import socket
 import threading
@@ -9,19 +9,16 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import current_backend, use
 from checkrein.core.workspace import current_workspace
-from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
-from checkrein.harness.durable.control import approve
+from checkrein.harness import Agent, ScriptedModel, control, get_prompt, tool
 from checkrein.rollouts import GuardedScore, RolloutPlan, Rollouts
-from checkrein.rollouts.canary.control import CanaryRules
+from checkrein.rollouts.canary import CanaryRules
 from checkrein.tracing import names
 from checkrein.tracing.privacy.rules import pseudonym
 from checkrein.tracing.queries.records import PruneRequest
 from checkrein.tracing.sdk.observation import observe
 from checkrein.tracing.sdk.outbox import flush_all
 from checkrein.tracing.store import Store
-from checkrein.versions import PromptRegistry, lookup, resolve, traffic, under_test
-from checkrein.versions.arms import assign
-from checkrein.versions.traffic import Traffic
+from checkrein.versions import PromptRegistry, Traffic, assign, lookup, resolve, traffic, under_test
 from support.commands import python
 from support.server import Server, eventually
 from support.spans import call, keep, select, span, trace_id
@@ -128,8 +125,8 @@ def test_the_arm_and_share_are_on_the_trace_and_a_task_is_recorded_once():
     with tracing.task("outer", user=user_in(rollout, True)):
         assert [get_prompt("support").version, agent.run("Hi").output] == [NEW, "New."]
     assert checked().latest.tasks == 1
-    stamps = select(f"""SELECT DISTINCT attributes->>'{names.ARM}' arm, attributes->>'{names.SHARE}' s FROM spans""")
-    assert stamps == [{"arm": "canary", "s": "0.5"}]
+    recorded = select(f"""SELECT DISTINCT attributes->>'{names.ARM}' arm, attributes->>'{names.SHARE}' s FROM spans""")
+    assert recorded == [{"arm": "canary", "s": "0.5"}]
 
 
 def test_only_production_tasks_of_the_environment_that_ask_for_the_label_get_an_arm(monkeypatch):
@@ -186,7 +183,7 @@ def test_a_resumed_task_keeps_its_arm_and_the_wait_is_no_part_of_its_time():
     assert use(Store).outcomes([waiting])[0].status == "suspended"
     use(Rollouts).rollback("support")
     time.sleep(0.3)
-    approve(waiting)
+    control.approve(waiting)
     assert agent.resume(waiting).output == "Refunded."
     assert model.requests[-1].messages[0]["content"] == "New."
     assert tracing.flush()

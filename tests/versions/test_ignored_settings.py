@@ -111,18 +111,18 @@ def test_a_model_with_a_similar_name_is_another_model(named, called):
         ("gpt-4o", {}),
     ],
 )
-def test_an_alias_or_an_unrecorded_model_is_no_mismatch(named, attributes):
+def test_an_alias_or_an_unrecorded_model_is_not_a_mismatch(named, attributes):
     run = evaluate(reporting(lambda prompt: attributes), CASES, prompt=version(1), model=named)
     assert run.scores["exact"].mean == 1
 
 
-def test_names_that_the_agent_translates_are_no_mismatch():
+def test_names_that_the_agent_translates_are_not_a_mismatch():
     models = {"fast": "gpt-4o-mini", "smart": "gpt-4o"}
     runs = evaluate(reporting(lambda p: calling(models[p.model])), CASES, prompt=version(1), model=list(models))
     assert compare(*runs).gate().outcome == "pass"
 
 
-def test_a_parameter_that_the_instrumentation_does_not_record_is_no_mismatch():
+def test_a_parameter_that_the_instrumentation_does_not_record_is_not_a_mismatch():
     versions = [version(1, temperature=0), version(2, temperature=1, timeout=5)]
     assert compare(*evaluate(reporting(lambda prompt: calling("gpt-4o")), CASES, prompt=versions)).cases == 3
     fixed = reporting(lambda prompt: calling("gpt-4o") | {"gen_ai.request.temperature": 0.0})
@@ -130,7 +130,7 @@ def test_a_parameter_that_the_instrumentation_does_not_record_is_no_mismatch():
         evaluate(fixed, CASES, prompt=versions)
 
 
-def test_a_fallback_and_a_cascade_are_no_mismatch(model_server):
+def test_a_fallback_and_a_cascade_are_not_a_mismatch(model_server):
     model_server.respond = lambda request: failure(503) if request["model"] == "gpt-4o" else "ok"
     agent = Agent("support", prompt="support", fallback_models=["gpt-4o-mini"], retries=0)
     cascading = Prompt("support", "3.0.0", "Be brief.", model="gpt-4.1", cascade={"model": "gpt-4o-mini"})
@@ -145,7 +145,7 @@ def test_an_agent_with_a_model_of_its_own_is_refused_before_any_call(model_serve
     assert model_server.requests == []
 
 
-def test_a_setting_that_only_an_agent_carries_out_is_not_tested_by_another_framework(model_server):
+def test_a_setting_that_only_an_agent_applies_is_not_tested_by_another_framework(model_server):
     versions = [version(1, "gpt-4o"), Prompt("support", "2.0.0", "Be brief.", model="gpt-4o", context={"depth": 1})]
     with pytest.raises(CheckreinError, match="changes `context`, which only checkrein's Agent applies"):
         evaluate(reporting(lambda prompt: calling(prompt.model)), CASES, prompt=versions)
@@ -158,7 +158,7 @@ def test_a_model_that_both_versions_name_is_not_what_is_compared():
     assert compare(*runs).cases == 3
 
 
-def test_runs_made_apart_are_checked_when_they_are_compared(backend):
+def test_separate_runs_are_checked_when_they_are_compared(backend):
     own = reporting(lambda prompt: calling("gpt-4o-mini"))
     old, new = (evaluate(own, CASES, prompt=each) for each in (version(1, "gpt-4o-mini"), version(2, "gpt-4o")))
     new.save("new.json")

@@ -44,7 +44,7 @@ def test_versions_are_immutable_and_labels_move(backend):
     assert get_prompt("support").version == "1.9.0"
 
 
-def test_a_version_shapes_the_request_and_stamps_the_trace():
+def test_a_version_shapes_the_request_and_is_recorded_on_the_trace():
     def lookup(number: int) -> str:
         """Its own words."""
 
@@ -127,7 +127,7 @@ def test_the_fallback_file_serves_when_the_registry_is_out_of_reach(monkeypatch)
     assert "Be brief." in get_prompt("support@production", fallback=write()).template
 
 
-def test_the_commands():
+def test_the_prompt_commands():
     checkrein("prompts", "add", write(), write("1.1.0", "Be kind.", "new.md"))
     checkrein("prompts", "label", "support@1.1.0", "production")
     assert [each["labels"] for each in checkrein_json("prompts", "list")] == [[], ["production"]]

@@ -108,7 +108,7 @@ def test_a_candidate_that_waits_for_a_person_is_open_until_the_next_decision():
     assert [alert.state for alert in use(Alerts).recent()] == ["event", "resolved", "event"]
 
 
-def test_a_message_is_tried_again_in_order_under_one_id(webhook, wait):
+def test_a_message_is_retried_in_order_under_one_id(webhook, wait):
     webhook.settings()
     webhook.statuses = [503, 429]
     roll_back()
@@ -183,7 +183,7 @@ def test_an_inexact_spend_is_not_taken_to_be_within_the_limit(webhook, wait):
     assert "is $0.000150 (inexact)." in webhook.got[0]["text"]
 
 
-def test_a_webhook_can_be_tried(backend, webhook):
+def test_a_webhook_can_be_tested(backend, webhook):
     assert "No webhook is set" in checkrein("alerts", "test", status=2).stderr
     webhook.settings(folder=backend)
     webhook.statuses = [403]

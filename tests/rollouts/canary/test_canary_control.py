@@ -59,7 +59,7 @@ def test_an_equal_version_is_ramped_and_promoted_with_a_record_of_why(sim):
         (r"the share of failed tasks rose from [\d.]+% to [\d.]+%", {"success": 0.6}),
         (r"the share of failed tasks rose from [\d.]+% to 100%", {"status": "stopped"}),
         (r"the share of tasks over [\d.]+ s rose from [\d.]+% to [\d.]+%", {"slower": 2}),
-        (r"cost per task rose from [\d.]+x to [\d.]+x the usual cost", {"dearer": 2}),
+        (r"cost per task rose from [\d.]+x to [\d.]+x the usual cost", {"costlier": 2}),
         ("resolved fell from 90% to 20%", {"scores": {"resolved": 0.2}, "score_after": 25}),
     ],
 )
@@ -109,7 +109,7 @@ def test_a_task_that_dies_or_hangs_is_a_failure_once_its_window_has_passed(sim, 
     assert "the share of failed tasks rose from 0% to 100%" in sim.check(after=1).reason
 
 
-def test_a_task_that_waits_for_a_person_is_no_failure(sim):
+def test_a_task_that_waits_for_a_person_is_not_a_failure(sim):
     status = sim.start().run(lambda canary, _: sim.task(status="suspended" if canary else "completed"))
     assert status.rollout.state == "promoted"
 

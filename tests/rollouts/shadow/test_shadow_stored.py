@@ -172,7 +172,7 @@ def test_a_trace_with_no_text_is_left_out(app):
         (["--target", "shadowed_app.py:ignores_prompts", "--since", "1h"], "never asked for the prompt", True),
     ],
 )
-def test_a_mistake_in_the_set_up_is_named_and_is_no_pair(app, flags, message, has_started):
+def test_a_mistake_in_the_set_up_is_named_and_makes_no_pair(app, flags, message, has_started):
     register()
     app("agent", "1")
     assert message in checkrein(*START, *flags, status=2).stderr
@@ -221,7 +221,7 @@ def test_a_score_outside_its_range_is_unknown_and_never_safe(app, monkeypatch):
     assert "2 of 2 pairs have a score outside 0..1" in status["reason"]
 
 
-def test_a_scorer_that_failed_is_tried_again(app, monkeypatch):
+def test_a_scorer_that_failed_is_retried(app, monkeypatch):
     Path("outage").touch()
     assert rated(app, monkeypatch, "rating=1..5")["guards"][1]["units"] == 0
     Path("outage").unlink()
