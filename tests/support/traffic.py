@@ -57,9 +57,9 @@ class Simulation:
             self.sent += 1
         use(Traffic).record(assignments)
 
-    def task(self, success=0.9, slower=1, dearer=1, score_after=0, **fields):
+    def task(self, success=0.9, slower=1, costlier=1, score_after=0, **fields):
         status = "completed" if self.random.random() < success else "failed"
-        seconds, cost = slower * self.random.lognormvariate(0, 0.5), dearer * self.random.lognormvariate(-5, 0.8)
+        seconds, cost = slower * self.random.lognormvariate(0, 0.5), costlier * self.random.lognormvariate(-5, 0.8)
         return {"status": status, "seconds": seconds, "cost_usd": cost} | fields, score_after
 
     def check(self, after=0):
