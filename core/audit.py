@@ -1,6 +1,6 @@
-"""The audit log. Each entry's hash covers the one before it, so no entry can change or go unnoticed.
+"""The audit log. Each entry's hash covers the previous hash, so changing or removing an entry can be detected.
 
-Content is held only as digests, so deleting traces leaves the log valid.
+Content is stored only as digests, so deleting traces leaves the log valid.
 """
 
 import hashlib
@@ -14,13 +14,16 @@ from datetime import UTC, datetime
 
 from .access import current_caller
 from .errors import CheckreinError
+from .jsontext import to_stable_json
 from .service import Service, operation
 
-LATE_SECONDS = 60  # a call reported further than this from its own time has both times in the log
+LATE_SECONDS = 60  # if a call is reported later than this, the log records both times
 
 
 @dataclass(frozen=True)
 class AuditEvent:
+    """One entry of the audit log."""
+
     kind: str  # such as tool.called, approval.approved or label.moved
     subject: str  # a trace id, or a prompt's name
     actor: str
@@ -30,23 +33,26 @@ class AuditEvent:
 
 @dataclass(frozen=True)
 class ReportedCall:
-    """A tool call of a task that keeps no journal."""
+    """A tool call to log, from a task that keeps no journal."""
 
     trace_id: str
     agent: str
     tool: str
-    arguments: str  # their digest
+    arguments: str  # a digest of the arguments
     time_ns: int = field(default_factory=time.time_ns)
 
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of checking the log's hash chain."""
+
     entries: int
-    head: str  # the last hash; kept elsewhere, it later proves that the log was not cut short or rebuilt
-    fault: str | None
+    head: str  # the last hash; a copy kept elsewhere can later prove that the log was not truncated or rebuilt
+    fault: str | None  # what is wrong, or None if the log is intact
 
 
 def digest(content: str) -> str:
+    """Return the SHA-256 of a text, in hex."""
     return hashlib.sha256(content.encode(errors="replace")).hexdigest()
 
 
@@ -56,20 +62,24 @@ def check_trace_id(trace_id: str) -> None:
 
 
 def reported_event(kind: str, trace_id: str, agent: str, detail: dict[str, str]) -> AuditEvent:
-    """Return an event that rests on an agent's word, with the name of the key that gave it."""
+    """Build an event that an agent reported, and that cannot be verified. It names the API key that sent it."""
     caller = current_caller()
     return AuditEvent(kind, trace_id, agent, detail | ({"key": caller.name} if caller.has_key else {}))
 
 
 def append_events(db: sqlite3.Connection, events: Iterable[AuditEvent]) -> None:
-    """Within the transaction that makes the change, so that neither exists without the other."""
+    """Append events to the log. Call this in the transaction that makes the change, so that both or neither commit."""
     for event in events:
         last = db.execute("SELECT hash FROM audit ORDER BY number DESC LIMIT 1").fetchone()
-        row = (event.time_ns, event.kind, event.subject, event.actor, json.dumps(event.detail))
-        db.execute("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*row, _link(last[0] if last else "", row)))
+        row = (event.time_ns, event.kind, event.subject, event.actor, to_stable_json(event.detail))
+        db.execute(
+            "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*row, _chain_hash(last[0] if last else "", row))
+        )
 
 
 class AuditLog(Service):
+    """Reads and verifies the audit log, and accepts reports of tool calls."""
+
     @operation("ingest")
     def add_calls(self, calls: list[ReportedCall]) -> None:
         """Log tool calls. Every other kind of event is written only by the operation that it records."""
@@ -78,7 +88,7 @@ class AuditLog(Service):
 
     @operation("read")
     def events(self, subject: str = "", limit: int = 50) -> list[AuditEvent]:
-        """The latest events whose subject starts with `subject`, the oldest first."""
+        """Return the latest events whose subject starts with `subject`, oldest first."""
         with self.catalog.read() as db:
             query = "SELECT * FROM audit WHERE substr(subject, 1, ?) = ? ORDER BY number DESC LIMIT ?"
             rows = db.execute(query, (len(subject), subject, limit)).fetchall()
@@ -88,10 +98,11 @@ class AuditLog(Service):
 
     @operation("read")
     def verify(self, earlier_head: str | None = None) -> Verification:
+        """Check the hash chain. With `earlier_head`, also check that the log still contains that hash."""
         entries, head, has_earlier = 0, "", not earlier_head
         with self.catalog.read() as db:
             for _, *row, stored in db.execute("SELECT * FROM audit ORDER BY number"):
-                if stored != _link(head, tuple(row)):
+                if stored != _chain_hash(head, tuple(row)):
                     return Verification(entries, head, f"Entry {entries + 1} was changed, added or removed.")
                 entries, head, has_earlier = entries + 1, stored, has_earlier or stored == earlier_head
             (written,) = db.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = 'audit'").fetchone()
@@ -108,5 +119,5 @@ def _to_event(call: ReportedCall) -> AuditEvent:
     return reported_event("tool.called", call.trace_id, call.agent, detail)
 
 
-def _link(before: str, row: tuple[object, ...]) -> str:
-    return digest(json.dumps([before, *row]))
+def _chain_hash(before: str, row: tuple[object, ...]) -> str:
+    return digest(to_stable_json([before, *row]))

@@ -1,4 +1,4 @@
-"""An agent: a prompt, a model and tools."""
+"""`Agent`: a prompt, a model and tools, with the limits that apply to its tasks. `run.py` runs the tasks."""
 
 from __future__ import annotations
 
@@ -36,26 +36,47 @@ if TYPE_CHECKING:
 
 
 class Agent(BaseAgent):
-    """Give either `prompt` (a version, a label or a file) or `instructions` (a template).
+    """An LLM agent. Every task that it runs is traced, and can be replayed.
 
-    `fallback_prompt` is a file to use where the registry has never been reached.
-    `model` replaces the model that the prompt names. `deps` makes a task's dependencies where the caller passes none.
-    `output` is a pydantic model that the answer must fit. `tool_choice`, a tool's name or "required", forces the first
-    model call to use a tool. `retries` counts the further tries of a failed model call, after which each of
-    `fallback_models` has its turn. The `max_` limits are for one task, and `user_budget` is for a user and a day.
-    `allow_tools` is a list of the tools on offer, such a list by user, or a function that gives one.
-    A `durable` agent keeps a journal, so that its tasks can wait for people and be resumed.
-    `strategy`, a name or a function, is the way of working where the prompt names none.
-    `accept` says whether the cheap reply of the prompt's cascade will do.
+    Args:
+        name: The agent's name in traces and reports.
+        prompt: A prompt version (`name@1.0.0`), a label (`name@production`), a file's path or a `Prompt`. Give this or
+            `instructions`.
+        fallback_prompt: A prompt file to use if the registry cannot be reached and this process has never reached it.
+        instructions: A prompt template, for an agent that has no `prompt`.
+        model: A model or its name, such as `openai:gpt-4o-mini`. It overrides the model that the prompt names.
+        tools: Functions, MCP servers, and other agents to offer as sub-agents.
+        allow_tools: The names of the tools to offer, a mapping from user to such names, or a function that takes any of
+            `user` and `metadata` and returns them. A name may contain `*`, and the user `"*"` is the default.
+        guards: Checks on the input, tool results and output.
+        description: What the agent does. Another agent's model sees this when it can call or hand over to this one.
+        deps: A factory for the tools' dependencies, used when the caller passes none.
+        output: A pydantic model that the answer must fit. An invalid answer goes back to the model up to twice.
+        tool_choice: A tool's name, or `"required"` for any tool, which the first model call must use.
+        strategy: A strategy's name or function, for a prompt that names none. The default is the plain loop.
+        accept: A function that decides whether to accept the cheap model's reply in the prompt's cascade.
+        retries: How many times to retry a model call after an outage or a rate limit.
+        fallback_models: Models to try in order when a model call still fails.
+        max_steps: The most model and tool calls in one task.
+        max_tokens: The most input and output tokens in one task. It is checked before each step.
+        max_usd: The most dollars for one task. It is checked before each step.
+        max_seconds: The time limit of one task. It restarts on a resume.
+        max_step_seconds: The time limit of one model or tool call.
+        user_budget: Limits for each user and UTC day, across processes and agents.
+        detect_loops: Whether to warn, and then stop, a model that repeats its tool calls.
+        durable: Whether to keep a journal, so that a task can wait for approval and be resumed.
+
+    Raises:
+        CheckreinError: If the arguments conflict, a limit is invalid, or two tools have the same name.
     """
 
     guards: list[Guard]
     _module: str
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        made = super().__new__(cls)
-        made._module = sys._getframe(1).f_globals.get("__name__", "__main__")  # the caller's, of a subclass too
-        return made
+        agent = super().__new__(cls)
+        agent._module = sys._getframe(1).f_globals.get("__name__", "__main__")  # the module that creates the agent
+        return agent
 
     def __init__(
         self,
@@ -98,7 +119,7 @@ class Agent(BaseAgent):
         self.strategy, self.accept = strategy, accept
         self.allow_tools, self.guards = allow_tools, list(guards)
         if not all(isinstance(guard, Guard) for guard in self.guards):
-            raise CheckreinError(f"The agent {name} has a guard that is no Guard. Write Guard(your_function).")
+            raise CheckreinError(f"The agent {name} has a guard that is not a Guard. Write Guard(your_function).")
         self.servers: list[MCPServer] = []
         self._sub_agents: list[Agent] = []
         self._tools: dict[str, Tool] = {}
@@ -122,9 +143,26 @@ class Agent(BaseAgent):
         deps: Any = None,
         on_text: Callable[[str], None] | None = None,
     ) -> Result:
-        """Run one task. A model's failure or a limit is in the result; only a mistake in the set-up raises.
+        """Run one task and wait for its result.
 
-        `on_text` gets the model's words as they stream in.
+        This also works where an event loop is already running, as in a notebook.
+
+        Args:
+            input: The task. Text, or a list of content parts such as images, goes to the model unchanged. Any other
+                value is sent as JSON.
+            user: The id of the user. It is recorded on the trace, and selects the memory, daily budget and canary arm.
+            conversation: The id of the conversation, which is recorded on the trace.
+            history: Earlier messages, such as the `messages` of the previous result.
+            variables: Values for the prompt template.
+            metadata: Labels to record on the trace. Tools can read them from their `Context`.
+            deps: Anything that the tools need, which they get as `Context.deps`. It is never recorded.
+            on_text: A callback that receives the text of the model as it streams.
+
+        Returns:
+            The result. If a model fails or a limit is reached, its `status` and `reason` say so, and nothing is raised.
+
+        Raises:
+            CheckreinError: If the agent is misconfigured, such as with an unknown prompt version or a missing API key.
         """
         call = TaskCall(input, user, conversation, history, variables, metadata, deps, on_text)
         return run_sync(run_task(self, call), run_on_persistent_loop)
@@ -141,27 +179,76 @@ class Agent(BaseAgent):
         deps: Any = None,
         on_text: Callable[[str], None] | None = None,
     ) -> Result:
-        """`run`, for async code."""
+        """Run one task from async code.
+
+        Args:
+            input: The task. Text, or a list of content parts such as images, goes to the model unchanged. Any other
+                value is sent as JSON.
+            user: The id of the user. It is recorded on the trace, and selects the memory, daily budget and canary arm.
+            conversation: The id of the conversation, which is recorded on the trace.
+            history: Earlier messages, such as the `messages` of the previous result.
+            variables: Values for the prompt template.
+            metadata: Labels to record on the trace. Tools can read them from their `Context`.
+            deps: Anything that the tools need, which they get as `Context.deps`. It is never recorded.
+            on_text: A callback that receives the text of the model as it streams.
+
+        Returns:
+            The result. If a model fails or a limit is reached, its `status` and `reason` say so, and nothing is raised.
+
+        Raises:
+            CheckreinError: If the agent is misconfigured, such as with an unknown prompt version or a missing API key.
+        """
         return await run_task(self, TaskCall(input, user, conversation, history, variables, metadata, deps, on_text))
 
     def resume(self, trace_id: str, *, deps: Any = None, on_text: Callable[[str], None] | None = None) -> Result:
-        """Go on with a task that was suspended or interrupted. No finished step runs again."""
+        """Continue a task that was suspended or interrupted.
+
+        Finished steps are answered from the journal, not run again.
+
+        Args:
+            trace_id: The trace id of the task, or a unique prefix of it.
+            deps: The dependencies for the tools. They are not saved, so pass them again unless the agent has a `deps`
+                factory.
+            on_text: A callback that receives the text of the model as it streams.
+
+        Returns:
+            The result, which is `suspended` again if the task still has to wait.
+
+        Raises:
+            CheckreinError: If the task is unknown, has ended or is running elsewhere, or if a step differs from the
+                first run because the code or the prompt has changed.
+        """
         return run_sync(self.aresume(trace_id, deps=deps, on_text=on_text), run_on_persistent_loop)
 
     async def aresume(self, trace_id: str, *, deps: Any = None, on_text: Callable[[str], None] | None = None) -> Result:
-        """`resume`, for async code."""
+        """Continue a suspended or interrupted task from async code.
+
+        Args:
+            trace_id: The trace id of the task, or a unique prefix of it.
+            deps: The dependencies for the tools. They are not saved, so pass them again unless the agent has a `deps`
+                factory.
+            on_text: A callback that receives the text of the model as it streams.
+
+        Returns:
+            The result, which is `suspended` again if the task still has to wait.
+
+        Raises:
+            CheckreinError: If the task is unknown, has ended or is running elsewhere, or if a step differs from the
+                first run because the code or the prompt has changed.
+        """
         return await resume_task(self, trace_id, deps=deps, on_text=on_text)
 
     def check(self, variables: Mapping[str, Any] | None = None) -> None:
-        """Raise what a task would raise before its first call: an unknown version, a missing key, a bad tool.
+        """Raise any configuration error that a task would raise before its first call.
 
-        With `variables`, also a variable that the template lacks.
+        Examples are an unknown version, a missing API key and an invalid tool. With `variables`, also render the
+        template.
         """
         prompt = self.inline_prompt if self.prompt is None else select_version(self.prompt)
         self.strategy_for(prompt)
         for model in (*self.models_for(prompt), *routed_models(prompt)):
             model.check()
-        for each in self.tools_for(prompt, self._served()).values():
+        for each in self.tools_for(prompt, self._server_tools()).values():
             _ = each.spec
         for guard in self.guards:
             guard.prepare()
@@ -171,11 +258,11 @@ class Agent(BaseAgent):
             agent.check(variables)
 
     def write_tools(self) -> list[str]:
-        """The tools, its sub-agents' too, whose effect is "write"."""
-        own = [each.name for each in (*self._tools.values(), *self._served()) if each.options.effect == "write"]
+        """Return the names of the tools whose effect is "write", including those of sub-agents."""
+        own = [each.name for each in (*self._tools.values(), *self._server_tools()) if each.options.effect == "write"]
         return list(dict.fromkeys([*own, *(name for agent in self._sub_agents for name in agent.write_tools())]))
 
-    # The rest serves the harness, and is no part of the public interface.
+    # The remaining members are internal to the harness.
 
     async def run_call(self, call: TaskCall) -> Result:
         return await run_task(self, call)
@@ -198,8 +285,8 @@ class Agent(BaseAgent):
             return strategy_named(prompt.strategy, f"The prompt {prompt.ref}")
         if prompt.strategy != "react":
             raise CheckreinError(
-                f"The prompt {prompt.ref} names the strategy {prompt.strategy}, and so does Agent(strategy=...) "
-                f"of {self.name}. Leave that argument out."
+                f"The prompt {prompt.ref} names the strategy {prompt.strategy}, but the agent {self.name} "
+                "also has a `strategy` argument. Remove that argument."
             )
         return self.strategy if callable(self.strategy) else strategy_named(self.strategy, f"The agent {self.name}")
 
@@ -207,6 +294,7 @@ class Agent(BaseAgent):
         return [each for agent in self._sub_agents for each in (agent, *agent.agents_within())]
 
     def only_reads(self) -> bool:
+        """Return whether no tool of this agent or its sub-agents can change anything or wait for approval."""
         own = (each for each in self._tools.values() if not isinstance(each, SubAgent))
         below = (agent.only_reads() for agent in self._sub_agents)
         return not self.servers and all(each.only_reads for each in own) and all(below)
@@ -231,14 +319,14 @@ class Agent(BaseAgent):
             return None
         return f"{self._module if module['__package__'] else module['__file__']}:{name}"
 
-    def _served(self) -> list[Tool]:
+    def _server_tools(self) -> list[Tool]:
         return [each for server in self.servers for each in server.tools_now()]
 
     def _check_limits(self) -> None:
         owner = f"the agent {self.name}"
         check_limits(owner, **{name: limit for name, limit in vars(self).items() if name.startswith("max_")})
         if not isinstance(self.retries, int) or self.retries < 0:
-            raise CheckreinError(f"The `retries` of {owner} is {self.retries!r}. Give a whole number from 0 up.")
+            raise CheckreinError(f"The `retries` of {owner} is {self.retries!r}. Give a whole number of 0 or more.")
         if not isinstance(self.user_budget, Budget | None):
             raise CheckreinError(f"The `user_budget` of {owner} is {self.user_budget!r}. Write Budget(usd=2).")
 
@@ -250,12 +338,14 @@ class Agent(BaseAgent):
     def _add_tool(self, given: Callable[..., Any] | Agent) -> None:
         if isinstance(given, Agent):
             self._sub_agents.append(given)
-        made = _as_tool(given) if isinstance(given, Agent) else Tool(given)
-        if self._tools.setdefault(made.name, made) is not made:
-            raise CheckreinError(f"The agent {self.name} has two tools named {made.name}. Rename one.")
+        tool = _as_tool(given) if isinstance(given, Agent) else Tool(given)
+        if self._tools.setdefault(tool.name, tool) is not tool:
+            raise CheckreinError(f"The agent {self.name} has two tools named {tool.name}. Rename one.")
 
 
 def _as_tool(agent: Agent) -> SubAgent:
+    """Wrap an agent as a tool that takes one argument, `input`."""
+
     async def delegate(input: str) -> Any:
         step = running_step.get()
         assert step is not None
@@ -271,21 +361,27 @@ def _as_tool(agent: Agent) -> SubAgent:
 
 
 def load_task_agent(trace_id: str, target: str | None) -> Agent:
-    """Load the agent that a task began on. A server's or a key's word is trusted only within the current folder."""
+    """Import the agent that a durable task was started with.
+
+    Importing runs code. So a target that came through a server or an API key is used only if it is a file under the
+    current folder. Otherwise the caller must pass `target`.
+    """
     record = use(TaskAdmin).task(trace_id)
     check_not_ended(record.trace_id, record.status)
-    is_own_word = current_backend().trusts_stored_code and not record.key_name
-    is_trusted = record.target and (is_own_word or _is_here(record.target))
+    is_local_record = current_backend().trusts_stored_code and not record.key_name
+    is_trusted = record.target and (is_local_record or _is_in_current_folder(record.target))
     if not target and not is_trusted:
-        known = f"; it began on {record.target}" if record.target else ""
-        raise CheckreinError(f"Say where the agent {record.agent} is, with --target module:attribute{known}.")
+        known = f" (the task was started with {record.target})" if record.target else ""
+        raise CheckreinError(
+            f"Specify where the agent {record.agent} is defined, with --target module:attribute{known}."
+        )
     agent = load_target(target or str(record.target))
     if not isinstance(agent, Agent) or agent.name != record.agent:
-        raise CheckreinError(f"{target or record.target} is not the Agent {record.agent}. Name that with --target.")
+        raise CheckreinError(f"{target or record.target} is not the Agent {record.agent}. Specify it with --target.")
     return agent
 
 
-def _is_here(target: str) -> bool:
+def _is_in_current_folder(target: str) -> bool:
     place = target.rpartition(":")[0]
     file = Path(place if place.endswith(".py") else place.replace(".", "/") + ".py").resolve()
     return file.is_file() and file.is_relative_to(Path.cwd().resolve())

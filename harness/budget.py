@@ -1,4 +1,7 @@
-"""What a task may use, and what it has used so far."""
+"""Limits on a task's steps, tokens and dollars, and the ledger of what it has used.
+
+`middleware.limits` enforces them.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,24 @@ from .requests import StepPath
 
 
 def check_limits(owner: str, **limits: object) -> None:
+    """Raise `CheckreinError` unless each limit is None or a number of at least 0."""
     for name, limit in limits.items():
         if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
-            raise CheckreinError(f"The `{name}` of {owner} is {limit!r}. Give a number from 0 up, or None.")
+            raise CheckreinError(f"The `{name}` of {owner} is {limit!r}. Give a number of 0 or more, or None.")
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits on use. None is no limit. Tokens are input and output together, and steps are model and tool calls."""
+    """Limits on use, as for `Agent(user_budget=...)`. A limit of None is unlimited.
+
+    Args:
+        usd: The most dollars. Under this limit, a call with no known price also stops the task.
+        tokens: The most input and output tokens together.
+        steps: The most model and tool calls together.
+
+    Raises:
+        CheckreinError: If a limit is negative or not a number.
+    """
 
     usd: float | None = None
     tokens: int | None = None
@@ -37,7 +50,10 @@ class Budget:
         check_limits("a Budget", **vars(self))
 
     def reached(self, steps: int, tokens: int, usd: float | None) -> str | None:
-        """The limit that allows no further step, in words. A cost that is not known is never taken to be within it."""
+        """Describe the limit that forbids another step, or return None.
+
+        An unknown cost counts as over a dollar limit.
+        """
         if self.steps is not None and steps >= self.steps:
             return f"the limit of {self.steps:,} steps"
         if self.tokens is not None and tokens >= self.tokens:
@@ -54,25 +70,32 @@ class Budget:
 
 @dataclass
 class StepCharge:
-    """A call by its span's attributes, so that it is priced here just as the store will price it."""
+    """The cost of one call.
+
+    It holds the call's span attributes, so that it is priced exactly as the store prices it.
+    """
 
     attributes: Attributes
     replayed: bool = False
     time_ns: int = field(default_factory=time.time_ns)
-    _priced: list[tuple[float | None, bool]] = field(default_factory=list)
+    _priced: list[tuple[float | None, bool]] = field(default_factory=list)  # caches the result of `_price`
 
     @property
     def tokens(self) -> int:
         return int(self.attributes.get(names.INPUT_TOKENS, 0) + self.attributes.get(names.OUTPUT_TOKENS, 0))
 
     def call(self) -> Row:
+        """Return the call as the row that the store would price."""
         call = to_row(Span("", "", None, "", self.time_ns, self.time_ns, self.attributes))
         call["call"] = "tool" if call["kind"] == "tool" else "model"
         call["price_key"] = price_key(call)
         return call
 
     def usd(self, prices: PriceList | None) -> float | None:
-        """What limits count: None if a price or a rate is missing, and the nearest figure if usage is in doubt."""
+        """Return the cost that limits count, or None if a price or rate is missing.
+
+        If the call's usage is uncertain, this is the closest known figure.
+        """
         return self._price(prices)[0]
 
     def is_inexact(self, prices: PriceList | None) -> bool:
@@ -89,16 +112,18 @@ class StepCharge:
 
 @dataclass
 class UsageLedger:
+    """The steps, tokens and charges of one agent or branch. Each entry is also added to the ledgers above it."""
+
     budget: Budget
     parent: UsageLedger | None = None
-    agent: StepPath | None = None  # the place of the agent whose limits these are. A branch has none of its own.
+    agent: StepPath | None = None  # the path of the agent that has these limits; None for a branch
     steps: set[StepPath] = field(default_factory=set)
     tokens: int = 0
     charges: list[StepCharge] = field(default_factory=list)
 
     @cached_property
     def prices(self) -> PriceList | None:
-        """None while the server is down. Limits then go by list prices."""
+        """The workspace's prices, or None if the server is down. Limits then use list prices."""
         try:
             return self.parent.prices if self.parent else use(Store).prices()
         except UnavailableError:
@@ -119,12 +144,15 @@ class UsageLedger:
             ledger.tokens += charge.tokens
 
     def limit_reached(self, budget: Budget) -> str | None:
-        """Replayed calls count here, so that a replay stops where its recording did."""
+        """Describe the limit of `budget` that is reached, if any.
+
+        Replayed calls count, so that a replay stops where the recorded run did.
+        """
         usd = None if budget.usd is None else self._sum(self.charges)
         return budget.reached(len(self.steps), self.tokens, usd)
 
     def cost_usd(self) -> float | None:
-        """None if any model call is unpriced or inexact, or the user's own prices are out of reach."""
+        """Return the cost of the live calls, or None if one has no exact price or prices are unavailable."""
         live = [charge for charge in self.charges if not charge.replayed]
         return self._sum(live) if self.prices and not any(charge.is_inexact(self.prices) for charge in live) else None
 

@@ -1,4 +1,4 @@
-"""The end of the seam, where a request is really carried out."""
+"""The end of the pipeline, where a model is called or a tool's function runs."""
 
 import dataclasses
 from typing import Any
@@ -14,12 +14,12 @@ from .tools.base import BadArgumentsError, NoAnswerError, SubAgent, is_outcome_u
 from .tools.validation import output_error
 
 MAX_ERROR_LENGTH = 500
-OUTCOME_UNKNOWN = (
-    "this call got no answer, and may or may not have taken effect."  # a resume finds it in recorded results
-)
+# A resume searches recorded results for this text, so it must not change.
+OUTCOME_UNKNOWN = "this call got no answer, and may or may not have taken effect."
 
 
 async def execute(step: Step) -> Answer:
+    """Carry out the step's request."""
     request = step.request
     if isinstance(request, ModelRequest):
         return await request.model.complete(request)
@@ -32,20 +32,28 @@ async def execute(step: Step) -> Answer:
 
 
 async def delegate(step: Step, proceed: Proceed) -> Answer:
-    """A sub-agent skips the inner layers. It has a span of its own, and its steps go through them all."""
+    """Middleware that runs a sub-agent directly, skipping the inner middleware.
+
+    The sub-agent has its own span, and its own steps pass through the whole pipeline.
+    """
     return await (execute(step) if isinstance(step.tool, SubAgent) else proceed(step))
 
 
 def tool_result(value: Any) -> ToolResult:
+    """Convert a function's return value to a tool result."""
     return ToolResult(replace_surrogates(to_text(value)), is_json=not isinstance(value, str))
 
 
 def tool_error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
+    """Build the result that tells the model that its tool call failed."""
     return ToolResult(shorten(f"Error: {cause}", MAX_ERROR_LENGTH), error_type, ran)
 
 
 async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
-    """A tool's error is a result like any other, so that the model can try something else."""
+    """Validate the arguments and call the tool.
+
+    Return its errors as results, so that the model can try something else.
+    """
     tool, scope = request.tool, step.scope
     if tool is None:
         offered = ", ".join(scope.tools) or "none"
@@ -63,7 +71,7 @@ async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
             return ToolResult(to_json(value), is_json=True)
         return tool_error(fault, "bad_output") if (fault := output_error(tool.function, value)) else tool_result(value)
     except CheckreinError:
-        raise  # a mistake in the set-up, which the model cannot mend
+        raise  # a configuration error, which the model cannot fix
     except NoAnswerError as error:
         if step.writes:
             raise

@@ -1,4 +1,4 @@
-"""The agent loop. It knows nothing of tracing, retries or limits, which are layers on the seam."""
+"""The agent loop. Tracing, retries and limits are not here: they are middleware, which the scope applies."""
 
 from __future__ import annotations
 
@@ -10,8 +10,20 @@ from ..core.messages import Inserted, message_text, tool_calls
 from .output import BadOutputError, parse_output, schema_of
 from .scope import Scope, Strategy
 
+MAX_REPAIRS = 2
+
 
 async def react(scope: Scope) -> str:
+    """Ask the model, run the tools that it calls, and repeat until it replies without calling any.
+
+    This is the default strategy.
+
+    Args:
+        scope: The scope whose conversation to continue.
+
+    Returns:
+        The text of the model's last reply.
+    """
     while True:
         message = await scope.ask_model()
         calls = tool_calls(message)
@@ -20,10 +32,11 @@ async def react(scope: Scope) -> str:
         await scope.run_tools(calls)
 
 
-MAX_REPAIRS = 2
+async def run_strategy(scope: Scope, strategy: Strategy) -> Any:
+    """Run a strategy and return its answer, parsed as `scope.output` if that is set.
 
-
-async def run_strategy(scope: Scope, strategy: Strategy, repair_with: Strategy) -> Any:
+    An invalid answer goes back to the model with its errors, up to `MAX_REPAIRS` times.
+    """
     output = scope.output
     if output is None:
         return await strategy(scope)
@@ -34,7 +47,7 @@ async def run_strategy(scope: Scope, strategy: Strategy, repair_with: Strategy) 
         if problem:
             repair = f"That answer is not valid: {problem}. Reply with only JSON that fits {to_json(schema_of(output))}"
             scope.messages.append(Inserted(role="user", content=repair))
-        text = to_text(await (repair_with if problem else strategy)(scope))
+        text = to_text(await (react if problem else strategy)(scope))
         try:
             return parse_output(output, text)
         except ValidationError as error:

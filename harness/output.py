@@ -1,4 +1,4 @@
-"""Structured output: an answer that does not fit its type goes back to the model for repair."""
+"""Structured output: the JSON schema of an agent's `output` model, and parsing a reply into it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 
-# Some chat templates write the opening tag themselves. A line break before the closing one is in no JSON string.
+# The opening tag may be missing, because some chat templates write it themselves. The closing tag must then follow a
+# line break, which cannot occur inside a JSON string.
 _THINKING = re.compile(r"\A(?:.*\n</think>|\s*<(think|thinking|thought)>.*?(?:</\1>|\Z))", re.DOTALL)
 
 
 class BadOutputError(Exception):
-    """The model's answer still does not fit after every repair."""
+    """The model's answer is still invalid after every repair attempt."""
 
 
 @functools.cache
@@ -24,9 +25,9 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
 
 
 def parse_output(output: type[BaseModel], text: str) -> BaseModel:
-    """Parse the answer that follows any `<think>` block.
+    """Parse a reply as `output`, ignoring a leading `<think>` block.
 
-    It may be in a code fence, unless an object outside the fence leaves open which one is meant.
+    The JSON may be in a code fence, unless there is also an object outside the fence, which would make it ambiguous.
     """
     text = _THINKING.sub("", text)
     before, _, rest = text.partition("```")

@@ -1,4 +1,7 @@
-"""The one function that every model call and tool call goes through. Each feature is a layer around it."""
+"""The pipeline: the ordered lists of middleware that every model call and tool call passes through.
+
+`Scope` calls the functions at the end of this module. The `middleware` package says how to add a middleware.
+"""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -28,28 +31,28 @@ from .run_mode import block_writes, play_recording, stand_in
 from .scope import Scope
 from .step import Middleware, Proceed, Step, TurnMiddleware
 
-# Around each turn of the conversation, outermost first. These may reshape the request, and take several steps.
+# Around each turn of the conversation, outermost first. These may change the request, and may take several steps.
 TURN_MIDDLEWARE: list[TurnMiddleware] = [
     stop_after_handoff,
     start_prefetch,
     finish_turn,
-    routing,  # nothing between it and the model may take a step after the reply
-    window,  # the last that may change the messages
+    routing,  # no later middleware may take a step after the reply
+    window,  # fits the messages to the context window, so no later middleware may add any
 ]
 
 # Around each step, outermost first.
 STEP_MIDDLEWARE: list[Middleware] = [
-    # These see every step, so a resume or a replay decides just as the first run did.
+    # These see every step, even a recorded one, so a resume or a replay makes the same decisions as the first run.
     budget,
     detect_loops,
     track_uncertain_writes,
     delegate,
-    # These may answer in place of the world.
+    # These may answer or refuse a step, so that it does not run.
     stand_in,
     play_recording,
     block_writes,
     journal,
-    # These see only what really happens.
+    # These see only live steps.
     allow_list,
     approval,
     daily_budget,
@@ -60,6 +63,7 @@ STEP_MIDDLEWARE: list[Middleware] = [
     cache,
     drop_stale_thinking,
     retry,
+    # These see each attempt of a live step, so a failed attempt gets its own span.
     rate_limit,
     use_prefetched,
     trace,
@@ -70,7 +74,7 @@ STEP_MIDDLEWARE: list[Middleware] = [
 # For a tool that another framework calls. That framework has its own loop, limits and retries.
 EXTERNAL_TOOL_MIDDLEWARE: list[Middleware] = [stand_in, play_recording, block_writes, approval, audit, trace]
 
-# For the harness's own steps, which no limit stops.
+# For `Scope.recorded` steps, which no limit stops.
 INTERNAL_STEP_MIDDLEWARE: list[Middleware] = [meter, play_recording, journal, trace]
 
 

@@ -1,63 +1,70 @@
+"""The requests and answers that pass through the pipeline, their paths, and the exceptions that end a task early."""
+
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..core.jsontext import parse_or_keep
+from ..core.jsontext import parse_or_keep, to_stable_json
 from ..core.messages import ToolCall
 from ..tracing.span import Attributes
 from .models import ModelReply, ModelRequest
 from .tools.base import Tool
 
-StepPath = tuple[int, ...]
+StepPath = tuple[int, ...]  # a step's position in the task: (3, 1) is the first step nested in the third
 
 
 @dataclass(frozen=True)
 class ToolRequest:
+    """A request to run one tool call."""
+
     call: ToolCall
-    tool: Tool | None  # None if the model made the name up
-    preface: str = ""  # what the model is told ahead of the result
-    extra_attributes: Attributes = field(default_factory=dict)  # for the span, once the call is answered
+    tool: Tool | None  # None if the model named a tool that does not exist
+    preface: str = ""  # text that the model sees before the result
+    extra_attributes: Attributes = field(default_factory=dict)  # set on the span when the call is answered
 
     @property
     def key(self) -> tuple[str, str]:
-        """The same for the same call, however it is spaced or its arguments are ordered."""
-        return self.call.name, json.dumps(parse_or_keep(self.call.arguments), sort_keys=True)
+        """The tool's name and arguments, normalized so that spacing and the order of arguments do not matter."""
+        return self.call.name, to_stable_json(parse_or_keep(self.call.arguments), sort_keys=True)
 
 
 @dataclass(frozen=True)
 class ToolResult:
-    content: str  # what the model is told
+    """The outcome of a tool call. An error is a result too, with `error_type` set."""
+
+    content: str  # the text that the model sees
     error_type: str | None = None
     ran: bool = True  # False if the call never reached the function
     is_json: bool = False  # whether the function returned something other than text
 
 
 Request = ModelRequest | ToolRequest
-
-
 Answer = ModelReply | ToolResult
-
-
-Ask = Callable[[ModelRequest], Coroutine[Any, Any, ModelReply]]
+Ask = Callable[[ModelRequest], Coroutine[Any, Any, ModelReply]]  # the rest of the turn middleware
 
 
 class LimitError(Exception):
-    """This agent must stop here, and return what it has."""
+    """The agent reached a limit. It stops and returns what it has, and an agent that called it may continue.
+
+    That agent's model reads the message, so changing one makes older recordings diverge.
+    """
 
 
 class BoundError(LimitError):
-    """A limit that follows from the code and the steps alone, and not from time or a race. A replay meets it again."""
+    """A limit that depends only on the code and the steps, not on time or a race.
+
+    A replay therefore reaches it again.
+    """
 
 
 class ChoreError(Exception):
-    """A recorded function raised. A resume and a replay raise this at the same step."""
+    """The function of a `Scope.recorded` step raised. A resume or a replay raises this at the same step."""
 
 
 class Halt(BaseException):
-    """The whole task must end or wait here. It is no Exception, so that no tool or framework swallows it."""
+    """The whole task must stop or suspend. This is not an `Exception`, so that no tool or framework swallows it."""
 
     def __init__(self, status: Literal["suspended", "stopped"], reason: str) -> None:
         super().__init__(reason)
@@ -65,7 +72,7 @@ class Halt(BaseException):
 
 
 def raise_most_severe(outcomes: Iterable[object]) -> None:
-    """Of what parallel steps raised, a wait comes before a failure, and that before a limit."""
+    """Raise the most severe exception among the outcomes of parallel steps: a halt, then a failure, then a limit."""
     if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
         raise min(failures, key=lambda failure: (isinstance(failure, Exception), isinstance(failure, LimitError)))
 

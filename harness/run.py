@@ -1,4 +1,8 @@
-"""One task of an agent, from its arguments to its result."""
+"""Running one task of an agent, from its arguments to its result.
+
+`run_task` opens the trace, builds the `Scope` and starts the journal. `_work` does what happens once for each task
+(guards, tools, memory), runs the strategy, and turns the way it ended into a `Result`.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,7 @@ from .durable.control import claim, wait_for_lease
 from .durable.records import TaskStart
 from .durable.run import DurableRun
 from .guards.enforcement import enforces, guard_task, screen_input, screen_output
+from .loop import run_strategy
 from .memory import task_memory
 from .middleware.handoff import HandedOver
 from .middleware.journal import durable_run
@@ -31,18 +36,17 @@ from .run_mode import current_mode
 from .scope import BaseAgent, Scope
 from .shadow.live import prepare_shadow
 from .step import next_agent_path, running_step
-from .strategies.registry import follow_strategy
 from .task import Result, Status, TaskCall
 from .tools.base import Context
 
 
 async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = None) -> Result:
-    """`run` is given to resume a task."""
+    """Run a task, or a sub-agent's part of one. Pass `run` to resume a saved task."""
     path, task = next_agent_path(), call.task(agent.name, run.trace_id if run else None)
     try:
         with task:
             scope = open_scope(agent, call, task, path)
-            shadow = None if path or (run and run.saved and run.saved.has_begun) else prepare_shadow(agent, call)
+            start_shadow = None if path or (run and run.saved and run.saved.has_begun) else prepare_shadow(agent, call)
             if run:
                 run.attach_to_task(task)
             elif not path and agent.durable and current_mode().keeps_journal:
@@ -52,25 +56,26 @@ async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = No
             scope.run = scope.run or run
             result = await _work(scope, task)
     except BaseException as error:
-        if run:  # a resume that cannot go on, a cancellation and Ctrl-C all leave the task to be resumed
+        if run:  # a failed resume, a cancellation and Ctrl-C all leave the task resumable
             run.release(
                 "failed" if isinstance(error, Exception) and not run.saved else "interrupted", describe_exception(error)
             )
         raise
     if run:
         run.release(result.status, result.reason)
-    if shadow:
-        shadow()
+    if start_shadow:
+        start_shadow()
     return result
 
 
 async def resume_task(agent: BaseAgent, trace_id: str, **unsaved: object) -> Result:
+    """Claim a saved task and continue it. `unsaved` holds the fields of `TaskCall` that the journal does not keep."""
     await concurrency.call_nonblocking(wait_for_lease, trace_id)
     return await resume_claimed(agent, claim(trace_id), **unsaved)
 
 
 async def resume_claimed(agent: BaseAgent, run: DurableRun, **unsaved: object) -> Result:
-    """Run a saved task whose lease this process holds."""
+    """Continue a saved task whose lease this process holds, with the prompt versions that it used before."""
     assert run.saved is not None
     try:
         prompts = registered_versions(run.prompts)
@@ -81,57 +86,17 @@ async def resume_claimed(agent: BaseAgent, run: DurableRun, **unsaved: object) -
         return await run_task(agent, TaskCall.from_json(run.saved.call, **unsaved), run)
 
 
-async def _work(scope: Scope, task: Task) -> Result:
-    status: Status = "completed"
-    reason = error = None
-    earlier = len(scope.messages)
-    try:
-        with guard_task(scope, task):
-            await screen_input(scope)
-            await load_tools(scope)
-            await choose_examples(scope)
-            async with task_memory(scope), prefetching(scope):
-                await choose_tools(scope)  # they get the room that memory leaves
-                task.output = await screen_output(scope, await follow_strategy(scope))
-        task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
-    except HandedOver:
-        pass
-    except LimitError as limit:
-        status, reason = "stopped", str(limit)
-        if isinstance(limit, BoundError):
-            task.span.set_attribute(names.MET_BOUND, True)
-        if scope.path and (run := durable_run(scope)):
-            await run.record_stop(scope, reason)
-    except Halt as halt:
-        if scope.path:
-            raise  # the agents above it halt too
-        status, reason = halt.status, halt.reason
-    except CheckreinError:
-        raise
-    except Exception as failure:
-        status, reason, error = "failed", describe_exception(failure), failure
-        mark_failed(task.span, failure)
-    if reason:
-        task.status, task.output = status, None if enforces(scope, "output") else _last_words(scope.messages[earlier:])
-        task.span.set_attribute(names.REASON, reason)
-    return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
-
-
-def _last_words(messages: list[Message]) -> str | None:
-    said = (message_text(message) for message in reversed(messages) if message["role"] == "assistant")
-    return next(filter(None, said), None)
-
-
-# JOINED: Setting an agent up for one task, or for its part of another's.
-
-
 def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> Scope:
+    """Choose the prompt version and model, record them on the task's span, and build the scope.
+
+    A sub-agent shares the journal, deadline, dependencies and budgets of the agent that called it.
+    """
     outer = running_step.get()
     parent = outer.owner if outer and path else None
     prompt = agent.inline_prompt if agent.prompt is None else get_prompt(agent.prompt, fallback=agent.fallback_prompt)
     model, *fallbacks = agent.models_for(prompt)
     messages = call.messages()
-    if parent and not call.continues_conversation:  # its input comes from the agent or the workflow above it
+    if parent and not call.continues_conversation:  # the input came from an agent or a workflow, not from the user
         messages[-1] = Inserted(messages[-1])
     request = outer.request if outer and outer.path == path else None
     budget = Budget(agent.max_usd, agent.max_tokens, agent.max_steps)
@@ -154,7 +119,7 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> 
         fallbacks=fallbacks,
         tools=agent.tools_for(prompt) | dict(call.transfers),
         context=Context(None, call.user, call.conversation, dict(call.metadata or {}), task.trace_id),
-        deps=functools.cache(lambda: _deps(agent, call, parent)),
+        deps=functools.cache(lambda: _resolve_deps(agent, call, parent)),
         variables=dict(call.variables or {}),
         messages=messages,
         on_text=call.on_text,
@@ -169,6 +134,52 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> 
     )
 
 
-def _deps(agent: BaseAgent, call: TaskCall, parent: Scope | None) -> Any:
+async def _work(scope: Scope, task: Task) -> Result:
+    """Run the agent within its open task, and convert a limit, a halt or a failure into the result's status."""
+    status: Status = "completed"
+    reason = error = None
+    history_length = len(scope.messages)
+    try:
+        with guard_task(scope, task):
+            await screen_input(scope)
+            await load_tools(scope)
+            await choose_examples(scope)
+            async with task_memory(scope), prefetching(scope):
+                await choose_tools(scope)  # after memory, since they share the context window
+                strategy = scope.agent.strategy_for(scope.prompt)
+                task.output = await screen_output(scope, await run_strategy(scope, strategy))
+        task.span.set_attribute(names.OUTPUT_MESSAGES, genai.encode_output(assistant_message(to_text(task.output))))
+    except HandedOver:  # another member of the team continues the conversation
+        pass
+    except LimitError as limit:
+        status, reason = "stopped", str(limit)
+        if isinstance(limit, BoundError):
+            task.span.set_attribute(names.MET_BOUND, True)
+        if scope.path and (run := durable_run(scope)):
+            await run.record_stop(scope, reason)
+    except Halt as halt:
+        if scope.path:
+            raise  # the agents that called this one halt too
+        status, reason = halt.status, halt.reason
+    except CheckreinError:
+        raise
+    except Exception as failure:
+        status, reason, error = "failed", describe_exception(failure), failure
+        mark_failed(task.span, failure)
+    if reason:
+        task.status, task.output = (
+            status,
+            None if enforces(scope, "output") else _last_reply_text(scope.messages[history_length:]),
+        )
+        task.span.set_attribute(names.REASON, reason)
+    return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
+
+
+def _last_reply_text(messages: list[Message]) -> str | None:
+    texts = (message_text(message) for message in reversed(messages) if message["role"] == "assistant")
+    return next(filter(None, texts), None)
+
+
+def _resolve_deps(agent: BaseAgent, call: TaskCall, parent: Scope | None) -> Any:
     deps = parent.deps() if call.deps is None and parent else call.deps
     return agent.deps() if deps is None and agent.deps else deps

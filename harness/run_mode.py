@@ -119,14 +119,14 @@ class RunMode:
         task = active_task()
         if task and task.purpose == LOADING and tool.options.effect == "write":
             raise CheckreinError(
-                f"A task that runs on import called the tool {tool.name}, which writes, and did not run. "
+                f"A task that runs on import called the write tool {tool.name}, so the call was blocked. "
                 'Move that call under `if __name__ == "__main__":`.'
             )
         harmless = ("read",) if self.playback else ("read", "idempotent")
         if not self.is_production and tool.options.effect not in harmless and tool.name not in self.allowed:
             refusal = CheckreinError(
-                f"The tool {tool.name} writes, and did not run. If it may, list it with --allow {tool.name}; "
-                'if it changes nothing, declare it with @tool(effect="read").'
+                f"The tool {tool.name} did not run, because it may write. To let it run, add --allow {tool.name}. "
+                'If it changes nothing, declare it with @tool(effect="read").'
             )
             self.refusals.append(refusal)
             raise refusal

@@ -1,4 +1,7 @@
-"""One agent's part of a task: all that its loop can do."""
+"""`Scope`: one agent's part of a task, and everything that its loop or strategy can do.
+
+The protocols and `BaseAgent` at the end describe what a scope is given, without importing the modules above it.
+"""
 
 from __future__ import annotations
 
@@ -42,6 +45,13 @@ AllowList = Collection[str] | Mapping[str, Collection[str]] | Callable[..., Iter
 
 @dataclass
 class Scope:
+    """One agent's part of a task: its conversation, tools and budget. A strategy takes a scope and returns the answer.
+
+    Attributes:
+        messages: The conversation so far, without the prompt's system message and examples.
+        context: The task's user, conversation, metadata and trace id.
+    """
+
     agent: BaseAgent
     pipeline: Pipeline
     prompt: Prompt
@@ -49,23 +59,23 @@ class Scope:
     fallbacks: list[Model]
     tools: dict[str, Tool]
     context: Context
-    deps: Callable[[], Any]  # made when a tool first needs them, which in a replay is never
+    deps: Callable[[], Any]  # called when a tool first needs them, so never in a replay
     variables: dict[str, Any]
-    messages: list[Message]  # the conversation so far, without the prompt's opening
+    messages: list[Message]
     on_text: Callable[[str], None] | None
     path: StepPath
     ledger: UsageLedger
     user_budget: Budget | None
     deadline: float | None  # on the monotonic clock
     run: object | None  # the task's `DurableRun`, if it keeps a journal; see `middleware.journal.durable_run`
-    is_main_conversation: bool  # whether its conversation is the task's, which a person's instructions join
-    transfers: frozenset[str]  # those of its tools that hand the conversation to another agent
-    listed: frozenset[str] = frozenset()  # those of its tools that an allow list let in
-    flags: list[Flag] = field(default_factory=list)  # shared with its branches, as is the next
-    screened_by: set[str] = field(default_factory=set)  # the guards that have checked a text
-    branches: tuple[int, ...] = ()  # the depths at which its path names a branch
-    is_drafting: bool = False  # whether what the model writes is something short of the answer
-    _issued: int = 0
+    is_main_conversation: bool  # whether a person's instructions are added to this conversation
+    transfers: frozenset[str]  # the names of the tools that hand the conversation to another agent
+    listed: frozenset[str] = frozenset()  # the names of the tools that the allow list admitted
+    flags: list[Flag] = field(default_factory=list)  # shared with branches
+    screened_by: set[str] = field(default_factory=set)  # the names of the guards that ran; shared with branches
+    branches: tuple[int, ...] = ()  # the depths in `path` that are branches and not steps
+    is_drafting: bool = False  # whether the model is writing a draft and not the final answer
+    _issued: int = 0  # the number of steps and branches so far
     _states: dict[tuple[type, str | None], Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -75,27 +85,28 @@ class Scope:
 
     @property
     def user(self) -> str | None:
-        """As text, whatever kind of id the caller gave."""
+        """The user's id as text, whatever type the caller passed."""
         return None if self.context.user is None else str(self.context.user)
 
     def offer(self, tools: dict[str, Tool]) -> None:
+        """Set the tools that the model is offered. The prompt's descriptions override the tools' own."""
         self.tools = tools
         self.specs = [
             dataclasses.replace(tool.spec, description=self.prompt.tools.get(name, tool.spec.description))
             for name, tool in tools.items()
         ]
         choice = self.agent.tool_choice
-        self._forced = choice if tools and choice in (*tools, "required") else None  # a user may lack that tool
+        self._forced = choice if tools and choice in (*tools, "required") else None  # the allow list may exclude it
 
     async def ask_model(self) -> Message:
-        """The model's next message, which joins the conversation."""
-        forced, self._forced = self._forced, None  # forcing every call would leave no way to answer
+        """Get the model's next message, and append it to the conversation."""
+        forced, self._forced = self._forced, None  # if every call were forced, the model could never answer
         reply = await self.pipeline.run_turn(self, self.request(forced))
         self.messages.append(reply.message)
         return reply.message
 
     def request(self, forced: str | None = None) -> ModelRequest:
-        """The conversation as it stands, before any layer has reshaped it."""
+        """Build the request for the conversation so far, before any middleware has changed it."""
         schema = schema_of(self.output) if self.output else None
         messages = [*self.opening, *self.messages]
         params, source = self.prompt.params, self._params_for
@@ -117,7 +128,10 @@ class Scope:
         params_for: Model | None = None,
         output_schema: dict[str, Any] | None = None,
     ) -> Message:
-        """One model call aside from the conversation. The prompt's model and parameters are the defaults."""
+        """Make a side call: one model call outside the conversation.
+
+        It defaults to the prompt's model and parameters.
+        """
         model = model or self.model
         if params is None:
             params, params_for = self.prompt.params, self._params_for
@@ -127,9 +141,20 @@ class Scope:
         return (await self.pipeline.run_side_call(self, request)).message
 
     async def recorded(self, name: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
-        """Call a function that is not repeatable, as a step. A resume and a replay get its result, and do not call it.
+        """Call a function whose result may vary, such as a clock or a search, and record the result as a step.
 
-        The arguments are recorded and compared, so keep them small. The result comes back through JSON.
+        A resume or a replay gets the recorded result, and does not call the function. No limit stops this step.
+
+        Args:
+            name: The step's name in the trace.
+            function: The function, which may be async.
+            **arguments: Its keyword arguments. They are recorded and compared, so keep them small.
+
+        Returns:
+            The function's result after a round trip through JSON.
+
+        Raises:
+            ChoreError: If the function raised. A resume or a replay raises it at the same step.
         """
         tool = InternalTool(name, functools.partial(function, **arguments))
         request = ToolRequest(ToolCall("", name, to_json(arguments)), tool)
@@ -139,44 +164,65 @@ class Scope:
         return json.loads(result.content)
 
     def branch(self, messages: Sequence[Message] | None = None, *, read_only: bool = False) -> Scope:
-        """A scope for work that may run beside this one's. It has its own conversation, and the same budget.
+        """Create a scope for work that may run in parallel.
 
-        A branch that may be dropped is `read_only`, and has no tool that could change anything.
+        It has its own conversation, and shares this scope's budget.
+
+        Args:
+            messages: The branch's conversation. The default is a copy of this scope's.
+            read_only: Offer only tools that change nothing and need no approval. Use it if the branch may be discarded.
+
+        Returns:
+            The new scope. Its text is not streamed.
         """
         child = copy.copy(self)
         child.path, child.messages = self.next_path(), list(self.messages if messages is None else messages)
         child.on_text, child.is_main_conversation, child._issued = None, False, 0
         child.ledger, child.branches = UsageLedger(Budget(), self.ledger), (*self.branches, len(child.path))
         inherited = self._states.items() if messages is None else ()
-        child._states = {kind: _forked(state) for kind, state in inherited if dataclasses.is_dataclass(state)}
+        child._states = {kind: _copy_state(state) for kind, state in inherited if dataclasses.is_dataclass(state)}
         if read_only:
             child.offer_only([name for name, tool in self.tools.items() if tool.only_reads])
         return child
 
     def adopt(self, branch: Scope) -> None:
-        """Go on from where a branch has got to."""
+        """Replace this scope's conversation with that of a branch, and continue from there.
+
+        Args:
+            branch: A scope that `branch` returned.
+        """
         self.messages[:], self._forced = branch.messages, branch._forced
         self._states |= branch._states
 
     def offer_only(self, names: Sequence[str]) -> None:
+        """Withdraw every tool except those named."""
         self.tools = {name: self.tools[name] for name in names}
         self.specs = [spec for spec in self.specs if spec.name in self.tools]
         if not self.specs or self._forced not in ("required", *self.tools):
             self._forced = None
 
     async def call(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
-        """One call that no model asked for, outside the conversation."""
+        """Call a tool as a step that no model asked for. The call and its result stay out of the conversation."""
         request = ToolRequest(ToolCall("", tool.name, to_json(arguments)), tool)
         return cast(ToolResult, await self.pipeline.run_step(self, request))
 
     async def run_tools(self, calls: list[ToolCall]) -> None:
-        """Run calls in parallel. Each gets a result in the conversation, and none is cut off by another's failure."""
+        """Run tool calls in parallel and append their results to the conversation.
+
+        One failure cancels no other call.
+        """
         issued = [self.pipeline.run_step(self, ToolRequest(call, self.tools.get(call.name))) for call in calls]
         answers = await asyncio.gather(*issued, return_exceptions=True)
         await self.pipeline.append_tool_results(self, calls, answers)
 
     def state(self, kind: type[T], key: str | None = None) -> T:
-        """What one layer remembers between this scope's steps. With `key`, it can have several of a kind."""
+        """Return this scope's instance of `kind`, creating it at first use.
+
+        Middleware keeps its state between steps here.
+
+        `key` distinguishes several instances of one class. A branch that continues the conversation gets a copy of each
+        dataclass instance.
+        """
         if (kind, key) not in self._states:
             self._states[kind, key] = kind()
         return cast(T, self._states[kind, key])
@@ -191,11 +237,13 @@ class Scope:
         return (*self.path, self._issued + 1)
 
 
-def _forked(state: T) -> T:
-    """What a layer knows of the conversation so far, for a branch that goes on from there."""
-    fork = copy.copy(state)
-    vars(fork).update({key: held.copy() for key, held in vars(state).items() if type(held) in (list, dict, set, deque)})
-    return fork
+def _copy_state(state: T) -> T:
+    """Copy a middleware's state, and the containers in it, for a branch that continues the conversation."""
+    copied = copy.copy(state)
+    vars(copied).update(
+        {key: value.copy() for key, value in vars(state).items() if type(value) in (list, dict, set, deque)}
+    )
+    return copied
 
 
 class Pipeline(Protocol):
@@ -265,6 +313,10 @@ class BaseAgent(ABC):
     user_budget: Budget | None
     detect_loops: bool
     durable: bool
+
+    @abstractmethod
+    def check(self, variables: Mapping[str, Any] | None = None) -> None:
+        """Raise any configuration error that a task would raise before its first call."""
 
     @abstractmethod
     async def run_call(self, call: TaskCall) -> Result:

@@ -1,4 +1,4 @@
-"""A conversation as JSON and as a digest. It grows at its end, so each message is encoded only once."""
+"""The span attributes of a step, in OpenTelemetry's GenAI conventions."""
 
 import hashlib
 from typing import cast
@@ -6,7 +6,6 @@ from typing import cast
 from ..core.jsontext import to_json
 from ..core.messages import Inserted, Message
 from ..tracing import genai, names
-from ..tracing.genai import encode_input
 from ..tracing.span import Attributes
 from .models import ModelReply, ModelRequest
 from .requests import Answer, Request, ToolRequest, ToolResult, path_text
@@ -14,29 +13,31 @@ from .step import Step
 
 
 class Transcript:
+    """Encodes a conversation as JSON and as a digest.
+
+    A conversation grows at its end, so each message is encoded once.
+    """
+
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._encoded: list[str] = []
         self._hash = hashlib.sha256()
 
     def json(self, messages: list[Message]) -> str:
-        self._follow(messages)
+        self._update(messages)
         return f"[{','.join(self._encoded)}]"
 
     def digest(self, messages: list[Message]) -> str:
-        self._follow(messages)
+        self._update(messages)
         return self._hash.hexdigest()[:16]
 
-    def _follow(self, messages: list[Message]) -> None:
+    def _update(self, messages: list[Message]) -> None:
         if messages[: len(self._messages)] != self._messages:
             self._encoded, self._hash = [], hashlib.sha256()
         for message in messages[len(self._encoded) :]:
-            self._encoded.append(encode_input([message])[1:-1])
+            self._encoded.append(genai.encode_input([message])[1:-1])
             self._hash.update(self._encoded[-1].encode())
         self._messages = messages
-
-
-# JOINED: Steps as span attributes, in the GenAI conventions.
 
 
 _CONVENTIONAL_PARAMS = {
@@ -59,6 +60,7 @@ def span_name(step: Step) -> str:
 
 
 def request_attributes(step: Step) -> Attributes:
+    """Return the attributes that describe the step's request."""
     request = step.request
     if step.is_internal:
         call = cast(ToolRequest, request).call
@@ -95,6 +97,7 @@ def request_attributes(step: Step) -> Attributes:
 
 
 def answer_attributes(step: Step, answer: Answer) -> Attributes:
+    """Return the attributes that describe the step's answer."""
     if isinstance(answer, ToolResult):
         attributes = {
             names.OUTPUT if step.is_internal else names.TOOL_RESULT: answer.content,
@@ -114,7 +117,7 @@ def answer_attributes(step: Step, answer: Answer) -> Attributes:
 
 
 def charge_attributes(request: Request, answer: Answer) -> Attributes:
-    """All that the store needs to price a call."""
+    """Return all the attributes that the store needs to price a call."""
     if isinstance(answer, ModelReply):
         charge = genai.usage_attributes(answer.usage) | {
             names.RESPONSE_MODEL: answer.model,
@@ -128,7 +131,7 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
 
 
 def replayed_attributes(step: Step) -> Attributes:
-    """A replayed step costs nothing. What it once cost is kept apart, where no report counts it."""
+    """Return the attributes that make a replayed step free. Its original cost is kept where no report counts it."""
     if step.is_internal:
         return {names.REPLAYED: to_json(step.notes.charge)}
     no_tokens = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 0} if isinstance(step.request, ModelRequest) else {}

@@ -1,4 +1,4 @@
-"""The requests that go through the seam, and their answers."""
+"""`Step`, which is what middleware receives, and the types of middleware."""
 
 from __future__ import annotations
 
@@ -19,32 +19,34 @@ from .tools.base import InternalTool, SubAgent, Tool
 
 @dataclass
 class StepNotes:
-    """What the inner layers tell the outer ones about a step."""
+    """Facts about a step that inner middleware records for outer middleware to read."""
 
     spans: list[Any] = field(default_factory=list)  # the SDK's span of each attempt
     approval: Span | None = None
     charge: Attributes = field(default_factory=dict)  # the attributes that price the answer
-    replayed: bool = False
-    stays_open: bool = False  # whether another will end its span
-    instructions: list[str] = field(default_factory=list)  # what a person added to the conversation at this step
+    replayed: bool = False  # whether the answer came from a task
+    stays_open: bool = False  # whether the caller, and not `trace`, ends the span
+    instructions: list[str] = field(default_factory=list)  # messages that a person added at this step
 
 
 @dataclass(frozen=True)
 class Step:
-    """A request at its place in the task's tree. The place is given when it is issued, so timing never changes it.
+    """A model or tool request, with its path in the task's tree of steps.
 
-    A call from another framework has neither an owner nor a place.
+    The path is assigned when the step is issued, so timing never changes it. A tool call that another framework makes
+    has
+    no owner and an empty path.
     """
 
     request: Request
     owner: Scope | None = None
     path: StepPath = ()
     notes: StepNotes = field(default_factory=StepNotes)
-    is_side_call: bool = False  # a model call that is no turn of the conversation
+    is_side_call: bool = False  # a model call outside the conversation
 
     @property
     def scope(self) -> Scope:
-        assert self.owner is not None, "this layer serves only an Agent's own steps"
+        assert self.owner is not None, "this middleware needs a step of an Agent"
         return self.owner
 
     @property
@@ -60,11 +62,11 @@ class Step:
         return self.tool is not None and self.tool.options.effect == "write"
 
     def changed(self, **changes: Any) -> Step:
-        """The same step, with some fields of its request replaced."""
+        """Return a copy of the step with some fields of its request replaced."""
         return dataclasses.replace(self, request=dataclasses.replace(self.request, **changes))
 
     def with_instructions(self, instructions: list[str]) -> Step:
-        """The same model call, after a person's words have joined the conversation."""
+        """Append a person's instructions to the conversation and to this model step, and return the new step."""
         if not instructions or not isinstance(self.request, ModelRequest):
             return self
         added = [{"role": "user", "content": text} for text in instructions]
@@ -73,7 +75,7 @@ class Step:
         return self.changed(messages=[*self.request.messages, *added])
 
 
-Proceed = Callable[[Step], Coroutine[Any, Any, Answer]]
+Proceed = Callable[[Step], Coroutine[Any, Any, Answer]]  # the rest of the pipeline
 Middleware = Callable[[Step, Proceed], Coroutine[Any, Any, Answer]]
 TurnMiddleware = Callable[[Scope, ModelRequest, Ask], Coroutine[Any, Any, ModelReply]]
 
@@ -81,11 +83,16 @@ running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
 
 
 def next_agent_path() -> StepPath:
-    """Empty for a task of its own. A sub-agent takes its step's path, and any other inner agent the next free one."""
-    outer, recording = running_step.get(), active_task()
-    if recording is None:
+    """Return the path for an agent that is starting.
+
+    It is empty for a top-level task. A sub-agent takes the path of the step that calls it. An agent that a tool or
+    other
+    code runs inside a task takes the next free path there.
+    """
+    outer, task = running_step.get(), active_task()
+    if task is None:
         return ()
     if outer and isinstance(outer.tool, SubAgent):
         return outer.path
-    around = outer.path if outer else ()
-    return (*around, next(recording.counters.setdefault(around, itertools.count(1))))
+    parent = outer.path if outer else ()
+    return (*parent, next(task.counters.setdefault(parent, itertools.count(1))))

@@ -1,9 +1,8 @@
-"""Running what a user names as a target: an Agent, or any function of the task's input."""
+"""Running a target, which is an `Agent` or any function of the task's input."""
 
 from typing import Any
 
-from ..core.concurrency import call_nonblocking as call_aside
-from ..core.concurrency import consume_generator
+from ..core.concurrency import call_nonblocking, consume_generator
 from ..core.errors import AccessError, CheckreinError, UnavailableError, describe_exception
 from ..tracing import flush
 from ..tracing.sdk.provider import make_global
@@ -14,7 +13,7 @@ from .task import Result, TaskCall
 
 
 async def run_target(target: Any, call: TaskCall, name: str | None = None) -> Result:
-    """A function runs inside a task, so that the spans of any instrumentation make one trace."""
+    """Run one task of the target. A function runs inside a traced task, so that all its spans form one trace."""
     if isinstance(target, BaseAgent):
         return await target.run_call(call)
     if not callable(target):
@@ -23,7 +22,7 @@ async def run_target(target: Any, call: TaskCall, name: str | None = None) -> Re
     task, reason, error = call.task(name or getattr(target, "__name__", "agent")), None, None
     try:
         with task:
-            returned = await consume_generator(await call_aside(target, call.input))
+            returned = await consume_generator(await call_nonblocking(target, call.input))
             task.output = returned.output if isinstance(returned, Result) else returned
     except CheckreinError:
         raise

@@ -1,4 +1,4 @@
-"""The arguments of `Agent.run`."""
+"""A task's arguments (`TaskCall`) and its outcome (`Result`)."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ Status = Literal["completed", "suspended", "stopped", "failed"]
 Place = Literal["input", "output", "tool_results"]  # where a guard checks
 Action = Literal["block", "redact", "flag"]  # what a guard does when it objects
 
-_SAVED = ("input", "user", "conversation", "history", "metadata")
+_SAVED_FIELDS = ("input", "user", "conversation", "history", "metadata")
 
 
 @dataclass(frozen=True)
 class TaskCall:
+    """The arguments of `Agent.run`, and those that workers and teams add."""
+
     input: Any
     user: str | None = None
     conversation: str | None = None
@@ -31,18 +33,20 @@ class TaskCall:
     metadata: Mapping[str, Any] | None = None
     deps: Any = None
     on_text: Callable[[str], None] | None = None
-    target: str | None = None  # where a resume finds the agent, if the caller knows better than the agent does
-    trace_id: str | None = None  # where the task had its id before it began
-    continues_conversation: bool = (
-        False  # of a team's member: `history` ends with the input, and it speaks for the team
-    )
-    transfers: Mapping[str, Tool] = field(default_factory=dict)  # by which a member hands the conversation on
+    target: str | None = None  # how a resume imports the agent; overrides `Agent.target()`
+    trace_id: str | None = None  # set if the id was assigned before the task started, as in a queue
+    continues_conversation: bool = False  # for a team member that answers the user: `history` includes the input
+    transfers: Mapping[str, Tool] = field(default_factory=dict)  # a team member's handoff tools
 
     def to_json(self) -> str:
-        return to_json({name: getattr(self, name) for name in _SAVED} | {"variables": self.saved_variables()})
+        """Serialize the arguments that the journal keeps for a resume."""
+        return to_json({name: getattr(self, name) for name in _SAVED_FIELDS} | {"variables": self.saved_variables()})
 
     def saved_variables(self) -> dict[str, Any]:
-        """A value that JSON would turn into text, such as a date, is kept as a template prints it."""
+        """Return the variables to store.
+
+        A value that JSON turns into text, such as a date, is stored as a template prints it.
+        """
         given = (self.variables or {}).items()
         return {name: str(value) if to_json(value).startswith('"') else value for name, value in given}
 
@@ -51,12 +55,16 @@ class TaskCall:
         return cls(**json.loads(text), **unsaved)
 
     def task(self, agent: str, trace_id: str | None = None) -> Task:
+        """Create the tracing task for these arguments. With `trace_id`, it continues that trace."""
         task = Task(agent, input=self.input, user=self.user, conversation=self.conversation, metadata=self.metadata)
         task.resumed_trace_id = trace_id or self.trace_id
         return task
 
     def messages(self) -> list[Message]:
-        """Text, or a list of content parts such as images, goes to the model as it is. Anything else goes as JSON."""
+        """Return the history followed by the input as a user message.
+
+        Text, or a list of content parts such as images, is sent unchanged. Any other input is sent as JSON.
+        """
         if not all(isinstance(message, dict) and "role" in message for message in self.history or ()):
             raise CheckreinError(
                 '`history` must be a list of messages such as {"role": "user", "content": "Hi"}. '
@@ -64,22 +72,26 @@ class TaskCall:
             )
         if self.continues_conversation:
             return list(self.history)
-        given = self.input if isinstance(self.input, str) else json.loads(to_json(self.input))  # as a resume has it
+        given = self.input if isinstance(self.input, str) else json.loads(to_json(self.input))  # as a resume reads it
         is_parts = isinstance(given, list) and given and all(map(_is_content_part, given))
         return [*(self.history or ()), {"role": "user", "content": given if is_parts else to_text(given)}]
 
 
 def _is_content_part(value: Any) -> bool:
-    """A part holds its content under the name of its type, as in {"type": "text", "text": "Hi"}."""
+    """Return whether the value holds content under the name of its type, as {"type": "text", "text": "Hi"} does."""
     return isinstance(value, dict) and isinstance(value.get("type"), str) and value["type"] in value
-
-
-# JOINED: How a task ended.
 
 
 @dataclass(frozen=True)
 class Flag:
-    """A guard's objection to a text."""
+    """A guard's objection to a text.
+
+    Attributes:
+        guard: The guard's name.
+        on: What it checked: "input", "output" or "tool_results".
+        action: What it did: "block", "redact" or "flag".
+        reason: Why it objected.
+    """
 
     guard: str
     on: Place
@@ -89,16 +101,29 @@ class Flag:
 
 @dataclass
 class Result:
+    """The outcome of a task.
+
+    Attributes:
+        status: "completed", "suspended" (waiting for a person), "stopped" (at a limit, or by a guard or a person) or
+            "failed".
+        output: The answer. If the task did not complete, it is the model's last text, or None.
+        messages: The conversation, which can be passed as the next task's `history`.
+        trace_id: The id of the task's trace.
+        reason: Why the task did not complete, or None if it did.
+        error: The exception that made the task fail, if any.
+        flags: The objections of the agent's guards.
+    """
+
     status: Status
-    output: Any  # of a task that did not complete, the last thing that the model said, if anything
-    messages: list[Message] = field(repr=False)  # fit to pass as the next task's `history`
+    output: Any
+    messages: list[Message] = field(repr=False)
     trace_id: str
-    reason: str | None  # why it did not complete
-    error: Exception | None = field(repr=False)  # what made it fail
+    reason: str | None
+    error: Exception | None = field(repr=False)
     _cost: Callable[[], float | None] = field(repr=False)
-    flags: list[Flag] = field(default_factory=list, repr=False)  # what its guards objected to
+    flags: list[Flag] = field(default_factory=list, repr=False)
 
     @functools.cached_property
     def cost_usd(self) -> float | None:
-        """Model and tool calls together, or None if a model call has no price or an inexact one."""
+        """The cost in dollars of the task's model and tool calls, or None if a model call has no exact price."""
         return self._cost()

@@ -1,4 +1,8 @@
-"""The `@tool` decorator. A call that another framework makes inside a task goes through the seam too."""
+"""The `@tool` decorator.
+
+When another framework calls a decorated function inside a task, the call passes through `EXTERNAL_TOOL_MIDDLEWARE`.
+So it is traced, and a replay can answer it from the recording.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +31,9 @@ from .tools.base import OPTIONS, Effect, Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-wrapped_names: set[str] = set()  # of every tool in this process that a replay can hold back
+wrapped_names: set[str] = set()  # every decorated tool in this process; a replay can intercept only these
 
-_DATA = (str, int, float, list, tuple, set, dict, enum.Enum, datetime.date, decimal.Decimal, uuid.UUID, type(None))
+_PLAIN = (str, int, float, list, tuple, set, dict, enum.Enum, datetime.date, decimal.Decimal, uuid.UUID, type(None))
 
 
 @overload
@@ -47,56 +51,81 @@ def tool(
     untrusted: bool = False,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
-    """Make a function a tool. Its docstring describes it to the model, and its annotations check the arguments.
+    """Make a function a tool. Use it as `@tool` or `@tool(...)`.
 
-    `effect` is "read" if it changes nothing, "idempotent" if running it twice is harmless, and otherwise "write".
-    `cost` is dollars a call. `approval` makes a call wait for a person: always, or when a rule that takes any of
-    the arguments by name says so. With no answer after `approval_seconds`, the call is rejected.
-    An Agent keeps a read's result for `cache_seconds`: for the same user, or with `cache_shared` for all.
-    An `untrusted` tool gives text from outside, which the model is told not to obey.
+    The function's docstring describes it to the model, and its annotations validate the arguments. It also works as a
+    tool of another framework, where the decorator lets checkrein trace and replay its calls.
+
+    Args:
+        function: The function, which may be async. A parameter of type `Context` is hidden from the model.
+        **options: The keyword arguments below.
+        effect: "read" if the tool changes nothing, "idempotent" if running it twice is harmless, and otherwise "write".
+        cost: The price of one call, in dollars.
+        name: The name that the model sees. The default is the function's name.
+        approval: Whether a call waits for a person. A function that takes any of the tool's arguments by name
+            decides for each call.
+        approval_seconds: How long to wait for approval before the call is rejected. The default is no limit.
+        cache_seconds: How long an `Agent` caches a read tool's result for the same user.
+        cache_shared: Share the cached results among all users.
+        untrusted: Whether the result is text from outside, which the model is then told not to obey.
+
+    Returns:
+        A function with the same signature, or a decorator if only options were given.
+
+    Raises:
+        CheckreinError: If an option or the tool's name is invalid.
     """
-    chosen = ToolOptions(**options)
-    return _wrap(function, chosen) if function else lambda function: _wrap(function, chosen)
+    parsed = ToolOptions(**options)
+    return _wrap(function, parsed) if function else lambda function: _wrap(function, parsed)
 
 
 def _wrap(function: Callable[..., Any], options: ToolOptions) -> Callable[..., Any]:
-    made = Tool(function, options)
-    wrapped_names.add(made.name)
+    wrapped = Tool(function, options)
+    wrapped_names.add(wrapped.name)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        _guard_within_a_read(made)
-        if not _is_guest():
+        _check_nested_call(wrapped)
+        if not _is_external_call():
             return function(*args, **kwargs)
-        return _without_a_loop(_perform(made, args, kwargs, is_async=False))
+        return _run_without_loop(_perform(wrapped, args, kwargs, is_async=False))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        _guard_within_a_read(made)
-        return await (_perform(made, args, kwargs, is_async=True) if _is_guest() else function(*args, **kwargs))
+        _check_nested_call(wrapped)
+        return await (
+            _perform(wrapped, args, kwargs, is_async=True) if _is_external_call() else function(*args, **kwargs)
+        )
 
     wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
     setattr(wrapper, OPTIONS, options)
     return wrapper
 
 
-def _guard_within_a_read(made: Tool) -> None:
-    """A read runs freely in a fork or an evaluation, and a write that it calls must not run with it."""
-    around = step.tool if (step := running_step.get()) else None
-    if around and around.options.effect == "read" and around.name != made.name:
-        current_mode().check_tool(made)
+def _check_nested_call(wrapped: Tool) -> None:
+    """Apply the run mode to a tool that a read tool calls.
+
+    Reads run freely outside production, but must not hide a write.
+    """
+    outer = step.tool if (step := running_step.get()) else None
+    if outer and outer.options.effect == "read" and outer.name != wrapped.name:
+        current_mode().check_tool(wrapped)
 
 
-def _is_guest() -> bool:
-    """Not so for a plain call outside any task, nor for one that is part of a running tool."""
+def _is_external_call() -> bool:
+    """Return whether another framework is calling the tool.
+
+    That is false for a plain call in production outside any task, and for a call from a running tool.
+    """
     return running_step.get() is None and (active_task() is not None or not current_mode().is_production)
 
 
-async def _perform(made: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> Any:
+async def _perform(wrapped: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> Any:
+    """Run an external call as a step. Return the function's value, or the recorded one if the function did not run."""
     values: list[Any] = []
 
     async def run(step: Step) -> Answer:
         token = running_step.set(step)
         try:
-            value = (step.tool or made).function(*args, **kwargs)
+            value = (step.tool or wrapped).function(*args, **kwargs)
             if inspect.iscoroutine(value):
                 value = await value if is_async else run_sync(value)
         finally:
@@ -104,20 +133,25 @@ async def _perform(made: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is
         values.append(value)
         return tool_result(value)
 
-    given = inspect.signature(made.function).bind(*args, **kwargs).arguments
-    arguments = to_json({name: value for name, value in given.items() if _is_from_the_model(name, value)})
-    result = await compose(EXTERNAL_TOOL_MIDDLEWARE, run)(Step(ToolRequest(ToolCall("", made.name, arguments), made)))
-    return values[0] if values else _recorded_value(made, typing.cast(ToolResult, result))
+    given = inspect.signature(wrapped.function).bind(*args, **kwargs).arguments
+    arguments = to_json({name: value for name, value in given.items() if _is_model_argument(name, value)})
+    result = await compose(EXTERNAL_TOOL_MIDDLEWARE, run)(
+        Step(ToolRequest(ToolCall("", wrapped.name, arguments), wrapped))
+    )
+    return values[0] if values else _recorded_value(wrapped, typing.cast(ToolResult, result))
 
 
-def _is_from_the_model(name: str, value: Any) -> bool:
-    """Frameworks pass their own context beside the model's arguments. It may hold secrets, and is never recorded."""
-    is_data = isinstance(value, _DATA) or hasattr(value, "model_dump")
+def _is_model_argument(name: str, value: Any) -> bool:
+    """Return whether an argument came from the model.
+
+    Frameworks also pass their own context, which may hold secrets.
+    """
+    is_data = isinstance(value, _PLAIN) or hasattr(value, "model_dump")
     return is_data and name not in ("self", "deps") and not (isinstance(value, dict) and "configurable" in value)
 
 
-def _recorded_value(made: Tool, result: ToolResult) -> Any:
-    """What the function returned or raised in the recording, as near as its text allows."""
+def _recorded_value(wrapped: Tool, result: ToolResult) -> Any:
+    """Rebuild the recorded return value from its text, as closely as possible, or raise the recorded error."""
     from pydantic import TypeAdapter
 
     if result.error_type and result.ran:
@@ -125,16 +159,16 @@ def _recorded_value(made: Tool, result: ToolResult) -> Any:
         builtin = getattr(builtins, result.error_type, None)
         is_plain = isinstance(builtin, type) and issubclass(builtin, Exception) and builtin is not KeyError
         raise (builtin if is_plain else type(result.error_type, (Exception,), {}))(message)  # type: ignore[misc]
-    with contextlib.suppress(Exception):  # there is no annotation, or the text does not fit it
-        annotation = typing.get_type_hints(made.function)["return"]
+    with contextlib.suppress(Exception):  # no annotation, or the text does not match it
+        annotation = typing.get_type_hints(wrapped.function)["return"]
         return result.content if annotation is str else TypeAdapter(annotation).validate_json(result.content)
     return parse_or_keep(result.content) if result.is_json else result.content
 
 
-def _without_a_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """No guest layer waits for anything, so a sync tool runs in its caller's thread."""
+def _run_without_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Run a coroutine that never suspends, so that a sync tool runs in its caller's thread."""
     try:
         coroutine.send(None)
     except StopIteration as finished:
         return finished.value
-    raise AssertionError("a guest layer waited")
+    raise AssertionError("middleware for an external tool call awaited something")

@@ -1,4 +1,7 @@
-"""Cached answers, which all processes share that use one workspace, or one API key."""
+"""The cache of model replies and read tools' results, shared by all processes that use one workspace or one API key.
+
+The middleware sees only live steps, so a cache hit is journaled and replayed like any other answer.
+"""
 
 import dataclasses
 import logging
@@ -29,40 +32,52 @@ from ..requests import Answer, ToolResult
 from ..run_mode import current_mode
 from ..step import Proceed, Step
 from ..tools.base import Tool, caching_tools
-from ..waiting import ask_backend
 from .routing import reply_problem
 from .spans import answer_with
+
+logger = logging.getLogger("checkrein")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class CacheEntry:
-    trace_id: str  # of the task that made it
-    saving: str  # the mark for a call that it answers
+    """A cached model reply or tool result."""
+
+    trace_id: str  # of the task that produced the answer
+    saving: str  # the span attribute that records what a hit saves
     reply: ModelReply | None = None
     result: ToolResult | None = None
 
-    def passes(self, guard: PrivacyFilter) -> bool:
-        """A hit must be exact, so an answer that the privacy rules would change is not kept at all."""
+    def is_storable(self, privacy: PrivacyFilter) -> bool:
+        """Return whether the privacy rules leave the answer unchanged.
+
+        A hit must be exact, so no other answer is cached.
+        """
         text = self.result.content if self.result else to_json(self.reply and self.reply.message)
-        return guard.rules.capture_content and guard.text(text) == text
+        return privacy.rules.capture_content and privacy.text(text) == text
 
 
 @dataclass(frozen=True)
 class CacheLookup:
+    """The key and lifetime of a cache entry."""
+
     key: str
     user: str | None  # a pseudonym
-    seconds: float
-    until_a_write: bool  # by this user
+    seconds: float  # the time to live
+    until_a_write: bool  # whether a write tool run by this user invalidates the entry
 
 
 class CacheStore(Service):
-    @operation("memory")
-    def find(self, wanted: CacheLookup) -> CacheEntry | int:
-        """The answer, or else the number of an empty place for it.
+    """The cache's table in the catalog."""
 
-        A write or a prune takes that place away too, so that what was read before them is never kept after them.
+    @operation("memory")
+    def find(self, lookup: CacheLookup) -> CacheEntry | int:
+        """Return the cached entry, or else reserve an empty slot for it and return the slot's number.
+
+        A write or a prune deletes the slot too, so that an answer read before them is never stored after them.
         """
-        key, now, life_ns = _own_key(wanted), time.time_ns(), int(min(wanted.seconds * 1e9, 4e18))
+        key, now, life_ns = _caller_key(lookup), time.time_ns(), int(min(lookup.seconds * 1e9, 4e18))
         with self.catalog.read() as db:
             query = "SELECT answer FROM cached WHERE key = ? AND answer IS NOT NULL AND made_ns > ? AND expires_ns > ?"
             row = db.execute(query, (key, now - life_ns, now)).fetchone()
@@ -73,40 +88,34 @@ class CacheStore(Service):
             db.execute("DELETE FROM cached WHERE key = ? AND made_ns <= ?", (key, now - life_ns))
             db.execute(
                 "INSERT OR IGNORE INTO cached (key, user, until_a_write, made_ns, expires_ns) VALUES (?, ?, ?, ?, ?)",
-                (key, wanted.user, wanted.until_a_write, now, now + life_ns),
+                (key, lookup.user, lookup.until_a_write, now, now + life_ns),
             )
             return int(db.execute("SELECT place FROM cached WHERE key = ?", (key,)).fetchone()["place"])
 
     @operation("memory")
-    def keep(self, place: int, wanted: CacheLookup, answer: CacheEntry) -> None:
-        if not answer.passes(workspace_filter(self.workspace)):
+    def keep(self, slot: int, lookup: CacheLookup, answer: CacheEntry) -> None:
+        """Store an answer in the slot that `find` reserved, if the slot still exists."""
+        if not answer.is_storable(workspace_filter(self.workspace)):
             return
         with self.catalog.write() as db:
             change = "UPDATE cached SET answer = ?, trace_id = ?, user = ? WHERE place = ? AND key = ?"
-            db.execute(change, (to_json(answer), answer.trace_id, wanted.user, place, _own_key(wanted)))
+            db.execute(change, (to_json(answer), answer.trace_id, lookup.user, slot, _caller_key(lookup)))
 
     @operation("ingest")
     def wrote(self, user: str | None) -> None:
+        """Invalidate the user's cached reads, because one of the user's tasks ran a tool that may write."""
         with self.catalog.write() as db:
             db.execute("DELETE FROM cached WHERE user IS ? AND until_a_write", (user,))
 
 
-def _own_key(wanted: CacheLookup) -> str:
-    """Return the entry's key among those of the caller, so that no API key can answer the calls of another."""
+def _caller_key(lookup: CacheLookup) -> str:
+    """Return the key qualified by the caller's API key, so that one key cannot answer the calls of another."""
     caller = current_caller()
-    return f"{caller.name}\n{wanted.key}" if caller.has_key else wanted.key
-
-
-# JOINED: The layer that answers a read or a model call from the cache. It sees only live steps, so a hit is journalle
-# JOINED: d.
-
-
-logger = logging.getLogger("checkrein")
-
-T = TypeVar("T")
+    return f"{caller.name}\n{lookup.key}" if caller.has_key else lookup.key
 
 
 async def cache(step: Step, proceed: Proceed) -> Answer:
+    """Answer the step from the cache, or run it and cache its answer. Only production tasks use the cache."""
     tool = step.tool
     if not (step.scope.prompt.cache or caching_tools) or not current_mode().uses_shared_state:
         return await proceed(step)
@@ -114,25 +123,26 @@ async def cache(step: Step, proceed: Proceed) -> Answer:
         try:
             return await proceed(step)
         finally:
-            await _unless_down(use(CacheStore).wrote, _user(step))
-    wanted = _wanted(step)
-    found = await _unless_down(use(CacheStore).find, wanted) if wanted else None
+            await _try_backend(use(CacheStore).wrote, _user(step))
+    lookup = _lookup_for(step)
+    found = await _try_backend(use(CacheStore).find, lookup) if lookup else None
     if isinstance(found, CacheEntry) and found.reply and not is_normal_stop(found.reply.finish_reason):
-        return await proceed(step)  # a workspace of format 1 may hold such a reply
+        return await proceed(step)  # a format 1 workspace may have cached an unfinished reply
     if isinstance(found, CacheEntry):
         return await _serve(step, found)
     answer = await proceed(step)
-    if found is not None and (made := _worth_keeping(step, answer)):
-        await _unless_down(_keep, found, wanted, made)
+    if found is not None and (entry := _entry_for(step, answer)):
+        await _try_backend(_store, found, lookup, entry)
     return answer
 
 
-def _keep(place: int, wanted: CacheLookup, answer: CacheEntry) -> None:
-    if all(map(answer.passes, outgoing_filters(current_backend()))):
-        use(CacheStore).keep(place, wanted, answer)
+def _store(slot: int, lookup: CacheLookup, answer: CacheEntry) -> None:
+    if all(map(answer.is_storable, outgoing_filters(current_backend()))):
+        use(CacheStore).keep(slot, lookup, answer)
 
 
-def _wanted(step: Step) -> CacheLookup | None:
+def _lookup_for(step: Step) -> CacheLookup | None:
+    """Return the step's cache lookup, or None if the step is not cacheable."""
     request, scope, user = step.request, step.scope, _user(step)
     if isinstance(request, ModelRequest):
         if not (settings := scope.prompt.cache):
@@ -140,7 +150,7 @@ def _wanted(step: Step) -> CacheLookup | None:
         model = request.model
         asked = [request.messages, request.tools, request.params, request.tool_choice, request.output_schema]
         audience = None if settings.get("shared") else [user]
-        # With the step's place in the key, the samples of a vote stay apart.
+        # The step's path is in the key, so that the samples of a vote do not share one reply.
         parts: list[Any] = [model.identity, scope.prompt.ref, step.path, asked, audience]
         return CacheLookup(_key(parts), user, parse_seconds(settings["ttl"]), until_a_write=False)
     tool = request.tool
@@ -152,12 +162,15 @@ def _wanted(step: Step) -> CacheLookup | None:
 
 
 def _audience(step: Step, tool: Tool) -> list[Any]:
-    """Whom a result may serve. `deps` cannot be compared, and may be all that tells two users apart."""
+    """Return the part of the key that limits who may get a tool's result.
+
+    A tool that takes a `Context` may depend on `deps`, which cannot be compared. So its key is as narrow as possible.
+    """
     context, user = step.scope.context, _user(step)
     if not tool.context_names:
         return [user]
-    is_nobody = user is None and context.conversation is None
-    return [user, context.conversation, sorted(context.metadata.items()), context.trace_id if is_nobody else None]
+    is_anonymous = user is None and context.conversation is None
+    return [user, context.conversation, sorted(context.metadata.items()), context.trace_id if is_anonymous else None]
 
 
 def _key(parts: list[Any]) -> str:
@@ -169,15 +182,16 @@ def _user(step: Step) -> str | None:
     return None if step.scope.user is None else pseudonym(step.scope.user)
 
 
-def _worth_keeping(step: Step, answer: Answer) -> CacheEntry | None:
+def _entry_for(step: Step, answer: Answer) -> CacheEntry | None:
+    """Return the entry to store, or None for an error or an unusable reply."""
     if answer.error_type if isinstance(answer, ToolResult) else reply_problem(answer):
         return None
     call = StepCharge(step.notes.charge).call()
-    made = CacheEntry(step.scope.context.trace_id, encode_saving("cache", call["price_key"], call))
+    entry = CacheEntry(step.scope.context.trace_id, encode_saving("cache", call["price_key"], call))
     if isinstance(answer, ToolResult):
-        return dataclasses.replace(made, result=answer)
+        return dataclasses.replace(entry, result=answer)
     free = ModelReply(answer.message, Usage(0, 0), answer.model, finish_reason=answer.finish_reason)
-    return dataclasses.replace(made, reply=free)
+    return dataclasses.replace(entry, reply=free)
 
 
 async def _serve(step: Step, found: CacheEntry) -> Answer:
@@ -189,9 +203,10 @@ async def _serve(step: Step, found: CacheEntry) -> Answer:
     return await answer_with(step.changed(extra_attributes=request.extra_attributes | extra_attributes), answer)
 
 
-async def _unless_down(operation: Callable[..., T], *arguments: Any) -> T | None:
+async def _try_backend(operation: Callable[..., T], *arguments: Any) -> T | None:
+    """Call a cache operation. If the backend is unavailable, log a warning and return None."""
     try:
-        return await ask_backend(operation, *arguments)
+        return await current_backend().call(operation, *arguments)
     except UnavailableError as error:
-        logger.warning("checkrein cannot use the cache now: %s", error)
+        logger.warning("checkrein cannot reach the cache, and continues without it: %s", error)
         return None

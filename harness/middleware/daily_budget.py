@@ -1,11 +1,11 @@
-"""What each user's tasks have used on each day, across processes and agents. Days are in UTC."""
+"""Each user's daily budget (`Agent(user_budget=...)`), counted across processes and agents. Days are in UTC."""
 
 import contextlib
 import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ...core.backend import use
+from ...core.backend import current_backend, use
 from ...core.errors import UnavailableError
 from ...core.service import Service, operation
 from ...tracing.privacy.filters import workspace_filter
@@ -14,11 +14,14 @@ from ..budget import Budget, StepCharge
 from ..requests import Answer, LimitError
 from ..run_mode import current_mode
 from ..step import Proceed, Step
-from ..waiting import ask_backend
+
+logger = logging.getLogger("checkrein")
 
 
 @dataclass(frozen=True)
 class DailyUse:
+    """What one user's tasks have used today."""
+
     user: str
     steps: int
     tokens: int
@@ -27,9 +30,14 @@ class DailyUse:
 
 
 class DailySpending(Service):
+    """The table of each user's use by day."""
+
     @operation("ingest")
     def admit(self, user: str, budget: Budget, is_step: bool = True) -> str | None:
-        """Return the limit that forbids a call, or None. An allowed call counts as one step, if it is one."""
+        """Describe the limit that forbids a call, or return None.
+
+        If `is_step`, an admitted call is counted as a step.
+        """
         key, shown = (_today(), pseudonym(user)), self._redacted(user)
         with self.catalog.write() as db:
             steps, tokens, usd = db.execute(
@@ -44,7 +52,7 @@ class DailySpending(Service):
 
     @operation("ingest")
     def add(self, user: str, tokens: int, usd: float | None) -> None:
-        """Count what a call has used. No caller can take anything back."""
+        """Add a call's tokens and dollars to the user's total. Negative amounts are ignored."""
         with self.catalog.write() as db:
             db.execute(
                 "UPDATE spending SET tokens = tokens + max(?, 0), usd = usd + max(?, 0) WHERE day = ? AND owner = ?",
@@ -53,16 +61,16 @@ class DailySpending(Service):
 
     @operation("read")
     def today(self, limit: int = 100) -> list[DailyUse]:
-        """The users who have spent the most."""
+        """Return the users who have spent the most today."""
         with self.catalog.read() as db:
             query = "SELECT * FROM spending WHERE day = ? ORDER BY usd DESC, tokens DESC LIMIT ?"
             rows = db.execute(query, (_today(), limit)).fetchall()
-        return [DailyUse(user, steps, tokens, usd, Budget(*most)) for _, _, user, steps, tokens, usd, *most in rows]
+        return [DailyUse(user, steps, tokens, usd, Budget(*caps)) for _, _, user, steps, tokens, usd, *caps in rows]
 
     def _redacted(self, user: str) -> str:
         try:
             return str(workspace_filter(self.workspace).identity(user))
-        except UnavailableError:  # the rules are faulty, and the budget must still hold
+        except UnavailableError:  # the privacy rules are invalid, but the budget must still be enforced
             return pseudonym(user)
 
 
@@ -70,20 +78,18 @@ def _today() -> str:
     return datetime.now(UTC).date().isoformat()
 
 
-# JOINED: A user's budget for the day, which all processes share.
-
-
-logger = logging.getLogger("checkrein")
-
-
 async def daily_budget(step: Step, proceed: Proceed, *, is_step: bool = True, refuses: bool = True) -> Answer:
+    """Stop the task if its user's budget is used up, and charge the step to that budget.
+
+    With `is_step` false the call does not count as a step. With `refuses` false it is charged but never refused.
+    """
     scope, user = step.scope, step.scope.user or ""
     if scope.user_budget is None or not current_mode().is_production:
         return await proceed(step)
     try:
-        limit = await ask_backend(use(DailySpending).admit, user, scope.user_budget, is_step)
+        limit = await current_backend().call(use(DailySpending).admit, user, scope.user_budget, is_step)
     except UnavailableError as error:
-        logger.warning("checkrein cannot hold the user's daily budget now: %s", error)
+        logger.warning("checkrein cannot check the user's daily budget, and continues without it: %s", error)
         return await proceed(step)
     if limit and refuses:
         raise LimitError(f"This user's tasks reached {limit} for today.")
@@ -91,5 +97,5 @@ async def daily_budget(step: Step, proceed: Proceed, *, is_step: bool = True, re
     charge = StepCharge(step.notes.charge)
     with contextlib.suppress(UnavailableError):
         if (usd := charge.usd(scope.ledger.prices)) != 0 or charge.tokens:
-            await ask_backend(use(DailySpending).add, user, charge.tokens, usd)
+            await current_backend().call(use(DailySpending).add, user, charge.tokens, usd)
     return answer

@@ -1,4 +1,4 @@
-"""Ends an agent's part once it has passed the conversation on, whatever its strategy would do next."""
+"""Ending an agent's part of a task once it has handed the conversation over, whatever its strategy would do next."""
 
 from __future__ import annotations
 
@@ -13,18 +13,24 @@ TRANSFER_PREFIX = "transfer_to_"
 
 
 class HandedOver(BaseException):
-    """The agent gives no answer, since another goes on. It is no Exception, so that nothing takes it for a failure."""
+    """The agent handed the conversation over, and gives no answer.
+
+    This is not an `Exception`, so that nothing treats it as a failure.
+    """
 
 
 async def stop_after_handoff(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """No agent has a transfer to itself, so the one that brought the conversation here does not count."""
+    """Raise `HandedOver` if the conversation's last transfer was one of this agent's tools.
+
+    No agent has a transfer to itself, so the transfer that brought the conversation here does not match.
+    """
     if scope.transfers and last_transfer(scope.messages) in scope.transfers:
         raise HandedOver
     return await ask(request)
 
 
 def last_transfer(messages: Sequence[Message]) -> str | None:
-    """The tool that last passed the conversation on. Of several in one reply, the first counts."""
+    """Return the name of the last transfer tool that succeeded. Of several in one reply, the first counts."""
     succeeded: set[str] = set()
     for message in reversed(messages):
         if message["role"] == "tool" and not message_text(message).startswith("Error: "):

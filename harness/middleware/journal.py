@@ -1,4 +1,7 @@
-"""Answers finished steps from the task's journal, and notes the outcome of each new one."""
+"""Durability: answering finished steps from the task's journal, and making sure that a write never runs twice.
+
+The `durable` package stores the journal.
+"""
 
 from dataclasses import dataclass, field
 from typing import cast
@@ -13,6 +16,8 @@ from ..step import Proceed, Step
 from ..tools.base import NoAnswerError
 from .spans import answer_with
 
+_NOT_REPEATED = "it is not known whether this call took effect, and it was not repeated."
+
 
 def durable_run(scope: Scope | None) -> DurableRun | None:
     """Return the journal writer of the scope's task, or None if the task keeps no journal."""
@@ -20,12 +25,16 @@ def durable_run(scope: Scope | None) -> DurableRun | None:
 
 
 async def journal(step: Step, proceed: Proceed) -> Answer:
+    """Answer a step that an earlier run finished.
+
+    Otherwise obey any pause or stop, run the step and journal its outcome.
+    """
     run = durable_run(step.owner)
     if run is None:
         return await proceed(step)
     step = step.with_instructions(run.instructions_for(step))
     if (answer := run.recall(step)) is not None:
-        for inner in run.entries_inside(step):  # they are not asked again, and still count
+        for inner in run.entries_inside(step):  # nested steps are not issued again, but count toward limits
             if not (inner.is_internal or inner.stop):
                 step.scope.ledger.count(parse_path(inner.path))
             if inner.charge:
@@ -41,19 +50,13 @@ async def journal(step: Step, proceed: Proceed) -> Answer:
     return answer
 
 
-# JOINED: A write never runs twice. Its start is on disk before it runs, and a start with no outcome goes to a person.
-
-
-_NOT_REPEATED = "it is not known whether this call took effect, and it was not repeated."
-
-
 @dataclass
 class _UncertainWrites:
-    calls: set[tuple[str, str]] = field(default_factory=set)  # by tool and arguments
+    calls: set[tuple[str, str]] = field(default_factory=set)  # each is a `ToolRequest.key`
 
 
 async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
-    """Remember each write that may have taken effect though it ended in an error, until the same call succeeds."""
+    """Remember each write that failed but may have taken effect, until the same call succeeds."""
     answer = await proceed(step)
     if step.writes and isinstance(step.request, ToolRequest) and isinstance(answer, ToolResult):
         if not answer.error_type:
@@ -64,6 +67,10 @@ async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
 
 
 async def at_most_once(step: Step, proceed: Proceed) -> Answer:
+    """Journal the start of a write before it runs, and never repeat one whose outcome is unknown.
+
+    A durable task waits for a person to decide about such a write. In any other task, the model gets an error.
+    """
     run = durable_run(step.owner)
     if not step.writes or step.tool is None or not isinstance(step.request, ToolRequest):
         return await proceed(step)

@@ -1,4 +1,7 @@
-"""Limits on a task. A sub-agent's steps count against its own limits and those of every agent above it."""
+"""Enforcing a task's limits on steps, tokens, dollars and time.
+
+A sub-agent's steps count against its own limits and against those of every agent above it.
+"""
 
 import asyncio
 import time
@@ -14,49 +17,57 @@ from .journal import durable_run
 
 
 async def budget(step: Step, proceed: Proceed) -> Answer:
-    _notice_a_raised_limit(step)
-    if (reason := _earlier_stop(step)) and not _was_admitted(step):
+    """Raise `LimitError` if a limit forbids the step. Otherwise run it, and count the step and its cost."""
+    _check_recorded_limits(step)
+    if (reason := _earlier_stop_reason(step)) and not _was_admitted(step):
         raise LimitError(reason)
     for ledger in step.scope.ledger.with_parents():
-        if (limit := ledger.limit_reached(ledger.budget)) and not _won_a_race(step, ledger, limit):
+        if (limit := ledger.limit_reached(ledger.budget)) and not _won_race(step, ledger, limit):
             raise LimitError(f"It reached {limit}.")
     step.scope.ledger.count(step.path)
     return await meter(step, proceed)
 
 
 async def meter(step: Step, proceed: Proceed) -> Answer:
+    """Add the step's cost to the ledger."""
     answer = await proceed(step)
     if step.notes.charge:
         step.scope.ledger.add_charge(StepCharge(step.notes.charge, step.notes.replayed))
     return answer
 
 
-def _notice_a_raised_limit(step: Step) -> None:
-    """A replay diverges where its source's limits would stop it, and its own do not."""
+def _check_recorded_limits(step: Step) -> None:
+    """Make a replay diverge if the recorded run's limits would stop this step, and the current limits do not."""
     if not (replay := current_mode().recorded_run) or replay.plays(step.path):
         return
     ledgers = list(step.scope.ledger.with_parents())
     if any(ledger.limit_reached(ledger.budget) for ledger in ledgers):
         return
-    if limit := next(filter(None, map(_limit_in_source, ledgers)), None):
+    if limit := next(filter(None, map(_recorded_limit_reached, ledgers)), None):
         raise replay.diverge_at_limit(step.path, limit)
 
 
-def _won_a_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
-    """Parallel work races for a budget that it shares, so a resume or a replay lets the first run's winners through."""
-    is_alone = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)
-    return not is_alone and _was_admitted(step) and _limit_in_source(ledger) == limit
+def _won_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
+    """Return whether the first run admitted this parallel step before the shared limit was reached.
+
+    Parallel steps race for their budget, so a resume or a replay must admit the same ones, whatever the timing.
+    """
+    is_sequential = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)
+    return not is_sequential and _was_admitted(step) and _recorded_limit_reached(ledger) == limit
 
 
-def _limit_in_source(ledger: UsageLedger) -> str | None:
-    """The limit that would now be reached under the budget of a replay's source. Any other run has only its own."""
+def _recorded_limit_reached(ledger: UsageLedger) -> str | None:
+    """Describe the limit reached under the recorded run's budget. Outside a replay, use the ledger's own budget."""
     replay = current_mode().recorded_run
     recorded = replay.budget_of(ledger.agent) if replay and ledger.agent is not None else None
     return ledger.limit_reached(recorded or ledger.budget)
 
 
-def _earlier_stop(step: Step) -> str | None:
-    """Why this sub-agent stopped in the first run. Its supervisor has acted on that, so it must go no further now."""
+def _earlier_stop_reason(step: Step) -> str | None:
+    """Return why this sub-agent stopped in the first run, if it did.
+
+    Its caller acted on that, so it must stop again.
+    """
     if replay := current_mode().recorded_run:
         return replay.stop_reason(step.path)
     run = durable_run(step.owner)
@@ -64,17 +75,15 @@ def _earlier_stop(step: Step) -> str | None:
 
 
 def _was_admitted(step: Step) -> bool:
+    """Return whether the step ran in the run that is being replayed or resumed."""
     if replay := current_mode().recorded_run:
         return replay.plays(step.path)
     run = durable_run(step.owner)
     return run is not None and (run.began(step) or bool(run.entries_inside(step)))
 
 
-# JOINED: Time limits.
-
-
 async def task_timeout(step: Step, proceed: Proceed) -> Answer:
-    """A write that has begun is left to finish, so that its outcome is known."""
+    """Enforce `max_seconds`. A write that has started may finish, so that its outcome is known."""
     if step.scope.deadline is None:
         return await proceed(step)
     if (left := step.scope.deadline - time.monotonic()) > 0:
@@ -88,7 +97,10 @@ async def task_timeout(step: Step, proceed: Proceed) -> Answer:
 
 
 async def step_timeout(step: Step, proceed: Proceed) -> Answer:
-    """A sync tool cannot be cancelled: its thread goes on, and its result is dropped."""
+    """Enforce `max_step_seconds`.
+
+    A sync tool cannot be cancelled: its thread continues, and its result is discarded.
+    """
     if (seconds := step.scope.agent.max_step_seconds) is None:
         return await proceed(step)
     try:

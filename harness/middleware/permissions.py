@@ -1,4 +1,4 @@
-"""Which tools one task gets: the agent's own and its servers', less those that its user may not use."""
+"""Who may call which tool: allow lists, approval by a person, and the audit log of calls."""
 
 from __future__ import annotations
 
@@ -25,9 +25,14 @@ from ..tools.base import BadArgumentsError, Tool, as_name_list, call_by_name, ma
 from .journal import durable_run
 from .spans import answer_with
 
+_EDITED = "A person changed the arguments to"
+
 
 async def load_tools(scope: Scope) -> None:
-    """Both answers are recorded, so a resume and a replay ask neither a server nor the allow list."""
+    """Offer the agent's own tools and those of its MCP servers, filtered by the allow list.
+
+    The servers' listings and the allow list's result are recorded, so a resume or a replay does not ask for them again.
+    """
     agent = scope.agent
     if not agent.servers and agent.allow_tools is None:
         return
@@ -37,13 +42,14 @@ async def load_tools(scope: Scope) -> None:
     tools = agent.tools_for(scope.prompt, served)
     built_in = {name: each for name, each in scope.tools.items() if name not in tools}
     if agent.allow_tools is not None:
-        allowed = await scope.recorded("allowed_tools", lambda: _allowed(scope))
+        allowed = await scope.recorded("allowed_tools", lambda: _allowed_names(scope))
         tools = {name: each for name, each in tools.items() if matches_any(name, allowed)}
         scope.listed = frozenset(tools)
     scope.offer(tools | built_in)
 
 
 def merge_tools(agent: str, own: dict[str, Tool], served: Iterable[Tool]) -> dict[str, Tool]:
+    """Return the agent's own tools together with its servers' tools. Raise if two have the same name."""
     tools = dict(own)
     for each in served:
         if tools.setdefault(each.name, each) is not each:
@@ -55,6 +61,7 @@ def merge_tools(agent: str, own: dict[str, Tool], served: Iterable[Tool]) -> dic
 
 
 def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str]) -> None:
+    """Raise if a static allow list names a tool that the agent lacks."""
     if rule is None or callable(rule):
         return
     lists = rule.values() if isinstance(rule, Mapping) else [rule]
@@ -66,36 +73,32 @@ def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str])
 
 
 async def allow_list(step: Step, proceed: Proceed) -> Answer:
-    """A task may wait for days, so the list is asked again before a call really runs."""
+    """Check the allow list again just before a call runs, since a task may have waited for days."""
     if (tool := step.tool) and not await is_allowed(step):
         return await answer_with(step, tool_error(f"this user may not use {tool.name}.", "blocked", ran=False))
     return await proceed(step)
 
 
 async def is_allowed(step: Step) -> bool:
+    """Return whether the user may still call the step's tool."""
     tool = step.tool
-    return not (tool and tool.name in step.scope.listed) or matches_any(tool.name, await _allowed(step.scope))
+    return not (tool and tool.name in step.scope.listed) or matches_any(tool.name, await _allowed_names(step.scope))
 
 
-async def _allowed(scope: Scope) -> list[str]:
+async def _allowed_names(scope: Scope) -> list[str]:
     rule, context = scope.agent.allow_tools, scope.context
     if callable(rule):
         rule = await call_nonblocking(call_by_name, rule, {"user": context.user, "metadata": context.metadata})
     elif isinstance(rule, Mapping):
         by_user = {str(user): names for user, names in rule.items()}
-        if not current_mode().is_production:  # a fork or a shadow of a redacted trace knows its user only so
+        if not current_mode().is_production:  # a redacted trace has only the user's pseudonym
             by_user |= {pseudonym(user): names for user, names in by_user.items()}
         rule = by_user.get("*" if scope.user is None else scope.user, by_user.get("*"))
     return sorted(as_name_list(rule or ()))
 
 
-# JOINED: Tool calls that wait for a person.
-
-
-_EDITED = "A person changed the arguments to"
-
-
 async def approval(step: Step, proceed: Proceed) -> Answer:
+    """Suspend the task until a person approves, edits or rejects a call that needs approval. Only production waits."""
     request, run = step.request, durable_run(step.owner)
     if not isinstance(request, ToolRequest) or request.tool is None or not current_mode().is_production:
         return await proceed(step)
@@ -103,8 +106,8 @@ async def approval(step: Step, proceed: Proceed) -> Answer:
         return await proceed(step)
     if run is None:
         raise CheckreinError(
-            f"The tool {request.tool.name} needs approval and did not run, because this task cannot wait. Only a "
-            "durable Agent can, when it is not called inside another task and its workspace or server is in reach."
+            f"The tool {request.tool.name} needs approval and did not run, because this task cannot wait for it. That "
+            "needs a durable Agent that is not called inside another task, and that can reach its workspace or server."
         )
     decision = await run.decision(step, "approval")
     asked = run.question(step, "approval")
@@ -122,7 +125,10 @@ async def approval(step: Step, proceed: Proceed) -> Answer:
 
 
 def without_preface(content: str) -> str:
-    """The result as the tool gave it. JSON holds no full stop at the end of a line."""
+    r"""Return a tool's result without the note that a person edited its arguments.
+
+    The note ends at the first ".\\n", which cannot occur in the JSON of the arguments.
+    """
     return content.partition(".\n")[2] if content.startswith(_EDITED) else content
 
 
@@ -133,16 +139,14 @@ def _needs_approval(step: Step, request: ToolRequest, tool: Tool) -> bool:
     try:
         arguments = tool.bind(request.call.arguments) if step.owner else parse_or_keep(request.call.arguments)
     except BadArgumentsError:
-        return False  # it cannot run, and goes back to the model
+        return False  # the call cannot run, and the model gets the error
     if step.owner:
         arguments |= dict.fromkeys(tool.context_names, step.owner.context)
     return bool(call_by_name(rule, arguments)) if callable(rule) else True
 
 
-# JOINED: Production's tool calls go to the audit log. A durable task's journal takes them there itself.
-
-
 async def audit(step: Step, proceed: Proceed) -> Answer:
+    """Send a production tool call to the audit log. A durable task is skipped, because its journal logs its calls."""
     request, task = step.request, active_task()
     if isinstance(request, ToolRequest) and task and not durable_run(step.owner) and current_mode().is_audited:
         trace_id = f"{task.span.get_span_context().trace_id:032x}"

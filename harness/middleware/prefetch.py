@@ -1,7 +1,8 @@
-"""Reads that start while the reply still streams.
+"""Prefetching (`early_reads`): starting read tools while the model's reply is still streaming.
 
-Only the function runs early. Its step is issued as always, once the reply is whole, and passes every layer. At the end
-of the seam it finds the call under way, and takes over its span. So the journal and a replay see nothing unusual.
+Only the function runs early. Its step is issued as usual when the reply is complete, and passes through all the
+middleware. `use_prefetched` then finds the call in progress and takes over its span, so the journal and a replay see
+an ordinary step.
 """
 
 from __future__ import annotations
@@ -30,8 +31,12 @@ from .limits import step_timeout
 from .permissions import is_allowed
 from .spans import trace
 
+_prefetching_scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("prefetching_scope", default=None)
+
 
 class Prefetch:
+    """A read tool's call that started before its step was issued."""
+
     def __init__(self, step: Step, context: contextvars.Context) -> None:
         self.step, self._ended_ns = step, 0
         self.task = asyncio.create_task(self._run(), context=context)
@@ -45,7 +50,10 @@ class Prefetch:
             self._ended_ns = time.time_ns()
 
     async def use(self, step: Step, call: ToolCall) -> Answer | None:
-        """None if it never began."""
+        """Wait for the call, and give its span and cost to `step`.
+
+        Return None if the allow list kept it from starting.
+        """
         try:
             return await self.task
         finally:
@@ -54,7 +62,7 @@ class Prefetch:
             step.notes.charge = self.step.notes.charge
 
     async def drop(self) -> None:
-        """No step came for it. It is still a span and a charge, as it may have cost something."""
+        """Cancel a call that no step asked for. Its span and cost are still recorded, since it may have been billed."""
         self.task.cancel()
         try:
             await asyncio.gather(self.task, return_exceptions=True)
@@ -73,68 +81,66 @@ class Prefetch:
 
 @dataclass
 class Prefetches:
-    """Those of a scope's latest turn that no step has taken yet, by their calls."""
+    """The prefetches of a scope's latest turn that no step has used yet, by `ToolRequest.key`."""
 
     waiting: dict[tuple[str, str], Prefetch] = field(default_factory=dict)
-    asking: StepPath = ()  # the model step under way
+    model_step: StepPath = ()  # the path of the model call in progress
     started: int = 0
 
 
 async def start_prefetch(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """A branch may be thrown away, so only an agent's own conversation reads early."""
-    if not scope.prompt.early_reads or not request.tools or _reading.get() is not scope:
+    """Start each read as soon as its call has streamed in. Branches do not prefetch, since they may be discarded."""
+    if not scope.prompt.early_reads or not request.tools or _prefetching_scope.get() is not scope:
         return await ask(request)
-    reads, context = scope.state(Prefetches), contextvars.copy_context()
-    await _drop_all(reads)
+    prefetches, context = scope.state(Prefetches), contextvars.copy_context()
+    await _drop_all(prefetches)
 
     def on_call(call: ToolCall) -> None:
-        wanted = ToolRequest(call, scope.tools.get(call.name))
-        if wanted.key not in reads.waiting and _may_start(scope, wanted, len(reads.waiting)):
-            reads.started += 1
-            step = Step(wanted, scope, (*reads.asking, reads.started), StepNotes(stays_open=True))
-            reads.waiting[wanted.key] = Prefetch(step, context.copy())
+        tool_request = ToolRequest(call, scope.tools.get(call.name))
+        if tool_request.key not in prefetches.waiting and _may_start(scope, tool_request, len(prefetches.waiting)):
+            prefetches.started += 1
+            step = Step(tool_request, scope, (*prefetches.model_step, prefetches.started), StepNotes(stays_open=True))
+            prefetches.waiting[tool_request.key] = Prefetch(step, context.copy())
 
     return await ask(dataclasses.replace(request, on_call=on_call))
 
 
 async def use_prefetched(step: Step, proceed: Proceed) -> Answer:
+    """Answer a tool step with its prefetched call, if there is one."""
     if not step.scope.prompt.early_reads:
         return await proceed(step)
-    reads, request = step.scope.state(Prefetches), step.request
+    prefetches, request = step.scope.state(Prefetches), step.request
     if isinstance(request, ModelRequest):
-        reads.asking = step.path
-    elif (read := reads.waiting.pop(request.key, None)) and (answer := await read.use(step, request.call)):
+        prefetches.model_step = step.path
+    elif (prefetch := prefetches.waiting.pop(request.key, None)) and (answer := await prefetch.use(step, request.call)):
         return answer
     return await proceed(step)
 
 
 @contextlib.asynccontextmanager
 async def prefetching(scope: Scope) -> AsyncIterator[None]:
-    """Around an agent's work, so that however it ends, no read goes unrecorded."""
+    """Enable prefetching for the scope. However the block ends, every unused prefetch is recorded."""
     if not scope.prompt.early_reads or scope.user_budget or current_mode().playback:
         yield
         return
-    token = _reading.set(scope)
+    token = _prefetching_scope.set(scope)
     try:
         yield
     finally:
-        _reading.reset(token)
+        _prefetching_scope.reset(token)
         await _drop_all(scope.state(Prefetches))
 
 
-_reading: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("reading_early", default=None)
-
-
-def _may_start(scope: Scope, request: ToolRequest, ahead: int) -> bool:
+def _may_start(scope: Scope, request: ToolRequest, pending: int) -> bool:
     tool = request.tool
     if tool is None or isinstance(tool, SubAgent) or not tool.only_reads or tool.options.cache_seconds:
         return False
     if tool.name in current_mode().stand_ins:
         return False
-    limits = ((ledger.budget.steps, len(ledger.steps) + ahead) for ledger in scope.ledger.with_parents())
-    return all(most is None or steps < most for most, steps in limits)
+    limits = ((ledger.budget.steps, len(ledger.steps) + pending) for ledger in scope.ledger.with_parents())
+    return all(max_steps is None or steps < max_steps for max_steps, steps in limits)
 
 
-async def _drop_all(reads: Prefetches) -> None:
-    dropped, reads.waiting = reads.waiting, {}
-    await asyncio.gather(*(read.drop() for read in dropped.values()))
+async def _drop_all(prefetches: Prefetches) -> None:
+    dropped, prefetches.waiting = prefetches.waiting, {}
+    await asyncio.gather(*(prefetch.drop() for prefetch in dropped.values()))

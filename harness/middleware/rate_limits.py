@@ -1,4 +1,4 @@
-"""A provider's limits on requests and tokens a minute, which all processes share."""
+"""Client-side limits on a provider's requests and tokens per minute, shared by all processes."""
 
 import contextlib
 import logging
@@ -9,7 +9,7 @@ from asyncio import CancelledError, sleep
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...core.backend import use
+from ...core.backend import current_backend, use
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.service import Service, operation
 from ...core.token_bucket import TokenBucket
@@ -20,15 +20,16 @@ from ..models import ModelError, ModelRequest
 from ..models.tokens import rough_input_tokens
 from ..requests import Answer
 from ..step import Proceed, Step
-from ..waiting import ask_backend
 
-MAX_DEBT_SECONDS = 3600  # so that one caller's wrong figure cannot stall every agent for longer
+MAX_DEBT_SECONDS = 3600  # the longest that one caller's wrong amount can stall all agents
 
 logger = logging.getLogger("checkrein")
 
 
 @dataclass(frozen=True)
 class BucketDraw:
+    """An amount to take from a token bucket. A negative amount is returned to it."""
+
     bucket: str
     per_minute: float
     amount: float
@@ -39,9 +40,11 @@ class BucketDraw:
 
 
 class RateLimits(Service):
+    """The token buckets, in the catalog. Each holds one minute's allowance."""
+
     @operation("ingest")
     def take(self, draws: list[BucketDraw]) -> float:
-        """Seconds to wait before the call. Each bucket holds a minute's worth."""
+        """Take the amounts, and return the seconds to wait before making the call."""
         with self.catalog.write() as db:
             now, wait = time.time(), 0.0
             for draw, bucket in _buckets(db, draws):
@@ -51,14 +54,17 @@ class RateLimits(Service):
 
     @operation("ingest")
     def correct(self, draws: list[BucketDraw]) -> None:
-        """Take more, or give back. A bucket that filled up during a long call still pays for that call."""
+        """Adjust an estimate by taking more or giving some back.
+
+        A bucket that refilled during a long call is still charged.
+        """
         with self.catalog.write() as db:
             for draw, bucket in _buckets(db, draws):
                 bucket.take(draw.amount, time.time())
 
 
 def _buckets(db: sqlite3.Connection, draws: list[BucketDraw]) -> Iterator[tuple[BucketDraw, TokenBucket]]:
-    """Each is saved once the caller has changed it. A changed limit is a new bucket."""
+    """Yield each draw's bucket, and save it after the caller has changed it. A changed limit gets a new bucket."""
     for draw in draws:
         key = (draw.bucket, draw.per_minute)
         row = db.execute("SELECT full_at FROM rate_buckets WHERE name = ? AND per_minute = ?", key).fetchone()
@@ -68,19 +74,20 @@ def _buckets(db: sqlite3.Connection, draws: list[BucketDraw]) -> Iterator[tuple[
 
 
 class _RateLimitSettings:
-    """Read once for each scope, and not for each call."""
+    """The workspace's rate limits, read once for each scope and not for each call."""
 
     def __init__(self) -> None:
         self.limits = current_workspace().settings.rate_limits
 
 
 async def rate_limit(step: Step, proceed: Proceed) -> Answer:
+    """Wait until the limits allow a model call, by an estimate of its tokens. Afterwards, correct the estimate."""
     request = step.request
     if not isinstance(request, ModelRequest) or not (limits := step.scope.state(_RateLimitSettings).limits):
         return await proceed(step)
     model = request.model
-    spellings = (f"{model.provider}:{model.name}", model.server, model.provider)
-    if (name := next((each for each in spellings if each and each in limits), None)) is None:
+    keys = (f"{model.provider}:{model.name}", model.server, model.provider)
+    if (name := next((each for each in keys if each and each in limits), None)) is None:
         return await proceed(step)
     limit = limits[name]
 
@@ -91,25 +98,26 @@ async def rate_limit(step: Step, proceed: Proceed) -> Answer:
     async def correct(requests: int, tokens: float) -> None:
         with contextlib.suppress(UnavailableError):
             if changes := draws(requests, tokens):
-                await ask_backend(use(RateLimits).correct, changes)
+                await current_backend().call(use(RateLimits).correct, changes)
 
-    guess = min(rough_input_tokens(request), limit.tokens_per_minute or 0)  # a larger one goes when the bucket is full
+    # A request that is larger than the whole bucket waits only until the bucket is full.
+    estimate = min(rough_input_tokens(request), limit.tokens_per_minute or 0)
     try:
-        wait = await ask_backend(use(RateLimits).take, draws(1, guess))
+        wait = await current_backend().call(use(RateLimits).take, draws(1, estimate))
     except UnavailableError as error:
-        logger.warning("checkrein cannot hold the rate limit of %s now: %s", name, error)
+        logger.warning("checkrein cannot check the rate limit of %s, and continues without it: %s", name, error)
         return await proceed(step)
     if wait > 0.001:
         try:
             await sleep(wait)
         except CancelledError:
-            await correct(-1, -guess)
+            await correct(-1, -estimate)
             raise
         step = step.changed(extra_attributes=request.extra_attributes | {names.RATE_WAIT_SECONDS: wait})
     try:
         answer = await proceed(step)
     except ModelError:
-        await correct(0, -guess)
+        await correct(0, -estimate)
         raise
-    await correct(0, (StepCharge(step.notes.charge).tokens or guess) - guess)
+    await correct(0, (StepCharge(step.notes.charge).tokens or estimate) - estimate)
     return answer

@@ -1,4 +1,4 @@
-"""Another try for a model call that may work later, or on another model."""
+"""Recovering from a failed model call: retries with backoff, fallback models, and dropping stale thinking blocks."""
 
 import asyncio
 import dataclasses
@@ -11,12 +11,13 @@ from ..step import Proceed, Step
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 8
-LONGEST_RETRY_AFTER_SECONDS = 60  # a provider that asks for more is as good as down
+LONGEST_RETRY_AFTER_SECONDS = 60  # a longer Retry-After is treated as an outage, and not retried
 
-_jitter = random.Random()  # apart from the application's seeded generator
+_jitter = random.Random()  # separate, so that retries do not disturb the application's seeded generator
 
 
 async def fallback(step: Step, proceed: Proceed) -> Answer:
+    """Try each fallback model in turn while the call fails."""
     for model in step.scope.fallbacks if isinstance(step.request, ModelRequest) else ():
         try:
             return await proceed(step)
@@ -26,32 +27,32 @@ async def fallback(step: Step, proceed: Proceed) -> Answer:
 
 
 async def retry(step: Step, proceed: Proceed, times: int | None = None) -> Answer:
+    """Retry a model call after a transient error, up to `times` times. The default is the agent's `retries`."""
     for attempt in range(step.scope.agent.retries if times is None else times):
         try:
             return await proceed(step)
         except ModelError as error:
             if not error.worth_retrying or (error.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS:
                 raise
-            await asyncio.sleep(_pause(attempt, error.retry_after))
+            await asyncio.sleep(_backoff_seconds(attempt, error.retry_after))
     return await proceed(step)
 
 
-def _pause(attempt: int, retry_after: float | None) -> float:
+def _backoff_seconds(attempt: int, retry_after: float | None) -> float:
     if retry_after is not None:
         return retry_after * _jitter.uniform(1, 1.2)
     return min(FIRST_PAUSE_SECONDS * 2.0**attempt, LONGEST_PAUSE_SECONDS) * _jitter.uniform(0.5, 1)
 
 
-# JOINED: Recover when Claude refuses its own earlier thinking.
-# JOINED:
-# JOINED: A thinking block is bound to the system prompt, tools and messages before it, which a shrink or a handoff ch
-# JOINED: anges. Only
-# JOINED: some models and accounts check that, and others need the blocks. So none is left out until the provider refu
-# JOINED: ses one.
-
-
 async def drop_stale_thinking(step: Step, proceed: Proceed) -> Answer:
-    """Ask again without the earlier thinking, and mark the reply so that later requests leave it out too."""
+    """Ask again without Claude's earlier thinking blocks if it rejects them.
+
+    The reply is marked so that later requests omit them too.
+
+    A thinking block is bound to the system prompt, tools and messages before it, which a handoff or a shortened history
+    changes. Only some models and accounts check this, and others need the blocks. So they are kept until one is
+    rejected.
+    """
     try:
         return await proceed(step)
     except ModelError as error:

@@ -1,4 +1,4 @@
-"""Which model takes a turn: the first route whose rule holds, or else a cheap one whose reply must pass a check."""
+"""Choosing the model for a turn, from the prompt's `routes` and `cascade`."""
 
 from __future__ import annotations
 
@@ -27,24 +27,28 @@ from ..tools.base import BadArgumentsError, call_by_name
 
 
 def routed_models(prompt: Prompt) -> list[Model]:
-    """Those that a turn may go to in place of the prompt's own."""
+    """Return the models that the prompt's routes and cascade may use instead of its own."""
     return [model_named(each["model"]) for each in (*prompt.routes, prompt.cascade) if each]
 
 
 async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
+    """Send the turn to the first route whose rule is true, else through the cascade, else to the prompt's model."""
     prompt = scope.prompt
     if not prompt.routes and not prompt.cascade:
         return await ask(request)
-    facts = _facts_of(scope, request)
+    variables = _rule_variables(scope, request)
     for route in prompt.routes:
-        if evaluate_rule(route["when"], facts, prompt.ref):
-            return await ask(_moved(request, route["model"], "routing", {names.ROUTE: route["when"]}))
-    is_paused = request.messages[-1]["role"] == "assistant"  # only the model that began a turn can go on with it
-    return await (_cascade(scope, request, ask, facts) if prompt.cascade and not is_paused else ask(request))
+        if evaluate_rule(route["when"], variables, prompt.ref):
+            return await ask(_with_model(request, route["model"], "routing", {names.ROUTE: route["when"]}))
+    is_paused = request.messages[-1]["role"] == "assistant"  # only the model that started a turn can continue it
+    return await (_cascade(scope, request, ask, variables) if prompt.cascade and not is_paused else ask(request))
 
 
-def _facts_of(scope: Scope, request: ModelRequest) -> dict[str, Any]:
-    """All of them follow from the task's arguments and recorded steps, so a resume and a replay decide the same."""
+def _rule_variables(scope: Scope, request: ModelRequest) -> dict[str, Any]:
+    """Return the values that a rule can use.
+
+    They depend only on recorded data, so a resume or a replay routes the same way.
+    """
     return {
         "input": last_message_text(scope.messages, "user") or "",
         "input_tokens": rough_input_tokens(request),
@@ -56,56 +60,64 @@ def _facts_of(scope: Scope, request: ModelRequest) -> dict[str, Any]:
 
 
 def reply_problem(reply: ModelReply) -> str | None:
-    """Why a reply is of no use, whatever was asked."""
+    """Return why a reply is unusable for any request, or None. The text is recorded in the cascade's check."""
     if reply.unfinished:
         return f"it is unfinished ({reply.unfinished})"
     return None if tool_calls(reply.message) or message_text(reply.message).strip() else "it is empty"
 
 
-async def _cascade(scope: Scope, request: ModelRequest, ask: Ask, facts: dict[str, Any]) -> ModelReply:
-    """Nothing of the cheap reply is streamed or run until it has passed."""
+async def _cascade(scope: Scope, request: ModelRequest, ask: Ask, variables: dict[str, Any]) -> ModelReply:
+    """Ask the cheap model, and escalate unless its reply passes the checks.
+
+    Until then, none of it is streamed or run.
+    """
 
     async def check() -> dict[str, Any]:
-        if objection := await _objection(scope, request, reply, facts):
-            return {"accepted": False, "reason": objection}
+        if reason := await _rejection_reason(scope, request, reply, variables):
+            return {"accepted": False, "reason": reason}
         get_current_span().set_attribute(names.SAVING, ACCEPTED)
         accepted_now.append(True)
         return {"accepted": True}
 
-    accepted_now: list[bool] = []  # and not in an earlier run, which has streamed it
-    said, cheap = len(scope.messages), _moved(request, scope.prompt.cascade["model"], "cascade", {})
+    accepted_now: list[bool] = []  # empty if an earlier run accepted the reply, and so has already streamed it
+    length, cheap = len(scope.messages), _with_model(request, scope.prompt.cascade["model"], "cascade", {})
     try:
         reply = await ask(dataclasses.replace(cheap, on_text=None, on_call=None))
     except (ModelError, NoRoomError):
-        pass  # the last step's span has the cause
+        pass  # escalate; the last step's span records the error
     else:
         if (await scope.recorded("cascade.check", check))["accepted"]:
             if accepted_now and request.on_text and (text := message_text(reply.message)):
                 request.on_text(text)
             return reply
-    added = scope.messages[said:]  # a person's instructions, or a warning of a loop
+    added = scope.messages[length:]  # a person's instructions, or a loop warning
     return await ask(dataclasses.replace(request, messages=[*request.messages, *added]))
 
 
-async def _objection(scope: Scope, request: ModelRequest, reply: ModelReply, facts: dict[str, Any]) -> str | None:
-    if flaw := reply_problem(reply) or _misfit(scope, request, reply):
-        return flaw
+async def _rejection_reason(
+    scope: Scope, request: ModelRequest, reply: ModelReply, variables: dict[str, Any]
+) -> str | None:
+    """Return why the cheap model's reply is rejected, or None to accept it."""
+    if problem := reply_problem(reply) or _validation_problem(scope, request, reply):
+        return problem
     calls = [{"name": each.name, "arguments": parse_or_keep(each.arguments)} for each in tool_calls(reply.message)]
-    facts = facts | {"reply": message_text(reply.message), "calls": calls}
-    if (rule := scope.prompt.cascade.get("check")) and not evaluate_rule(rule, facts, scope.prompt.ref):
+    variables = variables | {"reply": message_text(reply.message), "calls": calls}
+    if (rule := scope.prompt.cascade.get("check")) and not evaluate_rule(rule, variables, scope.prompt.ref):
         return f"it fails the check {rule}"
     if accept := scope.agent.accept:
         try:
             return (
-                None if await call_nonblocking(call_by_name, accept, facts) else "the agent's `accept` turned it down"
+                None
+                if await call_nonblocking(call_by_name, accept, variables)
+                else "the agent's `accept` turned it down"
             )
         except Exception as error:
             return f"the agent's `accept` raised {describe_exception(error)}"
     return None
 
 
-def _misfit(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | None:
-    """What would otherwise go back to the model for repair."""
+def _validation_problem(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | None:
+    """Return a problem that would go back to the model as an error, such as an unknown tool."""
     calls = tool_calls(reply.message)
     for each in calls:
         if each.name not in scope.tools:
@@ -124,11 +136,14 @@ def _misfit(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | Non
     return None
 
 
-def _moved(request: ModelRequest, name: str, way: SavingMethod, extra_attributes: dict[str, Any]) -> ModelRequest:
-    model, usual = model_named(name), request.model
-    if (model.provider, model.name) == (usual.provider, usual.name):
+def _with_model(
+    request: ModelRequest, name: str, method: SavingMethod, extra_attributes: dict[str, Any]
+) -> ModelRequest:
+    """Return the request for another model, with span attributes from which the saving can be priced."""
+    model, default = model_named(name), request.model
+    if (model.provider, model.name) == (default.provider, default.name):
         return dataclasses.replace(request, extra_attributes=extra_attributes)
-    call = {"call": "model", "model": usual.name, "provider": usual.provider, "server": usual.server}
+    call = {"call": "model", "model": default.name, "provider": default.provider, "server": default.server}
     return dataclasses.replace(
-        request, model=model, extra_attributes=extra_attributes | {names.SAVING: encode_saving(way, price_key(call))}
+        request, model=model, extra_attributes=extra_attributes | {names.SAVING: encode_saving(method, price_key(call))}
     )

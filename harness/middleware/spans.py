@@ -1,4 +1,4 @@
-"""One span for each attempt at a step."""
+"""Tracing: one span for each attempt at a step."""
 
 from opentelemetry.trace import SpanKind, StatusCode, use_span
 
@@ -12,6 +12,7 @@ from ..step import Proceed, Step
 
 
 async def trace(step: Step, proceed: Proceed) -> Answer:
+    """Run the step inside a span that records its request, answer and cost."""
     request, notes = step.request, step.notes
     kind = SpanKind.CLIENT if isinstance(request, ModelRequest) else SpanKind.INTERNAL
     attributes = request_attributes(step) | (replayed_attributes(step) if notes.replayed else {})
@@ -35,7 +36,10 @@ async def trace(step: Step, proceed: Proceed) -> Answer:
 
 
 async def answer_with(step: Step, answer: Answer | Exception) -> Answer:
-    """Trace a step that a layer answers by itself."""
+    """Record a span for a step that a middleware answers by itself.
+
+    Return the answer, or raise it if it is an exception.
+    """
 
     async def give(_: Step) -> Answer:
         if isinstance(answer, Exception):

@@ -1,4 +1,4 @@
-"""Puts a model call in the prompt's text protocol, and reads its reply back as ordinary tool calls."""
+"""Tool calls for models without native tool support. `models.text_protocol` defines the formats."""
 
 import dataclasses
 import uuid
@@ -12,6 +12,7 @@ from ..step import Proceed, Step
 
 
 async def text_protocol(step: Step, proceed: Proceed) -> Answer:
+    """Rewrite a request in the prompt's text protocol, and parse the reply back into ordinary tool calls."""
     request, protocol = step.request, PROTOCOLS.get(step.scope.prompt.tool_protocol)
     if protocol is None or not isinstance(request, ModelRequest):
         return await proceed(step)
@@ -26,8 +27,8 @@ async def text_protocol(step: Step, proceed: Proceed) -> Answer:
     assert isinstance(reply, ModelReply)
     written = message_text(reply.message)
     step.notes.spans[-1].set_attribute(names.WRITTEN_REPLY, written)
-    words, action = protocol.read(written, {tool.name: tool for tool in request.tools})
-    if request.on_text and words:
-        request.on_text(words)
+    text, action = protocol.read(written, {tool.name: tool for tool in request.tools})
+    if request.on_text and text:
+        request.on_text(text)
     calls = [ToolCall(f"call_{uuid.uuid4().hex[:24]}", *action)] if action else []
-    return dataclasses.replace(reply, message=assistant_message(words or (None if calls else ""), calls))
+    return dataclasses.replace(reply, message=assistant_message(text or (None if calls else ""), calls))

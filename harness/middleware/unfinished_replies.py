@@ -1,6 +1,6 @@
-"""Handle replies that the model did not finish, so that none is taken for an answer and none of their tools run.
+"""Handling replies that the model did not finish, so that none is taken as an answer and none of their tool calls run.
 
-Each reply is a step of its own, so it is billed, journalled and replayed like any other.
+Each attempt is a separate step, so it is billed, journaled and replayed like any other.
 """
 
 from __future__ import annotations
@@ -22,13 +22,15 @@ _NO_ANSWER = "Your last reply held only reasoning. Give your answer now."
 
 
 class CutShortError(BoundError):
-    """The model's token limit ended a reply before it was of any use."""
+    """The reply reached the model's token limit before it was usable."""
 
 
 async def finish_turn(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """Get a finished reply for a turn. If there is none, the model's last words stay in the conversation."""
-    # A structured answer is validated, which tells whether it is whole.
-    reply = await _ask_again(request, ask, scope.messages, may_be_cut=scope.is_drafting or bool(request.output_schema))
+    """Get a finished reply for a turn. If there is none, keep the partial text in the conversation and raise."""
+    # A truncated structured answer is allowed here, because validation will reject it if it is incomplete.
+    reply = await _ask_until_finished(
+        request, ask, scope.messages, allow_truncated=scope.is_drafting or bool(request.output_schema)
+    )
     if reply.unfinished is None:
         return reply
     if reply.unfinished != "invalid" and (text := message_text(reply.message)) and not enforces(scope, "output"):
@@ -37,19 +39,27 @@ async def finish_turn(scope: Scope, request: ModelRequest, ask: Ask) -> ModelRep
 
 
 async def finish_side_call(request: ModelRequest, ask: Ask) -> ModelReply:
-    """Get a finished reply outside the conversation. A summary or a note is of use even if it lacks its end."""
-    reply = await _ask_again(request, ask, [], may_be_cut=True)
+    """Get a finished reply for a side call.
+
+    Truncated text is accepted, since a partial summary or note is still useful.
+    """
+    reply = await _ask_until_finished(request, ask, [], allow_truncated=True)
     if reply.unfinished:
         raise _error(reply)
     return reply
 
 
-async def _ask_again(request: ModelRequest, ask: Ask, conversation: list[Message], *, may_be_cut: bool) -> ModelReply:
-    """Ask until a reply is finished, or another attempt would not help. What the model is told joins `conversation`."""
-    said = len(conversation)
+async def _ask_until_finished(
+    request: ModelRequest, ask: Ask, conversation: list[Message], *, allow_truncated: bool
+) -> ModelReply:
+    """Ask until a reply is finished, or another attempt would not help.
+
+    Feedback to the model is added to `conversation`.
+    """
+    start = len(conversation)
 
     async def ask_with(*paused: Message) -> ModelReply:
-        return await ask(dataclasses.replace(request, messages=[*request.messages, *conversation[said:], *paused]))
+        return await ask(dataclasses.replace(request, messages=[*request.messages, *conversation[start:], *paused]))
 
     async def ask_through_pauses() -> ModelReply:
         reply = await ask_with()
@@ -66,25 +76,25 @@ async def _ask_again(request: ModelRequest, ask: Ask, conversation: list[Message
             break
         conversation += feedback
         reply = await ask_through_pauses()
-    is_cut_text = _is_cut(reply) and message_text(reply.message).strip() and not tool_calls(reply.message)
-    return dataclasses.replace(reply, unfinished=None) if may_be_cut and is_cut_text else reply
+    is_truncated_text = _is_truncated(reply) and message_text(reply.message).strip() and not tool_calls(reply.message)
+    return dataclasses.replace(reply, unfinished=None) if allow_truncated and is_truncated_text else reply
 
 
 def _feedback(reply: ModelReply) -> list[Message] | None:
-    """The messages to add before another attempt, or None if none is made."""
-    if _is_cut(reply) and (calls := tool_calls(reply.message)):
+    """Return the messages to add before another attempt, or None if there should be no other attempt."""
+    if _is_truncated(reply) and (calls := tool_calls(reply.message)):
         return [reply.message, *(tool_message(call.id, _NOT_RUN) for call in calls)]
     if reply.unfinished == "reasoning_only":
         return [Inserted(role="user", content=_NO_ANSWER)]
     return [] if reply.unfinished == "invalid" else None
 
 
-def _is_cut(reply: ModelReply) -> bool:
+def _is_truncated(reply: ModelReply) -> bool:
     return reply.unfinished in ("cut", "overflow")
 
 
 def _error(reply: ModelReply) -> Exception:
-    if _is_cut(reply):
+    if _is_truncated(reply):
         return CutShortError(
             "The model's reply reached its token limit before it was finished. Raise `max_tokens` in its `params`: "
             "reasoning counts towards that too."
@@ -97,5 +107,5 @@ def _error(reply: ModelReply) -> Exception:
         return ModelError(
             f"The model's reply ended for a reason that is not known: {reply.finish_reason}.", "bad_reply"
         )
-    flaw = "held only reasoning" if reply.unfinished == "reasoning_only" else f"was invalid ({reply.finish_reason})"
-    return ModelError(f"After {MAX_ATTEMPTS} attempts, the model's reply still {flaw}.", "bad_reply")
+    problem = "held only reasoning" if reply.unfinished == "reasoning_only" else f"was invalid ({reply.finish_reason})"
+    return ModelError(f"After {MAX_ATTEMPTS} attempts, the model's reply still {problem}.", "bad_reply")

@@ -1,0 +1,7 @@
+"""Replay, fork and diff: running the current code against a recorded trace, and comparing two traces.
+
+To follow a replay, start at `runner.replay`. It reads the trace as a `Recording` (`recording.py`), sets the run mode,
+and runs the target behind a firewall (`firewall.py`). `Playback` (`playback.py`) is the middleware that answers each
+step, after comparing its request with the recorded one (`differences.py`). The model calls of an agent on another
+framework reach the playback through a local server (`external_agents.py`, `endpoint.py`).
+"""

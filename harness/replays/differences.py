@@ -1,82 +1,120 @@
-"""Whether a request is the one that was recorded. What the recording lacks is not compared."""
+"""Comparing a request with the recorded one. Anything that the recording lacks is not compared."""
 
 import difflib
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...core.jsontext import parse_or_keep, to_text
+from ...core.jsontext import parse_or_keep, to_indented_json, to_stable_json, to_text
 from ...core.messages import UNTRUSTED_PREFIX, Message, tool_calls
 from ...tracing import names
 from ...tracing.traces.trace import TraceSpan
 from ..models import ModelRequest
 
 Redact = Callable[[str], str] | None
-Mismatch = tuple[str, Any, Any]  # what differs, as it was, and as it is now
+Mismatch = tuple[str, Any, Any]  # the part that differs, its recorded value, and its value now
 
+# Values of `StepDifference.what` for a difference in the course of the task, and not in one part of a request.
+MISSING_STEP = "a missing step"
+EXTRA_STEP = "an extra step"
+OTHER_CALL = "the kind of call"
+FINAL_STATUS = "the final status"
+LIMIT = "the limits"
+
+_HEADINGS = {
+    MISSING_STEP: "Step {step} is missing from the new run",
+    EXTRA_STEP: "Step {step} exists only in the new run",
+    OTHER_CALL: "Step {step} is a different call in the new run",
+    FINAL_STATUS: "The new run took the same steps, but did not complete",
+    LIMIT: "A limit stopped the recorded run before step {step}, but the new run continues",
+}
 _PLACEHOLDER = re.compile(r"\[redacted [\w-]+\]")
 
 
 @dataclass(frozen=True)
 class StepDifference:
+    """One way in which a step differs from its recording, or from the same step of another trace.
+
+    Attributes:
+        step: The step's number, as `checkrein trace` shows it.
+        what: The part that differs, such as "the system prompt".
+        recorded: The recorded value, as text.
+        now: The new value, as text.
+    """
+
     step: int
     what: str
     recorded: str
     now: str
 
     @classmethod
-    def at(cls, step: int, finding: Mismatch) -> "StepDifference":
-        what, *sides = finding
+    def at(cls, step: int, mismatch: Mismatch) -> "StepDifference":
+        what, *sides = mismatch
         return cls(step, what, *(_readable(side) for side in sides))
 
+    @property
+    def heading(self) -> str:
+        """A sentence that states the difference, without a full stop."""
+        template = _HEADINGS.get(self.what)
+        return template.format(step=self.step) if template else f"Step {self.step} differs in {self.what}"
+
     def __str__(self) -> str:
-        return "\n".join([f"Step {self.step} differs in {self.what}:", *self.lines()])
+        return "\n".join([f"{self.heading}:", *self.lines()])
 
     def lines(self) -> list[str]:
-        """A unified diff without its headers."""
+        """Return a unified diff of the two values, without its headers."""
         diff = difflib.unified_diff(self.recorded.splitlines(), self.now.splitlines(), n=1, lineterm="")
         return [line for line in itertools.islice(diff, 2, None) if not line.startswith("@@")]
 
 
 class NormalizedMessage(NamedTuple):
-    """A message without what frameworks vary freely: ids, spacing in JSON, and the shape of its content."""
+    """A message without what varies between frameworks: ids, JSON spacing, and the shape of the content."""
 
     role: str
     text: str
     calls: list[tuple[str, Any]]
-    answers: int | None  # of a tool's result, the place of its call among all calls
+    call_index: int | None  # for a tool result, the index of its call among all calls
 
-    def shown(self) -> str:
+    def to_text(self) -> str:
         return "\n".join([*filter(None, [self.text]), *(f"{name}({to_text(given)})" for name, given in self.calls)])
 
 
 def normalize_messages(messages: list[Message]) -> list[NormalizedMessage]:
-    places: dict[str, int] = {}
-    said, count = [], itertools.count()
+    """Normalize messages for comparison. The results of parallel tool calls are sorted into the order of the calls."""
+    indexes: dict[str, int] = {}
+    normalized, count = [], itertools.count()
     for message in messages:
         calls = tool_calls(message)
-        places |= {call.id: next(count) for call in calls}  # a result pairs with the nearest earlier call of its id
+        indexes |= {call.id: next(count) for call in calls}  # ids may be reused, so the latest wins
         role = "system" if message["role"] == "developer" else message["role"]
         asked = [(call.name, parse_or_keep(call.arguments)) for call in calls]
-        said.append(NormalizedMessage(role, _text(message), asked, places.get(message.get("tool_call_id") or "?")))
-    groups = itertools.groupby(said, key=lambda each: each.role == "tool")
-    return [each for _, group in groups for each in sorted(group, key=lambda each: each.answers or 0)]
+        normalized.append(
+            NormalizedMessage(role, _text(message), asked, indexes.get(message.get("tool_call_id") or "?"))
+        )
+    groups = itertools.groupby(normalized, key=lambda each: each.role == "tool")
+    return [each for _, group in groups for each in sorted(group, key=lambda each: each.call_index or 0)]
 
 
-def request_findings(span: TraceSpan, request: ModelRequest, redact: Redact, is_ours: bool) -> Iterator[Mismatch]:
-    """Only our own spans hold the model and its parameters exactly as they were asked for."""
+def request_mismatches(
+    span: TraceSpan, request: ModelRequest, redact: Redact, is_harness_span: bool
+) -> Iterator[Mismatch]:
+    """Yield the differences between a model request and its recorded span.
+
+    The model and parameters are compared only for the harness's own spans, since no others record them exactly.
+    """
     if not span.facts.get("truncated"):
-        added = () if is_ours else parse_or_keep(span.span.attributes.get(names.INSTRUCTIONS)) or ()
-        sent = [message for message in span.input_messages if message.get("content") not in added]  # by a fork
-        sent, now = (each if is_ours else list(map(_unmarked, each)) for each in (sent, request.messages))
-        yield from message_findings(sent, now, redact)
+        added = () if is_harness_span else parse_or_keep(span.span.attributes.get(names.INSTRUCTIONS)) or ()
+        sent = [message for message in span.input_messages if message.get("content") not in added]  # a fork's
+        sent, now = (
+            each if is_harness_span else list(map(_without_untrusted_prefix, each)) for each in (sent, request.messages)
+        )
+        yield from message_mismatches(sent, now, redact)
     recorded_tools = {each["function"]["name"]: each["function"] for each in span.tool_definitions}
-    if recorded_tools or is_ours:
-        yield from tool_findings(recorded_tools, {tool.name: vars(tool) for tool in request.tools}, redact)
-    if is_ours:
+    if recorded_tools or is_harness_span:
+        yield from tool_mismatches(recorded_tools, {tool.name: vars(tool) for tool in request.tools}, redact)
+    if is_harness_span:
         if (model := span.facts.get("request_model")) != request.model.name and names.FORK not in span.span.attributes:
             yield "the model", model, request.model.name
         params = parse_or_keep(span.span.attributes.get(names.PARAMS)) or {}
@@ -84,24 +122,26 @@ def request_findings(span: TraceSpan, request: ModelRequest, redact: Redact, is_
             yield "the parameters", params, request.params
 
 
-def message_findings(recorded: list[Message], now: list[Message], redact: Redact = None) -> Iterator[Mismatch]:
+def message_mismatches(recorded: list[Message], now: list[Message], redact: Redact = None) -> Iterator[Mismatch]:
+    """Yield the differences in the system prompt, and the first other message that differs."""
     if not recorded:
         return
     before, after = normalize_messages(recorded), normalize_messages(now)
     if all(each.role != "system" for each in before):
         after = [each for each in after if each.role != "system"]
-    for place, (old, new) in enumerate(itertools.zip_longest(before, after), 1):
+    for number, (old, new) in enumerate(itertools.zip_longest(before, after), 1):
         if old is None or new is None or not _is_same_message(old, new, redact):
             role = (old or new).role
-            what = "the system prompt" if role == "system" else f"message {place} ({role})"
-            yield what, old.shown() if old else "", new.shown() if new else ""
+            what = "the system prompt" if role == "system" else f"message {number} ({role})"
+            yield what, old.to_text() if old else "", new.to_text() if new else ""
             if role != "system":
-                return  # the rest may only be shifted
+                return  # later messages may differ only because they have shifted
 
 
-def tool_findings(recorded: dict[str, Any], now: dict[str, Any], redact: Redact = None) -> Iterator[Mismatch]:
+def tool_mismatches(recorded: dict[str, Any], now: dict[str, Any], redact: Redact = None) -> Iterator[Mismatch]:
+    """Yield the differences between two sets of tool definitions, each keyed by name."""
     if recorded.keys() != now.keys():
-        yield "the tools on offer", "\n".join(sorted(recorded)), "\n".join(sorted(now))
+        yield "the list of tools", "\n".join(sorted(recorded)), "\n".join(sorted(now))
     for name in sorted(recorded.keys() & now.keys()):
         for part in ("description", "parameters"):
             if recorded[name].get(part) and not is_same(recorded[name][part], now[name].get(part), redact):
@@ -109,24 +149,30 @@ def tool_findings(recorded: dict[str, Any], now: dict[str, Any], redact: Redact 
 
 
 def has_same_arguments(recorded: Any, now: Any, redact: Redact = None) -> bool:
-    """A framework fills in defaults, and turns "3" into 3, before a function sees the model's arguments."""
+    """Return whether a tool's arguments match the recorded ones.
+
+    Extra arguments and "3" for 3 are accepted, because a framework fills in defaults and converts types.
+    """
     if not isinstance(recorded, dict) or not isinstance(now, dict):
         return recorded is None or is_same(recorded, now, redact)
     return all(is_same(parse_or_keep(value), parse_or_keep(now.get(key)), redact) for key, value in recorded.items())
 
 
 def is_same(recorded: Any, now: Any, redact: Redact) -> bool:
-    """`redact` is given for a redacted recording. Its placeholders stand for any text, where its rules are unknown."""
+    """Return whether a value matches the recorded one.
+
+    `redact` is given for a redacted recording. Its rules may be unknown here, so a placeholder also matches any text.
+    """
     if recorded == now or redact is None:
         return bool(recorded == now)
-    old, new = (each if isinstance(each, str) else json.dumps(each, sort_keys=True) for each in (recorded, now))
+    old, new = (each if isinstance(each, str) else to_stable_json(each, sort_keys=True) for each in (recorded, now))
     return _fits_placeholders(old, new) or parse_or_keep(redact(new)) == parse_or_keep(old)
 
 
 def _is_same_message(old: NormalizedMessage, new: NormalizedMessage, redact: Redact) -> bool:
     return old == new or (
         old.role == new.role
-        and old.answers in (None, new.answers)
+        and old.call_index in (None, new.call_index)
         and (is_same(old.text, new.text, redact) or parse_or_keep(old.text) == parse_or_keep(new.text))
         and is_same(old.calls, new.calls, redact)
     )
@@ -144,8 +190,8 @@ def _fits_placeholders(recorded: str, now: str) -> bool:
     return now[position + 1 :].endswith(rest[-1])
 
 
-def _unmarked(message: Message) -> Message:
-    """Another framework gave its model the same results without our mark."""
+def _without_untrusted_prefix(message: Message) -> Message:
+    """Remove the prefix that the harness adds to untrusted tool results, which other frameworks do not add."""
     content = message.get("content")
     return message | {"content": content.removeprefix(UNTRUSTED_PREFIX)} if isinstance(content, str) else message
 
@@ -159,4 +205,4 @@ def _text(message: Message) -> str:
 
 
 def _readable(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else to_indented_json(value, 1)

@@ -1,4 +1,8 @@
-"""Replaying an agent that is not on our harness. Its model calls come through the endpoint."""
+"""Replaying an external agent, which is one that does not run on this harness.
+
+Its model clients are redirected to the replay endpoint, which passes each call to `ExternalModelCalls`. Anthropic's
+client is redirected too, so that its requests are rejected there and never reach the provider.
+"""
 
 import contextlib
 import functools
@@ -38,18 +42,29 @@ class _StrictToolSpec(ToolSpec):
 
 
 class ExternalModelCalls:
+    """Turns an external agent's model calls into steps for the playback.
+
+    Attributes:
+        refusal: The last error that made the replay impossible. It is kept because the agent may catch it.
+    """
+
     def __init__(self, playback: Playback) -> None:
         self._playback = playback
         self._perform = compose([playback, trace], execute)
         self.refusal: CheckreinError | None = None
 
     def check_tools(self) -> None:
-        """Before anything runs. A tool that was wrapped when it was recorded may be made only inside the target."""
+        """Raise, before anything runs, if the recording calls a tool that the replay could not intercept.
+
+        A tool that was wrapped in `@tool` when it was recorded passes, since the target may define it only when it
+        runs.
+        """
         steps = self._playback.recording.steps
         were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
         self._refuse_unwrapped(step.tool for step in steps if step.tool and step.tool not in were_wrapped)
 
     def answer(self, body: dict[str, Any], provider: str, key: str) -> ModelReply:
+        """Answer a chat completion request from the recording, or from `provider` if the step is live."""
         self._refuse_unrecorded()
         self._refuse_provider_tools(body.get("tools") or ())
         functions = [each["function"] for each in body.get("tools") or () if "function" in each]
@@ -71,17 +86,17 @@ class ExternalModelCalls:
         fork = self._playback.fork
         if all(step.tool for step in self._playback.recording.steps) and not (fork and fork.step == 1):
             self.refusal = CheckreinError(
-                "The target calls a model, and the trace holds no model call. Install and start an OpenTelemetry "
+                "The target calls a model, but the trace has no model call. Install and start an OpenTelemetry "
                 "instrumentation of its client, such as openinference-instrumentation-openai, and record it again."
             )
             raise self.refusal
 
     def _refuse_provider_tools(self, tools: Iterable[dict[str, Any]]) -> None:
-        """A live call without them would be unlike production's."""
-        if self._playback.fork and (kinds := sorted({each["type"] for each in tools if "function" not in each})):
+        """Refuse to fork a call that offers provider-side tools. They cannot be forwarded, and would be missed."""
+        if self._playback.fork and (types := sorted({each["type"] for each in tools if "function" not in each})):
             self.refusal = CheckreinError(
-                f"The agent offers its model tools of the type {', '.join(kinds)}, and a fork or a shadow can pass on "
-                "only functions. Try the change with `checkrein eval`, or in a canary."
+                f"The agent offers its model tools of the type {', '.join(types)}, but a fork or a shadow can forward "
+                "only function tools. Try the change with `checkrein eval`, or in a canary."
             )
             raise self.refusal
 
@@ -100,36 +115,36 @@ def _tool_spec(function: dict[str, Any]) -> ToolSpec:
 
 
 def fork_model(spec: str | Model) -> Model:
-    """An OpenAI model is tied to its present address, which the endpoint is about to take over."""
+    """Return the model for a fork's live calls.
+
+    An OpenAI model is pinned to its URL, which is about to be redirected.
+    """
     model = model_named(spec) if isinstance(spec, str) else spec
     if isinstance(spec, str) and isinstance(model, OpenAIModel):
         return OpenAIModel(model.name, base_url=model.base_url)
     return model
 
 
-# JOINED: Pointing an agent's model clients at the endpoint. Anthropic's is refused there by name, which beats a bill.
-
-
 def redirect_environment(needs_no_key: bool) -> AbstractContextManager[Any]:
-    """For clients that are yet to be made, in any language."""
+    """Point the environment at the endpoint, for clients that are created later, in any language."""
     url = endpoint().url_for(OpenAIModel("").base_url)
     changes = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL"), url)
     exempt = [value for name, value in os.environ.items() if name.lower() == "no_proxy"]
     changes["no_proxy"] = ",".join(["127.0.0.1", *exempt])
-    return _variables(changes | ({"OPENAI_API_KEY": "replay"} if needs_no_key else {}))
+    return _set_variables(changes | ({"OPENAI_API_KEY": "replay"} if needs_no_key else {}))
 
 
 @contextmanager
 def redirect_clients() -> Iterator[None]:
-    """For clients that exist already, or that have an address of their own."""
+    """Point the SDKs' clients at the endpoint, including those that already exist or that set their own URL."""
     import openai
 
-    kinds: list[Any] = [openai.OpenAI, openai.AsyncOpenAI]
+    classes: list[Any] = [openai.OpenAI, openai.AsyncOpenAI]
     if anthropic := sys.modules.get("anthropic"):
-        kinds += [anthropic.Anthropic, anthropic.AsyncAnthropic]
+        classes += [anthropic.Anthropic, anthropic.AsyncAnthropic]
     with ExitStack() as stack:
-        for kind in kinds:
-            stack.enter_context(patch.object(kind, "base_url", _redirected(kind.base_url)))
+        for client in classes:
+            stack.enter_context(patch.object(client, "base_url", _redirected(client.base_url)))
         yield
 
 
@@ -142,8 +157,8 @@ def _redirected(real: property) -> property:
 
 
 @contextmanager
-def _variables(changes: dict[str, str]) -> Iterator[None]:
-    """Whatever else the target sets, as from a .env file, stays."""
+def _set_variables(changes: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for the block. Any others that the target sets, as from a .env file, are kept."""
     before = {name: os.environ[name] for name in changes if name in os.environ}
     os.environ.update(changes)
     try:
@@ -154,10 +169,8 @@ def _variables(changes: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-# JOINED: A function's arguments, from the JSON that its task recorded as the input.
-
-
 def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
+    """Bind a function to the input that its task recorded as JSON, converted to the annotated types."""
     parameters = inspect.signature(function).parameters
     if not parameters:
         return function
@@ -171,7 +184,10 @@ def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
 
 
 def named_arguments(function: Callable[..., Any], input: Any) -> dict[str, Any]:
-    """A function that `tracing.task` decorates has several arguments recorded as one dict. Any other input has none."""
+    """Return the input as keyword arguments if it has that form, and otherwise an empty dict.
+
+    `tracing.task` records the arguments of a function that has several as one dict.
+    """
     if isinstance(input, dict) and len(input) > 1 and input.keys() <= inspect.signature(function).parameters.keys():
         return {name: _typed(function, name, value) for name, value in input.items()}
     return {}
@@ -180,6 +196,6 @@ def named_arguments(function: Callable[..., Any], input: Any) -> dict[str, Any]:
 def _typed(function: Callable[..., Any], name: str, value: Any) -> Any:
     from pydantic import TypeAdapter
 
-    with contextlib.suppress(Exception):  # there is no annotation, or the value does not fit it
+    with contextlib.suppress(Exception):  # no annotation, or the value does not match it
         return TypeAdapter(typing.get_type_hints(function)[name]).validate_python(value)
     return value

@@ -1,4 +1,9 @@
-"""The hosts that a replayed task may connect to."""
+"""Blocking the network connections of one task: a replay, a fork or a shadow.
+
+A context variable marks the task's work, and an audit hook sees its new connections. Python audits neither a write to
+an open connection nor the start of a thread's work, so those few functions are wrapped, once for the process. Outside
+a blocked task, the hook and the wrappers do nothing.
+"""
 
 import contextlib
 import functools
@@ -22,10 +27,17 @@ from ...tracing.clickhouse.address import STORE_VARIABLE
 Address = tuple[str, int | None]  # a host and a port, where None is any port; or the path of a Unix socket and None
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "clickhouse": 8123, "clickhouses": 8443}
+# Modules whose background threads export telemetry for the whole process, whichever task happens to start them.
+_EXPORTERS = ("checkrein.", "opentelemetry.", "agents.tracing.", "langsmith.")
+
+own_servers: set[Address] = set()  # servers in this process, which every task may connect to
 
 
 class AllowedHosts:
-    """A list of allowed hosts, which also knows them by the IP addresses that their names resolve to."""
+    """The hosts that a task may connect to, by name or by resolved IP address.
+
+    checkrein's server and store are included.
+    """
 
     def __init__(self, allowed: Iterable[str]) -> None:
         own = [url for url in (*current_backend().urls, os.environ.get(STORE_VARIABLE, "").strip()) if url]
@@ -33,28 +45,28 @@ class AllowedHosts:
         self._resolved: set[Address] = set()
 
     def allows(self, host: str, port: int | None) -> bool:
-        wanted = {(_plain(host), port), (_plain(host), None)}
+        wanted = {(_normalize_host(host), port), (_normalize_host(host), None)}
         if not (wanted & self._named or wanted & self._resolved) and (host[:1].isdigit() or ":" in host):
-            for name, its_port in self._named:  # an open connection or a client's DNS cache gives only the address
-                if its_port in (port, None):
+            for name, named_port in self._named:  # an open connection or a client's DNS cache gives only the address
+                if named_port in (port, None):
                     with contextlib.suppress(OSError, UnicodeError):
                         self.learn(name, port, (each[4][0] for each in getaddrinfo(name, port)))
         return bool(wanted & self._named or wanted & self._resolved)
 
     def learn(self, host: str, port: int | None, addresses: Iterable[object]) -> None:
-        """Note what a name resolved to, since the next look-up may give other addresses."""
-        if {(_plain(host), port), (_plain(host), None)} & self._named:
+        """Remember the addresses that an allowed name resolved to, since the next lookup may return different ones."""
+        if {(_normalize_host(host), port), (_normalize_host(host), None)} & self._named:
             self._resolved |= {(str(address), port) for address in addresses}
 
 
 def parse_host(text: str) -> Address:
-    """Read `HOST`, `HOST:PORT`, a URL, or the absolute path of a Unix socket."""
+    """Parse `HOST`, `HOST:PORT`, a URL, or the absolute path of a Unix socket."""
     if text.startswith("/"):
         return text, None
     with contextlib.suppress(ValueError):
         url = urlsplit(text if "://" in text else f"//{text}")
         if url.hostname and not set(url.hostname) & set("*, "):
-            return _plain(url.hostname), url.port or _DEFAULT_PORTS.get(url.scheme)
+            return _normalize_host(url.hostname), url.port or _DEFAULT_PORTS.get(url.scheme)
     raise CheckreinError(
         f"--allow-host {text!r} is not a host. Write HOST or HOST:PORT, such as db.example.com:5432, "
         "and repeat the option for each."
@@ -62,61 +74,56 @@ def parse_host(text: str) -> Address:
 
 
 def host_text(host: str, port: int | None) -> str:
-    """An address as `--allow-host` takes it."""
+    """Format an address as `--allow-host` takes it."""
     return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _plain(host: str) -> str:
+def _normalize_host(host: str) -> str:
     return host if host.startswith("/") else host.lower().rstrip(".")
 
 
-# JOINED: Blocking the network connections of one task: a replay, a fork or a shadow.
-# JOINED:
-# JOINED: A context variable says whose work is running. An audit hook sees new connections. Python audits neither a w
-# JOINED: rite to an
-# JOINED: open connection nor the start of a thread's work, so those few functions are wrapped, once for the process.
-# JOINED: Outside a blocked task, the hook and the wrappers change nothing.
-
-
-# Modules whose background threads export telemetry for the whole process, whichever task happens to start them.
-_EXPORTERS = ("checkrein.", "opentelemetry.", "agents.tracing.", "langsmith.")
-
-own_servers: set[Address] = set()  # those in this process, which every task may reach
-
-
 class BlockedError(CheckreinError):
-    """No OSError, so that a client neither retries it nor waits for an answer."""
+    """A connection was blocked. This is not an `OSError`, so that clients neither retry nor wait for an answer."""
 
 
 class _BlockedWriteError(BlockedError, PermissionError):
-    """For asyncio's transports, which close the connection on an OSError and log any other error as a bug."""
+    """A blocked write on a non-blocking socket.
+
+    asyncio's transports close the connection on an `OSError`, and log any other error as a bug.
+    """
 
 
 class Firewall:
+    """The allowed hosts of one task, and the connections that were blocked."""
+
     def __init__(self, hosts: AllowedHosts) -> None:
         self.hosts, self.is_over = hosts, False
         self._blocked: dict[str, None] = {}
 
     @property
     def refusal(self) -> CheckreinError | None:
-        """The error that names what was blocked. It is kept here, since the agent may catch the one that it got."""
-        return CheckreinError(_explain(list(self._blocked))) if self._blocked else None
+        """An error that lists the blocked hosts, or None.
+
+        The agent may have caught the errors that were raised to it.
+        """
+        return CheckreinError(_blocked_message(list(self._blocked))) if self._blocked else None
 
     def check(self, address: Any, error: type[BlockedError] = BlockedError, name: str | None = None) -> None:
+        """Raise `error` unless the address, or the host `name`, is allowed."""
         host, port = address[:2] if isinstance(address, tuple) else (address, None)
         host = os.fsdecode(bytes(host) if isinstance(host, bytearray) else host)
         if (host, port) not in own_servers and not any(self.hosts.allows(each, port) for each in (name, host) if each):
             self._blocked[blocked := host_text(name or host, port)] = None
-            raise error(_explain([blocked]))
+            raise error(_blocked_message([blocked]))
 
 
 class _Work(NamedTuple):
     firewall: Firewall
-    is_daemon: bool = False  # such a thread may go on to serve the process, so it is blocked only while the task runs
+    is_daemon: bool = False  # a daemon thread may later serve other work, so it is blocked only during the task
 
 
 _work: ContextVar[_Work | None] = ContextVar("firewall", default=None)
-_pairs: weakref.WeakSet[socket.socket] = weakref.WeakSet()  # on Windows, these are TCP connections on loopback
+_pairs: weakref.WeakSet[socket.socket] = weakref.WeakSet()  # socket pairs; on Windows they are TCP connections
 
 
 @contextlib.contextmanager
@@ -125,7 +132,7 @@ def blocking(hosts: AllowedHosts) -> Iterator[Firewall]:
     _install()
     firewall = Firewall(hosts)
     try:
-        with _as(_Work(firewall)):
+        with _working_as(_Work(firewall)):
             yield firewall
     finally:
         firewall.is_over = True
@@ -133,19 +140,19 @@ def blocking(hosts: AllowedHosts) -> Iterator[Firewall]:
 
 def unblocked() -> contextlib.AbstractContextManager[None]:
     """Let a step that is meant to be live connect to anything."""
-    return _as(None)
+    return _working_as(None)
 
 
-def _explain(blocked: list[str]) -> str:
+def _blocked_message(blocked: list[str]) -> str:
     return (
-        f"The task tried to connect to {', '.join(blocked)}, and was blocked, since that call would be real. Only "
+        f"The task tried to connect to {', '.join(blocked)}, and was blocked to prevent a real call. Only "
         "calls through the `openai` package, an Agent's own steps and tools wrapped in @tool are replayed. "
         f"To let it connect, add {' '.join(f'--allow-host {each}' for each in blocked)} (in Python, allow_hosts=)."
     )
 
 
 @contextlib.contextmanager
-def _as(work: _Work | None) -> Iterator[None]:
+def _working_as(work: _Work | None) -> Iterator[None]:
     token = _work.set(work)
     try:
         yield
@@ -190,7 +197,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _getaddrinfo(firewall: Firewall, real: Callable[..., Any], /, host: Any, port: Any, *args: Any, **more: Any) -> Any:
-    """Block by name before the look-up, which would fail first on a machine that is offline."""
+    """Block a host by name before the lookup, which would otherwise fail first on a machine that is offline."""
     number = int(port) if str(port).isdecimal() else None
     if host and number and socket.SOCK_DGRAM not in (*args[1:2], more.get("type")):
         firewall.check((host, number))
@@ -218,9 +225,10 @@ def _send(firewall: Firewall, real: Callable[..., Any], sock: socket.socket, /, 
 
 
 def _start(firewall: Firewall, real: Callable[..., None], thread: threading.Thread, /) -> None:
+    """Start a thread under the task's firewall, unless it exports telemetry."""
     module = getattr(getattr(thread, "_target", None), "__module__", None) or type(thread).__module__
     if not module.startswith(_EXPORTERS):
-        thread.run = _as(_Work(firewall, thread.daemon))(thread.run)  # type: ignore[method-assign]
+        thread.run = _working_as(_Work(firewall, thread.daemon))(thread.run)  # type: ignore[method-assign]
     with unblocked():  # a thread may inherit its starter's context
         real(thread)
 
@@ -228,7 +236,7 @@ def _start(firewall: Firewall, real: Callable[..., None], thread: threading.Thre
 def _submit(
     firewall: Firewall, real: Callable[..., Any], pool: Any, function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """The work is the task's. The pool's threads are not, since they serve whoever submits next."""
-    work = _as(_Work(firewall))(functools.partial(function, *args, **kwargs))
+    """Block the submitted function, but not the pool's threads, which later run the work of other callers."""
+    work = _working_as(_Work(firewall))(functools.partial(function, *args, **kwargs))
     with unblocked():
         return real(pool, work)

@@ -1,4 +1,7 @@
-"""A trace as the answers that it can give. It is read from spans alone, whoever sent them."""
+"""`Recording`, a trace read as steps with their answers, and loading and saving the trace that a replay starts from.
+
+A recording is built from spans alone, so it works for a trace from any host or framework.
+"""
 
 import dataclasses
 import json
@@ -12,7 +15,7 @@ from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.files import decode_text, read_bytes
-from ...core.jsontext import from_json, parse_or_keep, to_json, to_text
+from ...core.jsontext import from_json, parse_or_keep, to_indented_json, to_json, to_stable_json, to_text
 from ...core.messages import message_text, tool_calls
 from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
 from ...tracing import genai, names
@@ -28,24 +31,28 @@ from ..models.base import Fault
 from ..requests import StepPath, ToolResult, parse_path
 from ..task import TaskCall
 
+# Keys that a saved trace has in addition to those of OTLP JSON.
+FORMAT_KEY = "checkreinFormat"
+PROMPTS_KEY = "checkreinPrompts"
+
 
 @dataclass(eq=False)
 class RecordedStep:
-    """One model call, tool call or chore."""
+    """One model call, tool call or internal step of a recording."""
 
-    number: int  # its step; a tool call that left no span has that of the model call that asked for it
-    path: StepPath
-    answer: ModelReply | ModelError | ToolResult | None  # None where the trace lacks it
-    span: TraceSpan | None  # its first attempt in the run that finished it
+    number: int  # a tool call without a span has the number of the model call that requested it
+    path: StepPath  # empty for a step of another framework
+    answer: ModelReply | ModelError | ToolResult | None  # None if the trace lacks it
+    span: TraceSpan | None  # the first attempt, in the run that finished the step
     tool: str | None = None
     arguments: Any = None
     charge: Attributes = dataclasses.field(default_factory=dict)
     approval: TraceSpan | None = None
-    inside: list["RecordedStep"] = dataclasses.field(default_factory=list)  # the calls that a tool made itself
+    inside: list["RecordedStep"] = dataclasses.field(default_factory=list)  # the calls nested in a tool call
 
     @property
     def is_wrapped(self) -> bool:
-        """Whether it is a tool call that went through the seam, so that its arguments and result are exact."""
+        """Whether this is a tool call that passed through the pipeline, so that its arguments and result are exact."""
         return self.span is not None and names.TOOL_EFFECT in self.span.span.attributes
 
     @property
@@ -54,10 +61,19 @@ class RecordedStep:
 
     @property
     def instructions(self) -> list[str]:
+        """The messages that a person or a fork added at this step."""
         return list(parse_or_keep(self.span.span.attributes.get(names.INSTRUCTIONS)) or ()) if self.span else []
 
 
 class Recording:
+    """The steps of a trace, in order.
+
+    Attributes:
+        has_paths: Whether any step is the harness's own, and so has a path.
+        by_path: Those steps, by path.
+        agents: The span of each sub-agent's last run, by path.
+    """
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.steps = sorted(_read_steps(trace), key=lambda step: step.number)
@@ -74,22 +90,23 @@ class Recording:
 
     @property
     def is_agent_trace(self) -> bool:
-        """Whether its top span is an Agent's, and not a task around one."""
+        """Whether the top span is an `Agent`'s own, and not that of a function."""
         attributes = self.trace.top.span.attributes
         return self.trace.top.facts["sender"] == names.SCOPE and names.REQUEST_MODEL in attributes
 
     @property
     def ended_early(self) -> bool:
-        """Whether it ends early for a reason that a replay need not meet again."""
+        """Whether the task ended early for a reason that may not recur, such as a timeout or an approval."""
         is_early = self.trace.status in ("stopped", "suspended", "incomplete", "interrupted")
         return is_early and names.MET_BOUND not in self.trace.top.span.attributes
 
     @property
     def versions(self) -> list[str]:
+        """The prompt versions that the trace used."""
         return sorted({span.facts["version"] for span in self.trace.spans if span.facts.get("version")})
 
     def call(self) -> TaskCall:
-        """The arguments that the task began with."""
+        """Return the arguments that the task was started with."""
         top = self.trace.top
         first = next((step.span for step in self.steps if step.span and not step.tool), top)
         opening = [m for m in (top if self.is_agent_trace else first).input_messages if m["role"] != "system"]
@@ -98,65 +115,68 @@ class Recording:
         return TaskCall(self.trace.input, *facts, opening[:-1], variables, self.trace.metadata)
 
     def check(self, before: int | None = None) -> None:
-        """Raise if the steps before that one cannot be played."""
+        """Raise `CheckreinError` if the trace cannot be played. With `before`, check only the earlier steps."""
         needed = [step for step in self.steps if before is None or step.number < before]
-        lacking = [
+        missing = [
             f"the {'result of ' + step.tool if step.tool else 'reply'} at step {step.number}"
             for step in needed
             if step.answer is None and (step.path or not step.tool)
         ]
-        is_silent = not self.is_agent_trace and all(step.tool and not step.is_wrapped for step in self.steps)
-        if is_silent and (before is None or self.trace.input is None):  # any code at all would match it
-            lacking.append("any call of a model or a wrapped tool")
+        has_no_calls = not self.is_agent_trace and all(step.tool and not step.is_wrapped for step in self.steps)
+        if has_no_calls and (before is None or self.trace.input is None):  # any code would match such a trace
+            missing.append("any call of a model or a wrapped tool")
         if self.is_agent_trace and self.trace.input is None:
-            lacking.insert(0, "the task's input")
-        if lacking:
+            missing.insert(0, "the task's input")
+        if missing:
             is_removed = any(names.CONTENT_REMOVED in span.span.attributes for span in self.trace.spans)
-            mend = (
+            advice = (
                 "Its content was pruned, or `capture_content` was off."
                 if is_removed
-                else "Turn on the capture of messages in its instrumentation, and record it again."
+                else "Turn on message capture in the instrumentation, and record the task again."
             )
-            more = f" and {len(lacking) - 4} more" if len(lacking) > 4 else ""
+            more = f" and {len(missing) - 4} more" if len(missing) > 4 else ""
             raise CheckreinError(
                 f"The trace {self.trace.trace_id[:12]} cannot be replayed: "
-                f"it lacks {', '.join(lacking[:4])}{more}. {mend}"
+                f"it lacks {', '.join(missing[:4])}{more}. {advice}"
             )
 
     def _find_inner_steps(self) -> None:
         tools = {step.number: step for step in self.steps if step.tool}
         for step in self.steps:
-            for around in self.trace.ancestors(step.span) if step.span else ():
-                if around.step in tools:
-                    tools[around.step].inside.append(step)
+            for ancestor in self.trace.ancestors(step.span) if step.span else ():
+                if ancestor.step in tools:
+                    tools[ancestor.step].inside.append(step)
 
     def _take_results_from_messages(self) -> None:
-        """What the model was told next is the truest copy of a foreign tool's result, and often the only one."""
+        """Take each external tool's result from the next model request.
+
+        That copy is the most exact, and often the only one.
+        """
         models = [step for step in self.steps if not step.tool and not step.path]
-        tools_after: dict[RecordedStep | None, list[RecordedStep]] = defaultdict(list)  # by the model call before them
+        tools_after: dict[RecordedStep | None, list[RecordedStep]] = defaultdict(list)  # by preceding model call
         latest = None
         for step in self.steps:
             if not step.tool and not step.path:
                 latest = step
             elif step.tool and step.span:
                 tools_after[latest].append(step)
-        for place, asking in enumerate(models):
-            calls = tool_calls(asking.answer.message) if isinstance(asking.answer, ModelReply) else []
-            later = (step.span.input_messages for step in models[place + 1 : place + 9] if step.span and calls)
-            told = next(filter(None, (_results_of({call.id for call in calls}, sent) for sent in later)), {})
-            spans = tools_after[asking]
+        for index, model_step in enumerate(models):
+            calls = tool_calls(model_step.answer.message) if isinstance(model_step.answer, ModelReply) else []
+            later = (step.span.input_messages for step in models[index + 1 : index + 9] if step.span and calls)
+            results = next(filter(None, (_results_of({call.id for call in calls}, sent) for sent in later)), {})
+            spans = tools_after[model_step]
             for call in calls:
                 arguments = parse_or_keep(call.arguments)
                 named = sorted((s for s in spans if s.tool == call.name), key=lambda s: s.arguments != arguments)
-                step = named[0] if named else RecordedStep(asking.number, (), None, None, call.name, arguments)
+                step = named[0] if named else RecordedStep(model_step.number, (), None, None, call.name, arguments)
                 spans.remove(step) if named else self.steps.append(step)
-                if call.id in told and not step.is_wrapped:
-                    step.answer = ToolResult(told[call.id])
+                if call.id in results and not step.is_wrapped:
+                    step.answer = ToolResult(results[call.id])
         self.steps.sort(key=lambda step: step.number)
 
 
 def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]:
-    """Senders reuse ids, so a result counts only after the last call that has its id."""
+    """Return the tool results for these call ids. Ids are reused, so only a result after the id's last call counts."""
     results: dict[str, str] = {}
     for message in messages:
         for call in tool_calls(message):
@@ -172,7 +192,7 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
         if (
             (span.call or names.INTERNAL_STEP in span.span.attributes)
             and span.step is not None
-            and not _is_unused(trace, span)
+            and not _is_unused_prefetch(trace, span)
         ):
             attempts.setdefault(span.step, []).append(span)
     approvals = {span.facts.get("step"): span for span in trace.spans if names.APPROVAL in span.span.attributes}
@@ -181,7 +201,7 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
         first = next(span for span in spans if span.span.parent_id == last.span.parent_id)
         path = first.facts.get("step") or "" if first.facts["sender"] == names.SCOPE else ""
         if path and last.facts.get("error_type") == "CancelledError":
-            continue  # its agent ended first, so it has no answer to play
+            continue  # the agent ended before the step did, so there is no answer
         step = RecordedStep(number, parse_path(path), None, first, charge=_charge(last), approval=approvals.get(path))
         if step.is_internal:
             given = last.span.attributes
@@ -189,15 +209,15 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
             step.answer = _result(last, names.OUTPUT)
         elif last.call == "tool":
             step.tool, step.arguments, step.answer = last.name, last.arguments, _result(last)
-            if step.is_wrapped:  # as the function got them, where `arguments` may be as the model wrote them
+            if step.is_wrapped:  # use the function's own arguments, and not those that the model wrote
                 step.arguments = parse_or_keep(last.span.attributes.get(names.TOOL_ARGUMENTS))
         else:
             step.answer = _reply(last)
         yield step
 
 
-def _is_unused(trace: Trace, span: TraceSpan) -> bool:
-    """An early read that no step came for, or a part of one."""
+def _is_unused_prefetch(trace: Trace, span: TraceSpan) -> bool:
+    """Return whether the span is, or is nested in, a prefetched read that no step used."""
     return any(each.span.attributes.get(names.EARLY) == names.UNUSED for each in (span, *trace.ancestors(span)))
 
 
@@ -229,7 +249,7 @@ def _result(span: TraceSpan, key: str = names.TOOL_RESULT) -> ToolResult | None:
 
 
 def _charge(span: TraceSpan) -> Attributes:
-    """What the step cost when it really ran, by which a replay reaches a budget's limit at the same step."""
+    """Return the step's original cost, so that a replay reaches a budget's limit at the same step."""
     if replayed := span.span.attributes.get(names.REPLAYED):
         return dict(parse_or_keep(replayed))
     if not span.call:
@@ -239,21 +259,16 @@ def _charge(span: TraceSpan) -> Attributes:
     return genai.without_none(kind) | genai.usage_attributes(span.usage)
 
 
-# JOINED: What a replay starts from: a stored trace, or one saved as a file with the prompts that it used.
-
-
-FORMAT_KEY = "checkreinFormat"
-PROMPTS_KEY = "checkreinPrompts"
-
-
 @dataclass(frozen=True)
 class ReplaySource:
+    """A recording, and the prompt versions that it used."""
+
     recording: Recording
     prompts: list[Prompt]
 
 
 def load_source(source: str | os.PathLike[str] | Trace) -> ReplaySource:
-    """`source` is a trace, its id's first characters, or a file's path."""
+    """Load a replay's source from a trace, a prefix of its id, or a file's path."""
     trace, saved_prompts = read_trace(source)
     recording = Recording(trace)
     return ReplaySource(recording, registered_versions(recording.versions) if saved_prompts is None else saved_prompts)
@@ -269,7 +284,7 @@ def read_trace(source: str | os.PathLike[str] | Trace) -> tuple[Trace, list[Prom
 
 
 def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) -> None:
-    """OTLP JSON, which `checkrein import` and other tools read too."""
+    """Write a trace and its prompts as OTLP JSON, which `checkrein import` and other tools can also read."""
     from ...tracing.ingest.otlp_json import encode_traces
 
     used = registered_versions(Recording(trace).versions) if prompts is None else prompts
@@ -277,7 +292,7 @@ def save_trace(trace: Trace, path: Path, prompts: list[Prompt] | None = None) ->
     document = {FORMAT_KEY: FORMAT_VERSION, **spans, PROMPTS_KEY: json.loads(to_json(used))}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(document, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        path.write_text(to_indented_json(document, 1) + "\n", encoding="utf-8")
     except OSError as error:
         raise CheckreinError(f"{path} cannot be written: {error.strerror}. Name another file.") from error
 
@@ -294,7 +309,7 @@ def _read(path: Path) -> tuple[Trace, list[Prompt] | None]:
         )
     found = read_trace_file(content, path)
     if found is None:
-        decode_text(content, path)  # names the cause, if that is the encoding
+        decode_text(content, path)  # raises a clearer error if the encoding is the cause
     if (count := len({span.trace_id for span in found.spans}) if found else 0) != 1 or found is None:
         raise CheckreinError(
             f"{path} holds {count} traces, and a replay needs one. "
@@ -304,6 +319,6 @@ def _read(path: Path) -> tuple[Trace, list[Prompt] | None]:
     if not isinstance(document, dict) or PROMPTS_KEY not in document:
         return trace, None
     try:
-        return trace, [from_json(Prompt, json.dumps(each)) for each in document[PROMPTS_KEY]]
+        return trace, [from_json(Prompt, to_stable_json(each)) for each in document[PROMPTS_KEY]]
     except (ValueError, TypeError) as error:
         raise CheckreinError(f"{path}: its {PROMPTS_KEY} are damaged. Save the trace again.") from error

@@ -1,4 +1,4 @@
-"""One replay or fork, from its arguments to its outcome."""
+"""Running one replay or fork, from its arguments to its outcome."""
 
 import dataclasses
 import os
@@ -10,8 +10,7 @@ from typing import Any
 
 from opentelemetry import trace as otel
 
-from ...core.concurrency import call_nonblocking as call_aside
-from ...core.concurrency import consume_generator, run_on_persistent_loop, run_sync, with_shared_loop
+from ...core.concurrency import call_nonblocking, consume_generator, run_on_persistent_loop, run_sync, with_shared_loop
 from ...core.errors import CheckreinError
 from ...core.targets import load_target
 from ...tracing import flush, genai, names
@@ -25,10 +24,9 @@ from ..scope import BaseAgent
 from ..targets import run_target
 from ..task import Result, Status, TaskCall
 from ..tools.base import as_name_list
-from . import external_agents
 from .differences import StepDifference
 from .endpoint import endpoint
-from .external_agents import ExternalModelCalls, fork_model, with_input
+from .external_agents import ExternalModelCalls, fork_model, redirect_clients, redirect_environment, with_input
 from .firewall import AllowedHosts, blocking
 from .playback import Fork, Playback
 from .recording import Recording, ReplaySource, load_source, save_trace
@@ -36,19 +34,42 @@ from .recording import Recording, ReplaySource, load_source, save_trace
 
 @dataclass(frozen=True)
 class Replay:
+    """The outcome of a replay or a fork.
+
+    Attributes:
+        status: How the new task ended, as in `Result.status`. A replay that diverges is "stopped", unless it is
+            lenient.
+        output: The new task's output.
+        trace_id: The id of the new trace.
+        diverged_at: The number of the first step that differs from the recording, or None. A fork's steps may differ
+            without diverging.
+        live_calls: How many model and tool calls really ran.
+        reason: Why the new task did not complete, or None if it did.
+        differences: What differed from the recording.
+        blocked: The write tools that a fork called, and that did not run.
+        trace: The new trace.
+    """
+
     status: Status
     output: Any
-    trace_id: str  # of the new trace
-    diverged_at: int | None  # the first step whose request was not the recorded one; a fork may differ freely
+    trace_id: str
+    diverged_at: int | None
     live_calls: int
     reason: str | None
     differences: list[StepDifference] = field(repr=False)
-    blocked: list[str] = field(repr=False)  # write tools that a fork asked for, and that did not run
+    blocked: list[str] = field(repr=False)
     trace: Trace = field(repr=False)
     _prompts: list[Prompt] = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the new trace and its prompts as one file, which can be replayed in turn."""
+        """Save the new trace and its prompts as one file, which can itself be replayed.
+
+        Args:
+            path: The file to write. Missing folders are created.
+
+        Raises:
+            CheckreinError: If the file cannot be written.
+        """
         used = Recording(self.trace).versions
         save_trace(self.trace, Path(path), [prompt for prompt in self._prompts if prompt.ref in used])
 
@@ -67,11 +88,28 @@ def replay(
     lenient: bool = False,
     deps: Any = None,
 ) -> Replay:
-    """Run `target` against a trace's recorded model and tool results. `source` is the trace's id, or a saved file.
+    """Run `target` with its model and tool calls answered from a recorded trace.
 
-    With `fork`, that step and all later ones are live, with another `prompt`, `model`, tool `result` or added
-    `instruction`. Only the write tools in `allow` run. The task may connect only to `allow_hosts`, each a HOST or
-    HOST:PORT, apart from a fork's live model calls and the tools that it runs.
+    Args:
+        source: A trace, its id or a prefix of it, or the path of a saved trace.
+        target: An `Agent`, a function of the task's input, or the `module:attribute` of either.
+        fork: The number of the step from which to run live. The default is to replay every step.
+        prompt: A prompt version to use instead of the recorded one.
+        model: The model for a fork's live calls.
+        result: A result to use for the tool call at step `fork`, which then does not run.
+        instruction: A user message to add at the fork.
+        allow: The tools that may really run, although they write or are not wrapped in `@tool`.
+        allow_hosts: The hosts that the task may connect to, each as `HOST` or `HOST:PORT`. A fork's live model calls
+            and tools may connect anywhere.
+        lenient: Record each difference and continue, instead of stopping at the first.
+        deps: The dependencies for the tools that really run.
+
+    Returns:
+        The outcome. A divergence is reported in its `diverged_at`, and is not raised.
+
+    Raises:
+        CheckreinError: If the trace cannot be found or replayed, the arguments conflict, the target never asks for
+            `prompt`, or the task attempts a connection or a nested write that is not allowed.
     """
     hosts = AllowedHosts(as_name_list(allow_hosts))
     source = source if isinstance(source, ReplaySource) else load_source(source)
@@ -84,10 +122,10 @@ def replay(
         target, call, external = prepare_target(stack, target, playback)
         if isinstance(target, BaseAgent) and recording.has_paths and not recording.is_agent_trace:
             raise CheckreinError(
-                f"The trace is of a task around the agent {target.name}. Name the function that ran it as the target."
+                f"The trace is of a function that called the agent {target.name}. Use that function as the target."
             )
         stack.enter_context(pinned(source.prompts))
-        tried = stack.enter_context(under_test(prompts[-1])) if prompt else None
+        tested = stack.enter_context(under_test(prompts[-1])) if prompt else None
         observation = stack.enter_context(observe(names.REPLAY, source=recording.trace.trace_id))
         observation.attributes |= genai.without_none({names.FORK: fork})
         stack.enter_context(linked_to(recording.trace))
@@ -106,11 +144,11 @@ def replay(
         outcome = run_sync(task, run_on_persistent_loop)
     flush()
     for refusal in (external and external.refusal, firewall.refusal, *mode.refusals):
-        if refusal:  # the agent may have caught it
+        if refusal:  # raise it here, since the agent may have caught it
             raise refusal
-    if tried and not tried.asked:
+    if tested and not tested.asked:
         raise CheckreinError(f"The target never asked for the prompt {prompts[-1].name}, so --prompt changed nothing.")
-    return _conclude(outcome, playback, observation.traces(), prompts)
+    return _to_replay(outcome, playback, observation.traces(), prompts)
 
 
 def _plan_fork(
@@ -118,28 +156,32 @@ def _plan_fork(
 ) -> Fork | None:
     if step is None:
         if model or result is not None or instruction:
-            raise CheckreinError("Another model, result or instruction needs --fork STEP, from which it applies.")
+            raise CheckreinError("Changing the model, a result or an instruction needs --fork STEP.")
         return None
     last = len(recording.trace.steps)
     if not 1 <= step <= last + 1:
         raise CheckreinError(
-            f"The trace has {last} steps, so it cannot fork at {step}. `checkrein trace ID` numbers them."
+            f"The trace has {last} steps, so it cannot fork at {step}. `checkrein trace ID` shows their numbers."
         )
     if result is not None and not any(each.number == step and each.tool and each.span for each in recording.steps):
-        raise CheckreinError(f"Step {step} is no tool call, so it has no result to replace. Fork at a tool's step.")
+        raise CheckreinError(f"Step {step} is not a tool call, so it has no result to replace. Fork at a tool's step.")
     return Fork(step, fork_model(model) if model else None, result, instruction)
 
 
 def prepare_target(
     stack: ExitStack, target: Any, playback: Playback
 ) -> tuple[Any, TaskCall, ExternalModelCalls | None]:
-    """Load the target. One that is not on our harness finds the endpoint in its environment, from its import on."""
+    """Load the target, and return it with the recorded arguments and the handler of its external model calls, if any.
+
+    The environment points at the replay endpoint from the import on, since a module may create its client then. For a
+    function, it stays so until `stack` closes.
+    """
     recording, call = playback.recording, playback.recording.call()
-    is_all_ours = recording.has_paths and all(step.path or step.tool for step in recording.steps)
-    external = None if is_all_ours and playback.fork else ExternalModelCalls(playback)
+    has_only_harness_calls = recording.has_paths and all(step.path or step.tool for step in recording.steps)
+    external = None if has_only_harness_calls and playback.fork else ExternalModelCalls(playback)
     with ExitStack() as environment:
-        if not (recording.has_paths and playback.fork):  # an Agent's live calls must not come to the endpoint
-            environment.enter_context(external_agents.redirect_environment(needs_no_key=not playback.fork))
+        if not (recording.has_paths and playback.fork):  # an Agent's live calls must not go to the endpoint
+            environment.enter_context(redirect_environment(needs_no_key=not playback.fork))
         target = load_target(target) if isinstance(target, str) else target
         if isinstance(target, BaseAgent):
             return target, call, None
@@ -148,25 +190,25 @@ def prepare_target(
         external.check_tools()
     playback.skipped_levels = int(recording.is_agent_trace)
 
-    async def served(input: Any) -> Any:
+    async def run_function(input: Any) -> Any:
         with ExitStack() as serving:
             if external:
                 serving.enter_context(endpoint().serving(external.answer))
-                serving.enter_context(external_agents.redirect_clients())
-            return await consume_generator(await call_aside(with_shared_loop(with_input(target, input))))
+                serving.enter_context(redirect_clients())
+            return await consume_generator(await call_nonblocking(with_shared_loop(with_input(target, input))))
 
-    return served if callable(target) else target, call, external
+    return run_function if callable(target) else target, call, external
 
 
 @contextmanager
 def linked_to(source: Trace) -> Iterator[None]:
-    """A task links to the span that is current when it begins."""
+    """Make the source's top span current, so that a task that starts in the block links to it."""
     context = otel.SpanContext(int(source.trace_id, 16), int(source.top.span.span_id, 16), is_remote=True)
     with otel.use_span(otel.NonRecordingSpan(context), record_exception=False, set_status_on_exception=False):
         yield
 
 
-def _conclude(outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt]) -> Replay:
+def _to_replay(outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt]) -> Replay:
     playback.finish(outcome.status, outcome.reason)
     trace = next((each for each in traces if each.trace_id == outcome.trace_id), None)
     if trace is None:

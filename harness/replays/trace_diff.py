@@ -1,4 +1,4 @@
-"""Two traces side by side: their steps aligned, and the first at which they part."""
+"""Comparing two traces: aligning their steps, and finding the first at which they diverge."""
 
 import itertools
 from collections import defaultdict
@@ -7,46 +7,63 @@ from dataclasses import dataclass
 
 from ...core.jsontext import to_text
 from ...tracing.traces.trace import Trace, TraceSpan
-from .differences import Mismatch, StepDifference, message_findings, normalize_messages, tool_findings
+from .differences import (
+    EXTRA_STEP,
+    MISSING_STEP,
+    OTHER_CALL,
+    Mismatch,
+    StepDifference,
+    message_mismatches,
+    normalize_messages,
+    tool_mismatches,
+)
+
+WINDOW = 10_000  # items of each sequence that are aligned at once, which takes WINDOW² bits
 
 
 @dataclass(frozen=True)
 class StepPair:
-    """None is a step that only the other trace has."""
+    """Two aligned steps. One side is None for a step that only the other trace has."""
 
     old: TraceSpan | None
     new: TraceSpan | None
-    is_same: bool  # in what was done and what came of it; a model's request may still differ
+    is_same: bool  # in action and outcome; a model call's request may still differ
 
 
 @dataclass(frozen=True)
 class TraceDiff:
+    """The aligned steps of two traces, and the pair at which they diverge, if any."""
+
     pairs: list[StepPair]
     divergence: StepPair | None
-    differences: list[StepDifference]  # at the parting
+    differences: list[StepDifference]  # at the divergence
 
 
 def diff_traces(old: Trace, new: Trace) -> TraceDiff:
-    """They part at the first step that goes otherwise or, if none does, at the first that was asked otherwise."""
+    """Align two traces.
+
+    They diverge at the first step whose action or outcome differs, or else whose request differs.
+    """
     pairs = list(_align(old.steps, new.steps))
-    asked_otherwise = (pair for pair in pairs if next(_findings(pair), None))
-    divergence = next((pair for pair in pairs if not pair.is_same), None) or next(asked_otherwise, None)
+    other_requests = (pair for pair in pairs if next(_mismatches(pair), None))
+    divergence = next((pair for pair in pairs if not pair.is_same), None) or next(other_requests, None)
     if divergence is None:
         return TraceDiff(pairs, None, [])
     number = next(span.step or 0 for span in (divergence.old, divergence.new) if span)
-    return TraceDiff(pairs, divergence, [StepDifference.at(number, finding) for finding in _findings(divergence)])
+    return TraceDiff(pairs, divergence, [StepDifference.at(number, mismatch) for mismatch in _mismatches(divergence)])
 
 
 def step_action(span: TraceSpan | None) -> str:
-    """What a step did."""
+    """Describe what a step did: "model", a tool with its arguments, or the span's name."""
     if span is None:
         return ""
     return "model" if span.call == "model" else f"{span.name} {to_text(span.arguments)}" if span.call else span.name
 
 
 def step_outcome(span: TraceSpan) -> str:
+    """Describe a step's reply, result or error."""
     if span.call == "model" and span.output_message:
-        return normalize_messages([span.output_message])[0].shown()
+        return normalize_messages([span.output_message])[0].to_text()
     given = span.result if span.call == "tool" else span.output
     return f"error: {span.error}" if span.error else "" if given is None else to_text(given)
 
@@ -62,26 +79,21 @@ def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
         old_from, new_from = old_at + 1, new_at + 1
 
 
-def _findings(pair: StepPair) -> Iterator[Mismatch]:
+def _mismatches(pair: StepPair) -> Iterator[Mismatch]:
     old, new = pair.old, pair.new
     if old is None or new is None or step_action(old) != step_action(new):
-        yield "what it does", step_action(old), step_action(new)
+        what = EXTRA_STEP if old is None else MISSING_STEP if new is None else OTHER_CALL
+        yield what, step_action(old), step_action(new)
         return
     if old.call == "model":
         was, now = (span.facts.get("request_model") or span.facts.get("model") for span in (old, new))
         if was != now:
             yield "the model", was, now
-        yield from message_findings(old.input_messages, new.input_messages)
+        yield from message_mismatches(old.input_messages, new.input_messages)
         before, after = ({t["function"]["name"]: t["function"] for t in span.tool_definitions} for span in (old, new))
-        yield from tool_findings(before, after)
+        yield from tool_mismatches(before, after)
     if not pair.is_same:
         yield "the reply" if old.call == "model" else "the result", step_outcome(old), step_outcome(new)
-
-
-# JOINED: Matching the equal items of two sequences, in time that grows in step with their length.
-
-
-WINDOW = 10_000  # items of each side that are compared at once, which takes WINDOW² bits
 
 
 def matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
@@ -121,7 +133,7 @@ def _walk(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[in
             i, j = i + 1, j + 1
         else:
             bit = 1 << (len(new) - 1 - j)
-            # Where either side may be skipped, the one that lags is, so that unlike stretches advance together.
+            # If either item may be skipped, skip on the side that is behind, so that differing runs stay side by side.
             can_skip_old = _length(rows[len(old) - i - 1], bit) == _length(rows[len(old) - i], bit)
             if can_skip_old and (i <= j or not rows[len(old) - i] & bit):
                 i += 1
@@ -131,5 +143,5 @@ def _walk(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[in
 
 
 def _length(row: int, bit: int) -> int:
-    """The length of the longest match that a row holds, up to and including `bit`."""
+    """Return the length of the longest match that a row holds, up to and including `bit`."""
     return (~row & (2 * bit - 1)).bit_count()

@@ -1,9 +1,9 @@
-"""Shadows within an agent's own process. They begin after production has answered, and nothing waits for them."""
+"""Shadows in an agent's own process. They start after production has answered, and no task waits for them."""
 
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures.thread  # noqa: F401 (its exit hook must come after ours, and so be registered before)
+import concurrent.futures.thread  # noqa: F401 (its exit hook must run after ours, so it must be registered first)
 import copy
 import dataclasses
 import logging
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 
 MAX_WAITING = 100
 WORKERS = 4
-IDLE_SECONDS = 30  # before a worker ends, and its connection with it
-START_DELAY_SECONDS = 0.05  # so that production's caller has its answer before a worker wants the interpreter
-EXIT_WAIT_SECONDS = 3
+IDLE_SECONDS = 30  # before an idle worker exits and closes its connection
+START_DELAY_SECONDS = 0.05  # lets production's caller get its answer before a worker competes for the GIL
+EXIT_WAIT_SECONDS = 3  # how long an exiting process waits for its shadows
 
 logger = logging.getLogger("checkrein")
 
@@ -42,17 +42,17 @@ logger = logging.getLogger("checkrein")
 @dataclass(frozen=True)
 class _ShadowJob:
     rollout: str
-    prompt: str  # the reference that is under the rollout
+    prompt: str  # the reference to the prompt that has the rollout
     agent: BaseAgent
     call: TaskCall
     had_deps: bool
     spans: list[Any]
-    ended: float  # production's task, on the monotonic clock
-    loop: asyncio.AbstractEventLoop  # production's
+    ended: float  # when the production task ended, on the monotonic clock
+    loop: asyncio.AbstractEventLoop  # the loop that ran the production task
 
 
 class ShadowQueue:
-    """A bounded queue, and its workers."""
+    """A bounded queue of shadows, and the threads that run them."""
 
     def __init__(self) -> None:
         self._has_exit_hook = False
@@ -61,13 +61,17 @@ class ShadowQueue:
     def reset(self) -> None:
         self._waiting: deque[_ShadowJob] = deque()
         self._changed = threading.Condition()
-        self._workers = self._running = self._unreported = 0
+        self._workers = self._running = self._dropped = 0
         self._is_closed = False
 
     def offer(self, job: _ShadowJob) -> None:
+        """Queue a job, starting a worker if one is needed.
+
+        If the queue is full or closed, drop the job and count it.
+        """
         with self._changed:
             if self._is_closed or len(self._waiting) >= MAX_WAITING:
-                self._unreported += 1
+                self._dropped += 1
                 return
             self._waiting.append(job)
             self._changed.notify_all()
@@ -75,17 +79,17 @@ class ShadowQueue:
                 return
             try:
                 if not self._has_exit_hook:
-                    # `atexit` is too late: by then Python starts no thread, and the candidate would take the blame.
+                    # By `atexit`, Python refuses to start threads, which would count as the candidate's failure.
                     threading._register_atexit(self._close)  # type: ignore[attr-defined]
                     self._has_exit_hook = True
                 threading.Thread(target=self._work, name="checkrein-shadow", daemon=True).start()
                 self._workers += 1
-            except RuntimeError:  # Python is exiting, or has no thread to spare
+            except RuntimeError:  # Python is exiting, or cannot start another thread
                 self._waiting.pop()
-                self._unreported += 1
+                self._dropped += 1
 
     def wait(self, seconds: float) -> bool:
-        """Whether all shadows ended in that time."""
+        """Wait up to `seconds` for all shadows to end, and return whether they did."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._running and not self._waiting, seconds)
 
@@ -105,12 +109,12 @@ class ShadowQueue:
                 self._changed.notify_all()
 
     def _next(self) -> tuple[_ShadowJob, int] | None:
-        """A job, and how many were dropped since the last."""
+        """Return the next job and the number dropped since the last one, or None if the worker should exit."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, IDLE_SECONDS) or self._is_closed:
                 self._workers -= 1
                 return None
-            dropped, self._unreported = self._unreported, 0
+            dropped, self._dropped = self._dropped, 0
             self._running += 1
             return self._waiting.popleft(), dropped
 
@@ -126,7 +130,7 @@ class ShadowQueue:
         recording = Recording(source)
         took_part = any(version.startswith(f"{route.candidate.name}@") for version in recording.versions)
         if took_part and source.status != "suspended" and (seconds := claim_shadow(job.rollout, source, dropped)):
-            ensure_controller(current_backend())  # the task may have outlasted the one that it started
+            ensure_controller(current_backend())  # the controller may have exited during a long task
 
             def run(version: Prompt) -> ShadowPair:
                 playback = ShadowPlayback(recording, needs_no_deps=not job.had_deps, loop=job.loop)
@@ -143,23 +147,25 @@ if hasattr(os, "register_at_fork"):
 
 
 def prepare_shadow(agent: BaseAgent, call: TaskCall) -> Callable[[], None] | None:
-    """If the task that has just opened is in a shadow's sample, the function to call once it has ended.
+    """If the task that has just started is sampled for a shadow, return the function to call when it ends.
 
-    The shadow gets neither the caller's stream nor its deps, which may be closed or in use by then.
+    The shadow gets neither the caller's `on_text` nor its `deps`, which may be closed or in use by then.
     """
-    recording = active_task()
-    if recording is None:
+    task = active_task()
+    if task is None:
         return None
     prompt = str(agent.prompt)
-    for inner in agent.agents_within():  # the shadow of a member's prompt runs the whole task
-        if names.SHADOWED not in recording.inherited:
+    for inner in agent.agents_within():  # to shadow a member's prompt, the whole task is run again
+        if names.SHADOWED not in task.inherited:
             prompt = str(inner.prompt)
             enter_shadow(inner.prompt)
-    if not (rollout := recording.inherited.get(names.SHADOWED)):
+    if not (rollout := task.inherited.get(names.SHADOWED)):
         return None
-    spans = recording.collected = [] if recording.collected is None else recording.collected
+    spans = task.collected = [] if task.collected is None else task.collected
     parts = {name: getattr(call, name) for name in ("input", "history", "variables", "metadata")}
     copies: dict[str, Any] = {name: copy.copy(value) for name, value in parts.items() if isinstance(value, list | dict)}
-    own = dataclasses.replace(call, deps=None, on_text=None, trace_id=None, **copies)
+    shadow_call = dataclasses.replace(call, deps=None, on_text=None, trace_id=None, **copies)
     had_deps, loop = call.deps is not None, asyncio.get_running_loop()
-    return lambda: shadows.offer(_ShadowJob(rollout, prompt, agent, own, had_deps, spans, time.monotonic(), loop))
+    return lambda: shadows.offer(
+        _ShadowJob(rollout, prompt, agent, shadow_call, had_deps, spans, time.monotonic(), loop)
+    )

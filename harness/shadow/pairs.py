@@ -1,4 +1,4 @@
-"""A production task and its shadow, as figures. The text stays in their traces."""
+"""The figures of a production task and its shadow, and the table that stores them. Their text stays in the traces."""
 
 import dataclasses
 import math
@@ -16,7 +16,9 @@ from ...tracing.traces.trace import Trace, TraceSpan
 from ..models.base import OUTAGES
 from ..models.faults import recorded_fault
 
-# Why a pair says nothing of the candidate. None of them is a failure.
+GRACE_SECONDS = 30  # how long after its time limit an unreported shadow counts as lost
+
+# Reasons to leave a pair out of the comparison. None of them counts as the candidate's failure.
 LeftOut = Literal[
     "unrecorded_write", "needs_deps", "needs_loop", "outage", "no_input", "lost", "not_asked", "shadow_fault", "refused"
 ]
@@ -24,25 +26,29 @@ LeftOut = Literal[
 
 @dataclass(frozen=True)
 class PairSide:
-    trace_id: str | None  # None for a shadow that hung before it left one
+    """The figures of one task: production's, or its shadow's."""
+
+    trace_id: str | None  # None if a shadow hung before it recorded a trace
     status: str
     latency_ms: float | None = None
     cost_usd: float | None = None  # None if a call has no price
     cost_notes: list[Literal["unpriced", "inexact", "estimated", "simulated"]] = field(default_factory=list)
-    tools: list[str] = field(default_factory=list)  # that it called, in order
+    tools: list[str] = field(default_factory=list)  # the tools called, in order
     error_type: str | None = None
     scores: dict[str, float | None] = field(default_factory=dict)
-    settings: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters that its calls had
+    settings: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters that the calls used
 
     @classmethod
     def of(cls, trace: Trace, only_calls: bool, borrowed: Sequence[TraceSpan] = ()) -> "PairSide":
-        """A shadow is charged the time and the cost of the production calls whose results it `borrowed`.
+        """Summarize a trace. A shadow is also charged the time and cost of the production calls that it `borrowed`.
 
-        An Agent's time is `only_calls`, since production keeps a journal and its shadow does not.
+        With `only_calls`, latency counts only model and tool calls. That is fair to an `Agent`, which keeps a journal
+        in
+        production but not in a shadow.
         """
-        roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # a resume adds one
+        roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # each resume adds one
         cost, own_error = None if trace.unpriced_calls else trace.priced_usd, trace.top.facts.get("error_type")
-        last_call = max(trace.model_calls, key=lambda span: span.span.start_ns, default=None)  # it names an outage
+        last_call = max(trace.model_calls, key=lambda span: span.span.start_ns, default=None)  # shows any outage
         if own_error and last_call and last_call.error:
             named = last_call.facts.get("error_type")
             own_error = recorded_fault(named, last_call.error) or named or own_error
@@ -69,26 +75,28 @@ class PairSide:
 
 @dataclass(frozen=True)
 class ShadowPair:
-    trace_id: str  # production's
+    """A production task (`baseline`) and its shadow (`candidate`)."""
+
+    trace_id: str  # of the production task
     baseline: PairSide | None = None
     candidate: PairSide | None = None
     left_out: LeftOut | None = None
-    held_tools: list[str] = field(default_factory=list)  # that the candidate asked for, and that did not run
-    same_calls: bool | None = None  # both called the same tools with the same arguments
-    spent_usd: float | None = None  # really, by the shadow and by any judge of the pair
+    held_tools: list[str] = field(default_factory=list)  # the tools that the candidate called, and that did not run
+    same_calls: bool | None = None  # whether both called the same tools with the same arguments
+    spent_usd: float | None = None  # the real cost of the shadow, and of any judge of the pair
     graded_by: list[str] = field(default_factory=list)
-    unit: str = ""  # stands for the user, else the conversation, else the task; the log fills it in
-    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
-    refusal: str | None = None  # a mistake in the set-up, with which the controller ends the rollout
+    unit: str = ""  # a pseudonym of the user or conversation, else the trace id; `ShadowLog` sets it
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # each score's declared range
+    refusal: str | None = None  # a configuration error, which makes the controller end the rollout
 
     @property
     def sides(self) -> tuple[PairSide, PairSide] | None:
-        """Only where the two can be compared."""
+        """The baseline and the candidate, or None if they cannot be compared."""
         return (self.baseline, self.candidate) if self.baseline and self.candidate and not self.left_out else None
 
 
 def _busy_ms(spans: Iterable[TraceSpan]) -> float:
-    """Spans that ran side by side count once."""
+    """Return the time that the spans cover, counting overlaps once."""
     total = covered = 0
     for start, end in sorted((each.span.start_ns, each.span.end_ns) for each in spans):
         total += max(end - max(start, covered), 0)
@@ -96,24 +104,26 @@ def _busy_ms(spans: Iterable[TraceSpan]) -> float:
     return total / 1e6
 
 
-# JOINED: Which tasks a shadow has taken, and what came of each.
-
-
-GRACE_SECONDS = 30  # after its time limit, before a shadow that has not reported is lost
-
-
 @dataclass(frozen=True)
 class ShadowTotals:
+    """How many tasks a rollout has shadowed, and at what cost."""
+
     taken: int
     running: int
-    dropped: int  # sampled tasks that met a full queue
+    dropped: int  # sampled tasks that were dropped because the queue was full
     spent_usd: float | None
 
 
 class ShadowLog(Service):
+    """The tasks that each rollout has shadowed, and their pairs. Every `rollout` argument is a rollout's id."""
+
     @operation("ingest")
     def claim(self, rollout: str, trace_id: str, unit: str, dropped: int = 0) -> float | None:
-        """The seconds that the task's shadow may take. None if another has it, or the rollout is at a limit or over."""
+        """Claim a task for shadowing, and return the shadow's time limit in seconds.
+
+        Return None if the task is already claimed, or if the rollout has ended or reached its limit of pairs or
+        dollars.
+        """
         limits = """
             SELECT json_extract(plan, '$.window_seconds'), json_extract(plan, '$.pairs'),
                 json_extract(plan, '$.max_usd')
@@ -131,14 +141,14 @@ class ShadowLog(Service):
 
     @operation("ingest", also="read")
     def release(self, rollout: str, trace_id: str) -> None:
-        """Give back a claim whose shadow could not be set up."""
+        """Release a claim whose shadow could not be set up."""
         with self.catalog.write() as db:
             change = "DELETE FROM shadow_pairs WHERE rollout = ? AND trace_id = ? AND content IS NULL"
             db.execute(change, (rollout, trace_id))
 
     @operation("ingest")
     def save_pair(self, rollout: str, pair: ShadowPair) -> None:
-        """Keep the result of a claim, or replace it with a graded one. Only a key that may read can grade."""
+        """Store the result of a claim, or replace it with a graded one. Replacing needs a key with the `read` scope."""
         if not 0 <= (pair.spent_usd or 0) < math.inf:
             raise CheckreinError(f"A shadow cannot have cost {pair.spent_usd} dollars. Give an amount of 0 or more.")
         with self.catalog.write() as db:
@@ -148,7 +158,7 @@ class ShadowLog(Service):
 
     @operation("read")
     def pairs(self, rollout: str) -> list[ShadowPair]:
-        """Those that have ended, in the order that they began. `rollout` is its id."""
+        """Return the pairs that have ended, in the order in which they started."""
         with self.catalog.read() as db:
             return [pair for pair in read_pairs(db, rollout) if pair]
 
@@ -167,7 +177,7 @@ def read_totals(db: sqlite3.Connection, rollout: str) -> ShadowTotals:
 
 
 def read_pairs(db: sqlite3.Connection, rollout: str) -> list[ShadowPair | None]:
-    """None stands for one that is running."""
+    """Return a rollout's pairs in order, with None for each one that is still running."""
     now, found = time.time_ns(), []
     for row in db.execute("SELECT * FROM shadow_pairs WHERE rollout = ? ORDER BY number", (rollout,)):
         lost = ShadowPair(row["trace_id"], left_out="lost") if row["due_ns"] <= now else None

@@ -1,4 +1,4 @@
-"""The layer that gives a shadow the tool results of its production task."""
+"""Running one shadow, from claiming its production task to building its pair."""
 
 import asyncio
 import dataclasses
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.backend import use
-from ...core.concurrency import call_nonblocking as call_aside
 from ...core.concurrency import (
+    call_nonblocking,
     has_connections,
     is_persistent_loop,
     is_wrong_loop_error,
@@ -39,13 +39,22 @@ from ..targets import run_target
 from ..task import TaskCall
 from .pairs import LeftOut, PairSide, ShadowLog, ShadowPair
 
+UNWIND_SECONDS = 2  # extra time after the limit, for a shadow to end its spans
+TIMED_OUT = "TimeoutError"
+
+_production_errors: dict[str, set[str | None]] = defaultdict(set)  # the error types seen in production, by rollout
+
 
 class ShadowPlayback(Playback):
-    """Model calls and chores are live.
+    """Gives a shadow the tool results of its production task. Model calls and internal steps are live.
 
-    A tool call is matched by name, arguments and occurrence, and else only a read may run.
-    `allowed` names tools that are not wrapped, and so never come here. `needs_no_deps` is known only of a live task.
-    `loop` is the event loop that an Agent's async tools and own models belong to.
+    A tool call is matched by name, arguments and occurrence. Without a match, only a read may run.
+
+    Args:
+        recording: The production task.
+        allowed: Tools that may run although they are not wrapped in `@tool`, and so never reach this middleware.
+        needs_no_deps: Whether production ran without `deps`. This is known only for a live shadow.
+        loop: The event loop that an `Agent`'s async tools and custom models belong to.
     """
 
     def __init__(
@@ -57,13 +66,14 @@ class ShadowPlayback(Playback):
     ) -> None:
         super().__init__(recording, Fork(step=1), allowed=allowed)
         self._needs_no_deps, self._loop = needs_no_deps, loop
-        self.borrowed: list[TraceSpan] = []
+        self.borrowed: list[TraceSpan] = []  # the production calls whose results were used
         self.left_out: LeftOut | None = None
-        self._has_strayed = False
+        self._has_new_call = False
 
     @property
     def same_calls(self) -> bool:
-        return not self._has_strayed and not any(each.tool and not each.is_internal for each in self._unused)
+        """Whether the shadow made exactly the tool calls that production made."""
+        return not self._has_new_call and not any(each.tool and not each.is_internal for each in self._unused)
 
     async def __call__(self, step: Step, proceed: Proceed) -> Answer:
         if self.ending:
@@ -75,11 +85,13 @@ class ShadowPlayback(Playback):
         if recorded:
             self.borrowed += filter(None, [recorded.span])
             return await self._play(step, recorded)
-        self._has_strayed, tool = True, step.tool
+        self._has_new_call, tool = True, step.tool
         if tool and tool.options.effect != "read":
-            await self._hold(step, "unrecorded_write", f"production made no such call of {tool.name}")
+            await self._leave_out(step, "unrecorded_write", f"production made no such call to {tool.name}")
         if tool and tool.context_names and step.owner and not self._needs_no_deps and step.owner.deps() is None:
-            await self._hold(step, "needs_deps", f"{tool.name} may need deps, and the agent has no factory for them")
+            await self._leave_out(
+                step, "needs_deps", f"{tool.name} may need deps, and the agent has no factory for them"
+            )
         return await self._run_live(step, proceed)
 
     async def _run_live(self, step: Step, proceed: Proceed) -> Answer:
@@ -87,12 +99,12 @@ class ShadowPlayback(Playback):
         with unblocked():
             if loop and not is_persistent_loop(loop):
                 return await run_on_loop(loop, lambda: proceed(step))
-            if loop and not step.is_internal and has_connections(loop):  # using them from here would break production
-                await self._hold(step, "needs_loop", "its async clients belong to the event loop of Agent.run")
+            if loop and not step.is_internal and has_connections(loop):  # using them here would break production
+                await self._leave_out(step, "needs_loop", "its async clients belong to the event loop of Agent.run")
             return await proceed(step)
 
-    async def _hold(self, step: Step, left_out: LeftOut, why: str) -> None:
-        """Whatever the candidate did after a made-up result would be unlike anything that it would really do."""
+    async def _leave_out(self, step: Step, left_out: LeftOut, why: str) -> None:
+        """End the shadow and leave its pair out. Continuing with an invented result would not show real behaviour."""
         self.left_out, self.ending = self.left_out or left_out, Halt("stopped", f"The shadow ends here: {why}.")
         if step.tool:
             await self._block(step)
@@ -106,40 +118,32 @@ def _may_hold_async_clients(step: Step) -> bool:
 
 
 async def allow_only_reads(step: Step, proceed: Proceed) -> Answer:
-    """For a thread that outlives its shadow."""
+    """Refuse every tool except reads. This is the playback for a thread that outlives its shadow."""
     if step.tool and step.tool.options.effect != "read":
         raise Halt("stopped", f"{step.tool.name} does not run in shadow.")
     return await proceed(step)
 
 
-# JOINED: One shadow, from its claim to its pair.
-
-
-UNWIND_SECONDS = 2  # that a shadow gets to end its spans after its time limit
-TIMED_OUT = "TimeoutError"
-
-_production_errors: dict[str, set[str | None]] = defaultdict(set)  # by rollout, the error types that production had
-
-
 def claim_shadow(rollout: str, source: Trace, dropped: int = 0) -> float | None:
+    """Claim a production task, and return the shadow's time limit in seconds, or None if it should not run."""
     facts = source.top.facts
     who = facts.get("user") or facts.get("conversation")
     return use(ShadowLog).claim(rollout, source.trace_id, pseudonym(who) if who else source.trace_id, dropped)
 
 
 def make_pair(rollout: str, run: Callable[[Prompt], ShadowPair], candidate: Prompt, baseline: Prompt) -> ShadowPair:
-    """Shadow the candidate. If it fails as production never does, check whether running in shadow is the cause.
+    """Shadow the candidate. If it fails in a way that production has not, check whether shadowing itself is the cause.
 
-    The check is to shadow the production version on the same task. It is not made for an error that production has
-    too, since that could recur by chance, and leaving out such pairs would favour the candidate.
+    The check shadows the production version on the same task. It is skipped for an error that production has had too,
+    since that could recur by chance, and leaving such pairs out would favour the candidate.
     """
-    pair, usual = run(candidate), _production_errors[rollout]
+    pair, production_errors = run(candidate), _production_errors[rollout]
     if not pair.sides:
         return pair
     old, new = pair.sides
     if old.status != "completed":
-        usual.add(old.error_type)
-    if old.status != "completed" or new.status != "failed" or new.error_type in usual:
+        production_errors.add(old.error_type)
+    if old.status != "completed" or new.status != "failed" or new.error_type in production_errors:
         return pair
     control = run(baseline)
     spent = [usd for usd in (pair.spent_usd, control.spent_usd) if usd is not None]
@@ -151,14 +155,11 @@ def make_pair(rollout: str, run: Callable[[Prompt], ShadowPair], candidate: Prom
 def run_shadow(
     target: Any, call: TaskCall, playback: ShadowPlayback, version: Prompt, seconds: float, hosts: AllowedHosts
 ) -> ShadowPair:
-    """Run one version on a production task's input. Whatever it does is in the pair."""
-    source, is_ours, is_agent = (
-        playback.recording.trace,
-        playback.recording.is_agent_trace,
-        isinstance(target, BaseAgent),
-    )
+    """Run one version on a production task's input. A failure or a timeout is recorded in the pair, and not raised."""
+    source, is_agent_trace = playback.recording.trace, playback.recording.is_agent_trace
+    is_agent = isinstance(target, BaseAgent)
     with (
-        under_test(version) as tried,
+        under_test(version) as tested,
         observe(names.SHADOW) as observation,
         linked_to(source),
         running_as(
@@ -171,24 +172,28 @@ def run_shadow(
         blocking(hosts) as firewall,
     ):
         observation.attributes[names.SOURCE] = source.trace_id
-        run = (
-            asyncio.run if is_agent else run_on_persistent_loop
-        )  # an Agent's playback moves each live step to its loop
-        fault = _attempt(lambda: run_target(target, call, source.top.facts.get("agent")), seconds, run)
-    playback.ending = playback.ending or Halt("stopped", "The shadow is over.")  # for any thread that still runs
+        # An Agent can use a new loop, because its playback moves each live step to the right one.
+        run = asyncio.run if is_agent else run_on_persistent_loop
+        fault = _run_with_timeout(lambda: run_target(target, call, source.top.facts.get("agent")), seconds, run)
+    playback.ending = playback.ending or Halt(
+        "stopped", "The shadow is over."
+    )  # stops any thread that is still running
     traces = observation.traces()
     trace = next((each for each in traces if each.top.span.parent_id is None), None)
-    side = PairSide.of(trace, is_ours, playback.borrowed) if trace else PairSide(None, "failed")
+    side = PairSide.of(trace, is_agent_trace, playback.borrowed) if trace else PairSide(None, "failed")
     if fault:
         latency_ms = seconds * 1000 if fault == TIMED_OUT else side.latency_ms
         side = dataclasses.replace(side, status="failed", error_type=fault, latency_ms=latency_ms)
-    baseline, spent = PairSide.of(source, is_ours), [each.priced_usd for each in traces if each.priced_usd is not None]
+    baseline, spent = (
+        PairSide.of(source, is_agent_trace),
+        [each.priced_usd for each in traces if each.priced_usd is not None],
+    )
     causes: dict[LeftOut, object] = {
         "refused": firewall.refusal,
         playback.left_out or "unrecorded_write": playback.left_out or mode.refusals,
         "outage": baseline.had_outage or side.had_outage,
-        "shadow_fault": any(map(_has_loop_fault, traces)) and not _has_loop_fault(source),
-        "not_asked": not tried.asked,
+        "shadow_fault": any(map(_has_event_loop_error, traces)) and not _has_event_loop_error(source),
+        "not_asked": not tested.asked,
     }
     return ShadowPair(
         source.trace_id,
@@ -202,12 +207,15 @@ def run_shadow(
     )
 
 
-def _has_loop_fault(trace: Trace) -> bool:
+def _has_event_loop_error(trace: Trace) -> bool:
     return any(is_wrong_loop_error(span.error or "") for span in trace.spans)
 
 
-def _attempt(begin: Callable[[], Any], seconds: float, run: Callable[[Any], None]) -> str | None:
-    """The kind of fault, if one escaped the task. It has a thread of its own, since a hung tool may block its loop."""
+def _run_with_timeout(begin: Callable[[], Any], seconds: float, run: Callable[[Any], None]) -> str | None:
+    """Run a task, and return the type of any error that escaped it.
+
+    It runs on its own thread, because a hung tool may block its event loop.
+    """
 
     async def limited() -> None:
         await asyncio.wait_for(begin(), seconds)
@@ -216,14 +224,14 @@ def _attempt(begin: Callable[[], Any], seconds: float, run: Callable[[Any], None
         try:
             run(limited())
         except (UnavailableError, AccessError):
-            return "unavailable"  # our own server failed, which counts as a model's outage does
-        except BaseException as error:  # a tool's sys.exit() too
+            return "unavailable"  # checkrein's server failed, which is treated like a model's outage
+        except BaseException as error:  # including a tool's sys.exit()
             return type(error).__name__
         return None
 
     async def watched() -> str | None:
         try:
-            fault: str | None = await asyncio.wait_for(call_aside(work), seconds + UNWIND_SECONDS)
+            fault: str | None = await asyncio.wait_for(call_nonblocking(work), seconds + UNWIND_SECONDS)
         except TimeoutError:
             return TIMED_OUT
         return fault

@@ -1,4 +1,4 @@
-"""Shadows of stored traces, in a process that does nothing else."""
+"""Shadows of stored traces, in a process that serves no production traffic."""
 
 import dataclasses
 import functools
@@ -13,8 +13,8 @@ from ...tracing import names
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.arms import Rollout
-from ..replays import external_agents
 from ..replays.endpoint import endpoint
+from ..replays.external_agents import redirect_environment
 from ..replays.firewall import AllowedHosts
 from ..replays.recording import Recording
 from ..replays.runner import prepare_target
@@ -25,28 +25,30 @@ from .runner import ShadowPlayback, claim_shadow, make_pair, run_shadow
 
 
 class ShadowRefusedError(CheckreinError):
-    """A shadow cannot run as it is set up."""
+    """The shadow cannot run because of a configuration error."""
 
 
 class StoredShadowRunner:
-    """An agent on another framework makes its model calls through the replay endpoint, one task at a time.
+    """Shadows stored traces with one target.
 
-    There a reply that asks for a tool that is not wrapped is refused before the framework sees it.
+    An agent on another framework makes its model calls through the replay endpoint, one task at a time. A reply that
+    calls
+    a tool not wrapped in `@tool` is refused there, before the framework sees it.
     """
 
     def __init__(self, target: str, allow: Iterable[str] = ()) -> None:
-        with external_agents.redirect_environment(needs_no_key=False):
+        with redirect_environment(needs_no_key=False):
             self._target = load_target(target)
-        self._is_ours, self._allowed = isinstance(self._target, BaseAgent), frozenset(allow)
-        if not self._is_ours and not callable(self._target):
+        self._is_agent, self._allowed = isinstance(self._target, BaseAgent), frozenset(allow)
+        if not self._is_agent and not callable(self._target):
             raise CheckreinError(f"{target} is a {type(self._target).__name__}. Name an Agent or a function.")
-        if self._is_ours and self._allowed:
+        if self._is_agent and self._allowed:
             raise CheckreinError("--allow is for tools that are not wrapped in @tool. No write tool runs in shadow.")
-        self.concurrency = WORKERS if self._is_ours else 1
-        self._has_asked = False  # for its prompt, in any task
+        self.concurrency = WORKERS if self._is_agent else 1
+        self._has_asked = False  # whether the target has asked for the rollout's prompt in any task
 
     def shadow(self, rollout: Rollout, source: Trace, hosts: AllowedHosts) -> None:
-        """Shadow one task. A mistake in the set-up is raised, and also stored, so that it ends the rollout."""
+        """Shadow one task. A configuration error is raised, and also stored so that it ends the rollout."""
         if not (seconds := claim_shadow(rollout.id, source)):
             return
         try:
@@ -74,12 +76,14 @@ class StoredShadowRunner:
             if pair.candidate and error
             else f'Call get_prompt("{rollout.name}@production") within each task.'
         )
-        return _refused(pair, f"The target never asked for the prompt {rollout.name}, so it ran no candidate. {fix}")
+        return _refused(
+            pair, f"The target never asked for the prompt {rollout.name}, so the candidate did not run. {fix}"
+        )
 
     def _run(self, recording: Recording, seconds: float, hosts: AllowedHosts, version: Prompt) -> ShadowPair:
-        if self._is_ours:
+        if self._is_agent:
             with under_test(version):
-                self._target.check()  # a key that this process lacks is not the candidate's fault
+                self._target.check()  # a missing API key must not count as the candidate's failure
             playback = ShadowPlayback(recording, loop=shared_loop())
             return run_shadow(self._target, recording.call(), playback, version, seconds, hosts)
         with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""Plan and execute: make a plan, carry out its first step, and plan the rest again from what came of it."""
+"""Plan and execute: make a plan, carry out its first step, and plan the rest again from the result."""
 
 from ..loop import react
 from ..scope import Scope
@@ -15,15 +15,16 @@ FINISH = "Now finish the task, and give your final answer in the form that was a
 
 
 async def plan(scope: Scope, *, steps: int = 6) -> str:
+    """Plan, then carry out and replan up to `steps` steps, and then answer."""
     from .schemas import Plan
 
     tools = "\n".join(f"- {spec.name}: {spec.description}" for spec in scope.specs) or "none"
-    ahead = (await decide(scope, PLAN.format(steps=steps, tools=tools), Plan)).steps
+    remaining = (await decide(scope, PLAN.format(steps=steps, tools=tools), Plan)).steps
     for taken in range(1, steps + 1):
-        if not ahead:
+        if not remaining:
             break
-        await draft(scope, STEP.format(plan="; ".join(ahead), step=ahead[0]))
+        await draft(scope, STEP.format(plan="; ".join(remaining), step=remaining[0]))
         if taken < steps:
-            ahead = (await decide(scope, REPLAN.format(left="; ".join(ahead[1:]) or "none"), Plan)).steps
+            remaining = (await decide(scope, REPLAN.format(left="; ".join(remaining[1:]) or "none"), Plan)).steps
     tell(scope, FINISH)
     return await react(scope)

@@ -1,4 +1,4 @@
-"""What strategies are made of, beside the scope's own methods."""
+"""The building blocks of strategies, beyond the methods of `Scope`."""
 
 from __future__ import annotations
 
@@ -20,42 +20,77 @@ M = TypeVar("M", bound="BaseModel")
 
 
 def tell(scope: Scope, text: str) -> None:
-    """Add a message for the model to the conversation."""
-    scope.state(HistoryView).reset_if_rewritten(
-        scope.request()
-    )  # so that the window does not take this for the task's input
+    """Add a user message to the conversation. The trace marks it as written by the harness.
+
+    Args:
+        scope: The scope whose conversation gets the message.
+        text: The message.
+    """
+    # Show the context window the conversation first, so that it does not mistake this message for the task's input.
+    scope.state(HistoryView).reset_if_rewritten(scope.request())
     scope.messages.append(Inserted(role="user", content=text))
 
 
 async def draft(scope: Scope, instruction: str) -> str:
-    """Run the loop for something short of the answer: it is not streamed, and need not fit the agent's `output`."""
+    """Give the model an instruction, and run the loop for a result that is not the final answer.
+
+    The text is not streamed, and does not have to fit the agent's `output`.
+
+    Args:
+        scope: The scope whose conversation to continue.
+        instruction: The message to add first.
+
+    Returns:
+        The text of the model's last reply.
+    """
     tell(scope, instruction)
-    kept = scope.on_text, scope.output, scope.is_drafting
+    saved = scope.on_text, scope.output, scope.is_drafting
     scope.on_text, scope.output, scope.is_drafting = None, None, True
     try:
         return await react(scope)
     finally:
-        scope.on_text, scope.output, scope.is_drafting = kept
+        scope.on_text, scope.output, scope.is_drafting = saved
 
 
 async def decide(scope: Scope, question: str, form: type[M]) -> M:
-    """The model's answer to a question about the conversation, which stays as it was. No tool is offered."""
-    aside = scope.branch()
-    aside.offer_only([])
-    aside.output = form
-    tell(aside, question)
-    return cast(M, await run_strategy(aside, react, repair_with=react))
+    """Ask the model a question about the conversation, without tools and without changing the conversation.
+
+    Args:
+        scope: The scope whose conversation the model sees.
+        question: The question. It should say what JSON to reply with.
+        form: A pydantic model class for the answer.
+
+    Returns:
+        An instance of `form`.
+
+    Raises:
+        BadOutputError: If the answer is still invalid after two repair attempts.
+    """
+    branch = scope.branch()
+    branch.offer_only([])
+    branch.output = form
+    tell(branch, question)
+    return cast(M, await run_strategy(branch, react))
 
 
 async def parallel(work: Iterable[Awaitable[T]]) -> list[T]:
-    """The results in order. None is cut off by another's failure, so no write is left half done."""
+    """Await several pieces of work at once. Give each one its own branch.
+
+    All of them finish before any error is raised, so no write is left half done.
+
+    Args:
+        work: The awaitables.
+
+    Returns:
+        Their results, in the same order.
+    """
     results = await asyncio.gather(*work, return_exceptions=True)
     raise_most_severe(results)
     return cast(list[T], results)
 
 
 def stream_answer(scope: Scope, text: str) -> str:
-    """Stream an answer that was not known to be the answer while it was written."""
+    """Send a finished answer to `on_text` and return it, where it could not be streamed as it was written."""
     if scope.on_text:
         scope.on_text(text)
     return text

@@ -14,6 +14,7 @@ Try again, and give the whole answer. What your tools have changed is still in e
 
 
 async def reflect(scope: Scope, *, attempts: int = 3) -> str:
+    """Answer and review, up to `attempts` times. The last attempt is returned even if it fails its review."""
     from .schemas import Review
 
     on_text, scope.on_text = scope.on_text, None

@@ -1,4 +1,7 @@
-"""The answers that strategies ask of the model. They load on first use, with pydantic."""
+"""The structured answers that strategies ask for. This module imports pydantic, so it is imported on first use.
+
+The classes' names are in the schemas that models see, as any docstring would be. Changing them breaks replays.
+"""
 
 import functools
 
@@ -27,4 +30,5 @@ class Rating(BaseModel):
 
 @functools.cache
 def choice_among(count: int) -> type[Choice]:
+    """Return a `Choice` whose number must be from 1 to `count`."""
     return create_model("Choice", __base__=Choice, number=(int, Field(ge=1, le=count)))

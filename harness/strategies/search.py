@@ -1,6 +1,6 @@
-"""One search over proposed and scored thoughts. A policy says which to go on from, and which is best.
+"""Strategies that search over proposed and rated thoughts: `tree`, `graph` and `mcts`.
 
-A thought may be dropped, so it is offered only tools that read. The others wait for the conclusion.
+A thought may be discarded, so it is offered only tools that read. The other tools are offered at the conclusion.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ Now finish the task, and give your final answer in the form that was asked for."
 
 @dataclass(frozen=True)
 class Thought:
+    """A line of reasoning, with the model's rating of it."""
+
     steps: tuple[str, ...] = ()
     score: float = 0  # from 0 to 1
     solved: bool = False
@@ -42,7 +44,7 @@ class Thought:
 
 
 async def expand(scope: Scope, parents: Iterable[Thought], count: int) -> list[Thought]:
-    """The thoughts that go one step further, the best first. Equal proposals count as one."""
+    """Propose and rate `count` next steps for each parent, and return them best first. Equal proposals count once."""
     asked = [(parent, number) for parent in parents for number in range(1, count + 1)]
     proposals = await parallel(
         draft(scope.branch(read_only=True), PROPOSE.format(steps=parent, number=number, count=count))
@@ -53,17 +55,19 @@ async def expand(scope: Scope, parents: Iterable[Thought], count: int) -> list[T
 
 
 async def advance(scope: Scope, beam: list[Thought], count: int) -> list[Thought]:
-    """The thoughts that go on from the unsolved ones, with those that are solved. The best come first."""
+    """Expand the unsolved thoughts, and return the new ones together with the solved ones, best first."""
     grown = await expand(scope, [thought for thought in beam if not thought.solved], count)
     return best_first([*grown, *(thought for thought in beam if thought.solved)])
 
 
 async def merge(scope: Scope, thoughts: Iterable[Thought]) -> Thought:
+    """Have the model merge several thoughts into one, and rate it."""
     lines = "\n".join(f"Line {number}:\n{thought}" for number, thought in enumerate(thoughts, 1))
     return await _rated(scope, ((await draft(scope.branch(read_only=True), MERGE.format(lines=lines))).strip(),))
 
 
 async def conclude(scope: Scope, thought: Thought) -> str:
+    """Give the chosen thought to the model, and run the loop for the final answer."""
     tell(scope, CONCLUDE.format(steps=thought))
     return await react(scope)
 
@@ -83,10 +87,8 @@ def _numbered(steps: tuple[str, ...]) -> str:
     return "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1)) or "none"
 
 
-# JOINED: Tree of Thoughts: a beam search, which keeps the best few thoughts at each depth.
-
-
 async def tree(scope: Scope, *, depth: int = 3, proposals: int = 3, keep: int = 2) -> str:
+    """Tree of Thoughts: run a beam search that keeps the best `keep` thoughts at each depth."""
     beam = [Thought()]
     for _ in range(depth):
         beam = (await advance(scope, beam, proposals))[:keep]
@@ -95,10 +97,8 @@ async def tree(scope: Scope, *, depth: int = 3, proposals: int = 3, keep: int = 
     return await conclude(scope, beam[0])
 
 
-# JOINED: Graph of Thoughts: at each depth the best few thoughts are also merged into one, which competes with them.
-
-
 async def graph(scope: Scope, *, depth: int = 3, proposals: int = 3, keep: int = 2) -> str:
+    """Graph of Thoughts: like `tree`, but also merge the best thoughts at each depth into a new candidate."""
     kept = [Thought()]
     for _ in range(depth):
         kept = (await advance(scope, kept, proposals))[:keep]
@@ -109,23 +109,21 @@ async def graph(scope: Scope, *, depth: int = 3, proposals: int = 3, keep: int =
     return await conclude(scope, kept[0])
 
 
-# JOINED: Reasoning by planning: a Monte Carlo tree search, which can go back to a thought that looked weak at first.
-
-
 @dataclass
 class _SearchNode:
     thought: Thought
     children: list[_SearchNode] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)  # of the rollouts that went through it
-    spent: bool = False  # whether every line through it has been followed to its end
+    rewards: list[float] = field(default_factory=list)  # of the rollouts that passed through this node
+    exhausted: bool = False  # whether every path through this node has been explored
 
-    def promise(self, child: _SearchNode) -> float:
-        """The upper confidence bound. A thought's own score counts as its first reward."""
+    def upper_bound(self, child: _SearchNode) -> float:
+        """Return the child's upper confidence bound. A thought's own score counts as its first reward."""
         seen = [child.thought.score, *child.rewards]
         return statistics.fmean(seen) + math.sqrt(2 * math.log(1 + len(self.rewards)) / len(seen))
 
 
 async def mcts(scope: Scope, *, rollouts: int = 4, depth: int = 3, proposals: int = 2) -> str:
+    """Reasoning by planning: run a Monte Carlo tree search, which can return to a thought that first looked weak."""
     root, ends = _SearchNode(Thought()), []
     for _ in range(rollouts):
         line = [node := root]
@@ -133,11 +131,11 @@ async def mcts(scope: Scope, *, rollouts: int = 4, depth: int = 3, proposals: in
             node.children = node.children or [
                 _SearchNode(each) for each in await expand(scope, [node.thought], proposals)
             ]
-            line.append(node := max((child for child in node.children if not child.spent), key=node.promise))
+            line.append(node := max((child for child in node.children if not child.exhausted), key=node.upper_bound))
         ends.append(end := node.thought)
         for each in reversed(line):
             each.rewards.append(end.score)
-            each.spent = all(child.spent for child in each.children)
-        if root.spent or (end.solved and end.score == 1):
+            each.exhausted = all(child.exhausted for child in each.children)
+        if root.exhausted or (end.solved and end.score == 1):
             break
     return await conclude(scope, best_first(ends)[0])

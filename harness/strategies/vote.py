@@ -1,4 +1,4 @@
-"""Self-consistency: several samples work on their own, and the move that most of them come to is made."""
+"""Self-consistency: run several independent samples, and take the action that most of them choose."""
 
 import json
 
@@ -17,6 +17,7 @@ conclusion: {{"number": 1}}"""
 
 
 async def vote(scope: Scope, *, samples: int = 5) -> str:
+    """Vote among `samples` branches on each action that cannot be undone, and on the final answer."""
     while True:
         branches = [scope.branch() for _ in range(samples)]
         errors: list[Exception] = []
@@ -24,7 +25,7 @@ async def vote(scope: Scope, *, samples: int = 5) -> str:
         voters = [(branch, move) for branch, move in zip(branches, moves, strict=True) if move]
         if not voters:
             raise_most_severe(errors)
-        winner, move = voters[await _count(scope, [move for _, move in voters])]
+        winner, move = voters[await _pick_winner(scope, [move for _, move in voters])]
         scope.adopt(winner)
         if not (calls := tool_calls(move)):
             return stream_answer(scope, message_text(move))
@@ -32,9 +33,9 @@ async def vote(scope: Scope, *, samples: int = 5) -> str:
 
 
 async def _next_move(branch: Scope, errors: list[Exception]) -> Message | None:
-    """A sample reads freely. It ends with an answer, or by asking for a call that could not be taken back.
+    """Run one sample until it answers or calls a tool that is not a plain read. Return that message.
 
-    One that gets no finished reply has no vote, and adds the cause to `errors`.
+    A sample that gets no finished reply has no vote. It returns None, and adds the cause to `errors`.
     """
     while True:
         try:
@@ -50,8 +51,11 @@ async def _next_move(branch: Scope, errors: list[Exception]) -> Message | None:
         await branch.run_tools(calls)
 
 
-async def _count(scope: Scope, moves: list[Message]) -> int:
-    """Without a majority of equal ballots, they may differ only in wording, which takes a model to tell."""
+async def _pick_winner(scope: Scope, moves: list[Message]) -> int:
+    """Return the index of the majority's move.
+
+    With no majority, ask the model, since moves may differ only in wording.
+    """
     from .schemas import choice_among
 
     ballots = [_ballot(move) for move in moves]
@@ -65,10 +69,11 @@ async def _count(scope: Scope, moves: list[Message]) -> int:
 
 
 def _ballot(move: Message) -> str:
-    calls = sorted(f"call {call.name} with {_in_order(call.arguments)}" for call in tool_calls(move))
-    return "; ".join(calls) or _in_order(message_text(move))
+    """Return a move as text that is equal for equal moves."""
+    calls = sorted(f"call {call.name} with {_canonical_json(call.arguments)}" for call in tool_calls(move))
+    return "; ".join(calls) or _canonical_json(message_text(move))
 
 
-def _in_order(text: str) -> str:
+def _canonical_json(text: str) -> str:
     value = parse_or_keep(text)
     return json.dumps(value, sort_keys=True, ensure_ascii=False) if isinstance(value, dict) else text

@@ -1,4 +1,8 @@
-"""Agents that are made of other agents."""
+"""Teams: agents that are made of other agents.
+
+Start at `team.py`. A team is an `Agent` with no model, whose strategy runs its members as steps. So it needs no code of
+its own for tracing, limits, resume or replay. To add a kind of team, subclass `Team` as `peers.py` does.
+"""
 
 from .handoff import Handoff
 from .peers import Peers

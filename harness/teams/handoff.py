@@ -1,4 +1,4 @@
-"""Handoff: one agent at a time holds the conversation, and may pass it to another."""
+"""`Handoff`: a team in which one agent at a time holds the conversation, and may pass it to another."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -14,9 +14,24 @@ from .team import Team, TeamOptions, members_by_name, run_member
 
 
 class Handoff(Team):
-    """The first of `agents` begins. In a continued conversation, the one that last held it does.
+    """A team in which one agent at a time answers the user, and may hand the conversation to another.
 
-    `routes` has the names of those that each agent may hand over to. By default that is all the others.
+    Each agent gets a `transfer_to_NAME` tool for each agent that it may hand over to. An answer without a transfer ends
+    the
+    task.
+
+    Args:
+        name: The team's name in traces and reports.
+        agents: Two or more agents. The first one starts or, if there is a `history`, the one that last held the
+            conversation.
+        routes: For each agent's name, the names of the agents that it may hand over to. The default is all the others.
+        max_handoffs: The most transfers in one task, beyond which the task stops.
+        **options: Any of `description`, `deps`, `guards`, `max_steps`, `max_tokens`, `max_usd`, `max_seconds`,
+            `user_budget` and `durable`, as for `Agent`. The limits cover the whole team. `model` replaces the model of
+            every member.
+
+    Raises:
+        CheckreinError: If there are fewer than two agents, two have the same name, or a route names an unknown agent.
     """
 
     def __init__(
@@ -31,33 +46,33 @@ class Handoff(Team):
         members = members_by_name(name, agents)
         if routes is None:
             routes = dict.fromkeys(members, tuple(members))
-        routes = {giver: as_name_list(takers) for giver, takers in routes.items()}
-        if unknown := {*routes, *(taker for takers in routes.values() for taker in takers)} - members.keys():
+        routes = {source: as_name_list(targets) for source, targets in routes.items()}
+        if unknown := {*routes, *(target for targets in routes.values() for target in targets)} - members.keys():
             raise CheckreinError(
                 f"The routes of {name} name {min(map(str, unknown))}, but its agents are: {', '.join(members)}."
             )
-        ways = {agent.name: _transfer_to(agent) for agent in agents}
-        self._takers = {ways[agent.name].name: agent for agent in agents}
-        if len(self._takers) < len(agents):
-            raise CheckreinError(f"Two agents of {name} have names that are the same as a tool's name. Rename one.")
+        tools = {agent.name: _transfer_to(agent) for agent in agents}
+        self._agents_by_tool = {tools[agent.name].name: agent for agent in agents}
+        if len(self._agents_by_tool) < len(agents):
+            raise CheckreinError(f"Two agents of {name} have names that give the same transfer tool name. Rename one.")
         self._transfers: dict[str, dict[str, Tool]] = {
-            giver: {ways[taker].name: ways[taker] for taker in routes.get(giver, ()) if taker != giver}
-            for giver, agent in members.items()
-            if not isinstance(agent, Team)  # it has no model to choose with
+            source: {tools[target].name: tools[target] for target in routes.get(source, ()) if target != source}
+            for source, agent in members.items()
+            if not isinstance(agent, Team)  # a team has no model that could call a transfer
         }
         self._first, self._max_handoffs = agents[0], max_handoffs
-        super().__init__(name, self._pass_around, agents, **options)
+        super().__init__(name, self._run_members, agents, **options)
 
-    async def _pass_around(self, scope: Scope) -> Any:
-        holder = self._takers.get(last_transfer(scope.messages) or "", self._first)
+    async def _run_members(self, scope: Scope) -> Any:
+        current = self._agents_by_tool.get(last_transfer(scope.messages) or "", self._first)
         asked = last_message_text(scope.messages, "user")
         for _ in range(1 + self._max_handoffs):
-            transfers = self._transfers.get(holder.name, {})
-            result = await run_member(scope, holder, asked, scope.messages, transfers)
+            transfers = self._transfers.get(current.name, {})
+            result = await run_member(scope, current, asked, scope.messages, transfers)
             scope.messages[:] = result.messages
             if (chosen := last_transfer(result.messages)) is None or chosen not in transfers:
                 return result.output
-            holder = self._takers[chosen]
+            current = self._agents_by_tool[chosen]
         raise BoundError(f"It reached the limit of {self._max_handoffs} handoffs.")
 
 

@@ -1,4 +1,4 @@
-"""Peers: agents who speak in turn, and each hear what the others have said."""
+"""`Peers`: a team whose agents speak in turn."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
@@ -13,10 +13,21 @@ from .team import Team, TeamOptions, append_reply, members_by_name, run_member
 
 
 class Peers(Team):
-    """Each of `agents` has one turn in each of `rounds`.
+    """A team whose agents speak in a fixed order, and each see what the others have said.
 
-    `until` takes a turn's output, and says whether the talk is over. If it never does, the task stops.
-    The answer is the last output of the agent that `answer` names, or else that of the last turn.
+    Args:
+        name: The team's name in traces and reports.
+        agents: Two or more agents, in the order in which they speak.
+        rounds: How many times each agent speaks, at most.
+        until: A function that takes a turn's output and returns whether the discussion is over. If it never returns
+            true, the task stops.
+        answer: The name of the agent whose last output is the team's answer. The default is the last speaker.
+        **options: Any of `description`, `deps`, `guards`, `max_steps`, `max_tokens`, `max_usd`, `max_seconds`,
+            `user_budget` and `durable`, as for `Agent`. The limits cover the whole team. `model` replaces the model of
+            every member.
+
+    Raises:
+        CheckreinError: If there are fewer than two agents, two have the same name, or another argument is invalid.
     """
 
     def __init__(
@@ -40,16 +51,16 @@ class Peers(Team):
         super().__init__(name, self._take_turns, agents, **options)
 
     async def _take_turns(self, scope: Scope) -> Any:
-        views = {agent.name: list(scope.messages) for agent in self._speakers}  # a peer's tool calls are its own
+        views = {agent.name: list(scope.messages) for agent in self._speakers}  # each peer sees only its own tool calls
         outputs: dict[str, Any] = {}
         for speaker in self._speakers * self._rounds:
             view = views[speaker.name]
             result = await run_member(scope, speaker, message_text(view[-1]), view)
             views[speaker.name], outputs[speaker.name] = result.messages, result.output
-            words = f"{speaker.name}: {to_text(result.output)}"
-            append_reply(scope, words)
+            text = f"{speaker.name}: {to_text(result.output)}"
+            append_reply(scope, text)
             for listener in views.keys() - {speaker.name}:
-                views[listener].append(Inserted(role="user", content=words))
+                views[listener].append(Inserted(role="user", content=text))
             if self._until and self._until(result.output) and (self._answer or speaker.name) in outputs:
                 break
         else:

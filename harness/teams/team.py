@@ -1,4 +1,4 @@
-"""What all teams share. A team is an Agent with no model of its own, whose strategy runs its members."""
+"""The base class of all teams, and running a member as a step of the team's task."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ..tools.base import SubAgent, Tool
 
 
 class TeamOptions(TypedDict, total=False):
-    """As for an Agent. `model` replaces that of every member."""
+    """The arguments of `Agent` that a team accepts. `model` replaces the model of every member."""
 
     model: str | Model | None
     description: str | None
@@ -37,10 +37,12 @@ class TeamOptions(TypedDict, total=False):
 
 
 class TeamError(Exception):
-    """The team cannot go on, and its task fails."""
+    """The team cannot continue, and its task fails."""
 
 
 class Team(Agent):
+    """An `Agent` with no model of its own, whose strategy runs its members."""
+
     def __init__(
         self,
         name: str,
@@ -60,20 +62,21 @@ class Team(Agent):
                 f"The team {self.name} calls no model itself, so it has no parameters to replace. "
                 "Put them in a version of a member's prompt, and name that with --prompt."
             )
-        seated = copy.copy(self)
-        seated._sub_agents = [_seated(member, self) for member in self._sub_agents]
-        Agent.check(seated, variables)
+        copied = copy.copy(self)
+        copied._sub_agents = [_with_team_model(member, self) for member in self._sub_agents]
+        Agent.check(copied, variables)
 
     def models_for(self, prompt: Prompt) -> list[Model]:
         return [_NoModel()]
 
 
 def members_by_name(team: str, agents: Sequence[Agent]) -> dict[str, Agent]:
+    """Return the agents by name. Raise unless there are at least two, with different names."""
     if len(agents) < 2 or not all(isinstance(agent, Agent) for agent in agents):
         raise CheckreinError(f"The team {team} needs a list of two or more Agents.")
     named = {agent.name: agent for agent in agents}
     if len(named) < len(agents):
-        raise CheckreinError(f"The team {team} has two agents of one name. Rename one.")
+        raise CheckreinError(f"The team {team} has two agents with the same name. Rename one.")
     return named
 
 
@@ -84,9 +87,9 @@ async def run_member(
     conversation: Sequence[Message] = (),
     transfers: Mapping[str, Tool] | None = None,
 ) -> Result:
-    """Run an agent as a step of the team's task. If it stops or fails, so does the team.
+    """Run an agent as a step of the team's task. If the agent stops or fails, so does the team.
 
-    With `conversation`, it goes on from those messages, and speaks for the task.
+    With `conversation`, the agent continues from those messages, streams its text and receives a person's instructions.
     """
     context, results = scope.context, []
     call = TaskCall(
@@ -101,10 +104,10 @@ async def run_member(
         transfers=transfers or {},
     )
 
-    async def take_part() -> None:
-        results.append(await run_task(_seated(member, scope.agent), call))
+    async def run_agent() -> None:
+        results.append(await run_task(_with_team_model(member, scope.agent), call))
 
-    step = await scope.call(SubAgent(take_part, member), {})
+    step = await scope.call(SubAgent(run_agent, member), {})
     if not results:
         raise TeamError(f"The agent {member.name} did not start. {step.content}")
     result = results[0]
@@ -118,15 +121,16 @@ async def run_member(
 
 
 def append_reply(scope: Scope, output: Any) -> None:
+    """Add an output to the team's conversation as an assistant message."""
     scope.messages.append(assistant_message(to_text(output)))
 
 
-def _seated(member: Agent, team: BaseAgent) -> Agent:
+def _with_team_model(member: Agent, team: BaseAgent) -> Agent:
     if team.model is None:
         return member
-    seated = copy.copy(member)
-    seated.model = team.model
-    return seated
+    copied = copy.copy(member)
+    copied.model = team.model
+    return copied
 
 
 class _NoModel(Model):

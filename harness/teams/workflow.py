@@ -1,4 +1,8 @@
-"""The nodes of a workflow: what each does with the state, and which come after it."""
+"""`Workflow`: a graph of agents, tools and approvals over a typed state.
+
+It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then applied in
+the order in which the nodes were listed. So timing changes nothing, and a resume or a replay takes the same path.
+"""
 
 from __future__ import annotations
 
@@ -26,20 +30,26 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 
-Names = str | Sequence[str]  # several run in parallel
+Names = str | Sequence[str]  # several names run in parallel
 Condition = Callable[[Any], object] | bool
+Updates = dict[str, Any]  # new values of the state's fields
 
-_UNCHANGED = "\0"  # of a field that a person's edit leaves out
+_UNCHANGED = "\0"  # the value of a field that a person's edit leaves out
 
 
 @dataclass(frozen=True)
 class Node:
-    """`work` is an Agent, or a tool that takes any of the state's fields by name.
+    """One node of a `Workflow`: what it runs, where its result goes, and which nodes follow.
 
-    An agent is given `input`: a field's name, or a function of the state. By default it is the whole state.
-    The result goes `into` a field. Without that, a result that is a dict or a model updates the fields that it names.
-    `then` names what runs next. As a dict, it is the first key whose condition on the state holds.
-    `otherwise` runs next if the node fails or a person rejects it. `max_visits` bounds a cycle.
+    Args:
+        name: The node's name, by which other nodes refer to it.
+        work: An `Agent`, or a tool that takes any of the state's fields by name.
+        input: An agent's input: a field's name, or a function of the state. The default is the whole state.
+        into: The field that gets the result. Without it, a dict or a pydantic result updates the fields that it names.
+        then: The next node, several to run in parallel, or a dict from such names to conditions on the state, of which
+            the first true one wins.
+        otherwise: The nodes to run if this one fails or a person rejects it. Without it, the task fails.
+        max_visits: How many times the node may run before the task stops. Every cycle needs one node with this limit.
     """
 
     name: str
@@ -61,11 +71,24 @@ class Node:
         return [*(name for names, _ in self.choices for name in names), *as_name_list(self.otherwise or ())]
 
     def after(self, state: Any) -> list[str]:
+        """Return the names of the nodes that follow, given the new state."""
         return next((names for names, holds in self.choices if (holds(state) if callable(holds) else holds)), [])
 
 
 class Approval(Node):
-    """Suspends the task until a person decides. They see the fields in `show`, and may change them."""
+    """A workflow node that suspends the task until a person approves or rejects it.
+
+    Args:
+        name: The node's name.
+        show: The fields of the state that the person sees, and may edit.
+        then: What runs after an approval, as for `Node`.
+        otherwise: The nodes to run after a rejection. Without it, the task fails.
+        max_visits: How many times the node may run before the task stops.
+        seconds: How long to wait before the approval counts as rejected. The default is no limit.
+
+    Raises:
+        CheckreinError: If `show` has something other than field names.
+    """
 
     def __init__(
         self,
@@ -90,67 +113,71 @@ class Approval(Node):
         super().__init__(name, approved, then=then, otherwise=otherwise, max_visits=max_visits)
 
 
-# JOINED: The shape of a workflow: whether it is sound, and which nodes must wait for which.
-
-
 class WorkflowGraph:
+    """The edges of a workflow. It validates them, and decides which nodes must wait for which."""
+
     def __init__(self, workflow: str, nodes: Sequence[Node], start: list[str]) -> None:
         self.start = start
         self._edges = {node.name: node.successors for node in nodes}
         if problem := self._problem(nodes):
             raise CheckreinError(f"The workflow {workflow} {problem}")
-        # A way to a node that leads through one of its gates comes round again, and is no branch to wait for.
-        beyond = {gate: self._edges.keys() - self._reach(start, avoiding={gate}) for gate in self._edges}
-        gates = {name: {gate for gate in beyond if name in beyond[gate]} - {name} for name in self._edges}
+        # A node's dominators are those on every path to it. A path that reaches the node through one of them is a
+        # later cycle, and not a parallel branch to wait for.
+        dominated = {node: self._edges.keys() - self._reach(start, avoiding={node}) for node in self._edges}
+        dominators = {name: {node for node in dominated if name in dominated[node]} - {name} for name in self._edges}
         self._awaited = {
-            name: {other for other in self._edges if other != name and name in self._reach([other], gates[name])}
+            name: {other for other in self._edges if other != name and name in self._reach([other], dominators[name])}
             for name in self._edges
         }
 
     def ready(self, due: Collection[str]) -> list[str]:
-        """Where branches join, the node waits for all that may still come to it, and so runs once."""
+        """Return the due nodes that can run now.
+
+        A node where branches join waits for all that may reach it, and runs once.
+        """
         in_order = [name for name in self._edges if name in due]
         return [name for name in in_order if self._awaited[name].isdisjoint(due)] or in_order
 
     def _reach(self, origins: Iterable[str], avoiding: Collection[str] = ()) -> set[str]:
-        reached, ahead = set(), list(origins)
-        while ahead:
-            if (name := ahead.pop()) not in reached and name not in avoiding:
+        reached, pending = set(), list(origins)
+        while pending:
+            if (name := pending.pop()) not in reached and name not in avoiding:
                 reached.add(name)
-                ahead += self._edges[name]
+                pending += self._edges[name]
         return reached
 
     def _problem(self, nodes: Sequence[Node]) -> str | None:
         if len(self._edges) < len(nodes):
-            return "has two nodes of one name. Rename one."
+            return "has two nodes with the same name. Rename one."
         for origin, names in [("its start", self.start), *self._edges.items()]:
             if unknown := [name for name in names if not isinstance(name, str) or name not in self._edges]:
-                return f"goes from {origin} to {unknown[0]!r}, which names none of its nodes: {', '.join(self._edges)}."
-        if lost := self._edges.keys() - self._reach(self.start):
-            return f"never comes to the node {min(lost)}. Name it in another's `then`, or remove it."
+                return f"goes from {origin} to {unknown[0]!r}, which is not one of its nodes: {', '.join(self._edges)}."
+        if unreachable := self._edges.keys() - self._reach(self.start):
+            return f"never reaches the node {min(unreachable)}. Name it in another node's `then`, or remove it."
         unbounded = {node.name: node.successors for node in nodes if node.max_visits is None}
         try:
             graphlib.TopologicalSorter(unbounded).prepare()
         except graphlib.CycleError as error:
-            return f"has a cycle with no bound: {' -> '.join(reversed(error.args[1]))}. Give one node `max_visits`."
+            return f"has a cycle with no limit: {' -> '.join(reversed(error.args[1]))}. Give one node `max_visits`."
         return None
 
 
-# JOINED: A workflow: a graph of agents, tools and approvals over a typed state.
-# JOINED:
-# JOINED: It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then ap
-# JOINED: plied in
-# JOINED: the order that the nodes were listed. So timing changes nothing, and a resume or a replay takes the same way
-# JOINED: .
-
-
-Updates = dict[str, Any]
-
-
 class Workflow(Team):
-    """`state` is a pydantic model. An input that is a dict gives its fields, and any other is its first field.
+    """A team that runs a graph of nodes over a typed state.
 
-    It begins at `start`, by default the first node. Its output is the field that `answer` names, or else the state.
+    Args:
+        name: The workflow's name in traces and reports.
+        state: A pydantic model class. An input that is a dict fills its fields, and any other input fills its first
+            field.
+        nodes: The nodes of the graph.
+        start: The name of the first node, or several to run in parallel. The default is the first of `nodes`.
+        answer: The field of the state that is the output. The default is the whole state.
+        **options: Any of `description`, `deps`, `guards`, `max_steps`, `max_tokens`, `max_usd`, `max_seconds`,
+            `user_budget` and `durable`, as for `Agent`. The limits cover the whole team. `model` replaces the model of
+            every member.
+
+    Raises:
+        CheckreinError: If a node is unreachable, a cycle has no `max_visits`, or a name matches no node or field.
     """
 
     def __init__(
@@ -169,22 +196,22 @@ class Workflow(Team):
         if not nodes or not all(isinstance(node, Node) for node in nodes):
             raise CheckreinError(f"The workflow {name} needs a list of one or more Nodes.")
         self._state, self._answer, self._nodes = state, answer, {node.name: node for node in nodes}
-        self._wiring = WorkflowGraph(name, nodes, as_name_list(start or nodes[0].name))
+        self._graph = WorkflowGraph(name, nodes, as_name_list(start or nodes[0].name))
         self._calls = {node.name: Tool(node.work) for node in nodes if not isinstance(node.work, Agent)}
         members = [node.work for node in nodes if isinstance(node.work, Agent)]
         tools = dict.fromkeys(tool.function for tool in self._calls.values())
-        super().__init__(name, self._follow, members, tools, **options)
+        super().__init__(name, self._run_graph, members, tools, **options)
         self._check_fields()
         self._type_approvals()
 
     def _type_approvals(self) -> None:
-        """Give each approval's schema the state's field types, so that a person's bad edit is refused at once."""
+        """Give each approval's schema the types of the state's fields, so that an invalid edit is rejected at once."""
         from pydantic import PydanticUserError
 
         schemas = [
             self._calls[name].spec.parameters for name, node in self._nodes.items() if isinstance(node, Approval)
         ]
-        with contextlib.suppress(PydanticUserError):  # a state with no JSON schema is checked on resume
+        with contextlib.suppress(PydanticUserError):  # a state with no JSON schema is validated on resume instead
             for schema in schemas:
                 typed = self._state.model_json_schema(by_alias=False)
                 schema["properties"] = {
@@ -207,17 +234,17 @@ class Workflow(Team):
             if field is not None and field not in self._fields:
                 raise CheckreinError(f"In the workflow {self.name}, {place} is {self._no_field(field)}")
 
-    async def _follow(self, scope: Scope) -> Any:
-        state, due, visits = self._first_state(scope), set(self._wiring.start), Counter[str]()
+    async def _run_graph(self, scope: Scope) -> Any:
+        state, due, visits = self._first_state(scope), set(self._graph.start), Counter[str]()
         while due:
-            ready = [self._nodes[name] for name in self._wiring.ready(due)]
+            ready = [self._nodes[name] for name in self._graph.ready(due)]
             for node in ready:
                 visits[node.name] += 1
                 due.remove(node.name)
                 if node.max_visits is not None and visits[node.name] > node.max_visits:
                     raise BoundError(f"It reached the limit of {node.max_visits} visits to {node.name}.")
-            places = [scope.branch() for _ in ready] if len(ready) > 1 else [scope]
-            outcomes = await parallel(self._visit(*each, state) for each in zip(places, ready, strict=True))
+            scopes = [scope.branch() for _ in ready] if len(ready) > 1 else [scope]
+            outcomes = await parallel(self._visit(*each, state) for each in zip(scopes, ready, strict=True))
             done = {node.name: each for node, each in zip(ready, outcomes, strict=True) if each is not None}
             state = self._updated(state, done)
             for node in ready:
@@ -227,7 +254,7 @@ class Workflow(Team):
         return answer
 
     async def _visit(self, scope: Scope, node: Node, state: BaseModel) -> Updates | None:
-        """None if the node failed, and has an `otherwise`."""
+        """Run a node and return its updates, or None if it failed and has an `otherwise`."""
         try:
             value = await self._result_of(scope, node, state)
         except (LimitError, CheckreinError):
