@@ -9,3 +9,7 @@ To add one, write it in a module here (`retries.py` is a short example) and inse
 whose comments explain the order. Keep state between steps in `scope.state(...)`. Anything that may vary between runs
 must go through `scope.recorded`, unless the middleware sees only live steps.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,3 +5,7 @@ and runs the target behind a firewall (`firewall.py`). `Playback` (`playback.py`
 step, after comparing its request with the recorded one (`differences.py`). The model calls of an agent on another
 framework reach the playback through a local server (`external_agents.py`, `endpoint.py`).
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -27,7 +27,7 @@ _HEADINGS = {
     MISSING_STEP: "Step {step} is missing from the new run",
     EXTRA_STEP: "Step {step} exists only in the new run",
     OTHER_CALL: "Step {step} is a different call in the new run",
-    FINAL_STATUS: "The new run took the same steps, but did not complete",
+    FINAL_STATUS: "The recorded run completed, but the new run did not",
     LIMIT: "A limit stopped the recorded run before step {step}, but the new run continues",
 }
 _PLACEHOLDER = re.compile(r"\[redacted [\w-]+\]")

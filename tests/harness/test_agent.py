@@ -72,7 +72,7 @@ def test_sync_and_async_tools_run_at_the_same_time():
     assert told(agent.run("Go")) == ["1", "three", "2"]
 
 
-def test_a_tools_faults_go_back_to_the_model_in_short():
+def test_a_tools_errors_go_back_to_the_model_shortened():
     def divide(a: int, b: int) -> float:
         raise ZeroDivisionError("x" * 10_000)
 
@@ -100,7 +100,7 @@ def test_each_attempt_is_a_span_of_the_same_step(model_server):
     assert [(span.step, bool(span.error)) for span in stored(result).model_calls] == [(1, True), (1, True), (1, False)]
 
 
-def test_a_fault_that_will_not_pass_is_tried_once_and_fails_the_task(model_server):
+def test_a_permanent_error_is_not_retried_and_fails_the_task(model_server):
     model_server.script = [failure(429, code="insufficient_quota")]
     result = Agent("a", instructions="Help.", model="gpt-4o-mini").run("Hi")
     assert (result.status, len(model_server.requests), stored(result).status) == ("failed", 1, "failed")
@@ -176,7 +176,7 @@ def test_streaming_and_a_forced_tool(model_server):
         (Agent("a", instructions="At {{ shop }}", model=ScriptedModel([])), "'shop' is undefined"),
     ],
 )
-def test_a_mistake_in_the_set_up_raises_with_the_mend(agent, words):
+def test_a_configuration_error_raises_and_says_how_to_fix_it(agent, words):
     with pytest.raises(CheckreinError, match=words):
         agent.run("Hi")
 
@@ -191,6 +191,17 @@ def test_an_agents_process_loads_nothing_heavy():
         print(*{"streamlit", "scipy", "pandas", "duckdb", "pyarrow", "openai"} & set(sys.modules))
     """
     assert python(source).stdout.strip() == ""
+
+
+def test_the_tool_decorator_and_get_prompt_load_nothing_heavy():
+    source = """
+        import sys
+        from checkrein.harness import get_prompt, tool
+        assert tool(lambda: 1, name="one")() == 1
+        print(*{"duckdb", "pyarrow", "pandas", "numpy", "grpc", "streamlit", "openai"} & set(sys.modules))
+    """
+    done = python(source)
+    assert (done.returncode, done.stdout.strip()) == (0, "")
 
 
 def test_one_fallback_model_needs_no_list(model_server):

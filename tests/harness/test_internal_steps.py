@@ -1,4 +1,4 @@
-"""What a layer or a strategy can ask of its scope, besides a turn of the conversation."""
+"""Internal steps, side calls and branches: what middleware or a strategy can do besides a turn of the conversation."""
 
 import asyncio
 import itertools
@@ -40,7 +40,7 @@ def seen(monkeypatch):
     pipeline.TURN_MIDDLEWARE.remove(drawing)
 
 
-def test_recorded_steps_asides_and_branches_resume_and_replay_without_running_again(seen):
+def test_internal_steps_side_calls_and_branches_resume_and_replay_without_running_again(seen):
     agent = Agent("shop", model=ScriptedModel(respond), tools=[refund], max_steps=7)
     trace_id = agent.run("Refund it").trace_id
     control.approve(trace_id)

@@ -9,8 +9,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.core.jsontext import to_json
 from checkrein.harness import Agent, Prompt, ScriptedModel, get_prompt, replay, tool
 from checkrein.harness.context import count_tokens
-from checkrein.versions import read_prompt_file, resolve
-from checkrein.versions.prompt import Example
+from checkrein.versions import Example, read_prompt_file, resolve
 from support import commands
 from support.in_process import checkrein
 from support.model_server import failure
@@ -38,7 +37,7 @@ def test_blocks_are_pinned_when_the_version_is_added(backend):
     add("tone", "2.0.0", "Be cold.")
     assert get_prompt("support").render(shop="Acme") == "Be warm. Sign as Acme.\nNever sign.\nHelp."
     assert "other content" in add("support", "1.0.0", body + "!", status=2).stderr
-    assert "already there" in add("support", "1.0.0", body).stdout
+    assert "already registered" in add("support", "1.0.0", body).stdout
     assert resolve("support.md").render() == "Be cold.\nNever sign.\nHelp." and resolve("support.md").ref != draft.ref
 
     add("support", "1.1.0", body)

@@ -8,7 +8,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, Context, ScriptedModel, control, replay, tool
-from checkrein.harness.middleware.cache import CacheStore
+from checkrein.harness.middleware import CacheStore
 from checkrein.tracing import names
 from checkrein.tracing.queries.records import PruneRequest
 from checkrein.tracing.store import Store
@@ -76,7 +76,7 @@ def test_a_result_crosses_users_only_if_the_tool_says_that_it_may(shared, runs):
     assert len(ran) == runs
 
 
-def test_a_tool_with_a_context_is_cached_apart_for_all_that_it_can_see():
+def test_a_tool_with_a_context_has_all_of_it_in_its_cache_key():
     @tool(effect="read", cache_seconds=600)
     def look(ctx: Context) -> str:
         return ctx.deps
@@ -259,14 +259,14 @@ def test_no_failure_and_no_cut_or_empty_reply_is_cached(model_server):
     assert [agent.run("Hi").output for _ in range(5)] == [None, "Goo", "", "Good day.", "Good day."]
 
 
-def test_a_fallbacks_reply_never_stands_for_the_first_models(model_server):
+def test_a_fallbacks_reply_is_not_cached_for_the_first_model(model_server):
     agent = thrifty("cache: 1h", fallback_models=["spare"])
     model_server.script = [failure(400), "From the spare.", "From the first."]
     assert [agent.run("Hi").output for _ in range(2)] == ["From the spare.", "From the first."]
     assert models_asked(model_server) == ["gpt-4o", "spare", "gpt-4o"]
 
 
-def test_the_samples_of_one_task_stay_apart(model_server):
+def test_the_samples_of_one_task_do_not_share_a_reply(model_server):
     async def twice(scope):
         return [(await scope.branch().ask_model())["content"] for _ in range(2)]
 

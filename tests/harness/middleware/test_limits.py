@@ -9,7 +9,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, ScriptedModel, control, tool
-from checkrein.harness.middleware.daily_budget import DailySpending
+from checkrein.harness.middleware import DailySpending
 from checkrein.harness.models import ModelReply
 from support.disk import files_holding
 from support.in_process import checkrein
@@ -41,7 +41,7 @@ def test_a_task_stops_at_its_limit_with_what_it_has(limit, words):
     assert result.messages[-1]["role"] == "tool"  # every call has its result, so the messages can be a history
 
 
-def test_a_dollar_limit_is_never_held_by_an_unpriced_model():
+def test_an_unpriced_model_stops_a_task_that_has_a_dollar_limit():
     agent = restless(name="my-own-model", max_usd=100)
     assert "no price" in agent.run("Read").reason
     assert len(agent.model.requests) == 1
@@ -54,7 +54,7 @@ def test_a_sub_agent_spends_its_parents_steps():
     assert len(child.model.requests) == 2
 
 
-def test_a_users_day_is_shared_by_all_their_tasks(backend):
+def test_a_users_daily_budget_is_shared_by_all_their_tasks(backend):
     agents = [restless(user_budget=Budget(steps=9)) for _ in range(3)]
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda agent: agent.run("Read", user="u1"), agents))
@@ -68,7 +68,7 @@ def test_a_users_day_is_shared_by_all_their_tasks(backend):
     assert len(other.model.requests) == asked > 1
 
 
-def test_a_users_day_is_kept_under_their_redacted_id_until_they_are_pruned(project):
+def test_daily_use_is_kept_under_the_redacted_id_until_the_user_is_pruned(project):
     (project / "checkrein.toml").write_text('[privacy]\nredact = ["emails"]\n')
     agent = restless(user_budget=Budget(steps=2), durable=False)
     for _ in range(2):
@@ -93,7 +93,7 @@ def test_a_model_that_heeds_the_warning_completes():
     assert Agent("a", model=model, tools=[look]).run("Read").status == "completed"
 
 
-def test_failing_in_ever_new_ways_is_no_progress():
+def test_consecutive_different_errors_count_as_a_loop():
     model = ScriptedModel(lambda sent: call("look", page=f"number {len(sent)}"))
     assert "nothing new" in Agent("a", model=model, tools=[look]).run("Read").reason
 
@@ -139,7 +139,7 @@ def test_a_task_ends_at_its_time_limit():
     assert result.status == "stopped" and "time limit" in result.reason
 
 
-def test_no_time_at_all_is_a_limit_too():
+def test_zero_seconds_is_a_limit_too():
     agent = restless(max_seconds=0)
     assert "time limit" in agent.run("Read").reason and not agent.model.requests
 
@@ -155,13 +155,13 @@ def test_no_time_at_all_is_a_limit_too():
         (lambda: Budget(usd="5"), "`usd` of a Budget is '5'"),
     ],
 )
-def test_a_limit_that_is_no_number_is_refused(mistake, words):
+def test_a_limit_that_is_not_a_number_is_refused(mistake, words):
     with pytest.raises(CheckreinError, match=words):
         mistake()
 
 
 @pytest.mark.parametrize("user", [0, 7, uuid.UUID(int=7)])
-def test_a_user_who_is_no_text_has_a_day_of_their_own(backend, user):
+def test_a_user_id_that_is_not_a_string_has_its_own_daily_budget(backend, user):
     agent = restless(user_budget=Budget(steps=2))
     for each in (None, user, str(user)):
         assert "2 steps for today" in agent.run("Read", user=each).reason

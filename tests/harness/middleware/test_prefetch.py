@@ -5,7 +5,6 @@ import pytest
 
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
-from checkrein.harness.run_mode import running_as
 from checkrein.tracing import names
 from support.model_server import Raw, calls, chunk, events
 from support.providers import claude, claude_events
@@ -27,7 +26,7 @@ class Library:
         self.look = look
 
     def holding_back(self, start, rest, cut=False):
-        """A stream that goes on only once the read has begun."""
+        """A stream that continues only once the read has begun."""
 
         def pieces():
             yield events(*start)
@@ -67,7 +66,7 @@ def test_a_read_starts_before_the_reply_ends_and_is_one_ordinary_step(model_serv
 
 
 @pytest.mark.slow
-def test_it_also_starts_early_on_anthropic(model_server):
+def test_a_read_also_starts_early_on_anthropic(model_server):
     library, block = Library(), {"type": "tool_use", "id": "toolu_1", "name": "look", "input": {}}
     start, *_, delta, stop = claude_events()
     pieces = [{"type": "input_json_delta", "partial_json": piece} for piece in ('{"pa', 'ge": 7}')]
@@ -157,7 +156,7 @@ def revoked():
         (f"{EARLY}\ncascade: {{model: cheap, check: not calls}}", {}, dict, 0),
     ],
 )
-def test_what_never_starts_early(model_server, settings, tool_options, options, runs):
+def test_ineligible_calls_are_not_prefetched(model_server, settings, tool_options, options, runs):
     def other() -> str: ...
 
     library = Library(**tool_options)
@@ -172,6 +171,6 @@ def test_an_evaluation_reads_early_but_never_past_a_stand_in(model_server):
     agent = thrifty(EARLY, tools=[library.look])
     model_server.script = [library.holding_back(asking(1), ENDING), "ok", calls(("look", {"page": 2}))]
     evaluate(agent, [{"input": "Read", "expected": "ok"}], scorers=["exact"])
-    with running_as("eval", stand_ins={"look": lambda: "made up"}):
-        assert agent.run("Read").messages[2]["content"] == "made up"
+    evaluate(agent, [{"input": "Read", "expected": "ok"}], scorers=["exact"], stand_ins={"look": lambda: "made up"})
+    assert model_server.requests[-1]["messages"][-1]["content"] == "made up"
     assert library.ran == [1]

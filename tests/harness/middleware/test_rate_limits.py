@@ -15,7 +15,7 @@ from support.thrift import marks, thrifty, trace_of
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The buckets' clock stands still, and a wait is only noted."""
+    """Freeze the buckets' clock, and record each wait instead of sleeping."""
     noted = []
 
     async def sleep(seconds):
@@ -59,7 +59,7 @@ def test_tokens_count_as_the_provider_reports_them(model_server, waits):
     model_server.usage = lambda request: {"prompt_tokens": 500, "completion_tokens": 200}
     for _ in range(2):
         Agent("a", model="gpt-4o").run("Hi")
-    assert waits == [pytest.approx(10 + 0.8, abs=0.3)]  # the 100 overdrawn, and the few that the next is guessed at
+    assert waits == [pytest.approx(10 + 0.8, abs=0.3)]  # the 100 overdrawn, plus the next request's estimate
 
 
 def test_a_request_larger_than_the_limit_goes_when_the_bucket_is_full(model_server, waits):
@@ -87,7 +87,7 @@ def test_a_cached_reply_takes_nothing(model_server, waits):
     assert ([agent.run("Hi").output for _ in range(3)], waits) == (["ok"] * 3, [])
 
 
-def test_a_wait_that_is_cut_short_gives_its_place_back(model_server, waits, monkeypatch):
+def test_a_cancelled_wait_returns_what_it_took_from_the_bucket(model_server, waits, monkeypatch):
     async def cancelled(seconds):
         waits.append(seconds)
         raise asyncio.CancelledError
@@ -110,7 +110,7 @@ def test_processes_share_a_bucket_and_a_task_stops_at_its_time_limit(backend, mo
     assert (result.status, len(model_server.requests)) == ("stopped", 1)
 
 
-def test_a_limit_of_nothing_is_refused(model_server):
+def test_a_limit_of_zero_is_refused(model_server):
     limit(requests=0)
     with pytest.raises(CheckreinError, match=r"rate_limits\.openai\.requests_per_minute"):
         Agent("a", model="gpt-4o").run("Hi")

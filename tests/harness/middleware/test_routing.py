@@ -81,7 +81,7 @@ class Sum(BaseModel):
         ("Four.", {"accept": lambda reply: int(reply)}),
     ],
 )
-def test_what_else_sends_a_turn_to_the_strong_model(model_server, cheap, options):
+def test_other_problems_also_escalate_to_the_strong_model(model_server, cheap, options):
     model_server.script = [cheap, '{"total": 4}']
     result = thrifty("cascade: gpt-4o-mini", tools=[look], **options).run("2 + 2?")
     assert (result.status, models_asked(model_server)) == ("completed", [CHEAP, STRONG])
@@ -140,7 +140,7 @@ def test_a_bad_setting_is_named_when_the_file_is_read(settings, words):
         get_prompt(prompt_file(settings))
 
 
-def test_a_rule_that_cannot_be_worked_out_says_so(model_server):
+def test_a_rule_that_cannot_be_evaluated_says_so(model_server):
     with pytest.raises(CheckreinError, match=r"metadata\.seats > 5.*default"):
         thrifty("routes: [{when: 'metadata.seats > 5', model: m}]").run("Hi")
 

@@ -137,7 +137,7 @@ def test_a_reply_that_breaks_its_schema_is_discarded_and_asked_for_again(shop, p
 
 @reasons(["max_tokens"], ["length", "model_length"])
 @pytest.mark.parametrize(("blocks", "output"), [((THOUGHT,), None), (("The answer i",), "The answer i")])
-def test_an_answer_that_the_token_limit_cut_stops_the_task(shop, provider, reason, blocks, output):
+def test_a_truncated_answer_stops_the_task(shop, provider, reason, blocks, output):
     agent = shop(provider, provider.says(*blocks, reason=reason))
     result = agent.run("Think")
     assert (result.status, result.output) == ("stopped", output) and "max_tokens" in result.reason
@@ -145,7 +145,7 @@ def test_an_answer_that_the_token_limit_cut_stops_the_task(shop, provider, reaso
 
 
 @reasons(["max_tokens"], ["length"])
-def test_no_call_of_a_cut_reply_runs(shop, paid, model_server, provider, reason):
+def test_no_call_of_a_truncated_reply_runs(shop, paid, model_server, provider, reason):
     cut = provider.says(PAY, LOOK, reason=reason)
     agent = shop(provider, cut, provider.says(PAY), provider.says("Done."), cut, cut, cut)
     result = agent.run("Pay")
@@ -154,7 +154,7 @@ def test_no_call_of_a_cut_reply_runs(shop, paid, model_server, provider, reason)
     assert (agent.run("Pay").status, paid) == ("stopped", [5])
 
 
-def test_a_cut_call_does_not_run_with_defaults_or_half_a_value(shop, paid):
+def test_a_truncated_call_does_not_run_with_defaults_or_half_a_value(shop, paid):
     call = {"id": "1", "function": {"name": "pay", "arguments": ""}}
     bare = Raw(200, {"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "length"}]})
     assert shop(GPT, bare, "No.").run("Pay").output == "No."
@@ -163,14 +163,14 @@ def test_a_cut_call_does_not_run_with_defaults_or_half_a_value(shop, paid):
     assert paid == []
 
 
-def test_a_cut_structured_answer_goes_back_for_repair(shop):
+def test_a_truncated_structured_answer_goes_back_for_repair(shop):
     class Count(BaseModel):
         count: int
 
     assert shop(GPT, GPT.says('{"cou', reason="length"), '{"count": 1}', output=Count).run("Go").output.count == 1
 
 
-def test_a_cut_answer_does_not_get_past_an_output_guard(shop):
+def test_a_truncated_answer_does_not_get_past_an_output_guard(shop):
     result = shop(GPT, GPT.says("Mail ann@example.com or", reason="length"), guards=[Guard.personal_data()]).run("Go")
     assert result.status == "stopped" and "ann@" not in f"{result.output} {result.messages}"
 
@@ -200,7 +200,7 @@ def test_a_reply_that_ran_into_the_window_shrinks_the_request(shop, paid, model_
 
 
 @reasons(["pause_turn", "compaction"])
-def test_a_paused_turn_is_sent_back_and_goes_on(shop, paid, model_server, provider, reason):
+def test_a_paused_turn_is_sent_back_and_continues(shop, paid, model_server, provider, reason):
     paused = [provider.says(SEARCH, reason=reason), provider.says("It ", SEARCH, reason=reason)]
     agent = shop(provider, *paused, provider.says("rains."))
     result = agent.run("Weather?")
@@ -211,7 +211,7 @@ def test_a_paused_turn_is_sent_back_and_goes_on(shop, paid, model_server, provid
     assert shop(provider, max_steps=None).run("Weather?").status == "stopped"
 
 
-def test_a_resume_takes_the_same_way_with_no_further_call(shop, paid, model_server):
+def test_a_resume_takes_the_same_path_with_no_further_call(shop, paid, model_server):
     broken, paused = CLAUDE.says(PAY, reason="schema_enforcement_failed"), CLAUDE.says(SEARCH, reason="pause_turn")
     script = broken, CLAUDE.says(THOUGHT), paused, CLAUDE.says(PAY), CLAUDE.says(PAY, reason="refusal")
     agent = shop(CLAUDE, *script, approval=True)
@@ -239,7 +239,7 @@ def test_an_early_read_of_a_refused_reply_reaches_no_model(shop, paid):
 
 
 @pytest.mark.parametrize("reason", ["content_filter", "new_reason"])
-def test_a_cascade_passes_an_unfinished_reply_up(shop, paid, reason):
+def test_a_cascade_escalates_an_unfinished_reply(shop, paid, reason):
     agent = shop(GPT, GPT.says(PAY, reason=reason), "Done.", front={"cascade": {"model": "openai:cheap"}})
     assert (agent.run("Pay").output, paid) == ("Done.", [])
 
@@ -249,7 +249,7 @@ def test_a_paused_turn_stays_with_its_model(shop, model_server):
     assert shop(CLAUDE, *script, front={"cascade": {"model": "openai:cheap"}}).run("Go").output == "Done."
 
 
-def test_a_refused_summary_does_not_stand_for_the_history(shop):
+def test_a_refused_summary_does_not_replace_the_history(shop):
     chat = [{"role": role, "content": "word " * 200} for _ in range(5) for role in ("user", "assistant")]
     front = {"context": {"window": 2000, "shrink": "summary"}}
     for reason, status in (("content_filter", "failed"), ("length", "stopped")):
@@ -270,6 +270,6 @@ def test_a_sample_with_no_finished_move_has_no_vote(shop, paid):
     assert agent.run("Sum").error.fault == "refusal"
 
 
-def test_a_cut_draft_serves_a_strategy_as_it_is(shop):
+def test_a_strategy_accepts_a_truncated_draft(shop):
     script = '{"steps": ["Look"]}', GPT.says("I saw th", reason="length"), '{"steps": []}', "Done."
     assert shop(GPT, *script, strategy="plan").run("Go").output == "Done."

@@ -1,4 +1,4 @@
-"""Agents that are not on our harness, replayed through the endpoint."""
+"""Agents on other frameworks, replayed through the endpoint."""
 
 import asyncio
 import gzip
@@ -201,7 +201,7 @@ def test_an_agent_that_swallows_the_refusal_has_still_diverged(model_server):
     done = replay(trace_id(1), ask)
     assert done.diverged_at == 1 and "only OpenAI's chat completions" in done.output
     assert model_server.requests == []
-    with pytest.raises(CheckreinError, match=r"lacks the reply at step 1\. Turn on the capture"):
+    with pytest.raises(CheckreinError, match=r"lacks the reply at step 1\. Turn on message capture"):
         replay(trace_id(2), ask)
 
 

@@ -1,4 +1,4 @@
-"""A replay, a fork and a shadow connect to nothing unasked, and the process around them is left alone."""
+"""A replay, a fork and a shadow connect only to allowed hosts, and the rest of the process is not blocked."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from checkrein.core.concurrency import run_on_persistent_loop
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt, replay, tool
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog
 from support.hosts import OtherHost
@@ -229,7 +229,7 @@ def test_a_unix_socket_is_blocked_unless_its_path_is_allowed(source):
             assert accepted.recv(9) == b"Hi"
 
 
-def test_a_replay_reaches_our_own_server(server, monkeypatch):
+def test_a_replay_reaches_the_checkrein_server(server, monkeypatch):
     server.connect(monkeypatch)
     register()
     with tracing.task("support", input="7") as task:
@@ -331,7 +331,7 @@ def test_the_commands_stop_with_2_and_take_allow_host(app, host):
 def test_a_write_that_a_read_calls_is_noticed_though_the_read_catches_it(app):
     target, source = app("careless")
     fork = checkrein("replay", source, "--target", target, "--fork", 1, "--prompt", "support@1.1.0", status=2)
-    assert "refund writes, and did not run" in fork.stderr
+    assert "refund did not run, because it may write" in fork.stderr
     assert checkrein_json(*SHADOW, target)["shadow"]["left_out"] == {"unrecorded_write": 1}
     assert not Path("refunded").exists()
 
@@ -350,7 +350,7 @@ def test_a_shadow_in_the_agents_process_is_blocked_and_production_is_not(backend
     agent = Agent("shop", prompt="support@production", model=model, strategy=strategy)
     for _ in range(2):
         assert agent.run("Hi").output == "Done."
-        assert live.shadows.wait(120)
+        assert shadows.wait(120)
     assert len(host.requests) == (4 if is_allowed else 2)
     assert use(Rollouts).check("support").rollout.state == ("running" if is_allowed else "finished")
     assert {pair.left_out for pair in use(ShadowLog).pairs(rollout.id)} == {None if is_allowed else "refused"}

@@ -75,7 +75,7 @@ def test_a_task_of_agents_plain_calls_and_wrapped_tools_replays_and_forks(ask, m
 def test_a_call_that_was_never_recorded_does_not_reach_the_provider(ask, model_server):
     source = recorded(lambda text: echo.run(text).output)
     assert replay(source, lambda text: ask(echo.run(text).output)).diverged_at == 3
-    with pytest.raises(CheckreinError, match="holds no model call"):
+    with pytest.raises(CheckreinError, match="has no model call"):
         replay(recorded(pay), lambda text: pay(ask(text)))
     assert model_server.requests == []
 
@@ -113,7 +113,7 @@ def test_agents_in_two_inner_tasks_are_two_steps():
 
 
 def test_an_agent_is_refused_for_the_trace_of_a_task_around_it():
-    with pytest.raises(CheckreinError, match="Name the function"):
+    with pytest.raises(CheckreinError, match="Use that function"):
         replay(recorded(echo.run), echo, fork=3)
 
 
@@ -145,9 +145,10 @@ def test_code_that_now_crashes_after_its_last_step_diverges():
     source = recorded(lambda text: echo.run(text).output)
     done = replay(source, lambda text: int(echo.run(text).output))
     assert done.diverged_at == 3 and "ValueError" in done.differences[0].now
+    assert done.differences[0].heading == "The recorded run completed, but the new run did not"
 
 
-def test_a_task_that_waits_beside_a_finished_call_replays_as_far_as_it_came():
+def test_a_task_suspended_beside_a_finished_call_replays_up_to_that_point():
     waiting = shop.shop(model=ScriptedModel([[call("refund", order_id="7", amount=20), call("get_policy")]]))
     done = replay(recorded(waiting), waiting)
     assert done.diverged_at is None and "recording ends here" in done.reason

@@ -10,7 +10,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, replay, tool
-from checkrein.harness.replays.trace_diff import diff_traces, step_action, step_outcome
+from checkrein.harness.replays import diff_traces, step_action, step_outcome
 from checkrein.tracing.queries.records import PruneRequest
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
@@ -108,14 +108,16 @@ def test_a_change_shows_at_the_first_step_that_it_touches(change, what):
 
 
 def test_asking_for_less_or_more_than_the_recording_diverges(recorded):
-    assert replay(recorded, shop.shop(max_steps=3)).diverged_at == 4
+    shorter = replay(recorded, shop.shop(max_steps=3))
+    assert (shorter.diverged_at, shorter.differences[0].heading) == (4, "Step 4 is missing from the new run")
     source = run(Agent("a", model=ScriptedModel(["not JSON"])), "Go")
     from pydantic import create_model
 
-    assert replay(source.trace_id, Agent("a", model=ScriptedModel([]), output=create_model("X"))).diverged_at == 2
+    longer = replay(source.trace_id, Agent("a", model=ScriptedModel([]), output=create_model("X")))
+    assert (longer.diverged_at, longer.differences[0].heading) == (2, "Step 2 exists only in the new run")
 
 
-def test_a_failure_a_limit_and_a_persons_words_replay_as_they_were():
+def test_a_failure_a_limit_and_a_persons_instruction_replay_as_recorded():
     failing = shop.shop(model=ScriptedModel([call("get_policy"), ModelError("no credit", "quota")]))
     limited = shop.shop(max_usd=0.00001)
     for each in (failing, limited):
@@ -175,7 +177,11 @@ def test_a_function_around_the_agent_replays_too(recorded):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"fork": 9}, "has 7 steps"), ({"fork": 1, "result": "x"}, "no tool call"), ({"model": "gpt-4o"}, "needs --fork")],
+    [
+        ({"fork": 9}, "has 7 steps"),
+        ({"fork": 1, "result": "x"}, "not a tool call"),
+        ({"model": "gpt-4o"}, "needs --fork"),
+    ],
 )
 def test_a_fork_that_makes_no_sense_is_refused(recorded, options, words):
     with pytest.raises(CheckreinError, match=words):

@@ -1,4 +1,4 @@
-"""A replay under other limits than its source had."""
+"""Replays under limits that differ from the recorded ones."""
 
 import asyncio
 import random
@@ -85,7 +85,8 @@ def test_a_race_for_the_same_limit_is_no_difference(seed):
 
 def test_the_difference_names_the_limit():
     (difference,) = replay(recorded(reader(max_steps=4)).trace_id, lambda input: reader().run(input)).differences
-    assert difference.lines() == ["-It reached the limit of 4 steps.", "+It goes on."]
+    assert difference.lines() == ["-It reached the limit of 4 steps.", "+It continues."]
+    assert difference.heading == "A limit stopped the recorded run before step 5, but the new run continues"
 
 
 def test_a_limit_that_changes_nothing_or_that_no_replay_has_is_no_difference():
@@ -95,11 +96,11 @@ def test_a_limit_that_changes_nothing_or_that_no_replay_has_is_no_difference():
     assert (source.status, done.diverged_at) == ("stopped", None) and "recording ends here" in done.reason
 
 
-def test_limits_that_redaction_has_spoilt_are_not_compared(project):
+def test_redacted_limits_are_not_compared(project):
     (project / "checkrein.toml").write_text("[privacy.patterns]\naccount = '[0-9]{7}'")
     source = recorded(reader(max_steps=4, max_tokens=1_000_000))
     assert replay(source.trace_id, reader(max_steps=4)).diverged_at is None
 
 
-def test_a_fork_goes_on_under_a_raised_limit():
+def test_a_fork_continues_under_a_raised_limit():
     assert replay(recorded(reader(max_steps=4)).trace_id, reader(), fork=5).output == "Read."

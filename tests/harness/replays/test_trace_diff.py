@@ -8,12 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkrein.harness.replays import trace_diff
-from checkrein.harness.replays.recording import load_source
-from checkrein.harness.replays.trace_diff import diff_traces
-from checkrein.tracing import names
+from checkrein.harness.replays import diff_traces, load_source, trace_diff
+from checkrein.tracing import Trace, names
 from checkrein.tracing.cost.prices import PriceList
-from checkrein.tracing.traces.trace import Trace
 from support.in_process import checkrein_json
 from support.spans import NOON, call, keep, task, tool_call, trace_id
 

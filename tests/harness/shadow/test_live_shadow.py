@@ -88,7 +88,7 @@ def pairs(rollout):
     return use(ShadowLog).pairs(rollout.id)
 
 
-def test_a_shadow_borrows_productions_results_and_counts_as_no_production(backend):
+def test_a_shadow_reuses_productions_results_and_is_not_counted_as_production(backend):
     rollout, shop, heard = start(), Shop([call("look", order="7"), REFUND], "Refunded."), []
     pair = shop.pair(rollout, user="u1", on_text=heard.append)
     assert (shop.ran, "".join(heard)) == ([("look", "7", None), ("refund", "7")], "Done.")
@@ -162,7 +162,7 @@ def test_the_queue_is_bounded_and_what_it_drops_is_counted(monkeypatch):
     assert (len(pairs(rollout)), use(ShadowLog).totals(rollout.id).dropped) == (3, 3)
 
 
-def test_the_sample_is_the_stores_and_keeps_to_its_environment(monkeypatch):
+def test_the_sample_matches_the_stores_and_covers_only_its_environment(monkeypatch):
     rollout, shop = start(sample=0.5, env="eu"), Shop("Hello.")
     for env in ["eu"] * 24 + ["us"] * 8:
         monkeypatch.setenv("CHECKREIN_ENV", env)
@@ -209,7 +209,7 @@ def test_an_exit_waits_a_moment_for_a_shadow_but_not_for_a_hung_one(seconds, end
         def respond(messages):
             return ScriptedModel.call("wait") if messages[0]["content"] == "New." and len(messages) == 2 else "Done."
 
-        live.EXIT_PATIENCE_SECONDS = 3 if int(sys.argv[1]) else 200
+        live.EXIT_WAIT_SECONDS = 3 if int(sys.argv[1]) else 200
         print(Agent("shop", prompt="support@production", model=ScriptedModel(respond), tools=[wait]).run("Hi").output)
     """
     done = python(source, seconds)

@@ -1,4 +1,4 @@
-"""What every strategy and team gets from the seam, with no code of its own for it."""
+"""What every strategy and team gets from the pipeline: resume, replay and limits."""
 
 import asyncio
 import itertools
@@ -74,7 +74,7 @@ def test_every_strategy_and_team_resumes_replays_and_stops_at_its_budget(way, cr
         done = WAYS[way]().resume(task.trace_id)
         made, refunds = spent()
         assert (done.status, done.output, done.messages, refunds) == ("completed", ANSWER, whole.messages, 1)
-        assert calls <= made <= calls + (crash is kill)  # a kill may catch an answer before it is noted
+        assert calls <= made <= calls + (crash is kill)  # a kill may catch an answer before it is journaled
         assert done.cost_usd == pytest.approx(whole.cost_usd)
     assert replays_with_no_call(done, WAYS[way]()).output == ANSWER
 
@@ -87,7 +87,7 @@ def test_every_strategy_and_team_resumes_replays_and_stops_at_its_budget(way, cr
 
 
 def supervising(child):
-    """It hears what came of its child, and then makes a refund that waits for a person."""
+    """A supervisor that gets its child's outcome, and then makes a refund that waits for a person."""
 
     def respond(messages):
         moves = [call("clerk", input=TASK), call("refund", order_id="7", amount=20), ANSWER]
@@ -121,7 +121,7 @@ def test_a_child_that_met_its_own_limit_in_parallel_work_stops_there_on_resume_a
     stays_stopped(make, "limit of")
 
 
-def test_a_child_that_ran_out_of_time_or_allowance_does_not_go_on_when_its_supervisor_resumes():
+def test_a_child_out_of_time_or_daily_budget_does_not_continue_when_its_supervisor_resumes():
     class Hanging(ways.Uneven):
         async def complete(self, request):
             await asyncio.Event().wait()

@@ -1,4 +1,4 @@
-"""What each strategy decides. tests/harness/strategies/test_resume_and_replay.py has what they all share."""
+"""What each strategy decides. test_resume_and_replay.py tests what they all share."""
 
 import json
 import re
@@ -37,7 +37,7 @@ def review(passed, lesson=""):
     return json.dumps({"critique": "It is off by one.", "passed": passed, "lesson": lesson})
 
 
-def test_a_plan_is_made_anew_when_a_step_fails():
+def test_a_plan_is_revised_when_a_step_fails():
     planner = agent(
         "plan",
         [steps("fly", "check in"), "No flights.", steps("take the train"), "On board.", steps(), "By train."],
@@ -50,7 +50,7 @@ def test_a_plan_is_made_anew_when_a_step_fails():
     assert re.findall("came of it: (.*)", "\n".join(rest)) == ["fly", "take the train"]
 
 
-def test_a_plan_that_never_ends_is_cut_at_its_steps():
+def test_a_plan_that_never_ends_stops_at_its_step_limit():
     endless = agent("plan(steps=2)", lambda messages: steps("more") if "JSON" in messages[-1]["content"] else "Did.")
     assert endless.run("Go").status == "completed"
     assert sum("came of it" in each for each in asked(endless)) == 2
@@ -202,7 +202,7 @@ def test_the_task_stays_in_a_small_window_while_a_strategy_adds_its_own_words():
 
 
 @pytest.mark.parametrize("name", ["plan", "reflect", "graph(depth=1)"])
-def test_a_provider_is_asked_to_enforce_each_form(name, model_server):
+def test_a_provider_is_asked_to_enforce_each_schema(name, model_server):
     def respond(request):
         line = clerk(request["messages"])
         return line if isinstance(line, str) else calls((line.name, json.loads(line.arguments)))
@@ -264,5 +264,5 @@ def test_mistakes_in_choosing_a_strategy_are_named():
         strategy(vote)
     with pytest.raises(CheckreinError, match="async def"):
         strategy(note)
-    with pytest.raises(CheckreinError, match="Leave that argument out"):
+    with pytest.raises(CheckreinError, match="Remove that argument"):
         agent("plan", [], prompt=Prompt("a", "1.0.0", "", strategy="vote")).run("Hi")

@@ -12,7 +12,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, Guard, Handoff, ModelError, Node, Peers, Prompt, ScriptedModel, Workflow, control
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
@@ -167,7 +167,7 @@ def test_another_strategy_for_a_member_runs_in_shadow(team):
     rollout = use(Rollouts).start("clerk@1.1.0", RolloutPlan(mode="shadow", sample=1)).rollout
     TEAMS[team](worker(prompt="clerk@production")).run(TASK)
     Handoff("desk", [agent("alone", ["Hi."]), worker(prompt="clerk@production")]).run("The clerk has no part in this.")
-    assert live.shadows.wait(120) and tracing.flush()
+    assert shadows.wait(120) and tracing.flush()
     (pair,) = use(ShadowLog).pairs(rollout.id)
     assert (pair.left_out, load_trace(pair.candidate.trace_id).output) == (None, ANSWER)
     assert pair.candidate.cost_usd > pair.baseline.cost_usd and happened().count("refund") == 1
@@ -262,7 +262,7 @@ def test_a_guard_on_a_team_sees_its_input_before_any_member():
     ("make", "message"),
     [
         (lambda a, b: Handoff("t", [a]), "two or more"),
-        (lambda a, b: Peers("t", [a, a]), "one name"),
+        (lambda a, b: Peers("t", [a, a]), "the same name"),
         (lambda a, b: Handoff("t", [a, b], routes={"a": ["c"]}), "name c, but its agents are: a, b"),
         (lambda a, b: Peers("t", [a, b], answer="c"), "one of its agents: a, b"),
         (lambda a, b: Peers("t", [a, b], until="DONE"), "must be a function"),

@@ -54,14 +54,14 @@ def test_agents_and_tools_fill_a_typed_state():
 
 
 @pytest.mark.parametrize(("amount", "way"), [(500, ["large", "audit"]), (50, ["medium"]), (5, [])])
-def test_the_first_condition_that_holds_chooses_the_way(amount, way):
+def test_the_first_true_condition_chooses_the_next_node(amount, way):
     choices = {("large", "audit"): lambda s: s.amount > 100, "medium": lambda s: s.amount > 10}
     sorting = flow(step("sort", then=choices), step("large"), step("audit"), step("medium"))
     assert sorting.run({"text": "", "amount": amount}).status == "completed"
     assert sorted(happened()[1:]) == sorted(way)
 
 
-def test_a_cycle_goes_round_until_its_condition_or_its_bound():
+def test_a_cycle_repeats_until_its_condition_or_its_limit():
     again = {"count": lambda s: s.count < s.amount, "done": True}
     counting = flow(Node("count", count_up, into="count", then=again, max_visits=4), step("done"), answer="count")
     assert counting.run({"text": "", "amount": 4}).output == 4
@@ -131,7 +131,7 @@ def test_an_approval_holds_only_for_what_the_person_saw():
     assert happened() == []
 
 
-def test_a_rejection_takes_the_other_way_or_fails_the_task():
+def test_a_rejection_goes_to_otherwise_or_fails_the_task():
     def rejected(workflow):
         waiting = workflow.run("Lunch")
         control.reject(waiting.trace_id, "Too dear.")
@@ -173,10 +173,10 @@ def test_text_stays_text(text):
     ("nodes", "message"),
     [
         ([], "one or more Nodes"),
-        ([step("a"), step("a")], "two nodes of one name"),
-        ([step("a", then="c"), step("b")], "goes from a to 'c', which names none of its nodes: a, b"),
-        ([step("a"), step("b")], "never comes to the node b"),
-        ([step("a", then="b"), step("b", otherwise="a")], "cycle with no bound"),
+        ([step("a"), step("a")], "two nodes with the same name"),
+        ([step("a", then="c"), step("b")], "goes from a to 'c', which is not one of its nodes: a, b"),
+        ([step("a"), step("b")], "never reaches the node b"),
+        ([step("a", then="b"), step("b", otherwise="a")], "cycle with no limit"),
         ([step("a", into="cuont")], "the `into` of a is cuont, which is no field"),
         ([Node("a", tool(name="a")(lambda total: 1))], "a parameter of a is total"),
         ([Approval("a", show="total")], "a parameter of a is total"),
