@@ -165,7 +165,7 @@ def _show_differences(differences: list[StepDifference]) -> None:
 
     for each in differences:
         lines = each.lines()
-        show("", literal_text(f"Step {each.step} differs in {each.what}:", "bold"))
+        show("", literal_text(f"{each.heading}:", "bold"))
         show(*(literal_text(line, {"+": "green", "-": "red"}.get(line[0], "")) for line in lines[:MAX_DIFF_LINES]))
         if len(lines) > MAX_DIFF_LINES:
             show(f"… and {len(lines) - MAX_DIFF_LINES} more lines. Use --json for all.")

@@ -41,7 +41,7 @@ def draw() -> None:
     other_title = f"The fork at step {step}" if step else "The other trace"
     return show(
         tag("div.sides", _summary("This trace", old), _summary(other_title, new)),
-        ([heading(f"Step {each.step} differs in {each.what}"), diff_pane(each.lines())] for each in found.differences),
+        ([heading(each.heading), diff_pane(each.lines())] for each in found.differences),
         heading("Step by step", "Steps that are the same are dimmed.") if found.pairs else None,
         (_pair(old, new, pair, pair is found.divergence) for pair in found.pairs[start : start + PAGE_SIZE]),
         pager(len(found.pairs), PAGE_SIZE, start),

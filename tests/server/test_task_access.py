@@ -208,7 +208,7 @@ def test_the_servers_host_loads_no_code_that_a_key_has_named(server, monkeypatch
     trace_id, _ = begin(target=f"{other}:agent")
     monkeypatch.delenv("CHECKREIN_URL")
     monkeypatch.setenv("CHECKREIN_HOME", str(server.workspace.home))
-    with pytest.raises(CheckreinError, match="Say where the agent shop is"):
+    with pytest.raises(CheckreinError, match="Specify where the agent shop is defined"):
         load_task_agent(trace_id, None)
     assert not Path("ran.txt").exists()
 

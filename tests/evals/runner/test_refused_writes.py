@@ -42,7 +42,7 @@ def test_the_openai_agents_sdk_cannot_swallow_a_refusal(model_server):
         return result.final_output
 
     model_server.respond = respond
-    with pytest.raises(CheckreinError, match=r"refund writes, and did not run.*--allow refund"):
+    with pytest.raises(CheckreinError, match=r"refund did not run, because it may write.*--allow refund"):
         evaluate(answer, CASES)
     assert refunds == []
     assert evaluate(answer, CASES, allow=["refund"]).scores["exact"].mean == 1
@@ -66,6 +66,6 @@ def catches_on_a_thread(question):
 
 @pytest.mark.parametrize("target", [catches, raises_its_own_error, catches_on_a_thread])
 def test_a_refusal_that_the_target_catches_is_an_error_and_not_a_score(target):
-    with pytest.raises(CheckreinError, match="refund writes, and did not run"):
+    with pytest.raises(CheckreinError, match="refund did not run, because it may write"):
         evaluate(target, CASES)
     assert refunds == []
