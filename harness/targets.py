@@ -1,5 +1,10 @@
 """Running a target, which is an `Agent` or any function of the task's input."""
 
+import contextlib
+import functools
+import inspect
+import typing
+from collections.abc import Callable
 from typing import Any
 
 from ..core.concurrency import call_nonblocking, consume_generator
@@ -41,3 +46,35 @@ def _stored_cost(task: Task) -> float | None:
         return load_trace(task.trace_id).cost_usd
     except (UnavailableError, AccessError):
         return None
+
+
+def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
+    """Bind a function to the input that its task recorded as JSON, converted to the annotated types."""
+    parameters = inspect.signature(function).parameters
+    if not parameters:
+        return function
+    if named := named_arguments(function, input):
+        return functools.partial(function, **named)
+    first = next(iter(parameters.values()))
+    value = _typed(function, first.name, input)
+    if first.kind is first.KEYWORD_ONLY:
+        return functools.partial(function, **{first.name: value})
+    return functools.partial(function, value)
+
+
+def named_arguments(function: Callable[..., Any], input: Any) -> dict[str, Any]:
+    """Return the input as keyword arguments if it has that form, and otherwise an empty dict.
+
+    `tracing.task` records the arguments of a function that has several as one dict.
+    """
+    if isinstance(input, dict) and len(input) > 1 and input.keys() <= inspect.signature(function).parameters.keys():
+        return {name: _typed(function, name, value) for name, value in input.items()}
+    return {}
+
+
+def _typed(function: Callable[..., Any], name: str, value: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    with contextlib.suppress(Exception):  # no annotation, or the value does not match it
+        return TypeAdapter(typing.get_type_hints(function)[name]).validate_python(value)
+    return value

@@ -21,7 +21,7 @@ from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
 from ...harness.models.providers import model_named
-from ...harness.replays.external_agents import named_arguments
+from ...harness.targets import named_arguments
 from ...tracing import names
 from ...tracing.sdk.provider import make_global
 from ...tracing.sdk.tasks import Task, set_task_attributes

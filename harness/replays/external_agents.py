@@ -4,13 +4,9 @@ Its model clients are redirected to the replay endpoint, which passes each call 
 client is redirected too, so that its requests are rejected there and never reach the provider.
 """
 
-import contextlib
-import functools
-import inspect
 import os
 import sys
-import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
@@ -167,35 +163,3 @@ def _set_variables(changes: dict[str, str]) -> Iterator[None]:
         for name in changes:
             os.environ.pop(name, None)
         os.environ.update(before)
-
-
-def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
-    """Bind a function to the input that its task recorded as JSON, converted to the annotated types."""
-    parameters = inspect.signature(function).parameters
-    if not parameters:
-        return function
-    if named := named_arguments(function, input):
-        return functools.partial(function, **named)
-    first = next(iter(parameters.values()))
-    value = _typed(function, first.name, input)
-    if first.kind is first.KEYWORD_ONLY:
-        return functools.partial(function, **{first.name: value})
-    return functools.partial(function, value)
-
-
-def named_arguments(function: Callable[..., Any], input: Any) -> dict[str, Any]:
-    """Return the input as keyword arguments if it has that form, and otherwise an empty dict.
-
-    `tracing.task` records the arguments of a function that has several as one dict.
-    """
-    if isinstance(input, dict) and len(input) > 1 and input.keys() <= inspect.signature(function).parameters.keys():
-        return {name: _typed(function, name, value) for name, value in input.items()}
-    return {}
-
-
-def _typed(function: Callable[..., Any], name: str, value: Any) -> Any:
-    from pydantic import TypeAdapter
-
-    with contextlib.suppress(Exception):  # no annotation, or the value does not match it
-        return TypeAdapter(typing.get_type_hints(function)[name]).validate_python(value)
-    return value

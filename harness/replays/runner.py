@@ -21,12 +21,12 @@ from ...versions.lookup import PromptRef, pinned
 from ..models import Model
 from ..run_mode import running_as
 from ..scope import BaseAgent
-from ..targets import run_target
+from ..targets import run_target, with_input
 from ..task import Result, Status, TaskCall
 from ..tools.base import as_name_list
 from .differences import StepDifference
 from .endpoint import endpoint
-from .external_agents import ExternalModelCalls, fork_model, redirect_clients, redirect_environment, with_input
+from .external_agents import ExternalModelCalls, fork_model, redirect_clients, redirect_environment
 from .firewall import AllowedHosts, blocking
 from .playback import Fork, Playback
 from .recording import Recording, ReplaySource, load_source, save_trace
