@@ -14,7 +14,6 @@ from checkrein.evals.datasets import from_traces
 from checkrein.evals.tables import delimited
 from checkrein.rollouts.canary import control
 from checkrein.server import counters, limits, tasks_api
-from checkrein.server import limits as crowding
 from checkrein.tracing.dialects import facts
 from checkrein.tracing.ingest import batch, pipeline
 from checkrein.tracing.sdk import outbox, tasks
@@ -132,7 +131,7 @@ def test_limits_have_the_values_of_the_code():
         "A sender's clock skew": snapshot.CLOCK_SKEW_NS / 1e9,
         "Request body, after decompression": serve["max_body_mib"] << 20,
         "Spans, events, links and log records in a request": batch.MAX_RECORDS,
-        "Protobuf messages, or JSON objects and lists, in a body": crowding.MAX_PARTS,
+        "Protobuf messages, or JSON objects and lists, in a body": limits.MAX_PARTS,
         "A request's resources and scopes, counted once for each span": pipeline.MAX_COPIED_BYTES,
         "Pending requests": limits.MAX_WAITING_REQUESTS,
         "Time to send a body": limits.UPLOAD_SECONDS,

@@ -165,7 +165,7 @@ def test_a_report_starts_the_remapping_in_the_background():
 
 @pytest.mark.usefixtures("large", "no_background")
 def test_a_kill_before_or_after_any_commit_loses_nothing(engine, monkeypatch):
-    owner, name = (compaction, "swap") if engine == "files" else (clickhouse_storage.RoundLog, "commit")
+    owner, name = (compaction, "replace_segments") if engine == "files" else (clickhouse_storage.RoundLog, "commit")
     monkeypatch.setattr(compaction, "STEP_BYTES", 1)
     monkeypatch.setattr(compaction, "SMALL_BYTES", 1)
     monkeypatch.setattr(clickhouse_storage, "_TRACES_AT_A_TIME", 15)
