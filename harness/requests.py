@@ -78,6 +78,7 @@ def raise_most_severe(outcomes: Iterable[object]) -> None:
 
 
 def path_text(path: StepPath) -> str:
+    """Format a path as spans and the journal store it, such as "3.1". `parse_path` is the inverse."""
     return ".".join(map(str, path))
 
 

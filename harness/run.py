@@ -57,9 +57,8 @@ async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = No
             result = await _work(scope, task)
     except BaseException as error:
         if run:  # a failed resume, a cancellation and Ctrl-C all leave the task resumable
-            run.release(
-                "failed" if isinstance(error, Exception) and not run.saved else "interrupted", describe_exception(error)
-            )
+            has_failed = isinstance(error, Exception) and not run.saved
+            run.release("failed" if has_failed else "interrupted", describe_exception(error))
         raise
     if run:
         run.release(result.status, result.reason)
@@ -167,10 +166,8 @@ async def _work(scope: Scope, task: Task) -> Result:
         status, reason, error = "failed", describe_exception(failure), failure
         mark_failed(task.span, failure)
     if reason:
-        task.status, task.output = (
-            status,
-            None if enforces(scope, "output") else _last_reply_text(scope.messages[history_length:]),
-        )
+        task.status = status
+        task.output = None if enforces(scope, "output") else _last_reply_text(scope.messages[history_length:])
         task.span.set_attribute(names.REASON, reason)
     return Result(status, task.output, scope.messages, task.trace_id, reason, error, scope.ledger.cost_usd, scope.flags)
 

@@ -96,7 +96,7 @@ class Scope:
             for name, tool in tools.items()
         ]
         choice = self.agent.tool_choice
-        self._forced = choice if tools and choice in (*tools, "required") else None  # the allow list may exclude it
+        self._forced = choice if tools and choice in (*tools, "required") else None  # a user may not have that tool
 
     async def ask_model(self) -> Message:
         """Get the model's next message, and append it to the conversation."""
@@ -218,10 +218,8 @@ class Scope:
     def state(self, kind: type[T], key: str | None = None) -> T:
         """Return this scope's instance of `kind`, creating it at first use.
 
-        Middleware keeps its state between steps here.
-
-        `key` distinguishes several instances of one class. A branch that continues the conversation gets a copy of each
-        dataclass instance.
+        Middleware keeps its state between steps here. `key` distinguishes several instances of one class. A branch that
+        continues the conversation gets a copy of each dataclass instance.
         """
         if (kind, key) not in self._states:
             self._states[kind, key] = kind()

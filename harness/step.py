@@ -24,7 +24,7 @@ class StepNotes:
     spans: list[Any] = field(default_factory=list)  # the SDK's span of each attempt
     approval: Span | None = None
     charge: Attributes = field(default_factory=dict)  # the attributes that price the answer
-    replayed: bool = False  # whether the answer came from a task
+    replayed: bool = False  # whether the answer came from a recording
     stays_open: bool = False  # whether the caller, and not `trace`, ends the span
     instructions: list[str] = field(default_factory=list)  # messages that a person added at this step
 
@@ -34,8 +34,7 @@ class Step:
     """A model or tool request, with its path in the task's tree of steps.
 
     The path is assigned when the step is issued, so timing never changes it. A tool call that another framework makes
-    has
-    no owner and an empty path.
+    has no owner and an empty path.
     """
 
     request: Request
@@ -86,8 +85,7 @@ def next_agent_path() -> StepPath:
     """Return the path for an agent that is starting.
 
     It is empty for a top-level task. A sub-agent takes the path of the step that calls it. An agent that a tool or
-    other
-    code runs inside a task takes the next free path there.
+    other code runs inside a task takes the next free path there.
     """
     outer, task = running_step.get(), active_task()
     if task is None:

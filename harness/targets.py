@@ -1,4 +1,4 @@
-"""Running a target, which is an `Agent` or any function of the task's input."""
+"""Running a target, which is an `Agent` or any function of the task's input, and passing a function its input."""
 
 import contextlib
 import functools

@@ -1,7 +1,7 @@
 """The `@tool` decorator.
 
-When another framework calls a decorated function inside a task, the call passes through `EXTERNAL_TOOL_MIDDLEWARE`.
-So it is traced, and a replay can answer it from the recording.
+When another framework calls a decorated function inside a task, the call passes through `EXTERNAL_TOOL_MIDDLEWARE`. So
+it is traced, and a replay can answer it from the recording.
 """
 
 from __future__ import annotations
@@ -91,9 +91,9 @@ def _wrap(function: Callable[..., Any], options: ToolOptions) -> Callable[..., A
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         _check_nested_call(wrapped)
-        return await (
-            _perform(wrapped, args, kwargs, is_async=True) if _is_external_call() else function(*args, **kwargs)
-        )
+        if not _is_external_call():
+            return await function(*args, **kwargs)
+        return await _perform(wrapped, args, kwargs, is_async=True)
 
     wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
     setattr(wrapper, OPTIONS, options)
@@ -135,9 +135,8 @@ async def _perform(wrapped: Tool, args: tuple[Any, ...], kwargs: dict[str, Any],
 
     given = inspect.signature(wrapped.function).bind(*args, **kwargs).arguments
     arguments = to_json({name: value for name, value in given.items() if _is_model_argument(name, value)})
-    result = await compose(EXTERNAL_TOOL_MIDDLEWARE, run)(
-        Step(ToolRequest(ToolCall("", wrapped.name, arguments), wrapped))
-    )
+    request = ToolRequest(ToolCall("", wrapped.name, arguments), wrapped)
+    result = await compose(EXTERNAL_TOOL_MIDDLEWARE, run)(Step(request))
     return values[0] if values else _recorded_value(wrapped, typing.cast(ToolResult, result))
 
 

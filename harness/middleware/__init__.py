@@ -5,9 +5,8 @@ Step middleware is a function `async def name(step: Step, proceed: Proceed) -> A
 `async def name(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply`, around a whole turn of the conversation.
 
 To add one, write it in a module here (`retries.py` is a short example) and insert it in a list in
-`harness/pipeline.py`,
-whose comments explain the order. Keep state between steps in `scope.state(...)`. Anything that may vary between runs
-must go through `scope.recorded`, unless the middleware sees only live steps.
+`harness/pipeline.py`, whose comments explain the order. Keep state between steps in `scope.state(...)`. Anything that
+may vary between runs must go through `scope.recorded`, unless the middleware sees only live steps.
 """
 
 import lazy_loader

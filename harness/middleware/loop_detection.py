@@ -46,10 +46,7 @@ class LoopDetector:
 
 
 async def detect_loops(step: Step, proceed: Proceed) -> Answer:
-    """Collect tool results.
-
-    Before a model call, add a warning about a loop, or stop the agent if it was already warned.
-    """
+    """Warn the model before its next call if it is in a loop, or stop the agent if it was already warned."""
     if step.is_side_call or not step.scope.agent.detect_loops:
         return await proceed(step)
     detector = step.scope.state(LoopDetector)

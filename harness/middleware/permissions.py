@@ -125,9 +125,9 @@ async def approval(step: Step, proceed: Proceed) -> Answer:
 
 
 def without_preface(content: str) -> str:
-    r"""Return a tool's result without the note that a person edited its arguments.
+    """Return a tool's result without the note that a person edited its arguments.
 
-    The note ends at the first ".\\n", which cannot occur in the JSON of the arguments.
+    The note ends with a full stop and a line break, which cannot occur in the JSON of the arguments.
     """
     return content.partition(".\n")[2] if content.startswith(_EDITED) else content
 

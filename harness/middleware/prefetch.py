@@ -1,8 +1,8 @@
 """Prefetching (`early_reads`): starting read tools while the model's reply is still streaming.
 
 Only the function runs early. Its step is issued as usual when the reply is complete, and passes through all the
-middleware. `use_prefetched` then finds the call in progress and takes over its span, so the journal and a replay see
-an ordinary step.
+middleware. `use_prefetched` then finds the call in progress and takes over its span, so the journal and a replay see an
+ordinary step.
 """
 
 from __future__ import annotations

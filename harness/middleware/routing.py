@@ -106,11 +106,8 @@ async def _rejection_reason(
         return f"it fails the check {rule}"
     if accept := scope.agent.accept:
         try:
-            return (
-                None
-                if await call_nonblocking(call_by_name, accept, variables)
-                else "the agent's `accept` turned it down"
-            )
+            is_accepted = await call_nonblocking(call_by_name, accept, variables)
+            return None if is_accepted else "the agent's `accept` turned it down"
         except Exception as error:
             return f"the agent's `accept` raised {describe_exception(error)}"
     return None

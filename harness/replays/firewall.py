@@ -1,8 +1,8 @@
 """Blocking the network connections of one task: a replay, a fork or a shadow.
 
 A context variable marks the task's work, and an audit hook sees its new connections. Python audits neither a write to
-an open connection nor the start of a thread's work, so those few functions are wrapped, once for the process. Outside
-a blocked task, the hook and the wrappers do nothing.
+an open connection nor the start of a thread's work, so those few functions are wrapped, once for the process. Outside a
+blocked task, the hook and the wrappers do nothing.
 """
 
 import contextlib

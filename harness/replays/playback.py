@@ -50,8 +50,7 @@ class Playback:
     """Answers steps from a recording, and collects the differences from it. It also implements `run_mode.RecordedRun`.
 
     The harness's own steps are matched by path, and those of other frameworks by content. With `lenient`, a request
-    that
-    differs does not end the replay. `allowed` names the tools that may run live although they are not reads.
+    that differs does not end the replay. `allowed` names the tools that may run live although they are not reads.
     """
 
     def __init__(

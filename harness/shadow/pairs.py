@@ -20,7 +20,15 @@ GRACE_SECONDS = 30  # how long after its time limit an unreported shadow counts 
 
 # Reasons to leave a pair out of the comparison. None of them counts as the candidate's failure.
 LeftOut = Literal[
-    "unrecorded_write", "needs_deps", "needs_loop", "outage", "no_input", "lost", "not_asked", "shadow_fault", "refused"
+    "unrecorded_write",  # the candidate called a write that production did not
+    "needs_deps",  # a read may need the caller's `deps`, which a shadow does not get
+    "needs_loop",  # a live step needs async clients that belong to production's event loop
+    "outage",  # a provider or the server was down
+    "no_input",  # the trace lacks the task's input
+    "lost",  # the shadow never reported
+    "not_asked",  # the task never asked for the candidate's prompt
+    "shadow_fault",  # the failure came from running as a shadow
+    "refused",  # a configuration error, such as a blocked connection
 ]
 
 
@@ -43,8 +51,7 @@ class PairSide:
         """Summarize a trace. A shadow is also charged the time and cost of the production calls that it `borrowed`.
 
         With `only_calls`, latency counts only model and tool calls. That is fair to an `Agent`, which keeps a journal
-        in
-        production but not in a shadow.
+        in production but not in a shadow.
         """
         roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # each resume adds one
         cost, own_error = None if trace.unpriced_calls else trace.priced_usd, trace.top.facts.get("error_type")

@@ -175,9 +175,8 @@ def run_shadow(
         # An Agent can use a new loop, because its playback moves each live step to the right one.
         run = asyncio.run if is_agent else run_on_persistent_loop
         fault = _run_with_timeout(lambda: run_target(target, call, source.top.facts.get("agent")), seconds, run)
-    playback.ending = playback.ending or Halt(
-        "stopped", "The shadow is over."
-    )  # stops any thread that is still running
+    # This stops any thread that is still running.
+    playback.ending = playback.ending or Halt("stopped", "The shadow is over.")
     traces = observation.traces()
     trace = next((each for each in traces if each.top.span.parent_id is None), None)
     side = PairSide.of(trace, is_agent_trace, playback.borrowed) if trace else PairSide(None, "failed")

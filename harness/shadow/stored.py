@@ -32,8 +32,7 @@ class StoredShadowRunner:
     """Shadows stored traces with one target.
 
     An agent on another framework makes its model calls through the replay endpoint, one task at a time. A reply that
-    calls
-    a tool not wrapped in `@tool` is refused there, before the framework sees it.
+    calls a tool not wrapped in `@tool` is refused there, before the framework sees it.
     """
 
     def __init__(self, target: str, allow: Iterable[str] = ()) -> None:
@@ -87,9 +86,8 @@ class StoredShadowRunner:
             playback = ShadowPlayback(recording, loop=shared_loop())
             return run_shadow(self._target, recording.call(), playback, version, seconds, hosts)
         with ExitStack() as stack:
-            target, call, external = prepare_target(
-                stack, self._target, playback := ShadowPlayback(recording, self._allowed)
-            )
+            playback = ShadowPlayback(recording, self._allowed)
+            target, call, external = prepare_target(stack, self._target, playback)
             endpoint().unsupported = None
             pair = run_shadow(target, call, playback, version, seconds, hosts)
         refusal = (external and external.refusal) or endpoint().unsupported

@@ -17,8 +17,7 @@ class Handoff(Team):
     """A team in which one agent at a time answers the user, and may hand the conversation to another.
 
     Each agent gets a `transfer_to_NAME` tool for each agent that it may hand over to. An answer without a transfer ends
-    the
-    task.
+    the task.
 
     Args:
         name: The team's name in traces and reports.

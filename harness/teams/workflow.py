@@ -1,7 +1,7 @@
 """`Workflow`: a graph of agents, tools and approvals over a typed state.
 
-It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then applied in
-the order in which the nodes were listed. So timing changes nothing, and a resume or a replay takes the same path.
+It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then applied in the
+order in which the nodes were listed. So timing changes nothing, and a resume or a replay takes the same path.
 """
 
 from __future__ import annotations
