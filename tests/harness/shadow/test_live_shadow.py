@@ -10,7 +10,7 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.harness import Agent, Context, ModelError, ScriptedModel, tool
-from checkrein.harness.durable.admin import TaskAdmin
+from checkrein.harness.durable import TaskAdmin
 from checkrein.harness.shadow import live
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import ShadowLog, compare_shadow
