@@ -76,15 +76,24 @@ def _guard_table(status: RolloutStatus) -> list[RenderableType]:
 
 
 def _guard_row(guard: GuardEvidence, scale: GuardScale) -> list[str]:
-    verdict: str = guard.verdict
-    if verdict == "undecided":
-        safe = evidence_progress(guard.safety, guard.safety_needed)
-        verdict += f": {safe} to safe, {evidence_progress(guard.harm, guard.harm_needed)} to harmful"
     return [
         scale.label,
         scale.level(guard.baseline),
         scale.level(guard.candidate),
         scale.interval_text(guard),
-        scale.change_text(guard.margin),
-        verdict,
+        scale.change_text(guard.margin) if guard.units else "-",  # the cost guard's margin depends on the data
+        _verdict_text(guard),
     ]
+
+
+def _verdict_text(guard: GuardEvidence) -> str:
+    if guard.verdict != "undecided":
+        return guard.verdict
+    if not guard.units:
+        return "no data yet"
+    progress = {
+        "safe": evidence_progress(guard.safety, guard.safety_needed),
+        "harmful": evidence_progress(guard.harm, guard.harm_needed),
+    }
+    started = ", ".join(f"{share} to {verdict}" for verdict, share in progress.items() if share != "0%")
+    return f"undecided: {started}" if started else "undecided"

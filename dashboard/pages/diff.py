@@ -61,7 +61,9 @@ def _similar_traces(trace: Trace, key: str) -> dict[str, str]:
 
 
 def _sentence(old: Trace, new: Trace, found: TraceDiff) -> Content:
-    ends = f"Each {_end(old)}." if old.status == new.status else f"This one {_end(old)}, and the other {_end(new)}."
+    ends = (
+        f"Each trace {_end(old)}." if old.status == new.status else f"This one {_end(old)}, and the other {_end(new)}."
+    )
     if not found.divergence:
         return ["Their steps are the same. ", tag("span.light", ends)]
     step = next(span.step for span in (found.divergence.old, found.divergence.new) if span)
