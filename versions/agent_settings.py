@@ -68,7 +68,7 @@ class ContextSettings:
         minimums = {"window": MIN_WINDOW_TOKENS, "tool_output": MIN_PAGE_TOKENS, "pin_first": 0, "depth": 0}
         for name, bound in minimums.items():
             if (value := getattr(self, name)) is not None and value < bound:
-                raise ValueError(f"{name} must be at minimums {bound}, and is {value}")
+                raise ValueError(f"{name} must be at least {bound}, and is {value}")
 
     def changes(self) -> dict[str, Any]:
         """Return the settings that differ from the defaults, as JSON values. Defaults stay out of a version's hash."""
