@@ -33,7 +33,7 @@ def admit() -> bool:
     if not _requires_keys():
         return True
     try:
-        check_reader(visitors_key())
+        check_reader(session_key())
     except AccessError:
         _show_sign_in()
         return False
@@ -43,7 +43,7 @@ def admit() -> bool:
     return True
 
 
-def visitors_key() -> str:
+def session_key() -> str:
     """Return the API key that this session signed in with, or an empty string."""
     return _secrets.get(st.session_state.get(_TOKEN, "")) or key_in_cookies(st.context.cookies)
 

@@ -17,7 +17,7 @@ import streamlit as st
 
 from ..core.errors import CheckreinError, describe_exception
 from . import live, view
-from .access import as_visitor, visitors_key
+from .access import as_visitor, session_key
 from .markup import Content, Html, show, tag
 
 
@@ -84,7 +84,7 @@ class Form:
 
         Each key accepts one click. The button gets a new key once that click's notice is shown.
         """
-        button, secret = f"{self._subject}-{name}", visitors_key()
+        button, secret = f"{self._subject}-{name}", session_key()
         key = f"click-{button}-{self._state.reported[button]}"
 
         def on_click() -> None:
@@ -157,4 +157,4 @@ def _report(state: _ActionState, clicks: list[_Click], here: str) -> None:
 
 
 def _progress(click: _Click) -> Html:
-    return tag("div.notice", f"Working on it since {view.moment(click.time_ns)[-8:]}…")
+    return tag("div.notice", f"Working on it since {view.format_time(click.time_ns)[-8:]}…")

@@ -78,7 +78,7 @@ def draw() -> None:
         st.set_page_config(page_title=f"{page.title} · checkrein")
         view.open_page(name)
         actions.notice()
-        with access.as_visitor(access.visitors_key()), st.container(key=f"page-{name}"):
+        with access.as_visitor(access.session_key()), st.container(key=f"page-{name}"):
             page.draw()
     except AccessError as error:
         show(error_box(str(error)))

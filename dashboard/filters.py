@@ -23,7 +23,7 @@ def condition(key: str, value: str | None) -> str:
     return f"{key}={value or ''}"
 
 
-def narrowed(*added: str) -> list[str]:
+def conditions_with(*added: str) -> list[str]:
     """Return the URL's `where` conditions, with `added` replacing any that have the same key."""
     keys = {given.partition("=")[0] for given in added}
     return [*(given for given in view.get_all("where") if given.partition("=")[0] not in keys), *added]
@@ -42,13 +42,13 @@ def filter_bar(default_period: str = ALL_TIME) -> Filter:
     """Draw the filters, and return them. They are drawn before they are parsed, so an invalid one can be removed."""
     search, period, run, status, more = st.columns([3, 2, 2.6, 1.8, 3])
     with search:
-        view.type_in("Search", "q", "Text in any message")
+        view.text_input("Search", "q", "Text in any message")
     with period:
         since = _choose_period("Time", default_period)
     with run:
-        view.choose("Run", "run", {"": "Any"} | {run.info.name: run.info.name for run in use(RunLog).runs()})
+        view.select("Run", "run", {"": "Any"} | {run.info.name: run.info.name for run in use(RunLog).runs()})
     with status:
-        view.choose("Status", "status", {"": "Any"} | {name: name for name in STATUSES})
+        view.select("Status", "status", {"": "Any"} | {name: name for name in STATUSES})
     with more:
         st.text_input("Add a filter", key="added", placeholder="user=u7  or  score:reward<1", on_change=_add)
     if is_filtered():
@@ -59,12 +59,12 @@ def filter_bar(default_period: str = ALL_TIME) -> Filter:
 def _choose_period(label: str, default: str) -> str:
     given = view.get("since")
     own = {given: f"From {_clock_text(given)}"} if given and given not in PERIODS else {}
-    return view.choose(label, "since", PERIODS | own, default=default, resets=["until"])
+    return view.select(label, "since", PERIODS | own, default=default, resets=["until"])
 
 
 def _clock_text(given: str) -> str:
     try:
-        return view.moment(parse_user_time(given, view.zone()))[5:-3]
+        return view.format_time(parse_user_time(given, view.zone()))[5:-3]
     except (CheckreinError, ValueError, OverflowError):  # `_in_period` reports the error
         return given
 

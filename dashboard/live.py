@@ -9,7 +9,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from ..core.errors import AccessError, CheckreinError
 from . import view
-from .access import as_visitor, visitors_key
+from .access import as_visitor, session_key
 from .elements import with_code
 from .markup import show, tag
 
@@ -25,7 +25,7 @@ def start() -> DeltaGenerator:
     return st.empty()
 
 
-def followed(read: Callable[[], T]) -> T:
+def read_and_watch(read: Callable[[], T]) -> T:
     """Return the result of `read()`, and redraw the page whenever that result changes."""
     seen = read()
     redraw_when(lambda: read() != seen)
@@ -48,7 +48,7 @@ def watch(place: DeltaGenerator) -> None:
     def poll() -> None:
         try:
             if not is_drawing:
-                with as_visitor(visitors_key()):
+                with as_visitor(session_key()):
                     if any(is_outdated() for is_outdated in checks):
                         st.rerun()
         except AccessError:
@@ -57,7 +57,7 @@ def watch(place: DeltaGenerator) -> None:
             title = tag("b", "This page is hidden until it can be brought up to date.")
             show(tag("div.problem.outage", title, tag("div.text", with_code(str(error)))))
         else:  # the style sheet shows this if the connection drops, or the next poll is long overdue
-            show(tag("div.silence", f"The dashboard has not answered since {view.moment(time.time_ns())}."))
+            show(tag("div.silence", f"The dashboard has not answered since {view.format_time(time.time_ns())}."))
 
     with place.container(key="poll"):
         poll()

@@ -51,7 +51,7 @@ def go(address: str) -> None:
     st.query_params.from_dict(parse_qs(address.removeprefix("?")))
 
 
-def choose(
+def select(
     label: str,
     name: str,
     options: Mapping[str, str],
@@ -83,7 +83,7 @@ def choose(
     return value
 
 
-def type_in(label: str, name: str, placeholder: str) -> str:
+def text_input(label: str, name: str, placeholder: str) -> str:
     """Draw a text input that is bound to the URL parameter `name`, and return its value."""
     st.text_input(label, key=name, placeholder=placeholder, on_change=_bind_widget(name, get(name), ()))
     return get(name)
@@ -108,12 +108,12 @@ def zone() -> ZoneInfo:
         return ZoneInfo("UTC")
 
 
-def moment(time_ns: int) -> str:
+def format_time(time_ns: int) -> str:
     """Format a time in the visitor's zone, as "YYYY-MM-DD HH:MM:SS"."""
     return format_timestamp(time_ns, zone())
 
 
-def local(time_ns: int) -> datetime:
+def local_datetime(time_ns: int) -> datetime:
     """Return a time as a naive datetime in the visitor's zone, for a chart's axis."""
     return datetime.fromtimestamp(time_ns / 1e9, zone()).replace(tzinfo=None)
 

@@ -63,17 +63,17 @@ def _choose_comparison(listed: list[RunListing]) -> Comparison:
     columns = st.columns([3, 3, 2, 2])
     with columns[1]:
         default = next(name for name in names if name != view.get("baseline"))
-        new = view.choose("Candidate", "candidate", names, default=default, resets=["by_score", "open"])
+        new = view.select("Candidate", "candidate", names, default=default, resets=["by_score", "open"])
     like = next((run for run in listed if run.info.name == new), listed[0])
     other = default_baseline(like, listed) or like
     with columns[0]:
-        old = view.choose("Baseline", "baseline", names, default=other.info.name, resets=["by_score", "open"])
+        old = view.select("Baseline", "baseline", names, default=other.info.name, resets=["by_score", "open"])
     baseline, candidate = stored_runs([old, new])
     shared = {name: name for name in baseline.info.scores if name in candidate.info.scores}
     with columns[2]:
-        score = view.choose("Primary score", "by_score", shared, default=next(iter(shared), ""))
+        score = view.select("Primary score", "by_score", shared, default=next(iter(shared), ""))
     with columns[3]:
-        margin = view.type_in("Margin (acceptable loss)", "margin", "0.05 is five points")
+        margin = view.text_input("Margin (acceptable loss)", "margin", "0.05 is five points")
     return compare(baseline, candidate, margin=_parse_margin(margin), score=score or None)
 
 

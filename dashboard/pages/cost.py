@@ -42,7 +42,7 @@ from ..elements import (
     table,
     tile,
 )
-from ..filters import condition, filter_bar, narrowed
+from ..filters import condition, conditions_with, filter_bar
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.trace_tables import trace_table
@@ -144,7 +144,7 @@ def _other_spend(report: CostReport) -> Html | None:
     sums = [
         link(
             [f"{str(group.key).replace('_', ' ')} ", cost(group)],
-            view.here(where=narrowed(f"purpose={group.key}")),
+            view.here(where=conditions_with(f"purpose={group.key}")),
             "chip",
         )
         for group in report.apart
@@ -155,9 +155,9 @@ def _other_spend(report: CostReport) -> Html | None:
 def _draw_breakdown(report: CostReport, by: str, task_filter: Filter) -> None:
     title, success, chooser, download = st.columns([4.4, 3, 2, 1.6], vertical_alignment="bottom")
     with success:
-        view.type_in("What counts as a success", "success", "A score, such as resolved or rating>=4")
+        view.text_input("What counts as a success", "success", "A score, such as resolved or rating>=4")
     with chooser:
-        view.choose("Split by", "by", {key: key for key in _KEYS}, default=_KEYS[0], typed=True)
+        view.select("Split by", "by", {key: key for key in _KEYS}, default=_KEYS[0], typed=True)
     table_text = cost_csv(report, [by])
     download.download_button("Download CSV", table_text, "cost.csv", "text/csv", on_click="ignore", width="stretch")
     with title:
@@ -177,7 +177,7 @@ def _group_row(report: CostReport, group: CostGroup, by: str) -> list[Content]:
     return [
         link(
             [dot, shorten(_key_text(by, key), 60)],
-            view.to("traces", where=narrowed(condition(by, key)), order="dearest"),
+            view.to("traces", where=conditions_with(condition(by, key)), order="dearest"),
         ),
         *map(count, (group.traces, group.llm_calls, group.input_tokens, group.output_tokens)),
         f"{group.cost_usd / whole:.1%}" if whole and group.cost_usd is not None else "-",
@@ -206,7 +206,7 @@ def _draw_inexact(report: CostReport) -> None:
     show(heading("Inexact calls", "The totals include an approximate cost for them."))
     for calls in report.inexact[:PAGE_SIZE]:
         source = "unpriced" if calls.cost_usd is None else "inexact"
-        where = narrowed(condition("model", calls.model), condition("source", source))
+        where = conditions_with(condition("model", calls.model), condition("source", source))
         show(tag("div.byline", inexact_sentence(calls), link("Their traces →", view.to("traces", where=where), "end")))
 
 
@@ -215,7 +215,7 @@ def _draw_unpriced(report: CostReport) -> None:
         return
     show(heading("Unpriced models", "Their calls are left out of every cost."))
     for model in report.unpriced[:PAGE_SIZE]:
-        its_traces = view.to("traces", where=narrowed(condition("model", model.model)))
+        its_traces = view.to("traces", where=conditions_with(condition("model", model.model)))
         show(tag("div.byline", unpriced_sentence(model), link("Its traces →", its_traces, "end")))
         if model.price_lines:
             st.code(model.price_lines, "toml")
@@ -225,7 +225,7 @@ def _draw_what_if(task_filter: Filter) -> None:
     show(heading("What would another model cost?"))
     box, result = st.columns([1, 3], vertical_alignment="bottom")
     with box:
-        model = view.type_in("Model", "what_if", "Such as gpt-4o-mini").strip()
+        model = view.text_input("Model", "what_if", "Such as gpt-4o-mini").strip()
     if not model:
         return
     with result:
@@ -282,7 +282,7 @@ def _draw_spend_chart(report: CostReport, by: str, task_filter: Filter) -> None:
 
 
 def _open_traces(conditions: list[str]) -> None:
-    view.go(view.to("traces", where=narrowed(*filter(None, conditions)), order="dearest"))
+    view.go(view.to("traces", where=conditions_with(*filter(None, conditions)), order="dearest"))
 
 
 def _coloured_keys(report: CostReport) -> list[str]:
@@ -291,7 +291,7 @@ def _coloured_keys(report: CostReport) -> list[str]:
 
 def _time_unit(task_filter: Filter) -> str:
     first, last = use(Store).time_range(task_filter) or (0, 0)
-    length = (view.local(last).date() - view.local(first).date()).days + 1
+    length = (view.local_datetime(last).date() - view.local_datetime(first).date()).days + 1
     return "hour" if length <= MAX_DAYS_BY_HOUR else "day" if length <= MAX_DAYS_BY_DAY else "month"
 
 

@@ -25,7 +25,7 @@ def draw() -> None:
     similar = _similar_traces(old, key)
     with st.container(width=760):
         options = {"": "Not chosen"} | similar
-        other = view.choose("The other trace: choose one, or paste its id", "other", options, typed=True).strip()
+        other = view.select("The other trace: choose one, or paste its id", "other", options, typed=True).strip()
     if not other:
         with top:
             show(page_header(QUESTION, "Choose a trace to compare with this one."), trace_tabs(old))

@@ -22,7 +22,7 @@ from ...tracing.store import Store
 from .. import view
 from ..charts import BLUE, GREY, SKY, VERMILION, colour_of, plot
 from ..elements import badge, figures_cost, heading, link, page_header, tile, version, with_code
-from ..filters import ALL_TIME, PERIODS, condition, filter_bar, narrowed
+from ..filters import ALL_TIME, PERIODS, condition, conditions_with, filter_bar
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.trace_tables import failure_table
@@ -59,7 +59,7 @@ def draw() -> None:
     only_live = bool(live) and not task_filter.run and "purpose" not in task_filter.where
     if only_live:
         task_filter = replace(task_filter, where=task_filter.where | _LIVE)
-    scope: view.Parts = {"since": period, "where": narrowed(*[condition("purpose", PRODUCTION)] * only_live)}
+    scope: view.Parts = {"since": period, "where": conditions_with(*[condition("purpose", PRODUCTION)] * only_live)}
     health = use(Store).health(task_filter)
     if not only_live:  # evaluations run versions side by side, so no version replaces another
         health = replace(health, changes=[])
@@ -175,7 +175,8 @@ def _version_changes(health: Health) -> Html | None:
             [
                 version(change.version),
                 tag(
-                    "span.muted", f" {'began' if change.first_task else 'took over'} {view.moment(change.time_ns)[:-3]}"
+                    "span.muted",
+                    f" {'began' if change.first_task else 'took over'} {view.format_time(change.time_ns)[:-3]}",
                 ),
             ],
             view.to("prompts", version=change.version),
@@ -206,7 +207,7 @@ def _alert_item(alert: Alert) -> Html:
         "silence": view.to_unfiltered("traces", where=live),
     }
     unsent = f" Its message was not delivered: {alert.fault}" if alert.delivery == "failed" else ""
-    since = f"Since {view.moment(alert.opened_ns)[:-3]}.{unsent}"
+    since = f"Since {view.format_time(alert.opened_ns)[:-3]}.{unsent}"
     return _open_item(
         badge("alert", "bad"), f"{alert.subject}: " * bool(agent) + alert.text, since, addresses[alert.kind]
     )
@@ -230,7 +231,7 @@ def _approval_items() -> list[Html]:
         return []
     tools = shorten(", ".join(dict.fromkeys(question.tool for question in waiting)), 80)
     claim = f"{plural(len(waiting), 'tool call')} wait{'s' * (len(waiting) == 1)} for a person."
-    since = view.moment(min(question.asked_ns for question in waiting))[:-3]
+    since = view.format_time(min(question.asked_ns for question in waiting))[:-3]
     return [_open_item(badge("approval", "warn"), claim, f"{tools}, since {since}", view.to("review"))]
 
 
@@ -304,7 +305,7 @@ def _seconds(milliseconds: float | None) -> float | None:
 def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dict[str, Any]:
     slots = health.slots
     shared = {
-        "x": [view.local((slot.start_ns + slot.end_ns) // 2) for slot in slots],
+        "x": [view.local_datetime((slot.start_ns + slot.end_ns) // 2) for slot in slots],
         "hoverinfo": "text",
     }
     addresses = [[view.to("traces", **scope | chart.leads_to | view.between(s.start_ns, s.end_ns))] for s in slots]
@@ -316,7 +317,7 @@ def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dic
             marks.append(shared | before | {"hoverinfo": "skip"})
         values, colour = [read(slot.now) for slot in slots], SKY if place else chart.colour
         texts = [
-            f"{view.moment(slot.start_ns)[:-3]}<br>{name} {'-' if value is None else chart.text(value)}"
+            f"{view.format_time(slot.start_ns)[:-3]}<br>{name} {'-' if value is None else chart.text(value)}"
             for slot, value in zip(slots, values, strict=True)
         ]
         style = (
@@ -333,7 +334,7 @@ def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dic
     changes = [
         {
             "type": "line",
-            **dict.fromkeys(("x0", "x1"), view.local(change.time_ns)),
+            **dict.fromkeys(("x0", "x1"), view.local_datetime(change.time_ns)),
             **{"y0": 0, "y1": 1, "yref": "paper"},
             "line": {"color": colour_of(change.version), "width": 2, "dash": "dash"},
         }
@@ -343,7 +344,7 @@ def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dic
     layout = {
         "showlegend": False,
         "shapes": changes,
-        "xaxis": {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]},
+        "xaxis": {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local_datetime, ends)]},
         "yaxis": {"rangemode": "tozero", "nticks": 5} | chart.axis,
     }
     return {"data": marks, "layout": layout}

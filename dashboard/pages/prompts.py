@@ -35,13 +35,13 @@ def draw() -> None:
     known = {name: name for name in sorted({entry.prompt.name for entry in registered})}
     with chooser:
         default = view.get("version").partition("@")[0] or next(iter(known))
-        name = view.choose("Prompt", "prompt", known, default=default, resets=["version", "against"])
+        name = view.select("Prompt", "prompt", known, default=default, resets=["version", "against"])
     with period:
-        wanted = replace(period_filter("Live traffic of"), where={"purpose": [names.PRODUCTION]})
+        task_filter = replace(period_filter("Live traffic of"), where={"purpose": [names.PRODUCTION]})
     entries = use(PromptRegistry).versions(name)[::-1]
     with top:
         show(page_header(QUESTION, _sentence(name, entries)))
-    live, start = use(Store).by_version(wanted), view.offset()
+    live, start = use(Store).by_version(task_filter), view.offset()
     runs = {run.info.version: run.info.name for run in reversed(use(RunLog).runs())}
     rows = (
         _row(entry, runs.get(entry.prompt.ref), live.get(entry.prompt.ref, TaskStats()))
@@ -86,7 +86,7 @@ def _row(entry: RegisteredVersion, run: str | None, live: TaskStats) -> list[Con
         [
             link(version(ref), view.here(version=ref, against=None)),
             labels,
-            tag("div.muted", f"added {view.moment(entry.added_ns)[:-3]}"),
+            tag("div.muted", f"added {view.format_time(entry.added_ns)[:-3]}"),
         ],
         [link(primary_score(Run(*use(RunLog).load(run))), view.to("run", name=run)), tag("div.muted", shorten(run, 40))]
         if run
@@ -103,7 +103,7 @@ def _text_and_diff(prompts: list[Prompt], runs: dict[str | None, str]) -> None:
     refs = [prompt.ref for prompt in prompts]
     left, right = st.columns(2, gap="medium")
     with left:
-        ref = view.choose("The text of", "version", {r: r for r in refs}, default=refs[0], resets=["against"])
+        ref = view.select("The text of", "version", {r: r for r in refs}, default=refs[0], resets=["against"])
         prompt = use(PromptRegistry).get(ref)
         show(tag("div.pane.diff.data", tag("div.text", format_prompt_file(prompt))))
     others = [other for other in refs if other != ref]
@@ -111,7 +111,7 @@ def _text_and_diff(prompts: list[Prompt], runs: dict[str | None, str]) -> None:
         return
     with right:
         earlier = others[min(refs.index(ref) if ref in refs else 0, len(others) - 1)]
-        against = view.choose("What changed since", "against", {r: r for r in others}, default=earlier)
+        against = view.select("What changed since", "against", {r: r for r in others}, default=earlier)
         show(prompt_diff(use(PromptRegistry).get(against), prompt))
         if against in runs and ref in runs:
             verdict = view.to("compare", baseline=runs[against], candidate=runs[ref])

@@ -14,7 +14,7 @@ from ...tracing.store import Store
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..elements import badge, link, page_header, pager, pretty, status, subpages, text_block
-from ..live import followed
+from ..live import read_and_watch
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.samples import REVIEW_PAGES
@@ -36,7 +36,7 @@ class _Card:
 
 
 def draw() -> None:
-    tasks, start = followed(_open_tasks), view.offset()
+    tasks, start = read_and_watch(_open_tasks), view.offset()
     cards = _cards(tasks)
     show(page_header(QUESTION, _sentence(tasks)), subpages(REVIEW_PAGES, sample=view.get("sample")))
     if not cards:
@@ -109,7 +109,7 @@ def _draw_task_summary(card: _Card, asked: str | None) -> None:
             tag("b", shorten(task.agent, 60)),
             status(state),
             badge(f"asked to {task.signal}", "warn") if task.signal and state == "running" else None,
-            tag("span.muted", f"{user}began {view.moment(task.started_ns)}"),
+            tag("span.muted", f"{user}began {view.format_time(task.started_ns)}"),
             link("Open trace →", view.to("trace", id=task.trace_id)) if asked else None,
         ),
         tag("div.text", asked),
@@ -123,7 +123,7 @@ def _how_to_resume(task: TaskRecord) -> Content:
 
 def _question_text(question: Question) -> Html:
     tool = tag("b.data", question.tool)
-    until = f" The request expires at {view.moment(question.expires_ns)}." if question.expires_ns else None
+    until = f" The request expires at {view.format_time(question.expires_ns)}." if question.expires_ns else None
     if question.kind == "approval":
         return tag("div", "The agent asks to call ", tool, ".", until)
     return tag("div", tool, " may or may not have taken effect. Find out, and say which.", until)

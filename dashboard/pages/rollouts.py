@@ -8,11 +8,11 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, dollars, duration, plural, shorten
 from ...core.errors import ConflictError
+from ...harness.shadow import PairSide, ShadowPair
 from ...rollouts import GuardEvidence, RolloutCheck, Rollouts, RolloutStatus
 from ...rollouts.display import COST_NOTE, GuardScale, evidence_progress, percent
 from ...rollouts.report import headline, is_stale
-from ...rollouts.shadow import PairSide, ShadowPair, compare_shadow
-from ...rollouts.shadow.comparison import WHY_LEFT_OUT
+from ...rollouts.shadow import WHY_LEFT_OUT, compare_shadow
 from ...tracing.names import PRODUCTION
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
@@ -34,7 +34,7 @@ from ..elements import (
     with_code,
 )
 from ..filters import condition
-from ..live import followed
+from ..live import read_and_watch
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 
@@ -48,7 +48,7 @@ PAGE_SIZE = 10
 
 
 def draw() -> None:
-    options, status, warning = followed(_read_rollouts)
+    options, status, warning = read_and_watch(_read_rollouts)
     if status is None:
         return welcome.first_rollout(QUESTION)
     rollout = status.rollout
@@ -58,7 +58,7 @@ def draw() -> None:
     if view.get("rollout") != rollout.id:
         st.query_params["rollout"] = rollout.id  # keep showing this rollout after it ends
     with chooser:
-        view.choose("Rollout", "rollout", options)
+        view.select("Rollout", "rollout", options)
     if rollout.state == "running":
         with buttons.container(horizontal=True, horizontal_alignment="right"):
             _promote(status)
@@ -76,7 +76,7 @@ def _read_rollouts() -> tuple[dict[str, str], RolloutStatus | None, Html | None]
     """Return the selector's options, the rollout to show, and any warning. The default is the newest running one."""
     every = use(Rollouts).statuses()
     options = {
-        rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} started {view.moment(rollout.started_ns)[:-3]}"
+        rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} started {view.format_time(rollout.started_ns)[:-3]}"
         + ("" if rollout.state == "running" else f", {rollout.state.replace('_', ' ')}")
         for rollout in (status.rollout for status in every)
     }
@@ -89,7 +89,7 @@ def _stale_warning(status: RolloutStatus) -> Html | None:
     checked = status.latest.time_ns
     if not is_stale(status):
         return None
-    cause = f"Nothing has checked this rollout since {view.moment(checked)}."
+    cause = f"Nothing has checked this rollout since {view.format_time(checked)}."
     fix = f"Its next task starts a controller, and so does `checkrein rollout status {status.rollout.name}`."
     return tag("p.warning", with_code(f"{cause} {fix}"))
 
@@ -161,7 +161,7 @@ def _tiles(status: RolloutStatus) -> Html:
 def _decisions(status: RolloutStatus) -> Html:
     rows: list[list[Content]] = [
         [
-            tag("span.nowrap", view.moment(decision.time_ns)),
+            tag("span.nowrap", view.format_time(decision.time_ns)),
             badge(decision.action.replace("_", " "), TONES.get(decision.action, "")),
             percent(decision.share),
             decision.by,
@@ -197,7 +197,7 @@ def _draw_ramp(status: RolloutStatus) -> None:
     line = {
         "type": "scatter",
         "mode": "lines",
-        "x": [view.local(moment) for moment, _ in steps],
+        "x": [view.local_datetime(moment) for moment, _ in steps],
         "y": [share for _, share in steps],
         "line": {"shape": "hv", "color": colour_of(rollout.candidate_ref)},
         "fill": "tozeroy",
@@ -218,7 +218,7 @@ def _end_ns(status: RolloutStatus) -> int:
 
 def _time_axis(status: RolloutStatus) -> dict[str, Any]:
     ends = status.rollout.started_ns, _end_ns(status)
-    return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local, ends)]}
+    return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local_datetime, ends)]}
 
 
 def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
@@ -241,7 +241,7 @@ def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
 def _guard_figure(
     guard: GuardEvidence, scale: GuardScale, history: list[RolloutCheck], time_axis: dict[str, Any]
 ) -> dict[str, Any]:
-    seen = [(view.local(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
+    seen = [(view.local_datetime(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
     colour = _COLOURS.get(guard.verdict, SKY)
 
     def line(name: str, part: str, **style: Any) -> dict[str, Any]:

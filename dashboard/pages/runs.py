@@ -43,7 +43,7 @@ def _row(run: Run, other: RunListing | None) -> list[Content]:
     names = [info.name for info in sorted(pair, key=lambda info: info.created_ns)]
     return [
         tag("div.preview", link(version(version_of(run.info), run.name), details), tag("div.muted", " · ".join(about))),
-        tag("span.nowrap", view.moment(run.info.created_ns)[:-3]),
+        tag("span.nowrap", view.format_time(run.info.created_ns)[:-3]),
         count(len(run.cases)),
         link(count(len(run.trials)), view.to_unfiltered("traces", run=run.name) if traced else None),
         link(primary_score(run), details),

@@ -59,7 +59,7 @@ def draw() -> None:
             tag("div", heading("Steps", _legend()), _waterfall(trace, spans, selected)),
             tag(
                 "div",
-                heading("Conversation", [view.moment(trace.start_ns), " · ", tag("span.data", trace.trace_id)]),
+                heading("Conversation", [view.format_time(trace.start_ns), " · ", tag("span.data", trace.trace_id)]),
                 transcript(trace, page_turns, chosen),
             ),
         ),
@@ -96,8 +96,8 @@ def _sentence(trace: Trace) -> Content:
 def _cost_clause(trace: Trace) -> str:
     if trace.priced_usd is None:
         return ", at an unknown cost because its calls are unpriced" if trace.unpriced_calls else ""
-    aside = {span.facts["purpose"].replace("_", " ") for span in trace.spans if has_side_purpose(span, trace)}
-    without = f", not counting the {' and the '.join(sorted(aside))}" if aside else ""
+    purposes = {span.facts["purpose"].replace("_", " ") for span in trace.spans if has_side_purpose(span, trace)}
+    without = f", not counting the {' and the '.join(sorted(purposes))}" if purposes else ""
     return f", for {format_trace_cost(trace)}{without}"
 
 
@@ -169,20 +169,20 @@ def _legend() -> Content:
 
 
 def _span_row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> Html:
-    whole, aside = trace.duration_ms or 1, has_side_purpose(span, trace)
+    whole, is_side = trace.duration_ms or 1, has_side_purpose(span, trace)
     start = min(max((span.span.start_ns - trace.start_ns) / 1e6 / whole, 0), 0.98)
     width = min(span.duration_ms / whole, 1 - start)
-    colour = VERMILION if span.error else GREY if aside else _COLOURS.get(span.call or "", GREY)
+    colour = VERMILION if span.error else GREY if is_side else _COLOURS.get(span.call or "", GREY)
     name = [
         tag("span.muted", f"{span.step} ") if span.step else None,
         tag("b.error", "✕ retried " if retried else "✕ ") if span.error else None,
-        f"{span.facts['purpose'].replace('_', ' ')}: " if aside else None,
+        f"{span.facts['purpose'].replace('_', ' ')}: " if is_side else None,
         tag("span.muted", f"branch {branch}: ") if (branch := branch_of(span, trace)) else None,
         tag("span.muted", "side call: ") if is_side_call(span) else None,
         span.name,
     ]
     return tag(
-        f"a.step.{'selected' if selected else ''}.{'aside' if aside else ''}",
+        f"a.step.{'selected' if selected else ''}.{'side-purpose' if is_side else ''}",
         tag("span.name", name, style=f"padding-left:{min(span.depth, MAX_INDENT) * 0.6:.1f}rem", title=span.name),
         tag("div", tag("div.bar", style=f"margin-left:{start:.2%};width:{width:.2%};background:{colour}")),
         tag("span.number", duration(span.duration_ms)),
@@ -207,7 +207,7 @@ def _span_detail(trace: Trace, span: TraceSpan) -> Html:
     }
     searches = (usage.web_searches or 0) + (usage.file_searches or 0)
     facts: dict[str, Content] = {
-        "Started": view.moment(raw.start_ns),
+        "Started": view.format_time(raw.start_ns),
         "Model": span.facts.get("model"),
         "Tokens": ", ".join(f"{count(number)} {word}" for word, number in counts.items() if number is not None),
         "Searches": count(searches) if searches else None,

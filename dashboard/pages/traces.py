@@ -10,7 +10,7 @@ from ...tracing.queries.records import ConversationSummary, Filter, TracePage, T
 from ...tracing.store import Store
 from .. import view
 from ..elements import cost, link, page_header, pager, table
-from ..filters import condition, filter_bar, is_filtered, narrowed
+from ..filters import condition, conditions_with, filter_bar, is_filtered
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.trace_tables import failure_table, trace_table
@@ -59,11 +59,13 @@ def _conversation_table(conversations: list[ConversationSummary]) -> Html:
         [
             link(
                 shorten(summary.conversation, 40),
-                view.to("traces", where=narrowed(condition("conversation", summary.conversation)), order="oldest"),
+                view.to(
+                    "traces", where=conditions_with(condition("conversation", summary.conversation)), order="oldest"
+                ),
             ),
             shorten(summary.user or "-", 30),
             shorten(summary.agent or "-", 30),
-            link(view.moment(summary.last_ns), view.to("trace", id=summary.last_trace_id)),
+            link(view.format_time(summary.last_ns), view.to("trace", id=summary.last_trace_id)),
             count(summary.traces),
             count(summary.failed_traces),
             duration(summary.duration_ms),

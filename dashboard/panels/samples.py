@@ -39,7 +39,7 @@ def sample_header(question: str, sentence: Content, sample: SampleListing) -> No
     options = {each.review.name: f"{each.review.name} ({each.review.score})" for each in use(SampleLog).reviews()}
     if len(options) > 1:
         with st.container(width=420):
-            view.choose("Sample", "sample", options, default=sample.review.name, resets=["item", "people", "judged"])
+            view.select("Sample", "sample", options, default=sample.review.name, resets=["item", "people", "judged"])
 
 
 def new_sample_form() -> None:

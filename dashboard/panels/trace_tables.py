@@ -23,7 +23,7 @@ def _trace_row(trace: TraceSummary) -> list[Content]:
         " · " if trace.error or trace.output else None,
         tag("span.error", trace.error) if trace.error else trace.output,
     ]
-    day, time = view.moment(trace.start_ns).split()
+    day, time = view.format_time(trace.start_ns).split()
     scores = [tag("div", f"{shorten(name, 16)} ", tag("b", f"{value:.3g}")) for name, value in trace.scores.items()]
     return [
         tag(
@@ -52,7 +52,7 @@ def _failure_row(group: FailureGroup, scope: view.Parts) -> list[Content]:
     return [
         tag("div.preview", link(group.kind, traces, "top"), tag("div.muted", message, title=message)),
         tag("span.nowrap", shorten(group.step, 36), badge(group.call) if group.call else None),
-        link(view.moment(group.last_ns), view.to("trace", id=group.trace_id, span=group.span_id), "nowrap"),
+        link(view.format_time(group.last_ns), view.to("trace", id=group.trace_id, span=group.span_id), "nowrap"),
         count(group.spans),
         link(count(group.traces), traces, "top"),
         count(group.fatal_traces),
