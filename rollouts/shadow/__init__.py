@@ -4,7 +4,6 @@
 the pairs: `worker` scores them, `control` decides when the rollout ends, and `comparison` reports on them.
 """
 
-from ...harness.shadow.pairs import PairSide, ShadowLog, ShadowPair, ShadowTotals
-from .comparison import ShadowComparison, compare_shadow
+import lazy_loader
 
-__all__ = ["PairSide", "ShadowComparison", "ShadowLog", "ShadowPair", "ShadowTotals", "compare_shadow"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -30,7 +30,7 @@ WHY_LEFT_OUT: dict[LeftOut, str] = {
     "needs_loop": "async clients are bound to the event loop of Agent.run; serve with Agent.arun, or use --target",
     "outage": "the model's provider failed",
     "no_input": "the stored trace holds no input",
-    "lost": "the agent's process ended before the shadow finished",
+    "lost": "the shadow's process ended before it finished",
     "not_asked": "the task ended before it asked for the prompt",
     "shadow_fault": "running in shadow caused an error that is not the version's fault",
     "refused": "the shadow was refused",

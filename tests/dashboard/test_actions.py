@@ -17,11 +17,10 @@ from checkrein.evals import Run, judge_runs
 from checkrein.evals.judges import calibrate, draw_sample, next_item, save_label
 from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, tool
-from checkrein.harness.workers.queue import TaskQueue
-from checkrein.harness.workers.records import Submission
+from checkrein.harness.shadow import ShadowLog
+from checkrein.harness.workers import Submission, TaskQueue
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.alerts import Alerts
-from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import load_trace
 from checkrein.versions import PromptRegistry

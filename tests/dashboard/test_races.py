@@ -12,7 +12,7 @@ from checkrein.evals import Run
 from checkrein.evals.judges import SampleLog, draw_sample
 from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import control
-from checkrein.harness.durable.admin import TaskAdmin
+from checkrein.harness.durable import TaskAdmin
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing.store import load_trace
 from support.pages import View

@@ -12,9 +12,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import ShadowLog, ShadowPair, shadows
 from checkrein.rollouts import TASKS_TO_INSPECT, RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog, ShadowPair
 from checkrein.versions import Prompt, PromptRegistry, Traffic, assign
 from support.in_process import checkrein, checkrein_json
 from support.spans import trace_id
@@ -111,7 +110,7 @@ def test_a_live_shadow_of_an_agent_that_overrides_the_model_ends_with_the_reason
     for tasks, state in ((1, "running"), (TASKS_TO_INSPECT - 1, "finished")):
         for _ in range(tasks):
             agent.run("Hi")
-        assert live.shadows.wait(120)
+        assert shadows.wait(120)
         status = use(Rollouts).check("support")
         assert status.rollout.state == state and "names the model gpt-4.1" in status.reason
 
