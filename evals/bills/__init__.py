@@ -1,4 +1,7 @@
-"""Comparing traced costs with a provider's own table."""
+"""Comparing traced costs with a provider's bill, for `checkrein cost --against`.
+
+`bill_table` reads the provider's export, and `gaps` splits the difference by cause.
+"""
 
 from .gaps import BillComparison, BillGap, compare_with_bill
 

@@ -1,4 +1,4 @@
-"""Reading a provider's table of costs."""
+"""Reading a provider's table of costs. An ambiguous date or number is interpreted by the rest of its column."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from ...core.errors import CheckreinError
 from ..tables import Row, Table, is_missing, key_columns, label, listed, read_table, rename, score_readings
 
-# What each column may be called. The first name that a table has is read.
+# The names that each column may have. The first of them that is in the table is used.
 COLUMNS = {
     "day": ("day", "date", "usage_date_utc", "usage_date", "date_utc", "start_time_iso", "start_time", "timestamp"),
     "model": ("model", "model_version", "model_name", "line_item"),
@@ -31,16 +31,29 @@ COLUMNS = {
 }
 _NEEDED = ("day", "model", "cost")
 _COUNTS = [name for name in COLUMNS if name == "calls" or name.endswith("_tokens")]
-_ANTHROPIC_CACHE = ("cache_read_input_tokens", "cache_creation_input_tokens")  # beside these, input leaves them out
+_ANTHROPIC_CACHE = ("cache_read_input_tokens", "cache_creation_input_tokens")  # with these, input excludes the cache
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d\d)(?:[ ,].*)?")
+_DATE_FORMATS = (
+    "%Y/%m/%d",
+    "%Y-%m-%d",
+    "%Y.%m.%d",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+)
+_DOLLAR_SIGN = re.compile(r"US\$|\$|USD", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class BillFigures:
-    """What one side has for a day and a model. None is unknown."""
+    """The cost, calls and tokens of one day and model, according to the bill or to the traces. None means unknown."""
 
     cost_usd: float | None = None
     calls: int | None = None
-    input_tokens: int | None = None  # with the cache
+    input_tokens: int | None = None  # including cached tokens
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
@@ -53,15 +66,15 @@ class BillFigures:
 
 class BillCharge(NamedTuple):
     day: date
-    model: str  # empty for a fee that names none
+    model: str  # empty for a fee that names no model
     figures: BillFigures
 
 
 def read_bill(path: Path, mapping: Mapping[str, str], zone: ZoneInfo) -> list[BillCharge]:
-    """The charge in each row, apart from totals and the rows of days with no use."""
+    """Return the charge in each row, skipping totals and days with no usage."""
     if unknown := [name for name in mapping if name not in COLUMNS]:
         raise CheckreinError(f"--map {unknown[0]}=...: a provider's table has no such field. Use {listed(COLUMNS)}.")
-    table = _named(path, mapping)
+    table = _read_columns(path, mapping)
     table = replace(table, rows=[row for row in table.rows if _is_charge(row)])
     counts = {name: read_counts(table, name) for name in _COUNTS}
     charges = []
@@ -81,8 +94,8 @@ def read_bill(path: Path, mapping: Mapping[str, str], zone: ZoneInfo) -> list[Bi
     return charges
 
 
-def _named(path: Path, mapping: Mapping[str, str]) -> Table:
-    """The table, with its columns under the names of `COLUMNS`."""
+def _read_columns(path: Path, mapping: Mapping[str, str]) -> Table:
+    """Read the table, with its columns renamed to the keys of `COLUMNS`."""
     keys = key_columns({name for needed in _NEEDED for name in COLUMNS[needed]}, mapping)
     table = rename(read_table(path, keys), {name for names in COLUMNS.values() for name in names}, mapping)
     found = {field: name for field, names in COLUMNS.items() for name in reversed((field, *names)) if table.has(name)}
@@ -117,16 +130,8 @@ def _sum(*values: Any) -> Any:
     return sum(known) if known else None
 
 
-# JOINED: The days and numbers in a provider's table. A whole column decides what an ambiguous cell means.
-
-
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d\d)(?:[ ,].*)?")
-_SPELLED = ("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%b %d %Y", "%B %d %Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y")
-_DOLLAR_SIGN = re.compile(r"US\$|\$|USD", re.IGNORECASE)
-
-
 def read_days(table: Table, zone: ZoneInfo) -> list[date]:
-    """The day of each row. A time counts for its day in `zone`."""
+    """Return each row's day. A timestamp belongs to its day in `zone`."""
     written = [str(row.cells.get("day") or "").strip() for row in table.rows]
     found = [match for text in written if (match := _DAY_AND_MONTH.fullmatch(text))]
     day_first = any(match[2] == "." or int(match[1]) > 12 for match in found)
@@ -141,7 +146,7 @@ def read_days(table: Table, zone: ZoneInfo) -> list[date]:
         except (ValueError, OverflowError, OSError) as error:
             raise table.error(row, f"{text[:40]!r} is not a day. Write it as 2026-09-15.") from error
         moments.append(moment)
-    if all(moment.time() == time() for moment in moments):  # whole days, which cannot be split over two of ours
+    if all(moment.time() == time() for moment in moments):  # daily totals, so the days must match `zone`'s
         for row, moment in zip(table.rows, moments, strict=True):
             if moment.astimezone(zone).time() != time():
                 raise table.error(
@@ -154,20 +159,20 @@ def read_days(table: Table, zone: ZoneInfo) -> list[date]:
 def _moment(text: str, day_first: bool, zone: ZoneInfo) -> datetime:
     if re.fullmatch(r"\d{10}(\d{3})?(\.0*)?", text):  # Unix time, in seconds or milliseconds
         return datetime.fromtimestamp(int(text[:10]), ZoneInfo("UTC"))
-    if re.fullmatch(r"[45]\d{4}", text):  # a spreadsheet's count of days
+    if re.fullmatch(r"[45]\d{4}", text):  # a spreadsheet's serial date
         return datetime(1899, 12, 30, tzinfo=zone) + timedelta(days=int(text))
     if match := _DAY_AND_MONTH.fullmatch(text):
         day, month = map(int, (match[1], match[3]) if day_first else (match[3], match[1]))
         return datetime(2000 + int(match[4][-2:]), month, day, tzinfo=zone)
-    for spelling in _SPELLED:
+    for date_format in _DATE_FORMATS:
         with suppress(ValueError):
-            return datetime.strptime(text.replace(",", ""), spelling).replace(tzinfo=zone)
+            return datetime.strptime(text.replace(",", ""), date_format).replace(tzinfo=zone)
     moment = datetime.fromisoformat(text.replace(" UTC", "Z"))
     return moment.replace(tzinfo=moment.tzinfo or zone)
 
 
 def read_dollars(table: Table, column: str) -> list[float | None]:
-    """The amount in each row, or None for an empty cell."""
+    """Return each row's amount, or None for an empty cell."""
     readings = _readings(table, column)
     marks = {".", ","}.intersection(*filter(None, readings))
     for row, reading in zip(table.rows, readings, strict=True):
@@ -180,7 +185,7 @@ def read_dollars(table: Table, column: str) -> list[float | None]:
 
 
 def read_counts(table: Table, column: str) -> list[int | None]:
-    """The count in each row, or None for an empty cell. 1,000 and 1.000 are both a thousand."""
+    """Return each row's count, or None for an empty cell. 1,000 and 1.000 both mean a thousand."""
     counts: list[int | None] = []
     for row, reading in zip(table.rows, _readings(table, column), strict=True):
         whole = [int(number) for number in reading.values() if number.is_integer() and number >= 0]
@@ -203,5 +208,5 @@ def _readings(table: Table, column: str) -> list[dict[str, float]]:
 def _number(cell: Any) -> dict[str, float]:
     if not isinstance(cell, str):
         return score_readings(cell)
-    text = re.sub(r"^\((.*)\)$", r"-\1", _DOLLAR_SIGN.sub("", cell).strip())  # accountants put a credit in brackets
+    text = re.sub(r"^\((.*)\)$", r"-\1", _DOLLAR_SIGN.sub("", cell).strip())  # a credit is written in brackets
     return score_readings(text) if re.search(r"\d", text) and "%" not in text else {}

@@ -1,4 +1,4 @@
-"""The gap between a provider's cost and the traced cost of each day and model, split by its causes."""
+"""The gap between a provider's cost and the traced cost for each day and model, split by cause."""
 
 import re
 from collections import Counter, defaultdict
@@ -29,7 +29,7 @@ _EQUAL_WEIGHTS = Rate.of("list", input=1, output=1)
 
 @dataclass(frozen=True)
 class Causes:
-    """The dollars by which the provider's cost is higher. The parts add up to the gap."""
+    """The dollars by which the provider's cost is higher, by cause. The parts add up to the gap."""
 
     untraced_calls_usd: float = 0
     token_counts_usd: float = 0
@@ -39,6 +39,8 @@ class Causes:
 
 @dataclass(frozen=True)
 class BillGap:
+    """The provider's figures and the traced figures for one day and model, or for a sum of them."""
+
     day: str | None  # None in a sum over days
     model: str | None
     provider: BillFigures
@@ -51,17 +53,21 @@ class BillGap:
 
 @dataclass(frozen=True)
 class BillComparison:
+    """The gaps between a bill and the traces over a period, and their total."""
+
     first_day: str
     last_day: str
     time_zone: str
     total: BillGap
     gaps: list[BillGap]
-    other_models: dict[str, int]  # the calls of traced models that the table never names, which `total` leaves out
+    other_models: dict[str, int]  # call counts of traced models that are not in the bill, nor in `total`
     outdated_spans: int  # as in the cost report
 
 
 def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> BillComparison:
-    """Compare the days from the table's first to its last, or the whole days of those that `wanted` leaves."""
+    """Compare a provider's bill with the traced costs, over the bill's days that lie wholly in `wanted`'s time
+    range.
+    """
     zone = parse_time_zone(wanted.time_zone)
     since, until = wanted.since_ns or 0, wanted.until_ns or 2**63
     charges = [
@@ -74,20 +80,23 @@ def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) ->
     first, last = min(charge.day for charge in charges), max(charge.day for charge in charges)
     period = replace(wanted, since_ns=_start_ns(first, zone), until_ns=_start_ns(last + timedelta(1), zone))
     models = {_model_key(charge.model): _undated(charge.model) for charge in charges}
-    theirs, ours, others = defaultdict(list), defaultdict(list), Counter[str]()
+    billed, traced_groups, others = defaultdict(list), defaultdict(list), Counter[str]()
     for charge in charges:
-        theirs[charge.day.isoformat(), models[_model_key(charge.model)]].append(charge.figures)
+        billed[charge.day.isoformat(), models[_model_key(charge.model)]].append(charge.figures)
     report = use(Store).cost(CostQuery(["day", "model", "source", "purpose"], period))
     for group in report.groups:
         day, model, source, purpose = key_values(group)
         if not group.llm_calls or source in ("cached", "failed", SIMULATED) or purpose == names.REPLAY:
             continue  # no provider billed these
         if model and _model_key(model) in models:
-            ours[str(day), models[_model_key(model)]].append(group)
+            traced_groups[str(day), models[_model_key(model)]].append(group)
         else:
             others[model or ""] += group.llm_calls
     prices = use(Store).prices()
-    gaps = [_gap(*key, theirs[key], ours[key], prices, zone) for key in sorted(theirs.keys() | ours.keys())]
+    gaps = [
+        _gap(*key, billed[key], traced_groups[key], prices, zone)
+        for key in sorted(billed.keys() | traced_groups.keys())
+    ]
     return BillComparison(
         first.isoformat(), last.isoformat(), wanted.time_zone, _total(gaps), gaps, dict(others), report.outdated_spans
     )
@@ -104,8 +113,8 @@ def _gap(
     elif unpriced or not charges:
         causes = Causes(unexplained_usd=gap)
     else:
-        dearest = max(groups, key=lambda group: group.cost_usd or 0)
-        rate = _rate(prices, key_values(dearest)[1] or model, _start_ns(date.fromisoformat(day), zone))
+        costliest = max(groups, key=lambda group: group.cost_usd or 0)
+        rate = _rate(prices, key_values(costliest)[1] or model, _start_ns(date.fromisoformat(day), zone))
         causes = _split(gap, provider, traced, rate)
     causes = Causes(**{name: _rounded(dollars) for name, dollars in vars(causes).items()})
     inexact = sum(group.inexact_calls for group in groups)
@@ -113,14 +122,14 @@ def _gap(
 
 
 def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -> Causes:
-    """Price the provider's tokens as ours were priced. What that leaves of the gap is due to rates."""
+    """Split a gap by cause: price the provider's tokens as the traced ones were, and attribute the rest to rates."""
     cost, weight = traced.cost_usd or 0, rate.cost(vars(traced))
     ratios = {
         name: getattr(provider, name) / getattr(traced, name)
         for name in ("calls", "input_tokens", "output_tokens")
         if getattr(provider, name) is not None and getattr(traced, name)
     }
-    # With no count of calls: an untraced call adds to input and output alike, and a miscount adds to one of them.
+    # With no call count, use the smaller token ratio: untraced calls raise both, and a miscount raises only one.
     growth = ratios.get("calls", min(ratios.values(), default=1))
     untraced = cost * max(growth - 1, 0)
     if not weight or any(getattr(provider, name) is None and getattr(traced, name) for name in _WHOLES):
@@ -128,7 +137,7 @@ def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -
         return Causes(untraced_calls_usd=untraced, unexplained_usd=gap - untraced)
     counts = {name: getattr(provider, name) for name in _TOKENS}
     for name in ("cache_read_tokens", "cache_write_tokens"):
-        if counts[name] is None:  # the table does not say, so it is the same share of the input as ours
+        if counts[name] is None:  # not in the bill, so assume the same share of the input as in the traces
             counts[name] = (getattr(traced, name) or 0) * ratios.get("input_tokens", 1)
     volume = cost * rate.cost(counts) / weight - cost
     untraced = min(untraced, max(volume, 0))
@@ -136,7 +145,7 @@ def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -
 
 
 def _rate(prices: PriceList, model: str, time_ns: int) -> Rate:
-    """A model's standard rates, by which one class of tokens is weighed against another."""
+    """Return a model's standard rates, which weigh one kind of token against another."""
     with suppress(CheckreinError, StopIteration):
         return replace(
             next(rate for rate in prices.rates(prices.key_of_model(model)) if rate.covers(time_ns, 0)), per_call=0
@@ -167,7 +176,7 @@ def _undated(model: str) -> str:
 
 
 def _model_key(model: str) -> tuple[str, ...]:
-    """One key for "Claude Sonnet 4.5", "claude-sonnet-4-5-20250929" and "anthropic/claude-4.5-sonnet"."""
+    """Return a key that is equal for "Claude Sonnet 4.5", "claude-sonnet-4-5-20250929" and similar spellings."""
     pieces = re.findall(r"[^\W_]+", _undated(model.lower()))
     return (*sorted(piece for piece in pieces if not piece.isdigit()), *filter(str.isdigit, pieces))
 

@@ -1,4 +1,4 @@
-"""`blame`: from two runs to the trials that tell which part of the change did harm."""
+"""`blame`: rerun the cases that got worse with parts of the change reverted, to find the part that caused the loss."""
 
 from __future__ import annotations
 
@@ -52,39 +52,68 @@ def blame(
     rpm: float | None = None,
     timeout: float | None = None,
 ) -> Blame:
-    """Find which part of the change from one run's version to the other's made cases worse.
+    """Find which part of the change between two runs' versions made cases worse.
 
-    The target, scorer, setup, stand-ins and cases are by default the candidate's. `allow` never is.
-    `models` holds any Model objects that the runs used, besides the agent's own. The rest is as for `evaluate`.
+    The change is split into parts: paragraphs of the prompt, examples, tool descriptions, parameters and the model. The
+    cases that got worse are run again with parts reverted, which calls the model. The trials leave traces, but no run.
+
+    Args:
+        baseline: The run before the change: a `Run`, a run's name, or the path of a saved run.
+        candidate: The run after the change, in the same forms.
+        target: The agent or function to run. Defaults to the candidate's.
+        scorer: The scorer that gives the score. Defaults to the candidate's.
+        setup: The setup of each trial, as for `evaluate`. Defaults to the candidate's.
+        allow: The names of the tools that write and that may really run. These are never taken from the candidate.
+        stand_ins: Functions that replace tools, by tool name. They add to and override the candidate's.
+        dataset: The dataset of the runs. Needed only if the stored cases were redacted.
+        mapping: The column or dotted path that fills each field of a case in `dataset`.
+        models: Any `Model` objects that the runs used, other than the agent's own.
+        score: The score to explain. Defaults to the baseline's first score.
+        max_trials: The most trials to run.
+        max_cost: The most dollars to spend.
+        concurrency: The most trials that run at once.
+        rpm: The most model calls per minute.
+        timeout: The most seconds for one trial.
+
+    Returns:
+        A `Blame`, whose `culprits` are the parts that new trials confirmed as causes.
+
+    Raises:
+        CheckreinError: If the runs cannot be compared, do not record their prompts, or have the same version; if
+            `max_trials` is too small; or if code that the candidate names must be passed explicitly because it cannot
+            be imported or the run is not from this local workspace.
     """
 
     check_positive("timeout", timeout)
     limits, comparison = JobLimits(concurrency, rpm, max_cost), compare(baseline, candidate, score=score)
     runs, metric = (comparison.baseline, comparison.candidate), comparison.metrics[0]
-    _, recipe = map(_recipe, runs)
+    _, spec = map(_run_spec, runs)
     if not comparison.cases:
         raise CheckreinError(f"No case has a {metric.name} score in both runs. Run both on the same dataset.")
-    recall = _recaller(comparison.candidate)
-    recalled = {tool: ref for tool, ref in recipe.stand_ins.items() if tool not in (stand_ins or {})}
-    bench = TrialRunner(
-        target or recall(recipe.target, "--target"),
-        _scorers(metric.name, [scorer] if scorer else [recall(r, "--scorer") for r in _scoring(recipe, metric.name)]),
-        setup=setup or (None if recipe.setup is None else recall(recipe.setup, "--setup")),
+    stored_ref = _stored_ref_checker(comparison.candidate)
+    stored_stand_ins = {tool: ref for tool, ref in spec.stand_ins.items() if tool not in (stand_ins or {})}
+    runner = TrialRunner(
+        target or stored_ref(spec.target, "--target"),
+        _scorers(
+            metric.name, [scorer] if scorer else [stored_ref(r, "--scorer") for r in _scorer_refs(spec, metric.name)]
+        ),
+        setup=setup or (None if spec.setup is None else stored_ref(spec.setup, "--setup")),
         allow=allow,
-        stand_ins={tool: recall(ref, f"--stand-in {tool}") for tool, ref in recalled.items()} | dict(stand_ins or {}),
+        stand_ins={tool: stored_ref(ref, f"--stand-in {tool}") for tool, ref in stored_stand_ins.items()}
+        | dict(stand_ins or {}),
         timeout=timeout,
     )
     objects = list(models)
-    difference = VersionDiff(*(_version(run, bench.target, objects) for run in runs))
-    if not difference.parts:
+    diff = VersionDiff(*(_version(run, runner.target, objects) for run in runs))
+    if not diff.parts:
         raise CheckreinError(
             f"{runs[0].name} and {runs[1].name} have the same prompt, model and parameters, so there is no part to "
             "revert. Any difference is in the code, or is chance: see `checkrein compare`."
         )
     cases = _worse_cases(comparison, None if dataset is None else load_dataset(dataset, mapping))
     lowest = min(0.0, *(trial.score(metric.name) or 0 for run in runs for trial in run.trials))
-    trials = VariantRunner(bench, limits, difference, cases, metric.name, metric.limits[0] if metric.limits else lowest)
-    search, stopped = BlameSearch(difference.parts, trials.try_out, max_trials), None
+    trials = VariantRunner(runner, limits, diff, cases, metric.name, metric.limits[0] if metric.limits else lowest)
+    search, stopped = BlameSearch(diff.parts, trials.run_variants, max_trials), None
     try:
         if cases:
             run_sync(search.run(list(cases)), run_on_persistent_loop)
@@ -92,10 +121,10 @@ def blame(
         stopped = str(error)
     finally:
         flush()
-    return Blame.of(comparison, list(cases), search, trials.made, stopped)
+    return Blame.of(comparison, list(cases), search, trials.attempts, stopped)
 
 
-def _recipe(run: Run) -> RunSpec:
+def _run_spec(run: Run) -> RunSpec:
     if run.info.recipe is None or run.info.recipe.prompt is None:
         raise CheckreinError(
             f"The run {run.name} does not say what prompt it used, so its change cannot be split into parts. "
@@ -104,30 +133,33 @@ def _recipe(run: Run) -> RunSpec:
     return run.info.recipe
 
 
-def _recaller(run: Run) -> Callable[[str, str], str]:
-    """Loading code runs it, so only the word of a run that was made in this workspace is taken for where it is."""
+def _stored_ref_checker(run: Run) -> Callable[[str, str], str]:
+    """Return a function that checks whether a code reference stored in the run may be loaded, and returns it.
+
+    Loading code executes it, so a reference is trusted only if the run was created in this local workspace.
+    """
     is_local = current_backend().trusts_stored_code and run.info.source is None
     is_own = is_local and any(listing.info == run.info for listing in use(RunLog).runs())
 
-    def recall(ref: str, flag: str) -> str:
+    def stored_ref(ref: str, flag: str) -> str:
         if not ref:
             raise CheckreinError(
-                f"The run {run.name} was made with code that cannot be imported by name. Give it with {flag} "
+                f"The run {run.name} was created with code that cannot be imported by name. Give it with {flag} "
                 f"(in Python, the argument of that name)."
             )
         if not is_own:
             raise CheckreinError(
-                f"The run {run.name} was not made in this workspace, so the code that it names is not loaded "
+                f"The run {run.name} was not created in this workspace, so the code that it names is not loaded "
                 f"automatically. If you trust it, add {flag}={ref}"
             )
         return ref
 
-    return recall
+    return stored_ref
 
 
-def _scoring(recipe: RunSpec, score: str) -> list[str]:
-    """Only the scorer that gives the score, where that is known: the others may be judges, which cost money."""
-    return [recipe.scorers[score]] if score in recipe.scorers else list(recipe.scorers.values())
+def _scorer_refs(spec: RunSpec, score: str) -> list[str]:
+    """Return only the scorer that gives the score, if that is known. The others may be judges, which cost money."""
+    return [spec.scorers[score]] if score in spec.scorers else list(spec.scorers.values())
 
 
 def _scorers(score: str, refs: list[ScorerRef]) -> list[Scorer]:
@@ -136,22 +168,26 @@ def _scorers(score: str, refs: list[ScorerRef]) -> list[Scorer]:
 
 
 def _version(run: Run, target: Target, models: list[Model]) -> VersionSpec:
-    recipe = _recipe(run)
-    if not recipe.model_is_object:
-        return VersionSpec(recipe.prompt, recipe.model)
+    """Rebuild the version that a run used."""
+    spec = _run_spec(run)
+    if not spec.model_is_object:
+        return VersionSpec(spec.prompt, spec.model)
     own = target.target.model if isinstance(target.target, Agent) else None
-    if found := [model for model in (*models, own) if isinstance(model, Model) and model.name == recipe.model]:
-        return VersionSpec(recipe.prompt, found[0])
+    if found := [model for model in (*models, own) if isinstance(model, Model) and model.name == spec.model]:
+        return VersionSpec(spec.prompt, found[0])
     raise CheckreinError(
-        f"The run {run.name} used a Model object named {recipe.model}, which the target does not have. "
+        f"The run {run.name} used a Model object named {spec.model}, which the target does not have. "
         "In Python, give it as blame(..., models=[model])."
     )
 
 
 def _worse_cases(comparison: Comparison, dataset: Dataset | None) -> dict[str, Case]:
-    """The greatest loss first. Flaky cases count, since an edit may only make a failure likelier."""
+    """Return the cases that got worse, largest loss first.
+
+    Flaky cases are included, because an edit may only make a failure more likely.
+    """
     worse = [change for change in (*comparison.changes, *comparison.flaky_changes) if change.difference < 0]
-    random.Random(0).shuffle(worse)  # a dataset is often sorted by topic, and only the first cases are tried
+    random.Random(0).shuffle(worse)  # datasets are often sorted by topic, and only the first cases are rerun
     known, cases = {case.id: case for case in dataset or ()}, {}
     for change in sorted(worse, key=lambda change: change.difference):
         case = cases[change.case] = known.get(change.case) or case_of(change.candidate_trial)
@@ -163,36 +199,38 @@ def _worse_cases(comparison: Comparison, dataset: Dataset | None) -> dict[str, C
     return cases
 
 
-# JOINED: Trials of the versions between a baseline and a candidate. They leave traces, and no run.
-
-
 class StoppedError(Exception):
     """A limit or an outage ended the search."""
 
 
 @dataclass
 class VariantRunner:
-    bench: TrialRunner
+    """Runs trials of variants: versions of the candidate with some parts reverted."""
+
+    runner: TrialRunner
     limits: JobLimits
-    difference: VersionDiff
+    diff: VersionDiff
     cases: Mapping[str, Case]
     score: str
-    worst: float  # of a trial that failed
-    made: list[Attempt] = field(default_factory=list)
+    worst: float  # the score of a failed trial
+    attempts: list[Attempt] = field(default_factory=list)
 
-    async def try_out(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
-        """The variants take turns, so that a slow minute favours none. One that cannot run gets no scores."""
-        subjects = [self._subject(variant) for variant in variants]
-        rows = [[TrialJob(s, self.cases[case], n) if s else None for s in subjects] for n, case in enumerate(trials)]
+    async def run_variants(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
+        """Run each variant once on each case id in `trials`, and return each variant's scores.
+
+        The variants alternate, so that a slow minute favours none. A variant that cannot run gets missing scores.
+        """
+        targets = [self._bind(variant) for variant in variants]
+        rows = [[TrialJob(s, self.cases[case], n) if s else None for s in targets] for n, case in enumerate(trials)]
         jobs, done = [job for row in rows for job in row if job], dict[TrialJob, Trial]()
         with progress(step, len(jobs)) as advance:
 
-            async def keep(job: TrialJob, attempt: Attempt) -> None:
+            async def on_done(job: TrialJob, attempt: Attempt) -> None:
                 done[job] = attempt.trial
-                self.made.append(attempt)
+                self.attempts.append(attempt)
                 advance()
 
-            await run_jobs(self.bench.attempt, jobs, self.limits, keep)
+            await run_jobs(self.runner.attempt, jobs, self.limits, on_done)
         if len(done) < len(jobs):
             raise StoppedError(self.limits.stopped)
         if jobs and all(self._score(trial) is None for trial in done.values()):
@@ -208,16 +246,17 @@ class VariantRunner:
     def _score(self, trial: Trial) -> float | None:
         return self.worst if trial.outcome == "failed" else trial.score(self.score)
 
-    def _subject(self, reverted: Reverted) -> BoundTarget | None:
-        version, target = self.difference.reverting(reverted), self.bench.target
-        if isinstance(target.target, Agent):  # what the runs recorded counts, whatever its code says now
+    def _bind(self, reverted: Reverted) -> BoundTarget | None:
+        """Bind the target to a variant. Return None if that mix of the two versions cannot run."""
+        version, target = self.diff.reverting(reverted), self.runner.target
+        if isinstance(target.target, Agent):  # use the version that the runs recorded, not the agent's current one
             agent = copy.copy(target.target)
             agent.prompt, agent.instructions, agent.model = version.prompt, None, version.model
             target = Target(agent)
         try:
-            return target.under(version, list(self.cases.values()))
+            return target.bind(version, list(self.cases.values()))
         except CheckreinError as error:
-            if len(reverted) in (0, len(self.difference.parts)):
+            if len(reverted) in (0, len(self.diff.parts)):
                 raise
             print_note(f"The target cannot run with only {', '.join(part.name for part in reverted)} reverted. {error}")
             return None

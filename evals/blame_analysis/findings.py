@@ -1,4 +1,4 @@
-"""What `blame` found, as values and in words."""
+"""The result of `blame`, and its report."""
 
 from __future__ import annotations
 
@@ -19,30 +19,36 @@ TEXT_WIDTH = 600
 
 @dataclass(frozen=True, repr=False)
 class Blame(Reported):
+    """The result of `blame`. Printing it shows the report.
+
+    Attributes:
+        culprits: The confirmed causes. Each is a `Suspect` with its `parts` and the `cases` that reverting them fixes.
+    """
+
     comparison: Comparison
-    worse: list[str]  # cases, in the two runs
+    worse: list[str]  # the ids of the cases that scored lower in the candidate run
     search: BlameSearch
     trials: int
-    missing: int  # trials
+    missing: int  # how many of the trials have no score
     cost_usd: float | None
     cost_notes: list[str]
-    stopped: str | None  # why, if the search did not reach its end
+    stopped: str | None  # the reason, if the search ended early
 
     @classmethod
     def of(
-        cls, comparison: Comparison, worse: list[str], search: BlameSearch, made: list[Attempt], stopped: str | None
+        cls, comparison: Comparison, worse: list[str], search: BlameSearch, attempts: list[Attempt], stopped: str | None
     ) -> Blame:
-        traces = [trace for attempt in made for trace in attempt.traces]
+        traces = [trace for attempt in attempts for trace in attempt.traces]
         sources = {span.cost_source for trace in traces for span in trace.spans}
         costs = [trace.priced_usd for trace in traces if trace.priced_usd is not None]
         notes: list[str] = [source for source in ("inexact", "simulated", "unpriced") if source in sources]
         score = comparison.metrics[0].name
-        missing = sum(each.trial.outcome != "failed" and each.trial.score(score) is None for each in made)
-        return cls(comparison, worse, search, len(made), missing, sum(costs) if costs else None, notes, stopped)
+        missing = sum(each.trial.outcome != "failed" and each.trial.score(score) is None for each in attempts)
+        return cls(comparison, worse, search, len(attempts), missing, sum(costs) if costs else None, notes, stopped)
 
     @property
     def culprits(self) -> list[Suspect]:
-        """Each has `parts`, most often one, and the `cases` that reverting them mends."""
+        """The suspects that new trials confirmed."""
         return [suspect for suspect in self.search.suspects if suspect.confirmed]
 
     @property
@@ -64,7 +70,11 @@ class Blame(Reported):
         return f"No cause was confirmed in new trials. The loss may be chance, or too rare to detect.{more}"
 
     def to_dict(self) -> dict[str, Any]:
-        """What `checkrein blame --json` prints."""
+        """Convert the result to plain data.
+
+        Returns:
+            The object that `checkrein blame --json` prints.
+        """
         search = self.search
         return {
             "baseline": self.comparison.baseline.name,
@@ -74,7 +84,7 @@ class Blame(Reported):
             "summary": self.summary,
             "culprits": [asdict(culprit) for culprit in self.culprits],
             "unconfirmed": [asdict(suspect) for suspect in search.suspects if not suspect.confirmed],
-            "parts": [asdict(part) | {"mended": search.mended.get(part)} for part in search.parts],
+            "parts": [asdict(part) | {"mended": search.fixed.get(part)} for part in search.parts],
             "worse": self.worse,
             "retried": search.retried,
             "reproduced": search.reproduced,
@@ -91,14 +101,14 @@ class Blame(Reported):
         for culprit in self.culprits:
             report += [_part(part) for part in culprit.parts]
             report.append(Paragraph(self._evidence(culprit)))
-        if self.search.mended:
+        if self.search.fixed:
             headers = ["part", "change", "text", "cases fixed by reverting it"]
             report.append(Grid(headers, [self._row(part) for part in self.search.parts], headers[-1:]))
         return [*report, Paragraph("\n".join(self._notes()), "note")] if self.trials else report
 
     def _row(self, part: Part) -> list[str]:
-        mended = f"{len(self.search.mended[part])} of {len(self.search.searched)}"
-        return [part.name, part.change, shorten(part.after or part.before or "", 60), mended]
+        fixed = f"{len(self.search.fixed[part])} of {len(self.search.searched)}"
+        return [part.name, part.change, shorten(part.after or part.before or "", 60), fixed]
 
     def _evidence(self, suspect: Suspect) -> str:
         metric = self.comparison.metrics[0]

@@ -1,4 +1,4 @@
-"""The difference between two versions, as parts that can each be reverted."""
+"""Splitting the difference between two versions into parts that can each be reverted."""
 
 import dataclasses
 import difflib
@@ -14,15 +14,21 @@ from ...versions import Prompt
 from ...versions.prompt import compile_template
 from ..runner.target import VersionSpec
 
-ALIKE = 0.25  # the share of words that makes one paragraph an edit of another
-_BREAK = re.compile(r"(\n\s*\n|\n(?=[ \t]*(?:[-*•]|\d+[.)]) ))")  # a blank line, or the start of a list's item
-_SPLIT_APART = ("name", "version", "template", "examples", "model", "tools", "params")
-_Positions = tuple[int | None, int | None]  # an item's place in the baseline and in the candidate
+MIN_SIMILARITY = 0.25  # the share of common words at which one paragraph counts as an edit of another
+_BREAK = re.compile(r"(\n\s*\n|\n(?=[ \t]*(?:[-*•]|\d+[.)]) ))")  # a blank line, or the start of a list item
+_HANDLED_FIELDS = ("name", "version", "template", "examples", "model", "tools", "params")
+_Positions = tuple[int | None, int | None]  # an item's index in the baseline and in the candidate
 
 
 @dataclass(frozen=True)
 class Part:
-    """One edit. `before` is None for what was added, and `after` for what was removed."""
+    """One edit between two versions.
+
+    Attributes:
+        name: What was edited, such as "paragraph 3", "parameter temperature" or "model".
+        before: The text in the baseline, or None if it was added.
+        after: The text in the candidate, or None if it was removed.
+    """
 
     name: str
     before: str | None
@@ -36,6 +42,8 @@ class Part:
 
 
 class VersionDiff:
+    """The edits between a baseline version and a candidate, as a list of `parts`."""
+
     def __init__(self, baseline: VersionSpec, candidate: VersionSpec) -> None:
         assert baseline.prompt and candidate.prompt
         self._versions, self._prompts = (baseline, candidate), (baseline.prompt, candidate.prompt)
@@ -52,19 +60,19 @@ class VersionDiff:
         self.parts = list(dict.fromkeys(filter(None, [*self._template.parts, *self._examples.parts, *named])))
 
     def reverting(self, parts: Collection[Part]) -> VersionSpec:
-        """The candidate, with these parts as the baseline has them."""
+        """Return the candidate with these parts reverted to the baseline's."""
         old, new = self._prompts
 
         def mixed(edits: dict[str, Part], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
             keys = [key for key, part in edits.items() if part in parts]
             return {k: v for k, v in after.items() if k not in keys} | {k: before[k] for k in keys if k in before}
 
-        pieces = [self._pieces[side][place] for side, place in self._template.chosen(parts)]
+        pieces = [self._pieces[side][index] for side, index in self._template.chosen(parts)]
         model_side = 0 if self._model in parts else 1
         prompt = dataclasses.replace(
             new,
-            template="".join((lead if number else "") + text for number, (lead, text) in enumerate(pieces)),
-            examples=[self._prompts[side].examples[place] for side, place in self._examples.chosen(parts)],
+            template="".join((separator if number else "") + text for number, (separator, text) in enumerate(pieces)),
+            examples=[self._prompts[side].examples[index] for side, index in self._examples.chosen(parts)],
             model=self._prompts[model_side].model,
             tools=mixed(self._tools, old.tools, new.tools),
             params=mixed(self._params, old.params, new.params),
@@ -74,36 +82,38 @@ class VersionDiff:
 
 
 class _Edits:
-    """Two lists of texts, side by side. A text that was moved fills two slots, which are one part."""
+    """The edits between two lists of texts. A moved text appears twice in the alignment, but is one part."""
 
     def __init__(self, noun: str, old: list[str], new: list[str]) -> None:
-        self._slots = list(_slots(old, new))
-        removed = {old[i]: (i, j) for i, j in self._slots if i is not None and j is None}
+        self._alignment = list(_alignment(old, new))
+        removed = {old[i]: (i, j) for i, j in self._alignment if i is not None and j is None}
         parts: dict[_Positions, Part] = {}
-        for i, j in self._slots:
+        for i, j in self._alignment:
             before, after = None if i is None else old[i], None if j is None else new[j]
             if before != after and (i, j) not in parts:
                 name = f"the baseline's {noun} {(i or 0) + 1}" if j is None else f"{noun} {j + 1}"
                 parts[i, j] = Part(name, before, after)
                 if before is None and after in removed:
                     parts[i, j] = parts[removed.pop(after)] = Part(name, after, after)
-        self.parts = [parts.get(slot) for slot in self._slots]
+        self.parts = [parts.get(pair) for pair in self._alignment]
 
     def chosen(self, reverted: Collection[Part]) -> Iterator[tuple[int, int]]:
-        """Each item of the mixed list, as its side and its place there."""
-        for slot, part in zip(self._slots, self.parts, strict=True):
+        """Yield `(side, index)` for each item of the list with these parts reverted. Side 0 is the baseline."""
+        for pair, part in zip(self._alignment, self.parts, strict=True):
             side = 0 if part in reverted else 1
-            if (place := slot[side]) is not None:
-                yield side, place
+            if (index := pair[side]) is not None:
+                yield side, index
 
 
-def _slots(old: list[str], new: list[str]) -> Iterator[_Positions]:
-    def likeness(slot: tuple[int, int]) -> float:
-        return difflib.SequenceMatcher(None, old[slot[0]].split(), new[slot[1]].split()).quick_ratio()
+def _alignment(old: list[str], new: list[str]) -> Iterator[_Positions]:
+    """Align two lists of texts, pairing equal or similar items. An added or removed item is paired with None."""
+
+    def similarity(pair: tuple[int, int]) -> float:
+        return difflib.SequenceMatcher(None, old[pair[0]].split(), new[pair[1]].split()).quick_ratio()
 
     def paired(left: Sequence[int], right: Sequence[int]) -> Iterator[_Positions]:
-        best = max(((i, j) for i in left for j in right if old[i] not in new), key=likeness, default=None)
-        if best and (likeness(best) >= ALIKE or len(left) == len(right) == 1):
+        best = max(((i, j) for i in left for j in right if old[i] not in new), key=similarity, default=None)
+        if best and (similarity(best) >= MIN_SIMILARITY or len(left) == len(right) == 1):
             yield from paired([i for i in left if i < best[0]], [j for j in right if j < best[1]])
             yield best
             yield from paired([i for i in left if i > best[0]], [j for j in right if j > best[1]])
@@ -116,17 +126,17 @@ def _slots(old: list[str], new: list[str]) -> Iterator[_Positions]:
 
 
 def _pieces(template: str) -> list[tuple[str, str]]:
-    """Paragraphs and list items, each with the break before it. A Jinja block stays in one piece."""
+    """Split a template into paragraphs and list items, each with the separator before it. A Jinja block stays whole."""
     cut, pieces = ["\n\n", *_BREAK.split(template)], list[tuple[str, str]]()
-    for lead, text in zip(cut[::2], cut[1::2], strict=True):
-        if pieces and not _is_whole(pieces[-1][1]):
-            pieces[-1] = pieces[-1][0], pieces[-1][1] + lead + text
+    for separator, text in zip(cut[::2], cut[1::2], strict=True):
+        if pieces and not _is_valid_template(pieces[-1][1]):
+            pieces[-1] = pieces[-1][0], pieces[-1][1] + separator + text
         else:
-            pieces.append((lead, text))
+            pieces.append((separator, text))
     return pieces if template else []
 
 
-def _is_whole(template: str) -> bool:
+def _is_valid_template(template: str) -> bool:
     try:
         compile_template(template, "")
     except CheckreinError:
@@ -135,10 +145,11 @@ def _is_whole(template: str) -> bool:
 
 
 def _settings(prompt: Prompt) -> dict[str, Any]:
-    return {name: value for name, value in vars(prompt).items() if name not in _SPLIT_APART}
+    return {name: value for name, value in vars(prompt).items() if name not in _HANDLED_FIELDS}
 
 
 def _entries(name: str, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Part]:
+    """Return a part for each key whose value differs. `name` is a format string for the part's name."""
     return {
         key: Part(name.format(key), *(None if side.get(key) is None else to_text(side[key]) for side in (old, new)))
         for key in old | new

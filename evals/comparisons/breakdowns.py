@@ -1,4 +1,4 @@
-"""The cases whose score moved, and the flaky ones, whose own repeats disagree as much as the versions do."""
+"""Breakdowns of the primary score: by case, over k trials (pass@k and pass^k), and by the cases' metadata."""
 
 from __future__ import annotations
 
@@ -17,11 +17,18 @@ from .pairing import Pairing
 from .results import CaseChange, Metric, Slice
 from .verdicts import PairedSample, Values, compute_metrics
 
-CLEAR = 2.1  # standard errors. For passes and fails: 5 of 5 against 1 of 5, and not 4 of 4 against 1 of 4
+EVERY_K_UP_TO = 5  # above this, only the largest k is reported
+# A metadata key is sliced by default only if it has few values, with enough cases for each on average.
+MAX_SLICE_VALUES = 20
+MIN_CASES_PER_VALUE = 4
+FLAKY_BELOW = 2.1  # standard errors. 5 of 5 passes against 1 of 5 is above this, and 4 of 4 against 1 of 4 below.
 
 
 def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
-    """The greatest loss first. A case that passes only at times is flaky even where its mean stayed."""
+    """Return the cases whose score changed, largest loss first.
+
+    A case that passes only some of its repeats is included as flaky, even if its mean is unchanged.
+    """
 
     def ranked(run: Run, case: str) -> list[Trial]:
         scored = [trial for trial in run.cases[case] if trial.score(sample.name) is not None]
@@ -38,23 +45,15 @@ def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
 
 
 def _is_noise(before: Sequence[float], after: Sequence[float]) -> bool:
-    """Whether the sides overlap, and dealing their trials out anew would often part the means as far."""
+    """Return whether the two runs' scores overlap, and their means differ by less than chance easily explains."""
     if max(before) < min(after) or max(after) < min(before):
         return False
     spread = math.sqrt(variance([*before, *after]) * (1 / len(before) + 1 / len(after)))
-    return abs(fmean(after) - fmean(before)) < CLEAR * spread
-
-
-# JOINED: Other views of the primary score: over k tries, and by the cases' metadata.
-
-
-EVERY_K_UP_TO = 5
-MOST_VALUES = 20  # of a key that is sliced by unasked
-CASES_A_VALUE = 4  # at least, on average
+    return abs(fmean(after) - fmean(before)) < FLAKY_BELOW * spread
 
 
 def tries(sample: PairedSample) -> list[Metric]:
-    """pass@k and pass^k, for k from 2 to the fewest scored trials that a compared case has on either side."""
+    """Return pass@k and pass^k, for k from 2 to the fewest scored trials that a compared case has in either run."""
     scored = {case: [[v for v in side if v is not None] for side in sample.trials[case]] for case in sample.means}
     most = min((len(side) for sides in scored.values() for side in sides), default=0) if sample.pass_fail else 0
 
@@ -70,33 +69,38 @@ def tries(sample: PairedSample) -> list[Metric]:
 
 
 def slices(pairing: Pairing, sample: PairedSample, keys: Sequence[str]) -> list[Slice]:
-    """By key, the greatest loss first. With no keys, by each that sorts most cases into a few groups."""
+    """Return the slices of each key, largest loss first.
+
+    With no `keys`, use every key that sorts most cases into a few groups.
+    """
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case in sample.means:
-        # An imported run's metadata may be about a trial, or about the run. Only what is true of the case counts.
+        # An imported run's metadata may describe a trial or the run. Use only values that all the case's trials share.
         first, *others = [t.metadata for run in (pairing.baseline, pairing.candidate) for t in run.cases[case]]
         for key, value in (others[-1] | first).items():
             if value is not None and all(other.get(key, value) == value for other in others):
                 groups[key][to_text(value)].append(case)
     asked = slice_keys(keys, groups) if sample.means else []
-    chosen = dict.fromkeys(asked) or [key for key, values in groups.items() if _is_telling(values, len(sample.means))]
+    chosen = dict.fromkeys(asked) or [
+        key for key, values in groups.items() if _is_worth_slicing(values, len(sample.means))
+    ]
     found = ([_slice(sample, key, *group) for group in groups[key].items()] for key in chosen)
     return [each for of_key in found for each in sorted(of_key, key=lambda each: (each.difference, each.value))]
 
 
-def slice_keys(keys: Sequence[str], held: Collection[str]) -> list[str]:
-    """The keys as the cases' metadata spells them."""
-    asked = [key if key in held else key.removeprefix("meta.") for key in keys]
-    if unknown := [key for key in asked if key not in held]:
+def slice_keys(keys: Sequence[str], available: Collection[str]) -> list[str]:
+    """Return the keys as the cases' metadata spells them, without a `meta.` prefix. Raise for an unknown key."""
+    asked = [key if key in available else key.removeprefix("meta.") for key in keys]
+    if unknown := [key for key in asked if key not in available]:
         raise CheckreinError(
-            f"The cases have no metadata {unknown[0]!r} to slice by. They have: {', '.join(held) or 'none'}."
+            f"The cases have no metadata {unknown[0]!r} to slice by. They have: {', '.join(available) or 'none'}."
         )
     return asked
 
 
-def _is_telling(values: dict[str, list[str]], cases: int) -> bool:
+def _is_worth_slicing(values: dict[str, list[str]], cases: int) -> bool:
     covered = sum(map(len, values.values()))
-    return 2 <= len(values) <= min(MOST_VALUES, covered / CASES_A_VALUE) and covered > cases / 2
+    return 2 <= len(values) <= min(MAX_SLICE_VALUES, covered / MIN_CASES_PER_VALUE) and covered > cases / 2
 
 
 def _slice(sample: PairedSample, key: str, value: str, cases: list[str]) -> Slice:

@@ -1,4 +1,4 @@
-"""Comparing runs case by case. These are the numbers; words.py has the words."""
+"""`compare` and `assert_gate`: compare runs case by case, and check the result against a gate."""
 
 from __future__ import annotations
 
@@ -33,16 +33,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(ComparisonResult, Reported):
+    """The result of comparing a candidate run with a baseline. Printing it shows the report.
+
+    Attributes:
+        verdict: "better", "worse", "equivalent" or "inconclusive", for the candidate on the primary score.
+        cases: The number of cases that have the primary score in both runs.
+        metrics: A `Metric` for the primary score, then for each other shared score, cost and latency.
+        tries: A `Metric` for pass@k and for pass^k, if the primary score is pass/fail and has repeats.
+        slices: The primary score broken down by the cases' metadata.
+        improved: The ids of the cases whose primary score rose, excluding flaky cases.
+        regressed: The ids of the cases whose primary score fell, excluding flaky cases.
+        flaky: The ids of the cases whose repeats differ as much as the versions do.
+    """
+
     _sample: PairedSample
 
     @property
     def paired(self) -> Mapping[str, tuple[float, float]]:
-        """Each compared case's mean primary score, in the baseline and in the candidate."""
+        """The mean primary score of each compared case, as `(baseline, candidate)`."""
         return self._sample.means
 
     @cached_property
     def tries(self) -> list[Metric]:
-        """pass@k and pass^k of a pass/fail score with repeats, from k = 2."""
+        """pass@k and pass^k from k = 2, if the primary score is pass/fail and has repeats."""
         from .breakdowns import tries
 
         return tries(self._sample)
@@ -55,11 +68,28 @@ class Comparison(ComparisonResult, Reported):
         max_cost_ratio: float | None = None,
         max_latency_ratio: float | None = None,
     ) -> Gate:
-        """Whether the candidate may ship. `floors` has the lowest mean that each of its scores may have."""
+        """Decide whether the candidate may be released.
+
+        Args:
+            max_missing: The largest share of results that may be missing. Above it, the gate is undecided.
+            floors: The lowest acceptable mean of the candidate's scores, by score name.
+            max_cost_ratio: The highest acceptable ratio of the candidate's cost to the baseline's, such as 1.1.
+            max_latency_ratio: The highest acceptable ratio of the candidate's latency to the baseline's.
+
+        Returns:
+            A `Gate`, whose `outcome` is "pass", "fail" or "undecided".
+
+        Raises:
+            CheckreinError: If a limit is out of range, or a floor names a score that the candidate lacks.
+        """
         return GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio).gate(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `checkrein compare --json` prints."""
+        """Convert the comparison to plain data.
+
+        Returns:
+            The object that `checkrein compare --json` prints.
+        """
         return {
             "baseline": self.baseline.name,
             "candidate": self.candidate.name,
@@ -82,7 +112,11 @@ class Comparison(ComparisonResult, Reported):
         }
 
     def to_pandas(self) -> pd.DataFrame:
-        """One row a metric."""
+        """Convert the metrics to a table.
+
+        Returns:
+            A DataFrame with one row per metric.
+        """
         import pandas as pd
 
         return pd.DataFrame([metric.to_dict() for metric in self.metrics])
@@ -123,11 +157,24 @@ def compare(
     score: str | None = None,
     slices: str | Sequence[str] = (),
 ) -> Comparison | list[Comparison]:
-    """Compare each candidate with the baseline on the cases that they share. Several candidates give a list.
+    """Compare one or more candidate runs with a baseline, on the cases that they share.
 
-    Each is a run, its name or its file. `score` decides the verdict, and is by default the baseline's first.
-    `margin` is the largest loss in that score that does not matter, such as 0.05 for five points of a pass rate.
-    `slices` names the metadata to slice that score by; by default, any that sorts the cases into a few groups.
+    Args:
+        baseline: The run to compare against: a `Run`, a run's name, or the path of a saved run.
+        *candidates: The runs to compare with the baseline, in the same forms.
+        margin: The largest loss in the primary score that is acceptable, such as 0.05 for five points of a pass rate.
+            The verdict can be "equivalent" only if this is given.
+        score: The primary score, which decides the verdict. Defaults to the baseline's first score.
+        slices: The metadata keys to break the primary score down by. Defaults to every key that sorts most cases into a
+            few groups.
+
+    Returns:
+        A `Comparison` for one candidate, or a list of them for several. With several, the p-values are adjusted for
+            multiple comparisons.
+
+    Raises:
+        CheckreinError: If a run is not found, the primary score is absent from a run or was scored differently, a
+            version's model or parameters reached no model call, or `margin` or `slices` is invalid.
     """
     comparisons = compare_each(
         baseline, list(candidates), margin, score, [slices] if isinstance(slices, str) else slices
@@ -142,6 +189,10 @@ def compare_each(
     score: str | None = None,
     keys: Sequence[str] = (),
 ) -> list[Comparison]:
+    """Compare each candidate with the baseline, as `compare` does, and always return a list.
+
+    The primary scores form one family for Holm's correction, and all other metrics form a second.
+    """
     if not candidates:
         raise CheckreinError("There is no candidate to compare with the baseline. Give at least two runs.")
     base, runs = load_run(baseline), list(map(load_run, candidates))
@@ -167,7 +218,7 @@ def compare_each(
     comparisons = []
     for index, (metric, gate) in enumerate(compute_metrics(samples, margin)):
         pairing, sample = pairings[index], samples[index]
-        is_open = metric.verdict == "inconclusive" or gate in ("margin_open", "rare_failures")
+        is_inconclusive = metric.verdict == "inconclusive" or gate in ("margin_open", "rare_failures")
         changes = case_changes(pairing, sample)
         comparisons.append(
             Comparison(
@@ -180,7 +231,7 @@ def compare_each(
                 left_out=pairing.left_out(primary),
                 missing_share=pairing.missing_share(primary),
                 margin=margin,
-                plan=plan_sample_size(sample, margin, len(candidates)) if is_open else None,
+                plan=plan_sample_size(sample, margin, len(candidates)) if is_inconclusive else None,
                 gate_reason=gate,
                 _sample=sample,
             )
@@ -189,22 +240,23 @@ def compare_each(
 
 
 def _shared_scores(pairing: Pairing, primary: str) -> list[str]:
-    """The scores that both runs have, and made alike. The primary one must be among them."""
+    """Return the scores that both runs have and scored the same way. Raise if `primary` is not among them."""
     old, new = runs = pairing.baseline, pairing.candidate
     shared = [name for name in old.info.scores if name in new.info.scores]
     if primary not in shared:
-        held = " and ".join(f"{run.name!r} has {', '.join(map(repr, run.info.scores)) or 'none'}" for run in runs)
+        available = " and ".join(f"{run.name!r} has {', '.join(map(repr, run.info.scores)) or 'none'}" for run in runs)
         cause = f"The score {primary!r} is not in both runs" if shared else "The runs have no score in common"
         newest = next(iter(new.info.scores), "")
         command = score_command(old, scorer_ref(new.info, newest))
-        mend = "Choose one that both have with --score." if shared else f"Run `{command}`, and add --score {newest}."
-        raise CheckreinError(f"{cause}: {held}. {mend}")
+        advice = "Choose one that both have with --score." if shared else f"Run `{command}`, and add --score {newest}."
+        raise CheckreinError(f"{cause}: {available}. {advice}")
     if not is_scored_alike(primary, old.info, new.info):
         raise CheckreinError(f"There is no verdict. {explain_scoring_mismatch(primary, old, new)}")
     return [name for name in shared if is_scored_alike(name, old.info, new.info)]
 
 
 def check_margin(margin: float | None, score: str, limits: tuple[float, float] | None) -> None:
+    """Raise `CheckreinError` unless the margin is positive and smaller than the score's range."""
     width = limits[1] - limits[0] if limits else math.inf
     if margin is not None and not 1e-6 <= margin < width:
         allowed = f"between 0 and {width:g}, the range of {score!r}" if limits else "a number above 0"
@@ -219,7 +271,20 @@ def assert_gate(
     max_cost_ratio: float | None = None,
     max_latency_ratio: float | None = None,
 ) -> None:
-    """For a test: raise AssertionError, with the report, wherever `--gate` would not exit with 0."""
+    """Fail a test unless the result passes the gate, as `--gate` does on the command line.
+
+    Args:
+        result: A `Comparison`, a `Run`, or a list of them. A `Run` can only be checked against `floors`.
+        max_missing: The largest share of results that may be missing.
+        floors: The lowest acceptable mean of the candidate's scores, by score name.
+        max_cost_ratio: The highest acceptable ratio of the candidate's cost to the baseline's, such as 1.1.
+        max_latency_ratio: The highest acceptable ratio of the candidate's latency to the baseline's.
+
+    Raises:
+        AssertionError: If a gate fails or is undecided. The message contains the report.
+        CheckreinError: If `result` is empty, a limit or floor is invalid, or a `Run` is given with no floor or with a
+            ratio.
+    """
     __tracebackhide__ = True
     rules = GateRules(max_missing, floors or {}, max_cost_ratio, max_latency_ratio)
     gated = [(each, rules.gate(each)) for each in (result if isinstance(result, Sequence) else [result])]

@@ -1,4 +1,8 @@
-"""Whether two runs differ in what their versions say, and in nothing else that would explain a verdict."""
+"""Checks that two runs are comparable.
+
+Both runs must have been scored the same way, and the settings in which their versions differ must have reached a model
+call. Otherwise a verdict would measure something other than the change under test.
+"""
 
 import dataclasses
 import shlex
@@ -17,51 +21,52 @@ from ..scorers.scoring import scored_by
 
 
 def untested_change(run: RunInfo, other: RunInfo) -> str | None:
-    """Say which model or parameter sets the run's version apart from the other's, and yet reached no call."""
+    """Return a message if a model or parameter differs between the versions but reached none of `run`'s calls."""
     if not (run.recipe and run.recipe.prompt and other.recipe and other.recipe.prompt):
         return None
     return ignored_setting(run.recipe.prompt, run.settings_used, other.recipe.prompt, other.settings_used)
 
 
 def is_scored_alike(score: str, one: RunInfo, other: RunInfo) -> bool:
-    """False only where both runs say how the score was made, and they differ."""
+    """Return False only if both runs record how the score was made, and the records differ."""
     codes = {(info.scoring[score].code, info.ranges.get(score)) for info in (one, other) if score in info.scoring}
     settings = {info.scorer_settings[score] for info in (one, other) if score in info.scorer_settings}
     return len(codes) < 2 and len(settings) < 2
 
 
 def with_scorer_versions(run: Run, other: RunInfo) -> Run:
-    """Work out the versions of built-in scorers that the other run records, and that a run of format 1 does not.
+    """Return the run with the versions of its built-in scorers inferred, where only the other run records them.
 
-    The run's stored answers are marked again. If every mark stays, it counts as scored by today's version.
+    A run in format 1 records no scorer versions, so its stored answers are scored again. If every score is unchanged,
+    the run counts as scored by the current version. If any differs, it counts as scored by another.
     """
     found, names = {}, {version: name for name, version in VERSIONS.items()}
     for score, scoring in () if run.info.source else other.scoring.items():
         if scoring.code in names and score in run.info.scores and score not in run.info.scoring:
             setting = other.scorer_settings.get(score)
             [scorer] = scorers_named(names[scoring.code] + (f"={setting}" if setting else ""))
-            marked = [trial for trial in run.trials if trial.outcome == "completed" and trial.score(score) is not None]
-            marks = [(trial.score(score), _mark_again(scorer, trial)) for trial in marked]
-            if any(again not in (None, stored) for stored, again in marks):
+            scored = [trial for trial in run.trials if trial.outcome == "completed" and trial.score(score) is not None]
+            values = [(trial.score(score), _rescore(scorer, trial)) for trial in scored]
+            if any(again not in (None, stored) for stored, again in values):
                 found[score] = Scoring("", scoring.ref, False, run.info.created_ns)
-            elif all(again is not None for _, again in marks):
+            elif all(again is not None for _, again in values):
                 found[score] = dataclasses.replace(scoring, made_ns=run.info.created_ns)
     info = dataclasses.replace(run.info, scoring=run.info.scoring | found)
     return dataclasses.replace(run, info=info) if found else run
 
 
-def _mark_again(scorer: Scorer, trial: Trial) -> float | None:
-    """None where the trial lacks what the scorer needs, as after `prune`."""
+def _rescore(scorer: Scorer, trial: Trial) -> float | None:
+    """Score a stored answer again. Return None if the trial lacks the text for that, as after `prune`."""
     answers = [(turn["output"], turn["expected"]) for turn in trial.turns if turn["expected"] is not None]
     if answers or trial.expected is not None or not (trial.output is None or scorer.needs_expected):
         with suppress(ValueError):
-            marks = (scorer.read(scorer.function(*each)) for each in answers or [(trial.output, trial.expected)])
-            return min(mark[scorer.name].value or 0.0 for mark in marks)
+            values = (scorer.parse(scorer.function(*each)) for each in answers or [(trial.output, trial.expected)])
+            return min(value[scorer.name].value or 0.0 for value in values)
     return None
 
 
 def explain_scoring_mismatch(score: str, one: Run, other: Run) -> str:
-    """Say how the two runs' scores differ, and which command makes the older one's like the newer one's."""
+    """Say how the two runs were scored differently, and which command rescores the older run like the newer one."""
     old, new = sorted((one, other), key=lambda run: _scored_ns(run.info, score))
     settings = [run.info.scorer_settings.get(score, "") for run in (old, new)]
     before, after = (repr(shorten(setting, 120)) if setting else "no setting" for setting in settings)
@@ -76,7 +81,10 @@ def explain_scoring_mismatch(score: str, one: Run, other: Run) -> str:
 
 
 def check_scored_alike(run: Run, scorers: Sequence[Scorer], otherwise: str) -> None:
-    """Refuse, before any trial is paid for, scorers that differ from those that scored the run."""
+    """Raise `CheckreinError` if these scorers differ from those that scored the run, before any trial is paid for.
+
+    The error's message starts with `otherwise`.
+    """
     planned = Run(scored_by(RunInfo("this evaluation", [], 0), scorers), [])
     run = with_scorer_versions(run, planned.info)
     for score in planned.info.scores:
@@ -85,11 +93,12 @@ def check_scored_alike(run: Run, scorers: Sequence[Scorer], otherwise: str) -> N
 
 
 def score_command(run: Run, ref: str) -> str:
+    """Return the `checkrein score` command that applies a scorer to the run."""
     return shlex.join(["checkrein", "score", str(run.file or run.name), "--scorer", ref or "SCORER"])
 
 
 def scorer_ref(info: RunInfo, score: str) -> str:
-    """What `--scorer` takes to give this score, or nothing where that is not known."""
+    """Return the `--scorer` value that produces this score, or "" if it is not known."""
     named = info.scoring[score].ref if score in info.scoring else ""
     return named or (info.recipe.scorers.get(score, "") if info.recipe else "")
 

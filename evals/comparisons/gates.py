@@ -1,4 +1,4 @@
-"""Whether a version may ship: the verdict, floors on its scores, and limits on its cost and latency."""
+"""Gates: whether a version may be released, given its verdict, floors on its scores, and limits on cost and latency."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ if TYPE_CHECKING:
     from ..scorers import Scorer
 
 
-_SAID: dict[Outcome, tuple[str, Tone]] = {
+_OUTCOME_TEXT: dict[Outcome, tuple[str, Tone]] = {
     "fail": ("failed", "bad"),
     "undecided": ("undecided", "open"),
     "pass": ("passed", "good"),
-}  # the gravest first
+}  # most severe first
 
 
 @dataclass(frozen=True)
 class GateCheck:
+    """One condition of a gate, and its result."""
+
     name: str
     reason: GateReason
     summary: str
@@ -39,13 +41,19 @@ class GateCheck:
 
 @dataclass(frozen=True, repr=False)
 class Gate(Reported):
-    """Passes when all its checks do. Its reason is that of the gravest."""
+    """The result of a gate, which passes only if all its checks pass. Printing it shows the report.
+
+    Attributes:
+        outcome: "fail" if any check failed, else "undecided" if any check was undecided, else "pass".
+        summary: One sentence with the outcome and the reasons for it.
+    """
 
     checks: list[GateCheck]
 
     @property
     def reason(self) -> GateReason:
-        return min(self.checks, key=lambda check: list(_SAID).index(check.outcome)).reason
+        """The reason of the first check that has the most severe outcome."""
+        return min(self.checks, key=lambda check: list(_OUTCOME_TEXT).index(check.outcome)).reason
 
     @property
     def outcome(self) -> Outcome:
@@ -54,20 +62,29 @@ class Gate(Reported):
     @property
     def summary(self) -> str:
         deciding = "; ".join(check.summary for check in self.checks if check.outcome == self.outcome)
-        return f"Gate {_SAID[self.outcome][0]}: {deciding}."
+        return f"Gate {_OUTCOME_TEXT[self.outcome][0]}: {deciding}."
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the gate's result to plain data.
+
+        Returns:
+            A dict with the `outcome`, `reason` and `summary`, and the same for each of the `checks`.
+        """
         checks = [asdict(check) | {"outcome": check.outcome} for check in self.checks]
         return {"outcome": self.outcome, "reason": self.reason, "summary": self.summary, "checks": checks}
 
     def report(self) -> Report:
-        others = [f"{_SAID[c.outcome][0].title()}: {c.summary}." for c in self.checks if c.outcome != self.outcome]
-        verdict = Paragraph(self.summary, _SAID[self.outcome][1])
+        others = [
+            f"{_OUTCOME_TEXT[c.outcome][0].title()}: {c.summary}." for c in self.checks if c.outcome != self.outcome
+        ]
+        verdict = Paragraph(self.summary, _OUTCOME_TEXT[self.outcome][1])
         return [verdict, Paragraph("\n".join(others), "note")] if others else [verdict]
 
 
 @dataclass(frozen=True)
 class GateRules:
+    """The conditions that a gate checks. `Comparison.gate` describes the fields."""
+
     max_missing: float = MAX_MISSING
     floors: Mapping[str, float] = field(default_factory=dict)
     max_cost_ratio: float | None = None
@@ -86,7 +103,11 @@ class GateRules:
         return {kind: ratio for kind, ratio in given.items() if ratio is not None}
 
     def check_floors(self, scorers: Sequence[Scorer]) -> None:
-        """What can be known before a run. A user's own scorer may name its scores only as it returns them."""
+        """Validate the floors against the scorers, before a run is paid for.
+
+        An unknown name is an error only if all scorers are built in, because a custom scorer may return a dict of
+        scores with other names.
+        """
         ranges = {scorer.name: scorer.range for scorer in scorers}
         for name, floor in self.floors.items():
             if name not in ranges and all(scorer.is_built_in for scorer in scorers):
@@ -97,14 +118,15 @@ class GateRules:
             _check_floor(name, floor, ranges.get(name))
 
     def gate(self, result: ComparisonResult | Run) -> Gate:
+        """Apply the rules to a comparison, or apply only the floors to a single run."""
         if isinstance(result, Run):
             if self.ratios or not self.floors:
                 raise CheckreinError(
                     "A single run can only be checked against floors. Give a floor, or compare it with a baseline."
                 )
             return Gate(self._floors(result))
-        too_few = result.cases and result.missing_share > self.max_missing
-        reason = "missing" if too_few else result.gate_reason
+        too_many_missing = result.cases and result.missing_share > self.max_missing
+        reason = "missing" if too_many_missing else result.gate_reason
         verdict = GateCheck(f"{result.metrics[0].name} verdict", reason, gate_clause(result, reason, self.max_missing))
         limits = [GateCheck(f"{kind} limit", *self._limit(result, kind, ratio)) for kind, ratio in self.ratios.items()]
         return Gate([verdict, *self._floors(result.candidate), *limits])
@@ -113,6 +135,7 @@ class GateRules:
         return [GateCheck(f"{name} floor", *self._floor(run, name, floor)) for name, floor in self.floors.items()]
 
     def _floor(self, run: Run, name: str, floor: float) -> tuple[GateReason, str]:
+        """Check a score's mean against a floor, with the missing scores at their worst and at their best."""
         from ..runs.summary import score_limits
 
         if name not in run.scores:
@@ -125,7 +148,7 @@ class GateRules:
         _check_floor(name, floor, limits if known else None)
         if score.mean is None or score.missing / len(run.trials) > self.max_missing:
             return "missing", f"{score.missing:,} of {len(run.trials):,} {name} results for {run.name} are missing"
-        worst, best = (_filled_mean(run, name, fill) for fill in limits or (min(known), max(known)))
+        worst, best = (_imputed_mean(run, name, fill) for fill in limits or (min(known), max(known)))
         mean, least = (score_text(value, bool(score.pass_hat_k)) for value in (score.mean, floor))
         if worst >= floor:
             return "within_limit", f"{name} is {mean}, which meets the floor of {least}"
@@ -137,6 +160,11 @@ class GateRules:
         )
 
     def _limit(self, comparison: ComparisonResult, kind: Kind, limit: float) -> tuple[GateReason, str]:
+        """Check the ratio of the candidate's cost or latency to the baseline's against a limit.
+
+        The check passes if the whole 95% interval is at or below the limit. It fails if the ratio is above the limit
+        and the whole interval is above 1, or above the limit if that is lower. Otherwise it is undecided.
+        """
         metric = next((metric for metric in comparison.metrics if metric.kind == kind), None)
         if metric is None or not metric.cases:
             return "no_pairs", f"the change in {kind} is unknown"
@@ -171,12 +199,14 @@ def _check_floor(name: str, floor: float, limits: tuple[float, float] | None) ->
         raise CheckreinError(f"The floor {name}={floor:g} must be {allowed}. For a pass rate of 90%, give 0.9.")
 
 
-def _filled_mean(run: Run, name: str, fill: float) -> float:
+def _imputed_mean(run: Run, name: str, fill: float) -> float:
+    """Return the mean of the case means, with every missing score replaced by `fill`."""
     cases = ([trial.score(name) for trial in trials] for trials in run.cases.values())
     return round(fmean(fmean(fill if value is None else value for value in values) for values in cases), 12)
 
 
 def gate_clause(comparison: ComparisonResult, reason: GateReason, max_missing: float) -> str:
+    """Return the clause that explains `reason` in a gate's summary."""
     metric, new = comparison.metrics[0], comparison.candidate.name
     margin = size_text(metric, comparison.margin or 0)
     reasons = {

@@ -1,4 +1,4 @@
-"""Gates as JUnit XML. It shows a failure exactly when the gate fails, so that it agrees with the exit status."""
+"""Gate results as JUnit XML. A test fails exactly when its gate fails, so the file agrees with the exit status."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,11 @@ from .report import case_fields, left_out_causes
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TAGS = {"pass": "system-out", "fail": "failure", "undecided": "error"}
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-_Test = tuple[str, str | None, str]  # a name, the tag of its result, and what that says
+_Test = tuple[str, str | None, str]  # its name, the XML tag of its result, and the result's text
 
 
 def document(results: Sequence[tuple[Comparison | Run, Gate]]) -> str:
+    """Return the XML, with one test suite per result, and one test per gate check and per case."""
     root = Element("testsuites", name="checkrein")
     for result, gate in results:
         name = result.name if isinstance(result, Run) else result.candidate.name

@@ -1,4 +1,4 @@
-"""Which cases of two runs are the same, and so can be compared."""
+"""Matching the cases of two runs, so that each case is compared with itself."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from ..runs.trial import NOT_RUN, Trial
 
 @dataclass(frozen=True)
 class Pair:
-    """One case's trials on each side. A side that lacks the case has none."""
+    """One case's trials in each run. The list is empty for a run that lacks the case."""
 
     case: str
     baseline: list[Trial]
@@ -17,9 +17,9 @@ class Pair:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The ids of the cases that the primary score was not compared on, by cause."""
+    """The ids of the cases that were left out of the comparison of the primary score, by cause."""
 
-    changed: list[str]  # the same id, with other content
+    changed: list[str]  # same id, different content
     only_baseline: list[str]
     only_candidate: list[str]
     unscored_baseline: list[str]
@@ -27,6 +27,11 @@ class LeftOut:
 
 
 class Pairing:
+    """The cases of two runs, matched by id.
+
+    A case whose content differs between the runs goes into `changed`, and not into `pairs`.
+    """
+
     def __init__(self, baseline: Run, candidate: Run) -> None:
         self.baseline, self.candidate = baseline, candidate
         self.pairs: list[Pair] = []
@@ -47,19 +52,24 @@ class Pairing:
             changed=self.changed,
             only_baseline=[pair.case for pair in self.pairs if not pair.candidate],
             only_candidate=[pair.case for pair in self.pairs if not pair.baseline],
-            unscored_baseline=[pair.case for pair in shared if _unscored(pair.baseline, score) == 1],
-            unscored_candidate=[pair.case for pair in shared if _unscored(pair.candidate, score) == 1],
+            unscored_baseline=[pair.case for pair in shared if _unscored_share(pair.baseline, score) == 1],
+            unscored_candidate=[pair.case for pair in shared if _unscored_share(pair.candidate, score) == 1],
         )
 
     def missing_share(self, score: str) -> float:
-        """The share of results that cannot be compared. Each case counts by the side that lacks more of it."""
-        lacking = [max(_unscored(pair.baseline, score), _unscored(pair.candidate, score)) for pair in self.pairs]
+        """Return the share of results that cannot be compared. Each case counts by the run that lacks more of it."""
+        lacking = [
+            max(_unscored_share(pair.baseline, score), _unscored_share(pair.candidate, score)) for pair in self.pairs
+        ]
         cases = len(self.pairs) + len(self.changed)
         return round((sum(lacking) + len(self.changed)) / cases, 12) if cases else 1
 
 
 def _was_skipped(pair: Pair) -> bool:
-    """By a run that was stopped early for harm, whose other cases are a fair sample."""
+    """Return whether a trial of the case never ran.
+
+    After `--stop-on-harm` such cases do not count as missing, because the cases that did run are a random sample.
+    """
     return any(trial.error == NOT_RUN for trial in pair.baseline + pair.candidate)
 
 
@@ -67,5 +77,5 @@ def _hashes(trials: list[Trial]) -> set[str]:
     return {trial.case_hash for trial in trials if trial.case_hash}
 
 
-def _unscored(trials: list[Trial], score: str) -> float:
+def _unscored_share(trials: list[Trial], score: str) -> float:
     return sum(trial.score(score) is None for trial in trials) / len(trials) if trials else 1

@@ -1,4 +1,7 @@
-"""A comparison in sentences, for the terminal and the dashboard."""
+"""The report of a comparison: a headline, a table of metrics, caveats, the cases that got worse, and the slices.
+
+The terminal, report files and the dashboard all use this wording.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,11 +14,11 @@ from ..runs.trial import Trial
 from .fairness import explain_scoring_mismatch, score_command, scorer_ref
 from .results import MIN_CASES, CaseChange, ComparisonResult, Metric, Slice, change_text, level_text, size_text
 
-COST_EXACT_FROM = 100  # cases; below this the jackknife interval is a little too narrow
+COST_EXACT_FROM = 100  # with fewer cases, the jackknife interval is slightly too narrow
 
 
 def headline(comparison: ComparisonResult) -> str:
-    """One sentence: the verdict, the size of the change, how sure that is, and what it does to cost."""
+    """Return one sentence with the verdict, the size of the change, its confidence interval and the change in cost."""
     metric, old, new = comparison.metrics[0], comparison.baseline.name, comparison.candidate.name
     if not metric.cases:
         return f"{new} cannot be compared with {old}: no case has a {metric.name} score in both."
@@ -31,9 +34,14 @@ def headline(comparison: ComparisonResult) -> str:
 
 
 def caveats(comparison: ComparisonResult) -> list[str]:
-    """What was left out, what weakens the result, and what would settle it."""
+    """Return notes on what was left out, what weakens the result, and how many cases a clear answer needs."""
     primary = comparison.metrics[0]
-    notes = [*_unlike_scorers(comparison), *_left_out(comparison), *_failures(comparison), *_advice(comparison)]
+    notes = [
+        *_scorer_notes(comparison),
+        *_left_out_notes(comparison),
+        *_failure_notes(comparison),
+        *_sample_size_notes(comparison),
+    ]
     if comparison.candidate.info.stopped_against == comparison.baseline.name:
         notes.append(f"{comparison.candidate.name} was stopped early by --stop-on-harm, so the loss may be overstated.")
     for metric in comparison.metrics:
@@ -84,16 +92,17 @@ def _cost_clause(comparison: ComparisonResult) -> str:
             "it was not recorded for both"
         ]
         return f", and the change in cost is unknown because {' and '.join(unknown)}"
-    marks = cost_suffix(sorted({note for run in runs for note in run.cost.notes}))
+    suffix = cost_suffix(sorted({note for run in runs for note in run.cost.notes}))
     change = change_text(cost, cost.difference)
     if not change.strip("+-$0.%"):
-        return f", and cost{marks} is the same"
+        return f", and cost{suffix} is the same"
     amount = change[1:] + (" per task" if cost.scale == "difference" else "")
     moved = f"{'down' if change.startswith('-') else 'up'} {amount}"
-    return f", and cost{marks} is {moved}" + (", which may be chance" if cost.verdict == "inconclusive" else "")
+    return f", and cost{suffix} is {moved}" + (", which may be chance" if cost.verdict == "inconclusive" else "")
 
 
 def left_out_causes(comparison: ComparisonResult) -> list[tuple[str, list[str]]]:
+    """Return each reason for leaving cases out, as a clause, with the ids of those cases."""
     left, old, new = comparison.left_out, comparison.baseline.name, comparison.candidate.name
     return [
         ("whose content differs between the runs", left.changed),
@@ -104,7 +113,7 @@ def left_out_causes(comparison: ComparisonResult) -> list[tuple[str, list[str]]]
     ]
 
 
-def _unlike_scorers(comparison: ComparisonResult) -> list[str]:
+def _scorer_notes(comparison: ComparisonResult) -> list[str]:
     runs = comparison.baseline, comparison.candidate
     notes = [f"Left out {name}. {explain_scoring_mismatch(name, *runs)}" for name in comparison.scored_differently]
     for name in (metric.name for metric in comparison.metrics if metric.kind == "score"):
@@ -117,19 +126,19 @@ def _unlike_scorers(comparison: ComparisonResult) -> list[str]:
     return notes
 
 
-def _left_out(comparison: ComparisonResult) -> list[str]:
+def _left_out_notes(comparison: ComparisonResult) -> list[str]:
     notes = [
         f"Left out {plural(len(cases), 'case')} {cause}: {shorten(', '.join(cases), 80)}"
         for cause, cases in left_out_causes(comparison)
         if cases
     ]
     old_scores, new_scores = comparison.baseline.info.scores, comparison.candidate.info.scores
-    if lone := sorted(set(old_scores) ^ set(new_scores)):
-        notes.append(f"Left out {plural(len(lone), 'score')} that only one run has: {', '.join(lone)}")
+    if unshared := sorted(set(old_scores) ^ set(new_scores)):
+        notes.append(f"Left out {plural(len(unshared), 'score')} that only one run has: {', '.join(unshared)}")
     return notes
 
 
-def _failures(comparison: ComparisonResult) -> list[str]:
+def _failure_notes(comparison: ComparisonResult) -> list[str]:
     notes = []
     for run in (comparison.baseline, comparison.candidate):
         if errors := Counter(trial.error or "no cause recorded" for trial in run.trials if trial.outcome == "failed"):
@@ -140,7 +149,7 @@ def _failures(comparison: ComparisonResult) -> list[str]:
     return notes
 
 
-def _advice(comparison: ComparisonResult) -> list[str]:
+def _sample_size_notes(comparison: ComparisonResult) -> list[str]:
     metric, plan = comparison.metrics[0], comparison.plan
     notes = [f"A verdict on {metric.name} needs at least {MIN_CASES} cases."] if _too_few(metric) else []
     if plan is None:
@@ -171,39 +180,38 @@ def _too_few(metric: Metric) -> bool:
     return metric.method != "mcnemar" and 0 < metric.cases < MIN_CASES
 
 
-# JOINED: A comparison laid out: the sentence, the table, the cases that got worse, then the slices.
-
-
 TRACE_PREFIX = 12
 _TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
 
 
 @dataclass(frozen=True)
 class ReportSize:
-    """How much a report has room for."""
+    """How much detail a report shows."""
 
-    cases: int  # of each kind
+    cases: int  # of each kind: worse, better and flaky
     slices: int
-    width: int  # of a case's texts
-    is_page: bool = False  # which also shows the flaky and the improved cases, and keeps their lines
+    width: int  # characters of each of a case's texts
+    is_page: bool = False  # a page also lists the flaky and the improved cases, and keeps line breaks
 
 
 SCREEN, PAGE = ReportSize(10, 20, 140), ReportSize(200, 200, 4000, is_page=True)
 
 
-def comparison_report(comparison: ComparisonResult, tries: list[Metric], room: ReportSize = SCREEN) -> Report:
+def comparison_report(comparison: ComparisonResult, tries: list[Metric], size: ReportSize = SCREEN) -> Report:
+    """Build the report. `tries` holds the pass@k and pass^k metrics; a terminal shows only those of the largest k."""
     report: Report = [Paragraph(headline(comparison), _TONES.get(comparison.verdict, "heading"))]
-    tries = tries if room.is_page else tries[-2:]
+    tries = tries if size.is_page else tries[-2:]
     report.append(_grid(comparison, [comparison.metrics[0], *tries, *comparison.metrics[1:]]))
     legend = ["pass@k: at least one of k trials passes. pass^k: all k trials pass."] if tries else []
     if notes := legend + caveats(comparison):
         report.append(Paragraph("\n".join(notes), "note"))
     if comparison.cases:
-        report += _cases(comparison, room) + _slices(comparison, room)
+        report += _cases(comparison, size) + _slices(comparison, size)
     return report
 
 
 def metric_grid(comparison: ComparisonResult) -> Grid:
+    """Return the table of metrics, without pass@k and pass^k."""
     return _grid(comparison, comparison.metrics)
 
 
@@ -213,6 +221,7 @@ def _grid(comparison: ComparisonResult, metrics: list[Metric]) -> Grid:
 
 
 def change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
+    """Return the "change" and "95% interval" cells for a metric or a slice."""
     unit = " pts" if metric.pass_fail and change.difference is not None else ""
     interval = f"{change_text(metric, change.low)} to {change_text(metric, change.high)}"
     return [change_text(metric, change.difference) + unit, "-" if change.low is None else interval]
@@ -236,11 +245,11 @@ def _metric_row(comparison: ComparisonResult, metric: Metric) -> list[str]:
     ]
 
 
-def _slices(comparison: ComparisonResult, room: ReportSize) -> Report:
+def _slices(comparison: ComparisonResult, size: ReportSize) -> Report:
     metric, every = comparison.metrics[0], comparison.slices
     if not any(each.difference for each in every):
         return []
-    worst = sorted(every, key=lambda each: each.difference)[: room.slices]
+    worst = sorted(every, key=lambda each: each.difference)[: size.slices]
     headers = ["slice", "cases", "baseline", "candidate", "change", "95% interval"]
     rows = [
         [
@@ -261,38 +270,39 @@ def _slices(comparison: ComparisonResult, room: ReportSize) -> Report:
     ]
 
 
-def _cases(comparison: ComparisonResult, room: ReportSize) -> Report:
+def _cases(comparison: ComparisonResult, size: ReportSize) -> Report:
     def listed(changes: list[CaseChange], key: str) -> Report:
-        shown: Report = [case_fields(change, comparison.metrics[0], room) for change in changes[: room.cases]]
-        more = Paragraph(f"And {len(changes) - room.cases:,} more, which --json lists under `{key}`.", "note")
-        return [*shown, more] if len(changes) > room.cases else shown
+        shown: Report = [case_fields(change, comparison.metrics[0], size) for change in changes[: size.cases]]
+        more = Paragraph(f"And {len(changes) - size.cases:,} more, which --json lists under `{key}`.", "note")
+        return [*shown, more] if len(changes) > size.cases else shown
 
     worse = [change for change in comparison.changes if change.difference < 0]
     better, flaky = comparison.changes[len(worse) :][::-1], comparison.flaky_changes
     same = comparison.cases - len(comparison.changes) - len(flaky)
-    unsteady = f", {len(flaky):,} {'is' if len(flaky) == 1 else 'are'} flaky" if flaky else ""
-    tally = (
-        f"{plural(len(worse), 'case')} got worse, {len(better):,} got better{unsteady} and {same:,} stayed the same."
-    )
-    report: Report = [Paragraph(tally, "heading"), *listed(worse, "regressed")]
+    flaky_clause = f", {len(flaky):,} {'is' if len(flaky) == 1 else 'are'} flaky" if flaky else ""
+    changed = f"{plural(len(worse), 'case')} got worse, {len(better):,} got better{flaky_clause}"
+    report: Report = [Paragraph(f"{changed} and {same:,} stayed the same.", "heading"), *listed(worse, "regressed")]
     about_flaky = "Flaky cases, whose repeats differ as much as the versions do"
-    if flaky and room.is_page:
+    if flaky and size.is_page:
         report += [Paragraph(about_flaky, "heading"), *listed(flaky, "flaky")]
     elif flaky:
-        report.append(Paragraph(f"{about_flaky}: {shorten(', '.join(comparison.flaky), room.width)}", "note"))
-    if better and room.is_page:
+        report.append(Paragraph(f"{about_flaky}: {shorten(', '.join(comparison.flaky), size.width)}", "note"))
+    if better and size.is_page:
         report += [Paragraph("Got better", "heading"), *listed(better, "improved")]
     return report
 
 
 def case_score_text(value: float, metric: Metric) -> str:
+    """Format one case's score: "pass" or "fail" for a single pass/fail trial, else its mean."""
     once = metric.method == "mcnemar"
     return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
 
 
-def case_fields(change: CaseChange, metric: Metric, room: ReportSize = SCREEN) -> Fields:
-    def fitted(text: str) -> str:
-        return text[: room.width] + "…" * (len(text) > room.width) if room.is_page else shorten(text, room.width)
+def case_fields(change: CaseChange, metric: Metric, size: ReportSize = SCREEN) -> Fields:
+    """Return a changed case's input, expected value, both answers, the scorer's reason and the trace ids."""
+
+    def truncate(text: str) -> str:
+        return text[: size.width] + "…" * (len(text) > size.width) if size.is_page else shorten(text, size.width)
 
     before, after = (case_score_text(value, metric) for value in (change.baseline, change.candidate))
     old, new = change.baseline_trial, change.candidate_trial
@@ -306,7 +316,7 @@ def case_fields(change: CaseChange, metric: Metric, room: ReportSize = SCREEN) -
         "traces": traces if old.trace_id or new.trace_id else None,
     }
     title = f"{shorten(change.case, SCREEN.width)}: {before} → {after}" + (", flaky" if change.flaky else "")
-    return Fields(title, fields={key: fitted(to_text(value)) for key, value in details.items() if value is not None})
+    return Fields(title, fields={key: truncate(to_text(value)) for key, value in details.items() if value is not None})
 
 
 def _answer(trial: Trial) -> object:

@@ -1,4 +1,4 @@
-"""What a comparison finds out about one score, or about cost or latency."""
+"""The records that a comparison returns, and how their values are shown as text."""
 
 from __future__ import annotations
 
@@ -17,33 +17,53 @@ if TYPE_CHECKING:
     from ..statistics.estimates import Verdict
 
 
-MIN_CASES = 10  # for a verdict from any method but the exact one
-MAX_MISSING = 0.05  # the share of results, above which a gate is undecided
-LARGE_LOSS = 0.1  # of a score's range; a gate passes no greater loss that the cases leave open
+MIN_CASES = 10  # needed for a verdict, except from McNemar's exact test
+MAX_MISSING = 0.05  # a gate is undecided if a larger share of the results is missing
+LARGE_LOSS = 0.1  # share of a score's range; a larger loss never passes a gate, even if it is not significant
 
 Kind = Literal["score", "cost", "latency"]
 Method = Literal["mcnemar", "paired_t", "ratio_of_totals", "geometric_ratio"]
 Outcome = Literal["pass", "fail", "undecided"]
 _Passing = Literal["not_worse", "within_margin", "within_limit"]
 _Failing = Literal["worse", "past_limit"]
-_Open = Literal["rare_failures", "margin_open", "limit_open", "loss_open"]
-GateReason = Literal[_Passing, _Failing, _Open, "no_pairs", "missing", "fragile", "all_worst"]
+_Undecided = Literal["rare_failures", "margin_open", "limit_open", "loss_open"]
+GateReason = Literal[_Passing, _Failing, _Undecided, "no_pairs", "missing", "fragile", "all_worst"]
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Cost is in dollars a trial, and latency is a geometric mean in milliseconds. None is unknown."""
+    """The comparison of one score, of cost or of latency between two runs.
+
+    Cost is in dollars per trial, and latency is a geometric mean in milliseconds. None means unknown.
+
+    Attributes:
+        name: The score's name, or "cost" or "latency".
+        baseline: The baseline's mean over the compared cases.
+        candidate: The candidate's mean over the compared cases.
+        difference: `candidate - baseline`, or `candidate / baseline` if `scale` is "ratio".
+        low: The lower end of the 95% confidence interval of `difference`, not adjusted for multiple comparisons.
+        high: The upper end of that interval.
+        p_value: The two-sided p-value against no difference, not adjusted for multiple comparisons.
+        adjusted_p_value: The p-value after Holm's correction, which decides the verdict.
+        verdict: "better", "worse", "equivalent" or "inconclusive", for the candidate.
+        fragile: Whether the missing scores could change the verdict.
+        scale: "difference" or "ratio". Cost and latency are normally compared as ratios.
+        limits: The score's lowest and highest possible value, if known.
+        cases: The number of cases that have a value in both runs.
+        missing_baseline: The number of the baseline's trials with no value. A case that the run lacks counts as one.
+        missing_candidate: The same number for the candidate.
+    """
 
     name: str
     baseline: float | None
     candidate: float | None
-    difference: float | None  # candidate - baseline, or by `scale`, candidate / baseline
-    low: float | None  # of the 95% interval, which is not adjusted for other comparisons
+    difference: float | None
+    low: float | None
     high: float | None
     p_value: float | None
-    adjusted_p_value: float | None  # by Holm's method; the verdict reads this one
+    adjusted_p_value: float | None
     verdict: Verdict
-    fragile: bool  # the missing scores could change the verdict
+    fragile: bool
     kind: Kind
     scale: Literal["difference", "ratio"]
     lower_is_better: bool
@@ -51,11 +71,15 @@ class Metric:
     limits: tuple[float, float] | None
     method: Method
     cases: int
-    missing_baseline: int  # trials; a case that the run lacks counts as one
+    missing_baseline: int
     missing_candidate: int
 
     def to_dict(self) -> dict[str, Any]:
-        """For scripts, a difference is always one: in the metric's own unit, and 0 for no change."""
+        """Return the fields for JSON output.
+
+        `difference`, `low` and `high` are always in the metric's own unit, with 0 for no change. Ratios go under
+        `ratio`, `ratio_low` and `ratio_high`.
+        """
         fields = {name: value for name, value in vars(self).items() if name != "scale"}
         for name, as_ratio in (("difference", "ratio"), ("low", "ratio_low"), ("high", "ratio_high")):
             ratio = fields[as_ratio] = fields[name] if self.scale == "ratio" else None
@@ -66,16 +90,30 @@ class Metric:
 
 @dataclass(frozen=True)
 class SampleSizePlan:
-    """What would settle an open question, with a chance of 80%."""
+    """The number of cases that would give an inconclusive comparison 80% power."""
 
     cases: int
-    effect: float  # the margin, or else the change that `cases` would find
-    detectable: float | None  # the smallest change that today's cases would find
+    effect: float  # the margin if there is one, else the change that `cases` would detect
+    detectable: float | None  # the smallest change that the current number of cases would detect
 
 
 @dataclass(frozen=True)
 class Slice:
-    """The primary score on the cases with one value of a metadata key. It is exploratory, so it has no verdict."""
+    """The primary score on the cases that share one value of a metadata key.
+
+    Slices are exploratory, so they have no verdict.
+
+    Attributes:
+        key: The metadata key.
+        value: Its value, as text.
+        cases: The ids of the cases in the slice.
+        baseline: The baseline's mean score on these cases.
+        candidate: The candidate's mean score on these cases.
+        difference: `candidate - baseline`.
+        low: The lower end of the 95% confidence interval of `difference`, not adjusted for the other slices. None if
+            the cases are too few, or all changed by the same amount.
+        high: The upper end of that interval.
+    """
 
     key: str
     value: str
@@ -83,13 +121,13 @@ class Slice:
     baseline: float
     candidate: float
     difference: float
-    low: float | None  # of the 95% interval, which is not adjusted for the other slices
+    low: float | None
     high: float | None
 
 
 @dataclass(frozen=True)
 class CaseChange:
-    """A case's mean primary score on each side, with the two trials that show its change best."""
+    """One case's mean primary score in each run, with the two trials that best show the change."""
 
     case: str
     baseline: float
@@ -102,58 +140,66 @@ class CaseChange:
 
 @dataclass(frozen=True, repr=False)
 class ComparisonResult:
+    """The data of a comparison, which reports and gates read. `Comparison` adds the public methods."""
+
     baseline: Run
     candidate: Run
-    metrics: list[Metric]  # the primary one first
-    changes: list[CaseChange]  # the cases that got worse or better, the greatest loss first
+    metrics: list[Metric]  # the primary score first
+    changes: list[CaseChange]  # the cases that got worse or better, largest loss first
     flaky_changes: list[CaseChange]  # in the same order
     slices: list[Slice]
     left_out: LeftOut
     missing_share: float
     margin: float | None
-    plan: SampleSizePlan | None  # only where the verdict or the margin is open
-    gate_reason: GateReason  # of the primary score alone, however much is missing
+    plan: SampleSizePlan | None  # set only if the verdict or the test of the margin is inconclusive
+    gate_reason: GateReason  # from the primary score alone, before the check on missing results
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict on the primary score: "better", "worse", "equivalent" or "inconclusive"."""
         return self.metrics[0].verdict
 
     @property
     def cases(self) -> int:
+        """The number of cases that have the primary score in both runs."""
         return self.metrics[0].cases
 
     @property
     def improved(self) -> list[str]:
+        """The ids of the cases whose primary score rose, excluding flaky cases."""
         return [change.case for change in self.changes if change.difference > 0]
 
     @property
     def regressed(self) -> list[str]:
+        """The ids of the cases whose primary score fell, largest loss first, excluding flaky cases."""
         return [change.case for change in self.changes if change.difference < 0]
 
     @property
     def flaky(self) -> list[str]:
-        """The cases whose own repeats disagree as much as the versions do. They count in the verdict like any other."""
+        """The ids of the cases whose repeats differ as much as the versions do. They still count in the verdict."""
         return [change.case for change in self.flaky_changes]
 
     @property
     def scored_differently(self) -> list[str]:
-        """The scores that were left out, because each run's were made with another setting, judge or code."""
+        """The scores that were left out because the runs used different scorer settings, judges or code."""
         old, new = self.baseline.info, self.candidate.info
         return [name for name in old.scores if name in new.scores and not is_scored_alike(name, old, new)]
 
 
 def outcome_of(reason: GateReason) -> Outcome:
+    """Return the gate outcome that a reason implies."""
     return "pass" if reason in get_args(_Passing) else "fail" if reason in get_args(_Failing) else "undecided"
 
 
 def level_text(metric: Metric, value: float | None, cost_notes: Sequence[str] = ()) -> str:
+    """Format one run's value of a metric, in the metric's unit."""
     if metric.kind == "cost":
         return cost_text(value, cost_notes)
     return duration(value) if metric.kind == "latency" else score_text(value, metric.pass_fail)
 
 
 def change_text(metric: Metric, change: float | None) -> str:
-    """A difference or a ratio, with its sign and without the unit of a pass rate."""
+    """Format a difference or a ratio with its sign. A change in a pass rate is in points, with no unit."""
     if change is None:
         return "-"
     if metric.scale == "ratio":
@@ -165,7 +211,7 @@ def change_text(metric: Metric, change: float | None) -> str:
 
 
 def size_text(metric: Metric, change: float) -> str:
-    """How large a change in a score is, such as `5 points`."""
+    """Format the size of a change in a score, without its sign, such as `5 points`."""
     if not metric.pass_fail:
         return score_text(abs(change), False)
     points = f"{abs(change) * 100:.1f}".removesuffix(".0")

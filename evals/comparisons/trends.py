@@ -1,4 +1,4 @@
-"""What clearly changed in live traffic from one period to the next."""
+"""Clear changes in production traffic from one period to the next."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,9 @@ from ..statistics.pass_fail import pass_rate_interval
 
 @dataclass(frozen=True)
 class Trend:
-    score: str | None  # None is the share of tasks that failed
+    """A rate that changed between two periods."""
+
+    score: str | None  # None stands for the share of tasks that failed
     before: float
     now: float
 
@@ -18,14 +20,19 @@ class Trend:
 
 
 def clear_trends(now: TaskStats, before: TaskStats) -> list[Trend]:
-    """The rates whose 95% intervals do not overlap, which is stricter than a test: the page is looked at often."""
+    """Return the failure and pass rates whose 95% Clopper-Pearson intervals do not overlap between the periods.
+
+    This is stricter than a significance test, because people look at the dashboard often.
+    """
     counts: dict[str | None, list[tuple[int, int]]] = {None: [(f.failed, f.finished) for f in (before, now)]}
     for name, score in now.scores.items():
         if (earlier := before.scores.get(name)) and earlier.pass_fail and score.pass_fail:
             counts[name] = [(round(s.mean * s.tasks), s.tasks) for s in (earlier, score)]
-    return [Trend(name, *(hits / n for hits, n in pair)) for name, pair in counts.items() if _apart(pair)]
+    return [
+        Trend(name, *(hits / n for hits, n in pair)) for name, pair in counts.items() if _intervals_are_disjoint(pair)
+    ]
 
 
-def _apart(counts: list[tuple[int, int]]) -> bool:
+def _intervals_are_disjoint(counts: list[tuple[int, int]]) -> bool:
     lows, highs = zip(*(pass_rate_interval(hits, n) for hits, n in counts), strict=True)
     return bool(max(lows) > min(highs))

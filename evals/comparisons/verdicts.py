@@ -1,4 +1,9 @@
-"""A metric's paired values, one pair a case, and the method that fits them."""
+"""From paired trials to verdicts.
+
+A `PairedSample` holds one metric's values for each case, and picks the statistical test that suits them.
+`compute_metrics` tests a family of samples with Holm's correction, so that testing more metrics does not raise the
+chance of a false finding. This module imports SciPy.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,30 +35,35 @@ from .pairing import Pairing
 from .results import LARGE_LOSS, MIN_CASES, GateReason, Kind, Method, Metric, SampleSizePlan, outcome_of
 
 LATENCY_FLOOR_MS = 1.0
-Values = Sequence[float | None]  # one a trial; None is missing
+DEFAULT_EFFECT = 0.05  # share of a score's range: the change to plan for when there is no margin
+Values = Sequence[float | None]  # one per trial; None is missing
 
 
 @dataclass(frozen=True)
 class PairedSample:
+    """One metric's values in two runs, paired by case."""
+
     name: str
     kind: Kind
-    trials: dict[str, tuple[Values, Values]]  # by case: the baseline's and the candidate's
+    trials: dict[str, tuple[Values, Values]]  # by case: (baseline, candidate)
     limits: tuple[float, float] | None = None
     pass_fail: bool = False
 
     @cached_property
     def means(self) -> dict[str, tuple[float, float]]:
-        """The complete pairs, each side's repeats averaged."""
+        """The `(baseline, candidate)` means over the repeats, for each case that has a value in both runs."""
         both = {case: (_mean(before), _mean(after)) for case, (before, after) in self.trials.items()}
         return {case: (a, b) for case, (a, b) in both.items() if a is not None and b is not None}
 
     @cached_property
     def differences(self) -> NDArray[np.float64]:
+        """The candidate's mean minus the baseline's for each case, with rounding errors set to 0."""
         found = np.array([after - before for before, after in self.means.values()])
         return np.where(np.abs(found) < ROUNDING, 0, found)
 
     @cached_property
     def method(self) -> Method:
+        """The statistical method that suits these values."""
         if self.kind == "latency":
             return "geometric_ratio"
         if self.kind == "cost":
@@ -65,25 +75,29 @@ class PairedSample:
 
     @property
     def enough(self) -> bool:
-        """Whether there are cases enough for a verdict. The exact test is right for any number."""
+        """Whether there are enough cases for a verdict. McNemar's exact test is valid for any number."""
         return len(self.means) >= (1 if self.method == "mcnemar" else MIN_CASES)
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
-        """The score's limits, or where it has none, the lowest and highest seen."""
+        """The score's limits, or the lowest and highest observed value if it has none."""
         seen = _known([value for sides in self.trials.values() for values in sides for value in values])
         return self.limits or (min(seen, default=0), max(seen, default=1))
 
     @property
     def is_all_worst(self) -> bool:
-        """Whether every compared trial has the lowest possible score, so that no loss could have shown."""
+        """Whether every compared trial has the lowest possible score, so that no loss could be detected."""
         return self.limits is not None and {v for pair in self.means.values() for v in pair} == {self.limits[0]}
 
     def missing(self, side: int) -> int:
+        """Count the missing values of the baseline (`side` 0) or the candidate (`side` 1)."""
         return sum(value is None for sides in self.trials.values() for value in sides[side])
 
     def level(self, side: int) -> float | None:
-        """One side's average over the complete pairs, or with none, over what that side has."""
+        """Return the average of the baseline (`side` 0) or the candidate (`side` 1) over the paired cases.
+
+        With no paired case, return the average of the values that this run has.
+        """
         paired = [means[side] for means in self.means.values()]
         values = paired or _known([_mean(sides[side]) for sides in self.trials.values()])
         if not values:
@@ -91,6 +105,7 @@ class PairedSample:
         return geometric_mean(values) if self.kind == "latency" else fmean(values)
 
     def estimate(self, alpha: float = ALPHA) -> Estimate | None:
+        """Estimate the difference or the ratio. Return None if there are too few cases for the method."""
         if self.method == "mcnemar" and self.means:
             return mcnemar(int(sum(self.differences > 0)), int(sum(self.differences < 0)), len(self.means), alpha)
         if len(self.means) < 2:
@@ -100,20 +115,23 @@ class PairedSample:
         return (geometric_ratio if self.kind == "latency" else ratio_of_totals)(*self._sides(), alpha)
 
     def shown_interval(self, estimate: Estimate | None) -> tuple[float | None, float | None]:
-        """Within what the score's range allows. Scores that all agree give none, and nor do a few costs or times."""
+        """Return the confidence interval to report, clipped to the score's range.
+
+        An interval of zero width is not reported for a score, or for the cost or latency of too few cases.
+        """
         if estimate is None or (estimate.low == estimate.high and (self.kind == "score" or not self.enough)):
             return None, None
         width = self.limits[1] - self.limits[0] if self.limits else math.inf
         return max(estimate.low, -width), min(estimate.high, width)
 
-    def cautious_estimate(self, alpha: float) -> Estimate | None:
-        """What a claim about a margin reads."""
+    def margin_estimate(self, alpha: float) -> Estimate | None:
+        """Return the estimate for testing a margin. For a bounded score, it allows for rare, extreme cases."""
         if self.method == "paired_t" and self.limits and self.means:
             return padded_mean(self.differences, self.limits[1] - self.limits[0], alpha)
         return self.estimate(alpha)
 
-    def filled(self, *, for_candidate: bool) -> Self:
-        """With every missing score at the extreme that helps the candidate, or that hurts it."""
+    def imputed(self, *, for_candidate: bool) -> Self:
+        """Return a copy with every missing score set to the extreme that favours the candidate, or the baseline."""
         if self.kind != "score" or not (self.missing(0) or self.missing(1)):
             return self
         before, after = self.extremes if for_candidate else self.extremes[::-1]
@@ -128,6 +146,7 @@ class PairedSample:
 
 
 def score_sample(pairing: Pairing, name: str) -> PairedSample:
+    """Return the paired values of one score."""
     trials = _read(pairing, lambda trials: [trial.score(name) for trial in trials])
     values = _known([value for sides in trials.values() for side in sides for value in side])
     limits = score_limits(values, pairing.baseline.info.ranges.get(name) or pairing.candidate.info.ranges.get(name))
@@ -135,7 +154,7 @@ def score_sample(pairing: Pairing, name: str) -> PairedSample:
 
 
 def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
-    """Cost and latency, where either run says anything about them."""
+    """Return the paired costs and the paired latencies, each only if either run recorded any."""
     trials = pairing.baseline.trials + pairing.candidate.trials
     samples = []
     if any(trial.cost_usd is not None or trial.cost_notes for trial in trials):
@@ -149,7 +168,7 @@ def _read(pairing: Pairing, read: Callable[[list[Trial]], Values]) -> dict[str, 
     return {pair.case: (read(pair.baseline) or [None], read(pair.candidate) or [None]) for pair in pairing.pairs}
 
 
-# A trial that an outage cut short says nothing about what the agent spends.
+# Cost and latency ignore missing trials: a trial that an outage cut short is not representative.
 def _costs(trials: list[Trial]) -> Values:
     return [None if trial.outcome == "missing" else trial.cost_usd for trial in trials]
 
@@ -168,12 +187,6 @@ def _mean(values: Values) -> float | None:
     return fmean(known) if known else None
 
 
-# JOINED: Judging a family of samples together, so that asking more questions brings no more false findings.
-
-
-DEFAULT_EFFECT = 0.05  # of a score's range: the change to plan for when there is no margin
-
-
 @dataclass(frozen=True)
 class _TestResult:
     estimate: Estimate | None
@@ -183,21 +196,27 @@ class _TestResult:
 
 
 def compute_metrics(samples: list[PairedSample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
-    """Judge the samples as they are, then with their gaps filled against the candidate, and for it."""
-    observed = _findings(samples, margin)
-    worst, best = (_findings([s.filled(for_candidate=helps) for s in samples], margin) for helps in (False, True))
-    judged: list[tuple[Metric, GateReason]] = []
+    """Test the samples as one family, and return each one's `Metric` and gate reason.
+
+    The family is tested three times: as observed, and with the missing scores at their worst and at their best for the
+    candidate. A verdict that differs between the three is fragile.
+    """
+    observed = _test_family(samples, margin)
+    worst, best = (_test_family([s.imputed(for_candidate=helps) for s in samples], margin) for helps in (False, True))
+    metrics: list[tuple[Metric, GateReason]] = []
     for sample, found, at_worst, at_best in zip(samples, observed, worst, best, strict=True):
         fragile = bool(sample.means) and not found.verdict == at_worst.verdict == at_best.verdict
         unsafe = outcome_of(found.gate) == "pass" and outcome_of(at_worst.gate) != "pass"
-        judged.append((_metric(sample, found, fragile), "fragile" if unsafe else found.gate))
-    return judged
+        metrics.append((_metric(sample, found, fragile), "fragile" if unsafe else found.gate))
+    return metrics
 
 
 def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
-    """Plans for the margin or a fixed effect. The observed effect is mostly noise when a result is open.
+    """Work out how many cases would give a clear answer, by power analysis.
 
-    A loss that keeps a gate undecided is the exception, since the question is then whether such a loss is real.
+    The plan is for the margin or for a fixed effect, because the observed effect of an inconclusive result is mostly
+    noise. The exception is a large loss that keeps a gate undecided: then the plan is for half of that loss, since the
+    question is whether it is real.
     """
     n, alpha = len(sample.means), ALPHA / candidates
     width = sample.extremes[1] - sample.extremes[0]
@@ -214,37 +233,37 @@ def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int
     if margin and sample.limits:
         cases = power.score_gate_cases(deviation, margin, width, alpha)
     elif deviation or sample.limits:
-        unseen = width * math.sqrt(2 / (n + 1))  # with no spread, that of the padded sample
-        cases = power.score_cases(deviation or unseen, effect, alpha)
+        padded_deviation = width * math.sqrt(2 / (n + 1))  # with no variance, use the padded sample's deviation
+        cases = power.score_cases(deviation or padded_deviation, effect, alpha)
     else:
         return None
     detectable = power.score_detectable(n, deviation, alpha) if deviation and sample.enough else None
     return SampleSizePlan(max(cases, MIN_CASES), effect, detectable)
 
 
-def _findings(samples: list[PairedSample], margin: float | None) -> list[_TestResult]:
+def _test_family(samples: list[PairedSample], margin: float | None) -> list[_TestResult]:
     estimates = [sample.estimate() for sample in samples]
     tested = {index: estimate.p_value for index, estimate in enumerate(estimates) if estimate}
     adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
     return [
-        _finding(sample, estimates[index], adjusted.get(index), margin, ALPHA / len(samples))
+        _test_sample(sample, estimates[index], adjusted.get(index), margin, ALPHA / len(samples))
         for index, sample in enumerate(samples)
     ]
 
 
-def _finding(
+def _test_sample(
     sample: PairedSample, estimate: Estimate | None, p_value: float | None, margin: float | None, alpha: float
 ) -> _TestResult:
     undecided = _reason_without_a_verdict(sample, margin)
     if estimate is None or p_value is None or not sample.enough:
         return _TestResult(estimate, p_value, "inconclusive", undecided)
     change = estimate.value - (1 if _is_ratio(sample) else 0)
-    cautious = (sample.cautious_estimate(alpha) if margin else None) or estimate
-    found = verdict(change if sample.kind == "score" else -change, p_value, cautious, margin)
+    for_margin = (sample.margin_estimate(alpha) if margin else None) or estimate
+    found = verdict(change if sample.kind == "score" else -change, p_value, for_margin, margin)
     reason: GateReason = "worse" if found == "worse" else undecided
     if sample.is_all_worst:
         return _TestResult(estimate, p_value, "inconclusive", reason)
-    if margin and cautious.low > -margin:
+    if margin and for_margin.low > -margin:
         reason = "within_margin"
     elif margin and found != "worse" and (unpadded := sample.estimate(alpha)) and unpadded.low > -margin:
         reason = "rare_failures"
@@ -252,6 +271,7 @@ def _finding(
 
 
 def _reason_without_a_verdict(sample: PairedSample, margin: float | None) -> GateReason:
+    """Return the gate reason that applies if the test finds neither a loss nor proof of the margin."""
     if not sample.means:
         return "no_pairs"
     if sample.is_all_worst:
@@ -269,7 +289,7 @@ def _is_ratio(sample: PairedSample) -> bool:
 def _metric(sample: PairedSample, found: _TestResult, fragile: bool) -> Metric:
     estimate, before, after = found.estimate, sample.level(0), sample.level(1)
     difference = estimate.value if estimate else None
-    if estimate is None and sample.means and before is not None and after is not None:  # one case has no interval
+    if estimate is None and sample.means and before is not None and after is not None:  # a single case
         difference = after / before if _is_ratio(sample) else after - before
     low, high = sample.shown_interval(estimate)
     return Metric(

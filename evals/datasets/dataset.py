@@ -1,4 +1,7 @@
-"""Datasets: the cases that an agent is tried on."""
+"""Cases and datasets, and loading them from a table.
+
+Loading also rejects a dataset with checks that no scorer would apply, because its cases would pass untested.
+"""
 
 from __future__ import annotations
 
@@ -16,25 +19,37 @@ from typing import Any
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
-from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...core.jsontext import parse_or_keep, to_json, to_stable_json, to_text
 from ...core.spreadsheet import unescape_cell
 from ..tables import Row, Source, Table, fold, key_columns, label, listed, read_table, rename
 
 FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
 KEYS = ("input", "turns")
-FROM_TRACE = "from_trace"  # marks a row that checkrein wrote
+FROM_TRACE = "from_trace"  # the column that marks a row which `add_traces` wrote
 _USUAL_INPUTS = ("question", "prompt", "query", "instruction", "text", "message", "problem", "task")
 
 
 @dataclass(frozen=True)
 class Turn:
+    """One turn of a conversation: what the user says, and optionally the expected answer."""
+
     input: Any
     expected: Any = None
 
 
 @dataclass(frozen=True)
 class Case:
-    """In a conversation, `input` is the first turn's and `expected` is what the last answer should be."""
+    """One example of a dataset.
+
+    Attributes:
+        id: The case's id, unique within its dataset. A row with no id gets one derived from its input.
+        input: What the target receives. In a conversation, the first turn's input.
+        expected: The correct answer, if known. In a conversation, the expected last answer.
+        variables: The values of the prompt template's variables.
+        user: The id of the user that the task runs for.
+        metadata: The row's other columns, for scorers, setups and slices.
+        turns: The turns of a conversation. Empty for any other case.
+    """
 
     id: str
     input: Any
@@ -42,20 +57,22 @@ class Case:
     variables: dict[str, Any] = field(default_factory=dict)
     user: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    turns: list[Turn] = field(default_factory=list)  # empty unless the case is a conversation
+    turns: list[Turn] = field(default_factory=list)
 
     @cached_property
     def hash(self) -> str:
-        """Of all but the id. Metadata counts, since a scorer or a set-up may read it."""
+        """A hash of everything except the id. It includes the metadata, because a scorer or a setup may read that."""
         metadata = {fold(name): value for name, value in self.metadata.items()}
         return digest([self.input, self.expected, self.variables, self.user, metadata, self.turns])
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A named list of cases."""
+
     cases: list[Case]
     name: str
-    hash: str  # of the cases and their ids, in any order
+    hash: str  # of the cases and their ids, regardless of their order
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -65,7 +82,10 @@ class Dataset:
 
 
 def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = None) -> Dataset:
-    """The cases of a file, a list of dicts or a DataFrame. `mapping` is like {"input": "question.text"}."""
+    """Load the cases of a file, a list of dicts or a DataFrame.
+
+    `mapping` says which column or dotted path fills a field, such as `{"input": "question.text"}`.
+    """
     if isinstance(source, Dataset):
         return source
     mapping = mapping or {}
@@ -77,10 +97,11 @@ def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = N
 
 
 def table_cases(table: Table) -> list[Case]:
+    """Convert a table's rows to cases. Raise `CheckreinError` if an input is missing or an id is repeated."""
     if table.columns and not any(map(table.has, KEYS)):
         raise CheckreinError(
             f"{table.source} has no column named 'input'. Its columns are {listed(table.columns)}. Rename the one "
-            f"that the agent should get, or name it with --map input={_likely_input(table.columns)}."
+            f"that the agent should get, or name it with --map input={_guess_input_column(table.columns)}."
         )
     if not table.rows:
         raise CheckreinError(f"{table.source} holds no cases. Add a row with an 'input'.")
@@ -97,9 +118,9 @@ def table_cases(table: Table) -> list[Case]:
 
 
 def digest(content: Any) -> str:
-    """A short hash that is the same in every file format: the number 4 and the cell "4" are alike."""
-    alike = json.loads(to_json(content), parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
-    return hashlib.sha256(json.dumps(alike, sort_keys=True).encode()).hexdigest()[:16]
+    """Return a short hash that does not depend on the file format: the number 4 and the text "4" hash the same."""
+    normalized = json.loads(to_json(content), parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
+    return hashlib.sha256(to_stable_json(normalized, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _case(table: Table, row: Row) -> Case:
@@ -126,6 +147,7 @@ def _case(table: Table, row: Row) -> Case:
 
 
 def _named_values(table: Table, row: Row, column: str) -> dict[str, Any]:
+    """Return the dict in a row's `variables` or `metadata` cell, which may be JSON text."""
     values = parse_or_keep(row.cells.get(column))
     if values is None or isinstance(values, Mapping):
         return {str(name): value for name, value in (values or {}).items() if value is not None or column != "metadata"}
@@ -154,7 +176,7 @@ def _turns(table: Table, row: Row) -> list[Turn]:
 
 
 def _with_ids(cases: list[Case]) -> list[Case]:
-    """A case with no id is named after what it asks, so it keeps its name when rows are added or sorted."""
+    """Give each case that has no id one derived from its input, so that it survives adding or sorting rows."""
     seen: Counter[str] = Counter()
 
     def named(case: Case) -> Case:
@@ -165,17 +187,14 @@ def _with_ids(cases: list[Case]) -> list[Case]:
     return [case if case.id else named(case) for case in cases]
 
 
-def _likely_input(columns: list[str]) -> str:
+def _guess_input_column(columns: list[str]) -> str:
     usual = (name for name in columns if difflib.get_close_matches(fold(name), ("input", *_USUAL_INPUTS), cutoff=0.8))
     return next(usual, "COLUMN")
 
 
-# JOINED: Refusing a dataset that holds checks which no scorer would apply, so that its cases would pass untested.
-
-
-# As promptfoo and pydantic-evals write them, in a case or above all the cases.
+# The keys of assertions in promptfoo and pydantic-evals files, within a case or at the top level.
 _ASSERTIONS = re.compile(r"asserts?|assertions|defaulttest|evaluators|__expected\d*")
-# What other tools and public datasets call the right answer.
+# The names that other tools and public datasets use for the correct answer.
 _REFERENCES = re.compile(
     r"(expected|reference|gold|golden|correct|ideal|target|right)(_?(answer|output|response|result|value|text)s?)?"
     r"|answers?|outputs?|ground_?truths?|solution|label|expect"
@@ -187,7 +206,7 @@ _CRITERIA = re.compile(
 
 
 def refuse_assertions(table: Table) -> None:
-    """Refuse checks that are written for another tool to run."""
+    """Raise `CheckreinError` if the table has assertions that were written for another tool to run."""
     filled = [name for name in table.columns if any(row.cells.get(name) for row in table.rows)]
     for name in (*filled, *table.beside_rows):
         if _ASSERTIONS.fullmatch(_normalize_name(name)):
@@ -200,7 +219,10 @@ def refuse_assertions(table: Table) -> None:
 
 
 def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
-    """For a dataset with no `expected`: refuse one that has the right answers under another name."""
+    """Raise `CheckreinError` if a metadata column seems to hold the correct answers.
+
+    Call this only for a dataset that has no `expected` values.
+    """
     if name := next((name for name in metadata if _REFERENCES.fullmatch(_normalize_name(name))), None):
         raise CheckreinError(
             f"{dataset} has no `expected`, so no answer would be checked against its column {name!r}. "
@@ -209,7 +231,10 @@ def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
 
 
 def refuse_unread_criteria(dataset: str, metadata: Collection[str]) -> None:
-    """Where no scorer was named: refuse columns of checks, which the default scorer does not read."""
+    """Raise `CheckreinError` if a metadata column seems to hold checks, which the default scorer does not read.
+
+    Call this only if no scorer was named.
+    """
     if name := next((name for name in metadata if _CRITERIA.fullmatch(_normalize_name(name))), None):
         reader = "--scorer tool_calls" if name == "expected_tools" else "--scorer file.py:function"
         raise CheckreinError(

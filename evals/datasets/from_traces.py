@@ -1,4 +1,4 @@
-"""Turning traces into cases: what went wrong last week is tried on the next version."""
+"""Adding stored traces to a dataset file as cases, so that production tasks can test the next version."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -27,16 +27,21 @@ _COLUMNS = (*FIELDS, FROM_TRACE)
 
 @dataclass(frozen=True)
 class AddedCases:
-    added: list[str]  # trace ids, which are the cases' ids too
-    present: list[str]  # the file had them already
+    """The ids of the traces that were added, and of those that were skipped, by cause."""
+
+    added: list[str]  # trace ids, which are also the cases' ids
+    present: list[str]  # already in the file
     without_input: list[str]
 
 
 def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False) -> AddedCases:
-    """Add a case for each trace to a JSONL or CSV dataset, new or not. `keep_output` makes the answers expected."""
+    """Append a case for each trace to a JSONL or CSV dataset, creating the file if needed.
+
+    With `keep_output`, each trace's answer becomes its case's expected value.
+    """
     is_csv = path.suffix.lower() == ".csv"
     if not is_csv and path.suffix.lower() != ".jsonl":
-        raise CheckreinError(f"{path}: cases are written to a .jsonl or a .csv file. Choose a name that ends so.")
+        raise CheckreinError(f"{path}: cases are written to a .jsonl or a .csv file. Use one of those extensions.")
     before = read_bytes(path) if path.exists() else b""
     table = _table(before, path) if before.strip() else None
     if is_csv and table and (table.header != _COLUMNS or table.delimiter != ","):
@@ -61,10 +66,12 @@ def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False) 
 
 
 def _case(trace: Trace, keep_output: bool, load: Callable[[str], Trace]) -> Case | None:
-    if (asked := _asked(trace)) is None:
+    if (asked := _user_input(trace)) is None:
         return None
     expected = trace.output if keep_output and trace.output != "" else None
-    earlier = [Turn(said) for trace_id in _earlier(trace) if (said := _asked(load(trace_id))) is not None]
+    earlier = [
+        Turn(said) for trace_id in _earlier_trace_ids(trace) if (said := _user_input(load(trace_id))) is not None
+    ]
     variables = parse_or_keep(trace.top.span.attributes.get(names.VARIABLES))
     return Case(
         trace.trace_id,
@@ -77,8 +84,11 @@ def _case(trace: Trace, keep_output: bool, load: Callable[[str], Trace]) -> Case
     )
 
 
-def _asked(trace: Trace) -> Any:
-    """A task's own input. Another framework's is its whole state, so there it is the user's latest message."""
+def _user_input(trace: Trace) -> Any:
+    """Return a trace's input, or None if it has none.
+
+    Another framework records its whole state as the input, so for its traces return the user's latest message.
+    """
     asked = trace.input
     if asked is None or trace.top.facts["sender"] != names.SCOPE:
         sent = next((span.input_messages for span in (*trace.model_calls, trace.top) if span.input_messages), [])
@@ -86,8 +96,8 @@ def _asked(trace: Trace) -> Any:
     return asked if asked is not None and to_text(asked).strip() else None
 
 
-def _earlier(trace: Trace) -> list[str]:
-    """The traces that came before this one in its conversation."""
+def _earlier_trace_ids(trace: Trace) -> list[str]:
+    """Return the ids of the traces that precede this one in its conversation, oldest first."""
     facts = trace.top.facts
     if not facts.get("conversation"):
         return []
@@ -97,21 +107,21 @@ def _earlier(trace: Trace) -> list[str]:
 
 
 def _jsonl(cases: list[Case]) -> str:
-    return "".join(to_json(_filled(case)) + "\n" for case in cases)
+    return "".join(to_json(_file_fields(case)) + "\n" for case in cases)
 
 
 def _csv(cases: list[Case], header: bool) -> str:
     rows = []
     for case in cases:
         metadata = {name: value for name, value in case.metadata.items() if name != FROM_TRACE}
-        cells = _filled(replace(case, metadata=metadata)) | {FROM_TRACE: case.id}
+        cells = _file_fields(replace(case, metadata=metadata)) | {FROM_TRACE: case.id}
         rows.append([to_text(cells[name]) if name in cells else None for name in _COLUMNS])
     text = to_importable_csv(_COLUMNS if header else (), rows)
-    return "\ufeff" + text if header else text  # without the mark, Excel misreads UTF-8
+    return "\ufeff" + text if header else text  # Excel misreads UTF-8 without a byte order mark
 
 
-def _filled(case: Case) -> dict[str, Any]:
-    """The fields that a file needs. A conversation's input and expected answer are in its turns."""
+def _file_fields(case: Case) -> dict[str, Any]:
+    """Return the non-empty fields to write. A conversation's input and expected answer are in its turns."""
     fields = {name: getattr(case, name) for name in FIELDS}
     fields |= {"variables": case.variables or None, "metadata": case.metadata or None}
     fields |= {"input": None, "expected": None} if case.turns else {"turns": None}
@@ -119,7 +129,7 @@ def _filled(case: Case) -> dict[str, Any]:
 
 
 def _append(path: Path, before: bytes, text: str, cases: list[Case]) -> None:
-    """Nothing is written unless the file would then give these very cases."""
+    """Append the text to the file, but only if reading the result gives back exactly these cases."""
     addition = (b"\n" if before and not before.endswith(b"\n") else b"") + text.encode()
     read_back = {case.id: case for case in table_cases(_table(before + addition, path))}
     for case in cases:

@@ -1,4 +1,7 @@
-"""Storing the traces and results that files hold. Importing the same file again changes nothing."""
+"""`import_files`: detect each file's format, and store its traces or results.
+
+Importing the same file again changes nothing.
+"""
 
 import re
 from collections import Counter
@@ -28,30 +31,38 @@ from .result_table import read_result_table
 from .results import Episode, Results
 from .tau import read_tau2, read_tau_bench
 
-SPANS_A_BATCH = 5_000
-EPISODES_A_BATCH = 50
-TRIALS_A_BATCH = 1_000
-
-# A scheduled export writes a file for a period with no traces too, and an API's last page may be empty.
+SPANS_PER_BATCH = 5_000
+EPISODES_PER_BATCH = 50
+TRIALS_PER_BATCH = 1_000
+# Empty files are normal: a scheduled export writes one for a period with no traces, and an API's last page may be one.
 _NO_RECORDS = re.compile(rb'\s*(\[\s*\]|\{\s*"data"\s*:\s*\[\s*\][^\[]*\})?\s*')
-
+_TRACE_COLUMNS = ("context.span_id", "project_id", "projectId", "parentObservationId", "dataType", "bookmarked")
+_ANY_TRACE_COLUMN = re.compile("|".join(map(re.escape, _TRACE_COLUMNS)).encode())
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_HEADER_BYTES = 64 << 10
 T = TypeVar("T")
 
 
 @dataclass
 class Imported:
+    """The counts and notes from one call of `import_files`."""
+
     trace_ids: set[str] = field(default_factory=set)  # of the traces that gained a span
     spans: int = 0
-    duplicates: int = 0  # spans that were here already
+    duplicates: int = 0  # spans that were already stored
     scores: int = 0  # in trace files
-    skipped: int = 0  # records that could not be kept
+    skipped: int = 0  # records that could not be imported
     runs: list[RunListing] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)  # one for each file of which nothing could be kept
+    failures: list[str] = field(default_factory=list)  # one message per file from which nothing was imported
 
 
 def import_files(paths: Sequence[Path], run: str | None = None, mapping: Mapping[str, str] | None = None) -> Imported:
-    """Each result file becomes a run named after it. With `run`, all that the files hold is one run of that name."""
+    """Import trace and result files, or folders of them.
+
+    Each result file becomes a run named after the file. With `run`, everything in the files goes into one run of that
+    name.
+    """
     if run is not None and not run.strip():
         raise CheckreinError("A run's name cannot be empty. Give one with --run.")
     imported, found, langfuse, empty = Imported(), [], LangfuseExport(), []
@@ -79,7 +90,7 @@ def import_files(paths: Sequence[Path], run: str | None = None, mapping: Mapping
 
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
-    """A folder stands for the files under it, apart from hidden ones and the manifests of a Langfuse export."""
+    """Expand each folder to the files under it, except hidden files and the manifests of a Langfuse export."""
     for path in paths:
         if not path.is_dir():
             yield path
@@ -99,7 +110,7 @@ def _store_trace_file(path: Path, traces: TraceFile, run: str | None, imported: 
     skipped = f"skipped {plural(traces.skipped, 'record')}. The first: {traces.reason}"
     if not (traces.spans or traces.scores or traces.langfuse):
         cause = skipped if traces.skipped else "it has no spans or scores. Export the traces again."
-        imported.failures.append(f"{path}: nothing was kept; {cause}")
+        imported.failures.append(f"{path}: nothing was imported; {cause}")
     elif traces.skipped:
         imported.notes.append(f"{path}: {skipped}")
 
@@ -107,7 +118,7 @@ def _store_trace_file(path: Path, traces: TraceFile, run: str | None, imported: 
 def _store_traces(title: str, spans: list[Span], run: str | None, imported: Imported) -> None:
     for span in spans if run else ():
         span.attributes = span.attributes | {names.RUN: run}
-    for batch in _batches(f"Importing {title}", spans, SPANS_A_BATCH):
+    for batch in _batches(f"Importing {title}", spans, SPANS_PER_BATCH):
         _store_spans(batch, imported)
 
 
@@ -124,17 +135,19 @@ def _store_run(name: str, parts: list[Results], imported: Imported) -> None:
                 "Import each run by itself."
             )
     _open_run(info, trials)
-    for batch in _batches(f"Importing {name}", [r for r in records if isinstance(r, Episode)], EPISODES_A_BATCH):
+    for batch in _batches(f"Importing {name}", [r for r in records if isinstance(r, Episode)], EPISODES_PER_BATCH):
         _store_spans([span for episode in batch for span in episode.spans(name)], imported)
         use(Store).add_scores([score for episode in batch for score in _scores(episode, name)])
-    for some in _batches(f"Importing {name}", trials, TRIALS_A_BATCH):
+    for some in _batches(f"Importing {name}", trials, TRIALS_PER_BATCH):
         use(RunLog).add(name, some)
     imported.runs.append(RunListing(info, len({trial.case for trial in trials}), len(trials)))
     imported.notes += [note for part in parts for note in part.notes]
 
 
 def _open_run(info: RunInfo, trials: list[Trial]) -> None:
-    """A used name is refused, unless its run is an earlier import of these results or of some of them."""
+    """Create the run. If its name is in use, raise, unless that run is an earlier import of all or some of these
+    trials.
+    """
     try:
         before, stored = use(RunLog).load(info.name)
     except NotFoundError:
@@ -169,10 +182,8 @@ def _batches(title: str, items: list[T], size: int) -> Iterable[list[T]]:
             advance()
 
 
-# JOINED: Recognising a result file by its content.
-
-
 def read_results(content: bytes, path: Path, mapping: Mapping[str, str]) -> Results:
+    """Read a result file in any supported format, which is detected from its content."""
     if path.suffix == ".eval":
         raise CheckreinError(f"{path} is Inspect's packed log. Convert it with `inspect log convert --to json`.")
     results = _read_document(content, path) or read_result_table(content, path, mapping)
@@ -187,7 +198,7 @@ def read_results(content: bytes, path: Path, mapping: Mapping[str, str]) -> Resu
 
 
 def _read_document(content: bytes, path: Path) -> Results | None:
-    """None leaves the file to the table reader, which takes it or says where it is broken."""
+    """Read a saved run or a benchmark's JSON log. Return None for anything else, which is then read as a table."""
     try:
         document = parse_or_keep(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -198,18 +209,9 @@ def _read_document(content: bytes, path: Path) -> Results | None:
     return read_tau2(document, path) or read_tau_bench(document, path) or read_inspect(document, path)
 
 
-# JOINED: Traces that were exported as CSV or Parquet: Phoenix's DataFrame, and Langfuse's blob storage.
-
-
-_TRACE_COLUMNS = ("context.span_id", "project_id", "projectId", "parentObservationId", "dataType", "bookmarked")
-_A_KEY = re.compile("|".join(map(re.escape, _TRACE_COLUMNS)).encode())
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
-_HEADER_BYTES = 64 << 10
-
-
 def read_trace_table(content: bytes, path: Path) -> TraceFile | None:
-    """None if the content is no table of spans or scores."""
-    end = len(content) if content.startswith(b"PAR1") else _HEADER_BYTES  # Parquet names its columns last
-    if _JSON_START.match(content) or not _A_KEY.search(content, 0, end):
+    """Read traces that Phoenix or Langfuse exported as CSV or Parquet. Return None for any other content."""
+    end = len(content) if content.startswith(b"PAR1") else _HEADER_BYTES  # Parquet's column names are at the end
+    if _JSON_START.match(content) or not _ANY_TRACE_COLUMN.search(content, 0, end):
         return None
     return read_trace_rows(((row.place, row.cells) for row in parse_table(content, path, _TRACE_COLUMNS).rows), path)

@@ -1,4 +1,4 @@
-"""Inspect's JSON logs. A sample is a case, an epoch is a trial, and a scorer's model calls are a judge's."""
+"""Reading Inspect's JSON logs. A sample becomes a case, an epoch a trial, and a scorer's model calls a judge's."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,13 +14,14 @@ from ..runs.trial import Trial
 from ..tables import score_readings
 from .results import Episode, EpisodeModelCall, EpisodeToolCall, Results, read_episodes, run_info
 
-_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect, no answer
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly correct, incorrect, no answer
 _ATTACHMENT = "attachment://"
 
 Record = dict[str, Any]
 
 
 def read_inspect(document: Any, path: Path) -> Results | None:
+    """Read an Inspect log, or return None if the document is not one."""
     match document:
         case {"eval": {"task": str(task), "model": str(model)} as spec}:
             if not isinstance(samples := document.get("samples"), list):
@@ -69,7 +70,7 @@ def _scores(sample: Record) -> Iterator[tuple[str, float | None]]:
 
 def _calls(events: list[Record]) -> Iterator[EpisodeModelCall | EpisodeToolCall]:
     scoring: set[str] = set()  # the ids of the scorers' spans
-    in_scorer_step = False  # older logs have steps in place of spans
+    in_scorer_step = False  # older logs have steps instead of spans
     for event in events:
         kind = event["event"]
         if kind == "span_begin" and (event.get("type") == "scorer" or event.get("parent_id") in scoring):
@@ -106,7 +107,11 @@ def _call(event: Record, side: str | None) -> EpisodeModelCall | EpisodeToolCall
 
 
 def _usage(usage: Record) -> Usage:
-    """Whether input includes the cache, and output the reasoning, varies by provider. The total tells."""
+    """Convert Inspect's token counts.
+
+    Whether input includes cached tokens, and output includes reasoning tokens, varies by provider, so it is inferred
+    from the total.
+    """
     sent, received = usage["input_tokens"], usage["output_tokens"]
     read, written = usage.get("input_tokens_cache_read"), usage.get("input_tokens_cache_write")
     cached, reasoning = (read or 0) + (written or 0), usage.get("reasoning_tokens")
@@ -132,7 +137,7 @@ def _tool_call(call: Record) -> ToolCall:
 
 
 def _with_attachments(value: Any, attachments: dict[str, str]) -> Any:
-    """Inspect keeps each long text once, and refers to it."""
+    """Replace references to attachments with their text. Inspect stores each long text only once."""
     if isinstance(value, dict):
         return {key: _with_attachments(item, attachments) for key, item in value.items()}
     if isinstance(value, list):

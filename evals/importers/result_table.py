@@ -1,4 +1,4 @@
-"""A table of results from any tool: a `case`, perhaps a `trial`, and a column for each score."""
+"""Reading a table of results from any tool: a `case` column, an optional `trial` column, and a column per score."""
 
 import re
 from collections.abc import Mapping
@@ -95,7 +95,10 @@ def _table(content: bytes, path: Path, mapping: Mapping[str, str]) -> Table:
 
 
 def _holds_scores(table: Table, column: str) -> bool:
-    """Most of its cells are scores. A stray word among them is then an error, and not the end of a score."""
+    """Return whether at least half of the column's filled cells are scores.
+
+    A stray word in such a column is then reported as an error, and does not silently turn the column into metadata.
+    """
     if _NEVER_SCORES.fullmatch(fold(column)):
         return False
     cells = [cell for row in table.rows if not is_missing(cell := row.cells.get(column))]
@@ -103,7 +106,7 @@ def _holds_scores(table: Table, column: str) -> bool:
 
 
 def _trial_numbers(table: Table) -> list[int]:
-    """Whole numbers stay as they are. Any other names are numbered in the order that they appear."""
+    """Return each row's trial number. Whole numbers are kept, and other labels are numbered in order of appearance."""
     labels = [(label(row.cells.get("trial")) or "0").removesuffix(".0") for row in table.rows]
     if all(text.isdecimal() and len(text) < 10 for text in labels):
         return [int(text) for text in labels]

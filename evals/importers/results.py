@@ -1,4 +1,4 @@
-"""A trial of a benchmark's log, and how it becomes spans like those that the harness writes."""
+"""The records that every result file is read into, and the conversion of a benchmark's trial to spans."""
 
 import hashlib
 import itertools
@@ -21,17 +21,19 @@ _PURPOSE = "eval"
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeCall:
+    """The fields that an episode's model calls and tool calls share."""
+
     start_ns: int
     end_ns: int
     error: str | None = None
-    side: str | None = None  # the purpose of a call that is not the agent's
+    side: str | None = None  # the purpose of a call that is not the agent's own, such as a judge's
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeModelCall(EpisodeCall):
     sent: list[Message]
     reply: Message | None
-    model: str | None = None  # perhaps as provider/model
+    model: str | None = None  # may be written as provider/model
     response_model: str | None = None
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = None
@@ -46,11 +48,14 @@ class EpisodeToolCall(EpisodeCall):
 
 @dataclass(frozen=True)
 class Episode:
-    """A trial with what happened in it. Its spans repeat the messages at each call, so they are made when stored."""
+    """A trial from a benchmark's log, with the calls that it made.
+
+    Its spans repeat the messages at every call, so they are built only when they are stored.
+    """
 
     trial: Trial
     agent: str
-    origin: str  # differs between any two episodes, and is the same whenever this one is read
+    origin: str  # a unique, stable identifier, from which the trace id is derived
     calls: list[EpisodeModelCall | EpisodeToolCall]
     start_ns: int
     end_ns: int
@@ -60,6 +65,7 @@ class Episode:
         return _hex(32, run, self.trial.case, self.trial.trial, self.origin)
 
     def spans(self, run: str) -> list[Span]:
+        """Return the episode as spans, in the form that the harness writes."""
         trial, trace_id = self.trial, self.trace_id(run)
         shared: Attributes = {names.AGENT: self.agent, names.PURPOSE: _PURPOSE, names.RUN: run, names.CASE: trial.case}
         shared[names.TRIAL] = trial.trial
@@ -126,24 +132,22 @@ def _hex(digits: int, *parts: object) -> str:
     return hashlib.sha256(to_json(parts).encode()).hexdigest()[:digits]
 
 
-# JOINED: What every kind of result file is read into.
-
-
 @dataclass(frozen=True)
 class Results:
-    """One file's results. Its trials are bare where the file does not say what happened in them."""
+    """The results in one file: episodes if the file records each trial's calls, and plain trials otherwise."""
 
     info: RunInfo
     records: list[Trial] | list[Episode]
-    notes: list[str] = field(default_factory=list)  # what the user should know about how it was read
+    notes: list[str] = field(default_factory=list)  # for the user, about how the file was read
 
 
 def run_info(path: Path, scores: Iterable[str], **known: Any) -> RunInfo:
-    """A run named after its file."""
+    """Return the information for a run named after its file."""
     return RunInfo(Path(path.name.removesuffix(".gz")).stem, list(scores), time.time_ns(), source=path.name, **known)
 
 
 def read_episodes(path: Path, what: str, records: list[Any], read: Callable[[Any], Episode]) -> list[Episode]:
+    """Convert each record with `read`. If one is malformed, raise `CheckreinError` with its number."""
     episodes = []
     for number, record in enumerate(records, 1):
         try:

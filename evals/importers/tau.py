@@ -1,4 +1,4 @@
-"""Result files of tau-bench and tau2-bench: an agent's conversations with a simulated user."""
+"""Reading the result files of tau-bench and tau2-bench, which hold an agent's conversations with a simulated user."""
 
 import time
 from dataclasses import replace
@@ -25,14 +25,16 @@ _STATUS_BY_ENDING = {
 
 
 def read_tau_bench(document: Any, path: Path) -> Results | None:
+    """Read a tau-bench result file, or return None if the document is not one."""
     match document:
         case [{"task_id": _, "traj": _}, *_]:
-            note = f"{path.name} holds no model name, tokens or times: its calls are unpriced, and dated now."
+            note = f"{path.name} has no model name, tokens or times: its calls are unpriced, and dated now."
             return Results(run_info(path, [REWARD]), read_episodes(path, "result", document, _tau_bench), [note])
     return None
 
 
 def read_tau2(document: Any, path: Path) -> Results | None:
+    """Read a tau2-bench result file, or return None if the document is not one."""
     match document:
         case {"simulations": list(simulations), "info": dict(info)}:
             episodes = read_episodes(path, "simulation", simulations, lambda one: _tau2(one, document))
@@ -46,7 +48,7 @@ def _tau_bench(result: dict[str, Any]) -> Episode:
     calls: list[EpisodeModelCall | EpisodeToolCall] = []
     asked: dict[str, ToolCall] = {}
     for index, message in enumerate(messages):
-        moment = now + index * 1000  # only to keep the order
+        moment = now + index * 1000  # the file has no times, so this only keeps the order
         asked |= {call.id: call for call in tool_calls(message)}
         if message["role"] == "assistant":
             calls.append(EpisodeModelCall(start_ns=moment, end_ns=moment, sent=messages[:index], reply=message))
@@ -82,7 +84,7 @@ def _tau2(simulation: dict[str, Any], document: dict[str, Any]) -> Episode:
 def _tau2_conversation(
     entries: list[dict[str, Any]], info: dict[str, Any], start: int
 ) -> tuple[list[Message], list[EpisodeModelCall | EpisodeToolCall]]:
-    """The messages that the agent saw, and everyone's calls. A message is stamped when its call ends."""
+    """Return the messages that the agent saw, and the calls of both sides. A message's timestamp is its call's end."""
     policy = _part(info, "environment_info", "policy")
     seen: list[Message] = [{"role": "system", "content": policy}] if policy else []
     calls: list[EpisodeModelCall | EpisodeToolCall] = []

@@ -1,4 +1,4 @@
-"""How far a judge can be trusted, and what its scores say once people's labels have corrected them."""
+"""Calibrating a judge against human labels: its agreement with them, its biases, and its bias-corrected scores."""
 
 from __future__ import annotations
 
@@ -25,28 +25,28 @@ from .samples import PAIRS, JudgeRating
 
 MIN_LABELS = 30  # for a verdict, and for a test of length bias
 PAIR_LABELS = ["baseline", "tie", "candidate"]
-
-_CaseScores = tuple[
-    float, float | None, float | None
-]  # the judge's mean, and of the labelled trial its score and the label
+_ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order against the other"}
+_CaseScores = tuple[float, float | None, float | None]  # (the judge's mean, its score of the labelled trial, the label)
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """How often a judge's verdicts match human labels."""
+
     items: int
     agreed: int
     share: float
     kappa: Kappa | None
     weighted_kappa: Kappa | None  # for more than two grades
     labels: list[str]
-    table: list[list[int]]  # people's labels down, and the judge's across
-    sensitivity: float | None  # of what people pass, the share that the judge passes
+    table: list[list[int]]  # the confusion matrix: human labels in rows, the judge's in columns
+    sensitivity: float | None  # the share of human passes that the judge passes too
     specificity: float | None
 
 
 @dataclass(frozen=True)
 class LengthBias:
-    """What twice the length adds to the judge's score where people's is the same."""
+    """The change in the judge's score when an answer's length doubles and its human label stays the same."""
 
     per_doubling: float
     low: float
@@ -57,7 +57,10 @@ class LengthBias:
 
 @dataclass(frozen=True)
 class CorrectedMean:
-    """A mean or a difference over all the judged cases. It is unknown with fewer than two labels."""
+    """A mean or a difference over all judged cases, corrected by the labels with prediction-powered inference.
+
+    `value` is None with fewer than two labels.
+    """
 
     name: str
     cases: int
@@ -66,12 +69,14 @@ class CorrectedMean:
     value: float | None = None
     low: float | None = None
     high: float | None = None
-    p_value: float | None = None  # of a difference, as is the verdict
+    p_value: float | None = None  # this and the verdict are set only for a difference
     verdict: Verdict | None = None
 
 
 @dataclass(frozen=True)
 class LabelledAnswer:
+    """One labelled item, with both the human label and the judge's verdict."""
+
     version: str
     case: str
     human: str
@@ -82,17 +87,19 @@ class LabelledAnswer:
 
 @dataclass(frozen=True, repr=False)
 class Calibration(Reported):
+    """The result of checking a judge against human labels. Printing it shows the report."""
+
     name: str
     scale: tuple[int, int]
     pairwise: bool
     agreement: Agreement | None  # None with no labels
-    by_order: dict[str, Agreement]  # of pairs: "original" and "swapped" against people, and "between" the two
+    by_order: dict[str, Agreement]  # for pairs: "original" and "swapped" against people, and "between" orders
     position_bias: PositionBias | None
     length_bias: LengthBias | None
-    length_correlation: float | None  # with the judge's score. Longer answers may be better, so this is no bias.
-    estimates: list[CorrectedMean]  # of each version's mean grade
-    difference: CorrectedMean | None  # candidate less baseline; of pairs, the share won less the share lost
-    labelled: list[LabelledAnswer]  # the widest disagreements first
+    length_correlation: float | None  # with the judge's score; not proof of bias, as longer may be better
+    estimates: list[CorrectedMean]  # each version's mean grade
+    difference: CorrectedMean | None  # candidate minus baseline; for pairs, share won minus share lost
+    labelled: list[LabelledAnswer]  # largest disagreement first
     notes: list[str]
 
     @property
@@ -109,36 +116,36 @@ class Calibration(Reported):
 
 
 def calibrate(sample: str, score: str | None = None) -> Calibration:
-    """From a stored sample's labels so far."""
+    """Calibrate a judge against the labels that a stored sample has so far."""
     return _calibration(sample_ratings(sample, score))
 
 
 def calibrate_table(source: Source, mapping: Mapping[str, str] | None = None) -> Calibration:
-    """From a table of any judge's verdicts, with people's labels on some rows or all."""
+    """Calibrate any judge from a table of its verdicts, with human labels on some or all rows."""
     return _calibration(table_ratings(source, mapping or {}))
 
 
 def _calibration(ratings: Ratings) -> Calibration:
     low, names = ratings.scale[0], PAIR_LABELS if ratings.pairwise else grade_names(ratings.scale)
-    placed = [
+    located = [
         (version, case, rating)
         for version, cases in ratings.versions.items()
         for case, trials in cases.items()
         for rating in trials
         if not rating.by_rule
     ]
-    judged = [rating for _, _, rating in placed]
+    judged = [rating for _, _, rating in located]
     labelled = [rating for rating in judged if rating.human is not None]
     listed = [
         LabelledAnswer(version, case, names[int(r.human) - low], names[int(r.judge) - low], r.reason, r.trace_ids)
-        for version, case, r in placed
+        for version, case, r in located
         if r.human is not None
     ]
     estimates, difference = _corrections(ratings)
     every = (rating for cases in ratings.versions.values() for trials in cases.values() for rating in trials)
-    ruled = sum(rating.by_rule and rating.human is not None for rating in every)
-    about_rules = (
-        f"{plural(ruled, 'item')} counted as labelled, because the agent failed or both answers were the same."
+    by_rule = sum(rating.by_rule and rating.human is not None for rating in every)
+    rule_note = (
+        f"{plural(by_rule, 'item')} counted as labelled, because the agent failed or both answers were the same."
     )
     return Calibration(
         name=ratings.name,
@@ -152,7 +159,7 @@ def _calibration(ratings: Ratings) -> Calibration:
         estimates=estimates,
         difference=difference,
         labelled=sorted(listed, key=lambda each: -abs(names.index(each.human) - names.index(each.judge))),
-        notes=ratings.notes + [about_rules] * bool(ruled),
+        notes=ratings.notes + [rule_note] * bool(by_rule),
     )
 
 
@@ -162,8 +169,8 @@ def _agreement(pairs: Sequence[tuple[float | None, float | None]], low: int, nam
     if not (items := sum(map(sum, table))):
         return None
     agreed = sum(counts[grade, grade] for grade in grades)
-    rates = [row[place] / sum(row) if sum(row) and len(names) == 2 else None for place, row in enumerate(table)]
-    used = [place for place, row in enumerate(table) if sum(row) or any(other[place] for other in table)]
+    rates = [row[index] / sum(row) if sum(row) and len(names) == 2 else None for index, row in enumerate(table)]
+    used = [index for index, row in enumerate(table) if sum(row) or any(other[index] for other in table)]
     plain = kappa([[table[row][column] for column in used] for row in used])
     weighted = kappa(table, weighted=True) if len(names) > 2 and names != PAIR_LABELS else None
     return Agreement(items, agreed, agreed / items, plain, weighted, names, table, rates[-1], rates[0])
@@ -188,11 +195,12 @@ def _length_correlation(judged: list[JudgeRating]) -> float | None:
     rows = [(rating.judge, rating.log_length) for rating in judged if rating.log_length is not None]
     try:
         return correlation([score for score, _ in rows], [length for _, length in rows])
-    except StatisticsError:  # too few, or all the same
+    except StatisticsError:  # too few values, or all the same
         return None
 
 
 def _corrections(ratings: Ratings) -> tuple[list[CorrectedMean], CorrectedMean | None]:
+    """Return each version's corrected mean, and the corrected difference if there are two versions or pairs."""
     versions = {version: [_case(cases[case]) for case in sorted(cases)] for version, cases in ratings.versions.items()}
     if ratings.pairwise:
         return [], _corrected("wins less losses", versions[PAIRS], (0, 1), is_difference=True)
@@ -219,23 +227,17 @@ def _corrected(
 ) -> CorrectedMean:
     low, width = scale[0], scale[1] - scale[0]
     both = [((h - low) / width, (j - low) / width) for _, j, h in cases if j is not None and h is not None]
-    bare = (name, len(cases), len(both), fmean(case[0] for case in cases))
+    known = (name, len(cases), len(both), fmean(case[0] for case in cases))
     if len(both) < 2:
-        return CorrectedMean(*bare, verdict="inconclusive" if is_difference else None)
+        return CorrectedMean(*known, verdict="inconclusive" if is_difference else None)
     others = [(mean - low) / width for mean, _, human in cases if human is None]
     found = corrected_mean([human for human, _ in both], [judge for _, judge in both], others)
     floor = -1 if is_difference else 0
     value, least, most = (low + width * min(max(each, floor), 1) for each in (found.value, found.low, found.high))
     if not is_difference:
-        return CorrectedMean(*bare, value, least, most)
+        return CorrectedMean(*known, value, least, most)
     decided = verdict(found.value, found.p_value, found) if len(both) >= MIN_LABELS else "inconclusive"
-    return CorrectedMean(*bare, value, least, most, found.p_value, decided)
-
-
-# JOINED: A calibration in words and tables.
-
-
-_ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order against the other"}
+    return CorrectedMean(*known, value, least, most, found.p_value, decided)
 
 
 def calibration_report(found: Calibration) -> Report:
@@ -245,7 +247,7 @@ def calibration_report(found: Calibration) -> Report:
         report.append(Grid(["order", "agreed", "kappa (95% interval)"], rows, ["agreed"]))
     if found.position_bias:
         report.append(found.position_bias.paragraph())
-    report += [_length(found), *_corrected_blocks(found)]
+    report += [_length_paragraph(found), *_corrected_blocks(found)]
     if shown := found.disagreements[:SHOWN_CASES]:
         several = len(found.estimates) > 1
         rows = [
@@ -267,10 +269,10 @@ def _no_labels(found: Calibration) -> Paragraph:
 
 def _agreement_blocks(found: Calibration, agreement: Agreement) -> Report:
     counted = f"{agreement.agreed:,} of {plural(agreement.items, 'pair' if found.pairwise else 'answer')}"
-    figures = [f"Cohen's kappa is {_kappa(agreement.kappa)}, where 0 is chance and 1 is full agreement."]
+    figures = [f"Cohen's kappa is {_kappa_text(agreement.kappa)}, where 0 is chance and 1 is full agreement."]
     if agreement.weighted_kappa:
         figures.append(
-            f"Weighted kappa, which gives partial credit for near misses, is {_kappa(agreement.weighted_kappa)}."
+            f"Weighted kappa, which gives partial credit for near misses, is {_kappa_text(agreement.weighted_kappa)}."
         )
     if agreement.sensitivity is not None:
         figures.append(f"The judge passes {agreement.sensitivity:.0%} of the answers that people pass (sensitivity).")
@@ -286,10 +288,10 @@ def _agreement_blocks(found: Calibration, agreement: Agreement) -> Report:
 
 
 def _agreement_cells(agreement: Agreement) -> list[str]:
-    return [f"{agreement.agreed:,} of {agreement.items:,}", _kappa(agreement.kappa)]
+    return [f"{agreement.agreed:,} of {agreement.items:,}", _kappa_text(agreement.kappa)]
 
 
-def _kappa(kappa: Kappa | None) -> str:
+def _kappa_text(kappa: Kappa | None) -> str:
     return (
         f"{kappa.value:z.2f} ({kappa.low:z.2f} to {kappa.high:z.2f})"
         if kappa
@@ -297,11 +299,13 @@ def _kappa(kappa: Kappa | None) -> str:
     )
 
 
-def _length(found: Calibration) -> Paragraph:
+def _length_paragraph(found: Calibration) -> Paragraph:
     if bias := found.length_bias:
         favoured = "longer" if bias.per_doubling > 0 else "shorter"
         finding = f"Length bias: the judge favours {favoured} answers" if bias.biased else "No length bias found"
-        value, low, high = (_figure(found, each, signed=True) for each in (bias.per_doubling, bias.low, bias.high))
+        value, low, high = (
+            _format_value(found, each, signed=True) for each in (bias.per_doubling, bias.low, bias.high)
+        )
         return Paragraph(
             f"{finding} (p {p_text(bias.p_value)}). Between answers with the same human label, doubling the "
             f"length changes the judge's score by {value} ({low} to {high})."
@@ -318,7 +322,7 @@ def _length(found: Calibration) -> Paragraph:
 def _corrected_blocks(found: Calibration) -> Report:
     def row(each: CorrectedMean) -> list[str]:
         values = (each.judge_only, each.value, each.low, each.high)
-        judge, value, low, high = (_figure(found, value, signed=each is found.difference) for value in values)
+        judge, value, low, high = (_format_value(found, value, signed=each is found.difference) for value in values)
         interval = "-" if each.value is None else f"{low} to {high}"
         compared = ["wins", "losses"] if found.pairwise else [version.name for version in reversed(found.estimates)]
         name = " minus ".join(compared) if each is found.difference else each.name
@@ -338,6 +342,6 @@ def _corrected_blocks(found: Calibration) -> Report:
     return [*report, Paragraph(text, TONES.get(difference.verdict, "heading"))]
 
 
-def _figure(found: Calibration, value: float | None, signed: bool) -> str:
+def _format_value(found: Calibration, value: float | None, signed: bool) -> str:
     kind = ".1%" if found.pairwise or found.scale == PASS_FAIL else ".2f"
     return "-" if value is None else format(value, ("+z" if signed else "z") + kind)

@@ -1,6 +1,5 @@
-"""What the judge has decided: its verdicts on pairs of runs, and its work on live traces with what that cost."""
+"""The service that stores a judge's verdicts on pairs of runs, and its grades of production traces with their cost."""
 
-import json
 import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -15,28 +14,34 @@ from ..scorers.llm_judge import PairVerdict
 
 @dataclass(frozen=True)
 class JudgedPair:
+    """The verdict on one case of two runs, with the trials that were judged."""
+
     case: str
     verdict: PairVerdict
-    judge: str  # its model and parameters
+    judge: str  # the judge's model and parameters
     trials: tuple[int, int]
     trace_ids: tuple[str | None, str | None]
 
 
 @dataclass(frozen=True)
 class LiveGrade:
+    """The grade of one production trace by one rubric. `value` is None if it is pending or the judge gave none."""
+
     trace_id: str
     score: str
     value: float | None
-    length: int | None = None  # of the answer, or None where a failure decided the grade
+    length: int | None = None  # of the answer; None if no judge was asked, as for a failed task
 
 
 _PAIR = TypeAdapter(JudgedPair)
 
 
 class JudgeLog(Service):
+    """A workspace's pairwise verdicts and live grades."""
+
     @operation("ingest", also="read")
     def add_pair(self, baseline: str, candidate: str, rubric: str, pair: JudgedPair) -> None:
-        """A verdict replaces the case's earlier one. A missing verdict replaces nothing."""
+        """Store a pair's verdict, replacing the case's earlier one. A missing verdict never replaces anything."""
         first, second = (workspace_filter(self.workspace).content(reason) or "" for reason in pair.verdict.reasons)
         kept = replace(pair, verdict=replace(pair.verdict, reasons=(first, second)))
         with self.catalog.write() as db:
@@ -46,7 +51,7 @@ class JudgeLog(Service):
 
     @operation("read")
     def pairs(self, baseline: str, candidate: str) -> dict[str, list[JudgedPair]]:
-        """By the rubric's name."""
+        """Return the stored verdicts on two runs, by rubric name."""
         found: dict[str, list[JudgedPair]] = {}
         with self.catalog.read() as db:
             query = "SELECT rubric, content FROM judged_pairs WHERE baseline = ? AND candidate = ? ORDER BY case_id"
@@ -56,29 +61,32 @@ class JudgeLog(Service):
 
     @operation("read")
     def unjudged(self, trace_ids: list[str], scores: list[str]) -> list[tuple[str, str]]:
-        """Each trace with each of the scores that nobody has claimed for it, in the order given."""
+        """Return the `(trace_id, score)` combinations that no process has claimed, in the order given."""
         with self.catalog.read() as db:
             query = "SELECT trace_id, score FROM live_grades WHERE trace_id IN (SELECT value FROM json_each(?))"
-            claimed = set(map(tuple, db.execute(query, (json.dumps(trace_ids),))))
+            claimed = set(map(tuple, db.execute(query, (to_json(trace_ids),))))
         return [(trace_id, score) for trace_id in trace_ids for score in scores if (trace_id, score) not in claimed]
 
     @operation("ingest", also="read")
     def claim(self, trace_id: str, score: str, daily_usd: float) -> bool | None:
-        """Take one grade on. False if another process has, and None if today's budget has no room for it.
+        """Claim one grade for this process, and reserve its cost in today's budget.
 
-        Until it is settled, a grade is taken to cost as much as today's dearest.
+        Until the grade is recorded, it is assumed to cost as much as today's most expensive grade. Return True if it
+        was claimed, False if another process has claimed it, and None if that cost does not fit the budget.
         """
         with self.catalog.write() as db:
             query = "SELECT total(usd), coalesce(max(usd), 0) FROM live_grades WHERE time_ns >= ?"
-            spent, dearest = db.execute(query, (_midnight_ns(),)).fetchone()
-            if spent >= daily_usd or spent + dearest > daily_usd:
+            spent, highest = db.execute(query, (_midnight_ns(),)).fetchone()
+            if spent >= daily_usd or spent + highest > daily_usd:
                 return None
-            row = (trace_id, score, time.time_ns(), dearest)
+            row = (trace_id, score, time.time_ns(), highest)
             return bool(db.execute("INSERT OR IGNORE INTO live_grades VALUES (?, ?, ?, ?, NULL, NULL)", row).rowcount)
 
     @operation("ingest", also="read")
     def record_grade(self, grade: LiveGrade, usd: float | None) -> None:
-        """Store a claimed grade, once. A cost that is not known stays as it was claimed."""
+        """Store the result of a claimed grade, unless it already has a value. If `usd` is None, the reserved cost
+        stays.
+        """
         with self.catalog.write() as db:
             db.execute(
                 "UPDATE live_grades SET usd = coalesce(max(?, 0), usd), value = ?, length = ? "
@@ -88,12 +96,13 @@ class JudgeLog(Service):
 
     @operation("ingest", also="read")
     def release(self, trace_id: str, score: str) -> None:
-        """Give a claim back, for a later try."""
+        """Release a claim, so that the grade can be tried again later."""
         with self.catalog.write() as db:
             db.execute("DELETE FROM live_grades WHERE trace_id = ? AND score = ? AND value IS NULL", (trace_id, score))
 
     @operation("read")
     def spent_today(self) -> float:
+        """Return the dollars spent or reserved for live grades since midnight UTC."""
         with self.catalog.read() as db:
             query = "SELECT total(usd) FROM live_grades WHERE time_ns >= ?"
             return float(db.execute(query, (_midnight_ns(),)).fetchone()[0])

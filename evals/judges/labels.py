@@ -1,4 +1,4 @@
-"""What a person is shown of a sample, and the labels that they give."""
+"""Collecting people's labels for a sample, one item at a time or through a spreadsheet."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,11 +22,12 @@ from .samples import population, runs_of
 
 PAIR_CHOICES = ["1", "2", "tie"]
 _GAINS = {"1": -1, "a": -1, "2": 1, "b": 1, "tie": 0}
+_LONGEST_CELL = 32_000  # a spreadsheet spills longer text into the rows below
 
 
 @dataclass(frozen=True)
 class LabelItem:
-    """One thing to label. Nothing in it tells the version, the case or the judge's verdict."""
+    """One item as a person sees it. It does not reveal the version, the case or the judge's verdict."""
 
     id: str
     question: JudgedRequest
@@ -36,32 +37,32 @@ class LabelItem:
 
 
 def next_item(sample: str, skip: Collection[str] = ()) -> LabelItem | None:
-    """The first item that has no label and whose id is not in `skip`, or None when there is none."""
+    """Return the first item that has no label and whose id is not in `skip`, or None if there is none."""
     review, slots = use(SampleLog).load(sample)
     return next(label_items(review, [slot for slot in slots if slot.label is None and slot.id not in skip]), None)
 
 
 def save_label(sample: str, item: str, label: str | int) -> None:
-    """Give an item one of its choices, in place of any earlier label."""
+    """Label an item with one of its choices, replacing any earlier label."""
     review, slots = use(SampleLog).load(sample)
     slot = find_slot(review, {slot.id: slot for slot in slots}, item)
     use(SampleLog).label(sample, {slot.id: read_label(review, slot, label)})
 
 
 def replace_label(sample: str, seen: LabelItem, label: str) -> None:
-    """Label an item as it was shown. Raise `ConflictError` if somebody has labelled it since."""
+    """Label an item that was shown as `seen`. Raise `ConflictError` if its label has changed since."""
     review, slots = use(SampleLog).load(sample)
     slot = find_slot(review, {slot.id: slot for slot in slots}, seen.id)
     old = None if seen.label is None else read_label(review, slot, seen.label)
     if taken := use(SampleLog).replace_label(sample, slot.id, old, read_label(review, slot, label)):
         raise ConflictError(
-            f"{taken.labelled_by or 'Somebody'} labelled that item first, as {_given(review, taken)}. "
+            f"{taken.labelled_by or 'Somebody'} labelled that item first, as {_label_text(review, taken)}. "
             f"Your label, {label}, was not saved."
         )
 
 
 def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
-    """Without those that have nothing to read: a rule decided them, or the text was pruned."""
+    """Yield the items for these slots, except those that a rule decided or whose text was pruned."""
     rated = population(review, runs_of(review)) if review.runs else {}
     reads_instructions = (
         review.kind != "pairs" and review.score in BUILT_IN and BUILT_IN[review.score].reads_instructions
@@ -77,11 +78,16 @@ def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelI
         if question.request or any(answer.text for answer in answers):
             shown = [answer if reads_instructions else answer.without_instructions() for answer in answers]
             yield LabelItem(
-                slot.id, question, shown[::-1] if slot.flipped else shown, label_choices(review), _given(review, slot)
+                slot.id,
+                question,
+                shown[::-1] if slot.flipped else shown,
+                label_choices(review),
+                _label_text(review, slot),
             )
 
 
 def label_choices(review: LabelSample) -> list[str]:
+    """Return the labels that a person can give in this sample."""
     return PAIR_CHOICES if review.kind == "pairs" else grade_names(review.scale)
 
 
@@ -98,6 +104,7 @@ def find_slot(review: LabelSample, slots: dict[str, SampleSlot], item: str | Non
 
 
 def read_label(review: LabelSample, slot: SampleSlot, label: Any) -> float:
+    """Parse a person's label into its stored value, undoing the random order of a pair."""
     if review.kind == "pairs" and (gain := read_gain(label)) is not None:
         return -gain if slot.flipped else gain
     low, high = review.scale
@@ -109,18 +116,18 @@ def read_label(review: LabelSample, slot: SampleSlot, label: Any) -> float:
 
 
 def read_gain(cell: Any) -> int | None:
-    """1 where the second answer is the better, -1 where the first is, and 0 for a tie."""
+    """Parse a pair's label: 1 if the second answer is better, -1 if the first is, 0 for a tie, and None if invalid."""
     text = (cell_text(cell) or "").lower()
     return _GAINS.get(text, _GAINS.get(str(read_grade(cell))) if text[:1].isdecimal() else None)
 
 
 def read_grade(cell: Any) -> int | None:
-    """A whole number, or a word such as pass. "1,000" may be a thousand, and is none."""
+    """Parse a whole number, or a word such as "pass". Return None for anything else, or an ambiguous "1,000"."""
     readings = set(score_readings(cell).values())
     return int(grade) if len(readings) == 1 and (grade := readings.pop()).is_integer() else None
 
 
-def _given(review: LabelSample, slot: SampleSlot) -> str | None:
+def _label_text(review: LabelSample, slot: SampleSlot) -> str | None:
     if slot.label is None:
         return None
     if review.kind == "pairs":
@@ -128,14 +135,8 @@ def _given(review: LabelSample, slot: SampleSlot) -> str | None:
     return label_choices(review)[int(slot.label) - review.scale[0]]
 
 
-# JOINED: A sample as a spreadsheet to fill in.
-
-
-_LONGEST_CELL = 32_000  # a spreadsheet spills what is longer into the rows below
-
-
 def write_sheet(sample: str, path: Path) -> int:
-    """Write a sample's items as CSV, with the labels so far, and return their number. No file is written over."""
+    """Write a sample's items and current labels to a new CSV file, and return the number of items."""
     review, slots = use(SampleLog).load(sample)
     rows = []
     with progress("Reading", len(slots)) as advance:
@@ -143,7 +144,9 @@ def write_sheet(sample: str, path: Path) -> int:
             rows.append(_row(item))
             advance()
     if not rows:
-        raise CheckreinError(f"The sample {sample!r} has no text to label. Draw one from runs that hold their outputs.")
+        raise CheckreinError(
+            f"The sample {sample!r} has no text to label. Draw one from runs that store their outputs."
+        )
     shown = [name for name in rows[0] if name == "label" or any(row[name] for row in rows)]
     try:
         with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:  # the BOM is for Excel
@@ -156,7 +159,7 @@ def write_sheet(sample: str, path: Path) -> int:
 
 
 def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = None) -> int:
-    """Save the labels of a table with `item` and `label`, all or none, and return their number."""
+    """Save all or none of the labels in a table with the columns `item` and `label`, and return their number."""
     review, slots = use(SampleLog).load(sample)
     table, by_id = table_with(source, ("item", "label"), (), mapping or {}), {slot.id: slot for slot in slots}
     labels: dict[str, float] = {}
@@ -175,6 +178,7 @@ def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = 
 
 
 def table_with(source: Source, needed: tuple[str, ...], others: tuple[str, ...], mapping: Mapping[str, str]) -> Table:
+    """Read a table that must have the `needed` columns, and may have the `others`."""
     table = rename(read_table(source, key_columns(needed, mapping)), (*needed, *others), mapping)
     if lacking := [name for name in needed if not table.has(name)]:
         raise CheckreinError(
@@ -187,9 +191,9 @@ def table_with(source: Source, needed: tuple[str, ...], others: tuple[str, ...],
 def _row(item: LabelItem) -> dict[str, str | None]:
     texts = dict(vars(item.question))
     for number, answer in enumerate(item.answers, 1):
-        ending = f"_{number}" if len(item.answers) > 1 else ""
-        texts |= {f"instructions{ending}": answer.instructions, f"steps{ending}": answer.steps}
-        texts[f"answer{ending}"] = answer.text
+        suffix = f"_{number}" if len(item.answers) > 1 else ""
+        texts |= {f"instructions{suffix}": answer.instructions, f"steps{suffix}": answer.steps}
+        texts[f"answer{suffix}"] = answer.text
     cut = {
         name: text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + " [cut]" for name, text in texts.items()
     }

@@ -1,4 +1,4 @@
-"""Grading a sample of production tasks, within a daily budget."""
+"""Grading a sample of production tasks with a judge, within a daily budget."""
 
 import asyncio
 import math
@@ -32,11 +32,13 @@ CONCURRENCY = 4
 
 @dataclass
 class LivePass:
-    sampled: int  # traces, with those that were graded earlier
+    """The counts from one call of `judge_live`."""
+
+    sampled: int  # traces in the sample, including those graded earlier
     daily_usd: float
     graded: int = 0
     missing: int = 0
-    waiting: int = 0  # grades that the budget or the time left no room for
+    waiting: int = 0  # grades that did not fit the budget or the time limit
     spent_today_usd: float = 0
     last_failure: str | None = None
 
@@ -50,10 +52,11 @@ def judge_live(
     model: str | Model | None = None,
     background_seconds: float | None = None,
 ) -> LivePass:
-    """Grade what is not graded yet of a share of the finished production tasks, by default of the last 24 hours.
+    """Grade the ungraded tasks in a sample of finished production tasks, by default from the last 24 hours.
 
-    A trace's id alone decides whether it is in the sample. Several processes may do this at once.
-    With `background_seconds` it shows no progress, and begins no grade after that time.
+    `sample` is the share of tasks to grade. A trace's id alone decides whether it is in the sample, and grades are
+    claimed first, so several processes may run this at once. With `background_seconds`, no progress is shown and no
+    grade starts after that many seconds.
     """
     if not rubrics or daily_usd is None:
         raise CheckreinError(
@@ -88,7 +91,7 @@ class _LiveGrader:
     outage: UnavailableError | None = None
 
     async def run(self) -> None:
-        """Grades are made one at a time until the budget has a cost to go by."""
+        """Work through the queue: one grade at a time until one has a cost for the budget to use, then concurrently."""
 
         async def work() -> None:
             while await self._step():
@@ -103,14 +106,15 @@ class _LiveGrader:
             raise self.outage
 
     async def _step(self) -> bool:
+        """Claim and grade the next item in the queue. Return False if grading should stop."""
         if self.outage or not self.queue or time.monotonic() > self.deadline:
             return False
         log, claim = use(JudgeLog), self.queue.popleft()
-        if (ours := await call_nonblocking(log.claim, *claim, self.done.daily_usd)) is None:
+        if (claimed := await call_nonblocking(log.claim, *claim, self.done.daily_usd)) is None:
             self.queue.appendleft(claim)
             return False
         try:
-            if ours:
+            if claimed:
                 await self._grade(*claim)
         except UnavailableError as outage:
             self.outage = outage

@@ -1,4 +1,4 @@
-"""Which of two runs a judge prefers, and how sure that is."""
+"""`judge_runs`: have a judge compare two runs case by case, and test which one it prefers."""
 
 from __future__ import annotations
 
@@ -31,15 +31,21 @@ from .judge_log import JudgedPair, JudgeLog
 if TYPE_CHECKING:
     from ..statistics.estimates import Verdict
 
-
 SHOWN_CASES = 5
 TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
+_WINNER_BY_FAILURES: dict[tuple[bool, bool], Winner] = {
+    (True, False): "candidate",
+    (False, True): "baseline",
+    (True, True): "tie",
+}
 
 
 @dataclass(frozen=True)
 class PositionBias:
+    """A test of whether the judge favours an answer for being shown first or second."""
+
     pairs: int
-    consistent: int  # with the same verdict in both orders
+    consistent: int  # pairs with the same verdict in both orders
     first_both_times: int
     second_both_times: int
     p_value: float
@@ -71,27 +77,46 @@ def position_bias(verdicts: Iterable[PairVerdict]) -> PositionBias:
 
 @dataclass(frozen=True, repr=False)
 class Preference(Reported):
+    """Which of two runs a judge prefers. Printing it shows the report.
+
+    Attributes:
+        verdict: "better", "worse" or "inconclusive", for the candidate, by McNemar's exact test.
+        wins: The number of cases that the candidate won in both orders.
+        losses: The number of cases that the baseline won in both orders.
+        ties: The number of other cases with a verdict.
+        missing: The number of cases with no verdict, or with no result in one of the runs.
+        changed: The number of cases that were left out because their content differs between the runs.
+        difference: The share of cases won minus the share lost. `low` and `high` are its 95% confidence interval.
+        fragile: Whether the missing cases could change the verdict.
+        cost_usd: The cost in dollars of the verdicts that were not already stored.
+    """
+
     baseline: str
     candidate: str
     rubric: str
-    wins: int  # of the candidate
+    wins: int
     losses: int
     ties: int
-    missing: int  # cases with no verdict, or with no result in one of the runs
-    changed: int  # cases whose content differs between the runs
-    difference: float | None  # the share of cases won, less the share lost
+    missing: int
+    changed: int
+    difference: float | None
     low: float | None
     high: float | None
     p_value: float | None
     verdict: Verdict
-    fragile: bool  # the missing cases could change the verdict
+    fragile: bool
     position_bias: PositionBias
     longer_won: int
     shorter_won: int
-    cost_usd: float | None  # of the verdicts that were not stored already
+    cost_usd: float | None
     pairs: list[JudgedPair]
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the result to plain data.
+
+        Returns:
+            The object that `checkrein judge pairs --json` prints.
+        """
         pairs = [
             {"case": p.case, "winner": p.verdict.winner, "orders": p.verdict.orders, "reasons": p.verdict.reasons}
             for p in self.pairs
@@ -138,6 +163,7 @@ class Preference(Reported):
 def preference(
     pairing: Pairing, rubric: str, pairs: list[JudgedPair], lengths: dict[str, tuple[int, int]]
 ) -> Preference:
+    """Summarize the judged pairs. `lengths` has the lengths of the two answers to each case."""
     from ..statistics.estimates import verdict
     from ..statistics.pass_fail import mcnemar
 
@@ -153,7 +179,9 @@ def preference(
     missing, found = total - cases, mcnemar(wins, losses, cases) if cases else None
     result = decided(wins, losses, cases)
     by_judge = [pair for pair in pairs if pair.verdict.asked]
-    leads = [(pair.verdict.gain or 0) * (lengths[pair.case][1] - lengths[pair.case][0]) for pair in by_judge]
+    length_advantages = [
+        (pair.verdict.gain or 0) * (lengths[pair.case][1] - lengths[pair.case][0]) for pair in by_judge
+    ]
     costs = [pair.verdict.cost_usd for pair in pairs]
     return Preference(
         baseline=pairing.baseline.name,
@@ -171,21 +199,11 @@ def preference(
         verdict=result,
         fragile={decided(wins + missing, losses, total), decided(wins, losses + missing, total)} != {result},
         position_bias=position_bias(pair.verdict for pair in by_judge),
-        longer_won=sum(lead > 0 for lead in leads),
-        shorter_won=sum(lead < 0 for lead in leads),
+        longer_won=sum(lead > 0 for lead in length_advantages),
+        shorter_won=sum(lead < 0 for lead in length_advantages),
         cost_usd=None if None in costs else sum(cost or 0.0 for cost in costs),
         pairs=pairs,
     )
-
-
-# JOINED: Two runs, judged case by case.
-
-
-_BY_CRASHES: dict[tuple[bool, bool], Winner] = {
-    (True, False): "candidate",
-    (False, True): "baseline",
-    (True, True): "tie",
-}
 
 
 def judge_runs(
@@ -197,9 +215,24 @@ def judge_runs(
     concurrency: int = 4,
     max_cost: float | None = None,
 ) -> Preference:
-    """Judge the first trial of each case of two runs, in both orders. A stored verdict is not paid for again.
+    """Have a model compare the answers of two runs, case by case and in both orders.
 
-    `max_cost` bounds this call's dollars.
+    The first usable trial of each case is judged. Verdicts are stored, so calling this again pays only for new ones.
+
+    Args:
+        baseline: The name of the baseline run in the workspace.
+        candidate: The name of the candidate run.
+        rubric: A built-in rubric, or a prompt of your own.
+        model: The judge's model. Defaults to the rubric's model, then to `[judge] model` in the settings.
+        concurrency: The most pairs that are judged at once.
+        max_cost: The most dollars that this call may spend. Pairs that do not fit are left missing.
+
+    Returns:
+        A `Preference`, with the candidate's wins, losses and ties, and a verdict.
+
+    Raises:
+        CheckreinError: If a run is not found or stores no inputs and outputs, the runs have no case in common, the
+            rubric or model is unusable, or `max_cost` cannot be enforced.
     """
     limits = JobLimits(concurrency, max_cost=max_cost, unit="pair")
     pairing = Pairing(*(Run(*use(RunLog).load(name)) for name in (baseline, candidate)))
@@ -211,7 +244,7 @@ def judge_runs(
         if pair.verdict.winner and pair.judge == judge.identity
     }
     waiting = [trials for case, trials in sides.items() if case not in judged]
-    random.Random(0).shuffle(waiting)  # so that a judging that is cut short is of a fair sample
+    random.Random(0).shuffle(waiting)  # so that stopping early still leaves a random sample
     try:
         judged |= run_sync(_judge_all(judge, baseline, candidate, waiting, limits))
     finally:
@@ -221,6 +254,8 @@ def judge_runs(
 
 
 def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
+    """Return the first trial of each run that can be judged, for each case that has one in both."""
+
     def first(trials: list[Trial]) -> Trial | None:
         usable = (t for t in trials if t.outcome == "failed" or (t.outcome == "completed" and t.input is not None))
         return min(usable, key=lambda trial: trial.trial, default=None)
@@ -243,7 +278,7 @@ def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
 @dataclass(frozen=True)
 class _PairResult:
     pair: JudgedPair
-    spent: JobUsage | None  # None where a rule decided
+    usage: JobUsage | None  # None if a rule decided, with no model call
 
 
 async def _judge_all(
@@ -255,23 +290,23 @@ async def _judge_all(
         with observe("judge", candidate, trials[0].case, source=trials[1].trace_id) as seen:
             pair = await _judge_one(judge, *trials)
         failure = next((reason for reason in pair.verdict.reasons if reason.startswith(NO_VERDICT)), None)
-        spent = JobUsage(seen.traces(), "completed" if pair.verdict.winner else "missing", failure)
-        return _PairResult(pair, spent if pair.verdict.asked else None)
+        usage = JobUsage(seen.traces(), "completed" if pair.verdict.winner else "missing", failure)
+        return _PairResult(pair, usage if pair.verdict.asked else None)
 
-    async def keep(_: object, asked: _PairResult) -> None:
+    async def on_done(_: object, asked: _PairResult) -> None:
         judged[asked.pair.case] = asked.pair
         await call_nonblocking(use(JudgeLog).add_pair, baseline, candidate, judge.rubric.name, asked.pair)
         advance()
 
     with progress("Judging", len(waiting)) as advance:
-        await run_jobs(ask, waiting, limits, keep)
+        await run_jobs(ask, waiting, limits, on_done)
     if len(judged) < len(waiting):
         print_note(f"Stopped: {limits.stopped}\nRun the command again to judge the rest.")
     return judged
 
 
 async def _judge_one(judge: Judge, old: Trial, new: Trial) -> JudgedPair:
-    if winner := _BY_CRASHES.get((old.outcome == "failed", new.outcome == "failed")):
+    if winner := _WINNER_BY_FAILURES.get((old.outcome == "failed", new.outcome == "failed")):
         verdict = PairVerdict.by_rule(winner, "An agent that fails loses to one that answers.")
     else:
         answers = await call_nonblocking(JudgedAnswer.of_trial, old), await call_nonblocking(JudgedAnswer.of_trial, new)

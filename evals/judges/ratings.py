@@ -1,4 +1,4 @@
-"""A judge's scores beside people's labels, from a stored sample or from a table."""
+"""Joining a judge's scores to human labels, from a stored sample or from a table."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,15 +20,17 @@ _OPTIONAL = ("case", "version", "output", "judge_swapped", "output_1", "output_2
 
 @dataclass(frozen=True)
 class Ratings:
+    """A judge's ratings of a whole population, with human labels on a random part of it."""
+
     name: str
     scale: tuple[int, int]
     pairwise: bool
-    versions: Population  # a case has at most one rating with a label
+    versions: Population  # at most one rating per case has a label
     notes: list[str] = field(default_factory=list)
 
 
 def sample_ratings(sample: str, score: str | None = None) -> Ratings:
-    """With `score`, the labels are held against another judge than the one that the sample was drawn for."""
+    """Return the ratings of a stored sample. With `score`, use that judge instead of the one it was drawn for."""
     review, slots = use(SampleLog).load(sample)
     rated = population(replace(review, score=score or review.score), runs_of(review))
     values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
@@ -41,16 +43,16 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
             f"The score {score or review.score} has values outside the sample's scale, {review.scale[0]} to "
             f"{review.scale[1]}. Draw a sample for it."
         )
-    # What a rule decided counts only as far as people have got, or it would be too common in the sample.
-    last = max((place for place, slot in enumerate(slots) if slot.label is not None), default=-1)
-    reach = next((place for place, slot in enumerate(slots) if place > last and not slot.by_rule), len(slots))
-    for slot in slots[:reach]:
+    # Count the items that a rule decided only up to where labelling has reached, or they would be overrepresented.
+    last = max((index for index, slot in enumerate(slots) if slot.label is not None), default=-1)
+    reached = next((index for index, slot in enumerate(slots) if index > last and not slot.by_rule), len(slots))
+    for slot in slots[:reached]:
         ratings = rated[slot.version].get(slot.case, [])
-        for place, rating in enumerate(ratings):
+        for index, rating in enumerate(ratings):
             if rating.trial == slot.trial:
-                ratings[place] = replace(rating, human=rating.judge if slot.by_rule else slot.label)
+                ratings[index] = replace(rating, human=rating.judge if slot.by_rule else slot.label)
     notes = []
-    if skipped := sum(slot.label is None and not slot.by_rule for slot in slots[:reach]):
+    if skipped := sum(slot.label is None and not slot.by_rule for slot in slots[:reached]):
         notes.append(
             f"Skipped in the sample: {plural(skipped, 'item')}. If they were the hard ones, agreement is overstated."
         )
@@ -59,6 +61,7 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
 
 
 def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
+    """Return the ratings in a table with the columns `judge` and `human`. A `judge_swapped` column makes them pairs."""
     table = table_with(source, ("human", "judge"), _OPTIONAL, mapping)
     pairwise = table.has("judge_swapped")
     if table.has("version") and not table.has("case"):

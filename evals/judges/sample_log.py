@@ -1,4 +1,7 @@
-"""The random samples that people label, and their labels. The text to label stays in the runs and traces."""
+"""The service that stores the random samples that people label, and their labels.
+
+The text to label is not copied: it stays in the runs and traces.
+"""
 
 import json
 import sqlite3
@@ -15,43 +18,49 @@ from ...core.service import Service, operation
 
 @dataclass(frozen=True)
 class LabelSample:
+    """The definition of a random sample of a judge's verdicts, for people to label."""
+
     name: str
     kind: Literal["grades", "pairs", "live"]
-    score: str  # or the rubric that the pairs were judged by
+    score: str  # for pairs, the rubric's name
     runs: list[str]
     scale: tuple[int, int]
-    criteria: str | None  # what the judge was asked, where that is still known
+    criteria: str | None  # the rubric's text, if it is still known
     seed: int
     created_ns: int
-    since_ns: int = 0  # of live grades
-    runs_created_ns: list[int] = field(default_factory=list)  # a run's name may be used again
+    since_ns: int = 0  # the start of the period, for live grades
+    runs_created_ns: list[int] = field(default_factory=list)  # to detect a new run that reuses a name
 
 
 @dataclass(frozen=True)
 class SampleSlot:
-    """One thing to label. The label of a pair is the candidate's gain: 1, 0 or -1."""
+    """One item of a sample, with its label. A pair's label is the candidate's gain: 1, 0 or -1."""
 
     id: str
     version: str
     case: str
     trial: int
-    flipped: bool  # a pair's candidate is shown first
-    by_rule: bool  # no judge was asked, and no person need be
+    flipped: bool  # for a pair: the candidate is shown first
+    by_rule: bool  # a rule decided the grade, so it needs no label
     label: float | None = None
-    labelled_by: str | None = None  # a key's name or a login, where it was recorded
+    labelled_by: str | None = None  # the name of an API key or a login, if recorded
 
 
 @dataclass(frozen=True)
 class SampleListing:
+    """A sample, with the number of its items that need a label and the number that have one."""
+
     review: LabelSample
     items: int
     labelled: int
 
 
-_REVIEW = TypeAdapter(LabelSample)
+_SAMPLE = TypeAdapter(LabelSample)
 
 
 class SampleLog(Service):
+    """A workspace's samples and their labels."""
+
     @operation("ingest", also="read")
     def create(self, review: LabelSample, slots: list[SampleSlot]) -> None:
         if not review.name.strip():
@@ -67,19 +76,19 @@ class SampleLog(Service):
 
     @operation("read")
     def load(self, name: str) -> tuple[LabelSample, list[SampleSlot]]:
-        """The slots are in the order that they were drawn, so any first part of them is a random sample too."""
+        """Return a sample and its slots, in the order drawn, so that any prefix of them is a random sample too."""
         with self.catalog.read() as db:
-            review = _review(db, name)
+            review = _load_sample(db, name)
             rows = db.execute("SELECT * FROM review_slots WHERE review = ? ORDER BY rowid", (name,))
             return review, [_slot(row) for row in rows]
 
     @operation("ingest", also="read")
     def label(self, name: str, labels: dict[str, float]) -> None:
-        """Save labels, by the slots' ids, in the caller's name. If one differs from another person's, none is saved."""
+        """Save labels by slot id, in the caller's name. If any conflicts with another person's label, save none."""
         with self.catalog.write() as db:
             others = db.execute("SELECT * FROM review_slots WHERE review = ? AND labelled_by <> ?", (name, actor()))
-            if clashes := [row for row in others if labels.get(row["id"], row["label"]) != row["label"]]:
-                items = ", ".join(f"{row['id']} (by {row['labelled_by']})" for row in clashes[:10])
+            if conflicts := [row for row in others if labels.get(row["id"], row["label"]) != row["label"]]:
+                items = ", ".join(f"{row['id']} (by {row['labelled_by']})" for row in conflicts[:10])
                 raise ConflictError(
                     f"Another person gave different labels, so nothing was saved: {items}. "
                     "Empty those cells to keep theirs, or change them on the dashboard's Label page."
@@ -88,7 +97,7 @@ class SampleLog(Service):
 
     @operation("ingest", also="read")
     def replace_label(self, name: str, slot_id: str, old: float | None, new: float) -> SampleSlot | None:
-        """Save a label if the slot still has the label `old`. If it has another, return the slot and save nothing."""
+        """Save a label if the slot's label is still `old`. Otherwise save nothing, and return the slot."""
         with self.catalog.write() as db:
             row = db.execute("SELECT * FROM review_slots WHERE review = ? AND id = ?", (name, slot_id)).fetchone()
             if row is None:
@@ -100,18 +109,18 @@ class SampleLog(Service):
 
     @operation("read")
     def reviews(self) -> list[SampleListing]:
-        """The newest first."""
+        """List the samples, newest first."""
         with self.catalog.read() as db:
             rows = db.execute(
                 "SELECT info, count(id), count(label) FROM reviews "
                 "LEFT JOIN review_slots ON review = name AND NOT by_rule GROUP BY name ORDER BY reviews.rowid DESC"
             )
-            return [SampleListing(_REVIEW.validate_json(info), items, labelled) for info, items, labelled in rows]
+            return [SampleListing(_SAMPLE.validate_json(info), items, labelled) for info, items, labelled in rows]
 
     @operation()
     def delete(self, name: str) -> None:
         with self.catalog.write() as db:
-            _review(db, name)
+            _load_sample(db, name)
             db.execute("DELETE FROM reviews WHERE name = ?", (name,))
 
 
@@ -125,9 +134,9 @@ def _slot(row: sqlite3.Row) -> SampleSlot:
     return SampleSlot(**json.loads(row["content"]) | {"label": row["label"], "labelled_by": row["labelled_by"]})
 
 
-def _review(db: sqlite3.Connection, name: str) -> LabelSample:
+def _load_sample(db: sqlite3.Connection, name: str) -> LabelSample:
     if row := db.execute("SELECT info FROM reviews WHERE name = ?", (name,)).fetchone():
-        return _REVIEW.validate_json(row["info"])
+        return _SAMPLE.validate_json(row["info"])
     names = [repr(name) for (name,) in db.execute("SELECT name FROM reviews ORDER BY rowid DESC LIMIT 5")]
-    mend = f"The latest: {', '.join(names)}." if names else "Draw one with `checkrein judge sample`."
-    raise NotFoundError(f"There is no sample named {name!r}. {mend}")
+    advice = f"The latest: {', '.join(names)}." if names else "Draw one with `checkrein judge sample`."
+    raise NotFoundError(f"There is no sample named {name!r}. {advice}")

@@ -1,4 +1,4 @@
-"""All that a judge has scored of what a sample is drawn from."""
+"""Drawing a random sample of a judge's verdicts for people to label, and the population that it is drawn from."""
 
 import math
 import random
@@ -21,14 +21,15 @@ from .sample_log import LabelSample, SampleLog, SampleSlot
 
 LIVE = "live"
 PAIRS = "pairs"
+GAINS = (-1, 1)  # the scale of a pair's verdict
 
 
 @dataclass(frozen=True)
 class JudgeRating:
-    """One answer's grade, or one pair's verdict as the candidate's gain."""
+    """A judge's grade of one answer, or its verdict on a pair as the candidate's gain, with any human label."""
 
     judge: float
-    log_length: float | None = None  # of a pair, the candidate's less the baseline's
+    log_length: float | None = None  # for a pair, the candidate's minus the baseline's
     verdict: PairVerdict | None = None
     by_rule: bool = False  # the agent failed, or a pair's answers are the same, so no judge was asked
     reason: str | None = None
@@ -42,33 +43,35 @@ class JudgeRating:
 
     @property
     def trace_ids(self) -> list[str]:
-        """Of a pair, the baseline's first."""
+        """The ids of the rated traces. For a pair, the baseline's comes first."""
         return [each for each in (self.live_trace, *(trial.trace_id for trial in self.trials)) if each]
 
 
-Population = dict[str, dict[str, list[JudgeRating]]]  # by version, and then by case. Every version has the same cases.
+Population = dict[str, dict[str, list[JudgeRating]]]  # by version, then by case; all versions have the same cases
 
 
 def log_length(*lengths: float | None) -> float | None:
-    """Of one answer, or of the second against the first."""
+    """Return the log of one length, or the log of the second divided by the first. Return None if any is unknown."""
     logs = [math.log(max(length, 1)) for length in lengths if length is not None]
     return None if len(logs) < len(lengths) else logs[-1] - sum(logs[:-1])
 
 
-def runs_of(review: LabelSample) -> list[Run]:
-    runs = [Run(*use(RunLog).load(name)) for name in review.runs]
-    for run, created_ns in zip(runs, review.runs_created_ns, strict=True):
+def runs_of(sample: LabelSample) -> list[Run]:
+    """Load the runs that a sample was drawn from. Raise `CheckreinError` if one has been replaced since."""
+    runs = [Run(*use(RunLog).load(name)) for name in sample.runs]
+    for run, created_ns in zip(runs, sample.runs_created_ns, strict=True):
         if run.info.created_ns != created_ns:
             raise CheckreinError(
-                f"The run {run.name!r} was replaced after the sample {review.name!r} was drawn from it, "
+                f"The run {run.name!r} was replaced after the sample {sample.name!r} was drawn from it, "
                 "so the labels belong to other answers. Draw a new sample."
             )
     return runs
 
 
-def population(review: LabelSample, runs: Sequence[Run]) -> Population:
-    if review.kind == "live":
-        grades = use(JudgeLog).live_grades(review.score, review.since_ns, review.created_ns)
+def population(sample: LabelSample, runs: Sequence[Run]) -> Population:
+    """Return all the judge's ratings in the runs or the period that the sample is drawn from."""
+    if sample.kind == "live":
+        grades = use(JudgeLog).live_grades(sample.score, sample.since_ns, sample.created_ns)
         return {
             LIVE: {
                 grade.trace_id: [
@@ -80,7 +83,7 @@ def population(review: LabelSample, runs: Sequence[Run]) -> Population:
                 if grade.value is not None
             }
         }
-    return {PAIRS: _pairs(review.score, *runs)} if review.kind == "pairs" else _grades(review.score, runs)
+    return {PAIRS: _pairs(sample.score, *runs)} if sample.kind == "pairs" else _grades(sample.score, runs)
 
 
 def _grades(score: str, runs: Sequence[Run]) -> Population:
@@ -119,12 +122,6 @@ def _lengths(*trials: Trial) -> float | None:
     return log_length(*(None if trial.output is None else len(text_of(trial.output)) for trial in trials))
 
 
-# JOINED: Drawing a random sample for people to label.
-
-
-GAINS = (-1, 1)
-
-
 def draw_sample(
     name: str,
     runs: Sequence[str] = (),
@@ -135,18 +132,19 @@ def draw_sample(
     since_ns: int = 0,
     seed: int | None = None,
 ) -> LabelSample:
-    """Store a random sample of `size` judged cases: of one run, of two runs alike, or with no run of live traces.
+    """Draw and store a random sample of `size` judged cases.
 
-    With `pairs` it is of the pairs that `judge_runs` judged. `score` may be left out where there is only one.
+    The cases come from one run, from two runs (the same cases in both), or with no run from production traces. With
+    `pairs`, they are the pairs that `judge_runs` judged. `score` may be omitted if there is only one.
     """
     if len(runs) > 2 or len(set(runs)) < len(runs) or (pairs and len(runs) < 2):
         raise CheckreinError(
             "A sample takes one run or two different runs, and --pairs needs two. Name the baseline first."
         )
     loaded = [Run(*use(RunLog).load(run)) for run in runs]
-    score = _score(score, loaded, pairs)
+    score = _choose_score(score, loaded, pairs)
     rubric = _rubric(score)
-    review = LabelSample(
+    sample = LabelSample(
         name=name,
         kind="pairs" if pairs else "grades" if runs else "live",
         score=score,
@@ -158,7 +156,7 @@ def draw_sample(
         since_ns=since_ns,
         runs_created_ns=[run.info.created_ns for run in loaded],
     )
-    rated = population(review, loaded)
+    rated = population(sample, loaded)
     if not all(rated.values()):
         source = f"case of {' and '.join(runs)}" if runs else "live trace in that period"
         raise CheckreinError(
@@ -166,32 +164,32 @@ def draw_sample(
         )
     if not pairs:
         declared = loaded[0].info.ranges.get(score) if runs else rubric.scale if rubric else None
-        review = replace(review, scale=_scale(score, declared, rated))
-    use(SampleLog).create(review, _slots(rated, size, random.Random(review.seed)))
-    return review
+        sample = replace(sample, scale=_scale(score, declared, rated))
+    use(SampleLog).create(sample, _draw_slots(rated, size, random.Random(sample.seed)))
+    return sample
 
 
-def _score(given: str | None, runs: list[Run], pairs: bool) -> str:
+def _choose_score(given: str | None, runs: list[Run], pairs: bool) -> str:
     if not runs:
         if given is None:
             raise CheckreinError("Name the runs to draw from with --run, or a score of live traces with --score.")
         return given
     if pairs:
         known = list(use(JudgeLog).pairs(runs[0].name, runs[1].name))
-        mend = "Judge them first with `checkrein judge pairs`, in the same order."
+        advice = "Judge them first with `checkrein judge pairs`, in the same order."
     else:
         known = [name for name in runs[0].info.scores if name in runs[-1].info.scores]
-        mend = "Add one with `checkrein score RUN --scorer judge:RUBRIC`."
+        advice = "Add one with `checkrein score RUN --scorer judge:RUBRIC`."
     if given in known or (given is None and len(known) == 1):
         return given or known[0]
     names = " and ".join(run.name for run in runs)
     if not known:
-        raise CheckreinError(f"There is no verdict to check on {names}. {mend}")
+        raise CheckreinError(f"There is no verdict to check on {names}. {advice}")
     raise CheckreinError(f"Say which score of {names} to check, with --score. There are: {listed(known)}.")
 
 
 def _rubric(score: str) -> Rubric | None:
-    """A score that came from a draft or from another tool has none."""
+    """Return the rubric that gave the score, or None if the score came from a draft or from another tool."""
     try:
         rubric = load_rubric(score)
     except CheckreinError:
@@ -210,18 +208,18 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
 
 
 def scale_of(grades: set[float]) -> tuple[int, int] | None:
-    """The worst and the best of whole grades, if they are few enough for a person to choose from."""
+    """Return the lowest and highest grade, or None unless the grades are whole and few enough to choose from."""
     low, high = (0, 1) if grades <= {0, 1} else (min(grades), max(grades))
     return (int(low), int(high)) if 0 < high - low < MAX_GRADES and all(g == int(g) for g in grades) else None
 
 
-def _slots(rated: Population, size: int, draws: random.Random) -> list[SampleSlot]:
-    """A case's versions lie together, so that a sample labelled in part still holds whole cases."""
+def _draw_slots(rated: Population, size: int, rng: random.Random) -> list[SampleSlot]:
+    """Draw the items. A case's versions are adjacent, so that a partly labelled sample still has complete cases."""
     cases = sorted(next(iter(rated.values())))
     slots = []
-    for case in draws.sample(cases, min(size, len(cases))):
-        for version in draws.sample(list(rated), len(rated)):
-            rating = draws.choice(rated[version][case])
+    for case in rng.sample(cases, min(size, len(cases))):
+        for version in rng.sample(list(rated), len(rated)):
+            rating = rng.choice(rated[version][case])
             code = "item-" + secrets.token_hex(5)
-            slots.append(SampleSlot(code, version, case, rating.trial, draws.random() < 0.5, rating.by_rule))
+            slots.append(SampleSlot(code, version, case, rating.trial, rng.random() < 0.5, rating.by_rule))
     return slots

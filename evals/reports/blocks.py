@@ -1,4 +1,7 @@
-"""A report is paragraphs and tables of plain text, which a terminal or a page draws. Users' text stays text."""
+"""The blocks that a report consists of: paragraphs and tables.
+
+Blocks hold plain text and no markup. Each output format escapes the text, so users' content is never interpreted.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,13 +11,15 @@ Tone = Literal["plain", "heading", "good", "bad", "open", "note"]
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A block of text. Its tone sets the style, and "open" is the tone of an undecided result."""
+
     text: str
     tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
 class Fields(Paragraph):
-    """Labelled texts under a title."""
+    """A title with labelled values below it."""
 
     fields: dict[str, str] = field(default_factory=dict)
 
@@ -25,9 +30,11 @@ class Fields(Paragraph):
 
 @dataclass(frozen=True)
 class Grid:
+    """A table of text."""
+
     headers: list[str]
     rows: list[list[str]]
-    numbers: list[str] = field(default_factory=list)  # the headers of the columns that are set to the right
+    numbers: list[str] = field(default_factory=list)  # the headers of the right-aligned columns
 
 
 Report = list[Paragraph | Grid]

@@ -1,4 +1,4 @@
-"""Scores, costs and changes as text, the same in every report."""
+"""Formatting of scores, costs and p-values, shared by all reports."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,23 @@ from ...core.display import dollars
 
 
 def score_text(value: float | None, pass_fail: bool) -> str:
+    """Format a score, as a percentage if it is a pass rate."""
     if value is None:
         return "-"
     return f"{value:.1%}" if pass_fail else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def cost_text(amount: float | None, notes: Sequence[str]) -> str:
+    """Format a cost in dollars with its notes, or say that it is unpriced or unknown."""
     if amount is None:
         return "unpriced" if "unpriced" in notes else "unknown"
     return dollars(amount) + cost_suffix(notes)
 
 
 def cost_suffix(notes: Sequence[str]) -> str:
-    """What to say after a cost that is known, such as ` (simulated)`."""
-    marks = ["partly unpriced" if note == "unpriced" else note for note in notes]
-    return f" ({', '.join(marks)})" if marks else ""
+    """Return the notes to append to a known cost, such as ` (simulated)`."""
+    labels = ["partly unpriced" if note == "unpriced" else note for note in notes]
+    return f" ({', '.join(labels)})" if labels else ""
 
 
 def p_text(p_value: float | None) -> str:

@@ -1,4 +1,4 @@
-"""A report as HTML: a piece for a notebook, or a page that needs no other file."""
+"""Reports as HTML: a fragment for a notebook, or a self-contained page."""
 
 from collections.abc import Sequence
 from html import escape
@@ -6,7 +6,7 @@ from html import escape
 from ...core.terminal import literal_text
 from .blocks import Fields, Grid, Paragraph, Report
 
-# A notebook may drop a style sheet, so what carries meaning is styled in place.
+# A notebook may drop a style sheet, so the styles that carry meaning are inline.
 _TONES = {
     "plain": "",
     "heading": "font-weight:600",
@@ -16,7 +16,7 @@ _TONES = {
     "note": "opacity:.7",
 }
 _TEXT = "white-space:pre-wrap;overflow-wrap:anywhere"
-OPEN_AT_FIRST = 3  # cases
+OPEN_AT_FIRST = 3  # how many cases start expanded
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -45,7 +45,7 @@ def page(title: str, reports: Sequence[Report]) -> str:
 def fragment(report: Report) -> str:
     opened = [part for part in report if isinstance(part, Fields)][:OPEN_AT_FIRST]
     parts = "\n".join(_fields(p, p in opened) if isinstance(p, Fields) else _part(p) for p in report)
-    # Both classes keep a notebook from reading the text between two dollar signs as mathematics.
+    # These classes stop MathJax in a notebook from rendering the text between two dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'
 
 

@@ -1,4 +1,4 @@
-"""A report as GitHub's Markdown, for a pull request."""
+"""Reports as GitHub-flavoured Markdown, for a pull request."""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from ...core.terminal import literal_text
 from .blocks import Fields, Grid, Paragraph, Report
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]|^[-+=](?![\d$])|(?<=\d)[.)](?= )")
-# GitHub finds mentions, references, links and emoji after it has read the escapes. A word joiner breaks them unseen.
-_FOUND_LATER = re.compile(r"(?<!\w)@|@(?=[^\W\d])|#(?=\d)|:(?=[\w/+-])|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
+# GitHub detects mentions, references, links and emoji even in escaped text. An invisible word joiner prevents that.
+_AUTOLINKS = re.compile(r"(?<!\w)@|@(?=[^\W\d])|#(?=\d)|:(?=[\w/+-])|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
 
 
 def document(reports: Sequence[Report]) -> str:
@@ -32,4 +32,4 @@ def _part(part: Paragraph | Grid) -> str:
 
 def _text(text: str) -> str:
     line = " ".join(literal_text(text).plain.split())
-    return _MARKUP.sub(r"\\\g<0>", _FOUND_LATER.sub("\\g<0>\u2060", line))
+    return _MARKUP.sub(r"\\\g<0>", _AUTOLINKS.sub("\\g<0>\u2060", line))

@@ -1,4 +1,4 @@
-"""A result that prints as its report."""
+"""The base class of results that print as a report."""
 
 from __future__ import annotations
 
@@ -21,13 +21,14 @@ _STYLES = {
 
 
 class Reported(ABC):
-    """Prints as its report, in a terminal and in a notebook."""
+    """A result that displays its report in a terminal and in a notebook."""
 
     @abstractmethod
-    def report(self) -> Report: ...
+    def report(self) -> Report:
+        """Build the report, sized for a terminal."""
 
     def full_report(self) -> Report:
-        """For a page, which has room for more."""
+        """Build the report for an HTML page, which can show more detail."""
         return self.report()
 
     def __rich__(self) -> Group:
@@ -35,7 +36,7 @@ class Reported(ABC):
 
         from ...core.terminal import literal_text, table
 
-        drawn = [
+        rendered = [
             table(part.headers, part.rows, part.numbers)
             if isinstance(part, Grid)
             else literal_text(
@@ -43,7 +44,7 @@ class Reported(ABC):
             )
             for part in self.report()
         ]
-        return Group(*[piece for part in drawn for piece in ("", part)][1:])
+        return Group(*[piece for part in rendered for piece in ("", part)][1:])
 
     def __repr__(self) -> str:
         from ...core.terminal import console

@@ -1,4 +1,4 @@
-"""`evaluate`: run versions of an agent over a dataset, and keep the results as runs."""
+"""`evaluate`: run versions of an agent over a dataset, and store the results as runs."""
 
 from __future__ import annotations
 
@@ -55,39 +55,69 @@ def evaluate(
     resume: bool = False,
     confirm: Callable[[RunEstimate], bool] | None = None,
 ) -> Any:
-    """Run an Agent, or a function of a case's input, over a dataset, and return the `Run`.
+    """Run an agent or a function over a dataset, score its answers, and store the results as a run.
 
-    A list for `prompt`, `model` or `params` runs every combination side by side, and returns a list of runs.
-    `setup(case)` is a context manager around one trial and its scoring, and yields `deps`.
-    Tools that write run only if `allow` names them; `stand_ins` replaces tools by name.
-    `rpm` bounds model calls a minute, `timeout` one trial's seconds, and `max_cost` this call's dollars.
-    `stop_on_harm` ends a version that is clearly worse than `baseline`, or than the first version.
-    `resume` runs only what the same call left missing. `confirm` gets a large run's estimate, and may say False.
+    A list for `prompt`, `model` or `params` evaluates every combination, with the trials interleaved.
+
+    Args:
+        target: An `Agent`, a function of a case's input, or `"file.py:name"` for either. A function may also take
+            `deps`, `variables`, `user`, `metadata`, `history` and `conversation` by name.
+        dataset: The cases: the path of a file, a list of dicts, or a DataFrame.
+        prompt: The prompt version to test, such as `"support@v2"`, or a list of them.
+        model: A model that overrides the prompt's, or a list of them.
+        params: Model parameters that override the prompt's, or a list of such dicts.
+        scorers: One scorer or several. Each is a built-in name such as `"exact"`, `"judge:RUBRIC"`,
+            `"file.py:function"`, a function, or a `Scorer`. The first gives the primary score. Defaults to `"exact"` if
+            any case has an expected value, else `"completed"`.
+        repeats: The number of trials per case.
+        setup: A function of the case that returns or yields the trial's `deps`. As a generator or context manager, it
+            surrounds one trial and its scoring.
+        allow: The names of the tools that write and that may really run.
+        stand_ins: Functions that replace tools, by tool name.
+        name: The run's name, or one name per version. Defaults to the version's label or the target's name.
+        mapping: The column or dotted path that fills each field of a case, such as `{"input": "question"}`.
+        concurrency: The most trials that run at once.
+        rpm: The most model calls per minute, including the scorers' calls.
+        timeout: The most seconds for one trial. A trial that takes longer fails.
+        max_cost: The most dollars that this call may spend. Trials that do not fit are left missing.
+        stop_on_harm: Stop a version once it is clearly worse than `baseline`, or than the first version.
+        baseline: An earlier run for `stop_on_harm` to compare with.
+        resume: Run only the trials that an earlier call with the same arguments left missing.
+        confirm: Called with the estimated cost and duration of a large run, after its first trials. Return False to
+            stop.
+
+    Returns:
+        The `Run`, or a list of runs if `prompt`, `model` or `params` is a list.
+
+    Raises:
+        CheckreinError: If an argument or the dataset is invalid, the run's name is in use, a tool that writes is
+            neither allowed nor replaced, the target ignores the version under test, or `max_cost` cannot be enforced.
+            An error in the agent does not raise: it is recorded in the trial.
     """
     check_positive("repeats", repeats)
     check_positive("timeout", timeout)
     limits, data = JobLimits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
     chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
-    bench = TrialRunner(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
-    versions = every_version([ref and resolve(ref) for ref in _each(prompt)], _each(model), _each(params))
+    runner = TrialRunner(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
+    versions = every_version([ref and resolve(ref) for ref in _as_list(prompt)], _as_list(model), _as_list(params))
     earlier = None if baseline is None else load_run(baseline)
     if earlier:
         _check_baseline(earlier, data, chosen[0])
         check_scored_alike(earlier, chosen[:1], f"{earlier.name} cannot be the baseline")
     if stop_on_harm and len(versions) == 1 and not earlier:
         raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
-    bench.target.check_models(versions)
-    arms = open_runs(bench, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
-    for arm, version in zip(arms, versions, strict=True):
-        arm.update(replace(arm.info, recipe=run_spec(bench, version, arm.subject, scorers, setup, stand_ins or {})))
-    _carry_out(EvalSession(bench, arms, data, repeats, limits, stop_on_harm, earlier, confirm))
-    runs = [load_run(arm.info.name) for arm in arms]
-    return runs if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else runs[0]
+    runner.target.check_models(versions)
+    runs = open_runs(runner, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
+    for run, version in zip(runs, versions, strict=True):
+        run.update(replace(run.info, recipe=run_spec(runner, version, run.bound, scorers, setup, stand_ins or {})))
+    _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm))
+    results = [load_run(run.info.name) for run in runs]
+    return results if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else results[0]
 
 
 def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
-    """The scorers named, or the default one. Raises where they would pass over checks that the dataset holds."""
+    """Return the named scorers, or the default one. Raise if they would ignore checks that the dataset contains."""
     named, expects = scorers_named(scorers), any(map(has_expected, data))
     columns = dict.fromkeys(name for case in data for name in case.metadata)
     if not expects and (not named or any(each.source == "judge" and each.name == "accuracy" for each in named)):
@@ -97,48 +127,49 @@ def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list
     return named or scorers_named("exact" if expects else "completed")
 
 
-def _check_baseline(baseline: Run, data: Dataset, deciding: Scorer) -> None:
+def _check_baseline(baseline: Run, data: Dataset, primary: Scorer) -> None:
     if not {case.id for case in data} & set(baseline.cases):
         raise CheckreinError(f"The baseline {baseline.name} has no case of {data.name}. Give the same dataset.")
-    if deciding.range and deciding.name not in baseline.info.scores:  # one with no range may name its scores itself
+    if primary.range and primary.name not in baseline.info.scores:  # with no range, it may return a dict
         raise CheckreinError(
-            f"The baseline {baseline.name} has no {deciding.name} score. "
-            f"Add it with `{score_command(baseline, deciding.ref)}`, or list one of its scorers first: "
+            f"The baseline {baseline.name} has no {primary.name} score. "
+            f"Add it with `{score_command(baseline, primary.ref)}`, or list one of its scorers first: "
             f"{', '.join(baseline.info.scores)}."
         )
 
 
-def _each(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given or [None]) if isinstance(given, list | tuple) else [given]
 
 
-def _carry_out(session: EvalSession) -> None:
-    arms, worthless = session.arms, False
+def _run_session(session: EvalSession) -> None:
+    """Run the trials and close the runs. New runs are deleted if an error left them with no usable result."""
+    runs, discard = session.runs, False
     try:
         run_sync(session.run(), run_on_persistent_loop)
     except CheckreinError as error:
-        worthless = isinstance(error, UntestedError) or all(t.error == NOT_RUN for t in _trials(arms))
+        discard = isinstance(error, UntestedError) or all(t.error == NOT_RUN for t in _trials(runs))
         raise
     finally:
         flush()
-        if worthless and all(arm.is_new for arm in arms):
-            for arm in arms:
-                with suppress(CheckreinError):  # a server's key may not allow it
-                    use(RunLog).delete(arm.info.name)
+        if discard and all(run.is_new for run in runs):
+            for run in runs:
+                with suppress(CheckreinError):  # the API key may lack the scope to delete
+                    use(RunLog).delete(run.info.name)
         else:
-            close_runs(arms, session.bench.scorers)
-            _note_what_is_missing(arms, session.limits.stopped)
+            close_runs(runs, session.runner.scorers)
+            _note_what_is_missing(runs, session.limits.stopped)
 
 
-def _note_what_is_missing(arms: Sequence[OpenRun], stopped: str | None) -> None:
-    missing = sum(trial.outcome == "missing" for trial in _trials(arms))
-    if missing and (stopped or not any(arm.info.stopped_against for arm in arms)):
+def _note_what_is_missing(runs: Sequence[OpenRun], stopped: str | None) -> None:
+    missing = sum(trial.outcome == "missing" for trial in _trials(runs))
+    if missing and (stopped or not any(run.info.stopped_against for run in runs)):
         print_note(
             (f"Stopped: {stopped}\n" if stopped else "")
-            + f"No result yet for {missing:,} of {plural(len(_trials(arms)), 'trial')}. "
+            + f"No result yet for {missing:,} of {plural(len(_trials(runs)), 'trial')}. "
             "To run only those, give the same command with --resume (in Python, resume=True)."
         )
 
 
-def _trials(arms: Sequence[OpenRun]) -> list[Trial]:
-    return [trial for arm in arms for trial in arm.trials.values()]
+def _trials(runs: Sequence[OpenRun]) -> list[Trial]:
+    return [trial for run in runs for trial in run.trials.values()]

@@ -1,4 +1,4 @@
-"""Whether a trial went wrong through the provider's fault, and so says nothing about the agent."""
+"""Deciding whether a trial failed through the provider's fault, in which case it says nothing about the agent."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,37 +9,42 @@ from ...harness.models.base import OUTAGES, Fault, ModelError
 from ...harness.models.faults import fault_of, recorded_fault
 from ...tracing.traces.trace import Trace
 
-# The packages whose exceptions are a provider's. They are known by name, so that none is imported here.
+# The packages whose exceptions come from a provider. They are matched by module name, so that none is imported here.
 _SDKS = ("openai", "anthropic", "google.genai", "groq", "mistralai", "cohere", "ollama", "pydantic_ai")
 _BEDROCK_OPERATIONS = ("Converse", "InvokeModel")  # botocore has the same exceptions for every service
 _NO_KEY = {"OPENAI_API_KEY": "OPENAI_API_KEY", "Could not resolve authentication method": "ANTHROPIC_API_KEY"}
 
 
 def is_outage(error: BaseException) -> bool:
-    """Frameworks wrap a provider's error in their own, so its causes count too."""
+    """Return whether the error or any of its causes is an outage. Frameworks wrap a provider's error in their own."""
     return any(_fault(cause) in OUTAGES for cause in _with_causes(error))
 
 
 def outage_in(trace: Trace, *, at_any_step: bool) -> str | None:
-    """An outage that the target did not raise. A function may have turned to another model, so only its last counts."""
+    """Return the error of an outage that is in the trace but that the target did not raise.
+
+    With `at_any_step`, the last attempt of every step counts. Otherwise only the last model call counts, because a
+    function may have fallen back to another model.
+    """
     calls = sorted(trace.model_calls, key=lambda call: call.span.end_ns)
     last_attempts = list({call.step: call for call in calls}.values()) if at_any_step else calls[-1:]
     failed = (c for c in last_attempts if c.error and recorded_fault(c.facts.get("error_type"), c.error) in OUTAGES)
     return next((call.error for call in failed), None)
 
 
-def set_up_mistake(error: BaseException) -> CheckreinError | None:
-    """What would go wrong in every trial, whatever the version."""
+def configuration_error(error: BaseException) -> CheckreinError | None:
+    """Return the error to raise if this failure would occur in every trial of every version, such as a missing key."""
     for cause in _with_causes(error):
         if isinstance(cause, CheckreinError):
             return cause
-        for sign, variable in _NO_KEY.items():
-            if type(cause).__name__ in ("OpenAIError", "TypeError", "KeyError") and sign in str(cause):
+        for marker, variable in _NO_KEY.items():
+            if type(cause).__name__ in ("OpenAIError", "TypeError", "KeyError") and marker in str(cause):
                 return CheckreinError(f"The target has no key for its model. Set {variable}.")
     return None
 
 
 def _fault(error: Any) -> Fault | None:
+    """Classify an exception from a provider's SDK. Return None for any other exception."""
     if isinstance(error, ModelError):
         return error.fault
     if str(getattr(error, "operation_name", "")).startswith(_BEDROCK_OPERATIONS):
@@ -53,7 +58,7 @@ def _fault(error: Any) -> Fault | None:
     if not kinds or not (status or is_api_error or "ModelAPIError" in kinds):
         return None
     text = to_text(getattr(error, "body", None) or str(error))
-    return fault_of(status, text, kinds) or ("unavailable" if is_api_error else None)  # a stream broke off
+    return fault_of(status, text, kinds) or ("unavailable" if is_api_error else None)  # an interrupted stream
 
 
 def _with_causes(error: BaseException) -> Iterator[BaseException]:

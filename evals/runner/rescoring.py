@@ -1,4 +1,4 @@
-"""Scoring a finished or imported run again, without running its agent."""
+"""`score_run`: score a finished or imported run again, without running its agent."""
 
 import dataclasses
 import random
@@ -28,40 +28,54 @@ from .scheduler import JobLimits, JobUsage, run_jobs
 
 T = TypeVar("T")
 
-NOT_SCORED = "The spending cap was reached first."
+NOT_SCORED = "The spending cap was reached first."  # stored as a reason, and matched by the next call
 
 
 def score_run(
     run: RunRef, scorers: ScorerRef | Iterable[ScorerRef], *, concurrency: int = 8, max_cost: float | None = None
 ) -> Run:
-    """Add scores to a run of the workspace, or to a run's file. A score that it has already is replaced.
+    """Add scores to an existing run, without running its agent again.
 
-    Where a scorer fails on a trial, the score that the same scorer gave earlier stands.
-    `max_cost` bounds this call's dollars. After it has stopped one call, the next scores only the trials left over.
+    A score that the run already has is replaced. If a scorer fails on a trial, the score that the same scorer gave
+    earlier is kept.
+
+    Args:
+        run: A `Run`, a run's name, or the path of a saved run. A file is updated in place.
+        scorers: One scorer or several, in any form that `evaluate` takes.
+        concurrency: The most trials that are scored at once.
+        max_cost: The most dollars that this call may spend. If the cap stops it, the next call with the same scorers
+            scores only the remaining trials.
+
+    Returns:
+        The run with its new scores.
+
+    Raises:
+        CheckreinError: If the run is not found, a scorer needs something that the run does not store, a scorer gives no
+            score at all where the run has some, or `max_cost` cannot be enforced.
     """
     limits, chosen, log = JobLimits(concurrency, max_cost=max_cost), scorers_named(scorers), use(RunLog)
     found = load_run(run)
     info, trials = (found.info, found.trials) if found.file else log.load(found.name)
-    _check(info.name, chosen, trials)
+    _check_scorers(info.name, chosen, trials)
     if found.file:
         _check_traces(found.file, chosen, trials)
     new = scored_by(info, chosen)
     alike = [each for each in chosen if each.name in info.scorer_settings and is_scored_alike(each.name, info, new)]
-    left_over = [trial for trial in trials if any(trial.reasons.get(each.name) == NOT_SCORED for each in chosen)]
-    wanted = left_over if left_over and len(alike) == len(chosen) else trials
-    marked = run_sync(_mark_all(info.name, chosen, wanted, limits), run_on_persistent_loop)
-    new, marked = finalize_scores(new, chosen, marked, marked)
-    _check_nothing_is_erased(info.name, new.scores, wanted, marked)
-    marked = _without_failures(alike, wanted, _with_gaps(new.scores, marked))
-    merged = {(old.case, old.trial): _merged(old, fresh) for old, fresh in zip(wanted, marked, strict=True)}
+    remaining = [trial for trial in trials if any(trial.reasons.get(each.name) == NOT_SCORED for each in chosen)]
+    wanted = remaining if remaining and len(alike) == len(chosen) else trials
+    rescored = run_sync(_score_trials(info.name, chosen, wanted, limits), run_on_persistent_loop)
+    new, rescored = finalize_scores(new, chosen, rescored, rescored)
+    _check_nothing_is_erased(info.name, new.scores, wanted, rescored)
+    rescored = _without_failures(alike, wanted, _with_missing_scores(new.scores, rescored))
+    merged = {(old.case, old.trial): _merged(old, now) for old, now in zip(wanted, rescored, strict=True)}
     scored = Run(_updated(info, new), [merged.get((trial.case, trial.trial), trial) for trial in trials])
     if found.file:
-        scored.save(copy := found.file.with_name(f"{found.file.name}.new"))  # so that a full disk loses nothing
+        scored.save(copy := found.file.with_name(f"{found.file.name}.new"))  # so a full disk cannot destroy the file
         copy.replace(found.file)
     else:
         log.add(info.name, list(merged.values()))
         log.update(scored.info)
-        use(Store).add_scores([score for trial in marked for score in trace_scores(trial, chosen)])
+        use(Store).add_scores([score for trial in rescored for score in trace_scores(trial, chosen)])
     flush()
     if limits.stopped:
         print_note(
@@ -70,32 +84,32 @@ def score_run(
     return load_run(found.file or info.name)
 
 
-def _check(name: str, scorers: list[Scorer], trials: list[Trial]) -> None:
+def _check_scorers(name: str, scorers: list[Scorer], trials: list[Trial]) -> None:
     if not scorers:
         raise CheckreinError("There is no scorer to apply. Name one with --scorer.")
-    held = {
+    available = {
         "deps": False,
         "output": any(trial.output is not None for trial in trials),
         "trace": any(trial.trace_id for trial in trials),
     }
     for scorer in scorers:
-        if lacking := [need for need in scorer.needs if not held.get(need, True)]:
+        if lacking := [need for need in scorer.needs if not available.get(need, True)]:
             raise CheckreinError(
-                f"The scorer {scorer.name} needs each trial's `{lacking[0]}`, which the run {name!r} does not hold. "
+                f"The scorer {scorer.name} needs each trial's `{lacking[0]}`, which the run {name!r} does not store. "
                 "Choose another scorer, or give this one to `checkrein eval`."
             )
     check_cases(scorers, [case_of(trial) for trial in trials])
 
 
-def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], fresh: list[Trial]) -> None:
-    """A scorer that gave no score at all, as a judge with a refused key, must not cost the run those that it has."""
+def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], new_trials: list[Trial]) -> None:
+    """Raise if a scorer that gave no score at all, such as a judge with an invalid key, would erase existing scores."""
 
     def is_given(score: str, trials: list[Trial]) -> bool:
         return any(trial.outcome == "completed" and trial.score(score) is not None for trial in trials)
 
     for score in scores:
-        if is_given(score, old) and not is_given(score, fresh):
-            cause = next((trial.reasons[score] for trial in fresh if score in trial.reasons), "It returned None.")
+        if is_given(score, old) and not is_given(score, new_trials):
+            cause = next((trial.reasons[score] for trial in new_trials if score in trial.reasons), "It returned None.")
             raise CheckreinError(
                 f"No trial got a new {score} score, so the run {run!r} is left as it was. "
                 f"Fix this error and score it again: {shorten(cause, 300)}"
@@ -103,7 +117,10 @@ def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], fres
 
 
 def _check_traces(file: Path, scorers: list[Scorer], trials: list[Trial]) -> None:
-    """A judge that saw the steps of only one of two runs would favour one."""
+    """Raise if a scorer reads traces and the file's traces are not in this workspace.
+
+    A judge that sees the steps of only one of two runs would be biased.
+    """
     reader = next((scorer for scorer in scorers if "trace" in scorer.takes), None)
     trace_id = next(filter(None, (trial.trace_id for trial in trials)), None)
     if reader and trace_id and not find_trace(trace_id):
@@ -113,29 +130,30 @@ def _check_traces(file: Path, scorers: list[Scorer], trials: list[Trial]) -> Non
         )
 
 
-def _with_gaps(scores: list[str], trials: list[Trial]) -> list[Trial]:
-    """Mark as missing each score that a trial did not get, so that none from another scorer is left in its place."""
+def _with_missing_scores(scores: list[str], trials: list[Trial]) -> list[Trial]:
+    """Set each score that a trial did not get to None, so that no value from an earlier scorer remains."""
     return [dataclasses.replace(trial, scores=dict.fromkeys(scores) | trial.scores) for trial in trials]
 
 
-def _without_failures(alike: list[Scorer], old: list[Trial], fresh: list[Trial]) -> list[Trial]:
-    """Leave out the failures that would erase a score which the same scorer gave."""
-    standing: Counter[str] = Counter()
+def _without_failures(alike: list[Scorer], old: list[Trial], new_trials: list[Trial]) -> list[Trial]:
+    """Drop each scorer failure that would erase a score which the same scorer gave earlier."""
+    kept_counts: Counter[str] = Counter()
 
     def cleared(before: Trial, now: Trial) -> Trial:
         failed = [each for each in alike if has_failed(each, now) or now.reasons.get(each.name) == NOT_SCORED]
         kept = [each for each in failed if any(before.score(name) is not None for name in each.score_names)]
-        standing.update(each.name for each in kept if now.reasons.get(each.name) != NOT_SCORED)
+        kept_counts.update(each.name for each in kept if now.reasons.get(each.name) != NOT_SCORED)
         names = [name for each in kept for name in each.score_names]
         return dataclasses.replace(now, scores=_without(now.scores, names), reasons=_without(now.reasons, names))
 
-    trials = list(map(cleared, old, fresh))
-    for name, number in standing.items():
+    trials = list(map(cleared, old, new_trials))
+    for name, number in kept_counts.items():
         print_note(f"The scorer {name} failed on {plural(number, 'trial')}. Their earlier scores were kept.")
     return trials
 
 
 def _updated(info: RunInfo, new: RunInfo) -> RunInfo:
+    """Merge the new scorers' records into the run's information."""
     settings = new.scorer_settings
     changed = [name for name, setting in info.scorer_settings.items() if settings.get(name, setting) != setting]
     if info.recipe and (stale := [name for name in changed if name in info.recipe.scorers]):
@@ -152,45 +170,49 @@ def _updated(info: RunInfo, new: RunInfo) -> RunInfo:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Marked:
+class _ScoredTrial:
     trial: Trial
-    spent: JobUsage | None
+    usage: JobUsage | None
 
 
-async def _mark_all(run: str, scorers: list[Scorer], trials: list[Trial], limits: JobLimits) -> list[Trial]:
-    """Each trial with only its new scores. Under a cap they are taken in random order, so any first part is fair."""
+async def _score_trials(run: str, scorers: list[Scorer], trials: list[Trial], limits: JobLimits) -> list[Trial]:
+    """Return each trial with only its new scores.
+
+    Under a spending cap the order is random, so that the trials scored before it stops are a random sample.
+    """
     reads_traces = any("trace" in scorer.takes for scorer in scorers)
     may_cost = limits.max_cost and any(scorer.source == "judge" or not scorer.is_built_in for scorer in scorers)
     unscored = {scorer.name: NOT_SCORED for scorer in scorers}
-    marked = [dataclasses.replace(trial, scores={}, reasons=unscored) for trial in trials]
+    rescored = [dataclasses.replace(trial, scores={}, reasons=unscored) for trial in trials]
 
-    async def score(index: int) -> _Marked:
+    async def score(index: int) -> _ScoredTrial:
         trial = trials[index]
         trace = await call_nonblocking(find_trace, trial.trace_id) if reads_traces else None
         with observe("judge", run, trial.case, trial.trial, trial.trace_id) as scoring:
             trial = await score_trial(trial, scorers, case_of(trial), trace)
         is_billed = may_cost and trial.outcome == "completed"
-        return _Marked(trial, JobUsage(scoring.traces(), "completed", None) if is_billed else None)
+        return _ScoredTrial(trial, JobUsage(scoring.traces(), "completed", None) if is_billed else None)
 
-    async def keep(index: int, done: _Marked) -> None:
-        marked[index] = done.trial
+    async def on_done(index: int, done: _ScoredTrial) -> None:
+        rescored[index] = done.trial
         advance()
 
     order = random.Random(0).sample(range(len(trials)), len(trials)) if limits.max_cost else range(len(trials))
     with progress("Scoring", len(trials)) as advance:
-        await run_jobs(score, order, limits, keep)
-    return marked
+        await run_jobs(score, order, limits, on_done)
+    return rescored
 
 
 def case_of(trial: Trial) -> Case:
+    """Rebuild the case that a trial ran."""
     turns = [Turn(turn["input"], turn["expected"]) for turn in trial.turns]
     input = turns[0].input if turns else trial.input
     return Case(trial.case, input, trial.expected, trial.variables, trial.user, trial.metadata, turns)
 
 
-def _merged(old: Trial, fresh: Trial) -> Trial:
-    reasons = _without(old.reasons, fresh.scores) | fresh.reasons
-    return dataclasses.replace(old, scores=old.scores | fresh.scores, reasons=reasons)
+def _merged(old: Trial, new: Trial) -> Trial:
+    reasons = _without(old.reasons, new.scores) | new.reasons
+    return dataclasses.replace(old, scores=old.scores | new.scores, reasons=reasons)
 
 
 def _without(named: dict[str, T], names: Container[str]) -> dict[str, T]:

@@ -1,4 +1,7 @@
-"""When the next trial may begin, and when no more should."""
+"""Running many jobs concurrently, within limits on concurrency, request rate and cost.
+
+A job is a trial, the rescoring of a trial, or the judging of a pair.
+"""
 
 import asyncio
 import math
@@ -17,13 +20,13 @@ from ...tracing.cost.rates import lacks_rate
 from ...tracing.traces.trace import Trace
 from ..runs.trial import Outcome
 
-MISSING_IN_A_ROW = 20
-TRIALS_TO_SEE_A_CALL = 5
+MISSING_IN_A_ROW = 20  # stop after this many consecutive jobs without a result
+JOBS_TO_SEE_A_CALL = 5  # under a spending cap, a model call must be recorded within this many jobs
 
 
 @dataclass(frozen=True)
 class JobUsage:
-    """What the limits need to know of one finished job."""
+    """The traces and outcome of one finished job, which `JobLimits` counts."""
 
     traces: Sequence[Trace]
     outcome: Outcome
@@ -31,9 +34,10 @@ class JobUsage:
 
 
 class JobLimits:
-    """`rpm` is model calls a minute, and `max_cost` is dollars. Both count the scorers' calls too.
+    """Decides when the next job may start, and when no more should.
 
-    `unit` is what messages call a job.
+    `rpm` is in model calls per minute, and `max_cost` is in dollars. Both include the scorers' calls. `unit` is the
+    word for a job in messages.
     """
 
     def __init__(
@@ -43,15 +47,15 @@ class JobLimits:
             check_positive(name, value)
         self.concurrency, self.rpm, self.max_cost, self.unit = concurrency, rpm, max_cost, unit
         self._calls_allowed = TokenBucket(rpm or math.inf)
-        self.stopped: str | None = None  # why
-        self.spent_usd = self._dearest_usd = 0.0
+        self.stopped: str | None = None  # the reason, once no more jobs may start
+        self.spent_usd = self._max_job_usd = 0.0
         self._running = self._finished = self._calls = self._missing_in_a_row = 0
         self._changed = asyncio.Event()
 
     async def admit(self) -> bool:
-        """Wait until one more trial may begin. False if none may. `release` must follow a True."""
+        """Wait until another job may start, and return True. Return False if none may. Call `release` after a True."""
         while not self.stopped:
-            if pause := self._pause():
+            if pause := self._seconds_to_wait():
                 self._changed = asyncio.Event()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), None if pause == math.inf else pause)
@@ -68,26 +72,33 @@ class JobLimits:
         self._running -= 1
         self._changed.set()
 
-    def count(self, spent: JobUsage) -> None:
-        """A trial's calls are known only when it ends, so those after its first delay the trials that follow it."""
-        calls = sum(len(trace.model_calls) for trace in spent.traces)
-        cost = sum(trace.priced_usd or 0 for trace in spent.traces)
+    def count(self, usage: JobUsage) -> None:
+        """Count a finished job's calls and cost.
+
+        A job's calls are known only when it ends, so every call after its first delays the jobs that follow.
+        """
+        calls = sum(len(trace.model_calls) for trace in usage.traces)
+        cost = sum(trace.priced_usd or 0 for trace in usage.traces)
         self._calls_allowed.correct(max(calls - 1, 0))
         self._finished, self._calls = self._finished + 1, self._calls + calls
-        self.spent_usd, self._dearest_usd = self.spent_usd + cost, max(self._dearest_usd, cost)
-        self._missing_in_a_row = self._missing_in_a_row + 1 if spent.outcome == "missing" else 0
+        self.spent_usd, self._max_job_usd = self.spent_usd + cost, max(self._max_job_usd, cost)
+        self._missing_in_a_row = self._missing_in_a_row + 1 if usage.outcome == "missing" else 0
         if self._missing_in_a_row >= MISSING_IN_A_ROW:
-            self.stop(f"{MISSING_IN_A_ROW} {self.unit}s in a row gave no result. Last error: {spent.error}")
+            self.stop(f"{MISSING_IN_A_ROW} {self.unit}s in a row gave no result. Last error: {usage.error}")
         if self.max_cost:
-            self._check_cost_is_known(spent)
+            self._check_cost_is_known(usage)
 
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
         self._changed.set()
 
-    def _pause(self) -> float:
-        """Under a cap, each running trial is taken to cost as much as the dearest so far, and the first runs alone."""
-        committed = self.spent_usd + (self._running + 1) * self._dearest_usd
+    def _seconds_to_wait(self) -> float:
+        """Return how long to wait before starting a job. Infinity means until a running job ends.
+
+        Under a spending cap, jobs run one at a time until a cost is known. After that, each running job is assumed to
+        cost as much as the most expensive one so far.
+        """
+        committed = self.spent_usd + (self._running + 1) * self._max_job_usd
         may_overspend = self.max_cost and self._running and (not self._has_seen_a_cost or committed > self.max_cost)
         if self._running >= self.concurrency or may_overspend:
             return math.inf
@@ -95,11 +106,12 @@ class JobLimits:
 
     @property
     def _has_seen_a_cost(self) -> bool:
-        """Or enough calls to know that they are free."""
-        return self._dearest_usd > 0 or self._finished >= TRIALS_TO_SEE_A_CALL
+        """Whether a job has cost anything, or enough jobs have finished to assume that they are free."""
+        return self._max_job_usd > 0 or self._finished >= JOBS_TO_SEE_A_CALL
 
-    def _check_cost_is_known(self, spent: JobUsage) -> None:
-        calls = [call for trace in spent.traces for call in trace.model_calls]
+    def _check_cost_is_known(self, usage: JobUsage) -> None:
+        """Raise `CheckreinError` if the spending cap cannot be enforced because costs are unknown."""
+        calls = [call for trace in usage.traces for call in trace.model_calls]
         if unpriced := next((call for call in calls if call.cost_source == "unpriced"), None):
             model = str(unpriced.facts.get("request_model") or unpriced.facts.get("model"))
             raise CheckreinError(
@@ -111,7 +123,7 @@ class JobLimits:
                 f"The spending cap cannot be enforced, because the cost of a call to {inexact.facts.get('model')} is "
                 f"inexact: {inexact.inexact}. Leave out --max-cost, or give the missing rate in checkrein.toml."
             )
-        if self._finished >= TRIALS_TO_SEE_A_CALL and not self._calls and spent.outcome == "completed":
+        if self._finished >= JOBS_TO_SEE_A_CALL and not self._calls and usage.outcome == "completed":
             raise CheckreinError(
                 f"The spending cap cannot be enforced, because {self._finished} trials recorded no model call. "
                 "Turn on an OpenTelemetry instrumentation for the target's model client, or leave out --max-cost."
@@ -123,33 +135,31 @@ def check_positive(name: str, value: float | None) -> None:
         raise CheckreinError(f"`{name}` is {value:g}. Give a number above 0.")
 
 
-# JOINED: Many jobs at once, within limits.
-
-
 class _HasUsage(Protocol):
     @property
-    def spent(self) -> JobUsage | None:
-        """None for a job that says nothing of what others will cost."""
+    def usage(self) -> JobUsage | None:
+        """The job's usage, or None if it says nothing about the cost of other jobs."""
 
 
-Job = TypeVar("Job")
-Done = TypeVar("Done", bound=_HasUsage)
+JobT = TypeVar("JobT")
+ResultT = TypeVar("ResultT", bound=_HasUsage)
 
 
 async def run_jobs(
-    do: Callable[[Job], Awaitable[Done]],
-    jobs: Iterable[Job],
+    run_job: Callable[[JobT], Awaitable[ResultT]],
+    jobs: Iterable[JobT],
     limits: JobLimits,
-    keep: Callable[[Job, Done], Awaitable[None]],
+    on_done: Callable[[JobT, ResultT], Awaitable[None]],
 ) -> None:
-    """Begin jobs in order for as long as the limits allow, and hand each result to `keep`.
+    """Start the jobs in order for as long as the limits allow, and pass each result to `on_done`.
 
-    After an error or a first Ctrl-C the running jobs still finish and are kept, since they are being paid for.
+    After an error or a first Ctrl-C, the running jobs still finish and reach `on_done`, because they are already being
+    paid for.
     """
     running: set[asyncio.Task[None]] = set()
     errors: list[Exception] = []
 
-    keeping = asyncio.Semaphore(limits.concurrency)
+    callbacks = asyncio.Semaphore(limits.concurrency)
 
     @contextmanager
     def stopping_on_error() -> Iterator[None]:
@@ -159,16 +169,16 @@ async def run_jobs(
             errors.append(error)
             limits.stop(str(error))
 
-    async def work(job: Job) -> None:
-        with stopping_on_error(), ExitStack() as place:
-            place.callback(limits.release)
-            done = await do(job)
+    async def work(job: JobT) -> None:
+        with stopping_on_error(), ExitStack() as slot:
+            slot.callback(limits.release)
+            done = await run_job(job)
             with stopping_on_error():
-                if spent := done.spent:
-                    limits.count(spent)
-            async with keeping:
-                place.close()  # the next job need not wait for the disk
-                await keep(job, done)
+                if usage := done.usage:
+                    limits.count(usage)
+            async with callbacks:
+                slot.close()  # release the slot, so that the next job does not wait for the disk
+                await on_done(job, done)
 
     try:
         for job in jobs:

@@ -1,4 +1,8 @@
-"""What a large run will cost, from its first trials."""
+"""One evaluation in progress: the order of its trials, and the checks that run as they finish.
+
+The checks estimate the cost of a large run, detect a target that ignores the version under test, and stop a candidate
+that is clearly worse.
+"""
 
 import dataclasses
 import random
@@ -22,14 +26,22 @@ from .scheduler import JobLimits, run_jobs
 from .trial_runner import Attempt, TrialJob, TrialRunner
 from .trial_writer import OpenRun, TrialWriter
 
-LARGE_RUN = 200  # trials
-SAMPLE = 20
+LARGE_RUN = 200  # from this many trials on, the first ones are used to estimate the cost of the rest
+ESTIMATE_TRIALS = 20
+TRIALS_BEFORE_CHECK = 25  # completed trials before the target must have asked for its prompt; not every case needs it
+HARM_THRESHOLD = 100  # an e-value, so an equally good candidate is stopped at most 1% of the time
+
+
+class UntestedError(CheckreinError):
+    """The target ignored the prompt, model or parameters under test, so the results say nothing about them."""
 
 
 @dataclass(frozen=True)
 class RunEstimate:
+    """The estimated cost and duration of the rest of a large run."""
+
     sampled: int
-    trials: int  # still to run, as are the cost and the time
+    trials: int  # still to run; the cost and the time are for these
     cost_usd: float | None
     notes: list[str]
     seconds: float
@@ -41,31 +53,195 @@ class RunEstimate:
         return f"Based on the first {first}, the other {self.trials:,} will cost {cost} and take about {time}."
 
 
+@dataclasses.dataclass
+class EvalSession:
+    """Runs the trials of all versions of one evaluation, interleaved."""
+
+    runner: TrialRunner
+    runs: Sequence[OpenRun]
+    data: Dataset
+    repeats: int
+    limits: JobLimits
+    stop_on_harm: bool = False
+    baseline: Run | None = None  # None means the first of `runs`
+    confirm: Callable[[RunEstimate], bool] | None = None
+
+    def __post_init__(self) -> None:
+        self._runs = {run.info.name: run for run in self.runs}
+        self._writer = TrialWriter(self.runner.scorers)
+        self._asked = {name for name, run in self._runs.items() if run.bound.is_agent or not run.bound.prompt}
+        self._completed: Counter[str] = Counter()
+        self._with_prompt: Counter[str] = Counter()  # of the completed trials, those that asked for the prompt
+        self._warned: set[str] = set()
+        self._monitors: dict[str, HarmMonitor] = {}
+        # If the run may stop early, shuffle the cases so that those which ran are a random sample.
+        self._cases = list(self.data)
+        if self.stop_on_harm or self.limits.max_cost or len(self.data) * self.repeats * len(self.runs) >= LARGE_RUN:
+            self._cases = sorted(self._cases, key=lambda case: case.id)
+            random.Random(self.data.hash).shuffle(self._cases)
+
+    async def run(self) -> None:
+        """Run every missing trial. For a large run, first run a sample and show an estimate for the rest."""
+        from genai_prices.data_snapshot import get_snapshot
+
+        get_snapshot()  # load the prices now, because loading them later would delay running trials
+        jobs = self._jobs()
+        if not all(run.is_new for run in self.runs):
+            print_note(f"Resuming {', '.join(self._runs)}: {plural(len(jobs), 'trial')} to run.")
+        if len(jobs) >= max(LARGE_RUN, 2 * (first := max(ESTIMATE_TRIALS, self.limits.concurrency))):
+            sample: list[Attempt] = []
+            early = set(sorted(jobs, key=lambda job: job.number)[:first])  # as many different cases as possible
+            await self._run_jobs([job for job in jobs if job in early], sample.append)
+            jobs = [job for job in jobs if job not in early]
+            if not self.limits.stopped:
+                print_note(str(expected := estimate_run(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
+                if self.confirm and not self.confirm(expected):
+                    self.limits.stop("The estimate was declined.")
+        await self._run_jobs(jobs)
+        for run in self.runs:
+            after = 1 if run.is_new and not self.limits.stopped else TRIALS_BEFORE_CHECK
+            self._check_asked(run, after)
+            self._check_settings(run, after)
+
+    def _jobs(self) -> list[TrialJob]:
+        """Return the missing trials in the order to run them.
+
+        The versions alternate, and rotate which goes first, so that a slow minute or a warm cache favours none.
+        """
+        rounds = [(case, number) for case in self._cases for number in range(self.repeats)]
+        rotations = [[*self.runs[first:], *self.runs[:first]] for first in range(len(self.runs))]
+        return [
+            TrialJob(run.bound, case, number, run.info.name)
+            for index, (case, number) in enumerate(rounds)
+            for run in rotations[index % len(rotations)]
+            if run.lacks(case.id, number)
+        ]
+
+    async def _run_jobs(self, jobs: list[TrialJob], collect: Callable[[Attempt], None] = lambda attempt: None) -> None:
+        with progress("Trials", len(jobs)) as advance:
+
+            async def on_done(job: TrialJob, attempt: Attempt) -> None:
+                run = self._runs[job.run or ""]
+                run.trials[attempt.trial.case, attempt.trial.trial] = attempt.trial
+                try:
+                    collect(attempt)
+                    self._check_attempt(run, attempt)  # before the next trial begins
+                finally:
+                    await self._writer.write(run, attempt.trial)
+                advance()
+
+            await run_jobs(self.runner.attempt, filter(self._is_wanted, jobs), self.limits, on_done)
+
+    def _is_wanted(self, job: TrialJob) -> bool:
+        """Return False for a candidate that was stopped, and for the baseline once all its candidates were."""
+        run = self._runs[job.run or ""]
+        dependents = self._candidates if run not in self._candidates and self._candidates else [run]
+        return not all(each.info.stopped_against for each in dependents)
+
+    @property
+    def _candidates(self) -> Sequence[OpenRun]:
+        return self.runs if self.baseline else self.runs[1:]
+
+    def _check_attempt(self, run: OpenRun, attempt: Attempt) -> None:
+        """Update the checks with a finished trial, and warn about the first failure of each kind."""
+        trial = attempt.trial
+        if attempt.asked:
+            self._asked.add(run.info.name)
+        self._completed[run.info.name] += trial.outcome == "completed"
+        self._check_asked(run, after=TRIALS_BEFORE_CHECK)
+        if run.bound.prompt and attempt.asked and attempt.trace:
+            used = settings_used(run.bound.prompt, [attempt.trace], run.info.settings_used)
+            run.info = dataclasses.replace(run.info, settings_used=used)
+            self._with_prompt[run.info.name] += trial.outcome == "completed"
+            self._check_settings(run, after=TRIALS_BEFORE_CHECK)
+        if trial.outcome != "completed":
+            self._warn_once(trial.outcome, f"{run.info.name}, case {trial.case}, {trial.outcome}: {trial.error}")
+        for name, reason in trial.reasons.items():
+            if reason.startswith(SCORER_FAILED):
+                self._warn_once(f"scorer {name}", f"Case {trial.case} has no {name} score. {reason}")
+        if self.stop_on_harm and (trial.outcome == "completed" or self.runner.scorers[0].range):  # so its name is known
+            for candidate in self._candidates:
+                self._check_harm(candidate, score_names(self.runner.scorers, [trial])[0])
+
+    def _check_asked(self, run: OpenRun, after: int) -> None:
+        """Raise `UntestedError` if the target has completed `after` trials without asking for the prompt under test."""
+        completed, prompt = self._completed[run.info.name], run.bound.prompt
+        if prompt and completed >= after and run.info.name not in self._asked:
+            raise UntestedError(
+                f"In {plural(completed, 'trial')}, {run.bound.name} never asked for the prompt {prompt.name}, so "
+                f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time the target runs, '
+                "not once on import."
+            )
+
+    def _check_settings(self, run: OpenRun, after: int) -> None:
+        """Raise `UntestedError` if a model or parameter that distinguishes this version reached none of its calls.
+
+        The version is compared with the other versions, and with its own prompt before `--model` and `--param`.
+        """
+        prompt, as_written = run.bound.prompt, run.bound.as_written
+        if not prompt or self._with_prompt[run.info.name] < after:
+            return
+        others = [each.info for each in (*self.runs, self.baseline) if each and each is not run]
+        reasons = [untested_change(run.info, other) for other in others]
+        if as_written and all(each.bound.as_written != as_written for each in self.runs if each is not run):
+            reasons.append(ignored_setting(prompt, run.info.settings_used, as_written))
+        if reason := next(filter(None, reasons), None):
+            raise UntestedError(reason)
+
+    def _check_harm(self, run: OpenRun, score: str) -> None:
+        """Add the candidate's newly finished cases to its harm test, and stop the candidate if the harm is clear."""
+        if run.info.name not in self._monitors:
+            cases = [case.id for case in self._cases if self._can_pair(case)]
+            self._monitors[run.info.name] = HarmMonitor(cases, score, run.info.ranges.get(score))
+        monitor = self._monitors[run.info.name]
+        while case := monitor.next_case:
+            before = self.baseline.cases[case] if self.baseline else self._trials(self.runs[0], case)
+            if not monitor.add(before, self._trials(run, case)):
+                break
+        if monitor.is_clear and not run.info.stopped_against:
+            against = self.baseline.name if self.baseline else self.runs[0].info.name
+            run.update(dataclasses.replace(run.info, stopped_against=against))
+            print_note(f"Stopping {run.info.name} early: it is clearly worse than {against}.")
+
+    def _can_pair(self, case: Case) -> bool:
+        """Return whether the baseline has, or will have, results for this case with the same content."""
+        if self.baseline is None:
+            return True
+        earlier = self.baseline.cases.get(case.id, [])
+        return bool(earlier) and all(t.case_hash in (None, case.hash) and t.error != NOT_RUN for t in earlier)
+
+    def _trials(self, run: OpenRun, case: str) -> list[Trial]:
+        return [run.trials[case, number] for number in range(self.repeats)]
+
+    def _warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            print_note(shorten(text, 400))
+
+
 def estimate_run(sample: Sequence[Attempt], remaining: int, concurrency: int, rpm: float | None) -> RunEstimate:
-    made = [attempt for attempt in sample if attempt.trial.outcome != "missing"]
-    traces = [trace for attempt in made for trace in attempt.traces]
+    """Extrapolate the cost and duration of the `remaining` trials from the first ones."""
+    finished = [attempt for attempt in sample if attempt.trial.outcome != "missing"]
+    traces = [trace for attempt in finished for trace in attempt.traces]
     sources = {span.cost_source for trace in traces for span in trace.spans}
     costs = [trace.priced_usd for trace in traces if trace.priced_usd is not None]
-    scale = remaining / max(len(made), 1)
-    busy = sum(attempt.trial.latency_ms or 0 for attempt in made) / 1000 / concurrency
+    scale = remaining / max(len(finished), 1)
+    busy = sum(attempt.trial.latency_ms or 0 for attempt in finished) / 1000 / concurrency
     paced = sum(len(trace.model_calls) for trace in traces) * 60 / rpm if rpm else 0
     cost = sum(costs) * scale if costs and "unpriced" not in sources else None
     notes: list[str] = [source for source in ("inexact", "simulated") if source in sources]
     return RunEstimate(len(sample), remaining, cost, notes, max(busy, paced) * scale)
 
 
-# JOINED: Stopping a candidate early when it is clearly worse. Equal versions are stopped at most 1% of the time.
-
-
-CLEAR_EVIDENCE = 100
-
-
 class HarmMonitor:
-    """Takes the cases in their shuffled order. The order in which they end would favour the quick ones."""
+    """A sequential test of whether a candidate is worse than the baseline, for `--stop-on-harm`.
+
+    It takes the cases in their shuffled order, because the order in which they finish would favour the quick ones.
+    """
 
     def __init__(self, cases: Sequence[str], score: str, limits: tuple[float, float] | None) -> None:
         self._cases, self._score, self._limits = cases, score, limits or (0, 1)
-        self._bets, self._seen = EProcess(), 0
+        self._test, self._seen = EProcess(), 0
 
     @property
     def next_case(self) -> str | None:
@@ -73,19 +249,20 @@ class HarmMonitor:
 
     @property
     def is_clear(self) -> bool:
-        return self._bets.evidence >= CLEAR_EVIDENCE
+        return self._test.evidence >= HARM_THRESHOLD
 
-    def see(self, baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
-        """Take the next case's trials. False if some have yet to run."""
+    def add(self, baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
+        """Add the trials of `next_case`. Return False, and add nothing, if some have not run yet."""
         if any(trial.error == NOT_RUN for trial in (*baseline, *candidate)):
             return False
         self._seen += 1
-        before, after = self._share(baseline), self._share(candidate)
+        before, after = self._normalized_mean(baseline), self._normalized_mean(candidate)
         if before is not None and after is not None:
-            self._bets.add(before - after, bound=1)
+            self._test.add(before - after, bound=1)
         return True
 
-    def _share(self, trials: Sequence[Trial]) -> float | None:
+    def _normalized_mean(self, trials: Sequence[Trial]) -> float | None:
+        """Return the trials' mean score, rescaled to lie between 0 and 1."""
         low, high = self._limits
         values = [value for trial in trials if (value := trial.score(self._score)) is not None]
         if outside := [value for value in values if not low <= value <= high]:
@@ -94,166 +271,3 @@ class HarmMonitor:
                 f'Declare it: Scorer("{self._score}", function, range=(lowest, highest)).'
             )
         return (fmean(values) - low) / (high - low) if values else None
-
-
-# JOINED: The runs of one evaluation, made side by side.
-
-
-TRIALS_TO_ASK = 25  # a target may need the prompt for only some of its cases
-
-
-class UntestedError(CheckreinError):
-    """The target ignores the prompt under test, or its model or parameters, so the results say nothing about it."""
-
-
-@dataclasses.dataclass
-class EvalSession:
-    bench: TrialRunner
-    arms: Sequence[OpenRun]
-    data: Dataset
-    repeats: int
-    limits: JobLimits
-    stop_on_harm: bool = False
-    baseline: Run | None = None  # by default, the first arm
-    confirm: Callable[[RunEstimate], bool] | None = None
-
-    def __post_init__(self) -> None:
-        self._arms = {arm.info.name: arm for arm in self.arms}
-        self._keeper = TrialWriter(self.bench.scorers)
-        self._asked = {name for name, arm in self._arms.items() if arm.subject.is_agent or not arm.subject.prompt}
-        self._completed: Counter[str] = Counter()
-        self._with_prompt: Counter[str] = Counter()  # of the completed trials, those that asked for the prompt
-        self._warned: set[str] = set()
-        self._watches: dict[str, HarmMonitor] = {}
-        # Any first part of a run that may be cut short has to be a fair sample. The dataset's hash is the seed.
-        self._cases = list(self.data)
-        if self.stop_on_harm or self.limits.max_cost or len(self.data) * self.repeats * len(self.arms) >= LARGE_RUN:
-            self._cases = sorted(self._cases, key=lambda case: case.id)
-            random.Random(self.data.hash).shuffle(self._cases)
-
-    async def run(self) -> None:
-        from genai_prices.data_snapshot import get_snapshot
-
-        get_snapshot()  # loaded later, the prices would hold up the trials that are running
-        jobs = self._jobs()
-        if not all(arm.is_new for arm in self.arms):
-            print_note(f"Resuming {', '.join(self._arms)}: {plural(len(jobs), 'trial')} to run.")
-        if len(jobs) >= max(LARGE_RUN, 2 * (first := max(SAMPLE, self.limits.concurrency))):
-            sample: list[Attempt] = []
-            early = set(sorted(jobs, key=lambda job: job.number)[:first])  # as many different cases as can be
-            await self._run([job for job in jobs if job in early], sample.append)
-            jobs = [job for job in jobs if job not in early]
-            if not self.limits.stopped:
-                print_note(str(expected := estimate_run(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
-                if self.confirm and not self.confirm(expected):
-                    self.limits.stop("The estimate was declined.")
-        await self._run(jobs)
-        for arm in self.arms:
-            within = 1 if arm.is_new and not self.limits.stopped else TRIALS_TO_ASK
-            self._check_asked(arm, within)
-            self._check_settings(arm, within)
-
-    def _jobs(self) -> list[TrialJob]:
-        """The versions take turns, and turns at going first, so that a slow minute or a warm cache favours none."""
-        rounds = [(case, number) for case in self._cases for number in range(self.repeats)]
-        turns = [[*self.arms[first:], *self.arms[:first]] for first in range(len(self.arms))]
-        return [
-            TrialJob(arm.subject, case, number, arm.info.name)
-            for index, (case, number) in enumerate(rounds)
-            for arm in turns[index % len(turns)]
-            if arm.lacks(case.id, number)
-        ]
-
-    async def _run(self, jobs: list[TrialJob], collect: Callable[[Attempt], None] = lambda attempt: None) -> None:
-        with progress("Trials", len(jobs)) as advance:
-
-            async def keep(job: TrialJob, attempt: Attempt) -> None:
-                arm = self._arms[job.run or ""]
-                arm.trials[attempt.trial.case, attempt.trial.trial] = attempt.trial
-                try:
-                    collect(attempt)
-                    self._look_at(arm, attempt)  # before the next trial begins
-                finally:
-                    await self._keeper.keep(arm, attempt.trial)
-                advance()
-
-            await run_jobs(self.bench.attempt, filter(self._is_wanted, jobs), self.limits, keep)
-
-    def _is_wanted(self, job: TrialJob) -> bool:
-        """The baseline ends with the last of its candidates."""
-        arm = self._arms[job.run or ""]
-        serves = self._candidates if arm not in self._candidates and self._candidates else [arm]
-        return not all(each.info.stopped_against for each in serves)
-
-    @property
-    def _candidates(self) -> Sequence[OpenRun]:
-        return self.arms if self.baseline else self.arms[1:]
-
-    def _look_at(self, arm: OpenRun, attempt: Attempt) -> None:
-        trial = attempt.trial
-        if attempt.asked:
-            self._asked.add(arm.info.name)
-        self._completed[arm.info.name] += trial.outcome == "completed"
-        self._check_asked(arm, within=TRIALS_TO_ASK)
-        if arm.subject.prompt and attempt.asked and attempt.trace:
-            used = settings_used(arm.subject.prompt, [attempt.trace], arm.info.settings_used)
-            arm.info = dataclasses.replace(arm.info, settings_used=used)
-            self._with_prompt[arm.info.name] += trial.outcome == "completed"
-            self._check_settings(arm, within=TRIALS_TO_ASK)
-        if trial.outcome != "completed":
-            self._warn_once(trial.outcome, f"{arm.info.name}, case {trial.case}, {trial.outcome}: {trial.error}")
-        for name, reason in trial.reasons.items():
-            if reason.startswith(SCORER_FAILED):
-                self._warn_once(f"scorer {name}", f"Case {trial.case} has no {name} score. {reason}")
-        if self.stop_on_harm and (trial.outcome == "completed" or self.bench.scorers[0].range):  # its name is known
-            for candidate in self._candidates:
-                self._watch(candidate, score_names(self.bench.scorers, [trial])[0])
-
-    def _check_asked(self, arm: OpenRun, within: int) -> None:
-        completed, prompt = self._completed[arm.info.name], arm.subject.prompt
-        if prompt and completed >= within and arm.info.name not in self._asked:
-            raise UntestedError(
-                f"In {plural(completed, 'trial')}, {arm.subject.name} never asked for the prompt {prompt.name}, so "
-                f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time the target runs, '
-                "not once on import."
-            )
-
-    def _check_settings(self, arm: OpenRun, within: int) -> None:
-        """Check the arm's calls against what sets its version apart from the others, or from its prompt as written."""
-        prompt, as_written = arm.subject.prompt, arm.subject.as_written
-        if not prompt or self._with_prompt[arm.info.name] < within:
-            return
-        others = [each.info for each in (*self.arms, self.baseline) if each and each is not arm]
-        reasons = [untested_change(arm.info, other) for other in others]
-        if as_written and all(each.subject.as_written != as_written for each in self.arms if each is not arm):
-            reasons.append(ignored_setting(prompt, arm.info.settings_used, as_written))
-        if reason := next(filter(None, reasons), None):
-            raise UntestedError(reason)
-
-    def _watch(self, arm: OpenRun, score: str) -> None:
-        if arm.info.name not in self._watches:
-            cases = [case.id for case in self._cases if self._can_pair(case)]
-            self._watches[arm.info.name] = HarmMonitor(cases, score, arm.info.ranges.get(score))
-        watch = self._watches[arm.info.name]
-        while case := watch.next_case:
-            before = self.baseline.cases[case] if self.baseline else self._trials(self.arms[0], case)
-            if not watch.see(before, self._trials(arm, case)):
-                break
-        if watch.is_clear and not arm.info.stopped_against:
-            against = self.baseline.name if self.baseline else self.arms[0].info.name
-            arm.update(dataclasses.replace(arm.info, stopped_against=against))
-            print_note(f"Stopping {arm.info.name} early: it is clearly worse than {against}.")
-
-    def _can_pair(self, case: Case) -> bool:
-        if self.baseline is None:
-            return True
-        earlier = self.baseline.cases.get(case.id, [])
-        return bool(earlier) and all(t.case_hash in (None, case.hash) and t.error != NOT_RUN for t in earlier)
-
-    def _trials(self, arm: OpenRun, case: str) -> list[Trial]:
-        return [arm.trials[case, number] for number in range(self.repeats)]
-
-    def _warn_once(self, kind: str, text: str) -> None:
-        if kind not in self._warned:
-            self._warned.add(kind)
-            print_note(shorten(text, 400))

@@ -1,4 +1,4 @@
-"""What differs between the runs of one evaluation."""
+"""The target under test, which is an `Agent` or any function of a case's input, and the versions that it runs as."""
 
 import copy
 import dataclasses
@@ -30,10 +30,23 @@ from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting
 from ..datasets.dataset import Case
 
+TargetRef = Agent | Callable[..., Any] | str
+OPTIONAL_ARGUMENTS = (
+    "deps",
+    "variables",
+    "user",
+    "metadata",
+    "history",
+    "conversation",
+)  # passed to a function that names them
+
 
 @dataclass(frozen=True)
 class VersionSpec:
-    """A prompt, and a model and parameters that replace its own. What is left out stays as the target has it."""
+    """One version to evaluate: a prompt, and a model and parameters that override the prompt's.
+
+    Whatever is left unset stays as the target has it.
+    """
 
     prompt: Prompt | None = None
     model: str | Model | None = None
@@ -53,31 +66,29 @@ class VersionSpec:
         return "+".join(self.parts)
 
     def applied_to(self, prompt: Prompt) -> Prompt:
+        """Return the prompt with this version's model and parameters."""
         return dataclasses.replace(prompt, model=self.model_name or prompt.model, params=prompt.params | self.params)
 
 
 def every_version(
     prompts: Sequence[Prompt | None], models: Sequence[str | Model | None], params: Sequence[dict[str, Any] | None]
 ) -> list[VersionSpec]:
+    """Return one version for each combination of prompt, model and parameters."""
     return [VersionSpec(p, m, dict(given or {})) for p, m, given in itertools.product(prompts, models, params)]
 
 
 def distinct_labels(versions: Sequence[VersionSpec]) -> list[str]:
-    """For each version, only what tells it from the others, fit for a run's or a file's name."""
+    """Return a label for each version, for use in a run's or a file's name.
+
+    A label names only what distinguishes the version. If such labels are not unique, the versions are numbered.
+    """
     shared = set.intersection(*(set(version.parts) for version in versions))
     labels = ["+".join(part.rpartition("@")[2] for part in v.parts if part not in shared) for v in versions]
     return labels if all(labels) and len(set(labels)) == len(labels) else [str(n + 1) for n in range(len(versions))]
 
 
-# JOINED: What is under test: an `Agent`, or any function of a case's input.
-
-
-TargetRef = Agent | Callable[..., Any] | str
-OFFERED = ("deps", "variables", "user", "metadata", "history", "conversation")  # to a function that names them
-
-
 class NotCompletedError(Exception):
-    """An agent's task ended in a failure or at a limit."""
+    """An agent's task failed or stopped at a limit."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result.reason or f"The task was {result.status}.")
@@ -86,18 +97,21 @@ class NotCompletedError(Exception):
 
 @dataclass(frozen=True)
 class BoundTarget:
-    """A target as one version of it runs."""
+    """A target bound to one version, ready to answer cases."""
 
     name: str
-    function: Callable[..., Any]  # takes the input, and `takes` by name
+    function: Callable[..., Any]  # called with the input, and with `takes` as keyword arguments
     takes: Sequence[str]
-    prompt: Prompt | None  # to put under test
+    prompt: Prompt | None  # the prompt under test
     is_agent: bool = False
     as_written: Prompt | None = None  # a function's prompt, before --model and --param changed it
-    settings: Any = None  # what shapes its answers, as far as that can be seen
+    settings: Any = None  # everything visible that affects its answers, for the run's fingerprint
 
     async def answer(self, case: Case, deps: Any, outputs: list[Any]) -> None:
-        """Put the answer to each of the case's turns in `outputs`. All of them are one trace."""
+        """Run the case as one trace, and append the answer to each turn to `outputs`.
+
+        The caller owns the list, so that it keeps the earlier answers if a later turn raises.
+        """
         conversation = uuid.uuid4().hex if case.turns else None
         given = {"deps": deps, "user": case.user, "conversation": conversation}
         given |= copy.deepcopy({"variables": case.variables, "metadata": case.metadata})
@@ -117,8 +131,9 @@ class BoundTarget:
     async def _turn(
         self, input: Any, given: dict[str, Any], history: list[Message], outputs: list[Any]
     ) -> list[Message]:
-        offered = given | {"history": list(history)}
-        bound = self._bound(input, {name: offered[name] for name in self.takes})
+        """Run one turn, and return the conversation's messages so far."""
+        available = given | {"history": list(history)}
+        bound = self._with_arguments(input, {name: available[name] for name in self.takes})
         returned = await consume_generator(await call_nonblocking(with_shared_loop(bound)))
         if not isinstance(returned, Result):
             outputs.append(returned)
@@ -128,18 +143,24 @@ class BoundTarget:
             raise NotCompletedError(returned)
         return returned.messages
 
-    def _bound(self, input: Any, offers: dict[str, Any]) -> Callable[[], Any]:
-        """A case made from a trace may hold several arguments. They fill in what the case itself leaves empty."""
+    def _with_arguments(self, input: Any, optional: dict[str, Any]) -> Callable[[], Any]:
+        """Return the function with its arguments applied.
+
+        The input of a case made from a trace may hold several named arguments. They supply whatever the case itself
+        leaves empty.
+        """
         with suppress(ValueError):  # some built-in functions have no signature
             named = {} if self.is_agent else named_arguments(self.function, input)
             if named and next(iter(inspect.signature(self.function).parameters)) in named:
-                # A trial must not go on with the live conversation that its case came from.
-                own = {name: value for name, value in offers.items() if value or name == "conversation"}
-                return functools.partial(self.function, **offers | named | own)
-        return functools.partial(self.function, input, **offers)
+                # A trial must not continue the production conversation that its case came from.
+                own = {name: value for name, value in optional.items() if value or name == "conversation"}
+                return functools.partial(self.function, **optional | named | own)
+        return functools.partial(self.function, input, **optional)
 
 
 class Target:
+    """The agent or function under test, loaded and validated."""
+
     def __init__(self, ref: TargetRef) -> None:
         found = load_target(ref) if isinstance(ref, str) else ref
         owner = getattr(found, "__self__", None)
@@ -154,25 +175,25 @@ class Target:
         self.spec = ref if isinstance(ref, str) else self.name
 
     def write_tools(self) -> list[str]:
-        """Only an Agent's are known before they are called."""
+        """Return the names of an Agent's tools that write. A function's tools are unknown until it calls them."""
         return self.target.write_tools() if isinstance(self.target, Agent) else []
 
     def own_setup(self) -> Callable[[Case], Any] | None:
-        """An Agent's own `deps`, made once for a trial, so that all its turns and its scorers share them."""
+        """Return a setup that creates an Agent's own `deps` once per trial, for all its turns and scorers to share."""
         make = self.target.deps if isinstance(self.target, Agent) else None
         return (lambda case: nullcontext(make())) if make else None
 
-    def under(self, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
-        """Raises what can be known to go wrong before any model is called."""
+    def bind(self, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
+        """Bind the target to a version. Raise `CheckreinError` for any problem that shows before a model is called."""
         if isinstance(self.target, Agent):
-            return _agent_under(self.target, version, cases)
+            return _bind_agent(self.target, version, cases)
         if version.prompt is None and version.parts:
             raise CheckreinError(
                 f"--model and --param need --prompt, because the function {self.name} can only receive them through "
                 "the prompt that it gets from get_prompt, as prompt.model and prompt.params."
             )
         make_global()  # so that any instrumentation's spans land in the trial's trace
-        takes = _offers_taken(self.target, self.name)
+        takes = _accepted_arguments(self.target, self.name)
         if any(len(case.turns or ()) > 1 for case in cases) and not {"history", "conversation", "deps"} & set(takes):
             raise CheckreinError(
                 f"The dataset has conversations, and {self.name} has no way to see their earlier turns. "
@@ -182,7 +203,7 @@ class Target:
         return BoundTarget(self.name, self.target, takes, prompt, as_written=version.prompt, settings=prompt)
 
     def check_models(self, versions: Sequence[VersionSpec]) -> None:
-        """Refuse to compare models that `Agent(model=...)` overrides."""
+        """Raise `CheckreinError` if the versions differ in a model that `Agent(model=...)` overrides."""
         if not isinstance(self.target, Agent) or not (own := VersionSpec(model=self.target.model).model_name):
             return
         prompts = [version.prompt for version in versions if version.prompt and not version.model]
@@ -191,10 +212,10 @@ class Target:
                 raise CheckreinError(reason)
 
 
-def _agent_under(original: Agent, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
+def _bind_agent(original: Agent, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
     agent = copy.copy(original)
     agent.model = version.model or agent.model
-    # Its own prompt is fixed now, so that neither a moved label nor a canary changes it during the run.
+    # Resolve the agent's prompt once, so that neither a moved label nor a canary changes it during the run.
     prompt = version.prompt or (resolve(agent.prompt) if agent.prompt else None)
     if prompt is None and version.params:
         agent.prompt, agent.instructions = Prompt(agent.name, "inline", agent.instructions or ""), None
@@ -215,27 +236,32 @@ def _agent_under(original: Agent, version: VersionSpec, cases: Sequence[Case]) -
                 raise CheckreinError(f"Case {case.id}: {error}") from error
     _load_sdk(agent.model or (prompt.model if prompt else None))
     settings = [prompt, agent.instructions, VersionSpec(model=agent.model).model_name]
-    return BoundTarget(agent.name, agent.arun, OFFERED, prompt, is_agent=True, settings=settings)
+    return BoundTarget(agent.name, agent.arun, OPTIONAL_ARGUMENTS, prompt, is_agent=True, settings=settings)
 
 
 def _load_sdk(named: str | Model | None) -> None:
-    """Now, because its loading would count against the first trials' latency and time limit."""
+    """Import the provider's SDK now, so that the import does not count against the first trials' latency and
+    timeout.
+    """
     if isinstance(model := model_named(named) if isinstance(named, str) else named, HostedModel):
         importlib.import_module(model.provider)
 
 
-def _offers_taken(function: Callable[..., Any], name: str) -> list[str]:
-    """Only parameters that it names: a framework's **kwargs would pass the rest on to who knows where."""
+def _accepted_arguments(function: Callable[..., Any], name: str) -> list[str]:
+    """Return the optional arguments that the function names as parameters.
+
+    `**kwargs` does not count, because a framework would pass those arguments on to other code.
+    """
     try:
         signature = inspect.signature(function)
     except ValueError:  # some built-in functions have none
         return []
-    takes = [parameter for parameter in list(signature.parameters)[1:] if parameter in OFFERED]
+    takes = [parameter for parameter in list(signature.parameters)[1:] if parameter in OPTIONAL_ARGUMENTS]
     try:
         signature.bind("input", **dict.fromkeys(takes))
     except TypeError as error:
         raise CheckreinError(
             f"The target {name} cannot be called with a case's input ({error}). It must take the input first, "
-            f"and may take any of: {', '.join(OFFERED)}. Wrap it in a function that does."
+            f"and may take any of: {', '.join(OPTIONAL_ARGUMENTS)}. Wrap it in a function that does."
         ) from error
     return takes

@@ -1,4 +1,4 @@
-"""The user's `setup`, which gives each trial state of its own."""
+"""One trial: run the setup, call the target, decide whose fault any failure was, and score the answer."""
 
 import asyncio
 import contextvars
@@ -31,55 +31,17 @@ from .target import BoundTarget, NotCompletedError, Target, TargetRef
 Setup = Callable[[Case], Any]
 
 
-def setup_named(ref: Setup | str) -> Setup:
-    """A generator function needs no decorator, as a pytest fixture does not."""
-    setup: Setup = load_target(ref) if isinstance(ref, str) else ref
-    try:
-        inspect.signature(setup).bind("case")
-    except TypeError as error:
-        raise CheckreinError(
-            f"The setup {getattr(setup, '__name__', ref)} cannot be called with a case ({error}). "
-            "Write it as `def setup(case):`, and let it yield the trial's deps."
-        ) from error
-    if inspect.isasyncgenfunction(setup):
-        return asynccontextmanager(setup)
-    return contextmanager(setup) if inspect.isgeneratorfunction(setup) else setup
-
-
-async def enter_setup(setup: Setup, case: Case, stack: AsyncExitStack) -> Any:
-    """The trial's deps. Sync code begins and ends on one thread of its own, so that it holds up no other trial."""
-    thread, context = ThreadPoolExecutor(1), contextvars.copy_context()
-    stack.callback(thread.shutdown, wait=False)
-
-    async def aside(function: Callable[..., Any], *arguments: Any) -> Any:
-        return await asyncio.wrap_future(thread.submit(context.run, function, *arguments))
-
-    made = await aside(setup, case)
-    if inspect.isawaitable(made):
-        return await made
-    if isinstance(made, AbstractAsyncContextManager):
-        return await stack.enter_async_context(made)
-    if not hasattr(made, "__enter__"):
-        return made
-    deps = await aside(made.__enter__)
-    stack.push_async_callback(aside, made.__exit__, None, None, None)
-    for variable, value in context.items():  # what the setup set holds for the rest of its trial
-        variable.set(value)
-    return deps
-
-
-# JOINED: One trial: set up, run the target, tell whose fault any failure was, and mark the result.
-
-
 @dataclass(frozen=True, eq=False)
 class TrialJob:
-    subject: BoundTarget
+    """A trial to run: one repeat of one case, on one version of the target."""
+
+    target: BoundTarget
     case: Case
-    number: int = 0  # of the trial
+    number: int = 0  # of the repeat, from 0
     run: str | None = None
 
-    def blank(self) -> Trial:
-        """What stands for this trial until it has run."""
+    def placeholder(self) -> Trial:
+        """Return the missing trial that is stored until this one has run."""
         case = self.case
         turns = [{"input": turn.input, "expected": turn.expected, "output": None} for turn in case.turns]
         return Trial(
@@ -100,22 +62,24 @@ class TrialJob:
 
 @dataclass(frozen=True)
 class Attempt:
+    """A finished trial with its traces."""
+
     trial: Trial
     trace: Trace | None = None
-    asked: bool = False  # for the prompt under test
-    scoring: Sequence[Trace] = ()  # of the scorers that called models
+    asked: bool = False  # whether the target asked for the prompt under test
+    scoring: Sequence[Trace] = ()  # the traces of the scorers that called models
 
     @property
     def traces(self) -> list[Trace]:
         return [*filter(None, [self.trace]), *self.scoring]
 
     @property
-    def spent(self) -> JobUsage:
+    def usage(self) -> JobUsage:
         return JobUsage(self.traces, self.trial.outcome, self.trial.error)
 
 
 class TrialRunner:
-    """All that is the same for every trial."""
+    """Runs single trials, with the target, scorers, setup and tool rules that all trials of an evaluation share."""
 
     def __init__(
         self,
@@ -128,54 +92,61 @@ class TrialRunner:
         timeout: float | None = None,
     ) -> None:
         self.target, self.scorers, self.timeout = Target(target), scorers, timeout
-        self._setup = setup_named(setup) if setup else self.target.own_setup()
+        self._setup = load_setup(setup) if setup else self.target.own_setup()
         self._allow = frozenset([allow] if isinstance(allow, str) else allow)
         self._stand_ins = {n: load_target(f) if isinstance(f, str) else f for n, f in (stand_ins or {}).items()}
         if refused := [name for name in self.target.write_tools() if name not in (*self._allow, *self._stand_ins)]:
             raise CheckreinError(
                 f"The agent {self.target.name} has tools that write, which every trial would really run: "
                 f"{', '.join(refused)}. If that is safe, add {' '.join(f'--allow {name}' for name in refused)} "
-                f"(in Python, allow=[...]). Or replace one with --stand-in {refused[0]}=file.py:function, "
-                'or, if a tool changes nothing, mark it @tool(effect="read").'
+                f"(in Python, allow=[...]). Or replace one with --stand-in {refused[0]}=file.py:function. "
+                'If a tool changes nothing, mark it @tool(effect="read").'
             )
 
     async def attempt(self, job: TrialJob) -> Attempt:
-        """Raises CheckreinError for a mistake in the set-up. Any other failure is in the trial."""
+        """Run one trial and score it, inside its setup.
+
+        A configuration error, which every trial would hit, raises `CheckreinError`. Any other failure is recorded in
+        the trial.
+        """
         attempt = None
         try:
             async with AsyncExitStack() as stack:
-                stack.enter_context(observe("eval"))  # whatever the setup traces is not production
+                stack.enter_context(observe("eval"))  # so that the setup's own traces do not count as production
                 deps = await enter_setup(self._setup, job.case, stack) if self._setup else None
                 attempt = await self._run(job, deps)
                 with observe("judge", job.run, job.case.id, job.number, attempt.trial.trace_id) as scoring:
                     trial = await score_trial(attempt.trial, self.scorers, job.case, attempt.trace, deps)
-                attempt = dataclasses.replace(attempt, trial=_storable(trial), scoring=scoring.traces())
+                attempt = dataclasses.replace(attempt, trial=_with_json_output(trial), scoring=scoring.traces())
         except CheckreinError:
             raise
         except Exception as error:
             if attempt is None:
-                return Attempt(dataclasses.replace(job.blank(), error=f"The setup failed: {describe_exception(error)}"))
+                return Attempt(
+                    dataclasses.replace(job.placeholder(), error=f"The setup failed: {describe_exception(error)}")
+                )
             print_note(f"The setup of case {job.case.id} failed during cleanup: {describe_exception(error)}")
         assert attempt is not None
         return attempt
 
     async def _run(self, job: TrialJob, deps: Any) -> Attempt:
-        subject, failure = job.subject, None
+        """Call the target and return the trial, not yet scored."""
+        target, failure = job.target, None
         outputs: list[Any] = []
         with (
             observe("eval", job.run, job.case.id, job.number) as observation,
-            under_test(subject.prompt) if subject.prompt else nullcontext() as test,
+            under_test(target.prompt) if target.prompt else nullcontext() as test,
             # Another framework may call tools on threads of its own.
             running_as(
-                "eval", whole_process=not subject.is_agent, allowed=self._allow, stand_ins=self._stand_ins
-            ) as held,
+                "eval", whole_process=not target.is_agent, allowed=self._allow, stand_ins=self._stand_ins
+            ) as mode,
         ):
             began, limit = time.perf_counter(), asyncio.timeout(self.timeout)
             try:
                 async with limit:
-                    await subject.answer(job.case, deps, outputs)
+                    await target.answer(job.case, deps, outputs)
             except (Exception, SystemExit) as error:
-                if mistake := outages.set_up_mistake(error):
+                if mistake := outages.configuration_error(error):
                     raise mistake from mistake.__cause__
                 failure = (
                     TimeoutError(f"The trial exceeded the time limit of {self.timeout:g} s.")
@@ -183,35 +154,76 @@ class TrialRunner:
                     else error
                 )
             latency_ms = (time.perf_counter() - began) * 1000
-        if held.refusals:  # the target caught it, and answered without the tool
-            raise held.refusals[0]
-        trace, blank = observation.trace(), job.blank()
-        outcome, cause = _outcome(failure, trace, subject)
+        if mode.refusals:  # the target caught the error for a refused write, and answered without the tool
+            raise mode.refusals[0]
+        trace, placeholder = observation.trace(), job.placeholder()
+        outcome, cause = _outcome(failure, trace, target)
         trial = dataclasses.replace(
-            blank,
+            placeholder,
             outcome=outcome,
             error=cause,
             output=outputs[-1] if outputs else None,
-            turns=[turn | {"output": said} for turn, said in zip(blank.turns, outputs, strict=False)]
-            + blank.turns[len(outputs) :],
+            turns=[turn | {"output": output} for turn, output in zip(placeholder.turns, outputs, strict=False)]
+            + placeholder.turns[len(outputs) :],
             trace_id=trace.trace_id if trace else None,
             latency_ms=latency_ms,
         )
         return Attempt(trial, trace, asked=bool(test and test.asked))
 
 
-def _outcome(failure: BaseException | None, trace: Trace | None, subject: BoundTarget) -> tuple[Outcome, str | None]:
+def _outcome(failure: BaseException | None, trace: Trace | None, target: BoundTarget) -> tuple[Outcome, str | None]:
+    """Return the trial's outcome and error. An outage, or a client used on the wrong event loop, makes it missing."""
     cause = str(failure) if isinstance(failure, NotCompletedError) else describe_exception(failure) if failure else None
     if failure and (outages.is_outage(failure) or is_wrong_loop_error(cause or "")):
         return "missing", cause
-    if trace and (outage := outages.outage_in(trace, at_any_step=subject.is_agent)):
+    if trace and (outage := outages.outage_in(trace, at_any_step=target.is_agent)):
         return "missing", outage
     return "failed" if failure else "completed", cause
 
 
-def _storable(trial: Trial) -> Trial:
-    """Scorers see the answer itself. What is kept is its JSON, as it is now."""
+def _with_json_output(trial: Trial) -> Trial:
+    """Replace the trial's outputs with a JSON snapshot for storage. The scorers have already seen the originals."""
     if isinstance(trial.output, str) and not trial.turns:
         return trial
     output, turns = parse_or_keep(to_json([trial.output, trial.turns]))
     return dataclasses.replace(trial, output=output, turns=turns)
+
+
+def load_setup(ref: Setup | str) -> Setup:
+    """Load and validate the user's setup. A generator function needs no decorator, like a pytest fixture."""
+    setup: Setup = load_target(ref) if isinstance(ref, str) else ref
+    try:
+        inspect.signature(setup).bind("case")
+    except TypeError as error:
+        raise CheckreinError(
+            f"The setup {getattr(setup, '__name__', ref)} cannot be called with a case ({error}). "
+            "Write it as `def setup(case):`, and let it yield the trial's deps."
+        ) from error
+    if inspect.isasyncgenfunction(setup):
+        return asynccontextmanager(setup)
+    return contextmanager(setup) if inspect.isgeneratorfunction(setup) else setup
+
+
+async def enter_setup(setup: Setup, case: Case, stack: AsyncExitStack) -> Any:
+    """Enter the setup for one trial, and return its deps.
+
+    A synchronous setup is entered and exited on one thread of its own, so that it blocks no other trial.
+    """
+    thread, context = ThreadPoolExecutor(1), contextvars.copy_context()
+    stack.callback(thread.shutdown, wait=False)
+
+    async def in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+        return await asyncio.wrap_future(thread.submit(context.run, function, *arguments))
+
+    result = await in_thread(setup, case)
+    if inspect.isawaitable(result):
+        return await result
+    if isinstance(result, AbstractAsyncContextManager):
+        return await stack.enter_async_context(result)
+    if not hasattr(result, "__enter__"):
+        return result
+    deps = await in_thread(result.__enter__)
+    stack.push_async_callback(in_thread, result.__exit__, None, None, None)
+    for variable, value in context.items():  # context variables that the setup set apply to the whole trial
+        variable.set(value)
+    return deps

@@ -1,4 +1,4 @@
-"""A run: one version's results over a dataset, from the workspace or from a file."""
+"""`Run`: one version's results over a dataset, loaded from the workspace or from a file, and its report."""
 
 from __future__ import annotations
 
@@ -32,13 +32,23 @@ if TYPE_CHECKING:
 
 
 FILE_MARKER = "checkrein_run"
+ERRORS_SHOWN = 3
+HIGHEST_K_SHOWN = 8
 
 
 @dataclass(frozen=True, repr=False)
 class Run(Reported):
+    """The results of one version over a dataset. Printing it shows the report.
+
+    Attributes:
+        name: The run's name.
+        trials: Every `Trial`, including those that are missing.
+        scores: A `ScoreSummary` for each score, by name. The primary score is first.
+    """
+
     info: RunInfo
     trials: list[Trial]
-    file: Path | None = field(default=None, compare=False)  # that it was read from
+    file: Path | None = field(default=None, compare=False)  # set if the run was read from a file
 
     @property
     def name(self) -> str:
@@ -46,7 +56,7 @@ class Run(Reported):
 
     @cached_property
     def cases(self) -> dict[str, list[Trial]]:
-        """The trials of each case, by its id."""
+        """The trials of each case, by case id."""
         cases = defaultdict(list)
         for trial in self.trials:
             cases[trial.case].append(trial)
@@ -54,7 +64,7 @@ class Run(Reported):
 
     @cached_property
     def scores(self) -> dict[str, ScoreSummary]:
-        """Each score's mean and 95% interval, the primary one first."""
+        """Each score's mean and 95% confidence interval, by name. The primary score is first."""
         from .summary import summarize_score
 
         return {name: summarize_score(self.cases, name, self.info.ranges.get(name)) for name in self.info.scores}
@@ -66,7 +76,11 @@ class Run(Reported):
         return summarize_cost(self.trials)
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary that `checkrein runs NAME --json` prints."""
+        """Summarize the run as plain data, without its trials.
+
+        Returns:
+            The object that `checkrein runs NAME --json` prints.
+        """
         return vars(self.info) | {
             "cases": len(self.cases),
             "trials": len(self.trials),
@@ -76,7 +90,11 @@ class Run(Reported):
         }
 
     def to_pandas(self) -> pd.DataFrame:
-        """One row a trial, with a column for each score and a `meta.NAME` column for each metadata key."""
+        """Convert the trials to a table.
+
+        Returns:
+            A DataFrame with one row per trial, a column for each score, and a `meta.NAME` column for each metadata key.
+        """
         import pandas as pd
 
         rows = []
@@ -88,7 +106,16 @@ class Run(Reported):
         return pd.DataFrame(rows)
 
     def save(self, path: str | Path) -> None:
-        """Write the run as one file that needs no workspace. Its costs stay as they are now."""
+        """Write the run to one JSON file that can be loaded without a workspace.
+
+        The file holds the costs at the current prices, and later price changes do not affect them.
+
+        Args:
+            path: The file to write. An existing file is replaced.
+
+        Raises:
+            CheckreinError: If the file cannot be written.
+        """
         write_text(Path(path), to_json({FILE_MARKER: FORMAT_VERSION, "info": self.info, "trials": self.trials}) + "\n")
 
     def report(self) -> Report:
@@ -97,7 +124,18 @@ class Run(Reported):
 
 
 def load_run(source: Run | str | Path) -> Run:
-    """The workspace's run of that name, with its cost at today's prices; or else the run saved in that file."""
+    """Load a run from the workspace or from a file.
+
+    Args:
+        source: A run's name, or the path of a file that `Run.save` or `checkrein eval --out` wrote. A string is tried
+            as a name first. A `Run` is returned as it is.
+
+    Returns:
+        The run. If it comes from the workspace, its costs are computed at the current prices.
+
+    Raises:
+        CheckreinError: If there is no such run, or the file is not a saved run that this release can read.
+    """
     if isinstance(source, Run):
         return source
     if isinstance(source, Path):
@@ -105,18 +143,18 @@ def load_run(source: Run | str | Path) -> Run:
     try:
         return stored_runs([source])[0]
     except NotFoundError:
-        if os.path.isfile(source) or source.endswith((".json", ".json.gz")):  # noqa: PTH113 (any name is safe here)
+        if os.path.isfile(source) or source.endswith((".json", ".json.gz")):  # noqa: PTH113 (accepts any string)
             return _read_file(Path(source))
         raise
 
 
 def stored_runs(names: Iterable[str]) -> list[Run]:
-    """The workspace's runs, with their costs at today's prices. A name is never read as a path."""
+    """Load runs from the workspace, with costs at the current prices. Unlike `load_run`, never read a file."""
     return _with_costs([Run(*use(RunLog).load(name)) for name in names])
 
 
 def is_run_file(document: Any) -> bool:
-    """Whether a file's parsed JSON is a saved run."""
+    """Return whether a file's parsed JSON is a saved run."""
     return isinstance(document, dict) and FILE_MARKER in document
 
 
@@ -149,6 +187,7 @@ def _read_file(path: Path) -> Run:
 
 
 def _with_costs(runs: list[Run]) -> list[Run]:
+    """Return the runs with each trial's cost computed from its trace, in one query."""
     if not any(trial.trace_id for run in runs for trial in run.trials):
         return runs
     from ...tracing.queries.records import CostQuery, Filter
@@ -166,23 +205,17 @@ def _with_costs(runs: list[Run]) -> list[Run]:
             "estimated": group.estimated_calls > 0,
             "simulated": "simulated" in group.sources,
         }
-        cost = None if applies["unpriced"] else group.cost_usd  # a partial sum would pass for the whole
+        cost = None if applies["unpriced"] else group.cost_usd  # a partial sum would look like the total
         return replace(trial, cost_usd=cost, cost_notes=[note for note in applies if applies[note]])
 
     return [Run(run.info, [priced(trial) for trial in run.trials]) for run in runs]
 
 
-RunRef = Run | str | Path
-
-
-# JOINED: A run laid out: what it is, its scores, its cost and its errors.
-
-
-ERRORS_SHOWN = 3
-HIGHEST_K_SHOWN = 8
+RunRef = Run | str | Path  # a run, its name, or the path of its file
 
 
 def run_report(run: Run) -> Report:
+    """Build a run's report: what was run, its scores, its cost and its errors."""
     info = run.info
     origin = {"version": info.version, "target": info.target, "dataset": info.dataset, "imported from": info.source}
     about = ", ".join(f"{label} {value}" for label, value in origin.items() if value)
@@ -191,7 +224,7 @@ def run_report(run: Run) -> Report:
     if run.scores:
         headers = ["score", "mean", "95% interval", "missing"]
         report.append(Grid(headers, [_score_row(name, score) for name, score in run.scores.items()], headers[1:]))
-    if lines := [*_reliability(run), *_cost(run), *_errors(run), *_unscored(run)]:
+    if lines := [*_reliability_lines(run), *_cost_lines(run), *_error_lines(run), *_unscored_lines(run)]:
         report.append(Paragraph("\n".join(lines)))
     return report
 
@@ -201,7 +234,7 @@ def _score_row(name: str, score: ScoreSummary) -> list[str]:
     return [name, mean, "-" if score.low is None else f"{low} to {high}", count(score.missing)]
 
 
-def _reliability(run: Run) -> list[str]:
+def _reliability_lines(run: Run) -> list[str]:
     return [
         f"{name}, chance that all k trials pass: "
         + ", ".join(f"pass^{k} {rate:.3f}" for k, rate in enumerate(score.pass_hat_k[:HIGHEST_K_SHOWN], 1))
@@ -210,7 +243,7 @@ def _reliability(run: Run) -> list[str]:
     ]
 
 
-def _cost(run: Run) -> list[str]:
+def _cost_lines(run: Run) -> list[str]:
     cost = run.cost
     if cost.total_usd is None:
         return [f"Cost: {cost_text(None, cost.notes)}"] if cost.notes else []
@@ -218,7 +251,7 @@ def _cost(run: Run) -> list[str]:
     return [f"Cost: {cost_text(cost.total_usd, cost.notes)}, or {dollars(cost.per_trial_usd)} per trial{unknown}"]
 
 
-def _errors(run: Run) -> list[str]:
+def _error_lines(run: Run) -> list[str]:
     errors = Counter(
         (t.outcome, shorten(t.error or "no cause recorded", 120)) for t in run.trials if t.outcome != "completed"
     )
@@ -230,7 +263,7 @@ def _errors(run: Run) -> list[str]:
     return lines
 
 
-def _unscored(run: Run) -> list[str]:
+def _unscored_lines(run: Run) -> list[str]:
     causes = Counter(
         (name, shorten(reason, 120)) for t in run.trials for name, reason in t.reasons.items() if t.score(name) is None
     )

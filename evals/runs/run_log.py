@@ -1,4 +1,4 @@
-"""The runs that a workspace holds."""
+"""The service that stores runs and their trials in the catalog."""
 
 import difflib
 import itertools
@@ -21,43 +21,47 @@ _INFO = TypeAdapter(RunInfo)
 
 @dataclass(frozen=True)
 class RunListing:
+    """A run's information, with its numbers of cases and trials."""
+
     info: RunInfo
     cases: int
     trials: int
 
 
 class RunLog(Service):
+    """The runs of a workspace."""
+
     @operation("ingest", also="read")
     def create(self, info: RunInfo) -> None:
-        """Start a run with no trials. A used name is refused."""
+        """Create a run with no trials. Raise `CheckreinError` if its name is empty or in use."""
         if not info.name.strip():
             raise CheckreinError("A run's name cannot be empty. Give one with --run.")
         with self.catalog.write() as db:
             if info.name in (names := _names(db)):
                 raise CheckreinError(
                     f"A run named {info.name!r} exists already. Choose another name, such as "
-                    f"{_free(info.name, names)!r}, or remove it with `checkrein runs NAME --delete`."
+                    f"{_free_name(info.name, names)!r}, or remove it with `checkrein runs NAME --delete`."
                 )
             db.execute("INSERT INTO runs VALUES (?, ?, ?)", (info.name, info.created_ns, to_json(info)))
 
     @operation("read")
     def free_name(self, wanted: str) -> str:
-        """`wanted`, or if that is used, the first free one of `wanted-2`, `wanted-3` and so on."""
+        """Return `wanted` if no run has that name, else the first unused one of `wanted-2`, `wanted-3` and so on."""
         with self.catalog.read() as db:
-            return _free(wanted, _names(db))
+            return _free_name(wanted, _names(db))
 
     @operation("ingest", also="read")
     def update(self, info: RunInfo) -> None:
-        """Replace what is known about a run, as when its scorers turn out to give more scores."""
+        """Replace a run's information, for example when its scorers turn out to give more scores."""
         with self.catalog.write() as db:
             _info(db, info.name)
             db.execute("UPDATE runs SET info = ? WHERE name = ?", (to_json(info), info.name))
 
     @operation("ingest", also="read", split_argument="trials")
     def add(self, name: str, trials: list[Trial]) -> None:
-        """Add a batch of trials. One with the case and number of an earlier trial replaces it."""
-        guard = workspace_filter(self.workspace)
-        rows = [(name, trial.case, trial.trial, to_json(_guarded(trial, guard))) for trial in trials]
+        """Store trials, after applying the privacy rules. A trial replaces any with the same case and number."""
+        privacy = workspace_filter(self.workspace)
+        rows = [(name, trial.case, trial.trial, to_json(_redacted(trial, privacy))) for trial in trials]
         with self.catalog.write() as db:
             _info(db, name)
             db.executemany(
@@ -66,7 +70,7 @@ class RunLog(Service):
 
     @operation("read")
     def runs(self) -> list[RunListing]:
-        """Every run, the newest first."""
+        """List every run, newest first."""
         with self.catalog.read() as db:
             rows = db.execute(
                 "SELECT info, count(DISTINCT case_id), count(case_id) FROM runs LEFT JOIN trials ON run = name "
@@ -76,7 +80,7 @@ class RunLog(Service):
 
     @operation("read")
     def load(self, name: str) -> tuple[RunInfo, list[Trial]]:
-        """A run as it was stored. `load_run` adds the costs that its traces give."""
+        """Return a run as it was stored. `load_run` also computes its costs from its traces."""
         with self.catalog.read() as db:
             info = _info(db, name)
             rows = db.execute("SELECT content FROM trials WHERE run = ? ORDER BY rowid", (name,)).fetchall()
@@ -84,29 +88,32 @@ class RunLog(Service):
 
     @operation()
     def delete(self, name: str) -> None:
-        """Remove a run and its trials. Its traces stay."""
+        """Delete a run and its trials. Its traces are kept."""
         with self.catalog.write() as db:
             _info(db, name)
             db.execute("DELETE FROM runs WHERE name = ?", (name,))
 
 
-def _guarded(trial: Trial, guard: PrivacyFilter) -> Trial:
+def _redacted(trial: Trial, privacy: PrivacyFilter) -> Trial:
     return replace(
         trial,
-        input=guard.content(trial.input),
-        expected=guard.content(trial.expected),
-        output=guard.content(trial.output),
-        error=trial.error if trial.error == NOT_RUN else guard.content(trial.error),
-        reasons=guard.content(trial.reasons) or {},
-        turns=guard.content(trial.turns) or [],
-        variables=guard.content(trial.variables) or {},
-        user=guard.identity(trial.user),
-        metadata=guard.value(trial.metadata),
+        input=privacy.content(trial.input),
+        expected=privacy.content(trial.expected),
+        output=privacy.content(trial.output),
+        error=trial.error if trial.error == NOT_RUN else privacy.content(trial.error),
+        reasons=privacy.content(trial.reasons) or {},
+        turns=privacy.content(trial.turns) or [],
+        variables=privacy.content(trial.variables) or {},
+        user=privacy.identity(trial.user),
+        metadata=privacy.value(trial.metadata),
     )
 
 
 def success_threshold(run: str | None) -> ScoreBound | None:
-    """Within a run, a task is a success when it has the best value of the primary score."""
+    """Return the condition for a successful task in a run: its primary score has the best possible value.
+
+    Return None if there is no such run, or it has no scores.
+    """
     info = next((listing.info for listing in use(RunLog).runs() if listing.info.name == run), None) if run else None
     if info is None or not info.scores:
         return None
@@ -117,19 +124,20 @@ def _names(db: sqlite3.Connection) -> list[str]:
     return [name for (name,) in db.execute("SELECT name FROM runs ORDER BY created_ns DESC")]
 
 
-def _free(wanted: str, used: list[str]) -> str:
+def _free_name(wanted: str, used: list[str]) -> str:
     options = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
     return next(name for name in options if name not in used)
 
 
 def _info(db: sqlite3.Connection, name: str) -> RunInfo:
+    """Return a run's information, or raise `NotFoundError` with suggestions for its name."""
     if row := db.execute("SELECT info FROM runs WHERE name = ?", (name,)).fetchone():
         return _INFO.validate_json(row["info"])
     names = _names(db)
     if not names:
-        mend = "This workspace has no runs yet: make one with `checkrein eval` or `checkrein import`."
+        advice = "This workspace has no runs yet: make one with `checkrein eval` or `checkrein import`."
     elif near := difflib.get_close_matches(name, names):
-        mend = f"Did you mean {' or '.join(map(repr, near))}?"
+        advice = f"Did you mean {' or '.join(map(repr, near))}?"
     else:
-        mend = f"The latest: {', '.join(map(repr, names[:5]))}. `checkrein runs` lists them all."
-    raise NotFoundError(f"There is no run named {name!r}. {mend}")
+        advice = f"The latest: {', '.join(map(repr, names[:5]))}. `checkrein runs` lists them all."
+    raise NotFoundError(f"There is no run named {name!r}. {advice}")

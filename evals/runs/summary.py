@@ -1,4 +1,4 @@
-"""One run's results in a few numbers."""
+"""Summary statistics of one run's scores and cost. This module imports SciPy."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,17 +11,29 @@ from .trial import CostNote, Trial
 
 @dataclass(frozen=True)
 class ScoreSummary:
-    mean: float | None  # of the cases' means, so that cases weigh the same
+    """One score's statistics over a run.
+
+    Attributes:
+        mean: The mean of the cases' means, so that every case has the same weight. None if no trial has the score.
+        low: The lower end of the mean's 95% confidence interval, or None if there is too little data for one.
+        high: The upper end of that interval.
+        missing: The number of trials that lack the score.
+        pass_hat_k: The chance that all k trials of a case pass, for k = 1, 2 and so on. None unless the score is
+            pass/fail.
+        pass_at_k: The chance that at least one of k trials passes, in the same form.
+    """
+
+    mean: float | None
     low: float | None
     high: float | None
-    missing: int  # trials
-    pass_hat_k: list[float] | None = None  # from k = 1, for a score of 0s and 1s
+    missing: int
+    pass_hat_k: list[float] | None = None
     pass_at_k: list[float] | None = None
 
 
 @dataclass(frozen=True)
 class CostSummary:
-    total_usd: float | None  # of the trials whose cost is known
+    total_usd: float | None  # over the trials whose cost is known
     per_trial_usd: float | None
     unknown_trials: int
     notes: list[CostNote]
@@ -30,6 +42,7 @@ class CostSummary:
 def summarize_score(
     trials_by_case: Mapping[str, list[Trial]], name: str, declared: tuple[float, float] | None
 ) -> ScoreSummary:
+    """Summarize the score `name`, whose declared range, if any, is `declared`."""
     scored = ([v for trial in trials if (v := trial.score(name)) is not None] for trials in trials_by_case.values())
     cases = [values for values in scored if values]
     missing = sum(map(len, trials_by_case.values())) - sum(map(len, cases))
@@ -40,7 +53,7 @@ def summarize_score(
     limits = score_limits(values, declared)
     if not is_pass_fail(values, limits):
         return ScoreSummary(fmean(means), *_interval(means, limits), missing)
-    # Where every case always passes or always fails, repeats add nothing, and the t interval could be a point.
+    # If every case always passes or always fails, the t interval could have zero width, so use Clopper-Pearson.
     low, high = pass_rate_interval(int(sum(means)), len(means)) if set(means) <= {0, 1} else _interval(means, limits)
     counts = [(len(values), int(sum(values))) for values in cases]
     sizes = range(1, min(map(len, cases)) + 1)
@@ -49,7 +62,7 @@ def summarize_score(
 
 
 def score_limits(values: Iterable[float], declared: tuple[float, float] | None) -> tuple[float, float] | None:
-    """A score's lowest and highest possible value: as declared, or 0 and 1 if it takes no other."""
+    """Return a score's lowest and highest possible value: the declared range, or (0, 1) if all values are 0 or 1."""
     return declared or ((0, 1) if set(values) <= {0, 1} else None)
 
 
@@ -64,6 +77,7 @@ def summarize_cost(trials: list[Trial]) -> CostSummary:
 
 
 def _interval(means: list[float], limits: tuple[float, float] | None) -> tuple[float | None, float | None]:
+    """Return the 95% t interval of the case means, clipped to the score's limits."""
     if len(means) < 2:
         return None, None
     found = mean(means)
@@ -71,6 +85,6 @@ def _interval(means: list[float], limits: tuple[float, float] | None) -> tuple[f
         return (max(found.low, limits[0]), min(found.high, limits[1])) if limits else (found.low, found.high)
     if limits is None:
         return None, None
-    # Cases that all agree bound only the share of others that might not, and those may have any score in the range.
+    # All cases have the same score. Bound the share of unseen cases that differ, and allow those any score in range.
     others = pass_rate_interval(0, len(means))[1]
     return means[0] - others * (means[0] - limits[0]), means[0] + others * (limits[1] - means[0])

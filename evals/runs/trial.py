@@ -1,4 +1,7 @@
-"""What a run is made of, as it is stored."""
+"""The stored records of a run: its trials, and the information about the run itself.
+
+These dataclasses are stored as JSON, so their field names are part of the stored format.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -6,68 +9,92 @@ from typing import Any, Literal
 
 from ...versions.prompt import Prompt
 
-# failed: the agent crashed or hit a limit, which is a result. missing: the fault was not the agent's.
+# "failed": the agent crashed or hit a limit, which counts as a result. "missing": the fault was not the agent's.
 Outcome = Literal["completed", "failed", "missing"]
 CostNote = Literal["unpriced", "inexact", "estimated", "simulated"]
-NOT_RUN = "It has not run."  # the error of a planned trial, which is missing until it has
+NOT_RUN = "It has not run."  # the error of a trial that is only planned; stored runs are matched against this text
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One attempt at one case."""
+    """One attempt at one case.
+
+    Attributes:
+        case: The case's id.
+        trial: The repeat's number, from 0.
+        scores: The scores by name. None marks a missing score.
+        outcome: "completed", "failed" if the agent raised an error or hit a limit, or "missing" if the trial has not
+            run or failed for another reason, such as a provider's outage.
+        input: The case's input, or the list of its turns' inputs.
+        expected: The case's expected value.
+        output: The target's answer. In a conversation, its last answer.
+        error: Why the trial did not complete.
+        case_hash: A hash of the case's content, or None if an imported file does not include the case.
+        trace_id: The id of the trial's trace.
+        latency_ms: How long the target took, in milliseconds.
+        cost_usd: The cost in dollars, or None if unknown. For a trial with a trace, it is computed from the trace when
+            the run is loaded.
+        reasons: The scorers' explanations by score name, including why a score is missing.
+        turns: The `input`, `expected` and `output` of each turn of a conversation.
+    """
 
     case: str
-    trial: int  # from 0
-    scores: dict[str, float | None]  # None is missing
+    trial: int
+    scores: dict[str, float | None]
     outcome: Outcome = "completed"
     input: Any = None
     expected: Any = None
     output: Any = None
     error: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    case_hash: str | None = None  # of the case's content; None where the source does not say what the case was
+    case_hash: str | None = None
     trace_id: str | None = None
     latency_ms: float | None = None
-    cost_usd: float | None = None  # only where no trace can say: a run's cost is derived from its traces when asked
+    cost_usd: float | None = None
     cost_notes: list[CostNote] = field(default_factory=list)
-    reasons: dict[str, str] = field(default_factory=dict)  # why a score is as it is, or is missing
-    turns: list[dict[str, Any]] = field(default_factory=list)  # of a conversation: each input, expected and output
+    reasons: dict[str, str] = field(default_factory=dict)
+    turns: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
     user: str | None = None
 
     def score(self, name: str) -> float | None:
-        """A score as a finite number, or None where it is missing."""
+        """Return a score as a finite number, or None if it is missing."""
         value = self.scores.get(name)
         return float(value) if value is not None and math.isfinite(value) else None
 
 
 @dataclass(frozen=True)
 class RunSpec:
-    """How to make more trials like a run's. Code is named as `module:attribute`, or "" where it has no such name."""
+    """What is needed to run more trials like those of a run.
+
+    Code is named as `module:attribute`, or as "" if it cannot be imported by name.
+    """
 
     prompt: Prompt | None
-    model: str | None  # in place of the prompt's
-    model_is_object: bool  # so its name is not enough to make it again
+    model: str | None  # overrides the prompt's model
+    model_is_object: bool  # the model was a `Model` object, which its name alone cannot recreate
     target: str
-    scorers: dict[str, str]  # by name
+    scorers: dict[str, str]  # by scorer name
     setup: str | None
-    stand_ins: dict[str, str]  # by tool
+    stand_ins: dict[str, str]  # by tool name
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """How a score was made, besides its scorer's setting."""
+    """How a score was produced, apart from its scorer's setting."""
 
     code: str  # a digest of the scorer's code, rubric or schema; empty if it has none of its own
-    ref: str  # what `--scorer` takes to make it again; empty if the scorer was given as an object
-    needs_deps: bool  # so only a new run can make it again
+    ref: str  # the `--scorer` value that recreates the scorer; empty if it was given as an object
+    needs_deps: bool  # the scorer reads `deps`, so only a new run can produce this score again
     made_ns: int
 
 
 @dataclass(frozen=True)
 class RunInfo:
+    """Everything that is stored about a run, apart from its trials."""
+
     name: str
-    scores: list[str]  # the first is the primary one
+    scores: list[str]  # the first is the primary score
     created_ns: int
     version: str | None = None
     target: str | None = None
@@ -75,9 +102,9 @@ class RunInfo:
     dataset_hash: str | None = None
     source: str | None = None  # the file that an imported run came from
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
-    fingerprint: str | None = None  # of all that must be the same for the run to be resumed
+    fingerprint: str | None = None  # a digest of everything that must match for the run to be resumed
     stopped_against: str | None = None  # the baseline, if the run was stopped early for being clearly worse than it
-    recipe: RunSpec | None = None  # of a run that was made here
+    recipe: RunSpec | None = None  # None for a run that another tool made
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry
-    scoring: dict[str, Scoring] = field(default_factory=dict)  # likewise; a run of format 1 has none
-    settings_used: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters that its calls had
+    scoring: dict[str, Scoring] = field(default_factory=dict)  # by score; empty in a run of format 1
+    settings_used: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters seen in its calls

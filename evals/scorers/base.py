@@ -1,4 +1,4 @@
-"""What a scorer is: a function that marks one trial, and asks by name for what it needs to see."""
+"""`Scorer`: a function that scores one trial, and names the data that it needs as its parameters."""
 
 import functools
 import inspect
@@ -12,74 +12,95 @@ from ...core.errors import CheckreinError
 from .code_digest import code_digest
 
 PASS_FAIL = (0.0, 1.0)
-EVIDENCE = ("input", "output", "expected", "case", "trace", "deps")
+SCORER_ARGUMENTS = ("input", "output", "expected", "case", "trace", "deps")
 
 
 @dataclass(frozen=True)
 class ScoreValue:
+    """One score's value for one trial, with the scorer's reason."""
+
     value: float | None  # None is missing
     reason: str | None = None
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A function, sync or async, that returns a number, a `(number, reason)` pair, None, or a dict of these.
+    """A scoring function with a name and, optionally, a range. A plain function works as a scorer too.
 
-    Higher is better. `range` is the lowest and highest score that it can give.
+    The function may be sync or async. It takes any of `input`, `output`, `expected`, `case`, `trace` and `deps` by
+    name. It returns a number or a bool, a `(number, reason)` pair, None for no score, or a dict of these to give
+    several scores. Higher is better.
+
+    Args:
+        name: The name of the score.
+        function: The function that scores one trial.
+        range: The lowest and highest score that the function can give. A failed trial gets the lowest, and a value
+            outside the range counts as a failure of the scorer.
+        needs_expected: If true, a case with no expected value gets no score.
+        source: The source that is recorded with the score on the trace.
+        setting: Any configuration that affects the scores. Only scores with the same setting are compared.
+        version: A version of your own, to use instead of a digest of the function's code. Only scores with the same
+            version are compared.
+        ref: The `--scorer` value that named this scorer. It is set when a scorer is loaded by name.
+
+    Raises:
+        CheckreinError: If `range` is not ascending, or the function requires a parameter that is not listed above.
     """
 
     name: str
     function: Callable[..., Any]
     range: tuple[float, float] | None = None
     _: KW_ONLY
-    needs_expected: bool = False  # a case with no expected value gets no score
-    source: str = "scorer"  # as the score on the trace names it
-    setting: str = ""  # what shapes its marks besides its name; only scores with the same are compared
-    version: str = ""  # in place of the digest of its code: only scores with the same are compared
-    ref: str = ""  # as `--scorer` named it
+    needs_expected: bool = False
+    source: str = "scorer"
+    setting: str = ""
+    version: str = ""
+    ref: str = ""
 
     def __post_init__(self) -> None:
         if self.range and not self.range[0] < self.range[1]:
             raise CheckreinError(f"The scorer {self.name} has the range {self.range}. Give it as (lowest, highest).")
-        if unknown := [name for name in self.needs if name not in EVIDENCE]:
+        if unknown := [name for name in self.needs if name not in SCORER_ARGUMENTS]:
             raise CheckreinError(
                 f"The scorer {self.name} takes `{unknown[0]}`, which is not available to scorers. "
-                f"Name its parameters from: {', '.join(EVIDENCE)}."
+                f"Name its parameters from: {', '.join(SCORER_ARGUMENTS)}."
             )
 
     @functools.cached_property
     def needs(self) -> list[str]:
-        """The parameters that it cannot do without."""
+        """The function's required parameters."""
         parameters = inspect.signature(self.function).parameters.values()
         return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
     @functools.cached_property
     def takes(self) -> list[str]:
+        """The arguments that the function is called with."""
         parameters = inspect.signature(self.function).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        return [name for name in EVIDENCE if takes_all or name in parameters]
+        return [name for name in SCORER_ARGUMENTS if takes_all or name in parameters]
 
     @property
     def is_built_in(self) -> bool:
+        """Whether the function is defined in this package, which includes judges."""
         return str(getattr(self.function, "__module__", "")).startswith("checkrein.evals.")
 
     @functools.cached_property
     def code(self) -> str:
-        """A text that changes when the scorer's own code, rubric or schema does."""
+        """A version string that changes when the scorer's own code, rubric or schema changes."""
         return self.version if self.version or self.is_built_in else code_digest(self.function)
 
     @functools.cached_property
     def score_names(self) -> set[str]:
-        """Its own name, and those of the scores that it has so far returned in a dict."""
+        """The scorer's own name, and the names of the scores that it has returned in a dict so far."""
         return {self.name}
 
-    def read(self, returned: Any) -> dict[str, ScoreValue]:
-        """What the function returned, as marks by name. Anything that is not a score raises."""
+    def parse(self, returned: Any) -> dict[str, ScoreValue]:
+        """Convert the function's return value to scores by name. Raise if it is not a valid score."""
         named = returned if isinstance(returned, Mapping) and returned else {self.name: returned}
         self.score_names.update(map(str, named))
-        return {str(name): self._mark(value) for name, value in named.items()}
+        return {str(name): self._parse_value(value) for name, value in named.items()}
 
-    def _mark(self, returned: Any) -> ScoreValue:
+    def _parse_value(self, returned: Any) -> ScoreValue:
         value, reason = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
         if value is None:
             return ScoreValue(None, reason and str(reason))

@@ -1,4 +1,7 @@
-"""Scorers of an answer's words and numbers."""
+"""The built-in scorers, of an answer's text, of its JSON, and of its trace.
+
+Each is a factory function that is listed in `BUILT_IN`, at the end of this file.
+"""
 
 import json
 import re
@@ -16,57 +19,68 @@ from ...tracing.traces.trace import Trace, TraceSpan
 from ..datasets.dataset import Case, digest
 from .base import PASS_FAIL, Scorer
 
-# Change one when its scorer's marks change, so that runs from before and after are not compared as if alike.
+# Change a version when that scorer's results change, so that earlier and later runs are not compared by mistake.
 VERSIONS = {"exact": "exact 2", "contains": "contains 2", "numeric": "numeric 2"}
-
+EXPECTED_TOOLS = "expected_tools"
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _TYPOGRAPHIC_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
-# What LaTeX and Unicode put between groups of digits. A plain space separates two numbers.
+# The spaces that LaTeX and Unicode put between groups of digits. A plain space separates two numbers.
 _SPACE = r"(?:\\[,;: ]|\\thinspace ?|[\u00a0\u2009\u202f])"
 _GROUP_SEPARATOR = re.compile(rf"(?<=\d)(?:(?:\{{,\}}|,)(?:\\!)?|{_SPACE})(?=\d{{3}}(?!\d))")
 _DECIMAL_MARK = re.compile(r"(?<=\d)\{[.,]\}(?=\d++(?!,\d))")
 _DECIMAL_GROUPS = re.compile(rf"\.(?:\d{{3}}{_SPACE})+\d{{1,3}}(?!\d)")
-# A hyphen after a letter or digit, as in "A-17" or "3-4", is no minus sign.
+# A hyphen after a letter or digit, as in "A-17" or "3-4", is not a minus sign.
 _NUMBER = re.compile(
     r"(?:(?<!\w)([-−])[$€£]?)?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)([eE][-+]?\d{1,3}\b)?"
 )
 
 
 def exact() -> Scorer:
+    """Pass an answer that equals the expected value, ignoring surrounding whitespace. Other types are compared as
+    JSON.
+    """
+
     def matches(output: Any, expected: Any) -> bool:
         if isinstance(output, str) and isinstance(expected, str):
             return output.strip() == expected.strip()
-        return not difference(parse_or_keep(to_text(output)), parse_or_keep(to_text(expected)), more_keys=False)
+        return not _json_difference(parse_or_keep(to_text(output)), parse_or_keep(to_text(expected)), more_keys=False)
 
     return Scorer("exact", matches, PASS_FAIL, needs_expected=True, version=VERSIONS["exact"])
 
 
 def contains(text: str | None = None) -> Scorer:
+    """Pass an answer that contains `text`, or else the expected value or each item of it, ignoring case."""
+
     def holds(output: Any, expected: Any) -> tuple[bool, str | None]:
         wanted = text or expected
         parts = [to_text(part).strip() for part in (wanted if isinstance(wanted, list) else [wanted])]
         if not parts or not all(parts):
             raise ValueError("the expected text is empty, and every answer would contain it")
-        lacking = [part for part in parts if _folded(part) not in _folded(_said(output))]
+        lacking = [part for part in parts if _normalized(part) not in _normalized(_output_text(output))]
         return not lacking, f"lacks {', '.join(map(repr, lacking))}" if lacking else None
 
     return Scorer("contains", holds, PASS_FAIL, needs_expected=not text, version=VERSIONS["contains"])
 
 
 def regex(pattern: str | None = None) -> Scorer:
+    """Pass an answer in which `pattern`, or else the expected value, matches anywhere."""
     try:
         re.compile(pattern or "")
     except re.error as error:
         raise CheckreinError(f"The scorer regex={pattern} is not a regular expression: {error}. Fix it.") from error
 
     def found(output: Any, expected: Any) -> bool:
-        return re.search(pattern or to_text(expected), _said(output)) is not None
+        return re.search(pattern or to_text(expected), _output_text(output)) is not None
 
     return Scorer("regex", found, PASS_FAIL, needs_expected=not pattern)
 
 
 def numeric(tolerance: str = "1e-10%") -> Scorer:
+    """Pass an answer whose last number is within `tolerance` of the expected one. A `%` makes the tolerance
+    relative.
+    """
     relative = tolerance.endswith("%")
-    allowed = Decimal(str(amount("numeric", tolerance.removesuffix("%"), "0.01 or numeric=5%")))
+    allowed = Decimal(str(_parse_number("numeric", tolerance.removesuffix("%"), "0.01 or numeric=5%")))
 
     def near(output: Any, expected: Any) -> tuple[bool, str | None]:
         wanted, given = _last_number(expected), _last_number(output)
@@ -80,36 +94,31 @@ def numeric(tolerance: str = "1e-10%") -> Scorer:
     return Scorer("numeric", near, PASS_FAIL, needs_expected=True, version=VERSIONS["numeric"])
 
 
-def amount(scorer: str, text: str, example: str) -> float:
-    """A scorer's setting that must be a number, 0 or above."""
+def _parse_number(scorer: str, text: str, example: str) -> float:
+    """Parse a scorer's setting as a non-negative number."""
     if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
         raise CheckreinError(f"The scorer {scorer} needs a number, and has {text!r}. Write it as {scorer}={example}.")
     return float(text)
 
 
-def _said(output: Any) -> str:
+def _output_text(output: Any) -> str:
     return "" if output is None else to_text(output)
 
 
-def _folded(text: str) -> str:
+def _normalized(text: str) -> str:
     return _TYPOGRAPHIC_SPACE.sub(" ", text).casefold()
 
 
 def _last_number(value: Any) -> Decimal | None:
-    text = _DECIMAL_GROUPS.sub(lambda digits: re.sub(_SPACE, "", digits[0]), _said(value))
+    text = _DECIMAL_GROUPS.sub(lambda digits: re.sub(_SPACE, "", digits[0]), _output_text(value))
     if not (found := _NUMBER.findall(_DECIMAL_MARK.sub(".", _GROUP_SEPARATOR.sub(",", text)))):
         return None
     sign, digits, exponent = found[-1]
     return Decimal(("-" if sign else "") + digits.replace(",", "") + exponent)
 
 
-# JOINED: Scorers of answers in JSON.
-
-
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
-
-
 def json_schema(file: str | None = None) -> Scorer:
+    """Pass an answer that is valid under the JSON Schema in `file`, or else in the expected value."""
     fixed = _read_schema(Path(file)) if file else None
 
     def valid(output: Any, expected: Any) -> tuple[bool, str | None]:
@@ -127,13 +136,14 @@ def json_schema(file: str | None = None) -> Scorer:
 
 
 def json_match(mode: str = "equal") -> Scorer:
+    """Pass an answer whose JSON equals the expected value. In `subset` mode, its objects may have extra keys."""
     if mode not in ("equal", "subset"):
         raise CheckreinError(f"json_match={mode} is not known. Write json_match, or json_match=subset.")
 
     def matches(output: Any, expected: Any) -> tuple[bool, str | None]:
         wanted = _json_in(expected)
         try:
-            fault = difference(_json_in(output), wanted, more_keys=mode == "subset")
+            fault = _json_difference(_json_in(output), wanted, more_keys=mode == "subset")
         except ValueError as error:
             fault = f"not JSON: {error}"
         return fault is None, fault
@@ -141,8 +151,8 @@ def json_match(mode: str = "equal") -> Scorer:
     return Scorer("json_match", matches, PASS_FAIL, needs_expected=True)
 
 
-def difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> str | None:
-    """The first place where two JSON values differ, in words. 1 is 1.0, and is not true."""
+def _json_difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> str | None:
+    """Describe the first difference between two JSON values, or return None. 1 equals 1.0, but not true."""
     if isinstance(given, dict) and isinstance(wanted, dict):
         if lacking := [key for key in wanted if key not in given]:
             return f"{path} lacks {lacking[0]!r}"
@@ -155,11 +165,11 @@ def difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> 
         return None
     else:
         return f"{path} is {shorten(to_json(given), 60)}, expected {shorten(to_json(wanted), 60)}"
-    return next(filter(None, (difference(a, b, more_keys=more_keys, path=place) for a, b, place in inner)), None)
+    return next(filter(None, (_json_difference(a, b, more_keys=more_keys, path=place) for a, b, place in inner)), None)
 
 
 def _json_in(value: Any) -> Any:
-    """The whole answer as JSON, or else its first fenced block."""
+    """Parse the whole answer as JSON, or else its first fenced code block."""
     text = to_text(value)
     try:
         return json.loads(text)
@@ -187,33 +197,32 @@ def _validator(schema: Any) -> Any:
         raise ValueError("a schema is a JSON object")
     kind = validators.validator_for(schema, default=Draft202012Validator)
     kind.check_schema(schema)
-    return kind(schema, registry=Registry())  # with a registry of its own, a $ref is never fetched
-
-
-# JOINED: Scorers of what the agent did and what that took, read from its trace.
-
-
-EXPECTED_TOOLS = "expected_tools"
+    return kind(schema, registry=Registry())  # with an empty registry, a $ref is never fetched
 
 
 @dataclass(frozen=True)
 class ExpectedCall:
     name: str
-    arguments: dict[str, Any]  # those that matter; the call may have more
+    arguments: dict[str, Any]  # the arguments to check; the call may have more
 
     def __str__(self) -> str:
         return self.name + (to_json(self.arguments) if self.arguments else "")
 
     def fits(self, call: TraceSpan) -> bool:
-        arguments_fit = not self.arguments or not difference(call.arguments, self.arguments, more_keys=True)
+        arguments_fit = not self.arguments or not _json_difference(call.arguments, self.arguments, more_keys=True)
         return call.name == self.name and arguments_fit
 
 
 def completed() -> Scorer:
-    return Scorer("completed", lambda: True, PASS_FAIL)  # a trial that fails gets the worst score without being marked
+    """Pass every trial that completed."""
+    return Scorer("completed", lambda: True, PASS_FAIL)  # a failed trial gets the worst score, with no call
 
 
 def tool_calls(order: str = "any") -> Scorer:
+    """Pass a trial that made the expected tool calls.
+
+    `order` is "any", "ordered" (in order, with other calls allowed between them) or "exact" (in order, with no others).
+    """
     if order not in ("any", "ordered", "exact"):
         raise CheckreinError(f"tool_calls={order} is not known. Write tool_calls, or add =ordered or =exact.")
 
@@ -225,7 +234,7 @@ def tool_calls(order: str = "any") -> Scorer:
             later = iter(made)
             passed = all(any(map(each.fits, later)) for each in wanted)
         else:
-            passed = _each_has_its_own(wanted, made)
+            passed = _has_distinct_matches(wanted, made)
         seen = ", ".join(f"{call.name}{to_json(call.arguments or {})}" for call in made) or "none"
         return passed, None if passed else f"expected {', '.join(map(str, wanted)) or 'no call'}; made {seen}"
 
@@ -233,7 +242,8 @@ def tool_calls(order: str = "any") -> Scorer:
 
 
 def max_steps(limit: str = "") -> Scorer:
-    most = amount("max_steps", limit, "6")
+    """Pass a trial with at most `limit` model and tool calls."""
+    most = _parse_number("max_steps", limit, "6")
 
     def within(trace: Trace) -> tuple[bool, str]:
         calls = [call for call in (*trace.model_calls, *trace.tool_calls) if call.step or call.kind != "embedding"]
@@ -244,19 +254,21 @@ def max_steps(limit: str = "") -> Scorer:
 
 
 def max_cost(limit: str = "") -> Scorer:
-    most = amount("max_cost", limit.removeprefix("$"), "0.01")
+    """Pass a trial that cost at most `limit` dollars. Give no score if the cost is too uncertain to tell."""
+    most = _parse_number("max_cost", limit.removeprefix("$"), "0.01")
 
     def within(trace: Trace) -> tuple[bool | None, str]:
         known = trace.priced_usd
-        is_open = known is None or trace.inexact_calls or (known <= most and trace.unpriced_calls)
+        is_unknown = known is None or trace.inexact_calls or (known <= most and trace.unpriced_calls)
         said = dollars(known, trace.unpriced_calls) + " (inexact)" * bool(trace.inexact_calls)
-        return None if is_open else (known or 0) <= most, said
+        return None if is_unknown else (known or 0) <= most, said
 
     return Scorer("max_cost", within, PASS_FAIL)
 
 
 def max_latency(limit: str = "") -> Scorer:
-    seconds = amount("max_latency", limit.removesuffix("s"), "2.5s")
+    """Pass a trial that took at most `limit` seconds."""
+    seconds = _parse_number("max_latency", limit.removesuffix("s"), "2.5s")
 
     def within(trace: Trace) -> tuple[bool, str]:
         return trace.duration_ms <= seconds * 1000, duration(trace.duration_ms)
@@ -281,8 +293,11 @@ def _expected_call(given: Any) -> ExpectedCall:
     raise ValueError(f'{to_json(given)} is neither a tool\'s name nor {{"name": ..., "arguments": {{...}}}}')
 
 
-def _each_has_its_own(wanted: list[ExpectedCall], made: list[TraceSpan]) -> bool:
-    """Taking the first call that fits could use up the only one that fits a later, stricter expectation."""
+def _has_distinct_matches(wanted: list[ExpectedCall], made: list[TraceSpan]) -> bool:
+    """Return whether each expected call can be matched to a different actual call.
+
+    This needs bipartite matching: a greedy match could use up the only call that fits a later, stricter expectation.
+    """
     from scipy.optimize import linear_sum_assignment
 
     if len(made) < len(wanted):
@@ -291,7 +306,7 @@ def _each_has_its_own(wanted: list[ExpectedCall], made: list[TraceSpan]) -> bool
     return all(fits[row][column] for row, column in zip(*linear_sum_assignment(fits, maximize=True), strict=True))
 
 
-# `name=setting` calls the maker with the text after the sign, and `name` alone calls it with nothing.
+# `name=setting` calls the factory with the text after `=`, and `name` alone calls it with no argument.
 BUILT_IN: dict[str, Callable[..., Scorer]] = {
     "exact": exact,
     "contains": contains,

@@ -1,6 +1,7 @@
-"""A digest of a scorer's code: its function, and the project's functions, classes and constants that it uses.
+"""A digest of a scorer's code: its function, and the user's functions, classes and constants that it refers to.
 
-It is made from syntax trees, so comments, docstrings, layout, paths and unrelated code in the same file change nothing.
+The digest is computed from syntax trees, so comments, docstrings, formatting, paths and unrelated code in the same file
+do not affect it. Runs store the digest, so any change to how it is computed makes old and new runs incomparable.
 """
 
 import ast
@@ -23,13 +24,16 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def code_digest(function: Callable[..., Any]) -> str:
-    reader = _SourceCollector()
-    reader.add(function, is_scorer=True)
-    return hashlib.sha256("\n".join(reader.parts).encode(errors="replace")).hexdigest()[:16]
+    collector = _SourceCollector()
+    collector.add(function, is_scorer=True)
+    return hashlib.sha256("\n".join(collector.parts).encode(errors="replace")).hexdigest()[:16]
 
 
 class _SourceCollector:
-    """Collects the texts that decide what a function does. A global counts as written: its value may be state."""
+    """Collects the source texts that determine what a function does.
+
+    A global is represented by its assignment in the source, because its current value may be mutable state.
+    """
 
     def __init__(self) -> None:
         self.parts: list[str] = []
@@ -55,8 +59,8 @@ class _SourceCollector:
             self.add(wrapped)
 
     def _add_definition(self, value: FunctionType | type, is_scorer: bool) -> None:
-        known = getattr(value, "__globals__", None) or getattr(inspect.getmodule(value), "__dict__", {})
-        if (is_installed := _is_installed(known)) and not is_scorer:
+        namespace = getattr(value, "__globals__", None) or getattr(inspect.getmodule(value), "__dict__", {})
+        if (is_installed := _is_installed(namespace)) and not is_scorer:
             return
         tree, node = (None, None) if is_installed else _source(value)
         code = value.__qualname__ if is_installed or isinstance(value, type) else value.__code__
@@ -70,29 +74,29 @@ class _SourceCollector:
                 with suppress(ValueError):  # the variable has no value yet
                     self._add_values({name: cell.cell_contents})
         if tree and node:
-            self._add_globals(node, tree, known)
+            self._add_globals(node, tree, namespace)
 
-    def _add_globals(self, node: ast.AST, tree: ast.Module, known: dict[str, Any]) -> None:
+    def _add_globals(self, node: ast.AST, tree: ast.Module, namespace: dict[str, Any]) -> None:
         nodes = list(ast.walk(node))
         local = {each.arg for each in nodes if isinstance(each, ast.arg)} | _stored(node)
-        for name in sorted({each.id for each in nodes if isinstance(each, ast.Name)} & known.keys() - local):
-            if not isinstance(value := known[name], ModuleType):
-                self._add_global(name, tree, known)
+        for name in sorted({each.id for each in nodes if isinstance(each, ast.Name)} & namespace.keys() - local):
+            if not isinstance(value := namespace[name], ModuleType):
+                self._add_global(name, tree, namespace)
             else:
                 used = (n.attr for n in nodes if isinstance(n, ast.Attribute) and getattr(n.value, "id", "") == name)
                 for attribute in sorted(set(used)):
                     self._add_imported(attribute, value)
 
-    def _add_global(self, name: str, tree: ast.Module, known: dict[str, Any]) -> None:
+    def _add_global(self, name: str, tree: ast.Module, namespace: dict[str, Any]) -> None:
         assignments = [each for each in tree.body if not isinstance(each, _DEFINITIONS) and name in _stored(each)]
         for statement in filter(self._is_new, assignments):
             self.parts.append(ast.unparse(statement))
-            self._add_globals(statement, tree, known)
-        if isinstance(value := known[name], FunctionType | type | functools.partial):
+            self._add_globals(statement, tree, namespace)
+        if isinstance(value := namespace[name], FunctionType | type | functools.partial):
             self.add(value)
-        elif origin := next(_origins(name, tree, known), None):
+        elif origin := next(_origins(name, tree, namespace), None):
             self._add_imported(*origin)
-        elif not assignments:  # as in a notebook, where another cell assigned it
+        elif not assignments:  # for example in a notebook, where another cell assigned it
             self.add(value)
 
     def _add_imported(self, name: str, module: ModuleType) -> None:
@@ -100,7 +104,9 @@ class _SourceCollector:
             self._add_global(name, tree, vars(module))
 
     def _add_values(self, values: dict[Any, Any]) -> None:
-        """Add settings that lie outside the source, but no counter that the code itself changes."""
+        """Add values that are not in the source, such as defaults and closures, except counters that the code
+        changes.
+        """
         for name, value in values.items():
             if not any(re.search(rf"\b{re.escape(str(name))} [-+]=", part) for part in self.parts):
                 self.add(value)
@@ -112,13 +118,13 @@ class _SourceCollector:
 
 
 def _constant(value: Any) -> str | None:
-    """The text of a value that cannot change, or None for any other."""
+    """Return the text of an immutable value, or None for any other value."""
     if isinstance(value, tuple | frozenset):
         texts = [_constant(each) or "?" for each in value]
         return repr(texts if isinstance(value, tuple) else sorted(texts))
     if isinstance(value, re.Pattern):
         return repr((value.pattern, value.flags))
-    if isinstance(value, str) and Path(value).is_absolute():  # it differs between two checkouts
+    if isinstance(value, str) and Path(value).is_absolute():  # an absolute path differs between checkouts
         return None
     return repr(value) if value is None or isinstance(value, str | bytes | int | float) else None
 
@@ -130,21 +136,22 @@ def _argument(value: Any) -> Any:
 
 
 def _stored(node: ast.AST) -> set[str]:
+    """Return the names that are assigned within the node."""
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
 
 
-def _origins(name: str, tree: ast.Module, known: dict[str, Any]) -> Iterator[tuple[str, ModuleType]]:
-    """The modules that a name is imported from, each with the name that it has there."""
+def _origins(name: str, tree: ast.Module, namespace: dict[str, Any]) -> Iterator[tuple[str, ModuleType]]:
+    """Yield each module that `name` is imported from, as `(its name in that module, the module)`."""
     for node in (each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom)):
         for alias in (each for each in node.names if (each.asname or each.name) == name):
             with suppress(KeyError, ImportError):
-                module = sys.modules[resolve_name("." * node.level + (node.module or ""), known.get("__package__"))]
-                if vars(module) is not known:
+                module = sys.modules[resolve_name("." * node.level + (node.module or ""), namespace.get("__package__"))]
+                if vars(module) is not namespace:
                     yield alias.name, module
 
 
 def _is_installed(module: dict[str, Any]) -> bool:
-    """Whether these are the globals of a part of Python, of checkrein or of an installed package."""
+    """Return whether these globals belong to the standard library, checkrein or an installed package."""
     name, file = str(module.get("__name__")), Path(module.get("__file__") or "")
     is_package = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
     is_standard = name in sys.builtin_module_names or file.is_relative_to(sysconfig.get_path("stdlib"))
@@ -152,7 +159,7 @@ def _is_installed(module: dict[str, Any]) -> bool:
 
 
 def _source(value: FunctionType | type | ModuleType) -> tuple[ast.Module | None, ast.AST | None]:
-    """The tree of the value's file, and its own node in that."""
+    """Return the syntax tree of the value's file, and the value's own node in that tree."""
     try:
         tree = _parse("".join(inspect.findsource(getattr(value, "__code__", value))[0]))
     except (OSError, TypeError, SyntaxError):
@@ -172,7 +179,7 @@ def _nodes_of(value: FunctionType | type | ModuleType, tree: ast.Module) -> Iter
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             start, end = (node.body.lineno, node.body.col_offset), (node.end_lineno, node.end_col_offset)
             if any(start <= (line, column) < end for line, _, column, _ in code.co_positions() if line and column):
-                yield node  # of several on one line, the one that holds its instructions
+                yield node  # of several lambdas on one line, the one that contains the code's instructions
 
 
 @functools.lru_cache(maxsize=16)
@@ -185,7 +192,7 @@ def _parse(source: str) -> ast.Module:
 
 
 def _bytecode(code: Any) -> str:
-    """For code with no source, as at Python's prompt."""
+    """Return a text for code that has no source, such as a function typed at the Python prompt."""
     if not isinstance(code, CodeType):
         return str(_constant(code))
     return repr([code.co_code, code.co_names, [_bytecode(each) for each in code.co_consts]])

@@ -1,4 +1,8 @@
-"""What is judged, as the text that a judge or a person reads. It names no version and no model."""
+"""The LLM judge: a model that grades one answer by a rubric, or chooses the better of two.
+
+`judge` wraps it as a scorer, and `judge_pair` as a function of two answers. The text that the judge reads names no
+version and no model. `evals.judges` applies the judge to whole runs and to production traffic.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -26,21 +30,49 @@ from ..datasets.dataset import Case, digest
 from ..runs.trial import Trial
 from .base import Scorer
 
+TIME_LIMIT_SECONDS = 180  # per call
+NO_VERDICT = "The judge gave no verdict. "  # the prefix of a stored reason, which is matched against this text
+Winner = Literal["baseline", "candidate", "tie"]
+WINNERS: dict[int, Winner] = {-1: "baseline", 0: "tie", 1: "candidate"}  # by the candidate's gain
+_CHOOSE = """There are two answers, A and B. Give no grades: say which one meets the rubric better. Their order means \
+nothing. Reply with only a JSON object. Give "reason" first, in one to three sentences, and then "better", which is \
+"A", "B" or "tie"."""
+
+
+@dataclass(frozen=True)
+class JudgedRequest:
+    """The request that was answered and its reference answer, as the text that a judge or a person reads."""
+
+    request: str
+    reference: str = ""
+    context: str = ""  # the case's variables
+
+    @classmethod
+    def of(cls, input: Any, expected: Any = None, variables: dict[str, Any] | None = None) -> "JudgedRequest":
+        return cls(text_of(input), text_of(expected), text_of(variables or None))
+
+    @classmethod
+    def of_trial(cls, trial: Trial) -> "JudgedRequest":
+        return cls.of(trial.input, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
+
 
 @dataclass(frozen=True)
 class JudgedAnswer:
+    """An answer, as the text that a judge or a person reads."""
+
     text: str
     steps: str = ""  # the messages, tool calls and tool results that led to it
     instructions: str = ""  # the system prompt
 
     @classmethod
     def of(cls, output: Any, trace: Trace | None = None) -> "JudgedAnswer":
+        """Build the answer from an output and, if there is a trace, the steps and system prompt in it."""
         text = text_of(output)
         if trace is None:
             return cls(text)
-        told = [turn for turn in turns(trace) if turn.message["role"] == "user" or not _is_aside(turn, trace)]
-        system = [turn for turn in told if turn.message["role"] in ("system", "developer")]
-        lines = [line for turn in told if turn not in system for line in _lines(turn)]
+        visible = [turn for turn in turns(trace) if turn.message["role"] == "user" or not _is_side_call(turn, trace)]
+        system = [turn for turn in visible if turn.message["role"] in ("system", "developer")]
+        lines = [line for turn in visible if turn not in system for line in _lines(turn)]
         if lines[-1:] == [f"assistant: {text}"]:
             lines.pop()
         if lines == [f"user: {text_of(trace.input)}"]:
@@ -55,65 +87,7 @@ class JudgedAnswer:
         return replace(self, instructions="")
 
 
-@dataclass(frozen=True)
-class JudgedRequest:
-    request: str
-    reference: str = ""
-    context: str = ""  # the case's variables
-
-    @classmethod
-    def of(cls, input: Any, expected: Any = None, variables: dict[str, Any] | None = None) -> "JudgedRequest":
-        return cls(text_of(input), text_of(expected), text_of(variables or None))
-
-    @classmethod
-    def of_trial(cls, trial: Trial) -> "JudgedRequest":
-        return cls.of(trial.input, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
-
-
-def reference(expected: Any, of_turns: list[Any]) -> Any:
-    """What a case expects, or a conversation at each of its turns."""
-    return of_turns if any(each is not None for each in of_turns) else expected
-
-
-def text_of(value: Any) -> str:
-    return "" if value is None else to_text(value)
-
-
-def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> str:
-    """`answers` go by the endings of their tags."""
-    parts = {name: text for name, text in vars(question).items() if text}
-    for ending, answer in answers.items():
-        before = {f"instructions{ending}": answer.instructions, f"steps{ending}": answer.steps}
-        parts |= {name: text for name, text in before.items() if text} | {f"answer{ending}": answer.text}
-    return wrap_in_tags(parts)
-
-
-def _is_aside(turn: ConversationTurn, trace: Trace) -> bool:
-    return turn.span is not None and has_side_purpose(turn.span, trace)
-
-
-def _lines(turn: ConversationTurn) -> list[str]:
-    role, text = "harness" if turn.inserted else turn.message["role"], message_text(turn.message)
-    if role == "tool" and turn.span:
-        return [f"tool {turn.span.name}({text_of(turn.span.arguments)}) gave: {text or turn.span.error or ''}"]
-    calls = [f"assistant asks for tool {call.name}({call.arguments})" for call in tool_calls(turn.message)]
-    return [f"{role}{' (a draft)' if turn.branch else ''}: {text}"] * bool(text) + calls
-
-
-# JOINED: The judge: an agent with no tools, whose answer must be a verdict.
-
-
-TIME_LIMIT_SECONDS = 180  # of one call
-NO_VERDICT = "The judge gave no verdict. "
-
-Winner = Literal["baseline", "candidate", "tie"]
-WINNERS: dict[int, Winner] = {-1: "baseline", 0: "tie", 1: "candidate"}  # by the candidate's gain
-
-_CHOOSE = """There are two answers, A and B. Give no grades: say which one meets the rubric better. Their order means \
-nothing. Reply with only a JSON object. Give "reason" first, in one to three sentences, and then "better", which is \
-"A", "B" or "tie"."""
-
-
+# The class's name and fields are sent to the model as its output schema, and so would a docstring be.
 class Choice(BaseModel):
     reason: str
     better: Literal["A", "B", "tie"]
@@ -121,37 +95,45 @@ class Choice(BaseModel):
 
 @dataclass(frozen=True)
 class PairVerdict:
-    """`orders` and `reasons` are with the baseline shown first, and then with the candidate shown first."""
+    """A judge's verdict on two answers, asked in both orders to cancel position bias.
 
-    orders: tuple[Winner | None, Winner | None]  # None is missing
+    Attributes:
+        winner: "baseline" or "candidate" if that answer won in both orders, else "tie". None if either order has no
+            verdict.
+        orders: The winner with the baseline shown first, and the winner with the candidate shown first. None marks a
+            call that failed.
+        reasons: The judge's reason for each order.
+        cost_usd: The cost of both calls in dollars, or None if unknown.
+        asked: False if a rule decided without a model call, such as for identical answers.
+    """
+
+    orders: tuple[Winner | None, Winner | None]
     reasons: tuple[str, str] = ("", "")
     cost_usd: float | None = None
-    asked: bool = True  # False where a rule left the judge nothing to decide
+    asked: bool = True
 
     @classmethod
     def by_rule(cls, winner: Winner, reason: str) -> "PairVerdict":
+        """Return a verdict that was decided without asking the judge."""
         return cls((winner, winner), (reason, reason), 0.0, asked=False)
 
     @property
     def winner(self) -> Winner | None:
-        """A side wins only by winning in both orders. If either order has no verdict, nor has the pair."""
+        """The answer that won in both orders, else "tie". None if either order has no verdict."""
         first, second = self.orders
         return None if first is None or second is None else first if first == second else "tie"
 
     @property
     def gain(self) -> int | None:
-        """1 if the candidate wins, -1 if it loses, and 0 for a tie."""
+        """1 if the candidate won, -1 if it lost, 0 for a tie, and None with no verdict."""
         return gain_of(self.winner)
 
 
-def gain_of(winner: Winner | None) -> int | None:
-    return next((gain for gain, name in WINNERS.items() if name == winner), None)
-
-
 class Judge:
-    """Its model is the first of: the one given, the rubric's, and the one in the settings. Parameters add up so too.
+    """An agent with no tools that gives verdicts by a rubric.
 
-    Its tasks take their purpose from the caller, who makes them within `observe("judge")`.
+    Its model is the first that is set of: the `model` argument, the rubric's, and the one in the settings. Parameters
+    are merged with the same precedence. Call it within `observe("judge")`, which sets the purpose of its traces.
     """
 
     def __init__(
@@ -181,7 +163,10 @@ class Judge:
     async def grade(
         self, question: JudgedRequest, answer: JudgedAnswer, **labels: Any
     ) -> tuple[int | None, str, Result]:
-        """The grade or None, the reason, and the judge's task. `labels` are the task's `user` and `metadata`."""
+        """Grade one answer. Return the grade or None, the reason, and the result of the judge's task.
+
+        `labels` are the `user` and `metadata` of that task.
+        """
         shown = answer if self.rubric.reads_instructions else answer.without_instructions()
         result = await self._grader.arun(judge_input(question, {"": shown}), **labels)
         return result.output.grade if result.status == "completed" else None, _reason(result), result
@@ -189,6 +174,7 @@ class Judge:
     async def choose(
         self, question: JudgedRequest, baseline: JudgedAnswer, candidate: JudgedAnswer, **labels: Any
     ) -> PairVerdict:
+        """Ask which answer is better, in both orders. Identical answers tie without a model call."""
         answers = {"baseline": baseline.without_instructions(), "candidate": candidate.without_instructions()}
         if answers["baseline"] == answers["candidate"]:
             return PairVerdict.by_rule("tie", "The answers and their steps are the same.")
@@ -196,24 +182,31 @@ class Judge:
         async def ask(first: Winner, second: Winner) -> tuple[Winner | None, Result]:
             shown = judge_input(question, {"_A": answers[first], "_B": answers[second]})
             result = await self._chooser.arun(shown, **labels)
-            slots: dict[str, Winner] = {"A": first, "B": second, "tie": "tie"}
-            return slots[result.output.better] if result.status == "completed" else None, result
+            by_position: dict[str, Winner] = {"A": first, "B": second, "tie": "tie"}
+            return by_position[result.output.better] if result.status == "completed" else None, result
 
         (one, first), (other, second) = await asyncio.gather(ask("baseline", "candidate"), ask("candidate", "baseline"))
         cost = None if first.cost_usd is None or second.cost_usd is None else first.cost_usd + second.cost_usd
         return PairVerdict((one, other), (_reason(first), _reason(second)), cost)
 
 
-def _reason(result: Result) -> str:
-    return str(result.output.reason) if result.status == "completed" else f"{NO_VERDICT}{result.reason}"
-
-
-# JOINED: The judge as a scorer, and as a function of two answers.
-
-
 def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mapping[str, Any] | None = None) -> Scorer:
-    """A scorer that has a model grade each trial by a rubric. A conversation is graded once, as a whole."""
-    asked = Judge(rubric, model, params)
+    """Create a scorer that has a model grade each trial by a rubric.
+
+    A conversation is graded once, as a whole. If the judge fails on a trial, that score is missing.
+
+    Args:
+        rubric: A built-in rubric such as `"helpfulness"` or `"accuracy"`, or a prompt of your own.
+        model: The judge's model. Defaults to the rubric's model, then to `[judge] model` in the settings.
+        params: Model parameters, which override those of the rubric and the settings.
+
+    Returns:
+        A `Scorer` for `evaluate` or `score_run`, named after the rubric.
+
+    Raises:
+        CheckreinError: If the rubric is not found or is invalid, or no usable model is configured.
+    """
+    grader = Judge(rubric, model, params)
 
     async def grade(input: Any, output: Any, case: Case, trace: Trace | None = None) -> tuple[int | None, str]:
         if input is None and output is None:
@@ -221,12 +214,12 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
         question = JudgedRequest.of(
             input, reference(case.expected, [turn.expected for turn in case.turns]), case.variables
         )
-        value, reason, _ = await asked.grade(question, JudgedAnswer.of(output, trace), user=case.user)
+        value, reason, _ = await grader.grade(question, JudgedAnswer.of(output, trace), user=case.user)
         return value, reason
 
-    own = asked.rubric
+    own = grader.rubric
     content = digest([own.criteria, own.scale, own.prompt.examples])
-    return Scorer(own.name, grade, own.scale, source="judge", setting=asked.identity, version=content)
+    return Scorer(own.name, grade, own.scale, source="judge", setting=grader.identity, version=content)
 
 
 def judge_pair(
@@ -239,10 +232,22 @@ def judge_pair(
     model: str | Model | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> PairVerdict:
-    """Which of two answers to one input is better, asked in both orders. Each is an output, or a `Trace`.
+    """Ask a model which of two answers to the same input is better, in both orders.
 
-    A trace gives the input too, and its tool calls. `metadata` goes on the judge's own traces.
-    A judge that fails gives a verdict whose `winner` is None. Only a mistake in the set-up raises.
+    Args:
+        baseline: The first answer: an output, or a `Trace`, which also shows the judge its tool calls.
+        candidate: The second answer, in the same forms.
+        input: The request that both answers respond to. Defaults to the input of a `Trace` among them.
+        expected: A reference answer to show the judge.
+        rubric: A built-in rubric, or a prompt of your own.
+        model: The judge's model. Defaults to the rubric's model, then to `[judge] model` in the settings.
+        metadata: Metadata for the judge's own traces.
+
+    Returns:
+        A `PairVerdict`. If the judge fails, its `winner` is None.
+
+    Raises:
+        CheckreinError: If there is no input, the rubric is not found or is invalid, or no usable model is configured.
     """
     sides = (baseline, candidate)
     if input is None and (input := next((s.input for s in sides if isinstance(s, Trace)), None)) is None:
@@ -254,3 +259,41 @@ def judge_pair(
         return run_sync(
             Judge(rubric, model).choose(JudgedRequest.of(input, expected), first, second, metadata=metadata)
         )
+
+
+def gain_of(winner: Winner | None) -> int | None:
+    return next((gain for gain, name in WINNERS.items() if name == winner), None)
+
+
+def reference(expected: Any, of_turns: list[Any]) -> Any:
+    """Return the expected values of a conversation's turns if it has any, else the case's expected value."""
+    return of_turns if any(each is not None for each in of_turns) else expected
+
+
+def text_of(value: Any) -> str:
+    return "" if value is None else to_text(value)
+
+
+def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> str:
+    """Return the message that the judge reads. The keys of `answers` are the suffixes of their tags, such as `_A`."""
+    parts = {name: text for name, text in vars(question).items() if text}
+    for suffix, answer in answers.items():
+        before = {f"instructions{suffix}": answer.instructions, f"steps{suffix}": answer.steps}
+        parts |= {name: text for name, text in before.items() if text} | {f"answer{suffix}": answer.text}
+    return wrap_in_tags(parts)
+
+
+def _is_side_call(turn: ConversationTurn, trace: Trace) -> bool:
+    return turn.span is not None and has_side_purpose(turn.span, trace)
+
+
+def _lines(turn: ConversationTurn) -> list[str]:
+    role, text = "harness" if turn.inserted else turn.message["role"], message_text(turn.message)
+    if role == "tool" and turn.span:
+        return [f"tool {turn.span.name}({text_of(turn.span.arguments)}) gave: {text or turn.span.error or ''}"]
+    calls = [f"assistant asks for tool {call.name}({call.arguments})" for call in tool_calls(turn.message)]
+    return [f"{role}{' (a draft)' if turn.branch else ''}: {text}"] * bool(text) + calls
+
+
+def _reason(result: Result) -> str:
+    return str(result.output.reason) if result.status == "completed" else f"{NO_VERDICT}{result.reason}"

@@ -1,3 +1,5 @@
+"""Resolving scorer references, such as `exact`, `numeric=5%`, `judge:accuracy` or `file.py:function`, to scorers."""
+
 import dataclasses
 import inspect
 from collections import Counter
@@ -13,7 +15,11 @@ ScorerRef = str | Scorer | Callable[..., Any]
 
 
 def scorers_named(refs: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
-    """Where two would share a name, each goes by all that it was asked for as, or else by its place in the list."""
+    """Return a `Scorer` for each reference.
+
+    If several would have the same name, each is named by its full reference, or by its position if it has no reference
+    as text.
+    """
     listed = [refs] if isinstance(refs, str | Scorer) or callable(refs) else list(dict.fromkeys(refs))
     scorers = [dataclasses.replace(_scorer(ref), ref=ref) if isinstance(ref, str) else _scorer(ref) for ref in listed]
     uses = Counter(scorer.name for scorer in scorers)
@@ -37,10 +43,10 @@ def _scorer(ref: ScorerRef) -> Scorer:
 
 def _look_up(ref: str) -> Any:
     name, has_setting, setting = ref.partition("=")
-    if maker := BUILT_IN.get(name):
-        if has_setting and not inspect.signature(maker).parameters:
+    if factory := BUILT_IN.get(name):
+        if has_setting and not inspect.signature(factory).parameters:
             raise CheckreinError(f"The scorer {name} takes no setting. Write it without `={setting}`.")
-        return dataclasses.replace(maker(setting), setting=setting) if has_setting else maker()
+        return dataclasses.replace(factory(setting), setting=setting) if has_setting else factory()
     if name.startswith("judge:"):
         from .llm_judge import judge
 

@@ -1,4 +1,4 @@
-"""A trial's scores, from its scorers."""
+"""Applying scorers to a trial, and recording the scores in its run and on its trace."""
 
 import dataclasses
 import functools
@@ -17,29 +17,29 @@ from .base import Scorer, ScoreValue
 
 T = TypeVar("T")
 
-SCORER_FAILED = "The scorer failed: "
+SCORER_FAILED = "The scorer failed: "  # the prefix of a stored reason, which is matched against this text
 
 
 async def score_trial(
     trial: Trial, scorers: Sequence[Scorer], case: Case, trace: Trace | None, deps: Any = None
 ) -> Trial:
-    """The trial with its scores. One that failed gets the worst, and one that is missing gets none."""
-    marks: dict[str, ScoreValue] = {}
+    """Return the trial with its scores. A failed trial gets the worst scores, and a missing trial gets none."""
+    values: dict[str, ScoreValue] = {}
     for scorer in scorers:
         if trial.outcome == "completed":
-            marks |= await _mark_turns(scorer, trial, {"case": case, "trace": trace, "deps": deps})
+            values |= await _score_turns(scorer, trial, {"case": case, "trace": trace, "deps": deps})
         else:
-            marks[scorer.name] = ScoreValue((scorer.range or (0.0,))[0] if trial.outcome == "failed" else None)
-    reasons = {name: mark.reason for name, mark in marks.items() if mark.reason}
-    return dataclasses.replace(trial, scores={name: mark.value for name, mark in marks.items()}, reasons=reasons)
+            values[scorer.name] = ScoreValue((scorer.range or (0.0,))[0] if trial.outcome == "failed" else None)
+    reasons = {name: each.reason for name, each in values.items() if each.reason}
+    return dataclasses.replace(trial, scores={name: each.value for name, each in values.items()}, reasons=reasons)
 
 
 def check_cases(scorers: Sequence[Scorer], cases: Sequence[Case]) -> None:
-    """Refuse a scorer that could mark no case at all."""
-    needy = next((scorer for scorer in scorers if scorer.needs_expected), None)
-    if needy and not any(map(has_expected, cases)):
+    """Raise `CheckreinError` if a scorer needs an expected value and no case has one."""
+    first = next((scorer for scorer in scorers if scorer.needs_expected), None)
+    if first and not any(map(has_expected, cases)):
         raise CheckreinError(
-            f"The scorer {needy.name} compares with each case's `expected`, and no case has one. "
+            f"The scorer {first.name} compares with each case's `expected`, and no case has one. "
             "Add that column, name another with --map expected=COLUMN, or choose another scorer."
         )
 
@@ -49,24 +49,26 @@ def has_expected(case: Case) -> bool:
 
 
 def has_failed(scorer: Scorer, trial: Trial) -> bool:
-    """A user's function may mean its None, and a judge never does."""
+    """Return whether the scorer failed on the trial. A user's function may return None on purpose, but a judge never
+    does.
+    """
     raised = trial.reasons.get(scorer.name, "").startswith(SCORER_FAILED)
     return trial.score(scorer.name) is None and (raised or scorer.source == "judge")
 
 
 def score_names(scorers: Sequence[Scorer], trials: Sequence[Trial]) -> list[str]:
-    """A scorer that returns a dict gives several scores, so only its marks can tell their names."""
-    marked = [trial.scores for trial in trials if trial.outcome == "completed"]
-    if not marked:
+    """Return the names of the run's scores. A scorer may return a dict, so only scored trials can show the names."""
+    scored = [trial.scores for trial in trials if trial.outcome == "completed"]
+    if not scored:
         return [scorer.name for scorer in scorers]
-    fullest = max(marked, key=lambda scores: sum(value is not None for value in scores.values()))
+    fullest = max(scored, key=lambda scores: sum(value is not None for value in scores.values()))
     return list(
-        dict.fromkeys([*fullest, *(n for scores in marked for n, value in scores.items() if value is not None)])
+        dict.fromkeys([*fullest, *(n for scores in scored for n, value in scores.items() if value is not None)])
     )
 
 
 def scored_by(info: RunInfo, scorers: Sequence[Scorer]) -> RunInfo:
-    """A run that has just these scorers' scores, with what is known of each before any is given."""
+    """Return the run's information with exactly these scorers' names, ranges, settings and code versions."""
     return dataclasses.replace(
         info,
         scores=[scorer.name for scorer in scorers],
@@ -79,14 +81,14 @@ def scored_by(info: RunInfo, scorers: Sequence[Scorer]) -> RunInfo:
 def finalize_scores(
     info: RunInfo, scorers: Sequence[Scorer], trials: Sequence[Trial], among: Sequence[Trial]
 ) -> tuple[RunInfo, list[Trial]]:
-    """A run with its scores' names, and with the worst of each for a trial that failed.
+    """Return the run's information with its final score names, and its trials with the worst scores for failed ones.
 
-    With no declared range the worst is 0, or the lowest score `among` all the trials if that is lower.
+    For a score with no declared range, the worst is 0, or the lowest value in `among` if that is lower.
     """
-    names, givers = score_names(scorers, among), _givers(scorers)
+    names, by_name = score_names(scorers, among), _scorers_by_score(scorers)
 
     def by_score(known: dict[str, T]) -> dict[str, T]:
-        return known | {name: known[scorer.name] for name, scorer in givers.items() if scorer.name in known}
+        return known | {name: known[scorer.name] for name, scorer in by_name.items() if scorer.name in known}
 
     info = dataclasses.replace(
         info,
@@ -101,48 +103,57 @@ def finalize_scores(
 
 
 def trace_scores(trial: Trial, scorers: Sequence[Scorer]) -> list[Score]:
-    """The trial's scores as its trace keeps them. Their ids are fixed, so that marking again replaces them."""
-    givers = _givers(scorers)
+    """Return the trial's scores as `Score` records for its trace. Their ids are deterministic, so rescoring replaces
+    them.
+    """
+    by_name = _scorers_by_score(scorers)
     return [
         Score(
             name,
             value,
             trial.trace_id,
-            source=givers[name].source if name in givers else "scorer",
+            source=by_name[name].source if name in by_name else "scorer",
             comment=trial.reasons.get(name),
             id=hashlib.sha256(f"{trial.trace_id} {name}".encode()).hexdigest()[:32],
-        ).within(givers[name].range if name in givers else None)
+        ).within(by_name[name].range if name in by_name else None)
         for name, value in trial.scores.items()
         if trial.trace_id and value is not None
     ]
 
 
-def _givers(scorers: Sequence[Scorer]) -> dict[str, Scorer]:
-    """The scorer of each score. Where two give one name, the later wins, as its mark does."""
+def _scorers_by_score(scorers: Sequence[Scorer]) -> dict[str, Scorer]:
+    """Map each score's name to its scorer. If two scorers give the same name, the later one wins, as in
+    `score_trial`.
+    """
     return {name: scorer for scorer in scorers for name in sorted(scorer.score_names)}
 
 
-async def _mark_turns(scorer: Scorer, trial: Trial, evidence: dict[str, Any]) -> dict[str, ScoreValue]:
-    """In a conversation, a scorer that reads `expected` marks each turn that has one, and the worst turn counts."""
+async def _score_turns(scorer: Scorer, trial: Trial, arguments: dict[str, Any]) -> dict[str, ScoreValue]:
+    """Apply one scorer to a trial.
+
+    In a conversation, a scorer that takes `expected` scores each turn that has an expected value, and the worst turn
+    counts.
+    """
     checked = [(n, turn) for n, turn in enumerate(trial.turns, 1) if turn["expected"] is not None]
     if not checked or "expected" not in scorer.takes:
-        return await _mark(
-            scorer, evidence | {"input": trial.input, "output": trial.output, "expected": trial.expected}
+        return await _call_scorer(
+            scorer, arguments | {"input": trial.input, "output": trial.output, "expected": trial.expected}
         )
     by_name: dict[str, list[ScoreValue]] = {}
     for number, turn in checked:
-        for name, given in (await _mark(scorer, evidence | turn)).items():
+        for name, given in (await _call_scorer(scorer, arguments | turn)).items():
             reason = f"{given.reason} (turn {number})" if given.reason else None if given.value else f"turn {number}"
             by_name.setdefault(name, []).append(ScoreValue(given.value, reason))
-    return {name: min(marks, key=lambda m: (m.value is not None, m.value)) for name, marks in by_name.items()}
+    return {name: min(values, key=lambda m: (m.value is not None, m.value)) for name, values in by_name.items()}
 
 
-async def _mark(scorer: Scorer, evidence: dict[str, Any]) -> dict[str, ScoreValue]:
-    if scorer.needs_expected and evidence["expected"] is None:
+async def _call_scorer(scorer: Scorer, arguments: dict[str, Any]) -> dict[str, ScoreValue]:
+    """Call the scorer's function. An exception becomes a missing score, with the error as its reason."""
+    if scorer.needs_expected and arguments["expected"] is None:
         return {scorer.name: ScoreValue(None, "The case has no expected value.")}
     try:
-        bound = functools.partial(scorer.function, **{name: evidence[name] for name in scorer.takes})
-        return scorer.read(await call_nonblocking(bound if scorer.is_built_in else with_shared_loop(bound)))
+        bound = functools.partial(scorer.function, **{name: arguments[name] for name in scorer.takes})
+        return scorer.parse(await call_nonblocking(bound if scorer.is_built_in else with_shared_loop(bound)))
     except Exception as error:
-        lacking = " (the trial has no trace)" if "trace" in scorer.takes and evidence["trace"] is None else ""
+        lacking = " (the trial has no trace)" if "trace" in scorer.takes and arguments["trace"] is None else ""
         return {scorer.name: ScoreValue(None, SCORER_FAILED + describe_exception(error) + lacking)}

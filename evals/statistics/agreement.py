@@ -1,4 +1,4 @@
-"""How far a judge agrees with people, how it leans, and what its scores say once that is allowed for."""
+"""Statistics for checking a judge against human labels: agreement, bias tests, and a bias-corrected mean."""
 
 from dataclasses import dataclass
 
@@ -13,16 +13,19 @@ _DRAWS = 2000
 
 @dataclass(frozen=True)
 class Kappa:
+    """Cohen's kappa with its 95% interval."""
+
     value: float
     low: float
     high: float
 
 
 def kappa(counts: ArrayLike, weighted: bool = False) -> Kappa | None:
-    """Cohen's kappa from a square table, or None where both raters only ever give the same one label.
+    """Return Cohen's kappa for a square confusion matrix, or None if both raters always give one and the same label.
 
-    With `weighted`, labels are ordered and a disagreement counts by its distance squared. The interval is from
-    Dirichlet draws with one made-up item spread over all cells, so it keeps a width at perfect agreement.
+    With `weighted`, the labels are ordered and the weights are quadratic. The interval is a Bayesian bootstrap: it
+    comes from Dirichlet draws, with one pseudo-observation spread over all cells so that it has a width at perfect
+    agreement.
     """
     table = np.asarray(counts, dtype=float)
     if table.diagonal().max() == table.sum():
@@ -31,25 +34,28 @@ def kappa(counts: ArrayLike, weighted: bool = False) -> Kappa | None:
     distance = np.subtract.outer(places, places) ** 2
     penalty = distance if weighted else distance > 0
 
-    def of(shares: NDArray[np.float64]) -> NDArray[np.float64]:
+    def kappa_of(shares: NDArray[np.float64]) -> NDArray[np.float64]:
         by_chance = shares.sum(axis=2)[:, :, None] * shares.sum(axis=1)[:, None, :]
         return np.asarray(1 - (shares * penalty).sum(axis=(1, 2)) / (by_chance * penalty).sum(axis=(1, 2)))
 
-    value = float(of(table[None] / table.sum())[0])
+    value = float(kappa_of(table[None] / table.sum())[0])
     draws = np.random.default_rng(0).dirichlet(table.ravel() + 1 / table.size, _DRAWS).reshape(-1, *table.shape)
-    low, high = np.quantile(of(draws), [ALPHA / 2, 1 - ALPHA / 2])
+    low, high = np.quantile(kappa_of(draws), [ALPHA / 2, 1 - ALPHA / 2])
     return Kappa(value, min(float(low), value), max(float(high), value))
 
 
 def position_p_value(first: int, second: int) -> float:
-    """The two-sided sign test on the pairs where one slot won in both orders."""
+    """Test for position bias with the two-sided sign test.
+
+    `first` and `second` count the pairs in which the answer shown first, or second, won in both orders.
+    """
     return min(1.0, 2 * float(special.bdtr(min(first, second), first + second, 0.5)))
 
 
 def length_slope(judge: ArrayLike, human: ArrayLike, log_length: ArrayLike) -> Estimate | None:
-    """What log length adds to the judge's score at a given human score, with the HC3 error.
+    """Regress the judge's score on the human score and the log length, and return the coefficient of log length.
 
-    None where the data cannot tell the two apart.
+    The standard error is heteroskedasticity-robust (HC3). Return None if the data cannot separate the two predictors.
     """
     scores = np.asarray(judge, dtype=float)
     design = np.column_stack([np.ones(scores.size), np.asarray(human), np.asarray(log_length)])
@@ -57,7 +63,7 @@ def length_slope(judge: ArrayLike, human: ArrayLike, log_length: ArrayLike) -> E
         return None
     solver = np.linalg.pinv(design)
     slopes, leverage = solver @ scores, np.einsum("ij,ji->i", design, solver)
-    free = leverage < 1 - 1e-9  # an item that alone has its human score is fitted exactly, and says nothing
+    free = leverage < 1 - 1e-9  # an item with leverage 1 is fitted exactly, so its residual is uninformative
     if (np.abs(solver[2, ~free]) > 1e-9).any():
         return None
     errors = (solver[2] * (scores - design @ slopes))[free] / (1 - leverage[free])
@@ -65,10 +71,11 @@ def length_slope(judge: ArrayLike, human: ArrayLike, log_length: ArrayLike) -> E
 
 
 def corrected_mean(human: ArrayLike, judge: ArrayLike, judge_only: ArrayLike) -> Estimate:
-    """The mean that people would give to all items, by prediction-powered inference with power tuning (PPI++).
+    """Estimate the mean human score of all items, by prediction-powered inference with power tuning (PPI++).
 
-    Two or more items, drawn at random, have both scores, and the others `judge_only`. Scores lie in [0, 1], or are
-    differences of such. One whole error is added to the spread, for the rare ones that a small sample can miss.
+    `human` and `judge` are the scores of two or more items that were drawn at random, and `judge_only` the judge's
+    scores of the rest. Scores lie in [0, 1], or are differences of such scores. One error of size 1 is added to the sum
+    of squared residuals, to allow for rare errors that a small sample missed.
     """
     y, f, u = (np.asarray(values, dtype=float) for values in (human, judge, judge_only))
     n, spread = y.size, np.concatenate([f, u]).var(ddof=1)
@@ -76,6 +83,6 @@ def corrected_mean(human: ArrayLike, judge: ArrayLike, judge_only: ArrayLike) ->
     if u.size >= 2 and spread > ROUNDING:
         weight = float(np.clip(np.cov(y, f)[0, 1] / ((1 + n / u.size) * spread), 0, 1))
         mean, variance = weight * u.mean(), weight**2 * u.var(ddof=1) / u.size
-    gaps = y - weight * f
-    variance += (np.sum((gaps - gaps.mean()) ** 2) + 1) / (n * (n - 1))
-    return t_estimate(float(gaps.mean() + mean), float(np.sqrt(variance)), n)
+    residuals = y - weight * f
+    variance += (np.sum((residuals - residuals.mean()) ** 2) + 1) / (n * (n - 1))
+    return t_estimate(float(residuals.mean() + mean), float(np.sqrt(variance)), n)

@@ -1,4 +1,4 @@
-"""A number with its uncertainty."""
+"""Estimates with confidence intervals, for means and paired ratios, and the verdicts that follow from them."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ ROUNDING = 1e-12  # values closer than this differ only by floating-point error
 
 @dataclass(frozen=True)
 class Estimate:
+    """A point estimate with its confidence interval and p-value."""
+
     value: float
     low: float
     high: float
@@ -22,39 +24,43 @@ class Estimate:
 
 
 def t_critical(n: int, alpha: float = ALPHA) -> float:
+    """Return the two-sided critical value of Student's t distribution for a sample of size `n`."""
     return float(special.stdtrit(n - 1, 1 - alpha / 2))
 
 
 def t_estimate(value: float, standard_error: float, n: int, alpha: float = ALPHA) -> Estimate:
-    """Student's interval and test. With no spread, the sign test gives the p-value."""
+    """Return Student's t interval and test. If the standard error is 0, the p-value comes from the sign test."""
     if standard_error < ROUNDING:
         return Estimate(0, 0, 0, 1) if abs(value) < ROUNDING else Estimate(value, value, value, 2.0 ** (1 - n))
-    reach = t_critical(n, alpha) * standard_error
+    half_width = t_critical(n, alpha) * standard_error
     p_value = 2 * float(special.stdtr(n - 1, -abs(value) / standard_error))
-    return Estimate(value, value - reach, value + reach, p_value)
+    return Estimate(value, value - half_width, value + half_width, p_value)
 
 
 def mean(values: ArrayLike, alpha: float = ALPHA) -> Estimate:
-    """The mean of two or more independent values. On per-case differences this is the paired t-test."""
+    """Estimate the mean of two or more independent values. On per-case differences, this is the paired t-test."""
     sample = np.asarray(values, dtype=float)
     return t_estimate(float(sample.mean()), float(sample.std(ddof=1) / np.sqrt(sample.size)), sample.size, alpha)
 
 
 def padded_mean(differences: ArrayLike, score_range: float, alpha: float = ALPHA) -> Estimate:
-    """`mean` with one total gain and one total loss added, for the rare ones that a sample can miss."""
+    """Estimate the mean after adding two pseudo-observations: the largest possible gain and loss.
+
+    They widen the interval to allow for rare, extreme cases that the sample missed.
+    """
     return mean(np.append(differences, [score_range, -score_range]), alpha)
 
 
-# JOINED: Paired ratios of candidate to baseline, for latency and cost.
-
-
 def geometric_ratio(baseline: ArrayLike, candidate: ArrayLike, alpha: float = ALPHA) -> Estimate:
-    """The typical case's ratio. Values must be above 0."""
+    """Estimate the geometric mean of candidate / baseline, by a paired t-test on logarithms. Values must be above 0."""
     return _from_logs(mean(np.log(candidate) - np.log(baseline), alpha))
 
 
 def ratio_of_totals(baseline: ArrayLike, candidate: ArrayLike, alpha: float = ALPHA) -> Estimate | None:
-    """The ratio of sums, with a jackknife interval. None when a sum is 0, or would be without one case."""
+    """Estimate the ratio of the sums, with a jackknife interval on the log scale.
+
+    Return None if either sum is 0, or would be 0 with one case left out.
+    """
     before, after = np.asarray(baseline, dtype=float), np.asarray(candidate, dtype=float)
     before_without, after_without = before.sum() - before, after.sum() - after
     if min(before_without.min(), after_without.min()) <= 0:
@@ -67,14 +73,11 @@ def _from_logs(logs: Estimate) -> Estimate:
     return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high), logs.p_value)
 
 
-# JOINED: From estimates to verdicts. Differences are signed so that more is better.
-
-
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """P-values adjusted so that the chance of any false finding in the family is at most alpha."""
+    """Adjust p-values by the Holm-Bonferroni method, which keeps the family-wise error rate at most alpha."""
     adjusted, highest = list(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, (len(p_values) - rank) * p_values[index])
@@ -82,10 +85,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def verdict(gain: float, p_value: float, cautious: Estimate, margin: float | None = None) -> Verdict:
-    """`p_value` is adjusted for its family, and `cautious` is the interval that claims about a margin read."""
+def verdict(gain: float, p_value: float, margin_estimate: Estimate, margin: float | None = None) -> Verdict:
+    """Return "better" or "worse" for a significant change, "equivalent" within the margin, else "inconclusive".
+
+    Args:
+        gain: The change, signed so that higher is better.
+        p_value: The p-value, already adjusted for multiple comparisons.
+        margin_estimate: The estimate whose whole interval must lie within the margin for "equivalent".
+        margin: The equivalence margin, if any.
+    """
     if p_value < ALPHA:
         return "better" if gain > 0 else "worse"
-    if margin is not None and -margin < cautious.low and cautious.high < margin:
+    if margin is not None and -margin < margin_estimate.low and margin_estimate.high < margin:
         return "equivalent"
     return "inconclusive"

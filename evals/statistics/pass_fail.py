@@ -1,4 +1,4 @@
-"""Exact methods for results that pass or fail."""
+"""Exact methods for pass/fail results: the Clopper-Pearson interval, McNemar's test, pass@k and pass^k."""
 
 import functools
 import math
@@ -12,16 +12,17 @@ _GRID = (np.arange(2000) + 0.5) / 2000
 
 
 def pass_rate_interval(passes: int, n: int, alpha: float = ALPHA) -> tuple[float, float]:
-    """The Clopper-Pearson interval."""
+    """Return the Clopper-Pearson confidence interval for a pass rate."""
     low = special.betaincinv(passes, n - passes + 1, alpha / 2) if passes else 0
     high = special.betaincinv(passes + 1, n - passes, 1 - alpha / 2) if passes < n else 1
     return float(low), float(high)
 
 
 def mcnemar(gained: int, lost: int, n: int, alpha: float = ALPHA) -> Estimate:
-    """McNemar's exact test, with Fay and Lumbard's melded interval, which leaves out 0 exactly when p < alpha.
+    """Estimate a paired difference in pass rates by McNemar's exact test.
 
-    Of `n` cases, only the candidate passes `gained`, and only the baseline passes `lost`.
+    The interval is Fay and Lumbard's melded interval, which excludes 0 exactly when p < alpha. Of `n` cases, `gained`
+    pass only in the candidate, and `lost` pass only in the baseline.
     """
     p_value = min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5)))
     low, high = _melded_low(gained, lost, n, alpha), -_melded_low(lost, gained, n, alpha)
@@ -30,6 +31,7 @@ def mcnemar(gained: int, lost: int, n: int, alpha: float = ALPHA) -> Estimate:
 
 @functools.lru_cache(maxsize=4096)
 def _melded_low(gained: int, lost: int, n: int, alpha: float) -> float:
+    """Return the lower end of the melded interval, by numerical integration over the share of discordant cases."""
     if gained == 0:
         return -pass_rate_interval(lost, n, alpha)[1]
     changed = gained + lost
@@ -46,10 +48,10 @@ def _melded_low(gained: int, lost: int, n: int, alpha: float) -> float:
 
 
 def pass_at_k(trials: int, passes: int, k: int) -> float:
-    """The chance that at least one of k trials of a case passes, without bias. Needs k <= trials."""
+    """Return the unbiased estimate of pass@k: the chance that at least one of k trials passes. Needs k <= trials."""
     return 1 - pass_hat_k(trials, trials - passes, k)
 
 
 def pass_hat_k(trials: int, passes: int, k: int) -> float:
-    """The chance that all of k trials of a case pass, without bias. Needs k <= trials."""
+    """Return the unbiased estimate of pass^k: the chance that all k trials pass. Needs k <= trials."""
     return math.comb(passes, k) / math.comb(trials, k)

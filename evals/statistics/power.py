@@ -1,4 +1,8 @@
-"""How many cases a question needs, for an 80% chance of an answer."""
+"""Power analysis: how many cases give an 80% chance of detecting a change, or of showing non-inferiority.
+
+`share` is the share of discordant cases, which pass in one version and fail in the other. `deviation` is the standard
+deviation of the per-case differences.
+"""
 
 import functools
 import itertools
@@ -13,15 +17,15 @@ POWER = 0.8
 
 
 def changed_share(changed: int, n: int) -> float:
-    """The share of cases on which two versions differ, estimated so that it is never 0."""
+    """Estimate the share of discordant cases with Laplace smoothing, so that it is never 0."""
     return (changed + 1) / (n + 2)
 
 
 def pass_fail_power(n: int, share: float, effect: float, alpha: float = ALPHA) -> float:
-    """The exact chance that McNemar's test finds `effect`, when the versions differ on `share` of the cases."""
+    """Return the exact power of McNemar's test to detect `effect` with `n` cases."""
     chances = np.diff(special.bdtr(np.arange(n + 1), n, share), prepend=0)
     changed = np.flatnonzero(chances > 1e-12)
-    # The most losses that still count as a finding: from just above the normal approximation, step down.
+    # Find the most losses that are still significant: start just above the normal approximation, and step down.
     most = np.minimum(changed, (changed + special.ndtri(alpha / 2) * np.sqrt(changed)) // 2 + 2).astype(int)
     while (too_many := (most >= 0) & (special.bdtr(np.maximum(most, 0), changed, 0.5) > alpha / 2)).any():
         most -= too_many
@@ -31,6 +35,7 @@ def pass_fail_power(n: int, share: float, effect: float, alpha: float = ALPHA) -
 
 @functools.lru_cache(maxsize=1024)
 def pass_fail_cases(share: float, effect: float, alpha: float = ALPHA) -> int:
+    """Return the number of cases that McNemar's test needs to detect `effect`."""
     share = max(share, effect)
     spread = special.ndtri(1 - alpha / 2) * math.sqrt(share) + special.ndtri(POWER) * math.sqrt(share - effect**2)
     start: int = math.ceil((spread / effect) ** 2)
@@ -39,38 +44,42 @@ def pass_fail_cases(share: float, effect: float, alpha: float = ALPHA) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def pass_fail_detectable(n: int, share: float, alpha: float = ALPHA) -> float | None:
-    """The smallest effect that `n` cases would find. None when they are too few for any."""
+    """Return the minimum detectable effect of McNemar's test with `n` cases, or None if they are too few for any."""
     if pass_fail_power(n, share, share, alpha) < POWER:
         return None
     return float(optimize.brentq(lambda effect: pass_fail_power(n, share, effect, alpha) - POWER, 0, share))
 
 
 def pass_fail_gate_cases(share: float, margin: float, alpha: float = ALPHA) -> int:
-    """About how many cases show that a version as good as the baseline is within `margin` of it."""
-    return math.ceil(_reach(alpha) ** 2 * share / margin**2 + 2 / margin)
+    """Return about how many cases show that a version as good as the baseline is non-inferior by `margin`."""
+    return math.ceil(_z_sum(alpha) ** 2 * share / margin**2 + 2 / margin)
 
 
 def score_cases(deviation: float, effect: float, alpha: float = ALPHA) -> int:
-    """`deviation` is the standard deviation of the per-case differences, above 0."""
+    """Return the number of cases that the paired t-test needs to detect `effect`. `deviation` must be above 0."""
 
     def too_few(n: int) -> bool:
         return bool(special.nctdtr(n - 1, effect * math.sqrt(n) / deviation, t_critical(n, alpha)) > 1 - POWER)
 
-    start = max(2, math.floor((_reach(alpha) * deviation / effect) ** 2))
+    start = max(2, math.floor((_z_sum(alpha) * deviation / effect) ** 2))
     return next(itertools.dropwhile(too_few, itertools.count(start)))
 
 
 def score_detectable(n: int, deviation: float, alpha: float = ALPHA) -> float:
-    return _reach(alpha) * deviation / math.sqrt(n)
+    """Return the minimum detectable effect of the paired t-test with `n` cases, by the normal approximation."""
+    return _z_sum(alpha) * deviation / math.sqrt(n)
 
 
 def score_gate_cases(deviation: float, margin: float, score_range: float, alpha: float = ALPHA) -> int:
-    """As `pass_fail_gate_cases`, for the padded interval, whose variance is about deviation² + 2 range² / n."""
-    scale = (_reach(alpha) / margin) ** 2
+    """Return about how many cases show non-inferiority by `margin` with `padded_mean`.
+
+    The padded sample's variance is about deviation² + 2 range² / n.
+    """
+    scale = (_z_sum(alpha) / margin) ** 2
     half = scale * deviation**2 / 2
     return math.ceil(half + math.sqrt(half**2 + 2 * scale * score_range**2))
 
 
-def _reach(alpha: float) -> float:
-    """The standard errors between no effect and one that is found with enough power: 2.8 at the 5% level."""
+def _z_sum(alpha: float) -> float:
+    """Return the effect, in standard errors, that a test detects with 80% power: 2.8 at the 5% level."""
     return float(special.ndtri(1 - alpha / 2) + special.ndtri(POWER))

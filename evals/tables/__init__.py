@@ -1,4 +1,8 @@
-"""The one reader behind datasets and result tables."""
+"""Reading tables from CSV, TSV, Excel, JSON, JSONL, YAML, Parquet, DataFrames and lists of dicts.
+
+Datasets, result tables, label sheets and providers' bills all go through `read_table`, which detects the format and
+returns a `Table`. To add a format, write a function that returns a `Table`, and call it from `reader.parse_table`.
+"""
 
 from .numbers import column_numbers, is_missing, score_readings
 from .reader import Source, parse_table, read_table

@@ -1,4 +1,4 @@
-"""Finding the table in lines of text cells, as CSV files and worksheets hold them."""
+"""CSV and TSV files, and finding the table in lines of text cells, which Excel worksheets share."""
 
 import csv
 import io
@@ -14,91 +14,16 @@ from ...core.files import MAX_FILE_BYTES
 from .table import Row, Table, fold
 
 MAX_TITLE_LINES = 50
-
-Line = tuple[str, list[str]]  # a place, and its cells
-
-
-def filled(cells: Iterable[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
-    """The first line that names a key column, unless it lies in the midst of another table or is a mere title."""
-    start = [cells for _, cells in lines[: MAX_TITLE_LINES + 1]]
-    above = 0
-    for index, cells in enumerate(start):
-        if _names_a_key(cells, keys) and above < max(filled(cells), 2):
-            below = next((later for later in start[index + 1 :] if filled(later)), [])
-            if not (filled(cells) == 1 < filled(below) and _names_a_key(below, keys)):
-                return index
-        above = filled(cell for cell in cells if not cell.startswith(" "))  # a comma in a title has a space after it
-    return None
-
-
-def _names_a_key(cells: list[str], keys: Collection[str]) -> bool:
-    return any(fold(cell) in keys for cell in cells)
-
-
-def bare_header(source: str, readings: Iterable[Sequence[Line]]) -> Table:
-    """The likeliest header where no line names a key column, for the message that says so."""
-
-    def evenness(lines: Sequence[Line]) -> int:
-        return max(Counter(len(cells) for _, cells in lines if len(cells) > 1).values(), default=0)
-
-    likeliest = max((cells for _, cells in max(readings, key=evenness, default=())), key=filled, default=[])
-    return Table(source, [], tuple(cell.strip() for cell in likeliest if cell.strip()))
-
-
-def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None) -> Table:
-    """The table whose header is the first of `lines`. Empty rows and repeats of the header are left out."""
-    (top, titles), *body = lines
-    names = [title.strip() for title in titles]
-    for name, times in Counter(fold(name) for name in names if name).items():
-        if times > 1 and not _are_copies(body, [index for index, other in enumerate(names) if fold(other) == name]):
-            raise CheckreinError(f"{source}, {top}: {times} columns are named {name!r}. Rename all but one.")
-    width = max(index for index, name in enumerate(names, 1) if name)
-    rows = []
-    for place, cells in body:
-        if not filled(cells) or all(fold(cell) == fold(name) for cell, name in _beside(cells, names)):
-            continue
-        if delimiter and (len(cells) < width or filled(cells[len(names) :])):
-            raise CheckreinError(
-                f"{source}, {place}: the header has {width} cells and this line has {len(cells)}. Put double quotes "
-                f"around a cell that holds {delimiter!r} or a line break, and remove lines that are not rows."
-            )
-        named = {}
-        for number, (name, cell) in enumerate(_beside(names, cells)):
-            if name:
-                named[name] = cell if cell.strip() else None
-            elif cell.strip() and not (number == 0 and cell.strip().isdigit()):  # pandas and R number their rows so
-                raise CheckreinError(
-                    f"{source}, {place}: {shorten(cell, 40)!r} is in column {number + 1}, which has no name. "
-                    f"Name that column in {top}, or empty it."
-                )
-        rows.append(Row(place, named))
-    return Table(source, rows, tuple(name for name in names if name), delimiter)
-
-
-def _are_copies(body: Sequence[Line], columns: list[int]) -> bool:
-    """Whether columns agree in every line, as an index does that pandas wrote beside the column it was made from."""
-    return all(len({cells[index] for index in columns if index < len(cells)}) <= 1 for _, cells in body)
-
-
-def _beside(cells: list[str], others: list[str]) -> Iterable[tuple[str, str]]:
-    return itertools.zip_longest(cells, others, fillvalue="")
-
-
-# JOINED: CSV and TSV. The delimiter is the one that sets a key column apart in the header.
-
-
 DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # in a file of one column, a comma is text
+_NO_DELIMITER = "\x1f"  # for a file with one column, in which a comma is text
 _MARKDOWN_RULE = re.compile(r"^[| :]*---[-| :]*$", re.MULTILINE)
+Line = tuple[str, list[str]]  # the line's location, such as "line 7", and its cells
 
 
 def delimited_table(text: str, path: Path, keys: Collection[str]) -> Table:
+    """Parse CSV or TSV text. The delimiter is the character that separates a key column in the header."""
     csv.field_size_limit(MAX_FILE_BYTES)
-    text = text.replace("\n\ufeff", "\n")  # files that were joined keep their byte order marks
+    text = text.replace("\n\ufeff", "\n")  # concatenated files keep their byte order marks
     starts = {mark: list(itertools.islice(_lines(text, path, mark), MAX_TITLE_LINES + 1)) for mark in DELIMITERS}
     headers = {mark: index for mark, lines in starts.items() if (index := find_header(lines, keys)) is not None}
     if not headers:
@@ -126,3 +51,74 @@ def _lines(text: str, path: Path, delimiter: str, strict: bool = False, spaced: 
             f"{path}, line {first}: a cell opens with a double quote and does not end with one ({error}). "
             'Quote the whole cell, and double each quote inside it: "She said ""no"" twice".'
         ) from error
+
+
+def filled(cells: Iterable[str]) -> int:
+    """Count the cells that are not blank."""
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
+    """Return the index of the first line that names a key column, unless it is inside another table or is a title."""
+    start = [cells for _, cells in lines[: MAX_TITLE_LINES + 1]]
+    above = 0
+    for index, cells in enumerate(start):
+        if _names_a_key(cells, keys) and above < max(filled(cells), 2):
+            below = next((later for later in start[index + 1 :] if filled(later)), [])
+            if not (filled(cells) == 1 < filled(below) and _names_a_key(below, keys)):
+                return index
+        above = filled(cell for cell in cells if not cell.startswith(" "))  # a comma in a title has a space after it
+    return None
+
+
+def _names_a_key(cells: list[str], keys: Collection[str]) -> bool:
+    return any(fold(cell) in keys for cell in cells)
+
+
+def bare_header(source: str, readings: Iterable[Sequence[Line]]) -> Table:
+    """Return an empty table with the most likely header, for the error message when no line names a key column."""
+
+    def consistency(lines: Sequence[Line]) -> int:
+        return max(Counter(len(cells) for _, cells in lines if len(cells) > 1).values(), default=0)
+
+    likeliest = max((cells for _, cells in max(readings, key=consistency, default=())), key=filled, default=[])
+    return Table(source, [], tuple(cell.strip() for cell in likeliest if cell.strip()))
+
+
+def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None) -> Table:
+    """Build the table whose header is the first of `lines`, skipping empty rows and repeats of the header."""
+    (top, titles), *body = lines
+    names = [title.strip() for title in titles]
+    for name, times in Counter(fold(name) for name in names if name).items():
+        if times > 1 and not _are_copies(body, [index for index, other in enumerate(names) if fold(other) == name]):
+            raise CheckreinError(f"{source}, {top}: {times} columns are named {name!r}. Rename all but one.")
+    width = max(index for index, name in enumerate(names, 1) if name)
+    rows = []
+    for place, cells in body:
+        if not filled(cells) or all(fold(cell) == fold(name) for cell, name in _zip_cells(cells, names)):
+            continue
+        if delimiter and (len(cells) < width or filled(cells[len(names) :])):
+            raise CheckreinError(
+                f"{source}, {place}: the header has {width} cells and this line has {len(cells)}. Put double quotes "
+                f"around a cell that holds {delimiter!r} or a line break, and remove lines that are not rows."
+            )
+        named = {}
+        for number, (name, cell) in enumerate(_zip_cells(names, cells)):
+            if name:
+                named[name] = cell if cell.strip() else None
+            elif cell.strip() and not (number == 0 and cell.strip().isdigit()):  # pandas' or R's row numbers
+                raise CheckreinError(
+                    f"{source}, {place}: {shorten(cell, 40)!r} is in column {number + 1}, which has no name. "
+                    f"Name that column in {top}, or empty it."
+                )
+        rows.append(Row(place, named))
+    return Table(source, rows, tuple(name for name in names if name), delimiter)
+
+
+def _are_copies(body: Sequence[Line], columns: list[int]) -> bool:
+    """Return whether the columns are equal in every line, as when pandas writes an index beside its source column."""
+    return all(len({cells[index] for index in columns if index < len(cells)}) <= 1 for _, cells in body)
+
+
+def _zip_cells(cells: list[str], others: list[str]) -> Iterable[tuple[str, str]]:
+    return itertools.zip_longest(cells, others, fillvalue="")

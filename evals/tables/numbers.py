@@ -1,4 +1,4 @@
-"""Scores as people and spreadsheets write them."""
+"""Parsing numbers and pass/fail words as people and spreadsheets write them, with either decimal mark."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from .table import Row, Table
 
 _TRUE = (
     *("true", "yes", "y", "pass", "passed", "correct", "✓", "✔", "✅"),
-    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"),  # as spreadsheets translate it
+    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"),  # spreadsheets' translations
 )
 _FALSE = (
     *("false", "no", "n", "fail", "failed", "incorrect", "✗", "✘", "❌"),
@@ -28,11 +28,12 @@ _NUMBERS = {
 
 
 def is_missing(cell: Any) -> bool:
+    """Return whether a cell is empty or holds a placeholder such as "n/a"."""
     return cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING)
 
 
 def score_readings(cell: Any) -> dict[str, float]:
-    """The number that a cell stands for, by decimal mark: "1,234" has two readings, and "good" has none."""
+    """Return the number that a cell means under each decimal mark: "1,234" has two readings, and "good" has none."""
     if isinstance(cell, int | float | Decimal):
         return dict.fromkeys(_NUMBERS, readings["."]) if (readings := _text_readings(str(cell))) else {}
     return _text_readings(cell) if isinstance(cell, str) else {}
@@ -54,38 +55,39 @@ def _text_readings(cell: str) -> dict[str, float]:
     return readings
 
 
-# JOINED: A table's numbers. What one cell leaves open is settled by the others, and is never guessed at.
-
-
 def column_numbers(table: Table, columns: list[str]) -> list[dict[str, float | None]]:
-    """For each row. A cell such as 1,234 is read by the decimal mark that other cells show."""
+    """Parse these columns as numbers, and return the values of each row.
+
+    An ambiguous cell such as 1,234 is read with the decimal mark that other cells use. If they do not show one, that is
+    an error and never a guess.
+    """
     readings = [{name: score_readings(row.cells.get(name)) for name in columns} for row in table.rows]
-    marks = {mark for cells in readings for ways in cells.values() if len(ways) == 1 for mark in ways}
+    marks = {mark for cells in readings for candidates in cells.values() if len(candidates) == 1 for mark in candidates}
     may_use_commas = "," in marks or (not marks and table.delimiter == ";")
     in_percent = {name for name in columns if any("%" in str(row.cells.get(name)) for row in table.rows)}
 
-    def number(row: Row, name: str, ways: dict[str, float]) -> float | None:
+    def number(row: Row, name: str, candidates: dict[str, float]) -> float | None:
         if is_missing(row.cells.get(name)):
             return None
         cell = str(row.cells[name])
-        if not ways:
+        if not candidates:
             problem = "not a number, true or false. Fix it, or empty it if it is missing."
-        elif name in in_percent and "%" not in cell and min(ways.values()) > 1:
+        elif name in in_percent and "%" not in cell and min(candidates.values()) > 1:
             problem = "but the column has percentages. Add a % to it, or remove the % from the other cells."
-        elif len(set(ways.values())) == 1:
-            return next(iter(ways.values()))
+        elif len(set(candidates.values())) == 1:
+            return next(iter(candidates.values()))
         elif "," in cell and len(marks) == 1:
-            return ways[min(marks)]
+            return candidates[min(marks)]
         elif "," not in cell and not may_use_commas:
-            return ways["."]
+            return candidates["."]
         else:
             problem = (
-                f"which may mean {min(ways.values()):g} or {max(ways.values()):g}. "
+                f"which may mean {min(candidates.values()):g} or {max(candidates.values()):g}. "
                 "Save the table with commas between cells, decimal points and no thousands separator."
             )
         raise table.error(row, f"{name!r} is {shorten(cell, 40)!r}, {problem}")
 
     return [
-        {name: number(row, name, ways) for name, ways in cells.items()}
+        {name: number(row, name, candidates) for name, candidates in cells.items()}
         for row, cells in zip(table.rows, readings, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Telling a table's format, from its content where that can say and else from its name."""
+"""Detecting a table's format, from its content if possible and otherwise from its file name."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _JSON_START = re.compile(r'\s*(?:\{|\[\s*[\[\]{"])')
 
 
 def read_table(source: Source, keys: Collection[str]) -> Table:
-    """`keys` are the names of columns by which a header is told from a title above it."""
+    """Read a table from a file, a DataFrame or a list of dicts.
+
+    `keys` are column names that the table is expected to have. They tell its header from any title lines above it.
+    """
     if isinstance(source, str | Path):
         return parse_table(read_bytes(Path(source)), Path(source), keys)
     if hasattr(source, "iterrows"):
@@ -34,6 +37,7 @@ def read_table(source: Source, keys: Collection[str]) -> Table:
 
 
 def parse_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
+    """Parse a file's content as a table. `keys` are as for `read_table`."""
     keys = {fold(key) for key in keys}
     if content.startswith(b"PK\x03\x04"):
         from .workbook import workbook_table

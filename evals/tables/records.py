@@ -1,4 +1,4 @@
-"""Tables whose cells have types of their own: JSON, JSONL, Parquet, DataFrames and lists of dicts."""
+"""Tables whose cells are typed values: JSON, JSONL, Parquet, DataFrames and lists of dicts."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -15,7 +15,7 @@ from .table import NoTableError, Row, Table, fold
 
 
 def json_table(text: str, path: Path, keys: Collection[str]) -> Table:
-    """One document that holds the rows, or a document for each row."""
+    """Parse JSON that is either one document with all the rows, or one document per row."""
     documents = [(f"line {line}", value) for line, value in json_documents(text, path, object_pairs_hook=_unique_keys)]
     if len(documents) != 1 or (".jsonl" in path.suffixes and isinstance(documents[0][1], dict)):
         return _table(str(path), documents)
@@ -23,7 +23,7 @@ def json_table(text: str, path: Path, keys: Collection[str]) -> Table:
 
 
 def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Pairs as a dict. A parser would let the last of two equal keys win, and a value would be lost."""
+    """Build a dict, raising on a duplicate key. The JSON parser would silently keep only the last value."""
     merged = dict(pairs)
     if len(merged) < len(pairs):
         names = [name for name, _ in pairs]
@@ -32,7 +32,7 @@ def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 def document_table(document: Any, path: Path, keys: Collection[str]) -> Table:
-    """The rows of a document: a list of them, an object around such a list, or a single one."""
+    """Return the rows of a document, which is a list of rows, an object that contains such a list, or a single row."""
     beside: tuple[str, ...] = ()
     if isinstance(document, dict):
         if _names_a_key(document, keys):
@@ -70,10 +70,10 @@ def parquet_table(content: bytes, path: Path) -> Table:
 
 
 def _parquet_cell(column: str, value: Any) -> Any:
-    """As the other formats would hold it."""
+    """Convert a Parquet value to what the other formats would give."""
     if isinstance(value, date | time | Decimal):
         return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, dict) and fold(column) == "variables":  # a row gets a null for each name of the other rows
+    if isinstance(value, dict) and fold(column) == "variables":  # Parquet adds nulls for other rows' keys
         return {name: given for name, given in value.items() if given is not None}
     return value
 

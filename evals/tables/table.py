@@ -1,4 +1,4 @@
-"""A table as it was read, whatever its format."""
+"""`Table`: rows with named columns, whatever format they were read from, and the renaming of columns."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -17,17 +17,19 @@ class NoTableError(CheckreinError):
 
 @dataclass(frozen=True)
 class Row:
-    place: str  # as a person would look for it: "line 7"
+    place: str  # where a person finds the row, such as "line 7"
     cells: dict[str, Any]  # None is an empty cell
 
 
 @dataclass(frozen=True)
 class Table:
+    """The rows that were read from one source, which `source` names for error messages."""
+
     source: str
     rows: list[Row]
-    header: tuple[str, ...] = ()  # only where every cell is text: CSV, TSV and xlsx
+    header: tuple[str, ...] = ()  # set only for the formats whose cells are all text: CSV, TSV and xlsx
     delimiter: str | None = None
-    beside_rows: tuple[str, ...] = ()  # the keys with a value, in an object around the list of rows
+    beside_rows: tuple[str, ...] = ()  # the non-empty keys of the object that contains the list of rows
 
     @cached_property
     def columns(self) -> list[str]:
@@ -37,31 +39,36 @@ class Table:
         return fold(name) in map(fold, self.columns)
 
     def error(self, row: Row, problem: str) -> CheckreinError:
+        """Return an error that points to the row."""
         return CheckreinError(f"{self.source}, {row.place}: {problem}")
 
 
 def fold(name: str) -> str:
-    """A column's name as it is matched: in any letter case, with any space around it."""
+    """Normalize a column's name for matching: lower case, with no surrounding whitespace."""
     return name.strip().lower()
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
+    """Format names as a quoted list for a message, showing at most `most` of them."""
     quoted = [repr(shorten(name, 40)) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
 
 
 def label(value: Any) -> str | None:
-    """A cell that names something, as text. pandas turns whole numbers into floats when a column has a gap."""
+    """Return a cell that names something as text, or None if it is empty.
+
+    A whole float loses its `.0`, because pandas turns integers into floats when a column has a gap.
+    """
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return None if value is None else (to_text(value) if isinstance(value, dict | list) else str(value)).strip() or None
 
 
-# JOINED: Giving columns the names that checkrein looks for.
-
-
 def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) -> Table:
-    """Spell `fields` in lower case, and fill each name of `mapping` from its column or dotted path."""
+    """Return the table with the columns in `fields` spelled that way, and with `mapping` applied.
+
+    `mapping` gives, for a field, the column or dotted path that fills it.
+    """
 
     def spelled(name: str) -> str:
         plain = "_".join(re.findall(r"\w+", fold(name)))  # "Latency (ms)" is latency_ms
@@ -89,13 +96,15 @@ def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) ->
 
 
 def key_columns(keys: Collection[str], mapping: Mapping[str, str]) -> set[str]:
-    """The columns that `keys` are called in the file."""
+    """Return the names that the `keys` columns may have in the file, given `mapping`."""
     paths = [path for name, path in mapping.items() if fold(name) in keys]
     return {*keys, *paths, *(path.partition(".")[0] for path in paths)}
 
 
 def _follow(value: Any, path: str) -> Any:
-    """The value at a path such as `messages.0.content`, through JSON text too. A name may itself hold dots."""
+    """Return the value at a path such as `messages.0.content`, parsing JSON text on the way. A name may contain
+    dots.
+    """
     value = parse_or_keep(value)
     if isinstance(value, list):
         value = {str(key): item for index, item in enumerate(value) for key in (index, index - len(value))}

@@ -1,4 +1,4 @@
-"""Excel workbooks. Each cell becomes text, so that a sheet reads like the CSV saved from it."""
+"""Excel workbooks. Every cell becomes text, so that a sheet reads the same as a CSV file saved from it."""
 
 import io
 import re
@@ -19,13 +19,13 @@ from .table import Table, listed
 
 
 class _ErrorCell(str):
-    """What a failed formula left, such as #REF!, as opposed to text that is spelled so."""
+    """The error value of a failed formula, such as #REF!, as distinct from text with the same spelling."""
 
 
 def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
-    """The one visible sheet that has a key column."""
+    """Read the one visible sheet that has a key column."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions that openpyxl leaves out
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles that it ignores
             sheets = _sheets(content, path)
     except CheckreinError:
         raise

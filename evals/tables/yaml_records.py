@@ -1,13 +1,15 @@
-"""YAML, in which a bare value stays text unless JSON would write it just so: `no`, `007` and `12:30` are text."""
+"""YAML tables.
 
-import json
+An unquoted value stays text unless JSON would write it exactly that way, so `no`, `007` and `12:30` are text.
+"""
+
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ...core.jsontext import parse_or_keep
+from ...core.jsontext import parse_or_keep, to_stable_json
 from ...core.yaml_documents import yaml_documents
 from .records import document_table, listed_table
 from .table import Table
@@ -19,7 +21,7 @@ class _Loader(yaml.SafeLoader):
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
         value = parse_or_keep(text)
-        return value if json.dumps(value) == text else text
+        return value if to_stable_json(value) == text else text
 
 
 for _kind in ("bool", "int", "float", "timestamp", "value"):

@@ -79,7 +79,7 @@ def test_failures_need_no_label_and_count_only_as_far_as_people_have_got():
 
     assert (found.agreement.items, found.agreement.kappa) == (10, None)
     (note,) = found.notes
-    assert note.endswith(f"the same: {found.estimates[0].labelled - 10} items.")
+    assert note.startswith(f"{found.estimates[0].labelled - 10} items counted as labelled")
     assert 10 < found.estimates[0].labelled < 35 and found.estimates[0].low < 0.5 < found.estimates[0].high
     save_label("check", next_item("check", [next_item("check").id]).id, "pass")
     assert "Skipped in the sample: 1 item" in calibrate("check").notes[0]
