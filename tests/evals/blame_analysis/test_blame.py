@@ -15,8 +15,7 @@ from checkrein.evals.datasets import load_dataset
 from checkrein.evals.runner import VersionSpec
 from checkrein.evals.runs import RunLog
 from checkrein.harness import Agent, Prompt, get_prompt
-from checkrein.versions import read_prompt_file
-from checkrein.versions.prompt import Example
+from checkrein.versions import Example, read_prompt_file
 from support.runs import pass_fail_runs
 
 CASES = [{"id": f"q{number}", "input": f"q{number}", "expected": "yes"} for number in range(4)]

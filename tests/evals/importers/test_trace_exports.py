@@ -301,9 +301,9 @@ REFUSED = {
         DUMP | {"attributes": [{"key": TOKENS, "value": {"type": "INT64", "value": 5}}]}
     ],
     "under 'int_value'": json.loads(json.dumps(encode_traces([task(1), call(1)])).replace("intValue", "int_value")),
-    "nothing was kept; skipped 1 record.*not hex": [DUMP | {"span_id": "seven"}],
+    "nothing was imported; skipped 1 record.*not hex": [DUMP | {"span_id": "seven"}],
     "llm.token_count.prompt is '5,0'": [DUMP | {"attributes.llm.token_count.prompt": "5,0"}],
-    "nothing was kept; it has no spans": {"resourceSpans": []},
+    "nothing was imported; it has no spans": {"resourceSpans": []},
     "is empty, so nothing was imported": {"data": [], "meta": {"page": 1}},
 }
 
@@ -324,6 +324,6 @@ def test_a_span_may_have_no_attributes():
 def test_the_command_exits_with_2_for_a_file_that_gave_nothing_and_keeps_the_others():
     files = write("bad.json", [DUMP | {"span_id": "seven"}]), write("good.jsonl", ENRICHED)
     said = " ".join(checkrein("import", *files, status=2).stderr.split())
-    assert "bad.json: nothing was kept" in said
+    assert "bad.json: nothing was imported" in said
     assert "The other files were imported." in said
     assert total().llm_calls == 1

@@ -147,7 +147,7 @@ def test_a_run_is_scored_again_without_its_agent():
     assert [trial.scores for trial in again.trials] == [scores, dict.fromkeys(scores, 0)]
     assert load_trace(again.trials[0].trace_id).scores == scores
     assert len(model.requests) == 2 and "mine" not in again.trials[0].reasons
-    with pytest.raises(CheckreinError, match="`deps`, which the run 'a' does not hold"):
+    with pytest.raises(CheckreinError, match="`deps`, which the run 'a' does not store"):
         score_run(run, lambda deps: 1)
 
 
