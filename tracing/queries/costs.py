@@ -14,7 +14,7 @@ from ..storage.engine import literal
 from ..storage.pricing import MAY_COST, SUMMED_SPEND, priced, rate_table
 from ..storage.snapshot import Snapshot
 from ..storage.sums import QUARTER_HOUR_NS, grain, summed
-from .filters import KEYS_OF_CALLS, TIME_KEYS, Conditions, call_conditions, key_sql, score_outcomes
+from .filters import KEYS_OF_CALLS, TIME_KEYS, Conditions, call_conditions, key_sql, period_end, score_outcomes
 from .records import (
     CostGroup,
     CostQuery,
@@ -149,7 +149,7 @@ class Costs:
         self._keys = {f"key_{place}": key for place, key in enumerate(query.by)}
         other = [prices.key_of_model(query.what_if)] if query.what_if else []
         rates = [rate for key in other for rate in prices.rates(key)]
-        snapshot.sum_up(wanted.since_ns, snapshot.end_of(wanted), rates=rates)
+        snapshot.sum_up(wanted.since_ns, period_end(snapshot, wanted), rates=rates)
         create_cost_groups(
             snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), [*snapshot.rates(), *rates]
         )

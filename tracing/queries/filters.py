@@ -83,6 +83,12 @@ def key_sql(key: str, time_zone: str) -> str:
     return f'"{_COLUMNS.get(key, key)}"'
 
 
+def period_end(snapshot: Snapshot, wanted: Filter) -> int | None:
+    """Return the end of the filter's period. A period that began in the past and has no end ends at the present."""
+    is_current = wanted.until_ns is None and wanted.since_ns is not None and wanted.since_ns < snapshot.present_ns
+    return snapshot.present_ns if is_current else wanted.until_ns
+
+
 def call_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
     """Conditions on rows of `priced`, for a cost report."""
     conditions = _common(snapshot, wanted, "start_ns")
@@ -115,7 +121,7 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
     conditions = Conditions()
     if wanted.since_ns is not None:
         conditions.add(f"{time_column} >= ?", wanted.since_ns)
-    if (until_ns := snapshot.end_of(wanted)) is not None:
+    if (until_ns := period_end(snapshot, wanted)) is not None:
         conditions.add(f"{time_column} < ?", until_ns)
     if wanted.run is not None:
         conditions.add("run = ?", wanted.run)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ...core.errors import UnavailableError
@@ -21,8 +23,10 @@ MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is qu
 
 
 class FileStorage:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._catalog = workspace, workspace.catalog
+    def __init__(
+        self, workspace: Workspace, before_read: Callable[[Sequence[manifest.Segment]], None] | None = None
+    ) -> None:
+        self._workspace, self._catalog, self._before_read = workspace, workspace.catalog, before_read
         self.scores = ScoreTable(workspace.catalog)
         self.media = MediaFiles(workspace)
 
@@ -30,7 +34,7 @@ class FileStorage:
     def reader(self) -> SpanReader:
         from .reader import SpanReader
 
-        return SpanReader(self._workspace)
+        return SpanReader(self._workspace, self._before_read)
 
     def exists(self) -> bool:
         return self._catalog.path.exists()
@@ -41,7 +45,7 @@ class FileStorage:
             self._catalog.create()
             grow_reserve(self._workspace)
             self.media.write(media)
-            segment = self._write_segment(rows) if len(rows) >= MIN_SEGMENT_SPANS else None
+            segment = self._write_segment(rows) if len(rows) >= MIN_SEGMENT_SPANS and _has_pyarrow() else None
         with self._catalog.write() as db:
             self.media.enter(db, media)
             # A sweep takes any file that the catalog does not name yet, and cannot run during this transaction.
@@ -102,3 +106,8 @@ class FileStorage:
         from .segments import write_segment
 
         return write_segment(manifest.segment_folder(self._workspace), to_table(rows), settled=False)
+
+
+@functools.cache
+def _has_pyarrow() -> bool:
+    return importlib.util.find_spec("pyarrow") is not None

@@ -1,7 +1,7 @@
 """Reading the store. Readers take no lock: one that finds a file gone starts again from a new inventory."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import duckdb
@@ -12,11 +12,10 @@ from ...core.workspace import Workspace
 from ..cost.prices import PriceList
 from ..rows import Row, to_span
 from ..span import LOG, Span
-from ..store.maintenance import BackgroundMaintenance
 from . import engine
 from .checksums import DamagedError
 from .columns import to_dicts
-from .manifest import Manifest, read_manifest
+from .manifest import Manifest, Segment, read_manifest
 from .score_table import ScoreTable
 from .snapshot import Snapshot, UncompactedSpans
 from .trace_index import may_hold, may_hold_prefix
@@ -27,10 +26,9 @@ _READ_ERRORS = (duckdb.Error, duckdb.IOException, duckdb.InvalidInputException) 
 
 
 class SpanReader:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, before_read: Callable[[Sequence[Segment]], None] | None = None) -> None:
+        self._workspace, self._before_read = workspace, before_read
         self._fresh: UncompactedSpans | None = None
-        self._upkeep = BackgroundMaintenance(workspace)
 
     def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
         """A question that changes the engine's settings needs to be `alone` in it."""
@@ -86,7 +84,8 @@ class SpanReader:
         connect: Callable[[], engine.Connection] = engine.connect,
     ) -> T:
         inventory = read_manifest(self._workspace)
-        self._upkeep.start_if_unchecked((*inventory.settled, *inventory.raw))
+        if self._before_read:
+            self._before_read((*inventory.settled, *inventory.raw))
         while True:
             try:
                 with connect() as db:

@@ -1,11 +1,11 @@
 """Scores, which are small and may be replaced, and so live in the catalog."""
 
 import dataclasses
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from ...core.catalog import Catalog
+from ...core.jsontext import to_json
 from ..scores import Score
 
 COLUMNS = ", ".join(field.name for field in dataclasses.fields(Score))
@@ -27,7 +27,7 @@ class ScoreTable:
         """The scores of these traces, and of these conversations as wholes, oldest first."""
         among = "IN (SELECT value FROM json_each(?))"
         where = f"trace_id {among} OR (conversation {among} AND trace_id IS NULL)"
-        return [Score(*row) for row in self.rows(where, json.dumps(list(trace_ids)), json.dumps(list(conversations)))]
+        return [Score(*row) for row in self.rows(where, to_json(list(trace_ids)), to_json(list(conversations)))]
 
     def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
         """Values in the order of `Score`'s fields, oldest first."""

@@ -17,7 +17,6 @@ from .checksums import check_is_due, checksum_of, find_fault, require_intact
 from .columns import FACTS, SCHEMA, filled, to_table, used_columns
 from .disk import fit_reserve, sync_folder, write_file
 from .manifest import Segment, StagedBatch, list_segments, record_check
-from .trace_index import encode_ids
 
 MIN_SUMMED_SPANS = 20_000  # for fewer, further files would save a query no time
 MIN_SUMMED_BYTES = 48 << 20  # long messages fill a segment with fewer spans, and a store then has very many
@@ -58,7 +57,8 @@ def derived_content(segment: Segment, table: pa.Table) -> dict[Path, pa.Buffer |
     """Return the content of each of a segment's derived files, given its rows."""
     if not segment.has_sums:
         return {}
-    from .sums import sums_of
+    from .sums import sums_of  # an append needs neither DuckDB nor NumPy, which these import
+    from .trace_index import encode_ids
 
     return {
         segment.sums_path: _encode_sums(sums_of(table.select(FACTS.names))),

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from ..cost.prices import PriceList
 from ..cost.rates import Rate
-from ..queries.records import Filter
 from ..span import LOG
 from . import engine, pricing, sums
 from .checksums import is_usable
@@ -110,11 +109,6 @@ class Snapshot:
     def present_ns(self) -> int:
         """Where the present ends. A span that is dated later counts in no current period until its time comes."""
         return time.time_ns() + CLOCK_SKEW_NS
-
-    def end_of(self, wanted: Filter) -> int | None:
-        """Return the end of the filter's period. One that began in the past and names no end ends with the present."""
-        is_current = wanted.until_ns is None and wanted.since_ns is not None and wanted.since_ns < self.present_ns
-        return self.present_ns if is_current else wanted.until_ns
 
     def rates(self) -> list[Rate]:
         return [rate for key in self.price_keys for rate in self.prices.rates(key)]

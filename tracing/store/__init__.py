@@ -1,5 +1,6 @@
-"""Spans and scores at rest. Appending imports neither DuckDB nor, for small batches, Arrow."""
+"""The services over stored spans and scores."""
 
-from .service import Store, load_trace
+import lazy_loader
 
-__all__ = ["Store", "load_trace"]
+# The names are in __init__.pyi. Each is loaded at its first use, so that an agent's process loads only the writer.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

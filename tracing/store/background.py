@@ -12,8 +12,9 @@ from ...core.workspace import Workspace
 from ..storage.disk import using_reserve
 from ..storage.manifest import compaction_is_due
 from ..storage.segments import check_due_segments
-from .maintenance import maintenance_lock, note_retention, remap, retention_is_due
+from .maintenance import maintenance_lock, note_retention, retention_is_due
 from .pruning import apply_retention
+from .remapping import remap
 from .storages import storage_of
 
 PAUSE_SECONDS = 0.25

@@ -23,7 +23,8 @@ from ..storage.media import Media
 from ..storage.segments import only_traces, read_rows, without_traces
 from ..storage.snapshot import Snapshot
 from .backup import Progress
-from .maintenance import maintenance_lock, remap
+from .maintenance import maintenance_lock
+from .remapping import remap
 from .service import Store
 
 _MEDIA_AT_A_TIME = 50

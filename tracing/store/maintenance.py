@@ -1,5 +1,7 @@
 """Starting compaction, retention and file checks when due, in a process of their own, so that no agent pays for it."""
 
+import functools
+import importlib.util
 import logging
 import os
 import subprocess
@@ -7,16 +9,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ...core.errors import UnavailableError, warn_once
 from ...core.workspace import Workspace
 from ..storage.checksums import check_is_due
-from ..storage.disk import explaining_os_errors
-from ..storage.manifest import Backlog, Outdated, Segment, compaction_is_due
-from .storages import Storage
+from ..storage.manifest import Backlog, Segment, compaction_is_due
 
 RETENTION_PAUSE_SECONDS = 3600
 _PAUSE_SECONDS = 2
@@ -60,7 +58,7 @@ class BackgroundMaintenance:
             self.start_if_idle()
 
     def start_if_idle(self) -> None:
-        if self._running.acquire(blocking=False):
+        if _can_run_maintenance() and self._running.acquire(blocking=False):
             try:
                 with maintenance_lock(self._workspace, wait=False):
                     pass
@@ -84,38 +82,13 @@ class BackgroundMaintenance:
         self._running.release()
 
 
-# JOINED: Deciding when spans that an earlier version read are read again: before a report if they are few, or else la
-# JOINED: ter.
-# JOINED:
-# JOINED: Each step replaces whole traces at once, as compaction does. A kill loses only that step's work.
+@functools.lru_cache(maxsize=8)
+def background_maintenance(workspace: Workspace) -> BackgroundMaintenance:
+    """Return this process's one starter for the workspace, which all its services share."""
+    return BackgroundMaintenance(workspace)
 
 
-SMALL = Outdated(spans=25_000, bytes=128 << 20)  # a few seconds of work
-LOCK_WAIT_SECONDS = 30
-
-
-def remap_or_schedule(workspace: Workspace, storage: Storage, background: BackgroundMaintenance) -> int:
-    """Remap a small store now, or start on a large one. Return how many spans are still outdated."""
-    outdated = storage.outdated()
-    if not outdated.spans or not storage.can_remap():
-        return outdated.spans
-    if outdated.spans > SMALL.spans or outdated.bytes > SMALL.bytes:
-        background.start_if_idle()
-        return outdated.spans
-    try:
-        lock = maintenance_lock(workspace)
-        with explaining_os_errors(workspace), suppress(Timeout), lock.acquire(LOCK_WAIT_SECONDS):
-            remap(storage)
-    except UnavailableError as error:  # a report on a full disk still works
-        warn_once(f"Spans from an earlier version could not be read again. {error}")
-    return storage.outdated().spans
-
-
-def remap(storage: Storage, seconds: float = float("inf")) -> int:
-    """Take steps until none is left or the time is up, and return their spans. The caller holds the upkeep lock."""
-    deadline, done = time.monotonic() + seconds, 0
-    while spans := storage.remap_step():
-        done += spans
-        if time.monotonic() >= deadline:
-            break
-    return done
+@functools.cache
+def _can_run_maintenance() -> bool:
+    """Return whether the libraries that maintenance needs are installed, without importing them."""
+    return all(map(importlib.util.find_spec, ("duckdb", "numpy", "pyarrow")))

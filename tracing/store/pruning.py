@@ -16,7 +16,7 @@ from ..storage.erasure import in_parts_that_fit
 from ..storage.file_storage import FileStorage
 from ..storage.manifest import sweep_segments
 from ..storage.snapshot import Snapshot
-from .maintenance import remap
+from .remapping import remap
 from .storages import Storage, storage_of
 
 

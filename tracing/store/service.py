@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import json
 import logging
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
@@ -16,12 +14,8 @@ from ...core.backend import use
 from ...core.errors import CheckreinError, NotFoundError, UnavailableError
 from ...core.service import Service, operation
 from ...core.workspace import Workspace
-from .. import names
 from ..cost.prices import PriceList
-from ..cost.rates import NO_END
 from ..outcomes import TaskOutcome
-from ..privacy.filters import workspace_filter
-from ..privacy.rules import PrivacyRules
 from ..queries.cost_text import outdated_sentence
 from ..queries.records import (
     ConversationPage,
@@ -41,15 +35,17 @@ from ..queries.records import (
     TracePage,
     TraceQuery,
 )
-from ..rows import Row, to_rows, to_span
+from ..rows import to_span
 from ..scores import Score
 from ..span import Span
 from ..storage.disk import MIN_FREE_BYTES, explaining_os_errors, free_bytes, using_reserve
 from ..storage.manifest import list_segments
 from ..storage.media import restore_rows, restore_table
 from ..traces.trace import Trace
-from .maintenance import BackgroundMaintenance, maintenance_lock, remap, remap_or_schedule
+from .maintenance import background_maintenance, maintenance_lock
+from .remapping import remap, remap_or_schedule
 from .storages import Storage, storage_of
+from .writer import SpanWriter
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -59,7 +55,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MAX_SEGMENT_SPANS = 5_000
 MAX_SQL_ROWS = 1_000_000
 
 logger = logging.getLogger("checkrein")
@@ -90,33 +85,8 @@ class StoredTrace:
 class Store(Service):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._compaction = BackgroundMaintenance(workspace)
+        self._maintenance = background_maintenance(workspace)
         self._has_warned = False
-
-    @operation("ingest", split_argument="spans")
-    def append(self, spans: list[Span]) -> None:
-        """Store spans. They are on disk when this returns. A second copy of a span changes nothing."""
-        self.append_rows(self.rows_for(spans))
-
-    def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
-        """The half of `append` that is all Python."""
-        return row_batches(workspace_filter(self.workspace).spans(spans))
-
-    def append_rows(self, batches: Iterable[list[Row]]) -> None:
-        for rows in batches:
-            self._compaction.start_if_due(self._storage.append(rows))
-
-    @operation("ingest", "read", split_argument="spans")
-    def append_replay(self, spans: list[Span]) -> None:
-        """Whoever may read a trace may replay it and keep the result. That can add to no other kind of trace."""
-        known = {trace_id for trace_id, _ in self._reader.stored_ids({span.trace_id for span in spans})}
-        earlier = [span for trace_id in known for span in self._reader.spans_of(trace_id)]
-        with self.catalog.read() as db:  # a task that has no span yet is no replay either
-            query = "SELECT 1 FROM tasks WHERE trace_id IN (SELECT value FROM json_each(?))"
-            is_task = db.execute(query, (json.dumps([span.trace_id for span in spans]),)).fetchone()
-        if is_task or any(span.attributes.get(names.PURPOSE) != names.REPLAY for span in (*spans, *earlier)):
-            raise CheckreinError("These spans are not a replay's. Send them with a key that has the ingest scope.")
-        self.append(spans)
 
     @operation(split_argument="spans")
     def add_new(self, spans: list[Span]) -> AddedSpans:
@@ -127,29 +97,12 @@ class Store(Service):
             if (span.trace_id, span.span_id) not in seen:
                 seen.add((span.trace_id, span.span_id))
                 new.append(span)
-        self.append(new)
+        SpanWriter(self.workspace).append(new)
         return AddedSpans(sorted({span.trace_id for span in new}), len(new), len(spans) - len(new))
 
     @operation("ingest", "read")
     def span_ids(self, trace_id: str) -> list[str]:
         return [span_id for _, span_id in self._reader.stored_ids({trace_id})]
-
-    @operation("ingest", split_argument="scores")
-    def add_scores(self, scores: list[Score]) -> None:
-        """Store scores, whether or not their traces have arrived. None is dated later than now."""
-        now_ns = time.time_ns()
-        scores = [replace(score, time_ns=min(score.time_ns, now_ns)) for score in scores]
-        self._storage.scores.add(list(map(workspace_filter(self.workspace).score, scores)))
-
-    @operation("ingest", "read")
-    def privacy(self) -> PrivacyRules:
-        """What an agent applies before it sends anything."""
-        return workspace_filter(self.workspace).rules
-
-    @operation("ingest", "read")
-    def redact(self, texts: list[str]) -> list[str]:
-        """The texts as they would be stored."""
-        return list(map(workspace_filter(self.workspace).text, texts))
 
     @operation("ingest", "read")
     def prices(self) -> PriceList:
@@ -313,10 +266,10 @@ class Store(Service):
     @operation()
     def start_upkeep(self) -> None:
         """Start compaction, remapping, retention or a check of files in the background, if one is due."""
-        self._compaction.start_if_due(self._storage.backlog())
-        self._compaction.start_if_unchecked(list_segments(self.workspace))
+        self._maintenance.start_if_due(self._storage.backlog())
+        self._maintenance.start_if_unchecked(list_segments(self.workspace))
         if self._storage.outdated().spans and self._storage.can_remap():
-            self._compaction.start_if_idle()
+            self._maintenance.start_if_idle()
 
     def check_health(self) -> None:
         """Raise UnavailableError if this process cannot store or read spans."""
@@ -335,7 +288,7 @@ class Store(Service):
         return self._reader.ask(self.prices(), question, alone=alone)
 
     def _catch_up(self) -> int:
-        return remap_or_schedule(self.workspace, self._storage, self._compaction)
+        return remap_or_schedule(self.workspace, self._storage, self._maintenance)
 
     @property
     def _storage(self) -> Storage:
@@ -344,20 +297,6 @@ class Store(Service):
     @property
     def _reader(self) -> SpanReader:
         return self._storage.reader
-
-
-def row_batches(spans: list[Span]) -> Iterator[list[Row]]:
-    for start in range(0, len(spans), MAX_SEGMENT_SPANS):
-        yield list(map(_storable, to_rows(spans[start : start + MAX_SEGMENT_SPANS])))
-
-
-def _storable(row: Row) -> Row:
-    """OTLP's times are unsigned, and a number that its column cannot hold would break every later query."""
-    if not (0 <= row["start_ns"] < NO_END and 0 <= row["end_ns"] < NO_END):
-        row |= {column: min(max(row[column], 0), NO_END - 1) for column in ("start_ns", "end_ns")}
-    if not (0 <= row["otel_kind"] < 2**31 and 0 <= row["status_code"] < 2**31):
-        row |= {column: 0 for column in ("otel_kind", "status_code") if not 0 <= row[column] < 2**31}
-    return row
 
 
 def load_trace(prefix: str) -> Trace:

@@ -9,8 +9,10 @@ from ...core.errors import CheckreinError, missing_extra
 from ...core.workspace import Workspace
 from ..clickhouse.address import STORE_VARIABLE, store_url
 from ..rows import Row
+from ..storage.file_storage import FileStorage
 from ..storage.manifest import Backlog, Outdated
 from ..storage.score_table import ScoreTable
+from .maintenance import BackgroundMaintenance
 
 if TYPE_CHECKING:
     from ..clickhouse.storage import ClickHouseStorage
@@ -79,6 +81,6 @@ def open_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
 
 @functools.lru_cache(maxsize=8)
 def _open(workspace: Workspace, url: str) -> Storage:
-    from ..storage.file_storage import FileStorage
-
-    return open_clickhouse(workspace, url) if url else FileStorage(workspace)
+    if url:
+        return open_clickhouse(workspace, url)
+    return FileStorage(workspace, before_read=BackgroundMaintenance(workspace).start_if_unchecked)

@@ -12,7 +12,7 @@ from checkrein.tracing.clickhouse.client import ClickHouseClient, literal
 from checkrein.tracing.clickhouse.tables import definitions
 from checkrein.tracing.queries.records import CostQuery, Filter, PruneRequest, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from checkrein.tracing.store.storages import storage_of
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
@@ -42,7 +42,7 @@ def fill():
     use(Store).compact()
     keep(task(2, chat | WRAPPER, status_code=2), task(3, start=NOON + 90_000 * SECOND), call(3), call(1))
     scores = [Score("ok", 0, trace_id(1), id="a"), Score("ok", 1, trace_id(1), id="a"), Score("stars", 4, None, "c")]
-    use(Store).add_scores([Score(**vars(score) | {"time_ns": 1, "id": score.name}) for score in scores])
+    use(SpanWriter).add_scores([Score(**vars(score) | {"time_ns": 1, "id": score.name}) for score in scores])
 
 
 def exported(store):
@@ -149,7 +149,7 @@ def test_pruning_leaves_no_copy_in_any_table(server, project):
     keep(task(1, {names.USER: "ann", names.INPUT: "a-secret"}), task(2))
     use(Store).compact()
     keep(call(1))
-    use(Store).add_scores([Score("ok", 1, trace_id(1), comment="a-secret")])
+    use(SpanWriter).add_scores([Score("ok", 1, trace_id(1), comment="a-secret")])
     assert sorted(files_holding(project, "a-secret")) == ["arrivals", "scores", "settled"]
     use(Store).prune(PruneRequest(users=["ann"], content_only=True))
     assert (files_holding(project, "a-secret"), rows_in(server, "settled")) == ([], 3)

@@ -14,7 +14,7 @@ from checkrein.tracing import names
 from checkrein.tracing.ingest.trace_files import read_trace_file
 from checkrein.tracing.queries import export_pages
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from support.outside import shared_file
 from support.server import Server
 from support.spans import NOON, call, keep, select, task, trace_id
@@ -49,7 +49,7 @@ def five_traces(monkeypatch):
     keep(*spans[:5])
     use(Store).compact()
     keep(*spans[4:])
-    use(Store).add_scores(SCORES)
+    use(SpanWriter).add_scores(SCORES)
     return spans
 
 

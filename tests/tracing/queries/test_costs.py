@@ -7,7 +7,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.tracing import names
 from checkrein.tracing.queries.records import KEYS, CostQuery, Filter, ScoreBound
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.spans import at, call, keep, select, span, task, tool_call, total, trace_id
 
 pytestmark = pytest.mark.both_engines
@@ -41,7 +41,7 @@ def test_cost_per_task_and_per_success():
     for n in range(1, 6):
         keep(task(n, status_code=2 if n == 5 else 0), call(n, more={names.BILLED_USD: n * n}))
     keep(task(6), call(6), call(6, 3, model="mine"))
-    use(Store).add_scores([Score("ok", value, trace_id(n)) for n, value in ((1, 1), (2, 0), (6, 1))])
+    use(SpanWriter).add_scores([Score("ok", value, trace_id(n)) for n, value in ((1, 1), (2, 0), (6, 1))])
     figures = report(per_task=True).per_task
     assert (figures.tasks, figures.unpriced_tasks) == (5, 1)
     assert (figures.mean_usd, figures.median_usd, figures.p95_usd, figures.per_success_usd) == (11, 9, 23.2, 55 / 4)

@@ -7,7 +7,7 @@ from checkrein.tracing import names
 from checkrein.tracing.queries.records import Filter, ScoreMean, TaskStats, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.span import STATUS_ERROR
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from support.spans import NOON, SECOND, at, call, keep, span, task, tool_call, trace_id
 
 pytestmark = pytest.mark.both_engines
@@ -39,7 +39,7 @@ def test_a_period_against_the_one_before(settled, project):
         task(5, {names.STATUS: "suspended"}, start=later, seconds=500),
     )
     scores = [Score("ok", 0, trace_id(3)), Score("ok", 1, trace_id(3)), Score("ok", 0, conversation="talk")]
-    use(Store).add_scores(scores)
+    use(SpanWriter).add_scores(scores)
     if settled:
         use(Store).compact()
 

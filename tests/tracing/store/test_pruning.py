@@ -11,7 +11,7 @@ from checkrein.tracing import names
 from checkrein.tracing.queries.records import PruneRequest
 from checkrein.tracing.scores import Score
 from checkrein.tracing.storage import compaction, file_storage
-from checkrein.tracing.store import Store, load_trace, service
+from checkrein.tracing.store import SpanWriter, Store, load_trace, service
 from checkrein.tracing.store.maintenance import maintenance_lock
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
@@ -35,7 +35,7 @@ def ann_and_bob(monkeypatch, engine):
     events = [{"name": "e", "time_ns": NOON, "attributes": {"said": SECRET}}]
     keep(span(1, 3, 1, {"db.statement": SECRET}, events=events, status_code=2, status_message=SECRET))
     scores = [Score("ok", 1, trace_id(1), comment=SECRET), Score("stars", 2, conversation="c1", comment=SECRET)]
-    use(Store).add_scores([*scores, Score("ok", 0, trace_id(2), comment="fine")])
+    use(SpanWriter).add_scores([*scores, Score("ok", 0, trace_id(2), comment="fine")])
     use(RunLog).create(RunInfo("r", ["ok"], 0))
     anns = Trial("c1", 0, {"ok": 1}, output=SECRET, variables={"name": SECRET}, user="ann", trace_id=trace_id(1))
     use(RunLog).add("r", [anns, Trial("c2", 0, {"ok": 1}, output="x", trace_id=trace_id(2))])
@@ -72,7 +72,7 @@ def test_every_part_must_hold(ann_and_bob):
 def test_scores_without_one_trace_of_their_own():
     keep(task(1, {names.CONVERSATION: "c"}), task(2, {names.CONVERSATION: "c"}, start=NOON + 2 * DAY))
     lone = [Score("old", 1, trace_id(8), time_ns=NOON), Score("new", 1, trace_id(9), time_ns=NOON + 2 * DAY)]
-    use(Store).add_scores([*lone, Score("whole", 1, conversation="c", time_ns=NOON)])
+    use(SpanWriter).add_scores([*lone, Score("whole", 1, conversation="c", time_ns=NOON)])
     for pruning, left in [
         (PruneRequest(users=["nobody"]), ["new", "old", "whole"]),
         (PruneRequest(NOON + DAY), ["new", "whole"]),

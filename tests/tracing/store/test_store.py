@@ -11,7 +11,7 @@ from checkrein.tracing.queries.records import Filter, PruneRequest, ScoreBound, 
 from checkrein.tracing.scores import Score
 from checkrein.tracing.storage import engine as store_engine
 from checkrein.tracing.storage.manifest import COMPACTION_THRESHOLD
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.commands import checkrein
 from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
 
@@ -114,7 +114,7 @@ def three_traces():
     keep(call(3, model="gpt-4o", start=NOON + 2 * SECOND, more={names.PURPOSE: "judge"}))
     keep(span(3, 3, 1, {names.PURPOSE: "production", names.AGENT: "helper"}, start=NOON + 2 * SECOND))
     scores = [("ok", 0, trace_id(1)), ("ok", 1, trace_id(1)), ("ok", 0, trace_id(2)), ("stars", 5, None, "c1")]
-    use(Store).add_scores([Score(*score, time_ns=1) for score in scores])
+    use(SpanWriter).add_scores([Score(*score, time_ns=1) for score in scores])
 
 
 def test_traces_are_filtered(three_traces):

@@ -1,0 +1,49 @@
+"""Remapping."""
+
+import time
+from contextlib import suppress
+
+from filelock import Timeout
+
+from ...core.errors import UnavailableError, warn_once
+from ...core.workspace import Workspace
+from ..storage.disk import explaining_os_errors
+from ..storage.manifest import Outdated
+from .maintenance import BackgroundMaintenance, maintenance_lock
+from .storages import Storage
+
+# JOINED: Deciding when spans that an earlier version read are read again: before a report if they are few, or else la
+# JOINED: ter.
+# JOINED:
+# JOINED: Each step replaces whole traces at once, as compaction does. A kill loses only that step's work.
+
+
+SMALL = Outdated(spans=25_000, bytes=128 << 20)  # a few seconds of work
+LOCK_WAIT_SECONDS = 30
+
+
+def remap_or_schedule(workspace: Workspace, storage: Storage, background: BackgroundMaintenance) -> int:
+    """Remap a small store now, or start on a large one. Return how many spans are still outdated."""
+    outdated = storage.outdated()
+    if not outdated.spans or not storage.can_remap():
+        return outdated.spans
+    if outdated.spans > SMALL.spans or outdated.bytes > SMALL.bytes:
+        background.start_if_idle()
+        return outdated.spans
+    try:
+        lock = maintenance_lock(workspace)
+        with explaining_os_errors(workspace), suppress(Timeout), lock.acquire(LOCK_WAIT_SECONDS):
+            remap(storage)
+    except UnavailableError as error:  # a report on a full disk still works
+        warn_once(f"Spans from an earlier version could not be read again. {error}")
+    return storage.outdated().spans
+
+
+def remap(storage: Storage, seconds: float = float("inf")) -> int:
+    """Take steps until none is left or the time is up, and return their spans. The caller holds the upkeep lock."""
+    deadline, done = time.monotonic() + seconds, 0
+    while spans := storage.remap_step():
+        done += spans
+        if time.monotonic() >= deadline:
+            break
+    return done

@@ -1,0 +1,95 @@
+"""`SpanWriter`, the service that stores spans and scores.
+
+An agent's process imports this module, so appending must work without DuckDB, pyarrow, pandas and NumPy.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ...core.errors import CheckreinError
+from ...core.jsontext import to_json
+from ...core.service import Service, operation
+from .. import names
+from ..cost.rates import NO_END
+from ..privacy.filters import PrivacyFilter, workspace_filter
+from ..privacy.rules import PrivacyRules
+from ..rows import Row, to_rows
+from ..scores import Score
+from ..span import Span
+from .maintenance import background_maintenance
+from .storages import storage_of
+
+MAX_SEGMENT_SPANS = 5_000
+
+
+class SpanWriter(Service):
+    """Redacts and stores spans and scores. `Store` reads them."""
+
+    @property
+    def privacy_filter(self) -> PrivacyFilter:
+        """The workspace's privacy filter, which is applied to everything that is stored."""
+        return workspace_filter(self.workspace)
+
+    @operation("ingest", split_argument="spans")
+    def append(self, spans: list[Span]) -> None:
+        """Store spans, and return once they are on disk. A duplicate of a stored span has no effect."""
+        self.append_rows(self.rows_for(spans))
+
+    def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
+        """Redact spans and convert them to row batches. `append_rows` writes those."""
+        return row_batches(self.privacy_filter.spans(spans))
+
+    def append_rows(self, batches: Iterable[list[Row]]) -> None:
+        """Write batches of redacted rows, and start background maintenance if it is due."""
+        for rows in batches:
+            backlog = storage_of(self.workspace).append(rows)
+            background_maintenance(self.workspace).start_if_due(backlog)
+
+    @operation("ingest", "read", split_argument="spans")
+    def append_replay(self, spans: list[Span]) -> None:
+        """Store a replay's spans, and refuse to add to any other kind of trace.
+
+        A key that may read a trace may also replay it and keep the result. The check reads stored spans, so it needs
+        DuckDB. Only a server runs it: on a workspace, a replay's spans go through `append`.
+        """
+        reader = storage_of(self.workspace).reader
+        known = {trace_id for trace_id, _ in reader.stored_ids({span.trace_id for span in spans})}
+        earlier = [span for trace_id in known for span in reader.spans_of(trace_id)]
+        with self.catalog.read() as db:  # a task that has no span yet is not a replay either
+            query = "SELECT 1 FROM tasks WHERE trace_id IN (SELECT value FROM json_each(?))"
+            is_task = db.execute(query, (to_json([span.trace_id for span in spans]),)).fetchone()
+        if is_task or any(span.attributes.get(names.PURPOSE) != names.REPLAY for span in (*spans, *earlier)):
+            raise CheckreinError("These spans are not a replay's. Send them with a key that has the ingest scope.")
+        self.append(spans)
+
+    @operation("ingest", split_argument="scores")
+    def add_scores(self, scores: list[Score]) -> None:
+        """Store scores, whether or not their traces have arrived. A time in the future is replaced with the present."""
+        now_ns = time.time_ns()
+        scores = [replace(score, time_ns=min(score.time_ns, now_ns)) for score in scores]
+        storage_of(self.workspace).scores.add(list(map(self.privacy_filter.score, scores)))
+
+    @operation("ingest", "read")
+    def privacy(self) -> PrivacyRules:
+        """Return the privacy rules, so that an agent can apply them before it sends anything."""
+        return self.privacy_filter.rules
+
+    @operation("ingest", "read")
+    def redact(self, texts: list[str]) -> list[str]:
+        """Return the texts as they would be stored."""
+        return list(map(self.privacy_filter.text, texts))
+
+
+def row_batches(spans: list[Span]) -> Iterator[list[Row]]:
+    for start in range(0, len(spans), MAX_SEGMENT_SPANS):
+        yield list(map(_storable, to_rows(spans[start : start + MAX_SEGMENT_SPANS])))
+
+
+def _storable(row: Row) -> Row:
+    """OTLP's times are unsigned, and a number that its column cannot hold would break every later query."""
+    if not (0 <= row["start_ns"] < NO_END and 0 <= row["end_ns"] < NO_END):
+        row |= {column: min(max(row[column], 0), NO_END - 1) for column in ("start_ns", "end_ns")}
+    if not (0 <= row["otel_kind"] < 2**31 and 0 <= row["status_code"] < 2**31):
+        row |= {column: 0 for column in ("otel_kind", "status_code") if not 0 <= row[column] < 2**31}
+    return row
