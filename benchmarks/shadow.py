@@ -19,9 +19,9 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.models import ModelReply, ModelRequest
+from checkrein.harness.shadow import ShadowLog
 from checkrein.harness.shadow.live import shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog
 from checkrein.versions import PromptRegistry
 
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3

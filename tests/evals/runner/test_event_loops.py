@@ -14,9 +14,8 @@ from checkrein.core import concurrency
 from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import ShadowLog, live
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog
 from checkrein.versions import Prompt, PromptRegistry
 from support.commands import checkrein_json, python
 from support.hosts import OtherHost

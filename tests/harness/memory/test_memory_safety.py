@@ -10,9 +10,8 @@ from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
 from checkrein.harness.memory import MemoryStore
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import ShadowLog, live
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
 from checkrein.versions import PromptRegistry
 from support.disk import files_holding

@@ -22,9 +22,8 @@ from checkrein.core.concurrency import run_on_persistent_loop
 from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.harness import Agent, ScriptedModel, get_prompt, replay, tool
-from checkrein.harness.shadow import shadows
+from checkrein.harness.shadow import ShadowLog, shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog
 from support.hosts import OtherHost
 from support.in_process import checkrein, checkrein_json
 from support.model_server import calls

@@ -11,9 +11,9 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.harness import Agent, Context, ModelError, ScriptedModel, tool
 from checkrein.harness.durable import TaskAdmin
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import ShadowLog, live
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog, compare_shadow
+from checkrein.rollouts.shadow import compare_shadow
 from checkrein.tracing import names
 from checkrein.tracing.queries.records import Filter
 from checkrein.tracing.store import Store, load_trace

@@ -12,9 +12,8 @@ from checkrein.core.errors import CheckreinError
 from checkrein.core.targets import load_target
 from checkrein.evals import evaluate
 from checkrein.harness import Agent, Guard, Handoff, ModelError, Node, Peers, Prompt, ScriptedModel, Workflow, control
-from checkrein.harness.shadow import shadows
+from checkrein.harness.shadow import ShadowLog, shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
 from checkrein.versions import PromptRegistry
 from support import shop, ways

@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable import Journal, JournalEntry, LeaseRelease, new_holder
-from checkrein.harness.shadow import live
+from checkrein.harness.shadow import ShadowLog, live
 from checkrein.harness.teams import Handoff
 from checkrein.harness.workers import (
     Dispatcher,
@@ -26,7 +26,6 @@ from checkrein.harness.workers import (
     run_watchdog,
 )
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.rollouts.shadow import ShadowLog
 from checkrein.tracing.store import load_trace
 from support.disk import files_holding
 from support.hosting import name_targets, obedient, working
