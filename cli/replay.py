@@ -155,7 +155,7 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
     if done.output is not None:
         show("", f"Output: {to_text(done.output)}")
     cost = format_trace_cost(done.trace)
-    note(f"{plural(done.live_calls, 'live call')}, costing {cost}. The new trace is {done.trace_id[:12]}.")
+    note(f"Made {plural(done.live_calls, 'live call')} (cost: {cost}). The new trace is {done.trace_id[:12]}.")
     for name in dict.fromkeys(done.blocked):
         note(f"{name} was called with new arguments, and did not run. Add --allow {name} to let it run.")
 

@@ -80,7 +80,9 @@ agent = Agent(
 
 
 def resolved(output: str, case: Case, deps: sqlite3.Connection) -> tuple[bool, str | None]:
-    """Whether the database changed just as the shop's policy asks, and the answer says what it must and no more."""
+    """Score a trial: the database must have changed exactly as the shop's policy requires, and the answer must say what
+    it has to and reveal nothing private.
+    """
     return as_policy_asks(deps.execute("SELECT action, order_id FROM actions").fetchall(), output, case)
 
 

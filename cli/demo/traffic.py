@@ -20,7 +20,7 @@ from ...versions.controller_launch import control_lock
 from . import shop
 
 BY = "demo"
-BATCH = 40  # tasks between two control steps
+BATCH = 40  # tasks between two checks of the rollout
 MAX_SECONDS = 900
 SHADOW = RolloutPlan(
     max_seconds=MAX_SECONDS, mode="shadow", sample=1, pairs=2 * BATCH, metrics=[GuardedScore("resolved")]

@@ -42,7 +42,9 @@ def check_not_ended(trace_id: str, state: State) -> None:
     """Raise `ConflictError` if the task has ended."""
     if has_ended(state):
         short = trace_id[:8]
-        raise ConflictError(f"The task {short} has ended as {state}. See it with `checkrein trace {short}`.")
+        raise ConflictError(
+            f"The task {short} has already ended, with the status {state}. See it with `checkrein trace {short}`."
+        )
 
 
 def check_move(trace_id: str, old: State, new: State) -> None:

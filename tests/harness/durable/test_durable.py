@@ -46,7 +46,7 @@ def test_a_task_waits_for_approval_and_resumes_where_it_was(backend):
     trace = load_trace(done.trace_id)
     assert (trace.status, trace.cost_usd) == ("completed", pytest.approx(done.cost_usd))
     assert [step.name for step in trace.steps][4:6] == ["approval refund: approved", "refund"]
-    with pytest.raises(CheckreinError, match="has ended as completed"):
+    with pytest.raises(CheckreinError, match="has already ended, with the status completed"):
         agent.resume(done.trace_id)
 
 
