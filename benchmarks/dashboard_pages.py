@@ -28,7 +28,7 @@ from checkrein.tracing import names
 from checkrein.tracing.genai import encode_input, encode_output
 from checkrein.tracing.scores import Score
 from checkrein.tracing.span import STATUS_ERROR, Span
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from checkrein.versions import PromptRegistry
 
 SECOND, DAYS = 10**9, 30
@@ -90,7 +90,7 @@ def traffic(spans: int) -> Iterator[Span]:
             scores.append(Score("resolved", passed, trace_id))
         yield from task_spans(trace_id, now - (tasks - number) * DAYS * 86_400 * SECOND // tasks, TASK_SPANS, labels)
     yield from task_spans(LONG_TRACE, now - LONG_TRACE_SPANS * SECOND, LONG_TRACE_SPANS, {})
-    use(Store).add_scores(scores)
+    use(SpanWriter).add_scores(scores)
     for number, (name, own) in enumerate(trials.items()):
         use(RunLog).create(RunInfo(name, ["ok"], now + number, f"support@1.{number % 3}.0"))
         use(RunLog).add(name, own)
@@ -101,7 +101,7 @@ def build(spans: int) -> None:
         use(PromptRegistry).add(Prompt("support", f"1.{minor}.0", f"Help the customer. Rule {minor}."))
     stream = traffic(spans)
     while batch := list(islice(stream, 50_000)):
-        use(Store).append(batch)
+        use(SpanWriter).append(batch)
     use(Store).compact()
 
 

@@ -17,9 +17,9 @@ from ..tracing.privacy.rules import PrivacyRules
 from ..tracing.rows import Row
 from ..tracing.scores import Score
 from ..tracing.span import Span
-from ..tracing.store import Store
-from ..tracing.store.service import row_batches
+from ..tracing.store import SpanWriter, Store
 from ..tracing.store.storages import open_clickhouse
+from ..tracing.store.writer import row_batches
 
 TRUSTED_SECONDS = 600  # for which spans are still taken while the main server is away
 
@@ -76,7 +76,7 @@ class IngestOnly:
     def open(self, service: type[S]) -> S:
         if time.monotonic() > self._trusted_until:
             raise UnavailableError("This receiver lacks the main server's current keys and rules. Its log says why.")
-        return cast(S, self) if service in (Keys, Store) else self.__getattr__(service.__name__)
+        return cast(S, self) if service in (Keys, SpanWriter, Store) else self.__getattr__(service.__name__)
 
     def find(self, secret: str) -> Key | None:
         return self._keys.get(hash_secret(secret))

@@ -24,7 +24,7 @@ from ..core.access import check_scopes
 from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..tracing.ingest.pipeline import Encoding, decode_logs, decode_traces
-from ..tracing.store import Store
+from ..tracing.store import SpanWriter
 from .context import ServerContext
 from .errors import RETRY_SECONDS, ErrorResponse, report_error
 from .limits import check_json, check_protobuf
@@ -57,14 +57,14 @@ def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
             check_json(body)
         else:
             check_protobuf(body, (TracesData if signal == "traces" else LogsData).DESCRIPTOR)
-        store = use(Store)
+        writer = use(SpanWriter)
         with _DECODING:
             decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
-            batches = store.rows_for(decoded.spans)
+            batches = writer.rows_for(decoded.spans)
             first = list(itertools.islice(batches, 1))  # seldom are there more
-        store.append_rows(itertools.chain(first, batches))
+        writer.append_rows(itertools.chain(first, batches))
         if decoded.scores:
-            store.add_scores(decoded.scores)
+            writer.add_scores(decoded.scores)
     OTLP_RECORDS.labels(signal, "kept").inc(len(decoded.spans) + (len(decoded.scores) if signal == "logs" else 0))
     OTLP_RECORDS.labels(signal, "rejected").inc(decoded.rejected)
     if not decoded.reason:

@@ -16,7 +16,7 @@ from ..tracing.ingest.batch import MAX_RECORDS, BadRecordError
 from ..tracing.ingest.langfuse import langfuse_score
 from ..tracing.ingest.otlp_json import Document, typed
 from ..tracing.scores import Score
-from ..tracing.store import Store
+from ..tracing.store import SpanWriter
 from .limits import check_json
 
 Reply = tuple[Document, int]  # a response's body and status
@@ -54,7 +54,7 @@ def store_scores(body: bytes) -> Reply:
             'Send a score such as {"trace_id": "...", "name": "thumbs_up", "value": 1}, or a list of them.'
         ) from error
     scores = [Score(**one.model_dump(exclude_none=True, exclude={"range"})).within(one.range) for one in sent]
-    use(Store).add_scores(scores)
+    use(SpanWriter).add_scores(scores)
     return {"ids": [score.id for score in scores]}, 200
 
 
@@ -118,7 +118,7 @@ def _store_events(events: list[Document]) -> list[tuple[str | None, str | None]]
             results.append((scores[-1].id, None))
         except BadRecordError as error:
             results.append((None, f"A {str(event.get('type'))[:40]!r} event was not kept: {error}."))
-    use(Store).add_scores(scores)
+    use(SpanWriter).add_scores(scores)
     if causes := [cause for _, cause in results if cause]:
         logger.warning(causes[0], extra={"signal": "scores", "rejected": len(causes)})
     return results

@@ -32,6 +32,7 @@ SERVICES = (
     "checkrein.server.counters:Counters",
     "checkrein.server.ingest_only:Receivers",
     "checkrein.tracing.store.service:Store",
+    "checkrein.tracing.store.writer:SpanWriter",
 )
 _BY_NAME = {path.partition(":")[2]: path for path in SERVICES}
 

@@ -19,7 +19,7 @@ from ...evals.datasets.from_traces import add_traces
 from ...tracing import names
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.scores import Score
-from ...tracing.store import Store
+from ...tracing.store import SpanWriter
 from ...tracing.traces.conversation import ConversationTurn, branch_of, has_side_purpose, has_turn, is_side_call, turns
 from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
@@ -318,7 +318,7 @@ def _save_score(trace: Trace, fields: Fields) -> ActionResult:
     if value is None:
         raise CheckreinError("A score needs a value, such as 1 or 0.")
     score = Score(name, value, trace.trace_id, source="person", comment=comment or None)
-    use(Store).add_scores([score.within((fields["low"], fields["high"]))])
+    use(SpanWriter).add_scores([score.within((fields["low"], fields["high"]))])
     return ActionResult(f"Saved {name} = {value:g}.")
 
 

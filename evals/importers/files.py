@@ -21,7 +21,7 @@ from ...tracing.ingest.langfuse import LangfuseExport
 from ...tracing.ingest.trace_files import TraceFile, read_trace_file, read_trace_rows
 from ...tracing.scores import Score
 from ...tracing.span import Span
-from ...tracing.store import Store
+from ...tracing.store import SpanWriter, Store
 from ..runs.run import is_run_file, parse_run_file
 from ..runs.run_log import RunListing, RunLog
 from ..runs.trial import RunInfo, Trial
@@ -104,7 +104,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
 
 def _store_trace_file(path: Path, traces: TraceFile, run: str | None, imported: Imported) -> None:
     _store_traces(path.name, traces.spans, run, imported)
-    use(Store).add_scores(traces.scores)
+    use(SpanWriter).add_scores(traces.scores)
     imported.scores += len(traces.scores)
     imported.skipped += traces.skipped
     skipped = f"skipped {plural(traces.skipped, 'record')}. The first: {traces.reason}"
@@ -137,7 +137,7 @@ def _store_run(name: str, parts: list[Results], imported: Imported) -> None:
     _open_run(info, trials)
     for batch in _batches(f"Importing {name}", [r for r in records if isinstance(r, Episode)], EPISODES_PER_BATCH):
         _store_spans([span for episode in batch for span in episode.spans(name)], imported)
-        use(Store).add_scores([score for episode in batch for score in _scores(episode, name)])
+        use(SpanWriter).add_scores([score for episode in batch for score in _scores(episode, name)])
     for some in _batches(f"Importing {name}", trials, TRIALS_PER_BATCH):
         use(RunLog).add(name, some)
     imported.runs.append(RunListing(info, len({trial.case for trial in trials}), len(trials)))

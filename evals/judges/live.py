@@ -20,7 +20,7 @@ from ...tracing.cost.rates import PriceKey, price_key
 from ...tracing.queries.records import Filter
 from ...tracing.scores import Score
 from ...tracing.sdk.observation import observe
-from ...tracing.store import Store
+from ...tracing.store import SpanWriter, Store
 from ...tracing.store.service import find_trace
 from ...tracing.traces.trace import Trace
 from ..scorers.llm_judge import Judge, JudgedAnswer, JudgedRequest
@@ -150,7 +150,7 @@ class _LiveGrader:
             self.done.missing, self.done.last_failure = self.done.missing + 1, reason
         else:
             graded = Score(score, grade.value, trace_id, source="judge", comment=reason).within(judge.rubric.scale)
-            await call_nonblocking(use(Store).add_scores, [graded])
+            await call_nonblocking(use(SpanWriter).add_scores, [graded])
             self.done.graded += 1
 
 

@@ -14,7 +14,7 @@ from ...core.errors import CheckreinError
 from ...core.terminal import print_note, progress
 from ...tracing import flush
 from ...tracing.sdk.observation import observe
-from ...tracing.store import Store
+from ...tracing.store import SpanWriter
 from ...tracing.store.service import find_trace
 from ..comparisons.fairness import is_scored_alike
 from ..datasets.dataset import Case, Turn
@@ -75,7 +75,7 @@ def score_run(
     else:
         log.add(info.name, list(merged.values()))
         log.update(scored.info)
-        use(Store).add_scores([score for trial in rescored for score in trace_scores(trial, chosen)])
+        use(SpanWriter).add_scores([score for trial in rescored for score in trace_scores(trial, chosen)])
     flush()
     if limits.stopped:
         print_note(

@@ -20,7 +20,7 @@ from ...harness import Agent
 from ...harness.models import Model
 from ...tracing.scores import Score
 from ...tracing.sdk.delivery import span_outbox
-from ...tracing.store import Store
+from ...tracing.store import SpanWriter
 from ..comparisons.fairness import check_scored_alike
 from ..datasets.dataset import Dataset, digest
 from ..runs.run import Run
@@ -135,7 +135,7 @@ def close_runs(runs: Sequence[OpenRun], scorers: Sequence[Scorer]) -> None:
 
 def _store(run: str, trials: list[Trial], scores: list[Score]) -> None:
     if scores:
-        use(Store).add_scores(scores)
+        use(SpanWriter).add_scores(scores)
     for start in range(0, len(trials), TRIALS_PER_WRITE):
         use(RunLog).add(run, trials[start : start + TRIALS_PER_WRITE])
 

@@ -6,7 +6,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.tracing import names
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from support.in_process import checkrein, checkrein_json
 from support.spans import NOON, SECOND, at, call, keep, task, tool_call, trace_id
 
@@ -19,7 +19,7 @@ def mixed_trace():
         tool_call(1, 3, "get_order", start=NOON + SECOND, status_code=2, status_message="No such order"),
         call(1, 4, model="mine", start=NOON + 2 * SECOND, more={names.USAGE_ESTIMATED: True}),
     )
-    use(Store).add_scores([Score("resolved", 0, trace_id(1))])
+    use(SpanWriter).add_scores([Score("resolved", 0, trace_id(1))])
 
 
 def test_a_trace_is_a_tree_with_everything_marked(mixed_trace):

@@ -21,7 +21,7 @@ from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse
 from checkrein.tracing.queries.records import CostQuery, PruneRequest
 from checkrein.tracing.storage import compaction, segments
 from checkrein.tracing.storage.manifest import Outdated, list_segments
-from checkrein.tracing.store import Store, maintenance
+from checkrein.tracing.store import Store, remapping
 from checkrein.tracing.store.maintenance import BackgroundMaintenance, maintenance_lock
 from checkrein.tracing.store.storages import storage_of
 from support.in_process import checkrein, checkrein_json
@@ -61,7 +61,7 @@ def load_tables(url):
 @pytest.fixture
 def large(monkeypatch):
     """The store counts as too large to remap before a report."""
-    monkeypatch.setattr(maintenance, "SMALL", Outdated(0, 0))
+    monkeypatch.setattr(remapping, "SMALL", Outdated(0, 0))
 
 
 @pytest.fixture
@@ -179,7 +179,7 @@ def test_a_kill_before_or_after_any_commit_loses_nothing(engine, monkeypatch):
     monkeypatch.setattr(owner, name, killed)
     while left[-1]:
         with pytest.raises(Killed):
-            maintenance.remap(storage_of(current_workspace()))
+            remapping.remap(storage_of(current_workspace()))
         assert_each_span_is_there_once()
         left.append(report().outdated_spans)
         assert len(left) < 30, left
@@ -197,7 +197,7 @@ def test_a_late_span_joins_a_trace_that_is_not_remapped_yet():
 
 
 def test_a_report_does_not_wait_for_ever_for_the_upkeep_lock(monkeypatch):
-    monkeypatch.setattr(maintenance, "LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(remapping, "LOCK_WAIT_SECONDS", 0)
     with maintenance_lock(current_workspace()):
         assert report().outdated_spans > 0
     assert_right()

@@ -7,7 +7,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing.queries.records import CostQuery
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.billing_provider import INPUT, OUTPUT, READ, TEXT, WRITTEN
 from support.senders import spans_from, spans_from_claude_code
 
@@ -120,7 +120,7 @@ def calls_by_trace(spans, calls):
 def test_each_bill_is_exact(sender):
     calls = CALLS[sender]
     spans = spans_from(sender, calls)
-    use(Store).append(spans)
+    use(SpanWriter).append(spans)
 
     call_of = calls_by_trace(spans, calls)
     groups = use(Store).cost(CostQuery(by=["trace"])).groups
@@ -142,12 +142,12 @@ def test_each_bill_is_exact(sender):
 )
 def test_claude_codes_bill_is_exact(call, variables, capture_content, monkeypatch):
     monkeypatch.setenv("CHECKREIN_PRIVACY__CAPTURE_CONTENT", capture_content)
-    use(Store).append(spans_from_claude_code(**variables))
+    use(SpanWriter).append(spans_from_claude_code(**variables))
     assert bill_of(use(Store).cost(CostQuery()).total) == right_bill(call)
 
 
 def test_a_call_that_litellm_wrote_over_still_counts():
-    use(Store).append(spans_from("litellm", ["chat twice"]))
+    use(SpanWriter).append(spans_from("litellm", ["chat twice"]))
     spend = use(Store).cost(CostQuery()).total
     assert (spend.llm_calls, spend.unpriced_calls, spend.cost_usd) == (2, 1, pytest.approx(DOLLARS["chat"]))
 

@@ -19,7 +19,7 @@ from support.spans import select, task
         ("/v1/traces", {}, "ingest"),
         ("/v1/logs", {}, "ingest"),
         ("/v1/scores", [], "ingest"),
-        ("/api/Store/append", {"spans": []}, "ingest"),
+        ("/api/SpanWriter/append", {"spans": []}, "ingest"),
         ("/api/Store/prices", {}, "ingest read"),
         ("/api/Store/sql", {"query": "SELECT 1"}, "read"),
         ("/metrics", None, "read"),

@@ -15,7 +15,7 @@ from checkrein.evals.runs.trial import RunInfo, Trial
 from checkrein.harness import get_prompt
 from checkrein.tracing.queries.records import CostQuery, Filter, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from checkrein.versions.prompt import Example, Prompt
 from checkrein.versions.registry import PromptRegistry
 from support.spans import call, keep, select, task, total, trace_id
@@ -27,7 +27,7 @@ def test_spans_and_scores_round_trip_unchanged():
     odd = {"big": 2**63 - 1, "whole": 1.0, "text": "007 \U0001f40e", "nested": {"list": [1, None, True]}}
     spans = [task(1, odd, events=[{"name": "e", "time_ns": 2**62 + 1, "attributes": {}}]), call(1)]
     score = Score("resolved", 0.5, trace_id(1), comment="fine")
-    use(Store).add_scores([score])
+    use(SpanWriter).add_scores([score])
     keep(*spans)
     stored = use(Store).trace(trace_id(1)[:6])
     assert (stored.spans, stored.scores) == (spans, [score])
@@ -42,7 +42,7 @@ def test_a_number_that_fits_no_column_breaks_no_query():
 def test_reports_use_the_prices_where_the_spans_are(backend):
     (backend / "checkrein.toml").write_text("[prices.own]\ninput = 1000\noutput = 10000\n")
     keep(task(1), call(1, model="own"), task(2), call(2, model="nameless"))
-    use(Store).add_scores([Score("ok", 1, trace_id(1))])
+    use(SpanWriter).add_scores([Score("ok", 1, trace_id(1))])
     report = use(Store).cost(CostQuery(by=["agent", "model"], per_task=True))
     assert [(group.key, group.cost_usd) for group in report.groups] == [
         (["support", "own"], 2),

@@ -14,7 +14,7 @@ from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.wire import adapter, operations
 from checkrein.harness import get_prompt
 from checkrein.server.services import SERVICES
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from checkrein.versions.prompt import Prompt
 from checkrein.versions.registry import PromptRegistry
 from support.commands import checkrein, checkrein_json, python
@@ -119,8 +119,8 @@ def test_a_response_from_another_program_is_recognized(monkeypatch, status, kind
         threading.Thread(target=other.handle_request).start()
         monkeypatch.setenv("CHECKREIN_URL", f"http://127.0.0.1:{other.server_port}/under/")
         with pytest.raises(CheckreinError, match=f"answered {status}") as raised:
-            use(Store).append([])
-    assert (type(raised.value), paths) == (kind, ["/under/api/Store/append"])
+            use(SpanWriter).append([])
+    assert (type(raised.value), paths) == (kind, ["/under/api/SpanWriter/append"])
 
 
 def test_an_address_without_a_scheme_says_how_to_write_it(monkeypatch):
@@ -132,7 +132,7 @@ def test_an_address_without_a_scheme_says_how_to_write_it(monkeypatch):
 @pytest.mark.parametrize(
     ("path", "body", "status", "words"),
     [
-        ("Store/_append_rows", {"rows": []}, 404, "no operation Store._append_rows"),
+        ("SpanWriter/_append_rows", {"rows": []}, 404, "no operation Store._append_rows"),
         ("Nothing/get", {}, 404, "no operation Nothing.get"),
         ("Store/trace", {}, 400, "missing a required argument: 'prefix'"),
         ("Store/trace", [1], 400, "a JSON object"),

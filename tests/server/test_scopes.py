@@ -48,9 +48,9 @@ OPERATIONS = {
     "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
     "ShadowLog": {"ingest": "claim save_pair", "ingest+read": "release", "read": "pairs totals"},
     "DailySpending": {"ingest": "add admit", "read": "today"},
+    "SpanWriter": {"ingest": "add_scores append", "ingest read": "append_replay privacy redact"},
     "Store": {
-        "ingest": "add_scores append",
-        "ingest read": "append_replay prices privacy redact span_ids",
+        "ingest read": "prices span_ids",
         "read": "by_version conversations cost cost_groups export_content export_pages export_table failures "
         "fresh_spans health media outcomes sample sql tallies time_range trace traces",
         ADMIN: "add_new compact prune start_upkeep",
@@ -162,6 +162,6 @@ def test_each_route_admits_only_its_scopes(check, route):
     check(*route.format(id="0" * 32).split(), *ROUTES[route])
 
 
-@pytest.mark.parametrize("name", ["Keys/by_digest", "Store/append_rows", "Store/__init__", "Watchdog/look"])
+@pytest.mark.parametrize("name", ["Keys/by_digest", "SpanWriter/append_rows", "Store/__init__", "Watchdog/look"])
 def test_a_method_that_is_not_an_operation_is_not_served(check, name):
     check("POST", f"/api/{name}", ANY_KEY, 404)

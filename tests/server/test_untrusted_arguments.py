@@ -24,7 +24,7 @@ from checkrein.harness.workers.queue import TaskQueue
 from checkrein.harness.workers.records import Submission
 from checkrein.tracing import names
 from checkrein.tracing.span import Span
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter
 from support.commands import checkrein
 from support.hosting import name_targets
 from support.traffic import register
@@ -86,7 +86,7 @@ def test_a_read_key_cannot_add_spans_to_a_task_that_has_none_yet(server):
     name_targets(server.folder, "support")
     queued = use(TaskQueue).submit(Submission(agent="support", input="Hi"))[0].id
     with using_key(server.keys["read"]), pytest.raises(CheckreinError, match="not a replay's"):
-        use(Store).append_replay([Span(queued, "b" * 16, None, "support", 1, 1, {names.PURPOSE: names.REPLAY})])
+        use(SpanWriter).append_replay([Span(queued, "b" * 16, None, "support", 1, 1, {names.PURPOSE: names.REPLAY})])
 
 
 def test_a_memory_is_never_dated_in_the_future():

@@ -6,7 +6,7 @@ from checkrein.core.backend import use
 from checkrein.tracing import names
 from checkrein.tracing.queries.records import CostQuery, Filter
 from checkrein.tracing.span import Span
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 
 SECOND = 10**9
 
@@ -46,7 +46,7 @@ def tool_call(trace, number, name, parent=1, more=None, **fields):
 
 
 def keep(*spans):
-    use(Store).append(list(spans))
+    use(SpanWriter).append(list(spans))
 
 
 def total(**wanted):

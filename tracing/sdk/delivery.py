@@ -24,7 +24,7 @@ from ..privacy.filters import PrivacyFilter, filter_for_rules, without_content, 
 from ..privacy.rules import PrivacyRules
 from ..scores import Score
 from ..span import STATUS_ERROR, Attributes, Span, plain_value
-from ..store import Store
+from ..store import SpanWriter
 from .outbox import Outbox
 
 REFRESH_SECONDS = 30
@@ -49,13 +49,13 @@ def redact_all(texts: list[str]) -> list[str]:
     backend = current_backend()
     if not isinstance(backend, LocalBackend):
         texts = list(map(workspace_filter(current_workspace()).text, texts))
-    return backend.open(Store).redact(texts)
+    return backend.open(SpanWriter).redact(texts)
 
 
 def _rules_of(server: Backend) -> PrivacyRules:
     if server not in _fetched or time.monotonic() - _fetched[server][0] > REFRESH_SECONDS:
         try:
-            rules = server.open(Store).privacy()
+            rules = server.open(SpanWriter).privacy()
         except UnavailableError:
             if server not in _fetched:
                 raise
@@ -73,11 +73,13 @@ def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
         spans = from_sdk(finished)
         for guard in _before_the_network(backend):
             spans = guard.spans(spans)
-        store = backend.open(Store)
+        writer = backend.open(SpanWriter)
         for is_replay, group in itertools.groupby(
             spans, lambda span: span.attributes.get(names.PURPOSE) == names.REPLAY
         ):
-            (store.append_replay if is_replay and not isinstance(backend, LocalBackend) else store.append)(list(group))
+            (writer.append_replay if is_replay and not isinstance(backend, LocalBackend) else writer.append)(
+                list(group)
+            )
 
     return Outbox("spans", send, size=span_bytes, shrink=span_without_content)
 
@@ -87,7 +89,7 @@ def score_outbox(backend: Backend) -> Outbox[Score]:
     def send(scores: list[Score]) -> None:
         for guard in _before_the_network(backend):
             scores = [guard.score(score) for score in scores]
-        backend.open(Store).add_scores(scores)
+        backend.open(SpanWriter).add_scores(scores)
 
     return Outbox("scores", send, size=lambda score: 300 + len(score.comment or ""))
 

@@ -15,7 +15,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.evals.importers import import_files
 from checkrein.tracing.ingest.otlp_json import encode_traces
 from checkrein.tracing.queries.records import TraceQuery
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.commands import checkrein
 from support.outside import shared_file
 from support.spans import NOON, call, span, task, total, trace_id
@@ -101,7 +101,7 @@ def test_the_words_under_an_http_span_may_be_on_the_agent_or_on_the_call_alone(h
     spread = {f"llm.{side}_messages.0.message.content": text for side, text in (("input", "Hi"), ("output", "Hello"))}
     words = {"input.value": "Hi", "output.value": "Hello"} if holder == "agent" else {}
     agent = span(1, 2, 1, {"openinference.span.kind": "AGENT"} | words)
-    use(Store).append([span(1, 1), agent, call(1, 3, 2, more=None if words else spread)])
+    use(SpanWriter).append([span(1, 1), agent, call(1, 3, 2, more=None if words else spread)])
     [summary], trace = listed(), load_trace(trace_id(1))
     assert (summary.input, summary.output) == (trace.input, trace.output) == ("Hi", "Hello")
 

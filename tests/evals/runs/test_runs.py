@@ -9,7 +9,7 @@ from checkrein.evals import compare, load_run
 from checkrein.evals.runs import RunLog
 from checkrein.tracing import names
 from checkrein.tracing.span import Span
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter
 from support.commands import python
 from support.runs import make_run, pass_fail_runs, store
 
@@ -86,7 +86,7 @@ def test_cost_comes_from_the_traces_and_is_never_a_partial_sum():
     whole, partial = "a" * 32, "b" * 32
     billed = {names.BILLED_USD: 0.25}
     estimated = billed | {names.USAGE_ESTIMATED: True}
-    use(Store).append(
+    use(SpanWriter).append(
         [call(whole, 1, **billed), call(whole, 2, **estimated), call(partial, 3, **billed), call(partial, 4)]
     )
     store(make_run("run", [1, 1], trace_id=[whole, partial]))

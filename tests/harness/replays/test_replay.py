@@ -12,7 +12,7 @@ from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, replay, tool
 from checkrein.harness.replays import diff_traces, step_action, step_outcome
 from checkrein.tracing.queries.records import PruneRequest
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
 from support import shop
 from support.commands import checkrein, checkrein_json
@@ -219,7 +219,7 @@ def test_a_laptop_with_a_read_key_replays_and_forks(server, monkeypatch):
     stray = fork.trace.top.span
     stray.trace_id = source
     with pytest.raises(CheckreinError, match="not a replay's"):
-        use(Store).append_replay([stray])
+        use(SpanWriter).append_replay([stray])
     with pytest.raises(CheckreinError, match="ingest"):
         keep(stray)
     assert not Path(".checkrein").exists()

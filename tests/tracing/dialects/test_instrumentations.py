@@ -8,7 +8,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.messages import message_text, tool_calls
 from checkrein.tracing.ingest.pipeline import decode_logs, decode_traces
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, load_trace
 from checkrein.tracing.traces.conversation import turns
 from support.commands import python
 from support.model_server import calls
@@ -58,7 +58,7 @@ def test_a_tool_round_reports_the_servers_tokens_and_reads_as_it_went(stack, set
     python(PROGRAM.read_text(), *stack.split())
     logs = decode_logs(Path("logs.pb").read_bytes(), "protobuf")
     traces = decode_traces(Path("traces.pb").read_bytes(), "protobuf")
-    use(Store).append(logs.spans + traces.spans)
+    use(SpanWriter).append(logs.spans + traces.spans)
 
     spent = total()
     assert (spent.traces, spent.llm_calls, logs.rejected, traces.rejected) == (1, 2, 0, 0)

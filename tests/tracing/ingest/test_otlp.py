@@ -17,7 +17,7 @@ from checkrein.tracing.ingest.otlp_json import encode_traces, to_pairs
 from checkrein.tracing.ingest.pipeline import decode_logs, decode_traces
 from checkrein.tracing.queries.records import CostQuery, PruneRequest, TraceQuery
 from checkrein.tracing.span import plain_value
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from checkrein.tracing.trace_report import to_document
 from support.commands import checkrein, checkrein_json
 from support.disk import files_holding
@@ -231,7 +231,7 @@ def test_evaluation_results_become_scores_once():
     for encoding in ENCODINGS:
         decoded = logs(encoding, *records)
         assert (decoded.spans, decoded.rejected) == ([], 4)
-        use(Store).add_scores(decoded.scores)
+        use(SpanWriter).add_scores(decoded.scores)
     assert select("SELECT name, value, comment FROM scores ORDER BY name") == [
         {"name": "relevance", "value": 0.25, "comment": "Off topic"},
         {"name": "safe", "value": 1, "comment": "PASS"},

@@ -10,7 +10,7 @@ from checkrein.core.messages import tool_calls
 from checkrein.tracing.cost.prices import PriceList
 from checkrein.tracing.ingest.trace_files import read_trace_file
 from checkrein.tracing.queries.records import TraceQuery
-from checkrein.tracing.store import Store
+from checkrein.tracing.store import SpanWriter, Store
 from checkrein.tracing.traces.conversation import turns
 from checkrein.tracing.traces.trace import Trace
 from support.outside import expected, shared_file
@@ -89,7 +89,7 @@ def test_a_trace_reads_as_a_conversation(name, asked, tools):
 
 def test_a_list_of_traces_shows_what_was_asked_and_answered():
     for name in ("adk_live_spans.json", "pydantic_ai_live_spans.json", "openai_agents_genai_live_spans.json"):
-        use(Store).append(read(f"strands-evals/{name}").spans)
+        use(SpanWriter).append(read(f"strands-evals/{name}").spans)
     listed = use(Store).traces(TraceQuery(order="oldest")).traces
     assert [(trace.input[:18], trace.output[:19]) for trace in listed] == [
         ("What's the weather", "The current weather"),

@@ -19,7 +19,7 @@ from checkrein.tracing.privacy.rules import PrivacyRules
 from checkrein.tracing.scores import Score
 from checkrein.tracing.sdk.delivery import redact
 from checkrein.tracing.sdk.provider import send_finished
-from checkrein.tracing.store import Store, load_trace
+from checkrein.tracing.store import SpanWriter, load_trace
 from checkrein.tracing.traces.trace import Trace
 from support.collector import collector
 from support.disk import files_holding
@@ -80,7 +80,7 @@ def test_an_empty_list_turns_redaction_off(project):
 def test_redaction_reaches_every_field_before_the_disk(project):
     configure(project, EMAILS)
     keep(everywhere(), call(1), span(1, 3, 1, {"http.request.header.authorization": ["Basic YTpi"]}))
-    use(Store).add_scores([Score("ok", 1, conversation=MAIL, comment=f"said {MAIL}")])
+    use(SpanWriter).add_scores([Score("ok", 1, conversation=MAIL, comment=f"said {MAIL}")])
     use(RunLog).create(RunInfo("r", ["ok"], 0))
     texts = dict.fromkeys(("input", "expected", "output", "error", "user"), MAIL)
     named = {field: {"a": MAIL} for field in ("metadata", "reasons", "variables")}
