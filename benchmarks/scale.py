@@ -47,7 +47,7 @@ def queries(folder: Path) -> Figures:
     os.environ["CHECKREIN_HOME"] = str(folder / ".checkrein")
     store = use(Store)
     store.compact()
-    segments = read_manifest(current_workspace()).settled
+    segments = read_manifest(current_workspace()).finalized
     files = [[str(segment.path) for segment in segments]]
     oldest = store.traces(TraceQuery(order="oldest", limit=1)).traces[0].trace_id
     return {

@@ -28,7 +28,7 @@ def compact(as_json: JsonFlag = False) -> None:
     from ..tracing.store import Store
 
     store, done = use(Store), 0
-    waiting = store.fresh_spans()
+    waiting = store.uncompacted_spans()
     with progress("Compacting spans", waiting) as advance:
         while compacted := store.compact(one_step=True):
             for _ in range(min(compacted, waiting - done)):

@@ -43,17 +43,17 @@ logger = logging.getLogger("checkrein.server")
 
 
 class Counters(Service):
-    """The counters of /metrics, kept in the catalog's `tallies` table."""
+    """The counters of /metrics, kept in the catalog's `daily_sums` table."""
 
     @operation("read")
     def totals(self) -> list[tuple[str, Labels, str, float]]:
         """Count what is new in the store, and return (figure, labels, detail, value) summed over all days."""
         days = defaultdict(list)
-        for tally in use(Store).tallies():
+        for tally in use(Store).daily_sums():
             days[tally.day].append(tally)
         with self.catalog.write() as db:
-            for day, tallies in days.items():
-                _add_growth(db, day, tallies)
+            for day, daily_sums in days.items():
+                _add_growth(db, day, daily_sums)
         with self.catalog.read() as db:
             rows = db.execute(
                 "SELECT figure, labels, detail, sum(value) FROM tallies WHERE labels IN "
@@ -64,17 +64,17 @@ class Counters(Service):
             return [(figure, tuple(json.loads(labels)), detail, value) for figure, labels, detail, value in rows]
 
 
-def _add_growth(db: sqlite3.Connection, day: int, tallies: list[DailySum]) -> None:
+def _add_growth(db: sqlite3.Connection, day: int, daily_sums: list[DailySum]) -> None:
     """Raise one day's counters by as much as the store's sums for that day have grown."""
     rows = db.execute("SELECT figure, labels, detail, value FROM tallies WHERE day = ?", (day,))
     counted = {(figure, tuple(json.loads(labels)), detail): value for figure, labels, detail, value in rows}
     # Format 1 stored no span count, and counted more traces as tasks. Infinity treats its surplus as pruned.
     spans_before = counted.pop((STORED_SPANS, (), ""), math.inf)
-    (spans,) = (tally.value for tally in tallies if tally.figure == STORED_SPANS)
+    (spans,) = (tally.value for tally in daily_sums if tally.figure == STORED_SPANS)
     known = {labels for _, labels, _ in counted}
     stored: dict[tuple[str, Labels, str], float] = defaultdict(float)
     growth: dict[str, float] = defaultdict(float)
-    for tally in (tally for tally in tallies if tally.figure != STORED_SPANS):
+    for tally in (tally for tally in daily_sums if tally.figure != STORED_SPANS):
         if len(known) < MAX_DAILY_LABEL_SETS:
             known.add(tally.labels)
         stored[tally.figure, tally.labels if tally.labels in known else OTHER, tally.detail] += tally.value

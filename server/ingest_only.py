@@ -37,7 +37,7 @@ class Receivers(Service):
     def terms(self) -> Terms:
         url, workspace = store_url(), self.workspace
         rules, has_function = workspace_filter(workspace).rules, bool(workspace.settings.privacy.function)
-        database = open_clickhouse(workspace, url).ledger.server.database if url else None
+        database = open_clickhouse(workspace, url).round_log.server.database if url else None
         return Terms(Keys(workspace).by_digest(), rules, has_function, database)
 
 
@@ -58,7 +58,7 @@ class IngestOnly:
 
     def refresh(self) -> None:
         terms, workspace = self._main.terms(), current_workspace()
-        if terms.database != self._storage.ledger.server.database:
+        if terms.database != self._storage.round_log.server.database:
             raise CheckreinError(f"The main server does not read {self.name}. Give both the same {STORE_VARIABLE}.")
         function = workspace.settings.privacy.function
         if terms.has_function and not function:

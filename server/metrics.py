@@ -109,7 +109,7 @@ class Metrics:
         try:
             for figure, labels, detail, value in use(Counters).totals():
                 totals[figure][labels][detail] = value
-            self._totals, self._uncompacted_spans, self._read_at = totals, use(Store).fresh_spans(), time.time()
+            self._totals, self._uncompacted_spans, self._read_at = totals, use(Store).uncompacted_spans(), time.time()
         except CheckreinError as error:
             logger.error(str(error), extra={"route": "/metrics"})
         if not is_first:  # the first read is slow only because it loads the query engine

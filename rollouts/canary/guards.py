@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, quantiles
 
 from ...core.display import dollars, duration
-from ...tracing.outcomes import TaskOutcome
+from ...tracing.queries.records import TaskOutcome
 from ..plan import (
     COST,
     COST_MARGIN,

@@ -9,7 +9,7 @@ import orjson
 
 from ...core.errors import NotFoundError
 from ...core.jsontext import from_json, to_json
-from ...tracing.outcomes import TaskOutcome
+from ...tracing.queries.records import TaskOutcome
 from ...tracing.store import Store
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from ...tracing.outcomes import TaskOutcome
+from ...tracing.queries.records import TaskOutcome
 from ..plan import RolloutPlan
 from .guards import LOST, CanaryGuard, has_failed
 

@@ -104,4 +104,4 @@ def test_an_empty_workspace_says_how_to_get_a_trace():
 
 
 def test_compact_leaves_no_uncompacted_spans(mixed_trace):
-    assert (checkrein_json("compact"), use(Store).fresh_spans()) == ({"spans": 4}, 0)
+    assert (checkrein_json("compact"), use(Store).uncompacted_spans()) == ({"spans": 4}, 0)

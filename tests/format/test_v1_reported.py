@@ -149,7 +149,7 @@ def test_reports_say_so_until_a_large_store_is_remapped(caplog):
 def test_the_dashboard_and_the_metrics_say_so_too():
     assert NOTICE in View(since="all").text
     assert NOTICE in View(page="cost", since="all").text
-    assert use(Store).fresh_spans() == report().outdated_spans == SPANS + 10  # with the second copies
+    assert use(Store).uncompacted_spans() == report().outdated_spans == SPANS + 10  # with the second copies
 
 
 @pytest.mark.slow

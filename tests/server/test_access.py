@@ -38,7 +38,7 @@ def test_grpc_asks_for_a_key_too(server):
             send_by_grpc(server, as_message(task(1)), scope)
         assert raised.value.code() == code
     send_by_grpc(server, as_message(task(2)), "ingest")
-    assert Store(server.workspace).fresh_spans() == 1
+    assert Store(server.workspace).uncompacted_spans() == 1
 
 
 def test_health_needs_no_key_and_a_key_works_under_any_name(server):
@@ -57,10 +57,10 @@ def test_a_key_is_shown_once_stored_hashed_and_refused_once_revoked(server, monk
         store = use(Store)
         with pytest.raises(AccessError, match="scope admin, and the key has only read"):
             use(Keys).create("mine", ["admin"])
-    assert store.fresh_spans() == 0
+    assert store.uncompacted_spans() == 0
     assert checkrein_json("keys", "revoke", "laptop")["scopes"] == ["read"]
     with pytest.raises(AccessError, match="unknown or revoked"):
-        store.fresh_spans()
+        store.uncompacted_spans()
 
 
 def test_an_endless_query_is_stopped(monkeypatch):

@@ -118,7 +118,7 @@ def test_no_acknowledged_span_is_lost_or_doubled(project):
     assert sum(sender.cut_off for sender in senders) >= SERVER_KILLS, "the kills did not land in requests"
     assert not any(sender.refusals for sender in senders)
     store, wanted = Store(server.workspace), sorted(acknowledged())
-    assert store.fresh_spans() < len(wanted), "no compaction ever finished"
+    assert store.uncompacted_spans() < len(wanted), "no compaction ever finished"
     for _ in ("as the kills left it", "compacted"):
         spans = store.sql("SELECT trace_id, span_id, input_tokens FROM spans ORDER BY ALL").to_pydict()
         assert list(zip(spans["trace_id"], spans["span_id"], strict=True)) == wanted

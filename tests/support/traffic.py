@@ -10,7 +10,7 @@ import time
 
 from checkrein.core.backend import use
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.tracing.outcomes import TaskOutcome
+from checkrein.tracing.queries.records import TaskOutcome
 from checkrein.tracing.store import Store
 from checkrein.versions import Prompt, PromptRegistry
 from checkrein.versions.arms import assign

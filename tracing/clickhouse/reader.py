@@ -175,33 +175,38 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _UncompactedRows:
-    moment: LogState
+    state: LogState
     facts: pa.Table
     reopened: list[str]  # the traces among them that have settled rows too
     price_keys: set[str]
 
     @classmethod
-    def at(cls, moment: LogState, ledger: RoundLog) -> "_UncompactedRows":
-        new = ledger.read_arrived(moment.batches, FACTS)
+    def at(cls, state: LogState, round_log: RoundLog) -> "_UncompactedRows":
+        new = round_log.read_arrived(state.batches, FACTS)
         if is_outdated(new):
-            new = remap_table(ledger.read_arrived(moment.batches))
-        earlier = remap_table(ledger.read_settled(moment, pc.unique(new["trace_id"]).to_pylist()))
+            new = remap_table(round_log.read_arrived(state.batches))
+        earlier = remap_table(round_log.read_finalized(state, pc.unique(new["trace_id"]).to_pylist()))
         facts = finalize_table(concatenate([earlier, new], FACTS))
         return cls(
-            moment, facts, pc.unique(earlier["trace_id"]).to_pylist(), {*ledger.price_keys(), *price_keys(facts)}
+            state, facts, pc.unique(earlier["trace_id"]).to_pylist(), {*round_log.price_keys(), *price_keys(facts)}
         )
 
 
 class _ClickHouseSnapshot(Snapshot):
-    _lazy, _settled = "", ()
+    _lazy, _finalized = "", ()
 
     def __init__(
-        self, db: ClickHouseConnection, ledger: RoundLog, fresh: _UncompactedRows, prices: PriceList, scores: ScoreTable
+        self,
+        db: ClickHouseConnection,
+        round_log: RoundLog,
+        uncompacted: _UncompactedRows,
+        prices: PriceList,
+        scores: ScoreTable,
     ) -> None:
         self.db, self.prices, self.scores = cast(engine.Connection, db), prices, scores
-        self.inventory, self.price_keys = Manifest((), (), ()), fresh.price_keys
-        self._remote, self._ledger, self._fresh = db, ledger, fresh
-        self._fresh_rows = db.send(fresh.facts) if fresh.facts.num_rows else None
+        self.manifest, self.price_keys = Manifest((), (), ()), uncompacted.price_keys
+        self._remote, self._round_log, self._uncompacted = db, round_log, uncompacted
+        self._fresh_rows = db.send(uncompacted.facts) if uncompacted.facts.num_rows else None
         self._define("true")
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         db.execute(f"CREATE TEMP VIEW priced AS {pricing.priced('facts')}")
@@ -212,36 +217,38 @@ class _ClickHouseSnapshot(Snapshot):
         self._define(f"trace_id IN (SELECT trace_id FROM {self._remote.send(page)})")
 
     def _define(self, where: str) -> None:
-        ledger, moment, reopened = self._ledger, self._fresh.moment, among(self._fresh.reopened)
-        settled = f"{ledger.settled(moment)} AND kind != '{LOG}' AND NOT {reopened} AND {where}"
-        facts, whole = (f"SELECT {listed(schema)} {settled}" for schema in (FACTS, SCHEMA))
+        round_log, state, reopened = self._round_log, self._uncompacted.state, among(self._uncompacted.reopened)
+        finalized = f"{round_log.finalized(state)} AND kind != '{LOG}' AND NOT {reopened} AND {where}"
+        facts, whole = (f"SELECT {listed(schema)} {finalized}" for schema in (FACTS, SCHEMA))
         if self._fresh_rows:
-            fresh = f"SELECT {listed(FACTS)} FROM {self._fresh_rows} WHERE kind != '{LOG}' AND {where}"
-            copies = ledger.stored(moment, SCHEMA, where, settled_where=reopened)
+            uncompacted = f"SELECT {listed(FACTS)} FROM {self._fresh_rows} WHERE kind != '{LOG}' AND {where}"
+            copies = round_log.stored(state, SCHEMA, where, finalized_where=reopened)
             bulk = (
                 f"SELECT trace_id, span_id, {listed(BULK)} FROM ({copies}) ORDER BY turn LIMIT 1 BY trace_id, span_id"
             )
-            facts += f" UNION ALL {fresh}"
-            whole += f" UNION ALL SELECT {listed(SCHEMA)} FROM ({bulk}) b JOIN ({fresh}) f USING (trace_id, span_id)"
-        self._remote.define("stored", SCHEMA, ledger.stored(moment, SCHEMA, where))
+            facts += f" UNION ALL {uncompacted}"
+            whole += (
+                f" UNION ALL SELECT {listed(SCHEMA)} FROM ({bulk}) b JOIN ({uncompacted}) f USING (trace_id, span_id)"
+            )
+        self._remote.define("stored", SCHEMA, round_log.stored(state, SCHEMA, where))
         self._remote.define("facts", FACTS, facts)
         self._remote.define("whole", SCHEMA, whole)
 
 
 class ClickHouseReader(SpanReader):
-    def __init__(self, ledger: RoundLog, scores: ScoreTable) -> None:
-        self._ledger, self._scores = ledger, scores
+    def __init__(self, round_log: RoundLog, scores: ScoreTable) -> None:
+        self._round_log, self._scores = round_log, scores
         self._last: _UncompactedRows | None = None
 
-    def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
-        def on_snapshot(moment: LogState) -> T:
-            if (fresh := self._last) is None or fresh.moment != moment:
-                fresh = self._last = _UncompactedRows.at(moment, self._ledger)
+    def with_snapshot(self, prices: PriceList, function: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+        def on_snapshot(state: LogState) -> T:
+            if (uncompacted := self._last) is None or uncompacted.state != state:
+                uncompacted = self._last = _UncompactedRows.at(state, self._round_log)
             connect = engine.connect_alone if alone else engine.connect
-            with connect() as local, closing(ClickHouseConnection(self._ledger.server, local)) as db:
-                return question(_ClickHouseSnapshot(db, self._ledger, fresh, prices, self._scores))
+            with connect() as local, closing(ClickHouseConnection(self._round_log.server, local)) as db:
+                return function(_ClickHouseSnapshot(db, self._round_log, uncompacted, prices, self._scores))
 
-        return self._ledger.read(on_snapshot)
+        return self._round_log.read(on_snapshot)
 
     def free_memory(self) -> None:
         engine.release()
@@ -253,12 +260,16 @@ class ClickHouseReader(SpanReader):
         return {(row["trace_id"], row["span_id"]) for row in rows}
 
     def _rows_by_prefix(self, prefix: str) -> list[Row]:
-        ledger, matching = self._ledger, f"startsWith(trace_id, {literal(prefix)})"
+        round_log, matching = self._round_log, f"startsWith(trace_id, {literal(prefix)})"
         query = "SELECT DISTINCT trace_id FROM ({}) LIMIT 2"
-        found = ledger.read(lambda moment: ledger.server.read(query.format(ledger.stored(moment, FACTS, matching))))
+        found = round_log.read(
+            lambda state: round_log.server.read(query.format(round_log.stored(state, FACTS, matching)))
+        )
         return self._stored(SCHEMA, among([only_one(prefix, set(found["trace_id"].to_pylist()))]))
 
     def _stored(self, schema: pa.Schema, where: str) -> list[Row]:
-        ledger, query = self._ledger, f"SELECT {listed(schema)} FROM ({{}}) ORDER BY turn"
-        found = ledger.read(lambda moment: ledger.server.read(query.format(ledger.stored(moment, schema, where))))
+        round_log, query = self._round_log, f"SELECT {listed(schema)} FROM ({{}}) ORDER BY turn"
+        found = round_log.read(
+            lambda state: round_log.server.read(query.format(round_log.stored(state, schema, where)))
+        )
         return list(found.cast(schema).to_pylist())

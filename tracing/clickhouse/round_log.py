@@ -83,42 +83,42 @@ class RoundLog:
     def read(self, read: Callable[[LogState], T]) -> T:
         """Readers take no lock: one whose rows may have been swept meanwhile starts again."""
         while True:
-            moment = self.now()
+            state = self.now()
             try:
-                answer = read(moment)
+                answer = read(state)
             except Exception:
-                if self._is_intact(moment):
+                if self._is_intact(state):
                     raise
             else:
-                if self._is_intact(moment):
+                if self._is_intact(state):
                     return answer
 
-    def settled(self, moment: LogState) -> str:
+    def finalized(self, state: LogState) -> str:
         """A FROM and a WHERE, to which conditions can be added."""
         return f"""
             FROM {self.tables["settled"]}
-            WHERE round IN ({self._counting(0, moment.round)})
-                AND (trace_id, round) NOT IN ({self._named("replaced", moment.swept, moment.round)})
+            WHERE round IN ({self._counting(0, state.round)})
+                AND (trace_id, round) NOT IN ({self._named("replaced", state.swept, state.round)})
         """
 
     def arrived(self, batches: Sequence[Batch]) -> str:
         return f"FROM {self.tables['arrivals']} WHERE batch IN {literal([batch.id for batch in batches])}"
 
-    def stored(self, moment: LogState, schema: pa.Schema, where: str, settled_where: str = "true") -> str:
+    def stored(self, state: LogState, schema: pa.Schema, where: str, finalized_where: str = "true") -> str:
         """A query for settled and fresh rows. The first copy of a span has the least `turn`."""
         return f"""
-            SELECT {listed(schema)}, ('', toInt64(0)) AS turn {self.settled(moment)} AND {where} AND {settled_where}
-            UNION ALL SELECT {listed(schema)}, (batch, place) AS turn {self.arrived(moment.batches)} AND {where}
+            SELECT {listed(schema)}, ('', toInt64(0)) AS turn {self.finalized(state)} AND {where} AND {finalized_where}
+            UNION ALL SELECT {listed(schema)}, (batch, place) AS turn {self.arrived(state.batches)} AND {where}
         """
 
     def read_arrived(self, batches: Sequence[Batch], schema: pa.Schema = SCHEMA) -> pa.Table:
         return self.server.read(f"SELECT {listed(schema)} {self.arrived(batches)} ORDER BY batch, place").cast(schema)
 
-    def read_settled(self, moment: LogState, trace_ids: Sequence[str]) -> pa.Table:
+    def read_finalized(self, state: LogState, trace_ids: Sequence[str]) -> pa.Table:
         """With the column `round`."""
         schema = SCHEMA.append(pa.field("round", pa.int64()))
         queries = (
-            f"SELECT {listed(schema)} {self.settled(moment)} AND {among(part)}" for part in split_argument(trace_ids)
+            f"SELECT {listed(schema)} {self.finalized(state)} AND {among(part)}" for part in split_argument(trace_ids)
         )
         return concatenate((self.server.read(query).cast(schema) for query in queries), schema)
 
@@ -126,28 +126,28 @@ class RoundLog:
         query = f"SELECT DISTINCT arrayJoin(price_keys) AS key FROM {self.tables['rounds']}"
         return list(self.server.read(query)["key"].to_pylist())
 
-    def commit(self, moment: LogState, change: Change) -> None:
+    def commit(self, state: LogState, change: Change) -> None:
         """The caller holds the upkeep lock."""
-        number, rows = max(time.time_ns(), moment.round + 1), change.rows
+        number, rows = max(time.time_ns(), state.round + 1), change.rows
         if rows.num_rows:
             self.server.insert(self.tables["settled"], rows.append_column("round", pa.repeat(number, rows.num_rows)))
         replaced = change.replaced.group_by(["trace_id", "round"]).aggregate([]).to_pylist() if change.replaced else []
         values = (
-            *(number, moment.round, moment.swept, moment.sweeping, [batch.id for batch in change.batches]),
+            *(number, state.round, state.swept, state.sweeping, [batch.id for batch in change.batches]),
             *([(row["trace_id"], row["round"]) for row in replaced], list(price_keys(rows))),
         )
         self.server.run(f"INSERT INTO {self.tables['rounds']} VALUES {literal(values)}")
 
     def sweep(self, grace_seconds: float) -> None:
         """Delete what was replaced before the grace period, and what kills left. The caller holds the upkeep lock."""
-        moment, cutoff = self.now(), time.time_ns() - int(grace_seconds * 1e9)
-        up_to = min(cutoff, moment.round) if grace_seconds else moment.round
+        state, cutoff = self.now(), time.time_ns() - int(grace_seconds * 1e9)
+        up_to = min(cutoff, state.round) if grace_seconds else state.round
         if (
-            grace_seconds and up_to - moment.swept <= grace_seconds * 1e9
+            grace_seconds and up_to - state.swept <= grace_seconds * 1e9
         ):  # a delete touches many parts, so it is done seldom
             return
         batches, replaced = (
-            self.server.read(self._named(column, moment.swept, up_to)).column(0) for column in ("batches", "replaced")
+            self.server.read(self._named(column, state.swept, up_to)).column(0) for column in ("batches", "replaced")
         )
         broken = self.server.read(f"""
             SELECT batch FROM {self.tables["arrivals"]} WHERE batch < '{time.time_ns() - _ABANDONED_SECONDS * 10**9}'
@@ -155,9 +155,9 @@ class RoundLog:
         """)["batch"]
         killed = self.server.read(f"""
             SELECT DISTINCT round FROM {self.tables["settled"]}
-            WHERE round > {moment.swept} AND round NOT IN ({self._counting(moment.swept, moment.round)})
+            WHERE round > {state.swept} AND round NOT IN ({self._counting(state.swept, state.round)})
         """)["round"].to_pylist()
-        self.commit(replace(moment, sweeping=max(up_to, moment.sweeping)), Change())
+        self.commit(replace(state, sweeping=max(up_to, state.sweeping)), Change())
         for part in split_argument(batches.to_pylist() + broken.to_pylist()):
             self.tables.hide("arrivals", f"batch IN {literal(part)}")
         for pairs in split_argument(replaced.to_pylist()):
@@ -173,8 +173,8 @@ class RoundLog:
         query = f"SELECT round, swept, sweeping FROM {self.tables['rounds']} ORDER BY round DESC LIMIT 1"
         return next((LogState(**row) for row in self.server.read(query).to_pylist()), LogState(0, 0, 0))
 
-    def _is_intact(self, moment: LogState) -> bool:
-        return self._last_round().sweeping <= moment.round
+    def _is_intact(self, state: LogState) -> bool:
+        return self._last_round().sweeping <= state.round
 
     def _counting(self, after: int, up_to: int) -> str:
         """A killed round's row may yet land, after the next has done its work again. The later one counts."""

@@ -121,10 +121,10 @@ class ClickHouseStorage:
         self._workspace, self._tables = workspace, Tables(ClickHouseClient(url))
         self._next_look = 0.0
         self._is_up_to_date, self._last_remapped = False, ""
-        self.name, self.ledger = self._tables.server.name, RoundLog(self._tables)
+        self.name, self.round_log = self._tables.server.name, RoundLog(self._tables)
         self.scores = ClickHouseScores(self._tables)
         self.media = ClickHouseMedia(self._tables)
-        self.reader = ClickHouseReader(self.ledger, self.scores)
+        self.reader = ClickHouseReader(self.round_log, self.scores)
 
     def exists(self) -> bool:
         return True
@@ -132,7 +132,7 @@ class ClickHouseStorage:
     def deliver(self, rows: list[Row]) -> None:
         rows, media = extract_media(rows)
         self.media.add(media)
-        self.ledger.append(to_table(rows))
+        self.round_log.append(to_table(rows))
 
     def append(self, rows: list[Row]) -> Backlog:
         self._workspace.catalog.create()  # retention runs only where there is a workspace
@@ -143,30 +143,32 @@ class ClickHouseStorage:
         return self.backlog()
 
     def backlog(self) -> Backlog:
-        return self.ledger.now().backlog
+        return self.round_log.now().backlog
 
-    def settle(self, one_step: bool = False) -> int:
+    def compact(self, one_step: bool = False) -> int:
         self.claim()
-        waiting, done = self.ledger.now().batches, 0
+        waiting, done = self.round_log.now().batches, 0
         while waiting and not (done and one_step):
             step = _first_step(waiting)
-            done += self._settle(self.ledger.now(), step)
+            done += self._compact_batches(self.round_log.now(), step)
             waiting = waiting[len(step) :]
-        self.ledger.sweep(GRACE_SECONDS)
+        self.round_log.sweep(GRACE_SECONDS)
         return done
 
-    def settle_while_due(self) -> None:
+    def compact_while_due(self) -> None:
         self.claim()
-        while compaction_is_due((moment := self.ledger.now()).backlog):
-            self._settle(moment, _first_step(moment.batches))
-            self.ledger.sweep(GRACE_SECONDS)
+        while compaction_is_due((state := self.round_log.now()).backlog):
+            self._compact_batches(state, _first_step(state.batches))
+            self.round_log.sweep(GRACE_SECONDS)
 
     def outdated(self) -> Outdated:
         """Only settled rows count, since readers and settling read fresh ones again. So none is ever added."""
         if self._is_up_to_date:
             return Outdated(0, 0)
-        ledger, query = self.ledger, f"SELECT toInt64(count()) AS spans {{}} AND {_IS_OUTDATED}"
-        spans = ledger.read(lambda moment: ledger.server.read(query.format(ledger.settled(moment))))["spans"][0].as_py()
+        round_log, query = self.round_log, f"SELECT toInt64(count()) AS spans {{}} AND {_IS_OUTDATED}"
+        spans = round_log.read(lambda state: round_log.server.read(query.format(round_log.finalized(state))))["spans"][
+            0
+        ].as_py()
         self._is_up_to_date = not spans
         return Outdated(spans, bytes=0)
 
@@ -178,30 +180,30 @@ class ClickHouseStorage:
         if self._is_up_to_date:
             return 0
         self.claim()
-        ledger, moment = self.ledger, self.ledger.now()
-        trace_ids = self._outdated_after(moment, self._last_remapped) or self._outdated_after(moment, "")
+        round_log, state = self.round_log, self.round_log.now()
+        trace_ids = self._outdated_after(state, self._last_remapped) or self._outdated_after(state, "")
         if not trace_ids:
             self._is_up_to_date = True
             return 0
-        rows = ledger.read_settled(moment, trace_ids)
-        ledger.commit(moment, Change(finalize_table(remap_table(rows)), replaced=rows))
-        ledger.sweep(GRACE_SECONDS)
+        rows = round_log.read_finalized(state, trace_ids)
+        round_log.commit(state, Change(finalize_table(remap_table(rows)), replaced=rows))
+        round_log.sweep(GRACE_SECONDS)
         self._last_remapped = trace_ids[-1]
         return int(rows.num_rows)
 
     def erase(self, trace_ids: list[str], content_only: bool) -> None:
         """Each part is one round, so a trace goes whole or not at all."""
-        ledger = self.ledger
+        round_log = self.round_log
         self.media.forget(trace_ids)
         for part in split_argument(trace_ids, _TRACES_AT_A_TIME) if content_only else split_argument(trace_ids):
-            moment = ledger.now()
+            state = round_log.now()
             if content_only:
-                rows = ledger.read_settled(moment, part)
-                ledger.commit(moment, Change(without_contents(rows), replaced=rows))
+                rows = round_log.read_finalized(state, part)
+                round_log.commit(state, Change(without_contents(rows), replaced=rows))
             else:
-                places = f"SELECT DISTINCT trace_id, round {ledger.settled(moment)} AND {among(part)}"
-                ledger.commit(moment, Change(replaced=ledger.server.read(places)))
-        ledger.sweep(grace_seconds=0)
+                places = f"SELECT DISTINCT trace_id, round {round_log.finalized(state)} AND {among(part)}"
+                round_log.commit(state, Change(replaced=round_log.server.read(places)))
+        round_log.sweep(grace_seconds=0)
         for table in ("arrivals", "settled"):
             self._tables.alter(table, "APPLY DELETED MASK")
 
@@ -230,9 +232,9 @@ class ClickHouseStorage:
         first = f"SELECT catalog FROM {self._tables['owner']} ORDER BY since_ns, catalog LIMIT 1"
         return next(iter(self._tables.server.read(first)["catalog"].to_pylist()), None)
 
-    def _outdated_after(self, moment: LogState, trace_id: str) -> list[str]:
-        found = self.ledger.server.read(f"""
-            SELECT DISTINCT trace_id {self.ledger.settled(moment)} AND {_IS_OUTDATED} AND trace_id > {literal(trace_id)}
+    def _outdated_after(self, state: LogState, trace_id: str) -> list[str]:
+        found = self.round_log.server.read(f"""
+            SELECT DISTINCT trace_id {self.round_log.finalized(state)} AND {_IS_OUTDATED} AND trace_id > {literal(trace_id)}
             ORDER BY trace_id LIMIT {_TRACES_AT_A_TIME}
         """)
         return list(found["trace_id"].to_pylist())
@@ -242,11 +244,13 @@ class ClickHouseStorage:
             db.execute("INSERT INTO identity SELECT ? WHERE NOT EXISTS (SELECT 1 FROM identity)", (uuid.uuid4().hex,))
             return str(db.execute("SELECT id FROM identity").fetchone()[0])
 
-    def _settle(self, moment: LogState, batches: Sequence[Batch]) -> int:
-        fresh = remap_if_outdated(self.ledger.read_arrived(batches))
-        earlier = self.ledger.read_settled(moment, pc.unique(fresh["trace_id"]).to_pylist())
-        self.ledger.commit(moment, Change(finalize_table(concatenate([remap_table(earlier), fresh])), batches, earlier))
-        return int(fresh.num_rows)
+    def _compact_batches(self, state: LogState, batches: Sequence[Batch]) -> int:
+        uncompacted = remap_if_outdated(self.round_log.read_arrived(batches))
+        earlier = self.round_log.read_finalized(state, pc.unique(uncompacted["trace_id"]).to_pylist())
+        self.round_log.commit(
+            state, Change(finalize_table(concatenate([remap_table(earlier), uncompacted])), batches, earlier)
+        )
+        return int(uncompacted.num_rows)
 
 
 def _first_step(batches: Sequence[Batch]) -> Sequence[Batch]:

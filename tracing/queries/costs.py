@@ -149,7 +149,7 @@ class Costs:
         self._keys = {f"key_{place}": key for place, key in enumerate(query.by)}
         other = [prices.key_of_model(query.what_if)] if query.what_if else []
         rates = [rate for key in other for rate in prices.rates(key)]
-        snapshot.sum_up(wanted.since_ns, period_end(snapshot, wanted), rates=rates)
+        snapshot.create_sum_views(wanted.since_ns, period_end(snapshot, wanted), rates=rates)
         create_cost_groups(
             snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), [*snapshot.rates(), *rates]
         )

@@ -83,7 +83,7 @@ def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, TaskStats]:
 
 def _gather(snapshot: Snapshot, wanted: Filter) -> None:
     picked = top_span_conditions(snapshot, wanted)
-    snapshot.sum_up()
+    snapshot.create_sum_views()
     snapshot.db.execute(
         f"""
         CREATE TEMP TABLE tasks AS FROM (

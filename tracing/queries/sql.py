@@ -56,7 +56,7 @@ def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
 def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | None = None) -> pa.Table:
     """One query that only reads, and reads nothing but the store."""
     create_views(snapshot, with_scores="scores" in query.lower())
-    segments = (*snapshot.inventory.settled, *snapshot.inventory.raw)
+    segments = (*snapshot.manifest.finalized, *snapshot.manifest.raw)
     engine.confine(snapshot.db, segments)
     deadline = threading.Timer(MAX_SQL_SECONDS, snapshot.db.interrupt)
     deadline.start()

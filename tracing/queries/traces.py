@@ -8,13 +8,12 @@ import pyarrow as pa
 from ...core.messages import Message, last_message_text
 from .. import names
 from ..dialects.content import SpanContent
-from ..outcomes import TaskOutcome
 from ..rows import Row
 from ..span import STATUS_ERROR, Span
 from ..storage.pricing import MAY_COST, SPEND, SUMMED_SPEND
 from ..storage.snapshot import Snapshot
 from .filters import top_span_conditions
-from .records import ConversationPage, ConversationSummary, Filter, TracePage, TraceQuery, TraceSummary
+from .records import ConversationPage, ConversationSummary, Filter, TaskOutcome, TracePage, TraceQuery, TraceSummary
 
 PREVIEW_LENGTH = 300
 _MAX_READ = 200_000  # characters; of a longer value, only the start is shown
@@ -90,7 +89,7 @@ _WITH_SPENT = f"""facts LEFT JOIN (
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     picked = top_span_conditions(snapshot, query.filter)
     if query.order == "dearest":
-        snapshot.sum_up()
+        snapshot.create_sum_views()
     snapshot.db.execute(
         f"""
         CREATE TEMP TABLE matching AS
@@ -109,7 +108,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
 
     ids = [top["trace_id"] for top in chosen]
     snapshot.narrow(ids, min(top["trace_start_ns"] for top in chosen))
-    snapshot.sum_up()
+    snapshot.create_sum_views()
     tops = snapshot.rows("""
         SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
             status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata

@@ -47,8 +47,8 @@ GRACE_SECONDS = 60
 def compact(workspace: Workspace, spans: int) -> int:
     """Settle the oldest `spans` fresh spans or a few more, and return how many. The caller holds the upkeep lock."""
     done = 0
-    while done < spans and (settled := _step(workspace)):
-        done += settled
+    while done < spans and (finalized := _step(workspace)):
+        done += finalized
     return done
 
 
@@ -64,10 +64,10 @@ def compact_while_due(workspace: Workspace) -> None:
 
 def remap_step(workspace: Workspace) -> int:
     """Read some outdated spans again, the latest first, and return how many. The caller holds the upkeep lock."""
-    inventory = read_manifest(workspace)
-    fresh: list[Segment | StagedBatch] = [*inventory.staged, *inventory.raw]
-    is_fresh_outdated = any(piece.dialect_version < DIALECT_VERSION for piece in fresh)
-    if done := _step(workspace) if is_fresh_outdated else _remap_latest(workspace, inventory.settled):
+    manifest = read_manifest(workspace)
+    uncompacted: list[Segment | StagedBatch] = [*manifest.staged, *manifest.raw]
+    is_fresh_outdated = any(piece.dialect_version < DIALECT_VERSION for piece in uncompacted)
+    if done := _step(workspace) if is_fresh_outdated else _remap_latest(workspace, manifest.finalized):
         with workspace.catalog.read() as db:
             is_finished = not measure_outdated(db).spans
         sweep_segments(workspace, 0 if is_finished else GRACE_SECONDS)
@@ -76,9 +76,9 @@ def remap_step(workspace: Workspace) -> int:
     return done
 
 
-def _remap_latest(workspace: Workspace, settled: Sequence[Segment]) -> int:
+def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
     """A settled segment holds whole traces, so it is settled again alone. A damaged one is left to `doctor`."""
-    outdated = (segment for segment in settled if segment.dialect_version < DIALECT_VERSION and not segment.damaged)
+    outdated = (segment for segment in finalized if segment.dialect_version < DIALECT_VERSION and not segment.damaged)
     for segment in sorted(outdated, key=lambda segment: -segment.last_ns):
         try:
             table = remap_table(read_rows([segment])).combine_chunks()
@@ -87,7 +87,7 @@ def _remap_latest(workspace: Workspace, settled: Sequence[Segment]) -> int:
             continue
         parts = _settled_parts(table, len(table), waiting=())
         replace_segments(
-            workspace, [segment], [write_segment(segment_folder(workspace), part, settled=True) for part in parts]
+            workspace, [segment], [write_segment(segment_folder(workspace), part, finalized=True) for part in parts]
         )
         fit_reserve(workspace, list_segments(workspace))
         return segment.spans
@@ -96,33 +96,33 @@ def _remap_latest(workspace: Workspace, settled: Sequence[Segment]) -> int:
 
 def _step(workspace: Workspace) -> int:
     """Settle the oldest fresh spans into a new segment, together with the earlier spans of their traces."""
-    inventory, folder = read_manifest(workspace), segment_folder(workspace)
-    pieces = _oldest_fresh(inventory)
+    manifest, folder = read_manifest(workspace), segment_folder(workspace)
+    pieces = _oldest_fresh(manifest)
     if not pieces:
         return 0
-    table, unsettled, replaced, written = _gather(pieces, inventory.settled, folder)
-    table, waiting = table.combine_chunks(), [segment for segment in inventory.raw if segment not in pieces]
-    written += [write_segment(folder, part, settled=True) for part in _settled_parts(table, unsettled, waiting)]
+    table, unsettled, replaced, written = _gather(pieces, manifest.finalized, folder)
+    table, waiting = table.combine_chunks(), [segment for segment in manifest.raw if segment not in pieces]
+    written += [write_segment(folder, part, finalized=True) for part in _settled_parts(table, unsettled, waiting)]
     replace_segments(workspace, [*pieces, *replaced], written)
     fit_reserve(workspace, list_segments(workspace))
     return sum(piece.spans for piece in pieces)
 
 
 def _gather(
-    pieces: Sequence[Segment | StagedBatch], settled: Sequence[Segment], folder: Path
+    pieces: Sequence[Segment | StagedBatch], finalized: Sequence[Segment], folder: Path
 ) -> tuple[pa.Table, int, list[Segment], list[Segment]]:
     """The rows for the new segment, and how many of its first are unsettled.
 
     Then the settled segments that gave up rows, and those written for the rows that they had besides.
     """
     staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
-    fresh = concatenate([staged, read_rows(piece for piece in pieces if isinstance(piece, Segment))])
-    fresh = remap_if_outdated(fresh)
-    trace_ids = pc.unique(fresh["trace_id"])
+    uncompacted = concatenate([staged, read_rows(piece for piece in pieces if isinstance(piece, Segment))])
+    uncompacted = remap_if_outdated(uncompacted)
+    trace_ids = pc.unique(uncompacted["trace_id"])
     with engine.connect() as db:
-        touched = engine.segments_holding(db, settled, trace_ids)
-    current = [segment for segment in settled if segment.dialect_version >= DIALECT_VERSION]
-    absorbed = _small_enough_to_absorb(current, fresh.nbytes)
+        touched = engine.segments_holding(db, finalized, trace_ids)
+    current = [segment for segment in finalized if segment.dialect_version >= DIALECT_VERSION]
+    absorbed = _small_enough_to_absorb(current, uncompacted.nbytes)
 
     replaced = list(dict.fromkeys([*touched, *absorbed]))
     earlier, kept, written = [], [], []
@@ -133,20 +133,20 @@ def _gather(
         if segment in absorbed:
             kept.append(rows)
         elif rows.num_rows:
-            written.append(write_segment(folder, rows, settled=True))
-    return concatenate([*earlier, fresh, *kept]), sum(map(len, [*earlier, fresh])), replaced, written
+            written.append(write_segment(folder, rows, finalized=True))
+    return concatenate([*earlier, uncompacted, *kept]), sum(map(len, [*earlier, uncompacted])), replaced, written
 
 
-def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
-    """Settle the first `fresh` rows. The facts are put in order alone, so that the bulky columns are copied once.
+def _settled_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
+    """Settle the first `uncompacted` rows. The facts are put in order alone, so that the bulky columns are copied once.
 
     Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten.
     """
     facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
-    settled = finalize_table(facts[:fresh])
-    facts = pa.concat_tables([settled, facts[fresh:]])
+    finalized = finalize_table(facts[:uncompacted])
+    facts = pa.concat_tables([finalized, facts[uncompacted:]])
     order = finalized_order(facts)
-    is_apart = pc.is_in(facts["trace_id"], _unfinished(settled, waiting)).take(order)
+    is_apart = pc.is_in(facts["trace_id"], _unfinished(finalized, waiting)).take(order)
     is_apart = pc.and_(is_apart, table.nbytes > SMALL_BYTES)
     for places in filter(len, (order.filter(pc.invert(is_apart)), order.filter(is_apart))):
         part = facts.take(places)
@@ -154,17 +154,17 @@ def _settled_parts(table: pa.Table, fresh: int, waiting: Sequence[Segment]) -> I
         yield pa.Table.from_arrays([*part.select(FACTS.names).columns, *bulk.columns], schema=SCHEMA)
 
 
-def _unfinished(settled: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
+def _unfinished(finalized: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
     """The traces that will probably gain a span: their root has not come, or more of them is next in line."""
-    tops = settled.select(["trace_id", "parent_id"]).filter(settled["is_top"])
+    tops = finalized.select(["trace_id", "parent_id"]).filter(finalized["is_top"])
     coming = read_rows(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)
     return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), coming], TRACE_IDS)["trace_id"])
 
 
-def _oldest_fresh(inventory: Manifest) -> list[Segment | StagedBatch]:
+def _oldest_fresh(manifest: Manifest) -> list[Segment | StagedBatch]:
     pieces: list[Segment | StagedBatch] = []
     size = 0
-    waiting: list[Segment | StagedBatch] = [*inventory.staged, *inventory.raw]
+    waiting: list[Segment | StagedBatch] = [*manifest.staged, *manifest.raw]
     for piece in waiting:
         size += len(piece.json) if isinstance(piece, StagedBatch) else piece.bytes
         if pieces and size > STEP_BYTES:
@@ -173,10 +173,10 @@ def _oldest_fresh(inventory: Manifest) -> list[Segment | StagedBatch]:
     return pieces
 
 
-def _small_enough_to_absorb(settled: Sequence[Segment], size: int) -> list[Segment]:
+def _small_enough_to_absorb(finalized: Sequence[Segment], size: int) -> list[Segment]:
     """Merging only with several segments of about its own size, a span is rewritten a logarithmic number of times."""
     absorbed = []
-    for segment in sorted(settled, key=lambda segment: segment.bytes):
+    for segment in sorted(finalized, key=lambda segment: segment.bytes):
         if segment.bytes > max(2 * size, SMALL_BYTES) or size + segment.bytes > STEP_BYTES + SMALL_BYTES:
             break
         absorbed.append(segment)

@@ -20,12 +20,12 @@ _ROWS_AT_A_TIME = 2_000
 
 def erase_from_files(workspace: Workspace, trace_ids: list[str], content_only: bool) -> None:
     """Each step gives its space back before the next begins, so a nearly full disk is enough."""
-    media, doomed, inventory = MediaFiles(workspace), pa.array(trace_ids, pa.string()), read_manifest(workspace)
+    media, doomed, manifest = MediaFiles(workspace), pa.array(trace_ids, pa.string()), read_manifest(workspace)
     in_parts_that_fit(workspace, trace_ids, media.forget)
     media.sweep()
     sweep_segments(workspace, grace_seconds=0)
     with engine.connect() as connection:
-        holders = engine.segments_holding(connection, (*inventory.settled, *inventory.raw), doomed)
+        holders = engine.segments_holding(connection, (*manifest.finalized, *manifest.raw), doomed)
     for segment in sorted(
         holders, key=lambda segment: without_traces(read_rows([segment], TRACE_IDS), doomed).num_rows
     ):
@@ -33,7 +33,7 @@ def erase_from_files(workspace: Workspace, trace_ids: list[str], content_only: b
         _rewrite(workspace, segment, doomed, content_only)
         sweep_segments(workspace, grace_seconds=0)
     wanted = set(trace_ids)
-    for batch in inventory.staged:
+    for batch in manifest.staged:
         kept: list[Row] = []
         gone: list[Row] = []
         for row in batch.rows():
@@ -65,7 +65,7 @@ def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, conten
     if content_only:
         rest = concatenate([rest, without_contents(only_traces(table, trace_ids))])
         rest = rest.take(finalized_order(rest))
-    written = [write_segment(segment_folder(workspace), rest, segment.settled)] if rest.num_rows else []
+    written = [write_segment(segment_folder(workspace), rest, segment.finalized)] if rest.num_rows else []
     replace_segments(workspace, [segment], written)
 
 

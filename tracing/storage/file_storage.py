@@ -59,7 +59,7 @@ class FileStorage:
         with self._catalog.read() as db:
             return manifest.measure_backlog(db)
 
-    def settle(self, one_step: bool = False) -> int:
+    def compact(self, one_step: bool = False) -> int:
         from .compaction import compact
 
         now = first = manifest.read_manifest(self._workspace)
@@ -70,7 +70,7 @@ class FileStorage:
         manifest.sweep_segments(self._workspace, grace_seconds=0)
         return done
 
-    def settle_while_due(self) -> None:
+    def compact_while_due(self) -> None:
         from .compaction import compact_while_due
 
         compact_while_due(self._workspace)
@@ -105,7 +105,7 @@ class FileStorage:
         from .columns import to_table
         from .segments import write_segment
 
-        return write_segment(manifest.segment_folder(self._workspace), to_table(rows), settled=False)
+        return write_segment(manifest.segment_folder(self._workspace), to_table(rows), finalized=False)
 
 
 @functools.cache

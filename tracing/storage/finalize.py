@@ -33,8 +33,11 @@ def finalize_table(table: pa.Table) -> pa.Table:
             rows += [row for row in given if row["kind"] == LOG] if len(nodes) < len(given) else ()
         parts.append(to_table(rows, _WORKED_ON))
         positions += [row["position"] for row in rows]
-    settled, kept = pa.concat_tables(parts), table.drop_columns(_WORKED_ON.names).take(pa.array(positions, pa.int64()))
-    return pa.table({name: (kept if name in kept.schema.names else settled)[name] for name in table.column_names})
+    finalized, kept = (
+        pa.concat_tables(parts),
+        table.drop_columns(_WORKED_ON.names).take(pa.array(positions, pa.int64())),
+    )
+    return pa.table({name: (kept if name in kept.schema.names else finalized)[name] for name in table.column_names})
 
 
 def remap_table(table: pa.Table) -> pa.Table:
@@ -43,9 +46,9 @@ def remap_table(table: pa.Table) -> pa.Table:
     return concatenate(to_table(to_rows(map(to_span, to_dicts(part)))) for part in slices)
 
 
-def remap_if_outdated(fresh: pa.Table) -> pa.Table:
+def remap_if_outdated(uncompacted: pa.Table) -> pa.Table:
     """Read unsettled rows again if an earlier version read any of them."""
-    return remap_table(fresh) if is_outdated(fresh) else fresh
+    return remap_table(uncompacted) if is_outdated(uncompacted) else uncompacted
 
 
 def is_outdated(table: pa.Table) -> bool:

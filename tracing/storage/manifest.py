@@ -29,7 +29,7 @@ class Segment:
     """An immutable Parquet file. A settled one has no second copies, and every span of its traces up to then."""
 
     path: Path
-    settled: bool
+    finalized: bool
     spans: int
     bytes: int  # in memory
     price_keys: tuple[str, ...]
@@ -74,7 +74,7 @@ class StagedBatch:
 class Manifest:
     """One consistent view, oldest first."""
 
-    settled: tuple[Segment, ...]
+    finalized: tuple[Segment, ...]
     raw: tuple[Segment, ...]
     staged: tuple[StagedBatch, ...]
 
@@ -93,7 +93,7 @@ class Outdated(NamedTuple):
 
     spans: int
     bytes: int
-    fresh_spans: int = 0  # those among them that are in the backlog too
+    uncompacted_spans: int = 0  # those among them that are in the backlog too
 
 
 def segment_folder(workspace: Workspace) -> Path:
@@ -104,13 +104,13 @@ def read_segments(db: sqlite3.Connection, folder: Path) -> list[Segment]:
     rows = db.execute(f"SELECT {_COLUMNS} FROM segments ORDER BY id")
     return [
         Segment(
-            *(folder / name, bool(settled), spans, size, tuple(orjson.loads(keys)), first, last, bool(has_sums)),
+            *(folder / name, bool(finalized), spans, size, tuple(orjson.loads(keys)), first, last, bool(has_sums)),
             checksums={file: Checksum(*values) for file, values in orjson.loads(checksums).items()},
             checked_ns=checked_ns,
             damaged=bool(damaged),
             dialect_version=version,
         )
-        for name, settled, spans, size, keys, first, last, has_sums, checksums, checked_ns, damaged, version in rows
+        for name, finalized, spans, size, keys, first, last, has_sums, checksums, checked_ns, damaged, version in rows
     ]
 
 
@@ -124,7 +124,7 @@ def read_manifest(workspace: Workspace) -> Manifest:
         segments = read_segments(db, segment_folder(workspace))
         batches = db.execute("SELECT id, spans, rows, dialect_version FROM staged ORDER BY id")
         staged = tuple(StagedBatch(*row) for row in batches)
-    return Manifest(tuple(s for s in segments if s.settled), tuple(s for s in segments if not s.settled), staged)
+    return Manifest(tuple(s for s in segments if s.finalized), tuple(s for s in segments if not s.finalized), staged)
 
 
 def measure_backlog(db: sqlite3.Connection) -> Backlog:
@@ -158,7 +158,7 @@ def register_segment(db: sqlite3.Connection, segment: Segment) -> None:
     size, times = (segment.spans, segment.bytes), (segment.first_ns, segment.last_ns)
     row = (
         segment.path.name,
-        segment.settled,
+        segment.finalized,
         *size,
         orjson.dumps(segment.price_keys).decode(),
         *times,

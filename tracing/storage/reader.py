@@ -28,22 +28,26 @@ _READ_ERRORS = (duckdb.Error, duckdb.IOException, duckdb.InvalidInputException) 
 class SpanReader:
     def __init__(self, workspace: Workspace, before_read: Callable[[Sequence[Segment]], None] | None = None) -> None:
         self._workspace, self._before_read = workspace, before_read
-        self._fresh: UncompactedSpans | None = None
+        self._uncompacted: UncompactedSpans | None = None
 
-    def ask(self, prices: PriceList, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+    def with_snapshot(self, prices: PriceList, function: Callable[[Snapshot], T], *, alone: bool = False) -> T:
         """A question that changes the engine's settings needs to be `alone` in it."""
 
-        def on_snapshot(db: engine.Connection, inventory: Manifest) -> T:
-            fresh = self._fresh = (self._fresh or UncompactedSpans.none(inventory)).updated(inventory, db)
-            return question(Snapshot(db, fresh, prices, ScoreTable(self._workspace.catalog)))
+        def on_snapshot(db: engine.Connection, manifest: Manifest) -> T:
+            uncompacted = self._uncompacted = (self._uncompacted or UncompactedSpans.none(manifest)).updated(
+                manifest, db
+            )
+            return function(Snapshot(db, uncompacted, prices, ScoreTable(self._workspace.catalog)))
 
         return self._read(on_snapshot, engine.connect_alone if alone else engine.connect)
 
     def free_memory(self) -> None:
         """Let go of the engine, and of fresh spans that compaction has settled since the last question."""
         engine.release()
-        if (fresh := self._fresh) and fresh.inventory.settled != read_manifest(self._workspace).settled:
-            self._fresh = None
+        if (uncompacted := self._uncompacted) and uncompacted.manifest.finalized != read_manifest(
+            self._workspace
+        ).finalized:
+            self._uncompacted = None
 
     def spans_of(self, prefix: str) -> list[Span]:
         return [to_span(row) for row in self.rows_of(prefix)]
@@ -65,36 +69,36 @@ class SpanReader:
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
         """The trace id and span id of every stored span of these traces."""
 
-        def find(db: engine.Connection, inventory: Manifest) -> set[tuple[str, str]]:
+        def find(db: engine.Connection, manifest: Manifest) -> set[tuple[str, str]]:
             wanted = pa.array(trace_ids, pa.string())
             db.register("wanted", pa.table({"trace_id": wanted}))
-            segments = engine.scan(may_hold((*inventory.settled, *inventory.raw), wanted))
+            segments = engine.scan(may_hold((*manifest.finalized, *manifest.raw), wanted))
             found = db.sql(f"SELECT trace_id, span_id FROM {segments} WHERE trace_id IN (FROM wanted)").fetchall()
-            staged = (row for batch in inventory.staged for row in batch.rows() if row["trace_id"] in trace_ids)
+            staged = (row for batch in manifest.staged for row in batch.rows() if row["trace_id"] in trace_ids)
             return {*found, *((row["trace_id"], row["span_id"]) for row in staged)}
 
         return self._read(find)
 
     def _rows_by_prefix(self, prefix: str) -> list[Row]:
-        return self._read(lambda db, inventory: _rows_in(db, inventory, prefix))
+        return self._read(lambda db, manifest: _rows_in(db, manifest, prefix))
 
     def _read(
         self,
         read: Callable[[engine.Connection, Manifest], T],
         connect: Callable[[], engine.Connection] = engine.connect,
     ) -> T:
-        inventory = read_manifest(self._workspace)
+        manifest = read_manifest(self._workspace)
         if self._before_read:
-            self._before_read((*inventory.settled, *inventory.raw))
+            self._before_read((*manifest.finalized, *manifest.raw))
         while True:
             try:
                 with connect() as db:
-                    return read(db, inventory)
+                    return read(db, manifest)
             except (DamagedError, OSError, duckdb.Error, pa.ArrowInvalid) as error:
                 if isinstance(error, duckdb.Error) and type(error) not in _READ_ERRORS:
                     raise
-                before, inventory = inventory, read_manifest(self._workspace)
-                if {*before.settled, *before.raw} <= {*inventory.settled, *inventory.raw}:
+                before, manifest = manifest, read_manifest(self._workspace)
+                if {*before.finalized, *before.raw} <= {*manifest.finalized, *manifest.raw}:
                     if isinstance(error, DamagedError):
                         raise
                     raise UnavailableError(
@@ -102,9 +106,9 @@ class SpanReader:
                     ) from error
 
 
-def _rows_in(db: engine.Connection, inventory: Manifest, prefix: str) -> list[Row]:
-    segments = may_hold_prefix((*inventory.settled, *inventory.raw), prefix)
-    mentioning = (batch for batch in inventory.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
+def _rows_in(db: engine.Connection, manifest: Manifest, prefix: str) -> list[Row]:
+    segments = may_hold_prefix((*manifest.finalized, *manifest.raw), prefix)
+    mentioning = (batch for batch in manifest.staged if f'"trace_id":"{prefix}'.encode() in batch.json)
     staged = [row for batch in mentioning for row in batch.rows() if row["trace_id"].startswith(prefix)]
     matching = f"trace_id BETWEEN '{prefix}' AND '{prefix.ljust(32, 'f')}'"
     query = f"SELECT trace_id, list(DISTINCT filename) FROM {engine.scan(segments)} WHERE {matching} GROUP BY 1 LIMIT 2"

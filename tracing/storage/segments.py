@@ -31,7 +31,7 @@ _UNIQUE = ("span_id", "response_id", "tool_call_id", *_TIMES, "trace_start_ns", 
 _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key", "output_key", "resource", "scope"]
 
 
-def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
+def write_segment(folder: Path, table: pa.Table, finalized: bool) -> Segment:
     """Write a segment and force it to disk. It is not live until the catalog names it.
 
     Settled rows must be in `finalized_order`.
@@ -39,11 +39,11 @@ def write_segment(folder: Path, table: pa.Table, settled: bool) -> Segment:
     folder.mkdir(parents=True, exist_ok=True)
     path, times = folder / f"{uuid.uuid4().hex}.parquet", pc.min_max(table["start_ns"]).as_py()
     spans, size = len(table), table.nbytes
-    has_sums = settled and (spans >= MIN_SUMMED_SPANS or size >= MIN_SUMMED_BYTES)
-    segment = Segment(path, settled, spans, size, price_keys(table), times["min"], times["max"], has_sums)
+    has_sums = finalized and (spans >= MIN_SUMMED_SPANS or size >= MIN_SUMMED_BYTES)
+    segment = Segment(path, finalized, spans, size, price_keys(table), times["min"], times["max"], has_sums)
     try:
         checksums = {}
-        for file, content in ({path: _encode(table, settled)} | derived_content(segment, table)).items():
+        for file, content in ({path: _encode(table, finalized)} | derived_content(segment, table)).items():
             checksums[file.name] = write_file(file, content)
         sync_folder(folder)
     except OSError:
@@ -113,19 +113,19 @@ def concatenate(tables: Iterable[pa.Table], schema: pa.Schema = SCHEMA) -> pa.Ta
     )
 
 
-def _encode(table: pa.Table, settled: bool) -> pa.Buffer:
+def _encode(table: pa.Table, finalized: bool) -> pa.Buffer:
     """In memory, since each of its hundreds of writes to a Python file would wait for the interpreter's lock."""
     encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
     table = table.select(used_columns(table))
     # A raw segment is soon replaced, and starting zstd would take longer than writing one of its small columns.
-    levels = dict.fromkeys(table.column_names if settled else (), 1) | dict.fromkeys(_MESSAGES, 3 if settled else 1)
+    levels = dict.fromkeys(table.column_names if finalized else (), 1) | dict.fromkeys(_MESSAGES, 3 if finalized else 1)
     with pq.ParquetWriter(
         encoded,
         table.schema,
         compression={name: "zstd" if name in levels else "snappy" for name in table.column_names},
         compression_level=levels,
-        column_encoding=_ENCODINGS if settled else None,
-        use_dictionary=_REPEATING if settled else False,
+        column_encoding=_ENCODINGS if finalized else None,
+        use_dictionary=_REPEATING if finalized else False,
         write_statistics=["trace_id", "start_ns", "trace_start_ns", "run", "is_top", "is_task"],
         store_schema=False,
     ) as writer:

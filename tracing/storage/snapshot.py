@@ -24,39 +24,39 @@ from .trace_index import may_hold
 
 @dataclass(frozen=True)
 class UncompactedSpans:
-    inventory: Manifest
+    manifest: Manifest
     staged: pa.Table  # as they came
     raw: pa.Table  # the facts of the raw segments, as they came
     facts: pa.Table  # of both, settled, and of the earlier spans of their traces
     reopened: pa.Table  # the ids of the traces that a settled segment also holds
 
     @classmethod
-    def none(cls, inventory: Manifest) -> "UncompactedSpans":
+    def none(cls, manifest: Manifest) -> "UncompactedSpans":
         facts = FACTS.empty_table()
-        return cls(Manifest(inventory.settled, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
+        return cls(Manifest(manifest.finalized, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
 
-    def updated(self, inventory: Manifest, db: engine.Connection) -> "UncompactedSpans":
+    def updated(self, manifest: Manifest, db: engine.Connection) -> "UncompactedSpans":
         """After appends, only what they added is read, and only the traces that gained a span are settled again."""
-        known = self.inventory
-        if inventory == known:
-            return replace(self, inventory=inventory)  # whose checksums may be newer
+        known = self.manifest
+        if manifest == known:
+            return replace(self, manifest=manifest)  # whose checksums may be newer
         staged, raw = len(known.staged), len(known.raw)
-        if Manifest(inventory.settled, inventory.raw[:raw], inventory.staged[:staged]) != known:
-            return UncompactedSpans.none(inventory).updated(inventory, db)
-        new_raw = read_rows(inventory.raw[raw:], FACTS)
-        return self._with(inventory, read_staged(inventory.staged[staged:]), new_raw, db)
+        if Manifest(manifest.finalized, manifest.raw[:raw], manifest.staged[:staged]) != known:
+            return UncompactedSpans.none(manifest).updated(manifest, db)
+        new_raw = read_rows(manifest.raw[raw:], FACTS)
+        return self._with(manifest, read_staged(manifest.staged[staged:]), new_raw, db)
 
     def _with(
-        self, inventory: Manifest, new_staged: pa.Table, new_raw: pa.Table, db: engine.Connection
+        self, manifest: Manifest, new_staged: pa.Table, new_raw: pa.Table, db: engine.Connection
     ) -> "UncompactedSpans":
         grown = pc.unique(concatenate([new_staged, new_raw], TRACE_IDS)["trace_id"])
-        earlier = remap_table(engine.rows_of_traces(db, engine.segments_holding(db, inventory.settled, grown), grown))
+        earlier = remap_table(engine.rows_of_traces(db, engine.segments_holding(db, manifest.finalized, grown), grown))
         staged = concatenate([self.staged, new_staged]).combine_chunks()
         raw = concatenate([self.raw, new_raw], FACTS).combine_chunks()
-        settled = finalize_table(only_traces(concatenate([earlier, staged, raw], FACTS), grown))
-        facts = concatenate([without_traces(self.facts, grown), settled], FACTS).combine_chunks()
+        finalized = finalize_table(only_traces(concatenate([earlier, staged, raw], FACTS), grown))
+        facts = concatenate([without_traces(self.facts, grown), finalized], FACTS).combine_chunks()
         reopened = pc.unique(concatenate([self.reopened, earlier], TRACE_IDS)["trace_id"])
-        return UncompactedSpans(inventory, staged, raw, facts, pa.table({"trace_id": reopened}))
+        return UncompactedSpans(manifest, staged, raw, facts, pa.table({"trace_id": reopened}))
 
 
 # JOINED: The store at one moment, as DuckDB views. Fresh spans look the same as settled ones.
@@ -77,19 +77,24 @@ _FEW_SEGMENTS = 8  # quicker to read than to search first
 class Snapshot:
     _lazy = "WITH (defer_binding)"  # a question pays only for the views that it reads
 
-    def __init__(self, db: engine.Connection, fresh: UncompactedSpans, prices: PriceList, scores: ScoreTable) -> None:
-        self.db, self.inventory, self.prices, self.scores = db, fresh.inventory, prices, scores
-        settled, raw = self.inventory.settled, self.inventory.raw
-        self._settled: Sequence[Segment] = settled
-        self.price_keys = {*price_keys(fresh.facts), *(key for segment in settled for key in segment.price_keys)}
-        db.register("fresh_rows", fresh.facts)
-        db.register("staged", fresh.staged)
-        db.register("reopened", fresh.reopened)
+    def __init__(
+        self, db: engine.Connection, uncompacted: UncompactedSpans, prices: PriceList, scores: ScoreTable
+    ) -> None:
+        self.db, self.manifest, self.prices, self.scores = db, uncompacted.manifest, prices, scores
+        finalized, raw = self.manifest.finalized, self.manifest.raw
+        self._finalized: Sequence[Segment] = finalized
+        self.price_keys = {
+            *price_keys(uncompacted.facts),
+            *(key for segment in finalized for key in segment.price_keys),
+        }
+        db.register("fresh_rows", uncompacted.facts)
+        db.register("staged", uncompacted.staged)
+        db.register("reopened", uncompacted.reopened)
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
-        self._is_reopened = is_reopened = "trace_id IN (FROM reopened)" if fresh.reopened.num_rows else "false"
+        self._is_reopened = is_reopened = "trace_id IN (FROM reopened)" if uncompacted.reopened.num_rows else "false"
         db.execute(f"""
-            CREATE TEMP VIEW settled {self._lazy} AS FROM {engine.scan(settled)};
+            CREATE TEMP VIEW settled {self._lazy} AS FROM {engine.scan(finalized)};
             CREATE TEMP VIEW unsettled {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
             CREATE TEMP VIEW stored {self._lazy} AS FROM settled UNION ALL FROM unsettled;
             CREATE TEMP VIEW settled_spans {self._lazy} AS FROM settled WHERE kind <> '{LOG}' AND NOT ({is_reopened});
@@ -113,7 +118,7 @@ class Snapshot:
     def rates(self) -> list[Rate]:
         return [rate for key in self.price_keys for rate in self.prices.rates(key)]
 
-    def sum_up(self, *cuts_ns: int | None, rates: Iterable[Rate] = ()) -> None:
+    def create_sum_views(self, *cuts_ns: int | None, rates: Iterable[Rate] = ()) -> None:
         """Make the views `sums` and `priced_sums`. They can be cut at these times, and priced at these rates too."""
         rows = self._sums(cuts_ns) if sums.are_fine_enough([*self.rates(), *rates]) else None
         self.db.execute(f"""
@@ -127,12 +132,14 @@ class Snapshot:
         If none of them began before `since_ns`, no older segment is opened.
         """
         db, wanted = self.db, pa.array(trace_ids, pa.string())
-        settled, raw = (self._holding(each, wanted, since_ns) for each in (self.inventory.settled, self.inventory.raw))
-        self._settled = settled
+        finalized, raw = (
+            self._holding(each, wanted, since_ns) for each in (self.manifest.finalized, self.manifest.raw)
+        )
+        self._finalized = finalized
         db.register("page", pa.table({"trace_id": wanted}))
         db.execute(f"""
             CREATE OR REPLACE TEMP VIEW settled {self._lazy} AS
-                FROM {engine.scan(settled)} WHERE trace_id IN (FROM page);
+                FROM {engine.scan(finalized)} WHERE trace_id IN (FROM page);
             CREATE OR REPLACE TEMP VIEW unsettled {self._lazy} AS
                 FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
         """)
@@ -144,13 +151,13 @@ class Snapshot:
 
     def _sums(self, cuts_ns: Iterable[int | None]) -> str | None:
         """A segment that a cut goes through is read span by span."""
-        settled, cuts = self._settled, [cut for cut in cuts_ns if cut is not None]
-        uncut = (s for s in settled if not any(s.first_ns < cut <= s.last_ns for cut in cuts))
+        finalized, cuts = self._finalized, [cut for cut in cuts_ns if cut is not None]
+        uncut = (s for s in finalized if not any(s.first_ns < cut <= s.last_ns for cut in cuts))
         whole = [segment for segment in uncut if is_usable(segment, segment.sums_path)]
         if not whole:
             return None
         summed = engine.scan_files([segment.sums_path for segment in whole], sums.SCHEMA)
-        others = engine.scan([segment for segment in settled if segment not in whole])
+        others = engine.scan([segment for segment in finalized if segment not in whole])
         return f"""
             FROM {summed} WHERE NOT ({self._is_reopened})
             UNION ALL SELECT {sums.AS_SUMS} FROM {others} WHERE kind <> '{LOG}' AND NOT ({self._is_reopened})

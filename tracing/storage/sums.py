@@ -68,13 +68,13 @@ def summed(rows: str, keys: Iterable[str], period_ns: int, tier: str) -> str:
     """
 
 
-def sums_of(settled: pa.Table) -> pa.Table:
+def sums_of(finalized: pa.Table) -> pa.Table:
     spans = f"(SELECT {AS_SUMS} FROM spans WHERE kind <> '{LOG}')"
     query = summed(
         spans, (f'"{name}"' for name in LABELS), QUARTER_HOUR_NS, f"(size + {BAND_TOKENS - 1}) // {BAND_TOKENS}"
     )
     with engine.connect() as db:
-        db.register("spans", settled)
+        db.register("spans", finalized)
         return db.sql(f"FROM ({query}) ORDER BY trace_id").to_arrow_table().select(SCHEMA.names)
 
 

@@ -39,7 +39,7 @@ def _keep_up(workspace: Workspace, wait: bool = False) -> bool:
                     apply_retention(workspace)
                     note_retention(workspace)
         finally:
-            storage_of(workspace).settle_while_due()
+            storage_of(workspace).compact_while_due()
         return remap(storage_of(workspace), REMAP_SECONDS) > 0
 
 

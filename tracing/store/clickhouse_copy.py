@@ -53,10 +53,10 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
     with maintenance_lock(workspace):
         target.claim()
-        source.settle()
+        source.compact()
         remap(source)
         remap(target)  # an earlier copy may be there, and the totals must agree
-        segments, sent, spans, traces = read_manifest(workspace).settled, 0, 0, 0
+        segments, sent, spans, traces = read_manifest(workspace).finalized, 0, 0, 0
         moved: set[str] = set()
         _send_media(source, target)
         with progress(len(segments)) as advance:
@@ -65,7 +65,9 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
                 moved.update(pc.unique(rows["trace_id"]).to_pylist() if move else ())
                 count, grown = _send_missing(rows, target)
                 wanted = list(set(rows["trace_id"].to_pylist()) - grown)
-                here, there = (s.reader.ask(prices, functools.partial(_totals, wanted)) for s in (source, target))
+                here, there = (
+                    s.reader.with_snapshot(prices, functools.partial(_totals, wanted)) for s in (source, target)
+                )
                 _check(here, there, f"the traces of {segment.path.name}")
                 sent, spans = sent + count, spans + pc.sum(pc.not_equal(rows["kind"], LOG)).as_py()
                 traces += pc.sum(rows["is_top"], min_count=0).as_py()
@@ -103,9 +105,9 @@ def _send_missing(rows: pa.Table, target: ClickHouseStorage) -> tuple[int, set[s
     begun = pa.array({trace_id for trace_id, _ in known}, pa.string())
     missing = rows.filter(pa.array([pair not in known for pair in pairs]))
     if (new := without_traces(missing, begun)).num_rows:
-        target.ledger.commit(target.ledger.now(), Change(new))
+        target.round_log.commit(target.round_log.now(), Change(new))
     if (late := only_traces(missing, begun)).num_rows:
-        target.ledger.append(remap_table(late))
+        target.round_log.append(remap_table(late))
     found = target.reader.stored_ids(trace_ids)
     _check({"spans": len(pairs)}, {"spans": len(found.intersection(pairs))}, "a segment")
     return missing.num_rows, {trace_id for trace_id, _ in found.difference(pairs)}

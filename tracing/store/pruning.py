@@ -30,7 +30,7 @@ def future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]
         query = "SELECT trace_id FROM facts WHERE is_top AND (trace_end_ns >= ? OR trace_id IN (FROM noted))"
         return {row["trace_id"] for row in snapshot.rows(query, [snapshot.present_ns])}
 
-    found, now = storage_of(workspace).reader.ask(PriceList(), still_stored), time.time_ns()
+    found, now = storage_of(workspace).reader.with_snapshot(PriceList(), still_stored), time.time_ns()
     with workspace.catalog.write() as db:
         db.executemany("DELETE FROM future_traces WHERE trace_id = ?", ((each,) for each in seen.keys() - found))
         db.executemany("INSERT INTO future_traces VALUES (?, ?)", ((each, now) for each in found - seen.keys()))
@@ -44,7 +44,7 @@ _DAY_NS = 86_400 * 10**9
 
 
 def preview(storage: Storage, pruning: PruneRequest) -> tuple[PruneResult, list[str]]:
-    return storage.reader.ask(PriceList(), lambda snapshot: find_deletion_targets(snapshot, pruning))
+    return storage.reader.with_snapshot(PriceList(), lambda snapshot: find_deletion_targets(snapshot, pruning))
 
 
 def prune(workspace: Workspace, pruning: PruneRequest) -> PruneResult:
@@ -122,7 +122,7 @@ def _try_to_settle(workspace: Workspace, storage: Storage, with_remapping: bool)
     Remapping may find a user's name where an earlier version did not.
     """
     try:
-        storage.settle()
+        storage.compact()
         if with_remapping:
             remap(storage)
     except (OSError, UnavailableError) as error:

@@ -15,7 +15,6 @@ from ...core.errors import CheckreinError, NotFoundError, UnavailableError
 from ...core.service import Service, operation
 from ...core.workspace import Workspace
 from ..cost.prices import PriceList
-from ..outcomes import TaskOutcome
 from ..queries.cost_text import outdated_sentence
 from ..queries.records import (
     ConversationPage,
@@ -31,6 +30,7 @@ from ..queries.records import (
     Health,
     PruneRequest,
     PruneResult,
+    TaskOutcome,
     TaskStats,
     TracePage,
     TraceQuery,
@@ -118,28 +118,28 @@ class Store(Service):
     def traces(self, query: TraceQuery) -> TracePage:
         from ..queries.traces import trace_page
 
-        return self._ask(lambda snapshot: trace_page(snapshot, query))
+        return self._with_snapshot(lambda snapshot: trace_page(snapshot, query))
 
     @operation("read")
     def sample(self, wanted: Filter, share: float) -> list[str]:
         """The ids of a share of the matching tasks that have ended, in a random order. A trace's id decides both."""
         from ..queries.traces import sampled_ids
 
-        return self._ask(lambda snapshot: sampled_ids(snapshot, wanted, share))
+        return self._with_snapshot(lambda snapshot: sampled_ids(snapshot, wanted, share))
 
     @operation("read")
     def conversations(self, query: TraceQuery) -> ConversationPage:
         """The matching traces, by conversation. Those that belong to none are left out."""
         from ..queries.traces import conversation_page
 
-        return self._ask(lambda snapshot: conversation_page(snapshot, query))
+        return self._with_snapshot(lambda snapshot: conversation_page(snapshot, query))
 
     @operation("read")
     def cost(self, query: CostQuery) -> CostReport:
         from ..queries.costs import Costs
 
         outdated = self._catch_up()
-        report = self._reader.ask(self.prices(), lambda snapshot: Costs(snapshot, query).report())
+        report = self._reader.with_snapshot(self.prices(), lambda snapshot: Costs(snapshot, query).report())
         return replace(report, outdated_spans=outdated)
 
     @operation("read")
@@ -147,28 +147,28 @@ class Store(Service):
         """The groups of `cost` alone, in one pass."""
         from ..queries.costs import Costs
 
-        return self._ask(lambda snapshot: Costs(snapshot, query).groups())
+        return self._with_snapshot(lambda snapshot: Costs(snapshot, query).groups())
 
     @operation("read")
     def failures(self, query: TraceQuery) -> FailurePage:
         """What went wrong in the matching traces, also in those that recovered. The query's order is not used."""
         from ..queries.health import failure_page
 
-        return self._ask(lambda snapshot: failure_page(snapshot, query))
+        return self._with_snapshot(lambda snapshot: failure_page(snapshot, query))
 
     @operation("read")
     def time_range(self, wanted: Filter) -> tuple[int, int] | None:
         """When the first and the last matching trace began."""
         from ..queries.health import time_range
 
-        return self._ask(lambda snapshot: time_range(snapshot, wanted))
+        return self._with_snapshot(lambda snapshot: time_range(snapshot, wanted))
 
     @operation("read")
     def health(self, wanted: Filter) -> Health:
         from ..queries.health import health
 
         outdated = self._catch_up()
-        found = self._reader.ask(self.prices(), lambda snapshot: health(snapshot, wanted))
+        found = self._reader.with_snapshot(self.prices(), lambda snapshot: health(snapshot, wanted))
         return replace(found, outdated_spans=outdated)
 
     @operation("read")
@@ -176,14 +176,14 @@ class Store(Service):
         """The figures of the matching tasks that used each version, at any step."""
         from ..queries.health import by_version
 
-        return self._ask(lambda snapshot: by_version(snapshot, wanted))
+        return self._with_snapshot(lambda snapshot: by_version(snapshot, wanted))
 
     @operation("read")
     def outcomes(self, trace_ids: list[str]) -> list[TaskOutcome]:
         """Of those of these traces that have a span."""
         from ..queries.traces import outcomes
 
-        return self._ask(lambda snapshot: outcomes(snapshot, trace_ids))
+        return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
 
     @operation("read")
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
@@ -192,34 +192,34 @@ class Store(Service):
         from ..queries.sql import run_sql
 
         run = functools.partial(run_sql, query=query, max_rows=MAX_SQL_ROWS, first_rows=first_rows)
-        table = self._ask(run, alone=True)
+        table = self._with_snapshot(run, alone=True)
         return pa.concat_tables(restore_table(table, functools.cache(self._storage.media.load)))
 
     @operation("read")
-    def tallies(self) -> list[DailySum]:
+    def daily_sums(self) -> list[DailySum]:
         """Sums over all traces, for metrics. Those that may still get their root are left for later."""
         from ..queries.health import daily_sums
 
-        return self._ask(daily_sums)
+        return self._with_snapshot(daily_sums)
 
     @operation("read")
     def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
         """The next of the matching traces, after the `end` of a page. Empty when there are no more."""
         from ..queries.export_pages import plan_pages
 
-        return self._ask(lambda snapshot: plan_pages(snapshot, wanted, after))
+        return self._with_snapshot(lambda snapshot: plan_pages(snapshot, wanted, after))
 
     @operation("read")
     def export_content(self, page: ExportPage) -> ExportContent:
         from ..queries.export_pages import page_content
 
-        return self._ask(lambda snapshot: page_content(snapshot, page))
+        return self._with_snapshot(lambda snapshot: page_content(snapshot, page))
 
     @operation("read")
     def export_table(self, page: ExportPage, view: ExportView) -> pa.Table:
         from ..queries.export_pages import page_table
 
-        return self._ask(lambda snapshot: page_table(snapshot, page, view))
+        return self._with_snapshot(lambda snapshot: page_table(snapshot, page, view))
 
     @operation("read")
     def media(self, digest: str) -> str | None:
@@ -229,10 +229,10 @@ class Store(Service):
         return self._storage.media.load(digest)
 
     @operation("read")
-    def fresh_spans(self) -> int:
+    def uncompacted_spans(self) -> int:
         """How many spans compaction has yet to settle, or to read again after an upgrade."""
         outdated = self._storage.outdated()
-        return self._storage.backlog().spans + outdated.spans - outdated.fresh_spans
+        return self._storage.backlog().spans + outdated.spans - outdated.uncompacted_spans
 
     @operation()
     def compact(self, one_step: bool = False) -> int:
@@ -240,11 +240,11 @@ class Store(Service):
         if not self._storage.exists():
             return 0
         with maintenance_lock(self.workspace), explaining_os_errors(self.workspace):
-            settled = self._storage.remap_step() if one_step else remap(self._storage)
-            if not (one_step and settled):
-                settled += self._storage.settle(one_step)
+            finalized = self._storage.remap_step() if one_step else remap(self._storage)
+            if not (one_step and finalized):
+                finalized += self._storage.compact(one_step)
             self.catalog.release_free_pages()
-        return settled
+        return finalized
 
     @operation()
     def prune(self, pruning: PruneRequest, dry_run: bool = False) -> PruneResult:
@@ -264,7 +264,7 @@ class Store(Service):
         return pruned
 
     @operation()
-    def start_upkeep(self) -> None:
+    def start_maintenance(self) -> None:
         """Start compaction, remapping, retention or a check of files in the background, if one is due."""
         self._maintenance.start_if_due(self._storage.backlog())
         self._maintenance.start_if_unchecked(list_segments(self.workspace))
@@ -281,11 +281,11 @@ class Store(Service):
         """Of this process, so it is no operation."""
         self._storage.free_memory()
 
-    def _ask(self, question: Callable[[Snapshot], T], *, alone: bool = False) -> T:
+    def _with_snapshot(self, function: Callable[[Snapshot], T], *, alone: bool = False) -> T:
         if (outdated := self._catch_up()) and not self._has_warned:
             self._has_warned = True
             logger.warning(outdated_sentence(outdated))
-        return self._reader.ask(self.prices(), question, alone=alone)
+        return self._reader.with_snapshot(self.prices(), function, alone=alone)
 
     def _catch_up(self) -> int:
         return remap_or_schedule(self.workspace, self._storage, self._maintenance)
@@ -315,4 +315,4 @@ def find_trace(trace_id: str | None) -> Trace | None:
 
 def start_due_maintenance() -> None:
     """For a server's timer: retention must run while no spans arrive, too."""
-    use(Store).start_upkeep()
+    use(Store).start_maintenance()

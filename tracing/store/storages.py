@@ -25,7 +25,7 @@ class MediaStore(Protocol):
 
 
 class Storage(Protocol):
-    """Whoever calls `settle`, `settle_while_due`, `remap_step` or `erase` holds the upkeep lock."""
+    """Whoever calls `compact`, `compact_while_due`, `remap_step` or `erase` holds the upkeep lock."""
 
     @property
     def scores(self) -> ScoreTable: ...
@@ -43,10 +43,10 @@ class Storage(Protocol):
 
     def backlog(self) -> Backlog: ...
 
-    def settle(self, one_step: bool = False) -> int:
+    def compact(self, one_step: bool = False) -> int:
         """Settle the spans that are here now, or as many as fit in memory at once, and return their number."""
 
-    def settle_while_due(self) -> None: ...
+    def compact_while_due(self) -> None: ...
 
     def outdated(self) -> Outdated:
         """Measure the spans whose figures may change, since an earlier version of the dialects read them."""

@@ -60,7 +60,7 @@ QUESTIONS = {
     "health": lambda store: (store.health(Filter()), store.by_version(Filter())),
     "sample": lambda store: store.sample(Filter(), 0.7),
     "outcomes": lambda store: sorted(store.outcomes([trace_id(1), trace_id(2)]), key=str),
-    "tallies": lambda store: sorted(store.tallies(), key=str),
+    "tallies": lambda store: sorted(store.daily_sums(), key=str),
     "export": exported,
     "prune": lambda store: store.prune(PruneRequest(trace_ids=["1"]), dry_run=True),
     "sql": lambda store: store.sql(
@@ -84,13 +84,13 @@ def test_both_engines_give_the_same_answers(clickhouse_url, monkeypatch, cluster
 
     monkeypatch.setattr(ClickHouseClient, "run", without_keeper)
     fill()
-    on_files = {name: ask(use(Store)) for name, ask in QUESTIONS.items()}
+    on_files = {name: with_snapshot(use(Store)) for name, with_snapshot in QUESTIONS.items()}
     monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url + cluster)
     fill()
-    for name, ask in QUESTIONS.items():
-        assert ask(use(Store)) == on_files[name], name
+    for name, with_snapshot in QUESTIONS.items():
+        assert with_snapshot(use(Store)) == on_files[name], name
     use(Store).prune(PruneRequest(trace_ids=["1"]))
-    assert (total().traces, use(Store).fresh_spans()) == (3, 0)
+    assert (total().traces, use(Store).uncompacted_spans()) == (3, 0)
 
 
 def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):
@@ -108,11 +108,11 @@ def test_a_round_that_is_killed_counts_for_nothing(server, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UnavailableError):
         patch.setattr(ClickHouseClient, "run", killed)
         use(Store).compact()
-    assert (rows_in(server, "settled"), use(Store).fresh_spans(), total().input_tokens) == (3, 1, 1000)
+    assert (rows_in(server, "settled"), use(Store).uncompacted_spans(), total().input_tokens) == (3, 1, 1000)
     assert (use(Store).compact(), total().input_tokens) == (1, 1000)
     server.run(*late)
     assert total().input_tokens == 1000
-    storage_of(current_workspace()).ledger.sweep(grace_seconds=0)
+    storage_of(current_workspace()).round_log.sweep(grace_seconds=0)
     assert (rows_in(server, "settled"), rows_in(server, "arrivals"), total().input_tokens) == (2, 0, 1000)
 
 
@@ -138,10 +138,10 @@ def test_a_reader_whose_rows_are_swept_starts_again(server):
     def count(snapshot):
         if not counts:
             use(Store).compact()
-            storage.ledger.sweep(grace_seconds=0)
+            storage.round_log.sweep(grace_seconds=0)
         counts.append(snapshot.rows("SELECT count(*) AS n FROM stored")[0]["n"])
 
-    storage.reader.ask(use(Store).prices(), count)
+    storage.reader.with_snapshot(use(Store).prices(), count)
     assert counts == [0, 1]
 
 

@@ -49,13 +49,13 @@ def test_the_version_changes_with_the_rules():
 @pytest.mark.both_engines
 def test_the_next_version_reads_stored_spans_again_and_keeps_their_media(monkeypatch, engine):
     image = "data:image/png;base64," + base64.b64encode(bytes(range(256)) * 60).decode()
-    storage_of(current_workspace()).settle()  # its modules load now, and so keep the real version
+    storage_of(current_workspace()).compact()  # its modules load now, and so keep the real version
     with monkeypatch.context() as earlier:
         for module in (rows, manifest):
             earlier.setattr(module, "DIALECT_VERSION", rows.FIRST_DIALECT_VERSION)
         earlier.setattr(rows, "read_facts", lambda *span, read=rows.read_facts: read(*span) | {"output_tokens": 7})
         keep(call(1, parent=None, more={"input.value": image}))
-        storage_of(current_workspace()).settle()
+        storage_of(current_workspace()).compact()
         keep(call(2, parent=None, more={"input.value": image}))
 
     assert total().output_tokens == 200

@@ -111,7 +111,7 @@ def test_every_query_has_the_same_tasks(store_as):
     report = store.cost(CostQuery(["conversation"], wanted))
     assert (report.total.traces, report.groups[0].traces, report.total.llm_calls) == (5, 5, 2)
     assert {row["trace_id"] for row in select("SELECT trace_id FROM traces")} == tasks
-    assert sum(tally.value for tally in store.tallies() if tally.figure == "task") == 4
+    assert sum(tally.value for tally in store.daily_sums() if tally.figure == "task") == 4
 
     assert store.traces(TraceQuery(Filter(all_traces=True))).total == 8
     assert select("SELECT count(DISTINCT trace_id) AS n FROM spans") == [{"n": 8}]

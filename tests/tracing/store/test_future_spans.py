@@ -46,7 +46,7 @@ def test_a_period_with_no_end_ends_now_and_all_time_has_everything(project, monk
     assert checkrein_json("cost", "--since", "24h")["total"]["cost_usd"] == 2
     assert [trace["trace_id"] for trace in checkrein_json("traces", "--since", "24h")] == [trace_id(2), trace_id(1)]
     assert set(store.sample(Filter(since_ns=now - DAY), 1)) == {trace_id(1), trace_id(2)}
-    assert [sum(t.value for t in store.tallies() if t.figure == figure) for figure in ("task", "cost")] == [2, 2]
+    assert [sum(t.value for t in store.daily_sums() if t.figure == figure) for figure in ("task", "cost")] == [2, 2]
     assert (total().cost_usd, total(since_ns=now + DAY).cost_usd) == (3, 1)
     assert total(since_ns=now - DAY, until_ns=now + 400 * DAY).cost_usd == 3
 
@@ -56,9 +56,9 @@ def test_a_step_dated_next_year_neither_slows_its_task_nor_holds_back_its_counte
     keep(task(1, start=now - 60 * SECOND, seconds=2), span(1, 2, 1, start=now + 365 * DAY))
     keep(call(2, start=now - DAY), span(2, 3, 1, start=now + 365 * DAY))
     assert store.health(Filter(since_ns=now - 3600 * SECOND)).now.p95_ms == 2000
-    tallies = store.tallies()
-    assert [t.value for t in tallies if t.figure == "input_tokens"] == [1000]
-    assert [t.value for t in tallies if t.figure == "task_seconds" and t.labels[0] == "support"] == [2]
+    daily_sums = store.daily_sums()
+    assert [t.value for t in daily_sums if t.figure == "input_tokens"] == [1000]
+    assert [t.value for t in daily_sums if t.figure == "task_seconds" and t.labels[0] == "support"] == [2]
 
 
 def test_retention_counts_its_age_from_when_it_was_first_seen(project, monkeypatch):

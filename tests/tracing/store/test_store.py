@@ -98,9 +98,9 @@ def test_sql_touches_no_other_file_and_changes_nothing(query, project):
 def test_compaction_runs_by_itself():
     keep(*(call(trace) for trace in range(1, COMPACTION_THRESHOLD.spans + 1)))
     deadline = time.monotonic() + 240  # it gives way to whatever else the machine does
-    while use(Store).fresh_spans() and time.monotonic() < deadline:
+    while use(Store).uncompacted_spans() and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert (use(Store).fresh_spans(), total().llm_calls) == (0, COMPACTION_THRESHOLD.spans)
+    assert (use(Store).uncompacted_spans(), total().llm_calls) == (0, COMPACTION_THRESHOLD.spans)
 
 
 @pytest.fixture
