@@ -27,7 +27,7 @@ def test_a_receiver_stores_by_the_main_servers_keys_and_rules(clickhouse_url, pr
                 return receiver.request("/v1/traces", as_json(call(1)), scope=scope).status
 
             assert [status(scope) for scope in ("ingest", "read", None)] == [200, 403, 401]
-            assert receiver.request("/api/Store/fresh_spans", {}).status == 404
+            assert receiver.request("/api/Store/uncompacted_spans", {}).status == 404
             assert b"checkrein_otlp_records" in receiver.request("/metrics").data
             Keys(main.workspace).revoke("ingest")
             eventually(lambda: status("ingest") == 401)

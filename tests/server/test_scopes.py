@@ -52,8 +52,8 @@ OPERATIONS = {
     "Store": {
         "ingest read": "prices span_ids",
         "read": "by_version conversations cost cost_groups export_content export_pages export_table failures "
-        "fresh_spans health media outcomes sample sql tallies time_range trace traces",
-        ADMIN: "add_new compact prune start_upkeep",
+        "daily_sums health media outcomes sample sql time_range trace traces uncompacted_spans",
+        ADMIN: "add_new compact prune start_maintenance",
     },
     "TaskAdmin": {"ingest read": "task", "read": "tasks", ADMIN: "decide instruct signal"},
     "TaskQueue": {
