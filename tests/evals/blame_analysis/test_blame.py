@@ -133,13 +133,13 @@ def test_what_cannot_be_blamed_says_why():
         "--max-trials 42 or more": lambda: blame(old, new, target=target, max_trials=41),
         "with --dataset": lambda: blame(old, edited, target=target),
     }
-    for mend, call in refusals.items():
-        with pytest.raises(CheckreinError, match=mend):
+    for message, call in refusals.items():
+        with pytest.raises(CheckreinError, match=message):
             call()
     assert blame(old, edited, target=target, dataset=CASES, max_trials=42).culprits
 
 
-def test_code_that_a_saved_run_names_is_not_loaded_unasked():
+def test_code_that_a_saved_run_names_is_not_loaded_automatically():
     old, new, _ = runs_of(lambda version, _: "Rush" not in version.template, prompt("Help."), prompt("Rush."))
     recipe = dataclasses.replace(new.info.recipe, target="theirs:agent")
     dataclasses.replace(new, info=dataclasses.replace(new.info, recipe=recipe)).save("new.json")
@@ -148,7 +148,7 @@ def test_code_that_a_saved_run_names_is_not_loaded_unasked():
 
 
 @pytest.mark.parametrize("budget", [56, 400])
-def test_noise_is_named_at_most_one_time_in_twenty_and_the_budget_holds(budget):
+def test_noise_is_blamed_at_most_one_time_in_twenty_within_the_budget(budget):
     rng, parts = random.Random(1), difference(prompt(), prompt(*"abcdefgh")).parts
 
     async def coin_flips(step, variants, trials):

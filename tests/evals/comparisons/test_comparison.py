@@ -82,7 +82,7 @@ def test_scores_need_ten_cases(cases):
     assert "needs at least 10 cases" in repr(result)
 
 
-def test_an_open_result_says_how_many_cases_would_settle_it():
+def test_an_inconclusive_result_says_how_many_cases_are_needed():
     result = compare(*pass_fail_runs(5, 4, 98))
     assert (result.plan.cases, result.plan.effect) == (337, 0.05)
     assert "about 337 new cases" in repr(result)
@@ -138,7 +138,7 @@ def test_a_margin_outside_the_range_is_refused(margin):
         compare(*pass_fail_runs(1, 1, 20), margin=margin)
 
 
-def test_the_deciding_score_must_be_in_both_runs():
+def test_the_primary_score_must_be_in_both_runs():
     old, new = pass_fail_runs(8, 0, 20)
     old = Run(replace(old.info, scores=["tone", "ok"]), old.trials)
     with pytest.raises(CheckreinError, match=r"'tone' is not in both runs.*--score"):

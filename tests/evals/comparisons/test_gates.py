@@ -46,7 +46,7 @@ def test_a_limit_on_cost_passes_only_when_it_is_shown(before, after, outcome):
     assert compare(*runs).gate(max_cost_ratio=1.1).outcome == outcome
 
 
-def test_the_gravest_check_decides():
+def test_the_most_severe_check_decides():
     old, new = (make_run("run", [1] * 40, latency_ms=COSTS * scale) for scale in (1000, 3000))
     gate = compare(old, new).gate(max_cost_ratio=1.1, max_latency_ratio=2)
     assert [check.outcome for check in gate.checks] == ["pass", "undecided", "fail"]
@@ -66,7 +66,7 @@ def test_the_assertion_agrees_with_the_gate():
 
 
 @pytest.mark.parametrize(
-    ("limits", "mend"),
+    ("limits", "message"),
     [
         ({"floors": {"okay": 0.9}}, "It has: ok"),
         ({"floors": {"ok": 90}}, r"give 0\.9"),
@@ -76,6 +76,6 @@ def test_the_assertion_agrees_with_the_gate():
         ({}, "only be checked against floors"),
     ],
 )
-def test_a_gate_that_could_not_work_is_refused(limits, mend):
-    with pytest.raises(CheckreinError, match=mend):
+def test_a_gate_that_could_not_work_is_refused(limits, message):
+    with pytest.raises(CheckreinError, match=message):
         assert_gate(make_run("new", [1, 0]), **limits)

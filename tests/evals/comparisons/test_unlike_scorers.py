@@ -184,8 +184,8 @@ def test_a_run_that_recorded_no_code_is_compared_and_says_so(write):
     assert re.findall(r"old does not record which scorer code produced (\w+)", str(result)) == ["polite"]
 
 
-def test_score_stops_at_max_cost_and_goes_on_from_there(model_server, write):
-    Path("checkrein.toml").write_text('[prices."m"]\ninput = 0\noutput = 50000\n')  # a dollar a grade
+def test_score_stops_at_max_cost_and_resumes_from_there(model_server, write):
+    Path("checkrein.toml").write_text('[prices."m"]\ninput = 0\noutput = 50000\n')  # a dollar per grade
     model_server.respond = lambda request: grade(4)
     evaluate(echo, [{"input": f"q{n}"} for n in range(5)], name="r")
     command = ("score", "r", "--scorer", "judge:helpfulness=m", "--max-cost", "3.5")

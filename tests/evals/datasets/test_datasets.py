@@ -187,7 +187,7 @@ REFUSED = [
 
 
 @pytest.mark.parametrize(("name", "content", "message"), REFUSED, ids=[message for _, _, message in REFUSED])
-def test_what_cannot_be_read_surely_is_refused_with_its_place(name, content, message):
+def test_an_ambiguous_or_malformed_file_is_refused_with_the_location(name, content, message):
     with pytest.raises(CheckreinError, match=message) as refusal:
         load(name, content)
     assert str(refusal.value).startswith(name)

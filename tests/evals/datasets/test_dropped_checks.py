@@ -65,7 +65,7 @@ def test_right_answers_under_another_name_do_not_give_a_perfect_score(column):
     assert evaluate(wrong, cases, scorers="completed").scores["completed"].mean == 1
 
 
-def test_the_default_scorer_does_not_pass_over_expected_tools():
+def test_the_default_scorer_does_not_ignore_expected_tools():
     cases = [{"input": "Refund order 7.", "expected_tools": "refund"}]
     with pytest.raises(CheckreinError, match="--scorer tool_calls"):
         evaluate(wrong, cases)

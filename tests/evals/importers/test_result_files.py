@@ -68,7 +68,7 @@ def test_an_empty_column_is_pointed_out_and_is_never_the_primary_score():
 
 
 @pytest.mark.parametrize(("other", "number"), [("0,5", 1.234), ("0.5", 1234)])
-def test_other_cells_settle_what_a_comma_means(other, number):
+def test_other_cells_decide_what_a_comma_means(other, number):
     assert imported("a.csv", f"case;score\na;1,234\nb;{other}\n").trials[0].scores == {"score": number}
 
 

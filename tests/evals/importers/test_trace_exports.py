@@ -97,7 +97,7 @@ def test_a_trace_under_an_http_span_shows_its_input_and_output():
 
 
 @pytest.mark.parametrize("holder", ["agent", "call"])
-def test_the_words_under_an_http_span_may_be_on_the_agent_or_on_the_call_alone(holder):
+def test_the_text_under_an_http_span_may_be_on_the_agent_or_on_the_call_alone(holder):
     spread = {f"llm.{side}_messages.0.message.content": text for side, text in (("input", "Hi"), ("output", "Hello"))}
     words = {"input.value": "Hi", "output.value": "Hello"} if holder == "agent" else {}
     agent = span(1, 2, 1, {"openinference.span.kind": "AGENT"} | words)

@@ -23,7 +23,7 @@ def label_sheet(sample, label):
     return command_json("judge", "label", sample, write_csv(f"{sample}.csv", rows))
 
 
-def test_labels_overturn_a_judge_that_falls_for_length(backend):
+def test_labels_overturn_a_judge_with_length_bias(backend):
     """The candidate is right less often and always longer, and the judge passes most long answers."""
     draws = random.Random(3)
     for name, rate, padding in (("old", 0.8, 1), ("new", 0.4, 20)):
@@ -68,7 +68,7 @@ def test_a_sample_is_blind_and_is_labelled_item_by_item(backend):
         save_label("check", first.id, 6)
 
 
-def test_failures_need_no_label_and_count_only_as_far_as_people_have_got():
+def test_failures_need_no_label_and_count_only_up_to_where_labelling_has_reached():
     graded("run", [0, 1] * 50, outcome=["failed", "completed"] * 50)
     draw_sample("check", ["run"], size=100, seed=2)
     assert calibrate("check").agreement is None and "nothing is labelled" in repr(calibrate("check"))
@@ -102,7 +102,7 @@ def test_repeats_count_as_one_case_and_labels_serve_another_judge():
     assert calibrate("check", "strict").agreement.share == 1
 
 
-def test_labels_are_never_held_against_other_answers():
+def test_labels_are_never_applied_to_other_answers():
     graded("run", [1, 0])
     draw_sample("check", ["run"])
     with pytest.raises(CheckreinError, match="exists already"):

@@ -1,9 +1,11 @@
+import time
+
 import pytest
 
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
-from checkrein.evals.judges import JudgeLog, calibrate, draw_sample, judge_log, next_item, save_label
+from checkrein.evals.judges import JudgeLog, calibrate, draw_sample, next_item, save_label
 from checkrein.tracing.queries.records import Filter
 from checkrein.tracing.sdk.observation import observe
 from checkrein.tracing.store import Store, load_trace
@@ -11,6 +13,7 @@ from support.judging import command, command_json, grade, parts
 from support.model_server import failure
 from support.server import Server, eventually
 
+DAY_NS = 86_400 * 10**9
 PRICES = "[prices.judge]\ninput = 5000\noutput = 0"  # so that a grade costs a dollar
 SETTINGS = f"""{PRICES}
 [judge]
@@ -56,11 +59,11 @@ def test_production_tasks_are_graded_once_within_the_budget(backend, project, mo
     assert (score.name, score.value, score.source, score.comment) == ("safety", 1, "judge", "Harmless.")
 
 
-def test_the_budget_starts_anew_each_day():
+def test_the_budget_resets_each_day():
     serve_users(2)
     assert "does not cover 1 more grade" in command("judge", "live", "--daily-usd", 1)
     with use(JudgeLog).catalog.write() as db:
-        db.execute("UPDATE live_grades SET time_ns = ?", (judge_log._midnight_ns() - 1,))
+        db.execute("UPDATE live_grades SET time_ns = ?", (time.time_ns() // DAY_NS * DAY_NS - 1,))
     assert live("--daily-usd", 1)["graded"] == 1
 
 
@@ -91,7 +94,7 @@ def test_an_outage_ends_the_pass_and_loses_nothing(model_server):
     assert live()["graded"] == 3
 
 
-def test_a_budget_that_cannot_be_kept_is_refused_before_any_call(project, model_server):
+def test_a_budget_that_cannot_be_enforced_is_refused_before_any_call(project, model_server):
     serve_users(1)
     with pytest.raises(CheckreinError, match="has no price"):
         live("--model", "homemade")

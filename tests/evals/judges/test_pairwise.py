@@ -46,7 +46,7 @@ def test_runs_are_judged_once_and_a_missing_verdict_is_no_tie(backend, model_ser
     assert judge_runs("old", "new", model="gpt-4o").ties == 8
 
 
-def test_no_judge_is_asked_of_a_crash_an_outage_or_the_same_answer(model_server):
+def test_a_crash_an_outage_or_identical_answers_need_no_judge(model_server):
     answers("old", ["good", None, None, "good", "hi"], outcome=["completed", "failed", "failed", *["completed"] * 2])
     answers("new", [None, "bad", None, None, "hi"], outcome=["failed", "completed", "failed", "missing", "completed"])
     found = judge_runs("old", "new")
@@ -68,8 +68,8 @@ def test_judging_stops_when_the_judge_never_answers(model_server):
     assert "bad key" in repr(found)
 
 
-def test_the_cap_is_kept_among_free_ties_and_the_rest_is_judged_later(project, model_server, capsys):
-    (project / "checkrein.toml").write_text("[prices.judge]\ninput = 0\noutput = 25000")  # a dollar a pair
+def test_the_cap_is_enforced_among_free_ties_and_the_rest_is_judged_later(project, model_server, capsys):
+    (project / "checkrein.toml").write_text("[prices.judge]\ninput = 0\noutput = 25000")  # a dollar per pair
     answers("old", ["bad"] * 6 + ["same"] * 30)
     answers("new", ["good"] * 6 + ["same"] * 30)
     capped = judge_runs("old", "new", model="judge", max_cost=3.5)
@@ -101,7 +101,7 @@ def test_runs_with_no_text_are_refused():
         judge_runs("old", "bare")
 
 
-def test_pruning_a_user_takes_the_judges_words_about_them():
+def test_pruning_a_user_deletes_the_judges_reasons_about_them():
     for name in ("bad", "good"):
         evaluate(lambda input, name=name: name, [{"input": "Hi", "user": "u7"}], scorers=["completed"], name=name)
     judge_runs("bad", "good")

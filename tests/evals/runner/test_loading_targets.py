@@ -75,9 +75,9 @@ def test_a_task_whose_result_the_agent_needs_runs_and_is_not_production(load):
     assert purposes() == {"loading": 2, "production": 1}
 
 
-def test_such_a_task_may_not_write(load):
+def test_a_task_that_runs_on_import_may_not_write(load):
     writes = "@harness.tool\ndef refund(): calls.append('refund')\n"
-    with pytest.raises(CheckreinError, match="runs on import called the tool refund"):
+    with pytest.raises(CheckreinError, match="runs on import called the write tool refund"):
         load(writes + "with tracing.task('support'):\n    done = refund()\ndef report(): return done\n")
 
 

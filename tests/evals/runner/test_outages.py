@@ -68,7 +68,7 @@ def with_the_harness(server):
 
 
 @pytest.mark.parametrize("model", [gpt, claude])
-def test_each_wording_has_its_fault(model_server, model):
+def test_each_provider_error_is_classified(model_server, model):
     agent, faults = Agent("a", model=model(model_server), retries=0), {}
     for name, (_, answer) in ERRORS.items():
         model_server.respond = lambda request, answer=answer: answer

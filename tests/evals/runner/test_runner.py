@@ -136,7 +136,7 @@ def test_a_missing_variable_is_found_before_any_call(model_server):
     assert model_server.requests == []
 
 
-def test_write_tools_run_only_when_allowed_or_give_way_to_stand_ins():
+def test_write_tools_run_only_when_allowed_or_are_replaced_by_stand_ins():
     paid = []
 
     @tool(approval=True)
@@ -193,7 +193,7 @@ def test_a_failed_setup_is_missing():
     assert run.trials[1].error == "The setup failed: KeyError: 'c1'"
 
 
-def test_a_crash_or_a_time_out_is_the_worst_of_every_score():
+def test_a_crash_or_a_timeout_gets_the_worst_of_every_score():
     async def target(question):
         if question == "q1":
             raise SystemExit("bad")
@@ -282,7 +282,7 @@ def test_a_conversation_is_one_trial_and_its_worst_turn_counts(target):
         (plain, {"resume": True}, "no run to resume"),
     ],
 )
-def test_bad_usage_names_its_mend(target, options, message):
+def test_bad_usage_says_how_to_fix_it(target, options, message):
     with pytest.raises(CheckreinError, match=message):
         evaluate(target, **{"dataset": cases(1)} | options)
     assert use(RunLog).runs() == []

@@ -26,7 +26,7 @@ def done(run):
     return [trial for trial in run.trials if trial.outcome == "completed"]
 
 
-def test_concurrency_is_reached_and_never_passed():
+def test_concurrency_is_reached_and_never_exceeded():
     running, seen, together = set(), [], asyncio.Barrier(4)
 
     async def target(question):
@@ -53,8 +53,8 @@ def test_the_rate_limit_counts_every_model_call():
     assert starts[-1] - began >= 6 * 0.2
 
 
-def test_the_cap_is_kept_and_resuming_pays_only_for_the_rest():
-    Path("checkrein.toml").write_text("[prices.scripted]\ninput = 0\noutput = 1000000\n")  # a dollar a trial
+def test_the_cap_is_enforced_and_resuming_pays_only_for_the_rest():
+    Path("checkrein.toml").write_text("[prices.scripted]\ninput = 0\noutput = 1000000\n")  # a dollar per trial
     model = ScriptedModel(lambda messages: "yes")
     agent = Agent("a", prompt=GOOD, model=model)
     old, new = evaluate(agent, cases(10), prompt=[GOOD, BAD], max_cost=6.5)
@@ -71,7 +71,7 @@ def test_the_cap_is_kept_and_resuming_pays_only_for_the_rest():
 @pytest.mark.parametrize(
     ("target", "message"), [(Agent("a", model=ScriptedModel(["yes"])), "prices"), (str, "recorded no model call")]
 )
-def test_a_cap_that_cannot_be_kept_is_an_error(target, message):
+def test_a_cap_that_cannot_be_enforced_is_an_error(target, message):
     with pytest.raises(CheckreinError, match=message):
         evaluate(target, cases(50), max_cost=1, name="capped")
     assert len(done(load_run("capped"))) <= 5
@@ -122,8 +122,8 @@ def test_only_a_harmful_candidate_is_stopped_early_and_it_fails_the_gate():
 
 
 def evidence(gains):
-    bets = EProcess()
-    return [bets.add(gain, 1) or bets.evidence for gain in gains]
+    process = EProcess()
+    return [process.add(gain, 1) or process.evidence for gain in gains]
 
 
 def test_the_evidence_for_harm_matches_its_oracles_and_spares_equal_versions():

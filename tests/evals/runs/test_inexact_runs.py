@@ -35,12 +35,12 @@ def test_a_cost_gate_decides_only_once_the_missing_rate_is_given(agent):
 
 
 def test_a_spending_cap_counts_the_nearest_figure_of_doubtful_usage(agent, model_server):
-    Path("checkrein.toml").write_text(PRICE + "tiers.flex = { input = 0, output = 1000000 }")  # a dollar a trial
+    Path("checkrein.toml").write_text(PRICE + "tiers.flex = { input = 0, output = 1000000 }")  # a dollar per trial
     model_server.usage = lambda request: {"prompt_tokens": 10, "completion_tokens": 1, "new_tokens": 5}
     run = evaluate(agent, CASES, max_cost=3.5)
     assert (run.cost.total_usd, run.cost.notes) == (3, ["inexact"])
 
 
-def test_a_spending_cap_cannot_be_kept_with_a_missing_rate(agent):
+def test_a_spending_cap_cannot_be_enforced_with_a_missing_rate(agent):
     with pytest.raises(CheckreinError, match="inexact: no rate for the service tier"):
         evaluate(agent, CASES, max_cost=1)

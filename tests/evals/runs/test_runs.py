@@ -73,7 +73,7 @@ def test_a_file_that_is_not_a_run_is_refused(content, cause):
         load_run("file")
 
 
-def test_importing_the_room_loads_nothing_heavy():
+def test_importing_the_package_loads_nothing_heavy():
     loaded = python("import sys, checkrein.evals; print(*sys.modules)").stdout.split()
     assert not {"scipy", "pandas", "duckdb"} & set(loaded)
 

@@ -39,7 +39,7 @@ def judge_model(model_server, monkeypatch):
     model_server.respond = lambda request: grade(1)
 
 
-def test_a_judge_sees_the_tool_calls_gives_reasons_and_is_billed_apart(backend, model_server):
+def test_a_judge_sees_the_tool_calls_gives_reasons_and_is_billed_separately(backend, model_server):
     model_server.script = [grade(4, "It names the place.")]
     run = evaluate(shop(), CASES, scorers=["judge:helpfulness"], name="r")
 
@@ -89,9 +89,9 @@ def test_a_verdict_may_be_in_a_code_fence_and_quote_one(model_server):
 )
 def test_an_unreadable_verdict_is_retried_and_then_missing(model_server, bad):
     model_server.script = [bad, grade(2), bad, bad, bad]
-    mended, lost = (evaluate(shop(), CASES, scorers=["judge:helpfulness"]) for _ in range(2))
+    recovered, lost = (evaluate(shop(), CASES, scorers=["judge:helpfulness"]) for _ in range(2))
 
-    assert mended.trials[0].scores == {"helpfulness": 2}
+    assert recovered.trials[0].scores == {"helpfulness": 2}
     assert lost.trials[0].scores == {"helpfulness": None}
     assert "gave no verdict" in lost.trials[0].reasons["helpfulness"]
     assert (lost.scores["helpfulness"].mean, lost.scores["helpfulness"].missing) == (None, 1)
@@ -143,7 +143,7 @@ def test_a_bad_rubric_is_refused(project, text, message):
         judge("bad.md")
 
 
-def test_a_mistake_in_the_set_up_is_told_before_the_agent_runs(monkeypatch):
+def test_a_configuration_error_is_reported_before_the_agent_runs(monkeypatch):
     with pytest.raises(CheckreinError, match="built-in rubrics are helpfulness"):
         evaluate(shop(), CASES, scorers=["judge:helpfull"])
     monkeypatch.delenv("OPENAI_API_KEY")

@@ -76,10 +76,10 @@ def test_a_choice_is_read_after_thinking(model_server):
     assert judge_pair("Yes", "Sure", input="Well?", model="m").orders == ("tie", "tie")
 
 
-def as_format_1(name, score, marks):
-    """Save the run as a file that does not record its scorers' versions, with these marks."""
+def as_format_1(name, score, values):
+    """Save the run as a file that does not record its scorers' versions, with these values."""
     run = load_run(name)
-    trials = [dataclasses.replace(trial, scores={score: marks[trial.case]}) for trial in run.trials]
+    trials = [dataclasses.replace(trial, scores={score: values[trial.case]}) for trial in run.trials]
     info = dataclasses.replace(run.info, name="old", scoring={})
     dataclasses.replace(run, info=info, trials=trials).save("old.json")
 
@@ -88,7 +88,7 @@ def as_format_1(name, score, marks):
     ("scorer", "answer", "old_mark"),
     [("numeric", ("7{,}250", "7250"), 0), ("exact", (0, False), 1), ("contains=a b", ("a\u00a0b", None), 0)],
 )
-def test_marks_of_an_earlier_scorer_get_no_verdict_until_they_are_made_again(scorer, answer, old_mark):
+def test_scores_of_an_earlier_scorer_version_get_no_verdict_until_rescored(scorer, answer, old_mark):
     score, cases = scorer.partition("=")[0], [{"id": "c0", "input": answer[0], "expected": answer[1]}]
     evaluate(echo, cases, scorers=[scorer], name="new")
     as_format_1("new", score, {"c0": old_mark})
@@ -103,7 +103,7 @@ def test_marks_of_an_earlier_scorer_get_no_verdict_until_they_are_made_again(sco
     assert compare("old.json", "new").metrics[0].difference == 0
 
 
-def test_an_earlier_run_whose_marks_would_stay_is_compared_with_no_warning():
+def test_an_earlier_run_whose_scores_would_not_change_is_compared_with_no_warning():
     assert scores("numeric", [("7,250", "7250"), ("7", "8")], name="new") == [1, 0]
     as_format_1("new", "numeric", {"c0": 1, "c1": 0})
     assert "does not record" not in str(compare("old.json", "new"))

@@ -58,7 +58,7 @@ SCHEMA = {"type": "object", "required": ["a"], "properties": {"a": {"type": "int
         (Scorer("stars", lambda: 6, range=(1, 5)), "a", None, None),
     ],
 )
-def test_a_scorer_marks_an_answer(scorer, output, expected, score):
+def test_a_scorer_scores_an_answer(scorer, output, expected, score):
     Path("schema.json").write_text(json.dumps(SCHEMA))
     trial = Trial("c", 0, {}, input="in", output=output, expected=expected)
     marked = asyncio.run(score_trial(trial, scorers_named(scorer), Case("c", "in", expected), None))
@@ -115,15 +115,15 @@ def test_expected_tool_calls_in_any_order_in_order_and_exactly():
     assert [list(trial.scores.values()) for trial in run.trials] == [scores for _, scores in wanted]
 
 
-@pytest.mark.parametrize(("model", "cheap", "dear"), [("gpt-4o", 0, 1), ("no-such-model", None, None)])
-def test_limits_on_steps_cost_and_latency(model, cheap, dear):
+@pytest.mark.parametrize(("model", "within_zero", "within_dollar"), [("gpt-4o", 0, 1), ("no-such-model", None, None)])
+def test_limits_on_steps_cost_and_latency(model, within_zero, within_dollar):
     agent = Agent("a", model=ScriptedModel(three_calls, name=model), tools=[find, tell])
-    scores = {"max_steps=6": 0, "max_steps=7": 1, "max_cost=0": cheap, "max_cost=$1": dear}
+    scores = {"max_steps=6": 0, "max_steps=7": 1, "max_cost=0": within_zero, "max_cost=$1": within_dollar}
     scores |= {"max_latency=0": 0, "max_latency=600s": 1}
     assert evaluate(agent, [{"input": "go"}], scorers=scores).trials[0].scores == scores
 
 
-def test_a_scorers_own_model_calls_are_billed_apart():
+def test_a_scorers_own_model_calls_are_billed_separately():
     agent = Agent("a", model=ScriptedModel(lambda messages: "yes", name="gpt-4o"))
 
     async def asks_a_model(output):

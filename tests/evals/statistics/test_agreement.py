@@ -21,7 +21,7 @@ def test_kappa():
     assert kappa([[30, 0], [0, 0]]) is None
 
 
-def test_weighted_kappa_counts_a_near_miss_as_near():
+def test_weighted_kappa_gives_partial_credit_for_a_near_miss():
     table = [[2, 1, 0], [0, 2, 1], [0, 0, 2]]  # by hand: 1 - (2 / 8) / (82 / 64), and (48 - 21) / (64 - 21)
     assert (kappa(table, weighted=True).value, kappa(table).value) == near(1 - 16 / 82, 27 / 43)
 
@@ -32,7 +32,7 @@ def test_corrected_mean():
     assert (found.value, error, found.low, min(found.high, 1)) == near(0.625, 0.1890, 0.1781, 1)
 
 
-def test_the_judge_weighs_as_the_oracle_says():
+def test_the_judges_weight_matches_the_reference_value():
     """Moving the unlabelled scores moves the estimate by the weight. Their spread stays as in the oracle's example."""
     human, judge = [1, 1, 1, 0, 0, 1, 0, 1], [1, 1, 1, 0, 1, 1, 0, 1]
     moved = corrected_mean(human, judge, np.array([1] * 30 + [0] * 10) + 1e-4)

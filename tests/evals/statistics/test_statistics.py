@@ -99,5 +99,5 @@ def test_the_planned_cases_pass_a_padded_gate_four_times_in_five():
     assert 0.8 <= sum(padded_mean(sample, 1).low > -0.05 for sample in samples) / 1000 <= 0.92
 
 
-def test_passing_in_k_tries():
+def test_pass_at_k_and_pass_hat_k():
     assert (pass_at_k(10, 7, 3), pass_hat_k(10, 7, 3)) == near((0.9917, 0.2917))

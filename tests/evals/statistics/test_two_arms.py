@@ -30,7 +30,7 @@ def test_flawless_arms_are_safe_at_unit_249():
 
 
 @pytest.mark.parametrize(("canaries", "evidence"), [(100, 0.1784), (60, 2167.8544)])
-def test_evidence_of_a_wrong_split(canaries, evidence):
+def test_evidence_of_a_sample_ratio_mismatch(canaries, evidence):
     assert split_mismatch(1.0 * (np.arange(1000) < canaries), np.full(1000, 0.1))[-1] == near(evidence)
 
 
@@ -38,10 +38,10 @@ def test_evidence_of_a_wrong_split(canaries, evidence):
     ("gains", "bound", "evidence"), [([1, 0, 1, -1, 1], 1, 1.3603), ([1] * 7, 1, 28.3405), ([0.05] * 93, 0.95, 20.3367)]
 )
 def test_evidence_from_pairs(gains, bound, evidence):
-    bets = EProcess()
+    process = EProcess()
     for gain in gains:
-        bets.add(gain, bound)
-    assert bets.evidence == near(evidence)
+        process.add(gain, bound)
+    assert process.evidence == near(evidence)
 
 
 def drawn(random, chance, base, effect):
@@ -59,15 +59,15 @@ def test_a_ramp_and_a_drift_mislead_neither_the_estimate_nor_the_interval():
     assert np.median([high - low for low, high in intervals]) < 0.2
 
 
-def test_the_interval_of_pairs_ends_where_the_bets_refute_a_mean_and_holds_at_every_look():
+def test_the_paired_confidence_sequence_inverts_the_e_process_and_covers_at_every_look():
     random = np.random.default_rng(3)
     runs = random.choice([-1, 0, 1], (40, 400), p=[0.05, 0.8, 0.15])
     low, high = paired_interval(runs[0])
     for sign, end in ((1, low), (-1, high)):
-        bets = EProcess()
+        process = EProcess()
         for difference in runs[0]:
-            bets.add(sign * (difference - end), bound=1 + sign * end)
-        assert bets.evidence == pytest.approx(40, rel=0.05)
+            process.add(sign * (difference - end), bound=1 + sign * end)
+        assert process.evidence == pytest.approx(40, rel=0.05)
     assert high - low < 0.2
     looks = [[paired_interval(run[:count]) for count in (5, 50, 400)] for run in runs]
     assert sum(all(low < 0.1 < high for low, high in each) for each in looks) >= 38
