@@ -65,9 +65,7 @@ class BillComparison:
 
 
 def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> BillComparison:
-    """Compare a provider's bill with the traced costs, over the bill's days that lie wholly in `wanted`'s time
-    range.
-    """
+    """Compare a provider's bill with the traced costs, on the bill's days that lie wholly in the filter's range."""
     zone = parse_time_zone(wanted.time_zone)
     since, until = wanted.since_ns or 0, wanted.until_ns or 2**63
     charges = [

@@ -114,7 +114,7 @@ class Blame(Reported):
         metric = self.comparison.metrics[0]
         before, after = (score_text(value, metric.pass_fail) for value in (suspect.candidate, suspect.reverted))
         return (
-            f"Reverting {_names(suspect.parts)} took {metric.name} from {before} to {after} in "
+            f"Reverting {_names(suspect.parts)} changed {metric.name} from {before} to {after} in "
             f"{plural(suspect.pairs, 'new pair')} of trials on {plural(len(suspect.tried), 'case')} "
             f"(p {p_text(suspect.p_value)}). Cases fixed: {shorten(', '.join(sorted(suspect.cases)), 200) or 'none'}."
         )

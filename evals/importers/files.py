@@ -47,10 +47,10 @@ T = TypeVar("T")
 class Imported:
     """The counts and notes from one call of `import_files`."""
 
-    trace_ids: set[str] = field(default_factory=set)  # of the traces that gained a span
+    trace_ids: set[str] = field(default_factory=set)  # the traces that gained a span
     spans: int = 0
     duplicates: int = 0  # spans that were already stored
-    scores: int = 0  # in trace files
+    scores: int = 0  # scores found in trace files
     skipped: int = 0  # records that could not be imported
     runs: list[RunListing] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -145,8 +145,9 @@ def _store_run(name: str, parts: list[Results], imported: Imported) -> None:
 
 
 def _open_run(info: RunInfo, trials: list[Trial]) -> None:
-    """Create the run. If its name is in use, raise, unless that run is an earlier import of all or some of these
-    trials.
+    """Create the run.
+
+    If its name is in use, raise, unless that run is an earlier import of all or some of these trials.
     """
     try:
         before, stored = use(RunLog).load(info.name)

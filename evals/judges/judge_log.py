@@ -84,8 +84,9 @@ class JudgeLog(Service):
 
     @operation("ingest", also="read")
     def record_grade(self, grade: LiveGrade, usd: float | None) -> None:
-        """Store the result of a claimed grade, unless it already has a value. If `usd` is None, the reserved cost
-        stays.
+        """Store the result of a claimed grade, unless it already has a value.
+
+        If `usd` is None, the reserved cost stays.
         """
         with self.catalog.write() as db:
             db.execute(

@@ -59,7 +59,7 @@ _SAMPLE = TypeAdapter(LabelSample)
 
 
 class SampleLog(Service):
-    """A workspace's samples and their labels."""
+    """A workspace's samples and their labels. The catalog's tables call a sample a "review"."""
 
     @operation("ingest", also="read")
     def create(self, review: LabelSample, slots: list[SampleSlot]) -> None:

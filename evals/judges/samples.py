@@ -31,7 +31,7 @@ class JudgeRating:
     judge: float
     log_length: float | None = None  # for a pair, the candidate's minus the baseline's
     verdict: PairVerdict | None = None
-    by_rule: bool = False  # the agent failed, or a pair's answers are the same, so no judge was asked
+    by_rule: bool = False  # no judge was asked, because the agent failed or a pair's answers are the same
     reason: str | None = None
     trials: tuple[Trial, ...] = ()
     human: float | None = None

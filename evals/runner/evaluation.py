@@ -63,7 +63,7 @@ def evaluate(
         target: An `Agent`, a function of a case's input, or `"file.py:name"` for either. A function may also take
             `deps`, `variables`, `user`, `metadata`, `history` and `conversation` by name.
         dataset: The cases: the path of a file, a list of dicts, or a DataFrame.
-        prompt: The prompt version to test, such as `"support@v2"`, or a list of them.
+        prompt: The prompt version to test, such as `"support@1.1.0"`, or a list of them.
         model: A model that overrides the prompt's, or a list of them.
         params: Model parameters that override the prompt's, or a list of such dicts.
         scorers: One scorer or several. Each is a built-in name such as `"exact"`, `"judge:RUBRIC"`,

@@ -103,7 +103,7 @@ class RunInfo:
     source: str | None = None  # the file that an imported run came from
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
     fingerprint: str | None = None  # a digest of everything that must match for the run to be resumed
-    stopped_against: str | None = None  # the baseline, if the run was stopped early for being clearly worse than it
+    stopped_against: str | None = None  # the baseline's name, if `--stop-on-harm` stopped this run
     recipe: RunSpec | None = None  # None for a run that another tool made
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry
     scoring: dict[str, Scoring] = field(default_factory=dict)  # by score; empty in a run of format 1

@@ -36,8 +36,9 @@ _NUMBER = re.compile(
 
 
 def exact() -> Scorer:
-    """Pass an answer that equals the expected value, ignoring surrounding whitespace. Other types are compared as
-    JSON.
+    """Pass an answer that equals the expected value, ignoring surrounding whitespace.
+
+    Other types are compared as JSON.
     """
 
     def matches(output: Any, expected: Any) -> bool:
@@ -76,8 +77,9 @@ def regex(pattern: str | None = None) -> Scorer:
 
 
 def numeric(tolerance: str = "1e-10%") -> Scorer:
-    """Pass an answer whose last number is within `tolerance` of the expected one. A `%` makes the tolerance
-    relative.
+    """Pass an answer whose last number is within `tolerance` of the expected one.
+
+    A `%` makes the tolerance relative.
     """
     relative = tolerance.endswith("%")
     allowed = Decimal(str(_parse_number("numeric", tolerance.removesuffix("%"), "0.01 or numeric=5%")))

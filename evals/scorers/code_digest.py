@@ -104,9 +104,7 @@ class _SourceCollector:
             self._add_global(name, tree, vars(module))
 
     def _add_values(self, values: dict[Any, Any]) -> None:
-        """Add values that are not in the source, such as defaults and closures, except counters that the code
-        changes.
-        """
+        """Add the values of defaults, closures or attributes, except counters that the code itself changes."""
         for name, value in values.items():
             if not any(re.search(rf"\b{re.escape(str(name))} [-+]=", part) for part in self.parts):
                 self.add(value)

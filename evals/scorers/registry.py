@@ -37,7 +37,7 @@ def _scorer(ref: ScorerRef) -> Scorer:
         return found
     if not callable(found):
         raise CheckreinError(f"The scorer {ref} is a {type(found).__name__}. Give a function.")
-    function = getattr(found, "func", found)  # of a partial
+    function = getattr(found, "func", found)  # unwrap a `functools.partial`
     return Scorer(getattr(function, "__name__", type(function).__name__).strip("<>"), found)
 
 

@@ -49,8 +49,9 @@ def has_expected(case: Case) -> bool:
 
 
 def has_failed(scorer: Scorer, trial: Trial) -> bool:
-    """Return whether the scorer failed on the trial. A user's function may return None on purpose, but a judge never
-    does.
+    """Return whether the scorer failed on the trial.
+
+    A user's function may return None on purpose, but a judge never does.
     """
     raised = trial.reasons.get(scorer.name, "").startswith(SCORER_FAILED)
     return trial.score(scorer.name) is None and (raised or scorer.source == "judge")
@@ -103,8 +104,9 @@ def finalize_scores(
 
 
 def trace_scores(trial: Trial, scorers: Sequence[Scorer]) -> list[Score]:
-    """Return the trial's scores as `Score` records for its trace. Their ids are deterministic, so rescoring replaces
-    them.
+    """Return the trial's scores as `Score` records for its trace.
+
+    Their ids are deterministic, so rescoring replaces them.
     """
     by_name = _scorers_by_score(scorers)
     return [
@@ -122,8 +124,9 @@ def trace_scores(trial: Trial, scorers: Sequence[Scorer]) -> list[Score]:
 
 
 def _scorers_by_score(scorers: Sequence[Scorer]) -> dict[str, Scorer]:
-    """Map each score's name to its scorer. If two scorers give the same name, the later one wins, as in
-    `score_trial`.
+    """Map each score's name to its scorer.
+
+    If two scorers give the same name, the later one wins, as in `score_trial`.
     """
     return {name: scorer for scorer in scorers for name in sorted(scorer.score_names)}
 

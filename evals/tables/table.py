@@ -102,8 +102,9 @@ def key_columns(keys: Collection[str], mapping: Mapping[str, str]) -> set[str]:
 
 
 def _follow(value: Any, path: str) -> Any:
-    """Return the value at a path such as `messages.0.content`, parsing JSON text on the way. A name may contain
-    dots.
+    """Return the value at a path such as `messages.0.content`, parsing JSON text on the way.
+
+    A name may contain dots.
     """
     value = parse_or_keep(value)
     if isinstance(value, list):

@@ -88,7 +88,7 @@ def test_two_edits_that_break_different_cases_are_both_named_and_leave_no_run():
     assert named(found) == [["paragraph 2"], ["parameter temperature"]]
     assert [sorted(culprit.cases) for culprit in found.culprits] == [["q0", "q1"], ["q2", "q3"]]
     assert found.trials <= 90
-    assert "Reverting paragraph 2 took exact from 0.0% to 100.0%" in repr(found)
+    assert "Reverting paragraph 2 changed exact from 0.0% to 100.0%" in repr(found)
     assert len(use(RunLog).runs()) == 2
 
 
