@@ -10,8 +10,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, Budget, Prompt, ScriptedModel, replay
-from checkrein.harness.middleware import rate_limits
-from checkrein.harness.middleware.daily_budget import DailySpending
+from checkrein.harness.middleware import DailySpending, rate_limits
 from checkrein.tracing.store import load_trace
 from checkrein.versions import Example
 from support.embedders import by_words

@@ -10,7 +10,7 @@ from checkrein.core.backend import use
 from checkrein.evals import evaluate
 from checkrein.harness import Budget, Guard, Prompt, ScriptedModel, control, replay, tool
 from checkrein.harness.memory import MemoryStore
-from checkrein.harness.shadow import ShadowLog, live
+from checkrein.harness.shadow import ShadowLog, shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing.store import load_trace
 from checkrein.versions import PromptRegistry
@@ -109,7 +109,7 @@ def test_a_shadow_does_not_remember_its_own_task_and_writes_nothing(backend):
 
     assistant = Assistant(prompt="support@production", reply=reply)
     assistant.run("Hello")
-    assert live.shadows.wait(120) and tracing.flush()
+    assert shadows.wait(120) and tracing.flush()
     (pair,) = use(ShadowLog).pairs(rollout.id)
     assert (load_trace(pair.candidate.trace_id).output, len(assistant.read_again)) == ("Likes tea", 2)
     assert stored() == ["Kept by 1.0.0", "Likes tea"]

@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.harness import Agent, ScriptedModel, control, tool
 from checkrein.harness.durable import Journal, JournalEntry, LeaseRelease, new_holder
-from checkrein.harness.shadow import ShadowLog, live
+from checkrein.harness.shadow import ShadowLog, shadows
 from checkrein.harness.teams import Handoff
 from checkrein.harness.workers import (
     Dispatcher,
@@ -229,7 +229,7 @@ def test_a_hosted_task_is_shadowed_like_any_other(durable):
     id = submit()
     with working(support=Agent("support", prompt="support@production", model=model, durable=durable)):
         assert at_rest(id).output == "Old."
-    assert live.shadows.wait(120) and tracing.flush()
+    assert shadows.wait(120) and tracing.flush()
     (pair,) = use(ShadowLog).pairs(rollout)
     assert (pair.trace_id, load_trace(id).top.facts["version"]) == (id, "support@1.0.0")
     assert [request.messages[0]["content"] for request in model.requests] == ["Old.", "New."]
