@@ -1,4 +1,4 @@
-"""A ClickHouse server, reached over HTTP."""
+"""The HTTP client for a ClickHouse server, and quoting for its SQL."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _PORTS = {"clickhouse": 8123, "clickhouses": 8443}
 _SETTINGS = {
     "join_use_nulls": 1,
     "use_variant_as_common_type": 0,
-    "allow_suspicious_low_cardinality_types": 1,  # a temporary table may hold a test of such a column
+    "allow_suspicious_low_cardinality_types": 1,  # a temporary table may hold a comparison of such a column
     "output_format_arrow_string_as_string": 1,
     "max_query_size": 64 << 20,
     "max_ast_elements": 5_000_000,
@@ -38,15 +38,17 @@ _CLUSTER_SETTINGS = {
     "load_balancing": "in_order",
     "distributed_product_mode": "global",
     "prefer_global_in_and_join": 1,
-    "allow_nondeterministic_mutations": 1,  # any subquery counts as such, and that of `packed_set` is constant
+    "allow_nondeterministic_mutations": 1,  # needed for any subquery, even the constant one of `packed_set`
 }
 
 
 class QueryRefusedError(UnavailableError):
-    """ClickHouse was reached, and did not run a statement."""
+    """ClickHouse was reached, but did not run a statement."""
 
 
 class ClickHouseClient:
+    """A client for one ClickHouse database. A failed request raises UnavailableError."""
+
     def __init__(self, url: str) -> None:
         try:
             self._url = urlsplit(url)
@@ -59,7 +61,7 @@ class ClickHouseClient:
             raise CheckreinError(
                 f"{STORE_VARIABLE} is not the address of a store. Write it as "
                 "clickhouse://USER:PASSWORD@HOST:8123/DATABASE, with clickhouses:// for TLS and ?cluster=NAME for a "
-                "cluster, and with signs in the password percent-encoded."
+                "cluster, and with special characters in the password percent-encoded."
             ) from None
         self.name = f"{self._url.hostname}:{self._port}/{self.database}"
         self._clients: dict[int, Client] = {}
@@ -84,7 +86,7 @@ class ClickHouseClient:
 
     @property
     def _client(self) -> Client:
-        """A forked child must not share its parent's connections."""
+        """The driver's client for this process. A forked child must not share its parent's connections."""
         if os.getpid() not in self._clients:
             client = clickhouse_connect.get_client(
                 host=self._url.hostname,
@@ -106,20 +108,20 @@ class ClickHouseClient:
             yield
         except (OperationalError, HTTPError, pa.ArrowInvalid, OSError) as error:
             raise UnavailableError(
-                f"ClickHouse at {self.name} gave no whole answer: {error}. "
+                f"ClickHouse at {self.name} did not answer in full: {error}. "
                 f"Check that it runs, and that {STORE_VARIABLE} names its HTTP port."
             ) from error
         except ClickHouseError as error:
             raise QueryRefusedError(f"ClickHouse at {self.name} refused: {str(error)[:600]}") from error
 
 
-def split_argument(items: Sequence[T], size: int = 50_000) -> Iterator[list[T]]:
+def batched(items: Sequence[T], size: int = 50_000) -> Iterator[list[T]]:
     """As many as one statement may list."""
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 
 def literal(value: Any) -> str:
-    """A text, a whole number, or a tuple or list of such."""
+    """Return the SQL literal for a string, an integer, or a tuple or list of those."""
     if isinstance(value, str):
         return f"'{_escaped(value)}'"
     if isinstance(value, int):
@@ -129,9 +131,10 @@ def literal(value: Any) -> str:
 
 
 def packed_set(texts: Sequence[str]) -> str:
-    """Return texts as the right side of IN, for a delete.
+    """Return strings as the right side of IN, for a delete.
 
-    A delete copies and analyzes its condition for each part, which is many times quicker for one string than a list.
+    A delete copies and analyzes its condition for each data part, which is many times faster for one string than for a
+    list.
     """
     if any(" " in text for text in texts):
         return literal(list(texts))
@@ -139,6 +142,7 @@ def packed_set(texts: Sequence[str]) -> str:
 
 
 def quoted(name: str) -> str:
+    """Quote an identifier."""
     return f"`{_escaped(name)}`"
 
 

@@ -1,7 +1,7 @@
-"""What the store's queries take for a DuckDB connection, though the spans are in ClickHouse.
+"""Running the store's queries on ClickHouse.
 
-A real DuckDB holds the same views over no rows. It checks each query and gives its columns' names and types.
-A query that reads spans then runs in ClickHouse, and one that reads only small tables runs where it is.
+The queries are written for DuckDB, and `ClickHouseConnection` takes the place of their connection. Uncompacted spans
+are finalized in this process, as with files, and sent to a temporary table for the duration of a query.
 """
 
 import re
@@ -28,28 +28,35 @@ from ..storage.reader import SpanReader, only_one
 from ..storage.score_table import ScoreTable
 from ..storage.segments import concatenate, price_keys
 from ..storage.snapshot import Snapshot
-from .client import ClickHouseClient, QueryRefusedError, literal, split_argument
+from .client import ClickHouseClient, QueryRefusedError, batched, literal
 from .round_log import LogState, RoundLog, among, listed
 from .tables import column_types
 from .translation import parse, tables_of, translate
 
 
 class ClickHouseConnection:
+    """A replacement for a DuckDB connection, over spans in ClickHouse.
+
+    A local DuckDB has the same views with no rows. It validates each query, and gives the result's column names and
+    types. A query that reads spans is then translated and run in ClickHouse. One that reads only small tables runs
+    locally.
+    """
+
     def __init__(self, server: ClickHouseClient, local: engine.Connection) -> None:
         self._server, self._local, self._session = server, local, uuid.uuid4().hex
-        self._remote: dict[str, str] = {}  # what stands for a table in ClickHouse
+        self._remote: dict[str, str] = {}  # the ClickHouse table or subquery for each name
         self._views: dict[str, exp.Expr] = {}
-        self._sent: dict[str, str] = {}  # the copies of local tables
+        self._sent: dict[str, str] = {}  # the name of each local table's copy in ClickHouse
         self._temporary: list[str] = []
         self.extract_statements, self.interrupt = local.extract_statements, local.interrupt
 
     def close(self) -> None:
-        with suppress(UnavailableError):  # they also end with the session
+        with suppress(UnavailableError):  # the tables are dropped with the session in any case
             for name in self._temporary:
                 self._server.run(f"DROP TEMPORARY TABLE IF EXISTS {name}", session_id=self._session)
 
     def define(self, name: str, schema: pa.Schema, query: str) -> None:
-        """A view, by a query in ClickHouse's own SQL."""
+        """Define a view with a query in ClickHouse's SQL."""
         self._local.register(name, schema.empty_table())
         self._remote[name] = f"({query})"
 
@@ -58,13 +65,16 @@ class ClickHouseConnection:
         self._sent.pop(name, None)
 
     def send(self, table: pa.Table) -> str:
-        """The name of a copy in ClickHouse, which lasts as long as this connection."""
+        """Copy a table to a temporary table in ClickHouse, which lasts as long as this connection, and return its
+        name.
+        """
         name = self._create(f"({column_types(table.schema)})")
         if table.num_rows:
             self._server.insert(name, table, session_id=self._session)
         return name
 
     def execute(self, query: str, parameters: Sequence[Any] | None = None) -> Any:
+        """Run one of the store's own statements, in ClickHouse if it reads spans."""
         statement, *more = parse(query, parameters or ())
         if isinstance(statement, exp.Create) and statement.kind == "VIEW":
             self._views |= {view.this.name: view.expression for view in (statement, *more)}
@@ -82,7 +92,7 @@ class ClickHouseConnection:
             self._server.run(f"INSERT INTO {self._remote[name]} SELECT * FROM {added}", session_id=self._session)
             return _Rows(self._read(f"SELECT count() FROM {added}", pa.schema({"count": pa.int64()})))
         schema = self._local.table(name).to_arrow_table().schema
-        if "trace_id" in schema.names:  # it grows with the store, so it stays there
+        if "trace_id" in schema.names:  # such a table grows with the store, so it stays in ClickHouse
             self._remote[name] = self._create(f"AS {text}")
         else:
             self._local.execute(f"DROP TABLE {name}")
@@ -90,10 +100,10 @@ class ClickHouseConnection:
         return None
 
     def sql(self, query: str) -> Any:
-        """For any text, a user's too: ClickHouse is told to refuse all but reading."""
+        """Prepare any query, including a user's. ClickHouse runs it in read-only mode."""
         relation = self._local.sql(query)
         (statement,) = parse(query)
-        words = set(re.findall(r"\w+", query.lower()))  # in no form may it read the empty stand-ins
+        words = set(re.findall(r"\w+", query.lower()))  # a query must never read the empty local views
         if isinstance(statement, exp.Describe) or not any(map(self._holds_spans, words)):
             return relation
         if not isinstance(statement, exp.Query):
@@ -140,6 +150,8 @@ class ClickHouseConnection:
 
 @dataclass(frozen=True)
 class _Rows:
+    """A result with the interface of a DuckDB cursor."""
+
     table: pa.Table
 
     @property
@@ -147,13 +159,15 @@ class _Rows:
         return [(name,) for name in self.table.column_names]
 
     def fetchall(self) -> list[tuple[Any, ...]]:
-        """DuckDB gives a sum of whole numbers as an int in rows, and as a decimal in Arrow."""
+        """Return the rows. As in DuckDB, a sum of integers is an int here, although it is a decimal in Arrow."""
         columns = (c.cast(pa.int64()) if c.type == pa.decimal128(38, 0) else c for c in self.table.columns)
         return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
 
 @dataclass(frozen=True)
 class _Relation:
+    """A prepared query with the interface of a DuckDB relation."""
+
     connection: ClickHouseConnection
     query: str
     schema: pa.Schema
@@ -166,18 +180,16 @@ class _Relation:
         return self.connection.read_only(f"SELECT * FROM ({self.query}) {self.ending}", self.schema)
 
 
-# JOINED: Reading from ClickHouse. Fresh spans are settled here, as on files, and sent back for the length of a questi
-# JOINED: on.
-
-
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class _UncompactedRows:
+    """The traces that have uncompacted spans, finalized in memory."""
+
     state: LogState
     facts: pa.Table
-    reopened: list[str]  # the traces among them that have settled rows too
+    reopened: list[str]  # the ids of the traces that also have finalized rows
     price_keys: set[str]
 
     @classmethod
@@ -193,6 +205,8 @@ class _UncompactedRows:
 
 
 class _ClickHouseSnapshot(Snapshot):
+    """A snapshot whose views read from ClickHouse."""
+
     _lazy, _finalized = "", ()
 
     def __init__(
@@ -206,7 +220,7 @@ class _ClickHouseSnapshot(Snapshot):
         self.db, self.prices, self.scores = cast(engine.Connection, db), prices, scores
         self.manifest, self.price_keys = Manifest((), (), ()), uncompacted.price_keys
         self._remote, self._round_log, self._uncompacted = db, round_log, uncompacted
-        self._fresh_rows = db.send(uncompacted.facts) if uncompacted.facts.num_rows else None
+        self._uncompacted_table = db.send(uncompacted.facts) if uncompacted.facts.num_rows else None
         self._define("true")
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         db.execute(f"CREATE TEMP VIEW priced AS {pricing.priced('facts')}")
@@ -220,8 +234,8 @@ class _ClickHouseSnapshot(Snapshot):
         round_log, state, reopened = self._round_log, self._uncompacted.state, among(self._uncompacted.reopened)
         finalized = f"{round_log.finalized(state)} AND kind != '{LOG}' AND NOT {reopened} AND {where}"
         facts, whole = (f"SELECT {listed(schema)} {finalized}" for schema in (FACTS, SCHEMA))
-        if self._fresh_rows:
-            uncompacted = f"SELECT {listed(FACTS)} FROM {self._fresh_rows} WHERE kind != '{LOG}' AND {where}"
+        if self._uncompacted_table:
+            uncompacted = f"SELECT {listed(FACTS)} FROM {self._uncompacted_table} WHERE kind != '{LOG}' AND {where}"
             copies = round_log.stored(state, SCHEMA, where, finalized_where=reopened)
             bulk = (
                 f"SELECT trace_id, span_id, {listed(BULK)} FROM ({copies}) ORDER BY turn LIMIT 1 BY trace_id, span_id"
@@ -236,6 +250,8 @@ class _ClickHouseSnapshot(Snapshot):
 
 
 class ClickHouseReader(SpanReader):
+    """Runs queries and trace look-ups on spans in ClickHouse."""
+
     def __init__(self, round_log: RoundLog, scores: ScoreTable) -> None:
         self._round_log, self._scores = round_log, scores
         self._last: _UncompactedRows | None = None
@@ -256,7 +272,7 @@ class ClickHouseReader(SpanReader):
 
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
         schema = pa.schema(FACTS.field(name) for name in ("trace_id", "span_id"))
-        rows = (row for part in split_argument(list(trace_ids)) for row in self._stored(schema, among(part)))
+        rows = (row for part in batched(list(trace_ids)) for row in self._stored(schema, among(part)))
         return {(row["trace_id"], row["span_id"]) for row in rows}
 
     def _rows_by_prefix(self, prefix: str) -> list[Row]:

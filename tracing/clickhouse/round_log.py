@@ -1,7 +1,8 @@
-"""Which rows are live. Rows never change, and one row in `rounds` makes a whole round of settling count.
+"""The log that says which rows in ClickHouse are live, as the manifest does for files.
 
-A round names the batches that it settled and the earlier rows that it replaced. Both stay until a sweep, so a reader
-sees one moment throughout. The rows of a round that was killed are named by no round, and so are never read.
+Rows never change. A round of compaction inserts finalized rows, and commits with one row in `rounds`, which lists the
+batches that it compacted and the earlier rows that it replaced. Those stay until a sweep, so a reader sees one
+consistent state. A killed round has no row in `rounds`, so its rows are never read.
 """
 
 import time
@@ -15,16 +16,18 @@ import pyarrow as pa
 from ..storage.columns import SCHEMA
 from ..storage.manifest import Backlog
 from ..storage.segments import concatenate, price_keys
-from .client import literal, packed_set, quoted, split_argument
+from .client import batched, literal, packed_set, quoted
 from .tables import Tables
 
 T = TypeVar("T")
 
-_ABANDONED_SECONDS = 3600  # after which a batch that is still not whole will never be
+_ABANDONED_SECONDS = 3600  # a batch that is still incomplete after this long is deleted
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The rows of one append."""
+
     id: str
     spans: int
     bytes: int
@@ -32,10 +35,19 @@ class Batch:
 
 @dataclass(frozen=True)
 class LogState:
+    """The state of the log at one point in time.
+
+    Attributes:
+        round: The number of the latest round.
+        swept: The rows that were replaced up to this round have been deleted.
+        sweeping: The rows that were replaced up to this round may have been deleted.
+        batches: The complete batches that are not compacted yet, oldest first.
+    """
+
     round: int
-    swept: int  # what the rounds up to this one replaced is gone
-    sweeping: int  # and up to this one, it may be
-    batches: tuple[Batch, ...] = ()  # that are whole and not settled, oldest first
+    swept: int
+    sweeping: int
+    batches: tuple[Batch, ...] = ()
 
     @property
     def backlog(self) -> Backlog:
@@ -45,31 +57,38 @@ class LogState:
 
 @dataclass
 class Change:
+    """The content of one round: the new finalized rows, and the batches and earlier rows that they replace."""
+
     rows: pa.Table = field(default_factory=SCHEMA.empty_table)
     batches: Sequence[Batch] = ()
     replaced: pa.Table | None = None  # with the columns trace_id and round
 
 
 def listed(schema: pa.Schema) -> str:
+    """Return a schema's columns as a select list."""
     return ", ".join(map(quoted, schema.names))
 
 
 def among(trace_ids: Iterable[str]) -> str:
+    """Return a condition that matches the rows of these traces."""
     return f"trace_id IN {literal(list(trace_ids))}"
 
 
 class RoundLog:
+    """Appends batches, commits rounds, and builds queries for the live rows."""
+
     def __init__(self, tables: Tables) -> None:
         self.tables, self.server = tables, tables.server
 
     def append(self, rows: pa.Table) -> None:
-        """A batch may reach the shards piecemeal, so each row says how large the whole is."""
+        """Insert a batch. Its rows may reach the shards at different times, so each row carries the batch's size."""
         count, batch = rows.num_rows, f"{time.time_ns()}-{uuid.uuid4().hex[:12]}"
         for name, value in (("batch", batch), ("batch_spans", count), ("batch_bytes", rows.nbytes)):
             rows = rows.append_column(name, pa.repeat(value, count))
         self.server.insert(self.tables["arrivals"], rows.append_column("place", pa.arange(0, count)))
 
     def now(self) -> LogState:
+        """Return the current state."""
         while True:
             last = self._last_round()
             found = self.server.read(f"""
@@ -81,7 +100,7 @@ class RoundLog:
                 return replace(last, batches=tuple(Batch(**row) for row in found.to_pylist()))
 
     def read(self, read: Callable[[LogState], T]) -> T:
-        """Readers take no lock: one whose rows may have been swept meanwhile starts again."""
+        """Call `read` with the current state. Readers take no lock, so it is called again if a sweep overtook it."""
         while True:
             state = self.now()
             try:
@@ -94,18 +113,19 @@ class RoundLog:
                     return answer
 
     def finalized(self, state: LogState) -> str:
-        """A FROM and a WHERE, to which conditions can be added."""
+        """Return FROM and WHERE clauses for the live finalized rows. The caller can add conditions with AND."""
         return f"""
             FROM {self.tables["settled"]}
-            WHERE round IN ({self._counting(0, state.round)})
+            WHERE round IN ({self._valid_rounds(0, state.round)})
                 AND (trace_id, round) NOT IN ({self._named("replaced", state.swept, state.round)})
         """
 
     def arrived(self, batches: Sequence[Batch]) -> str:
+        """Return FROM and WHERE clauses for the rows of these batches."""
         return f"FROM {self.tables['arrivals']} WHERE batch IN {literal([batch.id for batch in batches])}"
 
     def stored(self, state: LogState, schema: pa.Schema, where: str, finalized_where: str = "true") -> str:
-        """A query for settled and fresh rows. The first copy of a span has the least `turn`."""
+        """Return a query for finalized and uncompacted rows. Of a span's copies, the first has the lowest `turn`."""
         return f"""
             SELECT {listed(schema)}, ('', toInt64(0)) AS turn {self.finalized(state)} AND {where} AND {finalized_where}
             UNION ALL SELECT {listed(schema)}, (batch, place) AS turn {self.arrived(state.batches)} AND {where}
@@ -115,10 +135,10 @@ class RoundLog:
         return self.server.read(f"SELECT {listed(schema)} {self.arrived(batches)} ORDER BY batch, place").cast(schema)
 
     def read_finalized(self, state: LogState, trace_ids: Sequence[str]) -> pa.Table:
-        """With the column `round`."""
+        """Return the live finalized rows of these traces, with the extra column `round`."""
         schema = SCHEMA.append(pa.field("round", pa.int64()))
         queries = (
-            f"SELECT {listed(schema)} {self.finalized(state)} AND {among(part)}" for part in split_argument(trace_ids)
+            f"SELECT {listed(schema)} {self.finalized(state)} AND {among(part)}" for part in batched(trace_ids)
         )
         return concatenate((self.server.read(query).cast(schema) for query in queries), schema)
 
@@ -127,7 +147,7 @@ class RoundLog:
         return list(self.server.read(query)["key"].to_pylist())
 
     def commit(self, state: LogState, change: Change) -> None:
-        """The caller holds the upkeep lock."""
+        """Write a round on top of `state`. The caller must hold the maintenance lock."""
         number, rows = max(time.time_ns(), state.round + 1), change.rows
         if rows.num_rows:
             self.server.insert(self.tables["settled"], rows.append_column("round", pa.repeat(number, rows.num_rows)))
@@ -139,12 +159,15 @@ class RoundLog:
         self.server.run(f"INSERT INTO {self.tables['rounds']} VALUES {literal(values)}")
 
     def sweep(self, grace_seconds: float) -> None:
-        """Delete what was replaced before the grace period, and what kills left. The caller holds the upkeep lock."""
+        """Delete the rows that were replaced more than `grace_seconds` ago, and those left by killed processes.
+
+        The caller must hold the maintenance lock.
+        """
         state, cutoff = self.now(), time.time_ns() - int(grace_seconds * 1e9)
         up_to = min(cutoff, state.round) if grace_seconds else state.round
         if (
             grace_seconds and up_to - state.swept <= grace_seconds * 1e9
-        ):  # a delete touches many parts, so it is done seldom
+        ):  # a delete touches many data parts, so it runs at most once per grace period
             return
         batches, replaced = (
             self.server.read(self._named(column, state.swept, up_to)).column(0) for column in ("batches", "replaced")
@@ -155,17 +178,17 @@ class RoundLog:
         """)["batch"]
         killed = self.server.read(f"""
             SELECT DISTINCT round FROM {self.tables["settled"]}
-            WHERE round > {state.swept} AND round NOT IN ({self._counting(state.swept, state.round)})
+            WHERE round > {state.swept} AND round NOT IN ({self._valid_rounds(state.swept, state.round)})
         """)["round"].to_pylist()
         self.commit(replace(state, sweeping=max(up_to, state.sweeping)), Change())
-        for part in split_argument(batches.to_pylist() + broken.to_pylist()):
+        for part in batched(batches.to_pylist() + broken.to_pylist()):
             self.tables.hide("arrivals", f"batch IN {literal(part)}")
-        for pairs in split_argument(replaced.to_pylist()):
+        for pairs in batched(replaced.to_pylist()):
             trace_ids, rounds = zip(*(pair.values() for pair in pairs), strict=True)
             keys = [f"{trace_id}:{number}" for trace_id, number in zip(trace_ids, rounds, strict=True)]
             by_index = f"trace_id IN {packed_set(trace_ids)}"
             self.tables.hide("settled", f"{by_index} AND concat(trace_id, ':', round) IN {packed_set(keys)}")
-        for part in split_argument(killed):
+        for part in batched(killed):
             self.tables.hide("settled", f"round IN {literal(part)}")
         self.commit(replace(self._last_round(), swept=up_to), Change())
 
@@ -174,14 +197,17 @@ class RoundLog:
         return next((LogState(**row) for row in self.server.read(query).to_pylist()), LogState(0, 0, 0))
 
     def _is_intact(self, state: LogState) -> bool:
+        """Return whether no sweep can have deleted a row that is live in `state`."""
         return self._last_round().sweeping <= state.round
 
-    def _counting(self, after: int, up_to: int) -> str:
-        """A killed round's row may yet land, after the next has done its work again. The later one counts."""
+    def _valid_rounds(self, after: int, up_to: int) -> str:
+        """Return a query for the numbers of the valid rounds in a range.
+
+        A killed round's commit may arrive after the next round has redone its work. Only the later round is valid.
+        """
         rounds = self.tables["rounds"]
         return f"SELECT max(round) FROM {rounds} WHERE round > {after} AND round <= {up_to} GROUP BY after"
 
     def _named(self, column: str, after: int, up_to: int) -> str:
-        return (
-            f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({self._counting(after, up_to)})"
-        )
+        """Return a query for the batches or the replaced rows that the valid rounds in a range list."""
+        return f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({self._valid_rounds(after, up_to)})"

@@ -1,4 +1,4 @@
-"""Media in ClickHouse: a row for each digest, and a row for each trace that uses it."""
+"""The storage in ClickHouse: spans, scores and media."""
 
 import dataclasses
 import itertools
@@ -23,20 +23,22 @@ from ..storage.manifest import Backlog, Outdated, compaction_is_due
 from ..storage.media import Media, extract_media
 from ..storage.score_table import COLUMNS, GRADED, ScoreTable
 from ..storage.segments import concatenate
-from .client import ClickHouseClient, literal, packed_set, split_argument
+from .client import ClickHouseClient, batched, literal, packed_set
 from .reader import ClickHouseReader
 from .round_log import Batch, Change, LogState, RoundLog, among
 from .tables import Tables
 
-_DELETED_AT_A_TIME = 200  # whose texts are in memory
+_DELETED_AT_A_TIME = 200  # limits the texts that are held in memory
 
 
 class ClickHouseMedia:
+    """Media in ClickHouse: one row per digest, and one row per trace that uses it."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables, self._server = tables, tables.server
 
     def add(self, media: Media) -> None:
-        """The uses go first, so that `forget` sees them if it deletes a text that was found here."""
+        """Store media. The uses are inserted first, so that a concurrent `forget` sees them and restores the text."""
         if not media.uses:
             return
         uses = [{"trace_id": trace_id, "digest": digest} for trace_id, digest in media.uses]
@@ -49,13 +51,15 @@ class ClickHouseMedia:
         return next(iter(self._server.read(query)["text"].to_pylist()), None)
 
     def forget(self, trace_ids: list[str]) -> None:
-        """Delete these traces' uses, and the texts that have no other. One that gains a use meanwhile is put back."""
+        """Delete the traces' uses, and the texts that are then unused. A text that gains a use meanwhile is
+        restored.
+        """
         tables = self._tables
-        for part in split_argument(trace_ids):
+        for part in batched(trace_ids):
             if self._server.read(f"SELECT digest FROM {tables['media_uses']} WHERE {among(part)} LIMIT 1").num_rows:
                 tables.alter("media_uses", f"DELETE WHERE trace_id IN {packed_set(part)}")
         unused = f"SELECT digest FROM {tables['media']} WHERE digest NOT IN (SELECT digest FROM {tables['media_uses']})"
-        for digests in split_argument(self._server.read(unused)["digest"].to_pylist(), _DELETED_AT_A_TIME):
+        for digests in batched(self._server.read(unused)["digest"].to_pylist(), _DELETED_AT_A_TIME):
             rows = self._server.read(f"SELECT digest, text FROM {tables['media']} WHERE digest IN {literal(digests)}")
             tables.alter("media", f"DELETE WHERE digest IN {literal(digests)}")
             used = self._present("media_uses", digests)
@@ -66,16 +70,17 @@ class ClickHouseMedia:
         return set(self._server.read(query)["digest"].to_pylist())
 
     def _insert(self, table: str, rows: list[dict[str, str]]) -> None:
-        """Rows that were deleted may rightly come again. Their time keeps ClickHouse from taking them for a retry."""
+        """Insert rows with a timestamp, so that ClickHouse does not take a deleted row's return for a retried
+        insert.
+        """
         if rows:
             written = pa.repeat(time.time_ns(), len(rows))
             self._server.insert(self._tables[table], pa.Table.from_pylist(rows).append_column("written", written))
 
 
-# JOINED: Scores in ClickHouse, where the last that was written with an id stands.
-
-
 class ClickHouseScores(ScoreTable):
+    """Scores in ClickHouse. Of the rows with one id, the last one written counts."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 
@@ -86,9 +91,13 @@ class ClickHouseScores(ScoreTable):
             self._tables.server.insert(self._tables["scores"], table)
 
     def of(self, trace_ids: Iterable[str], conversations: Iterable[str | None]) -> list[Score]:
-        traces, talks = literal(list(trace_ids)), literal([each for each in conversations if each is not None])
+        traces, conversation_ids = (
+            literal(list(trace_ids)),
+            literal([each for each in conversations if each is not None]),
+        )
         return [
-            Score(*row) for row in self.rows(f"trace_id IN {traces} OR (conversation IN {talks} AND trace_id IS NULL)")
+            Score(*row)
+            for row in self.rows(f"trace_id IN {traces} OR (conversation IN {conversation_ids} AND trace_id IS NULL)")
         ]
 
     def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
@@ -102,24 +111,23 @@ class ClickHouseScores(ScoreTable):
 
     def forget(self, ids: list[str], only_comments: bool) -> None:
         change = "UPDATE comment = NULL" if only_comments else "DELETE"
-        for part in split_argument(ids):
+        for part in batched(ids):
             self._tables.alter("scores", f"{change} WHERE id IN {literal(part)}")
 
 
-# JOINED: Rows at rest in ClickHouse.
-
-
-GRACE_SECONDS = MAX_SQL_SECONDS  # for which replaced rows stay, so that a long query need not start again
-_TRACES_AT_A_TIME = 1_000  # whose content is in memory
-_LOOK_SECONDS = 2  # between an appender's looks at the backlog
-_LARGE_BATCH = 1_000  # after which it looks at once
+GRACE_SECONDS = MAX_SQL_SECONDS  # replaced rows are kept this long, so that a long query need not be retried
+_TRACES_AT_A_TIME = 1_000  # limits the content that is held in memory
+_BACKLOG_INTERVAL_SECONDS = 2  # a writer measures the backlog at most this often
+_LARGE_BATCH = 1_000  # but always after a batch of this many rows
 _IS_OUTDATED = f"coalesce(dialect_version, {FIRST_DIALECT_VERSION}) < {DIALECT_VERSION}"
 
 
 class ClickHouseStorage:
+    """Spans and scores in ClickHouse. The `Storage` protocol in `store/storages.py` documents the methods."""
+
     def __init__(self, workspace: Workspace, url: str) -> None:
         self._workspace, self._tables = workspace, Tables(ClickHouseClient(url))
-        self._next_look = 0.0
+        self._next_measurement = 0.0
         self._is_up_to_date, self._last_remapped = False, ""
         self.name, self.round_log = self._tables.server.name, RoundLog(self._tables)
         self.scores = ClickHouseScores(self._tables)
@@ -130,6 +138,7 @@ class ClickHouseStorage:
         return True
 
     def deliver(self, rows: list[Row]) -> None:
+        """Store rows without touching the workspace, as an ingest-only receiver must."""
         rows, media = extract_media(rows)
         self.media.add(media)
         self.round_log.append(to_table(rows))
@@ -137,9 +146,9 @@ class ClickHouseStorage:
     def append(self, rows: list[Row]) -> Backlog:
         self._workspace.catalog.create()  # retention runs only where there is a workspace
         self.deliver(rows)
-        if len(rows) < _LARGE_BATCH and time.monotonic() < self._next_look:
+        if len(rows) < _LARGE_BATCH and time.monotonic() < self._next_measurement:
             return Backlog(0, 0, 0, 0)
-        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._next_measurement = time.monotonic() + _BACKLOG_INTERVAL_SECONDS
         return self.backlog()
 
     def backlog(self) -> Backlog:
@@ -162,7 +171,10 @@ class ClickHouseStorage:
             self.round_log.sweep(GRACE_SECONDS)
 
     def outdated(self) -> Outdated:
-        """Only settled rows count, since readers and settling read fresh ones again. So none is ever added."""
+        """Count the outdated finalized rows.
+
+        Uncompacted rows are remapped whenever they are read, so the count never grows, and a count of 0 is cached.
+        """
         if self._is_up_to_date:
             return Outdated(0, 0)
         round_log, query = self.round_log, f"SELECT toInt64(count()) AS spans {{}} AND {_IS_OUTDATED}"
@@ -176,7 +188,7 @@ class ClickHouseStorage:
         return self._workspace.catalog.path.exists() and self._owner() == self._identity()
 
     def remap_step(self) -> int:
-        """It goes through the traces in the order of their ids, so that a step reads only its own part of the table."""
+        """Remap the next traces in order of id, so that each step reads only its own range of the table."""
         if self._is_up_to_date:
             return 0
         self.claim()
@@ -192,10 +204,10 @@ class ClickHouseStorage:
         return int(rows.num_rows)
 
     def erase(self, trace_ids: list[str], content_only: bool) -> None:
-        """Each part is one round, so a trace goes whole or not at all."""
+        """Erase traces in batches. Each batch is one round, so a trace is erased entirely or not at all."""
         round_log = self.round_log
         self.media.forget(trace_ids)
-        for part in split_argument(trace_ids, _TRACES_AT_A_TIME) if content_only else split_argument(trace_ids):
+        for part in batched(trace_ids, _TRACES_AT_A_TIME) if content_only else batched(trace_ids):
             state = round_log.now()
             if content_only:
                 rows = round_log.read_finalized(state, part)
@@ -217,13 +229,16 @@ class ClickHouseStorage:
         self.reader.free_memory()
 
     def claim(self) -> None:
-        """The upkeep lock reaches one workspace. Two that settled the same spans would count them twice."""
+        """Make this workspace the database's owner, or raise CheckreinError if another workspace is.
+
+        The maintenance lock covers only one workspace. If two compacted the same spans, the spans would count twice.
+        """
         server, owner = self._tables.server, self._tables["owner"]
         if self._owner() is None:
             server.run(f"INSERT INTO {owner} SELECT '{self._identity()}', toUnixTimestamp64Nano(now64(9))")
         if self._owner() != self._identity():
             raise CheckreinError(
-                f"The store at {self.name} belongs to another workspace than {self._workspace.home}. Set CHECKREIN_URL "
+                f"The store at {self.name} belongs to a workspace other than {self._workspace.home}. Set CHECKREIN_URL "
                 f"to the server that has it. If that workspace is gone for good, run in ClickHouse: "
                 f"TRUNCATE TABLE {self._tables.local('owner')}"
             )
@@ -254,5 +269,6 @@ class ClickHouseStorage:
 
 
 def _first_step(batches: Sequence[Batch]) -> Sequence[Batch]:
+    """Return the oldest batches that fit in one step of compaction, and at least one."""
     sizes = itertools.accumulate(batch.bytes for batch in batches)
     return batches[: max(sum(size <= STEP_BYTES for size in sizes), 1)]

@@ -1,4 +1,8 @@
-"""The tables. On a cluster each is a Distributed table over replicated ones, whose names end in `_local`."""
+"""The ClickHouse tables, and their creation and upgrade.
+
+`arrivals` holds uncompacted spans, `settled` finalized ones, and `rounds` the log of compactions. On a cluster, each
+table is a Distributed table over replicated ones, whose names end in `_local`.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +16,7 @@ _TYPES = {"string": "String", "large_string": "String", "double": "Float64", "bo
 _TYPES |= {"int32": "Int32", "int64": "Int64"}
 _NEVER_NULL = ("trace_id", "span_id", "start_ns")
 _FEW_VALUES = ("kind", "call", "status", "provider", "model", "request_model", "price_key", "purpose", "env", "sender")
-# An insert is on disk when it returns, and one that the client sends again is dropped.
+# An insert is on disk when it returns, and a retried insert is deduplicated.
 _STORING = (
     "fsync_after_insert = 1, fsync_part_directory = 1, non_replicated_deduplication_window = 100, "
     "index_granularity = 2048, old_parts_lifetime = 60"
@@ -20,6 +24,7 @@ _STORING = (
 
 
 def column_types(schema: pa.Schema) -> str:
+    """Return the column definitions of a temporary table with this schema."""
     return ", ".join(f"{quoted(field.name)} Nullable({_TYPES[str(field.type)]})" for field in schema)
 
 
@@ -77,6 +82,7 @@ TABLES = {
 
 
 def definitions(database: str, cluster: str | None) -> list[str]:
+    """Return the statements that create the database and its tables."""
     everywhere = _on(cluster)
     statements = [f"CREATE DATABASE IF NOT EXISTS {quoted(database)}{everywhere}"]
     for name, table in TABLES.items():
@@ -94,7 +100,7 @@ def definitions(database: str, cluster: str | None) -> list[str]:
 
 
 def _additions(database: str, cluster: str | None, columns: set[tuple[str, str]]) -> Iterator[str]:
-    """Yield the statements that add the columns which tables of an earlier format lack."""
+    """Yield the statements that add missing columns to tables of an earlier format."""
     for table in ("arrivals_local", "settled_local", "arrivals", "settled"):
         missing = [field for field in SCHEMA if (table, field.name) not in columns]
         if missing and (table, "span_id") in columns:
@@ -111,7 +117,7 @@ def _additions(database: str, cluster: str | None, columns: set[tuple[str, str]]
 
 
 class Tables:
-    """Made or upgraded at the first use. `tables["settled"]` is that table's whole name."""
+    """The tables of one database, created or upgraded at first use. `tables["scores"]` is a table's qualified name."""
 
     def __init__(self, server: ClickHouseClient) -> None:
         self.server, self._exist = server, False
@@ -130,13 +136,14 @@ class Tables:
         return f"{quoted(server.database)}.{name}"
 
     def hide(self, name: str, where: str) -> None:
-        """Delete cheaply: the bytes go at a later merge."""
+        """Delete rows with a lightweight delete. Their bytes stay on disk until a later merge."""
         self.server.run(f"DELETE FROM {self.local(name)} WHERE {where}")
 
     def alter(self, name: str, change: str) -> None:
         self.server.run(f"ALTER TABLE {self.local(name)} {change}")
 
     def local(self, name: str) -> str:
+        """Return a table as the target of a mutation: on a cluster, the replicated table on every host."""
         return self[name] + ("_local" if self.server.cluster else "") + _on(self.server.cluster)
 
 

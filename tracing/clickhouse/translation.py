@@ -1,4 +1,8 @@
-"""DuckDB's functions and types as ClickHouse spells them. What is not here never reaches ClickHouse."""
+"""Translating a query from DuckDB's SQL to ClickHouse's, with the same meaning.
+
+Only the syntax, functions and types that are listed here reach ClickHouse. Stars and USING are expanded and each column
+is qualified with its table, since the two engines resolve names differently.
+"""
 
 import functools
 import itertools
@@ -19,7 +23,7 @@ from sqlglot.tokenizer_core import TokenType
 from ...core.errors import CheckreinError
 from .client import literal, quoted
 
-# The first argument is made nullable, so that no rows give null and not zero.
+# The first argument is made nullable, so that an aggregate over no rows is null rather than zero.
 AGGREGATES = {
     **{name: f"{name}({{}})" for name in ("count", "sum", "avg", "min", "max")},
     "fsum": "sumKahan({})",
@@ -37,14 +41,14 @@ AGGREGATES = {
     "stddev": "stddevSamp({})",
 }
 
-_ALIKE = (
+_SAME_NAME = (
     *("abs", "ceil", "coalesce", "dense_rank", "exp", "floor", "greatest", "if", "ifnull", "least", "ln", "nullif"),
     *("pow", "rank", "replace", "round", "row_number", "sqrt"),
 )
 
 # `{all}` stands for every argument.
 FUNCTIONS = {
-    **{name: f"{name}({{all}})" for name in _ALIKE},
+    **{name: f"{name}({{all}})" for name in _SAME_NAME},
     "concat": "arrayStringConcat([{all}])",
     "contains": "(position({}, {}) > 0)",
     "date_trunc": "toDateTime64(dateTrunc({}, {}), 6, 'UTC')",
@@ -84,12 +88,7 @@ TYPES = {
 }
 
 
-# JOINED: A query in DuckDB's SQL, written for ClickHouse with the same meaning.
-# JOINED:
-# JOINED: Stars and USING are spelled out and each column gets its table, since the engines resolve names differently.
-
-
-# All that a query may be made of.
+# The only syntax that a query may use.
 _SYNTAX = (
     *(exp.Select, exp.SetOperation, exp.Subquery, exp.With, exp.CTE, exp.From, exp.Join, exp.Table, exp.TableAlias),
     *(exp.Where, exp.Group, exp.Having, exp.Qualify, exp.Order, exp.Ordered, exp.Limit, exp.Offset, exp.Distinct),
@@ -100,18 +99,18 @@ _SYNTAX = (
     *(exp.Anonymous, exp.Coalesce, exp.Filter, exp.Window, exp.WindowSpec, exp.Lambda, exp.Interval, exp.Var),
     *(exp.AnonymousAggFunc, exp.Cast, exp.DataType, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathPart),
 )
-_TABLE_MARK = "\0"  # which no quoted text or name holds
+_TABLE_MARK = "\0"  # cannot occur in a quoted string or name
 
 
 class _Parser(DuckDBParser):
-    """Leaves each function under the name that it was called by."""
+    """A DuckDB parser that keeps each function's name as it was written."""
 
     FUNCTIONS: ClassVar = {}
     FUNCTION_PARSERS: ClassVar = {"CAST": DuckDBParser.FUNCTION_PARSERS["CAST"]}
 
 
 def parse(query: str, parameters: Sequence[Any] = ()) -> list[exp.Expr]:
-    """The statements, with the parameters in their places."""
+    """Parse a query into statements, with the parameters substituted."""
     values = {f"?{number}": value for number, value in enumerate(parameters)}
 
     def filled(node: exp.Expr) -> exp.Expr:
@@ -133,7 +132,7 @@ def _parse(query: str) -> list[exp.Expr]:
 
 
 def tables_of(query: exp.Expr) -> set[str]:
-    """What a query reads, beside its own WITH clauses. Anything but a bare name comes as its whole text."""
+    """Return the tables that a query reads, except its own CTEs. Anything but a bare name is returned as its SQL."""
     return {
         table.name.lower() if isinstance(table.this, exp.Identifier) and not table.db else table.sql()
         for scope in traverse_scope(query)
@@ -143,7 +142,7 @@ def tables_of(query: exp.Expr) -> set[str]:
 
 
 def translate(query: exp.Expr, columns: Mapping[str, Sequence[str]], sources: Mapping[str, str]) -> str:
-    """`sources` has what to put in the place of each table."""
+    """Return a query in ClickHouse's SQL, given each table's `columns`, and the SQL in `sources` that replaces it."""
     parts = _translate(query, tuple((table, tuple(names)) for table, names in columns.items())).split(_TABLE_MARK)
     return "".join(sources[part] if place % 2 else part for place, part in enumerate(parts))
 
@@ -151,13 +150,13 @@ def translate(query: exp.Expr, columns: Mapping[str, Sequence[str]], sources: Ma
 @functools.lru_cache(maxsize=128)
 def _translate(query: exp.Expr, columns: tuple[tuple[str, tuple[str, ...]], ...]) -> str:
     query = query.copy()
-    for start in list(query.find_all(exp.From)):  # in a query that begins with FROM, joins hang on a table
+    for start in list(query.find_all(exp.From)):  # in a FROM-first query, joins are attached to a table
         for join in start.this.args.pop("joins", None) or ():
             cast(exp.Expr, start.parent).append("joins", join)
     for join in query.find_all(exp.Join):
         if join.kind in ("SEMI", "ANTI") or join.method == "ASOF":
             join.set("side", "LEFT" if join.kind else None)
-    for call in list(query.find_all(exp.Anonymous)):  # within an aggregate, a name is a column's and never an alias
+    for call in list(query.find_all(exp.Anonymous)):  # within an aggregate, a name is a column, not an alias
         if call.name.lower() in AGGREGATES:
             call.replace(exp.AnonymousAggFunc(this=call.name, expressions=call.expressions))
     schema: dict[str, object] = {table: dict.fromkeys(names, "unknown") for table, names in columns}
@@ -185,6 +184,8 @@ def _refusal(what: str) -> CheckreinError:
 
 
 class _Writer(Generator):
+    """The generator of ClickHouse's SQL."""
+
     TRANSFORMS: ClassVar = {
         **Generator.TRANSFORMS,
         exp.AnonymousAggFunc: lambda self, e: self.anonymous_sql(e),
@@ -212,7 +213,7 @@ class _Writer(Generator):
         return f"{quoted(expression.alias)} AS ({self.sql(expression.this)})"
 
     def join_sql(self, expression: exp.Join, join_op: str | None = None) -> str:
-        if expression.method == "ASOF":  # ClickHouse wants an equality too
+        if expression.method == "ASOF":  # ClickHouse also requires an equality
             on = expression.args["on"]
             left, right = self.sql(on.left), self.sql(on.right)
             return f" ASOF JOIN {self.sql(expression.this)} ON {left} * 0 = {right} * 0 AND {self.sql(on)}"
@@ -222,7 +223,7 @@ class _Writer(Generator):
         if not (kind := TYPES.get(expression.to.this.name)):
             raise _refusal(f"a cast to {expression.to.sql('duckdb')}")
         value = self.sql(expression.this)
-        if kind.startswith("Int"):  # DuckDB rounds a fraction, which ClickHouse would cut
+        if kind.startswith("Int"):  # DuckDB rounds a fraction, which ClickHouse would truncate
             value = f"round(CAST({value} AS Nullable(Decimal(38, 9))))"
         return f"CAST({value} AS Nullable({kind}))"
 
@@ -233,7 +234,7 @@ class _Writer(Generator):
         return f"({super().is_sql(expression)})"
 
     def in_sql(self, expression: exp.In) -> str:
-        """ClickHouse would take a name in the list for a table's."""
+        """Write a list after IN as comparisons, since ClickHouse would take a name in the list for a table."""
         if expression.args.get("query"):
             return super().in_sql(expression)
         if not expression.expressions:
@@ -256,7 +257,7 @@ class _Writer(Generator):
             arguments = ["DISTINCT " * is_distinct + first, *rest]
         template = AGGREGATES.get(name) or FUNCTIONS.get(name)
         if template is None:
-            raise _refusal(f"the function {name}. It has: {', '.join(sorted(AGGREGATES | FUNCTIONS))}")
+            raise _refusal(f"the function {name}. It supports: {', '.join(sorted(AGGREGATES | FUNCTIONS))}")
         places = [field for _, field, *_ in string.Formatter().parse(template) if field is not None]
         if places != ["all"] and len(arguments) != (places.count("") or len(set(places))):
             raise _refusal(f"{name} with {len(arguments)} arguments")

@@ -1,4 +1,8 @@
-"""Finding a call's model in genai-prices, by its sender's names for the server, the provider and the model."""
+"""List prices from the genai-prices package.
+
+A call's model is looked up by the server, provider and model names in its span. The model's prices are then expanded to
+one `Rate` per date range, time of day and input size, so that SQL can join calls to them.
+"""
 
 import dataclasses
 import functools
@@ -15,22 +19,23 @@ from .rates import DAY_SECONDS, NO_END, PriceKey, Rate, RateGap
 
 Listed = tuple[types.Provider, types.ModelInfo]
 
-# By the first word of a provider's name.
+# Provider ids in genai-prices, by the first word of the name that a span gives.
 _PROVIDER_IDS = {"x": "x-ai", "az": "azure", "azure": "azure", "togetherai": "together", "zhipu": "zhipuai"}
-# These name the client, which can call any server.
+# These provider names identify only the client library, which can call any server.
 _CLIENTS = re.compile(r"(openai|anthropic|litellm|langchain)|$")
 _SELF_HOSTED = re.compile(r"ollama|vllm|sglang|llama[._-]?(cpp|file)|lm[_-]?studio")
 _LOCAL_MODEL = re.compile(r":(latest|(\d+x|e)?[\d.]+[bm]|q\d)([-_][\w.-]*)?$|gguf")  # an Ollama tag, or a weights file
 _BEDROCK_MODEL = re.compile(r"^([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.")
-# Nobody else can serve these models, so an unknown server that answers with one is a proxy.
+# Only their makers can serve these models, so an unknown server that answers with one is a proxy.
 _CLOSED_MODEL = re.compile(
     r"(^|[/:.])(gpt-(?!oss)|chatgpt|o\d|text-(multilingual-)?embedding|embed-(english|multilingual|v\d)|claude|gemini|grok)"
 )
 _GOOGLE_PATH = re.compile(r"^(.*publishers/[^/]+/)?models/")
-_PATH_START = re.compile(r"(?<=[\w)])/")  # within the pattern of a provider's address
+_PATH_START = re.compile(r"(?<=[\w)])/")  # where the path begins in a provider's URL pattern
 
 
 def find_listed_model(priced: PriceKey) -> Listed | None:
+    """Return the provider and model that genai-prices lists for a call, or None."""
     for given in filter(None, (priced.model, priced.request_model)):
         for model, provider_id in _places_to_look(_GOOGLE_PATH.sub("", given.lower()), priced):
             if found := _look_up(model, provider_id):
@@ -46,7 +51,10 @@ def _look_up(model: str, provider_id: str | None) -> Listed | None:
 
 
 def _places_to_look(model: str, priced: PriceKey) -> Iterator[tuple[str, str | None]]:
-    """The server knows best who bills: the provider's name is an instrumentation's guess."""
+    """Yield (model, provider id) pairs to look up, best first.
+
+    The server's address is trusted most, because the provider's name is only an instrumentation's guess.
+    """
     provider, is_closed = (priced.provider or "").lower(), bool(_CLOSED_MODEL.search(model))
     if priced.server:
         if hosts := _providers_at(priced.server):
@@ -65,10 +73,10 @@ def _places_to_look(model: str, priced: PriceKey) -> Iterator[tuple[str, str | N
             yield rest, provider_id
     if _BEDROCK_MODEL.match(model):
         yield model, "aws"
-    elif is_closed or _CLIENTS.match(provider):  # any other provider has prices of its own for an open model
+    elif is_closed or _CLIENTS.match(provider):  # other providers set their own prices for an open model
         if rest and (named := _provider_id(prefix)):
             yield _GOOGLE_PATH.sub("", rest), named
-        if "distill" not in model:  # which bears the name of a maker that does not serve it
+        if "distill" not in model:  # a distilled model is named after a maker that does not serve it
             yield model, None
         if is_closed:
             yield from ((model, maker) for maker in ("openai", "google", "cohere"))
@@ -82,7 +90,7 @@ def _provider_id(name: str) -> str | None:
 
 
 def _providers_at(server: str) -> list[types.Provider]:
-    """Most spans name only the host, so a provider whose address has a path is matched without it."""
+    """Return the providers at an address. Most spans name only the host, so a provider's path is optional."""
     url, providers = server if "://" in server else f"https://{server}", get_snapshot().providers
     if whole := next((each for each in providers if re.match(each.api_pattern, url)), None):
         return [whole]
@@ -90,16 +98,13 @@ def _providers_at(server: str) -> list[types.Provider]:
 
 
 def _on_host(model: str, hosts: list[types.Provider], provider: str) -> Iterator[tuple[str, str]]:
-    """Hugging Face's router serves many providers, of which `model:provider` picks one."""
+    """Yield the one provider at a host that serves the model. On Hugging Face's router, `model:provider` picks it."""
     if len(hosts) > 1:
         model, _, route = model.partition(":")
         named = [host for host in hosts if host.id.endswith(f"_{route}") or host.id == _provider_id(provider)]
         hosts = [host for host in (named if named or route else hosts) if _look_up(model, host.id)]
     if len(hosts) == 1:
         yield model, hosts[0].id
-
-
-# JOINED: List prices from genai-prices, as rates by date, hour and size that SQL can join.
 
 
 _RATE_NAMES = {
@@ -120,13 +125,14 @@ _FEE_NAMES = {
     "file_search": "storage_searches_kcount",
     "per_call": "requests_kcount",
 }
-# Video in the input shows as a count that is not read, and cached images have a check of their own.
+# Input video is reported as an unread usage count, and cached images have their own gap check.
 _COVERED_NAMES = {*_RATE_NAMES.values(), *_FEE_NAMES.values(), "input_video_mtok", "cache_image_read_mtok"}
 _TIER_KEYS = ("service_tier", "processing", "speed")
 
 
 @functools.lru_cache(maxsize=4096)
 def list_rates(priced: PriceKey) -> list[Rate]:
+    """Return the list rates for a price key, or an empty list if the model is not listed."""
     found = find_listed_model(priced)
     if found is None:
         return []
@@ -151,7 +157,7 @@ def list_rates(priced: PriceKey) -> list[Rate]:
 
 
 def listed_window(priced: PriceKey) -> int | None:
-    """The model's context window, in tokens."""
+    """Return the model's context window in tokens, or None if it is not listed."""
     found = find_listed_model(priced)
     return found[1].context_window if found else None
 
@@ -164,7 +170,10 @@ def _variants(model: types.ModelInfo, tier: str) -> list[types.PriceVariant]:
 def _price_at(
     model: types.ModelInfo, moment: datetime, variants: list[types.PriceVariant]
 ) -> tuple[types.ModelPrice, bool]:
-    """Return the price in a tier, and whether the tier had one then. Before it did, its first price is the nearest."""
+    """Return a service tier's price at a time, and whether the tier existed then.
+
+    For a time before the tier existed, its first price is returned as the best approximation.
+    """
     context = {key: tier for variant in variants for key, tier in variant.when.items()}
     constraints = [variant.constraint for variant in variants]
     if any(constraint is None or constraint.active(moment) for constraint in constraints):
@@ -174,7 +183,7 @@ def _price_at(
 
 
 def _changes(model: types.ModelInfo) -> tuple[list[int], list[int]]:
-    """The moments in time, and the seconds of the day, at which the model's prices change."""
+    """Return the times (in nanoseconds) and the seconds of the day at which the model's prices change."""
     days, seconds = {0, NO_END}, {0, DAY_SECONDS}
     conditional: list[Any] = [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]
     for constraint in (price.constraint for price in conditional):
@@ -193,10 +202,10 @@ def _timestamp(day: date, hour: time) -> int:
 
 
 def _rates_by_size(price: types.ModelPrice, only_draws: bool) -> Iterator[Rate]:
-    """Past a threshold of input, every token of the call pays the higher rate."""
+    """Yield one rate per range of input size. Above a threshold, every token of the call pays the higher rate."""
     given = {name: getattr(price, key) for name, key in _RATE_NAMES.items()}
     if not any(given.values()) and any(vars(price).values()):
-        return  # billed by something that spans do not count, such as seconds of audio
+        return  # billed in a unit that spans do not count, such as seconds of audio
     tiers = [tier for rate in given.values() if isinstance(rate, types.TieredPrices) for tier in rate.tiers]
     if only_draws:
         given["output_image"] = given["output_image"] or given["output"]

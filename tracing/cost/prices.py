@@ -1,8 +1,10 @@
-"""What a call costs. Dollars are derived when asked, so a price added later applies to old traces.
+"""The cost of a call. Costs are computed at query time, so a price that is added later applies to old traces too.
 
-The cost is the first of: the provider's own bill, the user's price, a cost above 0 that the sender recorded,
-the list price. With none of them the call is unpriced. A cost from rates is inexact if the call's usage is in doubt, or
-the rates do not cover all of it. store/pricing.py is the same rule in SQL.
+The cost comes from the first of these sources that exists: the provider's own bill, the user's price, a cost above 0
+that the sender recorded, the list price. With none of them, the call is unpriced. A cost that comes from rates is
+inexact if the call's usage is uncertain or the rates do not cover all of it.
+
+`storage/pricing.py` has the same rule in SQL, so change the two together.
 """
 
 from __future__ import annotations
@@ -29,22 +31,28 @@ _SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
 
 
 def price_lines(model: str) -> str:
-    """What checkrein.toml needs to price a model. They are comments, so pasting them unedited changes nothing."""
+    """Return a template for a model's price in checkrein.toml. It is commented out, so it is safe to paste unedited."""
     name = orjson.dumps(model).decode().replace("\x7f", "\\u007f")
     return f"# [prices.{name}]\n# input = DOLLARS_PER_MILLION_TOKENS\n# output = DOLLARS_PER_MILLION_TOKENS"
 
 
 @dataclass(frozen=True)
 class PriceList:
-    """The user's own prices, in front of the list prices."""
+    """The user's own prices, with the list prices as a fallback.
+
+    Attributes:
+        models: The rates by model name or pattern.
+        tools: The dollars per call, by tool name.
+        tiers: The rates by a name in `models`, and then by service tier.
+    """
 
     models: dict[str, Rate] = field(default_factory=dict)
     tools: dict[str, float] = field(default_factory=dict)
-    tiers: dict[str, dict[str, Rate]] = field(default_factory=dict)  # by the names in `models`, and then by tier
+    tiers: dict[str, dict[str, Rate]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, settings: Settings) -> PriceList:
-        """Read the user's prices. A tier has token rates of its own, and the model's fees unless it gives others."""
+        """Read the user's prices. A tier has its own token rates, and inherits the model's search fees by default."""
         models, tiers = {}, {}
         for name, price in settings.prices.items():
             models[name] = Rate.of("user", **price.model_dump(exclude={"tiers"}))
@@ -56,7 +64,7 @@ class PriceList:
         return cls(models, dict(settings.tool_prices), tiers)
 
     def rates(self, key: str) -> list[Rate]:
-        """Rates that never overlap. None at all means that there is no price."""
+        """Return the rates for a price key. They never overlap, and an empty list means that there is no price."""
         if key not in self._found:
             self._found[key] = self._find(PriceKey(*orjson.loads(key)))
         return self._found[key]
@@ -65,19 +73,23 @@ class PriceList:
     def _found(self) -> dict[str, list[Rate]]:
         return {}
 
-    def _find(self, priced: PriceKey) -> list[Rate]:
-        if priced.tool is not None:
-            return [Rate("user", per_call=self.tools[priced.tool])] if priced.tool in self.tools else []
-        if own := self._own_rate(priced):
+    def _find(self, key: PriceKey) -> list[Rate]:
+        if key.tool is not None:
+            return [Rate("user", per_call=self.tools[key.tool])] if key.tool in self.tools else []
+        if own := self._own_rate(key):
             return [own]
-        if priced.provider == SIMULATED:
+        if key.provider == SIMULATED:
             return [_SIMULATED_RATE]
         from .list_prices import list_rates
 
-        return list_rates(priced)
+        return list_rates(key)
 
     def key_of_model(self, name: str) -> str:
-        """The price key of a model that a user names, as `model` or `provider:model`."""
+        """Return the price key for a model that a user names as `model` or `provider:model`.
+
+        Raises:
+            CheckreinError: The model has no price.
+        """
         provider, _, model = name.partition(":")
         for call in ({"provider": provider, "model": model}, {"model": name}):
             if call["model"] and self.rates(key := price_key({"call": "model", **call})):
@@ -88,7 +100,10 @@ class PriceList:
         )
 
     def price(self, call: Row) -> tuple[float | None, str | None]:
-        """A settled call's cost and its source. With no cost that is "unpriced", "failed", or None for a free tool."""
+        """Return a finalized call's cost in dollars, and the cost's source.
+
+        If there is no cost, the source is "unpriced", "failed", or None for a free tool.
+        """
         if call.get("billed_usd") is not None:
             return call["billed_usd"], "cached" if (call.get("saving") or "").startswith(FROM_CACHE) else "billed"
         has_usage = call.get("input_tokens") is not None or call.get("output_tokens") is not None
@@ -102,7 +117,7 @@ class PriceList:
         return None, "failed" if call["status_code"] == STATUS_ERROR and not has_usage else "unpriced"
 
     def why_inexact(self, call: Row) -> str | None:
-        """Return the reasons for a call whose source is "inexact"."""
+        """Return the reasons why a call's cost is inexact, or None if there are none."""
         rate = self._rate_of(call)
         return rate.why_inexact(call) if rate else None
 
@@ -111,16 +126,17 @@ class PriceList:
         rates = self.rates(call["price_key"]) if sent is not None or call["call"] == "tool" else []
         return next((rate for rate in rates if rate.covers(call["start_ns"], sent or 0)), None)
 
-    def _own_rate(self, priced: PriceKey) -> Rate | None:
-        if (name := self._own_name(priced)) is None:
+    def _own_rate(self, key: PriceKey) -> Rate | None:
+        if (name := self._own_name(key)) is None:
             return None
-        if tier := "+".join(priced.tiers):
+        if tier := "+".join(key.tiers):
             return self.tiers.get(name, {}).get(tier) or self.models[name].with_gaps(RateGap.TIER)
         return self.models[name]
 
-    def _own_name(self, priced: PriceKey) -> str | None:
-        models = [model.lower() for model in (priced.model, priced.request_model) if model]
-        spellings = [name for model in models for name in (f"{priced.provider}:{model}".lower(), model)]
+    def _own_name(self, key: PriceKey) -> str | None:
+        """Return the name in `models` that matches the call: an exact name first, or else the longest pattern."""
+        models = [model.lower() for model in (key.model, key.request_model) if model]
+        spellings = [name for model in models for name in (f"{key.provider}:{model}".lower(), model)]
         own = {name.lower(): name for name in self.models}
         exact = (own[name] for name in spellings if name in own)
         patterns = sorted((name for name in own if "*" in name), key=len, reverse=True)
@@ -129,11 +145,11 @@ class PriceList:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    """Only `*` is special: some models have brackets in their names."""
+    """Match a name against a pattern in which only `*` is special, since some model names contain brackets."""
     return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def format_cost(amount: float | None, unpriced_calls: int, estimated: bool, simulated: bool, inexact: bool) -> str:
-    """Dollars, with whatever makes them less than a real and whole figure."""
-    marks = [INEXACT] * inexact + ["estimated"] * estimated + [SIMULATED] * simulated
-    return dollars(amount, unpriced_calls) + (f" ({', '.join(marks)})" if marks else "")
+    """Format a cost in dollars with its caveats, such as "$0.12 (estimated)"."""
+    caveats = [INEXACT] * inexact + ["estimated"] * estimated + [SIMULATED] * simulated
+    return dollars(amount, unpriced_calls) + (f" ({', '.join(caveats)})" if caveats else "")

@@ -1,4 +1,8 @@
-"""The ways in which a rate can fall short of a call. A cost that has such a gap is inexact."""
+"""Rates: the dollars per token of one model within a period, and the gaps that make a cost inexact.
+
+A call is matched to its rates by a `PriceKey`. `storage/pricing.py` has the arithmetic of `Rate.cost` in SQL, so change
+the two together.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,8 @@ from ..rows import Row
 
 
 class RateGap(IntFlag):
+    """The ways in which a rate can fail to cover a call. A cost that is affected by a gap is inexact."""
+
     TIER = auto()
     OTHER_UNITS = auto()
     INPUT_AUDIO = auto()
@@ -31,9 +37,13 @@ class RateGap(IntFlag):
 
 
 class GapCheck(NamedTuple):
-    """A rate's gap affects a call whose `used` counts are all above 0, and which lacks the `unknown` count.
+    """The test for whether a rate's gap affects a call, in Python and in SQL.
 
-    An embedding has no output, so it never lacks a count.
+    Attributes:
+        reason: The explanation that reports show.
+        used: The gap affects only a call whose counts in these columns are all above 0.
+        unknown: The gap affects only a call that has no count in this column. Embeddings are exempt, since they have no
+            output.
     """
 
     reason: str
@@ -50,7 +60,7 @@ class GapCheck(NamedTuple):
         return " AND ".join([*(f"{column} > 0" for column in self.used), *unknown]) or "true"
 
 
-NO_RATE = "no rate for "  # how the reasons start that a price of the user's own takes away
+NO_RATE = "no rate for "  # the prefix of the reasons that a user can fix by setting a price
 GAP_CHECKS = {
     RateGap.TIER: GapCheck(NO_RATE + "the service tier on that date"),
     RateGap.OTHER_UNITS: GapCheck("the model also bills units that spans do not count"),
@@ -74,7 +84,7 @@ GAP_CHECKS = {
 
 
 def lacks_rate(reasons: str | None) -> bool:
-    """Whether a missing rate is among the reasons for an inexact cost. That is the one kind that a user can fix."""
+    """Return whether a missing rate is among the reasons for an inexact cost. A user can fix only that reason."""
     return any(reason.startswith(NO_RATE) for reason in (reasons or "").split(", "))
 
 
@@ -84,17 +94,17 @@ DAY_SECONDS = 86_400
 NO_END = 2**63 - 1
 
 
-SIMULATED = "simulated"  # the provider of the demo's stand-in model, and the source of its made-up price
+SIMULATED = "simulated"  # the provider of the demo's simulated model, and the source of its made-up price
 
 
-INEXACT = "inexact"  # the source of a cost that is only the nearest figure that the rates give
+INEXACT = "inexact"  # the source of a cost that the rates can only approximate
 
 
 _STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_demand", "unspecified")
 
 
 class PriceKey(NamedTuple):
-    """All that a call's rates depend on, apart from its time and size."""
+    """Everything that a call's rates depend on, apart from the call's time and input size."""
 
     model: str | None = None
     request_model: str | None = None
@@ -115,7 +125,10 @@ _MODEL_COLUMNS = PriceKey._fields[:-1]
 
 @dataclass(frozen=True)
 class Rate:
-    """Dollars for a million tokens of each class, and for one search or call, for calls within the bounds below."""
+    """Prices in dollars: per million tokens of each class, and per search or call.
+
+    A rate applies only to calls within its bounds of date, time of day and input size.
+    """
 
     source: str
     input: float = 0
@@ -135,14 +148,14 @@ class Rate:
     gaps: int = 0  # the flags of `RateGap`
     from_ns: int = 0
     until_ns: int = NO_END
-    from_second: int = 0  # of the day, in UTC
+    from_second: int = 0  # seconds since midnight, UTC
     until_second: int = DAY_SECONDS
-    above_tokens: int = -1  # of input
+    above_tokens: int = -1  # input tokens
     up_to_tokens: int = NO_END
 
     @classmethod
     def of(cls, source: str, **given: float | None) -> Rate:
-        """Make a rate. A class of tokens that has no rate of its own is billed as the class that contains it."""
+        """Build a rate. A token class with no price of its own is billed as the class that contains it."""
         own = {name: rate for name, rate in given.items() if rate is not None}
         rates = dict(own)
         for part, whole in _CONTAINED_IN.items():
@@ -156,6 +169,7 @@ class Rate:
         return dataclasses.replace(self, gaps=int(self.gaps | gaps))
 
     def covers(self, time_ns: int, input_tokens: int) -> bool:
+        """Return whether the rate applies to a call with this start time and input size."""
         return (
             self.from_ns <= time_ns < self.until_ns
             and self.from_second <= time_ns // 10**9 % DAY_SECONDS < self.until_second
@@ -163,6 +177,7 @@ class Rate:
         )
 
     def cost(self, call: Row) -> float:
+        """Return a call's cost in dollars at this rate."""
         sent, read, written, written_1h, output, reasoning = (call.get(column) or 0 for column in _CLASSES)
         audio_in, audio_read, audio_out, image_in, image_out, web, files = (call.get(name) or 0 for name in EXTRAS)
         written_1h, reasoning = min(written_1h, written), min(reasoning, output)
@@ -173,7 +188,7 @@ class Rate:
             + written_1h * self.cache_write_1h
             + (output - reasoning) * self.output
             + reasoning * self.reasoning
-            # Audio and images are among the tokens above, so they add only the difference in rate.
+            # The counts above include audio and image tokens, so those add only the difference in rate.
             + max(audio_in - audio_read, 0) * (self.input_audio - self.input)
             + audio_read * (self.cache_audio_read - self.cache_read)
             + audio_out * (self.output_audio - self.output)
@@ -195,7 +210,7 @@ _CONTAINED_IN = {
 }
 
 
-# Providers charge for these apart. An image in the input is billed as text unless it has a rate.
+# Providers charge separately for these. An input image is billed as text unless it has a rate of its own.
 _NEEDS_OWN_RATE = {
     "input_audio": RateGap.INPUT_AUDIO,
     "cache_audio_read": RateGap.CACHE_AUDIO_READ,
@@ -206,7 +221,7 @@ _NEEDS_OWN_RATE = {
 }
 
 
-# A count matters only where these two rates differ.
+# A missing count changes the cost only if these two rates differ.
 _NEEDS_COUNT = {
     RateGap.OUTPUT_COUNT: ("output", ""),
     RateGap.AUDIO_COUNT: ("output_audio", "output"),
@@ -228,7 +243,7 @@ _CLASSES = tuple(
 
 
 def price_key(call: Row) -> str:
-    """`PriceKey` as text, by which SQL joins calls to rates."""
+    """Return a call's `PriceKey` as JSON text, on which SQL joins calls to rates."""
     if call["call"] == "tool":
         return _tool_key(call.get("tool"))
     return _as_key(*map(call.get, _MODEL_COLUMNS))

@@ -1,4 +1,7 @@
-"""What a call saved. Its span says what it stood in for, and the dollars are derived when asked, as all others are."""
+"""The `saving` column, which says which call the cache, a route or a cascade avoided.
+
+A span records only the avoided call's price key and usage. Like all costs, the saving is computed at query time.
+"""
 
 from typing import Any, Literal
 
@@ -9,15 +12,18 @@ from ..rows import COUNT_COLUMNS, Row
 
 SavingMethod = Literal["cache", "routing", "cascade"]
 
-ACCEPTED = "accepted"  # marks the step after a cascade's cheap call, if its reply passed the check
-FROM_CACHE = '["cache"'  # how the mark of a cached answer starts
+ACCEPTED = "accepted"  # on the step after a cascade's cheap call, if the reply passed the check
+FROM_CACHE = '["cache"'  # the prefix of a cached answer's value
 BILL_COLUMNS = (*COUNT_COLUMNS, "billed_usd", "recorded_usd")
 
 
 def encode_saving(way: SavingMethod, price_key: str | None = None, bill: Row | None = None) -> str:
-    """The call stood in for one at the rates of `price_key`, with the usage of `bill` or else its own.
+    """Return the `saving` value for a call that replaced another.
 
-    With no `price_key` it stood in for none, and so its whole cost is a loss.
+    Args:
+        way: How the other call was avoided.
+        price_key: The avoided call's price key. None means that no call was avoided, so the whole cost is a loss.
+        bill: The avoided call's usage. The default is the call's own usage.
     """
     usage = None if bill is None else {column: bill[column] for column in BILL_COLUMNS if bill.get(column) is not None}
     if bill and usage and bill.get("inexact"):
@@ -25,10 +31,10 @@ def encode_saving(way: SavingMethod, price_key: str | None = None, bill: Row | N
     return orjson.dumps([way, price_key and orjson.loads(price_key), usage]).decode()
 
 
-def decode_saving(mark: str) -> tuple[SavingMethod, str | None, dict[str, Any] | None] | None:
-    """None for any text that `encode_saving` did not write."""
+def decode_saving(text: str) -> tuple[SavingMethod, str | None, dict[str, Any] | None] | None:
+    """Return the method, price key and usage in a `saving` value, or None if `encode_saving` did not write it."""
     try:
-        way, key, usage = orjson.loads(mark)
+        way, key, usage = orjson.loads(text)
     except (ValueError, TypeError):
         return None
     is_key = key is None or (
@@ -41,7 +47,7 @@ def decode_saving(mark: str) -> tuple[SavingMethod, str | None, dict[str, Any] |
 
 
 def finalize_cascades(rows: list[Row]) -> None:
-    """A cheap reply saves nothing until it is accepted, which is known only after its span has ended."""
+    """Count each cheap reply of a cascade as a loss unless it was accepted, which only a later span records."""
     if not (marked := [row for row in rows if row.get("saving")]):
         return
     accepted = {_step_before(row.get("step") or "") for row in marked if row["saving"] == ACCEPTED}

@@ -1,4 +1,4 @@
-"""The formats of an export."""
+"""Writing stored traces as OTLP JSON, CSV, Parquet or a DuckDB file, one page at a time."""
 
 import functools
 import gzip
@@ -30,21 +30,23 @@ _FORMATS: dict[str, Format] = {
     ".parquet": "parquet",
     ".duckdb": "duckdb",
 }
-_NO_TRACES = ExportPage([], [], 0)  # gives each table its columns, however few traces match
+_NO_TRACES = ExportPage([], [], 0)  # gives each table its columns even if no trace matches
 _CACHED_MEDIA = 128  # each turn of a conversation repeats those before it
 
 _MAX_LINE_CHARACTERS = 8 << 20
 
 
 def format_of(path: Path) -> Format:
+    """Return the format that a file's extension implies."""
     if found := _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix):
         return found
     raise CheckreinError(
-        f"{path}: the name does not tell the format. End it in .jsonl, .csv, .parquet or .duckdb, or give --format."
+        f"{path}: cannot tell the format from the name. Use .jsonl, .csv, .parquet or .duckdb, or give --format."
     )
 
 
 def matching_pages(wanted: Filter, on_written: Callable[[ExportPage], None]) -> Iterator[ExportPage]:
+    """Yield the pages of matching traces, and call `on_written` after each has been consumed."""
     after = FIRST_PAGE
     while pages := use(Store).export_pages(wanted, after):
         for page in pages:
@@ -54,26 +56,27 @@ def matching_pages(wanted: Filter, on_written: Callable[[ExportPage], None]) -> 
 
 
 def write_file(path: Path, pages: Iterable[ExportPage], form: Format, view: ExportView) -> None:
-    """The file appears whole or not at all. A name that ends in .gz is packed."""
-    packed = path.suffix.lower() == ".gz"
-    if packed and form in ("parquet", "duckdb"):
+    """Write an export atomically. If the name ends in .gz, the file is compressed."""
+    is_gzip = path.suffix.lower() == ".gz"
+    if is_gzip and form in ("parquet", "duckdb"):
         raise CheckreinError(f"{path}: a {form} file is compressed already. Leave out the .gz.")
     if path.exists() and not path.is_file():
-        raise CheckreinError(f"{path} is not a file. Name one, or none to write to the standard output.")
+        raise CheckreinError(f"{path} is not a file. Give a file's path, or omit it to write to standard output.")
     try:
         with tempfile.TemporaryDirectory(prefix=".checkrein-export-", dir=path.parent) as folder:
             partial = Path(folder, f"export{path.suffix}")
             if form == "duckdb":
                 _write_database(partial, pages)
             else:
-                with gzip.open(partial, "wb", compresslevel=6) if packed else partial.open("wb") as file:
+                with gzip.open(partial, "wb", compresslevel=6) if is_gzip else partial.open("wb") as file:
                     write_stream(file, pages, form, view)
             partial.replace(path)
     except OSError as error:
-        raise CheckreinError(f"{path}: {error.strerror or error}. Choose a place that can be written.") from error
+        raise CheckreinError(f"{path}: {error.strerror or error}. Choose a writable location.") from error
 
 
 def write_stream(file: IO[bytes] | gzip.GzipFile, pages: Iterable[ExportPage], form: Format, view: ExportView) -> None:
+    """Write an export to an open file, in any format but `duckdb`."""
     if form == "otlp":
         file.writelines(_otlp_lines(pages))
     elif form == "csv":
@@ -91,7 +94,7 @@ def _media_loader() -> MediaLoader:
 
 
 def _tables(pages: Iterable[ExportPage], views: Iterable[ExportView]) -> Iterator[tuple[ExportView, "pa.Table"]]:
-    """Pages hold references to their media, which are put back a few rows at a time."""
+    """Yield each page's rows of each view, with the media restored a few rows at a time."""
     load = _media_loader()
     for page in pages:
         for view in views:
@@ -100,7 +103,7 @@ def _tables(pages: Iterable[ExportPage], views: Iterable[ExportView]) -> Iterato
 
 
 def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
-    """Each line is a request that an OTLP receiver would take."""
+    """Yield lines of JSON, each of which is a valid OTLP request."""
     load = _media_loader()
     for page in pages:
         content = use(Store).export_content(page)
@@ -111,7 +114,9 @@ def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
 
 
 def _span_lines(spans: list[Span], load: MediaLoader) -> Iterator[bytes]:
-    """A span with media gets a line of its own, since its size was not known when the batch was cut."""
+    """Yield a batch as one line, but give a span with media its own line, since the batch's size did not count
+    media.
+    """
     line = orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE).decode()
     if len(spans) > 1 and REFERENCE.search(line):
         yield from _span_lines(spans[: len(spans) // 2], load)
@@ -135,7 +140,7 @@ def _write_database(path: Path, pages: Iterable[ExportPage]) -> None:
 
 
 def _split_by_size(spans: list[Span]) -> Iterator[list[Span]]:
-    """Batches that a server will take, however long the prompts are."""
+    """Split spans into batches that are small enough for a server to accept, however long the prompts are."""
     start = size = 0
     for index, span in enumerate(spans):
         length = 300 + sum(len(value) for value in span.attributes.values() if isinstance(value, str))

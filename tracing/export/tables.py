@@ -1,4 +1,4 @@
-"""The result of a user's query as plain values, with every digit kept."""
+"""Converting a query's Arrow table to plain values without losing digits, or to a standalone DuckDB file."""
 
 import math
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from ...core.errors import CheckreinError
 
 
 def plain_rows(table: pa.Table) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """The column names, made distinct, and the rows. NaN and infinity are None, and times are ISO text."""
+    """Return the column names, made unique, and the rows. NaN and infinity become None, and times become ISO text."""
     headers: list[str] = []
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -29,12 +29,12 @@ def plain_rows(table: pa.Table) -> tuple[list[str], list[tuple[Any, ...]]]:
 
 
 def exact_json(value: Any) -> bytes:
-    """JSON for the values of `plain_rows`, with decimals as numbers."""
+    """Encode values from `plain_rows` as JSON, with decimals as numbers."""
     return orjson.dumps(value, default=lambda number: orjson.Fragment(f"{number:f}"))
 
 
 def flat_cell(value: Any) -> Any:
-    """A value of `plain_rows` for one cell of a table: a list or an object becomes JSON."""
+    """Return a value from `plain_rows` as one table cell. A list or an object becomes JSON."""
     return exact_json(value).decode() if isinstance(value, list | dict) else value
 
 
@@ -54,14 +54,11 @@ def _plain(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
-# JOINED: A DuckDB file that needs no workspace.
-
-
 _JSON_COLUMNS = frozenset(("metadata", "content", "attributes", "events", "links", "resource"))
 
 
 def write_database(path: Path, parts: Iterable[tuple[str, pa.Table]]) -> None:
-    """Each part is some rows of the table that it names."""
+    """Write a DuckDB file that needs no workspace. Each part is a table's name, and rows to add to that table."""
     try:
         with duckdb.connect(path, config={"autoinstall_known_extensions": False}) as db:
             db.execute("SET enable_progress_bar = false")

@@ -1,4 +1,4 @@
-"""Spend in words and as CSV, the same in the terminal and the dashboard."""
+"""Sentences and CSV for cost reports, shared by the terminal and the dashboard."""
 
 import dataclasses
 
@@ -20,7 +20,7 @@ _SOURCES = {
     "list": "list prices",
     SIMULATED: "a simulated price",
 }
-_WAYS = {
+_SAVING_PHRASES = {
     "cache": "The cache answered {}",
     "routing": "Routes sent {} to another model",
     "cascade": "The cascade gave {} to its cheap model",
@@ -35,11 +35,13 @@ def no_tasks_sentence(traces: int) -> str:
 
 
 def format_spend(spend: Spend) -> str:
+    """Format a spend's cost with its caveats."""
     estimated, simulated = spend.estimated_calls > 0, SIMULATED in spend.sources
     return format_cost(spend.cost_usd, spend.unpriced_calls, estimated, simulated, spend.inexact_calls > 0)
 
 
 def format_trace_cost(trace: Trace) -> str:
+    """Format a trace's cost with its caveats."""
     calls = trace.model_calls
     estimated, simulated = any(c.usage.estimated for c in calls), any(c.cost_source == SIMULATED for c in calls)
     return format_cost(trace.priced_usd, trace.unpriced_calls, estimated, simulated, trace.inexact_calls > 0)
@@ -48,8 +50,8 @@ def format_trace_cost(trace: Trace) -> str:
 def per_task_sentences(figures: PerTask, success: ScoreBound | None, simulated: bool) -> list[str]:
     if not figures.tasks:
         return ["Per task: unknown, since each has an unpriced call."] if figures.unpriced_tasks else []
-    marks = [INEXACT] * (figures.inexact_tasks > 0) + [SIMULATED] * simulated
-    mark = f" ({', '.join(marks)})" if marks else ""
+    caveats = [INEXACT] * (figures.inexact_tasks > 0) + [SIMULATED] * simulated
+    suffix = f" ({', '.join(caveats)})" if caveats else ""
     spread = f"mean {dollars(figures.mean_usd)}, median {dollars(figures.median_usd)}, p95 {dollars(figures.p95_usd)}"
     left_out = f", leaving out {figures.unpriced_tasks:,} with unpriced calls" if figures.unpriced_tasks else ""
     outcome = f"{figures.successes:,} of {figures.decided_tasks:,} " + (f"have {success}" if success else "completed")
@@ -57,18 +59,18 @@ def per_task_sentences(figures: PerTask, success: ScoreBound | None, simulated: 
         outcome += f", leaving out {undecided:,} " + ("without that score" if success else "unfinished")
     each = "unknown" if figures.per_success_usd is None else dollars(figures.per_success_usd)
     return [
-        f"Per task{mark}: {spread}, over {plural(figures.tasks, 'task')}{left_out}.",
-        f"Per successful task{mark}: {each}; {outcome}.",
+        f"Per task{suffix}: {spread}, over {plural(figures.tasks, 'task')}{left_out}.",
+        f"Per successful task{suffix}: {each}; {outcome}.",
     ]
 
 
 def cost_notes(report: CostReport) -> list[str]:
-    """What a reader must know to believe the total."""
+    """Return the sentences that explain where a report's total comes from, and what it may miss."""
     total, notes = report.total, []
     if report.outdated_spans:
         notes.append(outdated_sentence(report.outdated_spans))
     if saved := total.cache_savings_usd:
-        more = f"Prompt caching cost {dollars(-saved)} more than it saved: too little of what was written was read."
+        more = f"Prompt caching cost {dollars(-saved)} more than it saved: too few cached tokens were reused."
         notes.append(f"Prompt caching saved {dollars(saved)}." if saved > 0 else more)
     if sources := [_SOURCES[source] for source in total.sources if source != INEXACT]:
         notes.append(f"Costs come from {' and '.join(sources)}.")
@@ -88,13 +90,13 @@ def cost_notes(report: CostReport) -> list[str]:
 
 def outdated_sentence(spans: int) -> str:
     return (
-        f"Figures may change: {plural(spans, 'span')} from an earlier version of checkrein still to be read again. "
-        "That happens in the background, and `checkrein compact` finishes it now."
+        f"Figures may change: {plural(spans, 'span')} from an earlier version of checkrein not yet updated. "
+        "The update runs in the background. Run `checkrein compact` to finish it now."
     )
 
 
 def saving_sentence(saving: Saving) -> str:
-    did, saved = _WAYS[saving.way].format(plural(saving.calls, "call")), saving.saved_usd
+    did, saved = _SAVING_PHRASES[saving.way].format(plural(saving.calls, "call")), saving.saved_usd
     if saving.rejected_calls:
         did += f", and {saving.rejected_calls:,} failed the check"
     if saved is None:
@@ -114,7 +116,7 @@ def what_if_sentence(other: WhatIf) -> str:
 def unpriced_sentence(unpriced: UnpricedModel) -> str:
     sentence = f"Unpriced: {plural(unpriced.calls, 'call')} of {unpriced.model or 'a model with no name'}."
     if unpriced.calls_without_usage:
-        sentence += f" No input count came with {unpriced.calls_without_usage:,}, which no price can mend."
+        sentence += f" {unpriced.calls_without_usage:,} reported no input tokens, so a price would not help there."
     if unpriced.price_lines:
         sentence += " Paste this into checkrein.toml, fill in the prices and remove each #:"
     return sentence
@@ -130,11 +132,12 @@ def inexact_sentence(inexact: InexactCalls) -> str:
 
 
 def key_values(group: CostGroup) -> list[str | None]:
+    """Return a group's key as a list, with one value per grouping key."""
     return group.key if isinstance(group.key, list) else [group.key]
 
 
 def cost_csv(report: CostReport, keys: list[str]) -> str:
-    """A row for each group and none for the total, so that a column can be summed. Unknown is an empty cell."""
+    """Return a report as CSV. There is no row for the total, so a column can be summed. An unknown value is empty."""
     columns = [field.name for field in dataclasses.fields(Spend)] + (["what_if_usd"] if report.what_if else [])
     rows = []
     for group in report.groups:

@@ -1,4 +1,8 @@
-"""Calls that cost the same for each token, summed before they are priced: thousands of rows, not millions."""
+"""The cost report.
+
+Calls with the same price per token are summed into cost groups before they are priced, so the report works on thousands
+of rows rather than millions.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -29,52 +33,59 @@ from .records import (
     WhatIf,
 )
 
-_ALWAYS_APART = ("call", "price_key", "model", "purpose", "is_top", "usage_estimated", "truncated", "saving", "inexact")
+_ALWAYS_GROUPED_BY = (
+    "call",
+    "price_key",
+    "model",
+    "purpose",
+    "is_top",
+    "usage_estimated",
+    "truncated",
+    "saving",
+    "inexact",
+)
 
 
 def create_cost_groups(
-    snapshot: Snapshot, rows: str, picked: Conditions, keys: list[str], rates: Iterable[Rate]
+    snapshot: Snapshot, rows: str, selected: Conditions, keys: list[str], rates: Iterable[Rate]
 ) -> None:
-    """The table `lumps`: like `priced_sums`, but summed across traces too.
+    """Create the table `cost_groups`, which is like `priced_sums` but summed across traces too.
 
-    `keys` are further columns to keep apart, each as `expression AS name`.
+    `keys` are further columns to group by, each written as `expression AS name`.
     """
     period_ns, tiers = grain(rates)
     tier = " + ".join(["0", *(f"if(size > {tokens}, 1, 0)" for tokens in tiers)])
-    lumps = summed(f"{rows} WHERE {picked.sql}", [*keys, *_ALWAYS_APART], period_ns, tier)
-    with_costs = priced(f"({lumps})", summed=True, explained=True)
-    snapshot.db.execute(f"CREATE TEMP TABLE lumps AS {with_costs}", picked.parameters)
+    cost_groups = summed(f"{rows} WHERE {selected.sql}", [*keys, *_ALWAYS_GROUPED_BY], period_ns, tier)
+    with_costs = priced(f"({cost_groups})", summed=True, explained=True)
+    snapshot.db.execute(f"CREATE TEMP TABLE cost_groups AS {with_costs}", selected.parameters)
 
 
-# JOINED: What the cache, routes and the cascade saved, worked out from the lumps alone.
-
-
-_MARKS = pa.schema(
-    [(name, pa.string()) for name in ("mark", "way", "key", "doubted")]
+_SAVING_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in ("mark", "way", "key", "inexact_reason")]
     + [("has_bill", pa.bool_())]
     + [(name, pa.float64()) for name in BILL_COLUMNS]
 )
 _USAGE = ", ".join(f"if(has_bill, m.{name} * calls, l.{name}) AS {name}" for name in COUNT_COLUMNS)
 
 
-def savings(snapshot: Snapshot, picked: str) -> list[Saving]:
-    """Each marked call is priced again as the call that it stood in for."""
-    marked = f"(FROM lumps WHERE saving IS NOT NULL AND call IS NOT NULL AND {picked})"
-    marks = []
+def savings(snapshot: Snapshot, selected: str) -> list[Saving]:
+    """Return what the cache, routes and the cascade saved, by pricing the calls that they avoided."""
+    marked = f"(FROM cost_groups WHERE saving IS NOT NULL AND call IS NOT NULL AND {selected})"
+    decoded = []
     for row in snapshot.rows(f"SELECT DISTINCT saving FROM {marked}"):
         if mark := decode_saving(row["saving"]):
             way, key, bill = mark
             labels = {"mark": row["saving"], "way": way, "key": key, "has_bill": bill is not None}
-            marks.append((bill or {}) | labels | {"doubted": INEXACT if INEXACT in (bill or {}) else None})
-    if not marks:
+            decoded.append((bill or {}) | labels | {"inexact_reason": INEXACT if INEXACT in (bill or {}) else None})
+    if not decoded:
         return []
-    snapshot.db.register("marks", pa.Table.from_pylist(marks, _MARKS))
+    snapshot.db.register("decoded", pa.Table.from_pylist(decoded, _SAVING_SCHEMA))
     instead = f"""(
         SELECT way, calls, call, kind, start_ns, status_code, NULL::VARCHAR AS saving, key AS price_key, {_USAGE},
-            if(has_bill, m.doubted, l.inexact) AS inexact, l.cost_source AS paid_source,
+            if(has_bill, m.inexact_reason, l.inexact) AS inexact, l.cost_source AS paid_source,
             if(has_bill, coalesce(m.input_tokens, 0), l.size) AS size, l.cost_usd AS paid_usd,
             m.billed_usd * calls AS billed_usd, m.recorded_usd * calls AS recorded_usd
-        FROM {marked} l JOIN marks m ON saving = mark
+        FROM {marked} l JOIN decoded m ON saving = mark
     )"""
     rows = snapshot.rows(f"""
         SELECT way, sum(calls) AS calls, round(fsum(saved), 12) AS saved_usd,
@@ -87,17 +98,15 @@ def savings(snapshot: Snapshot, picked: str) -> list[Saving]:
     return [Saving(**row) for row in rows]
 
 
-# JOINED: What a task costs, and what a successful one does.
-
-
-DEAREST_TASKS = 5
+MOST_EXPENSIVE_TASKS = 5
 _COMPLETED = """
     SELECT trace_id, status = 'completed' AS holds FROM facts
     WHERE is_top AND status NOT IN ('suspended', 'incomplete')
 """
 
 
-def per_task(snapshot: Snapshot, picked: Conditions, success: ScoreBound | None) -> PerTask:
+def per_task(snapshot: Snapshot, selected: Conditions, success: ScoreBound | None) -> PerTask:
+    """Return statistics of the cost per task and per successful task."""
     snapshot.db.execute(
         f"""
         CREATE TEMP TABLE task_costs AS
@@ -106,9 +115,9 @@ def per_task(snapshot: Snapshot, picked: Conditions, success: ScoreBound | None)
             sum(if(usage_estimated, calls, 0))::BIGINT AS estimated_calls,
             sum(if(cost_source = 'inexact', calls, 0))::BIGINT AS inexact_calls,
             bool_or(cost_source = 'simulated') IS TRUE AS simulated
-        FROM priced_sums WHERE {picked.sql} AND call IS NOT NULL GROUP BY trace_id
+        FROM priced_sums WHERE {selected.sql} AND call IS NOT NULL GROUP BY trace_id
         """,
-        picked.parameters,
+        selected.parameters,
     )
     (figures,) = snapshot.rows(f"""
         SELECT count(*) AS tasks, (SELECT count(*) FROM task_costs WHERE unpriced_calls > 0) AS unpriced_tasks,
@@ -121,31 +130,28 @@ def per_task(snapshot: Snapshot, picked: Conditions, success: ScoreBound | None)
         WHERE cost_usd IS NOT NULL AND unpriced_calls = 0
     """)
     dearest = snapshot.rows(f"""
-        SELECT dear.*, coalesce(agent, name) AS agent, status
-        FROM (FROM task_costs WHERE cost_usd > 0 ORDER BY cost_usd DESC, trace_id LIMIT {DEAREST_TASKS}) dear
+        SELECT costly.*, coalesce(agent, name) AS agent, status
+        FROM (FROM task_costs WHERE cost_usd > 0 ORDER BY cost_usd DESC, trace_id LIMIT {MOST_EXPENSIVE_TASKS}) costly
         JOIN facts USING (trace_id) WHERE is_top ORDER BY cost_usd DESC, trace_id
     """)
     return PerTask(**figures, dearest=[TaskCost(**row) for row in dearest])
 
 
-# JOINED: The cost report.
-
-
 _COUNTS = "(call IS NOT NULL OR is_top)"
-_ON_THE_SIDE = f"purpose IN {names.SIDE_PURPOSES}"
+_HAS_SIDE_PURPOSE = f"purpose IN {names.SIDE_PURPOSES}"
 _SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 
 
 class Costs:
-    """The spans are summed once, into lumps. Only the counts of traces go back to them."""
+    """Builds a cost report. The spans are summed once, into `cost_groups`, and read again only to count traces."""
 
     def __init__(self, snapshot: Snapshot, query: CostQuery) -> None:
         wanted, prices = query.filter, snapshot.prices
         self._snapshot, self._query, self._spans = snapshot, query, call_conditions(snapshot, wanted)
         self._rows = "priced_sums" if "source" in (*query.by, *wanted.where) else "sums"
-        self._agents = _COUNTS if "purpose" in wanted.where else f"{_COUNTS} AND NOT {_ON_THE_SIDE}"
+        self._agents = _COUNTS if "purpose" in wanted.where else f"{_COUNTS} AND NOT {_HAS_SIDE_PURPOSE}"
         self._is_of_runs = wanted.run is not None or "run" in wanted.where
-        self._picked = self._agents if self._is_of_runs else _COUNTS  # within runs, the sums are the agent's
+        self._selected = self._agents if self._is_of_runs else _COUNTS  # a run's total is the agent's alone
         self._keys = {f"key_{place}": key for place, key in enumerate(query.by)}
         other = [prices.key_of_model(query.what_if)] if query.what_if else []
         rates = [rate for key in other for rate in prices.rates(key)]
@@ -153,7 +159,7 @@ class Costs:
         create_cost_groups(
             snapshot, self._rows, self._spans, self._columns(self._keys, of_time=False), [*snapshot.rates(), *rates]
         )
-        self._lumps = self._with_what_if(*other)
+        self._cost_groups = self._with_what_if(*other)
 
     def report(self) -> CostReport:
         snapshot, query = self._snapshot, self._query
@@ -161,42 +167,42 @@ class Costs:
             SELECT {_SUMS},
                 sum(calls) FILTER (call = 'model' AND what_if_usd IS NULL AND cost_source != 'failed') AS without_usage,
                 sum(calls) FILTER (what_if_source = 'inexact') AS what_if_inexact
-            FROM {self._lumps} WHERE {self._picked}
+            FROM {self._cost_groups} WHERE {self._selected}
         """)
         without_usage, inexact = total.pop("without_usage") or 0, total.pop("what_if_inexact") or 0
         what_if = WhatIf(query.what_if or "", total.pop("what_if_usd"), without_usage, inexact_calls=inexact)
-        (truncated,) = snapshot.rows("SELECT sum(calls) AS spans FROM lumps WHERE truncated")
+        (truncated,) = snapshot.rows("SELECT sum(calls) AS spans FROM cost_groups WHERE truncated")
         tasks = self._spans.and_also(self._agents)
-        if "purpose" not in query.filter.where:  # a replay costs nothing, and is no task of the agent's
+        if "purpose" not in query.filter.where:  # a replay costs nothing, and is not one of the agent's tasks
             tasks = tasks.and_also(f"purpose <> '{names.REPLAY}'")
         has_apart = self._is_of_runs and self._agents != _COUNTS
         return CostReport(
-            total=Spend(traces=self._traces({}, self._picked)[()], **total),
+            total=Spend(traces=self._traces({}, self._selected)[()], **total),
             groups=self.groups() if query.by else [],
-            apart=self._groups({"purpose": "purpose"}, f"{_COUNTS} AND {_ON_THE_SIDE}") if has_apart else [],
+            apart=self._groups({"purpose": "purpose"}, f"{_COUNTS} AND {_HAS_SIDE_PURPOSE}") if has_apart else [],
             unpriced=self._unpriced() if total["unpriced_calls"] else [],
             truncated_spans=truncated["spans"] or 0,
             per_task=per_task(snapshot, tasks, query.success) if query.per_task else None,
             what_if=what_if if query.what_if else None,
-            savings=savings(snapshot, self._picked),
+            savings=savings(snapshot, self._selected),
             inexact=self._inexact() if total["inexact_calls"] or total["unpriced_calls"] else [],
         )
 
     def groups(self) -> list[CostGroup]:
-        picked, keys = self._picked, self._query.by
-        if not set(keys).isdisjoint(KEYS_OF_CALLS):  # a task's own span, or a free tool, is no group of a model
-            picked += " AND call IS NOT NULL" if "tool" in keys else f" AND {MAY_COST}"
-        return self._groups(self._keys, picked)
+        selected, keys = self._selected, self._query.by
+        if not set(keys).isdisjoint(KEYS_OF_CALLS):  # a task's own span or a free tool must not form a group
+            selected += " AND call IS NOT NULL" if "tool" in keys else f" AND {MAY_COST}"
+        return self._groups(self._keys, selected)
 
-    def _groups(self, keys: dict[str, str], picked: str) -> list[CostGroup]:
-        """Time keys go in order, and the rest dearest first."""
+    def _groups(self, keys: dict[str, str], selected: str) -> list[CostGroup]:
+        """Return the spend per group, in order of any time keys, and then the most expensive first."""
         times = [name for name, key in keys.items() if key in TIME_KEYS]
         columns = [*self._columns(keys, of_time=True), *(name for name in keys if name not in times)]
         found = self._snapshot.rows(f"""
-            SELECT {", ".join(columns)}, {_SUMS} FROM {self._lumps} WHERE {picked}
+            SELECT {", ".join(columns)}, {_SUMS} FROM {self._cost_groups} WHERE {selected}
             GROUP BY {", ".join(keys)} ORDER BY {", ".join([*times, "cost_usd DESC NULLS LAST", *keys])}
         """)
-        traces = self._traces(keys, picked) if found and "trace" not in keys.values() else {}
+        traces = self._traces(keys, selected) if found and "trace" not in keys.values() else {}
         groups = []
         for row in found:
             values = [row.pop(name) for name in keys]
@@ -204,18 +210,18 @@ class Costs:
             groups.append(CostGroup(key=key, traces=traces.get(tuple(values), 1), **row))
         return groups
 
-    def _traces(self, keys: dict[str, str], picked: str) -> dict[tuple[Any, ...], int]:
-        """A time's name in a zone is dear to work out, so that is done once for each quarter of an hour."""
+    def _traces(self, keys: dict[str, str], selected: str) -> dict[tuple[Any, ...], int]:
+        """Count the traces per group. Formatting a time in a zone is slow, so it is done once per quarter of an
+        hour.
+        """
         rows, times = self._rows, self._columns(keys, of_time=True)
         if times:
             quarter = f"start_ns // {QUARTER_HOUR_NS}"
-            rows += (
-                f" JOIN (SELECT DISTINCT {quarter} AS quarter, {', '.join(times)} FROM lumps) ON quarter = {quarter}"
-            )
+            rows += f" JOIN (SELECT DISTINCT {quarter} AS quarter, {', '.join(times)} FROM cost_groups) ON quarter = {quarter}"
         columns = [name if key in TIME_KEYS else key_sql(key, "UTC") for name, key in keys.items()]
         query = f"""
             SELECT {", ".join([*columns, "count(DISTINCT trace_id)"])} FROM {rows}
-            WHERE {self._spans.sql} AND {picked} GROUP BY ALL
+            WHERE {self._spans.sql} AND {selected} GROUP BY ALL
         """
         return {row[:-1]: row[-1] for row in self._snapshot.db.execute(query, self._spans.parameters).fetchall()}
 
@@ -224,15 +230,17 @@ class Costs:
         return [f"{key_sql(key, zone)} AS {name}" for name, key in keys.items() if (key in TIME_KEYS) == of_time]
 
     def _with_what_if(self, key: str | None = None) -> str:
-        """The lumps with what_if_usd: a model call's cost at the rates of `key`, and a tool call's as it is."""
+        """Return `cost_groups` with what_if_usd: a model call's cost at the rates of `key`, or a tool call's own
+        cost.
+        """
         if key is None:
-            return "(SELECT *, NULL::DOUBLE AS what_if_usd, NULL::VARCHAR AS what_if_source FROM lumps)"
+            return "(SELECT *, NULL::DOUBLE AS what_if_usd, NULL::VARCHAR AS what_if_source FROM cost_groups)"
         self._snapshot.db.register("other_rates", rate_table([key], self._snapshot.prices.rates))
         moved = f"""(
             SELECT * EXCLUDE (cost_usd, cost_source, cache_savings_usd)
                 REPLACE ({literal(key)} AS price_key, NULL::DOUBLE AS billed_usd, NULL::DOUBLE AS recorded_usd),
-                lumps AS real
-            FROM lumps
+                cost_groups AS real
+            FROM cost_groups
         )"""
         return f"""(
             SELECT unnest(real), if(call = 'model', cost_usd, real.cost_usd) AS what_if_usd,
@@ -243,7 +251,7 @@ class Costs:
     def _inexact(self) -> list[InexactCalls]:
         rows = self._snapshot.rows(f"""
             SELECT model, why_inexact AS reasons, sum(calls) AS calls, round(fsum(cost_usd), 12) AS cost_usd
-            FROM lumps WHERE {self._picked} AND why_inexact IS NOT NULL
+            FROM cost_groups WHERE {self._selected} AND why_inexact IS NOT NULL
             GROUP BY model, why_inexact, cost_source ORDER BY 3 DESC, 1, 2, 4
         """)
         return [InexactCalls(**row | {"reasons": row["reasons"].split(", ")}) for row in rows]
@@ -252,7 +260,7 @@ class Costs:
         rows = self._snapshot.rows(f"""
             SELECT model, sum(calls) AS calls,
                 sum(if(input_tokens IS NULL, calls, 0)) AS calls_without_usage
-            FROM lumps WHERE {self._picked} AND cost_source = 'unpriced' GROUP BY model ORDER BY 2 DESC, model
+            FROM cost_groups WHERE {self._selected} AND cost_source = 'unpriced' GROUP BY model ORDER BY 2 DESC, model
         """)
         for row in rows:
             if row["model"] and row["calls"] > row["calls_without_usage"]:

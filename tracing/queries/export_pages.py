@@ -1,4 +1,4 @@
-"""The store's side of an export: the matching traces in pages of bounded size, and a page's content."""
+"""The queries behind an export: splitting the matching traces into pages of bounded size, and reading a page."""
 
 from dataclasses import replace
 
@@ -11,14 +11,17 @@ from .filters import top_span_conditions
 from .records import ExportContent, ExportPage, ExportView, Filter
 from .sql import create_views
 
-PLANNED_TRACES = 100_000  # in one answer
+PLANNED_TRACES = 100_000  # the most traces that one call of `plan_pages` returns
 PAGE_BYTES = 24 << 20
-_ROW_BYTES = 1_500  # what a span takes beside its text
+_ROW_BYTES = 1_500  # the size of a span without its text
 _TEXT_BYTES = " + ".join(f"coalesce(strlen({c}), 0)" for c in ("input", "output", "content", "attributes", "events"))
 
 
 def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
-    """The next pages, oldest traces first. A trace is never cut, and a conversation goes with its first trace."""
+    """Return the next pages, oldest traces first.
+
+    A trace is never split across pages. A conversation's scores go in the page of its first trace.
+    """
     picked = top_span_conditions(snapshot, replace(wanted, all_traces=True))
     traces = snapshot.db.execute(
         f"""
@@ -35,12 +38,12 @@ def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> li
         [*picked.parameters, *after],
     ).fetchall()
     pages: list[ExportPage] = []
-    room = 0
+    free_bytes = 0
     for start_ns, trace_id, conversation, size in traces:
-        if size > room:
+        if size > free_bytes:
             pages.append(ExportPage([], [], start_ns))
-            room = PAGE_BYTES
-        room -= size
+            free_bytes = PAGE_BYTES
+        free_bytes -= size
         pages[-1].trace_ids.append(trace_id)
         pages[-1].conversations.extend(filter(None, [conversation]))
         pages[-1].last_start_ns = start_ns

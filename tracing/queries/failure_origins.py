@@ -1,14 +1,14 @@
-"""The query for the spans where failures began.
+"""The query for the spans in which failures began.
 
-One exception fails every span that it passes, and each instrumentation records it in another place: in `error.type`,
-in an `exception` event, or only in the status message, with or without a traceback.
+One exception fails every span that it propagates through, and each instrumentation records it in a different place: in
+`error.type`, in an `exception` event, or only in the status message, with or without a traceback.
 """
 
 from ..span import STATUS_ERROR
 
 
 def _after_last(key: str) -> str:
-    """The text of `events` that follows this attribute's name, in the last event that has it."""
+    """Return SQL for the text of `events` that follows the last occurrence of this attribute's name."""
     return f"""if(contains(events, '"{key}":'), split_part(events, '"{key}":', -1), NULL)"""
 
 
@@ -35,7 +35,9 @@ _NAMED = rf"""
 
 
 def _within(inner: str, outer: str) -> str:
-    """Strictly, so that two spans never explain each other."""
+    """Return SQL for whether one span ran within another's time. It is strict, so two spans never exclude each
+    other.
+    """
     return f"""{inner}.trace_id = {outer}.trace_id
         AND {inner}.start_ns >= {outer}.start_ns AND {inner}.end_ns <= {outer}.end_ns
         AND {inner}.end_ns - {inner}.start_ns < {outer}.end_ns - {outer}.start_ns"""
@@ -46,15 +48,15 @@ _NAMES_NO_CAUSE = "(span.named IS NULL OR regexp_matches(span.named, '^[0-9]+$')
 _PASSES_ON_CHILD = f"""{_NAMES_NO_CAUSE} OR child.named = span.named OR contains(span.message, child.text)
     OR contains(span.events, concat(coalesce(child.named, 'no name'), ': '))"""
 
-# Calls that run side by side can fail alike, and each is a failure.
+# Parallel calls can fail in the same way, and each counts as a failure.
 _PASSES_ON_NESTED = f"""NOT ((nested.call = span.call AND nested.sender = span.sender) IS TRUE) AND (
     contains(span.message, nested.text) OR (nested.text IS NULL AND nested.named = span.named)
     OR (span.call IS NULL AND span.text IS NULL AND {_NAMES_NO_CAUSE})
 )"""
 
-# Three kinds of failed span are left out, in turn: the HTTP requests of a failed model call, a parent that passes on
-# its child's error, and a span that passes on the error of one that ran within its time. LangGraph has the last kind,
-# since it records a node's function beside the steps that it runs, and not above them.
+# Three kinds of failed span are excluded, in order: the HTTP requests of a failed model call, a parent that propagates
+# its child's error, and a span that propagates the error of one that ran within its time. LangGraph has the last kind,
+# since it records a node's function as a sibling of the steps that it runs, rather than as their parent.
 FAILURES = f"""
     WITH failed AS MATERIALIZED ({_NAMED}),
     steps AS MATERIALIZED (

@@ -1,4 +1,7 @@
-"""Which stored traces are tasks. Every query that counts, lists or samples tasks takes its condition from here."""
+"""Translating a `Filter` to SQL conditions, and the definition of a task that every query uses.
+
+Values from users are passed as parameters, or quoted where SQL takes no parameter.
+"""
 
 import json
 import uuid
@@ -22,7 +25,7 @@ _MAKES_A_TASK = "((call IS NOT NULL OR kind = 'agent' OR status = 'incomplete') 
 
 
 def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
-    """Return a condition that holds for the top spans of tasks, among those in `facts` or `sums` since that time."""
+    """Return a condition that holds for the top spans of tasks, for rows of `facts` or `sums` since `since_ns`."""
     marked = "coalesce(is_task, true)"
     unmarked = f"""
         SELECT trace_id FROM facts
@@ -35,12 +38,9 @@ def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
 
 
 def task_duration(snapshot: Snapshot) -> str:
-    """Return a task's nanoseconds, for its top span. A step that is dated in the future does not lengthen it."""
+    """Return SQL for a task's duration in nanoseconds, on its top span. A step dated in the future is ignored."""
     has_future_step = f"trace_start_ns < {snapshot.present_ns} AND trace_end_ns >= {snapshot.present_ns}"
     return f"greatest(if({has_future_step}, end_ns, trace_end_ns) - trace_start_ns, 0)"
-
-
-# JOINED: Typed filters as SQL. Users' values only ever travel as parameters.
 
 
 TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
@@ -49,12 +49,14 @@ KEYS_OF_CALLS = ("model", "provider", "tool", "source")
 _KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
 _SEARCHED = ("input", "output", "content", "events", "status_message")
 
-# Priced spans, without those of a judge or a simulated user within another's task.
+# Priced spans, except those of a judge or a simulated user that ran within another task.
 OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
 
 
 @dataclass
 class Conditions:
+    """The conditions of a WHERE clause, and their parameters."""
+
     parts: list[str] = field(default_factory=list)
     parameters: list[Any] = field(default_factory=list)
 
@@ -67,11 +69,12 @@ class Conditions:
         return " AND ".join(self.parts) or "true"
 
     def and_also(self, sql: str) -> "Conditions":
+        """Return a copy with one more condition."""
         return Conditions([*self.parts, f"({sql})"], [*self.parameters])
 
 
 def key_sql(key: str, time_zone: str) -> str:
-    """The value of a cost key, as text, for a row of the view `priced`."""
+    """Return SQL for a grouping key's value as text, on a row of the view `priced`."""
     if key.startswith(METADATA_KEY_PREFIX):
         pointer = "/" + key.removeprefix(METADATA_KEY_PREFIX).replace("~", "~0").replace("/", "~1")
         return f"json_extract_string(metadata, {literal(pointer)})"
@@ -90,7 +93,7 @@ def period_end(snapshot: Snapshot, wanted: Filter) -> int | None:
 
 
 def call_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
-    """Conditions on rows of `priced`, for a cost report."""
+    """Return conditions on rows of `priced` that select the calls for a cost report."""
     conditions = _common(snapshot, wanted, "start_ns")
     if not wanted.all_traces:
         conditions.add(f"is_top IS NULL OR {is_task(snapshot, wanted.since_ns)}")
@@ -102,7 +105,7 @@ def call_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
 
 
 def top_span_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
-    """Conditions on rows of `facts` that pick the top span of each matching task."""
+    """Return conditions on rows of `facts` that select the top span of each matching task."""
     conditions = _common(snapshot, wanted, "trace_start_ns")
     conditions.add("is_top" if wanted.all_traces else f"is_top AND {is_task(snapshot, wanted.since_ns)}")
     for key, values in wanted.where.items():
@@ -126,8 +129,8 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
     if wanted.run is not None:
         conditions.add("run = ?", wanted.run)
     if wanted.min_cost_usd is not None:
-        dear = f"SELECT trace_id FROM {OWN_SPANS} GROUP BY trace_id HAVING round(fsum(cost_usd), 12) >= ?"
-        conditions.add(f"trace_id IN ({dear})", wanted.min_cost_usd)
+        costly = f"SELECT trace_id FROM {OWN_SPANS} GROUP BY trace_id HAVING round(fsum(cost_usd), 12) >= ?"
+        conditions.add(f"trace_id IN ({costly})", wanted.min_cost_usd)
     if wanted.text:
         conditions.add(*_has_text(wanted.text))
     if wanted.failure:
@@ -138,14 +141,20 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
 
 
 def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
-    """A query for each trace that has the score, or whose conversation has, and whether the latest `holds`."""
+    """Return a query for each trace that has the score, directly or through its conversation.
+
+    The column `holds` says whether the latest value meets the bound.
+    """
     operator = {symbol: symbol for symbol in ("<", "<=", "=", "!=", ">=", ">")}[bound.operator]
     latest = latest_scores(snapshot, "(FROM facts WHERE is_top)", bound.name)
     return f"SELECT trace_id, value {operator} {literal(repr(float(bound.value)))}::DOUBLE AS holds FROM ({latest})"
 
 
 def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str:
-    """A query for each trace's latest `value` of each `name`. A conversation's score goes to its traces in `tops`."""
+    """Return a query for each trace's latest `value` per score `name`, or for the name `only`.
+
+    A conversation's score applies to each of its traces in `tops`.
+    """
     table = f"scores_{uuid.uuid4().hex}"
     scores = score_arrow(snapshot.scores.rows() if only is None else snapshot.scores.rows("name = ?", only))
     snapshot.db.register(table, scores.append_column("place", pa.array(range(len(scores)), pa.int64())))
@@ -160,7 +169,10 @@ def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str
 
 
 def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any, ...]:
-    """A model also matches by the name that was requested, a version by its prompt's name, and a trace by a prefix."""
+    """Return a condition that a key has one of the values, followed by its parameters.
+
+    A model also matches by its requested name, a version by its prompt's name, and a trace by a prefix of its id.
+    """
     column = key_sql(key, time_zone)
     if key in ("user", "conversation"):
         values = [*values, *(pseudonym(value) for value in values if value)]
@@ -174,7 +186,10 @@ def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any,
 
 
 def _has_text(text: str) -> tuple[Any, ...]:
-    """Messages are stored as JSON, sometimes twice over, so the text is also sought as JSON would spell it."""
+    """Return a condition that a trace contains the text, followed by its parameters.
+
+    Messages are stored as JSON, sometimes encoded twice, so the text's escaped forms are searched for too.
+    """
     spellings = {text, text.lower(), text.capitalize(), text.upper()}
     for _ in range(2):
         spellings |= {json.dumps(word, ensure_ascii=only)[1:-1] for word in spellings for only in (True, False)}

@@ -1,4 +1,4 @@
-"""How tasks fared, by time and by version. Spans are read once, into a row a task, and the rest works on those."""
+"""Statistics over many tasks: by time, by version, by kind of failure, and the daily sums for /metrics."""
 
 import itertools
 import time
@@ -35,7 +35,7 @@ from .records import (
 from .traces import PREVIEW_LENGTH
 
 MIN_SLOTS, MAX_SLOTS = 12, 60
-TAKEOVER_TASKS = 30  # in a row on one version, which an even split gives once in a billion tasks
+TAKEOVER_TASKS = 30  # consecutive tasks on one version; an even split gives that once in a billion tasks
 _MINUTE_NS = 60 * 10**9
 _SLOT_MINUTES = (1, 5, 15, 60, 3 * 60, 6 * 60, 24 * 60, 7 * 24 * 60)
 
@@ -48,6 +48,7 @@ def time_range(snapshot: Snapshot, wanted: Filter) -> tuple[int, int] | None:
 
 
 def health(snapshot: Snapshot, wanted: Filter) -> Health:
+    """Return statistics for the filter's period, for the period before, and for each interval of a timeline."""
     if wanted.since_ns is None:
         found = time_range(snapshot, wanted)
         until = (found[1] // _MINUTE_NS + 1) * _MINUTE_NS if found else 0
@@ -61,8 +62,8 @@ def health(snapshot: Snapshot, wanted: Filter) -> Health:
     edges = _edges(since, until, wanted.time_zone)
     starts = [edge - shift for edge in edges[:-1]] * bool(shift) + edges[:-1]
     snapshot.db.register("slots", pa.table({"slot_ns": pa.array(starts, pa.int64())}))
-    periods = _figures(snapshot, f"SELECT *, start_ns >= {since} AS grouped FROM tasks")
-    slots = _figures(snapshot, "SELECT *, slot_ns AS grouped FROM tasks ASOF JOIN slots ON start_ns >= slot_ns")
+    periods = _task_stats(snapshot, f"SELECT *, start_ns >= {since} AS grouped FROM tasks")
+    slots = _task_stats(snapshot, "SELECT *, slot_ns AS grouped FROM tasks ASOF JOIN slots ON start_ns >= slot_ns")
     return Health(
         now=periods[True],
         before=periods[False] if shift else None,
@@ -78,10 +79,11 @@ def by_version(snapshot: Snapshot, wanted: Filter) -> dict[str, TaskStats]:
     _gather(snapshot, wanted)
     used = "SELECT DISTINCT trace_id, version AS grouped FROM facts WHERE version IS NOT NULL"
     snapshot.db.execute(f"CREATE TEMP TABLE uses AS FROM tasks JOIN ({used}) USING (trace_id)")
-    return dict(_figures(snapshot, "FROM uses"))
+    return dict(_task_stats(snapshot, "FROM uses"))
 
 
 def _gather(snapshot: Snapshot, wanted: Filter) -> None:
+    """Create the tables `tasks`, with one row per task, and `task_scores`, so that the spans are read only once."""
     picked = top_span_conditions(snapshot, wanted)
     snapshot.create_sum_views()
     snapshot.db.execute(
@@ -102,8 +104,8 @@ def _gather(snapshot: Snapshot, wanted: Filter) -> None:
     snapshot.db.execute(f"CREATE TEMP TABLE task_scores AS {latest_scores(snapshot, 'tasks')}")
 
 
-def _figures(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
-    """For each value of `grouped`, a column that the query `tasks` adds to the table."""
+def _task_stats(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
+    """Return statistics for each value of `grouped`, a column that the query `tasks` must have."""
     scores: dict[Any, dict[str, ScoreMean]] = defaultdict(dict)
     graded = snapshot.scores.graded_names()
     for row in snapshot.rows(f"""
@@ -128,7 +130,11 @@ def _figures(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
 
 
 def _changes(snapshot: Snapshot, since: int) -> list[VersionChange]:
-    """A canary mixes two versions, so a change is a version's first task, or a long streak after another's."""
+    """Find the changes of version.
+
+    A canary mixes two versions, so a change is either a version's first task, or a long streak that follows another
+    version's.
+    """
     streaks = snapshot.rows(f"""
         SELECT version, min(start_ns) AS start_ns, count(*) >= {TAKEOVER_TASKS} AS long, min(nth) = 1 AS first FROM (
             SELECT version, start_ns, row_number() OVER (PARTITION BY version ORDER BY start_ns, trace_id) AS nth,
@@ -147,7 +153,7 @@ def _changes(snapshot: Snapshot, since: int) -> list[VersionChange]:
 
 
 def _edges(since: int, until: int, time_zone: str) -> list[int]:
-    """Where slots begin and end: at round times on the viewer's clock, but for the first edge and the last."""
+    """Return the boundaries of the timeline's intervals. All but the first and the last are round times in the zone."""
     least = (until - since) / _MINUTE_NS / MAX_SLOTS
     week = _SLOT_MINUTES[-1]
     minutes = next((size for size in _SLOT_MINUTES if size >= least), (least // week + 1) * week)
@@ -158,10 +164,8 @@ def _edges(since: int, until: int, time_zone: str) -> list[int]:
     return [since, *sorted(inner), until]
 
 
-# JOINED: Failures, grouped by their kind and by the step or tool where they began.
-
-
 def failure_page(snapshot: Snapshot, query: TraceQuery) -> FailurePage:
+    """Return a page of failures, grouped by their kind and by the step or tool in which they began."""
     picked = top_span_conditions(snapshot, query.filter)
     latest = "(start_ns, trace_id, span_id)"
     snapshot.db.execute(
@@ -186,10 +190,7 @@ def failure_page(snapshot: Snapshot, query: TraceQuery) -> FailurePage:
     return FailurePage([FailureGroup(**row) for row in rows], counted["total"])
 
 
-# JOINED: The tallies behind /metrics.
-
-
-ROOT_WAIT_SECONDS = 300  # a trace's root comes last, and names the agent and the version of its calls
+ROOT_WAIT_SECONDS = 300  # a trace's root span arrives last, and has the agent and version for its calls
 
 _DAY = f"start_ns // {DAY_SECONDS * 10**9}"
 _CALLS = f"""(
@@ -205,7 +206,11 @@ _CALL_SUMS = {f"{name}_tokens": f"sum({name}_tokens)" for name in TOKEN_CLASSES}
 
 
 def daily_sums(snapshot: Snapshot) -> list[DailySum]:
-    """For each of task, model and tool: `task` by status, `task_bucket` and `task_seconds`. Then the sums of calls."""
+    """Return the sums for /metrics.
+
+    Tasks, model calls and tool calls each have a count by status, a count by duration bucket (`_bucket`) and a total
+    duration (`_seconds`). Calls also have tokens and costs.
+    """
     recent = time.time_ns() - ROOT_WAIT_SECONDS * 10**9
     rootless = f"is_top AND parent_id IS NOT NULL AND trace_end_ns BETWEEN {recent} AND {snapshot.present_ns}"
     snapshot.db.execute(f"CREATE TEMP TABLE rootless AS SELECT trace_id FROM facts WHERE {rootless}")

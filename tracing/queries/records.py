@@ -1,4 +1,4 @@
-"""What can be asked of the store, and what it answers."""
+"""The arguments and results of `Store`'s queries. This module imports no query engine."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ STATUSES = ("completed", "failed", "stopped", "suspended", "incomplete")
 
 
 def parse_where(conditions: Iterable[str]) -> dict[str, list[str | None]]:
-    """From texts such as `user=u7`. A key that comes again means any of its values, and `user=` means none."""
+    """Parse conditions such as `user=u7` for `Filter.where`.
+
+    A repeated key matches any of its values, and an empty value, as in `user=`, matches spans that have none.
+    """
     where: dict[str, list[str | None]] = {}
     for condition in conditions:
         key, equals, value = condition.partition("=")
@@ -46,13 +49,15 @@ def parse_where(conditions: Iterable[str]) -> dict[str, list[str | None]]:
 
 @dataclass(frozen=True)
 class ScoreBound:
+    """A condition on a score, such as `resolved < 1`."""
+
     name: str
     operator: Literal["<", "<=", "=", "!=", ">=", ">"]
     value: float
 
     @classmethod
     def parse(cls, text: str) -> ScoreBound:
-        """From text such as `resolved<1`. A bare name means a pass: at least 1."""
+        """Parse text such as `resolved<1`. A bare name means a pass, that is `name>=1`."""
         name, *bound = (part.strip() for part in re.split("(<=|>=|!=|==?|<|>)", text, maxsplit=1))
         operator, number = bound or (">=", "1")
         if not name or not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", number):
@@ -65,26 +70,41 @@ class ScoreBound:
 
 @dataclass(frozen=True)
 class Filter:
-    """Every part must hold. In a cost report the time and `where` pick calls, and the rest pick whole traces.
+    """Conditions that select traces. All of them must hold.
 
-    A period that has a start and no end ends now.
+    In a cost report, the period and `where` select individual calls, and the other conditions select whole traces.
+
+    Attributes:
+        since_ns: The start of the period. A period with a start and no end ends now.
+        until_ns: The end of the period, exclusive.
+        where: The allowed values for each key in `KEYS`, or for `meta.NAME`. None matches a missing value.
+        run: The name of an evaluation run.
+        status: One of `STATUSES`.
+        scores: Conditions on the latest value of scores.
+        min_cost_usd: The least cost of a trace.
+        text: Text to find in the messages, events or error messages, ignoring case.
+        time_zone: The time zone for the keys day, hour and month.
+        failure: A group from `Store.failures`, such as "LookupError in get_order".
+        all_traces: Whether to include traces that are not tasks, such as health checks.
     """
 
     since_ns: int | None = None
     until_ns: int | None = None
-    where: dict[str, list[str | None]] = field(default_factory=dict)  # a key, and the values that it may have
+    where: dict[str, list[str | None]] = field(default_factory=dict)
     run: str | None = None
     status: str | None = None
     scores: list[ScoreBound] = field(default_factory=list)
     min_cost_usd: float | None = None
     text: str | None = None
-    time_zone: str = "UTC"  # of the keys day, hour and month
-    failure: str | None = None  # a group of `Store.failures`, such as "LookupError in get_order"
-    all_traces: bool = False  # also those that are no task, such as a health check's
+    time_zone: str = "UTC"
+    failure: str | None = None
+    all_traces: bool = False
 
 
 @dataclass(frozen=True)
 class TraceQuery:
+    """A request for one page of results. The order "dearest" puts the most expensive first."""
+
     filter: Filter = field(default_factory=Filter)
     order: Literal["newest", "oldest", "slowest", "dearest"] = "newest"
     limit: int = 50
@@ -93,7 +113,16 @@ class TraceQuery:
 
 @dataclass(frozen=True)
 class Spend:
-    """Sums over calls. `cost_usd` covers the priced ones, and is None when none is."""
+    """Token counts and costs, summed over calls.
+
+    Attributes:
+        cost_usd: The cost of the priced calls, or None if no call is priced.
+        estimated_calls: Calls whose tokens were counted locally, because the provider gave no usage.
+        failed_calls: Calls that failed and reported no usage, and so add nothing.
+        cache_savings_usd: The amount that the provider's prompt caching saved.
+        sources: Where the costs came from: billed, user, recorded, list, simulated or inexact.
+        inexact_calls: Calls whose share of `cost_usd` is only approximate.
+    """
 
     traces: int = 0
     llm_calls: int = 0
@@ -105,16 +134,19 @@ class Spend:
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
     unpriced_calls: int = 0
-    estimated_calls: int = 0  # their tokens were counted by us, not by the provider
-    failed_calls: int = 0  # they ended in an error and reported no usage, so they add nothing
+    estimated_calls: int = 0
+    failed_calls: int = 0
     cache_savings_usd: float | None = None
-    sources: list[str] = field(default_factory=list)  # of the prices: billed, user, recorded, list, simulated, inexact
-    inexact_calls: int = 0  # `cost_usd` has only the nearest figure for them
+    sources: list[str] = field(default_factory=list)
+    inexact_calls: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class TraceSummary(Spend):
-    """A trace in one row. Its spend leaves out a simulated user or a judge that worked within it."""
+    """A trace as one row of a list. Its spend excludes any simulated user or judge that ran within it.
+
+    `input`, `output` and `error` are cut to their first 300 characters.
+    """
 
     trace_id: str
     name: str
@@ -131,7 +163,7 @@ class TraceSummary(Spend):
     run: str | None
     case: str | None
     metadata: dict[str, Any]
-    input: str | None  # the start of it
+    input: str | None
     output: str | None
     error: str | None
     scores: dict[str, float]
@@ -139,19 +171,21 @@ class TraceSummary(Spend):
 
 @dataclass(frozen=True)
 class TracePage:
+    """A page of traces, with the numbers of matching and of failed traces on all pages."""
+
     traces: list[TraceSummary]
-    total: int  # that match, on all pages
-    failed: int  # of those
+    total: int
+    failed: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationSummary(Spend):
-    """The matching traces of one conversation, in one row."""
+    """The matching traces of one conversation, as one row of a list."""
 
     conversation: str
     start_ns: int
-    last_ns: int  # when its latest trace began
-    duration_ms: float  # of its traces, without the pauses between them
+    last_ns: int  # the start time of its latest trace
+    duration_ms: float  # the sum over its traces, without the pauses between them
     failed_traces: int
     user: str | None
     agent: str | None
@@ -160,45 +194,62 @@ class ConversationSummary(Spend):
 
 @dataclass(frozen=True)
 class ConversationPage:
+    """A page of conversations, with the number that match on all pages."""
+
     conversations: list[ConversationSummary]
     total: int
 
 
 @dataclass(frozen=True)
 class CostQuery:
+    """A request for a cost report.
+
+    Attributes:
+        by: The keys to group by.
+        per_task: Whether to fill in the report's `per_task`, which takes another pass over the spans.
+        success: The condition for a successful task. By default, a task succeeds if it completed.
+        what_if: Another model, at whose rates to price the same tokens.
+    """
+
     by: list[str] = field(default_factory=list)
     filter: Filter = field(default_factory=Filter)
-    per_task: bool = False  # also fill in the report's `per_task`, which takes another pass
-    success: ScoreBound | None = None  # what makes a task a success; by default, that it completed
-    what_if: str | None = None  # a model to price the same tokens on
+    per_task: bool = False
+    success: ScoreBound | None = None
+    what_if: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CostGroup(Spend):
-    key: str | list[str | None] | None  # a list when grouped by several keys; None where calls have no value
+    """The spend for one value of the grouping keys."""
+
+    key: str | list[str | None] | None  # a list when grouped by several keys; None for calls with no value
     what_if_usd: float | None = None
 
 
 @dataclass(frozen=True)
 class UnpricedModel:
+    """A model whose calls have no cost."""
+
     model: str | None
     calls: int
-    calls_without_usage: int  # no price can help these
-    price_lines: str | None = None  # for checkrein.toml, where a price would help
+    calls_without_usage: int  # a price would not give these a cost
+    price_lines: str | None = None  # a template for checkrein.toml, if a price would help
 
 
 @dataclass(frozen=True)
 class InexactCalls:
-    """A model's calls whose cost is in doubt for the same reasons."""
+    """A model's calls whose cost is inexact for the same reasons."""
 
     model: str | None
     calls: int
-    reasons: list[str]  # attributes that were not read, checks that failed, and missing rates or counts
-    cost_usd: float | None  # the nearest figure; None for calls that are unpriced too
+    reasons: list[str]  # unread attributes, failed checks, and missing rates or counts
+    cost_usd: float | None  # an approximation, or None if the calls are also unpriced
 
 
 @dataclass(frozen=True)
 class TaskCost:
+    """The cost of one task."""
+
     trace_id: str
     agent: str | None
     status: str
@@ -212,87 +263,122 @@ class TaskCost:
 
 @dataclass(frozen=True)
 class PerTask:
-    """Figures over the tasks whose whole cost is known. A judge's or a simulated user's calls are no part of it."""
+    """Statistics over the tasks whose whole cost is known. Calls by a judge or a simulated user are excluded.
+
+    Attributes:
+        unpriced_tasks: Tasks that were left out because they have an unpriced call.
+        decided_tasks: How many of `tasks` have an outcome: the success score, or else a final status.
+        per_success_usd: The cost of the decided tasks, including the failures, divided by `successes`.
+        dearest: The most expensive tasks.
+        inexact_tasks: How many of `tasks` have an inexact call.
+    """
 
     tasks: int
-    unpriced_tasks: int  # left out, because they have an unpriced call
+    unpriced_tasks: int
     mean_usd: float | None
     median_usd: float | None
     p95_usd: float | None
-    decided_tasks: int  # those of `tasks` that have an outcome: the score, or a final status
+    decided_tasks: int
     successes: int
-    per_success_usd: float | None  # what the decided tasks cost, failures included, for each success
+    per_success_usd: float | None
     dearest: list[TaskCost]
-    inexact_tasks: int = 0  # those of `tasks` that have an inexact call
+    inexact_tasks: int = 0
 
 
 @dataclass(frozen=True)
 class WhatIf:
-    """The same tokens and tool calls, at another model's rates."""
+    """The cost of the same tokens and tool calls at another model's rates."""
 
     model: str
     cost_usd: float | None
-    calls_without_usage: int  # left out
+    calls_without_usage: int  # these are not in `cost_usd`
     note: str = (
         "This only prices the same tokens at that model's rates. "
         "Another model would count tokens, use the cache and answer differently."
     )
-    inexact_calls: int = 0  # at that model's rates
+    inexact_calls: int = 0  # calls whose cost is inexact at that model's rates
 
 
 @dataclass(frozen=True)
 class Saving:
-    """What one way of spending less came to. `saved_usd` covers the priced calls, and is None when none is."""
+    """The amount saved by the cache, by routes or by the cascade.
+
+    Attributes:
+        calls: Calls that the cache answered, that a route sent to another model, or that went to the cheap model.
+        saved_usd: The saving on the priced calls, or None if none is priced. It is negative for a net loss.
+        unpriced_calls: Calls that have no price, or that replaced a call with no price.
+        rejected_calls: A cascade's cheap replies that failed the check. Their whole cost counts as a loss.
+    """
 
     way: Literal["cache", "routing", "cascade"]
-    calls: int  # that the cache answered, that a route sent elsewhere, or that went to the cheap model
-    saved_usd: float | None  # below 0 where it cost more than it saved
-    unpriced_calls: int  # they, or the calls that they stood in for, have no price
-    rejected_calls: int  # a cascade's cheap replies that failed the check, whose whole cost counts against it
+    calls: int
+    saved_usd: float | None
+    unpriced_calls: int
+    rejected_calls: int
     inexact_calls: int = 0
 
 
 @dataclass(frozen=True)
 class CostReport:
+    """The result of `Store.cost`.
+
+    Attributes:
+        apart: For an evaluation run, the spend of its judge and its simulated user, which `total` excludes.
+        truncated_spans: Spans whose sender dropped attributes, events or links, and so perhaps their usage.
+        outdated_spans: Spans in the whole store that an earlier version mapped, and that await remapping.
+    """
+
     total: Spend
     groups: list[CostGroup]
-    apart: list[CostGroup]  # of a run: its judge and its simulated user, by purpose, which `total` leaves out
+    apart: list[CostGroup]
     unpriced: list[UnpricedModel]
-    truncated_spans: int = 0  # their sender dropped attributes, events or links, perhaps the usage too
+    truncated_spans: int = 0
     per_task: PerTask | None = None
     what_if: WhatIf | None = None
     savings: list[Saving] = field(default_factory=list)
     inexact: list[InexactCalls] = field(default_factory=list)
-    outdated_spans: int = 0  # in the whole store: those that an earlier version read, and that are not remapped yet
-
-
-# JOINED: What the store says about many tasks at once: how they fared, over time, and how they failed.
+    outdated_spans: int = 0
 
 
 @dataclass(frozen=True)
 class ScoreMean:
-    mean: float  # of each task's latest value
-    tasks: int  # that have the score
-    pass_fail: bool  # it has only ever been 0 or 1, and has no other declared range
+    """The mean of a score over some tasks.
+
+    Attributes:
+        mean: The mean of each task's latest value.
+        tasks: The number of tasks that have the score.
+        pass_fail: Whether the score has only ever been 0 or 1, and has no other declared range.
+    """
+
+    mean: float
+    tasks: int
+    pass_fail: bool
 
 
 @dataclass(frozen=True)
 class TaskStats:
-    """Some tasks in a few numbers. A judge's or a simulated user's calls are no part of the cost."""
+    """Statistics of a set of tasks. The cost excludes calls by a judge or a simulated user.
+
+    Attributes:
+        finished: Tasks that are neither suspended nor running. Only these have an outcome and a latency.
+        cost_usd: The cost of the priced calls.
+        per_task_usd: The mean cost of the tasks whose whole cost is known.
+        scores: The mean of each score, with the most common score first.
+    """
 
     tasks: int = 0
-    finished: int = 0  # neither suspended nor still running: the rest have no outcome and no latency
+    finished: int = 0
     failed: int = 0
     stopped: int = 0
     p50_ms: float | None = None
     p95_ms: float | None = None
-    cost_usd: float | None = None  # of the priced calls
-    per_task_usd: float | None = None  # over the tasks whose whole cost is known
+    cost_usd: float | None = None
+    per_task_usd: float | None = None
     unpriced_calls: int = 0
     estimated: bool = False
     simulated: bool = False
     inexact: bool = False
-    scores: dict[str, ScoreMean] = field(default_factory=dict)  # the commonest first
+    scores: dict[str, ScoreMean] = field(default_factory=dict)
 
     @property
     def failure_rate(self) -> float | None:
@@ -301,42 +387,58 @@ class TaskStats:
 
 @dataclass(frozen=True)
 class TimeSlot:
+    """One interval of a timeline, and the corresponding interval of the previous period."""
+
     start_ns: int
     end_ns: int
     now: TaskStats
-    before: TaskStats  # the same stretch of the period before
+    before: TaskStats
 
 
 @dataclass(frozen=True)
 class VersionChange:
+    """The time when a version served its first task, or took over all the traffic."""
+
     time_ns: int
     version: str
-    first_task: bool  # or else it took over all the traffic, as on a promotion or a rollback
+    first_task: bool  # False for a takeover, as on a promotion or a rollback
 
 
 @dataclass(frozen=True)
 class Health:
-    """The tasks that began in a period. Only a filter with `since_ns` has a period before, of the same length."""
+    """Statistics of the tasks that began in a period.
+
+    `before` covers the previous period of the same length. It is None unless the filter has `since_ns`.
+    """
 
     now: TaskStats
     before: TaskStats | None
     slots: list[TimeSlot]
     changes: list[VersionChange]
-    outdated_spans: int = 0  # as in the cost report
+    outdated_spans: int = 0  # as in `CostReport`
 
 
 @dataclass(frozen=True)
 class FailureGroup:
-    """Spans that failed in one way at one step. An error that a parent only passed on counts once, where it began."""
+    """Spans that failed in the same way at the same step. An error counts once, in the span where it began.
 
-    failure: str  # for `Filter.failure`
-    kind: str  # such as the exception's type
-    step: str  # the tool's name, or else the span's
-    call: str | None  # "model", "tool", or None for any other span
+    Attributes:
+        failure: The group's name, for `Filter.failure`.
+        kind: The kind of error, such as the exception's type.
+        step: The tool's name, or else the span's.
+        call: "model", "tool", or None for any other span.
+        fatal_traces: Traces that did not recover, but failed or were stopped.
+        last_ns: The start time of the latest span. `message`, `trace_id` and `span_id` are also from that span.
+    """
+
+    failure: str
+    kind: str
+    step: str
+    call: str | None
     spans: int
     traces: int
-    fatal_traces: int  # that did not recover: they failed or were stopped
-    last_ns: int  # the rest is of the latest span
+    fatal_traces: int
+    last_ns: int
     message: str | None
     trace_id: str
     span_id: str
@@ -344,11 +446,10 @@ class FailureGroup:
 
 @dataclass(frozen=True)
 class FailurePage:
-    groups: list[FailureGroup]  # the most frequent first
+    """A page of failure groups, most frequent first, with the number of groups on all pages."""
+
+    groups: list[FailureGroup]
     total: int
-
-
-# JOINED: Sums over the whole store, in the shape that counters need.
 
 
 LABELS = ("agent", "version", "model", "purpose")
@@ -360,16 +461,20 @@ STORED_SPANS = "spans"  # a figure with no labels, which falls only when traces 
 
 @dataclass(frozen=True)
 class DailySum:
-    """A part of one figure of one day. What is unknown, such as an unpriced model's cost, has no tally."""
+    """One part of a metric's total for one day. An unknown amount, such as an unpriced model's cost, has no sum.
+
+    Attributes:
+        figure: What is summed, such as "task", "cost" or "input_tokens".
+        day: Days since 1970, in UTC.
+        labels: The values of `LABELS`. A missing value is an empty string.
+        detail: A status, the index of a duration bucket, or an empty string.
+    """
 
     figure: str
-    day: int  # since 1970, in UTC
-    labels: tuple[str, ...]  # the values of LABELS, empty where there is none
-    detail: str  # a status, or the number of a bucket of durations
+    day: int
+    labels: tuple[str, ...]
+    detail: str
     value: float
-
-
-# JOINED: What an export asks the store for.
 
 
 ExportView = Literal["spans", "traces", "scores"]
@@ -378,33 +483,40 @@ FIRST_PAGE = (-1, "")
 
 @dataclass
 class ExportPage:
-    """Whole traces that fit in memory together, with references in place of their media."""
+    """A batch of whole traces that fit in memory together."""
 
     trace_ids: list[str]
-    conversations: list[str]  # whose scores go with this page
+    conversations: list[str]  # the conversations whose scores are exported with this page
     last_start_ns: int
 
     @property
     def end(self) -> tuple[int, str]:
+        """The position after which the next page starts."""
         return self.last_start_ns, self.trace_ids[-1]
 
 
 @dataclass(frozen=True)
 class ExportContent:
+    """A page's spans and scores, with references in place of media."""
+
     spans: list[Span]
     scores: list[Score]
 
 
-# JOINED: What to delete, and what was deleted.
-
-
 @dataclass(frozen=True)
 class PruneRequest:
-    """Whole traces, for which every part that is given holds."""
+    """Conditions that select whole traces to prune. All that are given must hold.
 
-    before_ns: int | None = None  # their last span ended before this
-    trace_ids: list[str] = field(default_factory=list)  # or the first digits of each
-    users: list[str] = field(default_factory=list)  # of any of their spans
+    Attributes:
+        before_ns: The trace's last span ended before this time.
+        trace_ids: The trace has one of these ids, which may be prefixes.
+        users: One of the trace's spans names one of these users.
+        content_only: Whether to delete only the message content, and keep the traces.
+    """
+
+    before_ns: int | None = None
+    trace_ids: list[str] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
     content_only: bool = False
 
     def __post_init__(self) -> None:
@@ -418,19 +530,31 @@ class PruneRequest:
 
 @dataclass(frozen=True)
 class PruneResult:
+    """What a prune deleted, or would delete."""
+
     trace_ids: list[str]
     spans: int
-    scores: int  # with `content_only`, those that lose a comment
-    runs: list[str]  # that some of the traces belong to
+    scores: int  # with `content_only`, the scores that lose a comment
+    runs: list[str]  # the evaluation runs to which any of the traces belong
 
 
 @dataclass(frozen=True)
 class TaskOutcome:
+    """How a task ended, and its duration, cost and scores.
+
+    Attributes:
+        status: The task's status. It is "incomplete" while only the task's steps have arrived.
+        seconds: The working time, without any wait between a suspension and a resume.
+        cost_usd: The cost of the priced calls, without a judge's.
+        scores: The latest value of each score, including the scores of the task's conversation.
+        error_type: The error type of the top span.
+    """
+
     trace_id: str
-    status: str  # "incomplete" while only its steps have arrived
-    seconds: float  # of its own work, without the wait between a suspension and a resume
-    cost_usd: float | None  # of the priced calls, without a judge's
+    status: str
+    seconds: float
+    cost_usd: float | None
     unpriced_calls: int = 0
-    scores: dict[str, float] = field(default_factory=dict)  # the latest of each name, its conversation's too
-    error_type: str | None = None  # of its top span
+    scores: dict[str, float] = field(default_factory=dict)
+    error_type: str | None = None
     inexact_calls: int = 0

@@ -1,4 +1,4 @@
-"""The views `spans`, `traces` and `scores`, and users' own SQL over them."""
+"""The public views `spans`, `traces` and `scores`, and running a user's own SQL over them."""
 
 import re
 import threading
@@ -49,12 +49,13 @@ _VIEWS = f"""
 
 
 def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
+    """Create the public views. Without `with_scores`, the view `scores` is empty, which saves loading them."""
     snapshot.db.register("score_rows", score_arrow(snapshot.scores.rows() if with_scores else []))
     snapshot.db.execute(f"CREATE TEMP VIEW task_tops AS FROM whole WHERE is_top AND {is_task(snapshot)}; {_VIEWS}")
 
 
 def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | None = None) -> pa.Table:
-    """One query that only reads, and reads nothing but the store."""
+    """Run one read-only query that can read nothing but the store. The snapshot must have an engine of its own."""
     create_views(snapshot, with_scores="scores" in query.lower())
     segments = (*snapshot.manifest.finalized, *snapshot.manifest.raw)
     engine.confine(snapshot.db, segments)
@@ -70,7 +71,7 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
     except duckdb.InterruptException as error:
         raise CheckreinError(f"The query was stopped after {MAX_SQL_SECONDS} seconds. Narrow it.") from error
     except duckdb.PermissionException as error:
-        for segment in segments:  # a confined engine says the same of a file that is gone, and then the reader retries
+        for segment in segments:  # a deleted file gives the same error; `stat` then raises, so the reader retries
             segment.path.stat()
         raise CheckreinError("A query cannot touch files. It may read the views spans, traces and scores.") from error
     except duckdb.Error as error:
@@ -85,7 +86,7 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
 
 
 def _writes(snapshot: Snapshot, query: str) -> bool:
-    """A SELECT may hold a COPY or another statement in its WITH clause, and COPY could overwrite a segment."""
+    """Return whether a SELECT may write. Its WITH clause can hold a COPY, which could overwrite a segment."""
     (parsed,) = snapshot.rows("SELECT json_serialize_sql(?) AS tree", [query])
     nodes = set(re.findall(r'"type":"(\w+)_NODE"', parsed["tree"]))
     functions = {name.lower() for name in re.findall(r'"function_name":"(\w+)"', parsed["tree"])}

@@ -1,4 +1,4 @@
-"""The words that stand for a trace in a list. Other senders' top spans hold none, or a framework's whole state."""
+"""Lists of traces and conversations, random samples of tasks, and the outcomes of given tasks."""
 
 from collections import defaultdict
 
@@ -16,12 +16,16 @@ from .filters import top_span_conditions
 from .records import ConversationPage, ConversationSummary, Filter, TaskOutcome, TracePage, TraceQuery, TraceSummary
 
 PREVIEW_LENGTH = 300
-_MAX_READ = 200_000  # characters; of a longer value, only the start is shown
+_MAX_READ = 200_000  # characters; a longer value is truncated
 
 
 def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
-    """Each trace's `input`, `output` and `error`. The snapshot must be narrowed to these traces."""
-    foreign = {top["trace_id"] for top in tops if top["sender"] != names.SCOPE}
+    """Return the `input`, `output` and `error` to show for each trace. The snapshot must be narrowed to the traces.
+
+    A top span from another instrumentation may have no text, or a framework's whole state. So its messages are parsed,
+    and the trace's model calls and agents serve as fallbacks.
+    """
+    external = {top["trace_id"] for top in tops if top["sender"] != names.SCOPE}
     snapshot.db.register("previewed", pa.table({key: [top[key] for top in tops] for key in ("trace_id", "span_id")}))
     rows = snapshot.rows(f"""
         SELECT trace_id, input_key, left(input, {_MAX_READ}) AS input, output_key,
@@ -29,11 +33,11 @@ def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
         FROM whole SEMI JOIN previewed USING (trace_id, span_id) WHERE is_top
     """)
     found = {row["trace_id"]: row for row in rows}
-    is_silent = any(None in (found[trace_id]["input"], found[trace_id]["output"]) for trace_id in foreign)
-    calls, inner = (_first_and_last_calls(snapshot), _first_agents(snapshot)) if is_silent else ({}, {})
+    lacks_text = any(None in (found[trace_id]["input"], found[trace_id]["output"]) for trace_id in external)
+    calls, inner = (_first_and_last_calls(snapshot), _first_agents(snapshot)) if lacks_text else ({}, {})
     for trace_id, own in found.items():
         for side, role in (("input", "user"), ("output", "assistant")):
-            if trace_id in foreign:
+            if trace_id in external:
                 source = own if own[side] is not None else calls.get(trace_id, {})
                 fallback = inner.get(trace_id, {}).get(side) if own[side] is None else own[side]
                 own[side] = last_message_text(_messages(source, side), role) or fallback
@@ -42,7 +46,7 @@ def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
 
 
 def _first_and_last_calls(snapshot: Snapshot) -> dict[str, Row]:
-    """What each trace's first model call was told, and what its last one answered."""
+    """Return the input of each trace's first model call, and the output of its last."""
     content = f"if(length(content) <= {_MAX_READ}, content, NULL)"  # messages that are spread over many attributes
     rows = snapshot.rows(f"""
         SELECT trace_id,
@@ -56,7 +60,7 @@ def _first_and_last_calls(snapshot: Snapshot) -> dict[str, Row]:
 
 
 def _first_agents(snapshot: Snapshot) -> dict[str, Row]:
-    """The input and the output of each trace's first agent or chain that has one."""
+    """Return the first input and the first output among each trace's agent and chain spans."""
     rows = snapshot.rows(f"""
         SELECT trace_id, arg_min(left(input, {PREVIEW_LENGTH}), start_ns) AS input,
             arg_min(left(output, {PREVIEW_LENGTH}), start_ns) AS output
@@ -69,9 +73,6 @@ def _messages(row: Row, side: str) -> list[Message]:
     attributes = orjson.loads(row.get(f"{side}_content") or "{}") | {row.get(f"{side}_key") or "": row.get(side)}
     content = SpanContent(Span("", "", None, "", 0, 0, attributes), is_model=True)
     return content.input_messages() if side == "input" else content.output_messages()
-
-
-# JOINED: A page of traces. The page is picked first, and only its traces are summed up.
 
 
 MAX_SAMPLE = 100_000
@@ -87,6 +88,7 @@ _WITH_SPENT = f"""facts LEFT JOIN (
 
 
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
+    """Return a page of traces. The page is selected first, so that only its traces are summed."""
     picked = top_span_conditions(snapshot, query.filter)
     if query.order == "dearest":
         snapshot.create_sum_views()
@@ -151,6 +153,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
 
 
 def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
+    """Return the ids of a share of the matching tasks that have ended, selected and ordered by a hash of the id."""
     picked = top_span_conditions(snapshot, wanted).and_also("status IN ('completed', 'failed', 'stopped')")
     query = f"""
         SELECT trace_id FROM facts WHERE {picked.sql} AND md5_number_lower(trace_id) / 2 ** 64 < ?
@@ -165,9 +168,6 @@ _COPIED = (
 )
 
 
-# JOINED: A page of conversations.
-
-
 _CONVERSATION_ORDERS = {
     "newest": "last_ns DESC",
     "oldest": "start_ns",
@@ -177,6 +177,7 @@ _CONVERSATION_ORDERS = {
 
 
 def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:
+    """Return a page of conversations, each summed over its matching traces."""
     picked = top_span_conditions(snapshot, query.filter).and_also("conversation IS NOT NULL")
     snapshot.db.execute(
         f"""
@@ -190,7 +191,7 @@ def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage
         f"ORDER BY {_CONVERSATION_ORDERS[query.order]}, conversation",
         f"LIMIT {max(query.limit, 0):d} OFFSET {max(query.offset, 0):d}",
     )
-    early, late = ("", page) if query.order == "dearest" else (f"{order} {page}", "")  # price only the page, if we can
+    early, late = ("", page) if query.order == "dearest" else (f"{order} {page}", "")  # if possible, price one page
     rows = snapshot.rows(
         f"""
         WITH shown AS MATERIALIZED (
@@ -213,10 +214,8 @@ def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage
     return ConversationPage([ConversationSummary(**row) for row in rows], counted["total"])
 
 
-# JOINED: The outcomes of given traces.
-
-
 def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[TaskOutcome]:
+    """Return the outcomes of the traces, among `trace_ids`, that have at least one stored span."""
     snapshot.db.register("wanted", pa.table({"trace_id": pa.array(trace_ids, pa.string())}))
     rows = snapshot.rows("""
         WITH spans AS MATERIALIZED (

@@ -1,4 +1,4 @@
-"""Checking a segment's files against the size and checksum that the catalog holds for them."""
+"""Verifying a segment's files against the sizes and checksums in the catalog."""
 
 import functools
 import time
@@ -12,7 +12,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 class DamagedError(UnavailableError):
-    """A stored file is missing, or is not as it was written."""
+    """A stored file is missing, or has changed since it was written."""
 
     def __init__(self, path: Path, fault: str) -> None:
         super().__init__(f"{path} is damaged: {fault}. `checkrein doctor` says what it held, and what you can do.")
@@ -27,17 +27,18 @@ def checksum_of(path: Path) -> Checksum:
 
 
 def require_intact(segment: Segment, *, thorough: bool = False) -> None:
+    """Raise DamagedError if the segment's Parquet file fails verification."""
     if fault := find_fault(segment, segment.path, thorough=thorough):
         raise DamagedError(segment.path, fault)
 
 
 def is_usable(segment: Segment, derived: Path) -> bool:
-    """Whether a segment's sums or its index can be trusted. If not, readers use the segment itself."""
+    """Return whether a segment's sums or index file is intact. If it is not, readers use the segment itself."""
     return derived.name in segment.checksums and not find_fault(segment, derived)
 
 
 def is_untouched(segment: Segment, path: Path) -> bool:
-    """Whether a file has the size and the modification time that it had when it was last checked."""
+    """Return whether a file has the same size and modification time as when it was last verified."""
     try:
         status, recorded = path.stat(), segment.checksums[path.name]
     except (FileNotFoundError, KeyError):
@@ -46,10 +47,10 @@ def is_untouched(segment: Segment, path: Path) -> bool:
 
 
 def find_fault(segment: Segment, path: Path, *, thorough: bool = False) -> str | None:
-    """Say what is wrong with one of a segment's files, if anything is.
+    """Return a description of what is wrong with one of a segment's files, or None if it is intact.
 
-    A thorough check reads all of the file. Otherwise a process reads a file once, and again when it changes. It does
-    not read the spans of a large segment that is untouched, since reports need few of their columns.
+    With `thorough`, the whole file is read. Otherwise the result is cached until the file changes, and the Parquet file
+    of a large, untouched segment is not read at all, since reports need few of its columns.
     """
     is_quick = not thorough and path == segment.path and segment.has_sums and not segment.damaged
     if is_quick and is_untouched(segment, path):
@@ -67,7 +68,10 @@ def find_fault(segment: Segment, path: Path, *, thorough: bool = False) -> str |
 
 @functools.lru_cache(maxsize=16_384)
 def _fault_in_content(path: Path, crc32: int | None, spans: int, only_footer: bool, _state: object) -> str | None:
-    """A segment of format 1 has no checksum until upkeep records one, so it is decoded and its rows are counted."""
+    """Verify a file's content. `_state` is only part of the cache key.
+
+    A segment in format 1 has no checksum until maintenance records one, so it is decoded and its rows are counted.
+    """
     if crc32 is not None:
         return None if checksum_of(path).crc32 == crc32 else "its checksum is wrong"
     import pyarrow as pa
@@ -88,6 +92,9 @@ CHECK_PAUSE_SECONDS = 7 * 86_400
 
 
 def check_is_due(segment: Segment) -> bool:
-    """Once a week, and at once when a file has changed or has no checksum. Known damage waits for `doctor`."""
+    """Return whether maintenance should verify a segment.
+
+    That is weekly, and at once if a file has changed or has no checksum. Known damage does not count as a change.
+    """
     is_overdue = time.time_ns() - segment.checked_ns > CHECK_PAUSE_SECONDS * 10**9
     return is_overdue or not (segment.damaged or all(is_untouched(segment, path) for path in segment.files))

@@ -1,4 +1,7 @@
-"""The columns of a segment. A file lacks those that none of its rows uses."""
+"""The Arrow schemas of stored spans and scores, and conversion between rows and tables.
+
+A segment file omits the columns that are null in all of its rows.
+"""
 
 import dataclasses
 import functools
@@ -15,7 +18,7 @@ _TEXTS = (
     *("saving", "inexact"),
 )
 
-# Small typed columns, which are all that reports and settling read.
+# Small typed columns. Reports and finalization read only these.
 FACTS = pa.schema(
     [(name, pa.string()) for name in _TEXTS]
     + [(name, pa.int64()) for name in ("start_ns", "end_ns", "trace_start_ns", "trace_end_ns", "trial", *COUNT_COLUMNS)]
@@ -39,25 +42,27 @@ TRACE_IDS = pa.schema([FACTS.field("trace_id")])
 
 
 def to_table(rows: list[Row], schema: pa.Schema = SCHEMA) -> pa.Table:
-    """Any one sender leaves most columns null, so the rows are searched only for those that some row has."""
+    """Convert rows to a table. Most columns are null for any one sender, so only those in use are converted."""
     names = set().union(*rows)
     used = pa.array(rows, pa.struct(field for field in schema if field.name in names))
     return filled(pa.Table.from_struct_array(used), schema) if names else schema.empty_table()
 
 
 def to_dicts(table: pa.Table) -> list[Row]:
+    """Convert a table to rows, omitting the columns that are entirely null."""
     used = table.select(used_columns(table))
-    return list(used.to_struct_array().to_pylist()) if len(used) and used.num_columns else []  # twice a table's speed
+    return list(used.to_struct_array().to_pylist()) if len(used) and used.num_columns else []  # 2x faster as structs
 
 
 def filled(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With exactly the columns of `schema`."""
+    """Return the table with exactly the columns of `schema`, filling the missing ones with nulls."""
     own, nulls = dict(zip(table.column_names, table.columns, strict=True)), functools.cache(pa.nulls)
     columns = [own[field.name] if field.name in own else nulls(table.num_rows, field.type) for field in schema]
     return pa.Table.from_arrays(columns, schema=schema)
 
 
 def used_columns(table: pa.Table) -> list[str]:
+    """Return the names of the columns that have at least one value."""
     return [
         name for name, column in zip(table.column_names, table.columns, strict=True) if column.null_count < len(column)
     ]
@@ -70,4 +75,5 @@ _SCORES = pa.schema((field.name, _SCORE_TYPES.get(field.name, pa.string())) for 
 
 
 def score_arrow(rows: list[tuple[object, ...]]) -> pa.Table:
+    """Convert rows from `ScoreTable.rows` to a table."""
     return pa.Table.from_struct_array(pa.array(rows, pa.struct(_SCORES)))

@@ -1,4 +1,7 @@
-"""Settling fresh spans and keeping segments few."""
+"""Compaction, which finalizes uncompacted spans and merges them into a few sorted segments, and remapping of segments.
+
+The caller of each public function must hold the maintenance lock.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -38,14 +41,14 @@ from .segments import (
 )
 
 STEP_BYTES = 96 << 20  # in memory; a step needs about three times this
-SMALL_BYTES = 4 << 20  # a segment that is cheap to write again
-FAN_IN = 5
+SMALL_BYTES = 4 << 20  # a segment this small is cheap to rewrite
+FAN_IN = 5  # the number of similar segments that are worth merging
 LOOK_AHEAD_SEGMENTS = 64
-GRACE_SECONDS = 60
+GRACE_SECONDS = 60  # how long a replaced file is kept for queries that are still reading it
 
 
 def compact(workspace: Workspace, spans: int) -> int:
-    """Settle the oldest `spans` fresh spans or a few more, and return how many. The caller holds the upkeep lock."""
+    """Compact at least the oldest `spans` uncompacted spans, if there are that many, and return the number done."""
     done = 0
     while done < spans and (finalized := _step(workspace)):
         done += finalized
@@ -53,6 +56,7 @@ def compact(workspace: Workspace, spans: int) -> int:
 
 
 def compact_while_due(workspace: Workspace) -> None:
+    """Compact until the backlog is below the threshold, deleting replaced files along the way."""
     while True:
         sweep_segments(workspace, GRACE_SECONDS)
         with workspace.catalog.read() as db:
@@ -63,11 +67,11 @@ def compact_while_due(workspace: Workspace) -> None:
 
 
 def remap_step(workspace: Workspace) -> int:
-    """Read some outdated spans again, the latest first, and return how many. The caller holds the upkeep lock."""
+    """Remap one batch of outdated spans, newest first, and return their number."""
     manifest = read_manifest(workspace)
     uncompacted: list[Segment | StagedBatch] = [*manifest.staged, *manifest.raw]
-    is_fresh_outdated = any(piece.dialect_version < DIALECT_VERSION for piece in uncompacted)
-    if done := _step(workspace) if is_fresh_outdated else _remap_latest(workspace, manifest.finalized):
+    backlog_is_outdated = any(piece.dialect_version < DIALECT_VERSION for piece in uncompacted)
+    if done := _step(workspace) if backlog_is_outdated else _remap_latest(workspace, manifest.finalized):
         with workspace.catalog.read() as db:
             is_finished = not measure_outdated(db).spans
         sweep_segments(workspace, 0 if is_finished else GRACE_SECONDS)
@@ -77,7 +81,10 @@ def remap_step(workspace: Workspace) -> int:
 
 
 def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
-    """A settled segment holds whole traces, so it is settled again alone. A damaged one is left to `doctor`."""
+    """Remap the newest outdated segment, and return its number of spans.
+
+    A finalized segment holds whole traces, so it can be finalized again alone. Damaged ones are left for `doctor`.
+    """
     outdated = (segment for segment in finalized if segment.dialect_version < DIALECT_VERSION and not segment.damaged)
     for segment in sorted(outdated, key=lambda segment: -segment.last_ns):
         try:
@@ -85,7 +92,7 @@ def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
         except DamagedError:
             check_segment(workspace, segment)
             continue
-        parts = _settled_parts(table, len(table), waiting=())
+        parts = _finalized_parts(table, len(table), waiting=())
         replace_segments(
             workspace, [segment], [write_segment(segment_folder(workspace), part, finalized=True) for part in parts]
         )
@@ -95,14 +102,14 @@ def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
 
 
 def _step(workspace: Workspace) -> int:
-    """Settle the oldest fresh spans into a new segment, together with the earlier spans of their traces."""
+    """Compact the oldest uncompacted spans, with the earlier spans of their traces, and return their number."""
     manifest, folder = read_manifest(workspace), segment_folder(workspace)
-    pieces = _oldest_fresh(manifest)
+    pieces = _oldest_uncompacted(manifest)
     if not pieces:
         return 0
-    table, unsettled, replaced, written = _gather(pieces, manifest.finalized, folder)
+    table, unfinalized, replaced, written = _gather(pieces, manifest.finalized, folder)
     table, waiting = table.combine_chunks(), [segment for segment in manifest.raw if segment not in pieces]
-    written += [write_segment(folder, part, finalized=True) for part in _settled_parts(table, unsettled, waiting)]
+    written += [write_segment(folder, part, finalized=True) for part in _finalized_parts(table, unfinalized, waiting)]
     replace_segments(workspace, [*pieces, *replaced], written)
     fit_reserve(workspace, list_segments(workspace))
     return sum(piece.spans for piece in pieces)
@@ -111,9 +118,11 @@ def _step(workspace: Workspace) -> int:
 def _gather(
     pieces: Sequence[Segment | StagedBatch], finalized: Sequence[Segment], folder: Path
 ) -> tuple[pa.Table, int, list[Segment], list[Segment]]:
-    """The rows for the new segment, and how many of its first are unsettled.
+    """Collect the rows for a new segment.
 
-    Then the settled segments that gave up rows, and those written for the rows that they had besides.
+    Returns:
+        The rows, with those that need finalizing first; how many need it; the finalized segments that gave up rows; and
+            the new segments that hold the remaining rows of those.
     """
     staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
     uncompacted = concatenate([staged, read_rows(piece for piece in pieces if isinstance(piece, Segment))])
@@ -137,31 +146,33 @@ def _gather(
     return concatenate([*earlier, uncompacted, *kept]), sum(map(len, [*earlier, uncompacted])), replaced, written
 
 
-def _settled_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
-    """Settle the first `uncompacted` rows. The facts are put in order alone, so that the bulky columns are copied once.
+def _finalized_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
+    """Finalize the first `uncompacted` rows, and yield the sorted rows of each new segment.
 
-    Unfinished traces get a segment of their own, so that their late spans do not make a large one be rewritten.
+    The small columns are sorted alone, so that the bulky ones are copied only once. Unfinished traces get a segment of
+    their own, so that their late spans do not force a large segment to be rewritten.
     """
     facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
     finalized = finalize_table(facts[:uncompacted])
     facts = pa.concat_tables([finalized, facts[uncompacted:]])
     order = finalized_order(facts)
-    is_apart = pc.is_in(facts["trace_id"], _unfinished(finalized, waiting)).take(order)
-    is_apart = pc.and_(is_apart, table.nbytes > SMALL_BYTES)
-    for places in filter(len, (order.filter(pc.invert(is_apart)), order.filter(is_apart))):
+    is_unfinished = pc.is_in(facts["trace_id"], _unfinished(finalized, waiting)).take(order)
+    is_unfinished = pc.and_(is_unfinished, table.nbytes > SMALL_BYTES)
+    for places in filter(len, (order.filter(pc.invert(is_unfinished)), order.filter(is_unfinished))):
         part = facts.take(places)
         bulk = table.select(BULK.names).take(part["row"])
         yield pa.Table.from_arrays([*part.select(FACTS.names).columns, *bulk.columns], schema=SCHEMA)
 
 
 def _unfinished(finalized: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
-    """The traces that will probably gain a span: their root has not come, or more of them is next in line."""
+    """Return the ids of traces that will probably gain a span: the root is missing, or more spans are queued."""
     tops = finalized.select(["trace_id", "parent_id"]).filter(finalized["is_top"])
     coming = read_rows(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)
     return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), coming], TRACE_IDS)["trace_id"])
 
 
-def _oldest_fresh(manifest: Manifest) -> list[Segment | StagedBatch]:
+def _oldest_uncompacted(manifest: Manifest) -> list[Segment | StagedBatch]:
+    """Return the oldest staged batches and raw segments that fit in one step, and always at least one if any exist."""
     pieces: list[Segment | StagedBatch] = []
     size = 0
     waiting: list[Segment | StagedBatch] = [*manifest.staged, *manifest.raw]
@@ -174,7 +185,10 @@ def _oldest_fresh(manifest: Manifest) -> list[Segment | StagedBatch]:
 
 
 def _small_enough_to_absorb(finalized: Sequence[Segment], size: int) -> list[Segment]:
-    """Merging only with several segments of about its own size, a span is rewritten a logarithmic number of times."""
+    """Return the finalized segments to merge into a new segment of `size` bytes.
+
+    A segment merges only with several of about its own size, so a span is rewritten a logarithmic number of times.
+    """
     absorbed = []
     for segment in sorted(finalized, key=lambda segment: segment.bytes):
         if segment.bytes > max(2 * size, SMALL_BYTES) or size + segment.bytes > STEP_BYTES + SMALL_BYTES:

@@ -1,4 +1,8 @@
-"""Writing files so that they outlast a power cut, and saying why a write failed."""
+"""Durable file writes, errors for failed writes, and the disk reserve.
+
+The reserve is a file that holds back disk space, so that `prune` can work on a full disk. Deleting needs space first:
+SQLite logs each change, and a segment's replacement is written before the old file is removed.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def write_file(path: Path, content: pa.Buffer | bytes) -> Checksum:
-    """Write a new file, force it to disk, and return its checksum. If that fails, none of it stays."""
+    """Write and fsync a new file, and return its checksum. If the write fails, the file is removed."""
     file = path.open("xb")
     try:
         with file:
@@ -38,6 +42,7 @@ def write_file(path: Path, content: pa.Buffer | bytes) -> Checksum:
 
 @contextmanager
 def explaining_os_errors(workspace: Workspace) -> Iterator[None]:
+    """Convert an OSError in the block to an UnavailableError that says what to do."""
     try:
         yield
     except OSError as error:
@@ -46,7 +51,7 @@ def explaining_os_errors(workspace: Workspace) -> Iterator[None]:
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether an error, or one that caused it, is for lack of space."""
+    """Return whether an error, or any error that caused it, is due to a lack of disk space."""
     return error is not None and (
         getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         or getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
@@ -55,6 +60,7 @@ def is_disk_full(error: BaseException | None) -> bool:
 
 
 def sync_folder(folder: Path) -> None:
+    """Fsync a folder, so that its new entries survive a power cut."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -63,30 +69,29 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-# JOINED: Disk space that is held back, so that `prune` has room to work on a full disk.
-# JOINED:
-# JOINED: Deleting takes space first: SQLite logs each change, and a segment is written anew before the old one goes.
-
-
 _MIB = 1 << 20
 _MAX_FOR_CATALOG = 32 * _MIB
-MIN_FREE_BYTES = 256 << 10  # with less, the catalog cannot count on a commit
+MIN_FREE_BYTES = 256 << 10  # with less, a commit to the catalog may fail
 
 
 def grow_reserve(workspace: Workspace) -> None:
-    """Make the reserve as large as the catalog needs. Refuse to go on while `prune` is using the last of the disk."""
+    """Grow the reserve to the size that the catalog needs.
+
+    Raises:
+        UnavailableError: `prune` is using the reserve, and the disk has no other space.
+    """
     if (wanted := _wanted(workspace, ())) > _size(_path(workspace)) and not _resize(workspace, wanted):
         raise UnavailableError(f"The disk of {workspace.home} is full, and `prune` is freeing space. Try again.")
 
 
 def fit_reserve(workspace: Workspace, segments: Sequence[Segment]) -> None:
-    """Make the reserve large enough to rewrite the catalog or any of these segments, and no larger."""
+    """Resize the reserve to just what is needed to rewrite the catalog or the largest of these segments."""
     _resize(workspace, _wanted(workspace, segments))
 
 
 @contextmanager
 def using_reserve(workspace: Workspace) -> Iterator[None]:
-    """Free the reserve for the length of the block, if the disk is nearly full."""
+    """Release the reserve for the duration of the block, if the disk is nearly full."""
     size = _size(_path(workspace))
     if not size or free_bytes(workspace) > 2 * size:
         yield
@@ -111,14 +116,17 @@ def _wanted(workspace: Workspace, segments: Sequence[Segment]) -> int:
 
 
 def _resize(workspace: Workspace, wanted: int) -> bool:
-    """Return False if the reserve is in use and the disk has no other room. It never takes the last free space."""
+    """Resize the reserve, unless that would take the last free space.
+
+    Return False if the reserve is in use and the disk has no other space.
+    """
     try:
         with FileLock(workspace.home / "reserve.lock", timeout=0):
             if free_bytes(workspace) > 2 * (wanted - _size(_path(workspace))):
                 _allocate(_path(workspace), wanted)
     except Timeout:
         return free_bytes(workspace) > 4 * wanted
-    except OSError:  # the write that follows names the cause
+    except OSError:  # the write that follows reports the cause
         pass
     return True
 

@@ -1,4 +1,4 @@
-"""DuckDB as the engine over segment files."""
+"""DuckDB connections, and the SQL that scans segment files."""
 
 import functools
 import os
@@ -18,21 +18,22 @@ from .trace_index import may_hold
 
 Connection = duckdb.DuckDBPyConnection
 
-ENGINE_SECONDS = 60  # an engine remembers the footer of each file that it has read, long after the file is gone
+ENGINE_SECONDS = 60  # an engine is replaced this often, since it caches the footers even of deleted files
 _TYPES = {"string": "VARCHAR", "large_string": "VARCHAR", "int64": "BIGINT", "int32": "INTEGER"}
 
 
 def connect() -> Connection:
-    """A connection with temporary views of its own. This process's connections share one engine, as a start is slow."""
+    """Return a connection with its own temporary views. Connections share one engine, which is slow to start."""
     return _prepared(_shared_engine(time.monotonic() // ENGINE_SECONDS).cursor())
 
 
 def connect_alone() -> Connection:
+    """Return a connection to a new engine, whose settings can be changed without affecting other connections."""
     return _prepared(_new_engine())
 
 
 def release() -> None:
-    """The shared engine ends with its last connection, and the next one starts another."""
+    """Drop the shared engine. It shuts down when its last connection closes, and `connect` starts another."""
     _shared_engine.cache_clear()
 
 
@@ -64,19 +65,19 @@ def _prepared(db: Connection) -> Connection:
 
 
 def literal(text: str) -> str:
-    """Text as an SQL literal, for the statements that take no parameters."""
+    """Quote text as an SQL literal, for statements that take no parameters."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def scan(segments: Sequence[Segment]) -> str:
-    """The rows of some segments, as something to select from. A damaged one is refused."""
+    """Return a table expression for the segments' rows. Raise DamagedError if a segment is damaged."""
     for segment in segments:
         require_intact(segment)
     return scan_files([segment.path for segment in segments], SCHEMA) if segments else "no_rows"
 
 
 def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
-    """A column that a file lacks reads as null."""
+    """Return a table expression for Parquet files. A column that a file lacks reads as null."""
     files = ", ".join(literal(_without_wildcards(path)) for path in paths)
     types = {field.name: _TYPES.get(str(field.type), field.type) for field in schema}
     columns = ", ".join(
@@ -86,6 +87,7 @@ def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
 
 
 def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> list[Segment]:
+    """Return the segments that contain a span of any of these traces."""
     if not len(trace_ids) or not (segments := may_hold(segments, trace_ids)):
         return []
     db.register("wanted", pa.table({"trace_id": trace_ids}))
@@ -99,17 +101,19 @@ def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.
 
 
 def named(segments: Sequence[Segment], filenames: Iterable[str]) -> list[Segment]:
+    """Return the segments whose files are among `filenames`."""
     names = {Path(filename).name for filename in filenames}
     return [segment for segment in segments if segment.path.name in names]
 
 
 def rows_of_traces(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> pa.Table:
+    """Return the segments' rows that belong to these traces."""
     db.register("wanted", pa.table({"trace_id": trace_ids}))
     return db.sql(f"FROM {scan(segments)} WHERE trace_id IN (FROM wanted)").to_arrow_table()
 
 
 def confine(db: Connection, segments: Iterable[Segment]) -> None:
-    """From here on, a connection that is alone can touch no file but these, and no setting can be changed."""
+    """Restrict a connection from `connect_alone` to these segments' files, and lock its settings."""
     db.execute(
         "SET allowed_paths = ?", [[path for s in segments for path in (str(s.path), _without_wildcards(s.path))]]
     )
@@ -120,4 +124,4 @@ def _without_wildcards(path: Path) -> str:
     return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))
 
 
-MAX_SQL_SECONDS = 600  # on a server, a query goes on when the one who asked has gone
+MAX_SQL_SECONDS = 600  # on a server, a query keeps running after its client disconnects

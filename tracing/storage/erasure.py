@@ -1,4 +1,4 @@
-"""Erasing traces, or their content, from a workspace's segments, staged batches and media."""
+"""Erasing traces, or only their content, from a workspace's segments, staged batches and media files."""
 
 from collections.abc import Callable
 
@@ -19,18 +19,18 @@ _ROWS_AT_A_TIME = 2_000
 
 
 def erase_from_files(workspace: Workspace, trace_ids: list[str], content_only: bool) -> None:
-    """Each step gives its space back before the next begins, so a nearly full disk is enough."""
-    media, doomed, manifest = MediaFiles(workspace), pa.array(trace_ids, pa.string()), read_manifest(workspace)
+    """Erase traces, or their content. Each step frees its space before the next, so a nearly full disk is enough."""
+    media, targets, manifest = MediaFiles(workspace), pa.array(trace_ids, pa.string()), read_manifest(workspace)
     in_parts_that_fit(workspace, trace_ids, media.forget)
     media.sweep()
     sweep_segments(workspace, grace_seconds=0)
     with engine.connect() as connection:
-        holders = engine.segments_holding(connection, (*manifest.finalized, *manifest.raw), doomed)
+        holders = engine.segments_holding(connection, (*manifest.finalized, *manifest.raw), targets)
     for segment in sorted(
-        holders, key=lambda segment: without_traces(read_rows([segment], TRACE_IDS), doomed).num_rows
+        holders, key=lambda segment: without_traces(read_rows([segment], TRACE_IDS), targets).num_rows
     ):
         workspace.catalog.empty_log()
-        _rewrite(workspace, segment, doomed, content_only)
+        _rewrite(workspace, segment, targets, content_only)
         sweep_segments(workspace, grace_seconds=0)
     wanted = set(trace_ids)
     for batch in manifest.staged:
@@ -40,15 +40,16 @@ def erase_from_files(workspace: Workspace, trace_ids: list[str], content_only: b
             (gone if row["trace_id"] in wanted else kept).append(row)
         if gone:
             workspace.catalog.empty_log()
-            restage(workspace, batch, kept + [_bare(row) for row in gone if content_only])
+            restage(workspace, batch, kept + [_row_without_content(row) for row in gone if content_only])
 
 
 def without_contents(table: pa.Table) -> pa.Table:
+    """Return the rows with their message content removed."""
     return concatenate(map(_without_content, table.to_batches(_ROWS_AT_A_TIME)))
 
 
 def in_parts_that_fit(workspace: Workspace, ids: list[str], write: Callable[[list[str]], None]) -> None:
-    """Make one transaction of all the ids, or several where the disk has no room for the log of one."""
+    """Call `write` with all the ids, or with smaller batches if the disk has no space for the transaction's log."""
     try:
         write(ids)
     except UnavailableError as error:
@@ -69,13 +70,13 @@ def _rewrite(workspace: Workspace, segment: Segment, trace_ids: pa.Array, conten
     replace_segments(workspace, [segment], written)
 
 
-def _bare(row: Row) -> Row:
+def _row_without_content(row: Row) -> Row:
     return to_row(without_content(to_span(row)))
 
 
 def _without_content(rows: pa.RecordBatch) -> pa.Table:
-    """The settled facts stay as they are."""
-    bare = to_table(list(map(_bare, rows.to_pylist())), BULK)
+    """Remove the content from the bulky columns, and keep the finalized small columns unchanged."""
+    bare = to_table(list(map(_row_without_content, rows.to_pylist())), BULK)
     for name in FACTS.names:
         bare = bare.append_column(name, rows[name])
     return bare

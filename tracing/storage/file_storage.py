@@ -1,4 +1,8 @@
-"""Rows at rest in the workspace: in segment files, and in the catalog."""
+"""The default storage: Parquet segments in the workspace, listed in its SQLite catalog.
+
+An agent's process imports this module to append, so it imports DuckDB and pyarrow only inside the methods that need
+them.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +23,17 @@ from .score_table import ScoreTable
 if TYPE_CHECKING:
     from .reader import SpanReader
 
-MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is quicker and makes no tiny file
+MIN_SEGMENT_SPANS = 500  # a smaller batch is staged in the catalog, which is faster and avoids tiny files
 
 
 class FileStorage:
+    """Spans and scores in a workspace. The `Storage` protocol in `store/storages.py` documents the methods.
+
+    Args:
+        workspace: The workspace that holds the files.
+        before_read: Called with the live segments before each read, for example to schedule their verification.
+    """
+
     def __init__(
         self, workspace: Workspace, before_read: Callable[[Sequence[manifest.Segment]], None] | None = None
     ) -> None:
@@ -40,6 +51,7 @@ class FileStorage:
         return self._catalog.path.exists()
 
     def append(self, rows: list[Row]) -> manifest.Backlog:
+        """Write a large batch as a raw segment. Stage a small one in the catalog, as well as any without pyarrow."""
         rows, media = extract_media(rows)
         with explaining_os_errors(self._workspace):
             self._catalog.create()
@@ -47,8 +59,8 @@ class FileStorage:
             self.media.write(media)
             segment = self._write_segment(rows) if len(rows) >= MIN_SEGMENT_SPANS and _has_pyarrow() else None
         with self._catalog.write() as db:
-            self.media.enter(db, media)
-            # A sweep takes any file that the catalog does not name yet, and cannot run during this transaction.
+            self.media.register(db, media)
+            # A sweep may have deleted the file while it was unlisted. No sweep can run during this transaction.
             if segment and segment.path.exists():
                 manifest.register_segment(db, segment)
             else:
@@ -94,7 +106,7 @@ class FileStorage:
 
     def check_health(self) -> None:
         faulty = {each for each in manifest.list_segments(self._workspace) if find_fault(each, each.path)}
-        if faulty and not faulty.isdisjoint(manifest.list_segments(self._workspace)):  # or else just replaced
+        if faulty and not faulty.isdisjoint(manifest.list_segments(self._workspace)):  # else just replaced
             raise UnavailableError("A file of stored spans is damaged. Run `checkrein doctor` on the server's host.")
 
     def free_memory(self) -> None:

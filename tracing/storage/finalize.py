@@ -1,4 +1,7 @@
-"""Turning a table of rows as they came into a settled one. Compaction and queries on fresh spans share this."""
+"""Finalizing and remapping Arrow tables of rows.
+
+Compaction and queries on uncompacted spans share this code, so no answer depends on whether compaction has run.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +15,7 @@ from ..traces.finalize import finalize_trace
 from .columns import FACTS, to_dicts, to_table
 from .segments import concatenate, oldest_version
 
-_ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times their room
+_ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times the memory
 _UNTOUCHED = ("name", "otel_kind", "tool_call_id", "error_type", "truncated", "input_corrected", "dialect_version")
 _ONLY_READ = ("trace_id", "span_id", "parent_id", "kind", "sender", "tool", "start_ns", "end_ns", "status_code")
 _READ = pa.schema(field for field in FACTS if field.name not in _UNTOUCHED)
@@ -20,7 +23,7 @@ _WORKED_ON = pa.schema(field for field in _READ if field.name not in _ONLY_READ)
 
 
 def finalize_table(table: pa.Table) -> pa.Table:
-    """Drop second copies, settle each trace, and sort so that a trace lies together. The first copy wins."""
+    """Deduplicate spans, finalize each trace, and sort by trace. Of a span's duplicates, the first is kept."""
     order = pc.sort_indices(table["trace_id"])  # stable
     facts = table.select(_READ.names).take(order).append_column("position", order)
     parts, positions = [_WORKED_ON.empty_table()], []
@@ -41,13 +44,13 @@ def finalize_table(table: pa.Table) -> pa.Table:
 
 
 def remap_table(table: pa.Table) -> pa.Table:
-    """Rows as they would come today, read again from their own attributes, to be settled anew."""
+    """Rebuild rows from their stored attributes with the current dialects. The result is not finalized."""
     slices = (table.slice(start, _ROWS_AT_A_TIME) for start in range(0, len(table), _ROWS_AT_A_TIME))
     return concatenate(to_table(to_rows(map(to_span, to_dicts(part)))) for part in slices)
 
 
 def remap_if_outdated(uncompacted: pa.Table) -> pa.Table:
-    """Read unsettled rows again if an earlier version read any of them."""
+    """Remap rows that are not finalized yet, if an earlier version of the dialects mapped any of them."""
     return remap_table(uncompacted) if is_outdated(uncompacted) else uncompacted
 
 
@@ -56,10 +59,10 @@ def is_outdated(table: pa.Table) -> bool:
 
 
 def _whole_traces(facts: pa.Table) -> Iterator[list[dict[str, Row]]]:
-    """Batches of traces, each as its rows by span id, from a table that is sorted by trace."""
+    """Yield batches of whole traces from a table that is sorted by trace. Each trace is its rows by span id."""
     traces: dict[str, dict[str, Row]] = defaultdict(dict)
     for start in range(0, facts.num_rows, _ROWS_AT_A_TIME):
         for row in to_dicts(facts.slice(start, _ROWS_AT_A_TIME)):
             traces[row["trace_id"]].setdefault(row["span_id"], row)
-        yield [traces.pop(trace_id) for trace_id in list(traces)[:-1]]  # the last may go on in the next slice
+        yield [traces.pop(trace_id) for trace_id in list(traces)[:-1]]  # the last may continue in the next slice
     yield list(traces.values())

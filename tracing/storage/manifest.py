@@ -1,4 +1,8 @@
-"""The catalog's list of what the store holds: staged batches, raw segments and settled segments."""
+"""The manifest: the catalog's list of the staged batches and segments that hold the stored spans.
+
+An append adds a staged batch (JSON in the catalog) or a raw segment (a Parquet file). Both are uncompacted. Compaction
+replaces them with finalized segments. In the catalog, the column `settled` marks those.
+"""
 
 import sqlite3
 import time
@@ -26,20 +30,34 @@ class Checksum(NamedTuple):
 
 @dataclass(frozen=True)
 class Segment:
-    """An immutable Parquet file. A settled one has no second copies, and every span of its traces up to then."""
+    """An immutable Parquet file of spans.
+
+    A finalized segment has no duplicates, and holds every span of its traces that had been compacted when it was
+    written.
+
+    Attributes:
+        bytes: The size of the rows in memory.
+        first_ns: The earliest start time of a span.
+        last_ns: The latest start time of a span.
+        has_sums: Whether the segment has the two derived files: its sums, and the index of its trace ids.
+        checksums: The checksums by file name. Format 1 has none.
+        checked_ns: When the files were last verified in full.
+        damaged: Whether that verification failed.
+        dialect_version: The oldest version of the dialects that mapped any row.
+    """
 
     path: Path
     finalized: bool
     spans: int
-    bytes: int  # in memory
+    bytes: int
     price_keys: tuple[str, ...]
-    first_ns: int  # when its first and its last span began
+    first_ns: int
     last_ns: int
-    has_sums: bool  # and an index of its ids
-    checksums: Mapping[str, Checksum] = field(default_factory=dict, compare=False)  # by file name; none in format 1
-    checked_ns: int = field(default_factory=time.time_ns, compare=False)  # when its files were last read in full
-    damaged: bool = field(default=False, compare=False)  # as that check found
-    dialect_version: int = DIALECT_VERSION  # the oldest among its rows
+    has_sums: bool
+    checksums: Mapping[str, Checksum] = field(default_factory=dict, compare=False)
+    checked_ns: int = field(default_factory=time.time_ns, compare=False)
+    damaged: bool = field(default=False, compare=False)
+    dialect_version: int = DIALECT_VERSION
 
     @property
     def sums_path(self) -> Path:
@@ -60,6 +78,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class StagedBatch:
+    """A batch of rows that is kept as JSON in the catalog until it is compacted."""
+
     id: int
     spans: int
     json: bytes
@@ -72,7 +92,7 @@ class StagedBatch:
 
 @dataclass(frozen=True)
 class Manifest:
-    """One consistent view, oldest first."""
+    """A consistent listing of everything that holds spans. Each tuple is oldest first."""
 
     finalized: tuple[Segment, ...]
     raw: tuple[Segment, ...]
@@ -80,20 +100,20 @@ class Manifest:
 
 
 class Backlog(NamedTuple):
-    """What compaction has yet to settle."""
+    """The size of the uncompacted data."""
 
     spans: int
     bytes: int
-    staged_bytes: int  # every reader loads these whole
-    pieces: int
+    staged_bytes: int  # every reader loads these into memory
+    pieces: int  # staged batches and raw segments
 
 
 class Outdated(NamedTuple):
-    """What an earlier version of the dialects read, and remapping has yet to read again."""
+    """The size of the data that an earlier version of the dialects mapped, and that awaits remapping."""
 
     spans: int
     bytes: int
-    uncompacted_spans: int = 0  # those among them that are in the backlog too
+    uncompacted_spans: int = 0  # how many of the spans are also in the backlog
 
 
 def segment_folder(workspace: Workspace) -> Path:
@@ -148,13 +168,14 @@ def measure_outdated(db: sqlite3.Connection) -> Outdated:
 
 
 def stage(db: sqlite3.Connection, rows: list[Row]) -> None:
+    """Add rows to the catalog as a staged batch."""
     text = orjson.dumps(rows)
     insert = "INSERT INTO staged (spans, bytes, rows, dialect_version) VALUES (?, ?, ?, ?)"
     db.execute(insert, (len(rows), len(text), text, DIALECT_VERSION))
 
 
 def register_segment(db: sqlite3.Connection, segment: Segment) -> None:
-    """Make a written file live."""
+    """List a written segment in the catalog, which makes it visible to readers."""
     size, times = (segment.spans, segment.bytes), (segment.first_ns, segment.last_ns)
     row = (
         segment.path.name,
@@ -172,7 +193,7 @@ def register_segment(db: sqlite3.Connection, segment: Segment) -> None:
 
 
 def record_check(workspace: Workspace, segment: Segment) -> None:
-    """Store what a full check of the segment's files has just found."""
+    """Record the result of a full verification of the segment's files."""
     row = (_checksums_json(segment), time.time_ns(), segment.damaged, segment.path.name)
     with workspace.catalog.write() as db:
         db.execute("UPDATE segments SET checksums = ?, checked_ns = ?, damaged = ? WHERE name = ?", row)
@@ -183,7 +204,7 @@ def _checksums_json(segment: Segment) -> str:
 
 
 def restage(workspace: Workspace, batch: StagedBatch, rows: list[Row]) -> None:
-    """Replace a staged batch's rows. It keeps its place in the order."""
+    """Replace a staged batch's rows, keeping its position. With no rows, delete the batch."""
     text = orjson.dumps(rows)
     with workspace.catalog.write() as db:
         if rows:
@@ -194,7 +215,7 @@ def restage(workspace: Workspace, batch: StagedBatch, rows: list[Row]) -> None:
 
 
 def replace_segments(workspace: Workspace, old: Iterable[Segment | StagedBatch], new: Iterable[Segment]) -> None:
-    """Replace `old` with `new` in one step, or not at all if any of `old` is no longer live."""
+    """Replace `old` with `new` in one transaction, which fails if any of `old` is no longer listed."""
     with workspace.catalog.write() as db:
         for piece in old:
             if isinstance(piece, StagedBatch):
@@ -203,13 +224,13 @@ def replace_segments(workspace: Workspace, old: Iterable[Segment | StagedBatch],
                 removed = db.execute("DELETE FROM segments WHERE name = ?", (piece.path.name,))
                 db.execute("INSERT OR REPLACE INTO retired_segments VALUES (?, ?)", (piece.path.name, time.time_ns()))
             if removed.rowcount != 1:
-                raise RuntimeError("The store changed under the lock for upkeep; nothing was replaced.")
+                raise RuntimeError("The store changed while the maintenance lock was held. Nothing was replaced.")
         for segment in new:
             register_segment(db, segment)
 
 
 def sweep_segments(workspace: Workspace, grace_seconds: float) -> None:
-    """Delete the files that were replaced, or left by a killed writer, longer ago than the grace period."""
+    """Delete the files that were replaced, or left by a killed writer, more than `grace_seconds` ago."""
     cutoff_ns = time.time_ns() - int(grace_seconds * 1e9)
     with workspace.catalog.write() as db:
         db.execute("DELETE FROM retired_segments WHERE retired_ns <= ?", (cutoff_ns,))
@@ -223,4 +244,5 @@ COMPACTION_THRESHOLD = Backlog(spans=10_000, bytes=96 << 20, staged_bytes=32 << 
 
 
 def compaction_is_due(backlog: Backlog) -> bool:
+    """Return whether any measure of the backlog has reached its threshold."""
     return any(amount >= limit for amount, limit in zip(backlog, COMPACTION_THRESHOLD, strict=True))

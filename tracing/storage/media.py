@@ -1,6 +1,7 @@
-"""Keeping images, audio and documents once, although every later turn of a conversation repeats them.
+"""Storing images, audio and documents once, although every later turn of a conversation repeats them.
 
-Every dialect writes them as base64. In a stored row, a long run of it is replaced by a reference to its SHA-256.
+Every dialect writes media as base64. In a stored row, a long run of base64 is replaced with a reference to its SHA-256
+digest. `MediaFiles` keeps the extracted text in a workspace.
 """
 
 from __future__ import annotations
@@ -37,19 +38,19 @@ _SAMPLE_STEP = 31
 _ESCAPE_LENGTH = len("u0000")
 _SLICE_BYTES = 16 << 20
 
-MediaLoader = Callable[[str], str | None]  # the text that has a digest, or None if the store does not know it
+MediaLoader = Callable[[str], str | None]  # returns a digest's text, or None if it is not stored
 
 
 @dataclass
 class Media:
-    """What was taken out of some rows."""
+    """The media that were extracted from a batch of rows."""
 
     texts: dict[str, str] = field(default_factory=dict)  # by digest
-    uses: set[tuple[str, str]] = field(default_factory=set)  # a trace id and a digest
+    uses: set[tuple[str, str]] = field(default_factory=set)  # (trace id, digest)
 
 
 def extract_media(rows: list[Row]) -> tuple[list[Row], Media]:
-    """Return the rows with references in place of their media, and the media. The given rows stay as they are."""
+    """Return the rows with references in place of their media, and the media. The given rows are not modified."""
     media, lean = Media(), list(rows)
     for column in _COLUMNS:
         for place in [place for place, row in enumerate(rows) if len(row.get(column) or "") >= MIN_CHARACTERS]:
@@ -70,6 +71,7 @@ def digest_of(text: str) -> str:
 
 
 def restore_text(text: str, load: MediaLoader) -> str:
+    """Replace each reference with its base64 text. An unknown reference is left as it is."""
     return REFERENCE.sub(lambda reference: load(reference[1]) or reference[0], text)
 
 
@@ -101,13 +103,13 @@ def restore_table(table: pa.Table, load: MediaLoader) -> Iterator[pa.Table]:
 
 
 def _long_runs(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each long run of base64. Prose is looked at in only a few places."""
+    """Yield the start and end of each long run of base64. The text is probed at intervals, so prose is cheap."""
     probe = 0
     while probe < len(text):
         end = probe + _run_length(text, probe)
         if end - probe >= MIN_CHARACTERS - _STRIDE:
             start = probe - _run_length(text[max(probe - _STRIDE, 0) : probe][::-1], 0)
-            start += _ESCAPE_LENGTH if text[start - 1 : start] == "\\" else 0  # JSON's escapes stay whole
+            start += _ESCAPE_LENGTH if text[start - 1 : start] == "\\" else 0  # do not split a JSON escape
             if end - start >= MIN_CHARACTERS and len(set(text[start:end:_SAMPLE_STEP])) >= _MIN_ALPHABET:
                 yield start, end
         probe = end + _STRIDE
@@ -118,13 +120,12 @@ def _run_length(text: str, start: int) -> int:
     return run.end() - start if run else 0
 
 
-# JOINED: Media in a workspace: a gzip file for each digest, and the catalog's list of the traces that use it.
-
-
 _GZIP = 31  # zlib's code for that container
 
 
 class MediaFiles:
+    """A workspace's media: one gzip file per digest, and the catalog's list of the traces that use each."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._catalog, self.folder = workspace.catalog, workspace.home / "media"
 
@@ -132,24 +133,25 @@ class MediaFiles:
         return self.folder / f"{digest}.gz"
 
     def write(self, media: Media) -> None:
-        """Force the texts that are not here yet to disk. They are not safe from `sweep` until `enter`."""
+        """Write and fsync the missing files. `sweep` may delete them until `register` has recorded their uses."""
         missing = {digest: text for digest, text in media.texts.items() if not self._has(digest, len(text))}
         for digest, text in missing.items():
             self.folder.mkdir(exist_ok=True)
-            packer = zlib.compressobj(wbits=_GZIP, strategy=zlib.Z_HUFFMAN_ONLY)  # base64 has no repeats to look for
+            packer = zlib.compressobj(wbits=_GZIP, strategy=zlib.Z_HUFFMAN_ONLY)  # base64 has few repeats
             draft = self.folder / f"{uuid.uuid4().hex}.new"
             write_file(draft, packer.compress(text.encode()) + packer.flush())
-            with suppress(FileNotFoundError):  # swept meanwhile, which `enter` makes up for
+            with suppress(FileNotFoundError):  # swept in the meantime; `register` writes it again
                 draft.replace(self.path(digest))
         if missing:
             sync_folder(self.folder)
 
-    def enter(self, db: sqlite3.Connection, media: Media) -> None:
-        """Record who uses the media, in the transaction that stores their rows."""
+    def register(self, db: sqlite3.Connection, media: Media) -> None:
+        """Record which traces use the media, in the transaction that stores their rows."""
         self.write(media)
         db.executemany("INSERT OR IGNORE INTO media_uses VALUES (?, ?)", media.uses)
 
     def load(self, digest: str) -> str | None:
+        """Return a digest's text, or None if no trace uses it. Raise DamagedError if its file is missing or damaged."""
         if (text := self.read(digest)) is None:
             with self._catalog.read() as db:
                 if db.execute("SELECT 1 FROM media_uses WHERE digest = ?", (digest,)).fetchone():
@@ -165,14 +167,16 @@ class MediaFiles:
         return text if digest_of(text) == digest else None
 
     def fault(self, digest: str) -> str:
-        """Say why `read` gave nothing."""
+        """Return the reason why `read` returned None."""
         return "its checksum is wrong" if self.path(digest).exists() else "it is missing"
 
     def uses(self) -> list[tuple[str, str]]:
+        """Return every (trace id, digest) pair."""
         with self._catalog.read() as db:
             return [(trace_id, digest) for trace_id, digest in db.execute("SELECT trace_id, digest FROM media_uses")]
 
     def forget(self, trace_ids: Iterable[str]) -> None:
+        """Delete the traces' uses of media. `sweep` then deletes the unused files."""
         with self._catalog.write() as db:
             db.executemany("DELETE FROM media_uses WHERE trace_id = ?", ((trace_id,) for trace_id in trace_ids))
 
@@ -181,7 +185,7 @@ class MediaFiles:
             db.executemany("DELETE FROM media_uses WHERE digest = ?", ((digest,) for digest in digests))
 
     def sweep(self) -> None:
-        """Delete the files that no trace uses. Writers wait only while the candidates are looked at again."""
+        """Delete the files that no trace uses. Writers are blocked only while the candidates are checked again."""
         with self._catalog.read() as db:
             used = set(digests_in(db))
         unused = [path for path in self.folder.glob("*") if path.stem not in used]
@@ -191,7 +195,7 @@ class MediaFiles:
                     path.unlink(missing_ok=True)
 
     def _has(self, digest: str, length: int) -> bool:
-        """A gzip file ends with the length of its content, so one that was cut short is written again."""
+        """Return whether the digest's file is complete. A gzip file ends with its content's length."""
         try:
             with self.path(digest).open("rb") as file:
                 file.seek(-4, os.SEEK_END)
@@ -201,4 +205,5 @@ class MediaFiles:
 
 
 def digests_in(db: sqlite3.Connection) -> list[str]:
+    """Return the digests of all media in use."""
     return [digest for (digest,) in db.execute("SELECT DISTINCT digest FROM media_uses")]

@@ -1,4 +1,4 @@
-"""The rule of tracing/cost/prices.py in SQL: calls joined to a small table of rates."""
+"""The pricing rule of `cost/prices.py` in SQL: calls are joined to a small table of rates."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ _TYPES = {"str": pa.string(), "float": pa.float64(), "int": pa.int64()}
 _RATES = pa.schema([("price_key", pa.string()), *((f.name, _TYPES[str(f.type)]) for f in dataclasses.fields(Rate))])
 MAY_COST = """call IS NOT NULL
     AND (call = 'model' OR billed_usd IS NOT NULL OR recorded_usd > 0 OR price_key IN (SELECT price_key FROM rates))"""
-HAS_EXTRAS = " OR ".join(f"{name} > 0" for name in EXTRAS)  # few calls have, and the others skip the arithmetic
+HAS_EXTRAS = " OR ".join(f"{name} > 0" for name in EXTRAS)  # rare, so the other calls skip this arithmetic
 
 _GAPS = {check.reason: f"{check.sql} AND r.gaps // {gap.value} % 2 = 1" for gap, check in GAP_CHECKS.items()}
 _USUAL_GAPS, _GAPS_OF_EXTRAS = (
@@ -35,15 +35,18 @@ _FOR_EXTRAS = """
 
 
 def rate_table(keys: Iterable[str], rates_of: Callable[[str], list[Rate]]) -> pa.Table:
+    """Return a table with one row per rate of each price key."""
     return pa.Table.from_pylist([{"price_key": key, **vars(rate)} for key in keys for rate in rates_of(key)], _RATES)
 
 
 def priced(rows: str, rates: str = "rates", summed: bool = False, explained: bool = False) -> str:
-    """A query for `rows` with the columns cost_usd, cost_source and cache_savings_usd added.
+    """Return a query for `rows` with the columns cost_usd, cost_source and cache_savings_usd added.
 
-    `explained` adds why_inexact, which has the reasons of an inexact cost, and the doubtful usage of an unpriced call.
-
-    A `summed` row stands for as many spans as its column `calls` says, the largest of which had `size` input tokens.
+    Args:
+        rows: A table name or a subquery.
+        rates: The name of a table from `rate_table`.
+        summed: Whether each row is the sum of `calls` spans, the largest of which had `size` input tokens.
+        explained: Whether to add why_inexact: the reasons for an inexact cost, or an unpriced call's uncertain usage.
     """
     calls, size = ("calls", "size") if summed else ("1", "sent")
     reasons = f"regexp_extract(concat({_REASONS}), '(?s)^(.*), $', 1) AS reasons," if explained else ""
@@ -91,8 +94,11 @@ def priced(rows: str, rates: str = "rates", summed: bool = False, explained: boo
 
 
 def _spend(number: str) -> str:
-    """The fields of `Spend`, over priced rows. A cache count that no call reports is 0 where the input is known."""
-    is_charged = "(cost_source <> 'billed' OR cost_usd > 0)"  # a replayed call is billed at nothing, by no provider
+    """Return a select list with the fields of `Spend`, over priced rows. `number` is the aggregate that counts calls.
+
+    A cache count that no call reports is 0 if the input count is known.
+    """
+    is_charged = "(cost_source <> 'billed' OR cost_usd > 0)"  # a replayed call's bill of 0 is no provider's
     sources = ", ".join(
         f"if(bool_or(cost_source = '{source}' AND {is_charged}), '{source}', NULL)"
         for source in ("billed", "user", "recorded", "list", "simulated", INEXACT)

@@ -1,4 +1,4 @@
-"""Reading the store. Readers take no lock: one that finds a file gone starts again from a new inventory."""
+"""Reading spans from a workspace. Readers take no lock: if a file has been replaced, the read is retried."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -22,16 +22,21 @@ from .trace_index import may_hold, may_hold_prefix
 
 T = TypeVar("T")
 
-_READ_ERRORS = (duckdb.Error, duckdb.IOException, duckdb.InvalidInputException)  # for a file that is gone or damaged
+_READ_ERRORS = (duckdb.Error, duckdb.IOException, duckdb.InvalidInputException)  # a missing or damaged file
 
 
 class SpanReader:
+    """Runs queries and trace look-ups on a workspace's spans. `ClickHouseReader` overrides the data access."""
+
     def __init__(self, workspace: Workspace, before_read: Callable[[Sequence[Segment]], None] | None = None) -> None:
         self._workspace, self._before_read = workspace, before_read
         self._uncompacted: UncompactedSpans | None = None
 
     def with_snapshot(self, prices: PriceList, function: Callable[[Snapshot], T], *, alone: bool = False) -> T:
-        """A question that changes the engine's settings needs to be `alone` in it."""
+        """Call `function` with a snapshot of the store, and return its result. A retry may call it again.
+
+        A function that changes the engine's settings must pass `alone`, to get an engine of its own.
+        """
 
         def on_snapshot(db: engine.Connection, manifest: Manifest) -> T:
             uncompacted = self._uncompacted = (self._uncompacted or UncompactedSpans.none(manifest)).updated(
@@ -42,7 +47,7 @@ class SpanReader:
         return self._read(on_snapshot, engine.connect_alone if alone else engine.connect)
 
     def free_memory(self) -> None:
-        """Let go of the engine, and of fresh spans that compaction has settled since the last question."""
+        """Release the engine, and the cached uncompacted spans if compaction has run since the last query."""
         engine.release()
         if (uncompacted := self._uncompacted) and uncompacted.manifest.finalized != read_manifest(
             self._workspace
@@ -50,10 +55,13 @@ class SpanReader:
             self._uncompacted = None
 
     def spans_of(self, prefix: str) -> list[Span]:
+        """Return the spans of the one trace whose id starts with `prefix`."""
         return [to_span(row) for row in self.rows_of(prefix)]
 
     def rows_of(self, prefix: str) -> list[Row]:
-        """The rows of the one trace whose id starts so. The first copy of each comes first."""
+        """Return the rows of the one trace whose id starts with `prefix`. A span's first copy precedes its
+        duplicates.
+        """
         prefix = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,32}", prefix):
             raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")
@@ -63,11 +71,11 @@ class SpanReader:
         return rows
 
     def whole_id(self, prefix: str) -> str:
-        """A whole id needs no spans: scores may have come without them."""
+        """Expand a prefix to a trace id. A full id is not looked up, since a trace may have scores and no spans."""
         return prefix.lower() if re.fullmatch("[0-9a-fA-F]{32}", prefix) else self.spans_of(prefix)[0].trace_id
 
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:
-        """The trace id and span id of every stored span of these traces."""
+        """Return the (trace id, span id) of every stored span of these traces."""
 
         def find(db: engine.Connection, manifest: Manifest) -> set[tuple[str, str]]:
             wanted = pa.array(trace_ids, pa.string())
@@ -119,6 +127,7 @@ def _rows_in(db: engine.Connection, manifest: Manifest, prefix: str) -> list[Row
 
 
 def only_one(prefix: str, matching: set[str]) -> str:
+    """Return the only id in `matching`, or raise an error that says that `prefix` matches none or several."""
     ids = sorted(matching)
     if not ids:
         raise NotFoundError(f"No trace has an id that starts with {prefix}. `checkrein traces` lists them.")

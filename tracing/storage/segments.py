@@ -1,4 +1,4 @@
-"""Writing and reading segment files."""
+"""Writing, reading and verifying segment files."""
 
 import time
 import uuid
@@ -18,13 +18,13 @@ from .columns import FACTS, SCHEMA, filled, to_table, used_columns
 from .disk import fit_reserve, sync_folder, write_file
 from .manifest import Segment, StagedBatch, list_segments, record_check
 
-MIN_SUMMED_SPANS = 20_000  # for fewer, further files would save a query no time
-MIN_SUMMED_BYTES = 48 << 20  # long messages fill a segment with fewer spans, and a store then has very many
+MIN_SUMMED_SPANS = 20_000  # for fewer spans, derived files would not speed up a query
+MIN_SUMMED_BYTES = 48 << 20  # long messages fill a segment with fewer spans, so a store has many segments
 ROW_GROUP_BYTES = 16 << 20  # one trace is read by decoding two row groups
 _MESSAGES = ("input", "output", "content", "events")  # only these gain from a slower compressor
 _TIMES = ("start_ns", "end_ns")
 _ENCODINGS = {
-    **dict.fromkeys(("input", "content", "events"), "DELTA_BYTE_ARRAY"),  # omits the start shared with the row before
+    **dict.fromkeys(("input", "content", "events"), "DELTA_BYTE_ARRAY"),  # omits the previous row's prefix
     **dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT"),
 }
 _UNIQUE = ("span_id", "response_id", "tool_call_id", *_TIMES, "trace_start_ns", "trace_end_ns")
@@ -32,9 +32,9 @@ _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key
 
 
 def write_segment(folder: Path, table: pa.Table, finalized: bool) -> Segment:
-    """Write a segment and force it to disk. It is not live until the catalog names it.
+    """Write and fsync a segment. Readers do not see it until it is registered in the catalog.
 
-    Settled rows must be in `finalized_order`.
+    Finalized rows must be sorted by `finalized_order`.
     """
     folder.mkdir(parents=True, exist_ok=True)
     path, times = folder / f"{uuid.uuid4().hex}.parquet", pc.min_max(table["start_ns"]).as_py()
@@ -67,15 +67,20 @@ def derived_content(segment: Segment, table: pa.Table) -> dict[Path, pa.Buffer |
 
 
 def finalized_order(table: pa.Table) -> pa.Array:
-    """A trace lies together, but for its top span. Those come first, so that a list of traces reads no other row.
+    """Return the indices that sort rows for a finalized segment: top spans first, then by trace and kind.
 
-    Within a trace, the model calls follow each other, so that each is stored as what it adds to the last.
+    With the top spans first, a list of traces reads no other row. A trace's model calls are adjacent, so that each
+    input is stored as what it adds to the previous one.
     """
     return pc.sort_indices(table, [(name, "ascending") for name in ("is_top", "trace_id", "kind")])
 
 
 def read_rows(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
-    """Rows that are read with every column may be written anew, so damage must not pass under a new checksum."""
+    """Read the segments' rows.
+
+    A read of all columns verifies the whole file, since the rows may be rewritten and damage must not get a new
+    checksum.
+    """
     names, tables = schema.names, []
     for segment in segments:
         require_intact(segment, thorough=schema is SCHEMA)
@@ -97,13 +102,13 @@ def without_traces(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
 
 
 def price_keys(table: pa.Table) -> tuple[str, ...]:
-    """Of its calls, and of those that they stood in for."""
-    keys, marks = (pc.unique(table[name]).drop_null().to_pylist() for name in ("price_key", "saving"))
-    return tuple(dict.fromkeys([*keys, *(mark[1] for mark in map(decode_saving, marks) if mark and mark[1])]))
+    """Return the price keys of the table's calls, and of the calls that those avoided."""
+    keys, savings = (pc.unique(table[name]).drop_null().to_pylist() for name in ("price_key", "saving"))
+    return tuple(dict.fromkeys([*keys, *(saving[1] for saving in map(decode_saving, savings) if saving and saving[1])]))
 
 
 def oldest_version(table: pa.Table) -> int:
-    """Return the oldest version of the dialects that read one of these rows."""
+    """Return the oldest version of the dialects that mapped any of these rows."""
     return int(pc.min(table["dialect_version"].fill_null(FIRST_DIALECT_VERSION)).as_py() or DIALECT_VERSION)
 
 
@@ -114,7 +119,7 @@ def concatenate(tables: Iterable[pa.Table], schema: pa.Schema = SCHEMA) -> pa.Ta
 
 
 def _encode(table: pa.Table, finalized: bool) -> pa.Buffer:
-    """In memory, since each of its hundreds of writes to a Python file would wait for the interpreter's lock."""
+    """Encode a segment in memory. Each of the hundreds of writes to a Python file would wait for the GIL."""
     encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
     table = table.select(used_columns(table))
     # A raw segment is soon replaced, and starting zstd would take longer than writing one of its small columns.
@@ -142,16 +147,14 @@ def _encode_sums(sums: pa.Table) -> pa.Buffer:
 
 
 def _where(table: pa.Table, wanted: pa.ChunkedArray) -> pa.Table:
-    return table if pc.all(wanted).as_py() else table.filter(wanted)  # a filter copies even what it keeps whole
+    return table if pc.all(wanted).as_py() else table.filter(wanted)  # a filter copies even if it keeps every row
 
 
-# JOINED: Verifying segments, and rebuilding the files that are derived from them. The caller holds the upkeep lock.
-
-
-_RUN_SECONDS = 10  # after which compaction has its turn
+_RUN_SECONDS = 10  # verification then pauses, so that compaction can run
 
 
 def check_due_segments(workspace: Workspace) -> None:
+    """Verify the segments that are due, for a limited time. The caller must hold the maintenance lock."""
     deadline = time.monotonic() + _RUN_SECONDS
     for segment in filter(check_is_due, list_segments(workspace)):
         check_segment(workspace, segment)
@@ -161,9 +164,12 @@ def check_due_segments(workspace: Workspace) -> None:
 
 
 def check_segment(workspace: Workspace, segment: Segment) -> tuple[str | None, list[Path]]:
-    """Read all of a segment's files, and record the result. Return its fault, and the derived files that were rebuilt.
+    """Verify all of a segment's files, rebuild its bad derived files, and record the result.
 
-    Derived files of format 1 have no checksum, and so are always rebuilt.
+    The caller must hold the maintenance lock. Derived files in format 1 have no checksum, so they are always rebuilt.
+
+    Returns:
+        The segment's fault or None, and the derived files that were rebuilt.
     """
     if fault := find_fault(segment, segment.path, thorough=True):
         record_check(workspace, replace(segment, damaged=True))

@@ -1,4 +1,13 @@
-"""The traces that have spans which compaction has yet to settle, worked out in memory."""
+"""The store at one point in time, as DuckDB views in which uncompacted spans look the same as compacted ones.
+
+facts   Every span once, finalized, with only the small columns.
+priced  `facts` with cost_usd, cost_source and cache_savings_usd.
+whole   `facts` with the bulky columns too.
+stored  The rows as stored, including duplicates and log records. This is the fast way to the bulky columns.
+sums    Like `facts`, but each row is the sum of `calls` spans of one trace. `priced_sums` adds the costs.
+
+`sums` and `priced_sums` exist only after a call to `Snapshot.create_sum_views`.
+"""
 
 import functools
 import time
@@ -24,22 +33,33 @@ from .trace_index import may_hold
 
 @dataclass(frozen=True)
 class UncompactedSpans:
+    """The traces that have uncompacted spans, finalized in memory. A reader caches this between queries.
+
+    Attributes:
+        manifest: The manifest that was read.
+        staged: The rows of the staged batches, not finalized.
+        raw: The small columns of the raw segments, not finalized.
+        facts: The small columns of both, and of the earlier spans of their traces, finalized.
+        reopened: The ids of the traces that also have spans in a finalized segment.
+    """
+
     manifest: Manifest
-    staged: pa.Table  # as they came
-    raw: pa.Table  # the facts of the raw segments, as they came
-    facts: pa.Table  # of both, settled, and of the earlier spans of their traces
-    reopened: pa.Table  # the ids of the traces that a settled segment also holds
+    staged: pa.Table
+    raw: pa.Table
+    facts: pa.Table
+    reopened: pa.Table
 
     @classmethod
     def none(cls, manifest: Manifest) -> "UncompactedSpans":
+        """Return the state in which no uncompacted span has been read."""
         facts = FACTS.empty_table()
         return cls(Manifest(manifest.finalized, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
 
     def updated(self, manifest: Manifest, db: engine.Connection) -> "UncompactedSpans":
-        """After appends, only what they added is read, and only the traces that gained a span are settled again."""
+        """Return the state for a newer manifest. After appends, only the traces that grew are finalized again."""
         known = self.manifest
         if manifest == known:
-            return replace(self, manifest=manifest)  # whose checksums may be newer
+            return replace(self, manifest=manifest)  # its checksums may be newer
         staged, raw = len(known.staged), len(known.raw)
         if Manifest(manifest.finalized, manifest.raw[:raw], manifest.staged[:staged]) != known:
             return UncompactedSpans.none(manifest).updated(manifest, db)
@@ -59,23 +79,14 @@ class UncompactedSpans:
         return UncompactedSpans(manifest, staged, raw, facts, pa.table({"trace_id": reopened}))
 
 
-# JOINED: The store at one moment, as DuckDB views. Fresh spans look the same as settled ones.
-# JOINED:
-# JOINED: facts   every span once, settled, with the small columns only
-# JOINED: priced  facts with cost_usd, cost_source and cache_savings_usd
-# JOINED: whole   facts with the bulky columns too
-# JOINED: sums    like facts, but a row stands for `calls` spans of one trace; priced_sums has their cost. See `sum_up
-# JOINED: `
-# JOINED: stored  the rows as they lie in files and staging, second copies and logs included: the quick way to bulky c
-# JOINED: olumns
-
-
-CLOCK_SKEW_NS = 300 * 10**9  # by which a sender's clock may be ahead
-_FEW_SEGMENTS = 8  # quicker to read than to search first
+CLOCK_SKEW_NS = 300 * 10**9  # how far a sender's clock may be ahead
+_FEW_SEGMENTS = 8  # up to this many unindexed segments are faster to read than to search first
 
 
 class Snapshot:
-    _lazy = "WITH (defer_binding)"  # a question pays only for the views that it reads
+    """A connection that has the views above, and the prices and scores that go with them."""
+
+    _lazy = "WITH (defer_binding)"  # a query pays only for the views that it reads
 
     def __init__(
         self, db: engine.Connection, uncompacted: UncompactedSpans, prices: PriceList, scores: ScoreTable
@@ -87,39 +98,45 @@ class Snapshot:
             *price_keys(uncompacted.facts),
             *(key for segment in finalized for key in segment.price_keys),
         }
-        db.register("fresh_rows", uncompacted.facts)
+        db.register("uncompacted_rows", uncompacted.facts)
         db.register("staged", uncompacted.staged)
         db.register("reopened", uncompacted.reopened)
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
         self._is_reopened = is_reopened = "trace_id IN (FROM reopened)" if uncompacted.reopened.num_rows else "false"
         db.execute(f"""
-            CREATE TEMP VIEW settled {self._lazy} AS FROM {engine.scan(finalized)};
-            CREATE TEMP VIEW unsettled {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
-            CREATE TEMP VIEW stored {self._lazy} AS FROM settled UNION ALL FROM unsettled;
-            CREATE TEMP VIEW settled_spans {self._lazy} AS FROM settled WHERE kind <> '{LOG}' AND NOT ({is_reopened});
-            CREATE TEMP VIEW fresh_facts {self._lazy} AS FROM fresh_rows WHERE kind <> '{LOG}';
-            CREATE TEMP VIEW facts {self._lazy} AS SELECT {facts} FROM settled_spans UNION ALL FROM fresh_facts;
+            CREATE TEMP VIEW finalized {self._lazy} AS FROM {engine.scan(finalized)};
+            CREATE TEMP VIEW uncompacted {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
+            CREATE TEMP VIEW stored {self._lazy} AS FROM finalized UNION ALL FROM uncompacted;
+            CREATE TEMP VIEW finalized_spans {self._lazy} AS FROM finalized WHERE kind <> '{LOG}' AND NOT ({is_reopened});
+            CREATE TEMP VIEW uncompacted_facts {self._lazy} AS FROM uncompacted_rows WHERE kind <> '{LOG}';
+            CREATE TEMP VIEW facts {self._lazy} AS SELECT {facts} FROM finalized_spans UNION ALL FROM uncompacted_facts;
             CREATE TEMP VIEW priced {self._lazy} AS {pricing.priced("facts")};
             CREATE TEMP VIEW whole {self._lazy} AS
-                FROM settled_spans
+                FROM finalized_spans
                 UNION ALL BY NAME
-                FROM fresh_facts JOIN (
+                FROM uncompacted_facts JOIN (
                     SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk}
-                    FROM (FROM unsettled UNION ALL FROM settled WHERE {is_reopened})
+                    FROM (FROM uncompacted UNION ALL FROM finalized WHERE {is_reopened})
                 ) USING (trace_id, span_id);
         """)
 
     @functools.cached_property
     def present_ns(self) -> int:
-        """Where the present ends. A span that is dated later counts in no current period until its time comes."""
+        """The current time plus the allowed clock skew. A span dated after it is in no period that ends now."""
         return time.time_ns() + CLOCK_SKEW_NS
 
     def rates(self) -> list[Rate]:
+        """Return every rate that can apply to a stored call."""
         return [rate for key in self.price_keys for rate in self.prices.rates(key)]
 
     def create_sum_views(self, *cuts_ns: int | None, rates: Iterable[Rate] = ()) -> None:
-        """Make the views `sums` and `priced_sums`. They can be cut at these times, and priced at these rates too."""
+        """Create the views `sums` and `priced_sums`.
+
+        Args:
+            *cuts_ns: Times at which the caller will filter the views. No row sums spans from both sides of one.
+            rates: Further rates at which the caller will price the rows.
+        """
         rows = self._sums(cuts_ns) if sums.are_fine_enough([*self.rates(), *rates]) else None
         self.db.execute(f"""
             CREATE OR REPLACE TEMP VIEW sums {self._lazy} AS {rows or f"SELECT {sums.AS_SUMS} FROM facts"};
@@ -127,9 +144,10 @@ class Snapshot:
         """)
 
     def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
-        """Make the views read only these traces, which become the table `page`, at the same cost in any store.
+        """Restrict the views to these traces, so that a query's time does not grow with the store.
 
-        If none of them began before `since_ns`, no older segment is opened.
+        The ids become the table `page`. If no trace began before `since_ns`, pass it, so that older segments are
+        skipped.
         """
         db, wanted = self.db, pa.array(trace_ids, pa.string())
         finalized, raw = (
@@ -138,19 +156,20 @@ class Snapshot:
         self._finalized = finalized
         db.register("page", pa.table({"trace_id": wanted}))
         db.execute(f"""
-            CREATE OR REPLACE TEMP VIEW settled {self._lazy} AS
+            CREATE OR REPLACE TEMP VIEW finalized {self._lazy} AS
                 FROM {engine.scan(finalized)} WHERE trace_id IN (FROM page);
-            CREATE OR REPLACE TEMP VIEW unsettled {self._lazy} AS
+            CREATE OR REPLACE TEMP VIEW uncompacted {self._lazy} AS
                 FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
         """)
 
     def rows(self, query: str, parameters: list[Any] | None = None) -> list[dict[str, Any]]:
+        """Run a query, and return its rows as dictionaries."""
         cursor = self.db.execute(query, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def _sums(self, cuts_ns: Iterable[int | None]) -> str | None:
-        """A segment that a cut goes through is read span by span."""
+        """Return a query that uses the sums files, or None if none is usable. A cut segment is read span by span."""
         finalized, cuts = self._finalized, [cut for cut in cuts_ns if cut is not None]
         uncut = (s for s in finalized if not any(s.first_ns < cut <= s.last_ns for cut in cuts))
         whole = [segment for segment in uncut if is_usable(segment, segment.sums_path)]
@@ -161,7 +180,7 @@ class Snapshot:
         return f"""
             FROM {summed} WHERE NOT ({self._is_reopened})
             UNION ALL SELECT {sums.AS_SUMS} FROM {others} WHERE kind <> '{LOG}' AND NOT ({self._is_reopened})
-            UNION ALL SELECT {sums.AS_SUMS} FROM fresh_facts
+            UNION ALL SELECT {sums.AS_SUMS} FROM uncompacted_facts
         """
 
     def _holding(self, segments: Iterable[Segment], trace_ids: pa.Array, since_ns: int) -> list[Segment]:

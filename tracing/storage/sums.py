@@ -1,6 +1,6 @@
-"""A large segment's spans, summed within each trace. Reports read these, which are several times fewer.
+"""A large segment's spans, summed within each trace. Reports read the sums, which have several times fewer rows.
 
-Spans share a row only if they agree in every label, and cost the same for each token at any usual rate.
+Spans are summed only if all their labels are equal, and any typical rate gives them the same price per token.
 """
 
 import math
@@ -16,7 +16,7 @@ from .columns import FACTS
 from .pricing import HAS_EXTRAS
 
 QUARTER_HOUR_NS = 900 * 10**9
-BAND_TOKENS = 8_000  # list prices change at multiples of this size of input
+BAND_TOKENS = 8_000  # list prices change only at multiples of this input size
 
 LABELS = (
     *("trace_id", "call", "price_key", "provider", "model", "request_model", "tool", "agent", "version", "user"),
@@ -28,7 +28,7 @@ _KEPT = (*LABELS, "start_ns", "status_code", "kind", *COUNT_COLUMNS, *_AMOUNTS)
 SCHEMA = pa.schema([*map(FACTS.field, _KEPT), ("calls", pa.int64()), ("size", pa.int64())])
 AS_SUMS = ", ".join([*(f'"{name}"' for name in _KEPT), "1 AS calls", "coalesce(input_tokens, 0) AS size"])
 
-# Every test that pricing makes on a call. Among calls that agree in these, cost is linear in the tokens.
+# Every condition that pricing tests on a call. Among calls with the same results, cost is linear in the tokens.
 _BRANCHES = (
     "input_tokens IS NULL",
     "output_tokens IS NULL",
@@ -51,9 +51,9 @@ _BRANCHES_OF_EXTRAS = (
 
 
 def summed(rows: str, keys: Iterable[str], period_ns: int, tier: str) -> str:
-    """A query that sums `rows`, each of which stands for `calls` spans with at most `size` input tokens.
+    """Return a query that sums `rows`, each of which represents `calls` spans with at most `size` input tokens.
 
-    It keeps `keys` apart, and periods of time, and the values of `tier`, which is an expression in `size`.
+    Rows are grouped by `keys`, by periods of `period_ns`, and by `tier`, which is an expression over `size`.
     """
     tests = [f"if({test}, {1 << bit}, 0)" for bit, test in enumerate(_BRANCHES + _BRANCHES_OF_EXTRAS)]
     usual, of_extras = " + ".join(tests[: len(_BRANCHES)]), " + ".join(tests[len(_BRANCHES) :])
@@ -69,6 +69,7 @@ def summed(rows: str, keys: Iterable[str], period_ns: int, tier: str) -> str:
 
 
 def sums_of(finalized: pa.Table) -> pa.Table:
+    """Return the content of a segment's sums file, given its finalized rows."""
     spans = f"(SELECT {AS_SUMS} FROM spans WHERE kind <> '{LOG}')"
     query = summed(
         spans, (f'"{name}"' for name in LABELS), QUARTER_HOUR_NS, f"(size + {BAND_TOKENS - 1}) // {BAND_TOKENS}"
@@ -79,7 +80,7 @@ def sums_of(finalized: pa.Table) -> pa.Table:
 
 
 def grain(rates: Iterable[Rate]) -> tuple[int, set[int]]:
-    """The longest period, up to a quarter of an hour, within which no rate changes, and the sizes at which one does."""
+    """Return the longest period (up to 15 minutes) in which no rate changes, and the input sizes at which one does."""
     period_ns, tiers = QUARTER_HOUR_NS, set()
     for rate in rates:
         until_ns = 0 if rate.until_ns == NO_END else rate.until_ns
@@ -89,5 +90,6 @@ def grain(rates: Iterable[Rate]) -> tuple[int, set[int]]:
 
 
 def are_fine_enough(rates: Iterable[Rate]) -> bool:
+    """Return whether stored sums can be priced exactly at these rates."""
     period_ns, tiers = grain(rates)
     return period_ns == QUARTER_HOUR_NS and not any(tokens % BAND_TOKENS for tokens in tiers)

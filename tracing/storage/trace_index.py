@@ -1,6 +1,6 @@
-"""Which large segments may hold a trace, so that a look-up opens only those.
+"""The index of a large segment's trace ids, which lets a look-up skip the segments that cannot hold a trace.
 
-Each has a file with the first eight characters of its traces' ids, as sorted little-endian 64-bit numbers.
+The index file has the first eight characters of each id, as sorted little-endian 64-bit numbers.
 """
 
 import zlib
@@ -13,31 +13,34 @@ import pyarrow as pa
 
 from .manifest import Segment
 
-Marks = npt.NDArray[np.uint64]
+Prefixes = npt.NDArray[np.uint64]
 
 
 def encode_ids(trace_ids: pa.Array) -> bytes:
-    return _marks(trace_ids.to_pylist()).tobytes()
+    """Return the content of the index file for these ids."""
+    return _prefixes(trace_ids.to_pylist()).tobytes()
 
 
 def may_hold(segments: Iterable[Segment], trace_ids: pa.Array) -> list[Segment]:
-    marks = _marks(trace_ids.to_pylist())
-    return _between(segments, marks, marks)
+    """Return the segments that may hold one of these traces, including all that have no index."""
+    prefixes = _prefixes(trace_ids.to_pylist())
+    return _between(segments, prefixes, prefixes)
 
 
 def may_hold_prefix(segments: Iterable[Segment], prefix: str) -> list[Segment]:
-    return _between(segments, _marks([prefix]), _marks([prefix.ljust(8, "f")]))
+    """Return the segments that may hold a trace whose id starts with `prefix`."""
+    return _between(segments, _prefixes([prefix]), _prefixes([prefix.ljust(8, "f")]))
 
 
-def _between(segments: Iterable[Segment], lows: Marks, highs: Marks) -> list[Segment]:
+def _between(segments: Iterable[Segment], lows: Prefixes, highs: Prefixes) -> list[Segment]:
     def has_any(segment: Segment) -> bool:
-        marks = read_marks(segment)
-        return marks is None or bool((marks.searchsorted(lows) < marks.searchsorted(highs, "right")).any())
+        prefixes = read_index(segment)
+        return prefixes is None or bool((prefixes.searchsorted(lows) < prefixes.searchsorted(highs, "right")).any())
 
     return list(filter(has_any, segments))
 
 
-def read_marks(segment: Segment) -> Marks | None:
+def read_index(segment: Segment) -> Prefixes | None:
     """Return a segment's index, or None if it has none that passes its checksum."""
     if recorded := segment.checksums.get(segment.ids_path.name):
         with suppress(FileNotFoundError):
@@ -46,5 +49,5 @@ def read_marks(segment: Segment) -> Marks | None:
     return None
 
 
-def _marks(trace_ids: Iterable[str]) -> Marks:
+def _prefixes(trace_ids: Iterable[str]) -> Prefixes:
     return np.unique(np.array([each.encode() for each in trace_ids], "S8").view(">u8")).astype("<u8")

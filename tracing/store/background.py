@@ -1,4 +1,8 @@
-"""The process that does a workspace's upkeep. Its arguments are the folder to look for settings from, and the home."""
+"""The background process that maintains a workspace: verification, retention, compaction and remapping.
+
+`BackgroundMaintenance` runs it with `python -m`. Its arguments are the folder from which to search for settings, and
+the workspace's home.
+"""
 
 import gc
 import sys
@@ -18,19 +22,20 @@ from .remapping import remap
 from .storages import storage_of
 
 PAUSE_SECONDS = 0.25
-BUSY_SPANS = 250  # in a pause
-REMAP_SECONDS = 10  # after which compaction, and others who wait for the lock, have their turn
+BUSY_SPANS = 250  # spans per pause, from which the process waits for more
+REMAP_SECONDS = 10  # remapping then pauses, for compaction and for other processes that need the lock
 
 
 def main(workspace: Workspace) -> None:
+    """Run maintenance until none is due. Exit at once if another process holds the maintenance lock."""
     with suppress(Timeout):
-        has_remapped = _keep_up(workspace)
+        has_remapped = _run_once(workspace)
         while _falls_due_soon(workspace) or has_remapped:
-            has_remapped = _keep_up(workspace, wait=has_remapped)
+            has_remapped = _run_once(workspace, wait=has_remapped)
 
 
-def _keep_up(workspace: Workspace, wait: bool = False) -> bool:
-    """Return whether it remapped any spans, so that more may be left."""
+def _run_once(workspace: Workspace, wait: bool = False) -> bool:
+    """Do the maintenance that is due. Return whether any spans were remapped, in which case more may remain."""
     with maintenance_lock(workspace, wait):
         try:
             check_due_segments(workspace)
@@ -44,7 +49,10 @@ def _keep_up(workspace: Workspace, wait: bool = False) -> bool:
 
 
 def _falls_due_soon(workspace: Workspace) -> bool:
-    """While spans pour in, waiting is cheaper than another start. Meanwhile, others may take the lock."""
+    """Wait while spans arrive quickly, and return whether compaction became due.
+
+    Waiting is cheaper than starting another process. The lock is not held meanwhile.
+    """
     storage = storage_of(workspace)
     now = storage.backlog()
     while True:

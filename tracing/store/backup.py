@@ -1,4 +1,4 @@
-"""A copy of a workspace at one moment, taken while agents and a server go on writing."""
+"""A consistent backup of a workspace, taken while agents and a server keep writing."""
 
 import os
 import shutil
@@ -16,13 +16,17 @@ from ..storage.manifest import read_segments, segment_folder
 from ..storage.media import MediaFiles, digests_in
 from .maintenance import maintenance_lock
 
-Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]  # of a number of files
+# Given a number of files, opens a progress bar and yields the function that advances it by one.
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 
 
 def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
-    """Make `folder` a workspace of its own, and return its size in bytes. Its catalog is the last to appear.
+    """Copy the workspace to `folder`, verify the copy, and return its size in bytes.
 
-    The copy is read back and checked. If a file is damaged, all the others are still copied before the error.
+    The catalog appears last, so an interrupted backup is not mistaken for a workspace.
+
+    Raises:
+        CheckreinError: The backup is incomplete. If a file is damaged, all the others are copied first.
     """
     if not workspace.catalog.path.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
@@ -34,7 +38,7 @@ def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
         with (
             maintenance_lock(workspace),
             closing(sqlite3.connect(draft)) as copied,
-        ):  # no file is replaced or swept meanwhile
+        ):  # the lock keeps files from being replaced or swept
             with workspace.catalog.read() as live:
                 live.backup(copied)
             if (verdict := copied.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
@@ -44,18 +48,21 @@ def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
         draft.rename(copy.catalog.path)
         sync_folder(folder)
     except (OSError, sqlite3.Error) as error:
-        raise CheckreinError(f"The backup in {folder} is not whole: {error}. Remove it, and try again.") from error
+        raise CheckreinError(f"The backup in {folder} is incomplete: {error}. Remove it, and try again.") from error
     if faults:
         more = f", and {len(faults) - 1:,} more" if len(faults) > 1 else ""
         raise CheckreinError(
-            f"The backup in {folder} is not whole. It has all but what is damaged: {faults[0]}{more}. "
+            f"The backup in {folder} is incomplete. It has everything except the damaged files: {faults[0]}{more}. "
             "Keep your earlier backups, and run `checkrein doctor`."
         )
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _copy_files(workspace: Workspace, copy: Workspace, copied: sqlite3.Connection, progress: Progress) -> list[str]:
-    """Copy the files that the copied catalog names, and return their faults. Bad derived files are left to rebuild."""
+    """Copy the files that the copied catalog lists, and return their faults.
+
+    A bad derived file is dropped, since maintenance rebuilds it.
+    """
     segments, digests, media = read_segments(copied, segment_folder(copy)), digests_in(copied), MediaFiles(copy)
     faults = []
 

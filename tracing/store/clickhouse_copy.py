@@ -1,4 +1,4 @@
-"""Copying a workspace's spans and scores into ClickHouse. Only what is missing is sent, so it can be run again."""
+"""Copying a workspace's spans and scores to ClickHouse. Only missing data is sent, so a copy can be run again."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ...core.errors import CheckreinError
 from ...core.workspace import Workspace
-from ..clickhouse.client import split_argument
+from ..clickhouse.client import batched
 from ..clickhouse.round_log import Change
 from ..clickhouse.storage import ClickHouseStorage
 from ..rows import TOKEN_COLUMNS
@@ -37,7 +37,15 @@ _TOTALS = f"""
 
 @dataclass(frozen=True)
 class Copied:
-    """`traces`, `spans` and `scores` are the workspace's, all of which were found in ClickHouse."""
+    """The result of a copy.
+
+    Attributes:
+        store: The ClickHouse database's address.
+        traces: The workspace's traces, all of which were then found in ClickHouse.
+        spans: The workspace's spans, likewise.
+        scores: The workspace's scores, likewise.
+        sent_spans: The spans that were missing from ClickHouse, and so were sent.
+    """
 
     store: str
     traces: int
@@ -47,7 +55,7 @@ class Copied:
 
 
 def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Progress, move: bool) -> Copied:
-    """With `move`, what has been checked then leaves the workspace."""
+    """Copy the workspace to ClickHouse and verify the totals. With `move`, then delete the workspace's copy."""
     source, prices = FileStorage(workspace), Store(workspace).prices()
     if not source.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
@@ -55,7 +63,7 @@ def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Pr
         target.claim()
         source.compact()
         remap(source)
-        remap(target)  # an earlier copy may be there, and the totals must agree
+        remap(target)  # it may hold an earlier copy, and the totals must agree
         segments, sent, spans, traces = read_manifest(workspace).finalized, 0, 0, 0
         moved: set[str] = set()
         _send_media(source, target)
@@ -89,15 +97,20 @@ def _send_media(source: FileStorage, target: ClickHouseStorage) -> None:
     uses = defaultdict(set)
     for trace_id, digest in source.media.uses():
         uses[digest].add((trace_id, digest))
-    for digests in split_argument(list(uses), _MEDIA_AT_A_TIME):
+    for digests in batched(list(uses), _MEDIA_AT_A_TIME):
         texts = {digest: text for digest in digests if (text := source.media.load(digest))}
         target.media.add(Media(texts, {use for digest in digests for use in uses[digest]}))
 
 
 def _send_missing(rows: pa.Table, target: ClickHouseStorage) -> tuple[int, set[str]]:
-    """A trace that is new there goes settled, as it is. Spans of one that is known must be settled with the others.
+    """Send the rows that ClickHouse lacks.
 
-    Gives how many rows were sent, and the traces that have further spans there, whose totals are rightly others.
+    A trace that is new to ClickHouse is sent finalized. Spans of a known trace are appended, to be finalized with the
+    rest.
+
+    Returns:
+        The number of rows sent, and the ids of the traces that have further spans in ClickHouse, so that their totals
+            may differ.
     """
     pairs = list(zip(rows["trace_id"].to_pylist(), rows["span_id"].to_pylist(), strict=True))
     trace_ids = {trace_id for trace_id, _ in pairs}
@@ -125,7 +138,7 @@ def _totals(trace_ids: list[str], snapshot: Snapshot) -> dict[str, float]:
 
 def _check(here: dict[str, float], there: dict[str, float], subject: str) -> None:
     if differing := [name for name in here if not math.isclose(here[name], there[name], rel_tol=1e-12, abs_tol=1e-9)]:
-        figures = "; ".join(f"{name} {here[name]:,} here and {there[name]:,} there" for name in differing)
+        figures = "; ".join(f"{name} {here[name]:,} locally, {there[name]:,} in ClickHouse" for name in differing)
         raise CheckreinError(
             f"The copy of {subject} differs: {figures}. Keep the workspace, and copy into a new database."
         )

@@ -1,4 +1,4 @@
-"""Checking everything that a workspace has stored, and setting aside the files that are damaged."""
+"""`checkrein doctor`: verifying everything that a workspace stores, and moving damaged files out of it."""
 
 import shutil
 from collections import defaultdict
@@ -15,7 +15,7 @@ from ..storage.manifest import Segment, list_segments, replace_segments, sweep_s
 from ..storage.media import MediaFiles
 from ..storage.reader import SpanReader
 from ..storage.segments import check_segment
-from ..storage.trace_index import read_marks
+from ..storage.trace_index import read_index
 from .backup import Progress
 from .maintenance import maintenance_lock
 from .storages import storage_of
@@ -23,30 +23,39 @@ from .storages import storage_of
 
 @dataclass(frozen=True)
 class Damage:
-    """A damaged file, and what it held. An image or other media has only `trace_ids`."""
+    """A damaged file, and what it held. For a media file, only `trace_ids` is filled in.
 
-    file: str  # within the workspace
+    Attributes:
+        file: The path within the workspace.
+        traces: The number of traces, which is known only if the segment has an intact index.
+        first_ns: The earliest start time of a span.
+        last_ns: The latest start time of a span.
+    """
+
+    file: str
     fault: str
     spans: int = 0
-    traces: int | None = None  # known only from a segment's index
-    first_ns: int | None = None  # when its first and its last span began
+    traces: int | None = None
+    first_ns: int | None = None
     last_ns: int | None = None
     trace_ids: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Diagnosis:
+    """The amounts that `diagnose` verified, and the problems that it found."""
+
     segments: int
     spans: int
     media: int
     free_bytes: int
     rebuilt: list[str] = field(default_factory=list)
     damaged: list[Damage] = field(default_factory=list)
-    other_faults: list[str] = field(default_factory=list)  # which setting files aside does not fix
+    other_faults: list[str] = field(default_factory=list)  # problems that moving files does not fix
 
 
 def diagnose(workspace: Workspace, progress: Progress, set_aside: Path | None = None) -> Diagnosis:
-    """Read every file, and rebuild what is derived. With `set_aside`, damaged files move to that folder."""
+    """Verify every file, and rebuild bad derived files. With `set_aside`, move damaged files to that folder."""
     if not workspace.catalog.path.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
     if set_aside and set_aside.resolve().is_relative_to(workspace.home.resolve()):
@@ -80,7 +89,7 @@ def diagnose(workspace: Workspace, progress: Progress, set_aside: Path | None = 
 
 
 def _check_catalog(workspace: Workspace) -> None:
-    """Nothing else can be checked against a damaged catalog, or safely changed in it."""
+    """Raise an error if the catalog is damaged, since nothing can then be verified or safely changed."""
     with workspace.catalog.read() as db:
         (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
     if verdict != "ok":
@@ -89,8 +98,8 @@ def _check_catalog(workspace: Workspace) -> None:
 
 
 def _damage(segment: Segment, fault: str) -> Damage:
-    marks = read_marks(segment)
-    traces = None if marks is None else len(marks)
+    prefixes = read_index(segment)
+    traces = None if prefixes is None else len(prefixes)
     return Damage(f"segments/{segment.path.name}", fault, segment.spans, traces, segment.first_ns, segment.last_ns)
 
 
@@ -107,12 +116,12 @@ def _other_faults(workspace: Workspace) -> list[str]:
 
 
 def _set_aside(workspace: Workspace, segments: list[Segment], digests: list[str], folder: Path) -> None:
-    """The files are copied before the catalog forgets them, so a kill loses nothing."""
+    """Move files out of the workspace. They are copied before they are unlisted, so a kill loses nothing."""
     media = MediaFiles(workspace)
     _copy([*(path for segment in segments for path in segment.files), *map(media.path, digests)], folder)
     replace_segments(workspace, segments, [])
     media.forget_digests(digests)
-    if segments:  # no prune could find the media of the traces that are lost
+    if segments:  # move the lost traces' media too, since no prune could find them later
         uses = media.uses()
         traces = {trace_id for trace_id, _ in uses}
         lost = traces - {trace_id for trace_id, _ in SpanReader(workspace).stored_ids(traces)}

@@ -1,4 +1,7 @@
-"""Starting compaction, retention and file checks when due, in a process of their own, so that no agent pays for it."""
+"""The maintenance lock, and starting maintenance in a background process, so that it never slows an agent.
+
+Maintenance is compaction, remapping, retention and the verification of files. `background.py` does the work.
+"""
 
 import functools
 import importlib.util
@@ -23,7 +26,7 @@ logger = logging.getLogger("checkrein")
 
 
 def retention_is_due(workspace: Workspace) -> bool:
-    """Once an hour, and at once when its settings change."""
+    """Return whether retention should be applied: hourly, and at once when its settings change."""
     retention, stamp = workspace.settings.retention, workspace.home / "retention.stamp"
     if not (retention.traces_days or retention.content_days) or not workspace.catalog.path.exists():
         return False
@@ -35,41 +38,48 @@ def retention_is_due(workspace: Workspace) -> bool:
 
 
 def note_retention(workspace: Workspace) -> None:
+    """Record that retention has been applied with the current settings."""
     (workspace.home / "retention.stamp").write_text(workspace.settings.retention.model_dump_json(), encoding="utf-8")
 
 
 def maintenance_lock(workspace: Workspace, wait: bool = True) -> BaseFileLock:
-    """Whoever replaces segments holds this. The system frees it when its holder dies."""
+    """Return the lock that must be held to replace segments. The operating system releases it if its holder dies."""
     workspace.catalog.create()
     return FileLock(workspace.home / "upkeep.lock", timeout=-1 if wait else 0)
 
 
 class BackgroundMaintenance:
+    """Starts the maintenance process for a workspace, at most one at a time."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._running = threading.Lock()
 
     def start_if_due(self, backlog: Backlog) -> None:
+        """Start maintenance if compaction or retention is due."""
         if compaction_is_due(backlog) or retention_is_due(self._workspace):
             self.start_if_idle()
 
     def start_if_unchecked(self, segments: Iterable[Segment]) -> None:
+        """Start maintenance if any of the segments is due for verification."""
         if any(map(check_is_due, segments)):
             self.start_if_idle()
 
     def start_if_idle(self) -> None:
+        """Start maintenance, unless it is already running or its libraries are not installed."""
         if _can_run_maintenance() and self._running.acquire(blocking=False):
             try:
                 with maintenance_lock(self._workspace, wait=False):
                     pass
                 threading.Thread(target=self._watch, args=(self._start(),), daemon=True).start()
-            except (Timeout, OSError, RuntimeError):  # another is at it, or none can start now: a later append retries
+            except (Timeout, OSError, RuntimeError):  # already running, or cannot start; a later append retries
                 self._running.release()
 
     def _start(self) -> subprocess.Popen[bytes]:
         folders = str(self._workspace.start), str(self._workspace.home)
         command = [sys.executable, "-P", "-m", f"{__package__}.background", *folders]
-        env = {name: value for name, value in os.environ.items() if name != "ARROW_DEFAULT_MEMORY_POOL"}  # a server's
+        # The server sets this variable for its own process only.
+        env = {name: value for name, value in os.environ.items() if name != "ARROW_DEFAULT_MEMORY_POOL"}
         env["OPENBLAS_NUM_THREADS"] = "1"  # numpy's other threads would only spin
         null, pipe = subprocess.DEVNULL, subprocess.PIPE
         return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env, start_new_session=True)
@@ -77,14 +87,14 @@ class BackgroundMaintenance:
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         _, errors = process.communicate()
         if process.returncode:
-            logger.warning("Upkeep failed, and will be tried again: %s", errors.decode(errors="replace")[-500:])
+            logger.warning("Maintenance failed, and will be retried: %s", errors.decode(errors="replace")[-500:])
             time.sleep(_PAUSE_SECONDS)
         self._running.release()
 
 
 @functools.lru_cache(maxsize=8)
 def background_maintenance(workspace: Workspace) -> BackgroundMaintenance:
-    """Return this process's one starter for the workspace, which all its services share."""
+    """Return the `BackgroundMaintenance` that this process's services share for a workspace."""
     return BackgroundMaintenance(workspace)
 
 

@@ -1,4 +1,7 @@
-"""The age of traces that are dated in the future. By their own times, retention would keep them for too long."""
+"""Pruning and retention: deleting traces, or only their content, so that the bytes are gone from the disk.
+
+`queries/deletion_targets.py` finds what to delete, and each storage's `erase` deletes it.
+"""
 
 import time
 
@@ -21,7 +24,10 @@ from .storages import Storage, storage_of
 
 
 def future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]:
-    """Note the traces that are dated in the future, and return those that were first noted before that time."""
+    """Record the traces that are dated in the future, and return those first recorded before `before_ns`.
+
+    Retention uses that time as their age, since their own dates would keep them for too long.
+    """
     with workspace.catalog.read() as db:
         seen: dict[str, int] = dict(map(tuple, db.execute("SELECT trace_id, seen_ns FROM future_traces")))
 
@@ -37,38 +43,39 @@ def future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]
     return sorted(trace_id for trace_id in found if seen.get(trace_id, now) < before_ns)
 
 
-# JOINED: Pruning: deleting traces or their content, so that the bytes leave the disk.
-
-
 _DAY_NS = 86_400 * 10**9
 
 
-def preview(storage: Storage, pruning: PruneRequest) -> tuple[PruneResult, list[str]]:
-    return storage.reader.with_snapshot(PriceList(), lambda snapshot: find_deletion_targets(snapshot, pruning))
+def preview(storage: Storage, request: PruneRequest) -> tuple[PruneResult, list[str]]:
+    """Return what a prune would delete, and the ids of the scores among it."""
+    return storage.reader.with_snapshot(PriceList(), lambda snapshot: find_deletion_targets(snapshot, request))
 
 
-def prune(workspace: Workspace, pruning: PruneRequest) -> PruneResult:
-    """The caller holds the upkeep lock. The spans go last, so a prune that was killed can be run again."""
+def prune(workspace: Workspace, request: PruneRequest) -> PruneResult:
+    """Delete the matching traces. The caller must hold the maintenance lock.
+
+    The spans are deleted last, so a prune that was killed can be run again.
+    """
     storages = [storage_of(workspace)]
-    if store_url():  # the workspace keeps what was copied to ClickHouse
+    if store_url():  # the workspace may still hold spans that were copied to ClickHouse
         storages.insert(0, FileStorage(workspace))
-    found = [_prune_in(workspace, storage, pruning) for storage in storages]
-    if not pruning.trace_ids:
-        spellings = [*pruning.users, *map(pseudonym, pruning.users)]
-        rows = [(user, pruning.before_ns, pruning.content_only) for user in spellings or [""]]
+    found = [_prune_in(workspace, storage, request) for storage in storages]
+    if not request.trace_ids:
+        spellings = [*request.users, *map(pseudonym, request.users)]
+        rows = [(user, request.before_ns, request.content_only) for user in spellings or [""]]
         with workspace.catalog.write() as db:
             db.executemany("INSERT INTO pruned_broadly VALUES (nullif(?, ''), ?, ?)", rows)
     _erase_pending(workspace, storages)
     return found[-1]
 
 
-def _prune_in(workspace: Workspace, storage: Storage, pruning: PruneRequest) -> PruneResult:
-    """Traces that were picked by user or id are only noted as pending."""
-    catalog, content_only = workspace.catalog, pruning.content_only
-    _try_to_settle(workspace, storage, with_remapping=bool(pruning.users))
-    pruned, score_ids = preview(storage, pruning)
-    named = [] if pruning.users or pruning.before_ns else pruning.trace_ids  # a queued task has no spans yet
-    by_age_alone = pruning.is_by_age_alone
+def _prune_in(workspace: Workspace, storage: Storage, request: PruneRequest) -> PruneResult:
+    """Prune one storage. Traces selected by user or id are only marked pending, for `_erase_pending` to erase."""
+    catalog, content_only = workspace.catalog, request.content_only
+    _try_to_compact(workspace, storage, with_remapping=bool(request.users))
+    pruned, score_ids = preview(storage, request)
+    named = [] if request.users or request.before_ns else request.trace_ids  # a queued task has no spans yet
+    by_age_alone = request.is_by_age_alone
 
     def forget(trace_ids: list[str]) -> None:
         rows = [(trace_id, content_only) for trace_id in trace_ids]
@@ -84,7 +91,7 @@ def _prune_in(workspace: Workspace, storage: Storage, pruning: PruneRequest) -> 
 
 
 def erase_remains(workspace: Workspace) -> None:
-    """Rewrite the catalog, in whose unused space pieces of deleted text may be left."""
+    """Rewrite the catalog, since its unused pages may still hold fragments of deleted text."""
     try:
         workspace.catalog.erase_deleted()
     except UnavailableError as error:
@@ -92,34 +99,34 @@ def erase_remains(workspace: Workspace) -> None:
             raise
         workspace.catalog.empty_log()
         raise UnavailableError(
-            "What matched is deleted, but the disk is too full to rewrite the catalog, which may still hold pieces "
-            f"of its text. Prune more, or free {2 * workspace.catalog.path.stat().st_size / 1e6:,.0f} MB and "
+            "The matches were deleted, but the disk is too full to rewrite the catalog, which may still hold pieces "
+            f"of their text. Prune more, or free {2 * workspace.catalog.path.stat().st_size / 1e6:,.0f} MB and "
             "run this again with --yes."
         ) from error
 
 
 def apply_retention(workspace: Workspace) -> None:
-    """The caller holds the upkeep lock."""
+    """Prune whatever is older than the retention settings allow. The caller must hold the maintenance lock."""
     retention, changed = workspace.settings.retention, False
     for days, content_only in ((retention.traces_days, False), (retention.content_days, True)):
         if days:
             before_ns = time.time_ns() - int(days * _DAY_NS)
-            prunings = [PruneRequest(before_ns, content_only=content_only)]
+            requests = [PruneRequest(before_ns, content_only=content_only)]
             if overdue := future_traces_seen_before(workspace, before_ns):
-                prunings.append(PruneRequest(trace_ids=overdue, content_only=content_only))
-            for pruning in prunings:
-                pruned = prune(workspace, pruning)
+                requests.append(PruneRequest(trace_ids=overdue, content_only=content_only))
+            for request in requests:
+                pruned = prune(workspace, request)
                 changed |= bool(pruned.trace_ids or pruned.scores)
     if changed:
         erase_remains(workspace)
     else:
-        workspace.catalog.empty_log()  # a trigger may have deleted what had no stored trace
+        workspace.catalog.empty_log()  # a trigger may have deleted rows that had no stored trace
 
 
-def _try_to_settle(workspace: Workspace, storage: Storage, with_remapping: bool) -> None:
-    """Settled spans are quicker to erase, but a full disk may have no room to settle them.
+def _try_to_compact(workspace: Workspace, storage: Storage, with_remapping: bool) -> None:
+    """Compact before request, since finalized spans are faster to erase. Skip this if the disk is full.
 
-    Remapping may find a user's name where an earlier version did not.
+    Remapping may find a user's name that an earlier version of the dialects missed.
     """
     try:
         storage.compact()

@@ -1,4 +1,8 @@
-"""Remapping."""
+"""Scheduling remapping, which rebuilds the rows that an earlier version of the dialects mapped.
+
+A few spans are remapped before the next query, and many in the background. Each step replaces whole traces atomically,
+as compaction does, so a kill loses only that step's work.
+"""
 
 import time
 from contextlib import suppress
@@ -12,18 +16,12 @@ from ..storage.manifest import Outdated
 from .maintenance import BackgroundMaintenance, maintenance_lock
 from .storages import Storage
 
-# JOINED: Deciding when spans that an earlier version read are read again: before a report if they are few, or else la
-# JOINED: ter.
-# JOINED:
-# JOINED: Each step replaces whole traces at once, as compaction does. A kill loses only that step's work.
-
-
 SMALL = Outdated(spans=25_000, bytes=128 << 20)  # a few seconds of work
 LOCK_WAIT_SECONDS = 30
 
 
 def remap_or_schedule(workspace: Workspace, storage: Storage, background: BackgroundMaintenance) -> int:
-    """Remap a small store now, or start on a large one. Return how many spans are still outdated."""
+    """Remap a small store now, or a large one in the background. Return how many spans are still outdated."""
     outdated = storage.outdated()
     if not outdated.spans or not storage.can_remap():
         return outdated.spans
@@ -35,12 +33,15 @@ def remap_or_schedule(workspace: Workspace, storage: Storage, background: Backgr
         with explaining_os_errors(workspace), suppress(Timeout), lock.acquire(LOCK_WAIT_SECONDS):
             remap(storage)
     except UnavailableError as error:  # a report on a full disk still works
-        warn_once(f"Spans from an earlier version could not be read again. {error}")
+        warn_once(f"Spans from an earlier version could not be updated. {error}")
     return storage.outdated().spans
 
 
 def remap(storage: Storage, seconds: float = float("inf")) -> int:
-    """Take steps until none is left or the time is up, and return their spans. The caller holds the upkeep lock."""
+    """Remap until no span is outdated or the time is up, and return the number of spans remapped.
+
+    The caller must hold the maintenance lock.
+    """
     deadline, done = time.monotonic() + seconds, 0
     while spans := storage.remap_step():
         done += spans

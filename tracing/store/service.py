@@ -1,4 +1,7 @@
-"""The store's operations: the only way to spans and scores."""
+"""`Store`, the service that reads and maintains stored spans and scores. `SpanWriter` writes them.
+
+Each query is imported inside its method, so that importing this module loads neither DuckDB nor pyarrow.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +65,9 @@ logger = logging.getLogger("checkrein")
 
 @dataclass(frozen=True)
 class AddedSpans:
-    trace_ids: list[str]  # of the traces that gained a span
+    """The result of `Store.add_new`: the traces that gained a span, and the numbers of new and duplicate spans."""
+
+    trace_ids: list[str]
     spans: int
     duplicates: int
 
@@ -77,12 +82,16 @@ class AddedSpans:
 
 @dataclass(frozen=True)
 class StoredTrace:
+    """Everything that is needed to build a `Trace`."""
+
     spans: list[Span]
     scores: list[Score]
     prices: PriceList
 
 
 class Store(Service):
+    """Queries over stored spans and scores, and their maintenance."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._maintenance = background_maintenance(workspace)
@@ -90,7 +99,7 @@ class Store(Service):
 
     @operation(split_argument="spans")
     def add_new(self, spans: list[Span]) -> AddedSpans:
-        """Store the spans that are not here yet, and count them, as an import does."""
+        """Store the spans that are not stored yet, and count them. Imports use this to report duplicates."""
         seen = self._reader.stored_ids({span.trace_id for span in spans})
         new = []
         for span in spans:
@@ -102,91 +111,103 @@ class Store(Service):
 
     @operation("ingest", "read")
     def span_ids(self, trace_id: str) -> list[str]:
+        """Return the ids of a trace's stored spans."""
         return [span_id for _, span_id in self._reader.stored_ids({trace_id})]
 
     @operation("ingest", "read")
     def prices(self) -> PriceList:
+        """Return the prices that apply in the workspace."""
         return PriceList.of(self.workspace.settings)
 
     @operation("read")
     def trace(self, prefix: str) -> StoredTrace:
+        """Return the one trace whose id starts with `prefix`."""
         rows = restore_rows(self._reader.rows_of(prefix), self._storage.media.load)
         scores = self._storage.scores.of([rows[0]["trace_id"]], {row.get("conversation") for row in rows})
         return StoredTrace([to_span(row) for row in rows], scores, self.prices())
 
     @operation("read")
     def traces(self, query: TraceQuery) -> TracePage:
+        """Return a page of the matching traces."""
         from ..queries.traces import trace_page
 
         return self._with_snapshot(lambda snapshot: trace_page(snapshot, query))
 
     @operation("read")
     def sample(self, wanted: Filter, share: float) -> list[str]:
-        """The ids of a share of the matching tasks that have ended, in a random order. A trace's id decides both."""
+        """Return the ids of a random share of the matching tasks that have ended, in random order.
+
+        Both the selection and the order depend only on each trace's id, so they are repeatable.
+        """
         from ..queries.traces import sampled_ids
 
         return self._with_snapshot(lambda snapshot: sampled_ids(snapshot, wanted, share))
 
     @operation("read")
     def conversations(self, query: TraceQuery) -> ConversationPage:
-        """The matching traces, by conversation. Those that belong to none are left out."""
+        """Return a page of the matching traces, grouped by conversation. Traces without a conversation are left out."""
         from ..queries.traces import conversation_page
 
         return self._with_snapshot(lambda snapshot: conversation_page(snapshot, query))
 
     @operation("read")
     def cost(self, query: CostQuery) -> CostReport:
+        """Return the cost report."""
         from ..queries.costs import Costs
 
-        outdated = self._catch_up()
+        outdated = self._remap_or_schedule()
         report = self._reader.with_snapshot(self.prices(), lambda snapshot: Costs(snapshot, query).report())
         return replace(report, outdated_spans=outdated)
 
     @operation("read")
     def cost_groups(self, query: CostQuery) -> list[CostGroup]:
-        """The groups of `cost` alone, in one pass."""
+        """Return only the groups of the cost report, which is faster than `cost`."""
         from ..queries.costs import Costs
 
         return self._with_snapshot(lambda snapshot: Costs(snapshot, query).groups())
 
     @operation("read")
     def failures(self, query: TraceQuery) -> FailurePage:
-        """What went wrong in the matching traces, also in those that recovered. The query's order is not used."""
+        """Return the failures in the matching traces, including traces that recovered. The query's order is ignored."""
         from ..queries.health import failure_page
 
         return self._with_snapshot(lambda snapshot: failure_page(snapshot, query))
 
     @operation("read")
     def time_range(self, wanted: Filter) -> tuple[int, int] | None:
-        """When the first and the last matching trace began."""
+        """Return the start times of the first and the last matching trace, or None if no trace matches."""
         from ..queries.health import time_range
 
         return self._with_snapshot(lambda snapshot: time_range(snapshot, wanted))
 
     @operation("read")
     def health(self, wanted: Filter) -> Health:
+        """Return statistics of the matching tasks over time."""
         from ..queries.health import health
 
-        outdated = self._catch_up()
+        outdated = self._remap_or_schedule()
         found = self._reader.with_snapshot(self.prices(), lambda snapshot: health(snapshot, wanted))
         return replace(found, outdated_spans=outdated)
 
     @operation("read")
     def by_version(self, wanted: Filter) -> dict[str, TaskStats]:
-        """The figures of the matching tasks that used each version, at any step."""
+        """Return statistics of the matching tasks for each version that they used at any step."""
         from ..queries.health import by_version
 
         return self._with_snapshot(lambda snapshot: by_version(snapshot, wanted))
 
     @operation("read")
     def outcomes(self, trace_ids: list[str]) -> list[TaskOutcome]:
-        """Of those of these traces that have a span."""
+        """Return the outcomes of the traces, among `trace_ids`, that have at least one stored span."""
         from ..queries.traces import outcomes
 
         return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
 
     @operation("read")
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
+        """Run a user's read-only query over the views `spans`, `traces` and `scores`. `first_rows` limits the
+        result.
+        """
         import pyarrow as pa
 
         from ..queries.sql import run_sql
@@ -197,46 +218,48 @@ class Store(Service):
 
     @operation("read")
     def daily_sums(self) -> list[DailySum]:
-        """Sums over all traces, for metrics. Those that may still get their root are left for later."""
+        """Return the sums over all traces for /metrics. Traces whose root span may still arrive are left out."""
         from ..queries.health import daily_sums
 
         return self._with_snapshot(daily_sums)
 
     @operation("read")
     def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
-        """The next of the matching traces, after the `end` of a page. Empty when there are no more."""
+        """Return the next pages of matching traces after a page's `end`, or an empty list if there are no more."""
         from ..queries.export_pages import plan_pages
 
         return self._with_snapshot(lambda snapshot: plan_pages(snapshot, wanted, after))
 
     @operation("read")
     def export_content(self, page: ExportPage) -> ExportContent:
+        """Return a page's spans and scores, with references in place of media."""
         from ..queries.export_pages import page_content
 
         return self._with_snapshot(lambda snapshot: page_content(snapshot, page))
 
     @operation("read")
     def export_table(self, page: ExportPage, view: ExportView) -> pa.Table:
+        """Return a page's rows of one SQL view, with references in place of media."""
         from ..queries.export_pages import page_table
 
         return self._with_snapshot(lambda snapshot: page_table(snapshot, page, view))
 
     @operation("read")
     def media(self, digest: str) -> str | None:
-        """The base64 text that a reference in an exported page stands for."""
+        """Return the base64 text for a reference in an exported page, or None if it is not stored."""
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise CheckreinError(f"{digest[:80]!r} is not a SHA-256 digest in hex.")
         return self._storage.media.load(digest)
 
     @operation("read")
     def uncompacted_spans(self) -> int:
-        """How many spans compaction has yet to settle, or to read again after an upgrade."""
+        """Return how many spans await compaction, or remapping after an upgrade."""
         outdated = self._storage.outdated()
         return self._storage.backlog().spans + outdated.spans - outdated.uncompacted_spans
 
     @operation()
     def compact(self, one_step: bool = False) -> int:
-        """Settle every outdated or fresh span now, or as many as fit in memory at once, and return their number."""
+        """Compact and remap every span that needs it, and return their number. `one_step` does only one batch."""
         if not self._storage.exists():
             return 0
         with maintenance_lock(self.workspace), explaining_os_errors(self.workspace):
@@ -247,25 +270,27 @@ class Store(Service):
         return finalized
 
     @operation()
-    def prune(self, pruning: PruneRequest, dry_run: bool = False) -> PruneResult:
-        """Delete traces with their scores, or only their content. The bytes have left the disk when this returns."""
-        from . import pruning as erasing
+    def prune(self, request: PruneRequest, dry_run: bool = False) -> PruneResult:
+        """Delete traces with their scores, or only their content. The bytes are gone from the disk when this
+        returns.
+        """
+        from . import pruning
 
-        if pruning.users and dry_run:
-            self._catch_up()
-        only_looks = dry_run or not self._storage.exists()
-        lock = nullcontext() if only_looks else maintenance_lock(self.workspace)
+        if request.users and dry_run:
+            self._remap_or_schedule()
+        is_preview = dry_run or not self._storage.exists()
+        lock = nullcontext() if is_preview else maintenance_lock(self.workspace)
         with explaining_os_errors(self.workspace), lock, using_reserve(self.workspace):
-            pruning = replace(pruning, trace_ids=[self._reader.whole_id(prefix) for prefix in pruning.trace_ids])
-            if only_looks:
-                return erasing.preview(self._storage, pruning)[0]
-            pruned = erasing.prune(self.workspace, pruning)
-            erasing.erase_remains(self.workspace)
+            request = replace(request, trace_ids=[self._reader.whole_id(prefix) for prefix in request.trace_ids])
+            if is_preview:
+                return pruning.preview(self._storage, request)[0]
+            pruned = pruning.prune(self.workspace, request)
+            pruning.erase_remains(self.workspace)
         return pruned
 
     @operation()
     def start_maintenance(self) -> None:
-        """Start compaction, remapping, retention or a check of files in the background, if one is due."""
+        """Start compaction, remapping, retention or the verification of files in the background, if any is due."""
         self._maintenance.start_if_due(self._storage.backlog())
         self._maintenance.start_if_unchecked(list_segments(self.workspace))
         if self._storage.outdated().spans and self._storage.can_remap():
@@ -278,16 +303,16 @@ class Store(Service):
             raise UnavailableError("The workspace's disk is full. Free some space, for example with `checkrein prune`.")
 
     def free_memory(self) -> None:
-        """Of this process, so it is no operation."""
+        """Release this process's query caches. This is not an operation, since it concerns only the calling process."""
         self._storage.free_memory()
 
     def _with_snapshot(self, function: Callable[[Snapshot], T], *, alone: bool = False) -> T:
-        if (outdated := self._catch_up()) and not self._has_warned:
+        if (outdated := self._remap_or_schedule()) and not self._has_warned:
             self._has_warned = True
             logger.warning(outdated_sentence(outdated))
         return self._reader.with_snapshot(self.prices(), function, alone=alone)
 
-    def _catch_up(self) -> int:
+    def _remap_or_schedule(self) -> int:
         return remap_or_schedule(self.workspace, self._storage, self._maintenance)
 
     @property
@@ -300,13 +325,18 @@ class Store(Service):
 
 
 def load_trace(prefix: str) -> Trace:
-    """The trace whose id starts with `prefix`."""
+    """Return the stored trace whose id starts with `prefix`.
+
+    Raises:
+        NotFoundError: No trace matches.
+        CheckreinError: Several traces match, or `prefix` is not hexadecimal.
+    """
     stored = use(Store).trace(prefix)
     return Trace(stored.spans, stored.prices, stored.scores)
 
 
 def find_trace(trace_id: str | None) -> Trace | None:
-    """The trace, if there is an id and the store still has it."""
+    """Return a stored trace, or None if `trace_id` is None or the trace is not stored."""
     try:
         return load_trace(trace_id) if trace_id else None
     except NotFoundError:
@@ -314,5 +344,5 @@ def find_trace(trace_id: str | None) -> Trace | None:
 
 
 def start_due_maintenance() -> None:
-    """For a server's timer: retention must run while no spans arrive, too."""
+    """Start any maintenance that is due. A server calls this on a timer, so that retention runs while it is idle."""
     use(Store).start_maintenance()

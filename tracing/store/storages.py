@@ -1,4 +1,7 @@
-"""Where rows rest: in the workspace's files, or in ClickHouse. All else in the store is the same for both."""
+"""The `Storage` protocol, and the choice between its two implementations: files and ClickHouse.
+
+Everything else in the store is the same for both.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,17 @@ if TYPE_CHECKING:
 
 
 class MediaStore(Protocol):
+    """The part of a storage that holds extracted media."""
+
     def load(self, digest: str) -> str | None:
         """Return the base64 text that has this digest, or None if no trace uses it."""
 
 
 class Storage(Protocol):
-    """Whoever calls `compact`, `compact_while_due`, `remap_step` or `erase` holds the upkeep lock."""
+    """A place that holds spans, scores and media.
+
+    The caller of `compact`, `compact_while_due`, `remap_step` or `erase` must hold the maintenance lock.
+    """
 
     @property
     def scores(self) -> ScoreTable: ...
@@ -36,42 +44,47 @@ class Storage(Protocol):
     @property
     def media(self) -> MediaStore: ...
 
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Return whether the storage has been created."""
 
     def append(self, rows: list[Row]) -> Backlog:
-        """Gives the backlog, or an empty one where it was too soon to look again."""
+        """Store rows durably. Return the backlog, or an empty one if it was measured too recently to measure again."""
 
-    def backlog(self) -> Backlog: ...
+    def backlog(self) -> Backlog:
+        """Measure the uncompacted spans."""
 
     def compact(self, one_step: bool = False) -> int:
-        """Settle the spans that are here now, or as many as fit in memory at once, and return their number."""
+        """Compact the spans that are stored now, and return their number. `one_step` does only what fits in memory."""
 
-    def compact_while_due(self) -> None: ...
+    def compact_while_due(self) -> None:
+        """Compact until the backlog is below the threshold."""
 
     def outdated(self) -> Outdated:
-        """Measure the spans whose figures may change, since an earlier version of the dialects read them."""
+        """Measure the spans that an earlier version of the dialects mapped, whose figures may therefore change."""
 
     def can_remap(self) -> bool:
-        """Whether it is this workspace that reads them again."""
+        """Return whether this workspace is the one that maintains the storage."""
 
     def remap_step(self) -> int:
-        """Read, count and sum some outdated spans again. Return their number, which is 0 when none can be."""
+        """Remap and finalize one batch of outdated spans. Return their number, or 0 if none can be remapped."""
 
     def erase(self, trace_ids: list[str], content_only: bool) -> None:
-        """Remove traces or their content, with their media and every older copy."""
+        """Remove traces or their content, including their media and every older copy."""
 
     def check_health(self) -> None:
-        """Raise UnavailableError if spans cannot be stored or read. The message is for anyone to see."""
+        """Raise UnavailableError if spans cannot be stored or read. Its message is shown to callers without a key."""
 
     def free_memory(self) -> None:
-        """Let go of what was kept for the next question."""
+        """Release the data that is cached between queries."""
 
 
 def storage_of(workspace: Workspace) -> Storage:
+    """Return the ClickHouse database that CHECKREIN_STORE names, or else the workspace's files."""
     return _open(workspace, store_url())
 
 
 def open_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
+    """Return the storage at a ClickHouse URL. Raise CheckreinError if the `clickhouse` extra is not installed."""
     try:
         from ..clickhouse.storage import ClickHouseStorage
     except ModuleNotFoundError as error:
