@@ -65,9 +65,7 @@ class ClickHouseConnection:
         self._sent.pop(name, None)
 
     def send(self, table: pa.Table) -> str:
-        """Copy a table to a temporary table in ClickHouse, which lasts as long as this connection, and return its
-        name.
-        """
+        """Copy a table to ClickHouse for the lifetime of this connection, and return the copy's name."""
         name = self._create(f"({column_types(table.schema)})")
         if table.num_rows:
             self._server.insert(name, table, session_id=self._session)

@@ -137,9 +137,7 @@ class RoundLog:
     def read_finalized(self, state: LogState, trace_ids: Sequence[str]) -> pa.Table:
         """Return the live finalized rows of these traces, with the extra column `round`."""
         schema = SCHEMA.append(pa.field("round", pa.int64()))
-        queries = (
-            f"SELECT {listed(schema)} {self.finalized(state)} AND {among(part)}" for part in batched(trace_ids)
-        )
+        queries = (f"SELECT {listed(schema)} {self.finalized(state)} AND {among(part)}" for part in batched(trace_ids))
         return concatenate((self.server.read(query).cast(schema) for query in queries), schema)
 
     def price_keys(self) -> list[str]:
@@ -210,4 +208,5 @@ class RoundLog:
 
     def _named(self, column: str, after: int, up_to: int) -> str:
         """Return a query for the batches or the replaced rows that the valid rounds in a range list."""
-        return f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({self._valid_rounds(after, up_to)})"
+        valid = self._valid_rounds(after, up_to)
+        return f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({valid})"

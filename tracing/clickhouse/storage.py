@@ -51,9 +51,7 @@ class ClickHouseMedia:
         return next(iter(self._server.read(query)["text"].to_pylist()), None)
 
     def forget(self, trace_ids: list[str]) -> None:
-        """Delete the traces' uses, and the texts that are then unused. A text that gains a use meanwhile is
-        restored.
-        """
+        """Delete the traces' uses, and then the unused texts. A text that gains a use meanwhile is restored."""
         tables = self._tables
         for part in batched(trace_ids):
             if self._server.read(f"SELECT digest FROM {tables['media_uses']} WHERE {among(part)} LIMIT 1").num_rows:
@@ -70,9 +68,7 @@ class ClickHouseMedia:
         return set(self._server.read(query)["digest"].to_pylist())
 
     def _insert(self, table: str, rows: list[dict[str, str]]) -> None:
-        """Insert rows with a timestamp, so that ClickHouse does not take a deleted row's return for a retried
-        insert.
-        """
+        """Insert rows. A timestamp keeps ClickHouse from dropping a row that was deleted earlier as a retry."""
         if rows:
             written = pa.repeat(time.time_ns(), len(rows))
             self._server.insert(self._tables[table], pa.Table.from_pylist(rows).append_column("written", written))
@@ -249,7 +245,8 @@ class ClickHouseStorage:
 
     def _outdated_after(self, state: LogState, trace_id: str) -> list[str]:
         found = self.round_log.server.read(f"""
-            SELECT DISTINCT trace_id {self.round_log.finalized(state)} AND {_IS_OUTDATED} AND trace_id > {literal(trace_id)}
+            SELECT DISTINCT trace_id {self.round_log.finalized(state)} AND {_IS_OUTDATED}
+                AND trace_id > {literal(trace_id)}
             ORDER BY trace_id LIMIT {_TRACES_AT_A_TIME}
         """)
         return list(found["trace_id"].to_pylist())

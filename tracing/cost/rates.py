@@ -16,6 +16,12 @@ import orjson
 
 from ..rows import Row
 
+DAY_SECONDS = 86_400
+NO_END = 2**63 - 1
+SIMULATED = "simulated"  # the provider of the demo's simulated model, and the source of its made-up price
+INEXACT = "inexact"  # the source of a cost that the rates can only approximate
+_STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_demand", "unspecified")
+
 
 class RateGap(IntFlag):
     """The ways in which a rate can fail to cover a call. A cost that is affected by a gap is inexact."""
@@ -86,21 +92,6 @@ GAP_CHECKS = {
 def lacks_rate(reasons: str | None) -> bool:
     """Return whether a missing rate is among the reasons for an inexact cost. A user can fix only that reason."""
     return any(reason.startswith(NO_RATE) for reason in (reasons or "").split(", "))
-
-
-DAY_SECONDS = 86_400
-
-
-NO_END = 2**63 - 1
-
-
-SIMULATED = "simulated"  # the provider of the demo's simulated model, and the source of its made-up price
-
-
-INEXACT = "inexact"  # the source of a cost that the rates can only approximate
-
-
-_STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_demand", "unspecified")
 
 
 class PriceKey(NamedTuple):

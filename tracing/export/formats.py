@@ -114,9 +114,7 @@ def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
 
 
 def _span_lines(spans: list[Span], load: MediaLoader) -> Iterator[bytes]:
-    """Yield a batch as one line, but give a span with media its own line, since the batch's size did not count
-    media.
-    """
+    """Yield a batch as one line. A span with media gets its own, since the batch's size did not count media."""
     line = orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE).decode()
     if len(spans) > 1 and REFERENCE.search(line):
         yield from _span_lines(spans[: len(spans) // 2], load)

@@ -7,7 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import orjson
 import pyarrow as pa
 
@@ -59,6 +58,8 @@ _JSON_COLUMNS = frozenset(("metadata", "content", "attributes", "events", "links
 
 def write_database(path: Path, parts: Iterable[tuple[str, pa.Table]]) -> None:
     """Write a DuckDB file that needs no workspace. Each part is a table's name, and rows to add to that table."""
+    import duckdb  # the other functions also serve a client of a remote server, which needs no engine
+
     try:
         with duckdb.connect(path, config={"autoinstall_known_extensions": False}) as db:
             db.execute("SET enable_progress_bar = false")

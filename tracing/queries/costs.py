@@ -211,13 +211,12 @@ class Costs:
         return groups
 
     def _traces(self, keys: dict[str, str], selected: str) -> dict[tuple[Any, ...], int]:
-        """Count the traces per group. Formatting a time in a zone is slow, so it is done once per quarter of an
-        hour.
-        """
+        """Count the traces per group. Formatting a time in a zone is slow, so it is done once per 15 minutes."""
         rows, times = self._rows, self._columns(keys, of_time=True)
         if times:
             quarter = f"start_ns // {QUARTER_HOUR_NS}"
-            rows += f" JOIN (SELECT DISTINCT {quarter} AS quarter, {', '.join(times)} FROM cost_groups) ON quarter = {quarter}"
+            quarters = f"SELECT DISTINCT {quarter} AS quarter, {', '.join(times)} FROM cost_groups"
+            rows += f" JOIN ({quarters}) ON quarter = {quarter}"
         columns = [name if key in TIME_KEYS else key_sql(key, "UTC") for name, key in keys.items()]
         query = f"""
             SELECT {", ".join([*columns, "count(DISTINCT trace_id)"])} FROM {rows}
@@ -230,9 +229,7 @@ class Costs:
         return [f"{key_sql(key, zone)} AS {name}" for name, key in keys.items() if (key in TIME_KEYS) == of_time]
 
     def _with_what_if(self, key: str | None = None) -> str:
-        """Return `cost_groups` with what_if_usd: a model call's cost at the rates of `key`, or a tool call's own
-        cost.
-        """
+        """Return `cost_groups` with what_if_usd, which prices model calls at `key` and leaves tool calls alone."""
         if key is None:
             return "(SELECT *, NULL::DOUBLE AS what_if_usd, NULL::VARCHAR AS what_if_source FROM cost_groups)"
         self._snapshot.db.register("other_rates", rate_table([key], self._snapshot.prices.rates))

@@ -57,9 +57,7 @@ _ADD_COPIES = f"""
 
 
 def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[PruneResult, list[str]]:
-    """Return what a prune would delete, and the ids of the scores among it. The request's trace ids must be full
-    ids.
-    """
+    """Return what a prune would delete, and the ids of the scores among it. Trace ids must not be prefixes."""
     db, traces = snapshot.db, Conditions(["is_top"])
     db.execute(_SUBJECTS)
     db.register("named", pa.table({"trace_id": pa.array(request.trace_ids, pa.string())}))
@@ -122,7 +120,8 @@ def _target_scores(snapshot: Snapshot, request: PruneRequest) -> list[str]:
             SELECT trace_id, trace_id IN (FROM chosen) AS trace_is_chosen FROM facts WHERE is_top
         ) t ON t.trace_id = s.trace_id
         LEFT JOIN (
-            SELECT conversation, {"bool_or" if request.users else "bool_and"}(trace_id IN (FROM chosen)) AS conversation_is_chosen
+            SELECT conversation,
+                {"bool_or" if request.users else "bool_and"}(trace_id IN (FROM chosen)) AS conversation_is_chosen
             FROM facts WHERE conversation IS NOT NULL GROUP BY conversation
         ) c ON c.conversation = s.conversation AND s.trace_id IS NULL
         WHERE coalesce(trace_is_chosen, conversation_is_chosen, {alone.sql})

@@ -35,9 +35,7 @@ _NAMED = rf"""
 
 
 def _within(inner: str, outer: str) -> str:
-    """Return SQL for whether one span ran within another's time. It is strict, so two spans never exclude each
-    other.
-    """
+    """Return SQL for whether one span ran strictly within another's time, so two never exclude each other."""
     return f"""{inner}.trace_id = {outer}.trace_id
         AND {inner}.start_ns >= {outer}.start_ns AND {inner}.end_ns <= {outer}.end_ns
         AND {inner}.end_ns - {inner}.start_ns < {outer}.end_ns - {outer}.start_ns"""

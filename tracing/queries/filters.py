@@ -20,7 +20,7 @@ from ..storage.sums import QUARTER_HOUR_NS
 from .failure_origins import FAILURES
 from .records import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
 
-# Spans compacted in format 1 lack `is_task`, so this is the rule of `settling.makes_a_task` in SQL.
+# Spans compacted in format 1 lack `is_task`, so this repeats `makes_a_task` of traces/finalize.py in SQL.
 _MAKES_A_TASK = "((call IS NOT NULL OR kind = 'agent' OR status = 'incomplete') IS TRUE)"
 
 

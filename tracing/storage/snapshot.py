@@ -108,7 +108,8 @@ class Snapshot:
             CREATE TEMP VIEW finalized {self._lazy} AS FROM {engine.scan(finalized)};
             CREATE TEMP VIEW uncompacted {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
             CREATE TEMP VIEW stored {self._lazy} AS FROM finalized UNION ALL FROM uncompacted;
-            CREATE TEMP VIEW finalized_spans {self._lazy} AS FROM finalized WHERE kind <> '{LOG}' AND NOT ({is_reopened});
+            CREATE TEMP VIEW finalized_spans {self._lazy} AS
+                FROM finalized WHERE kind <> '{LOG}' AND NOT ({is_reopened});
             CREATE TEMP VIEW uncompacted_facts {self._lazy} AS FROM uncompacted_rows WHERE kind <> '{LOG}';
             CREATE TEMP VIEW facts {self._lazy} AS SELECT {facts} FROM finalized_spans UNION ALL FROM uncompacted_facts;
             CREATE TEMP VIEW priced {self._lazy} AS {pricing.priced("facts")};

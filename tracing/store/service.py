@@ -205,9 +205,7 @@ class Store(Service):
 
     @operation("read")
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
-        """Run a user's read-only query over the views `spans`, `traces` and `scores`. `first_rows` limits the
-        result.
-        """
+        """Run a user's read-only query over the public views. `first_rows` limits the result."""
         import pyarrow as pa
 
         from ..queries.sql import run_sql
@@ -271,9 +269,7 @@ class Store(Service):
 
     @operation()
     def prune(self, request: PruneRequest, dry_run: bool = False) -> PruneResult:
-        """Delete traces with their scores, or only their content. The bytes are gone from the disk when this
-        returns.
-        """
+        """Delete traces with their scores, or only their content, and return once the bytes are off the disk."""
         from . import pruning
 
         if request.users and dry_run:

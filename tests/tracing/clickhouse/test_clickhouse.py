@@ -8,12 +8,10 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import names
-from checkrein.tracing.clickhouse.client import ClickHouseClient, literal
-from checkrein.tracing.clickhouse.tables import definitions
-from checkrein.tracing.queries.records import CostQuery, Filter, PruneRequest, ScoreBound, TraceQuery
+from checkrein.tracing.clickhouse import ClickHouseClient, definitions, literal
+from checkrein.tracing.queries import CostQuery, Filter, PruneRequest, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
-from checkrein.tracing.store import SpanWriter, Store, load_trace
-from checkrein.tracing.store.storages import storage_of
+from checkrein.tracing.store import SpanWriter, Store, load_trace, storage_of
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
 from support.spans import NOON, SECOND, call, keep, select, task, tool_call, total, trace_id
@@ -35,7 +33,7 @@ def rows_in(server, table):
 
 
 def fill():
-    """Settled traces, one that is reopened, a fresh one, and a second copy."""
+    """Compacted traces, one with a late span, an uncompacted one, and a duplicate."""
     chat = {names.CONVERSATION: "c", names.PROMPT_NAME: "support", names.PROMPT_VERSION: "1.0.0", names.USER: ODD}
     keep(task(1, chat | {names.INPUT: "Café"}), call(1), call(2, model="gpt-4o"), task(4), call(4, model="mine"))
     keep(tool_call(1, 3, "search", status_code=2, status_message="Timeout: slow"))
@@ -60,7 +58,7 @@ QUESTIONS = {
     "health": lambda store: (store.health(Filter()), store.by_version(Filter())),
     "sample": lambda store: store.sample(Filter(), 0.7),
     "outcomes": lambda store: sorted(store.outcomes([trace_id(1), trace_id(2)]), key=str),
-    "tallies": lambda store: sorted(store.daily_sums(), key=str),
+    "daily_sums": lambda store: sorted(store.daily_sums(), key=str),
     "export": exported,
     "prune": lambda store: store.prune(PruneRequest(trace_ids=["1"]), dry_run=True),
     "sql": lambda store: store.sql(
@@ -179,7 +177,7 @@ def test_sql_reaches_nothing_but_the_store(server, project):
     assert select(f"""SELECT '{text}' AS "a`\\" FROM spans""") == [{"a`\\": ODD}]
 
 
-def test_only_one_workspace_settles_a_store(server, project, monkeypatch):
+def test_only_one_workspace_compacts_a_store(server, project, monkeypatch):
     use(Store).compact()
     monkeypatch.setenv("CHECKREIN_HOME", str(project / "another"))
     with pytest.raises(CheckreinError, match="belongs to another workspace") as refusal:
@@ -188,7 +186,7 @@ def test_only_one_workspace_settles_a_store(server, project, monkeypatch):
     assert use(Store).compact() == 0
 
 
-def test_a_copy_goes_on_where_it_stopped(clickhouse_url, monkeypatch):
+def test_a_copy_resumes_where_it_stopped(clickhouse_url, monkeypatch):
     fill()
     bill = total()
     monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
@@ -211,7 +209,7 @@ def test_a_copy_that_differs_is_refused(clickhouse_url, monkeypatch):
     keep(call(1))
     monkeypatch.setenv("CHECKREIN_STORE", clickhouse_url)
     keep(call(1, tokens=(999, 100)))
-    assert "input_tokens 1,000 here and 999 there" in checkrein("copy", "--move", status=2).stderr
+    assert "input_tokens 1,000 locally, 999 in ClickHouse" in checkrein("copy", "--move", status=2).stderr
     monkeypatch.delenv("CHECKREIN_STORE")
     assert total().input_tokens == 1000
 
@@ -233,7 +231,7 @@ def test_a_cluster_has_replicated_tables_sharded_by_trace(server):
         ("postgres://ann:hush@127.0.0.1/db", "not the address of a store"),
         ("clickhouse://ann:hush@127.0.0.1:port/db", "not the address of a store"),
         ("clickhouse://ann:hush@127.0.0.1:9/db?clutser=a", "not the address of a store"),
-        ("clickhouse://ann:hush@127.0.0.1:9/db", "127.0.0.1:9/db gave no whole answer"),
+        ("clickhouse://ann:hush@127.0.0.1:9/db", "127.0.0.1:9/db did not answer in full"),
     ],
 )
 def test_a_bad_address_is_explained_without_its_password(url, words, monkeypatch):

@@ -9,9 +9,8 @@ from genai_prices.data_snapshot import get_snapshot
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.cost.list_prices import find_listed_model
-from checkrein.tracing.cost.rates import PriceKey
-from checkrein.tracing.queries.records import CostQuery
+from checkrein.tracing.cost import PriceKey, find_listed_model
+from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.storage import segments
 from checkrein.tracing.store import Store, load_trace
 from support.commands import checkrein, checkrein_json

@@ -7,8 +7,8 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.harness import replay, tool
 from checkrein.tracing import names
-from checkrein.tracing.cost.savings import ACCEPTED, encode_saving
-from checkrein.tracing.queries.records import CostQuery, Filter, Saving
+from checkrein.tracing.cost import ACCEPTED, encode_saving
+from checkrein.tracing.queries import CostQuery, Filter, Saving
 from checkrein.tracing.store import Store
 from support.in_process import checkrein, checkrein_json
 from support.model_server import Raw, calls, failure
@@ -133,17 +133,17 @@ def test_a_check_that_arrives_after_compaction_still_counts():
 
 @pytest.mark.slow
 def test_a_saving_follows_the_tiers_of_a_model_that_was_never_called():
-    sizes, dear = (1000, 300_000), "claude-sonnet-4-5"
+    sizes, expensive = (1000, 300_000), "claude-sonnet-4-5"
     for number, size in enumerate(sizes, 1):
-        keep(task(number), call(number, tokens=(size, 10), more=stood_in("routing", dear)))
+        keep(task(number), call(number, tokens=(size, 10), more=stood_in("routing", expensive)))
     checkrein("compact")
-    at_its_rates = use(Store).cost(CostQuery(what_if=dear)).what_if.cost_usd
+    at_its_rates = use(Store).cost(CostQuery(what_if=expensive)).what_if.cost_usd
     assert at_its_rates > sum(sizes) * 3 / 1e6 + 0.5
     assert report().savings == [saving("routing", 2, at_its_rates - report().total.cost_usd)]
 
 
 @pytest.mark.one_engine
-def test_a_mark_that_is_not_ours_is_ignored():
+def test_a_malformed_saving_value_is_ignored():
     odd = [
         "x",
         "7",

@@ -41,7 +41,7 @@ def by_id(spans):
 
 @pytest.fixture
 def five_traces(monkeypatch):
-    """Some settled, some fresh and one both, in pages of two traces and plans of three."""
+    """Some compacted, some uncompacted and one both, in pages of two traces and plans of three."""
     monkeypatch.setattr(export_pages, "PAGE_BYTES", 7_000)
     monkeypatch.setattr(export_pages, "PLANNED_TRACES", 3)
     labels = {names.CONVERSATION: "chat", names.INPUT: "=1+1 ☃", "big": 2**63 - 1}
@@ -63,7 +63,7 @@ def test_the_shared_traces_come_back_the_same(project):
     assert by_id(back.spans) == by_id(spans)
 
 
-def test_every_span_and_score_is_written_once_however_the_pages_fall(five_traces, project):
+def test_every_span_and_score_is_written_once_wherever_pages_are_split(five_traces, project):
     assert json.loads(export("all.jsonl", "--json"))["traces"] == 5
     back = read(project / "all.jsonl")
     assert (len(back.spans), by_id(back.spans), back.scores) == (10, by_id(five_traces), SCORES)
@@ -100,7 +100,7 @@ def test_no_traces_give_a_table_with_its_columns():
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("a.txt", "does not tell the format"),
+        ("a.txt", "cannot tell the format"),
         ("missing/a.csv", "No such file"),
         ("--format duckdb", "needs a file"),
         ("a.jsonl --table traces", "for CSV and Parquet"),

@@ -5,7 +5,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import KEYS, CostQuery, Filter, ScoreBound
+from checkrein.tracing.queries import KEYS, CostQuery, Filter, ScoreBound
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.spans import at, call, keep, select, span, task, tool_call, total, trace_id
@@ -30,7 +30,7 @@ def test_the_groups_of_every_key_add_up_to_the_total(project):
     assert [None, "free"] in [group.key for group in report(by=["model", "tool"]).groups]
 
 
-def test_a_runs_judge_shows_apart():
+def test_a_runs_judge_is_reported_separately():
     keep(task(1, {names.RUN: "r", names.PURPOSE: "eval"}), call(1), call(1, 3, more={names.PURPOSE: "judge"}), call(2))
     found = report(filter=Filter(run="r"), per_task=True)
     assert (found.total.cost_usd, found.per_task.mean_usd, total().llm_calls) == (0.00021, 0.00021, 3)
@@ -45,7 +45,7 @@ def test_cost_per_task_and_per_success():
     figures = report(per_task=True).per_task
     assert (figures.tasks, figures.unpriced_tasks) == (5, 1)
     assert (figures.mean_usd, figures.median_usd, figures.p95_usd, figures.per_success_usd) == (11, 9, 23.2, 55 / 4)
-    assert [dear.cost_usd for dear in figures.dearest] == [25, 16, 9, 4, 1]
+    assert [expensive.cost_usd for expensive in figures.dearest] == [25, 16, 9, 4, 1]
     scored = report(per_task=True, success=ScoreBound.parse("ok")).per_task
     assert (scored.decided_tasks, scored.successes, scored.per_success_usd) == (2, 1, 5)
     assert report(per_task=True, success=ScoreBound.parse("other")).per_task.per_success_usd is None

@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import Filter, TraceQuery
+from checkrein.tracing.queries import Filter, TraceQuery
 from checkrein.tracing.store import Store
 from support.commands import python
 from support.model_server import calls, failure
@@ -93,7 +93,7 @@ def raising(kind, text=None):
     return {"status_code": 2, "events": [{"name": "exception", "time_ns": NOON, "attributes": attributes}]}
 
 
-def test_calls_that_fail_alike_side_by_side_each_count():
+def test_calls_that_fail_alike_in_parallel_each_count():
     same = raising("KeyError", "1")
     keep(task(1, **same), tool_call(1, 2, "look", seconds=5, **same), tool_call(1, 3, "look", **same))
     assert [(row.failure, row.spans) for row in rows()] == [("KeyError in look", 2)]

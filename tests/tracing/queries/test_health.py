@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import Filter, ScoreMean, TaskStats, TraceQuery
+from checkrein.tracing.queries import Filter, ScoreMean, TaskStats, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.tracing.store import SpanWriter, Store
@@ -23,8 +23,8 @@ def failing(message):
     return {"status_code": STATUS_ERROR, "status_message": message}
 
 
-@pytest.mark.parametrize("settled", [False, True])
-def test_a_period_against_the_one_before(settled, project):
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_period_against_the_one_before(compacted, project):
     (project / "checkrein.toml").write_text("[prices.ours]\ninput = 1000\noutput = 0\n")
     earlier, later = NOON - 24 * HOUR, NOON + HOUR
     keep(
@@ -40,7 +40,7 @@ def test_a_period_against_the_one_before(settled, project):
     )
     scores = [Score("ok", 0, trace_id(3)), Score("ok", 1, trace_id(3)), Score("ok", 0, conversation="talk")]
     use(SpanWriter).add_scores(scores)
-    if settled:
+    if compacted:
         use(Store).compact()
 
     found = use(Store).health(Filter(since_ns=NOON, until_ns=NOON + 24 * HOUR))

@@ -7,7 +7,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import CostQuery, Filter, TraceQuery
+from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
 from checkrein.tracing.store import Store, load_trace
 from checkrein.tracing.traces import finalize
 from support.commands import python
@@ -59,11 +59,11 @@ def test_health_checks_beside_failing_tasks_hide_nothing_and_are_not_judged(proj
     assert checkrein_json("export", "all.jsonl")["traces"] == 550
 
 
-@pytest.fixture(params=["fresh", "compacted", "format 1"])
+@pytest.fixture(params=["uncompacted", "compacted", "format 1"])
 def store_as(request, monkeypatch):
     """Gives a function that stores spans in one of the states that a store can hold them in."""
 
-    def settle_unmarked(rows):
+    def finalize_unmarked(rows):
         nodes = finalize.finalize_trace(rows)
         for row in rows:
             row.pop("is_task", None)
@@ -74,8 +74,8 @@ def store_as(request, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("checkrein.tracing.storage.segments.MIN_SUMMED_SPANS", 1)
             if request.param == "format 1":
-                patch.setattr("checkrein.tracing.storage.finalize.finalize_trace", settle_unmarked)
-            if request.param != "fresh":
+                patch.setattr("checkrein.tracing.storage.finalize.finalize_trace", finalize_unmarked)
+            if request.param != "uncompacted":
                 use(Store).compact()
 
     return store

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.storage import media
 from checkrein.tracing.store import Store, load_trace
 from support.disk import files_holding
@@ -40,7 +40,7 @@ def talk(turns, size=30_000, trace_of=lambda turn: 1):
 
 @pytest.mark.one_engine
 @pytest.mark.parametrize("trace_of", [lambda turn: 1, lambda turn: turn], ids=["one task", "a task a turn"])
-def test_a_conversation_takes_the_room_of_its_images_once(project, trace_of):
+def test_a_conversation_stores_each_image_once(project, trace_of):
     talk(20, 100_000, trace_of)
     use(Store).compact()
     stored = [path for path in project.rglob("*") if path.is_file() and path.name != "reserve"]
@@ -49,10 +49,10 @@ def test_a_conversation_takes_the_room_of_its_images_once(project, trace_of):
 
 
 @pytest.mark.both_engines
-def test_every_way_out_gives_the_images_back(backend):
+def test_every_read_and_export_restores_the_images(backend):
     talk(3)
     sent = [history(turn) for turn in (1, 2, 3)]
-    for _ in ("fresh", "settled"):
+    for _ in ("uncompacted", "compacted"):
         assert [each.span.attributes[names.INPUT_MESSAGES] for each in load_trace("1").model_calls] == sent
         assert [row["input"] for row in select("SELECT input FROM spans WHERE kind = 'llm' ORDER BY start_ns")] == sent
         use(Store).compact()

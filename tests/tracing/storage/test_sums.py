@@ -9,7 +9,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import CostQuery, Filter, PruneRequest, TraceQuery
+from checkrein.tracing.queries import CostQuery, Filter, PruneRequest, TraceQuery
 from checkrein.tracing.storage import compaction, segments
 from checkrein.tracing.store import Store, load_trace
 from support.commands import checkrein

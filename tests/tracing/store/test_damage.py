@@ -12,12 +12,9 @@ from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import PruneRequest
-from checkrein.tracing.storage import compaction, segments
-from checkrein.tracing.storage.checksums import check_is_due
-from checkrein.tracing.storage.manifest import list_segments
-from checkrein.tracing.store import Store, load_trace, service
-from checkrein.tracing.store.maintenance import BackgroundMaintenance
+from checkrein.tracing.queries import PruneRequest
+from checkrein.tracing.storage import check_is_due, compaction, list_segments, segments
+from checkrein.tracing.store import BackgroundMaintenance, Store, load_trace, start_due_maintenance
 from support import commands
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
@@ -65,7 +62,7 @@ def first(monkeypatch):
 
 
 @pytest.fixture
-def no_upkeep(monkeypatch):
+def no_maintenance(monkeypatch):
     monkeypatch.setattr(BackgroundMaintenance, "start_if_idle", lambda self: None)
 
 
@@ -76,7 +73,7 @@ def either_format(request, first):
 
 
 @pytest.mark.parametrize("harm", [cut, rot, Path.unlink])
-def test_no_answer_depends_on_a_damaged_derived_file(first, either_format, no_upkeep, project, harm):
+def test_no_answer_depends_on_a_damaged_derived_file(first, either_format, no_maintenance, project, harm):
     harm(first.ids_path)
     harm(first.sums_path)
     assert [load_trace(prefix).input for prefix in ("10", "40", "a0")] == ["secret-1.", "secret-4.", "secret-10."]
@@ -98,14 +95,14 @@ def test_derived_files_are_rebuilt_after_any_read(first, either_format):
 
 
 @pytest.mark.parametrize("harm", [cut, Path.unlink])
-def test_a_damaged_segment_is_named_and_gives_no_figures(first, either_format, no_upkeep, harm):
+def test_a_damaged_segment_is_named_and_gives_no_figures(first, either_format, no_maintenance, harm):
     harm(first.path)
     for ask in (total, lambda: load_trace("10"), lambda: use(Store).prune(PruneRequest(users=["u1"]))):
         with pytest.raises(UnavailableError, match=f"{first.path.name} is damaged.*checkrein doctor"):
             ask()
 
 
-def test_a_wrong_byte_never_passes_into_a_new_segment(first, no_upkeep):
+def test_a_wrong_byte_never_passes_into_a_new_segment(first, no_maintenance):
     rot(first.path)
     keep(call(1, 9))
     assert "its checksum is wrong" in checkrein("compact", status=2).stderr
@@ -116,21 +113,21 @@ def test_the_weekly_check_finds_a_wrong_byte(first):
     rot(first.path)
     with current_workspace().catalog.write() as db:
         db.execute("UPDATE segments SET checked_ns = checked_ns - 8 * 86400e9")
-    service.start_due_maintenance()
+    start_due_maintenance()
     eventually(lambda: list_segments(current_workspace())[0].damaged)
     with pytest.raises(UnavailableError, match="its checksum is wrong"):
         total()
 
 
 @pytest.mark.parametrize("harm", [cut, rot, Path.unlink])
-def test_a_backup_with_a_damaged_segment_is_not_called_whole(first, either_format, no_upkeep, harm):
+def test_a_backup_with_a_damaged_segment_is_reported_incomplete(first, either_format, no_maintenance, harm):
     harm(first.path)
     error = checkrein("backup", "copy", status=2).stderr
-    assert "is not whole" in error and first.path.name in error
+    assert "is incomplete" in error and first.path.name in error
     assert Path("copy/segments", list_segments(current_workspace())[1].path.name).exists()
 
 
-def test_a_backup_leaves_out_a_damaged_index_and_is_whole(first, no_upkeep, monkeypatch):
+def test_a_backup_leaves_out_a_damaged_index_and_is_complete(first, no_maintenance, monkeypatch):
     cut(first.ids_path)
     assert "Backed up the workspace" in checkrein("backup", "copy").stdout
     monkeypatch.setenv("CHECKREIN_HOME", "copy")
@@ -138,7 +135,7 @@ def test_a_backup_leaves_out_a_damaged_index_and_is_whole(first, no_upkeep, monk
     assert load_trace("a0").input == "secret-10."
 
 
-def test_doctor_says_what_a_segment_held_and_sets_it_aside(first, no_upkeep):
+def test_doctor_says_what_a_segment_held_and_sets_it_aside(first, no_maintenance):
     assert "Nothing is damaged." in checkrein("doctor").stdout
     cut(first.path)
     held = "It held 20 spans of about 10 traces, which began between 2026-09-15 12:00:00 and"
@@ -151,7 +148,7 @@ def test_doctor_says_what_a_segment_held_and_sets_it_aside(first, no_upkeep):
     assert use(Store).add_new(spans(range(1, 11))).spans == 20
 
 
-def test_a_segment_that_is_copied_back_loses_nothing(first, no_upkeep):
+def test_a_segment_that_is_copied_back_loses_nothing(first, no_maintenance):
     checkrein("backup", "copy")
     rot(first.path)
     checkrein("doctor", status=1)
@@ -166,7 +163,7 @@ def test_a_damaged_image_is_named_until_it_is_set_aside(project):
     (file,) = project.glob(".checkrein/media/*")
     rot(file)
     assert "checkrein doctor" in checkrein("export", "all.jsonl", status=2).stderr
-    assert "is not whole" in checkrein("backup", "copy", status=2).stderr
+    assert "is incomplete" in checkrein("backup", "copy", status=2).stderr
     assert "media of 1 trace: 10000000" in checkrein("doctor", status=1).stdout
     checkrein("doctor", "--set-aside", "bad")
     assert load_trace("1").input == f"Look: [base64:{file.stem}]"
@@ -183,7 +180,7 @@ def test_a_damaged_catalog_fails_doctor_and_backup():
         file.seek(-3 * 4096, os.SEEK_END)
         file.write(b"\xff" * 3 * 4096)
     assert "is damaged" in commands.checkrein("doctor", status=2).stderr
-    assert "is not whole" in commands.checkrein("backup", "copy", status=2).stderr
+    assert "is incomplete" in commands.checkrein("backup", "copy", status=2).stderr
 
 
 @pytest.mark.slow

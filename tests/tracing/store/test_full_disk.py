@@ -41,7 +41,7 @@ def free():
 """
 
 
-def test_prune_frees_space_wherever_the_spans_lie():
+def test_prune_frees_space_wherever_the_spans_are_stored():
     source = """
 def store():
     write(1, 3000)

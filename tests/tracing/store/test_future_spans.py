@@ -6,9 +6,8 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
-from checkrein.tracing.queries.records import Filter
-from checkrein.tracing.store import Store
-from checkrein.tracing.store.pruning import apply_retention
+from checkrein.tracing.queries import Filter
+from checkrein.tracing.store import Store, apply_retention
 from support.in_process import checkrein_json
 from support.spans import SECOND, call, keep, select, span, task, total, trace_id
 

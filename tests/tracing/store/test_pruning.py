@@ -5,14 +5,12 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
-from checkrein.evals.runs.run_log import RunLog
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.evals.runs import RunInfo, RunLog, Trial
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.scores import Score
 from checkrein.tracing.storage import compaction, file_storage
-from checkrein.tracing.store import SpanWriter, Store, load_trace, service
-from checkrein.tracing.store.maintenance import maintenance_lock
+from checkrein.tracing.store import SpanWriter, Store, load_trace, maintenance_lock, start_due_maintenance
 from support.disk import files_holding
 from support.in_process import checkrein, checkrein_json
 from support.server import eventually
@@ -26,7 +24,7 @@ SECRET = "the-secret-of-ann"
 
 @pytest.fixture
 def ann_and_bob(monkeypatch, engine):
-    """Ann's text lies in a settled, a retired and a raw segment, in a staged row, in scores and in a trial."""
+    """Ann's text lies in a finalized, a retired and a raw segment, in a staged row, in scores and in a trial."""
     monkeypatch.setattr(file_storage, "MIN_SEGMENT_SPANS", 2)
     ann = {names.USER: "ann", names.CONVERSATION: "c1", names.INPUT: SECRET, names.RUN: "r"}
     keep(task(1, ann), task(2, {names.USER: "bob", names.INPUT: "bob's own"}, start=NOON + 2 * DAY))
@@ -59,13 +57,13 @@ def test_the_bytes_leave_the_disk(ann_and_bob, project, which, content_only):
     assert again is None or (again.spans, again.scores) == (0, 0)
 
 
-def test_a_late_span_settles_with_a_trace_that_lost_its_content(ann_and_bob):
+def test_a_late_span_is_finalized_with_a_trace_that_lost_its_content(ann_and_bob):
     use(Store).prune(PruneRequest(users=["ann"], content_only=True))
     keep(call(1, 4))
     assert (total(where={"user": ["ann"]}).cost_usd, load_trace("1").input) == (0.00042, None)
 
 
-def test_every_part_must_hold(ann_and_bob):
+def test_every_condition_of_a_prune_must_hold(ann_and_bob):
     assert use(Store).prune(PruneRequest(NOON + DAY, users=["bob"])).trace_ids == []
 
 
@@ -99,7 +97,7 @@ def test_pruning_waits_for_compaction(ann_and_bob):
 
 
 @pytest.mark.parametrize(
-    "trigger", [lambda: keep(task(9)), service.start_due_maintenance], ids=["an append", "a server's timer"]
+    "trigger", [lambda: keep(task(9)), start_due_maintenance], ids=["an append", "a server's timer"]
 )
 def test_retention_runs_by_itself(project, trigger):
     now = time.time_ns()

@@ -11,17 +11,14 @@ from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 
 from checkrein import tracing
 from checkrein.core.backend import use
-from checkrein.evals import evaluate, load_run
-from checkrein.evals.judges.pairwise import judge_runs
-from checkrein.evals.runs.trial import NOT_RUN
-from checkrein.evals.scorers.llm_judge import judge
+from checkrein.evals import evaluate, judge, judge_runs, load_run
+from checkrein.evals.runs import NOT_RUN
 from checkrein.harness import Agent, Budget, ScriptedModel, control, replay, tool
 from checkrein.harness.shadow import live
-from checkrein.harness.workers.queue import TaskQueue
-from checkrein.harness.workers.records import Submission
+from checkrein.harness.workers import Submission, TaskQueue
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.storage import erasure
 from checkrein.tracing.store import Store
 from support.commands import python
@@ -157,7 +154,7 @@ def doomed(**pruning):
 
 
 @pytest.mark.both_engines
-def test_a_request_goes_with_its_task_unless_it_is_also_someone_elses_work():
+def test_a_request_is_pruned_with_its_task_unless_it_is_also_someone_elses_work():
     ann, bob = {names.USER: ANN}, {names.USER: BOB}
     keep(span(1, 1), linked(2, 1, ann))  # a request and its task
     keep(span(3, 1, None, ann), linked(4, 3))  # the request alone names the user
@@ -169,7 +166,7 @@ def test_a_request_goes_with_its_task_unless_it_is_also_someone_elses_work():
 
 
 @pytest.mark.both_engines
-def test_a_turn_with_no_user_goes_if_its_conversation_has_no_other():
+def test_a_turn_with_no_user_is_pruned_if_its_conversation_has_no_other():
     own, shared = {names.CONVERSATION: "own"}, {names.CONVERSATION: "shared"}
     keep(task(1, own | {names.USER: ANN}), task(2, own), task(3))
     keep(task(4, shared | {names.USER: ANN}), task(5, shared | {names.USER: BOB}), task(6, shared))
@@ -198,7 +195,7 @@ def test_old_trials_with_no_trace_lose_their_text_by_age():
 
 
 @pytest.mark.one_engine
-def test_a_user_who_has_only_trials_is_not_passed_over():
+def test_a_user_who_has_only_trials_is_not_skipped():
     store(make_run("cut", [None], input=[SECRET], error=[NOT_RUN], user=[ANN]))
     assert "Add --yes" in checkrein("prune", "--user", ANN, status=2).stderr
     checkrein("prune", "--user", ANN, "--yes")

@@ -7,10 +7,10 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import Filter, PruneRequest, ScoreBound, TraceQuery
+from checkrein.tracing.queries import Filter, PruneRequest, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
+from checkrein.tracing.storage import COMPACTION_THRESHOLD
 from checkrein.tracing.storage import engine as store_engine
-from checkrein.tracing.storage.manifest import COMPACTION_THRESHOLD
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.commands import checkrein
 from support.spans import NOON, SECOND, call, keep, select, span, task, total, trace_id
