@@ -180,7 +180,7 @@ def test_sql_reaches_nothing_but_the_store(server, project):
 def test_only_one_workspace_compacts_a_store(server, project, monkeypatch):
     use(Store).compact()
     monkeypatch.setenv("CHECKREIN_HOME", str(project / "another"))
-    with pytest.raises(CheckreinError, match="belongs to another workspace") as refusal:
+    with pytest.raises(CheckreinError, match="belongs to a workspace other than") as refusal:
         use(Store).compact()
     server.run(str(refusal.value).rpartition(": ")[2])
     assert use(Store).compact() == 0
