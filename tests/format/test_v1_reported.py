@@ -212,7 +212,7 @@ def test_a_full_disk_gives_the_old_figures_and_says_so(monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr(segments, "write_file", full)
         assert report().outdated_spans > 0
-    assert "could not be read again" in caplog.text
+    assert "could not be updated" in caplog.text
     assert_right()
 
 
