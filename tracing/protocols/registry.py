@@ -1,0 +1,23 @@
+"""Find a protocol by a request's URL, or by its name. A new protocol is added to `PROTOCOLS`."""
+
+from .base import Body, WireProtocol
+
+PROTOCOLS: tuple[WireProtocol, ...] = ()
+
+
+def protocol_for(url: str, body: Body | None = None) -> WireProtocol | None:
+    """Return the protocol of a POST to `url`, or None if it is not a model call.
+
+    Only the end of the path counts, so any host and any prefix will do. Ask first without the body, to leave other
+    traffic unread, and then with it, since the body can rule a protocol out or decide between two.
+    """
+    path = url.partition("?")[0].rstrip("/")
+    for protocol in PROTOCOLS:
+        if protocol.matches(path) and (body is None or protocol.accepts(url, body)):
+            return protocol
+    return None
+
+
+def protocol_named(name: str) -> WireProtocol | None:
+    """Return the protocol with this name, or None if there is none."""
+    return next((protocol for protocol in PROTOCOLS if protocol.name == name), None)
