@@ -2,6 +2,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := $(CURDIR)/.venv/bin
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+FRAMEWORKS := .tools/frameworks/ready .tools/crewai/ready
 export UV_COMPILE_BYTECODE := 1
 
 .PHONY: demo test test-all docs benchmark lint types setup
@@ -13,7 +14,7 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready
+test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready $(FRAMEWORKS)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # Builds the manual into site/. A broken link or anchor fails the build.
@@ -59,6 +60,12 @@ $(UV):
 .tools/senders/ready: tests/senders/requirements.txt | $(UV)
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) pip sync --quiet --python $(@D)/bin/python $<
+	touch $@
+
+# Agent frameworks, beside the project's dependencies. Tests add the checkout (tests/support/frameworks.py).
+$(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	UV_COMPILE_BYTECODE=0 $(UV) pip sync --quiet --python $(@D)/bin/python $<
 	touch $@
 
 .tools/node/ready: tests/senders/package.json tests/senders/package-lock.json
