@@ -1,0 +1,29 @@
+"""Hooks in HTTP client libraries, which pass each model call through the handlers of the current context.
+
+A POST to a URL that a wire protocol recognizes becomes an `HttpCall`. All other traffic is left alone.
+
+| module            | job                                                                       |
+| ----------------- | ------------------------------------------------------------------------- |
+| `calls`           | What a handler receives and returns.                                      |
+| `dispatch`        | Runs the handlers, and reports the reply to those that watch it.          |
+| `installation`    | Hooks each library once the application has imported it.                  |
+| `httpx_hook`      | httpx and httpx2, with any transport.                                     |
+| `botocore_hook`   | botocore, and so boto3.                                                   |
+| `aiohttp_hook`    | aiohttp.                                                                  |
+"""
+
+from .calls import CallHandler, Forward, HttpCall, HttpReply, ReplyWatcher
+from .dispatch import bypass_hooks, handling, set_recorder
+from .installation import install_hooks
+
+__all__ = [
+    "CallHandler",
+    "Forward",
+    "HttpCall",
+    "HttpReply",
+    "ReplyWatcher",
+    "bypass_hooks",
+    "handling",
+    "install_hooks",
+    "set_recorder",
+]

@@ -1,0 +1,179 @@
+"""The handlers of the current context, and the path of one call through them."""
+
+import atexit
+import logging
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ...protocols import protocol_for
+from ...span import Attributes
+from .calls import CallHandler, HttpCall, HttpReply, ReplyWatcher
+
+logger = logging.getLogger("checkrein")
+
+Recorder = Callable[[HttpCall, Attributes], ReplyWatcher | None]
+
+
+@dataclass
+class _Bypass:
+    """Whether the hooks are off. It is mutable because a task that is started in the block copies the context."""
+
+    is_active: bool = True
+
+
+_context_handlers: ContextVar[tuple[CallHandler, ...]] = ContextVar("call_handlers", default=())
+_process_handlers: list[tuple[CallHandler, ...]] = []
+_bypass: ContextVar[_Bypass | None] = ContextVar("bypass_hooks", default=None)
+_recorder: Recorder | None = None
+
+
+@contextmanager
+def handling(handler: CallHandler, *, whole_process: bool = False) -> Iterator[None]:
+    """Pass the model calls of the block through `handler`. Call `install_hooks` first.
+
+    Handlers run in the order in which their blocks were entered, until one answers. The recorder comes last. It
+    records the call as the handlers left it, whoever answers.
+
+    Args:
+        handler: The handler.
+        whole_process: Also apply the block's handlers to threads that were started without the caller's context.
+    """
+    handlers = (*_context_handlers.get(), handler)
+    token = _context_handlers.set(handlers)
+    if whole_process:
+        _process_handlers.append(handlers)
+    try:
+        yield
+    finally:
+        _context_handlers.reset(token)
+        if whole_process:
+            _process_handlers.remove(handlers)
+
+
+@contextmanager
+def bypass_hooks() -> Iterator[None]:
+    """Hide the block's HTTP calls from every handler and from the recorder."""
+    bypass = _Bypass()
+    token = _bypass.set(bypass)
+    try:
+        yield
+    finally:
+        bypass.is_active = False
+        _bypass.reset(token)
+
+
+def set_recorder(recorder: Recorder) -> None:
+    """Set the function that is given each call after the handlers, with the span attributes that they set."""
+    global _recorder
+    _recorder = recorder
+
+
+def is_hooked(url: str) -> bool:
+    """Return whether a POST to `url` may be a model call that the handlers must see. Other bodies stay unread."""
+    bypass = _bypass.get()
+    return not (bypass and bypass.is_active) and protocol_for(url) is not None
+
+
+class HttpExchange:
+    """One call after the handlers have seen it. The hook sends or answers it, and reports the reply here.
+
+    Attributes:
+        call: The call as the handlers left it.
+        reply: A handler's answer, or None if the call goes to the provider.
+    """
+
+    def __init__(self, call: HttpCall) -> None:
+        self.call = call
+        self.reply: HttpReply | None = None
+        self._watchers: list[ReplyWatcher] = []
+        try:
+            attributes = self._run_handlers()
+        except BaseException as error:
+            self.end(error)
+            raise
+        try:
+            if _recorder and (watcher := _recorder(self.call, attributes)):
+                self._watchers.insert(0, watcher)
+        except Exception:
+            logger.exception("checkrein could not record a model call")
+        _open_exchanges.add(self)
+
+    def _run_handlers(self) -> Attributes:
+        attributes: Attributes = {}
+        for handler in _context_handlers.get() or next(reversed(_process_handlers), ()):
+            if (decision := handler(self.call)) is None:
+                continue
+            attributes.update(decision.attributes)
+            if isinstance(decision, HttpReply):
+                self.reply = decision
+                break
+            self.call = decision.call
+            if decision.watcher:
+                self._watchers.insert(0, decision.watcher)
+        return attributes
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether anything still waits for the reply."""
+        return bool(self._watchers)
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Send the request in this block. A hooked library below the current one does not see the call again."""
+        try:
+            with bypass_hooks():
+                yield
+        except BaseException as error:
+            self.end(error)
+            raise
+
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        """Report the reply's status and headers."""
+        headers = {name.lower(): value for name, value in headers.items()}
+        for watcher in self._watchers:
+            _call_safely(watcher.on_start, status, headers)
+
+    def feed(self, chunk: bytes) -> None:
+        """Report a decompressed part of the reply's body."""
+        if chunk:
+            for watcher in self._watchers:
+                _call_safely(watcher.on_chunk, chunk)
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Report the end of the call. Only the first report counts."""
+        watchers, self._watchers = self._watchers, []
+        for watcher in watchers:
+            _call_safely(watcher.on_end, None if isinstance(error, GeneratorExit) else error)
+
+    def __del__(self) -> None:
+        self.end()
+
+
+def _call_safely(method: Callable[..., None], *arguments: object) -> None:
+    try:
+        method(*arguments)
+    except Exception:
+        logger.exception("checkrein could not read the reply to a model call")
+
+
+_open_exchanges: weakref.WeakSet[HttpExchange] = weakref.WeakSet()
+
+
+def _end_open_exchanges() -> None:
+    for exchange in list(_open_exchanges):
+        exchange.end()
+
+
+def _forget_open_exchanges() -> None:
+    """Leave the calls that were open at a fork to the parent."""
+    for exchange in list(_open_exchanges):
+        exchange._watchers = []
+
+
+atexit.register(_end_open_exchanges)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_open_exchanges)
