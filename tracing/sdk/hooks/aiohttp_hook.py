@@ -32,6 +32,9 @@ def hook_aiohttp(aiohttp: Any) -> None:
             else:
                 url = type(url)(with_secrets(exchange.call.url, str(url)), encoded=True)
                 response = await request(session, method, url, **_with_body(session, options, exchange.call))
+            if exchange.needs_review:
+                reply = exchange.review(response.status, response.headers, await response.read())
+                return _build_answer(aiohttp, session, url, reply)
             exchange.start(response.status, response.headers)
             if (body := getattr(response, "_body", None)) is not None:  # A middleware has read it.
                 exchange.feed(body)
@@ -81,6 +84,10 @@ def _build_answer(aiohttp: Any, session: Any, url: Any, reply: HttpReply) -> Any
     """Return a response of the session's own class that has no connection."""
     from multidict import CIMultiDict, CIMultiDictProxy
 
+    if reply.failure == "timeout":
+        raise aiohttp.ServerTimeoutError("The request timed out.")
+    if reply.failure:
+        raise aiohttp.ServerDisconnectedError()
     loop = asyncio.get_running_loop()
     known = {
         "request_info": aiohttp.RequestInfo(url, "POST", CIMultiDictProxy(CIMultiDict()), url),

@@ -9,7 +9,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .calls import HttpCall, read_call
+from .calls import HttpCall, HttpReply, read_call
 from .dispatch import HttpExchange, is_hooked
 from .urls import public_url, with_secrets
 
@@ -18,8 +18,6 @@ _EXCHANGE = "_checkrein_exchange"
 
 def hook_botocore(endpoints: Any) -> None:
     """Hook the module `botocore.endpoint`."""
-    from botocore.awsrequest import AWSResponse
-
     create_request, send = endpoints.Endpoint.create_request, endpoints.Endpoint._send
 
     @functools.wraps(create_request)
@@ -42,10 +40,9 @@ def hook_botocore(endpoints: Any) -> None:
         if exchange is None:
             return send(endpoint, request)
         with exchange.sending():
-            if reply := exchange.reply:
-                response = AWSResponse(request.url, reply.status, reply.all_headers, _AnswerBody(reply.chunks))
-            else:
-                response = send(endpoint, request)
+            response = _build_answer(request, exchange.reply) if exchange.reply else send(endpoint, request)
+            if exchange.needs_review:
+                return _build_answer(request, exchange.review(response.status_code, response.headers, response.content))
         exchange.start(response.status_code, response.headers)
         if (content := getattr(response, "_content", None)) is not None:
             exchange.feed(content)
@@ -66,6 +63,15 @@ def _read_call(params: dict[str, Any]) -> HttpCall | None:
         body = file.read()
         file.seek(position)
     return read_call(public_url(params["url"]), body)
+
+
+def _build_answer(request: Any, reply: HttpReply) -> Any:
+    from botocore.awsrequest import AWSResponse
+    from botocore.exceptions import EndpointConnectionError, ReadTimeoutError
+
+    if reply.failure:
+        raise (ReadTimeoutError if reply.failure == "timeout" else EndpointConnectionError)(endpoint_url=request.url)
+    return AWSResponse(request.url, reply.status, reply.all_headers, _AnswerBody(reply.chunks))
 
 
 class _AnswerBody(io.RawIOBase):

@@ -1,9 +1,10 @@
 """A model call as a handler sees it, whichever HTTP client makes it, and what the handler may do with it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ....core.jsontext import to_json
 from ...protocols import Body, WireProtocol, WireRequest, parse_body, protocol_for
@@ -55,6 +56,7 @@ class HttpReply:
         content_type: The value of the `Content-Type` header.
         headers: Other headers.
         attributes: Attributes to set on the call's span.
+        failure: If set, there is no reply, and the client raises its own error for a timeout or a failed connection.
     """
 
     body: bytes | Iterable[bytes] = field(repr=False)
@@ -62,6 +64,7 @@ class HttpReply:
     content_type: str = "application/json"
     headers: Mapping[str, str] = field(default_factory=dict)
     attributes: Attributes = field(default_factory=dict)
+    failure: Literal["timeout", "connection"] | None = None
 
     @property
     def chunks(self) -> Iterable[bytes]:
@@ -99,11 +102,16 @@ class Forward:
         call: The call, which may be changed with `dataclasses.replace`.
         watcher: What sees the reply, whether the provider or a later handler gives it.
         attributes: Attributes to set on the call's span.
+        within: Returns a context manager that is entered while the request is sent.
+        review: Sees the provider's whole reply, as bytes, before the application does, and so holds a stream back. It
+            returns another reply, or None to keep this one. The span has the provider's reply in both cases.
     """
 
     call: HttpCall
     watcher: ReplyWatcher | None = None
     attributes: Attributes = field(default_factory=dict)
+    within: Callable[[], AbstractContextManager[object]] | None = None
+    review: Callable[[HttpReply], HttpReply | None] | None = None
 
 
 CallHandler = Callable[[HttpCall], HttpReply | Forward | None]

@@ -5,15 +5,17 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from ...protocols import protocol_for
 from ...span import Attributes
-from .calls import CallHandler, HttpCall, HttpReply, ReplyWatcher
+from .calls import CallHandler, Forward, HttpCall, HttpReply, ReplyWatcher
 
 logger = logging.getLogger("checkrein")
+
+_FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 Recorder = Callable[[HttpCall, Attributes], ReplyWatcher | None]
 
@@ -90,6 +92,7 @@ class HttpExchange:
         self.call = call
         self.reply: HttpReply | None = None
         self._watchers: list[ReplyWatcher] = []
+        self._forwards: list[Forward] = []
         try:
             attributes = self._run_handlers()
         except BaseException as error:
@@ -112,6 +115,7 @@ class HttpExchange:
                 self.reply = decision
                 break
             self.call = decision.call
+            self._forwards.append(decision)
             if decision.watcher:
                 self._watchers.insert(0, decision.watcher)
         return attributes
@@ -121,11 +125,30 @@ class HttpExchange:
         """Whether anything still waits for the reply."""
         return bool(self._watchers)
 
+    @property
+    def needs_review(self) -> bool:
+        """Whether the hook must read the provider's whole reply, and answer with what `review` makes of it."""
+        return self.reply is None and any(forward.review for forward in self._forwards)
+
+    def review(self, status: int, headers: Mapping[str, str], body: bytes) -> HttpReply:
+        """Report a whole, decompressed reply, and return the one that the application gets."""
+        self.start(status, headers)
+        self.feed(body)
+        self.end()
+        kept = {name.lower(): value for name, value in headers.items() if name.lower() not in _FRAMING_HEADERS}
+        reply = HttpReply(body, status, kept.pop("content-type", ""), kept)
+        for forward in reversed(self._forwards):
+            reply = (forward.review and forward.review(reply)) or reply
+        return reply
+
     @contextmanager
     def sending(self) -> Iterator[None]:
         """Send the request in this block. A hooked library below the current one does not see the call again."""
         try:
-            with bypass_hooks():
+            with bypass_hooks(), ExitStack() as stack:
+                for forward in self._forwards:
+                    if forward.within:
+                        stack.enter_context(forward.within())
                 yield
         except BaseException as error:
             self.end(error)

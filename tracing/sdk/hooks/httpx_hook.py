@@ -7,9 +7,10 @@ redirect, and leaves the client's authentication, event hooks and logging as the
 import functools
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, closing
 from typing import Any
 
-from .calls import HttpCall, read_call
+from .calls import HttpCall, HttpReply, read_call
 from .dispatch import HttpExchange, is_hooked
 from .urls import public_url, with_secrets
 
@@ -57,7 +58,13 @@ class _HookedTransport:
             return self._transport.handle_request(request)
         exchange = HttpExchange(call)
         with exchange.sending():
-            response = self._answer(exchange) or self._transport.handle_request(self._changed(request, call, exchange))
+            if exchange.reply:
+                response = self._answer(exchange.reply)
+            else:
+                response = self._transport.handle_request(self._changed(request, call, exchange))
+            if exchange.needs_review:
+                with closing(response):
+                    return self._answer(exchange.review(response.status_code, response.headers, response.read()))
         return self._watch(response, exchange)
 
     async def handle_async_request(self, request: Any) -> Any:
@@ -65,14 +72,20 @@ class _HookedTransport:
             return await self._transport.handle_async_request(request)
         exchange = HttpExchange(call)
         with exchange.sending():
-            response = self._answer(exchange) or await self._transport.handle_async_request(
-                self._changed(request, call, exchange)
-            )
+            if exchange.reply:
+                response = self._answer(exchange.reply)
+            else:
+                response = await self._transport.handle_async_request(self._changed(request, call, exchange))
+            if exchange.needs_review:
+                async with aclosing(response):
+                    return self._answer(exchange.review(response.status_code, response.headers, await response.aread()))
         return self._watch(response, exchange)
 
-    def _answer(self, exchange: HttpExchange) -> Any:
-        if (reply := exchange.reply) is None:
-            return None
+    def _answer(self, reply: HttpReply) -> Any:
+        if reply.failure == "timeout":
+            raise self._httpx.ReadTimeout("The request timed out.")
+        if reply.failure:
+            raise self._httpx.ConnectError("The connection failed.")
         stream = _as_byte_stream(self._httpx, _AnswerStream)(reply.chunks)
         return self._httpx.Response(reply.status, headers=reply.all_headers, stream=stream)
 
