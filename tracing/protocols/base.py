@@ -1,5 +1,6 @@
 """The interface of a wire protocol, and the requests, replies and errors that are the same in all of them."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -230,3 +231,25 @@ def with_value(body: Body, path: str, value: Any) -> Body:
         inner = body.get(key)
         value = with_value(inner if isinstance(inner, dict) else {}, rest, value) or None
     return {name: kept for name, kept in body.items() if name != key} if value is None else body | {key: value}
+
+
+def without(fields: Body, *names: str) -> Body:
+    """Return the fields other than `names`, and other than those that are None."""
+    return {name: value for name, value in fields.items() if name not in names and value is not None}
+
+
+def tool_spec(name: str, description: str | None, parameters: Body | None) -> Body:
+    """Return an entry of `WireRequest.tools`."""
+    return {"name": name, "description": description or "", "parameters": parameters or {"type": "object"}}
+
+
+def finish_reason_of(reply: WireReply) -> str:
+    """Return why a reply ended, as one of the four reasons that every protocol can express."""
+    if reply.finish_reason in ("length", "content_filter"):
+        return reply.finish_reason
+    return "tool_calls" if reply.message.get("tool_calls") else "stop"
+
+
+def new_id(prefix: str) -> str:
+    """Return a random id, for a reply or a tool call that has none."""
+    return prefix + os.urandom(12).hex()

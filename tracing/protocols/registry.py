@@ -1,8 +1,12 @@
 """Find a protocol by a request's URL, or by its name. A new protocol is added to `PROTOCOLS`."""
 
+from .anthropic_messages import AnthropicMessages
 from .base import Body, WireProtocol
+from .openai_chat import OpenAIChat
+from .openai_embeddings import OpenAIEmbeddings
+from .openai_responses import OpenAIResponses
 
-PROTOCOLS: tuple[WireProtocol, ...] = ()
+PROTOCOLS: tuple[WireProtocol, ...] = (OpenAIChat(), OpenAIResponses(), OpenAIEmbeddings(), AnthropicMessages())
 
 
 def protocol_for(url: str, body: Body | None = None) -> WireProtocol | None:
