@@ -10,6 +10,8 @@ A POST to a URL that a wire protocol recognizes becomes an `HttpCall`. All other
 | `httpx_hook`      | httpx and httpx2, with any transport.                                     |
 | `botocore_hook`   | botocore, and so boto3.                                                   |
 | `aiohttp_hook`    | aiohttp.                                                                  |
+| `aws_signing`     | Signs a changed request again, where its SDK had already signed it.       |
+| `urls`            | Keeps a URL's credentials and query string from the handlers.             |
 """
 
 from .calls import CallHandler, Forward, HttpCall, HttpReply, ReplyWatcher

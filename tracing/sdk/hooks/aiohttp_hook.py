@@ -8,9 +8,10 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from .calls import HttpCall, HttpReply, read_call
-from .dispatch import HttpExchange, is_hooked
-from .urls import public_url, with_secrets
+from .aws_signing import signature_headers
+from .calls import HttpCall, HttpReply
+from .dispatch import HttpExchange, is_hooked, read_call
+from .urls import with_secrets
 
 _NO_LIMIT = 2**40  # bytes; an answer is already in memory, so its reader never has to pause
 
@@ -31,7 +32,7 @@ def hook_aiohttp(aiohttp: Any) -> None:
                 response = await request(session, method, str_or_url, **options)
             else:
                 url = type(url)(with_secrets(exchange.call.url, str(url)), encoded=True)
-                response = await request(session, method, url, **_with_body(session, options, exchange.call))
+                response = await request(session, method, url, **_with_body(session, str(url), options, exchange.call))
             if exchange.needs_review:
                 reply = exchange.review(response.status, response.headers, await response.read())
                 return _build_answer(aiohttp, session, url, reply)
@@ -60,14 +61,16 @@ def _read_call(session: Any, method: str, str_or_url: Any, options: dict[str, An
     body = getattr(body, "_value", body)  # a `Payload`
     if hasattr(body, "getvalue"):
         body = body.getvalue()
-    return read_call(public_url(url), body)
+    return read_call(url, body)
 
 
-def _with_body(session: Any, options: dict[str, Any], call: HttpCall) -> dict[str, Any]:
+def _with_body(session: Any, url: str, options: dict[str, Any], call: HttpCall) -> dict[str, Any]:
     headers = session._prepare_headers(options.get("headers"))
     headers.popall("content-length", None)
     headers.setdefault("content-type", "application/json")
-    return {**options, "json": None, "data": call.encode_body(), "headers": headers}
+    content = call.encode_body()
+    headers.update(signature_headers(url, headers, content))
+    return {**options, "json": None, "data": content, "headers": headers}
 
 
 async def _check_status(session: Any, options: dict[str, Any], response: Any) -> None:

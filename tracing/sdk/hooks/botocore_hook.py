@@ -9,9 +9,9 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .calls import HttpCall, HttpReply, read_call
-from .dispatch import HttpExchange, is_hooked
-from .urls import public_url, with_secrets
+from .calls import HttpCall, HttpReply
+from .dispatch import HttpExchange, is_hooked, read_call
+from .urls import with_secrets
 
 _EXCHANGE = "_checkrein_exchange"
 
@@ -62,7 +62,7 @@ def _read_call(params: dict[str, Any]) -> HttpCall | None:
         file, position = body, body.tell()
         body = file.read()
         file.seek(position)
-    return read_call(public_url(params["url"]), body)
+    return read_call(params["url"], body)
 
 
 def _build_answer(request: Any, reply: HttpReply) -> Any:

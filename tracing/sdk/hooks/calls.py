@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
+from opentelemetry.context import Context
+
 from ....core.jsontext import to_json
-from ...protocols import Body, WireProtocol, WireRequest, parse_body, protocol_for
+from ...protocols import Body, WireProtocol, WireRequest
 from ...span import Attributes
 
 
@@ -35,17 +37,6 @@ class HttpCall:
         return to_json(self.body).encode()
 
 
-def read_call(url: str, content: object) -> HttpCall | None:
-    """Return the model call that a POST of these bytes or this text to `url` makes, or None if it makes none."""
-    if isinstance(content, str):
-        content = content.encode(errors="replace")
-    if not isinstance(content, bytes | bytearray | memoryview):
-        return None
-    body = parse_body(bytes(content))
-    protocol = protocol_for(url, body) if isinstance(body, dict) else None
-    return HttpCall(protocol, url, body) if protocol else None
-
-
 @dataclass(frozen=True)
 class HttpReply:
     """A handler's answer in the provider's place. No connection is opened.
@@ -56,6 +47,7 @@ class HttpReply:
         content_type: The value of the `Content-Type` header.
         headers: Other headers.
         attributes: Attributes to set on the call's span.
+        parent: The context in which the span starts, for a thread that lacks the task's own.
         failure: If set, there is no reply, and the client raises its own error for a timeout or a failed connection.
     """
 
@@ -64,6 +56,7 @@ class HttpReply:
     content_type: str = "application/json"
     headers: Mapping[str, str] = field(default_factory=dict)
     attributes: Attributes = field(default_factory=dict)
+    parent: Context | None = None
     failure: Literal["timeout", "connection"] | None = None
 
     @property
@@ -102,6 +95,7 @@ class Forward:
         call: The call, which may be changed with `dataclasses.replace`.
         watcher: What sees the reply, whether the provider or a later handler gives it.
         attributes: Attributes to set on the call's span.
+        parent: The context in which the span starts, for a thread that lacks the task's own.
         within: Returns a context manager that is entered while the request is sent.
         review: Sees the provider's whole reply, as bytes, before the application does, and so holds a stream back. It
             returns another reply, or None to keep this one. The span has the provider's reply in both cases.
@@ -110,6 +104,7 @@ class Forward:
     call: HttpCall
     watcher: ReplyWatcher | None = None
     attributes: Attributes = field(default_factory=dict)
+    parent: Context | None = None
     within: Callable[[], AbstractContextManager[object]] | None = None
     review: Callable[[HttpReply], HttpReply | None] | None = None
 

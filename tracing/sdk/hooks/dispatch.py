@@ -4,20 +4,23 @@ import atexit
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from ...protocols import protocol_for
+from opentelemetry.context import Context
+
+from ...protocols import PROTOCOLS, WireProtocol, parse_body, protocol_for
 from ...span import Attributes
 from .calls import CallHandler, Forward, HttpCall, HttpReply, ReplyWatcher
+from .urls import public_url
 
 logger = logging.getLogger("checkrein")
 
 _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
-Recorder = Callable[[HttpCall, Attributes], ReplyWatcher | None]
+Recorder = Callable[[HttpCall, Attributes, Context | None], ReplyWatcher | None]
 
 
 @dataclass
@@ -27,14 +30,25 @@ class _Bypass:
     is_active: bool = True
 
 
-_context_handlers: ContextVar[tuple[CallHandler, ...]] = ContextVar("call_handlers", default=())
-_process_handlers: list[tuple[CallHandler, ...]] = []
+@dataclass(frozen=True, eq=False)
+class _Handlers:
+    """The handlers of a block and of those around it, and the extra protocols that they ask to see."""
+
+    functions: tuple[CallHandler, ...] = ()
+    protocols: tuple[WireProtocol, ...] = ()
+
+
+_NO_HANDLERS = _Handlers()
+_context_handlers: ContextVar[_Handlers | None] = ContextVar("call_handlers", default=None)
+_process_handlers: list[_Handlers] = []
 _bypass: ContextVar[_Bypass | None] = ContextVar("bypass_hooks", default=None)
 _recorder: Recorder | None = None
 
 
 @contextmanager
-def handling(handler: CallHandler, *, whole_process: bool = False) -> Iterator[None]:
+def handling(
+    handler: CallHandler, *, whole_process: bool = False, protocols: Iterable[WireProtocol] = ()
+) -> Iterator[None]:
     """Pass the model calls of the block through `handler`. Call `install_hooks` first.
 
     Handlers run in the order in which their blocks were entered, until one answers. The recorder comes last. It
@@ -43,8 +57,10 @@ def handling(handler: CallHandler, *, whole_process: bool = False) -> Iterator[N
     Args:
         handler: The handler.
         whole_process: Also apply the block's handlers to threads that were started without the caller's context.
+        protocols: More protocols to recognize in the block. Their calls reach the handlers, and are not recorded.
     """
-    handlers = (*_context_handlers.get(), handler)
+    outer = _context_handlers.get() or _NO_HANDLERS
+    handlers = _Handlers((*outer.functions, handler), (*outer.protocols, *protocols))
     token = _context_handlers.set(handlers)
     if whole_process:
         _process_handlers.append(handlers)
@@ -69,7 +85,7 @@ def bypass_hooks() -> Iterator[None]:
 
 
 def set_recorder(recorder: Recorder) -> None:
-    """Set the function that is given each call after the handlers, with the span attributes that they set."""
+    """Set the function that is given each call after the handlers, with the span attributes and parent they set."""
     global _recorder
     _recorder = recorder
 
@@ -77,7 +93,31 @@ def set_recorder(recorder: Recorder) -> None:
 def is_hooked(url: str) -> bool:
     """Return whether a POST to `url` may be a model call that the handlers must see. Other bodies stay unread."""
     bypass = _bypass.get()
-    return not (bypass and bypass.is_active) and protocol_for(url) is not None
+    return not (bypass and bypass.is_active) and (protocol_for(url) or _extra_protocol(url)) is not None
+
+
+def read_call(url: str, content: object) -> HttpCall | None:
+    """Return the model call that a POST of these bytes or this text to `url` makes, or None if it makes none."""
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
+    if not isinstance(content, bytes | bytearray | memoryview):
+        return None
+    try:
+        url, body = public_url(url), parse_body(bytes(content))
+        protocol = (protocol_for(url, body) or _extra_protocol(url)) if isinstance(body, dict) else None
+    except Exception:
+        logger.exception("checkrein could not tell whether a request is a model call")
+        return None
+    return HttpCall(protocol, url, body) if protocol else None
+
+
+def _current_handlers() -> _Handlers:
+    return _context_handlers.get() or next(reversed(_process_handlers), _NO_HANDLERS)
+
+
+def _extra_protocol(url: str) -> WireProtocol | None:
+    path = url.partition("?")[0].rstrip("/")
+    return next((protocol for protocol in _current_handlers().protocols if protocol.matches(path)), None)
 
 
 class HttpExchange:
@@ -94,23 +134,25 @@ class HttpExchange:
         self._watchers: list[ReplyWatcher] = []
         self._forwards: list[Forward] = []
         try:
-            attributes = self._run_handlers()
+            attributes, parent = self._run_handlers()
         except BaseException as error:
             self.end(error)
             raise
         try:
-            if _recorder and (watcher := _recorder(self.call, attributes)):
+            if _recorder and call.protocol in PROTOCOLS and (watcher := _recorder(self.call, attributes, parent)):
                 self._watchers.insert(0, watcher)
         except Exception:
             logger.exception("checkrein could not record a model call")
         _open_exchanges.add(self)
 
-    def _run_handlers(self) -> Attributes:
+    def _run_handlers(self) -> tuple[Attributes, Context | None]:
         attributes: Attributes = {}
-        for handler in _context_handlers.get() or next(reversed(_process_handlers), ()):
+        parent = None
+        for handler in _current_handlers().functions:
             if (decision := handler(self.call)) is None:
                 continue
             attributes.update(decision.attributes)
+            parent = parent if decision.parent is None else decision.parent
             if isinstance(decision, HttpReply):
                 self.reply = decision
                 break
@@ -118,7 +160,7 @@ class HttpExchange:
             self._forwards.append(decision)
             if decision.watcher:
                 self._watchers.insert(0, decision.watcher)
-        return attributes
+        return attributes, parent
 
     @property
     def is_watched(self) -> bool:

@@ -10,9 +10,10 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, closing
 from typing import Any
 
-from .calls import HttpCall, HttpReply, read_call
-from .dispatch import HttpExchange, is_hooked
-from .urls import public_url, with_secrets
+from .aws_signing import signature_headers
+from .calls import HttpCall, HttpReply
+from .dispatch import HttpExchange, is_hooked, read_call
+from .urls import with_secrets
 
 logger = logging.getLogger("checkrein")
 
@@ -54,7 +55,7 @@ class _HookedTransport:
         return getattr(self._transport, name)
 
     def handle_request(self, request: Any) -> Any:
-        if not _may_be_json(request) or not (call := read_call(public_url(str(request.url)), request.read())):
+        if not _may_be_json(request) or not (call := read_call(str(request.url), request.read())):
             return self._transport.handle_request(request)
         exchange = HttpExchange(call)
         with exchange.sending():
@@ -68,7 +69,7 @@ class _HookedTransport:
         return self._watch(response, exchange)
 
     async def handle_async_request(self, request: Any) -> Any:
-        if not _may_be_json(request) or not (call := read_call(public_url(str(request.url)), await request.aread())):
+        if not _may_be_json(request) or not (call := read_call(str(request.url), await request.aread())):
             return await self._transport.handle_async_request(request)
         exchange = HttpExchange(call)
         with exchange.sending():
@@ -97,6 +98,7 @@ class _HookedTransport:
         for name in ("content-length", "transfer-encoding"):
             headers.pop(name, None)
         content = call.encode_body()
+        headers.update(signature_headers(url, headers, content))
         return self._httpx.Request("POST", url, headers=headers, content=content, extensions=request.extensions)
 
     def _watch(self, response: Any, exchange: HttpExchange) -> Any:
