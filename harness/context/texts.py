@@ -7,8 +7,8 @@ import itertools
 
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import Message, ToolCall, message_text, tool_calls
+from ...tracing.protocols import NATIVE_KEYS
 from ..models import Model, ModelRequest
-from ..models.reasoning import ANTHROPIC_BLOCKS
 from ..models.tokens import CountTokens, tokenizer_for
 from ..scope import Scope
 
@@ -102,7 +102,8 @@ def truncate_message(message: Message, length: int) -> Message:
     if max(len(text), 0, *(len(call.arguments) for call in calls)) <= length:
         return message
     cut = with_text(message, _cut_middle(text, length)) if len(text) > length else dict(message)
-    cut.pop(ANTHROPIC_BLOCKS, None)  # they contain the untruncated message
+    for key in NATIVE_KEYS:  # they contain the untruncated message
+        cut.pop(key, None)
     if calls:
         cut["tool_calls"] = [
             given

@@ -8,9 +8,9 @@ from __future__ import annotations
 import dataclasses
 
 from ...core.messages import Inserted, Message, assistant_message, message_text, tool_calls, tool_message
+from ...tracing.protocols.anthropic_messages import join_paused_turn
 from ..guards.enforcement import enforces
 from ..models import ModelError, ModelReply, ModelRequest
-from ..models.anthropic_messages import join_paused_turn
 from ..requests import Ask, BoundError
 from ..scope import Scope
 

@@ -12,6 +12,9 @@ from urllib.parse import urlsplit
 
 from ...core.concurrency import call_nonblocking
 from ...core.errors import CheckreinError, describe_exception, missing_extra
+from ...tracing.protocols import UNREADABLE, Body, WireRequest
+from ...tracing.protocols.openai_embeddings import OpenAIEmbeddings
+from ...tracing.sdk.hooks import bypass_hooks
 from .base import ModelError
 from .faults import model_error
 from .network import StreamRelay
@@ -29,6 +32,7 @@ LOCAL_FILES = ("onnx/model.onnx", "tokenizer.json")
 LOCAL_TOKENS = 256
 TIMEOUT_SECONDS = 30
 
+_PROTOCOL = OpenAIEmbeddings()
 _loading = threading.Lock()
 
 
@@ -53,30 +57,27 @@ class HostedEmbedder(OpenAIModel):
         import numpy as np
 
         self.check()
-        body = await StreamRelay().run(self._post(texts))
+        messages = [{"role": "user", "content": text} for text in texts]
+        request = WireRequest(self.name, messages, params={"encoding_format": "float"})
+        body = await StreamRelay().run(self._post(_PROTOCOL.write_request(request)))
         try:
-            rows = sorted(body["data"], key=lambda row: row.get("index", 0))
-            vectors = np.array([row["embedding"] for row in rows], np.float32)
+            reply = _PROTOCOL.read_reply(body, request)
+            vectors = np.array(reply.embeddings, np.float32)
             if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
                 raise ValueError(f"it lacks a vector for each of the {len(texts)} texts")
-            usage = body.get("usage") or {}
-            return Embedded(vectors, usage.get("prompt_tokens", usage.get("total_tokens")), usage.get("cost"))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            return Embedded(vectors, reply.usage.input_tokens, reply.billed_usd)
+        except UNREADABLE as error:
             raise ModelError(
                 f"{self._address} gave embeddings that cannot be read: {describe_exception(error)}"
             ) from error
 
-    async def _post(self, texts: list[str]) -> Any:
+    async def _post(self, body: Body) -> Any:
         import openai
 
         client = openai_client(self.base_url, self._key(), os.getpid())
         try:
-            return await client.post(
-                "/embeddings",
-                cast_to=object,
-                body={"model": self.name, "input": texts, "encoding_format": "float"},
-                options={"timeout": TIMEOUT_SECONDS},
-            )
+            with bypass_hooks():
+                return await client.post("/embeddings", cast_to=object, body=body, options={"timeout": TIMEOUT_SECONDS})
         except openai.APIStatusError as error:
             raise model_error(error.status_code, error.body, error.response.headers) from error
         except (openai.APIConnectionError, ValueError) as error:

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import os
+import sys
 from abc import abstractmethod
+from collections.abc import AsyncIterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,9 +13,12 @@ from opentelemetry import context
 
 from ...core.concurrency import call_nonblocking
 from ...core.errors import CheckreinError, describe_exception, warn_once
-from .base import Model, ModelError, ModelReply, ModelRequest
+from ...tracing.protocols import UNREADABLE, Body, StreamReader, WireProtocol, WireRequest
+from ...tracing.sdk.hooks import bypass_hooks
+from .base import Model, ModelError, ModelReply, ModelRequest, why_unfinished
+from .faults import model_error
 from .network import StreamRelay
-from .reasoning import since_restart
+from .reasoning import has_reasoning, since_restart
 from .tokens import fill_in_usage
 
 _COMMON_PARAMS = "max_tokens max_completion_tokens stop stop_sequences parallel_tool_calls stream "
@@ -45,6 +50,38 @@ def translate_params(params: dict[str, Any], source: Model, model: Model) -> dic
     if model.server == "api.openai.com":  # OpenAI's reasoning models reject `max_tokens`, which other servers need
         renamed["max_tokens"] = "max_completion_tokens"
     return {renamed.get(name, name): value for name, value in params.items() if name in accepted}
+
+
+def chat_tool_choice(choice: str) -> str | Body:
+    """Convert `ModelRequest.tool_choice` to the value that `WireRequest.params` has."""
+    return choice if choice == "required" else {"type": "function", "function": {"name": choice}}
+
+
+def model_reply(protocol: WireProtocol, body: Any, request: WireRequest) -> ModelReply:
+    """Parse the body of a successful response. Raise `ModelError` if it reports an error, or is not a reply."""
+    if fault := protocol.read_error(200, body):
+        raise model_error(fault.status, body if body.get("error") else {"error": vars(fault)}, {})
+    try:
+        reply = protocol.read_reply(body, request)
+    except UNREADABLE as error:
+        raise model_error(None, body, {}) from error
+    reasoned = reply.reasoned or bool(reply.usage.reasoning_tokens) or has_reasoning(reply.message)
+    return ModelReply(
+        reply.message,
+        reply.usage,
+        model=reply.model,
+        id=reply.id,
+        finish_reason=reply.finish_reason,
+        service_tier=reply.service_tier,
+        billed_usd=reply.billed_usd,
+        unfinished=why_unfinished(reply.stop_reason or reply.finish_reason, reply.message, reasoned=reasoned),
+    )
+
+
+def request_error_of(response: object) -> type[Exception]:
+    """Return the class of connection errors in the library of a response: httpx or httpx2, by the SDK's version."""
+    error: type[Exception] = sys.modules[type(response).__module__.partition(".")[0]].RequestError
+    return error
 
 
 class HostedModel(Model):
@@ -124,11 +161,35 @@ class HostedModel(Model):
         # The call already has a span, so suppress the SDK's instrumentations. This lasts only for this asyncio task.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         try:
-            return await self._exchange(body, relay)
-        except (json.JSONDecodeError, UnicodeDecodeError, LookupError, AttributeError) as error:
+            with bypass_hooks():
+                return await self._exchange(body, relay)
+        except (json.JSONDecodeError, UnicodeDecodeError, LookupError, AttributeError, TypeError) as error:
             raise ModelError(
                 f"{self._address} gave a reply that cannot be read: {describe_exception(error)}"
             ) from error
+
+    async def _relay_events(
+        self,
+        events: AsyncIterable[Body],
+        reader: StreamReader,
+        relay: StreamRelay,
+        lost: tuple[type[Exception], ...] = (),
+    ) -> Body:
+        """Relay a stream's text and tool calls, and return its joined body. `lost` are the errors of a connection."""
+        try:
+            async for event in events:
+                text = reader.add(event)
+                if reader.has_output:
+                    relay.output_received(text)
+                for call in reader.new_calls():
+                    relay.call_received(call)
+        except lost as error:
+            if not reader.finished:  # once it has finished, only the usage can be lost
+                raise self._connection_error(error) from error
+        body = reader.body()
+        if not reader.finished and not body.get("error"):
+            raise self._truncated_stream_error()
+        return body
 
     @property
     def _address(self) -> str:

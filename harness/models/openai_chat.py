@@ -1,165 +1,170 @@
-"""The provider for OpenAI's Chat Completions API, at OpenAI or any compatible server."""
+"""The provider for OpenAI's chat completions and Responses APIs, at OpenAI or any compatible server."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
+import inspect
 import os
-import uuid
-from typing import TYPE_CHECKING, Any
+import re
+from typing import TYPE_CHECKING, Any, Literal
 
+from ...core.errors import CheckreinError, warn_once
 from ...core.jsontext import parse_or_keep, to_json
-from ...core.messages import ToolCall, assistant_message, message_text, tool_calls
+from ...core.messages import Message, message_text
+from ...tracing.protocols import Body, WireProtocol, WireRequest
+from ...tracing.protocols.openai_chat import OpenAIChat
+from ...tracing.protocols.openai_responses import CHAT_ONLY_PARAMS, OpenAIResponses, needs_storage
 from . import reasoning, schemas
-from .base import ModelReply, ModelRequest, why_unfinished
+from .base import ModelError, ModelReply, ModelRequest
 from .faults import model_error
-from .hosted import HostedModel
+from .hosted import HostedModel, chat_tool_choice, model_reply, request_error_of
 from .network import StreamRelay
-from .reasoning import split_content
-from .usage import read_chat_usage
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, AsyncStream
 
+_CHAT, _RESPONSES = OpenAIChat(), OpenAIResponses()
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+_FIRST_FOR_RESPONSES = (5, 4)  # from this version on, chat completions refuses tools to a model that reasons
+_POINTS_AT_RESPONSES = re.compile(r"v1/responses|responses api", re.IGNORECASE)
 
-_CONCATENATED_FIELDS = ("refusal", "reasoning_content", "arguments", "text", "summary", "signature")
-_OUTPUT_FIELDS = ("content", "refusal", "tool_calls", "reasoning", "reasoning_content", "reasoning_details")
-
-
-class StreamedCompletion:
-    """Accumulates the chunks of a streamed chat completion into the body that an unstreamed call returns.
-
-    The SDK's accumulator handles only OpenAI's own streams. Other servers repeat roles and ids (which it would
-    concatenate), omit a call's index, and send usage before the last chunk.
-    """
-
-    def __init__(self) -> None:
-        self._message: dict[str, Any] = {"content": [], "tool_calls": [], "reasoning_details": []}
-        self._choice: dict[str, Any] = {"message": self._message}
-        self._calls: dict[int | None, dict[str, Any]] = {}  # the latest tool call at each index
-        self._announced = 0
-        self.body: dict[str, Any] = {"choices": [self._choice]}
-
-    @property
-    def finished(self) -> bool:
-        return "finish_reason" in self._choice
-
-    def add(self, chunk: dict[str, Any]) -> str | None:
-        """Add a chunk, and return its text: "" if it has only other output, and None if it has no output."""
-        self.body |= {key: value for key, value in chunk.items() if value and key != "choices"}
-        choice: dict[str, Any] = next((each for each in chunk.get("choices") or () if not each.get("index")), {})
-        self._choice |= {key: choice[key] for key in ("finish_reason", "error") if choice.get(key)}
-        delta = choice.get("delta") or {}
-        _merge(self._message, {k: v for k, v in delta.items() if k != "content" and not isinstance(v, list)})
-        content = delta.get("content") or []
-        self._message["content"] += (parts := content if isinstance(content, list) else [content])
-        for piece in delta.get("tool_calls") or ():
-            self._add_call(piece)
-        for piece in delta.get("reasoning_details") or ():
-            self._add_reasoning(piece)
-        if not any(delta.get(key) for key in _OUTPUT_FIELDS):
-            return None
-        answer_text, _ = split_content(parts)
-        return message_text({"content": answer_text or delta.get("refusal")})
-
-    def new_complete_calls(self) -> list[ToolCall]:
-        """Return the tool calls that have become complete since the last time, in order.
-
-        No chunk marks the end of a call, so a call counts as complete once its arguments are a whole JSON object.
-        """
-        whole = []
-        for call in self._message["tool_calls"][self._announced :]:
-            name, text = (call.get("function", {}).get(key) for key in ("name", "arguments"))
-            is_closed = isinstance(text, str) and text.rstrip().endswith("}") and isinstance(parse_or_keep(text), dict)
-            if not (name and is_closed):
-                break
-            whole.append(ToolCall(call.get("id") or "", name, text))
-        self._announced += len(whole)
-        return whole
-
-    def _add_call(self, piece: dict[str, Any]) -> None:
-        index = piece.get("index")
-        known = self._calls.get(index)
-        has_other_id = known and piece.get("id") and known.get("id") not in (None, piece["id"])
-        starts_new_call = index is None and not piece.get("id") and (piece.get("function") or {}).get("name")
-        if known is None or has_other_id or starts_new_call:
-            self._calls[index] = {}
-            self._message["tool_calls"].append(self._calls[index])
-        _merge(self._calls[index], piece)
-
-    def _add_reasoning(self, piece: dict[str, Any]) -> None:
-        details = self._message["reasoning_details"]
-        continues_last = (
-            details and "data" not in piece and all(details[-1].get(k) == piece.get(k) for k in ("type", "index"))
-        )
-        if continues_last:
-            _merge(details[-1], piece)
-        else:
-            details.append(piece)
-
-
-def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
-    """Merge a streamed delta into `whole`. Text fields are concatenated, and other fields are replaced."""
-    for key, value in piece.items():
-        if isinstance(value, dict):
-            _merge(whole.setdefault(key, {}), value)
-        elif key in _CONCATENATED_FIELDS and isinstance(value, str):
-            whole[key] = (whole.get(key) or "") + value
-        elif value not in (None, ""):
-            whole[key] = value
+# The calls that a server refused on chat completions and then answered: its URL, the model, and whether it had tools.
+_redirected: set[tuple[str, str, bool]] = set()
 
 
 class OpenAIModel(HostedModel):
-    """A model served by OpenAI's Chat Completions API, or by any compatible server.
+    """A model served by OpenAI, or by any compatible server.
 
     Args:
         name: The model's name at the server.
         base_url: The API's address. Defaults to OPENAI_BASE_URL, then to OpenAI's own.
         api_key: The API key. Defaults to OPENAI_API_KEY. For a local server that checks none, any text will do.
         params: Request parameters for this model only. They override the prompt's.
+        api: "chat" for chat completions, or "responses" for the Responses API. By default, GPT-5.4 and later use the
+            Responses API at OpenAI itself. Any other call uses chat completions, unless the server refuses it and
+            points at the Responses API.
+
+    Raises:
+        CheckreinError: If `api` has any other value.
     """
 
     provider = "openai"
     default_url = "https://api.openai.com/v1"
 
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        params: dict[str, Any] | None = None,
+        api: Literal["chat", "responses"] | None = None,
+    ) -> None:
+        if api not in ("chat", "responses", None):
+            raise CheckreinError(f'The model openai:{name} has api={api!r}. Give "chat", "responses" or None.')
+        super().__init__(name, base_url=base_url, api_key=api_key, params=params)
+        self._api = api
+
+    @property
+    def identity(self) -> list[Any]:
+        return [*super().identity, *([self._api] if self._api else ())]
+
+    def api_for(self, request: ModelRequest) -> Literal["chat", "responses"]:
+        """Return the API that a request is sent to first."""
+        if self._api:
+            return self._api
+        if self._kind_of(request) in _redirected:
+            return "responses"
+        is_openai = f".{self.server}".endswith(".api.openai.com")  # a region has a host of its own
+        if not is_openai or self._version < _FIRST_FOR_RESPONSES:
+            return "chat"
+        return "chat" if _chat_only(self.params_of(request)) else "responses"
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        if self._api:
+            return await super().complete(request)
+        api = self.api_for(request)
+        try:
+            return await self._using(api).complete(request)
+        except ModelError as error:
+            if api != "chat" or error.fault != "bad_request" or not _POINTS_AT_RESPONSES.search(str(error)):
+                raise
+        reply = await self._using("responses").complete(request)
+        _redirected.add(self._kind_of(request))
+        return reply
+
+    def _using(self, api: Literal["chat", "responses"]) -> OpenAIModel:
+        model = copy.copy(self)
+        model._api = api
+        return model
+
+    def _kind_of(self, request: ModelRequest) -> tuple[str, str, bool]:
+        return self.base_url, self.name, bool(request.tools)
+
+    @property
+    def _version(self) -> tuple[int, int]:
+        found = _GPT_VERSION.search(self.name)
+        return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+    @property
+    def _protocol(self) -> WireProtocol:
+        return _RESPONSES if self._api == "responses" else _CHAT
+
     def _build_body(self, request: ModelRequest) -> dict[str, Any]:
-        address = self._address
-        messages = [reasoning.for_chat_server(message, address) for message in request.messages]
-        body: dict[str, Any] = request.params | {"model": self.name, "messages": messages}
-        if request.tools:
-            own = [{"type": "function", "function": vars(tool)} for tool in request.tools]
-            body["tools"] = [*own, *body.get("tools", ())]
-        if choice := request.tool_choice:
-            body["tool_choice"] = choice if choice == "required" else {"type": "function", "function": {"name": choice}}
+        address, params = self._address, dict(request.params)
+        messages = [reasoning.for_server(message, address) for message in request.messages]
+        if request.tool_choice:
+            params["tool_choice"] = chat_tool_choice(request.tool_choice)
         if (schema := request.output_schema) and schema.get("type") == "object":
             strict = schemas.strict_form(schema)
             described = {"name": "answer", "schema": strict or schema, "strict": strict is not None}
-            body["response_format"] = {"type": "json_schema", "json_schema": described}
+            params["response_format"] = {"type": "json_schema", "json_schema": described}
         elif schema:
             messages.insert(0, {"role": "system", "content": schemas.schema_instruction(schema)})
-        if request.on_text or request.on_call or body.get("stream"):
-            options = body.get("stream_options", {})  # the user sets None for a server that rejects them
-            body["stream_options"] = None if options is None else {"include_usage": True} | options
-            body["stream"] = True
-        return body
+        if self._api == "responses":
+            params = self._responses_params(params)
+            if not params["store"]:
+                messages = list(map(_without_stored_reasoning, messages))
+        stream = bool(request.on_text or request.on_call or params.get("stream"))
+        tools = [vars(tool) for tool in request.tools]
+        return self._protocol.write_request(WireRequest(self.name, messages, tools, params, stream))
+
+    def _responses_params(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the parameters for the Responses API, which by default is asked to store nothing."""
+        for name in _chat_only(given):
+            warn_once(f"The Responses API has no parameter {name}, so it is not sent to openai:{self.name}.")
+        params = {"store": False} | {name: value for name, value in given.items() if name not in CHAT_ONLY_PARAMS}
+        options = params.pop("stream_options", None) or {}
+        if options := {name: value for name, value in options.items() if name != "include_usage"}:
+            params["stream_options"] = options
+        # Some servers return reasoning only on request, and reject that request for a model that does not reason.
+        if not params["store"] and (self._version >= (5, 0) or re.match(r"o\d", self.name)):
+            params.setdefault("include", ["reasoning.encrypted_content"])
+        return params
 
     async def _exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
         import openai
 
         client = openai_client(self.base_url, self._key(), os.getpid())
+        request = WireRequest(self.name, params=body)
+        text = to_json(body)  # the SDK cannot encode every value, such as a lone surrogate
+        payload: dict[str, Any] = {"content": text.encode()} if _posts_bytes() else {"body": parse_or_keep(text)}
         relay.start_clock()
         try:
             # The low-level `post` builds no typed objects, and bypasses instrumentations that cannot be suppressed.
             answer = await client.post(
-                "/chat/completions",
+                "/responses" if self._api == "responses" else "/chat/completions",
                 cast_to=object,
-                content=to_json(body).encode(),
                 stream=bool(body.get("stream")),
                 stream_cls=openai.AsyncStream[object],
+                **payload,
             )
             if isinstance(answer, openai.AsyncStream):
                 async with answer:
-                    return await self._read_stream(answer, relay, body)
-            return _read_reply(answer, body, self._address)
+                    return await self._read_stream(answer, relay, request)
+            return self._read_reply(answer, request)
         except openai.APIStatusError as error:
             raise model_error(error.status_code, error.body, error.response.headers) from error
         except openai.APIConnectionError as error:
@@ -167,80 +172,40 @@ class OpenAIModel(HostedModel):
         except openai.APIError as error:
             raise model_error(None, error.body, {}) from error
 
-    async def _read_stream(self, stream: AsyncStream[Any], relay: StreamRelay, request: dict[str, Any]) -> ModelReply:
-        import httpx2
+    async def _read_stream(self, stream: AsyncStream[Any], relay: StreamRelay, request: WireRequest) -> ModelReply:
         import openai
 
-        if "json" in stream.response.headers.get("content-type", ""):  # an error, or a server that cannot stream
-            try:
-                await stream.response.aread()
-            except httpx2.RequestError as error:
-                raise self._connection_error(error) from error
-            reply = _read_reply(stream.response.json(), request, self._address)
-            relay.output_received(message_text(reply.message))
-            return reply
-        completion = StreamedCompletion()
-        try:
-            async for chunk in stream:
-                if (text := completion.add(chunk)) is not None:
-                    relay.output_received(text)
-                    for call in completion.new_complete_calls():
-                        relay.call_received(call)
-        except openai.APIConnectionError:
-            if not completion.finished:  # once it has finished, only the usage can be lost
-                raise
-        if not completion.finished:
-            raise self._truncated_stream_error()
-        return _read_reply(completion.body, request, self._address)
+        lost = (openai.APIConnectionError, request_error_of(stream.response))
+        if "json" not in stream.response.headers.get("content-type", ""):
+            reader = self._protocol.stream_reader(request)
+            return self._read_reply(await self._relay_events(stream, reader, relay, lost), request)
+        try:  # an error, or a server that cannot stream
+            await stream.response.aread()
+        except lost as error:
+            raise self._connection_error(error) from error
+        reply = self._read_reply(stream.response.json(), request)
+        relay.output_received(message_text(reply.message))
+        return reply
+
+    def _read_reply(self, body: Body, request: WireRequest) -> ModelReply:
+        reply = model_reply(self._protocol, body, request)
+        return dataclasses.replace(reply, message=reasoning.with_origin(reply.message, self._address))
 
 
-def _read_reply(body: Any, request: dict[str, Any], address: str) -> ModelReply:
-    if not isinstance(body, dict) or body.get("error") or not body.get("choices"):
-        raise model_error(None, body, {})
-    choice = body["choices"][0]
-    if choice.get("error") or choice.get("finish_reason") == "error":
-        raise model_error(None, choice, {})
-    given = choice.get("message") or {}
-    functions = [each for each in given.get("tool_calls") or () if each.get("function")]
-    calls = [
-        ToolCall(each.id or f"call_{uuid.uuid4().hex[:24]}", each.name, each.arguments)
-        for each in tool_calls({"tool_calls": functions})
-    ]
-    answer_text, thinking = reasoning.split_content(given.get("content"))
-    message = assistant_message(answer_text or given.get("refusal") or (None if calls else ""), calls)
-    if thinking:
-        message |= {reasoning.CHAT_PARTS: thinking, reasoning.CHAT_ORIGIN: address}
-    for source, kept in ((given, message), *zip(functions, message.get("tool_calls", ()), strict=True)):
-        if fields := {key: source[key] for key in reasoning.CHAT_FIELDS if source.get(key)}:
-            kept.update(fields)
-            message[reasoning.CHAT_ORIGIN] = address
-    counts = read_chat_usage(body, request)
-    reason = "content_filter" if given.get("refusal") else choice.get("finish_reason")
-    reasoned = counts.reasoning_tokens or given.get("reasoning") or reasoning.CHAT_ORIGIN in message
-    return ModelReply(
-        message,
-        counts,
-        model=body.get("model"),
-        id=body.get("id"),
-        finish_reason=reason,
-        service_tier=body.get("service_tier") or request.get("service_tier"),
-        billed_usd=_read_bill(body.get("usage") or {}),
-        unfinished=why_unfinished(reason, message, reasoned=bool(reasoned)),
-    )
+def _chat_only(params: dict[str, Any]) -> list[str]:
+    return [name for name in CHAT_ONLY_PARAMS if params.get(name) is not None]
 
 
-def _read_bill(usage: dict[str, Any]) -> float | None:
-    """Return the dollars that OpenRouter reports for a call, or None if they are unknown.
+def _without_stored_reasoning(message: Message) -> Message:
+    return reasoning.without_thinking(message) if needs_storage(message) else message
 
-    When the user brings their own key, the upstream provider's charge is added.
-    """
-    cost = usage.get("cost")
-    if not isinstance(cost, int | float):
-        return None
-    if not usage.get("is_byok"):
-        return cost
-    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
-    return cost + upstream if upstream else None
+
+@functools.cache
+def _posts_bytes() -> bool:
+    """Return whether the installed SDK takes a body that is already encoded. Older versions do not."""
+    import openai
+
+    return "content" in inspect.signature(openai.AsyncOpenAI.post).parameters
 
 
 @functools.lru_cache(maxsize=32)

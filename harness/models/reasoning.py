@@ -4,45 +4,46 @@ A model's reasoning is stored in its message, because the provider requires it i
 a different provider.
 """
 
-from typing import Any
+from ...core.messages import Message
+from ...tracing.protocols.reasoning import (
+    ANTHROPIC_BLOCKS,
+    CHAT_FIELDS,
+    CHAT_PARTS,
+    NATIVE_KEYS,
+    RESPONSES_ITEMS,
+    THINKING_TYPES,
+)
 
-from ...core.messages import Message, message_text
-
-ANTHROPIC_BLOCKS = "anthropic_content"
-THINKING_TYPES = ("thinking", "redacted_thinking")  # types of a block, or of a chat content part
-CHAT_FIELDS = ("reasoning_details", "reasoning_content", "extra_content")  # OpenRouter, DeepSeek, Gemini
-CHAT_PARTS = "reasoning_parts"  # the thinking parts of the content, as Mistral sends them
-CHAT_ORIGIN = "reasoned_at"  # the address of the server that wrote those fields and parts
+ORIGIN = "reasoned_at"  # the address of the OpenAI-compatible server that wrote a message's reasoning
 RESTARTED = "thinking_restarted"  # marks a reply made without the earlier messages' thinking
 
+_SERVER_FIELDS = frozenset((*CHAT_FIELDS, CHAT_PARTS, RESPONSES_ITEMS))  # only the server that wrote these accepts them
 
-def for_chat_server(message: Message, address: str) -> Message:
-    """Return the message as it is sent to the chat server at `address`, with only that server's own reasoning."""
-    is_own = message.get(CHAT_ORIGIN, address) == address
-    hidden = {ANTHROPIC_BLOCKS, CHAT_ORIGIN, CHAT_PARTS, RESTARTED, *(() if is_own else CHAT_FIELDS)}
+
+def has_reasoning(message: Message) -> bool:
+    """Return whether a message holds anything besides its text and its tool calls."""
+    return not message.keys().isdisjoint(NATIVE_KEYS) or _has_server_fields(message)
+
+
+def with_origin(message: Message, address: str) -> Message:
+    """Return a reply's message, marked with the server's address if it has reasoning."""
+    return message | {ORIGIN: address} if _has_server_fields(message) else message
+
+
+def for_server(message: Message, address: str) -> Message:
+    """Return the message for the OpenAI-compatible server at `address`, with only that server's own reasoning."""
+    hidden = {ORIGIN, RESTARTED, *(() if message.get(ORIGIN, address) == address else _SERVER_FIELDS)}
     shown = {key: value for key, value in message.items() if key not in hidden}
     if calls := message.get("tool_calls"):
         shown["tool_calls"] = [{key: value for key, value in call.items() if key not in hidden} for call in calls]
-    if is_own and (parts := message.get(CHAT_PARTS)):
-        shown["content"] = [*parts, *([{"type": "text", "text": text}] if (text := message_text(message)) else ())]
     return shown
 
 
-def split_content(content: Any) -> tuple[Any, list[Any]]:
-    """Split a chat reply's content into its visible part (a string, if it is all text) and its thinking parts."""
-    if not isinstance(content, list):
-        return content, []
-    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
-    visible = [part for part in parts if part.get("type") not in THINKING_TYPES]
-    thinking = [part for part in parts if part.get("type") in THINKING_TYPES]
-    return "".join(part["text"] for part in visible) if all("text" in part for part in visible) else visible, thinking
-
-
 def without_thinking(message: Message) -> Message:
-    """Remove Claude's signed thinking, in Anthropic's form and in OpenRouter's."""
-    if not message.keys() & {ANTHROPIC_BLOCKS, "reasoning_details"}:
+    """Remove signed or encrypted thinking, in Anthropic's form, OpenRouter's and that of the Responses API."""
+    if not message.keys() & {ANTHROPIC_BLOCKS, RESPONSES_ITEMS, "reasoning_details"}:
         return message
-    rest = {key: value for key, value in message.items() if key != "reasoning_details"}
+    rest = {key: value for key, value in message.items() if key not in (RESPONSES_ITEMS, "reasoning_details")}
     if blocks := message.get(ANTHROPIC_BLOCKS):
         rest[ANTHROPIC_BLOCKS] = [block for block in blocks if block["type"] not in THINKING_TYPES]
     return rest
@@ -55,3 +56,7 @@ def since_restart(messages: list[Message]) -> list[Message]:
     """
     start = max((index for index, message in enumerate(messages) if message.get(RESTARTED)), default=0)
     return [*map(without_thinking, messages[:start]), *messages[start:]]
+
+
+def _has_server_fields(message: Message) -> bool:
+    return any(not _SERVER_FIELDS.isdisjoint(each) for each in (message, *message.get("tool_calls", ())))

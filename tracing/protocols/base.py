@@ -58,6 +58,7 @@ class WireReply:
         billed_usd: The cost, if the provider reports it.
         stop_reason: The provider's own word for why the reply ended, if it may differ from `finish_reason`.
         embeddings: The vectors of an embeddings reply, each as it came: a list of numbers, or base64 text.
+        reasoned: Whether the reply had reasoning that `message` does not keep.
     """
 
     message: Message
@@ -69,6 +70,7 @@ class WireReply:
     billed_usd: float | None = None
     stop_reason: str | None = None
     embeddings: list[Any] = field(default_factory=list)
+    reasoned: bool = False
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,7 @@ class OpenAIChat(OpenAIProtocol):
             finish_reason="content_filter" if given.get("refusal") else choice.get("finish_reason"),
             service_tier=body.get("service_tier") or request.params.get("service_tier"),
             billed_usd=read_bill(body.get("usage") or {}),
+            reasoned=bool(given.get("reasoning")),
         )
 
     def write_reply(self, reply: WireReply, request: WireRequest) -> Body:

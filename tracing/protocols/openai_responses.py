@@ -213,6 +213,12 @@ class _ResponsesReader(StreamReader):
         return item | {_CALL_FIELDS[item["type"]]: text} if text and item["type"] in _CALL_FIELDS else item
 
 
+def needs_storage(message: Message) -> bool:
+    """Return whether a message has a reasoning item that only refers to content which the provider would store."""
+    reasoning = (item for item in message.get(RESPONSES_ITEMS, ()) if item.get("type") == "reasoning")
+    return not all(item.get("encrypted_content") or item.get("content") for item in reasoning)
+
+
 def _stream_events(response: Body) -> Iterator[Body]:
     opening = response | {
         "status": "in_progress",
