@@ -33,6 +33,8 @@ from .round_log import LogState, RoundLog, among, listed
 from .tables import column_types
 from .translation import parse, tables_of, translate
 
+T = TypeVar("T")
+
 
 class ClickHouseConnection:
     """A replacement for a DuckDB connection, over spans in ClickHouse.
@@ -176,9 +178,6 @@ class _Relation:
 
     def to_arrow_table(self) -> pa.Table:
         return self.connection.read_only(f"SELECT * FROM ({self.query}) {self.ending}", self.schema)
-
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

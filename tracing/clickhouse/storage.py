@@ -30,6 +30,12 @@ from .tables import Tables
 
 _DELETED_AT_A_TIME = 200  # limits the texts that are held in memory
 
+GRACE_SECONDS = MAX_SQL_SECONDS  # replaced rows are kept this long, so that a long query need not be retried
+_TRACES_AT_A_TIME = 1_000  # limits the content that is held in memory
+_BACKLOG_INTERVAL_SECONDS = 2  # a writer measures the backlog at most this often
+_LARGE_BATCH = 1_000  # but always after a batch of this many rows
+_IS_OUTDATED = f"coalesce(dialect_version, {FIRST_DIALECT_VERSION}) < {DIALECT_VERSION}"
+
 
 class ClickHouseMedia:
     """Media in ClickHouse: one row per digest, and one row per trace that uses it."""
@@ -109,13 +115,6 @@ class ClickHouseScores(ScoreTable):
         change = "UPDATE comment = NULL" if only_comments else "DELETE"
         for part in batched(ids):
             self._tables.alter("scores", f"{change} WHERE id IN {literal(part)}")
-
-
-GRACE_SECONDS = MAX_SQL_SECONDS  # replaced rows are kept this long, so that a long query need not be retried
-_TRACES_AT_A_TIME = 1_000  # limits the content that is held in memory
-_BACKLOG_INTERVAL_SECONDS = 2  # a writer measures the backlog at most this often
-_LARGE_BATCH = 1_000  # but always after a batch of this many rows
-_IS_OUTDATED = f"coalesce(dialect_version, {FIRST_DIALECT_VERSION}) < {DIALECT_VERSION}"
 
 
 class ClickHouseStorage:

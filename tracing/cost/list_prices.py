@@ -33,6 +33,28 @@ _CLOSED_MODEL = re.compile(
 _GOOGLE_PATH = re.compile(r"^(.*publishers/[^/]+/)?models/")
 _PATH_START = re.compile(r"(?<=[\w)])/")  # where the path begins in a provider's URL pattern
 
+_RATE_NAMES = {
+    "input": "input_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+    "output": "output_mtok",
+    "reasoning": "output_reasoning_mtok",
+    "input_audio": "input_audio_mtok",
+    "cache_audio_read": "cache_audio_read_mtok",
+    "output_audio": "output_audio_mtok",
+    "input_image": "input_image_mtok",
+    "output_image": "output_image_mtok",
+}
+_FEE_NAMES = {
+    "web_search": "web_searches_kcount",
+    "file_search": "storage_searches_kcount",
+    "per_call": "requests_kcount",
+}
+# Input video is reported as an unread usage count, and cached images have their own gap check.
+_COVERED_NAMES = {*_RATE_NAMES.values(), *_FEE_NAMES.values(), "input_video_mtok", "cache_image_read_mtok"}
+_TIER_KEYS = ("service_tier", "processing", "speed")
+
 
 def find_listed_model(priced: PriceKey) -> Listed | None:
     """Return the provider and model that genai-prices lists for a call, or None."""
@@ -105,29 +127,6 @@ def _on_host(model: str, hosts: list[types.Provider], provider: str) -> Iterator
         hosts = [host for host in (named if named or route else hosts) if _look_up(model, host.id)]
     if len(hosts) == 1:
         yield model, hosts[0].id
-
-
-_RATE_NAMES = {
-    "input": "input_mtok",
-    "cache_read": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "cache_write_1h": "cache_write_1h_mtok",
-    "output": "output_mtok",
-    "reasoning": "output_reasoning_mtok",
-    "input_audio": "input_audio_mtok",
-    "cache_audio_read": "cache_audio_read_mtok",
-    "output_audio": "output_audio_mtok",
-    "input_image": "input_image_mtok",
-    "output_image": "output_image_mtok",
-}
-_FEE_NAMES = {
-    "web_search": "web_searches_kcount",
-    "file_search": "storage_searches_kcount",
-    "per_call": "requests_kcount",
-}
-# Input video is reported as an unread usage count, and cached images have their own gap check.
-_COVERED_NAMES = {*_RATE_NAMES.values(), *_FEE_NAMES.values(), "input_video_mtok", "cache_image_read_mtok"}
-_TIER_KEYS = ("service_tier", "processing", "speed")
 
 
 @functools.lru_cache(maxsize=4096)

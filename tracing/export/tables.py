@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from ...core.errors import CheckreinError
 
+_JSON_COLUMNS = frozenset(("metadata", "content", "attributes", "events", "links", "resource"))
+
 
 def plain_rows(table: pa.Table) -> tuple[list[str], list[tuple[Any, ...]]]:
     """Return the column names, made unique, and the rows. NaN and infinity become None, and times become ISO text."""
@@ -51,9 +53,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value.hex() if isinstance(value, bytes) else str(value)
-
-
-_JSON_COLUMNS = frozenset(("metadata", "content", "attributes", "events", "links", "resource"))
 
 
 def write_database(path: Path, parts: Iterable[tuple[str, pa.Table]]) -> None:

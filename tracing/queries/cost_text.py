@@ -116,7 +116,7 @@ def what_if_sentence(other: WhatIf) -> str:
 def unpriced_sentence(unpriced: UnpricedModel) -> str:
     sentence = f"Unpriced: {plural(unpriced.calls, 'call')} of {unpriced.model or 'a model with no name'}."
     if unpriced.calls_without_usage:
-        sentence += f" {unpriced.calls_without_usage:,} reported no input tokens, so a price would not help there."
+        sentence += f" Of those, {unpriced.calls_without_usage:,} had no input token count, so no price can apply."
     if unpriced.price_lines:
         sentence += " Paste this into checkrein.toml, fill in the prices and remove each #:"
     return sentence
@@ -127,7 +127,7 @@ def inexact_sentence(inexact: InexactCalls) -> str:
     cost = "unpriced" if inexact.cost_usd is None else f"counted as {dollars(inexact.cost_usd)}"
     sentence = f"Inexact: {calls}, {cost}. In doubt: {', '.join(inexact.reasons)}."
     if any(map(lacks_rate, inexact.reasons)):
-        sentence += " The model's price in checkrein.toml can give a missing rate."
+        sentence += " Add the missing rate to the model's price in checkrein.toml."
     return sentence
 
 

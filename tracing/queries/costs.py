@@ -1,7 +1,7 @@
 """The cost report.
 
-Calls with the same price per token are summed into cost groups before they are priced, so the report works on thousands
-of rows rather than millions.
+Calls with the same price per token are summed into the table `cost_groups` before pricing, so the report works on
+thousands of rows rather than millions.
 """
 
 from collections.abc import Iterable
@@ -45,58 +45,12 @@ _ALWAYS_GROUPED_BY = (
     "inexact",
 )
 
-
-def create_cost_groups(
-    snapshot: Snapshot, rows: str, selected: Conditions, keys: list[str], rates: Iterable[Rate]
-) -> None:
-    """Create the table `cost_groups`, which is like `priced_sums` but summed across traces too.
-
-    `keys` are further columns to group by, each written as `expression AS name`.
-    """
-    period_ns, tiers = grain(rates)
-    tier = " + ".join(["0", *(f"if(size > {tokens}, 1, 0)" for tokens in tiers)])
-    cost_groups = summed(f"{rows} WHERE {selected.sql}", [*keys, *_ALWAYS_GROUPED_BY], period_ns, tier)
-    with_costs = priced(f"({cost_groups})", summed=True, explained=True)
-    snapshot.db.execute(f"CREATE TEMP TABLE cost_groups AS {with_costs}", selected.parameters)
-
-
 _SAVING_SCHEMA = pa.schema(
-    [(name, pa.string()) for name in ("mark", "way", "key", "inexact_reason")]
+    [(name, pa.string()) for name in ("encoded", "way", "key", "inexact_reason")]
     + [("has_bill", pa.bool_())]
     + [(name, pa.float64()) for name in BILL_COLUMNS]
 )
 _USAGE = ", ".join(f"if(has_bill, m.{name} * calls, l.{name}) AS {name}" for name in COUNT_COLUMNS)
-
-
-def savings(snapshot: Snapshot, selected: str) -> list[Saving]:
-    """Return what the cache, routes and the cascade saved, by pricing the calls that they avoided."""
-    marked = f"(FROM cost_groups WHERE saving IS NOT NULL AND call IS NOT NULL AND {selected})"
-    decoded = []
-    for row in snapshot.rows(f"SELECT DISTINCT saving FROM {marked}"):
-        if mark := decode_saving(row["saving"]):
-            way, key, bill = mark
-            labels = {"mark": row["saving"], "way": way, "key": key, "has_bill": bill is not None}
-            decoded.append((bill or {}) | labels | {"inexact_reason": INEXACT if INEXACT in (bill or {}) else None})
-    if not decoded:
-        return []
-    snapshot.db.register("decoded", pa.Table.from_pylist(decoded, _SAVING_SCHEMA))
-    instead = f"""(
-        SELECT way, calls, call, kind, start_ns, status_code, NULL::VARCHAR AS saving, key AS price_key, {_USAGE},
-            if(has_bill, m.inexact_reason, l.inexact) AS inexact, l.cost_source AS paid_source,
-            if(has_bill, coalesce(m.input_tokens, 0), l.size) AS size, l.cost_usd AS paid_usd,
-            m.billed_usd * calls AS billed_usd, m.recorded_usd * calls AS recorded_usd
-        FROM {marked} l JOIN decoded m ON saving = mark
-    )"""
-    rows = snapshot.rows(f"""
-        SELECT way, sum(calls) AS calls, round(fsum(saved), 12) AS saved_usd,
-            coalesce(sum(calls) FILTER (saved IS NULL), 0) AS unpriced_calls,
-            coalesce(sum(calls) FILTER (cost_source = 'inexact' OR paid_source = 'inexact'), 0) AS inexact_calls,
-            coalesce(sum(calls) FILTER (price_key IS NULL), 0) AS rejected_calls
-        FROM (SELECT *, if(price_key IS NULL, 0, cost_usd) - paid_usd AS saved FROM ({priced(instead, summed=True)}))
-        GROUP BY way ORDER BY way
-    """)
-    return [Saving(**row) for row in rows]
-
 
 MOST_EXPENSIVE_TASKS = 5
 _COMPLETED = """
@@ -104,40 +58,7 @@ _COMPLETED = """
     WHERE is_top AND status NOT IN ('suspended', 'incomplete')
 """
 
-
-def per_task(snapshot: Snapshot, selected: Conditions, success: ScoreBound | None) -> PerTask:
-    """Return statistics of the cost per task and per successful task."""
-    snapshot.db.execute(
-        f"""
-        CREATE TEMP TABLE task_costs AS
-        SELECT trace_id, round(fsum(cost_usd), 12) AS cost_usd, sum(if(call = 'model', calls, 0))::BIGINT AS llm_calls,
-            sum(if(cost_source = 'unpriced', calls, 0))::BIGINT AS unpriced_calls,
-            sum(if(usage_estimated, calls, 0))::BIGINT AS estimated_calls,
-            sum(if(cost_source = 'inexact', calls, 0))::BIGINT AS inexact_calls,
-            bool_or(cost_source = 'simulated') IS TRUE AS simulated
-        FROM priced_sums WHERE {selected.sql} AND call IS NOT NULL GROUP BY trace_id
-        """,
-        selected.parameters,
-    )
-    (figures,) = snapshot.rows(f"""
-        SELECT count(*) AS tasks, (SELECT count(*) FROM task_costs WHERE unpriced_calls > 0) AS unpriced_tasks,
-            count(*) FILTER (inexact_calls > 0) AS inexact_tasks,
-            round(favg(cost_usd), 12) AS mean_usd, round(median(cost_usd), 12) AS median_usd,
-            round(quantile_cont(cost_usd, 0.95), 12) AS p95_usd,
-            count(holds) AS decided_tasks, count(*) FILTER (holds) AS successes,
-            round(fsum(cost_usd) FILTER (holds IS NOT NULL) / nullif(successes, 0), 12) AS per_success_usd
-        FROM task_costs LEFT JOIN ({score_outcomes(snapshot, success) if success else _COMPLETED}) USING (trace_id)
-        WHERE cost_usd IS NOT NULL AND unpriced_calls = 0
-    """)
-    dearest = snapshot.rows(f"""
-        SELECT costly.*, coalesce(agent, name) AS agent, status
-        FROM (FROM task_costs WHERE cost_usd > 0 ORDER BY cost_usd DESC, trace_id LIMIT {MOST_EXPENSIVE_TASKS}) costly
-        JOIN facts USING (trace_id) WHERE is_top ORDER BY cost_usd DESC, trace_id
-    """)
-    return PerTask(**figures, dearest=[TaskCost(**row) for row in dearest])
-
-
-_COUNTS = "(call IS NOT NULL OR is_top)"
+_COUNTS = "(call IS NOT NULL OR is_top)"  # the spans that a report counts
 _HAS_SIDE_PURPOSE = f"purpose IN {names.SIDE_PURPOSES}"
 _SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 
@@ -263,3 +184,79 @@ class Costs:
             if row["model"] and row["calls"] > row["calls_without_usage"]:
                 row["price_lines"] = price_lines(row["model"])
         return [UnpricedModel(**row) for row in rows]
+
+
+def create_cost_groups(
+    snapshot: Snapshot, rows: str, selected: Conditions, keys: list[str], rates: Iterable[Rate]
+) -> None:
+    """Create the table `cost_groups`, which is like `priced_sums` but summed across traces too.
+
+    `keys` are further columns to group by, each written as `expression AS name`.
+    """
+    period_ns, tiers = grain(rates)
+    tier = " + ".join(["0", *(f"if(size > {tokens}, 1, 0)" for tokens in tiers)])
+    cost_groups = summed(f"{rows} WHERE {selected.sql}", [*keys, *_ALWAYS_GROUPED_BY], period_ns, tier)
+    with_costs = priced(f"({cost_groups})", summed=True, explained=True)
+    snapshot.db.execute(f"CREATE TEMP TABLE cost_groups AS {with_costs}", selected.parameters)
+
+
+def savings(snapshot: Snapshot, selected: str) -> list[Saving]:
+    """Return what the cache, routes and the cascade saved, by pricing the calls that they avoided."""
+    with_saving = f"(FROM cost_groups WHERE saving IS NOT NULL AND call IS NOT NULL AND {selected})"
+    decoded = []
+    for row in snapshot.rows(f"SELECT DISTINCT saving FROM {with_saving}"):
+        if saving := decode_saving(row["saving"]):
+            way, key, bill = saving
+            labels = {"encoded": row["saving"], "way": way, "key": key, "has_bill": bill is not None}
+            decoded.append((bill or {}) | labels | {"inexact_reason": INEXACT if INEXACT in (bill or {}) else None})
+    if not decoded:
+        return []
+    snapshot.db.register("decoded", pa.Table.from_pylist(decoded, _SAVING_SCHEMA))
+    instead = f"""(
+        SELECT way, calls, call, kind, start_ns, status_code, NULL::VARCHAR AS saving, key AS price_key, {_USAGE},
+            if(has_bill, m.inexact_reason, l.inexact) AS inexact, l.cost_source AS paid_source,
+            if(has_bill, coalesce(m.input_tokens, 0), l.size) AS size, l.cost_usd AS paid_usd,
+            m.billed_usd * calls AS billed_usd, m.recorded_usd * calls AS recorded_usd
+        FROM {with_saving} l JOIN decoded m ON saving = encoded
+    )"""
+    rows = snapshot.rows(f"""
+        SELECT way, sum(calls) AS calls, round(fsum(saved), 12) AS saved_usd,
+            coalesce(sum(calls) FILTER (saved IS NULL), 0) AS unpriced_calls,
+            coalesce(sum(calls) FILTER (cost_source = 'inexact' OR paid_source = 'inexact'), 0) AS inexact_calls,
+            coalesce(sum(calls) FILTER (price_key IS NULL), 0) AS rejected_calls
+        FROM (SELECT *, if(price_key IS NULL, 0, cost_usd) - paid_usd AS saved FROM ({priced(instead, summed=True)}))
+        GROUP BY way ORDER BY way
+    """)
+    return [Saving(**row) for row in rows]
+
+
+def per_task(snapshot: Snapshot, selected: Conditions, success: ScoreBound | None) -> PerTask:
+    """Return statistics of the cost per task and per successful task."""
+    snapshot.db.execute(
+        f"""
+        CREATE TEMP TABLE task_costs AS
+        SELECT trace_id, round(fsum(cost_usd), 12) AS cost_usd, sum(if(call = 'model', calls, 0))::BIGINT AS llm_calls,
+            sum(if(cost_source = 'unpriced', calls, 0))::BIGINT AS unpriced_calls,
+            sum(if(usage_estimated, calls, 0))::BIGINT AS estimated_calls,
+            sum(if(cost_source = 'inexact', calls, 0))::BIGINT AS inexact_calls,
+            bool_or(cost_source = 'simulated') IS TRUE AS simulated
+        FROM priced_sums WHERE {selected.sql} AND call IS NOT NULL GROUP BY trace_id
+        """,
+        selected.parameters,
+    )
+    (figures,) = snapshot.rows(f"""
+        SELECT count(*) AS tasks, (SELECT count(*) FROM task_costs WHERE unpriced_calls > 0) AS unpriced_tasks,
+            count(*) FILTER (inexact_calls > 0) AS inexact_tasks,
+            round(favg(cost_usd), 12) AS mean_usd, round(median(cost_usd), 12) AS median_usd,
+            round(quantile_cont(cost_usd, 0.95), 12) AS p95_usd,
+            count(holds) AS decided_tasks, count(*) FILTER (holds) AS successes,
+            round(fsum(cost_usd) FILTER (holds IS NOT NULL) / nullif(successes, 0), 12) AS per_success_usd
+        FROM task_costs LEFT JOIN ({score_outcomes(snapshot, success) if success else _COMPLETED}) USING (trace_id)
+        WHERE cost_usd IS NOT NULL AND unpriced_calls = 0
+    """)
+    dearest = snapshot.rows(f"""
+        SELECT costly.*, coalesce(agent, name) AS agent, status
+        FROM (FROM task_costs WHERE cost_usd > 0 ORDER BY cost_usd DESC, trace_id LIMIT {MOST_EXPENSIVE_TASKS}) costly
+        JOIN facts USING (trace_id) WHERE is_top ORDER BY cost_usd DESC, trace_id
+    """)
+    return PerTask(**figures, dearest=[TaskCost(**row) for row in dearest])

@@ -23,6 +23,15 @@ from .records import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
 # Spans compacted in format 1 lack `is_task`, so this repeats `makes_a_task` of traces/finalize.py in SQL.
 _MAKES_A_TASK = "((call IS NOT NULL OR kind = 'agent' OR status = 'incomplete') IS TRUE)"
 
+TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
+_COLUMNS = {"trace": "trace_id", "source": "cost_source"}
+KEYS_OF_CALLS = ("model", "provider", "tool", "source")
+_KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
+_SEARCHED = ("input", "output", "content", "events", "status_message")
+
+# Priced spans, except those of a judge or a simulated user that ran within another task.
+OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
+
 
 def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
     """Return a condition that holds for the top spans of tasks, for rows of `facts` or `sums` since `since_ns`."""
@@ -41,16 +50,6 @@ def task_duration(snapshot: Snapshot) -> str:
     """Return SQL for a task's duration in nanoseconds, on its top span. A step dated in the future is ignored."""
     has_future_step = f"trace_start_ns < {snapshot.present_ns} AND trace_end_ns >= {snapshot.present_ns}"
     return f"greatest(if({has_future_step}, end_ns, trace_end_ns) - trace_start_ns, 0)"
-
-
-TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
-_COLUMNS = {"trace": "trace_id", "source": "cost_source"}
-KEYS_OF_CALLS = ("model", "provider", "tool", "source")
-_KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
-_SEARCHED = ("input", "output", "content", "events", "status_message")
-
-# Priced spans, except those of a judge or a simulated user that ran within another task.
-OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
 
 
 @dataclass

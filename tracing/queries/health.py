@@ -39,6 +39,19 @@ TAKEOVER_TASKS = 30  # consecutive tasks on one version; an even split gives tha
 _MINUTE_NS = 60 * 10**9
 _SLOT_MINUTES = (1, 5, 15, 60, 3 * 60, 6 * 60, 24 * 60, 7 * 24 * 60)
 
+ROOT_WAIT_SECONDS = 300  # a trace's root span arrives last, and has the agent and version for its calls
+_DAY = f"start_ns // {DAY_SECONDS * 10**9}"
+_CALLS = f"""(
+    SELECT * REPLACE (if(status_code = {STATUS_ERROR}, 'failed', 'completed') AS status), call AS what,
+        greatest(end_ns - start_ns, 0) / 1e9 AS seconds
+    FROM priced WHERE call IS NOT NULL AND trace_id NOT IN (FROM rootless)
+)"""
+_CALL_SUMS = {f"{name}_tokens": f"sum({name}_tokens)" for name in TOKEN_CLASSES} | {
+    "cost": "fsum(cost_usd)",
+    "unpriced": "if(what = 'model', count(*) FILTER (cost_source = 'unpriced'), NULL)",
+    "inexact": "if(what = 'model', count(*) FILTER (cost_source = 'inexact'), NULL)",
+}
+
 
 def time_range(snapshot: Snapshot, wanted: Filter) -> tuple[int, int] | None:
     picked = top_span_conditions(snapshot, wanted)
@@ -188,21 +201,6 @@ def failure_page(snapshot: Snapshot, query: TraceQuery) -> FailurePage:
     )
     (counted,) = snapshot.rows("SELECT count(*) AS total FROM failure_groups")
     return FailurePage([FailureGroup(**row) for row in rows], counted["total"])
-
-
-ROOT_WAIT_SECONDS = 300  # a trace's root span arrives last, and has the agent and version for its calls
-
-_DAY = f"start_ns // {DAY_SECONDS * 10**9}"
-_CALLS = f"""(
-    SELECT * REPLACE (if(status_code = {STATUS_ERROR}, 'failed', 'completed') AS status), call AS what,
-        greatest(end_ns - start_ns, 0) / 1e9 AS seconds
-    FROM priced WHERE call IS NOT NULL AND trace_id NOT IN (FROM rootless)
-)"""
-_CALL_SUMS = {f"{name}_tokens": f"sum({name}_tokens)" for name in TOKEN_CLASSES} | {
-    "cost": "fsum(cost_usd)",
-    "unpriced": "if(what = 'model', count(*) FILTER (cost_source = 'unpriced'), NULL)",
-    "inexact": "if(what = 'model', count(*) FILTER (cost_source = 'inexact'), NULL)",
-}
 
 
 def daily_sums(snapshot: Snapshot) -> list[DailySum]:

@@ -32,6 +32,15 @@ KEYS = (
 METADATA_KEY_PREFIX = "meta."
 STATUSES = ("completed", "failed", "stopped", "suspended", "incomplete")
 
+LABELS = ("agent", "version", "model", "purpose")
+LABEL_LENGTH = 100
+BUCKET_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+TOKEN_CLASSES = ("input", "cache_read", "cache_write", "output", "reasoning")
+STORED_SPANS = "spans"  # a figure with no labels, which falls only when traces are deleted
+
+ExportView = Literal["spans", "traces", "scores"]
+FIRST_PAGE = (-1, "")
+
 
 def parse_where(conditions: Iterable[str]) -> dict[str, list[str | None]]:
     """Parse conditions such as `user=u7` for `Filter.where`.
@@ -452,13 +461,6 @@ class FailurePage:
     total: int
 
 
-LABELS = ("agent", "version", "model", "purpose")
-LABEL_LENGTH = 100
-BUCKET_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
-TOKEN_CLASSES = ("input", "cache_read", "cache_write", "output", "reasoning")
-STORED_SPANS = "spans"  # a figure with no labels, which falls only when traces are deleted
-
-
 @dataclass(frozen=True)
 class DailySum:
     """One part of a metric's total for one day. An unknown amount, such as an unpriced model's cost, has no sum.
@@ -475,10 +477,6 @@ class DailySum:
     labels: tuple[str, ...]
     detail: str
     value: float
-
-
-ExportView = Literal["spans", "traces", "scores"]
-FIRST_PAGE = (-1, "")
 
 
 @dataclass

@@ -18,6 +18,28 @@ from .records import ConversationPage, ConversationSummary, Filter, TaskOutcome,
 PREVIEW_LENGTH = 300
 _MAX_READ = 200_000  # characters; a longer value is truncated
 
+MAX_SAMPLE = 100_000
+_ORDERS = {
+    "newest": "-trace_start_ns",
+    "oldest": "trace_start_ns",
+    "slowest": "trace_start_ns - trace_end_ns",
+    "dearest": "-spent",
+}
+_WITH_SPENT = f"""facts LEFT JOIN (
+    SELECT trace_id, purpose, sum(cost_usd) AS spent FROM priced_sums WHERE {MAY_COST} GROUP BY ALL
+) USING (trace_id, purpose)"""
+
+_COPIED = (
+    *("trace_id", "name", "start_ns", "status", "agent", "version"),
+    *("user", "conversation", "env", "purpose", "run", "case"),
+)
+_CONVERSATION_ORDERS = {
+    "newest": "last_ns DESC",
+    "oldest": "start_ns",
+    "slowest": "duration_ms DESC",
+    "dearest": "cost_usd DESC NULLS LAST",
+}
+
 
 def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
     """Return the `input`, `output` and `error` to show for each trace. The snapshot must be narrowed to the traces.
@@ -73,18 +95,6 @@ def _messages(row: Row, side: str) -> list[Message]:
     attributes = orjson.loads(row.get(f"{side}_content") or "{}") | {row.get(f"{side}_key") or "": row.get(side)}
     content = SpanContent(Span("", "", None, "", 0, 0, attributes), is_model=True)
     return content.input_messages() if side == "input" else content.output_messages()
-
-
-MAX_SAMPLE = 100_000
-_ORDERS = {
-    "newest": "-trace_start_ns",
-    "oldest": "trace_start_ns",
-    "slowest": "trace_start_ns - trace_end_ns",
-    "dearest": "-spent",
-}
-_WITH_SPENT = f"""facts LEFT JOIN (
-    SELECT trace_id, purpose, sum(cost_usd) AS spent FROM priced_sums WHERE {MAY_COST} GROUP BY ALL
-) USING (trace_id, purpose)"""
 
 
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
@@ -160,20 +170,6 @@ def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
         ORDER BY md5_number_upper(trace_id) LIMIT {MAX_SAMPLE}
     """
     return [row["trace_id"] for row in snapshot.rows(query, [*picked.parameters, share])]
-
-
-_COPIED = (
-    *("trace_id", "name", "start_ns", "status", "agent", "version"),
-    *("user", "conversation", "env", "purpose", "run", "case"),
-)
-
-
-_CONVERSATION_ORDERS = {
-    "newest": "last_ns DESC",
-    "oldest": "start_ns",
-    "slowest": "duration_ms DESC",
-    "dearest": "cost_usd DESC NULLS LAST",
-}
 
 
 def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:

@@ -10,6 +10,8 @@ from .manifest import Checksum, Segment
 
 _BLOCK_BYTES = 1 << 20
 
+CHECK_PAUSE_SECONDS = 7 * 86_400
+
 
 class DamagedError(UnavailableError):
     """A stored file is missing, or has changed since it was written."""
@@ -86,9 +88,6 @@ def _fault_in_content(path: Path, crc32: int | None, spans: int, only_footer: bo
             return "it cannot be read as Parquet"
     found = file.metadata.num_rows
     return None if found == spans else f"it has {found:,} spans, and {spans:,} were written"
-
-
-CHECK_PAUSE_SECONDS = 7 * 86_400
 
 
 def check_is_due(segment: Segment) -> bool:

@@ -40,6 +40,9 @@ BULK = pa.schema(
 SCHEMA = pa.unify_schemas([FACTS, BULK])
 TRACE_IDS = pa.schema([FACTS.field("trace_id")])
 
+_SCORE_TYPES = {"value": pa.float64(), "time_ns": pa.int64(), "low": pa.float64(), "high": pa.float64()}
+_SCORES = pa.schema((field.name, _SCORE_TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Score))
+
 
 def to_table(rows: list[Row], schema: pa.Schema = SCHEMA) -> pa.Table:
     """Convert rows to a table. Most columns are null for any one sender, so only those in use are converted."""
@@ -66,12 +69,6 @@ def used_columns(table: pa.Table) -> list[str]:
     return [
         name for name, column in zip(table.column_names, table.columns, strict=True) if column.null_count < len(column)
     ]
-
-
-_SCORE_TYPES = {"value": pa.float64(), "time_ns": pa.int64(), "low": pa.float64(), "high": pa.float64()}
-
-
-_SCORES = pa.schema((field.name, _SCORE_TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Score))
 
 
 def score_arrow(rows: list[tuple[object, ...]]) -> pa.Table:

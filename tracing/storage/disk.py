@@ -25,6 +25,10 @@ from .manifest import Checksum, Segment
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_MIB = 1 << 20
+_MAX_FOR_CATALOG = 32 * _MIB
+MIN_FREE_BYTES = 256 << 10  # with less, a commit to the catalog may fail
+
 
 def write_file(path: Path, content: pa.Buffer | bytes) -> Checksum:
     """Write and fsync a new file, and return its checksum. If the write fails, the file is removed."""
@@ -67,11 +71,6 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-_MIB = 1 << 20
-_MAX_FOR_CATALOG = 32 * _MIB
-MIN_FREE_BYTES = 256 << 10  # with less, a commit to the catalog may fail
 
 
 def grow_reserve(workspace: Workspace) -> None:

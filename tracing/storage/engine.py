@@ -21,6 +21,8 @@ Connection = duckdb.DuckDBPyConnection
 ENGINE_SECONDS = 60  # an engine is replaced this often, since it caches the footers even of deleted files
 _TYPES = {"string": "VARCHAR", "large_string": "VARCHAR", "int64": "BIGINT", "int32": "INTEGER"}
 
+MAX_SQL_SECONDS = 600  # on a server, a query keeps running after its client disconnects
+
 
 def connect() -> Connection:
     """Return a connection with its own temporary views. Connections share one engine, which is slow to start."""
@@ -122,6 +124,3 @@ def confine(db: Connection, segments: Iterable[Segment]) -> None:
 
 def _without_wildcards(path: Path) -> str:
     return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))
-
-
-MAX_SQL_SECONDS = 600  # on a server, a query keeps running after its client disconnects

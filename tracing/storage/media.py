@@ -40,6 +40,8 @@ _SLICE_BYTES = 16 << 20
 
 MediaLoader = Callable[[str], str | None]  # returns a digest's text, or None if it is not stored
 
+_GZIP = 31  # zlib's code for that container
+
 
 @dataclass
 class Media:
@@ -118,9 +120,6 @@ def _long_runs(text: str) -> Iterator[tuple[int, int]]:
 def _run_length(text: str, start: int) -> int:
     run = _RUN.match(text, start)
     return run.end() - start if run else 0
-
-
-_GZIP = 31  # zlib's code for that container
 
 
 class MediaFiles:

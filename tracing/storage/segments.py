@@ -30,6 +30,8 @@ _ENCODINGS = {
 _UNIQUE = ("span_id", "response_id", "tool_call_id", *_TIMES, "trace_start_ns", "trace_end_ns")
 _REPEATING = [name for name in FACTS.names if name not in _UNIQUE] + ["input_key", "output_key", "resource", "scope"]
 
+_RUN_SECONDS = 10  # verification then pauses, so that compaction can run
+
 
 def write_segment(folder: Path, table: pa.Table, finalized: bool) -> Segment:
     """Write and fsync a segment. Readers do not see it until it is registered in the catalog.
@@ -148,9 +150,6 @@ def _encode_sums(sums: pa.Table) -> pa.Buffer:
 
 def _where(table: pa.Table, wanted: pa.ChunkedArray) -> pa.Table:
     return table if pc.all(wanted).as_py() else table.filter(wanted)  # a filter copies even if it keeps every row
-
-
-_RUN_SECONDS = 10  # verification then pauses, so that compaction can run
 
 
 def check_due_segments(workspace: Workspace) -> None:

@@ -30,6 +30,9 @@ from .score_table import ScoreTable
 from .segments import concatenate, only_traces, price_keys, read_rows, read_staged, without_traces
 from .trace_index import may_hold
 
+CLOCK_SKEW_NS = 300 * 10**9  # how far a sender's clock may be ahead
+_FEW_SEGMENTS = 8  # up to this many unindexed segments are faster to read than to search first
+
 
 @dataclass(frozen=True)
 class UncompactedSpans:
@@ -77,10 +80,6 @@ class UncompactedSpans:
         facts = concatenate([without_traces(self.facts, grown), finalized], FACTS).combine_chunks()
         reopened = pc.unique(concatenate([self.reopened, earlier], TRACE_IDS)["trace_id"])
         return UncompactedSpans(manifest, staged, raw, facts, pa.table({"trace_id": reopened}))
-
-
-CLOCK_SKEW_NS = 300 * 10**9  # how far a sender's clock may be ahead
-_FEW_SEGMENTS = 8  # up to this many unindexed segments are faster to read than to search first
 
 
 class Snapshot:

@@ -22,27 +22,6 @@ from ..storage.snapshot import Snapshot
 from .remapping import remap
 from .storages import Storage, storage_of
 
-
-def future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]:
-    """Record the traces that are dated in the future, and return those first recorded before `before_ns`.
-
-    Retention uses that time as their age, since their own dates would keep them for too long.
-    """
-    with workspace.catalog.read() as db:
-        seen: dict[str, int] = dict(map(tuple, db.execute("SELECT trace_id, seen_ns FROM future_traces")))
-
-    def still_stored(snapshot: Snapshot) -> set[str]:
-        snapshot.db.register("noted", pa.table({"trace_id": pa.array(seen, pa.string())}))
-        query = "SELECT trace_id FROM facts WHERE is_top AND (trace_end_ns >= ? OR trace_id IN (FROM noted))"
-        return {row["trace_id"] for row in snapshot.rows(query, [snapshot.present_ns])}
-
-    found, now = storage_of(workspace).reader.with_snapshot(PriceList(), still_stored), time.time_ns()
-    with workspace.catalog.write() as db:
-        db.executemany("DELETE FROM future_traces WHERE trace_id = ?", ((each,) for each in seen.keys() - found))
-        db.executemany("INSERT INTO future_traces VALUES (?, ?)", ((each, now) for each in found - seen.keys()))
-    return sorted(trace_id for trace_id in found if seen.get(trace_id, now) < before_ns)
-
-
 _DAY_NS = 86_400 * 10**9
 
 
@@ -112,7 +91,7 @@ def apply_retention(workspace: Workspace) -> None:
         if days:
             before_ns = time.time_ns() - int(days * _DAY_NS)
             requests = [PruneRequest(before_ns, content_only=content_only)]
-            if overdue := future_traces_seen_before(workspace, before_ns):
+            if overdue := _future_traces_seen_before(workspace, before_ns):
                 requests.append(PruneRequest(trace_ids=overdue, content_only=content_only))
             for request in requests:
                 pruned = prune(workspace, request)
@@ -123,8 +102,28 @@ def apply_retention(workspace: Workspace) -> None:
         workspace.catalog.empty_log()  # a trigger may have deleted rows that had no stored trace
 
 
+def _future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]:
+    """Record the traces that are dated in the future, and return those first recorded before `before_ns`.
+
+    Retention uses that time as their age, since their own dates would keep them for too long.
+    """
+    with workspace.catalog.read() as db:
+        seen: dict[str, int] = dict(map(tuple, db.execute("SELECT trace_id, seen_ns FROM future_traces")))
+
+    def still_stored(snapshot: Snapshot) -> set[str]:
+        snapshot.db.register("noted", pa.table({"trace_id": pa.array(seen, pa.string())}))
+        query = "SELECT trace_id FROM facts WHERE is_top AND (trace_end_ns >= ? OR trace_id IN (FROM noted))"
+        return {row["trace_id"] for row in snapshot.rows(query, [snapshot.present_ns])}
+
+    found, now = storage_of(workspace).reader.with_snapshot(PriceList(), still_stored), time.time_ns()
+    with workspace.catalog.write() as db:
+        db.executemany("DELETE FROM future_traces WHERE trace_id = ?", ((each,) for each in seen.keys() - found))
+        db.executemany("INSERT INTO future_traces VALUES (?, ?)", ((each, now) for each in found - seen.keys()))
+    return sorted(trace_id for trace_id in found if seen.get(trace_id, now) < before_ns)
+
+
 def _try_to_compact(workspace: Workspace, storage: Storage, with_remapping: bool) -> None:
-    """Compact before request, since finalized spans are faster to erase. Skip this if the disk is full.
+    """Compact before pruning, since finalized spans are faster to erase. Skip this if the disk is full.
 
     Remapping may find a user's name that an earlier version of the dialects missed.
     """
