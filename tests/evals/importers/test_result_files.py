@@ -11,7 +11,7 @@ from checkrein.core.messages import message_text
 from checkrein.evals import compare, load_run
 from checkrein.evals.importers import import_files
 from checkrein.evals.runs import RunLog
-from checkrein.tracing.queries.records import CostQuery, Filter
+from checkrein.tracing.queries import CostQuery, Filter
 from checkrein.tracing.store import Store, load_trace
 from support.outside import expected, shared_file
 

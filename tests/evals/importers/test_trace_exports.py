@@ -14,7 +14,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals.importers import import_files
 from checkrein.tracing.ingest.otlp_json import encode_traces
-from checkrein.tracing.queries.records import TraceQuery
+from checkrein.tracing.queries import TraceQuery
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.commands import checkrein
 from support.outside import shared_file

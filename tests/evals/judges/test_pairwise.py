@@ -4,7 +4,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate, judge_runs
 from checkrein.evals.judges import JudgeLog, draw_sample
-from checkrein.tracing.queries.records import CostQuery, Filter, PruneRequest
+from checkrein.tracing.queries import CostQuery, Filter, PruneRequest
 from checkrein.tracing.store import Store
 from support.judging import choice, parts
 from support.model_server import failure

@@ -8,7 +8,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate, judge, judge_pair, score_run
 from checkrein.harness import Agent, ScriptedModel, tool
-from checkrein.tracing.queries.records import CostQuery, Filter
+from checkrein.tracing.queries import CostQuery, Filter
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import PromptRegistry, read_prompt_file
 from support.judging import choice, grade, parts

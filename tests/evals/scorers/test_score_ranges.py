@@ -10,7 +10,7 @@ import pytest
 from checkrein import tracing
 from checkrein.core import CheckreinError
 from checkrein.evals import Scorer, compare, evaluate
-from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse
+from checkrein.tracing.clickhouse import ClickHouseClient as ClickHouse
 from checkrein.tracing.store import load_trace
 from support.in_process import checkrein, checkrein_json
 from support.judging import grade
@@ -116,7 +116,7 @@ def test_stored_grades_of_format_1_get_their_range(project):
 
 @pytest.mark.slow
 def test_clickhouses_scores_of_format_1_gain_their_range(clickhouse_url, monkeypatch):
-    from checkrein.tracing.clickhouse.tables import definitions
+    from checkrein.tracing.clickhouse import definitions
 
     server = ClickHouse(clickhouse_url)
     for statement in definitions(server.database, None):
