@@ -50,12 +50,12 @@ class DecodedBatch:
     scores: list[Score] = field(default_factory=list)
     rejected: int = 0
     reason: str | None = None  # for the first rejection; or a warning, where nothing was rejected
-    room: float = field(default=math.inf, repr=False, compare=False)  # for more records
+    capacity: float = field(default=math.inf, repr=False, compare=False)  # for more records
     _logs_seen: Counter[bytes] = field(default_factory=Counter, repr=False, compare=False)
 
     def add_span(self, span: Span) -> None:
         if span.events or span.links:
-            self._take_room(len(span.events) + len(span.links))
+            self._reserve(len(span.events) + len(span.links))
         if len(span.trace_id) != 32 or span.trace_id == NO_TRACE_ID:
             raise BadRecordError("its trace id is not 16 bytes, or is all zeros")
         if len(span.span_id) != 16 or span.span_id == NO_SPAN_ID:
@@ -64,7 +64,7 @@ class DecodedBatch:
             span.parent_id = None
         elif len(span.parent_id) != 16:
             raise BadRecordError("its parent's id is not 8 bytes")
-        self._take_room(1)
+        self._reserve(1)
         self.spans.append(span)
         self.scores.extend(scores_in_span(span))
 
@@ -81,7 +81,7 @@ class DecodedBatch:
                 raise BadRecordError(
                     "it needs a name, a finite score or a label such as pass, and a trace or a conversation"
                 )
-            self._take_room(1)
+            self._reserve(1)
             self.scores.append(score)
             return
         if not has_trace or len(record.span_id) != 16 or record.span_id == NO_SPAN_ID:
@@ -95,19 +95,19 @@ class DecodedBatch:
         if names.USER in record.attributes:  # Google's ADK names the user nowhere else
             row.attributes[names.USER] = record.attributes[names.USER]
         row.resource, row.scope = record.resource, record.scope
-        self._take_room(1)
+        self._reserve(1)
         self.spans.append(row)
 
     def reject(self, what: str, name: object, cause: object) -> None:
         if not self.rejected:
             label = f"The {what} {str(name)[:80]!r}" if name else f"A {what}"
             self.reason = f"{label} was not kept: {str(cause)[:200]}."
-        self._take_room(1)
+        self._reserve(1)
         self.rejected += 1
 
-    def _take_room(self, records: int) -> None:
-        self.room -= records
-        if self.room < 0:
+    def _reserve(self, records: int) -> None:
+        self.capacity -= records
+        if self.capacity < 0:
             raise TooLargeError(
                 f"The request is past the limit of {MAX_RECORDS:,} spans, events, links and log records. "
                 "Send smaller batches."

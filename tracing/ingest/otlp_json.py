@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,11 +11,13 @@ from typing import Any, TypeVar
 import orjson
 from pydantic.alias_generators import to_camel
 
+from ...core.errors import CheckreinError
 from .. import names
 from ..dialects.evaluations import EVALUATION_EVENT, score_attributes
 from ..scores import Score
 from ..span import Attributes, Span, plain_value
 from .batch import (
+    MAX_NESTING,
     RARE_FIELDS,
     BadRecordError,
     DecodedBatch,
@@ -31,6 +34,21 @@ Document = dict[str, Any]
 SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 STATUS_CODES = ("UNSET", "OK", "ERROR")
 _HEX = re.compile("[0-9a-fA-F]*")
+
+
+def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
+    """Add the records of a "traces" or "logs" request to `decoded`. Raise CheckreinError if it is not OTLP JSON."""
+    read, key = (read_traces, "resourceSpans") if signal == "traces" else (read_logs, "resourceLogs")
+    try:
+        # Not orjson, which would refuse a whole batch for one NaN, or for half an emoji that JavaScript cut off.
+        document = typed(json.loads(body or b"{}"), dict, "the request")
+        read(document, decoded)
+    except RecursionError as error:
+        raise CheckreinError(f"The body nests too deeply. A value may nest {MAX_NESTING} deep.") from error
+    except ValueError as error:
+        raise CheckreinError(f"The body is not an OTLP JSON request: {error}.") from error
+    if document and key not in document:
+        decoded.reason = f"Nothing was kept, because the request has no {key}."
 
 
 def read_traces(document: Document, decoded: DecodedBatch) -> None:

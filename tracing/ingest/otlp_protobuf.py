@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from ...core.errors import CheckreinError
 from ..span import Attributes, Span, plain_value
 from .batch import (
+    MAX_NESTING,
     MAX_TEXT_LENGTH,
     RARE_FIELDS,
     BadRecordError,
@@ -22,6 +25,17 @@ from .batch import (
 )
 
 _rare_values = attrgetter(*RARE_FIELDS)
+
+
+def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
+    """Add the records of a "traces" or "logs" request to `decoded`. Raise CheckreinError if it is not protobuf."""
+    try:
+        (read_traces if signal == "traces" else read_logs)(body, decoded)
+    except DecodeError as error:
+        raise CheckreinError(
+            f"The body is not an OTLP protobuf request ({error}). Check the content type and the compression, "
+            f"and that no value nests deeper than {MAX_NESTING}."
+        ) from error
 
 
 def read_traces(body: bytes, decoded: DecodedBatch) -> None:

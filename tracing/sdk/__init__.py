@@ -1,0 +1,14 @@
+"""Records tasks, spans and scores in an agent's process, and sends them to the store.
+
+Start with `tasks.py`, which has `tracing.task` and `tracing.score`. `provider.py` has `tracing.init`, and attaches a
+span processor to OpenTelemetry. The processor puts each finished span in a background queue (`outbox.py`), whose
+batches `delivery.py` redacts and sends. `task_context.py` tracks the running task, and `observation.py` collects the
+spans of evaluations and replays.
+
+Nothing here may import DuckDB, pyarrow, pandas, NumPy or Streamlit, and gRPC only to forward spans over gRPC.
+"""
+
+import lazy_loader
+
+# The names are in __init__.pyi, and each is loaded at its first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

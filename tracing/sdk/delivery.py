@@ -15,10 +15,9 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from ...core.backend import Backend, LocalBackend, current_backend
+from ...core.backend import Backend, current_backend
 from ...core.errors import AccessError, CheckreinError, TooLargeError, UnavailableError
 from ...core.forks import delay_forks
-from ...core.workspace import current_workspace
 from .. import names
 from ..privacy.filters import PrivacyFilter, filter_for_rules, without_content, workspace_filter
 from ..privacy.rules import PrivacyRules
@@ -29,14 +28,13 @@ from .outbox import Outbox
 
 REFRESH_SECONDS = 30
 
-_fetched: dict[Backend, tuple[float, PrivacyRules]] = {}
+_cached_rules: dict[Backend, tuple[float, PrivacyRules]] = {}
 
 
 def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
     """Raises UnavailableError until the server has once given its rules."""
-    if isinstance(backend, LocalBackend):
-        return [workspace_filter(backend.workspace)]
-    own, theirs = workspace_filter(current_workspace()), _rules_of(backend)
+    own = workspace_filter(backend.settings_workspace)
+    theirs = backend.read(lambda: own.rules, cached=lambda: _server_rules(backend))
     return [own] if theirs == own.rules else [own, filter_for_rules(theirs)]
 
 
@@ -47,21 +45,20 @@ def redact(text: str) -> str:
 
 def redact_all(texts: list[str]) -> list[str]:
     backend = current_backend()
-    if not isinstance(backend, LocalBackend):
-        texts = list(map(workspace_filter(current_workspace()).text, texts))
+    texts = backend.before_sending(texts, lambda raw: list(map(workspace_filter(backend.settings_workspace).text, raw)))
     return backend.open(SpanWriter).redact(texts)
 
 
-def _rules_of(server: Backend) -> PrivacyRules:
-    if server not in _fetched or time.monotonic() - _fetched[server][0] > REFRESH_SECONDS:
+def _server_rules(server: Backend) -> PrivacyRules:
+    if server not in _cached_rules or time.monotonic() - _cached_rules[server][0] > REFRESH_SECONDS:
         try:
             rules = server.open(SpanWriter).privacy()
         except UnavailableError:
-            if server not in _fetched:
+            if server not in _cached_rules:
                 raise
-            rules = _fetched[server][1]
-        _fetched[server] = time.monotonic(), rules
-    return _fetched[server][1]
+            rules = _cached_rules[server][1]
+        _cached_rules[server] = time.monotonic(), rules
+    return _cached_rules[server][1]
 
 
 # JOINED: Finished spans and scores on their way from this process to the store.
@@ -70,16 +67,12 @@ def _rules_of(server: Backend) -> PrivacyRules:
 @functools.lru_cache(maxsize=8)
 def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
     def send(finished: list[ReadableSpan]) -> None:
-        spans = from_sdk(finished)
-        for guard in _before_the_network(backend):
-            spans = guard.spans(spans)
+        spans = backend.before_sending(from_sdk(finished), lambda raw: _redact_spans(raw, backend))
         writer = backend.open(SpanWriter)
         for is_replay, group in itertools.groupby(
             spans, lambda span: span.attributes.get(names.PURPOSE) == names.REPLAY
         ):
-            (writer.append_replay if is_replay and not isinstance(backend, LocalBackend) else writer.append)(
-                list(group)
-            )
+            (writer.append_replay if is_replay and backend.enforces_scopes else writer.append)(list(group))
 
     return Outbox("spans", send, size=span_bytes, shrink=span_without_content)
 
@@ -87,16 +80,22 @@ def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
 @functools.lru_cache(maxsize=8)
 def score_outbox(backend: Backend) -> Outbox[Score]:
     def send(scores: list[Score]) -> None:
-        for guard in _before_the_network(backend):
-            scores = [guard.score(score) for score in scores]
+        scores = backend.before_sending(scores, lambda raw: _redact_scores(raw, backend))
         backend.open(SpanWriter).add_scores(scores)
 
     return Outbox("scores", send, size=lambda score: 300 + len(score.comment or ""))
 
 
-def _before_the_network(backend: Backend) -> list[PrivacyFilter]:
-    """A store applies its own rules, which is soon enough only in this process."""
-    return [] if isinstance(backend, LocalBackend) else outgoing_filters(backend)
+def _redact_spans(spans: list[Span], backend: Backend) -> list[Span]:
+    for privacy in outgoing_filters(backend):
+        spans = privacy.spans(spans)
+    return spans
+
+
+def _redact_scores(scores: list[Score], backend: Backend) -> list[Score]:
+    for privacy in outgoing_filters(backend):
+        scores = [privacy.score(score) for score in scores]
+    return scores
 
 
 def span_bytes(span: ReadableSpan) -> int:
@@ -217,7 +216,7 @@ def _outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> O
     exporter._metrics = last  # type: ignore[attr-defined]
 
     def send(finished: list[ReadableSpan]) -> None:
-        spans = _guarded(finished, backend)
+        spans = _redact_sdk_spans(finished, backend)
         with delay_forks(False):
             if exporter.export(spans) is not SpanExportResult.SUCCESS:
                 raise last.as_error(endpoint)
@@ -242,11 +241,10 @@ class _LastExport:
         return kind(f"{endpoint} did not take them" + (f" ({status})" if status else ""))
 
 
-def _guarded(finished: list[ReadableSpan], backend: Backend) -> list[ReadableSpan]:
+def _redact_sdk_spans(finished: list[ReadableSpan], backend: Backend) -> list[ReadableSpan]:
     """A span that the privacy rules leave alone goes out as it is."""
-    before = after = from_sdk(finished)
-    for guard in outgoing_filters(backend):
-        after = guard.spans(after)
+    before = from_sdk(finished)
+    after = _redact_spans(before, backend)
     return [original if new is old else to_sdk(new) for original, old, new in zip(finished, before, after, strict=True)]
 
 
