@@ -111,14 +111,14 @@ def _is_model(wanted: str, called: str) -> bool:
 
 def _models(call: TraceSpan) -> set[str]:
     """Return a call's requested and responding model names, which differ for an alias or a deployment."""
-    requests = [_parameters(span) for span in (call.span, *call.twins)]
+    requests = [_parameters(span) for span in (call.span, *call.duplicate_reports)]
     found = [call.facts.get("request_model"), call.facts.get("model")]
     found += [request.get(key) for request in requests for key in _MODEL_KEYS]
     return {name for name in found if name and isinstance(name, str)} or {UNKNOWN}
 
 
 def _values(call: TraceSpan, name: str) -> set[str]:
-    reports = (call.span, *call.twins)
+    reports = (call.span, *call.duplicate_reports)
     values = {_text(value) for span in reports for value in _recorded(span, name) if value is not None}
     return values or {UNSET if any(_would_record(span, name) for span in reports) else UNKNOWN}
 

@@ -34,7 +34,7 @@ class TraceSpan:
     cost_usd: float | None = None
     cost_source: str | None = None
     step: int | None = None  # attempts at one step share its number
-    twins: list[Span] = field(default_factory=list, repr=False)  # other reports of the same model call
+    duplicate_reports: list[Span] = field(default_factory=list, repr=False)  # other reports of the same model call
     request: ToolCall | None = field(default=None, repr=False)  # what a model asked for, where a tool's span lacks it
     inexact: str | None = None  # why `cost_usd` is only the nearest figure
 
@@ -118,7 +118,7 @@ class TraceSpan:
 
     @cached_property
     def _contents(self) -> list[SpanContent]:
-        return [SpanContent(span, self.kind == "llm") for span in (self.span, *self.twins)]
+        return [SpanContent(span, self.kind == "llm") for span in (self.span, *self.duplicate_reports)]
 
 
 def _fullest(reports: list[list[Message]]) -> list[Message]:
@@ -283,9 +283,11 @@ def _fold_logs(by_id: dict[str, Span]) -> None:
 
 def _place(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> TraceSpan:
     cost, source = prices.price(node.row) if node.row.get("call") else (None, None)
-    twins = [by_id[span_id] for span_id in node.row.pop("twins", ())]
+    duplicate_reports = [by_id[span_id] for span_id in node.row.pop("twins", ())]
     span, inexact = by_id[node.row["span_id"]], prices.why_inexact(node.row) if source == INEXACT else None
-    return TraceSpan(span, node.row, node.depth, node.parent, cost, source, twins=twins, inexact=inexact)
+    return TraceSpan(
+        span, node.row, node.depth, node.parent, cost, source, duplicate_reports=duplicate_reports, inexact=inexact
+    )
 
 
 def _match_requests(calls: list[TraceSpan]) -> None:
