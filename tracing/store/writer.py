@@ -3,15 +3,14 @@
 An agent's process imports this module, so appending must work without DuckDB, pyarrow, pandas and NumPy.
 """
 
-import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_json
 from ...core.service import Service, operation
 from .. import names
 from ..cost.rates import NO_END
+from ..ingest.pipeline import Ingested, ingest
 from ..privacy.filters import PrivacyFilter, workspace_filter
 from ..privacy.rules import PrivacyRules
 from ..rows import Row, to_rows
@@ -34,7 +33,18 @@ class SpanWriter(Service):
     @operation("ingest", split_argument="spans")
     def append(self, spans: list[Span]) -> None:
         """Store spans, and return once they are on disk. A duplicate of a stored span has no effect."""
-        self.append_rows(self.rows_for(spans))
+        self.write(ingest(spans, self.privacy_filter))
+
+    def write(self, ingested: Ingested) -> None:
+        """Store the result of `ingest`, and start background maintenance if it is due.
+
+        This is not an operation, since its caller must have applied `privacy_filter`.
+        """
+        storage = storage_of(self.workspace)
+        for rows in ingested.row_batches:
+            background_maintenance(self.workspace).start_if_due(storage.append(rows))
+        if ingested.scores:
+            storage.scores.add(ingested.scores)
 
     def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
         """Redact spans and convert them to row batches. `append_rows` writes those."""
@@ -66,9 +76,7 @@ class SpanWriter(Service):
     @operation("ingest", split_argument="scores")
     def add_scores(self, scores: list[Score]) -> None:
         """Store scores, whether or not their traces have arrived. A time in the future is replaced with the present."""
-        now_ns = time.time_ns()
-        scores = [replace(score, time_ns=min(score.time_ns, now_ns)) for score in scores]
-        storage_of(self.workspace).scores.add(list(map(self.privacy_filter.score, scores)))
+        self.write(ingest(scores, self.privacy_filter))
 
     @operation("ingest", "read")
     def privacy(self) -> PrivacyRules:

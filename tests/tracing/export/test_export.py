@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.core.files import read_bytes
 from checkrein.tracing import names
-from checkrein.tracing.ingest.trace_files import read_trace_file
+from checkrein.tracing.ingest import read_trace_file
 from checkrein.tracing.queries import export_pages
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import SpanWriter, Store
