@@ -132,7 +132,7 @@ def test_an_address_without_a_scheme_says_how_to_write_it(monkeypatch):
 @pytest.mark.parametrize(
     ("path", "body", "status", "words"),
     [
-        ("SpanWriter/_append_rows", {"rows": []}, 404, "no operation Store._append_rows"),
+        ("SpanWriter/_append_rows", {"rows": []}, 404, "no operation SpanWriter._append_rows"),
         ("Nothing/get", {}, 404, "no operation Nothing.get"),
         ("Store/trace", {}, 400, "missing a required argument: 'prefix'"),
         ("Store/trace", [1], 400, "a JSON object"),
