@@ -1,4 +1,4 @@
-"""Our messages and usage, written as the attributes of the GenAI conventions."""
+"""Encodes messages, usage and metadata as span attributes, following OpenTelemetry's GenAI conventions."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,15 +13,18 @@ _FINISH_REASONS = {"tool_calls": "tool_call", "function_call": "tool_call"}
 
 
 def encode_input(messages: Iterable[Message]) -> str:
+    """Return the value of `gen_ai.input.messages` for messages in OpenAI's format."""
     return to_json([_encode(message) for message in messages])
 
 
 def encode_output(message: Message, finish_reason: str | None = None) -> str:
+    """Return the value of `gen_ai.output.messages` for a model's reply."""
     reason = finish_reason or ("tool_call" if message.get("tool_calls") else "stop")
     return to_json([_encode(message) | {"finish_reason": _FINISH_REASONS.get(reason, reason)}])
 
 
 def usage_attributes(usage: Usage) -> Attributes:
+    """Return the attributes for the counts that `usage` has."""
     counts = {
         names.INPUT_TOKENS: usage.input_tokens,
         names.OUTPUT_TOKENS: usage.output_tokens,
@@ -44,12 +47,14 @@ def usage_attributes(usage: Usage) -> Attributes:
 
 
 def content_attributes(key: str, type_key: str, value: Any) -> Attributes:
+    """Return the attributes for an input or output: text as it is, or JSON with its MIME type under `type_key`."""
     if value is None:
         return {}
     return {key: value} if isinstance(value, str) else {key: to_text(value), type_key: names.JSON_TYPE}
 
 
 def metadata_attributes(metadata: Mapping[str, Any]) -> Attributes:
+    """Return the attributes for a task's metadata. None is left out, and any value but a number becomes text."""
     return {
         f"{names.METADATA_PREFIX}{key}": value if isinstance(value, int | float) else to_text(value)
         for key, value in without_none(dict(metadata)).items()

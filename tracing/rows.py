@@ -1,4 +1,4 @@
-"""A span as one flat row of the store, and back. Nothing that its sender recorded is left out."""
+"""Converts a span to one flat row of the store, and back. The conversion loses nothing that the sender recorded."""
 
 import functools
 from collections.abc import Iterable
@@ -12,15 +12,32 @@ from .span import Span
 
 Row = dict[str, Any]  # by column name; a missing column is null
 
-# Raise this when the same spans would give other rows or sums. The store then reads its older rows again.
+# Raise this when the same spans would give different rows or sums. The store then remaps its older rows.
 DIALECT_VERSION = 2
-FIRST_DIALECT_VERSION = 1  # whose rows name none
+FIRST_DIALECT_VERSION = 1  # the version of rows that have no `dialect_version`
 
 _CONTENT_KEYS = frozenset((*INPUTS, *OUTPUTS))
 _LOSS_COUNTERS = ("dropped_attributes_count", "dropped_events_count", "dropped_links_count")
+TOKEN_COLUMNS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "reasoning_tokens",
+    "input_audio_tokens",
+    "cache_audio_read_tokens",
+    "output_audio_tokens",
+    "input_image_tokens",
+    "output_image_tokens",
+)
+COUNT_COLUMNS = (*TOKEN_COLUMNS, "web_searches", "file_searches")
+USAGE_COLUMNS = (*COUNT_COLUMNS, "usage_estimated", "inexact", "billed_usd", "recorded_usd")
 
 
 class _Layout(NamedTuple):
+    """A span's attribute names, split into content and the rest, and those for the `input` and `output` columns."""
+
     plain: tuple[str, ...]
     content: tuple[str, ...]
     input: str | None
@@ -28,11 +45,12 @@ class _Layout(NamedTuple):
 
 
 def is_content(key: str) -> bool:
+    """Return whether an attribute holds message text, an input or an output."""
     return key in _CONTENT_KEYS or key.startswith(CONTENT_PREFIXES)
 
 
 def to_rows(spans: Iterable[Span]) -> list[Row]:
-    """Spans that came together share a resource and a scope, which are encoded once."""
+    """Convert spans to rows. A resource and scope that consecutive spans share are encoded only once."""
     rows, last, origin = [], None, Row()
     for span in spans:
         if last is None or span.resource is not last.resource or span.scope is not last.scope:
@@ -77,6 +95,7 @@ def _row(span: Span, origin: Row) -> Row:
 
 
 def to_span(row: Row) -> Span:
+    """Rebuild the span that a row was made from."""
     attributes = orjson.loads(row["attributes"]) | orjson.loads(row.get("content") or "{}")
     for column, key in (("input", row.get("input_key")), ("output", row.get("output_key"))):
         if key:
@@ -116,24 +135,3 @@ _cached_layout = functools.lru_cache(maxsize=1024)(_layout)
 
 def _json(value: Any) -> str:
     return orjson.dumps(value).decode()
-
-
-TOKEN_COLUMNS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "cache_write_1h_tokens",
-    "reasoning_tokens",
-    "input_audio_tokens",
-    "cache_audio_read_tokens",
-    "output_audio_tokens",
-    "input_image_tokens",
-    "output_image_tokens",
-)
-
-
-COUNT_COLUMNS = (*TOKEN_COLUMNS, "web_searches", "file_searches")
-
-
-USAGE_COLUMNS = (*COUNT_COLUMNS, "usage_estimated", "inexact", "billed_usd", "recorded_usd")

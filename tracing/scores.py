@@ -1,4 +1,4 @@
-"""A named number on a trace, or on a whole conversation."""
+"""`Score`, a named number on a trace or on a whole conversation."""
 
 import math
 import re
@@ -13,7 +13,10 @@ from ..core.errors import CheckreinError
 
 @dataclass(frozen=True)
 class Score:
-    """Every score is kept, and reports use the latest of each name. Sending one `id` again replaces that score."""
+    """One score. All scores are stored, and reports use the latest of each name.
+
+    A score with the `id` of a stored score replaces that score.
+    """
 
     name: str
     value: float
@@ -23,7 +26,7 @@ class Score:
     comment: str | None = None
     time_ns: int = field(default_factory=time.time_ns)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    low: float | None = None  # the lowest and the highest value that it could have had, where they were declared
+    low: float | None = None  # with `high`, the range of possible values, if one was declared
     high: float | None = None
 
     def __post_init__(self) -> None:
@@ -33,7 +36,7 @@ class Score:
             raise CheckreinError(f"The score {self.name!r} is {self.value}. Give a finite number, or no score.")
         if not self.trace_id and not self.conversation:
             raise CheckreinError(
-                f"The score {self.name!r} belongs to nothing. Give it inside a task, or pass trace_id or conversation."
+                f"The score {self.name!r} belongs to nothing. Record it in a task, or pass trace_id or conversation."
             )
         if self.trace_id:
             if not re.fullmatch("[0-9a-fA-F]{32}", self.trace_id):
@@ -45,7 +48,11 @@ class Score:
         return None if self.low is None or self.high is None else (self.low, self.high)
 
     def within(self, range: Sequence[float] | None) -> Self:
-        """The same score with its lowest and highest possible value, if they are given."""
+        """Return this score with its range of possible values. A range that is None or infinite is not recorded.
+
+        Raises:
+            CheckreinError: The range is not (lowest, highest), or the value is outside it.
+        """
         if range is None:
             return self
         try:

@@ -1,4 +1,4 @@
-"""A span as its sender made it, whichever way it came in."""
+"""`Span`, the record of one span as its sender made it, whether it came from the SDK, OTLP or a file."""
 
 import base64
 import json
@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 STATUS_ERROR = 2
-LOG = "log"  # the kind of a row that is no span, but holds a log record of its parent as its one event
+LOG = "log"  # the kind of a row that stores a log record as its only event; its parent is the record's span
 
 Attributes = dict[str, Any]  # values that JSON can hold
 
 
 @dataclass(slots=True)
 class Span:
+    """One OpenTelemetry span, as plain values. Times are nanoseconds since the epoch, and codes are OTLP's."""
+
     trace_id: str  # 32 lower-case hex digits
-    span_id: str  # 16
+    span_id: str  # 16 lower-case hex digits
     parent_id: str | None
     name: str
     start_ns: int
@@ -28,12 +30,16 @@ class Span:
     events: list[Attributes] = field(default_factory=list)  # each has name, time_ns and attributes
     links: list[Attributes] = field(default_factory=list)  # each has trace_id, span_id and attributes
     resource: Attributes = field(default_factory=dict)
-    scope: Attributes = field(default_factory=dict)  # name, and perhaps version and attributes
+    scope: Attributes = field(default_factory=dict)  # name, and optionally version and attributes
     extras: Attributes = field(default_factory=dict)  # OTLP's rarer fields by name, such as dropped_events_count
 
 
 def plain_value(value: Any) -> Any:
-    """An attribute's value in a form that JSON and Parquet hold exactly. Bytes and NaN keep OTLP's spelling."""
+    """Convert an attribute's value to a form that JSON and Parquet store exactly.
+
+    Bytes, NaN and infinities become OTLP's JSON form, such as `{"bytesValue": ...}`. Integers beyond 64 bits become
+    text.
+    """
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()  # lone surrogates
     if value is None or isinstance(value, bool):

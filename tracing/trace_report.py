@@ -1,4 +1,4 @@
-"""One trace for a terminal, and as a JSON document."""
+"""Renders one trace for a terminal, or as a JSON document."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,13 +22,14 @@ from .traces.finalize import INHERITED
 from .traces.trace import Trace, TraceSpan
 
 MAX_TEXT_LENGTH = 600
-_TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every span that it passes
+_TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every enclosing span
 MAX_INDENT = 12
-MAX_DRAWN_SPANS = 2_000
-_PRIVACY_MARKS = {names.REDACTED: "Text was redacted in", names.CONTENT_REMOVED: "No content is kept for"}
+MAX_SHOWN_SPANS = 2_000
+_PRIVACY_NOTES = {names.REDACTED: "Text was redacted in", names.CONTENT_REMOVED: "No content is kept for"}
 
 
 def to_document(trace: Trace) -> dict[str, Any]:
+    """Return a trace and its spans as the document that `--json` prints."""
     return {
         "trace_id": trace.trace_id,
         "name": trace.top.name,
@@ -52,6 +53,10 @@ def to_document(trace: Trace) -> dict[str, Any]:
 
 
 def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
+    """Return a trace's summary, span tree, input, output and scores, for a terminal.
+
+    With `full`, show every span and its content, and do not truncate text.
+    """
     labels = {label: trace.top.facts.get(label) for label in INHERITED}
     labels |= {f"meta.{name}": value for name, value in trace.metadata.items()}
     numbers = ["step", "time", "in", "cached", "out", "cost"]
@@ -71,14 +76,16 @@ def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
     ]
     for reasons, number in Counter(span.inexact for span in trace.spans if span.inexact).items():
         parts.append(literal_text(f"The cost of {plural(number, 'call')} is inexact: {reasons}."))
-    for mark, meaning in _PRIVACY_MARKS.items():
+    for mark, meaning in _PRIVACY_NOTES.items():
         if marked := sum(mark in span.span.attributes for span in trace.spans):
             parts.append(f"{meaning} {plural(marked, 'span')}.")
-    if len(trace.spans) > MAX_DRAWN_SPANS and not full:
-        parts.append(f"These are the first {MAX_DRAWN_SPANS:,} of {len(trace.spans):,} spans. --full gives all.")
+    if len(trace.spans) > MAX_SHOWN_SPANS and not full:
+        parts.append(
+            f"These are the first {MAX_SHOWN_SPANS:,} of {len(trace.spans):,} spans. Use --full to show all of them."
+        )
     ending = list(_contents(trace.input, trace.output, full))
     for score in {score.name: score for score in trace.all_scores}.values():
-        comment = f": {_cut(score.comment, full)}" if score.comment else ""
+        comment = f": {_truncate(score.comment, full)}" if score.comment else ""
         ending.append(Text.assemble(("Score: ", "bold"), literal_text(f"{score.name} = {score.value:g}{comment}")))
     return Group(*parts, *([""] if ending else []), *ending)
 
@@ -100,8 +107,8 @@ def _span_document(span: TraceSpan) -> dict[str, Any]:
 
 def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
     last_child = {span.parent: index for index, span in enumerate(trace.spans)}
-    stems: list[str] = []  # for each span, what is drawn in front of the lines below it
-    for index, span in enumerate(trace.spans if full else trace.spans[:MAX_DRAWN_SPANS]):
+    stems: list[str] = []  # for each span, the tree lines in front of its children
+    for index, span in enumerate(trace.spans if full else trace.spans[:MAX_SHOWN_SPANS]):
         branch = stem = ""
         if span.parent is not None:
             is_last, above = last_child[span.parent] == index, stems[span.parent][: 3 * MAX_INDENT]
@@ -110,9 +117,9 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
         label = literal_text(branch + _label(span, trace))
         if span.error:
             error = span.error if full else span.error.partition(_TRACEBACK)[0] or span.error
-            label += literal_text(f"\n{stem}error: {_cut(error, full)}", "red")
+            label += literal_text(f"\n{stem}error: {_truncate(error, full)}", "red")
         if full and span is not trace.top:
-            label = Text("\n").join([label, *_contents(*_said(span), full)])
+            label = Text("\n").join([label, *_contents(*_input_and_output(span), full)])
         usage = span.usage
         tokens = (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens)
         counts = [count(number) if span.call == "model" else "" for number in tokens]
@@ -126,11 +133,11 @@ def _label(span: TraceSpan, trace: Trace) -> str:
     if span.call == "model" and model and (span.facts.get("request_model") or model) not in label:
         label += f" {model}"
     if span.cost_source == "cached" or span.span.attributes.get(names.EARLY) == names.UNUSED:
-        label += " (cached)" if span.cost_source == "cached" else " (started early, and not used)"
+        label += " (cached)" if span.cost_source == "cached" else " (prefetched, but not used)"
     if branch := branch_of(span, trace):
         label += f" (branch {branch})"
     if is_side_call(span):
-        label += " (aside from the conversation)"
+        label += " (side call)"
     if span.facts["purpose"] != trace.top.facts["purpose"]:
         label += f" ({span.facts['purpose']}, not in the total)"
     return label + (" (truncated by its sender)" if span.facts.get("truncated") else "")
@@ -143,18 +150,18 @@ def _cost(span: TraceSpan) -> str:
     return format_cost(span.cost_usd, unpriced, span.usage.estimated, simulated, bool(span.inexact))
 
 
-def _said(span: TraceSpan) -> tuple[Any, Any]:
-    """A call's content in one shape, wherever its sender put it."""
+def _input_and_output(span: TraceSpan) -> tuple[Any, Any]:
+    """Return a span's input and output: messages for a model call, and arguments and result for a tool call."""
     if span.call == "model":
         return span.input_messages or span.input, span.output_message or span.output
     return (span.arguments, span.result) if span.call else (span.input, span.output)
 
 
-def _contents(taken: Any, given: Any, full: bool) -> Iterator[Text]:
-    for title, value in (("Input: ", taken), ("Output: ", given)):
+def _contents(input: Any, output: Any, full: bool) -> Iterator[Text]:
+    for title, value in (("Input: ", input), ("Output: ", output)):
         if value is not None:
-            yield Text.assemble((title, "bold"), literal_text(_cut(to_text(value), full)))
+            yield Text.assemble((title, "bold"), literal_text(_truncate(to_text(value), full)))
 
 
-def _cut(text: str, full: bool) -> str:
+def _truncate(text: str, full: bool) -> str:
     return text if full else shorten(text, MAX_TEXT_LENGTH)

@@ -1,4 +1,7 @@
-"""Messages and tool definitions in any provider's shape, as dicts in OpenAI's. What is not understood gives nothing."""
+"""Reads a span's input, output, messages and tool definitions, from its attributes, events or log records.
+
+Messages and tools in any provider's format are converted to OpenAI's. Anything unrecognized is left out.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,11 +13,161 @@ from ..span import Attributes, Span
 from . import tables
 from .tables import JSON_ENCODED_MARKS
 
-MAX_DEPTH = 10  # of the objects and lists around a message
+MAX_DEPTH = 10  # how deeply a message may be nested in objects and lists
+_ONLY_LISTS = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES)  # these hold messages or truncated JSON, never plain text
+_MAX_PATH = 12  # dotted parts in the name of an attribute of a flattened list
+
+
+class SpanContent:
+    """The content of one span. If `is_model` is true, plain text as the input or output counts as a message."""
+
+    def __init__(self, span: Span, is_model: bool) -> None:
+        self._events = span.events
+        self._is_model = is_model
+        self._is_ours = span.scope.get("name") == names.SCOPE
+        self._attributes = span.attributes
+        if any(mark in span.attributes for mark in JSON_ENCODED_MARKS):
+            self._attributes = {key: parse_or_keep(value) for key, value in span.attributes.items()}
+        for event in span.events:
+            if event["name"] in tables.DETAIL_EVENTS:
+                self._attributes = event["attributes"] | self._attributes
+
+    def input(self) -> Any:
+        return self._value(tables.INPUTS, names.INPUT_TYPE)
+
+    def output(self) -> Any:
+        return self._value(tables.OUTPUTS, names.OUTPUT_TYPE)
+
+    def input_messages(self) -> list[Message]:
+        messages = self._listed(tables.INPUT_LISTS, "user") or list(self._sent_events())
+        messages = messages or self._embedded_messages(tables.INPUTS, "user")
+        instructions = self._attributes.get(tables.SYSTEM_INSTRUCTIONS)
+        system = to_message("system", instructions) if instructions else []
+        return self._merge_assistant_turns(messages if system == messages[:1] else system + messages)
+
+    def output_messages(self) -> list[Message]:
+        fields = {
+            field: self._attributes[key] for key, field in tables.ANSWER_FIELDS.items() if key in self._attributes
+        }
+        messages = self._listed(tables.OUTPUT_LISTS, "assistant") or list(self._choice_events())
+        return self._merge_assistant_turns(
+            messages or to_messages(fields, "assistant") or self._embedded_messages(tables.OUTPUTS, "assistant")
+        )
+
+    def tool_definitions(self) -> list[dict[str, Any]]:
+        values = (self._read(key) for key in (*tables.TOOL_LISTS, *tables.INPUTS))
+        return next(filter(None, map(to_tools, values)), [])
+
+    def arguments(self) -> Any:
+        """Return a tool call's arguments. Strands records them as a message."""
+        value = self.input()
+        if value is None or names.INPUT_MESSAGES in self._attributes:
+            for message in self.input_messages()[:1]:
+                value = next((call.arguments for call in tool_calls(message)), message_text(message))
+        value = parse_or_keep(value)
+        return value if self._is_ours else _unwrap_arguments(value)
+
+    def result(self) -> Any:
+        """Return a tool call's result. Strands records it as a message."""
+        value = self.output()
+        if value is None or names.OUTPUT_MESSAGES in self._attributes:
+            return next(map(message_text, self.output_messages()), None)
+        return value if self._is_ours else _unwrap_result(value)
+
+    def _value(self, keys: tuple[str, ...], type_key: str) -> Any:
+        value = next((self._attributes[key] for key in keys if key in self._attributes), None)
+        return parse_or_keep(value) if self._attributes.get(type_key) == names.JSON_TYPE else value
+
+    def _read(self, key: str) -> Any:
+        return _unflatten(self._attributes, key) if key.endswith(".") else parse_or_keep(self._attributes.get(key))
+
+    def _listed(self, keys: tuple[str, ...], role: str) -> list[Message]:
+        return next(filter(None, (to_messages(self._read(key), role) for key in keys)), [])
+
+    def _embedded_messages(self, keys: tuple[str, ...], role: str) -> list[Message]:
+        """Return the messages inside a recorded request or reply, or else a model's plain text as a message."""
+        present = tuple(key for key in keys if key in self._attributes and key not in _ONLY_LISTS)
+        texts = (self._attributes[key] for key in present if self._is_model and self._read(key) not in ({}, None))
+        return self._listed(present, role) or [{"role": role, "content": to_text(text)} for text in texts][:1]
+
+    def _sent_events(self) -> Iterator[Message]:
+        for event in self._events:
+            if role := tables.INPUT_EVENTS.get(event["name"]):
+                yield from to_messages({"role": role} | event["attributes"], "user")
+
+    def _choice_events(self) -> Iterator[Message]:
+        for event in self._events:
+            if event["name"] == tables.OUTPUT_EVENT:
+                message = event["attributes"].get("message")
+                fields = message if isinstance(message, dict) else {"content": message}
+                yield from to_messages({"tool_calls": event["attributes"].get("tool_calls")} | fields, "assistant")
+
+    def _merge_assistant_turns(self, messages: list[Message]) -> list[Message]:
+        """Merge the reasoning, text and tool calls of one turn, which the Responses API lists as separate messages."""
+        joined: list[Message] = []
+        for message in messages:
+            last = joined[-1] if joined and not self._is_ours else {}
+            if last.get("role") == message["role"] == "assistant" and not (last["content"] and message["content"]):
+                calls = last.get("tool_calls", []) + message.get("tool_calls", [])
+                last |= {key: value for key, value in (message | {"tool_calls": calls}).items() if value}
+            else:
+                joined.append(message)
+        return joined
+
+
+def _unflatten(attributes: Attributes, prefix: str) -> Any:
+    """Rebuild a list that was flattened into attributes such as `prefix.0.tool_calls.1.id`."""
+    root = _Flattened()
+    for key, value in attributes.items():
+        if key.startswith(prefix) and key[len(prefix) : len(prefix) + 1].isdecimal():
+            *path, last = key[len(prefix) :].split(".", _MAX_PATH)
+            holder = root
+            for piece in path:
+                if not isinstance(holder.get(piece), _Flattened):
+                    holder[piece] = _Flattened()
+                holder = holder[piece]
+            holder[last] = value
+    return _with_lists(root)
+
+
+class _Flattened(dict[str, Any]):
+    """One level of a flattened list, as distinct from a dict that is an attribute's value."""
+
+
+def _with_lists(value: Any) -> Any:
+    if not isinstance(value, _Flattened):
+        return value
+    if all(key.isdecimal() for key in value):
+        return [_with_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
+    return {key: _with_lists(item) for key, item in value.items()}
+
+
+def _unwrap_arguments(value: Any) -> Any:
+    """Remove Traceloop's wrapper from a tool's arguments."""
+    match value:
+        case {"args": [], "kwargs": dict(arguments)} | {"input_str": _, "inputs": dict(arguments)}:
+            return arguments
+    return value
+
+
+def _unwrap_result(value: Any) -> Any:
+    """Remove Traceloop's and LangChain's wrappers from a tool's result."""
+    parsed = parse_or_keep(value)
+    match parsed:
+        case {"output": output, "kwargs": dict()}:
+            value = parsed = output
+    match parsed:
+        case (
+            {"type": "tool", "data": {"content": content}}
+            | {"type": "tool", "tool_call_id": _, "content": content}
+            | {"lc": _, "kwargs": {"tool_call_id": _, "content": content}}
+        ):
+            return content
+    return value
 
 
 def first(holder: dict[str, Any], paths: Iterable[str]) -> Any:
-    """The value of the first of these fields that is there. A dot goes one level in."""
+    """Return the value of the first field in `paths` that is set. A dot selects a field of a nested object."""
     for path in paths:
         outer, _, inner = path.partition(".")
         value = holder.get(outer)
@@ -26,7 +179,7 @@ def first(holder: dict[str, Any], paths: Iterable[str]) -> Any:
 
 
 def to_messages(value: Any, role: str, depth: int = 0) -> list[Message]:
-    """The messages in a request (`role` is "user") or a reply ("assistant"). That role goes to those that name none."""
+    """Return the messages in a request (`role` is "user") or a reply ("assistant"). `role` is also the default role."""
     if depth > MAX_DEPTH:
         return []
     if isinstance(value, list):
@@ -49,11 +202,11 @@ def to_messages(value: Any, role: str, depth: int = 0) -> list[Message]:
 
 
 def to_message(role: str, body: Any, calls_beside: Any = None, call_id: Any = None) -> list[Message]:
-    """One message. Each tool result in it becomes a message of its own."""
+    """Convert one message. Each tool result in it becomes a separate message."""
     role = tables.ROLES.get(role.lower(), role.lower())
     results, calls, content, thoughts = [], [], [], []
     for part in _parts(body, role):
-        kind, fields = _open(part)
+        kind, fields = _classify(part)
         if kind == "result":
             result = result_text(first(fields, tables.CALL_RESULT))
             results.append(tool_message(_text(first(fields, tables.CALL_ID)), result))
@@ -63,7 +216,7 @@ def to_message(role: str, body: Any, calls_beside: Any = None, call_id: Any = No
             thoughts.append(result_text(first(fields, tables.TEXT) or None))
         else:
             content.append({"type": "text", "text": _text(first(fields, tables.TEXT))} if kind else fields)
-    beside = [_call(_open(call)[1]) for call in _listed(calls_beside) if isinstance(call, dict)]
+    beside = [_call(_classify(call)[1]) for call in _listed(calls_beside) if isinstance(call, dict)]
     calls = beside or calls  # LangChain gives them in both places
     if results and not calls and not content:
         return results
@@ -76,7 +229,7 @@ def to_message(role: str, body: Any, calls_beside: Any = None, call_id: Any = No
 
 
 def result_text(result: Any) -> str:
-    """A tool's result as the model read it. Some providers cut it into parts of text or JSON."""
+    """Return a tool's result as the text that the model read. Some providers split it into parts of text or JSON."""
     if isinstance(result, list) and result and all(isinstance(part, dict) for part in result):
         texts = [first(part, ("text", "json")) if part.keys() <= {"type", "text", "json"} else None for part in result]
         if None not in texts:
@@ -85,7 +238,7 @@ def result_text(result: Any) -> str:
 
 
 def to_tools(value: Any, depth: int = 0) -> list[dict[str, Any]]:
-    """The function tools in a list of them, or in a request."""
+    """Return the function tools in a list of tools or in a request."""
     value = parse_or_keep(value)
     if depth > MAX_DEPTH or not isinstance(value, list | dict):
         return []
@@ -101,7 +254,7 @@ def to_tools(value: Any, depth: int = 0) -> list[dict[str, Any]]:
 def _parts(body: Any, role: str) -> list[Any]:
     if isinstance(body, str) and body.startswith("[{"):  # attributes hold no objects, so some write parts as JSON
         parsed = parse_or_keep(body)
-        kinds = [_open(part)[0] for part in parsed] if isinstance(parsed, list) else []
+        kinds = [_classify(part)[0] for part in parsed] if isinstance(parsed, list) else []
         if any(kind in ("call", "result") or (kind and role != "tool") for kind in kinds):
             return list(parsed)
     if isinstance(body, dict) and "parts" in body:
@@ -109,8 +262,8 @@ def _parts(body: Any, role: str) -> list[Any]:
     return body if isinstance(body, list) else [] if body is None else [body]
 
 
-def _open(part: Any) -> tuple[str | None, dict[str, Any]]:
-    """What a part is, if that is known, and its fields."""
+def _classify(part: Any) -> tuple[str | None, dict[str, Any]]:
+    """Return a message part's kind, or None if it is unknown, and the part's fields."""
     if isinstance(part, dict) and "message_content" in part:
         part = part["message_content"]
     if not isinstance(part, dict):
@@ -138,153 +291,3 @@ def _listed(value: Any) -> list[Any]:
 
 def _text(value: Any) -> str:
     return "" if value is None else to_text(value)
-
-
-# JOINED: What was said in one span, from wherever its sender put it: attributes, span events or log records.
-
-
-_ONLY_LISTS = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES)  # what is in these is messages, or was cut short
-_MAX_PATH = 12  # pieces in the name of an attribute of a spread list
-
-
-class SpanContent:
-    def __init__(self, span: Span, is_model: bool) -> None:
-        self._events = span.events
-        self._is_model = is_model
-        self._is_ours = span.scope.get("name") == names.SCOPE
-        self._attributes = span.attributes
-        if any(mark in span.attributes for mark in JSON_ENCODED_MARKS):
-            self._attributes = {key: parse_or_keep(value) for key, value in span.attributes.items()}
-        for event in span.events:
-            if event["name"] in tables.DETAIL_EVENTS:
-                self._attributes = event["attributes"] | self._attributes
-
-    def input(self) -> Any:
-        return self._value(tables.INPUTS, names.INPUT_TYPE)
-
-    def output(self) -> Any:
-        return self._value(tables.OUTPUTS, names.OUTPUT_TYPE)
-
-    def input_messages(self) -> list[Message]:
-        messages = self._listed(tables.INPUT_LISTS, "user") or list(self._sent_events())
-        messages = messages or self._found(tables.INPUTS, "user")
-        instructions = self._attributes.get(tables.SYSTEM_INSTRUCTIONS)
-        system = to_message("system", instructions) if instructions else []
-        return self._joined(messages if system == messages[:1] else system + messages)
-
-    def output_messages(self) -> list[Message]:
-        fields = {
-            field: self._attributes[key] for key, field in tables.ANSWER_FIELDS.items() if key in self._attributes
-        }
-        messages = self._listed(tables.OUTPUT_LISTS, "assistant") or list(self._choice_events())
-        return self._joined(messages or to_messages(fields, "assistant") or self._found(tables.OUTPUTS, "assistant"))
-
-    def tool_definitions(self) -> list[dict[str, Any]]:
-        values = (self._read(key) for key in (*tables.TOOL_LISTS, *tables.INPUTS))
-        return next(filter(None, map(to_tools, values)), [])
-
-    def arguments(self) -> Any:
-        """Strands writes a tool's arguments and result as if they were messages."""
-        value = self.input()
-        if value is None or names.INPUT_MESSAGES in self._attributes:
-            for message in self.input_messages()[:1]:
-                value = next((call.arguments for call in tool_calls(message)), message_text(message))
-        value = parse_or_keep(value)
-        return value if self._is_ours else _bare_arguments(value)
-
-    def result(self) -> Any:
-        value = self.output()
-        if value is None or names.OUTPUT_MESSAGES in self._attributes:
-            return next(map(message_text, self.output_messages()), None)
-        return value if self._is_ours else _bare_result(value)
-
-    def _value(self, keys: tuple[str, ...], type_key: str) -> Any:
-        value = next((self._attributes[key] for key in keys if key in self._attributes), None)
-        return parse_or_keep(value) if self._attributes.get(type_key) == names.JSON_TYPE else value
-
-    def _read(self, key: str) -> Any:
-        return _gather(self._attributes, key) if key.endswith(".") else parse_or_keep(self._attributes.get(key))
-
-    def _listed(self, keys: tuple[str, ...], role: str) -> list[Message]:
-        return next(filter(None, (to_messages(self._read(key), role) for key in keys)), [])
-
-    def _found(self, keys: tuple[str, ...], role: str) -> list[Message]:
-        """Messages in a request or reply that was recorded whole. Failing that, a model's bare text is one."""
-        present = tuple(key for key in keys if key in self._attributes and key not in _ONLY_LISTS)
-        texts = (self._attributes[key] for key in present if self._is_model and self._read(key) not in ({}, None))
-        return self._listed(present, role) or [{"role": role, "content": to_text(text)} for text in texts][:1]
-
-    def _sent_events(self) -> Iterator[Message]:
-        for event in self._events:
-            if role := tables.INPUT_EVENTS.get(event["name"]):
-                yield from to_messages({"role": role} | event["attributes"], "user")
-
-    def _choice_events(self) -> Iterator[Message]:
-        for event in self._events:
-            if event["name"] == tables.OUTPUT_EVENT:
-                message = event["attributes"].get("message")
-                fields = message if isinstance(message, dict) else {"content": message}
-                yield from to_messages({"tool_calls": event["attributes"].get("tool_calls")} | fields, "assistant")
-
-    def _joined(self, messages: list[Message]) -> list[Message]:
-        """The Responses API gives the reasoning, the text and each tool call of one turn as messages of their own."""
-        joined: list[Message] = []
-        for message in messages:
-            last = joined[-1] if joined and not self._is_ours else {}
-            if last.get("role") == message["role"] == "assistant" and not (last["content"] and message["content"]):
-                calls = last.get("tool_calls", []) + message.get("tool_calls", [])
-                last |= {key: value for key, value in (message | {"tool_calls": calls}).items() if value}
-            else:
-                joined.append(message)
-        return joined
-
-
-def _gather(attributes: Attributes, prefix: str) -> Any:
-    """The list that was spread over attributes such as `prefix.0.tool_calls.1.id`."""
-    root = _Spread()
-    for key, value in attributes.items():
-        if key.startswith(prefix) and key[len(prefix) : len(prefix) + 1].isdecimal():
-            *path, last = key[len(prefix) :].split(".", _MAX_PATH)
-            holder = root
-            for piece in path:
-                if not isinstance(holder.get(piece), _Spread):
-                    holder[piece] = _Spread()
-                holder = holder[piece]
-            holder[last] = value
-    return _with_lists(root)
-
-
-class _Spread(dict[str, Any]):
-    """A level of a spread list, as against an object that an attribute holds."""
-
-
-def _with_lists(value: Any) -> Any:
-    if not isinstance(value, _Spread):
-        return value
-    if all(key.isdecimal() for key in value):
-        return [_with_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
-    return {key: _with_lists(item) for key, item in value.items()}
-
-
-def _bare_arguments(value: Any) -> Any:
-    """Without what Traceloop puts around them."""
-    match value:
-        case {"args": [], "kwargs": dict(arguments)} | {"input_str": _, "inputs": dict(arguments)}:
-            return arguments
-    return value
-
-
-def _bare_result(value: Any) -> Any:
-    """Without what Traceloop and LangChain put around it."""
-    parsed = parse_or_keep(value)
-    match parsed:
-        case {"output": output, "kwargs": dict()}:
-            value = parsed = output
-    match parsed:
-        case (
-            {"type": "tool", "data": {"content": content}}
-            | {"type": "tool", "tool_call_id": _, "content": content}
-            | {"lc": _, "kwargs": {"tool_call_id": _, "content": content}}
-        ):
-            return content
-    return value

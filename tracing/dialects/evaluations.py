@@ -1,4 +1,4 @@
-"""Evaluation results that a sender put in a log event, a span event or a span's attributes, as scores."""
+"""Reads scores from evaluation results in log events, span events and span attributes."""
 
 import hashlib
 import itertools
@@ -31,6 +31,7 @@ _LABEL_VALUES = {
 
 
 def scores_in_span(span: Span) -> list[Score]:
+    """Return the scores in a span's events and attributes."""
     if not span.events and span.attributes.keys().isdisjoint(_LIST_STARTS):
         return []
     events = [event for event in span.events if event["name"] == EVALUATION_EVENT]
@@ -44,7 +45,10 @@ def scores_in_span(span: Span) -> list[Score]:
 
 
 def to_score(event: Attributes, trace_id: str | None, span_id: str) -> Score | None:
-    """None without a name, a number and a subject. The id follows from the content, so a resend changes nothing."""
+    """Convert an evaluation event to a score. Return None if it lacks a name, a value, or both trace and conversation.
+
+    The default id is a digest of the event, so that a resend changes nothing.
+    """
     attributes = event["attributes"]
     name, written, label, explanation = (attributes.get(key) for key in _EVENT_FIELDS)
     value = _LABEL_VALUES.get(str(label).lower()) if written is None else _finite(written)
@@ -64,12 +68,12 @@ def to_score(event: Attributes, trace_id: str | None, span_id: str) -> Score | N
     )
     try:
         return score.within(attributes.get(_RANGE))
-    except CheckreinError:  # a sender's wrong range does not cost it the score
+    except CheckreinError:  # keep the score, without the invalid range
         return score
 
 
 def score_attributes(score: Score) -> Attributes:
-    """The attributes of the event that `to_score` reads as this score."""
+    """Return the attributes of the event that `to_score` reads as this score."""
     attributes = dict(zip(_EVENT_FIELDS, (score.name, float(score.value), None, score.comment), strict=True))
     attributes |= {names.CONVERSATION: score.conversation, _SOURCE: score.source, _ID: score.id}
     return without_none(attributes | {_RANGE: list(score.range) if score.range else None})

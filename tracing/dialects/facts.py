@@ -1,4 +1,4 @@
-"""The typed facts of a span (kind, model, usage, user and so on), read by the tables."""
+"""Reads a span's facts, which are its typed columns (kind, model, usage, user and so on), as `tables.py` directs."""
 
 import functools
 from collections.abc import Callable
@@ -25,6 +25,8 @@ def _kind_reader(words_by_kind: dict[str, tuple[str, ...]]) -> Callable[[Any], s
 
 
 class _FactSource(NamedTuple):
+    """An attribute, the column that it fills, and the function that converts its value."""
+
     key: str
     column: str
     read: Callable[[Any], Any]
@@ -54,12 +56,14 @@ FACT_KEYS = (
 
 
 class _FactPlan(NamedTuple):
+    """The sources and the metadata that are present in one set of attribute names."""
+
     sources: list[_FactSource]
     metadata: list[tuple[str, str]]  # attribute and name
 
 
 def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
-    """The facts of a span. `keys` are its attributes that are not message text."""
+    """Return a span's facts. `keys` are the names of its attributes that are not content."""
     attributes = span.attributes
     if _PACKED.isdisjoint(keys):
         plan = _plan(keys)
@@ -86,7 +90,7 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
 
 
 def keeping_usage(span: Span, attributes: Attributes) -> Attributes:
-    """`attributes`, which are the span's after redaction or without content, and what they lost of its bill."""
+    """Return a span's redacted or stripped `attributes`, plus any usage and model name that they have lost."""
     own = span.attributes
     named = (read(parse_or_keep(own[key])) for key, _, read in _KIND_SOURCES if key in own)
     kind = next(filter(None, named), None) or _implied_kind(span.name, own)
@@ -107,7 +111,7 @@ def _implied_kind(name: str, attributes: Attributes) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(keys: tuple[str, ...]) -> _FactPlan:
-    """Spans of one sender repeat their keys, so the tables are searched once for each set of keys."""
+    """Search the tables for a set of attribute names. The result is cached, since a sender's spans repeat them."""
     present = set(keys)
     metadata = [(key, key[len(start) :]) for start in tables.METADATA_PREFIXES for key in keys if key.startswith(start)]
     return _FactPlan(
@@ -117,13 +121,13 @@ def _plan(keys: tuple[str, ...]) -> _FactPlan:
 
 
 def _unquoted(key: str, value: Any) -> Any:
-    """Langfuse's SDK writes each value of its metadata as JSON, so text comes in quotes."""
+    """Remove the quotes around a metadata value from Langfuse's SDK, which writes each value as JSON."""
     is_quoted = isinstance(value, str) and value.startswith('"') and key.startswith("langfuse.")
     return parse_or_keep(value) if is_quoted else value
 
 
 def _metadata(values: Attributes) -> str:
-    """Settling reads and writes this with orjson. What that cannot hold, such as a vast number, is kept as text."""
+    """Encode metadata for orjson to read back. A value that it rejects, such as a huge integer, becomes text."""
     try:
         return orjson.dumps(values).decode()
     except TypeError:
@@ -138,6 +142,7 @@ def _fits_orjson(value: Any) -> bool:
 
 
 def _unpack(attributes: Attributes) -> Attributes:
+    """Parse JSON-encoded values, and add the fields of nested objects as `attribute.field`."""
     if any(mark in attributes for mark in tables.JSON_ENCODED_MARKS):
         attributes = {key: parse_or_keep(value) for key, value in attributes.items()}
     for key in tables.NESTED:
@@ -157,7 +162,7 @@ def _fields(prefix: str, value: Any, depth: int) -> Attributes:
 
 
 def _complete(facts: Facts, span: Span, attributes: Attributes) -> None:
-    """Facts that follow from others."""
+    """Add the facts that are derived from other facts, or that have a fallback."""
     if "kind" not in facts:
         facts["kind"] = _implied_kind(span.name, attributes)
     kind = facts["kind"]

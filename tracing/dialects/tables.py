@@ -1,4 +1,7 @@
-"""What each instrumentation calls each fact. A span may have several names for one: the first wins, none are added."""
+"""The attribute names that each instrumentation uses for a span's facts and content.
+
+If a span has several names for one fact, the first one listed wins. Token counts are in `usage_tables.py`.
+"""
 
 import re
 
@@ -57,7 +60,7 @@ KINDS: dict[str, dict[str, tuple[str, ...]]] = {
     "span.type": {"llm": ("llm_request",)},  # Claude Code
 }
 
-# Older formats name no kind. The first of these attributes that such a span has gives it one.
+# Older formats have no attribute for the kind. The first of these attributes that is present implies one.
 KIND_BY_PRESENCE = {
     names.LOG_PLACE: LOG,
     names.TOOL: "tool",
@@ -69,9 +72,10 @@ KIND_BY_PRESENCE = {
 # Under an application's span, this is the only span that LiteLLM makes for each call.
 KIND_BY_NAME = {"raw_gen_ai_request": "llm"}
 
-# A span whose name or operation has this, and that has no output tokens, names a model but does not call it.
+# A span is not a model call if its name or operation matches this and it has no output tokens.
 NOT_CALLS = re.compile(r"(count|compute)_?tokens|input_tokens\.count|PromptTemplate\b", re.IGNORECASE)
 
+# TEXTS, COUNTS, AMOUNTS and FLAGS map a column to the attributes that can fill it, by the column's type.
 TEXTS: dict[str, tuple[str, ...]] = {
     "provider": (
         names.PROVIDER,
@@ -146,9 +150,9 @@ TEXTS: dict[str, tuple[str, ...]] = {
     "case": (names.CASE,),
 }
 
-BARE_MODEL = "model"  # read only on a model's span that has no other name for it
+BARE_MODEL = "model"  # read only on a model span that has no other attribute for the model
 
-COUNTS: dict[str, tuple[str, ...]] = {"trial": (names.TRIAL,)}  # those of usage are in `usage_tables`
+COUNTS: dict[str, tuple[str, ...]] = {"trial": (names.TRIAL,)}  # token counts are in `usage_tables`
 
 AMOUNTS: dict[str, tuple[str, ...]] = {
     "billed_usd": (names.BILLED_USD,),
@@ -177,7 +181,7 @@ NESTED = (
     "mlflow.linkedPrompts",
 )
 
-# A span with one of these has every value written as JSON, quotes and all.
+# On a span with one of these attributes, every value is JSON-encoded, including strings.
 JSON_ENCODED_MARKS = ("mlflow.spanType", "mlflow.traceRequestId")
 
 METADATA_PREFIXES = (
@@ -192,26 +196,25 @@ METADATA_PREFIXES = (
 # LangChain's own bookkeeping, which it mixes into the user's metadata.
 NOT_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_")
 
-# Where no attribute gives the time to the first token, the first of these events does, or this moment.
+# If no attribute gives the time to the first token, the earliest of these events and this timestamp does.
 FIRST_TOKEN_EVENTS = ("First Token Stream Event", "gen_ai.content.completion.chunk", "llm.content.completion.chunk")
 FIRST_TOKEN_MOMENT = _LANGFUSE + "completion_start_time"
 
-# Where a span of its kind has no other name for its tool or agent.
+# The fallback for the name of a tool or an agent.
 ENTITY_NAME = "traceloop.entity.name"
 
-# A tool span of this name sums up parallel calls, and is not one.
+# A tool span with this name summarizes parallel calls, and is not itself a call.
 MERGED_TOOLS = "(merged tools)"
 
 # Frameworks that put their own name where the model's provider belongs.
 NOT_PROVIDERS = frozenset({"strands-agents", "gcp.vertex.agent", "langchain", "openai_agents"})
 
 
-# JOINED: Where each instrumentation puts what was said, and what each provider calls the pieces of a message.
-
+# The rest of this file is about content: where it is stored, and what each provider calls the parts of a message.
 
 SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"
 
-# What a span took in and gave out. The first that a span has goes in its `input` or `output` column.
+# A span's input and output. The first attribute that is present fills the `input` or `output` column.
 INPUTS = (
     names.TOOL_ARGUMENTS,
     names.INPUT,
@@ -262,14 +265,14 @@ CONTENT_PREFIXES = (
     names.VARIABLES,
 )
 
-# Attributes that are made for messages, and so are tried before INPUTS and OUTPUTS. One that ends in a dot is spread
-# over many attributes, as in `llm.input_messages.0.message.role`.
+# Attributes for lists of messages, which are tried before INPUTS and OUTPUTS. A name that ends in a dot is flattened
+# into many attributes, as in `llm.input_messages.0.message.role`.
 INPUT_LISTS = (names.INPUT_MESSAGES, "llm.input_messages.", "gen_ai.prompt.")
 OUTPUT_LISTS = (names.OUTPUT_MESSAGES, "llm.output_messages.", "gen_ai.completion.")
 TOOL_LISTS = (names.TOOL_DEFINITIONS, "llm.tools.", "llm.request.functions.", "ai.prompt.tools", "mlflow.chat.tools")
 ANSWER_FIELDS = {"ai.response.text": "content", "ai.response.object": "content", "ai.response.toolCalls": "tool_calls"}
 
-# Events, of a span or in logs. The attributes of the first kind are read as if they were the span's own.
+# Span events and log events. The attributes of DETAIL_EVENTS are read as if they were the span's own.
 DETAIL_EVENTS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
 INPUT_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 OUTPUT_EVENT = "gen_ai.choice"
@@ -288,7 +291,7 @@ SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction", "
 BODY = ("parts", "content", "contents")
 ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "system": "system", "tool": "tool"}
 
-# A part says what it is by its `type`, or else by the field that holds it.
+# A message part's kind, by its `type` or else by the name of the field that holds it.
 PART_KINDS = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
     **dict.fromkeys(("reasoning", "thinking", "reasoningContent"), "reasoning"),

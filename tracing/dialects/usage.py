@@ -1,4 +1,7 @@
-"""A call's usage as whole counts, checked against itself. What cannot be accounted for is named in `inexact`."""
+"""Reads a call's token counts, so that the input includes cached tokens and the output includes reasoning.
+
+The counts are checked against each other. Anything that cannot be accounted for is listed in the `inexact` column.
+"""
 
 import functools
 import itertools
@@ -14,7 +17,7 @@ from .tables import METADATA_PREFIXES
 from .usage_fields import IGNORED, UNREAD, UsageName, namespace_of, read_name, usage_fields
 from .values import MAX_COUNT, read_amount, read_count
 
-MAX_DOUBTS = 6
+MAX_REASONS = 6
 MAX_NAME_LENGTH = 120
 
 INPUT, OUTPUT, REASONING = "input_tokens", "output_tokens", "reasoning_tokens"
@@ -42,7 +45,7 @@ Counts = dict[str, int]
 
 
 class _Traits(NamedTuple):
-    """What follows from a span's sender, its model and the names of its attributes."""
+    """How to read a span's usage, given its sender, its model and the names of its attributes."""
 
     is_ours: bool
     cache_is_outside: bool
@@ -50,52 +53,52 @@ class _Traits(NamedTuple):
     omissions: list[tables.Omission]
     has_usage_in_content: bool
     bare: list[str]  # counts in no namespace
-    strays: list[str]  # usage-like attributes in no namespace that we know
-    marks: list[str]
+    unknown: list[str]  # usage-like attributes in no known namespace
+    flags: list[str]
 
 
 class _UsagePlan(NamedTuple):
-    """What follows from the names of a span's usage fields."""
+    """How to read one set of usage fields, given their names."""
 
-    counts: list[tuple[str, str]]  # field and count, in the order in which they win
+    counts: list[tuple[str, str]]  # (field, count), in order of precedence
     unread: list[str]
-    twins: list[tuple[str, str]]  # two names in one namespace for one count
-    buckets: dict[str, list[str]]  # by whole, the fields that Langfuse keeps beside it
+    synonyms: list[tuple[str, str]]  # two names in one namespace for one count
+    buckets: dict[str, list[str]]  # for the input and the output, the fields that Langfuse excludes from it
     billed_tiers: list[str]
     requested_tiers: list[str]
     named_tiers: list[tuple[str, str]]  # field, and the tier in its name
     costs: list[str]
-    unplaced: list[str]  # parts that only a total can show to be inside or outside their whole
+    unplaced: list[str]  # parts that may or may not be in the input or output; only a total can tell
 
 
 def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict[str, Any]:
-    """The columns for usage, tier and `inexact`. `facts` are the span's kind, provider and model."""
+    """Return a span's columns for usage, service tier and `inexact`. `facts` has its kind, provider and model."""
     attributes, is_model = span.attributes, facts["kind"] in ("llm", "embedding")
     traits = _traits(keys, str(span.scope.get("name", "")), facts.get("provider"), facts.get("model"), is_model)
     fields = usage_fields(attributes, keys, is_model)
     if traits.bare:
         fields = fields | {key: attributes[key] for key in traits.bare}
-    if not (fields or traits.strays or traits.marks):
+    if not (fields or traits.unknown or traits.flags):
         return {}
-    plan, doubts = _plan(tuple(fields)), set[str]()
-    counts = _first_counts(fields, plan, doubts)
-    for key in traits.strays:  # one that only repeats a count is harmless
+    plan, reasons = _plan(tuple(fields)), set[str]()
+    counts = _first_counts(fields, plan, reasons)
+    for key in traits.unknown:  # one that only repeats a count is harmless
         repeated = counts.get(read_name(key.rpartition("usage.")[2]).meaning)
         if read_count(attributes[key]) not in (None, 0, repeated):
-            doubts.add(key)
+            reasons.add(key)
     _join_cache_lifetimes(counts, is_bucketed=INPUT in plan.buckets)
     if plan.buckets:
         _add_buckets(counts, fields, plan)
     if INPUT not in counts and facts["kind"] == "embedding" and "total" in counts:
         counts[INPUT] = counts["total"]
     if "total" not in counts and plan.unplaced:
-        doubts.update(key for key in plan.unplaced if fields[key])
-    is_corrected = _make_whole(counts, traits, doubts)
+        reasons.update(key for key in plan.unplaced if fields[key])
+    is_corrected = _complete_totals(counts, traits, reasons)
     for omission in traits.omissions:
         if _is_affected(omission, counts, attributes):
-            doubts.add(omission.reason)
+            reasons.add(omission.reason)
     if not _WHOLES.issuperset(counts):
-        _check_parts(counts, doubts)
+        _check_parts(counts, reasons)
     usage: dict[str, Any] = {column: count for column, count in counts.items() if column in _COLUMNS}
     if is_corrected:
         usage["input_corrected"] = True
@@ -103,30 +106,30 @@ def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict
         usage["service_tier"] = tier
     if plan.costs and "recorded_usd" not in facts and not _is_own_key(fields):
         usage["recorded_usd"] = read_amount(fields[plan.costs[0]])
-    if traits.marks:
-        _read_marks(usage, attributes, traits, doubts)
-    if doubts:
+    if traits.flags:
+        _read_flags(usage, attributes, traits, reasons)
+    if reasons:
         named = {
-            re.sub(r"\d{3,}|(?<=\.)\d+(?=\.|$)", "N", doubt)[:MAX_NAME_LENGTH].replace(",", "_") for doubt in doubts
+            re.sub(r"\d{3,}|(?<=\.)\d+(?=\.|$)", "N", reason)[:MAX_NAME_LENGTH].replace(",", "_") for reason in reasons
         }
-        usage["inexact"] = ", ".join(sorted(named)[:MAX_DOUBTS])
+        usage["inexact"] = ", ".join(sorted(named)[:MAX_REASONS])
     return usage
 
 
 def with_usage_of(span: Span, attributes: Attributes, is_model: bool) -> Attributes:
-    """Add the span's usage fields to `attributes`, unless those still give the same."""
+    """Return `attributes` plus a copy of the span's usage fields, unless `attributes` still give the same fields."""
     keys = tuple(span.attributes)
     fields = usage_fields(span.attributes, keys, is_model)
     is_stripped_now = names.CONTENT_REMOVED in attributes and names.CONTENT_REMOVED not in span.attributes
     needs_mark = (
-        is_model and is_stripped_now and _is_any(tables.USAGE_IN_CONTENT, keys, str(span.scope.get("name", "")))
+        is_model and is_stripped_now and _matches_any(tables.USAGE_IN_CONTENT, keys, str(span.scope.get("name", "")))
     )
     if needs_mark or (fields and fields != usage_fields(attributes, tuple(attributes), is_model)):
         return attributes | {tables.KEPT: orjson.dumps(fields).decode()}
     return attributes
 
 
-def _is_any(senders: tuple[tables.Sender, ...], keys: tuple[str, ...], scope: str, model: str = "") -> bool:
+def _matches_any(senders: tuple[tables.Sender, ...], keys: tuple[str, ...], scope: str, model: str = "") -> bool:
     return any(
         scope.startswith(sender.scope)
         and any(key.startswith(sender.has) for key in keys)
@@ -139,21 +142,21 @@ def _is_any(senders: tuple[tables.Sender, ...], keys: tuple[str, ...], scope: st
 @functools.lru_cache(maxsize=2048)
 def _traits(keys: tuple[str, ...], scope: str, provider: str | None, model: str | None, is_model: bool) -> _Traits:
     full_name = f"{provider or ''}/{model or ''}"
-    strays = [key for key in keys if is_model and _is_stray(key)]
-    bare = [key for key in strays if "." not in key] if _is_any(tables.BARE_NAMES, keys, scope) else []
+    unknown = [key for key in keys if is_model and _is_unknown_usage(key)]
+    bare = [key for key in unknown if "." not in key] if _matches_any(tables.BARE_NAMES, keys, scope) else []
     return _Traits(
         is_ours=scope == names.SCOPE,
-        cache_is_outside=_is_any(tables.CACHE_OUTSIDE_INPUT, keys, scope, full_name),
+        cache_is_outside=_matches_any(tables.CACHE_OUTSIDE_INPUT, keys, scope, full_name),
         thinking_is_outside=bool(tables.THINKING_OUTSIDE_OUTPUT.search(model or "")),
-        omissions=[each for each in tables.OMISSIONS if _is_any((each.sender,), keys, scope, full_name)],
-        has_usage_in_content=is_model and _is_any(tables.USAGE_IN_CONTENT, keys, scope),
+        omissions=[each for each in tables.OMISSIONS if _matches_any((each.sender,), keys, scope, full_name)],
+        has_usage_in_content=is_model and _matches_any(tables.USAGE_IN_CONTENT, keys, scope),
         bare=bare,
-        strays=[key for key in strays if key not in bare],
-        marks=[key for key in (tables.INEXACT, names.CONTENT_REMOVED, *tables.FREE_MARKS) if key in keys],
+        unknown=[key for key in unknown if key not in bare],
+        flags=[key for key in (tables.INEXACT, names.CONTENT_REMOVED, *tables.FREE_MARKS) if key in keys],
     )
 
 
-def _is_stray(key: str) -> bool:
+def _is_unknown_usage(key: str) -> bool:
     return bool(
         tables.USAGE_LIKE.search(key)
         and not (namespace_of(key) or tables.NOT_USAGE_LIKE.search(key) or tables.NOT_COUNTS.search(key))
@@ -188,7 +191,7 @@ def _plan(keys: tuple[str, ...]) -> _UsagePlan:
     return _UsagePlan(
         counts=counts,
         unread=[key for key, name in named.items() if name.meaning == UNREAD],
-        twins=[
+        synonyms=[
             (one, other)
             for (one, count), (other, same) in itertools.combinations(counts, 2)
             if count == same and named[one].space == named[other].space and count != "cache_text"
@@ -209,7 +212,7 @@ def _plan(keys: tuple[str, ...]) -> _UsagePlan:
 
 
 def _buckets(named: dict[str, UsageName], whole: str) -> list[str]:
-    """The fields that Langfuse keeps beside its input or its output. Cache writes are summed elsewhere."""
+    """Return the fields that Langfuse excludes from its input or output count. Cache writes are added elsewhere."""
     start = whole.removesuffix("tokens")
     return [
         key
@@ -220,25 +223,26 @@ def _buckets(named: dict[str, UsageName], whole: str) -> list[str]:
     ]
 
 
-def _first_counts(fields: Attributes, plan: _UsagePlan, doubts: set[str]) -> Counts:
-    """The first field for each count. A part that is 0 gives way, since some senders write 0 for what they lack."""
+def _first_counts(fields: Attributes, plan: _UsagePlan, reasons: set[str]) -> Counts:
+    """Return each count from its first field. A later field replaces a part that is 0, which may mean unknown."""
     counts: Counts = {}
     for key, count in plan.counts:
         value = fields[key]
         if not (type(value) is int and 0 <= value <= MAX_COUNT) and (value := read_count(value)) is None:
-            doubts.add(key)
+            reasons.add(key)
         elif count not in counts or not (counts[count] or count in _WHOLES):
             counts[count] = value
     for key in plan.unread:
         if read_amount(fields[key]):
-            doubts.add(key)
-    for one, other in plan.twins:
+            reasons.add(key)
+    for one, other in plan.synonyms:
         if fields[one] and fields[other] and fields[one] != fields[other]:
-            doubts.update((one, other))
+            reasons.update((one, other))
     return counts
 
 
 def _join_cache_lifetimes(counts: Counts, is_bucketed: bool) -> None:
+    """Add the 5-minute and 1-hour cache writes to the count of cache writes, unless it already includes them."""
     if split := counts.get("cache_write_5m", 0) + counts.get(WRITE_1H, 0):
         written = counts.get(WRITE, 0)
         if not written or (is_bucketed and written != split):
@@ -246,7 +250,7 @@ def _join_cache_lifetimes(counts: Counts, is_bucketed: bool) -> None:
 
 
 def _add_buckets(counts: Counts, fields: Attributes, plan: _UsagePlan) -> None:
-    """A total that already equals the input and the output shows that the sender took nothing out of them."""
+    """Add back the parts that Langfuse excludes from the input and output, unless those already sum to the total."""
     if counts.get("total") == counts.get(INPUT, 0) + counts.get(OUTPUT, 0):
         return
     for whole, keys in plan.buckets.items():
@@ -260,8 +264,8 @@ def _add_buckets(counts: Counts, fields: Attributes, plan: _UsagePlan) -> None:
             counts[part] = counts.get(part, 0) + counts[cached]
 
 
-def _make_whole(counts: Counts, traits: _Traits, doubts: set[str]) -> bool:
-    """Add to the input and the output what their sender left out. Returns whether the cache was added."""
+def _complete_totals(counts: Counts, traits: _Traits, reasons: set[str]) -> bool:
+    """Add to the input and output the parts that their sender left out. Return whether cached tokens were added."""
     read, written = counts.get(READ, 0), counts.get(WRITE, 0)
     if INPUT not in counts and _OWN_INPUT in counts:
         counts[INPUT] = counts[_OWN_INPUT]
@@ -273,13 +277,13 @@ def _make_whole(counts: Counts, traits: _Traits, doubts: set[str]) -> bool:
     outside = {_CACHE} if cached and (own == sent or (traits.cache_is_outside and own != sent - cached)) else set()
     if total := counts.get("total"):
         if gap := total - sent - received:
-            outside |= _explain_gap(gap, parts, counts, traits, doubts)
+            outside |= _explain_gap(gap, parts, counts, traits, reasons)
     elif parts[REASONING] > received and OUTPUT in counts and not traits.is_ours:
         outside.add(REASONING)
         if not traits.thinking_is_outside:
-            doubts.add("reasoning above output")
+            reasons.add("reasoning above output")
     if cached > sent and _CACHE not in outside:
-        doubts.add("cache above input")
+        reasons.add("cache above input")
         if not (traits.is_ours or sent >= read == written):  # one reply reports the same tokens as read and written
             outside.add(_CACHE)
     for part in outside:
@@ -287,8 +291,8 @@ def _make_whole(counts: Counts, traits: _Traits, doubts: set[str]) -> bool:
     return _CACHE in outside
 
 
-def _explain_gap(gap: int, parts: Counts, counts: Counts, traits: _Traits, doubts: set[str]) -> set[str]:
-    """The parts that make up what the total has beyond the input and the output."""
+def _explain_gap(gap: int, parts: Counts, counts: Counts, traits: _Traits, reasons: set[str]) -> set[str]:
+    """Return the parts that account for `gap`, the excess of the total over the input and output."""
     present = [part for part, count in parts.items() if count]
     for size in range(1, len(present) + 1):
         for chosen in itertools.combinations(present, size):
@@ -297,7 +301,7 @@ def _explain_gap(gap: int, parts: Counts, counts: Counts, traits: _Traits, doubt
     if traits.thinking_is_outside and OUTPUT in counts and not parts[REASONING] and gap > parts["tool_input"]:
         counts[REASONING] = parts[REASONING] = gap - parts["tool_input"]
         return {REASONING, "tool_input"}
-    doubts.add("total differs from its parts")
+    reasons.add("total differs from its parts")
     return set()
 
 
@@ -309,17 +313,18 @@ def _is_affected(omission: tables.Omission, counts: Counts, attributes: Attribut
     )
 
 
-def _check_parts(counts: Counts, doubts: set[str]) -> None:
+def _check_parts(counts: Counts, reasons: set[str]) -> None:
+    """Add a reason to `reasons` for each count that contradicts another, and fill in the zeros that are implied."""
     get = counts.get
     if get(REASONING, 0) > get(OUTPUT, get(REASONING, 0)):
-        doubts.add("reasoning above output")
+        reasons.add("reasoning above output")
     if "uncached" in counts and counts["uncached"] + get(READ, 0) + get(WRITE, 0) != get(INPUT):
-        doubts.add("input differs from its parts")
+        reasons.add("input differs from its parts")
     if _FINER_PARTS.isdisjoint(counts):
         return
-    for doubt, (whole, one, other) in _PARTS.items():
+    for reason, (whole, one, other) in _PARTS.items():
         if get(one, 0) + get(other, 0) > get(whole, 0):
-            doubts.add(doubt)
+            reasons.add(reason)
     if "cache_text" in counts or "cache_image" in counts:  # a split by modality leaves out those that have no tokens
         counts.setdefault(AUDIO_READ, 0)
     if "output_text" in counts or get("output_audio_tokens") or get("output_image_tokens"):
@@ -328,7 +333,7 @@ def _check_parts(counts: Counts, doubts: set[str]) -> None:
 
 
 def _tier(fields: Attributes, plan: _UsagePlan) -> str | None:
-    """What the reply names, or else what was asked for. Speed, tier and region are joined, as in `fast+us`."""
+    """Return the reply's service tier, or else the request's. Speed, tier and region are joined, as in `fast+us`."""
     named = [("service_tier", tier) for key, tier in plan.named_tiers if fields[key]]
     billed, requested = ([(key, fields[key]) for key in keys] for keys in (plan.billed_tiers, plan.requested_tiers))
     first: dict[str, str] = {}
@@ -347,11 +352,12 @@ def _is_own_key(fields: Attributes) -> bool:
     return any(value for key, value in fields.items() if key.endswith(tables.OWN_KEY))
 
 
-def _read_marks(usage: dict[str, Any], attributes: Attributes, traits: _Traits, doubts: set[str]) -> None:
+def _read_flags(usage: dict[str, Any], attributes: Attributes, traits: _Traits, reasons: set[str]) -> None:
+    """Apply the attributes that mark a call as inexact, as stripped of its usage, or as free."""
     if isinstance(own := attributes.get(tables.INEXACT), str):
-        doubts.update(filter(None, map(str.strip, own.split(","))))
+        reasons.update(filter(None, map(str.strip, own.split(","))))
     if traits.has_usage_in_content and names.CONTENT_REMOVED in attributes and tables.KEPT not in attributes:
-        doubts.add(tables.USAGE_REMOVED)
+        reasons.add(tables.USAGE_REMOVED)
     if any(attributes.get(mark) in (True, "True", "true") for mark in tables.FREE_MARKS):
         usage["billed_usd"] = 0.0
-        doubts.clear()
+        reasons.clear()

@@ -1,4 +1,7 @@
-"""Finding a span's usage, in its attributes and inside their JSON, as flat fields with no message text in them."""
+"""Finds a span's usage fields, in its attributes and inside their JSON, and works out what each field's name means.
+
+The fields are a flat dict that has no message text, so they can be kept when content is removed.
+"""
 
 import functools
 import itertools
@@ -26,13 +29,14 @@ _HOLDERS = (*tables.REPLIES, *tables.FIELDS, tables.VERCEL)
 
 
 def namespace_of(key: str) -> str | None:
+    """Return the longest usage namespace that an attribute's name is in, or None."""
     return next((space for space in _LONGEST_FIRST if key.startswith(space + ".")), None)
 
 
 def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) -> Attributes:
-    """Numbers, and the words that name a tier. A field of JSON is named `attribute.path`.
+    """Return a span's usage numbers and tier names. A field inside JSON is named `attribute.path`.
 
-    Only a model's span is searched for a provider's reply, since a tool may return anything.
+    Only a model span is searched for a provider's reply, since a tool may return anything.
     """
     plain, objects, is_kept = _layout(keys, is_model)
     if is_kept and isinstance(kept := _parse(attributes[tables.KEPT]), dict):
@@ -48,7 +52,7 @@ def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) 
     for key in objects:
         _flatten(fields, key, found := _parse(attributes[key]))
         if isinstance(found, str) and _COUNT_IN_TEXT.search(found):
-            fields[key] = 1  # there are counts that cannot be read
+            fields[key] = 1  # unparsable counts: this field makes the call inexact
     if is_model and not attributes.keys().isdisjoint(_HOLDERS):
         for key in _HOLDERS:
             if key in attributes:
@@ -58,7 +62,7 @@ def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) 
 
 @functools.lru_cache(maxsize=1024)
 def _layout(keys: tuple[str, ...], is_model: bool) -> tuple[list[str], list[str], bool]:
-    """The attributes that are one field each, those that are an object of fields, and whether the fields were kept."""
+    """Return the single-field attributes, those that hold an object of fields, and whether `KEPT` is present."""
     spaced = [key for key in keys if namespace_of(key) and key not in (tables.KEPT, tables.INEXACT)]
     named = tables.OBJECTS + tables.METADATA_OBJECTS if is_model else tables.OBJECTS
     objects = [key for key in keys if key in named or (key in spaced and key.lower().endswith("details"))]
@@ -69,7 +73,7 @@ def _layout(keys: tuple[str, ...], is_model: bool) -> tuple[list[str], list[str]
 
 def _parse(value: Any) -> Any:
     if isinstance(value, str):
-        if value.startswith("{'"):  # as Python prints it. Only numbers and single words are wanted, so this is enough
+        if value.startswith("{'"):  # a Python repr; this is enough to recover numbers and single words
             value = value.replace("'", '"').replace("None", "null").replace("True", "true").replace("False", "false")
         try:
             return orjson.loads(value)
@@ -96,7 +100,7 @@ def _flatten(fields: Attributes, key: str, value: Any, depth: int = 0) -> None:
         return
     if isinstance(value, dict):
         for name, item in value.items():
-            if type(item) is int and 0 <= item < 2**63 and len(fields) < MAX_FIELDS:  # nearly all, so it saves a call
+            if type(item) is int and 0 <= item < 2**63 and len(fields) < MAX_FIELDS:  # the common case, inlined
                 fields.setdefault(f"{key}.{name}", item)
             elif item is not None:
                 _flatten(fields, f"{key}.{name}", item, depth + 1)
@@ -112,6 +116,7 @@ def _flatten(fields: Attributes, key: str, value: Any, depth: int = 0) -> None:
 
 
 def _search(fields: Attributes, key: str, value: Any) -> None:
+    """Add the usage fields from an attribute that holds JSON."""
     if isinstance(value, str) and key in _HINTS and not any(map(value.__contains__, _HINTS[key])):
         return
     if not isinstance(found := _parse(value), dict):
@@ -129,7 +134,11 @@ def _search(fields: Attributes, key: str, value: Any) -> None:
 
 
 def _search_reply(fields: Attributes, key: str, found: dict[str, Any]) -> None:
-    """A model's own answer may be JSON too, so a usage object must name tokens, and a reply one or a model."""
+    """Add the usage fields from a provider's reply.
+
+    A model's own answer may be JSON too. So a usage object must mention tokens, and a top-level reply must have a usage
+    object or a model.
+    """
     for path in tables.REPLY_PLACES:
         if (path and path[0] not in found) or not isinstance(reply := _at(found, path), dict):
             continue
@@ -144,6 +153,7 @@ def _names_tokens(value: Any) -> bool:
 
 
 def _billed_items(items: list[Any]) -> dict[str, int]:
+    """Count the items that are billed separately, such as web searches, by kind."""
     kinds = [kind for item in items if isinstance(item, dict) for kind in _billed_kinds(item)]
     return {kind: kinds.count(kind) for kind in set(kinds)}
 
@@ -168,9 +178,6 @@ def _at(value: Any, path: tuple[str | int, ...]) -> Any:
     return value
 
 
-# JOINED: What each field of a span's usage stands for, going by its name alone.
-
-
 UNREAD, IGNORED = "unread", "ignored"
 
 _WORD_END = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])|(?<=[a-z])(?=\d+[hm])")
@@ -187,6 +194,8 @@ _HOLDER = re.compile(
 
 
 class UsageName(NamedTuple):
+    """The parsed name of a usage field."""
+
     space: str  # the namespace or object that holds the field
     rest: str
     meaning: str  # a key of `tables.COUNTS`, UNREAD or IGNORED
@@ -194,6 +203,7 @@ class UsageName(NamedTuple):
 
 
 def _spellings(phrases: tuple[str, ...]) -> list[frozenset[str]]:
+    """Expand phrases with optional words into every set of words that they allow."""
     choices = ([(word[:-1], "") if word[-1] == "?" else (word,) for word in phrase.split()] for phrase in phrases)
     return [frozenset(filter(None, words)) for choice in choices for words in itertools.product(*choice)]
 
@@ -207,6 +217,7 @@ _COUNTS = {
 
 @functools.lru_cache(maxsize=4096)
 def read_name(key: str) -> UsageName:
+    """Return which count a usage field holds, judging by its name alone."""
     found = _REPLY_OBJECT.match(key) or _HOLDER.match(key)
     space = namespace_of(key) or (found[0] if found and key.startswith(found[0] + ".") else "")
     rest = key[len(space) + 1 :] if space else key
@@ -221,11 +232,11 @@ def read_name(key: str) -> UsageName:
     else:
         count = UNREAD if written[-1:] == ["details"] else _COUNTS.get(frozenset(words - {tier}), UNREAD)
     if tier and count in ("input_tokens", "output_tokens"):
-        count = "tier_" + count  # what is left of that side without the cache reads, or the reasoning
+        count = "tier_" + count  # the input without cache reads, or the output without reasoning
     return UsageName(space, rest, count, tier)
 
 
 def is_count(key: str) -> bool:
-    """Whether an attribute is a count that we read."""
+    """Return whether an attribute is a usage count that checkrein reads."""
     is_bare = "." not in key and key.endswith("_tokens")
     return (is_bare or namespace_of(key) is not None) and read_name(key).meaning in tables.COUNTS

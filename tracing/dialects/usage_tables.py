@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from .. import names
 
-# The fields that a span's usage was read from, as JSON, where redaction or the removal of content would change them.
+# A JSON copy of a span's usage fields, added if redaction or the removal of content would change them.
 KEPT = "checkrein.usage.kept"
-INEXACT = "checkrein.usage.inexact"  # what the harness itself doubts
+INEXACT = "checkrein.usage.inexact"  # the harness's own reasons why a call's usage is inexact
 
 LANGFUSE = "langfuse.observation.usage_details"
 MLFLOW = "mlflow.chat.tokenUsage"
@@ -20,7 +20,7 @@ NAMESPACES = (
     *(LANGFUSE, MLFLOW, PYDANTIC_AI),
 )
 
-# A count is known by the words of its name, in any order and spelling: `cache_read.input_tokens` and
+# A count is identified by the words of its name, in any order and case: `cache_read.input_tokens` and
 # `inputTokenDetails.cacheReadTokens` are one count. A name with any other word is not read, and makes the call inexact.
 FILLER_WORDS = frozenset({"token", "tokens", "count", "num", "details", "modality", "media"})
 SYNONYMS = {
@@ -36,7 +36,7 @@ SYNONYMS = {
 MODALITY_NUMBERS = {"1": "text", "2": "image", "3": "video", "4": "audio", "5": "document"}  # Vertex AI's
 TIER_WORDS = frozenset({"flex", "priority"})  # LangChain puts the tier in the names of the counts
 
-# A word with a question mark may be absent.
+# Each count, and the sets of words that name it. A word with a question mark is optional.
 COUNTS: dict[str, tuple[str, ...]] = {
     "input_tokens": ("input",),
     "output_tokens": ("output",),
@@ -51,7 +51,7 @@ COUNTS: dict[str, tuple[str, ...]] = {
     "output_image_tokens": ("output image",),
     "web_searches": ("input? server? tool? use? web search requests?", "web search call"),
     "file_searches": ("file search call?",),
-    # These are no columns. They complete or check the counts above.
+    # These are not columns. They complete or check the counts above.
     "total": ("total",),
     "uncached": ("input no cache", "input cache miss"),
     "cache_write_5m": ("input? cache? write? ephemeral? 5m",),
@@ -60,28 +60,28 @@ COUNTS: dict[str, tuple[str, ...]] = {
     "tool_input": ("tool use input",),
     "output_text": ("output text",),
 }
-# Shares of another count that have no rate of their own, and numbers that are no counts.
+# Parts of another count that have no rate of their own, and numbers that are not counts.
 NOT_BILLED = (
     *("input text", "tool use input text", "input cache write ttl 30m"),
     *("output? accepted prediction", "output? rejected prediction", "server? tool? use? web fetch requests"),
     *("queue time", "input time", "output time", "total time", "is byok"),
 )
-# Dollars, and Anthropic's turns within one reply, which its totals include. A compaction's are not included.
+# Ignored: costs, and Anthropic's iterations within one reply, which its totals include (unlike a compaction's).
 NOT_COUNTS = re.compile(r"(^|[._])costs?($|[._A-Z])|iterations\.(fallback_)?message\.")
-EXACT_NAMES = {  # names that do not say which side they count
+EXACT_NAMES = {  # names that do not say whether they count input or output
     "ai.usage.tokens": "input_tokens",
     PYDANTIC_AI + ".audio_tokens": "output_audio_tokens",
     PYDANTIC_AI + ".text_tokens": "output_text",
 }
 
-# A number under such a name is usage, wherever on a model's span it stands.
+# A number whose name matches this is treated as usage, anywhere on a model span.
 USAGE_LIKE = re.compile(r"tokens|token_?count|(^|[._])usage[._]", re.IGNORECASE)
 NOT_USAGE_LIKE = re.compile(
     r"max|min_|limit|budget|remaining|estimat|threshold|per_?sec|aggregated|(^|\.)(request|settings)\.|^checkrein\.",
     re.IGNORECASE,
 )
 
-# In a provider's own usage object, these names of the input leave out these names of the cache.
+# In a provider's own usage object, these input counts exclude these cache counts.
 UNCACHED_INPUT_NAMES = frozenset({"input_tokens", "inputTokens"})
 CACHE_BESIDE_INPUT_NAMES = frozenset(
     {"cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens", "cacheWriteInputTokens"}
@@ -90,18 +90,18 @@ ALWAYS_WHOLE_INPUT = ("gen_ai.usage", MLFLOW)  # these borrow Anthropic's names,
 
 
 class Sender(NamedTuple):
-    """The spans that meet every condition which is given."""
+    """Conditions that identify an instrumentation's spans. A span must meet all of them."""
 
-    scope: tuple[str, ...] = ("",)  # how the scope's name starts
-    has: str = ""  # how the name of some attribute starts
-    lacks: str | None = None
+    scope: tuple[str, ...] = ("",)  # prefixes of the instrumentation scope's name
+    has: str = ""  # a prefix that some attribute's name must have
+    lacks: str | None = None  # a prefix that no attribute's name may have
     model: re.Pattern[str] = re.compile("")  # searched for in `provider/model`
 
 
 _OTEL = "opentelemetry.instrumentation."
 CLAUDE_CODE = Sender(scope=("com.anthropic.claude_code",))
 BARE_NAMES = (CLAUDE_CODE,)  # their counts are in no namespace
-# An attribute and a value of it which say that all of one count is of a finer kind, and the names of those two counts.
+# (attribute, value, count, subcount): if the attribute has that value, all of the count belongs to the subcount.
 IMPLIED_COUNTS = (("cache_ttl", "1h", "cache_creation_tokens", "cache_creation_1h_tokens"),)  # Claude Code
 CACHE_OUTSIDE_INPUT = (
     CLAUDE_CODE._replace(lacks=names.INPUT_TOKENS),  # its later versions also give the whole input under that name
@@ -113,16 +113,16 @@ CACHE_OUTSIDE_INPUT = (
         model=re.compile(r"^[^/]*(anthropic|bedrock)|^gateway/anthropic/", re.IGNORECASE),
     ),
 )
-# These models report thinking beside the output count, so what a total has beyond its parts is thinking.
+# These models leave thinking out of the output count, so any excess of the total over its parts is thinking.
 THINKING_OUTSIDE_OUTPUT = re.compile(r"gemini|grok", re.IGNORECASE)
 
 
 class Omission(NamedTuple):
-    """Something billed that a sender is known to get wrong, so that no span of this kind can be exact."""
+    """A billed count that a sender is known to omit or get wrong, which makes the affected calls inexact."""
 
     reason: str
     sender: Sender
-    unless: tuple[str, ...] = ()  # counts, any of which shows that this span has it right
+    unless: tuple[str, ...] = ()  # a span that has any of these counts is not affected
     where: tuple[str, tuple[object, ...]] | None = None  # an attribute, and the values of it that are affected
     smallest_input: int = 0
 
@@ -145,9 +145,9 @@ OMISSIONS = (
         unless=_CACHE_COUNTS,
         where=("rpc.method", ("InvokeModel", "InvokeModelWithResponseStream")),
     ),
-    # Only its spans of InvokeModel have a response id.
+    # For this sender, only InvokeModel spans have a response id.
     Omission(_NO_CACHE, Sender(scope=(_OTEL + "bedrock",), has=names.RESPONSE_ID, model=_CLAUDE), unless=_CACHE_COUNTS),
-    # Vercel AI 5 passes on the cache reads of streams only, and OpenAI caches a long prompt unasked.
+    # Vercel AI 5 reports cache reads only for streams, and OpenAI caches long prompts automatically.
     *(
         Omission(
             _NO_CACHE,
@@ -157,23 +157,23 @@ OMISSIONS = (
         )
         for mark in (VERCEL, KEPT)
     ),
-    # It adds the count at a stream's start to the final count, which includes that.
+    # This sender adds the count at a stream's start to the final count, which already includes it.
     Omission(
         "output partly counted twice", Sender(scope=(_OTEL + "anthropic",)), where=("gen_ai.is_streaming", (True,))
     ),
 )
 USAGE_REMOVED = "usage removed with the content"
-# Doubts about one sender's report, which another sender's report of the same call can settle.
+# Reasons for an inexact cost that another sender's report of the same call can resolve.
 SENDER_GAPS = frozenset((USAGE_REMOVED, *(omission.reason for omission in OMISSIONS)))
 
-# Usage that only these senders' JSON held was lost if their content was removed without `KEPT`.
+# These senders put some usage only in their content, so it is lost if the content was removed without `KEPT`.
 USAGE_IN_CONTENT = (Sender(has="openinference.span.kind"), Sender(has="ai.operationId"), Sender(scope=("langsmith",)))
 
 # Attributes that are a usage object, as JSON or as Python prints it. So is one in a namespace that ends in `details`.
 OBJECTS = (LANGFUSE, MLFLOW, "gen_ai.usage", "ai.usage")
 METADATA_OBJECTS = ("metadata.usage_object", "langsmith.metadata.usage_metadata")  # other spans may inherit these
 
-# Attributes that may hold a provider's reply, the places in them where its fields lie, and its usage objects' names.
+# Attributes that may hold a provider's reply, the paths to the reply within them, and the names of its usage objects.
 REPLIES = (
     *(names.OUTPUT, "gen_ai.completion", "mlflow.spanOutputs", "langfuse.observation.output"),
     "gcp.vertex.agent.llm_response",
@@ -201,10 +201,10 @@ FIELDS = {
     "hidden_params": ("usage_object",),  # LiteLLM
     **dict.fromkeys(REQUESTS, SETTINGS),
 }
-LIST_LABELS = ("modality", "ttl", "type")  # an item of a list in a usage object goes by the first of these that it has
+LIST_LABELS = ("modality", "ttl", "type")  # a list item in a usage object is named by the first of these it has
 
 BILLED_TIERS = tuple(f"{start}.response.service_tier" for start in ("openai", "gen_ai.openai", "gen_ai", "anthropic"))
-# A request's parameters under their bare names, and the attribute that shows a sender which writes them.
+# Request parameters that some senders write with no prefix, by the attribute that identifies the sender.
 BARE_SETTINGS = {"mlflow.spanType": ("service_tier", "speed"), "span.type": ("speed",)}
 REQUESTED_TIERS = tuple(f"{start}.request.service_tier" for start in ("openai", "gen_ai.openai", "gen_ai", "anthropic"))
 # These hold nothing but usage, so neither redaction nor the removal of content touches them.
@@ -218,7 +218,7 @@ TIER_SPELLINGS = {
 FAST = "fast"  # the one speed that is a tier
 SURCHARGED_REGIONS = ("us",)  # values of `inference_geo`
 
-# Where a reply has the dollars that its gateway charged.
+# The fields of a reply that hold the cost charged by a gateway.
 REPLY_COSTS = ("usage.cost", "gateway.cost")
 OWN_KEY = "is_byok"  # beside such a cost, this says that the cost is only the gateway's fee
 FREE_MARKS = ("litellm.cache_hit",)  # a gateway answered from its own cache

@@ -1,9 +1,9 @@
-"""An attribute's value as text, an amount or a count. Anything that cannot be one is None."""
+"""Converts an attribute's value to text, an amount or a count. Each function returns None for an invalid value."""
 
 import math
 from typing import Any
 
-MAX_COUNT = 10**11  # a larger count is a sender's fault, and sums of such would overflow
+MAX_COUNT = 10**11  # a larger count is a sender's mistake, and could overflow a sum
 MAX_FACT_LENGTH = 1024
 
 

@@ -1,4 +1,4 @@
-"""What is kept of a request, in either encoding, and the limits on it."""
+"""`DecodedBatch`, which collects the valid records of a request or a file, and the limits on those records."""
 
 import hashlib
 import math
@@ -30,10 +30,12 @@ RARE_FIELDS = {  # kept in a span's `extras`, by their names in protobuf and in 
 
 
 class BadRecordError(ValueError):
-    """Why one span or log record cannot be kept. The others are."""
+    """One span or log record is invalid. The other records of its request are kept."""
 
 
 class LogRecord(NamedTuple):
+    """An OTLP log record, as plain values."""
+
     trace_id: str
     span_id: str
     event_name: str
@@ -46,14 +48,17 @@ class LogRecord(NamedTuple):
 
 @dataclass
 class DecodedBatch:
+    """The spans and scores decoded from a request or a file, and a count of the records that were rejected."""
+
     spans: list[Span] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     rejected: int = 0
-    reason: str | None = None  # for the first rejection; or a warning, where nothing was rejected
-    capacity: float = field(default=math.inf, repr=False, compare=False)  # for more records
+    reason: str | None = None  # why the first record was rejected; a warning if none was
+    capacity: float = field(default=math.inf, repr=False, compare=False)  # how many more records fit
     _logs_seen: Counter[bytes] = field(default_factory=Counter, repr=False, compare=False)
 
     def add_span(self, span: Span) -> None:
+        """Add a span and any scores that it carries. Raise BadRecordError if one of its ids is invalid."""
         if span.events or span.links:
             self._reserve(len(span.events) + len(span.links))
         if len(span.trace_id) != 32 or span.trace_id == NO_TRACE_ID:
@@ -69,7 +74,10 @@ class DecodedBatch:
         self.scores.extend(scores_in_span(span))
 
     def add_log(self, record: LogRecord) -> None:
-        """An evaluation becomes a score. Other GenAI events become log rows, which `Trace` folds into their spans."""
+        """Add an evaluation result as a score, or another GenAI event as a log row, which `Trace` attaches to its span.
+
+        Raise BadRecordError for any other record.
+        """
         name = record.event_name or str(record.attributes.get("event.name", ""))
         if not name.startswith("gen_ai."):
             raise BadRecordError("only GenAI events (gen_ai.*) are kept")
@@ -86,7 +94,7 @@ class DecodedBatch:
             return
         if not has_trace or len(record.span_id) != 16 or record.span_id == NO_SPAN_ID:
             raise BadRecordError("it names no span; emit it while its span is current")
-        # A record has no id. Its digest makes a second delivery the same row, and its place orders equal times.
+        # A log record has no id. Its digest deduplicates a resend, and its position orders records with equal times.
         digest = hashlib.sha256(orjson.dumps([record.trace_id, record.span_id, event])).digest()
         self._logs_seen[digest] += 1
         row_id = hashlib.sha256(b"%b%d" % (digest, self._logs_seen[digest])).hexdigest()[:16]
@@ -99,6 +107,7 @@ class DecodedBatch:
         self.spans.append(row)
 
     def reject(self, what: str, name: object, cause: object) -> None:
+        """Count a rejected record. For the first one, keep a message for the sender."""
         if not self.rejected:
             label = f"The {what} {str(name)[:80]!r}" if name else f"A {what}"
             self.reason = f"{label} was not kept: {str(cause)[:200]}."
@@ -131,5 +140,5 @@ def checked_text(text: str) -> str:
 
 
 def present(**fields: Any) -> Attributes:
-    """The fields that are set. OTLP does not tell zero and empty from absent."""
+    """Return the fields that are set. OTLP does not distinguish zero and empty values from absent ones."""
     return {name: value for name, value in fields.items() if value}

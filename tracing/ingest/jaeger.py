@@ -1,4 +1,4 @@
-"""The JSON of Jaeger's query API and of its "Download JSON" button. Times are in microseconds."""
+"""Converts the JSON of Jaeger's query API and "Download JSON" button to OTLP JSON. Jaeger's times are microseconds."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from .span_dumps import one_span
 
 
 def is_trace(value: Document) -> bool:
+    """Return whether an object is one of Jaeger's traces."""
     spans = value.get("spans")
     return isinstance(spans, list) and any(isinstance(span, dict) and "spanID" in span for span in spans)
 
 
 def to_otlp(span: Document, processes: Any) -> Document:
-    """Jaeger keeps as tags what OTLP has fields for, and those go back to their fields."""
+    """Convert one Jaeger span to an OTLP JSON document, moving tags back to OTLP's fields where it has them."""
     tags = _tags(span, "tags")
     process = typed(
         span.get("process") or typed(processes, dict, "processes").get(text(span, "processID")), dict, "process"
@@ -46,7 +47,7 @@ def to_otlp(span: Document, processes: Any) -> Document:
 
 
 def _ids(holder: Document) -> Document:
-    """Jaeger leaves out leading zeros."""
+    """Return the trace and span ids, with the leading zeros that Jaeger omits."""
     return {"traceId": text(holder, "traceID").zfill(32), "spanId": text(holder, "spanID").zfill(16)}
 
 

@@ -1,6 +1,6 @@
-"""Langfuse's traces, observations and scores, from its blob storage exports and its API.
+"""Reads Langfuse's traces, observations and scores, from its blob storage exports and its API.
 
-They become the spans that Langfuse's SDK would have sent, so that one dialect reads both.
+They are converted to the spans that Langfuse's SDK would have sent, so that one dialect reads both.
 """
 
 import functools
@@ -56,7 +56,7 @@ _snake_case = functools.lru_cache(maxsize=1024)(to_snake)
 
 @dataclass
 class LangfuseExport:
-    """The spans of any number of files. A record that changed is exported again, and its latest version counts."""
+    """The spans read from any number of Langfuse's files. A changed record is exported again, and the latest wins."""
 
     _latest: dict[tuple[str, str], tuple[tuple[int, bool], Span]] = field(default_factory=dict)
 
@@ -73,7 +73,10 @@ class LangfuseExport:
             self.add(span, version)
 
     def spans(self) -> list[Span]:
-        """Each trace record goes above its root observations, and takes its end and its failure from them."""
+        """Return all spans.
+
+        A trace record becomes the parent of its root observations, and takes their end time and status.
+        """
         spans = {key: span for key, (_, span) in self._latest.items()}
         for span in sorted(spans.values(), key=lambda span: span.end_ns):
             top = spans.get((span.trace_id, _top_id(span.trace_id)))
@@ -87,7 +90,7 @@ class LangfuseExport:
 
 
 def read_record(value: Document, export: LangfuseExport, decoded: DecodedBatch) -> bool:
-    """Read a trace, an observation or a score, and say whether the value was one."""
+    """Add a trace or an observation to `export`, or a score to `decoded`. Return False for any other value."""
     if "id" not in value:
         return False
     record = _fields(value)
@@ -116,7 +119,11 @@ def read_record(value: Document, export: LangfuseExport, decoded: DecodedBatch) 
 
 
 def langfuse_score(value: Document) -> Score:
-    """A score as it is exported, or as the SDK sends it. A category is the score `NAME:LABEL` with the value 1."""
+    """Convert a score from an export or from Langfuse's SDK. A category becomes the score `NAME:LABEL` with value 1.
+
+    Raises:
+        BadRecordError: The score is text, is invalid, or names no trace or session.
+    """
     record = _fields(value)
     name, number, kind = str(record.get("name", "")), record.get("value"), record.get("data_type")
     if kind in ("TEXT", "CORRECTION"):
@@ -148,12 +155,12 @@ def langfuse_score(value: Document) -> Score:
 
 
 def _fields(value: Document) -> Document:
-    """The fields that are set. Blob storage writes their names in snake_case, and the API in camelCase."""
+    """Return the fields that are set, with snake_case names. Blob storage uses snake_case, and the API camelCase."""
     return {_snake_case(name): item for name, item in value.items() if item not in _EMPTY}
 
 
 def _is_enriched(value: Document) -> bool:
-    """Whether an observation carries its trace's fields, so that no trace record need come."""
+    """Return whether an observation includes its trace's fields, in which case there may be no trace record."""
     return not value.keys().isdisjoint(("user_id", "userId", "trace_name", "traceName", "isRootObservation"))
 
 
@@ -179,7 +186,7 @@ def _observation(record: Document, is_enriched: bool) -> Span:
     attributes |= {
         _OBSERVATION + key: to_text(it) for key, it in (("usage_details", usage), ("cost_details", cost)) if it
     }
-    if "prompt_version" in record:  # pandas makes floats of a column with gaps
+    if "prompt_version" in record:  # pandas uses floats for a column with empty cells
         attributes[_OBSERVATION + "prompt.version"] = str(record["prompt_version"]).removesuffix(".0")
     parent: str | None
     if "parent_observation_id" in record:
@@ -211,7 +218,10 @@ def _span(record: Document, span_id: str, attributes: Attributes, **fields: Any)
 
 
 def _usage(record: Document) -> Document:
-    """`usage` is the older field. It has zeros for what is unknown, and may count other things than tokens."""
+    """Return an observation's counts, from `usage_details` or else from the older `usage`.
+
+    The older field has zeros for unknown counts, and its unit may not be tokens.
+    """
     older = _object(record.get("usage"))
     counts = _object(record.get("usage_details")) or {key: older[key] for key in ("input", "output") if older.get(key)}
     unit = str(older.get("unit") or record.get("unit") or "tokens").lower()
@@ -232,7 +242,7 @@ def _metadata(value: Any, prefix: str) -> Attributes:
 
 
 def _object(value: Any) -> Document:
-    """The fields that are set in an object, which CSV and some JSON exports hold as text."""
+    """Return the fields that are set in an object. CSV and some JSON exports store the object as text."""
     fields = parse_or_keep(value) or {}
     if not isinstance(fields, dict):
         raise BadRecordError(f"{str(value)[:40]!r} is not a JSON object")
@@ -244,7 +254,10 @@ def _time(moment: Any) -> int:
 
 
 def _hex_id(written: Any, digits: int) -> str:
-    """Langfuse takes any text as an id. Hex of the right length stays, a UUID loses its dashes, the rest is hashed."""
+    """Convert a Langfuse id, which may be any text, to hex.
+
+    Hex of the right length is kept, a UUID loses its dashes, and anything else is hashed.
+    """
     if written is None:
         raise BadRecordError("it has no id, or names no trace")
     bare = str(written).replace("-", "").lower()
@@ -254,5 +267,5 @@ def _hex_id(written: Any, digits: int) -> str:
 
 
 def _top_id(trace_id: str) -> str:
-    """The id of the span that stands for a trace record."""
+    """Return the id of the span that represents a trace record."""
     return _hex_id(f"trace {trace_id}", 16)

@@ -1,4 +1,8 @@
-"""OTLP JSON as spans. It is not protobuf's own JSON: ids are hex, and unknown fields are ignored."""
+"""Decodes and encodes OTLP JSON. Encoded spans and scores decode to the same spans and scores.
+
+OTLP JSON differs from protobuf's own JSON: ids are hex, and unknown fields are ignored. Files may also use protobuf's
+snake_case names, or the names from before OTLP 1.0, which Tempo still writes. `to_standard_otlp` converts those.
+"""
 
 import base64
 import functools
@@ -34,6 +38,14 @@ Document = dict[str, Any]
 SPAN_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 STATUS_CODES = ("UNSET", "OK", "ERROR")
 _HEX = re.compile("[0-9a-fA-F]*")
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+_STANDARD_ROOT_KEYS = ("resourceSpans", "resourceLogs")
+_OTHER_ROOT_KEYS = ("resource_spans", "resource_logs", "batches")
+_OLD_NAMES = {
+    "batches": "resourceSpans",
+    "instrumentationLibrarySpans": "scopeSpans",
+    "instrumentationLibrary": "scope",
+}
 
 
 def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
@@ -52,7 +64,7 @@ def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
 
 
 def read_traces(document: Document, decoded: DecodedBatch) -> None:
-    """Raises BadRecordError only if the envelope around the spans is wrong."""
+    """Add a document's spans to `decoded`. Raise BadRecordError only if the structure around the spans is invalid."""
     for origin, span in _records(document, "resourceSpans", "scopeSpans", "spans"):
         try:
             decoded.add_span(_span(typed(span, dict, "a span"), *origin()))
@@ -61,6 +73,7 @@ def read_traces(document: Document, decoded: DecodedBatch) -> None:
 
 
 def read_logs(document: Document, decoded: DecodedBatch) -> None:
+    """Add a document's log records to `decoded`, rejecting the invalid ones."""
     for origin, record in _records(document, "resourceLogs", "scopeLogs", "logRecords"):
         try:
             decoded.add_log(_log(typed(record, dict, "a log record"), *origin()))
@@ -69,7 +82,7 @@ def read_logs(document: Document, decoded: DecodedBatch) -> None:
 
 
 def only_span(document: Document) -> Span:
-    """The span of a document that holds one. Raises BadRecordError if it cannot be kept."""
+    """Decode a document that has exactly one span. Raise BadRecordError if the span is invalid."""
     [(origin, span)] = _records(document, "resourceSpans", "scopeSpans", "spans")
     decoded = DecodedBatch()
     decoded.add_span(_span(span, *origin()))
@@ -77,7 +90,7 @@ def only_span(document: Document) -> Span:
 
 
 def typed(value: Any, kind: type[T], what: str) -> T:
-    """The value, or the empty one of its kind for null."""
+    """Return `value` if it has the type `kind`, or an empty `kind` for null. Otherwise raise BadRecordError."""
     if value is None:
         return kind()
     if not isinstance(value, kind):
@@ -87,15 +100,17 @@ def typed(value: Any, kind: type[T], what: str) -> T:
 
 
 def objects(holder: Document, key: str) -> list[Document]:
+    """Return the list of objects under `key`."""
     return [typed(item, dict, f"each of {key}") for item in typed(holder.get(key), list, key)]
 
 
 def text(holder: Document, key: str) -> str:
+    """Return the string under `key`, or "" if it is absent."""
     return checked_text(plain_value(typed(holder.get(key), str, key)))
 
 
 def hex_id(written: str) -> str:
-    """Protobuf's own JSON printer writes ids in base64, whose padding tells it from hex."""
+    """Return an id as lower-case hex. Protobuf's JSON printer uses base64, which is recognized by its padding."""
     if _HEX.fullmatch(written):
         return written.lower()
     if written.endswith("="):
@@ -105,7 +120,7 @@ def hex_id(written: str) -> str:
 
 
 def enum_number(value: Any, words: tuple[str, ...]) -> int:
-    """A number, or a name with any prefix, such as SPAN_KIND_CLIENT or SpanKind.CLIENT. An unknown name is 0."""
+    """Parse an enum from its number, or its name with any prefix, such as SPAN_KIND_CLIENT. An unknown name is 0."""
     if type(number := _integer(value)) is int and abs(number) < 2**31:
         return number
     word = re.split("[._]", str(value))[-1].upper()
@@ -113,6 +128,7 @@ def enum_number(value: Any, words: tuple[str, ...]) -> int:
 
 
 def unsigned(value: Any, what: str, bits: int = 64) -> int:
+    """Parse an unsigned integer of at most `bits` bits. Null is 0."""
     number = _integer(value or 0)
     if type(number) is not int or not 0 <= number < 2**bits:
         raise BadRecordError(f"{what} must be a whole number of {bits} bits, and not negative")
@@ -120,13 +136,17 @@ def unsigned(value: Any, what: str, bits: int = 64) -> int:
 
 
 def attributes_of(holder: Document, key: str = "attributes", depth: int = 0) -> Attributes:
+    """Convert OTLP's list of key-value pairs under `key` to a dict."""
     return {text(pair, "key"): _value(pair.get("value"), depth) for pair in objects(holder, key)}
 
 
 def _records(
     document: Document, groups: str, scopes: str, records: str
 ) -> Iterator[tuple[Callable[[], tuple[Attributes, Attributes]], Any]]:
-    """Each record, with a way to its resource and scope: a fault in those is a fault of the record."""
+    """Yield each record, after a function that decodes its resource and scope.
+
+    They are decoded on demand, so that an invalid resource or scope rejects its records and not the whole request.
+    """
     for group in objects(document, groups):
         for scoped in objects(group, scopes):
             origin = functools.cache(functools.partial(_origin, group, scoped))
@@ -160,16 +180,18 @@ def _span(span: Document, resource: Attributes, scope: Attributes) -> Span:
         status_message=text(status, "message") or None,
         otel_kind=enum_number(span.get("kind", 0), SPAN_KINDS),
         events=[_event(event) for event in objects(span, "events")],
-        links=[_ids(link) | {"attributes": attributes_of(link)} | _rare(link) for link in objects(span, "links")],
+        links=[
+            _ids(link) | {"attributes": attributes_of(link)} | _rare_fields(link) for link in objects(span, "links")
+        ],
         resource=resource,
         scope=scope,
-        extras=_rare(span),
+        extras=_rare_fields(span),
     )
 
 
 def _event(event: Document) -> Attributes:
     fields = {"name": text(event, "name"), "time_ns": _time(event, "timeUnixNano"), "attributes": attributes_of(event)}
-    return fields | _rare(event)
+    return fields | _rare_fields(event)
 
 
 def _log(record: Document, resource: Attributes, scope: Attributes) -> LogRecord:
@@ -192,7 +214,7 @@ def _time(holder: Document, key: str) -> int:
     return unsigned(holder.get(key), key)
 
 
-def _rare(holder: Document) -> Attributes:
+def _rare_fields(holder: Document) -> Attributes:
     fields = {
         name: text(holder, key) if name == "trace_state" else unsigned(holder[key], key, bits=32)
         for name, key in RARE_FIELDS.items()
@@ -221,7 +243,7 @@ def _value(wrapped: Any, depth: int) -> Any:
 
 
 def _integer(value: Any) -> Any:
-    """A whole number, in any way that JSON may spell it. Anything else stays as it is."""
+    """Parse a whole number from any JSON spelling of it. Return any other value unchanged."""
     if isinstance(value, str):
         with suppress(ValueError):
             return int(value)
@@ -245,13 +267,8 @@ _SCALARS: dict[str, Callable[[Any], Any]] = {
 VALUE_FIELDS = frozenset((*_SCALARS, "arrayValue", "kvlistValue", "bytesValue"))
 
 
-# JOINED: Spans and scores as OTLP JSON documents, which decode to the same spans and scores.
-
-
-_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
-
-
 def encode_traces(spans: Iterable[Span]) -> Document:
+    """Return spans as an OTLP JSON traces document."""
     groups: dict[bytes, Document] = {}
     scopes: dict[bytes, Document] = {}
     for span in spans:
@@ -267,7 +284,7 @@ def encode_traces(spans: Iterable[Span]) -> Document:
 
 
 def encode_scores(scores: Iterable[Score]) -> Document:
-    """A logs document of evaluation results."""
+    """Return scores as an OTLP JSON logs document of evaluation results."""
     records = [
         present(
             eventName=EVALUATION_EVENT,
@@ -319,6 +336,7 @@ def _encode_rare_fields(fields: Attributes) -> Document:
 
 
 def to_pairs(attributes: Attributes) -> list[Document]:
+    """Convert a dict of attributes to OTLP's list of key-value pairs."""
     return [{"key": key, "value": _encode_value(value)} for key, value in attributes.items()]
 
 
@@ -343,29 +361,20 @@ def _encode_value(value: Any) -> Document:
     return {}
 
 
-# JOINED: OTLP JSON under other names: protobuf's own snake_case, and those from before OTLP 1.0, which Tempo still wr
-# JOINED: ites.
-
-
-_STANDARD_TOPS = ("resourceSpans", "resourceLogs")
-_OTHER_TOPS = ("resource_spans", "resource_logs", "batches")
-_OLD_NAMES = {
-    "batches": "resourceSpans",
-    "instrumentationLibrarySpans": "scopeSpans",
-    "instrumentationLibrary": "scope",
-}
-
-
 def is_otlp(value: Document) -> bool:
-    if any(key in value for key in _STANDARD_TOPS):
+    """Return whether an object is an OTLP document, with standard or other key names."""
+    if any(key in value for key in _STANDARD_ROOT_KEYS):
         return True
-    groups = next((value[key] for key in _OTHER_TOPS if isinstance(value.get(key), list)), ())
+    groups = next((value[key] for key in _OTHER_ROOT_KEYS if isinstance(value.get(key), list)), ())
     keys = (key for group in groups if isinstance(group, dict) for key in group)
     return any(_standard_key(key) in ("scopeSpans", "scopeLogs") for key in keys)
 
 
 def to_standard_otlp(document: Document) -> Document:
-    """Users' own keys are values in OTLP JSON, so renaming every key touches none of them."""
+    """Return an OTLP document with the standard key names.
+
+    Attribute names are values in OTLP JSON, so renaming keys changes none of them.
+    """
     groups = document.get("resourceSpans", document.get("resourceLogs"))
     if isinstance(groups, list) and not any(isinstance(g, dict) and "instrumentationLibrarySpans" in g for g in groups):
         return document
@@ -373,7 +382,7 @@ def to_standard_otlp(document: Document) -> Document:
 
 
 def with_standard_keys(value: Any) -> Any:
-    """A part of an OTLP document, with the standard name for every key."""
+    """Return part of an OTLP document with the standard name for every key."""
     if isinstance(value, dict):
         return {_standard_key(key): with_standard_keys(item) for key, item in value.items()}
     return [with_standard_keys(item) for item in value] if isinstance(value, list) else value

@@ -1,4 +1,7 @@
-"""OTLP's protobuf messages as spans. Every ingested span passes here, so the usual case makes few calls."""
+"""Decodes OTLP's protobuf messages.
+
+This is the hot path of ingest, so the common case makes as few function calls as possible.
+"""
 
 from collections.abc import Iterable
 from operator import attrgetter
@@ -39,6 +42,7 @@ def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
 
 
 def read_traces(body: bytes, decoded: DecodedBatch) -> None:
+    """Add the spans of a traces message to `decoded`, rejecting the invalid ones."""
     for group in trace_pb2.TracesData.FromString(body).resource_spans:  # on the wire, the same as an export request
         for scoped in group.scope_spans:
             origin = None
@@ -51,6 +55,7 @@ def read_traces(body: bytes, decoded: DecodedBatch) -> None:
 
 
 def read_logs(body: bytes, decoded: DecodedBatch) -> None:
+    """Add the records of a logs message to `decoded`, rejecting the invalid ones."""
     for group in logs_pb2.LogsData.FromString(body).resource_logs:
         for scoped in group.scope_logs:
             origin = None
@@ -63,6 +68,7 @@ def read_logs(body: bytes, decoded: DecodedBatch) -> None:
 
 
 def _origin(group: Any, scoped: Any) -> tuple[Attributes, Attributes]:
+    """Return the resource and the scope of a group of records."""
     scope = present(
         name=scoped.scope.name,
         version=scoped.scope.version,
@@ -85,7 +91,7 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: Attributes) -> Span
         span.name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _attributes(span.attributes[:]),  # a list is quicker to go through
+        _attributes(span.attributes[:]),  # a list iterates faster
         status.code,
         status.message or None,
         span.kind,

@@ -1,4 +1,8 @@
-"""Phoenix's DataFrame of spans, which has a column for each attribute and nests the names that it does not know."""
+"""Converts spans that were written one by one, by an SDK or a log pipeline, to OTLP JSON.
+
+Their attributes are usually one plain object. Phoenix's DataFrame of spans is read here too. It has a column for each
+attribute, and nests the names that it does not know.
+"""
 
 import ast
 import re
@@ -15,58 +19,13 @@ from . import otlp_json
 from .batch import RARE_FIELDS, BadRecordError, check_nesting
 from .otlp_json import Document, objects, to_pairs, typed
 
-COLUMN_PREFIX = "attributes."
+_PHOENIX_PREFIX = "attributes."
 
-_KIND = "openinference.span.kind"
-_NUMBERS = ("llm.token_count.", "llm.cost.")
-_TEXTS = ("input.value", "output.value", "llm.prompt_template.template")  # whatever they look like
-_SENT_AS_JSON = ("metadata", "tool.parameters", "llm.prompt_template.variables", "document.metadata")
-
-
-def attributes_in_columns(row: Document) -> Attributes:
-    """The attributes of a row, under the names that their sender gave them."""
-    cells = {name.removeprefix(COLUMN_PREFIX): cell for name, cell in row.items() if name.startswith(COLUMN_PREFIX)}
-    return {key: value for name, cell in cells.items() for key, value in _flatten(name, _cell(name, cell), 0)}
-
-
-def kind_attribute(span: Document) -> Attributes:
-    """Phoenix's REST API moves the kind out of the attributes."""
-    kind = span.get("span_kind")
-    return {_KIND: kind} if "context" in span and isinstance(kind, str) and kind != "UNKNOWN" else {}
-
-
-def python_literal(cell: Any) -> Any:
-    """The list or dict that pandas wrote in a CSV cell. Anything else stays as it is."""
-    if isinstance(cell, str) and cell.startswith(("[", "{")):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(cell)
-    return cell
-
-
-def _cell(name: str, cell: Any) -> Any:
-    if name.startswith(_NUMBERS):
-        if isinstance(cell := parse_or_keep(cell), str):
-            raise BadRecordError(f"{name} is {cell[:40]!r}, which is not a number such as 100 or 0.5")
-        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell  # a column with gaps is of floats
-    is_sent_text = name in _TEXTS or parse_or_keep(cell) is not cell
-    return cell if is_sent_text else python_literal(cell)
-
-
-def _flatten(key: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    check_nesting(depth)
-    if isinstance(value, dict) and f".{key}".endswith(tuple(f".{name}" for name in _SENT_AS_JSON)):
-        yield key, to_text({name: item for name, item in value.items() if item is not None})
-    elif isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(f"{key}.{name}", item, depth + 1)
-    elif value is not None and value == value:  # NaN is pandas' empty cell
-        yield key, value
-
-
-# JOINED: Spans that an SDK or a log pipeline wrote one by one, with attributes as a plain object.
-
-
-_NAMES = {
+_PHOENIX_KIND = "openinference.span.kind"
+_PHOENIX_NUMBERS = ("llm.token_count.", "llm.cost.")
+_PHOENIX_TEXTS = ("input.value", "output.value", "llm.prompt_template.template")  # never parsed
+_PHOENIX_JSON = ("metadata", "tool.parameters", "llm.prompt_template.variables", "document.metadata")
+_FIELD_NAMES = {
     "traceId": ("traceId", "trace_id", "context.trace_id"),
     "spanId": ("spanId", "span_id", "context.span_id"),
     "parentSpanId": (
@@ -88,22 +47,25 @@ _NAMES = {
     "code": ("status.code", "status.status_code", "status_code", "status"),
     "message": ("status.message", "status.description", "status_message"),
 }
-_READ = {
+_KNOWN_FIELDS = {
     *("name", "kind", "links", *RARE_FIELDS.values()),
-    *(name for paths in _NAMES.values() for path in paths for name in (path, path.partition(".")[0])),
+    *(name for paths in _FIELD_NAMES.values() for path in paths for name in (path, path.partition(".")[0])),
 }
 _PLAUSIBLE_NS = 15 * 10**17, 5 * 10**18  # the years 2017 to 2128
 
 
 def is_span(value: Document) -> bool:
+    """Return whether an object has a span's name, ids and start time."""
     return "name" in value and all(_field(value, name) is not None for name in ("traceId", "spanId", "start"))
 
 
 def unread_fields(span: Document) -> list[str]:
-    """The fields that look like the attributes of a span that has none where they are read."""
-    if _field(span, "attributes") or any(name.startswith(COLUMN_PREFIX) for name in span):
+    """Return the unsupported fields that look like attributes, for a span that has none in a supported place."""
+    if _field(span, "attributes") or any(name.startswith(_PHOENIX_PREFIX) for name in span):
         return []
-    filled = {name: value for name, value in span.items() if name not in _READ and value not in (None, "", [], {})}
+    filled = {
+        name: value for name, value in span.items() if name not in _KNOWN_FIELDS and value not in (None, "", [], {})
+    }
     return [name for name, value in filled.items() if "." in name or _holds_fields(parse_or_keep(value))]
 
 
@@ -112,14 +74,15 @@ def _holds_fields(value: Any) -> bool:
 
 
 def to_otlp(span: Document) -> Document:
+    """Convert one span to an OTLP JSON document."""
     scope = typed(_field(span, "scope"), dict, "scope")
-    events = objects({"events": python_literal(parse_or_keep(_field(span, "events")))}, "events")
+    events = objects({"events": _python_literal(parse_or_keep(_field(span, "events")))}, "events")
     converted = {
         **_ids(span, "traceId", "spanId", "parentSpanId"),
         **{key: span[key] for key in ("name", "kind", *RARE_FIELDS.values()) if key in span},
         "startTimeUnixNano": nanoseconds(_field(span, "start")),
         "endTimeUnixNano": nanoseconds(_field(span, "end") or _field(span, "start")),
-        "attributes": to_pairs(kind_attribute(span) | attributes_in_columns(span))
+        "attributes": to_pairs(_phoenix_kind(span) | _phoenix_attributes(span))
         + typed(_pairs(_field(span, "attributes")), list, "attributes"),
         "status": {"code": _field(span, "code"), "message": _field(span, "message")},
         "events": [_event(event) for event in events],
@@ -129,13 +92,15 @@ def to_otlp(span: Document) -> Document:
 
 
 def one_span(span: Document, resource: list[Document], scope: Document) -> Document:
+    """Wrap an OTLP JSON span in a document."""
     return {
         "resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"scope": scope, "spans": [span]}]}]
     }
 
 
 def _field(holder: Document, name: str) -> Any:
-    for path in _NAMES[name]:
+    """Return a field by the first of its names in `_FIELD_NAMES` that is set."""
+    for path in _FIELD_NAMES[name]:
         outer, _, inner = path.partition(".")
         nested = holder.get(outer) if inner else None
         if (value := nested.get(inner) if isinstance(nested, dict) else holder.get(path)) is not None:
@@ -148,7 +113,7 @@ def _ids(holder: Document, *names: str) -> Document:
 
 
 def _id(written: Any, name: str) -> str:
-    """Text, or the number that OpenTelemetry's Python SDK holds an id as."""
+    """Return an id as text. OpenTelemetry's Python SDK stores ids as integers."""
     if type(written) is int:
         return f"{written:032x}" if name == "traceId" else f"{written:016x}"
     return typed(written, str, name).removeprefix("0x")
@@ -169,7 +134,11 @@ def _pairs(attributes: Any) -> Any:
 
 
 def nanoseconds(moment: Any) -> Any:
-    """ISO text (UTC unless it says otherwise), JavaScript's pair, or a number in the unit that puts it in our time."""
+    """Convert a time to nanoseconds since the epoch.
+
+    Accept a datetime, ISO text (UTC by default), JavaScript's [seconds, nanoseconds] pair, or a number. A number's unit
+    is the one that gives a year from 2017 to 2128.
+    """
     match moment:
         case [int(seconds), int(rest)]:
             return seconds * 10**9 + rest
@@ -186,3 +155,45 @@ def nanoseconds(moment: Any) -> Any:
             past_microseconds = re.search(r"\.\d{6}(\d{1,3})", moment)
             return to_microseconds + (int(past_microseconds[1].ljust(3, "0")) if past_microseconds else 0)
     return moment
+
+
+def _phoenix_attributes(row: Document) -> Attributes:
+    """Return the attributes in a Phoenix row's columns, under the names that their sender used."""
+    cells = {name.removeprefix(_PHOENIX_PREFIX): cell for name, cell in row.items() if name.startswith(_PHOENIX_PREFIX)}
+    return {key: value for name, cell in cells.items() for key, value in _flatten(name, _cell(name, cell), 0)}
+
+
+def _phoenix_kind(span: Document) -> Attributes:
+    """Restore the span kind attribute, which Phoenix's REST API moves to a field of its own."""
+    kind = span.get("span_kind")
+    return {_PHOENIX_KIND: kind} if "context" in span and isinstance(kind, str) and kind != "UNKNOWN" else {}
+
+
+def _python_literal(cell: Any) -> Any:
+    """Parse a list or dict that pandas wrote in a CSV cell. Return any other value unchanged."""
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(cell)
+    return cell
+
+
+def _cell(name: str, cell: Any) -> Any:
+    if name.startswith(_PHOENIX_NUMBERS):
+        if isinstance(cell := parse_or_keep(cell), str):
+            raise BadRecordError(f"{name} is {cell[:40]!r}, which is not a number such as 100 or 0.5")
+        return (
+            int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+        )  # pandas uses floats if cells are empty
+    is_sent_text = name in _PHOENIX_TEXTS or parse_or_keep(cell) is not cell
+    return cell if is_sent_text else _python_literal(cell)
+
+
+def _flatten(key: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    check_nesting(depth)
+    if isinstance(value, dict) and f".{key}".endswith(tuple(f".{name}" for name in _PHOENIX_JSON)):
+        yield key, to_text({name: item for name, item in value.items() if item is not None})
+    elif isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flatten(f"{key}.{name}", item, depth + 1)
+    elif value is not None and value == value:  # NaN is pandas' empty cell
+        yield key, value

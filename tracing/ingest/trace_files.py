@@ -1,4 +1,4 @@
-"""Recognising a trace file by its content."""
+"""Reads a trace file in any supported format, which is recognized from the file's content."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +22,7 @@ from .langfuse import LangfuseExport
 MAX_WRAPPERS = 3  # objects around the traces, as in {"result": {"data": [...]}}
 
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
-_TRACE_WORDS = (
+_TRACE_MARKERS = (
     *(b'Spans"', b'_spans"', b'"batches"', b'"resourceLogs"', b'"resource_logs"', b'"spanI', b'span_id"'),
     *(b'"project_id"', b'"startTime"', b'observation_id"', b'"data_type"', b'"dataType"', b'"public"'),  # Langfuse's
 )
@@ -31,24 +31,30 @@ _PROTOBUF_SUFFIXES = {".pb", ".binpb", ".protobuf"}
 
 @dataclass(frozen=True)
 class TraceFile:
+    """The spans and scores in one file."""
+
     spans: list[Span]
     scores: list[Score]
-    skipped: int  # records that were not kept
-    reason: str | None  # for the first of those
-    langfuse: LangfuseExport  # more spans, whose traces may go on in other files
+    skipped: int  # the number of rejected records
+    reason: str | None  # why the first one was rejected
+    langfuse: LangfuseExport  # Langfuse's spans, kept apart because their traces may continue in other files
 
 
 @dataclass
-class _Found(DecodedBatch):
+class _FileBatch(DecodedBatch):
     langfuse: LangfuseExport = field(default_factory=LangfuseExport)
 
 
-class _UnreadError(ValueError):
-    """A file has attributes in a place or a form that is not read."""
+class _UnsupportedFieldError(ValueError):
+    """A file has attributes in an unsupported place or form, which an import would silently lose."""
 
 
 def read_trace_file(content: bytes, path: Path) -> TraceFile | None:
-    """None if the content is not a trace file. One that is, but is damaged, raises an error that names the place."""
+    """Read a file's spans and scores. Return None if it is not a trace file.
+
+    Raises:
+        CheckreinError: It is a trace file but is damaged. The message says where.
+    """
     found = _read_protobuf(content) or _read_json(content, path)
     if found is None and _PROTOBUF_SUFFIXES.intersection(path.suffixes):
         raise CheckreinError(f"{path}: this is not OTLP protobuf, or it is cut short. Export or copy it again.")
@@ -56,19 +62,22 @@ def read_trace_file(content: bytes, path: Path) -> TraceFile | None:
 
 
 def read_trace_rows(rows: Iterable[tuple[str, Any]], path: Path) -> TraceFile | None:
-    """Read the rows of a table, each after its place, such as "line 7". None if they hold no traces."""
+    """Read spans from a table's rows, or return None if they hold no traces.
+
+    Each row is paired with its location, as in ("line 7", {...}).
+    """
     return _to_file(_read_documents(rows, path, wrappers=0))
 
 
-def _to_file(found: _Found | None) -> TraceFile | None:
+def _to_file(found: _FileBatch | None) -> TraceFile | None:
     if found is None:
         return None
     return TraceFile(found.spans, found.scores, found.rejected, found.reason, found.langfuse)
 
 
-def _read_protobuf(content: bytes) -> _Found | None:
+def _read_protobuf(content: bytes) -> _FileBatch | None:
     for read in (otlp_protobuf.read_traces, otlp_protobuf.read_logs):
-        decoded = _Found()
+        decoded = _FileBatch()
         with suppress(DecodeError):
             for message in _protobuf_messages(content):
                 read(message, decoded)
@@ -78,7 +87,7 @@ def _read_protobuf(content: bytes) -> _Found | None:
 
 
 def _protobuf_messages(content: bytes) -> Iterator[bytes]:
-    """One message, which begins with the tag 0x0A, or the Collector's run of them, each after its length."""
+    """Yield a file's one message, which starts with the tag 0x0A, or the Collector's length-prefixed messages."""
     if content.startswith(b"\n"):
         yield content
         return
@@ -91,19 +100,19 @@ def _protobuf_messages(content: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _read_json(content: bytes, path: Path) -> _Found | None:
-    if not _JSON_START.match(content) or not any(word in content for word in _TRACE_WORDS):
+def _read_json(content: bytes, path: Path) -> _FileBatch | None:
+    if not _JSON_START.match(content) or not any(word in content for word in _TRACE_MARKERS):
         return None
     documents = json_documents(decode_text(content, path), path)
     return _read_documents(((f"from line {line}", document) for line, document in documents), path, MAX_WRAPPERS)
 
 
-def _read_documents(documents: Iterable[tuple[str, Any]], path: Path, wrappers: int) -> _Found | None:
-    decoded, found = _Found(), []
+def _read_documents(documents: Iterable[tuple[str, Any]], path: Path, wrappers: int) -> _FileBatch | None:
+    decoded, found = _FileBatch(), []
     for place, document in documents:
         try:
             found.append(_read_all(document, decoded, wrappers))
-        except _UnreadError as error:
+        except _UnsupportedFieldError as error:
             raise CheckreinError(
                 f"{path}, {place}: {error}, so nothing of this file was kept. "
                 "Export the traces as OTLP, or give each span a plain object named 'attributes'."
@@ -111,13 +120,13 @@ def _read_documents(documents: Iterable[tuple[str, Any]], path: Path, wrappers: 
         except (ValueError, RecursionError) as error:
             cause = error if isinstance(error, ValueError) else f"values nest deeper than the limit of {MAX_NESTING}"
             raise CheckreinError(f"{path}, {place}: {cause}. Export the traces again.") from error
-    return decoded if _skip_strays(found, decoded) else None
+    return decoded if _reject_unrecognized(found, decoded) else None
 
 
-def _read_all(value: Any, decoded: _Found, wrappers: int) -> bool:
-    """Read the traces in a value, and say whether there were any."""
+def _read_all(value: Any, decoded: _FileBatch, wrappers: int) -> bool:
+    """Add the traces in a JSON value to `decoded`, and return whether there were any."""
     if isinstance(value, list):
-        return _skip_strays([_read_all(item, decoded, wrappers) for item in value], decoded)
+        return _reject_unrecognized([_read_all(item, decoded, wrappers) for item in value], decoded)
     if not isinstance(value, dict):
         return False
     if spellings.is_otlp(value):
@@ -127,15 +136,17 @@ def _read_all(value: Any, decoded: _Found, wrappers: int) -> bool:
             _read_span(jaeger.to_otlp, span, decoded, value.get("processes"))
     elif span_dumps.is_span(value):
         if unread := span_dumps.unread_fields(value):
-            raise _UnreadError(f"the span {str(value['name'])[:80]!r} has {unread[0][:80]!r}, which is not read")
+            raise _UnsupportedFieldError(
+                f"the span {str(value['name'])[:80]!r} has {unread[0][:80]!r}, which is not read"
+            )
         _read_span(span_dumps.to_otlp, value, decoded)
     elif not langfuse.read_record(value, decoded.langfuse, decoded):
         return wrappers > 0 and sum(_read_all(item, decoded, wrappers - 1) for item in value.values()) > 0
     return True
 
 
-def _skip_strays(found: list[bool], decoded: DecodedBatch) -> bool:
-    """Whether any of a row of values held traces. If so, those that held none are counted as skipped."""
+def _reject_unrecognized(found: list[bool], decoded: DecodedBatch) -> bool:
+    """Return whether any of several values held traces. If so, count the other values as rejected."""
     for _ in range(found.count(False) if any(found) else 0):
         decoded.reject("record", None, "it is neither a span nor a document of spans")
     return any(found)
@@ -147,7 +158,10 @@ def _read_otlp(document: otlp_json.Document, decoded: DecodedBatch) -> None:
 
 
 def _read_spans(document: otlp_json.Document, decoded: DecodedBatch) -> None:
-    """OTLP has a receiver ignore the fields that it does not know. A file's values must not be lost that way."""
+    """Read an OTLP document's spans, and refuse an attribute value that is in an unknown field.
+
+    An OTLP receiver must ignore unknown fields, but an import must not lose a file's values that way.
+    """
     before = len(decoded.spans)
     otlp_json.read_traces(document, decoded)
     if any(None in span.attributes.values() for span in decoded.spans[before:]):
@@ -158,7 +172,7 @@ def _check_values(part: Any) -> None:
     if isinstance(part, dict) and "key" in part and isinstance(part.get("value"), dict):
         filled = [name for name, value in part["value"].items() if value is not None]
         if filled and otlp_json.VALUE_FIELDS.isdisjoint(filled):
-            raise _UnreadError(
+            raise _UnsupportedFieldError(
                 f"the attribute {str(part['key'])[:80]!r} has its value under {filled[-1][:80]!r}, which is not read"
             )
     for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():

@@ -1,4 +1,4 @@
-"""Spans without their content. Any unknown text may be content, so only what is known to be none stays."""
+"""`PrivacyFilter`, which applies the privacy rules to spans, scores and other values."""
 
 import base64
 import dataclasses
@@ -29,37 +29,11 @@ _KEPT = FACT_KEYS | {
     names.CONTEXT,
     *("http.method", "http.request.method", "http.route", "db.system", "db.system.name", "rpc.method"),
 }
-
-
-def without_content(span: Span) -> Span:
-    """The tree, the times, the labels and all that the bill needs."""
-    return dataclasses.replace(
-        span,
-        attributes=keeping_usage(span, _facts(span.attributes) | {names.CONTENT_REMOVED: True}),
-        status_message=None,
-        events=[event | {"attributes": _facts(event.get("attributes", {}))} for event in span.events],
-        links=[link | {"attributes": _facts(link.get("attributes", {}))} for link in span.links],
-    )
-
-
-def _facts(attributes: Attributes) -> Attributes:
-    return {key: value for key, value in attributes.items() if _is_fact(key, value)}
-
-
-def _is_fact(key: str, value: Any) -> bool:
-    return not is_content(key) and (
-        key in _KEPT or isinstance(value, int | float) or key.startswith(tables.METADATA_PREFIXES) or is_count(key)
-    )
-
-
-# JOINED: The rules, applied to spans, scores and other values.
-
-
 _IDENTITIES = frozenset((*tables.TEXTS["user"], *tables.TEXTS["conversation"]))
 _INPUTS = frozenset(INPUTS)
 _FREE_TEXTS = ("user", "conversation", "agent", "server")
-# Ids, kinds, counts and all that prices depend on.
-_UNTOUCHED = frozenset(
+# Ids, kinds, counts and everything else that prices depend on.
+_NEVER_REDACTED = frozenset(
     (
         *tables.KINDS,
         *usage_tables.ATTRIBUTES,
@@ -74,7 +48,12 @@ _UNTOUCHED = frozenset(
 
 
 class PrivacyFilter:
-    """With no rules and no function, it changes nothing and costs nothing."""
+    """Redacts text and removes content. With no rules and no function, it returns its input at no cost.
+
+    Args:
+        rules: What to redact, and whether to keep content.
+        function: The user's own redaction function, which runs after the patterns.
+    """
 
     def __init__(self, rules: PrivacyRules, function: Callable[[str], str] | None = None) -> None:
         self.rules = rules
@@ -86,27 +65,29 @@ class PrivacyFilter:
             self._cached_fields = functools.lru_cache(maxsize=1024)(self._fields)
 
     def text(self, text: str) -> str:
+        """Redact text."""
         return self._redactor.text(text) if self._redacts else text
 
     def value(self, value: Any) -> Any:
-        """Any value, redacted as JSON."""
+        """Redact any value. If redaction is on, the value is first converted to JSON's types."""
         return self._redactor.value(json.loads(to_json(value))) if self._redacts else value
 
     def content(self, value: Any) -> Any:
-        """An input, an output or the like: None where content is not captured."""
+        """Redact an input, an output or similar content. Return None if content is not captured."""
         return self.value(value) if self.rules.capture_content else None
 
     def identity(self, value: Any) -> Any:
-        """A user's or a conversation's id, or its pseudonym if redaction would change it."""
+        """Return a user or conversation id, or its pseudonym if redaction would change it."""
         is_kept = not self._redacts or self._redactor.value(value) == value
         return value if is_kept else pseudonym(str(value).strip('"'))
 
     def score(self, score: Score) -> Score:
+        """Redact a score's conversation id and comment."""
         conversation = self.identity(score.conversation)
         return dataclasses.replace(score, conversation=conversation, comment=self.content(score.comment))
 
     def spans(self, spans: list[Span]) -> list[Span]:
-        """A span that needs no change comes back as the same object."""
+        """Apply the rules to spans. A span that needs no change is returned as the same object."""
         if not self.rules.capture_content:
             spans = [without_content(span) for span in spans]
         if not self._redacts:
@@ -114,7 +95,7 @@ class PrivacyFilter:
         origins = {id(origin): origin for span in spans for origin in (span.resource, span.scope)}  # often shared
         clean = {key: self._attributes(origin) for key, origin in origins.items()}
         for key, scope in {id(span.scope): span.scope for span in spans}.items():
-            if clean[key] is not scope and "name" in scope:  # a library's name, which says how it counts tokens
+            if clean[key] is not scope and "name" in scope:  # the library's name selects its dialect, so it stays
                 clean[key] = clean[key] | {"name": scope["name"]}
         return [self._span(span, clean[id(span.resource)], clean[id(span.scope)]) for span in spans]
 
@@ -147,7 +128,7 @@ class PrivacyFilter:
         return redacted
 
     def _detail(self, fields: Attributes) -> Attributes:
-        """An event, a link or a span's rarer fields, of which only the attributes and the trace state are free text."""
+        """Redact an event, a link or a span's `extras`. Only their attributes and trace state are free text."""
         redacted = dict(fields)
         if "attributes" in fields:
             redacted["attributes"] = self._attributes(fields["attributes"])
@@ -156,14 +137,14 @@ class PrivacyFilter:
         return redacted
 
     def _attributes(self, attributes: Attributes, trace_id: str = "") -> Attributes:
-        """The same object, if nothing in it changes."""
+        """Redact attributes, and return the same dict if nothing changes."""
         keys, redactor, changed = tuple(attributes), self._redactor, {}
         redacted: Any
         fields, are_names_kept = self._cached_fields(keys) if len(keys) <= 64 else self._fields(keys)
         for key, is_plain in fields:
             value = attributes[key]
             if is_plain and type(value) is str:
-                redacted = redactor.growing(value, trace_id) if key in _INPUTS else redactor.text(value)
+                redacted = redactor.history(value, trace_id) if key in _INPUTS else redactor.text(value)
             elif key in _IDENTITIES:
                 redacted = self.identity(value)
             elif type(value) is dict and value.keys() == {"bytesValue"}:
@@ -177,13 +158,17 @@ class PrivacyFilter:
         return {self._name(key): value for key, value in (attributes | changed).items()}
 
     def _fields(self, keys: tuple[str, ...]) -> tuple[list[tuple[str, bool]], bool]:
-        """The keys to look at, each with whether its text is like any other. Then whether every key stays as it is."""
-        free = [key for key in keys if key not in _UNTOUCHED and not is_count(key)]
+        """Plan the redaction of one set of attribute names.
+
+        Return the names whose values to redact, each with whether it holds ordinary text, and whether all the names
+        themselves can stay as they are.
+        """
+        free = [key for key in keys if key not in _NEVER_REDACTED and not is_count(key)]
         fields = [(key, key not in _IDENTITIES and not self._redactor.is_secret(key)) for key in free]
         return fields, all(self._name(key) == key for key in free)
 
     def _name(self, key: str) -> str:
-        is_kept = key in _UNTOUCHED or key in _IDENTITIES or key in _INPUTS or is_count(key)
+        is_kept = key in _NEVER_REDACTED or key in _IDENTITIES or key in _INPUTS or is_count(key)
         return key if is_kept else self._redactor.name(key)
 
     def _bytes(self, encoded: Any) -> Any:
@@ -195,7 +180,11 @@ class PrivacyFilter:
 
 
 def workspace_filter(workspace: Workspace) -> PrivacyFilter:
-    """By the settings as they are now. While they are faulty nothing may be stored, so senders keep their spans."""
+    """Return the filter for a workspace's current settings.
+
+    Raises:
+        UnavailableError: The settings are invalid. Nothing may be stored then, and this error makes senders retry.
+    """
     try:
         privacy, path = workspace.settings.privacy, workspace.settings_file
         rules = PrivacyRules(privacy.capture_content, privacy.redact, tuple(privacy.patterns.items()))
@@ -207,11 +196,12 @@ def workspace_filter(workspace: Workspace) -> PrivacyFilter:
 @functools.lru_cache(maxsize=4)
 @delay_forks()
 def filter_for_rules(rules: PrivacyRules, function: str | None = None, folder: Path = Path()) -> PrivacyFilter:
+    """Return a cached filter. `function` names the user's redaction function, and `folder` is checkrein.toml's."""
     return PrivacyFilter(rules, _load_function(function, folder) if function else None)
 
 
 def _load_function(spec: str, folder: Path) -> Callable[[str], str]:
-    """A file or a module beside checkrein.toml is found from any folder."""
+    """Load the user's function. A file or module beside checkrein.toml is found from any working directory."""
     place, _, name = spec.rpartition(":")
     beside = folder / (place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
     try:
@@ -219,5 +209,29 @@ def _load_function(spec: str, folder: Path) -> Callable[[str], str]:
     except CheckreinError as error:
         raise CheckreinError(f"The function under [privacy] in checkrein.toml cannot be loaded. {error}") from error
     if not callable(function):
-        raise CheckreinError(f"{spec}, under [privacy] in checkrein.toml, is no function. Name one from text to text.")
+        raise CheckreinError(f"{spec}, under [privacy] in checkrein.toml, is not a function. Name one from str to str.")
     return function
+
+
+def without_content(span: Span) -> Span:
+    """Return a span with only its ids, times, labels and usage.
+
+    Any unknown text may be content, so a text attribute is kept only if it is known not to be content.
+    """
+    return dataclasses.replace(
+        span,
+        attributes=keeping_usage(span, _facts(span.attributes) | {names.CONTENT_REMOVED: True}),
+        status_message=None,
+        events=[event | {"attributes": _facts(event.get("attributes", {}))} for event in span.events],
+        links=[link | {"attributes": _facts(link.get("attributes", {}))} for link in span.links],
+    )
+
+
+def _facts(attributes: Attributes) -> Attributes:
+    return {key: value for key, value in attributes.items() if _is_fact(key, value)}
+
+
+def _is_fact(key: str, value: Any) -> bool:
+    return not is_content(key) and (
+        key in _KEPT or isinstance(value, int | float) or key.startswith(tables.METADATA_PREFIXES) or is_count(key)
+    )

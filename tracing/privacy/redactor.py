@@ -1,4 +1,8 @@
-"""Finding private text with one RE2 pattern, which never backtracks."""
+"""Finds private text and replaces it with placeholders, leaving all other bytes as they are.
+
+`Patterns` searches plain text with RE2, which never backtracks. `Redactor` applies it to text that may be JSON, quote
+JSON, or be JSON nested in JSON strings.
+"""
 
 import functools
 import json
@@ -31,8 +35,8 @@ _KEYS = (
     r"""://[^\s:/@"]*:[^\s/@"]+@""",
     SECRET_NAME + r"""(?:=[^\s&"',;]{4,}|'? ?[=:] ?'[^'\n]+'| ?= ?"[^"\n]+")""",
 )
-# Every key matches one of these at any depth of JSON escapes, or has a character of its own written as an escape.
-_SIGNS_OF_KEYS = (*(key.replace(r"\b", "") for key in _KEYS), SECRET_NAME.replace(r"\b", ""), r"://|\\/|\\u00[2-7]")
+# At any depth of JSON escaping, an API key matches one of these, even if one of its own characters is escaped.
+_KEY_HINTS = (*(key.replace(r"\b", "") for key in _KEYS), SECRET_NAME.replace(r"\b", ""), r"://|\\/|\\u00[2-7]")
 _PHONES = (
     r"\B\+[1-9](?:[ .-]?\(?\d\)?){6,13}[ .-]?\d\b",
     r"(?:\b1[ -]?)?\([2-9]\d\d\) ?\d{3}[ .-]?\d{4}\b",
@@ -40,7 +44,7 @@ _PHONES = (
     r"\b0[1-9]\d{1,3}[ /-]\d{3,4}[ -]?\d{3,4}\b",
     r"\b0[1-9](?:[ .]\d\d){4}\b",
 )
-_BUILT_IN = {  # by its name in the settings: its name in a placeholder, and its pattern
+_BUILT_IN = {  # name in the settings: (name in the placeholder, pattern)
     "keys": ("key", "|".join(_KEYS)),
     "emails": ("email", rf"[{_LETTER}\d_.%+-]{{1,64}}(?:@|%40)(?:[{_LETTER}\d-]+\.)+[{_LETTER}]{{2,}}"),
     "cards": (
@@ -53,6 +57,24 @@ _PLACEHOLDER = r"\[redacted [\w-]+\]"
 _UUID = r"\b[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\b"
 _BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/-]{200,}")
 _ANCHOR = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[Az]")
+MAX_ESCAPE_DEPTH = 12
+CACHE_CHARACTERS = 4 << 20
+LONG_TEXT = 2_000  # characters
+MAX_HISTORIES = 128
+MAX_HISTORY_CHARACTERS = 256 << 10
+_BACKSLASH = ord("\\")  # searching bytes for an int is several times faster than for bytes
+_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
+_BODY = rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})'  # of a JSON string
+_NUMBER = r"-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
+_ESCAPES = re.compile(f"(?:{_ESCAPE})++".encode())
+_STRING_RUN = re.compile(f"{_BODY}++")
+_TOKEN = re.compile(rf'"({_BODY}*+)"(\s*+:\s*+)?|{_NUMBER}')
+_JSON_TOKENS = re.compile(
+    rf'(?=\s*[\[{{"])(?:"{_BODY}*+"|[\s\[\]{{}}:,]++|{_NUMBER}(?=\s*+[,\]}}])|true|false|null|NaN|-?Infinity)++'
+)
+_NEXT_OBJECT = re.compile(r",\s*(?=\{)")
+_LIST_OF_OBJECTS = re.compile(r'(?:\{.{0,200}?)?\[(\{"\w+":)')
+logger = logging.getLogger("checkrein")
 
 
 def placeholder(name: str) -> str:
@@ -60,31 +82,38 @@ def placeholder(name: str) -> str:
 
 
 class Patterns:
+    """The built-in and user-defined patterns of a set of rules, compiled together."""
+
     def __init__(self, rules: PrivacyRules) -> None:
         for name, pattern in rules.patterns:
             _check(name, pattern)
-        sought = [*rules.patterns, *(entry for kind, entry in _BUILT_IN.items() if kind in rules.redact)]
+        enabled = [*rules.patterns, *(entry for kind, entry in _BUILT_IN.items() if kind in rules.redact)]
         self.secret_fields = "keys" in rules.redact
-        # An anchor means the edge of one value, which a look at a whole JSON document would miss.
+        # An anchor refers to the edge of one value, so a search of a whole JSON document would miss it.
         self._anchored = any(_ANCHOR.search(pattern) for _, pattern in rules.patterns)
-        hints = [pattern for _, pattern in sought] + [SECRET_NAME + r'"\s*:\s*"'] * self.secret_fields
+        hints = [pattern for _, pattern in enabled] + [SECRET_NAME + r'"\s*:\s*"'] * self.secret_fields
         self._hints = _search_set(hints)
-        self._signs = _search_set(_SIGNS_OF_KEYS) if sought == [_BUILT_IN["keys"]] else None
-        # Placeholders and UUIDs are matched only to be passed over.
-        choices = [(None, _PLACEHOLDER), *sought, (None, _UUID)]
+        self._key_hints = _search_set(_KEY_HINTS) if enabled == [_BUILT_IN["keys"]] else None
+        # Placeholders and UUIDs are matched only so that they are skipped.
+        choices = [(None, _PLACEHOLDER), *enabled, (None, _UUID)]
         self._all = _compile("|".join(f"(?P<rule_{n}>{pattern})" for n, (_, pattern) in enumerate(choices)))
         groups = self._all.groupindex
         self._names = [(groups[f"rule_{n}".encode()], name) for n, (name, _) in enumerate(choices)]
         self._own_groups = {group for group, _ in self._names[1 : 1 + len(rules.patterns)]}
 
     def may_match(self, text: bytes) -> bool:
+        """Return False if no pattern can match the text. This is much faster than `replace`."""
         return self._anchored or self._hints.Match(text) is not None
 
     def may_match_unescaped(self, text: bytes) -> bool:
-        """Say whether text could match once its escapes are undone, which is slow. Only keys can be ruled out."""
-        return self._signs is None or self._signs.Match(text) is not None
+        """Return whether the text could match after unescaping, which is slow.
+
+        The answer can be False only if API keys are the only thing to redact.
+        """
+        return self._key_hints is None or self._key_hints.Match(text) is not None
 
     def replace(self, text: str) -> str:
+        """Replace each match in plain text with a placeholder."""
         raw = text.encode(errors="surrogatepass")
         pieces, copied, position = [], 0, 0
         while position < len(raw) and (match := self._all.search(raw, position)):
@@ -102,7 +131,10 @@ class Patterns:
 
 
 def _is_real(name: str | None, raw: bytes, start: int, end: int) -> bool:
-    """Rule out a card without its check digit, digits within a decimal fraction, and a key's prefix within base64."""
+    """Return False for a known false positive of a built-in pattern.
+
+    These are a card number with a wrong check digit, digits in a decimal fraction, and a key's prefix inside base64.
+    """
     if name == "key":
         return not (start >= 200 and _BASE64.fullmatch(raw, start - 200, end))
     if name == "phone":
@@ -133,6 +165,7 @@ def _compile(pattern: str) -> Any:
 
 
 def _check(name: str, pattern: str) -> None:
+    """Raise CheckreinError if a user's pattern is invalid or matches empty text."""
     place = f"The pattern {name!r} under [privacy.patterns] in checkrein.toml"
     try:
         matches_nothing = _compile(pattern).fullmatch(b"")
@@ -142,54 +175,34 @@ def _check(name: str, pattern: str) -> None:
             "Write it in RE2's syntax, which has no look-around and no back-references."
         ) from error
     if matches_nothing:
-        raise CheckreinError(f"{place} matches empty text. Make it need at least one character.")
-
-
-# JOINED: Redacting text that may be JSON, hold JSON, or be JSON within JSON. All else in it stays byte for byte.
-
-
-MAX_ESCAPE_DEPTH = 12
-CACHE_CHARACTERS = 4 << 20
-LONG = 2_000  # characters
-MAX_HISTORIES = 128
-MAX_HISTORY_CHARACTERS = 256 << 10
-
-_BACKSLASH = ord("\\")  # a number is found in bytes several times sooner than bytes are
-_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
-_BODY = rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})'  # of a JSON string
-_NUMBER = r"-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
-_ESCAPES = re.compile(f"(?:{_ESCAPE})++".encode())
-_STRETCH = re.compile(f"{_BODY}++")
-_TOKEN = re.compile(rf'"({_BODY}*+)"(\s*+:\s*+)?|{_NUMBER}')
-_JSON_TOKENS = re.compile(
-    rf'(?=\s*[\[{{"])(?:"{_BODY}*+"|[\s\[\]{{}}:,]++|{_NUMBER}(?=\s*+[,\]}}])|true|false|null|NaN|-?Infinity)++'
-)
-_NEXT_OBJECT = re.compile(r",\s*(?=\{)")
-_LIST_OF_OBJECTS = re.compile(r'(?:\{.{0,200}?)?\[(\{"\w+":)')
-
-logger = logging.getLogger("checkrein")
+        raise CheckreinError(f"{place} matches empty text. Make it require at least one character.")
 
 
 class Redactor:
+    """Redacts text and JSON values with the patterns and the user's function, and caches the results."""
+
     def __init__(self, patterns: Patterns, function: Callable[[str], str] | None = None) -> None:
         self._patterns, self._function = patterns, function
-        self._known: dict[str, str] = {}
-        self._known_characters = 0
-        self._histories: dict[str, tuple[str, str]] = {}  # by trace: its latest list, plain and redacted
+        self._cache: dict[str, str] = {}
+        self._cached_characters = 0
+        self._histories: dict[str, tuple[str, str]] = {}  # by trace id: its latest messages, raw and redacted
         self._function_failed = False
         self._replace_short = functools.lru_cache(maxsize=8192)(patterns.replace)
 
     def text(self, text: str) -> str:
-        """Many calls share a long system prompt, so a long list is redacted and remembered object by object."""
-        if len(text) > LONG and (opening := _LIST_OF_OBJECTS.match(text)):
+        """Redact text.
+
+        A long JSON list is redacted and cached object by object, because many calls share a long system prompt.
+        """
+        if len(text) > LONG_TEXT and (opening := _LIST_OF_OBJECTS.match(text)):
             head, *rest = text.split(opening[1])
             pieces = [head, *(opening[1] + piece for piece in rest)]
-            redacted = list(map(self._remembered, pieces))
+            redacted = list(map(self._cached, pieces))
             return text if redacted == pieces else "".join(redacted)
-        return self._remembered(text)
+        return self._cached(text)
 
-    def growing(self, text: str, trace_id: str) -> str:
-        """Each model call of a trace repeats the messages of the one before, so only the new ones are read."""
+    def history(self, text: str, trace_id: str) -> str:
+        """Redact a model call's input messages, skipping those that the trace's previous call already had."""
         if not (text.startswith("[{") and text.endswith("}]")):
             return self.text(text)
         last, last_redacted = self._histories.get(trace_id, ("", ""))
@@ -208,54 +221,56 @@ class Redactor:
         return redacted
 
     def value(self, value: Any, name: str = "") -> Any:
-        """A value that JSON can hold, and the name that it goes by."""
+        """Redact a JSON value. If `name`, its field's name, indicates a secret, replace its text entirely."""
         if isinstance(value, str):
             return placeholder("key") if value and self.is_secret(name) else self.text(value)
         if isinstance(value, dict):
             return {self.name(key): self.value(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [self.value(item, name) for item in value]
-        return (type(value) is int and self._whole(str(value))) or value
+        return (type(value) is int and self._redact_number(str(value))) or value
 
     def name(self, name: str) -> str:
-        """The name of a field. The user's function never sees these, so it cannot break a message's shape."""
+        """Redact a field's name. The user's function never sees names, so it cannot break a message's structure."""
         return self._replace_short(name)
 
     def is_secret(self, name: str) -> bool:
-        """Whether a field's name says that its text is a key."""
+        """Return whether a field's name says that its value is a secret, as `api_key` does."""
         return self._patterns.secret_fields and _names_a_secret(name)
 
-    def _remembered(self, text: str, depth: int = 0) -> str:
-        if (known := self._known.get(text)) is not None:
+    def _cached(self, text: str, depth: int = 0) -> str:
+        if (known := self._cache.get(text)) is not None:
             return known
         redacted = self._redact(text, depth)
-        self._known_characters += len(text) + 100
-        if self._known_characters > CACHE_CHARACTERS:
-            self._known, self._known_characters = {}, 0
-        self._known[text] = redacted
+        self._cached_characters += len(text) + 100
+        if self._cached_characters > CACHE_CHARACTERS:
+            self._cache, self._cached_characters = {}, 0
+        self._cache[text] = redacted
         return redacted
 
     def _redact(self, text: str, depth: int) -> str:
-        if not self._function and not self._may_hold_any(text):
+        if not self._function and not self._may_match(text):
             return text
         if depth < MAX_ESCAPE_DEPTH:
             if _JSON_TOKENS.fullmatch(text):
                 return self._json(text, depth)
-            if "\\" in text:  # prose that quotes JSON, or JSON that was cut short
-                text = _STRETCH.sub(lambda found: self._string(found[0], depth) if "\\" in found[0] else found[0], text)
-        return self._through_function(self._patterns.replace(text))
+            if "\\" in text:  # prose that quotes JSON, or truncated JSON
+                text = _STRING_RUN.sub(
+                    lambda found: self._string(found[0], depth) if "\\" in found[0] else found[0], text
+                )
+        return self._apply_function(self._patterns.replace(text))
 
-    def _may_hold_any(self, text: str) -> bool:
-        """A quick look at the text and at each level of its escapes. Most text needs no more."""
+    def _may_match(self, text: str) -> bool:
+        """Check the text and each level of its escapes quickly. Most text needs no further work."""
         raw = text.encode(errors="surrogatepass")
         if _BACKSLASH in raw and not self._patterns.may_match_unescaped(raw):
             return False
-        if raw.startswith((b'{"', b'[{"')) and _BACKSLASH in raw:  # in JSON, only what the escapes stand for counts
-            raw = _one_level_down(raw)
+        if raw.startswith((b'{"', b'[{"')) and _BACKSLASH in raw:  # in JSON, only the unescaped text matters
+            raw = _unescape_once(raw)
         for _ in range(MAX_ESCAPE_DEPTH):
             if self._patterns.may_match(raw):
                 return True
-            if _BACKSLASH not in raw or raw == (raw := _one_level_down(raw)):
+            if _BACKSLASH not in raw or raw == (raw := _unescape_once(raw)):
                 return False
         return True
 
@@ -266,7 +281,7 @@ class Redactor:
             nonlocal secret_at
             body, colon = token.groups()
             if body is None:
-                return f'"{replaced}"' if (replaced := self._whole(token[0])) else token[0]
+                return f'"{replaced}"' if (replaced := self._redact_number(token[0])) else token[0]
             if colon:
                 secret_at = token.end() if self.is_secret(body) else -1
                 name = self._string(body, depth) if "\\" in body else self.name(body)
@@ -276,19 +291,19 @@ class Redactor:
         return _TOKEN.sub(redact_token, text)
 
     def _string(self, body: str, depth: int) -> str:
-        """What stands between the quotes of a JSON string."""
+        """Redact the text between the quotes of a JSON string."""
         plain = _unescape(body) if "\\" in body else body
-        redacted = self._remembered(plain, depth + 1)
+        redacted = self._cached(plain, depth + 1)
         if redacted == plain:
             return body
         return json.dumps(redacted, ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
 
-    def _whole(self, number: str) -> str | None:
-        """A number is replaced only if all of it is private, so that no pattern takes digits out of a time."""
+    def _redact_number(self, number: str) -> str | None:
+        """Return a placeholder if all of a number matches, or None, so that no digits are cut from a timestamp."""
         replaced = self._replace_short(number)
         return replaced if replaced.startswith("[") and replaced.index("]") == len(replaced) - 1 else None
 
-    def _through_function(self, text: str) -> str:
+    def _apply_function(self, text: str) -> str:
         if not self._function or not text:
             return text
         try:
@@ -308,8 +323,8 @@ def _names_a_secret(name: str) -> bool:
     return re.search(SECRET_NAME + r"\Z", name) is not None
 
 
-def _one_level_down(raw: bytes) -> bytes:
-    """The common escapes go by plain replacement, with a byte that UTF-8 never uses holding a backslash's place."""
+def _unescape_once(raw: bytes) -> bytes:
+    """Undo one level of JSON escapes. The byte 0xFF, which UTF-8 never uses, stands in for an escaped backslash."""
     raw = raw.replace(b"\\\\", b"\xff").replace(b'\\"', b'"').replace(b"\\n", b"\n")
     if _BACKSLASH in raw:
         raw = _ESCAPES.sub(lambda found: _unescape(found[0].decode()).encode(errors="surrogatepass"), raw)

@@ -1,4 +1,4 @@
-"""What a workspace keeps private, as a value that a server can hand to its agents."""
+"""A workspace's privacy rules, as a value that a server can send to its agents."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ _PSEUDONYM = re.compile(r"\[redacted id_[0-9a-f]{16}\]")
 
 @dataclass(frozen=True)
 class PrivacyRules:
-    """The user's function is no part of this: a server never names code for an agent to run."""
+    """The `[privacy]` settings, except the redaction function: a server never tells an agent what code to run."""
 
     capture_content: bool = True
     redact: tuple[str, ...] = ()
@@ -17,7 +17,10 @@ class PrivacyRules:
 
 
 def pseudonym(identity: str) -> str:
-    """What stands for a user or a conversation whose id must be redacted. Two ids stay apart, and can be found."""
+    """Return the replacement for a user or conversation id that must be redacted.
+
+    It is a hash, so different ids stay distinct, and the traces of one id can still be found.
+    """
     if _PSEUDONYM.fullmatch(identity):
         return identity
     return f"[redacted id_{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:16]}]"

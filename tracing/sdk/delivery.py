@@ -1,4 +1,8 @@
-"""The rules for what leaves this process: its own, and those of the server that it reports to."""
+"""Sends this process's finished spans and scores to the store, and a copy of each span to any OTLP collector.
+
+The store redacts everything that it writes. Data that crosses the network is also redacted here first, by this
+process's privacy rules and by the server's.
+"""
 
 import functools
 import itertools
@@ -26,46 +30,21 @@ from ..span import STATUS_ERROR, Attributes, Span, plain_value
 from ..store import SpanWriter
 from .outbox import Outbox
 
-REFRESH_SECONDS = 30
+REFRESH_SECONDS = 30  # how long a server's privacy rules are cached
 
 _cached_rules: dict[Backend, tuple[float, PrivacyRules]] = {}
-
-
-def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
-    """Raises UnavailableError until the server has once given its rules."""
-    own = workspace_filter(backend.settings_workspace)
-    theirs = backend.read(lambda: own.rules, cached=lambda: _server_rules(backend))
-    return [own] if theirs == own.rules else [own, filter_for_rules(theirs)]
-
-
-def redact(text: str) -> str:
-    """The text as it would be stored, by every rule of this process and of its workspace or server."""
-    return redact_all([text])[0]
-
-
-def redact_all(texts: list[str]) -> list[str]:
-    backend = current_backend()
-    texts = backend.before_sending(texts, lambda raw: list(map(workspace_filter(backend.settings_workspace).text, raw)))
-    return backend.open(SpanWriter).redact(texts)
-
-
-def _server_rules(server: Backend) -> PrivacyRules:
-    if server not in _cached_rules or time.monotonic() - _cached_rules[server][0] > REFRESH_SECONDS:
-        try:
-            rules = server.open(SpanWriter).privacy()
-        except UnavailableError:
-            if server not in _cached_rules:
-                raise
-            rules = _cached_rules[server][1]
-        _cached_rules[server] = time.monotonic(), rules
-    return _cached_rules[server][1]
-
-
-# JOINED: Finished spans and scores on their way from this process to the store.
+REQUEST_BYTES = 3 << 20  # gRPC receivers take 4 MiB by default
+_PERMANENT_ERRORS: dict[int | str, type[CheckreinError]] = {  # by HTTP status or gRPC code; any other is retried
+    **dict.fromkeys((400, 422, 500, "INVALID_ARGUMENT", "INTERNAL"), CheckreinError),
+    **dict.fromkeys((401, 403, 404, 405, 415, "UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"), AccessError),
+    413: TooLargeError,
+}
 
 
 @functools.lru_cache(maxsize=8)
 def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
+    """Return the queue of spans for a backend."""
+
     def send(finished: list[ReadableSpan]) -> None:
         spans = backend.before_sending(from_sdk(finished), lambda raw: _redact_spans(raw, backend))
         writer = backend.open(SpanWriter)
@@ -79,11 +58,57 @@ def span_outbox(backend: Backend) -> Outbox[ReadableSpan]:
 
 @functools.lru_cache(maxsize=8)
 def score_outbox(backend: Backend) -> Outbox[Score]:
+    """Return the queue of scores for a backend."""
+
     def send(scores: list[Score]) -> None:
         scores = backend.before_sending(scores, lambda raw: _redact_scores(raw, backend))
         backend.open(SpanWriter).add_scores(scores)
 
     return Outbox("scores", send, size=lambda score: 300 + len(score.comment or ""))
+
+
+def collector_outbox(backend: Backend) -> Outbox[ReadableSpan] | None:
+    """Return the queue for the collector that OTEL_EXPORTER_OTLP_ENDPOINT names, or None if there is no collector."""
+    endpoint = _otlp_variable("ENDPOINT")
+    if not endpoint or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
+        return None
+    return _collector_outbox(endpoint, _otlp_variable("PROTOCOL") == "grpc", backend, os.getpid())
+
+
+def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
+    """Return the privacy filters for data that leaves this process: its own, and the server's if those rules differ.
+
+    Raises:
+        UnavailableError: The server's rules have never been fetched, and the server is unreachable.
+    """
+    own = workspace_filter(backend.settings_workspace)
+    stored = backend.read(lambda: own.rules, cached=lambda: _server_rules(backend))
+    return [own] if stored == own.rules else [own, filter_for_rules(stored)]
+
+
+def redact(text: str) -> str:
+    """Return the text as it would be stored, after the rules of this process and of its workspace or server."""
+    return redact_all([text])[0]
+
+
+def redact_all(texts: list[str]) -> list[str]:
+    """Redact several texts as `redact` does, in one request."""
+    backend = current_backend()
+    texts = backend.before_sending(texts, lambda raw: list(map(workspace_filter(backend.settings_workspace).text, raw)))
+    return backend.open(SpanWriter).redact(texts)
+
+
+def _server_rules(server: Backend) -> PrivacyRules:
+    """Return a server's privacy rules, from a cache. While the server is unreachable, the last known rules apply."""
+    if server not in _cached_rules or time.monotonic() - _cached_rules[server][0] > REFRESH_SECONDS:
+        try:
+            rules = server.open(SpanWriter).privacy()
+        except UnavailableError:
+            if server not in _cached_rules:
+                raise
+            rules = _cached_rules[server][1]
+        _cached_rules[server] = time.monotonic(), rules
+    return _cached_rules[server][1]
 
 
 def _redact_spans(spans: list[Span], backend: Backend) -> list[Span]:
@@ -109,12 +134,15 @@ def span_bytes(span: ReadableSpan) -> int:
 
 
 def span_without_content(span: ReadableSpan) -> ReadableSpan:
-    """Keep a span's ids, times, labels and usage, so that its call is still counted and priced."""
+    """Return a span with only its ids, times, labels and usage, so that its call is still counted and priced."""
     return to_sdk(without_content(from_sdk([span])[0]))
 
 
 def from_sdk(spans: Iterable[ReadableSpan]) -> list[Span]:
-    """Neighbours with one resource and scope share them here too, so that the store encodes those once."""
+    """Convert OpenTelemetry's spans to `Span` records.
+
+    Consecutive spans with the same resource and scope share those dicts, so that the store encodes them once.
+    """
     converted, source, sender = [], None, None
     for span in spans:
         if span.resource is not source or span.instrumentation_scope is not sender:
@@ -162,6 +190,8 @@ def _span(span: ReadableSpan, resource: Attributes, scope: Attributes) -> Span:
 
 
 def to_sdk(span: Span) -> ReadableSpan:
+    """Convert a `Span` record to an OpenTelemetry span."""
+
     def context(trace_id: str, span_id: str) -> SpanContext:
         return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
@@ -182,36 +212,17 @@ def to_sdk(span: Span) -> ReadableSpan:
 
 
 def _attributes(attributes: Any) -> Attributes:
-    """A copy is a dict, which is far quicker to go through than the SDK's own mapping."""
+    """Convert attributes to plain values. `copy` returns a dict, which iterates far faster than the SDK's mapping."""
     return {key: plain_value(value) for key, value in attributes.copy().items()} if attributes else {}
 
 
-# JOINED: A copy of every span for the collector that OTEL_EXPORTER_OTLP_ENDPOINT names.
-
-
-REQUEST_BYTES = 3 << 20  # gRPC receivers take 4 MiB by default
-
-_REFUSALS: dict[int | str, type[CheckreinError]] = {  # by HTTP status or gRPC code; after any other, a retry may work
-    **dict.fromkeys((400, 422, 500, "INVALID_ARGUMENT", "INTERNAL"), CheckreinError),
-    **dict.fromkeys((401, 403, 404, 405, 415, "UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"), AccessError),
-    413: TooLargeError,
-}
-
-
-def collector_outbox(backend: Backend) -> Outbox[ReadableSpan] | None:
-    endpoint = _variable("ENDPOINT")
-    if not endpoint or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
-        return None
-    return _outbox(endpoint, _variable("PROTOCOL") == "grpc", backend, os.getpid())
-
-
-def _variable(name: str) -> str | None:
+def _otlp_variable(name: str) -> str | None:
     return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
 
 
 @functools.lru_cache(maxsize=4)
-def _outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> Outbox[ReadableSpan]:
-    """A forked child gets its own, since it must not share its parent's connection."""
+def _collector_outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> Outbox[ReadableSpan]:
+    """Create a collector's queue. The process id is in the cache key, so a forked child gets its own connection."""
     exporter, last = _exporter(use_grpc), _LastExport()
     exporter._metrics = last  # type: ignore[attr-defined]
 
@@ -226,7 +237,7 @@ def _outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> O
 
 
 class _LastExport:
-    """Takes the place of an exporter's private metrics recorder, the only one that it tells why an export failed."""
+    """A replacement for an exporter's private metrics recorder, which is the only place that gets an export's error."""
 
     @contextmanager
     def export_operation(self, _count: int) -> Iterator[SimpleNamespace]:
@@ -234,22 +245,23 @@ class _LastExport:
         yield self._result
 
     def as_error(self, endpoint: str) -> CheckreinError:
+        """Return the last export's failure as an exception whose type tells the outbox to retry, split or drop."""
         status = next(iter((self._result.error_attrs or {}).values()), "")
         cause = f"{type(self._result.error).__name__} {self._result.error}"
         is_too_large = "PayloadTooLarge" in cause or (status == "RESOURCE_EXHAUSTED" and "larger than max" in cause)
-        kind = TooLargeError if is_too_large else _REFUSALS.get(status, UnavailableError)
-        return kind(f"{endpoint} did not take them" + (f" ({status})" if status else ""))
+        kind = TooLargeError if is_too_large else _PERMANENT_ERRORS.get(status, UnavailableError)
+        return kind(f"{endpoint} did not accept them" + (f" ({status})" if status else ""))
 
 
 def _redact_sdk_spans(finished: list[ReadableSpan], backend: Backend) -> list[ReadableSpan]:
-    """A span that the privacy rules leave alone goes out as it is."""
+    """Redact OpenTelemetry spans. A span that the rules do not change is passed on without conversion."""
     before = from_sdk(finished)
     after = _redact_spans(before, backend)
     return [original if new is old else to_sdk(new) for original, old, new in zip(finished, before, after, strict=True)]
 
 
 def _exporter(use_grpc: bool) -> SpanExporter:
-    """The official exporters read the headers, certificates and compression from the environment."""
+    """Create an official OTLP exporter, which reads its headers, certificates and compression from the environment."""
     if use_grpc:
         from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
 

@@ -1,4 +1,4 @@
-"""Marking the tasks of an evaluation, a judge or a replay, and collecting their spans."""
+"""Labels traces with the reason that they run, such as an evaluation or a replay, and collects their spans."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,20 +17,22 @@ from ..store import Store
 from ..traces.trace import Trace
 from .delivery import from_sdk
 
-LOADING = "loading"  # the purpose of what a module does while it is imported as a target
+LOADING = "loading"  # the purpose of traces that start while a target's module is being imported
 
 
 @dataclass
 class Observation:
+    """The attributes that `observe` sets on its tasks, and the spans that those tasks have finished."""
+
     attributes: Attributes
     spans: list[ReadableSpan] = field(default_factory=list)
 
     def trace(self) -> Trace | None:
-        """What the tasks have recorded so far."""
+        """Return the spans collected so far as one trace, or None if there are none."""
         return Trace(from_sdk(self.spans), use(Store).prices()) if self.spans else None
 
     def traces(self) -> list[Trace]:
-        """The same, where there may have been several tasks."""
+        """Return the spans collected so far as one trace for each trace id."""
         by_id: dict[int, Observation] = {}
         for span in self.spans:
             by_id.setdefault(span.context.trace_id if span.context else 0, Observation({})).spans.append(span)
@@ -45,12 +47,17 @@ _process_purposes: list[str] = []
 def observe(
     purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None, source: str | None = None
 ) -> Iterator[Observation]:
-    """Tasks begun in this block are traces of their own, marked with why they ran, and their spans are collected.
+    """Label the tasks that start in this block, and collect their spans. Each is a new trace, even inside a task.
 
-    `source` is the id of a trace whose text they copy. Pruning that one takes them too.
+    Args:
+        purpose: Why the tasks run, such as "eval", "judge" or "replay".
+        run: The id of the evaluation run.
+        case: The id of the case.
+        trial: The number of the trial.
+        source: The id of a trace whose text these tasks copy. Pruning that trace deletes theirs too.
     """
-    marks = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
-    observation = Observation(without_none(marks))
+    attributes = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
+    observation = Observation(without_none(attributes))
     token, outside = _observation.set(observation), context.attach(context.Context())
     try:
         yield observation
@@ -64,7 +71,7 @@ def current_observation() -> Observation | None:
 
 
 def purpose_attributes() -> Attributes:
-    """The attributes that say why a trace which begins here is not production. Empty if it is."""
+    """Return the attributes that give the purpose of a trace which starts here. They are empty for production."""
     if observation := _observation.get():
         return observation.attributes
     purpose = LOADING if is_loading() else next(reversed(_process_purposes), None)
@@ -73,7 +80,10 @@ def purpose_attributes() -> Attributes:
 
 @contextmanager
 def process_purpose(purpose: str) -> Iterator[None]:
-    """For a command that serves no production: give this purpose to traces on threads that have no context."""
+    """Set a default purpose for the whole process, in a command that serves no production traffic.
+
+    Unlike `observe`, this also reaches threads that do not inherit the context.
+    """
     _process_purposes.append(purpose)
     try:
         yield

@@ -1,4 +1,7 @@
-"""A queue that sends telemetry in the background. It never fails its caller, and counts what it drops."""
+"""A queue that sends telemetry in the background, and the hooks that flush it on exit, fork and SIGTERM.
+
+A failure to send never reaches the caller. Whatever is dropped is counted and logged.
+"""
 
 import atexit
 import concurrent.futures.thread  # noqa: F401 (a first send may need it, and it cannot be imported while Python exits)
@@ -24,14 +27,14 @@ from .task_context import active_task
 
 T = TypeVar("T")
 
-MAX_WAITING = 50_000  # past this a caller waits for a working receiver, and the item is dropped for a broken one
-MAX_WAITING_BYTES = 128 << 20  # the same, but an item with `shrink` is kept without its content
+MAX_WAITING = 50_000  # queued items; past this, `put` blocks, or drops the item if the receiver is failing
+MAX_WAITING_BYTES = 128 << 20  # likewise, except that with `shrink` only the item's content is dropped
 BATCH_SIZE = 2_000
 BATCH_BYTES = 8 << 20
-MAX_REFUSALS = 100  # of one batch's parts; after that, a refused part is dropped without being split
-LINGER_SECONDS = 0.2
-MAX_PAUSE_SECONDS = 1  # between tries
-EXIT_TIMEOUT_SECONDS = 5  # how long a receiver that is down may hold up a flush or the exit
+MAX_REFUSALS = 100  # for one batch; after this many, a refused part is dropped without being split
+LINGER_SECONDS = 0.2  # how long to wait for a batch to fill
+MAX_PAUSE_SECONDS = 1  # between retries
+EXIT_TIMEOUT_SECONDS = 5  # how long an unreachable receiver may delay a flush or the exit
 STOP_TIMEOUT_SECONDS = 8  # for a flush before a process may be killed; Docker allows ten
 THREAD_NAME = "checkrein-outbox"
 
@@ -40,13 +43,18 @@ _outboxes: weakref.WeakSet["Outbox[Any]"] = weakref.WeakSet()
 
 
 class Outbox(Generic[T]):
-    """`send` raises UnavailableError for a batch that is worth another try.
+    """A bounded queue that a background thread sends in batches.
 
-    A batch that fails in another way is split until only its bad items are left, and those are dropped. `size` gives
-    an item's bytes. `shrink` gives an item without its content, to keep when the whole item is too large.
+    The thread runs only while there is work. It is not a daemon, so Python sends the remaining items before it exits.
+    That includes a multiprocessing child that ends normally, which runs no atexit handler.
 
-    The thread lives only while there is work, and is no daemon, so Python sends the rest before it exits.
-    That includes a multiprocessing child that ends by itself, which runs no atexit handler.
+    Args:
+        what: A plural name for the items, for log messages.
+        send: Sends one batch. If it raises UnavailableError, the batch is retried. After another error the batch is
+            split until only the bad items are left, and those are dropped.
+        size: Returns an item's size in bytes.
+        shrink: Returns an item without its content, to keep when the whole item is too large.
+        batch_bytes: The largest size of a batch.
     """
 
     def __init__(
@@ -58,24 +66,35 @@ class Outbox(Generic[T]):
         shrink: Callable[[T], T] | None = None,
         batch_bytes: int = BATCH_BYTES,
     ) -> None:
-        self._what, self._send, self._size, self._shrink, self._batch_bytes = what, send, size, shrink, batch_bytes
+        self._description, self._send, self._size, self._shrink, self._batch_bytes = (
+            what,
+            send,
+            size,
+            shrink,
+            batch_bytes,
+        )
         self.dropped = self._dropped_at_last_flush = 0
         self.reset()
         _outboxes.add(self)
 
     def reset(self) -> None:
+        """Discard the queue and the thread's state, as a forked child must."""
         self._waiting: deque[tuple[T, int]] = deque()  # each with its size
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
         self._accepted = self._finished = self._bytes = 0
-        self._failing = self._hurry = False
+        self._failing = self._send_now = False
         self._failing_since = self._last_failure_began = 0.0
 
     def put(self, item: T, *, more_follows: bool = False) -> None:
-        """Queue an item. A pool's worker may be killed once its job returns, so there the last item is waited for."""
+        """Queue an item.
+
+        A pool's worker process may be killed as soon as its job returns. There, outside a task, this waits for delivery
+        unless `more_follows` is true.
+        """
         self._enqueue(item)
         if not more_follows and _is_pool_worker() and active_task() is None:
-            _flush_working_outboxes()
+            _drain_all()
 
     def _enqueue(self, item: T) -> None:
         size = self._size(item)
@@ -102,13 +121,15 @@ class Outbox(Generic[T]):
                 return
         except RuntimeError:
             pass
-        self._hurry = True
+        self._send_now = True
         self._work()  # Python is exiting, and will wait for no new thread
 
     def flush(self, deadline: float = math.inf, *, receiver_recovered: bool = False) -> bool:
-        """Wait for all that was put so far. False if any was dropped since the last flush, or is stuck.
+        """Wait until all items queued so far are sent, or until `deadline` on the `time.monotonic` clock.
 
-        Where the caller has seen that the receiver `receiver_recovered`, only a new try that fails ends the wait early.
+        Return False if an item is still unsent, or if one was dropped since the last flush. The wait ends early during
+        an outage. Pass `receiver_recovered` if the receiver is known to work again: then only a new failure ends it
+        early.
         """
         with delay_forks(False), self._changed:
             goal, began = self._accepted, time.monotonic()
@@ -119,23 +140,26 @@ class Outbox(Generic[T]):
                 )
                 if now > deadline or (has_retried and self._is_down()):
                     break
-                self._hurry = True
+                self._send_now = True
                 self._changed.notify_all()
                 self._changed.wait(0.1)
             before, self._dropped_at_last_flush = self._dropped_at_last_flush, self.dropped
             return self._finished >= goal and self.dropped == before
 
     def drain(self, deadline: float) -> None:
-        """Wait for all that was put so far, unless the receiver fails."""
+        """Wait until all items queued so far are sent, the receiver fails, or `deadline` passes."""
         with delay_forks(False), self._changed:
             goal = self._accepted
             while self._finished < goal and not self._failing and time.monotonic() < deadline:
-                self._hurry = True
+                self._send_now = True
                 self._changed.notify_all()
                 self._changed.wait(0.1)
 
     def _is_down(self) -> bool:
-        """Counted from the start of the outage, so that it holds up one flush and not each of them."""
+        """Return whether the outage has outlasted the timeout.
+
+        The time counts from the start of the outage, so that an outage delays one flush and not every flush.
+        """
         return self._failing and time.monotonic() - self._failing_since >= EXIT_TIMEOUT_SECONDS
 
     def _work(self) -> None:
@@ -150,28 +174,29 @@ class Outbox(Generic[T]):
 
     def _next_batch(self) -> list[tuple[T, int]]:
         def is_due() -> bool:
-            return self._hurry or len(self._waiting) >= BATCH_SIZE or self._bytes >= self._batch_bytes
+            return self._send_now or len(self._waiting) >= BATCH_SIZE or self._bytes >= self._batch_bytes
 
         with self._changed:
             if self._waiting:
                 self._changed.wait_for(is_due, LINGER_SECONDS)
             batch: list[tuple[T, int]] = []
-            room = self._batch_bytes
-            while self._waiting and len(batch) < BATCH_SIZE and (not batch or self._waiting[0][1] <= room):
+            bytes_left = self._batch_bytes
+            while self._waiting and len(batch) < BATCH_SIZE and (not batch or self._waiting[0][1] <= bytes_left):
                 batch.append(self._waiting.popleft())
-                room -= batch[-1][1]
+                bytes_left -= batch[-1][1]
             if not self._waiting:
-                self._hurry = False
+                self._send_now = False
             if not batch:
                 self._worker = None
             return batch
 
     def _deliver(self, batch: list[T]) -> None:
-        parts, refusals = deque([(batch, self._shrink)]), 0  # each with the way to shrink its items, if one is left
+        """Send a batch. If it is refused, split it in halves to isolate the bad items."""
+        parts, refusals = deque([(batch, self._shrink)]), 0  # a part's `shrink` is None once it has been applied
         while parts:
             part, shrink = parts.popleft()
             try:
-                self._send_until_answered(part)
+                self._send_with_retries(part)
             except UnavailableError as error:
                 return self._abandon(len(part) + sum(len(rest) for rest, _ in parts), error)
             except Exception as error:
@@ -186,8 +211,8 @@ class Outbox(Generic[T]):
                     self._drop(len(part), error)
         return None
 
-    def _send_until_answered(self, batch: list[T]) -> None:
-        """Raises UnavailableError only when Python is exiting, and the receiver has been down for too long."""
+    def _send_with_retries(self, batch: list[T]) -> None:
+        """Send a batch, retrying with backoff. Give up only if Python is exiting and the timeout has passed."""
         pause = 0.1
         while True:
             began = time.monotonic()
@@ -197,7 +222,7 @@ class Outbox(Generic[T]):
             except UnavailableError as error:
                 self._last_failure_began = began
                 if not self._failing:
-                    logger.warning("checkrein cannot deliver %s yet, and keeps trying: %s", self._what, error)
+                    logger.warning("checkrein cannot deliver %s yet, and keeps trying: %s", self._description, error)
                     self._failing, self._failing_since = True, began
                 if not threading.main_thread().is_alive() and self._is_down():
                     raise
@@ -208,6 +233,7 @@ class Outbox(Generic[T]):
                 return
 
     def _abandon(self, unsent: int, cause: Exception) -> None:
+        """Drop the unsent part of a batch, and everything that is still queued."""
         with self._changed:
             self._drop(unsent + len(self._waiting), cause)
             self._finished += len(self._waiting)
@@ -216,12 +242,13 @@ class Outbox(Generic[T]):
 
     def _drop(self, count: int, cause: object, *, only_content: bool = False) -> None:
         self.dropped += count
-        if count > 1 or self.dropped.bit_count() == 1:  # single drops come in floods: log the 1st, 2nd, 4th...
+        if count > 1 or self.dropped.bit_count() == 1:  # single drops come in bursts: log the 1st, 2nd, 4th...
             lost = f"the content of {count}" if only_content else count
-            logger.error("checkrein dropped %s %s (%d so far): %s", lost, self._what, self.dropped, cause)
+            logger.error("checkrein dropped %s %s (%d so far): %s", lost, self._description, self.dropped, cause)
 
 
 def flush_all(seconds: float = math.inf) -> bool:
+    """Flush every outbox, waiting at most `seconds`. Return whether everything was delivered."""
     deadline = time.monotonic() + seconds
     couriers = [thread for thread in threading.enumerate() if thread.name == RESPONSE_THREAD_NAME and thread.is_alive()]
     for courier in couriers:  # first, since one that gets no answer hands its item to an outbox
@@ -231,13 +258,13 @@ def flush_all(seconds: float = math.inf) -> bool:
 
 
 def _is_pool_worker() -> bool:
-    """The workers of multiprocessing's and Celery's pools are daemon processes, which are ended without notice."""
+    """Return whether this is a daemon process. Pools of multiprocessing and Celery end those without warning."""
     processes = sys.modules.get("multiprocessing.process")
     return processes is not None and bool(processes.current_process().daemon)
 
 
-def _flush_working_outboxes() -> None:
-    """Wait for what can be sent now. Unlike `flush_all`, it leaves earlier losses for the next flush to report."""
+def _drain_all() -> None:
+    """Wait for whatever can be sent now. Unlike `flush_all`, leave earlier losses for the next flush to report."""
     if threading.current_thread().name != THREAD_NAME:
         deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
         for outbox in list(_outboxes):
@@ -246,36 +273,35 @@ def _flush_working_outboxes() -> None:
 
 def _reset_all() -> None:
     for outbox in _outboxes:
-        outbox.reset()  # the parent sends what was waiting
+        outbox.reset()  # the parent process sends the queued items
 
 
 atexit.register(flush_all)
 if hasattr(os, "register_at_fork"):
     # A parent that turns into a daemon leaves by `os._exit`, which runs no exit handler.
-    os.register_at_fork(before=_flush_working_outboxes, after_in_child=_reset_all)
-
-
-# JOINED: Sending what is buffered when the process is told to stop. Python runs no exit handler on SIGTERM.
+    os.register_at_fork(before=_drain_all, after_in_child=_reset_all)
 
 
 class _SigtermHandler:
+    """A handler that flushes and then does what SIGTERM did before. Python runs no atexit handler on SIGTERM."""
+
     received = False
 
     def __init__(self) -> None:
-        self._before = signal.getsignal(signal.SIGTERM)
+        self._previous = signal.getsignal(signal.SIGTERM)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         _SigtermHandler.received = True
         flush_all(STOP_TIMEOUT_SECONDS)
-        if callable(self._before):
-            self._before(number, frame)
+        if callable(self._previous):
+            self._previous(number, frame)
         else:
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
 
 
 def flush_on_sigterm() -> None:
-    """Flush, and then do what the signal did before. Only the main thread can set this up."""
+    """Install the SIGTERM handler, unless the signal is ignored or this is not the main thread."""
     before = signal.getsignal(signal.SIGTERM)
     can_follow = before is signal.SIG_DFL or (callable(before) and not isinstance(before, _SigtermHandler))
     if can_follow and threading.current_thread() is threading.main_thread():
@@ -283,6 +309,9 @@ def flush_on_sigterm() -> None:
 
 
 def flush_if_stopping() -> None:
-    """A web server finishes its requests after SIGTERM, and may then die by that signal with no further notice."""
+    """Flush if SIGTERM has been received.
+
+    A web server finishes its open requests after SIGTERM, and may then exit by that signal without calling any handler.
+    """
     if _SigtermHandler.received:
         flush_all(STOP_TIMEOUT_SECONDS)

@@ -1,4 +1,9 @@
-"""What the spans of a running task share, carried in OpenTelemetry's context."""
+"""The running task, carried in OpenTelemetry's context.
+
+A task opened by `with` inside a generator needs extra care. Starlette reads each chunk of a sync generator in a fresh
+copy of the request's context, which loses the task after the first `yield`. So while such a block is open,
+OpenTelemetry's context lookup also searches the call stack for the generator's frame.
+"""
 
 from __future__ import annotations
 
@@ -20,60 +25,57 @@ from .. import names
 from ..span import Attributes
 
 _KEY = context.create_key("checkrein-recording")
+_open_blocks: dict[FrameType, list[tuple[context.Context, context.Context]]] = {}  # (outside, inside) contexts
+_install_lock = threading.Lock()
 
 
 @dataclass
 class ActiveTask:
-    span: Span  # the task's own
+    """The state that all spans of a running task share."""
+
+    span: Span  # the task's own span
     backend: Backend
-    inherited: Attributes  # put on each span that begins within the task
-    collected: list[ReadableSpan] | None = field(default=None, repr=False)  # where someone is observing
+    inherited: Attributes  # set on each span that starts within the task
+    collected: list[ReadableSpan] | None = field(default=None, repr=False)  # finished spans, inside `observe`
     counters: dict[tuple[int, ...], Iterator[int]] = field(default_factory=dict)  # numbers the steps under each path
-    shared: dict[object, Any] = field(default_factory=dict)  # what the tasks of one trace keep until it ends
+    shared: dict[object, Any] = field(default_factory=dict)  # state shared by all tasks of one trace
 
     @property
     def purpose(self) -> str:
+        """Why the task runs, such as "production" or "eval"."""
         return str(self.inherited[names.PURPOSE])
 
     def in_context(self, parent: context.Context) -> context.Context:
+        """Return a copy of `parent` in which this task is the active one."""
         return context.set_value(_KEY, self, parent)
 
 
 def active_task(within: context.Context | None = None) -> ActiveTask | None:
-    recording = context.get_value(_KEY, within)
-    return recording if isinstance(recording, ActiveTask) else None
+    """Return the task that is running in the current context, or in `within`. Return None outside a task."""
+    task = context.get_value(_KEY, within)
+    return task if isinstance(task, ActiveTask) else None
 
 
-# JOINED: Keeping a task current in the generator that opened it with `with`.
-# JOINED:
-# JOINED: Starlette takes each chunk of a sync generator in a fresh copy of the request's context, which forgets the t
-# JOINED: ask after
-# JOINED: the first `yield`. So OpenTelemetry is told to look for such a generator among the callers, while any is ope
-# JOINED: n.
+class _GeneratorAwareContext(_RuntimeContext):
+    """A wrapper around OpenTelemetry's context storage that restores the context of a generator's open task."""
 
-
-_held: dict[FrameType, list[tuple[context.Context, context.Context]]] = {}  # outside and inside each open block
-_installing = threading.Lock()
-
-
-class _Resuming(_RuntimeContext):
-    def __init__(self, plain: _RuntimeContext) -> None:
-        self._plain = plain
+    def __init__(self, wrapped: _RuntimeContext) -> None:
+        self._wrapped = wrapped
 
     def attach(self, context: context.Context) -> Any:
-        return self._plain.attach(context)
+        return self._wrapped.attach(context)
 
     def detach(self, token: Any) -> None:
-        self._plain.detach(token)
+        self._wrapped.detach(token)
 
     def get_current(self) -> context.Context:
-        current = self._plain.get_current()
-        if not _held:
+        current = self._wrapped.get_current()
+        if not _open_blocks:
             return current
         blocks: list[tuple[context.Context, context.Context]] = []
         frame: FrameType | None = sys._getframe()
         while frame:
-            blocks[:0] = _held.get(frame, ())
+            blocks[:0] = _open_blocks.get(frame, ())
             frame = frame.f_back
         for outside, inside in blocks:
             if current is outside:
@@ -82,18 +84,22 @@ class _Resuming(_RuntimeContext):
 
 
 def enter_generator_block(frame: FrameType, outside: context.Context, inside: context.Context) -> FrameType | None:
-    """If `frame` is a generator's, note that it has entered a block, and return it for `exit_generator_block`."""
+    """Record that a generator has entered a task's `with` block.
+
+    Return the frame to pass to `exit_generator_block`, or None if `frame` is not a generator's.
+    """
     if not frame.f_code.co_flags & inspect.CO_GENERATOR:
         return None
-    with _installing:
-        if not isinstance(context._RUNTIME_CONTEXT, _Resuming):
-            context._RUNTIME_CONTEXT = _Resuming(context._RUNTIME_CONTEXT)
-    _held.setdefault(frame, []).append((outside, inside))
+    with _install_lock:
+        if not isinstance(context._RUNTIME_CONTEXT, _GeneratorAwareContext):
+            context._RUNTIME_CONTEXT = _GeneratorAwareContext(context._RUNTIME_CONTEXT)
+    _open_blocks.setdefault(frame, []).append((outside, inside))
     return frame
 
 
 def exit_generator_block(frame: FrameType | None) -> None:
+    """Record that a generator has left its innermost task block."""
     if frame:
-        _held[frame].pop()
-        if not _held[frame]:
-            del _held[frame]
+        _open_blocks[frame].pop()
+        if not _open_blocks[frame]:
+            del _open_blocks[frame]

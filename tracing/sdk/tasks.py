@@ -1,4 +1,8 @@
-"""Finding a task's user and conversation in what it was given, such as a web route's request model."""
+"""`tracing.task` and `tracing.score`, for an agent on any framework.
+
+A task can wrap a block, a function or a stream. A web server may read each chunk of a stream in a different thread or
+context, so the task is made current again for every chunk.
+"""
 
 from __future__ import annotations
 
@@ -39,47 +43,28 @@ from .provider import tracer_setup
 from .task_context import ActiveTask, active_task
 
 LABELS = ("user", "conversation")
-MAX_ID_LENGTH = 256  # a longer value, or one of several lines, is a message or a transcript
-
-
-def labels_in(holders: Iterable[Any]) -> dict[str, str]:
-    """Return the ids in the fields `user` and `conversation` of models, dataclasses and dicts. The first one wins."""
-    found: dict[str, str] = {}
-    for holder in holders:
-        for name in LABELS:
-            if name not in found and (value := _as_id(_field(holder, name))):
-                found[name] = value
-    return found
-
-
-def _as_id(value: Any) -> str | None:
-    """An object, such as the signed-in user, stands for its `id`."""
-    if not isinstance(value, str | int | UUID):
-        value = _field(value, "id") or getattr(value, "__dict__", {}).get("id")
-    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
-        return None
-    text = str(value)
-    return text if len(text) <= MAX_ID_LENGTH and "\n" not in text else None
-
-
-def _field(holder: Any, name: str) -> Any:
-    """Other objects are not asked: the `user` of a web framework's request may raise, or run a query."""
-    if isinstance(holder, dict):
-        return holder.get(name)
-    is_record = dataclasses.is_dataclass(holder) or hasattr(type(holder), "model_fields")
-    return getattr(holder, name, None) if is_record else None
-
-
-# JOINED: Tasks and scores, for an agent on any framework.
-
-
+MAX_ID_LENGTH = 256  # a longer or multi-line value is taken for a message, not an id
 F = TypeVar("F", bound=Callable[..., Any])
+_UNRECORDED_ARGUMENTS = ("self", "cls", "deps")
 
 
 class Task:
-    """One top-level call of an agent, as a context manager or a decorator. Set `output` before it ends.
+    """Record one top-level call of an agent. Use it as a context manager (`with` or `async with`) or a decorator.
 
-    It is a trace of its own, linked to any span that was current. Begun inside another task, it is a step of that one.
+    A task starts a new trace, with a link to the span that was current. A task started inside another task is a step of
+    that task. As a decorator, it records the function's arguments as the input and its result as the output. In a
+    `with` block, set `output` before the block ends.
+
+    Args:
+        name: The agent's name, by which reports group tasks.
+        input: What the agent was asked. It may be any value, and is stored as text or JSON.
+        user: The user's id. The default is the `user` field of `input`, or the decorated function's `user` argument.
+        conversation: The conversation's id, with the same defaults as `user`.
+        metadata: Your own labels, which reports can filter and group by.
+
+    Attributes:
+        output: The agent's answer, which is recorded when the task ends.
+        trace_id: The id of the task's trace.
     """
 
     def __init__(
@@ -95,11 +80,12 @@ class Task:
         self.output: Any = None
         self.status = "completed"
         self.span: trace.Span = trace.INVALID_SPAN
-        self.resumed_trace_id: str | None = None  # the id of a trace that this task goes on with, under a new top span
+        self.resumed_trace_id: str | None = None  # set on a resume: the task adds a new top span to this trace
         self._streaming = False
 
     @property
     def trace_id(self) -> str:
+        """The trace's id, as 32 hex digits. It is all zeros until the task starts."""
         return f"{self.span.get_span_context().trace_id:032x}"
 
     def __enter__(self) -> Self:
@@ -111,7 +97,7 @@ class Task:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         task_context.exit_generator_block(self._generator)
-        # A generator may leave the block in another context than it entered, where `detach` would fail.
+        # A generator may exit the block in a different context than it entered, where `detach` would fail.
         if context.get_current() is self.context:
             context.attach(self._outside)
         if error or not self._streaming:
@@ -124,25 +110,34 @@ class Task:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
+        """Decorate `function`, so that each call of it is a new task with this task's name and labels."""
 
         def task_for(input: Any, user: str | None = None, conversation: str | None = None) -> Task:
             user, conversation = self.user or user, self.conversation or conversation
             return Task(self.name, input=input, user=user, conversation=conversation, metadata=self.metadata)
 
-        return as_tasks(function, task_for)
+        return _wrap_in_tasks(function, task_for)
 
     def stream(self, chunks: Any) -> Any:
-        """Keep the task open until a sync or async iterable ends, and record its chunks as the output."""
+        """Keep the task open until an iterable is exhausted, and record its chunks as the output.
+
+        Args:
+            chunks: A sync or async iterable.
+
+        Returns:
+            A generator of the same kind, which yields the same chunks. Iterate over it in place of `chunks`.
+        """
 
         self._streaming = True
-        return followed(self, chunks)
+        return _wrap_stream(self, chunks)
 
     def begin(self) -> None:
+        """Start the task's span and set `self.context`, without making that context current."""
         outer, observation, sdk = active_task(), current_observation(), tracer_setup()
         if outer is None and observation is None:
             skip_task_if_loading()
-        around_labels = outer.inherited if outer else _outermost_attributes()
-        inherited = _label_attributes(**labels_in([self.input])) | around_labels | self._own_attributes()
+        outer_labels = outer.inherited if outer else _outermost_attributes()
+        inherited = _label_attributes(**labels_in([self.input])) | outer_labels | self._own_attributes()
         parent, links = context.get_current(), []
         if outer is None and (around := trace.get_current_span().get_span_context()).is_valid:
             parent, links = trace.set_span_in_context(trace.INVALID_SPAN), [trace.Link(around)]
@@ -150,15 +145,16 @@ class Task:
         attributes |= content_attributes(names.INPUT, names.INPUT_TYPE, self.input)
         self.span = sdk.tracer.start_span(f"invoke_agent {self.name}", parent, attributes=attributes, links=links)
         if self.resumed_trace_id and self.span.is_recording():  # the SDK takes a trace id only from a parent
-            self.span._context = _in_trace(self.span.get_span_context(), self.resumed_trace_id)  # type: ignore[attr-defined]
+            self.span._context = _with_trace_id(self.span.get_span_context(), self.resumed_trace_id)  # type: ignore[attr-defined]
         collected = outer.collected if outer else observation.spans if observation else None
-        recording = ActiveTask(self.span, outer.backend if outer else current_backend(), inherited, collected)
+        active = ActiveTask(self.span, outer.backend if outer else current_backend(), inherited, collected)
         if outer:
-            recording.counters, recording.shared = outer.counters, outer.shared
-        sdk.recorder.follow(self.span, recording)
-        self.context = recording.in_context(trace.set_span_in_context(self.span, parent))
+            active.counters, active.shared = outer.counters, outer.shared
+        sdk.recorder.track(self.span, active)
+        self.context = active.in_context(trace.set_span_in_context(self.span, parent))
 
     def end(self, error: BaseException | None = None) -> None:
+        """Record the status and the output, and end the task's span. A second call does nothing."""
         if not self.span.is_recording():
             return
         if isinstance(error, Exception):
@@ -166,7 +162,7 @@ class Task:
             mark_failed(self.span, error)
             self.span.record_exception(error)
         elif error:
-            self.status = "stopped"  # cancelled, interrupted, or a stream that its reader left
+            self.status = "stopped"  # cancelled, interrupted, or a stream that was closed early
         output = content_attributes(names.OUTPUT, names.OUTPUT_TYPE, self.output)
         self.span.set_attributes({names.STATUS: self.status} | output)
         self.span.end()
@@ -181,21 +177,22 @@ def _label_attributes(agent: str | None = None, user: str | None = None, convers
     return {key: str(value) for key, value in labels.items()}
 
 
-def _in_trace(own: trace.SpanContext, trace_id: str) -> trace.SpanContext:
+def _with_trace_id(own: trace.SpanContext, trace_id: str) -> trace.SpanContext:
     return trace.SpanContext(int(trace_id, 16), own.span_id, False, own.trace_flags, own.trace_state)
 
 
 def mark_failed(span: trace.Span, error: BaseException) -> None:
+    """Set a span's status to error, with the exception's type and message."""
     span.set_status(trace.StatusCode.ERROR, describe_exception(error))
     span.set_attribute(names.ERROR_TYPE, getattr(error, "error_type", type(error).__name__))
 
 
 def set_task_attributes(attributes: Attributes) -> None:
-    """Put attributes on the current task, and on the spans that begin in it from now on."""
-    if recording := active_task():
-        recording.inherited.update(attributes)
-        if recording.span.is_recording():
-            recording.span.set_attributes(attributes)
+    """Set attributes on the current task's span, and on every span that starts in the task from now on."""
+    if active := active_task():
+        active.inherited.update(attributes)
+        if active.span.is_recording():
+            active.span.set_attributes(attributes)
 
 
 def score(
@@ -207,14 +204,26 @@ def score(
     conversation: str | None = None,
     comment: str | None = None,
 ) -> None:
-    """Give a score to the current task, or at any later time to a trace or a whole conversation.
+    """Record a score for the current task, or for an earlier trace or a whole conversation.
 
-    `range` is its lowest and highest possible value, such as (1, 5).
+    The score is sent in the background. Reports use the latest score of each name.
+
+    Args:
+        name: The score's name, such as "thumbs_up".
+        value: A finite number. True is 1, and False is 0.
+        range: The lowest and the highest possible value, such as (1, 5).
+        trace_id: The trace to score, as 32 hex digits. The default is the current trace, unless `conversation` is
+            given.
+        conversation: The id of the conversation to score.
+        comment: Text to store with the score.
+
+    Raises:
+        CheckreinError: The name, value, range or trace id is invalid, or there is no trace or conversation to score.
     """
-    recording = active_task()
+    active = active_task()
     if trace_id is None and conversation is None:
-        current = (recording.span if recording else trace.get_current_span()).get_span_context()
-        if recording and not current.is_valid:
+        current = (active.span if active else trace.get_current_span()).get_span_context()
+        if active and not current.is_valid:
             return  # OTEL_SDK_DISABLED is set
         trace_id = f"{current.trace_id:032x}" if current.is_valid else None
     try:
@@ -222,48 +231,40 @@ def score(
     except (TypeError, ValueError) as error:
         raise CheckreinError(f"The score {name!r} is {value!r}. Give a number, True or False.") from error
     scored = Score(name, number, trace_id, conversation and str(conversation), comment=comment).within(range)
-    score_outbox(recording.backend if recording else current_backend()).put(scored)
+    score_outbox(active.backend if active else current_backend()).put(scored)
 
 
 def _outermost_attributes() -> Attributes:
+    """Return the purpose and the environment of a task that is not inside another."""
     env = os.environ.get("CHECKREIN_ENV") or current_workspace().settings.env
     return without_none({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | purpose_attributes()
 
 
-# JOINED: Tasks around functions and streams.
-# JOINED:
-# JOINED: A web server may take each chunk of a stream in another thread or context, so the task is made current for e
-# JOINED: ach one.
-
-
-_UNRECORDED = ("self", "cls", "deps")
-
-
-def as_tasks(function: F, task_for: Callable[..., Task]) -> F:
-    """Make each call of `function` a task that records its arguments and its result."""
+def _wrap_in_tasks(function: F, task_for: Callable[..., Task]) -> F:
+    """Wrap `function` so that each call is a task, which records the call's arguments and result."""
     signature = inspect.signature(function)
 
     def new_task(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
         given = signature.bind(*args, **kwargs).arguments
-        recorded = {name: value for name, value in given.items() if name not in _UNRECORDED}
+        recorded = {name: value for name, value in given.items() if name not in _UNRECORDED_ARGUMENTS}
         ids = labels_in([recorded, *recorded.values()])
         return task_for(next(iter(recorded.values())) if len(recorded) == 1 else recorded or None, **ids)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with new_task(args, kwargs) as task:
-            return _finish(task, function(*args, **kwargs))
+            return _record_result(task, function(*args, **kwargs))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         with new_task(args, kwargs) as task:
-            return _finish(task, await function(*args, **kwargs))
+            return _record_result(task, await function(*args, **kwargs))
 
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         (task := new_task(args, kwargs)).begin()
-        return (yield from _follow(task, function(*args, **kwargs)))
+        return (yield from _stream(task, function(*args, **kwargs)))
 
     async def generate_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         (task := new_task(args, kwargs)).begin()
-        async with aclosing(_follow_async(task, function(*args, **kwargs))) as chunks:
+        async with aclosing(_stream_async(task, function(*args, **kwargs))) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -275,11 +276,12 @@ def as_tasks(function: F, task_for: Callable[..., Task]) -> F:
     return cast(F, functools.wraps(function)(next((wrap for fits, wrap in wrappers if fits(function)), call)))
 
 
-def followed(task: Task, chunks: Any) -> Any:
-    return _follow_async(task, chunks) if isinstance(chunks, AsyncIterable) else _follow(task, chunks)
+def _wrap_stream(task: Task, chunks: Any) -> Any:
+    return _stream_async(task, chunks) if isinstance(chunks, AsyncIterable) else _stream(task, chunks)
 
 
-def _finish(task: Task, result: Any) -> Any:
+def _record_result(task: Task, result: Any) -> Any:
+    """Record a function's result as the task's output. If the result is a stream, keep the task open for it."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         return task.stream(result)
     if hasattr(result, "body_iterator"):  # Starlette's and FastAPI's streamed response
@@ -289,28 +291,28 @@ def _finish(task: Task, result: Any) -> Any:
     return result
 
 
-def _follow(task: Task, chunks: Iterable[Any]) -> Generator[Any, Any, Any]:
-    with _until_the_end(task) as seen:
+def _stream(task: Task, chunks: Iterable[Any]) -> Generator[Any, Any, Any]:
+    with _collect_chunks(task) as seen:
         iterator, sent = iter(chunks), None
         try:
             while True:
-                with _current(task):
+                with _activate(task):
                     chunk = next(iterator) if sent is None else cast(Any, iterator).send(sent)
                 seen.append(chunk)
                 sent = yield chunk
         except StopIteration as end:
             return end.value
         finally:
-            with _current(task):
+            with _activate(task):
                 getattr(iterator, "close", lambda: None)()
 
 
-async def _follow_async(task: Task, chunks: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
-    with _until_the_end(task) as seen:
+async def _stream_async(task: Task, chunks: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
+    with _collect_chunks(task) as seen:
         iterator = aiter(chunks)
         try:
             while True:
-                with _current(task):
+                with _activate(task):
                     chunk = await anext(iterator)
                 seen.append(chunk)
                 yield chunk
@@ -318,12 +320,13 @@ async def _follow_async(task: Task, chunks: AsyncIterable[Any]) -> AsyncGenerato
             return
         finally:
             if hasattr(iterator, "aclose"):
-                with _current(task):
+                with _activate(task):
                     await iterator.aclose()
 
 
 @contextmanager
-def _current(task: Task) -> Iterator[None]:
+def _activate(task: Task) -> Iterator[None]:
+    """Make the task's context current while one chunk is produced."""
     outside = context.get_current()
     context.attach(task.context)
     try:
@@ -334,7 +337,8 @@ def _current(task: Task) -> Iterator[None]:
 
 
 @contextmanager
-def _until_the_end(task: Task) -> Iterator[list[Any]]:
+def _collect_chunks(task: Task) -> Iterator[list[Any]]:
+    """Yield a list to append chunks to. On exit, make them the task's output unless it has one, and end the task."""
     seen: list[Any] = []
     error = None
     try:
@@ -348,3 +352,34 @@ def _until_the_end(task: Task) -> Iterator[list[Any]]:
                 seen = [b"".join(seen).decode(errors="replace")]
             task.output = "".join(seen) if all(isinstance(chunk, str) for chunk in seen) else seen
         task.end(error)
+
+
+def labels_in(records: Iterable[Any]) -> dict[str, str]:
+    """Return the ids in the `user` and `conversation` fields of models, dataclasses and dicts. The first one wins."""
+    found: dict[str, str] = {}
+    for record in records:
+        for name in LABELS:
+            if name not in found and (value := _as_id(_field(record, name))):
+                found[name] = value
+    return found
+
+
+def _as_id(value: Any) -> str | None:
+    """Return a value as an id, or None. For an object, such as the signed-in user, use its `id`."""
+    if not isinstance(value, str | int | UUID):
+        value = _field(value, "id") or getattr(value, "__dict__", {}).get("id")
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        return None
+    text = str(value)
+    return text if len(text) <= MAX_ID_LENGTH and "\n" not in text else None
+
+
+def _field(record: Any, name: str) -> Any:
+    """Return a field of a dict, a dataclass or a pydantic model.
+
+    Other objects are not inspected, because the `user` property of a web framework's request may raise or run a query.
+    """
+    if isinstance(record, dict):
+        return record.get(name)
+    is_record = dataclasses.is_dataclass(record) or hasattr(type(record), "model_fields")
+    return getattr(record, name, None) if is_record else None

@@ -1,6 +1,6 @@
-"""Which spans of a trace are real calls, so that every token and every tool call counts once.
+"""Decides which spans of a trace are real calls, so that every token and every tool call counts once.
 
-Frameworks repeat their children's totals on parents, and two instrumentations can report one call.
+Frameworks repeat their children's totals on parent spans, and two instrumentations can report the same call.
 """
 
 from collections import defaultdict
@@ -18,30 +18,30 @@ _IDENTITY_COLUMNS = ("provider", "model", "request_model", "server", "service_ti
 _CLOCK_SLACK_NS = 5_000_000
 _TOTALS = ("input_tokens", "output_tokens")
 _LITELLM = "litellm"
-# It adds a stream's first output count to the last, and does not mark every streamed call as one.
+# This sender adds a stream's first output count to its last, and does not flag every streamed call as streamed.
 _OPENLLMETRY_ANTHROPIC = "opentelemetry.instrumentation.anthropic"
 
 
 def mark_calls(nodes: list[SpanNode]) -> None:
-    """Set `call` to "model" or "tool" on the rows that count, and clear the usage of all others.
+    """Set `call` to "model" or "tool" on the rows that count, and clear the usage of rows that only repeat it.
 
-    A model call's `twins` are the ids of the other spans that report it, which may hold messages that it lacks.
+    A model call also gets `duplicate_reports`: the ids of other spans that report it, which may have messages it lacks.
     """
     with_usage = {index for index, node in enumerate(nodes) if _has_usage(node.row)}
     counted = _innermost(nodes, with_usage)
     counted -= _totals_of_detached_calls(nodes, counted)
     counted |= _calls_without_usage(nodes, counted)
     for index in counted:
-        _borrow_from_wrappers(nodes, index)
-    counted -= _second_reports(nodes, counted)
+        _merge_wrappers(nodes, index)
+    counted -= _duplicate_reports(nodes, counted)
     counted |= _overwritten_calls(nodes, counted)
 
-    around_ours = _around_our_tools(nodes)
+    tool_wrappers = _tool_wrappers(nodes)
     for index, node in enumerate(nodes):
         if index in counted:
             node.row["call"] = "model"
             continue
-        is_tool_call = index not in around_ours and _is_tool_call(nodes, node)
+        is_tool_call = index not in tool_wrappers and _is_tool_call(nodes, node)
         if is_tool_call:
             node.row["call"] = "tool"
         if index in with_usage or not is_tool_call:
@@ -52,8 +52,8 @@ def _has_usage(row: Row) -> bool:
     return row.get("input_tokens") is not None or row.get("output_tokens") is not None
 
 
-def _above(nodes: list[SpanNode], starts: set[int]) -> tuple[set[int], set[int]]:
-    """The ancestors of `starts`: all of them, and those reached without passing through a tool."""
+def _ancestors(nodes: list[SpanNode], starts: set[int]) -> tuple[set[int], set[int]]:
+    """Return all ancestors of `starts`, and the ancestors that are reached without passing through a tool."""
     every: set[int] = set()
     direct: set[int] = set()
     for index in reversed(range(len(nodes))):
@@ -66,13 +66,16 @@ def _above(nodes: list[SpanNode], starts: set[int]) -> tuple[set[int], set[int]]
 
 
 def _innermost(nodes: list[SpanNode], candidates: set[int]) -> set[int]:
-    """The candidates with none below them. One below a tool never cancels a model call above that tool."""
-    every, direct = _above(nodes, candidates)
+    """Return the candidates that have no candidate below them.
+
+    A call made inside a tool is a separate call, so it never excludes a model call above that tool.
+    """
+    every, direct = _ancestors(nodes, candidates)
     return {i for i in candidates if i not in (direct if nodes[i].row["kind"] in MODEL_KINDS else every)}
 
 
 def _totals_of_detached_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Parents that repeat the total of calls whose link to them, a span in between, never arrived."""
+    """Return the parents that repeat the total of calls which are detached, because a span between them is missing."""
     totals = [i for i in counted if nodes[i].row["kind"] not in MODEL_KINDS]
     if not totals:
         return set()
@@ -84,21 +87,22 @@ def _totals_of_detached_calls(nodes: list[SpanNode], counted: set[int]) -> set[i
 
 
 def _calls_without_usage(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Model spans that report no usage, and are neither around nor inside a call that does."""
-    silent = {i for i, node in enumerate(nodes) if node.row["kind"] in MODEL_KINDS and not _has_usage(node.row)}
-    if not silent:
+    """Return the model spans that report no usage, and are neither around nor inside a call that does."""
+    without_usage = {i for i, node in enumerate(nodes) if node.row["kind"] in MODEL_KINDS and not _has_usage(node.row)}
+    if not without_usage:
         return set()
     inside: list[bool] = []
     for index, (row, parent, _) in enumerate(nodes):
         inherited = parent is not None and inside[parent] and row["kind"] != "tool"
         inside.append(inherited or (index in counted and row["kind"] in MODEL_KINDS))
-    return {i for i in _innermost(nodes, silent | counted) if i in silent and not inside[i]}
+    return {i for i in _innermost(nodes, without_usage | counted) if i in without_usage and not inside[i]}
 
 
 def _overwritten_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """LiteLLM writes a call's usage on the application's current span, over that of the call before.
+    """Return the LiteLLM calls whose usage a later call overwrote.
 
-    What is left of each call is a span of its raw request. All but the last are calls without usage.
+    LiteLLM writes each call's usage on the application's current span. Each call also leaves a span of its raw request,
+    so all of those but the last count as calls without usage.
     """
     requests = defaultdict(list)
     for index, (row, parent, _) in enumerate(nodes):
@@ -108,8 +112,8 @@ def _overwritten_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
     return {i for group in requests.values() for i in sorted(group, key=lambda i: nodes[i].row["end_ns"])[:-1]}
 
 
-def _borrow_from_wrappers(nodes: list[SpanNode], index: int) -> None:
-    """Model spans around a call may know what it does not: the model, the cache counts, the bill."""
+def _merge_wrappers(nodes: list[SpanNode], index: int) -> None:
+    """Fill in a call's model, cache counts and billed cost from the model spans that wrap it."""
     row, parent, _ = nodes[index]
     while parent is not None and nodes[parent].row["kind"] in MODEL_KINDS:
         wrapper, parent, _ = nodes[parent]
@@ -117,27 +121,28 @@ def _borrow_from_wrappers(nodes: list[SpanNode], index: int) -> None:
         if same_call := _has_usage(row) and _totals_agree(row, wrapper):
             _merge_usage(row, wrapper)
         if same_call or not _has_usage(wrapper) or not _has_usage(row):
-            row.setdefault("twins", []).append(wrapper["span_id"])
+            row.setdefault("duplicate_reports", []).append(wrapper["span_id"])
 
 
 def _totals_agree(one: Row, other: Row) -> bool:
-    """The same input, or the same output where an input is missing or in doubt."""
+    """Return whether two spans have the same input count, or the same output if an input is missing or inexact."""
     if one.get("input_tokens") == other.get("input_tokens"):
         return True
     is_unsure = any(row.get("inexact") or row.get("input_tokens") is None for row in (one, other))
     return bool(is_unsure and one.get("output_tokens") and one["output_tokens"] == other.get("output_tokens"))
 
 
-def _second_reports(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Calls that another instrumentation reported beside them. The surest matches are made first.
+def _duplicate_reports(nodes: list[SpanNode], counted: set[int]) -> set[int]:
+    """Merge the reports of one call by different instrumentations, and return the indexes that no longer count.
 
-    Some leave out a count of 0, which is what a replayed answer has. So no usage is also a second report of that.
+    The most certain matches are made first. Some senders omit a count of 0, which is the usage of a replayed answer, so
+    a span without usage can also duplicate a call with zero usage.
     """
     if len({nodes[index].row["sender"] for index in counted}) < 2:
         return set()
     shortest_first = sorted(counted, key=lambda i: (nodes[i].row["end_ns"] - nodes[i].row["start_ns"], i))
     rows = {index: nodes[index].row for index in shortest_first}
-    senders = {index: {row["sender"]} for index, row in rows.items()}  # those that reported each call
+    senders = {index: {row["sender"]} for index, row in rows.items()}  # who has reported each call
 
     def merge(key: Callable[[Row], Hashable], is_same: Callable[[Row, Row], bool]) -> None:
         kept: dict[Hashable, list[int]] = defaultdict(list)
@@ -149,7 +154,9 @@ def _second_reports(nodes: list[SpanNode], counted: set[int]) -> set[int]:
                     senders[other] |= senders[index]
                     _merge_identity(inner, outer)
                     _merge_usage(inner, outer)
-                    inner.setdefault("twins", []).extend([outer["span_id"], *outer.get("twins", ())])
+                    inner.setdefault("duplicate_reports", []).extend(
+                        [outer["span_id"], *outer.get("duplicate_reports", ())]
+                    )
                     del rows[index]
                     break
             else:
@@ -160,11 +167,14 @@ def _second_reports(nodes: list[SpanNode], counted: set[int]) -> set[int]:
         lambda outer, inner: _has_usage(inner) and _same_call(outer, inner),
     )
     merge(lambda row: row.get("response_id"), _overlap)  # some servers give every reply the same id
-    if any(map(_is_doubtful, rows.values())):
-        merge(lambda row: row.get("input_tokens") or None, _same_doubtful_call)
-        merge(lambda row: row.get("output_tokens") or None, _same_doubtful_call)
+    if any(map(_is_unreliable, rows.values())):
+        merge(lambda row: row.get("input_tokens") or None, _same_unreliable_call)
+        merge(lambda row: row.get("output_tokens") or None, _same_unreliable_call)
     if not all(map(_has_usage, rows.values())):
-        merge(lambda row: row.get("request_model") and (row["request_model"], row.get("parent_id")), _same_silent_call)
+        merge(
+            lambda row: row.get("request_model") and (row["request_model"], row.get("parent_id")),
+            _same_call_without_usage,
+        )
     return counted - rows.keys()
 
 
@@ -174,12 +184,15 @@ def _same_call(outer: Row, inner: Row) -> bool:
     return _overlap(outer, inner) and _contains(outer, inner)
 
 
-def _same_doubtful_call(outer: Row, inner: Row) -> bool:
-    return (_is_doubtful(outer) or _is_doubtful(inner)) and _overlap(outer, inner) and _same_call(outer, inner)
+def _same_unreliable_call(outer: Row, inner: Row) -> bool:
+    return (_is_unreliable(outer) or _is_unreliable(inner)) and _overlap(outer, inner) and _same_call(outer, inner)
 
 
-def _same_silent_call(one: Row, other: Row) -> bool:
-    """Two instrumentations may wrap a stream so that one sees none of it, and ends its span at any time."""
+def _same_call_without_usage(one: Row, other: Row) -> bool:
+    """Return whether two spans report one call, when one of them has no usage.
+
+    If two instrumentations wrap a stream, one of them may see none of it, and may end its span at any time.
+    """
     return (
         not (_has_usage(one) and _has_usage(other))
         and not (one.get("response_id") and other.get("response_id"))
@@ -189,44 +202,47 @@ def _same_silent_call(one: Row, other: Row) -> bool:
 
 
 def _merge_identity(row: Row, other: Row) -> None:
+    """Fill in a call's missing model, provider, tier and similar columns from another report of it."""
     _fill(row, other, _IDENTITY_COLUMNS)
     if other.get("service_tier") == FAST:  # a sender that records no speed gives a fast call's tier as standard
         row["service_tier"] = FAST
 
 
 def _merge_usage(row: Row, other: Row) -> None:
-    """Give `row` the usage of the better of two reports of its call, and what only the other one has.
+    """Give `row` the usage of the more reliable of two reports, plus the counts that only the other report has.
 
-    A doubt about what the other sender leaves out ends here. Any other stays: it may be a count that both lack.
+    If the less reliable report is inexact only through a known gap of its sender, that reason is dropped. Any other
+    reason is kept, because it may concern a count that both reports lack.
     """
     best, rest = sorted((row, other), key=_unreliability)
-    doubts = _doubts(best) | (_doubts(rest) - SENDER_GAPS)
+    reasons = _inexact_reasons(best) | (_inexact_reasons(rest) - SENDER_GAPS)
     difference = max((abs(best[c] - rest[c]) for c in _TOTALS if None not in (best.get(c), rest.get(c))), default=0)
-    if difference > 1 and not (doubts or _is_doubtful(rest) or rest.get("usage_estimated")):
-        doubts.add("two reports differ")
+    if difference > 1 and not (reasons or _is_unreliable(rest) or rest.get("usage_estimated")):
+        reasons.add("two reports differ")
     usage = {column: best.get(column) for column in USAGE_COLUMNS}
     _fill(usage, rest, (*COUNT_COLUMNS, "billed_usd"))
-    if not difference:  # or the other sender worked out its cost from other counts
+    if not difference:  # otherwise the other sender calculated its cost from different counts
         _fill(usage, rest, ("recorded_usd",))
-    usage["inexact"] = ", ".join(sorted(doubts)) or None
+    usage["inexact"] = ", ".join(sorted(reasons)) or None
     row.update({column: value for column, value in usage.items() if value is not None or column in row})
 
 
 def _unreliability(row: Row) -> tuple[bool, bool, bool, bool, int]:
+    """Return a sort key that puts the most reliable report first."""
     return (
         not _has_usage(row),
         bool(row.get("usage_estimated")),
-        not SENDER_GAPS.isdisjoint(_doubts(row)),
-        _is_doubtful(row),
+        not SENDER_GAPS.isdisjoint(_inexact_reasons(row)),
+        _is_unreliable(row),
         sum(row.get(column) is None for column in COUNT_COLUMNS),
     )
 
 
-def _is_doubtful(row: Row) -> bool:
+def _is_unreliable(row: Row) -> bool:
     return bool(row.get("inexact")) or row["sender"] == _OPENLLMETRY_ANTHROPIC
 
 
-def _doubts(row: Row) -> set[str]:
+def _inexact_reasons(row: Row) -> set[str]:
     return set(row["inexact"].split(", ")) if row.get("inexact") else set()
 
 
@@ -238,8 +254,11 @@ def _contains(outer: Row, inner: Row, slack_ns: int = _CLOCK_SLACK_NS) -> bool:
     return bool(outer["start_ns"] - slack_ns <= inner["start_ns"] and inner["end_ns"] <= outer["end_ns"] + slack_ns)
 
 
-def _around_our_tools(nodes: list[SpanNode]) -> set[int]:
-    """A framework's own spans of the calls that `@tool` recorded too. Ours count, since they know the tool's price."""
+def _tool_wrappers(nodes: list[SpanNode]) -> set[int]:
+    """Return a framework's spans of tool calls that `@tool` also recorded.
+
+    checkrein's span is the one that counts, because it has the tool's price.
+    """
     tools = [index for index, node in enumerate(nodes) if node.row["kind"] == "tool"]
     theirs = defaultdict(list)
     for index in sorted(tools, key=lambda i: nodes[i].row["end_ns"]):
@@ -255,7 +274,7 @@ def _around_our_tools(nodes: list[SpanNode]) -> set[int]:
 
 
 def _is_tool_call(nodes: list[SpanNode], node: SpanNode) -> bool:
-    """A tool span, unless it repeats the tool span around it, as an MCP server's does."""
+    """Return whether a span is a tool call, and does not repeat the tool span around it, as an MCP server's does."""
     if node.row["kind"] != "tool" or node.row.get("tool") == MERGED_TOOLS:
         return False
     parent = None if node.row["sender"] == SCOPE else node.parent

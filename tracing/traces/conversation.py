@@ -1,4 +1,4 @@
-"""A whole trace as a person would read it."""
+"""Reads a trace as a conversation: a list of messages, each with the call that produced it."""
 
 import math
 from collections import Counter
@@ -15,104 +15,109 @@ from .trace import Trace, TraceSpan
 
 @dataclass(frozen=True)
 class ConversationTurn:
+    """One message of a conversation, and where it came from."""
+
     message: Message
-    span: TraceSpan | None = None  # the call that made it; None for what came from outside, such as a user's words
-    inserted: bool = False  # the harness wrote it, whatever its role
-    branch: str | None = None  # of a call on a branch, whose work may have been dropped
+    span: TraceSpan | None = None  # the call that produced it; None for outside input, such as a user's message
+    inserted: bool = False  # whether the harness wrote the message, whatever its role
+    branch: str | None = None  # the path of the call's branch, whose work may have been discarded
 
 
 def turns(trace: Trace) -> Iterator[ConversationTurn]:
-    """Each message once, in order, though every model call repeats those before it. A failed call is a turn too.
+    """Yield each message of a trace once and in order, although every model call repeats the earlier ones.
 
-    A call aside from the conversation, such as for a summary or an embedding, is none.
+    A failed call is a turn too. Embeddings and side calls, such as summaries, are not.
     """
     calls = _in_order([span for span in trace.spans if has_turn(span, trace)])
-    told: Counter[Hashable] = Counter()
+    yielded: Counter[Hashable] = Counter()
     last_answer = None
 
-    def tell(turn: ConversationTurn) -> ConversationTurn:
-        told[_identity(turn.message)] += 1
+    def count(turn: ConversationTurn) -> ConversationTurn:
+        yielded[_identity(turn.message)] += 1
         return turn
 
     first = next((span for span in calls if span.call == "model" and not has_side_purpose(span, trace)), None)
     opening = input_turns(first) if first else []
     if trace.input is not None and all(turn.inserted or turn.message["role"] == "system" for turn in opening):
-        yield tell(ConversationTurn({"role": "user", "content": to_text(trace.input)}))
+        yield count(ConversationTurn({"role": "user", "content": to_text(trace.input)}))
     for span in calls:
-        aside, branch = has_side_purpose(span, trace), branch_of(span, trace)
+        is_side, branch = has_side_purpose(span, trace), branch_of(span, trace)
         if span.call == "tool":
-            yield tell(ConversationTurn(tool_message(span.tool_call_id or "", _text(span.result)), span, branch=branch))
+            yield count(
+                ConversationTurn(tool_message(span.tool_call_id or "", _text(span.result)), span, branch=branch)
+            )
             continue
         sent: Counter[Hashable] = Counter()
         inserted = _inserted(span)
-        for place, message in enumerate(() if aside else span.input_messages):
+        for index, message in enumerate(() if is_side else span.input_messages):
             identity = _identity(message)
             sent[identity] += 1
-            if sent[identity] > told[identity]:
-                yield tell(ConversationTurn(message, inserted=place in inserted))
+            if sent[identity] > yielded[identity]:
+                yield count(ConversationTurn(message, inserted=index in inserted))
         for answer in span.output_messages or [assistant_message(_text(span.output))]:
-            if not aside and not branch:
+            if not is_side and not branch:
                 last_answer = message_text(answer) or last_answer
-            as_user = aside and span.facts["purpose"] == "simulated_user"
-            yield tell(ConversationTurn(answer | {"role": "user"} if as_user else answer, span, branch=branch))
+            as_user = is_side and span.facts["purpose"] == "simulated_user"
+            yield count(ConversationTurn(answer | {"role": "user"} if as_user else answer, span, branch=branch))
     repeats_state = last_answer and trace.top.facts["sender"] != names.SCOPE  # a framework's output is its whole state
     if trace.output is not None and not trace.top.call and not repeats_state and to_text(trace.output) != last_answer:
         yield ConversationTurn(assistant_message(to_text(trace.output)))
 
 
 def input_turns(span: TraceSpan) -> list[ConversationTurn]:
-    """Exactly what one model call was given."""
+    """Return exactly the messages that one model call was sent."""
     inserted = _inserted(span)
     return [
-        ConversationTurn(message, inserted=place in inserted or (is_side_call(span) and message["role"] == "user"))
-        for place, message in enumerate(span.input_messages)
+        ConversationTurn(message, inserted=index in inserted or (is_side_call(span) and message["role"] == "user"))
+        for index, message in enumerate(span.input_messages)
     ]
 
 
 def first_difference(
     old: list[ConversationTurn], new: list[ConversationTurn]
 ) -> tuple[str, tuple[ConversationTurn | None, ConversationTurn | None]]:
-    """Where two conversations part: at a "tool call" or, if those agree, at a "message". None is an earlier end.
+    """Return where two conversations diverge, as "tool call" or "message" and the turn on each side.
 
-    Wording differs between most tries, so what was done comes first. System prompts, the harness's own messages and
-    drafts on a branch are expected to differ.
+    A turn is None if that conversation has ended, and both are None if nothing differs. Wording differs between most
+    runs, so tool calls are compared first. System prompts, the harness's messages and drafts on a branch are ignored.
     """
 
-    def done(turn: ConversationTurn) -> Any:
+    def calls_of(turn: ConversationTurn) -> Any:
         return [(call.name, parse_or_keep(call.arguments)) for call in tool_calls(turn.message)]
 
-    def said(turn: ConversationTurn) -> Any:
+    def text_of(turn: ConversationTurn) -> Any:
         return not (turn.message["role"] == "system" or turn.inserted or turn.branch) and message_text(turn.message)
 
-    for what, gist in (("tool call", done), ("message", said)):
-        for one, other in zip_longest(filter(gist, old), filter(gist, new)):
-            if one is None or other is None or gist(one) != gist(other):
+    for what, key in (("tool call", calls_of), ("message", text_of)):
+        for one, other in zip_longest(filter(key, old), filter(key, new)):
+            if one is None or other is None or key(one) != key(other):
                 return what, (one, other)
     return "message", (None, None)
 
 
 def has_turn(span: TraceSpan, trace: Trace) -> bool:
+    """Return whether a span adds a message to the conversation."""
     return bool(span.call) and span.kind != "embedding" and (not is_side_call(span) or has_side_purpose(span, trace))
 
 
 def has_side_purpose(span: TraceSpan, trace: Trace) -> bool:
-    """Whether a span is the work of a simulated user or a judge within the task."""
+    """Return whether a span is the work of a simulated user or a judge inside the task."""
     return bool(span.facts["purpose"] != trace.top.facts["purpose"])
 
 
 def is_side_call(span: TraceSpan) -> bool:
-    """Whether the harness asked this of a model for its own ends: a summary, memories, a guard's verdict."""
+    """Return whether the harness made this model call for itself: for a summary, memories or a guard's verdict."""
     return names.SIDE_CALL in span.span.attributes
 
 
 def branch_of(span: TraceSpan, trace: Trace) -> str | None:
-    """The path of the branch that a step is on. A branch has no span, as an agent has."""
+    """Return the path of the branch that a step is on, or None. Unlike a sub-agent, a branch has no span of its own."""
     above = (span.facts.get("step") or "").rpartition(".")[0]
     return above if above and all(each.facts.get("step") != above for each in trace.ancestors(span)) else None
 
 
 def _in_order(calls: list[TraceSpan]) -> list[TraceSpan]:
-    """By time, but an Agent's steps by their paths: one branch after another, and a sub-agent before its result."""
+    """Sort calls by time, but an `Agent`'s steps by path: branch by branch, and a sub-agent before its result."""
     calls = sorted(calls, key=lambda span: span.span.start_ns)
     paths = {id(span): (*span.path, math.inf) for span in calls if span.step and span.path}
     by_path = iter(sorted((span for span in calls if id(span) in paths), key=lambda span: paths[id(span)]))
@@ -120,14 +125,15 @@ def _in_order(calls: list[TraceSpan]) -> list[TraceSpan]:
 
 
 def _inserted(span: TraceSpan) -> list[Any]:
-    places = span.span.attributes.get(names.INSERTED)
-    return places if isinstance(places, list) else []
+    indexes = span.span.attributes.get(names.INSERTED)
+    return indexes if isinstance(indexes, list) else []
 
 
 def _identity(message: Message) -> Hashable:
-    """A result is known by its call, because the model may have been sent a shortened copy.
+    """Return a key that is equal for repeats of one message.
 
-    A call is known by what it asks, because some senders give it another id in the history.
+    A tool result is identified by its call id, because the model may have been sent a shortened copy. A tool call is
+    identified by its name and arguments, because some senders give it a different id in the history.
     """
     if message["role"] == "tool":
         return "tool", message.get("tool_call_id") or message_text(message)

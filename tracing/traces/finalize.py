@@ -1,6 +1,6 @@
-"""What can only be known from a whole trace: its real calls, what each span inherits, and how it ended.
+"""Derives the facts that need a whole trace: which spans are real calls, what each inherits, and how the task ended.
 
-The result depends on the set of spans alone, never on the order in which they came.
+The result depends only on the set of spans, never on the order in which they arrived.
 """
 
 import functools
@@ -17,13 +17,16 @@ from .calls import mark_calls
 from .tree import SpanNode, build_tree
 
 INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
-_PASSED_DOWN = frozenset((*INHERITED, "metadata"))
-# What frameworks call an agent that its author gave no name, in lower case.
+_INHERITED_COLUMNS = frozenset((*INHERITED, "metadata"))
+# The names that frameworks give to an unnamed agent, in lower case.
 _DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
 
 
 def finalize_trace(rows: list[Row]) -> list[SpanNode]:
-    """Complete the rows of one trace in place, and return its spans as a tree. They must be fresh from `to_row`."""
+    """Complete the rows of one trace in place, and return its spans as a tree.
+
+    The rows must come straight from `to_rows`, and not have been finalized before.
+    """
     logs = sorted((row for row in rows if row["kind"] == LOG), key=lambda row: row["span_id"])
     if logs and not (rows := [row for row in rows if row["kind"] != LOG]):
         return []
@@ -35,7 +38,7 @@ def finalize_trace(rows: list[Row]) -> list[SpanNode]:
     _inherit(nodes, top, logs)
     if len({row.get("agent") for row in rows}) > 1:
         _replace_default_agent_names(nodes)
-        _name_lone_agents_after_tasks(nodes)
+        _name_single_agents_after_tasks(nodes)
     for row in rows:
         if row.get("call"):
             row["price_key"] = price_key(row)
@@ -50,12 +53,12 @@ def finalize_trace(rows: list[Row]) -> list[SpanNode]:
 
 
 def makes_a_task(row: Row) -> bool:
-    """Whether this span is an agent's, a model call or a tool call. A trace of only HTTP or other spans is no task."""
+    """Return whether a span is an agent, a model call or a tool call. A trace needs one of these to be a task."""
     return bool(row["kind"] == "agent" or row.get("call"))
 
 
 def _top(nodes: list[SpanNode]) -> Row:
-    """The span that stands for the trace. A resumed task has several, and the latest says how it ended."""
+    """Return the span that represents the trace. A resumed task has several roots, and the latest has its outcome."""
     roots = [node.row for node in nodes if node.parent is None]
     if true_roots := [row for row in roots if row.get("parent_id") is None]:
         return true_roots[-1]
@@ -69,10 +72,10 @@ def _status(top: Row) -> str:
 
 
 def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
-    """A span takes what it lacks from its parent, and a root from the first span of the trace that has it."""
+    """Fill in a span's missing labels from its parent, and a root's from the first span that has them."""
     rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
-    for column in _PASSED_DOWN.intersection(set().union(*rows)):
+    for column in _INHERITED_COLUMNS.intersection(set().union(*rows)):
         if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
             defaults[column] = value
     if defaults["purpose"] in names.SIDE_PURPOSES and top.get("purpose") is None:
@@ -85,25 +88,22 @@ def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
             if row.get(column) is None:
                 row[column] = source[column]
         if has_metadata:
-            row["metadata"] = _merge(source["metadata"], row.get("metadata"))
-
-
-# What frameworks call an agent that its author gave no name, in lower case.
-_DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
+            row["metadata"] = _merge_metadata(source["metadata"], row.get("metadata"))
 
 
 def _replace_default_agent_names(nodes: list[SpanNode]) -> None:
+    """Replace a framework's default agent name with the name of the enclosing agent."""
     for row, parent, _ in nodes:
         if parent is not None and row["sender"] != names.SCOPE and row["agent"].lower() in _DEFAULT_AGENT_NAMES:
             row["agent"] = nodes[parent].row["agent"]
 
 
-def _name_lone_agents_after_tasks(nodes: list[SpanNode]) -> None:
-    """A framework's agent that makes all of a task's chat calls is the agent that the task names.
+def _name_single_agents_after_tasks(nodes: list[SpanNode]) -> None:
+    """Give a framework's agent the task's name, if that agent makes all of the task's chat calls.
 
-    Its own name may be no more than that of a variable. Where several agents share the work, each keeps its name.
+    The agent's own name may be just a variable's name. If several agents share the work, each keeps its name.
     """
-    tasks: list[int | None] = []  # for each span, the innermost of our tasks that it is in
+    tasks: list[int | None] = []  # for each span, the index of the innermost checkrein task around it
     callers = defaultdict(set)
     for index, (row, parent, _) in enumerate(nodes):
         is_task = row["sender"] == names.SCOPE and row["kind"] == "agent"
@@ -116,7 +116,7 @@ def _name_lone_agents_after_tasks(nodes: list[SpanNode]) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _merge(inherited: str, own: str | None) -> str:
+def _merge_metadata(inherited: str, own: str | None) -> str:
     if own is None or own == inherited:
         return inherited
     return orjson.dumps(orjson.loads(inherited) | orjson.loads(own)).decode()

@@ -1,4 +1,4 @@
-"""One span of a trace, read the same way whichever instrumentation made it."""
+"""`Trace` and `TraceSpan`: one whole trace, read the same way whichever instrumentation recorded it."""
 
 from __future__ import annotations
 
@@ -22,61 +22,88 @@ from ..span import STATUS_ERROR, Attributes, Span
 from .finalize import finalize_trace
 from .tree import SpanNode
 
+_MAX_OPEN_REQUESTS = 64  # for each tool: requests by a model that no tool span has been matched to
+
 
 @dataclass
 class TraceSpan:
-    """A span in its place in the tree. Usage and cost are set only where it is a real call."""
+    """One span of a `Trace`. Usage and cost are set only on a real model or tool call, so that each counts once.
+
+    Attributes:
+        name: The tool's name for a tool span, and otherwise the span's name.
+        step: The step's number, from 1, or None if the span is not a step. Retries share a number.
+        arguments: A tool call's arguments.
+        result: A tool call's result.
+        input_messages: The messages sent to the model.
+        output_messages: The model's reply.
+        error: The error message, or None if the span did not fail.
+        duration_ms: The span's duration in milliseconds.
+        cost_usd: The call's cost in US dollars, or None if it has no price or is not a call.
+        cost_source: Where the cost comes from, or "unpriced".
+        inexact: Why `cost_usd` is approximate, if it is.
+        span: The span as its sender recorded it.
+        facts: The span's row in the store, by column name.
+        depth: The number of the span's ancestors.
+        parent: The parent's index in `Trace.spans`.
+        duplicate_reports: Other instrumentations' spans of the same model call.
+        request: The model's request for this tool call, if a tool span of the trace lacks its id or arguments.
+    """
 
     span: Span
     facts: Row = field(repr=False)
     depth: int
-    parent: int | None  # its index in the trace's spans
+    parent: int | None
     cost_usd: float | None = None
     cost_source: str | None = None
-    step: int | None = None  # attempts at one step share its number
-    duplicate_reports: list[Span] = field(default_factory=list, repr=False)  # other reports of the same model call
-    request: ToolCall | None = field(default=None, repr=False)  # what a model asked for, where a tool's span lacks it
-    inexact: str | None = None  # why `cost_usd` is only the nearest figure
+    step: int | None = None
+    duplicate_reports: list[Span] = field(default_factory=list, repr=False)
+    request: ToolCall | None = field(default=None, repr=False)
+    inexact: str | None = None
 
     @property
     def kind(self) -> str:
+        """The kind of span, such as "llm", "tool" or "agent"."""
         return str(self.facts["kind"])
 
     @property
     def call(self) -> str | None:
-        """ "model" or "tool" for a real call, and None for a span that only surrounds or repeats one."""
+        """Either "model" or "tool" for a real call. None for any other span, including one that repeats a call."""
         return self.facts.get("call")
 
     @property
     def name(self) -> str:
-        """The tool's name for a tool call, and otherwise the span's."""
+        """The tool's name for a tool span, and otherwise the span's name."""
         return str(self.facts.get("tool") or self.span.name) if self.kind == "tool" else self.span.name
 
     @property
     def path(self) -> tuple[int, ...]:
-        """Its place among an Agent's steps. Empty for any other span."""
+        """The step's path in an `Agent`'s task, such as (3, 1). It is empty for any other span."""
         step = self.facts.get("step")
         return tuple(int(part) for part in step.split(".") if part.isdecimal()) if step else ()
 
     @property
     def input(self) -> Any:
-        """As its sender recorded it."""
+        """The span's input, as its sender recorded it."""
         return self._contents[0].input()
 
     @property
     def output(self) -> Any:
+        """The span's output, as its sender recorded it."""
         return self._contents[0].output()
 
     @property
     def input_messages(self) -> list[Message]:
-        """What a model was sent, system prompt first. Empty where no messages were recorded."""
-        return _fullest([content.input_messages() for content in self._contents])
+        """The messages sent to the model, in OpenAI's format, system prompt first. Empty if none were recorded."""
+        return _most_complete([content.input_messages() for content in self._contents])
 
     @property
     def output_messages(self) -> list[Message]:
-        """What a model answered, one message a choice. A failed attempt has no share in its wrapper's answer."""
+        """The model's reply, as one message for each choice.
+
+        A failed attempt does not take its reply from a duplicate report, which may hold the reply to a later attempt.
+        """
         contents = self._contents[:1] if self.error else self._contents
-        return _fullest([content.output_messages() for content in contents])
+        return _most_complete([content.output_messages() for content in contents])
 
     @property
     def output_message(self) -> Message | None:
@@ -84,7 +111,7 @@ class TraceSpan:
 
     @property
     def tool_definitions(self) -> list[dict[str, Any]]:
-        """The tools that a model was offered, each as {"type": "function", "function": {"name": ...}}."""
+        """The tools offered to the model, each as {"type": "function", "function": {"name": ...}}."""
         return next(filter(None, (content.tool_definitions() for content in self._contents)), [])
 
     @property
@@ -93,12 +120,12 @@ class TraceSpan:
 
     @property
     def arguments(self) -> Any:
-        """A tool's arguments, as a dict unless they were not valid JSON."""
+        """A tool call's arguments, as a dict unless they were not valid JSON."""
         return parse_or_keep(self.request.arguments) if self.request else self._contents[0].arguments()
 
     @property
     def result(self) -> Any:
-        """What a tool returned, without what its framework put around it."""
+        """A tool call's result, without any wrapper that its framework added."""
         return self._contents[0].result()
 
     @property
@@ -108,10 +135,12 @@ class TraceSpan:
 
     @property
     def duration_ms(self) -> float:
+        """The span's duration in milliseconds."""
         return max(self.span.end_ns - self.span.start_ns, 0) / 1e6
 
     @property
     def error(self) -> str | None:
+        """The error message, or else the error's type. None if the span did not fail."""
         if self.span.status_code != STATUS_ERROR:
             return None
         return self.span.status_message or self.facts.get("error_type") or "error"
@@ -121,32 +150,39 @@ class TraceSpan:
         return [SpanContent(span, self.kind == "llm") for span in (self.span, *self.duplicate_reports)]
 
 
-def _fullest(reports: list[list[Message]]) -> list[Message]:
-    return reports[0] if len(reports) == 1 else max(reports, key=_fullness)
+def _most_complete(reports: list[list[Message]]) -> list[Message]:
+    return reports[0] if len(reports) == 1 else max(reports, key=_completeness)
 
 
-def _fullness(messages: list[Message]) -> int:
-    """An instrumentation that captures no content may still list messages and calls, without their words."""
+def _completeness(messages: list[Message]) -> int:
+    """Rate how complete a report is. An instrumentation that captures no content may still list empty messages."""
     calls = [call for message in messages for call in message.get("tool_calls", ()) if call["function"]["arguments"]]
     return len(messages) + len(calls) + sum(bool(message["content"]) for message in messages)
 
 
-# JOINED: One whole trace, as people and scorers read it.
-
-
-__all__ = ["Trace", "TraceSpan"]
-
-_MAX_OPEN_REQUESTS = 64  # of one tool, that no span has answered
-
-
 class Trace:
+    """The spans and scores of one task. Scorers and results provide one, so you rarely build it yourself.
+
+    Calls by a judge or a simulated user inside the task are in `spans`, but not in its steps, calls, tokens or cost.
+
+    Args:
+        spans: The trace's spans, in any order. Of several with one id, the first is used.
+        prices: The prices for its calls.
+        scores: Its scores.
+
+    Attributes:
+        spans: All spans, depth first.
+        top: The span that represents the whole task.
+        all_scores: Every score, oldest first.
+    """
+
     def __init__(self, spans: Iterable[Span], prices: PriceList, scores: Iterable[Score] = ()) -> None:
         by_id: dict[str, Span] = {}
         for span in spans:
             by_id.setdefault(span.span_id, span)
         nodes = finalize_trace(to_rows(by_id.values()))
-        _fold_logs(by_id)
-        self.spans = [_place(by_id, node, prices) for node in nodes]
+        _attach_logs(by_id)
+        self.spans = [_trace_span(by_id, node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
         self.all_scores = sorted(scores, key=lambda score: score.time_ns)
         self._number_steps()
@@ -157,38 +193,52 @@ class Trace:
 
     @property
     def trace_id(self) -> str:
+        """The trace's id, as 32 hex digits."""
         return self.top.span.trace_id
 
     @property
     def status(self) -> str:
+        """How the task ended, such as "completed" or "failed". It is "incomplete" if only its steps have arrived."""
         return str(self.top.facts["status"])
 
     @property
     def input(self) -> Any:
-        """The task's input. Where another sender's top span holds none, or messages, the user's latest words."""
-        speakers = self._speakers(self.top.input)
-        return (speakers and last_message_text(speakers[0].input_messages, "user")) or self._outermost("input")
+        """The task's input.
+
+        If another instrumentation's top span has no input, or has a list of messages, this is the user's latest
+        message.
+        """
+        spans = self._message_spans(self.top.input)
+        return (spans and last_message_text(spans[0].input_messages, "user")) or self._outermost("input")
 
     @property
     def output(self) -> Any:
-        """The task's output. Where another sender's top span holds none, or messages, the model's last words."""
-        speakers = self._speakers(self.top.output)
-        return (speakers and last_message_text(speakers[-1].output_messages, "assistant")) or self._outermost("output")
+        """The task's output.
+
+        If another instrumentation's top span has no output, or has a list of messages, this is the model's last
+        message.
+        """
+        spans = self._message_spans(self.top.output)
+        return (spans and last_message_text(spans[-1].output_messages, "assistant")) or self._outermost("output")
 
     @property
     def start_ns(self) -> int:
+        """The start of the earliest span, in nanoseconds since the epoch."""
         return int(self.top.facts["trace_start_ns"])
 
     @property
     def duration_ms(self) -> float:
+        """The time from the first span's start to the last span's end, in milliseconds."""
         return max(int(self.top.facts["trace_end_ns"]) - self.start_ns, 0) / 1e6
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """The task's metadata, by name."""
         return dict(parse_or_keep(self.top.facts.get("metadata")) or {})
 
     @property
     def scores(self) -> dict[str, float]:
+        """The latest value of each score, by name."""
         return {score.name: score.value for score in self.all_scores}
 
     @property
@@ -199,53 +249,66 @@ class Trace:
 
     @property
     def model_calls(self) -> list[TraceSpan]:
-        return [span for span in self._own() if span.call == "model"]
+        """The model calls, including embeddings and failed attempts. A call that was reported twice appears once."""
+        return [span for span in self._own_spans() if span.call == "model"]
 
     @property
     def tool_calls(self) -> list[TraceSpan]:
-        return sorted((span for span in self._own() if span.call == "tool"), key=lambda span: span.step or 0)
+        """The tool calls, in the order of their steps."""
+        return sorted((span for span in self._own_spans() if span.call == "tool"), key=lambda span: span.step or 0)
 
     @property
     def unpriced_calls(self) -> int:
-        return sum(span.cost_source == "unpriced" for span in self._own())
+        """The number of calls that have no price."""
+        return sum(span.cost_source == "unpriced" for span in self._own_spans())
 
     @property
     def inexact_calls(self) -> int:
-        return sum(span.cost_source == INEXACT for span in self._own())
+        """The number of calls whose cost is approximate."""
+        return sum(span.cost_source == INEXACT for span in self._own_spans())
 
     @property
     def priced_usd(self) -> float | None:
-        """The sum of the calls that have a price, inexact ones included."""
-        costs = [span.cost_usd for span in self._own() if span.cost_usd is not None]
-        return round(math.fsum(costs), 12) if costs else None  # as the store sums them
+        """The cost in US dollars of the priced calls, including inexact ones. None if no call has a price."""
+        costs = [span.cost_usd for span in self._own_spans() if span.cost_usd is not None]
+        return round(math.fsum(costs), 12) if costs else None  # rounded as the store rounds its sums
 
     @property
     def cost_usd(self) -> float | None:
-        """The whole cost, which is unknown if any call is unpriced or inexact."""
+        """The total cost in US dollars. None if any call is unpriced or inexact, or if no call has a price."""
         return None if self.unpriced_calls or self.inexact_calls else self.priced_usd
 
     def tokens(self, column: str) -> int | None:
+        """Sum one count over the model calls.
+
+        Args:
+            column: The count's name, such as "input_tokens" or "output_tokens".
+
+        Returns:
+            The sum, or None if no call reports that count.
+        """
         counts = [span.facts[column] for span in self.model_calls if span.facts.get(column) is not None]
         return sum(counts) if counts else None
 
     def ancestors(self, span: TraceSpan) -> Iterator[TraceSpan]:
+        """Yield a span's parent, then that span's parent, and so on up to the root."""
         while span.parent is not None:
             span = self.spans[span.parent]
             yield span
 
-    def _own(self) -> list[TraceSpan]:
-        """Without the work of a simulated user or a judge within the task."""
+    def _own_spans(self) -> list[TraceSpan]:
+        """Return the spans, except those of a simulated user or a judge inside the task."""
         purpose = self.top.facts["purpose"]
         return [span for span in self.spans if span.facts["purpose"] == purpose]
 
     def _outermost(self, side: str) -> Any:
-        """The top span's value, or that of the first agent or chain where another sender's top span holds none."""
+        """Return the top span's input or output. In another sender's trace, fall back to an agent's or a chain's."""
         inner = [] if _is_ours(self.top) else [span for span in self.spans if span.kind in ("agent", "chain")]
         values = (getattr(span, side) for span in (self.top, *sorted(inner, key=lambda span: span.span.start_ns)))
         return next((value for value in values if value is not None), None)
 
-    def _speakers(self, top_value: Any) -> list[TraceSpan]:
-        """The spans whose messages say it better than the top span's value, which may be a framework's whole state."""
+    def _message_spans(self, top_value: Any) -> list[TraceSpan]:
+        """Return the spans whose messages should replace `top_value`, if it is missing or is a framework's state."""
         if _is_ours(self.top):
             return []
         if top_value is None:
@@ -254,25 +317,25 @@ class Trace:
         return [self.top] if self.top.kind == "llm" or (isinstance(state, dict) and "messages" in state) else []
 
     def _number_steps(self) -> None:
-        """An Agent's steps go in the order of their paths, approval first, and other calls in that of their start."""
-        own = self._own()
+        """Number an `Agent`'s steps by path, with an approval before its call, and other calls by start time."""
+        own = self._own_spans()
         paths = [span for span in own if span.path and (span.call or span.kind not in ("llm", "embedding"))]
-        places: list[tuple[Any, ...]] = [(s.path, names.APPROVAL not in s.span.attributes) for s in paths]
+        sort_keys: list[tuple[Any, ...]] = [(s.path, names.APPROVAL not in s.span.attributes) for s in paths]
         outermost = [span for span in paths if len(span.path) == 1]
         others = [] if any(span.call for span in outermost) else [span for span in own if span.call]
         if paths:
             others = [span for span in others if not any(each.path for each in (span, *self.ancestors(span)))]
-        for order, span in enumerate(others):  # each goes after the agents that began before it
+        for order, span in enumerate(others):  # each follows the agents that started before it
             began = span.span.start_ns
             after = max((agent.path[0] for agent in outermost if agent.span.start_ns <= began), default=0)
-            places.append(((after, math.inf), began, order))
-        numbers = {place: number for number, place in enumerate(sorted(set(places)), 1)}
-        for span, place in zip([*paths, *others], places, strict=True):
-            span.step = numbers[place]
+            sort_keys.append(((after, math.inf), began, order))
+        numbers = {key: number for number, key in enumerate(sorted(set(sort_keys)), 1)}
+        for span, key in zip([*paths, *others], sort_keys, strict=True):
+            span.step = numbers[key]
 
 
-def _fold_logs(by_id: dict[str, Span]) -> None:
-    """Log records become events of their spans, in the order that they were made."""
+def _attach_logs(by_id: dict[str, Span]) -> None:
+    """Add log records to their spans as events, in the order in which they were emitted."""
     logs = [span for span in by_id.values() if isinstance(span.attributes.get(names.LOG_PLACE), int)]
     events: dict[str, list[Attributes]] = defaultdict(list)
     for log in sorted(logs, key=lambda log: (log.start_ns, log.attributes[names.LOG_PLACE])):
@@ -281,9 +344,9 @@ def _fold_logs(by_id: dict[str, Span]) -> None:
         by_id[span_id] = replace(by_id[span_id], events=by_id[span_id].events + events[span_id])
 
 
-def _place(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> TraceSpan:
+def _trace_span(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> TraceSpan:
     cost, source = prices.price(node.row) if node.row.get("call") else (None, None)
-    duplicate_reports = [by_id[span_id] for span_id in node.row.pop("twins", ())]
+    duplicate_reports = [by_id[span_id] for span_id in node.row.pop("duplicate_reports", ())]
     span, inexact = by_id[node.row["span_id"]], prices.why_inexact(node.row) if source == INEXACT else None
     return TraceSpan(
         span, node.row, node.depth, node.parent, cost, source, duplicate_reports=duplicate_reports, inexact=inexact
@@ -291,7 +354,7 @@ def _place(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> TraceSp
 
 
 def _match_requests(calls: list[TraceSpan]) -> None:
-    """Some tool spans lack their call's id or arguments. The answer of the model that asked has both."""
+    """Match tool spans to the model's requests for them, because some spans lack the call's id or arguments."""
     tools = (span for span in calls if span.call == "tool" and not _is_ours(span))
     if all(span.tool_call_id and isinstance(span.arguments, dict) for span in tools):
         return
@@ -299,10 +362,10 @@ def _match_requests(calls: list[TraceSpan]) -> None:
     for span in sorted(calls, key=lambda span: span.span.start_ns):
         if span.call == "model":
             for request in reversed(tool_calls(span.output_message or {})):
-                asked[request.name].appendleft(request)  # the latest answer first, in its own order
-        elif fitting := [request for request in asked[span.name] if span.tool_call_id in (None, request.id)]:
+                asked[request.name].appendleft(request)  # the latest reply's requests first, in their order
+        elif matching := [request for request in asked[span.name] if span.tool_call_id in (None, request.id)]:
             arguments = span.arguments
-            span.request = next((r for r in fitting if parse_or_keep(r.arguments) == arguments), fitting[0])
+            span.request = next((r for r in matching if parse_or_keep(r.arguments) == arguments), matching[0])
             asked[span.name].remove(span.request)
 
 

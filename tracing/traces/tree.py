@@ -1,4 +1,4 @@
-"""The spans of one trace as a tree, whatever is missing from it."""
+"""Arranges the rows of one trace as a tree, even if spans are missing or their parents form a cycle."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,13 +7,15 @@ from ..rows import Row
 
 
 class SpanNode(NamedTuple):
+    """A row and its position in the tree."""
+
     row: Row
-    parent: int | None  # an index into the same list, always below this node's own
+    parent: int | None  # the parent's index in the same list, always less than this node's
     depth: int
 
 
 def build_tree(rows: list[Row]) -> list[SpanNode]:
-    """Every row once, depth first. A row whose parent is absent is a root, and so is one row of each cycle."""
+    """Return a node for each row, depth first. A row whose parent is missing is a root, as is one row of each cycle."""
     ordered = sorted(rows, key=_order)
     by_id = {row["span_id"]: row for row in ordered}
     children: dict[str | None, list[Row]] = defaultdict(list)
@@ -48,6 +50,7 @@ def _order(row: Row) -> tuple[int, int, str]:
 
 
 def _row_on_cycle(row: Row, by_id: dict[str, Row]) -> Row:
+    """Follow parents from `row` until one repeats, and return that row."""
     seen = set()
     while row["span_id"] not in seen:
         seen.add(row["span_id"])
