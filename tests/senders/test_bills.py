@@ -6,7 +6,7 @@ A call is written as its client and its options. `untraced` turns off the `anthr
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.tracing.queries.records import CostQuery
+from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.billing_provider import INPUT, OUTPUT, READ, TEXT, WRITTEN
 from support.senders import spans_from, spans_from_claude_code
@@ -146,7 +146,7 @@ def test_claude_codes_bill_is_exact(call, variables, capture_content, monkeypatc
     assert bill_of(use(Store).cost(CostQuery()).total) == right_bill(call)
 
 
-def test_a_call_that_litellm_wrote_over_still_counts():
+def test_a_call_that_litellm_overwrote_still_counts():
     use(SpanWriter).append(spans_from("litellm", ["chat twice"]))
     spend = use(Store).cost(CostQuery()).total
     assert (spend.llm_calls, spend.unpriced_calls, spend.cost_usd) == (2, 1, pytest.approx(DOLLARS["chat"]))

@@ -1,4 +1,4 @@
-"""A fix to how spans are read or counted reaches stored spans through one number."""
+"""A fix to how spans are read or counted reaches stored spans when DIALECT_VERSION is raised."""
 
 import ast
 import base64
@@ -12,17 +12,23 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
 from checkrein.tracing import rows
-from checkrein.tracing.cost.rates import PriceKey
-from checkrein.tracing.queries.records import PruneRequest
-from checkrein.tracing.storage import manifest
-from checkrein.tracing.storage.manifest import list_segments
-from checkrein.tracing.store import Store
-from checkrein.tracing.store.storages import storage_of
+from checkrein.tracing.cost import PriceKey
+from checkrein.tracing.queries import PruneRequest
+from checkrein.tracing.storage import list_segments, manifest
+from checkrein.tracing.store import Store, storage_of
 from support.spans import call, keep, select, total, trace_id
 
-RULES = ("dialects/*.py", "rows.py", "tree.py", "counting.py", "settling.py", "savings.py", "store/sums.py")
-ONLY_FOR_DISPLAY = ("content.py", "shapes.py", "evaluations.py")  # no stored column comes from these
-RECORDED = (2, "cf62eb16150ecf4c")
+RULES = (
+    "dialects/*.py",
+    "rows.py",
+    "traces/tree.py",
+    "traces/calls.py",
+    "traces/finalize.py",
+    "cost/savings.py",
+    "storage/sums.py",
+)
+ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py")  # no stored column comes from these
+RECORDED = (2, "1c56b5552bd1d289")
 
 
 def code_of(path):

@@ -7,11 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrein.core.messages import ToolCall, assistant_message, tool_message
-from checkrein.tracing import names
-from checkrein.tracing.cost.prices import PriceList
+from checkrein.tracing import Trace, names
+from checkrein.tracing.cost import PriceList
 from checkrein.tracing.dialects import tables
-from checkrein.tracing.traces.conversation import turns
-from checkrein.tracing.traces.trace import Trace
+from checkrein.tracing.traces import turns
 from support.spans import NOON, SECOND, call, span, task, tool_call
 
 
@@ -256,7 +255,7 @@ def test_parallel_tool_spans_without_ids_find_theirs_by_their_arguments():
     assert [tool.tool_call_id for tool in trace.tool_calls] == ["Rome", "Oslo", None]
 
 
-def test_a_call_borrows_its_wrappers_messages_but_a_failed_attempt_has_no_answer():
+def test_a_call_takes_its_wrappers_messages_but_a_failed_attempt_has_no_answer():
     wrapper = call(1, 2, more={names.INPUT: "Rain?", names.OUTPUT: "7"}, seconds=5)
     failed, answered = call(1, 3, 2, tokens=(0, 0), status_code=2), call(1, 4, 2, start=NOON + SECOND)
     first, second = read(task(1), wrapper, failed, answered).model_calls
@@ -264,7 +263,7 @@ def test_a_call_borrows_its_wrappers_messages_but_a_failed_attempt_has_no_answer
     assert first.output_message is None
 
 
-def test_a_frameworks_state_reads_as_its_words_and_any_other_value_stays():
+def test_a_frameworks_state_is_shown_as_its_message_and_other_values_are_unchanged():
     state = [{"type": "human", "data": {"content": "Rain?", "type": "human"}}, {"type": "ai", "content": "Yes."}]
     graph = read(
         task(1, {names.INPUT: text({"messages": [["user", "Rain?"]]}), names.OUTPUT: text({"messages": state})})
@@ -273,7 +272,7 @@ def test_a_frameworks_state_reads_as_its_words_and_any_other_value_stays():
     assert read(task(1, {names.OUTPUT: '{"text":"a","sure":1}'})).output == '{"text":"a","sure":1}'
 
 
-def test_reasoning_is_kept_apart_from_what_was_said():
+def test_reasoning_is_kept_apart_from_the_reply():
     parts = [{"type": "reasoning", "content": "Hm."}, {"type": "text", "content": "Yes."}]
     chat = one({names.OPERATION: "chat", names.OUTPUT_MESSAGES: [{"role": "assistant", "parts": parts}]})
     assert chat.output_message == assistant_message("Yes.") | {"reasoning_content": "Hm."}

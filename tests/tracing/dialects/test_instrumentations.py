@@ -7,9 +7,9 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.core.messages import message_text, tool_calls
-from checkrein.tracing.ingest.pipeline import decode_logs, decode_traces
+from checkrein.tracing.ingest import decode_logs, decode_traces
 from checkrein.tracing.store import SpanWriter, load_trace
-from checkrein.tracing.traces.conversation import turns
+from checkrein.tracing.traces import turns
 from support.commands import python
 from support.model_server import calls
 from support.spans import total
@@ -50,7 +50,7 @@ def slow(*case):
         slow("langgraph langchain traceloop", {}),
     ],
 )
-def test_a_tool_round_reports_the_servers_tokens_and_reads_as_it_went(stack, settings, model_server, monkeypatch):
+def test_a_tool_round_has_the_servers_token_counts_and_its_messages(stack, settings, model_server, monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     asking = calls(("weather", {"city": "Oslo"}))
@@ -92,7 +92,7 @@ def gist(messages):
 
 
 @pytest.mark.parametrize("framework", [slow("langgraph"), slow("openai"), slow("pydantic-ai")])
-def test_init_switches_on_a_framework_by_name(framework, model_server):
+def test_init_enables_a_framework_by_name(framework, model_server):
     model_server.script = [calls(("weather", {"city": "Oslo"})), "It rains."]
     source = f"""
         import runpy

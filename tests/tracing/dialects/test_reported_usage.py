@@ -7,7 +7,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.files import read_bytes
 from checkrein.evals import evaluate
-from checkrein.tracing.ingest.trace_files import read_trace_file
+from checkrein.tracing.ingest import read_trace_file
 from checkrein.tracing.store import Store, load_trace
 from support.outside import SHARED_DATA, shared_file
 from support.spans import select

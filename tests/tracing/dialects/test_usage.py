@@ -1,4 +1,4 @@
-"""A call's usage is read whole, or the call says that it is inexact.
+"""A call's usage is read completely, or the call is marked as inexact.
 
 recorded_calls.jsonl.gz has model spans that real instrumentations made against the loopback provider of the tests.
 """
@@ -14,14 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrein.core.files import read_bytes
-from checkrein.tracing import names
-from checkrein.tracing.cost.prices import PriceList
-from checkrein.tracing.dialects.usage_tables import KEPT, SENDER_GAPS
-from checkrein.tracing.ingest.trace_files import read_trace_file
-from checkrein.tracing.privacy.filters import PrivacyFilter
-from checkrein.tracing.privacy.rules import PrivacyRules
+from checkrein.tracing import Trace, names
+from checkrein.tracing.cost import PriceList
+from checkrein.tracing.dialects import usage_tables
+from checkrein.tracing.ingest import read_trace_file
+from checkrein.tracing.privacy import PrivacyFilter, PrivacyRules
 from checkrein.tracing.rows import to_row
-from checkrein.tracing.traces.trace import Trace
 from support.outside import SHARED_DATA, expected, shared_file
 from support.spans import at, call, keep, select, span
 
@@ -62,7 +60,7 @@ def modalities(**counts):
 
 
 def usage(one):
-    """The counts above 0 under short names, the tier and the doubts."""
+    """The counts above 0 under short names, the tier, and the reasons for being inexact."""
     row = to_row(one)
     columns = [
         column for column in row if column.endswith(("_tokens", "_searches")) or column in ("service_tier", "inexact")
@@ -322,7 +320,7 @@ WRITTEN = {name: one for name, (one, _) in EXACT.items()} | INEXACT
 
 
 @pytest.mark.parametrize("case", EXACT)
-def test_usage_is_read_whole_and_not_doubted(case):
+def test_usage_is_read_completely_and_is_exact(case):
     one, wanted = EXACT[case]
     assert usage(one) == wanted
 
@@ -339,13 +337,13 @@ def test_the_store_has_the_best_figure_and_the_reason():
     ]
 
 
-def test_a_real_sender_is_doubted_only_for_what_it_is_known_to_leave_out():
+def test_a_real_sender_is_inexact_only_for_what_it_is_known_to_leave_out():
     doubts = {name: usage(one).get("inexact") for name, one in RECORDED.items()}
     assert {(name.split(":")[0], doubt) for name, doubt in doubts.items() if doubt} == {
         *((sender, "cache not reported") for sender in ("botocore", "openllmetry", "vercel-5")),
         ("openllmetry", "output partly counted twice"),
     }
-    assert set(doubts.values()) - {None} <= SENDER_GAPS
+    assert set(doubts.values()) - {None} <= usage_tables.SENDER_GAPS
     assert {usage(one)["input"] for name, one in RECORDED.items() if not doubts[name]} == {10_000}
 
 
@@ -354,7 +352,7 @@ def shared_spans():
     return [one for path in paths for one in read_trace_file(read_bytes(path), path).spans]
 
 
-def test_no_call_of_the_public_traces_is_doubted():
+def test_no_call_of_the_public_traces_is_inexact():
     calls = [found for found in map(usage, shared_spans()) if found]
     assert len(calls) > 50 and [found for found in calls if "inexact" in found] == []
 
@@ -384,7 +382,7 @@ def test_the_providers_own_replies_give_their_counts():
         ("greeting", {"openinference.span.kind": "PROMPT", names.REQUEST_MODEL: CLAUDE}),
     ],
 )
-def test_counting_tokens_and_filling_a_template_are_no_model_calls(name, attributes):
+def test_counting_tokens_and_filling_a_template_are_not_model_calls(name, attributes):
     trace = Trace([span(1, 1, None, attributes, name)], PriceList({}, {}))
     assert (trace.model_calls, trace.top.usage.input_tokens) == ([], None)
 
@@ -407,7 +405,7 @@ GUARDS = {
 
 
 @pytest.mark.parametrize("guard", GUARDS)
-def test_usage_outlives_redaction_and_the_removal_of_content(guard):
+def test_usage_survives_redaction_and_the_removal_of_content(guard):
     for name, one in (RECORDED | WRITTEN).items():
         if name == "acme.reasoning_tokens" and guard == "a greedy pattern":
             continue  # a number under a name that is not known may be private
@@ -422,11 +420,11 @@ def test_no_text_is_kept_with_the_usage():
     chat = model_span(reply(**fields) | {"gen_ai.usage.note": secret})
     tool = span(1, 2, None, {names.TOOL: "car", "model": secret, names.OUTPUT: '{"usage": {"input_tokens": 4711}}'})
     kept = [one.attributes for one in GUARDS["no content"].spans([chat, tool])]
-    assert json.loads(kept[0][KEPT]) == {"output.value.usage.prompt_tokens": 9}
+    assert json.loads(kept[0][usage_tables.KEPT]) == {"output.value.usage.prompt_tokens": 9}
     assert secret not in str(kept) and "4711" not in str(kept)
 
 
-def test_a_call_whose_usage_went_with_its_content_is_inexact_for_good():
+def test_a_call_whose_usage_was_removed_with_its_content_stays_inexact():
     removed = {names.CONTENT_REMOVED: True}
     old = model_span(vercel("anthropic.messages", inputTokens=7, outputTokens=150) | removed, CLAUDE)
     for one in (old, *GUARDS["no content"].spans([old])):
@@ -494,7 +492,13 @@ def test_no_new_name_for_a_count_gives_another_list_price(calls_and_bills, data,
 
 
 PLACES = (
-    *(names.OUTPUT, KEPT, "ai.response.providerMetadata", "langfuse.observation.usage_details", "gen_ai.usage"),
+    *(
+        names.OUTPUT,
+        usage_tables.KEPT,
+        "ai.response.providerMetadata",
+        "langfuse.observation.usage_details",
+        "gen_ai.usage",
+    ),
     *(names.INPUT_TOKENS, "gen_ai.usage.input_token_details", "hidden_params", names.SERVICE_TIER),
 )
 JSON = st.recursive(

@@ -12,10 +12,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.core.jsontext import to_json, to_text
 from checkrein.tracing import names
-from checkrein.tracing.ingest.batch import MAX_NESTING, MAX_TEXT_LENGTH
-from checkrein.tracing.ingest.otlp_json import encode_traces, to_pairs
-from checkrein.tracing.ingest.pipeline import decode_logs, decode_traces
-from checkrein.tracing.queries.records import CostQuery, PruneRequest, TraceQuery
+from checkrein.tracing.ingest import MAX_NESTING, MAX_TEXT_LENGTH, decode_logs, decode_traces, encode_traces, to_pairs
+from checkrein.tracing.queries import CostQuery, PruneRequest, TraceQuery
 from checkrein.tracing.span import plain_value
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from checkrein.tracing.trace_report import to_document

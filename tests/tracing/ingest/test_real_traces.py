@@ -7,12 +7,12 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.files import read_bytes
 from checkrein.core.messages import tool_calls
-from checkrein.tracing.cost.prices import PriceList
-from checkrein.tracing.ingest.trace_files import read_trace_file
-from checkrein.tracing.queries.records import TraceQuery
+from checkrein.tracing import Trace
+from checkrein.tracing.cost import PriceList
+from checkrein.tracing.ingest import read_trace_file
+from checkrein.tracing.queries import TraceQuery
 from checkrein.tracing.store import SpanWriter, Store
-from checkrein.tracing.traces.conversation import turns
-from checkrein.tracing.traces.trace import Trace
+from checkrein.tracing.traces import turns
 from support.outside import expected, shared_file
 from support.spans import select
 

@@ -7,9 +7,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from opentelemetry.sdk.trace import TracerProvider
 
 from checkrein.core.errors import CheckreinError
-from checkrein.tracing.ingest.otlp_json import encode_traces
-from checkrein.tracing.ingest.trace_files import read_trace_file
-from checkrein.tracing.sdk.delivery import from_sdk
+from checkrein.tracing.ingest import encode_traces, read_trace_file
+from checkrein.tracing.sdk import from_sdk
 from support.otlp import as_protobuf
 from support.spans import NOON, call, task, trace_id
 

@@ -9,18 +9,14 @@ from checkrein.core.backend import use
 from checkrein.core.errors import UnavailableError
 from checkrein.core.files import read_bytes
 from checkrein.core.jsontext import parse_or_keep
-from checkrein.evals.runs.run_log import RunLog
-from checkrein.evals.runs.trial import RunInfo, Trial
-from checkrein.tracing import names
-from checkrein.tracing.cost.prices import PriceList
-from checkrein.tracing.ingest.trace_files import read_trace_file
-from checkrein.tracing.privacy.filters import PrivacyFilter
-from checkrein.tracing.privacy.rules import PrivacyRules
+from checkrein.evals.runs import RunInfo, RunLog, Trial
+from checkrein.tracing import Trace, names
+from checkrein.tracing.cost import PriceList
+from checkrein.tracing.ingest import read_trace_file
+from checkrein.tracing.privacy import PrivacyFilter, PrivacyRules
 from checkrein.tracing.scores import Score
-from checkrein.tracing.sdk.delivery import redact
-from checkrein.tracing.sdk.provider import send_finished
+from checkrein.tracing.sdk import redact, send_finished
 from checkrein.tracing.store import SpanWriter, load_trace
-from checkrein.tracing.traces.trace import Trace
 from support.collector import collector
 from support.disk import files_holding
 from support.outside import shared_file

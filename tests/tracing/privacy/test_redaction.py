@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from checkrein.core.errors import CheckreinError
 from checkrein.tracing import names
-from checkrein.tracing.privacy.filters import PrivacyFilter
-from checkrein.tracing.privacy.rules import PrivacyRules
+from checkrein.tracing.privacy import PrivacyFilter, PrivacyRules
 from support.spans import call
 
 ALL = ("keys", "emails", "cards", "phones")
@@ -67,7 +66,7 @@ def test_lookalikes_stay():
     ids=["all", "default"],
 )
 @given(st.data(), st.text('"\\/\n\t é🙂{}[]:,n', max_size=8), st.lists(st.integers(0, 5), max_size=4))
-def test_json_at_any_depth_is_seen_through_and_stays_valid(redact, samples, data, noise, layers):
+def test_json_at_any_depth_is_redacted_and_stays_valid(redact, samples, data, noise, layers):
     kind, private = data.draw(st.sampled_from(samples))
     wrappers = [
         json.dumps,

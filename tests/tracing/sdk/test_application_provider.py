@@ -33,7 +33,7 @@ HOST = """
 @pytest.mark.parametrize(
     ("sampler", "exported", "stored"), [("sampling.ALWAYS_OFF", 0, 3), ("sampling.DEFAULT_OFF", 0, 3), ("", 4, 4)]
 )
-def test_a_task_is_whole_whatever_the_sampler_and_the_default_limit(sampler, exported, stored):
+def test_a_task_is_complete_whatever_the_sampler_and_the_default_limit(sampler, exported, stored):
     done = python(HOST.format(options=sampler))
     assert (int(done.stdout), done.stderr) == (exported, "")
     assert (len(select("FROM spans")), total().input_tokens) == (stored, 7)

@@ -1,4 +1,4 @@
-"""A span that a receiver refuses takes no other with it, and waiting spans take bounded memory."""
+"""A refused span does not cause other spans to be dropped, and queued spans use bounded memory."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -45,7 +45,7 @@ def test_a_span_that_a_collector_rejects_is_the_only_one_dropped(monkeypatch):
     assert received_inputs(received) == [(f"u{n}", 1) for n in (0, 1, 3, 4)]
 
 
-def test_a_busy_collector_is_tried_again(monkeypatch):
+def test_a_busy_collector_is_retried(monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.7")  # too short for a retry of the exporter's own
     statuses = [200, 503, 429]
     with collector(monkeypatch, lambda body: statuses.pop() if statuses else 200) as received:

@@ -74,7 +74,7 @@ def test_a_daemon_and_another_process_keep_every_trace_that_a_flush_confirmed():
     assert traces() == {"daemon": 3, "other": 40}
 
 
-def test_a_parent_that_leaves_at_once_after_a_fork_loses_no_span():
+def test_a_parent_that_exits_at_once_after_a_fork_loses_no_span():
     python("""
         import os
         from agent import task

@@ -1,4 +1,4 @@
-"""A `user` or `conversation` in what a task is given labels it."""
+"""A task takes its user and conversation from fields of its input."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -75,7 +75,7 @@ def test_a_request_model_labels_its_task_so_that_its_user_can_be_pruned():
 
 
 @pytest.mark.parametrize("transcript", ["Ann: Hi\nBob: Hello", "Hi. " * 100])
-def test_a_transcript_is_no_id_and_what_was_given_outright_wins(transcript):
+def test_a_transcript_is_not_an_id_and_explicit_labels_win(transcript):
     with tracing.task("summary", input=Note("u1", transcript)):
         pass
     with tracing.task("outer", user="u2", input=Note("u3", "talk")), tracing.task("inner", input=Note("u4", "other")):

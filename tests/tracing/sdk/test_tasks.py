@@ -7,7 +7,7 @@ import pytest
 
 from checkrein import tracing
 from checkrein.core.errors import UnavailableError
-from checkrein.tracing.sdk.outbox import Outbox
+from checkrein.tracing.sdk import Outbox
 from checkrein.tracing.store import load_trace
 from support.collector import collector
 from support.commands import python
@@ -110,7 +110,7 @@ def test_init_records_other_instrumentations_and_links_a_task_to_the_current_spa
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_multiprocessing_children_lose_and_double_nothing(method, project):
+def test_multiprocessing_children_lose_and_duplicate_no_span(method, project):
     (project / "job.py").write_text(
         "from checkrein import tracing\n@tracing.task('job')\ndef work(n):\n    tracing.score('n', n)\n"
     )
@@ -152,7 +152,7 @@ def test_an_unwritable_workspace_never_fails_the_task(project, monkeypatch):
     assert "dropped 1 spans" in done.stderr and "Traceback" not in done.stderr
 
 
-def test_a_flush_waits_for_a_receiver_that_is_back_however_slow_it_is(monkeypatch):
+def test_a_flush_waits_for_a_recovered_receiver_however_slow_it_is(monkeypatch):
     monkeypatch.setattr("checkrein.tracing.sdk.outbox.EXIT_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr("checkrein.tracing.sdk.outbox.MAX_PAUSE_SECONDS", 0)
     faults, answered = [UnavailableError("down")], threading.Event()

@@ -6,7 +6,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import Filter
+from checkrein.tracing.queries import Filter
 from checkrein.tracing.span import plain_value
 from checkrein.tracing.storage import compaction, file_storage
 from checkrein.tracing.store import Store, load_trace
@@ -108,7 +108,7 @@ def test_a_late_root_rewrites_no_finished_trace(monkeypatch, project):
     assert select("SELECT count(*) AS n, sum(spans) AS spans FROM traces") == [{"n": 21, "spans": 42}]
 
 
-def test_late_spans_reopen_a_settled_trace():
+def test_late_spans_reopen_a_finalized_trace():
     keep(task(1, {names.INPUT_TOKENS: 500, names.USER: "u7"}), call(2))
     use(Store).compact()
     assert total().input_tokens == 1_500

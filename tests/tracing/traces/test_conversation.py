@@ -4,7 +4,7 @@ from checkrein.core.messages import ToolCall, assistant_message, message_text, t
 from checkrein.tracing import names
 from checkrein.tracing.genai import encode_input, encode_output
 from checkrein.tracing.store import load_trace
-from checkrein.tracing.traces.conversation import first_difference, turns
+from checkrein.tracing.traces import first_difference, turns
 from support.spans import NOON, call, keep, task, tool_call, trace_id
 
 SYSTEM, YES = {"role": "system", "content": "Help."}, {"role": "user", "content": "yes"}
@@ -30,12 +30,12 @@ def test_messages_come_back_as_they_were_written():
 
 
 @pytest.mark.parametrize("recorded", ['[{"role": "user", "parts": [{"ty', "7", '[null, {"role": "user"}]', 3])
-def test_what_is_not_messages_gives_none(recorded):
+def test_other_content_gives_no_messages(recorded):
     (span,) = stored(1, call(1, more={names.INPUT_MESSAGES: recorded})).model_calls
     assert span.input_messages == []
 
 
-def test_each_message_is_told_once_and_words_said_twice_are_told_twice():
+def test_each_message_appears_once_unless_it_was_sent_twice():
     sure, done = assistant_message("Sure?"), assistant_message("Done.")
     trace = stored(
         1,
@@ -56,7 +56,7 @@ def test_each_message_is_told_once_and_words_said_twice_are_told_twice():
     ]
 
 
-def test_conversations_part_at_what_was_done_before_what_was_said():
+def test_the_first_difference_prefers_tool_calls_to_messages():
     def said(trace, greeting, action):
         return list(
             turns(stored(trace, chat(trace, 2, [YES], assistant_message(greeting)), chat(trace, 3, [], action)))

@@ -4,7 +4,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import CostQuery
+from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.store import Store
 from support.spans import NOON, SECOND, call, keep, select, span, task, total
 
@@ -24,7 +24,7 @@ def counted():
 @ARRANGEMENTS
 @pytest.mark.parametrize("marks", [{"gen_ai.is_streaming": True}, {}])
 @pytest.mark.parametrize("is_outer", [True, False])
-def test_openllmetrys_count_of_a_stream_gives_way_to_the_right_one(parent, marks, is_outer):
+def test_openllmetrys_count_of_a_stream_is_replaced_by_the_correct_report(parent, marks, is_outer):
     reports = [
         {"tokens": (1000, 104), "more": ID | marks, "scope": OPENLLMETRY},
         {"tokens": (1000, 100), "more": ID, "scope": ANTHROPIC},
@@ -36,7 +36,7 @@ def test_openllmetrys_count_of_a_stream_gives_way_to_the_right_one(parent, marks
 
 @ARRANGEMENTS
 @pytest.mark.parametrize(("outer", "inner"), [(UNREAD, {}), ({}, UNREAD)])
-def test_a_count_that_was_not_read_stays_a_doubt(parent, outer, inner):
+def test_a_count_that_was_not_read_keeps_the_call_inexact(parent, outer, inner):
     keep(task(1), call(1, 2, 1, more=outer, seconds=2), call(1, 3, parent, more=inner, scope=OTHER))
     assert counted() == [{"output_tokens": 100, "inexact": "gen_ai.usage.video_frames"}]
 
@@ -75,7 +75,7 @@ def test_a_span_without_usage_repeats_a_call_of_its_model_and_time(silent, calls
         (OTHER, ["researcher"], {"researcher": 1}),
     ],
 )
-def test_a_frameworks_own_name_for_an_agent_gives_way_to_the_tasks(scope, agents, billed):
+def test_the_tasks_name_replaces_a_frameworks_agent_name(scope, agents, billed):
     keep(task(1, scope=scope))
     for n, name in enumerate(agents):
         keep(span(1, 10 + n, 1, {names.OPERATION: "invoke_agent", names.AGENT: name}), call(1, 20 + n, 10 + n))
