@@ -137,16 +137,11 @@ class LocalBackend:
             yield
 
 
-def server_url() -> str:
-    """Return the value of CHECKREIN_URL, or an empty string."""
-    return os.environ.get(URL_VARIABLE, "").strip()
-
-
 def current_backend() -> Backend:
     """Return the backend for the server at CHECKREIN_URL, or for the current workspace if that is not set."""
     if _fixed:
         return _fixed
-    if url := server_url():
+    if url := os.environ.get(URL_VARIABLE, "").strip():
         return _remote(url, key_override.get() or os.environ.get(KEY_VARIABLE, "").strip())
     return _local(current_workspace())
 

@@ -7,7 +7,9 @@ Start at `serve.py`, which sets the process up, and `routes.py`, which lists the
 - `tasks_api/` is the REST API for hosted agents. Add a new REST route there.
 - `access.py`, `limits.py` and `errors.py` apply to every request, through `context.py`.
 - `metrics.py` builds /metrics, and `jobs.py` lists the periodic jobs.
-- `ingest_only.py` is for extra receivers in front of ClickHouse.
+- `destination.py` is where the routes store data: a workspace, or ClickHouse alone with `ingest_only.py`.
 """
 
-__all__: list[str] = []
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

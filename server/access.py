@@ -5,14 +5,13 @@ A server that requires no keys accepts requests only from programs on this machi
 
 import base64
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from ..core.access import Caller
-from ..core.backend import use
 from ..core.errors import AccessError
-from ..core.keys import Keys
+from ..core.keys import Key
 from ..core.wire import LOGIN_HEADER
 from ..core.workspace import KEY_VARIABLE
 from .errors import KeyNeededError
@@ -25,6 +24,7 @@ class Access:
     """Decides whether a request may reach the server, and identifies its caller."""
 
     needs_keys: bool
+    find_key: Callable[[str], Key | None]  # returns the active key that has a secret
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
         """Raise AccessError for a request from another site's page or, without keys, one that is not from localhost.
@@ -45,7 +45,7 @@ class Access:
     def caller(self, headers: Mapping[str, str]) -> Caller:
         """Return the caller of a request. Without keys it is a user of this machine, who has every scope."""
         secret = _parse_secret(headers.get("authorization", ""))
-        key = None if secret is None else use(Keys).find(secret)
+        key = None if secret is None else self.find_key(secret)
         if not self.needs_keys:
             return Caller(key.name, has_key=True) if key else Caller(unquote(headers.get(LOGIN_HEADER, "localhost")))
         if secret is None:

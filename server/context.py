@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ..core.access import Caller, KeyScope, check_scopes
 from .access import Access
+from .destination import Destination, WorkspaceDestination
 from .errors import http_error_response
 from .limits import RequestExecutor
 
@@ -25,6 +26,7 @@ class ServerContext:
 
     access: Access
     executor: RequestExecutor
+    destination: Destination = field(default_factory=WorkspaceDestination)
     is_closing: bool = False
 
     async def handle(self, handler: Handler, request: Request) -> Response:

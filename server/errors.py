@@ -60,8 +60,8 @@ _STATUSES = (  # the first class that matches applies
 )
 _EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_SECONDS)}}
 
-for _, _status, _ in _STATUSES:
-    REFUSED_REQUESTS.labels(_status)  # start at 0, since Prometheus sees no increase in a series' first sample
+for _row in _STATUSES:
+    REFUSED_REQUESTS.labels(_row[1])  # start at 0, since Prometheus sees no increase in a series' first sample
 
 
 def report_error(cause: Exception, route: str) -> ErrorResponse:

@@ -1,110 +1,137 @@
-"""A receiver with no workspace. It writes to ClickHouse, by the keys and rules of the server that has the catalog."""
+"""`checkrein serve --ingest-only`: an extra receiver that has no workspace, and writes straight to ClickHouse.
+
+It gets its API keys and privacy rules from the main server, which has the catalog, and refreshes them periodically.
+"""
+
+from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import TYPE_CHECKING, cast
 
-from ..core.backend import current_backend, server_url
+from ..core.backend import current_backend
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
 from ..core.keys import Key, Keys, hash_secret
 from ..core.service import S, Service, operation
 from ..core.workspace import KEY_VARIABLE, URL_VARIABLE, current_workspace
 from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
-from ..tracing.privacy.filters import filter_for_rules, workspace_filter
+from ..tracing.ingest import Ingested
+from ..tracing.privacy.filters import PrivacyFilter, filter_for_rules, workspace_filter
 from ..tracing.privacy.rules import PrivacyRules
-from ..tracing.rows import Row
-from ..tracing.scores import Score
 from ..tracing.span import Span
-from ..tracing.store import SpanWriter, Store
-from ..tracing.store.storages import open_clickhouse
-from ..tracing.store.writer import row_batches
+from ..tracing.store import SpanWriter, open_clickhouse
 
-TRUSTED_SECONDS = 600  # for which spans are still taken while the main server is away
+if TYPE_CHECKING:
+    from ..tracing.clickhouse.storage import ClickHouseStorage
+
+REFRESH_SECONDS = 5
+CONFIG_TTL_SECONDS = 600  # how long a receiver keeps working while the main server is unreachable
 
 
 @dataclass(frozen=True)
-class Terms:
-    keys: dict[str, Key]  # those in use, by the hashes of their secrets
+class ReceiverConfig:
+    """What a receiver needs to know from the main server."""
+
+    keys: dict[str, Key]  # the active keys, by the hashes of their secrets
     rules: PrivacyRules
-    has_function: bool
-    database: str | None
+    has_function: bool  # whether the main server also redacts with a user's function
+    database: str | None  # the ClickHouse database that the main server reads
 
 
 class Receivers(Service):
+    """The main server's service for its ingest-only receivers."""
+
     @operation()
-    def terms(self) -> Terms:
+    def config(self) -> ReceiverConfig:
         url, workspace = store_url(), self.workspace
         rules, has_function = workspace_filter(workspace).rules, bool(workspace.settings.privacy.function)
         database = open_clickhouse(workspace, url).round_log.server.database if url else None
-        return Terms(Keys(workspace).by_digest(), rules, has_function, database)
+        return ReceiverConfig(Keys(workspace).by_digest(), rules, has_function, database)
 
 
 class IngestOnly:
-    """A backend that stands for the little of `Keys` and `Store` that taking in spans and scores needs."""
+    """The `Destination` of an ingest-only server. Its only service is a `SpanWriter`."""
 
     def __init__(self) -> None:
-        if not (server_url() and store_url()):
+        main_server = current_backend()
+        if not (main_server.urls and store_url()):
             raise CheckreinError(
-                f"--ingest-only needs {STORE_VARIABLE}, and the main server's address and an admin key of it "
-                f"in {URL_VARIABLE} and {KEY_VARIABLE}."
+                f"--ingest-only needs {STORE_VARIABLE}, the main server's address in {URL_VARIABLE}, "
+                f"and an admin key of that server in {KEY_VARIABLE}."
             )
-        self._main = current_backend().open(Receivers)
+        self._main = main_server.open(Receivers)
         self._storage = open_clickhouse(current_workspace(), store_url())
         self.name = f"ClickHouse at {self._storage.name}"
         self.refresh()
-        self._storage.backlog()  # makes the tables, or says why it cannot
 
     def refresh(self) -> None:
-        terms, workspace = self._main.terms(), current_workspace()
-        if terms.database != self._storage.round_log.server.database:
+        """Fetch the main server's current keys and privacy rules."""
+        config, workspace = self._main.config(), current_workspace()
+        if config.database != self._storage.round_log.server.database:
             raise CheckreinError(f"The main server does not read {self.name}. Give both the same {STORE_VARIABLE}.")
         function = workspace.settings.privacy.function
-        if terms.has_function and not function:
-            self._trusted_until = 0.0
+        if config.has_function and not function:
+            self._expires_at = 0.0
             raise CheckreinError(
-                "The main server redacts with a function, and code is never fetched. "
-                "Name the same one here, under [privacy] in checkrein.toml."
+                "The main server redacts with a function, and a receiver never fetches code. "
+                "Name the same function here, under [privacy] in checkrein.toml."
             )
-        self._keys, self._guard = (
-            terms.keys,
-            filter_for_rules(terms.rules, function, workspace.project if function else Path()),
-        )
-        self._trusted_until = time.monotonic() + TRUSTED_SECONDS
+        privacy_filter = filter_for_rules(config.rules, function, workspace.project if function else Path())
+        self._keys, self._writer = config.keys, _ReceiverWriter(self._storage, privacy_filter)
+        self._expires_at = time.monotonic() + CONFIG_TTL_SECONDS
+
+    def prepare(self) -> None:
+        self._storage.backlog()  # creates the tables
 
     def open(self, service: type[S]) -> S:
-        if time.monotonic() > self._trusted_until:
-            raise UnavailableError("This receiver lacks the main server's current keys and rules. Its log says why.")
-        return cast(S, self) if service in (Keys, SpanWriter, Store) else self.__getattr__(service.__name__)
+        self._check_config_is_current()
+        if service is not SpanWriter:
+            raise _not_served(service.__name__)
+        return cast(S, self._writer)
 
-    def find(self, secret: str) -> Key | None:
+    def find_key(self, secret: str) -> Key | None:
+        self._check_config_is_current()
         return self._keys.get(hash_secret(secret))
 
-    def issued(self) -> list[Key]:
-        return list(self._keys.values())
-
-    def append(self, spans: list[Span]) -> None:
-        self.append_rows(self.rows_for(spans))
-
-    def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
-        return row_batches(self._guard.spans(spans))
-
-    def append_rows(self, batches: Iterable[list[Row]]) -> None:
-        for rows in batches:
-            self._storage.deliver(rows)
-
-    def add_scores(self, scores: list[Score]) -> None:
-        now_ns = time.time_ns()
-        self._storage.scores.add(self._guard.score(replace(each, time_ns=min(each.time_ns, now_ns))) for each in scores)
+    def has_keys(self) -> bool:
+        return bool(self._keys)
 
     def check_health(self) -> None:
+        self._check_config_is_current()
         self._storage.check_health()
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise NotFoundError(f"This server only takes in spans and scores. Ask the main server for {name}.")
+    def _check_config_is_current(self) -> None:
+        if time.monotonic() > self._expires_at:
+            raise UnavailableError("This receiver lacks the main server's current keys and rules. Its log says why.")
 
 
-def refresh() -> None:
-    """For a receiver's timer."""
-    cast(IngestOnly, current_backend()).refresh()
+class _ReceiverWriter(SpanWriter):
+    """A writer that applies the main server's privacy rules, and never touches a workspace."""
+
+    def __init__(self, storage: ClickHouseStorage, privacy_filter: PrivacyFilter) -> None:
+        super().__init__(current_workspace())
+        self._storage, self._privacy_filter = storage, privacy_filter
+
+    @property
+    def privacy_filter(self) -> PrivacyFilter:
+        return self._privacy_filter
+
+    def write(self, ingested: Ingested) -> None:
+        for rows in ingested.row_batches:
+            self._storage.deliver(rows)
+        if ingested.scores:
+            self._storage.scores.add(ingested.scores)
+
+    def append_replay(self, spans: list[Span]) -> None:
+        raise _not_served("append_replay")  # its check needs the catalog
+
+    def privacy(self) -> PrivacyRules:
+        raise _not_served("privacy")  # this copy of the rules may be out of date
+
+    def redact(self, texts: list[str]) -> list[str]:
+        raise _not_served("redact")
+
+
+def _not_served(name: str) -> NotFoundError:
+    return NotFoundError(f"This server only takes in spans and scores. Ask the main server for {name}.")

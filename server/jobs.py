@@ -5,7 +5,7 @@ To add one, add a line to `JOBS`.
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -22,10 +22,13 @@ logger = logging.getLogger("checkrein.server")
 
 
 class PeriodicJob(NamedTuple):
-    """A function that the server calls repeatedly. `name` is its label in the metrics and the log."""
+    """A function that the server calls repeatedly, and that must be safe to kill at any moment.
+
+    `name` is the job's label in the metrics and the log.
+    """
 
     name: str
-    function: str  # `module:name`, called with no arguments. It must be safe to kill at any moment.
+    function: str | Callable[[], object]  # `module:name` is imported at the first run
     pause_seconds: float
 
 
@@ -38,7 +41,6 @@ JOBS = [
     PeriodicJob("memory", "checkrein.server.process:free_memory", 5),
     PeriodicJob("judge", "checkrein.server.jobs:judge_live_traces", 30),
 ]
-INGEST_ONLY_JOBS = [PeriodicJob("terms", "checkrein.server.ingest_only:refresh", 5)]
 
 
 @contextmanager
@@ -59,7 +61,8 @@ def _repeat(job: PeriodicJob, stopping: threading.Event) -> None:
     while not stopping.wait(pause):
         pause = job.pause_seconds
         try:
-            lazy_import(job.function)()
+            function = lazy_import(job.function) if isinstance(job.function, str) else job.function
+            function()
         except Exception as error:
             failed.inc()
             logger.error(

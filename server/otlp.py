@@ -21,11 +21,11 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from ..core.access import check_scopes
-from ..core.backend import use
 from ..core.errors import CheckreinError
-from ..tracing.ingest.pipeline import Encoding, decode_logs, decode_traces
+from ..tracing.ingest import Encoding, OtlpRequest, ingest
 from ..tracing.store import SpanWriter
 from .context import ServerContext
+from .destination import Destination
 from .errors import RETRY_SECONDS, ErrorResponse, report_error
 from .limits import check_json, check_protobuf
 from .server_metrics import OTLP_RECORDS, OTLP_SECONDS
@@ -48,7 +48,7 @@ _DECODING = threading.Lock()
 logger = logging.getLogger("checkrein.server")
 
 
-def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
+def receive(destination: Destination, signal: Signal, body: bytes, encoding: Encoding) -> Message:
     """Store an export request's records, and return the response. Every accepted record is on disk by then."""
     if signal == "metrics":
         return ExportTraceServiceResponse()  # every signal's empty response has the same encoding
@@ -57,24 +57,20 @@ def receive(signal: Signal, body: bytes, encoding: Encoding) -> Message:
             check_json(body)
         else:
             check_protobuf(body, (TracesData if signal == "traces" else LogsData).DESCRIPTOR)
-        writer = use(SpanWriter)
+        writer = destination.open(SpanWriter)
         with _DECODING:
-            decoded = (decode_traces if signal == "traces" else decode_logs)(body, encoding)
-            batches = writer.rows_for(decoded.spans)
-            first = list(itertools.islice(batches, 1))  # seldom are there more
-        writer.append_rows(itertools.chain(first, batches))
-        if decoded.scores:
-            writer.add_scores(decoded.scores)
-    OTLP_RECORDS.labels(signal, "kept").inc(len(decoded.spans) + (len(decoded.scores) if signal == "logs" else 0))
-    OTLP_RECORDS.labels(signal, "rejected").inc(decoded.rejected)
-    if not decoded.reason:
+            ingested = ingest(OtlpRequest(signal, body, encoding), writer.privacy_filter)
+        writer.write(ingested)
+    OTLP_RECORDS.labels(signal, "kept").inc(ingested.row_count + (len(ingested.scores) if signal == "logs" else 0))
+    OTLP_RECORDS.labels(signal, "rejected").inc(ingested.rejected)
+    if not ingested.reason:
         return ExportTraceServiceResponse()
     # Python's exporters do not log a partial success, so the server does.
-    logger.warning(decoded.reason, extra={"signal": signal, "rejected": decoded.rejected})
+    logger.warning(ingested.reason, extra={"signal": signal, "rejected": ingested.rejected})
     if signal == "traces":
-        spans = ExportTracePartialSuccess(rejected_spans=decoded.rejected, error_message=decoded.reason)
+        spans = ExportTracePartialSuccess(rejected_spans=ingested.rejected, error_message=ingested.reason)
         return ExportTraceServiceResponse(partial_success=spans)
-    records = ExportLogsPartialSuccess(rejected_log_records=decoded.rejected, error_message=decoded.reason)
+    records = ExportLogsPartialSuccess(rejected_log_records=ingested.rejected, error_message=ingested.reason)
     return ExportLogsServiceResponse(partial_success=records)
 
 
@@ -94,7 +90,7 @@ def grpc_server(server: ServerContext) -> grpc.aio.Server:
         try:
             check_scopes(access.caller(dict(context.invocation_metadata() or ())).scopes, ["ingest"])
             async with executor.read_body(first_message(messages)) as body:
-                answer = await executor.run("batches", lambda: receive(signal, body, "protobuf"))
+                answer = await executor.run("batches", lambda: receive(server.destination, signal, body, "protobuf"))
         except Exception as error:
             response = report_error(error, _GRPC_SERVICES[signal])
             await context.abort(grpc.StatusCode[response.grpc_code], str(response.error), _retry_metadata(response))

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from ..core.backend import use
 from ..core.errors import CheckreinError, format_validation_error
 from ..tracing import names
+from .destination import Destination
 from .process import lazy_import
 
 
@@ -22,7 +22,7 @@ class PromptRequest(BaseModel):
     variables: dict[str, JsonValue] | None = None
 
 
-def serve_prompt(body: bytes) -> tuple[dict[str, Any], int]:
+def serve_prompt(destination: Destination, body: bytes) -> tuple[dict[str, Any], int]:
     """Return the response's body and status. A canary assignment is on disk before this returns."""
     lazy_import("checkrein.versions.traffic")
     from ..versions.arms import assign, takes_part
@@ -35,11 +35,11 @@ def serve_prompt(body: bytes) -> tuple[dict[str, Any], int]:
             f"{format_validation_error(error)[:1000]}. "
             'Ask with {"prompt": "support@production", "trace_id": "<32 hex digits>", "user": "u7"}.'
         ) from error
-    route = use(Traffic).route(request.prompt)
+    route = destination.open(Traffic).route(request.prompt)
     prompt, rollout, assignment = route.prompt, route.rollout, None
     if rollout and rollout.share and route.candidate and request.trace_id and takes_part(rollout, request.env):
         assignment = assign(rollout, request.trace_id.lower(), request.user, request.conversation)
-        use(Traffic).record([assignment])
+        destination.open(Traffic).record([assignment])
         prompt = route.candidate if assignment.canary else prompt
     attributes = {names.PROMPT_NAME: prompt.name, names.PROMPT_VERSION: prompt.version}
     reply = {

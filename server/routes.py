@@ -15,14 +15,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..core.access import AGENT_SCOPES, called_by, check_scopes
-from ..core.backend import use
 from ..core.jsontext import to_json
-from ..core.keys import Keys
 from ..core.wire import JSON
-from ..tracing.ingest.pipeline import Encoding
-from ..tracing.store import Store
+from ..tracing.ingest import Encoding
 from . import scores_api
 from .context import Handler, ServerContext
+from .destination import Destination
 from .errors import PROTOBUF, UnsupportedError, media_type, message_response, not_found, wrong_method
 from .limits import SMALL_BYTES, PoolName, check_json
 from .metrics import CONTENT_TYPE, Metrics, server_metrics_text
@@ -61,20 +59,21 @@ def create_app(context: ServerContext, *, ingest_only: bool = False) -> Starlett
 
 class _Handlers:
     def __init__(self, context: ServerContext, ingest_only: bool) -> None:
-        self._context, self._executor = context, context.executor
+        self._context, self._executor, self._destination = context, context.executor, context.destination
         self._metrics_text = server_metrics_text if ingest_only else Metrics().text
 
     async def otlp(self, signal: Signal, request: Request) -> Response:
         self._context.authorize(request, ["ingest"])
         if not (encoding := _ENCODINGS.get(media_type(request))):
             raise UnsupportedError(f"The Content-Type {media_type(request)!r} is not read. Use {PROTOBUF} or {JSON}.")
-        reply = await self._process_body(request, "batches", lambda body: receive(signal, body, encoding))
+        process = functools.partial(receive, self._destination, signal, encoding=encoding)
+        reply = await self._process_body(request, "batches", process)
         return message_response(request, reply)
 
-    async def json(self, respond: Callable[[bytes], tuple[object, int]], request: Request) -> Response:
-        """Serve a JSON route of the ingest scope. `respond` takes the body, and returns a document and a status."""
+    async def json(self, respond: Callable[[Destination, bytes], tuple[object, int]], request: Request) -> Response:
+        """Serve a JSON route of the ingest scope. `respond` returns the response's document and status."""
         self._context.authorize(request, ["ingest"])
-        document, status = await self._process_body(request, "agents", respond)
+        document, status = await self._process_body(request, "agents", functools.partial(respond, self._destination))
         return Response(to_json(document), status, media_type=JSON)
 
     async def operation(self, request: Request) -> Response:
@@ -86,7 +85,8 @@ class _Handlers:
         def call(body: bytes) -> tuple[bytes, str]:
             check_json(body)
             with called_by(caller):
-                return operation.encode_result(getattr(use(service), name)(**operation.decode_arguments(body)))
+                method = getattr(self._destination.open(service), name)
+                return operation.encode_result(method(**operation.decode_arguments(body)))
 
         pool: PoolName = "agents" if AGENT_SCOPES & operation.scopes else "reports"
         content, content_type = await self._process_body(request, pool, call)
@@ -98,8 +98,7 @@ class _Handlers:
         return Response(text, media_type=CONTENT_TYPE)
 
     async def health(self, request: Request) -> Response:
-        await self._executor.run("agents", use(Keys).issued)  # any read shows that the catalog can be used
-        await self._executor.run("agents", use(Store).check_health)
+        await self._executor.run("agents", self._destination.check_health)
         return Response(b'{"status":"ok"}', media_type=JSON)
 
     async def _process_body(self, request: Request, pool: PoolName, process: Callable[[bytes], T]) -> T:

@@ -13,16 +13,13 @@ from dataclasses import dataclass
 import uvicorn
 from grpc.aio import Server as GrpcServer
 
-from ..core.backend import set_backend, use
 from ..core.errors import CheckreinError
-from ..core.keys import Keys
 from ..core.workspace import URL_VARIABLE, current_workspace
-from ..tracing.clickhouse.address import store_url
-from ..tracing.store.storages import open_clickhouse
 from .access import Access
 from .context import ServerContext
-from .ingest_only import IngestOnly
-from .jobs import INGEST_ONLY_JOBS, JOBS, running_jobs
+from .destination import Destination, WorkspaceDestination
+from .ingest_only import REFRESH_SECONDS, IngestOnly
+from .jobs import JOBS, PeriodicJob, running_jobs
 from .limits import RequestExecutor
 from .otlp import grpc_server
 from .process import log_as_json, tune_process
@@ -81,23 +78,23 @@ def serve(
         ready: Called once the server is listening.
     """
     tune_process()
-    workspace = current_workspace()
-    settings = workspace.settings  # report a bad setting now, and not at each request
-    agents = [] if ingest_only else list(settings.targets)
+    settings = current_workspace().settings  # report a bad setting now, and not at each request
+    destination: Destination
     if ingest_only:
-        set_backend(receiver := IngestOnly())
-        location = receiver.name
+        destination = receiver = IngestOnly()
+        agents, jobs = [], [PeriodicJob("terms", receiver.refresh, REFRESH_SECONDS)]
     else:
         os.environ.pop(URL_VARIABLE, None)
-        location = str(workspace.home)
+        destination, agents, jobs = WorkspaceDestination(), list(settings.targets), JOBS
     family, address = _resolve(host)
-    access = Access(needs_keys=require_keys or not ipaddress.ip_address(address).is_loopback)
-    if access.needs_keys and all(key.revoked_ns for key in use(Keys).issued()):
+    needs_keys = require_keys or not ipaddress.ip_address(address).is_loopback
+    if needs_keys and not destination.has_keys():
+        owner = "the main server" if ingest_only else destination.name
         raise CheckreinError(
-            f"Serving on {host} needs API keys here, and {'the main server' if ingest_only else location} has none. "
+            f"Serving on {host} needs API keys here, and {owner} has none. "
             "Make one with `checkrein keys create NAME --scope ingest`, and start again."
         )
-    context = ServerContext(access, RequestExecutor(max_body_bytes))
+    context = ServerContext(Access(needs_keys, destination.find_key), RequestExecutor(max_body_bytes), destination)
     config = uvicorn.Config(
         create_app(context, ingest_only=ingest_only),
         http="httptools",
@@ -120,18 +117,14 @@ def serve(
         grpc = http.grpc = grpc_server(context)
         _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC's own error gives no cause
         ports = listener.getsockname()[1], grpc.add_insecure_port(f"{name}:{grpc_port}")
-        if not ingest_only:
-            with workspace.catalog.write():  # creates the workspace, or raises
-                pass
-            if store_url():
-                open_clickhouse(workspace, store_url()).claim()
+        destination.prepare()
         log_as_json()
         await grpc.start()
         url, grpc_url = (f"http://{name}:{number}" for number in ports)
-        listening = ServerInfo(address, url, grpc_url, location, access.needs_keys, agents)
+        listening = ServerInfo(address, url, grpc_url, destination.name, needs_keys, agents)
         logger.info("Listening.", extra=vars(listening))
         ready(listening)
-        with running_jobs(INGEST_ONLY_JOBS if ingest_only else JOBS):
+        with running_jobs(jobs):
             await http.serve([listener])
 
     loop = config.get_loop_factory()  # uvloop's, which takes the GIL less often while it reads a large body

@@ -4,8 +4,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys
-from checkrein.tracing.storage.file_storage import MIN_SEGMENT_SPANS
-from checkrein.tracing.storage.manifest import read_manifest
+from checkrein.tracing.storage import MIN_SEGMENT_SPANS, read_manifest
 from checkrein.tracing.store import Store
 from support.commands import checkrein, checkrein_json
 from support.otlp import as_message, send, send_by_grpc

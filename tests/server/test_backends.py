@@ -10,14 +10,12 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, NotFoundError
 from checkrein.core.keys import Keys
-from checkrein.evals.runs.run_log import RunLog
-from checkrein.evals.runs.trial import RunInfo, Trial
-from checkrein.harness import get_prompt
-from checkrein.tracing.queries.records import CostQuery, Filter, ScoreBound, TraceQuery
+from checkrein.evals.runs import RunInfo, RunLog, Trial
+from checkrein.harness import Prompt, get_prompt
+from checkrein.tracing.queries import CostQuery, Filter, ScoreBound, TraceQuery
 from checkrein.tracing.scores import Score
 from checkrein.tracing.store import SpanWriter, Store
-from checkrein.versions.prompt import Example, Prompt
-from checkrein.versions.registry import PromptRegistry
+from checkrein.versions import Example, PromptRegistry
 from support.spans import call, keep, select, task, total, trace_id
 
 pytestmark = pytest.mark.usefixtures("backend")

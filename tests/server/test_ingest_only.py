@@ -28,6 +28,9 @@ def test_a_receiver_stores_by_the_main_servers_keys_and_rules(clickhouse_url, pr
 
             assert [status(scope) for scope in ("ingest", "read", None)] == [200, 403, 401]
             assert receiver.request("/api/Store/uncompacted_spans", {}).status == 404
+            assert receiver.request("/v1/prompts", {"prompt": "support"}).status == 404
+            assert receiver.request("/api/SpanWriter/append_replay", {"spans": []}).status == 404
+            assert receiver.request("/api/SpanWriter/append", {"spans": []}).status == 200
             assert b"checkrein_otlp_records" in receiver.request("/metrics").data
             Keys(main.workspace).revoke("ingest")
             eventually(lambda: status("ingest") == 401)

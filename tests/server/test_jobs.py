@@ -1,7 +1,6 @@
 from pkgutil import resolve_name
 
-from checkrein.server.jobs import JOBS, PeriodicJob, running_jobs
-from checkrein.server.server_metrics import REGISTRY
+from checkrein.server import JOBS, REGISTRY, PeriodicJob, running_jobs
 from support.server import eventually
 
 

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.tracing.queries.records import TraceQuery
+from checkrein.tracing.queries import TraceQuery
 from checkrein.tracing.store import Store, load_trace
 from support.senders import run_offline, senders_python
 from support.spans import call, keep, task, trace_id

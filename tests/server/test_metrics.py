@@ -6,9 +6,9 @@ import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from checkrein.server.counters import MAX_DAILY_LABEL_SETS
+from checkrein.server import MAX_DAILY_LABEL_SETS
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.store import Store
 from support.otlp import send
 from support.outside import program

@@ -16,7 +16,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from checkrein.core.errors import TooLargeError
-from checkrein.server.otlp import receive
+from checkrein.server import WorkspaceDestination, receive
 from checkrein.tracing.store import Store
 from support.commands import checkrein
 from support.otlp import PROTOBUF, as_json, as_message, send, send_by_grpc
@@ -256,6 +256,8 @@ def test_protobuf_messages_are_counted_before_they_are_parsed(monkeypatch):
     def with_events(count):
         return field(1, field(2, field(2, name + b"\x5a\0" * count)))
 
-    assert receive("traces", with_events(97), "protobuf").partial_success.rejected_spans == 1  # it has no ids
+    assert (
+        receive(WorkspaceDestination(), "traces", with_events(97), "protobuf").partial_success.rejected_spans == 1
+    )  # it has no ids
     with pytest.raises(TooLargeError):
-        receive("traces", with_events(98), "protobuf")
+        receive(WorkspaceDestination(), "traces", with_events(98), "protobuf")

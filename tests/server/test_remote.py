@@ -12,11 +12,10 @@ from checkrein.core import remote
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.wire import adapter, operations
-from checkrein.harness import get_prompt
-from checkrein.server.services import SERVICES
+from checkrein.harness import Prompt, get_prompt
+from checkrein.server import SERVICES
 from checkrein.tracing.store import SpanWriter, Store
-from checkrein.versions.prompt import Prompt
-from checkrein.versions.registry import PromptRegistry
+from checkrein.versions import PromptRegistry
 from support.commands import checkrein, checkrein_json, python
 from support.outside import CHECKOUT
 from support.server import Server

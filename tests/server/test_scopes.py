@@ -12,11 +12,15 @@ import urllib3
 
 from checkrein.core.keys import Keys
 from checkrein.core.wire import operations
-from checkrein.server.access import Access
-from checkrein.server.context import ServerContext
-from checkrein.server.limits import RequestExecutor
-from checkrein.server.routes import TASKS_API_PATHS, create_app
-from checkrein.server.services import SERVICES
+from checkrein.server import (
+    SERVICES,
+    TASKS_API_PATHS,
+    Access,
+    RequestExecutor,
+    ServerContext,
+    WorkspaceDestination,
+    create_app,
+)
 from checkrein.server.tasks_api import TasksApi
 from support.server import SCOPES, Server
 
@@ -42,7 +46,7 @@ OPERATIONS = {
     },
     "PromptRegistry": {"ingest read": "get", "read": "versions", ADMIN: "add label"},
     "RateLimits": {"ingest": "correct take"},
-    "Receivers": {ADMIN: "terms"},
+    "Receivers": {ADMIN: "config"},
     "SampleLog": {"ingest+read": "create label replace_label", "read": "load reviews", ADMIN: "delete"},
     "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start"},
     "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
@@ -136,13 +140,13 @@ def test_every_operation_has_a_row():
     served = [operations(resolve_name(service)) for service in SERVICES]
     assert {each.path.removeprefix("/api/") for service in served for each in service.values()} == set(RULES)
     root = Path(__file__).parents[2]
-    packages = ("core", "tracing", "harness", "evals", "server")
+    packages = ("core", "tracing", "versions", "harness", "evals", "rollouts", "server")
     source = "".join(file.read_text(encoding="utf-8") for each in packages for file in (root / each).rglob("*.py"))
     assert len(re.findall(r"^ +@operation\(", source, re.MULTILINE)) == len(RULES), "a service is not in SERVICES"
 
 
 def test_every_route_has_a_row():
-    context = ServerContext(Access(needs_keys=True), RequestExecutor(1))
+    context = ServerContext(Access(True, WorkspaceDestination().find_key), RequestExecutor(1))
     routes = [each for each in create_app(context).routes if each.path not in TASKS_API_PATHS]
     own = {f"{method} {each.path}" for each in routes for method in each.methods - {"HEAD"}}
     paths = TasksApi(context).openapi()["paths"]
@@ -162,6 +166,6 @@ def test_each_route_admits_only_its_scopes(check, route):
     check(*route.format(id="0" * 32).split(), *ROUTES[route])
 
 
-@pytest.mark.parametrize("name", ["Keys/by_digest", "SpanWriter/append_rows", "Store/__init__", "Watchdog/look"])
+@pytest.mark.parametrize("name", ["Keys/by_digest", "SpanWriter/write", "Store/__init__", "Watchdog/look"])
 def test_a_method_that_is_not_an_operation_is_not_served(check, name):
     check("POST", f"/api/{name}", ANY_KEY, 404)

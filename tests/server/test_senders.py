@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import run_dashboard
+from checkrein.dashboard import run_dashboard
 from checkrein.tracing import names
 from checkrein.tracing.store import Store
 from support.browser import browser

@@ -18,9 +18,16 @@ from checkrein.core.errors import AccessError, CheckreinError, ConflictError
 from checkrein.core.keys import Keys
 from checkrein.harness import Agent, Approval, Node, ScriptedModel, Workflow, control, tool
 from checkrein.harness.agent import load_task_agent
-from checkrein.harness.durable.admin import TaskAdmin
-from checkrein.harness.durable.journal import Journal
-from checkrein.harness.durable.records import HumanDecision, JournalEntry, LeaseRelease, Question, TaskStart, new_holder
+from checkrein.harness.durable import (
+    HumanDecision,
+    Journal,
+    JournalEntry,
+    LeaseRelease,
+    Question,
+    TaskAdmin,
+    TaskStart,
+    new_holder,
+)
 from checkrein.harness.requests import ToolResult
 from checkrein.tracing.span import Span
 from support import shop

@@ -10,18 +10,14 @@ from checkrein.core.backend import use, using_key
 from checkrein.core.errors import AccessError, CheckreinError
 from checkrein.core.keys import Keys
 from checkrein.evals import evaluate
-from checkrein.evals.judges.judge_log import JudgeLog, LiveGrade
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.evals.judges import JudgeLog, LiveGrade
+from checkrein.evals.runs import RunLog
 from checkrein.harness import Budget
-from checkrein.harness.durable.records import LeaseRelease, new_holder
-from checkrein.harness.memory.records import IndexedMemory, Memory, MemoryChanges
-from checkrein.harness.memory.store import MemoryStore
-from checkrein.harness.middleware.cache import CacheEntry, CacheLookup, CacheStore
-from checkrein.harness.middleware.daily_budget import DailySpending
+from checkrein.harness.durable import LeaseRelease, new_holder
+from checkrein.harness.memory import IndexedMemory, Memory, MemoryChanges, MemoryStore
+from checkrein.harness.middleware import CacheEntry, CacheLookup, CacheStore, DailySpending
 from checkrein.harness.requests import ToolResult
-from checkrein.harness.workers.dispatch import Dispatcher, LoadedTarget, RunEnding, RunEvent, WorkerReport
-from checkrein.harness.workers.queue import TaskQueue
-from checkrein.harness.workers.records import Submission
+from checkrein.harness.workers import Dispatcher, LoadedTarget, RunEnding, RunEvent, Submission, TaskQueue, WorkerReport
 from checkrein.tracing import names
 from checkrein.tracing.span import Span
 from checkrein.tracing.store import SpanWriter

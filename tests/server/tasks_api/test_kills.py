@@ -11,8 +11,7 @@ import pytest
 import urllib3
 
 from checkrein.core.keys import Keys
-from checkrein.harness.workers.queue import TaskQueue
-from checkrein.harness.workers.records import TaskSearch
+from checkrein.harness.workers import TaskQueue, TaskSearch
 from checkrein.tracing.store import Store
 from support.commands import CHECKREIN
 from support.hosting import WorkerProcess, name_targets
