@@ -82,7 +82,7 @@ def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict
         return {}
     plan, reasons = _plan(tuple(fields)), set[str]()
     counts = _first_counts(fields, plan, reasons)
-    for key in traits.unknown:  # one that only repeats a count is harmless
+    for key in traits.unknown:  # harmless if it only repeats a known count
         repeated = counts.get(read_name(key.rpartition("usage.")[2]).meaning)
         if read_count(attributes[key]) not in (None, 0, repeated):
             reasons.add(key)
@@ -284,7 +284,7 @@ def _complete_totals(counts: Counts, traits: _Traits, reasons: set[str]) -> bool
             reasons.add("reasoning above output")
     if cached > sent and _CACHE not in outside:
         reasons.add("cache above input")
-        if not (traits.is_ours or sent >= read == written):  # one reply reports the same tokens as read and written
+        if not (traits.is_ours or sent >= read == written):  # a reply may count the same tokens as read and written
             outside.add(_CACHE)
     for part in outside:
         counts[_WHOLE_OF[part]] = counts.get(_WHOLE_OF[part], 0) + parts[part]

@@ -251,7 +251,7 @@ def flush_all(seconds: float = math.inf) -> bool:
     """Flush every outbox, waiting at most `seconds`. Return whether everything was delivered."""
     deadline = time.monotonic() + seconds
     couriers = [thread for thread in threading.enumerate() if thread.name == RESPONSE_THREAD_NAME and thread.is_alive()]
-    for courier in couriers:  # first, since one that gets no answer hands its item to an outbox
+    for courier in couriers:  # first, because a send that fails puts its item in an outbox
         courier.join(deadline - time.monotonic() if deadline < math.inf else None)
     flushed = [outbox.flush(deadline) for outbox in list(_outboxes)]
     return all(flushed) and not any(courier.is_alive() for courier in couriers)
@@ -278,7 +278,7 @@ def _reset_all() -> None:
 
 atexit.register(flush_all)
 if hasattr(os, "register_at_fork"):
-    # A parent that turns into a daemon leaves by `os._exit`, which runs no exit handler.
+    # A parent that daemonizes exits through `os._exit`, which runs no exit handler.
     os.register_at_fork(before=_drain_all, after_in_child=_reset_all)
 
 

@@ -67,7 +67,7 @@ def _top(nodes: list[SpanNode]) -> Row:
 
 def _status(top: Row) -> str:
     if top.get("parent_id") and top.get("purpose"):
-        return "incomplete"  # a step of one of our tasks, which is still running or was killed
+        return "incomplete"  # a step of a checkrein task that is still running or was killed
     return top.get("status") or ("failed" if top["status_code"] == STATUS_ERROR else "completed")
 
 
@@ -79,7 +79,7 @@ def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
         if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
             defaults[column] = value
     if defaults["purpose"] in names.SIDE_PURPOSES and top.get("purpose") is None:
-        defaults["purpose"] = names.PRODUCTION  # a judge within a task does not make the task a judge's
+        defaults["purpose"] = names.PRODUCTION  # a judge's call inside a task does not change the task's purpose
     has_metadata = "metadata" in defaults
     columns = [column for column in INHERITED if column in defaults]
     for row, parent, _ in nodes:
