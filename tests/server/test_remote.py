@@ -12,11 +12,10 @@ from checkrein.core import remote
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.core.wire import adapter, operations
-from checkrein.harness import get_prompt
-from checkrein.server.services import SERVICES
+from checkrein.harness import Prompt, get_prompt
+from checkrein.server import SERVICES
 from checkrein.tracing.store import SpanWriter, Store
-from checkrein.versions.prompt import Prompt
-from checkrein.versions.registry import PromptRegistry
+from checkrein.versions import PromptRegistry
 from support.commands import checkrein, checkrein_json, python
 from support.outside import CHECKOUT
 from support.server import Server
@@ -132,7 +131,7 @@ def test_an_address_without_a_scheme_says_how_to_write_it(monkeypatch):
 @pytest.mark.parametrize(
     ("path", "body", "status", "words"),
     [
-        ("SpanWriter/_append_rows", {"rows": []}, 404, "no operation Store._append_rows"),
+        ("SpanWriter/_append_rows", {"rows": []}, 404, "no operation SpanWriter._append_rows"),
         ("Nothing/get", {}, 404, "no operation Nothing.get"),
         ("Store/trace", {}, 400, "missing a required argument: 'prefix'"),
         ("Store/trace", [1], 400, "a JSON object"),

@@ -1,15 +1,21 @@
-"""OTLP's protobuf messages as spans. Every ingested span passes here, so the usual case makes few calls."""
+"""Decodes OTLP's protobuf messages.
+
+This is the hot path of ingest, so the common case makes as few function calls as possible.
+"""
 
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from ...core.errors import CheckreinError
 from ..span import Attributes, Span, plain_value
 from .batch import (
+    MAX_NESTING,
     MAX_TEXT_LENGTH,
     RARE_FIELDS,
     BadRecordError,
@@ -24,7 +30,19 @@ from .batch import (
 _rare_values = attrgetter(*RARE_FIELDS)
 
 
+def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
+    """Add the records of a "traces" or "logs" request to `decoded`. Raise CheckreinError if it is not protobuf."""
+    try:
+        (read_traces if signal == "traces" else read_logs)(body, decoded)
+    except DecodeError as error:
+        raise CheckreinError(
+            f"The body is not an OTLP protobuf request ({error}). Check the content type and the compression, "
+            f"and that no value nests deeper than {MAX_NESTING}."
+        ) from error
+
+
 def read_traces(body: bytes, decoded: DecodedBatch) -> None:
+    """Add the spans of a traces message to `decoded`, rejecting the invalid ones."""
     for group in trace_pb2.TracesData.FromString(body).resource_spans:  # on the wire, the same as an export request
         for scoped in group.scope_spans:
             origin = None
@@ -37,6 +55,7 @@ def read_traces(body: bytes, decoded: DecodedBatch) -> None:
 
 
 def read_logs(body: bytes, decoded: DecodedBatch) -> None:
+    """Add the records of a logs message to `decoded`, rejecting the invalid ones."""
     for group in logs_pb2.LogsData.FromString(body).resource_logs:
         for scoped in group.scope_logs:
             origin = None
@@ -49,6 +68,7 @@ def read_logs(body: bytes, decoded: DecodedBatch) -> None:
 
 
 def _origin(group: Any, scoped: Any) -> tuple[Attributes, Attributes]:
+    """Return the resource and the scope of a group of records."""
     scope = present(
         name=scoped.scope.name,
         version=scoped.scope.version,
@@ -71,7 +91,7 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: Attributes) -> Span
         span.name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _attributes(span.attributes[:]),  # a list is quicker to go through
+        _attributes(span.attributes[:]),  # a list iterates faster
         status.code,
         status.message or None,
         span.kind,
