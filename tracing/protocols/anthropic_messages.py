@@ -185,6 +185,7 @@ class _MessagesReader(StreamReader):
     def __init__(self) -> None:
         super().__init__()
         self._head: Body = {}
+        self._has_counts = False
         self._blocks: dict[int, Body] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}  # by the block's index and field
 
@@ -206,6 +207,7 @@ class _MessagesReader(StreamReader):
         elif kind == "message_delta":
             usage = (self._head.get("usage") or {}) | without(event.get("usage") or {})  # the counts are cumulative
             self._head |= without(event, "type", "delta") | without(event["delta"]) | {"usage": usage}
+            self._has_counts = True
         elif kind == "message_stop":
             self.finished = "content" in self._head
         elif kind == "error":
@@ -213,7 +215,10 @@ class _MessagesReader(StreamReader):
         return ""
 
     def body(self) -> Body:
-        return self._head | {"content": [self._block(index) for index in sorted(self._blocks)]}
+        head = self._head
+        if not self._has_counts:  # the opening event's count of output tokens is only a placeholder
+            head = with_value(head, "usage.output_tokens", None)
+        return head | {"content": [self._block(index) for index in sorted(self._blocks)]}
 
     def _add_delta(self, index: int, delta: Body) -> str:
         block, kind = self._blocks[index], delta["type"]
