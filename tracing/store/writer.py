@@ -3,23 +3,17 @@
 An agent's process imports this module, so appending must work without DuckDB, pyarrow, pandas and NumPy.
 """
 
-from collections.abc import Iterable, Iterator
-
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_json
 from ...core.service import Service, operation
 from .. import names
-from ..cost.rates import NO_END
 from ..ingest.pipeline import Ingested, ingest
 from ..privacy.filters import PrivacyFilter, workspace_filter
 from ..privacy.rules import PrivacyRules
-from ..rows import Row, to_rows
 from ..scores import Score
 from ..span import Span
 from .maintenance import background_maintenance
 from .storages import storage_of
-
-MAX_SEGMENT_SPANS = 5_000
 
 
 class SpanWriter(Service):
@@ -45,16 +39,6 @@ class SpanWriter(Service):
             background_maintenance(self.workspace).start_if_due(storage.append(rows))
         if ingested.scores:
             storage.scores.add(ingested.scores)
-
-    def rows_for(self, spans: list[Span]) -> Iterator[list[Row]]:
-        """Redact spans and convert them to row batches. `append_rows` writes those."""
-        return row_batches(self.privacy_filter.spans(spans))
-
-    def append_rows(self, batches: Iterable[list[Row]]) -> None:
-        """Write batches of redacted rows, and start background maintenance if it is due."""
-        for rows in batches:
-            backlog = storage_of(self.workspace).append(rows)
-            background_maintenance(self.workspace).start_if_due(backlog)
 
     @operation("ingest", "read", split_argument="spans")
     def append_replay(self, spans: list[Span]) -> None:
@@ -87,17 +71,3 @@ class SpanWriter(Service):
     def redact(self, texts: list[str]) -> list[str]:
         """Return the texts as they would be stored."""
         return list(map(self.privacy_filter.text, texts))
-
-
-def row_batches(spans: list[Span]) -> Iterator[list[Row]]:
-    for start in range(0, len(spans), MAX_SEGMENT_SPANS):
-        yield list(map(_storable, to_rows(spans[start : start + MAX_SEGMENT_SPANS])))
-
-
-def _storable(row: Row) -> Row:
-    """OTLP's times are unsigned, and a number that its column cannot hold would break every later query."""
-    if not (0 <= row["start_ns"] < NO_END and 0 <= row["end_ns"] < NO_END):
-        row |= {column: min(max(row[column], 0), NO_END - 1) for column in ("start_ns", "end_ns")}
-    if not (0 <= row["otel_kind"] < 2**31 and 0 <= row["status_code"] < 2**31):
-        row |= {column: 0 for column in ("otel_kind", "status_code") if not 0 <= row[column] < 2**31}
-    return row
