@@ -250,11 +250,11 @@ class Outbox(Generic[T]):
 def flush_all(seconds: float = math.inf) -> bool:
     """Flush every outbox, waiting at most `seconds`. Return whether everything was delivered."""
     deadline = time.monotonic() + seconds
-    couriers = [thread for thread in threading.enumerate() if thread.name == RESPONSE_THREAD_NAME and thread.is_alive()]
-    for courier in couriers:  # first, because a send that fails puts its item in an outbox
-        courier.join(deadline - time.monotonic() if deadline < math.inf else None)
+    senders = [thread for thread in threading.enumerate() if thread.name == RESPONSE_THREAD_NAME and thread.is_alive()]
+    for sender in senders:  # first, because a send that fails puts its item in an outbox
+        sender.join(deadline - time.monotonic() if deadline < math.inf else None)
     flushed = [outbox.flush(deadline) for outbox in list(_outboxes)]
-    return all(flushed) and not any(courier.is_alive() for courier in couriers)
+    return all(flushed) and not any(sender.is_alive() for sender in senders)
 
 
 def _is_pool_worker() -> bool:
