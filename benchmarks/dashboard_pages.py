@@ -20,9 +20,8 @@ from playwright.sync_api import Page, sync_playwright
 
 from checkrein.core.backend import use
 from checkrein.core.messages import assistant_message
-from checkrein.dashboard.launch import Dashboard, run_dashboard
-from checkrein.evals.runs.run_log import RunLog
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.dashboard import Dashboard, run_dashboard
+from checkrein.evals.runs import RunInfo, RunLog, Trial
 from checkrein.harness import Prompt
 from checkrein.tracing import names
 from checkrein.tracing.genai import encode_input, encode_output

@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from serving import BATCH, IDLE_SECONDS, Figures, Server, environment, ingest_floor, megabytes, otlp_load, serving
 
-from checkrein.tracing.queries.records import TraceQuery
+from checkrein.tracing.queries import TraceQuery
 
 ROUNDS, CONNECTIONS = 3, 4
 NO_REDACTION = "[privacy]\nredact = []\n"

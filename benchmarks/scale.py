@@ -19,8 +19,8 @@ from serving import IDLE_SECONDS, Figures, serving
 
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
-from checkrein.tracing.queries.records import CostQuery, Filter, TraceQuery
-from checkrein.tracing.storage.manifest import read_manifest
+from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
+from checkrein.tracing.storage import read_manifest
 from checkrein.tracing.store import Store, load_trace
 
 INGESTED_SPANS = 100_000

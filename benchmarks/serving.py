@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from checkrein.core.remote import RemoteBackend
-from checkrein.tracing.queries.records import CostQuery
+from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.store import Store
 
 TOOLS = Path(__file__).resolve().parents[2] / "shared" / "tools"

@@ -19,8 +19,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.harness.models import ModelReply, ModelRequest
-from checkrein.harness.shadow import ShadowLog
-from checkrein.harness.shadow.live import shadows
+from checkrein.harness.shadow import ShadowLog, shadows
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.versions import PromptRegistry
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from serving import BATCH, COMMAND, Figures, Server, environment, megabytes, otlp_load, serving
 
-from checkrein.tracing.queries.records import CostQuery, Filter, TraceQuery
+from checkrein.tracing.queries import CostQuery, Filter, TraceQuery
 
 QUERY_PAUSE_SECONDS = 5
 PARTS = 5  # memory is reported for each fifth of the run

@@ -5,7 +5,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
-from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse
+from checkrein.tracing.clickhouse import ClickHouseClient as ClickHouse
 from support.clickhouse import running_clickhouse
 from support.embedders import embedder, real_embedder  # noqa: F401 (fixtures)
 from support.local_model import local_model, local_model_url  # noqa: F401 (fixtures)

@@ -21,12 +21,10 @@ from checkrein.cli.main import app
 from checkrein.core.backend import use
 from checkrein.core.settings import Settings
 from checkrein.harness.teams.team import TeamOptions
-from checkrein.server import prompts_api, scores_api
-from checkrein.server.context import ServerContext
-from checkrein.server.routes import create_app
+from checkrein.server import ServerContext, create_app, prompts_api, scores_api
 from checkrein.server.tasks_api import TasksApi
 from checkrein.tracing.store import Store
-from checkrein.versions.front_matter import FrontMatter
+from checkrein.versions import FrontMatter
 from support.public_api import documented_classes, documented_names
 from support.sources import PACKAGES
 

@@ -9,7 +9,7 @@ import pytest
 from checkrein.core.errors import CheckreinError
 from checkrein.evals.bills import compare_with_bill
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import Filter
+from checkrein.tracing.queries import Filter
 from support.commands import checkrein, checkrein_json
 from support.spans import at, call, keep, task
 

@@ -10,7 +10,7 @@ from checkrein.evals.judges import draw_sample
 from checkrein.evals.runs import RunInfo, Trial
 from checkrein.harness import Agent, Prompt, ScriptedModel, tool
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.tracing.sdk.observation import observe
+from checkrein.tracing.sdk import observe
 from checkrein.tracing.span import STATUS_ERROR
 from checkrein.versions import PromptRegistry
 from support.runs import store

@@ -8,7 +8,7 @@ from checkrein.core.messages import message_text
 from checkrein.evals.scorers import JudgedAnswer
 from checkrein.harness import Agent, Handoff, Peers, ScriptedModel
 from checkrein.tracing.store import load_trace
-from checkrein.tracing.traces.conversation import first_difference, turns
+from checkrein.tracing.traces import first_difference, turns
 from support.judging import command
 from support.pages import View
 from support.remembering import Assistant

@@ -17,8 +17,7 @@ from checkrein.server import counters, limits, tasks_api
 from checkrein.tracing.dialects import facts
 from checkrein.tracing.ingest import batch, pipeline
 from checkrein.tracing.sdk import outbox, tasks
-from checkrein.tracing.storage import snapshot
-from checkrein.tracing.storage.engine import MAX_SQL_SECONDS
+from checkrein.tracing.storage import MAX_SQL_SECONDS, snapshot
 from checkrein.tracing.store import service
 from support.manual import COMMANDS, PAGES, examples_of, find_command, page_id, prose_of
 from support.outside import CHECKOUT

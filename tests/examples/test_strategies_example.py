@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from checkrein.core.backend import use
-from checkrein.dashboard.launch import run_dashboard
-from checkrein.evals.runs.run import stored_runs
-from checkrein.evals.runs.run_log import RunLog
+from checkrein.dashboard import run_dashboard
+from checkrein.evals.runs import RunLog, stored_runs
 from support.browser import browser
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "strategies" / "compare.py"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse
+from checkrein.tracing.clickhouse import ClickHouseClient as ClickHouse
 from support.embedders import by_words
 from support.hosting import WorkerProcess
 from support.in_process import checkrein, checkrein_json

@@ -16,14 +16,12 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import warn_once
 from checkrein.core.workspace import current_workspace
+from checkrein.tracing.clickhouse import ClickHouseClient as ClickHouse
 from checkrein.tracing.clickhouse import storage as clickhouse_storage
-from checkrein.tracing.clickhouse.client import ClickHouseClient as ClickHouse
-from checkrein.tracing.queries.records import CostQuery, PruneRequest
-from checkrein.tracing.storage import compaction, segments
-from checkrein.tracing.storage.manifest import Outdated, list_segments
-from checkrein.tracing.store import Store, remapping
-from checkrein.tracing.store.maintenance import BackgroundMaintenance, maintenance_lock
-from checkrein.tracing.store.storages import storage_of
+from checkrein.tracing.queries import CostQuery, PruneRequest
+from checkrein.tracing.storage import compaction, list_segments, segments
+from checkrein.tracing.storage.manifest import Outdated
+from checkrein.tracing.store import BackgroundMaintenance, Store, maintenance_lock, remapping, storage_of
 from support.in_process import checkrein, checkrein_json
 from support.pages import View
 from support.spans import call, keep, select, trace_id

@@ -12,7 +12,7 @@ import uuid
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from checkrein.tracing.ingest.pipeline import decode_traces
+from checkrein.tracing.ingest import decode_traces
 
 from .model_server import events
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from checkrein.tracing.clickhouse.client import ClickHouseClient
+from checkrein.tracing.clickhouse import ClickHouseClient
 from support.outside import program
 
 

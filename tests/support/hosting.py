@@ -8,7 +8,7 @@ import subprocess
 import threading
 
 from checkrein.harness import Agent, ScriptedModel
-from checkrein.harness.workers.worker import TaskWorker
+from checkrein.harness.workers import TaskWorker
 from support.commands import CHECKREIN
 
 

@@ -8,7 +8,7 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from checkrein.tracing.ingest.otlp_json import encode_traces
+from checkrein.tracing.ingest import encode_traces
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 

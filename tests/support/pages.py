@@ -9,7 +9,7 @@ import streamlit.config
 from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 
-from checkrein.dashboard.launch import SCRIPT
+from checkrein.dashboard import SCRIPT
 
 
 class View:

@@ -4,8 +4,7 @@ import asyncio
 import json
 
 from checkrein.harness import AnthropicModel, OpenAIModel
-from checkrein.harness.models import ModelRequest
-from checkrein.harness.models.base import ToolSpec
+from checkrein.harness.models import ModelRequest, ToolSpec
 
 from .model_server import Raw, events
 

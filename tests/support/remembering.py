@@ -6,7 +6,7 @@ import pytest
 
 from checkrein.core.backend import use
 from checkrein.harness import Agent, Prompt, ScriptedModel
-from checkrein.harness.memory.store import MemoryStore
+from checkrein.harness.memory import MemoryStore
 
 ALL = ["facts", "lessons", "notes"]
 

@@ -2,8 +2,7 @@
 
 from checkrein.core.backend import use
 from checkrein.evals import Run
-from checkrein.evals.runs.run_log import RunLog
-from checkrein.evals.runs.trial import RunInfo, Trial
+from checkrein.evals.runs import RunInfo, RunLog, Trial
 
 
 def make_run(name, scores, *, limits=None, **columns):

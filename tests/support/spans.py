@@ -4,7 +4,7 @@ from datetime import datetime
 
 from checkrein.core.backend import use
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import CostQuery, Filter
+from checkrein.tracing.queries import CostQuery, Filter
 from checkrein.tracing.span import Span
 from checkrein.tracing.store import SpanWriter, Store
 

@@ -10,11 +10,9 @@ import time
 
 from checkrein.core.backend import use
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.tracing.queries.records import TaskOutcome
+from checkrein.tracing.queries import TaskOutcome
 from checkrein.tracing.store import Store
-from checkrein.versions import Prompt, PromptRegistry
-from checkrein.versions.arms import assign
-from checkrein.versions.traffic import Traffic
+from checkrein.versions import Prompt, PromptRegistry, Traffic, assign
 
 SECOND = 10**9
 

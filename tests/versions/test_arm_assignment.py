@@ -13,10 +13,9 @@ from checkrein.harness import Agent, ScriptedModel, control, get_prompt, tool
 from checkrein.rollouts import GuardedScore, RolloutPlan, Rollouts
 from checkrein.rollouts.canary import CanaryRules
 from checkrein.tracing import names
-from checkrein.tracing.privacy.rules import pseudonym
-from checkrein.tracing.queries.records import PruneRequest
-from checkrein.tracing.sdk.observation import observe
-from checkrein.tracing.sdk.outbox import flush_all
+from checkrein.tracing.privacy import pseudonym
+from checkrein.tracing.queries import PruneRequest
+from checkrein.tracing.sdk import flush_all, observe
 from checkrein.tracing.store import Store
 from checkrein.versions import PromptRegistry, Traffic, assign, lookup, resolve, traffic, under_test
 from support.commands import python

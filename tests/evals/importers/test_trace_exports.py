@@ -13,7 +13,7 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals.importers import import_files
-from checkrein.tracing.ingest.otlp_json import encode_traces
+from checkrein.tracing.ingest import encode_traces
 from checkrein.tracing.queries import TraceQuery
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.commands import checkrein

@@ -7,7 +7,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.evals.judges import JudgeLog, calibrate, draw_sample, next_item, save_label
 from checkrein.tracing.queries import Filter
-from checkrein.tracing.sdk.observation import observe
+from checkrein.tracing.sdk import observe
 from checkrein.tracing.store import Store, load_trace
 from support.judging import command, command_json, grade, parts
 from support.model_server import failure

@@ -11,7 +11,7 @@ from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, control, tool
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
 from support import shop

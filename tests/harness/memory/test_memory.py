@@ -12,7 +12,7 @@ from checkrein.core.keys import Keys
 from checkrein.harness import ModelError, Prompt, ScriptedModel, tool
 from checkrein.harness.context import count_tokens
 from checkrein.harness.memory import MemoryStore
-from checkrein.tracing.privacy.rules import pseudonym
+from checkrein.tracing.privacy import pseudonym
 from checkrein.tracing.store import load_trace
 from support.model_server import failure
 from support.remembering import Assistant, remote_is_slow, shown, stored

@@ -10,7 +10,7 @@ from checkrein.evals import evaluate
 from checkrein.harness import Agent, Context, ScriptedModel, control, replay, tool
 from checkrein.harness.middleware import CacheStore
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.store import Store
 from support.disk import files_holding
 from support.model_server import Raw, calls, failure

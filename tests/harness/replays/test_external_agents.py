@@ -13,7 +13,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.evals.importers import import_files
 from checkrein.harness import replay, tool
-from checkrein.tracing.sdk.provider import make_global
+from checkrein.tracing.sdk import make_global
 from checkrein.tracing.store import Store, load_trace
 from support.commands import checkrein, checkrein_json
 from support.model_server import calls

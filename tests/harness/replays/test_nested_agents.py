@@ -11,8 +11,7 @@ from pydantic import create_model
 from checkrein import tracing
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, replay, tool
-from checkrein.tracing.sdk.observation import observe
-from checkrein.tracing.sdk.provider import make_global
+from checkrein.tracing.sdk import make_global, observe
 from checkrein.tracing.store import load_trace
 from support import shop
 from support.model_server import calls

@@ -11,7 +11,7 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ModelError, ScriptedModel, control, replay, tool
 from checkrein.harness.replays import diff_traces, step_action, step_outcome
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from checkrein.versions import Prompt, PromptRegistry
 from support import shop

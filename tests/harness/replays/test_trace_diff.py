@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from checkrein.harness.replays import diff_traces, load_source, trace_diff
 from checkrein.tracing import Trace, names
-from checkrein.tracing.cost.prices import PriceList
+from checkrein.tracing.cost import PriceList
 from support.in_process import checkrein_json
 from support.spans import NOON, call, keep, task, tool_call, trace_id
 

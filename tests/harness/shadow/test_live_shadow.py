@@ -15,7 +15,7 @@ from checkrein.harness.shadow import ShadowLog, live
 from checkrein.rollouts import RolloutPlan, Rollouts
 from checkrein.rollouts.shadow import compare_shadow
 from checkrein.tracing import names
-from checkrein.tracing.queries.records import Filter
+from checkrein.tracing.queries import Filter
 from checkrein.tracing.store import Store, load_trace
 from support.commands import python
 from support.server import eventually

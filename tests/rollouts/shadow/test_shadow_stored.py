@@ -11,7 +11,7 @@ from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.targets import load_target
 from checkrein.rollouts import Rollouts
-from checkrein.tracing.queries.records import PruneRequest
+from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.store import Store
 from support.commands import CHECKREIN
 from support.in_process import checkrein, checkrein_json
