@@ -87,8 +87,8 @@ class JudgedAnswer:
         return replace(self, instructions="")
 
 
-# The class's name and fields are sent to the model as its output schema, and so would a docstring be.
-class Choice(BaseModel):
+# The title and fields are sent to the model as its output schema. A docstring would be sent too.
+class _PairChoice(BaseModel, title="Choice"):
     reason: str
     better: Literal["A", "B", "tie"]
 
@@ -155,7 +155,7 @@ class Judge:
             )
 
         self._grader = agent(grading, grade_type(*self.rubric.scale))
-        self._chooser = agent(judging_prompt(self.rubric, _CHOOSE, grading.params), Choice)
+        self._chooser = agent(judging_prompt(self.rubric, _CHOOSE, grading.params), _PairChoice)
         self._grader.check()
         self.model = self._grader.models_for(grading)[0]
         self.identity = f"{self.model.provider}:{self.model.name} {to_json(grading.params)}"
