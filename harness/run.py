@@ -15,7 +15,7 @@ from ..core.errors import CheckreinError, describe_exception
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Inserted, Message, assistant_message, message_text
 from ..tracing import genai, names
-from ..tracing.sdk.tasks import Task, mark_failed
+from ..tracing.sdk.tasks import TracedTask, mark_failed
 from ..versions import get_prompt
 from ..versions.lookup import pinned, registered_versions
 from . import pipeline
@@ -85,7 +85,7 @@ async def resume_claimed(agent: BaseAgent, run: DurableRun, **unsaved: object) -
         return await run_task(agent, TaskCall.from_json(run.saved.call, **unsaved), run)
 
 
-def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> Scope:
+def open_scope(agent: BaseAgent, call: TaskCall, task: TracedTask, path: StepPath) -> Scope:
     """Choose the prompt version and model, record them on the task's span, and build the scope.
 
     A sub-agent shares the journal, deadline, dependencies and budgets of the agent that called it.
@@ -133,7 +133,7 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: Task, path: StepPath) -> 
     )
 
 
-async def _work(scope: Scope, task: Task) -> Result:
+async def _work(scope: Scope, task: TracedTask) -> Result:
     """Run the agent within its open task, and convert a limit, a halt or a failure into the result's status."""
     status: Status = "completed"
     reason = error = None

@@ -11,7 +11,7 @@ from ..core.concurrency import call_nonblocking, consume_generator
 from ..core.errors import AccessError, CheckreinError, UnavailableError, describe_exception
 from ..tracing import flush
 from ..tracing.sdk.provider import make_global
-from ..tracing.sdk.tasks import Task
+from ..tracing.sdk.tasks import TracedTask
 from .requests import Halt
 from .scope import BaseAgent
 from .task import Result, TaskCall
@@ -38,7 +38,7 @@ async def run_target(target: Any, call: TaskCall, name: str | None = None) -> Re
     return Result(task.status, task.output, [], task.trace_id, reason, error, lambda: _stored_cost(task))  # type: ignore[arg-type]
 
 
-def _stored_cost(task: Task) -> float | None:
+def _stored_cost(task: TracedTask) -> float | None:
     from ..tracing.store import load_trace
 
     flush()

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ..core.errors import CheckreinError
 from ..core.jsontext import to_json, to_text
 from ..core.messages import Message
-from ..tracing.sdk.tasks import Task
+from ..tracing.sdk.tasks import TracedTask
 from .tools.base import Tool
 
 Status = Literal["completed", "suspended", "stopped", "failed"]
@@ -54,9 +54,11 @@ class TaskCall:
     def from_json(cls, text: str, **unsaved: Any) -> TaskCall:
         return cls(**json.loads(text), **unsaved)
 
-    def task(self, agent: str, trace_id: str | None = None) -> Task:
+    def task(self, agent: str, trace_id: str | None = None) -> TracedTask:
         """Create the tracing task for these arguments. With `trace_id`, it continues that trace."""
-        task = Task(agent, input=self.input, user=self.user, conversation=self.conversation, metadata=self.metadata)
+        task = TracedTask(
+            agent, input=self.input, user=self.user, conversation=self.conversation, metadata=self.metadata
+        )
         task.resumed_trace_id = trace_id or self.trace_id
         return task
 

@@ -7,7 +7,7 @@ A span is recorded by `sdk`, or arrives over OTLP or in a file. `ingest` redacts
 
 from .sdk.outbox import flush_all as _flush_all
 from .sdk.provider import init
-from .sdk.tasks import Task as task
+from .sdk.tasks import TracedTask as task
 from .sdk.tasks import score
 from .traces.trace import Trace
 

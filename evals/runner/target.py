@@ -24,7 +24,7 @@ from ...harness.models.providers import model_named
 from ...harness.targets import named_arguments
 from ...tracing import names
 from ...tracing.sdk.provider import make_global
-from ...tracing.sdk.tasks import Task, set_task_attributes
+from ...tracing.sdk.tasks import TracedTask, set_task_attributes
 from ...versions import resolve, under_test
 from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting
@@ -120,7 +120,9 @@ class BoundTarget:
             await self._turn(inputs[0], given, [], outputs)
             return
         whole = inputs if case.turns else inputs[0]
-        with Task(self.name, input=whole, user=case.user, conversation=conversation, metadata=case.metadata) as task:
+        with TracedTask(
+            self.name, input=whole, user=case.user, conversation=conversation, metadata=case.metadata
+        ) as task:
             if self.prompt:
                 set_task_attributes({names.PROMPT_NAME: self.prompt.name, names.PROMPT_VERSION: self.prompt.version})
             history: list[Message] = []

@@ -16,7 +16,7 @@ from ...core.jsontext import to_json
 from ...tracing import names
 from ...tracing.sdk.delivery import span_outbox
 from ...tracing.sdk.outbox import Outbox
-from ...tracing.sdk.tasks import Task, set_task_attributes
+from ...tracing.sdk.tasks import TracedTask, set_task_attributes
 from ...tracing.span import Span
 from ..models import ModelError, ModelReply
 from ..requests import Answer, Halt, StepPath, ToolRequest, ToolResult, parse_path, path_text
@@ -75,7 +75,7 @@ class DurableRun:
         journal.keep_lease(self._backend, trace_id, holder.token)
 
     @classmethod
-    async def begin(cls, start: TaskStart, task: Task) -> DurableRun | None:
+    async def begin(cls, start: TaskStart, task: TracedTask) -> DurableRun | None:
         """Open the journal of a new task.
 
         Return None if the journal is unreachable. The task then still runs, but cannot be suspended or resumed.
@@ -93,7 +93,7 @@ class DurableRun:
         """The prompt versions that earlier runs used."""
         return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} - {""} if self.saved else set()
 
-    def attach_to_task(self, task: Task) -> None:
+    def attach_to_task(self, task: TracedTask) -> None:
         """Attach this run to `task`. Its root span gets the first run's environment, version and rollout attributes."""
         if self.saved and self.saved.top:
             set_task_attributes(

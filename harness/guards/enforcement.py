@@ -10,7 +10,7 @@ from ...core.errors import describe_exception
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import UNTRUSTED_PREFIX, ToolCall, assistant_message, message_text, tool_message
 from ...tracing import names
-from ...tracing.sdk.tasks import Task, score
+from ...tracing.sdk.tasks import TracedTask, score
 from ..context.paging import PAGER
 from ..context.texts import with_text
 from ..models import ModelError
@@ -79,7 +79,7 @@ async def screen_output(scope: Scope, output: Any) -> Any:
 
 
 @contextlib.contextmanager
-def guard_task(scope: Scope, task: Task) -> Iterator[None]:
+def guard_task(scope: Scope, task: TracedTask) -> Iterator[None]:
     """Hold back streamed text until the output has passed its guards, and record their findings on the trace."""
     on_text = scope.on_text if enforces(scope, "output") else None
     if on_text:

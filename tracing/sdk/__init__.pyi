@@ -3,14 +3,14 @@ from .observation import LOADING, Observation, observe, process_purpose
 from .outbox import Outbox, flush_all
 from .provider import init, make_global, send_finished, suppress_spans, tracer_setup
 from .task_context import ActiveTask, active_task
-from .tasks import Task, mark_failed, score, set_task_attributes
+from .tasks import TracedTask, mark_failed, score, set_task_attributes
 
 __all__ = [
     "LOADING",
     "ActiveTask",
     "Observation",
     "Outbox",
-    "Task",
+    "TracedTask",
     "active_task",
     "flush_all",
     "from_sdk",

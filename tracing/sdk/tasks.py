@@ -48,7 +48,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _UNRECORDED_ARGUMENTS = ("self", "cls", "deps")
 
 
-class Task:
+class TracedTask:
     """Record one top-level call of an agent. Use it as a context manager (`with` or `async with`) or a decorator.
 
     A task starts a new trace, with a link to the span that was current. A task started inside another task is a step of
@@ -112,9 +112,9 @@ class Task:
     def __call__(self, function: F) -> F:
         """Decorate `function`, so that each call of it is a new task with this task's name and labels."""
 
-        def task_for(input: Any, user: str | None = None, conversation: str | None = None) -> Task:
+        def task_for(input: Any, user: str | None = None, conversation: str | None = None) -> TracedTask:
             user, conversation = self.user or user, self.conversation or conversation
-            return Task(self.name, input=input, user=user, conversation=conversation, metadata=self.metadata)
+            return TracedTask(self.name, input=input, user=user, conversation=conversation, metadata=self.metadata)
 
         return _wrap_in_tasks(function, task_for)
 
@@ -240,11 +240,11 @@ def _outermost_attributes() -> Attributes:
     return without_none({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | purpose_attributes()
 
 
-def _wrap_in_tasks(function: F, task_for: Callable[..., Task]) -> F:
+def _wrap_in_tasks(function: F, task_for: Callable[..., TracedTask]) -> F:
     """Wrap `function` so that each call is a task, which records the call's arguments and result."""
     signature = inspect.signature(function)
 
-    def new_task(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
+    def new_task(args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedTask:
         given = signature.bind(*args, **kwargs).arguments
         recorded = {name: value for name, value in given.items() if name not in _UNRECORDED_ARGUMENTS}
         ids = labels_in([recorded, *recorded.values()])
@@ -276,11 +276,11 @@ def _wrap_in_tasks(function: F, task_for: Callable[..., Task]) -> F:
     return cast(F, functools.wraps(function)(next((wrap for fits, wrap in wrappers if fits(function)), call)))
 
 
-def _wrap_stream(task: Task, chunks: Any) -> Any:
+def _wrap_stream(task: TracedTask, chunks: Any) -> Any:
     return _stream_async(task, chunks) if isinstance(chunks, AsyncIterable) else _stream(task, chunks)
 
 
-def _record_result(task: Task, result: Any) -> Any:
+def _record_result(task: TracedTask, result: Any) -> Any:
     """Record a function's result as the task's output. If the result is a stream, keep the task open for it."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         return task.stream(result)
@@ -291,7 +291,7 @@ def _record_result(task: Task, result: Any) -> Any:
     return result
 
 
-def _stream(task: Task, chunks: Iterable[Any]) -> Generator[Any, Any, Any]:
+def _stream(task: TracedTask, chunks: Iterable[Any]) -> Generator[Any, Any, Any]:
     with _collect_chunks(task) as seen:
         iterator, sent = iter(chunks), None
         try:
@@ -307,7 +307,7 @@ def _stream(task: Task, chunks: Iterable[Any]) -> Generator[Any, Any, Any]:
                 getattr(iterator, "close", lambda: None)()
 
 
-async def _stream_async(task: Task, chunks: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
+async def _stream_async(task: TracedTask, chunks: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
     with _collect_chunks(task) as seen:
         iterator = aiter(chunks)
         try:
@@ -325,7 +325,7 @@ async def _stream_async(task: Task, chunks: AsyncIterable[Any]) -> AsyncGenerato
 
 
 @contextmanager
-def _activate(task: Task) -> Iterator[None]:
+def _activate(task: TracedTask) -> Iterator[None]:
     """Make the task's context current while one chunk is produced."""
     outside = context.get_current()
     context.attach(task.context)
@@ -337,7 +337,7 @@ def _activate(task: Task) -> Iterator[None]:
 
 
 @contextmanager
-def _collect_chunks(task: Task) -> Iterator[list[Any]]:
+def _collect_chunks(task: TracedTask) -> Iterator[list[Any]]:
     """Yield a list to append chunks to. On exit, make them the task's output unless it has one, and end the task."""
     seen: list[Any] = []
     error = None
