@@ -1,6 +1,7 @@
 """Rules for the project's own code that import-linter cannot check."""
 
 import ast
+import importlib
 from collections import Counter
 
 import pytest
@@ -56,4 +57,9 @@ def test_tests_use_the_interfaces_of_packages():
         if isinstance(node, ast.ImportFrom)
         for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
     }
-    assert imported & internals == INTERNALS_USED_BY_TESTS
+    assert {name for name in imported & internals if not is_exported(name)} == INTERNALS_USED_BY_TESTS
+
+
+def is_exported(module):
+    package, _, name = module.rpartition(".")
+    return name in getattr(importlib.import_module(package), "__all__", ())
