@@ -37,10 +37,12 @@ def tool_message(call_id: str, content: str) -> Message:
 
 
 def tool_calls(message: Message) -> list[ToolCall]:
-    return [
-        ToolCall(call.get("id") or "", call["function"]["name"], to_text(call["function"].get("arguments") or "{}"))
-        for call in message.get("tool_calls") or ()
-    ]
+    return list(map(_read_call, message.get("tool_calls") or ()))
+
+
+def _read_call(call: dict[str, Any]) -> ToolCall:
+    named = call.get("custom") or call["function"]  # a custom tool takes free text as its `input`
+    return ToolCall(call.get("id") or "", named["name"], to_text(named.get("arguments") or named.get("input") or "{}"))
 
 
 def message_text(message: Message) -> str:

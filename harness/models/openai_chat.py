@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ...core.errors import CheckreinError, warn_once
 from ...core.jsontext import parse_or_keep, to_json
 from ...core.messages import Message, message_text
-from ...tracing.protocols import Body, WireProtocol, WireRequest
+from ...tracing.protocols import WireProtocol, WireRequest
 from ...tracing.protocols.openai_chat import OpenAIChat
 from ...tracing.protocols.openai_responses import CHAT_ONLY_PARAMS, OpenAIResponses, needs_storage
 from . import reasoning, schemas
@@ -135,7 +135,8 @@ class OpenAIModel(HostedModel):
         """Return the parameters for the Responses API, which by default is asked to store nothing."""
         for name in _chat_only(given):
             warn_once(f"The Responses API has no parameter {name}, so it is not sent to openai:{self.name}.")
-        params = {"store": False} | {name: value for name, value in given.items() if name not in CHAT_ONLY_PARAMS}
+        params = {name: value for name, value in given.items() if name not in CHAT_ONLY_PARAMS}
+        params["store"] = bool(params.get("store"))
         options = params.pop("stream_options", None) or {}
         if options := {name: value for name, value in options.items() if name != "include_usage"}:
             params["stream_options"] = options
@@ -187,7 +188,7 @@ class OpenAIModel(HostedModel):
         relay.output_received(message_text(reply.message))
         return reply
 
-    def _read_reply(self, body: Body, request: WireRequest) -> ModelReply:
+    def _read_reply(self, body: Any, request: WireRequest) -> ModelReply:
         reply = model_reply(self._protocol, body, request)
         return dataclasses.replace(reply, message=reasoning.with_origin(reply.message, self._address))
 

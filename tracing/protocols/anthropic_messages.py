@@ -106,7 +106,7 @@ class AnthropicMessages(WireProtocol):
     def write_request(self, request: WireRequest) -> Body:
         system, turns = _write_messages(request.messages)
         converted = ("tool_choice", "parallel_tool_calls", *self.param_paths)
-        body = without(request.params, *converted) | request.state | {"model": request.model, "messages": turns}
+        body: Body = without(request.params, *converted) | request.state | {"model": request.model, "messages": turns}
         for name in converted:
             if (value := request.params.get(name)) is not None and self.param_paths.get(name) not in body:
                 body = self.with_param("", body, name, value)

@@ -3,10 +3,11 @@
 import re
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ...core.jsontext import parse_or_keep, to_text
-from ...core.messages import Message, ToolCall, assistant_message, message_text
+from ...core.jsontext import parse_or_keep
+from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
 from ...core.usage import Usage
 from .base import (
     Body,
@@ -77,7 +78,7 @@ class OpenAIChat(OpenAIProtocol):
         )
 
     def write_request(self, request: WireRequest) -> Body:
-        body = request.params | {"model": request.model, "messages": list(map(_write_message, request.messages))}
+        body: Body = request.params | {"model": request.model, "messages": list(map(_write_message, request.messages))}
         if request.tools:
             own = [{"type": "function", "function": tool} for tool in request.tools]
             body["tools"] = [*own, *body.get("tools", ())]
@@ -298,7 +299,7 @@ def _split_choice(choice: Body) -> Iterator[Body]:
 
 def _read_message(given: Body) -> Message:
     functions = [each for each in given.get("tool_calls") or () if each.get("function") or each.get("custom")]
-    calls = list(map(_read_call, functions))
+    calls = [replace(call, id=call.id or new_id("call_")) for call in tool_calls({"tool_calls": functions})]
     text, thinking = _split_content(given.get("content"))
     message = assistant_message(text or given.get("refusal") or (None if calls else ""), calls)
     if thinking:
@@ -306,12 +307,6 @@ def _read_message(given: Body) -> Message:
     for source, kept in ((given, message), *zip(functions, message.get("tool_calls", ()), strict=True)):
         kept.update({key: source[key] for key in CHAT_FIELDS if source.get(key)})
     return message
-
-
-def _read_call(call: Body) -> ToolCall:
-    named = call.get("function") or call["custom"]
-    arguments = named.get("arguments") or named.get("input") or "{}"
-    return ToolCall(call.get("id") or new_id("call_"), named["name"], to_text(arguments))
 
 
 def _write_message(message: Message) -> Message:

@@ -220,7 +220,7 @@ def needs_storage(message: Message) -> bool:
 
 
 def _stream_events(response: Body) -> Iterator[Body]:
-    opening = response | {
+    opening: Body = response | {
         "status": "in_progress",
         "output": [],
         "usage": None,

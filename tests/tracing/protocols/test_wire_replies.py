@@ -217,6 +217,18 @@ def test_a_client_that_did_not_ask_for_usage_gets_a_choice_in_every_chunk():
     assert joined(CHAT, data).body() == COMPLETION
 
 
+def test_a_call_to_a_custom_tool_is_read_in_a_reply_and_in_a_request():
+    said = {"role": "assistant", "tool_calls": [{"id": "c", "type": "custom", "custom": {"name": "sh", "input": "ls"}}]}
+    item = {"type": "custom_tool_call", "call_id": "c", "name": "sh", "input": "ls"}
+    for message in (
+        CHAT.read_reply({"choices": [{"message": said}]}, ASKED).message,
+        *CHAT.read_request("", {"messages": [said]}).messages,
+        RESPONSES.read_reply({"output": [item]}, ASKED).message,
+        *RESPONSES.read_request("", {"input": [item]}).messages,
+    ):
+        assert tool_calls(message) == [ToolCall("c", "sh", "ls")]
+
+
 def test_chat_deltas_are_joined():
     pieces = [chunk(role="assistant", reasoning=word, content="") for word in ("Let ", "me.")]
     pieces += [chunk(content=word) for word in ("It ", "rains.")]
