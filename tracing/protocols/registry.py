@@ -2,11 +2,27 @@
 
 from .anthropic_messages import AnthropicMessages
 from .base import Body, WireProtocol
+from .bedrock_converse import BedrockConverse
+from .bedrock_embeddings import InvokeEmbeddings
+from .bedrock_invoke import InvokeChat, InvokeClaude, InvokeNova
+from .bedrock_prompts import PROMPT_PROTOCOLS
+from .gemini import Gemini, VertexGemini
+from .gemini_embeddings import GeminiEmbeddings
 from .openai_chat import OpenAIChat
 from .openai_embeddings import OpenAIEmbeddings
 from .openai_responses import OpenAIResponses
 
-PROTOCOLS: tuple[WireProtocol, ...] = (OpenAIChat(), OpenAIResponses(), OpenAIEmbeddings(), AnthropicMessages())
+PROTOCOLS: tuple[WireProtocol, ...] = (
+    *(OpenAIChat(), OpenAIResponses(), OpenAIEmbeddings(), AnthropicMessages()),
+    *(VertexGemini(), Gemini(), GeminiEmbeddings(), BedrockConverse()),
+    *(
+        InvokeClaude(),
+        InvokeNova(),
+        InvokeChat(),
+        InvokeEmbeddings(),
+        *PROMPT_PROTOCOLS,
+    ),  # one name, told apart by body
+)
 
 
 def protocol_for(url: str, body: Body | None = None) -> WireProtocol | None:

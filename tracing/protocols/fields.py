@@ -1,0 +1,25 @@
+"""Read the fields that Gemini and Bedrock nest or split, where chat completions has one value."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .base import Body, with_value
+
+
+def flat_params(body: Body, paths: Mapping[str, str | None]) -> Body:
+    """Return a copy of `body` with the value at each dotted path moved to the top, under the first name for it."""
+    found = {}
+    for name, path in paths.items():
+        value: Any = body if path else None
+        for key in (path or "").split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if path and value is not None:
+            found[name], body = value, with_value(body, path, None)
+    return body | found
+
+
+def inline_data(url: str) -> tuple[str, str] | None:
+    """Return the media type and the base64 text of a data URL, or None for any other URL."""
+    found = re.match("data:([^;,]+);base64,", url)
+    return (found[1], url[found.end() :]) if found else None
