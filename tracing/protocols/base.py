@@ -205,6 +205,17 @@ class WireProtocol(ABC):
         kind = "server_error" if (fault.status or 500) >= 500 else "invalid_request_error"
         return {}, {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
 
+    def with_headers(self, body: Body, headers: Mapping[str, str]) -> Body:
+        """Return a response's body, with the counts or the error code that only its headers give added to it."""
+        return body
+
+    def split_headers(self, body: Body) -> tuple[dict[str, str], Body]:
+        """Return the headers, other than the content type, and the body to send for an unstreamed reply.
+
+        This undoes `with_headers`.
+        """
+        return {}, body
+
     def with_model(self, url: str, body: Body, model: str) -> tuple[str, Body]:
         """Return the URL and the body of the same request to another model."""
         return url, body | {"model": model}
