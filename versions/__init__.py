@@ -8,6 +8,7 @@ Start with `lookup.get_prompt`, which resolves a reference such as "support@prod
 - `traffic`, `arms`, `controller_launch`: an agent's side of a rollout. Agents read the rollout and record their
   assignments, and only `checkrein.rollouts` changes it.
 - `rubrics`: prompts that instruct an LLM judge.
+- `overrides`: `--model` and `--param`, applied to the requests of an agent that names its own model.
 - `settings_used`: whether an agent's model calls really used a version's model and parameters.
 
 To add a setting to prompt files, add a field with a default to `Prompt` and to `FrontMatter`, and pass it on in

@@ -13,6 +13,7 @@ from .lookup import (
     select_version,
     under_test,
 )
+from .overrides import ModelOverrides
 from .prompt import Example, Prompt
 from .registry import PromptRegistry, RegisteredVersion, diff_prompts
 from .rubrics import Rubric, load_rubric
@@ -23,6 +24,7 @@ __all__ = [
     "ContextSettings",
     "Example",
     "FrontMatter",
+    "ModelOverrides",
     "Prompt",
     "PromptRef",
     "PromptRegistry",

@@ -22,10 +22,16 @@ DRAFT_PREFIX = "draft-"
 UNNAMED = "draft"
 # Provider prefixes of checkrein, pydantic-ai and LangChain. An Ollama tag, as in `mistral:7b`, is not a prefix.
 _PROVIDER = re.compile(
-    r"^(?:gateway/)?(?:openai|anthropic|azure|bedrock|cerebras|cohere|deepseek|fireworks|google|groq|huggingface|litellm"
-    r"|mistral|mistralai|moonshotai|ollama|openrouter|together|vercel|vllm|xai)(?:[-_](?:chat|responses|openai|genai|vertexai|vertex|gla|cloud|converse))?"
-    r":(?!v?\d|latest$|instruct)"
+    r"^(?:gateway/)?((?:openai|anthropic|azure|bedrock|cerebras|cohere|deepseek|fireworks|gemini|google|groq"
+    r"|huggingface|litellm|mistral|mistralai|moonshotai|ollama|openrouter|together|vercel|vertex|vllm|xai)"
+    r"(?:[-_](?:chat|responses|openai|genai|vertexai|vertex|gla|cloud|converse))?):(?!v?\d|latest$|instruct)"
 )
+
+
+def split_model(model: str) -> tuple[str | None, str]:
+    """Split "openai:gpt-4o" into its provider and the name that the provider's own client takes."""
+    found = _PROVIDER.match(model)
+    return (found[1], model[found.end() :]) if found else (None, model)
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,7 @@ class Prompt:
     @property
     def model_name(self) -> str | None:
         """The model without its provider, as the provider's own client takes it: "gpt-4o" for "openai:gpt-4o"."""
-        return self.model and _PROVIDER.sub("", self.model)
+        return self.model and split_model(self.model)[1]
 
     @property
     def content(self) -> dict[str, Any]:

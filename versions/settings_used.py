@@ -69,7 +69,7 @@ def ignored_setting(
     """
     for name, wanted in changed_settings(version, baseline).items():
         seen, before = set(used.get(name, ())), set((baseline_used or {}).get(name, ()))
-        is_used = any(_is_model(wanted, each) for each in seen) if name == MODEL else _text(wanted) in seen
+        is_used = any(is_model(wanted, each) for each in seen) if name == MODEL else _text(wanted) in seen
         if not seen or UNKNOWN in seen or is_used or (before and seen - before):
             continue
         calls = ", ".join(sorted(seen))
@@ -81,7 +81,8 @@ def ignored_setting(
         if name == MODEL:
             return (
                 f"{version.ref} names the model {wanted}, but the agent calls {calls}, so that model is not tested. "
-                "Pass prompt.model_name to your model client, or leave `model` out of Agent(...)."
+                "Pass prompt.model_name to your model client, leave `model` out of Agent(...), or say which model to "
+                "replace with --model OLD=NEW."
             )
         return (
             f"{version.ref} sets {name} to {_text(wanted)}, but the agent's calls have {calls}, so that value is not "
@@ -102,7 +103,7 @@ def _agent_settings(prompt: Prompt) -> dict[str, Any]:
     return {f"prompt.{name}": value for name, value in prompt.content.items() if name in _AGENT_ONLY}
 
 
-def _is_model(wanted: str, called: str) -> bool:
+def is_model(wanted: str, called: str) -> bool:
     """Return whether `called` is the model `wanted`, allowing an added provider, region, date or revision."""
     name = re.sub(r"[-:]latest$", "", wanted.rpartition("/")[2])
     suffix = r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4})|-v\d+:\d+|[-:]latest"
