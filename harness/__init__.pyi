@@ -4,6 +4,8 @@ from .durable import control
 from .guards.guard import Guard
 from .models import ModelError
 from .models.anthropic_messages import AnthropicModel
+from .models.bedrock import BedrockModel
+from .models.gemini import GeminiModel, VertexModel
 from .models.openai_chat import OpenAIModel
 from .models.scripted import ScriptedModel
 from .replays.runner import replay
@@ -19,8 +21,10 @@ __all__ = [
     "Agent",
     "AnthropicModel",
     "Approval",
+    "BedrockModel",
     "Budget",
     "Context",
+    "GeminiModel",
     "Guard",
     "Handoff",
     "MCPServer",
@@ -31,6 +35,7 @@ __all__ = [
     "Prompt",
     "Result",
     "ScriptedModel",
+    "VertexModel",
     "Workflow",
     "control",
     "get_prompt",

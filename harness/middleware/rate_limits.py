@@ -86,7 +86,7 @@ async def rate_limit(step: Step, proceed: Proceed) -> Answer:
     if not isinstance(request, ModelRequest) or not (limits := step.scope.state(_RateLimitSettings).limits):
         return await proceed(step)
     model = request.model
-    keys = (f"{model.provider}:{model.name}", model.server, model.provider)
+    keys = (f"{model.prefix}:{model.name}", model.server, model.prefix)
     if (name := next((each for each in keys if each and each in limits), None)) is None:
         return await proceed(step)
     limit = limits[name]

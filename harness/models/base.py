@@ -24,7 +24,7 @@ Fault = Literal[
 OUTAGES = ("unavailable", "rate_limit", "quota", "refused_key")  # faults of the provider or account, not the agent
 Unfinished = Literal["cut", "overflow", "refused", "paused", "invalid", "reasoning_only", "unknown"]
 
-# The stop reasons of Anthropic, OpenAI and OpenAI-compatible servers.
+# The stop reasons of Anthropic, Gemini, Bedrock, OpenAI and OpenAI-compatible servers.
 _ANSWERED = ("", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete")
 _CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
 _FAILED_MIDWAY = ("error", "network_error", "server_timeout", "insufficient_system_resource", "abort")
@@ -40,6 +40,11 @@ _UNFINISHED: dict[str, Unfinished] = {
     "compaction": "paused",
     "schema_enforcement_failed": "invalid",
     "function_call_filter": "invalid",
+    "malformed_function_call": "invalid",
+    "malformed_response": "invalid",
+    "unexpected_tool_call": "invalid",
+    "malformed_model_output": "invalid",
+    "malformed_tool_use": "invalid",
 }
 
 
@@ -115,6 +120,11 @@ class Model(ABC):
 
     provider: str
     name: str
+
+    @property
+    def prefix(self) -> str:
+        """The provider as it is written in a name such as `gemini:NAME`. `provider` is OpenTelemetry's name for it."""
+        return self.provider
 
     @property
     def server(self) -> str | None:

@@ -24,7 +24,15 @@ class _Rule(NamedTuple):
 _RULES = (
     # These errors quote the request, which could contain any of the phrases below.
     _Rule("bad_request", "", ("invalid schema for", r"\btools[.\[]\d", r"flagged_input\W+:")),
-    _Rule("stale_thinking", "", (r"invalid `\w+` in `\w*thinking` block", "thinking` blocks in .* cannot be modified")),
+    _Rule(
+        "stale_thinking",
+        "invalid_encrypted_content",
+        (
+            r"invalid `\w+` in `\w*thinking` block",  # Claude
+            "thinking` blocks in .* cannot be modified",  # Claude
+            "(corrupted|invalid) thought signature|thought signature is not valid",  # Gemini
+        ),
+    ),
     _Rule(
         "quota",
         "insufficient_quota billing_error billing_hard_limit_reached credit_balance_exhausted usage_limit_reached "
@@ -35,6 +43,7 @@ _RULES = (
             "reached your specified [a-z ]*usage limits",  # Anthropic
             r"quotaid\W+\w*perday",  # Gemini
             "enable billing on your project",  # Gemini
+            "too many tokens per day",  # Bedrock
         ),
     ),
     _Rule(
@@ -63,20 +72,33 @@ _RULES = (
 )
 # For errors with no HTTP status: an error inside a stream, a lost connection, or an exception recorded on a span.
 _RULES_WITHOUT_STATUS = (
-    _Rule("refused_key", "authenticationerror permissiondeniederror accessdeniedexception"),
-    _Rule("rate_limit", "rate_limit_error rate_limit_exceeded too_many_requests ratelimiterror throttlingexception"),
-    _Rule("bad_request", "invalid_request_error not_found_error model_not_found request_too_large"),
+    _Rule(
+        "refused_key",
+        "authenticationerror permissiondeniederror accessdeniedexception "
+        "unrecognizedclientexception expiredtokenexception unauthenticated permission_denied",
+    ),
+    _Rule(
+        "rate_limit",
+        "rate_limit_error rate_limit_exceeded too_many_requests ratelimiterror throttlingexception "
+        "modelnotreadyexception resource_exhausted",
+    ),
+    _Rule(
+        "bad_request",
+        "invalid_request_error not_found_error model_not_found request_too_large invalid_prompt "
+        "validationexception resourcenotfoundexception invalid_argument",
+    ),
     _Rule(
         "unavailable",
         "api_error server_error overloaded_error timeout_error internalservererror overloadederror "
         "apiconnectionerror apitimeouterror modelconnectionerror modeltimeouterror modelemptyresponseerror "
         "connecterror connecttimeout readerror readtimeout remoteprotocolerror endpointconnectionerror "
-        "serviceunavailableexception internalserverexception modeltimeoutexception modelstreamerrorexception",
+        "serviceunavailableexception internalserverexception modeltimeoutexception modelstreamerrorexception "
+        "unavailable internal deadline_exceeded",
     ),
 )
 _BY_STATUS: dict[int, Fault] = {401: "refused_key", 402: "quota", 403: "refused_key", 429: "rate_limit"}
 # A body may be JSON, a printed Python dict, or either of those inside a gateway's own message.
-_CODE = re.compile(r"""["'](?:code|type|error_code|reason)\\*["']: ?\\*["'](\w+)\\*["']""")
+_CODE = re.compile(r"""["'](?:code|type|__type|error_code|reason)\\*["']: ?\\*["'](\w+)\\*["']""")
 _QUOTED_REQUEST = re.compile(r"""["'](?:input|failed_generation)\\*["']: ?(?:"(?:[^"\\]|\\.)*"|.*)""", re.DOTALL)
 _STATUS = re.compile(r"(?:^|error: |error code: |status_code: |http )([45]\d\d)\b")
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d+(?:\.\d+)?)s"')

@@ -30,20 +30,29 @@ _ACCEPTED_PARAMS = {
         "reasoning_effort response_format safety_identifier seed store stream_options temperature top_logprobs top_p "
         "user verbosity"
     ).split(),
+    **dict.fromkeys(
+        ("gcp.gemini", "gcp.vertex_ai"),
+        (
+            _COMMON_PARAMS + "generationConfig include_thoughts safetySettings seed temperature thinking_budget "
+            "top_k top_p"
+        ).split(),
+    ),
+    "aws.bedrock": (_COMMON_PARAMS + "system").split(),
 }
-_INCOMPATIBLE_PARAMS = ("metadata", "service_tier", "tool_choice")  # both APIs have these, with different values
+_INCOMPATIBLE_PARAMS = ("metadata", "service_tier", "tool_choice")  # several APIs have these, with different values
 
 
-def translate_params(params: dict[str, Any], source: Model, model: Model) -> dict[str, Any]:
+def translate_params(params: dict[str, Any], source: Model, model: "HostedModel") -> dict[str, Any]:
     """Adapt parameters written for `source` to `model`, such as a fallback at another provider.
 
     Only parameters that the model's API is known to accept are kept, under that API's names. The rest cause one
     warning.
     """
-    accepted = [*_ACCEPTED_PARAMS[model.provider], *(_INCOMPATIBLE_PARAMS if source.provider == model.provider else ())]
+    accepted = [*model.accepted_params, *(_INCOMPATIBLE_PARAMS if source.provider == model.provider else ())]
+    params = {"max_tokens" if name == "max_output_tokens" else name: value for name, value in params.items()}
     if left_out := [name for name in params if name not in accepted]:
         warn_once(
-            f"The prompt's parameters are for {source.provider}:{source.name}, so {model.provider}:{model.name} is "
+            f"The prompt's parameters are for {source.prefix}:{source.name}, so {model.prefix}:{model.name} is "
             f"not sent {', '.join(left_out)}. To give a model its own parameters, pass `params=`."
         )
     renamed = {"stop_sequences": "stop"}
@@ -66,6 +75,7 @@ def model_reply(protocol: WireProtocol, body: Any, request: WireRequest) -> Mode
     except UNREADABLE as error:
         raise model_error(None, body, {}) from error
     reasoned = reply.reasoned or bool(reply.usage.reasoning_tokens) or has_reasoning(reply.message)
+    reason = None if reply.finish_reason == "content_filter" else reply.stop_reason  # Gemini has many words for that
     return ModelReply(
         reply.message,
         reply.usage,
@@ -74,7 +84,7 @@ def model_reply(protocol: WireProtocol, body: Any, request: WireRequest) -> Mode
         finish_reason=reply.finish_reason,
         service_tier=reply.service_tier,
         billed_usd=reply.billed_usd,
-        unfinished=why_unfinished(reply.stop_reason or reply.finish_reason, reply.message, reasoned=reasoned),
+        unfinished=why_unfinished(reason or reply.finish_reason, reply.message, reasoned=reasoned),
     )
 
 
@@ -105,7 +115,7 @@ class HostedModel(Model):
 
     @property
     def base_url(self) -> str:
-        return self._base_url or os.environ.get(self._env_name("BASE_URL")) or self.default_url
+        return self._base_url or os.environ.get(self._env_name("BASE_URL")) or self._default_url()
 
     @property
     def server(self) -> str | None:
@@ -115,8 +125,18 @@ class HostedModel(Model):
     def identity(self) -> list[Any]:
         return [*super().identity, self.base_url, self._params]
 
+    @property
+    def sdk(self) -> str:
+        """The package that the first call imports."""
+        return self.provider
+
+    @property
+    def accepted_params(self) -> list[str]:
+        """The parameters that this model is sent from a prompt that was written for another provider."""
+        return _ACCEPTED_PARAMS[self.provider]
+
     def check(self) -> None:
-        self._key()
+        self._check_credentials()
         if not self.base_url.startswith(("http://", "https://")):
             source = "base_url" if self._base_url else self._env_name("BASE_URL")
             raise CheckreinError(f"{source} is {self.base_url!r}. It must start with http:// or https://.")
@@ -202,11 +222,17 @@ class HostedModel(Model):
     def _truncated_stream_error(self) -> ModelError:
         return ModelError(f"The stream from {self._address} ended before the reply did.")
 
+    def _default_url(self) -> str:
+        return self.default_url
+
+    def _check_credentials(self) -> None:
+        self._key()
+
     def _key(self) -> str:
         if key := (self._api_key or os.environ.get(self._env_name("API_KEY"), "")).strip():
             return key
         raise CheckreinError(
-            f"The model {self.provider}:{self.name} needs a key. Set {self._env_name('API_KEY')}; "
+            f"The model {self.prefix}:{self.name} needs a key. Set {self._env_name('API_KEY')}; "
             f"for a local server at {self._env_name('BASE_URL')}, any text will do."
         )
 

@@ -1,16 +1,29 @@
-"""Look up a model by its name, such as `openai:gpt-4o`. A new provider's prefix is added here."""
+"""Look up a model by its name, such as `openai:gpt-6-luna`. A new provider's prefix is added here."""
+
+import functools
+from collections.abc import Callable
 
 from .base import Model
 
 
 def model_named(spec: str) -> Model:
-    """Return the model for `openai:NAME` or `anthropic:NAME`.
+    """Return the model for `PREFIX:NAME`, where the prefix names a provider.
 
     Any other text is a model name for the OpenAI protocol. It may contain colons, as `llama3:8b` does.
     """
     from .anthropic_messages import AnthropicModel
+    from .bedrock import BedrockModel
+    from .gemini import GeminiModel, VertexModel
     from .openai_chat import OpenAIModel
 
-    if spec.startswith("anthropic:"):
-        return AnthropicModel(spec.removeprefix("anthropic:"))
-    return OpenAIModel(spec.removeprefix("openai:"))
+    classes: dict[str, Callable[[str], Model]] = {
+        "openai": OpenAIModel,
+        "openai-chat": functools.partial(OpenAIModel, api="chat"),
+        "openai-responses": functools.partial(OpenAIModel, api="responses"),
+        "anthropic": AnthropicModel,
+        "gemini": GeminiModel,
+        "vertex": VertexModel,
+        "bedrock": BedrockModel,
+    }
+    prefix, colon, name = spec.partition(":")
+    return classes[prefix](name) if colon and prefix in classes else OpenAIModel(spec)

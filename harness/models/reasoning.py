@@ -7,17 +7,20 @@ a different provider.
 from ...core.messages import Message
 from ...tracing.protocols.reasoning import (
     ANTHROPIC_BLOCKS,
+    BEDROCK_BLOCKS,
     CHAT_FIELDS,
     CHAT_PARTS,
+    GEMINI_PARTS,
     NATIVE_KEYS,
     RESPONSES_ITEMS,
     THINKING_TYPES,
 )
 
-ORIGIN = "reasoned_at"  # the address of the OpenAI-compatible server that wrote a message's reasoning
+ORIGIN = "reasoned_at"  # the server that wrote a message's reasoning: its address, or on Bedrock the model's family
 RESTARTED = "thinking_restarted"  # marks a reply made without the earlier messages' thinking
 
-_SERVER_FIELDS = frozenset((*CHAT_FIELDS, CHAT_PARTS, RESPONSES_ITEMS))  # only the server that wrote these accepts them
+_SIGNED_FIELDS = (RESPONSES_ITEMS, GEMINI_PARTS, BEDROCK_BLOCKS, "reasoning_details")
+_SERVER_FIELDS = frozenset((*CHAT_FIELDS, CHAT_PARTS, *_SIGNED_FIELDS))  # only the server that wrote these accepts them
 
 
 def has_reasoning(message: Message) -> bool:
@@ -31,7 +34,7 @@ def with_origin(message: Message, address: str) -> Message:
 
 
 def for_server(message: Message, address: str) -> Message:
-    """Return the message for the OpenAI-compatible server at `address`, with only that server's own reasoning."""
+    """Return the message for the server at `address`, with only that server's own reasoning."""
     hidden = {ORIGIN, RESTARTED, *(() if message.get(ORIGIN, address) == address else _SERVER_FIELDS)}
     shown = {key: value for key, value in message.items() if key not in hidden}
     if calls := message.get("tool_calls"):
@@ -40,10 +43,10 @@ def for_server(message: Message, address: str) -> Message:
 
 
 def without_thinking(message: Message) -> Message:
-    """Remove signed or encrypted thinking, in Anthropic's form, OpenRouter's and that of the Responses API."""
-    if not message.keys() & {ANTHROPIC_BLOCKS, RESPONSES_ITEMS, "reasoning_details"}:
+    """Remove signed or encrypted thinking, in any provider's form."""
+    if not message.keys() & {ANTHROPIC_BLOCKS, *_SIGNED_FIELDS}:
         return message
-    rest = {key: value for key, value in message.items() if key not in (RESPONSES_ITEMS, "reasoning_details")}
+    rest = {key: value for key, value in message.items() if key not in _SIGNED_FIELDS}
     if blocks := message.get(ANTHROPIC_BLOCKS):
         rest[ANTHROPIC_BLOCKS] = [block for block in blocks if block["type"] not in THINKING_TYPES]
     return rest
