@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from starlette.requests import Request
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Totals = dict[str, dict[Labels, dict[str, float]]]  # by figure, labels and detail, as `Counters.totals` has them
 
-CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 FAST_READ_SECONDS = 1  # totals that took longer to read are cached for ten times the excess
 ENDED_ROLLOUT_SECONDS = 7 * 86_400  # how long a rollout is still listed after it has ended
 
