@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
-from typing import Annotated, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from fastapi import Depends, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
@@ -78,13 +78,6 @@ class CheckedRequest(Request):
             task = await self.watcher.wait_until_inactive(task.id, seconds)
             self.check_key()  # the key may have been revoked meanwhile
         return task
-
-
-async def _checked_request(request: Request) -> CheckedRequest:
-    return cast(CheckedRequest, request)
-
-
-Checked = Annotated[CheckedRequest, Depends(_checked_request)]
 
 
 class CheckedRoute(APIRoute):

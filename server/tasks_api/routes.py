@@ -13,7 +13,7 @@ from ...core.wire import JSON
 from ...harness import control
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import EVENTS, HostedAgent, RequestModel, Submission, Task, TaskSearch
-from .request import MAX_BODY_BYTES, Checked, CheckedRoute, needs_scope
+from .request import MAX_BODY_BYTES, CheckedRequest, CheckedRoute, needs_scope
 
 MAX_WAIT_SECONDS = 300
 EVENT_STREAM = "text/event-stream"
@@ -95,14 +95,14 @@ router = APIRouter(prefix="/v1", route_class=CheckedRoute, responses=_ERRORS)
 
 
 @router.get("/agents", response_model=Agents, openapi_extra=_RUN)
-async def list_agents(request: Checked) -> Response:
+async def list_agents(request: CheckedRequest) -> Response:
     """List the hosted agents, with their numbers of workers and queued tasks."""
     return _json(Agents(agents=await request.run(lambda queue: queue.agents())))
 
 
 @router.post("/tasks", response_model=Task, responses=_SUBMIT_RESPONSES | _POST_ERRORS, openapi_extra=_RUN)
 async def submit_task(
-    request: Checked,
+    request: CheckedRequest,
     body: Submission,
     query: Annotated[WaitQuery, Query()],
     key: Annotated[
@@ -121,20 +121,20 @@ async def submit_task(
 
 
 @router.get("/tasks", response_model=Tasks, openapi_extra=_RUN_OR_APPROVE)
-async def list_tasks(request: Checked, query: Annotated[TaskSearch, Query()]) -> Response:
+async def list_tasks(request: CheckedRequest, query: Annotated[TaskSearch, Query()]) -> Response:
     """List tasks, newest first."""
     return _json(Tasks(tasks=await request.run(lambda queue: queue.tasks(query))))
 
 
 @router.get("/tasks/{id}", response_model=Task, openapi_extra=_RUN_OR_APPROVE)
-async def get_task(request: Checked, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
+async def get_task(request: CheckedRequest, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
     """Read a task."""
     return _json(await request.wait(await request.run(lambda queue: queue.task(id)), query.wait))
 
 
 @router.get("/tasks/{id}/events", response_class=Response, responses=_EVENT_RESPONSES, openapi_extra=_RUN_OR_APPROVE)
 async def stream_events(
-    request: Checked,
+    request: CheckedRequest,
     id: str,
     query: Annotated[EventsQuery, Query()],
     last: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, lt=2**63, description="Overrides `after`.")] = None,
@@ -149,7 +149,7 @@ async def stream_events(
 
 
 @router.post("/tasks/{id}/pause", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
-async def pause_task(request: Checked, id: str) -> Response:
+async def pause_task(request: CheckedRequest, id: str) -> Response:
     """Suspend a task. A queued task is suspended at once, and a running task when its current step ends."""
 
     def pause(queue: TaskQueue) -> Task:
@@ -160,13 +160,13 @@ async def pause_task(request: Checked, id: str) -> Response:
 
 
 @router.post("/tasks/{id}/resume", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
-async def resume_task(request: Checked, id: str) -> Response:
+async def resume_task(request: CheckedRequest, id: str) -> Response:
     """Put a suspended task back in the queue."""
     return _json(await request.run(lambda queue: queue.resume(id)))
 
 
 @router.post("/tasks/{id}/stop", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
-async def stop_task(request: Checked, id: str) -> Response:
+async def stop_task(request: CheckedRequest, id: str) -> Response:
     """Stop a task: a running task when its current step ends, and any other at once. An ended task is unchanged."""
 
     def stop(queue: TaskQueue) -> Task:
@@ -178,7 +178,7 @@ async def stop_task(request: Checked, id: str) -> Response:
 
 
 @router.post("/tasks/{id}/approve", response_model=Task, responses=_POST_ERRORS, openapi_extra=_APPROVE)
-async def approve_call(request: Checked, id: str, body: Approval) -> Response:
+async def approve_call(request: CheckedRequest, id: str, body: Approval) -> Response:
     """Approve the tool call that a task is waiting on. If no other call is waiting, the task resumes."""
 
     def approve(queue: TaskQueue) -> Task:
@@ -189,7 +189,7 @@ async def approve_call(request: Checked, id: str, body: Approval) -> Response:
 
 
 @router.post("/tasks/{id}/reject", response_model=Task, responses=_POST_ERRORS, openapi_extra=_APPROVE)
-async def reject_call(request: Checked, id: str, body: Rejection) -> Response:
+async def reject_call(request: CheckedRequest, id: str, body: Rejection) -> Response:
     """Reject the tool call that a task is waiting on. If no other call is waiting, the task resumes."""
 
     def reject(queue: TaskQueue) -> Task:
