@@ -5,7 +5,7 @@ MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 FRAMEWORKS := .tools/frameworks/ready .tools/crewai/ready
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-all docs benchmark lint types setup
+.PHONY: demo test test-all test-lowest test-frameworks docs benchmark lint types setup
 
 # The dashboard runs until Ctrl-C, so it opens only at a terminal.
 demo: setup
@@ -16,6 +16,16 @@ test: lint
 
 test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready $(FRAMEWORKS)
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The quick tests on the floors. Then the tests of the extras that the quick tests do not reach, on their floors.
+test-lowest: .tools/lowest/ready .tools/lowest-extras/ready .tools/embedder/ready
+	.tools/lowest/bin/pytest -p support.lowest -n 2 --dist worksteal -m "not slow"
+	.tools/lowest-extras/bin/pytest -n 2 --dist worksteal \
+		tests/harness/tools/test_mcp.py tests/harness/context/test_embeddings.py tests/tracing/clickhouse
+
+# Installs the project beside the current release of each framework, or of those in ONLY.
+test-frameworks: setup
+	UV_COMPILE_BYTECODE=0 PYTHONPATH=tests $(BIN)/python tests/dependencies/beside_frameworks.py $(UV) $(ONLY)
 
 # Builds the manual into site/. A broken link or anchor fails the build.
 docs: setup
@@ -66,6 +76,23 @@ $(UV):
 $(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
 	$(PYTHON) -m venv --without-pip $(@D)
 	UV_COMPILE_BYTECODE=0 $(UV) pip sync --quiet --python $(@D)/bin/python $<
+	touch $@
+
+# Every floor as a pin. Without --no-deps, the resolver would quietly pass over a floor that cannot be installed.
+.tools/floors.txt: pyproject.toml | $(UV)
+	$(UV) pip compile $< --quiet --all-extras --no-deps --resolution lowest --python-version 3.11 > $@.new
+	mv $@.new $@
+
+# mcp needs a newer pydantic than the floor.
+.tools/lowest/ready: .tools/floors.txt tests/dependencies/lowest.in
+	$(UV) venv --quiet --clear --python 3.11 $(@D)
+	grep -v '^mcp==' $< | $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
+	touch $@
+
+.tools/lowest-extras/ready: .tools/floors.txt tests/dependencies/lowest.in
+	$(UV) venv --quiet --clear --python 3.11 $(@D)
+	grep -E '^(clickhouse-connect|huggingface-hub|mcp|onnxruntime|sqlglot|tokenizers)==' $< \
+		| $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e . chdb
 	touch $@
 
 .tools/node/ready: tests/senders/package.json tests/senders/package-lock.json
