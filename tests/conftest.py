@@ -26,11 +26,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def project(tmp_path, monkeypatch):
     """Every test works in an empty folder with a workspace of its own, and with no real key."""
     for name in list(os.environ):
-        if name.startswith(("CHECKREIN_", "OPENAI_", "ANTHROPIC_", "OTEL_")):
+        if name.startswith(("CHECKREIN_", "OPENAI_", "ANTHROPIC_", "OTEL_", "AWS_", "GEMINI_", "GOOGLE_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CHECKREIN_HOME", str(tmp_path / ".checkrein"))
     monkeypatch.setenv("CHECKREIN_ROLLOUTS__AUTO_CONTROL", "false")  # a test takes each control step itself
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")  # a download fails here, on loopback
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # or botocore asks for cloud credentials
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "no-vocabulary")  # so that counts are the same on every machine
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "no-models")  # as on a fresh machine
     monkeypatch.setattr("checkrein.versions.traffic._pollers", {})  # start with no cached labels

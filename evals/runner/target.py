@@ -244,7 +244,7 @@ def _bind_agent(original: Agent, version: VersionSpec, cases: Sequence[Case]) ->
 def _load_sdk(named: str | Model | None) -> None:
     """Import the provider's SDK now, so that importing it does not add to the first trials' latency."""
     if isinstance(model := model_named(named) if isinstance(named, str) else named, HostedModel):
-        importlib.import_module(model.provider)
+        importlib.import_module(model.sdk)
 
 
 def _accepted_arguments(function: Callable[..., Any], name: str) -> list[str]:
