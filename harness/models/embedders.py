@@ -150,11 +150,22 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
 
     try:
         weights, vocabulary = (str(folder / file) if folder.is_dir() else fetch(file) for file in LOCAL_FILES)
-        tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
-        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(LOCAL_TOKENS)
-        return tokenizer.compile(), onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
+        return _read_tokenizer(tokenizers, vocabulary), onnxruntime.InferenceSession(
+            weights, providers=["CPUExecutionProvider"]
+        )
     except Exception as error:
         raise CheckreinError(
             f"The embedding model local:{name} cannot be loaded: {describe_exception(error)}. Under [embeddings] in "
             f"checkrein.toml, name a Hugging Face repository or a folder that holds {' and '.join(LOCAL_FILES)}."
         ) from error
+
+
+def _read_tokenizer(tokenizers: Any, path: str) -> Any:
+    """Return a tokenizer that cuts a text to `LOCAL_TOKENS`, and does not pad it."""
+    tokenizer = tokenizers.Tokenizer.from_file(path)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(LOCAL_TOKENS)
+        return tokenizer.compile()
+    tokenizer.no_padding()  # before version 1, which LiteLLM and CrewAI do not accept
+    tokenizer.enable_truncation(LOCAL_TOKENS)
+    return tokenizer
