@@ -166,6 +166,7 @@ class Settings(BaseSettings):
     )
 
     env: str | None = None
+    record_model_calls: bool = True  # at the HTTP layer
     prices: dict[str, ModelPrice] = {}
     tool_prices: dict[str, Dollars] = {}
     privacy: PrivacySettings = PrivacySettings()

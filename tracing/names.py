@@ -1,6 +1,7 @@
 """Attribute names that checkrein writes. The `gen_ai.*` ones follow OpenTelemetry's GenAI conventions 1.41."""
 
 SCOPE = "checkrein"
+RECORDER = "checkrein.recorder"  # the scope of the model calls that were recorded at the HTTP layer
 
 OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"
@@ -10,7 +11,12 @@ RESPONSE_ID = "gen_ai.response.id"
 FINISH_REASONS = "gen_ai.response.finish_reasons"
 FIRST_TOKEN_SECONDS = "gen_ai.response.time_to_first_chunk"
 SERVICE_TIER = "openai.response.service_tier"
+REQUESTED_TIER = "openai.request.service_tier"
+REQUEST_STREAM = "gen_ai.request.stream"
+EMBEDDING_DIMENSIONS = "gen_ai.embeddings.dimension.count"
 SERVER = "server.address"
+SERVER_PORT = "server.port"
+HTTP_STATUS = "http.response.status_code"
 INPUT_MESSAGES = "gen_ai.input.messages"
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 TOOL_DEFINITIONS = "gen_ai.tool.definitions"
@@ -89,6 +95,10 @@ SOURCE = "checkrein.source"  # the id of the trace that a replay, a fork, a shad
 FORK = "checkrein.fork"  # the step from which a fork is live
 LOG_PLACE = "checkrein.log"  # on a row that stores a log record: its position in its request
 REDACTED = "checkrein.redacted"  # marks a span in which redaction replaced something
+PROTOCOL = "checkrein.protocol"  # the wire protocol of a recorded call
+REPLY = "checkrein.reply"  # a recorded call's reply as JSON, in its own protocol, with a stream joined into one body
+REQUEST_STATE = "checkrein.request.state"  # a recorded call's references to what the provider stores, as JSON
+DUPLICATE_OF = "checkrein.duplicate_of"  # marks a report of a call that was recorded in the trace that it names
 CONTENT_REMOVED = "checkrein.content_removed"  # marks a span whose content was not captured, or was pruned
 ROLLOUT_PREFIX = "checkrein.rollout."
 ROLLOUT = "checkrein.rollout.id"

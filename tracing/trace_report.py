@@ -77,11 +77,12 @@ def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
     for reasons, number in Counter(span.inexact for span in trace.spans if span.inexact).items():
         parts.append(literal_text(f"The cost of {plural(number, 'call')} is inexact: {reasons}."))
     for mark, meaning in _PRIVACY_NOTES.items():
-        if marked := sum(mark in span.span.attributes for span in trace.spans):
+        if marked := sum(mark in span.span.attributes for span in trace.shown_spans):
             parts.append(f"{meaning} {plural(marked, 'span')}.")
-    if len(trace.spans) > MAX_SHOWN_SPANS and not full:
+    if len(trace.shown_spans) > MAX_SHOWN_SPANS and not full:
         parts.append(
-            f"These are the first {MAX_SHOWN_SPANS:,} of {len(trace.spans):,} spans. Use --full to show all of them."
+            f"These are the first {MAX_SHOWN_SPANS:,} of {len(trace.shown_spans):,} spans. "
+            "Use --full to show all of them."
         )
     ending = list(_contents(trace.input, trace.output, full))
     for score in {score.name: score for score in trace.all_scores}.values():
@@ -106,14 +107,16 @@ def _span_document(span: TraceSpan) -> dict[str, Any]:
 
 
 def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
-    last_child = {span.parent: index for index, span in enumerate(trace.spans)}
-    stems: list[str] = []  # for each span, the tree lines in front of its children
-    for index, span in enumerate(trace.spans if full else trace.spans[:MAX_SHOWN_SPANS]):
+    spans = trace.shown_spans
+    parents = [next((id(each) for each in trace.ancestors(span) if not each.is_hidden), None) for span in spans]
+    last_child = {parent: index for index, parent in enumerate(parents)}
+    stems: dict[int, str] = {}  # for each span, the tree lines in front of its children
+    for index, span in enumerate(spans if full else spans[:MAX_SHOWN_SPANS]):
         branch = stem = ""
-        if span.parent is not None:
-            is_last, above = last_child[span.parent] == index, stems[span.parent][: 3 * MAX_INDENT]
+        if (parent := parents[index]) is not None:
+            is_last, above = last_child[parent] == index, stems[parent][: 3 * MAX_INDENT]
             branch, stem = above + ("└─ " if is_last else "├─ "), above + ("   " if is_last else "│  ")
-        stems.append(stem)
+        stems[id(span)] = stem
         label = literal_text(branch + _label(span, trace))
         if span.error:
             error = span.error if full else span.error.partition(_TRACEBACK)[0] or span.error

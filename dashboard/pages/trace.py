@@ -44,10 +44,11 @@ _WRITING = threading.Lock()  # keeps two visitors from both adding the same case
 
 def draw() -> None:
     trace = trace_in_view()
-    place = next((n for n, span in enumerate(trace.spans) if span.span.span_id == view.get("span")), None)
-    selected = None if place is None else trace.spans[place]
+    shown = trace.shown_spans
+    place = next((n for n, span in enumerate(shown) if span.span.span_id == view.get("span")), None)
+    selected = None if place is None else shown[place]
     start = view.offset() if place is None else place // PAGE_SIZE * PAGE_SIZE
-    spans = trace.spans[start : start + PAGE_SIZE]
+    spans = shown[start : start + PAGE_SIZE]
     page_turns = _turns_of(trace, spans)
     chosen = next((turn for turn in page_turns if selected and turn.span is selected), None)
     show(
@@ -63,7 +64,7 @@ def draw() -> None:
                 transcript(trace, page_turns, chosen),
             ),
         ),
-        pager(len(trace.spans), PAGE_SIZE, start),
+        pager(len(shown), PAGE_SIZE, start),
     )
     _draw_context_chart(trace)
     _draw_score_form(trace)
@@ -131,7 +132,7 @@ def _scores(trace: Trace) -> list[Html]:
 
 def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[ConversationTurn]:
     """Return the turns that `spans` produced, each preceded by the user and system messages that led to it."""
-    if len(spans) == len(trace.spans):
+    if len(spans) == len(trace.shown_spans):
         return list(turns(trace))
     left = {id(span) for span in spans if has_turn(span, trace)}
     kept: list[ConversationTurn] = []

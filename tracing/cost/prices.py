@@ -114,7 +114,9 @@ class PriceList:
             return rate.cost(call), INEXACT if rate.why_inexact(call) else rate.source
         if call["call"] == "tool":
             return None, None
-        return None, "failed" if call["status_code"] == STATUS_ERROR and not has_usage else "unpriced"
+        # A failed call is free, unless its usage is marked as uncertain, as that of a broken stream is.
+        is_free = call["status_code"] == STATUS_ERROR and not has_usage and not call.get("inexact")
+        return None, "failed" if is_free else "unpriced"
 
     def why_inexact(self, call: Row) -> str | None:
         """Return the reasons why a call's cost is inexact, or None if there are none."""

@@ -263,6 +263,7 @@ CONTENT_PREFIXES = (
     *("pydantic_ai.all_messages", "model_request_parameters", "all_messages_events", "system_prompt"),
     "gcp.vertex.agent.data",
     names.VARIABLES,
+    names.REPLY,
 )
 
 # Attributes for lists of messages, which are tried before INPUTS and OUTPUTS. A name that ends in a dot is flattened

@@ -145,7 +145,7 @@ def _traits(keys: tuple[str, ...], scope: str, provider: str | None, model: str 
     unknown = [key for key in keys if is_model and _is_unknown_usage(key)]
     bare = [key for key in unknown if "." not in key] if _matches_any(tables.BARE_NAMES, keys, scope) else []
     return _Traits(
-        is_ours=scope == names.SCOPE,
+        is_ours=scope in (names.SCOPE, names.RECORDER),
         cache_is_outside=_matches_any(tables.CACHE_OUTSIDE_INPUT, keys, scope, full_name),
         thinking_is_outside=bool(tables.THINKING_OUTSIDE_OUTPUT.search(model or "")),
         omissions=[each for each in tables.OMISSIONS if _matches_any((each.sender,), keys, scope, full_name)],

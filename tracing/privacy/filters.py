@@ -26,7 +26,7 @@ from .rules import PrivacyRules, pseudonym
 _KEPT = FACT_KEYS | {
     *tables.KIND_BY_PRESENCE,
     *(names.FINISH_REASONS, names.TOOL_EFFECT, names.INTERNAL_STEP, names.SOURCE, "gen_ai.tool.type", "exception.type"),
-    names.CONTEXT,
+    *(names.CONTEXT, names.PROTOCOL, names.DUPLICATE_OF),
     *("http.method", "http.request.method", "http.route", "db.system", "db.system.name", "rpc.method"),
 }
 _IDENTITIES = frozenset((*tables.TEXTS["user"], *tables.TEXTS["conversation"]))
@@ -42,6 +42,7 @@ _NEVER_REDACTED = frozenset(
         *(key for table in (tables.COUNTS, tables.AMOUNTS, tables.FLAGS) for keys in table.values() for key in keys),
         *(key for column, keys in tables.TEXTS.items() if column not in _FREE_TEXTS for key in keys),
         *(names.INPUT_TYPE, names.OUTPUT_TYPE, names.SOURCE, names.FORK, names.REPLAYED, names.LOG_PLACE),
+        *(names.PROTOCOL, names.DUPLICATE_OF),
         *(names.CACHED, names.EARLY, names.ROLLOUT, names.ARM, names.SHARE, names.INTERNAL_STEP_CHARGE),
     )
 )

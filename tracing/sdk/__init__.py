@@ -5,6 +5,9 @@ span processor to OpenTelemetry. The processor puts each finished span in a back
 batches `delivery.py` redacts and sends. `task_context.py` tracks the running task, and `observation.py` collects the
 spans of evaluations and replays.
 
+`hooks/` sees model calls in HTTP clients, and `call_recorder.py` makes a span of each, from `call_attributes.py`.
+`content_switches.py` decides whether that span keeps text, and `open_spans.py` finds its parent.
+
 Nothing here may import DuckDB, pyarrow, pandas, NumPy or Streamlit, and gRPC only to forward spans over gRPC.
 """
 

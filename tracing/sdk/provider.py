@@ -25,8 +25,11 @@ from ...core.errors import CheckreinError
 from ...core.forks import delay_forks
 from .. import names
 from .. import span as spans
-from .delivery import collector_outbox, span_outbox, to_sdk
+from .call_recorder import CallRecording, is_wanted
+from .delivery import collector_outbox, span_outbox, span_without_content, to_sdk
+from .hooks import HttpCall, install_hooks, set_recorder
 from .observation import purpose_attributes
+from .open_spans import innermost_span, note_started
 from .outbox import flush_all, flush_if_stopping, flush_on_sigterm
 from .task_context import ActiveTask, active_task
 
@@ -70,6 +73,7 @@ class SpanRecorder(SpanProcessor):
         return active_task(parent_context) or self._open.get(parent.span_id)
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
+        note_started(span)
         if task := self.enclosing_task(parent_context):
             own = span.attributes or {}
             span.set_attributes({key: value for key, value in task.inherited.items() if key not in own})
@@ -91,7 +95,9 @@ class SpanRecorder(SpanProcessor):
             if task and task.collected is not None:
                 task.collected.append(span)
             if self._forwards and (collector := collector_outbox(backend)):
-                collector.put(span, more_follows=not is_root)
+                # The collector may be a third party's. It gets text only from the application's own instrumentation.
+                is_recorded = span.instrumentation_scope and span.instrumentation_scope.name == names.RECORDER
+                collector.put(span_without_content(span) if is_recorded else span, more_follows=not is_root)
             if is_root:
                 flush_if_stopping()
         except Exception:
@@ -128,7 +134,10 @@ _state = _State()
 
 
 def init(*, instrument: str | None = None) -> None:
-    """Record every span of this process, from any OpenTelemetry instrumentation.
+    """Record every model call of this process, and every span of any OpenTelemetry instrumentation.
+
+    Calls are recorded at the HTTP layer, with no instrumentation package. The setting `record_model_calls` turns that
+    off.
 
     If the application sets its own global TracerProvider, call this after it does. Calling it again is harmless.
 
@@ -158,11 +167,27 @@ def send_finished(span: spans.Span) -> None:
 
 
 def make_global() -> None:
-    """Make checkrein's provider the global one if none is set, so that tasks include other instrumentations' spans."""
+    """Let tasks include the model calls made in them, and other instrumentations' spans.
+
+    This installs the HTTP hooks, and makes checkrein's provider the global one if none is set.
+    """
     with delay_forks(), _state.lock:
         provider = tracer_setup().provider
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             trace.set_tracer_provider(provider)
+        set_recorder(_record_call)
+        install_hooks()
+
+
+def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context | None) -> CallRecording | None:
+    """Start the span of a model call, unless a span that starts in this context would not be stored."""
+    setup, parent = tracer_setup(), innermost_span(within)
+    within = trace.set_span_in_context(parent, within)
+    task = setup.recorder.enclosing_task(within)
+    is_suppressed = context.get_value(_SUPPRESSED, within) or isinstance(setup.tracer, trace.NoOpTracer)
+    if is_suppressed or not (task or _state.records_everything) or not is_wanted(within, task, attributes):
+        return None
+    return CallRecording(call, within, task, attributes, setup.provider.resource, setup.recorder.deliver)
 
 
 def tracer_setup() -> TracerSetup:

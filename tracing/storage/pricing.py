@@ -58,7 +58,8 @@ def priced(rows: str, rates: str = "rates", summed: bool = False, explained: boo
                 WHEN rate_source = 'user' THEN shown_source
                 WHEN recorded_usd > 0 THEN 'recorded'
                 WHEN rate_source IS NOT NULL THEN shown_source
-                WHEN call = 'model' THEN if(status_code = {STATUS_ERROR} AND NOT has_usage, 'failed', 'unpriced')
+                WHEN call = 'model'
+                    THEN if(status_code = {STATUS_ERROR} AND NOT has_usage AND inexact IS NULL, 'failed', 'unpriced')
             END AS cost_source, {why * explained}
             coalesce(billed_usd, if(recorded_usd > 0 AND rate_source IS DISTINCT FROM 'user', recorded_usd, at_rates))
                 AS cost_usd

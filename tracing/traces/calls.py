@@ -11,11 +11,10 @@ from ..dialects.usage_tables import FAST, SENDER_GAPS
 from ..names import SCOPE
 from ..rows import COUNT_COLUMNS, USAGE_COLUMNS, Row
 from ..span import STATUS_ERROR
+from .recorded_calls import CLOCK_SLACK_NS, MODEL_KINDS, absorb_reports, recorded_calls
 from .tree import SpanNode
 
-MODEL_KINDS = ("llm", "embedding")
 _IDENTITY_COLUMNS = ("provider", "model", "request_model", "server", "service_tier", "step", "first_token_ms")
-_CLOCK_SLACK_NS = 5_000_000
 _TOTALS = ("input_tokens", "output_tokens")
 _LITELLM = "litellm"
 # This sender adds a stream's first output count to its last, and does not flag every streamed call as streamed.
@@ -28,13 +27,16 @@ def mark_calls(nodes: list[SpanNode]) -> None:
     A model call also gets `duplicate_reports`: the ids of other spans that report it, which may have messages it lacks.
     """
     with_usage = {index for index, node in enumerate(nodes) if _has_usage(node.row)}
-    counted = _innermost(nodes, with_usage)
+    recorded = recorded_calls(nodes)
+    counted = _innermost(nodes, with_usage | recorded)
     counted -= _totals_of_detached_calls(nodes, counted)
     counted |= _calls_without_usage(nodes, counted)
+    if recorded:
+        counted -= recorded | absorb_reports(nodes, recorded, counted - recorded)
     for index in counted:
         _merge_wrappers(nodes, index)
     counted -= _duplicate_reports(nodes, counted)
-    counted |= _overwritten_calls(nodes, counted)
+    counted |= _overwritten_calls(nodes, counted) | recorded
 
     tool_wrappers = _tool_wrappers(nodes)
     for index, node in enumerate(nodes):
@@ -250,7 +252,7 @@ def _overlap(one: Row, other: Row) -> bool:
     return bool(one["start_ns"] < other["end_ns"] and other["start_ns"] < one["end_ns"])
 
 
-def _contains(outer: Row, inner: Row, slack_ns: int = _CLOCK_SLACK_NS) -> bool:
+def _contains(outer: Row, inner: Row, slack_ns: int = CLOCK_SLACK_NS) -> bool:
     return bool(outer["start_ns"] - slack_ns <= inner["start_ns"] and inner["end_ns"] <= outer["end_ns"] + slack_ns)
 
 

@@ -43,7 +43,8 @@ class TraceSpan:
         inexact: Why `cost_usd` is approximate, if it is.
         span: The span as its sender recorded it.
         facts: The span's row in the store, by column name.
-        depth: The number of the span's ancestors.
+        depth: The number of the span's ancestors, not counting those that are hidden.
+        is_hidden: Whether trees leave the span out, because it only repeats a call that checkrein recorded itself.
         parent: The parent's index in `Trace.spans`.
         duplicate_reports: Other instrumentations' spans of the same model call.
         request: The model's request for this tool call, if a tool span of the trace lacks its id or arguments.
@@ -59,6 +60,7 @@ class TraceSpan:
     duplicate_reports: list[Span] = field(default_factory=list, repr=False)
     request: ToolCall | None = field(default=None, repr=False)
     inexact: str | None = None
+    is_hidden: bool = False
 
     @property
     def kind(self) -> str:
@@ -110,6 +112,12 @@ class TraceSpan:
         return next(iter(self.output_messages), None)
 
     @property
+    def reply_body(self) -> dict[str, Any] | None:
+        """The provider's reply in its own protocol, if checkrein recorded the call and kept its content."""
+        body = parse_or_keep(self.span.attributes.get(names.REPLY))
+        return body if isinstance(body, dict) else None
+
+    @property
     def tool_definitions(self) -> list[dict[str, Any]]:
         """The tools offered to the model, each as {"type": "function", "function": {"name": ...}}."""
         return next(filter(None, (content.tool_definitions() for content in self._contents)), [])
@@ -147,7 +155,9 @@ class TraceSpan:
 
     @cached_property
     def _contents(self) -> list[SpanContent]:
-        return [SpanContent(span, self.kind == "llm") for span in (self.span, *self.duplicate_reports)]
+        is_complete = self.facts["sender"] == names.RECORDER and names.INPUT_MESSAGES in self.span.attributes
+        reports = () if is_complete else self.duplicate_reports
+        return [SpanContent(span, self.kind == "llm") for span in (self.span, *reports)]
 
 
 def _most_complete(reports: list[list[Message]]) -> list[Message]:
@@ -185,6 +195,7 @@ class Trace:
         self.spans = [_trace_span(by_id, node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
         self.all_scores = sorted(scores, key=lambda score: score.time_ns)
+        _hide_duplicates(self.spans)
         self._number_steps()
         _match_requests([span for span in self.spans if span.call])
 
@@ -240,6 +251,11 @@ class Trace:
     def scores(self) -> dict[str, float]:
         """The latest value of each score, by name."""
         return {score.name: score.value for score in self.all_scores}
+
+    @property
+    def shown_spans(self) -> list[TraceSpan]:
+        """The spans that a tree shows, depth first. A call that checkrein recorded itself appears once."""
+        return [span for span in self.spans if not span.is_hidden]
 
     @property
     def steps(self) -> list[TraceSpan]:
@@ -351,6 +367,18 @@ def _trace_span(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> Tr
     return TraceSpan(
         span, node.row, node.depth, node.parent, cost, source, duplicate_reports=duplicate_reports, inexact=inexact
     )
+
+
+def _hide_duplicates(spans: list[TraceSpan]) -> None:
+    """Hide other instrumentations' reports of recorded calls, with the model spans inside those reports."""
+    recorded = (span for span in spans if span.facts["sender"] == names.RECORDER)
+    if not (duplicates := {report.span_id for span in recorded for report in span.duplicate_reports}):
+        return
+    for span in spans:
+        parent = None if span.parent is None else spans[span.parent]
+        is_inside = parent is not None and parent.is_hidden and span.kind == parent.kind and not span.call
+        span.is_hidden = is_inside or span.span.span_id in duplicates
+        span.depth = parent.depth + (not parent.is_hidden) if parent else 0
 
 
 def _match_requests(calls: list[TraceSpan]) -> None:

@@ -22,13 +22,14 @@ RULES = (
     "dialects/*.py",
     "rows.py",
     "traces/tree.py",
+    "traces/recorded_calls.py",
     "traces/calls.py",
     "traces/finalize.py",
     "cost/savings.py",
     "storage/sums.py",
 )
 ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py")  # no stored column comes from these
-RECORDED = (2, "1c56b5552bd1d289")
+RECORDED = (2, "c1c4014a17889844")
 
 
 def code_of(path):

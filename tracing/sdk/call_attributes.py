@@ -1,0 +1,125 @@
+"""The span attributes of a model call that was recorded at the HTTP layer."""
+
+import base64
+import dataclasses
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...core.jsontext import to_json
+from ...core.usage import Usage
+from .. import genai, names
+from ..protocols import Body, WireProtocol, WireReply, WireRequest
+from ..span import Attributes
+from .hooks.urls import public_url
+
+# The provider at each host whose protocol is another's. Prices follow the host itself, listed here or not.
+_PROVIDER_BY_HOST = {
+    "azure.ai.openai": r"\.(openai|cognitiveservices)\.azure\.com|\.azure-api\.net",
+    "azure.ai.inference": r"\.ai\.azure\.com",
+    "gcp.vertex_ai": r"aiplatform\.([\w-]+\.rep\.)?googleapis\.com",
+    "gcp.gemini": r"generativelanguage\.googleapis\.com",
+    "aws.bedrock": r"bedrock-[\w.-]+\.(amazonaws\.com|api\.aws)",
+    "openrouter": r"openrouter\.ai",
+    "groq": r"api\.groq\.com",
+    "deepseek": r"api\.deepseek\.com",
+    "mistral_ai": r"api\.mistral\.ai",
+    "x_ai": r"api\.x\.ai",
+    "perplexity": r"api\.perplexity\.ai",
+    "together": r"api\.together\.(xyz|ai)",
+    "fireworks": r"api\.fireworks\.ai",
+    "cerebras": r"api\.cerebras\.ai",
+    "cohere": r"api\.cohere\.(ai|com)",
+}
+_HOST_PATTERNS = [(provider, re.compile(f"({hosts})$")) for provider, hosts in _PROVIDER_BY_HOST.items()]
+_OLLAMA_PORT = 11434
+
+# Parameters that list the servers which the provider calls, and the fields in them that hold credentials.
+_SERVER_LISTS = ("tools", "mcp_servers", "data_sources")
+_CREDENTIALS = ("headers", "authorization", "authorization_token", "authentication")
+
+
+def identity_attributes(protocol: WireProtocol, url: str, request: WireRequest | None) -> Attributes:
+    """Return what was called and where. These hold no content."""
+    address, model = urlsplit(url), request.model if request else ""
+    tier = request.params.get("service_tier") if request else None
+    return {
+        names.OPERATION: protocol.operation,
+        names.PROTOCOL: protocol.name,
+        names.PROVIDER: _provider(protocol, address.hostname or "", address.port, model),
+        names.REQUEST_MODEL: model or None,
+        names.SERVER: address.hostname,
+        names.SERVER_PORT: address.port,
+        names.REQUEST_STREAM: (request and request.stream) or None,
+        names.REQUESTED_TIER: tier if isinstance(tier, str) else None,
+    }
+
+
+def _provider(protocol: WireProtocol, host: str, port: int | None, model: str) -> str | None:
+    if known := next((provider for provider, pattern in _HOST_PATTERNS if pattern.search(host)), None):
+        return known
+    if port == _OLLAMA_PORT:
+        return "ollama"
+    # Local servers speak this protocol too, and an open model there must not get its maker's price.
+    return None if protocol.provider == "anthropic" and "claude" not in model.lower() else protocol.provider
+
+
+def request_content(request: WireRequest) -> Attributes:
+    """Return the messages, tools and parameters of a request."""
+    params = request.params | ({"output_schema": request.output_schema} if request.output_schema else {})
+    tools = [{"type": "function", **tool} for tool in request.tools]
+    return {
+        names.INPUT_MESSAGES: genai.encode_input(request.messages),
+        names.TOOL_DEFINITIONS: to_json(tools) if tools else None,
+        names.PARAMS: to_json(_without_credentials(params)) if params else None,
+        names.REQUEST_STATE: to_json(request.state) if request.state else None,
+    }
+
+
+def reply_attributes(reply: WireReply, is_whole: bool) -> Attributes:
+    """Return a reply's usage and labels. These hold no content."""
+    usage = reply.usage if is_whole else _input_only(reply.usage)
+    return genai.usage_attributes(usage) | {
+        names.RESPONSE_MODEL: reply.model or None,
+        names.RESPONSE_ID: reply.id or None,
+        names.FINISH_REASONS: (reply.finish_reason,) if reply.finish_reason and is_whole else None,
+        names.SERVICE_TIER: reply.service_tier,
+        names.BILLED_USD: reply.billed_usd,
+        names.EMBEDDING_DIMENSIONS: _dimensions(reply.embeddings[0]) if reply.embeddings else None,
+    }
+
+
+def encode_reply(body: Any) -> str:
+    """Return a reply's body as JSON, without any credentials that it repeats from the request."""
+    return to_json(_without_credentials(body) if isinstance(body, dict) else body)
+
+
+def _input_only(usage: Usage) -> Usage:
+    """Drop the output counts of a stream that ended early. The provider bills what it went on to generate."""
+    outputs: dict[str, Any] = dict.fromkeys(
+        ("output_tokens", "reasoning_tokens", "output_audio_tokens", "output_image_tokens")
+    )
+    return dataclasses.replace(usage, **outputs)
+
+
+def _dimensions(vector: Any) -> int:
+    return len(base64.b64decode(vector)) // 4 if isinstance(vector, str) else len(vector)  # 32-bit floats
+
+
+def _without_credentials(fields: Body) -> Body:
+    lists = {name: fields[name] for name in _SERVER_LISTS if isinstance(fields.get(name), list)}
+    return fields | {name: [_public_server(item) for item in items] for name, items in lists.items()}
+
+
+def _public_server(server: Any) -> Any:
+    if not isinstance(server, dict) or server.get("type") == "function":
+        return server
+    public = {}
+    for name, value in server.items():
+        if name in _CREDENTIALS:
+            public[name] = None
+        elif name in ("url", "server_url") and isinstance(value, str):
+            public[name] = public_url(value)
+        else:
+            public[name] = _public_server(value)
+    return public

@@ -1,0 +1,108 @@
+"""Detects whether the application has told any instrumentation not to record message content.
+
+An application that hides content from its instrumentation must not start to leak it through the recorder. A switch
+that hides only a part, such as the inputs, turns all of the recorder's content off.
+"""
+
+import os
+import sys
+import weakref
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+_FALSE, _TRUE = ("false", "0", "no", "off"), ("true", "1", "yes", "on")
+_OPENINFERENCE_OPTIONS = (
+    *("hide_inputs", "hide_input_messages", "hide_input_text", "hide_input_images", "hide_input_audio"),
+    *("hide_outputs", "hide_output_messages", "hide_output_text", "hide_output_audio"),
+    *("hide_prompts", "hide_choices", "hide_embeddings_text", "hide_llm_tools", "hide_llm_invocation_parameters"),
+)
+_OPENINFERENCE_VECTOR_OPTIONS = ("hide_embedding_vectors", "hide_embeddings_vectors")
+
+# Each environment variable, and the values of it that turn content off.
+_SWITCHES = {
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": (*_FALSE, "no_content", "event_only"),
+    "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": ("metadata_only",),
+    "TRACELOOP_TRACE_CONTENT": _FALSE,
+    "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA": _FALSE,
+    "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS": _FALSE,
+    "AZURE_TRACING_GEN_AI_CONTENT_RECORDING_ENABLED": _FALSE,
+    "SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS_SENSITIVE": _FALSE,
+    "LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED": _FALSE,
+    **{f"{start}_HIDE_{side}": _TRUE for start in ("LANGSMITH", "LANGCHAIN") for side in ("INPUTS", "OUTPUTS")},
+    **{f"OPENINFERENCE_{option.upper()}": _TRUE for option in _OPENINFERENCE_OPTIONS},
+}
+_STRANDS_SWITCH = "gen_ai_unredacted_attributes="  # in OTEL_SEMCONV_STABILITY_OPT_IN
+_AGENTS_SDK_CALLERS = ("get_response", "stream_response", "_fetch_response")
+
+_openinference_configs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def is_content_switched_off() -> bool:
+    """Return whether a switch in the environment or in code hides the content of a call that is made here."""
+    return (
+        any(os.environ.get(name, "").strip().lower() in values for name, values in _SWITCHES.items())
+        or _STRANDS_SWITCH in os.environ.get("OTEL_SEMCONV_STABILITY_OPT_IN", "")
+        or _openinference_hides(_OPENINFERENCE_OPTIONS)
+        or _loaded("litellm", "turn_off_message_logging") is True
+        or _pydantic_ai_hides()
+        or _agents_sdk_hides()
+        or _openllmetry_hides()
+    )
+
+
+def are_vectors_switched_off() -> bool:
+    """Return whether a switch hides embedding vectors."""
+    variables = (os.environ.get(f"OPENINFERENCE_{option.upper()}", "") for option in _OPENINFERENCE_VECTOR_OPTIONS)
+    return any(value.lower() in _TRUE for value in variables) or _openinference_hides(_OPENINFERENCE_VECTOR_OPTIONS)
+
+
+def note_openinference_config() -> None:
+    """Remember the `TraceConfig` of the OpenInference tracer that is starting a span.
+
+    Instrumentors do not expose their configuration, so it is read from the tracer's frame. It counts for as long as
+    its instrumentation keeps it.
+    """
+    for frame in _callers():
+        if frame.f_code.co_name == "start_span" and frame.f_globals.get("__name__", "").startswith("openinference."):
+            config = frame.f_locals.get("config") or getattr(frame.f_locals.get("self"), "_self_config", None)
+            if config is not None:
+                _openinference_configs[id(config)] = config
+            return
+
+
+def _openinference_hides(options: tuple[str, ...]) -> bool:
+    configs = [reference() for reference in _openinference_configs.valuerefs()]
+    return any(getattr(config, option, None) for config in configs for option in options)
+
+
+def _pydantic_ai_hides() -> bool:
+    """Check the settings of the current request, and those of `Agent.instrument_all`."""
+    policy = _loaded("pydantic_ai._instrumentation", "include_content_ctx")
+    candidates = (policy and policy.get(), getattr(_loaded("pydantic_ai", "Agent"), "_instrument_default", None))
+    return any(getattr(settings, "include_content", True) is False for settings in candidates)
+
+
+def _agents_sdk_hides() -> bool:
+    """Check `RunConfig.trace_include_sensitive_data`, which reaches a model only as the argument `tracing`."""
+    if (modes := _loaded("agents", "ModelTracing")) is None:
+        return False
+    frames = (frame for frame in _callers() if frame.f_code.co_name in _AGENTS_SDK_CALLERS)
+    return any(frame.f_locals.get("tracing") is modes.ENABLED_WITHOUT_DATA for frame in frames)
+
+
+def _openllmetry_hides() -> bool:
+    """Check `Traceloop.init`'s switch in code."""
+    return getattr(_loaded("traceloop.sdk.tracing.tracing", "TracerWrapper"), "enable_content_tracing", True) is False
+
+
+def _loaded(module: str, name: str) -> Any:
+    """Return a name from a module that the application has imported, or None. Nothing is imported."""
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
