@@ -25,6 +25,8 @@ def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
         __tracebackhide__ = True
         from ..harness.replays.recording import load_source
         from ..harness.replays.runner import replay
+        from ..tracing import names
+        from ..tracing.sdk.observation import process_purpose
         from ..versions import resolve
 
         loaded = load_source(source)
@@ -33,9 +35,10 @@ def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
         with pytest.MonkeyPatch.context() as patch:  # keep test traces out of the user's workspace
             patch.delenv("CHECKREIN_URL", raising=False)
             patch.setenv("CHECKREIN_HOME", str(tmp_path / "checkrein"))
-            done = replay(loaded, target, **options)
+            with process_purpose(names.REPLAY):
+                done = replay(loaded, target, **options)
         if done.diverged_at is not None and not options.get("lenient"):
-            pytest.fail("\n".join([f"{source} diverged.", *map(str, done.differences)]), pytrace=False)
+            pytest.fail("\n".join([f"{source} diverged.", *map(str, done.differences), *done.notes]), pytrace=False)
         return done
 
     return run

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..core.errors import CheckreinError
+from .options import parse_pairs
 from .output import JsonFlag, note, print_json, running_users_code, show, show_table
 
 if TYPE_CHECKING:
@@ -39,7 +40,14 @@ def replay(
     prompt: Annotated[
         str | None, typer.Option(metavar="V", help="Use this prompt version instead of the recorded one.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="The model to use for the live steps of a fork.")] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[OLD=]NEW", help="The model for the live steps of a fork. Repeat OLD=NEW for several."),
+    ] = None,
+    param: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Set a model parameter for the live steps of a fork. May be repeated."),
+    ] = None,
     result: Annotated[
         str | None, typer.Option(help="Use this text as the result of the tool call at the fork.")
     ] = None,
@@ -57,17 +65,21 @@ def replay(
 ) -> None:
     """Step through a trace, or run your current code against its recording. Exits with 1 if the replay diverges."""
 
+    from ..core.jsontext import parse_or_keep
     from ..harness.replays.recording import load_source
     from ..harness.replays.runner import replay as run_replay
+    from ..tracing import names
+    from ..tracing.sdk.observation import process_purpose
 
     loaded = load_source(source)
     if target is None:
-        if fork is not None or prompt or model or result or instruct or allow or allow_host or lenient or save:
+        if fork is not None or any((prompt, model, param, result, instruct, allow, allow_host, lenient, save)):
             raise CheckreinError("These options need an agent to run. Add --target module:attribute.")
         _step_through(loaded.recording.trace, json)
         return
     edits: dict[str, Any] = {"prompt": prompt, "model": model, "result": result, "instruction": instruct}
-    with running_users_code():
+    edits["params"] = {key: parse_or_keep(value) for key, value in parse_pairs("--param", param, "temperature=0.7")}
+    with running_users_code(), process_purpose(names.REPLAY):
         done = run_replay(
             loaded, target, fork=fork, allow=allow or (), allow_hosts=allow_host or (), lenient=lenient, **edits
         )
@@ -144,7 +156,7 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
 
     if as_json:
         fields = ("diverged_at", "live_calls", "output", "trace_id", "status", "reason", "differences", "blocked")
-        print_json({name: getattr(done, name) for name in fields} | {"cost_usd": done.trace.cost_usd})
+        print_json({name: getattr(done, name) for name in (*fields, "notes")} | {"cost_usd": done.trace.cost_usd})
         return
     if done.diverged_at:
         show(f"The replay diverged at step {done.diverged_at}.")
@@ -154,6 +166,8 @@ def _report(done: Replay, fork: int | None, as_json: bool) -> None:
         show(f"{how} {done.status}. {done.reason or ''}".strip())
     if done.output is not None:
         show("", f"Output: {to_text(done.output)}")
+    for each in done.notes:
+        note(each)
     cost = format_trace_cost(done.trace)
     note(f"Made {plural(done.live_calls, 'live call')} (cost: {cost}). The new trace is {done.trace_id[:12]}.")
     for name in dict.fromkeys(done.blocked):

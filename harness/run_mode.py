@@ -66,6 +66,8 @@ class RunMode:
         recorded_run: The run being repeated, in a replay or a fork.
         source_start_ns: When the recorded task began. Memory is read as of that time, or else a fork or a shadow
             would remember how the recorded task ended.
+        is_production_thread: Says whether a thread without the task's context serves production, so that a mode for
+            the whole process does not apply to it.
         refusals: The errors raised for blocked writes. They are kept because the agent's framework may catch them.
     """
 
@@ -75,6 +77,7 @@ class RunMode:
     playback: Middleware | None = None
     recorded_run: RecordedRun | None = None
     source_start_ns: int | None = None
+    is_production_thread: Callable[[], bool] | None = None
     refusals: list[CheckreinError] = field(default_factory=list)
 
     @property
@@ -138,6 +141,7 @@ class _Overrides(TypedDict, total=False):
     playback: Middleware
     recorded_run: RecordedRun
     source_start_ns: int
+    is_production_thread: Callable[[], bool]
 
 
 _PRODUCTION = RunMode()
@@ -147,7 +151,10 @@ _process_modes: list[RunMode] = []
 
 def current_mode() -> RunMode:
     """Return the mode of the current context, else that of the whole process, else production."""
-    return _context_mode.get() or (_process_modes[-1] if _process_modes else _PRODUCTION)
+    if mode := _context_mode.get():
+        return mode
+    mode = next(reversed(_process_modes), _PRODUCTION)
+    return _PRODUCTION if mode.is_production_thread and mode.is_production_thread() else mode
 
 
 @contextmanager

@@ -7,11 +7,12 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from ..core.concurrency import call_nonblocking, consume_generator
+from ..core.concurrency import call_nonblocking, consume_generator, with_shared_loop
 from ..core.errors import AccessError, CheckreinError, UnavailableError, describe_exception
 from ..tracing import flush
 from ..tracing.sdk.provider import make_global
 from ..tracing.sdk.tasks import TracedTask
+from .fastapi_routes import RouteArguments, is_route, response_content
 from .requests import Halt
 from .scope import BaseAgent
 from .task import Result, TaskCall
@@ -48,7 +49,18 @@ def _stored_cost(task: TracedTask) -> float | None:
         return None
 
 
-def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
+async def call_with_input(function: Callable[..., Any], input: Any) -> Any:
+    """Call a function or a FastAPI route with the input that its task recorded, and return its whole output."""
+    async with contextlib.AsyncExitStack() as stack:
+        bound: Callable[..., Any]
+        if is_route(function):
+            bound = functools.partial(function, **await RouteArguments(function, stack).build(input))
+        else:
+            bound = _with_input(function, input)
+        return await consume_generator(response_content(await call_nonblocking(with_shared_loop(bound))))
+
+
+def _with_input(function: Callable[..., Any], input: Any) -> Callable[..., Any]:
     """Bind a function to the input that its task recorded as JSON, converted to the annotated types."""
     parameters = inspect.signature(function).parameters
     if not parameters:

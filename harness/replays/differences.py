@@ -1,10 +1,11 @@
 """Comparing a request with the recorded one. Anything that the recording lacks is not compared."""
 
+import dataclasses
 import difflib
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...core.jsontext import parse_or_keep, to_indented_json, to_stable_json, to_text
@@ -12,6 +13,7 @@ from ...core.messages import UNTRUSTED_PREFIX, Message, tool_calls
 from ...tracing import names
 from ...tracing.traces.trace import TraceSpan
 from ..models import ModelRequest
+from .recording import RecordedStep
 
 Redact = Callable[[str], str] | None
 Mismatch = tuple[str, Any, Any]  # the part that differs, its recorded value, and its value now
@@ -31,6 +33,28 @@ _HEADINGS = {
     LIMIT: "A limit stopped the recorded run before step {step}, but the new run continues",
 }
 _PLACEHOLDER = re.compile(r"\[redacted [\w-]+\]")
+# The parameters that are compared for an external agent. Others, such as a cache key, may differ in every run.
+_SETTINGS = (
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens"),
+    *("reasoning_effort", "thinking", "output_schema", "dimensions"),
+)
+
+
+@dataclass(frozen=True)
+class ExternalRequest(ModelRequest):
+    """A request that an external agent sends over HTTP.
+
+    Attributes:
+        protocol: The name of its wire protocol.
+        is_embedding: Whether it asks for embeddings.
+        follows: The id of the reply that it continues, if it is chained.
+        whole: Its messages together with the earlier ones of its chain.
+    """
+
+    protocol: str = ""
+    is_embedding: bool = False
+    follows: str | None = None
+    whole: list[Message] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -120,6 +144,35 @@ def request_mismatches(
         params = parse_or_keep(span.span.attributes.get(names.PARAMS)) or {}
         if not is_same(params, request.params, redact):
             yield "the parameters", params, request.params
+
+
+def external_mismatches(recorded: RecordedStep, request: ExternalRequest, redact: Redact) -> Iterator[Mismatch]:
+    """Yield the differences between an external agent's request and a recorded step.
+
+    The model and its settings are compared only if the step was recorded at the HTTP layer, in the same protocol.
+    """
+    assert recorded.span is not None
+    span, attributes = recorded.span, recorded.span.span.attributes
+    is_exact = recorded.protocol == request.protocol
+    # A chained request holds only its new messages, but the recorded one may hold them all.
+    is_whole = len(request.whole) > len(request.messages) and len(span.input_messages) >= len(request.whole)
+    if is_exact or not recorded.is_embedding:  # instrumentations record no messages for embeddings
+        now = dataclasses.replace(request, messages=request.whole) if is_whole else request
+        yield from request_mismatches(span, now, redact, is_harness_span=False)
+    if not is_exact:
+        return
+    if not is_whole and recorded.follows != request.follows:
+        yield "the response that it continues", recorded.follows or "", request.follows or ""
+    if not span.tool_definitions and request.tools and names.CONTENT_REMOVED not in attributes:
+        yield "the list of tools", "", "\n".join(sorted(tool.name for tool in request.tools))
+    if names.FORK not in attributes:  # a fork may have changed these
+        if (model := span.facts.get("request_model")) != request.model.name:
+            yield "the model", model, request.model.name
+        old, new = (
+            {name: params[name] for name in _SETTINGS if name in params} for params in (recorded.params, request.params)
+        )
+        if not is_same(old, new, redact):
+            yield "the parameters", old, new
 
 
 def message_mismatches(recorded: list[Message], now: list[Message], redact: Redact = None) -> Iterator[Mismatch]:

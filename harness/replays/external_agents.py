@@ -1,165 +1,267 @@
 """Replaying an external agent, which is one that does not run on this harness.
 
-Its model clients are redirected to the replay endpoint, which passes each call to `ExternalModelCalls`. Anthropic's
-client is redirected too, so that its requests are rejected there and never reach the provider.
+`ExternalModelCalls` is a handler on the HTTP hooks. It answers each model call from the playback, or lets it go to the
+provider as the agent made it.
 """
 
-import os
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, cast
-from unittest.mock import patch
+import dataclasses
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import context
 
 from ...core.concurrency import run_sync
-from ...core.errors import CheckreinError
-from ...core.messages import tool_calls
-from ..execute import execute
-from ..middleware.spans import trace
-from ..models import Model, ModelReply, ModelRequest
+from ...core.errors import CheckreinError, describe_exception, warn_once
+from ...core.jsontext import parse_or_keep, to_json
+from ...core.messages import Message, assistant_message
+from ...tracing import genai, names
+from ...tracing.dialects.content import to_messages
+from ...tracing.protocols import UNREADABLE, WireFault, WireReply
+from ...tracing.protocols.openai_conversations import OpenAIConversations
+from ...tracing.sdk.hooks import Forward, HttpCall, HttpReply, bypass_hooks, handling
+from ...tracing.sdk.observation import purpose_attributes
+from ...tracing.sdk.task_context import active_task
+from ...tracing.span import Attributes
+from ...versions.overrides import ModelOverrides
+from ..models import Model, ModelError, ModelReply, ModelRequest
 from ..models.base import ToolSpec
-from ..models.network import is_on_network_thread
-from ..models.openai_chat import OpenAIModel
-from ..models.providers import model_named
-from ..pipeline import compose
 from ..requests import Halt
-from ..step import Step
-from ..tool_decorator import wrapped_names
-from .endpoint import endpoint
+from ..run_mode import current_mode
+from ..span_attributes import charge_attributes, replayed_attributes
+from ..step import Step, StepNotes
+from .differences import ExternalRequest
+from .firewall import is_task_work, unblocked
 from .playback import Playback
+from .recorded_replies import built_reply, error_reply, fault_of, lacks_vectors, read_reply, recorded_reply
+from .recording import RecordedStep
+from .response_chains import RESPONSES, ResponseChains, with_user_message
+from .tool_checks import ToolChecks
 
-_NOT_PARAMETERS = ("model", "messages", "stream", "stream_options", "tools")
+MAX_REFUSED_CALLS = 20  # an agent that retries more often than this is stopped with an error that it cannot catch
+
+_CONVERSATIONS = OpenAIConversations()
 
 
-@dataclass(frozen=True)
-class _StrictToolSpec(ToolSpec):
-    strict: bool = True
+class _ExternalModel(Model):
+    """The model that an external request names. The agent's own client calls it."""
+
+    def __init__(self, call: HttpCall) -> None:
+        self.provider, self.name = call.protocol.provider, call.request.model
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        raise AssertionError("an external agent's call never reaches the end of the pipeline")
 
 
 class ExternalModelCalls:
-    """Turns an external agent's model calls into steps for the playback.
+    """Handles the model calls of one task of an external agent.
 
     Attributes:
-        refusal: The last error that made the replay impossible. It is kept because the agent may catch it.
+        refusal: The first error that made the replay impossible. It is kept because the agent may catch it.
+        notes: What the trace lacked, which may explain a divergence.
     """
 
     def __init__(self, playback: Playback) -> None:
-        self._playback = playback
-        self._perform = compose([playback, trace], execute)
+        self._playback, self._chains = playback, ResponseChains()
+        self._tools = ToolChecks(playback.recording, playback.allowed)
+        self._tools.check_recording()
         self.refusal: CheckreinError | None = None
+        self.notes: dict[str, None] = {}
+        self._failed: list[tuple[HttpCall, RecordedStep]] = []  # errors that answer an SDK's retries too
+        self._instructed_at: int | None = None
+        self._refused_calls = 0
 
-    def check_tools(self) -> None:
-        """Raise, before anything runs, if the recording calls a tool that the replay could not intercept.
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Handle the calls of the current task during the block, including those on threads that lack its context."""
+        self._task_context, self._purpose, self._mode = context.get_current(), _current_purpose(), current_mode()
+        with handling(self._handle, whole_process=True, protocols=[_CONVERSATIONS]):
+            yield
 
-        A tool that was wrapped in `@tool` when it was recorded passes, since the target may define it only when it
-        runs.
+    def _handle(self, call: HttpCall) -> HttpReply | Forward | None:
+        if (_current_purpose() != self._purpose and not is_task_work()) or self._playback.is_calling_model:
+            return None
+        try:
+            if self.refusal:
+                raise self.refusal
+            decision = self._create_conversation(call) if call.protocol is _CONVERSATIONS else self._answer(call)
+        except Halt as halt:
+            decision = self._refuse(call, "\n".join([halt.reason, *map(str, self._playback.differences)]))
+        except (CheckreinError, *UNREADABLE) as error:
+            decision = self._refuse_task(call, error)
+        return decision if active_task() else dataclasses.replace(decision, parent=self._task_context)
+
+    def _answer(self, call: HttpCall) -> HttpReply | Forward:
+        self._check_has_model_calls()
+        request, fork = self._request(call), self._playback.fork
+        earlier = next((step for failed, step in self._failed if failed == call), None)
+        if earlier and not self._playback.has_unused(request):
+            return self._play(call, request, earlier)
+        try:
+            recorded = self._playback.take(request)
+        except Halt:
+            self._note_unrecorded(request)
+            raise
+        if recorded and lacks_vectors(recorded):
+            if fork:
+                return self._send(call)
+            self.notes[f"The trace lacks the vectors of step {recorded.number}, so the agent got placeholders."] = None
+        return self._play(call, request, recorded) if recorded else self._send(call)
+
+    def _request(self, call: HttpCall) -> ExternalRequest:
+        wire, chain = call.request, self._chains.before(call.request)
+        instructions = wire.messages[:1] if call.body.get("instructions") else []
+        return ExternalRequest(
+            _ExternalModel(call),
+            as_recorded(wire.messages),
+            [ToolSpec(each["name"], each.get("description", ""), each.get("parameters", {})) for each in wire.tools],
+            wire.params | genai.without_none({"output_schema": wire.output_schema}),
+            protocol=call.protocol.name,
+            is_embedding=call.protocol.operation == "embeddings",
+            follows=chain.reply_id,
+            whole=as_recorded([*instructions, *chain.messages, *wire.messages[len(instructions) :]])
+            if chain.messages
+            else [],
+        )
+
+    def _play(self, call: HttpCall, request: ExternalRequest, recorded: RecordedStep) -> HttpReply:
+        self._tools.check_request(call.request, is_live=False)
+        has_failed = isinstance(recorded.answer, ModelError)
+        if has_failed and (not recorded.protocol or recorded.was_cancelled):
+            self._failed.append((call, recorded))
+        is_retried = has_failed and recorded.protocol is not None and self._playback.has_unused(request)
+        reply = recorded_reply(recorded, call, is_retried)
+        self._inspect(call, reply, is_live=False)
+        attributes = replayed_attributes(Step(request, notes=StepNotes(charge=recorded.charge)))
+        return dataclasses.replace(reply, attributes=attributes)
+
+    def _send(self, call: HttpCall) -> HttpReply | Forward:
+        """Let a live call go to the provider. It is unchanged, unless the fork or a stored conversation requires it."""
+        fork, is_chat = self._playback.fork, call.protocol.operation == "chat"
+        assert fork is not None
+        self._tools.check_request(call.request, is_live=True)
+        self._check_conversation(call)
+        instructed, attributes = self._with_instruction(call) if is_chat else (call, {})
+        if fork.model and is_chat:
+            self._playback.count_live_call()
+            return self._ask_own_model(instructed, fork.model, fork.overrides, attributes)
+        sent = fork.overrides.apply(self._chains.for_provider(instructed))
+        self._playback.count_live_call()
+        review = functools.partial(self._review, instructed) if is_chat else None
+        return Forward(sent, attributes=attributes, within=unblocked, review=review)
+
+    def _with_instruction(self, call: HttpCall) -> tuple[HttpCall, Attributes]:
+        """Insert the fork's instruction at the same place in every request, since the agent's history never has it.
+
+        A chain that the provider stores needs it only once.
         """
-        steps = self._playback.recording.steps
-        were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
-        self._refuse_unwrapped(step.tool for step in steps if step.tool and step.tool not in were_wrapped)
+        text = self._playback.fork and self._playback.fork.instruction
+        is_chained = self._chains.before(call.request).reply_id is not None
+        if not text or (is_chained and self._instructed_at is not None):
+            return call, {}
+        call, self._instructed_at = with_user_message(call, text, self._instructed_at)
+        return call, {names.INSTRUCTIONS: to_json([text])}
 
-    def answer(self, body: dict[str, Any], provider: str, key: str) -> ModelReply:
-        """Answer a chat completion request from the recording, or from `provider` if the step is live."""
-        self._refuse_unrecorded()
-        self._refuse_provider_tools(body.get("tools") or ())
-        functions = [each["function"] for each in body.get("tools") or () if "function" in each]
+    def _ask_own_model(
+        self, call: HttpCall, model: Model, overrides: ModelOverrides, attributes: Attributes
+    ) -> HttpReply:
+        """Answer a live call with a `Model` object, which has its own address and key."""
+        asked = self._request(call)
+        overrides.choose(asked.model.name)
+        params = call.request.params if call.protocol.name == "openai-chat" else {}
         request = ModelRequest(
-            OpenAIModel(body["model"], base_url=provider, api_key=key),
-            body["messages"],
-            [_tool_spec(each) for each in functions],
-            {name: value for name, value in body.items() if name not in _NOT_PARAMETERS},
+            model, asked.whole or call.request.messages, asked.tools, genai.without_none(params | overrides.params)
         )
         try:
-            reply = cast(ModelReply, run_sync(self._perform(Step(request))))
-        except Halt as halt:
-            raise CheckreinError("\n".join([halt.reason, *map(str, self._playback.differences)])) from None
-        offered = {each["name"] for each in functions}
-        self._refuse_unwrapped(call.name for call in tool_calls(reply.message) if call.name in offered or not offered)
-        return reply
+            with unblocked(), bypass_hooks():
+                answer = run_sync(model.complete(request))
+        except ModelError as error:
+            return error_reply(call, fault_of(error))
+        reply = built_reply(answer, call)
+        self._inspect(call, reply, is_live=False)
+        return dataclasses.replace(reply, attributes=attributes | charge_attributes(request, answer))
 
-    def _refuse_unrecorded(self) -> None:
+    def _review(self, call: HttpCall, reply: HttpReply) -> HttpReply | None:
+        """Hide a live reply from the agent if it calls a tool that would really run."""
+        try:
+            self._inspect(call, reply, is_live=True)
+        except CheckreinError as error:
+            return self._refuse_task(call, error)
+        return None
+
+    def _inspect(self, call: HttpCall, reply: HttpReply, is_live: bool) -> None:
+        """Check the tools that a reply calls, and add the reply to its chain."""
+        if call.protocol.operation == "chat" and (parsed := read_reply(call, reply)):
+            self._tools.check_reply(call.request, parsed.message)
+            if call.protocol.name == RESPONSES:
+                self._chains.add(call, parsed.id, parsed.message, is_live)
+
+    def _create_conversation(self, call: HttpCall) -> HttpReply | Forward:
+        """Let a fork or a shadow create an empty conversation of its own. A replay gets only an id."""
+
+        def remember(reply: HttpReply) -> None:
+            if (created := read_reply(call, reply)) and created.id:
+                self._chains.own_conversations.add(created.id)
+
+        if self._playback.fork:
+            return Forward(call, within=unblocked, review=remember)
+        body = call.protocol.write_reply(WireReply(assistant_message(None)), call.request)
+        return HttpReply(to_json(body).encode())
+
+    def _check_conversation(self, call: HttpCall) -> None:
+        if (conversation := self._chains.outside_conversation(call.request)) is None:
+            return
+        why = f"The task continues the stored conversation {conversation}, and a live call would add to it."
+        if self._mode.kind == "shadow":
+            raise CheckreinError(f"{why} Chain with previous_response_id instead, or try the change in a canary.")
+        warn_once(f"{why} So the fork sends only this task's messages, without the conversation's earlier ones.")
+
+    def _check_has_model_calls(self) -> None:
         fork = self._playback.fork
         if all(step.tool for step in self._playback.recording.steps) and not (fork and fork.step == 1):
-            self.refusal = CheckreinError(
-                "The target calls a model, but the trace has no model call. Install and start an OpenTelemetry "
-                "instrumentation of its client, such as openinference-instrumentation-openai, and record it again."
+            raise CheckreinError(
+                "The target calls a model, but the trace has no model call. Call tracing.init() in the application, "
+                "and record the task again."
             )
-            raise self.refusal
 
-    def _refuse_provider_tools(self, tools: Iterable[dict[str, Any]]) -> None:
-        """Refuse to fork a call that offers provider-side tools. They cannot be forwarded, and would be missed."""
-        if self._playback.fork and (types := sorted({each["type"] for each in tools if "function" not in each})):
-            self.refusal = CheckreinError(
-                f"The agent offers its model tools of the type {', '.join(types)}, but a fork or a shadow can forward "
-                "only function tools. Try the change with `checkrein eval`, or in a canary."
+    def _note_unrecorded(self, request: ExternalRequest) -> None:
+        """Note a diverging call that the trace's instrumentation may never have seen."""
+        calls = [step for step in self._playback.recording.steps if step.span and not step.tool]
+        models = {step.span.facts.get("request_model") for step in calls if step.span}
+        if not any(step.protocol for step in calls) and request.model.name not in models:
+            kind = "embeddings call" if request.is_embedding else "call"
+            note = (
+                f"The trace has no {kind} to {request.model.name}, and holds only what an instrumentation saw. If the "
+                "agent made that call then too, record the task again with tracing.init(), or use --fork."
             )
-            raise self.refusal
+            self.notes[note] = None
 
-    def _refuse_unwrapped(self, tools: Iterable[str]) -> None:
-        if unwrapped := sorted(set(tools) - wrapped_names - self._playback.allowed):
-            self.refusal = CheckreinError(
-                f"These tools are not wrapped in @tool, so they would really run: {', '.join(unwrapped)}. Wrap them in "
-                f"checkrein.harness.tool, or let them run with {' '.join(f'--allow {name}' for name in unwrapped)}."
-            )
-            raise self.refusal
+    def _refuse_task(self, call: HttpCall, error: Exception) -> HttpReply:
+        if not isinstance(error, CheckreinError):
+            error = CheckreinError(f"A request in {call.protocol.name} cannot be answered: {describe_exception(error)}")
+        self.refusal = self.refusal or error
+        return self._refuse(call, str(error))
 
-
-def _tool_spec(function: dict[str, Any]) -> ToolSpec:
-    kind = _StrictToolSpec if function.get("strict") else ToolSpec
-    return kind(function["name"], function.get("description", ""), function.get("parameters", {}))
-
-
-def fork_model(spec: str | Model) -> Model:
-    """Return the model for a fork's live calls.
-
-    An OpenAI model is pinned to its URL, which is about to be redirected.
-    """
-    model = model_named(spec) if isinstance(spec, str) else spec
-    if isinstance(spec, str) and isinstance(model, OpenAIModel):
-        return OpenAIModel(model.name, base_url=model.base_url)
-    return model
+    def _refuse(self, call: HttpCall, why: str) -> HttpReply:
+        """Answer with an error that no SDK retries. It costs nothing."""
+        self._refused_calls += 1
+        if self._refused_calls > MAX_REFUSED_CALLS:
+            raise Halt("stopped", why)
+        reply = error_reply(call, WireFault(why, status=400))
+        return dataclasses.replace(reply, attributes={names.BILLED_USD: 0.0})
 
 
-def redirect_environment(needs_no_key: bool) -> AbstractContextManager[Any]:
-    """Point the environment at the endpoint, for clients that are created later, in any language."""
-    url = endpoint().url_for(OpenAIModel("").base_url)
-    changes = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL"), url)
-    exempt = [value for name, value in os.environ.items() if name.lower() == "no_proxy"]
-    changes["no_proxy"] = ",".join(["127.0.0.1", *exempt])
-    return _set_variables(changes | ({"OPENAI_API_KEY": "replay"} if needs_no_key else {}))
+def serves_production() -> bool:
+    """Return whether the current thread runs a production task, and no replay or shadow started it."""
+    task = active_task()
+    return task is not None and task.purpose == names.PRODUCTION and not is_task_work()
 
 
-@contextmanager
-def redirect_clients() -> Iterator[None]:
-    """Point the SDKs' clients at the endpoint, including those that already exist or that set their own URL."""
-    import openai
-
-    classes: list[Any] = [openai.OpenAI, openai.AsyncOpenAI]
-    if anthropic := sys.modules.get("anthropic"):
-        classes += [anthropic.Anthropic, anthropic.AsyncAnthropic]
-    with ExitStack() as stack:
-        for client in classes:
-            stack.enter_context(patch.object(client, "base_url", _redirected(client.base_url)))
-        yield
+def as_recorded(messages: list[Message]) -> list[Message]:
+    """Return messages as a trace would give them back, so that storing them is not taken for a difference."""
+    return to_messages(parse_or_keep(genai.encode_input(messages)), "user")
 
 
-def _redirected(real: property) -> property:
-    def base_url(client: Any) -> Any:
-        url = real.__get__(client)
-        return url if is_on_network_thread() else type(url)(f"{endpoint().url_for(str(url))}/")
-
-    return real.getter(base_url)
-
-
-@contextmanager
-def _set_variables(changes: dict[str, str]) -> Iterator[None]:
-    """Set environment variables for the block. Any others that the target sets, as from a .env file, are kept."""
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+def _current_purpose() -> object:
+    task = active_task()
+    return task.purpose if task else purpose_attributes().get(names.PURPOSE)

@@ -30,8 +30,6 @@ _DEFAULT_PORTS = {"http": 80, "https": 443, "clickhouse": 8123, "clickhouses": 8
 # Modules whose background threads export telemetry for the whole process, whichever task happens to start them.
 _EXPORTERS = ("checkrein.", "opentelemetry.", "agents.tracing.", "langsmith.")
 
-own_servers: set[Address] = set()  # servers in this process, which every task may connect to
-
 
 class AllowedHosts:
     """The hosts that a task may connect to, by name or by resolved IP address.
@@ -112,7 +110,7 @@ class Firewall:
         """Raise `error` unless the address, or the host `name`, is allowed."""
         host, port = address[:2] if isinstance(address, tuple) else (address, None)
         host = os.fsdecode(bytes(host) if isinstance(host, bytearray) else host)
-        if (host, port) not in own_servers and not any(self.hosts.allows(each, port) for each in (name, host) if each):
+        if not any(self.hosts.allows(each, port) for each in (name, host) if each):
             self._blocked[blocked := host_text(name or host, port)] = None
             raise error(_blocked_message([blocked]))
 
@@ -143,10 +141,15 @@ def unblocked() -> contextlib.AbstractContextManager[None]:
     return _working_as(None)
 
 
+def is_task_work() -> bool:
+    """Return whether a blocked task started the current thread or work, even if that task has ended."""
+    return _work.get() is not None
+
+
 def _blocked_message(blocked: list[str]) -> str:
     return (
         f"The task tried to connect to {', '.join(blocked)}, and was blocked to prevent a real call. Only "
-        "calls through the `openai` package, an Agent's own steps and tools wrapped in @tool are replayed. "
+        "model calls, an Agent's own steps and wrapped tools are replayed. "
         f"To let it connect, add {' '.join(f'--allow-host {each}' for each in blocked)} (in Python, allow_hosts=)."
     )
 

@@ -9,16 +9,19 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from ...core.jsontext import from_json, parse_or_keep
 from ...tracing import names
 from ...tracing.sdk.delivery import redact
+from ...versions.overrides import ModelOverrides
 from ..budget import Budget
 from ..durable.spans import send_approval
 from ..execute import tool_error
 from ..middleware.spans import answer_with
 from ..models import Model, ModelRequest
+from ..models.providers import model_named
 from ..requests import Answer, Halt, StepPath, ToolRequest, ToolResult, parse_path
 from ..step import Proceed, Step, next_agent_path
 from .differences import (
@@ -27,13 +30,17 @@ from .differences import (
     LIMIT,
     MISSING_STEP,
     OTHER_CALL,
+    ExternalRequest,
     Mismatch,
     StepDifference,
+    external_mismatches,
     has_same_arguments,
     request_mismatches,
 )
 from .firewall import unblocked
 from .recording import RecordedStep, Recording
+
+_calling_model = ContextVar("calling_model", default=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Fork:
     model: Model | None = None
     result: str | None = None  # replaces the result of the tool call at `step`
     instruction: str | None = None
+    overrides: ModelOverrides = field(default_factory=ModelOverrides)  # the models given by name, and the parameters
 
 
 class Playback:
@@ -64,12 +72,13 @@ class Playback:
         self.differences: list[StepDifference] = []
         self.ending: Halt | None = None  # once set, it is raised for every request, in case a framework swallows it
         self.live_calls = 0
+        self.has_replaced_model = False  # whether a fork gave one model to every live step of an `Agent`
         self.blocked: list[str] = []  # the write tools that were called, but neither recorded nor allowed
         # The number of levels to drop from each path. It is 1 if a function wraps an agent that was recorded alone.
         self.skipped_levels = 0
         self._unused = dict.fromkeys(recording.steps)
         self._redact = functools.cache(redact) if recording.is_redacted else None
-        self._instructed_at: int | None = None
+        self._has_instructed = False
         self._lock = threading.RLock()
 
     async def __call__(self, step: Step, proceed: Proceed) -> Answer:
@@ -84,8 +93,31 @@ class Playback:
             return await self._play(step, recorded)
         if is_blocked:
             return await self._block(step)
-        with unblocked() if self.fork else contextlib.nullcontext():
+        with self._running_live(step) if self.fork else contextlib.nullcontext():
             return await proceed(self._apply_fork(step))
+
+    @property
+    def is_calling_model(self) -> bool:
+        """Whether the current code is a live model step of an `Agent`, whose custom `Model` may use any client."""
+        return _calling_model.get()
+
+    def take(self, request: ExternalRequest) -> RecordedStep | None:
+        """Return the recorded step that an external agent's model call repeats, or None if the call is live.
+
+        Raise `Halt` if the replay diverges or has ended.
+        """
+        with self._lock:
+            return self._match(Step(request), ())
+
+    def has_unused(self, request: ExternalRequest) -> bool:
+        """Return whether the recording has another step with this request."""
+        with self._lock:
+            return self._same_request(Step(request)) is not None
+
+    def count_live_call(self) -> None:
+        """Count an external agent's model call that goes to the provider."""
+        with self._lock:
+            self.live_calls += 1
 
     def plays(self, path: StepPath) -> bool:
         path = path[self.skipped_levels :]
@@ -143,9 +175,20 @@ class Playback:
         trace, now = self.recording.trace, f"the task {status}. {reason or ''}".strip()
         left = self.next_unused()  # an internal step may follow the stop that ended the recording early
         if left and not self._is_live(left) and not (left.is_internal and self.recording.ended_early):
-            self.differences.append(StepDifference(left.number, MISSING_STEP, _describe(left.tool), now))
+            self.differences.append(
+                StepDifference(left.number, MISSING_STEP, _describe(left.tool, left.is_embedding), now)
+            )
         elif not self.fork and trace.status == "completed" != status:
             self.differences.append(StepDifference(len(trace.steps) + 1, FINAL_STATUS, "the task completed.", now))
+
+    @contextlib.contextmanager
+    def _running_live(self, step: Step) -> Iterator[None]:
+        token = _calling_model.set(isinstance(step.request, ModelRequest))
+        try:
+            with unblocked():
+                yield
+        finally:
+            _calling_model.reset(token)
 
     def _match(self, step: Step, path: StepPath) -> RecordedStep | None:
         """Return the recorded step that this one repeats, or None if it is live.
@@ -154,6 +197,8 @@ class Playback:
         """
         if self.ending:
             raise self.ending
+        if self.fork and self.fork.step == 1 and self.fork.result is None:
+            return None
         if step.is_internal and not self.recording.has_paths:
             return None  # another framework's trace has no internal steps
         recorded = (
@@ -165,7 +210,8 @@ class Playback:
         if recorded is None and path and self.recording.has_paths and self.recording.ended_early:
             raise self._end_of_recording()  # not kept as the ending, since parallel calls may still be played
         if recorded is None or recorded.answer is None or recorded.tool != tool:
-            raise self._end_without_answer(recorded or self.next_unused(), tool)
+            is_embedding = isinstance(step.request, ExternalRequest) and step.request.is_embedding
+            raise self._end_without_answer(recorded or self.next_unused(), _describe(tool, is_embedding))
         del self._unused[recorded]
         found = [StepDifference.at(recorded.number, each) for each in self._mismatches(step, recorded)]
         known = {(each.what, each.now) for each in self.differences}
@@ -178,18 +224,42 @@ class Playback:
     def _match_by_content(self, step: Step) -> RecordedStep | None:
         """Return the first unused step with the same request, so that parallel calls may come in any order.
 
-        If there is none, return the next unused step of that kind, unless this is a fork's tool call.
+        If there is none, return the closest unused step of that kind, unless this is a fork's tool call.
         """
-        tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
-        candidates, in_order = itertools.tee(each for each in self._unused if each.tool == tool and not each.path)
-        same = (each for each in candidates if next(self._mismatches(step, each), None) is None)
-        if self.fork and tool:
-            return next(same, None)
-        return next(same, None) or next(in_order, None)
+        same = self._same_request(step)
+        if same or (self.fork and isinstance(step.request, ToolRequest)):
+            return same
+
+        def has_other_messages(recorded: RecordedStep) -> bool:
+            return any(what.startswith("message ") for what, _, _ in self._mismatches(step, recorded))
+
+        candidates = self._candidates(step)
+        return next(itertools.filterfalse(has_other_messages, candidates), candidates[0] if candidates else None)
+
+    def _same_request(self, step: Step) -> RecordedStep | None:
+        """Return the first unused step that does not differ. Prefer one that also has every parameter in common."""
+        request, candidates = step.request, self._candidates(step)
+        same = next((each for each in candidates if self._repeats(step, each)), None)
+        if same and isinstance(request, ExternalRequest) and same.params != request.params:
+            return next(
+                (each for each in candidates if each.params == request.params and self._repeats(step, each)), same
+            )
+        return same
+
+    def _candidates(self, step: Step) -> list[RecordedStep]:
+        request = step.request
+        tool = request.call.name if isinstance(request, ToolRequest) else None
+        kind = tool, isinstance(request, ExternalRequest) and request.is_embedding
+        return [each for each in self._unused if (each.tool, each.is_embedding) == kind and not each.path]
+
+    def _repeats(self, step: Step, recorded: RecordedStep) -> bool:
+        return next(self._mismatches(step, recorded), None) is None
 
     def _mismatches(self, step: Step, recorded: RecordedStep) -> Iterator[Mismatch]:
         request = step.request
-        if isinstance(request, ModelRequest) and recorded.span:
+        if isinstance(request, ExternalRequest):
+            yield from external_mismatches(recorded, request, self._redact)
+        elif isinstance(request, ModelRequest) and recorded.span:
             yield from request_mismatches(
                 recorded.span, request, self._redact, is_harness_span=bool(recorded.path and step.path)
             )
@@ -201,7 +271,7 @@ class Playback:
             if not self._has_arguments(recorded, recorded.arguments, arguments):
                 yield f"the arguments of {recorded.tool}", recorded.arguments, parse_or_keep(arguments)
 
-    def _end_without_answer(self, expected: RecordedStep | None, tool: str | None) -> Halt:
+    def _end_without_answer(self, expected: RecordedStep | None, now: str) -> Halt:
         """End the replay at a step that has no recorded answer.
 
         That is no difference if the recording itself ended early here.
@@ -210,8 +280,8 @@ class Playback:
             self.ending = self._end_of_recording()
             return self.ending
         number = expected.number if expected else len(self.recording.trace.steps) + 1
-        was = _describe(expected.tool) if expected else "the end of the task"
-        return self._diverge(StepDifference(number, OTHER_CALL if expected else EXTRA_STEP, was, _describe(tool)))
+        was = _describe(expected.tool, expected.is_embedding) if expected else "the end of the task"
+        return self._diverge(StepDifference(number, OTHER_CALL if expected else EXTRA_STEP, was, now))
 
     def _diverge(self, difference: StepDifference) -> Halt:
         self.differences.append(difference)
@@ -293,23 +363,26 @@ class Playback:
         return await answer_with(step, tool_error("this tool is not allowed to run now.", "blocked", ran=False))
 
     def _apply_fork(self, step: Step) -> Step:
-        """Return a live step with the fork's model and instruction applied."""
+        """Return a live step with the fork's model, parameters and instruction applied."""
         request, fork = step.request, self.fork
         if fork is None or not isinstance(request, ModelRequest):
             return step
-        if fork.model:
-            step = step.changed(model=fork.model)
-        if fork.instruction is None or step.is_side_call or (step.owner and self._instructed_at is not None):
+        overrides, old = fork.overrides, request.model.name
+        only = None if overrides.has_pairs else overrides.replacement(old)
+        if new := only or overrides.choose(old):
+            self.has_replaced_model |= only is not None
+            merged = request.params | overrides.params
+            params = {
+                name: value for name, value in merged.items() if value is not None or name not in overrides.params
+            }
+            step = step.changed(
+                model=fork.model or (model_named(new) if only or new != old else request.model), params=params
+            )
+        if fork.instruction is None or step.is_side_call or self._has_instructed:
             return step
-        if self._instructed_at is None:
-            self._instructed_at = len(request.messages)
-        if step.owner:
-            return step.with_instructions([fork.instruction])
-        # Another framework never adds the message to its history, so insert it at the same index in every request.
-        before, after = request.messages[: self._instructed_at], request.messages[self._instructed_at :]
-        step.notes.instructions.append(fork.instruction)
-        return step.changed(messages=[*before, {"role": "user", "content": fork.instruction}, *after])
+        self._has_instructed = True
+        return step.with_instructions([fork.instruction])
 
 
-def _describe(tool: str | None) -> str:
-    return f"a call to the tool {tool}" if tool else "a model call"
+def _describe(tool: str | None, is_embedding: bool = False) -> str:
+    return f"a call to the tool {tool}" if tool else "an embeddings call" if is_embedding else "a model call"

@@ -4,6 +4,7 @@ A recording is built from spans alone, so it works for a trace from any host or 
 """
 
 import dataclasses
+import functools
 import json
 import os
 import typing
@@ -16,11 +17,12 @@ from typing import Any
 from ...core.errors import CheckreinError
 from ...core.files import decode_text, read_bytes
 from ...core.jsontext import from_json, parse_or_keep, to_indented_json, to_json, to_stable_json, to_text
-from ...core.messages import message_text, tool_calls
+from ...core.messages import assistant_message, message_text, tool_calls
 from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
 from ...tracing import genai, names
 from ...tracing.cost.prices import PriceList
 from ...tracing.cost.rates import lacks_rate
+from ...tracing.protocols import Body
 from ...tracing.span import Attributes
 from ...tracing.store import load_trace
 from ...tracing.traces.trace import Trace, TraceSpan
@@ -30,6 +32,7 @@ from ..models import ModelError, ModelReply
 from ..models.base import Fault
 from ..requests import StepPath, ToolResult, parse_path
 from ..task import TaskCall
+from .response_chains import CONVERSATION, PREVIOUS
 
 # Keys that a saved trace has in addition to those of OTLP JSON.
 FORMAT_KEY = "checkreinFormat"
@@ -49,6 +52,32 @@ class RecordedStep:
     charge: Attributes = dataclasses.field(default_factory=dict)
     approval: TraceSpan | None = None
     inside: list["RecordedStep"] = dataclasses.field(default_factory=list)  # the calls nested in a tool call
+    follows: str | None = None  # the id of the reply that a chained request continues
+
+    @property
+    def protocol(self) -> str | None:
+        """The name of the wire protocol, for a model call that was recorded at the HTTP layer."""
+        return self.span.span.attributes.get(names.PROTOCOL) if self.span else None
+
+    @functools.cached_property
+    def body(self) -> Body | None:
+        """The provider's own reply to such a call, if the trace has it."""
+        return self.span.reply_body if self.span else None
+
+    @functools.cached_property
+    def params(self) -> dict[str, Any]:
+        params = parse_or_keep(self.span.span.attributes.get(names.PARAMS)) if self.span else None
+        return params if isinstance(params, dict) else {}
+
+    @property
+    def was_cancelled(self) -> bool:
+        """Whether the agent gave up on such a call before the reply began."""
+        attributes = self.span.span.attributes if self.span and self.protocol else {}
+        return attributes.get(names.STATUS) == "stopped" and names.USAGE_INEXACT not in attributes
+
+    @property
+    def is_embedding(self) -> bool:
+        return self.span is not None and self.span.kind == "embedding"
 
     @property
     def is_wrapped(self) -> bool:
@@ -79,6 +108,7 @@ class Recording:
         self.steps = sorted(_read_steps(trace), key=lambda step: step.number)
         self.has_paths = any(step.path for step in self.steps)
         self._find_inner_steps()
+        self._link_chains()
         self._take_results_from_messages()
         self.by_path = {step.path: step for step in self.steps if step.path}
         self.agents = {  # each sub-agent's last run
@@ -108,7 +138,7 @@ class Recording:
     def call(self) -> TaskCall:
         """Return the arguments that the task was started with."""
         top = self.trace.top
-        first = next((step.span for step in self.steps if step.span and not step.tool), top)
+        first = next((step.span for step in self.steps if step.span and not step.tool and not step.is_embedding), top)
         opening = [m for m in (top if self.is_agent_trace else first).input_messages if m["role"] != "system"]
         variables = parse_or_keep(top.span.attributes.get(names.VARIABLES))
         facts = top.facts.get("user"), top.facts.get("conversation")
@@ -132,7 +162,7 @@ class Recording:
             advice = (
                 "Its content was pruned, or `capture_content` was off."
                 if is_removed
-                else "Turn on message capture in the instrumentation, and record the task again."
+                else "Turn on message capture in the instrumentation, or call tracing.init(), and record it again."
             )
             more = f" and {len(missing) - 4} more" if len(missing) > 4 else ""
             raise CheckreinError(
@@ -147,16 +177,26 @@ class Recording:
                 if ancestor.step in tools:
                     tools[ancestor.step].inside.append(step)
 
+    def _link_chains(self) -> None:
+        latest: dict[str, str | None] = {}  # the id of each conversation's last reply
+        for step in self.steps:
+            if step.span and step.protocol:
+                state = parse_or_keep(step.span.span.attributes.get(names.REQUEST_STATE)) or {}
+                state = state if isinstance(state, dict) else {}
+                step.follows = state.get(PREVIOUS) or latest.get(state.get(CONVERSATION, ""))
+                if CONVERSATION in state and not step.span.error:
+                    latest[state[CONVERSATION]] = step.span.facts.get("response_id")
+
     def _take_results_from_messages(self) -> None:
         """Take each external tool's result from the next model request.
 
         That copy is the most exact, and often the only one.
         """
-        models = [step for step in self.steps if not step.tool and not step.path]
+        models = [step for step in self.steps if not (step.tool or step.path or step.is_embedding)]
         tools_after: dict[RecordedStep | None, list[RecordedStep]] = defaultdict(list)  # by preceding model call
         latest = None
         for step in self.steps:
-            if not step.tool and not step.path:
+            if not (step.tool or step.path or step.is_embedding):
                 latest = step
             elif step.tool and step.span:
                 tools_after[latest].append(step)
@@ -211,6 +251,9 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
             step.tool, step.arguments, step.answer = last.name, last.arguments, _result(last)
             if step.is_wrapped:  # use the function's own arguments, and not those that the model wrote
                 step.arguments = parse_or_keep(last.span.attributes.get(names.TOOL_ARGUMENTS))
+        elif step.protocol:  # another instrumentation's report of the same call is less exact
+            step.span = dataclasses.replace(last, duplicate_reports=[])
+            step.answer = ModelError("The call was cancelled.") if step.was_cancelled else _reply(step.span)
         else:
             step.answer = _reply(last)
         yield step
@@ -222,7 +265,9 @@ def _is_unused_prefetch(trace: Trace, span: TraceSpan) -> bool:
 
 
 def _reply(span: TraceSpan) -> ModelReply | ModelError | None:
-    if message := span.output_message:
+    is_cut_off = span.error is not None and names.PROTOCOL in span.span.attributes
+    has_no_message = not span.error and (span.kind == "embedding" or span.reply_body is not None)
+    if not is_cut_off and (message := span.output_message or (has_no_message and assistant_message(None))):
         reasons = span.span.attributes.get(names.FINISH_REASONS) or [None]
         return ModelReply(
             message,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from opentelemetry import trace as otel
 
-from ...core.concurrency import call_nonblocking, consume_generator, run_on_persistent_loop, run_sync, with_shared_loop
+from ...core.concurrency import run_on_persistent_loop, run_sync
 from ...core.errors import CheckreinError
 from ...core.targets import load_target
 from ...tracing import flush, genai, names
@@ -18,16 +18,17 @@ from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.lookup import PromptRef, pinned
+from ...versions.overrides import ModelOverrides
 from ..models import Model
 from ..run_mode import running_as
 from ..scope import BaseAgent
-from ..targets import run_target, with_input
-from ..task import Result, Status, TaskCall
+from ..targets import call_with_input, run_target
+from ..task import Result, Status
 from ..tools.base import as_name_list
 from .differences import StepDifference
-from .endpoint import endpoint
-from .external_agents import ExternalModelCalls, fork_model, redirect_clients, redirect_environment
+from .external_agents import ExternalModelCalls, serves_production
 from .firewall import AllowedHosts, blocking
+from .placeholder_keys import placeholder_keys
 from .playback import Fork, Playback
 from .recording import Recording, ReplaySource, load_source, save_trace
 
@@ -48,6 +49,7 @@ class Replay:
         differences: What differed from the recording.
         blocked: The write tools that a fork called, and that did not run.
         trace: The new trace.
+        notes: What the recorded trace lacked, which may explain a divergence.
     """
 
     status: Status
@@ -59,6 +61,7 @@ class Replay:
     differences: list[StepDifference] = field(repr=False)
     blocked: list[str] = field(repr=False)
     trace: Trace = field(repr=False)
+    notes: list[str] = field(repr=False)
     _prompts: list[Prompt] = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -80,7 +83,8 @@ def replay(
     *,
     fork: int | None = None,
     prompt: PromptRef | None = None,
-    model: str | Model | None = None,
+    model: str | Sequence[str] | Model | None = None,
+    params: Mapping[str, Any] | None = None,
     result: str | None = None,
     instruction: str | None = None,
     allow: Iterable[str] = (),
@@ -95,7 +99,8 @@ def replay(
         target: An `Agent`, a function of the task's input, or the `module:attribute` of either.
         fork: The number of the step from which to run live. The default is to replay every step.
         prompt: A prompt version to use instead of the recorded one.
-        model: The model for a fork's live calls.
+        model: The model for a fork's live calls. For a target that calls several, give `OLD=NEW`, or a list of those.
+        params: The model parameters to set in a fork's live calls. None removes one.
         result: A result to use for the tool call at step `fork`, which then does not run.
         instruction: A user message to add at the fork.
         allow: The tools that may really run, although they write or are not wrapped in `@tool`.
@@ -109,17 +114,23 @@ def replay(
 
     Raises:
         CheckreinError: If the trace cannot be found or replayed, the arguments conflict, the target never asks for
-            `prompt`, or the task attempts a connection or a nested write that is not allowed.
+            `prompt`, no call gets `model` or `params`, or the task attempts a connection or a nested write that is
+            not allowed.
     """
     hosts = AllowedHosts(as_name_list(allow_hosts))
     source = source if isinstance(source, ReplaySource) else load_source(source)
     recording, prompts = source.recording, [*source.prompts, *([resolve(prompt)] if prompt else [])]
     playback = Playback(
-        recording, _plan_fork(recording, fork, model, result, instruction), lenient, frozenset(as_name_list(allow))
+        recording,
+        _plan_fork(recording, fork, model, params, result, instruction),
+        lenient,
+        frozenset(as_name_list(allow)),
     )
     recording.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
-        target, call, external = prepare_target(stack, target, playback)
+        if not playback.fork:  # from the import on, since a module may create its client then
+            stack.enter_context(placeholder_keys(recording))
+        target, external = prepare_target(load_target(target) if isinstance(target, str) else target, playback)
         if isinstance(target, BaseAgent) and recording.has_paths and not recording.is_agent_trace:
             raise CheckreinError(
                 f"The trace is of a function that called the agent {target.name}. Use that function as the target."
@@ -137,10 +148,12 @@ def replay(
                 playback=playback,
                 recorded_run=playback,
                 source_start_ns=recording.trace.top.span.start_ns,
+                is_production_thread=serves_production,
             )
         )
         firewall = stack.enter_context(blocking(hosts))
-        task = run_target(target, dataclasses.replace(call, deps=deps), recording.trace.top.facts.get("agent"))
+        call = dataclasses.replace(recording.call(), deps=deps)
+        task = run_target(target, call, recording.trace.top.facts.get("agent"))
         outcome = run_sync(task, run_on_persistent_loop)
     flush()
     for refusal in (external and external.refusal, firewall.refusal, *mode.refusals):
@@ -148,15 +161,23 @@ def replay(
             raise refusal
     if tested and not tested.asked:
         raise CheckreinError(f"The target never asked for the prompt {prompts[-1].name}, so --prompt changed nothing.")
-    return _to_replay(outcome, playback, observation.traces(), prompts)
+    has_completed = outcome.status == "completed" and not playback.has_replaced_model
+    if playback.fork and has_completed and (unused := playback.fork.overrides.unused()):
+        raise CheckreinError(unused)
+    return _to_replay(outcome, playback, observation.traces(), prompts, list(external.notes) if external else [])
 
 
 def _plan_fork(
-    recording: Recording, step: int | None, model: str | Model | None, result: str | None, instruction: str | None
+    recording: Recording,
+    step: int | None,
+    model: str | Sequence[str] | Model | None,
+    params: Mapping[str, Any] | None,
+    result: str | None,
+    instruction: str | None,
 ) -> Fork | None:
     if step is None:
-        if model or result is not None or instruction:
-            raise CheckreinError("Changing the model, a result or an instruction needs --fork STEP.")
+        if model or params or result is not None or instruction:
+            raise CheckreinError("Changing the model, a parameter, a result or an instruction needs --fork STEP.")
         return None
     last = len(recording.trace.steps)
     if not 1 <= step <= last + 1:
@@ -165,39 +186,23 @@ def _plan_fork(
         )
     if result is not None and not any(each.number == step and each.tool and each.span for each in recording.steps):
         raise CheckreinError(f"Step {step} is not a tool call, so it has no result to replace. Fork at a tool's step.")
-    return Fork(step, fork_model(model) if model else None, result, instruction)
+    if isinstance(model, Model):
+        return Fork(step, model, result, instruction, ModelOverrides(params=params))
+    return Fork(step, None, result, instruction, ModelOverrides(model or None, params))
 
 
-def prepare_target(
-    stack: ExitStack, target: Any, playback: Playback
-) -> tuple[Any, TaskCall, ExternalModelCalls | None]:
-    """Load the target, and return it with the recorded arguments and the handler of its external model calls, if any.
-
-    The environment points at the replay endpoint from the import on, since a module may create its client then. For a
-    function, it stays so until `stack` closes.
-    """
-    recording, call = playback.recording, playback.recording.call()
-    has_only_harness_calls = recording.has_paths and all(step.path or step.tool for step in recording.steps)
-    external = None if has_only_harness_calls and playback.fork else ExternalModelCalls(playback)
-    with ExitStack() as environment:
-        if not (recording.has_paths and playback.fork):  # an Agent's live calls must not go to the endpoint
-            environment.enter_context(redirect_environment(needs_no_key=not playback.fork))
-        target = load_target(target) if isinstance(target, str) else target
-        if isinstance(target, BaseAgent):
-            return target, call, None
-        stack.enter_context(environment.pop_all())
-    if external:
-        external.check_tools()
-    playback.skipped_levels = int(recording.is_agent_trace)
+def prepare_target(target: Any, playback: Playback) -> tuple[Any, ExternalModelCalls | None]:
+    """Return what to run for a target, and the handler of its model calls if it is a function."""
+    if isinstance(target, BaseAgent) or not callable(target):
+        return target, None
+    external = ExternalModelCalls(playback)
+    playback.skipped_levels = int(playback.recording.is_agent_trace)
 
     async def run_function(input: Any) -> Any:
-        with ExitStack() as serving:
-            if external:
-                serving.enter_context(endpoint().serving(external.answer))
-                serving.enter_context(redirect_clients())
-            return await consume_generator(await call_nonblocking(with_shared_loop(with_input(target, input))))
+        with external.installed():
+            return await call_with_input(target, input)
 
-    return run_function if callable(target) else target, call, external
+    return run_function, external
 
 
 @contextmanager
@@ -208,7 +213,9 @@ def linked_to(source: Trace) -> Iterator[None]:
         yield
 
 
-def _to_replay(outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt]) -> Replay:
+def _to_replay(
+    outcome: Result, playback: Playback, traces: list[Trace], prompts: list[Prompt], notes: list[str]
+) -> Replay:
     playback.finish(outcome.status, outcome.reason)
     trace = next((each for each in traces if each.trace_id == outcome.trace_id), None)
     if trace is None:
@@ -225,5 +232,6 @@ def _to_replay(outcome: Result, playback: Playback, traces: list[Trace], prompts
         differences,
         playback.blocked,
         trace,
+        notes,
         prompts,
     )

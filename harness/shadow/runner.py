@@ -27,7 +27,8 @@ from ...versions.settings_used import settings_used
 from ..models import ModelRequest
 from ..models.hosted import HostedModel
 from ..models.scripted import ScriptedModel
-from ..replays.firewall import AllowedHosts, blocking, unblocked
+from ..replays.external_agents import serves_production
+from ..replays.firewall import AllowedHosts, blocking
 from ..replays.playback import Fork, Playback
 from ..replays.recording import Recording
 from ..replays.runner import linked_to
@@ -96,7 +97,7 @@ class ShadowPlayback(Playback):
 
     async def _run_live(self, step: Step, proceed: Proceed) -> Answer:
         loop = self._loop if _may_hold_async_clients(step) else None
-        with unblocked():
+        with self._running_live(step):
             if loop and not is_persistent_loop(loop):
                 return await run_on_loop(loop, lambda: proceed(step))
             if loop and not step.is_internal and has_connections(loop):  # using them here would break production
@@ -168,6 +169,7 @@ def run_shadow(
             allowed=frozenset(),
             playback=playback,
             source_start_ns=source.top.span.start_ns,
+            is_production_thread=serves_production,
         ) as mode,
         blocking(hosts) as firewall,
     ):

@@ -3,18 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
-from contextlib import ExitStack
 
 from ...core.backend import use
 from ...core.concurrency import shared_loop
 from ...core.errors import AccessError, CheckreinError, UnavailableError
 from ...core.targets import load_target
 from ...tracing import names
+from ...tracing.sdk.observation import process_purpose
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt, resolve, under_test
 from ...versions.arms import Rollout
-from ..replays.endpoint import endpoint
-from ..replays.external_agents import redirect_environment
 from ..replays.firewall import AllowedHosts
 from ..replays.recording import Recording
 from ..replays.runner import prepare_target
@@ -31,13 +29,12 @@ class ShadowRefusedError(CheckreinError):
 class StoredShadowRunner:
     """Shadows stored traces with one target.
 
-    An agent on another framework makes its model calls through the replay endpoint, one task at a time. A reply that
-    calls a tool not wrapped in `@tool` is refused there, before the framework sees it.
+    An agent on another framework runs one task at a time, so that every thread's model calls are that task's. A reply
+    that calls an unwrapped tool is refused before the framework sees it.
     """
 
     def __init__(self, target: str, allow: Iterable[str] = ()) -> None:
-        with redirect_environment(needs_no_key=False):
-            self._target = load_target(target)
+        self._target = load_target(target)
         self._is_agent, self._allowed = isinstance(self._target, BaseAgent), frozenset(allow)
         if not self._is_agent and not callable(self._target):
             raise CheckreinError(f"{target} is a {type(self._target).__name__}. Name an Agent or a function.")
@@ -85,13 +82,11 @@ class StoredShadowRunner:
                 self._target.check()  # a missing API key must not count as the candidate's failure
             playback = ShadowPlayback(recording, loop=shared_loop())
             return run_shadow(self._target, recording.call(), playback, version, seconds, hosts)
-        with ExitStack() as stack:
-            playback = ShadowPlayback(recording, self._allowed)
-            target, call, external = prepare_target(stack, self._target, playback)
-            endpoint().unsupported = None
-            pair = run_shadow(target, call, playback, version, seconds, hosts)
-        refusal = (external and external.refusal) or endpoint().unsupported
-        return _refused(pair, refusal) if refusal else pair
+        playback = ShadowPlayback(recording, self._allowed)
+        target, external = prepare_target(self._target, playback)
+        with process_purpose(names.SHADOW):
+            pair = run_shadow(target, recording.call(), playback, version, seconds, hosts)
+        return _refused(pair, external.refusal) if external and external.refusal else pair
 
 
 def _refused(pair: ShadowPair, why: object) -> ShadowPair:

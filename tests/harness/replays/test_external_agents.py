@@ -1,6 +1,7 @@
-"""Agents on other frameworks, replayed through the endpoint."""
+"""Agents on other frameworks, replayed from the traces of their instrumentations."""
 
 import asyncio
+import functools
 import gzip
 import json
 from pathlib import Path
@@ -11,12 +12,14 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
+from checkrein.core.usage import Usage
 from checkrein.evals.importers import import_files
 from checkrein.harness import replay, tool
+from checkrein.tracing.protocols import WireReply, protocol_named
 from checkrein.tracing.sdk import make_global
 from checkrein.tracing.store import Store, load_trace
 from support.commands import checkrein, checkrein_json
-from support.model_server import calls
+from support.model_server import Raw, calls
 from support.outside import SHARED_DATA, shared_file
 from support.spans import call, keep, select, task, total, trace_id
 
@@ -63,6 +66,16 @@ def respond(request):
     if results:
         return calls(("refund", {"order_id": "7", "amount": 5 if "Only 5." in str(request) else 20}))
     return calls(("get_order", {"order_id": "7"}))
+
+
+def respond_in_responses(server, request):
+    responses = protocol_named("openai-responses")
+    asked = responses.read_request("", request)
+    answer = respond({"messages": asked.messages})
+    message = {"role": "assistant", "content": answer} if isinstance(answer, str) else answer
+    server.reported.append({"prompt_tokens": 100})
+    body = responses.write_reply(WireReply(message, Usage(100, 20)), asked)
+    return Raw(200, b"".join(responses.write_stream(body, asked)).decode() if asked.stream else body)
 
 
 @pytest.mark.slow
@@ -131,6 +144,8 @@ def test_a_pydantic_ai_agent_with_an_address_of_its_own_is_replayed_and_forked(m
     same = replay(source.trace_id, answer)
     assert (same.diverged_at, same.output, len(model_server.requests)) == (None, "Done: paid", 3), same.reason
     assert (len(same.trace.model_calls), same.trace.cost_usd, same.trace.unpriced_calls) == (3, 0, 0)
+    if api == "responses":
+        model_server.respond = functools.partial(respond_in_responses, model_server)
     fork = replay(source.trace_id, answer, fork=3)
     assert (fork.output, fork.live_calls, len(model_server.requests), paid) == ("Done: paid", 2, 5, [20])
     assert total().input_tokens == sum(usage["prompt_tokens"] for usage in model_server.reported)
@@ -178,7 +193,7 @@ def replay_conversations(count):
     return served
 
 
-def test_real_conversations_come_back_through_the_endpoint():
+def test_real_conversations_come_back_through_the_openai_client():
     assert all(served := replay_conversations(2)) and len(served) > 10
 
 
@@ -199,13 +214,13 @@ def test_an_agent_that_swallows_the_refusal_has_still_diverged(model_server):
     reply = {"gen_ai.output.messages": '[{"role": "assistant", "parts": [{"type": "text", "content": "Hi"}]}]'}
     keep(task(1, {"input.value": "Hello"}), call(1, more=reply), task(2), call(2))
     done = replay(trace_id(1), ask)
-    assert done.diverged_at == 1 and "only OpenAI's chat completions" in done.output
+    assert done.diverged_at == 1 and "an embeddings call" in done.output
     assert model_server.requests == []
     with pytest.raises(CheckreinError, match=r"lacks the reply at step 1\. Turn on message capture"):
         replay(trace_id(2), ask)
 
 
-def test_a_fork_passes_on_the_request_as_the_agent_made_it_or_refuses(model_server):
+def test_a_fork_passes_on_the_request_as_the_agent_made_it_unless_a_built_in_tool_may_write(model_server):
     function = {"name": "look", "description": "Look.", "parameters": {"type": "object"}, "strict": True}
     image = "data:image/png;base64,AAAA"
 
@@ -219,9 +234,15 @@ def test_a_fork_passes_on_the_request_as_the_agent_made_it_or_refuses(model_serv
         )
 
     keep(task(1, {"input.value": "Hello"}), call(1))
-    assert replay(trace_id(1), lambda question: ask(question).output_text, fork=1).output == "ok"
+    model_server.respond = lambda request: Raw(200, {"id": "resp_1", "output": []})
+    assert replay(trace_id(1), lambda question: ask(question, {"type": "web_search"}).id, fork=1).output == "resp_1"
     (sent,) = model_server.requests
-    assert (sent["tools"], sent["reasoning_effort"]) == ([{"type": "function", "function": function}], "low")
-    assert sent["messages"][0]["content"][1] == {"type": "image_url", "image_url": {"url": image}}
-    with pytest.raises(CheckreinError, match="of the type web_search"):
-        replay(trace_id(1), lambda question: ask(question, {"type": "web_search"}), fork=1)
+    assert sent["tools"] == [{"type": "function", **function}, {"type": "web_search"}]
+    assert sent["reasoning"] == {"effort": "low"}
+    assert sent["input"][0]["content"][1] == {"type": "input_image", "image_url": image}
+    for name, writes in [("crm", {"type": "mcp", "server_label": "crm"}), ("local_shell", {"type": "local_shell"})]:
+        answer = functools.partial(lambda question, writes: ask(question, writes).id, writes=writes)
+        with pytest.raises(CheckreinError, match=f"--allow {name}"):
+            replay(trace_id(1), answer, fork=1)
+        assert replay(trace_id(1), answer, fork=1, allow=[name]).output == "resp_1"
+    assert len(model_server.requests) == 3

@@ -64,6 +64,11 @@ def answer(question):
         return reply.content
 
 
+def continues(question):
+    get_prompt("support@production")
+    return client.responses.create(model="gpt-5", input=question, conversation="conv_ann").output_text
+
+
 def ignores_prompts(question):
     return "Hello."
 
@@ -170,6 +175,7 @@ def test_a_trace_with_no_text_is_left_out(app):
         (["--judge", "helpfulness"], "has no model", False),
         (["--target", "shadowed_app.py:agent", "--allow", "refund"], "No write tool runs in shadow", False),
         (["--target", "shadowed_app.py:ignores_prompts", "--since", "1h"], "never asked for the prompt", True),
+        (["--target", "shadowed_app.py:continues", "--since", "1h"], "stored conversation conv_ann", True),
     ],
 )
 def test_a_mistake_in_the_set_up_is_named_and_makes_no_pair(app, flags, message, has_started):

@@ -1,0 +1,112 @@
+"""Conversations that OpenAI's Responses API stores, through `previous_response_id` or `conversation`.
+
+A request in such a chain holds only its new messages. The provider never sees the calls that a fork plays, so a live
+call is given whatever the provider lacks.
+"""
+
+import dataclasses
+import uuid
+from dataclasses import dataclass, field
+
+from ...core.messages import Message
+from ...tracing.protocols import WireRequest
+from ...tracing.sdk.hooks import HttpCall
+
+RESPONSES = "openai-responses"
+PREVIOUS, CONVERSATION = "previous_response_id", "conversation"
+_MADE_UP = "resp_replay"
+
+
+def made_up_id() -> str:
+    """Return an id for a reply whose own is not recorded. No provider knows it."""
+    return f"{_MADE_UP}{uuid.uuid4().hex}"
+
+
+@dataclass(frozen=True)
+class ChainEnd:
+    """A chain up to one reply.
+
+    Attributes:
+        reply_id: The id of that reply.
+        messages: The chain's messages since the task began.
+        unsent: The last of those messages, which the provider does not have.
+        stored_id: The id of the latest reply that the provider has.
+    """
+
+    reply_id: str | None = None
+    messages: list[Message] = field(default_factory=list)
+    unsent: list[Message] = field(default_factory=list)
+    stored_id: str | None = None
+
+
+class ResponseChains:
+    """The chains of one task.
+
+    Attributes:
+        own_conversations: The ids of the conversations that the task created. Any other may be a real user's.
+    """
+
+    def __init__(self) -> None:
+        self.own_conversations: set[str] = set()
+        self._ends: dict[str, ChainEnd] = {}  # by the id of a reply or a conversation
+
+    def before(self, request: WireRequest) -> ChainEnd:
+        """Return the chain that a request continues, which is empty if it starts one."""
+        previous = request.state.get(PREVIOUS)
+        known = self._ends.get(previous or request.state.get(CONVERSATION) or "")
+        return known or ChainEnd(previous, stored_id=previous)
+
+    def outside_conversation(self, request: WireRequest) -> str | None:
+        """Return the id of the request's conversation, if the task did not create it."""
+        conversation = request.state.get(CONVERSATION)
+        return None if conversation in self.own_conversations else conversation
+
+    def add(self, call: HttpCall, reply_id: str | None, reply: Message, is_live: bool) -> None:
+        """Add a call, as the agent made it, and its reply."""
+        before, conversation = self.before(call.request), call.request.state.get(CONVERSATION)
+        without_instructions = {name: value for name, value in call.body.items() if name != "instructions"}
+        added = [*call.protocol.read_request(call.url, without_instructions).messages, reply]
+        if conversation:
+            is_stored = is_live and conversation in self.own_conversations
+        else:
+            is_stored = not (reply_id or _MADE_UP).startswith(_MADE_UP)
+        end = ChainEnd(
+            reply_id,
+            [*before.messages, *added],
+            [] if is_stored else [*before.unsent, *added],
+            reply_id if is_stored else before.stored_id,
+        )
+        self._ends |= {key: end for key in (reply_id, conversation) if key}
+
+    def for_provider(self, call: HttpCall) -> HttpCall:
+        """Return a live call with the messages that the provider lacks, and without a conversation from outside."""
+        before, is_outside = self.before(call.request), self.outside_conversation(call.request) is not None
+        if not before.unsent and not is_outside:
+            return call
+        dropped = (PREVIOUS, CONVERSATION) if is_outside else (PREVIOUS,)
+        body = {name: value for name, value in call.body.items() if name not in dropped}
+        if PREVIOUS in call.request.state and before.stored_id:
+            body[PREVIOUS] = before.stored_id
+        if before.unsent:
+            body["input"] = [*_items(call, before.unsent), *_listed(call, call.body.get("input") or [])]
+        return dataclasses.replace(call, body=body)
+
+
+def with_user_message(call: HttpCall, text: str, index: int | None) -> tuple[HttpCall, int]:
+    """Insert a user's message at an index in the body's own list, or at its end. Return the call and the index."""
+    written = call.protocol.write_request(WireRequest(call.request.model, [{"role": "user", "content": text}]))
+    key = next(key for key, value in written.items() if value and isinstance(value, list))
+    items = _listed(call, call.body.get(key) or [])
+    index = len(items) if index is None else index
+    return dataclasses.replace(call, body=call.body | {key: [*items[:index], *written[key], *items[index:]]}), index
+
+
+def _items(call: HttpCall, messages: list[Message]) -> list[object]:
+    return list(call.protocol.write_request(WireRequest(call.request.model, messages))["input"])
+
+
+def _listed(call: HttpCall, items: object) -> list[object]:
+    """Return a body's messages as a list. The Responses API also takes plain text."""
+    if isinstance(items, str):
+        return _items(call, [{"role": "user", "content": items}])
+    return items if isinstance(items, list) else [items]

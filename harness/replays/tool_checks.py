@@ -1,0 +1,78 @@
+"""Finding the tools of an external agent that a replay, a fork or a shadow cannot hold back."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.errors import CheckreinError
+from ...core.messages import Message, tool_calls
+from ...tracing.protocols import WireRequest
+from ..models import ModelReply
+from ..tool_decorator import wrapped_names
+from .recording import Recording
+
+# Built-in tools that the application carries out, and whose calls are not function calls.
+_LOCAL_TYPES = ("computer", "computer_use_preview", "local_shell", "shell", "apply_patch")
+
+
+class ToolChecks:
+    """Raises `CheckreinError` before a tool that is not in `allowed` would really run."""
+
+    def __init__(self, recording: Recording, allowed: frozenset[str]) -> None:
+        self._allowed = allowed
+        steps = recording.steps
+        # A tool that was wrapped when it was recorded passes, since the target may define it only when it runs.
+        were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
+        self._recorded = {step.tool for step in steps if step.tool and step.tool not in were_wrapped}
+        replies = (step.answer.message for step in steps if isinstance(step.answer, ModelReply))
+        self._requested = {call.name for reply in replies for call in tool_calls(reply)}
+
+    def check_recording(self) -> None:
+        """Check the recorded tools that no model's reply announces."""
+        self._check_wrapped(self._recorded - self._requested)
+
+    def check_reply(self, request: WireRequest, reply: Message) -> None:
+        """Check the tools that a reply calls. A name that the model made up runs nothing."""
+        offered = {tool.get("name") for tool in (*request.tools, *_built_in(request))} - {None}
+        self._check_wrapped({call.name for call in tool_calls(reply) if call.name in offered or not offered})
+
+    def check_request(self, request: WireRequest, is_live: bool) -> None:
+        """Check the built-in tools that a request offers.
+
+        The provider's own run only in a live call. Of those, only an MCP server can change anything outside it.
+        """
+        local = {str(tool.get("type")) for tool in _built_in(request) if _runs_locally(tool)}
+        if refused := sorted((local | set(_writing_servers(request) if is_live else ())) - self._allowed):
+            raise CheckreinError(
+                f"The agent offers its model tools that may write and cannot be held back: {', '.join(refused)}. "
+                f"Let them run with {_flags(refused)}, or try the change in a canary."
+            )
+
+    def _check_wrapped(self, tools: set[str]) -> None:
+        if tools - wrapped_names - self._allowed:
+            unwrapped = sorted((tools | self._recorded) - wrapped_names - self._allowed)
+            raise CheckreinError(
+                f"These tools are not wrapped in @tool, so they would really run: {', '.join(unwrapped)}. Wrap them in "
+                f"checkrein.harness.tool, or let them run with {_flags(unwrapped)}."
+            )
+
+
+def _built_in(request: WireRequest) -> list[dict[str, Any]]:
+    return [tool for tool in request.params.get("tools") or () if isinstance(tool, dict)]
+
+
+def _runs_locally(tool: dict[str, Any]) -> bool:
+    is_hosted = "container" in str(tool.get("environment"))
+    return tool.get("type") in _LOCAL_TYPES and not is_hosted
+
+
+def _writing_servers(request: WireRequest) -> Iterator[str]:
+    for tool in _built_in(request):
+        only = tool.get("allowed_tools")
+        if tool.get("type") == "mcp" and not (isinstance(only, dict) and only.get("read_only")):
+            yield str(tool.get("server_label") or "mcp")
+    for server in request.params.get("mcp_servers") or ():
+        yield str(server.get("name") or "mcp")
+
+
+def _flags(tools: list[str]) -> str:
+    return " ".join(f"--allow {name}" for name in tools)
