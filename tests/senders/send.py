@@ -5,6 +5,7 @@ usage: python send.py PROVIDER_URL "INSTRUMENTATION..." "CLIENT [OPTION]..."...
 With `task` among the instrumentations, each trace is a `tracing.task`.
 """
 
+import asyncio
 import functools
 import importlib
 import json
@@ -131,9 +132,20 @@ def gemini(options):
     models = gemini_client().models
     if "count_tokens" in options:
         models.count_tokens(model=GEMINI, contents=QUESTION)
+    elif "async" in options:
+        asyncio.run(gemini_async(options))
     else:
         generate = models.generate_content_stream if "streamed" in options else models.generate_content
         finish(generate(model=GEMINI, contents=QUESTION), options)
+
+
+async def gemini_async(options):
+    async with gemini_client.__wrapped__().aio as client:  # It uses aiohttp, whose session belongs to one loop.
+        if "streamed" in options:
+            async for _ in await client.models.generate_content_stream(model=GEMINI, contents=QUESTION):
+                pass
+        else:
+            await client.models.generate_content(model=GEMINI, contents=QUESTION)
 
 
 def converse(options):

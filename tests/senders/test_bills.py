@@ -6,6 +6,7 @@ A call is written as its client and its options. `untraced` turns off the `anthr
 import pytest
 
 from checkrein.core.backend import use
+from checkrein.tracing import names
 from checkrein.tracing.queries import CostQuery
 from checkrein.tracing.store import SpanWriter, Store, load_trace
 from support.billing_provider import INPUT, OUTPUT, READ, TEXT, WRITTEN
@@ -165,3 +166,34 @@ def test_a_frameworks_calls_are_billed_to_the_task(sender, call):
     spans_from(f"task {sender}", [f"{call} twice"])  # which records them in the workspace too
     (group,) = use(Store).cost(CostQuery(by=["agent"])).groups
     assert (group.key, group.llm_calls, group.cost_usd) == (f"{call} twice", 2, pytest.approx(2 * DOLLARS["chat"]))
+
+
+BESIDE_THE_RECORDER = {
+    "": [*ALL, *FAST, *both("gemini async")],
+    "openllmetry openinference": ALL + FAST,
+    "opentelemetry": ALL,
+    "botocore": BEDROCK,
+    "litellm": CALLS["litellm"],
+    "langfuse": both("chat", "responses"),
+    "langsmith": both("chat", "anthropic untraced"),
+    "strands botocore": both("converse"),
+}
+
+
+@pytest.mark.parametrize("sender", BESIDE_THE_RECORDER)
+def test_with_the_recorder_each_call_is_exact_and_shows_once(sender):
+    """This includes the calls in `MISREPORTED`."""
+    calls = BESIDE_THE_RECORDER[sender]
+    exported = spans_from(f"task {sender}", calls)
+
+    groups = [group for group in use(Store).cost(CostQuery(by=["trace"])).groups if group.llm_calls]
+    traces = [load_trace(group.key) for group in groups]
+    bills = {trace.top.facts.get("agent"): bill_of(group) for trace, group in zip(traces, groups, strict=True)}
+    assert bills == {call: right_bill(call) for call in calls if right_bill(call)}
+    assert len(bills) == len(groups)
+    for trace in traces:
+        (call,) = (span for span in trace.shown_spans if span.kind in ("llm", "embedding"))
+        assert (call.facts["sender"], trace.steps) == (names.RECORDER, [call])
+        assert "weather in Oslo" in str(call.input_messages)
+        assert call.kind == "embedding" or TEXT in str(call.output_messages)
+    assert names.RECORDER not in {span.scope["name"] for span in exported}

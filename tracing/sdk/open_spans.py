@@ -3,6 +3,7 @@
 LangChain's instrumentation does that. Outside a task, the call would otherwise be in two traces, and count twice.
 """
 
+import weakref
 from contextvars import ContextVar
 
 from opentelemetry import trace
@@ -22,6 +23,7 @@ _INSTRUMENTATIONS = (
 _MAX_OPEN = 16
 
 _open_spans: ContextVar[tuple[Span, ...]] = ContextVar("open_spans", default=())
+_claimed: weakref.WeakSet[trace.Span] = weakref.WeakSet()
 
 
 def note_started(span: Span) -> None:
@@ -45,3 +47,23 @@ def innermost_span(within: Context | None) -> trace.Span:
         getattr(current, "start_time", None) or 0
     )
     return latest if is_inside or not ids.is_valid else current
+
+
+def claim_parent(within: Context | None) -> trace.Span:
+    """Return the parent for a model call.
+
+    For a batch, LangChain starts all the spans and then makes the calls in order. So of several open spans that are
+    alike, each call takes the first that no other call has taken.
+    """
+    parent = innermost_span(within)
+    if parent is not trace.get_current_span(within) and isinstance(parent, Span):
+        alike = (span for span in _open_spans.get() if (span.name, span.parent) == (parent.name, parent.parent))
+        parent = next((span for span in alike if span.end_time is None and span not in _claimed), parent)
+        _claimed.add(parent)
+    return parent
+
+
+def release_parent(parent: trace.Span) -> None:
+    """Let the retry of a failed call take the same parent."""
+    if isinstance(parent, Span) and parent in _claimed:
+        _claimed.discard(parent)

@@ -28,8 +28,9 @@ from .. import span as spans
 from .call_recorder import CallRecording, is_wanted
 from .delivery import collector_outbox, span_outbox, span_without_content, to_sdk
 from .hooks import HttpCall, install_hooks, set_recorder
+from .late_reports import mark_late_report
 from .observation import purpose_attributes
-from .open_spans import innermost_span, note_started
+from .open_spans import claim_parent, note_started
 from .outbox import flush_all, flush_if_stopping, flush_on_sigterm
 from .task_context import ActiveTask, active_task
 
@@ -91,7 +92,7 @@ class SpanRecorder(SpanProcessor):
         try:
             backend = task.backend if task else current_backend()
             is_root = span.parent is None or span.parent.is_remote
-            span_outbox(backend).put(span, more_follows=not is_root)
+            span_outbox(backend).put(mark_late_report(span), more_follows=not is_root)
             if task and task.collected is not None:
                 task.collected.append(span)
             if self._forwards and (collector := collector_outbox(backend)):
@@ -181,7 +182,7 @@ def make_global() -> None:
 
 def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context | None) -> CallRecording | None:
     """Start the span of a model call, unless a span that starts in this context would not be stored."""
-    setup, parent = tracer_setup(), innermost_span(within)
+    setup, parent = tracer_setup(), claim_parent(within)
     within = trace.set_span_in_context(parent, within)
     task = setup.recorder.enclosing_task(within)
     is_suppressed = context.get_value(_SUPPRESSED, within) or isinstance(setup.tracer, trace.NoOpTracer)
