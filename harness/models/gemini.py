@@ -157,7 +157,8 @@ class VertexModel(_GoogleModel):
 def _default_account(_file: str | None) -> tuple[Any, str | None]:
     import google.auth
 
-    return google.auth.default(scopes=_SCOPES)
+    credentials, project = google.auth.default(scopes=_SCOPES)
+    return credentials, project
 
 
 def _refresh(credentials: Any) -> None:

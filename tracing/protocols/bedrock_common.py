@@ -47,7 +47,8 @@ class BedrockProtocol(WireProtocol):
     action: ClassVar[str]
 
     def matches(self, path: str) -> bool:
-        return "/model/" in path and bool(found := _URL.search(path)) and found[1].startswith(self.action)
+        found = _URL.search(path) if "/model/" in path else None
+        return found is not None and found[1].startswith(self.action)
 
     def content_type(self, request: WireRequest) -> str:
         return CONTENT_TYPE if request.stream else "application/json"

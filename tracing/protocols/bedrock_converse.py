@@ -77,7 +77,7 @@ class BedrockConverse(BedrockProtocol):
         if choice := params.get("tool_choice"):
             params["tool_choice"] = _read_tool_choice(choice)
         text_format = params.get("outputConfig", {}).get("textFormat")
-        turns = [{"role": "system", "content": body.get("system") or []}, *body.get("messages", ())]
+        turns: list[Body] = [{"role": "system", "content": body.get("system") or []}, *body.get("messages", ())]
         return WireRequest(
             model_of(url),
             [message for turn in turns for message in read_turn(turn["role"], turn["content"])],

@@ -1,5 +1,7 @@
 """Amazon Bedrock's Invoke API, for Amazon Titan's and Cohere's text embeddings."""
 
+from typing import Any
+
 from ...core.messages import assistant_message, message_text
 from ...core.usage import Usage
 from .base import Body, WireReply, WireRequest, without
@@ -25,6 +27,7 @@ class InvokeEmbeddings(InvokeProtocol):
         return request.params | ({"texts": texts} if family_of(request.model) == "cohere" else {"inputText": texts[0]})
 
     def read_reply(self, body: Body, request: WireRequest) -> WireReply:
+        vectors: Any
         if "embeddings" not in body:
             vectors = [body.get("embedding") or next(iter(body["embeddingsByType"].values()), [])]
         elif isinstance(vectors := body["embeddings"], dict):  # by the type of number

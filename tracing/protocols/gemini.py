@@ -155,7 +155,9 @@ class Gemini(GoogleProtocol):
 
     def write_request(self, request: WireRequest) -> Body:
         system, turns = write_messages(request.messages)
-        body = _camel_configs(without(request.params, *self.param_paths)) | request.state | {"contents": turns}
+        body = _camel_configs(without(request.params, *self.param_paths))
+        body |= request.state
+        body["contents"] = turns
         if system:
             given = as_list(body.get("systemInstruction", {}).get("parts"))
             body["systemInstruction"] = {"parts": [*given, *system]}
@@ -277,7 +279,7 @@ def _json_schema(schema: Body) -> Body:
 def _read_tool_choice(config: Body) -> str | Body:
     """Convert a function calling config to chat completions' form, or keep it if that form cannot express it."""
     choice = next((name for name, mode in _MODES.items() if mode == str(config.get("mode")).upper()), None)
-    allowed = config.get("allowedFunctionNames") or ()
+    allowed = config.get("allowedFunctionNames") or []
     if choice == "required" and len(allowed) == 1:
         return {"type": "function", "function": {"name": allowed[0]}}
     return choice if choice and not allowed else config

@@ -1,5 +1,7 @@
 """Google's text embeddings, at the Gemini API or on Vertex AI."""
 
+from typing import Any
+
 from ...core.messages import assistant_message, message_text
 from ...core.usage import Usage
 from .base import Body, WireReply, WireRequest, without
@@ -38,7 +40,7 @@ class GeminiEmbeddings(GoogleProtocol):
         sent = (body.get("usageMetadata") or {}).get("promptTokenCount")
         if "predictions" in body:
             rows = [prediction["embeddings"] for prediction in body["predictions"]]
-            counts = [(row.get("statistics") or {}).get("token_count") for row in rows]
+            counts: list[Any] = [(row.get("statistics") or {}).get("token_count") for row in rows]
             sent = None if None in counts else round(sum(counts))
         else:
             rows = body.get("embeddings") or [body["embedding"]]

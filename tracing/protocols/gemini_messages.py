@@ -116,7 +116,7 @@ def write_parts(message: Message) -> list[Body]:
         return list(original)  # unedited, so each signature stays on its part
     content = message.get("content")
     said = content if isinstance(content, list) else [{"type": "text", "text": text}]
-    made = [{"functionCall": _write_call(call)} for call in calls]
+    made: list[Body] = [{"functionCall": _write_call(call)} for call in calls]
     if made:
         made[0]["thoughtSignature"] = (signed[0].get("thoughtSignature") if signed else None) or _NO_SIGNATURE
     return [*(_write_part(part) for part in said if part["type"] != "text" or part["text"]), *made]
