@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ...core.audit import digest
 from ...core.backend import Backend, current_backend
 from ...core.errors import CheckreinError, UnavailableError, warn_once
-from ...core.jsontext import to_json
+from ...core.jsontext import to_json, to_stable_json
 from ...tracing import names
 from ...tracing.sdk.delivery import span_outbox
 from ...tracing.sdk.outbox import Outbox
@@ -299,4 +299,4 @@ def digests_of(step: Step) -> dict[str, str]:
 
 def _short_digest(value: Any) -> str:
     """Digest a value with its keys sorted, since a library upgrade may change the order of a schema's keys."""
-    return digest(json.dumps(json.loads(to_json(value)), sort_keys=True))[:16]
+    return digest(to_stable_json(json.loads(to_json(value)), sort_keys=True))[:16]

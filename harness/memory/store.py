@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 
 from ...core.errors import CheckreinError, NotFoundError
+from ...core.jsontext import to_stable_json
 from ...core.service import Service, operation
 from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.privacy.rules import pseudonym
@@ -161,12 +162,12 @@ class MemoryStore(Service):
     @operation()
     def count_pruned(self, pruning: PruneRequest, trace_ids: list[str]) -> int:
         """Return how many memories the catalog's triggers would delete if these traces were pruned."""
-        owners = json.dumps([pseudonym(user) for user in pruning.users])
+        owners = to_stable_json([pseudonym(user) for user in pruning.users])
         sql = """
             SELECT count(*) FROM memories WHERE trace_id IN (SELECT value FROM json_each(?))
             OR (? AND (? OR owner IN (SELECT value FROM json_each(?))) AND time_ns < coalesce(?, 9e18))
         """
-        values = (json.dumps(trace_ids), not pruning.trace_ids, not pruning.users, owners, pruning.before_ns)
+        values = (to_stable_json(trace_ids), not pruning.trace_ids, not pruning.users, owners, pruning.before_ns)
         with self.catalog.read() as db:
             return int(db.execute(sql, values).fetchone()[0])
 
@@ -175,7 +176,7 @@ def _where_clause(user: str | None, kind: Kind | None, ids: list[str]) -> tuple[
     given = {
         "owner = ?": None if user is None else pseudonym(user),
         "kind = ?": kind,
-        "id IN (SELECT value FROM json_each(?))": json.dumps(ids) if ids else None,
+        "id IN (SELECT value FROM json_each(?))": to_stable_json(ids) if ids else None,
     }
     conditions = {sql: value for sql, value in given.items() if value is not None}
     return " AND ".join(conditions) or "true", list(conditions.values())
@@ -189,7 +190,7 @@ def _row(owner: str, user: str, privacy: PrivacyFilter, indexed: IndexedMemory) 
         memory.kind,
         text,
         memory.importance,
-        json.dumps(entities),
+        to_stable_json(entities),
         memory.agent,
         memory.trace_id,
         memory.time_ns,

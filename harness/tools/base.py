@@ -8,7 +8,6 @@ import dataclasses
 import fnmatch
 import functools
 import inspect
-import json
 import re
 import typing
 import weakref
@@ -17,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError, describe_exception, format_validation_error
-from ...core.jsontext import parse_lenient_json
+from ...core.jsontext import parse_lenient_json, to_stable_json
 from ..models.base import ToolSpec
 from .validation import coerce_to_schema
 
@@ -178,7 +177,7 @@ class Tool:
                 given = parse_lenient_json(arguments)
             except ValueError:
                 raise error from None
-        return self._arguments.model_validate_json(json.dumps(coerce_to_schema(given, self.spec.parameters)))
+        return self._arguments.model_validate_json(to_stable_json(coerce_to_schema(given, self.spec.parameters)))
 
     @functools.cached_property
     def _named(self) -> list[inspect.Parameter]:

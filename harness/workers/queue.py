@@ -1,6 +1,5 @@
 """The queue service as clients use it: submit tasks, and follow their progress."""
 
-import json
 import secrets
 import sqlite3
 import time
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from ...core.access import actor
 from ...core.audit import AuditEvent, append_events, digest
 from ...core.errors import ConflictError, NotFoundError, UnavailableError
-from ...core.jsontext import parse_or_keep, to_json
+from ...core.jsontext import parse_or_keep, to_json, to_stable_json
 from ...core.service import Service, operation
 from ..durable.records import check_not_ended, has_ended
 from ..task import TaskCall
@@ -39,7 +38,7 @@ class TaskQueue(Service):
 
         If the idempotency key `key` was used before, the earlier task is returned instead.
         """
-        request = digest(json.dumps(submission.model_dump(), sort_keys=True))
+        request = digest(to_stable_json(submission.model_dump(), sort_keys=True))
         key = key and digest(key)
         with self.catalog.write() as db:
             if known := db.execute("SELECT * FROM hosted WHERE key = ?", (key,)).fetchone():
