@@ -5,6 +5,7 @@ outcomes into losses (`guards`), tests the losses (`evidence`), and decides (`co
 
 To add a guard, write a function in `guards.py` that returns a `CanaryGuard`, and list it in `build_guards`. If its
 loss is not a share of tasks, also give it a scale in `rollouts.display.GuardScale.of`.
+Add its name to the built-in ones in `rollouts/plan.py`, so that no `--metric` can take it.
 """
 
 from .control import MAX_UNITS, CanaryRules, step
