@@ -18,7 +18,11 @@ key_override: ContextVar[str] = ContextVar("checkrein_key", default="")
 
 
 def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also: KeyScope | None = None) -> None:
-    """Raise AccessError unless `held` has "admin", or has one of `allowed` and, if it is given, `also`."""
+    """Raise AccessError unless a key with the scopes `held` may call an operation.
+
+    The key needs at least one scope in `allowed`, plus the scope `also` if that is given. A key with "admin" always
+    passes.
+    """
     if "admin" in held:
         return
     if not any(scope in allowed for scope in held):
@@ -61,9 +65,10 @@ def called_by(caller: Caller) -> Iterator[None]:
 
 
 def actor(by: str | None = None) -> str:
-    """Return the name to record with a decision. Call it inside the operation, where the caller is known.
+    """Return the name to record as the author of a decision, such as an approval.
 
-    `by` is a person for whom the caller claims to act. It replaces a login name, but is only added to a key's name.
+    `by` is a person for whom the caller claims to act. For a caller with an API key, the result is "KEY (for PERSON)".
+    For a caller without one, it is just `by`. Call this inside the operation, where the caller is known.
     """
     caller = current_caller()
     if not by or by == caller.name:

@@ -62,7 +62,10 @@ def check_trace_id(trace_id: str) -> None:
 
 
 def reported_event(kind: str, trace_id: str, agent: str, detail: dict[str, str]) -> AuditEvent:
-    """Build an event that an agent reported, and that cannot be verified. It names the API key that sent it."""
+    """Build an audit event from an agent's own report, which checkrein cannot verify.
+
+    If the caller has an API key, the key's name is added to `detail`.
+    """
     caller = current_caller()
     return AuditEvent(kind, trace_id, agent, detail | ({"key": caller.name} if caller.has_key else {}))
 

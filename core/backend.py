@@ -51,13 +51,16 @@ class Backend(Hashable, Protocol):
         """Return `direct()` if reading is cheap, or `cached()` if each read would be a network request."""
 
     def before_sending(self, value: T, prepare: Callable[[T], T]) -> T:
-        """Return `prepare(value)` if an operation's arguments leave this process, and otherwise `value`."""
+        """Return the form of `value` to pass to an operation: `prepare(value)` for a server, or `value` for a
+        workspace.
+        """
 
     def send(self, service: type[Service], name: str, arguments: dict[str, Any], fallback: Callable[[], None]) -> None:
-        """Call the operation `name` so that it survives a kill of this process, without waiting on the network.
+        """Call the operation `name` without waiting for a response. The call takes effect even if this process is
+        killed.
 
-        `fallback` is called, at once or from another thread, unless the operation is known to have succeeded. That
-        includes the case that `prepare_to_send` has left no connection open.
+        If the operation fails or its outcome is unknown, `fallback` is called, at once or from another thread. It is
+        also called if none of the connections from `prepare_to_send` is open.
         """
 
     def prepare_to_send(self) -> None:
@@ -67,7 +70,10 @@ class Backend(Hashable, Protocol):
         """Close the connections that `prepare_to_send` opened. Call it after an outage, which leaves them dead."""
 
     def maintain(self, work: Callable[[Workspace], T]) -> T | None:
-        """Return `work(workspace)`, or None if a server does the workspace's background work itself."""
+        """Run background work on the local workspace, and return `work(workspace)`.
+
+        A remote backend does nothing and returns None, because the server does that work itself.
+        """
 
     def require_workspace(self, command: str) -> Workspace:
         """Return the workspace, for a command such as "checkrein backup" that needs its files.

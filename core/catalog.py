@@ -56,7 +56,10 @@ class Catalog:
             yield db
 
     def erase_deleted(self) -> None:
-        """Rewrite the file and empty the write-ahead log, because deleted text remains in both until then."""
+        """Remove deleted text from the disk, by rewriting the database file and emptying its write-ahead log.
+
+        A plain DELETE can leave the text in both.
+        """
         with self._connection() as db, self._write_lock():
             db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:

@@ -178,14 +178,14 @@ class SharedLoop(asyncio.SelectorEventLoop):
         return (super().call_soon if self.is_running() else self.call_soon_threadsafe)(callback, *args, context=context)
 
     def is_running(self) -> bool:
-        """Return False on any other thread, so that the loop looks idle there."""
+        """Return False on every thread but the loop's own, so that the loop looks idle to the threads that share it."""
         return threading.current_thread() is self._thread and super().is_running()
 
     def run_forever(self) -> None:
         raise RuntimeError("This event loop is shared between tasks. Use run_until_complete, or a loop of your own.")
 
     async def shutdown_asyncgens(self) -> None:
-        """Do nothing: the generators may be another thread's."""
+        """Do nothing, because other threads may still be using the loop's async generators."""
 
     def close(self) -> None:
         """Do nothing: other threads still use the loop."""
@@ -211,7 +211,10 @@ def shared_loop() -> SharedLoop:
 
 
 def with_shared_loop(function: Callable[[], Any]) -> Callable[[], Any]:
-    """Wrap a function for a worker thread, so that the shared loop is that thread's default while it is_alive."""
+    """Wrap `function` for a worker thread. While `function` runs, the shared loop is that thread's default event loop.
+
+    An async function is returned unchanged.
+    """
     if inspect.iscoroutinefunction(function):
         return function
 
@@ -226,7 +229,11 @@ def with_shared_loop(function: Callable[[], Any]) -> Callable[[], Any]:
 
 
 async def run_on_loop(loop: asyncio.AbstractEventLoop, start: Callable[[], Awaitable[T]]) -> T:
-    """Await `start()` on another thread's loop. If that loop is stopped, or stops first, start again on this loop."""
+    """Await `start()` on `loop`, which belongs to another thread, and return the result.
+
+    If `loop` is not running, or stops before there is a result, `start()` is awaited on the caller's own loop instead.
+    So `start` may be called twice.
+    """
 
     async def work() -> Callable[[], T]:
         try:

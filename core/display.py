@@ -2,7 +2,10 @@
 
 
 def dollars(amount: float | None, unpriced_calls: int = 0) -> str:
-    """Format a cost, with more decimals for a small one, and the number of unpriced calls that it omits."""
+    """Format a cost in dollars, with more decimals for a small amount.
+
+    `unpriced_calls` is the number of calls that `amount` leaves out, as in "$12.50 + 3 unpriced".
+    """
     if amount is None:
         return "unpriced" if unpriced_calls else "-"
     decimals = 2 if amount == 0 or abs(amount) >= 10 else 4 if abs(amount) >= 0.01 else 6

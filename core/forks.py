@@ -29,8 +29,9 @@ class _ForkBarrier:
         self.is_forking = False
 
     def set_busy(self, busy: bool) -> bool:
-        """Mark the current thread as busy or not, and return its earlier state. Becoming busy waits for a fork to
-        end.
+        """Set whether a fork must wait for the current thread, and return the previous setting.
+
+        If a fork is already in progress, changing the setting to True blocks until that fork ends.
         """
         thread = threading.get_ident()
         with self.changed:
@@ -50,7 +51,10 @@ _before_fork: list[Callable[[], None]] = []
 
 @contextmanager
 def delay_forks(wait: bool = True) -> Iterator[None]:
-    """Make any fork wait until this block ends. Inside it, `delay_forks(False)` exempts a part, such as a request."""
+    """Make any fork wait until this block ends.
+
+    A nested `delay_forks(False)` block allows forks again for its duration, for example during a network request.
+    """
     before = _barrier.set_busy(wait)
     try:
         yield

@@ -30,8 +30,8 @@ _in_progress: list[ImportState] = []
 def loading() -> Iterator[ImportState]:
     """Mark this block as the import of a user's module.
 
-    On the main thread, threads that start during the block count as part of the import. On other threads they do not,
-    because they may be serving a running server's requests.
+    If the block runs on the main thread, any thread that starts during it counts as part of the import. If it runs on
+    another thread, new threads do not count, because a running server may have started them to serve requests.
     """
     is_main = threading.current_thread() is threading.main_thread()
     state = ImportState(older_threads=threading.enumerate() if is_main else None)
@@ -50,13 +50,19 @@ def is_loading() -> bool:
 
 
 def skip_task_if_loading() -> None:
-    """Raise SkippedTask if the caller is an example call in a module being imported. Call it before a task begins."""
+    """Raise SkippedTask if a module that is being imported tries to start a task from a skippable statement.
+
+    An example is `print(answer("Hi"))` at the end of a script. Call this before a task begins.
+    """
     if (state := _current_import()) and state.may_skip:
         raise SkippedTask
 
 
 def _current_import() -> ImportState | None:
-    """Return the import that the caller is part of. It must be in progress, since a copied context can outlive it."""
+    """Return the import in progress that the calling code is part of, or None.
+
+    A finished import is never returned, although a copied context may still refer to it.
+    """
     for state in reversed(_in_progress):
         if state is _current.get() or (state.older_threads and threading.current_thread() not in state.older_threads):
             return state

@@ -140,9 +140,9 @@ def replace_surrogates(text: str) -> str:
 
 
 def replace_surrogate_escapes(text: str) -> str:
-    """Replace each escaped lone surrogate in JSON text with an escaped `?`, because UTF-8 cannot encode it.
+    """Replace each escaped lone surrogate in JSON text with an escaped `?`.
 
-    JavaScript produces them when it cuts a string in the middle of an emoji.
+    UTF-8 cannot encode a lone surrogate. JavaScript produces one when it cuts a string in the middle of an emoji.
     """
     if "\\ud" not in text and "\\uD" not in text:
         return text

@@ -77,7 +77,7 @@ class PrivacySettings(Section):
     @field_validator("redact")
     @classmethod
     def _always_redact_keys(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        """Add "keys" to any list that is not empty, so that asking for more redaction never turns that off."""
+        """Add "keys" to a non-empty `redact` list, so that `redact = ["emails"]` still redacts API keys."""
         return ("keys", *given) if given and "keys" not in given else given
 
     @field_validator("patterns")
@@ -90,14 +90,19 @@ class PrivacySettings(Section):
 
 
 class RetentionSettings(Section):
-    """`[retention]`: the days after which traces are deleted, and the days after which only their content is."""
+    """`[retention]`: the age in days at which whole traces are deleted, and the age at which only their content is
+    deleted.
+    """
 
     traces_days: float | None = Field(default=None, gt=0, le=36_500)
     content_days: float | None = Field(default=None, gt=0, le=36_500)
 
 
 class RolloutSettings(Section):
-    """`[rollouts]`: whether, with no server, a task that joins a rollout starts the controller in the background."""
+    """`[rollouts]`: how rollouts are run when there is no server.
+
+    With `auto_control`, a task that takes part in a rollout starts the rollout controller in the background.
+    """
 
     auto_control: bool = True
 

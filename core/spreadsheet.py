@@ -17,7 +17,10 @@ def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def to_importable_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Return CSV that checkrein can read back. NUL is replaced, because the reader would take the file for UTF-16."""
+    """Return CSV that checkrein can import again.
+
+    NUL characters are replaced, because they would make the importer mistake the file for UTF-16.
+    """
     return to_csv(headers, rows).replace("\0", "\ufffd")
 
 

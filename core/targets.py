@@ -31,7 +31,8 @@ _import_locks: dict[str, threading.RLock] = {}  # so that no thread gets a modul
 def load_target(spec: str) -> Any:
     """Import and return the object that `spec` names. Modules are also found in the current folder, as by `python -m`.
 
-    The module's example calls are skipped, and nothing else that it does on import is traced as production.
+    Top-level statements that would start a task, such as `print(answer("Hi"))`, are skipped if nothing depends on them.
+    Any trace that the import still makes gets the purpose "loading", not "production".
 
     Raises:
         CheckreinError: If the module cannot be imported, or lacks the attribute.
@@ -80,9 +81,10 @@ def _import(location: str, wanted: str) -> ModuleType:
 
 
 def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
-    """Return the module name that `import` would give this file, so that it runs once and relative imports work.
+    """Return `(name, spec)` for importing the file at `path`, and add the file's import root to `sys.path`.
 
-    Also return its spec, unless it is in a package.
+    `name` is the module name that a normal `import` would use, so that the file runs only once and its relative imports
+    work. `spec` is None if the file is in a package.
     """
     packages: list[str] = []
     for folder in path.parents:
@@ -99,7 +101,11 @@ def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
 
 
 def _load_module(name: str, spec: ModuleSpec | None, wanted: str, state: ImportState) -> ModuleType:
-    """Import a module without its example calls. Finding it imports its package, which may import the module itself."""
+    """Import the module `name`, skipping its top-level example calls.
+
+    `sys.modules` is checked again after `find_spec`, because that imports the parent package, which may import the
+    module.
+    """
     spec = None if name in sys.modules else spec or importlib.util.find_spec(name)
     if name in sys.modules or not (spec and isinstance(spec.loader, SourceFileLoader)):
         return importlib.import_module(name)
@@ -125,7 +131,10 @@ def _prepend_to_path(folder: Path) -> None:
 
 
 def _error_location(error: BaseException) -> str:
-    """Return the last top-level line of the user's code that ran. A syntax error already includes its location."""
+    """Return " (FILE, line N)" for the last module-level line of the user's code in an error's traceback.
+
+    Return "" if there is no such line, or for a SyntaxError, whose message already has its location.
+    """
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     own = [frame for frame in frames if "site-packages" not in frame.filename]
     return f" ({own[-1].filename}, line {own[-1].lineno})" if own and not isinstance(error, SyntaxError) else ""
@@ -168,7 +177,11 @@ def _exec_without_example_calls(module: ModuleType, path: Path, wanted: str, sta
 
 
 def _skippable_statements(statements: list[ast.stmt], needed: set[str]) -> Iterator[int]:
-    """Yield the index of each statement that defines nothing, and assigns nothing that the `needed` names depend on."""
+    """Yield the indexes of the top-level statements that are safe to skip, last first.
+
+    A statement must run if it contains a definition, assigns a name in `needed`, or assigns a name that a later
+    required statement uses.
+    """
     for index, statement in reversed(list(enumerate(statements))):
         nodes = list(ast.walk(statement))
         if _assigned_names(statement) & needed or any(isinstance(node, _DEFINITIONS) for node in nodes):

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 
 @dataclass
 class TokenBucket:
-    """A token bucket that can be overdrawn, so that waiting callers keep their order."""
+    """A token bucket whose balance may go below zero.
+
+    A caller takes its tokens at once and then waits until the debt is repaid, so callers proceed in the order in which
+    they came.
+    """
 
     per_minute: float
     size: float = 0  # the burst: how much can be taken without waiting

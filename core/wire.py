@@ -76,7 +76,10 @@ class Operation:
 
     @property
     def returns_table(self) -> bool:
-        """Whether the result is a `pa.Table`. The hint is the real class where its module imports pyarrow."""
+        """Whether the operation returns a `pa.Table`.
+
+        The return hint is pyarrow's own class if the service's module imports pyarrow, and `_ArrowTableHint` otherwise.
+        """
         hint = self.hints["return"]
         return hint is _ArrowTableHint or getattr(hint, "__module__", "").startswith("pyarrow")
 
@@ -98,7 +101,10 @@ def operations(service: type[Service]) -> dict[str, Operation]:
 
 @functools.cache
 def adapter(hint: Any) -> TypeAdapter[dict[str, Any]]:
-    """Return a validator for `{name: value}`. Wrapping the value makes an error message name the parameter."""
+    """Return a validator for a dict `{name: value}` whose value has the type `hint`.
+
+    The value is wrapped in a dict so that pydantic's error messages include the parameter's name.
+    """
     return TypeAdapter(dict[str, hint], config=ConfigDict(val_json_bytes="base64"))
 
 
@@ -108,7 +114,11 @@ def error_names(error: CheckreinError) -> str:
 
 
 def rebuild_error(names: str, message: str) -> CheckreinError:
-    """Return an error of the first class in `names` that this process has imported."""
+    """Recreate a server's error in the client.
+
+    `names` is the value of `ERROR_HEADER`: class names, the most specific first. The first class that this process has
+    imported is used.
+    """
     known = {kind.__name__: kind for kind in _class_and_subclasses(CheckreinError)}
     kind = next((known[name] for name in names.split() if name in known), CheckreinError)
     return kind.__new__(kind, message)  # skips __init__, which may take other arguments in a subclass

@@ -44,7 +44,11 @@ def yaml_documents(text: str, path: Path, loader: type[yaml.SafeLoader | yaml.Ba
 
 
 def _checked_size(node: Any, text: str, sizes: dict[yaml.Node, int]) -> int:
-    """Check a node for text that would be lost, and return its number of values with aliases expanded."""
+    """Return the number of values in a YAML node, with aliases expanded.
+
+    Raise a YAML error if parsing would silently drop text, as in the unquoted value `order #1042`. `sizes` caches the
+    results by node.
+    """
     if isinstance(node, yaml.ScalarNode):
         is_cut_off = _CUT_OFF.match(text, node.end_mark.index) and not _NUMBER_OR_BOOLEAN_WITH_COMMENT.match(
             text, node.start_mark.index
@@ -63,7 +67,10 @@ def _checked_size(node: Any, text: str, sizes: dict[yaml.Node, int]) -> int:
 
 
 def _check_keys(mapping: yaml.MappingNode, text: str) -> None:
-    """Reject a repeated key, and a key without a value between braces, which usually comes from an unquoted comma."""
+    """Raise a YAML error if a mapping repeats a key, or if a `{...}` mapping has a key with no value.
+
+    The second usually comes from an unquoted comma: `{text: Hello, world}` has the key `world`.
+    """
     seen = set()
     for key, value in mapping.value:
         name = str(key.value) if isinstance(key, yaml.ScalarNode) else text[key.start_mark.index : key.end_mark.index]

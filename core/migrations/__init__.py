@@ -25,7 +25,10 @@ def format_of(db: sqlite3.Connection) -> int:
 
 
 def steps_done(db: sqlite3.Connection) -> int:
-    """Return the number of migrations applied. Format 1 has no log of them, and equals the first migration."""
+    """Return the number of migrations that have been applied to the catalog.
+
+    A catalog in format 1 has no `migrations` table, and counts as having had the first migration.
+    """
     version = format_of(db)
     return version if version < 2 else int(db.execute("SELECT count(*) FROM migrations").fetchone()[0])
 
