@@ -51,16 +51,14 @@ class Backend(Hashable, Protocol):
         """Return `direct()` if reading is cheap, or `cached()` if each read would be a network request."""
 
     def before_sending(self, value: T, prepare: Callable[[T], T]) -> T:
-        """Return the form of `value` to pass to an operation: `prepare(value)` for a server, or `value` for a
-        workspace.
-        """
+        """Return `prepare(value)` if operations are sent to a server, and `value` unchanged if they run locally."""
 
     def send(self, service: type[Service], name: str, arguments: dict[str, Any], fallback: Callable[[], None]) -> None:
-        """Call the operation `name` without waiting for a response. The call takes effect even if this process is
-        killed.
+        """Call the operation `name` without waiting for a response.
 
-        If the operation fails or its outcome is unknown, `fallback` is called, at once or from another thread. It is
-        also called if none of the connections from `prepare_to_send` is open.
+        The call takes effect even if this process is then killed. If the operation fails or its outcome is unknown,
+        `fallback` is called, at once or from another thread. It is also called if none of the connections from
+        `prepare_to_send` is open.
         """
 
     def prepare_to_send(self) -> None:

@@ -36,8 +36,9 @@ class Catalog:
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
-        """Yield a connection that sees one consistent snapshot. A missing workspace reads as empty, and is not
-        created.
+        """Yield a connection that sees one consistent snapshot.
+
+        A missing workspace reads as empty, and is not created.
         """
         if self.path.exists():
             with self._connection() as db, self._transaction(db, "BEGIN"):
@@ -49,8 +50,9 @@ class Catalog:
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
-        """Yield a connection in a transaction that holds the write lock. The changes are on disk when the block
-        ends.
+        """Yield a connection in a transaction that holds the write lock.
+
+        The changes are on disk when the block ends.
         """
         with self._connection() as db, self._write_lock(), self._transaction(db, "BEGIN IMMEDIATE"):
             yield db

@@ -90,9 +90,7 @@ class PrivacySettings(Section):
 
 
 class RetentionSettings(Section):
-    """`[retention]`: the age in days at which whole traces are deleted, and the age at which only their content is
-    deleted.
-    """
+    """`[retention]`: the ages in days at which whole traces, or only their content, are deleted."""
 
     traces_days: float | None = Field(default=None, gt=0, le=36_500)
     content_days: float | None = Field(default=None, gt=0, le=36_500)

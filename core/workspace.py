@@ -29,8 +29,9 @@ class Workspace:
     """
 
     def __init__(self, start: Path, home: Path | None = None) -> None:
-        """Use the workspace at `home`, or else the nearest one at or above `start`. Nothing is created until a
-        write.
+        """Use the workspace at `home`, or else the nearest one at or above `start`.
+
+        Nothing is created until the first write.
         """
         upward = [start, *start.parents]
         project = next((f for f in upward if (f / FOLDER_NAME).is_dir() or (f / SETTINGS_NAME).is_file()), start)

@@ -36,7 +36,11 @@ USAGE_COLUMNS = (*COUNT_COLUMNS, "usage_estimated", "inexact", "billed_usd", "re
 
 
 class _Layout(NamedTuple):
-    """A span's attribute names, split into content and the rest, and those for the `input` and `output` columns."""
+    """Where each of a span's attributes goes in its row.
+
+    `content` names the attributes that hold message text, and `plain` the others. `input` and `output` name the
+    attributes that fill the columns of those names.
+    """
 
     plain: tuple[str, ...]
     content: tuple[str, ...]

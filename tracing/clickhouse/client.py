@@ -131,10 +131,11 @@ def literal(value: Any) -> str:
 
 
 def packed_set(texts: Sequence[str]) -> str:
-    """Return strings as the right side of IN, for a delete.
+    """Return SQL for a set of strings, to follow IN in a DELETE.
 
-    A delete copies and analyzes its condition for each data part, which is many times faster for one string than for a
-    list.
+    The strings are joined into one literal, which the server splits again. ClickHouse copies and analyzes a DELETE's
+    condition for each data part, and that is many times faster for one literal than for a list. If any string contains
+    a space, a plain list is returned.
     """
     if any(" " in text for text in texts):
         return literal(list(texts))

@@ -182,7 +182,7 @@ class _Relation:
 
 @dataclass(frozen=True)
 class _UncompactedRows:
-    """The traces that have uncompacted spans, finalized in memory."""
+    """The rows of every trace that has uncompacted spans, deduplicated and finalized in this process's memory."""
 
     state: LogState
     facts: pa.Table

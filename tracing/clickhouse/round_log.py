@@ -1,8 +1,9 @@
 """The log that says which rows in ClickHouse are live, as the manifest does for files.
 
-Rows never change. A round of compaction inserts finalized rows, and commits with one row in `rounds`, which lists the
-batches that it compacted and the earlier rows that it replaced. Those stay until a sweep, so a reader sees one
-consistent state. A killed round has no row in `rounds`, so its rows are never read.
+Rows never change. A round is one step of compaction or erasure. It inserts finalized rows, and then commits by adding
+one row to the table `rounds`. That row lists the appended batches that the round compacted, and the earlier finalized
+rows that it replaced. Replaced data is deleted only by a later `sweep`, so a reader sees one consistent state. If a
+round is killed before it commits, the rows that it inserted are never read.
 """
 
 import time
@@ -26,7 +27,7 @@ _ABANDONED_SECONDS = 3600  # a batch that is still incomplete after this long is
 
 @dataclass(frozen=True)
 class Batch:
-    """The rows of one append."""
+    """The id and the size of the rows that one call of `RoundLog.append` inserted."""
 
     id: str
     spans: int
@@ -35,7 +36,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class LogState:
-    """The state of the log at one point in time.
+    """The state of the compaction log at one point in time. A round is one committed step of compaction or erasure.
 
     Attributes:
         round: The number of the latest round.
@@ -57,7 +58,7 @@ class LogState:
 
 @dataclass
 class Change:
-    """The content of one round: the new finalized rows, and the batches and earlier rows that they replace."""
+    """What one compaction round commits: new finalized rows, and the batches and older rows that those rows replace."""
 
     rows: pa.Table = field(default_factory=SCHEMA.empty_table)
     batches: Sequence[Batch] = ()
@@ -75,13 +76,20 @@ def among(trace_ids: Iterable[str]) -> str:
 
 
 class RoundLog:
-    """Appends batches, commits rounds, and builds queries for the live rows."""
+    """The ClickHouse store's log of compaction steps, which are called rounds.
+
+    It appends spans, commits rounds, and builds queries for the live rows.
+    """
 
     def __init__(self, tables: Tables) -> None:
         self.tables, self.server = tables, tables.server
 
     def append(self, rows: pa.Table) -> None:
-        """Insert a batch. Its rows may reach the shards at different times, so each row carries the batch's size."""
+        """Insert `rows` as one uncompacted batch.
+
+        The rows may reach the shards at different times. Each row therefore carries the batch's row count, which lets a
+        reader tell when the batch is complete.
+        """
         count, batch = rows.num_rows, f"{time.time_ns()}-{uuid.uuid4().hex[:12]}"
         for name, value in (("batch", batch), ("batch_spans", count), ("batch_bytes", rows.nbytes)):
             rows = rows.append_column(name, pa.repeat(value, count))
@@ -100,7 +108,11 @@ class RoundLog:
                 return replace(last, batches=tuple(Batch(**row) for row in found.to_pylist()))
 
     def read(self, read: Callable[[LogState], T]) -> T:
-        """Call `read` with the current state. Readers take no lock, so it is called again if a sweep overtook it."""
+        """Call `read` with the current `LogState`, and return its result.
+
+        Readers take no lock. If a concurrent `sweep` may have deleted rows that the state refers to, `read` is called
+        again with a newer state.
+        """
         while True:
             state = self.now()
             try:
@@ -125,7 +137,11 @@ class RoundLog:
         return f"FROM {self.tables['arrivals']} WHERE batch IN {literal([batch.id for batch in batches])}"
 
     def stored(self, state: LogState, schema: pa.Schema, where: str, finalized_where: str = "true") -> str:
-        """Return a query for finalized and uncompacted rows. Of a span's copies, the first has the lowest `turn`."""
+        """Return a query for the live rows, both finalized and uncompacted, that match `where`.
+
+        A span may be stored more than once. The extra column `turn` orders its copies, and the earliest has the lowest
+        value. `finalized_where` applies only to the finalized rows.
+        """
         return f"""
             SELECT {listed(schema)}, ('', toInt64(0)) AS turn {self.finalized(state)} AND {where} AND {finalized_where}
             UNION ALL SELECT {listed(schema)}, (batch, place) AS turn {self.arrived(state.batches)} AND {where}
@@ -135,7 +151,10 @@ class RoundLog:
         return self.server.read(f"SELECT {listed(schema)} {self.arrived(batches)} ORDER BY batch, place").cast(schema)
 
     def read_finalized(self, state: LogState, trace_ids: Sequence[str]) -> pa.Table:
-        """Return the live finalized rows of these traces, with the extra column `round`."""
+        """Return the live finalized rows of these traces.
+
+        The extra column `round` is the number of the compaction step that wrote each row.
+        """
         schema = SCHEMA.append(pa.field("round", pa.int64()))
         queries = (f"SELECT {listed(schema)} {self.finalized(state)} AND {among(part)}" for part in batched(trace_ids))
         return concatenate((self.server.read(query).cast(schema) for query in queries), schema)
@@ -145,7 +164,7 @@ class RoundLog:
         return list(self.server.read(query)["key"].to_pylist())
 
     def commit(self, state: LogState, change: Change) -> None:
-        """Write a round on top of `state`. The caller must hold the maintenance lock."""
+        """Commit `change` as the next compaction round after `state`. The caller must hold the maintenance lock."""
         number, rows = max(time.time_ns(), state.round + 1), change.rows
         if rows.num_rows:
             self.server.insert(self.tables["settled"], rows.append_column("round", pa.repeat(number, rows.num_rows)))
@@ -199,14 +218,18 @@ class RoundLog:
         return self._last_round().sweeping <= state.round
 
     def _valid_rounds(self, after: int, up_to: int) -> str:
-        """Return a query for the numbers of the valid rounds in a range.
+        """Return a query for the numbers of the valid compaction rounds above `after`, up to and including `up_to`.
 
-        A killed round's commit may arrive after the next round has redone its work. Only the later round is valid.
+        A killed process's commit may reach the server after another process has redone the same work. Two rounds then
+        have the same predecessor, and only the one with the higher number is valid.
         """
         rounds = self.tables["rounds"]
         return f"SELECT max(round) FROM {rounds} WHERE round > {after} AND round <= {up_to} GROUP BY after"
 
     def _named(self, column: str, after: int, up_to: int) -> str:
-        """Return a query for the batches or the replaced rows that the valid rounds in a range list."""
+        """Return a query for the items of a list column of `rounds`, over the valid rounds from `after` + 1 to `up_to`.
+
+        `column` is "batches" (the ids of compacted batches) or "replaced" (the keys of replaced rows).
+        """
         valid = self._valid_rounds(after, up_to)
         return f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({valid})"

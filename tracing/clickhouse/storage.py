@@ -44,7 +44,11 @@ class ClickHouseMedia:
         self._tables, self._server = tables, tables.server
 
     def add(self, media: Media) -> None:
-        """Store media. The uses are inserted first, so that a concurrent `forget` sees them and restores the text."""
+        """Store the media's base64 texts, and record which traces use them.
+
+        The `media_uses` rows are inserted first. A concurrent `forget` that deletes one of the texts then sees that it
+        is in use, and puts it back.
+        """
         if not media.uses:
             return
         uses = [{"trace_id": trace_id, "digest": digest} for trace_id, digest in media.uses]
@@ -57,7 +61,10 @@ class ClickHouseMedia:
         return next(iter(self._server.read(query)["text"].to_pylist()), None)
 
     def forget(self, trace_ids: list[str]) -> None:
-        """Delete the traces' uses, and then the unused texts. A text that gains a use meanwhile is restored."""
+        """Record that these traces no longer use any media, and delete the media that no trace uses.
+
+        If another trace starts to use an item while it is being deleted, the item is inserted again.
+        """
         tables = self._tables
         for part in batched(trace_ids):
             if self._server.read(f"SELECT digest FROM {tables['media_uses']} WHERE {among(part)} LIMIT 1").num_rows:
@@ -74,7 +81,11 @@ class ClickHouseMedia:
         return set(self._server.read(query)["digest"].to_pylist())
 
     def _insert(self, table: str, rows: list[dict[str, str]]) -> None:
-        """Insert rows. A timestamp keeps ClickHouse from dropping a row that was deleted earlier as a retry."""
+        """Insert rows, each with the current time in the column `written`.
+
+        ClickHouse ignores an insert that is identical to a recent one, as a retry. Without the time, a deleted row
+        could not be inserted again.
+        """
         if rows:
             written = pa.repeat(time.time_ns(), len(rows))
             self._server.insert(self._tables[table], pa.Table.from_pylist(rows).append_column("written", written))
@@ -166,9 +177,10 @@ class ClickHouseStorage:
             self.round_log.sweep(GRACE_SECONDS)
 
     def outdated(self) -> Outdated:
-        """Count the outdated finalized rows.
+        """Count the finalized rows that were built by an earlier version of the dialects.
 
-        Uncompacted rows are remapped whenever they are read, so the count never grows, and a count of 0 is cached.
+        Uncompacted rows are not counted, because they are rebuilt whenever they are read. The count therefore never
+        grows, so a count of 0 is cached.
         """
         if self._is_up_to_date:
             return Outdated(0, 0)
@@ -199,7 +211,10 @@ class ClickHouseStorage:
         return int(rows.num_rows)
 
     def erase(self, trace_ids: list[str], content_only: bool) -> None:
-        """Erase traces in batches. Each batch is one round, so a trace is erased entirely or not at all."""
+        """Erase traces, or only their content, in batches.
+
+        Each batch commits atomically, so no trace is left half erased.
+        """
         round_log = self.round_log
         self.media.forget(trace_ids)
         for part in batched(trace_ids, _TRACES_AT_A_TIME) if content_only else batched(trace_ids):
@@ -265,6 +280,6 @@ class ClickHouseStorage:
 
 
 def _first_step(batches: Sequence[Batch]) -> Sequence[Batch]:
-    """Return the oldest batches that fit in one step of compaction, and at least one."""
+    """Return the oldest batches that fit in one step of compaction. The first is included even if it is too large."""
     sizes = itertools.accumulate(batch.bytes for batch in batches)
     return batches[: max(sum(size <= STEP_BYTES for size in sizes), 1)]

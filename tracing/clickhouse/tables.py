@@ -143,7 +143,10 @@ class Tables:
         self.server.run(f"ALTER TABLE {self.local(name)} {change}")
 
     def local(self, name: str) -> str:
-        """Return a table as the target of a mutation: on a cluster, the replicated table on every host."""
+        """Return the SQL that names a table in an ALTER or a DELETE.
+
+        On a cluster, that is `NAME_local ON CLUSTER ...`, the replicated table on every host.
+        """
         return self[name] + ("_local" if self.server.cluster else "") + _on(self.server.cluster)
 
 

@@ -132,7 +132,10 @@ def _parse(query: str) -> list[exp.Expr]:
 
 
 def tables_of(query: exp.Expr) -> set[str]:
-    """Return the tables that a query reads, except its own CTEs. Anything but a bare name is returned as its SQL."""
+    """Return the names of the tables that a query reads, leaving out its own CTEs.
+
+    A table function or a qualified name, such as `db.table`, is returned as its SQL text.
+    """
     return {
         table.name.lower() if isinstance(table.this, exp.Identifier) and not table.db else table.sql()
         for scope in traverse_scope(query)
@@ -142,7 +145,11 @@ def tables_of(query: exp.Expr) -> set[str]:
 
 
 def translate(query: exp.Expr, columns: Mapping[str, Sequence[str]], sources: Mapping[str, str]) -> str:
-    """Return a query in ClickHouse's SQL, given each table's `columns`, and the SQL in `sources` that replaces it."""
+    """Translate a parsed DuckDB query to ClickHouse's SQL.
+
+    `columns` has each table's column names. `sources` has the ClickHouse table or subquery to write in place of each
+    table.
+    """
     parts = _translate(query, tuple((table, tuple(names)) for table, names in columns.items())).split(_TABLE_MARK)
     return "".join(sources[part] if place % 2 else part for place, part in enumerate(parts))
 

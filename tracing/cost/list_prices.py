@@ -51,7 +51,8 @@ _FEE_NAMES = {
     "file_search": "storage_searches_kcount",
     "per_call": "requests_kcount",
 }
-# Input video is reported as an unread usage count, and cached images have their own gap check.
+# The listed prices that do not by themselves make a cost inexact. Video input and cached images have no rate here, but
+# other checks mark the calls that use them as inexact.
 _COVERED_NAMES = {*_RATE_NAMES.values(), *_FEE_NAMES.values(), "input_video_mtok", "cache_image_read_mtok"}
 _TIER_KEYS = ("service_tier", "processing", "speed")
 
@@ -105,14 +106,17 @@ def _places_to_look(model: str, priced: PriceKey) -> Iterator[tuple[str, str | N
 
 
 def _provider_id(name: str) -> str | None:
-    """Resolve a name such as `groq.chat` or `azure.ai.inference`."""
+    """Return genai-prices' id for a span's provider name, such as `groq.chat`, or None if the provider is unknown."""
     first, providers = re.split(r"[._-]", name)[0], get_snapshot().providers
     spellings = (_PROVIDER_IDS.get(first, name), name.partition(".")[0], name.partition("_")[0])
     return next((found.id for each in spellings if (found := find_provider_by_id(providers, each))), None)
 
 
 def _providers_at(server: str) -> list[types.Provider]:
-    """Return the providers at an address. Most spans name only the host, so a provider's path is optional."""
+    """Return the providers whose API is at the address `server`.
+
+    Most spans record only a host name. So if no provider's full URL matches, every provider on that host is returned.
+    """
     url, providers = server if "://" in server else f"https://{server}", get_snapshot().providers
     if whole := next((each for each in providers if re.match(each.api_pattern, url)), None):
         return [whole]
@@ -120,7 +124,11 @@ def _providers_at(server: str) -> list[types.Provider]:
 
 
 def _on_host(model: str, hosts: list[types.Provider], provider: str) -> Iterator[tuple[str, str]]:
-    """Yield the one provider at a host that serves the model. On Hugging Face's router, `model:provider` picks it."""
+    """Yield `(model, provider id)` if exactly one of the providers in `hosts` can be the one that served the model.
+
+    Several providers can share an address, as on Hugging Face's router. There a model name of the form `model:provider`
+    selects one.
+    """
     if len(hosts) > 1:
         model, _, route = model.partition(":")
         named = [host for host in hosts if host.id.endswith(f"_{route}") or host.id == _provider_id(provider)]
@@ -169,9 +177,10 @@ def _variants(model: types.ModelInfo, tier: str) -> list[types.PriceVariant]:
 def _price_at(
     model: types.ModelInfo, moment: datetime, variants: list[types.PriceVariant]
 ) -> tuple[types.ModelPrice, bool]:
-    """Return a service tier's price at a time, and whether the tier existed then.
+    """Return `(price, has_tier)`: the model's price at `moment` in a service tier, and whether the tier existed then.
 
-    For a time before the tier existed, its first price is returned as the best approximation.
+    `variants` are the tier's listed prices. For a time before the tier existed, `price` is the tier's first price, as
+    the best approximation.
     """
     context = {key: tier for variant in variants for key, tier in variant.when.items()}
     constraints = [variant.constraint for variant in variants]
@@ -182,7 +191,11 @@ def _price_at(
 
 
 def _changes(model: types.ModelInfo) -> tuple[list[int], list[int]]:
-    """Return the times (in nanoseconds) and the seconds of the day at which the model's prices change."""
+    """Return `(dates, seconds)`: the boundaries of the periods within which the model's price is constant.
+
+    `dates` are in nanoseconds since the epoch, and `seconds` are times of day in seconds since midnight UTC. Both lists
+    are sorted, and include the start and the end of their whole range.
+    """
     days, seconds = {0, NO_END}, {0, DAY_SECONDS}
     conditional: list[Any] = [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]
     for constraint in (price.constraint for price in conditional):

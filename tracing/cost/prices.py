@@ -52,7 +52,10 @@ class PriceList:
 
     @classmethod
     def of(cls, settings: Settings) -> PriceList:
-        """Read the user's prices. A tier has its own token rates, and inherits the model's search fees by default."""
+        """Build a price list from the user's settings.
+
+        A service tier's token prices are only its own. If it sets no search fees, it uses the model's.
+        """
         models, tiers = {}, {}
         for name, price in settings.prices.items():
             models[name] = Rate.of("user", **price.model_dump(exclude={"tiers"}))
@@ -64,7 +67,10 @@ class PriceList:
         return cls(models, dict(settings.tool_prices), tiers)
 
     def rates(self, key: str) -> list[Rate]:
-        """Return the rates for a price key. They never overlap, and an empty list means that there is no price."""
+        """Return the rates for a price key, which is the JSON text from `price_key`. An empty list means no price.
+
+        At most one of the rates applies to any call.
+        """
         if key not in self._found:
             self._found[key] = self._find(PriceKey(*orjson.loads(key)))
         return self._found[key]
@@ -100,9 +106,10 @@ class PriceList:
         )
 
     def price(self, call: Row) -> tuple[float | None, str | None]:
-        """Return a finalized call's cost in dollars, and the cost's source.
+        """Return `(cost, source)` for a call's row: the cost in dollars, and its origin, such as "list".
 
-        If there is no cost, the source is "unpriced", "failed", or None for a free tool.
+        If `cost` is None, `source` is "unpriced", "failed" (the call failed and has no usage), or None (a tool with no
+        price).
         """
         if call.get("billed_usd") is not None:
             return call["billed_usd"], "cached" if (call.get("saving") or "").startswith(FROM_CACHE) else "billed"

@@ -1,4 +1,4 @@
-"""Rates: the dollars per token of one model within a period, and the gaps that make a cost inexact.
+"""Rates: the dollars per token of one model within a period, and the checks for when they give an inexact cost.
 
 A call is matched to its rates by a `PriceKey`. `storage/pricing.py` has the arithmetic of `Rate.cost` in SQL, so change
 the two together.
@@ -24,7 +24,10 @@ _STANDARD_TIERS = ("", "default", "standard", "standard_only", "auto", "on_deman
 
 
 class RateGap(IntFlag):
-    """The ways in which a rate can fail to cover a call. A cost that is affected by a gap is inexact."""
+    """Flags for what a `Rate` cannot price exactly, such as audio input for which it has no price.
+
+    A flag makes a call's cost inexact only if it affects that call. `GapCheck` tests that.
+    """
 
     TIER = auto()
     OTHER_UNITS = auto()
@@ -43,13 +46,15 @@ class RateGap(IntFlag):
 
 
 class GapCheck(NamedTuple):
-    """The test for whether a rate's gap affects a call, in Python and in SQL.
+    """The test, in Python and in SQL, for whether a `RateGap` flag makes a given call's cost inexact.
+
+    For example, a missing price for audio input matters only if the call has audio input tokens.
 
     Attributes:
         reason: The explanation that reports show.
-        used: The gap affects only a call whose counts in these columns are all above 0.
-        unknown: The gap affects only a call that has no count in this column. Embeddings are exempt, since they have no
-            output.
+        used: The flag affects only a call whose counts in these columns are all above 0.
+        unknown: The flag affects only a call that has no count in this column. Embeddings are exempt, since they have
+            no output.
     """
 
     reason: str
@@ -106,7 +111,7 @@ class PriceKey(NamedTuple):
 
     @property
     def tiers(self) -> list[str]:
-        """The service tiers other than the standard one. Several are joined by `+`, as in `fast+us`."""
+        """The call's service tiers, without the standard one. A `service_tier` of "fast+us" gives ["fast", "us"]."""
         named = (self.service_tier or "").lower().split("+")
         return [tier.removeprefix("on_demand_") for tier in named if tier not in _STANDARD_TIERS]
 
@@ -146,7 +151,11 @@ class Rate:
 
     @classmethod
     def of(cls, source: str, **given: float | None) -> Rate:
-        """Build a rate. A token class with no price of its own is billed as the class that contains it."""
+        """Build a rate from the prices in `given`.
+
+        A kind of token that has no price gets the price of the broader kind. For example, cache reads default to the
+        input price.
+        """
         own = {name: rate for name, rate in given.items() if rate is not None}
         rates = dict(own)
         for part, whole in _CONTAINED_IN.items():
@@ -212,7 +221,7 @@ _NEEDS_OWN_RATE = {
 }
 
 
-# A missing count changes the cost only if these two rates differ.
+# For each flag, two prices. If they differ, a call that does not report the relevant count cannot be priced exactly.
 _NEEDS_COUNT = {
     RateGap.OUTPUT_COUNT: ("output", ""),
     RateGap.AUDIO_COUNT: ("output_audio", "output"),

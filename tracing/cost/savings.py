@@ -1,6 +1,8 @@
-"""The `saving` column, which says which call the cache, a route or a cascade avoided.
+"""The `saving` column, which describes the model call that was avoided, so that reports can price the saving.
 
-A span records only the avoided call's price key and usage. Like all costs, the saving is computed at query time.
+A call is avoided by the response cache, by a route (a rule that picks another model), or by a cascade (which tries a
+cheap model first). A span records only the avoided call's price key and usage. Like all costs, the saving is computed
+at query time.
 """
 
 from typing import Any, Literal
@@ -47,7 +49,11 @@ def decode_saving(text: str) -> tuple[SavingMethod, str | None, dict[str, Any] |
 
 
 def finalize_cascades(rows: list[Row]) -> None:
-    """Count each cheap reply of a cascade as a loss unless it was accepted, which only a later span records."""
+    """In one trace's rows, mark a cascade's cheap calls as a loss unless their reply was accepted.
+
+    A cascade tries a cheap model first, and checks the reply. Acceptance is recorded on the next step's span, so this
+    needs the whole trace.
+    """
     if not (marked := [row for row in rows if row.get("saving")]):
         return
     accepted = {_step_before(row.get("step") or "") for row in marked if row["saving"] == ACCEPTED}

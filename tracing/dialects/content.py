@@ -85,7 +85,10 @@ class SpanContent:
         return next(filter(None, (to_messages(self._read(key), role) for key in keys)), [])
 
     def _embedded_messages(self, keys: tuple[str, ...], role: str) -> list[Message]:
-        """Return the messages inside a recorded request or reply, or else a model's plain text as a message."""
+        """Return the messages in the attributes `keys`, which hold a whole recorded request or reply.
+
+        If they hold no messages and this is a model span, return the first one's text as a single message with `role`.
+        """
         present = tuple(key for key in keys if key in self._attributes and key not in _ONLY_LISTS)
         texts = (self._attributes[key] for key in present if self._is_model and self._read(key) not in ({}, None))
         return self._listed(present, role) or [{"role": role, "content": to_text(text)} for text in texts][:1]
@@ -131,7 +134,10 @@ def _unflatten(attributes: Attributes, prefix: str) -> Any:
 
 
 class _Flattened(dict[str, Any]):
-    """One level of a flattened list, as distinct from a dict that is an attribute's value."""
+    """A dict that `_unflatten` builds for one level of dotted attribute names.
+
+    It has its own type so that it is not confused with an attribute whose value is a dict.
+    """
 
 
 def _with_lists(value: Any) -> Any:
@@ -167,7 +173,10 @@ def _unwrap_result(value: Any) -> Any:
 
 
 def first(holder: dict[str, Any], paths: Iterable[str]) -> Any:
-    """Return the value of the first field in `paths` that is set. A dot selects a field of a nested object."""
+    """Return the first value in the dict `holder` that is not None, trying the keys in `paths` in order.
+
+    A path such as "function.name" looks inside a nested dict.
+    """
     for path in paths:
         outer, _, inner = path.partition(".")
         value = holder.get(outer)
@@ -179,7 +188,10 @@ def first(holder: dict[str, Any], paths: Iterable[str]) -> Any:
 
 
 def to_messages(value: Any, role: str, depth: int = 0) -> list[Message]:
-    """Return the messages in a request (`role` is "user") or a reply ("assistant"). `role` is also the default role."""
+    """Return the messages in a recorded request or reply, in OpenAI's format.
+
+    Pass "user" as `role` for a request, and "assistant" for a reply. A message that has no role of its own gets `role`.
+    """
     if depth > MAX_DEPTH:
         return []
     if isinstance(value, list):
@@ -202,7 +214,11 @@ def to_messages(value: Any, role: str, depth: int = 0) -> list[Message]:
 
 
 def to_message(role: str, body: Any, calls_beside: Any = None, call_id: Any = None) -> list[Message]:
-    """Convert one message. Each tool result in it becomes a separate message."""
+    """Convert one message from any provider's format to OpenAI's.
+
+    The result is a list, because each tool result in `body` becomes a separate message. `calls_beside` are tool calls
+    that were recorded outside `body`.
+    """
     role = tables.ROLES.get(role.lower(), role.lower())
     results, calls, content, thoughts = [], [], [], []
     for part in _parts(body, role):
@@ -263,7 +279,11 @@ def _parts(body: Any, role: str) -> list[Any]:
 
 
 def _classify(part: Any) -> tuple[str | None, dict[str, Any]]:
-    """Return a message part's kind, or None if it is unknown, and the part's fields."""
+    """Return `(kind, fields)` for one item of a message's content list.
+
+    `kind` is a word such as "text", "call" or "result", or None if the item is not recognized. `fields` is the dict
+    that holds the item's data.
+    """
     if isinstance(part, dict) and "message_content" in part:
         part = part["message_content"]
     if not isinstance(part, dict):

@@ -18,7 +18,7 @@ EVALUATION_EVENT = "gen_ai.evaluation.result"
 _SOURCE, _ID, _RANGE = "checkrein.score.source", "checkrein.score.id", "checkrein.score.range"
 _EVENT_FIELDS = tuple(f"gen_ai.evaluation.{field}" for field in ("name", "score.value", "score.label", "explanation"))
 _LISTED_FIELDS = ("name", "score", "label", "explanation")
-_LISTS = {  # OpenInference's, by the attribute that begins each
+_LISTS = {  # OpenInference's flattened lists of evaluations: a list's first attribute, and the template for the rest
     f"{level}{word}s.0.{word}.name": f"{level}{word}s.{{}}.{word}.{{}}"
     for level in ("", "trace.", "session.")
     for word in ("evaluation", "annotation")
@@ -45,9 +45,10 @@ def scores_in_span(span: Span) -> list[Score]:
 
 
 def to_score(event: Attributes, trace_id: str | None, span_id: str) -> Score | None:
-    """Convert an evaluation event to a score. Return None if it lacks a name, a value, or both trace and conversation.
+    """Convert an evaluation event to a score.
 
-    The default id is a digest of the event, so that a resend changes nothing.
+    Return None if the event has no name, has no value, or belongs to neither a trace nor a conversation. If the event
+    has no id, the score's id is a hash of the event, so that sending it twice stores one score.
     """
     attributes = event["attributes"]
     name, written, label, explanation = (attributes.get(key) for key in _EVENT_FIELDS)

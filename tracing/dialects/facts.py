@@ -56,14 +56,20 @@ FACT_KEYS = (
 
 
 class _FactPlan(NamedTuple):
-    """The sources and the metadata that are present in one set of attribute names."""
+    """Which of a span's attributes fill typed columns (`sources`), and which are metadata.
+
+    It depends only on the attributes' names, so it can be cached.
+    """
 
     sources: list[_FactSource]
     metadata: list[tuple[str, str]]  # attribute and name
 
 
 def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
-    """Return a span's facts. `keys` are the names of its attributes that are not content."""
+    """Return a span's typed columns, such as its kind, model and token counts.
+
+    `keys` are the names of the span's attributes, without those that hold message content.
+    """
     attributes = span.attributes
     if _PACKED.isdisjoint(keys):
         plan = _plan(keys)
@@ -90,7 +96,10 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
 
 
 def keeping_usage(span: Span, attributes: Attributes) -> Attributes:
-    """Return a span's redacted or stripped `attributes`, plus any usage and model name that they have lost."""
+    """Return `attributes`, with the usage and the model name restored from `span` if they were lost.
+
+    `attributes` are the span's attributes after redaction or the removal of content.
+    """
     own = span.attributes
     named = (read(parse_or_keep(own[key])) for key, _, read in _KIND_SOURCES if key in own)
     kind = next(filter(None, named), None) or _implied_kind(span.name, own)
@@ -111,7 +120,10 @@ def _implied_kind(name: str, attributes: Attributes) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(keys: tuple[str, ...]) -> _FactPlan:
-    """Search the tables for a set of attribute names. The result is cached, since a sender's spans repeat them."""
+    """Work out which of the attribute names `keys` fill columns, and which are metadata.
+
+    The result is cached, since one instrumentation's spans use the same names again and again.
+    """
     present = set(keys)
     metadata = [(key, key[len(start) :]) for start in tables.METADATA_PREFIXES for key in keys if key.startswith(start)]
     return _FactPlan(

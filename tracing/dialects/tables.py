@@ -196,7 +196,7 @@ METADATA_PREFIXES = (
 # LangChain's own bookkeeping, which it mixes into the user's metadata.
 NOT_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_")
 
-# If no attribute gives the time to the first token, the earliest of these events and this timestamp does.
+# Fallbacks for the time to the first token: these span events, and the timestamp attribute below. The earliest is used.
 FIRST_TOKEN_EVENTS = ("First Token Stream Event", "gen_ai.content.completion.chunk", "llm.content.completion.chunk")
 FIRST_TOKEN_MOMENT = _LANGFUSE + "completion_start_time"
 

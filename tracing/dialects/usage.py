@@ -28,12 +28,12 @@ _CACHE = "cache"  # reads and writes together
 _COLUMNS = frozenset(count for count in tables.COUNTS if count.endswith(("_tokens", "_searches")))
 _REQUESTED = frozenset((*tables.REQUESTED_TIERS, *tables.SETTINGS))
 _WHOLES = frozenset((INPUT, OUTPUT, "total"))
-_WHOLE_OF = {_CACHE: INPUT, "tool_input": INPUT, REASONING: OUTPUT}  # the parts that some senders leave out
+_WHOLE_OF = {_CACHE: INPUT, "tool_input": INPUT, REASONING: OUTPUT}  # sub-counts that some senders omit
 _BUCKETS = {
     INPUT: (READ, AUDIO_READ, "cache_text", "cache_image", "input_audio_tokens", "input_image_tokens", "tool_input"),
     OUTPUT: (REASONING, "output_text", "output_audio_tokens", "output_image_tokens"),
 }
-_PARTS = {  # a count, and two parts of it that do not overlap
+_PARTS = {  # by the reason to report: a count, and two sub-counts whose sum must not exceed it
     "modalities above input": (INPUT, "input_audio_tokens", "input_image_tokens"),
     "modalities above output": (OUTPUT, "output_audio_tokens", "output_image_tokens"),
     "modalities above cache reads": (READ, AUDIO_READ, "cache_image"),
@@ -58,7 +58,7 @@ class _Traits(NamedTuple):
 
 
 class _UsagePlan(NamedTuple):
-    """How to read one set of usage fields, given their names."""
+    """What each of a span's usage fields means. It depends only on the fields' names, so it can be cached."""
 
     counts: list[tuple[str, str]]  # (field, count), in order of precedence
     unread: list[str]
@@ -68,7 +68,7 @@ class _UsagePlan(NamedTuple):
     requested_tiers: list[str]
     named_tiers: list[tuple[str, str]]  # field, and the tier in its name
     costs: list[str]
-    unplaced: list[str]  # parts that may or may not be in the input or output; only a total can tell
+    unplaced: list[str]  # sub-counts that the input or output may or may not include; only a total can tell
 
 
 def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +117,11 @@ def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict
 
 
 def with_usage_of(span: Span, attributes: Attributes, is_model: bool) -> Attributes:
-    """Return `attributes` plus a copy of the span's usage fields, unless `attributes` still give the same fields."""
+    """Return `attributes`, making sure that the span's usage can still be read from them.
+
+    `attributes` are the span's attributes after redaction or the removal of content. If the change altered the usage
+    that can be read from them, the original usage is added as JSON in the attribute `KEPT`.
+    """
     keys = tuple(span.attributes)
     fields = usage_fields(span.attributes, keys, is_model)
     is_stripped_now = names.CONTENT_REMOVED in attributes and names.CONTENT_REMOVED not in span.attributes
@@ -212,7 +216,11 @@ def _plan(keys: tuple[str, ...]) -> _UsagePlan:
 
 
 def _buckets(named: dict[str, UsageName], whole: str) -> list[str]:
-    """Return the fields that Langfuse excludes from its input or output count. Cache writes are added elsewhere."""
+    """Return the names of the sub-counts, such as cache reads, that Langfuse leaves out of the count `whole`.
+
+    `whole` is the input or the output token count. Cache writes are not listed, because `_add_buckets` adds them
+    separately.
+    """
     start = whole.removesuffix("tokens")
     return [
         key
@@ -224,7 +232,11 @@ def _buckets(named: dict[str, UsageName], whole: str) -> list[str]:
 
 
 def _first_counts(fields: Attributes, plan: _UsagePlan, reasons: set[str]) -> Counts:
-    """Return each count from its first field. A later field replaces a part that is 0, which may mean unknown."""
+    """Return the token counts by name. If several fields give the same count, the first in `plan` is used.
+
+    The exception is a sub-count of 0, such as 0 cached tokens. That may mean "unknown", so a later field overrides it.
+    The names of invalid, unrecognized or conflicting fields are added to `reasons`.
+    """
     counts: Counts = {}
     for key, count in plan.counts:
         value = fields[key]
@@ -250,7 +262,10 @@ def _join_cache_lifetimes(counts: Counts, is_bucketed: bool) -> None:
 
 
 def _add_buckets(counts: Counts, fields: Attributes, plan: _UsagePlan) -> None:
-    """Add back the parts that Langfuse excludes from the input and output, unless those already sum to the total."""
+    """Add sub-counts such as cached tokens to the input and output in `counts`, because Langfuse leaves them out.
+
+    Do nothing if the input and the output already add up to the reported total.
+    """
     if counts.get("total") == counts.get(INPUT, 0) + counts.get(OUTPUT, 0):
         return
     for whole, keys in plan.buckets.items():
@@ -265,7 +280,10 @@ def _add_buckets(counts: Counts, fields: Attributes, plan: _UsagePlan) -> None:
 
 
 def _complete_totals(counts: Counts, traits: _Traits, reasons: set[str]) -> bool:
-    """Add to the input and output the parts that their sender left out. Return whether cached tokens were added."""
+    """Correct the input and output in `counts`, if the sender left cached, tool-input or reasoning tokens out of them.
+
+    Return whether cached tokens were added to the input. Contradictions between counts are added to `reasons`.
+    """
     read, written = counts.get(READ, 0), counts.get(WRITE, 0)
     if INPUT not in counts and _OWN_INPUT in counts:
         counts[INPUT] = counts[_OWN_INPUT]
@@ -292,7 +310,12 @@ def _complete_totals(counts: Counts, traits: _Traits, reasons: set[str]) -> bool
 
 
 def _explain_gap(gap: int, parts: Counts, counts: Counts, traits: _Traits, reasons: set[str]) -> set[str]:
-    """Return the parts that account for `gap`, the excess of the total over the input and output."""
+    """Return the names of the sub-counts in `parts`, such as reasoning, that the input and output omit.
+
+    `gap` is the reported total minus the input and the output, and the chosen sub-counts add up to it. For a model that
+    is known to leave reasoning out, a missing reasoning count is derived from `gap`. If nothing explains `gap`, add a
+    reason to `reasons` and return an empty set.
+    """
     present = [part for part, count in parts.items() if count]
     for size in range(1, len(present) + 1):
         for chosen in itertools.combinations(present, size):
@@ -314,7 +337,11 @@ def _is_affected(omission: tables.Omission, counts: Counts, attributes: Attribut
 
 
 def _check_parts(counts: Counts, reasons: set[str]) -> None:
-    """Add a reason to `reasons` for each count that contradicts another, and fill in the zeros that are implied."""
+    """Add to `reasons` each contradiction between a count and its sub-counts, such as "reasoning above output".
+
+    Also set implied zeros in `counts`. For example, an output that is split by modality and lists no audio has 0 audio
+    tokens.
+    """
     get = counts.get
     if get(REASONING, 0) > get(OUTPUT, get(REASONING, 0)):
         reasons.add("reasoning above output")
@@ -325,7 +352,7 @@ def _check_parts(counts: Counts, reasons: set[str]) -> None:
     for reason, (whole, one, other) in _PARTS.items():
         if get(one, 0) + get(other, 0) > get(whole, 0):
             reasons.add(reason)
-    if "cache_text" in counts or "cache_image" in counts:  # a split by modality leaves out those that have no tokens
+    if "cache_text" in counts or "cache_image" in counts:  # a modality that is not listed has no tokens
         counts.setdefault(AUDIO_READ, 0)
     if "output_text" in counts or get("output_audio_tokens") or get("output_image_tokens"):
         counts.setdefault("output_audio_tokens", 0)
@@ -353,7 +380,11 @@ def _is_own_key(fields: Attributes) -> bool:
 
 
 def _read_flags(usage: dict[str, Any], attributes: Attributes, traits: _Traits, reasons: set[str]) -> None:
-    """Apply the attributes that mark a call as inexact, as stripped of its usage, or as free."""
+    """Update `usage` and `reasons` from the span's marker attributes.
+
+    A marker can say that the usage is inexact, that the usage was removed with the content, or that a gateway answered
+    from its cache for free.
+    """
     if isinstance(own := attributes.get(tables.INEXACT), str):
         reasons.update(filter(None, map(str.strip, own.split(","))))
     if traits.has_usage_in_content and names.CONTENT_REMOVED in attributes and tables.KEPT not in attributes:

@@ -29,14 +29,15 @@ _HOLDERS = (*tables.REPLIES, *tables.FIELDS, tables.VERCEL)
 
 
 def namespace_of(key: str) -> str | None:
-    """Return the longest usage namespace that an attribute's name is in, or None."""
+    """Return the longest known prefix of usage attributes, such as "gen_ai.usage", that `key` starts with, or None."""
     return next((space for space in _LONGEST_FIRST if key.startswith(space + ".")), None)
 
 
 def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) -> Attributes:
-    """Return a span's usage numbers and tier names. A field inside JSON is named `attribute.path`.
+    """Return a span's usage numbers and service tier names, as one flat dict.
 
-    Only a model span is searched for a provider's reply, since a tool may return anything.
+    A value found inside a JSON attribute gets the key `ATTRIBUTE.PATH`. The span's output is searched for a provider's
+    reply only if `is_model` is true, because a tool's output could be anything.
     """
     plain, objects, is_kept = _layout(keys, is_model)
     if is_kept and isinstance(kept := _parse(attributes[tables.KEPT]), dict):
@@ -62,7 +63,11 @@ def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) 
 
 @functools.lru_cache(maxsize=1024)
 def _layout(keys: tuple[str, ...], is_model: bool) -> tuple[list[str], list[str], bool]:
-    """Return the single-field attributes, those that hold an object of fields, and whether `KEPT` is present."""
+    """Sort a span's attribute names by how they hold usage, and return `(plain, objects, is_kept)`.
+
+    Each attribute in `plain` holds one value, and each in `objects` holds a JSON object of values. `is_kept` is whether
+    the span has the attribute `KEPT`, a copy of its usage from before redaction.
+    """
     spaced = [key for key in keys if namespace_of(key) and key not in (tables.KEPT, tables.INEXACT)]
     named = tables.OBJECTS + tables.METADATA_OBJECTS if is_model else tables.OBJECTS
     objects = [key for key in keys if key in named or (key in spaced and key.lower().endswith("details"))]
@@ -134,10 +139,10 @@ def _search(fields: Attributes, key: str, value: Any) -> None:
 
 
 def _search_reply(fields: Attributes, key: str, found: dict[str, Any]) -> None:
-    """Add the usage fields from a provider's reply.
+    """Add to `fields` the usage in a provider's reply. `found` is the parsed JSON of the attribute `key`.
 
-    A model's own answer may be JSON too. So a usage object must mention tokens, and a top-level reply must have a usage
-    object or a model.
+    The JSON may instead be an answer that the model wrote, which must not be read as usage. So a usage object counts
+    only if it mentions tokens, and `found` itself counts as a reply only if it has such an object or a "model" key.
     """
     for path in tables.REPLY_PLACES:
         if (path and path[0] not in found) or not isinstance(reply := _at(found, path), dict):
@@ -203,7 +208,10 @@ class UsageName(NamedTuple):
 
 
 def _spellings(phrases: tuple[str, ...]) -> list[frozenset[str]]:
-    """Expand phrases with optional words into every set of words that they allow."""
+    """Return every set of words that the phrases allow. A word that ends in `?` is optional.
+
+    For example, "output? reasoning" gives {"output", "reasoning"} and {"reasoning"}.
+    """
     choices = ([(word[:-1], "") if word[-1] == "?" else (word,) for word in phrase.split()] for phrase in phrases)
     return [frozenset(filter(None, words)) for choice in choices for words in itertools.product(*choice)]
 

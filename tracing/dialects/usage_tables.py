@@ -60,13 +60,14 @@ COUNTS: dict[str, tuple[str, ...]] = {
     "tool_input": ("tool use input",),
     "output_text": ("output text",),
 }
-# Parts of another count that have no rate of their own, and numbers that are not counts.
+# Names to ignore: sub-counts that have no price of their own, and numbers that are not counts, such as timings.
 NOT_BILLED = (
     *("input text", "tool use input text", "input cache write ttl 30m"),
     *("output? accepted prediction", "output? rejected prediction", "server? tool? use? web fetch requests"),
     *("queue time", "input time", "output time", "total time", "is byok"),
 )
-# Ignored: costs, and Anthropic's iterations within one reply, which its totals include (unlike a compaction's).
+# Also ignored: costs, and Anthropic's counts for each message iteration within one reply, which the reply's totals
+# already include. The totals omit a compaction iteration, so its counts do not match this.
 NOT_COUNTS = re.compile(r"(^|[._])costs?($|[._A-Z])|iterations\.(fallback_)?message\.")
 EXACT_NAMES = {  # names that do not say whether they count input or output
     "ai.usage.tokens": "input_tokens",
@@ -81,7 +82,7 @@ NOT_USAGE_LIKE = re.compile(
     re.IGNORECASE,
 )
 
-# In a provider's own usage object, these input counts exclude these cache counts.
+# If a provider's usage object has a name from each of these two sets, its input count excludes the cached tokens.
 UNCACHED_INPUT_NAMES = frozenset({"input_tokens", "inputTokens"})
 CACHE_BESIDE_INPUT_NAMES = frozenset(
     {"cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens", "cacheWriteInputTokens"}
@@ -169,7 +170,8 @@ SENDER_GAPS = frozenset((USAGE_REMOVED, *(omission.reason for omission in OMISSI
 # These senders put some usage only in their content, so it is lost if the content was removed without `KEPT`.
 USAGE_IN_CONTENT = (Sender(has="openinference.span.kind"), Sender(has="ai.operationId"), Sender(scope=("langsmith",)))
 
-# Attributes that are a usage object, as JSON or as Python prints it. So is one in a namespace that ends in `details`.
+# Attributes whose value is a whole usage object, as JSON or as a Python repr. An attribute in a usage namespace is
+# also read that way if its name ends in `details`.
 OBJECTS = (LANGFUSE, MLFLOW, "gen_ai.usage", "ai.usage")
 METADATA_OBJECTS = ("metadata.usage_object", "langsmith.metadata.usage_metadata")  # other spans may inherit these
 
@@ -187,7 +189,8 @@ REPLY_PLACES: tuple[tuple[str | int, ...], ...] = (
     (*_GENERATION, "message", "kwargs", "response_metadata"),
 )
 REPLY_OBJECTS = ("usage", "token_usage", "usage_metadata", "usageMetadata")
-# Work on the provider's side that a reply shows only as items of these lists. Each kind is counted under its type.
+# Tools that the provider runs, such as web search, may appear only as items in these lists of a reply. The items are
+# counted by their `type`.
 REPLY_LISTS = ("output", "content", "candidates")
 BILLED_ITEMS = frozenset({"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"})
 FREE_ACTIONS = ("open_page", "find", "find_in_page")

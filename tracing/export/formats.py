@@ -46,7 +46,10 @@ def format_of(path: Path) -> Format:
 
 
 def matching_pages(wanted: Filter, on_written: Callable[[ExportPage], None]) -> Iterator[ExportPage]:
-    """Yield the pages of matching traces, and call `on_written` after each has been consumed."""
+    """Yield the traces that match `wanted`, in pages.
+
+    `on_written(page)` is called when the caller has finished with a page.
+    """
     after = FIRST_PAGE
     while pages := use(Store).export_pages(wanted, after):
         for page in pages:
@@ -114,7 +117,11 @@ def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
 
 
 def _span_lines(spans: list[Span], load: MediaLoader) -> Iterator[bytes]:
-    """Yield a batch as one line. A span with media gets its own, since the batch's size did not count media."""
+    """Yield spans as lines of OTLP JSON, with their media restored.
+
+    A batch without media is one line. A span with media gets a line to itself, because the batch was sized without
+    counting media.
+    """
     line = orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE).decode()
     if len(spans) > 1 and REFERENCE.search(line):
         yield from _span_lines(spans[: len(spans) // 2], load)

@@ -56,7 +56,10 @@ def _plain(value: Any) -> Any:
 
 
 def write_database(path: Path, parts: Iterable[tuple[str, pa.Table]]) -> None:
-    """Write a DuckDB file that needs no workspace. Each part is a table's name, and rows to add to that table."""
+    """Write a DuckDB file that needs no workspace.
+
+    Each item of `parts` is a table's name, and rows to add to that table.
+    """
     import duckdb  # the other functions also serve a client of a remote server, which needs no engine
 
     try:

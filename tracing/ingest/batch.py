@@ -74,9 +74,10 @@ class DecodedBatch:
         self.scores.extend(scores_in_span(span))
 
     def add_log(self, record: LogRecord) -> None:
-        """Add an evaluation result as a score, or another GenAI event as a log row, which `Trace` attaches to its span.
+        """Add a log record to the batch.
 
-        Raise BadRecordError for any other record.
+        An evaluation result becomes a score. Any other GenAI event becomes a row of kind "log", which `Trace` later
+        attaches to the span that emitted it. Any other record raises BadRecordError.
         """
         name = record.event_name or str(record.attributes.get("event.name", ""))
         if not name.startswith("gen_ai."):
@@ -107,7 +108,7 @@ class DecodedBatch:
         self.spans.append(row)
 
     def reject(self, what: str, name: object, cause: object) -> None:
-        """Count a rejected record. For the first one, keep a message for the sender."""
+        """Count a rejected record. If it is the first, store an explanation for the sender in `reason`."""
         if not self.rejected:
             label = f"The {what} {str(name)[:80]!r}" if name else f"A {what}"
             self.reason = f"{label} was not kept: {str(cause)[:200]}."

@@ -14,7 +14,10 @@ def is_trace(value: Document) -> bool:
 
 
 def to_otlp(span: Document, processes: Any) -> Document:
-    """Convert one Jaeger span to an OTLP JSON document, moving tags back to OTLP's fields where it has them."""
+    """Convert one Jaeger span to an OTLP JSON document.
+
+    Jaeger stores some of OTLP's span fields, such as the status, as tags. Those tags become fields again.
+    """
     tags = _tags(span, "tags")
     process = typed(
         span.get("process") or typed(processes, dict, "processes").get(text(span, "processID")), dict, "process"

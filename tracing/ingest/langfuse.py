@@ -56,7 +56,10 @@ _snake_case = functools.lru_cache(maxsize=1024)(to_snake)
 
 @dataclass
 class LangfuseExport:
-    """The spans read from any number of Langfuse's files. A changed record is exported again, and the latest wins."""
+    """The spans read from any number of Langfuse's export files.
+
+    Langfuse exports a record again whenever it changes, so only the latest version of each record is kept.
+    """
 
     _latest: dict[tuple[str, str], tuple[tuple[int, bool], Span]] = field(default_factory=dict)
 
@@ -119,7 +122,9 @@ def read_record(value: Document, export: LangfuseExport, decoded: DecodedBatch) 
 
 
 def langfuse_score(value: Document) -> Score:
-    """Convert a score from an export or from Langfuse's SDK. A category becomes the score `NAME:LABEL` with value 1.
+    """Convert a Langfuse score, from an export or from Langfuse's SDK, to a `Score`.
+
+    A categorical score, such as `tone` = "rude", becomes the score `tone:rude` with the value 1.
 
     Raises:
         BadRecordError: The score is text, is invalid, or names no trace or session.
@@ -160,7 +165,10 @@ def _fields(value: Document) -> Document:
 
 
 def _is_enriched(value: Document) -> bool:
-    """Return whether an observation includes its trace's fields, in which case there may be no trace record."""
+    """Return whether a Langfuse observation carries a copy of its trace's fields.
+
+    An export of such observations may have no separate record for the trace.
+    """
     return not value.keys().isdisjoint(("user_id", "userId", "trace_name", "traceName", "isRootObservation"))
 
 
@@ -218,9 +226,9 @@ def _span(record: Document, span_id: str, attributes: Attributes, **fields: Any)
 
 
 def _usage(record: Document) -> Document:
-    """Return an observation's counts, from `usage_details` or else from the older `usage`.
+    """Return the token counts of a Langfuse observation, from `usage_details` or else from the older `usage`.
 
-    The older field has zeros for unknown counts, and its unit may not be tokens.
+    `usage` needs care: it has 0 for an unknown count, and it may count something other than tokens.
     """
     older = _object(record.get("usage"))
     counts = _object(record.get("usage_details")) or {key: older[key] for key in ("input", "output") if older.get(key)}

@@ -90,7 +90,10 @@ def only_span(document: Document) -> Span:
 
 
 def typed(value: Any, kind: type[T], what: str) -> T:
-    """Return `value` if it has the type `kind`, or an empty `kind` for null. Otherwise raise BadRecordError."""
+    """Return `value` if it is an instance of `kind`, and `kind()` (such as `[]`) if it is None.
+
+    Otherwise raise BadRecordError, whose message calls the value `what`.
+    """
     if value is None:
         return kind()
     if not isinstance(value, kind):
@@ -143,9 +146,10 @@ def attributes_of(holder: Document, key: str = "attributes", depth: int = 0) -> 
 def _records(
     document: Document, groups: str, scopes: str, records: str
 ) -> Iterator[tuple[Callable[[], tuple[Attributes, Attributes]], Any]]:
-    """Yield each record, after a function that decodes its resource and scope.
+    """Yield `(origin, record)` for each span or log record in a document. `origin()` returns its resource and scope.
 
-    They are decoded on demand, so that an invalid resource or scope rejects its records and not the whole request.
+    The resource and scope are decoded only when `origin` is called. An invalid one then rejects only its own records,
+    and not the whole request.
     """
     for group in objects(document, groups):
         for scoped in objects(group, scopes):

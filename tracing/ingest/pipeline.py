@@ -98,7 +98,10 @@ def _decode(request: OtlpRequest) -> DecodedBatch:
 
 
 def _check_copied_size(spans: list[Span]) -> None:
-    """Limit the size of resources and scopes, which are sent once but stored with each of their spans."""
+    """Raise TooLargeError if the spans' resources and scopes would take too much space in the store.
+
+    A request has each resource and scope once, but the store keeps a copy with every span.
+    """
     copied, size, last = 0, 0, None
     for span in spans:
         if last is None or span.resource is not last.resource or span.scope is not last.scope:
@@ -117,7 +120,10 @@ def _row_batches(spans: list[Span]) -> Iterator[list[Row]]:
 
 
 def _fit_to_columns(row: Row) -> Row:
-    """Replace numbers that their signed columns cannot hold, since one such number would break every later query."""
+    """Make a row's times and codes fit their signed integer columns: clamp a time, and set a bad code to 0.
+
+    One stored number that is out of range would break every later query.
+    """
     if not (0 <= row["start_ns"] < NO_END and 0 <= row["end_ns"] < NO_END):
         row |= {column: min(max(row[column], 0), NO_END - 1) for column in ("start_ns", "end_ns")}
     if not (0 <= row["otel_kind"] < 2**31 and 0 <= row["status_code"] < 2**31):

@@ -60,7 +60,10 @@ def is_span(value: Document) -> bool:
 
 
 def unread_fields(span: Document) -> list[str]:
-    """Return the unsupported fields that look like attributes, for a span that has none in a supported place."""
+    """Return the span's keys that seem to hold attributes, but that this importer does not read.
+
+    The list is empty if the span has attributes in a supported place.
+    """
     if _field(span, "attributes") or any(name.startswith(_PHOENIX_PREFIX) for name in span):
         return []
     filled = {
@@ -99,7 +102,10 @@ def one_span(span: Document, resource: list[Document], scope: Document) -> Docum
 
 
 def _field(holder: Document, name: str) -> Any:
-    """Return a field by the first of its names in `_FIELD_NAMES` that is set."""
+    """Return the value of the span field `name` from the dict `holder`, or None.
+
+    Formats name the same field differently, so each spelling in `_FIELD_NAMES[name]` is tried in order.
+    """
     for path in _FIELD_NAMES[name]:
         outer, _, inner = path.partition(".")
         nested = holder.get(outer) if inner else None

@@ -87,7 +87,11 @@ def _read_protobuf(content: bytes) -> _FileBatch | None:
 
 
 def _protobuf_messages(content: bytes) -> Iterator[bytes]:
-    """Yield a file's one message, which starts with the tag 0x0A, or the Collector's length-prefixed messages."""
+    """Yield the protobuf messages in a file's content.
+
+    Content that starts with the byte 0x0A is a single message. Anything else is read in the OpenTelemetry Collector's
+    format, in which each message follows its 4-byte length.
+    """
     if content.startswith(b"\n"):
         yield content
         return
@@ -146,7 +150,10 @@ def _read_all(value: Any, decoded: _FileBatch, wrappers: int) -> bool:
 
 
 def _reject_unrecognized(found: list[bool], decoded: DecodedBatch) -> bool:
-    """Return whether any of several values held traces. If so, count the other values as rejected."""
+    """Return `any(found)`, where `found` says for each of several JSON values whether it held traces.
+
+    If some did, each value that did not is counted in `decoded` as a rejected record.
+    """
     for _ in range(found.count(False) if any(found) else 0):
         decoded.reject("record", None, "it is neither a span nor a document of spans")
     return any(found)

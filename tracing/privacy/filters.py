@@ -158,10 +158,11 @@ class PrivacyFilter:
         return {self._name(key): value for key, value in (attributes | changed).items()}
 
     def _fields(self, keys: tuple[str, ...]) -> tuple[list[tuple[str, bool]], bool]:
-        """Plan the redaction of one set of attribute names.
+        """Decide how to redact a span's attributes from their names, and return `(fields, names_are_safe)`.
 
-        Return the names whose values to redact, each with whether it holds ordinary text, and whether all the names
-        themselves can stay as they are.
+        `fields` has `(name, is_ordinary)` for each attribute whose value must be checked. `is_ordinary` is False for a
+        user or conversation id, and for a secret such as `api_key`. `names_are_safe` is True if no name itself needs
+        redacting.
         """
         free = [key for key in keys if key not in _NEVER_REDACTED and not is_count(key)]
         fields = [(key, key not in _IDENTITIES and not self._redactor.is_secret(key)) for key in free]
@@ -196,7 +197,11 @@ def workspace_filter(workspace: Workspace) -> PrivacyFilter:
 @functools.lru_cache(maxsize=4)
 @delay_forks()
 def filter_for_rules(rules: PrivacyRules, function: str | None = None, folder: Path = Path()) -> PrivacyFilter:
-    """Return a cached filter. `function` names the user's redaction function, and `folder` is checkrein.toml's."""
+    """Return a cached `PrivacyFilter` for these rules.
+
+    `function` names the user's redaction function, if there is one. Its module is also looked for in `folder`, the
+    folder of checkrein.toml.
+    """
     return PrivacyFilter(rules, _load_function(function, folder) if function else None)
 
 

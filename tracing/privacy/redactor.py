@@ -106,9 +106,10 @@ class Patterns:
         return self._anchored or self._hints.Match(text) is not None
 
     def may_match_unescaped(self, text: bytes) -> bool:
-        """Return whether the text could match after unescaping, which is slow.
+        """Return False if no pattern could match `text` even after JSON unescaping, which is slow.
 
-        The answer can be False only if API keys are the only thing to redact.
+        The shortcut exists only when API keys are the only thing to redact. With other patterns, the result is always
+        True.
         """
         return self._key_hints is None or self._key_hints.Match(text) is not None
 
@@ -202,7 +203,11 @@ class Redactor:
         return self._cached(text)
 
     def history(self, text: str, trace_id: str) -> str:
-        """Redact a model call's input messages, skipping those that the trace's previous call already had."""
+        """Redact the JSON list of a model call's input messages.
+
+        A call usually repeats the previous call's messages and adds a few. The previous result for `trace_id` is then
+        reused, and only the new messages are searched.
+        """
         if not (text.startswith("[{") and text.endswith("}]")):
             return self.text(text)
         last, last_redacted = self._histories.get(trace_id, ("", ""))
@@ -261,7 +266,10 @@ class Redactor:
         return self._apply_function(self._patterns.replace(text))
 
     def _may_match(self, text: str) -> bool:
-        """Check the text and each level of its escapes quickly. Most text needs no further work."""
+        """Return False if no pattern can match the text, at any depth of JSON escaping.
+
+        This quick test lets most text skip redaction.
+        """
         raw = text.encode(errors="surrogatepass")
         if _BACKSLASH in raw and not self._patterns.may_match_unescaped(raw):
             return False
@@ -299,7 +307,10 @@ class Redactor:
         return json.dumps(redacted, ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
 
     def _redact_number(self, number: str) -> str | None:
-        """Return a placeholder if all of a number matches, or None, so that no digits are cut from a timestamp."""
+        """Return a placeholder if a pattern matches the whole of a JSON number, and otherwise None.
+
+        A partial match is ignored, so that a long number such as a timestamp does not lose some of its digits.
+        """
         replaced = self._replace_short(number)
         return replaced if replaced.startswith("[") and replaced.index("]") == len(replaced) - 1 else None
 

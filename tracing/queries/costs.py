@@ -116,7 +116,7 @@ class Costs:
         return self._groups(self._keys, selected)
 
     def _groups(self, keys: dict[str, str], selected: str) -> list[CostGroup]:
-        """Return the spend per group, in order of any time keys, and then the most expensive first."""
+        """Return each group's spend, sorted by its hour, day or month if it has one, then by highest cost."""
         times = [name for name, key in keys.items() if key in TIME_KEYS]
         columns = [*self._columns(keys, of_time=True), *(name for name in keys if name not in times)]
         found = self._snapshot.rows(f"""
@@ -132,7 +132,11 @@ class Costs:
         return groups
 
     def _traces(self, keys: dict[str, str], selected: str) -> dict[tuple[Any, ...], int]:
-        """Count the traces per group. Formatting a time in a zone is slow, so it is done once per 15 minutes."""
+        """Return the number of traces in each group, by the group's key values.
+
+        Formatting a time in a time zone is slow, so it is done once for each 15-minute interval instead of for each
+        span.
+        """
         rows, times = self._rows, self._columns(keys, of_time=True)
         if times:
             quarter = f"start_ns // {QUARTER_HOUR_NS}"
@@ -150,7 +154,11 @@ class Costs:
         return [f"{key_sql(key, zone)} AS {name}" for name, key in keys.items() if (key in TIME_KEYS) == of_time]
 
     def _with_what_if(self, key: str | None = None) -> str:
-        """Return `cost_groups` with what_if_usd, which prices model calls at `key` and leaves tool calls alone."""
+        """Return a subquery for `cost_groups` with the extra columns what_if_usd and what_if_source.
+
+        what_if_usd is what the model calls would cost at the rates of the price key `key`. Tool calls keep their real
+        cost. Without `key`, both columns are null.
+        """
         if key is None:
             return "(SELECT *, NULL::DOUBLE AS what_if_usd, NULL::VARCHAR AS what_if_source FROM cost_groups)"
         self._snapshot.db.register("other_rates", rate_table([key], self._snapshot.prices.rates))
@@ -201,7 +209,10 @@ def create_cost_groups(
 
 
 def savings(snapshot: Snapshot, selected: str) -> list[Saving]:
-    """Return what the cache, routes and the cascade saved, by pricing the calls that they avoided."""
+    """Return the money saved by the response cache, by routing, and by cascades (trying a cheap model first).
+
+    Each saving is computed by pricing the call that was avoided.
+    """
     with_saving = f"(FROM cost_groups WHERE saving IS NOT NULL AND call IS NOT NULL AND {selected})"
     decoded = []
     for row in snapshot.rows(f"SELECT DISTINCT saving FROM {with_saving}"):

@@ -27,7 +27,8 @@ _REQUESTS = f"""
     FROM stored WHERE parent_id IS NULL AND links IS NOT NULL AND NOT contains(attributes, '"{names.SOURCE}":')
 """
 
-# A user's text is also in their conversations' unlabelled turns, and in the tasks that their requests began.
+# A user's text can also be in traces that name no user: other turns of the user's conversations, and tasks that were
+# started by the user's HTTP requests.
 _USERS_TRACES = """
     CREATE TEMP TABLE theirs AS
     SELECT trace_id FROM labelled
@@ -42,7 +43,8 @@ _USERS_TRACES = """
     WHERE request IN (FROM labelled) AND request NOT IN (FROM others) AND trace_id NOT IN (FROM others)
 """
 
-# A request's trace holds the text that it passed to its task. It is kept if it also holds other work.
+# The trace of the HTTP request that started a task holds the task's input, so it is deleted too, unless it also holds
+# other work.
 _ADD_REQUESTS = """
     INSERT INTO chosen SELECT DISTINCT request FROM requests
     WHERE trace_id IN (FROM chosen) AND request NOT IN (SELECT trace_id FROM facts WHERE {stays})
@@ -57,7 +59,10 @@ _ADD_COPIES = f"""
 
 
 def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[PruneResult, list[str]]:
-    """Return what a prune would delete, and the ids of the scores among it. Trace ids must not be prefixes."""
+    """Return `(result, score_ids)`: a summary of what `request` would delete, and the ids of the scores to delete.
+
+    `request.trace_ids` must be full ids, not prefixes.
+    """
     db, traces = snapshot.db, Conditions(["is_top"])
     db.execute(_SUBJECTS)
     db.register("named", pa.table({"trace_id": pa.array(request.trace_ids, pa.string())}))
@@ -101,10 +106,11 @@ def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[Pr
 
 
 def _target_scores(snapshot: Snapshot, request: PruneRequest) -> list[str]:
-    """Return the ids of the scores to delete.
+    """Return the ids of the scores that a prune deletes.
 
-    A conversation's score is deleted with its user, or with its last trace. A score whose trace never arrived is
-    matched by its own time and trace id.
+    A trace's scores are deleted with the trace. A conversation's score is deleted when the conversation's user is
+    pruned, or when all of its traces are. If a score's trace was never stored, the request is compared with the score's
+    own time and trace id.
     """
     scores = snapshot.scores.rows("comment IS NOT NULL" if request.content_only else "true")
     snapshot.db.register("candidates", score_arrow(scores))

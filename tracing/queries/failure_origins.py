@@ -35,7 +35,10 @@ _NAMED = rf"""
 
 
 def _within(inner: str, outer: str) -> str:
-    """Return SQL for whether one span ran strictly within another's time, so two never exclude each other."""
+    """Return an SQL condition that the span `inner` ran within the time of the span `outer`, in the same trace.
+
+    `inner` must be strictly shorter, so that two spans with equal times are not each within the other.
+    """
     return f"""{inner}.trace_id = {outer}.trace_id
         AND {inner}.start_ns >= {outer}.start_ns AND {inner}.end_ns <= {outer}.end_ns
         AND {inner}.end_ns - {inner}.start_ns < {outer}.end_ns - {outer}.start_ns"""

@@ -34,7 +34,11 @@ OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top)
 
 
 def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
-    """Return a condition that holds for the top spans of tasks, for rows of `facts` or `sums` since `since_ns`."""
+    """Return an SQL condition that a trace is a task, rather than something like a health check.
+
+    Apply it to a trace's top span (the `is_top` row that represents the trace) in `facts` or `sums`. It is valid only
+    for spans that start at or after `since_ns`.
+    """
     marked = "coalesce(is_task, true)"
     unmarked = f"""
         SELECT trace_id FROM facts
@@ -47,7 +51,10 @@ def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
 
 
 def task_duration(snapshot: Snapshot) -> str:
-    """Return SQL for a task's duration in nanoseconds, on its top span. A step dated in the future is ignored."""
+    """Return SQL for a task's duration in nanoseconds, to evaluate on the trace's `is_top` row.
+
+    If a span is dated in the future, the end of the `is_top` span is used as the end of the task.
+    """
     has_future_step = f"trace_start_ns < {snapshot.present_ns} AND trace_end_ns >= {snapshot.present_ns}"
     return f"greatest(if({has_future_step}, end_ns, trace_end_ns) - trace_start_ns, 0)"
 
@@ -104,7 +111,7 @@ def call_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
 
 
 def top_span_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
-    """Return conditions on rows of `facts` that select the top span of each matching task."""
+    """Return conditions on `facts` that select one row for each matching task: its `is_top` span."""
     conditions = _common(snapshot, wanted, "trace_start_ns")
     conditions.add("is_top" if wanted.all_traces else f"is_top AND {is_task(snapshot, wanted.since_ns)}")
     for key, values in wanted.where.items():
@@ -140,9 +147,9 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
 
 
 def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
-    """Return a query for each trace that has the score, directly or through its conversation.
+    """Return a query for `(trace_id, holds)`, where `holds` is whether the trace's latest score meets `bound`.
 
-    The column `holds` says whether the latest value meets the bound.
+    A score on the trace's conversation counts too. Traces that do not have the score are left out.
     """
     operator = {symbol: symbol for symbol in ("<", "<=", "=", "!=", ">=", ">")}[bound.operator]
     latest = latest_scores(snapshot, "(FROM facts WHERE is_top)", bound.name)
@@ -150,9 +157,10 @@ def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
 
 
 def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str:
-    """Return a query for each trace's latest `value` per score `name`, or for the name `only`.
+    """Return a query for `(trace_id, name, value)`, with the latest value of each score on each trace.
 
-    A conversation's score applies to each of its traces in `tops`.
+    `only` limits it to the score of that name. `tops` is SQL for a table with one row per trace. A score on a
+    conversation applies to each of the conversation's traces in that table.
     """
     table = f"scores_{uuid.uuid4().hex}"
     scores = score_arrow(snapshot.scores.rows() if only is None else snapshot.scores.rows("name = ?", only))
@@ -168,9 +176,10 @@ def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str
 
 
 def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any, ...]:
-    """Return a condition that a key has one of the values, followed by its parameters.
+    """Return `(sql, *parameters)` for the condition that the filter key `key` has one of `values`.
 
-    A model also matches by its requested name, a version by its prompt's name, and a trace by a prefix of its id.
+    Three keys match more loosely. "model" also matches the requested model's name, "version" also matches the prompt's
+    name alone, and "trace" matches a prefix of the id.
     """
     column = key_sql(key, time_zone)
     if key in ("user", "conversation"):

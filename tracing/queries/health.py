@@ -143,10 +143,10 @@ def _task_stats(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
 
 
 def _changes(snapshot: Snapshot, since: int) -> list[VersionChange]:
-    """Find the changes of version.
+    """Return the times since `since` at which a prompt's version changed.
 
-    A canary mixes two versions, so a change is either a version's first task, or a long streak that follows another
-    version's.
+    During a canary two versions alternate, so not every switch counts. A change is a version's first task ever, or the
+    start of `TAKEOVER_TASKS` consecutive tasks on a version that was not the main one before.
     """
     streaks = snapshot.rows(f"""
         SELECT version, min(start_ns) AS start_ns, count(*) >= {TAKEOVER_TASKS} AS long, min(nth) = 1 AS first FROM (
@@ -166,7 +166,10 @@ def _changes(snapshot: Snapshot, since: int) -> list[VersionChange]:
 
 
 def _edges(since: int, until: int, time_zone: str) -> list[int]:
-    """Return the boundaries of the timeline's intervals. All but the first and the last are round times in the zone."""
+    """Return the boundaries of the timeline's intervals, in nanoseconds, from `since` to `until`.
+
+    The boundaries in between are aligned to the clock in `time_zone`, for example to whole hours.
+    """
     least = (until - since) / _MINUTE_NS / MAX_SLOTS
     week = _SLOT_MINUTES[-1]
     minutes = next((size for size in _SLOT_MINUTES if size >= least), (least // week + 1) * week)

@@ -296,7 +296,7 @@ class PerTask:
 
 @dataclass(frozen=True)
 class WhatIf:
-    """The cost of the same tokens and tool calls at another model's rates."""
+    """What a report's calls would have cost with another model, assuming the same token counts and tool calls."""
 
     model: str
     cost_usd: float | None
@@ -310,7 +310,9 @@ class WhatIf:
 
 @dataclass(frozen=True)
 class Saving:
-    """The amount saved by the cache, by routes or by the cascade.
+    """The money saved by one way of avoiding model calls: the response cache, routing, or a cascade.
+
+    A route sends a call to another model. A cascade tries a cheap model first, and checks its reply.
 
     Attributes:
         calls: Calls that the cache answered, that a route sent to another model, or that went to the cheap model.
@@ -463,7 +465,9 @@ class FailurePage:
 
 @dataclass(frozen=True)
 class DailySum:
-    """One part of a metric's total for one day. An unknown amount, such as an unpriced model's cost, has no sum.
+    """One day's contribution to a metric of /metrics, for one combination of labels.
+
+    An unknown amount, such as an unpriced model's cost, has no `DailySum`.
 
     Attributes:
         figure: What is summed, such as "task", "cost" or "input_tokens".
@@ -489,13 +493,16 @@ class ExportPage:
 
     @property
     def end(self) -> tuple[int, str]:
-        """The position after which the next page starts."""
+        """The cursor for fetching the next page: the start time and the id of this page's last trace."""
         return self.last_start_ns, self.trace_ids[-1]
 
 
 @dataclass(frozen=True)
 class ExportContent:
-    """A page's spans and scores, with references in place of media."""
+    """The spans and scores of one export page.
+
+    Images and other media are still references, which `Store.media` resolves.
+    """
 
     spans: list[Span]
     scores: list[Score]
@@ -545,7 +552,7 @@ class TaskOutcome:
         seconds: The working time, without any wait between a suspension and a resume.
         cost_usd: The cost of the priced calls, without a judge's.
         scores: The latest value of each score, including the scores of the task's conversation.
-        error_type: The error type of the top span.
+        error_type: The error type of the span that represents the whole task.
     """
 
     trace_id: str

@@ -55,7 +55,11 @@ def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
 
 
 def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | None = None) -> pa.Table:
-    """Run one read-only query that can read nothing but the store. The snapshot must have an engine of its own."""
+    """Run a user's read-only query, which may read the store and no other file.
+
+    This locks the DuckDB settings, so `snapshot` must come from `with_snapshot(..., alone=True)`. `first_rows`
+    truncates the result, while a result of more than `max_rows` rows raises CheckreinError.
+    """
     create_views(snapshot, with_scores="scores" in query.lower())
     segments = (*snapshot.manifest.finalized, *snapshot.manifest.raw)
     engine.confine(snapshot.db, segments)

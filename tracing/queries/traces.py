@@ -42,10 +42,12 @@ _CONVERSATION_ORDERS = {
 
 
 def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
-    """Return the `input`, `output` and `error` to show for each trace. The snapshot must be narrowed to the traces.
+    """Return the short `input`, `output` and `error` that a list shows for each trace, by trace id.
 
-    A top span from another instrumentation may have no text, or a framework's whole state. So its messages are parsed,
-    and the trace's model calls and agents serve as fallbacks.
+    `tops` has the span that represents each trace. Call `snapshot.narrow` with those traces first.
+
+    If another instrumentation recorded that span, it may have no text, or may hold a framework's whole state. The
+    preview is then the last message in that state, or else comes from the trace's model calls or agent spans.
     """
     external = {top["trace_id"] for top in tops if top["sender"] != names.SCOPE}
     snapshot.db.register("previewed", pa.table({key: [top[key] for top in tops] for key in ("trace_id", "span_id")}))
@@ -163,7 +165,10 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
 
 
 def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
-    """Return the ids of a share of the matching tasks that have ended, selected and ordered by a hash of the id."""
+    """Return the trace ids of a sample of the matching tasks that have ended. `share` is the fraction to sample.
+
+    A hash of each id decides both whether it is chosen and its order, so the sample is repeatable.
+    """
     picked = top_span_conditions(snapshot, wanted).and_also("status IN ('completed', 'failed', 'stopped')")
     query = f"""
         SELECT trace_id FROM facts WHERE {picked.sql} AND md5_number_lower(trace_id) / 2 ** 64 < ?

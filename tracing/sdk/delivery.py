@@ -76,7 +76,9 @@ def collector_outbox(backend: Backend) -> Outbox[ReadableSpan] | None:
 
 
 def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
-    """Return the privacy filters for data that leaves this process: its own, and the server's if those rules differ.
+    """Return the privacy filters to apply to data before it leaves this process.
+
+    The first applies this process's own settings. A second applies the server's rules, if they differ.
 
     Raises:
         UnavailableError: The server's rules have never been fetched, and the server is unreachable.
@@ -237,7 +239,10 @@ def _collector_outbox(endpoint: str, use_grpc: bool, backend: Backend, _process:
 
 
 class _LastExport:
-    """A replacement for an exporter's private metrics recorder, which is the only place that gets an export's error."""
+    """Captures the error of an OTLP exporter's latest export.
+
+    The exporter reports the error only to its private metrics recorder, so this object takes the recorder's place.
+    """
 
     @contextmanager
     def export_operation(self, _count: int) -> Iterator[SimpleNamespace]:

@@ -31,7 +31,7 @@ MAX_WAITING = 50_000  # queued items; past this, `put` blocks, or drops the item
 MAX_WAITING_BYTES = 128 << 20  # likewise, except that with `shrink` only the item's content is dropped
 BATCH_SIZE = 2_000
 BATCH_BYTES = 8 << 20
-MAX_REFUSALS = 100  # for one batch; after this many, a refused part is dropped without being split
+MAX_REFUSALS = 100  # per batch; after this many, refused items are dropped without further splitting
 LINGER_SECONDS = 0.2  # how long to wait for a batch to fill
 MAX_PAUSE_SECONDS = 1  # between retries
 EXIT_TIMEOUT_SECONDS = 5  # how long an unreachable receiver may delay a flush or the exit
@@ -87,10 +87,10 @@ class Outbox(Generic[T]):
         self._failing_since = self._last_failure_began = 0.0
 
     def put(self, item: T, *, more_follows: bool = False) -> None:
-        """Queue an item.
+        """Queue an item to be sent in the background.
 
-        A pool's worker process may be killed as soon as its job returns. There, outside a task, this waits for delivery
-        unless `more_follows` is true.
+        In a pool's worker process, which may be killed as soon as its job returns, this also waits for delivery. It
+        does not wait while a task is running, or if `more_follows` is true.
         """
         self._enqueue(item)
         if not more_follows and _is_pool_worker() and active_task() is None:
@@ -127,9 +127,10 @@ class Outbox(Generic[T]):
     def flush(self, deadline: float = math.inf, *, receiver_recovered: bool = False) -> bool:
         """Wait until all items queued so far are sent, or until `deadline` on the `time.monotonic` clock.
 
-        Return False if an item is still unsent, or if one was dropped since the last flush. The wait ends early during
-        an outage. Pass `receiver_recovered` if the receiver is known to work again: then only a new failure ends it
-        early.
+        Return False if an item is still unsent, or if one was dropped since the last flush.
+
+        If the receiver has been failing for `EXIT_TIMEOUT_SECONDS`, the wait ends early. Pass `receiver_recovered` if
+        you know that the receiver works again. The wait then ends early only if a new attempt to send fails.
         """
         with delay_forks(False), self._changed:
             goal, began = self._accepted, time.monotonic()
@@ -156,9 +157,10 @@ class Outbox(Generic[T]):
                 self._changed.wait(0.1)
 
     def _is_down(self) -> bool:
-        """Return whether the outage has outlasted the timeout.
+        """Return whether sends have been failing for at least `EXIT_TIMEOUT_SECONDS`.
 
-        The time counts from the start of the outage, so that an outage delays one flush and not every flush.
+        The time counts from the first failure, not from the start of a flush. So a long outage delays one flush, and
+        later ones give up quickly.
         """
         return self._failing and time.monotonic() - self._failing_since >= EXIT_TIMEOUT_SECONDS
 
@@ -264,7 +266,10 @@ def _is_pool_worker() -> bool:
 
 
 def _drain_all() -> None:
-    """Wait for whatever can be sent now. Unlike `flush_all`, leave earlier losses for the next flush to report."""
+    """Wait until each outbox has sent its items or its receiver fails, for at most `STOP_TIMEOUT_SECONDS`.
+
+    Unlike `flush_all`, this does not reset the record of dropped items, so the next flush still reports them.
+    """
     if threading.current_thread().name != THREAD_NAME:
         deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
         for outbox in list(_outboxes):

@@ -84,9 +84,10 @@ class _GeneratorAwareContext(_RuntimeContext):
 
 
 def enter_generator_block(frame: FrameType, outside: context.Context, inside: context.Context) -> FrameType | None:
-    """Record that a generator has entered a task's `with` block.
+    """Record that the generator running in `frame` has entered a task's `with` block.
 
-    Return the frame to pass to `exit_generator_block`, or None if `frame` is not a generator's.
+    `outside` and `inside` are the OpenTelemetry contexts before and within the block. Return the frame to pass to
+    `exit_generator_block`. If `frame` is not a generator's, do nothing and return None.
     """
     if not frame.f_code.co_flags & inspect.CO_GENERATOR:
         return None

@@ -338,7 +338,10 @@ def _activate(task: TracedTask) -> Iterator[None]:
 
 @contextmanager
 def _collect_chunks(task: TracedTask) -> Iterator[list[Any]]:
-    """Yield a list to append chunks to. On exit, make them the task's output unless it has one, and end the task."""
+    """Yield a list to which the caller appends a stream's chunks, and end the task when the block exits.
+
+    The chunks become the task's output, unless `task.output` is already set.
+    """
     seen: list[Any] = []
     error = None
     try:
@@ -355,7 +358,10 @@ def _collect_chunks(task: TracedTask) -> Iterator[list[Any]]:
 
 
 def labels_in(records: Iterable[Any]) -> dict[str, str]:
-    """Return the ids in the `user` and `conversation` fields of models, dataclasses and dicts. The first one wins."""
+    """Return the `user` and `conversation` ids found in `records`, which are pydantic models, dataclasses or dicts.
+
+    If several records have the same field, the first one's value is used.
+    """
     found: dict[str, str] = {}
     for record in records:
         for name in LABELS:

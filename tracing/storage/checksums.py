@@ -35,7 +35,10 @@ def require_intact(segment: Segment, *, thorough: bool = False) -> None:
 
 
 def is_usable(segment: Segment, derived: Path) -> bool:
-    """Return whether a segment's sums or index file is intact. If it is not, readers use the segment itself."""
+    """Return whether `derived`, a segment's file of precomputed sums or its trace id index, is intact.
+
+    If it is not, readers use the segment's own Parquet file instead.
+    """
     return derived.name in segment.checksums and not find_fault(segment, derived)
 
 
@@ -51,8 +54,10 @@ def is_untouched(segment: Segment, path: Path) -> bool:
 def find_fault(segment: Segment, path: Path, *, thorough: bool = False) -> str | None:
     """Return a description of what is wrong with one of a segment's files, or None if it is intact.
 
-    With `thorough`, the whole file is read. Otherwise the result is cached until the file changes, and the Parquet file
-    of a large, untouched segment is not read at all, since reports need few of its columns.
+    With `thorough`, the whole file is always read. Otherwise the result is cached until the file changes.
+
+    Without `thorough`, a large segment's Parquet file is also trusted unread if its size and modification time are
+    unchanged. Reports need few of its columns, so reading all of it would slow them.
     """
     is_quick = not thorough and path == segment.path and segment.has_sums and not segment.damaged
     if is_quick and is_untouched(segment, path):
@@ -91,9 +96,10 @@ def _fault_in_content(path: Path, crc32: int | None, spans: int, only_footer: bo
 
 
 def check_is_due(segment: Segment) -> bool:
-    """Return whether maintenance should verify a segment.
+    """Return whether maintenance should verify a segment's files now.
 
-    That is weekly, and at once if a file has changed or has no checksum. Known damage does not count as a change.
+    A segment is verified weekly. It is due at once if one of its files has changed or has no checksum, unless the
+    segment is already marked as damaged.
     """
     is_overdue = time.time_ns() - segment.checked_ns > CHECK_PAUSE_SECONDS * 10**9
     return is_overdue or not (segment.damaged or all(is_untouched(segment, path) for path in segment.files))

@@ -48,7 +48,7 @@ GRACE_SECONDS = 60  # how long a replaced file is kept for queries that are stil
 
 
 def compact(workspace: Workspace, spans: int) -> int:
-    """Compact at least the oldest `spans` uncompacted spans, if there are that many, and return the number done."""
+    """Compact the oldest uncompacted spans, until at least `spans` are done or none is left. Return the number done."""
     done = 0
     while done < spans and (finalized := _step(workspace)):
         done += finalized
@@ -81,9 +81,10 @@ def remap_step(workspace: Workspace) -> int:
 
 
 def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
-    """Remap the newest outdated segment, and return its number of spans.
+    """Rebuild the newest segment that older dialects wrote. Return its number of spans, or 0 if there is none.
 
-    A finalized segment holds whole traces, so it can be finalized again alone. Damaged ones are left for `doctor`.
+    A finalized segment holds whole traces, so no other segment is needed to rebuild it. Damaged segments are skipped,
+    and left for `checkrein doctor`.
     """
     outdated = (segment for segment in finalized if segment.dialect_version < DIALECT_VERSION and not segment.damaged)
     for segment in sorted(outdated, key=lambda segment: -segment.last_ns):
@@ -102,7 +103,11 @@ def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
 
 
 def _step(workspace: Workspace) -> int:
-    """Compact the oldest uncompacted spans, with the earlier spans of their traces, and return their number."""
+    """Run one step of compaction, and return the number of uncompacted spans that it processed.
+
+    It takes the oldest uncompacted spans, and finalizes them together with any already compacted spans of the same
+    traces.
+    """
     manifest, folder = read_manifest(workspace), segment_folder(workspace)
     pieces = _oldest_uncompacted(manifest)
     if not pieces:
@@ -118,11 +123,11 @@ def _step(workspace: Workspace) -> int:
 def _gather(
     pieces: Sequence[Segment | StagedBatch], finalized: Sequence[Segment], folder: Path
 ) -> tuple[pa.Table, int, list[Segment], list[Segment]]:
-    """Collect the rows for a new segment.
+    """Collect the rows for a new segment: those of `pieces`, and those that are moved out of existing segments.
 
     Returns:
-        The rows, with those that need finalizing first; how many need it; the finalized segments that gave up rows; and
-            the new segments that hold the remaining rows of those.
+        `(rows, count, replaced, written)`. The first `count` of `rows` need finalizing. `replaced` are the existing
+            segments from which rows were taken. `written` are new segments with the rows that were left in `replaced`.
     """
     staged = read_staged(piece for piece in pieces if isinstance(piece, StagedBatch))
     uncompacted = concatenate([staged, read_rows(piece for piece in pieces if isinstance(piece, Segment))])
@@ -147,10 +152,11 @@ def _gather(
 
 
 def _finalized_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segment]) -> Iterator[pa.Table]:
-    """Finalize the first `uncompacted` rows, and yield the sorted rows of each new segment.
+    """Finalize the first `uncompacted` rows of `table`, and yield all its rows, sorted, as one table per new segment.
 
-    The small columns are sorted alone, so that the bulky ones are copied only once. Unfinished traces get a segment of
-    their own, so that their late spans do not force a large segment to be rewritten.
+    In a large table, traces that will probably get more spans are yielded separately, so that a late span does not
+    force a large segment to be rewritten. Only the small columns are sorted, so that the message columns are copied
+    just once.
     """
     facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
     finalized = finalize_table(facts[:uncompacted])
@@ -165,14 +171,21 @@ def _finalized_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segmen
 
 
 def _unfinished(finalized: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
-    """Return the ids of traces that will probably gain a span: the root is missing, or more spans are queued."""
+    """Return the ids of the traces that will probably get more spans.
+
+    These are the traces in `finalized` whose root span has not arrived, and those with spans in the next uncompacted
+    segments of `waiting`.
+    """
     tops = finalized.select(["trace_id", "parent_id"]).filter(finalized["is_top"])
     coming = read_rows(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)
     return pc.unique(concatenate([tops.filter(tops["parent_id"].is_valid()), coming], TRACE_IDS)["trace_id"])
 
 
 def _oldest_uncompacted(manifest: Manifest) -> list[Segment | StagedBatch]:
-    """Return the oldest staged batches and raw segments that fit in one step, and always at least one if any exist."""
+    """Return the oldest uncompacted batches and segments that fit in `STEP_BYTES`.
+
+    The first is included even if it is larger than that.
+    """
     pieces: list[Segment | StagedBatch] = []
     size = 0
     waiting: list[Segment | StagedBatch] = [*manifest.staged, *manifest.raw]

@@ -74,7 +74,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def grow_reserve(workspace: Workspace) -> None:
-    """Grow the reserve to the size that the catalog needs.
+    """Grow the reserve file, which holds back disk space for `prune`, until it covers a rewrite of the catalog.
 
     Raises:
         UnavailableError: `prune` is using the reserve, and the disk has no other space.
@@ -84,13 +84,16 @@ def grow_reserve(workspace: Workspace) -> None:
 
 
 def fit_reserve(workspace: Workspace, segments: Sequence[Segment]) -> None:
-    """Resize the reserve to just what is needed to rewrite the catalog or the largest of these segments."""
+    """Resize the file that reserves disk space for `prune`.
+
+    The new size is just enough to rewrite the catalog or the largest of `segments`.
+    """
     _resize(workspace, _wanted(workspace, segments))
 
 
 @contextmanager
 def using_reserve(workspace: Workspace) -> Iterator[None]:
-    """Release the reserve for the duration of the block, if the disk is nearly full."""
+    """If the disk is nearly full, delete the file that reserves disk space, and create it again after the block."""
     size = _size(_path(workspace))
     if not size or free_bytes(workspace) > 2 * size:
         yield
@@ -115,9 +118,9 @@ def _wanted(workspace: Workspace, segments: Sequence[Segment]) -> int:
 
 
 def _resize(workspace: Workspace, wanted: int) -> bool:
-    """Resize the reserve, unless that would take the last free space.
+    """Resize the reserve file to `wanted` bytes, unless that would use up the disk's free space.
 
-    Return False if the reserve is in use and the disk has no other space.
+    Return False only if `prune` is using the reserved space and the disk is otherwise nearly full.
     """
     try:
         with FileLock(workspace.home / "reserve.lock", timeout=0):

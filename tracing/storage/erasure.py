@@ -19,7 +19,10 @@ _ROWS_AT_A_TIME = 2_000
 
 
 def erase_from_files(workspace: Workspace, trace_ids: list[str], content_only: bool) -> None:
-    """Erase traces, or their content. Each step frees its space before the next, so a nearly full disk is enough."""
+    """Erase traces, or only their content, from the workspace's files.
+
+    Each step frees its disk space before the next begins, so this works on a nearly full disk.
+    """
     media, targets, manifest = MediaFiles(workspace), pa.array(trace_ids, pa.string()), read_manifest(workspace)
     in_parts_that_fit(workspace, trace_ids, media.forget)
     media.sweep()
@@ -49,7 +52,7 @@ def without_contents(table: pa.Table) -> pa.Table:
 
 
 def in_parts_that_fit(workspace: Workspace, ids: list[str], write: Callable[[list[str]], None]) -> None:
-    """Call `write` with all the ids, or with smaller batches if the disk has no space for the transaction's log."""
+    """Call `write(ids)`. If the disk is too full for so large a transaction, retry with each half of `ids`."""
     try:
         write(ids)
     except UnavailableError as error:
@@ -75,7 +78,7 @@ def _row_without_content(row: Row) -> Row:
 
 
 def _without_content(rows: pa.RecordBatch) -> pa.Table:
-    """Remove the content from the bulky columns, and keep the finalized small columns unchanged."""
+    """Return the rows without their message content. The small typed columns, such as token counts, are unchanged."""
     bare = to_table(list(map(_row_without_content, rows.to_pylist())), BULK)
     for name in FACTS.names:
         bare = bare.append_column(name, rows[name])

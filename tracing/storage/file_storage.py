@@ -51,7 +51,11 @@ class FileStorage:
         return self._catalog.path.exists()
 
     def append(self, rows: list[Row]) -> manifest.Backlog:
-        """Write a large batch as a raw segment. Stage a small one in the catalog, as well as any without pyarrow."""
+        """Store rows durably, and return the size of the data that awaits compaction.
+
+        A large batch is written as a Parquet file. A small batch is stored as JSON in the catalog, and so is any batch
+        if pyarrow is not installed.
+        """
         rows, media = extract_media(rows)
         with explaining_os_errors(self._workspace):
             self._catalog.create()

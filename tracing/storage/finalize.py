@@ -1,5 +1,8 @@
 """Finalizing and remapping Arrow tables of rows.
 
+Finalizing fills in the columns that depend on a whole trace, such as which spans are real calls. Remapping rebuilds
+rows from their stored attributes after the dialects have changed.
+
 Compaction and queries on uncompacted spans share this code, so no answer depends on whether compaction has run.
 """
 
@@ -50,7 +53,7 @@ def remap_table(table: pa.Table) -> pa.Table:
 
 
 def remap_if_outdated(uncompacted: pa.Table) -> pa.Table:
-    """Remap rows that are not finalized yet, if an earlier version of the dialects mapped any of them."""
+    """Return uncompacted rows, rebuilt with the current dialects if an earlier version built any of them."""
     return remap_table(uncompacted) if is_outdated(uncompacted) else uncompacted
 
 
@@ -59,7 +62,10 @@ def is_outdated(table: pa.Table) -> bool:
 
 
 def _whole_traces(facts: pa.Table) -> Iterator[list[dict[str, Row]]]:
-    """Yield batches of whole traces from a table that is sorted by trace. Each trace is its rows by span id."""
+    """Yield lists of complete traces from a table that is sorted by trace id.
+
+    Each trace is a dict of its rows by span id.
+    """
     traces: dict[str, dict[str, Row]] = defaultdict(dict)
     for start in range(0, facts.num_rows, _ROWS_AT_A_TIME):
         for row in to_dicts(facts.slice(start, _ROWS_AT_A_TIME)):

@@ -92,7 +92,7 @@ class StagedBatch:
 
 @dataclass(frozen=True)
 class Manifest:
-    """A consistent listing of everything that holds spans. Each tuple is oldest first."""
+    """A consistent listing of the batches and segments that hold the spans. Each tuple is oldest first."""
 
     finalized: tuple[Segment, ...]
     raw: tuple[Segment, ...]
@@ -109,7 +109,7 @@ class Backlog(NamedTuple):
 
 
 class Outdated(NamedTuple):
-    """The size of the data that an earlier version of the dialects mapped, and that awaits remapping."""
+    """The amount of stored data that must be rebuilt (remapped), because an earlier version of the dialects read it."""
 
     spans: int
     bytes: int
@@ -168,7 +168,7 @@ def measure_outdated(db: sqlite3.Connection) -> Outdated:
 
 
 def stage(db: sqlite3.Connection, rows: list[Row]) -> None:
-    """Add rows to the catalog as a staged batch."""
+    """Store rows as one JSON batch in the catalog, where they wait for compaction."""
     text = orjson.dumps(rows)
     insert = "INSERT INTO staged (spans, bytes, rows, dialect_version) VALUES (?, ?, ?, ?)"
     db.execute(insert, (len(rows), len(text), text, DIALECT_VERSION))
@@ -204,7 +204,10 @@ def _checksums_json(segment: Segment) -> str:
 
 
 def restage(workspace: Workspace, batch: StagedBatch, rows: list[Row]) -> None:
-    """Replace a staged batch's rows, keeping its position. With no rows, delete the batch."""
+    """Replace the rows of an uncompacted batch in the catalog, keeping its place in the order of arrival.
+
+    If `rows` is empty, delete the batch.
+    """
     text = orjson.dumps(rows)
     with workspace.catalog.write() as db:
         if rows:

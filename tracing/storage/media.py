@@ -132,7 +132,10 @@ class MediaFiles:
         return self.folder / f"{digest}.gz"
 
     def write(self, media: Media) -> None:
-        """Write and fsync the missing files. `sweep` may delete them until `register` has recorded their uses."""
+        """Write and fsync a file for each item of `media` that has none yet.
+
+        Call `register` next. Until then no trace is known to use the files, so `sweep` may delete them.
+        """
         missing = {digest: text for digest, text in media.texts.items() if not self._has(digest, len(text))}
         for digest, text in missing.items():
             self.folder.mkdir(exist_ok=True)
@@ -150,7 +153,10 @@ class MediaFiles:
         db.executemany("INSERT OR IGNORE INTO media_uses VALUES (?, ?)", media.uses)
 
     def load(self, digest: str) -> str | None:
-        """Return a digest's text, or None if no trace uses it. Raise DamagedError if its file is missing or damaged."""
+        """Return the base64 text that has this digest, or None if no trace uses it.
+
+        Raise DamagedError if its file is missing or damaged.
+        """
         if (text := self.read(digest)) is None:
             with self._catalog.read() as db:
                 if db.execute("SELECT 1 FROM media_uses WHERE digest = ?", (digest,)).fetchone():
@@ -175,7 +181,7 @@ class MediaFiles:
             return [(trace_id, digest) for trace_id, digest in db.execute("SELECT trace_id, digest FROM media_uses")]
 
     def forget(self, trace_ids: Iterable[str]) -> None:
-        """Delete the traces' uses of media. `sweep` then deletes the unused files."""
+        """Record that these traces no longer use any media. `sweep` then deletes the files that no trace uses."""
         with self._catalog.write() as db:
             db.executemany("DELETE FROM media_uses WHERE trace_id = ?", ((trace_id,) for trace_id in trace_ids))
 
@@ -184,7 +190,11 @@ class MediaFiles:
             db.executemany("DELETE FROM media_uses WHERE digest = ?", ((digest,) for digest in digests))
 
     def sweep(self) -> None:
-        """Delete the files that no trace uses. Writers are blocked only while the candidates are checked again."""
+        """Delete the media files that no trace uses.
+
+        Unused files are first found without a lock. Writers are blocked only while those files are checked again and
+        deleted.
+        """
         with self._catalog.read() as db:
             used = set(digests_in(db))
         unused = [path for path in self.folder.glob("*") if path.stem not in used]
@@ -194,7 +204,7 @@ class MediaFiles:
                     path.unlink(missing_ok=True)
 
     def _has(self, digest: str, length: int) -> bool:
-        """Return whether the digest's file is complete. A gzip file ends with its content's length."""
+        """Return whether the file for `digest` is complete: its gzip trailer must give the expected `length`."""
         try:
             with self.path(digest).open("rb") as file:
                 file.seek(-4, os.SEEK_END)

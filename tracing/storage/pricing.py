@@ -94,11 +94,12 @@ def priced(rows: str, rates: str = "rates", summed: bool = False, explained: boo
 
 
 def _spend(number: str) -> str:
-    """Return a select list with the fields of `Spend`, over priced rows. `number` is the aggregate that counts calls.
+    """Return an SQL select list that aggregates priced rows into the fields of `Spend`.
 
-    A cache count that no call reports is 0 if the input count is known.
+    `number` is the SQL aggregate that counts calls, such as `count(*)`. If calls report input tokens but none reports
+    cache reads or writes, those sums are 0 rather than null.
     """
-    is_charged = "(cost_source <> 'billed' OR cost_usd > 0)"  # a replayed call's bill of 0 is no provider's
+    is_charged = "(cost_source <> 'billed' OR cost_usd > 0)"  # a replayed call is marked as billed at $0
     sources = ", ".join(
         f"if(bool_or(cost_source = '{source}' AND {is_charged}), '{source}', NULL)"
         for source in ("billed", "user", "recorded", "list", "simulated", INEXACT)

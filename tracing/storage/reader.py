@@ -59,7 +59,10 @@ class SpanReader:
         return [to_span(row) for row in self.rows_of(prefix)]
 
     def rows_of(self, prefix: str) -> list[Row]:
-        """Return the rows of the one trace whose id starts with `prefix`, with first copies before duplicates."""
+        """Return the rows of the one trace whose id starts with `prefix`.
+
+        A span that was stored twice may appear twice, with the earlier copy first.
+        """
         prefix = prefix.strip().lower()
         if not re.fullmatch("[0-9a-f]{1,32}", prefix):
             raise CheckreinError(f"{prefix!r} is not a trace id. Give its hex digits, or the first few of them.")

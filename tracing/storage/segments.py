@@ -56,7 +56,10 @@ def write_segment(folder: Path, table: pa.Table, finalized: bool) -> Segment:
 
 
 def derived_content(segment: Segment, table: pa.Table) -> dict[Path, pa.Buffer | bytes]:
-    """Return the content of each of a segment's derived files, given its rows."""
+    """Return the content of a segment's sums file and trace id index, by path. `table` has the segment's rows.
+
+    The result is empty for a segment that is too small to have these files.
+    """
     if not segment.has_sums:
         return {}
     from .sums import sums_of  # an append needs neither DuckDB nor NumPy, which these import
@@ -69,19 +72,19 @@ def derived_content(segment: Segment, table: pa.Table) -> dict[Path, pa.Buffer |
 
 
 def finalized_order(table: pa.Table) -> pa.Array:
-    """Return the indices that sort rows for a finalized segment: top spans first, then by trace and kind.
+    """Return the indices that sort rows for a finalized segment: by `is_top`, then by trace, then by kind.
 
-    With the top spans first, a list of traces reads no other row. A trace's model calls are adjacent, so that each
-    input is stored as what it adds to the previous one.
+    The `is_top` spans, one for each trace, come first, so that listing traces reads no other rows. A trace's model
+    calls are adjacent, so that Parquet stores only the text that each call's input adds to the previous one.
     """
     return pc.sort_indices(table, [(name, "ascending") for name in ("is_top", "trace_id", "kind")])
 
 
 def read_rows(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
-    """Read the segments' rows.
+    """Read the columns in `schema` from these segments, as one table.
 
-    A read of all columns verifies the whole file, since the rows may be rewritten and damage must not get a new
-    checksum.
+    When all columns are read, each file's checksum is verified in full first. Such rows may be written to a new
+    segment, whose fresh checksum would hide the damage.
     """
     names, tables = schema.names, []
     for segment in segments:
@@ -104,13 +107,17 @@ def without_traces(table: pa.Table, trace_ids: pa.Array) -> pa.Table:
 
 
 def price_keys(table: pa.Table) -> tuple[str, ...]:
-    """Return the price keys of the table's calls, and of the calls that those avoided."""
+    """Return the distinct price keys that are needed to price a table's rows.
+
+    They include the keys in the `saving` column, which describes calls that a cache or a cheaper model made
+    unnecessary.
+    """
     keys, savings = (pc.unique(table[name]).drop_null().to_pylist() for name in ("price_key", "saving"))
     return tuple(dict.fromkeys([*keys, *(saving[1] for saving in map(decode_saving, savings) if saving and saving[1])]))
 
 
 def oldest_version(table: pa.Table) -> int:
-    """Return the oldest version of the dialects that mapped any of these rows."""
+    """Return the lowest `DIALECT_VERSION` with which any of these rows was built."""
     return int(pc.min(table["dialect_version"].fill_null(FIRST_DIALECT_VERSION)).as_py() or DIALECT_VERSION)
 
 
@@ -121,7 +128,11 @@ def concatenate(tables: Iterable[pa.Table], schema: pa.Schema = SCHEMA) -> pa.Ta
 
 
 def _encode(table: pa.Table, finalized: bool) -> pa.Buffer:
-    """Encode a segment in memory. Each of the hundreds of writes to a Python file would wait for the GIL."""
+    """Encode a segment as Parquet in memory.
+
+    Writing straight to a Python file would be slower, because each of pyarrow's hundreds of writes would wait for the
+    GIL.
+    """
     encoded, tops = pa.BufferOutputStream(), len(table) - table["is_top"].null_count
     table = table.select(used_columns(table))
     # A raw segment is soon replaced, and starting zstd would take longer than writing one of its small columns.
@@ -163,12 +174,12 @@ def check_due_segments(workspace: Workspace) -> None:
 
 
 def check_segment(workspace: Workspace, segment: Segment) -> tuple[str | None, list[Path]]:
-    """Verify all of a segment's files, rebuild its bad derived files, and record the result.
+    """Verify all of a segment's files, rebuild its sums file and index if they are bad, and record the result.
 
-    The caller must hold the maintenance lock. Derived files in format 1 have no checksum, so they are always rebuilt.
+    The caller must hold the maintenance lock. In format 1 those two files have no checksum, so they are always rebuilt.
 
     Returns:
-        The segment's fault or None, and the derived files that were rebuilt.
+        `(fault, rebuilt)`: what is wrong with the segment's Parquet file, or None, and the paths of the rebuilt files.
     """
     if fault := find_fault(segment, segment.path, thorough=True):
         record_check(workspace, replace(segment, damaged=True))

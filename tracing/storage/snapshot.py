@@ -59,7 +59,10 @@ class UncompactedSpans:
         return cls(Manifest(manifest.finalized, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
 
     def updated(self, manifest: Manifest, db: engine.Connection) -> "UncompactedSpans":
-        """Return the state for a newer manifest. After appends, only the traces that grew are finalized again."""
+        """Return an `UncompactedSpans` that is up to date with a newer manifest.
+
+        If spans were only appended since this one, just the traces that got new spans are finalized again.
+        """
         known = self.manifest
         if manifest == known:
             return replace(self, manifest=manifest)  # its checksums may be newer
@@ -83,7 +86,10 @@ class UncompactedSpans:
 
 
 class Snapshot:
-    """A connection that has the views above, and the prices and scores that go with them."""
+    """A DuckDB connection to the store at one point in time, with the prices and scores.
+
+    The module docstring lists its views.
+    """
 
     _lazy = "WITH (defer_binding)"  # a query pays only for the views that it reads
 
@@ -123,7 +129,7 @@ class Snapshot:
 
     @functools.cached_property
     def present_ns(self) -> int:
-        """The current time plus the allowed clock skew. A span dated after it is in no period that ends now."""
+        """The time at which a period that runs until "now" ends: the current time plus the allowed clock skew."""
         return time.time_ns() + CLOCK_SKEW_NS
 
     def rates(self) -> list[Rate]:
@@ -134,7 +140,7 @@ class Snapshot:
         """Create the views `sums` and `priced_sums`.
 
         Args:
-            *cuts_ns: Times at which the caller will filter the views. No row sums spans from both sides of one.
+            *cuts_ns: Times by which the caller will filter the views. No row mixes spans from before and after one.
             rates: Further rates at which the caller will price the rows.
         """
         rows = self._sums(cuts_ns) if sums.are_fine_enough([*self.rates(), *rates]) else None
@@ -146,8 +152,8 @@ class Snapshot:
     def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
         """Restrict the views to these traces, so that a query's time does not grow with the store.
 
-        The ids become the table `page`. If no trace began before `since_ns`, pass it, so that older segments are
-        skipped.
+        The ids are also available to queries as the table `page`. If you know that none of the traces began before some
+        time, pass it as `since_ns`, so that older segments are skipped.
         """
         db, wanted = self.db, pa.array(trace_ids, pa.string())
         finalized, raw = (
@@ -169,7 +175,11 @@ class Snapshot:
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def _sums(self, cuts_ns: Iterable[int | None]) -> str | None:
-        """Return a query that uses the sums files, or None if none is usable. A cut segment is read span by span."""
+        """Return a query over the segments' files of precomputed sums, or None if no such file is usable.
+
+        `cuts_ns` are the times by which the caller will filter. A segment with spans on both sides of such a time is
+        read span by span instead.
+        """
         finalized, cuts = self._finalized, [cut for cut in cuts_ns if cut is not None]
         uncut = (s for s in finalized if not any(s.first_ns < cut <= s.last_ns for cut in cuts))
         whole = [segment for segment in uncut if is_usable(segment, segment.sums_path)]

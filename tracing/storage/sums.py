@@ -51,9 +51,11 @@ _BRANCHES_OF_EXTRAS = (
 
 
 def summed(rows: str, keys: Iterable[str], period_ns: int, tier: str) -> str:
-    """Return a query that sums `rows`, each of which represents `calls` spans with at most `size` input tokens.
+    """Return a query that sums the calls in `rows` into groups that can each be priced at one rate.
 
-    Rows are grouped by `keys`, by periods of `period_ns`, and by `tier`, which is an expression over `size`.
+    Each input row stands for `calls` spans, of which the largest has `size` input tokens. Rows are grouped by the
+    columns `keys`, by time periods of `period_ns`, and by `tier`. `tier` is an SQL expression that maps `size` to a
+    price band.
     """
     tests = [f"if({test}, {1 << bit}, 0)" for bit, test in enumerate(_BRANCHES + _BRANCHES_OF_EXTRAS)]
     usual, of_extras = " + ".join(tests[: len(_BRANCHES)]), " + ".join(tests[len(_BRANCHES) :])
@@ -80,7 +82,11 @@ def sums_of(finalized: pa.Table) -> pa.Table:
 
 
 def grain(rates: Iterable[Rate]) -> tuple[int, set[int]]:
-    """Return the longest period (up to 15 minutes) in which no rate changes, and the input sizes at which one does."""
+    """Return `(period_ns, sizes)`, which say how coarsely calls can be summed and still be priced exactly at `rates`.
+
+    Prices change only at multiples of `period_ns`, which is at most 15 minutes. `sizes` are the input token counts at
+    which a price changes.
+    """
     period_ns, tiers = QUARTER_HOUR_NS, set()
     for rate in rates:
         until_ns = 0 if rate.until_ns == NO_END else rate.until_ns
@@ -90,6 +96,9 @@ def grain(rates: Iterable[Rate]) -> tuple[int, set[int]]:
 
 
 def are_fine_enough(rates: Iterable[Rate]) -> bool:
-    """Return whether stored sums can be priced exactly at these rates."""
+    """Return whether the precomputed sums in segments can be priced exactly at these rates.
+
+    They can if prices change only on a quarter hour, and only at input sizes that are multiples of `BAND_TOKENS`.
+    """
     period_ns, tiers = grain(rates)
     return period_ns == QUARTER_HOUR_NS and not any(tokens % BAND_TOKENS for tokens in tiers)

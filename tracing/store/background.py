@@ -22,7 +22,7 @@ from .remapping import remap
 from .storages import storage_of
 
 PAUSE_SECONDS = 0.25
-BUSY_SPANS = 250  # spans per pause, from which the process waits for more
+BUSY_SPANS = 250  # the process keeps waiting while at least this many spans arrive during each pause
 REMAP_SECONDS = 10  # remapping then pauses, for compaction and for other processes that need the lock
 
 
@@ -49,9 +49,9 @@ def _run_once(workspace: Workspace, wait: bool = False) -> bool:
 
 
 def _falls_due_soon(workspace: Workspace) -> bool:
-    """Wait while spans arrive quickly, and return whether compaction became due.
+    """Wait while new spans arrive quickly. Return True if compaction becomes due, or False if they slow down.
 
-    Waiting is cheaper than starting another process. The lock is not held meanwhile.
+    Keeping this process waiting is cheaper than starting another one. The maintenance lock is not held during the wait.
     """
     storage = storage_of(workspace)
     now = storage.backlog()

@@ -59,9 +59,9 @@ def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
 
 
 def _copy_files(workspace: Workspace, copy: Workspace, copied: sqlite3.Connection, progress: Progress) -> list[str]:
-    """Copy the files that the copied catalog lists, and return their faults.
+    """Copy the files that the backup's catalog lists, and return a description of each damaged one.
 
-    A bad derived file is dropped, since maintenance rebuilds it.
+    A damaged sums file or trace id index is left out of the backup, since maintenance can rebuild it.
     """
     segments, digests, media = read_segments(copied, segment_folder(copy)), digests_in(copied), MediaFiles(copy)
     faults = []

@@ -103,14 +103,14 @@ def _send_media(source: FileStorage, target: ClickHouseStorage) -> None:
 
 
 def _send_missing(rows: pa.Table, target: ClickHouseStorage) -> tuple[int, set[str]]:
-    """Send the rows that ClickHouse lacks.
+    """Send the rows that ClickHouse does not have yet.
 
-    A trace that is new to ClickHouse is sent finalized. Spans of a known trace are appended, to be finalized with the
-    rest.
+    A trace that is new to ClickHouse is stored already finalized. If ClickHouse has part of a trace, the missing spans
+    are appended, and compaction finalizes the trace later.
 
     Returns:
-        The number of rows sent, and the ids of the traces that have further spans in ClickHouse, so that their totals
-            may differ.
+        `(sent, trace_ids)`: the number of rows sent, and the traces for which ClickHouse has spans that `rows` lacks.
+            The totals of those traces may differ between the two stores.
     """
     pairs = list(zip(rows["trace_id"].to_pylist(), rows["span_id"].to_pylist(), strict=True))
     trace_ids = {trace_id for trace_id, _ in pairs}

@@ -116,7 +116,10 @@ def _other_faults(workspace: Workspace) -> list[str]:
 
 
 def _set_aside(workspace: Workspace, segments: list[Segment], digests: list[str], folder: Path) -> None:
-    """Move files out of the workspace. They are copied before they are unlisted, so a kill loses nothing."""
+    """Move damaged segments and media files from the workspace to `folder`.
+
+    The files are copied before they are removed from the catalog, so nothing is lost if the process is killed.
+    """
     media = MediaFiles(workspace)
     _copy([*(path for segment in segments for path in segment.files), *map(media.path, digests)], folder)
     replace_segments(workspace, segments, [])

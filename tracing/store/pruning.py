@@ -26,7 +26,7 @@ _DAY_NS = 86_400 * 10**9
 
 
 def preview(storage: Storage, request: PruneRequest) -> tuple[PruneResult, list[str]]:
-    """Return what a prune would delete, and the ids of the scores among it."""
+    """Return `(result, score_ids)`: a summary of what `request` would delete, and the ids of the scores to delete."""
     return storage.reader.with_snapshot(PriceList(), lambda snapshot: find_deletion_targets(snapshot, request))
 
 
@@ -49,7 +49,11 @@ def prune(workspace: Workspace, request: PruneRequest) -> PruneResult:
 
 
 def _prune_in(workspace: Workspace, storage: Storage, request: PruneRequest) -> PruneResult:
-    """Prune one storage. Traces selected by user or id are only marked pending, for `_erase_pending` to erase."""
+    """Prune one storage, and return what matched.
+
+    Traces that were selected by age alone are erased here. Those selected by user or by id are only added to
+    `pending_erasures`, and `_erase_pending` erases them.
+    """
     catalog, content_only = workspace.catalog, request.content_only
     _try_to_compact(workspace, storage, with_remapping=bool(request.users))
     pruned, score_ids = preview(storage, request)
@@ -103,9 +107,10 @@ def apply_retention(workspace: Workspace) -> None:
 
 
 def _future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]:
-    """Record the traces that are dated in the future, and return those first recorded before `before_ns`.
+    """Return the ids of the future-dated traces that retention first saw before `before_ns`.
 
-    Retention uses that time as their age, since their own dates would keep them for too long.
+    A trace that is dated in the future would be kept for too long. So this records when each such trace is first seen,
+    and retention counts the trace's age from then.
     """
     with workspace.catalog.read() as db:
         seen: dict[str, int] = dict(map(tuple, db.execute("SELECT trace_id, seen_ns FROM future_traces")))
@@ -125,7 +130,8 @@ def _future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str
 def _try_to_compact(workspace: Workspace, storage: Storage, with_remapping: bool) -> None:
     """Compact before pruning, since finalized spans are faster to erase. Skip this if the disk is full.
 
-    Remapping may find a user's name that an earlier version of the dialects missed.
+    `with_remapping` also rebuilds outdated rows. A prune by user needs that, because the current dialects may find a
+    user id that an earlier version missed.
     """
     try:
         storage.compact()

@@ -21,7 +21,10 @@ LOCK_WAIT_SECONDS = 30
 
 
 def remap_or_schedule(workspace: Workspace, storage: Storage, background: BackgroundMaintenance) -> int:
-    """Remap a small store now, or a large one in the background. Return how many spans are still outdated."""
+    """Rebuild the rows that an earlier version of the dialects wrote: now if they are few, or else in the background.
+
+    Return the number of spans that are still outdated.
+    """
     outdated = storage.outdated()
     if not outdated.spans or not storage.can_remap():
         return outdated.spans

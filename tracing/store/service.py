@@ -223,21 +223,30 @@ class Store(Service):
 
     @operation("read")
     def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
-        """Return the next pages of matching traces after a page's `end`, or an empty list if there are no more."""
+        """Return the next pages of matching traces, or an empty list if there are no more.
+
+        `after` is the cursor: `FIRST_PAGE`, or the `end` of the last page received.
+        """
         from ..queries.export_pages import plan_pages
 
         return self._with_snapshot(lambda snapshot: plan_pages(snapshot, wanted, after))
 
     @operation("read")
     def export_content(self, page: ExportPage) -> ExportContent:
-        """Return a page's spans and scores, with references in place of media."""
+        """Return an export page's spans and scores.
+
+        Images and other media stay as references, which `Store.media` resolves.
+        """
         from ..queries.export_pages import page_content
 
         return self._with_snapshot(lambda snapshot: page_content(snapshot, page))
 
     @operation("read")
     def export_table(self, page: ExportPage, view: ExportView) -> pa.Table:
-        """Return a page's rows of one SQL view, with references in place of media."""
+        """Return an export page's rows of one SQL view.
+
+        Images and other media stay as references, which `Store.media` resolves.
+        """
         from ..queries.export_pages import page_table
 
         return self._with_snapshot(lambda snapshot: page_table(snapshot, page, view))

@@ -48,7 +48,10 @@ class Storage(Protocol):
         """Return whether the storage has been created."""
 
     def append(self, rows: list[Row]) -> Backlog:
-        """Store rows durably. Return the backlog, or an empty one if it was measured too recently to measure again."""
+        """Store rows durably, and return the size of the data that awaits compaction.
+
+        A storage may skip that measurement if it made one recently. It then returns an empty `Backlog`.
+        """
 
     def backlog(self) -> Backlog:
         """Measure the uncompacted spans."""
@@ -60,7 +63,10 @@ class Storage(Protocol):
         """Compact until the backlog is below the threshold."""
 
     def outdated(self) -> Outdated:
-        """Measure the spans that an earlier version of the dialects mapped, whose figures may therefore change."""
+        """Measure the spans that an earlier version of the dialects read.
+
+        Their token counts and costs may change when their rows are rebuilt.
+        """
 
     def can_remap(self) -> bool:
         """Return whether this workspace is the one that maintains the storage."""

@@ -42,10 +42,11 @@ class SpanWriter(Service):
 
     @operation("ingest", "read", split_argument="spans")
     def append_replay(self, spans: list[Span]) -> None:
-        """Store a replay's spans, and refuse to add to any other kind of trace.
+        """Store a replay's spans. Raise CheckreinError if a span or its trace is not a replay's.
 
-        A key that may read a trace may also replay it and keep the result. The check reads stored spans, so it needs
-        DuckDB. Only a server runs it: on a workspace, a replay's spans go through `append`.
+        This lets a key that can only read traces save its replays, without being able to add to other traces. The check
+        reads stored spans, so it needs DuckDB. Only a server runs it: on a workspace, a replay's spans go through
+        `append`.
         """
         reader = storage_of(self.workspace).reader
         known = {trace_id for trace_id, _ in reader.stored_ids({span.trace_id for span in spans})}

@@ -23,9 +23,10 @@ _OPENLLMETRY_ANTHROPIC = "opentelemetry.instrumentation.anthropic"
 
 
 def mark_calls(nodes: list[SpanNode]) -> None:
-    """Set `call` to "model" or "tool" on the rows that count, and clear the usage of rows that only repeat it.
+    """Set `call` to "model" or "tool" on each row that is a real call, and clear the other rows' usage.
 
-    A model call also gets `duplicate_reports`: the ids of other spans that report it, which may have messages it lacks.
+    A model call that several spans recorded also gets `duplicate_reports`, the ids of the other spans. Those spans may
+    have messages that the counted one lacks.
     """
     with_usage = {index for index, node in enumerate(nodes) if _has_usage(node.row)}
     counted = _innermost(nodes, with_usage)
@@ -53,7 +54,11 @@ def _has_usage(row: Row) -> bool:
 
 
 def _ancestors(nodes: list[SpanNode], starts: set[int]) -> tuple[set[int], set[int]]:
-    """Return all ancestors of `starts`, and the ancestors that are reached without passing through a tool."""
+    """Return `(every, direct)`, two sets of indexes into `nodes`.
+
+    `every` has all ancestors of the spans in `starts`. `direct` has those that are reached without going up through a
+    tool span.
+    """
     every: set[int] = set()
     direct: set[int] = set()
     for index in reversed(range(len(nodes))):
@@ -66,16 +71,20 @@ def _ancestors(nodes: list[SpanNode], starts: set[int]) -> tuple[set[int], set[i
 
 
 def _innermost(nodes: list[SpanNode], candidates: set[int]) -> set[int]:
-    """Return the candidates that have no candidate below them.
+    """Return the spans in `candidates` that have no descendant in `candidates`. Both are sets of indexes into `nodes`.
 
-    A call made inside a tool is a separate call, so it never excludes a model call above that tool.
+    For a model span, descendants inside a tool span are ignored, because a call that a tool makes is a separate call.
     """
     every, direct = _ancestors(nodes, candidates)
     return {i for i in candidates if i not in (direct if nodes[i].row["kind"] in MODEL_KINDS else every)}
 
 
 def _totals_of_detached_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Return the parents that repeat the total of calls which are detached, because a span between them is missing."""
+    """Return the indexes in `counted` of spans, such as an agent's, that only repeat other calls' total usage.
+
+    Such a span normally has the calls as descendants. If a span between them is missing, that link is broken, so this
+    matches them by time instead.
+    """
     totals = [i for i in counted if nodes[i].row["kind"] not in MODEL_KINDS]
     if not totals:
         return set()
@@ -87,7 +96,10 @@ def _totals_of_detached_calls(nodes: list[SpanNode], counted: set[int]) -> set[i
 
 
 def _calls_without_usage(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Return the model spans that report no usage, and are neither around nor inside a call that does."""
+    """Return the indexes of the model spans that are calls of their own, although they report no usage.
+
+    A span that wraps a call in `counted`, or is nested in one, is left out because it records that same call.
+    """
     without_usage = {i for i, node in enumerate(nodes) if node.row["kind"] in MODEL_KINDS and not _has_usage(node.row)}
     if not without_usage:
         return set()
@@ -99,10 +111,11 @@ def _calls_without_usage(nodes: list[SpanNode], counted: set[int]) -> set[int]:
 
 
 def _overwritten_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Return the LiteLLM calls whose usage a later call overwrote.
+    """Return the indexes of the LiteLLM calls whose usage a later call overwrote.
 
-    LiteLLM writes each call's usage on the application's current span. Each call also leaves a span of its raw request,
-    so all of those but the last count as calls without usage.
+    LiteLLM writes each call's usage on the application's current span, so only the last call's usage survives. Each
+    call also leaves a child span for its request. All of those child spans except the last are returned, to be counted
+    as calls without usage.
     """
     requests = defaultdict(list)
     for index, (row, parent, _) in enumerate(nodes):
@@ -125,7 +138,11 @@ def _merge_wrappers(nodes: list[SpanNode], index: int) -> None:
 
 
 def _totals_agree(one: Row, other: Row) -> bool:
-    """Return whether two spans have the same input count, or the same output if an input is missing or inexact."""
+    """Return whether two spans' token counts suggest that they record the same call.
+
+    They do if the input counts are equal. If either span is inexact or has no input count, equal output counts are
+    enough.
+    """
     if one.get("input_tokens") == other.get("input_tokens"):
         return True
     is_unsure = any(row.get("inexact") or row.get("input_tokens") is None for row in (one, other))
@@ -133,10 +150,12 @@ def _totals_agree(one: Row, other: Row) -> bool:
 
 
 def _duplicate_reports(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Merge the reports of one call by different instrumentations, and return the indexes that no longer count.
+    """Find calls that several instrumentations recorded, and merge each call's spans into one.
 
-    The most certain matches are made first. Some senders omit a count of 0, which is the usage of a replayed answer, so
-    a span without usage can also duplicate a call with zero usage.
+    Return the indexes in `counted` of the spans that were merged away. The most certain matches are made first.
+
+    A span without usage can match a span with zero usage. A replayed answer uses 0 tokens, and some instrumentations
+    omit a count of 0.
     """
     if len({nodes[index].row["sender"] for index in counted}) < 2:
         return set()
@@ -209,10 +228,13 @@ def _merge_identity(row: Row, other: Row) -> None:
 
 
 def _merge_usage(row: Row, other: Row) -> None:
-    """Give `row` the usage of the more reliable of two reports, plus the counts that only the other report has.
+    """Merge the usage of `other`, a second span of the same call, into `row`.
 
-    If the less reliable report is inexact only through a known gap of its sender, that reason is dropped. Any other
-    reason is kept, because it may concern a count that both reports lack.
+    The more reliable span's counts are used, and the other span supplies any that are missing.
+
+    The reasons for inexactness are combined too. A reason in `SENDER_GAPS` (a known omission of one instrumentation) is
+    dropped if only the less reliable span has it. Any other reason is kept, because it may concern a count that both
+    spans lack.
     """
     best, rest = sorted((row, other), key=_unreliability)
     reasons = _inexact_reasons(best) | (_inexact_reasons(rest) - SENDER_GAPS)
@@ -228,7 +250,7 @@ def _merge_usage(row: Row, other: Row) -> None:
 
 
 def _unreliability(row: Row) -> tuple[bool, bool, bool, bool, int]:
-    """Return a sort key that puts the most reliable report first."""
+    """Return a sort key for the spans of one call, which puts the one with the most reliable usage first."""
     return (
         not _has_usage(row),
         bool(row.get("usage_estimated")),
@@ -274,7 +296,11 @@ def _tool_wrappers(nodes: list[SpanNode]) -> set[int]:
 
 
 def _is_tool_call(nodes: list[SpanNode], node: SpanNode) -> bool:
-    """Return whether a span is a tool call, and does not repeat the tool span around it, as an MCP server's does."""
+    """Return whether a span counts as a tool call.
+
+    A tool span does not count if it is nested in another instrumentation's span for the same tool, as an MCP server's
+    span is nested in its client's.
+    """
     if node.row["kind"] != "tool" or node.row.get("tool") == MERGED_TOOLS:
         return False
     parent = None if node.row["sender"] == SCOPE else node.parent

@@ -76,10 +76,13 @@ def input_turns(span: TraceSpan) -> list[ConversationTurn]:
 def first_difference(
     old: list[ConversationTurn], new: list[ConversationTurn]
 ) -> tuple[str, tuple[ConversationTurn | None, ConversationTurn | None]]:
-    """Return where two conversations diverge, as "tool call" or "message" and the turn on each side.
+    """Find where two conversations first differ, and return `(what, (old_turn, new_turn))`.
 
-    A turn is None if that conversation has ended, and both are None if nothing differs. Wording differs between most
-    runs, so tool calls are compared first. System prompts, the harness's messages and drafts on a branch are ignored.
+    `what` is "tool call" or "message". One turn is None if its conversation ended first, and both are None if nothing
+    differs.
+
+    All tool calls are compared before any text, because wording differs between most runs. The text of system prompts,
+    of messages that the harness inserted, and of drafts on a branch is ignored.
     """
 
     def calls_of(turn: ConversationTurn) -> Any:
@@ -111,13 +114,21 @@ def is_side_call(span: TraceSpan) -> bool:
 
 
 def branch_of(span: TraceSpan, trace: Trace) -> str | None:
-    """Return the path of the branch that a step is on, or None. Unlike a sub-agent, a branch has no span of its own."""
+    """Return the path of the branch that a step ran on, such as "3" for the step "3.1", or None if it is on no branch.
+
+    A sub-agent's steps have nested paths too. The difference is that a sub-agent has a span at the parent path, and a
+    branch has none.
+    """
     above = (span.facts.get("step") or "").rpartition(".")[0]
     return above if above and all(each.facts.get("step") != above for each in trace.ancestors(span)) else None
 
 
 def _in_order(calls: list[TraceSpan]) -> list[TraceSpan]:
-    """Sort calls by time, but an `Agent`'s steps by path: branch by branch, and a sub-agent before its result."""
+    """Sort calls into the order in which a conversation shows them.
+
+    That is by start time, except that an `Agent`'s steps are sorted by their paths, such as 3.1. This keeps each
+    parallel branch together, and puts a sub-agent's steps before the call that returns its result.
+    """
     calls = sorted(calls, key=lambda span: span.span.start_ns)
     paths = {id(span): (*span.path, math.inf) for span in calls if span.step and span.path}
     by_path = iter(sorted((span for span in calls if id(span) in paths), key=lambda span: paths[id(span)]))

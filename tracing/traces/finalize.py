@@ -58,7 +58,11 @@ def makes_a_task(row: Row) -> bool:
 
 
 def _top(nodes: list[SpanNode]) -> Row:
-    """Return the span that represents the trace. A resumed task has several roots, and the latest has its outcome."""
+    """Return the row of the top span, which represents the whole trace.
+
+    It is the root span. A resumed task has several roots, and the latest is chosen because it has the outcome. If no
+    root has arrived, it is the longest span whose parent is missing.
+    """
     roots = [node.row for node in nodes if node.parent is None]
     if true_roots := [row for row in roots if row.get("parent_id") is None]:
         return true_roots[-1]
@@ -72,7 +76,10 @@ def _status(top: Row) -> str:
 
 
 def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
-    """Fill in a span's missing labels from its parent, and a root's from the first span that has them."""
+    """Fill in each span's missing labels, such as the user and the conversation, from its parent.
+
+    A root span has no parent, so it takes each missing label from the first row of the trace that has one.
+    """
     rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
     for column in _INHERITED_COLUMNS.intersection(set().union(*rows)):

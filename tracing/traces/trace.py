@@ -100,7 +100,8 @@ class TraceSpan:
     def output_messages(self) -> list[Message]:
         """The model's reply, as one message for each choice.
 
-        A failed attempt does not take its reply from a duplicate report, which may hold the reply to a later attempt.
+        If another instrumentation also recorded the call, the reply may come from its span. That is never done for a
+        failed attempt, since the other span may hold the reply to a retry.
         """
         contents = self._contents[:1] if self.error else self._contents
         return _most_complete([content.output_messages() for content in contents])
@@ -155,7 +156,11 @@ def _most_complete(reports: list[list[Message]]) -> list[Message]:
 
 
 def _completeness(messages: list[Message]) -> int:
-    """Rate how complete a report is. An instrumentation that captures no content may still list empty messages."""
+    """Score how much a list of messages contains, to choose between several recordings of one call.
+
+    Text and tool arguments add to the score, because an instrumentation that captures no content may still list empty
+    messages.
+    """
     calls = [call for message in messages for call in message.get("tool_calls", ()) if call["function"]["arguments"]]
     return len(messages) + len(calls) + sum(bool(message["content"]) for message in messages)
 
@@ -205,8 +210,8 @@ class Trace:
     def input(self) -> Any:
         """The task's input.
 
-        If another instrumentation's top span has no input, or has a list of messages, this is the user's latest
-        message.
+        It is normally the input of the span `top`. If another instrumentation recorded that span, and it has no input
+        or holds a list of messages, this is the user's latest message instead.
         """
         spans = self._message_spans(self.top.input)
         return (spans and last_message_text(spans[0].input_messages, "user")) or self._outermost("input")
@@ -215,8 +220,8 @@ class Trace:
     def output(self) -> Any:
         """The task's output.
 
-        If another instrumentation's top span has no output, or has a list of messages, this is the model's last
-        message.
+        It is normally the output of the span `top`. If another instrumentation recorded that span, and it has no output
+        or holds a list of messages, this is the model's last message instead.
         """
         spans = self._message_spans(self.top.output)
         return (spans and last_message_text(spans[-1].output_messages, "assistant")) or self._outermost("output")
@@ -302,13 +307,21 @@ class Trace:
         return [span for span in self.spans if span.facts["purpose"] == purpose]
 
     def _outermost(self, side: str) -> Any:
-        """Return the top span's input or output. In another sender's trace, fall back to an agent's or a chain's."""
+        """Return the input or the output of `self.top`. `side` is "input" or "output".
+
+        If that is missing and another instrumentation recorded the span, use the earliest agent or chain span that has
+        one.
+        """
         inner = [] if _is_ours(self.top) else [span for span in self.spans if span.kind in ("agent", "chain")]
         values = (getattr(span, side) for span in (self.top, *sorted(inner, key=lambda span: span.span.start_ns)))
         return next((value for value in values if value is not None), None)
 
     def _message_spans(self, top_value: Any) -> list[TraceSpan]:
-        """Return the spans whose messages should replace `top_value`, if it is missing or is a framework's state."""
+        """Return the spans whose messages give the task's input or output. An empty list means to use `top_value`.
+
+        `top_value` is the input or output of `self.top`. If it is None, return the model calls. If it holds messages,
+        as a framework's state does, return `self.top`. For a task that checkrein recorded, the list is always empty.
+        """
         if _is_ours(self.top):
             return []
         if top_value is None:
@@ -317,7 +330,11 @@ class Trace:
         return [self.top] if self.top.kind == "llm" or (isinstance(state, dict) and "messages" in state) else []
 
     def _number_steps(self) -> None:
-        """Number an `Agent`'s steps by path, with an approval before its call, and other calls by start time."""
+        """Set `step` on each span that is a step, counting from 1.
+
+        An `Agent`'s steps are ordered by their paths, and an approval comes before the tool call that it approves.
+        Calls that have no path are ordered by start time.
+        """
         own = self._own_spans()
         paths = [span for span in own if span.path and (span.call or span.kind not in ("llm", "embedding"))]
         sort_keys: list[tuple[Any, ...]] = [(s.path, names.APPROVAL not in s.span.attributes) for s in paths]
