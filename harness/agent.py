@@ -361,10 +361,10 @@ def _as_tool(agent: Agent) -> SubAgent:
 
 
 def load_task_agent(trace_id: str, target: str | None) -> Agent:
-    """Import the agent that a durable task was started with.
+    """Import the agent that a durable task was started with, from `target` or else the target stored with the task.
 
-    Importing runs code. So a target that came through a server or an API key is used only if it is a file under the
-    current folder. Otherwise the caller must pass `target`.
+    Importing runs code, so the stored target is not always trusted. If it came through a server or an API key, it is
+    used only if it names a file under the current folder. When it cannot be used, the caller must pass `target`.
     """
     record = use(TaskAdmin).task(trace_id)
     check_not_ended(record.trace_id, record.status)

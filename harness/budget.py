@@ -50,9 +50,10 @@ class Budget:
         check_limits("a Budget", **vars(self))
 
     def reached(self, steps: int, tokens: int, usd: float | None) -> str | None:
-        """Describe the limit that forbids another step, or return None.
+        """Describe a limit that this much use has reached, as in "the limit of 20 steps". Return None if none is
+        reached.
 
-        An unknown cost counts as over a dollar limit.
+        `usd` is None when the cost is unknown. That counts as having reached the dollar limit, if there is one.
         """
         if self.steps is not None and steps >= self.steps:
             return f"the limit of {self.steps:,} steps"
@@ -92,9 +93,9 @@ class StepCharge:
         return call
 
     def usd(self, prices: PriceList | None) -> float | None:
-        """Return the cost that limits count, or None if a price or rate is missing.
+        """Return the dollars that this call counts toward a limit, or None if a price or rate is missing.
 
-        If the call's usage is uncertain, this is the closest known figure.
+        If the call's token counts are uncertain, the result is the closest known cost.
         """
         return self._price(prices)[0]
 
@@ -112,7 +113,11 @@ class StepCharge:
 
 @dataclass
 class UsageLedger:
-    """The steps, tokens and charges of one agent or branch. Each entry is also added to the ledgers above it."""
+    """The steps, tokens and charges that one agent or branch has used.
+
+    Whatever is added to a ledger is also added to its `parent` and further ancestors. For example, a sub-agent's steps
+    also count for the agent that called it.
+    """
 
     budget: Budget
     parent: UsageLedger | None = None

@@ -46,16 +46,17 @@ Ask = Callable[[ModelRequest], Coroutine[Any, Any, ModelReply]]  # the rest of t
 
 
 class LimitError(Exception):
-    """The agent reached a limit. It stops and returns what it has, and an agent that called it may continue.
+    """An agent reached a limit. It stops and returns what it has so far.
 
-    That agent's model reads the message, so changing one makes older recordings diverge.
+    If it is a sub-agent, the calling agent may continue, and its model reads this error's message. Rewording a message
+    therefore makes replays of older traces diverge.
     """
 
 
 class BoundError(LimitError):
-    """A limit that depends only on the code and the steps, not on time or a race.
+    """An agent reached a deterministic limit, such as `max_handoffs` or a workflow node's `max_visits`.
 
-    A replay therefore reaches it again.
+    Such a limit does not depend on time or on a race between parallel steps, so a replay reaches it again by itself.
     """
 
 

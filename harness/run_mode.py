@@ -84,9 +84,10 @@ class RunMode:
 
     @property
     def is_audited(self) -> bool:
-        """Whether the task's tool calls go to the audit log.
+        """Whether the task's tool calls go to the audit log, which is so only if the trace's purpose is `production`.
 
-        This follows the trace's purpose, which also excludes a judge's tasks and those that run on import.
+        Unlike `is_production`, this is false for a judge's tasks, and for tasks that run while a target is being
+        imported.
         """
         task = active_task()
         return task is not None and task.purpose == names.PRODUCTION
@@ -106,10 +107,13 @@ class RunMode:
         return self.is_production and self.is_audited
 
     def replays_next(self, scope: Scope, name: str) -> bool | None:
-        """Return whether the scope's next step is played from a recorded internal step called `name`.
+        """Return whether the recording has the `Scope.recorded` step called `name` as the scope's next step.
 
-        Return None if the next step is live. An internal step that is taken only sometimes asks this first, so that a
-        fork with another prompt still numbers its steps as the recording does.
+        Return None if the next step will run live and not from a recording.
+
+        Code that takes such a step only sometimes, such as the paging of long results, calls this first and does as the
+        recording did. Otherwise a fork with another prompt could add or skip the step, and number all later steps
+        differently.
         """
         played = self.recorded_run.played_at(scope.peek_path()) if self.recorded_run else None
         return None if played is None else played == name

@@ -105,9 +105,10 @@ def sandbox_command(
 
 
 def _drop_root_command(bwrap: str, sources: dict[Path, str], user: tuple[int, int]) -> list[str]:
-    """Return a command prefix that mounts the folders where `user` can reach them, and then switches to that user.
+    """Return a command prefix that switches from root to `user`, a `(uid, gid)` pair.
 
-    The process limit does not apply to root, so code never runs as root.
+    It first mounts each folder in `sources` at a path that `user` can reach. Sandboxed code never runs as root, because
+    the kernel's limit on the number of processes does not apply to root.
     """
     command = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--chdir", "/"]
     for path, mount_point in sources.items():
@@ -124,7 +125,11 @@ def _drop_root_command(bwrap: str, sources: dict[Path, str], user: tuple[int, in
 
 
 def _user_for(folder: Path | None) -> tuple[int, int]:
-    """Return the uid and gid to run as: the folder's owner, or nobody. An empty folder of root's is given to nobody."""
+    """Return the `(uid, gid)` to run the code as: the owner of `folder`, or the user `nobody` if there is no folder.
+
+    If root owns the folder and it is empty, its owner is changed to `nobody`. If root owns it and it has files, raise
+    `CheckreinError`.
+    """
     if folder and (status := folder.stat()).st_uid:
         return status.st_uid, status.st_gid or NOBODY
     if folder:
@@ -150,9 +155,10 @@ POLL_SECONDS = 0.02
 
 
 def _run_monitored(command: list[str], limits: SandboxLimits, cancelled: threading.Event) -> dict[str, Any]:
-    """Run a command, and kill it if it exceeds a limit. Return its output, with `exit_code` or `stopped_by`.
+    """Run a command, and kill it if it exceeds a limit.
 
-    This blocks until the end, because bubblewrap dies with the thread that started it.
+    Return a dict with `stdout`, `stderr`, and either `exit_code` or `stopped_by`, which describes the limit. This
+    blocks until the command ends, because bubblewrap is killed when the thread that started it exits.
     """
     pipe = subprocess.PIPE
     with subprocess.Popen(
@@ -205,9 +211,10 @@ def _monitor(
 
 
 def _exceeded_limit(top: psutil.Process, limits: SandboxLimits) -> str | None:
-    """Describe the CPU or memory limit that the processes together exceed, or return None.
+    """Describe the CPU or memory limit that the descendants of `top` together exceed, or return None.
 
-    A parent is read before its children, so a child that exits meanwhile is never counted twice.
+    When a child exits, its CPU time is added to its parent's. Parents are measured before their children, so a child
+    that exits during the measurement is never counted twice.
     """
     cpu_seconds, resident = 0.0, {}
     with contextlib.suppress(psutil.NoSuchProcess):

@@ -73,7 +73,7 @@ class Scope:
     listed: frozenset[str] = frozenset()  # the names of the tools that the allow list admitted
     flags: list[Flag] = field(default_factory=list)  # shared with branches
     screened_by: set[str] = field(default_factory=set)  # the names of the guards that ran; shared with branches
-    branches: tuple[int, ...] = ()  # the depths in `path` that are branches and not steps
+    branches: tuple[int, ...] = ()  # the levels of `path` whose number is that of a branch, not a step
     is_drafting: bool = False  # whether the model is writing a draft and not the final answer
     _issued: int = 0  # the number of steps and branches so far
     _states: dict[tuple[type, str | None], Any] = field(default_factory=dict)
@@ -114,7 +114,10 @@ class Scope:
 
     @functools.cached_property
     def _params_for(self) -> Model:
-        """The model that the prompt's parameters were written for, which `Agent(model=...)` may have replaced."""
+        """The model that the prompt's parameters were written for.
+
+        This differs from `self.model` if `Agent(model=...)` replaced the prompt's model with one from another provider.
+        """
         named = model_named(self.prompt.model) if self.prompt.model and self.prompt.params else self.model
         return self.model if named.provider == self.model.provider else named
 

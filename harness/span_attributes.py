@@ -13,9 +13,9 @@ from .step import Step
 
 
 class Transcript:
-    """Encodes a conversation as JSON and as a digest.
+    """Encodes a conversation's messages as JSON, and computes their digest.
 
-    A conversation grows at its end, so each message is encoded once.
+    Each call usually has the previous call's messages plus a few more, so only the new ones are encoded.
     """
 
     def __init__(self) -> None:
@@ -131,7 +131,10 @@ def charge_attributes(request: Request, answer: Answer) -> Attributes:
 
 
 def replayed_attributes(step: Step) -> Attributes:
-    """Return the attributes that make a replayed step free. Its original cost is kept where no report counts it."""
+    """Return span attributes that give a replayed step a cost of zero.
+
+    The step's original cost is kept in the `REPLAYED` attribute, which cost reports do not count.
+    """
     if step.is_internal:
         return {names.REPLAYED: to_json(step.notes.charge)}
     no_tokens = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 0} if isinstance(step.request, ModelRequest) else {}

@@ -82,10 +82,11 @@ running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
 
 
 def next_agent_path() -> StepPath:
-    """Return the path for an agent that is starting.
+    """Return the step path under which an agent that is starting numbers its own steps.
 
-    It is empty for a top-level task. A sub-agent takes the path of the step that calls it. An agent that a tool or
-    other code runs inside a task takes the next free path there.
+    The path is empty for a top-level task. A sub-agent takes the path of the step that calls it. An agent that a tool
+    or other code starts inside a task takes the next unused number there: the first agent started by the tool at step 3
+    gets (3, 1).
     """
     outer, task = running_step.get(), active_task()
     if task is None:

@@ -49,7 +49,10 @@ def _stored_cost(task: TracedTask) -> float | None:
 
 
 def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
-    """Bind a function to the input that its task recorded as JSON, converted to the annotated types."""
+    """Return a callable of no arguments that calls `function` with a task's `input`.
+
+    `input` is a JSON value, as a trace records it, and is converted to the types in the function's annotations.
+    """
     parameters = inspect.signature(function).parameters
     if not parameters:
         return function
@@ -63,9 +66,10 @@ def with_input(function: Callable[..., Any], input: Any) -> Callable[[], Any]:
 
 
 def named_arguments(function: Callable[..., Any], input: Any) -> dict[str, Any]:
-    """Return the input as keyword arguments if it has that form, and otherwise an empty dict.
+    """Return `input` as keyword arguments for `function`, or an empty dict if it is a single argument.
 
-    `tracing.task` records the arguments of a function that has several as one dict.
+    `input` counts as keyword arguments if it is a dict of two or more of the function's parameter names. That is how
+    `tracing.task` records a call with several arguments.
     """
     if isinstance(input, dict) and len(input) > 1 and input.keys() <= inspect.signature(function).parameters.keys():
         return {name: _typed(function, name, value) for name, value in input.items()}

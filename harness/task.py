@@ -43,9 +43,10 @@ class TaskCall:
         return to_json({name: getattr(self, name) for name in _SAVED_FIELDS} | {"variables": self.saved_variables()})
 
     def saved_variables(self) -> dict[str, Any]:
-        """Return the variables to store.
+        """Return the prompt's template variables in the form in which they are stored.
 
-        A value that JSON turns into text, such as a date, is stored as a template prints it.
+        A value that JSON would turn into a string, such as a date, is stored as `str(value)`. That is how a template
+        prints it, so the stored value renders the same prompt.
         """
         given = (self.variables or {}).items()
         return {name: str(value) if to_json(value).startswith('"') else value for name, value in given}
@@ -80,7 +81,10 @@ class TaskCall:
 
 
 def _is_content_part(value: Any) -> bool:
-    """Return whether the value holds content under the name of its type, as {"type": "text", "text": "Hi"} does."""
+    """Return whether `value` is a message content part, such as {"type": "text", "text": "Hi"}.
+
+    Such a dict has a "type", whose value is also one of the dict's keys.
+    """
     return isinstance(value, dict) and isinstance(value.get("type"), str) and value["type"] in value
 
 

@@ -101,9 +101,10 @@ def _wrap(function: Callable[..., Any], options: ToolOptions) -> Callable[..., A
 
 
 def _check_nested_call(wrapped: Tool) -> None:
-    """Apply the run mode to a tool that a read tool calls.
+    """If a read tool is calling the tool `wrapped`, raise unless the run mode allows `wrapped` to run.
 
-    Reads run freely outside production, but must not hide a write.
+    Outside production, read tools run freely. Without this check, one could make a forbidden write by calling another
+    tool.
     """
     outer = step.tool if (step := running_step.get()) else None
     if outer and outer.options.effect == "read" and outer.name != wrapped.name:

@@ -25,12 +25,12 @@ from .texts import count_bytes
 ATTACHMENT_TOKENS = 1000  # assumed for an image or a file; only the provider knows the real count
 _EMPTY: dict[ContextPart, int] = {"system": TOKENS_AROUND_A_MESSAGE, "memory": 0, "tools": 0, "history": 0}
 
-ASSUMED_WINDOW = 128_000  # used for the shares when a model's window is unknown
-# Each part's unused tokens pass to the next, and the history gets what remains.
+ASSUMED_WINDOW = 128_000  # tokens; the window size to divide up when the model's real one is unknown
+# Tokens that one of these sections of a request leaves unused pass to the next. The history gets what remains.
 _ORDER: tuple[ContextPart, ...] = ("system", "memory", "tools")
 MIN_HISTORY_TOKENS = 300  # tokens
 WARNING_TOKENS = 50  # reserved for loop detection, which adds its warning after the request is fitted
-UNCOUNTED_BYTES = 32_000  # below this size, the model's window is not even looked up
+UNCOUNTED_BYTES = 32_000  # a request up to this size is assumed to fit, without looking up the model's window
 _STATED_WINDOW = re.compile(
     r"(?:(?:context|prompt) length is |(?:tokens|\+ \d+) > |context size \(|tokens allowed \(|n_ctx\W+)(\d+)"
 )
@@ -87,9 +87,10 @@ def sizer_for(scope: Scope, model: Model | None) -> RequestSizer:
 
 
 def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "memory", "tools"]) -> int:
-    """Return how many tokens `part` may use: its share of the window, plus what earlier parts leave unused.
+    """Return how many tokens the system prompt, the memories or the tool definitions may use. `part` says which.
 
-    Examples count as `system`, with the instructions. Call this inside `scope.recorded`.
+    Each gets a percentage of the context window, plus any tokens left unused by those before it in the order system,
+    memory, tools. The prompt's examples count as `system`. Call this inside `scope.recorded`.
     """
     settings = read_context_settings(scope.prompt.context)
     window = window_of(settings, request.model) or ASSUMED_WINDOW
@@ -117,8 +118,9 @@ def window_of(settings: ContextSettings, model: Model) -> int | None:
 
 
 def reply_tokens(settings: ContextSettings, request: ModelRequest, window: int) -> int:
-    """Return the tokens to reserve for the reply: the request's `max_tokens`, or else the reply's share.
+    """Return how many tokens of the context window to reserve for the model's reply.
 
+    This is the request's `max_tokens` if it has one, and otherwise `settings.shares.reply` percent of `window`.
     Providers require the input plus `max_tokens` to fit in the window.
     """
     asked = request.params.get("max_completion_tokens") or request.params.get("max_tokens")
@@ -146,7 +148,11 @@ class WindowState:
     counted: tuple[ModelRequest, int] | None = None  # the last request that was counted, and its tokens
 
     def surely_fits(self, settings: ContextSettings, request: ModelRequest, in_bytes: RequestSizer) -> bool:
-        """Return whether the request's size in bytes proves that it fits, so that no tokens need be counted."""
+        """Return True if the request certainly fits in the context window, judging by its size in bytes.
+
+        A text never has more tokens than bytes, so this often avoids counting tokens. False means that they must be
+        counted.
+        """
         bounds = self.bounds.get(request.model.name) or (WindowBounds(settings.window) if settings.window else None)
         limit = bounds.limit(settings, request) if bounds else UNCOUNTED_BYTES
         if limit is None or sum(in_bytes.split(request).values()) <= limit:
@@ -168,9 +174,10 @@ class WindowState:
 async def shrink_after_overflow(
     scope: Scope, settings: ContextSettings, request: ModelRequest, error_message: str
 ) -> bool:
-    """Lower the limit after the provider rejected a request as too long. Return False if it cannot go lower.
+    """Lower the limit on input tokens after the provider rejected a request as too long.
 
-    The new limit is the window that the error message states, or else one that halves the history.
+    If `error_message` states the size of the model's window and that lowers the limit, use it. Otherwise choose a limit
+    that halves the tokens of the history. Return False if the limit cannot go any lower.
     """
     state = scope.state(WindowState)
 
@@ -190,7 +197,10 @@ async def shrink_after_overflow(
 
 
 def context_attributes(scope: Scope, request: ModelRequest) -> Attributes:
-    """Return the span attribute with the size of each part of a request. No decision depends on it."""
+    """Return a span attribute that gives the tokens in the request's system prompt, memories, tools and history.
+
+    The attribute is only for reporting. The harness bases no decision on it.
+    """
     settings, tokenizer = read_context_settings(scope.prompt.context), tokenizer_for(request.model.name)
     bounds = scope.state(WindowState).bounds.get(request.model.name)
     window = bounds.window if bounds else settings.window

@@ -99,7 +99,11 @@ async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_
 
 
 def _check_task_limits(scope: Scope) -> None:
-    """Raise `LimitError` at a limit on tokens or dollars, counting the earlier calls of the step in progress."""
+    """Raise `LimitError` if the task has reached a limit on tokens or dollars.
+
+    Embedding calls already made by the current `scope.recorded` step count too, although they are not in the ledger
+    yet.
+    """
     step = running_step.get()
     pending = [StepCharge(step.notes.charge)] if step and step.is_internal and step.notes.charge else []
     for ledger in scope.ledger.with_parents():
@@ -112,7 +116,10 @@ def _check_task_limits(scope: Scope) -> None:
 async def _embed_in_span(
     scope: Scope, embedder: Embedder, texts: list[str], extra_attributes: Attributes
 ) -> tuple[Vectors, Attributes]:
-    """Make one call in a span. Return its vectors, and the attributes that determine its price."""
+    """Make one embedding call in a new span.
+
+    Return `(vectors, charge)`, where `charge` holds the span attributes that determine the call's price.
+    """
     identity = {
         names.OPERATION: "embeddings",
         names.PROVIDER: embedder.provider,
@@ -138,10 +145,10 @@ async def _embed_in_span(
 
 
 def _add_charge(scope: Scope, charge: Attributes) -> None:
-    """Charge a call to the task.
+    """Add the cost of an embedding call to the task.
 
-    Inside a recorded step, the step carries the sum of its calls, so that a resume or a replay hits a limit at the same
-    point.
+    Inside a `scope.recorded` step, the cost is added to that step's total instead of directly to the ledger. A resume
+    or a replay skips the embedding calls but charges the step's total, so it reaches a limit at the same point.
     """
     step = running_step.get()
     if step is None or not step.is_internal:

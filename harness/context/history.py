@@ -60,7 +60,11 @@ class HistoryView:
     _basis: list[Message] = field(default_factory=list)  # the history that the decisions were based on
 
     def reset_if_rewritten(self, request: ModelRequest) -> None:
-        """Discard all decisions if the messages that they were based on have changed."""
+        """Reset the view if the conversation's earlier messages have changed since the last `commit`.
+
+        The view refers to messages by index, so its choices of what to hide, summarize or truncate would no longer
+        apply.
+        """
         if self.input is not None and not self._basis:
             return
         history = history_of(request)
@@ -70,11 +74,14 @@ class HistoryView:
             self.input = last_user_index(history)
 
     def history(self, request: ModelRequest) -> list[Message]:
-        """Return the request's history, with large inputs replaced by their notes."""
+        """Return the request's history, with each oversized input replaced by the notes that a model took on it."""
         return [self.read.get(index, message) for index, message in enumerate(history_of(request))]
 
     def commit(self, request: ModelRequest, length: int | None = None) -> None:
-        """Put the decisions into effect. If `length` is given, also truncate each message to that many characters."""
+        """Make `apply` use the view's current hidden messages, summaries and notes.
+
+        If `length` is given, `apply` will also truncate each of the current messages to that many characters.
+        """
         history = self.history(request)
         notice = "\n\n".join([_SUMMARY_HEADER, *(each.text for each in self.summaries)])
         self._replacements = self.read | {_NOTICE: Inserted(role="user", content=notice if self.summaries else GAP)}
@@ -103,10 +110,10 @@ class HistoryView:
 
 
 def view_for(scope: Scope, request: ModelRequest) -> HistoryView:
-    """Return the view for the request's model.
+    """Return the `HistoryView` for the request's model.
 
-    Each model has its own unless the prompt sets one window for all, so that a cheap model's small window hides nothing
-    from the agent's main model.
+    Each model has its own view, so messages hidden to fit a cheap model's small window stay visible to the agent's main
+    model. If the prompt sets `context.window`, all models have the same window and share one view.
     """
     is_shared = request.model is scope.model or "window" in scope.prompt.context
     return scope.state(HistoryView, None if is_shared else request.model.name)
@@ -155,7 +162,10 @@ def exchanges_of(
 async def choose_exchanges(
     scope: Scope, settings: ContextSettings, exchanges: list[Exchange], room: int, hidden: set[int]
 ) -> list[Exchange]:
-    """Return the exchanges to keep. They fit in `room` tokens, unless the pinned ones alone do not."""
+    """Return the exchanges that the model should still see, using at most `room` tokens.
+
+    Pinned exchanges are always kept, even if they alone exceed `room`.
+    """
     if settings.shrink == "relevance":
         asked = [each for each in exchanges[:-1] if each.role == "user"][-1:] if exchanges[-1].role != "user" else []
         query = "\n".join(format_transcript(each.messages)[:1000] for each in [*asked, exchanges[-1]])
@@ -170,9 +180,11 @@ async def choose_exchanges(
 
 
 def _keep_latest(exchanges: list[Exchange], room: int) -> list[Exchange]:
-    """Keep the pinned and the latest exchanges.
+    """Return the pinned exchanges, and the most recent others that fit in `room` tokens.
 
-    The cut-off advances in large strides counted from the start, so the next task of a chat finds the same cut-off.
+    The function walks the history from its start, and drops a large batch of old exchanges each time the total exceeds
+    `room`. The next task of the same chat therefore usually drops the same ones, which keeps the provider's prompt
+    cache valid.
     """
     start = tokens = 0
     for end, exchange in enumerate(exchanges):
@@ -185,8 +197,10 @@ def _keep_latest(exchanges: list[Exchange], room: int) -> list[Exchange]:
 
 
 def _keep_highest_scoring(exchanges: list[Exchange], scores: Sequence[float], room: int) -> list[Exchange]:
-    """Keep the pinned exchanges. Give a third of the remaining tokens to the latest, and the rest to the best
-    scores.
+    """Return the pinned exchanges, the most recent ones, and those with the highest `scores`.
+
+    Of the tokens left after the pinned exchanges, up to a third go to the most recent, and the rest to the
+    highest-scoring.
     """
     kept = {each for each in exchanges if each.pinned}
     left = room * FULL_AFTER_SHRINKING - sum(each.tokens for each in kept)
@@ -205,7 +219,11 @@ def _keep_highest_scoring(exchanges: list[Exchange], scores: Sequence[float], ro
 
 
 def _importance(scope: Scope, exchange: Exchange) -> int:
-    """Score an exchange by how hard it is to get back: user messages, then writes, agent text, reads, and errors."""
+    """Score an exchange from 0 to 4, by how hard its content would be to recover if it were dropped.
+
+    A user message scores 4, a call of a write tool 3, the agent's own text 2, a call of a read tool 1, and a failed
+    call 0.
+    """
     first, *results = exchange.messages
     if exchange.role == "user":
         return 4
@@ -225,10 +243,11 @@ def summary_tokens(settings: ContextSettings, room: int) -> int:
 async def summarize(
     scope: Scope, request: ModelRequest, settings: ContextSettings, dropped: list[Message], room: int
 ) -> None:
-    """Add the dropped messages to the view's summaries. No call made here exceeds `room`, the history's token limit.
+    """Have a model summarize the `dropped` messages, and add the result to the `HistoryView`.
 
-    `shrink: summary` rewrites one summary each time. `shrink: tiers` keeps several, and merges older ones into coarser
-    ones.
+    `room` is the history's token limit, and each summarizing request stays within it too. With the setting `shrink:
+    summary`, a single summary is rewritten each time. With `shrink: tiers`, several are kept, and older ones are merged
+    into coarser ones.
     """
     view, allowed = view_for(scope, request), summary_tokens(settings, room)
     asking = request

@@ -35,8 +35,10 @@ _NOTES = """{start}
 
 
 async def read_in_parts(scope: Scope, request: ModelRequest, message: Message, room: int, depth: int) -> Message:
-    """Return the message with its middle replaced by notes. No call made here exceeds `room`, the history's token
-    limit.
+    """Shorten an oversized message by having a model take notes on it, one chunk at a time.
+
+    The returned message keeps the start and end of the original text, with the notes in between. `room` is the
+    history's token limit, and each note-taking request stays within it too.
     """
     text = message_text(message)
     edges = [text[:EDGE_CHARACTERS], text[-EDGE_CHARACTERS:][::-1]]

@@ -21,7 +21,11 @@ _FOOTER_TOKENS = 40
 
 @dataclass
 class PagedOutputs:
-    """A scope's long results, split into pages. They are numbered, since models and providers reuse call ids."""
+    """A scope's long tool results, each split into pages.
+
+    The model asks for a result by its number, counted from 1. Tool call ids would not do, since models and providers
+    reuse them.
+    """
 
     pages: list[list[str]] = field(default_factory=list)
     first_pages: dict[str, str] = field(default_factory=dict)  # keyed by the result's full text
@@ -75,9 +79,10 @@ async def page_long_results(scope: Scope, request: ModelRequest, settings: Conte
 async def _first_pages(
     scope: Scope, request: ModelRequest, settings: ContextSettings, results: dict[int, str]
 ) -> dict[int, str]:
-    """Return the first page of each long result, by message index.
+    """Split the long tool results into pages, and return a dict from message index to first page.
 
-    A replay takes the pages from its recording, since redaction changes a result's length.
+    A replay uses the recorded page boundaries. Redaction changes the length of a recorded result, so splitting it again
+    could give different pages.
     """
     outputs, limit = scope.state(PagedOutputs), settings.tool_output
     if settings.window:

@@ -22,8 +22,10 @@ logger = logging.getLogger("checkrein")
 
 
 async def choose_examples(scope: Scope) -> None:
-    """Select the prompt's examples, within the system share of the window. The most similar goes last, nearest the
-    task.
+    """Select the prompt's examples that are most similar to the task's input.
+
+    The examples and the instructions together must fit in the system prompt's share of the context window. The most
+    similar example goes last, so that it is nearest to the input.
     """
     examples, most = scope.prompt.examples, scope.prompt.choose.get("examples")
     if not examples or not most:
@@ -48,8 +50,9 @@ async def choose_examples(scope: Scope) -> None:
 
 
 async def choose_tools(scope: Scope) -> None:
-    """Select the tools to offer. Transfers, a forced tool, and tools already called in the conversation are always
-    kept.
+    """Offer the model only the tools that are most similar to the task's input.
+
+    Handoff tools, the tool named by `tool_choice`, and tools already called in the conversation are always offered.
     """
     specs, most = scope.specs, scope.prompt.choose.get("tools")
     if not specs or not most:
@@ -75,9 +78,11 @@ async def choose_tools(scope: Scope) -> None:
 async def _most_similar(
     scope: Scope, texts: list[str], most: int, fits: Callable[[list[int]], bool], given: Sequence[int] = ()
 ) -> list[int]:
-    """Return the indexes in `given`, then those of the `most` most similar texts that fit.
+    """Return the indexes of the `texts` that are most similar to the last user message, best first.
 
-    If all the texts fit, nothing is embedded.
+    The indexes in `given` are always included, and come first. Up to `most` others are added, each only if `fits`
+    accepts the list with it. If all the texts can be included, they are returned in their own order and nothing is
+    embedded.
     """
     order, chosen = list(range(len(texts))), list(given)
     if len(order) <= most and fits(order):

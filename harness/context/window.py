@@ -89,8 +89,11 @@ async def _fit(scope: Scope, settings: ContextSettings, request: ModelRequest) -
 
 
 async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) -> dict[str, Any]:
-    """Measure the request. If it is too large, also choose a message to read in parts, or the ranges of messages to
-    keep.
+    """Count the request's tokens and, if there are too many, decide how to shrink it.
+
+    The result always has `bounds`, `limit` and `tokens`. For a request that is too large it also has `room`, the tokens
+    available to the history. Unless `room` is too small to use, it then has either `read`, the index of an oversized
+    message to replace with notes, or `kept`, the `[start, stop]` index ranges of the messages to keep.
     """
     view, bounds = view_for(scope, request), scope.state(WindowState).look_up(settings, request)
     sizer = sizer_for(scope, request.model)
@@ -131,8 +134,9 @@ async def _hide_messages(
 
 
 def _truncation_length(scope: Scope, request: ModelRequest, limit: int) -> tuple[int | None, int]:
-    """Return the length to truncate messages to as a last resort (None if not needed), and the request's tokens
-    then.
+    """Return `(length, tokens)`: the number of characters to truncate messages to, and the resulting token count.
+
+    `length` is None if the request already fits in `limit`. Truncation is the last resort for shrinking a request.
     """
     trial, sizer = copy.copy(view_for(scope, request)), sizer_for(scope, request.model)
 

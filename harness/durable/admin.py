@@ -32,7 +32,7 @@ class TaskAdmin(Service):
 
     @operation("read")
     def tasks(self, ended: int = 20) -> list[TaskRecord]:
-        """Return every unfinished task, then the latest `ended` tasks that have ended, each the newest first."""
+        """Return all unfinished tasks, followed by up to `ended` finished ones. Each group is sorted newest first."""
         with self.catalog.read() as db:
             rows = db.execute("SELECT * FROM tasks WHERE call IS NOT NULL ORDER BY started_ns DESC").fetchall()
             rows += db.execute("SELECT * FROM tasks WHERE call IS NULL ORDER BY rowid DESC LIMIT ?", (ended,))
@@ -46,7 +46,10 @@ class TaskAdmin(Service):
 
     @operation()
     def decide(self, prefix: str, decision: HumanDecision, call: str | None = None, again: bool = False) -> Question:
-        """Answer a question that a task is waiting on, and return it. `call` selects one by its id or path."""
+        """Record a person's answer to a question that a task is waiting on, and return the question.
+
+        If several questions are open, `call` selects one by its id or its step path.
+        """
         with self.catalog.write() as db:
             record = _find_unfinished(db, prefix)
             question = open_question(record, call)

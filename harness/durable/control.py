@@ -138,7 +138,10 @@ def stop(trace_id: str, *, by: str | None = None) -> None:
 
 
 def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> None:
-    """End a task that no process is running. Its trace gets `status`, and any spans that were lost in a kill."""
+    """End a task that no process is running, and record `status` on its trace.
+
+    If the task's process was killed before it sent all its spans, the missing spans are sent from the journal.
+    """
     wait_for_lease(trace_id)
     run = _claim(trace_id, use(Journal).claim_to_end)
     assert run.saved is not None
@@ -155,7 +158,10 @@ def claim(trace_id: str) -> DurableRun:
 
 
 def wait_for_lease(trace_id: str) -> None:
-    """If the task's process died on this host, wait for its lease to expire. A remote server cannot see it die."""
+    """If the task's process ran on this host and has died, wait for the task's lease to expire.
+
+    A remote server cannot tell that the process has died, so it refuses a new claim until then.
+    """
     for _ in range(LEASE_SECONDS + 1):
         record = use(TaskAdmin).task(trace_id)
         if mark_if_interrupted(record) == record:

@@ -44,7 +44,7 @@ class Journal(Service):
 
     @operation("ingest")
     def begin(self, start: TaskStart, holder: LeaseHolder, top: Span) -> None:
-        """Open the journal of a new task, and give its lease to `holder`."""
+        """Open the journal of a new task, and give its lease to the process `holder`. `top` is the task's root span."""
         check_trace_id(start.trace_id)
         now, caller = time.time_ns(), current_caller()
         lease = (holder.token, to_json(holder), _lease_expiry())
@@ -58,7 +58,10 @@ class Journal(Service):
 
     @operation("ingest")
     def claim(self, prefix: str, holder: LeaseHolder) -> SavedTask:
-        """Take the lease of one of the caller's own tasks, if it is free, and return the saved task."""
+        """Give a task's lease to the process `holder`, and return what is needed to resume the task.
+
+        The task must belong to the caller's API key, must not be hosted, and must not be running in another process.
+        """
         with self.catalog.write() as db:
             row = find_visible(db, prefix)
             if tables.is_hosted(db, row["trace_id"]):
@@ -80,7 +83,10 @@ class Journal(Service):
 
     @operation("ingest")
     def write(self, trace_id: str, token: str, entries: list[JournalEntry], top: Span | None = None) -> Signals:
-        """Store entries, extend the lease, and return the task's signals. Stores nothing if the lease was lost."""
+        """Store journal entries, extend the lease, and return any pause, stop or instructions that people have sent.
+
+        If `token` no longer holds the lease, nothing is stored and the result's `has_lease` is False.
+        """
         with self.catalog.write() as db:
             if not (row := held(db, trace_id, token)):
                 return Signals(has_lease=False)
@@ -125,7 +131,10 @@ class Journal(Service):
 
 
 def _claim(db: sqlite3.Connection, row: sqlite3.Row, holder: LeaseHolder) -> SavedTask:
-    """Take a task's lease. It is free once it has expired, or once the journal's host sees that its holder has died."""
+    """Give a task's lease to the process `holder`, or raise `ConflictError` if another process still has it.
+
+    A lease is free once it has expired, or once this host can see that the process that had it has died.
+    """
     record = mark_if_interrupted(tables.to_record(db, row))
     if record.status == "running" and record.holder:
         raise ConflictError(
@@ -164,7 +173,10 @@ def lease(db: sqlite3.Connection, trace_id: str, holder: LeaseHolder) -> None:
 
 
 def end_lease(db: sqlite3.Connection, release: LeaseRelease) -> None:
-    """Apply a release, unless its lease was already lost."""
+    """Give up a task's lease, storing the final entries and the new status in `release`.
+
+    Does nothing if `release.token` no longer holds the lease.
+    """
     if not (row := held(db, release.trace_id, release.token)):
         return
     check_move(release.trace_id, "running", release.status)

@@ -76,11 +76,15 @@ class LeaseHolder(Process):
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """The record of one step. An entry with no reply, result, error or stop is a write that has started."""
+    """The journal's record of one step.
+
+    If `reply`, `result`, `error` and `stop` are all None, the entry marks a call of a write tool that has started and
+    has no recorded outcome yet.
+    """
 
     path: str
     tool: str | None
-    digests: dict[str, str]  # one per part of the request; the request itself is not stored
+    digests: dict[str, str]  # hashes of the request's messages, arguments and so on; the request is not stored
     prompt: str
     instructions: list[str] = field(default_factory=list)
     reply: ModelReply | None = None
@@ -89,7 +93,7 @@ class JournalEntry:
     charge: Attributes = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)  # without their content
     stop: str | None = None  # if the step is a sub-agent: the limit that stopped it
-    branches: tuple[int, ...] = ()  # the depths at which `path` names a branch, not a step
+    branches: tuple[int, ...] = ()  # the levels of `path` whose number is that of a `Scope.branch`, not a step
 
     @property
     def is_finished(self) -> bool:
@@ -144,7 +148,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Signals:
-    """What the journal tells a running task in response to each write."""
+    """The journal's response to a running task: whether it still has its lease, and any pause, stop or instructions."""
 
     has_lease: bool = True
     signal: Signal | None = None

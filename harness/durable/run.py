@@ -94,7 +94,10 @@ class DurableRun:
         return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} - {""} if self.saved else set()
 
     def attach_to_task(self, task: TracedTask) -> None:
-        """Attach this run to `task`. Its root span gets the first run's environment, version and rollout attributes."""
+        """Connect this run to the traced `task`, whose root span will be saved in the journal.
+
+        On a resume, the first run's environment, version and rollout attributes are copied to `task`.
+        """
         if self.saved and self.saved.top:
             set_task_attributes(
                 {key: value for key, value in self.saved.top.attributes.items() if key.startswith(_KEPT_ON_RESUME)}
@@ -102,7 +105,11 @@ class DurableRun:
         self._top = without_content(task.span)
 
     def instructions_for(self, step: Step) -> list[str]:
-        """Return the instructions from people to add before this step: those recorded for it, or else any new ones."""
+        """Return the messages from `control.instruct` to add to the conversation before this step.
+
+        A step that is already in the journal gets the same messages as before. A new model call in the main
+        conversation gets the messages not yet delivered. Any other step gets none.
+        """
         if entry := self._entries.get(path_text(step.path)):
             return entry.instructions
         if isinstance(step.request, ToolRequest) or step.is_side_call or not step.scope.is_main_conversation:
@@ -203,10 +210,12 @@ class DurableRun:
         raise Halt("suspended", f"{call.name} {waits}.")
 
     def release(self, status: State, reason: str | None) -> None:
-        """Give up the lease. The spans are stored first, because the journal holds their only other copy.
+        """Give up the task's lease, and leave the task in `status`.
 
-        A new task's end is recorded in the background. A kill before then leaves a task that resumes without making any
-        call.
+        The task's spans are stored first, because ending a task deletes its journal, which holds their only other copy.
+
+        If the task ends in its first run, the release is sent in the background. Should the process be killed before
+        then, the task can be resumed, and finishes from its journal without making any call.
         """
         release = LeaseRelease(self.trace_id, self._token, status, reason, self._unwritten)
         if has_ended(status):
@@ -225,8 +234,9 @@ class DurableRun:
             ) from error
 
     def _skips_approval(self, step: Step, entry: JournalEntry) -> bool:
-        """Return whether an entry claims to have passed a gate, such as a workflow's `Approval`, that nobody
-        approved.
+        """Return whether `entry` records success for an approval step that no person approved.
+
+        An approval step is a read tool that always needs approval, such as a workflow's `Approval` node.
         """
         options, question = step.tool and step.tool.options, self.question(step, "approval")
         is_gate = options and options.approval is True and options.effect == "read"

@@ -43,8 +43,9 @@ def spans_to_keep(step: Step) -> list[Span]:
 
 
 def send_approval(step: Step, call: ToolCall, details: Attributes, asked_ns: int, decided_ns: int) -> Span:
-    """Send and return a span that lasts from a question to its answer. Its id is derived, so every run uses the same
-    one.
+    """Send and return a span that covers the wait from an approval request to the person's decision.
+
+    The span's id is a hash of the trace id and the step's path, so every resume sends the same span and not a new one.
     """
     task = active_task()
     assert task is not None
@@ -80,7 +81,11 @@ class LostSpans:
             send_finished(dataclasses.replace(saved.top, end_ns=saved.record.updated_ns, attributes=attributes))
 
     def send_for(self, step: Step, entry: JournalEntry) -> None:
-        """Send a step's lost spans, with their content restored from the repeated request and the recorded answer."""
+        """Send the spans of this step that never reached the store.
+
+        The journal keeps spans without their content. It is restored from the request in `step` and the answer in
+        `entry`.
+        """
         for span in self._by_path.pop(entry.path, ()):
             is_step_span = names.STEP in span.attributes and names.APPROVAL not in span.attributes
             content = request_attributes(step) if is_step_span else {}
@@ -89,7 +94,10 @@ class LostSpans:
             send_finished(dataclasses.replace(span, attributes=content | span.attributes))
 
     def send_remaining(self) -> None:
-        """Send the lost spans of the steps that were not repeated, without content."""
+        """Send the lost spans that `send_for` has not sent.
+
+        They lack content, since this run never reached their steps.
+        """
         while self._by_path:
             for span in self._by_path.popitem()[1]:
                 send_finished(span)

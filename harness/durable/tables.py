@@ -58,7 +58,11 @@ def to_record(db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
 
 
 def to_saved(db: sqlite3.Connection, row: sqlite3.Row) -> SavedTask:
-    """Load everything needed to resume a task. `row` may predate a claim, so the signals are read again."""
+    """Load everything needed to resume the task in `row`.
+
+    `row` may have been read before the task was claimed, so the pause or stop signal and the instructions are read
+    afresh.
+    """
     trace_id = row["trace_id"]
     return SavedTask(
         to_record(db, row),
@@ -121,9 +125,10 @@ def put_entries(db: sqlite3.Connection, task: sqlite3.Row, entries: list[Journal
 
 
 def _arguments_used(db: sqlite3.Connection, trace_id: str, entry: JournalEntry) -> str:
-    """Return the digest of the arguments that a tool call ran with. Raises if it needed approval and had none.
+    """Return the digest of the arguments that a tool call really ran with.
 
-    An entry holds the model's arguments even if a person edited them.
+    `entry` holds the model's arguments even if a person edited them, so the approval is consulted too. Raises
+    `ConflictError` if approval was requested for the call and not given.
     """
     given, question = entry.digests.get("arguments", ""), find_question(db, trace_id, entry.path, "approval")
     if question is None or (entry.result and entry.result.error_type and not entry.result.ran):
@@ -153,8 +158,10 @@ def _with_expiry(question: Question) -> Question:
 
 
 def find_visible(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
-    """Return a task that the caller may see: any task with `read`, a hosted one with `run`, and otherwise only its
-    own.
+    """Return the row of the task whose id starts with `prefix`, or raise if the caller's API key may not see it.
+
+    A key with the `read` scope sees every task, and one with the `run` scope sees hosted tasks. Any key sees the tasks
+    that it started.
     """
     caller = current_caller()
     if caller.has("read") or (caller.has("run") and is_hosted(db, prefix)):
@@ -168,9 +175,9 @@ def find_visible(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
 
 
 def is_own(db: sqlite3.Connection, task: sqlite3.Row) -> bool:
-    """Return whether the caller may claim this task.
+    """Return whether the caller may claim this task, which normally needs the API key that started it or an admin key.
 
-    A task whose key is unknown or revoked may be claimed by any key, so that keys can be rotated.
+    If the key that started it is unknown or revoked, any key may claim the task, so that keys can be rotated.
     """
     caller, key_name = current_caller(), task["key_name"]
     if caller.has("admin") or key_name == caller.name:

@@ -42,7 +42,11 @@ async def screen_input(scope: Scope) -> None:
 
 
 async def append_tool_results(scope: Scope, calls: list[ToolCall], answers: list[Answer | BaseException]) -> None:
-    """Check each call's result and add it to the conversation. Then raise the most severe failure, if any."""
+    """Run the guards on each tool call's result, and add the results to the conversation.
+
+    An item of `answers` is an exception if its call did not finish. After adding a message for every call, raise the
+    most severe such exception.
+    """
     failures = [answer for answer in answers if isinstance(answer, BaseException)]
     for call, answer in zip(calls, answers, strict=True):
         content = "Error: the task ended before this result was checked."
@@ -80,7 +84,11 @@ async def screen_output(scope: Scope, output: Any) -> Any:
 
 @contextlib.contextmanager
 def guard_task(scope: Scope, task: TracedTask) -> Iterator[None]:
-    """Hold back streamed text until the output has passed its guards, and record their findings on the trace."""
+    """Record the guards' findings on the task's trace when the block ends.
+
+    If a guard can block or redact the output, streaming is also turned off within the block. `on_text` then gets the
+    whole checked output at the end.
+    """
     on_text = scope.on_text if enforces(scope, "output") else None
     if on_text:
         scope.on_text = None
@@ -127,8 +135,8 @@ def _parse_like(output: Any, text: str) -> Any:
 def _is_untrusted(scope: Scope, call: ToolCall) -> bool:
     """Return whether a call's result gets the prefix that marks it as untrusted.
 
-    With a text protocol every result does, because results arrive as user messages and only the prefix tells them
-    apart.
+    By default, with a text protocol for tool calls, every result gets it. Results then reach the model as user
+    messages, and only the prefix distinguishes them from what the user wrote.
     """
     if scope.prompt.mark_results != "untrusted":
         return scope.prompt.mark_results == "all"

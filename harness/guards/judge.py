@@ -41,7 +41,11 @@ class RubricJudge:
         self._rubric, self._model, self._at_least = rubric, model, at_least
 
     def prepare(self) -> dict[str, Any]:
-        """Return everything that depends on the registry, the settings or randomness, so that it can be recorded."""
+        """Return the plan for grading: the rubric's prompt, the model, the passing grade and a random code for tags.
+
+        These depend on the registry, the settings or chance. They are gathered here so that one step can record them
+        for a resume or a replay.
+        """
         rubric, settings = load_rubric(self._rubric), current_workspace().settings.judge
         low, high = rubric.scale
         at_least = (low + high) // 2 + 1 if self._at_least is None else self._at_least
@@ -98,9 +102,10 @@ async def _grade(scope: Scope, model: Model, plan: dict[str, Any], parts: dict[s
 
 
 async def _fit_to_window(scope: Scope, model: Model, parts: dict[str, str], room: int) -> list[dict[str, str]]:
-    """Return the material for each grading call, within `room` tokens.
+    """Fit the judge's input into `room` tokens, and return one dict like `parts` for each grading call needed.
 
-    The context may be abridged. The text itself is split instead, so that all of it is graded.
+    `parts["answer"]` is the text to grade, and the other items are its context. If they do not all fit, the context is
+    abridged. The text is split across several calls instead, so that all of it is graded.
     """
     if len(await split(scope, model, "\n".join(parts.values()), room)) == 1:
         return [parts]
@@ -111,7 +116,9 @@ async def _fit_to_window(scope: Scope, model: Model, parts: dict[str, str], room
 
 
 def _material(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
-    """Return the named parts that the judge sees: the text, and its context in the conversation."""
+    """Return the judge's input as named sections: `text` under "answer", and its context, such as the user's
+    request.
+    """
     parts = {
         "request": place != "input" and last_message_text(scope.messages, "user"),
         "context": _PLACE_NOTES.get(place),

@@ -60,7 +60,10 @@ class UnreadableError(Exception):
 async def extract_memories(
     scope: Scope, exchange: dict[str, str], known: dict[str, str], kinds: Sequence[Kind]
 ) -> tuple[list[Memory], list[str]]:
-    """Return new memories, and the ids of outdated ones. The model can mark as outdated only the `known` ones."""
+    """Ask the model what to remember from `exchange`, and return `(new memories, ids of outdated memories)`.
+
+    `known` maps ids to the texts of existing memories. The model can mark only those as outdated.
+    """
     ids = dict(enumerate(known, 1))
     given = {"known": {str(number): known[id] for number, id in ids.items()}, "exchange": exchange}
     instructions = INSTRUCTIONS.format(lists="\n".join(LISTS[kind] for kind in kinds if kind in LISTS))

@@ -84,10 +84,11 @@ async def save_lesson(scope: Scope, lesson: str) -> None:
 
 
 def _user_of(scope: Scope) -> str | None:
-    """Return the user whose memory the task uses, or None.
+    """Return the id of the user whose memory the task uses, or None if the task has no valid user.
 
-    A fork or a shadow may know its user only by a pseudonym. Production rejects such an id, since it would reach
-    another user's memories.
+    Memories are stored under a pseudonym of the user's id. A fork or a shadow may know only that pseudonym, and may use
+    it as the id. Production rejects an id that is itself a pseudonym, since it would give access to another user's
+    memories.
     """
     user = scope.user
     if not user or (pseudonym(user) == user and current_mode().uses_shared_state):
@@ -97,7 +98,11 @@ def _user_of(scope: Scope) -> str | None:
 
 
 async def _recall(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Any]:
-    """Return the formatted memories that fit in memory's share of the window, and whether new ones may be stored."""
+    """Recall the user's memories that are relevant to `text`.
+
+    In the result, "memories" maps each id to a line for the prompt, for as many as fit in memory's share of the context
+    window. "may_keep" says whether the privacy rules allow storing new memories.
+    """
     from . import access
 
     room = token_budget(scope, scope.request(), "memory") - 2 * TOKENS_AROUND_A_MESSAGE
@@ -116,9 +121,9 @@ def _format_memories(lines: list[str]) -> str:
 async def _learn(
     scope: Scope, task: _MemoryTask, earlier: list[Message], known: dict[str, str], kinds: list[Kind]
 ) -> None:
-    """Extract memories from the task's exchange, and save them.
+    """Extract memories from the user's input and the agent's replies before and after it, and save them.
 
-    Tool results are left out, so that a web page or an email that the agent read cannot write to its memory.
+    Tool results are left out, so that a web page or an email that the agent read cannot write to the agent's memory.
     """
     from .extraction import UnreadableError, extract_memories
 

@@ -23,7 +23,11 @@ class Memory:
     time_ns: int = 0
 
     def id_for(self, owner: str) -> str:
-        """Return the memory's id for a user. The same text gives the same id, but each agent has its own lessons."""
+        """Return this memory's id: a hash of its kind, its text and `owner`, the user's pseudonym.
+
+        Saving the same text twice therefore gives one memory. A lesson's id also includes the agent's name, so each
+        agent has its own lessons.
+        """
         agent = self.agent if self.kind == "lesson" else ""
         return digest(f"{owner}\n{self.kind}\n{agent}\n{self.text.casefold()}")[:16]
 

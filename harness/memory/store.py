@@ -38,7 +38,11 @@ def _priority(memory: Memory, now_ns: int) -> float:
 
 
 def _rank(memories: dict[str, Memory], cosines: dict[str, float], query: RecallQuery) -> list[str]:
-    """Return the ids to recall, the best first. The kinds alternate, so that a tight budget still gets some of each."""
+    """Return the ids of the memories to recall, the best first.
+
+    The list alternates between notes, facts and lessons, so that it still has some of each kind if it is cut short to
+    save tokens.
+    """
     now_ns = query.until_ns or time.time_ns()
     best = sorted(memories, key=lambda id: -cosines[id] - _priority(memories[id], now_ns))
     by_kind = {kind: [id for id in best if memories[id].kind == kind] for kind in MAX_RECALLED}
@@ -48,7 +52,12 @@ def _rank(memories: dict[str, Memory], cosines: dict[str, float], query: RecallQ
 
 
 def _related_facts(facts: dict[str, Memory], cosines: dict[str, float], text: str) -> list[str]:
-    """Return the most similar facts, then those within `HOPS` of their entities or of an entity that `text` names."""
+    """Return the ids of the facts that are relevant to the query `text`.
+
+    The facts most similar to `text` come first. Facts form a graph in which each links two entities, its subject and
+    object. The search follows up to `HOPS` links from the entities of those first facts, and from any entity that
+    `text` mentions.
+    """
     ends = {id: {entity.casefold() for entity in fact.entities} - {USER} for id, fact in facts.items()}
     found = dict.fromkeys([id for id in facts if cosines[id] >= MIN_SEED_COSINE][:SEED_FACTS])
     text = text.casefold()

@@ -50,9 +50,9 @@ class CacheEntry:
     result: ToolResult | None = None
 
     def is_storable(self, privacy: PrivacyFilter) -> bool:
-        """Return whether the privacy rules leave the answer unchanged.
+        """Return whether the privacy rules allow this reply or result to be stored unchanged.
 
-        A hit must be exact, so no other answer is cached.
+        A cache hit must return the exact original, so anything that would be redacted is not cached.
         """
         text = self.result.content if self.result else to_json(self.reply and self.reply.message)
         return privacy.rules.capture_content and privacy.text(text) == text
@@ -73,9 +73,10 @@ class CacheStore(Service):
 
     @operation("memory")
     def find(self, lookup: CacheLookup) -> CacheEntry | int:
-        """Return the cached entry, or else reserve an empty slot for it and return the slot's number.
+        """Return the cached entry. On a miss, insert an empty row (a slot) and return its number, to pass to `keep`.
 
-        A write or a prune deletes the slot too, so that an answer read before them is never stored after them.
+        Invalidating the cache, after a write tool or a prune, deletes empty slots too. An answer that was fetched
+        before the invalidation therefore cannot be stored after it.
         """
         key, now, life_ns = _caller_key(lookup), time.time_ns(), int(min(lookup.seconds * 1e9, 4e18))
         with self.catalog.read() as db:
@@ -162,9 +163,11 @@ def _lookup_for(step: Step) -> CacheLookup | None:
 
 
 def _audience(step: Step, tool: Tool) -> list[Any]:
-    """Return the part of the key that limits who may get a tool's result.
+    """Return the values to put in a cache key so that a tool's result is reused only for the right callers.
 
-    A tool that takes a `Context` may depend on `deps`, which cannot be compared. So its key is as narrow as possible.
+    Normally that is just the user. A tool that takes a `Context` may also depend on `deps`, which cannot be compared.
+    Its key therefore includes the conversation and metadata too, and the trace id if there is neither a user nor a
+    conversation.
     """
     context, user = step.scope.context, _user(step)
     if not tool.context_names:

@@ -34,9 +34,9 @@ class DailySpending(Service):
 
     @operation("ingest")
     def admit(self, user: str, budget: Budget, is_step: bool = True) -> str | None:
-        """Describe the limit that forbids a call, or return None.
+        """Return None if `user` may make another call today, or else a description of the limit reached.
 
-        If `is_step`, an admitted call is counted as a step.
+        If the call is allowed and `is_step` is true, add one to the user's step count.
         """
         key, shown = (_today(), pseudonym(user)), self._redacted(user)
         with self.catalog.write() as db:

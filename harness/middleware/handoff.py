@@ -20,9 +20,10 @@ class HandedOver(BaseException):
 
 
 async def stop_after_handoff(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """Raise `HandedOver` if the conversation's last transfer was one of this agent's tools.
+    """Raise `HandedOver` instead of calling the model if this agent has already handed the conversation to another.
 
-    No agent has a transfer to itself, so the transfer that brought the conversation here does not match.
+    That is the case if the conversation's last successful transfer used one of this agent's transfer tools. The
+    transfer that brought the conversation to this agent never matches, since no agent has a tool to transfer to itself.
     """
     if scope.transfers and last_transfer(scope.messages) in scope.transfers:
         raise HandedOver
@@ -30,7 +31,10 @@ async def stop_after_handoff(scope: Scope, request: ModelRequest, ask: Ask) -> M
 
 
 def last_transfer(messages: Sequence[Message]) -> str | None:
-    """Return the name of the last transfer tool that succeeded. Of several in one reply, the first counts."""
+    """Return the name of the last transfer tool that was called successfully, or None.
+
+    If one model reply made several transfers, the first of them counts.
+    """
     succeeded: set[str] = set()
     for message in reversed(messages):
         if message["role"] == "tool" and not message_text(message).startswith("Error: "):

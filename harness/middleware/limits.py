@@ -48,25 +48,30 @@ def _check_recorded_limits(step: Step) -> None:
 
 
 def _won_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
-    """Return whether the first run admitted this parallel step before the shared limit was reached.
+    """Return whether this step should run although `limit` is reached, because it ran in the original run.
 
-    Parallel steps race for their budget, so a resume or a replay must admit the same ones, whatever the timing.
+    Parallel steps race for a shared budget, so timing decides which of them start before it runs out. A resume or a
+    replay must let the same steps through, whatever its own timing.
     """
     is_sequential = ledger is step.scope.ledger and not isinstance(step.request, ToolRequest)
     return not is_sequential and _was_admitted(step) and _recorded_limit_reached(ledger) == limit
 
 
 def _recorded_limit_reached(ledger: UsageLedger) -> str | None:
-    """Describe the limit reached under the recorded run's budget. Outside a replay, use the ledger's own budget."""
+    """Describe the limit that the use in `ledger` has reached, or return None.
+
+    In a replay, this checks the limits that the recorded run had, if they are known. Otherwise it checks the ledger's
+    own.
+    """
     replay = current_mode().recorded_run
     recorded = replay.budget_of(ledger.agent) if replay and ledger.agent is not None else None
     return ledger.limit_reached(recorded or ledger.budget)
 
 
 def _earlier_stop_reason(step: Step) -> str | None:
-    """Return why this sub-agent stopped in the first run, if it did.
+    """Return why the sub-agent that owns this step stopped in the run being resumed or replayed, or None.
 
-    Its caller acted on that, so it must stop again.
+    The calling agent's later steps were based on that stop, so the sub-agent must stop again.
     """
     if replay := current_mode().recorded_run:
         return replay.stop_reason(step.path)

@@ -50,9 +50,9 @@ class Prefetch:
             self._ended_ns = time.time_ns()
 
     async def use(self, step: Step, call: ToolCall) -> Answer | None:
-        """Wait for the call, and give its span and cost to `step`.
+        """Wait for the prefetched call and return its result, attributing its span and cost to `step`.
 
-        Return None if the allow list kept it from starting.
+        Return None if the call never started because the agent's allow list forbids the tool.
         """
         try:
             return await self.task

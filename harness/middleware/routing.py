@@ -32,7 +32,11 @@ def routed_models(prompt: Prompt) -> list[Model]:
 
 
 async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """Send the turn to the first route whose rule is true, else through the cascade, else to the prompt's model."""
+    """Choose the model for this turn, and ask it.
+
+    The first of the prompt's `routes` whose rule is true decides. If none is true and the prompt has a `cascade`, its
+    cheap model is tried first. Otherwise the prompt's own model answers.
+    """
     prompt = scope.prompt
     if not prompt.routes and not prompt.cascade:
         return await ask(request)
@@ -60,16 +64,19 @@ def _rule_variables(scope: Scope, request: ModelRequest) -> dict[str, Any]:
 
 
 def reply_problem(reply: ModelReply) -> str | None:
-    """Return why a reply is unusable for any request, or None. The text is recorded in the cascade's check."""
+    """Return the reason if a reply is unfinished or empty, and otherwise None.
+
+    When a cascade rejects a reply for this reason, the wording is recorded in its "cascade.check" step.
+    """
     if reply.unfinished:
         return f"it is unfinished ({reply.unfinished})"
     return None if tool_calls(reply.message) or message_text(reply.message).strip() else "it is empty"
 
 
 async def _cascade(scope: Scope, request: ModelRequest, ask: Ask, variables: dict[str, Any]) -> ModelReply:
-    """Ask the cheap model, and escalate unless its reply passes the checks.
+    """Ask the cascade's cheap model first. If its reply fails the checks, ask the request's own model instead.
 
-    Until then, none of it is streamed or run.
+    The cheap model's text is not streamed, and its tool calls are not started, until the reply has passed.
     """
 
     async def check() -> dict[str, Any]:
@@ -136,7 +143,10 @@ def _validation_problem(scope: Scope, request: ModelRequest, reply: ModelReply) 
 def _with_model(
     request: ModelRequest, name: str, method: SavingMethod, extra_attributes: dict[str, Any]
 ) -> ModelRequest:
-    """Return the request for another model, with span attributes from which the saving can be priced."""
+    """Return a copy of the request that goes to the model `name`.
+
+    The original model is noted in a span attribute, so that reports can work out how much the switch saved.
+    """
     model, default = model_named(name), request.model
     if (model.provider, model.name) == (default.provider, default.name):
         return dataclasses.replace(request, extra_attributes=extra_attributes)

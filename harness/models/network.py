@@ -36,7 +36,10 @@ class StreamRelay:
         self._began = time.perf_counter()
 
     def output_received(self, text: str | None) -> None:
-        """Report output. Reasoning and tool calls have no `text`, but still count as the first token."""
+        """Report that the model streamed some output, and pass any `text` on to the caller.
+
+        `text` is None for reasoning and tool calls. They still count when measuring the time to first token.
+        """
         if self.first_token_seconds is None:
             self.first_token_seconds = time.perf_counter() - self._began
         if text and self._on_text:

@@ -25,7 +25,11 @@ def schema_instruction(schema: Schema) -> str:
 
 
 def is_closed(schema: Schema) -> bool:
-    """Return whether the schema names every key and type. Enforcing an open schema would leave `dict` fields empty."""
+    """Return whether the schema gives every value a type, and lists all the keys of every object.
+
+    A free-form `dict` field makes this false. A provider that enforced such a schema would always leave that dict
+    empty.
+    """
     return all(
         part.keys() & {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
         and not part.get("additionalProperties")

@@ -32,7 +32,10 @@ class TextProtocol(NamedTuple):
 
 
 def call_overhead_text(protocol: TextProtocol) -> str:
-    """Return the most text that the protocol adds around one call and its result, for counting tokens."""
+    """Return the boilerplate that the protocol puts around one tool call and its result, at its longest.
+
+    It is used only to count the tokens that the protocol adds.
+    """
     return f"assistant {protocol.write('.', ToolCall('', '', ''))} {_OBSERVATION}"
 
 
@@ -86,10 +89,10 @@ def _read_json(text: str, tools: dict[str, ToolSpec]) -> ParsedReply:
 
 
 def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str] | None:
-    """Return the tool's name and arguments if the object is a call, or else None.
+    """Return `(tool name, JSON arguments)` if the parsed JSON object `given` is a tool call, or else None.
 
-    Many models were trained to use the keys `name` and `parameters`. A final answer may have those keys too, so they
-    count only if `name` is a known tool.
+    The protocol asks for the keys `tool` and `arguments`, but many models were trained to use `name` and `parameters`.
+    A final answer may have those keys too, so they count only if `name` is a known tool.
     """
     name = given.get("tool", given.get("name"))
     if not isinstance(name, str):
@@ -103,7 +106,10 @@ def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str
 
 
 def _broken_action(written: str) -> tuple[str, str] | None:
-    """Return the name and raw arguments of a call that is invalid JSON, so that the model can be asked to fix it."""
+    """Return `(tool name, unparsed arguments)` from text that looks like a tool call but is invalid JSON, or else None.
+
+    Treating the text as a call lets the model get an error and fix it.
+    """
     named, arguments = _TOOL_KEY.match(written), _ARGUMENTS_KEY.search(written)
     return named and (named[1], written[arguments.end() :] if arguments else written)
 

@@ -100,13 +100,13 @@ def normalize_messages(messages: list[Message]) -> list[NormalizedMessage]:
 def request_mismatches(
     span: TraceSpan, request: ModelRequest, redact: Redact, is_harness_span: bool
 ) -> Iterator[Mismatch]:
-    """Yield the differences between a model request and its recorded span.
+    """Yield the differences between a model request and the span that recorded it.
 
-    The model and parameters are compared only for the harness's own spans, since no others record them exactly.
+    The model and parameters are compared only if `is_harness_span`, since other frameworks do not record them exactly.
     """
     if not span.facts.get("truncated"):
         added = () if is_harness_span else parse_or_keep(span.span.attributes.get(names.INSTRUCTIONS)) or ()
-        sent = [message for message in span.input_messages if message.get("content") not in added]  # a fork's
+        sent = [message for message in span.input_messages if message.get("content") not in added]  # added by a fork
         sent, now = (
             each if is_harness_span else list(map(_without_untrusted_prefix, each)) for each in (sent, request.messages)
         )
@@ -149,9 +149,9 @@ def tool_mismatches(recorded: dict[str, Any], now: dict[str, Any], redact: Redac
 
 
 def has_same_arguments(recorded: Any, now: Any, redact: Redact = None) -> bool:
-    """Return whether a tool's arguments match the recorded ones.
+    """Return whether a tool call's arguments `now` match the `recorded` ones.
 
-    Extra arguments and "3" for 3 are accepted, because a framework fills in defaults and converts types.
+    `now` may have extra arguments, and "3" matches 3, because frameworks fill in defaults and convert types.
     """
     if not isinstance(recorded, dict) or not isinstance(now, dict):
         return recorded is None or is_same(recorded, now, redact)
@@ -159,9 +159,10 @@ def has_same_arguments(recorded: Any, now: Any, redact: Redact = None) -> bool:
 
 
 def is_same(recorded: Any, now: Any, redact: Redact) -> bool:
-    """Return whether a value matches the recorded one.
+    """Return whether the value `now` matches the `recorded` one.
 
-    `redact` is given for a redacted recording. Its rules may be unknown here, so a placeholder also matches any text.
+    Pass `redact` if the recording was redacted. The values then also match if redacting `now` gives `recorded`. The
+    recording may have been redacted under other rules, so a redaction placeholder in `recorded` matches any text too.
     """
     if recorded == now or redact is None:
         return bool(recorded == now)

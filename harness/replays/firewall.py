@@ -102,9 +102,9 @@ class Firewall:
 
     @property
     def refusal(self) -> CheckreinError | None:
-        """An error that lists the blocked hosts, or None.
+        """An error that lists every host that was blocked, or None if none was.
 
-        The agent may have caught the errors that were raised to it.
+        The agent may have caught each `BlockedError`, so callers check this after the task.
         """
         return CheckreinError(_blocked_message(list(self._blocked))) if self._blocked else None
 
@@ -179,7 +179,10 @@ def _install() -> None:
 
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Within a blocked task, call `around(firewall, real, ...)` in place of the real function."""
+    """Patch the function `owner.name`, so that under a firewall it calls `around(firewall, real, ...)` instead.
+
+    `real` is the original function, which is called directly when no firewall is active.
+    """
     if (real := getattr(owner, name, None)) is None:
         return
 
@@ -197,7 +200,11 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _getaddrinfo(firewall: Firewall, real: Callable[..., Any], /, host: Any, port: Any, *args: Any, **more: Any) -> Any:
-    """Block a host by name before the lookup, which would otherwise fail first on a machine that is offline."""
+    """Wrap `socket.getaddrinfo`: check the host's name against the firewall, and then look it up.
+
+    The check comes first because, on an offline machine, the lookup would fail before the connection could be reported
+    as blocked.
+    """
     number = int(port) if str(port).isdecimal() else None
     if host and number and socket.SOCK_DGRAM not in (*args[1:2], more.get("type")):
         firewall.check((host, number))
@@ -213,7 +220,7 @@ def _socketpair(_: Firewall, real: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def _send(firewall: Firewall, real: Callable[..., Any], sock: socket.socket, /, *args: Any, **kwargs: Any) -> Any:
-    """Block a request on a connection that was opened before the task."""
+    """Wrap a socket's send methods, to block sending to a forbidden host over a connection opened before the task."""
     try:
         peer = sock.getpeername() if sock.type == socket.SOCK_STREAM and sock not in _pairs else None
     except OSError:  # it is not connected
@@ -236,7 +243,10 @@ def _start(firewall: Firewall, real: Callable[..., None], thread: threading.Thre
 def _submit(
     firewall: Firewall, real: Callable[..., Any], pool: Any, function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Block the submitted function, but not the pool's threads, which later run the work of other callers."""
+    """Wrap a thread pool's `submit`, so that the submitted function runs under the firewall.
+
+    The pool's threads are started outside the firewall, since they later run other callers' work too.
+    """
     work = _working_as(_Work(firewall))(functools.partial(function, *args, **kwargs))
     with unblocked():
         return real(pool, work)

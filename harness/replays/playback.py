@@ -128,10 +128,10 @@ class Playback:
         return None if not recorded or self._is_live(recorded) else recorded.tool or "" if recorded.is_internal else ""
 
     def next_unused(self) -> RecordedStep | None:
-        """Return the first recorded step that should have been played by now.
+        """Return the first recorded step that has not been played yet, or None.
 
-        An external tool that is not wrapped in `@tool` is skipped, because it may have run without passing through
-        here.
+        Another framework's tool calls are skipped if the tool lacks `@tool` or is in `allowed`. Such a tool may really
+        have run, without its recorded step being played.
         """
         certain = (s for s in self._unused if s.path or not s.tool or (s.is_wrapped and s.tool not in self.allowed))
         return next(certain, None)
@@ -148,7 +148,7 @@ class Playback:
             self.differences.append(StepDifference(len(trace.steps) + 1, FINAL_STATUS, "the task completed.", now))
 
     def _match(self, step: Step, path: StepPath) -> RecordedStep | None:
-        """Return the recorded step that this one repeats, or None if it is live.
+        """Return the recorded step that answers `step`, or None if `step` should run live.
 
         Raise `Halt` if the replay diverges.
         """
@@ -176,9 +176,11 @@ class Playback:
         return recorded
 
     def _match_by_content(self, step: Step) -> RecordedStep | None:
-        """Return the first unused step with the same request, so that parallel calls may come in any order.
+        """Find the recorded step for a call made by another framework, which has no step path to match by.
 
-        If there is none, return the next unused step of that kind, unless this is a fork's tool call.
+        Prefer the first unplayed step with the same request, so that parallel calls may come in any order. Failing
+        that, return the next unplayed model call, or call of the same tool. A fork's tool call gets None instead of
+        that fallback.
         """
         tool = step.request.call.name if isinstance(step.request, ToolRequest) else None
         candidates, in_order = itertools.tee(each for each in self._unused if each.tool == tool and not each.path)
@@ -202,9 +204,9 @@ class Playback:
                 yield f"the arguments of {recorded.tool}", recorded.arguments, parse_or_keep(arguments)
 
     def _end_without_answer(self, expected: RecordedStep | None, tool: str | None) -> Halt:
-        """End the replay at a step that has no recorded answer.
+        """End the replay at a step that has no recorded answer, and return the `Halt` to raise.
 
-        That is no difference if the recording itself ended early here.
+        This is reported as a divergence, unless the recorded task itself ended early at this point.
         """
         if expected is None and self.recording.ended_early:
             self.ending = self._end_of_recording()
@@ -226,7 +228,11 @@ class Playback:
         )
 
     def _is_live(self, recorded: RecordedStep) -> bool:
-        """Return whether a fork runs this step live. That includes a tool call with the fork's step nested in it."""
+        """Return whether a fork runs this recorded step live instead of playing its recorded answer.
+
+        That applies from step number `fork.step` on, and also to an earlier tool call that has such a step nested in
+        it. The step at `fork.step` is not live if the fork supplies its result.
+        """
         if self.fork is None:
             return False
         if recorded.number == self.fork.step:
@@ -237,7 +243,10 @@ class Playback:
         return step.tool is None or step.tool.options.effect == "read" or step.tool.name in self.allowed
 
     def _same_write(self, step: Step) -> RecordedStep | None:
-        """For a write that may not run, return the unused recorded call with the same name and arguments."""
+        """If `step` calls a write tool that may not really run, find a recorded call whose result it can use.
+
+        Return an unplayed call with the same name and arguments, or else None.
+        """
         if self._may_run(step) or not isinstance(step.request, ToolRequest):
             return None
         return self._same_call(step.request)
@@ -256,9 +265,10 @@ class Playback:
         return None
 
     def _has_arguments(self, recorded: RecordedStep, asked: object, arguments: str) -> bool:
-        """Return whether the arguments match.
+        """Return whether a new call's JSON `arguments` match `asked`, the arguments of the recorded call.
 
-        Those of a wrapped tool were recorded exactly, so an extra one is a mismatch.
+        Extra arguments are normally accepted. A tool wrapped in `@tool` had its arguments recorded exactly, so for it
+        an extra argument is a mismatch.
         """
         now = parse_or_keep(arguments)
         if recorded.is_wrapped and isinstance(asked, dict) and isinstance(now, dict):
@@ -266,9 +276,10 @@ class Playback:
         return has_same_arguments(asked, now, self._redact)
 
     def _skip_nested(self, inner: list[RecordedStep], is_external: bool) -> None:
-        """Mark the steps nested in a played tool call as used, since the tool does not run.
+        """Mark the `inner` steps of a tool call as played. The call was answered from the recording, so they never run.
 
-        The agents that it ran still use up their paths, so that later agents get the recorded ones.
+        If another framework called the tool, also skip one step path for each agent that the tool originally ran.
+        Agents that start later then get the same paths as in the recording.
         """
         with self._lock:
             for each in inner:

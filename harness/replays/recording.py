@@ -90,7 +90,7 @@ class Recording:
 
     @property
     def is_agent_trace(self) -> bool:
-        """Whether the top span is an `Agent`'s own, and not that of a function."""
+        """Whether the trace's root span is that of an `Agent`, and not of a plain function."""
         attributes = self.trace.top.span.attributes
         return self.trace.top.facts["sender"] == names.SCOPE and names.REQUEST_MODEL in attributes
 
@@ -148,9 +148,9 @@ class Recording:
                     tools[ancestor.step].inside.append(step)
 
     def _take_results_from_messages(self) -> None:
-        """Take each external tool's result from the next model request.
+        """Fill in the results of another framework's tool calls, from the tool messages in the next model request.
 
-        That copy is the most exact, and often the only one.
+        That text is exactly what the model saw, and many frameworks record a tool's result nowhere else.
         """
         models = [step for step in self.steps if not step.tool and not step.path]
         tools_after: dict[RecordedStep | None, list[RecordedStep]] = defaultdict(list)  # by preceding model call
@@ -176,7 +176,10 @@ class Recording:
 
 
 def _results_of(ids: set[str], messages: list[dict[str, Any]]) -> dict[str, str]:
-    """Return the tool results for these call ids. Ids are reused, so only a result after the id's last call counts."""
+    """Return the text of the tool result in `messages` for each call id in `ids`.
+
+    A conversation may reuse an id, so only a result that follows the last call with that id counts.
+    """
     results: dict[str, str] = {}
     for message in messages:
         for call in tool_calls(message):

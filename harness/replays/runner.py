@@ -171,10 +171,13 @@ def _plan_fork(
 def prepare_target(
     stack: ExitStack, target: Any, playback: Playback
 ) -> tuple[Any, TaskCall, ExternalModelCalls | None]:
-    """Load the target, and return it with the recorded arguments and the handler of its external model calls, if any.
+    """Load the target of a replay, and return `(target, call, external)`.
 
-    The environment points at the replay endpoint from the import on, since a module may create its client then. For a
-    function, it stays so until `stack` closes.
+    `call` holds the recorded task's arguments. `external` answers the model calls that the target makes through another
+    framework, and is None if it is not needed, as for an `Agent`.
+
+    Environment variables point model clients at the local replay server while the target is imported, since a module
+    may create its client on import. If the target is a function, they stay set until `stack` closes.
     """
     recording, call = playback.recording, playback.recording.call()
     has_only_harness_calls = recording.has_paths and all(step.path or step.tool for step in recording.steps)
@@ -202,7 +205,7 @@ def prepare_target(
 
 @contextmanager
 def linked_to(source: Trace) -> Iterator[None]:
-    """Make the source's top span current, so that a task that starts in the block links to it."""
+    """Make the root span of `source` the current span, so that a task started in the block links to that trace."""
     context = otel.SpanContext(int(source.trace_id, 16), int(source.top.span.span_id, 16), is_remote=True)
     with otel.use_span(otel.NonRecordingSpan(context), record_exception=False, set_status_on_exception=False):
         yield

@@ -40,9 +40,10 @@ class TraceDiff:
 
 
 def diff_traces(old: Trace, new: Trace) -> TraceDiff:
-    """Align two traces.
+    """Align the steps of two traces, and find where they diverge.
 
-    They diverge at the first step whose action or outcome differs, or else whose request differs.
+    That is the first pair of steps that differ in what they did or in their outcome. If there is none, it is the first
+    pair whose requests differ.
     """
     pairs = list(_align(old.steps, new.steps))
     other_requests = (pair for pair in pairs if next(_mismatches(pair), None))
@@ -97,10 +98,11 @@ def _mismatches(pair: StepPair) -> Iterator[Mismatch]:
 
 
 def matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
-    """Yield the indexes of a longest common subsequence.
+    """Yield `(index in old, index in new)` for each item of a longest common subsequence.
 
-    Sequences longer than `WINDOW` are matched a window at a time. Only a window's first half is kept, since what
-    follows may change the best match of its second half. An insertion of over half a window may cost some matches.
+    Long sequences are matched `WINDOW` items at a time. Only the matches in a window's first half are kept, since the
+    items after the window may change the best match for its second half. If more than half a window of items was
+    inserted in one place, some matches may be missed.
     """
     i = j = 0
     while i < len(old) and j < len(new):
@@ -115,10 +117,12 @@ def matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[
 
 
 def _walk(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int, bool]]:
-    """Yield each move of a best alignment: the indexes after it, and whether it matched two items.
+    """Walk through `old` and `new` along a longest common subsequence, yielding `(i, j, is_match)` after each move.
 
-    This is the bit-parallel form of the usual table. Bit k of `rows[n]` is set where the k-th item from the end of
-    `new` adds nothing to the longest match with the last n items of `old`.
+    A move either matches two items or skips one. `i` and `j` count the items of `old` and `new` consumed so far.
+
+    This is the bit-parallel form of the usual dynamic-programming table. Bit k of `rows[n]` is set where the k-th item
+    from the end of `new` adds nothing to the longest match with the last n items of `old`.
     """
     places: dict[Hashable, int] = defaultdict(int)
     for bit, item in enumerate(reversed(new)):
@@ -143,5 +147,5 @@ def _walk(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[in
 
 
 def _length(row: int, bit: int) -> int:
-    """Return the length of the longest match that a row holds, up to and including `bit`."""
+    """Return the common subsequence's length from one of `_walk`'s rows: the count of zero bits at or below `bit`."""
     return (~row & (2 * bit - 1)).bit_count()

@@ -109,7 +109,10 @@ class ShadowQueue:
                 self._changed.notify_all()
 
     def _next(self) -> tuple[_ShadowJob, int] | None:
-        """Return the next job and the number dropped since the last one, or None if the worker should exit."""
+        """Wait for a job and return `(job, dropped)`, or None if the worker thread should exit.
+
+        `dropped` is how many jobs the queue has refused since a job was last taken.
+        """
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, IDLE_SECONDS) or self._is_closed:
                 self._workers -= 1
@@ -147,9 +150,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def prepare_shadow(agent: BaseAgent, call: TaskCall) -> Callable[[], None] | None:
-    """If the task that has just started is sampled for a shadow, return the function to call when it ends.
+    """Return a callback that queues a shadow of the current task, or None if the task is not sampled for one.
 
-    The shadow gets neither the caller's `on_text` nor its `deps`, which may be closed or in use by then.
+    Call this when the task starts, and the callback when it ends. The shadow gets neither the caller's `on_text` nor
+    its `deps`, which may be closed or in use by then.
     """
     task = active_task()
     if task is None:

@@ -48,10 +48,13 @@ class PairSide:
 
     @classmethod
     def of(cls, trace: Trace, only_calls: bool, borrowed: Sequence[TraceSpan] = ()) -> "PairSide":
-        """Summarize a trace. A shadow is also charged the time and cost of the production calls that it `borrowed`.
+        """Summarize a trace's status, latency, cost and tool calls.
 
-        With `only_calls`, latency counts only model and tool calls. That is fair to an `Agent`, which keeps a journal
-        in production but not in a shadow.
+        `borrowed` holds the production tool calls whose results a shadow reused. Their time and cost are added, as if
+        the shadow had made them.
+
+        With `only_calls`, latency counts only the time in model and tool calls. This makes the comparison fair for an
+        `Agent`, which spends time on its journal in production but not in a shadow.
         """
         roots = [span for span in trace.spans if span.span.parent_id is None] or [trace.top]  # each resume adds one
         cost, own_error = None if trace.unpriced_calls else trace.priced_usd, trace.top.facts.get("error_type")
@@ -155,7 +158,10 @@ class ShadowLog(Service):
 
     @operation("ingest")
     def save_pair(self, rollout: str, pair: ShadowPair) -> None:
-        """Store the result of a claim, or replace it with a graded one. Replacing needs a key with the `read` scope."""
+        """Store the pair for a task that was claimed with `claim`.
+
+        Overwriting a stored pair, as is done to add its grades, needs an API key with the `read` scope.
+        """
         if not 0 <= (pair.spent_usd or 0) < math.inf:
             raise CheckreinError(f"A shadow cannot have cost {pair.spent_usd} dollars. Give an amount of 0 or more.")
         with self.catalog.write() as db:

@@ -104,7 +104,11 @@ class ShadowPlayback(Playback):
             return await proceed(step)
 
     async def _leave_out(self, step: Step, left_out: LeftOut, why: str) -> None:
-        """End the shadow and leave its pair out. Continuing with an invented result would not show real behaviour."""
+        """Stop the shadow at a step that cannot run, and exclude its pair from the comparison.
+
+        `left_out` is the reason to record. Continuing with an invented result would not show the candidate's real
+        behaviour.
+        """
         self.left_out, self.ending = self.left_out or left_out, Halt("stopped", f"The shadow ends here: {why}.")
         if step.tool:
             await self._block(step)
@@ -118,7 +122,10 @@ def _may_hold_async_clients(step: Step) -> bool:
 
 
 async def allow_only_reads(step: Step, proceed: Proceed) -> Answer:
-    """Refuse every tool except reads. This is the playback for a thread that outlives its shadow."""
+    """Middleware that refuses every tool except read tools.
+
+    It replaces `ShadowPlayback` for any thread that is still running after its shadow has ended.
+    """
     if step.tool and step.tool.options.effect != "read":
         raise Halt("stopped", f"{step.tool.name} does not run in shadow.")
     return await proceed(step)
@@ -132,10 +139,13 @@ def claim_shadow(rollout: str, source: Trace, dropped: int = 0) -> float | None:
 
 
 def make_pair(rollout: str, run: Callable[[Prompt], ShadowPair], candidate: Prompt, baseline: Prompt) -> ShadowPair:
-    """Shadow the candidate. If it fails in a way that production has not, check whether shadowing itself is the cause.
+    """Run the candidate as a shadow with `run`, and return the pair.
 
-    The check shadows the production version on the same task. It is skipped for an error that production has had too,
-    since that could recur by chance, and leaving such pairs out would favour the candidate.
+    If the candidate fails where production completed, the cause may be shadowing itself. To check, `baseline` is run as
+    a shadow on the same task. If it fails with the same error type, the pair is left out of the comparison.
+
+    The check is skipped for an error type that has also been seen in production. Such an error could hit the baseline
+    by chance, and leaving those pairs out would favour the candidate.
     """
     pair, production_errors = run(candidate), _production_errors[rollout]
     if not pair.sides:

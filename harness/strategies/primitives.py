@@ -26,7 +26,7 @@ def tell(scope: Scope, text: str) -> None:
         scope: The scope whose conversation gets the message.
         text: The message.
     """
-    # Show the context window the conversation first, so that it does not mistake this message for the task's input.
+    # `HistoryView` takes the last user message that it first sees as the task's input, so update it before appending.
     scope.state(HistoryView).reset_if_rewritten(scope.request())
     scope.messages.append(Inserted(role="user", content=text))
 
@@ -90,7 +90,10 @@ async def parallel(work: Iterable[Awaitable[T]]) -> list[T]:
 
 
 def stream_answer(scope: Scope, text: str) -> str:
-    """Send a finished answer to `on_text` and return it, where it could not be streamed as it was written."""
+    """Pass a complete answer to the `on_text` callback, and return it.
+
+    Use this for an answer that was not streamed while the model wrote it, such as the winner of a vote.
+    """
     if scope.on_text:
         scope.on_text(text)
     return text

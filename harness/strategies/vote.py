@@ -33,9 +33,10 @@ async def vote(scope: Scope, *, samples: int = 5) -> str:
 
 
 async def _next_move(branch: Scope, errors: list[Exception]) -> Message | None:
-    """Run one sample until it answers or calls a tool that is not a plain read. Return that message.
+    """Run one branch until its model gives an answer or calls a tool that writes or needs approval.
 
-    A sample that gets no finished reply has no vote. It returns None, and adds the cause to `errors`.
+    Return that message, without running its tool calls. If the model refuses, or its reply is cut short or malformed,
+    add the error to `errors` and return None. The branch then has no vote.
     """
     while True:
         try:
@@ -52,9 +53,9 @@ async def _next_move(branch: Scope, errors: list[Exception]) -> Message | None:
 
 
 async def _pick_winner(scope: Scope, moves: list[Message]) -> int:
-    """Return the index of the majority's move.
+    """Return the index of a message in `moves` that more than half of the branches agree on.
 
-    With no majority, ask the model, since moves may differ only in wording.
+    If there is no such majority, ask the model to choose, since the messages may differ only in wording.
     """
     from .schemas import choice_among
 
@@ -69,7 +70,7 @@ async def _pick_winner(scope: Scope, moves: list[Message]) -> int:
 
 
 def _ballot(move: Message) -> str:
-    """Return a move as text that is equal for equal moves."""
+    """Return a message's tool calls, or else its text, in a canonical form so that votes can be compared."""
     calls = sorted(f"call {call.name} with {_canonical_json(call.arguments)}" for call in tool_calls(move))
     return "; ".join(calls) or _canonical_json(message_text(move))
 

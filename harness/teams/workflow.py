@@ -131,9 +131,9 @@ class WorkflowGraph:
         }
 
     def ready(self, due: Collection[str]) -> list[str]:
-        """Return the due nodes that can run now.
+        """Return the nodes that can run now, out of the `due` nodes that the workflow has reached.
 
-        A node where branches join waits for all that may reach it, and runs once.
+        A node where parallel branches join waits until no other due node can lead to it, so that it runs only once.
         """
         in_order = [name for name in self._edges if name in due]
         return [name for name in in_order if self._awaited[name].isdisjoint(due)] or in_order
@@ -205,7 +205,10 @@ class Workflow(Team):
         self._type_approvals()
 
     def _type_approvals(self) -> None:
-        """Give each approval's schema the types of the state's fields, so that an invalid edit is rejected at once."""
+        """Copy the types of the state's fields into each `Approval` node's JSON schema.
+
+        A person's invalid edit is then rejected when it is submitted, and not later when the task resumes.
+        """
         from pydantic import PydanticUserError
 
         schemas = [

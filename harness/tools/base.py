@@ -193,8 +193,10 @@ class Tool:
 
     @functools.cached_property
     def _arguments(self) -> type[BaseModel]:
-        """A pydantic model of the arguments. Fields are numbered and aliased, since pydantic reserves names like
-        `json`.
+        """A pydantic model that validates the tool's arguments.
+
+        Its fields are named `argument_0`, `argument_1` and so on, with the parameters' names as aliases, because
+        pydantic reserves names such as `json`.
         """
         from pydantic import ConfigDict, Field, create_model
 

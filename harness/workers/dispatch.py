@@ -79,7 +79,7 @@ class Dispatcher(Service):
 
     @operation("work", also="ingest")
     def exchange(self, report: WorkerReport) -> WorkerAssignments:
-        """Store a worker's events and endings, and assign it tasks for its free slots."""
+        """Store the events and finished runs in a worker's report, and assign the worker tasks up to its capacity."""
         _validate(report)
         with self.catalog.read() as db:  # so that an idle worker causes no write
             if not (report.events or report.endings or _needs_heartbeat(db, report) or self._next_task(db, report)):
@@ -104,8 +104,8 @@ class Dispatcher(Service):
     def _next_task(self, db: sqlite3.Connection, report: WorkerReport) -> sqlite3.Row | None:
         """Return the next queued task for this worker, or None.
 
-        Two tasks on their last attempt never share a worker, so that a task that crashes the worker cannot make another
-        fail.
+        A worker never gets two tasks that are both on their last attempt. Otherwise one of them could crash the worker
+        and use up the other's last attempt too.
         """
         if not report.free_slots:
             return None

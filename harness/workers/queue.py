@@ -34,9 +34,9 @@ class TaskQueue(Service):
 
     @operation()
     def submit(self, submission: Submission, key: str | None = None) -> tuple[Task, bool]:
-        """Queue a task durably, and return it with whether it is new.
+        """Store a task in the queue, and return `(task, is_new)`.
 
-        If the idempotency key `key` was used before, the earlier task is returned instead.
+        If the idempotency key `key` was used before, the earlier task is returned and `is_new` is False.
         """
         request = digest(to_stable_json(submission.model_dump(), sort_keys=True))
         key = key and digest(key)
@@ -92,7 +92,10 @@ class TaskQueue(Service):
 
     @operation()
     def events(self, trace_id: str, after: int) -> tuple[list[TaskEvent], bool]:
-        """Return a batch of the task's events after the number `after`, and whether they are its last."""
+        """Return `(events, is_final)`: the next batch of the task's events whose number is above `after`.
+
+        `is_final` is True if the task has ended and no more events follow.
+        """
         with self.catalog.read() as db:
             task = rows.find(db, trace_id)
             query = "SELECT * FROM hosted_events WHERE trace_id = ? AND number > ? ORDER BY number LIMIT ?"
@@ -101,7 +104,7 @@ class TaskQueue(Service):
 
     @operation()
     def tasks_with_new_events(self, after: int | None) -> tuple[list[str], int]:
-        """Return the ids of the tasks with an event after the number `after`, and the latest event number."""
+        """Return `(trace_ids, latest)`: the tasks with an event numbered above `after`, and the highest number."""
         with self.catalog.read() as db:
             (latest,) = db.execute("SELECT coalesce(max(number), 0) FROM hosted_events").fetchone()
             found = db.execute("SELECT trace_id FROM hosted_events WHERE number > ?", (after,))

@@ -65,7 +65,11 @@ def move(db: sqlite3.Connection, trace_id: str, status: State, reason: str | Non
 
 
 def requeue_or_suspend(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
-    """Requeue a task whose run was cut short. Without a journal that is unsafe, so such a task is suspended instead."""
+    """Put a task whose run was interrupted back in the queue, or else suspend it.
+
+    It is suspended if a person has paused it. It is also suspended if it has no journal, since running it again could
+    repeat its writes.
+    """
     if not find(db, trace_id)["durable"]:
         move(db, trace_id, "suspended", f"{cause} {NO_JOURNAL}")
     elif tables.find_task(db, trace_id)["signal"] == "pause":

@@ -64,9 +64,10 @@ class Watchdog(Service):
         return found
 
     def _reclaim(self, db: sqlite3.Connection, task: sqlite3.Row, cause: Cause) -> None:
-        """Hand a lost task back, or give it up after too many attempts.
+        """Requeue a task whose worker died or got stuck, or give up on the task after too many attempts.
 
-        The count restarts if the task made progress since its last loss, since it is then not what crashes its workers.
+        The count of attempts restarts if the task has journaled new steps since it last lost a worker. A task that
+        makes progress is unlikely to be what crashes its workers.
         """
         trace_id, limits = task["trace_id"], self.workspace.settings.hosting
         (steps,) = db.execute("SELECT count(*) FROM journal WHERE trace_id = ?", (trace_id,)).fetchone()
@@ -84,7 +85,7 @@ class Watchdog(Service):
         logger.warning(reason, extra={"trace_id": trace_id, "agent": task["agent"]})
 
     def _end_stopped(self) -> None:
-        """End the tasks that were given up, and the stopped tasks that no worker ended."""
+        """End the tasks that `_reclaim` gave up on, and those that a person stopped but no worker has ended."""
         with self.catalog.read() as db:
             found = db.execute(
                 "SELECT trace_id, t.status, t.reason FROM tasks t INDEXED BY tasks_to_stop "
@@ -96,7 +97,7 @@ class Watchdog(Service):
             with contextlib.suppress(ConflictError):
                 if status == "interrupted":
                     control.end(trace_id, "failed", reason)
-                elif trace_id in seen_before:  # wait one round, since whoever stopped it may be ending it now
+                elif trace_id in seen_before:  # wait for a second check: whoever stopped it may be ending it now
                     control.end(trace_id, "stopped", STOPPED)
 
     def _expired(self, db: sqlite3.Connection) -> list[sqlite3.Row]:
@@ -115,7 +116,7 @@ class Watchdog(Service):
 
 
 def _gone_workers(db: sqlite3.Connection) -> list[tuple[str]]:
-    cutoff = time.time_ns() - 86_400 * 10**9  # until then, its last report might still be sent again
+    cutoff = time.time_ns() - 86_400 * 10**9  # keep a silent worker for a day, as it may resend its last report
     return [
         (each["id"],)
         for each in db.execute("SELECT * FROM workers")

@@ -202,7 +202,7 @@ class TaskWorker:
             self._running[saved.record.trace_id] = holder.token, asyncio.create_task(self._run(name, saved, holder))
 
     async def _run(self, name: str, saved: SavedTask, holder: LeaseHolder) -> None:
-        """Run one task, and queue its ending for the next report, however it ends."""
+        """Run one task. Whether it completes, fails or is cancelled, add its outcome to the worker's next report."""
         trace_id, log_fields = saved.record.trace_id, {"trace_id": saved.record.trace_id, "agent": name}
 
         def without_result(status: State, reason: str) -> RunEnding:
@@ -262,8 +262,10 @@ class TaskWorker:
 
 
 def _send(report: WorkerReport) -> WorkerAssignments:
-    """Send a report. Spans are flushed first, since ending a task deletes its journal, which holds their only other
-    copy.
+    """Send a worker's report to the `Dispatcher`, and return the response.
+
+    If the report ends any runs, buffered spans are sent first. Ending a task deletes its journal, which holds the only
+    other copy of its spans.
     """
     spans = span_outbox(current_backend())
     if report.endings and not spans.flush():
