@@ -93,8 +93,9 @@ def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str 
 
 
 def is_canary(rollout_id: str, unit: str, share: float) -> bool:
-    """Return whether a unit gets the candidate at this share.
+    """Return whether `unit` (a user, conversation or task) gets the candidate when `share` of the traffic does.
 
-    Each unit hashes to a fixed point from 0 to 1, so a ramp only adds units to the canary.
+    Each unit hashes to a fixed number from 0 to 1, and gets the candidate if that is below `share`. Raising the share
+    therefore never moves a unit back to the control arm.
     """
     return int.from_bytes(hashlib.sha256(f"{rollout_id} {unit}".encode()).digest()[:8]) / 2**64 < share

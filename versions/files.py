@@ -18,7 +18,10 @@ _NON_COUNT_KEYS = re.compile(r"name|version|model|tools|examples|temperature|top
 
 
 def read_prompt_file(path: Path) -> Prompt:
-    """Parse and validate a prompt file. Its name and version are optional, and its includes are not pinned yet."""
+    """Parse and validate a prompt file. The file need not give a name or a version.
+
+    Other prompts that the template includes are not yet resolved to fixed versions. `pin_blocks` does that.
+    """
     text = re.sub(r"\r\n?", "\n", read_text(path))
     if not text.strip():
         raise CheckreinError(f"{path} is empty. Write the prompt in it, and save it.")

@@ -137,7 +137,11 @@ def pinned(prompts: Iterable[Prompt]) -> Iterator[None]:
 
 
 def enter_shadow(ref: PromptRef | None) -> None:
-    """Enter the task in a running shadow early, for a prompt that a later step of the task may ask for."""
+    """If the prompt `ref` has a running shadow rollout, mark the current task if it is in the shadow's sample.
+
+    `get_prompt` normally does this. Call this to do it sooner, for a prompt that only a later step may ask for, such as
+    a sub-agent's.
+    """
     if ref is not None and _is_registered(ref) and not _under_test.get():
         with suppress(NotFoundError, UnavailableError):  # the later step reports the error
             if (route := current_route(ref)).rollout and route.rollout.mode == "shadow":
@@ -169,10 +173,14 @@ def _enter_rollout(route: VersionRoute) -> Prompt:
 
 
 def _record_assignment(backend: Backend, assignment: Assignment) -> None:
-    """Record an assignment. A canary assignment is sent before this returns, so a killed task counts against it.
+    """Record which arm a task was assigned to.
 
-    Control assignments are batched, as spans are. If they were sent at once too, a candidate that kills its process
-    would also fail the control's last tasks, whose buffered spans are lost, and the arms would look alike.
+    An assignment to the candidate is sent before this returns, so that a task whose process is killed still counts as a
+    failure of the candidate.
+
+    Assignments to the control are batched, as spans are. Suppose that they were sent at once too, and the candidate
+    killed the process. The control's latest tasks would lose their buffered spans and count as failures as well, so the
+    two arms would look alike.
     """
     enqueue = functools.partial(_outbox(backend).put, assignment)
     if assignment.canary:

@@ -66,7 +66,7 @@ class PromptRegistry(Service):
                 db.execute("INSERT INTO prompts VALUES (?, ?, ?, ?)", row)
                 return True
         known = versions[prompt.version]
-        if known.content != dataclasses.replace(prompt, blocks=known.blocks).content:  # blocks stay as first pinned
+        if known.content != dataclasses.replace(prompt, blocks=known.blocks).content:  # keep the stored includes
             raise CheckreinError(
                 f"{prompt.ref} is already registered with other content, and a version never changes. "
                 f"Give this one a new version, such as {max(map(Version.parse, versions)).bump_minor()}."
@@ -98,7 +98,10 @@ class PromptRegistry(Service):
 
 
 def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | None:
-    """Point a label at a version and log that, in the caller's transaction. Return its previous version."""
+    """Point `label` at the version `ref`, and record the move in the audit log, within the caller's transaction.
+
+    Return the version that the label pointed at before, or None if the label is new.
+    """
     prompt = find_prompt(db, ref)
     before = labelled_version(db, prompt.name, label)
     if before != prompt.version:

@@ -132,6 +132,9 @@ def grade_type(low: int, high: int) -> type[BaseModel]:
 
 
 def wrap_in_tags(parts: dict[str, str], code: str | None = None) -> str:
-    """Wrap each part in a tag with a code, by default a digest of all the text, so no text can close its tag."""
+    """Join the texts in `parts`, each wrapped in a tag made of its name and `code`, such as `<answer 1a2b3c4d>`.
+
+    The code keeps a text from forging its own closing tag. It defaults to a digest of all the texts.
+    """
     code = code or hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
     return "\n\n".join(f"<{name} {code}>\n{text}\n</{name} {code}>" for name, text in parts.items())

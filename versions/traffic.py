@@ -66,9 +66,11 @@ class Traffic(Service):
 
     @operation("ingest")
     def record(self, assignments: list[Assignment]) -> None:
-        """Store valid assignments: those at a share that the running rollout has reached, in the unit's own arm.
+        """Store tasks' assignments to canary arms, ignoring duplicates and invalid ones.
 
-        Duplicates are ignored. An agent's clock may be wrong, so deadlines count from the time of arrival.
+        An assignment is valid if its rollout is running, its traffic share is a planned one that the rollout has
+        reached, and its arm is the one that `is_canary` gives. The time of arrival is stored too, and deadlines count
+        from it, since an agent's clock may be wrong.
         """
         now = time.time_ns()
         with self.catalog.write() as db:
@@ -88,9 +90,10 @@ class Traffic(Service):
 
 
 def current_route(ref: str) -> VersionRoute:
-    """Return the route of `ref`: from the catalog of a workspace, or from the cache for a server.
+    """Return the version that `ref` names, with any rollout that is running against it.
 
-    While the server is down, this is the last version seen, with no rollout.
+    A local workspace is read directly. With a server, the result comes from a cache that a background thread refreshes.
+    While the server is down, the result is the last version seen, with no rollout.
     """
     backend = current_backend()
     return backend.read(lambda: backend.open(Traffic).route(ref), cached=lambda: _poller(backend, ref).route())
