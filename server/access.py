@@ -27,9 +27,11 @@ class Access:
     find_key: Callable[[str], Key | None]  # returns the active key that has a secret
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
-        """Raise AccessError for a request from another site's page or, without keys, one that is not from localhost.
+        """Raise AccessError if the request comes from a web page of another site.
 
-        A page in a browser can send requests to loopback. With DNS rebinding it can also read the responses.
+        A server that requires no API keys also rejects a request that came through a proxy, or whose Host header is not
+        localhost. Listening on loopback is not enough: a page in a browser can send requests there, and with DNS
+        rebinding can also read the responses.
         """
         host, origin = headers.get("host", ""), headers.get("origin")
         if not self.needs_keys and any(name in headers for name in _PROXY_HEADERS):

@@ -47,7 +47,10 @@ class Counters(Service):
 
     @operation("read")
     def totals(self) -> list[tuple[str, Labels, str, float]]:
-        """Count what is new in the store, and return (figure, labels, detail, value) summed over all days."""
+        """Bring the counters up to date with the store, and return their totals over all days.
+
+        Each total is `(figure, labels, detail, value)`. The first three identify the counter, as in `DailySum`.
+        """
         days = defaultdict(list)
         for tally in use(Store).daily_sums():
             days[tally.day].append(tally)
@@ -99,15 +102,16 @@ def _add_growth(db: sqlite3.Connection, day: int, daily_sums: list[DailySum]) ->
 
 
 def _save(db: sqlite3.Connection, day: int, key: tuple[str, Labels, str], value: float, adding: bool = False) -> None:
-    """Set a counter's value for one day, or add to it."""
+    """Set the counter `key` to `value` for one day. With `adding`, add `value` to it instead."""
     figure, labels, detail = key
     change = "INSERT INTO tallies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value + value * ?"
     db.execute(change, (day, figure, to_stable_json(labels), detail, value, adding))
 
 
 def scraper_id(request: Request) -> str | None:
-    """Return a string that identifies the scraper, or None for a client such as curl that asks for no format
-    version.
+    """Return a string that identifies the Prometheus scraper that sent the request.
+
+    Return None if the Accept header names no format version, as when the client is curl and not a scraper.
     """
     headers = request.headers
     if "version=" not in headers.get("accept", ""):
@@ -150,7 +154,10 @@ def _series_key(family: Metric, sample: Sample) -> str:
 
 
 def _first_scraped(keys: set[str], now_ns: int) -> dict[str, int]:
-    """Return when each series was first scraped. The series of the workspace's very first scrape are not new."""
+    """Return the time in nanoseconds at which each series was first scraped, recording `now_ns` for new `keys`.
+
+    In the workspace's very first scrape the time is recorded as 0, so that those series are not treated as new.
+    """
     catalog = current_workspace().catalog
     with catalog.read() as db:
         known: dict[str, int] = dict(map(tuple, db.execute("SELECT series, first_ns FROM scraped_series")))

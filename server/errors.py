@@ -103,7 +103,10 @@ def wrong_method(request: Request, allowed: Iterable[str]) -> Response:
 
 
 def message_response(request: Request, message: Message, status: int = 200) -> Response:
-    """Encode a protobuf message as the request was encoded. OTLP requires that, for errors too."""
+    """Return a response that holds `message`, as binary protobuf if the request was, and otherwise as JSON.
+
+    OTLP requires a response to use the request's encoding, even for an error.
+    """
     if media_type(request) == PROTOBUF:
         return Response(message.SerializeToString(), status, media_type=PROTOBUF)
     return Response(json_format.MessageToJson(message, indent=None), status, media_type=JSON)

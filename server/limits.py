@@ -152,7 +152,7 @@ def _count_messages(body: bytes, at: int, end: int, message: Descriptor, count: 
 
 
 def _read_varint(body: bytes, at: int) -> tuple[int, int]:
-    """Return the integer at this offset, and the offset after it."""
+    """Decode the protobuf varint that starts at `body[at]`. Return `(value, offset of the next byte)`."""
     if (number := body[at]) < 0x80:
         return number, at + 1
     number = 0

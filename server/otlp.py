@@ -110,8 +110,8 @@ def grpc_server(server: ServerContext) -> grpc.aio.Server:
 def _retry_metadata(response: ErrorResponse) -> tuple[tuple[str, bytes], ...]:
     """Return the gRPC metadata that tells an exporter when to retry.
 
-    The delay is in the status's details, as the specification says, and under its own key, where Python's exporter
-    looks.
+    The delay is sent twice: in the status details, as the OTLP specification says, and under the key
+    `google.rpc.retryinfo-bin`, where Python's exporter looks for it.
     """
     if response.grpc_code != "UNAVAILABLE":
         return ()

@@ -71,7 +71,10 @@ class _Handlers:
         return message_response(request, reply)
 
     async def json(self, respond: Callable[[Destination, bytes], tuple[object, int]], request: Request) -> Response:
-        """Serve a JSON route of the ingest scope. `respond` returns the response's document and status."""
+        """Serve a JSON route that needs an API key with the `ingest` scope.
+
+        `respond` takes the destination and the request's body, and returns `(value to send as JSON, HTTP status)`.
+        """
         self._context.authorize(request, ["ingest"])
         document, status = await self._process_body(request, "agents", functools.partial(respond, self._destination))
         return Response(to_json(document), status, media_type=JSON)

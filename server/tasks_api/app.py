@@ -73,7 +73,10 @@ class TasksApi(FastAPI):
         return Response(to_json(self.openapi()), media_type=JSON)
 
     async def _wrong_method(self, request: Request, _: Exception) -> Response:
-        """Respond with all of the path's methods. FastAPI's own error names only those of its first route."""
+        """Respond with a 405 error that lists every HTTP method that the path accepts.
+
+        FastAPI's own error lists only the methods of the first route that matches the path.
+        """
         routes = [route for route in (*router.routes, *self.routes) if isinstance(route, Route)]
         matching = [route for route in routes if route.matches(request.scope)[0] is not Match.NONE]
         methods = {method for route in matching for method in route.methods or ()}
