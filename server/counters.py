@@ -43,7 +43,7 @@ logger = logging.getLogger("checkrein.server")
 
 
 class Counters(Service):
-    """The counters of /metrics, kept in the catalog's `daily_sums` table."""
+    """The counters of /metrics, kept in the catalog's `tallies` table."""
 
     @operation("read")
     def totals(self) -> list[tuple[str, Labels, str, float]]:
