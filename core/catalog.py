@@ -36,8 +36,9 @@ class Catalog:
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
-        """Yield a connection that sees one consistent snapshot. A missing workspace reads as empty, and is not
-        created.
+        """Yield a connection that sees one consistent snapshot.
+
+        A missing workspace reads as empty, and is not created.
         """
         if self.path.exists():
             with self._connection() as db, self._transaction(db, "BEGIN"):
@@ -49,14 +50,18 @@ class Catalog:
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
-        """Yield a connection in a transaction that holds the write lock. The changes are on disk when the block
-        ends.
+        """Yield a connection in a transaction that holds the write lock.
+
+        The changes are on disk when the block ends.
         """
         with self._connection() as db, self._write_lock(), self._transaction(db, "BEGIN IMMEDIATE"):
             yield db
 
     def erase_deleted(self) -> None:
-        """Rewrite the file and empty the write-ahead log, because deleted text remains in both until then."""
+        """Remove deleted text from the disk, by rewriting the database file and emptying its write-ahead log.
+
+        A plain DELETE can leave the text in both.
+        """
         with self._connection() as db, self._write_lock():
             db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 
 from ...core.errors import CheckreinError, NotFoundError
+from ...core.jsontext import to_stable_json
 from ...core.service import Service, operation
 from ...tracing.privacy.filters import PrivacyFilter, workspace_filter
 from ...tracing.privacy.rules import pseudonym
@@ -37,7 +38,11 @@ def _priority(memory: Memory, now_ns: int) -> float:
 
 
 def _rank(memories: dict[str, Memory], cosines: dict[str, float], query: RecallQuery) -> list[str]:
-    """Return the ids to recall, the best first. The kinds alternate, so that a tight budget still gets some of each."""
+    """Return the ids of the memories to recall, the best first.
+
+    The list alternates between notes, facts and lessons, so that it still has some of each kind if it is cut short to
+    save tokens.
+    """
     now_ns = query.until_ns or time.time_ns()
     best = sorted(memories, key=lambda id: -cosines[id] - _priority(memories[id], now_ns))
     by_kind = {kind: [id for id in best if memories[id].kind == kind] for kind in MAX_RECALLED}
@@ -47,7 +52,12 @@ def _rank(memories: dict[str, Memory], cosines: dict[str, float], query: RecallQ
 
 
 def _related_facts(facts: dict[str, Memory], cosines: dict[str, float], text: str) -> list[str]:
-    """Return the most similar facts, then those within `HOPS` of their entities or of an entity that `text` names."""
+    """Return the ids of the facts that are relevant to the query `text`.
+
+    The facts most similar to `text` come first. Facts form a graph in which each links two entities, its subject and
+    object. The search follows up to `HOPS` links from the entities of those first facts, and from any entity that
+    `text` mentions.
+    """
     ends = {id: {entity.casefold() for entity in fact.entities} - {USER} for id, fact in facts.items()}
     found = dict.fromkeys([id for id in facts if cosines[id] >= MIN_SEED_COSINE][:SEED_FACTS])
     text = text.casefold()
@@ -161,12 +171,12 @@ class MemoryStore(Service):
     @operation()
     def count_pruned(self, pruning: PruneRequest, trace_ids: list[str]) -> int:
         """Return how many memories the catalog's triggers would delete if these traces were pruned."""
-        owners = json.dumps([pseudonym(user) for user in pruning.users])
+        owners = to_stable_json([pseudonym(user) for user in pruning.users])
         sql = """
             SELECT count(*) FROM memories WHERE trace_id IN (SELECT value FROM json_each(?))
             OR (? AND (? OR owner IN (SELECT value FROM json_each(?))) AND time_ns < coalesce(?, 9e18))
         """
-        values = (json.dumps(trace_ids), not pruning.trace_ids, not pruning.users, owners, pruning.before_ns)
+        values = (to_stable_json(trace_ids), not pruning.trace_ids, not pruning.users, owners, pruning.before_ns)
         with self.catalog.read() as db:
             return int(db.execute(sql, values).fetchone()[0])
 
@@ -175,7 +185,7 @@ def _where_clause(user: str | None, kind: Kind | None, ids: list[str]) -> tuple[
     given = {
         "owner = ?": None if user is None else pseudonym(user),
         "kind = ?": kind,
-        "id IN (SELECT value FROM json_each(?))": json.dumps(ids) if ids else None,
+        "id IN (SELECT value FROM json_each(?))": to_stable_json(ids) if ids else None,
     }
     conditions = {sql: value for sql, value in given.items() if value is not None}
     return " AND ".join(conditions) or "true", list(conditions.values())
@@ -189,7 +199,7 @@ def _row(owner: str, user: str, privacy: PrivacyFilter, indexed: IndexedMemory) 
         memory.kind,
         text,
         memory.importance,
-        json.dumps(entities),
+        to_stable_json(entities),
         memory.agent,
         memory.trace_id,
         memory.time_ns,

@@ -207,7 +207,7 @@ def prepare_target(target: Any, playback: Playback) -> tuple[Any, ExternalModelC
 
 @contextmanager
 def linked_to(source: Trace) -> Iterator[None]:
-    """Make the source's top span current, so that a task that starts in the block links to it."""
+    """Make the root span of `source` the current span, so that a task started in the block links to that trace."""
     context = otel.SpanContext(int(source.trace_id, 16), int(source.top.span.span_id, 16), is_remote=True)
     with otel.use_span(otel.NonRecordingSpan(context), record_exception=False, set_status_on_exception=False):
         yield

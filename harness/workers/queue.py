@@ -1,6 +1,5 @@
 """The queue service as clients use it: submit tasks, and follow their progress."""
 
-import json
 import secrets
 import sqlite3
 import time
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from ...core.access import actor
 from ...core.audit import AuditEvent, append_events, digest
 from ...core.errors import ConflictError, NotFoundError, UnavailableError
-from ...core.jsontext import parse_or_keep, to_json
+from ...core.jsontext import parse_or_keep, to_json, to_stable_json
 from ...core.service import Service, operation
 from ..durable.records import check_not_ended, has_ended
 from ..task import TaskCall
@@ -35,11 +34,11 @@ class TaskQueue(Service):
 
     @operation()
     def submit(self, submission: Submission, key: str | None = None) -> tuple[Task, bool]:
-        """Queue a task durably, and return it with whether it is new.
+        """Store a task in the queue, and return `(task, is_new)`.
 
-        If the idempotency key `key` was used before, the earlier task is returned instead.
+        If the idempotency key `key` was used before, the earlier task is returned and `is_new` is False.
         """
-        request = digest(json.dumps(submission.model_dump(), sort_keys=True))
+        request = digest(to_stable_json(submission.model_dump(), sort_keys=True))
         key = key and digest(key)
         with self.catalog.write() as db:
             if known := db.execute("SELECT * FROM hosted WHERE key = ?", (key,)).fetchone():
@@ -93,7 +92,10 @@ class TaskQueue(Service):
 
     @operation()
     def events(self, trace_id: str, after: int) -> tuple[list[TaskEvent], bool]:
-        """Return a batch of the task's events after the number `after`, and whether they are its last."""
+        """Return `(events, is_final)`: the next batch of the task's events whose number is above `after`.
+
+        `is_final` is True if the task has ended and no more events follow.
+        """
         with self.catalog.read() as db:
             task = rows.find(db, trace_id)
             query = "SELECT * FROM hosted_events WHERE trace_id = ? AND number > ? ORDER BY number LIMIT ?"
@@ -102,7 +104,7 @@ class TaskQueue(Service):
 
     @operation()
     def tasks_with_new_events(self, after: int | None) -> tuple[list[str], int]:
-        """Return the ids of the tasks with an event after the number `after`, and the latest event number."""
+        """Return `(trace_ids, latest)`: the tasks with an event numbered above `after`, and the highest number."""
         with self.catalog.read() as db:
             (latest,) = db.execute("SELECT coalesce(max(number), 0) FROM hosted_events").fetchone()
             found = db.execute("SELECT trace_id FROM hosted_events WHERE number > ?", (after,))
