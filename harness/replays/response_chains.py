@@ -8,6 +8,7 @@ import dataclasses
 import uuid
 from dataclasses import dataclass, field
 
+from ...core.errors import CheckreinError
 from ...core.messages import Message
 from ...tracing.protocols import WireRequest
 from ...tracing.sdk.hooks import HttpCall
@@ -95,7 +96,9 @@ class ResponseChains:
 def with_user_message(call: HttpCall, text: str, index: int | None) -> tuple[HttpCall, int]:
     """Insert a user's message at an index in the body's own list, or at its end. Return the call and the index."""
     written = call.protocol.write_request(WireRequest(call.request.model, [{"role": "user", "content": text}]))
-    key = next(key for key, value in written.items() if value and isinstance(value, list))
+    key = next((key for key, value in written.items() if value and isinstance(value, list)), None)
+    if key is None:
+        raise CheckreinError(f"--instruct needs a list of messages, and {call.request.model} takes only a prompt.")
     items = _listed(call, call.body.get(key) or [])
     index = len(items) if index is None else index
     return dataclasses.replace(call, body=call.body | {key: [*items[:index], *written[key], *items[index:]]}), index

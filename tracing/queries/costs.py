@@ -58,7 +58,8 @@ _COMPLETED = """
     WHERE is_top AND status NOT IN ('suspended', 'incomplete')
 """
 
-_COUNTS = "(call IS NOT NULL OR is_top)"  # the spans that a report counts
+_WAS_REPLAYED = f"purpose IN {(names.REPLAY, names.SHADOW)} AND coalesce(billed_usd, 1) = 0"
+_COUNTS = f"(call IS NOT NULL AND NOT ({_WAS_REPLAYED}) OR is_top)"  # the spans that a report counts
 _HAS_SIDE_PURPOSE = f"purpose IN {names.SIDE_PURPOSES}"
 _SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 

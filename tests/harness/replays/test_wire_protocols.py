@@ -322,6 +322,7 @@ def test_a_live_call_goes_out_as_the_agent_made_it_and_is_billed_once(echo):
 
     fork = replay(recorded(answer), answer, fork=2)
     assert (fork.output, fork.live_calls, len(echo.requests), total().input_tokens) == (200, 1, 3, 300)
+    assert "for 3 model calls" in checkrein("cost").stdout
     assert echo.requests[2] == echo.requests[1] and echo.headers[2].items() == echo.headers[1].items()
 
 
