@@ -27,7 +27,6 @@ from .call_attributes import encode_reply, identity_attributes, reply_attributes
 from .content_switches import are_vectors_switched_off, is_content_switched_off
 from .hooks import HttpCall
 from .observation import purpose_attributes
-from .open_spans import release_parent
 from .task_context import ActiveTask
 
 MAX_VECTOR_BYTES = 128 << 10  # of an embeddings reply that is kept, so that a replay retrieves the same passages
@@ -83,7 +82,7 @@ class CallRecording:
         deliver: Callable[[ReadableSpan, ActiveTask | None], None],
     ) -> None:
         self._call, self._task, self._resource, self._deliver = call, task, resource, deliver
-        self._parent = trace.get_current_span(within)
+        self._parent = trace.get_current_span(within).get_span_context()
         self._attributes, self._overrides = dict(task.inherited if task else purpose_attributes()), overrides
         self._keeps_content = not is_content_switched_off()
         self._status: int | None = None
@@ -117,7 +116,6 @@ class CallRecording:
 
     def on_end(self, error: BaseException | None) -> None:
         if self._status is not None and 300 <= self._status < 400:
-            release_parent(self._parent)
             return  # The request that follows a redirect is the call.
         # A dropped reply ends only when it is collected, which may be much later than its last chunk.
         end_ns = time.time_ns() if error else self._last_ns
@@ -130,7 +128,6 @@ class CallRecording:
             attributes = {key: value for key, value in attributes.items() if not key.startswith(_USAGE_PREFIXES)}
         status = Status()
         if failure is not None:
-            release_parent(self._parent)
             status = Status(StatusCode.ERROR, failure[:_MAX_ERROR_LENGTH] if self._keeps_content else None)
         self._send(genai.without_none(attributes | self._overrides), status, end_ns)
 
@@ -203,8 +200,7 @@ class CallRecording:
             )
 
     def _send(self, attributes: Attributes, status: Status, end_ns: int) -> None:
-        around = self._parent.get_span_context()
-        parent = around if around.is_valid else None
+        parent = self._parent if self._parent.is_valid else None
         # The application may have seeded `random`, which would repeat ids.
         trace_id = parent.trace_id if parent else int.from_bytes(os.urandom(16))
         ids = SpanContext(trace_id, int.from_bytes(os.urandom(8)), False, TraceFlags(TraceFlags.SAMPLED))

@@ -44,7 +44,7 @@ def is_content_switched_off() -> bool:
         any(os.environ.get(name, "").strip().lower() in values for name, values in _SWITCHES.items())
         or _STRANDS_SWITCH in os.environ.get("OTEL_SEMCONV_STABILITY_OPT_IN", "")
         or _openinference_hides(_OPENINFERENCE_OPTIONS)
-        or _loaded("litellm", "turn_off_message_logging") is True
+        or loaded_name("litellm", "turn_off_message_logging") is True
         or _pydantic_ai_hides()
         or _agents_sdk_hides()
         or _openllmetry_hides()
@@ -63,7 +63,7 @@ def note_openinference_config() -> None:
     Instrumentors do not expose their configuration, so it is read from the tracer's frame. It counts for as long as
     its instrumentation keeps it.
     """
-    for frame in _callers():
+    for frame in callers():
         if frame.f_code.co_name == "start_span" and frame.f_globals.get("__name__", "").startswith("openinference."):
             config = frame.f_locals.get("config") or getattr(frame.f_locals.get("self"), "_self_config", None)
             if config is not None:
@@ -78,30 +78,33 @@ def _openinference_hides(options: tuple[str, ...]) -> bool:
 
 def _pydantic_ai_hides() -> bool:
     """Check the settings of the current request, and those of `Agent.instrument_all`."""
-    policy = _loaded("pydantic_ai._instrumentation", "include_content_ctx")
-    candidates = (policy and policy.get(), getattr(_loaded("pydantic_ai", "Agent"), "_instrument_default", None))
+    policy = loaded_name("pydantic_ai._instrumentation", "include_content_ctx")
+    candidates = (policy and policy.get(), getattr(loaded_name("pydantic_ai", "Agent"), "_instrument_default", None))
     return any(getattr(settings, "include_content", True) is False for settings in candidates)
 
 
 def _agents_sdk_hides() -> bool:
     """Check `RunConfig.trace_include_sensitive_data`, which reaches a model only as the argument `tracing`."""
-    if (modes := _loaded("agents", "ModelTracing")) is None:
+    if (modes := loaded_name("agents", "ModelTracing")) is None:
         return False
-    frames = (frame for frame in _callers() if frame.f_code.co_name in _AGENTS_SDK_CALLERS)
+    frames = (frame for frame in callers() if frame.f_code.co_name in _AGENTS_SDK_CALLERS)
     return any(frame.f_locals.get("tracing") is modes.ENABLED_WITHOUT_DATA for frame in frames)
 
 
 def _openllmetry_hides() -> bool:
     """Check `Traceloop.init`'s switch in code."""
-    return getattr(_loaded("traceloop.sdk.tracing.tracing", "TracerWrapper"), "enable_content_tracing", True) is False
+    return (
+        getattr(loaded_name("traceloop.sdk.tracing.tracing", "TracerWrapper"), "enable_content_tracing", True) is False
+    )
 
 
-def _loaded(module: str, name: str) -> Any:
+def loaded_name(module: str, name: str) -> Any:
     """Return a name from a module that the application has imported, or None. Nothing is imported."""
     return getattr(sys.modules.get(module), "__dict__", {}).get(name)
 
 
-def _callers() -> Iterator[FrameType]:
+def callers() -> Iterator[FrameType]:
+    """Yield the frames of the current stack, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         yield frame

@@ -3,16 +3,17 @@
 LangChain's instrumentation does that. Outside a task, the call would otherwise be in two traces, and count twice.
 """
 
-import weakref
 from contextvars import ContextVar
+from typing import cast
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span
 
-from .content_switches import note_openinference_config
+from .content_switches import callers, loaded_name, note_openinference_config
 
 _OPENINFERENCE = "openinference."
+_LANGCHAIN = "openinference.instrumentation.langchain"  # its module and its scope
 _INSTRUMENTATIONS = (
     _OPENINFERENCE,
     "opentelemetry.instrumentation.",
@@ -23,7 +24,6 @@ _INSTRUMENTATIONS = (
 _MAX_OPEN = 16
 
 _open_spans: ContextVar[tuple[Span, ...]] = ContextVar("open_spans", default=())
-_claimed: weakref.WeakSet[trace.Span] = weakref.WeakSet()
 
 
 def note_started(span: Span) -> None:
@@ -40,30 +40,38 @@ def innermost_span(within: Context | None) -> trace.Span:
     """Return the current span, or an instrumentation's open span that began after it in the same trace."""
     current = trace.get_current_span(within)
     latest = next((span for span in reversed(_open_spans.get()) if span.end_time is None), None)
-    if latest is None:
-        return current
-    ids = current.get_span_context()
-    is_inside = latest.get_span_context().trace_id == ids.trace_id and (latest.start_time or 0) >= (
-        getattr(current, "start_time", None) or 0
-    )
-    return latest if is_inside or not ids.is_valid else current
+    return latest if latest and (not current.get_span_context().is_valid or _is_inside(latest, current)) else current
 
 
-def claim_parent(within: Context | None) -> trace.Span:
-    """Return the parent for a model call.
+def parent_of_call(within: Context | None) -> trace.Span:
+    """Return the parent for the span of a model call."""
+    parent, run = innermost_span(within), _langchain_span()
+    if run is None:
+        return parent
+    ids, scope = parent.get_span_context(), getattr(parent, "instrumentation_scope", None)
+    if not ids.is_valid or (scope and scope.name == _LANGCHAIN):
+        return run
+    return run if _is_inside(run, parent) else parent
 
-    For a batch, LangChain starts all the spans and then makes the calls in order. So of several open spans that are
-    alike, each call takes the first that no other call has taken.
+
+def _is_inside(span: trace.Span, other: trace.Span) -> bool:
+    """Return whether `span` began after `other`, in the same trace."""
+    start, other_start = (getattr(each, "start_time", None) or 0 for each in (span, other))
+    return span.get_span_context().trace_id == other.get_span_context().trace_id and start >= other_start
+
+
+def _langchain_span() -> trace.Span | None:
+    """Return OpenInference's span of the LangChain run that is making this call.
+
+    The context does not tell: an async run starts its span in another task, and a batch starts all its spans first.
     """
-    parent = innermost_span(within)
-    if parent is not trace.get_current_span(within) and isinstance(parent, Span):
-        alike = (span for span in _open_spans.get() if (span.name, span.parent) == (parent.name, parent.parent))
-        parent = next((span for span in alike if span.end_time is None and span not in _claimed), parent)
-        _claimed.add(parent)
-    return parent
-
-
-def release_parent(parent: trace.Span) -> None:
-    """Let the retry of a failed call take the same parent."""
-    if isinstance(parent, Span) and parent in _claimed:
-        _claimed.discard(parent)
+    instrumentor = getattr(loaded_name(_LANGCHAIN, "LangChainInstrumentor"), "_instance", None)
+    if getattr(instrumentor, "_tracer", None) is None:
+        return None
+    for frame in callers():
+        if "run_manager" in frame.f_code.co_varnames + frame.f_code.co_cellvars:
+            run_id = getattr(frame.f_locals.get("run_manager"), "run_id", None)
+            if span := run_id and instrumentor.get_span(run_id):  # type: ignore[union-attr]
+                return cast(trace.Span, span)
+    # The request is in a task of its own, as an async stream's is. This gives the span around the model's.
+    return cast(trace.Span | None, loaded_name(_LANGCHAIN, "get_current_span")())

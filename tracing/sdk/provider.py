@@ -30,7 +30,7 @@ from .delivery import collector_outbox, span_outbox, span_without_content, to_sd
 from .hooks import HttpCall, install_hooks, set_recorder
 from .late_reports import mark_late_report
 from .observation import purpose_attributes
-from .open_spans import claim_parent, note_started
+from .open_spans import parent_of_call, note_started
 from .outbox import flush_all, flush_if_stopping, flush_on_sigterm
 from .task_context import ActiveTask, active_task
 
@@ -182,7 +182,7 @@ def make_global() -> None:
 
 def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context | None) -> CallRecording | None:
     """Start the span of a model call, unless a span that starts in this context would not be stored."""
-    setup, parent = tracer_setup(), claim_parent(within)
+    setup, parent = tracer_setup(), parent_of_call(within)
     within = trace.set_span_in_context(parent, within)
     task = setup.recorder.enclosing_task(within)
     is_suppressed = context.get_value(_SUPPRESSED, within) or isinstance(setup.tracer, trace.NoOpTracer)

@@ -48,7 +48,10 @@ def test_langchains_calls_count_once_outside_a_task(model_server):
         async def main():
             await asyncio.gather(model.ainvoke("Oslo?"), model.ainvoke("Bergen?"))
             await create_react_agent(model, []).ainvoke({"messages": ["Oslo?"]})
+            graph = create_react_agent(model, [])
+            [piece async for piece in graph.astream({"messages": ["Oslo?"]}, stream_mode="messages")]
             await model.agenerate(batch)
+            [piece async for piece in model.astream("Oslo?")]
         asyncio.run(main())
         model.generate(batch)
         ask()
@@ -56,7 +59,10 @@ def test_langchains_calls_count_once_outside_a_task(model_server):
     calls = [call for trace in traces for call in trace.model_calls]
     assert [call.facts["sender"] for call in calls] == [names.RECORDER] * len(model_server.requests)
     assert sum(span.kind == "llm" for trace in traces for span in trace.shown_spans) == len(calls)
-    assert "ChatOpenAI" not in checkrein("traces", "show", traces[4].trace_id).stdout
+    graphs = [trace for trace in traces if trace.top.name == "LangGraph"]
+    assert [len(trace.model_calls) for trace in graphs] == [1, 1]
+    tree = checkrein("trace", graphs[0].trace_id).stdout
+    assert (tree.count("chat gpt-5.4"), "ChatOpenAI" in tree) == (1, False)
 
 
 @pytest.mark.slow
