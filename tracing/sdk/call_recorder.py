@@ -4,6 +4,7 @@ The span is built here and handed straight to checkrein's own processor. The app
 it, so its exporters get no text from it, and its sampler and attribute limits cannot cut it.
 """
 
+import functools
 import os
 import re
 import time
@@ -19,7 +20,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from ...core.errors import CheckreinError, describe_exception, warn_once
-from ...core.workspace import current_workspace
+from ...core.workspace import Workspace, current_workspace
 from .. import genai, names
 from ..protocols import UNREADABLE, StreamReader, WireRequest, parse_body
 from ..span import Attributes
@@ -47,8 +48,14 @@ def is_wanted(within: Context, task: ActiveTask | None, overrides: Attributes) -
         return True
     if context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY, within):
         return False
+    return _is_enabled(current_workspace(), int(time.monotonic()))
+
+
+@functools.lru_cache(maxsize=1)
+def _is_enabled(workspace: Workspace, _second: int) -> bool:
+    """Read the setting. That costs a fifth as much as recording a call, so it is done at most once a second."""
     try:
-        return current_workspace().settings.record_model_calls
+        return workspace.settings.record_model_calls
     except CheckreinError:  # The outbox reports bad settings, and holds spans back until they are fixed.
         return True
 

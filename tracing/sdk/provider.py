@@ -30,7 +30,7 @@ from .delivery import collector_outbox, span_outbox, span_without_content, to_sd
 from .hooks import HttpCall, install_hooks, set_recorder
 from .late_reports import mark_late_report
 from .observation import purpose_attributes
-from .open_spans import parent_of_call, note_started
+from .open_spans import note_started, parent_of_call
 from .outbox import flush_all, flush_if_stopping, flush_on_sigterm
 from .task_context import ActiveTask, active_task
 
