@@ -50,7 +50,8 @@ def evaluate(
         Texts, repeatable_option("--prompt", "V", "The prompt to run: NAME@VERSION, NAME@LABEL or a prompt file.")
     ] = None,
     models: Annotated[
-        Texts, repeatable_option("--model", "M", "Use this model instead of the one that the prompt names.")
+        Texts,
+        repeatable_option("--model", "M", "Use this model instead of the agent's. If it calls several, give OLD=NEW."),
     ] = None,
     params: Annotated[
         Texts,

@@ -130,6 +130,11 @@ def _run_spec(run: Run) -> RunSpec:
             f"The run {run.name} does not say what prompt it used, so its change cannot be split into parts. "
             "Make both runs with `checkrein eval`, and add --prompt if the target is not an Agent."
         )
+    if run.info.recipe.changed_requests:
+        raise CheckreinError(
+            f"In the run {run.name}, --model or --param changed the agent's requests, which `blame` cannot revert part "
+            "by part. Pass prompt.model_name and prompt.params to your model client, and make the run again."
+        )
     return run.info.recipe
 
 

@@ -5,7 +5,7 @@ One case passes through these modules, in order:
 1. `evaluation.evaluate` validates the arguments and opens one run for each version.
 2. `session.EvalSession` orders the trials, and `scheduler.run_jobs` starts them within the limits.
 3. `trial_runner.TrialRunner` sets a trial up, calls the target (`target.BoundTarget`) and scores the answer.
-   `outages` decides whether an error was the provider's fault.
+   `outages` decides whether an error was the provider's fault. `request_overrides` applies `--model` and `--param`.
 4. `trial_writer.TrialWriter` stores the trial.
 
 `rescoring.score_run` scores a finished run again, without calling the target.

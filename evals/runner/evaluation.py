@@ -25,8 +25,9 @@ from ..scorers import Scorer
 from ..scorers.registry import ScorerRef, scorers_named
 from ..scorers.scoring import check_cases, has_expected
 from ..tables import Source
+from .request_overrides import UntestedError
 from .scheduler import JobLimits, check_positive
-from .session import EvalSession, RunEstimate, UntestedError
+from .session import EvalSession, RunEstimate
 from .target import TargetRef, every_version
 from .trial_runner import Setup, TrialRunner
 from .trial_writer import OpenRun, close_runs, open_runs, run_spec
@@ -64,8 +65,9 @@ def evaluate(
             `deps`, `variables`, `user`, `metadata`, `history` and `conversation` by name.
         dataset: The cases: the path of a file, a list of dicts, or a DataFrame.
         prompt: The prompt version to test, such as `"support@1.1.0"`, or a list of them.
-        model: A model that overrides the prompt's, or a list of them.
-        params: Model parameters that override the prompt's, or a list of such dicts.
+        model: A model that overrides the prompt's, or the one that a function names in its requests, or a list of them.
+            If a function calls several, `"OLD=NEW"` says which to replace.
+        params: Model parameters that override the prompt's, or those in a function's requests, or a list of such dicts.
         scorers: One scorer or several. Each is a built-in name such as `"exact"`, `"judge:RUBRIC"`,
             `"file.py:function"`, a function, or a `Scorer`. The first gives the primary score. Defaults to `"exact"` if
             any case has an expected value, else `"completed"`.
@@ -101,6 +103,7 @@ def evaluate(
     check_cases(chosen, data.cases)
     runner = TrialRunner(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
     versions = every_version([ref and resolve(ref) for ref in _as_list(prompt)], _as_list(model), _as_list(params))
+    versions = [runner.target.without_pairs(version) for version in versions]
     earlier = None if baseline is None else load_run(baseline)
     if earlier:
         _check_baseline(earlier, data, chosen[0])

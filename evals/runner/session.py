@@ -22,6 +22,7 @@ from ..runs.run import Run
 from ..runs.trial import NOT_RUN, Trial
 from ..scorers.scoring import SCORER_FAILED, score_names
 from ..statistics.sequential import EProcess
+from .request_overrides import UntestedError
 from .scheduler import JobLimits, run_jobs
 from .trial_runner import Attempt, TrialJob, TrialRunner
 from .trial_writer import OpenRun, TrialWriter
@@ -30,10 +31,6 @@ LARGE_RUN = 200  # from this many trials on, the first ones are used to estimate
 ESTIMATE_TRIALS = 20
 TRIALS_BEFORE_CHECK = 25  # completed trials before the target must have asked for its prompt; not every case needs it
 HARM_THRESHOLD = 100  # an e-value, so an equally good candidate is stopped at most 1% of the time
-
-
-class UntestedError(CheckreinError):
-    """The target ignored the prompt, model or parameters under test, so the results say nothing about them."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +99,7 @@ class EvalSession:
             after = 1 if run.is_new and not self.limits.stopped else TRIALS_BEFORE_CHECK
             self._check_asked(run, after)
             self._check_settings(run, after)
+            self._check_overrides(run, after, is_final=run.is_new and not self.limits.stopped)
 
     def _jobs(self) -> list[TrialJob]:
         """Return the missing trials in the order to run them.
@@ -149,6 +147,10 @@ class EvalSession:
             self._asked.add(run.info.name)
         self._completed[run.info.name] += trial.outcome == "completed"
         self._check_asked(run, after=TRIALS_BEFORE_CHECK)
+        self._check_overrides(run, after=TRIALS_BEFORE_CHECK, is_final=False)
+        if run.bound.overrides.has_changed and run.info.recipe and not run.info.recipe.changed_requests:
+            recipe = dataclasses.replace(run.info.recipe, changed_requests=True)
+            run.info = dataclasses.replace(run.info, recipe=recipe)
         if run.bound.prompt and attempt.asked and attempt.trace:
             used = settings_used(run.bound.prompt, [attempt.trace], run.info.settings_used)
             run.info = dataclasses.replace(run.info, settings_used=used)
@@ -171,6 +173,32 @@ class EvalSession:
                 f"In {plural(completed, 'trial')}, {run.bound.name} never asked for the prompt {prompt.name}, so "
                 f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time the target runs, '
                 "not once on import."
+            )
+
+    def _check_overrides(self, run: OpenRun, after: int, is_final: bool) -> None:
+        """Raise `UntestedError` if `--model` or `--param` has reached none of a function's requests.
+
+        An agent may call a model only in rare cases, so an `OLD` that is missing is only noted until the run is whole.
+        """
+        overrides = run.bound.overrides
+        if run.bound.prompt and not overrides.has_pairs:
+            return  # the function may get them through its prompt, which `_check_settings` covers
+        if (completed := self._completed[run.info.name]) < after:
+            return
+        if (reason := overrides.unused()) and not overrides.called:
+            raise UntestedError(
+                f"{reason} They reach the requests that {run.bound.name} sends from this process, in a protocol that "
+                "checkrein records. If it runs an Agent, make that the target, or add --prompt."
+            )
+        if reason and is_final:
+            raise UntestedError(reason)
+        if reason:
+            self._warn_once(f"unused {run.info.name}", f"After {plural(completed, 'trial')}: {reason}")
+        elif overrides.params and not overrides.has_pairs and len(called := sorted(overrides.called)) > 1:
+            self._warn_once(
+                "several models",
+                f"--param is applied to every model that {run.bound.name} calls: {', '.join(called)}. "
+                f"To apply it to one, add --model {called[0]}={called[0]}.",
             )
 
     def _check_settings(self, run: OpenRun, after: int) -> None:

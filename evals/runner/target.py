@@ -25,7 +25,7 @@ from ...harness.targets import named_arguments
 from ...tracing import names
 from ...tracing.sdk.provider import make_global
 from ...tracing.sdk.tasks import TracedTask, set_task_attributes
-from ...versions import resolve, under_test
+from ...versions import ModelOverrides, resolve, under_test
 from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting
 from ..datasets.dataset import Case
@@ -66,8 +66,17 @@ class VersionSpec:
         return "+".join(self.parts)
 
     def applied_to(self, prompt: Prompt) -> Prompt:
-        """Return the prompt with this version's model and parameters."""
+        """Return the prompt with this version's model and parameters. `OLD=NEW` applies to requests instead."""
+        if self.overrides().has_pairs:
+            return prompt
         return dataclasses.replace(prompt, model=self.model_name or prompt.model, params=prompt.params | self.params)
+
+    def overrides(self) -> ModelOverrides:
+        """Return what to change in a function's requests. A `Model` object has an address of its own, so it cannot."""
+        overrides = ModelOverrides(self.model if isinstance(self.model, str) else None, self.params)
+        if self.prompt and self.prompt.model:
+            overrides.restrict_to(self.prompt.model)
+        return overrides
 
 
 def every_version(
@@ -106,6 +115,7 @@ class BoundTarget:
     is_agent: bool = False
     as_written: Prompt | None = None  # a function's prompt, before --model and --param changed it
     settings: Any = None  # everything visible that affects its answers, for the run's fingerprint
+    overrides: ModelOverrides = field(default_factory=ModelOverrides)  # applied to a function's requests
 
     async def answer(self, case: Case, deps: Any, outputs: list[Any]) -> None:
         """Run the case as one trace, and append the answer to each turn to `outputs`.
@@ -189,10 +199,10 @@ class Target:
         """Bind the target to a version. Raise `CheckreinError` for any problem that shows before a model is called."""
         if isinstance(self.target, Agent):
             return _bind_agent(self.target, version, cases)
-        if version.prompt is None and version.parts:
+        if version.prompt is None and isinstance(version.model, Model):
             raise CheckreinError(
-                f"--model and --param need --prompt, because the function {self.name} can only receive them through "
-                "the prompt that it gets from get_prompt, as prompt.model and prompt.params."
+                f"The function {self.name} calls models with its own client, so it cannot use a Model object. "
+                f'Give the name, as in model="{version.model_name}".'
             )
         make_global()  # so that any instrumentation's spans land in the trial's trace
         takes = _accepted_arguments(self.target, self.name)
@@ -202,7 +212,23 @@ class Target:
                 "Give it a parameter `history` (the messages so far) or `conversation` (an id)."
             )
         prompt = version.prompt and version.applied_to(version.prompt)
-        return BoundTarget(self.name, self.target, takes, prompt, as_written=version.prompt, settings=prompt)
+        return BoundTarget(
+            self.name, self.target, takes, prompt, False, version.prompt, prompt, overrides=version.overrides()
+        )
+
+    def without_pairs(self, version: VersionSpec) -> VersionSpec:
+        """Return the version with `NEW` for `OLD=NEW` if the target is an Agent, whose model is known in advance."""
+        agent = self.target
+        if not (isinstance(agent, Agent) and isinstance(version.model, str) and version.overrides().has_pairs):
+            return version
+        prompt = version.prompt or (resolve(agent.prompt) if agent.prompt else None)
+        own = VersionSpec(model=agent.model).model_name or (prompt.model if prompt else None)
+        if "," in version.model or not (new := version.overrides().replacement(own)):
+            raise CheckreinError(
+                f"--model {version.model} names a model other than that of the agent {agent.name}, which is "
+                f"{own or 'not set'}. For an Agent, give --model NEW, or change its other models in a prompt version."
+            )
+        return dataclasses.replace(version, model=new)
 
     def check_models(self, versions: Sequence[VersionSpec]) -> None:
         """Raise `CheckreinError` if the versions differ in a model that `Agent(model=...)` overrides."""

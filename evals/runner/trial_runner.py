@@ -25,6 +25,7 @@ from ..runs.trial import NOT_RUN, Outcome, Trial
 from ..scorers import Scorer
 from ..scorers.scoring import score_trial
 from . import outages
+from .request_overrides import overriding
 from .scheduler import JobUsage
 from .target import BoundTarget, NotCompletedError, Target, TargetRef
 
@@ -140,6 +141,7 @@ class TrialRunner:
             running_as(
                 "eval", whole_process=not target.is_agent, allowed=self._allow, stand_ins=self._stand_ins
             ) as mode,
+            overriding(target.overrides, observation) if target.overrides else nullcontext(),
         ):
             began, limit = time.perf_counter(), asyncio.timeout(self.timeout)
             try:

@@ -77,6 +77,7 @@ class RunSpec:
     scorers: dict[str, str]  # by scorer name
     setup: str | None
     stand_ins: dict[str, str]  # by tool name
+    changed_requests: bool = False  # whether `--model` or `--param` changed a request that the target had made
 
 
 @dataclass(frozen=True)

@@ -273,7 +273,7 @@ def test_a_conversation_is_one_trial_and_its_worst_turn_counts(target):
         (plain, {"dataset": [{"turns": TURNS}]}, "parameter `history`"),
         (lambda question, other: 1, {}, "missing a required argument: 'other'"),
         (3, {}, "cannot be called"),
-        (plain, {"model": "gpt-4o"}, "need --prompt"),
+        (plain, {"model": "gpt-4o"}, "--model changed nothing"),
         (plain, {"repeats": 0}, "above 0"),
         (plain, {"max_cost": float("nan")}, "above 0"),
         (plain, {"setup": lambda: 1}, r"def setup\(case\)"),

@@ -1,0 +1,65 @@
+"""Applies a version's `--model` and `--param` to the model calls of one trial, and to no other call in the process."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ...core.errors import CheckreinError, warn_once
+from ...core.jsontext import to_json
+from ...tracing import names
+from ...tracing.protocols import WireFault
+from ...tracing.sdk.hooks import Forward, HttpCall, HttpReply, handling, install_hooks
+from ...tracing.sdk.observation import Observation, current_observation
+from ...tracing.sdk.task_context import active_task
+from ...versions import ModelOverrides
+
+
+class UntestedError(CheckreinError):
+    """The prompt, model or parameters under test did not reach the target's calls, so the results say nothing."""
+
+
+@dataclass
+class _OverriddenTrial:
+    overrides: ModelOverrides
+    refusal: CheckreinError | None = None  # kept because the agent may catch the error that it gets
+
+
+_trials: dict[int, _OverriddenTrial] = {}  # by the id of the list that collects the trial's spans
+
+
+@contextmanager
+def overriding(overrides: ModelOverrides, observation: Observation) -> Iterator[None]:
+    """Apply the overrides to the calls of the tasks that `observation` collects.
+
+    Raises:
+        UntestedError: At the end of the block, if a call could not be changed as asked. That call was not sent.
+    """
+    install_hooks()
+    trial = _trials[id(observation.spans)] = _OverriddenTrial(overrides)
+    try:
+        with handling(_handle, whole_process=True):
+            yield
+    finally:
+        del _trials[id(observation.spans)]
+        if trial.refusal:
+            raise UntestedError(str(trial.refusal))
+
+
+def _handle(call: HttpCall) -> HttpReply | Forward | None:
+    """Find the trial from the call's own context, since a thread may get the handler of any running trial."""
+    task, observation = active_task(), current_observation()
+    trial = _trials.get(id(task.collected if task else observation and observation.spans))
+    if trial is None:
+        if not (task or observation) and call.protocol.operation == "chat":
+            warn_once(
+                "A model call was made outside any task, so --model and --param were not applied to it. If the target "
+                "made it on a thread of its own, start that thread with contextvars.copy_context().run."
+            )
+        return None
+    try:
+        changed = trial.overrides.apply(call)
+    except CheckreinError as error:
+        trial.refusal = trial.refusal or error
+        headers, body = call.protocol.write_error(WireFault(str(error), status=400))  # no SDK retries this status
+        return HttpReply(to_json(body).encode(), 400, headers=headers, attributes={names.BILLED_USD: 0.0})
+    return None if changed is call else Forward(changed)
