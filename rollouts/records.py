@@ -6,7 +6,9 @@ Checks and decisions are stored as JSON, and appear in `--json` output, so their
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..core.times import format_timestamp, parse_time_zone
 from ..versions.arms import Rollout
+from ..versions.controller_launch import UNCONTROLLED
 from .plan import RolloutPlan
 
 Action = Literal["started", "ramped", "alarm", "ready", "promoted", "rolled_back", "finished"]
@@ -102,8 +104,14 @@ class RolloutStatus:
     decisions: list[Decision]  # oldest first
     revision: int = 0  # counts changes, for optimistic locking; see `tables.claim`
     has_open_tasks: bool = False  # whether any task awaits a control step
+    uncontrolled_ns: int | None = None  # when a task last got no arm because nothing controlled the canary
 
     @property
     def reason(self) -> str:
         """The explanation of the current state: the latest check's while running, and then the final decision's."""
-        return self.latest.reason if self.rollout.state == "running" else self.decisions[-1].reason
+        if self.rollout.state != "running":
+            return self.decisions[-1].reason
+        if self.uncontrolled_ns is None:
+            return self.latest.reason
+        when = format_timestamp(self.uncontrolled_ns, parse_time_zone("UTC"))
+        return f"Tasks got no arm, most recently at {when} UTC. {UNCONTROLLED} {self.latest.reason}"

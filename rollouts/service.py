@@ -1,6 +1,7 @@
 """The service that starts, checks, promotes and rolls back rollouts."""
 
 import contextlib
+import dataclasses
 import functools
 import sqlite3
 import time
@@ -13,7 +14,7 @@ from ..core.errors import CheckreinError
 from ..core.jsontext import from_json
 from ..core.service import Service, operation
 from ..core.workspace import current_workspace
-from ..versions.controller_launch import control_lock
+from ..versions.controller_launch import control_lock, uncontrolled_ns
 from . import tables
 from .plan import RolloutPlan
 from .records import CONTROLLER, RolloutCheck, RolloutStatus
@@ -34,14 +35,18 @@ class Rollouts(Service):
     @operation("read")
     def status(self, name: str) -> RolloutStatus:
         with self.catalog.read() as db:
-            return tables.find_status(db, name)
+            return self._with_refusals(tables.find_status(db, name))
 
     @operation("read")
     def statuses(self, only_running: bool = False) -> list[RolloutStatus]:
         """Return all rollouts, newest first."""
         with self.catalog.read() as db:
             query = "SELECT * FROM rollouts WHERE state = 'running' OR NOT ? ORDER BY rowid DESC"
-            return [tables.to_status(db, row) for row in db.execute(query, (only_running,)).fetchall()]
+            rows = db.execute(query, (only_running,)).fetchall()
+            return [self._with_refusals(tables.to_status(db, row)) for row in rows]
+
+    def _with_refusals(self, status: RolloutStatus) -> RolloutStatus:
+        return dataclasses.replace(status, uncontrolled_ns=uncontrolled_ns(self.workspace, status.rollout.id))
 
     @operation("read")
     def history(self, name: str) -> list[RolloutCheck]:

@@ -1,8 +1,10 @@
 """Starts the background rollout controller, `rollouts.controller`, when no server controls the workspace.
 
-The controller runs in its own process, which outlives the agent.
+The controller runs in its own process, which outlives the agent. checkrein-sdk has no controller, so there an agent
+only checks that one is running.
 """
 
+import contextlib
 import functools
 import logging
 import os
@@ -10,16 +12,24 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..core.backend import Backend
+from ..core.distribution import IS_SDK_ONLY
+from ..core.errors import warn_once
 from ..core.files import file_mode
+from ..core.forks import delay_forks
 from ..core.workspace import Workspace
 
 MODULE = "checkrein.rollouts.controller"
 PROBE_SECONDS = 2  # between two checks for a running controller
 START_SECONDS = 10  # the time that a new controller gets to take the lock, and the backoff after a failure
+UNCONTROLLED = (
+    "The agent has only checkrein-sdk, and nothing controls this workspace, so a harmful candidate could not be rolled "
+    "back. Run `checkrein serve` on the workspace, or install checkrein beside the agent."
+)
 
 logger = logging.getLogger("checkrein")
 
@@ -31,7 +41,47 @@ def control_lock(workspace: Workspace) -> BaseFileLock:
 
 def ensure_controller(backend: Backend) -> None:
     """Start a controller unless one is running or the backend is a server. Cheap enough to call in every task."""
-    backend.maintain(lambda workspace: _starter(workspace, os.getpid()).start_if_needed())
+    if not IS_SDK_ONLY:
+        backend.maintain(lambda workspace: _starter(workspace, os.getpid()).start_if_needed())
+
+
+def may_assign(backend: Backend, rollout_id: str) -> bool:
+    """Return whether something controls a canary, so that a task may get an arm. If not, record that for its status."""
+    if not IS_SDK_ONLY:
+        return True
+    period = int(time.monotonic() / PROBE_SECONDS)
+    return backend.maintain(lambda workspace: _probe(workspace, rollout_id, period)) is not False
+
+
+def uncontrolled_ns(workspace: Workspace, rollout_id: str) -> int | None:
+    """Return about when `may_assign` last refused a task, or None if it never has, or has accepted one since."""
+    try:
+        return _refusal_stamp(workspace, rollout_id).stat().st_mtime_ns
+    except OSError:
+        return None
+
+
+def _refusal_stamp(workspace: Workspace, rollout_id: str) -> Path:
+    return workspace.home / f"uncontrolled-{rollout_id}.stamp"
+
+
+@functools.lru_cache(maxsize=64)
+def _probe(workspace: Workspace, rollout_id: str, _period: int) -> bool:
+    """Return whether a server or a controller holds the lock. The period makes a cached result expire."""
+    mode, stamp, is_held = file_mode(workspace.home), _refusal_stamp(workspace, rollout_id), False
+    # Agents take turns, or one would take another's probe for a controller.
+    with contextlib.suppress(OSError), delay_forks(), FileLock(workspace.home / "probe.lock", timeout=1, mode=mode):
+        try:
+            with control_lock(workspace):
+                pass
+        except Timeout:
+            is_held = True
+            stamp.unlink(missing_ok=True)
+        else:
+            stamp.touch(mode)
+    if not is_held:
+        warn_once(f"checkrein gives no task an arm of the canary. {UNCONTROLLED}")
+    return is_held
 
 
 class _Starter:

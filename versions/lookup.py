@@ -22,7 +22,7 @@ from ..tracing.sdk.outbox import Outbox
 from ..tracing.sdk.task_context import active_task
 from ..tracing.sdk.tasks import set_task_attributes
 from .arms import Assignment, assign, is_shadowed, takes_part
-from .controller_launch import ensure_controller
+from .controller_launch import ensure_controller, may_assign
 from .files import read_prompt_file
 from .prompt import UNNAMED, Prompt, pin_blocks
 from .registry import PromptRegistry, split_ref
@@ -166,6 +166,8 @@ def _enter_rollout(route: VersionRoute) -> Prompt:
         set_task_attributes({names.SHADOWED: rollout.id} if is_shadowed(rollout, trace_id) else {})
         return route.prompt
     if attributes.get(names.ROLLOUT) != rollout.id:
+        if not may_assign(task.backend, rollout.id):
+            return route.prompt
         assignment = assign(rollout, trace_id, attributes.get(names.USER), attributes.get(names.CONVERSATION))
         _record_assignment(task.backend, assignment)
         set_task_attributes(assignment.attributes)

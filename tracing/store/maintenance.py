@@ -15,6 +15,7 @@ from collections.abc import Iterable
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from ...core.distribution import IS_SDK_ONLY
 from ...core.workspace import Workspace
 from ..storage.checksums import check_is_due
 from ..storage.manifest import Backlog, Segment, compaction_is_due
@@ -100,5 +101,8 @@ def background_maintenance(workspace: Workspace) -> BackgroundMaintenance:
 
 @functools.cache
 def _can_run_maintenance() -> bool:
-    """Return whether the libraries that maintenance needs are installed, without importing them."""
-    return all(map(importlib.util.find_spec, ("duckdb", "numpy", "pyarrow")))
+    """Return whether the libraries that maintenance needs are installed, without importing them.
+
+    Beside checkrein-sdk they would be the application's own, in any version.
+    """
+    return not IS_SDK_ONLY and all(map(importlib.util.find_spec, ("duckdb", "numpy", "pyarrow")))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Protocol
 
+from ...core.distribution import IS_SDK_ONLY, FullPackageError
 from ...core.errors import CheckreinError, missing_extra
 from ...core.workspace import Workspace
 from ..clickhouse.address import STORE_VARIABLE, store_url
@@ -91,6 +92,8 @@ def storage_of(workspace: Workspace) -> Storage:
 
 def open_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
     """Return the storage at a ClickHouse URL. Raise CheckreinError if the `clickhouse` extra is not installed."""
+    if IS_SDK_ONLY:
+        raise FullPackageError(f"The store in {STORE_VARIABLE}")
     try:
         from ..clickhouse.storage import ClickHouseStorage
     except ModuleNotFoundError as error:
