@@ -44,7 +44,7 @@ class Agent(BaseAgent):
             `instructions`.
         fallback_prompt: A prompt file to use if the registry cannot be reached and this process has never reached it.
         instructions: A prompt template, for an agent that has no `prompt`.
-        model: A model or its name, such as `openai:gpt-4o-mini`. It overrides the model that the prompt names.
+        model: A model or its name, such as `openai:gpt-6-luna`. It overrides the model that the prompt names.
         tools: Functions, MCP servers, and other agents to offer as sub-agents.
         allow_tools: The names of the tools to offer, a mapping from user to such names, or a function that takes any of
             `user` and `metadata` and returns them. A name may contain `*`, and the user `"*"` is the default.
@@ -276,7 +276,7 @@ class Agent(BaseAgent):
         if model is None:
             raise CheckreinError(
                 f"The agent {self.name} has no model. Name one in its prompt's front matter or in Agent(model=...), "
-                "such as openai:gpt-4o-mini."
+                "such as openai:gpt-6-luna."
             )
         return [model_named(each) if isinstance(each, str) else each for each in (model, *self.fallback_models)]
 

@@ -31,7 +31,7 @@ def demo(
     no_traffic: Annotated[bool, typer.Option("--no-traffic", help="Skip the shadow and canary rollouts.")] = False,
     model: Annotated[
         str | None,
-        typer.Option(metavar="M", help="Use a real model, such as openai:gpt-4o-mini, instead of the simulated one."),
+        typer.Option(metavar="M", help="Use a real model, such as openai:gpt-6-luna, instead of the simulated one."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

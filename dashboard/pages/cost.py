@@ -225,7 +225,7 @@ def _draw_what_if(task_filter: Filter) -> None:
     show(heading("What would another model cost?"))
     box, result = st.columns([1, 3], vertical_alignment="bottom")
     with box:
-        model = view.text_input("Model", "what_if", "Such as gpt-4o-mini").strip()
+        model = view.text_input("Model", "what_if", "Such as gpt-6-luna").strip()
     if not model:
         return
     with result:

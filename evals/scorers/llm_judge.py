@@ -145,7 +145,7 @@ class Judge:
         if (chosen := model or own.model or settings.model) is None:
             raise CheckreinError(
                 f"The judge of {self.rubric.name} has no model. Name one in checkrein.toml:\n"
-                '[judge]\nmodel = "openai:gpt-4o-mini"\nor in CHECKREIN_JUDGE__MODEL, or in the rubric\'s front matter.'
+                '[judge]\nmodel = "openai:gpt-6-luna"\nor in CHECKREIN_JUDGE__MODEL, or in the rubric\'s front matter.'
             )
         grading = grading_prompt(self.rubric, {**settings.params, **own.params, **(params or {})})
 

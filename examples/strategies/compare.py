@@ -1,7 +1,7 @@
 """Is reflecting or voting worth its cost? Run this, and then `checkrein dashboard` in the same folder.
 
 python compare.py                       # on the scripted model in agent.py
-python compare.py openai:gpt-4o-mini    # on a real one
+python compare.py openai:gpt-5.4-mini    # on a real one
 """
 
 import sys

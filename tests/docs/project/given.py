@@ -10,7 +10,7 @@ def my_framework(instructions, question, model, **params):
 
 
 def my_agent(question):
-    return my_framework("Be brief.", question, "openai:gpt-4o-mini")
+    return my_framework("Be brief.", question, "openai:gpt-6-luna")
 
 
 def rate_answer(output):
