@@ -80,7 +80,8 @@ ScoreOption = Annotated[
 class ResultWriter:
     """Prints results, writes report files, and sets the exit status from the gate.
 
-    Create it before any work starts: it validates the options, so a mistake in one costs nothing.
+    The constructor validates the options. Create the writer before running any trials, so that a mistyped option is
+    reported before any money is spent.
     """
 
     def __init__(
@@ -106,11 +107,19 @@ class ResultWriter:
 
     @property
     def needs_comparison(self) -> bool:
-        """Whether the options need a baseline. Floors alone can be checked on a single run."""
+        """Whether the gate and report options need a baseline run to compare with.
+
+        `--max-cost-ratio` and `--max-latency-ratio` always need one. `--gate` and `--junit` need one unless a floor (a
+        minimum for a score's mean) is given, because a floor can be checked on a single run.
+        """
         return bool(self.rules.ratios or ((self._is_gated or self._junit) and not self.rules.floors))
 
     def deliver(self, results: Sequence[Comparison | Run]) -> None:
-        """Print and save the results. Exit with 1 if any fails the gate, or else with 3 if any is undecided."""
+        """Print the results, and write the requested report files.
+
+        If a gate applies, exit with status 1 when any result fails it, or with status 3 when none fails but one is
+        undecided.
+        """
         from ..evals.comparisons import junit
         from ..evals.reports import html, markdown
 

@@ -26,7 +26,7 @@ _CAUSES = {
 
 
 def show_against(path: Path, mapping: dict[str, str], trace_filter: Filter, as_csv: bool, as_json: bool) -> None:
-    """Compare the bill at `path` with the traces that match the filter, and print the gaps."""
+    """Print how the costs in the provider's bill at `path` differ from those of the traces matching `trace_filter`."""
     found = compare_with_bill(path, mapping, trace_filter)
     if found.outdated_spans:
         note(outdated_sentence(found.outdated_spans))
@@ -75,7 +75,7 @@ def _show_gaps(found: BillComparison) -> None:
 
 
 def _notes(found: BillComparison) -> Iterator[str]:
-    """Yield the notes that follow the table."""
+    """Yield the notes to print below the table of cost differences, such as a warning about calls with no price."""
     total = found.total
     if len(found.gaps) > MAX_TABLE_ROWS:
         yield f"Showing the {MAX_TABLE_ROWS} largest of {count(len(found.gaps))} gaps. Use --csv or --json for all."

@@ -50,7 +50,7 @@ def make_filter(
     status: str | None,
     scores: list[str] | None,
 ) -> Filter:
-    """Build a `Filter` from the values of the options above."""
+    """Build a trace `Filter` from the values of the command-line options, such as `--since` and `--where`."""
     from ..core.times import parse_month, parse_time_zone, parse_user_time
     from ..tracing.queries.records import Filter, ScoreBound, parse_where
 

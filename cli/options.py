@@ -78,7 +78,10 @@ ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How ma
 
 
 def confirm_cost(estimate: RunEstimate) -> bool:
-    """Return whether to proceed. Asks only at a terminal, and only for an estimate above `ASK_ABOVE_USD`."""
+    """Ask the user whether to continue a run at its estimated cost, and return the answer.
+
+    Return True without asking if the estimate is unknown or at most `ASK_ABOVE_USD`, or if stdin is not a terminal.
+    """
     return (estimate.cost_usd or 0) <= ASK_ABOVE_USD or not sys.stdin.isatty() or typer.confirm("Continue?", err=True)
 
 
@@ -87,7 +90,11 @@ def parse_stand_ins(given: Texts) -> dict[str, str]:
 
 
 def parse_pairs(flag: str, given: Texts, example: str) -> list[tuple[str, str]]:
-    """Split each `KEY=VALUE` given to `flag`. The error for a malformed one shows `example`."""
+    """Split the `KEY=VALUE` strings in `given` into `(key, value)` tuples.
+
+    A malformed string raises `CheckreinError`, whose message names the option `flag` and shows `example` as a valid
+    value.
+    """
     parts = [text.partition("=") for text in given or ()]
     if bad := [key + sign + value for key, sign, value in parts if not key or not value]:
         raise CheckreinError(f"{flag} {bad[0]} needs a name and a value. Write it as {flag} {example}.")

@@ -67,9 +67,10 @@ def _prepare_shadow_work(
     allow: list[str],
     allow_hosts: list[str],
 ) -> Callable[[str], RolloutStatus]:
-    """Validate the shadow options and load the user's code, so that mistakes show before a rollout starts.
+    """Validate the shadow options and load the user's code, so that mistakes are reported before a rollout starts.
 
-    Return a function that takes a rollout's name, and then shadows stored traces and grades pairs for it.
+    Return a function that does the work, given a rollout's name. It runs the candidate on the inputs of stored traces
+    (if `target` is given), grades the pairs of production and candidate answers, and returns the rollout's status.
     """
     from ..core.times import parse_time_zone, parse_user_time
     from ..harness.shadow.stored import StoredShadowRunner
@@ -292,7 +293,11 @@ def _parse_shares(text: str) -> list[float]:
 
 
 def _keep_controlled(status: RolloutStatus) -> None:
-    """Start a local controller if tasks are waiting to be evaluated, or a recent decision is due to a webhook."""
+    """Start the background rollout controller if this rollout has work for it.
+
+    It has work if tasks are waiting to be evaluated, or if a webhook is configured and the latest decision is so recent
+    that its alert may still be unsent.
+    """
     from ..core.backend import current_backend
     from ..rollouts.alerts.webhooks import channels
     from ..versions.controller_launch import ensure_controller

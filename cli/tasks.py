@@ -165,7 +165,7 @@ def instruct(
 
 
 def _requeue(trace_id: str, as_json: bool) -> None:
-    """Put a hosted task back in the queue, since only a worker may run it."""
+    """Resume a task that was submitted to the server, by putting it back in the queue. Only a worker may run it."""
     from ..core.backend import use
     from ..harness.workers.queue import TaskQueue
 
@@ -218,7 +218,11 @@ def _print_decision(word: str, trace_id: str, question: Question, edited: str | 
 
 
 def _how_to_resume(prefix: str) -> str:
-    """Return a hint with the resume command. Its id is long enough for a key that has only the `ingest` scope."""
+    """Return a hint that shows the `checkrein resume` command for the task whose trace id starts with `prefix`.
+
+    The command has 12 characters of the id, which is enough to look the task up even with an API key that has only the
+    `ingest` scope.
+    """
     from ..core.backend import use
     from ..harness.durable.admin import TaskAdmin
 

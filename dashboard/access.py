@@ -29,7 +29,7 @@ _PUBLIC_FOLDER = "/static/"
 
 
 def admit() -> bool:
-    """Return whether the visitor may read. If not, draw the sign-in form."""
+    """Return whether the visitor may view the dashboard. If not, also draw the sign-in form."""
     if not _requires_keys():
         return True
     try:
@@ -54,9 +54,13 @@ def key_in_cookies(cookies: Mapping[str, str]) -> str:
 
 @contextmanager
 def as_visitor(secret: str, *, to_change: bool = False) -> Iterator[None]:
-    """Run the block with a visitor's key. The key is looked up each time, so revoking it ends its sessions.
+    """Run the `with` block with the permissions of the visitor's API key, `secret`.
 
-    A dashboard of a remote server has no sign-in. That server checks the key of this process, here and on each call.
+    Raise `AccessError` if the key lacks the `read` scope, or the `admin` scope when `to_change` is set. The key is
+    looked up on every use, so revoking it locks out visitors who are already signed in.
+
+    A dashboard that shows a remote server's data has no sign-in, so `secret` is empty. The server then checks the
+    dashboard process's own key, both here and on each later call.
     """
     if _requires_keys() and not secret:
         raise AccessError("Sign in with an API key.")
@@ -66,7 +70,7 @@ def as_visitor(secret: str, *, to_change: bool = False) -> Iterator[None]:
 
 
 def check_reader(secret: str) -> None:
-    """Raise unless the backend is reachable and this key may read."""
+    """Raise unless the backend is reachable and the API key `secret` has the `read` scope."""
     with as_visitor(secret):
         pass
 
@@ -76,7 +80,11 @@ def _requires_keys() -> bool:
 
 
 def _cookie_name() -> str:
-    """Return the cookie's name. It holds the port, because the dashboards on one host share their cookies."""
+    """Return the name of the session cookie.
+
+    The name includes the port. Browsers share cookies between the ports of a host, so two dashboards would otherwise
+    overwrite each other's cookie.
+    """
     return f"checkrein_session_{st.get_option('server.port')}"
 
 
@@ -98,9 +106,9 @@ def _show_sign_in() -> None:
 
 
 class RequireKey(BaseHTTPMiddleware):
-    """Middleware that refuses all but the public paths unless the visitor may read.
+    """Middleware that refuses HTTP requests from visitors without read access, except for the sign-in form's files.
 
-    Pages are served over a WebSocket, and do their own check.
+    It does not cover the content of pages, which travels over a WebSocket. `admit` checks access to that.
     """
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:

@@ -1,7 +1,8 @@
-"""Buttons that change things. Each click acts once, on what the page showed, and a notice reports its result.
+"""Buttons that change stored data. Each click takes effect once, and a notice on the page reports its result.
 
-Streamlit reruns the script on each click, and abandons that run on the next click. So a click is handled in a callback,
-which belongs to the page that the visitor saw, and its change runs in a thread, which a later run cannot interrupt.
+Streamlit reruns the page's script on each click, and abandons that run if another click arrives. A click is therefore
+handled in a callback, which holds the data that the visitor saw when clicking. The change itself runs in a thread,
+which a rerun cannot interrupt.
 """
 
 import logging
@@ -23,7 +24,7 @@ from .markup import Content, Html, show, tag
 
 @dataclass(frozen=True)
 class ActionResult:
-    """The result of a change, shown as a notice."""
+    """The outcome of a button's action, which is shown to the visitor as a notice."""
 
     message: Content
     leads_to: Callable[[], str] | None = None  # returns the URL to show next
@@ -55,9 +56,10 @@ class _ActionState:
 
 
 class Form:
-    """The fields and buttons that act on one object, which `subject` must identify uniquely.
+    """A group of input widgets and buttons that act on one object, such as a task or a rollout.
 
-    Typed values are kept after a failure. With `clears`, the fields are reset after a success.
+    `subject` is a string that identifies that object uniquely. What the visitor typed is kept if the action fails. With
+    `clears`, the inputs are reset when it succeeds.
     """
 
     def __init__(self, subject: str, *, clears: bool = False) -> None:
@@ -66,11 +68,18 @@ class Form:
         self.key = f"{subject}-{self._state.succeeded[subject] if clears else 0}"
 
     def field(self, name: str) -> str:
-        """Return the key for a widget. A change receives the widget's value under `name`."""
+        """Add an input called `name` to the form, and return the Streamlit `key` to give its widget.
+
+        When a button of this form is clicked, its `change` function receives the widget's value as `fields[name]`.
+        """
         return self._fields.setdefault(name, f"{self.key}-{name}")
 
     def select(self, label: str, name: str, options: Mapping[str, str]) -> str:
-        """Draw a select box, given each value's caption. Typing is disabled, as it is lost without an Enter."""
+        """Draw a select box as the form's input `name`, and return the selected value.
+
+        `options` maps each value to its caption. Typing in the box is disabled, because Streamlit discards typed text
+        unless the visitor presses Enter.
+        """
         return st.selectbox(
             label,
             list(options),
@@ -80,9 +89,10 @@ class Form:
         )
 
     def button(self, name: str, change: Change) -> dict[str, Any]:
-        """Return the keyword arguments for a Streamlit button that runs `change`.
+        """Return the keyword arguments for a Streamlit button that runs `change` when clicked.
 
-        Each key accepts one click. The button gets a new key once that click's notice is shown.
+        Only the first click on a widget key counts, so a double click acts once. The button gets a new widget key, and
+        so works again, once the result of that click has been shown.
         """
         button, secret = f"{self._subject}-{name}", session_key()
         key = f"click-{button}-{self._state.reported[button]}"
@@ -97,7 +107,10 @@ class Form:
 
 
 def notice() -> None:
-    """Wait for the actions started in this view, and show the latest results until the visitor leaves the view."""
+    """Show the results of the visitor's latest button clicks as notices.
+
+    First wait for any action that was started at the current URL. The notices stay until the visitor navigates away.
+    """
     state, here, place = _state(), view.here(), st.container(key="notice").empty()
     waiting = [click for click in list(state.clicks.values()) if not click.is_reported]
     for click in waiting:
@@ -131,7 +144,11 @@ def _perform(click: _Click, change: Change, fields: Fields, secret: str) -> None
 
 
 def _report(state: _ActionState, clicks: list[_Click], here: str) -> None:
-    """Turn finished actions into notices, and go to the URL that they lead to, unless the visitor has moved on."""
+    """Create a notice for each of `clicks` whose action has finished.
+
+    If an action's result names a URL to show next, navigate to it. If the visitor has left the URL where they clicked,
+    put a link in the notice instead.
+    """
     finished = [(click, click.result) for click in clicks if click.result]
     if not finished:
         return

@@ -33,16 +33,17 @@ def translucent(colour: str) -> str:
 
 
 def version_of(run: RunInfo) -> str:
-    """Return the name by which a run is coloured: its version, or else its own name."""
+    """Return the name that determines a run's colour: the run's version, or the run's name if it has no version."""
     return run.version or run.name
 
 
 @st.cache_resource(show_spinner=False)
 def _colour_indexes(home: str) -> dict[str, int]:
-    """Return the workspace's shared, mutable map from versions and run names to palette indexes.
+    """Return the dict from versions and run names to palette indexes, for the workspace folder `home`.
 
-    Versions with runs come first, oldest first, so they keep their colours after a restart. A run's name gets its
-    version's colour, since the traces of an imported run name only the run.
+    All visitors share the dict, and `colour_of` adds to it. It starts with the versions that have runs, oldest first,
+    so those keep their colours after a restart. A run's name maps to the same index as the run's version, because the
+    traces of an imported run record the run's name but no version.
     """
     indexes: dict[str, int] = {}
     for run in reversed(use(RunLog).runs()):

@@ -43,7 +43,11 @@ def link(content: Content, address: str | None, style: str = "") -> Html:
 
 
 def subpages(titles: Mapping[str, str], **parts: view.Value) -> Html:
-    """Return tabs for related pages, given their titles by name. Each tab's URL has the parameters in `parts`."""
+    """Return a row of tabs that link to related pages.
+
+    `titles` maps each page's name to the text of its tab. The keyword arguments are added to every tab's URL as query
+    parameters.
+    """
     here = view.get("page")
     return tag("div.subpages", (link(titles[p], view.to(p, **parts), "current" if p == here else "") for p in titles))
 
@@ -67,7 +71,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Content]], numbers: Se
 
 
 def report(parts: Report, cells: Callable[[Grid], Iterable[Sequence[Content]]] = lambda grid: grid.rows) -> Html:
-    """Render a report that a command also prints. `cells` can replace a table's rows, to add links."""
+    """Render a `Report`, the list of paragraphs and tables that a CLI command prints, as HTML.
+
+    `cells` is called with each table, and returns the rows to show. A page can use it to turn cells into links.
+    """
     styles = {"plain": "p", "note": "p.muted"}
     drawn = [
         table(part.headers, cells(part), part.numbers)
@@ -121,7 +128,7 @@ def cost_badge(word: str, text: str | None = None) -> Html:
 
 
 def cost_qualifiers(spend: Spend) -> list[str]:
-    """Return the qualifiers that apply to a known cost."""
+    """Return whichever of "inexact", "estimated" and "simulated" apply to `spend`, or none if its cost is unknown."""
     applies = {
         "inexact": spend.inexact_calls,
         "estimated": spend.estimated_calls,
@@ -135,7 +142,7 @@ def cost(spend: Spend) -> Content:
 
 
 def figures_cost(figures: TaskStats, amount: float | None) -> Content:
-    """Format `amount`, one of the costs in `figures`, with their qualifiers."""
+    """Format a dollar `amount` taken from `figures`, with a badge for each caveat in `figures`, such as "estimated"."""
     qualifiers = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
     return _cost_with_badges(amount, figures.unpriced_calls, qualifiers)
 

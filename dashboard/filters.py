@@ -19,7 +19,7 @@ PERIODS = {ALL_TIME: "All time", "1h": "Last hour", "24h": "Last 24 hours", "7d"
 
 
 def condition(key: str, value: str | None) -> str:
-    """Return a value for the URL's `where` parameter, written as on the command line."""
+    """Return `key=value`, for use as the URL's `where` parameter. The syntax is that of the `--where` option."""
     return f"{key}={value or ''}"
 
 
@@ -39,7 +39,11 @@ def period_filter(label: str, default: str = ALL_TIME) -> Filter:
 
 
 def filter_bar(default_period: str = ALL_TIME) -> Filter:
-    """Draw the filters, and return them. They are drawn before they are parsed, so an invalid one can be removed."""
+    """Draw the filter widgets, and return the `Filter` that they describe.
+
+    The widgets are drawn before their values are parsed. If parsing raises, the visitor can therefore still remove the
+    invalid filter.
+    """
     search, period, run, status, more = st.columns([3, 2, 2.6, 1.8, 3])
     with search:
         view.text_input("Search", "q", "Text in any message")

@@ -58,7 +58,7 @@ class Dashboard:
         return f"http://{host}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
 
     def wait(self) -> None:
-        """Block while the dashboard runs. It only stops because of an error, so this then raises `UnavailableError`."""
+        """Block until the dashboard's process exits, and then raise `UnavailableError`. It only exits on an error."""
         self._process.wait()
         raise self._failure("stopped")
 
@@ -109,7 +109,7 @@ def is_port_free(port: int, host: str = HOST) -> bool:
 def _check_port(port: int, host: str) -> int:
     """Check that the port can be bound, and return it. For port 0, return a free port."""
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        if os.name == "posix":  # as the server will, so that a connection which is still closing does not count
+        if os.name == "posix":  # like the server, so that a connection in TIME_WAIT does not block the port
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind((host, port))

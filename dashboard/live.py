@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def start() -> DeltaGenerator:
-    """Clear the previous run's checks, and return an empty placeholder for `watch`."""
+    """Forget the `redraw_when` conditions of the previous script run, and return a placeholder to pass to `watch`."""
     st.session_state[_CHECKS] = []
     return st.empty()
 
@@ -38,9 +38,10 @@ def redraw_when(is_outdated: Callable[[], bool]) -> None:
 
 
 def watch(place: DeltaGenerator) -> None:
-    """Poll while the page is open, to check that the backend answers, the key is valid, and the data is unchanged.
+    """Poll every `POLL_SECONDS` while the page is open, and show any connection problem in `place`.
 
-    In an outage the style sheet hides the page. It is not redrawn, so any typed input is kept.
+    The page is redrawn when a `redraw_when` condition becomes true, or when the visitor's API key stops being valid.
+    While the backend is unreachable, the page is hidden with CSS instead of being redrawn, so any typed input is kept.
     """
     checks, is_drawing = st.session_state[_CHECKS], True
 

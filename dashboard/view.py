@@ -90,7 +90,7 @@ def text_input(label: str, name: str, placeholder: str) -> str:
 
 
 def open_page(name: str) -> None:
-    """Record which page is being drawn, and drop the `page_memory` of any other page."""
+    """Record that the page `name` is being drawn, and discard what other pages stored in `page_memory()`."""
     st.session_state["memory"] = {name: st.session_state.get("memory", {}).get(name, {})}
 
 
@@ -125,7 +125,11 @@ def between(start_ns: int, end_ns: int) -> Parts:
 
 
 def _bind_widget(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:
-    """Set a widget from the URL, and return the callback that sets the URL from the widget."""
+    """Set the widget whose key is `name` to `value`, and return an `on_change` callback for that widget.
+
+    The callback writes the widget's new value to the URL parameter `name`. It also removes `offset` and the parameters
+    in `resets` from the URL.
+    """
     st.session_state[name] = value
     return lambda: go(here(**dict.fromkeys(["offset", *resets]), **{name: st.session_state[name]}))
 

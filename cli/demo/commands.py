@@ -92,7 +92,10 @@ def init(
 
 
 def _register(files: list[Path]) -> list[str]:
-    """Register the prompt files, and return their refs. Label the first as production, unless that label exists."""
+    """Register the prompt files as versions, and return the `name@version` of each.
+
+    If the prompt has no production version yet, the first file's version gets the `production` label.
+    """
     from ...core.backend import use
     from ...versions import PromptRegistry, read_prompt_file
 

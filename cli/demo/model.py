@@ -106,7 +106,7 @@ class SimulatedModel(Model):
         else:
             text = step if isinstance(step, str) else "Sorry, I have no way to do that."
             reply = assistant_message(text if policy.is_brief else text + _CLOSING)
-        # Exact, since this model defines its own tokens.
+        # The rough token counts are not marked as estimates, because this model has no real tokenizer to differ from.
         usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)
         return ModelReply(reply, usage, self.name, finish_reason="tool_calls" if tool_calls(reply) else "stop")
 

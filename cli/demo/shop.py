@@ -87,7 +87,11 @@ def resolved(output: str, case: Case, deps: sqlite3.Connection) -> tuple[bool, s
 
 
 def as_policy_asks(actions: list[tuple[str, str]], output: str, case: Case) -> tuple[bool, str | None]:
-    """Return whether the actions and the answer match the case, and the reason if they do not."""
+    """Check the agent's `actions` and its answer, `output`, against what `case` requires.
+
+    Return `(passed, reason)`, where `reason` is None for a pass. Each action is a pair of its name, such as "refund",
+    and an order id.
+    """
     done = ", ".join(f"{action} {order}" for action, order in actions) or "no change"
     needed, secret = case.metadata.get("must_say"), case.metadata.get("must_not_say")
     if done != case.expected:

@@ -25,7 +25,7 @@ MAX_SECONDS = 900
 SHADOW = RolloutPlan(
     max_seconds=MAX_SECONDS, mode="shadow", sample=1, pairs=2 * BATCH, metrics=[GuardedScore("resolved")]
 )
-# Stages and margin sized for about a minute of traffic.
+# The traffic shares and the margin are chosen so that about a minute of simulated traffic decides the canary.
 CANARY = RolloutPlan(
     shares=[0.25, 0.5],
     metrics=[GuardedScore("resolved")],
@@ -80,7 +80,10 @@ def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
 
 
 def _in_control() -> AbstractContextManager[object]:
-    """Hold the controller's lock, so that the demo's tasks start no controller. The demo runs the checks itself."""
+    """Take the rollout controller's lock, if it is free, and return a context manager that releases it.
+
+    The demo checks its rollouts itself. While the lock is held, the demo's tasks do not start a background controller.
+    """
     with suppress(Timeout):
         if lock := current_backend().maintain(control_lock):
             return lock.acquire()

@@ -58,7 +58,10 @@ def draw() -> None:
 
 
 def _choose_comparison(listed: list[RunListing]) -> Comparison:
-    """Draw the selectors, and compare the chosen runs: by default, the newest run with an older one on its cases."""
+    """Draw the selectors for the runs, the score and the margin, and return the comparison that they describe.
+
+    By default, the candidate is the newest run, and the baseline is an older run on the same cases if there is one.
+    """
     names = {run.info.name: run.info.name for run in listed}
     columns = st.columns([3, 3, 2, 2])
     with columns[1]:

@@ -1,4 +1,4 @@
-"""The Cost page: spend over time and by any key, savings, price gaps, and today's use of the daily budgets."""
+"""The Cost page: spend over time and by group, savings, calls with missing prices, and use of the daily budgets."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -85,7 +85,11 @@ def draw() -> None:
 
 
 def _success(task_filter: Filter) -> ScoreBound | None:
-    """Return the score that counts as a success: the URL's, or else a run's primary score. None means completion."""
+    """Return the condition on a score that a task must meet to count as a success.
+
+    It comes from the URL's `success` parameter, or else from the primary score of the run that `task_filter` selects.
+    Return None if there is neither, in which case every completed task is a success.
+    """
     return ScoreBound.parse(view.get("success")) if view.get("success") else success_threshold(task_filter.run)
 
 
@@ -243,7 +247,10 @@ def _key_text(by: str, key: str | None) -> str:
 
 
 def _key_colour(report: CostReport, by: str, key: str | None) -> str:
-    """Return a key's colour. The most expensive keys get one each, and the rest share grey."""
+    """Return the colour of one group of spend. `by` is what is grouped on, such as "model", and `key` is its value.
+
+    The most expensive groups each get their own colour, and the rest are grey.
+    """
     named = _coloured_keys(report)
     if key is None or key not in named:
         return GREY
@@ -251,7 +258,7 @@ def _key_colour(report: CostReport, by: str, key: str | None) -> str:
 
 
 def _draw_spend_chart(report: CostReport, by: str, task_filter: Filter) -> None:
-    """Draw spend over time, as bars stacked by the key `by`."""
+    """Draw spend over time as stacked bars, split by the values of `by`, such as "model" or "version"."""
     unit, named = _time_unit(task_filter), _coloured_keys(report)
     sums: dict[str | None, dict[str, float]] = {key: defaultdict(float) for key in (*named, None)}
     for group in use(Store).cost_groups(CostQuery([unit, by], task_filter)):

@@ -49,7 +49,10 @@ def draw() -> None:
 
 
 def _similar_traces(trace: Trace, key: str) -> dict[str, str]:
-    """Return the captions, by id, of the latest other traces with the same value of `key`."""
+    """Return the latest other traces that have the same value as `trace` for the attribute `key`.
+
+    The result maps each trace id to a caption for a select box.
+    """
     page = use(Store).traces(TraceQuery(Filter(where={key: [trace.top.facts.get(key)]}), limit=TRACES_OFFERED))
     return {
         each.trace_id: " · ".join(

@@ -21,7 +21,7 @@ def draw() -> None:
     if not (sample := sample_in_view(QUESTION)):
         return
     found = calibrate(sample.review.name)
-    first, *evidence = replace(found, labelled=[]).report()  # the page lists them itself
+    first, *evidence = replace(found, labelled=[]).report()  # the page lists labelled answers itself
     assert isinstance(first, Paragraph)
     sample_header(QUESTION, first.text, sample)
     left = sample.items - sample.labelled
@@ -33,7 +33,11 @@ def draw() -> None:
 
 
 def _linked(found: Calibration, review: LabelSample, grid: Grid) -> Iterator[list[Content]]:
-    """Yield a table's rows with links: from a count of labels to its items, and from a version to its run."""
+    """Yield the rows of `grid`, a table in the calibration report, with links added.
+
+    In the confusion matrix, each count links to the labelled answers that it counts. In other tables, a run's name
+    links to that run.
+    """
     labels = found.agreement.labels if found.agreement else []
     for name, *cells in grid.rows:
         if grid.headers[0] == "people":

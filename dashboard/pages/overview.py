@@ -36,7 +36,10 @@ SCORES_SHOWN, HEIGHT = 5, 170
 
 @dataclass(frozen=True)
 class _Timeline:
-    """One of the page's small charts. All share a time axis, and show the previous period and version changes."""
+    """The definition of one of the Overview page's small charts of a figure over time.
+
+    All these charts share a time axis. Each also shows the previous period, and marks when the version changed.
+    """
 
     title: str
     series: dict[str, Callable[[TaskStats], float | None]]  # the first is also drawn for the period before
@@ -84,7 +87,11 @@ def draw() -> None:
 
 
 def _default_period(first_ns: int, latest_ns: int) -> str:
-    """Return the shortest period that includes the latest production task."""
+    """Return the time period to show by default, given the times of the first and the latest production task.
+
+    It is the shortest of "24h", "7d" and "30d" that includes the latest task. It is all time if none does, or if the
+    tasks span less than an hour.
+    """
     if latest_ns - first_ns < 3600e9:  # in a chart of a whole day, an hour would be a single bar
         return ALL_TIME
     days_ago = (time.time_ns() - latest_ns) / 86_400e9
@@ -92,7 +99,7 @@ def _default_period(first_ns: int, latest_ns: int) -> str:
 
 
 def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> tuple[Content, str]:
-    """Return the page's headline and its tone."""
+    """Return `(headline, tone)` for the top of the page. The tone sets the style, and is "good", "bad" or ""."""
     now, before = health.now, health.before or TaskStats()
     when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
     noun = "production task" if only_live else "task"

@@ -139,7 +139,11 @@ def _draw_fork_form(trace: Trace, span: TraceSpan) -> None:
 
 
 def _registered_versions(trace: Trace) -> list[str]:
-    """Return the registered versions of the trace's prompts. Visitors cannot type one, since it could be a path."""
+    """Return the `name@version` of every registered version of the prompts that `trace` used.
+
+    Visitors must choose from this list. A typed reference is not accepted, because it could be a file path on the
+    server.
+    """
     used = {span.facts["version"].partition("@")[0] for span in trace.spans if span.facts.get("version")}
     return [entry.prompt.ref for entry in reversed(use(PromptRegistry).versions()) if entry.prompt.name in used]
 

@@ -25,7 +25,11 @@ PAGE_SIZE = 10
 
 @dataclass
 class _Card:
-    """A task, with each of its questions that this page has shown."""
+    """One task's box on the Review page.
+
+    `questions` holds each request for a person's decision that the page has shown for the task, including those that
+    have since been decided.
+    """
 
     task: TaskRecord
     questions: dict[str, Question] = field(default_factory=dict)  # by id
@@ -60,7 +64,7 @@ def draw() -> None:
 
 
 def _open_tasks() -> list[TaskRecord]:
-    """Return the tasks that have not ended. Those with a question come first, the oldest question at the top."""
+    """Return the tasks that have not ended. Those waiting for a person's decision come first, longest wait first."""
     tasks = [
         replace(task, updated_ns=0) for task in control.tasks(ended=0)
     ]  # ignore progress, or every step would redraw the page
@@ -68,7 +72,11 @@ def _open_tasks() -> list[TaskRecord]:
 
 
 def _cards(tasks: list[TaskRecord]) -> list[_Card]:
-    """Return the cards in order. A decided question keeps its place, so that no other slides under the pointer."""
+    """Return the cards to show for `tasks`, in display order.
+
+    A card that has shown a request for a decision keeps its position after the decision, even if its task has ended.
+    Otherwise another task's buttons could move under the mouse pointer just before a click.
+    """
     remembered: dict[str, _Card] = view.page_memory()
     for card in remembered.values():
         card.has_ended = True

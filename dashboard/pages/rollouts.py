@@ -73,7 +73,12 @@ def draw() -> None:
 
 
 def _read_rollouts() -> tuple[dict[str, str], RolloutStatus | None, Html | None]:
-    """Return the selector's options, the rollout to show, and any warning. The default is the newest running one."""
+    """Return `(options, status, warning)` for the page.
+
+    `options` maps each rollout's id to its caption in the selector. `status` is of the rollout that the URL names, or
+    else of the newest one, preferring those that are running. It is None if there are no rollouts. `warning` is set if
+    that rollout is overdue for a check.
+    """
     every = use(Rollouts).statuses()
     options = {
         rollout.id: f"{rollout.candidate_ref}, a {rollout.mode} started {view.format_time(rollout.started_ns)[:-3]}"

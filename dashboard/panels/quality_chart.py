@@ -15,14 +15,21 @@ RUNS_SHOWN = 8
 
 
 def default_baseline(run: RunListing, listed: list[RunListing]) -> RunListing | None:
-    """Return the run to compare `run` with, preferring one on the same cases, and then the latest that is older."""
+    """Choose the run in `listed` to compare `run` with by default. Return None if there is no other run.
+
+    A run on the same cases is preferred. Among those, the choice is the latest one that was created before `run`.
+    """
     made = run.info.created_ns
     others = (other for other in listed if other is not run)
     return max(others, key=lambda other: (_same_cases(run, other), other.info.created_ns <= made), default=None)
 
 
 def quality_against_cost(listed: list[RunListing], loaded: list[Run], score: str) -> None:
-    """Draw the runs on the same cases as `loaded[0]`: those in `loaded`, and the latest others in `listed`."""
+    """Draw a chart of `score` against cost, with one point per run.
+
+    It shows the runs in `loaded` and the latest other runs in `listed`. A run is left out unless it has the same cases
+    as `loaded[0]` and was scored the same way.
+    """
     known = {run.name for run in loaded}
     first = next(run for run in listed if run.info.name == loaded[0].name)
     latest = [run.info.name for run in listed if _same_cases(first, run)][:RUNS_SHOWN]

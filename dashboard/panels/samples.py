@@ -20,7 +20,10 @@ REVIEW_PAGES = {"review": "Tasks and approvals", "label": "Label a sample", "jud
 
 
 def sample_in_view(question: str) -> SampleListing | None:
-    """Return the sample that the URL names, or else the newest. If there is none, draw the empty page instead."""
+    """Return the labelling sample that the URL names, or else the newest one.
+
+    If there are no samples, draw a page with the heading `question` and a form to create one, and return None.
+    """
     listed = use(SampleLog).reviews()
     if not listed:
         show(page_header(question, "No sample has been drawn yet."), subpages(REVIEW_PAGES))
@@ -69,9 +72,11 @@ def new_sample_form() -> None:
 
 
 def _verdicts(runs: list[str], scores: dict[str, list[str]]) -> dict[str, tuple[str, bool]]:
-    """Return the judge's scores that can be sampled, by caption: each one's name, and whether it compares pairs.
+    """Return the scores of `runs` from which a labelling sample can be drawn, as options for a select box.
 
-    Visitors choose from these and cannot type one, since a rubric may be a path.
+    The result maps each caption to `(score name, whether the judge compared pairs of answers)`. With no `runs`, the
+    options are the rubrics for production traces. A typed name is not accepted, because it could be a file path on the
+    server.
     """
     if not runs:
         rubrics = current_workspace().settings.judge.live.rubrics or BUILT_IN

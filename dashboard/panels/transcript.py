@@ -37,7 +37,10 @@ def transcript(trace: Trace, turns: list[ConversationTurn], selected: Conversati
 
 
 def sent_messages(trace: Trace, span: TraceSpan) -> Html | None:
-    """Return exactly what one model call was sent, which differs from the conversation once the context is trimmed."""
+    """Render the exact messages that were sent in the model call `span`. Return None if none were recorded.
+
+    They can differ from the conversation's transcript, because a long context is trimmed before it is sent.
+    """
     sent = input_turns(span)
     title = tag("summary", f"The {plural(len(sent), 'message')} sent to the model")
     return tag("details", title, transcript(trace, sent)) if sent else None
@@ -69,7 +72,11 @@ def step_badges(span: TraceSpan) -> list[Html]:
 
 
 def _turn(trace: Trace, turn: ConversationTurn, selected: bool, asked: dict[str | None, str]) -> Html:
-    """Return one turn. A tool's turn shows its arguments only if no model turn, as noted in `asked`, has shown them."""
+    """Render one turn of a conversation.
+
+    `asked` maps the ids of the tool calls that the model has requested so far to the tools' names. A model's turn shows
+    the arguments of its tool calls, so a tool's turn shows the arguments only if `asked` is empty.
+    """
     role, span, text = turn.message["role"], turn.span, message_text(turn.message)
     style, error = "system" if turn.inserted else _STYLES.get(role, "system"), span and span.error
     given = span.arguments if span and role == "tool" and not asked else None
