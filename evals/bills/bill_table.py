@@ -1,4 +1,8 @@
-"""Reading a provider's table of costs. An ambiguous date or number is interpreted by the rest of its column."""
+"""Reading the table of costs that a model provider exports.
+
+An ambiguous value is resolved from the other cells in its column. For example, 03/04/2026 is 3 April if another row has
+25/04/2026.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -131,7 +135,9 @@ def _sum(*values: Any) -> Any:
 
 
 def read_days(table: Table, zone: ZoneInfo) -> list[date]:
-    """Return each row's day. A timestamp belongs to its day in `zone`."""
+    """Return the date of each row of a bill. A timestamp is converted to the time zone `zone` before its date is
+    taken.
+    """
     written = [str(row.cells.get("day") or "").strip() for row in table.rows]
     found = [match for text in written if (match := _DAY_AND_MONTH.fullmatch(text))]
     day_first = any(match[2] == "." or int(match[1]) > 12 for match in found)

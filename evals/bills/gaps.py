@@ -1,4 +1,4 @@
-"""The gap between a provider's cost and the traced cost for each day and model, split by cause."""
+"""The difference (the "gap") between a provider's billed cost and the traced cost, by day, model and cause."""
 
 import re
 from collections import Counter, defaultdict
@@ -29,7 +29,7 @@ _EQUAL_WEIGHTS = Rate.of("list", input=1, output=1)
 
 @dataclass(frozen=True)
 class Causes:
-    """The dollars by which the provider's cost is higher, by cause. The parts add up to the gap."""
+    """The billed cost minus the traced cost, in dollars, split by cause. The four amounts add up to that difference."""
 
     untraced_calls_usd: float = 0
     token_counts_usd: float = 0
@@ -39,7 +39,10 @@ class Causes:
 
 @dataclass(frozen=True)
 class BillGap:
-    """The provider's figures and the traced figures for one day and model, or for a sum of them."""
+    """The billed and the traced cost, calls and tokens for one day and model, or totalled over several.
+
+    `gap_usd` is the billed cost minus the traced cost.
+    """
 
     day: str | None  # None in a sum over days
     model: str | None
@@ -53,7 +56,7 @@ class BillGap:
 
 @dataclass(frozen=True)
 class BillComparison:
-    """The gaps between a bill and the traces over a period, and their total."""
+    """The differences between billed and traced costs over a period: one for each day and model, and their total."""
 
     first_day: str
     last_day: str
@@ -61,11 +64,14 @@ class BillComparison:
     total: BillGap
     gaps: list[BillGap]
     other_models: dict[str, int]  # call counts of traced models that are not in the bill, nor in `total`
-    outdated_spans: int  # as in the cost report
+    outdated_spans: int  # the number of stored spans that an earlier release parsed, and that await remapping
 
 
 def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> BillComparison:
-    """Compare a provider's bill with the traced costs, on the bill's days that lie wholly in the filter's range."""
+    """Compare the provider's bill at `path` with the costs of the traces that match `wanted`.
+
+    A day of the bill is compared only if it lies entirely within the time range of `wanted`.
+    """
     zone = parse_time_zone(wanted.time_zone)
     since, until = wanted.since_ns or 0, wanted.until_ns or 2**63
     charges = [
@@ -120,7 +126,12 @@ def _gap(
 
 
 def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -> Causes:
-    """Split a gap by cause: price the provider's tokens as the traced ones were, and attribute the rest to rates."""
+    """Split `gap`, the billed cost minus the traced cost, into its causes.
+
+    The bill's token counts are priced at the same rates as the traced tokens. The amount by which that changes the
+    traced cost is put down to untraced calls and to different token counts. The rest of `gap` is put down to different
+    rates. If the bill has no token counts, whatever untraced calls do not account for is unexplained.
+    """
     cost, weight = traced.cost_usd or 0, rate.cost(vars(traced))
     ratios = {
         name: getattr(provider, name) / getattr(traced, name)
@@ -143,7 +154,10 @@ def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -
 
 
 def _rate(prices: PriceList, model: str, time_ns: int) -> Rate:
-    """Return a model's standard rates, which weigh one kind of token against another."""
+    """Return a model's standard per-token rates at `time_ns`, or equal input and output rates if it has no price.
+
+    Callers use only the ratios between the rates, such as how much more an output token costs than an input token.
+    """
     with suppress(CheckreinError, StopIteration):
         return replace(
             next(rate for rate in prices.rates(prices.key_of_model(model)) if rate.covers(time_ns, 0)), per_call=0

@@ -134,9 +134,11 @@ def _run_spec(run: Run) -> RunSpec:
 
 
 def _stored_ref_checker(run: Run) -> Callable[[str, str], str]:
-    """Return a function that checks whether a code reference stored in the run may be loaded, and returns it.
+    """Return a function `check(ref, flag)` that vets a `module:name` reference stored in `run` before it is imported.
 
-    Loading code executes it, so a reference is trusted only if the run was created in this local workspace.
+    Importing code executes it, so a reference is trusted only if `run` was created in this local workspace. `check`
+    returns a trusted `ref` unchanged. Otherwise it raises `CheckreinError`, which tells the user to name the code with
+    the option `flag`.
     """
     is_local = current_backend().trusts_stored_code and run.info.source is None
     is_own = is_local and any(listing.info == run.info for listing in use(RunLog).runs())
@@ -158,7 +160,11 @@ def _stored_ref_checker(run: Run) -> Callable[[str, str], str]:
 
 
 def _scorer_refs(spec: RunSpec, score: str) -> list[str]:
-    """Return only the scorer that gives the score, if that is known. The others may be judges, which cost money."""
+    """Return the references of the scorers that must run to produce `score`.
+
+    That is the one scorer named `score` if there is one, and otherwise all the scorers in `spec`. Unneeded scorers are
+    left out because they may be judges, which cost money.
+    """
     return [spec.scorers[score]] if score in spec.scorers else list(spec.scorers.values())
 
 
@@ -205,7 +211,7 @@ class StoppedError(Exception):
 
 @dataclass
 class VariantRunner:
-    """Runs trials of variants: versions of the candidate with some parts reverted."""
+    """Runs trials of variants. A variant is the candidate version with some of its edits reverted to the baseline."""
 
     runner: TrialRunner
     limits: JobLimits
@@ -216,9 +222,10 @@ class VariantRunner:
     attempts: list[Attempt] = field(default_factory=list)
 
     async def run_variants(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
-        """Run each variant once on each case id in `trials`, and return each variant's scores.
+        """Run each variant once for each case id in `trials`, and return each variant's scores by case id.
 
-        The variants alternate, so that a slow minute favours none. A variant that cannot run gets missing scores.
+        `step` is the title of the progress bar. The variants' trials are interleaved, so that a temporary slowdown at
+        the provider affects them all equally. A variant that cannot run gets None for every score.
         """
         targets = [self._bind(variant) for variant in variants]
         rows = [[TrialJob(s, self.cases[case], n) if s else None for s in targets] for n, case in enumerate(trials)]
@@ -247,7 +254,10 @@ class VariantRunner:
         return self.worst if trial.outcome == "failed" else trial.score(self.score)
 
     def _bind(self, reverted: Reverted) -> BoundTarget | None:
-        """Bind the target to a variant. Return None if that mix of the two versions cannot run."""
+        """Return the target, set up to run the candidate version with the edits in `reverted` undone.
+
+        Return None if that mix of the baseline and the candidate cannot run.
+        """
         version, target = self.diff.reverting(reverted), self.runner.target
         if isinstance(target.target, Agent):  # use the version that the runs recorded, not the agent's current one
             agent = copy.copy(target.target)

@@ -60,7 +60,7 @@ class VersionDiff:
         self.parts = list(dict.fromkeys(filter(None, [*self._template.parts, *self._examples.parts, *named])))
 
     def reverting(self, parts: Collection[Part]) -> VersionSpec:
-        """Return the candidate with these parts reverted to the baseline's."""
+        """Return the candidate version with the edits in `parts` undone."""
         old, new = self._prompts
 
         def mixed(edits: dict[str, Part], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +82,10 @@ class VersionDiff:
 
 
 class _Edits:
-    """The edits between two lists of texts. A moved text appears twice in the alignment, but is one part."""
+    """The edits that turn one list of texts, such as a prompt's paragraphs, into another.
+
+    A moved text is aligned as a removal and an addition. Both share one `Part`, so that they are reverted together.
+    """
 
     def __init__(self, noun: str, old: list[str], new: list[str]) -> None:
         self._alignment = list(_alignment(old, new))
@@ -98,7 +101,11 @@ class _Edits:
         self.parts = [parts.get(pair) for pair in self._alignment]
 
     def chosen(self, reverted: Collection[Part]) -> Iterator[tuple[int, int]]:
-        """Yield `(side, index)` for each item of the list with these parts reverted. Side 0 is the baseline."""
+        """Yield the items of the new list as it would be with the edits in `reverted` undone.
+
+        Each item is given as `(side, index)`. `side` is 0 for the baseline's list or 1 for the candidate's, and `index`
+        is the item's index in that list.
+        """
         for pair, part in zip(self._alignment, self.parts, strict=True):
             side = 0 if part in reverted else 1
             if (index := pair[side]) is not None:
@@ -106,7 +113,11 @@ class _Edits:
 
 
 def _alignment(old: list[str], new: list[str]) -> Iterator[_Positions]:
-    """Align two lists of texts, pairing equal or similar items. An added or removed item is paired with None."""
+    """Align two lists of texts as a diff does, and yield `(index in old, index in new)` for each item.
+
+    Equal or similar texts are paired. An added text has None as its old index, and a removed text has None as its new
+    index.
+    """
 
     def similarity(pair: tuple[int, int]) -> float:
         return difflib.SequenceMatcher(None, old[pair[0]].split(), new[pair[1]].split()).quick_ratio()
@@ -126,7 +137,10 @@ def _alignment(old: list[str], new: list[str]) -> Iterator[_Positions]:
 
 
 def _pieces(template: str) -> list[tuple[str, str]]:
-    """Split a template into paragraphs and list items, each with the separator before it. A Jinja block stays whole."""
+    """Split a prompt template into paragraphs and list items, and return `(separator before it, text)` for each.
+
+    A Jinja block, such as `{% if %}` to `{% endif %}`, is never split, even if it spans several paragraphs.
+    """
     cut, pieces = ["\n\n", *_BREAK.split(template)], list[tuple[str, str]]()
     for separator, text in zip(cut[::2], cut[1::2], strict=True):
         if pieces and not _is_valid_template(pieces[-1][1]):
@@ -149,7 +163,10 @@ def _settings(prompt: Prompt) -> dict[str, Any]:
 
 
 def _entries(name: str, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Part]:
-    """Return a part for each key whose value differs. `name` is a format string for the part's name."""
+    """Compare two dicts, and return a `Part` (an edit) for each key whose value differs, indexed by that key.
+
+    `name` is a format string that turns the key into the edit's name, such as "parameter {}".
+    """
     return {
         key: Part(name.format(key), *(None if side.get(key) is None else to_text(side[key]) for side in (old, new)))
         for key in old | new

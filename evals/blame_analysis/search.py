@@ -1,6 +1,8 @@
-"""The search for the parts that caused a loss: reproduce the loss, revert each part in turn, then confirm.
+"""The search for the edits ("parts") between two versions that made scores worse.
 
-Only the confirmation makes a claim. It uses new trials, so the trials that selected a suspect cannot bias its test.
+It reproduces the loss, reverts each edit in turn to find suspects, and then confirms the suspects with a statistical
+test. Only a confirmed suspect is reported as a cause. The test uses new trials, so the trials that selected a suspect
+cannot bias it.
 """
 
 import math
@@ -27,15 +29,15 @@ RunVariants = Callable[[str, Sequence[Reverted], Sequence[str]], Awaitable[list[
 
 @dataclass(frozen=True)
 class Suspect:
-    """Parts that were reverted together, and the result of testing that on new trials.
+    """One or more edits that may have caused the loss, with the result of testing them on new trials.
 
     Attributes:
-        parts: The reverted parts. Most often there is one.
-        tried: The ids of the cases that the test ran, which reverting had seemed to fix.
-        cases: The ids of those cases that reverting fixed again.
-        pairs: The number of pairs of new trials, with and without the parts.
-        candidate: The mean score with the parts.
-        reverted: The mean score with the parts reverted.
+        parts: The edits, which were reverted together. Most often there is one.
+        tried: The ids of the cases in the test. During the search, reverting the edits had seemed to fix them.
+        cases: The ids in `tried` that reverting the edits fixed again in the test.
+        pairs: The number of pairs of new trials. Each pair has one trial with the edits and one without.
+        candidate: The mean score with the edits.
+        reverted: The mean score with the edits reverted.
         p_value: The p-value of the sign test, with Holm's correction for the suspects that were tested together.
         confirmed: Whether reverting was significantly better.
     """
@@ -52,7 +54,7 @@ class Suspect:
 
 @dataclass
 class BlameSearch:
-    """The state of one search, within a budget of trials."""
+    """One search for the edits that made scores worse. `trials_left` is the number of trials that it may still run."""
 
     parts: list[Part]
     run_variants: RunVariants
@@ -72,7 +74,10 @@ class BlameSearch:
             )
 
     async def run(self, cases: Sequence[str]) -> None:
-        """Search on `cases`, which are the ids of the cases that got worse, largest loss first."""
+        """Run the search, and record its findings in `suspects`.
+
+        `cases` holds the ids of the cases that got worse, largest loss first.
+        """
         self.retried = list(cases[: min(MAX_RETRIED, self.trials_left // 16)])
         tried = await self._run_variants("Reproducing", [tuple(self.parts), ()], self.retried * 2)
         old, new = map(_means, tried)
@@ -92,7 +97,11 @@ class BlameSearch:
             await self._confirm(await self._revert_together(trials, old, new))
 
     async def _revert_each(self, trials: list[str], candidate: dict[str, float]) -> dict[Reverted, list[str]]:
-        """Revert one part at a time, and return the most promising parts with the cases that each fixed."""
+        """Revert one edit at a time, and return up to `FINALISTS` edits whose removal improved the scores most.
+
+        The result maps each such edit, as a 1-tuple, to the ids of the cases that improved. `trials` has the case id of
+        each trial to run, and `candidate` has the candidate's mean score by case id.
+        """
         tried = await self._run_variants("Reverting each part", [(part,) for part in self.parts], trials)
         gains = {part: _gains(_means(scores), candidate) for part, scores in zip(self.parts, tried, strict=True)}
         self.fixed = {part: list(found) for part, found in gains.items()}
@@ -103,9 +112,11 @@ class BlameSearch:
     async def _revert_together(
         self, trials: list[str], baseline: dict[str, float], candidate: dict[str, float]
     ) -> dict[Reverted, list[str]]:
-        """Find parts that must be reverted together, because each causes the same loss by itself.
+        """Find a set of edits that must all be reverted to fix the cases, because any one of them causes the loss.
 
-        Start with every part reverted, and restore each part if the cases stay fixed.
+        Start with every edit reverted. Then put the edits back one at a time, keeping each if the cases stay fixed.
+        Return `{the edits that are still reverted: case ids}`, or an empty dict if there are none or too few trials
+        remain.
         """
         trials = trials[: max(0, self.trials_left - 2 * MIN_PAIRS) // len(self.parts)]
         if not trials:
@@ -120,9 +131,10 @@ class BlameSearch:
         return {tuple(needed): list(dict.fromkeys(trials))} if needed else {}
 
     async def _confirm(self, finalists: dict[Reverted, list[str]]) -> None:
-        """Test each finalist on new trials, and record it as a `Suspect`.
+        """Test each suspected set of edits on new trials, and add the results to `suspects`.
 
-        One call blames a harmless part at most 2.5% of the time, and a search makes at most two calls.
+        `finalists` maps each set of edits to the ids of the cases to test it on. One call of this method wrongly
+        confirms a harmless edit at most 2.5% of the time, and a search calls it at most twice.
         """
         affordable = list(finalists.items())[: self.trials_left // (2 * MIN_PAIRS)]
         size = min(MAX_PAIRS, self.trials_left // (2 * len(affordable) or 1))

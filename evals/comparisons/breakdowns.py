@@ -21,7 +21,7 @@ EVERY_K_UP_TO = 5  # above this, only the largest k is reported
 # A metadata key is sliced by default only if it has few values, with enough cases for each on average.
 MAX_SLICE_VALUES = 20
 MIN_CASES_PER_VALUE = 4
-FLAKY_BELOW = 2.1  # standard errors. 5 of 5 passes against 1 of 5 is above this, and 4 of 4 against 1 of 4 below.
+FLAKY_BELOW = 2.1  # in standard errors: a fall from 5/5 passes to 1/5 is a real change, but 4/4 to 1/4 is flaky
 
 
 def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
@@ -45,7 +45,11 @@ def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
 
 
 def _is_noise(before: Sequence[float], after: Sequence[float]) -> bool:
-    """Return whether the two runs' scores overlap, and their means differ by less than chance easily explains."""
+    """Return whether the change in one case's score may be only random variation between its repeated trials.
+
+    `before` and `after` are the case's scores in the two runs. The change counts as noise if their ranges overlap, and
+    their means differ by less than `FLAKY_BELOW` standard errors.
+    """
     if max(before) < min(after) or max(after) < min(before):
         return False
     spread = math.sqrt(variance([*before, *after]) * (1 / len(before) + 1 / len(after)))
@@ -53,7 +57,11 @@ def _is_noise(before: Sequence[float], after: Sequence[float]) -> bool:
 
 
 def tries(sample: PairedSample) -> list[Metric]:
-    """Return pass@k and pass^k, for k from 2 to the fewest scored trials that a compared case has in either run."""
+    """Compare the two runs on pass@k (at least one of k trials passes) and pass^k (all k trials pass).
+
+    k goes from 2 up to the smallest number of scored trials that any compared case has in either run. Above
+    `EVERY_K_UP_TO`, only the largest k is included. The list is empty unless the score is pass/fail.
+    """
     scored = {case: [[v for v in side if v is not None] for side in sample.trials[case]] for case in sample.means}
     most = min((len(side) for sides in scored.values() for side in sides), default=0) if sample.pass_fail else 0
 
@@ -69,9 +77,10 @@ def tries(sample: PairedSample) -> list[Metric]:
 
 
 def slices(pairing: Pairing, sample: PairedSample, keys: Sequence[str]) -> list[Slice]:
-    """Return the slices of each key, largest loss first.
+    """Group the cases by their value of each metadata key in `keys`, and compare the runs within each group.
 
-    With no `keys`, use every key that sorts most cases into a few groups.
+    Return one `Slice` per group. Within each key, the largest loss comes first. If `keys` is empty, use every metadata
+    key that most cases have and that has only a few distinct values.
     """
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case in sample.means:
@@ -89,7 +98,10 @@ def slices(pairing: Pairing, sample: PairedSample, keys: Sequence[str]) -> list[
 
 
 def slice_keys(keys: Sequence[str], available: Collection[str]) -> list[str]:
-    """Return the keys as the cases' metadata spells them, without a `meta.` prefix. Raise for an unknown key."""
+    """Return the metadata `keys` that the user asked for as they appear in `available`, so "meta.topic" is "topic".
+
+    Raise `CheckreinError` for a key that is not in `available`.
+    """
     asked = [key if key in available else key.removeprefix("meta.") for key in keys]
     if unknown := [key for key in asked if key not in available]:
         raise CheckreinError(

@@ -191,7 +191,8 @@ def compare_each(
 ) -> list[Comparison]:
     """Compare each candidate with the baseline, as `compare` does, and always return a list.
 
-    The primary scores form one family for Holm's correction, and all other metrics form a second.
+    Holm's correction for multiple tests is applied twice: once across the primary scores of all candidates, and
+    separately across all their other metrics.
     """
     if not candidates:
         raise CheckreinError("There is no candidate to compare with the baseline. Give at least two runs.")

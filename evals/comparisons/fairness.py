@@ -21,24 +21,33 @@ from ..scorers.scoring import scored_by
 
 
 def untested_change(run: RunInfo, other: RunInfo) -> str | None:
-    """Return a message if a model or parameter differs between the versions but reached none of `run`'s calls."""
+    """Check that `run` really used the model and parameters in which its version differs from that of `other`.
+
+    Return an error message if one of those settings was used by none of `run`'s model calls. Return None if all were
+    used, or if either run does not record its prompt.
+    """
     if not (run.recipe and run.recipe.prompt and other.recipe and other.recipe.prompt):
         return None
     return ignored_setting(run.recipe.prompt, run.settings_used, other.recipe.prompt, other.settings_used)
 
 
 def is_scored_alike(score: str, one: RunInfo, other: RunInfo) -> bool:
-    """Return False only if both runs record how the score was made, and the records differ."""
+    """Return whether two runs produced `score` with the same scorer code, range and setting.
+
+    Anything that either run does not record is assumed to be the same.
+    """
     codes = {(info.scoring[score].code, info.ranges.get(score)) for info in (one, other) if score in info.scoring}
     settings = {info.scorer_settings[score] for info in (one, other) if score in info.scorer_settings}
     return len(codes) < 2 and len(settings) < 2
 
 
 def with_scorer_versions(run: Run, other: RunInfo) -> Run:
-    """Return the run with the versions of its built-in scorers inferred, where only the other run records them.
+    """Return `run` with the missing versions of its built-in scorers filled in, so that it can be compared with
+    `other`.
 
-    A run in format 1 records no scorer versions, so its stored answers are scored again. If every score is unchanged,
-    the run counts as scored by the current version. If any differs, it counts as scored by another.
+    Runs stored in format 1, an older format, do not record which version of a scorer scored them. For each built-in
+    scorer whose version `other` records, the stored answers of `run` are scored again. If every score is unchanged,
+    `run` is marked as scored by the current version. If any differs, it is marked as scored by a different version.
     """
     found, names = {}, {version: name for name, version in VERSIONS.items()}
     for score, scoring in () if run.info.source else other.scoring.items():
@@ -56,7 +65,7 @@ def with_scorer_versions(run: Run, other: RunInfo) -> Run:
 
 
 def _rescore(scorer: Scorer, trial: Trial) -> float | None:
-    """Score a stored answer again. Return None if the trial lacks the text for that, as after `prune`."""
+    """Score a trial's stored answer again. Return None if the texts needed are missing, as after `checkrein prune`."""
     answers = [(turn["output"], turn["expected"]) for turn in trial.turns if turn["expected"] is not None]
     if answers or trial.expected is not None or not (trial.output is None or scorer.needs_expected):
         with suppress(ValueError):
@@ -81,9 +90,10 @@ def explain_scoring_mismatch(score: str, one: Run, other: Run) -> str:
 
 
 def check_scored_alike(run: Run, scorers: Sequence[Scorer], otherwise: str) -> None:
-    """Raise `CheckreinError` if these scorers differ from those that scored the run, before any trial is paid for.
+    """Raise `CheckreinError` if `scorers` differ from the scorers that scored `run`.
 
-    The error's message starts with `otherwise`.
+    Call this before running new trials to compare with `run`, so that no money is spent on results that cannot be
+    compared. `otherwise` is the first sentence of the error's message.
     """
     planned = Run(scored_by(RunInfo("this evaluation", [], 0), scorers), [])
     run = with_scorer_versions(run, planned.info)

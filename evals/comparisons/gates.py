@@ -103,10 +103,11 @@ class GateRules:
         return {kind: ratio for kind, ratio in given.items() if ratio is not None}
 
     def check_floors(self, scorers: Sequence[Scorer]) -> None:
-        """Validate the floors against the scorers, before a run is paid for.
+        """Raise `CheckreinError` if a floor (a minimum for a score's mean) does not fit `scorers`.
 
-        An unknown name is an error only if all scorers are built in, because a custom scorer may return a dict of
-        scores with other names.
+        Call this before running trials, so that a mistake costs no money. A floor must lie within its score's range. A
+        floor for an unknown score name is an error only if all scorers are built in, because a custom scorer may return
+        a dict of scores with other names.
         """
         ranges = {scorer.name: scorer.range for scorer in scorers}
         for name, floor in self.floors.items():
@@ -135,7 +136,12 @@ class GateRules:
         return [GateCheck(f"{name} floor", *self._floor(run, name, floor)) for name, floor in self.floors.items()]
 
     def _floor(self, run: Run, name: str, floor: float) -> tuple[GateReason, str]:
-        """Check a score's mean against a floor, with the missing scores at their worst and at their best."""
+        """Check that the run's mean for the score `name` is at least `floor`, and return `(reason code, explanation)`.
+
+        The check passes if the mean reaches `floor` even with every missing score set to the worst value. It fails if
+        the mean falls short even with them set to the best value. Otherwise, or if too many scores are missing, it is
+        undecided.
+        """
         from ..runs.summary import score_limits
 
         if name not in run.scores:
@@ -160,10 +166,11 @@ class GateRules:
         )
 
     def _limit(self, comparison: ComparisonResult, kind: Kind, limit: float) -> tuple[GateReason, str]:
-        """Check the ratio of the candidate's cost or latency to the baseline's against a limit.
+        """Check that the candidate's cost or latency is at most `limit` times the baseline's.
 
-        The check passes if the whole 95% interval is at or below the limit. It fails if the ratio is above the limit
-        and the whole interval is above 1, or above the limit if that is lower. Otherwise it is undecided.
+        Return `(reason code, explanation)`. The check passes if the ratio's whole 95% interval is at or below `limit`.
+        It fails if the ratio is above `limit` and its whole interval is above `min(limit, 1)`. Otherwise it is
+        undecided.
         """
         metric = next((metric for metric in comparison.metrics if metric.kind == kind), None)
         if metric is None or not metric.cases:

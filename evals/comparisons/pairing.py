@@ -57,7 +57,12 @@ class Pairing:
         )
 
     def missing_share(self, score: str) -> float:
-        """Return the share of results that cannot be compared. Each case counts by the run that lacks more of it."""
+        """Return the share of results, from 0 to 1, that cannot be compared on `score`.
+
+        For each case, take the share of its trials that lack the score, in whichever run that share is larger. The
+        result is the mean over the cases. A case that only one run has, or whose content differs between the runs,
+        counts as entirely missing.
+        """
         lacking = [
             max(_unscored_share(pair.baseline, score), _unscored_share(pair.candidate, score)) for pair in self.pairs
         ]

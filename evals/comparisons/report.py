@@ -102,7 +102,10 @@ def _cost_clause(comparison: ComparisonResult) -> str:
 
 
 def left_out_causes(comparison: ComparisonResult) -> list[tuple[str, list[str]]]:
-    """Return each reason for leaving cases out, as a clause, with the ids of those cases."""
+    """Return `(reason, case ids)` for each possible reason why cases were left out of the comparison.
+
+    The reason is worded to follow "3 cases", as in "whose content differs between the runs".
+    """
     left, old, new = comparison.left_out, comparison.baseline.name, comparison.candidate.name
     return [
         ("whose content differs between the runs", left.changed),
@@ -221,7 +224,10 @@ def _grid(comparison: ComparisonResult, metrics: list[Metric]) -> Grid:
 
 
 def change_cells(metric: Metric, change: Metric | Slice) -> list[str]:
-    """Return the "change" and "95% interval" cells for a metric or a slice."""
+    """Return the texts of the "change" and "95% interval" columns for one row of a table.
+
+    The numbers come from `change`, which is a metric or a slice. `metric` determines their format.
+    """
     unit = " pts" if metric.pass_fail and change.difference is not None else ""
     interval = f"{change_text(metric, change.low)} to {change_text(metric, change.high)}"
     return [change_text(metric, change.difference) + unit, "-" if change.low is None else interval]

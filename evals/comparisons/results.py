@@ -90,7 +90,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class SampleSizePlan:
-    """The number of cases that would give an inconclusive comparison 80% power."""
+    """How many cases an inconclusive comparison would need for an 80% chance of a clear answer (80% power)."""
 
     cases: int
     effect: float  # the margin if there is one, else the change that `cases` would detect
@@ -199,7 +199,11 @@ def level_text(metric: Metric, value: float | None, cost_notes: Sequence[str] = 
 
 
 def change_text(metric: Metric, change: float | None) -> str:
-    """Format a difference or a ratio with its sign. A change in a pass rate is in points, with no unit."""
+    """Format a change in `metric` with its sign.
+
+    A ratio is shown as a percentage, so 1.2 is "+20.0%". A change in a pass rate is shown in percentage points without
+    a suffix, so 0.05 is "+5.0".
+    """
     if change is None:
         return "-"
     if metric.scale == "ratio":

@@ -20,9 +20,11 @@ class Trend:
 
 
 def clear_trends(now: TaskStats, before: TaskStats) -> list[Trend]:
-    """Return the failure and pass rates whose 95% Clopper-Pearson intervals do not overlap between the periods.
+    """Return the rates that clearly changed from the period `before` to the period `now`.
 
-    This is stricter than a significance test, because people look at the dashboard often.
+    The rates are the share of tasks that failed, and the pass rate of each pass/fail score. A change is clear if the
+    two periods' 95% Clopper-Pearson intervals do not overlap. That is stricter than a significance test on purpose:
+    people look at the dashboard often, and each look is another chance of a false alarm.
     """
     counts: dict[str | None, list[tuple[int, int]]] = {None: [(f.failed, f.finished) for f in (before, now)]}
     for name, score in now.scores.items():

@@ -80,7 +80,7 @@ class PairedSample:
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
-        """The score's limits, or the lowest and highest observed value if it has none."""
+        """The score's `(lowest, highest)` possible values if they are known, and otherwise the observed ones."""
         seen = _known([value for sides in self.trials.values() for values in sides for value in values])
         return self.limits or (min(seen, default=0), max(seen, default=1))
 
@@ -94,9 +94,11 @@ class PairedSample:
         return sum(value is None for sides in self.trials.values() for value in sides[side])
 
     def level(self, side: int) -> float | None:
-        """Return the average of the baseline (`side` 0) or the candidate (`side` 1) over the paired cases.
+        """Return the average of the baseline (`side` 0) or the candidate (`side` 1) over the cases that have a value in
+        both.
 
-        With no paired case, return the average of the values that this run has.
+        If there is no such case, average over all the cases that have a value in that run. Return None if it has no
+        values. Latency uses the geometric mean.
         """
         paired = [means[side] for means in self.means.values()]
         values = paired or _known([_mean(sides[side]) for sides in self.trials.values()])
@@ -115,9 +117,11 @@ class PairedSample:
         return (geometric_ratio if self.kind == "latency" else ratio_of_totals)(*self._sides(), alpha)
 
     def shown_interval(self, estimate: Estimate | None) -> tuple[float | None, float | None]:
-        """Return the confidence interval to report, clipped to the score's range.
+        """Return the `(low, high)` confidence interval of `estimate` to report, limited to changes the score's range
+        allows.
 
-        An interval of zero width is not reported for a score, or for the cost or latency of too few cases.
+        Return `(None, None)` if there is no estimate, or if the interval has zero width. The exception is cost or
+        latency with enough cases, for which a zero-width interval is reported.
         """
         if estimate is None or (estimate.low == estimate.high and (self.kind == "score" or not self.enough)):
             return None, None
@@ -125,13 +129,21 @@ class PairedSample:
         return max(estimate.low, -width), min(estimate.high, width)
 
     def margin_estimate(self, alpha: float) -> Estimate | None:
-        """Return the estimate for testing a margin. For a bounded score, it allows for rare, extreme cases."""
+        """Return the estimate of the change to use when testing whether a loss is within the margin.
+
+        For a score with a known range that uses the paired t-test, the interval is widened by `padded_mean`, to allow
+        for rare, extreme cases that the sample missed. Otherwise this is the same as `estimate`.
+        """
         if self.method == "paired_t" and self.limits and self.means:
             return padded_mean(self.differences, self.limits[1] - self.limits[0], alpha)
         return self.estimate(alpha)
 
     def imputed(self, *, for_candidate: bool) -> Self:
-        """Return a copy with every missing score set to the extreme that favours the candidate, or the baseline."""
+        """Return a copy with every missing score filled in, as a best case or a worst case for the candidate.
+
+        With `for_candidate`, the candidate's missing scores get the highest value and the baseline's get the lowest.
+        Without it, the reverse. A sample of cost or latency is returned unchanged.
+        """
         if self.kind != "score" or not (self.missing(0) or self.missing(1)):
             return self
         before, after = self.extremes if for_candidate else self.extremes[::-1]
@@ -196,10 +208,13 @@ class _TestResult:
 
 
 def compute_metrics(samples: list[PairedSample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
-    """Test the samples as one family, and return each one's `Metric` and gate reason.
+    """Test each sample for a difference between the runs, with Holm's correction across all of `samples`.
 
-    The family is tested three times: as observed, and with the missing scores at their worst and at their best for the
-    candidate. A verdict that differs between the three is fragile.
+    Return `(metric, reason)` for each sample, where `reason` is the code for why a gate would pass, fail or be
+    undecided on it.
+
+    The tests run three times: on the observed scores, and with the missing scores filled in as the worst case and as
+    the best case for the candidate. If the three verdicts differ, the metric is marked `fragile`.
     """
     observed = _test_family(samples, margin)
     worst, best = (_test_family([s.imputed(for_candidate=helps) for s in samples], margin) for helps in (False, True))
@@ -212,11 +227,14 @@ def compute_metrics(samples: list[PairedSample], margin: float | None = None) ->
 
 
 def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
-    """Work out how many cases would give a clear answer, by power analysis.
+    """Estimate how many cases would give a clear answer, by power analysis. Return None if there is too little data.
 
-    The plan is for the margin or for a fixed effect, because the observed effect of an inconclusive result is mostly
-    noise. The exception is a large loss that keeps a gate undecided: then the plan is for half of that loss, since the
-    question is whether it is real.
+    The effect to detect is `margin`, or `DEFAULT_EFFECT` of the score's range if there is no margin. The observed
+    effect is not used, because in an inconclusive result it is mostly noise. The exception is an observed loss so large
+    that it leaves a gate undecided. The question is then whether that loss is real, so the effect to detect is half of
+    it.
+
+    `candidates` is the number of candidates being compared. The significance level is divided by it.
     """
     n, alpha = len(sample.means), ALPHA / candidates
     width = sample.extremes[1] - sample.extremes[0]
@@ -271,7 +289,7 @@ def _test_sample(
 
 
 def _reason_without_a_verdict(sample: PairedSample, margin: float | None) -> GateReason:
-    """Return the gate reason that applies if the test finds neither a loss nor proof of the margin."""
+    """Return the gate's reason code for when the candidate is shown neither to be worse nor to be within `margin`."""
     if not sample.means:
         return "no_pairs"
     if sample.is_all_worst:

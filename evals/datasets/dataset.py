@@ -176,7 +176,11 @@ def _turns(table: Table, row: Row) -> list[Turn]:
 
 
 def _with_ids(cases: list[Case]) -> list[Case]:
-    """Give each case that has no id one derived from its input, so that it survives adding or sorting rows."""
+    """Return the cases, with an id generated for each one that lacks it.
+
+    The id is a hash of the case's input, variables and user. It therefore stays the same when rows are added or
+    reordered.
+    """
     seen: Counter[str] = Counter()
 
     def named(case: Case) -> Case:
@@ -219,9 +223,10 @@ def refuse_assertions(table: Table) -> None:
 
 
 def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
-    """Raise `CheckreinError` if a metadata column seems to hold the correct answers.
+    """Raise `CheckreinError` if the name of a column in `metadata` suggests that it holds the correct answers.
 
-    Call this only for a dataset that has no `expected` values.
+    Nothing would be checked against such a column, so the error tells the user to map it to `expected`. Call this only
+    for a dataset that has no `expected` values.
     """
     if name := next((name for name in metadata if _REFERENCES.fullmatch(_normalize_name(name))), None):
         raise CheckreinError(
@@ -231,9 +236,9 @@ def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
 
 
 def refuse_unread_criteria(dataset: str, metadata: Collection[str]) -> None:
-    """Raise `CheckreinError` if a metadata column seems to hold checks, which the default scorer does not read.
+    """Raise `CheckreinError` if the name of a column in `metadata`, such as `expected_tools`, suggests pass criteria.
 
-    Call this only if no scorer was named.
+    The default scorer would ignore those criteria. Call this only if the user named no scorer.
     """
     if name := next((name for name in metadata if _CRITERIA.fullmatch(_normalize_name(name))), None):
         reader = "--scorer tool_calls" if name == "expected_tools" else "--scorer file.py:function"

@@ -85,9 +85,10 @@ def _case(trace: Trace, keep_output: bool, load: Callable[[str], Trace]) -> Case
 
 
 def _user_input(trace: Trace) -> Any:
-    """Return a trace's input, or None if it has none.
+    """Return what the user asked in a trace, or None if that was not recorded.
 
-    Another framework records its whole state as the input, so for its traces return the user's latest message.
+    For a trace from checkrein's harness, this is the trace's input. Other frameworks record their whole state as the
+    input, so for their traces it is the latest user message.
     """
     asked = trace.input
     if asked is None or trace.top.facts["sender"] != names.SCOPE:
@@ -121,7 +122,10 @@ def _csv(cases: list[Case], header: bool) -> str:
 
 
 def _file_fields(case: Case) -> dict[str, Any]:
-    """Return the non-empty fields to write. A conversation's input and expected answer are in its turns."""
+    """Return the non-empty fields of `case` as a dict, to write to a dataset file.
+
+    For a conversation, `input` and `expected` are left out, because `turns` already holds them.
+    """
     fields = {name: getattr(case, name) for name in FIELDS}
     fields |= {"variables": case.variables or None, "metadata": case.metadata or None}
     fields |= {"input": None, "expected": None} if case.turns else {"turns": None}
@@ -129,7 +133,11 @@ def _file_fields(case: Case) -> dict[str, Any]:
 
 
 def _append(path: Path, before: bytes, text: str, cases: list[Case]) -> None:
-    """Append the text to the file, but only if reading the result gives back exactly these cases."""
+    """Append `text`, the serialized form of `cases`, to the dataset file at `path`, whose current content is `before`.
+
+    The new content is parsed first. If `cases` would not read back unchanged, as when a CSV cell would have to hold an
+    object, raise `CheckreinError` and write nothing.
+    """
     addition = (b"\n" if before and not before.endswith(b"\n") else b"") + text.encode()
     read_back = {case.id: case for case in table_cases(_table(before + addition, path))}
     for case in cases:

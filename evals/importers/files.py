@@ -145,9 +145,10 @@ def _store_run(name: str, parts: list[Results], imported: Imported) -> None:
 
 
 def _open_run(info: RunInfo, trials: list[Trial]) -> None:
-    """Create the run.
+    """Create the run that `trials` will be imported into.
 
-    If its name is in use, raise, unless that run is an earlier import of all or some of these trials.
+    If a run of that name exists and is an earlier import of some or all of the same trials, reuse it. If any other run
+    has the name, raise `CheckreinError`.
     """
     try:
         before, stored = use(RunLog).load(info.name)

@@ -1,4 +1,8 @@
-"""Reading Inspect's JSON logs. A sample becomes a case, an epoch a trial, and a scorer's model calls a judge's."""
+"""Reading the JSON logs of the Inspect evaluation framework.
+
+Each Inspect sample becomes a case, and each epoch becomes a trial. Model calls that Inspect's scorers made are recorded
+as a judge's calls.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -107,10 +111,10 @@ def _call(event: Record, side: str | None) -> EpisodeModelCall | EpisodeToolCall
 
 
 def _usage(usage: Record) -> Usage:
-    """Convert Inspect's token counts.
+    """Convert Inspect's token counts to a `Usage`.
 
-    Whether input includes cached tokens, and output includes reasoning tokens, varies by provider, so it is inferred
-    from the total.
+    Depending on the provider, Inspect's input count may leave out cached tokens, and its output count may leave out
+    reasoning tokens. This is detected by comparing their sum with `total_tokens`, and the omitted tokens are added.
     """
     sent, received = usage["input_tokens"], usage["output_tokens"]
     read, written = usage.get("input_tokens_cache_read"), usage.get("input_tokens_cache_write")

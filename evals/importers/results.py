@@ -48,9 +48,10 @@ class EpisodeToolCall(EpisodeCall):
 
 @dataclass(frozen=True)
 class Episode:
-    """A trial from a benchmark's log, with the calls that it made.
+    """A trial from a benchmark's log, with the model calls and tool calls that it made.
 
-    Its spans repeat the messages at every call, so they are built only when they are stored.
+    It keeps the calls instead of spans, which are built only when they are stored. Spans are much larger, because each
+    model call's span repeats the conversation so far.
     """
 
     trial: Trial
@@ -142,12 +143,16 @@ class Results:
 
 
 def run_info(path: Path, scores: Iterable[str], **known: Any) -> RunInfo:
-    """Return the information for a run named after its file."""
+    """Return the `RunInfo` for a run imported from `path`. The run's name is the file's name without its extension."""
     return RunInfo(Path(path.name.removesuffix(".gz")).stem, list(scores), time.time_ns(), source=path.name, **known)
 
 
 def read_episodes(path: Path, what: str, records: list[Any], read: Callable[[Any], Episode]) -> list[Episode]:
-    """Convert each record with `read`. If one is malformed, raise `CheckreinError` with its number."""
+    """Convert each of the `records` in the file `path` to an `Episode` by calling `read`.
+
+    A malformed record raises `CheckreinError`, whose message locates it by the noun `what` and its number, such as
+    "sample 3".
+    """
     episodes = []
     for number, record in enumerate(records, 1):
         try:

@@ -84,7 +84,11 @@ def _tau2(simulation: dict[str, Any], document: dict[str, Any]) -> Episode:
 def _tau2_conversation(
     entries: list[dict[str, Any]], info: dict[str, Any], start: int
 ) -> tuple[list[Message], list[EpisodeModelCall | EpisodeToolCall]]:
-    """Return the messages that the agent saw, and the calls of both sides. A message's timestamp is its call's end."""
+    """Convert the `entries` of one tau2-bench conversation, and return `(messages, calls)`.
+
+    `messages` is the conversation as the agent saw it. `calls` has the model and tool calls of both the agent and the
+    simulated user. An entry's timestamp is taken as the end of the call that produced it.
+    """
     policy = _part(info, "environment_info", "policy")
     seen: list[Message] = [{"role": "system", "content": policy}] if policy else []
     calls: list[EpisodeModelCall | EpisodeToolCall] = []

@@ -23,7 +23,7 @@ from .pairwise import SHOWN_CASES, TONES, PositionBias, position_bias
 from .ratings import Ratings, sample_ratings, table_ratings
 from .samples import PAIRS, JudgeRating
 
-MIN_LABELS = 30  # for a verdict, and for a test of length bias
+MIN_LABELS = 30  # human labels needed to give a verdict, or to test for length bias
 PAIR_LABELS = ["baseline", "tie", "candidate"]
 _ORDERS = {"original": "baseline first", "swapped": "candidate first", "between": "one order against the other"}
 _CaseScores = tuple[float, float | None, float | None]  # (the judge's mean, its score of the labelled trial, the label)
@@ -57,9 +57,10 @@ class LengthBias:
 
 @dataclass(frozen=True)
 class CorrectedMean:
-    """A mean or a difference over all judged cases, corrected by the labels with prediction-powered inference.
+    """A judge's mean grade, or a difference between two versions, corrected for the judge's bias.
 
-    `value` is None with fewer than two labels.
+    The human labels on some of the cases measure the bias, by prediction-powered inference. `judge_only` is the
+    uncorrected figure over all judged cases. `value` is the corrected one, or None if fewer than two cases have labels.
     """
 
     name: str
@@ -200,7 +201,11 @@ def _length_correlation(judged: list[JudgeRating]) -> float | None:
 
 
 def _corrections(ratings: Ratings) -> tuple[list[CorrectedMean], CorrectedMean | None]:
-    """Return each version's corrected mean, and the corrected difference if there are two versions or pairs."""
+    """Correct the judge's results using the human labels, and return `(means, difference)`.
+
+    `means` has each version's corrected mean grade, and is empty if the judge compared pairs of answers. `difference`
+    is the candidate's corrected advantage over the baseline, or None if only one version was graded.
+    """
     versions = {version: [_case(cases[case]) for case in sorted(cases)] for version, cases in ratings.versions.items()}
     if ratings.pairwise:
         return [], _corrected("wins less losses", versions[PAIRS], (0, 1), is_difference=True)

@@ -14,7 +14,7 @@ from ..scorers.llm_judge import PairVerdict
 
 @dataclass(frozen=True)
 class JudgedPair:
-    """The verdict on one case of two runs, with the trials that were judged."""
+    """A judge's verdict on which of two runs answered one case better, with the two trials that it compared."""
 
     case: str
     verdict: PairVerdict
@@ -37,11 +37,15 @@ _PAIR = TypeAdapter(JudgedPair)
 
 
 class JudgeLog(Service):
-    """A workspace's pairwise verdicts and live grades."""
+    """Stores a judge's verdicts on pairs of answers from two runs, and its grades of production traces."""
 
     @operation("ingest", also="read")
     def add_pair(self, baseline: str, candidate: str, rubric: str, pair: JudgedPair) -> None:
-        """Store a pair's verdict, replacing the case's earlier one. A missing verdict never replaces anything."""
+        """Store the judge's verdict on one case of the runs `baseline` and `candidate`.
+
+        It replaces any earlier verdict on that case by the same rubric. If the judge failed to give a verdict, the
+        earlier one is kept.
+        """
         first, second = (workspace_filter(self.workspace).content(reason) or "" for reason in pair.verdict.reasons)
         kept = replace(pair, verdict=replace(pair.verdict, reasons=(first, second)))
         with self.catalog.write() as db:
@@ -61,7 +65,9 @@ class JudgeLog(Service):
 
     @operation("read")
     def unjudged(self, trace_ids: list[str], scores: list[str]) -> list[tuple[str, str]]:
-        """Return the `(trace_id, score)` combinations that no process has claimed, in the order given."""
+        """Return each `(trace_id, score)` combination that no process has graded or claimed for grading, in the order
+        given.
+        """
         with self.catalog.read() as db:
             query = "SELECT trace_id, score FROM live_grades WHERE trace_id IN (SELECT value FROM json_each(?))"
             claimed = set(map(tuple, db.execute(query, (to_json(trace_ids),))))
@@ -69,10 +75,13 @@ class JudgeLog(Service):
 
     @operation("ingest", also="read")
     def claim(self, trace_id: str, score: str, daily_usd: float) -> bool | None:
-        """Claim one grade for this process, and reserve its cost in today's budget.
+        """Reserve the job of grading one trace on `score`, so that no other process grades it too.
 
-        Until the grade is recorded, it is assumed to cost as much as today's most expensive grade. Return True if it
-        was claimed, False if another process has claimed it, and None if that cost does not fit the budget.
+        Return True if this process got the job, False if another process already has it, or None if it would take
+        today's spending over `daily_usd`.
+
+        The job's cost is reserved in today's budget. Until `record_grade` gives the real cost, it is assumed to equal
+        that of today's most expensive grade.
         """
         with self.catalog.write() as db:
             query = "SELECT total(usd), coalesce(max(usd), 0) FROM live_grades WHERE time_ns >= ?"
@@ -84,9 +93,10 @@ class JudgeLog(Service):
 
     @operation("ingest", also="read")
     def record_grade(self, grade: LiveGrade, usd: float | None) -> None:
-        """Store the result of a claimed grade, unless it already has a value.
+        """Store a grade that was reserved with `claim`, and its cost `usd`. A grade that is already stored is not
+        replaced.
 
-        If `usd` is None, the reserved cost stays.
+        If `usd` is None, the cost that `claim` reserved stays in today's budget.
         """
         with self.catalog.write() as db:
             db.execute(

@@ -50,7 +50,10 @@ def save_label(sample: str, item: str, label: str | int) -> None:
 
 
 def replace_label(sample: str, seen: LabelItem, label: str) -> None:
-    """Label an item that was shown as `seen`. Raise `ConflictError` if its label has changed since."""
+    """Save a person's `label` for an item of `sample`. `seen` is the item as it was shown to that person.
+
+    Raise `ConflictError` if the stored label has changed since then, as when somebody else labelled the item first.
+    """
     review, slots = use(SampleLog).load(sample)
     slot = find_slot(review, {slot.id: slot for slot in slots}, seen.id)
     old = None if seen.label is None else read_label(review, slot, seen.label)
@@ -62,7 +65,11 @@ def replace_label(sample: str, seen: LabelItem, label: str) -> None:
 
 
 def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
-    """Yield the items for these slots, except those that a rule decided or whose text was pruned."""
+    """Yield what a person must see to label each of `slots`: the request, the answers and the choices.
+
+    A slot is skipped if its grade was set without asking the judge, as for a failed task, or if its text has been
+    deleted.
+    """
     rated = population(review, runs_of(review)) if review.runs else {}
     reads_instructions = (
         review.kind != "pairs" and review.score in BUILT_IN and BUILT_IN[review.score].reads_instructions
@@ -104,7 +111,11 @@ def find_slot(review: LabelSample, slots: dict[str, SampleSlot], item: str | Non
 
 
 def read_label(review: LabelSample, slot: SampleSlot, label: Any) -> float:
-    """Parse a person's label into its stored value, undoing the random order of a pair."""
+    """Convert a `label` that a person entered to the number to store. Raise `CheckreinError` if it is not valid.
+
+    A grade is stored as it is. The two answers of a pair were shown in random order, so the person's choice is
+    translated to 1 if the candidate is better, -1 if the baseline is, and 0 for a tie.
+    """
     if review.kind == "pairs" and (gain := read_gain(label)) is not None:
         return -gain if slot.flipped else gain
     low, high = review.scale
@@ -159,7 +170,10 @@ def write_sheet(sample: str, path: Path) -> int:
 
 
 def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = None) -> int:
-    """Save all or none of the labels in a table with the columns `item` and `label`, and return their number."""
+    """Save the labels in a table with the columns `item` and `label`, and return how many were saved.
+
+    Rows with an empty label are skipped. If any other row is invalid, raise `CheckreinError` and save nothing.
+    """
     review, slots = use(SampleLog).load(sample)
     table, by_id = table_with(source, ("item", "label"), (), mapping or {}), {slot.id: slot for slot in slots}
     labels: dict[str, float] = {}

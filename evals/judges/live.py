@@ -52,11 +52,14 @@ def judge_live(
     model: str | Model | None = None,
     background_seconds: float | None = None,
 ) -> LivePass:
-    """Grade the ungraded tasks in a sample of finished production tasks, by default from the last 24 hours.
+    """Have a judge grade a sample of finished production tasks, by default from the last 24 hours.
 
-    `sample` is the share of tasks to grade. A trace's id alone decides whether it is in the sample, and grades are
-    claimed first, so several processes may run this at once. With `background_seconds`, no progress is shown and no
-    grade starts after that many seconds.
+    `sample` is the share of tasks to grade, from 0 to 1. Tasks that already have a grade are skipped.
+
+    Several processes may run this at once. They all pick the same sample, because it depends only on trace ids, and
+    each process reserves a task before grading it.
+
+    With `background_seconds`, no progress is shown, and no grading starts after that many seconds.
     """
     if not rubrics or daily_usd is None:
         raise CheckreinError(
@@ -91,7 +94,11 @@ class _LiveGrader:
     outage: UnavailableError | None = None
 
     async def run(self) -> None:
-        """Work through the queue: one grade at a time until one has a cost for the budget to use, then concurrently."""
+        """Grade the queued tasks.
+
+        The daily budget cannot be enforced until the cost of a grade is known. Tasks are therefore graded one at a time
+        until one has cost something, and concurrently after that.
+        """
 
         async def work() -> None:
             while await self._step():

@@ -163,7 +163,10 @@ class Preference(Reported):
 def preference(
     pairing: Pairing, rubric: str, pairs: list[JudgedPair], lengths: dict[str, tuple[int, int]]
 ) -> Preference:
-    """Summarize the judged pairs. `lengths` has the lengths of the two answers to each case."""
+    """Count the candidate's wins, losses and ties in `pairs`, and test whether the judge prefers either run.
+
+    `lengths` maps each case id to the lengths of the baseline's and the candidate's answers.
+    """
     from ..statistics.estimates import verdict
     from ..statistics.pass_fail import mcnemar
 
@@ -254,7 +257,11 @@ def judge_runs(
 
 
 def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
-    """Return the first trial of each run that can be judged, for each case that has one in both."""
+    """Choose the trials to judge, and return `{case id: (baseline trial, candidate trial)}`.
+
+    From each run, take the case's first trial that either failed, or completed and has a stored input. A case is left
+    out if either run has no such trial.
+    """
 
     def first(trials: list[Trial]) -> Trial | None:
         usable = (t for t in trials if t.outcome == "failed" or (t.outcome == "completed" and t.input is not None))

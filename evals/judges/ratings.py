@@ -20,7 +20,7 @@ _OPTIONAL = ("case", "version", "output", "judge_swapped", "output_1", "output_2
 
 @dataclass(frozen=True)
 class Ratings:
-    """A judge's ratings of a whole population, with human labels on a random part of it."""
+    """All of a judge's ratings of some runs or production traces, with human labels on a random subset of them."""
 
     name: str
     scale: tuple[int, int]
@@ -30,7 +30,11 @@ class Ratings:
 
 
 def sample_ratings(sample: str, score: str | None = None) -> Ratings:
-    """Return the ratings of a stored sample. With `score`, use that judge instead of the one it was drawn for."""
+    """Return the judge's ratings for the stored sample named `sample`, joined to the human labels collected so far.
+
+    By default, the ratings are of the score that the sample was drawn for. Pass another `score` to check a different
+    judge against the same labels.
+    """
     review, slots = use(SampleLog).load(sample)
     rated = population(replace(review, score=score or review.score), runs_of(review))
     values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
@@ -43,7 +47,8 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
             f"The score {score or review.score} has values outside the sample's scale, {review.scale[0]} to "
             f"{review.scale[1]}. Draw a sample for it."
         )
-    # Count the items that a rule decided only up to where labelling has reached, or they would be overrepresented.
+    # Items graded without the judge, such as failed tasks, count as labelled automatically. Include them only as far
+    # into the sample as people have labelled, or they would be overrepresented.
     last = max((index for index, slot in enumerate(slots) if slot.label is not None), default=-1)
     reached = next((index for index, slot in enumerate(slots) if index > last and not slot.by_rule), len(slots))
     for slot in slots[:reached]:
@@ -61,7 +66,11 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
 
 
 def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:
-    """Return the ratings in a table with the columns `judge` and `human`. A `judge_swapped` column makes them pairs."""
+    """Read a judge's ratings and the human labels from a table with the columns `judge` and `human`.
+
+    If the table also has a `judge_swapped` column, each row is a comparison of two answers instead of a grade. That
+    column holds the judge's verdict with the answers shown in the opposite order.
+    """
     table = table_with(source, ("human", "judge"), _OPTIONAL, mapping)
     pairwise = table.has("judge_swapped")
     if table.has("version") and not table.has("case"):

@@ -34,14 +34,17 @@ class LabelSample:
 
 @dataclass(frozen=True)
 class SampleSlot:
-    """One item of a sample, with its label. A pair's label is the candidate's gain: 1, 0 or -1."""
+    """One item of a sample for people to label: an answer or a pair of answers, with its label if it has one.
+
+    For a pair, the label is 1 if the candidate's answer is better, -1 if the baseline's is, and 0 for a tie.
+    """
 
     id: str
     version: str
     case: str
     trial: int
     flipped: bool  # for a pair: the candidate is shown first
-    by_rule: bool  # a rule decided the grade, so it needs no label
+    by_rule: bool  # graded without the judge, as for a failed task, so it needs no label
     label: float | None = None
     labelled_by: str | None = None  # the name of an API key or a login, if recorded
 
@@ -76,7 +79,10 @@ class SampleLog(Service):
 
     @operation("read")
     def load(self, name: str) -> tuple[LabelSample, list[SampleSlot]]:
-        """Return a sample and its slots, in the order drawn, so that any prefix of them is a random sample too."""
+        """Return the definition of the sample `name`, and its items.
+
+        The items are in the order in which they were drawn, so the first n of them are also a random sample.
+        """
         with self.catalog.read() as db:
             review = _load_sample(db, name)
             rows = db.execute("SELECT * FROM review_slots WHERE review = ? ORDER BY rowid", (name,))
@@ -84,7 +90,10 @@ class SampleLog(Service):
 
     @operation("ingest", also="read")
     def label(self, name: str, labels: dict[str, float]) -> None:
-        """Save labels by slot id, in the caller's name. If any conflicts with another person's label, save none."""
+        """Save `labels`, a dict from item id to label, in the sample `name`, and record the caller as their author.
+
+        If another person gave any of these items a different label, raise `ConflictError` and save nothing.
+        """
         with self.catalog.write() as db:
             others = db.execute("SELECT * FROM review_slots WHERE review = ? AND labelled_by <> ?", (name, actor()))
             if conflicts := [row for row in others if labels.get(row["id"], row["label"]) != row["label"]]:
@@ -97,7 +106,10 @@ class SampleLog(Service):
 
     @operation("ingest", also="read")
     def replace_label(self, name: str, slot_id: str, old: float | None, new: float) -> SampleSlot | None:
-        """Save a label if the slot's label is still `old`. Otherwise save nothing, and return the slot."""
+        """Change an item's label from `old` to `new`, and return None.
+
+        If the stored label is no longer `old`, save nothing and return the item as it is now stored.
+        """
         with self.catalog.write() as db:
             row = db.execute("SELECT * FROM review_slots WHERE review = ? AND id = ?", (name, slot_id)).fetchone()
             if row is None:

@@ -26,7 +26,11 @@ GAINS = (-1, 1)  # the scale of a pair's verdict
 
 @dataclass(frozen=True)
 class JudgeRating:
-    """A judge's grade of one answer, or its verdict on a pair as the candidate's gain, with any human label."""
+    """A judge's rating of one answer or of one pair of answers, with the human label if there is one.
+
+    For one answer, `judge` is the grade. For a pair, it is 1 if the candidate won, -1 if the baseline won, and 0 for a
+    tie.
+    """
 
     judge: float
     log_length: float | None = None  # for a pair, the candidate's minus the baseline's
@@ -51,7 +55,9 @@ Population = dict[str, dict[str, list[JudgeRating]]]  # by version, then by case
 
 
 def log_length(*lengths: float | None) -> float | None:
-    """Return the log of one length, or the log of the second divided by the first. Return None if any is unknown."""
+    """Return `log(a)` for one answer length `a`, or `log(b / a)` for two lengths `a, b`. Return None if a length is
+    None.
+    """
     logs = [math.log(max(length, 1)) for length in lengths if length is not None]
     return None if len(logs) < len(lengths) else logs[-1] - sum(logs[:-1])
 
@@ -132,10 +138,11 @@ def draw_sample(
     since_ns: int = 0,
     seed: int | None = None,
 ) -> LabelSample:
-    """Draw and store a random sample of `size` judged cases.
+    """Draw a random sample of `size` judged cases for people to label, and store it under `name`.
 
-    The cases come from one run, from two runs (the same cases in both), or with no run from production traces. With
-    `pairs`, they are the pairs that `judge_runs` judged. `score` may be omitted if there is only one.
+    With one run in `runs`, the cases come from that run. With two, the same cases are taken from both. With none, they
+    come from graded production traces. With `pairs`, the items are the pairs of answers that `judge_runs` compared.
+    `score` names the judge's score, and may be omitted if the runs have only one.
     """
     if len(runs) > 2 or len(set(runs)) < len(runs) or (pairs and len(runs) < 2):
         raise CheckreinError(
@@ -189,7 +196,10 @@ def _choose_score(given: str | None, runs: list[Run], pairs: bool) -> str:
 
 
 def _rubric(score: str) -> Rubric | None:
-    """Return the rubric that gave the score, or None if the score came from a draft or from another tool."""
+    """Return the built-in or registered rubric named `score`.
+
+    Return None if there is none, as when the score came from an unregistered rubric or from another tool.
+    """
     try:
         rubric = load_rubric(score)
     except CheckreinError:
@@ -208,13 +218,19 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
 
 
 def scale_of(grades: set[float]) -> tuple[int, int] | None:
-    """Return the lowest and highest grade, or None unless the grades are whole and few enough to choose from."""
+    """Return `(lowest, highest)` of the scale on which a person would give these `grades`.
+
+    Return None if a grade is not a whole number, or if the scale would have only one step or more than `MAX_GRADES`.
+    """
     low, high = (0, 1) if grades <= {0, 1} else (min(grades), max(grades))
     return (int(low), int(high)) if 0 < high - low < MAX_GRADES and all(g == int(g) for g in grades) else None
 
 
 def _draw_slots(rated: Population, size: int, rng: random.Random) -> list[SampleSlot]:
-    """Draw the items. A case's versions are adjacent, so that a partly labelled sample still has complete cases."""
+    """Draw up to `size` cases at random, and return one item to label for each version's answer to each case.
+
+    The items of one case are next to each other, so a partly labelled sample has labels for both versions of its cases.
+    """
     cases = sorted(next(iter(rated.values())))
     slots = []
     for case in rng.sample(cases, min(size, len(cases))):

@@ -13,7 +13,10 @@ def score_text(value: float | None, pass_fail: bool) -> str:
 
 
 def cost_text(amount: float | None, notes: Sequence[str]) -> str:
-    """Format a cost in dollars with its notes, or say that it is unpriced or unknown."""
+    """Format a dollar `amount` followed by its caveats, `notes`, such as "simulated".
+
+    If `amount` is None, return "unpriced" if that is among the `notes`, and otherwise "unknown".
+    """
     if amount is None:
         return "unpriced" if "unpriced" in notes else "unknown"
     return dollars(amount) + cost_suffix(notes)

@@ -117,7 +117,11 @@ def evaluate(
 
 
 def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
-    """Return the named scorers, or the default one. Raise if they would ignore checks that the dataset contains."""
+    """Resolve `scorers` to `Scorer` objects. If none are given, return the default scorer for `data`.
+
+    Raise `CheckreinError` if the dataset seems to have a column of correct answers or pass criteria that the scorers
+    would ignore.
+    """
     named, expects = scorers_named(scorers), any(map(has_expected, data))
     columns = dict.fromkeys(name for case in data for name in case.metadata)
     if not expects and (not named or any(each.source == "judge" and each.name == "accuracy" for each in named)):
@@ -130,7 +134,7 @@ def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list
 def _check_baseline(baseline: Run, data: Dataset, primary: Scorer) -> None:
     if not {case.id for case in data} & set(baseline.cases):
         raise CheckreinError(f"The baseline {baseline.name} has no case of {data.name}. Give the same dataset.")
-    if primary.range and primary.name not in baseline.info.scores:  # with no range, it may return a dict
+    if primary.range and primary.name not in baseline.info.scores:  # a scorer with no range may use other names
         raise CheckreinError(
             f"The baseline {baseline.name} has no {primary.name} score. "
             f"Add it with `{score_command(baseline, primary.ref)}`, or list one of its scorers first: "
@@ -143,7 +147,11 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _run_session(session: EvalSession) -> None:
-    """Run the trials and close the runs. New runs are deleted if an error left them with no usable result."""
+    """Run the session's trials, and store the final state of its runs.
+
+    If a `CheckreinError` shows that the results are useless, because no trial ran or the target ignored the version
+    under test, the runs are deleted instead. That never happens when a run is being resumed.
+    """
     runs, discard = session.runs, False
     try:
         run_sync(session.run(), run_on_persistent_loop)

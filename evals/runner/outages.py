@@ -16,15 +16,19 @@ _NO_KEY = {"OPENAI_API_KEY": "OPENAI_API_KEY", "Could not resolve authentication
 
 
 def is_outage(error: BaseException) -> bool:
-    """Return whether the error or any of its causes is an outage. Frameworks wrap a provider's error in their own."""
+    """Return whether `error` is an outage: a model error that is the fault of the provider or the account.
+
+    The exceptions that caused `error` are checked too, because frameworks wrap a provider's exception in their own.
+    """
     return any(_fault(cause) in OUTAGES for cause in _with_causes(error))
 
 
 def outage_in(trace: Trace, *, at_any_step: bool) -> str | None:
-    """Return the error of an outage that is in the trace but that the target did not raise.
+    """Look in `trace` for a model call that failed because of an outage, and return its error message, or None.
 
-    With `at_any_step`, the last attempt of every step counts. Otherwise only the last model call counts, because a
-    function may have fallen back to another model.
+    This finds outages that the target caught instead of raising. With `at_any_step`, the last attempt of every step is
+    checked. Otherwise only the trace's last model call is checked, because a plain function may have recovered by
+    calling another model.
     """
     calls = sorted(trace.model_calls, key=lambda call: call.span.end_ns)
     last_attempts = list({call.step: call for call in calls}.values()) if at_any_step else calls[-1:]
@@ -33,7 +37,10 @@ def outage_in(trace: Trace, *, at_any_step: bool) -> str | None:
 
 
 def configuration_error(error: BaseException) -> CheckreinError | None:
-    """Return the error to raise if this failure would occur in every trial of every version, such as a missing key."""
+    """Return a `CheckreinError` to stop the evaluation with, if `error` shows a configuration mistake, or else None.
+
+    Such a mistake, like a missing API key, would make every trial of every version fail.
+    """
     for cause in _with_causes(error):
         if isinstance(cause, CheckreinError):
             return cause

@@ -102,7 +102,11 @@ def _check_scorers(name: str, scorers: list[Scorer], trials: list[Trial]) -> Non
 
 
 def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], new_trials: list[Trial]) -> None:
-    """Raise if a scorer that gave no score at all, such as a judge with an invalid key, would erase existing scores."""
+    """Raise `CheckreinError` if one of `scores` has values in the `old` trials but none at all in `new_trials`.
+
+    Its scorer is then probably broken, like a judge with an invalid API key, and saving would erase the existing
+    values.
+    """
 
     def is_given(score: str, trials: list[Trial]) -> bool:
         return any(trial.outcome == "completed" and trial.score(score) is not None for trial in trials)
@@ -117,9 +121,10 @@ def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], new_
 
 
 def _check_traces(file: Path, scorers: list[Scorer], trials: list[Trial]) -> None:
-    """Raise if a scorer reads traces and the file's traces are not in this workspace.
+    """Raise `CheckreinError` if a scorer reads traces, but those of the run saved in `file` are not in this workspace.
 
-    A judge that sees the steps of only one of two runs would be biased.
+    Scoring without them would be unfair: a judge might see the steps of one run, but only the answers of the run that
+    it is compared with.
     """
     reader = next((scorer for scorer in scorers if "trace" in scorer.takes), None)
     trace_id = next(filter(None, (trial.trace_id for trial in trials)), None)
@@ -136,7 +141,12 @@ def _with_missing_scores(scores: list[str], trials: list[Trial]) -> list[Trial]:
 
 
 def _without_failures(alike: list[Scorer], old: list[Trial], new_trials: list[Trial]) -> list[Trial]:
-    """Drop each scorer failure that would erase a score which the same scorer gave earlier."""
+    """Return `new_trials` without the entries of failed scorers, wherever the trial in `old` has a score to keep.
+
+    Merging the result into `old` then keeps the earlier score. This applies only to the scorers in `alike`, which are
+    unchanged since they gave the earlier scores. A trial skipped because of the spending cap is treated as a failure
+    too.
+    """
     kept_counts: Counter[str] = Counter()
 
     def cleared(before: Trial, now: Trial) -> Trial:
@@ -153,7 +163,9 @@ def _without_failures(alike: list[Scorer], old: list[Trial], new_trials: list[Tr
 
 
 def _updated(info: RunInfo, new: RunInfo) -> RunInfo:
-    """Merge the new scorers' records into the run's information."""
+    """Return `info` updated with the score names, ranges and scorer settings in `new`, which describes the
+    rescoring.
+    """
     settings = new.scorer_settings
     changed = [name for name, setting in info.scorer_settings.items() if settings.get(name, setting) != setting]
     if info.recipe and (stale := [name for name in changed if name in info.recipe.scorers]):
@@ -176,9 +188,10 @@ class _ScoredTrial:
 
 
 async def _score_trials(run: str, scorers: list[Scorer], trials: list[Trial], limits: JobLimits) -> list[Trial]:
-    """Return each trial with only its new scores.
+    """Score `trials` with `scorers`, and return copies that hold the new scores and none of the earlier ones.
 
-    Under a spending cap the order is random, so that the trials scored before it stops are a random sample.
+    With a spending cap, the trials are scored in random order. If the cap is reached, those that were scored are then a
+    random sample.
     """
     reads_traces = any("trace" in scorer.takes for scorer in scorers)
     may_cost = limits.max_cost and any(scorer.source == "judge" or not scorer.is_built_in for scorer in scorers)

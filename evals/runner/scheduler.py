@@ -53,7 +53,10 @@ class JobLimits:
         self._changed = asyncio.Event()
 
     async def admit(self) -> bool:
-        """Wait until another job may start, and return True. Return False if none may. Call `release` after a True."""
+        """Wait until the limits allow another job to start, and return True. Return False if no more jobs may start.
+
+        After a True, the caller must call `release` when its job ends.
+        """
         while not self.stopped:
             if pause := self._seconds_to_wait():
                 self._changed = asyncio.Event()
@@ -73,9 +76,10 @@ class JobLimits:
         self._changed.set()
 
     def count(self, usage: JobUsage) -> None:
-        """Count a finished job's calls and cost.
+        """Count a finished job's model calls and cost against the limits.
 
-        A job's calls are known only when it ends, so every call after its first delays the jobs that follow.
+        `admit` charges the rate limit for one model call per job, because the real number is known only at the end. Any
+        further calls are charged here, which delays the jobs that follow.
         """
         calls = sum(len(trace.model_calls) for trace in usage.traces)
         cost = sum(trace.priced_usd or 0 for trace in usage.traces)
@@ -106,7 +110,7 @@ class JobLimits:
 
     @property
     def _has_seen_a_cost(self) -> bool:
-        """Whether a job has cost anything, or enough jobs have finished to assume that they are free."""
+        """Whether a job's cost can be estimated yet: one job has cost something, or enough have finished for free."""
         return self._max_job_usd > 0 or self._finished >= JOBS_TO_SEE_A_CALL
 
     def _check_cost_is_known(self, usage: JobUsage) -> None:
@@ -138,7 +142,7 @@ def check_positive(name: str, value: float | None) -> None:
 class _HasUsage(Protocol):
     @property
     def usage(self) -> JobUsage | None:
-        """The job's usage, or None if it says nothing about the cost of other jobs."""
+        """The job's traces and outcome, or None to leave the job out of the limits' counts and cost estimates."""
 
 
 JobT = TypeVar("JobT")

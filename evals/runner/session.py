@@ -104,9 +104,10 @@ class EvalSession:
             self._check_settings(run, after)
 
     def _jobs(self) -> list[TrialJob]:
-        """Return the missing trials in the order to run them.
+        """Return the trials that still have to run, in the order in which to start them.
 
-        The versions alternate, and rotate which goes first, so that a slow minute or a warm cache favours none.
+        Each case is run on every version before the next case, and the versions take turns to go first. A temporary
+        slowdown or a warm prompt cache then affects all versions equally.
         """
         rounds = [(case, number) for case in self._cases for number in range(self.repeats)]
         rotations = [[*self.runs[first:], *self.runs[:first]] for first in range(len(self.runs))]
@@ -133,7 +134,11 @@ class EvalSession:
             await run_jobs(self.runner.attempt, filter(self._is_wanted, jobs), self.limits, on_done)
 
     def _is_wanted(self, job: TrialJob) -> bool:
-        """Return False for a candidate that was stopped, and for the baseline once all its candidates were."""
+        """Return whether `job` should still run, given that `--stop-on-harm` may have stopped some candidates.
+
+        A stopped candidate's trials are skipped. The baseline's trials are skipped once every candidate has been
+        stopped.
+        """
         run = self._runs[job.run or ""]
         dependents = self._candidates if run not in self._candidates and self._candidates else [run]
         return not all(each.info.stopped_against for each in dependents)
@@ -143,7 +148,10 @@ class EvalSession:
         return self.runs if self.baseline else self.runs[1:]
 
     def _check_attempt(self, run: OpenRun, attempt: Attempt) -> None:
-        """Update the checks with a finished trial, and warn about the first failure of each kind."""
+        """Run the checks that follow each trial: that the target uses the version under test, and `--stop-on-harm`.
+
+        Also print a warning the first time that a trial fails, a trial is missing, or each scorer fails.
+        """
         trial = attempt.trial
         if attempt.asked:
             self._asked.add(run.info.name)
@@ -174,9 +182,11 @@ class EvalSession:
             )
 
     def _check_settings(self, run: OpenRun, after: int) -> None:
-        """Raise `UntestedError` if a model or parameter that distinguishes this version reached none of its calls.
+        """Raise `UntestedError` if the target ignored the model or a parameter that `run` is meant to test.
 
-        The version is compared with the other versions, and with its own prompt before `--model` and `--param`.
+        A setting is under test if it differs from another version's, or if `--model` or `--param` changed it from the
+        prompt's own value. It was ignored if none of the run's model calls used it. Nothing is checked until `after`
+        trials that asked for the prompt have completed.
         """
         prompt, as_written = run.bound.prompt, run.bound.as_written
         if not prompt or self._with_prompt[run.info.name] < after:
@@ -236,7 +246,8 @@ def estimate_run(sample: Sequence[Attempt], remaining: int, concurrency: int, rp
 class HarmMonitor:
     """A sequential test of whether a candidate is worse than the baseline, for `--stop-on-harm`.
 
-    It takes the cases in their shuffled order, because the order in which they finish would favour the quick ones.
+    Cases are added in the fixed, shuffled order of `cases`. Adding them as they finish would bias the test towards fast
+    cases.
     """
 
     def __init__(self, cases: Sequence[str], score: str, limits: tuple[float, float] | None) -> None:

@@ -41,7 +41,7 @@ class TrialJob:
     run: str | None = None
 
     def placeholder(self) -> Trial:
-        """Return the missing trial that is stored until this one has run."""
+        """Return a `Trial` with the outcome "missing", which is stored in place of this trial until it has run."""
         case = self.case
         turns = [{"input": turn.input, "expected": turn.expected, "output": None} for turn in case.turns]
         return Trial(
@@ -172,7 +172,11 @@ class TrialRunner:
 
 
 def _outcome(failure: BaseException | None, trace: Trace | None, target: BoundTarget) -> tuple[Outcome, str | None]:
-    """Return the trial's outcome and error. An outage, or a client used on the wrong event loop, makes it missing."""
+    """Return `(outcome, error message)` for a trial. `failure` is the exception that the target raised, if any.
+
+    The outcome is "missing" if the agent was not at fault: there was a provider outage, or an async client was used on
+    the wrong event loop. Otherwise it is "failed" or "completed".
+    """
     cause = str(failure) if isinstance(failure, NotCompletedError) else describe_exception(failure) if failure else None
     if failure and (outages.is_outage(failure) or is_wrong_loop_error(cause or "")):
         return "missing", cause
@@ -205,9 +209,10 @@ def load_setup(ref: Setup | str) -> Setup:
 
 
 async def enter_setup(setup: Setup, case: Case, stack: AsyncExitStack) -> Any:
-    """Enter the setup for one trial, and return its deps.
+    """Call the user's `setup` function for one trial, and return the `deps` value that it provides.
 
-    A synchronous setup is entered and exited on one thread of its own, so that it blocks no other trial.
+    If `setup` returns a context manager, it is entered now and exited when `stack` closes. A synchronous one is entered
+    and exited on the same dedicated thread, so that it blocks no other trial.
     """
     thread, context = ThreadPoolExecutor(1), contextvars.copy_context()
     stack.callback(thread.shutdown, wait=False)

@@ -45,7 +45,9 @@ class OpenRun:
     is_new: bool = True
 
     def lacks(self, case: str, number: int) -> bool:
-        """Return whether this trial still has to run."""
+        """Return whether repeat `number` of `case` still has to run, because it has no result or its outcome is
+        "missing".
+        """
         return (case, number) not in self.trials or self.trials[case, number].outcome == "missing"
 
     def update(self, info: RunInfo) -> None:
@@ -124,7 +126,10 @@ def open_runs(
 
 
 def close_runs(runs: Sequence[OpenRun], scorers: Sequence[Scorer]) -> None:
-    """Store what is known only after all trials: the scores' names, and the worst scores for the failed trials."""
+    """Finish `runs` by storing their final list of score names, and giving failed trials the worst value of each score.
+
+    Neither is known until all trials have ended, because a scorer may return several scores, or have no declared range.
+    """
     everything = [trial for run in runs for trial in run.trials.values()]
     for run in runs:
         info, trials = finalize_scores(run.info, scorers, list(run.trials.values()), everything)
@@ -158,9 +163,11 @@ def _new_run_info(runner: TrialRunner, version: VersionSpec, bound: BoundTarget,
 
 
 def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resume: bool) -> RunInfo | None:
-    """Return the run to resume: the run named `name`, or else the latest with the same fingerprint.
+    """Return the run in `stored` to resume, or None if a new run should be created.
 
-    Raise `CheckreinError` if `name` is in use by a run that cannot or should not be resumed.
+    With a `name`, that is the run of that name. Raise `CheckreinError` if it exists but `resume` is false, or if its
+    target, version, dataset or scorers differ from those of `wanted`. Without a `name`, and only if `resume` is true,
+    it is the latest run that matches `wanted` in those respects.
     """
     if name is None:
         return next((run for run in stored if resume and run.fingerprint == wanted.fingerprint), None)

@@ -81,7 +81,10 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Scoring:
-    """How a score was produced, apart from its scorer's setting."""
+    """Which scorer code produced one of a run's scores, and when.
+
+    The scorer's setting, such as the `5%` in `numeric=5%`, is stored separately in `RunInfo.scorer_settings`.
+    """
 
     code: str  # a digest of the scorer's code, rubric or schema; empty if it has none of its own
     ref: str  # the `--scorer` value that recreates the scorer; empty if it was given as an object

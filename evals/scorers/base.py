@@ -68,13 +68,13 @@ class Scorer:
 
     @functools.cached_property
     def needs(self) -> list[str]:
-        """The function's required parameters."""
+        """The names of the scoring function's parameters that have no default."""
         parameters = inspect.signature(self.function).parameters.values()
         return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
     @functools.cached_property
     def takes(self) -> list[str]:
-        """The arguments that the function is called with."""
+        """The names in `SCORER_ARGUMENTS`, such as `output` and `trace`, that the scoring function accepts."""
         parameters = inspect.signature(self.function).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         return [name for name in SCORER_ARGUMENTS if takes_all or name in parameters]

@@ -50,7 +50,10 @@ def exact() -> Scorer:
 
 
 def contains(text: str | None = None) -> Scorer:
-    """Pass an answer that contains `text`, or else the expected value or each item of it, ignoring case."""
+    """Return a scorer that passes an answer if it contains `text`, ignoring case.
+
+    Without `text`, the answer must contain the case's expected value, or every item of it if it is a list.
+    """
 
     def holds(output: Any, expected: Any) -> tuple[bool, str | None]:
         wanted = text or expected
@@ -64,7 +67,10 @@ def contains(text: str | None = None) -> Scorer:
 
 
 def regex(pattern: str | None = None) -> Scorer:
-    """Pass an answer in which `pattern`, or else the expected value, matches anywhere."""
+    """Return a scorer that passes an answer if the regular expression `pattern` matches anywhere in it.
+
+    Without `pattern`, the case's expected value is used as the regular expression.
+    """
     try:
         re.compile(pattern or "")
     except re.error as error:
@@ -77,9 +83,9 @@ def regex(pattern: str | None = None) -> Scorer:
 
 
 def numeric(tolerance: str = "1e-10%") -> Scorer:
-    """Pass an answer whose last number is within `tolerance` of the expected one.
+    """Return a scorer that passes an answer if its last number is within `tolerance` of the expected number.
 
-    A `%` makes the tolerance relative.
+    A tolerance such as "0.01" is absolute. One such as "5%" is relative to the expected number.
     """
     relative = tolerance.endswith("%")
     allowed = Decimal(str(_parse_number("numeric", tolerance.removesuffix("%"), "0.01 or numeric=5%")))
@@ -120,7 +126,10 @@ def _last_number(value: Any) -> Decimal | None:
 
 
 def json_schema(file: str | None = None) -> Scorer:
-    """Pass an answer that is valid under the JSON Schema in `file`, or else in the expected value."""
+    """Return a scorer that passes an answer if it is JSON that is valid under the JSON Schema in `file`.
+
+    Without `file`, the case's expected value is used as the schema.
+    """
     fixed = _read_schema(Path(file)) if file else None
 
     def valid(output: Any, expected: Any) -> tuple[bool, str | None]:
@@ -154,7 +163,10 @@ def json_match(mode: str = "equal") -> Scorer:
 
 
 def _json_difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> str | None:
-    """Describe the first difference between two JSON values, or return None. 1 equals 1.0, but not true."""
+    """Describe the first difference between the JSON values `given` and `wanted`. Return None if they match.
+
+    `1` matches `1.0`, but does not match `true`. With `more_keys`, objects in `given` may have extra keys.
+    """
     if isinstance(given, dict) and isinstance(wanted, dict):
         if lacking := [key for key in wanted if key not in given]:
             return f"{path} lacks {lacking[0]!r}"

@@ -30,9 +30,10 @@ def code_digest(function: Callable[..., Any]) -> str:
 
 
 class _SourceCollector:
-    """Collects the source texts that determine what a function does.
+    """Collects the source code of a function and of the user's code that it refers to, for hashing.
 
-    A global is represented by its assignment in the source, because its current value may be mutable state.
+    For a global variable, it collects the statements that assign the variable. The current value is not used, because
+    it may change while the program runs.
     """
 
     def __init__(self) -> None:
@@ -104,7 +105,11 @@ class _SourceCollector:
             self._add_global(name, tree, vars(module))
 
     def _add_values(self, values: dict[Any, Any]) -> None:
-        """Add the values of defaults, closures or attributes, except counters that the code itself changes."""
+        """Collect `values`, which are a function's defaults or closure variables, or an object's attributes, by name.
+
+        A name that the collected source updates with `+=` or `-=` is skipped. It is a counter, whose value would change
+        the digest from call to call.
+        """
         for name, value in values.items():
             if not any(re.search(rf"\b{re.escape(str(name))} [-+]=", part) for part in self.parts):
                 self.add(value)
@@ -139,7 +144,10 @@ def _stored(node: ast.AST) -> set[str]:
 
 
 def _origins(name: str, tree: ast.Module, namespace: dict[str, Any]) -> Iterator[tuple[str, ModuleType]]:
-    """Yield each module that `name` is imported from, as `(its name in that module, the module)`."""
+    """Find the `from ... import` statements in `tree` that define `name`, and yield `(original name, module)` for each.
+
+    For `from helpers import clean as tidy` and the name "tidy", that is "clean" and the `helpers` module.
+    """
     for node in (each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom)):
         for alias in (each for each in node.names if (each.asname or each.name) == name):
             with suppress(KeyError, ImportError):

@@ -163,9 +163,10 @@ class Judge:
     async def grade(
         self, question: JudgedRequest, answer: JudgedAnswer, **labels: Any
     ) -> tuple[int | None, str, Result]:
-        """Grade one answer. Return the grade or None, the reason, and the result of the judge's task.
+        """Have the judge grade one answer, and return `(grade, reason, result)`.
 
-        `labels` are the `user` and `metadata` of that task.
+        `grade` is None if the judge failed. `result` is the `Result` of running the judge as an agent. The keyword
+        arguments, `user` and `metadata`, are recorded on the judge's trace.
         """
         shown = answer if self.rubric.reads_instructions else answer.without_instructions()
         result = await self._grader.arun(judge_input(question, {"": shown}), **labels)
@@ -266,7 +267,11 @@ def gain_of(winner: Winner | None) -> int | None:
 
 
 def reference(expected: Any, of_turns: list[Any]) -> Any:
-    """Return the expected values of a conversation's turns if it has any, else the case's expected value."""
+    """Return the reference answer to show a judge.
+
+    That is `of_turns`, the expected answer for each turn of a conversation, if any turn has one. Otherwise it is
+    `expected`, the case's own expected answer.
+    """
     return of_turns if any(each is not None for each in of_turns) else expected
 
 
@@ -275,7 +280,11 @@ def text_of(value: Any) -> str:
 
 
 def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> str:
-    """Return the message that the judge reads. The keys of `answers` are the suffixes of their tags, such as `_A`."""
+    """Build the message that the judge reads, with the request and each answer wrapped in XML-style tags.
+
+    Each key of `answers` is appended to the tag names for that answer. For example, the key "_A" gives the tags
+    `answer_A` and `steps_A`.
+    """
     parts = {name: text for name, text in vars(question).items() if text}
     for suffix, answer in answers.items():
         before = {f"instructions{suffix}": answer.instructions, f"steps{suffix}": answer.steps}

@@ -15,10 +15,10 @@ ScorerRef = str | Scorer | Callable[..., Any]
 
 
 def scorers_named(refs: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
-    """Return a `Scorer` for each reference.
+    """Return a `Scorer` for each reference in `refs`.
 
-    If several would have the same name, each is named by its full reference, or by its position if it has no reference
-    as text.
+    Scorers that would share a name are renamed. One given as a string is named by the whole string, such as
+    `numeric=5%`. One given as a function or an object gets its position in `refs` as a suffix, such as `check_2`.
     """
     listed = [refs] if isinstance(refs, str | Scorer) or callable(refs) else list(dict.fromkeys(refs))
     scorers = [dataclasses.replace(_scorer(ref), ref=ref) if isinstance(ref, str) else _scorer(ref) for ref in listed]

@@ -49,16 +49,20 @@ def has_expected(case: Case) -> bool:
 
 
 def has_failed(scorer: Scorer, trial: Trial) -> bool:
-    """Return whether the scorer failed on the trial.
+    """Return whether `scorer` failed on `trial`: it raised an exception, or it is a judge and gave no score.
 
-    A user's function may return None on purpose, but a judge never does.
+    For any other scorer, giving no score is not a failure, because a user's function may return None on purpose.
     """
     raised = trial.reasons.get(scorer.name, "").startswith(SCORER_FAILED)
     return trial.score(scorer.name) is None and (raised or scorer.source == "judge")
 
 
 def score_names(scorers: Sequence[Scorer], trials: Sequence[Trial]) -> list[str]:
-    """Return the names of the run's scores. A scorer may return a dict, so only scored trials can show the names."""
+    """Return the names of the scores that `scorers` gave to `trials`.
+
+    The names are read from the completed trials, because a scorer may return a dict of scores with any names. If no
+    trial completed, return the scorers' own names.
+    """
     scored = [trial.scores for trial in trials if trial.outcome == "completed"]
     if not scored:
         return [scorer.name for scorer in scorers]
@@ -69,7 +73,9 @@ def score_names(scorers: Sequence[Scorer], trials: Sequence[Trial]) -> list[str]
 
 
 def scored_by(info: RunInfo, scorers: Sequence[Scorer]) -> RunInfo:
-    """Return the run's information with exactly these scorers' names, ranges, settings and code versions."""
+    """Return a copy of `info` whose score names, ranges, settings and code versions are replaced by those of
+    `scorers`.
+    """
     return dataclasses.replace(
         info,
         scores=[scorer.name for scorer in scorers],
@@ -82,9 +88,11 @@ def scored_by(info: RunInfo, scorers: Sequence[Scorer]) -> RunInfo:
 def finalize_scores(
     info: RunInfo, scorers: Sequence[Scorer], trials: Sequence[Trial], among: Sequence[Trial]
 ) -> tuple[RunInfo, list[Trial]]:
-    """Return the run's information with its final score names, and its trials with the worst scores for failed ones.
+    """Return `(info, trials)`, updated with what is known only once all trials have been scored.
 
-    For a score with no declared range, the worst is 0, or the lowest value in `among` if that is lower.
+    `info` gets the final list of score names, which are read from the trials in `among`. Each failed trial in `trials`
+    gets the worst value of every score. That is the bottom of the score's declared range. With no declared range it is
+    0, or the lowest value in `among` if that is lower.
     """
     names, by_name = score_names(scorers, among), _scorers_by_score(scorers)
 

@@ -44,14 +44,21 @@ def pass_fail_cases(share: float, effect: float, alpha: float = ALPHA) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def pass_fail_detectable(n: int, share: float, alpha: float = ALPHA) -> float | None:
-    """Return the minimum detectable effect of McNemar's test with `n` cases, or None if they are too few for any."""
+    """Return the smallest change in a pass rate that McNemar's test detects with 80% power on `n` cases.
+
+    `share` is the share of cases that pass in one version and fail in the other. Return None if `n` is too small to
+    detect any change.
+    """
     if pass_fail_power(n, share, share, alpha) < POWER:
         return None
     return float(optimize.brentq(lambda effect: pass_fail_power(n, share, effect, alpha) - POWER, 0, share))
 
 
 def pass_fail_gate_cases(share: float, margin: float, alpha: float = ALPHA) -> int:
-    """Return about how many cases show that a version as good as the baseline is non-inferior by `margin`."""
+    """Estimate how many cases it takes to show that a pass rate fell by less than `margin`, if it really is unchanged.
+
+    `share` is the share of cases that pass in one version and fail in the other.
+    """
     return math.ceil(_z_sum(alpha) ** 2 * share / margin**2 + 2 / margin)
 
 
@@ -71,9 +78,10 @@ def score_detectable(n: int, deviation: float, alpha: float = ALPHA) -> float:
 
 
 def score_gate_cases(deviation: float, margin: float, score_range: float, alpha: float = ALPHA) -> int:
-    """Return about how many cases show non-inferiority by `margin` with `padded_mean`.
+    """Estimate how many cases it takes to show that a mean score fell by less than `margin`, if it really is unchanged.
 
-    The padded sample's variance is about deviation² + 2 range² / n.
+    `deviation` is the standard deviation of the per-case differences. The test is `padded_mean`, whose two extra
+    observations make the variance about `deviation² + 2 * score_range² / n`.
     """
     scale = (_z_sum(alpha) / margin) ** 2
     half = scale * deviation**2 / 2

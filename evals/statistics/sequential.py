@@ -1,7 +1,8 @@
 """A sequential test that stays valid when it is checked after every observation: a betting e-process.
 
-Each of several fixed stakes bets on the observations, and its wealth is the product of `1 + stake * observation`. The
-mean wealth over the stakes is the e-value.
+The test imagines one gambler for each bet size, or "stake", in `STAKES`. Each starts with a wealth of 1, which every
+observation multiplies by `1 + stake * observation`. The gamblers' mean wealth is the e-value. It is unlikely to grow
+large unless the observations have a positive mean, so a large e-value is evidence that they do.
 """
 
 import math
@@ -11,9 +12,10 @@ MOST_AT_RISK = 0.75  # the largest share of its wealth that a stake can lose on 
 
 
 class EProcess:
-    """An e-process against the null hypothesis that no gain has a mean above 0.
+    """A sequential test of whether a stream of observations has a mean above 0. `evidence` is its e-value.
 
-    Under that hypothesis, the chance that `evidence` ever reaches 1/alpha is at most alpha (Ville's inequality).
+    If no observation has an expected value above 0, the chance that `evidence` ever reaches 1/alpha is at most alpha
+    (Ville's inequality). For example, it reaches 20 at most 5% of the time.
     """
 
     def __init__(self) -> None:

@@ -29,11 +29,17 @@ class TwoArmTest:
     loss: Floats  # from 0 to 1
 
     def harm(self, tolerance: float) -> Floats:
-        """Return the e-value, after each unit, that the canary's mean loss is higher by more than `tolerance`."""
+        """Return the evidence that the canary's mean loss exceeds the control's by more than `tolerance`.
+
+        The array holds the e-value as it stood after each unit.
+        """
         return _e_values(np.cumsum(self._log_returns(tolerance), axis=1))
 
     def safety(self, margin: float) -> Floats:
-        """Return the e-value, after each unit, that the canary's mean loss is higher by less than `margin`."""
+        """Return the evidence that the canary's mean loss is less than the control's plus `margin`.
+
+        The array holds the e-value as it stood after each unit.
+        """
         return self._mirrored().harm(-margin)
 
     def difference(self) -> float:
@@ -42,7 +48,11 @@ class TwoArmTest:
         return float(np.clip(split @ (self.loss - self.loss.mean()) / (split @ split), -1, 1))
 
     def interval(self) -> tuple[float, float]:
-        """Return the current interval of a 95% confidence sequence for the difference, assuming that it is constant."""
+        """Return a 95% interval `(low, high)` for the canary's mean loss minus the control's.
+
+        It comes from a confidence sequence, so it stays valid however often it is recomputed. It assumes that the true
+        difference does not change over time.
+        """
         return _lower_bound(self._log_returns), -_lower_bound(self._mirrored()._log_returns)
 
     def units_to_safety(self, margin: float, needed: float, chance: float) -> float:
@@ -65,7 +75,11 @@ class TwoArmTest:
         return TwoArmTest(self.canary, self.chance, 1 - self.loss)
 
     def _log_returns(self, tolerance: float) -> Floats:
-        """Return the log of the factor by which each unit (column) multiplies each stake's wealth (row)."""
+        """Return the log of the factor by which each unit multiplies the wealth in the betting test for harm.
+
+        The matrix has a row for each bet size in `STAKES`, and a column for each unit. The `sequential` module explains
+        the test.
+        """
         centre = (0.5 + np.cumsum(self.loss) - self.loss) / np.arange(1, len(self.loss) + 1)
         allowed = self.chance * (1 - self.chance) * tolerance
         gain = (self.canary - self.chance) * (self.loss - centre) - allowed
@@ -86,7 +100,11 @@ def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
 
 
 def split_mismatch(canary: Floats, chance: Floats) -> Floats:
-    """Return the e-value, after each unit, for a sample ratio mismatch: the arms' sizes do not fit `chance`."""
+    """Return the evidence that the canary has more or fewer units than it should (a sample ratio mismatch).
+
+    `canary` is 1 for each unit in the canary arm and 0 for the rest, and `chance` is each unit's probability of being
+    assigned to the canary. The result holds the e-value as it stood after each unit.
+    """
     ratios = np.array(SPLIT_RATIOS)[:, None]
     return _e_values(np.cumsum(canary * np.log(ratios) - np.log1p(chance * (ratios - 1)), axis=1))
 

@@ -1,4 +1,7 @@
-"""CSV and TSV files, and finding the table in lines of text cells, which Excel worksheets share."""
+"""Parsing CSV and TSV files.
+
+The functions that find the header and build a table from lines of text cells are also used for Excel worksheets.
+"""
 
 import csv
 import io
@@ -21,7 +24,11 @@ Line = tuple[str, list[str]]  # the line's location, such as "line 7", and its c
 
 
 def delimited_table(text: str, path: Path, keys: Collection[str]) -> Table:
-    """Parse CSV or TSV text. The delimiter is the character that separates a key column in the header."""
+    """Parse CSV or TSV text, detecting its delimiter and its header line.
+
+    `keys` are column names that the table is expected to have. The delimiter is the one of `DELIMITERS` that splits a
+    line so that one of `keys` is a cell of its own. That line is the header.
+    """
     csv.field_size_limit(MAX_FILE_BYTES)
     text = text.replace("\n\ufeff", "\n")  # concatenated files keep their byte order marks
     starts = {mark: list(itertools.islice(_lines(text, path, mark), MAX_TITLE_LINES + 1)) for mark in DELIMITERS}
@@ -59,7 +66,12 @@ def filled(cells: Iterable[str]) -> int:
 
 
 def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
-    """Return the index of the first line that names a key column, unless it is inside another table or is a title."""
+    """Return the index of the header in `lines`, or None if there is none.
+
+    The header is the first line that has one of the expected column names, `keys`, as a cell. Two kinds of line are
+    passed over. One directly follows a line of two or more cells that is at least as wide, so it is a row of some other
+    table. The other is a single cell above a wider line that also has one of `keys`, so it is a title.
+    """
     start = [cells for _, cells in lines[: MAX_TITLE_LINES + 1]]
     above = 0
     for index, cells in enumerate(start):
@@ -67,7 +79,7 @@ def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
             below = next((later for later in start[index + 1 :] if filled(later)), [])
             if not (filled(cells) == 1 < filled(below) and _names_a_key(below, keys)):
                 return index
-        above = filled(cell for cell in cells if not cell.startswith(" "))  # a comma in a title has a space after it
+        above = filled(cell for cell in cells if not cell.startswith(" "))  # ", " is prose, not a new cell
     return None
 
 
@@ -76,7 +88,11 @@ def _names_a_key(cells: list[str], keys: Collection[str]) -> bool:
 
 
 def bare_header(source: str, readings: Iterable[Sequence[Line]]) -> Table:
-    """Return an empty table with the most likely header, for the error message when no line names a key column."""
+    """Return a table with no rows, whose header is a best guess, for a file that has none of the expected columns.
+
+    The caller's error message can then list the columns that the file does have. `readings` are the alternative sets of
+    lines to guess from: one per delimiter, or one per worksheet.
+    """
 
     def consistency(lines: Sequence[Line]) -> int:
         return max(Counter(len(cells) for _, cells in lines if len(cells) > 1).values(), default=0)
@@ -116,7 +132,10 @@ def grid_table(source: str, lines: Sequence[Line], delimiter: str | None = None)
 
 
 def _are_copies(body: Sequence[Line], columns: list[int]) -> bool:
-    """Return whether the columns are equal in every line, as when pandas writes an index beside its source column."""
+    """Return whether the columns at the indexes `columns` hold the same value as each other in every line of `body`.
+
+    pandas writes such duplicates when a column is also the DataFrame's index.
+    """
     return all(len({cells[index] for index in columns if index < len(cells)}) <= 1 for _, cells in body)
 
 

@@ -33,7 +33,10 @@ def is_missing(cell: Any) -> bool:
 
 
 def score_readings(cell: Any) -> dict[str, float]:
-    """Return the number that a cell means under each decimal mark: "1,234" has two readings, and "good" has none."""
+    """Return the numbers that `cell` could mean, keyed by the decimal mark that each interpretation assumes.
+
+    For example, "1,234" gives `{".": 1234, ",": 1.234}`, and "good" gives an empty dict.
+    """
     if isinstance(cell, int | float | Decimal):
         return dict.fromkeys(_NUMBERS, readings["."]) if (readings := _text_readings(str(cell))) else {}
     return _text_readings(cell) if isinstance(cell, str) else {}
@@ -56,10 +59,10 @@ def _text_readings(cell: str) -> dict[str, float]:
 
 
 def column_numbers(table: Table, columns: list[str]) -> list[dict[str, float | None]]:
-    """Parse these columns as numbers, and return the values of each row.
+    """Parse `columns` of the table as numbers, and return one `{column: number}` dict per row. An empty cell is None.
 
-    An ambiguous cell such as 1,234 is read with the decimal mark that other cells use. If they do not show one, that is
-    an error and never a guess.
+    An ambiguous cell such as "1,234" is read with the decimal mark that the other cells use. If they do not settle
+    which mark that is, raise `CheckreinError` instead of guessing.
     """
     readings = [{name: score_readings(row.cells.get(name)) for name in columns} for row in table.rows]
     marks = {mark for cells in readings for candidates in cells.values() if len(candidates) == 1 for mark in candidates}

@@ -55,9 +55,9 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 
 
 def label(value: Any) -> str | None:
-    """Return a cell that names something as text, or None if it is empty.
+    """Convert a cell that holds a name or an id to stripped text. Return None if the cell is empty.
 
-    A whole float loses its `.0`, because pandas turns integers into floats when a column has a gap.
+    The float 7.0 becomes "7", because pandas turns a column of integers into floats if it has an empty cell.
     """
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -65,9 +65,11 @@ def label(value: Any) -> str | None:
 
 
 def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) -> Table:
-    """Return the table with the columns in `fields` spelled that way, and with `mapping` applied.
+    """Return the table with its columns renamed to the standard names in `fields`.
 
-    `mapping` gives, for a field, the column or dotted path that fills it.
+    A column whose name differs from a standard name only in case and punctuation is renamed, so "Latency (ms)" becomes
+    `latency_ms`. In addition, `mapping` maps a name to the column or dotted path to take its values from, as in
+    `{"input": "question.text"}`. Other columns are kept.
     """
 
     def spelled(name: str) -> str:
@@ -96,15 +98,18 @@ def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) ->
 
 
 def key_columns(keys: Collection[str], mapping: Mapping[str, str]) -> set[str]:
-    """Return the names that the `keys` columns may have in the file, given `mapping`."""
+    """Return the column names to look for in a file's header: `keys`, and the columns that `mapping` fills them from.
+
+    For example, the key "input" with the mapping `{"input": "q.text"}` gives "input", "q.text" and "q".
+    """
     paths = [path for name, path in mapping.items() if fold(name) in keys]
     return {*keys, *paths, *(path.partition(".")[0] for path in paths)}
 
 
 def _follow(value: Any, path: str) -> Any:
-    """Return the value at a path such as `messages.0.content`, parsing JSON text on the way.
+    """Return the value at a dotted `path` such as `messages.0.content` within `value`, or None if there is none.
 
-    A name may contain dots.
+    Any JSON string met along the path is parsed. A key that itself contains dots is matched before the path is split.
     """
     value = parse_or_keep(value)
     if isinstance(value, list):

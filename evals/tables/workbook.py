@@ -23,7 +23,10 @@ class _ErrorCell(str):
 
 
 def workbook_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
-    """Read the one visible sheet that has a key column."""
+    """Read the table in an Excel workbook, from the visible sheet that has one of the column names in `keys`.
+
+    Raise `CheckreinError` if several visible sheets have one.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles that it ignores
             sheets = _sheets(content, path)

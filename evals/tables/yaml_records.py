@@ -1,6 +1,7 @@
-"""YAML tables.
+"""Reading tables from YAML files.
 
-An unquoted value stays text unless JSON would write it exactly that way, so `no`, `007` and `12:30` are text.
+YAML's implicit types would corrupt answers such as `no`, `007` and `12:30`, so those stay text here. An unquoted value
+becomes a number only if it is written exactly as JSON would write it, and a boolean only if it is `true` or `false`.
 """
 
 from collections.abc import Collection
