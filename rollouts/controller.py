@@ -20,8 +20,8 @@ from .alerts.webhooks import channels
 from .service import Rollouts, check_running
 
 PAUSE_SECONDS = 2
-IDLE_SECONDS = 30  # before exiting; while tasks keep coming, waiting is cheaper than restarting
-MAX_ERRORS = 30  # consecutive steps that find the backend unavailable
+IDLE_SECONDS = 30  # how long to wait for new work before exiting, which is cheaper than restarting for each task
+MAX_ERRORS = 30  # give up after this many consecutive steps find the backend unavailable
 
 
 def main(workspace: Workspace) -> None:

@@ -21,7 +21,7 @@ COST_NOTE = "Cost is a multiple of the baseline's usual cost per task. Unusually
 
 @dataclass(frozen=True)
 class GuardScale:
-    """The linear map from a guard's loss to the value that a user knows.
+    """Converts a guard's loss, which runs from 0 (best) to 1 (worst), back to a value such as a pass rate or a rating.
 
     Attributes:
         label: What the value measures, such as "failed tasks" or a score's name.
@@ -53,7 +53,9 @@ class GuardScale:
 
     @property
     def change_unit(self) -> str:
-        """The suffix for a number from `change`."""
+        """The unit to print after a number that `change` returns: " pts" for a rate, "x" for a cost, and "" for a
+        score.
+        """
         return {"rate": " pts", "score": "", "cost": "x"}[self.kind]
 
     def level(self, loss: float | None) -> str:
@@ -64,7 +66,10 @@ class GuardScale:
         return percent(value) if self.kind == "rate" else f"{value:,.2f}{self.change_unit}"
 
     def change(self, difference: float) -> float:
-        """Convert a difference of losses to a change of the guard's own value. A rate's is in percentage points."""
+        """Convert a `difference` between two losses to the change in the value that users see.
+
+        For a rate, the result is in percentage points. For example, a loss that rose by 0.05 is -5 for a pass rate.
+        """
         return self.slope * difference * (100 if self.kind == "rate" else 1)
 
     def change_text(self, difference: float) -> str:
@@ -88,9 +93,10 @@ def percent(share: float | None) -> str:
 
 
 def evidence_progress(evidence: float, needed: float) -> str:
-    """Format an e-value as the percentage of the way from no evidence (1) to the value that decides.
+    """Format how close the e-value `evidence` is to the threshold `needed`, as a percentage.
 
-    The scale is logarithmic, because the logarithm of an e-value grows roughly in proportion to the sample size.
+    An e-value of 1 or less (no evidence) is "0%", and `needed` is "100%". The scale is logarithmic, because the
+    logarithm of an e-value grows roughly in proportion to the sample size.
     """
     if evidence >= needed:
         return "100%"
@@ -109,7 +115,7 @@ def describe_harm(guard: GuardEvidence, plan: RolloutPlan, sample: str) -> str:
     # The verdict rests on the strongest evidence so far, so the current interval may still include zero.
     change = f" Over the whole rollout, the change is {scale.interval_text(guard)} (95% interval)."
     interval = change if (guard.low or 0) > 0 else ""
-    # The levels are of the latest share alone, where an arm may have too few units to show the harm.
+    # The two means cover only the latest traffic share, where an arm may have too few units to show the harm.
     if guard.baseline is None or guard.candidate is None or guard.candidate <= guard.baseline:
         return f"The candidate is worse on {scale.label}, after {sample}.{interval}"
     counts_tasks = scale.kind == "rate" and guard.name in (FAILURES, LATENCY, COST)

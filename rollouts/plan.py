@@ -27,7 +27,10 @@ FREE_MARGIN = 0.05  # the share of tasks that may have a cost, where the baselin
 
 @dataclass(frozen=True)
 class GuardedScore:
-    """A score that a rollout guards, with its range. `worst` is above `best` for a score where lower is better."""
+    """A score that a rollout monitors for harm, with its worst and best possible values.
+
+    For a score where lower is better, `worst` is greater than `best`.
+    """
 
     name: str
     worst: float = 0
@@ -50,7 +53,7 @@ class GuardedScore:
 
     @property
     def out_of_range_advice(self) -> str:
-        """The end of a sentence that begins with a count of units, for scores outside the range."""
+        """The advice to show when scores fall outside the declared range. It is worded to follow "12 of 40 pairs"."""
         return (
             f"have a score outside {self.worst:g}..{self.best:g}. "
             f"Start again and give its range: --metric {self.name}=WORST..BEST"

@@ -61,9 +61,10 @@ class GuardEvidence:
 
 @dataclass(frozen=True)
 class RolloutCheck:
-    """The result of one control step.
+    """The evidence about a rollout at one control step, and the reason for what was or was not decided.
 
-    A canary's unit is a user, or else a conversation, or else a task. A shadow's is a user's first pair.
+    `units` counts the independent observations in the tests. In a canary, each is a user, or else a conversation, or
+    else a task. In a shadow, each is the first pair of production and candidate answers for one user.
     """
 
     time_ns: int
@@ -105,5 +106,7 @@ class RolloutStatus:
 
     @property
     def reason(self) -> str:
-        """The explanation of the current state: the latest check's while running, and then the final decision's."""
+        """Why the rollout is in its current state: from the latest check if it is running, or else from the final
+        decision.
+        """
         return self.latest.reason if self.rollout.state == "running" else self.decisions[-1].reason

@@ -12,7 +12,7 @@ from ..core.times import format_timestamp, parse_time_zone
 from .display import COST_NOTE, GuardScale, evidence_progress, percent
 from .records import GuardEvidence, RolloutStatus
 
-STALE_SECONDS = 120  # without a control step, after which the user is warned
+STALE_SECONDS = 120  # warn the user if tasks are waiting and no control step has run for this long
 
 
 def to_document(status: RolloutStatus) -> dict[str, Any]:

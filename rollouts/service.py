@@ -114,7 +114,10 @@ class Rollouts(Service):
 
 
 def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
-    """Claim a rollout for a manual decision, or raise if it has ended."""
+    """Prepare a rollout for a manual promotion or rollback. Raise `CheckreinError` if it has already ended.
+
+    This increments the rollout's revision, so that a control step already in progress discards its result.
+    """
     rollout = status.rollout
     if rollout.state != "running":
         wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref
@@ -128,7 +131,8 @@ def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
 def check_all() -> None:
     """Check every running rollout, as a server's periodic job.
 
-    The server keeps the controller's lock, so that agents on its host start no background controller.
+    The server also takes the rollout controller's lock and never releases it. Agents on the same host then see that a
+    controller is running, and do not start one in the background.
     """
     workspace = current_workspace()
     if workspace.catalog.path.exists() and not (lock := _server_lock(workspace)).is_locked:

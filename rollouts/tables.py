@@ -85,7 +85,11 @@ def claim(db: sqlite3.Connection, status: RolloutStatus) -> bool:
 
 
 def save_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, always: bool = False) -> None:
-    """Store `check` as the latest. Also add it to the history if `always` is set, or it has enough new units."""
+    """Store `check` as the rollout's latest result.
+
+    Also add it to the rollout's history if `always` is set, or if the number of tested units has grown by more than the
+    factor `HISTORY_GROWTH` since the last entry.
+    """
     db.execute("UPDATE rollouts SET latest = ? WHERE id = ?", (to_json(check), rollout.id))
     (before,) = db.execute("SELECT max(units) FROM rollout_checks WHERE rollout = ?", (rollout.id,)).fetchone()
     if always or check.units > (before or 0) * HISTORY_GROWTH:
@@ -94,7 +98,7 @@ def save_check(db: sqlite3.Connection, rollout: Rollout, check: RolloutCheck, al
 
 
 def final_decision(action: Action, reason: str, by: str, evidence: RolloutCheck, now_ns: int) -> Decision:
-    """Return a decision that ends a rollout, with the share that `action` leaves the candidate."""
+    """Build the `Decision` that ends a rollout. The candidate's final share of traffic follows from `action`."""
     return Decision(now_ns, action, _SHARE_AT_END[action], reason, by, evidence)
 
 
@@ -114,7 +118,10 @@ def apply_decision(db: sqlite3.Connection, rollout: Rollout, decision: Decision)
 
 
 def baseline_moved(db: sqlite3.Connection, rollout: Rollout) -> str | None:
-    """Return the reason to end the rollout if the production label has left its baseline, and otherwise None."""
+    """Check whether the `production` label still points at the rollout's baseline version.
+
+    Return None if it does. Otherwise return a message that explains why the rollout must end.
+    """
     if (production := labelled_version(db, rollout.name, PRODUCTION)) == rollout.baseline:
         return None
     return f"The production label was moved from {rollout.baseline} to {production}, which ends the comparison."

@@ -18,7 +18,10 @@ DAY_NS = 86_400 * 10**9
 
 @dataclass(frozen=True)
 class LimitReading:
-    """The state of one limit for one subject, with the text of its alert."""
+    """The result of checking one alert limit, such as the error rate, for one agent or for all of production.
+
+    `text` is the message for the alert.
+    """
 
     kind: Kind
     subject: str
@@ -32,7 +35,11 @@ class LimitReading:
 
 
 def read_limits(store: Store, settings: AlertSettings, now_ns: int) -> Iterator[LimitReading]:
-    """Yield a reading of each configured limit, for each configured agent or else for all of production."""
+    """Check each alert limit in `settings`, and yield the results.
+
+    The limits are checked separately for each agent in `settings.agents`. If that is empty, they are checked for
+    production as a whole.
+    """
     for agent in settings.agents or (None,):
         chosen = {"purpose": names.PRODUCTION, "env": settings.env, "agent": agent}
         task_filter = Filter(where={key: [value] for key, value in chosen.items() if value})

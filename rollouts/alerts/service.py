@@ -126,7 +126,10 @@ def _open_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings) -
 def _resolve_alert(
     db: sqlite3.Connection, key: str, now_ns: int, settings: AlertSettings, message: str | None = None
 ) -> None:
-    """Resolve the open alert with this key, if any. Webhooks are told only if `message` is given."""
+    """Mark the open alert with this `key` as resolved, if there is one.
+
+    If `message` is given, also queue it for the webhooks. Otherwise they are not notified.
+    """
     change = "UPDATE alerts SET state = 'resolved', resolved_ns = ? WHERE key = ? AND state = 'open' RETURNING *"
     for number, *fields in db.execute(change, (now_ns, key)).fetchall():
         if message:

@@ -17,14 +17,15 @@ from .evidence import Evidence
 from .ledger import CanaryLedger, SettingsFinding
 
 MAX_UNITS = 100_000
-LATER_STEP_FACTOR = 3  # each later share needs this many times the canary units of the first
+LATER_STEP_FACTOR = 3  # after the first ramp, each further one needs this many times `plan.ramp_after` canary units
 _store = functools.lru_cache(maxsize=8)(Store)  # reused, because it caches finalized uncompacted spans
 
 
 def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
-    """Take one control step, and save the result.
+    """Check a canary once: read the new task outcomes, update the tests, and save the result and any decision.
 
-    The slow work holds no lock. Its result is discarded if the rollout has changed in the meantime.
+    No lock is held while traces are read and tested, because that is slow. If another process changed the rollout in
+    the meantime, nothing is saved.
     """
     rollout = status.rollout
     with workspace.catalog.read() as db:
@@ -55,7 +56,11 @@ class CanaryRules:
         self._current_units = [unit for unit in ledger.units if unit.share == self._rollout.share]
 
     def apply(self) -> tuple[RolloutCheck, Decision | None]:
-        """Return the new check, and the decision if there is one. An alarm or "ready" is not repeated."""
+        """Return `(check, decision)`: the current evidence, and the action to record.
+
+        `decision` is None if the canary should keep waiting. It is also None if the action is "alarm" or "ready" and
+        the previous decision was the same, so that neither is recorded twice in a row.
+        """
         check = self._measure()
         action, reason = self._choose_action(check)
         check = dataclasses.replace(check, reason=reason, ready=check.ready and action in (None, "ready", "promoted"))
@@ -92,7 +97,7 @@ class CanaryRules:
         )
 
     def _choose_action(self, check: RolloutCheck) -> tuple[Action | None, str]:
-        """Return the action, or None to wait, and its reason. The first rule that applies wins."""
+        """Return `(action, reason)`, from the first rule that applies to `check`. `action` is None to keep waiting."""
         plan, name = self._plan, self._rollout.name
         if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
             worst = max(harmful, key=lambda guard: guard.harm)
@@ -125,12 +130,16 @@ class CanaryRules:
         return None, self._describe_progress(check)
 
     def _units_before_ramp(self) -> int:
-        """Return how many more canary units the current share needs."""
+        """Return how many more units must be tested on the candidate before its share of traffic may increase."""
         needed = self._plan.ramp_after * (1 if self._rollout.share == self._plan.shares[0] else LATER_STEP_FACTOR)
         return max(0, needed - sum(unit.canary for unit in self._current_units))
 
     def _tasks_needed(self, guards: list[GuardEvidence]) -> int | None:
-        """Estimate the further tasks until promotion, to two significant digits, if the versions are equal."""
+        """Estimate how many more tasks, in both arms, are needed before the candidate can be promoted.
+
+        The estimate assumes that the candidate is exactly as good as the baseline, and is rounded to two significant
+        digits. Return None if no estimate is possible yet.
+        """
         ledger, last = self._ledger, self._plan.shares[-1]
         if not ledger.units:
             return None
@@ -162,7 +171,10 @@ class CanaryRules:
 
 
 def _has_unknown_guard(check: RolloutCheck) -> bool:
-    """Return whether a guard other than cost is unknown. Harm to users could then go unseen, so the ramp stops."""
+    """Return whether any guard other than cost has the verdict "unknown", meaning that it cannot be measured.
+
+    Harm to users could then go unnoticed, so the candidate's share of traffic must not increase.
+    """
     return any(guard.verdict == "unknown" and guard.name != COST for guard in check.guards)
 
 

@@ -20,7 +20,9 @@ MAX_UNITS_WITHOUT_SCORE = 50  # if none of this many units has a score, its guar
 
 
 class Evidence:
-    """The tests over a canary's units, which must be in order of assignment."""
+    """Runs the statistical tests on a canary's `units`, which must be in the order in which they were assigned to
+    arms.
+    """
 
     def __init__(self, units: Sequence[Unit], guards: Sequence[CanaryGuard]) -> None:
         self._units, self._guards = units, guards
@@ -30,9 +32,10 @@ class Evidence:
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
 
     def of(self, guard: CanaryGuard) -> GuardEvidence:
-        """Test one guard.
+        """Test whether the candidate is harmful or safe on `guard`, and return the result.
 
-        The threshold for harm is multiplied by the number of guards, since any of them can cause a rollback.
+        The e-value needed to show harm is multiplied by the number of guards. Any one guard can cause a rollback, so
+        without this, more guards would mean more false rollbacks.
         """
         arms, note, needed = self._arms(guard), self._why_unknown(guard), EVIDENCE_NEEDED * len(self._guards)
         described = (guard.name, guard.measure)
@@ -65,7 +68,11 @@ class Evidence:
         )
 
     def units_to_safety(self, guard: CanaryGuard, share: float) -> float:
-        """Estimate how many more units it takes to show safety at `share`, counting units with no value for `guard`."""
+        """Estimate how many more units are needed to show that the candidate is safe on `guard`.
+
+        The estimate assumes that the candidate gets `share` of the traffic. If the guard reads a score that only some
+        units get, the estimate is scaled up to include the units without one.
+        """
         arms = self._arms(guard)
         if not len(arms.loss):
             return math.inf if guard.is_score else 0
@@ -73,14 +80,16 @@ class Evidence:
         return arms.units_to_safety(guard.margin, EVIDENCE_NEEDED, share) * units_per_value
 
     def lacks_canary_units(self) -> bool:
-        """Return whether the canary has significantly fewer units than its share implies."""
+        """Return whether the canary arm has significantly fewer units than its share of traffic should give it."""
         everyone = np.ones(len(self._units), bool)
         return self._is_mismatched(everyone) and bool(self._canary.sum() < self._chance.sum())
 
     def alarm(self) -> str | None:
-        """Describe a sample ratio mismatch, among all units or among those with a score, or return None.
+        """Return a message if the sizes of the two arms do not fit the traffic split (a sample ratio mismatch), or else
+        None.
 
-        Scores that are missing because their tasks failed raise no alarm, since the guard on failures covers those.
+        This is tested for all units, and then for the units that have each guarded score. Scores that are missing
+        because their tasks failed raise no alarm, since the guard on failures covers those.
         """
         if self._is_mismatched(everyone := np.ones(len(self._units), bool)):
             return self._describe_mismatch(everyone)

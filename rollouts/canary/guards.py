@@ -30,9 +30,10 @@ MIN_SLOW_SECONDS = 0.1  # no shorter task counts as slow, unless the plan sets a
 
 @dataclass(frozen=True)
 class BaselineProfile:
-    """The baseline's usual latency and cost, which scale the guards on latency and cost.
+    """The baseline's usual latency and cost, which define "slow" and "expensive" for the latency and cost guards.
 
-    It comes from the control's first completed tasks, and is applied only to later units, so it cannot bias the tests.
+    It is computed from the control arm's first completed tasks. It is applied only to units tested after those, so it
+    cannot bias the tests.
     """
 
     slow_seconds: float  # a task that takes longer is slow
@@ -41,10 +42,12 @@ class BaselineProfile:
 
     @classmethod
     def of(cls, seconds: Sequence[float], costs: Sequence[float]) -> "BaselineProfile":
-        """Compute the profile from the durations and costs of completed tasks.
+        """Compute the profile from the durations (`seconds`) and `costs` of completed tasks.
 
-        Each percentile has a floor. If all tasks were alike, a percentile alone would make a tiny delay count as slow,
-        and would cap away any extra cost.
+        `slow_seconds` is the 95th percentile of the durations, but at least 1.25 times their median and
+        `MIN_SLOW_SECONDS`. `cap_usd` is the 99th percentile of the costs, but at least twice their mean. These minimums
+        matter when all tasks are alike: without them, a tiny delay would count as slow, and any extra cost would be
+        hidden by the cap.
         """
         slow = max(quantiles(seconds, n=20, method="inclusive")[-1], 1.25 * median(seconds), MIN_SLOW_SECONDS)
         cap = max(quantiles(costs, n=100, method="inclusive")[-1], 2 * fmean(costs))
@@ -79,9 +82,10 @@ class CanaryGuard:
 
 
 def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[CanaryGuard]:
-    """Return a plan's guards.
+    """Return the guards that `plan` calls for: failures, each guarded score, latency and cost, except those it skips.
 
-    Until `profile` is known, the cost guard measures nothing. Nor does the latency guard, unless the plan sets an SLO.
+    `profile` is None until enough baseline tasks have completed. Until then, the cost guard gives no values, and the
+    latency guard gives values only if the plan sets `slo_seconds`.
     """
     guards = [
         _failure_guard(plan.margin),
@@ -93,14 +97,18 @@ def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[Can
 
 
 def has_failed(outcome: TaskOutcome) -> bool:
-    """Return whether a task failed. A task that is suspended for a person has not."""
+    """Return whether a task failed. A task that is suspended, such as to wait for approval, does not count as
+    failed.
+    """
     return outcome.status not in ("completed", "suspended")
 
 
 def _failure_guard(margin: float) -> CanaryGuard:
-    """Return the guard on failed tasks.
+    """Return the guard on the share of tasks that fail.
 
-    If no traces arrive, both arms fail alike. The guard is then unknown, so that this is not taken for safety.
+    A task whose finished trace does not arrive in time counts as failed. If tracing is broken, both arms therefore fail
+    equally, which would look safe. To prevent that, the verdict is "unknown" if more than half of an arm's units have
+    such a task.
     """
     return CanaryGuard(
         FAILURES,

@@ -40,7 +40,10 @@ class _ArmSettings:
 
 @dataclass
 class SettingsCheck:
-    """The settings that the first completed tasks of each arm used. It is stored between control steps."""
+    """Checks that a canary's model calls really use the model and parameters that the candidate changes.
+
+    It records the settings seen in the first completed tasks of each arm, and is stored between control steps.
+    """
 
     canary: _ArmSettings = field(default_factory=_ArmSettings)
     control: _ArmSettings = field(default_factory=_ArmSettings)
@@ -48,7 +51,12 @@ class SettingsCheck:
     def inspect(
         self, completed: Iterable[AssignedTask], store: Store, candidate: Prompt, baseline: Prompt
     ) -> SettingsFinding:
-        """Read the traces of newly completed tasks, up to `TASKS_TO_INSPECT` per arm, and return the finding so far."""
+        """Record the models and parameters that the `completed` tasks used, and return whether the candidate's were
+        applied.
+
+        Traces are read for at most `TASKS_TO_INSPECT` tasks per arm over the whole rollout. The result covers all tasks
+        inspected so far.
+        """
         if not (changed := changed_settings(candidate, baseline)):
             return SettingsFinding()
         for task in completed:
@@ -69,7 +77,10 @@ class SettingsCheck:
 
 @dataclass
 class _ClosedTotals:
-    """Totals over the closed tasks, whose rows are deleted. Stored as JSON in `rollouts.tally`."""
+    """Running totals over the canary's tasks that have been fully processed, and whose own rows have been deleted.
+
+    They are stored as JSON in the `tally` column of the `rollouts` table.
+    """
 
     tasks: int = 0
     candidate_tasks: int = 0
@@ -82,7 +93,11 @@ class _ClosedTotals:
 
 
 class CanaryLedger:
-    """A canary's tasks and units. They are loaded in one transaction, advanced in memory, and saved in another."""
+    """A canary's unprocessed tasks, its tested units and its running totals, for the duration of one control step.
+
+    The constructor loads them in one transaction, `advance` updates them in memory, and `save` writes them in another
+    transaction.
+    """
 
     def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: RolloutPlan) -> None:
         self._id, self._plan = rollout_id, plan
@@ -136,7 +151,11 @@ class CanaryLedger:
         return [task for task in ended if task.outcome and task.outcome.status == "completed"]
 
     def advance(self, outcomes: Iterable[TaskOutcome], now_ns: int) -> None:
-        """Record the latest outcomes of the awaited tasks, and add the units that they close."""
+        """Update the ledger with `outcomes`, the latest state of the tasks listed in `awaited`.
+
+        Each unit (a user, conversation or task) whose results are now final is appended to `units`, and its tasks are
+        moved into the running totals.
+        """
         self._outcomes = {outcome.trace_id: outcome for outcome in outcomes}
         for task in self._open:
             if task.outcome is None and (

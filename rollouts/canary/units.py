@@ -1,6 +1,7 @@
 """Grouping of a canary's tasks into units, the independent observations of its tests.
 
-One user's tasks are correlated, so they count once, as their mean loss over a window.
+A unit is a user, or else a conversation, or else a single task. One user's tasks are correlated, so they count as one
+observation: the mean loss of the tasks that began within `plan.window_seconds` of the first.
 """
 
 import dataclasses
@@ -17,7 +18,7 @@ MAX_TASKS_PER_UNIT = 10  # a unit's later tasks are not tested
 
 @dataclass
 class AssignedTask:
-    """A task that was assigned to an arm, and whose unit is not closed yet."""
+    """A task that was assigned to an arm of a canary, and has not yet been counted in the tests."""
 
     trace_id: str
     unit: str
@@ -27,10 +28,11 @@ class AssignedTask:
     outcome: TaskOutcome | None  # set once it is final
 
     def final_outcome(self, latest: TaskOutcome | None, plan: RolloutPlan, now_ns: int) -> TaskOutcome | None:
-        """Return the task's final outcome, or None while its trace or scores may still arrive.
+        """Return the task's final outcome, or None if its trace or its scores may still arrive.
 
-        A task that ran longer than the window is lost even if its trace has arrived by now, so the result does not
-        depend on when the controller looks.
+        `latest` is what the task's trace shows so far. A task that has not ended within `plan.window_seconds` gets the
+        status `LOST`. That holds even if it has finished since, so that the result does not depend on when the
+        controller checks.
         """
         if latest and latest.status != "incomplete" and latest.seconds <= plan.window_seconds:
             is_scored = all(metric.name in latest.scores for metric in plan.metrics)
@@ -58,7 +60,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class ClosedUnit:
-    """The tasks of one unit at one share, once all their outcomes are final."""
+    """The tasks that one unit, such as a user, ran at one traffic share, once the outcomes to be tested are final."""
 
     tasks: list[AssignedTask]
     tested: list[TaskOutcome]  # the outcomes that count; empty if the unit was already tested
@@ -80,10 +82,14 @@ class ClosedUnit:
 def close_units(
     tasks: Sequence[AssignedTask], earlier: Sequence[Unit], plan: RolloutPlan, now_ns: int
 ) -> Iterator[ClosedUnit]:
-    """Yield the units that are complete, in order of assignment, stopping at the first that is still open.
+    """Group `tasks` into units, and yield those whose results are final, in the order in which they were assigned.
 
-    Any other order would favour the faster arm. A ramp ends every unit's window. A control unit may then be tested
-    again at the new share, with the probability that the ramp moves it to the canary.
+    Stop at the first unit that is not final. Skipping it would bias the tests towards the arm whose tasks finish
+    sooner.
+
+    When the canary's share of traffic increases, a unit's later tasks form a new group. `earlier` holds the units that
+    were already tested. One that was in the control arm may be tested again at the new share, and its `chance` is then
+    the probability that the increase moved it to the canary.
     """
     entered = {unit.name: (unit.share, unit.canary) for unit in earlier}
     groups: dict[tuple[str, float], list[AssignedTask]] = {}

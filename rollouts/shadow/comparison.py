@@ -108,7 +108,11 @@ def compare_shadow(status: RolloutStatus) -> ShadowComparison:
 def _metrics(
     compared: list[tuple[str, tuple[PairSide, PairSide]]], ranges: dict[str, tuple[float, float]]
 ) -> list[Metric]:
-    """Compare the two sides on each metric. Scores that only production gets, such as user feedback, are left out."""
+    """Compare the candidate with production on each score, and on completion, cost, latency and number of tool calls.
+
+    `compared` holds `(unit, (production's result, the candidate's result))` for each pair. Scores that only production
+    gets, such as user feedback, are left out.
+    """
     from ...evals.comparisons.verdicts import PairedSample, compute_metrics, cost_and_latency_samples, score_sample
 
     shared = (name for _, (old, new) in compared for name in old.scores if name in new.scores)

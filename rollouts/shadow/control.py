@@ -26,7 +26,10 @@ Loss = Callable[[PairSide], float | None]
 
 
 def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
-    """Test the pairs so far, and save the check or the decision. Nothing is saved if the rollout changed meanwhile."""
+    """Check a shadow once: test its pairs of production and candidate results, and save the result and any decision.
+
+    If another process changed the rollout in the meantime, nothing is saved.
+    """
     rollout = status.rollout
     with workspace.catalog.read() as db:
         claims, totals = read_pairs(db, rollout.id), read_totals(db, rollout.id)
@@ -47,13 +50,18 @@ def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
 
 
 def find_ignored_setting(pairs: Sequence[ShadowPair], candidate: Prompt, baseline: Prompt) -> str | None:
-    """Describe a changed setting that none of the candidate's model calls used, or return None."""
+    """Check that the candidate's model calls in `pairs` used the model and parameters that differ from the baseline's.
+
+    Return a message about a setting that none of the calls used, or None if there is no such setting.
+    """
     before, after = (_merged([sides[place].settings for sides in _completed_pairs(pairs)]) for place in (0, 1))
     return ignored_setting(candidate, after, baseline, before)
 
 
 def _completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
-    """Return both sides of each compared pair whose candidate completed."""
+    """Return `(production's result, the candidate's result)` for each comparable pair in which the candidate
+    completed.
+    """
     return [pair.sides for pair in pairs if pair.sides and pair.sides[1].status == "completed"]
 
 
@@ -63,9 +71,10 @@ def _merged(tasks: list[UsedSettings]) -> UsedSettings:
 
 
 def _units(pairs: Sequence[ShadowPair | None]) -> list[tuple[PairSide, PairSide]]:
-    """Return each user's first pair, stopping at the first pair that is still running.
+    """Return the observations to test: `(production's result, the candidate's result)` of each user's first pair.
 
-    Any other order would favour fast tasks.
+    A None in `pairs` is a pair that is still running, and everything after the first None is ignored. Skipping over it
+    would bias the tests towards fast tasks.
     """
     first: dict[str, tuple[PairSide, PairSide]] = {}
     for pair in itertools.takewhile(bool, pairs):
@@ -80,7 +89,11 @@ def _guards(units: list[tuple[PairSide, PairSide]], plan: RolloutPlan) -> list[G
 
 
 def _score_guard(metric: GuardedScore, units: list[tuple[PairSide, PairSide]], plan: RolloutPlan) -> GuardEvidence:
-    """Test a score. The verdict is "unknown" if too many values are out of range, as clipping could pass for safety."""
+    """Test whether the candidate is harmful or safe on the score `metric`.
+
+    If too many values lie outside the score's declared range, the verdict is "unknown" unless harm was shown. Such
+    values are clipped to the range, which could hide a difference and make the candidate look safe.
+    """
     found = _evidence(metric.name, metric.measure, lambda side: metric.loss(side.scores), units, plan)
     outside = sum(any(metric.is_out_of_range(side.scores) for side in sides) for sides in units)
     if found.verdict == "harmful" or outside <= MAX_UNKNOWN_SHARE * len(units):
@@ -92,7 +105,11 @@ def _score_guard(metric: GuardedScore, units: list[tuple[PairSide, PairSide]], p
 def _evidence(
     name: str, measure: str, loss: Loss, units: list[tuple[PairSide, PairSide]], plan: RolloutPlan
 ) -> GuardEvidence:
-    """Run the paired sequential tests of harm and safety on one loss."""
+    """Run the paired sequential tests of whether the candidate is harmful or safe on one guard.
+
+    `loss` maps production's or the candidate's result to a number from 0 (best) to 1 (worst). A pair is skipped if
+    `loss` returns None for either.
+    """
     both = ((loss(old), loss(new)) for old, new in units)
     losses = [(old, new) for old, new in both if old is not None and new is not None]
     harm, safety, highest, needed = EProcess(), EProcess(), 1.0, EVIDENCE_NEEDED * (1 + len(plan.metrics))
@@ -118,7 +135,7 @@ def _tasks_left(plan: RolloutPlan, totals: ShadowTotals) -> int:
 def _choose_action(
     status: RolloutStatus, check: RolloutCheck, totals: ShadowTotals, pairs: list[ShadowPair], ignored: str | None
 ) -> tuple[Action | None, str]:
-    """Return the action, or None to continue, and its reason."""
+    """Decide whether the shadow should end, and return `(action, reason)`. `action` is None if it should continue."""
     plan, rollout = status.plan, status.rollout
     if refusal := next((pair.refusal for pair in pairs if pair.refusal), None):
         return "finished", f"The shadow cannot continue, and production is unchanged. {refusal}"

@@ -41,7 +41,10 @@ T = TypeVar("T")
 
 
 class PairGrader:
-    """Scores both sides of a pair from their traces, and optionally asks a judge which side is better."""
+    """Scores a shadow's pairs. A pair has two sides: a production task, and the candidate's repeat of that task.
+
+    Each side is scored from its trace. With a `rubric`, a judge is also asked which side is better.
+    """
 
     def __init__(
         self, scorers: Iterable[ScorerRef] = (), rubric: PromptRef | None = None, model: str | Model | None = None
@@ -97,9 +100,12 @@ class PairGrader:
     def _score_side(
         self, side: PairSide, trace: Trace | None, source: Trace, done: list[str]
     ) -> tuple[PairSide, list[str]]:
-        """Return the side with its scores, and the names of the scorers that failed.
+        """Score one side of a pair (production's task or the candidate's), and return `(scored side, failed scorers'
+        names)`.
 
-        Scores of a whole conversation are left out, since both sides would get them.
+        `trace` is this side's trace, and `source` is production's, which supplies the input. The scorers named in
+        `done` are skipped. Scores already recorded on `trace` are included, except those given to a whole conversation,
+        which both sides would share.
         """
         own = {score.name: score.value for score in trace.all_scores if score.trace_id} if trace else {}
         case = Case(source.trace_id, source.input, user=source.top.facts.get("user"), metadata=source.metadata)
@@ -114,9 +120,11 @@ class PairGrader:
     def _preference(
         self, old: PairSide, new: PairSide, source: Trace, shadow: Trace | None
     ) -> tuple[int | None, float | None]:
-        """Return 1 if the candidate is better, -1 if production is, 0 for a tie or None for no verdict, and the cost.
+        """Decide whether production's answer (`old`) or the candidate's (`new`) is better, and return `(winner, cost)`.
 
-        A side that failed loses to one that completed, with no call to the judge.
+        `winner` is 1 for the candidate, -1 for production, 0 for a tie, or None if the judge gave no verdict. `cost` is
+        the judge's cost in dollars, or None if it is unknown or the judge was not called. A task that failed loses to
+        one that completed, without a call to the judge.
         """
         if shadow is None or not old.status == new.status == "completed":
             return (new.status == "completed") - (old.status == "completed"), None
@@ -223,9 +231,10 @@ class ShadowWorker:
                     return
 
     def _end_if_untested(self) -> None:
-        """End the rollout if the agent ignored a changed setting.
+        """End the rollout if the agent ignored the model or a parameter that the candidate changes.
 
-        The controller waits for many pairs before it concludes that, but no more pairs are coming.
+        A control step reaches that conclusion only after `TASKS_TO_INSPECT` pairs. This is called when no more pairs
+        are coming, so it decides from the pairs that exist.
         """
         rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
         if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
@@ -245,7 +254,10 @@ class ShadowWorker:
             self._graded.add(pair.trace_id)
 
     def _check(self) -> None:
-        """Take a control step. If the API key may not, read the status, and leave the step to the server."""
+        """Run a control step on the rollout, and remember the new status.
+
+        If this process's API key is not allowed to do that, only read the status. The server runs the step itself.
+        """
         try:
             self._status = self._rollouts.check(self._rollout.id)
         except AccessError:
