@@ -63,9 +63,10 @@ class GuardEvidence:
 
 @dataclass(frozen=True)
 class RolloutCheck:
-    """The result of one control step.
+    """The evidence about a rollout at one control step, and the reason for what was or was not decided.
 
-    A canary's unit is a user, or else a conversation, or else a task. A shadow's is a user's first pair.
+    `units` counts the independent observations in the tests. In a canary, each is a user, or else a conversation, or
+    else a task. In a shadow, each is the first pair of production and candidate answers for one user.
     """
 
     time_ns: int
