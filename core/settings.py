@@ -21,7 +21,7 @@ def _check_names(given: dict[str, Any], model: type[BaseModel]) -> None:
         if name not in model.model_fields:
             hint = f"the valid names are {', '.join(model.model_fields)}"
             if isinstance(value, dict) and name[:1].isdigit():
-                hint = 'put a name with a dot in quotes, as in [prices."gpt-4.1"]'
+                hint = 'put a name with a dot in quotes, as in [prices."gpt-5.5"]'
             raise ValueError(f"{name!r} is not a known name; {hint}")
 
 

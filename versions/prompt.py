@@ -29,7 +29,7 @@ _PROVIDER = re.compile(
 
 
 def split_model(model: str) -> tuple[str | None, str]:
-    """Split "openai:gpt-4o" into its provider and the name that the provider's own client takes."""
+    """Split "openai:gpt-6-sol" into its provider and the name that the provider's own client takes."""
     found = _PROVIDER.match(model)
     return (found[1], model[found.end() :]) if found else (None, model)
 
@@ -61,7 +61,7 @@ class Prompt:
         name: The prompt's name.
         version: A semantic version, or "draft-" and a hash of the content for an unregistered file.
         template: The instructions, as a Jinja template.
-        model: The model, possibly with its provider, as in "openai:gpt-4o".
+        model: The model, possibly with its provider, as in "openai:gpt-6-sol".
         params: Parameters for each model call, such as `temperature`.
         tools: Tool descriptions by tool name, which replace the functions' docstrings.
         only_tools: If set, the names of the only tools to offer.
@@ -111,7 +111,7 @@ class Prompt:
 
     @property
     def model_name(self) -> str | None:
-        """The model without its provider, as the provider's own client takes it: "gpt-4o" for "openai:gpt-4o"."""
+        """The model without its provider, as the provider's own client takes it: "gpt-6-sol" for "openai:gpt-6-sol"."""
         return self.model and split_model(self.model)[1]
 
     @property
