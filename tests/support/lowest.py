@@ -1,14 +1,14 @@
-"""A pytest plugin for `make test-lowest`, whose environment lacks the packages that need newer versions.
+"""A pytest plugin for `make test-lowest`, whose environment lacks what only newer versions have or allow.
 
-A test that fails for want of one of these, in this process or in a child, is reported as skipped, with the package as
-the reason. The tests in `EXPECT_NEWER` must fail. Every other failure stands.
+A test that fails for want of one of those things, in this process or in a child, is reported as skipped, with the
+reason. The tests in `EXPECT_NEWER` must fail. Every other failure stands.
 """
 
 import re
 
 import pytest
 
-LEFT_OUT = (
+LEFT_OUT = (  # the dev packages that cannot be installed beside the floors
     "agents",
     "langchain_core",
     "langchain_openai",
@@ -16,13 +16,19 @@ LEFT_OUT = (
     "mcp",
     "mcp_types",
     "openinference",
+    "opentelemetry.instrumentation.openai",
+    "opentelemetry.instrumentation.openai_v2",
     "pydantic_ai",
+)
+MISSING = (  # what a test's own agent may use, and checkrein does not
+    rf"No module named \\?'({'|'.join(LEFT_OUT)})\b[\w.]*\\?'",
+    r"No module named \\?'opentelemetry(\.sdk)?\.logs\\?'",
+    r"OpenAI\\?' object has no attribute \\?'responses\\?'",
 )
 EXPECT_NEWER = {  # tests of what only a newer release does, though the floor works
     "test_openai_is_sent_only_what_was_asked": "an old openai cannot send a lone surrogate, so it is sent as ?",
     "test_a_conversation_in_anthropics_form": "an old anthropic sends the key as X-Api-Key",
 }
-_MISSING = re.compile(rf"No module named \\?'({'|'.join(LEFT_OUT)})\b")
 
 
 def pytest_collection_modifyitems(items):
@@ -33,16 +39,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report(collector):
-    return _skip_if_left_out((yield), collector)
+    return _skip_if_missing((yield), collector)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
-    return _skip_if_left_out((yield), item)
+    return _skip_if_missing((yield), item)
 
 
-def _skip_if_left_out(report, node):
-    if report.failed and (missing := _MISSING.search(report.longreprtext)):
+def _skip_if_missing(report, node):
+    if report.failed and (missing := re.search("|".join(MISSING), report.longreprtext)):
         report.outcome = "skipped"
-        report.longrepr = (str(node.path), None, f"needs {missing[1]}, which needs newer versions than the lowest")
+        report.longrepr = (str(node.path), None, f"needs newer versions than the floors: {missing[0]}")
     return report
