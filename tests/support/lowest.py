@@ -24,10 +24,12 @@ MISSING = (  # what a test's own agent may use, and checkrein does not
     rf"No module named \\?'({'|'.join(LEFT_OUT)})\b[\w.]*\\?'",
     r"No module named \\?'opentelemetry(\.sdk)?\.logs\\?'",
     r"OpenAI\\?' object has no attribute \\?'responses\\?'",
+    r"Completions\.create\(\) got an unexpected keyword argument",
 )
 EXPECT_NEWER = {  # tests of what only a newer release does, though the floor works
     "test_openai_is_sent_only_what_was_asked": "an old openai cannot send a lone surrogate, so it is sent as ?",
     "test_a_conversation_in_anthropics_form": "an old anthropic sends the key as X-Api-Key",
+    "test_a_replayed_call_is_free_whatever_another_instrumentation_reports": "an old anthropic makes no spans",
 }
 
 
