@@ -41,6 +41,7 @@ nav:
       - guides/migrate.md
   - Reference:
       - General:
+          - reference/install.md
           - reference/commands.md
           - reference/settings.md
           - reference/limits.md
