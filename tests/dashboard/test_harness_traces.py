@@ -61,7 +61,7 @@ def test_a_summary_is_a_side_call_and_its_prompt_is_attributed_to_the_harness():
     page = View(page="replay", id=trace.trace_id, step=str(trace.model_calls[0].step))
     assert "a side call outside the conversation" in page.text
     assert [name for name, _ in speakers(page)] == ["System", "Harness", "Assistant"]
-    assert "aside from" in command("trace", trace.trace_id)
+    assert "(side call)" in command("trace", trace.trace_id)
 
 
 def test_memories_and_their_extraction_are_not_the_users_words(embedder):
