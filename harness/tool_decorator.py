@@ -6,7 +6,6 @@ it is traced, and a replay can answer it from the recording.
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import datetime
 import decimal
@@ -15,12 +14,13 @@ import functools
 import inspect
 import typing
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from ..core.concurrency import run_sync
+from ..core.concurrency import run_sync, run_without_loop
 from ..core.jsontext import parse_or_keep, to_json
 from ..core.messages import ToolCall
+from ..tracing.sdk.frameworks import rebuild_error, supersede_tool_span
 from ..tracing.sdk.task_context import active_task
 from .execute import tool_result
 from .pipeline import EXTERNAL_TOOL_MIDDLEWARE, compose
@@ -87,7 +87,7 @@ def _wrap(function: Callable[..., Any], options: ToolOptions) -> Callable[..., A
         _check_nested_call(wrapped)
         if not _is_external_call():
             return function(*args, **kwargs)
-        return _run_without_loop(_perform(wrapped, args, kwargs, is_async=False))
+        return run_without_loop(_perform(wrapped, args, kwargs, is_async=False))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         _check_nested_call(wrapped)
@@ -122,6 +122,7 @@ def _is_external_call() -> bool:
 async def _perform(wrapped: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> Any:
     """Run an external call as a step. Return the function's value, or the recorded one if the function did not run."""
     values: list[Any] = []
+    supersede_tool_span(wrapped.name)
 
     async def run(step: Step) -> Answer:
         token = running_step.set(step)
@@ -155,20 +156,8 @@ def _recorded_value(wrapped: Tool, result: ToolResult) -> Any:
     from pydantic import TypeAdapter
 
     if result.error_type and result.ran:
-        message = result.content.removeprefix("Error: ").removeprefix(f"{result.error_type}: ")
-        builtin = getattr(builtins, result.error_type, None)
-        is_plain = isinstance(builtin, type) and issubclass(builtin, Exception) and builtin is not KeyError
-        raise (builtin if is_plain else type(result.error_type, (Exception,), {}))(message)  # type: ignore[misc]
+        raise rebuild_error(result.error_type, result.content)
     with contextlib.suppress(Exception):  # no annotation, or the text does not match it
         annotation = typing.get_type_hints(wrapped.function)["return"]
         return result.content if annotation is str else TypeAdapter(annotation).validate_json(result.content)
     return parse_or_keep(result.content) if result.is_json else result.content
-
-
-def _run_without_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Run a coroutine that never suspends, so that a sync tool runs in its caller's thread."""
-    try:
-        coroutine.send(None)
-    except StopIteration as finished:
-        return finished.value
-    raise AssertionError("middleware for an external tool call awaited something")

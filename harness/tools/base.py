@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError, describe_exception, format_validation_error
 from ...core.jsontext import parse_lenient_json, to_stable_json
+from ...tracing.sdk.frameworks import DECORATED
 from ..models.base import ToolSpec
 from .validation import coerce_to_schema
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 Effect = Literal["read", "idempotent", "write"]
 
-OPTIONS = "__checkrein_tool__"
+OPTIONS = DECORATED
 
 caching_tools: weakref.WeakSet[Tool] = weakref.WeakSet()  # While this is empty, a write need not invalidate the cache.
 

@@ -119,5 +119,6 @@ def test_an_instrumentation_that_is_unknown_or_not_installed_is_named():
             except Exception as error:
                 print(error)
     """).stdout
-    assert "cannot instrument 'langgraf'. Give one of langchain, langgraph, openai, pydantic-ai" in told
+    known = "anthropic, crewai, google-adk, langchain, langgraph, llama-index, openai, openai-agents, pydantic-ai"
+    assert f"cannot instrument 'langgraf'. Give one of {known}" in told
     assert "`pip install openinference-instrumentation-langchain`" in told

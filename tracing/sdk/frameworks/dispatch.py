@@ -1,0 +1,66 @@
+"""Decides what happens to a framework's tool call: it just runs, runs and is recorded, or goes to the handler."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+from ....core.concurrency import run_without_loop
+from ..task_context import active_task
+from .calls import DECORATED, FrameworkCall
+from .registry import was_requested
+from .tool_spans import is_inside_tool, logging_faults, recording
+
+
+class ToolHandler(Protocol):
+    """Takes over the calls of a replay, a fork or a shadow. The harness implements it."""
+
+    def is_active(self) -> bool:
+        """Return whether the calls of the current context are the handler's."""
+
+    def handle(self, call: FrameworkCall, is_async: bool) -> Coroutine[Any, Any, Any]:
+        """Answer the call, or run it. Unless `is_async`, the coroutine must never suspend."""
+
+
+_handlers: list[ToolHandler] = []
+
+
+def set_tool_handler(handler: ToolHandler) -> None:
+    """Set the handler for the whole process."""
+    _handlers[:] = [handler]
+
+
+def run_tool(describe: Callable[[], FrameworkCall], run: Callable[[], Any]) -> Any:
+    """Run a sync tool call. `describe` returns the call, and `run` runs it as if there were no hook."""
+    handler, call = _route(describe)
+    if call is None:
+        return run()
+    if handler:
+        return run_without_loop(handler.handle(call, is_async=False))
+    with recording(call) as returned:
+        returned(value := call.run())
+    return value
+
+
+async def run_async_tool(describe: Callable[[], FrameworkCall], run: Callable[[], Any]) -> Any:
+    """Run an async tool call, as `run_tool` does."""
+    handler, call = _route(describe)
+    if call is None:
+        return await run()
+    if handler:
+        return await handler.handle(call, is_async=True)
+    with recording(call) as returned:
+        returned(value := await call.run())
+    return value
+
+
+def _route(describe: Callable[[], FrameworkCall]) -> tuple[ToolHandler | None, FrameworkCall | None]:
+    """Return the active handler, and the call unless it should be left alone."""
+    handler, call = next((each for each in _handlers if each.is_active()), None), None
+    if handler:
+        call = describe()  # An error must propagate, or the tool would really run.
+    elif active_task():
+        with logging_faults("a tool call"):
+            call = describe()
+    if call is None or hasattr(call.function, DECORATED):
+        return None, None
+    is_part_of_a_tool = call.id is None and is_inside_tool() and not was_requested(call.name)
+    return handler, None if is_part_of_a_tool else call

@@ -1,0 +1,89 @@
+"""Which of the frameworks' tools the hooks reach, and which of them `tracing.init` declared as reads."""
+
+import atexit
+import difflib
+import gc
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ....core.errors import CheckreinError, warn_once
+
+_reads: set[str] = set()
+_hooked: set[str] = set()  # the tools whose calls pass through a hook, or need none
+_requested: set[str] = set()  # those that a model has called in a replay, a fork or a shadow
+_tool_classes: dict[type, Callable[[Any], bool]] = {}
+
+
+def declare_reads(tools: Iterable[str]) -> None:
+    """Add to the tools that may run in a fork and a shadow. Raise `CheckreinError` unless they are names."""
+    given = [tools] if isinstance(tools, str) or not isinstance(tools, Iterable) else list(tools)
+    if wrong := [each for each in given if not isinstance(each, str) or not each]:
+        raise CheckreinError(f'`reads` takes the names of tools, such as reads=["get_order"], and not {wrong[0]!r}.')
+    if given and not _reads:
+        atexit.register(lambda: _hooked and warn_of_unknown_reads())
+    _reads.update(given)
+
+
+def is_read(name: str) -> bool:
+    """Return whether `tracing.init` declared this tool as a read."""
+    return name in _reads
+
+
+def note_hooked(names: Iterable[str]) -> None:
+    """Remember tools whose calls pass through a hook, or run none of the application's code."""
+    _hooked.update(names)
+
+
+def note_unhooked(names: Iterable[str]) -> None:
+    """Remember tools that an agent is about to offer and no hook reaches, although another of their name may be."""
+    _hooked.difference_update(names)
+
+
+def note_tool_class(kind: type, hook: Callable[[Any], bool] = lambda _: False) -> None:
+    """Remember a framework's class of tools, whose instances may be older than the hooks.
+
+    `hook` takes an instance, and returns whether its calls pass through a hook from then on.
+    """
+    _tool_classes[kind] = hook
+
+
+def is_hooked(name: str) -> bool:
+    """Return whether a model's call of this tool is sure to pass through a hook. Ask before the framework sees it."""
+    if name not in _hooked:
+        same = [hook(tool) for tool, hook in _existing_tools() if tool.name == name]
+        if not same or not all(same):
+            return False
+        _hooked.add(name)
+    _requested.add(name)
+    return True
+
+
+def was_requested(name: str) -> bool:
+    """Return whether `is_hooked` has vouched for this tool."""
+    return name in _requested
+
+
+def warn_of_unknown_reads() -> None:
+    """Warn of each name in `reads` that matches no tool of a hooked framework."""
+    if _reads <= _hooked:
+        return
+    known = _hooked | {tool.name for tool, _ in _existing_tools()}
+    for name in sorted(_reads - known):
+        close = difflib.get_close_matches(name, known, 1)
+        advice = f"Did you mean {close[0]}?" if close else 'Declare any other read with @tool(effect="read").'
+        warn_once(
+            f"tracing.init(reads=...) names {name}, which matches no tool of LangChain, LangGraph, pydantic-ai or the "
+            f"Agents SDK in this process. {advice}"
+        )
+
+
+def _existing_tools() -> list[tuple[Any, Callable[[Any], bool]]]:
+    """Return each tool object with its hook. No framework lists them, so this searches the heap."""
+    hooks = {each: hook for kind, hook in _tool_classes.items() for each in _with_subclasses(kind)}
+    by_id = {id(kind): hook for kind, hook in hooks.items()}  # Not every class on the heap can be hashed.
+    found = [(each, by_id[id(type(each))]) for each in (gc.get_objects() if by_id else ()) if id(type(each)) in by_id]
+    return [(tool, hook) for tool, hook in found if isinstance(getattr(tool, "name", None), str)]
+
+
+def _with_subclasses(kind: type) -> list[type]:
+    return [kind, *(each for child in type.__subclasses__(kind) for each in _with_subclasses(child))]

@@ -1,0 +1,148 @@
+"""The span of a framework's tool call.
+
+It is a real span, so that the spans of the tool's own work have a parent. But its arguments, result and error text
+reach only checkrein's processor, and none of the application's other exporters.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, Span
+from opentelemetry.trace import Status, StatusCode
+
+from ....core.errors import describe_exception
+from ... import names
+from ...span import Attributes
+from ..content_switches import is_content_switched_off
+from ..open_spans import innermost_span
+from .calls import FrameworkCall
+from .registry import is_read
+
+logger = logging.getLogger("checkrein")
+
+_CONTENT = (names.TOOL_ARGUMENTS, names.TOOL_RESULT)
+_IDENTITY = (names.OPERATION, names.TOOL, names.TOOL_CALL_ID, names.TOOL_EFFECT, names.TOOL_FRAMEWORK)
+
+_withheld: dict[int, tuple[Attributes, Status]] = {}  # by the id of a span that is ending
+
+
+@contextmanager
+def recording(call: FrameworkCall) -> Iterator[Callable[[Any], None]]:
+    """Record the block as a call that runs unhindered. Yield a function that takes the tool's value."""
+    span: trace.Span = trace.INVALID_SPAN
+    values: list[Any] = []
+    failure = None
+    with logging_faults(call.name):
+        span = _start(call)
+    try:
+        with trace.use_span(
+            span if span.is_recording() else trace.get_current_span(),
+            record_exception=False,
+            set_status_on_exception=False,
+        ):
+            yield values.append
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        content: Attributes = {names.TOOL_ARGUMENTS: call.arguments}
+        if names.TOOL_FRAMEWORK not in _attributes(span):
+            span.end()
+        else:
+            with logging_faults(call.name):
+                content |= _read_outcome(span, call, values, failure or call.handled_error)
+            with logging_faults(call.name):
+                end_tool_span(span, call, content)
+
+
+def _start(call: FrameworkCall) -> trace.Span:
+    attributes = {
+        names.OPERATION: "execute_tool",
+        names.TOOL: call.name,
+        names.TOOL_CALL_ID: call.id or "",
+        names.TOOL_EFFECT: "read" if call.is_agent or is_read(call.name) else "write",
+        names.TOOL_FRAMEWORK: call.framework,
+    }
+    parent = trace.set_span_in_context(innermost_span(None))
+    return trace.get_tracer(names.SCOPE).start_span(f"execute_tool {call.name}", parent, attributes=attributes)
+
+
+def _read_outcome(span: trace.Span, call: FrameworkCall, values: list[Any], error: BaseException | None) -> Attributes:
+    """Mark the span if the call failed. Otherwise, return the attributes of its result."""
+    if error is not None and not call.is_signal(error):
+        span.set_attribute(names.ERROR_TYPE, type(error).__name__)
+        span.set_status(StatusCode.ERROR, describe_exception(error))
+        return {}
+    text, is_json = call.record(values[0] if error is None else error)
+    return {names.TOOL_RESULT: text} | ({names.OUTPUT_TYPE: names.JSON_TYPE} if is_json else {})
+
+
+def end_tool_span(span: trace.Span, call: FrameworkCall, content: Attributes | None = None) -> None:
+    """End a call's span. Its own content, and `content`, are kept for `with_tool_content` alone."""
+    if not isinstance(span, Span):
+        span.end()
+        return
+    own, status = _attributes(span), span.status
+    content = {key: own.pop(key) for key in _CONTENT if key in own} | (content or {})
+    span.set_attribute(names.TOOL_FRAMEWORK, call.framework)
+    span.set_status(Status(status.status_code))
+    if call.hides_content or is_content_switched_off():
+        span.set_attribute(names.CONTENT_REMOVED, True)
+    else:
+        _withheld[span.context.span_id] = content, status
+    try:
+        span.end()
+    finally:
+        _withheld.pop(span.context.span_id, None)
+
+
+def with_tool_content(span: ReadableSpan) -> ReadableSpan:
+    """Return an ending span with the content that `end_tool_span` withheld from it, if there is any."""
+    if not span.context or not (found := _withheld.get(span.context.span_id)):
+        return span
+    return ReadableSpan(
+        span.name,
+        span.context,
+        span.parent,
+        span.resource,
+        {**(span.attributes or {}), **found[0]},
+        span.events,
+        span.links,
+        span.kind,
+        status=found[1],
+        start_time=span.start_time,
+        end_time=span.end_time,
+        instrumentation_scope=span.instrumentation_scope,
+    )
+
+
+def supersede_tool_span(name: str) -> None:
+    """Turn the current span into a plain one if it is a framework's call of this tool, which `@tool` will record."""
+    span = trace.get_current_span()
+    own = _attributes(span)
+    if names.TOOL_FRAMEWORK in own and own.get(names.TOOL) == name and span.is_recording():
+        span.update_name(name)
+        for key in _IDENTITY:
+            own.pop(key, None)
+
+
+def is_inside_tool() -> bool:
+    """Return whether the current span is checkrein's own span of a tool call."""
+    return names.TOOL_EFFECT in _attributes(trace.get_current_span())
+
+
+@contextmanager
+def logging_faults(subject: str) -> Iterator[None]:
+    """Log an error in the block, so that it does not reach the application."""
+    try:
+        yield
+    except Exception:
+        logger.exception("checkrein could not record %s", subject)
+
+
+def _attributes(span: trace.Span) -> Any:
+    """Return a span's own mapping of attributes. OpenTelemetry has no public way to remove one."""
+    return getattr(span, "_attributes", None) or {}

@@ -1,0 +1,96 @@
+"""Converts a tool's values to JSON and back, and rebuilds its errors.
+
+A recording may come from anyone, so nothing that it names is imported.
+"""
+
+import ast
+import builtins
+import contextlib
+import functools
+import math
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ....core.jsontext import parse_or_keep, to_json
+
+
+def is_plain(value: Any) -> bool:
+    """Return whether JSON gives this value back unchanged."""
+    kind = type(value)
+    if kind is dict:
+        return all(type(key) is str and is_plain(each) for key, each in value.items())
+    if kind is list:
+        return all(map(is_plain, value))
+    return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
+
+
+def dump_typed(value: Any, function: Callable[..., Any] | None, as_text: Callable[[Any], str]) -> Any:
+    """Return a value as JSON data if `load_typed` can rebuild it. Otherwise, return the text that the model sees."""
+    if isinstance(value, str):
+        return value
+    with contextlib.suppress(Exception):  # no annotation, or the value does not match it
+        data = value if is_plain(value) else _adapter_of(function).dump_python(value, mode="json", warnings="error")
+        rebuilt = load_typed(data, function)
+        if rebuilt is value or repr(rebuilt) == repr(value):
+            return data
+    return as_text(value)
+
+
+def load_typed(data: Any, function: Callable[..., Any] | None) -> Any:
+    """Convert JSON data to the function's return type, if it has one that is more than plain data."""
+    if isinstance(data, dict | list):
+        with contextlib.suppress(Exception):  # no annotation, or the data does not match it
+            if not is_plain(value := _adapter_of(function).validate_json(to_json(data))):
+                return value
+    return data
+
+
+def _adapter_of(function: Callable[..., Any] | None) -> Any:
+    return _adapter(typing.get_type_hints(function)["return"])
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter(annotation: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(annotation)
+
+
+def as_data(value: Any) -> Any:
+    """Return the nearest value that JSON can hold."""
+    return parse_or_keep(to_json(value))
+
+
+def rebuild_error(name: str, text: str) -> Exception:
+    """Rebuild an exception from its class's name and its recorded text, so that the same handlers catch it.
+
+    The class is looked for among those that are loaded.
+    """
+    message = text.removeprefix("Error: ").removeprefix(name).removeprefix(": ")
+    if name == "KeyError":  # Its text is the key's repr.
+        with contextlib.suppress(ValueError, SyntaxError):
+            return KeyError(ast.literal_eval(message))
+    found = [each for each in dict.fromkeys(_subclasses(Exception)) if each.__name__ == name]
+    kinds = [each for each in found if each is getattr(builtins, name, None)] or found
+    if len(kinds) == 1:
+        with contextlib.suppress(Exception):  # The class takes other arguments.
+            if str(error := kinds[0](message) if message else kinds[0]()) == message:
+                return error
+    # Inherit from every class of that name, since the recording does not say which one it was.
+    members = {"__init__": Exception.__init__, "__str__": lambda _: message, "message": message}
+    for bases in (tuple(kinds), *((each,) for each in kinds)):
+        with contextlib.suppress(Exception):
+            return typing.cast(Exception, type(name, (*bases, _RebuiltError), members)(message))
+    return typing.cast(Exception, type(name, (_RebuiltError,), members)(message))
+
+
+class _RebuiltError(Exception):
+    """The base of the classes that `rebuild_error` makes."""
+
+
+def _subclasses(kind: type[Exception]) -> Iterator[type[Exception]]:
+    if not issubclass(kind, _RebuiltError):
+        yield kind
+        for each in type.__subclasses__(kind):
+            yield from _subclasses(each)
