@@ -80,6 +80,7 @@ TRIAL = "checkrein.trial"
 VARIABLES = "checkrein.variables"
 PARAMS = "checkrein.params"
 TOOL_EFFECT = "checkrein.tool.effect"
+TOOL_FRAMEWORK = "checkrein.tool.framework"  # on a tool call that a hook in this framework recorded
 TOOL_PROTOCOL = "checkrein.tool.protocol"  # on a model call whose tools were described in the prompt's text
 WRITTEN_REPLY = "checkrein.tool.written_reply"  # that call's raw reply, before it was parsed
 UNFINISHED = "checkrein.unfinished"  # why a model's reply was unusable as it came

@@ -19,6 +19,7 @@ from ...tracing import genai, names
 from ...tracing.dialects.content import to_messages
 from ...tracing.protocols import UNREADABLE, WireFault, WireReply
 from ...tracing.protocols.openai_conversations import OpenAIConversations
+from ...tracing.sdk.frameworks import set_tool_handler, warn_of_unknown_reads
 from ...tracing.sdk.hooks import Forward, HttpCall, HttpReply, bypass_hooks, handling
 from ...tracing.sdk.observation import purpose_attributes
 from ...tracing.sdk.task_context import active_task
@@ -32,6 +33,7 @@ from ..span_attributes import charge_attributes, replayed_attributes
 from ..step import Step, StepNotes
 from .differences import ExternalRequest
 from .firewall import is_task_work, unblocked
+from .framework_tools import FrameworkTools
 from .playback import Playback
 from .recorded_replies import built_reply, error_reply, fault_of, lacks_vectors, read_reply, recorded_reply
 from .recording import RecordedStep
@@ -75,8 +77,12 @@ class ExternalModelCalls:
     def installed(self) -> Iterator[None]:
         """Handle the calls of the current task during the block, including those on threads that lack its context."""
         self._task_context, self._purpose, self._mode = context.get_current(), _current_purpose(), current_mode()
-        with handling(self._handle, whole_process=True, protocols=[_CONVERSATIONS]):
-            yield
+        set_tool_handler(FrameworkTools())
+        try:
+            with handling(self._handle, whole_process=True, protocols=[_CONVERSATIONS]):
+                yield
+        finally:
+            warn_of_unknown_reads()
 
     def _handle(self, call: HttpCall) -> HttpReply | Forward | None:
         if (_current_purpose() != self._purpose and not is_task_work()) or self._playback.is_calling_model:

@@ -172,10 +172,29 @@ class Recording:
 
     def _find_inner_steps(self) -> None:
         tools = {step.number: step for step in self.steps if step.tool}
+        wrapped = self._steps_by_wrapper()
         for step in self.steps:
-            for ancestor in self.trace.ancestors(step.span) if step.span else ():
-                if ancestor.step in tools:
-                    tools[ancestor.step].inside.append(step)
+            ancestors = self.trace.ancestors(step.span) if step.span else ()
+            around = (tools.get(each.step or 0) or wrapped.get(each.span.span_id) for each in ancestors)
+            for outer in dict.fromkeys(around):
+                if outer and outer is not step:
+                    outer.inside.append(step)
+
+    def _steps_by_wrapper(self) -> dict[str, RecordedStep]:
+        """Return the wrapped tool calls, by the id of an instrumentation's span of the same call.
+
+        An instrumentation puts the spans of an agent that the tool runs under its own span, and not under checkrein's.
+        """
+        others = sorted((s for s in self.trace.spans if s.kind == "tool" and not s.call), key=lambda s: s.span.end_ns)
+        found: dict[str, RecordedStep] = {}
+        for step in self.steps:
+            if step.span and step.is_wrapped:
+                own = step.span.span
+                same = (each.span for each in others if each.name == step.tool and each.span.span_id not in found)
+                ids = [each.span_id for each in same if each.start_ns <= own.start_ns and own.end_ns <= each.end_ns]
+                if ids:
+                    found[own.parent_id if own.parent_id and own.parent_id in ids else ids[0]] = step
+        return found
 
     def _link_chains(self) -> None:
         latest: dict[str, str | None] = {}  # the id of each conversation's last reply

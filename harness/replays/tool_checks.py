@@ -6,12 +6,14 @@ from typing import Any
 from ...core.errors import CheckreinError
 from ...core.messages import Message, tool_calls
 from ...tracing.protocols import WireRequest
+from ...tracing.sdk.frameworks import is_hooked
 from ..models import ModelReply
 from ..tool_decorator import wrapped_names
 from .recording import Recording
 
 # Built-in tools that the application carries out, and whose calls are not function calls.
 _LOCAL_TYPES = ("computer", "computer_use_preview", "local_shell", "shell", "apply_patch")
+_HANDOFF_SPAN = "handoff to "  # OpenInference reports a handoff of the Agents SDK as a tool call with such a name.
 
 
 class ToolChecks:
@@ -22,7 +24,8 @@ class ToolChecks:
         steps = recording.steps
         # A tool that was wrapped when it was recorded passes, since the target may define it only when it runs.
         were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
-        self._recorded = {step.tool for step in steps if step.tool and step.tool not in were_wrapped}
+        called = {step.tool for step in steps if step.tool and not step.tool.startswith(_HANDOFF_SPAN)}
+        self._recorded = called - were_wrapped
         replies = (step.answer.message for step in steps if isinstance(step.answer, ModelReply))
         self._requested = {call.name for reply in replies for call in tool_calls(reply)}
 
@@ -48,12 +51,15 @@ class ToolChecks:
             )
 
     def _check_wrapped(self, tools: set[str]) -> None:
-        if tools - wrapped_names - self._allowed:
-            unwrapped = sorted((tools | self._recorded) - wrapped_names - self._allowed)
+        if self._unwrapped(tools):
+            unwrapped = self._unwrapped(tools | self._recorded)
             raise CheckreinError(
                 f"These tools are not wrapped in @tool, so they would really run: {', '.join(unwrapped)}. Wrap them in "
                 f"checkrein.harness.tool, or let them run with {_flags(unwrapped)}."
             )
+
+    def _unwrapped(self, tools: set[str]) -> list[str]:
+        return sorted(name for name in tools - wrapped_names - self._allowed if not is_hooked(name))
 
 
 def _built_in(request: WireRequest) -> list[dict[str, Any]]:

@@ -6,11 +6,10 @@ private attributes. If there is no provider, checkrein creates one.
 """
 
 import dataclasses
-import importlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,12 +20,12 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, Sampl
 from opentelemetry.trace import get_current_span
 
 from ...core.backend import current_backend
-from ...core.errors import CheckreinError
 from ...core.forks import delay_forks
 from .. import names
 from .. import span as spans
 from .call_recorder import CallRecording, is_wanted
 from .delivery import collector_outbox, span_outbox, span_without_content, to_sdk
+from .frameworks import declare_reads, enable_instrumentation, install_tool_hooks, with_tool_content
 from .hooks import HttpCall, install_hooks, set_recorder
 from .late_reports import mark_late_report
 from .observation import purpose_attributes
@@ -44,13 +43,6 @@ InTask = Callable[[Context | None], bool]
 
 logger = logging.getLogger("checkrein")
 _SUPPRESSED = context.create_key("checkrein-silent")
-_LANGCHAIN = ("openinference-instrumentation-langchain", "openinference.instrumentation.langchain")
-_INSTRUMENTATIONS = {  # by framework: the package to install, the module, and the class
-    "langchain": (*_LANGCHAIN, "LangChainInstrumentor"),
-    "langgraph": (*_LANGCHAIN, "LangChainInstrumentor"),
-    "openai": ("openinference-instrumentation-openai", "openinference.instrumentation.openai", "OpenAIInstrumentor"),
-    "pydantic-ai": ("pydantic-ai-slim", "pydantic_ai", "Agent"),
-}
 
 
 class SpanRecorder(SpanProcessor):
@@ -85,7 +77,7 @@ class SpanRecorder(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         task = self._open.pop(span.context.span_id, None) if span.context else None
         if task or _state.records_everything:
-            self.deliver(span, task)
+            self.deliver(with_tool_content(span), task)
 
     def deliver(self, span: ReadableSpan, task: ActiveTask | None) -> None:
         """Queue a finished span for the store and any OTLP collector. A failure is logged, and never raised."""
@@ -98,6 +90,7 @@ class SpanRecorder(SpanProcessor):
             if self._forwards and (collector := collector_outbox(backend)):
                 # The collector may be a third party's. It gets text only from the application's own instrumentation.
                 is_recorded = span.instrumentation_scope and span.instrumentation_scope.name == names.RECORDER
+                is_recorded = is_recorded or names.TOOL_FRAMEWORK in (span.attributes or ())
                 collector.put(span_without_content(span) if is_recorded else span, more_follows=not is_root)
             if is_root:
                 flush_if_stopping()
@@ -134,7 +127,7 @@ class _State:
 _state = _State()
 
 
-def init(*, instrument: str | None = None) -> None:
+def init(*, instrument: str | None = None, reads: Iterable[str] = ()) -> None:
     """Record every model call of this process, and every span of any OpenTelemetry instrumentation.
 
     Calls are recorded at the HTTP layer, with no instrumentation package. The setting `record_model_calls` turns that
@@ -143,18 +136,21 @@ def init(*, instrument: str | None = None) -> None:
     If the application sets its own global TracerProvider, call this after it does. Calling it again is harmless.
 
     Args:
-        instrument: A framework whose instrumentation to enable too: "langgraph", "langchain", "pydantic-ai" or
-            "openai".
+        instrument: A framework whose instrumentation to enable too: "anthropic", "crewai", "google-adk", "langchain",
+            "langgraph", "llama-index", "openai", "openai-agents" or "pydantic-ai".
+        reads: The names of the LangChain, LangGraph, pydantic-ai or Agents SDK tools that change nothing, and so may
+            run in a fork or a shadow. Their other tools are held back there.
 
     Raises:
-        CheckreinError: The framework is unknown, or its instrumentation is not installed.
+        CheckreinError: The framework is unknown, its instrumentation cannot start, or `reads` is not a list of names.
     """
+    declare_reads(reads)
     with delay_forks(), _state.lock:
         _state.records_everything = True
         make_global()
         flush_on_sigterm()
     if instrument is not None:
-        _instrument(instrument)
+        enable_instrumentation(instrument)
 
 
 def send_finished(span: spans.Span) -> None:
@@ -170,7 +166,7 @@ def send_finished(span: spans.Span) -> None:
 def make_global() -> None:
     """Let tasks include the model calls made in them, and other instrumentations' spans.
 
-    This installs the HTTP hooks, and makes checkrein's provider the global one if none is set.
+    This installs the hooks, and makes checkrein's provider the global one if none is set.
     """
     with delay_forks(), _state.lock:
         provider = tracer_setup().provider
@@ -178,6 +174,7 @@ def make_global() -> None:
             trace.set_tracer_provider(provider)
         set_recorder(_record_call)
         install_hooks()
+        install_tool_hooks()
 
 
 def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context | None) -> CallRecording | None:
@@ -292,28 +289,6 @@ def _exports_otlp(provider: TracerProvider) -> bool:
     return any("OTLP" in type(getattr(processor, "span_exporter", None)).__name__ for processor in processors)
 
 
-def _instrument(framework: str) -> None:
-    """Enable a framework's OpenTelemetry instrumentation."""
-    found = _load_instrumentor(framework)
-    if framework == "pydantic-ai":
-        found.instrument_all()
-    elif not (instrumentor := found()).is_instrumented_by_opentelemetry:
-        instrumentor.instrument()
-
-
 def _separate_litellm_spans() -> None:
     """Make LiteLLM create a span for each call. By default it overwrites the current span, which may be a task's."""
     os.environ.setdefault("USE_OTEL_LITELLM_REQUEST_SPAN", "true")
-
-
-def _load_instrumentor(framework: str) -> Any:
-    if framework not in _INSTRUMENTATIONS:
-        raise CheckreinError(
-            f"tracing.init cannot instrument {framework!r}. Give one of {', '.join(_INSTRUMENTATIONS)}, "
-            "or leave `instrument` out and enable any other OpenTelemetry instrumentation yourself."
-        )
-    package, module, name = _INSTRUMENTATIONS[framework]
-    try:
-        return getattr(importlib.import_module(module), name)
-    except ModuleNotFoundError as error:
-        raise CheckreinError(f"Tracing {framework} needs its instrumentation. Run `pip install {package}`.") from error

@@ -18,7 +18,7 @@ from checkrein.harness import replay, tool
 from checkrein.tracing.protocols import WireReply, protocol_named
 from checkrein.tracing.sdk import make_global
 from checkrein.tracing.store import Store, load_trace
-from support.commands import checkrein, checkrein_json
+from support.commands import checkrein_json
 from support.model_server import Raw, calls
 from support.outside import SHARED_DATA, shared_file
 from support.spans import call, keep, select, task, total, trace_id
@@ -85,7 +85,7 @@ def test_a_langgraph_agent_is_replayed_and_forked_without_a_second_refund(model_
     source = checkrein_json("run", "graph:answer", "Refund order 7")
     command = ("replay", source["trace_id"], "--target", "graph:answer")
     assert [step.call for step in load_trace(source["trace_id"]).steps] == ["model", "tool", "model", "tool", "model"]
-    assert "really run: get_order." in checkrein(*command, status=2).stderr
+    assert checkrein_json(*command)["output"] == source["output"]
     command += ("--allow", "get_order")
 
     fork = checkrein_json(*command, "--fork", 3)

@@ -16,7 +16,7 @@ A POST to a URL that a wire protocol recognizes becomes an `HttpCall`. All other
 
 from .calls import CallHandler, Forward, HttpCall, HttpReply, ReplyWatcher
 from .dispatch import bypass_hooks, handling, set_recorder
-from .installation import install_hooks
+from .installation import hook_on_import, install_hooks
 
 __all__ = [
     "CallHandler",
@@ -26,6 +26,7 @@ __all__ = [
     "ReplyWatcher",
     "bypass_hooks",
     "handling",
+    "hook_on_import",
     "install_hooks",
     "set_recorder",
 ]

@@ -15,7 +15,7 @@ from .httpx_hook import hook_httpx
 
 logger = logging.getLogger("checkrein")
 
-_HOOKS: dict[str, Callable[[Any], None]] = {
+_HTTP_HOOKS: dict[str, Callable[[Any], None]] = {
     "httpx": hook_httpx,
     "httpx2": hook_httpx,
     "botocore.endpoint": hook_botocore,
@@ -23,14 +23,24 @@ _HOOKS: dict[str, Callable[[Any], None]] = {
 }
 _MARKER = "_checkrein_hooked"
 
+_hooks: dict[str, Callable[[Any], None]] = {}  # by module name
+
 
 def install_hooks() -> None:
     """Hook httpx, httpx2, botocore and aiohttp, including clients that already exist. A second call does nothing."""
+    for name, hook in _HTTP_HOOKS.items():
+        hook_on_import(name, hook)
+
+
+def hook_on_import(name: str, hook: Callable[[Any], None]) -> None:
+    """Call `hook` with a module once the application has imported it. A second call for that name does nothing."""
+    if name in _hooks:
+        return
+    _hooks[name] = hook
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-        for name in _HOOKS:
-            if sys.modules.get(name):
-                _hook(name, importlib.import_module(name))  # This waits if another thread is still importing it.
+    if sys.modules.get(name):
+        _hook(name, importlib.import_module(name))  # This waits if another thread is still importing it.
 
 
 def _hook(name: str, module: ModuleType) -> None:
@@ -38,7 +48,7 @@ def _hook(name: str, module: ModuleType) -> None:
     if vars(module).setdefault(_MARKER, token) is not token:  # One module may have two names, as httpx2 can.
         return
     try:
-        _HOOKS[name](module)
+        _hooks[name](module)
     except Exception:
         logger.exception("checkrein could not hook %s, so it does not see the model calls made with it", name)
 
@@ -67,7 +77,7 @@ class _HookingFinder(threading.local):
     is_searching = False  # Another finder of this kind, such as wrapt's, asks all the finders again.
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _HOOKS or self.is_searching:
+        if name not in _hooks or self.is_searching:
             return None
         self.is_searching = True
         try:
