@@ -93,7 +93,8 @@ def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str 
 
 
 def is_canary(rollout_id: str, unit: str, share: float) -> bool:
-    """Return whether `unit` (a user, conversation or task) gets the candidate when `share` of the traffic does.
+    """Return whether `unit` (a user, conversation or task) is in the candidate arm. `share` is the fraction of traffic
+    that goes to the candidate.
 
     Each unit hashes to a fixed number from 0 to 1, and gets the candidate if that is below `share`. Raising the share
     therefore never moves a unit back to the control arm.

@@ -43,7 +43,7 @@ class Comparison(ComparisonResult, Reported):
         slices: The primary score broken down by the cases' metadata.
         improved: The ids of the cases whose primary score rose, excluding flaky cases.
         regressed: The ids of the cases whose primary score fell, excluding flaky cases.
-        flaky: The ids of the cases whose repeats differ as much as the versions do.
+        flaky: The ids of the cases whose score varies so much between repeats that the change may be noise.
     """
 
     _sample: PairedSample

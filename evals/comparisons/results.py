@@ -176,7 +176,9 @@ class ComparisonResult:
 
     @property
     def flaky(self) -> list[str]:
-        """The ids of the cases whose repeats differ as much as the versions do. They still count in the verdict."""
+        """The ids of the cases whose score varies so much between repeats that the change may be noise. They still
+        count in the verdict.
+        """
         return [change.case for change in self.flaky_changes]
 
     @property

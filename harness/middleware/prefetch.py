@@ -89,7 +89,10 @@ class Prefetches:
 
 
 async def start_prefetch(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """Start each read as soon as its call has streamed in. Branches do not prefetch, since they may be discarded."""
+    """Start each read tool as soon as its call has streamed in.
+
+    A scope from `Scope.branch` does not prefetch, since its work may be discarded.
+    """
     if not scope.prompt.early_reads or not request.tools or _prefetching_scope.get() is not scope:
         return await ask(request)
     prefetches, context = scope.state(Prefetches), contextvars.copy_context()

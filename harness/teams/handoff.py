@@ -21,8 +21,8 @@ class Handoff(Team):
 
     Args:
         name: The team's name in traces and reports.
-        agents: Two or more agents. The first one starts or, if there is a `history`, the one that last held the
-            conversation.
+        agents: Two or more agents. The first one starts. If `history` contains a transfer, the agent that received the
+            last transfer starts instead.
         routes: For each agent's name, the names of the agents that it may hand over to. The default is all the others.
         max_handoffs: The most transfers in one task, beyond which the task stops.
         **options: Any of `description`, `deps`, `guards`, `max_steps`, `max_tokens`, `max_usd`, `max_seconds`,

@@ -118,7 +118,7 @@ class Tool:
 
     @property
     def only_reads(self) -> bool:
-        """Whether the tool is safe on a branch that may be discarded: it changes nothing, and needs no approval."""
+        """Whether the tool changes nothing and needs no approval, and so is safe in a strategy's tentative work."""
         return self.options.effect == "read" and not self.options.approval
 
     @functools.cached_property
@@ -233,7 +233,8 @@ class SubAgent(Tool):
 class Transfer(Tool):
     """A tool that hands the conversation to another agent.
 
-    An evaluation or a shadow may call it, but a branch that may be discarded may not.
+    Its effect is "read", so evaluations and shadows can call it. But `only_reads` is False, so it never runs in a
+    strategy's tentative work, such as one sample of a vote.
     """
 
     @property

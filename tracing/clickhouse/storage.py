@@ -239,9 +239,10 @@ class ClickHouseStorage:
         self.reader.free_memory()
 
     def claim(self) -> None:
-        """Make this workspace the database's owner, or raise CheckreinError if another workspace is.
+        """Make this workspace the database's owner, or raise CheckreinError if another workspace owns it.
 
-        The maintenance lock covers only one workspace. If two compacted the same spans, the spans would count twice.
+        The maintenance lock covers only one workspace. If two workspaces compacted the same spans, the spans would
+        count twice.
         """
         server, owner = self._tables.server, self._tables["owner"]
         if self._owner() is None:

@@ -55,10 +55,11 @@ class Ingested:
 
 
 def ingest(source: OtlpRequest | Iterable[Span | Score], privacy: PrivacyFilter) -> Ingested:
-    """Decode, redact and map spans and scores. Nothing is written: pass the result to a writer.
+    """Decode and redact spans and scores, and convert the spans to rows. Nothing is written: pass the result to a
+    writer.
 
     Args:
-        source: An OTLP request, or spans and scores that are already decoded, as those from the SDK or a file are.
+        source: An OTLP request, or already decoded spans and scores, such as those from the SDK or a file.
         privacy: The filter to apply to every span and score.
 
     Raises:
@@ -83,7 +84,9 @@ def decode_traces(body: bytes, encoding: Encoding) -> DecodedBatch:
 
 
 def decode_logs(body: bytes, encoding: Encoding) -> DecodedBatch:
-    """Decode an OTLP logs request, without redacting it. GenAI events become log rows, and evaluations scores."""
+    """Decode an OTLP logs request, without redacting it. GenAI events become log rows, and evaluation results become
+    scores.
+    """
     return _decode(OtlpRequest("logs", body, encoding))
 
 

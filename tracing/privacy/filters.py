@@ -219,7 +219,7 @@ def _load_function(spec: str, folder: Path) -> Callable[[str], str]:
 
 
 def without_content(span: Span) -> Span:
-    """Return a span with only its ids, times, labels and usage.
+    """Return a span without its content. It keeps its ids, times, usage, metadata, model and user.
 
     Any unknown text may be content, so a text attribute is kept only if it is known not to be content.
     """

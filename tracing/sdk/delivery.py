@@ -136,7 +136,7 @@ def span_bytes(span: ReadableSpan) -> int:
 
 
 def span_without_content(span: ReadableSpan) -> ReadableSpan:
-    """Return a span with only its ids, times, labels and usage, so that its call is still counted and priced."""
+    """Return a span without its content, but with its model and usage, so that its call is still counted and priced."""
     return to_sdk(without_content(from_sdk([span])[0]))
 
 

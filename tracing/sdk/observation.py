@@ -1,4 +1,4 @@
-"""Labels traces with the reason that they run, such as an evaluation or a replay, and collects their spans."""
+"""Sets the purpose of traces, such as an evaluation or a replay, and collects their spans."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +47,8 @@ _process_purposes: list[str] = []
 def observe(
     purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None, source: str | None = None
 ) -> Iterator[Observation]:
-    """Label the tasks that start in this block, and collect their spans. Each is a new trace, even inside a task.
+    """Record the purpose and the given ids on each task that starts in this block, and collect their spans. Each is a
+    new trace, even inside a task.
 
     Args:
         purpose: Why the tasks run, such as "eval", "judge" or "replay".

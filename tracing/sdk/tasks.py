@@ -110,7 +110,9 @@ class TracedTask:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
-        """Decorate `function`, so that each call of it is a new task with this task's name and labels."""
+        """Decorate `function`, so that each call of it is a new task with the same name, user, conversation and
+        metadata.
+        """
 
         def task_for(input: Any, user: str | None = None, conversation: str | None = None) -> TracedTask:
             user, conversation = self.user or user, self.conversation or conversation

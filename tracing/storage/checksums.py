@@ -77,7 +77,8 @@ def find_fault(segment: Segment, path: Path, *, thorough: bool = False) -> str |
 def _fault_in_content(path: Path, crc32: int | None, spans: int, only_footer: bool, _state: object) -> str | None:
     """Verify a file's content. `_state` is only part of the cache key.
 
-    A segment in format 1 has no checksum until maintenance records one, so it is decoded and its rows are counted.
+    A segment written in format 1 has no checksum until maintenance records one. Until then, check that the file is
+    readable and has the expected number of rows.
     """
     if crc32 is not None:
         return None if checksum_of(path).crc32 == crc32 else "its checksum is wrong"

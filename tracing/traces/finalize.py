@@ -76,9 +76,9 @@ def _status(top: Row) -> str:
 
 
 def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
-    """Fill in each span's missing labels, such as the user and the conversation, from its parent.
+    """Fill in each span's missing `INHERITED` columns, such as the user and the conversation, from its parent.
 
-    A root span has no parent, so it takes each missing label from the first row of the trace that has one.
+    A root span has no parent, so it takes each missing value from the first row of the trace that has one.
     """
     rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
