@@ -89,11 +89,10 @@ $(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
 	grep -v '^mcp==' $< | $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
 	touch $@
 
-# The oldest onnxruntime needs NumPy 1.
 .tools/lowest-extras/ready: .tools/floors.txt tests/dependencies/lowest.in
 	$(UV) venv --quiet --clear --python 3.11 $(@D)
-	grep -E '^(clickhouse-connect|huggingface-hub|mcp|numpy|onnxruntime|sqlglot|tokenizers)==' $< \
-		| $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e . chdb
+	grep -E '^(clickhouse-connect|huggingface-hub|mcp|onnxruntime|sqlglot|tokenizers)==' $< \
+		| $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
 	touch $@
 
 .tools/node/ready: tests/senders/package.json tests/senders/package-lock.json
