@@ -1,4 +1,4 @@
-"""Who is calling an operation, and the scopes that say what an API key may do."""
+"""Identifying the caller of a service's operation, and the scopes (permissions) that say what an API key may do."""
 
 import contextlib
 import getpass
@@ -10,7 +10,7 @@ from typing import Literal
 from .errors import AccessError
 
 KeyScope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"]
-# The scopes of running agents. Their operations are short, and the server never queues them behind reports.
+# The key scopes that running agents use. Their operations are short, and the server never queues them behind reports.
 AGENT_SCOPES: frozenset[KeyScope] = frozenset({"ingest", "memory", "work"})
 
 # A key that is sent to the server in place of CHECKREIN_API_KEY. `backend.using_key` sets it.
@@ -36,7 +36,9 @@ def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also
 
 @dataclass(frozen=True)
 class Caller:
-    """The caller of an operation: an API key on a server, or this machine's user on a workspace."""
+    """Who called a service's operation. On a server, this is an API key. On a local workspace, it is this process's
+    user.
+    """
 
     name: str  # the key's name, or else a login name
     scopes: Sequence[KeyScope] = ("admin",)
@@ -56,7 +58,7 @@ def current_caller() -> Caller:
 
 @contextlib.contextmanager
 def called_by(caller: Caller) -> Iterator[None]:
-    """Run the block's local operations as this caller."""
+    """Make `current_caller` return `caller` within this block."""
     token = _caller.set(caller)
     try:
         yield

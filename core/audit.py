@@ -85,7 +85,10 @@ class AuditLog(Service):
 
     @operation("ingest")
     def add_calls(self, calls: list[ReportedCall]) -> None:
-        """Log tool calls. Every other kind of event is written only by the operation that it records."""
+        """Add the tool calls that an agent reported to the audit log.
+
+        Callers can add no other kind of event. An approval, for example, is logged by the operation that grants it.
+        """
         with self.catalog.write() as db:
             append_events(db, map(_to_event, calls))
 

@@ -81,9 +81,10 @@ class Backend(Hashable, Protocol):
         """
 
     def using_key(self, secret: str) -> AbstractContextManager[None]:
-        """Return a context in which `use` acts as the holder of this API key, such as a dashboard's visitor.
+        """Return a context manager within which services from `use` are called with the API key `secret`.
 
-        Unless `enforces_scopes` is true, the caller must check the key's scopes.
+        The dashboard uses this to act for a visitor. If `enforces_scopes` is false, the backend does not check what the
+        key may do, so the caller must.
         """
 
 
@@ -157,12 +158,12 @@ def set_backend(backend: Backend) -> None:
 
 
 def use(service: type[S]) -> S:
-    """Return a service on the current backend."""
+    """Return an object whose methods run the operations of `service`, on the local workspace or on the server."""
     return current_backend().open(service)
 
 
 def using_key(secret: str) -> AbstractContextManager[None]:
-    """Return a context in which the current backend acts as the holder of this API key."""
+    """Return a context manager within which services from `use` are called with the API key `secret`."""
     return current_backend().using_key(secret)
 
 

@@ -80,7 +80,10 @@ class Catalog:
                 _set_busy_timeout(db, LOCK_WAIT_SECONDS)
 
     def release_free_pages(self) -> None:
-        """Shrink a catalog that was created with format 1. Later formats release free pages at each commit."""
+        """Rewrite the database file to shrink it, if its unused pages take more than `MAX_FREE_BYTES`.
+
+        Only a catalog that was created with format 1 needs this. Later formats release unused pages at each commit.
+        """
         with self.read() as db:
             query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
             (free_bytes,) = db.execute(query).fetchone()
@@ -178,7 +181,10 @@ class Catalog:
 
 
 def _open_lock(path: Path) -> sqlite3.Connection:
-    """Open an empty database that serves as a lock. That works on every system, and is cheaper than a `FileLock`."""
+    """Open an empty SQLite database whose write transaction serves as a lock between processes.
+
+    Such a lock works on every operating system, and is cheaper than a `FileLock`.
+    """
     lock = connect(path, LOCK_WAIT_SECONDS)
     lock.execute("PRAGMA journal_mode = MEMORY")
     set_mode(path, file_mode(path.parent))

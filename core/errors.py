@@ -62,9 +62,10 @@ def describe_exception(error: BaseException) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> str:
-    """Return the message for a feature whose optional packages are not installed.
+    """Return an error message that says that `feature` needs the optional packages of `extra`.
 
-    The command in it lists the extra's own packages, so it works wherever checkrein was installed from.
+    The message has a `pip install` command. It names the packages themselves rather than `checkrein[extra]`, so it
+    works wherever checkrein was installed from.
     """
     import shlex
     from importlib.metadata import requires

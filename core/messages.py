@@ -68,9 +68,10 @@ class _InsertedWithPart(Inserted):
 
 
 def placed(message: Message, part: Literal["system", "memory"]) -> Message:
-    """Return a copy of the message that counts toward `part` of the context budget, and is never trimmed as history.
+    """Return a copy of `message` whose tokens count as "system" or "memory" tokens, as `part` says.
 
-    A system message does not need this.
+    An agent budgets its context window separately for the system prompt, memory, tools and history. The copy does not
+    count as history, so it is kept when history is trimmed. A system message does not need this.
     """
     marked = _InsertedWithPart(message)
     marked.part = part
@@ -78,7 +79,9 @@ def placed(message: Message, part: Literal["system", "memory"]) -> Message:
 
 
 def part_of(message: Message) -> ContextPart:
-    """Return the part of the context budget that a message counts toward."""
+    """Return the section of the context window that a message's tokens count toward: "system", "memory" or
+    "history".
+    """
     if isinstance(message, _InsertedWithPart):
         return message.part
     return "system" if message["role"] in ("system", "developer") else "history"

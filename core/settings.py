@@ -123,7 +123,10 @@ class JudgeSettings(Section):
 
 
 class AlertSettings(Section):
-    """`[alerts]`: where alerts go, and the thresholds that raise them. Each of `agents` is checked separately."""
+    """`[alerts]`: where alerts are sent, and the thresholds that raise them.
+
+    The thresholds are checked separately for each agent that `agents` names.
+    """
 
     webhook: HttpUrl | None = None
     slack: HttpUrl | None = None
@@ -155,7 +158,7 @@ class HostingSettings(Section):
 
 
 class RateLimit(Section):
-    """One entry of `[rate_limits]`."""
+    """One entry of `[rate_limits]`: the most requests and tokens per minute for a provider, a host or a model."""
 
     requests_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)
     tokens_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)

@@ -46,7 +46,7 @@ def parse_user_time(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
 
 
 def parse_month(text: str, zone: ZoneInfo) -> tuple[int, int]:
-    """Return the start of a month such as 2026-09, and the start of the next."""
+    """Parse a month such as 2026-09. Return its start and the next month's start, in nanoseconds since the epoch."""
     try:
         first = datetime.combine(date.fromisoformat(f"{text}-01"), datetime.min.time())
         return _to_nanoseconds(first, zone), _to_nanoseconds((first + timedelta(days=31)).replace(day=1), zone)

@@ -109,7 +109,7 @@ def adapter(hint: Any) -> TypeAdapter[dict[str, Any]]:
 
 
 def error_names(error: CheckreinError) -> str:
-    """Return the value of `ERROR_HEADER` for an error."""
+    """Return the names of an error's class and its checkrein base classes, for the HTTP header `ERROR_HEADER`."""
     return " ".join(kind.__name__ for kind in type(error).__mro__ if issubclass(kind, CheckreinError))
 
 

@@ -1,4 +1,7 @@
-"""The workspace: the folder of stored data, and its settings. It is found as git finds a repository."""
+"""The workspace: the folder of stored data, and its settings.
+
+The folder is searched for in the current directory and then in its parents, as git searches for a repository.
+"""
 
 from __future__ import annotations
 
