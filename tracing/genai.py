@@ -24,7 +24,7 @@ def encode_output(message: Message, finish_reason: str | None = None) -> str:
 
 
 def usage_attributes(usage: Usage) -> Attributes:
-    """Return the attributes for the counts that `usage` has."""
+    """Convert `usage` to span attributes. Counts that are None are left out."""
     counts = {
         names.INPUT_TOKENS: usage.input_tokens,
         names.OUTPUT_TOKENS: usage.output_tokens,
@@ -47,14 +47,21 @@ def usage_attributes(usage: Usage) -> Attributes:
 
 
 def content_attributes(key: str, type_key: str, value: Any) -> Attributes:
-    """Return the attributes for an input or output: text as it is, or JSON with its MIME type under `type_key`."""
+    """Return the span attributes that record `value`, which is an input or an output, under the name `key`.
+
+    A string is stored unchanged, and None gives no attributes. Any other value is stored as JSON, and the attribute
+    `type_key` is set to JSON's MIME type.
+    """
     if value is None:
         return {}
     return {key: value} if isinstance(value, str) else {key: to_text(value), type_key: names.JSON_TYPE}
 
 
 def metadata_attributes(metadata: Mapping[str, Any]) -> Attributes:
-    """Return the attributes for a task's metadata. None is left out, and any value but a number becomes text."""
+    """Convert a task's metadata to span attributes.
+
+    Entries whose value is None are left out. Numbers and booleans are kept, and other values become text.
+    """
     return {
         f"{names.METADATA_PREFIX}{key}": value if isinstance(value, int | float) else to_text(value)
         for key, value in without_none(dict(metadata)).items()

@@ -58,7 +58,7 @@ class ClickHouseConnection:
                 self._server.run(f"DROP TEMPORARY TABLE IF EXISTS {name}", session_id=self._session)
 
     def define(self, name: str, schema: pa.Schema, query: str) -> None:
-        """Define a view with a query in ClickHouse's SQL."""
+        """Define the view `name`, which has the columns of `schema`. `query` gives its rows, in ClickHouse's SQL."""
         self._local.register(name, schema.empty_table())
         self._remote[name] = f"({query})"
 
@@ -100,7 +100,9 @@ class ClickHouseConnection:
         return None
 
     def sql(self, query: str) -> Any:
-        """Prepare any query, including a user's. ClickHouse runs it in read-only mode."""
+        """Prepare a query, which may be a user's. A query that reads spans will run in ClickHouse, in read-only
+        mode.
+        """
         relation = self._local.sql(query)
         (statement,) = parse(query)
         words = set(re.findall(r"\w+", query.lower()))  # a query must never read the empty local views

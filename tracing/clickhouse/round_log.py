@@ -96,7 +96,7 @@ class RoundLog:
         self.server.insert(self.tables["arrivals"], rows.append_column("place", pa.arange(0, count)))
 
     def now(self) -> LogState:
-        """Return the current state."""
+        """Return the log's current state, including the batches of spans that await compaction."""
         while True:
             last = self._last_round()
             found = self.server.read(f"""
@@ -133,7 +133,7 @@ class RoundLog:
         """
 
     def arrived(self, batches: Sequence[Batch]) -> str:
-        """Return FROM and WHERE clauses for the rows of these batches."""
+        """Return FROM and WHERE clauses that select the uncompacted spans in `batches`."""
         return f"FROM {self.tables['arrivals']} WHERE batch IN {literal([batch.id for batch in batches])}"
 
     def stored(self, state: LogState, schema: pa.Schema, where: str, finalized_where: str = "true") -> str:
@@ -214,7 +214,10 @@ class RoundLog:
         return next((LogState(**row) for row in self.server.read(query).to_pylist()), LogState(0, 0, 0))
 
     def _is_intact(self, state: LogState) -> bool:
-        """Return whether no sweep can have deleted a row that is live in `state`."""
+        """Return whether all the rows that `state` refers to are sure to exist still.
+
+        A later compaction may have replaced some of them, and `sweep` deletes replaced rows.
+        """
         return self._last_round().sweeping <= state.round
 
     def _valid_rounds(self, after: int, up_to: int) -> str:

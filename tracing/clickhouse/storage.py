@@ -38,7 +38,10 @@ _IS_OUTDATED = f"coalesce(dialect_version, {FIRST_DIALECT_VERSION}) < {DIALECT_V
 
 
 class ClickHouseMedia:
-    """Media in ClickHouse: one row per digest, and one row per trace that uses it."""
+    """Stores the images, audio and documents from spans in ClickHouse.
+
+    The table `media` has each item once, under its SHA-256 digest. `media_uses` lists the traces that use each item.
+    """
 
     def __init__(self, tables: Tables) -> None:
         self._tables, self._server = tables, tables.server
@@ -92,7 +95,7 @@ class ClickHouseMedia:
 
 
 class ClickHouseScores(ScoreTable):
-    """Scores in ClickHouse. Of the rows with one id, the last one written counts."""
+    """Stores scores in ClickHouse. If several rows have the same score id, the last one written is used."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
@@ -195,7 +198,10 @@ class ClickHouseStorage:
         return self._workspace.catalog.path.exists() and self._owner() == self._identity()
 
     def remap_step(self) -> int:
-        """Remap the next traces in order of id, so that each step reads only its own range of the table."""
+        """Rebuild one batch of traces that an earlier version of the dialects parsed, and return the number of rows.
+
+        Traces are taken in order of id, so that each call reads only one range of the table.
+        """
         if self._is_up_to_date:
             return 0
         self.claim()

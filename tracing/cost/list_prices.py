@@ -74,9 +74,10 @@ def _look_up(model: str, provider_id: str | None) -> Listed | None:
 
 
 def _places_to_look(model: str, priced: PriceKey) -> Iterator[tuple[str, str | None]]:
-    """Yield (model, provider id) pairs to look up, best first.
+    """Yield the `(model name, provider id)` pairs under which genai-prices may list a call's model, best first.
 
-    The server's address is trusted most, because the provider's name is only an instrumentation's guess.
+    The address that the call was sent to is trusted more than the span's provider name, which is only an
+    instrumentation's guess.
     """
     provider, is_closed = (priced.provider or "").lower(), bool(_CLOSED_MODEL.search(model))
     if priced.server:
@@ -139,7 +140,10 @@ def _on_host(model: str, hosts: list[types.Provider], provider: str) -> Iterator
 
 @functools.lru_cache(maxsize=4096)
 def list_rates(priced: PriceKey) -> list[Rate]:
-    """Return the list rates for a price key, or an empty list if the model is not listed."""
+    """Return the published prices of the model that `priced` identifies, as `Rate` objects.
+
+    The list is empty if genai-prices does not have the model.
+    """
     found = find_listed_model(priced)
     if found is None:
         return []
@@ -214,7 +218,10 @@ def _timestamp(day: date, hour: time) -> int:
 
 
 def _rates_by_size(price: types.ModelPrice, only_draws: bool) -> Iterator[Rate]:
-    """Yield one rate per range of input size. Above a threshold, every token of the call pays the higher rate."""
+    """Yield a `Rate` for each range of input token counts that has its own price.
+
+    If a call's input exceeds a threshold, all of its tokens are billed at the higher rate, and not only the excess.
+    """
     given = {name: getattr(price, key) for name, key in _RATE_NAMES.items()}
     if not any(given.values()) and any(vars(price).values()):
         return  # billed in a unit that spans do not count, such as seconds of audio

@@ -54,7 +54,8 @@ class PriceList:
     def of(cls, settings: Settings) -> PriceList:
         """Build a price list from the user's settings.
 
-        A service tier's token prices are only its own. If it sets no search fees, it uses the model's.
+        A service tier, such as "flex", does not inherit the model's standard token prices. It does inherit the model's
+        search fees, if it sets none.
         """
         models, tiers = {}, {}
         for name, price in settings.prices.items():
@@ -141,7 +142,10 @@ class PriceList:
         return self.models[name]
 
     def _own_name(self, key: PriceKey) -> str | None:
-        """Return the name in `models` that matches the call: an exact name first, or else the longest pattern."""
+        """Return the key of `self.models` (the user's own prices) that matches a call's model, or None.
+
+        An exact name is preferred. Otherwise the longest matching pattern is used.
+        """
         models = [model.lower() for model in (key.model, key.request_model) if model]
         spellings = [name for model in models for name in (f"{key.provider}:{model}".lower(), model)]
         own = {name.lower(): name for name in self.models}

@@ -49,7 +49,7 @@ def decode_saving(text: str) -> tuple[SavingMethod, str | None, dict[str, Any] |
 
 
 def finalize_cascades(rows: list[Row]) -> None:
-    """In one trace's rows, mark a cascade's cheap calls as a loss unless their reply was accepted.
+    """Update the `saving` column in one trace's rows, so that a cascade's rejected cheap calls count as a loss.
 
     A cascade tries a cheap model first, and checks the reply. Acceptance is recorded on the next step's span, so this
     needs the whole trace.

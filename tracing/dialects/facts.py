@@ -1,4 +1,7 @@
-"""Reads a span's facts, which are its typed columns (kind, model, usage, user and so on), as `tables.py` directs."""
+"""Extracts a span's "facts": the values of its typed columns, such as kind, model, usage and user.
+
+`tables.py` says which attributes fill each column.
+"""
 
 import functools
 from collections.abc import Callable
@@ -139,7 +142,9 @@ def _unquoted(key: str, value: Any) -> Any:
 
 
 def _metadata(values: Attributes) -> str:
-    """Encode metadata for orjson to read back. A value that it rejects, such as a huge integer, becomes text."""
+    """Encode metadata as JSON that orjson can parse. A value that orjson rejects, such as a huge integer, becomes
+    text.
+    """
     try:
         return orjson.dumps(values).decode()
     except TypeError:
@@ -174,7 +179,10 @@ def _fields(prefix: str, value: Any, depth: int) -> Attributes:
 
 
 def _complete(facts: Facts, span: Span, attributes: Attributes) -> None:
-    """Add the facts that are derived from other facts, or that have a fallback."""
+    """Fill in the columns of `facts` that no attribute gave directly.
+
+    For example, `model` defaults to the requested model, and a tool's name defaults to the span's name.
+    """
     if "kind" not in facts:
         facts["kind"] = _implied_kind(span.name, attributes)
     kind = facts["kind"]

@@ -1,6 +1,6 @@
-"""The attribute names that each instrumentation uses for a span's facts and content.
+"""The attribute names that each instrumentation uses for a span's content and its typed columns, such as the model.
 
-If a span has several names for one fact, the first one listed wins. Token counts are in `usage_tables.py`.
+If a span has several attributes for one column, the first one listed wins. Token counts are in `usage_tables.py`.
 """
 
 import re

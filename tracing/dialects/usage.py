@@ -45,7 +45,10 @@ Counts = dict[str, int]
 
 
 class _Traits(NamedTuple):
-    """How to read a span's usage, given its sender, its model and the names of its attributes."""
+    """The quirks to allow for when reading a span's usage, such as an input count that leaves out cached tokens.
+
+    They depend on the span's instrumentation, its model and the names of its attributes.
+    """
 
     is_ours: bool
     cache_is_outside: bool
@@ -72,7 +75,10 @@ class _UsagePlan(NamedTuple):
 
 
 def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict[str, Any]:
-    """Return a span's columns for usage, service tier and `inexact`. `facts` has its kind, provider and model."""
+    """Return a span's token counts, service tier and reasons for an inexact cost, by column name.
+
+    `facts` has the columns that were already read, including the span's kind, provider and model.
+    """
     attributes, is_model = span.attributes, facts["kind"] in ("llm", "embedding")
     traits = _traits(keys, str(span.scope.get("name", "")), facts.get("provider"), facts.get("model"), is_model)
     fields = usage_fields(attributes, keys, is_model)
@@ -360,7 +366,11 @@ def _check_parts(counts: Counts, reasons: set[str]) -> None:
 
 
 def _tier(fields: Attributes, plan: _UsagePlan) -> str | None:
-    """Return the reply's service tier, or else the request's. Speed, tier and region are joined, as in `fast+us`."""
+    """Return the service tier that a call was billed at, such as "flex", or None if the span names none.
+
+    The tier in the provider's reply is preferred to the requested one. Fast mode and a region with a surcharge are
+    joined to it with `+`, as in `fast+us`.
+    """
     named = [("service_tier", tier) for key, tier in plan.named_tiers if fields[key]]
     billed, requested = ([(key, fields[key]) for key in keys] for keys in (plan.billed_tiers, plan.requested_tiers))
     first: dict[str, str] = {}

@@ -121,7 +121,7 @@ def _flatten(fields: Attributes, key: str, value: Any, depth: int = 0) -> None:
 
 
 def _search(fields: Attributes, key: str, value: Any) -> None:
-    """Add the usage fields from an attribute that holds JSON."""
+    """Add to `fields` the token counts and other usage in `value`, which is the JSON of the attribute `key`."""
     if isinstance(value, str) and key in _HINTS and not any(map(value.__contains__, _HINTS[key])):
         return
     if not isinstance(found := _parse(value), dict):

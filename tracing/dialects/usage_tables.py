@@ -1,4 +1,4 @@
-"""Where each sender puts a call's usage, what it calls each count, and which counts it leaves out of its totals."""
+"""Where each instrumentation puts a call's usage, what it calls each count, and which counts its totals leave out."""
 
 import re
 from typing import NamedTuple
@@ -119,7 +119,7 @@ THINKING_OUTSIDE_OUTPUT = re.compile(r"gemini|grok", re.IGNORECASE)
 
 
 class Omission(NamedTuple):
-    """A billed count that a sender is known to omit or get wrong, which makes the affected calls inexact."""
+    """A billed token count that an instrumentation is known to omit or get wrong. The affected calls are inexact."""
 
     reason: str
     sender: Sender

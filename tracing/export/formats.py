@@ -97,7 +97,11 @@ def _media_loader() -> MediaLoader:
 
 
 def _tables(pages: Iterable[ExportPage], views: Iterable[ExportView]) -> Iterator[tuple[ExportView, "pa.Table"]]:
-    """Yield each page's rows of each view, with the media restored a few rows at a time."""
+    """Yield `(view, rows)` for each page of traces and each SQL view in `views`.
+
+    References to images and other media are replaced with the media themselves. To limit memory, a page's rows may be
+    yielded in several slices.
+    """
     load = _media_loader()
     for page in pages:
         for view in views:

@@ -141,5 +141,5 @@ def checked_text(text: str) -> str:
 
 
 def present(**fields: Any) -> Attributes:
-    """Return the fields that are set. OTLP does not distinguish zero and empty values from absent ones."""
+    """Return the keyword arguments whose values are truthy. OTLP treats zero and empty values as absent."""
     return {name: value for name, value in fields.items() if value}

@@ -76,9 +76,10 @@ class LangfuseExport:
             self.add(span, version)
 
     def spans(self) -> list[Span]:
-        """Return all spans.
+        """Return the spans of all the records that were read.
 
-        A trace record becomes the parent of its root observations, and takes their end time and status.
+        Langfuse has a record for each trace, as well as for the trace's observations (its word for spans). The trace's
+        record becomes the root span, and takes its end time and status from the observations.
         """
         spans = {key: span for key, (_, span) in self._latest.items()}
         for span in sorted(spans.values(), key=lambda span: span.end_ns):
@@ -250,7 +251,7 @@ def _metadata(value: Any, prefix: str) -> Attributes:
 
 
 def _object(value: Any) -> Document:
-    """Return the fields that are set in an object. CSV and some JSON exports store the object as text."""
+    """Return a dict without its None values. `value` may also be JSON text, as in CSV and some JSON exports."""
     fields = parse_or_keep(value) or {}
     if not isinstance(fields, dict):
         raise BadRecordError(f"{str(value)[:40]!r} is not a JSON object")
@@ -275,5 +276,5 @@ def _hex_id(written: Any, digits: int) -> str:
 
 
 def _top_id(trace_id: str) -> str:
-    """Return the id of the span that represents a trace record."""
+    """Return the span id for the root span that is made from Langfuse's record of a whole trace."""
     return _hex_id(f"trace {trace_id}", 16)

@@ -1,4 +1,4 @@
-"""`ingest`, the one way in for spans and scores: decode, redact, and map to rows.
+"""`ingest`, through which every stored span and score passes. It decodes and redacts them, and converts spans to rows.
 
 An agent's process imports this module, so the decoders are imported only when a request arrives.
 """
@@ -84,8 +84,9 @@ def decode_traces(body: bytes, encoding: Encoding) -> DecodedBatch:
 
 
 def decode_logs(body: bytes, encoding: Encoding) -> DecodedBatch:
-    """Decode an OTLP logs request, without redacting it. GenAI events become log rows, and evaluation results become
-    scores.
+    """Decode an OTLP logs request, without redacting it.
+
+    Evaluation results become scores. Other GenAI events become rows of kind "log".
     """
     return _decode(OtlpRequest("logs", body, encoding))
 

@@ -77,7 +77,11 @@ class PrivacyFilter:
         return self.value(value) if self.rules.capture_content else None
 
     def identity(self, value: Any) -> Any:
-        """Return a user or conversation id, or its pseudonym if redaction would change it."""
+        """Return a user or conversation id in a form that is safe to store.
+
+        An id that needs redacting, such as an email address, is replaced with a hash. Any other id is returned
+        unchanged.
+        """
         is_kept = not self._redacts or self._redactor.value(value) == value
         return value if is_kept else pseudonym(str(value).strip('"'))
 
@@ -128,7 +132,10 @@ class PrivacyFilter:
         return redacted
 
     def _detail(self, fields: Attributes) -> Attributes:
-        """Redact an event, a link or a span's `extras`. Only their attributes and trace state are free text."""
+        """Redact the dict of a span event, a span link or `Span.extras`.
+
+        Only the keys "attributes" and "trace_state" are redacted, because no other key holds free text.
+        """
         redacted = dict(fields)
         if "attributes" in fields:
             redacted["attributes"] = self._attributes(fields["attributes"])

@@ -226,7 +226,10 @@ class Redactor:
         return redacted
 
     def value(self, value: Any, name: str = "") -> Any:
-        """Redact a JSON value. If `name`, its field's name, indicates a secret, replace its text entirely."""
+        """Redact a JSON value. `name` is the key under which the value was found.
+
+        If `name` suggests a secret, as `api_key` does, a string is replaced whole with a placeholder.
+        """
         if isinstance(value, str):
             return placeholder("key") if value and self.is_secret(name) else self.text(value)
         if isinstance(value, dict):

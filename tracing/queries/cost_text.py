@@ -35,7 +35,7 @@ def no_tasks_sentence(traces: int) -> str:
 
 
 def format_spend(spend: Spend) -> str:
-    """Format a spend's cost with its caveats."""
+    """Format `spend.cost_usd` in dollars, noting any calls that are unpriced, estimated, simulated or inexact."""
     estimated, simulated = spend.estimated_calls > 0, SIMULATED in spend.sources
     return format_cost(spend.cost_usd, spend.unpriced_calls, estimated, simulated, spend.inexact_calls > 0)
 
@@ -132,7 +132,7 @@ def inexact_sentence(inexact: InexactCalls) -> str:
 
 
 def key_values(group: CostGroup) -> list[str | None]:
-    """Return a group's key as a list, with one value per grouping key."""
+    """Return the values that identify a row of a cost report, such as its model and its day, always as a list."""
     return group.key if isinstance(group.key, list) else [group.key]
 
 

@@ -116,7 +116,11 @@ class Costs:
         return self._groups(self._keys, selected)
 
     def _groups(self, keys: dict[str, str], selected: str) -> list[CostGroup]:
-        """Return each group's spend, sorted by its hour, day or month if it has one, then by highest cost."""
+        """Return the cost report's rows: the tokens and cost for each combination of values of the grouping `keys`.
+
+        If the report is grouped by hour, day or month, the rows are sorted by that first. They are then sorted by cost,
+        highest first.
+        """
         times = [name for name, key in keys.items() if key in TIME_KEYS]
         columns = [*self._columns(keys, of_time=True), *(name for name in keys if name not in times)]
         found = self._snapshot.rows(f"""
@@ -197,9 +201,10 @@ class Costs:
 def create_cost_groups(
     snapshot: Snapshot, rows: str, selected: Conditions, keys: list[str], rates: Iterable[Rate]
 ) -> None:
-    """Create the table `cost_groups`, which is like `priced_sums` but summed across traces too.
+    """Create the temporary table `cost_groups`, with the summed tokens and costs of the `rows` that match `selected`.
 
-    `keys` are further columns to group by, each written as `expression AS name`.
+    Calls are summed if they have the same price per token, even across traces. `keys` are further columns to group by,
+    each written as `expression AS name`.
     """
     period_ns, tiers = grain(rates)
     tier = " + ".join(["0", *(f"if(size > {tokens}, 1, 0)" for tokens in tiers)])

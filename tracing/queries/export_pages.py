@@ -18,9 +18,10 @@ _TEXT_BYTES = " + ".join(f"coalesce(strlen({c}), 0)" for c in ("input", "output"
 
 
 def plan_pages(snapshot: Snapshot, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
-    """Return the next pages, oldest traces first.
+    """Split the traces that match `wanted` into pages of bounded size for an export, oldest first.
 
-    A trace is never split across pages. A conversation's scores go in the page of its first trace.
+    Only traces after the cursor `after`, a `(start time, trace id)` pair, are included. A trace is never split across
+    pages. A conversation's scores go in the page of its first trace.
     """
     picked = top_span_conditions(snapshot, replace(wanted, all_traces=True))
     traces = snapshot.db.execute(

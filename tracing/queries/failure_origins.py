@@ -44,7 +44,8 @@ def _within(inner: str, outer: str) -> str:
         AND {inner}.end_ns - {inner}.start_ns < {outer}.end_ns - {outer}.start_ns"""
 
 
-# An HTTP server's span names only its status code. A traceback names the exceptions that led to the last one.
+# An HTTP server's span gives only a status code, such as 500, as its error type, so any child's error may be the cause.
+# A span's traceback also names the earlier exceptions in its chain, which may include a child's.
 _NAMES_NO_CAUSE = "(span.named IS NULL OR regexp_matches(span.named, '^[0-9]+$'))"
 _PASSES_ON_CHILD = f"""{_NAMES_NO_CAUSE} OR child.named = span.named OR contains(span.message, child.text)
     OR contains(span.events, concat(coalesce(child.named, 'no name'), ': '))"""

@@ -80,7 +80,10 @@ class Conditions:
 
 
 def key_sql(key: str, time_zone: str) -> str:
-    """Return SQL for a grouping key's value as text, on a row of the view `priced`."""
+    """Return an SQL expression for a key to group or filter by, such as "model", "day" or "meta.NAME".
+
+    The expression gives the key's value as text, for a row of the view `priced`.
+    """
     if key.startswith(METADATA_KEY_PREFIX):
         pointer = "/" + key.removeprefix(METADATA_KEY_PREFIX).replace("~", "~0").replace("/", "~1")
         return f"json_extract_string(metadata, {literal(pointer)})"
@@ -93,7 +96,10 @@ def key_sql(key: str, time_zone: str) -> str:
 
 
 def period_end(snapshot: Snapshot, wanted: Filter) -> int | None:
-    """Return the end of the filter's period. A period that began in the past and has no end ends at the present."""
+    """Return the end of the time range that the filter `wanted` selects, in nanoseconds, or None if it has no end.
+
+    If the filter has a start in the past and no `until_ns`, the end is the present.
+    """
     is_current = wanted.until_ns is None and wanted.since_ns is not None and wanted.since_ns < snapshot.present_ns
     return snapshot.present_ns if is_current else wanted.until_ns
 

@@ -229,7 +229,7 @@ class CostQuery:
 
 @dataclass(frozen=True, kw_only=True)
 class CostGroup(Spend):
-    """The spend for one value of the grouping keys."""
+    """One row of a cost report: the tokens and cost of one group of calls, such as one model's."""
 
     key: str | list[str | None] | None  # a list when grouped by several keys; None for calls with no value
     what_if_usd: float | None = None
@@ -237,7 +237,7 @@ class CostGroup(Spend):
 
 @dataclass(frozen=True)
 class UnpricedModel:
-    """A model whose calls have no cost."""
+    """A model with calls whose cost is unknown, because the model has no price or the calls reported no usage."""
 
     model: str | None
     calls: int
@@ -408,7 +408,7 @@ class TimeSlot:
 
 @dataclass(frozen=True)
 class VersionChange:
-    """The time when a version served its first task, or took over all the traffic."""
+    """The time when a prompt version served its first task, or began to serve all traffic, as after a rollback."""
 
     time_ns: int
     version: str

@@ -214,7 +214,10 @@ def to_sdk(span: Span) -> ReadableSpan:
 
 
 def _attributes(attributes: Any) -> Attributes:
-    """Convert attributes to plain values. `copy` returns a dict, which iterates far faster than the SDK's mapping."""
+    """Convert an OpenTelemetry span's attributes to a dict of JSON values.
+
+    `attributes.copy()` is used because it returns a dict, which iterates far faster than the SDK's own mapping.
+    """
     return {key: plain_value(value) for key, value in attributes.copy().items()} if attributes else {}
 
 

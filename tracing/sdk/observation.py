@@ -47,15 +47,16 @@ _process_purposes: list[str] = []
 def observe(
     purpose: str, run: str | None = None, case: str | None = None, trial: int | None = None, source: str | None = None
 ) -> Iterator[Observation]:
-    """Record the purpose and the given ids on each task that starts in this block, and collect their spans. Each is a
-    new trace, even inside a task.
+    """Mark each task that starts in this block with `purpose` and the given ids, and collect the tasks' spans.
+
+    Each such task starts a new trace, even if the block is inside another task.
 
     Args:
         purpose: Why the tasks run, such as "eval", "judge" or "replay".
         run: The id of the evaluation run.
         case: The id of the case.
         trial: The number of the trial.
-        source: The id of a trace whose text these tasks copy. Pruning that trace deletes theirs too.
+        source: The id of a trace whose text these tasks copy. Pruning that trace also deletes these tasks' traces.
     """
     attributes = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
     observation = Observation(without_none(attributes))
@@ -72,7 +73,10 @@ def current_observation() -> Observation | None:
 
 
 def purpose_attributes() -> Attributes:
-    """Return the attributes that give the purpose of a trace which starts here. They are empty for production."""
+    """Return the span attributes that record the purpose, such as "eval", of a trace that starts now.
+
+    The result is empty for production traffic.
+    """
     if observation := _observation.get():
         return observation.attributes
     purpose = LOADING if is_loading() else next(reversed(_process_purposes), None)

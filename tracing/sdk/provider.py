@@ -148,9 +148,10 @@ def init(*, instrument: str | None = None) -> None:
 
 
 def send_finished(span: spans.Span) -> None:
-    """Send an already finished span with its own ids and times. If the store has a copy, that copy is kept.
+    """Send an already finished span to the store, with the ids and times that it has.
 
-    A resume uses this for the spans that were lost when a process was killed.
+    If the store already has this span, the stored one is kept. When a task is resumed, this sends the spans that were
+    lost when its process was killed.
     """
     sdk = tracer_setup()
     resource, scope = span.resource or dict(sdk.provider.resource.attributes), span.scope or {"name": names.SCOPE}

@@ -60,7 +60,7 @@ class TracedTask:
         input: What the agent was asked. It may be any value, and is stored as text or JSON.
         user: The user's id. The default is the `user` field of `input`, or the decorated function's `user` argument.
         conversation: The conversation's id, with the same defaults as `user`.
-        metadata: Your own labels, which reports can filter and group by.
+        metadata: Your own key-value pairs, which reports can filter and group by.
 
     Attributes:
         output: The agent's answer, which is recorded when the task ends.
@@ -237,7 +237,7 @@ def score(
 
 
 def _outermost_attributes() -> Attributes:
-    """Return the purpose and the environment of a task that is not inside another."""
+    """Return the span attributes for a task that is not inside another: its purpose, and the `env` setting."""
     env = os.environ.get("CHECKREIN_ENV") or current_workspace().settings.env
     return without_none({names.PURPOSE: names.PRODUCTION, names.ENV: env}) | purpose_attributes()
 
@@ -373,7 +373,10 @@ def labels_in(records: Iterable[Any]) -> dict[str, str]:
 
 
 def _as_id(value: Any) -> str | None:
-    """Return a value as an id, or None. For an object, such as the signed-in user, use its `id`."""
+    """Convert a value to a user or conversation id. Return None if it does not look like an id.
+
+    For an object, such as the signed-in user, its `id` field is used.
+    """
     if not isinstance(value, str | int | UUID):
         value = _field(value, "id") or getattr(value, "__dict__", {}).get("id")
     if isinstance(value, bool) or not isinstance(value, str | int | UUID):

@@ -67,7 +67,10 @@ def compact_while_due(workspace: Workspace) -> None:
 
 
 def remap_step(workspace: Workspace) -> int:
-    """Remap one batch of outdated spans, newest first, and return their number."""
+    """Rebuild one batch of spans that an earlier version of the dialects parsed, and return the number of spans.
+
+    Uncompacted spans are done first, and then the finalized segments from newest to oldest.
+    """
     manifest = read_manifest(workspace)
     uncompacted: list[Segment | StagedBatch] = [*manifest.staged, *manifest.raw]
     backlog_is_outdated = any(piece.dialect_version < DIALECT_VERSION for piece in uncompacted)

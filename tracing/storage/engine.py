@@ -72,14 +72,14 @@ def literal(text: str) -> str:
 
 
 def scan(segments: Sequence[Segment]) -> str:
-    """Return a table expression for the segments' rows. Raise DamagedError if a segment is damaged."""
+    """Return SQL, to follow FROM, that reads the rows of `segments`. Raise DamagedError if a segment is damaged."""
     for segment in segments:
         require_intact(segment)
     return scan_files([segment.path for segment in segments], SCHEMA) if segments else "no_rows"
 
 
 def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
-    """Return a table expression for Parquet files. A column that a file lacks reads as null."""
+    """Return SQL, to follow FROM, that reads these Parquet files. A column that a file lacks reads as null."""
     files = ", ".join(literal(_without_wildcards(path)) for path in paths)
     types = {field.name: _TYPES.get(str(field.type), field.type) for field in schema}
     columns = ", ".join(

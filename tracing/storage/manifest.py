@@ -247,5 +247,5 @@ COMPACTION_THRESHOLD = Backlog(spans=10_000, bytes=96 << 20, staged_bytes=32 << 
 
 
 def compaction_is_due(backlog: Backlog) -> bool:
-    """Return whether any measure of the backlog has reached its threshold."""
+    """Return whether the uncompacted data has reached any of the size limits in `COMPACTION_THRESHOLD`."""
     return any(amount >= limit for amount, limit in zip(backlog, COMPACTION_THRESHOLD, strict=True))

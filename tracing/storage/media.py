@@ -73,7 +73,10 @@ def digest_of(text: str) -> str:
 
 
 def restore_text(text: str, load: MediaLoader) -> str:
-    """Replace each reference with its base64 text. An unknown reference is left as it is."""
+    """Put images and other media back into stored text, by replacing each media reference with its base64 data.
+
+    `load` returns the data for a reference's digest. A reference that `load` cannot find is left as it is.
+    """
     return REFERENCE.sub(lambda reference: load(reference[1]) or reference[0], text)
 
 
@@ -105,7 +108,10 @@ def restore_table(table: pa.Table, load: MediaLoader) -> Iterator[pa.Table]:
 
 
 def _long_runs(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each long run of base64. The text is probed at intervals, so prose is cheap."""
+    """Yield the start and end index of each long stretch of base64 in `text`.
+
+    Only positions at fixed intervals are tested, so text without base64 is scanned quickly.
+    """
     probe = 0
     while probe < len(text):
         end = probe + _run_length(text, probe)
@@ -164,7 +170,7 @@ class MediaFiles:
         return text
 
     def read(self, digest: str) -> str | None:
-        """Return the text, or None if its file is missing or damaged."""
+        """Return the base64 text of the media file with this digest, or None if the file is missing or damaged."""
         try:
             text = zlib.decompress(self.path(digest).read_bytes(), _GZIP).decode()
         except (FileNotFoundError, zlib.error, UnicodeDecodeError):

@@ -47,7 +47,10 @@ class SpanReader:
         return self._read(on_snapshot, engine.connect_alone if alone else engine.connect)
 
     def free_memory(self) -> None:
-        """Release the engine, and the cached uncompacted spans if compaction has run since the last query."""
+        """Release the shared DuckDB engine.
+
+        If compaction has run since the last query, also drop the cache of uncompacted spans.
+        """
         engine.release()
         if (uncompacted := self._uncompacted) and uncompacted.manifest.finalized != read_manifest(
             self._workspace

@@ -164,7 +164,10 @@ def _where(table: pa.Table, wanted: pa.ChunkedArray) -> pa.Table:
 
 
 def check_due_segments(workspace: Workspace) -> None:
-    """Verify the segments that are due, for a limited time. The caller must hold the maintenance lock."""
+    """Verify the checksums of the segments that are due for a check, stopping after about `_RUN_SECONDS`.
+
+    The caller must hold the maintenance lock.
+    """
     deadline = time.monotonic() + _RUN_SECONDS
     for segment in filter(check_is_due, list_segments(workspace)):
         check_segment(workspace, segment)

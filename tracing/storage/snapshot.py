@@ -54,7 +54,7 @@ class UncompactedSpans:
 
     @classmethod
     def none(cls, manifest: Manifest) -> "UncompactedSpans":
-        """Return the state in which no uncompacted span has been read."""
+        """Return an empty `UncompactedSpans`. Its manifest lists only the finalized segments of `manifest`."""
         facts = FACTS.empty_table()
         return cls(Manifest(manifest.finalized, (), ()), SCHEMA.empty_table(), facts, facts, TRACE_IDS.empty_table())
 

@@ -1,6 +1,7 @@
-"""A large segment's spans, summed within each trace. Reports read the sums, which have several times fewer rows.
+"""Precomputed token and cost totals for a large segment. Reports read these instead of the spans, to read fewer rows.
 
-Spans are summed only if all their labels are equal, and any typical rate gives them the same price per token.
+Spans are summed into one row only if they agree on every column in `LABELS`, such as the trace, model and user. They
+must also have the same price per token under any typical rate.
 """
 
 import math
@@ -28,7 +29,8 @@ _KEPT = (*LABELS, "start_ns", "status_code", "kind", *COUNT_COLUMNS, *_AMOUNTS)
 SCHEMA = pa.schema([*map(FACTS.field, _KEPT), ("calls", pa.int64()), ("size", pa.int64())])
 AS_SUMS = ", ".join([*(f'"{name}"' for name in _KEPT), "1 AS calls", "coalesce(input_tokens, 0) AS size"])
 
-# Every condition that pricing tests on a call. Among calls with the same results, cost is linear in the tokens.
+# Every condition that pricing tests on a call. Calls that agree on all of them can be summed before they are priced,
+# because their cost is then linear in the tokens.
 _BRANCHES = (
     "input_tokens IS NULL",
     "output_tokens IS NULL",

@@ -43,7 +43,9 @@ class Damage:
 
 @dataclass
 class Diagnosis:
-    """The amounts that `diagnose` verified, and the problems that it found."""
+    """The result of `diagnose`: how many segments, spans and media files it verified, and the problems that it
+    found.
+    """
 
     segments: int
     spans: int
@@ -55,7 +57,10 @@ class Diagnosis:
 
 
 def diagnose(workspace: Workspace, progress: Progress, set_aside: Path | None = None) -> Diagnosis:
-    """Verify every file, and rebuild bad derived files. With `set_aside`, move damaged files to that folder."""
+    """Verify every stored file, and rebuild any bad file of precomputed sums or trace id index.
+
+    If `set_aside` is given, damaged segments and media files are moved to that folder.
+    """
     if not workspace.catalog.path.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")
     if set_aside and set_aside.resolve().is_relative_to(workspace.home.resolve()):

@@ -135,9 +135,10 @@ class Store(Service):
 
     @operation("read")
     def sample(self, wanted: Filter, share: float) -> list[str]:
-        """Return the ids of a random share of the matching tasks that have ended, in random order.
+        """Return the trace ids of a random sample of the matching tasks that have ended. `share` is the fraction to
+        take.
 
-        Both the selection and the order depend only on each trace's id, so they are repeatable.
+        The ids are in random order. Both the selection and the order depend only on each id, so they are repeatable.
         """
         from ..queries.traces import sampled_ids
 
@@ -161,7 +162,7 @@ class Store(Service):
 
     @operation("read")
     def cost_groups(self, query: CostQuery) -> list[CostGroup]:
-        """Return only the groups of the cost report, which is faster than `cost`."""
+        """Return only the cost report's grouped rows, such as one row per model. This is faster than `cost`."""
         from ..queries.costs import Costs
 
         return self._with_snapshot(lambda snapshot: Costs(snapshot, query).groups())
@@ -191,7 +192,9 @@ class Store(Service):
 
     @operation("read")
     def by_version(self, wanted: Filter) -> dict[str, TaskStats]:
-        """Return statistics of the matching tasks for each version that they used at any step."""
+        """Return statistics of the matching tasks, by prompt version. A task counts under every version that it
+        used.
+        """
         from ..queries.health import by_version
 
         return self._with_snapshot(lambda snapshot: by_version(snapshot, wanted))

@@ -221,7 +221,9 @@ def _same_call_without_usage(one: Row, other: Row) -> bool:
 
 
 def _merge_identity(row: Row, other: Row) -> None:
-    """Fill in a call's missing model, provider, tier and similar columns from another report of it."""
+    """Fill in `row`'s missing model, provider, tier and similar columns from `other`, a second span of the same
+    call.
+    """
     _fill(row, other, _IDENTITY_COLUMNS)
     if other.get("service_tier") == FAST:  # a sender that records no speed gives a fast call's tier as standard
         row["service_tier"] = FAST
@@ -277,7 +279,7 @@ def _contains(outer: Row, inner: Row, slack_ns: int = _CLOCK_SLACK_NS) -> bool:
 
 
 def _tool_wrappers(nodes: list[SpanNode]) -> set[int]:
-    """Return a framework's spans of tool calls that `@tool` also recorded.
+    """Return the indexes in `nodes` of a framework's tool spans that duplicate a span from checkrein's `@tool`.
 
     checkrein's span is the one that counts, because it has the tool's price.
     """

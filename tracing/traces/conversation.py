@@ -24,9 +24,10 @@ class ConversationTurn:
 
 
 def turns(trace: Trace) -> Iterator[ConversationTurn]:
-    """Yield each message of a trace once and in order, although every model call repeats the earlier ones.
+    """Yield the messages of a trace's conversation, in order.
 
-    A failed call is a turn too. Embeddings and side calls, such as summaries, are not.
+    Every model call repeats the earlier messages in its input, but each message is yielded only once. A failed call
+    also yields a turn. Embedding calls and side calls, such as summaries, yield none.
     """
     calls = _in_order([span for span in trace.spans if has_turn(span, trace)])
     yielded: Counter[Hashable] = Counter()

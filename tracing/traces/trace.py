@@ -342,7 +342,7 @@ class Trace:
         others = [] if any(span.call for span in outermost) else [span for span in own if span.call]
         if paths:
             others = [span for span in others if not any(each.path for each in (span, *self.ancestors(span)))]
-        for order, span in enumerate(others):  # each follows the agents that started before it
+        for order, span in enumerate(others):  # a call with no path goes after the steps that began before it
             began = span.span.start_ns
             after = max((agent.path[0] for agent in outermost if agent.span.start_ns <= began), default=0)
             sort_keys.append(((after, math.inf), began, order))
