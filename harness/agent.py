@@ -154,7 +154,7 @@ class Agent(BaseAgent):
             conversation: The id of the conversation, which is recorded on the trace.
             history: Earlier messages, such as the `messages` of the previous result.
             variables: Values for the prompt template.
-            metadata: Labels to record on the trace. Tools can read them from their `Context`.
+            metadata: Key-value pairs to record on the trace. Tools can read them from their `Context`.
             deps: Anything that the tools need, which they get as `Context.deps`. It is never recorded.
             on_text: A callback that receives the text of the model as it streams.
 
@@ -188,7 +188,7 @@ class Agent(BaseAgent):
             conversation: The id of the conversation, which is recorded on the trace.
             history: Earlier messages, such as the `messages` of the previous result.
             variables: Values for the prompt template.
-            metadata: Labels to record on the trace. Tools can read them from their `Context`.
+            metadata: Key-value pairs to record on the trace. Tools can read them from their `Context`.
             deps: Anything that the tools need, which they get as `Context.deps`. It is never recorded.
             on_text: A callback that receives the text of the model as it streams.
 
@@ -239,10 +239,10 @@ class Agent(BaseAgent):
         return await resume_task(self, trace_id, deps=deps, on_text=on_text)
 
     def check(self, variables: Mapping[str, Any] | None = None) -> None:
-        """Raise any configuration error that a task would raise before its first call.
+        """Raise any configuration error that a task would raise before its first model call.
 
-        Examples are an unknown version, a missing API key and an invalid tool. With `variables`, also render the
-        template.
+        Examples are an unknown prompt version, a missing API key and an invalid tool. If `variables` is given, also
+        check that the prompt's template renders with them.
         """
         prompt = self.inline_prompt if self.prompt is None else select_version(self.prompt)
         self.strategy_for(prompt)
@@ -361,7 +361,9 @@ def _as_tool(agent: Agent) -> SubAgent:
 
 
 def load_task_agent(trace_id: str, target: str | None) -> Agent:
-    """Import the agent that a durable task was started with, from `target` or else the target stored with the task.
+    """Import the agent that a durable task was started with.
+
+    `target` names the agent. It defaults to the target that was stored with the task.
 
     Importing runs code, so the stored target is not always trusted. If it came through a server or an API key, it is
     used only if it names a file under the current folder. When it cannot be used, the caller must pass `target`.

@@ -86,7 +86,7 @@ class StepCharge:
         return int(self.attributes.get(names.INPUT_TOKENS, 0) + self.attributes.get(names.OUTPUT_TOKENS, 0))
 
     def call(self) -> Row:
-        """Return the call as the row that the store would price."""
+        """Return this model or tool call as a row of the span store, which is the form that the pricing code takes."""
         call = to_row(Span("", "", None, "", self.time_ns, self.time_ns, self.attributes))
         call["call"] = "tool" if call["kind"] == "tool" else "model"
         call["price_key"] = price_key(call)
@@ -128,7 +128,10 @@ class UsageLedger:
 
     @cached_property
     def prices(self) -> PriceList | None:
-        """The workspace's prices, or None if the server is down. Limits then use list prices."""
+        """The workspace's price list, or None if the checkrein server is down.
+
+        Without it, dollar limits are checked against the models' public list prices.
+        """
         try:
             return self.parent.prices if self.parent else use(Store).prices()
         except UnavailableError:
@@ -149,15 +152,18 @@ class UsageLedger:
             ledger.tokens += charge.tokens
 
     def limit_reached(self, budget: Budget) -> str | None:
-        """Describe the limit of `budget` that is reached, if any.
+        """Describe the limit of `budget` that this ledger's usage has reached. Return None if none is reached.
 
-        Replayed calls count, so that a replay stops where the recorded run did.
+        Calls that were answered from a recording count too, so that a replay stops where the recorded task did.
         """
         usd = None if budget.usd is None else self._sum(self.charges)
         return budget.reached(len(self.steps), self.tokens, usd)
 
     def cost_usd(self) -> float | None:
-        """Return the cost of the live calls, or None if one has no exact price or prices are unavailable."""
+        """Return the cost in dollars of the calls that really ran, leaving out replayed ones.
+
+        Return None if one of them has no exact price, or if the price list is unavailable.
+        """
         live = [charge for charge in self.charges if not charge.replayed]
         return self._sum(live) if self.prices and not any(charge.is_inexact(self.prices) for charge in live) else None
 

@@ -32,7 +32,7 @@ async def execute(step: Step) -> Answer:
 
 
 async def delegate(step: Step, proceed: Proceed) -> Answer:
-    """Middleware that runs a sub-agent directly, skipping the inner middleware.
+    """Middleware that runs a call of a sub-agent itself, so that the call skips the rest of the pipeline.
 
     The sub-agent has its own span, and its own steps pass through the whole pipeline.
     """

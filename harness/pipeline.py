@@ -116,7 +116,8 @@ async def run_side_call(scope: Scope, request: ModelRequest) -> ModelReply:
 def run_step(scope: Scope, request: Request) -> Awaitable[Answer]:
     """Run one model or tool call through the step middleware.
 
-    This is not a coroutine function, so that the step gets its path when it is issued and not when it is awaited.
+    This is a plain function that returns an awaitable. The step's path (its position in the task) is therefore assigned
+    at once, and does not depend on the order in which parallel steps are awaited.
     """
     return _perform(Step(request, scope, scope.next_path()))
 

@@ -1,4 +1,7 @@
-"""The requests and answers that pass through the pipeline, their paths, and the exceptions that end a task early."""
+"""The requests and answers that pass through the middleware pipeline, and the exceptions that end a task early.
+
+It also defines `StepPath`, a step's position in its task.
+"""
 
 from __future__ import annotations
 
@@ -73,7 +76,10 @@ class Halt(BaseException):
 
 
 def raise_most_severe(outcomes: Iterable[object]) -> None:
-    """Raise the most severe exception among the outcomes of parallel steps: a halt, then a failure, then a limit."""
+    """Raise the most severe exception among the `outcomes` of parallel steps, if there is any.
+
+    `Halt` is the most severe, and `LimitError` the least. Any other exception ranks between them.
+    """
     if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
         raise min(failures, key=lambda failure: (isinstance(failure, Exception), isinstance(failure, LimitError)))
 

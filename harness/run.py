@@ -41,7 +41,10 @@ from .tools.base import Context
 
 
 async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = None) -> Result:
-    """Run a task, or a sub-agent's part of one. Pass `run` to resume a saved task."""
+    """Run `agent` on the arguments in `call`, either as a top-level task or as a sub-agent inside one.
+
+    To resume a saved task, pass its `DurableRun` as `run`.
+    """
     path, task = next_agent_path(), call.task(agent.name, run.trace_id if run else None)
     try:
         with task:

@@ -33,7 +33,7 @@ ModeKind = Literal["production", "eval", "replay", "fork", "shadow"]
 
 
 class RecordedRun(Protocol):
-    """The run that a replay or a fork repeats, as limits and the context window need to see it.
+    """The interface through which limits and context management query the recorded task of a replay or a fork.
 
     `replays.playback.Playback` implements this.
     """
@@ -42,16 +42,30 @@ class RecordedRun(Protocol):
         """Return whether the step at `path`, or any step nested in it, is answered from the recording."""
 
     def played_at(self, path: StepPath) -> str | None:
-        """Return the name of the internal step played at `path`, "" for another kind of step, or None for no step."""
+        """Describe the step that the recording will answer at `path`.
+
+        Return its name if it is a `Scope.recorded` step, and "" if it is a model or tool call. Return None if the
+        recording answers no step there.
+        """
 
     def stop_reason(self, path: StepPath) -> str | None:
-        """Return why the sub-agent that owns this step stopped, if the replay would not stop it again by itself."""
+        """Return why the sub-agent that takes the step at `path` stopped in the recorded task.
+
+        Return None if it did not stop. Also return None if the replay will reach the same limit by itself, or if a fork
+        runs that sub-agent live.
+        """
 
     def budget_of(self, agent: StepPath) -> Budget | None:
-        """Return the limits that the agent at this path had, or None if the run is not checked against them."""
+        """Return the limits that the agent at the step path `agent` had in the recorded task.
+
+        Return None if the trace does not have them, and in a fork, which is not held to them.
+        """
 
     def diverge_at_limit(self, path: StepPath, limit: str) -> Halt:
-        """Record that the code reached this step although `limit` stopped the recorded run. Return the `Halt`."""
+        """Record a divergence: the replay reached the step at `path`, but `limit` stopped the recorded task before it.
+
+        Return the `Halt` for the caller to raise.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +114,9 @@ class RunMode:
 
     @property
     def uses_shared_state(self) -> bool:
-        """Whether the task uses the cache and saves memories.
+        """Whether the task uses the cache and saves memories, which only a production task does.
 
-        Other tasks must measure uncached calls, and must leave nothing behind that production would read.
+        An evaluation or a replay must measure uncached calls, and must leave nothing behind that production would read.
         """
         return self.is_production and self.is_audited
 
@@ -119,7 +133,11 @@ class RunMode:
         return None if played is None else played == name
 
     def check_tool(self, tool: Tool) -> None:
-        """Raise `CheckreinError` if the tool may not run. An evaluation may run idempotent tools as well as reads."""
+        """Raise `CheckreinError` if `tool` may not run in this mode.
+
+        Outside production, only read tools and those named in `allowed` may run. An evaluation may also run idempotent
+        tools. A task that starts while a target is being imported may not run write tools.
+        """
         task = active_task()
         if task and task.purpose == LOADING and tool.options.effect == "write":
             raise CheckreinError(
@@ -150,7 +168,10 @@ _process_modes: list[RunMode] = []
 
 
 def current_mode() -> RunMode:
-    """Return the mode of the current context, else that of the whole process, else production."""
+    """Return the `RunMode` that `running_as` set for the current context.
+
+    If there is none, return the one that was set for the whole process. The default is production.
+    """
     return _context_mode.get() or (_process_modes[-1] if _process_modes else _PRODUCTION)
 
 

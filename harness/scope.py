@@ -229,7 +229,10 @@ class Scope:
         return cast(T, self._states[kind, key])
 
     def next_path(self) -> StepPath:
-        """Allocate the path of this scope's next step or branch."""
+        """Allocate and return the path of this scope's next step or branch.
+
+        A path is a position in the task. For example, (3, 1) is the first step nested in the third.
+        """
         self._issued += 1
         return (*self.path, self._issued)
 
@@ -340,7 +343,8 @@ class BaseAgent(ABC):
     def tools_for(self, prompt: Prompt, served: Iterable[Tool] | None = None) -> dict[str, Tool]:
         """Return the tools to offer with `prompt`, by name.
 
-        `served` holds the tools of the agent's MCP servers. An agent with servers has no tools until that is given.
+        `served` holds the tools fetched from the agent's MCP servers. If the agent has such servers and `served` is
+        None, the result is empty.
         """
 
     @abstractmethod

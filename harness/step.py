@@ -33,8 +33,8 @@ class StepNotes:
 class Step:
     """A model or tool request, with its path in the task's tree of steps.
 
-    The path is assigned when the step is issued, so timing never changes it. A tool call that another framework makes
-    has no owner and an empty path.
+    The path is assigned when the step is created and not when it runs, so timing never changes it. A tool call that
+    another framework makes belongs to no `Scope`, and has an empty path.
     """
 
     request: Request

@@ -120,7 +120,10 @@ def _is_external_call() -> bool:
 
 
 async def _perform(wrapped: Tool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> Any:
-    """Run an external call as a step. Return the function's value, or the recorded one if the function did not run."""
+    """Run a tool call that another framework made, passing it through the middleware so that it is traced.
+
+    Return the function's value. If the function did not run, as in a replay, return the recorded value.
+    """
     values: list[Any] = []
 
     async def run(step: Step) -> Answer:
@@ -142,9 +145,9 @@ async def _perform(wrapped: Tool, args: tuple[Any, ...], kwargs: dict[str, Any],
 
 
 def _is_model_argument(name: str, value: Any) -> bool:
-    """Return whether an argument came from the model.
+    """Return whether a tool's argument looks like data that the model wrote, and so should be recorded.
 
-    Frameworks also pass their own context, which may hold secrets.
+    Frameworks also pass their own context objects to tools, and those may hold secrets.
     """
     is_data = isinstance(value, _PLAIN) or hasattr(value, "model_dump")
     return is_data and name not in ("self", "deps") and not (isinstance(value, dict) and "configurable" in value)

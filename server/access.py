@@ -45,7 +45,10 @@ class Access:
             raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
 
     def caller(self, headers: Mapping[str, str]) -> Caller:
-        """Return the caller of a request. Without keys it is a user of this machine, who has every scope."""
+        """Identify the caller of a request by the API key in its `headers`.
+
+        If the server requires no keys, the caller is taken to be a user of this machine, who has every permission.
+        """
         secret = _parse_secret(headers.get("authorization", ""))
         key = None if secret is None else self.find_key(secret)
         if not self.needs_keys:
@@ -61,7 +64,10 @@ class Access:
 
 
 def _parse_secret(authorization: str) -> str | None:
-    """Return the bearer token, or the HTTP Basic password, in which Langfuse's SDKs send their secret key."""
+    """Return the API key's secret from an Authorization header, or None if it has none.
+
+    The secret is either a bearer token or an HTTP Basic password. Langfuse's SDKs use the second form.
+    """
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() == "basic":
         try:

@@ -40,11 +40,14 @@ class ServerContext:
             return http_error_response(request, error)
 
     def authorize(self, request: Request, scopes: Collection[KeyScope]) -> Caller:
-        """Return the request's caller, or raise AccessError unless the caller has one of `scopes`."""
+        """Return the request's caller. Raise AccessError unless its API key has one of the permissions in `scopes`."""
         caller = self.access.caller(request.headers)
         check_scopes(caller.scopes, scopes)
         return caller
 
     def read_body(self, request: Request) -> AbstractAsyncContextManager[bytes]:
-        """Return a context that gives the request's body. The request counts toward the limits until it exits."""
+        """Return an async context manager that yields the request's body.
+
+        Until the block ends, the request counts toward the server's limits on pending requests and bytes.
+        """
         return self.executor.read_body(request.stream(), int(request.headers.get("content-length", 0)))

@@ -49,7 +49,8 @@ class Counters(Service):
     def totals(self) -> list[tuple[str, Labels, str, float]]:
         """Bring the counters up to date with the store, and return their totals over all days.
 
-        Each total is `(figure, labels, detail, value)`. The first three identify the counter, as in `DailySum`.
+        Each total is `(figure, labels, detail, value)`. `figure` names the quantity that is counted, `labels` holds the
+        values of its Prometheus labels, and `detail` subdivides it, as by status or histogram bucket.
         """
         days = defaultdict(list)
         for tally in use(Store).daily_sums():
@@ -68,7 +69,10 @@ class Counters(Service):
 
 
 def _add_growth(db: sqlite3.Connection, day: int, daily_sums: list[DailySum]) -> None:
-    """Raise one day's counters by as much as the store's sums for that day have grown."""
+    """Update one day's Prometheus counters from `daily_sums`, the store's current sums for that day.
+
+    Each counter increases by as much as its sum has grown since the last update.
+    """
     rows = db.execute("SELECT figure, labels, detail, value FROM tallies WHERE day = ?", (day,))
     counted = {(figure, tuple(json.loads(labels)), detail): value for figure, labels, detail, value in rows}
     # Format 1 stored no span count, and counted more traces as tasks. Infinity treats its surplus as pruned.
@@ -121,7 +125,10 @@ def scraper_id(request: Request) -> str | None:
 
 
 class NewSeries:
-    """Tracks when each scraper last scraped, in order to show it new series as 0."""
+    """Makes each Prometheus scraper see a new time series as 0 first, by tracking when it last scraped.
+
+    Prometheus counts only the increases between samples, so it would otherwise miss the series' first value.
+    """
 
     def __init__(self) -> None:
         self._started_ns = time.time_ns()

@@ -11,7 +11,9 @@ from ..tracing.store import Store, open_clickhouse
 
 
 class Destination(Protocol):
-    """The state behind a server's routes: `WorkspaceDestination`, or `ingest_only.IngestOnly`.
+    """Where a server stores the data that it receives, and looks up API keys.
+
+    `WorkspaceDestination` and `ingest_only.IngestOnly` implement this.
 
     Attributes:
         name: The workspace's path or the database's address, for messages.

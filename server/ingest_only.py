@@ -31,7 +31,7 @@ CONFIG_TTL_SECONDS = 600  # how long a receiver keeps working while the main ser
 
 @dataclass(frozen=True)
 class ReceiverConfig:
-    """What a receiver needs to know from the main server."""
+    """The API keys, privacy rules and other settings that an ingest-only server fetches from the main server."""
 
     keys: dict[str, Key]  # the active keys, by the hashes of their secrets
     rules: PrivacyRules
@@ -40,7 +40,7 @@ class ReceiverConfig:
 
 
 class Receivers(Service):
-    """The main server's service for its ingest-only receivers."""
+    """The service on the main server from which ingest-only servers fetch their `ReceiverConfig`."""
 
     @operation()
     def config(self) -> ReceiverConfig:

@@ -22,9 +22,9 @@ logger = logging.getLogger("checkrein.server")
 
 
 class PeriodicJob(NamedTuple):
-    """A function that the server calls repeatedly, and that must be safe to kill at any moment.
+    """A function that the server calls repeatedly. It must be safe to kill at any moment.
 
-    `name` is the job's label in the metrics and the log.
+    `name` identifies the job in the metrics and the log.
     """
 
     name: str

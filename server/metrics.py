@@ -82,7 +82,10 @@ def server_metrics_text(request: Request) -> bytes:
 
 
 class Metrics:
-    """Builds the response of /metrics, and caches the store's totals while they are slow to read."""
+    """Builds the response of /metrics.
+
+    The counters' totals are read from the span store. If that read is slow, its result is reused for the next scrapes.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -103,7 +106,11 @@ class Metrics:
             return generate_latest(_ListCollector(families)) + server_metrics_text(request)
 
     def _read_totals(self) -> None:
-        """Refresh the totals. If the store fails, keep the old ones: the server's own metrics matter most then."""
+        """Read the counters' totals from the span store again.
+
+        If the store fails, log the error and keep the old totals. The scrape then still succeeds, and shows the
+        server's metrics about itself when they matter most.
+        """
         began, is_first = time.monotonic(), not self._read_at
         totals: Totals = defaultdict(lambda: defaultdict(dict))
         try:
@@ -233,7 +240,10 @@ def _gauge(name: str, help_text: str, labels: list[str]) -> GaugeMetricFamily:
 def _cumulative_buckets(
     bounds: Sequence[float], counts: Mapping[str, float], prefix: str = ""
 ) -> list[tuple[str, float]]:
-    """Return a histogram's buckets as Prometheus takes them. A key of `counts` is `prefix` and a bucket's index."""
+    """Return a histogram as the `(upper bound, cumulative count)` pairs that Prometheus takes.
+
+    `counts` holds each bucket's own count, under the key `f"{prefix}{index}"`.
+    """
     names = [*(str(float(bound)) for bound in bounds), "+Inf"]
     totals = itertools.accumulate(counts.get(f"{prefix}{index}", 0) for index in range(len(names)))
     return list(zip(names, totals, strict=True))

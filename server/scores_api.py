@@ -57,7 +57,11 @@ def store_scores(destination: Destination, body: bytes) -> Reply:
 
 
 def store_langfuse_scores(destination: Destination, body: bytes) -> Reply:
-    """Store one score in Langfuse's format, or the valid scores of a list."""
+    """Store one score, or a list of scores, in Langfuse's format.
+
+    A single score that is invalid raises an error. From a list, the valid scores are stored and the reply lists the
+    errors of the others.
+    """
     sent = _parse_json(body)
     if not isinstance(sent, list):
         [(score_id, cause)] = _store_events(destination, [{"type": "score-create", "body": sent}])

@@ -1,4 +1,7 @@
-"""The server's metrics about itself. No label takes its values from a request, so the series stay few."""
+"""The server's Prometheus metrics about itself.
+
+No Prometheus label takes its value from a request, so clients cannot make the number of series grow.
+"""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 

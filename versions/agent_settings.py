@@ -108,7 +108,10 @@ def parse_strategy(text: str, place: str) -> tuple[str, dict[str, int]]:
 
 
 def evaluate_rule(rule: str, values: dict[str, Any], prompt: str) -> bool:
-    """Return whether a rule is true for `values`. `prompt` names the version in an error."""
+    """Evaluate `rule`, a Jinja expression that chooses a model, with the variables in `values`.
+
+    Return whether it is true. `prompt` names the prompt version in an error message.
+    """
     expression = compile_rule(rule, tuple(values))
     try:
         return bool(expression(**values))
@@ -121,7 +124,7 @@ def evaluate_rule(rule: str, values: dict[str, Any], prompt: str) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def compile_rule(rule: str, known: tuple[str, ...]) -> Callable[..., Any]:
-    """Compile a rule, and check that it uses only the `known` variables."""
+    """Compile `rule`, a Jinja expression that chooses a model, and check that it uses only the `known` variables."""
     from jinja2 import TemplateSyntaxError, meta
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

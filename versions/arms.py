@@ -20,7 +20,10 @@ State = Literal["running", "promoted", "rolled_back", "finished"]
 
 @dataclass(frozen=True)
 class Rollout:
-    """A test of a candidate version on the traffic of a prompt's production label. A prompt runs one at a time."""
+    """A test of a candidate version on the tasks that use a prompt's `production` label.
+
+    Each prompt can have only one running rollout at a time.
+    """
 
     id: str  # random; it also salts the hash that assigns arms
     name: str  # the prompt's name
@@ -77,16 +80,21 @@ def takes_part(rollout: Rollout, env: str | None) -> bool:
 
 
 def is_shadowed(rollout: Rollout, trace_id: str) -> bool:
-    """Return whether a task is in a shadow's sample.
+    """Return whether the task `trace_id` is among those that the shadow `rollout` samples.
 
-    This is the hash that the store samples with, so a shadow of stored traces picks the same tasks.
+    The choice is a hash of the trace id. The span store samples with the same hash, so shadowing stored traces picks
+    the same tasks as shadowing live ones.
     """
     digest = hashlib.md5(trace_id.encode(), usedforsecurity=False).digest()
     return int.from_bytes(digest[8:], "little") / 2**64 < rollout.sample
 
 
 def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str | None) -> Assignment:
-    """Assign a task to an arm by its user, or else its conversation, or else its trace id."""
+    """Assign a task to a canary's candidate or control arm.
+
+    The arm is chosen by a hash of `user`. If there is no user, `conversation` is used, and if there is neither,
+    `trace_id`.
+    """
     unit = pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id
     canary = is_canary(rollout.id, unit, rollout.share)
     return Assignment(trace_id, rollout.id, unit, canary, rollout.share, time.time_ns())

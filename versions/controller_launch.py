@@ -25,12 +25,19 @@ logger = logging.getLogger("checkrein")
 
 
 def control_lock(workspace: Workspace) -> BaseFileLock:
-    """Return the lock that a server or a background controller holds. The OS releases it if the holder is killed."""
+    """Return the file lock held by whichever process runs the workspace's rollouts: a server or a background
+    controller.
+
+    The operating system releases the lock if that process is killed.
+    """
     return FileLock(workspace.home / "rollouts.lock", timeout=0, mode=file_mode(workspace.home), thread_local=False)
 
 
 def ensure_controller(backend: Backend) -> None:
-    """Start a controller unless one is running or the backend is a server. Cheap enough to call in every task."""
+    """Start the background process that monitors and advances rollouts, unless it is already running.
+
+    Does nothing if `backend` is a server, which does that work itself. This is cheap enough to call in every task.
+    """
     backend.maintain(lambda workspace: _starter(workspace, os.getpid()).start_if_needed())
 
 
@@ -73,5 +80,8 @@ class _Starter:
 
 @functools.lru_cache(maxsize=8)
 def _starter(workspace: Workspace, _process: int) -> _Starter:
-    """Return the workspace's starter. The process id is part of the cache key, so that a fork gets its own."""
+    """Return the cached object that starts the workspace's rollout controller.
+
+    `_process` is the process id. It is part of the cache key, so that a forked child process gets its own object.
+    """
     return _Starter(workspace)

@@ -40,7 +40,10 @@ def read_prompt_file(path: Path) -> Prompt:
 
 
 def format_prompt_file(prompt: Prompt) -> str:
-    """Return the text of a prompt file for this version, with its pinned includes as comments."""
+    """Return the text of a prompt file for this version.
+
+    For each other prompt that the template includes, a comment in the front matter gives the exact version used.
+    """
     import yaml
 
     settings = {"name": prompt.name, "version": prompt.version} | prompt.content

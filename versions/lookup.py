@@ -33,7 +33,10 @@ PromptRef = str | os.PathLike[str] | Prompt  # `name@version`, `name@label`, a f
 
 @dataclass
 class UnderTest:
-    """A version that replaces every version of its prompt, with a record of what the agent asked for."""
+    """A prompt version that an evaluation, replay or shadow gives the agent, whichever version the agent asks for.
+
+    It also records which prompts the agent asked for.
+    """
 
     prompt: Prompt
     asked: bool = False  # whether the agent asked for this prompt
@@ -41,9 +44,9 @@ class UnderTest:
     _stands_in_for: str | None = None
 
     def answers(self, name: str) -> bool:
-        """Record a request for the prompt `name`, and return whether this version replaces it.
+        """Record that the agent asked for the prompt `name`, and return whether this version should be used for it.
 
-        An unnamed draft replaces the first prompt that is requested.
+        If this version comes from a file that gives no name, it is used for the first prompt that the agent asks for.
         """
         if self._stands_in_for is None:
             self._stands_in_for = name if self.prompt.name == UNNAMED else self.prompt.name
@@ -91,7 +94,10 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
 
 
 def select_version(ref: PromptRef) -> Prompt:
-    """Return the version under test, or else the one that `ref` names, without entering a rollout."""
+    """Return the version of a prompt to use, without assigning the task to a canary or a shadow.
+
+    If `under_test` has set a version of this prompt, that one is returned. Otherwise it is the one that `ref` names.
+    """
     for test in _under_test.get():
         if test.answers(split_ref(ref)[0] if _is_registered(ref) else resolve(ref).name):
             return test.prompt
@@ -99,7 +105,10 @@ def select_version(ref: PromptRef) -> Prompt:
 
 
 def resolve(ref: PromptRef) -> Prompt:
-    """Return exactly the version that `ref` names, ignoring versions under test. A file gives a draft."""
+    """Return exactly the version that `ref` names, even if `under_test` has set another.
+
+    If `ref` is a file's path, the result is an unregistered version, named "draft-" plus a hash of its content.
+    """
     if isinstance(ref, Prompt):
         return ref
     if _is_registered(ref):
@@ -149,10 +158,12 @@ def enter_shadow(ref: PromptRef | None) -> None:
 
 
 def _enter_rollout(route: VersionRoute) -> Prompt:
-    """Assign the current task to an arm of the route's rollout, and return that arm's version.
+    """Enter the current task into `route.rollout`, and return the prompt version that the task should use.
 
-    Only traced production tasks take part, since no others can be measured. In a shadow the task always gets the
-    baseline, and is marked if it falls in the sample.
+    In a canary, the task is assigned to an arm and gets that arm's version. In a shadow, the task always gets the
+    baseline, and its trace is marked if it is sampled for shadowing.
+
+    Only traced production tasks take part, since no others can be measured. Any other task gets `route.prompt`.
     """
     rollout, task = route.rollout, active_task()
     if not (rollout and route.candidate and task and task.span.is_recording()):

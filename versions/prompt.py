@@ -38,7 +38,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Block:
-    """A copy of an included prompt's template, pinned to one version."""
+    """A copy of the template of another prompt that a template includes, fixed at one version."""
 
     ref: str  # the exact version
     template: str
@@ -181,7 +181,11 @@ def compile_template(
 
 
 def pin_blocks(prompt: Prompt, find: Callable[[str], Prompt]) -> Prompt:
-    """Return the prompt with a copy of each prompt that it includes, and of the blocks that those have pinned."""
+    """Return `prompt` with a copy of every template that it includes stored in its `blocks`.
+
+    `find` looks up an included prompt by its reference. Indirect includes are copied too. Moving a label later
+    therefore does not change what `prompt` renders.
+    """
     blocks = {}
     for ref in _included_refs(prompt):
         try:

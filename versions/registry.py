@@ -50,7 +50,10 @@ class PromptRegistry(Service):
 
     @operation()
     def add(self, prompt: Prompt) -> bool:
-        """Register a version. Return False if it is already there, and raise if it is there with other content."""
+        """Register a prompt version, and return whether it is new.
+
+        Raises an error if the same name and version number are already registered with different content.
+        """
         if prompt.name == UNNAMED or not _NAME.fullmatch(prompt.name):
             raise CheckreinError("The prompt needs a `name` of letters, digits, `_`, `.` and `-` in its front matter.")
         if not Version.is_valid(prompt.version):
@@ -113,7 +116,9 @@ def move_label(db: sqlite3.Connection, ref: str, label: str, by: str) -> str | N
 
 
 def find_prompt(db: sqlite3.Connection, ref: str) -> Prompt:
-    """Return the version that `ref` names, or raise `NotFoundError` with the ones that exist."""
+    """Return the prompt version that `ref` names. If there is none, raise a `NotFoundError` that lists what does
+    exist.
+    """
     name, selector = split_ref(ref)
     if selector == LATEST and (versions := _versions(db, name)):
         return versions[-1].prompt

@@ -126,7 +126,7 @@ def grading_prompt(rubric: Rubric, params: dict[str, Any]) -> Prompt:
 
 @functools.cache
 def grade_type(low: int, high: int) -> type[BaseModel]:
-    """Return the model of a judge's reply: a reason, and a whole grade from `low` to `high`."""
+    """Return the pydantic class for a judge's reply: a reason, and an integer grade from `low` to `high`."""
     grade = Field(ge=low, le=high, strict=True, json_schema_extra={"enum": list(range(low, high + 1))})
     return create_model("Grade", reason=(str, ...), grade=(int, grade))
 

@@ -42,7 +42,10 @@ def changed_settings(version: Prompt, baseline: Prompt) -> dict[str, Any]:
 
 
 def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSettings | None = None) -> UsedSettings:
-    """Return the values that the traces' calls used for the model and each setting of `version`, plus `earlier`."""
+    """Collect the values that the model calls in `traces` really used, for the model and each setting of `version`.
+
+    Return a dict from the setting's name to its distinct values, as text. `earlier` is a previous result to merge in.
+    """
     used = {name: set(values) for name, values in (earlier or {}).items()}
     for_an_agent = _agent_settings(version)
     for trace in traces:
@@ -62,10 +65,14 @@ def settings_used(version: Prompt, traces: Iterable[Trace], earlier: UsedSetting
 def ignored_setting(
     version: Prompt, used: UsedSettings, baseline: Prompt, baseline_used: UsedSettings | None = None
 ) -> str | None:
-    """Describe a change from the baseline that no model call used, or return None.
+    """Return a message if `version` changes a setting of `baseline` but the agent ignored the change. Otherwise return
+    None.
 
-    One call with the value is enough, since the others may be fallbacks. A value that the baseline's calls never had
-    is enough too, since the agent may translate the version's names into its own.
+    `used` and `baseline_used` are the results of `settings_used` for the two versions.
+
+    A change counts as applied if even one model call used the new value, since the other calls may be fallbacks. It
+    also counts as applied if a call used any value that the baseline's calls never did, since the agent may translate
+    the version's values, such as a model's name, into its own.
     """
     for name, wanted in changed_settings(version, baseline).items():
         seen, before = set(used.get(name, ())), set((baseline_used or {}).get(name, ()))
@@ -133,7 +140,10 @@ def _recorded(span: Span, name: str) -> Iterator[Any]:
 
 
 def _would_record(span: Span, name: str) -> bool:
-    """Return whether the span would show the parameter if the call had set it. Clients may omit rare ones."""
+    """Return whether `span` would show the model parameter `name` if the call had set it.
+
+    Some instrumentations record only the common parameters, so a missing one does not prove that it was unset.
+    """
     sender = str(span.scope.get("name"))
     if any(name in recorded for start, recorded in _RECORDED_BY.items() if sender.startswith(start)):
         return True
@@ -148,5 +158,8 @@ def _parameters(span: Span) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    """Format a value for comparison, so that 1 equals 1.0 and a single-precision number equals its original."""
+    """Format a setting's value as text for comparison.
+
+    Floats are rounded, so that 1.0 matches 1 and the rounding error of a 32-bit float is ignored.
+    """
     return f"{value:.7g}" if isinstance(value, float) else json.dumps(value, default=str, sort_keys=True)

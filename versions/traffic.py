@@ -1,6 +1,7 @@
-"""The service through which agents learn what a label points to, and report their canary assignments.
+"""The service through which agents learn which version a label points to, and report their canary assignments.
 
-With a server, a background thread keeps each route cached, so only the first fetch waits on the network.
+With a server, a background thread keeps each answer (a `VersionRoute`) cached, so only the first fetch waits on the
+network.
 """
 
 from __future__ import annotations
@@ -39,16 +40,19 @@ class VersionRoute:
 
     @property
     def tag(self) -> str:
-        """A string that changes whenever the route does, like an HTTP ETag."""
+        """A string that changes whenever the version, the rollout or its traffic share does, like an HTTP ETag."""
         return self.prompt.version + (f" {self.rollout.id} {self.rollout.share}" if self.rollout else "")
 
 
 class Traffic(Service):
-    """The rollout operations that an agent's key may call."""
+    """The rollout operations that an agent may call with its API key."""
 
     @operation("ingest", "read")
     def route(self, ref: str) -> VersionRoute:
-        """Return the route of `ref`. Only the production label can have a rollout."""
+        """Return the prompt version that `ref` names, together with any rollout that is running against it.
+
+        Only the `production` label can have a rollout.
+        """
         with self.catalog.read() as db:
             prompt = find_prompt(db, ref)
             rollout = running_rollout(db, prompt.name) if split_ref(ref)[1] == PRODUCTION else None
@@ -60,7 +64,10 @@ class Traffic(Service):
 
     @operation("ingest", "read")
     def changed_route(self, ref: str, tag: str) -> VersionRoute | None:
-        """Return the route of `ref`, or None if its tag is still `tag`."""
+        """Return the version that `ref` names and its rollout, or None if they have not changed.
+
+        `tag` is the `VersionRoute.tag` of the result that the caller already has.
+        """
         route = self.route(ref)
         return None if route.tag == tag else route
 
@@ -108,7 +115,7 @@ class _CachedRoute:
 
 
 class _RoutePoller:
-    """The cached route of one reference, and the thread that refreshes it."""
+    """Caches the server's `VersionRoute` for one prompt reference, and refreshes it in a background thread."""
 
     def __init__(self, backend: Backend, ref: str) -> None:
         self._backend, self._ref = backend, ref

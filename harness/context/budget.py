@@ -76,11 +76,11 @@ class RequestSizer:
 
 
 class RequestSizers(dict[str, RequestSizer]):
-    """A scope's sizers, by tokenizer name."""
+    """The `RequestSizer` objects of one `Scope`, by tokenizer name."""
 
 
 def sizer_for(scope: Scope, model: Model | None) -> RequestSizer:
-    """Return the scope's sizer for `model`'s tokenizer. With no model, the sizer counts bytes."""
+    """Return the scope's `RequestSizer` that counts tokens as `model` does. If `model` is None, it counts bytes."""
     name, count = tokenizer_for(model.name)[:2] if model else ("bytes", count_bytes)
     sizers = scope.state(RequestSizers)
     return sizers.get(name) or sizers.setdefault(name, RequestSizer(count, scope.prompt.tool_protocol))
@@ -142,7 +142,7 @@ class WindowBounds:
 
 @dataclass
 class WindowState:
-    """What a scope has learned about its models' windows."""
+    """What one `Scope` has learned so far about the size of each model's context window."""
 
     bounds: dict[str, WindowBounds] = field(default_factory=dict)  # by model
     counted: tuple[ModelRequest, int] | None = None  # the last request that was counted, and its tokens
@@ -167,7 +167,11 @@ class WindowState:
         )
 
     def look_up(self, settings: ContextSettings, request: ModelRequest) -> WindowBounds:
-        """Return the bounds for the request's model. Call this only inside a recorded step."""
+        """Return the known limits of the context window of the request's model.
+
+        They may come from the price list, which varies between installations, so call this only inside
+        `scope.recorded`.
+        """
         return self.bounds.get(request.model.name) or WindowBounds(window_of(settings, request.model))
 
 

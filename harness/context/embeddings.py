@@ -50,9 +50,10 @@ async def similarities(scope: Scope, query: str, texts: Sequence[str]) -> list[f
 
 
 async def embed(scope: Scope, texts: Sequence[str], *, past_limits: bool = False) -> Vectors:
-    """Return one unit vector per text, charging the cost to the scope.
+    """Return one normalized embedding vector for each text, and add the cost to the scope's usage.
 
-    Raises `ModelError` as a model call does, and also once a budget is used up, unless `past_limits` is set.
+    Raises `ModelError` if the embedding call fails. It is also raised if a budget is used up, unless `past_limits` is
+    true.
     """
     import numpy as np
 

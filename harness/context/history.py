@@ -39,7 +39,10 @@ _INSTRUCTION = (
 
 
 class Summary(NamedTuple):
-    """A summary of dropped messages. A higher tier is a summary of summaries."""
+    """A summary of messages that were dropped from the history.
+
+    Several summaries of one `tier` can be merged into a single summary of the next tier.
+    """
 
     tier: int
     text: str
@@ -144,7 +147,11 @@ class Exchange:
 def exchanges_of(
     history: list[Message], view: HistoryView, settings: ContextSettings, sizer: RequestSizer
 ) -> list[Exchange]:
-    """Group a history into exchanges, and mark the pinned ones, which are never dropped."""
+    """Split `history` into exchanges, each of which is a message together with any tool results that answer it.
+
+    An exchange that must never be dropped is marked as pinned. Those are the opening ones, the latest one, the task's
+    input, the last user message, and any that match `settings.pin_tools` or `settings.pin_texts`.
+    """
     starts = [index for index, message in enumerate(history) if message["role"] != "tool" or index == 0]
     always = {*starts[: settings.pin_first], *starts[-1:], view.input, last_user_index(history)}
     found = []
@@ -162,9 +169,9 @@ def exchanges_of(
 async def choose_exchanges(
     scope: Scope, settings: ContextSettings, exchanges: list[Exchange], room: int, hidden: set[int]
 ) -> list[Exchange]:
-    """Return the exchanges that the model should still see, using at most `room` tokens.
+    """Choose which exchanges (messages with their tool results) the model should still see, within `room` tokens.
 
-    Pinned exchanges are always kept, even if they alone exceed `room`.
+    Exchanges that are marked as pinned are always kept, even if they alone exceed `room`.
     """
     if settings.shrink == "relevance":
         asked = [each for each in exchanges[:-1] if each.role == "user"][-1:] if exchanges[-1].role != "user" else []
@@ -273,7 +280,7 @@ async def summarize(
 
 
 def _to_merge(summaries: list[Summary]) -> slice | None:
-    """Return the slice of summaries to merge next, or None."""
+    """Return the slice of `summaries` that should now be merged into one summary, or None if no merge is due."""
     if len(summaries) >= MERGED_AT and len({each.tier for each in summaries[-MERGED_AT:]}) == 1:
         return slice(-MERGED_AT, None)
     return slice(2) if len(summaries) > MAX_SUMMARIES else None

@@ -78,9 +78,10 @@ class _PartReader:
         return joined if fits else await self.notes_on(joined, depth + 1)
 
     def _parallelism(self, parts: int) -> int:
-        """Return how many parts to read at once. Raises `LimitError` if reading them all would pass the step limit.
+        """Return how many chunks of a large input the model may read at once. `parts` is the number of chunks.
 
         Under a limit on tokens or dollars the calls run one at a time, so that the limit holds regardless of timing.
+        Raises `LimitError` if reading all the chunks would exceed the step limit.
         """
         budgets = [ledger.budget for ledger in self.scope.ledger.with_parents()]
         if steps := min((budget.steps for budget in budgets if budget.steps and budget.steps <= parts), default=0):

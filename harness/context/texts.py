@@ -37,7 +37,10 @@ async def abridge(scope: Scope, model: Model, text: str, tokens: int) -> str:
 
 
 def find_ends(model: Model, text: str, tokens: int) -> list[int]:
-    """Return the offset where each piece but the last ends. Call this only inside a recorded step."""
+    """Return the character offsets at which to cut `text` into pieces of at most `tokens` tokens.
+
+    Token counts can differ between machines, so call this only inside `scope.recorded`.
+    """
     ends, count = [0], tokenizer_for(model.name).count
     while ends[-1] < len(text):
         ends.append(_end_of_piece(text, ends[-1], tokens, count))
@@ -49,9 +52,10 @@ def cut_at(text: str, ends: list[int]) -> list[str]:
 
 
 def _end_of_piece(text: str, start: int, tokens: int, count: CountTokens) -> int:
-    """Return where the piece from `start` ends: after a line, a word or a JSON value if one ends near the limit.
+    """Return the offset at which to end a piece of `text` that begins at `start` and has at most `tokens` tokens.
 
-    Cutting inside a word could split a secret, which redaction would then miss.
+    The piece ends after a line, a word or a JSON value if one ends near that limit. Cutting inside a word could split a
+    secret, which redaction would then miss.
     """
     if len(text) - start <= 10 * tokens and count(text[start:]) <= tokens:
         return len(text)
@@ -65,7 +69,7 @@ def _end_of_piece(text: str, start: int, tokens: int, count: CountTokens) -> int
 
 
 async def side_call(scope: Scope, request: ModelRequest, messages: list[Message]) -> str:
-    """Ask the request's model for plain text, outside the conversation."""
+    """Send `messages` to the model of `request`, outside the conversation, and return the text of the reply."""
     params = {name: value for name, value in request.params.items() if name not in _FINAL_ANSWER_PARAMS}
     reply = await scope.ask(messages, model=request.model, params=params, params_for=request.params_for)
     return message_text(reply).strip()

@@ -1,4 +1,4 @@
-"""The turn middleware that keeps each request within the model's context window."""
+"""Keep each model request within the context window. This middleware wraps every turn of the conversation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The journal service as people use it: list tasks, answer their questions, and pause, stop or instruct them."""
+"""The service through which people manage durable tasks.
+
+It lists tasks, records answers to their requests for approval, pauses or stops them, and sends them instructions.
+"""
 
 import dataclasses
 import sqlite3
@@ -121,7 +124,11 @@ def _find_unfinished(db: sqlite3.Connection, prefix: str) -> TaskRecord:
 
 
 def open_question(record: TaskRecord, call: str | None) -> Question:
-    """Return the open question that `call` names by its id or its path, or else the only one."""
+    """Return the task's unanswered question whose id or step path is `call`.
+
+    If `call` is None, the task must have exactly one unanswered question. Raises `CheckreinError` unless exactly one
+    question matches.
+    """
     waiting, decided = (
         [each for each in questions if call in (None, each.id, each.path)]
         for questions in (record.waiting, record.decided)
@@ -157,7 +164,10 @@ def check_answer(question: Question, decision: HumanDecision, again: bool) -> No
 
 
 def _check_edit(question: Question, arguments: str) -> None:
-    """Validate edited arguments against the tool's schema, since the tool's code is not available here."""
+    """Validate the tool arguments that a person edited while approving a call.
+
+    They are checked against the JSON schema stored in `question`, since this process does not have the tool's code.
+    """
     if not isinstance(parse_or_keep(arguments), dict):
         raise CheckreinError(f"The arguments must be a JSON object, as the model's are: {question.arguments}")
     spec = ToolSpec(question.tool, "", question.parameters)

@@ -124,7 +124,9 @@ def instruct(trace_id: str, text: str, *, by: str | None = None) -> None:
 
 
 def stop(trace_id: str, *, by: str | None = None) -> None:
-    """End a task: a running one after its current step, and any other immediately.
+    """End a task.
+
+    A running task ends after its current step. A task that is not running ends immediately.
 
     Args:
         trace_id: The task's id, or its first characters.
@@ -153,7 +155,7 @@ def end(trace_id: str, status: Literal["stopped", "failed"], reason: str) -> Non
 
 
 def claim(trace_id: str) -> DurableRun:
-    """Take a task's lease in order to resume it."""
+    """Take a task's lease, which is the exclusive right to run it, so that this process can resume the task."""
     return _claim(trace_id, use(Journal).claim)
 
 

@@ -60,7 +60,8 @@ class Journal(Service):
     def claim(self, prefix: str, holder: LeaseHolder) -> SavedTask:
         """Give a task's lease to the process `holder`, and return what is needed to resume the task.
 
-        The task must belong to the caller's API key, must not be hosted, and must not be running in another process.
+        The task must belong to the caller's API key, and must not be running in another process. It must also not be a
+        hosted task, which is one that the server's queue assigns to workers.
         """
         with self.catalog.write() as db:
             row = find_visible(db, prefix)
@@ -77,7 +78,10 @@ class Journal(Service):
 
     @operation()
     def claim_to_end(self, prefix: str, holder: LeaseHolder) -> SavedTask:
-        """Take the lease of any task, even a hosted one, in order to end it."""
+        """Give a task's lease to the process `holder`, so that the process can end the task.
+
+        Unlike `claim`, this also accepts a task that the server's queue assigns to workers.
+        """
         with self.catalog.write() as db:
             return _claim(db, tables.find_task(db, prefix), holder)
 
@@ -107,7 +111,9 @@ class Journal(Service):
 
     @operation("ingest")
     def reopen(self, trace_id: str, token: str, question_id: str) -> None:
-        """Ask a question again, because the tool rejected the arguments as a person edited them."""
+        """Ask a person again to approve a tool call, because the tool rejected the arguments that the person had
+        edited.
+        """
         with self.catalog.write() as db:
             if row := held(db, trace_id, token):
                 for question in tables.questions_of(db, trace_id):
@@ -116,14 +122,14 @@ class Journal(Service):
 
     @operation("ingest")
     def renew(self, leases: dict[str, str]) -> None:
-        """Extend leases. `leases` maps each task's id to its token."""
+        """Extend the leases of running tasks. `leases` maps each task's id to the secret token of its lease."""
         with self.catalog.write() as db:
             rows = [(_lease_expiry(), *lease) for lease in leases.items()]
             db.executemany("UPDATE tasks SET lease_ns = ? WHERE trace_id = ? AND token = ?", rows)
 
     @operation("ingest")
     def release(self, releases: list[LeaseRelease]) -> None:
-        """Give up leases. The content of a task that has ended is deleted."""
+        """Give up the leases of the tasks in `releases`. If a task has ended, its journal and text are deleted too."""
         with self.catalog.write() as db:
             for each in releases:
                 end_lease(db, each)
@@ -157,7 +163,10 @@ def _store_question(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) 
 
 
 def erase_ended_journals(workspace: Workspace) -> None:
-    """Erase deleted journals from the catalog's write-ahead log if privacy rules are set, since they are unredacted."""
+    """If the workspace has privacy rules, empty the catalog's SQLite write-ahead log.
+
+    Journals hold unredacted text, and copies of it stay in that log after an ended task's journal is deleted.
+    """
     privacy = workspace.settings.privacy
     if privacy.redact or privacy.model_fields_set:
         workspace.catalog.empty_log()
@@ -190,7 +199,7 @@ def end_lease(db: sqlite3.Connection, release: LeaseRelease) -> None:
 
 
 def held(db: sqlite3.Connection, trace_id: str, token: str) -> sqlite3.Row | None:
-    """Return the task's row if `token` holds its lease, or else None."""
+    """Return the task's database row if `token` is the token of its current lease. Otherwise return None."""
     query = "SELECT trace_id, agent, signal, instructions FROM tasks WHERE trace_id = ? AND token = ?"
     row: sqlite3.Row | None = db.execute(query, (trace_id, token)).fetchone()
     return row

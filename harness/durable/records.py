@@ -221,12 +221,12 @@ class SavedTask:
 
     @property
     def has_begun(self) -> bool:
-        """Whether the task has run before. A hosted task is saved before its first run."""
+        """Whether the task has run before. This is False for a task that has only waited in the server's queue."""
         return bool(self.top or self.entries or self.questions)
 
 
 def new_holder() -> LeaseHolder:
-    """Return this process as a lease holder, with a new token."""
+    """Return a `LeaseHolder` that identifies this process and has a new secret token."""
     return LeaseHolder(_host(), os.getpid(), _start_time(os.getpid()), uuid.uuid4().hex)
 
 

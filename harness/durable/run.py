@@ -90,7 +90,7 @@ class DurableRun:
 
     @property
     def prompts(self) -> set[str]:
-        """The prompt versions that earlier runs used."""
+        """The prompt versions that this task used before it was resumed."""
         return {self.saved.prompt, *(entry.prompt for entry in self.saved.entries)} - {""} if self.saved else set()
 
     def attach_to_task(self, task: TracedTask) -> None:
@@ -119,8 +119,9 @@ class DurableRun:
         return new
 
     def recall(self, step: Step) -> Answer | None:
-        """Return the step's answer if an earlier run finished it, or else None. A recorded `ModelError` is raised
-        again.
+        """Return the journal's answer for `step`, or None if the step did not finish before the task was resumed.
+
+        If the journal shows that the step failed with a `ModelError`, that error is raised again.
         """
         entry = self._entries.get(path_text(step.path))
         if entry is None or not entry.is_finished or self._skips_approval(step, entry):
@@ -133,15 +134,18 @@ class DurableRun:
         return entry.reply or entry.result
 
     def entries_inside(self, step: Step) -> list[JournalEntry]:
-        """Return the recorded steps of the agents that this tool call ran."""
+        """Return the journal entries nested in the tool call `step`, which are the steps of any agents that it ran."""
         return self._inside.get(step.path, [])
 
     def began(self, step: Step) -> bool:
-        """Return whether an earlier run started this step."""
+        """Return whether the journal shows that `step` has already been started, whether or not it finished."""
         return path_text(step.path) in self._entries
 
     def enclosing_stop_reason(self, step: Step) -> str | None:
-        """Return why the innermost enclosing sub-agent stopped in an earlier run, or None if none did."""
+        """Return why the sub-agent that `step` belongs to stopped, before the task was resumed.
+
+        If several nested sub-agents around the step stopped, the innermost one counts. Return None if none stopped.
+        """
         around = [path for path in self._stops if path == step.path[: len(path)] != step.path]
         return self._stops[max(around)] if around else None
 
@@ -155,7 +159,7 @@ class DurableRun:
             raise Halt("suspended", PAUSED)
 
     async def record_start(self, step: Step) -> None:
-        """Record that a write is about to start. Raises `Halt` if that cannot be recorded."""
+        """Record in the journal that a write tool is about to run. Raises `Halt` if that cannot be recorded."""
         entry = self._entry(step)
         if not await self._write(entry):
             self._unwritten.remove(entry)
@@ -183,7 +187,9 @@ class DurableRun:
         )
 
     def question(self, step: Step, kind: QuestionKind) -> Question | None:
-        """Return the question of this kind that an earlier run asked about the step, if any."""
+        """Return the question of this `kind` that a person was asked about `step` before the task was resumed, or
+        None.
+        """
         return self._questions.get((path_text(step.path), kind))
 
     async def decision(self, step: Step, kind: QuestionKind, is_new: bool = False) -> HumanDecision:
@@ -234,9 +240,9 @@ class DurableRun:
             ) from error
 
     def _skips_approval(self, step: Step, entry: JournalEntry) -> bool:
-        """Return whether `entry` records success for an approval step that no person approved.
+        """Return whether the journal `entry` claims that an approval step succeeded although no person approved it.
 
-        An approval step is a read tool that always needs approval, such as a workflow's `Approval` node.
+        An approval step is a call of a read tool that always needs approval, such as a workflow's `Approval` node.
         """
         options, question = step.tool and step.tool.options, self.question(step, "approval")
         is_gate = options and options.approval is True and options.effect == "read"

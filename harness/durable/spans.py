@@ -1,5 +1,7 @@
-"""The spans kept in the journal. A kill loses spans that are still buffered, so a resume sends them again with the same
-ids.
+"""Copies of a task's spans, kept in its journal.
+
+When a process is killed, it loses the spans that it had not yet exported. A resume sends those spans again from the
+journal, with the same ids.
 """
 
 import dataclasses

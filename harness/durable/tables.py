@@ -91,7 +91,10 @@ def entries_of(db: sqlite3.Connection, trace_id: str) -> list[JournalEntry]:
 
 
 def questions_of(db: sqlite3.Connection, trace_id: str) -> list[Question]:
-    """Return a task's questions. An expired question is returned as rejected."""
+    """Return the questions that a task has asked people, such as requests for approval.
+
+    A question whose time limit passed without an answer is returned as rejected.
+    """
     rows = db.execute("SELECT question FROM questions WHERE trace_id = ? ORDER BY rowid", (trace_id,))
     return [_with_expiry(from_json(Question, text)) for (text,) in rows]
 

@@ -133,10 +133,13 @@ def _parse_like(output: Any, text: str) -> Any:
 
 
 def _is_untrusted(scope: Scope, call: ToolCall) -> bool:
-    """Return whether a call's result gets the prefix that marks it as untrusted.
+    """Return whether a tool call's result should get the prefix that tells the model that the text is untrusted.
 
-    By default, with a text protocol for tool calls, every result gets it. Results then reach the model as user
-    messages, and only the prefix distinguishes them from what the user wrote.
+    The prompt's `mark_results` can turn the prefix on or off for all results. By default, only tools that are declared
+    `untrusted` get it.
+
+    If the prompt has the model write its tool calls as plain text, the default is to mark every result. Results then
+    reach the model as user messages, and only the prefix distinguishes them from what the user wrote.
     """
     if scope.prompt.mark_results != "untrusted":
         return scope.prompt.mark_results == "all"

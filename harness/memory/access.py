@@ -21,7 +21,10 @@ from .store import MemoryStore
 
 
 async def may_store() -> bool:
-    """Return whether memories may be stored. They are content, so `capture_content` applies to them."""
+    """Return whether the privacy rules allow storing memories.
+
+    Memories hold message text, so none is stored when `capture_content` is off.
+    """
     return all(privacy.rules.capture_content for privacy in await call_nonblocking(outgoing_filters, current_backend()))
 
 

@@ -1,6 +1,6 @@
-"""Memory over the course of one task: recall before it, and save what it taught after it.
+"""Memory over the course of one task: recall the user's memories at its start, and save new ones at its end.
 
-A failure of memory never fails the task.
+If recalling or saving fails, the task still continues.
 """
 
 from __future__ import annotations
@@ -42,9 +42,10 @@ _task: ContextVar[_MemoryTask | None] = ContextVar("remembering", default=None) 
 
 @contextlib.asynccontextmanager
 async def task_memory(scope: Scope) -> AsyncIterator[None]:
-    """Recall the user's memories on entry. On exit, save new ones, or a lesson if the task failed.
+    """Recall the user's memories when the block starts, and save new ones when it ends.
 
-    The memories join the prompt's opening messages, so that every call of the task starts the same way.
+    If the task failed, a lesson about the failure is saved instead. The recalled memories are added to the prompt's
+    opening messages, so that every model call of the task starts the same way.
     """
     if not scope.prompt.memory or not (user := _user_of(scope)):
         yield
@@ -74,8 +75,9 @@ async def task_memory(scope: Scope) -> AsyncIterator[None]:
 
 
 async def save_lesson(scope: Scope, lesson: str) -> None:
-    """Save what a failed attempt taught, for this agent's later tasks with this user. Does nothing if lessons are
-    off.
+    """Save `lesson`, a note on what went wrong in an attempt, for this agent's later tasks with the same user.
+
+    Does nothing unless the prompt's `memory` setting includes "lessons".
     """
     task = _task.get()
     if "lessons" in scope.prompt.memory and task and task.may_store and task.user == _user_of(scope) and lesson.strip():
@@ -171,7 +173,10 @@ async def _try_step(scope: Scope, name: str, work: Callable[[], Awaitable[Any]])
 
 
 def _describe_failure(scope: Scope, failure: Exception, messages: list[Message]) -> str:
-    """Write the lesson for a failed task. No model writes it, since a task at its limit may make no more calls."""
+    """Return the text to remember about a failed task: the cause of the failure, and the last tools called.
+
+    The text comes from a template and not from a model, since a task that reached its limit may make no more calls.
+    """
     calls = [call.name for message in messages for call in tool_calls(message) if call.name in scope.tools]
     cause = str(failure) if isinstance(failure, LimitError) else describe_exception(failure)
     tried = f" Its last calls were {', '.join(calls[-5:])}." if calls else ""

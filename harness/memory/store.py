@@ -129,7 +129,10 @@ class MemoryStore(Service):
 
     @operation("memory", split_argument="renewed")
     def reindex(self, user: str, renewed: list[IndexedMemory]) -> None:
-        """Replace memories' vectors with those of another embedding model. A memory deleted meanwhile stays deleted."""
+        """Update the stored vectors of a user's memories, after the embedding model has changed.
+
+        `renewed` holds the memories with their new vectors. A memory that was deleted in the meantime stays deleted.
+        """
         owner = pseudonym(user)
         rows = [(each.embedder, _pack_vector(each), each.memory.id_for(owner)) for each in renewed]
         with self.catalog.write() as db:

@@ -104,13 +104,18 @@ class CacheStore(Service):
 
     @operation("ingest")
     def wrote(self, user: str | None) -> None:
-        """Invalidate the user's cached reads, because one of the user's tasks ran a tool that may write."""
+        """Invalidate the user's cached results of read tools. Called when one of the user's tasks runs a tool that may
+        write.
+        """
         with self.catalog.write() as db:
             db.execute("DELETE FROM cached WHERE user IS ? AND until_a_write", (user,))
 
 
 def _caller_key(lookup: CacheLookup) -> str:
-    """Return the key qualified by the caller's API key, so that one key cannot answer the calls of another."""
+    """Return the cache key of `lookup`, prefixed with the name of the caller's API key if there is one.
+
+    An answer that was cached with one API key is therefore never served to another.
+    """
     caller = current_caller()
     return f"{caller.name}\n{lookup.key}" if caller.has_key else lookup.key
 
@@ -186,7 +191,7 @@ def _user(step: Step) -> str | None:
 
 
 def _entry_for(step: Step, answer: Answer) -> CacheEntry | None:
-    """Return the entry to store, or None for an error or an unusable reply."""
+    """Return the cache entry to store for `answer`. Return None if it is an error or an unusable reply."""
     if answer.error_type if isinstance(answer, ToolResult) else reply_problem(answer):
         return None
     call = StepCharge(step.notes.charge).call()

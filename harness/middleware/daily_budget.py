@@ -79,9 +79,10 @@ def _today() -> str:
 
 
 async def daily_budget(step: Step, proceed: Proceed, *, is_step: bool = True, refuses: bool = True) -> Answer:
-    """Stop the task if its user's budget is used up, and charge the step to that budget.
+    """Stop the task if its user's daily budget is used up. Otherwise run the step, and charge it to that budget.
 
-    With `is_step` false the call does not count as a step. With `refuses` false it is charged but never refused.
+    If `is_step` is false, the call does not count toward the limit on steps. If `refuses` is false, the call runs and
+    is charged even when the budget is used up.
     """
     scope, user = step.scope, step.scope.user or ""
     if scope.user_budget is None or not current_mode().is_production:

@@ -1,4 +1,4 @@
-"""Ending an agent's part of a task once it has handed the conversation over, whatever its strategy would do next."""
+"""Stop an agent once it has handed the conversation to another agent, even if its strategy would continue."""
 
 from __future__ import annotations
 

@@ -25,9 +25,10 @@ def durable_run(scope: Scope | None) -> DurableRun | None:
 
 
 async def journal(step: Step, proceed: Proceed) -> Answer:
-    """Answer a step that an earlier run finished.
+    """Middleware that saves each step's outcome in the task's journal, and reuses it when the task is resumed.
 
-    Otherwise obey any pause or stop, run the step and journal its outcome.
+    A step that the journal shows as finished is answered from there, and does not run again. Before any other step
+    runs, the task pauses or stops if a person has asked it to.
     """
     run = durable_run(step.owner)
     if run is None:
@@ -56,7 +57,10 @@ class _UncertainWrites:
 
 
 async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
-    """Remember each write that failed but may have taken effect, until the same call succeeds."""
+    """Remember each call of a write tool that failed but may have taken effect, as after a timeout.
+
+    The call is forgotten once the same tool succeeds with the same arguments.
+    """
     answer = await proceed(step)
     if step.writes and isinstance(step.request, ToolRequest) and isinstance(answer, ToolResult):
         if not answer.error_type:
@@ -67,9 +71,10 @@ async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
 
 
 async def at_most_once(step: Step, proceed: Proceed) -> Answer:
-    """Journal the start of a write before it runs, and never repeat one whose outcome is unknown.
+    """Middleware that keeps a write tool's call from running twice by accident.
 
-    A durable task waits for a person to decide about such a write. In any other task, the model gets an error.
+    The call's start is recorded in the journal before it runs. If an earlier attempt may have taken effect, the call is
+    not simply repeated: a durable task waits for a person to decide, and in any other task the model gets an error.
     """
     run = durable_run(step.owner)
     if not step.writes or step.tool is None or not isinstance(step.request, ToolRequest):

@@ -37,7 +37,10 @@ async def meter(step: Step, proceed: Proceed) -> Answer:
 
 
 def _check_recorded_limits(step: Step) -> None:
-    """Make a replay diverge if the recorded run's limits would stop this step, and the current limits do not."""
+    """In a replay, report a divergence if the recorded task's limits would have stopped it before `step`.
+
+    Nothing is reported if the recording has the step, or if the agent's current limits stop the step too.
+    """
     if not (replay := current_mode().recorded_run) or replay.plays(step.path):
         return
     ledgers = list(step.scope.ledger.with_parents())
@@ -80,7 +83,7 @@ def _earlier_stop_reason(step: Step) -> str | None:
 
 
 def _was_admitted(step: Step) -> bool:
-    """Return whether the step ran in the run that is being replayed or resumed."""
+    """Return whether `step` also ran originally, when the current task is a replay or has been resumed."""
     if replay := current_mode().recorded_run:
         return replay.plays(step.path)
     run = durable_run(step.owner)
@@ -88,7 +91,7 @@ def _was_admitted(step: Step) -> bool:
 
 
 async def task_timeout(step: Step, proceed: Proceed) -> Answer:
-    """Enforce `max_seconds`. A write that has started may finish, so that its outcome is known."""
+    """Enforce the task's `max_seconds`. A write tool that has started may finish, so that its outcome is known."""
     if step.scope.deadline is None:
         return await proceed(step)
     if (left := step.scope.deadline - time.monotonic()) > 0:

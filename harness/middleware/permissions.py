@@ -98,7 +98,10 @@ async def _allowed_names(scope: Scope) -> list[str]:
 
 
 async def approval(step: Step, proceed: Proceed) -> Answer:
-    """Suspend the task until a person approves, edits or rejects a call that needs approval. Only production waits."""
+    """If a tool call needs approval, suspend the task until a person approves, edits or rejects the call.
+
+    Outside production, as in an evaluation, no approval is asked for.
+    """
     request, run = step.request, durable_run(step.owner)
     if not isinstance(request, ToolRequest) or request.tool is None or not current_mode().is_production:
         return await proceed(step)
@@ -146,7 +149,10 @@ def _needs_approval(step: Step, request: ToolRequest, tool: Tool) -> bool:
 
 
 async def audit(step: Step, proceed: Proceed) -> Answer:
-    """Send a production tool call to the audit log. A durable task is skipped, because its journal logs its calls."""
+    """Record a production task's tool call in the audit log.
+
+    This does nothing for a durable task, whose calls are added to the audit log when they are written to its journal.
+    """
     request, task = step.request, active_task()
     if isinstance(request, ToolRequest) and task and not durable_run(step.owner) and current_mode().is_audited:
         trace_id = f"{task.span.get_span_context().trace_id:032x}"

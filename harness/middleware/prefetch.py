@@ -62,7 +62,10 @@ class Prefetch:
             step.notes.charge = self.step.notes.charge
 
     async def drop(self) -> None:
-        """Cancel a call that no step asked for. Its span and cost are still recorded, since it may have been billed."""
+        """Cancel this prefetched tool call, because no step used it.
+
+        Its span and cost are still recorded, since the call may have been billed.
+        """
         self.task.cancel()
         try:
             await asyncio.gather(self.task, return_exceptions=True)
@@ -81,7 +84,10 @@ class Prefetch:
 
 @dataclass
 class Prefetches:
-    """The prefetches of a scope's latest turn that no step has used yet, by `ToolRequest.key`."""
+    """The tool calls that were started early during the model's latest reply, and that no step has used yet.
+
+    They are keyed by `ToolRequest.key`.
+    """
 
     waiting: dict[tuple[str, str], Prefetch] = field(default_factory=dict)
     model_step: StepPath = ()  # the path of the model call in progress
@@ -109,7 +115,7 @@ async def start_prefetch(scope: Scope, request: ModelRequest, ask: Ask) -> Model
 
 
 async def use_prefetched(step: Step, proceed: Proceed) -> Answer:
-    """Answer a tool step with its prefetched call, if there is one."""
+    """If this tool call was already started while the model's reply was streaming, use the result of that call."""
     if not step.scope.prompt.early_reads:
         return await proceed(step)
     prefetches, request = step.scope.state(Prefetches), step.request
@@ -122,7 +128,10 @@ async def use_prefetched(step: Step, proceed: Proceed) -> Answer:
 
 @contextlib.asynccontextmanager
 async def prefetching(scope: Scope) -> AsyncIterator[None]:
-    """Enable prefetching for the scope. However the block ends, every unused prefetch is recorded."""
+    """Within the block, let the scope start read tools while the model's reply is still streaming.
+
+    When the block ends, even with an error, the span and cost of each such call that no step used are recorded.
+    """
     if not scope.prompt.early_reads or scope.user_budget or current_mode().playback:
         yield
         return

@@ -40,11 +40,13 @@ class BucketDraw:
 
 
 class RateLimits(Service):
-    """The token buckets, in the catalog. Each holds one minute's allowance."""
+    """The service that keeps the rate limiter's token buckets in the catalog. Each holds one minute's allowance."""
 
     @operation("ingest")
     def take(self, draws: list[BucketDraw]) -> float:
-        """Take the amounts, and return the seconds to wait before making the call."""
+        """Take each amount in `draws` from its token bucket, and return the seconds to wait before calling the
+        model.
+        """
         with self.catalog.write() as db:
             now, wait = time.time(), 0.0
             for draw, bucket in _buckets(db, draws):
@@ -54,9 +56,10 @@ class RateLimits(Service):
 
     @operation("ingest")
     def correct(self, draws: list[BucketDraw]) -> None:
-        """Adjust an estimate by taking more or giving some back.
+        """Adjust the token buckets after a model call, by the difference between its real and its estimated use.
 
-        A bucket that refilled during a long call is still charged.
+        A negative amount in `draws` is given back. A positive amount is taken even if the bucket refilled during a long
+        call.
         """
         with self.catalog.write() as db:
             for draw, bucket in _buckets(db, draws):
@@ -64,7 +67,10 @@ class RateLimits(Service):
 
 
 def _buckets(db: sqlite3.Connection, draws: list[BucketDraw]) -> Iterator[tuple[BucketDraw, TokenBucket]]:
-    """Yield each draw's bucket, and save it after the caller has changed it. A changed limit gets a new bucket."""
+    """Yield `(draw, its token bucket)` for each of `draws`, and save each bucket after the caller has changed it.
+
+    Buckets are stored by name and rate, so changing a rate limit starts a new bucket.
+    """
     for draw in draws:
         key = (draw.bucket, draw.per_minute)
         row = db.execute("SELECT full_at FROM rate_buckets WHERE name = ? AND per_minute = ?", key).fetchone()
@@ -81,7 +87,10 @@ class _RateLimitSettings:
 
 
 async def rate_limit(step: Step, proceed: Proceed) -> Answer:
-    """Wait until the limits allow a model call, by an estimate of its tokens. Afterwards, correct the estimate."""
+    """Wait until the provider's rate limits allow this model call, and then make it.
+
+    The wait is based on an estimate of the call's tokens. After the call, the estimate is replaced by the real count.
+    """
     request = step.request
     if not isinstance(request, ModelRequest) or not (limits := step.scope.state(_RateLimitSettings).limits):
         return await proceed(step)

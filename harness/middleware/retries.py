@@ -45,13 +45,13 @@ def _backoff_seconds(attempt: int, retry_after: float | None) -> float:
 
 
 async def drop_stale_thinking(step: Step, proceed: Proceed) -> Answer:
-    """Ask again without Claude's earlier thinking blocks if it rejects them.
+    """If Claude rejects the thinking blocks of earlier messages, send the request again without them.
 
     The reply is marked so that later requests omit them too.
 
-    A thinking block is bound to the system prompt, tools and messages before it, which a handoff or a shortened history
-    changes. Only some models and accounts check this, and others need the blocks. So they are kept until one is
-    rejected.
+    A thinking block is valid only with the system prompt, tools and messages that preceded it, and a handoff or a
+    shortened history changes those. Only some models and accounts check this, and others need the blocks. So the blocks
+    are kept until one is rejected.
     """
     try:
         return await proceed(step)

@@ -49,9 +49,9 @@ async def routing(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
 
 
 def _rule_variables(scope: Scope, request: ModelRequest) -> dict[str, Any]:
-    """Return the values that a rule can use.
+    """Return the variables that the expressions in the prompt's `routes` and `cascade` can use.
 
-    They depend only on recorded data, so a resume or a replay routes the same way.
+    They depend only on recorded data, so a resume or a replay chooses the same model.
     """
     return {
         "input": last_message_text(scope.messages, "user") or "",
@@ -121,7 +121,11 @@ async def _rejection_reason(
 
 
 def _validation_problem(scope: Scope, request: ModelRequest, reply: ModelReply) -> str | None:
-    """Return a problem that would go back to the model as an error, such as an unknown tool."""
+    """Describe what makes `reply` invalid, or return None if it is valid.
+
+    A reply is invalid if it calls an unknown tool, has bad arguments, lacks a call that `tool_choice` requires, or does
+    not fit the agent's `output` model.
+    """
     calls = tool_calls(reply.message)
     for each in calls:
         if each.name not in scope.tools:

@@ -26,7 +26,11 @@ class CutShortError(BoundError):
 
 
 async def finish_turn(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
-    """Get a finished reply for a turn. If there is none, keep the partial text in the conversation and raise."""
+    """Get the model's next reply in the conversation, asking again if it is unfinished and a retry may help.
+
+    Raises an error if the last reply is still unfinished. Its partial text is first added to the conversation, unless
+    the reply is malformed or a guard could block or redact the output.
+    """
     # A truncated structured answer is allowed here, because validation will reject it if it is incomplete.
     reply = await _ask_until_finished(
         request, ask, scope.messages, allow_truncated=scope.is_drafting or bool(request.output_schema)
@@ -81,7 +85,10 @@ async def _ask_until_finished(
 
 
 def _feedback(reply: ModelReply) -> list[Message] | None:
-    """Return the messages to add before another attempt, or None if there should be no other attempt."""
+    """Return the messages that tell the model what was wrong with its unfinished `reply`, before it is asked again.
+
+    An empty list means to ask again with no explanation. None means not to ask again.
+    """
     if _is_truncated(reply) and (calls := tool_calls(reply.message)):
         return [reply.message, *(tool_message(call.id, _NOT_RUN) for call in calls)]
     if reply.unfinished == "reasoning_only":

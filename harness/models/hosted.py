@@ -118,7 +118,9 @@ class HostedModel(Model):
 
     @abstractmethod
     async def _exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
-        """Post the body and parse the reply. This runs on the network loop."""
+        """Post `body` to the provider and parse the reply. This runs on the shared background event loop of
+        `network.py`.
+        """
 
     async def _guarded_exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
         # The call already has a span, so suppress the SDK's instrumentations. This lasts only for this asyncio task.

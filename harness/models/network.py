@@ -66,13 +66,16 @@ class StreamRelay:
 
 
 def network_loop() -> asyncio.AbstractEventLoop:
-    """Return this process's network loop, starting it on first use."""
+    """Return the background event loop that owns this process's provider and MCP connections, starting it if needed."""
     with _starting:
         return _loop(os.getpid())
 
 
 def is_on_network_thread() -> bool:
-    """Return whether the caller runs on the network loop, which means that the harness made the call."""
+    """Return whether the current thread runs the background event loop for provider and MCP connections.
+
+    If so, an HTTP request made here comes from the harness, and not from the user's code.
+    """
     return threading.current_thread().name == _THREAD
 
 

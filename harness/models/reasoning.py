@@ -17,7 +17,10 @@ RESTARTED = "thinking_restarted"  # marks a reply made without the earlier messa
 
 
 def for_chat_server(message: Message, address: str) -> Message:
-    """Return the message as it is sent to the chat server at `address`, with only that server's own reasoning."""
+    """Return `message` in the form to send to the OpenAI-compatible server at `address`.
+
+    The model's reasoning is kept if that same server produced it. Reasoning from any other server is removed.
+    """
     is_own = message.get(CHAT_ORIGIN, address) == address
     hidden = {ANTHROPIC_BLOCKS, CHAT_ORIGIN, CHAT_PARTS, RESTARTED, *(() if is_own else CHAT_FIELDS)}
     shown = {key: value for key, value in message.items() if key not in hidden}
@@ -39,7 +42,9 @@ def split_content(content: Any) -> tuple[Any, list[Any]]:
 
 
 def without_thinking(message: Message) -> Message:
-    """Remove Claude's signed thinking, in Anthropic's form and in OpenRouter's."""
+    """Return `message` without Claude's signed thinking blocks, whether they are in Anthropic's format or
+    OpenRouter's.
+    """
     if not message.keys() & {ANTHROPIC_BLOCKS, "reasoning_details"}:
         return message
     rest = {key: value for key, value in message.items() if key != "reasoning_details"}
@@ -49,9 +54,10 @@ def without_thinking(message: Message) -> Message:
 
 
 def since_restart(messages: list[Message]) -> list[Message]:
-    """Remove the thinking from all messages before the last one marked `RESTARTED`.
+    """Return `messages` with Claude's thinking blocks removed from those before the last one marked `RESTARTED`.
 
-    Thinking from that point on was signed for a request without the earlier thinking, so it is valid only without it.
+    That mark is on a reply that was requested without the earlier thinking blocks. The signatures of its own thinking,
+    and of all later thinking, are valid only if those blocks stay out of the request.
     """
     start = max((index for index, message in enumerate(messages) if message.get(RESTARTED)), default=0)
     return [*map(without_thinking, messages[:start]), *messages[start:]]

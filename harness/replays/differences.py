@@ -123,7 +123,10 @@ def request_mismatches(
 
 
 def message_mismatches(recorded: list[Message], now: list[Message], redact: Redact = None) -> Iterator[Mismatch]:
-    """Yield the differences in the system prompt, and the first other message that differs."""
+    """Compare the `recorded` messages with the messages `now`, and yield `(what differs, recorded text, new text)`.
+
+    Every differing system message is yielded. The comparison stops after the first difference in any other message.
+    """
     if not recorded:
         return
     before, after = normalize_messages(recorded), normalize_messages(now)

@@ -139,7 +139,7 @@ def blocking(hosts: AllowedHosts) -> Iterator[Firewall]:
 
 
 def unblocked() -> contextlib.AbstractContextManager[None]:
-    """Let a step that is meant to be live connect to anything."""
+    """Return a context manager that turns the firewall off, for a step that is meant to really run."""
     return _working_as(None)
 
 

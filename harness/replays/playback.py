@@ -137,7 +137,11 @@ class Playback:
         return next(certain, None)
 
     def finish(self, status: str, reason: str | None) -> None:
-        """Record a difference if the task left recorded steps unused, or failed to complete as recorded."""
+        """Compare how the replayed task ended with the recording, and add any difference to `differences`.
+
+        It is a difference if recorded steps were never requested. Except in a fork, it is also one if the recorded task
+        completed and this one did not.
+        """
         if self.ending:
             return
         trace, now = self.recording.trace, f"the task {status}. {reason or ''}".strip()
@@ -252,7 +256,10 @@ class Playback:
         return self._same_call(step.request)
 
     def _same_call(self, request: ToolRequest) -> RecordedStep | None:
-        """Return the first unused recorded call with this name and these arguments, and mark it as used."""
+        """Find the first unplayed recorded tool call with the name and arguments of `request`, and mark it as played.
+
+        Return that call, or None if there is none.
+        """
         for each in self._unused:
             asked = parse_or_keep(each.approval.input) if each.approval else each.arguments
             if (

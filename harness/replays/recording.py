@@ -38,7 +38,7 @@ PROMPTS_KEY = "checkreinPrompts"
 
 @dataclass(eq=False)
 class RecordedStep:
-    """One model call, tool call or internal step of a recording."""
+    """One step of a recorded trace: a model call, a tool call, or a call of `Scope.recorded` (an "internal step")."""
 
     number: int  # a tool call without a span has the number of the model call that requested it
     path: StepPath  # empty for a step of another framework
@@ -52,7 +52,10 @@ class RecordedStep:
 
     @property
     def is_wrapped(self) -> bool:
-        """Whether this is a tool call that passed through the pipeline, so that its arguments and result are exact."""
+        """Whether this is a tool call that checkrein itself traced, through an `Agent` or the `@tool` decorator.
+
+        The arguments and the result of such a call were recorded exactly.
+        """
         return self.span is not None and names.TOOL_EFFECT in self.span.span.attributes
 
     @property
@@ -96,7 +99,10 @@ class Recording:
 
     @property
     def ended_early(self) -> bool:
-        """Whether the task ended early for a reason that may not recur, such as a timeout or an approval."""
+        """Whether the recorded task was cut short by something that a replay may not repeat.
+
+        Examples are a timeout and a wait for approval.
+        """
         is_early = self.trace.status in ("stopped", "suspended", "incomplete", "interrupted")
         return is_early and names.MET_BOUND not in self.trace.top.span.attributes
 
@@ -115,7 +121,10 @@ class Recording:
         return TaskCall(self.trace.input, *facts, opening[:-1], variables, self.trace.metadata)
 
     def check(self, before: int | None = None) -> None:
-        """Raise `CheckreinError` if the trace cannot be played. With `before`, check only the earlier steps."""
+        """Raise `CheckreinError` if the trace lacks something that a replay needs, such as a model's reply.
+
+        If `before` is given, only the steps with a lower number are checked.
+        """
         needed = [step for step in self.steps if before is None or step.number < before]
         missing = [
             f"the {'result of ' + step.tool if step.tool else 'reply'} at step {step.number}"
@@ -220,7 +229,10 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
 
 
 def _is_unused_prefetch(trace: Trace, span: TraceSpan) -> bool:
-    """Return whether the span is, or is nested in, a prefetched read that no step used."""
+    """Return whether `span` belongs to a tool call that was started while the model was streaming, and never used.
+
+    That includes the spans nested in such a call.
+    """
     return any(each.span.attributes.get(names.EARLY) == names.UNUSED for each in (span, *trace.ancestors(span)))
 
 

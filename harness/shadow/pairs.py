@@ -1,4 +1,7 @@
-"""The figures of a production task and its shadow, and the table that stores them. Their text stays in the traces."""
+"""The measurements of a production task and of its shadow, which together form a pair, and the table of pairs.
+
+Inputs and outputs are not stored here. They stay in the two traces.
+"""
 
 import dataclasses
 import math
@@ -34,7 +37,7 @@ LeftOut = Literal[
 
 @dataclass(frozen=True)
 class PairSide:
-    """The figures of one task: production's, or its shadow's."""
+    """The status, latency, cost and tool calls of one task, which is either a production task or its shadow."""
 
     trace_id: str | None  # None if a shadow hung before it recorded a trace
     status: str
@@ -129,10 +132,10 @@ class ShadowLog(Service):
 
     @operation("ingest")
     def claim(self, rollout: str, trace_id: str, unit: str, dropped: int = 0) -> float | None:
-        """Claim a task for shadowing, and return the shadow's time limit in seconds.
+        """Reserve the production task `trace_id`, so that only the caller shadows it. Return the time limit in seconds.
 
-        Return None if the task is already claimed, or if the rollout has ended or reached its limit of pairs or
-        dollars.
+        Return None if the task is already reserved. Also return None if the rollout has ended, or has reached its limit
+        on the number of shadows or on dollars.
         """
         limits = """
             SELECT json_extract(plan, '$.window_seconds'), json_extract(plan, '$.pairs'),
@@ -151,7 +154,7 @@ class ShadowLog(Service):
 
     @operation("ingest", also="read")
     def release(self, rollout: str, trace_id: str) -> None:
-        """Release a claim whose shadow could not be set up."""
+        """Undo `claim` for a production task whose shadow could not be set up."""
         with self.catalog.write() as db:
             change = "DELETE FROM shadow_pairs WHERE rollout = ? AND trace_id = ? AND content IS NULL"
             db.execute(change, (rollout, trace_id))
@@ -171,7 +174,7 @@ class ShadowLog(Service):
 
     @operation("read")
     def pairs(self, rollout: str) -> list[ShadowPair]:
-        """Return the pairs that have ended, in the order in which they started."""
+        """Return a `ShadowPair` for each of the rollout's finished shadows, in the order in which they started."""
         with self.catalog.read() as db:
             return [pair for pair in read_pairs(db, rollout) if pair]
 
@@ -190,7 +193,7 @@ def read_totals(db: sqlite3.Connection, rollout: str) -> ShadowTotals:
 
 
 def read_pairs(db: sqlite3.Connection, rollout: str) -> list[ShadowPair | None]:
-    """Return a rollout's pairs in order, with None for each one that is still running."""
+    """Return a `ShadowPair` for each of a rollout's shadows, in order. A shadow that is still running gives None."""
     now, found = time.time_ns(), []
     for row in db.execute("SELECT * FROM shadow_pairs WHERE rollout = ? ORDER BY number", (rollout,)):
         lost = ShadowPair(row["trace_id"], left_out="lost") if row["due_ns"] <= now else None

@@ -1,4 +1,4 @@
-"""Running one shadow, from claiming its production task to building its pair."""
+"""Running one shadow: reserve a production task, run the candidate on its input, and measure both as a `ShadowPair`."""
 
 import asyncio
 import dataclasses
@@ -132,7 +132,10 @@ async def allow_only_reads(step: Step, proceed: Proceed) -> Answer:
 
 
 def claim_shadow(rollout: str, source: Trace, dropped: int = 0) -> float | None:
-    """Claim a production task, and return the shadow's time limit in seconds, or None if it should not run."""
+    """Reserve the production task `source`, so that no other process shadows it.
+
+    Return the shadow's time limit in seconds, or None if the shadow should not run.
+    """
     facts = source.top.facts
     who = facts.get("user") or facts.get("conversation")
     return use(ShadowLog).claim(rollout, source.trace_id, pseudonym(who) if who else source.trace_id, dropped)

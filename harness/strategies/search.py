@@ -44,7 +44,10 @@ class Thought:
 
 
 async def expand(scope: Scope, parents: Iterable[Thought], count: int) -> list[Thought]:
-    """Propose and rate `count` next steps for each parent, and return them best first. Equal proposals count once."""
+    """Have the model propose `count` next reasoning steps for each thought in `parents`, and rate each result.
+
+    Return the extended thoughts, best first. Identical proposals are kept only once.
+    """
     asked = [(parent, number) for parent in parents for number in range(1, count + 1)]
     proposals = await parallel(
         draft(scope.branch(read_only=True), PROPOSE.format(steps=parent, number=number, count=count))
@@ -55,7 +58,10 @@ async def expand(scope: Scope, parents: Iterable[Thought], count: int) -> list[T
 
 
 async def advance(scope: Scope, beam: list[Thought], count: int) -> list[Thought]:
-    """Expand the unsolved thoughts, and return the new ones together with the solved ones, best first."""
+    """Take one step of the beam search: extend each unsolved thought in `beam` with `count` proposed next steps.
+
+    Return the extended thoughts together with the already solved ones, best first.
+    """
     grown = await expand(scope, [thought for thought in beam if not thought.solved], count)
     return best_first([*grown, *(thought for thought in beam if thought.solved)])
 

@@ -87,9 +87,10 @@ async def run_member(
     conversation: Sequence[Message] = (),
     transfers: Mapping[str, Tool] | None = None,
 ) -> Result:
-    """Run an agent as a step of the team's task. If the agent stops or fails, so does the team.
+    """Run the agent `member` as a step of the team's task. If the agent stops or fails, so does the team.
 
-    With `conversation`, the agent continues from those messages, streams its text and receives a person's instructions.
+    Pass `conversation` if the member answers the user directly. It then continues from those messages, streams its
+    text, and receives any instructions that a person sends to the task.
     """
     context, results = scope.context, []
     call = TaskCall(

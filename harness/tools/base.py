@@ -158,7 +158,7 @@ class Tool:
         return {p.name: getattr(checked, f"argument_{number}") for number, p in enumerate(self._parameters)}
 
     def replaced_by(self, stand_in: Callable[..., Any]) -> Tool:
-        """Return a tool that looks the same to the model, but runs `stand_in` and counts as a read.
+        """Return a tool that looks the same to the model, but runs the function `stand_in` and has the effect "read".
 
         `stand_in` may take any of the original parameters, by name.
         """
@@ -243,9 +243,9 @@ class Transfer(Tool):
 
 
 class InternalTool(Tool):
-    """The function of an internal step: non-repeatable work of the harness, recorded like a tool call.
+    """A function passed to `Scope.recorded`, wrapped as a tool so that its result is recorded like a tool call's.
 
-    No model is offered it.
+    It is never offered to a model.
     """
 
     def __init__(self, name: str, work: Callable[[], Any]) -> None:

@@ -1,4 +1,6 @@
-"""A connection to an MCP server. It runs on the network loop, so that all tasks share it."""
+"""A connection to an MCP server. It runs on the background event loop of `models.network`, so that all tasks share
+it.
+"""
 
 import asyncio
 import contextlib
@@ -169,7 +171,10 @@ class MCPConnection:
 
     @contextlib.asynccontextmanager
     async def _in_session(self) -> AsyncIterator[_MCPSession]:
-        """Use the current session, opening one if needed. A retired session stays open until its last call ends."""
+        """Yield the current MCP session, opening one if needed.
+
+        A session that has been replaced by a newer one stays open until its last call ends.
+        """
         async with self._lock:
             session = self._session = self._session or await self._open()
             session.users += 1

@@ -131,7 +131,10 @@ class Dispatcher(Service):
 
 
 def _validate(report: WorkerReport) -> None:
-    """Reject a report whose text would corrupt a task's event stream, or the later turns of its conversation."""
+    """Raise `CheckreinError` if a worker's report holds a malformed event or a malformed list of messages.
+
+    Storing one would corrupt the task's event stream, or the history that later tasks of its conversation receive.
+    """
     for event in report.events:
         data, is_one_line = parse_or_keep(event.data), not {"\r", "\n"} & set(event.data)
         fields = EVENTS[event.kind].model_fields if event.kind in ("text", "step") else None
@@ -148,13 +151,17 @@ def _worker_id(holder: LeaseHolder) -> str:
 
 
 def _needs_heartbeat(db: sqlite3.Connection, report: WorkerReport) -> bool:
-    """Return whether the worker's row must be refreshed for it to count as alive."""
+    """Return whether to update the reporting worker's last-seen time, so that it still counts as alive."""
     recent = (_worker_id(report.holder), to_json(list(report.targets)), time.time_ns() - LEASE_SECONDS * 10**9 // 3)
     return not db.execute("SELECT 1 FROM workers WHERE id = ? AND agents = ? AND seen_ns > ?", recent).fetchone()
 
 
 def _store_events(db: sqlite3.Connection, events: list[RunEvent]) -> None:
-    """Store the events of runs that still hold their lease. Any event, even streamed text, counts as progress."""
+    """Store a worker's events, skipping those of any task whose lease the worker has lost.
+
+    Each event also updates its task's time of last progress, which the watchdog uses to find stuck tasks. Streamed text
+    counts as progress too.
+    """
     progress = "UPDATE tasks SET updated_ns = ? WHERE trace_id = ? AND token = ?"
     runs = {(each.trace_id, each.token) for each in events}
     held = {run for run in runs if db.execute(progress, (time.time_ns(), *run)).rowcount}

@@ -69,7 +69,10 @@ class TaskQueue(Service):
 
     @operation()
     def resume(self, trace_id: str) -> Task:
-        """Put a suspended task back in the queue, or cancel a pause that has not taken effect yet."""
+        """Put a suspended task back in the queue.
+
+        If the task was asked to pause and has not paused yet, cancel that request instead.
+        """
         with self.catalog.write() as db:
             task = rows.to_task(db, rows.find(db, trace_id))
             check_not_ended(trace_id, task.status)
@@ -118,7 +121,10 @@ class TaskQueue(Service):
 
     @operation("read")
     def stats(self) -> list[QueueStats]:
-        """Return the statistics of each target, and of each removed target that still has tasks."""
+        """Return the queue's statistics for each agent under `[targets]` in the settings.
+
+        An agent that was removed from the settings is included while it has unfinished tasks.
+        """
         states, now = ("queued", "running", "suspended"), time.time_ns()
         with self.catalog.read() as db:
             query = f"SELECT agent, status, count(*) FROM hosted WHERE status IN {states} GROUP BY 1, 2"

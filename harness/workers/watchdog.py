@@ -36,7 +36,12 @@ class Watchdog(Service):
         self._seen_stopping: set[str] = set()
 
     def check(self) -> None:
-        """Reclaim lost tasks, requeue answered ones, end stopped ones, and delete expired tasks and workers."""
+        """Check the queue once, and repair it.
+
+        Recover the tasks whose worker died or got stuck, and requeue suspended tasks whose questions have been
+        answered. End the tasks that were told to stop. Delete expired tasks, and the records of workers that are long
+        gone.
+        """
         with self.catalog.read() as db:
             has_work = self._lost_tasks(db) or rows.answered(db) or _gone_workers(db) or self._expired(db)
         if has_work:

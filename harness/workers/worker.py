@@ -55,10 +55,11 @@ LAST_REPORT_SECONDS = 5
 
 
 class HostedRun(DurableRun):
-    """One run of a hosted task.
+    """The `DurableRun` of a task that a worker took from the queue.
 
-    No caller is waiting on it, so it retries journal calls until the server is back. The worker reports its end,
-    together with the answer.
+    If the server is down, calls to the journal are retried until it is back, since no caller is blocked on the task.
+    The end of the run is not written to the journal directly: the worker sends it in its next report, with the task's
+    answer.
     """
 
     def __init__(

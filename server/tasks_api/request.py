@@ -26,7 +26,10 @@ SECURITY_SCHEME = "key"
 
 
 def needs_scope(*scopes: KeyScope) -> dict[str, Any]:
-    """Return the `openapi_extra` of a route whose key needs one of `scopes`. `CheckedRoute` enforces it."""
+    """Return the `openapi_extra` argument that declares which API keys may call an HTTP route.
+
+    The key must have one of the permissions in `scopes`. `CheckedRoute` enforces this.
+    """
     return {"security": [{SECURITY_SCHEME: [scope]} for scope in scopes]}
 
 
@@ -46,7 +49,10 @@ class CheckedRequest(Request):
         self._caller = self.check_key()
 
     async def body(self) -> bytes:
-        """Return a body that is not empty, so that FastAPI asks for `json`."""
+        """Return the placeholder `{}` instead of the real body, which has already been read and parsed.
+
+        FastAPI calls `json()`, which returns the parsed body, only if this is not empty.
+        """
         return b"{}"
 
     async def json(self) -> BaseModel | None:

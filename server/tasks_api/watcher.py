@@ -68,7 +68,11 @@ class TaskWatcher:
             del self._subscriptions[changed]
 
     async def _poll(self) -> None:
-        """Poll while any request waits. The first poll cannot tell who has missed an event, so it wakes everyone."""
+        """Poll the catalog for new task events, and wake the HTTP requests that wait on those tasks.
+
+        This runs for as long as any request is waiting. The first poll wakes every request, since it has no earlier
+        poll to compare with.
+        """
         latest: int | None = None
         while self._subscriptions:
             wakes_all, changed_ids = latest is None, set[str]()
