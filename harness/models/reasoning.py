@@ -53,9 +53,10 @@ def without_thinking(message: Message) -> Message:
 
 
 def since_restart(messages: list[Message]) -> list[Message]:
-    """Remove the thinking from all messages before the last one marked `RESTARTED`.
+    """Return `messages` with Claude's thinking blocks removed from those before the last one marked `RESTARTED`.
 
-    Thinking from that point on was signed for a request without the earlier thinking, so it is valid only without it.
+    That mark is on a reply that was requested without the earlier thinking blocks. The signatures of its own thinking,
+    and of all later thinking, are valid only if those blocks stay out of the request.
     """
     start = max((index for index, message in enumerate(messages) if message.get(RESTARTED)), default=0)
     return [*map(without_thinking, messages[:start]), *messages[start:]]
