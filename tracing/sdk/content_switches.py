@@ -47,7 +47,6 @@ def is_content_switched_off() -> bool:
         or loaded_name("litellm", "turn_off_message_logging") is True
         or _pydantic_ai_hides()
         or _agents_sdk_hides()
-        or _openllmetry_hides()
     )
 
 
@@ -89,13 +88,6 @@ def _agents_sdk_hides() -> bool:
         return False
     frames = (frame for frame in callers() if frame.f_code.co_name in _AGENTS_SDK_CALLERS)
     return any(frame.f_locals.get("tracing") is modes.ENABLED_WITHOUT_DATA for frame in frames)
-
-
-def _openllmetry_hides() -> bool:
-    """Check `Traceloop.init`'s switch in code."""
-    return (
-        getattr(loaded_name("traceloop.sdk.tracing.tracing", "TracerWrapper"), "enable_content_tracing", True) is False
-    )
 
 
 def loaded_name(module: str, name: str) -> Any:
