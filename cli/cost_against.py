@@ -40,7 +40,10 @@ def show_against(path: Path, mapping: dict[str, str], trace_filter: Filter, as_c
 
 
 def _csv_row(gap: BillGap) -> dict[str, Any]:
-    """Flatten a gap's nested fields into the columns of one CSV row."""
+    """Return one CSV row, as a dict by column, for `gap`: the billed and the traced cost of one day and model.
+
+    Nested fields are flattened, so `gap.traced.calls` becomes the column `traced_calls`.
+    """
     cells = dict(vars(gap))
     for side in ("provider", "traced"):
         cells |= {f"{side}_{name}": value for name, value in vars(cells.pop(side)).items()}

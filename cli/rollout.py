@@ -293,10 +293,10 @@ def _parse_shares(text: str) -> list[float]:
 
 
 def _keep_controlled(status: RolloutStatus) -> None:
-    """Start the background rollout controller if this rollout has work for it.
+    """Start the background process that checks rollouts and sends alerts, if this rollout has work for it.
 
-    It has work if tasks are waiting to be evaluated, or if a webhook is configured and the latest decision is so recent
-    that its alert may still be unsent.
+    There is work if some of the rollout's tasks have not been evaluated yet. There is also work if a webhook is
+    configured and the latest decision is so recent that its alert may still be unsent.
     """
     from ..core.backend import current_backend
     from ..rollouts.alerts.webhooks import channels

@@ -165,7 +165,10 @@ def instruct(
 
 
 def _requeue(trace_id: str, as_json: bool) -> None:
-    """Resume a task that was submitted to the server, by putting it back in the queue. Only a worker may run it."""
+    """Resume a task that was submitted to the server, by putting it back in the server's queue.
+
+    The command does not run such a task itself, because only a `checkrein worker` process may run it.
+    """
     from ..core.backend import use
     from ..harness.workers.queue import TaskQueue
 

@@ -110,7 +110,12 @@ def _register(files: list[Path]) -> list[str]:
 
 
 def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[str, Any]]:
-    """Run the demo's shadow and canaries, and return the JSON document of each."""
+    """Run the demo's rollouts, and return the final status of each as a dict for `--json`.
+
+    The version `new` gets a shadow and then a canary. The deliberately bad version `careless` gets only a canary. With
+    `is_shown`, each result is also printed. Nothing runs if `old` is not in production, or if another rollout is
+    running.
+    """
     from ...rollouts.report import headline, to_document
     from ...rollouts.shadow import compare_shadow
     from . import traffic

@@ -80,8 +80,10 @@ agent = Agent(
 
 
 def resolved(output: str, case: Case, deps: sqlite3.Connection) -> tuple[bool, str | None]:
-    """Score a trial: the database must have changed exactly as the shop's policy requires, and the answer must say what
-    it has to and reveal nothing private.
+    """Score a trial of the shop's agent, and return `(passed, reason)`.
+
+    To pass, the database must have changed exactly as the shop's policy requires. The answer must also contain what the
+    case expects, and reveal nothing private.
     """
     return as_policy_asks(deps.execute("SELECT action, order_id FROM actions").fetchall(), output, case)
 

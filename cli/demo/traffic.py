@@ -51,9 +51,10 @@ def can_start(old: str) -> bool:
 
 
 def roll_out(good: str, bad: str) -> Iterator[RolloutStatus]:
-    """Run a shadow and a canary of `good`, then a canary of `bad`. Yield the status of each when it ends.
+    """Run a shadow and a canary of the version `good`, then a canary of the version `bad`.
 
-    The tasks have no user, so each one counts as its own unit of evidence.
+    Yield the status of each rollout when it ends. The simulated tasks have no user id, so the statistical tests count
+    each task as an independent observation.
     """
     cases = [case for case in load_dataset(shop.CASES).cases if case.metadata["topic"] != "not-theirs"]
     by_input, order = {case.input: case for case in cases}, random.Random(0)
