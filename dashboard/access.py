@@ -56,8 +56,8 @@ def key_in_cookies(cookies: Mapping[str, str]) -> str:
 def as_visitor(secret: str, *, to_change: bool = False) -> Iterator[None]:
     """Run the `with` block with the permissions of the visitor's API key, `secret`.
 
-    Raise `AccessError` if the key lacks the `read` scope, or the `admin` scope when `to_change` is set. The key is
-    looked up on every use, so revoking it locks out visitors who are already signed in.
+    The key needs the `read` scope. With `to_change`, it needs the `admin` scope. Raise `AccessError` if the scope is
+    missing. The key is looked up on every use, so revoking it locks out visitors who are already signed in.
 
     A dashboard that shows a remote server's data has no sign-in, so `secret` is empty. The server then checks the
     dashboard process's own key, both here and on each later call.

@@ -33,7 +33,10 @@ def translucent(colour: str) -> str:
 
 
 def version_of(run: RunInfo) -> str:
-    """Return the name that determines a run's colour: the run's version, or the run's name if it has no version."""
+    """Return the name by which to look up a run's colour in charts.
+
+    That is the name of the run's version. A run that has no version uses its own name.
+    """
     return run.version or run.name
 
 
@@ -52,7 +55,10 @@ def _colour_indexes(home: str) -> dict[str, int]:
 
 
 def label(text: str, width: int = 40) -> str:
-    """Shorten and escape users' text for a chart. Plotly would otherwise interpret tags and %{...} templates."""
+    """Shorten `text` to `width` characters and escape it, for display in a chart.
+
+    Without escaping, Plotly would interpret HTML tags and %{...} templates in users' text.
+    """
     return escape(shorten(text, width), quote=False).replace("%{", "%&#123;")
 
 

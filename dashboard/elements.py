@@ -38,7 +38,9 @@ def heading(title: Content, remark: Content = None) -> Html:
 
 
 def link(content: Content, address: str | None, style: str = "") -> Html:
-    """Return a link, or plain content in the same style if `address` is None."""
+    """Return an HTML link to the URL `address`. If `address` is None, return `content` in the same style but not
+    linked.
+    """
     return tag(f"a.{style}", content, href=address) if address else tag(f"span.{style}", content)
 
 
@@ -118,7 +120,9 @@ def status(name: str) -> Html:
 
 
 def version(name: str, text: str | None = None) -> Html:
-    """Return the name of a version, or `text`, after a dot in that version's colour."""
+    """Return HTML that shows a dot in the colour of the version `name`, followed by `text`. `text` defaults to the
+    name.
+    """
     return tag("span.version", tag("span.dot", style=f"background:{colour_of(name)}"), text or name)
 
 
@@ -128,7 +132,10 @@ def cost_badge(word: str, text: str | None = None) -> Html:
 
 
 def cost_qualifiers(spend: Spend) -> list[str]:
-    """Return whichever of "inexact", "estimated" and "simulated" apply to `spend`, or none if its cost is unknown."""
+    """Return the caveats that apply to the cost in `spend`, from among "inexact", "estimated" and "simulated".
+
+    The list is empty if the cost is unknown.
+    """
     applies = {
         "inexact": spend.inexact_calls,
         "estimated": spend.estimated_calls,
@@ -142,7 +149,10 @@ def cost(spend: Spend) -> Content:
 
 
 def figures_cost(figures: TaskStats, amount: float | None) -> Content:
-    """Format a dollar `amount` taken from `figures`, with a badge for each caveat in `figures`, such as "estimated"."""
+    """Format `amount`, a cost in dollars that was taken from the task statistics `figures`.
+
+    A badge is added for each caveat that applies to the costs in `figures`, such as "estimated".
+    """
     qualifiers = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
     return _cost_with_badges(amount, figures.unpriced_calls, qualifiers)
 
@@ -155,7 +165,7 @@ def _cost_with_badges(amount: float | None, unpriced_calls: int, qualifiers: lis
 
 
 def primary_score(run: Run) -> Content:
-    """Return a run's first score, with its 95% interval."""
+    """Format the mean of the run's primary (first) score, with its 95% confidence interval."""
     for name, summary in run.scores.items():
         mean, low, high = (score_text(v, bool(summary.pass_hat_k)) for v in (summary.mean, summary.low, summary.high))
         return [f"{name} ", tag("b", mean), None if summary.low is None else f" ({low} to {high})"]

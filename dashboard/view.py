@@ -119,7 +119,10 @@ def local_datetime(time_ns: int) -> datetime:
 
 
 def between(start_ns: int, end_ns: int) -> Parts:
-    """Return the `since` and `until` parameters for a period, with UTC offsets so that a link works in any zone."""
+    """Return the URL parameters `since` and `until` that select the period from `start_ns` to `end_ns`.
+
+    The times include their UTC offset, so that a link means the same period in any time zone.
+    """
     seconds = {"since": start_ns // 10**9, "until": -(-end_ns // 10**9)}
     return {name: datetime.fromtimestamp(second, zone()).isoformat() for name, second in seconds.items()}
 

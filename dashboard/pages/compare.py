@@ -1,4 +1,6 @@
-"""The Compare page: two runs, with their metrics, slices, changed cases and prompt diff."""
+"""The Compare page, which shows how two runs differ: in their metrics, by group of cases, case by case, and in their
+prompts.
+"""
 
 from typing import Any
 
@@ -163,7 +165,11 @@ def _draw_interval(figure: go.Figure, row: int, metric: Metric, margin: float | 
 
 
 def _draw_slices(comparison: Comparison) -> None:
-    """Draw the primary score by the cases' metadata. Each slice links to its changed cases."""
+    """Draw a table that compares the runs' primary score within each slice.
+
+    A slice is the group of cases that share one metadata value, such as `topic=refunds`. Each row links to the cases in
+    that slice whose score changed.
+    """
     every = sorted(comparison.slices, key=lambda each: each.difference)
     if not any(each.difference for each in every):
         return

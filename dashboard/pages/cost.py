@@ -87,8 +87,9 @@ def draw() -> None:
 def _success(task_filter: Filter) -> ScoreBound | None:
     """Return the condition on a score that a task must meet to count as a success.
 
-    It comes from the URL's `success` parameter, or else from the primary score of the run that `task_filter` selects.
-    Return None if there is neither, in which case every completed task is a success.
+    The URL's `success` parameter gives the condition. Without that parameter, it is derived from the primary score of
+    the run that `task_filter` selects. Return None if there is no such run either. Every completed task then counts as
+    a success.
     """
     return ScoreBound.parse(view.get("success")) if view.get("success") else success_threshold(task_filter.run)
 
@@ -144,7 +145,10 @@ def _draw_notes(report: CostReport, success: ScoreBound | None) -> None:
 
 
 def _other_spend(report: CostReport) -> Html | None:
-    """Return links to the spend that is not the agent's, such as a judge's."""
+    """Return a row of links to the spending that the report's total leaves out, such as the cost of judges.
+
+    There is one link per trace purpose, which shows the amount. Return None if nothing was left out.
+    """
     sums = [
         link(
             [f"{str(group.key).replace('_', ' ')} ", cost(group)],

@@ -1,4 +1,8 @@
-"""The Rollouts page: a rollout's guards over time, its ramp or its shadow pairs, and its decisions."""
+"""The Rollouts page, which shows one rollout's monitored metrics over time and the decisions made about it.
+
+For a canary, it also shows how the candidate's share of traffic grew. For a shadow, it shows the pairs of production
+and candidate answers.
+"""
 
 import time
 from typing import Any
@@ -73,11 +77,11 @@ def draw() -> None:
 
 
 def _read_rollouts() -> tuple[dict[str, str], RolloutStatus | None, Html | None]:
-    """Return `(options, status, warning)` for the page.
+    """Return `(options, status, warning)` for the Rollouts page.
 
-    `options` maps each rollout's id to its caption in the selector. `status` is of the rollout that the URL names, or
-    else of the newest one, preferring those that are running. It is None if there are no rollouts. `warning` is set if
-    that rollout is overdue for a check.
+    `options` maps each rollout's id to its caption in the selector. `status` is the status of the rollout that the URL
+    names. If the URL names none, the newest rollout is used, preferring those that are running. `status` is None if
+    there are no rollouts. `warning` is set if that rollout is overdue for a check.
     """
     every = use(Rollouts).statuses()
     options = {
@@ -178,7 +182,11 @@ def _decisions(status: RolloutStatus) -> Html:
 
 
 def _draw_guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
-    """Draw a chart for each guard: its change and interval over time, against its margin."""
+    """Draw a chart for each guard (monitored metric) of a rollout.
+
+    It shows the difference between the candidate and the baseline over time, with its confidence interval. The margin,
+    the largest acceptable loss, is marked.
+    """
     every = status.latest.guards
     if not status.latest.units:
         return show(heading(GUARDS_TITLE, "Nothing has been tested yet."))

@@ -1,4 +1,7 @@
-"""The Trace page: one trace's spans, conversation and context growth, with forms to score it or save it as a case."""
+"""The Trace page, which shows one trace's spans, its conversation, and the input tokens of each model call.
+
+It also has forms to score the trace, and to save it as a case in a dataset.
+"""
 
 import re
 import threading
@@ -71,7 +74,10 @@ def draw() -> None:
 
 
 def _source(trace: Trace) -> Html | None:
-    """For a replay, a fork or a shadow, return a link to the diff with its source trace."""
+    """Return a link to the page that compares `trace` with the original trace that it was made from.
+
+    Return None unless `trace` is a replay, a fork or a shadow, since other traces have no original.
+    """
     if not (source := trace.top.span.attributes.get(names.SOURCE)):
         return None
     text = [tag("span.muted", "follows "), str(source)[:12]]
@@ -102,7 +108,10 @@ def _cost_clause(trace: Trace) -> str:
 
 
 def _labels(trace: Trace) -> list[Html]:
-    """Return a chip for each of the trace's labels, which links to the traces that share it."""
+    """Return a small link for each identifying value of the trace, such as its version or a metadata entry.
+
+    Each link leads to the list of traces that have the same value.
+    """
     labels = {key: trace.top.facts.get(key) for key in _LABELS}
     labels |= {f"meta.{key}": to_text(value) for key, value in trace.metadata.items()}
     chips = []
@@ -150,7 +159,10 @@ def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[ConversationTurn]:
 
 
 def _waterfall(trace: Trace, spans: Sequence[TraceSpan], selected: TraceSpan | None) -> Html:
-    """Return the spans on the trace's time axis, with the selected span's details below its row."""
+    """Render `spans` as a waterfall chart, with one bar per span on the trace's time axis.
+
+    The details of the `selected` span appear below its row.
+    """
     headers = [tag("b", "Step"), tag("span"), *(tag("b.number", word) for word in ("Time", "Tokens", "Cost"))]
     last_attempts = {id(span) for span in trace.steps}
     rows = [
@@ -243,7 +255,10 @@ def _attributes(values: Mapping[str, Any]) -> Html:
 
 
 def _draw_context_chart(trace: Trace) -> None:
-    """Draw the input tokens of each model call. For checkrein's own agents, split them by part of the context."""
+    """Draw a bar chart of the input tokens of each model call in `trace`.
+
+    For checkrein's own agents, each bar is split into system prompt, tools, memory and conversation history.
+    """
     turns = (span for span in trace.model_calls if has_turn(span, trace))
     calls = [span for span in turns if span.usage.input_tokens][:MAX_BARS]
     if len(calls) < 2:
@@ -274,7 +289,10 @@ def _draw_context_chart(trace: Trace) -> None:
 
 
 def _context_parts(span: TraceSpan) -> dict[str, Any]:
-    """Return a call's tokens by part of the context, or an empty dict if they were not recorded."""
+    """Return the input tokens of the model call `span`, split into "system", "tools", "memory" and "history".
+
+    Return an empty dict if those counts were not recorded.
+    """
     split = parse_or_keep(span.span.attributes.get(names.CONTEXT))
     return split if isinstance(split, dict) and all(isinstance(split.get(part), int) for part in _PARTS) else {}
 
@@ -345,5 +363,8 @@ def _dataset_path(name: str) -> Path:
 
 
 def _with_extension(folder: Path, name: str) -> str:
-    """Return the name of the file that has this stem, or else of a new JSONL file."""
+    """Return the file name for the dataset `name` in `folder`.
+
+    That is `NAME.csv` if only that file exists, and otherwise `NAME.jsonl`.
+    """
     return next((file for file in (f"{name}.jsonl", f"{name}.csv") if (folder / file).exists()), f"{name}.jsonl")

@@ -1,4 +1,8 @@
-"""The parts that the Label and Judge pages share: the choice of a sample of verdicts, and the form for a new one."""
+"""The page sections that the Label and Judge pages share.
+
+One selects a labelling sample, which is a random set of a judge's verdicts for people to check. The other is the form
+that creates a new sample.
+"""
 
 import streamlit as st
 

@@ -42,7 +42,10 @@ def _trace_row(trace: TraceSummary) -> list[Content]:
 
 
 def failure_table(groups: list[FailureGroup], scope: view.Parts) -> Html:
-    """Return a table of failures by kind and step. Its links add the URL parameters in `scope`."""
+    """Return an HTML table of failed tasks, grouped by the kind of failure and the step that failed.
+
+    `scope` holds URL query parameters to add to each link in the table.
+    """
     return table(_FAILURE_HEADERS, (_failure_row(group, scope) for group in groups), numbers=_FAILURE_HEADERS[3:])
 
 
