@@ -75,7 +75,10 @@ class BillCharge(NamedTuple):
 
 
 def read_bill(path: Path, mapping: Mapping[str, str], zone: ZoneInfo) -> list[BillCharge]:
-    """Return the charge in each row, skipping totals and days with no usage."""
+    """Read the provider's bill at `path`, and return one `BillCharge` per row.
+
+    Rows that hold totals, and rows for days with no usage, are skipped.
+    """
     if unknown := [name for name in mapping if name not in COLUMNS]:
         raise CheckreinError(f"--map {unknown[0]}=...: a provider's table has no such field. Use {listed(COLUMNS)}.")
     table = _read_columns(path, mapping)

@@ -154,9 +154,10 @@ def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -
 
 
 def _rate(prices: PriceList, model: str, time_ns: int) -> Rate:
-    """Return a model's standard per-token rates at `time_ns`, or equal input and output rates if it has no price.
+    """Return a model's standard per-token rates at `time_ns`.
 
-    Callers use only the ratios between the rates, such as how much more an output token costs than an input token.
+    If the model has no known price, return a placeholder with equal input and output rates. That is enough because
+    callers use only the ratios between the rates, such as how much more an output token costs than an input token.
     """
     with suppress(CheckreinError, StopIteration):
         return replace(

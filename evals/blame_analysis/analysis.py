@@ -160,10 +160,10 @@ def _stored_ref_checker(run: Run) -> Callable[[str, str], str]:
 
 
 def _scorer_refs(spec: RunSpec, score: str) -> list[str]:
-    """Return the references of the scorers that must run to produce `score`.
+    """Return the references, such as `module:name`, of the scorers that must run to produce `score`.
 
-    That is the one scorer named `score` if there is one, and otherwise all the scorers in `spec`. Unneeded scorers are
-    left out because they may be judges, which cost money.
+    If `spec` has a scorer named `score`, only that one is needed. Otherwise all the scorers in `spec` are returned.
+    Unneeded scorers are left out because they may be judges, which cost money.
     """
     return [spec.scorers[score]] if score in spec.scorers else list(spec.scorers.values())
 
@@ -206,7 +206,7 @@ def _worse_cases(comparison: Comparison, dataset: Dataset | None) -> dict[str, C
 
 
 class StoppedError(Exception):
-    """A limit or an outage ended the search."""
+    """Raised when a limit, such as the spending cap, or a provider's outage ends the `blame` search early."""
 
 
 @dataclass

@@ -163,5 +163,9 @@ def _means(scores: Scores) -> dict[str, float]:
 
 
 def _gains(variant: dict[str, float], candidate: dict[str, float]) -> dict[str, float]:
-    """Return the cases on which the variant beat the candidate, and by how much."""
+    """Return `{case id: increase in score}` for the cases on which `variant` scored higher than `candidate`.
+
+    Both arguments map case ids to scores. `variant` has the scores of the candidate version with some of its edits
+    reverted.
+    """
     return {case: gain for case in variant if (gain := variant[case] - candidate.get(case, math.inf)) > ROUNDING}

@@ -25,9 +25,10 @@ FLAKY_BELOW = 2.1  # in standard errors: a fall from 5/5 passes to 1/5 is a real
 
 
 def case_changes(pairing: Pairing, sample: PairedSample) -> list[CaseChange]:
-    """Return the cases whose score changed, largest loss first.
+    """Return the cases whose mean score differs between the two runs, largest loss first.
 
-    A case that passes only some of its repeats is included as flaky, even if its mean is unchanged.
+    A case that passes only some of its repeated trials is also included, even if its mean is unchanged. It is marked as
+    `flaky`.
     """
 
     def ranked(run: Run, case: str) -> list[Trial]:

@@ -21,10 +21,11 @@ from ..scorers.scoring import scored_by
 
 
 def untested_change(run: RunInfo, other: RunInfo) -> str | None:
-    """Check that `run` really used the model and parameters in which its version differs from that of `other`.
+    """Check that `run` really used the model and parameters that it was meant to test.
 
-    Return an error message if one of those settings was used by none of `run`'s model calls. Return None if all were
-    used, or if either run does not record its prompt.
+    Those are the settings that differ between the version of `run` and the version of the run `other`. Return an error
+    message if one of them was used by none of `run`'s model calls. Return None if all were used, or if either run does
+    not record its prompt.
     """
     if not (run.recipe and run.recipe.prompt and other.recipe and other.recipe.prompt):
         return None

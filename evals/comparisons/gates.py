@@ -207,13 +207,16 @@ def _check_floor(name: str, floor: float, limits: tuple[float, float] | None) ->
 
 
 def _imputed_mean(run: Run, name: str, fill: float) -> float:
-    """Return the mean of the case means, with every missing score replaced by `fill`."""
+    """Return the run's mean for the score `name`, with every missing score replaced by `fill`.
+
+    Each case's trials are averaged first, so that every case has the same weight.
+    """
     cases = ([trial.score(name) for trial in trials] for trials in run.cases.values())
     return round(fmean(fmean(fill if value is None else value for value in values) for values in cases), 12)
 
 
 def gate_clause(comparison: ComparisonResult, reason: GateReason, max_missing: float) -> str:
-    """Return the clause that explains `reason` in a gate's summary."""
+    """Put the gate's reason code `reason` into words for its summary, such as "v2 is better"."""
     metric, new = comparison.metrics[0], comparison.candidate.name
     margin = size_text(metric, comparison.margin or 0)
     reasons = {

@@ -71,9 +71,10 @@ class Pairing:
 
 
 def _was_skipped(pair: Pair) -> bool:
-    """Return whether a trial of the case never ran.
+    """Return whether one of this case's planned trials never ran.
 
-    After `--stop-on-harm` such cases do not count as missing, because the cases that did run are a random sample.
+    If `--stop-on-harm` ended the run early, such cases do not count as missing results. The cases that did run are a
+    random sample, so leaving the others out adds no bias.
     """
     return any(trial.error == NOT_RUN for trial in pair.baseline + pair.candidate)
 

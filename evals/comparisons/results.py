@@ -127,7 +127,10 @@ class Slice:
 
 @dataclass(frozen=True)
 class CaseChange:
-    """One case's mean primary score in each run, with the two trials that best show the change."""
+    """How one case's mean primary score changed between two runs, with an example trial from each run.
+
+    For a loss, the examples are the baseline's best trial and the candidate's worst. For a gain, they are the reverse.
+    """
 
     case: str
     baseline: float
@@ -189,12 +192,12 @@ class ComparisonResult:
 
 
 def outcome_of(reason: GateReason) -> Outcome:
-    """Return the gate outcome that a reason implies."""
+    """Return the gate outcome ("pass", "fail" or "undecided") that corresponds to the reason code `reason`."""
     return "pass" if reason in get_args(_Passing) else "fail" if reason in get_args(_Failing) else "undecided"
 
 
 def level_text(metric: Metric, value: float | None, cost_notes: Sequence[str] = ()) -> str:
-    """Format one run's value of a metric, in the metric's unit."""
+    """Format `value`, the baseline's or the candidate's value of `metric`, as a score, a cost or a duration."""
     if metric.kind == "cost":
         return cost_text(value, cost_notes)
     return duration(value) if metric.kind == "latency" else score_text(value, metric.pass_fail)

@@ -1,4 +1,4 @@
-"""Clear changes in production traffic from one period to the next."""
+"""Detecting clear changes in production's failure rate and pass rates from one period to the next."""
 
 from dataclasses import dataclass
 

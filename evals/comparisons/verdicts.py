@@ -1,4 +1,4 @@
-"""From paired trials to verdicts.
+"""Statistical tests that turn two runs' results into a verdict on each metric, such as "better" or "worse".
 
 A `PairedSample` holds one metric's values for each case, and picks the statistical test that suits them.
 `compute_metrics` tests a family of samples with Holm's correction, so that testing more metrics does not raise the
@@ -117,8 +117,9 @@ class PairedSample:
         return (geometric_ratio if self.kind == "latency" else ratio_of_totals)(*self._sides(), alpha)
 
     def shown_interval(self, estimate: Estimate | None) -> tuple[float | None, float | None]:
-        """Return the `(low, high)` confidence interval of `estimate` to report, limited to changes the score's range
-        allows.
+        """Return the `(low, high)` confidence interval of `estimate` to show in reports.
+
+        The interval is clipped to the changes that are possible within the score's range.
 
         Return `(None, None)` if there is no estimate, or if the interval has zero width. The exception is cost or
         latency with enough cases, for which a zero-width interval is reported.
@@ -289,7 +290,11 @@ def _test_sample(
 
 
 def _reason_without_a_verdict(sample: PairedSample, margin: float | None) -> GateReason:
-    """Return the gate's reason code for when the candidate is shown neither to be worse nor to be within `margin`."""
+    """Return the gate's reason code for an inconclusive test.
+
+    Inconclusive means that the test did not show the candidate to be worse, and also did not show that any loss is
+    smaller than `margin`.
+    """
     if not sample.means:
         return "no_pairs"
     if sample.is_all_worst:

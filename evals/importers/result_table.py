@@ -106,7 +106,11 @@ def _holds_scores(table: Table, column: str) -> bool:
 
 
 def _trial_numbers(table: Table) -> list[int]:
-    """Return each row's trial number. Whole numbers are kept, and other labels are numbered in order of appearance."""
+    """Return each row's trial number, from the table's `trial` column.
+
+    If the column holds only whole numbers, they are used as they are. Otherwise its distinct values are numbered in
+    order of appearance, so "a", "b", "a" gives 0, 1, 0.
+    """
     labels = [(label(row.cells.get("trial")) or "0").removesuffix(".0") for row in table.rows]
     if all(text.isdecimal() and len(text) < 10 for text in labels):
         return [int(text) for text in labels]

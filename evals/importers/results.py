@@ -21,7 +21,7 @@ _PURPOSE = "eval"
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeCall:
-    """The fields that an episode's model calls and tool calls share."""
+    """The fields common to model calls and tool calls in an `Episode`, which is a trial read from a benchmark's log."""
 
     start_ns: int
     end_ns: int
@@ -135,7 +135,11 @@ def _hex(digits: int, *parts: object) -> str:
 
 @dataclass(frozen=True)
 class Results:
-    """The results in one file: episodes if the file records each trial's calls, and plain trials otherwise."""
+    """The results that were read from one imported file.
+
+    If the file records each trial's model and tool calls, the trials are held as `Episode` objects. Otherwise they are
+    plain `Trial` objects.
+    """
 
     info: RunInfo
     records: list[Trial] | list[Episode]

@@ -1,4 +1,7 @@
-"""Collecting people's labels for a sample, one item at a time or through a spreadsheet."""
+"""Collecting human labels for a sample of judged answers, one item at a time or through a spreadsheet.
+
+Here a label is a person's own grade of an answer, or their choice between two answers.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -27,7 +30,10 @@ _LONGEST_CELL = 32_000  # a spreadsheet spills longer text into the rows below
 
 @dataclass(frozen=True)
 class LabelItem:
-    """One item as a person sees it. It does not reveal the version, the case or the judge's verdict."""
+    """An answer, or a pair of answers, as it is shown to a person for grading.
+
+    It does not reveal the version, the case or the judge's verdict.
+    """
 
     id: str
     question: JudgedRequest
@@ -37,13 +43,19 @@ class LabelItem:
 
 
 def next_item(sample: str, skip: Collection[str] = ()) -> LabelItem | None:
-    """Return the first item that has no label and whose id is not in `skip`, or None if there is none."""
+    """Return the next item of `sample` for a person to grade.
+
+    That is the first item that has no human label yet, and whose id is not in `skip`. Return None if there is none.
+    """
     review, slots = use(SampleLog).load(sample)
     return next(label_items(review, [slot for slot in slots if slot.label is None and slot.id not in skip]), None)
 
 
 def save_label(sample: str, item: str, label: str | int) -> None:
-    """Label an item with one of its choices, replacing any earlier label."""
+    """Save a person's grade, `label`, for one item of `sample`, replacing any earlier grade.
+
+    `label` must be one of the item's `choices`.
+    """
     review, slots = use(SampleLog).load(sample)
     slot = find_slot(review, {slot.id: slot for slot in slots}, item)
     use(SampleLog).label(sample, {slot.id: read_label(review, slot, label)})
@@ -65,10 +77,10 @@ def replace_label(sample: str, seen: LabelItem, label: str) -> None:
 
 
 def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelItem]:
-    """Yield what a person must see to label each of `slots`: the request, the answers and the choices.
+    """Yield what a person must see to grade each of `slots`: the request, the answers and the grades to choose from.
 
-    A slot is skipped if its grade was set without asking the judge, as for a failed task, or if its text has been
-    deleted.
+    `slots` are stored items of the sample `review`. An item is skipped if its grade was set without asking the judge,
+    as for a failed task. It is also skipped if its text has been deleted.
     """
     rated = population(review, runs_of(review)) if review.runs else {}
     reads_instructions = (
@@ -94,7 +106,7 @@ def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelI
 
 
 def label_choices(review: LabelSample) -> list[str]:
-    """Return the labels that a person can give in this sample."""
+    """Return the grades or verdicts that a person can choose from when labelling the sample `review`."""
     return PAIR_CHOICES if review.kind == "pairs" else grade_names(review.scale)
 
 
@@ -127,7 +139,10 @@ def read_label(review: LabelSample, slot: SampleSlot, label: Any) -> float:
 
 
 def read_gain(cell: Any) -> int | None:
-    """Parse a pair's label: 1 if the second answer is better, -1 if the first is, 0 for a tie, and None if invalid."""
+    """Parse a cell that says which of two answers is better.
+
+    Return 1 for the second answer, -1 for the first, 0 for a tie, and None if the cell is invalid.
+    """
     text = (cell_text(cell) or "").lower()
     return _GAINS.get(text, _GAINS.get(str(read_grade(cell))) if text[:1].isdecimal() else None)
 
@@ -192,7 +207,10 @@ def read_sheet(sample: str, source: Source, mapping: Mapping[str, str] | None = 
 
 
 def table_with(source: Source, needed: tuple[str, ...], others: tuple[str, ...], mapping: Mapping[str, str]) -> Table:
-    """Read a table that must have the `needed` columns, and may have the `others`."""
+    """Read a table from `source`, and raise `CheckreinError` if it lacks one of the `needed` columns.
+
+    `others` names optional columns. `mapping` says which of the file's columns to use for any of these names.
+    """
     table = rename(read_table(source, key_columns(needed, mapping)), (*needed, *others), mapping)
     if lacking := [name for name in needed if not table.has(name)]:
         raise CheckreinError(

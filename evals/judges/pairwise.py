@@ -259,8 +259,8 @@ def judge_runs(
 def _first_trials(pairing: Pairing) -> dict[str, tuple[Trial, Trial]]:
     """Choose the trials to judge, and return `{case id: (baseline trial, candidate trial)}`.
 
-    From each run, take the case's first trial that either failed, or completed and has a stored input. A case is left
-    out if either run has no such trial.
+    From each run, take the case's first usable trial. A failed trial is always usable. A completed trial is usable only
+    if its input was stored. A case is left out if either run has no usable trial of it.
     """
 
     def first(trials: list[Trial]) -> Trial | None:

@@ -75,7 +75,11 @@ def runs_of(sample: LabelSample) -> list[Run]:
 
 
 def population(sample: LabelSample, runs: Sequence[Run]) -> Population:
-    """Return all the judge's ratings in the runs or the period that the sample is drawn from."""
+    """Return all the judge's ratings that `sample` could have been drawn from, by version and then by case.
+
+    For a sample of production traces, they are the grades in the sample's time period. For any other sample, they come
+    from `runs`.
+    """
     if sample.kind == "live":
         grades = use(JudgeLog).live_grades(sample.score, sample.since_ns, sample.created_ns)
         return {
@@ -220,7 +224,8 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
 def scale_of(grades: set[float]) -> tuple[int, int] | None:
     """Return `(lowest, highest)` of the scale on which a person would give these `grades`.
 
-    Return None if a grade is not a whole number, or if the scale would have only one step or more than `MAX_GRADES`.
+    Return None if a grade is not a whole number. Also return None if the scale would have only one possible grade, or
+    more than `MAX_GRADES`.
     """
     low, high = (0, 1) if grades <= {0, 1} else (min(grades), max(grades))
     return (int(low), int(high)) if 0 < high - low < MAX_GRADES and all(g == int(g) for g in grades) else None

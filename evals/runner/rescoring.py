@@ -141,11 +141,11 @@ def _with_missing_scores(scores: list[str], trials: list[Trial]) -> list[Trial]:
 
 
 def _without_failures(alike: list[Scorer], old: list[Trial], new_trials: list[Trial]) -> list[Trial]:
-    """Return `new_trials` without the entries of failed scorers, wherever the trial in `old` has a score to keep.
+    """Return `new_trials` with scorer failures removed, so that a failure does not overwrite an earlier score.
 
-    Merging the result into `old` then keeps the earlier score. This applies only to the scorers in `alike`, which are
-    unchanged since they gave the earlier scores. A trial skipped because of the spending cap is treated as a failure
-    too.
+    A failure is removed only if the same trial in `old` has a score from that scorer. Merging the result into `old`
+    then keeps that score. This applies only to the scorers in `alike`, which are unchanged since they gave the earlier
+    scores. A trial skipped because of the spending cap is treated as a failure too.
     """
     kept_counts: Counter[str] = Counter()
 

@@ -26,7 +26,10 @@ JOBS_TO_SEE_A_CALL = 5  # under a spending cap, a model call must be recorded wi
 
 @dataclass(frozen=True)
 class JobUsage:
-    """The traces and outcome of one finished job, which `JobLimits` counts."""
+    """The traces and outcome of one finished job, such as a trial.
+
+    `JobLimits` uses them to count the job's model calls and cost.
+    """
 
     traces: Sequence[Trace]
     outcome: Outcome

@@ -172,7 +172,10 @@ class EvalSession:
                 self._check_harm(candidate, score_names(self.runner.scorers, [trial])[0])
 
     def _check_asked(self, run: OpenRun, after: int) -> None:
-        """Raise `UntestedError` if the target has completed `after` trials without asking for the prompt under test."""
+        """Raise `UntestedError` if `after` trials have completed and the target never fetched the prompt under test.
+
+        A target that is a plain function fetches its prompt by calling `get_prompt`.
+        """
         completed, prompt = self._completed[run.info.name], run.bound.prompt
         if prompt and completed >= after and run.info.name not in self._asked:
             raise UntestedError(
@@ -184,9 +187,9 @@ class EvalSession:
     def _check_settings(self, run: OpenRun, after: int) -> None:
         """Raise `UntestedError` if the target ignored the model or a parameter that `run` is meant to test.
 
-        A setting is under test if it differs from another version's, or if `--model` or `--param` changed it from the
-        prompt's own value. It was ignored if none of the run's model calls used it. Nothing is checked until `after`
-        trials that asked for the prompt have completed.
+        A setting is under test if it differs from another version's. It is also under test if `--model` or `--param`
+        changed it from the prompt's own value. It was ignored if none of the run's model calls used it. Nothing is
+        checked until `after` trials that fetched the prompt have completed.
         """
         prompt, as_written = run.bound.prompt, run.bound.as_written
         if not prompt or self._with_prompt[run.info.name] < after:
@@ -199,7 +202,10 @@ class EvalSession:
             raise UntestedError(reason)
 
     def _check_harm(self, run: OpenRun, score: str) -> None:
-        """Add the candidate's newly finished cases to its harm test, and stop the candidate if the harm is clear."""
+        """For `--stop-on-harm`, stop the candidate `run` if it is now clearly worse than the baseline on `score`.
+
+        The cases that have finished since the last call are first added to the run's `HarmMonitor`.
+        """
         if run.info.name not in self._monitors:
             cases = [case.id for case in self._cases if self._can_pair(case)]
             self._monitors[run.info.name] = HarmMonitor(cases, score, run.info.ranges.get(score))
@@ -263,7 +269,10 @@ class HarmMonitor:
         return self._test.evidence >= HARM_THRESHOLD
 
     def add(self, baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
-        """Add the trials of `next_case`. Return False, and add nothing, if some have not run yet."""
+        """Add one case to the test, given the `baseline` and `candidate` trials of `next_case`, and return True.
+
+        If some of those trials have not run yet, add nothing and return False.
+        """
         if any(trial.error == NOT_RUN for trial in (*baseline, *candidate)):
             return False
         self._seen += 1

@@ -78,9 +78,10 @@ def every_version(
 
 
 def distinct_labels(versions: Sequence[VersionSpec]) -> list[str]:
-    """Return a label for each version, for use in a run's or a file's name.
+    """Return a short, unique name for each version, for use in a run's or a file's name.
 
-    A label names only what distinguishes the version. If such labels are not unique, the versions are numbered.
+    Each name has only what distinguishes the version, such as "1.1.0" if the versions differ only in their prompt. If
+    such names would be empty or not unique, return "1", "2" and so on.
     """
     shared = set.intersection(*(set(version.parts) for version in versions))
     labels = ["+".join(part.rpartition("@")[2] for part in v.parts if part not in shared) for v in versions]
@@ -97,7 +98,7 @@ class NotCompletedError(Exception):
 
 @dataclass(frozen=True)
 class BoundTarget:
-    """A target bound to one version, ready to answer cases."""
+    """The agent or function under test, set up to run as one version (a prompt, a model and parameters)."""
 
     name: str
     function: Callable[..., Any]  # called with the input, and with `takes` as keyword arguments
@@ -108,9 +109,10 @@ class BoundTarget:
     settings: Any = None  # everything visible that affects its answers, for the run's fingerprint
 
     async def answer(self, case: Case, deps: Any, outputs: list[Any]) -> None:
-        """Run the case as one trace, and append the answer to each turn to `outputs`.
+        """Run the target on `case`, as one trace, and append its answer to the list `outputs`.
 
-        The caller owns the list, so that it keeps the earlier answers if a later turn raises.
+        A conversation appends one answer per turn. The caller owns the list, so that it keeps the earlier answers if a
+        later turn raises.
         """
         conversation = uuid.uuid4().hex if case.turns else None
         given = {"deps": deps, "user": case.user, "conversation": conversation}
@@ -146,10 +148,11 @@ class BoundTarget:
         return returned.messages
 
     def _with_arguments(self, input: Any, optional: dict[str, Any]) -> Callable[[], Any]:
-        """Return the function with its arguments applied.
+        """Return a callable with no parameters that calls the target with `input` and the keyword arguments `optional`.
 
-        The input of a case made from a trace may hold several named arguments. They supply whatever the case itself
-        leaves empty.
+        If the case was made from a trace, `input` may be a dict of the function's arguments by name. These are then
+        passed as keyword arguments. Where `optional` has the same name, its value wins unless it is empty. Its
+        `conversation` always wins.
         """
         with suppress(ValueError):  # some built-in functions have no signature
             named = {} if self.is_agent else named_arguments(self.function, input)
@@ -181,12 +184,20 @@ class Target:
         return self.target.write_tools() if isinstance(self.target, Agent) else []
 
     def own_setup(self) -> Callable[[Case], Any] | None:
-        """Return a setup that creates an Agent's own `deps` once per trial, for all its turns and scorers to share."""
+        """Return a setup function that calls the agent's own `deps` factory once per trial.
+
+        All the trial's turns and scorers then share that `deps` value. Return None if the target is not an `Agent`, or
+        has no such factory.
+        """
         make = self.target.deps if isinstance(self.target, Agent) else None
         return (lambda case: nullcontext(make())) if make else None
 
     def bind(self, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
-        """Bind the target to a version. Raise `CheckreinError` for any problem that shows before a model is called."""
+        """Return the target set up to run as `version`.
+
+        Raise `CheckreinError` for any problem that can be found without calling a model, such as a function that cannot
+        accept a case's input.
+        """
         if isinstance(self.target, Agent):
             return _bind_agent(self.target, version, cases)
         if version.prompt is None and version.parts:
@@ -205,7 +216,10 @@ class Target:
         return BoundTarget(self.name, self.target, takes, prompt, as_written=version.prompt, settings=prompt)
 
     def check_models(self, versions: Sequence[VersionSpec]) -> None:
-        """Raise `CheckreinError` if the versions differ in a model that `Agent(model=...)` overrides."""
+        """Raise `CheckreinError` if the versions' prompts name different models, but the agent would ignore them.
+
+        That happens when the agent was created with `Agent(model=...)`, which overrides a prompt's model.
+        """
         if not isinstance(self.target, Agent) or not (own := VersionSpec(model=self.target.model).model_name):
             return
         prompts = [version.prompt for version in versions if version.prompt and not version.model]
@@ -248,7 +262,7 @@ def _load_sdk(named: str | Model | None) -> None:
 
 
 def _accepted_arguments(function: Callable[..., Any], name: str) -> list[str]:
-    """Return the optional arguments that the function names as parameters.
+    """Return the names in `OPTIONAL_ARGUMENTS`, such as `deps` and `user`, that `function` has as parameters.
 
     `**kwargs` does not count, because a framework would pass those arguments on to other code.
     """

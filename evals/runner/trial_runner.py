@@ -194,7 +194,10 @@ def _with_json_output(trial: Trial) -> Trial:
 
 
 def load_setup(ref: Setup | str) -> Setup:
-    """Load and validate the user's setup. A generator function needs no decorator, like a pytest fixture."""
+    """Load and validate the user's setup function, which provides each trial's `deps`.
+
+    A generator function is wrapped as a context manager, so the user can `yield` the value as in a pytest fixture.
+    """
     setup: Setup = load_target(ref) if isinstance(ref, str) else ref
     try:
         inspect.signature(setup).bind("case")

@@ -165,9 +165,11 @@ def _new_run_info(runner: TrialRunner, version: VersionSpec, bound: BoundTarget,
 def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resume: bool) -> RunInfo | None:
     """Return the run in `stored` to resume, or None if a new run should be created.
 
-    With a `name`, that is the run of that name. Raise `CheckreinError` if it exists but `resume` is false, or if its
-    target, version, dataset or scorers differ from those of `wanted`. Without a `name`, and only if `resume` is true,
-    it is the latest run that matches `wanted` in those respects.
+    With a `name`, that is the run of that name. Raise `CheckreinError` if it exists but `resume` is false. Also raise
+    if its target, version, dataset or scorers differ from those of `wanted`.
+
+    Without a `name`, it is the latest run that matches `wanted` in those respects. That run is returned only if
+    `resume` is true.
     """
     if name is None:
         return next((run for run in stored if resume and run.fingerprint == wanted.fingerprint), None)

@@ -62,7 +62,11 @@ def summarize_score(
 
 
 def score_limits(values: Iterable[float], declared: tuple[float, float] | None) -> tuple[float, float] | None:
-    """Return a score's lowest and highest possible value: the declared range, or (0, 1) if all values are 0 or 1."""
+    """Return a score's `(lowest, highest)` possible values, or None if they are unknown.
+
+    The `declared` range is used if there is one. Without it, a score whose `values` are all 0 or 1 has the range (0,
+    1).
+    """
     return declared or ((0, 1) if set(values) <= {0, 1} else None)
 
 

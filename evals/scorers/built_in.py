@@ -36,9 +36,9 @@ _NUMBER = re.compile(
 
 
 def exact() -> Scorer:
-    """Pass an answer that equals the expected value, ignoring surrounding whitespace.
+    """Return a scorer that passes an answer if it equals the expected value.
 
-    Other types are compared as JSON.
+    Two strings are compared without their surrounding whitespace. Other values are compared as JSON.
     """
 
     def matches(output: Any, expected: Any) -> bool:
@@ -183,7 +183,7 @@ def _json_difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$
 
 
 def _json_in(value: Any) -> Any:
-    """Parse the whole answer as JSON, or else its first fenced code block."""
+    """Parse an answer as JSON. If the whole answer is not valid JSON, parse its first fenced code block instead."""
     text = to_text(value)
     try:
         return json.loads(text)

@@ -121,7 +121,10 @@ class _SourceCollector:
 
 
 def _constant(value: Any) -> str | None:
-    """Return the text of an immutable value, or None for any other value."""
+    """Return a stable text form of an immutable `value`, such as a number or a tuple, for hashing.
+
+    Return None for any other value. An absolute path also gives None, because it differs between checkouts.
+    """
     if isinstance(value, tuple | frozenset):
         texts = [_constant(each) or "?" for each in value]
         return repr(texts if isinstance(value, tuple) else sorted(texts))
@@ -157,7 +160,10 @@ def _origins(name: str, tree: ast.Module, namespace: dict[str, Any]) -> Iterator
 
 
 def _is_installed(module: dict[str, Any]) -> bool:
-    """Return whether these globals belong to the standard library, checkrein or an installed package."""
+    """Return whether a module belongs to the standard library, checkrein or an installed package.
+
+    `module` is the module's dict of globals.
+    """
     name, file = str(module.get("__name__")), Path(module.get("__file__") or "")
     is_package = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
     is_standard = name in sys.builtin_module_names or file.is_relative_to(sysconfig.get_path("stdlib"))
@@ -198,7 +204,10 @@ def _parse(source: str) -> ast.Module:
 
 
 def _bytecode(code: Any) -> str:
-    """Return a text for code that has no source, such as a function typed at the Python prompt."""
+    """Return a function's bytecode, names and constants as a string to hash.
+
+    This is for code whose source is unavailable, such as a function typed at the Python prompt.
+    """
     if not isinstance(code, CodeType):
         return str(_constant(code))
     return repr([code.co_code, code.co_names, [_bytecode(each) for each in code.co_consts]])

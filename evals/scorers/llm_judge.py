@@ -66,7 +66,10 @@ class JudgedAnswer:
 
     @classmethod
     def of(cls, output: Any, trace: Trace | None = None) -> "JudgedAnswer":
-        """Build the answer from an output and, if there is a trace, the steps and system prompt in it."""
+        """Build the text that a judge reads from an agent's `output`.
+
+        If `trace` is given, also include the system prompt, and the messages and tool calls that led to the output.
+        """
         text = text_of(output)
         if trace is None:
             return cls(text)
@@ -130,10 +133,11 @@ class PairVerdict:
 
 
 class Judge:
-    """An agent with no tools that gives verdicts by a rubric.
+    """An agent with no tools that grades or compares answers according to a rubric.
 
-    Its model is the first that is set of: the `model` argument, the rubric's, and the one in the settings. Parameters
-    are merged with the same precedence. Call it within `observe("judge")`, which sets the purpose of its traces.
+    The `model` argument takes precedence over the rubric's model, which takes precedence over the model in the
+    settings. Parameters are merged in the same order. Call the judge within `observe("judge")`, which sets the purpose
+    of its traces.
     """
 
     def __init__(

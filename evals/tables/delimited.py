@@ -68,9 +68,10 @@ def filled(cells: Iterable[str]) -> int:
 def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
     """Return the index of the header in `lines`, or None if there is none.
 
-    The header is the first line that has one of the expected column names, `keys`, as a cell. Two kinds of line are
-    passed over. One directly follows a line of two or more cells that is at least as wide, so it is a row of some other
-    table. The other is a single cell above a wider line that also has one of `keys`, so it is a title.
+    The header is the first line that has one of the expected column names, `keys`, as a cell. There are two exceptions:
+
+    - If the line just above has two or more cells and is at least as wide, this line is a data row of some other table.
+    - If the line is a single cell, and the next line is wider and also has one of `keys`, this line is a title.
     """
     start = [cells for _, cells in lines[: MAX_TITLE_LINES + 1]]
     above = 0

@@ -70,7 +70,7 @@ def parquet_table(content: bytes, path: Path) -> Table:
 
 
 def _parquet_cell(column: str, value: Any) -> Any:
-    """Convert a Parquet value to what the other formats would give."""
+    """Convert a Parquet value to what a JSON file would give. For example, a date or a decimal becomes a string."""
     if isinstance(value, date | time | Decimal):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, dict) and fold(column) == "variables":  # Parquet adds nulls for other rows' keys
