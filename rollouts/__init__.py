@@ -1,6 +1,6 @@
 """Rollouts: test a candidate version on live traffic, then promote it or roll it back.
 
-Start with `service.Rollouts`. Its `check` takes one control step, which is `canary/control.py` for a canary and
+Start with `service.Rollouts`. Its `check` evaluates a rollout once, using `canary/control.py` for a canary and
 `shadow/control.py` for a shadow. A server's timer calls it, or else the background process in `controller.py`.
 
 - `plan`, `records`, `tables`: a rollout's settings, its evidence and decisions, and their rows in the catalog.

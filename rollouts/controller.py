@@ -41,7 +41,7 @@ def main(workspace: Workspace) -> None:
 
 
 def _control(workspace: Workspace) -> None:
-    """Take control steps and send alerts until the workspace is idle or deleted."""
+    """Repeatedly check the running rollouts and send alerts, until no work is left or the workspace is deleted."""
     errors, busy_at = 0, time.monotonic()
     while workspace.catalog.path.exists():
         try:
@@ -63,7 +63,11 @@ def _control(workspace: Workspace) -> None:
 
 
 def _has_work(workspace: Workspace) -> bool:
-    """Return whether a task awaits a control step, or an alert awaits delivery to a configured webhook."""
+    """Return whether the controller still has work to do.
+
+    Work means a running rollout's task that was not evaluated yet, or an alert waiting to be sent to a configured
+    webhook.
+    """
     if any(status.has_open_tasks for status in use(Rollouts).statuses(only_running=True)):
         return True
     with workspace.catalog.read() as db:

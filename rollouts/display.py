@@ -139,7 +139,11 @@ def describe_errors(counts: Mapping[str, int], trace_id: str | None) -> str:
 
 
 def describe_shadow_errors(pairs: Sequence[ShadowPair]) -> str:
-    """Name the errors of the pairs whose candidate did not complete."""
+    """Return a sentence that names the candidate's most common errors in a shadow.
+
+    Each of `pairs` is a production task and the candidate's repeat of it. Only repeats that did not complete are
+    counted.
+    """
     failed = [pair.candidate for pair in pairs if pair.candidate and pair.candidate.status != "completed"]
     counts = Counter(side.error_type or side.status for side in failed)
     return describe_errors(counts, next((side.trace_id for side in failed if side.trace_id), None))

@@ -61,7 +61,7 @@ class GuardEvidence:
 
 @dataclass(frozen=True)
 class RolloutCheck:
-    """The evidence about a rollout at one control step, and the reason for what was or was not decided.
+    """The evidence about a rollout at one periodic check, and the reason for what was or was not decided.
 
     `units` counts the independent observations in the tests. In a canary, each is a user, or else a conversation, or
     else a task. In a shadow, each is the first pair of production and candidate answers for one user.
@@ -102,11 +102,13 @@ class RolloutStatus:
     latest: RolloutCheck
     decisions: list[Decision]  # oldest first
     revision: int = 0  # counts changes, for optimistic locking; see `tables.claim`
-    has_open_tasks: bool = False  # whether any task awaits a control step
+    has_open_tasks: bool = False  # whether any task has not been evaluated by a check yet
 
     @property
     def reason(self) -> str:
-        """Why the rollout is in its current state: from the latest check if it is running, or else from the final
+        """Why the rollout is in its current state.
+
+        For a running rollout, this comes from the latest check. For one that has ended, it comes from the final
         decision.
         """
         return self.latest.reason if self.rollout.state == "running" else self.decisions[-1].reason

@@ -12,7 +12,7 @@ from ..core.times import format_timestamp, parse_time_zone
 from .display import COST_NOTE, GuardScale, evidence_progress, percent
 from .records import GuardEvidence, RolloutStatus
 
-STALE_SECONDS = 120  # warn the user if tasks are waiting and no control step has run for this long
+STALE_SECONDS = 120  # warn the user if tasks are waiting and no check has run for this long
 
 
 def to_document(status: RolloutStatus) -> dict[str, Any]:
@@ -34,7 +34,9 @@ def headline(status: RolloutStatus) -> str:
 
 
 def is_stale(status: RolloutStatus) -> bool:
-    """Return whether tasks await a control step, and no step has been taken for `STALE_SECONDS`."""
+    """Return whether the rollout is overdue for a check: it has tasks to evaluate, but was not checked for
+    `STALE_SECONDS`.
+    """
     return status.has_open_tasks and time.time_ns() - status.latest.time_ns > STALE_SECONDS * 1e9
 
 

@@ -22,7 +22,8 @@ from .records import CONTROLLER, RolloutCheck, RolloutStatus
 class Rollouts(Service):
     """The operations on rollouts.
 
-    A `name` argument is a rollout's id, or a prompt's name or `name@version`, which means its latest rollout.
+    A `name` argument may be a rollout's id. It may also be a prompt's name or `name@version`, which selects the latest
+    rollout of that prompt or version.
     """
 
     @operation()
@@ -54,7 +55,11 @@ class Rollouts(Service):
 
     @operation()
     def check(self, name: str) -> RolloutStatus:
-        """Take one control step: read the new outcomes, and ramp, promote, roll back or wait."""
+        """Check a rollout once, and return its new status.
+
+        This reads the new task outcomes. It may then increase the candidate's share of traffic, promote it, roll it
+        back, or keep waiting.
+        """
         asked_ns, before = time.time_ns(), self.status(name)
         after = self._step(before)
         # If another controller saved first, its data may be older than this call. Any step after that reads newer data.
@@ -116,7 +121,7 @@ class Rollouts(Service):
 def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
     """Prepare a rollout for a manual promotion or rollback. Raise `CheckreinError` if it has already ended.
 
-    This increments the rollout's revision, so that a control step already in progress discards its result.
+    This increments the rollout's revision number, so that an automatic check already in progress discards its result.
     """
     rollout = status.rollout
     if rollout.state != "running":
@@ -145,7 +150,7 @@ _server_lock = functools.cache(control_lock)
 
 
 def check_running() -> None:
-    """Take a control step for each running rollout.
+    """Call `Rollouts.check` on each running rollout.
 
     One rollout's error does not hold up the others. The first error is raised at the end.
     """

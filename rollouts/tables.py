@@ -47,7 +47,11 @@ def start_rollout(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, 
 
 
 def find_status(db: sqlite3.Connection, name: str) -> RolloutStatus:
-    """Return the rollout whose id is `name`, or else the latest rollout of that prompt or `name@version`."""
+    """Return the status of the rollout that `name` identifies. Raise `NotFoundError` if there is none.
+
+    `name` may be a rollout's id. It may also be a prompt's name or `name@version`, which selects the latest rollout of
+    that prompt or version.
+    """
     query = "SELECT * FROM rollouts WHERE ? IN (id, name, name || '@' || candidate) ORDER BY rowid DESC LIMIT 1"
     if row := db.execute(query, (name,)).fetchone():
         return to_status(db, row)

@@ -71,7 +71,10 @@ def _read_errors_and_latency(
 def _read_spend(
     store: Store, settings: AlertSettings, task_filter: Filter, subject: str, now_ns: int
 ) -> Iterator[LimitReading]:
-    """Check today's spend, counting traces of every purpose, since the provider bills for them all."""
+    """Check today's spending (since midnight UTC) against the `daily_usd` alert limit, and yield the results.
+
+    Evaluations, judges and other traces count as well as production's, because the provider bills for them all.
+    """
     if (limit := settings.daily_usd) is None:
         return
     where = {key: values for key, values in task_filter.where.items() if key != "purpose"}

@@ -65,7 +65,10 @@ class Alerts(Service):
 
     @operation()
     def announce(self) -> None:
-        """Open an alert for each new rollout decision of the last day, and send the messages that are due."""
+        """Create an alert for each rollout decision of the last 24 hours that does not have one yet.
+
+        Then send the queued webhook messages that are due.
+        """
         settings, now = self.workspace.settings.alerts, time.time_ns()
         new = """
             SELECT number, content, name || '@' || candidate,

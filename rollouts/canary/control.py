@@ -1,4 +1,7 @@
-"""One control step of a canary, and the rules for rolling back, ramping, promoting or giving up."""
+"""One periodic check of a canary, and the rules that decide what happens next.
+
+A check may roll the candidate back, increase its share of traffic ("ramp"), promote it, or end the rollout undecided.
+"""
 
 import dataclasses
 import functools

@@ -1,4 +1,8 @@
-"""The state that a running canary keeps between control steps: its open tasks, tested units and totals."""
+"""The state that a running canary keeps from one periodic check to the next.
+
+That is the tasks that have not been evaluated yet, the units that are already in the statistical tests, and running
+totals such as cost.
+"""
 
 import contextlib
 import sqlite3
@@ -42,7 +46,7 @@ class _ArmSettings:
 class SettingsCheck:
     """Checks that a canary's model calls really use the model and parameters that the candidate changes.
 
-    It records the settings seen in the first completed tasks of each arm, and is stored between control steps.
+    It records the settings seen in the first completed tasks of each arm, and is stored between checks.
     """
 
     canary: _ArmSettings = field(default_factory=_ArmSettings)
@@ -51,11 +55,11 @@ class SettingsCheck:
     def inspect(
         self, completed: Iterable[AssignedTask], store: Store, candidate: Prompt, baseline: Prompt
     ) -> SettingsFinding:
-        """Record the models and parameters that the `completed` tasks used, and return whether the candidate's were
-        applied.
+        """Record the models and parameters that the `completed` tasks used, and return a `SettingsFinding`.
 
-        Traces are read for at most `TASKS_TO_INSPECT` tasks per arm over the whole rollout. The result covers all tasks
-        inspected so far.
+        The finding says whether the model calls really used the settings in which `candidate` differs from `baseline`.
+        It covers all tasks inspected so far. Traces are read for at most `TASKS_TO_INSPECT` tasks per arm over the
+        whole rollout.
         """
         if not (changed := changed_settings(candidate, baseline)):
             return SettingsFinding()
@@ -93,7 +97,7 @@ class _ClosedTotals:
 
 
 class CanaryLedger:
-    """A canary's unprocessed tasks, its tested units and its running totals, for the duration of one control step.
+    """A canary's unprocessed tasks, its tested units and its running totals, held in memory during one periodic check.
 
     The constructor loads them in one transaction, `advance` updates them in memory, and `save` writes them in another
     transaction.

@@ -60,7 +60,11 @@ class Unit:
 
 @dataclass(frozen=True)
 class ClosedUnit:
-    """The tasks that one unit, such as a user, ran at one traffic share, once the outcomes to be tested are final."""
+    """The tasks of one unit (a user, conversation or single task), ready to be added to the canary's statistical tests.
+
+    "Closed" means that the outcomes to be tested can no longer change. All the tasks were assigned while the canary had
+    the same share of traffic.
+    """
 
     tasks: list[AssignedTask]
     tested: list[TaskOutcome]  # the outcomes that count; empty if the unit was already tested

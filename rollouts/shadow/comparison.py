@@ -1,6 +1,6 @@
-"""The paired comparison of a shadow with production.
+"""Comparing a shadow's candidate with production, on pairs of a production task and the candidate's repeat of it.
 
-One user's pairs are correlated, so they count as repeats of one case.
+One user's pairs are correlated, so the statistics treat them as repeated trials of one case.
 """
 
 from __future__ import annotations

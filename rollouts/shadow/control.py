@@ -1,7 +1,7 @@
-"""One control step of a shadow.
+"""One periodic check of a shadow rollout, which tests the results so far and decides whether the rollout ends.
 
-Evidence of harm ends a shadow early, and evidence of safety does not. A shadow never promotes, because no user has
-seen its candidate's answers.
+Evidence of harm ends a shadow early, but evidence of safety does not. A shadow never promotes its candidate to
+production, because no user has seen the candidate's answers.
 """
 
 import dataclasses

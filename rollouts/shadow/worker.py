@@ -1,4 +1,8 @@
-"""The worker behind `checkrein rollout shadow`, which shadows stored traces and scores the pairs."""
+"""The worker behind `checkrein rollout shadow`.
+
+It runs the candidate on the inputs of stored production traces, and scores each pair of production and candidate
+answers.
+"""
 
 import asyncio
 import dataclasses
@@ -34,7 +38,7 @@ from .control import find_ignored_setting
 
 OWN_SCORES = "tracing.score"  # the entry in `graded_by` for the scores that the agent recorded itself
 WINS = "wins by "  # plus the rubric's name: a score of 1 for the side that the judge prefers in both orders
-BATCH = 20  # shadows between two control steps
+BATCH = 20  # tasks that the candidate repeats between two checks of the rollout
 GRADERS = 4  # pairs graded concurrently
 PAUSE_SECONDS = 2
 T = TypeVar("T")
@@ -145,9 +149,11 @@ class RolloutControl(Protocol):
 
 
 class ShadowWorker:
-    """Shadows stored traces with `runner`, if one is given, and grades the rollout's pairs.
+    """Grades a shadow rollout's pairs of production and candidate answers.
 
-    Each task is claimed once, so several workers can share a rollout, also with agents that shadow their own tasks.
+    If it has a `runner`, it also makes new pairs by running the candidate on the inputs of stored traces. Each task is
+    claimed by only one process. Several workers can therefore share a rollout with each other, and with agents that run
+    the candidate on their own tasks.
     """
 
     def __init__(
@@ -233,8 +239,8 @@ class ShadowWorker:
     def _end_if_untested(self) -> None:
         """End the rollout if the agent ignored the model or a parameter that the candidate changes.
 
-        A control step reaches that conclusion only after `TASKS_TO_INSPECT` pairs. This is called when no more pairs
-        are coming, so it decides from the pairs that exist.
+        The periodic check of a rollout detects this only after `TASKS_TO_INSPECT` pairs of production and candidate
+        answers. This method is called when no more pairs are coming, so it decides from the pairs that exist.
         """
         rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
         if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
@@ -254,9 +260,9 @@ class ShadowWorker:
             self._graded.add(pair.trace_id)
 
     def _check(self) -> None:
-        """Run a control step on the rollout, and remember the new status.
+        """Call `Rollouts.check` on the rollout, and remember the new status.
 
-        If this process's API key is not allowed to do that, only read the status. The server runs the step itself.
+        If this process's API key is not allowed to do that, only read the status. The server checks the rollout itself.
         """
         try:
             self._status = self._rollouts.check(self._rollout.id)
