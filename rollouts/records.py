@@ -63,7 +63,7 @@ class GuardEvidence:
 
 @dataclass(frozen=True)
 class RolloutCheck:
-    """The evidence about a rollout at one control step, and the reason for what was or was not decided.
+    """The evidence about a rollout at one periodic check, and the reason for what was or was not decided.
 
     `units` counts the independent observations in the tests. In a canary, each is a user, or else a conversation, or
     else a task. In a shadow, each is the first pair of production and candidate answers for one user.
