@@ -16,7 +16,6 @@ from ...core.messages import ToolCall
 
 T = TypeVar("T")
 
-_THREAD = "checkrein-network"
 _starting = threading.Lock()
 
 
@@ -71,16 +70,8 @@ def network_loop() -> asyncio.AbstractEventLoop:
         return _loop(os.getpid())
 
 
-def is_on_network_thread() -> bool:
-    """Return whether the current thread runs the background event loop for provider and MCP connections.
-
-    If so, an HTTP request made here comes from the harness, and not from the user's code.
-    """
-    return threading.current_thread().name == _THREAD
-
-
 @functools.cache
 def _loop(_process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+    threading.Thread(target=loop.run_forever, name="checkrein-network", daemon=True).start()
     return loop
