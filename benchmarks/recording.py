@@ -1,8 +1,9 @@
 """What recording model calls costs in CPU, memory and disk: python benchmarks/recording.py
 
-Each figure comes from a new process that calls the `openai` package, whose transport answers from memory. CPU is that
-of the whole process, so it includes storing the spans in a local workspace. The ways of tracing alternate, and each
-figure is the median of the rounds, less that of the same process without tracing.
+Each way of tracing runs in a new process that calls the `openai` package, whose transport answers from memory. CPU is
+that of the whole process, so it includes storing the spans in a local workspace. A machine's speed drifts, so traced
+and untraced blocks of calls alternate, and the figure is the median difference. Memory is compared with that of a
+process that never imports checkrein.
 
 For disk, the ingest benchmark's conversations are made as real calls, and compared with that benchmark's own spans.
 """
@@ -17,6 +18,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +27,9 @@ import httpx2
 import openai
 import psutil
 
-WAYS = ("untraced", "no_model_calls", "recorder", "openinference")
-REQUEST_BYTES, WARM_UP, STREAM_CHUNKS = 10_000, 30, 50
+WAYS = ("untraced", "recorder", "openinference")
+REQUEST_BYTES, STREAM_CHUNKS = 10_000, 50
+BLOCK, STREAMED_BLOCK = 100, 20  # calls
 Figures = dict[str, Any]
 
 
@@ -75,12 +79,24 @@ def start_tracing(way: str) -> Any:
     from checkrein import tracing
 
     tracing.init(instrument="openai" if way == "openinference" else None)
-    with tracing.task("start"):  # so that every way has loaded what stores a span
-        pass
     return tracing.flush
 
 
-def measure_process(way: str, calls: int) -> Figures:
+@contextmanager
+def switched(way: str, is_on: bool) -> Iterator[None]:
+    """Trace the block's calls in the given way and in no other, or not at all."""
+    from opentelemetry.instrumentation.utils import suppress_instrumentation
+
+    from checkrein.tracing.sdk.hooks import bypass_hooks
+
+    with (
+        nullcontext() if is_on else suppress_instrumentation(),
+        nullcontext() if is_on and way == "recorder" else bypass_hooks(),
+    ):
+        yield
+
+
+def measure_process(way: str, rounds: int) -> Figures:
     provider, flush, rng = Provider(), start_tracing(way), random.Random(0)
     words = ["flight", "booking", "refund", "the", "to", "seat", "baggage", "cancel", "please", "Oslo"]
     turns = [" ".join(rng.choices(words, k=400))[: REQUEST_BYTES // 10 - 30] for _ in range(10)]
@@ -97,13 +113,21 @@ def measure_process(way: str, calls: int) -> Figures:
             raise SystemExit("Some spans were not stored.")
         return (time.process_time() - began) / count * 1000
 
+    def on_and_off(count: int, options: dict[str, Any]) -> tuple[float, float]:
+        with switched(way, True):
+            on = cpu_ms_a_call(count, **options)
+        with switched(way, False):
+            return on, cpu_ms_a_call(count, **options)
+
+    figures = {}
     stream = {"stream": True, "stream_options": {"include_usage": True}}
-    cpu_ms_a_call(WARM_UP), cpu_ms_a_call(WARM_UP, **stream)
-    return {
-        "cpu_ms_a_call": cpu_ms_a_call(calls),
-        "cpu_ms_a_streamed_call": cpu_ms_a_call(calls // 4, **stream),
-        "mb": psutil.Process().memory_info().rss / 2**20,
-    }
+    for name, count, options in (("call", BLOCK, {}), ("streamed_call", STREAMED_BLOCK, stream)):
+        cpu_ms_a_call(count, **options)  # warm-up
+        if way != "untraced":
+            pairs = [on_and_off(count, options) for _ in range(rounds)]
+            figures[f"added_cpu_ms_a_{name}"] = round(statistics.median(on - off for on, off in pairs), 2)
+            figures[f"untraced_cpu_ms_a_{name}"] = round(statistics.median(off for _, off in pairs), 2)
+    return figures | {"mb": round(psutil.Process().memory_info().rss / 2**20, 1)}
 
 
 def measure_disk(way: str) -> Figures:
@@ -146,15 +170,10 @@ def in_new_process(*arguments: str) -> Figures:
         return dict(json.loads(subprocess.check_output(command, cwd=folder, env=variables)))
 
 
-def measure(calls: int, rounds: int) -> Figures:
-    runs = [{way: in_new_process(f"--process={way}", f"--calls={calls}") for way in WAYS} for _ in range(rounds)]
-    names = runs[0]["untraced"]
-    figures = {"untraced": {name: round(statistics.median(run["untraced"][name] for run in runs), 2) for name in names}}
+def measure(rounds: int) -> Figures:
+    figures = {way: in_new_process(f"--process={way}", f"--rounds={rounds}") for way in WAYS}
     for way in WAYS[1:]:
-        figures[way] = {
-            f"added_{name}": round(statistics.median(run[way][name] - run["untraced"][name] for run in runs), 2)
-            for name in names
-        }
+        figures[way]["added_mb"] = round(figures[way]["mb"] - figures["untraced"]["mb"], 1)
     figures["ingest_benchmark"] = in_new_process("--disk=untraced")
     figures["recorder"] |= in_new_process("--disk=recorder")
     return figures
@@ -162,14 +181,13 @@ def measure(calls: int, rounds: int) -> Figures:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=1000, help="in each round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15, help="pairs of blocks")
     parser.add_argument("--process", choices=WAYS, help="measure only this way's CPU and memory, in this process")
     parser.add_argument(
         "--disk", choices=("untraced", "recorder"), help="measure only this way's disk, in this process"
     )
     given = parser.parse_args()
     if given.process:
-        print(json.dumps(measure_process(given.process, given.calls)))
+        print(json.dumps(measure_process(given.process, given.rounds)))
     else:
-        print(json.dumps(measure_disk(given.disk) if given.disk else measure(given.calls, given.rounds), indent=2))
+        print(json.dumps(measure_disk(given.disk) if given.disk else measure(given.rounds), indent=2))

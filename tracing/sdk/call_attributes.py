@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import re
 from typing import Any
 from urllib.parse import urlsplit
@@ -41,8 +42,16 @@ _CREDENTIALS = ("headers", "authorization", "authorization_token", "authenticati
 
 def identity_attributes(protocol: WireProtocol, url: str, request: WireRequest | None) -> Attributes:
     """Return what was called and where. These hold no content."""
-    address, model = urlsplit(url), request.model if request else ""
     tier = request.params.get("service_tier") if request else None
+    return _endpoint_attributes(protocol, url, request.model if request else "") | {
+        names.REQUEST_STREAM: (request and request.stream) or None,
+        names.REQUESTED_TIER: tier if isinstance(tier, str) else None,
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _endpoint_attributes(protocol: WireProtocol, url: str, model: str) -> Attributes:
+    address = urlsplit(url)
     return {
         names.OPERATION: protocol.operation,
         names.PROTOCOL: protocol.name,
@@ -50,8 +59,6 @@ def identity_attributes(protocol: WireProtocol, url: str, request: WireRequest |
         names.REQUEST_MODEL: model or None,
         names.SERVER: address.hostname,
         names.SERVER_PORT: address.port,
-        names.REQUEST_STREAM: (request and request.stream) or None,
-        names.REQUESTED_TIER: tier if isinstance(tier, str) else None,
     }
 
 

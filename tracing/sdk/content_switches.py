@@ -7,7 +7,7 @@ that hides only a part, such as the inputs, turns all of the recorder's content 
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -32,6 +32,7 @@ _SWITCHES = {
     **{f"{start}_HIDE_{side}": _TRUE for start in ("LANGSMITH", "LANGCHAIN") for side in ("INPUTS", "OUTPUTS")},
     **{f"OPENINFERENCE_{option.upper()}": _TRUE for option in _OPENINFERENCE_OPTIONS},
 }
+_STORED_NAMES = frozenset((*_SWITCHES, *map(os.fsencode, _SWITCHES)))  # text on Windows, and bytes elsewhere
 _STRANDS_SWITCH = "gen_ai_unredacted_attributes="  # in OTEL_SEMCONV_STABILITY_OPT_IN
 _AGENTS_SDK_CALLERS = ("get_response", "stream_response", "_fetch_response")
 
@@ -41,7 +42,7 @@ _openinference_configs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValu
 def is_content_switched_off() -> bool:
     """Return whether a switch in the environment or in code hides the content of a call that is made here."""
     return (
-        any(os.environ.get(name, "").strip().lower() in values for name, values in _SWITCHES.items())
+        any(os.environ.get(name, "").strip().lower() in _SWITCHES[name] for name in _set_switches())
         or _STRANDS_SWITCH in os.environ.get("OTEL_SEMCONV_STABILITY_OPT_IN", "")
         or _openinference_hides(_OPENINFERENCE_OPTIONS)
         or loaded_name("litellm", "turn_off_message_logging") is True
@@ -68,6 +69,12 @@ def note_openinference_config() -> None:
             if config is not None:
                 _openinference_configs[id(config)] = config
             return
+
+
+def _set_switches() -> Iterable[str]:
+    """Return the variables that may be set. Each miss in `os.environ` raises twice, so its own dict is asked first."""
+    variables = getattr(os.environ, "_data", None)
+    return () if variables is not None and variables.keys().isdisjoint(_STORED_NAMES) else _SWITCHES
 
 
 def _openinference_hides(options: tuple[str, ...]) -> bool:

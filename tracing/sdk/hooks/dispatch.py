@@ -1,6 +1,7 @@
 """The handlers of the current context, and the path of one call through them."""
 
 import atexit
+import functools
 import logging
 import os
 import weakref
@@ -93,7 +94,7 @@ def set_recorder(recorder: Recorder) -> None:
 def is_hooked(url: str) -> bool:
     """Return whether a POST to `url` may be a model call that the handlers must see. Other bodies stay unread."""
     bypass = _bypass.get()
-    return not (bypass and bypass.is_active) and (protocol_for(url) or _extra_protocol(url)) is not None
+    return not (bypass and bypass.is_active) and (_has_model_path(url.partition("?")[0]) or bool(_extra_protocol(url)))
 
 
 def read_call(url: str, content: object) -> HttpCall | None:
@@ -109,6 +110,11 @@ def read_call(url: str, content: object) -> HttpCall | None:
         logger.exception("checkrein could not tell whether a request is a model call")
         return None
     return HttpCall(protocol, url, body) if protocol else None
+
+
+@functools.lru_cache(maxsize=256)
+def _has_model_path(url: str) -> bool:
+    return protocol_for(url) is not None
 
 
 def _current_handlers() -> _Handlers:
