@@ -37,7 +37,7 @@ _ENCODINGS: dict[str, Encoding] = {PROTOBUF: "protobuf", JSON: "json"}
 
 def create_app(context: ServerContext, *, ingest_only: bool = False) -> Starlette:
     """Return the server's ASGI application."""
-    handlers, partial = _Handlers(context, ingest_only), functools.partial
+    handlers, partial = _RouteHandlers(context, ingest_only), functools.partial
     table: list[tuple[str, str, Handler]] = [
         *((f"/v1/{signal}", "POST", partial(handlers.otlp, signal)) for signal in get_args(Signal)),
         ("/v1/scores", "POST", partial(handlers.json, scores_api.store_scores)),
@@ -57,7 +57,7 @@ def create_app(context: ServerContext, *, ingest_only: bool = False) -> Starlett
     return Starlette(routes=routes, exception_handlers={404: not_found, 405: _wrong_method})
 
 
-class _Handlers:
+class _RouteHandlers:
     def __init__(self, context: ServerContext, ingest_only: bool) -> None:
         self._context, self._executor, self._destination = context, context.executor, context.destination
         self._metrics_text = server_metrics_text if ingest_only else Metrics().text
