@@ -20,7 +20,7 @@ test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/read
 # The quick tests on the floors. Then the tests of the extras that the quick tests do not reach, on their floors.
 test-lowest: .tools/lowest/ready .tools/lowest-extras/ready .tools/embedder/ready
 	.tools/lowest/bin/pytest -p support.lowest -n 2 --dist worksteal -m "not slow"
-	.tools/lowest-extras/bin/pytest -n 2 --dist worksteal \
+	.tools/lowest-extras/bin/pytest -n 2 --dist worksteal tests/harness/models/test_clouds.py \
 		tests/harness/tools/test_mcp.py tests/harness/context/test_embeddings.py tests/tracing/clickhouse
 
 # Installs the project beside the current release of each framework, or of those in ONLY.
@@ -83,15 +83,15 @@ $(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
 	$(UV) pip compile $< --quiet --all-extras --no-deps --resolution lowest --python-version 3.11 > $@.new
 	mv $@.new $@
 
-# mcp needs a newer pydantic than the floor.
+# mcp needs a newer pydantic than the floor, and the tests' own agents need a newer botocore.
 .tools/lowest/ready: .tools/floors.txt tests/dependencies/lowest.in
 	$(UV) venv --quiet --clear --python 3.11 $(@D)
-	grep -v '^mcp==' $< | $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
+	grep -Ev '^(botocore|mcp)==' $< | $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
 	touch $@
 
 .tools/lowest-extras/ready: .tools/floors.txt tests/dependencies/lowest.in
 	$(UV) venv --quiet --clear --python 3.11 $(@D)
-	grep -E '^(clickhouse-connect|huggingface-hub|mcp|onnxruntime|sqlglot|tokenizers)==' $< \
+	grep -E '^(botocore|clickhouse-connect|huggingface-hub|mcp|onnxruntime|sqlglot|tokenizers)==' $< \
 		| $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
 	touch $@
 

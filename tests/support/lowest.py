@@ -23,8 +23,6 @@ LEFT_OUT = (  # the dev packages that cannot be installed beside the floors
 MISSING = (  # what a test's own agent may use, and checkrein does not
     rf"No module named \\?'({'|'.join(LEFT_OUT)})\b[\w.]*\\?'",
     r"No module named \\?'opentelemetry(\.sdk)?\.logs\\?'",
-    r"OpenAI\\?' object has no attribute \\?'responses\\?'",
-    r"Completions\.create\(\) got an unexpected keyword argument",
 )
 EXPECT_NEWER = {  # tests of what only a newer release does, though the floor works
     "test_openai_is_sent_only_what_was_asked": "an old openai cannot send a lone surrogate, so it is sent as ?",
