@@ -207,7 +207,7 @@ def connect(path: Path | str, wait_seconds: float = 0) -> sqlite3.Connection:
 def pooled_connection(path: Path, open_new: Callable[[Path], sqlite3.Connection]) -> Iterator[sqlite3.Connection]:
     """Yield a connection to the file that is currently at `path`, and afterwards roll back anything uncommitted.
 
-    A fork waits until the block ends.
+    `os.fork` in another thread waits until the block ends.
     """
     with delay_forks():
         if any(process != os.getpid() for process in _in_use.copy().values()):

@@ -1,4 +1,4 @@
-"""Delaying `fork` until other threads have finished work that a child must not inherit half done.
+"""Delaying `os.fork` until other threads have finished work that a child must not inherit half done.
 
 A child gets a copy of every lock, but none of the other threads. A SQLite transaction or an import that another thread
 has begun would therefore never finish in the child.
@@ -21,7 +21,7 @@ MAX_WAIT_SECONDS = 90  # longer than a transaction waits for the catalog's lock
 
 
 class _ForkBarrier:
-    """Tracks the threads that are inside `delay_forks`, and whether a fork is in progress."""
+    """Tracks the threads that are inside `delay_forks`, and whether `os.fork` is in progress."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
@@ -29,7 +29,7 @@ class _ForkBarrier:
         self.is_forking = False
 
     def set_busy(self, busy: bool) -> bool:
-        """Set whether a fork must wait for the current thread, and return the previous setting.
+        """Set whether `os.fork` must wait for the current thread, and return the previous setting.
 
         If a fork is already in progress, changing the setting to True blocks until that fork ends.
         """
@@ -51,9 +51,9 @@ _before_fork: list[Callable[[], None]] = []
 
 @contextmanager
 def delay_forks(wait: bool = True) -> Iterator[None]:
-    """Make any fork wait until this block ends.
+    """Make `os.fork` in any other thread wait until this block ends, for at most `MAX_WAIT_SECONDS`.
 
-    A nested `delay_forks(False)` block allows forks again for its duration, for example during a network request.
+    A nested `delay_forks(False)` block lifts the delay for its duration, for example during a network request.
     """
     before = _barrier.set_busy(wait)
     try:
@@ -63,7 +63,7 @@ def delay_forks(wait: bool = True) -> Iterator[None]:
 
 
 def before_fork(function: Callable[[], None]) -> None:
-    """Call `function` before each fork, once the other threads have left their `delay_forks` blocks."""
+    """Call `function` before each `os.fork`, once the other threads have left their `delay_forks` blocks."""
     _before_fork.append(function)
 
 

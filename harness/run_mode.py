@@ -77,9 +77,9 @@ class RunMode:
         stand_ins: Functions that run in place of tools, by tool name.
         allowed: The names of the write tools that may run outside production.
         playback: The middleware that answers steps from a recording, in a replay, a fork or a shadow.
-        recorded_run: The run being repeated, in a replay or a fork.
-        source_start_ns: When the recorded task began. Memory is read as of that time, or else a fork or a shadow
-            would remember how the recorded task ended.
+        recorded_run: The recorded task that a replay or a fork repeats.
+        source_start_ns: When the recorded task began. Memory is read as of that time, so that a fork or a shadow
+            cannot remember how the recorded task ended.
         refusals: The errors raised for blocked writes. They are kept because the agent's framework may catch them.
     """
 

@@ -51,7 +51,7 @@ def _check_recorded_limits(step: Step) -> None:
 
 
 def _won_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
-    """Return whether this step should run although `limit` is reached, because it ran in the original run.
+    """Return whether this step should run although `limit` is reached, because it ran before the resume or replay.
 
     Parallel steps race for a shared budget, so timing decides which of them start before it runs out. A resume or a
     replay must let the same steps through, whatever its own timing.
@@ -63,7 +63,7 @@ def _won_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
 def _recorded_limit_reached(ledger: UsageLedger) -> str | None:
     """Describe the limit that the use in `ledger` has reached, or return None.
 
-    In a replay, this checks the limits that the recorded run had, if they are known. Otherwise it checks the ledger's
+    In a replay, this checks the limits that the recorded task had, if they are known. Otherwise it checks the ledger's
     own.
     """
     replay = current_mode().recorded_run
@@ -72,7 +72,7 @@ def _recorded_limit_reached(ledger: UsageLedger) -> str | None:
 
 
 def _earlier_stop_reason(step: Step) -> str | None:
-    """Return why the sub-agent that owns this step stopped in the run being resumed or replayed, or None.
+    """Return why the sub-agent that owns this step stopped in the task being resumed or replayed, or None.
 
     The calling agent's later steps were based on that stop, so the sub-agent must stop again.
     """

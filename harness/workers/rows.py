@@ -65,7 +65,7 @@ def move(db: sqlite3.Connection, trace_id: str, status: State, reason: str | Non
 
 
 def requeue_or_suspend(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
-    """Put a task whose run was interrupted back in the queue, or else suspend it.
+    """Put an interrupted task back in the queue, or suspend it.
 
     It is suspended if a person has paused it. It is also suspended if it has no journal, since running it again could
     repeat its writes.

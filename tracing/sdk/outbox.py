@@ -1,4 +1,4 @@
-"""A queue that sends telemetry in the background, and the hooks that flush it on exit, fork and SIGTERM.
+"""A queue that sends telemetry in the background, and the hooks that flush it on exit, `os.fork` and SIGTERM.
 
 A failure to send never reaches the caller. Whatever is dropped is counted and logged.
 """
