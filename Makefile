@@ -14,7 +14,7 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready $(FRAMEWORKS)
+test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready .tools/sdk/ready $(FRAMEWORKS)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # The quick tests on the floors. Then the tests of the extras that the quick tests do not reach, on their floors.
@@ -93,6 +93,12 @@ $(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 $(@D)
 	grep -E '^(botocore|clickhouse-connect|huggingface-hub|mcp|onnxruntime|sqlglot|tokenizers)==' $< \
 		| $(UV) pip install --quiet --python $(@D) -r - -r tests/dependencies/lowest.in -e .
+	touch $@
+
+# checkrein-sdk with only its own dependencies. Tests install the checkout's current code in a copy.
+.tools/sdk/ready: sdk/pyproject.toml | $(UV)
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python ./sdk
 	touch $@
 
 .tools/node/ready: tests/senders/package.json tests/senders/package-lock.json

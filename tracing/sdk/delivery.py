@@ -271,8 +271,12 @@ def _redact_sdk_spans(finished: list[ReadableSpan], backend: Backend) -> list[Re
 def _exporter(use_grpc: bool) -> SpanExporter:
     """Create an official OTLP exporter, which reads its headers, certificates and compression from the environment."""
     if use_grpc:
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
-
+        try:
+            from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
+        except ModuleNotFoundError as error:  # checkrein-sdk does not install it
+            raise CheckreinError(
+                "Sending spans to a collector over gRPC needs `pip install opentelemetry-exporter-otlp-proto-grpc`."
+            ) from error
         return GrpcExporter()
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
