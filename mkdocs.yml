@@ -28,6 +28,9 @@ nav:
   - Guides:
       - guides/trace-an-agent.md
       - guides/frameworks.md
+      - guides/provider-sdks.md
+      - guides/langgraph-pydantic-ai-agents-sdk.md
+      - guides/adk-and-crewai.md
       - guides/report-cost.md
       - guides/replay-a-failure.md
       - guides/compare-versions.md

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import manual_project
+from support import frameworks, manual_project
 from support.manual import PAGES, Example, examples_of, page_id, parse
 from support.model_server import ModelServer
 from support.shown_output import matches
@@ -21,6 +21,7 @@ RUNNABLE = [
     page
     for page in PAGES
     if any(not each.mark and each.language in ("python", "sh", "bash", "console") for each in examples_of(page))
+    or any(each.environment for each in examples_of(page))
 ]
 SLOW_IMPORTS = ["pytest", "openai.resources", "pandas", "scipy.stats", "genai_prices.data", "checkrein.cli.main"]
 SLOW_IMPORTS += ["checkrein.evals.runner.evaluation", "checkrein.tracing.storage.file_storage"]
@@ -66,6 +67,8 @@ def read(made, variables, project):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=page_id)
 def test_the_examples_run(page, read):
+    for environment in filter(None, (each.environment for each in examples_of(page))):
+        frameworks.python(environment)  # skips the test if the environment is absent
     read(page, renew=bool(os.environ.get("RENEW_OUTPUT")))
 
 

@@ -77,7 +77,7 @@ def test_the_index_links_to_every_page():
 def test_a_guide_shows_checked_output(page):
     assert any(
         each.mark == "output"
-        or (each.language == "console" and not each.mark and re.search(r"^[^$\s]", each.text, re.M))
+        or (each.language == "console" and "not-run" not in each.mark and re.search(r"^[^$\s]", each.text, re.M))
         for each in examples_of(page)
     )
 

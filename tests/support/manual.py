@@ -3,6 +3,7 @@
 docs/internals/contributing.md has the rules.
 """
 
+import functools
 import io
 import json
 import os
@@ -22,15 +23,18 @@ from checkrein import tracing
 from checkrein.cli.main import app
 from checkrein.core.settings import Settings
 from checkrein.versions import read_prompt_file
+from support import frameworks
 from support.commands import CHECKREIN
-from support.in_process import checkrein
+from support.in_process import checkrein, checkrein_json
 from support.outside import CHECKOUT
+from support.refund_provider import RefundProvider
 from support.server import Server
 from support.shown_output import matches
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*) *(.*)\n((?s:.*?))^```$", re.MULTILINE)
 USUAL_ADDRESS = "http://localhost:4318"
+LATEST_TRACE = "91ac"  # stands for the trace of the last program that ran in a framework's environment
 COMMANDS = typer.main.get_command(app)
 
 
@@ -38,8 +42,12 @@ COMMANDS = typer.main.get_command(app)
 class Example:
     place: str
     language: str
-    mark: str  # what follows the language: nothing, `output`, `file=NAME` or `not-run: REASON`
+    mark: str  # what follows the language: nothing, `output`, `file=NAME`, `in=ENVIRONMENT` or `not-run: REASON`
     text: str
+
+    @property
+    def environment(self):
+        return self.mark.removeprefix("in=") if self.mark.startswith("in=") else None
 
     @property
     def shell_lines(self):
@@ -85,7 +93,7 @@ def find_command(words):
 
 def parse(example):
     """Raise if the example's language or checkrein would refuse it. Nothing is run."""
-    assert re.fullmatch(r"|output|file=\S+|not-run: .+", example.mark), f"{example.mark!r} is no mark"
+    assert re.fullmatch(r"|output|file=\S+|in=\w+|not-run: .+", example.mark), f"{example.mark!r} is no mark"
     match example.language:
         case "python":
             compile(example.text, example.place, "exec")
@@ -130,21 +138,22 @@ class Reader(ExitStack):
         elif example.language == "console":
             session = ""
             for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", example.text, re.MULTILINE):
-                printed = self.type(command.replace("\\\n", " "))
+                printed = self.type(command.replace("\\\n", " "), example.environment)
                 session += f"$ {command}\n{self._checked(shown, *printed) if shown.strip() else shown}"
             self._renew(example, session)
         elif example.language != "yaml":
             for line in example.shell_lines:
-                self.type(line)
+                self.type(line, example.environment)
 
-    def type(self, line):
-        """Run a line of shell, and return its stdout and stderr."""
+    def type(self, line, environment=None):
+        """Run a line of shell, in a framework's environment if one is named, and return its stdout and stderr."""
         assert "://" not in line.replace(USUAL_ADDRESS, ""), "an example that needs another host must be marked not-run"
         if USUAL_ADDRESS in line:
             line = line.replace(USUAL_ADDRESS, self._serve().url)
         line = re.sub(r"\w+", lambda word: self._stand_ins.get(word[0], word[0]), line)
         status = int(found[1]) if (found := re.search(r"#.*exits with (\d)", line)) else 0
-        results = [self._run([os.path.expandvars(word) for word in words], status) for words in commands_in(line)]
+        run = functools.partial(self._run_in, environment) if environment else self._run
+        results = [run([os.path.expandvars(word) for word in words], status) for words in commands_in(line)]
         finished = list(filter(None, results))
         return "".join(each.stdout for each in finished), "".join(each.stderr for each in finished)
 
@@ -181,6 +190,17 @@ class Reader(ExitStack):
                 assert done.returncode == status, done.stdout + done.stderr
                 return done
         return None
+
+    def _run_in(self, environment, words, status):
+        program, *arguments = words
+        run = {"python": frameworks.run, "checkrein": frameworks.checkrein}[program]
+        with RefundProvider() as provider:
+            done = run(environment, *arguments, check=False, **provider.variables)
+        assert done.returncode == status, done.stdout + done.stderr
+        if program == "python":
+            [latest] = checkrein_json("sql", "SELECT trace_id FROM traces ORDER BY start_time DESC LIMIT 1")
+            self._stand_ins[LATEST_TRACE] = latest["trace_id"]
+        return done
 
     def _serve(self):
         """Start a server on free loopback ports, whatever the example's flags say."""
