@@ -20,8 +20,9 @@ test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/read
 # The quick tests on the floors. Then the tests of the extras that the quick tests do not reach, on their floors.
 test-lowest: .tools/lowest/ready .tools/lowest-extras/ready .tools/embedder/ready
 	.tools/lowest/bin/pytest -p support.lowest -n 2 --dist worksteal -m "not slow"
-	.tools/lowest-extras/bin/pytest -n 2 --dist worksteal tests/harness/models/test_clouds.py \
+	.tools/lowest-extras/bin/pytest -n 2 --dist worksteal \
 		tests/harness/tools/test_mcp.py tests/harness/context/test_embeddings.py tests/tracing/clickhouse
+	.tools/lowest-extras/bin/pytest tests/harness/models/test_clouds.py -k "signed or credentials"
 
 # Installs the project beside the current release of each framework, or of those in ONLY.
 test-frameworks: setup

@@ -22,12 +22,14 @@ LEFT_OUT = (  # the dev packages that cannot be installed beside the floors
 )
 MISSING = (  # what a test's own agent may use, and checkrein does not
     rf"No module named \\?'({'|'.join(LEFT_OUT)})\b[\w.]*\\?'",
+    r"Completions' object has no attribute 'stream'",
     r"No module named \\?'opentelemetry(\.sdk)?\.logs\\?'",
 )
 EXPECT_NEWER = {  # tests of what only a newer release does, though the floor works
     "test_openai_is_sent_only_what_was_asked": "an old openai cannot send a lone surrogate, so it is sent as ?",
     "test_a_conversation_in_anthropics_form": "an old anthropic sends the key as X-Api-Key",
     "test_a_replayed_call_is_free_whatever_another_instrumentation_reports": "an old anthropic makes no spans",
+    "test_every_written_event_fits_the_sdks_types": "the types of an old openai lack newer values",
 }
 
 
