@@ -67,7 +67,10 @@ class ModelOverrides:
         return self._prompt_model is None and bool(self._pairs)
 
     def replacement(self, model: str | None) -> str | None:
-        """Return the model that replaces `model`, with any prefix that it was given, or None if there is none."""
+        """Return the model that replaces `model`, or None if there is none.
+
+        The result keeps its provider prefix, such as `openai:`, if the user wrote one.
+        """
         old = model and self._old_name(split_model(model)[1])
         return self._only or (self._pairs[old] if old else None)
 

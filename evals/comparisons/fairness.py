@@ -33,8 +33,9 @@ def untested_change(run: RunInfo, other: RunInfo) -> str | None:
 
 
 def is_scored_alike(score: str, one: RunInfo, other: RunInfo) -> bool:
-    """Return whether two runs produced `score` with the same scorer code, range and setting.
+    """Return whether two runs produced `score` with the same scorer code, score range and scorer setting.
 
+    A scorer's setting is its argument, such as the `5%` in `numeric=5%`.
     Anything that either run does not record is assumed to be the same.
     """
     codes = {(info.scoring[score].code, info.ranges.get(score)) for info in (one, other) if score in info.scoring}

@@ -15,7 +15,7 @@ FINISH = "Now finish the task, and give your final answer in the form that was a
 
 
 async def plan(scope: Scope, *, steps: int = 6) -> str:
-    """Plan, then carry out and replan up to `steps` steps, and then answer."""
+    """Make a plan, carry out at most `steps` steps, and then answer. Revise the remaining plan between steps."""
     from .schemas import Plan
 
     tools = "\n".join(f"- {spec.name}: {spec.description}" for spec in scope.specs) or "none"

@@ -9,7 +9,7 @@ Delivery = Literal["waiting", "sent", "failed"]
 
 @dataclass(frozen=True)
 class Alert:
-    """A broken limit or a rollout decision, as it is listed and sent."""
+    """A notice that a limit was exceeded or that a rollout decision was made."""
 
     key: str  # identifies the cause, which raises no second alert until this one is resolved
     kind: Kind

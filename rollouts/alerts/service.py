@@ -48,7 +48,7 @@ class Alerts(Service):
 
     @operation()
     def watch_limits(self) -> None:
-        """Open an alert for each broken limit. Resolve alerts whose limit is met again or was removed."""
+        """Open an alert for each exceeded limit. Resolve alerts whose limit is met again or was removed."""
         settings, now = self.workspace.settings.alerts, time.time_ns()
         found = {reading.key: reading for reading in read_limits(Store(self.workspace), settings, now)}
         gone = {alert.key for alert in self.recent(True, -1) if alert.kind != "rollout"} - found.keys()

@@ -214,7 +214,10 @@ class _ResponsesReader(StreamReader):
 
 
 def needs_storage(message: Message) -> bool:
-    """Return whether a message has a reasoning item that only refers to content which the provider would store."""
+    """Return whether a message has a reasoning item with neither `content` nor `encrypted_content`.
+
+    Such an item only points to reasoning stored by the provider, so it cannot be sent when `store` is false.
+    """
     reasoning = (item for item in message.get(RESPONSES_ITEMS, ()) if item.get("type") == "reasoning")
     return not all(item.get("encrypted_content") or item.get("content") for item in reasoning)
 
