@@ -30,6 +30,8 @@ EXPECT_NEWER = {  # tests of what only a newer release does, though the floor wo
     "test_a_conversation_in_anthropics_form": "an old anthropic sends the key as X-Api-Key",
     "test_a_replayed_call_is_free_whatever_another_instrumentation_reports": "an old anthropic makes no spans",
     "test_every_written_event_fits_the_sdks_types": "the types of an old openai lack newer values",
+    "test_the_sdk_rebuilds_a_whole_reply_from_its_stream[openai-responses]": "an old openai rejects a current reply",
+    "test_a_reply_can_be_written_in_another_protocol[from responses-openai-responses]": "the same",
 }
 
 
