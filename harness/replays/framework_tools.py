@@ -3,7 +3,6 @@
 `tracing.sdk.frameworks` hooks the frameworks. In a replay, a fork or a shadow, it gives each call to `FrameworkTools`.
 """
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -76,12 +75,12 @@ class FrameworkTools:
         tool = _FrameworkTool(call, may_run)
         request = ToolRequest(ToolCall(call.id or "", call.name, call.arguments), tool)
         step = Step(request, notes=StepNotes(stays_open=True))
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(
-                trace.use_span(innermost_span(None), record_exception=False, set_status_on_exception=False)
-            )
-            stack.callback(lambda: [end_tool_span(span, call) for span in step.notes.spans])
-            result = cast(ToolResult, await compose(middleware, run)(step))
+        try:
+            with trace.use_span(innermost_span(None), record_exception=False, set_status_on_exception=False):
+                result = cast(ToolResult, await compose(middleware, run)(step))
+        finally:
+            for span in step.notes.spans:
+                end_tool_span(span, call)
         if signals:
             raise signals[0]
         if values:

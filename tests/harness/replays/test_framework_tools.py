@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,12 +12,15 @@ import pytest
 from checkrein import tracing
 from checkrein.core.concurrency import run_on_persistent_loop
 from checkrein.core.errors import CheckreinError
+from checkrein.core.targets import load_target
 from checkrein.harness import replay, tool
 from checkrein.tracing.sdk import make_global
 from checkrein.tracing.store import load_trace
 from support import frameworks
+from support.in_process import checkrein_json
 from support.model_server import calls
 from support.tool_agents import BUILDERS, graph_model, pydantic_model, sdk_model
+from support.traffic import register
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
 each_framework = pytest.mark.parametrize("framework", BUILDERS)
@@ -165,6 +169,50 @@ def test_a_tool_that_calls_another_agent_is_replayed_whole(model_server, framewo
     source = record(agent)
     assert [call.name for call in source.tool_calls] == ["ask", "pay"]
     assert_replays(source, agent, model_server)
+
+
+APP = """
+from checkrein import tracing
+from checkrein.harness import get_prompt
+from support.tool_agents import BUILDERS
+
+paid = []
+
+def pay(amount: int) -> str:
+    "Pay."
+    paid.append(amount)
+    return "paid"
+
+agent = BUILDERS[{framework!r}]([pay])
+
+@tracing.task("shop")
+async def answer(question):
+    return await agent(get_prompt("support@production").render() + question)
+"""
+
+
+@pytest.mark.slow
+@each_framework
+def test_a_shadow_holds_a_write_back_and_an_evaluation_runs_it(model_server, monkeypatch, framework):
+    def respond(request):
+        question, *rest = request["messages"]
+        return "Done." if rest else calls(("pay", {"amount": 9 if question["content"] == "New.b" else 5}))
+
+    model_server.respond = respond
+    register()
+    monkeypatch.delitem(sys.modules, "tool_app", raising=False)
+    Path("tool_app.py").write_text(APP.format(framework=framework))
+    for question in "ab":
+        run_on_persistent_loop(load_target("tool_app.py:answer")(question))
+    tracing.flush()
+    start = "rollout", "start", "support@1.1.0", "--shadow", "--sample", "1", "--since", "1h"
+    shadow, paid = checkrein_json(*start, "--target", "tool_app.py:answer")["shadow"], load_target("tool_app.py:paid")
+    assert (shadow["compared"], shadow["same_calls"], shadow["left_out"]) == (1, 1, {"unrecorded_write": 1})
+    assert paid == [5, 5]
+
+    Path("cases.jsonl").write_text('{"input": "c", "expected": "Done."}')
+    checkrein_json("eval", "tool_app.py:answer", "--dataset", "cases.jsonl", "--scorer", "regex=Done")
+    assert paid == [5, 5, 5]
 
 
 def test_langgraph_handoffs_interrupts_and_artifacts_are_replayed(model_server):

@@ -93,6 +93,28 @@ def test_the_frameworks_spans_arrive_and_each_call_counts_once(model_server, fra
     assert found["steps"] == ([70] if is_claude else [70, "find", 140])
 
 
+def test_a_handoff_that_the_agents_sdks_instrumentation_reports_is_replayed(model_server):
+    program = """
+import agents, openai
+from checkrein import tracing
+from checkrein.harness import replay
+
+agents.set_trace_processors([])
+tracing.init(instrument="openai-agents")
+model = agents.OpenAIChatCompletionsModel("gpt-4.1-mini", openai.AsyncOpenAI())
+triage = agents.Agent("triage", model=model, handoffs=[agents.Agent("billing", model=model)])
+def answer(question):
+    return agents.Runner.run_sync(triage, question).last_agent.name
+with tracing.task("shop", input="Go.") as task:
+    answer("Go.")
+tracing.flush()
+same = replay(task.trace_id, answer)
+print(same.output, same.differences)
+"""
+    model_server.script = [calls(("transfer_to_billing", {})), "Done."]
+    assert frameworks.run("openai-agents", "-c", program).stdout == "billing []\n"
+
+
 def test_an_instrumentation_that_is_missing_is_named():
     code = "from checkrein import tracing; tracing.init(instrument='crewai')"
     done = frameworks.run("openai", "-c", code, check=False)

@@ -20,7 +20,7 @@ def declare_reads(tools: Iterable[str]) -> None:
     if wrong := [each for each in given if not isinstance(each, str) or not each]:
         raise CheckreinError(f'`reads` takes the names of tools, such as reads=["get_order"], and not {wrong[0]!r}.')
     if given and not _reads:
-        atexit.register(lambda: _hooked and warn_of_unknown_reads())
+        atexit.register(_warn_at_exit)
     _reads.update(given)
 
 
@@ -77,6 +77,11 @@ def warn_of_unknown_reads() -> None:
         )
 
 
+def _warn_at_exit() -> None:
+    if _hooked:  # A process that ran no agent may not have defined its tools.
+        warn_of_unknown_reads()
+
+
 def _existing_tools() -> list[tuple[Any, Callable[[Any], bool]]]:
     """Return each tool object with its hook. No framework lists them, so this searches the heap."""
     hooks = {each: hook for kind, hook in _tool_classes.items() for each in _with_subclasses(kind)}
@@ -86,4 +91,5 @@ def _existing_tools() -> list[tuple[Any, Callable[[Any], bool]]]:
 
 
 def _with_subclasses(kind: type) -> list[type]:
-    return [kind, *(each for child in type.__subclasses__(kind) for each in _with_subclasses(child))]
+    children: list[type] = type.__subclasses__(kind)
+    return [kind, *(each for child in children for each in _with_subclasses(child))]
