@@ -73,7 +73,9 @@ KIND_BY_PRESENCE = {
 KIND_BY_NAME = {"raw_gen_ai_request": "llm"}
 
 # A span is not a model call if its name or operation matches this and it has no output tokens.
-NOT_CALLS = re.compile(r"(count|compute)_?tokens|input_tokens\.count|PromptTemplate\b", re.IGNORECASE)
+NOT_CALLS = re.compile(
+    r"(count|compute)_?tokens|input_tokens\.count|PromptTemplate\b|\._prepare_chat_with_tools", re.IGNORECASE
+)
 
 # TEXTS, COUNTS, AMOUNTS and FLAGS map a column to the attributes that can fill it, by the column's type.
 TEXTS: dict[str, tuple[str, ...]] = {
