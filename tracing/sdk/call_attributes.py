@@ -121,7 +121,7 @@ def _without_credentials(fields: Body) -> Body:
 def _public_server(server: Any) -> Any:
     if not isinstance(server, dict) or server.get("type") == "function":
         return server
-    public = {}
+    public: Body = {}
     for name, value in server.items():
         if name in _CREDENTIALS:
             public[name] = None

@@ -53,7 +53,7 @@ def _read_call(session: Any, method: str, str_or_url: Any, options: dict[str, An
     try:
         if method.upper() != "POST" or not is_hooked(url := str(session._build_url(str_or_url))):
             return None
-        body = options.get("data")
+        body: Any = options.get("data")
         if options.get("json") is not None:
             body = (getattr(session, "_json_serialize_bytes", None) or session.json_serialize)(options["json"])
     except Exception:  # aiohttp raises its own error for a bad URL or body.
