@@ -89,7 +89,9 @@ def with_boto3(stack, url, certificate):
     config = Config(proxies={}, defaults_mode="legacy")
     client = boto3.client("bedrock-runtime", endpoint_url=url, verify=certificate, config=config, **keys)
     stack.callback(client.close)
-    return lambda: client.converse(modelId="model", messages=[{"role": "user", "content": [{"text": "Hi"}]}])
+    # A replay would answer a model call from the trace, so this is another kind of call.
+    guardrail = {"guardrailIdentifier": "guardrail", "guardrailVersion": "1", "source": "INPUT"}
+    return lambda: client.apply_guardrail(content=[{"text": {"text": "Hi"}}], **guardrail)
 
 
 def with_async_httpx(stack, url, certificate):
