@@ -32,6 +32,9 @@ EXPECT_NEWER = {  # tests of what only a newer release does, though the floor wo
     "test_every_written_event_fits_the_sdks_types": "the types of an old openai lack newer values",
     "test_the_sdk_rebuilds_a_whole_reply_from_its_stream[openai-responses]": "an old openai rejects a current reply",
     "test_a_reply_can_be_written_in_another_protocol[from responses-openai-responses]": "the same",
+    "test_a_route_is_replayed_forked_and_shadowed[streamed-Old. ann: Hi?]": (
+        "an old FastAPI closes the app's client before the app streams its response"
+    ),
 }
 
 
