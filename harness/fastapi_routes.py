@@ -33,7 +33,7 @@ class _RouteParameter(typing.NamedTuple):
 
     @property
     def is_injected(self) -> bool:
-        """Whether FastAPI passes an object of its own, such as the `Request`."""
+        """Whether FastAPI fills this parameter with one of its own objects, such as the `Request`."""
         from starlette.background import BackgroundTasks
         from starlette.requests import HTTPConnection
         from starlette.responses import Response
@@ -51,11 +51,12 @@ def is_route(function: Callable[..., Any]) -> bool:
 class RouteArguments:
     """Builds a route function's arguments from the input that its task recorded.
 
-    A dependency runs again, unless it needs the HTTP request and its value was recorded. Background tasks never run.
+    Each `Depends(...)` runs again, unless it needs the HTTP request and its value was recorded. Background tasks never
+    run.
 
     Args:
         route: The route function.
-        stack: Closes the dependencies that yield.
+        stack: The exit stack that cleans up the dependencies that use `yield`.
     """
 
     def __init__(self, route: Callable[..., Any], stack: contextlib.AsyncExitStack) -> None:
@@ -119,7 +120,11 @@ class RouteArguments:
 
 
 def response_content(returned: Any) -> Any:
-    """Return the chunks of a streamed response, or the body of another one. Return any other value unchanged."""
+    """Return the content of `returned`, a route function's result.
+
+    A streaming response gives its chunks, and any other response gives its body. A value that is not a response is
+    returned unchanged.
+    """
     responses = sys.modules.get("starlette.responses")
     if responses is None or not isinstance(returned, responses.Response):
         return returned
@@ -135,7 +140,10 @@ def response_content(returned: Any) -> Any:
 
 
 def _by_name(parameters: list[_RouteParameter], input: Any) -> dict[str, Any]:
-    """Return the recorded values by parameter. A task records several arguments as a dict, and a single one alone."""
+    """Map a task's recorded `input` to the route's parameters, and return `{parameter name: value}`.
+
+    A task records several arguments as a dict by name, but a single argument as the bare value.
+    """
     if isinstance(input, dict) and len(input) > 1 and input.keys() <= {each.name for each in parameters}:
         return input
     given = [each for each in parameters if not each.is_injected and not each.dependency] or parameters
@@ -194,7 +202,7 @@ def _hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _app_of(route: Callable[..., Any]) -> Any:
-    """Return the application that serves a route, or None if it is not loaded."""
+    """Return the FastAPI application that serves the function `route`, or None if no imported application does."""
     apps = [value for module in _user_modules() for value in list(vars(module).values()) if _is_app(value)]
     return next((app for app in apps if _serves(app, inspect.unwrap(route))), None)
 

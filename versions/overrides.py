@@ -75,9 +75,10 @@ class ModelOverrides:
         return self._only or (self._pairs[old] if old else None)
 
     def restrict_to(self, prompt_model: str) -> None:
-        """Change only the calls to a prompt's model, or to the `NEW` that the agent may get in its place.
+        """Limit the overrides to calls of `prompt_model`, the model that the agent's prompt names.
 
-        This does nothing if pairs were given.
+        Calls of the replacement model are included, since the agent may read that name from its prompt. This does
+        nothing if the models were given as `OLD=NEW`.
         """
         if not self._pairs:
             new = self._only or prompt_model
@@ -131,7 +132,9 @@ class ModelOverrides:
         return dataclasses.replace(call, url=url, body=body)
 
     def unused(self) -> str | None:
-        """Describe an override that has reached no call so far, or return None."""
+        """Return a message about a model or parameter override that no call has used so far, or None if there is
+        none.
+        """
         with self._lock:
             called, unmatched = sorted(self._called), list(self._unmatched)
         if called and unmatched:
@@ -149,12 +152,15 @@ class ModelOverrides:
         return self._prompt_model is not None and split_model(self._pairs[old])[1] == old
 
     def _old_name(self, model: str) -> str | None:
-        """Return the `OLD` that stands for `model`. An exact name comes before one that lacks a date or a region."""
+        """Return the `OLD` of the `OLD=NEW` pair that applies to `model`, or None.
+
+        An exact match is preferred to an `OLD` that omits the model's date or region.
+        """
         return model if model in self._pairs else next((old for old in self._pairs if is_model(old, model)), None)
 
 
 def _parse_models(given: list[str]) -> tuple[str | None, dict[str, str]]:
-    """Return the one model that was given without `OLD=`, and the pairs."""
+    """Parse the values of `--model`. Return `(NEW, {})` for a single bare name, and `(None, {OLD: NEW})` for pairs."""
     if len(given) == 1 and "=" not in given[0]:
         return given[0], {}
     pairs: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """Model providers. A `Model` turns a `ModelRequest` into a `ModelReply`, or raises `ModelError`.
 
-Start with `base.py`, which defines those four. Retries, fallbacks and tracing are middleware, so a provider has none.
+Start with `base.py`, which defines these classes. Middleware adds retries, fallbacks and tracing to every provider.
 
 To add a provider:
 

@@ -119,7 +119,10 @@ def _as_json(answer: BaseModel) -> Body:
 
 @functools.lru_cache(maxsize=32)
 def _client(base_url: str, api_key: str, _process: int) -> AsyncAnthropic:
-    """Return a shared SDK client. `_process` is part of the cache key, so that a forked child gets its own."""
+    """Return a shared SDK client.
+
+    `_process` is part of the cache key, so that a child process gets its own client after `os.fork`.
+    """
     import anthropic
 
     # Turn off the SDK's own retries and spans: the harness retries, and records a span for each attempt.

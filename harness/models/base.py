@@ -96,7 +96,7 @@ class ModelError(Exception):
     Args:
         message: What went wrong.
         fault: The kind of failure: "unavailable", "rate_limit", "quota", "refused_key", "context_overflow",
-            "stale_thinking", "bad_request", "refusal" or "bad_reply". The first two are retried.
+            "stale_thinking", "bad_request", "refusal" or "bad_reply". "unavailable" and "rate_limit" are retried.
         retry_after: The seconds that the provider asked the caller to wait, if it said so.
 
     Attributes:
@@ -123,7 +123,10 @@ class Model(ABC):
 
     @property
     def prefix(self) -> str:
-        """The provider as it is written in a name such as `gemini:NAME`. `provider` is OpenTelemetry's name for it."""
+        """The provider's prefix in a model name, such as `gemini` in `gemini:NAME`.
+
+        It may differ from `provider`, which is OpenTelemetry's name for the provider.
+        """
         return self.provider
 
     @property
@@ -145,10 +148,9 @@ class Model(ABC):
 
 
 def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool = False) -> Unfinished | None:
-    """Return why a reply cannot be used as it is, or None if it can.
+    """Return why the reply `message` is not a usable answer, such as being cut off. Return None if it is usable.
 
-    Only a stop reason that is known to be normal counts as finished. Raises `ModelError` if the provider failed
-    mid-reply.
+    An unknown `stop_reason` counts as unfinished. Raises `ModelError` if the provider failed mid-reply.
     """
     reason = _normalize_reason(stop_reason)
     if reason in _FAILED_MIDWAY:

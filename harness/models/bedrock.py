@@ -37,7 +37,7 @@ class BedrockModel(DirectModel):
 
     Args:
         name: The id or ARN of a model or an inference profile.
-        region: The AWS region. Defaults to that of the ARN, AWS_REGION, AWS_DEFAULT_REGION, then the profile's.
+        region: The AWS region. Defaults to the ARN's, then AWS_REGION, AWS_DEFAULT_REGION and the profile's.
         profile: The AWS profile to sign requests with. By default, credentials are found as boto3 finds them.
         base_url: The API's address. Defaults to AWS_ENDPOINT_URL_BEDROCK_RUNTIME, AWS_ENDPOINT_URL, then the region's.
         api_key: A Bedrock API key. Defaults to AWS_BEARER_TOKEN_BEDROCK, unless `profile` is given.
@@ -127,7 +127,7 @@ class BedrockModel(DirectModel):
             budget = body.get("additionalModelRequestFields", {}).get("thinking", {}).get("budget_tokens", 0)
             body = with_value(body, "inferenceConfig.maxTokens", DEFAULT_MAX_TOKENS + budget)
         if self._cache and (is_claude or family_of(self.name) == "nova"):
-            # One point moves with the end of the conversation, and one after the system prompt serves later tasks.
+            # Two cache points: one follows the last message, and one after the system prompt is reused by later tasks.
             point = {"cachePoint": {"type": "default"} | ({"ttl": "1h"} if is_claude and self._cache == "1h" else {})}
             for blocks in (body.get("system"), body["messages"][-1]["content"]):
                 if blocks and ("text" in blocks[-1] or (is_claude and "toolResult" in blocks[-1])):
@@ -172,7 +172,7 @@ class BedrockModel(DirectModel):
 
 
 def _aws_variables() -> tuple[tuple[str, str], ...]:
-    """Return the variables that botocore reads, as a cache key."""
+    """Return the environment variables that botocore reads, as `(name, value)` pairs to use in a cache key."""
     return tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
 
 

@@ -19,7 +19,10 @@ from .network import StreamRelay
 
 
 class DirectModel(HostedModel):
-    """A model whose requests are written by a protocol and posted as they are, once each."""
+    """A hosted model that is called with a plain HTTP client instead of its provider's SDK.
+
+    A `WireProtocol` builds each request's body. The request is posted once, with no retries.
+    """
 
     @property
     def sdk(self) -> str:
@@ -27,12 +30,15 @@ class DirectModel(HostedModel):
 
     @property
     def _origin(self) -> str:
-        """What a reply's signed reasoning is valid for."""
+        """Identify the server that this model's replies come from. By default, this is its host and port.
+
+        A reply's signed reasoning is sent back only to a model with the same origin.
+        """
         return self._address
 
     @abstractmethod
     def _protocol(self) -> WireProtocol:
-        """Return the protocol for one call."""
+        """Return the `WireProtocol` that builds the request and parses the reply of one call."""
 
     @abstractmethod
     def _url(self, *, stream: bool) -> str:
@@ -44,7 +50,10 @@ class DirectModel(HostedModel):
 
     @abstractmethod
     def _enforced_schema(self, schema: schemas.Schema, request: ModelRequest) -> schemas.Schema | None:
-        """Return the form of an output schema that the model enforces, or None if it must be asked in the prompt."""
+        """Return the output `schema` in a form that the provider can enforce.
+
+        Return None if the provider cannot enforce it. The schema is then described in the prompt instead.
+        """
 
     def _build_body(self, request: ModelRequest) -> Body:
         protocol, params = self._protocol(), dict(request.params)
@@ -105,7 +114,10 @@ class DirectModel(HostedModel):
 
 @functools.cache
 def _client(_process: int) -> Any:
-    """Return a shared HTTP client, with the `openai` package's timeouts and limits. A forked child gets its own."""
+    """Return a shared HTTP client, with the `openai` package's timeouts and limits.
+
+    `_process` is part of the cache key, so that a child process gets its own client after `os.fork`.
+    """
     import openai
 
     return openai.DefaultAsyncHttpxClient(follow_redirects=False)  # a redirect would take the key to another host

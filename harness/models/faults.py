@@ -124,8 +124,9 @@ def model_error(status: int | None, body: Any, headers: Mapping[str, str]) -> Mo
 
 
 def fault_of(status: int | None, text: str, class_names: Iterable[str] = ()) -> Fault | None:
-    """Classify an error by its body or message, and failing that by its status. Return None if neither identifies
-    it.
+    """Return the kind of failure that an error represents, such as "rate_limit", or None if it is not recognized.
+
+    The error's body or message (`text`) is checked first, and the HTTP `status` only if that does not identify it.
     """
     text = _QUOTED_REQUEST.sub("", text.lower())
     codes = {*_CODE.findall(text), *map(str.lower, class_names)}

@@ -62,7 +62,7 @@ def translate_params(params: dict[str, Any], source: Model, model: "HostedModel"
 
 
 def chat_tool_choice(choice: str) -> str | Body:
-    """Convert `ModelRequest.tool_choice` to the value that `WireRequest.params` has."""
+    """Convert `choice`, which is "required" or a tool's name, to the `tool_choice` format of chat completions."""
     return choice if choice == "required" else {"type": "function", "function": {"name": choice}}
 
 
@@ -89,7 +89,10 @@ def model_reply(protocol: WireProtocol, body: Any, request: WireRequest) -> Mode
 
 
 def request_error_of(response: object) -> type[Exception]:
-    """Return the class of connection errors in the library of a response: httpx or httpx2, by the SDK's version."""
+    """Return the connection error class of the HTTP library that made `response`.
+
+    The library is httpx or httpx2, depending on the version of the provider's SDK.
+    """
     error: type[Exception] = sys.modules[type(response).__module__.partition(".")[0]].RequestError
     return error
 
@@ -127,12 +130,15 @@ class HostedModel(Model):
 
     @property
     def sdk(self) -> str:
-        """The package that the first call imports."""
+        """The name of the Python package that this model imports when it is first called."""
         return self.provider
 
     @property
     def accepted_params(self) -> list[str]:
-        """The parameters that this model is sent from a prompt that was written for another provider."""
+        """The names of the parameters that this model's API is known to accept.
+
+        If a prompt was written for another provider, only these of its parameters are sent.
+        """
         return _ACCEPTED_PARAMS[self.provider]
 
     def check(self) -> None:
@@ -197,7 +203,10 @@ class HostedModel(Model):
         relay: StreamRelay,
         lost: tuple[type[Exception], ...] = (),
     ) -> Body:
-        """Relay a stream's text and tool calls, and return its joined body. `lost` are the errors of a connection."""
+        """Read a streamed reply's `events`, and pass its text and tool calls to `relay` as they arrive.
+
+        Return the body that the events add up to. `lost` lists the exception classes that mean the connection was lost.
+        """
         try:
             async for event in events:
                 text = reader.add(event)

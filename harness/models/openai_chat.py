@@ -72,7 +72,7 @@ class OpenAIModel(HostedModel):
         return [*super().identity, *([self._api] if self._api else ())]
 
     def api_for(self, request: ModelRequest) -> Literal["chat", "responses"]:
-        """Return the API that a request is sent to first."""
+        """Return which of OpenAI's two APIs to try first for `request`: chat completions or Responses."""
         if self._api:
             return self._api
         if self._kind_of(request) in _redirected:
@@ -132,7 +132,7 @@ class OpenAIModel(HostedModel):
         return self._protocol.write_request(WireRequest(self.name, messages, tools, params, stream))
 
     def _responses_params(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Return the parameters for the Responses API, which by default is asked to store nothing."""
+        """Convert the `given` parameters for the Responses API. `store` defaults to false, so OpenAI keeps no reply."""
         for name in _chat_only(given):
             warn_once(f"The Responses API has no parameter {name}, so it is not sent to openai:{self.name}.")
         params = {name: value for name, value in given.items() if name not in CHAT_ONLY_PARAMS}
@@ -211,7 +211,10 @@ def _posts_bytes() -> bool:
 
 @functools.lru_cache(maxsize=32)
 def openai_client(base_url: str, api_key: str, _process: int) -> AsyncOpenAI:
-    """Return a shared SDK client. `_process` is part of the cache key, so that a forked child gets its own."""
+    """Return a shared SDK client.
+
+    `_process` is part of the cache key, so that a child process gets its own client after `os.fork`.
+    """
     import openai
 
     # Turn off the SDK's own retries: the harness retries, and records a span for each attempt.

@@ -34,7 +34,7 @@ def with_origin(message: Message, address: str) -> Message:
 
 
 def for_server(message: Message, address: str) -> Message:
-    """Return the message for the server at `address`, with only that server's own reasoning."""
+    """Return a copy of `message` to send to the server at `address`, without reasoning that another server wrote."""
     hidden = {ORIGIN, RESTARTED, *(() if message.get(ORIGIN, address) == address else _SERVER_FIELDS)}
     shown = {key: value for key, value in message.items() if key not in hidden}
     if calls := message.get("tool_calls"):
@@ -53,10 +53,10 @@ def without_thinking(message: Message) -> Message:
 
 
 def since_restart(messages: list[Message]) -> list[Message]:
-    """Return `messages` with Claude's thinking blocks removed from those before the last one marked `RESTARTED`.
+    """Remove Claude's thinking blocks from every message that precedes the last message marked `RESTARTED`.
 
-    That mark is on a reply that was requested without the earlier thinking blocks. The signatures of its own thinking,
-    and of all later thinking, are valid only if those blocks stay out of the request.
+    That mark is on a reply that was requested without the earlier thinking blocks. The signatures of that reply's
+    thinking, and of all later thinking, are valid only if the earlier blocks stay out of the request.
     """
     start = max((index for index, message in enumerate(messages) if message.get(RESTARTED)), default=0)
     return [*map(without_thinking, messages[:start]), *messages[start:]]

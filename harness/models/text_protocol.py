@@ -89,7 +89,7 @@ def _read_json(text: str, tools: dict[str, ToolSpec]) -> ParsedReply:
 
 
 def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str] | None:
-    """Return `(tool name, JSON arguments)` if the parsed JSON object `given` is a tool call, or else None.
+    """Return `(tool name, JSON arguments)` if the parsed JSON object `given` is a tool call. Otherwise, return None.
 
     The protocol asks for the keys `tool` and `arguments`, but many models were trained to use `name` and `parameters`.
     A final answer may have those keys too, so they count only if `name` is a known tool.
@@ -106,9 +106,9 @@ def _action(given: dict[str, Any], tools: dict[str, ToolSpec]) -> tuple[str, str
 
 
 def _broken_action(written: str) -> tuple[str, str] | None:
-    """Return `(tool name, unparsed arguments)` from text that looks like a tool call but is invalid JSON, or else None.
+    """Return `(tool name, unparsed arguments)` if `written` looks like a tool call but is invalid JSON.
 
-    Treating the text as a call lets the model get an error and fix it.
+    Otherwise, return None. Treating the text as a call lets the model get an error and fix it.
     """
     named, arguments = _TOOL_KEY.match(written), _ARGUMENTS_KEY.search(written)
     return named and (named[1], written[arguments.end() :] if arguments else written)

@@ -42,13 +42,13 @@ _SETTINGS = (
 
 @dataclass(frozen=True)
 class ExternalRequest(ModelRequest):
-    """A request that an external agent sends over HTTP.
+    """A model request sent over HTTP by an external agent, which is an agent that does not use checkrein's harness.
 
     Attributes:
-        protocol: The name of its wire protocol.
-        is_embedding: Whether it asks for embeddings.
-        follows: The id of the reply that it continues, if it is chained.
-        whole: Its messages together with the earlier ones of its chain.
+        protocol: The name of the request's wire protocol.
+        is_embedding: Whether the request asks for embeddings.
+        follows: The id of the earlier reply that the request continues, as with OpenAI's `previous_response_id`.
+        whole: The request's messages, preceded by those of the earlier calls that it continues.
     """
 
     protocol: str = ""
@@ -147,7 +147,7 @@ def request_mismatches(
 
 
 def external_mismatches(recorded: RecordedStep, request: ExternalRequest, redact: Redact) -> Iterator[Mismatch]:
-    """Yield the differences between an external agent's request and a recorded step.
+    """Yield the differences between `request`, from an agent on another framework, and the `recorded` step.
 
     The model and its settings are compared only if the step was recorded at the HTTP layer, in the same protocol.
     """

@@ -46,7 +46,7 @@ _CONVERSATIONS = OpenAIConversations()
 
 
 class _ExternalModel(Model):
-    """The model that an external request names. The agent's own client calls it."""
+    """The model named in a request from an agent on another framework. The agent's own client makes the call."""
 
     def __init__(self, call: HttpCall) -> None:
         self.provider, self.name = call.protocol.provider, call.request.model
@@ -56,11 +56,11 @@ class _ExternalModel(Model):
 
 
 class ExternalModelCalls:
-    """Handles the model calls of one task of an external agent.
+    """Answers or forwards the model calls of one replayed task, for an agent that does not use checkrein's harness.
 
     Attributes:
         refusal: The first error that made the replay impossible. It is kept because the agent may catch it.
-        notes: What the trace lacked, which may explain a divergence.
+        notes: Messages for the user about data missing from the trace, which may explain a divergence.
     """
 
     def __init__(self, playback: Playback) -> None:
@@ -75,7 +75,7 @@ class ExternalModelCalls:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """Handle the calls of the current task during the block, including those on threads that lack its context."""
+        """Intercept the current task's model calls during the block, even on threads that lack the task's context."""
         self._task_context, self._purpose, self._mode = context.get_current(), _current_purpose(), current_mode()
         set_tool_handler(FrameworkTools())
         try:
@@ -142,7 +142,11 @@ class ExternalModelCalls:
         return dataclasses.replace(reply, attributes=attributes)
 
     def _send(self, call: HttpCall) -> HttpReply | Forward:
-        """Let a live call go to the provider. It is unchanged, unless the fork or a stored conversation requires it."""
+        """Send `call` to a real model instead of answering it from the recording.
+
+        The fork's model, parameters and instruction are applied. If the call continues a conversation that the provider
+        stores, the messages that the provider has not seen are added.
+        """
         fork, is_chat = self._playback.fork, call.protocol.operation == "chat"
         assert fork is not None
         self._tools.check_request(call.request, is_live=True)
@@ -157,9 +161,10 @@ class ExternalModelCalls:
         return Forward(sent, attributes=attributes, within=unblocked, review=review)
 
     def _with_instruction(self, call: HttpCall) -> tuple[HttpCall, Attributes]:
-        """Insert the fork's instruction at the same place in every request, since the agent's history never has it.
+        """Insert the fork's extra user message into `call`. Return the new call and the attributes for its span.
 
-        A chain that the provider stores needs it only once.
+        The agent's own history never contains that message, so it is inserted at the same index in every request. If
+        the provider stores the conversation, it is inserted only once.
         """
         text = self._playback.fork and self._playback.fork.instruction
         is_chained = self._chains.before(call.request).reply_id is not None
@@ -171,7 +176,9 @@ class ExternalModelCalls:
     def _ask_own_model(
         self, call: HttpCall, model: Model, overrides: ModelOverrides, attributes: Attributes
     ) -> HttpReply:
-        """Answer a live call with a `Model` object, which has its own address and key."""
+        """Answer `call` by calling `model`, a harness `Model` with its own address and key, instead of forwarding
+        it.
+        """
         asked = self._request(call)
         overrides.choose(asked.model.name)
         params = call.request.params if call.protocol.name == "openai-chat" else {}
@@ -188,7 +195,11 @@ class ExternalModelCalls:
         return dataclasses.replace(reply, attributes=attributes | charge_attributes(request, answer))
 
     def _review(self, call: HttpCall, reply: HttpReply) -> HttpReply | None:
-        """Hide a live reply from the agent if it calls a tool that would really run."""
+        """Check a provider's `reply` before the agent sees it. Return None to let it through.
+
+        If the reply calls a tool that checkrein cannot intercept and the user has not allowed, return an error reply to
+        use instead.
+        """
         try:
             self._inspect(call, reply, is_live=True)
         except CheckreinError as error:
@@ -196,14 +207,20 @@ class ExternalModelCalls:
         return None
 
     def _inspect(self, call: HttpCall, reply: HttpReply, is_live: bool) -> None:
-        """Check the tools that a reply calls, and add the reply to its chain."""
+        """Raise `CheckreinError` if `reply` calls a tool that checkrein cannot intercept and the user has not allowed.
+
+        A reply from OpenAI's Responses API is also remembered, since a later request may continue from it.
+        """
         if call.protocol.operation == "chat" and (parsed := read_reply(call, reply)):
             self._tools.check_reply(call.request, parsed.message)
             if call.protocol.name == RESPONSES:
                 self._chains.add(call, parsed.id, parsed.message, is_live)
 
     def _create_conversation(self, call: HttpCall) -> HttpReply | Forward:
-        """Let a fork or a shadow create an empty conversation of its own. A replay gets only an id."""
+        """Handle the agent's request to create a conversation in OpenAI's Responses API.
+
+        In a fork or a shadow, the request goes to the provider. In a plain replay, the agent gets a made-up id.
+        """
 
         def remember(reply: HttpReply) -> None:
             if (created := read_reply(call, reply)) and created.id:
@@ -231,7 +248,9 @@ class ExternalModelCalls:
             )
 
     def _note_unrecorded(self, request: ExternalRequest) -> None:
-        """Note a diverging call that the trace's instrumentation may never have seen."""
+        """Add a hint to `notes` if `request` may be missing from the trace only because no instrumentation recorded
+        it.
+        """
         calls = [step for step in self._playback.recording.steps if step.span and not step.tool]
         models = {step.span.facts.get("request_model") for step in calls if step.span}
         if not any(step.protocol for step in calls) and request.model.name not in models:
@@ -249,7 +268,7 @@ class ExternalModelCalls:
         return self._refuse(call, str(error))
 
     def _refuse(self, call: HttpCall, why: str) -> HttpReply:
-        """Answer with an error that no SDK retries. It costs nothing."""
+        """Return an HTTP error reply to `call` that no SDK retries. The call is recorded with no cost."""
         self._refused_calls += 1
         if self._refused_calls > MAX_REFUSED_CALLS:
             raise Halt("stopped", why)
@@ -264,7 +283,10 @@ def serves_production() -> bool:
 
 
 def as_recorded(messages: list[Message]) -> list[Message]:
-    """Return messages as a trace would give them back, so that storing them is not taken for a difference."""
+    """Encode `messages` as a trace stores them, and decode them again.
+
+    Comparing the result with a recording then ignores any change that storage itself makes.
+    """
     return to_messages(parse_or_keep(genai.encode_input(messages)), "user")
 
 

@@ -142,7 +142,7 @@ def unblocked() -> contextlib.AbstractContextManager[None]:
 
 
 def is_task_work() -> bool:
-    """Return whether a blocked task started the current thread or work, even if that task has ended."""
+    """Return whether the current code was started by a task under a firewall, even if that task has since ended."""
     return _work.get() is not None
 
 

@@ -24,7 +24,7 @@ from .playback import Playback
 
 
 class _FrameworkTool(Tool):
-    """A framework's tool, of which the middleware needs only the name and the effect."""
+    """Represents another framework's tool to the middleware, which needs only the tool's name and `effect`."""
 
     def __init__(self, call: FrameworkCall, may_run: bool) -> None:
         self.function, self.name = call.run, call.name
@@ -38,7 +38,10 @@ class FrameworkTools:
     """The handler of the frameworks' tool calls. It implements `ToolHandler`."""
 
     def is_active(self) -> bool:
-        """Return whether a recording is played. What an `Agent`'s tool does is covered by that tool's own effect."""
+        """Return whether to intercept a framework's tool calls here, which is so in a replay, a fork or a shadow.
+
+        Calls made inside an `Agent`'s tool are not intercepted, because that tool's own `effect` already covers them.
+        """
         outer = running_step.get()
         return current_mode().playback is not None and not (outer and outer.owner)
 
@@ -91,7 +94,9 @@ class FrameworkTools:
 
 
 def _calls_decorated_tool(call: FrameworkCall, playback: Playback) -> bool:
-    """Return whether the recording shows that this tool only leads to a function of its name that has `@tool`."""
+    """Return whether the framework's tool just wraps a `@tool` function of the same name, according to the
+    recording.
+    """
     spans = [step.span for step in playback.recording.steps if step.tool == call.name and step.is_wrapped and step.span]
     is_decorated = bool(spans) and not any(names.TOOL_FRAMEWORK in each.span.attributes for each in spans)
     return is_decorated and call.name in wrapped_names

@@ -18,7 +18,10 @@ _COMMON = ("openai", "anthropic", "gemini")
 
 @contextmanager
 def placeholder_keys(recording: Recording) -> Iterator[None]:
-    """Set each missing key that the recorded calls suggest. Variables that the target sets are kept afterwards."""
+    """During the block, set a placeholder in each unset API key variable that the recording's providers may need.
+
+    The placeholders are removed afterwards. A variable that the replayed code has overwritten is kept.
+    """
     missing = _missing_keys(recording)
     os.environ.update(dict.fromkeys(missing, _PLACEHOLDER))
     try:

@@ -57,8 +57,9 @@ class Fork:
 class Playback:
     """Answers steps from a recording, and collects the differences from it. It also implements `run_mode.RecordedRun`.
 
-    The harness's own steps are matched by path, and those of other frameworks by content. With `lenient`, a request
-    that differs does not end the replay. `allowed` names the tools that may run live although they are not reads.
+    A harness step is matched by its path, which is its position in the task's tree of steps. Another framework's step
+    is matched by its content. With `lenient`, a request that differs does not end the replay. `allowed` names the write
+    tools that may really run.
     """
 
     def __init__(
@@ -98,24 +99,27 @@ class Playback:
 
     @property
     def is_calling_model(self) -> bool:
-        """Whether the current code is a live model step of an `Agent`, whose custom `Model` may use any client."""
+        """Whether the current code runs inside an `Agent`'s live model call.
+
+        A custom `Model` may make that call with any HTTP client.
+        """
         return _calling_model.get()
 
     def take(self, request: ExternalRequest) -> RecordedStep | None:
-        """Return the recorded step that an external agent's model call repeats, or None if the call is live.
+        """Return the recorded step that answers `request`, a model call from an agent on another framework.
 
-        Raise `Halt` if the replay diverges or has ended.
+        Return None if the call should go to the provider. Raise `Halt` if the replay diverges or has ended.
         """
         with self._lock:
             return self._match(Step(request), ())
 
     def has_unused(self, request: ExternalRequest) -> bool:
-        """Return whether the recording has another step with this request."""
+        """Return whether a recorded step that has not been played yet matches `request`."""
         with self._lock:
             return self._same_request(Step(request)) is not None
 
     def count_live_call(self) -> None:
-        """Count an external agent's model call that goes to the provider."""
+        """Add one to the count of live calls, when an agent on another framework calls a real model."""
         with self._lock:
             self.live_calls += 1
 
@@ -226,9 +230,10 @@ class Playback:
         return recorded
 
     def _match_by_content(self, step: Step) -> RecordedStep | None:
-        """Find the recorded step for a call made by another framework, which has no step path to match by.
+        """Return the unplayed recorded step with the same request as `step`, a call made by another framework.
 
-        If there is none, return the closest unused step of that kind, unless this is a fork's tool call.
+        If none is the same, return the closest unplayed step of the same kind. Return None if there is no such step, or
+        if `step` is a tool call in a fork.
         """
         same = self._same_request(step)
         if same or (self.fork and isinstance(step.request, ToolRequest)):
@@ -241,7 +246,10 @@ class Playback:
         return next(itertools.filterfalse(has_other_messages, candidates), candidates[0] if candidates else None)
 
     def _same_request(self, step: Step) -> RecordedStep | None:
-        """Return the first unused step that does not differ. Prefer one that also has every parameter in common."""
+        """Return the first unplayed recorded step whose request matches that of `step`, or None.
+
+        Matching ignores some parameters. If several steps match, prefer one whose parameters are all identical.
+        """
         request, candidates = step.request, self._candidates(step)
         same = next((each for each in candidates if self._repeats(step, each)), None)
         if same and isinstance(request, ExternalRequest) and same.params != request.params:
@@ -315,9 +323,9 @@ class Playback:
         return step.tool is None or step.tool.options.effect == "read" or step.tool.name in self.allowed
 
     def _same_write(self, step: Step) -> RecordedStep | None:
-        """If `step` calls a write tool that may not really run, find a recorded call whose result it can use.
+        """If `step` calls a write tool that is not allowed to run, find a recorded call whose result it can use.
 
-        Return an unplayed call with the same name and arguments, or else None.
+        Return an unplayed call with the same name and arguments, or None if there is none.
         """
         if self._may_run(step) or not isinstance(step.request, ToolRequest):
             return None

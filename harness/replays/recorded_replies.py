@@ -1,6 +1,6 @@
-"""Turning a recorded step into the HTTP reply that an external agent's client expects.
+"""Turning a recorded step into the HTTP reply that the client of an agent on another framework expects.
 
-A reply that was recorded at the HTTP layer is served as it came. Any other is built in the protocol that asks.
+A reply that was recorded at the HTTP layer is served unchanged. Any other reply is built in the request's protocol.
 """
 
 import dataclasses
@@ -32,7 +32,10 @@ _FINISH_REASONS = {"length": "length", "max_tokens": "length", "content_filter":
 
 
 def recorded_reply(step: RecordedStep, call: HttpCall, is_retried: bool) -> HttpReply:
-    """Return the reply to `call`. `is_retried` says whether the recording has another attempt at the same request."""
+    """Return the HTTP reply that answers `call` with the recorded `step`.
+
+    `is_retried` says whether the recording has another attempt at the same request.
+    """
     body = step.body if step.protocol == call.protocol.name else None
     if isinstance(step.answer, ModelError):
         return _recorded_error(step, call, body, _NO_WAIT if is_retried else NO_RETRY)
@@ -47,7 +50,10 @@ def recorded_reply(step: RecordedStep, call: HttpCall, is_retried: bool) -> Http
 
 
 def built_reply(answer: ModelReply, call: HttpCall, step: RecordedStep | None = None) -> HttpReply:
-    """Build a reply in the call's protocol, from a recorded step's answer or from a live one of the harness."""
+    """Convert `answer` to an HTTP reply in the protocol of `call`.
+
+    `step` is the recorded step that `answer` came from. It is None if a harness `Model` has just produced `answer`.
+    """
     calls = [each if each.id else _with_id(each) for each in tool_calls(answer.message)]
     facts: Any = step.span.facts if step and step.span else {}
     reply_id = str(facts.get("response_id") or "")
@@ -70,13 +76,16 @@ def error_reply(call: HttpCall, fault: WireFault, headers: dict[str, str] = NO_R
 
 
 def fault_of(error: ModelError) -> WireFault:
-    """Return the provider's error that best fits a failure whose body is unknown."""
+    """Convert `error` to a provider-style error with a fitting HTTP status, for when the original body is unknown."""
     named = _STATUS.search(str(error))
     return WireFault(str(error), status=int(named[1]) if named else _STATUSES.get(error.fault, 400))
 
 
 def read_reply(call: HttpCall, reply: HttpReply) -> WireReply | None:
-    """Parse a reply whose chunks can be read again. Return None if it is not a model's message."""
+    """Parse the HTTP `reply` to `call`. Return None if it is an error or cannot be parsed.
+
+    This iterates over `reply.chunks`, so they must not be a one-shot iterator.
+    """
     if reply.status >= 400 or reply.failure:
         return None
     content = b"".join(reply.chunks)
@@ -126,7 +135,10 @@ def _recorded_error(step: RecordedStep, call: HttpCall, body: Body | None, heade
 
 
 def _vectors(step: RecordedStep, call: HttpCall) -> list[Any]:
-    """Return the recorded vectors, or else placeholders of the recorded size that depend only on each text."""
+    """Return the embedding vectors recorded for `step`.
+
+    If the trace lacks them, return placeholders of the recorded size. The same text always gets the same placeholder.
+    """
     if len(vectors := _instrumented_vectors(step)) == len(call.request.messages):
         return vectors
     assert step.span is not None

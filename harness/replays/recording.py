@@ -61,7 +61,7 @@ class RecordedStep:
 
     @functools.cached_property
     def body(self) -> Body | None:
-        """The provider's own reply to such a call, if the trace has it."""
+        """The provider's original reply body, if this call was recorded at the HTTP layer and the trace kept it."""
         return self.span.reply_body if self.span else None
 
     @functools.cached_property
@@ -71,7 +71,7 @@ class RecordedStep:
 
     @property
     def was_cancelled(self) -> bool:
-        """Whether the agent gave up on such a call before the reply began."""
+        """Whether this is a model call, recorded at the HTTP layer, that the agent cancelled before the reply began."""
         attributes = self.span.span.attributes if self.span and self.protocol else {}
         return attributes.get(names.STATUS) == "stopped" and names.USAGE_INEXACT not in attributes
 
@@ -100,10 +100,12 @@ class RecordedStep:
 class Recording:
     """The steps of a trace, in order.
 
+    A step's path is its position in the task's tree of steps. Only the steps of checkrein's harness have one.
+
     Attributes:
-        has_paths: Whether any step is the harness's own, and so has a path.
-        by_path: Those steps, by path.
-        agents: The span of each sub-agent's last run, by path.
+        has_paths: Whether any step has a path.
+        by_path: The steps that have a path, keyed by it.
+        agents: The span of each sub-agent's last execution, keyed by path.
     """
 
     def __init__(self, trace: Trace) -> None:
@@ -190,9 +192,10 @@ class Recording:
                     outer.inside.append(step)
 
     def _steps_by_wrapper(self) -> dict[str, RecordedStep]:
-        """Return the wrapped tool calls, by the id of an instrumentation's span of the same call.
+        """Map the id of an instrumentation's tool span to the step that checkrein itself recorded for the same call.
 
-        An instrumentation puts the spans of an agent that the tool runs under its own span, and not under checkrein's.
+        If the tool runs an agent, the instrumentation puts that agent's spans under its own span, and not under
+        checkrein's.
         """
         others = sorted((s for s in self.trace.spans if s.kind == "tool" and not s.call), key=lambda s: s.span.end_ns)
         found: dict[str, RecordedStep] = {}
@@ -328,7 +331,7 @@ def _result(span: TraceSpan, key: str = names.TOOL_RESULT) -> ToolResult | None:
 
 
 def _charge(span: TraceSpan) -> Attributes:
-    """Return the step's original cost, so that a replay reaches a budget's limit at the same step."""
+    """Return span attributes with the recorded cost of `span`, so that a replay exhausts a budget at the same step."""
     if replayed := span.span.attributes.get(names.REPLAYED):
         return dict(parse_or_keep(replayed))
     if not span.call:

@@ -1,7 +1,7 @@
 """Conversations that OpenAI's Responses API stores, through `previous_response_id` or `conversation`.
 
-A request in such a chain holds only its new messages. The provider never sees the calls that a fork plays, so a live
-call is given whatever the provider lacks.
+The calls of one such conversation form a "chain", in which each request holds only its new messages. The provider never
+sees the calls that a fork answers from the recording, so their messages are added to the next live call.
 """
 
 import dataclasses
@@ -19,19 +19,19 @@ _MADE_UP = "resp_replay"
 
 
 def made_up_id() -> str:
-    """Return an id for a reply whose own is not recorded. No provider knows it."""
+    """Return a new id for a reply whose real id was not recorded. No provider will recognize it."""
     return f"{_MADE_UP}{uuid.uuid4().hex}"
 
 
 @dataclass(frozen=True)
 class ChainEnd:
-    """A chain up to one reply.
+    """The state of a chain (Responses API calls that each continue the previous one) after one reply.
 
     Attributes:
         reply_id: The id of that reply.
         messages: The chain's messages since the task began.
-        unsent: The last of those messages, which the provider does not have.
-        stored_id: The id of the latest reply that the provider has.
+        unsent: The messages at the end of `messages` that the provider has not seen.
+        stored_id: The id of the latest reply that the provider has stored.
     """
 
     reply_id: str | None = None
@@ -41,7 +41,7 @@ class ChainEnd:
 
 
 class ResponseChains:
-    """The chains of one task.
+    """Tracks one task's chains, which are sequences of Responses API calls that each continue the previous one.
 
     Attributes:
         own_conversations: The ids of the conversations that the task created. Any other may be a real user's.
@@ -52,7 +52,7 @@ class ResponseChains:
         self._ends: dict[str, ChainEnd] = {}  # by the id of a reply or a conversation
 
     def before(self, request: WireRequest) -> ChainEnd:
-        """Return the chain that a request continues, which is empty if it starts one."""
+        """Return the state of the conversation that `request` continues. It is empty if `request` starts a new one."""
         previous = request.state.get(PREVIOUS)
         known = self._ends.get(previous or request.state.get(CONVERSATION) or "")
         return known or ChainEnd(previous, stored_id=previous)
@@ -63,7 +63,7 @@ class ResponseChains:
         return None if conversation in self.own_conversations else conversation
 
     def add(self, call: HttpCall, reply_id: str | None, reply: Message, is_live: bool) -> None:
-        """Add a call, as the agent made it, and its reply."""
+        """Remember `call`, as the agent made it, and its `reply`, so that a later request can continue from them."""
         before, conversation = self.before(call.request), call.request.state.get(CONVERSATION)
         without_instructions = {name: value for name, value in call.body.items() if name != "instructions"}
         added = [*call.protocol.read_request(call.url, without_instructions).messages, reply]
@@ -80,7 +80,10 @@ class ResponseChains:
         self._ends |= {key: end for key in (reply_id, conversation) if key}
 
     def for_provider(self, call: HttpCall) -> HttpCall:
-        """Return a live call with the messages that the provider lacks, and without a conversation from outside."""
+        """Prepare `call` for the provider, by adding the earlier messages that the provider has not seen.
+
+        If the call names a conversation that this task did not create, that reference is removed.
+        """
         before, is_outside = self.before(call.request), self.outside_conversation(call.request) is not None
         if not before.unsent and not is_outside:
             return call
@@ -94,7 +97,10 @@ class ResponseChains:
 
 
 def with_user_message(call: HttpCall, text: str, index: int | None) -> tuple[HttpCall, int]:
-    """Insert a user's message at an index in the body's own list, or at its end. Return the call and the index."""
+    """Insert `text` as a user message at `index` in the request body's messages. An `index` of None appends it.
+
+    Return the new call and the index that was used.
+    """
     written = call.protocol.write_request(WireRequest(call.request.model, [{"role": "user", "content": text}]))
     key = next((key for key, value in written.items() if value and isinstance(value, list)), None)
     if key is None:

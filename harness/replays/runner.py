@@ -100,7 +100,7 @@ def replay(
         fork: The number of the step from which to run live. The default is to replay every step.
         prompt: A prompt version to use instead of the recorded one.
         model: The model for a fork's live calls. For a target that calls several, give `OLD=NEW`, or a list of those.
-        params: The model parameters to set in a fork's live calls. None removes one.
+        params: The model parameters to set in a fork's live calls. A value of None removes that parameter.
         result: A result to use for the tool call at step `fork`, which then does not run.
         instruction: A user message to add at the fork.
         allow: The tools that may really run, although they write or are not wrapped in `@tool`.
@@ -192,7 +192,10 @@ def _plan_fork(
 
 
 def prepare_target(target: Any, playback: Playback) -> tuple[Any, ExternalModelCalls | None]:
-    """Return what to run for a target, and the handler of its model calls if it is a function."""
+    """Return `(what to run, handler)` for `target`.
+
+    The handler intercepts a plain function's model calls in its HTTP client. It is None if `target` is an `Agent`.
+    """
     if isinstance(target, BaseAgent) or not callable(target):
         return target, None
     external = ExternalModelCalls(playback)

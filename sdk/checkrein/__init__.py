@@ -14,7 +14,7 @@ _FULL_ONLY = ("cli", "dashboard", "datasets", "evals", "rollouts", "server")
 
 
 class _FullOnlyFinder:
-    """An import finder that explains the absence of the full package's modules."""
+    """An import finder that raises a helpful error when code imports a module that checkrein-sdk does not include."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         package, _, module = name.partition(".")

@@ -259,7 +259,7 @@ class _MessagesReader(StreamReader):
 
 
 def stream_events(body: Body) -> Iterator[Body]:
-    """Yield the events that stream a reply."""
+    """Split the complete reply `body` into the events that Anthropic would send to stream it."""
     usage, stop = body.get("usage") or {}, {name: body[name] for name in _STOP_FIELDS if name in body}
     opening = without(body, "error", "incomplete_content") | dict.fromkeys(stop)
     yield {"type": "message_start", "message": opening | {"content": [], "usage": usage | {"output_tokens": 0}}}
@@ -279,7 +279,7 @@ def stream_events(body: Body) -> Iterator[Body]:
 
 
 def _block_events(index: int, block: Body) -> Iterator[Body]:
-    """Yield the events that start a block and fill it."""
+    """Yield the stream events for one content block: its start event, and then the deltas with its content."""
     empty: Body = {}
     deltas: list[Body] = []
     if block["type"] == "text":
@@ -312,7 +312,7 @@ def _write_tool_choice(choice: str | Body) -> Body:
 
 
 def _read_turn(turn: Body) -> Iterator[Message]:
-    """Convert a turn to messages. Each tool result is a message of its own."""
+    """Convert one entry of Anthropic's `messages` to chat messages. Each tool result becomes a separate message."""
     role, content = turn["role"], turn["content"]
     if isinstance(content, str):
         yield {"role": role, "content": content}
@@ -365,7 +365,10 @@ def _write_messages(messages: list[Message]) -> tuple[list[Body], list[Body]]:
 
 
 def _read_message(blocks: list[Body]) -> Message:
-    """Convert a reply's content blocks to a message. The blocks are kept too, unless all are plain text or calls."""
+    """Convert a reply's content blocks to a chat message.
+
+    The original blocks are also stored in the message, unless all of them are plain text or tool calls.
+    """
     text, calls = _text(blocks), _calls(blocks)
     message = assistant_message(text or (None if calls else ""), calls)
     if any(block["type"] not in ("text", "tool_use") or block.get("citations") for block in blocks):
@@ -374,7 +377,7 @@ def _read_message(blocks: list[Body]) -> Message:
 
 
 def join_paused_turn(paused: Message, rest: Message) -> Message:
-    """Join the two parts of a turn that the provider paused."""
+    """Merge `paused`, a reply that the provider paused midway, and its continuation `rest` into one message."""
     text, calls = message_text(paused) + message_text(rest), tool_calls(paused) + tool_calls(rest)
     whole = assistant_message(text or (None if calls else ""), calls)
     return paused | rest | whole | {ANTHROPIC_BLOCKS: _blocks(paused) + _blocks(rest)}

@@ -1,7 +1,7 @@
 """Reading and writing AWS's binary event stream, whose payloads are JSON.
 
-A frame is its length, the length of its headers, a checksum of those two, the headers, the payload, and a checksum of
-all that. An event is `{type: payload}`, as boto3 returns it, and an exception is `{"error": {"code", "message"}}`.
+A frame is its length, the length of its headers, a checksum of both lengths, the headers, the payload, and a checksum
+of all that. An event is `{type: payload}`, as boto3 returns it, and an exception is `{"error": {"code", "message"}}`.
 """
 
 import struct

@@ -23,8 +23,9 @@ class WireRequest:
         model: The model's name, from the body or the URL.
         messages: The conversation, system prompt included. An embeddings request has one user message for each input.
         tools: The application's tools, each with a `name`, a `description` and `parameters` (a JSON schema).
-        params: Every other setting. One that chat completions has is under its name there, such as `max_tokens`, `stop`
-            or `reasoning_effort`, and the rest keep the protocol's names. `tools` lists the provider's built-in tools.
+        params: Every other setting. A setting that chat completions also has uses that API's name, such as
+            `max_tokens`, `stop` or `reasoning_effort`, and the rest keep the protocol's names. `tools` lists the
+            provider's built-in tools.
         stream: Whether the reply is to be streamed.
         output_schema: The JSON schema that the provider is to enforce on the answer.
         state: References to what the provider stores, such as `previous_response_id`. `messages` lacks that content.
@@ -53,7 +54,8 @@ class WireReply:
         usage: The provider's own counts.
         model: The model's name as the provider reports it.
         id: The provider's id for the reply.
-        finish_reason: "stop", "tool_calls", "length" or "content_filter", or else the provider's own word.
+        finish_reason: "stop", "tool_calls", "length" or "content_filter". Any other reason keeps the provider's own
+            word.
         service_tier: The tier that decides the rates.
         billed_usd: The cost, if the provider reports it.
         stop_reason: The provider's own word for why the reply ended, if it may differ from `finish_reason`.
@@ -122,7 +124,7 @@ class StreamReader(ABC):
         """Return the reply so far. If the stream reported an error, `WireProtocol.read_error` finds it there."""
 
     def new_calls(self) -> list[ToolCall]:
-        """Return the tool calls that have become complete since the last time, in order."""
+        """Return the tool calls that have finished streaming since this method was last called, in order."""
         calls, self._complete_calls = self._complete_calls, []
         return calls
 
@@ -137,7 +139,7 @@ class WireProtocol(ABC):
         name: The protocol's name in stored spans and in messages, such as `openai-chat`.
         provider: The `gen_ai.provider.name` of the company that defined it.
         operation: The `gen_ai.operation.name` of its calls.
-        param_paths: The dotted place in the body of each parameter that is not at the top under the same name. None
+        param_paths: The dotted path in the body of each parameter that is nested or renamed there. None
             means that the protocol has no such parameter.
     """
 
@@ -175,7 +177,7 @@ class WireProtocol(ABC):
         raise CheckreinError(f"The protocol {self.name} has no streams.")
 
     def write_stream(self, body: Body, request: WireRequest) -> Iterator[bytes]:
-        """Return the encoded events that stream an unstreamed body, with nothing of it lost."""
+        """Split the complete reply `body` into encoded stream events. Joining them again loses nothing."""
         raise CheckreinError(f"The protocol {self.name} has no streams.")
 
     def content_type(self, request: WireRequest) -> str:
@@ -206,7 +208,7 @@ class WireProtocol(ABC):
         return {}, {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
 
     def with_headers(self, body: Body, headers: Mapping[str, str]) -> Body:
-        """Return a response's body, with the counts or the error code that only its headers give added to it."""
+        """Return the response `body`, adding any token counts or error code that is only in `headers`."""
         return body
 
     def split_headers(self, body: Body) -> tuple[dict[str, str], Body]:
@@ -247,7 +249,7 @@ def with_value(body: Body, path: str, value: Any) -> Body:
 
 
 def without(fields: Body, *names: str) -> Body:
-    """Return the fields other than `names`, and other than those that are None."""
+    """Return a copy of `fields` without the keys in `names`, and without None values."""
     return {name: value for name, value in fields.items() if name not in names and value is not None}
 
 
@@ -257,7 +259,7 @@ def tool_spec(name: str, description: str | None, parameters: Body | None) -> Bo
 
 
 def finish_reason_of(reply: WireReply) -> str:
-    """Return why a reply ended, as one of the four reasons that every protocol can express."""
+    """Return why `reply` ended: "stop", "tool_calls", "length" or "content_filter".  All protocols have these."""
     if reply.finish_reason in ("length", "content_filter"):
         return reply.finish_reason
     return "tool_calls" if reply.message.get("tool_calls") else "stop"

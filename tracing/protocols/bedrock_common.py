@@ -102,25 +102,31 @@ def is_streamed(url: str) -> bool:
 
 
 def family_of(model: str) -> str | None:
-    """Return the maker in a model id, or for Amazon's models "nova" or "titan". Return None for an opaque ARN."""
+    """Return the maker named in a Bedrock model id, such as "anthropic".
+
+    Amazon's own models give "nova" or "titan". An ARN that does not name its model gives None.
+    """
     found = _VENDOR.search(model)
     return found and found[2 if found[1] == "amazon" else 1]
 
 
 def metrics_of(body: Body) -> Body:
-    """Return what Bedrock itself reported of an Invoke call, in the headers or in a stream's last chunk."""
+    """Return the metrics, such as token counts, that Bedrock adds to a reply from its Invoke API.
+
+    Bedrock sends them in the headers, or in a stream's last chunk.
+    """
     return without(body.get(_HEADERS) or {}) | without(body.get(METRICS) or {})
 
 
 def with_metrics(body: Body, usage: Usage) -> Body:
-    """Return the body of an Invoke reply, with Bedrock's own counts. Unknown counts become zero."""
+    """Return the Invoke reply `body` with `usage` added as Bedrock's own token counts. Unknown counts become zero."""
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
     counts = (max((usage.input_tokens or 0) - read - written, 0), usage.output_tokens or 0, read, written)
     return body | {METRICS: dict(zip(_COUNT_HEADERS, counts, strict=True))}
 
 
 def completed_usage(usage: Usage, body: Body) -> Usage:
-    """Return the usage of an Invoke reply, with the counts that the model's body lacks taken from Bedrock's own."""
+    """Fill in the token counts that `usage` lacks, from the metrics that Bedrock added to the Invoke reply `body`."""
     uncached, received, read, written = map(metrics_of(body).get, _COUNT_HEADERS)
     if usage.input_tokens is None and uncached is not None:
         sent = uncached + (read or 0) + (written or 0)

@@ -223,7 +223,7 @@ class _ConverseReader(FrameReader):
 
 
 def stream_events(body: Body) -> Iterator[Body]:
-    """Yield the events that stream a reply."""
+    """Split the complete reply `body` into the events that Bedrock would send to stream it."""
     yield {"messageStart": {"role": "assistant"}}
     for index, block in enumerate(body["output"]["message"]["content"]):
         start, deltas = _split_block(block)
@@ -241,7 +241,9 @@ def stream_events(body: Body) -> Iterator[Body]:
 
 
 def _split_block(block: Body) -> tuple[Body, list[Body]]:
-    """Return what starts a block in a stream, if anything does, and the deltas that fill it."""
+    """Split a content block for streaming. Return `(start, deltas)`, where `start` is empty if it needs no start
+    event.
+    """
     kind, value = next(iter(block.items()))
     if kind == "toolUse":
         return {kind: without(value, "input")}, [{kind: {"input": to_text(value["input"])}}]

@@ -10,7 +10,7 @@ from .bedrock_invoke import InvokeProtocol
 
 
 class InvokeEmbeddings(InvokeProtocol):
-    """Invoke with Titan's `inputText`, or with Cohere's `texts`."""
+    """Bedrock's Invoke API for embeddings. The request has Titan's `inputText` field or Cohere's `texts` field."""
 
     name = "bedrock-embeddings"
     operation = "embeddings"

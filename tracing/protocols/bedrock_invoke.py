@@ -47,7 +47,10 @@ class InvokeProtocol(BedrockProtocol):
             yield encode_frame({"error": body["error"]})
 
     def with_model(self, url: str, body: Body, model: str) -> tuple[str, Body]:
-        """Return the same request to another model. Raise `CheckreinError` if that model takes another body."""
+        """Return the URL and the body of the same request, addressed to `model`.
+
+        Raise `CheckreinError` if `model` expects a different body format.
+        """
         old, new = family_of(model_of(url)), family_of(model)
         if old and new and not self._takes_same_body(old, new):
             raise CheckreinError(
@@ -60,11 +63,17 @@ class InvokeProtocol(BedrockProtocol):
         return old == new
 
     def _chunks(self, body: Body, request: WireRequest) -> Iterator[Body]:
-        """Yield the model's own events that stream a reply. By default, the whole reply is one event."""
+        """Split the complete reply `body` into stream events in the model's format. By default, it is a single
+        event.
+        """
         yield body
 
     def _completed(self, reply: WireReply, body: Body, request: WireRequest) -> WireReply:
-        """Add what Bedrock reported. Bedrock's id for the model decides the price, so it replaces the maker's name."""
+        """Return `reply` with the metadata that Bedrock reported, such as token counts.
+
+        Bedrock's id for the model replaces the name that the model itself reported, because the id determines the
+        price.
+        """
         metrics = metrics_of(body)
         return replace(
             reply,
@@ -100,7 +109,7 @@ class ChunkReader(FrameReader):
 
 
 class _WrappedProtocol(InvokeProtocol):
-    """A body that another protocol reads and writes."""
+    """Bedrock's Invoke API for a body format that another `WireProtocol` already reads and writes."""
 
     _inner: ClassVar[WireProtocol]
     _version: ClassVar[Body] = {}  # the fields that a request must have here
@@ -125,7 +134,7 @@ class _WrappedProtocol(InvokeProtocol):
 
 
 class InvokeClaude(_WrappedProtocol):
-    """Invoke with the body of Anthropic's Messages API."""
+    """Bedrock's Invoke API for Claude, whose bodies are in the format of Anthropic's Messages API."""
 
     _inner = anthropic_messages.AnthropicMessages()
     _version: ClassVar[Body] = {"anthropic_version": "bedrock-2023-05-31"}
@@ -138,7 +147,7 @@ class InvokeClaude(_WrappedProtocol):
 
 
 class _NovaMessages(bedrock_converse.BedrockConverse):
-    """Nova's own body, which is that of Converse with a second spelling of some parameters."""
+    """The body format of Amazon Nova. It is the Converse API's format, with alternative names for some parameters."""
 
     name = InvokeProtocol.name
     param_paths: ClassVar[Mapping[str, str | None]] = {
@@ -161,7 +170,7 @@ class _NovaMessages(bedrock_converse.BedrockConverse):
 
 
 class InvokeNova(_WrappedProtocol):
-    """Invoke with the body of Amazon's Nova models."""
+    """Bedrock's Invoke API for Amazon's Nova models."""
 
     _inner = _NovaMessages()
     _version: ClassVar[Body] = {"schemaVersion": "messages-v1"}
@@ -175,7 +184,10 @@ class InvokeNova(_WrappedProtocol):
 
 
 class InvokeChat(_WrappedProtocol):
-    """Invoke with the body of chat completions, which OpenAI's, Mistral's, Qwen's and most newer models take."""
+    """Bedrock's Invoke API for bodies in the chat completions format.
+
+    OpenAI's, Mistral's, Qwen's and most newer models use that format.
+    """
 
     _inner = OpenAIChat()
     _other_families = ("anthropic", "nova", "titan", "meta", "cohere")

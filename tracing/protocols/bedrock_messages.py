@@ -23,7 +23,9 @@ _EMPTY = "(empty)"  # the API rejects blank text
 
 
 def read_turn(role: str, blocks: list[Body]) -> Iterator[Message]:
-    """Convert a turn to messages. Each tool result is a message of its own."""
+    """Convert the content `blocks` of one Converse message to chat messages. Each tool result becomes its own
+    message.
+    """
     blocks = [block for block in blocks if "cachePoint" not in block]
     if role == "assistant":
         yield read_message(blocks)
@@ -37,7 +39,10 @@ def read_turn(role: str, blocks: list[Body]) -> Iterator[Message]:
 
 
 def read_message(blocks: list[Body]) -> Message:
-    """Convert a reply's blocks to a message. The blocks are kept too, unless all are plain text or calls."""
+    """Convert a reply's content blocks to a chat message.
+
+    The original blocks are also stored in the message, unless all of them are plain text or tool calls.
+    """
     text, calls = _text(blocks), calls_in(blocks)
     message = assistant_message(text or (None if calls else ""), calls)
     if sum("text" in block for block in blocks) + len(calls) < len(blocks):
@@ -46,7 +51,9 @@ def read_message(blocks: list[Body]) -> Message:
 
 
 def calls_in(blocks: list[Body]) -> list[ToolCall]:
-    """Return the calls of the application's tools. Bedrock runs its own tools itself."""
+    """Return the tool calls in `blocks` that the application must run. Calls of Bedrock's built-in tools are left
+    out.
+    """
     uses = (block["toolUse"] for block in blocks if "toolUse" in block)
     return [
         ToolCall(use["toolUseId"], use["name"], to_text(use.get("input") or {}))
@@ -162,5 +169,8 @@ def _with_object_input(block: Body) -> Body:
 
 
 def _safe_id(call_id: str) -> str:
-    """Replace the characters that Bedrock rejects, and keep to its length. Another provider's ids may break both."""
+    """Make a tool call's id valid for Bedrock, by replacing forbidden characters and limiting its length.
+
+    An id that came from another provider may need both changes.
+    """
     return re.sub("[^a-zA-Z0-9_.:-]", "_", call_id)[-64:]

@@ -1,6 +1,6 @@
 """Amazon Bedrock's Invoke API, for the models that take one prompt and return one text.
 
-These differ only in the names of their fields, so each is a class of attributes.
+These differ only in the names of their fields, so each model's class just lists those names.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ _FINISH_REASONS = {
 
 
 class _PromptProtocol(InvokeProtocol):
-    """A body with one prompt.
+    """Bedrock's Invoke API for a model that takes one prompt. A "result" is one generated text in the reply.
 
     Attributes:
         family: The model family, as `family_of` gives it.
@@ -84,11 +84,13 @@ class _PromptProtocol(InvokeProtocol):
         return super().with_param(url, body, name, [value] if name == "stop" and isinstance(value, str) else value)
 
     def joined(self, head: Body, result: Body) -> Body:
-        """Return the body of a reply with one result."""
+        """Build a reply's body from `head`, its top-level fields, and `result`, the fields of its one generated
+        text.
+        """
         return head | ({self.results: [result]} if self.results else result)
 
     def split_chunk(self, chunk: Body) -> tuple[Body, Body]:
-        """Return a chunk's fields of the reply, and its fields of the result."""
+        """Split a streamed chunk into `(fields about the whole reply, fields about the generated text)`."""
         return (without(chunk, self.results), (chunk.get(self.results) or [{}])[0]) if self.results else ({}, chunk)
 
     def _history(self, body: Body) -> Iterator[Message]:
@@ -136,7 +138,7 @@ class _ClaudeText(_PromptProtocol):
 
 
 class _Titan(_PromptProtocol):
-    """Amazon Titan Text. Its chunks have the result's fields at the top."""
+    """Amazon Titan Text. Its streamed chunks have the generated text's fields at the top level, and not in a list."""
 
     family, telltale, prompt = "titan", "textGenerationConfig", "inputText"
     results, text, reason = "results", "outputText", "completionReason"

@@ -14,14 +14,18 @@ _MAX_NAMES = 8
 
 
 class UsageCounts:
-    """The counts in a usage object, by dotted path. Counts that are never taken are reported as unread."""
+    """The counts in a provider's usage object, keyed by dotted path.
+
+    `take` marks a count as read. Any count that is left unread makes `checked` mark the usage as inexact.
+    """
 
     def __init__(self, usage: dict[str, Any]) -> None:
         self._unread = dict(_flattened(usage))
 
     def take(self, *paths: str) -> int | None:
-        """Return the count stored under any of these paths. A path whose count disagrees with the first stays
-        unread.
+        """Return the count under these alternative paths, or None, and mark it as read. The first nonzero one wins.
+
+        If another of the paths holds a different count, that one stays unread, which makes the usage inexact.
         """
         given = {path: self._unread[path] for path in paths if path in self._unread}
         first = next(filter(None, given.values()), 0 if given else None)
@@ -33,7 +37,11 @@ class UsageCounts:
             self._unread.pop(path, None)
 
     def checked(self, usage: Usage, problems: Iterable[str] = ()) -> Usage:
-        """Return `usage`, marked as inexact if a count is unread, a part exceeds its total, or there are `problems`."""
+        """Return `usage`, marked as inexact if its counts are in doubt.
+
+        They are in doubt if a count was never read with `take`, if a sub-count such as cached tokens exceeds its total,
+        or if there are `problems`.
+        """
         unread = sorted(f"usage.{path}" for path, count in self._unread.items() if count > 0)
         reasons = sorted([*unread[:_MAX_NAMES], *_excess_parts(usage), *problems])
         return replace(usage, inexact=", ".join(reasons)) if reasons else usage
@@ -48,7 +56,7 @@ def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, float]]:
 
 
 def _excess_parts(usage: Usage) -> Iterator[str]:
-    """Yield a description of each partial count that exceeds its total."""
+    """Yield a description of each sub-count, such as cached tokens, that exceeds the total that it belongs to."""
     sent, received = usage.input_tokens, usage.output_tokens
     for parts_name, parts, whole_name, whole in (
         ("cache", (usage.cache_read_tokens, usage.cache_write_tokens), "input", sent),

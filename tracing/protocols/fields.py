@@ -8,7 +8,10 @@ from .base import Body, with_value
 
 
 def flat_params(body: Body, paths: Mapping[str, str | None]) -> Body:
-    """Return a copy of `body` with the value at each dotted path moved to the top, under the first name for it."""
+    """Return a copy of `body` with its nested parameters moved to the top level.
+
+    `paths` maps each parameter's name to its dotted path in `body`. If several names share a path, the first is used.
+    """
     found = {}
     for name, path in paths.items():
         value: Any = body if path else None

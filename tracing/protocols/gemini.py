@@ -82,8 +82,8 @@ class GoogleProtocol(WireProtocol):
 class Gemini(GoogleProtocol):
     """The protocol of `POST /models/NAME:generateContent` and `:streamGenerateContent`.
 
-    A call may come without an id. It then gets one from its position in the conversation, so that a reply and the later
-    requests that repeat it agree.
+    A tool call may come without an id. It then gets one from its position in the conversation, so that a reply and the
+    later requests that repeat it agree.
 
     Args:
         id_prefix: Text to put in the ids that a reply's calls get.
@@ -236,7 +236,7 @@ class Gemini(GoogleProtocol):
 
 
 class VertexGemini(Gemini):
-    """The same protocol on Vertex AI, under `/publishers/google/models/NAME` or a tuned model's `/endpoints/ID`."""
+    """Gemini's protocol on Vertex AI, under `/publishers/google/models/NAME` or a tuned model's `/endpoints/ID`."""
 
     provider = "gcp.vertex_ai"
 
@@ -254,7 +254,10 @@ def _wants_array(request: WireRequest) -> bool:
 
 
 def _camel_configs(fields: Body) -> Body:
-    """Rename the fields of a request and of its settings. Schemas and contents have the user's own names in them."""
+    """Convert the keys of a request and of its config objects to camelCase.
+
+    Keys inside schemas and message contents are left alone, because the user chose those names.
+    """
     return {name: _camel_configs(value) if name in _CONFIGS else value for name, value in camel(fields).items()}
 
 
@@ -277,7 +280,10 @@ def _json_schema(schema: Body) -> Body:
 
 
 def _read_tool_choice(config: Body) -> str | Body:
-    """Convert a function calling config to chat completions' form, or keep it if that form cannot express it."""
+    """Convert Gemini's function calling `config` to a chat completions `tool_choice`.
+
+    If `tool_choice` cannot express the config, return it unconverted.
+    """
     choice = next((name for name, mode in _MODES.items() if mode == str(config.get("mode")).upper()), None)
     allowed = config.get("allowedFunctionNames") or []
     if choice == "required" and len(allowed) == 1:
@@ -292,7 +298,10 @@ def _write_tool_choice(choice: str | Body) -> Body:
 
 
 def _read_usage(body: Body, request: WireRequest) -> Usage:
-    """Read the usage. The API omits a count that is zero, so an absent count is zero only if the total shows it."""
+    """Read the token usage of a Gemini reply.
+
+    The API omits a count that is zero. A missing count is taken as zero only if the reported total confirms that.
+    """
     given = body.get("usageMetadata") or {}
     details = [name for name in given if name.endswith("TokensDetails")]
     counts, problems = UsageCounts(without(given, "trafficType", "serviceTier", *details)), []

@@ -30,12 +30,12 @@ def camel(fields: Body) -> Body:
 
 
 def as_list(value: object) -> list[Body]:
-    """Return a repeated field as a list. The API takes a single item without one."""
+    """Return the value of a list field as a list. Gemini's API also accepts a single item in place of a list."""
     return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
 
 
 def made_up_ids(start: int, prefix: str = "") -> Iterator[str]:
-    """Yield an id for each call in a conversation, from the call at position `start`."""
+    """Yield ids for tool calls that have none. They are numbered by position in the conversation, from `start`."""
     return (f"{MADE_UP_ID}{prefix}{number}" for number in itertools.count(start + 1))
 
 
@@ -60,12 +60,15 @@ def read_contents(contents: list[Body]) -> Iterator[Message]:
 
 
 def read_content(parts: list[Body]) -> str | list[Body]:
-    """Convert parts to chat parts, or to a string if there is only one text."""
+    """Convert Gemini's `parts` to chat completions content: a list of parts, or a string if there is just one text."""
     return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else list(map(_read_part, parts))
 
 
 def read_message(parts: list[Body], ids: Iterator[str]) -> Message:
-    """Convert a model's parts to a message. The parts are kept too, unless all are unsigned text or calls."""
+    """Convert the `parts` of a Gemini reply to a chat message.
+
+    The original parts are also stored in the message, unless all of them are text or tool calls with no signature.
+    """
     text, calls = text_of(parts), [read_call(part, next(ids)) for part in parts if "functionCall" in part]
     message = assistant_message(text or (None if calls else ""), calls)
     if not all(map(_is_plain, parts)):

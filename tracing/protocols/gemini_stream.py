@@ -15,7 +15,10 @@ _ARGUMENT_VALUES = ("stringValue", "numberValue", "boolValue")
 
 
 class _StreamedCandidate:
-    """One candidate of a streamed reply. Plain text is joined, and a part with a signature is kept as it came."""
+    """One of the alternative answers, which Gemini calls candidates, in a streamed reply.
+
+    Pieces of plain text are concatenated. A part with a signature is kept unchanged.
+    """
 
     def __init__(self) -> None:
         self.fields: Body = {}
@@ -23,7 +26,7 @@ class _StreamedCandidate:
         self._open_call: Body | None = None
 
     def add(self, piece: Body) -> list[Body]:
-        """Add a chunk's part of this candidate, and return the parts whose calls it completes."""
+        """Add `piece`, this candidate's data from one chunk. Return the function call parts that are now complete."""
         if citations := piece.get("citationMetadata"):  # each chunk has only its own
             known = self.fields.get("citationMetadata", {})
             piece = piece | {"citationMetadata": known | {k: [*known.get(k, ()), *v] for k, v in citations.items()}}
@@ -138,7 +141,10 @@ def stream_chunks(body: Body) -> Iterator[Body]:
 
 
 def _add_argument(arguments: Body, piece: Body) -> None:
-    """Set the value at a piece's JSON path, or add to the text that is there."""
+    """Add `piece`, one streamed fragment of a tool call, to `arguments` at the JSON path that it names.
+
+    If there is already text at that path, the fragment is appended to it.
+    """
     steps = [int(index) if index else name or quoted for name, index, quoted in _PATH_STEP.findall(piece["jsonPath"])]
     value = next((piece[name] for name in _ARGUMENT_VALUES if name in piece), None)
     holder: Any = arguments

@@ -18,7 +18,10 @@ class OpenAIProtocol(WireProtocol):
 
 
 def model_of(url: str, body: Body) -> str:
-    """Return the model that a request names, or else its Azure deployment, or else an empty string."""
+    """Return the model named in the request `body`, falling back to the Azure deployment in `url`.
+
+    Return an empty string if there is neither.
+    """
     if model := body.get("model"):
         return str(model)
     return unquote(found[0]) if (found := _DEPLOYMENT.search(url)) else ""

@@ -174,7 +174,10 @@ class OpenAIResponses(OpenAIProtocol):
 
 
 class _ResponsesReader(StreamReader):
-    """The last event holds the whole response. The others are kept for a stream that ends before it."""
+    """Joins the events of a streamed Responses API reply.
+
+    The last event holds the whole response. Earlier events are kept in case the stream is cut off before that one.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -312,7 +315,10 @@ def _read_part(part: Body) -> Body:
 
 
 def _read_message(items: list[Body]) -> Message:
-    """Convert a model's items to a message. The items are kept too, unless all are plain text or function calls."""
+    """Convert the output `items` of a Responses API reply to a chat message.
+
+    The original items are also stored in the message, unless all of them are plain text or function calls.
+    """
     calls = _calls(items)
     message = assistant_message(_text(items) or (None if calls else ""), calls)
     if not all(map(_is_plain, items)):
@@ -348,7 +354,7 @@ def _calls(items: list[Body]) -> list[ToolCall]:
 
 
 def _original_items(message: Message) -> list[Body]:
-    """Return the items that a message was read from, or none if it has been edited since."""
+    """Return the Responses API items that `message` was parsed from. The list is empty if it has been edited since."""
     items = message.get(RESPONSES_ITEMS) or []
     return (
         list(items) if items and (_text(items), _calls(items)) == (message_text(message), tool_calls(message)) else []

@@ -227,7 +227,10 @@ def _otlp_variable(name: str) -> str | None:
 
 @functools.lru_cache(maxsize=4)
 def _collector_outbox(endpoint: str, use_grpc: bool, backend: Backend, _process: int) -> Outbox[ReadableSpan]:
-    """Create a collector's queue. The process id is in the cache key, so a forked child gets its own connection."""
+    """Create the queue of spans for an OTLP collector.
+
+    `_process` is part of the cache key, so that a child process gets its own connection after `os.fork`.
+    """
     exporter, last = _exporter(use_grpc), _LastExport()
     exporter._metrics = last  # type: ignore[attr-defined]
 

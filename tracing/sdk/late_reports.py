@@ -28,7 +28,10 @@ class _RecentCall(NamedTuple):
     model: str
 
     def may_be(self, row: Row) -> bool:
-        """Return whether the row could report this call, by its tokens or else by its model."""
+        """Return whether the span `row` could describe this same model call.
+
+        Input token counts are compared if both have one. Otherwise, the model names are compared.
+        """
         if self.input_tokens and row.get("input_tokens"):
             return bool(self.input_tokens == row["input_tokens"])
         model = (row.get("request_model") or "").rpartition("/")[2]
@@ -39,7 +42,11 @@ _recent_calls: deque[_RecentCall] = deque(maxlen=4096)  # in the order in which 
 
 
 def mark_late_report(span: ReadableSpan) -> ReadableSpan:
-    """Return the span, or a copy with `DUPLICATE_OF` if it is a late report. Call this for every finished span."""
+    """If `span` duplicates a model call that checkrein recorded in another trace, return a copy with `DUPLICATE_OF`
+    set.
+
+    Otherwise, return `span`. Call this for every finished span, since it also remembers the recorded calls.
+    """
     scope, start, end = span.instrumentation_scope, span.start_time or 0, span.end_time or 0
     if scope is None or span.context is None:
         return span

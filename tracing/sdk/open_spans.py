@@ -1,4 +1,4 @@
-"""Finds the parent of a recorded call where an instrumentation has started a span without making it current.
+"""Finds a model call's parent span when an instrumentation has started a span without making it current.
 
 LangChain's instrumentation does that. Outside a task, the call would otherwise be in two traces, and count twice.
 """
@@ -61,9 +61,10 @@ def _is_inside(span: trace.Span, other: trace.Span) -> bool:
 
 
 def _langchain_span() -> trace.Span | None:
-    """Return OpenInference's span of the LangChain run that is making this call.
+    """Return OpenInference's span of the LangChain operation that is making this model call, or None.
 
-    The context does not tell: an async run starts its span in another task, and a batch starts all its spans first.
+    OpenTelemetry's context cannot identify that span: an async call starts its span in another asyncio task, and a
+    batch starts all its spans first.
     """
     instrumentor = getattr(loaded_name(_LANGCHAIN, "LangChainInstrumentor"), "_instance", None)
     if getattr(instrumentor, "_tracer", None) is None:

@@ -78,7 +78,7 @@ class Outbox(Generic[T]):
         _outboxes.add(self)
 
     def reset(self) -> None:
-        """Discard the queue and the thread's state, as a forked child must."""
+        """Discard the queue and the thread's state. A child process must do this after `os.fork`."""
         self._waiting: deque[tuple[T, int]] = deque()  # each with its size
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None

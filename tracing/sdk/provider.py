@@ -139,7 +139,7 @@ def init(*, instrument: str | None = None, reads: Iterable[str] = ()) -> None:
         instrument: A framework whose instrumentation to enable too: "anthropic", "crewai", "google-adk", "langchain",
             "langgraph", "llama-index", "openai", "openai-agents" or "pydantic-ai".
         reads: The names of the LangChain, LangGraph, pydantic-ai or Agents SDK tools that change nothing, and so may
-            run in a fork or a shadow. Their other tools are held back there.
+            run in a fork or a shadow. Their other tools are blocked there.
 
     Raises:
         CheckreinError: The framework is unknown, its instrumentation cannot start, or `reads` is not a list of names.
@@ -165,9 +165,9 @@ def send_finished(span: spans.Span) -> None:
 
 
 def make_global() -> None:
-    """Let tasks include the model calls made in them, and other instrumentations' spans.
+    """Make tasks record their model calls and the spans of other instrumentations.
 
-    This installs the hooks, and makes checkrein's provider the global one if none is set.
+    This installs the hooks, and makes checkrein's tracer provider the global one if none is set.
     """
     with delay_forks(), _state.lock:
         provider = tracer_setup().provider

@@ -19,14 +19,16 @@ _PRICED_COUNTS = (*_TOTALS, "cache_read_tokens", "cache_write_tokens", "cache_wr
 
 
 def recorded_calls(nodes: list[SpanNode]) -> set[int]:
-    """Return the indexes of the recorder's spans."""
+    """Return the indexes in `nodes` of the model calls that checkrein recorded at the HTTP layer."""
     return {index for index, node in enumerate(nodes) if node.row["sender"] == RECORDER}
 
 
 def absorb_reports(nodes: list[SpanNode], recorded: set[int], others: set[int]) -> set[int]:
-    """Give each recorded call its `duplicate_reports`, and return those of `others` that repeat a recorded call.
+    """Match each model call that checkrein recorded at the HTTP layer with other instrumentations' spans of that call.
 
-    A report is either a model span around the call, or one beside it that was open when the call began.
+    `recorded` and `others` are indexes in `nodes`. A matching span either encloses the recorded call, or was open
+    beside it when the call began. The ids of the matching spans are stored in the call's `duplicate_reports`. Return
+    the indexes in `others` that were matched.
     """
     calls = sorted(recorded, key=lambda index: (nodes[index].row["start_ns"], index))
     reports = {index: _wrappers(nodes, index) for index in calls}
@@ -59,7 +61,10 @@ def absorb_reports(nodes: list[SpanNode], recorded: set[int], others: set[int]) 
 
 
 def _wrappers(nodes: list[SpanNode], index: int) -> list[int]:
-    """Return the model spans around a span. A span of no known kind, such as an SDK's request, may lie between."""
+    """Return the indexes of the model spans that directly enclose the span at `index`, innermost first.
+
+    Spans of no known kind, such as an SDK's HTTP request, are skipped over.
+    """
     found, parent = [], nodes[index].parent
     while parent is not None and nodes[parent].row["kind"] in (*MODEL_KINDS, "other"):
         if nodes[parent].row["kind"] in MODEL_KINDS:
@@ -69,7 +74,10 @@ def _wrappers(nodes: list[SpanNode], index: int) -> list[int]:
 
 
 def _take_from(call: Row, report: Row, may_estimate: bool) -> bool:
-    """Fill in what the call lacks from another report of it. Return whether the call took that report's counts."""
+    """Fill in the missing columns of `call` from `report`, another instrumentation's span of the same model call.
+
+    Return whether the token counts were copied, which happens only if `may_estimate` is true.
+    """
     for column in ("provider", "model", "step"):
         if call.get(column) is None and report.get(column) is not None:
             call[column] = report[column]
@@ -101,7 +109,10 @@ def _shares_a_total(call: Row, other: Row) -> bool:
 
 
 def _could_be_same(call: Row, other: Row) -> bool:
-    """Return whether nothing tells the two apart, where one has no whole usage to compare, as in a replay."""
+    """Return whether two spans could be the same model call, judging by their kind, model and status.
+
+    This applies only if one of them lacks token counts to compare, as in a replay. If both have counts, return False.
+    """
     ours, theirs = (str(row.get("request_model") or "").rpartition("/")[2] for row in (call, other))
     has_failed = [row["status_code"] == STATUS_ERROR for row in (call, other)]
     return (

@@ -2,8 +2,9 @@
 
 `langchain_tools.py`, `pydantic_ai_tools.py` and `agents_sdk_tools.py` each turn their framework's tool calls into a
 `FrameworkCall` (`calls.py`). `dispatch.py` records that call (`tool_spans.py`), or gives it to the handler that the
-harness sets for a replay, a fork or a shadow. `registry.py` knows which tools the hooks reach, and which are reads.
-`values.py` rebuilds recorded results and errors. No framework is imported here unless the application imports it.
+harness sets for a replay, a fork or a shadow. `registry.py` knows which tools the hooks reach, and which are read
+tools. `values.py` rebuilds recorded results and errors. No framework is imported here unless the application imports
+it.
 """
 
 import lazy_loader

@@ -165,7 +165,10 @@ def _hides_content(run_config: Any) -> bool:
 
 
 def _run_hides_content() -> bool:
-    """Check the `RunConfig` of a handoff, which only its caller has."""
+    """Return whether the Agents SDK's `RunConfig` keeps content out of traces.
+
+    A handoff is not given the config, so this searches the call stack for it.
+    """
     frame = inspect.currentframe()
     while frame and "run_config" not in frame.f_code.co_varnames:
         frame = frame.f_back
@@ -174,7 +177,10 @@ def _run_hides_content() -> bool:
 
 @dataclass(kw_only=True)
 class _AgentsCall(FrameworkCall):
-    """A call of a function tool. The model sees `str` of its value, unless that is structured or has a schema."""
+    """A call of a function tool in the OpenAI Agents SDK.
+
+    The model sees `str(result)`, unless the result is one of the SDK's structured outputs or has a schema.
+    """
 
     framework = "openai-agents"
 

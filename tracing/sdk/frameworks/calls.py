@@ -37,21 +37,29 @@ class FrameworkCall(ABC):
     handled_error: BaseException | None = None
 
     def is_signal(self, error: BaseException) -> bool:
-        """Return whether an exception steers the framework, as an interrupt does. It is recorded as a result."""
+        """Return whether `error` is a "signal": an exception used for control flow, such as LangGraph's interrupt.
+
+        A signal is recorded as the tool's result, and not as a failure.
+        """
         return False
 
     def record(self, value: Any) -> tuple[str, bool]:
-        """Return a value or a signal as the text to record, and whether that text is JSON."""
+        """Serialize a tool's result, or a control-flow exception that it raised. Return `(text, whether it is
+        JSON)`.
+        """
         data = self.dump(value)
         return replace_surrogates(to_text(data)), not isinstance(data, str)
 
     def restore(self, text: str, is_json: bool) -> Any:
-        """Return a recorded result in the form that the framework expects, or raise the recorded signal."""
+        """Convert a recorded result to the form that the framework expects.
+
+        If the tool raised a control-flow exception, such as an interrupt, raise it again.
+        """
         return self.load(parse_or_keep(text) if is_json else text)
 
     @abstractmethod
     def dump(self, value: Any) -> Any:
-        """Convert a value or a signal to text, or to data that JSON can hold."""
+        """Convert a tool's result, or a control-flow exception that it raised, to text or JSON-compatible data."""
 
     @abstractmethod
     def load(self, data: Any) -> Any:

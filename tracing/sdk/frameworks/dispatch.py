@@ -11,13 +11,16 @@ from .tool_spans import is_inside_tool, logging_faults, recording
 
 
 class ToolHandler(Protocol):
-    """Takes over the calls of a replay, a fork or a shadow. The harness implements it."""
+    """Handles a framework's tool calls during a replay, a fork or a shadow. The harness implements it."""
 
     def is_active(self) -> bool:
-        """Return whether the calls of the current context are the handler's."""
+        """Return whether tool calls made in the current context should go to this handler."""
 
     def handle(self, call: FrameworkCall, is_async: bool) -> Coroutine[Any, Any, Any]:
-        """Answer the call, or run it. Unless `is_async`, the coroutine must never suspend."""
+        """Return the result of `call`, either from a recording or by running the tool.
+
+        If `is_async` is false, the coroutine must never suspend.
+        """
 
 
 _handlers: list[ToolHandler] = []
@@ -53,7 +56,11 @@ async def run_async_tool(describe: Callable[[], FrameworkCall], run: Callable[[]
 
 
 def _route(describe: Callable[[], FrameworkCall]) -> tuple[ToolHandler | None, FrameworkCall | None]:
-    """Return the active handler, and the call unless it should be left alone."""
+    """Return `(handler, call)` for a tool call that is about to run.
+
+    `handler` is None outside a replay, a fork or a shadow. `call` is None if the tool should simply run, without being
+    recorded or intercepted here.
+    """
     handler, call = next((each for each in _handlers if each.is_active()), None), None
     if handler:
         call = describe()  # An error must propagate, or the tool would really run.

@@ -21,13 +21,17 @@ _HOOKS: dict[str, Callable[[Any], None]] = {
 
 
 def install_tool_hooks() -> None:
-    """Hook LangChain, pydantic-ai and the Agents SDK, including tools that exist. A second call does nothing."""
+    """Hook LangChain, pydantic-ai and the Agents SDK, including existing tools. A second call does nothing."""
     for name, hook in _HOOKS.items():
         hook_on_import(name, functools.partial(_hook, hook))
 
 
 def _hook(hook: Callable[[Any], None], module: Any) -> None:
-    """Run a hook. Each one checks its framework before it vouches for any tool, so a failure leaves them refused."""
+    """Apply `hook` to a framework's `module`.
+
+    A hook checks that it is compatible with the framework before it marks any tool as intercepted. So if the hook
+    fails, a replay refuses that framework's tools instead of running them.
+    """
     try:
         hook(module)
     except Exception as error:

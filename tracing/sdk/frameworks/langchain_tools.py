@@ -1,7 +1,7 @@
 """The hook on LangChain's tools, which LangGraph uses too.
 
 `BaseTool.run` knows the model's arguments, and calls the subclass's `_run`. The call is taken over at `_run`, so that
-validation, callbacks and error handling work in a replay as they did in the recorded run.
+validation, callbacks and error handling work in a replay as they did in the recorded task.
 """
 
 import dataclasses
@@ -31,7 +31,7 @@ _GRAPH_TYPES = {"Command": ("graph", "update", "resume", "goto"), "Send": ("node
 
 @dataclass(frozen=True)
 class _Invocation:
-    """What `BaseTool.run` was given."""
+    """The arguments of one call of LangChain's `BaseTool.run`."""
 
     tool: Any
     input: Any
@@ -156,7 +156,11 @@ def _is_config(value: Any) -> bool:
 
 
 def _messages_in(injected: Any) -> list[Any]:
-    """Return the graph's messages, if this argument is its state, holds that state, or is the list itself."""
+    """Return the LangGraph messages in `injected`, an argument that the framework passes to a tool.
+
+    The argument may be the graph's state, an object with a `state` attribute, or the list of messages. Anything else
+    gives an empty list.
+    """
     state = getattr(injected, "state", injected)
     found = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
     return found if isinstance(found, list) and _is_a(next(iter(found), None), "messages.base", "BaseMessage") else []
@@ -172,8 +176,8 @@ class _LangChainCall(FrameworkCall):
 
     Attributes:
         has_artifact: Whether the tool returns a pair of content and artifact.
-        history: The graph's messages, if the tool is given them. A handoff returns them, and a replay must return its
-            own, since each run gives them new ids.
+        history: The graph's messages, if the tool is given them. A handoff returns these messages. A replay must return
+            the current ones instead of the recorded ones, since their ids change on every execution.
     """
 
     framework = "langchain"
@@ -254,7 +258,11 @@ class _LangChainCall(FrameworkCall):
         return tuple(data["items"]) if kind == "tuple" else self._rename(data, None, self.id)
 
     def _rename(self, message: dict[str, Any], old: str | None, new: str | None) -> dict[str, Any]:
-        """Replace the id of the call that a message answers. This call's is recorded as None, as a shadow's differs."""
+        """Return `message` with its `tool_call_id` set to `new` if it was `old`. Otherwise, return it unchanged.
+
+        The current call's id is recorded as None and filled in on replay, because the same call has another id in a
+        shadow.
+        """
         is_own = self.id is not None and message.get("tool_call_id", "") == old
         return message | {"tool_call_id": new} if is_own else message
 

@@ -63,7 +63,10 @@ def hook_pydantic_ai(module: Any) -> None:
 
 
 def hook_output_tools(module: Any) -> None:
-    """Hook `pydantic_ai._output`. No toolset calls an output tool, so only one without a function is safe."""
+    """Hook `pydantic_ai._output`, to learn which of an agent's output tools are safe in a replay.
+
+    Output tools bypass the hooked toolset, so they cannot be intercepted. One is safe only if it calls no function.
+    """
     get_tools = module.OutputToolset.get_tools
 
     @functools.wraps(get_tools)

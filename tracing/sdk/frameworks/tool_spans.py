@@ -31,7 +31,7 @@ _withheld: dict[int, tuple[Attributes, Status]] = {}  # by the id of a span that
 
 @contextmanager
 def recording(call: FrameworkCall) -> Iterator[Callable[[Any], None]]:
-    """Record the block as a call that runs unhindered. Yield a function that takes the tool's value."""
+    """Record a span for `call` while the block runs the tool. Yield a function to call with the tool's result."""
     span: trace.Span = trace.INVALID_SPAN
     values: list[Any] = []
     failure = None
@@ -71,7 +71,9 @@ def _start(call: FrameworkCall) -> trace.Span:
 
 
 def _read_outcome(span: trace.Span, call: FrameworkCall, values: list[Any], error: BaseException | None) -> Attributes:
-    """Mark the span if the call failed. Otherwise, return the attributes of its result."""
+    """Return the span attributes that hold the tool's result. If the call failed, mark `span` as failed and return
+    {}.
+    """
     if error is not None and not call.is_signal(error):
         span.set_attribute(names.ERROR_TYPE, type(error).__name__)
         span.set_status(StatusCode.ERROR, describe_exception(error))
@@ -81,7 +83,10 @@ def _read_outcome(span: trace.Span, call: FrameworkCall, values: list[Any], erro
 
 
 def end_tool_span(span: trace.Span, call: FrameworkCall, content: Attributes | None = None) -> None:
-    """End a call's span. Its own content, and `content`, are kept for `with_tool_content` alone."""
+    """End a tool call's span, keeping its arguments, result and error text from the application's own exporters.
+
+    Those are removed from the span. Only `with_tool_content` puts them back, together with the attributes in `content`.
+    """
     if not isinstance(span, Span):
         span.end()
         return
@@ -120,7 +125,11 @@ def with_tool_content(span: ReadableSpan) -> ReadableSpan:
 
 
 def supersede_tool_span(name: str) -> None:
-    """Turn the current span into a plain one if it is a framework's call of this tool, which `@tool` will record."""
+    """If the current span records a framework's call of the tool `name`, remove the attributes that make it a tool
+    span.
+
+    `@tool` is about to record the same call, which would otherwise be counted twice.
+    """
     span = trace.get_current_span()
     own = _attributes(span)
     if names.TOOL_FRAMEWORK in own and own.get(names.TOOL) == name and span.is_recording():

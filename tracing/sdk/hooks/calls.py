@@ -97,8 +97,8 @@ class Forward:
         attributes: Attributes to set on the call's span.
         parent: The context in which the span starts, for a thread that lacks the task's own.
         within: Returns a context manager that is entered while the request is sent.
-        review: Sees the provider's whole reply, as bytes, before the application does, and so holds a stream back. It
-            returns another reply, or None to keep this one. The span has the provider's reply in both cases.
+        review: Sees the provider's whole reply, as bytes, before the application does. A stream is buffered. The
+            function returns another reply, or None to keep this one. The span has the provider's reply in both cases.
     """
 
     call: HttpCall

@@ -26,14 +26,17 @@ Recorder = Callable[[HttpCall, Attributes, Context | None], ReplyWatcher | None]
 
 @dataclass
 class _Bypass:
-    """Whether the hooks are off. It is mutable because a task that is started in the block copies the context."""
+    """Whether the HTTP hooks are turned off by `bypass_hooks`.
+
+    It is mutable so that the end of the block also reaches asyncio tasks that copied the context inside it.
+    """
 
     is_active: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class _Handlers:
-    """The handlers of a block and of those around it, and the extra protocols that they ask to see."""
+    """The handlers set by the enclosing `handling` blocks, and the extra protocols that they asked to receive."""
 
     functions: tuple[CallHandler, ...] = ()
     protocols: tuple[WireProtocol, ...] = ()
@@ -98,7 +101,7 @@ def is_hooked(url: str) -> bool:
 
 
 def read_call(url: str, content: object) -> HttpCall | None:
-    """Return the model call that a POST of these bytes or this text to `url` makes, or None if it makes none."""
+    """Parse a POST of `content` to `url` as a model call. Return None if it is not one."""
     if isinstance(content, str):
         content = content.encode(errors="replace")
     if not isinstance(content, bytes | bytearray | memoryview):
@@ -170,16 +173,18 @@ class HttpExchange:
 
     @property
     def is_watched(self) -> bool:
-        """Whether anything still waits for the reply."""
+        """Whether any `ReplyWatcher` is still waiting for the reply."""
         return bool(self._watchers)
 
     @property
     def needs_review(self) -> bool:
-        """Whether the hook must read the provider's whole reply, and answer with what `review` makes of it."""
+        """Whether the hook must read the provider's whole reply, and give the application the result of `review`
+        instead.
+        """
         return self.reply is None and any(forward.review for forward in self._forwards)
 
     def review(self, status: int, headers: Mapping[str, str], body: bytes) -> HttpReply:
-        """Report a whole, decompressed reply, and return the one that the application gets."""
+        """Pass the provider's whole, decompressed reply to the handlers. Return the reply to give the application."""
         self.start(status, headers)
         self.feed(body)
         self.end()
@@ -191,7 +196,10 @@ class HttpExchange:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """Send the request in this block. A hooked library below the current one does not see the call again."""
+        """Wrap the code that sends the request.
+
+        If that code uses another hooked HTTP library, the call is not intercepted a second time.
+        """
         try:
             with bypass_hooks(), ExitStack() as stack:
                 for forward in self._forwards:
@@ -240,7 +248,7 @@ def _end_open_exchanges() -> None:
 
 
 def _forget_open_exchanges() -> None:
-    """Leave the calls that were open at a fork to the parent."""
+    """In a child process after `os.fork`, forget the calls that were in progress. The parent process records them."""
     for exchange in list(_open_exchanges):
         exchange._watchers = []
 
