@@ -7,6 +7,7 @@ status, and the remote backend raises the same class again in the client.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -57,8 +58,13 @@ def format_error_details(details: Iterable[Mapping[str, Any]]) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """Return an exception as `Type: message`."""
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    """Return an exception as `Type: message`, without any header value that it quotes."""
+    return f"{type(error).__name__}: {without_header_values(str(error))}" if str(error) else type(error).__name__
+
+
+def without_header_values(text: str) -> str:
+    """Remove the value from an HTTP library's complaint about a header, such as a key that ends in a newline."""
+    return re.sub(r"""(?i)(header value\b[^'"\n]{0,40}?)b?(['"])(?:\\.|(?!\2)[^\\\n])*\2""", r"\1[removed]", text)
 
 
 def missing_extra(feature: str, extra: str) -> str:

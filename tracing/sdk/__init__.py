@@ -7,6 +7,7 @@ spans of evaluations and replays.
 
 `hooks/` sees model calls in HTTP clients, and `call_recorder.py` makes a span of each, from `call_attributes.py`.
 `content_switches.py` decides whether that span keeps text, and `open_spans.py` finds its parent.
+`credentials.py` keeps keys out of its parameters.
 `late_reports.py` marks other reports of the call that end up in another trace.
 
 Nothing here may import DuckDB, pyarrow, pandas, NumPy or Streamlit, and gRPC only to forward spans over gRPC.

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from ...core.jsontext import to_json
 from ...core.usage import Usage
 from .. import genai, names
-from ..protocols import Body, WireProtocol, WireReply, WireRequest
+from ..protocols import WireProtocol, WireReply, WireRequest
 from ..span import Attributes
-from .hooks.urls import public_url
+from .credentials import without_credentials
 
 # The provider at each host whose protocol is another's. Prices follow the host itself, listed here or not.
 _PROVIDER_BY_HOST = {
@@ -35,9 +35,8 @@ _PROVIDER_BY_HOST = {
 _HOST_PATTERNS = [(provider, re.compile(f"({hosts})$")) for provider, hosts in _PROVIDER_BY_HOST.items()]
 _OLLAMA_PORT = 11434
 
-# Parameters that list the servers which the provider calls, and the fields in them that hold credentials.
+# The fields in which a reply repeats the servers that the provider calls. The rest of it is the model's output.
 _SERVER_LISTS = ("tools", "mcp_servers", "data_sources")
-_CREDENTIALS = ("headers", "authorization", "authorization_token", "authentication")
 
 
 def identity_attributes(protocol: WireProtocol, url: str, request: WireRequest | None) -> Attributes:
@@ -78,7 +77,7 @@ def request_content(request: WireRequest) -> Attributes:
     return {
         names.INPUT_MESSAGES: genai.encode_input(request.messages),
         names.TOOL_DEFINITIONS: to_json(tools) if tools else None,
-        names.PARAMS: to_json(_without_credentials(params)) if params else None,
+        names.PARAMS: to_json(without_credentials(params)) if params else None,
         names.REQUEST_STATE: to_json(request.state) if request.state else None,
     }
 
@@ -98,7 +97,9 @@ def reply_attributes(reply: WireReply, is_whole: bool) -> Attributes:
 
 def encode_reply(body: Any) -> str:
     """Return a reply's body as JSON, without any credentials that it repeats from the request."""
-    return to_json(_without_credentials(body) if isinstance(body, dict) else body)
+    if isinstance(body, dict):
+        body = body | {name: without_credentials(body[name]) for name in _SERVER_LISTS if name in body}
+    return to_json(body)
 
 
 def _input_only(usage: Usage) -> Usage:
@@ -111,22 +112,3 @@ def _input_only(usage: Usage) -> Usage:
 
 def _dimensions(vector: Any) -> int:
     return len(base64.b64decode(vector)) // 4 if isinstance(vector, str) else len(vector)  # 32-bit floats
-
-
-def _without_credentials(fields: Body) -> Body:
-    lists = {name: fields[name] for name in _SERVER_LISTS if isinstance(fields.get(name), list)}
-    return fields | {name: [_public_server(item) for item in items] for name, items in lists.items()}
-
-
-def _public_server(server: Any) -> Any:
-    if not isinstance(server, dict) or server.get("type") == "function":
-        return server
-    public: Body = {}
-    for name, value in server.items():
-        if name in _CREDENTIALS:
-            public[name] = None
-        elif name in ("url", "server_url") and isinstance(value, str):
-            public[name] = public_url(value)
-        else:
-            public[name] = _public_server(value)
-    return public

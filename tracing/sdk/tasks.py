@@ -22,6 +22,7 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import aclosing, contextmanager
+from traceback import format_exception
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast
 from uuid import UUID
@@ -29,7 +30,7 @@ from uuid import UUID
 from opentelemetry import context, trace
 
 from ...core.backend import current_backend
-from ...core.errors import CheckreinError, describe_exception
+from ...core.errors import CheckreinError, describe_exception, without_header_values
 from ...core.import_state import skip_task_if_loading
 from ...core.workspace import current_workspace
 from .. import names
@@ -162,7 +163,8 @@ class TracedTask:
         if isinstance(error, Exception):
             self.status = "failed"
             mark_failed(self.span, error)
-            self.span.record_exception(error)
+            texts = {"exception.message": str(error), "exception.stacktrace": "".join(format_exception(error))}
+            self.span.record_exception(error, {key: without_header_values(text) for key, text in texts.items()})
         elif error:
             self.status = "stopped"  # cancelled, interrupted, or a stream that was closed early
         output = content_attributes(names.OUTPUT, names.OUTPUT_TYPE, self.output)

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import gc
+import io
 import json
 import threading
 
@@ -237,6 +238,66 @@ def test_no_credential_is_stored(provider, monkeypatch):
     trace = traced(work)
     assert [call.error for call in trace.model_calls] == [None, f"ConnectError: No route to {provider.url}/v1/messages"]
     assert "hunter2" not in stored_text(trace)
+
+
+@pytest.mark.parametrize("client", ["httpx", "openai"])
+def test_an_error_that_quotes_a_header_is_stored_without_its_value(provider, monkeypatch, client):
+    monkeypatch.setenv("CHECKREIN_PRIVACY__REDACT", "[]")
+    key = "hunter2\n"
+    with pytest.raises((httpx.LocalProtocolError, openai.APIConnectionError)), tracing.task("errand") as task:
+        if client == "httpx":
+            httpx.post(f"{provider.url}/v1/messages", json=CLAUDE, headers={"x-api-key": key})
+        openai.OpenAI(api_key=key, max_retries=0).chat.completions.create(**CHAT)
+    assert tracing.flush()
+    trace = load_trace(task.trace_id)
+    assert trace.model_calls[0].error == "LocalProtocolError: Illegal header value [removed]"
+    assert "hunter2" not in stored_text(trace)
+
+
+def test_credentials_are_removed_from_parameters_at_any_depth(monkeypatch):
+    monkeypatch.setenv("CHECKREIN_PRIVACY__REDACT", "[]")
+    transport = {"url": "https://shop.example/mcp?k=hunter2", "headers": {"X-Shop": "hunter2"}}
+    tools = [
+        {"mcpServers": [{"name": "shop", "streamableHttpTransport": transport}]},
+        {"retrieval": {"externalApi": {"keyConfig": {"apiKeyString": "hunter2"}}}},
+        {"parallelAiSearch": {"api_key": "hunter2"}},
+    ]
+    request = {"contents": [{"role": "user", "parts": [{"text": QUESTION}]}], "tools": tools}
+    call = answered("http://127.0.0.1/v1beta/models/gemini-2.5-flash:generateContent", request, GEMINI_REPLY)
+    assert "https://shop.example/mcp" in call.span.attributes[names.PARAMS] and "hunter2" not in repr(call.span)
+
+    schema = {"type": "object", "properties": {"api_key": {"type": "string"}}}
+    kept = {"max_tokens": 9, "pad_token": "_", "guided_json": schema}
+    request = CHAT | kept | {"api_key": "hunter2", "extra_headers": {"X-Shop": "hunter2"}}
+    call = answered("http://127.0.0.1/chat/completions", request, chat_reply("gpt-5.4"))
+    assert json.loads(call.span.attributes[names.PARAMS]) == kept | {"api_key": None, "extra_headers": None}
+
+
+def test_a_models_own_output_is_not_taken_for_a_credential():
+    use = {"type": "tool_use", "id": "1", "name": "get", "input": {"url": "https://a.example/?q=1", "headers": {}}}
+    reply = THOUGHTFUL | {"content": [use]}
+    assert answered("http://127.0.0.1/v1/messages", CLAUDE, reply).reply_body == reply
+
+
+def read_in_a_block(file):
+    with file as entered:
+        return entered.readlines(1)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [list, read_in_a_block, lambda file: [next(file)], lambda file: [io.TextIOWrapper(file).readline().encode()]],
+    ids=["iterated", "entered", "next", "text"],
+)
+def test_a_botocore_body_is_a_file(provider, read):
+    def work():
+        with bedrock().invoke_model(**INVOKE)["body"] as file:
+            assert json.loads(b"".join(read(file)))["content"][0]["text"] == TEXT
+
+    provider.compresses = False
+    assert traced(work).model_calls[0].usage.output_tokens == OUTPUT
+    with handling(lambda call: HttpReply(json.dumps(claude_reply("m") | {"content": [{"text": TEXT}]}).encode())):
+        work()
 
 
 def test_the_reply_is_kept_as_it_came_until_its_content_is_pruned(model_server):

@@ -6,8 +6,8 @@ answers needs no credentials.
 
 import functools
 import io
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 from .calls import HttpCall, HttpReply
 from .dispatch import HttpExchange, is_hooked, read_call
@@ -95,7 +95,12 @@ class _AnswerBody(io.RawIOBase):
         buffer[: len(data)] = data
         return len(data)
 
-    def stream(self) -> Iterator[bytes]:
+    def peek(self, _size: int = 0) -> bytes:
+        """Return the next bytes and keep them. Without this, `readline` reads one byte at a time."""
+        self._rest = self._rest or next(self._chunks, b"")
+        return self._rest
+
+    def stream(self, *_arguments: Any, **_options: Any) -> Iterator[bytes]:
         rest, self._rest = self._rest, b""
         if rest:
             yield rest
@@ -112,9 +117,27 @@ class _WatchedBody:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._raw, name)
 
+    # Python does not look for special methods through `__getattr__`.
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._watch(self._raw)
+
+    def __next__(self) -> bytes:
+        if line := self.readline():
+            return line
+        raise StopIteration
+
     def stream(self, *arguments: Any, **options: Any) -> Iterator[bytes]:
+        return self._watch(self._raw.stream(*arguments, **options))
+
+    def _watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:
-            for chunk in self._raw.stream(*arguments, **options):
+            for chunk in chunks:
                 self._exchange.feed(chunk)
                 yield chunk
         except BaseException as error:
@@ -123,15 +146,26 @@ class _WatchedBody:
         self._exchange.end()
 
     def read(self, amt: int | None = None, *arguments: Any, **options: Any) -> bytes:
+        chunk = self._take(lambda: self._raw.read(amt, *arguments, **options), amt)
+        if amt is None or amt < 0:
+            self._exchange.end()
+        return chunk
+
+    read1 = read
+
+    def readline(self, size: int | None = -1) -> bytes:
+        return self._take(lambda: self._raw.readline(size), size)
+
+    def _take(self, read: Callable[[], bytes], size: int | None) -> bytes:
         try:
-            chunk: bytes = self._raw.read(amt, *arguments, **options)
+            chunk = read()
         except BaseException as error:
             self._exchange.end(error)
             raise
         self._exchange.feed(chunk)
         if self._remaining is not None:
             self._remaining -= len(chunk)
-        if amt is None or amt < 0 or (amt and not chunk) or self._remaining == 0:
+        if (size != 0 and not chunk) or self._remaining == 0:
             self._exchange.end()
         return chunk
 
@@ -140,8 +174,10 @@ class _WatchedBody:
         buffer[: len(chunk)] = chunk
         return len(chunk)
 
-    def readlines(self) -> list[bytes]:
-        return io.BytesIO(self.read()).readlines()
+    def readlines(self, hint: int | None = -1) -> list[bytes]:
+        if hint is None or hint <= 0:
+            return io.BytesIO(self.read()).readlines()
+        return io.BytesIO(self.read(hint) + self.readline()).readlines()
 
     def close(self) -> None:
         self._exchange.end()
