@@ -65,7 +65,7 @@ class ExternalModelCalls:
 
     def __init__(self, playback: Playback) -> None:
         self._playback, self._chains = playback, ResponseChains()
-        self._tools = ToolChecks(playback.recording, playback.allowed)
+        self._tools = ToolChecks(playback.recording, playback.allowed, playback.framework_tools)
         self._tools.check_recording()
         self.refusal: CheckreinError | None = None
         self.notes: dict[str, None] = {}

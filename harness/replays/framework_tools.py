@@ -3,7 +3,7 @@
 `tracing.sdk.frameworks` hooks the frameworks. In a replay, a fork or a shadow, it gives each call to `FrameworkTools`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from opentelemetry import trace
@@ -44,6 +44,11 @@ class FrameworkTools:
         """
         outer = running_step.get()
         return current_mode().playback is not None and not (outer and outer.owner)
+
+    def note_offered(self, names: Iterable[str]) -> None:
+        """Remember tools that a framework's own agent loop will run in the current playback."""
+        if isinstance(playback := current_mode().playback, Playback):
+            playback.framework_tools.update(names)
 
     async def handle(self, call: FrameworkCall, is_async: bool) -> Any:
         """Run the call as a step. Return the tool's value, or the recorded one if the tool did not run."""

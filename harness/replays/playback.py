@@ -75,6 +75,7 @@ class Playback:
         self.live_calls = 0
         self.has_replaced_model = False  # whether a fork gave one model to every live step of an `Agent`
         self.blocked: list[str] = []  # the write tools that were called, but neither recorded nor allowed
+        self.framework_tools: set[str] = set()  # those that a framework's own agent loop runs in this task
         # The number of levels to drop from each path. It is 1 if a function wraps an agent that was recorded alone.
         self.skipped_levels = 0
         self._unused = dict.fromkeys(recording.steps)

@@ -1,10 +1,11 @@
 """Finding the tools of an external agent that a replay, a fork or a shadow cannot hold back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 from ...core.errors import CheckreinError
 from ...core.messages import Message, tool_calls
+from ...tracing import names
 from ...tracing.protocols import WireRequest
 from ...tracing.sdk.frameworks import is_hooked
 from ..models import ModelReply
@@ -17,10 +18,13 @@ _HANDOFF_SPAN = "handoff to "  # OpenInference reports a handoff of the Agents S
 
 
 class ToolChecks:
-    """Raises `CheckreinError` before a tool that is not in `allowed` would really run."""
+    """Raises `CheckreinError` before a tool that is not in `allowed` would really run.
 
-    def __init__(self, recording: Recording, allowed: frozenset[str]) -> None:
-        self._allowed = allowed
+    `framework_tools` has the tools that a framework's own agent loop runs. It grows while the task runs.
+    """
+
+    def __init__(self, recording: Recording, allowed: frozenset[str], framework_tools: Set[str]) -> None:
+        self._allowed, self._framework_tools = allowed, framework_tools
         steps = recording.steps
         # A tool that was wrapped when it was recorded passes, since the target may define it only when it runs.
         were_wrapped = {step.tool for step in steps if step.is_wrapped or step.path}
@@ -28,6 +32,8 @@ class ToolChecks:
         self._recorded = called - were_wrapped
         replies = (step.answer.message for step in steps if isinstance(step.answer, ModelReply))
         self._requested = {call.name for reply in replies for call in tool_calls(reply)}
+        hooked = {step.tool for step in steps if step.span and names.TOOL_FRAMEWORK in step.span.span.attributes}
+        self._seen_hooked = hooked & self._requested
 
     def check_recording(self) -> None:
         """Check the recorded tools that no model's reply announces."""
@@ -59,7 +65,20 @@ class ToolChecks:
             )
 
     def _unwrapped(self, tools: set[str]) -> list[str]:
-        return sorted(name for name in tools - wrapped_names - self._allowed if not is_hooked(name))
+        return sorted(name for name in tools - wrapped_names - self._allowed if not self._is_held_back(name))
+
+    def _is_held_back(self, name: str) -> bool:
+        """Return whether the tool has a hook, and this agent's calls reach it.
+
+        An agent's own loop may call the tool's function directly, so it is trusted only as far as the recording shows.
+        """
+        if name in self._framework_tools:
+            is_reached = True
+        elif name in self._requested:
+            is_reached = name in self._seen_hooked
+        else:
+            is_reached = name in self._recorded or bool(self._seen_hooked)
+        return is_reached and is_hooked(name)
 
 
 def _built_in(request: WireRequest) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -36,6 +37,8 @@ _STORED_NAMES = frozenset((*_SWITCHES, *map(os.fsencode, _SWITCHES)))  # text on
 _STRANDS_SWITCH = "gen_ai_unredacted_attributes="  # in OTEL_SEMCONV_STABILITY_OPT_IN
 _AGENTS_SDK_CALLERS = ("get_response", "stream_response", "_fetch_response")
 
+# The switch of the Agents SDK's latest model call in this context. It outlasts that call.
+agents_run_hides_content: ContextVar[bool] = ContextVar("agents_run_hides_content", default=False)
 _openinference_configs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -90,11 +93,16 @@ def _pydantic_ai_hides() -> bool:
 
 
 def _agents_sdk_hides() -> bool:
-    """Check `RunConfig.trace_include_sensitive_data`, which reaches a model only as the argument `tracing`."""
+    """Check `RunConfig.trace_include_sensitive_data`, which reaches a model only as the argument `tracing`.
+
+    With `tracing_disabled`, that argument does not show the switch.
+    """
     if (modes := loaded_name("agents", "ModelTracing")) is None:
         return False
     frames = (frame for frame in callers() if frame.f_code.co_name in _AGENTS_SDK_CALLERS)
-    return any(frame.f_locals.get("tracing") is modes.ENABLED_WITHOUT_DATA for frame in frames)
+    hiding = modes.DISABLED if agents_run_hides_content.get() else modes.ENABLED_WITHOUT_DATA
+    given = (frame.f_locals.get("tracing") for frame in frames)
+    return any(mode is hiding or mode is modes.ENABLED_WITHOUT_DATA for mode in given)
 
 
 def loaded_name(module: str, name: str) -> Any:

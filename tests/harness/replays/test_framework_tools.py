@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -303,6 +304,79 @@ def test_a_langchain_tool_that_bypasses_the_hook_is_refused(model_server):
     assert ran == [5]
 
 
+def own_loop(run_tool):
+    """Return an agent that gives LangChain tools to its model, and runs each call with `run_tool`."""
+    from langchain_core.tools import tool as langchain_tool
+
+    tools = {each.__name__: langchain_tool(each) for each in (pay, count)}
+
+    async def agent(question):
+        reply = graph_model().bind_tools(list(tools.values())).invoke(question)
+        return [str(run_tool(tools[call["name"]], call["args"])) for call in reply.tool_calls]
+
+    return agent
+
+
+def test_a_loop_that_calls_a_tools_function_is_refused(model_server):
+    play(model_server, [("pay", {"amount": 5})])
+    record(BUILDERS["langgraph"]([pay]))  # Another agent's use of the hook proves nothing.
+    agent = own_loop(lambda tool, arguments: tool.func(**arguments))
+    with pytest.raises(CheckreinError, match="really run: pay"):
+        replay(record(agent).trace_id, agent)
+    play(model_server)
+    without_calls = record(agent)
+    play(model_server, [("pay", {"amount": 6})])
+    with pytest.raises(CheckreinError, match="really run: pay"):
+        replay(without_calls.trace_id, agent, fork=1)
+    assert ran == [5, 5]
+
+
+def test_a_loop_that_was_seen_to_use_the_hook_has_a_new_tool_blocked(model_server):
+    agent = own_loop(lambda tool, arguments: tool.invoke(arguments))
+    play(model_server, [("count", {})])
+    source = record(agent)
+    play(model_server, [("pay", {"amount": 6})])
+    assert (replay(source.trace_id, agent, fork=1).blocked, ran) == (["pay"], ["count"])
+
+
+@each_framework
+def test_a_frameworks_own_loop_needs_no_recorded_tool_call(model_server, framework):
+    agent = BUILDERS[framework]([pay])
+    model_server.script = ["No."]
+    source = record(agent)
+    play(model_server, [("pay", {"amount": 6})])
+    assert (replay(source.trace_id, agent, fork=1).blocked, ran) == (["pay"], [])
+
+
+class Page(pydantic.BaseModel):
+    numbers: Iterable[int]
+
+
+def test_recording_does_not_exhaust_an_iterator_in_a_result(model_server):
+    from langchain_core.tools import tool as langchain_tool
+
+    def numbers() -> Iterable[int]:
+        """List the numbers."""
+        return iter([1, 2])
+
+    def pages() -> dict[str, list[Page]]:
+        """List the pages."""
+        return {"pages": [Page(numbers=numbers())]}
+
+    @langchain_tool(response_format="content_and_artifact")
+    def attached():
+        """Attach a page."""
+        return "Attached.", Page(numbers=numbers())
+
+    async def agent(question):
+        message = attached.invoke({"type": "tool_call", "id": "1", "name": "attached", "args": {}})
+        page = langchain_tool(pages).invoke({})["pages"][0]
+        return [list(each) for each in (langchain_tool(numbers).invoke({}), page.numbers, message.artifact.numbers)]
+
+    source = record(agent)
+    assert (source.output, len(source.tool_calls)) == ([[1, 2]] * 3, 3)
+
+
 def test_pydantic_ai_retries_approvals_rich_results_and_output_tools_are_replayed(model_server):
     import pydantic_ai as ai
 
@@ -370,6 +444,27 @@ def test_a_run_that_hides_content_leaves_none_on_its_tool_spans(model_server):
     play(model_server, [("find", {"order": "secret"})])
     source = record(BUILDERS["openai-agents"]([find], trace_include_sensitive_data=False))
     assert source.tool_calls[0].name == "find" and "secret" not in str(source.tool_calls[0].span)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("timeout", [None, 60])  # With a timeout, the model is called in a task of its own.
+def test_a_run_without_tracing_still_follows_its_content_switch(model_server, is_streamed, timeout):
+    import agents
+
+    settings = agents.ModelSettings(**({"timeout": timeout} if timeout else {}))
+    clerk = agents.Agent("clerk", model=sdk_model(), model_settings=settings)
+
+    async def agent(question):
+        for is_included in (False, True, False):
+            config = agents.RunConfig(tracing_disabled=True, trace_include_sensitive_data=is_included)
+            if is_streamed:
+                [each async for each in agents.Runner.run_streamed(clerk, "Oslo?", run_config=config).stream_events()]
+            else:
+                await agents.Runner.run(clerk, "Oslo?", run_config=config)
+        graph_model().invoke("Oslo?")
+
+    play(model_server)
+    assert ["Oslo" in repr(call.span) for call in record(agent).model_calls] == [False, True, False, True]
 
 
 PROGRAM = """

@@ -11,8 +11,9 @@ from typing import Any
 
 from ....core.errors import CheckreinError
 from ....core.jsontext import to_json
+from ..content_switches import agents_run_hides_content
 from .calls import FrameworkCall
-from .dispatch import run_async_tool
+from .dispatch import note_offered, run_async_tool
 from .registry import note_hooked, note_tool_class, note_unhooked
 from .signatures import require_parameters
 from .tool_spans import logging_faults
@@ -27,9 +28,24 @@ def hook_agents_sdk(package: Any) -> None:
     """Hook the package `agents`, unless it is the application's own package of that name."""
     if getattr(getattr(package, "FunctionTool", None), "__module__", None) != "agents.tool":
         return
+    _hook_content_switch()
     _hook_invocation(sys.modules["agents.tool"])
     _hook_listing(package)
     _hook_handoffs(sys.modules["agents.run_internal.turn_preparation"])
+
+
+def _hook_content_switch() -> None:
+    """Note a run's content switch just before each model call. The call may be in a task without the run's frames."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("agents.")]
+    choose = next(filter(None, (getattr(each, "__dict__", {}).get("get_model_tracing_impl") for each in modules)))
+
+    @functools.wraps(choose)
+    def hooked_choice(tracing_disabled: bool, trace_include_sensitive_data: bool, *args: Any, **kwargs: Any) -> Any:
+        agents_run_hides_content.set(not trace_include_sensitive_data)
+        return choose(tracing_disabled, trace_include_sensitive_data, *args, **kwargs)
+
+    require_parameters(choose, "tracing_disabled", "trace_include_sensitive_data")
+    _replace_function(choose, hooked_choice)
 
 
 def _hook_invocation(tools: Any) -> None:
@@ -89,7 +105,9 @@ def _hook_listing(package: Any) -> None:
     async def hooked_listing(*args: Any, **kwargs: Any) -> Any:
         tools = await get_all_tools(*args, **kwargs)
         with logging_faults("an agent's tools"):
-            note_hooked(each.name for each in tools if isinstance(each, package.FunctionTool))
+            names = [each.name for each in tools if isinstance(each, package.FunctionTool)]
+            note_hooked(names)
+            note_offered(names)
         return tools
 
     package.AgentBase.get_all_tools = hooked_listing
@@ -144,6 +162,7 @@ def _hooked_handoff(handoff: Any) -> Any:
         handoff = copy.copy(handoff)
         handoff.on_invoke_handoff = hooked_invoke
     note_hooked([handoff.tool_name])
+    note_offered([handoff.tool_name])
     return handoff
 
 

@@ -1,6 +1,6 @@
 """Decides what happens to a framework's tool call: it just runs, runs and is recorded, or goes to the handler."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Protocol
 
 from ....core.concurrency import run_without_loop
@@ -22,6 +22,9 @@ class ToolHandler(Protocol):
         If `is_async` is false, the coroutine must never suspend.
         """
 
+    def note_offered(self, names: Iterable[str]) -> None:
+        """Remember tools that a framework's own agent loop will run in the current context."""
+
 
 _handlers: list[ToolHandler] = []
 
@@ -29,6 +32,12 @@ _handlers: list[ToolHandler] = []
 def set_tool_handler(handler: ToolHandler) -> None:
     """Set the handler for the whole process."""
     _handlers[:] = [handler]
+
+
+def note_offered(names: Iterable[str]) -> None:
+    """Tell the handler that a framework's own agent loop, and not the application's code, will run these tools."""
+    for handler in _handlers:
+        handler.note_offered(names)
 
 
 def run_tool(describe: Callable[[], FrameworkCall], run: Callable[[], Any]) -> Any:

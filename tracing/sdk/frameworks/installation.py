@@ -7,13 +7,14 @@ from typing import Any
 
 from ..hooks import hook_on_import
 from .agents_sdk_tools import hook_agents_sdk
-from .langchain_tools import hook_langchain
+from .langchain_tools import hook_langchain, hook_langgraph
 from .pydantic_ai_tools import hook_output_tools, hook_pydantic_ai
 
 logger = logging.getLogger("checkrein")
 
 _HOOKS: dict[str, Callable[[Any], None]] = {
     "langchain_core.tools.base": hook_langchain,
+    "langgraph.pregel": hook_langgraph,
     "pydantic_ai.toolsets.combined": hook_pydantic_ai,
     "pydantic_ai._output": hook_output_tools,
     "agents": hook_agents_sdk,

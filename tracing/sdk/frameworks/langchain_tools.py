@@ -18,7 +18,7 @@ from typing import Any
 
 from ....core.jsontext import to_json
 from .calls import FrameworkCall
-from .dispatch import run_async_tool, run_tool
+from .dispatch import note_offered, run_async_tool, run_tool
 from .registry import note_hooked, note_tool_class
 from .signatures import require_parameters
 from .tool_spans import logging_faults
@@ -69,6 +69,27 @@ def hook_langchain(module: Any) -> None:
 
     base.run, base.arun = hooked_run, hooked_arun
     note_tool_class(base, functools.partial(_hook_class, base))
+
+
+def hook_langgraph(module: Any) -> None:
+    """Hook `langgraph.pregel`, to learn which tools the `ToolNode`s of a running graph have."""
+
+    def noting_tools(stream: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(stream)
+        def hooked_stream(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            with logging_faults("a graph's tools"):
+                note_offered(_tool_names(self))
+            return stream(self, *args, **kwargs)
+
+        return hooked_stream
+
+    graph = module.Pregel
+    graph.stream, graph.astream = noting_tools(graph.stream), noting_tools(graph.astream)
+
+
+def _tool_names(graph: Any) -> Iterator[str]:
+    for node in graph.nodes.values():
+        yield from getattr(getattr(node, "bound", None), "tools_by_name", ())
 
 
 @contextmanager

@@ -10,11 +10,11 @@ from opentelemetry.trace import NoOpTracer
 
 from ....core.jsontext import to_json
 from .calls import FrameworkCall
-from .dispatch import run_async_tool
+from .dispatch import note_offered, run_async_tool
 from .registry import note_hooked, note_tool_class, note_unhooked
 from .signatures import require_parameters
 from .tool_spans import logging_faults
-from .values import as_data
+from .values import as_data, holds_iterator
 
 _SIGNAL = "__pydantic_ai__"  # the key that names a recorded signal
 _SIGNALS = ("ApprovalRequired", "CallDeferred")
@@ -56,6 +56,7 @@ def hook_pydantic_ai(module: Any) -> None:
         if is_outermost:
             with logging_faults("an agent's tools"):
                 note_hooked(name for name, tool in tools.items() if tool.tool_def.kind != "output")
+                note_offered(tools)
         return tools
 
     toolset.call_tool, toolset.get_tools = hooked_call, hooked_listing
@@ -74,6 +75,7 @@ def hook_output_tools(module: Any) -> None:
         with logging_faults("an agent's output tools"):
             for name, processor in self.processors.items():
                 (note_hooked if processor._function_schema is None else note_unhooked)([name])
+            note_offered(self.processors)
         return await get_tools(self, *args, **kwargs)
 
     module.OutputToolset.get_tools = hooked_listing
@@ -113,6 +115,8 @@ class _PydanticAICall(FrameworkCall):
 
         if isinstance(value, BaseException):
             return {_SIGNAL: type(value).__name__, "fields": as_data(vars(value))}
+        if holds_iterator(value):
+            return str(value)
         return tool_return_ta.dump_python(value, mode="json", by_alias=True)
 
     def load(self, data: Any) -> Any:

@@ -48,7 +48,10 @@ def note_tool_class(kind: type, hook: Callable[[Any], bool] = lambda _: False) -
 
 
 def is_hooked(name: str) -> bool:
-    """Return whether a model's call of this tool is sure to pass through a hook. Ask before the framework sees it."""
+    """Return whether a framework's call of this tool is sure to pass through a hook. Ask before the framework sees it.
+
+    This does not show that an agent runs the tool through its framework.
+    """
     if name not in _hooked:
         same = [hook(tool) for tool, hook in _existing_tools() if tool.name == name]
         if not same or not all(same):

@@ -6,10 +6,12 @@ A recording may come from anyone, so nothing that it names is imported.
 import ast
 import builtins
 import contextlib
+import dataclasses
 import functools
 import math
 import typing
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ....core.jsontext import parse_or_keep, to_json
@@ -25,10 +27,37 @@ def is_plain(value: Any) -> bool:
     return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
 
 
+def holds_iterator(value: Any) -> bool:
+    """Return whether a value is or contains an iterator, which serializing it would exhaust."""
+    pending, seen = [value], {}
+    while pending:
+        if isinstance(each := pending.pop(), Iterator):
+            return True
+        if id(each) not in seen and (parts := _parts(each)):
+            seen[id(each)] = each
+            pending.extend(parts.values() if isinstance(parts, dict) else parts)
+    return False
+
+
+def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
+    """Return the items of a container, or the fields of a dataclass or a pydantic model."""
+    if value is None or isinstance(value, str | int | float | type):
+        return None
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return vars(value) | (value.model_extra or {}) if hasattr(type(value), "model_extra") else None
+
+
 def dump_typed(value: Any, function: Callable[..., Any] | None, as_text: Callable[[Any], str]) -> Any:
     """Return a value as JSON data if `load_typed` can rebuild it. Otherwise, return the text that the model sees."""
     if isinstance(value, str):
         return value
+    if holds_iterator(value):
+        return str(value)
     with contextlib.suppress(Exception):  # no annotation, or the value does not match it
         data = value if is_plain(value) else _adapter_of(function).dump_python(value, mode="json", warnings="error")
         rebuilt = load_typed(data, function)
@@ -58,7 +87,10 @@ def _adapter(annotation: Any) -> Any:
 
 
 def as_data(value: Any) -> Any:
-    """Return the nearest value that JSON can hold."""
+    """Return the nearest value that JSON can hold. An iterator is not read."""
+    if holds_iterator(value) and (parts := _parts(value)):
+        is_list = isinstance(parts, list)
+        value = [as_data(each) for each in parts] if is_list else {key: as_data(parts[key]) for key in parts}
     return parse_or_keep(to_json(value))
 
 
