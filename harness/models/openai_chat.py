@@ -8,6 +8,7 @@ import functools
 import inspect
 import os
 import re
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.errors import CheckreinError, warn_once
@@ -179,7 +180,7 @@ class OpenAIModel(HostedModel):
         lost = (openai.APIConnectionError, request_error_of(stream.response))
         if "json" not in stream.response.headers.get("content-type", ""):
             reader = self._protocol.stream_reader(request)
-            return self._read_reply(await self._relay_events(stream, reader, relay, lost), request)
+            return self._read_reply(await self._relay_events(_events(stream), reader, relay, lost), request)
         try:  # an error, or a server that cannot stream
             await stream.response.aread()
         except lost as error:
@@ -191,6 +192,12 @@ class OpenAIModel(HostedModel):
     def _read_reply(self, body: Any, request: WireRequest) -> ModelReply:
         reply = model_reply(self._protocol, body, request)
         return dataclasses.replace(reply, message=reasoning.with_origin(reply.message, self._address))
+
+
+async def _events(stream: AsyncStream[Any]) -> AsyncIterator[Any]:
+    """Yield a stream's events as they were sent. Older SDKs wrap a named event, such as an error, with its name."""
+    async for event in stream:
+        yield event["data"] if isinstance(event, dict) and event.keys() == {"data", "event"} else event
 
 
 def _chat_only(params: dict[str, Any]) -> list[str]:
