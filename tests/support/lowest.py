@@ -23,7 +23,9 @@ LEFT_OUT = (  # the dev packages that cannot be installed beside the floors
 MISSING = (  # what a test's own agent may use, and checkrein does not
     rf"No module named \\?'({'|'.join(LEFT_OUT)})\b[\w.]*\\?'",
     r"Completions' object has no attribute 'stream'",
+    r"module 'openai' has no attribute 'omit'",
     r"No module named \\?'opentelemetry(\.sdk)?\.logs\\?'",
+    r"cannot import name '(logs|log_exporter)' from 'opentelemetry[\w.]*'",
 )
 EXPECT_NEWER = {  # tests of what only a newer release does, though the floor works
     "test_openai_is_sent_only_what_was_asked": "an old openai cannot send a lone surrogate, so it is sent as ?",

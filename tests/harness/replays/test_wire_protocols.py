@@ -13,7 +13,6 @@ import anthropic
 import httpx
 import openai
 import pytest
-from openinference.instrumentation.openai import OpenAIInstrumentor
 
 from checkrein import tracing
 from checkrein.core.errors import CheckreinError
@@ -164,6 +163,8 @@ def test_bedrock_is_replayed_without_credentials_and_forked_with_an_instruction(
 
 
 def test_a_replay_costs_nothing_beside_another_instrumentation(echo):
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
     make_global()
     OpenAIInstrumentor().instrument()
     try:

@@ -19,7 +19,6 @@ from checkrein.evals.importers import import_files
 from checkrein.harness import Agent, ScriptedModel, control, replay, tool
 from checkrein.harness.models import ToolSpec
 from checkrein.harness.tools import BadArgumentsError, SchemaTool, Tool, ToolOptions
-from support import instrumented
 from support.commands import checkrein_json
 from support.model_server import calls
 from support.tooling import call, offered, scripted, stored, told
@@ -181,6 +180,8 @@ def test_results_are_marked_for_the_model_and_not_for_scorers(setting, expected)
 
 @pytest.mark.slow
 def test_a_trace_from_another_framework_has_no_marks_and_still_replays(model_server):
+    from support import instrumented
+
     model_server.script = [calls(("weather", {"city": "Oslo"})), "Rain."]
     subprocess.run([sys.executable, instrumented.__file__, "openai", "openinference"], check=True)
     import_files([Path("traces.pb")])
