@@ -31,6 +31,7 @@ EXPECT_NEWER = {  # tests of what only a newer release does, though the floor wo
     "test_openai_is_sent_only_what_was_asked": "an old openai cannot send a lone surrogate, so it is sent as ?",
     "test_a_conversation_in_anthropics_form": "an old anthropic sends the key as X-Api-Key",
     "test_a_replayed_call_is_free_whatever_another_instrumentation_reports": "an old anthropic makes no spans",
+    "test_the_page_of_commands_is_up_to_date": "an old typer formats help differently, and loses that of arguments",
     "test_every_written_event_fits_the_sdks_types": "the types of an old openai lack newer values",
     "test_the_sdk_rebuilds_a_whole_reply_from_its_stream[openai-responses]": "an old openai rejects a current reply",
     "test_a_reply_can_be_written_in_another_protocol[from responses-openai-responses]": "the same",
