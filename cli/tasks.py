@@ -110,11 +110,11 @@ def approve(
     ] = None,
     result: Annotated[
         str | None,
-        typer.Option(help="For a write whose outcome is unknown: it did take effect, and this was its result."),
+        typer.Option(help="Resolve a write's unknown outcome: declare that it happened, with this result."),
     ] = None,
     again: Annotated[
         bool,
-        typer.Option("--again", help="For a write whose outcome is unknown: it did not take effect, so run it again."),
+        typer.Option("--again", help="Resolve a write's unknown outcome: declare it did not happen, and rerun it."),
     ] = False,
     call: CallOption = None,
     json: JsonFlag = False,

@@ -55,13 +55,13 @@ def approve(
 ) -> Question:
     """Approve a waiting tool call. It runs when the task is resumed.
 
-    For a write whose outcome is unknown, give exactly one of `result` and `again`.
+    If a write's outcome is unknown, check whether it happened. Then give exactly one of `result` and `again`.
 
     Args:
         trace_id: The task's id, or its first characters.
         arguments: Arguments to use instead of the model's, as a mapping or a JSON object.
-        result: The result of a write with an unknown outcome that did take effect.
-        again: True to repeat a write with an unknown outcome that did not take effect.
+        result: The write's result, if you found that it happened.
+        again: True to repeat the write, if you found that it did not happen.
         call: The `id` or `path` of the question to answer. Needed if several are waiting, and ensures that no other
             question gets this answer.
         by: The person on whose behalf you act, for the audit log.

@@ -112,7 +112,7 @@ class HumanDecision:
     by: str
     reason: str | None = None
     arguments: str | None = None  # JSON that replaces the model's arguments
-    result: str | None = None  # the result of a write that took effect but whose outcome was unknown
+    result: str | None = None  # a write's result, given by a person who confirmed that it happened
     time_ns: int = field(default_factory=time.time_ns)
 
     @property

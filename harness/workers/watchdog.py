@@ -28,7 +28,10 @@ logger = logging.getLogger("checkrein")
 
 
 class Watchdog(Service):
-    """The periodic check of the queue. It runs on the host that has the workspace, so it has no remote operations."""
+    """Periodically checks the task queue, to recover tasks whose worker died or got stuck and delete expired ones.
+
+    It runs on the host that has the workspace, so none of its methods is exposed over HTTP with `@operation`.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)

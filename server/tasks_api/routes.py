@@ -33,8 +33,8 @@ class CallChoice(RequestModel):
 
 class Approval(CallChoice):
     arguments: dict[str, JsonValue] | None = Field(None, description="Run the call with these arguments instead.")
-    result: JsonValue = Field(None, description="For a write with an unknown outcome: it took effect and gave this.")
-    again: bool = Field(False, description="For a write with an unknown outcome: it did not take effect, so run it.")
+    result: JsonValue = Field(None, description="If you find that a write in doubt did happen, give its result here.")
+    again: bool = Field(False, description="If you find that a write in doubt did not happen, set this to rerun it.")
 
 
 class Rejection(CallChoice):

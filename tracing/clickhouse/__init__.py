@@ -1,7 +1,7 @@
 """Spans and scores in ClickHouse, used instead of files when CHECKREIN_STORE is set. It needs the `clickhouse` extra.
 
 The queries, the finalization and the pruning rules are the same as for files. Start with `storage.py`. `round_log.py`
-says which rows are live, and `reader.py` and `translation.py` run the DuckDB queries on ClickHouse.
+says which rows are committed and not replaced. `reader.py` and `translation.py` run the DuckDB queries on ClickHouse.
 """
 
 import lazy_loader

@@ -1,4 +1,4 @@
-"""The log that says which rows in ClickHouse are live, as the manifest does for files.
+"""The log that says which rows in ClickHouse are live (committed and not replaced), as the manifest does for files.
 
 Rows never change. A round is one step of compaction or erasure. It inserts finalized rows, and then commits by adding
 one row to the table `rounds`. That row lists the appended batches that the round compacted, and the earlier finalized
@@ -78,7 +78,7 @@ def among(trace_ids: Iterable[str]) -> str:
 class RoundLog:
     """The ClickHouse store's log of compaction steps, which are called rounds.
 
-    It appends spans, commits rounds, and builds queries for the live rows.
+    It appends spans, commits rounds, and builds queries for the rows that are committed and not replaced.
     """
 
     def __init__(self, tables: Tables) -> None:
@@ -125,7 +125,10 @@ class RoundLog:
                     return answer
 
     def finalized(self, state: LogState) -> str:
-        """Return FROM and WHERE clauses for the live finalized rows. The caller can add conditions with AND."""
+        """Return FROM and WHERE clauses for the finalized rows that are committed and not replaced, as of `state`.
+
+        The caller can add conditions with AND.
+        """
         return f"""
             FROM {self.tables["settled"]}
             WHERE round IN ({self._valid_rounds(0, state.round)})
@@ -137,7 +140,7 @@ class RoundLog:
         return f"FROM {self.tables['arrivals']} WHERE batch IN {literal([batch.id for batch in batches])}"
 
     def stored(self, state: LogState, schema: pa.Schema, where: str, finalized_where: str = "true") -> str:
-        """Return a query for the live rows, both finalized and uncompacted, that match `where`.
+        """Return a query for the rows that match `where`, both finalized and uncompacted, leaving out replaced ones.
 
         A span may be stored more than once. The extra column `turn` orders its copies, and the earliest has the lowest
         value. `finalized_where` applies only to the finalized rows.
@@ -151,7 +154,7 @@ class RoundLog:
         return self.server.read(f"SELECT {listed(schema)} {self.arrived(batches)} ORDER BY batch, place").cast(schema)
 
     def read_finalized(self, state: LogState, trace_ids: Sequence[str]) -> pa.Table:
-        """Return the live finalized rows of these traces.
+        """Return the finalized rows of these traces that are committed and not replaced.
 
         The extra column `round` is the number of the compaction step that wrote each row.
         """

@@ -31,7 +31,7 @@ class FileStorage:
 
     Args:
         workspace: The workspace that holds the files.
-        before_read: Called with the live segments before each read, for example to schedule their verification.
+        before_read: Called with the manifest's segments before each read, for example to schedule their verification.
     """
 
     def __init__(

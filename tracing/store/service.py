@@ -311,7 +311,7 @@ class Store(Service):
             raise UnavailableError("The workspace's disk is full. Free some space, for example with `checkrein prune`.")
 
     def free_memory(self) -> None:
-        """Release this process's query caches. This is not an operation, since it concerns only the calling process."""
+        """Release this process's query caches. It has no `@operation`, since it concerns only the calling process."""
         self._storage.free_memory()
 
     def _with_snapshot(self, function: Callable[[Snapshot], T], *, alone: bool = False) -> T:

@@ -32,7 +32,7 @@ class SpanWriter(Service):
     def write(self, ingested: Ingested) -> None:
         """Store the result of `ingest`, and start background maintenance if it is due.
 
-        This is not an operation, since its caller must have applied `privacy_filter`.
+        This is not exposed over HTTP with `@operation`, since its caller must have applied `privacy_filter`.
         """
         storage = storage_of(self.workspace)
         for rows in ingested.row_batches:
