@@ -32,8 +32,10 @@ def outage_in(trace: Trace, *, at_any_step: bool) -> str | None:
     """
     calls = sorted(trace.model_calls, key=lambda call: call.span.end_ns)
     last_attempts = list({call.step: call for call in calls}.values()) if at_any_step else calls[-1:]
-    failed = (c for c in last_attempts if c.error and recorded_fault(c.facts.get("error_type"), c.error) in OUTAGES)
-    return next((call.error for call in failed), None)
+    for call in last_attempts:
+        if call.error and recorded_fault(call.facts.get("error_type"), call.error, call.reply_body) in OUTAGES:
+            return call.error
+    return None
 
 
 def configuration_error(error: BaseException) -> CheckreinError | None:

@@ -140,13 +140,18 @@ def fault_of(status: int | None, text: str, class_names: Iterable[str] = ()) -> 
     return _BY_STATUS.get(status, "bad_request")
 
 
-def recorded_fault(error_type: str | None, message: str | None) -> Fault | None:
-    """Classify the error on a model call's span, whichever instrumentation recorded it."""
+def recorded_fault(error_type: str | None, message: str | None, body: Mapping[str, Any] | None = None) -> Fault | None:
+    """Classify the error on a model call's span, whichever instrumentation recorded it.
+
+    `body` is the provider's reply, if it was recorded. Some errors are identified only by one of its fields.
+    """
     if error_type in get_args(Fault):
         return cast(Fault, error_type)
     text = f"{error_type or ''}: {message or ''}"
     status = _STATUS.search(text.lower())
     class_names = [name.strip().rpartition(".")[2] for name in text.split(":")[:2]]
+    if body and body.get("error"):
+        text += f" {to_text(body['error'])}"
     return fault_of(int(status[1]) if status else None, text, class_names)
 
 

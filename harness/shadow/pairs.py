@@ -64,7 +64,7 @@ class PairSide:
         last_call = max(trace.model_calls, key=lambda span: span.span.start_ns, default=None)  # shows any outage
         if own_error and last_call and last_call.error:
             named = last_call.facts.get("error_type")
-            own_error = recorded_fault(named, last_call.error) or named or own_error
+            own_error = recorded_fault(named, last_call.error, last_call.reply_body) or named or own_error
         applies: dict[Any, bool] = {
             "unpriced": trace.unpriced_calls > 0,
             "inexact": trace.inexact_calls > 0,
