@@ -204,7 +204,7 @@ def test_a_judge_stays_within_its_window_and_reads_all_of_a_long_text(place, out
         (lambda: Guard(secrets, on="tools"), "It takes: input, output, tool_results"),
         (lambda: Guard(secrets, action="warn"), "It takes: block, redact, flag"),
         (lambda: Guard("safety"), "use Guard.judge"),
-        (lambda: guarded(secrets), "no Guard"),
+        (lambda: guarded(secrets), "not a Guard"),
         (lambda: Guard.personal_data(["names"]), "It takes: keys, emails"),
         (lambda: Guard.personal_data(patterns={"id": "(?=x)"}), "'id' of the guard personal_data is not valid"),
         (lambda: guarded(Guard.judge("safty")).check(), "The built-in rubrics are"),
