@@ -38,6 +38,9 @@ EXPECT_NEWER = {  # tests of what only a newer release does, though the floor wo
     "test_a_route_is_replayed_forked_and_shadowed[streamed-Old. ann: Hi?]": (
         "an old FastAPI closes the app's client before the app streams its response"
     ),
+    "test_a_mistake_in_the_set_up_is_named_and_makes_no_pair[flags5-stored conversation conv_ann-True]": (
+        "an old openai has no `conversation` parameter"
+    ),
 }
 
 
