@@ -92,7 +92,8 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
         facts["metadata"] = _metadata({name: _unquoted(key, attributes[key]) for key, name in plan.metadata})
     _complete(facts, span, attributes)
     if names.DUPLICATE_OF in attributes:
-        return facts | {"kind": "other", "recorded_usd": None}
+        kind = "other" if facts["kind"] in ("llm", "embedding") else facts["kind"]
+        return facts | {"kind": kind, "recorded_usd": None}
     usage = read_usage(span, keys, facts)
     if facts["kind"] in ("llm", "other") and not usage.get("output_tokens") and _is_no_call(span):
         return facts | {"kind": "other"}

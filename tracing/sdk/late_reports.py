@@ -1,4 +1,4 @@
-"""Marks a model span that reports a recorded call, but is in another trace.
+"""Marks a span that reports a recorded call, but is in another trace.
 
 LangSmith, and LiteLLM for a stream, make their spans afterwards on another thread, in a trace of their own.
 LangChain's span of an async stream cannot be found from the request either. Calls are matched only within a trace, so
@@ -62,7 +62,16 @@ def mark_late_report(span: ReadableSpan) -> ReadableSpan:
         return span
     (copy,) = from_sdk([span])
     row = to_row(copy)
-    if row["kind"] not in MODEL_KINDS or not (same := next((call for call in calls if call.may_be(row)), None)):
+    if not (same := _reported_call(row, calls)):
         return span
     copy.attributes[names.DUPLICATE_OF] = f"{same.trace_id:032x}"
     return to_sdk(copy)
+
+
+def _reported_call(row: Row, calls: list[_RecentCall]) -> _RecentCall | None:
+    """Return a call whose usage the span `row` repeats, or None. `calls` are those that started during the span."""
+    if row["kind"] in MODEL_KINDS:
+        return next((call for call in calls if call.may_be(row)), None)
+    # A chain or an agent repeats the total of the model spans below it, which would count once those are marked.
+    total = row.get("input_tokens")
+    return calls[0] if total and (len(calls) > 1 or calls[0].input_tokens in (None, total)) else None

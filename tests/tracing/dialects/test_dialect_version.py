@@ -29,7 +29,7 @@ RULES = (
     "storage/sums.py",
 )
 ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py")  # no stored column comes from these
-RECORDED = (2, "54fb11d401fab29a")
+RECORDED = (2, "863e25aab64bb82b")
 
 
 def code_of(path):

@@ -20,6 +20,8 @@ PROGRAM = """
     with langsmith.tracing_context(client=client, enabled=True):
         if sys.argv[1] == "langchain":
             (ChatPromptTemplate([("user", "{question}")]) | ChatOpenAI(model="gpt-5.4")).invoke({"question": "Rain?"})
+        elif sys.argv[1] == "two calls":
+            (ChatOpenAI(model="gpt-5.4") | (lambda reply: [reply]) | ChatOpenAI(model="gpt-5.4")).invoke("Rain?")
         else:
             wrapped = langsmith.wrappers.wrap_openai(openai.OpenAI())
             wrapped.chat.completions.create(model="gpt-5.4", messages=[{"role": "user", "content": "Rain?"}])
@@ -41,10 +43,10 @@ REPLY = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["langchain", "openai"])
-def test_one_call_has_its_cache_reads_and_its_tier(way, model_server):
-    model_server.script = [Raw(200, REPLY)]
+@pytest.mark.parametrize(("way", "count"), [("langchain", 1), ("two calls", 2), ("openai", 1)])
+def test_each_call_counts_once_with_its_cache_reads_and_its_tier(way, count, model_server):
+    model_server.script = [Raw(200, REPLY | {"id": f"chatcmpl-{number}"}) for number in range(count)]
     python(PROGRAM, way)
     columns = "input_tokens, cache_read_tokens, output_tokens, reasoning_tokens, cost_usd, cost_source"
-    (call,) = select(f"SELECT {columns} FROM spans WHERE call = 'model'")
-    assert list(call.values()) == [10_000, 3000, 500, 200, pytest.approx(0.01289), "list"]
+    calls = select(f"SELECT {columns} FROM spans WHERE call = 'model'")
+    assert [list(call.values()) for call in calls] == [[10_000, 3000, 500, 200, pytest.approx(0.01289), "list"]] * count
