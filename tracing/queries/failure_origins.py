@@ -4,6 +4,7 @@ One exception fails every span that it propagates through, and each instrumentat
 `error.type`, in an `exception` event, or only in the status message, with or without a traceback.
 """
 
+from ..names import RECORDER
 from ..span import STATUS_ERROR
 
 
@@ -13,7 +14,8 @@ def _after_last(key: str) -> str:
 
 
 _FAILED = rf"""
-    SELECT trace_id, span_id, parent_id, start_ns, end_ns, call, sender, kind AS span_kind, events,
+    SELECT trace_id, span_id, parent_id, start_ns, end_ns, sender, kind AS span_kind, events,
+        if(kind IN ('llm', 'embedding'), 'model', call) AS failed_call,
         coalesce(if(kind = 'tool', tool, NULL), name) AS step,
         nullif(regexp_extract({_after_last("exception.type")}, '^"(?:[^"]*\.)?([^".]+)"', 1), '') AS raised,
         nullif(json_extract_string(
@@ -25,7 +27,7 @@ _FAILED = rf"""
 """
 
 _NAMED = rf"""
-    SELECT * EXCLUDE (raised, raised_text, status_text, error_type, stopped),
+    SELECT * EXCLUDE (failed_call, raised, raised_text, status_text, error_type, stopped), failed_call AS call,
         coalesce(error_type, raised, nullif(regexp_extract(status_text, '^([\w.]+)(?:: |\()', 1), ''), stopped)
             AS named,
         coalesce(raised_text, status_text) AS text,
@@ -56,14 +58,20 @@ _PASSES_ON_NESTED = f"""NOT ((nested.call = span.call AND nested.sender = span.s
     OR (span.call IS NULL AND span.text IS NULL AND {_NAMES_NO_CAUSE})
 )"""
 
-# Three kinds of failed span are excluded, in order: the HTTP requests of a failed model call, a parent that propagates
-# its child's error, and a span that propagates the error of one that ran within its time. LangGraph has the last kind,
-# since it records a node's function as a sibling of the steps that it runs, rather than as their parent.
+# These failed spans are excluded, in order:
+# 1. The HTTP requests of a failed model call. They include checkrein's own recordings of a call that an instrumentation
+#    also reports, since the instrumentation's span names the exception that the application saw.
+# 2. A parent that propagates its child's error.
+# 3. A span that propagates the error of one that ran within its time. LangGraph has these, since it records a node's
+#    function as a sibling of the steps that it runs, rather than as their parent.
 FAILURES = f"""
     WITH failed AS MATERIALIZED ({_NAMED}),
     steps AS MATERIALIZED (
         SELECT span.* FROM failed span ANTI JOIN (FROM failed WHERE call = 'model') model
-            ON {_within("span", "model")} AND span.span_kind = 'other' AND span.call IS NULL
+            ON {_within("span", "model")} AND (
+                (span.span_kind = 'other' AND span.call IS NULL)
+                OR (span.sender = '{RECORDER}' AND coalesce(model.sender, '') != '{RECORDER}')
+            )
     ),
     innermost AS MATERIALIZED (
         SELECT span.* EXCLUDE (events) FROM steps span ANTI JOIN steps child
