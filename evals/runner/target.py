@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ...core.concurrency import call_nonblocking, consume_generator, with_shared_loop
@@ -188,6 +189,12 @@ class Target:
         self.name: str = getattr(self.target, "name", None) or getattr(found, "__name__", type(found).__name__)
         self.name = str(self.name).strip("<>")
         self.spec = ref if isinstance(ref, str) else self.name
+
+    @property
+    def source(self) -> Path | None:
+        """The file that defines a function. A notebook's function has a path that does not exist."""
+        code = getattr(inspect.unwrap(self.target), "__code__", None) if callable(self.target) else None
+        return code and Path(code.co_filename)
 
     def write_tools(self) -> list[str]:
         """Return the names of an Agent's tools that write. A function's tools are unknown until it calls them."""

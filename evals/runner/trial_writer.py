@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from pathlib import Path
 
 from ...core.backend import current_backend, use
 from ...core.concurrency import call_nonblocking
@@ -23,6 +24,7 @@ from ...tracing.sdk.delivery import span_outbox
 from ...tracing.store import SpanWriter
 from ..comparisons.fairness import check_scored_alike
 from ..datasets.dataset import Dataset, digest
+from ..revisions import record_code
 from ..runs.run import Run
 from ..runs.run_log import RunLog
 from ..runs.trial import RunInfo, RunSpec, Trial
@@ -104,6 +106,7 @@ def open_runs(
         info = _new_run_info(runner, version, bound, data)
         unclaimed = [each for each in stored if all(each.name != run.info.name for run in runs)]
         if earlier := _earlier_run(unclaimed, name, info, resume):
+            _check_same_code(earlier, info)
             trials = {(trial.case, trial.trial): trial for trial in log.load(earlier.name)[1]}
             check_scored_alike(Run(earlier, [*trials.values()]), runner.scorers, f"{earlier.name} cannot be resumed")
             runs.append(OpenRun(dataclasses.replace(earlier, stopped_against=None), bound, trials, is_new=False))
@@ -158,8 +161,17 @@ def _new_run_info(runner: TrialRunner, version: VersionSpec, bound: BoundTarget,
         dataset=data.name,
         dataset_hash=data.hash,
         fingerprint=digest([runner.target.spec, bound.settings, label, data.hash, scoring]),
+        code=record_code(Path.cwd(), dataset=data.name, prompt=prompt and prompt.name, source=runner.target.source),
     )
     return scored_by(info, runner.scorers)
+
+
+def _check_same_code(earlier: RunInfo, wanted: RunInfo) -> None:
+    if earlier.code and wanted.code and (difference := earlier.code.difference(wanted.code)):
+        raise CheckreinError(
+            f"{earlier.name} cannot be resumed, because {difference} since it began. Its trials would mix two "
+            "versions. Restore what it ran with, or leave out --resume to start a new run."
+        )
 
 
 def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resume: bool) -> RunInfo | None:
@@ -168,11 +180,12 @@ def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resum
     With a `name`, that is the run of that name. Raise `CheckreinError` if it exists but `resume` is false. Also raise
     if its target, version, dataset or scorers differ from those of `wanted`.
 
-    Without a `name`, it is the latest run that matches `wanted` in those respects. That run is returned only if
-    `resume` is true.
+    Without a `name`, it is the latest run that matches `wanted` in those respects, preferably one with the same code.
+    That run is returned only if `resume` is true.
     """
     if name is None:
-        return next((run for run in stored if resume and run.fingerprint == wanted.fingerprint), None)
+        alike = [run for run in stored if resume and run.fingerprint == wanted.fingerprint]
+        return next((run for run in alike if run.code and run.code.is_same(wanted.code)), next(iter(alike), None))
     named = next((run for run in stored if run.name == name), None)
     if named and named.fingerprint != wanted.fingerprint:
         raise CheckreinError(

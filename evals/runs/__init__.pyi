@@ -1,10 +1,11 @@
 from .run import Run, RunRef, load_run, stored_runs
 from .run_log import RunListing, RunLog, success_threshold
-from .trial import NOT_RUN, RunInfo, RunSpec, Scoring, Trial
+from .trial import NOT_RUN, RunCode, RunInfo, RunSpec, Scoring, Trial
 
 __all__ = [
     "NOT_RUN",
     "Run",
+    "RunCode",
     "RunInfo",
     "RunListing",
     "RunLog",

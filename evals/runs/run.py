@@ -217,7 +217,8 @@ RunRef = Run | str | Path  # a run, its name, or the path of its file
 def run_report(run: Run) -> Report:
     """Build a run's report: what was run, its scores, its cost and its errors."""
     info = run.info
-    origin = {"version": info.version, "target": info.target, "dataset": info.dataset, "imported from": info.source}
+    origin = {"version": info.version, "commit": info.code and info.code.label, "target": info.target}
+    origin |= {"dataset": info.dataset, "imported from": info.source}
     about = ", ".join(f"{label} {value}" for label, value in origin.items() if value)
     title = f"{run.name}: {plural(len(run.cases), 'case')}, {plural(len(run.trials), 'trial')}"
     report: Report = [Paragraph(title + (f" ({about})" if about else ""), "heading")]

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ...core.display import shorten
 from ...versions.prompt import Prompt
 
 # "failed": the agent crashed or hit a limit, which counts as a result. "missing": the fault was not the agent's.
@@ -94,6 +95,51 @@ class Scoring:
 
 
 @dataclass(frozen=True)
+class RunCode:
+    """The code that a run used.
+
+    Attributes:
+        commit: The git commit, or None outside a repository.
+        changed: Whether the working tree had changes that were not committed.
+        digest: A hash of the code's files, without the dataset and the prompt under test. None if it is unknown.
+        packages: The version of each installed Python package, and of "python" itself.
+        folder: The folder in which the target ran, relative to the top of the repository.
+        revision: The `--rev` value, if one was given.
+        python: The `--python` value, if one was given.
+    """
+
+    commit: str | None
+    changed: bool
+    digest: str | None
+    packages: dict[str, str]
+    folder: str = "."
+    revision: str | None = None
+    python: str | None = None
+
+    @property
+    def label(self) -> str | None:
+        """The short commit id, and whether the tree was changed. None outside a repository."""
+        return self.commit and self.commit[:7] + (" with changes" if self.changed else "")
+
+    def package_changes(self, later: "RunCode") -> list[str]:
+        """Describe each package that both runs had in different versions, as in "openai 1.2 to 1.3"."""
+        versions = ((name, old, later.packages.get(name, old)) for name, old in self.packages.items())
+        return [f"{name} {old} to {new}" for name, old, new in versions if old != new]
+
+    def difference(self, later: "RunCode") -> str | None:
+        """Say how the code `later` differs from this code. Return None if no difference is known."""
+        if self.digest != later.digest and self.digest and later.digest:
+            moved = self.label and later.label and self.label != later.label
+            return f"the code has changed from {self.label} to {later.label}" if moved else "the code has changed"
+        changes = self.package_changes(later)
+        return f"packages have changed ({shorten(', '.join(changes), 200)})" if changes else None
+
+    def is_same(self, other: "RunCode | None") -> bool:
+        """Return whether both runs are known to have had the same files and the same versions of their packages."""
+        return bool(other and self.digest and other.digest and not self.difference(other))
+
+
+@dataclass(frozen=True)
 class RunInfo:
     """Everything that is stored about a run, apart from its trials."""
 
@@ -112,3 +158,4 @@ class RunInfo:
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry
     scoring: dict[str, Scoring] = field(default_factory=dict)  # by score; empty in a run of format 1
     settings_used: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters seen in its calls
+    code: RunCode | None = None  # None for a run of format 1, or one that another tool made
