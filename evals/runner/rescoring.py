@@ -217,10 +217,11 @@ async def _score_trials(run: str, scorers: list[Scorer], trials: list[Trial], li
 
 
 def case_of(trial: Trial) -> Case:
-    """Rebuild the case that a trial ran."""
-    turns = [Turn(turn["input"], turn["expected"]) for turn in trial.turns]
-    input = turns[0].input if turns else trial.input
-    return Case(trial.case, input, trial.expected, trial.variables, trial.user, trial.metadata, turns)
+    """Rebuild the case that a trial ran. What a simulated user said is not part of it."""
+    turns = [] if trial.goal else [Turn(turn["input"], turn["expected"]) for turn in trial.turns]
+    input = None if trial.goal else turns[0].input if turns else trial.input
+    given = trial.expected, trial.variables, trial.user, trial.metadata
+    return Case(trial.case, input, *given, turns, goal=trial.goal, assertions=trial.assertions)
 
 
 def _merged(old: Trial, new: Trial) -> Trial:

@@ -17,6 +17,7 @@ from ...core.files import read_text
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...tracing.traces.trace import Trace, TraceSpan
 from ..datasets.dataset import Case, digest
+from ..runs.trial import Trial
 from .base import PASS_FAIL, Scorer
 
 # Change a version when that scorer's results change, so that earlier and later runs are not compared by mistake.
@@ -232,6 +233,16 @@ def completed() -> Scorer:
     return Scorer("completed", lambda: True, PASS_FAIL)  # a failed trial gets the worst score, with no call
 
 
+def goal_met() -> Scorer:
+    """Pass a trial whose simulated user said that its goal was met."""
+    reasons = {"gave_up": "the user gave up", "turn_limit": "the turns ran out", None: "The case has no goal."}
+
+    def met(trial: Trial) -> tuple[bool | None, str | None]:
+        return None if trial.ending is None else trial.ending == "goal_met", reasons.get(trial.ending)
+
+    return Scorer("goal_met", met, PASS_FAIL)
+
+
 def tool_calls(order: str = "any") -> Scorer:
     """Pass a trial that made the expected tool calls.
 
@@ -281,11 +292,12 @@ def max_cost(limit: str = "") -> Scorer:
 
 
 def max_latency(limit: str = "") -> Scorer:
-    """Pass a trial that took at most `limit` seconds."""
+    """Pass a trial that took at most `limit` seconds, not counting the time of a simulated user."""
     seconds = _parse_number("max_latency", limit.removesuffix("s"), "2.5s")
 
-    def within(trace: Trace) -> tuple[bool, str]:
-        return trace.duration_ms <= seconds * 1000, duration(trace.duration_ms)
+    def within(trace: Trace, trial: Trial) -> tuple[bool, str]:
+        taken_ms = (trial.latency_ms or 0) if trial.ending else trace.duration_ms
+        return taken_ms <= seconds * 1000, duration(taken_ms)
 
     return Scorer("max_latency", within, PASS_FAIL)
 
@@ -333,4 +345,5 @@ BUILT_IN: dict[str, Callable[..., Scorer]] = {
     "max_cost": max_cost,
     "max_latency": max_latency,
     "completed": completed,
+    "goal_met": goal_met,
 }

@@ -53,7 +53,9 @@ class JudgedRequest:
 
     @classmethod
     def of_trial(cls, trial: Trial) -> "JudgedRequest":
-        return cls.of(trial.input, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
+        """Build the request of a trial. With a simulated user, that is its goal, which every version shares."""
+        asked = f"The user's goal in this conversation: {trial.goal}" if trial.goal else trial.input
+        return cls.of(asked, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,23 @@ class JudgedAnswer:
 
     @classmethod
     def of_trial(cls, trial: Trial) -> "JudgedAnswer":
-        return cls.of(trial.output, find_trace(trial.trace_id))
+        return cls.of(trial.output, find_trace(trial.trace_id)).with_conversation(trial)
+
+    def with_conversation(self, trial: Trial) -> "JudgedAnswer":
+        """Return the answer with the trial's conversation before its steps, unless the steps already hold all of it.
+
+        They may not, because they come from the model calls, which a target may reword or not record at all.
+        """
+        said = [
+            f"{role}: {text_of(turn[key])}"
+            for turn in trial.turns
+            for role, key in (("user", "input"), ("assistant", "output"))
+        ][:-1]
+        if (len(said) < 2 and not trial.goal) or all(line in self.steps for line in said):
+            return self
+        calls = f"\n\nWhat the assistant's model and tools saw and did:\n{self.steps}"
+        has_calls = self.steps not in ("", *said)
+        return replace(self, steps="\n".join(said) + calls * has_calls)
 
     def without_instructions(self) -> "JudgedAnswer":
         return replace(self, instructions="")
@@ -213,13 +231,11 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
     """
     grader = Judge(rubric, model, params)
 
-    async def grade(input: Any, output: Any, case: Case, trace: Trace | None = None) -> tuple[int | None, str]:
-        if input is None and output is None:
+    async def grade(output: Any, case: Case, trial: Trial, trace: Trace | None = None) -> tuple[int | None, str]:
+        if trial.input is None and output is None:
             return None, "The trial has no text to judge."
-        question = JudgedRequest.of(
-            input, reference(case.expected, [turn.expected for turn in case.turns]), case.variables
-        )
-        value, reason, _ = await grader.grade(question, JudgedAnswer.of(output, trace), user=case.user)
+        answer = JudgedAnswer.of(output, trace).with_conversation(trial)
+        value, reason, _ = await grader.grade(JudgedRequest.of_trial(trial), answer, user=case.user)
         return value, reason
 
     own = grader.rubric

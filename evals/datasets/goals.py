@@ -1,0 +1,38 @@
+"""The columns of a case that a simulated user plays. All but `goal` stay in the case's metadata."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.display import shorten
+from ...core.jsontext import to_text
+from ..tables import Row, Table, fold, label
+
+GOAL, PERSONA, OPENING, MAX_TURNS = "goal", "persona", "opening", "max_turns"
+
+
+def take_goal(table: Table, row: Row, metadata: dict[str, Any]) -> str | None:
+    """Remove the goal from the `metadata` of a row that has no input, and return it. Return None if there is none."""
+    name = next((name for name in metadata if fold(name) == GOAL), None)
+    if name is None:
+        return None
+    try:
+        turn_limit(metadata)
+    except ValueError as error:
+        raise table.error(row, str(error)) from error
+    return label(metadata.pop(name))
+
+
+def goal_option(metadata: Mapping[str, Any], name: str) -> Any:
+    """Return a column's value, whatever the case and spacing of its name. Return None if it is absent or blank."""
+    found = (value for key, value in metadata.items() if "_".join(fold(key).replace("-", " ").split()) == name)
+    return next((value for value in found if label(value)), None)
+
+
+def turn_limit(metadata: Mapping[str, Any]) -> int | None:
+    """Return a case's own limit of turns, or None. Raise `ValueError` if it is not a whole number above 0."""
+    if (given := goal_option(metadata, MAX_TURNS)) is None:
+        return None
+    text = (label(given) or "").removesuffix(".0")
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise ValueError(f"{MAX_TURNS!r} is {shorten(to_text(given), 40)!r}. Give a whole number above 0.")
+    return int(text)
