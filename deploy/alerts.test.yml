@@ -83,6 +83,20 @@ tests:
             exp_annotations: {summary: support@1.1.0 was rolled back.}
       - {alertname: CheckreinRolledBack, eval_time: 75m}
 
+  - name: a watched release that is worse, for an hour
+    interval: 1m
+    input_series:
+      - {series: 'checkrein_rollout_state{prompt="support", candidate="v2", state="worse"}', values: 0x9 1x70}
+      - {series: 'checkrein_rollout_changed_timestamp_seconds{prompt="support", candidate="v2"}', values: 0x9 600x70}
+    alert_rule_test:
+      - {alertname: CheckreinReleaseIsWorse, eval_time: 5m}
+      - alertname: CheckreinReleaseIsWorse
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {prompt: support, candidate: v2, state: worse, severity: critical}
+            exp_annotations: {summary: The release v2 of support is worse. Roll it back where you deploy it.}
+      - {alertname: CheckreinReleaseIsWorse, eval_time: 75m}
+
   - name: a rollout that needs a person
     interval: 1m
     input_series:

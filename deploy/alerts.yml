@@ -46,6 +46,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.prompt }}@{{ $labels.candidate }} was rolled back."
+      - alert: CheckreinReleaseIsWorse
+        expr: |
+          checkrein_rollout_state{state="worse"} == 1
+          and ignoring (state) time() - checkrein_rollout_changed_timestamp_seconds < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "The release {{ $labels.candidate }} of {{ $labels.prompt }} is worse. Roll it back where you deploy it."
       - alert: CheckreinArmsCannotBeCompared
         expr: checkrein_rollout_alarm == 1
         labels: {severity: warning}

@@ -30,6 +30,7 @@ from .server_metrics import REGISTRY
 if TYPE_CHECKING:
     from ..harness.workers.queue import QueueStats
     from ..rollouts import RolloutStatus
+    from ..versions.arms import Rollout
 
 Totals = dict[str, dict[Labels, dict[str, float]]]  # by figure, labels and detail, as `Counters.totals` has them
 
@@ -48,8 +49,10 @@ _SUMS = {  # the metric name and help text of each figure
     "inexact": ("inexact_calls", "Model calls whose cost is an approximation."),
 }
 _ROLLOUT_LABELS = ["prompt", "candidate", "mode"]
+_PROMPT_STATES = ("running", "promoted", "rolled_back", "finished")
+_WATCH_STATES = ("running", "safe", "worse", "finished")
 _ROLLOUT_GAUGES: dict[str, tuple[str, Callable[["RolloutStatus"], float | None]]] = {
-    "share": ("The share of users who get the candidate.", lambda s: s.rollout.share),
+    "share": ("The share of users who get the candidate.", lambda s: _known_share(s.rollout)),
     "units": ("Users, conversations or tasks that have been tested.", lambda s: s.latest.units),
     "spent_usd": ("Dollars spent on the candidate's tasks.", lambda s: s.latest.spent_usd),
     "alarm": ("1 while the arms cannot be compared.", lambda s: _is_running(s) and bool(s.latest.alarm)),
@@ -157,17 +160,16 @@ def _rollout_metrics() -> Iterator[Metric]:
     """Yield the rollouts' gauges. If a version was rolled out twice in one mode, only the later rollout is listed."""
     lazy_import("checkrein.rollouts:Rollouts")
     from ..rollouts import Rollouts
-    from ..versions.arms import State
 
     latest = {(s.rollout.name, s.rollout.candidate, s.rollout.mode): s for s in reversed(use(Rollouts).statuses())}
     oldest = time.time_ns() - ENDED_ROLLOUT_SECONDS * 10**9
     listed = {labels: s for labels, s in latest.items() if _is_running(s) or s.rollout.changed_ns > oldest}
     by_guard = [*_ROLLOUT_LABELS, "guard"]
     states = _gauge("rollout_state", "1 for the state that a rollout is in.", [*_ROLLOUT_LABELS, "state"])
-    harm = _gauge("rollout_harm_evidence", "Evidence of harm. At 1 the candidate is rolled back.", by_guard)
+    harm = _gauge("rollout_harm_evidence", "Evidence of harm. At 1 the candidate is called worse.", by_guard)
     safety = _gauge("rollout_safety_evidence", "Evidence of safety. At 1 the guard has passed.", by_guard)
     for labels, status in listed.items():
-        for state in typing.get_args(State):
+        for state in _WATCH_STATES if status.rollout.mode == "watch" else _PROMPT_STATES:
             states.add_metric([*labels, state], status.rollout.state == state)
         for guard in status.latest.guards:
             harm.add_metric([*labels, guard.name], guard.harm / guard.harm_needed)
@@ -179,6 +181,10 @@ def _rollout_metrics() -> Iterator[Metric]:
             if (value := read(status)) is not None:
                 family.add_metric(labels, value)
         yield family
+
+
+def _known_share(rollout: "Rollout") -> float | None:
+    return None if rollout.mode == "watch" and not rollout.share else rollout.share
 
 
 def _is_running(status: "RolloutStatus") -> bool:

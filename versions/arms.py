@@ -14,15 +14,16 @@ from ..tracing import names
 from ..tracing.privacy.rules import pseudonym
 from ..tracing.span import Attributes
 
-Mode = Literal["shadow", "canary"]
-State = Literal["running", "promoted", "rolled_back", "finished"]
+Mode = Literal["shadow", "canary", "watch"]
+State = Literal["running", "promoted", "rolled_back", "finished", "safe", "worse"]  # the last two end only a watch
 
 
 @dataclass(frozen=True)
 class Rollout:
     """A test of a candidate version on the tasks that use a prompt's `production` label.
 
-    Each prompt can have only one running rollout at a time.
+    Each prompt can have only one running rollout at a time. A watch assigns no task: its `name` is an agent's, its
+    `baseline` and `candidate` are releases, and its `share` is the one that the user stated, or 0 if none.
     """
 
     id: str  # random; it also salts the hash that assigns arms
@@ -95,9 +96,14 @@ def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str 
     The arm is chosen by a hash of `user`. If there is no user, `conversation` is used, and if there is neither,
     `trace_id`.
     """
-    unit = pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id
+    unit = unit_of(trace_id, user, conversation)
     canary = is_canary(rollout.id, unit, rollout.share)
     return Assignment(trace_id, rollout.id, unit, canary, rollout.share, time.time_ns())
+
+
+def unit_of(trace_id: str, user: str | None, conversation: str | None) -> str:
+    """Return the name of a task's unit: its user's pseudonym, or else its conversation's, or else the trace id."""
+    return pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id
 
 
 def is_canary(rollout_id: str, unit: str, share: float) -> bool:

@@ -56,7 +56,7 @@ class Traffic(Service):
         with self.catalog.read() as db:
             prompt = find_prompt(db, ref)
             rollout = running_rollout(db, prompt.name) if split_ref(ref)[1] == PRODUCTION else None
-            if rollout is None or rollout.baseline != prompt.version:
+            if rollout is None or rollout.mode == "watch" or rollout.baseline != prompt.version:
                 return VersionRoute(prompt)
             query = "SELECT value FROM rollouts, json_each(plan, '$.allow_hosts') WHERE rollouts.id = ?"
             hosts = [host for (host,) in db.execute(query, (rollout.id,))] if rollout.mode == "shadow" else []

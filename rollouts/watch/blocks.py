@@ -1,0 +1,51 @@
+"""Short blocks of time, within which the units of two releases are compared.
+
+The canary's test needs each unit's probability of getting the candidate, which nothing records for a watch. But under a
+random split, every way to divide a block's units between the releases is equally likely, given how many each release
+got. So the units can be tested like draws from an urn, whose probabilities follow from the counts alone.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+from ...tracing.queries import ReleaseTask
+
+BLOCK_UNITS = 50  # a larger block wastes less information, but spans more time
+FEW_UNITS = 10  # a block with fewer units stays open for longer than a window
+MAX_BLOCK_SECONDS = 3600
+
+
+def split_into_blocks(
+    tasks: Sequence[ReleaseTask], window_ns: int, until_ns: int, is_last: bool
+) -> Iterator[list[ReleaseTask]]:
+    """Yield the complete blocks of `tasks`, which are in order of time and began before `until_ns`.
+
+    Only the tasks' times decide where a block ends. With `is_last`, the final block is yielded even if it is not full.
+    """
+
+    def ends_before(time_ns: int) -> bool:
+        age_ns = time_ns - block[0].start_ns
+        is_old = age_ns >= MAX_BLOCK_SECONDS * 1e9 or (age_ns >= window_ns and len(block) >= FEW_UNITS)
+        return is_old or len(block) == BLOCK_UNITS
+
+    block: list[ReleaseTask] = []
+    for task in tasks:
+        if block and ends_before(task.start_ns):
+            yield block
+            block = []
+        block.append(task)
+    if block and (is_last or ends_before(until_ns)):
+        yield block
+
+
+def draw(block: Sequence[ReleaseTask], salt: str) -> Iterator[tuple[ReleaseTask, float]]:
+    """Yield a block's tasks in a random order, each with the candidate's share of the tasks that were not yet drawn.
+
+    In order of time, a change of the split within the block would make that share the wrong probability. In a random
+    order, it is wrong only if the split and the outcomes both change within the block.
+    """
+    candidates = sum(task.is_candidate for task in block)
+    shuffled = sorted(block, key=lambda task: hashlib.sha256(f"{salt} {task.outcome.trace_id}".encode()).digest())
+    for drawn, task in enumerate(shuffled):
+        yield task, candidates / (len(block) - drawn)
+        candidates -= task.is_candidate

@@ -1,0 +1,145 @@
+"""One periodic check of a watch, and the rules that give its verdict."""
+
+import dataclasses
+import functools
+import time
+
+from ...core.display import plural, shorten
+from ...core.workspace import Workspace
+from ...tracing.store import Store
+from .. import tables
+from ..canary import MAX_UNITS
+from ..display import describe_harm, percent
+from ..records import CONTROLLER, Action, Decision, GuardEvidence, RolloutCheck, RolloutStatus
+from .evidence import weigh_evidence
+from .ledger import TaskCounts, WatchLedger
+from .missing import TRAFFIC
+
+RANDOM_SPLIT = "The error rate of 5% holds only if the split is random."
+STRANGE_TASKS = 200  # a silent release's name is taken to be wrong after this many tasks of other releases
+MAX_NAMED_RELEASES = 5
+_store = functools.lru_cache(maxsize=8)(Store)  # reused, because it caches finalized uncompacted spans
+
+
+def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
+    """Check a watch once: read the new tasks, update the tests, and save the result and any verdict.
+
+    If another process changed the watch in the meantime, nothing is saved.
+    """
+    with workspace.catalog.read() as db:
+        ledger = WatchLedger.load(db, status)
+    ledger.advance(_store(workspace), now_ns)
+    check, action = WatchRules(status, ledger, now_ns).apply()
+    with workspace.catalog.write() as db:
+        if not tables.claim(db, status):
+            return
+        ledger.save(db)
+        if action:
+            decision = Decision(time.time_ns(), action, check.share, check.reason, CONTROLLER, check)
+            tables.apply_decision(db, status.rollout, decision)
+        else:
+            tables.save_check(db, status.rollout, check)
+
+
+class WatchRules:
+    """Turns a watch's evidence into a verdict, with a reason for people to read."""
+
+    def __init__(self, status: RolloutStatus, ledger: WatchLedger, now_ns: int) -> None:
+        self._status, self._rollout, self._plan = status, status.rollout, status.plan
+        self._ledger, self._now = ledger, now_ns
+
+    def apply(self) -> tuple[RolloutCheck, Action | None]:
+        """Return the current evidence with its reason, and the action to record, which is None to keep waiting."""
+        check = self._measure()
+        action, reason = self._choose_action(check)
+        is_repeated = action == self._status.decisions[-1].action == "alarm"
+        return dataclasses.replace(check, reason=reason, ready=action == "safe"), None if is_repeated else action
+
+    def _measure(self) -> RolloutCheck:
+        ledger, before, share = self._ledger, self._status.latest, self._rollout.share
+        guards, alarm = before.guards, before.alarm
+        if not guards or (len(ledger.units), share) != (before.units, before.share):
+            guards, alarm = weigh_evidence(ledger.units, ledger.guards, share, self._plan.margin)
+        return RolloutCheck(
+            self._now,
+            share,
+            "",
+            guards,
+            units=len(ledger.units),
+            candidate_units=sum(unit.canary for unit in ledger.units),
+            tasks=ledger.counts.baseline + ledger.counts.candidate,
+            candidate_tasks=ledger.counts.candidate,
+            alarm=alarm,
+        )
+
+    def _choose_action(self, check: RolloutCheck) -> tuple[Action | None, str]:
+        """Return `(action, reason)`, from the first rule that applies to `check`."""
+        counts, silence = self._ledger.counts, self._describe_silence()
+        if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
+            worst = max(harmful, key=lambda guard: guard.harm)
+            return "worse", _join(self._describe_harm(worst, check), self._ledger.errors, silence, RANDOM_SPLIT)
+        if not check.alarm and all(guard.verdict == "safe" for guard in check.guards):
+            names = ", ".join(guard.name for guard in check.guards)
+            safety = f"The candidate was shown to be within the margin on every guard: {names}."
+            missing = f"Less than {percent(check.guards[-1].margin)} of its traffic is missing."
+            return "safe", _join(safety, missing, RANDOM_SPLIT)
+        is_silent = not (counts.baseline and counts.candidate)
+        if is_silent and sum(self._ledger.settled_counts.others.values()) >= STRANGE_TASKS:
+            return "finished", f"The watch ended with no verdict. {silence}"
+        if self._now >= self._status.deadline_ns or check.units >= MAX_UNITS:
+            limit = f"limit of {MAX_UNITS:,} units" if check.units >= MAX_UNITS else "time limit (--max-time)"
+            return "finished", f"The watch was still undecided at its {limit}. {self._describe_progress(check)}"
+        if check.alarm:
+            return "alarm", f"{check.alarm} The releases cannot be compared, so the candidate cannot be called safe."
+        return None, self._describe_progress(check)
+
+    def _describe_harm(self, guard: GuardEvidence, check: RolloutCheck) -> str:
+        if guard.name != TRAFFIC:
+            return describe_harm(guard, self._plan, f"{plural(check.candidate_units, 'unit')} on the candidate")
+        counted = [unit for unit in self._ledger.units if unit.share]
+        seen, expected = sum(unit.canary for unit in counted), sum(unit.share for unit in counted)
+        return (
+            f"The candidate is worse: it has {seen:,} of {plural(len(counted), 'unit')}, where --share gives it about "
+            f"{expected:,.0f}. Its traffic is going missing, perhaps because it crashes."
+        )
+
+    def _describe_silence(self) -> str | None:
+        """Say which of the two releases has sent no task, or return None if both have sent some."""
+        rollout, counts = self._rollout, self._ledger.counts
+        place = f" in the environment {rollout.env}" if rollout.env else ""
+        if not (counts.baseline or counts.candidate or counts.others):
+            return f"No task of {rollout.name}{place} has arrived. Check the name with `checkrein cost --by agent`."
+        sides = {rollout.baseline: counts.baseline, rollout.candidate: counts.candidate}
+        if silent := [release for release, tasks in sides.items() if not tasks]:
+            return _join(f"No task{place} has come from the release {' or '.join(silent)}.", describe_others(counts))
+        return None
+
+    def _describe_progress(self, check: RolloutCheck) -> str:
+        if silence := self._describe_silence():
+            return silence
+        if not check.units:
+            return f"{plural(check.tasks, 'task')} arrived. A task is tested one to two windows (--window) later."
+        if not check.guards[0].units:
+            return "The two releases have not served at the same time, so they cannot be compared."
+        undecided = ", ".join(guard.name for guard in check.guards if guard.verdict == "undecided")
+        return _join(
+            "There is no evidence of harm.",
+            f"There is not enough evidence of safety on: {undecided}." if undecided else None,
+            *(f"It cannot be called safe, because {g.name} is unknown: {g.note}." for g in check.guards if g.note),
+            check.alarm,
+        )
+
+
+def describe_others(counts: TaskCounts) -> str:
+    """Name the other releases from which the agent's tasks came, or return "" if there are none."""
+    named = [f"{shorten(release, 64)} ({tasks:,})" for release, tasks in counts.others.items() if release]
+    return _join(
+        f"Check its name. Tasks came from: {', '.join(named[:MAX_NAMED_RELEASES])}." if named else None,
+        f"{plural(counts.others[''], 'task')} had no release. Set `service.version` or CHECKREIN_RELEASE in the agent."
+        if "" in counts.others
+        else None,
+    )
+
+
+def _join(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))

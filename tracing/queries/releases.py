@@ -1,0 +1,90 @@
+"""The tasks of an agent by release: how many each release had, and one task of each user of two releases."""
+
+from dataclasses import replace
+
+import orjson
+
+from ..names import PRODUCTION
+from ..storage.snapshot import Snapshot
+from .filters import Conditions, top_span_conditions
+from .records import Filter
+from .release_records import ReleaseCount, ReleaseQuery, ReleaseTask
+from .traces import outcomes
+
+_ENTRY_KINDS = "2, 5"  # OpenTelemetry's server and consumer spans
+
+
+def release_counts(snapshot: Snapshot, query: ReleaseQuery) -> list[ReleaseCount]:
+    """Count the agent's tasks by release. Tasks from `query.until_ns` on are counted apart, as recent ones."""
+    tasks, parameters = _tasks(snapshot, query, until_ns=None)
+    counts = f"""
+        SELECT release, side, trace_start_ns >= {query.until_ns:d} AS is_recent, count(*) AS tasks
+        FROM ({tasks}) GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1
+    """
+    rows = snapshot.rows(counts, parameters)
+    return [ReleaseCount(row["release"], row["side"], bool(row["is_recent"]), row["tasks"]) for row in rows]
+
+
+def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:
+    """Return one task of each user, or else conversation, that used either release. The oldest come first.
+
+    Time is divided into periods of `period_ns`, from `query.since_ns`. A hash of the trace id picks one of the user's
+    tasks in the first period in which the user has any. The choice so depends on neither the release nor the outcome.
+    A task with no user and no conversation is always returned.
+    """
+    tasks, parameters = _tasks(snapshot, query, query.until_ns)
+    chosen = f"""
+        SELECT trace_id, "user", conversation, side, trace_start_ns, status, otel_kind IN ({_ENTRY_KINDS}) AS is_entry
+        FROM (
+            SELECT *, row_number() OVER (
+                PARTITION BY coalesce('u' || "user", 'c' || conversation, trace_id)
+                ORDER BY (trace_start_ns - {query.since_ns:d}) // {period_ns:d}, md5_number_upper(trace_id)
+            ) AS place
+            FROM ({tasks}) WHERE side IS NOT NULL
+        ) WHERE place = 1 ORDER BY trace_start_ns, trace_id LIMIT {limit:d}
+    """
+    if not (rows := snapshot.rows(chosen, parameters)):
+        return []
+    ids = [row["trace_id"] for row in rows]
+    snapshot.narrow(ids, query.since_ns)
+    ended = {outcome.trace_id: outcome for outcome in outcomes(snapshot, ids)}
+    found = []
+    for row in rows:
+        outcome = ended[row["trace_id"]]
+        if row["is_entry"]:  # it stands for the whole task, even if its parent is in a gateway that sends no spans
+            outcome = replace(outcome, status=row["status"])
+        is_candidate = row["side"] == "candidate"
+        found.append(ReleaseTask(is_candidate, row["trace_start_ns"], row["user"], row["conversation"], outcome))
+    return found
+
+
+def _tasks(snapshot: Snapshot, query: ReleaseQuery, until_ns: int | None) -> tuple[str, list[object]]:
+    """Return a query for the agent's production tasks, with the column `side`, and the query's parameters."""
+    where: dict[str, list[str | None]] = {"purpose": [PRODUCTION]} | ({"env": [query.env]} if query.env else {})
+    picked = top_span_conditions(snapshot, Filter(query.since_ns, until_ns, where))
+    _add_agent(picked, query)
+    candidate, baseline = (
+        top_span_conditions(snapshot, Filter(query.since_ns, where={"release": [release]}, all_traces=True))
+        for release in (query.candidate, query.baseline)
+    )
+    sql = f"""
+        SELECT trace_id, "user", conversation, release, trace_start_ns, status, otel_kind,
+            CASE WHEN {candidate.sql} THEN 'candidate' WHEN {baseline.sql} THEN 'baseline' END AS side
+        FROM facts WHERE {picked.sql}
+    """
+    return sql, [*candidate.parameters, *baseline.parameters, *picked.parameters]
+
+
+def _add_agent(conditions: Conditions, query: ReleaseQuery) -> None:
+    """Add the condition that a task is the agent's. A task that names no agent goes by its `service.name`."""
+    is_new = f"start_ns >= {query.since_ns:d}"
+    conditions.add(
+        f"""
+        trace_id IN (SELECT trace_id FROM facts WHERE {is_new} AND agent = ?)
+        OR agent IS NULL AND trace_id IN (
+            SELECT trace_id FROM stored WHERE {is_new} AND agent IS NULL AND contains(resource, ?)
+        )
+        """,
+        query.agent,
+        orjson.dumps({"service.name": query.agent}).decode()[1:-1],
+    )
