@@ -32,7 +32,8 @@ MAX_DIFF_LINES = 40
 def replay(
     source: TraceRef,
     target: Annotated[
-        str | None, typer.Option(help="Run this agent (file.py:name or module:name) against the recording.")
+        str | None,
+        typer.Option(help="Run this agent (file.py:name, module:name or cmd:COMMAND) against the recording."),
     ] = None,
     fork: Annotated[
         int | None, typer.Option(metavar="STEP", help="Replay up to this step, then continue with live model calls.")

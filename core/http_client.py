@@ -1,18 +1,21 @@
-"""The HTTP client for checkrein's own requests: to its server, to webhooks and to the dashboard.
+"""The HTTP client for checkrein's own requests: to its server, webhooks, the dashboard and program targets.
 
-Nothing here retries a request or follows a redirect. Model providers, MCP servers and ClickHouse are reached through
-their own libraries.
+Nothing here retries a request or follows a redirect. The harness's models, MCP servers and ClickHouse are reached
+through their own libraries.
 """
 
 import contextlib
+import functools
 import http.client
+import ipaddress
 import logging
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from urllib.parse import unquote
+from typing import Self
+from urllib.parse import unquote, urlsplit
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
@@ -20,6 +23,8 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from .concurrency import RESPONSE_THREAD_NAME
 
 POOL_SIZE = 32
+CONNECT_SECONDS = 30
+CHUNK_BYTES = 64 << 10
 STANDBY_CONNECTIONS = 8
 STANDBY_MAX_IDLE_SECONDS = 20  # well below the idle timeout of the server and of common proxies
 STANDBY_TIMEOUT_SECONDS = 3
@@ -29,6 +34,10 @@ _NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPEr
 
 class NoResponseError(Exception):
     """A request that got no HTTP response. The message is a short cause, and never contains the URL."""
+
+
+class NotConnectedError(NoResponseError):
+    """A request that was never sent, because no connection could be made."""
 
 
 def request_once(
@@ -56,30 +65,112 @@ def request_once(
         NoResponseError: If the connection failed or timed out.
     """
     try:
-        with _urllib3_logs_hidden(), _proxy_manager(url) if use_proxy else urllib3.PoolManager() as manager:
+        with _urllib3_logs_hidden(), _manager(_proxy_for(url) if use_proxy else None) as manager:
             response = manager.request(
                 method, url, body, headers=headers, timeout=timeout, retries=False, preload_content=False
             )
             response.close()
             return response.status, response.headers
     except _NETWORK_ERRORS as error:
-        cause: BaseException = error
-        while not isinstance(cause, OSError) and (inner := cause.__cause__ or cause.__context__):
-            cause = inner
-        raise NoResponseError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+        raise _no_response(error) from None
 
 
-def _proxy_manager(url: str) -> urllib3.PoolManager:
-    """Return a manager that uses the proxy that is configured for `url`, if there is one."""
+class StreamedResponse:
+    """A response whose body is read as it arrives. Use it as a context manager.
+
+    Attributes:
+        status: The HTTP status.
+        headers: The headers by lower-case name, without the content encoding.
+    """
+
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        self._response, self.status = response, response.status
+        self.headers = {name.lower(): value for name, value in response.headers.items()}
+        self.headers.pop("content-encoding", None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._response.close()  # a connection whose body was read to the end is already back in its pool
+        self._response.release_conn()
+
+    @property
+    def chunks(self) -> Iterator[bytes]:
+        """The decompressed body. Reading it raises `NoResponseError` if the connection breaks."""
+        response = self._response
+        try:
+            if response.chunked or not hasattr(response, "read1"):  # urllib3 before 2.2 lacks `read1`
+                yield from response.stream(CHUNK_BYTES, decode_content=True)
+            else:
+                yield from iter(lambda: response.read1(CHUNK_BYTES, decode_content=True), b"")
+        except _NETWORK_ERRORS as error:
+            raise _no_response(error) from None
+
+
+def open_stream(
+    method: str, url: str, body: bytes | None, headers: Mapping[str, str], *, read_seconds: float
+) -> StreamedResponse:
+    """Send one request, and return once the response's headers have arrived.
+
+    Connections are reused. Proxy settings are obeyed, except for this machine. The URL appears in no error and no log.
+
+    Raises:
+        NoResponseError: If the connection failed or timed out.
+    """
+    timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=read_seconds)
+    try:
+        manager = _shared_manager(None if is_loopback(url) else _proxy_for(url), os.getpid())
+        with _urllib3_logs_hidden():
+            response = manager.urlopen(
+                method, url, False, body=body, headers=headers, timeout=timeout, retries=False, preload_content=False
+            )
+    except _NETWORK_ERRORS as error:
+        raise _no_response(error) from None
+    return StreamedResponse(response)
+
+
+def is_loopback(url: str) -> bool:
+    """Return whether a URL names this machine's loopback interface."""
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _no_response(error: BaseException) -> NoResponseError:
+    unsent = (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.ProxyError, urllib3.exceptions.SSLError)
+    cause = error
+    while not isinstance(cause, OSError) and (inner := cause.__cause__ or cause.__context__):
+        cause = inner
+    kind = NotConnectedError if isinstance(error, unsent) else NoResponseError
+    return kind(getattr(cause, "strerror", None) or type(cause).__name__)
+
+
+def _proxy_for(url: str) -> str | None:
+    """Return the URL of the proxy that is configured for `url`, or None if there is none."""
     from urllib.request import getproxies, proxy_bypass
 
     address = urllib3.util.parse_url(url)
     proxy = getproxies().get(address.scheme or "")
     if not proxy or proxy_bypass(address.netloc or ""):
-        return urllib3.PoolManager()
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _manager(proxy: str | None) -> urllib3.PoolManager:
+    if proxy is None:
+        return urllib3.PoolManager(maxsize=POOL_SIZE)
     login = urllib3.util.parse_url(proxy).auth
-    return urllib3.ProxyManager(proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=login and unquote(login)))
+    headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=POOL_SIZE)
+
+
+@functools.lru_cache(maxsize=8)
+def _shared_manager(proxy: str | None, _process: int) -> urllib3.PoolManager:
+    """Return a manager to keep. `_process` is part of the cache key, since a forked child needs its own connections."""
+    return _manager(proxy)
 
 
 @contextlib.contextmanager

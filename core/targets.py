@@ -23,9 +23,16 @@ from typing import Any
 from .errors import CheckreinError, describe_exception
 from .import_state import ImportState, SkippedTask, loading
 
+COMMAND_PREFIX = "cmd:"
+
 _GUARD = "__checkrein_statement__"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 _import_locks: dict[str, threading.RLock] = {}  # so that no thread gets a module that another is still importing
+
+
+def is_program(spec: str) -> bool:
+    """Return whether a target is a command or an HTTP address, and so names no Python object."""
+    return spec.startswith(COMMAND_PREFIX) or spec.lower().startswith(("http://", "https://"))
 
 
 def load_target(spec: str) -> Any:
@@ -37,6 +44,11 @@ def load_target(spec: str) -> Any:
     Raises:
         CheckreinError: If the module cannot be imported, or lacks the attribute.
     """
+    if is_program(spec):
+        raise CheckreinError(
+            "This needs Python code, written as file.py:name or module:name. Only `eval` and `blame` take a command or "
+            "an HTTP address as their target, and `replay` takes a command."
+        )
     location, _, attribute = spec.rpartition(":")
     if not location or not attribute:
         raise CheckreinError(

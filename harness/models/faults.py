@@ -93,7 +93,7 @@ _RULES_WITHOUT_STATUS = (
         "apiconnectionerror apitimeouterror modelconnectionerror modeltimeouterror modelemptyresponseerror "
         "connecterror connecttimeout readerror readtimeout remoteprotocolerror endpointconnectionerror "
         "serviceunavailableexception internalserverexception modeltimeoutexception modelstreamerrorexception "
-        "unavailable internal deadline_exceeded",
+        "unavailable internal deadline_exceeded noresponseerror notconnectederror",
     ),
 )
 _BY_STATUS: dict[int, Fault] = {401: "refused_key", 402: "quota", 403: "refused_key", 429: "rate_limit"}

@@ -63,9 +63,9 @@ class ExternalModelCalls:
         notes: Messages for the user about data missing from the trace, which may explain a divergence.
     """
 
-    def __init__(self, playback: Playback) -> None:
+    def __init__(self, playback: Playback, tools: ToolChecks | None = None) -> None:
         self._playback, self._chains = playback, ResponseChains()
-        self._tools = ToolChecks(playback.recording, playback.allowed, playback.framework_tools)
+        self._tools = tools or ToolChecks(playback.recording, playback.allowed, playback.framework_tools)
         self._tools.check_recording()
         self.refusal: CheckreinError | None = None
         self.notes: dict[str, None] = {}

@@ -11,7 +11,7 @@ from .recording import Recording
 _PLACEHOLDER = "replay"
 _AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 # By the first word of a protocol's or a provider's name. The variables in a group are alternatives.
-_GOOGLE = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+_GOOGLE = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
 _KEYS = {"gemini": _GOOGLE, "gcp": _GOOGLE, "google": _GOOGLE, "azure": ("AZURE_OPENAI_API_KEY",)}
 _COMMON = ("openai", "anthropic", "gemini")
 
@@ -32,7 +32,25 @@ def placeholder_keys(recording: Recording) -> Iterator[None]:
                 del os.environ[name]
 
 
+def unusable_keys(recording: Recording) -> dict[str, str]:
+    """Return a placeholder for every API key variable of the recording's providers, for a replayed command.
+
+    If the command goes around the recorder, the provider then refuses its call.
+    """
+    return {name: _PLACEHOLDER for group in _key_variables(_provider_words(recording)) for name in group}
+
+
 def _missing_keys(recording: Recording) -> set[str]:
+    words = _provider_words(recording)
+    missing = {group[0] for group in _key_variables(words) if not any(map(os.environ.get, group))}
+    return missing | set(_AWS if words & {"aws", "bedrock"} and not _has_aws_credentials() else ())
+
+
+def _key_variables(words: set[str]) -> set[tuple[str, ...]]:
+    return {_KEYS.get(word, (f"{word.upper()}_API_KEY",)) for word in words}
+
+
+def _provider_words(recording: Recording) -> set[str]:
     words = {"openai"}
     for step in recording.steps:
         if step.span and not step.tool:
@@ -40,9 +58,7 @@ def _missing_keys(recording: Recording) -> set[str]:
             named = [step.protocol, step.span.facts.get("provider"), *host]
             words |= {found[0] for name in named if name and (found := re.match("[a-z]+", name.lower()))}
             words |= set(() if step.protocol or step.path else _COMMON)  # any client may have made the call
-    groups = {_KEYS.get(word, (f"{word.upper()}_API_KEY",)) for word in words}
-    missing = {group[0] for group in groups if not any(map(os.environ.get, group))}
-    return missing | set(_AWS if words & {"aws", "bedrock"} and not _has_aws_credentials() else ())
+    return words
 
 
 def _has_aws_credentials() -> bool:

@@ -20,11 +20,13 @@ from ...versions import Prompt, resolve, under_test
 from ...versions.lookup import PromptRef, pinned
 from ...versions.overrides import ModelOverrides
 from ..models import Model
+from ..programs import has_ignored_prompt, load_program
 from ..run_mode import running_as
 from ..scope import BaseAgent
 from ..targets import call_with_input, run_target
 from ..task import Result, Status
 from ..tools.base import as_name_list
+from .commands import prepare_command
 from .differences import StepDifference
 from .external_agents import ExternalModelCalls, serves_production
 from .firewall import AllowedHosts, blocking
@@ -96,14 +98,15 @@ def replay(
 
     Args:
         source: A trace, its id or a prefix of it, or the path of a saved trace.
-        target: An `Agent`, a function of the task's input, or the `module:attribute` of either.
+        target: An `Agent`, a function of the task's input, the `module:attribute` of either, or `cmd:COMMAND`.
         fork: The number of the step from which to run live. The default is to replay every step.
         prompt: A prompt version to use instead of the recorded one.
         model: The model for a fork's live calls. For a target that calls several, give `OLD=NEW`, or a list of those.
         params: The model parameters to set in a fork's live calls. A value of None removes that parameter.
         result: A result to use for the tool call at step `fork`, which then does not run.
         instruction: A user message to add at the fork.
-        allow: The tools that may really run, although they write or are not wrapped in `@tool`.
+        allow: The tools that may really run, although they write or are not wrapped in `@tool`. A command runs
+            only if this names every recorded tool, or is `"command"` where the trace has none.
         allow_hosts: The hosts that the task may connect to, each as `HOST` or `HOST:PORT`. A fork's live model calls
             and tools may connect anywhere.
         lenient: Record each difference and continue, instead of stopping at the first.
@@ -117,7 +120,7 @@ def replay(
             `prompt`, no call gets `model` or `params`, or the task attempts a connection or a nested write that is
             not allowed.
     """
-    hosts = AllowedHosts(as_name_list(allow_hosts))
+    hosts, program = AllowedHosts(allow_hosts := as_name_list(allow_hosts)), load_program(target)
     source = source if isinstance(source, ReplaySource) else load_source(source)
     recording, prompts = source.recording, [*source.prompts, *([resolve(prompt)] if prompt else [])]
     playback = Playback(
@@ -126,11 +129,15 @@ def replay(
         lenient,
         frozenset(as_name_list(allow)),
     )
+    external: ExternalModelCalls | None = None
+    if program:
+        target, external = prepare_command(program, playback, prompts[-1] if prompt else None, bool(allow_hosts))
     recording.check(before=playback.fork.step if playback.fork else None)
     with ExitStack() as stack:
         if not playback.fork:  # from the import on, since a module may create its client then
             stack.enter_context(placeholder_keys(recording))
-        target, external = prepare_target(load_target(target) if isinstance(target, str) else target, playback)
+        if not program:
+            target, external = prepare_target(load_target(target) if isinstance(target, str) else target, playback)
         if isinstance(target, BaseAgent) and recording.has_paths and not recording.is_agent_trace:
             raise CheckreinError(
                 f"The trace is of a function that called the agent {target.name}. Use that function as the target."
@@ -159,12 +166,15 @@ def replay(
     for refusal in (external and external.refusal, firewall.refusal, *mode.refusals):
         if refusal:  # raise it here, since the agent may have caught it
             raise refusal
-    if tested and not tested.asked:
+    traces = observation.traces()
+    if tested and program and any(map(has_ignored_prompt, traces)):
+        raise CheckreinError("The command sent none of its `prompt` to a model, so --prompt changed nothing.")
+    if tested and not program and not tested.asked:
         raise CheckreinError(f"The target never asked for the prompt {prompts[-1].name}, so --prompt changed nothing.")
     has_completed = outcome.status == "completed" and not playback.has_replaced_model
     if playback.fork and has_completed and (unused := playback.fork.overrides.unused()):
         raise CheckreinError(unused)
-    return _to_replay(outcome, playback, observation.traces(), prompts, list(external.notes) if external else [])
+    return _to_replay(outcome, playback, traces, prompts, list(external.notes) if external else [])
 
 
 def _plan_fork(

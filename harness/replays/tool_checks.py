@@ -16,6 +16,8 @@ from .recording import Recording
 _LOCAL_TYPES = ("computer", "computer_use_preview", "local_shell", "shell", "apply_patch")
 _HANDOFF_SPAN = "handoff to "  # OpenInference reports a handoff of the Agents SDK as a tool call with such a name.
 
+ANY_COMMAND = "command"  # the name to allow for a command whose trace has no tool call
+
 
 class ToolChecks:
     """Raises `CheckreinError` before a tool that is not in `allowed` would really run.
@@ -79,6 +81,35 @@ class ToolChecks:
         else:
             is_reached = name in self._recorded or bool(self._seen_hooked)
         return is_reached and is_hooked(name)
+
+
+class CommandToolChecks(ToolChecks):
+    """The checks for a `cmd:` target, none of whose tools can be held back."""
+
+    def __init__(self, recording: Recording, allowed: frozenset[str]) -> None:
+        super().__init__(recording, allowed, frozenset())
+        self._called = {step.tool for step in recording.steps if step.tool and not step.tool.startswith(_HANDOFF_SPAN)}
+
+    @property
+    def flags(self) -> str:
+        """The options that let the command run."""
+        return _flags(sorted(self._called) or [ANY_COMMAND])
+
+    def check_recording(self) -> None:
+        """Check every recorded tool. A command may also act without a tool, so it never runs with nothing allowed."""
+        if not self._allowed or self._called - self._allowed:
+            tools = f", with its tools {', '.join(sorted(self._called))}" if self._called else ""
+            raise CheckreinError(
+                f"The command would really run{tools}. checkrein answers only its model calls, and can hold back "
+                f"nothing else that it does. If that is safe, add {self.flags} (in Python, allow=[...])."
+            )
+
+    def _check_wrapped(self, tools: set[str]) -> None:
+        if refused := sorted(tools - self._allowed):
+            raise CheckreinError(
+                f"The model called {', '.join(refused)}, which the command would really run, so it did not get that "
+                f"reply. If that is safe, add {_flags(refused)}."
+            )
 
 
 def _built_in(request: WireRequest) -> list[dict[str, Any]]:

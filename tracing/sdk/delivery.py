@@ -197,6 +197,7 @@ def to_sdk(span: Span) -> ReadableSpan:
     def context(trace_id: str, span_id: str) -> SpanContext:
         return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
+    status = StatusCode(span.status_code if 0 <= span.status_code <= STATUS_ERROR else 0)
     return ReadableSpan(
         span.name,
         context(span.trace_id, span.span_id),
@@ -205,8 +206,8 @@ def to_sdk(span: Span) -> ReadableSpan:
         span.attributes,
         [Event(event["name"], event["attributes"], event["time_ns"]) for event in span.events],
         [Link(context(link["trace_id"], link["span_id"]), link["attributes"]) for link in span.links],
-        SpanKind(max(span.otel_kind - 1, 0)),
-        status=Status(StatusCode(span.status_code), span.status_message if span.status_code == STATUS_ERROR else None),
+        SpanKind(span.otel_kind - 1 if 1 <= span.otel_kind <= len(SpanKind) else 0),  # a sender may give any number
+        status=Status(status, span.status_message if span.status_code == STATUS_ERROR else None),
         start_time=span.start_ns,
         end_time=span.end_ns,
         instrumentation_scope=InstrumentationScope(span.scope.get("name", ""), span.scope.get("version")),

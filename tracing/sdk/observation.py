@@ -1,5 +1,7 @@
 """Sets the purpose of traces, such as an evaluation or a replay, and collects their spans."""
 
+import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +20,7 @@ from ..traces.trace import Trace
 from .delivery import from_sdk
 
 LOADING = "loading"  # the purpose of traces that start while a target's module is being imported
+COMMAND_PURPOSE_VARIABLE = "CHECKREIN_COMMAND_PURPOSE"  # set for the process of a `cmd:` target
 
 
 @dataclass
@@ -79,8 +82,14 @@ def purpose_attributes() -> Attributes:
     """
     if observation := _observation.get():
         return observation.attributes
-    purpose = LOADING if is_loading() else next(reversed(_process_purposes), None)
+    purpose = LOADING if is_loading() else next(reversed(_process_purposes), command_purpose())
     return without_none({names.PURPOSE: purpose})
+
+
+@functools.cache
+def command_purpose() -> str | None:
+    """Return the purpose for which checkrein started this process as a `cmd:` target, or None if it did not."""
+    return os.environ.get(COMMAND_PURPOSE_VARIABLE) or None
 
 
 @contextmanager

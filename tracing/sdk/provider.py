@@ -28,7 +28,7 @@ from .delivery import collector_outbox, span_outbox, span_without_content, to_sd
 from .frameworks import declare_reads, enable_instrumentation, install_tool_hooks, with_tool_content
 from .hooks import HttpCall, install_hooks, set_recorder
 from .late_reports import mark_late_report
-from .observation import purpose_attributes
+from .observation import command_purpose, purpose_attributes
 from .open_spans import note_started, parent_of_call
 from .outbox import flush_all, flush_if_stopping, flush_on_sigterm
 from .task_context import ActiveTask, active_task
@@ -84,6 +84,9 @@ class SpanRecorder(SpanProcessor):
         try:
             backend = task.backend if task else current_backend()
             is_root = span.parent is None or span.parent.is_remote
+            if command_purpose() and (starter := collector_outbox(backend)):  # which stores it in the trial's trace
+                starter.put(span, more_follows=not is_root)
+                return
             span_outbox(backend).put(mark_late_report(span), more_follows=not is_root)
             if task and task.collected is not None:
                 task.collected.append(span)

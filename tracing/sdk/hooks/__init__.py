@@ -15,18 +15,23 @@ A POST to a URL that a wire protocol recognizes becomes an `HttpCall`. All other
 """
 
 from .calls import CallHandler, Forward, HttpCall, HttpReply, ReplyWatcher
-from .dispatch import bypass_hooks, handling, set_recorder
+from .dispatch import HttpExchange, bypass_hooks, handling, is_hooked, read_call, set_recorder
 from .installation import hook_on_import, install_hooks
+from .urls import with_secrets
 
 __all__ = [
     "CallHandler",
     "Forward",
     "HttpCall",
+    "HttpExchange",
     "HttpReply",
     "ReplyWatcher",
     "bypass_hooks",
     "handling",
     "hook_on_import",
     "install_hooks",
+    "is_hooked",
+    "read_call",
     "set_recorder",
+    "with_secrets",
 ]

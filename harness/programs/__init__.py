@@ -1,0 +1,20 @@
+"""Program targets: agents in any language, which checkrein runs as a command or reaches at an HTTP address.
+
+| module          | job                                                                               |
+| --------------- | --------------------------------------------------------------------------------- |
+| `base`          | `ProgramTarget`: the JSON that a program gets, and the span of each request.      |
+| `command`       | `CommandTarget`: the command's arguments and environment.                         |
+| `process`       | Runs a process in a group of its own, with a limit on its output.                 |
+| `http_target`   | `HttpTarget`: the request, and the wait for spans that arrive after the reply.    |
+| `loopback`      | The server on which the next two are mounted, each at a secret path.              |
+| `recorder`      | The proxy that passes a command's model calls through the HTTP hooks' handlers.   |
+| `span_receiver` | The OTLP endpoint, which adds a program's own spans to the task's trace.          |
+| `loading`       | `load_program`, which reads `cmd:COMMAND` or a URL.                               |
+
+`replays.commands` replays a command.
+"""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

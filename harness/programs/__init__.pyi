@@ -1,0 +1,23 @@
+from .base import (
+    DEFAULT_TIMEOUT_SECONDS,
+    ProgramError,
+    ProgramTarget,
+    has_ignored_prompt,
+    program_requests,
+    prompt_fields,
+)
+from .command import CommandTarget
+from .http_target import HttpTarget
+from .loading import load_program
+
+__all__ = [
+    "DEFAULT_TIMEOUT_SECONDS",
+    "CommandTarget",
+    "HttpTarget",
+    "ProgramError",
+    "ProgramTarget",
+    "has_ignored_prompt",
+    "load_program",
+    "program_requests",
+    "prompt_fields",
+]

@@ -1,0 +1,95 @@
+"""`CommandTarget`: an agent that is started for each turn, reads the case on stdin, and answers on stdout."""
+
+import functools
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from opentelemetry import trace as otel
+
+from ...core.errors import CheckreinError
+from ...core.targets import COMMAND_PREFIX
+from ...tracing.sdk.observation import COMMAND_PURPOSE_VARIABLE, Observation
+from ...tracing.sdk.task_context import active_task
+from ..run_mode import current_mode
+from .base import ProgramTarget, traceparent
+from .loopback import mounted
+from .process import CommandProcess
+from .recorder import ProviderProxy, provider_urls
+from .span_receiver import deliver_to, moved_under, receive_otlp
+
+_SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|<|\d?>>?(&\d)?")
+_SCRIPT = re.compile(r"[\w./\\-]+\.(?:[cm]?[jt]s|py|rb|sh|go|jar|php|exs?|dll)")
+
+
+class CommandTarget(ProgramTarget):
+    """The target `cmd:COMMAND`, which runs in `folder`. The command is split into words, and no shell reads it.
+
+    Attributes:
+        variables: Environment variables to set for the command, besides this process's own.
+    """
+
+    kind = "command"
+
+    def __init__(self, spec: str, folder: Path | None = None) -> None:
+        self.spec = self.identity = spec
+        self.folder, self._arguments = folder or Path.cwd(), _split(spec.removeprefix(COMMAND_PREFIX))
+        self.name = Path(next(filter(_SCRIPT.fullmatch, self._arguments), self._arguments[0])).stem
+        self.variables: Mapping[str, str] = {}
+        self._provider_urls = provider_urls(self.folder)
+
+    async def collect_late_spans(self, observation: Observation) -> None:
+        """Do nothing, since a command has sent its spans by the time it exits."""
+
+    async def _exchange(self, body: bytes, parent: otel.SpanContext) -> str:
+        task, process = active_task(), CommandProcess()
+        assert task is not None
+        ids = f"{parent.trace_id:032x}", f"{parent.span_id:016x}"
+        receiver = functools.partial(receive_otlp, lambda batch: deliver_to(task, moved_under(batch, *ids)))
+        proxy = ProviderProxy(self._provider_urls, current_mode().kind == "replay", process.stop)
+        with mounted(proxy) as proxy_url, mounted(receiver) as receiver_url:
+            environment = self._environment(proxy_url, receiver_url)
+            environment |= {"TRACEPARENT": traceparent(parent), COMMAND_PURPOSE_VARIABLE: task.purpose}
+            try:
+                output = await process.run(self._arguments, self.folder, environment, body + b"\n")
+            except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+                raise CheckreinError(
+                    f"The command {self._arguments[0]} cannot be started in {self.folder}: {error.strerror}. "
+                    "Name a program on the PATH, or give the path of an executable file."
+                ) from error
+            finally:
+                proxy.close()
+        return output.decode("utf-8-sig", errors="replace").rstrip("\r\n")
+
+    def _environment(self, proxy_url: str, receiver_url: str) -> dict[str, str]:
+        """Return the command's environment. It lacks this process's OTLP settings, which name another endpoint."""
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_EXPORTER_OTLP_")}
+        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+        return {
+            **inherited,
+            **self.variables,
+            **{variable: f"{proxy_url}/{variable}" for variable in self._provider_urls},
+            **dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if direct.startswith("*,") else direct),
+            "OTEL_EXPORTER_OTLP_ENDPOINT": receiver_url,
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+            "PWD": str(self.folder),
+        }
+
+
+def _split(command: str) -> list[str]:
+    """Split a command into its arguments, as a POSIX shell does. Refuse what only a shell could run."""
+    try:
+        arguments = shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise CheckreinError(f"The command {command!r} cannot be split into words: {error}.") from error
+    if not arguments or not arguments[0]:
+        raise CheckreinError(f'The target names no command. Write it as in "{COMMAND_PREFIX}node agent.mjs".')
+    bare = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "quoted", command).split()
+    if any(map(_SHELL_SYNTAX.fullmatch, bare)) or re.match(r"\w+=", bare[0]):
+        raise CheckreinError(
+            "The command needs a shell, and checkrein starts none. "
+            f"Put it in a script, or write: {COMMAND_PREFIX}sh -c {shlex.quote(command.strip())}"
+        )
+    return arguments
