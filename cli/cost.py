@@ -20,7 +20,7 @@ MAX_TABLE_GROUPS = 100
 MAX_INEXACT_LINES = 20
 _KEYS_HELP = (
     "Group by model (the default), provider, day, hour, month, user, agent, version, tool, trace, conversation, run, "
-    "case, purpose, env, source or meta.NAME. May be repeated."
+    "case, purpose, env, release, source or meta.NAME. May be repeated."
 )
 
 

@@ -18,7 +18,7 @@ from .cost.rates import SIMULATED
 from .queries.cost_text import format_trace_cost
 from .rows import COUNT_COLUMNS
 from .traces.conversation import branch_of, is_side_call
-from .traces.finalize import INHERITED
+from .traces.finalize import TRACE_LABELS
 from .traces.trace import Trace, TraceSpan
 
 MAX_TEXT_LENGTH = 600
@@ -36,7 +36,7 @@ def to_document(trace: Trace) -> dict[str, Any]:
         "status": trace.status,
         "start_ns": trace.start_ns,
         "duration_ms": trace.duration_ms,
-        **{label: trace.top.facts.get(label) for label in INHERITED},
+        **{label: trace.top.facts.get(label) for label in TRACE_LABELS},
         "metadata": trace.metadata,
         "input": trace.input,
         "output": trace.output,
@@ -57,7 +57,7 @@ def render_trace(trace: Trace, zone: ZoneInfo, full: bool = False) -> Group:
 
     With `full`, show every span and its content, and do not truncate text.
     """
-    labels = {label: trace.top.facts.get(label) for label in INHERITED}
+    labels = {label: trace.top.facts.get(label) for label in TRACE_LABELS}
     labels |= {f"meta.{name}": value for name, value in trace.metadata.items()}
     numbers = ["step", "time", "in", "cached", "out", "cost"]
     parts: list[RenderableType] = [

@@ -15,7 +15,10 @@ from .client import ClickHouseClient, literal, quoted
 _TYPES = {"string": "String", "large_string": "String", "double": "Float64", "bool": "Bool"}
 _TYPES |= {"int32": "Int32", "int64": "Int64"}
 _NEVER_NULL = ("trace_id", "span_id", "start_ns")
-_FEW_VALUES = ("kind", "call", "status", "provider", "model", "request_model", "price_key", "purpose", "env", "sender")
+_FEW_VALUES = (
+    *("kind", "call", "status", "provider", "model", "request_model"),
+    *("price_key", "purpose", "env", "release", "sender"),
+)
 # An insert is on disk when it returns, and a retried insert is deduplicated.
 _STORING = (
     "fsync_after_insert = 1, fsync_part_directory = 1, non_replicated_deduplication_window = 100, "

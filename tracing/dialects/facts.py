@@ -4,7 +4,7 @@
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -99,6 +99,11 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
         return facts | {"kind": "other"}
     facts |= usage
     return facts
+
+
+def read_release(resource: Mapping[str, Any]) -> str | None:
+    """Return the release that the attributes of a resource name, or None if they name none."""
+    return next(filter(None, (read_text(resource[key]) for key in tables.RELEASES if key in resource)), None)
 
 
 def keeping_usage(span: Span, attributes: Attributes) -> Attributes:

@@ -143,6 +143,7 @@ TEXTS: dict[str, tuple[str, ...]] = {
         "mlflow.linkedPrompts.0.version",
     ),
     "env": (names.ENV, "deployment.environment", "langfuse.environment"),
+    "span_release": (names.RELEASE, "langfuse.release"),
     "error_type": (names.ERROR_TYPE,),
     "status": (names.STATUS,),
     "step": (names.STEP,),
@@ -151,6 +152,16 @@ TEXTS: dict[str, tuple[str, ...]] = {
     "run": (names.RUN,),
     "case": (names.CASE,),
 }
+
+# The attributes of a resource that fill `release`. In a trace, a `span_release` takes precedence over them.
+RELEASES = (
+    *TEXTS["span_release"],
+    "service.version",
+    names.COMMIT,
+    "vcs.repository.ref.revision",
+    "vcs.ref.head.name",
+    "vcs.repository.ref.name",
+)
 
 BARE_MODEL = "model"  # read only on a model span that has no other attribute for the model
 

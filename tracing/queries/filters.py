@@ -4,12 +4,14 @@ Values from users are passed as parameters, or quoted where SQL takes no paramet
 """
 
 import json
+import re
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from ...core.commit import COMMIT_PATTERN
 from ...core.errors import CheckreinError
 from ...core.times import parse_time_zone
 from ..privacy.rules import pseudonym
@@ -27,6 +29,7 @@ TIME_KEYS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 _COLUMNS = {"trace": "trace_id", "source": "cost_source"}
 KEYS_OF_CALLS = ("model", "provider", "tool", "source")
 _KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
+_SHORT_COMMIT = "[0-9a-f]{7,39}"
 _SEARCHED = ("input", "output", "content", "events", "status_message")
 
 # Priced spans, except those of a judge or a simulated user that ran within another task.
@@ -184,8 +187,8 @@ def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str
 def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any, ...]:
     """Return `(sql, *parameters)` for the condition that the filter key `key` has one of `values`.
 
-    Three keys match more loosely. "model" also matches the requested model's name, "version" also matches the prompt's
-    name alone, and "trace" matches a prefix of the id.
+    Four keys match more loosely. "model" also matches the requested model's name, "version" also matches the prompt's
+    name alone, "trace" matches a prefix of the id, and "release" also matches an abbreviated commit.
     """
     column = key_sql(key, time_zone)
     if key in ("user", "conversation"):
@@ -196,7 +199,12 @@ def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any,
         "trace": "starts_with(trace_id, lower(?))",
     }.get(key, f"{column} = ?")
     tests = [f"{column} IS NULL" if value is None else test for value in values]
-    return " OR ".join(tests) or "false", *(value for value in values if value is not None)
+    parameters = [value for value in values if value is not None]
+    if key == "release":
+        commits = [value for value in parameters if re.fullmatch(_SHORT_COMMIT, value)]
+        tests += [f"(starts_with({column}, ?) AND regexp_matches({column}, '^({COMMIT_PATTERN})$'))"] * len(commits)
+        parameters += commits
+    return " OR ".join(tests) or "false", *parameters
 
 
 def _has_text(text: str) -> tuple[Any, ...]:

@@ -27,6 +27,7 @@ KEYS = (
     "case",
     "purpose",
     "env",
+    "release",
     "source",
 )
 METADATA_KEY_PREFIX = "meta."
@@ -176,6 +177,7 @@ class TraceSummary(Spend):
     output: str | None
     error: str | None
     scores: dict[str, float]
+    release: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from ..storage.engine import MAX_SQL_SECONDS
 from ..storage.snapshot import Snapshot
 from .filters import is_task
 
-_LABELS = """agent, version, "user", conversation, env, purpose, run, "case", trial, metadata::JSON AS metadata"""
+_LABELS = """agent, version, "user", conversation, env, release, purpose, run, "case", trial,
+    metadata::JSON AS metadata"""
 _ERROR = f"if(status_code = {STATUS_ERROR}, coalesce(nullif(status_message, ''), error_type, 'error'), NULL) AS error"
 _READING_NODES = {"SELECT", "SET_OPERATION", "RECURSIVE_CTE", "CTE"}
 _RUNNING_TEXT = ("query", "json_execute_serialized_sql")  # functions that run SQL which the parser has not seen

@@ -20,7 +20,10 @@ from .segments import concatenate, oldest_version
 
 _ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times the memory
 _UNTOUCHED = ("name", "otel_kind", "tool_call_id", "error_type", "truncated", "input_corrected", "dialect_version")
-_ONLY_READ = ("trace_id", "span_id", "parent_id", "kind", "sender", "tool", "start_ns", "end_ns", "status_code")
+_ONLY_READ = (
+    *("trace_id", "span_id", "parent_id", "kind", "sender", "tool"),
+    *("start_ns", "end_ns", "status_code", "span_release"),
+)
 _READ = pa.schema(field for field in FACTS if field.name not in _UNTOUCHED)
 _WORKED_ON = pa.schema(field for field in _READ if field.name not in _ONLY_READ)
 

@@ -22,7 +22,7 @@ BAND_TOKENS = 8_000  # list prices change only at multiples of this input size
 LABELS = (
     *("trace_id", "call", "price_key", "provider", "model", "request_model", "tool", "agent", "version", "user"),
     *("conversation", "env", "purpose", "run", "case", "metadata", "is_top", "usage_estimated", "truncated"),
-    *("saving", "is_task", "inexact"),
+    *("saving", "is_task", "inexact", "release"),
 )
 _AMOUNTS = ("billed_usd", "recorded_usd")
 _KEPT = (*LABELS, "start_ns", "status_code", "kind", *COUNT_COLUMNS, *_AMOUNTS)

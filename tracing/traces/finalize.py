@@ -5,6 +5,7 @@ The result depends only on the set of spans, never on the order in which they ar
 
 import functools
 from collections import defaultdict
+from itertools import chain
 
 import orjson
 
@@ -17,6 +18,7 @@ from .calls import mark_calls
 from .tree import SpanNode, build_tree
 
 INHERITED = ("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "trial")
+TRACE_LABELS = (*INHERITED, "release")
 _INHERITED_COLUMNS = frozenset((*INHERITED, "metadata"))
 # The names that frameworks give to an unnamed agent, in lower case.
 _DEFAULT_AGENT_NAMES = frozenset({"agent", "agent workflow", "agentexecutor", "langgraph", "strands agents"})
@@ -82,7 +84,10 @@ def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
     """
     rows = [top, *(node.row for node in nodes), *logs]
     defaults: Row = {"purpose": names.PRODUCTION}
-    for column in _INHERITED_COLUMNS.intersection(set().union(*rows)):
+    present = set().union(*rows)
+    if "release" in present or "span_release" in present:
+        _share_release(rows)
+    for column in _INHERITED_COLUMNS.intersection(present):
         if (value := next((row[column] for row in rows if row.get(column) is not None), None)) is not None:
             defaults[column] = value
     if defaults["purpose"] in names.SIDE_PURPOSES and top.get("purpose") is None:
@@ -96,6 +101,22 @@ def _inherit(nodes: list[SpanNode], top: Row, logs: list[Row]) -> None:
                 row[column] = source[column]
         if has_metadata:
             row["metadata"] = _merge_metadata(source["metadata"], row.get("metadata"))
+
+
+def _share_release(rows: list[Row]) -> None:
+    """Give all of a trace's rows one release. `rows` start with the top span, and have parents before children.
+
+    A trace may cross several services, each with its own release. The release that counts is the agent's, and not that
+    of a gateway in front of it. So it comes from the outermost span of a known kind, such as an agent or a model call.
+    """
+    candidates = chain(
+        (row.get("span_release") for row in rows),
+        (row.get("release") for row in rows if row["kind"] != "other"),
+        (row.get("release") for row in rows),
+    )
+    release = next(filter(None, candidates), None)
+    for row in rows:
+        row["release"] = release
 
 
 def _replace_default_agent_names(nodes: list[SpanNode]) -> None:

@@ -29,7 +29,7 @@ RULES = (
     "storage/sums.py",
 )
 ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py")  # no stored column comes from these
-RECORDED = (2, "863e25aab64bb82b")
+RECORDED = (2, "3d1f744272d4899d")
 
 
 def code_of(path):

@@ -1,0 +1,49 @@
+"""Records which release of the application this process runs, in the OpenTelemetry resource of its spans.
+
+A resource is shared by a process's spans and is encoded once for each batch, so the release adds nothing to a span.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from opentelemetry.sdk.resources import Resource
+
+from ...core.commit import current_commit
+from .. import names
+from ..dialects.facts import read_release
+
+RELEASE_VARIABLE = "CHECKREIN_RELEASE"
+
+
+class ReleaseMarker:
+    """Adds this process's release to a resource.
+
+    The commit is read once, because a later checkout or change of folder does not change the code that is running.
+    """
+
+    def __init__(self) -> None:
+        self._commit = _commit_of_script() or current_commit()
+        self._last: tuple[Resource, str, Resource] | None = None
+
+    def mark(self, resource: Resource) -> Resource:
+        """Return the resource with CHECKREIN_RELEASE. Without that, add the commit if the resource names no release."""
+        named, last = os.environ.get(RELEASE_VARIABLE, ""), self._last
+        if last is None or last[0] is not resource or last[1] != named:
+            last = self._last = resource, named, resource.merge(Resource(self._attributes(resource, named.strip())))
+        return last[2]
+
+    def _attributes(self, resource: Resource, named: str) -> dict[str, str]:
+        if named:
+            return {names.RELEASE: named}
+        return {names.COMMIT: self._commit} if self._commit and not read_release(resource.attributes) else {}
+
+
+def _commit_of_script() -> str | None:
+    """Return the commit of the script that Python was started with, unless that is an installed one such as uvicorn."""
+    main = sys.modules.get("__main__")
+    script = getattr(main, "__file__", None)
+    if not script or getattr(main, "__spec__", None) or not Path(script).is_absolute():
+        return None
+    is_installed = Path(script).suffix != ".py" or any(map(Path(script).is_relative_to, (sys.prefix, sys.base_prefix)))
+    return None if is_installed else current_commit(Path(script).parent)
