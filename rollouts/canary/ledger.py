@@ -107,8 +107,7 @@ class CanaryLedger:
         self._id, self._plan = rollout_id, plan
         rows = db.execute("SELECT * FROM assignments WHERE rollout = ? ORDER BY time_ns", (rollout_id,))
         self._open = [_assigned(row) for row in rows]
-        rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
-        self.units = [_unit(row) for row in rows]
+        self.units = load_units(db, rollout_id)
         (tally,) = db.execute("SELECT tally FROM rollouts WHERE id = ?", (rollout_id,)).fetchone()
         self._totals = from_json(_ClosedTotals, tally)
         self.guards = self._make_guards()
@@ -186,13 +185,7 @@ class CanaryLedger:
         db.executemany(change, ((to_json(task.outcome), task.trace_id, self._id) for task in waiting))
         delete = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
         db.executemany(delete, ((task.trace_id, self._id) for task in self._closed))
-        db.executemany(
-            "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            (
-                (self._id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.unknown_guards]))
-                for unit in self.units[self._saved_units :]
-            ),
-        )
+        save_units(db, self._id, self.units[self._saved_units :])
         db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._totals), self._id))
 
     def _spent_with(self, tasks: list[AssignedTask]) -> float | None:
@@ -202,9 +195,7 @@ class CanaryLedger:
         return sum(known) if known else None
 
     def _count_error(self, outcome: TaskOutcome) -> None:
-        kind = "no end within the window" if outcome.status == LOST else outcome.error_type or outcome.status
-        if kind in self._totals.errors or len(self._totals.errors) < MAX_ERROR_TYPES:
-            self._totals.errors[kind] = self._totals.errors.get(kind, 0) + 1
+        count_error(self._totals.errors, outcome)
         if outcome.status != LOST:
             self._totals.failed_trace = outcome.trace_id
 
@@ -220,6 +211,30 @@ class CanaryLedger:
         return build_guards(
             self._plan, BaselineProfile.of(self._totals.seconds, self._totals.costs) if is_known else None
         )
+
+
+def count_error(errors: dict[str, int], outcome: TaskOutcome) -> None:
+    """Add a failed task to `errors`, which counts tasks by error type."""
+    kind = "no end within the window" if outcome.status == LOST else outcome.error_type or outcome.status
+    if kind in errors or len(errors) < MAX_ERROR_TYPES:
+        errors[kind] = errors.get(kind, 0) + 1
+
+
+def load_units(db: sqlite3.Connection, rollout_id: str) -> list[Unit]:
+    """Return a running rollout's units, in the order in which they were tested."""
+    rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
+    return [_unit(row) for row in rows]
+
+
+def save_units(db: sqlite3.Connection, rollout_id: str, units: Iterable[Unit]) -> None:
+    """Append `units` to a rollout's stored units."""
+    db.executemany(
+        "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+        (
+            (rollout_id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.unknown_guards]))
+            for unit in units
+        ),
+    )
 
 
 def _assigned(row: sqlite3.Row) -> AssignedTask:
