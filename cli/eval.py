@@ -60,6 +60,9 @@ def evaluate(
         ),
     ] = None,
     scorers: ScorersOption = None,
+    user_model: Annotated[
+        str | None, typer.Option(metavar="M", help="The model that plays the user in the cases that have a `goal`.")
+    ] = None,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to run each case.")] = 1,
     setup: SetupOption = None,
     allow: AllowOption = None,
@@ -139,6 +142,7 @@ def evaluate(
             model=list(models or []),
             params=param_sets,
             scorers=scorers or (),  # by name, so that `blame` can load them again
+            user_model=user_model,
             repeats=repeats,
             setup=setup,
             allow=allow or (),

@@ -122,6 +122,14 @@ class JudgeSettings(Section):
     live: LiveJudgeSettings = LiveJudgeSettings()
 
 
+class SimulatedUserSettings(Section):
+    """`[simulated_user]`: the model that plays the user in a case with a goal, and the most messages that it sends."""
+
+    model: str | None = None
+    params: dict[str, JsonValue] = {}
+    max_turns: int = Field(default=10, gt=0)
+
+
 class AlertSettings(Section):
     """`[alerts]`: where alerts are sent, and the thresholds that raise them.
 
@@ -179,6 +187,7 @@ class Settings(BaseSettings):
     rollouts: RolloutSettings = RolloutSettings()
     retention: RetentionSettings = RetentionSettings()
     judge: JudgeSettings = JudgeSettings()
+    simulated_user: SimulatedUserSettings = SimulatedUserSettings()
     targets: dict[str, Annotated[str, Field(pattern=r"^.+:[\w.]+$")]] = {}  # the hosted agents, by name
     hosting: HostingSettings = HostingSettings()
     alerts: AlertSettings = AlertSettings()

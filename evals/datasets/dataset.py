@@ -22,6 +22,7 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, to_json, to_stable_json, to_text
 from ...core.spreadsheet import unescape_cell
 from ..tables import Row, Source, Table, fold, key_columns, label, listed, read_table, rename
+from .goals import GOAL, take_goal
 
 FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
 KEYS = ("input", "turns")
@@ -43,12 +44,14 @@ class Case:
 
     Attributes:
         id: The case's id, unique within its dataset. A row with no id gets one derived from its input.
-        input: What the target receives. In a conversation, the first turn's input.
+        input: What the target receives. In a conversation, the first turn's input. None if the case has a goal.
         expected: The correct answer, if known. In a conversation, the expected last answer.
         variables: The values of the prompt template's variables.
         user: The id of the user that the task runs for.
         metadata: The row's other columns, for scorers, setups and slices.
         turns: The turns of a conversation. Empty for any other case.
+        goal: What a simulated user wants from the target, in place of `input` or `turns`.
+        assertions: The case's own checks, each a dict such as `{"type": "contains", "value": "Paris"}`.
     """
 
     id: str
@@ -58,12 +61,15 @@ class Case:
     user: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
+    goal: str | None = None
+    assertions: list[dict[str, Any]] = field(default_factory=list)
 
     @cached_property
     def hash(self) -> str:
         """A hash of everything except the id. It includes the metadata, because a scorer or a setup may read that."""
         metadata = {fold(name): value for name, value in self.metadata.items()}
-        return digest([self.input, self.expected, self.variables, self.user, metadata, self.turns])
+        optional = [self.goal, self.assertions] if self.goal or self.assertions else []  # stored hashes lack them
+        return digest([self.input, self.expected, self.variables, self.user, metadata, self.turns, *optional])
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = N
 
 def table_cases(table: Table) -> list[Case]:
     """Convert a table's rows to cases. Raise `CheckreinError` if an input is missing or an id is repeated."""
-    if table.columns and not any(map(table.has, KEYS)):
+    if table.columns and not any(map(table.has, (*KEYS, GOAL))):
         raise CheckreinError(
             f"{table.source} has no column named 'input'. Its columns are {listed(table.columns)}. Rename the one "
             f"that the agent should get, or name it with --map input={_guess_input_column(table.columns)}."
@@ -141,9 +147,11 @@ def _case(table: Table, row: Row) -> Case:
         if turns[-1].expected is None:
             turns[-1] = Turn(turns[-1].input, expected)
         given, expected = turns[0].input, turns[-1].expected if expected is None else expected
-    if given is None:
+    goal = take_goal(table, row, metadata) if given is None else None
+    if given is None and goal is None:
         raise table.error(row, "the case has no 'input'. Fill it in, or remove the row.")
-    return Case(label(cells.get("id")) or "", given, expected, variables, label(cells.get("user")), metadata, turns)
+    id, user = label(cells.get("id")) or "", label(cells.get("user"))
+    return Case(id, given, expected, variables, user, metadata, turns, goal)
 
 
 def _named_values(table: Table, row: Row, column: str) -> dict[str, Any]:
@@ -184,7 +192,7 @@ def _with_ids(cases: list[Case]) -> list[Case]:
     seen: Counter[str] = Counter()
 
     def named(case: Case) -> Case:
-        name = digest([[turn.input for turn in case.turns] or case.input, case.variables, case.user])[:8]
+        name = digest([[turn.input for turn in case.turns] or case.goal or case.input, case.variables, case.user])[:8]
         seen[name] += 1
         return replace(case, id=name if seen[name] == 1 else f"{name}-{seen[name]}")
 

@@ -41,6 +41,7 @@ def evaluate(
     model: str | Model | list[str | Model] | None = None,
     params: dict[str, Any] | list[dict[str, Any]] | None = None,
     scorers: ScorerRef | Iterable[ScorerRef] = (),
+    user_model: str | Model | None = None,
     repeats: int = 1,
     setup: Setup | str | None = None,
     allow: Iterable[str] = (),
@@ -69,8 +70,9 @@ def evaluate(
             If a function calls several, `"OLD=NEW"` says which to replace.
         params: Model parameters that override the prompt's, or those in a function's requests, or a list of such dicts.
         scorers: One scorer or several. Each is a built-in name such as `"exact"`, `"judge:RUBRIC"`,
-            `"file.py:function"`, a function, or a `Scorer`. The first gives the primary score. Defaults to `"exact"` if
-            any case has an expected value, else `"completed"`.
+            `"file.py:function"`, a function, or a `Scorer`. The first gives the primary score. Defaults to those of
+            `"assertions"`, `"exact"` and `"goal_met"` that the cases call for, or else to `"completed"`.
+        user_model: The model that plays the user in a case with a goal. Defaults to `[simulated_user] model`.
         repeats: The number of trials per case.
         setup: A function of the case that returns or yields the trial's `deps`. As a generator or context manager, it
             surrounds one trial and its scoring.
@@ -101,7 +103,9 @@ def evaluate(
     limits, data = JobLimits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
     chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
-    runner = TrialRunner(target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout)
+    runner = TrialRunner(
+        target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout, user_model=user_model
+    )
     versions = every_version([ref and resolve(ref) for ref in _as_list(prompt)], _as_list(model), _as_list(params))
     versions = [runner.target.without_pairs(version) for version in versions]
     earlier = None if baseline is None else load_run(baseline)
@@ -113,7 +117,9 @@ def evaluate(
     runner.target.check_models(versions)
     runs = open_runs(runner, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
     for run, version in zip(runs, versions, strict=True):
-        run.update(replace(run.info, recipe=run_spec(runner, version, run.bound, scorers, setup, stand_ins or {})))
+        spec = run_spec(runner, version, run.bound, scorers, setup, stand_ins or {})
+        spec = replace(spec, user_model=runner.simulated_user.model_name) if run.info.simulated_user else spec
+        run.update(replace(run.info, recipe=spec))
     _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm))
     results = [load_run(run.info.name) for run in runs]
     return results if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else results[0]
@@ -131,7 +137,8 @@ def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list
         refuse_unread_answers(data.name, columns)
     if not named:
         refuse_unread_criteria(data.name, columns)
-    return named or scorers_named("exact" if expects else "completed")
+    called_for = {"exact": expects, "goal_met": any(case.goal for case in data)}
+    return named or scorers_named([name for name in called_for if called_for[name]] or "completed")
 
 
 def _check_baseline(baseline: Run, data: Dataset, primary: Scorer) -> None:

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import itertools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,17 +119,19 @@ class BoundTarget:
     settings: Any = None  # everything visible that affects its answers, for the run's fingerprint
     overrides: ModelOverrides = field(default_factory=ModelOverrides)  # applied to a function's requests
 
-    async def answer(self, case: Case, deps: Any, outputs: list[Any]) -> None:
+    async def answer(
+        self, case: Case, deps: Any, outputs: list[Any], messages: AsyncIterator[Any] | None = None
+    ) -> None:
         """Run the target on `case`, as one trace, and append its answer to the list `outputs`.
 
         A conversation appends one answer per turn. The caller owns the list, so that it keeps the earlier answers if a
-        later turn raises.
+        later turn raises. `messages` yields a simulated user's messages, which replace the case's own.
         """
-        conversation = uuid.uuid4().hex if case.turns else None
+        conversation = uuid.uuid4().hex if case.turns or messages else None
         given = {"deps": deps, "user": case.user, "conversation": conversation}
         given |= copy.deepcopy({"variables": case.variables, "metadata": case.metadata})
         inputs = copy.deepcopy([turn.input for turn in case.turns] if case.turns else [case.input])
-        if self.is_agent and not case.turns:
+        if self.is_agent and not conversation:
             await self._turn(inputs[0], given, [], outputs)
             return
         whole = inputs if case.turns else inputs[0]
@@ -139,7 +141,7 @@ class BoundTarget:
             if self.prompt:
                 set_task_attributes({names.PROMPT_NAME: self.prompt.name, names.PROMPT_VERSION: self.prompt.version})
             history: list[Message] = []
-            for input in inputs:
+            async for input in messages or _scripted(inputs):
                 history = await self._turn(input, given, history, outputs)
                 task.output = outputs[-1]
 
@@ -172,6 +174,11 @@ class BoundTarget:
                 own = {name: value for name, value in optional.items() if value or name == "conversation"}
                 return functools.partial(self.function, **optional | named | own)
         return functools.partial(self.function, input, **optional)
+
+
+async def _scripted(inputs: list[Any]) -> AsyncIterator[Any]:
+    for input in inputs:
+        yield input
 
 
 class Target:
@@ -224,7 +231,8 @@ class Target:
             )
         make_global()  # so that any instrumentation's spans land in the trial's trace
         takes = _accepted_arguments(self.target, self.name)
-        if any(len(case.turns or ()) > 1 for case in cases) and not {"history", "conversation", "deps"} & set(takes):
+        converses = any(case.goal or len(case.turns or ()) > 1 for case in cases)
+        if converses and not {"history", "conversation", "deps"} & set(takes):
             raise CheckreinError(
                 f"The dataset has conversations, and {self.name} has no way to see their earlier turns. "
                 "Give it a parameter `history` (the messages so far) or `conversation` (an id)."

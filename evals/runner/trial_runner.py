@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import dataclasses
+import functools
 import inspect
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from ...core.errors import CheckreinError, describe_exception
 from ...core.jsontext import parse_or_keep, to_json
 from ...core.targets import load_target
 from ...core.terminal import print_note
+from ...harness.models import Model
 from ...harness.run_mode import running_as
 from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
@@ -27,6 +29,7 @@ from ..scorers.scoring import score_trial
 from . import outages
 from .request_overrides import overriding
 from .scheduler import JobUsage
+from .simulated_user import SimulatedConversation, SimulatedUser
 from .target import BoundTarget, NotCompletedError, Target, TargetRef
 
 Setup = Callable[[Case], Any]
@@ -58,6 +61,8 @@ class TrialJob:
             turns=turns,
             variables=case.variables,
             user=case.user,
+            goal=case.goal,
+            assertions=case.assertions,
         )
 
 
@@ -69,10 +74,11 @@ class Attempt:
     trace: Trace | None = None
     asked: bool = False  # whether the target asked for the prompt under test
     scoring: Sequence[Trace] = ()  # the traces of the scorers that called models
+    simulating: Sequence[Trace] = ()  # the traces of the simulated user
 
     @property
     def traces(self) -> list[Trace]:
-        return [*filter(None, [self.trace]), *self.scoring]
+        return [*filter(None, [self.trace]), *self.scoring, *self.simulating]
 
     @property
     def usage(self) -> JobUsage:
@@ -91,8 +97,10 @@ class TrialRunner:
         allow: Iterable[str] = (),
         stand_ins: Mapping[str, Callable[..., Any] | str] | None = None,
         timeout: float | None = None,
+        user_model: str | Model | None = None,
     ) -> None:
         self.target, self.scorers, self.timeout = Target(target), scorers, timeout
+        self._user_model = user_model
         self._setup = load_setup(setup) if setup else self.target.own_setup()
         self._allow = frozenset([allow] if isinstance(allow, str) else allow)
         self._stand_ins = {n: load_target(f) if isinstance(f, str) else f for n, f in (stand_ins or {}).items()}
@@ -103,6 +111,11 @@ class TrialRunner:
                 f"(in Python, allow=[...]). Or replace one with --stand-in {refused[0]}=file.py:function. "
                 'If a tool changes nothing, mark it @tool(effect="read").'
             )
+
+    @functools.cached_property
+    def simulated_user(self) -> SimulatedUser:
+        """The user of the cases that have a goal. Reading this raises `CheckreinError` if it has no usable model."""
+        return SimulatedUser(self._user_model)
 
     async def attempt(self, job: TrialJob) -> Attempt:
         """Run one trial and score it, inside its setup.
@@ -134,6 +147,7 @@ class TrialRunner:
         """Call the target and return the trial, not yet scored."""
         target, failure = job.target, None
         outputs: list[Any] = []
+        user = SimulatedConversation(self.simulated_user, job.case, job.run, job.number) if job.case.goal else None
         with (
             observe("eval", job.run, job.case.id, job.number) as observation,
             under_test(target.prompt) if target.prompt else nullcontext() as test,
@@ -146,7 +160,7 @@ class TrialRunner:
             began, limit = time.perf_counter(), asyncio.timeout(self.timeout)
             try:
                 async with limit:
-                    await target.answer(job.case, deps, outputs)
+                    await target.answer(job.case, deps, outputs, user.messages(outputs, limit) if user else None)
             except (Exception, SystemExit) as error:
                 if mistake := outages.configuration_error(error):
                     raise mistake from mistake.__cause__
@@ -170,7 +184,8 @@ class TrialRunner:
             trace_id=trace.trace_id if trace else None,
             latency_ms=latency_ms,
         )
-        return Attempt(trial, trace, asked=bool(test and test.asked))
+        trial, simulating = (user.recorded_in(trial, outputs), user.traces) if user else (trial, [])
+        return Attempt(trial, trace, asked=bool(test and test.asked), simulating=simulating)
 
 
 def _outcome(failure: BaseException | None, trace: Trace | None, target: BoundTarget) -> tuple[Outcome, str | None]:

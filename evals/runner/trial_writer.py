@@ -152,6 +152,7 @@ def _new_run_info(runner: TrialRunner, version: VersionSpec, bound: BoundTarget,
     prompt = bound.prompt
     label = dataclasses.replace(version, prompt=prompt if prompt and prompt.version != "inline" else None).label
     scoring = [scorer.name + scorer.setting for scorer in runner.scorers]
+    user = runner.simulated_user.identity if any(case.goal for case in data) else None
     info = RunInfo(
         name=label or runner.target.name,
         scores=[],
@@ -160,8 +161,9 @@ def _new_run_info(runner: TrialRunner, version: VersionSpec, bound: BoundTarget,
         target=runner.target.spec,
         dataset=data.name,
         dataset_hash=data.hash,
-        fingerprint=digest([runner.target.spec, bound.settings, label, data.hash, scoring]),
         code=record_code(Path.cwd(), dataset=data.name, prompt=prompt and prompt.name, source=runner.target.source),
+        simulated_user=user,
+        fingerprint=digest([runner.target.spec, bound.settings, label, data.hash, scoring, *filter(None, [user])]),
     )
     return scored_by(info, runner.scorers)
 
@@ -216,7 +218,8 @@ def run_spec(
     given = (
         list(dict.fromkeys(scorers)) if isinstance(scorers, Sequence) and not isinstance(scorers, str) else [scorers]
     )
-    refs = [_import_path(ref) for ref in given] if scorers else names  # a default scorer's name is its reference
+    refs = [_import_path(ref) for ref in given] if scorers else []
+    refs += [scorer.ref for scorer in runner.scorers[len(refs) :]]  # those that the dataset called for
     return RunSpec(
         prompt=bound.prompt or (agent.inline_prompt if agent else None),
         model=VersionSpec(model=model).model_name,

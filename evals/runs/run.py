@@ -28,12 +28,14 @@ from .trial import CostNote, RunInfo, Trial
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ...tracing.queries.records import CostGroup
     from .summary import CostSummary, ScoreSummary
 
 
 FILE_MARKER = "checkrein_run"
 ERRORS_SHOWN = 3
 HIGHEST_K_SHOWN = 8
+ENDINGS = {"goal_met": "met the goal", "gave_up": "gave up", "turn_limit": "ran out of turns"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +77,15 @@ class Run(Reported):
 
         return summarize_cost(self.trials)
 
+    @cached_property
+    def user_cost(self) -> CostSummary | None:
+        """The simulated user's cost, which `cost` excludes. None if no simulated user took part."""
+        from .summary import summarize_cost
+
+        played = [trial for trial in self.trials if trial.user_trace_ids]
+        costs = [replace(trial, cost_usd=trial.user_cost_usd, cost_notes=trial.user_cost_notes) for trial in played]
+        return summarize_cost(costs) if costs else None
+
     def to_dict(self) -> dict[str, Any]:
         """Summarize the run as plain data, without its trials.
 
@@ -87,6 +98,7 @@ class Run(Reported):
             "failed": sum(trial.outcome == "failed" for trial in self.trials),
             "scores": {name: vars(summary) for name, summary in self.scores.items()},
             "cost": vars(self.cost),
+            "user_cost": vars(self.user_cost) if self.user_cost else None,
         }
 
     def to_pandas(self) -> pd.DataFrame:
@@ -187,28 +199,38 @@ def _read_file(path: Path) -> Run:
 
 
 def _with_costs(runs: list[Run]) -> list[Run]:
-    """Return the runs with each trial's cost computed from its trace, in one query."""
+    """Return the runs with each trial's cost computed from its trace, and its simulated user's from theirs."""
     if not any(trial.trace_id for run in runs for trial in run.trials):
         return runs
     from ...tracing.queries.records import CostQuery, Filter
     from ...tracing.store import Store
 
-    query = CostQuery(by=["trace"], filter=Filter(where={"run": [run.name for run in runs]}))
-    groups = {group.key: group for group in use(Store).cost_groups(query)}
+    wanted = [{}, {"purpose": ["simulated_user"]}] if any(run.info.simulated_user for run in runs) else [{}]
+    filters = [Filter(where={"run": [run.name for run in runs], **more}) for more in wanted]
+    groups = {g.key: g for each in filters for g in use(Store).cost_groups(CostQuery(by=["trace"], filter=each))}
 
     def priced(trial: Trial) -> Trial:
-        if (group := groups.get(trial.trace_id)) is None:
-            return trial
-        applies: dict[CostNote, bool] = {
-            "unpriced": group.unpriced_calls > 0,
-            "inexact": group.inexact_calls > 0,
-            "estimated": group.estimated_calls > 0,
-            "simulated": "simulated" in group.sources,
-        }
-        cost = None if applies["unpriced"] else group.cost_usd  # a partial sum would look like the total
-        return replace(trial, cost_usd=cost, cost_notes=[note for note in applies if applies[note]])
+        if trial.trace_id in groups:
+            cost, notes = _summed([groups[trial.trace_id]])
+            trial = replace(trial, cost_usd=cost, cost_notes=notes)
+        if of_user := [groups[trace_id] for trace_id in trial.user_trace_ids if trace_id in groups]:
+            cost, notes = _summed(of_user)
+            trial = replace(trial, user_cost_usd=cost, user_cost_notes=notes)
+        return trial
 
     return [Run(run.info, [priced(trial) for trial in run.trials]) for run in runs]
+
+
+def _summed(groups: list[CostGroup]) -> tuple[float | None, list[CostNote]]:
+    """Return the cost of some traces and its notes. If a call is unpriced, the cost is None, never a partial sum."""
+    applies: dict[CostNote, bool] = {
+        "unpriced": any(group.unpriced_calls for group in groups),
+        "inexact": any(group.inexact_calls for group in groups),
+        "estimated": any(group.estimated_calls for group in groups),
+        "simulated": any("simulated" in group.sources for group in groups),
+    }
+    costs = [group.cost_usd for group in groups if group.cost_usd is not None]
+    return sum(costs) if costs and not applies["unpriced"] else None, [note for note in applies if applies[note]]
 
 
 RunRef = Run | str | Path  # a run, its name, or the path of its file
@@ -225,7 +247,13 @@ def run_report(run: Run) -> Report:
     if run.scores:
         headers = ["score", "mean", "95% interval", "missing"]
         report.append(Grid(headers, [_score_row(name, score) for name, score in run.scores.items()], headers[1:]))
-    if lines := [*_reliability_lines(run), *_cost_lines(run), *_error_lines(run), *_unscored_lines(run)]:
+    if lines := [
+        *_reliability_lines(run),
+        *_cost_lines(run),
+        *_user_lines(run),
+        *_error_lines(run),
+        *_unscored_lines(run),
+    ]:
         report.append(Paragraph("\n".join(lines)))
     return report
 
@@ -250,6 +278,15 @@ def _cost_lines(run: Run) -> list[str]:
         return [f"Cost: {cost_text(None, cost.notes)}"] if cost.notes else []
     unknown = f", excluding {plural(cost.unknown_trials, 'trial')} of unknown cost" if cost.unknown_trials else ""
     return [f"Cost: {cost_text(cost.total_usd, cost.notes)}, or {dollars(cost.per_trial_usd)} per trial{unknown}"]
+
+
+def _user_lines(run: Run) -> list[str]:
+    if (cost := run.user_cost) is None:
+        return []
+    counts = Counter(trial.ending for trial in run.trials)
+    ended = ", ".join(f"{said} in {plural(counts[name], 'trial')}" for name, said in ENDINGS.items() if counts[name])
+    spent = f"Simulated user's cost, counted apart: {cost_text(cost.total_usd, cost.notes)}"
+    return [spent, *[f"The simulated user {ended}."] * bool(ended)]
 
 
 def _error_lines(run: Run) -> list[str]:

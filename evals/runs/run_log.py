@@ -104,6 +104,8 @@ def _redacted(trial: Trial, privacy: PrivacyFilter) -> Trial:
         reasons=privacy.content(trial.reasons) or {},
         turns=privacy.content(trial.turns) or [],
         variables=privacy.content(trial.variables) or {},
+        goal=privacy.content(trial.goal),
+        assertions=privacy.content(trial.assertions) or [],
         user=privacy.identity(trial.user),
         metadata=privacy.value(trial.metadata),
     )

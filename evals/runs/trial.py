@@ -12,6 +12,7 @@ from ...versions.prompt import Prompt
 
 # "failed": the agent crashed or hit a limit, which counts as a result. "missing": the fault was not the agent's.
 Outcome = Literal["completed", "failed", "missing"]
+Ending = Literal["goal_met", "gave_up", "turn_limit"]  # of a conversation with a simulated user
 CostNote = Literal["unpriced", "inexact", "estimated", "simulated"]
 NOT_RUN = "It has not run."  # the error of a trial that is only planned; stored runs are matched against this text
 
@@ -37,6 +38,10 @@ class Trial:
             the run is loaded.
         reasons: The scorers' explanations by score name, including why a score is missing.
         turns: The `input`, `expected` and `output` of each turn of a conversation.
+        goal: The case's goal, if a simulated user played it.
+        ending: Why the simulated user stopped: "goal_met", "gave_up" or "turn_limit".
+        user_cost_usd: The simulated user's cost in dollars, which `cost_usd` excludes. None if unknown.
+        assertions: The case's own checks.
     """
 
     case: str
@@ -57,6 +62,12 @@ class Trial:
     turns: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)
     user: str | None = None
+    goal: str | None = None
+    ending: Ending | None = None
+    user_trace_ids: list[str] = field(default_factory=list)  # one for each call of the simulated user
+    user_cost_usd: float | None = None
+    user_cost_notes: list[CostNote] = field(default_factory=list)
+    assertions: list[dict[str, Any]] = field(default_factory=list)
 
     def score(self, name: str) -> float | None:
         """Return a score as a finite number, or None if it is missing."""
@@ -79,6 +90,7 @@ class RunSpec:
     setup: str | None
     stand_ins: dict[str, str]  # by tool name
     changed_requests: bool = False  # whether `--model` or `--param` changed a request that the target had made
+    user_model: str | None = None  # the simulated user's model, unless it was a `Model` object
 
 
 @dataclass(frozen=True)
@@ -155,6 +167,7 @@ class RunInfo:
     fingerprint: str | None = None  # a digest of everything that must match for the run to be resumed
     stopped_against: str | None = None  # the baseline's name, if `--stop-on-harm` stopped this run
     recipe: RunSpec | None = None  # None for a run that another tool made
+    simulated_user: str | None = None  # its model, parameters and limit of turns, if a case has a goal
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry
     scoring: dict[str, Scoring] = field(default_factory=dict)  # by score; empty in a run of format 1
     settings_used: dict[str, list[str]] = field(default_factory=dict)  # the models and parameters seen in its calls

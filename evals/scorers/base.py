@@ -12,7 +12,7 @@ from ...core.errors import CheckreinError
 from .code_digest import code_digest
 
 PASS_FAIL = (0.0, 1.0)
-SCORER_ARGUMENTS = ("input", "output", "expected", "case", "trace", "deps")
+SCORER_ARGUMENTS = ("input", "output", "expected", "case", "trace", "deps", "trial")
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class ScoreValue:
 class Scorer:
     """A scoring function with a name and, optionally, a range. A plain function works as a scorer too.
 
-    The function may be sync or async. It takes any of `input`, `output`, `expected`, `case`, `trace` and `deps` by
-    name. It returns a number or a bool, a `(number, reason)` pair, None for no score, or a dict of these to give
-    several scores. Higher is better.
+    The function may be sync or async. It takes any of `input`, `output`, `expected`, `case`, `trace`, `deps` and
+    `trial` by name. It returns a number or a bool, a `(number, reason)` pair, None for no score, or a dict of these to
+    give several scores. Higher is better.
 
     Args:
         name: The name of the score.

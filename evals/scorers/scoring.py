@@ -27,7 +27,7 @@ async def score_trial(
     values: dict[str, ScoreValue] = {}
     for scorer in scorers:
         if trial.outcome == "completed":
-            values |= await _score_turns(scorer, trial, {"case": case, "trace": trace, "deps": deps})
+            values |= await _score_turns(scorer, trial, {"case": case, "trace": trace, "deps": deps, "trial": trial})
         else:
             values[scorer.name] = ScoreValue((scorer.range or (0.0,))[0] if trial.outcome == "failed" else None)
     reasons = {name: each.reason for name, each in values.items() if each.reason}
