@@ -27,6 +27,7 @@ from . import (
     prompts,
     replay,
     rollout,
+    rollout_watch,
     serve,
     tasks,
     traces,
@@ -95,6 +96,8 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "doctor": maintenance.doctor,
     },
 }
+
+rollout.app.command()(rollout_watch.watch)
 
 app = typer.Typer(
     cls=SectionedGroup,

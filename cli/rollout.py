@@ -51,11 +51,17 @@ Allow = Annotated[
 ]
 
 app = typer.Typer(
-    help="Try a prompt version on live traffic, as a shadow or a canary.", no_args_is_help=True, rich_markup_mode=None
+    help="Try a prompt version on live traffic, as a shadow or a canary, or watch two releases.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 RECENT_DECISION_SECONDS = 600  # the alert for a decision this recent may still be unsent
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A prompt's name. Its latest rollout is used.")]
-AnyName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A prompt's name. Omit it for all rollouts.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="A prompt's or a watched agent's name. Its latest rollout is used.")
+]
+AnyName = Annotated[
+    str | None, typer.Argument(metavar="[NAME]", help="A prompt's or a watched agent's name. Omit it for all rollouts.")
+]
 
 
 def _prepare_shadow_work(
@@ -214,9 +220,9 @@ def start(
     started = _rollouts().start(ref, plan)
     if work:
         note(f"{started.reason} To continue it later, run `checkrein rollout shadow {started.rollout.name}`.")
-        _print_report(work(started.rollout.id), json)
+        print_report(work(started.rollout.id), json)
         return
-    _print_headline(started, json)
+    print_headline(started, json)
     note(f"The rollout runs in the background. Follow it with `checkrein rollout status {started.rollout.name}`.")
 
 
@@ -224,7 +230,7 @@ def start(
 def status(name: AnyName = None, json: JsonFlag = False) -> None:
     """Show a rollout's evidence so far, its decisions, and how much more traffic it needs."""
     if name:
-        _print_report(_rollouts().status(name), json)
+        print_report(_rollouts().status(name), json)
     else:
         _print_list(_rollouts().statuses(), json)
 
@@ -233,7 +239,7 @@ def status(name: AnyName = None, json: JsonFlag = False) -> None:
 def check(name: AnyName = None, json: JsonFlag = False) -> None:
     """Check a rollout now, and ramp up, promote, roll back or wait. The controller does this automatically."""
     if name:
-        _print_report(_rollouts().check(name), json)
+        print_report(_rollouts().check(name), json)
     else:
         _print_list([_rollouts().check(each.rollout.id) for each in _rollouts().statuses(only_running=True)], json)
 
@@ -251,7 +257,7 @@ def work_on_shadow(
     json: JsonFlag = False,
 ) -> None:
     """Grade a shadow's pairs of answers. With --target, also run the candidate on stored traces to make more pairs."""
-    _print_report(
+    print_report(
         _prepare_shadow_work(target, since, follow, scorer or [], judge, allow or [], allow_host or [])(name), json
     )
 
@@ -265,7 +271,7 @@ def promote(
     json: JsonFlag = False,
 ) -> None:
     """Make the candidate the production version."""
-    _print_headline(_rollouts().promote(name, force=force), json)
+    print_headline(_rollouts().promote(name, force=force), json)
 
 
 @app.command()
@@ -275,7 +281,13 @@ def rollback(
     json: JsonFlag = False,
 ) -> None:
     """Stop sending traffic to the candidate. Running agents switch back within 5 seconds."""
-    _print_headline(_rollouts().rollback(name, why=reason), json)
+    print_headline(_rollouts().rollback(name, why=reason), json)
+
+
+@app.command()
+def stop(name: Name, json: JsonFlag = False) -> None:
+    """End a rollout with no verdict. Production is unchanged."""
+    print_headline(_rollouts().stop(name), json)
 
 
 def _rollouts() -> Rollouts:
@@ -292,7 +304,7 @@ def _parse_shares(text: str) -> list[float]:
         raise CheckreinError(f"--canary {text!r} is not a list of percentages. Write it as 5,25,50.") from error
 
 
-def _keep_controlled(status: RolloutStatus) -> None:
+def keep_controlled(status: RolloutStatus) -> None:
     """Start the background process that checks rollouts and sends alerts, if this rollout has work for it.
 
     There is work if some of the rollout's tasks have not been evaluated yet. There is also work if a webhook is
@@ -310,21 +322,21 @@ def _keep_controlled(status: RolloutStatus) -> None:
         ensure_controller(backend)
 
 
-def _print_headline(status: RolloutStatus, as_json: bool) -> None:
+def print_headline(status: RolloutStatus, as_json: bool) -> None:
     from ..rollouts.report import headline, to_document
 
-    _keep_controlled(status)
+    keep_controlled(status)
     if as_json:
         print_json(to_document(status))
     else:
         show(headline(status))
 
 
-def _print_report(status: RolloutStatus, as_json: bool) -> None:
+def print_report(status: RolloutStatus, as_json: bool) -> None:
     from ..rollouts.report import report, to_document
     from ..rollouts.shadow import compare_shadow
 
-    _keep_controlled(status)
+    keep_controlled(status)
     pairs = compare_shadow(status) if status.rollout.mode == "shadow" else None
     if as_json:
         print_json(to_document(status) | ({"shadow": pairs.to_dict()} if pairs else {}))

@@ -1,10 +1,10 @@
 """Rollouts: test a candidate version on live traffic, then promote it or roll it back.
 
-Start with `service.Rollouts`. Its `check` evaluates a rollout once, using `canary/control.py` for a canary and
-`shadow/control.py` for a shadow. A server's timer calls it, or else the background process in `controller.py`.
+Start with `service.Rollouts`. Its `check` evaluates a rollout once, using the `control.py` of the rollout's mode. A
+server's timer calls it, or else the background process in `controller.py`.
 
 - `plan`, `records`, `tables`: a rollout's settings, its evidence and decisions, and their rows in the catalog.
-- `canary/`, `shadow/`: the two modes. To add a guard, see `canary/guards.py`.
+- `canary/`, `shadow/`, `watch/`: the three modes. To add a guard, see `canary/guards.py`.
 - `display`, `report`: figures and reports for people.
 - `alerts/`: notifications of decisions, and of production limits.
 

@@ -84,8 +84,9 @@ class RolloutPlan:
     """The settings of one rollout. Validation errors name the flags of `checkrein rollout start`.
 
     Attributes:
-        mode: Whether the candidate answers users ("canary") or only repeats their tasks ("shadow").
-        shares: The shares of users that a canary ramps through.
+        mode: Whether the candidate answers users ("canary") or only repeats their tasks ("shadow"), or whether
+            something else splits the traffic ("watch").
+        shares: The shares of users that a canary ramps through. A watch has the share that it began with, or none.
         sample: The share of tasks that a shadow repeats.
         pairs: The number of pairs at which a shadow ends.
         env: If set, only tasks of this environment take part.
@@ -123,7 +124,8 @@ class RolloutPlan:
         names = [metric.name for metric in self.metrics]
         rules = {
             "--canary takes rising percentages above 0 and below 100, such as 5,25,50. Promotion makes it 100.": (
-                bool(self.shares) and all(a < b for a, b in itertools.pairwise([0, *self.shares, 1]))
+                (bool(self.shares) or self.mode == "watch")
+                and all(a < b for a, b in itertools.pairwise([0, *self.shares, 1]))
             ),
             "--sample is a share above 0 and up to 1, such as 0.1.": 0 < self.sample <= 1,
             "--pairs is a count from 1 to 10,000.": 1 <= self.pairs <= 10_000,

@@ -11,7 +11,7 @@ from ..versions.arms import Rollout
 from ..versions.controller_launch import UNCONTROLLED
 from .plan import RolloutPlan
 
-Action = Literal["started", "ramped", "alarm", "ready", "promoted", "rolled_back", "finished"]
+Action = Literal["started", "ramped", "alarm", "ready", "promoted", "rolled_back", "finished", "safe", "worse"]
 Verdict = Literal["harmful", "safe", "undecided", "unknown"]
 
 CONTROLLER = "controller"  # the author of automatic decisions
@@ -106,6 +106,11 @@ class RolloutStatus:
     revision: int = 0  # counts changes, for optimistic locking; see `tables.claim`
     has_open_tasks: bool = False  # whether any task awaits a control step
     uncontrolled_ns: int | None = None  # when a task last got no arm because nothing controlled the canary
+
+    @property
+    def deadline_ns(self) -> int:
+        """The time at which the rollout ends if it is still undecided."""
+        return self.decisions[0].time_ns + int(self.plan.max_seconds * 1e9)
 
     @property
     def reason(self) -> str:

@@ -27,7 +27,7 @@ def headline(status: RolloutStatus) -> str:
     """Return one sentence with the rollout's versions, mode and state."""
     rollout = status.rollout
     state = rollout.state.replace("_", " ")
-    if rollout.state == "running":
+    if rollout.state == "running" and (rollout.share or rollout.sample):
         state += f" at {percent(rollout.share or rollout.sample)}"
     place = f" in {rollout.env}" if rollout.env else ""
     return f"{rollout.candidate_ref}, a {rollout.mode} against {rollout.baseline}{place}: {state}."
@@ -46,7 +46,7 @@ def report(status: RolloutStatus) -> list[RenderableType]:
     parts: list[RenderableType] = [headline(status), status.reason]
     if latest.units:
         parts += ["", *_guard_table(status)]
-    if latest.tasks and status.rollout.mode == "canary":
+    if latest.tasks and status.rollout.mode != "shadow":
         spent = "" if latest.spent_usd is None else f", for {dollars(latest.spent_usd)}"
         parts.append(
             f"The candidate had {latest.candidate_tasks:,} of {plural(latest.tasks, 'task')}{spent}, "
@@ -54,10 +54,10 @@ def report(status: RolloutStatus) -> list[RenderableType]:
             "A unit is a user, or else a conversation, or else a task."
         )
     if is_stale(status):
+        starter = "This command" if status.rollout.mode == "watch" else "Its next task, or this command,"
         parts.append(
             f"Nothing has checked this rollout since {format_timestamp(latest.time_ns, utc)} UTC. "
-            "Its next task, or this "
-            "command, starts a controller, unless `rollouts.auto_control` is off or the workspace is on a server."
+            f"{starter} starts a controller, unless `rollouts.auto_control` is off or the workspace is on a server."
         )
     rows = ([format_timestamp(d.time_ns, utc), d.action.replace("_", " "), d.by, d.reason] for d in status.decisions)
     return [*parts, "", table(["time (UTC)", "decision", "by", "reason"], rows)]

@@ -33,6 +33,21 @@ class Rollouts(Service):
         with self.catalog.write() as db:
             return tables.start_rollout(db, ref, plan, actor(by), time.time_ns())
 
+    @operation()
+    def watch(
+        self,
+        agent: str,
+        baseline: str,
+        candidate: str,
+        plan: RolloutPlan,
+        since_ns: int | None = None,
+        by: str | None = None,
+    ) -> RolloutStatus:
+        """Start a watch of two of an agent's releases, or give the running one the share of `plan`."""
+        from .watch import start_watch
+
+        return start_watch(self.workspace, agent, baseline, candidate, plan, since_ns, actor(by))
+
     @operation("read")
     def status(self, name: str) -> RolloutStatus:
         with self.catalog.read() as db:
@@ -86,6 +101,8 @@ class Rollouts(Service):
             # Imported here because the steps need NumPy, and reading a status does not.
             if rollout.mode == "canary":
                 from .canary.control import step
+            elif rollout.mode == "watch":
+                from .watch.control import step
             else:
                 from .shadow.control import step
             step(self.workspace, status, now)
@@ -122,6 +139,19 @@ class Rollouts(Service):
             tables.apply_decision(db, status.rollout, decision)
             return tables.find_status(db, status.rollout.id)
 
+    @operation()
+    def stop(self, name: str, by: str | None = None) -> RolloutStatus:
+        """End a rollout with no verdict. One that has already ended is left as it is."""
+        by = actor(by)
+        with self.catalog.write() as db:
+            if (status := tables.find_status(db, name)).rollout.state == "running":
+                tables.claim(db, status)
+                decision = tables.final_decision("finished", f"{by} stopped it.", by, status.latest, time.time_ns())
+                if status.rollout.mode == "watch":  # its traffic stays where it is
+                    decision = dataclasses.replace(decision, share=status.rollout.share)
+                tables.apply_decision(db, status.rollout, decision)
+            return tables.find_status(db, status.rollout.id)
+
 
 def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
     """Prepare a rollout for a manual promotion or rollback. Raise `CheckreinError` if it has already ended.
@@ -129,6 +159,11 @@ def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
     This increments the rollout's revision number, so that an automatic check already in progress discards its result.
     """
     rollout = status.rollout
+    if rollout.mode == "watch":
+        raise CheckreinError(
+            f"{rollout.candidate_ref} is only watched, so checkrein cannot move its traffic. Do that where you deploy "
+            f"it. To end the watch, run `checkrein rollout stop {rollout.name}`."
+        )
     if rollout.state != "running":
         wanted = rollout.baseline_ref if rollout.state == "promoted" else rollout.candidate_ref
         raise CheckreinError(

@@ -19,12 +19,14 @@ _SHARE_AT_END = {"promoted": 1.0, "rolled_back": 0.0, "finished": 0.0}
 
 def start_rollout(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, now_ns: int) -> RolloutStatus:
     """Insert a running rollout of the version `ref` against its prompt's production version."""
+    if plan.mode == "watch":
+        raise CheckreinError("A watch compares releases, not prompt versions. Start it with `checkrein rollout watch`.")
     candidate = find_prompt(db, ref)
     name, baseline = candidate.name, labelled_version(db, candidate.name, PRODUCTION)
     if other := running_rollout(db, name):
         raise CheckreinError(
             f"{other.candidate_ref} is still in a {other.mode}, and a prompt has one rollout at a time. "
-            f"Wait until it ends, or run `checkrein rollout rollback {name}`."
+            f"Wait until it ends, or run `checkrein rollout {'stop' if other.mode == 'watch' else 'rollback'} {name}`."
         )
     if baseline is None:
         raise CheckreinError(
@@ -39,6 +41,12 @@ def start_rollout(db: sqlite3.Connection, ref: str, plan: RolloutPlan, by: str, 
         secrets.token_hex(8), name, plan.mode, *versions, plan.env, "running", share, sample, *[now_ns] * 2
     )
     reason = f"{candidate.ref} began as a {plan.mode} on {(share or sample) * 100:g}% of the traffic of {baseline}."
+    return insert_rollout(db, rollout, plan, reason, by)
+
+
+def insert_rollout(db: sqlite3.Connection, rollout: Rollout, plan: RolloutPlan, reason: str, by: str) -> RolloutStatus:
+    """Store a new rollout, with the decision that started it."""
+    now_ns, share = rollout.changed_ns, rollout.share
     check = RolloutCheck(now_ns, share, reason)
     row = (*dataclasses.astuple(rollout), to_json(plan), to_json(check))
     db.execute(f"INSERT INTO rollouts ({COLUMNS}, plan, latest) VALUES ({', '.join('?' * len(row))})", row)
@@ -73,6 +81,8 @@ def to_status(db: sqlite3.Connection, row: sqlite3.Row) -> RolloutStatus:
 
 
 def _has_open_tasks(db: sqlite3.Connection, rollout: Rollout, latest: RolloutCheck) -> bool:
+    if rollout.mode == "watch":
+        return True  # no task announces itself, so the store must be read until the watch ends
     if rollout.mode == "canary":
         return bool(db.execute("SELECT 1 FROM assignments WHERE rollout = ?", (rollout.id,)).fetchone())
     totals = read_totals(db, rollout.id)
@@ -113,7 +123,7 @@ def apply_decision(db: sqlite3.Connection, rollout: Rollout, decision: Decision)
     detail = {"rollout": rollout.id, "candidate": rollout.candidate, "share": f"{decision.share:g}"}
     event = AuditEvent(f"rollout.{decision.action}", rollout.name, decision.by, detail | {"reason": decision.reason})
     append_events(db, [event])
-    has_ended = decision.action in _SHARE_AT_END
+    has_ended = decision.action in (*_SHARE_AT_END, "safe", "worse")
     if has_ended or decision.action == "ramped":
         change = (decision.action if has_ended else "running", decision.share, decision.time_ns, rollout.id)
         db.execute("UPDATE rollouts SET state = ?, share = ?, changed_ns = ? WHERE id = ?", change)
@@ -126,6 +136,6 @@ def baseline_moved(db: sqlite3.Connection, rollout: Rollout) -> str | None:
 
     Return None if it does. Otherwise return a message that explains why the rollout must end.
     """
-    if (production := labelled_version(db, rollout.name, PRODUCTION)) == rollout.baseline:
+    if rollout.mode == "watch" or (production := labelled_version(db, rollout.name, PRODUCTION)) == rollout.baseline:
         return None
     return f"The production label was moved from {rollout.baseline} to {production}, which ends the comparison."

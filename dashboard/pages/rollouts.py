@@ -43,7 +43,7 @@ from ..markup import Content, Html, show, tag
 from ..panels import welcome
 
 QUESTION = "Is the candidate safe on live traffic?"
-TONES = {"promoted": "good", "ready": "good", "rolled_back": "bad", "alarm": "warn"}
+TONES = {"promoted": "good", "ready": "good", "safe": "good", "rolled_back": "bad", "worse": "bad", "alarm": "warn"}
 GUARDS_TITLE = "How does the candidate compare with the baseline?"
 HEIGHT = 170
 _VERDICT_TONES = {"safe": "good", "harmful": "bad", "unknown": "warn"}
@@ -65,13 +65,13 @@ def draw() -> None:
         view.select("Rollout", "rollout", options)
     if rollout.state == "running":
         with buttons.container(horizontal=True, horizontal_alignment="right"):
-            _promote(status)
-            _roll_back(status)
+            for button in (_stop,) if rollout.mode == "watch" else (_promote, _roll_back):
+                button(status)
     show(_tiles(status))
     _draw_guards(status, use(Rollouts).history(rollout.id))
     if rollout.mode == "shadow":
         _draw_shadow_pairs(status)
-    else:
+    elif rollout.mode == "canary":
         _draw_ramp(status)
     return show(heading("Decisions", "The latest first."), _decisions(status))
 
@@ -99,7 +99,11 @@ def _stale_warning(status: RolloutStatus) -> Html | None:
     if not is_stale(status):
         return None
     cause = f"Nothing has checked this rollout since {view.format_time(checked)}."
-    fix = f"Its next task starts a controller, and so does `checkrein rollout status {status.rollout.name}`."
+    command = f"`checkrein rollout status {status.rollout.name}`"
+    is_watch = status.rollout.mode == "watch"
+    fix = (
+        f"{command} starts a controller." if is_watch else f"Its next task starts a controller, and so does {command}."
+    )
     return tag("p.warning", with_code(f"{cause} {fix}"))
 
 
@@ -134,6 +138,17 @@ def _roll_back(status: RolloutStatus) -> None:
         st.form_submit_button("Yes, roll back", type="primary", **form.button("roll-back", roll_back))
 
 
+def _stop(status: RolloutStatus) -> None:
+    def stop(_: Fields) -> ActionResult:
+        _check_running(status.rollout.id)
+        return ActionResult(use(Rollouts).stop(status.rollout.id).reason)
+
+    form = Form(f"stop-{status.rollout.id}")
+    with st.popover("Stop watching"):
+        show(tag("div", "The watch ends with no verdict. The traffic stays where it is."))
+        st.button("Yes, stop", type="primary", **form.button("stop", stop))
+
+
 def _check_running(rollout_id: str) -> None:
     if (status := use(Rollouts).status(rollout_id)).rollout.state != "running":
         raise ConflictError(f"Your decision came too late, and changed nothing. {status.reason}")
@@ -141,10 +156,14 @@ def _check_running(rollout_id: str) -> None:
 
 def _tiles(status: RolloutStatus) -> Html:
     rollout, latest, plan = status.rollout, status.latest, status.plan
-    is_shadow, is_running = rollout.mode == "shadow", rollout.state == "running"
+    is_shadow, is_watch, is_running = rollout.mode == "shadow", rollout.mode == "watch", rollout.state == "running"
 
     def tasks(page: str, ref: str, purpose: str) -> str:
-        where = [condition("version", ref), condition("purpose", purpose)]
+        release = ref.removeprefix(f"{rollout.name}@")
+        where = [
+            condition("release", release) if is_watch else condition("version", ref),
+            condition("purpose", purpose),
+        ]
         where += [condition("env", rollout.env)] if rollout.env else []
         period = view.between(rollout.started_ns, rollout.changed_ns) | ({"until": None} if is_running else {})
         return view.to_unfiltered(page, where=where, **period)
@@ -153,6 +172,8 @@ def _tiles(status: RolloutStatus) -> Html:
     others = latest.tasks if is_shadow else latest.tasks - latest.candidate_tasks
     planned = "of tasks" if is_shadow else f"of users, in a ramp of {', '.join(map(percent, plan.shares))}"
     share = percent(rollout.sample if is_shadow else rollout.share)
+    if is_watch:
+        share, planned = percent(rollout.share or None), "as stated with --share" if rollout.share else "not stated"
     spent = dollars(latest.spent_usd), f"of {dollars(plan.max_usd)} at most", tasks("cost", *candidate)
     arms = {
         "the baseline": (others, rollout.baseline_ref, PRODUCTION),
@@ -172,7 +193,7 @@ def _decisions(status: RolloutStatus) -> Html:
         [
             tag("span.nowrap", view.format_time(decision.time_ns)),
             badge(decision.action.replace("_", " "), TONES.get(decision.action, "")),
-            percent(decision.share),
+            percent(decision.share or (None if status.rollout.mode == "watch" else 0)),
             decision.by,
             with_code(decision.reason),
         ]
@@ -238,7 +259,7 @@ def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
     levels = f"Baseline {scale.level(guard.baseline)}, candidate {scale.level(guard.candidate)}"
     interval = "" if guard.low is None else f". Change: {scale.interval_text(guard)}"
     hint = (
-        f"Evidence of harm is at {evidence_progress(guard.harm, guard.harm_needed)} of the amount that rolls back. "
+        f"Evidence of harm is at {evidence_progress(guard.harm, guard.harm_needed)} of the amount that decides. "
         f"Evidence of safety is at {evidence_progress(guard.safety, guard.safety_needed)} of the amount that passes "
         "this guard, which it can reach before the band clears the margin."
     )

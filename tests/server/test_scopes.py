@@ -48,7 +48,7 @@ OPERATIONS = {
     "RateLimits": {"ingest": "correct take"},
     "Receivers": {ADMIN: "config"},
     "SampleLog": {"ingest+read": "create label replace_label", "read": "load reviews", ADMIN: "delete"},
-    "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start"},
+    "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start stop watch"},
     "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
     "ShadowLog": {"ingest": "claim save_pair", "ingest+read": "release", "read": "pairs totals"},
     "DailySpending": {"ingest": "add admit", "read": "today"},

@@ -36,6 +36,7 @@ from .records import (
     WhatIf,
     parse_where,
 )
+from .release_records import ReleaseCount, ReleaseQuery, ReleaseTask
 
 __all__ = [
     "KEYS",
@@ -58,6 +59,9 @@ __all__ = [
     "PerTask",
     "PruneRequest",
     "PruneResult",
+    "ReleaseCount",
+    "ReleaseQuery",
+    "ReleaseTask",
     "Saving",
     "ScoreBound",
     "ScoreMean",

@@ -38,6 +38,7 @@ from ..queries.records import (
     TracePage,
     TraceQuery,
 )
+from ..queries.release_records import ReleaseCount, ReleaseQuery, ReleaseTask
 from ..rows import to_span
 from ..scores import Score
 from ..span import Span
@@ -205,6 +206,18 @@ class Store(Service):
         from ..queries.traces import outcomes
 
         return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
+
+    def release_counts(self, query: ReleaseQuery) -> list[ReleaseCount]:
+        """Count an agent's tasks by release. It has no `@operation`, since a watch runs beside the store."""
+        from ..queries.releases import release_counts
+
+        return self._with_snapshot(lambda snapshot: release_counts(snapshot, query))
+
+    def release_tasks(self, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:
+        """Return one task of each user of two releases, for a watch. See `queries.releases.release_tasks`."""
+        from ..queries.releases import release_tasks
+
+        return self._with_snapshot(lambda snapshot: release_tasks(snapshot, query, period_ns, limit))
 
     @operation("read")
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:
