@@ -44,6 +44,7 @@ PROMPT_NAME = "gen_ai.prompt.name"
 PROMPT_VERSION = "gen_ai.prompt.version"
 USER = "user.id"
 ENV = "deployment.environment.name"
+COMMIT = "vcs.ref.head.revision"
 ERROR_TYPE = "error.type"
 
 # A task's input and output may be any value. These names are OpenInference's, which other viewers show too.
@@ -74,6 +75,7 @@ INTERNAL_STEP_CHARGE = "checkrein.chore.charge"  # total usage of the calls in t
 SIDE_CALL = "checkrein.aside"  # marks a model call outside the conversation, such as a summary
 INSERTED = "checkrein.inserted"  # the indexes of the messages in a model call's input that the harness wrote
 PURPOSE = "checkrein.purpose"
+RELEASE = "checkrein.release"  # on a resource, or on any span of a trace that has a release of its own
 RUN = "checkrein.run"
 CASE = "checkrein.case"
 TRIAL = "checkrein.trial"

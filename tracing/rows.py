@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from .dialects.facts import read_facts
+from .dialects.facts import read_facts, read_release
 from .dialects.tables import CONTENT_PREFIXES, INPUTS, OUTPUTS
 from .span import Span
 
@@ -61,6 +61,8 @@ def to_rows(spans: Iterable[Span]) -> list[Row]:
             last, sender = span, str(span.scope.get("name", ""))
             origin = {"sender": sender, "resource": _json(span.resource), "scope": _json(span.scope)}
             origin["dialect_version"] = DIALECT_VERSION
+            if release := read_release(span.resource):
+                origin["release"] = release
         rows.append(_row(span, origin))
     return rows
 

@@ -31,7 +31,7 @@ _WITH_SPENT = f"""facts LEFT JOIN (
 
 _COPIED = (
     *("trace_id", "name", "start_ns", "status", "agent", "version"),
-    *("user", "conversation", "env", "purpose", "run", "case"),
+    *("user", "conversation", "env", "release", "purpose", "run", "case"),
 )
 _CONVERSATION_ORDERS = {
     "newest": "last_ns DESC",
@@ -125,7 +125,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     snapshot.create_sum_views()
     tops = snapshot.rows("""
         SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
-            status_code, error_type, agent, version, "user", conversation, env, purpose, run, "case", metadata
+            status_code, error_type, agent, version, "user", conversation, env, release, purpose, run, "case", metadata
         FROM facts WHERE is_top AND trace_id IN (FROM page)
     """)
     tops.sort(key=lambda top: ids.index(top["trace_id"]))

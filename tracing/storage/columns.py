@@ -15,7 +15,7 @@ _TEXTS = (
     *("trace_id", "span_id", "parent_id", "name", "kind", "sender", "status", "error_type", "step"),
     *("provider", "model", "request_model", "server", "service_tier", "response_id", "tool", "tool_call_id"),
     *("agent", "version", "user", "conversation", "env", "purpose", "run", "case", "metadata", "call", "price_key"),
-    *("saving", "inexact"),
+    *("saving", "inexact", "release", "span_release"),
 )
 
 # Small typed columns. Reports and finalization read only these.
