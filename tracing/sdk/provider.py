@@ -15,6 +15,7 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, SamplingResult
 from opentelemetry.trace import get_current_span
@@ -31,6 +32,7 @@ from .late_reports import mark_late_report
 from .observation import command_purpose, purpose_attributes
 from .open_spans import note_started, parent_of_call
 from .outbox import flush_all, flush_if_stopping, flush_on_sigterm
+from .release import ReleaseMarker
 from .task_context import ActiveTask, active_task
 
 _SDK_DEFAULT = 128
@@ -51,6 +53,7 @@ class SpanRecorder(SpanProcessor):
     def __init__(self, forwards: bool) -> None:
         self._forwards = forwards
         self._open: dict[int, ActiveTask] = {}  # by span id
+        self.release = ReleaseMarker()
 
     def track(self, span: trace.Span, task: ActiveTask) -> None:
         """Remember which task an open span belongs to."""
@@ -67,6 +70,7 @@ class SpanRecorder(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
         note_started(span)
+        span._resource = self.release.mark(span.resource)
         if task := self.enclosing_task(parent_context):
             own = span.attributes or {}
             span.set_attributes({key: value for key, value in task.inherited.items() if key not in own})
@@ -119,6 +123,11 @@ class TracerSetup:
         _separate_litellm_spans()
         self.tracer = provider.get_tracer(names.SCOPE)
 
+    @property
+    def resource(self) -> Resource:
+        """The provider's resource, with this process's release."""
+        return self.recorder.release.mark(self.provider.resource)
+
 
 class _State:
     def __init__(self) -> None:
@@ -163,7 +172,7 @@ def send_finished(span: spans.Span) -> None:
     lost when its process was killed.
     """
     sdk = tracer_setup()
-    resource, scope = span.resource or dict(sdk.provider.resource.attributes), span.scope or {"name": names.SCOPE}
+    resource, scope = span.resource or dict(sdk.resource.attributes), span.scope or {"name": names.SCOPE}
     sdk.recorder.deliver(to_sdk(dataclasses.replace(span, resource=resource, scope=scope)), active_task())
 
 
@@ -189,7 +198,7 @@ def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context |
     is_suppressed = context.get_value(_SUPPRESSED, within) or isinstance(setup.tracer, trace.NoOpTracer)
     if is_suppressed or not (task or _state.records_everything) or not is_wanted(within, task, attributes):
         return None
-    return CallRecording(call, within, task, attributes, setup.provider.resource, setup.recorder.deliver)
+    return CallRecording(call, within, task, attributes, setup.resource, setup.recorder.deliver)
 
 
 def tracer_setup() -> TracerSetup:
