@@ -36,6 +36,7 @@ _FREE_TEXTS = ("user", "conversation", "agent", "server")
 _NEVER_REDACTED = frozenset(
     (
         *tables.KINDS,
+        *tables.RELEASES,
         *usage_tables.ATTRIBUTES,
         *(omission.where[0] for omission in usage_tables.OMISSIONS if omission.where),
         *(key for key in tables.NESTED if key != "metadata"),
