@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 
 def evaluate(
     target: Annotated[
-        str, typer.Argument(metavar="TARGET", help="The Agent or function to run, as file.py:name or module:name.")
+        str,
+        typer.Argument(metavar="TARGET", help="The agent to run: file.py:name, module:name, cmd:COMMAND or a URL."),
     ],
     dataset: Annotated[
         Path,

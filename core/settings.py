@@ -181,6 +181,7 @@ class Settings(BaseSettings):
 
     env: str | None = None
     record_model_calls: bool = True  # at the HTTP layer
+    span_wait_seconds: float = Field(default=7, ge=0, allow_inf_nan=False)  # for an HTTP target's late spans
     prices: dict[str, ModelPrice] = {}
     tool_prices: dict[str, Dollars] = {}
     privacy: PrivacySettings = PrivacySettings()

@@ -98,6 +98,7 @@ SOURCE = "checkrein.source"  # the id of the trace that a replay, a fork, a shad
 FORK = "checkrein.fork"  # the step from which a fork is live
 LOG_PLACE = "checkrein.log"  # on a row that stores a log record: its position in its request
 REDACTED = "checkrein.redacted"  # marks a span in which redaction replaced something
+PROGRAM = "checkrein.program"  # on the span of a request to a program target: "command" or "http"
 PROTOCOL = "checkrein.protocol"  # the wire protocol of a recorded call
 REPLY = "checkrein.reply"  # a recorded call's reply as JSON, in its own protocol, with a stream joined into one body
 REQUEST_STATE = "checkrein.request.state"  # a recorded call's references to what the provider stores, as JSON

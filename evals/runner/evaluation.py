@@ -63,7 +63,8 @@ def evaluate(
 
     Args:
         target: An `Agent`, a function of a case's input, or `"file.py:name"` for either. A function may also take
-            `deps`, `variables`, `user`, `metadata`, `history` and `conversation` by name.
+            `deps`, `variables`, `user`, `metadata`, `history` and `conversation` by name. An agent in any language is
+            `"cmd:COMMAND"` or a URL.
         dataset: The cases: the path of a file, a list of dicts, or a DataFrame.
         prompt: The prompt version to test, such as `"support@1.1.0"`, or a list of them.
         model: A model that overrides the prompt's, or the one that a function names in its requests, or a list of them.

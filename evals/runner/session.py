@@ -180,6 +180,11 @@ class EvalSession:
         """
         completed, prompt = self._completed[run.info.name], run.bound.prompt
         if prompt and completed >= after and run.info.name not in self._asked:
+            if run.bound.program:
+                raise UntestedError(
+                    f"In {plural(completed, 'trial')}, {run.bound.name} sent none of the `prompt` in its JSON to a "
+                    f"model, so {prompt.ref} changed nothing. Use that text as the model's instructions."
+                )
             raise UntestedError(
                 f"In {plural(completed, 'trial')}, {run.bound.name} never asked for the prompt {prompt.name}, so "
                 f'{prompt.ref} changed nothing. Call get_prompt("{prompt.name}") each time the target runs, '
@@ -197,6 +202,10 @@ class EvalSession:
         if (completed := self._completed[run.info.name]) < after:
             return
         if (reason := overrides.unused()) and not overrides.called:
+            if run.bound.program:
+                raise UntestedError(
+                    f"{reason} A command must use a base URL that it is given, such as OPENAI_BASE_URL."
+                )
             raise UntestedError(
                 f"{reason} They reach the requests that {run.bound.name} sends from this process, in a protocol that "
                 "checkrein records. If it runs an Agent, make that the target, or add --prompt."

@@ -22,6 +22,7 @@ from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
 from ...harness.models.providers import model_named
+from ...harness.programs import ProgramTarget, load_program
 from ...harness.targets import named_arguments
 from ...tracing import names
 from ...tracing.sdk.provider import make_global
@@ -30,8 +31,9 @@ from ...versions import ModelOverrides, resolve, under_test
 from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting
 from ..datasets.dataset import Case
+from .program_checks import check_version
 
-TargetRef = Agent | Callable[..., Any] | str
+TargetRef = Agent | Callable[..., Any] | ProgramTarget | str
 OPTIONAL_ARGUMENTS = (
     "deps",
     "variables",
@@ -118,6 +120,7 @@ class BoundTarget:
     as_written: Prompt | None = None  # a function's prompt, before --model and --param changed it
     settings: Any = None  # everything visible that affects its answers, for the run's fingerprint
     overrides: ModelOverrides = field(default_factory=ModelOverrides)  # applied to a function's requests
+    program: ProgramTarget | None = None  # if the target is a command or an HTTP address
 
     async def answer(
         self, case: Case, deps: Any, outputs: list[Any], messages: AsyncIterator[Any] | None = None
@@ -185,7 +188,8 @@ class Target:
     """The agent or function under test, loaded and validated."""
 
     def __init__(self, ref: TargetRef) -> None:
-        found = load_target(ref) if isinstance(ref, str) else ref
+        self.program = load_program(ref)
+        found: Any = self.program.answer if self.program else load_target(ref) if isinstance(ref, str) else ref
         owner = getattr(found, "__self__", None)
         self.target: Agent | Callable[..., Any] = owner if isinstance(owner, Agent) else found
         if not isinstance(self.target, Agent) and not callable(self.target):
@@ -196,6 +200,8 @@ class Target:
         self.name: str = getattr(self.target, "name", None) or getattr(found, "__name__", type(found).__name__)
         self.name = str(self.name).strip("<>")
         self.spec = ref if isinstance(ref, str) else self.name
+        if self.program:
+            self.name, self.spec = self.program.name, self.program.spec
 
     @property
     def source(self) -> Path | None:
@@ -238,9 +244,14 @@ class Target:
                 "Give it a parameter `history` (the messages so far) or `conversation` (an id)."
             )
         prompt = version.prompt and version.applied_to(version.prompt)
-        return BoundTarget(
+        bound = BoundTarget(
             self.name, self.target, takes, prompt, False, version.prompt, prompt, overrides=version.overrides()
         )
+        if program := self.program:
+            check_version(program, prompt, bool(version.model or version.params), cases)
+            function = functools.partial(program.answer, prompt=prompt)
+            return dataclasses.replace(bound, function=function, settings=[prompt, program.identity], program=program)
+        return bound
 
     def without_pairs(self, version: VersionSpec) -> VersionSpec:
         """Return the version with `NEW` for `OLD=NEW` if the target is an Agent, whose model is known in advance."""

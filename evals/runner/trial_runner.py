@@ -18,6 +18,7 @@ from ...core.jsontext import parse_or_keep, to_json
 from ...core.targets import load_target
 from ...core.terminal import print_note
 from ...harness.models import Model
+from ...harness.programs import DEFAULT_TIMEOUT_SECONDS, has_ignored_prompt
 from ...harness.run_mode import running_as
 from ...tracing.sdk.observation import observe
 from ...tracing.traces.trace import Trace
@@ -27,6 +28,7 @@ from ..runs.trial import NOT_RUN, Outcome, Trial
 from ..scorers import Scorer
 from ..scorers.scoring import score_trial
 from . import outages
+from .program_checks import announce_tools
 from .request_overrides import overriding
 from .scheduler import JobUsage
 from .simulated_user import SimulatedConversation, SimulatedUser
@@ -101,6 +103,9 @@ class TrialRunner:
     ) -> None:
         self.target, self.scorers, self.timeout = Target(target), scorers, timeout
         self._user_model = user_model
+        if self.target.program:
+            announce_tools(self.target.program, stand_ins or ())
+            self.timeout = timeout or DEFAULT_TIMEOUT_SECONDS
         self._setup = load_setup(setup) if setup else self.target.own_setup()
         self._allow = frozenset([allow] if isinstance(allow, str) else allow)
         self._stand_ins = {n: load_target(f) if isinstance(f, str) else f for n, f in (stand_ins or {}).items()}
@@ -172,6 +177,8 @@ class TrialRunner:
             latency_ms = (time.perf_counter() - began) * 1000
         if mode.refusals:  # the target caught the error for a refused write, and answered without the tool
             raise mode.refusals[0]
+        if target.program:
+            await target.program.collect_late_spans(observation)
         trace, placeholder = observation.trace(), job.placeholder()
         outcome, cause = _outcome(failure, trace, target)
         trial = dataclasses.replace(
@@ -185,7 +192,8 @@ class TrialRunner:
             latency_ms=latency_ms,
         )
         trial, simulating = (user.recorded_in(trial, outputs), user.traces) if user else (trial, [])
-        return Attempt(trial, trace, asked=bool(test and test.asked), simulating=simulating)
+        asked = test and (not (trace and has_ignored_prompt(trace)) if target.program else test.asked)
+        return Attempt(trial, trace, asked=bool(asked), simulating=simulating)
 
 
 def _outcome(failure: BaseException | None, trace: Trace | None, target: BoundTarget) -> tuple[Outcome, str | None]:
