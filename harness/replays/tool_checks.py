@@ -7,7 +7,7 @@ from ...core.errors import CheckreinError
 from ...core.messages import Message, tool_calls
 from ...tracing import names
 from ...tracing.protocols import WireRequest
-from ...tracing.sdk.frameworks import is_hooked
+from ...tracing.sdk.frameworks import is_hooked, is_read
 from ..models import ModelReply
 from ..tool_decorator import wrapped_names
 from .recording import Recording
@@ -72,14 +72,15 @@ class ToolChecks:
     def _is_held_back(self, name: str) -> bool:
         """Return whether the tool has a hook, and this agent's calls reach it.
 
-        An agent's own loop may call the tool's function directly, so it is trusted only as far as the recording shows.
+        An agent's own loop may call a tool's function directly. So the recording must show that this very tool went
+        through the hook. A read needs no such proof when it is new, because it may run anyway.
         """
         if name in self._framework_tools:
             is_reached = True
         elif name in self._requested:
             is_reached = name in self._seen_hooked
         else:
-            is_reached = name in self._recorded or bool(self._seen_hooked)
+            is_reached = name in self._recorded or is_read(name)
         return is_reached and is_hooked(name)
 
 

@@ -308,7 +308,7 @@ def own_loop(run_tool):
     """Return an agent that gives LangChain tools to its model, and runs each call with `run_tool`."""
     from langchain_core.tools import tool as langchain_tool
 
-    tools = {each.__name__: langchain_tool(each) for each in (pay, count)}
+    tools = {name: langchain_tool(name)(each) for name, each in (("settle", pay), ("count", count), ("peek", count))}
 
     async def agent(question):
         reply = graph_model().bind_tools(list(tools.values())).invoke(question)
@@ -318,25 +318,31 @@ def own_loop(run_tool):
 
 
 def test_a_loop_that_calls_a_tools_function_is_refused(model_server):
-    play(model_server, [("pay", {"amount": 5})])
-    record(BUILDERS["langgraph"]([pay]))  # Another agent's use of the hook proves nothing.
+    play(model_server, [("settle", {"amount": 5})])
+    record(own_loop(lambda tool, arguments: tool.invoke(arguments)))  # Another agent's use of the hook proves nothing.
     agent = own_loop(lambda tool, arguments: tool.func(**arguments))
-    with pytest.raises(CheckreinError, match="really run: pay"):
+    with pytest.raises(CheckreinError, match="really run: settle"):
         replay(record(agent).trace_id, agent)
     play(model_server)
     without_calls = record(agent)
-    play(model_server, [("pay", {"amount": 6})])
-    with pytest.raises(CheckreinError, match="really run: pay"):
+    play(model_server, [("settle", {"amount": 6})])
+    with pytest.raises(CheckreinError, match="really run: settle"):
         replay(without_calls.trace_id, agent, fork=1)
     assert ran == [5, 5]
 
 
-def test_a_loop_that_was_seen_to_use_the_hook_has_a_new_tool_blocked(model_server):
-    agent = own_loop(lambda tool, arguments: tool.invoke(arguments))
+def test_a_loop_that_uses_the_hook_for_one_tool_is_not_trusted_with_a_new_write(model_server, monkeypatch):
+    agent = own_loop(lambda tool, arguments: tool.func(**arguments) if arguments else tool.invoke(arguments))
     play(model_server, [("count", {})])
     source = record(agent)
-    play(model_server, [("pay", {"amount": 6})])
-    assert (replay(source.trace_id, agent, fork=1).blocked, ran) == (["pay"], ["count"])
+    play(model_server, [("settle", {"amount": 6})])
+    with pytest.raises(CheckreinError, match="really run: settle"):
+        replay(source.trace_id, agent, fork=1)
+    assert ran == ["count"]
+
+    monkeypatch.setattr("checkrein.tracing.sdk.frameworks.registry._reads", {"peek"})
+    play(model_server, [("peek", {})])
+    assert (replay(source.trace_id, agent, fork=1).blocked, ran) == ([], ["count", "count"])
 
 
 @each_framework
