@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from checkrein.tracing.clickhouse import ClickHouseClient as ClickHouse
+from checkrein.tracing.sdk import flush_all
 from support.clickhouse import running_clickhouse
 from support.embedders import embedder, real_embedder  # noqa: F401 (fixtures)
 from support.local_model import local_model, local_model_url  # noqa: F401 (fixtures)
@@ -35,6 +36,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "no-vocabulary")  # so that counts are the same on every machine
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "no-models")  # as on a fresh machine
     monkeypatch.setattr("checkrein.versions.traffic._pollers", {})  # start with no cached labels
+    monkeypatch.setattr("checkrein.core.concurrency._idle_runners", [])  # and with no connection on an event loop
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -86,6 +88,7 @@ def _clickhouse_server(tmp_path_factory):
 @pytest.fixture
 def clickhouse_url(_clickhouse_server):
     """Yield the address of a ClickHouse database that does not exist yet."""
+    flush_all(1)  # or an earlier test's queued spans would go to the store that CHECKREIN_STORE names next
     yield (url := f"{_clickhouse_server}/test_{uuid.uuid4().hex}")
     server = ClickHouse(url)
     server.run(f"DROP DATABASE IF EXISTS {server.database} SYNC")

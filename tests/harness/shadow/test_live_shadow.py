@@ -25,12 +25,6 @@ call = ScriptedModel.call
 REFUND = call("refund", order="7")
 
 
-@pytest.fixture(autouse=True)
-def new_loop(monkeypatch):
-    """As in a new process, no other test's client has a connection on the loop of `Agent.run`."""
-    monkeypatch.setattr("checkrein.core.concurrency._idle_runners", [])
-
-
 class Shop:
     """Production looks an order up and refunds it. The candidate follows `lines`, one for each of its model calls."""
 
